@@ -1,0 +1,34 @@
+"""railwatch-agent"""
+
+import asyncio
+from pathlib import Path
+
+from railwatch import config, service
+from railwatch.files import service_state_dir
+from railwatch.names import require_name, this_host
+
+NAME = "railwatch-agent"
+
+
+def main() -> None:
+    parser = service.argument_parser(NAME, "Watches this node's accelerators and NICs, and runs probes.")
+    parser.add_argument("--node", metavar="NAME", help="this node's name (default: the short host name)")
+    parser.add_argument(
+        "--root", type=Path, default=Path("/"), metavar="DIR", help="where to find sys/, proc/ and dev/kmsg"
+    )
+    arguments = parser.parse_args()
+
+    async def serve(stop: asyncio.Event) -> None:
+        from railwatch_agent.agent import run_agent
+        from railwatch_agent.machine import real_hardware
+
+        settings = config.load(arguments.config, arguments.broker)
+        node = require_name(arguments.node or settings.agent.node or this_host(), "node")
+        state_dir = arguments.state_dir or settings.agent.state_dir or service_state_dir("agent")
+        await run_agent(settings, node, real_hardware(arguments.root, settings.agent), state_dir, stop)
+
+    service.run(NAME, serve)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""One agent, put together. The service and the demo both run this."""
+
+import asyncio
+from pathlib import Path
+
+from railwatch import service
+from railwatch.bus.connection import Broker
+from railwatch.bus.outbox import Outbox
+from railwatch.config import Config
+from railwatch.store import Store
+from railwatch.tasks import first_of
+from railwatch.wire.topics import Topics
+from railwatch_agent.hardware import Hardware
+from railwatch_agent.probes.lease import Lease
+from railwatch_agent.probes.round import Place
+from railwatch_agent.probes.server import Listener, serving, socket_path
+from railwatch_agent.probes.service import Service
+from railwatch_agent.publisher import Publisher
+from railwatch_agent.sensing import Sensing
+
+
+async def run_agent(
+    config: Config, node: str, hardware: Hardware, state_dir: Path, stop: asyncio.Event
+) -> None:
+    broker, topics = Broker(config), Topics(config.cluster)
+    with service.own_state_dir(state_dir, "agent") as state_dir:
+        store = Store(state_dir / "agent.db")
+        outbox = Outbox(store, topics)
+        sensing = Sensing(node, hardware, config.agent, store, outbox)
+        listener = Listener(config, socket_path(state_dir))
+        publisher = Publisher(broker, topics, sensing, outbox, hardware, listener)
+        lease = Lease(sensing.view)
+
+        def on_round() -> None:
+            lease.yield_to_jobs()
+            publisher.round_done()
+
+        def place_for(run_id: str) -> Place:
+            return Place(
+                run_id=run_id,
+                node=node,
+                ip=listener.ip,
+                loopback_only=listener.port is None,
+                simulated=hardware.simulated,
+                launcher=hardware.launcher,
+                on_worker=lease.own,
+                on_measured=publisher.measured,
+            )
+
+        sensing.on_round, sensing.on_faults = on_round, publisher.faults_changed
+        try:
+            async with serving(Service(sensing, lease, place_for), listener):
+                await first_of(
+                    publisher.run(stop), sensing.run(), outbox.persist(), service.keep_watchdog_fed()
+                )
+        finally:
+            await lease.release()
+            await outbox.close()

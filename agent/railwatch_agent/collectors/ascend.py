@@ -1,0 +1,192 @@
+"""Ascend NPUs, through DCMI. Runs in the vendor child."""
+
+import contextlib
+import ctypes
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from railwatch.readings import Device, Kind, Sample, SourceState, Trouble, TroubleKind, pci_address
+from railwatch_agent.collectors import dcmi
+from railwatch_agent.collectors.dcmi import DcmiError, Out
+from railwatch_agent.collectors.vendor_protocol import INIT, Trail, Unavailable, process
+
+_MIB = 1 << 20
+_ABSENT = 0xFFFFFFFF
+_MAX_CARDS, _MAX_CODES, _MAX_PROCESSES = 64, 128, 256
+_AI_CORE, _AI_CORE_CLOCK, _HBM, _DDR, _VDIE, _HCCS, _HCCS_COUNTERS = 2, 7, 2, 0, 1, 16, 3
+_TROUBLES = {
+    dcmi.NOT_READY: TroubleKind.LOST,
+    dcmi.NO_SUCH_DEVICE: TroubleKind.LOST,
+    dcmi.NOT_PERMITTED: TroubleKind.FORBIDDEN,
+    dcmi.NOT_IN_CONTAINER: TroubleKind.FORBIDDEN,
+}
+
+# reading, function, the argument that selects a quantity, the result's layout, and its unit
+_SCALARS: list[tuple[str, str, tuple[int, ...], str, float]] = [
+    ("utilisation_percent", "get_device_utilization_rate", (_AI_CORE,), "I", 1),
+    ("temperature_c", "get_device_temperature", (), "i", 1),
+    ("power_w", "get_device_power_info", (), "i", 0.1),
+    ("clock_mhz", "get_device_frequency", (_AI_CORE_CLOCK,), "I", 1),
+    ("network_health", "get_device_network_health", (), "I", 1),
+]
+
+
+class _Chip(NamedTuple):
+    card: int
+    slot: int
+    # After its physical id, as hccn_tool and rank tables know it.
+    label: str
+    logic_id: int
+
+
+class Collector:
+    def __init__(self, trail: Trail) -> None:
+        self._trail = trail
+        self._chips: list[_Chip] = []
+        self._versions: dict[str, str] = {}
+        self._identities: dict[_Chip, tuple[str, str, dict[str, str]]] = {}
+        # The device that calls are blamed on.
+        self._label = ""
+
+    def sample(self, skip: set[str]) -> Sample:
+        if not self._chips:
+            try:
+                self._start()
+            except DcmiError as error:
+                hint = "; Ascend 950's interface is not supported" if error.code == dcmi.UNSUPPORTED else ""
+                return Sample(SourceState.FAILED, f"DCMI does not start: {error}{hint}")
+        return Sample(
+            devices=[self._read(c) for c in self._chips if c.label not in skip], versions=self._versions
+        )
+
+    def _call(self, function: str, *arguments: object) -> None:
+        self._trail.mark(self._label, INIT if function == "init" else f"dcmi_{function}")
+        self._library.call(function, *arguments)
+
+    def _get(self, function: str, chip: _Chip, *arguments: object) -> Out:
+        self._call(function, chip.card, chip.slot, *arguments, out := Out())
+        return out
+
+    def _start(self) -> None:
+        self._trail.mark("", INIT)
+        self._library = dcmi.Library()
+        self._call("init")
+        with contextlib.suppress(DcmiError):
+            self._call("get_driver_version", version := Out(), 256)
+            self._versions = {"ascend_driver": version.text()}
+        self._call("get_card_list", count := Out(), cards := Out(), _MAX_CARDS)
+        for card in cards.unpack(f"{min(count.number(), _MAX_CARDS)}i"):
+            self._chips += self._chips_of(card)
+        if not self._chips:
+            raise Unavailable("the Ascend driver lists no NPU")
+
+    def _chips_of(self, card: int) -> Iterator[_Chip]:
+        """A chip whose ids cannot be read is still listed, under its card's number."""
+        count = Out()
+        with contextlib.suppress(DcmiError):
+            self._call("get_device_id_in_card", card, count, Out(), Out())
+        for index in range(min(max(1, count.number("i")), 8)):
+            try:
+                self._call("get_device_logic_id", logic := Out(), card, index)
+                self._call("get_device_phyid_from_logicid", logic.number(), physical := Out())
+                yield _Chip(card, index, f"npu{physical.number()}", logic.number())
+            except DcmiError:
+                yield _Chip(card, index, f"card{card}.{index}", -1)
+
+    def _read(self, chip: _Chip) -> Device:
+        self._label = chip.label
+        npu = Device(chip.label, chip.label, Kind.NPU)
+        try:
+            health = self._get("get_device_health", chip).number()
+            if health == _ABSENT:
+                npu.trouble = Trouble(TroubleKind.LOST, "dcmi_get_device_health: the chip is absent")
+            else:
+                if chip not in self._identities:
+                    self._identities[chip] = self._identify(chip)
+                npu.values["vendor_health"] = health
+                self._read_values(chip, npu)
+        except DcmiError as error:
+            npu.trouble = Trouble(_TROUBLES.get(error.code, TroubleKind.UNREADABLE), str(error))
+        if chip in self._identities:
+            npu.key, npu.pci, npu.info = self._identities[chip]
+        return npu
+
+    def _identify(self, chip: _Chip) -> tuple[str, str, dict[str, str]]:
+        pci = pci_address(*self._get("get_device_pcie_info_v2", chip).unpack("4I", 16))
+        info = {"card": str(chip.card), "chip": str(chip.slot), "logic_id": str(chip.logic_id)}
+        with contextlib.suppress(DcmiError):
+            chip_info = self._get("get_device_chip_info", chip)
+            info["model"] = f"{chip_info.text(0, 32)} {chip_info.text(32, 32)}"
+        with contextlib.suppress(DcmiError):
+            info["uuid"] = "-".join(
+                f"{word:08X}" for word in self._get("get_device_die_v2", chip, _VDIE).unpack("5I")
+            )
+        # The two chips of a 300I Duo share one address.
+        return f"{pci}/chip{chip.slot}", pci, info
+
+    def _read_values(self, chip: _Chip, npu: Device) -> None:
+        for reading, function, selector, layout, unit in _SCALARS:
+            with _recording(npu, reading):
+                npu.values[reading] = round(self._get(function, chip, *selector).number(layout) * unit, 1)
+        if npu.values.get("utilisation_percent", 0) > 100:
+            npu.failed["utilisation_percent"] = f"reads {npu.values.pop('utilisation_percent')}"
+        readers: list[tuple[tuple[str, ...], Callable[[_Chip, Device], tuple[float, ...]]]] = [
+            (("memory_used_bytes", "memory_total_bytes"), self._memory),
+            (("ecc_corrected_total", "ecc_uncorrected_total"), self._ecc),
+            (("hccs_crc_errors_total", "hccs_retries_total"), self._hccs),
+            (("processes",), self._processes),
+            (("error_codes",), self._codes),
+        ]
+        for readings, read in readers:
+            with _recording(npu, *readings):
+                npu.values.update(zip(readings, read(chip, npu), strict=True))
+
+    def _memory(self, chip: _Chip, npu: Device) -> tuple[float, ...]:
+        try:
+            total_mib, used_mib = self._get("get_device_hbm_info", chip).unpack("Q8xQ")
+        except DcmiError as error:
+            if error.code != dcmi.UNSUPPORTED:
+                raise
+            # The 310P has DDR only.
+            total_mib, free_mib = self._get("get_device_memory_info_v3", chip).unpack("QQ")
+            used_mib = total_mib - free_mib
+        return used_mib * _MIB, total_mib * _MIB
+
+    def _ecc(self, chip: _Chip, npu: Device) -> tuple[float, ...]:
+        memory = _DDR if "310" in self._identities[chip][2].get("model", "") else _HBM
+        return self._get("get_device_ecc_info", chip, memory).unpack("4x2I")
+
+    def _hccs(self, chip: _Chip, npu: Device) -> tuple[float, ...]:
+        size = ctypes.byref(ctypes.c_uint(512))
+        self._call("get_device_info", chip.card, chip.slot, _HCCS, _HCCS_COUNTERS, counters := Out(), size)
+        return sum(counters.unpack("16I", 128)), sum(counters.unpack("16I", 192))
+
+    def _processes(self, chip: _Chip, npu: Device) -> tuple[float, ...]:
+        self._call("get_device_resource_info", chip.card, chip.slot, entries := Out(), count := Out())
+        listed = range(min(count.number(), _MAX_PROCESSES))
+        npu.processes = [process(*entries.unpack("I4xQ", 16 * position)) for position in listed]
+        return (len(npu.processes),)
+
+    def _codes(self, chip: _Chip, npu: Device) -> tuple[float, ...]:
+        self._call(
+            "get_device_errorcode_v2", chip.card, chip.slot, count := Out(), codes := Out(), _MAX_CODES
+        )
+        for code in codes.unpack(f"{min(count.number(), _MAX_CODES)}I"):
+            text = Out()
+            with contextlib.suppress(DcmiError):
+                self._call(
+                    "get_device_errorcode_string", chip.card, chip.slot, ctypes.c_uint(code), text, 256
+                )
+            npu.codes[f"{code:08X}"] = text.text()
+        return (len(npu.codes),)
+
+
+@contextlib.contextmanager
+def _recording(npu: Device, *readings: str) -> Iterator[None]:
+    try:
+        yield
+    except DcmiError as error:
+        if error.code == dcmi.UNSUPPORTED:
+            npu.unsupported += readings
+        else:
+            npu.failed.update(dict.fromkeys(readings, str(error)))

@@ -1,0 +1,73 @@
+"""Bindings for the part of Huawei's DCMI that the Ascend collector uses."""
+
+import ctypes
+import struct
+from typing import Any
+
+from railwatch_agent.collectors.vendor_protocol import Unavailable
+
+NOT_PERMITTED = -8002
+NO_SUCH_DEVICE = -8008
+NOT_READY = -8012
+NOT_IN_CONTAINER = -8013
+UNSUPPORTED = -8255
+
+_LIBRARIES = ("libdcmi.so", "/usr/local/dcmi/libdcmi.so", "/usr/local/Ascend/driver/lib64/driver/libdcmi.so")
+_ERRORS = {
+    -8001: "bad parameter",
+    NOT_PERMITTED: "not permitted",
+    -8005: "internal error",
+    -8006: "time-out",
+    -8007: "bad device id",
+    NO_SUCH_DEVICE: "no such device",
+    -8009: "ioctl failed",
+    NOT_READY: "not ready",
+    NOT_IN_CONTAINER: "unavailable in a container",
+    -8017: "upgrade under way",
+    -8020: "busy",
+    UNSUPPORTED: "unsupported",
+}
+
+
+class DcmiError(Exception):
+    def __init__(self, function: str, code: int) -> None:
+        super().__init__(f"dcmi_{function}: {_ERRORS.get(code, 'error')} ({code})")
+        self.code = code
+
+
+class Out:
+    """An output parameter. Structs have grown between releases, so it is zeroed and far larger than any."""
+
+    def __init__(self) -> None:
+        self._as_parameter_ = ctypes.create_string_buffer(4096)
+
+    def unpack(self, layout: str, offset: int = 0) -> tuple[Any, ...]:
+        return struct.unpack_from(f"={layout}", self._as_parameter_, offset)
+
+    def number(self, layout: str = "I") -> int:
+        return int(self.unpack(layout)[0])
+
+    def text(self, offset: int = 0, size: int = 256) -> str:
+        return (
+            self._as_parameter_.raw[offset : offset + size]
+            .partition(b"\0")[0]
+            .decode(errors="replace")
+            .strip()
+        )
+
+
+class Library:
+    def __init__(self) -> None:
+        for name in _LIBRARIES:
+            try:
+                self._library = ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
+                return
+            except OSError:
+                continue
+        raise Unavailable("no Ascend library was found")
+
+    def call(self, function: str, *arguments: object) -> None:
+        # Symbols vary by driver.
+        symbol = getattr(self._library, f"dcmi_{function}", None)
+        if code := symbol(*arguments) if symbol else UNSUPPORTED:
+            raise DcmiError(function, code)

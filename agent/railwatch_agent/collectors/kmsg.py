@@ -1,0 +1,129 @@
+"""Follows /dev/kmsg, or a plain file in its place."""
+
+import asyncio
+import contextlib
+import ctypes
+import os
+import stat
+import time
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+from railwatch.faults.kernel_log import message_of, parse_record
+from railwatch.readings import SourceState
+from railwatch.tasks import wait_up_to
+from railwatch_agent.hardware import LogLine, LogState
+
+_RETRY_S = 2.0
+# The loop gets a turn after this many records, so that a flood cannot delay a heartbeat.
+_RECORDS_PER_TURN = 200
+_READ_BYTES = 16384
+_IN_MODIFY = 2
+
+
+class Kmsg:
+    def __init__(self, path: Path) -> None:
+        self.lost_records = 0
+        self._path = path
+        self._cursor = ""
+
+    async def follow(self, cursor: str) -> AsyncIterator[LogLine | LogState]:
+        """The log is OK only once all that it already held has been read."""
+        self._cursor = cursor
+        while True:
+            try:
+                with contextlib.ExitStack() as stack:
+                    descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
+                    stack.callback(os.close, descriptor)
+                    if stat.S_ISCHR(os.fstat(descriptor).st_mode):
+                        lines, wakes = self._records(descriptor), descriptor
+                    else:
+                        wakes = stack.enter_context(_modifications(self._path))
+                        lines = self._file_lines(descriptor, wakes)
+                    async for item in _paced(lines, wakes):
+                        yield item
+            except OSError as error:
+                hint = " (it takes root or CAP_SYSLOG)" if isinstance(error, PermissionError) else ""
+                yield LogState(SourceState.FAILED, f"cannot read {self._path}: {error.strerror}{hint}")
+                await asyncio.sleep(_RETRY_S)
+
+    def _records(self, descriptor: int) -> Iterator[LogLine | None]:
+        """None whenever there is nothing more for now."""
+        last = int(self._cursor) if self._cursor.isdecimal() else -1
+        following = False
+        while True:
+            try:
+                raw = os.read(descriptor, _READ_BYTES)
+            except BlockingIOError:
+                yield None
+                continue
+            except BrokenPipeError:
+                # Records were overwritten. The next one's number tells how many.
+                continue
+            record = parse_record(raw.decode(errors="replace"))
+            if record is None:
+                # Containers often have /dev/null or a console here.
+                raise OSError(0, "it is not the kernel's log")
+            if record.sequence > last:
+                if following:
+                    self.lost_records += record.sequence - last - 1
+                last, following = record.sequence, True
+                self._cursor = str(last)
+                yield LogLine(record.text, max(0.0, time.monotonic() - record.since_boot_s), self._cursor)
+
+    def _file_lines(self, descriptor: int, modifications: int) -> Iterator[LogLine | None]:
+        """Ends if the file is replaced or cut short. A file's lines have no age that can be trusted."""
+        inode = os.fstat(descriptor).st_ino
+        cursor_inode, _, cursor_offset = self._cursor.partition(":")
+        offset = int(cursor_offset) if cursor_inode == str(inode) and cursor_offset else 0
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                os.read(modifications, 4096)
+            chunk = os.pread(descriptor, _READ_BYTES, offset)
+            whole_lines = chunk.split(b"\n")[:-1]
+            for line in whole_lines:
+                offset += len(line) + 1
+                self._cursor = f"{inode}:{offset}"
+                yield LogLine(message_of(line.decode(errors="replace")), 0.0, self._cursor)
+            if not whole_lines and len(chunk) == _READ_BYTES:
+                # Far longer than any line of the kernel's.
+                offset += len(chunk)
+                yield LogLine("", 0.0, self._cursor)
+            elif not whole_lines:
+                now = self._path.stat()
+                if now.st_ino != inode or now.st_size < offset:
+                    self._cursor = ""
+                    return
+                yield None
+
+
+async def _paced(lines: Iterator[LogLine | None], wakes: int) -> AsyncIterator[LogLine | LogState]:
+    loop, readable, caught_up = asyncio.get_running_loop(), asyncio.Event(), False
+    for count, line in enumerate(lines, 1):
+        if line:
+            yield line
+            if count % _RECORDS_PER_TURN == 0:
+                await asyncio.sleep(0)
+            continue
+        if not caught_up:
+            caught_up = True
+            yield LogState(SourceState.OK)
+        loop.add_reader(wakes, readable.set)
+        try:
+            await wait_up_to(readable, _RETRY_S)
+        finally:
+            loop.remove_reader(wakes)
+
+
+@contextlib.contextmanager
+def _modifications(path: Path) -> Iterator[int]:
+    """A descriptor that becomes readable when the file is written."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    try:
+        libc.inotify_add_watch(descriptor, os.fsencode(path), _IN_MODIFY)
+        yield descriptor
+    finally:
+        os.close(descriptor)

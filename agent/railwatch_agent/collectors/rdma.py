@@ -1,0 +1,120 @@
+"""InfiniBand and RoCE ports, from /sys/class/infiniband."""
+
+import os
+import re
+from pathlib import Path
+
+from railwatch.readings import Device, Kind, Sample, SourceState
+from railwatch_agent.collectors.sysfs import Attributes, pci_address, read_once
+
+# reading, file, scale, and the value at which the counter stops
+_Counter = tuple[str, str, int, int]
+
+_ERRORS: list[_Counter] = [
+    (f"{name}_total", f"counters/{name}", 1, 2**bits - 1)
+    for name, bits in (
+        ("symbol_error", 16),
+        ("link_downed", 8),
+        ("link_error_recovery", 8),
+        ("local_link_integrity_errors", 4),
+        ("excessive_buffer_overrun_errors", 4),
+        ("port_rcv_errors", 16),
+        ("port_rcv_remote_physical_errors", 16),
+        ("port_xmit_discards", 16),
+        ("port_xmit_wait", 32),
+    )
+] + [
+    (f"{name}_total", f"hw_counters/{name}", 1, -1)
+    for name in ("local_ack_timeout_err", "packet_seq_err", "out_of_sequence")
+]
+
+# The first that a port has. The standard data counters count four-byte words, whatever the lane count.
+_TRAFFIC = [
+    ("counters_ext/port_xmit_data_64", "counters_ext/port_rcv_data_64", 4, -1),
+    ("counters/port_xmit_data", "counters/port_rcv_data", 4, 2**32 - 1),
+    ("hw_counters/tx_bytes", "hw_counters/rx_bytes", 1, -1),
+]
+
+
+class _Port:
+    def __init__(self, adapter: Path, number: str, has_siblings: bool) -> None:
+        folder = adapter / "ports" / number
+        self.files = Attributes(folder)
+        self._label = f"{adapter.name}:{number}" if has_siblings else adapter.name
+        self._pci = pci_address(adapter)
+        info = {
+            "verbs_device": adapter.name,
+            "port": number,
+            "model": read_once(adapter / "hca_type"),
+            "board_id": read_once(adapter / "board_id"),
+            "firmware": read_once(adapter / "fw_ver"),
+            "guid": read_once(adapter / "node_guid"),
+            "link_layer": read_once(folder / "link_layer"),
+            "netdev": read_once(adapter / "parent") or read_once(folder / "gid_attrs/ndevs/0"),
+            "virtual": "yes" if (adapter / "device/physfn").exists() else "",
+        }
+        self._info = {name: value for name, value in info.items() if value}
+        # A software device has no PCI function to itself, and several can share one interface's.
+        self._key = (
+            f"{self._pci}/port{number}" if self._pci and not (adapter / "parent").exists() else self._label
+        )
+        tx, rx, scale, ceiling = next((row for row in _TRAFFIC if (folder / row[0]).exists()), _TRAFFIC[1])
+        self._counters = [
+            ("tx_bytes_total", tx, scale, ceiling),
+            ("rx_bytes_total", rx, scale, ceiling),
+            *_ERRORS,
+        ]
+        if "netdev" in self._info and not (folder / tx).exists():
+            # Soft-RoCE counts no bytes, so those of its interface stand in.
+            statistics = adapter.parent.parent / "net" / self._info["netdev"] / "statistics"
+            self._counters[:2] = [
+                (f"{way}_bytes_total", f"{statistics}/{way}_bytes", 1, -1) for way in ("tx", "rx")
+            ]
+
+    def read(self) -> Device:
+        port = Device(self._key, self._label, Kind.RDMA, self._pci, self._info)
+        try:
+            state = self.files.text("state")
+            if match := re.fullmatch(r"\d: (\w+)", state):
+                port.state = match[1].lower()
+            else:
+                port.failed["state"] = f"reads '{state[:40]}'"
+        except OSError as error:
+            port.failed["state"] = str(error.strerror)
+        try:
+            port.physical_state = self.files.text("phys_state").rpartition(": ")[2].lower()
+            # A port that is down shows a placeholder.
+            if port.state != "down" and (rate := re.match(r"(\d+(?:\.\d+)?) Gb", self.files.text("rate"))):
+                port.values["rate_gbit_per_s"] = float(rate[1])
+        except OSError as error:
+            port.failed["rate_gbit_per_s"] = str(error.strerror)
+        for counter in self._counters:
+            self.files.read_counter(port, *counter)
+        return port
+
+
+class Collector:
+    def __init__(self, root: Path) -> None:
+        self._folder = root.absolute() / "sys/class/infiniband"
+        # By name and inode, since an adapter that is probed again is a new folder.
+        self._adapters: dict[tuple[str, int], list[_Port]] = {}
+
+    def sample(self) -> Sample:
+        try:
+            with os.scandir(self._folder) as entries:
+                listed = [(entry.name, entry.inode()) for entry in entries]
+        except FileNotFoundError:
+            listed = []
+        for gone in self._adapters.keys() - listed:
+            for port in self._adapters.pop(gone):
+                port.files.close()
+        for adapter in listed:
+            if not self._adapters.get(adapter):
+                folder = self._folder / adapter[0]
+                numbers = sorted(path.name for path in folder.glob("ports/*") if path.name.isdecimal())
+                self._adapters[adapter] = [_Port(folder, number, len(numbers) > 1) for number in numbers]
+        devices = [port.read() for ports in self._adapters.values() for port in ports]
+        for (name, _), ports in self._adapters.items():
+            if not ports:
+                devices.append(Device(name, name, Kind.RDMA, failed={"state": "the adapter shows no ports"}))
+        return Sample(devices=devices) if devices else Sample(SourceState.ABSENT, "no RDMA adapter")

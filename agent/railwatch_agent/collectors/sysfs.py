@@ -1,0 +1,78 @@
+"""Reading sysfs each second, cheaply."""
+
+import os
+import re
+import time
+from pathlib import Path
+
+from railwatch.readings import Device
+from railwatch.text import clean
+
+# A failing counter read can be a failing firmware command, which logs a kernel line each time.
+_COUNTER_RETRY_S = 60.0
+_PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+
+
+def read_once(path: Path) -> str:
+    """The file's text; empty if it cannot be read."""
+    try:
+        return clean(path.read_text(errors="replace").strip())
+    except OSError:
+        return ""
+
+
+def pci_address(device_dir: Path) -> str:
+    """Of the PCI function behind a class device. A virtio device is one level below its function."""
+    for part in reversed(Path(os.path.realpath(device_dir / "device")).parts[-2:]):
+        if _PCI_ADDRESS.fullmatch(part):
+            return part
+    return ""
+
+
+class Attributes:
+    """A folder's files, kept open: pread costs a fraction of open, read and close."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._descriptors: dict[str, int] = {}
+        self._resting: dict[str, tuple[float, str | None]] = {}
+
+    def text(self, name: str) -> str:
+        """Raises OSError, and opens the file anew the next time."""
+        try:
+            if name not in self._descriptors:
+                self._descriptors[name] = os.open(self._folder / name, os.O_RDONLY)
+            return os.pread(self._descriptors[name], 256, 0).decode(errors="replace").strip()
+        except OSError:
+            if name in self._descriptors:
+                os.close(self._descriptors.pop(name))
+            raise
+
+    def read_counter(
+        self, device: Device, reading: str, name: str, scale: int = 1, ceiling: int = -1
+    ) -> None:
+        """Record a counter as a value, as unsupported or as failed."""
+        rest = self._resting.get(name)
+        if rest is None or time.monotonic() >= rest[0]:
+            try:
+                text = self.text(name)
+            except FileNotFoundError:
+                rest = self._resting[name] = time.monotonic() + _COUNTER_RETRY_S, None
+            except OSError as error:
+                rest = self._resting[name] = time.monotonic() + _COUNTER_RETRY_S, str(error.strerror)
+            else:
+                if not text.isdecimal() or len(text) > 20:
+                    device.failed[reading] = f"reads '{text[:40]}'"
+                elif (value := int(text)) == ceiling:
+                    device.failed[reading] = f"stuck at its ceiling of {ceiling}, and blind until it is reset"
+                else:
+                    device.values[reading] = value * scale
+                return
+        if rest[1] is None:
+            device.unsupported.append(reading)
+        else:
+            device.failed[reading] = rest[1]
+
+    def close(self) -> None:
+        while self._descriptors:
+            os.close(self._descriptors.popitem()[1])

@@ -1,0 +1,55 @@
+"""What a vendor child and its supervisor share.
+
+The supervisor writes a JSON line of the devices to skip, and the child answers with a JSON line
+holding a Sample. Before each library call the child notes the device and the call in shared
+memory: that costs no system call, and the supervisor can read it after a hang or a crash.
+"""
+
+import mmap
+import struct
+from typing import NamedTuple
+
+from railwatch.readings import Process
+from railwatch.text import clean
+
+_LAYOUT = struct.Struct("Q32p64p")
+CRUMB_BYTES = _LAYOUT.size
+# The call that loads a driver. Without persistence mode it wakes every GPU in turn.
+INIT = "init"
+
+
+class Crumb(NamedTuple):
+    calls: int
+    # Empty for a call that is about no one device.
+    device: str
+    call: str
+
+
+class Trail:
+    def __init__(self, descriptor: int) -> None:
+        self._memory = mmap.mmap(descriptor, CRUMB_BYTES)
+        self._calls = 0
+
+    def mark(self, device: str, call: str) -> None:
+        self._calls += 1
+        _LAYOUT.pack_into(self._memory, 0, self._calls, device.encode(), call.encode())
+
+    def last(self) -> Crumb:
+        calls, device, call = _LAYOUT.unpack_from(self._memory)
+        return Crumb(calls, device.decode(errors="replace"), call.decode(errors="replace"))
+
+    def close(self) -> None:
+        self._memory.close()
+
+
+class Unavailable(Exception):
+    """The library or its driver is not there. Whether that matters depends on the PCI bus."""
+
+
+def process(pid: int, memory_bytes: int | None) -> Process:
+    try:
+        with open(f"/proc/{pid}/comm", errors="replace") as comm:
+            name = clean(comm.read().strip())
+    except OSError:
+        name = ""
+    return Process(pid, name, memory_bytes)

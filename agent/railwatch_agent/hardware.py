@@ -1,0 +1,64 @@
+"""The hardware edge: all that the simulation replaces."""
+
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from railwatch.readings import Sample, SourceState
+from railwatch.v1 import probe_pb2
+
+
+class Source(Protocol):
+    async def sample(self) -> Sample:
+        """Never blocks the loop and never raises. It may take long: the readings then go stale."""
+
+    async def close(self) -> None: ...
+
+
+class LogLine(NamedTuple):
+    message: str
+    age_s: float
+    # Where to resume, in this boot, so as to read only what follows the line.
+    cursor: str
+
+
+class LogState(NamedTuple):
+    state: SourceState
+    detail: str = ""
+
+
+class KernelLog(Protocol):
+    # Records that the kernel overwrote before they were read.
+    lost_records: int
+
+    def follow(self, cursor: str) -> AsyncIterator[LogLine | LogState]: ...
+
+
+class TaskFailed(Exception):
+    """The probe ran, and the hardware or the path failed it."""
+
+
+class Worker(Protocol):
+    pid: int
+
+    async def call(self, operation: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Raises TaskFailed, or RailwatchError if the task cannot be tried at all."""
+
+    def renew(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+class Launcher(Protocol):
+    async def launch(self, probe: probe_pb2.Probe.ValueType) -> Worker: ...
+
+
+@dataclass(frozen=True)
+class Hardware:
+    sources: Mapping[str, Source]
+    kernel_log: KernelLog
+    launcher: Launcher
+    boot_id: str
+    booted_monotonic_s: float
+    on_bus: Callable[[str], bool | None]
+    simulated: bool = False

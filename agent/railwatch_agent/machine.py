@@ -1,0 +1,37 @@
+"""The real hardware, as found under a file-system root."""
+
+import math
+import time
+from pathlib import Path
+
+from railwatch.config import AgentConfig
+from railwatch.errors import RailwatchError
+from railwatch_agent.collectors import ethernet, host, pci, rdma
+from railwatch_agent.collectors.kmsg import Kmsg
+from railwatch_agent.collectors.sysfs import read_once
+from railwatch_agent.collectors.threaded import Threaded
+from railwatch_agent.collectors.vendor import Vendor
+from railwatch_agent.hardware import Hardware
+from railwatch_agent.probes.processes import ProcessLauncher
+
+
+def real_hardware(root: Path, config: AgentConfig) -> Hardware:
+    if not root.is_dir():
+        raise RailwatchError(f"--root {root}: not a folder")
+    uptime = read_once(root / "proc/uptime").partition(" ")[0]
+    return Hardware(
+        sources={
+            "nvidia": Vendor("nvidia", config.vendor_deadline_s, lambda: pci.count(root, pci.is_nvidia_gpu)),
+            "ascend": Vendor("ascend", config.vendor_deadline_s, lambda: pci.count(root, pci.is_ascend_npu)),
+            "rdma": Threaded(rdma.Collector(root).sample),
+            "ethernet": Threaded(ethernet.Collector(root).sample),
+            "host": Threaded(host.Collector(root).sample),
+        },
+        kernel_log=Kmsg(root / "dev/kmsg"),
+        launcher=ProcessLauncher(config),
+        boot_id=read_once(root / "proc/sys/kernel/random/boot_id"),
+        booted_monotonic_s=time.monotonic() - float(uptime)
+        if uptime.replace(".", "", 1).isdecimal()
+        else -math.inf,
+        on_bus=lambda address: pci.on_bus(root, address),
+    )

@@ -1,0 +1,1 @@
+"""The gRPC service, its lease, and the workers that it supervises."""

@@ -1,0 +1,175 @@
+"""Everything that an agent says on the bus."""
+
+import asyncio
+import logging
+import time
+import uuid
+from collections import deque
+
+from railwatch.bus.connection import Broker, Connection, Will
+from railwatch.bus.outbox import Outbox
+from railwatch.bus.reconnect import keep_connected
+from railwatch.checks.results import badness
+from railwatch.node import messages
+from railwatch.node.view import NodeView
+from railwatch.tasks import wait_up_to
+from railwatch.v1 import probe_pb2
+from railwatch.wire.presence import Presence, PresenceState
+from railwatch.wire.topics import HEARTBEAT_S, Topics
+from railwatch_agent.hardware import Hardware
+from railwatch_agent.probes.server import Listener
+from railwatch_agent.sensing import Sensing
+
+log = logging.getLogger(__name__)
+
+# A will that comes late overwrites the retained presence of a newer connection.
+_PRESENCE_REFRESH_S = 60.0
+_MIN_STATUS_GAP_S = 0.2
+_LAST_PROBES_S = 3600.0
+
+
+class Publisher:
+    def __init__(
+        self,
+        broker: Broker,
+        topics: Topics,
+        sensing: Sensing,
+        outbox: Outbox,
+        hardware: Hardware,
+        listener: Listener,
+    ) -> None:
+        self._broker, self._topics, self._sensing, self._outbox = broker, topics, sensing, outbox
+        self._hardware, self._listener = hardware, listener
+        # Its own for each process, so that two agents of one name do not evict each other for ever.
+        self._client_id = f"railwatch-{sensing.node}-{uuid.uuid4().hex[:8]}"
+        self._connected = False
+        self._status_due = asyncio.Event()
+        self._round_done = asyncio.Event()
+        self._measured = asyncio.Event()
+        self._view: NodeView | None = None
+        self._unsent: deque[probe_pb2.ProbeReport] = deque(maxlen=1000)
+        self._last_probes: dict[int, probe_pb2.Measurement] = {}
+
+    def faults_changed(self) -> None:
+        self._status_due.set()
+
+    def round_done(self) -> None:
+        before, self._view = self._view, self._sensing.view()
+        if before is None or _healths(before) != _healths(self._view):
+            self._status_due.set()
+        self._round_done.set()
+
+    def measured(self, measurements: list[probe_pb2.Measurement]) -> None:
+        self._unsent.append(
+            probe_pb2.ProbeReport(simulated=self._hardware.simulated, measurements=measurements)
+        )
+        self._measured.set()
+        for new in measurements:
+            kept = self._last_probes.get(new.probe)
+            if kept is None or kept.run_id != new.run_id or badness(new) > badness(kept):
+                self._last_probes[new.probe] = new
+        self._status_due.set()
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Returns once `stop` is set, having said so if there is a connection to say it on."""
+        sessions = asyncio.create_task(keep_connected(lambda: self._session(stop), log.warning))
+        stopping = asyncio.create_task(stop.wait())
+        try:
+            await asyncio.wait([sessions, stopping], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([sessions], timeout=3 if self._connected else 0)
+            if sessions.done():
+                sessions.result()
+        finally:
+            sessions.cancel()
+            stopping.cancel()
+            await asyncio.gather(sessions, stopping, return_exceptions=True)
+
+    def _topic(self, leaf: str) -> str:
+        return self._topics.node(self._sensing.node, leaf)
+
+    async def _session(self, stop: asyncio.Event) -> None:
+        connection_id = uuid.uuid4().hex[:16]
+
+        def presence(state: PresenceState) -> bytes:
+            return Presence(state, connection_id, self._hardware.simulated).encode()
+
+        async def refresh_presence() -> None:
+            while True:
+                await asyncio.sleep(_PRESENCE_REFRESH_S)
+                await connection.publish(topic, presence(PresenceState.ONLINE), qos=1, retain=True)
+
+        topic = self._topic("presence")
+        async with self._broker.connect(
+            self._client_id, will=Will(topic, presence(PresenceState.LOST))
+        ) as connection:
+            self._connected = True
+            try:
+                await connection.publish(topic, presence(PresenceState.ONLINE), qos=1, retain=True)
+                if not self._hardware.simulated:
+                    log.info("connected to %s as %s", self._broker.address, self._sensing.node)
+                await connection.run(
+                    self._outbox.deliver(connection),
+                    self._readings(connection),
+                    self._statuses(connection, connection_id),
+                    self._probe_results(connection),
+                    refresh_presence(),
+                    stop.wait(),
+                )
+                await connection.publish(topic, presence(PresenceState.STOPPED), qos=1, retain=True)
+            finally:
+                self._connected = False
+
+    async def _statuses(self, connection: Connection, connection_id: str) -> None:
+        if self._view is None:
+            # The first round is at most a second away, and spares viewers a flash of unknown.
+            await wait_up_to(self._status_due, 1.5)
+        for sequence in range(1, 2**63):
+            self._status_due.clear()
+            status = messages.status(self._sensing.view(), self._hardware.simulated)
+            status.connection_id, status.sequence, status.sent_unix_s = connection_id, sequence, time.time()
+            fresh = (
+                m for m in self._last_probes.values() if time.time() - m.finished_unix_s < _LAST_PROBES_S
+            )
+            status.last_probes.extend(fresh)
+            status.notices.extend(self._outbox.notices)
+            if lost := self._hardware.kernel_log.lost_records:
+                status.notices.append(f"{lost:,} kernel log records were overwritten before they were read")
+            await connection.publish(self._topic("status"), status.SerializeToString(), retain=True)
+            await asyncio.sleep(_MIN_STATUS_GAP_S)
+            await wait_up_to(self._status_due, HEARTBEAT_S - _MIN_STATUS_GAP_S)
+
+    async def _readings(self, connection: Connection) -> None:
+        await self._listener.locate()
+        simulated, published = self._hardware.simulated, None
+        while True:
+            self._round_done.clear()
+            if view := self._view:
+                if (identities := _identities(view)) != published:
+                    inventory = messages.inventory(view, simulated)
+                    inventory.grpc_address = self._listener.address
+                    inventory.grpc_socket = str(self._listener.socket_path)
+                    await connection.publish(
+                        self._topic("inventory"), inventory.SerializeToString(), qos=1, retain=True
+                    )
+                    published = identities
+                telemetry = messages.telemetry(view, simulated, time.time())
+                await connection.publish(self._topic("telemetry"), telemetry.SerializeToString())
+            await self._round_done.wait()
+
+    async def _probe_results(self, connection: Connection) -> None:
+        while True:
+            self._measured.clear()
+            while self._unsent:
+                await connection.publish(self._topic("probes"), self._unsent[0].SerializeToString(), qos=1)
+                self._unsent.popleft()
+            await self._measured.wait()
+
+
+def _healths(view: NodeView) -> object:
+    return view.health, view.sources, [(each.device.label, each.health) for each in view.devices]
+
+
+def _identities(view: NodeView) -> object:
+    return view.versions, [
+        (each.device.label, each.device.pci, each.device.info, each.rail) for each in view.devices
+    ]

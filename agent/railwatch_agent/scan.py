@@ -1,0 +1,97 @@
+"""One look at this node, for `railwatch scan`. Writes a railwatch.v1.Scan to stdout, and stores nothing."""
+
+import argparse
+import asyncio
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from railwatch import config, service
+from railwatch.errors import RailwatchError
+from railwatch.faults.kernel_log import message_of
+from railwatch.faults.ledger import Ledger
+from railwatch.names import this_host
+from railwatch.node import messages
+from railwatch.node.memory import DeviceMemory, Remembered
+from railwatch.node.watch import NodeWatch
+from railwatch.readings import Sample, SourceState
+from railwatch.v1 import node_pb2
+from railwatch_agent.hardware import Hardware, LogState, Source
+from railwatch_agent.machine import real_hardware
+from railwatch_agent.sensing import now, setting_for
+
+_MAX_LINE_CHARACTERS = 1 << 20
+# Enough for a driver's start, and then for every device to hang in turn.
+_PATIENCE_DEADLINES = 24
+
+
+async def scan(settings: config.Config, root: Path, kernel_log: Path | None) -> node_pb2.Scan:
+    node, hardware = settings.agent.node or this_host(), real_hardware(root, settings.agent)
+    setting = setting_for(node, hardware, settings.agent)
+    watch = NodeWatch(setting, Ledger(), DeviceMemory(Remembered(), hardware.boot_id))
+    patience_s = _PATIENCE_DEADLINES * settings.agent.vendor_deadline_s
+    samples = await asyncio.gather(
+        *(_sample_once(source, patience_s) for source in hardware.sources.values())
+    )
+    sampled = now()
+    for name, sample in zip(hardware.sources, samples, strict=True):
+        watch.sample(name, sample, sampled)
+    if kernel_log:
+        for line in _saved_lines(kernel_log):
+            watch.log_line(message_of(line), sampled)
+        watch.log_state(SourceState.OK)
+    else:
+        await _read_backlog(hardware, watch)
+    view = watch.view(sampled)
+    return node_pb2.Scan(
+        node=node,
+        status=messages.status(view, simulated=False),
+        inventory=messages.inventory(view, simulated=False),
+        telemetry=messages.telemetry(view, False, sampled.unix_s),
+    )
+
+
+async def _sample_once(source: Source, patience_s: float) -> Sample:
+    try:
+        async with asyncio.timeout(patience_s):
+            return await source.sample()
+    except TimeoutError:
+        return Sample(SourceState.STALE, "a read has not returned")
+    finally:
+        await source.close()
+
+
+async def _read_backlog(hardware: Hardware, watch: NodeWatch) -> None:
+    async for item in hardware.kernel_log.follow(""):
+        if isinstance(item, LogState):
+            watch.log_state(*item)
+            return
+        watch.log_line(item.message, now(), item.age_s)
+
+
+def _saved_lines(path: Path) -> Iterator[str]:
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            # A crash leaves runs of NULs within a log, so only its start can tell that a file is not one.
+            if b"\0" in file.buffer.peek(64)[:64].lstrip(b"\0"):  # type: ignore[attr-defined]
+                raise RailwatchError(f"{path}: not UTF-8 text (is it UTF-16, or compressed?)")
+            yield from iter(lambda: file.readline(_MAX_LINE_CHARACTERS), "")
+    except OSError as error:
+        raise RailwatchError(f"{path}: cannot read: {error.strerror}") from None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    for option in ("--config", "--root", "--kernel-log"):
+        parser.add_argument(option, type=Path)
+    arguments = parser.parse_args()
+
+    async def once(stop: asyncio.Event) -> None:
+        result = await scan(config.load(arguments.config), arguments.root, arguments.kernel_log)
+        sys.stdout.buffer.write(result.SerializeToString())
+
+    service.run("railwatch", once)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Simulated hardware under real agents."""

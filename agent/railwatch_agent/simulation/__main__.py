@@ -1,0 +1,98 @@
+"""All of the demo's agents, in one process. Prints `ready` once the named faults have struck."""
+
+import argparse
+import asyncio
+import itertools
+import random
+from pathlib import Path
+
+from railwatch import config, service
+from railwatch.tasks import first_of
+from railwatch.topology import formats
+from railwatch_agent.simulation.fabric import DEVICES_PER_NODE, TARGETS, Fabric, Injection, parse_injection
+from railwatch_agent.simulation.node import Machine
+
+# Agents start over this time, so that their heartbeats are spread as a real fleet's are.
+_SPREAD_S_PER_NODE = 0.02
+# The monitor can only miss a node that it has heard.
+_BEFORE_LOSS_S = 3.0
+_OPENING = ("xid79", "flap", "single-bit", "app-error", "slow-nic", "lost")
+_WEATHER = ("xid79", "uce", "stall", "port-down", "flap", "lost", "slow-nic")
+_WEATHER_EVERY_S = 25.0
+
+
+class Simulation:
+    def __init__(self, settings: config.Config, state_dir: Path, seed: int, weather: bool) -> None:
+        assert settings.topology
+        topology = formats.load(settings.topology)
+        # The first block is left idle, so that probes have somewhere to run; of a small fleet, half.
+        idle = min(16, max(2, len(topology.nodes) // 2))
+        self.fabric = Fabric(topology, seed, frozenset(topology.nodes[idle:] if weather else ()))
+        self._machines = {
+            name: Machine(name, self.fabric, settings, state_dir / name) for name in topology.nodes
+        }
+        self._weather = weather
+
+    async def run(self, named: list[Injection]) -> None:
+        machines = (
+            machine.run(order * _SPREAD_S_PER_NODE) for order, machine in enumerate(self._machines.values())
+        )
+        await first_of(*machines, self._direct(named))
+
+    async def _direct(self, named: list[Injection]) -> None:
+        await asyncio.sleep(len(self._machines) * _SPREAD_S_PER_NODE + 0.5)
+        for injection in sorted(named, key=lambda injection: injection.kind == "lost"):
+            await self._strike(injection)
+        print("ready", flush=True)
+        await (
+            self._come_and_go({injection.host for injection in named})
+            if self._weather
+            else asyncio.Event().wait()
+        )
+
+    async def _strike(self, injection: Injection) -> None:
+        if injection.kind == "lost":
+            await asyncio.sleep(_BEFORE_LOSS_S)
+        self.fabric.injected.add(injection)
+        if machine := self._machines.get(injection.host):
+            machine.strike(injection)
+
+    async def _come_and_go(self, spared: set[str]) -> None:
+        """Each new fault mends the oldest, so that a few stand at any time."""
+        chance = random.Random(self.fabric.seed)
+        hosts = [name for name in self._machines if name in self.fabric.busy - spared] or list(self._machines)
+        most = min(len(_OPENING), max(1, len(hosts) // 2))
+        standing: list[Injection] = []
+        for kind in itertools.chain(_OPENING, iter(lambda: chance.choice(_WEATHER), "")):
+            if len(standing) == most:
+                await asyncio.sleep(_WEATHER_EVERY_S)
+                self.fabric.injected.discard(mended := standing.pop(0))
+                self._machines[mended.host].mend(mended)
+                await asyncio.sleep(_WEATHER_EVERY_S / 2)
+            host = chance.choice([name for name in hosts if all(name != other.host for other in standing)])
+            index = -1 if TARGETS[kind] == "node" else chance.randrange(DEVICES_PER_NODE)
+            standing.append(Injection(kind, host, index))
+            await self._strike(standing[-1])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--config", type=Path, required=True)
+    parser.add_argument("--state-dir", type=Path, required=True)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--fault", action="append", default=[])
+    parser.add_argument("--weather", action="store_true", help="run a job, and have faults come and go")
+    arguments = parser.parse_args()
+
+    async def serve(stop: asyncio.Event) -> None:
+        simulation = Simulation(
+            config.load(arguments.config), arguments.state_dir, arguments.seed, arguments.weather
+        )
+        named = [parse_injection(text, simulation.fabric.topology) for text in arguments.fault]
+        await first_of(simulation.run(named), stop.wait())
+
+    service.run("railwatch", serve)
+
+
+if __name__ == "__main__":
+    main()

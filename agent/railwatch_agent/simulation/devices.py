@@ -1,0 +1,135 @@
+"""Simulated collector back ends: eight GPUs, eight ports and a kernel log."""
+
+import asyncio
+import math
+import random
+import time
+from collections.abc import AsyncIterator
+
+from railwatch.readings import Device, Kind, Process, Sample, SourceState, Trouble, TroubleKind, pci_address
+from railwatch_agent.hardware import LogLine, LogState
+from railwatch_agent.simulation.fabric import DEVICES_PER_NODE, Fabric
+
+RATE_GBIT_PER_S = 400.0
+_GIB = 1 << 30
+_BUSES = (0x18, 0x2A, 0x3A, 0x5D, 0x9A, 0xAB, 0xBA, 0xDB)
+_FLAP_PERIOD_S, _FLAP_DOWN_S = 40, 12
+_STEP_S = 40
+
+# By kind of fault, what the driver logs when it strikes.
+_XID_LINES = {
+    "xid79": "79, GPU has fallen off the bus.",
+    "uce": "48, An uncorrectable double bit error (DBE) has been detected on GPU in the framebuffer.",
+    "app-error": "31, pid=41872, name=train.py, MMU Fault: ENGINE GRAPHICS faulted @ 0x7f3a_10000000.",
+    "single-bit": "92, High single-bit ECC error rate.",
+}
+
+
+def gpu_pci(index: int) -> str:
+    return pci_address(0, _BUSES[index], 0)
+
+
+def port_is_down(fabric: Fabric, node: str, index: int) -> bool:
+    flapped = fabric.has("flap", node, index) and time.monotonic() % _FLAP_PERIOD_S < _FLAP_DOWN_S
+    return flapped or fabric.has("port-down", node, index)
+
+
+class _Source:
+    def __init__(self, fabric: Fabric, node: str) -> None:
+        self._fabric, self._node = fabric, node
+        self._random = random.Random(f"{fabric.seed}/{node}/{type(self).__name__}")
+
+    async def sample(self) -> Sample:
+        return Sample(devices=[self._device(index) for index in range(DEVICES_PER_NODE)])
+
+    async def close(self) -> None:
+        pass
+
+    def _device(self, index: int) -> Device:
+        raise NotImplementedError
+
+    def _load(self) -> float:
+        """From 0 to 1. The job's nodes rise and fall together."""
+        if self._node not in self._fabric.busy:
+            return 0.0
+        return (
+            0.8 + 0.15 * math.sin(math.tau * time.monotonic() / _STEP_S) + self._random.uniform(-0.04, 0.04)
+        )
+
+
+class Gpus(_Source):
+    def _device(self, index: int) -> Device:
+        fabric, node, pci = self._fabric, self._node, gpu_pci(index)
+        gpu = Device(
+            pci, f"gpu{index}", Kind.GPU, pci, {"model": "Simulated GPU", "serial": f"SIM-{node}-{index}"}
+        )
+        if fabric.has("xid79", node, index):
+            gpu.trouble = Trouble(TroubleKind.LOST, "NVML: GPU is lost")
+        elif fabric.has("stall", node, index):
+            gpu.trouble = Trouble(TroubleKind.STALLED, "nvmlDeviceGetTemperature did not return in 10 s")
+        else:
+            load, slow = self._load(), fabric.has("slow-gpu", node, index)
+            gpu.processes = [Process(41870 + index, "train.py", 68 * _GIB)] if load else []
+            gpu.values = {
+                "utilisation_percent": round(100 * load),
+                "memory_used_bytes": 68 * _GIB if load else 0,
+                "memory_total_bytes": 80 * _GIB,
+                "temperature_c": round(31 + index % 4 + 42 * load + 12 * slow + self._random.random()),
+                "power_w": round(70 + 600 * load + self._random.uniform(0, 4), 1),
+                "clock_mhz": 810 if slow else 1980,
+                "ecc_uncorrected_total": int(fabric.has("uce", node, index)),
+                "nvlinks": 18,
+                "nvlinks_up": 18,
+                "recovery_action": 0,
+                "processes": len(gpu.processes),
+            }
+        return gpu
+
+
+class Ports(_Source):
+    def __init__(self, fabric: Fabric, node: str) -> None:
+        super().__init__(fabric, node)
+        names = ("tx_bytes_total", "rx_bytes_total", "symbol_error_total")
+        self._counters = [dict.fromkeys(names, 0.0) for _ in range(DEVICES_PER_NODE)]
+        self._read_s = [time.monotonic()] * DEVICES_PER_NODE
+
+    def _device(self, index: int) -> Device:
+        fabric, node, pci = self._fabric, self._node, pci_address(0, _BUSES[index] + 1, 0)
+        info = {"model": "Simulated NIC", "link_layer": "InfiniBand", "port": "1"}
+        port = Device(
+            f"{pci}/port1", f"nic{index}", Kind.RDMA, pci, info, state="down", physical_state="polling"
+        )
+        counters, elapsed_s = self._counters[index], time.monotonic() - self._read_s[index]
+        self._read_s[index] += elapsed_s
+        if not port_is_down(fabric, node, index):
+            port.state, port.physical_state = "active", "linkup"
+            port.values["rate_gbit_per_s"] = RATE_GBIT_PER_S
+            slow = fabric.has("slow-nic", node, index)
+            # An idle node still moves a little, for storage.
+            share = (0.002 + 0.8 * self._load()) * (0.4 if slow else 1)
+            for name in ("tx_bytes_total", "rx_bytes_total"):
+                counters[name] += int(
+                    RATE_GBIT_PER_S / 8e-9 * share * self._random.uniform(0.97, 1.03) * elapsed_s
+                )
+            if slow or fabric.has("flap", node, index):
+                counters["symbol_error_total"] += self._random.randrange(1, 9)
+        port.values |= counters
+        return port
+
+
+class Log:
+    lost_records = 0
+
+    def __init__(self) -> None:
+        self._lines: asyncio.Queue[str] = asyncio.Queue()
+
+    def strike(self, kind: str, index: int) -> None:
+        if kind in _XID_LINES:
+            self._lines.put_nowait(f"NVRM: Xid (PCI:{gpu_pci(index).removesuffix('.0')}): {_XID_LINES[kind]}")
+
+    async def follow(self, cursor: str) -> AsyncIterator[LogLine | LogState]:
+        yield LogState(SourceState.OK)
+        # As on a real node, the driver has listed its GPUs before one of them fails.
+        await asyncio.sleep(0.1)
+        while True:
+            yield LogLine(await self._lines.get(), 0.0, "")

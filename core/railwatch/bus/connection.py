@@ -1,0 +1,167 @@
+"""One connection to the broker, over aiomqtt. Nothing else in the project touches that library."""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import socket
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
+
+import aiomqtt
+
+from railwatch.config import Config
+from railwatch.errors import RailwatchError
+from railwatch.files import MIB, read_text
+from railwatch.tasks import first_of
+from railwatch.text import clean
+from railwatch.tls import client_context
+
+_T = TypeVar("_T")
+
+# topic, payload, and whether the broker had retained it
+Receiver = Callable[[str, bytes, bool], None]
+
+_KEEPALIVE_S = 10
+_TIMEOUT_S = 10
+
+# paho logs every packet, and each failure is reported here in any case.
+_SILENT = logging.getLogger("railwatch.mqtt")
+_SILENT.setLevel(logging.CRITICAL)
+
+
+class BrokerError(RailwatchError):
+    pass
+
+
+class Will(NamedTuple):
+    """Retained and at QoS 1."""
+
+    topic: str
+    payload: bytes
+
+
+class Broker:
+    """Where the broker is, and how to log in. Bad credentials files are found here, once."""
+
+    def __init__(self, config: Config) -> None:
+        self.address = config.broker.address
+        self._username, self._password = config.broker.username, config.broker.password
+        if config.broker.password_file:
+            self._password = read_text(config.broker.password_file, MIB).rstrip("\n")
+        self._tls = client_context(config.tls) if self.address.tls else None
+
+    @contextlib.asynccontextmanager
+    async def connect(
+        self, client_id: str, receive: Receiver | None = None, will: Will | None = None
+    ) -> AsyncIterator["Connection"]:
+        """Leaving by an exception cuts the connection, so that the broker publishes the will."""
+
+        class Direct(asyncio.Queue[aiomqtt.Message]):
+            """Hands each message over as it is read: no task for each, and no queue to grow."""
+
+            def put_nowait(self, message: aiomqtt.Message) -> None:
+                if receive:
+                    receive(message.topic.value, message.payload, message.retain)
+
+        client = _Client(
+            *self.address.at,
+            username=self._username,
+            password=self._password,
+            identifier=client_id,
+            clean_session=True,
+            keepalive=_KEEPALIVE_S,
+            will=will and aiomqtt.Will(*will, qos=1, retain=True),
+            tls_context=self._tls,
+            queue_type=Direct,
+            logger=_SILENT,
+            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
+        )
+        try:
+            await client.__aenter__()
+            yield Connection(client)
+            await client.__aexit__(None, None, None)
+        except aiomqtt.MqttError as error:
+            raise BrokerError(f"broker {self.address}: {self._explain(error, client)}") from None
+        finally:
+            client.cut()
+
+    def _explain(self, error: aiomqtt.MqttError, client: "_Client") -> str:
+        cause = error.__context__
+        if isinstance(error, aiomqtt.exceptions.MqttConnectError):
+            return f"refused the login ({error.rc}): check the user name, the password and the certificate"
+        if client.accepted:
+            return "the connection was lost"
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return f"its certificate is not trusted ({clean(cause.verify_message)}): check tls.ca"
+        if isinstance(cause, socket.gaierror):
+            return "the host name does not resolve"
+        if isinstance(cause, OSError) and cause.errno == errno.ECONNREFUSED:
+            return "connection refused: is a broker running there?"
+        hint = (
+            "is that a TLS port, and does it accept tls.cert?"
+            if self._tls
+            else "does that port need mqtts://?"
+        )
+        return f"{clean(str(error))}: {hint}"
+
+
+class Connection:
+    def __init__(self, client: "_Client") -> None:
+        self._client = client
+
+    async def publish(self, topic: str, payload: bytes, qos: int = 0, retain: bool = False) -> None:
+        """At QoS 1, returns when the broker has acknowledged the message."""
+        await self._client.publish(topic, payload, qos, retain)
+
+    async def subscribe(self, topics: Iterable[str], qos: int = 0) -> None:
+        if filters := [(topic, qos) for topic in topics]:
+            await self._client.subscribe(filters)
+
+    async def unsubscribe(self, topics: Iterable[str]) -> None:
+        if filters := list(topics):
+            await self._client.unsubscribe(filters)
+
+    async def run(self, *jobs: Awaitable[object]) -> None:
+        """Run the jobs until one of them ends or the connection does."""
+        await first_of(*jobs, anext(self._client.messages))
+
+
+class _Client(aiomqtt.Client):
+    """Mends what aiomqtt 2 does when a connection fails, which takes some of its private parts."""
+
+    @property
+    def accepted(self) -> bool:
+        return self._connected.done() and not self._connected.cancelled() and not self._connected.exception()
+
+    def cut(self) -> None:
+        """Close the socket without a DISCONNECT. aiomqtt leaves it open after a time-out."""
+        if self._disconnected.done():
+            self._disconnected.exception()
+        else:
+            self._disconnected.set_result(None)
+        if sock := self._client.socket():
+            self._loop.remove_writer(sock.fileno())
+            self._client._sock_close()
+
+    async def _wait_for(self, fut: Awaitable[_T], timeout: float | None) -> _T:
+        """Fails as soon as the connection does, and unlike asyncio.wait_for never swallows a cancellation."""
+        waiter = asyncio.ensure_future(fut)
+        try:
+            either: list[asyncio.Future[Any]] = [waiter, self._disconnected]
+            await asyncio.wait(either, timeout=_TIMEOUT_S, return_when=asyncio.FIRST_COMPLETED)
+            if waiter.done():
+                return waiter.result()
+            raise aiomqtt.MqttError(
+                "it closed the connection" if self._disconnected.done() else "it did not answer"
+            )
+        finally:
+            if waiter is not fut:
+                waiter.cancel()
+
+    def _on_disconnect(self, *args: Any, **kwargs: Any) -> None:
+        """aiomqtt ignores a close before the CONNACK, and waits out its time limit."""
+        if not self._connected.done() and not self._disconnected.done():
+            self._disconnected.set_result(None)
+        super()._on_disconnect(*args, **kwargs)

@@ -1,0 +1,149 @@
+"""Takes a ledger's events to the disk, and from there to the broker (promise 4).
+
+An event is committed together with the fault that it is about, and deleted only after the broker
+has acknowledged it. A broker can still lose what it has acknowledged, so each new connection also
+repeats the last events of the one before, and the latest event of every open fault.
+"""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+
+from railwatch.bus.connection import Connection
+from railwatch.faults.ledger import Ledger
+from railwatch.faults.model import Event
+from railwatch.store import Batch, Store, encode
+from railwatch.tasks import wait_up_to
+from railwatch.wire.faults import alert_payload
+from railwatch.wire.topics import Topics
+
+log = logging.getLogger(__name__)
+
+MAX_EVENTS = 10_000
+# Covers the time that it takes to notice a dead broker, and that broker's interval between saves.
+_REPEAT_S = 60.0
+_LAZY_WRITE_S = 1.0
+_SLOW_DISK_S = 2.0
+
+
+class Outbox:
+    def __init__(self, store: Store, topics: Topics) -> None:
+        self.ledger = Ledger(store.entries())
+        self._store = store
+        self._topics = topics
+        self._waiting = deque(store.outbox())
+        self._acknowledged: deque[tuple[float, Event]] = deque(maxlen=MAX_EVENTS)
+        self._committing: list[Event] = []
+        self._unwritten = Batch()
+        self._writing: asyncio.Future[None] | None = None
+        self._thread = ThreadPoolExecutor(1, "store")
+        self._to_write = asyncio.Event()
+        self._to_send = asyncio.Event()
+        self._disk_trouble = ""
+        self._dropped = 0
+
+    @property
+    def notices(self) -> list[str]:
+        notices = [f"alerts are not being saved to disk: {self._disk_trouble}"] if self._disk_trouble else []
+        return notices + (
+            [f"{self._dropped:,} alerts were dropped from a full outbox"] if self._dropped else []
+        )
+
+    def set_fact(self, name: str, value: object) -> None:
+        """The fact is committed with the ledger's next changes."""
+        self._unwritten.facts[name] = encode(value)
+
+    def notice_changes(self) -> None:
+        """Call after using the ledger. Events are written at once, and all else within a second."""
+        if self.ledger.changes.events:
+            self._to_write.set()
+
+    async def persist(self) -> None:
+        while True:
+            await wait_up_to(self._to_write, _LAZY_WRITE_S)
+            await self._commit()
+
+    async def close(self) -> None:
+        await self._commit()
+        if self._writing is None:
+            self._store.close()
+        self._thread.shutdown(wait=False)
+
+    async def deliver(self, connection: Connection) -> None:
+        """Runs for as long as the connection does."""
+        repeats = {event.id: event for _, event in self._acknowledged}
+        unsent = {event.id for event in (*self._waiting, *self._committing, *self.ledger.changes.events)}
+        for entry in self.ledger.entries.values():
+            if entry.event_id not in unsent:
+                repeats[entry.event_id] = entry.event
+        for event in repeats.values():
+            await self._publish(connection, event)
+        while True:
+            while self._waiting:
+                event = self._waiting[0]
+                await self._publish(connection, event)
+                if self._waiting and self._waiting[0] is event:
+                    self._waiting.popleft()
+                self._acknowledged.append((time.monotonic(), event))
+                self._unwritten.delivered.add(event.id)
+            while self._acknowledged and time.monotonic() - self._acknowledged[0][0] > _REPEAT_S:
+                self._acknowledged.popleft()
+            await wait_up_to(self._to_send, _REPEAT_S)
+
+    async def _publish(self, connection: Connection, event: Event) -> None:
+        payload = alert_payload(event)
+        for severity in event.severities:
+            await connection.publish(self._topics.alert(severity, event.fault.node), payload, qos=1)
+
+    async def _commit(self) -> None:
+        changes, batch = self.ledger.take_changes(), self._unwritten
+        batch.entries |= {
+            identity: encode(entry) if entry else None for identity, entry in changes.entries.items()
+        }
+        batch.events |= {event.id: encode(event) for event in changes.events}
+        self._committing = changes.events
+        await self._write()
+        self._committing = []
+        # If the disk has failed, an alert that is late or unsaved is still better than none.
+        self._waiting += changes.events
+        while len(self._waiting) > MAX_EVENTS:
+            self._unwritten.delivered.add(self._waiting.popleft().id)
+            self._dropped += 1
+        if changes.events:
+            self._to_send.set()
+
+    async def _write(self) -> None:
+        """At most one write is under way, and a batch that fails joins the next."""
+        if self._writing is None:
+            if self._unwritten == Batch():
+                return
+            batch, self._unwritten = self._unwritten, Batch()
+            self._writing = asyncio.get_running_loop().run_in_executor(self._thread, self._store.write, batch)
+            self._writing.add_done_callback(lambda written: self._written(batch, written))
+        await asyncio.wait([self._writing], timeout=_SLOW_DISK_S)
+        if self._writing is not None:
+            self._set_disk_trouble("a write has not returned")
+
+    def _written(self, batch: Batch, written: asyncio.Future[None]) -> None:
+        self._writing = None
+        try:
+            written.result()
+            self._set_disk_trouble("")
+        except sqlite3.Error as error:
+            self._set_disk_trouble(str(error))
+            newer = self._unwritten
+            delivered, events = batch.delivered | newer.delivered, batch.events | newer.events
+            self._unwritten = Batch(
+                batch.entries | newer.entries,
+                {identity: event for identity, event in events.items() if identity not in delivered},
+                delivered - events.keys(),
+                batch.facts | newer.facts,
+            )
+
+    def _set_disk_trouble(self, trouble: str) -> None:
+        if trouble and trouble != self._disk_trouble:
+            log.warning("alerts are not being saved to disk: %s", trouble)
+        self._disk_trouble = trouble

@@ -1,0 +1,34 @@
+"""Stays connected, without joining a storm when the broker comes back."""
+
+import asyncio
+import random
+import time
+from collections.abc import Awaitable, Callable
+
+from railwatch.bus.connection import BrokerError
+
+MAX_DELAY_S = 10.0
+_FIRST_DELAY_S = 2.0
+# A connection that drops sooner than this does not reset the back-off.
+_STABLE_AFTER_S = 30.0
+
+
+def delay_s(failures: int, uniform: Callable[[float, float], float] = random.uniform) -> float:
+    """Exponential, with full jitter."""
+    return uniform(0.1, min(MAX_DELAY_S, _FIRST_DELAY_S * 2 ** min(failures, 16)))
+
+
+async def keep_connected(session: Callable[[], Awaitable[None]], report: Callable[[str], None]) -> None:
+    """Run sessions until one returns. Each new cause of failure is reported once."""
+    failures, last_cause = 0, ""
+    while True:
+        started_s = time.monotonic()
+        try:
+            return await session()
+        except BrokerError as error:
+            if time.monotonic() - started_s > _STABLE_AFTER_S:
+                failures, last_cause = 0, ""
+            if str(error) != last_cause:
+                report(last_cause := str(error))
+        await asyncio.sleep(delay_s(failures))
+        failures += 1

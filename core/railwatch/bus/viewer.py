@@ -1,0 +1,116 @@
+"""Feeds a Fleet from the broker. A viewer only reads, so it works with a read-only login."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Callable, Iterable
+
+from railwatch.bus.connection import Broker, Connection
+from railwatch.bus.reconnect import keep_connected
+from railwatch.config import Config
+from railwatch.fleet.fleet import Fleet
+from railwatch.fleet.node import Contact
+from railwatch.fleet.snapshot import Snapshot
+from railwatch.topology import formats, hostlist
+from railwatch.wire.topics import HEARTBEAT_S, SILENT_AFTER_S, Topics
+
+# MQTT does not mark the end of the retained messages.
+_RETAINED_WAIT_S = 0.3
+_POLL_S = 0.05
+
+
+def new_fleet(config: Config) -> Fleet:
+    topology = formats.load(config.topology) if config.topology else None
+    return Fleet(Topics(config.cluster), topology, hostlist.nodes(config.nodes))
+
+
+class Viewer:
+    def __init__(self, config: Config) -> None:
+        self.broker = Broker(config)
+        self.fleet = new_fleet(config)
+        # Why there is no connection, once an attempt has failed.
+        self.trouble = ""
+        self._client_id = f"railwatch-viewer-{uuid.uuid4().hex[:16]}"
+        self._watched: set[str] = set()
+        self._watched_changed = asyncio.Event()
+
+    def snapshot(self) -> Snapshot:
+        return self.fleet.snapshot(time.monotonic(), time.time())
+
+    def watch(self, names: Iterable[str]) -> None:
+        """Fetch these nodes' inventory and telemetry, and no others'."""
+        if set(names) != self._watched:
+            self._watched = set(names)
+            self.fleet.watch(self._watched)
+            self._watched_changed.set()
+
+    async def follow(self) -> None:
+        """Keep the fleet up to date until cancelled."""
+
+        async def session() -> None:
+            try:
+                async with self.broker.connect(self._client_id, self._receive) as connection:
+                    await self._subscribe(connection)
+                    await connection.run(self._follow_watched(connection), self._time_out_unconfirmed())
+            finally:
+                self.fleet.set_connected(False)
+
+        await keep_connected(session, lambda cause: setattr(self, "trouble", cause))
+
+    async def look(self, names: list[str] | None = None, inventories: bool = False) -> Snapshot:
+        """One look at these nodes or at all, which waits for a heartbeat from each that may be alive."""
+        fleet = self.fleet
+
+        def accounted_for() -> bool:
+            if names is None and not fleet.has_roster:
+                return False
+            nodes = [fleet.nodes.get(name) for name in names or fleet.nodes]
+            waiting = (Contact.UNCONFIRMED, Contact.NEVER)
+            return bool(nodes) and all(node and node.contact not in waiting for node in nodes)
+
+        async with self.broker.connect(self._client_id, self._receive) as connection:
+            await self._subscribe(connection)
+            if names and inventories:
+                fleet.watch(names)
+                await connection.subscribe(fleet.topics.node(name, "inventory") for name in names)
+            await connection.run(_until(accounted_for, HEARTBEAT_S + 1.5))
+            fleet.give_up_waiting()
+            return self.snapshot()
+
+    def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
+        self.fleet.receive(topic, payload, retained, time.monotonic())
+
+    async def _subscribe(self, connection: Connection) -> None:
+        topics = self.fleet.topics
+        self.fleet.set_connected(True)
+        self.trouble = ""
+        # A broker may cut a large burst of retained messages short. What is sent only once comes first;
+        # a status that is cut comes again with the next heartbeat.
+        await connection.subscribe(
+            [topics.roster, topics.topology, topics.run("+"), topics.node("+", "probes")], qos=1
+        )
+        await connection.subscribe([topics.finding("+")], qos=1)
+        await connection.subscribe([topics.node("+", "presence"), topics.node("+", "status")])
+
+    async def _follow_watched(self, connection: Connection) -> None:
+        subscribed: set[str] = set()
+        while True:
+            self._watched_changed.clear()
+            leaves = ("inventory", "telemetry")
+            wanted = {self.fleet.topics.node(name, leaf) for name in self._watched for leaf in leaves}
+            await connection.unsubscribe(subscribed - wanted)
+            # Subscribing again makes the broker send the retained inventory again.
+            await connection.subscribe(subscribed := wanted)
+            await self._watched_changed.wait()
+
+    async def _time_out_unconfirmed(self) -> None:
+        while True:
+            await asyncio.sleep(SILENT_AFTER_S)
+            self.fleet.give_up_waiting()
+
+
+async def _until(condition: Callable[[], bool], timeout_s: float) -> None:
+    deadline_s = time.monotonic() + timeout_s
+    await asyncio.sleep(_RETAINED_WAIT_S)
+    while not condition() and time.monotonic() < deadline_s:
+        await asyncio.sleep(_POLL_S)

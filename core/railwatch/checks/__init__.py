@@ -1,0 +1,1 @@
+"""Collective probes, and what a run's measurements add up to. Pure."""

@@ -1,0 +1,76 @@
+"""Measurements as people read them. The TUI and `railwatch probe` show the same lines."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from railwatch.checks.collective import backend_name
+from railwatch.names import natural
+from railwatch.text import clean
+from railwatch.topology import hostlist
+from railwatch.v1 import probe_pb2 as pb
+
+PROBE_NAMES: dict[int, str] = {
+    pb.PROBE_RDMA_WRITE_BANDWIDTH: "rdma-write",
+    pb.PROBE_RDMA_PING_PONG: "rdma-ping-pong",
+    pb.PROBE_ALL_REDUCE: "all-reduce",
+}
+
+
+class Result(NamedTuple):
+    """One flow, or one group of ranks."""
+
+    key: tuple[str, int, int, int]
+    probe: str
+    nodes: tuple[str, ...]
+    where: str
+    figures: str
+    failed: bool
+    finished_unix_s: float
+    simulated: bool
+
+
+def badness(measurement: pb.Measurement) -> tuple[bool, float]:
+    """Higher is worse, among measurements of one probe."""
+    slowness = measurement.collective.time_us + measurement.latency.p50_us - measurement.bandwidth.gbit_per_s
+    return bool(measurement.error), slowness
+
+
+def results(measurements: Iterable[pb.Measurement]) -> list[Result]:
+    """In the order in which they were measured. A group is as slow as its slowest rank."""
+    grouped: dict[tuple[str, int, int, int], list[pb.Measurement]] = defaultdict(list)
+    for each in measurements:
+        task = 0 if each.probe == pb.PROBE_ALL_REDUCE else each.task_id
+        grouped[each.run_id, each.probe, task, each.flow].append(each)
+    return [_result(key, group) for key, group in grouped.items()]
+
+
+def _result(key: tuple[str, int, int, int], group: list[pb.Measurement]) -> Result:
+    worst = max(group, key=badness)
+    if worst.probe == pb.PROBE_ALL_REDUCE:
+        nodes = tuple(sorted({each.node for each in group}, key=natural))
+        where = hostlist.compress(nodes)
+    else:
+        nodes = (worst.node, clean(worst.peer, 64))
+        where = f"{worst.node}/{clean(worst.device, 32)} → {nodes[1]}"
+    figures = f"FAILED on {worst.node}: {clean(worst.error)}" if worst.error else _figures(worst)
+    name = PROBE_NAMES.get(worst.probe, "unknown")
+    return Result(key, name, nodes, where, figures, bool(worst.error), worst.finished_unix_s, worst.simulated)
+
+
+def _figures(measurement: pb.Measurement) -> str:
+    match measurement.WhichOneof("result"):
+        case "bandwidth":
+            return f"{_digits(measurement.bandwidth.gbit_per_s)} Gb/s"
+        case "latency":
+            latency = measurement.latency
+            return f"p50 {_digits(latency.p50_us)} µs, p99 {_digits(latency.p99_us)} µs"
+        case "collective":
+            collective = measurement.collective
+            busbw, backend = _digits(collective.busbw_gbyte_per_s), backend_name(collective.backend)
+            return f"busbw {busbw} GB/s, {backend}, {collective.ranks} ranks"
+    return "no result"
+
+
+def _digits(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -1,0 +1,185 @@
+"""The TOML config that all three commands read."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, field
+
+from railwatch.addresses import BrokerAddress, parse_broker, parse_host_port
+from railwatch.errors import RailwatchError
+from railwatch.files import MIB, read_text
+from railwatch.names import require_name
+from railwatch.text import clean, quoted
+from railwatch.topology import hostlist
+
+GRPC_PORT = 7443
+
+
+class _Table(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class BrokerConfig(_Table):
+    url: str = "mqtt://127.0.0.1:1883"
+    username: str | None = None
+    password: str | None = None
+    password_file: Path | None = None
+
+    @property
+    def address(self) -> BrokerAddress:
+        return parse_broker(self.url)
+
+
+class TlsConfig(_Table):
+    ca: Path | None = None
+    cert: Path | None = None
+    key: Path | None = None
+
+
+class AgentConfig(_Table):
+    node: str | None = None
+    state_dir: Path | None = None
+    sample_interval_s: Annotated[float, Meta(ge=0.05, le=60)] = 1.0
+    vendor_deadline_s: Annotated[float, Meta(ge=0.1, le=600)] = 10.0
+    rails: list[str] = []
+    listen: str = f"[::]:{GRPC_PORT}"
+    advertise: str | None = None
+    verbs_python: Path | None = None
+    torch_python: Path | None = None
+    worker_env: dict[str, str] = {}
+
+
+class MonitorConfig(_Table):
+    state_dir: Path | None = None
+
+
+class Config(_Table):
+    cluster: str = "default"
+    nodes: str = ""
+    topology: Path | None = None
+    broker: BrokerConfig = field(default_factory=BrokerConfig)
+    tls: TlsConfig = field(default_factory=TlsConfig)
+    agent: AgentConfig = field(default_factory=AgentConfig)
+    monitor: MonitorConfig = field(default_factory=MonitorConfig)
+
+
+_TABLES: dict[str, type[_Table]] = {
+    "": Config,
+    "broker": BrokerConfig,
+    "tls": TlsConfig,
+    "agent": AgentConfig,
+    "monitor": MonitorConfig,
+}
+
+
+class _KeyProblem(Exception):
+    """A dotted key, and what is wrong with it."""
+
+
+def load(path: Path | None, broker: str | None = None) -> Config:
+    """The named file, or else the first of the usual ones, or else the defaults."""
+    path = path or _find()
+    config = parse(read_text(path, MIB), path) if path else Config()
+    if broker is not None:
+        try:
+            parse_broker(broker)
+        except RailwatchError as error:
+            raise RailwatchError(f"--broker: {error}") from None
+        config.broker.url = broker
+    return config
+
+
+def _find() -> Path | None:
+    if named := os.environ.get("RAILWATCH_CONFIG"):
+        return Path(named)
+    folders = (Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"), Path("/etc"))
+    return next(filter(os.path.exists, (folder / "railwatch/railwatch.toml" for folder in folders)), None)
+
+
+def parse(text: str, path: Path) -> Config:
+    def relative_to_file(_: type, value: Any) -> Path:
+        if not isinstance(value, str) or not value or "\0" in value:
+            raise TypeError("expected a path in quotes")
+        return path.absolute().parent / os.path.expanduser(value)
+
+    try:
+        document = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        cause, _, place = str(error).rpartition(" (at ")
+        line = int(found[1]) if (found := re.match(r"line (\d+)", place)) else text.rstrip().count("\n") + 1
+        hint = " (text goes in plain double quotes)" if cause == "Invalid value" else ""
+        raise RailwatchError(f"{path}:{line}: not valid TOML: {clean(cause)}{hint}") from None
+    except RecursionError:
+        raise RailwatchError(f"{path}: not valid TOML: nested too deeply") from None
+    try:
+        try:
+            config = msgspec.convert(document, Config, dec_hook=relative_to_file)
+        except msgspec.ValidationError as error:
+            raise _explain(error) from None
+        _check(config)
+    except _KeyProblem as problem:
+        key, cause = problem.args
+        raise RailwatchError(f"{path}:{_line_of(key, text)}: {clean(key)}: {cause}") from None
+    return config
+
+
+def _explain(error: msgspec.ValidationError) -> _KeyProblem:
+    cause, _, place = str(error).partition(" - at `$.")
+    table = place.rstrip("`").partition("[")[0]
+    unknown = re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL)
+    if not unknown:
+        cause = cause.replace(" | null", "").replace("`object`", "a table").replace("`str`", "text")
+        return _KeyProblem(table, cause[0].lower() + cause[1:].replace("`", ""))
+    key, known = unknown[1], _TABLES[table].__struct_fields__
+    homes = [name for name, struct in _TABLES.items() if key in struct.__struct_fields__]
+    if homes:
+        hint = f"it belongs under [{homes[0]}]" if homes[0] else "it belongs above the first [table]"
+    elif close := difflib.get_close_matches(key, known, 1):
+        hint = f"did you mean {quoted(close[0])}?"
+    else:
+        hint = f"the keys here are {', '.join(known)}"
+    return _KeyProblem(f"{table}.{key}".lstrip("."), f"unknown key; {hint}")
+
+
+def _check(config: Config) -> None:
+    agent, broker, tls = config.agent, config.broker, config.tls
+    checks: dict[str, Callable[[], object]] = {
+        "cluster": lambda: require_name(config.cluster, "cluster"),
+        "nodes": lambda: hostlist.nodes(config.nodes),
+        "broker.url": lambda: broker.address,
+        "agent.node": lambda: agent.node is None or require_name(agent.node, "node"),
+        "agent.listen": lambda: parse_host_port(agent.listen, GRPC_PORT),
+        "agent.advertise": lambda: agent.advertise is None or parse_host_port(agent.advertise, GRPC_PORT),
+    }
+    for key, check in checks.items():
+        try:
+            check()
+        except RailwatchError as error:
+            raise _KeyProblem(key, str(error)) from None
+    if broker.password is not None and broker.password_file:
+        raise _KeyProblem("broker.password", "give this or password_file, not both")
+    if (broker.password is not None or broker.password_file) and not broker.username:
+        raise _KeyProblem("broker.username", "a password needs a user name")
+    if (tls.cert or tls.key) and (missing := [key for key in ("ca", "cert", "key") if not getattr(tls, key)]):
+        raise _KeyProblem(f"tls.{missing[0]}", "missing: a certificate needs all of ca, cert and key")
+
+
+def _line_of(key: str, text: str) -> int:
+    """Where a key is set, or else where its table starts. tomllib keeps no positions."""
+    table, fallback = "", 1
+    for number, line in enumerate(text.split("\n"), 1):
+        if heading := re.match(r"\s*\[+\s*([\w.-]+)", line):
+            name = table = heading[1]
+        else:
+            name = f"{table}.{line.partition('=')[0].strip()}".lstrip(".")
+        if name == key:
+            return number
+        if key.startswith(f"{name}."):
+            fallback = number
+    return fallback

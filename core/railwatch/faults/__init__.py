@@ -1,0 +1,1 @@
+"""Faults: rule tables over one lifecycle. Pure."""

@@ -1,0 +1,102 @@
+"""Health, faults, and the events in a fault's life."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Health(StrEnum):
+    """From best to worst. Unknown outranks degraded, which would promise that work can go on."""
+
+    HEALTHY = "healthy"
+    DEGRADED = "degraded"
+    UNKNOWN = "unknown"
+    UNHEALTHY = "unhealthy"
+
+
+class Severity(StrEnum):
+    INFO = "info"
+    WARNING = "warning"
+    CRITICAL = "critical"
+
+
+class Action(StrEnum):
+    NONE = "none"
+    RESTART_JOB = "restart-job"
+    RESET_DEVICE = "reset-device"
+    REBOOT = "reboot"
+    REPAIR = "repair"
+
+
+class State(StrEnum):
+    ACTIVE = "active"
+    HELD = "held"
+    CLEARED = "cleared"
+
+
+class Change(StrEnum):
+    RAISED = "raised"
+    CHANGED = "changed"
+    CLEARED = "cleared"
+
+
+# Higher is worse.
+HEALTH_RANK = {health: rank for rank, health in enumerate(Health)}
+SEVERITY_RANK = {severity: rank for rank, severity in enumerate(Severity)}
+ACTION_RANK = {action: rank for rank, action in enumerate(Action)}
+
+
+class Fault(Struct, frozen=True, kw_only=True):
+    # The same for the same code on the same device, whenever it occurs.
+    id: str
+    node: str
+    device: str
+    pci: str
+    code: str
+    severity: Severity
+    action: Action
+    state: State
+    summary: str
+    evidence: tuple[str, ...]
+    count: int
+    first_seen_unix_s: float
+    last_seen_unix_s: float
+    next_step: str
+    clears: str
+    simulated: bool
+
+    @property
+    def drains(self) -> bool:
+        return self.severity is Severity.CRITICAL and self.state is State.ACTIVE
+
+
+class Event(Struct, frozen=True):
+    id: str
+    change: Change
+    fault: Fault
+    # Every severity that the fault has had: whoever heard of it also hears how it ends.
+    severities: tuple[Severity, ...]
+    at_unix_s: float
+
+
+def worst_first(faults: Iterable[Fault]) -> list[Fault]:
+    """Among equals the earliest leads, since it is the likeliest cause of the others."""
+    return sorted(
+        faults, key=lambda f: (-SEVERITY_RANK[f.severity], -ACTION_RANK[f.action], f.first_seen_unix_s, f.id)
+    )
+
+
+def worst(healths: Iterable[Health]) -> Health:
+    return max(healths, key=HEALTH_RANK.__getitem__, default=Health.HEALTHY)
+
+
+def health_of(faults: Iterable[Fault], blind: bool = False) -> Health:
+    """`blind` says that something which could hide a fault cannot be read."""
+    health = Health.HEALTHY
+    for fault in faults:
+        if fault.drains:
+            return Health.UNHEALTHY
+        if fault.severity is not Severity.INFO:
+            health = Health.DEGRADED
+    return Health.UNKNOWN if blind else health

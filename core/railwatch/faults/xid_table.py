@@ -1,0 +1,121 @@
+"""NVIDIA's Xid codes, by what an operator should do about each."""
+
+import functools
+from enum import Enum, auto
+
+from railwatch.faults.model import Action, Severity
+from railwatch.faults.rules import Clearing, Rule
+
+
+class XidClass(Enum):
+    APP = auto()
+    WATCH = auto()
+    RESET = auto()
+    REBOOT = auto()
+    REPAIR = auto()
+
+
+APP, WATCH, RESET, REBOOT, REPAIR = XidClass
+
+_CLASSES: dict[XidClass, tuple[Severity, Action, Clearing, float, str]] = {
+    APP: (
+        Severity.INFO,
+        Action.RESTART_JOB,
+        Clearing.QUIET,
+        600,
+        "This needs no drain. Restart the job that was hit, and debug it if this repeats.",
+    ),
+    WATCH: (
+        Severity.WARNING,
+        Action.NONE,
+        Clearing.QUIET,
+        3600,
+        "This needs no drain. If this repeats, run diagnostics on the GPU when it is idle.",
+    ),
+    RESET: (
+        Severity.CRITICAL,
+        Action.RESET_DEVICE,
+        Clearing.REBOOT,
+        0,
+        "Drain the node, then reset the GPU or reboot.",
+    ),
+    REBOOT: (
+        Severity.CRITICAL,
+        Action.REBOOT,
+        Clearing.REBOOT,
+        0,
+        "Drain the node, then reboot it. If this comes back, have the hardware inspected.",
+    ),
+    REPAIR: (
+        Severity.CRITICAL,
+        Action.REPAIR,
+        Clearing.OPERATOR,
+        0,
+        "Drain the node and have the GPU serviced.",
+    ),
+}
+
+_ROWS: list[tuple[tuple[int, ...], XidClass, str]] = [
+    ((8,), APP, "a channel timed out"),
+    ((11, 25, 32, 69, 80), APP, "bad command stream"),
+    ((13,), APP, "graphics engine exception"),
+    ((31,), APP, "memory page fault"),
+    ((39, 40, 41, 70, 71, 72, 75, 76, 77, 85, *range(126, 136)), APP, "copy engine error"),
+    ((43,), APP, "a channel stopped after a software fault"),
+    ((45,), APP, "a channel was torn down"),
+    ((68, 82, 83, 84, 86, 88, 89, *range(96, 106)), APP, "video or JPEG engine error"),
+    ((94,), APP, "contained memory error"),
+    ((137,), APP, "NVLink privilege fault"),
+    ((37, 38, 44), WATCH, "firmware or context switch fault"),
+    ((63,), WATCH, "a memory row is queued for remapping"),
+    # For these two the code alone does not justify a drain. The driver's recovery action decides.
+    ((74,), WATCH, "NVLink error"),
+    ((109,), WATCH, "context switch timed out"),
+    ((92,), WATCH, "many single-bit memory errors"),
+    ((93,), WATCH, "InfoROM wear limit reached"),
+    ((121,), WATCH, "corrected error on the link to the CPU"),
+    (tuple(range(144, 151)), WATCH, "NVLink error"),
+    ((154,), WATCH, "the driver asks for recovery"),
+    ((157,), WATCH, "a resource could not be retired"),
+    ((160, 161), WATCH, "memory channel retirement"),
+    ((162, 163), WATCH, "power smoothing changed"),
+    ((171, 172), WATCH, "location of an uncorrectable memory error"),
+    ((46,), RESET, "the GPU timed out"),
+    ((48,), RESET, "double-bit memory error"),
+    ((62,), RESET, "an internal microcontroller halted"),
+    ((95,), RESET, "uncontained memory error"),
+    ((110,), RESET, "security fault"),
+    ((119,), RESET, "GSP firmware timed out"),
+    ((120,), RESET, "GSP firmware error"),
+    ((136,), RESET, "NVLink training failed"),
+    ((140,), RESET, "unrecovered memory error"),
+    ((143,), RESET, "the GPU failed to initialise"),
+    ((155,), RESET, "software-defined NVLink error"),
+    ((156,), RESET, "a resource was retired"),
+    ((158,), RESET, "fatal timeout"),
+    ((79,), REBOOT, "fell off the bus"),
+    ((151,), REBOOT, "key rotation failed"),
+    ((54,), REPAIR, "auxiliary power is not connected"),
+    ((64,), REPAIR, "a memory row could not be remapped"),
+]
+
+XIDS = {xid: (xid_class, meaning) for xids, xid_class, meaning in _ROWS for xid in xids}
+
+# The driver's recovery action, which both Xid 154 and NVML report. Zero asks for nothing.
+RECOVERY_ACTIONS = {
+    1: (RESET, "the driver asks for a GPU reset"),
+    2: (REBOOT, "the driver asks for a reboot"),
+    3: (RESET, "the driver asks for peer traffic to be drained"),
+    4: (RESET, "the driver asks for a drain and a reset"),
+    5: (WATCH, "the driver asks for the IMEX domain to be recovered"),
+}
+
+
+def recovery_action(value: int) -> tuple[XidClass, str]:
+    return RECOVERY_ACTIONS.get(value, (WATCH, f"the driver asks for recovery action {value}"))
+
+
+@functools.lru_cache(maxsize=512)
+def class_rule(code: str, xid_class: XidClass, summary: str) -> Rule:
+    severity, action, clearing, quiet_s, next_step = _CLASSES[xid_class]
+    return Rule(code, severity, action, summary, next_step, clearing, quiet_s)

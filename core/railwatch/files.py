@@ -1,0 +1,39 @@
+"""The one place where users' files become text."""
+
+import os
+from pathlib import Path
+
+from railwatch.errors import RailwatchError
+
+MIB = 1 << 20
+
+
+def read_text(path: Path, limit_bytes: int = 8 * MIB) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit_bytes + 1)
+    except OSError as error:
+        raise RailwatchError(f"{path}: cannot read: {error.strerror}") from None
+    if len(data) > limit_bytes:
+        raise RailwatchError(f"{path}: larger than the limit of {limit_bytes // MIB} MiB")
+    if b"\0" in data:
+        raise RailwatchError(f"{path}: not UTF-8 text (is it UTF-16, or compressed?)")
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise RailwatchError(f"{path}:{line}: not UTF-8 text: save the file as UTF-8") from None
+
+
+def write_private(path: Path, text: str) -> None:
+    """Write a file that was never readable by anyone but its owner."""
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w", encoding="utf-8") as file:
+        file.write(text)
+
+
+def user_state_dir() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "railwatch"
+
+
+def service_state_dir(service: str) -> Path:
+    return Path(f"/var/lib/railwatch-{service}") if os.geteuid() == 0 else user_state_dir() / service

@@ -1,0 +1,270 @@
+"""Builds the fleet's state from MQTT messages.
+
+Invariants:
+- A node is live only on the word of a status that was not retained, heard on the present connection
+  to the broker, within the last three heartbeats.
+- A will ends only the connection that it names, and a status cannot revive that connection.
+- An older status never replaces a newer one.
+- A message is applied whole, or counted and dropped.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from railwatch.faults.model import Fault
+from railwatch.fleet.history import History, RecentStatuses
+from railwatch.fleet.node import Contact, Node, read_faults
+from railwatch.fleet.snapshot import Detail, Snapshot
+from railwatch.names import is_name, natural
+from railwatch.text import clean
+from railwatch.topology.graph import Topology
+from railwatch.topology.hostlist import MAX_NODES
+from railwatch.v1 import fleet_pb2, node_pb2, probe_pb2
+from railwatch.wire.decoding import Malformed, decode
+from railwatch.wire.faults import read_fault
+from railwatch.wire.presence import PresenceState, read_presence
+from railwatch.wire.topics import RUN_REFRESH_S, SILENT_AFTER_S, Topics
+from railwatch.wire.topology import read_names, read_topology
+
+MAX_MESSAGE_BYTES = 512 << 10
+MAX_LISTING_BYTES = 16 << 20
+_MAX_MEASUREMENTS = 5000
+_MAX_RUNS = 1000
+_RUN_EXPIRES_S = 5 * RUN_REFRESH_S
+_ENDINGS = {PresenceState.LOST: Contact.LOST, PresenceState.STOPPED: Contact.STOPPED}
+
+
+@dataclass
+class _Watched:
+    history: History
+    inventory: node_pb2.Inventory | None = None
+    readings: dict[str, node_pb2.DeviceReadings] = field(default_factory=dict)
+
+
+class Fleet:
+    def __init__(
+        self, topics: Topics, topology: Topology | None = None, expected: Iterable[str] = ()
+    ) -> None:
+        """A topology given here, from a file, is used in place of the monitor's."""
+        self.topics = topics
+        self.nodes: dict[str, Node] = {}
+        self.connected = False
+        self.simulated = False
+        self.dropped: Counter[str] = Counter()
+        self.findings: dict[str, Fault] = {}
+        self._own_topology = topology
+        self.topology = topology or Topology()
+        self.expected = (*expected, *self.topology.nodes)
+        self._roster: tuple[str, ...] | None = None
+        self._names: tuple[str, ...] | None = None
+        self._heard_s: float | None = None
+        # By node, the newest connection that was seen alive, and the one that was last seen to end.
+        self._connections: dict[str, str] = {}
+        self._ended: dict[str, str] = {}
+        self._measurements: dict[tuple[str, str, int, int], probe_pb2.Measurement] = {}
+        self._runs: dict[str, tuple[fleet_pb2.Run, float]] = {}
+        self._recent = RecentStatuses()
+        self._watched: dict[str, _Watched] = {}
+        self._relist()
+
+    @property
+    def has_roster(self) -> bool:
+        return self._roster is not None or bool(self.expected)
+
+    def set_connected(self, connected: bool) -> None:
+        self.connected = connected
+        self._connections.clear()
+        if connected:
+            # What is still retained comes again. What was removed meanwhile would otherwise stay.
+            for identity in list(self.findings):
+                self._finding(identity, b"")
+        for node in list(self.nodes.values()):
+            if node.live:
+                self.nodes[node.name] = replace(node, contact=Contact.UNCONFIRMED)
+
+    def watch(self, names: Iterable[str]) -> None:
+        """Keep inventory, telemetry and history for these nodes, and for no others."""
+        self._watched = {
+            name: self._watched.get(name) or _Watched(self._recent.history(name)) for name in names
+        }
+
+    def receive(self, topic: str, payload: bytes, retained: bool, now_s: float) -> None:
+        levels = self.topics.levels(topic)
+        if len(payload) > (MAX_LISTING_BYTES if len(levels) == 1 else MAX_MESSAGE_BYTES):
+            self.dropped["oversized"] += 1
+            return
+        try:
+            match levels:
+                case ["nodes", name, leaf] if name in self.nodes or (
+                    is_name(name) and len(self.nodes) < MAX_NODES
+                ):
+                    self._node_message(name, leaf, payload, retained, now_s)
+                case ["roster"]:
+                    self._set_roster(payload)
+                case ["topology"]:
+                    topology = read_topology(decode(fleet_pb2.Topology, payload))
+                    self.topology = self._own_topology or topology
+                    self._relist()
+                case ["findings", identity]:
+                    self._finding(identity, payload)
+                case ["runs", identity]:
+                    self._run(identity, payload, now_s)
+                case _:
+                    self.dropped["unknown"] += 1
+        except Malformed:
+            self.dropped["malformed"] += 1
+
+    def tick(self, now_s: float) -> None:
+        for node in self.nodes.values():
+            if node.live and node.heard_s is not None and now_s - node.heard_s > SILENT_AFTER_S:
+                self.nodes[node.name] = replace(node, contact=Contact.SILENT)
+        self._runs = {key: run for key, run in self._runs.items() if now_s - run[1] <= _RUN_EXPIRES_S}
+
+    def give_up_waiting(self) -> None:
+        """After a heartbeat's time on this connection, a node that is still unconfirmed is silent."""
+        for node in self.nodes.values():
+            if node.contact is Contact.UNCONFIRMED:
+                self.nodes[node.name] = replace(node, contact=Contact.SILENT)
+
+    def snapshot(self, now_s: float, now_unix_s: float) -> Snapshot:
+        self.tick(now_s)
+        if self._names is None:
+            self._names = tuple(sorted(self.nodes, key=natural))
+        return Snapshot(
+            monotonic_s=now_s,
+            unix_s=now_unix_s,
+            connected=self.connected,
+            names=self._names,
+            nodes=dict(self.nodes),
+            topology=self.topology,
+            has_roster=self.has_roster,
+            simulated=self.simulated,
+            heard_s=self._heard_s,
+            dropped=self.dropped.total(),
+            measurements=tuple(self._measurements.values()),
+            runs=tuple(run for run, _ in self._runs.values()),
+            details={
+                name: Detail(
+                    each.inventory, each.readings if self._get(name).live else {}, each.history.frozen()
+                )
+                for name, each in self._watched.items()
+            },
+        )
+
+    def _get(self, name: str) -> Node:
+        return self.nodes.get(name) or Node(name)
+
+    def _put(self, node: Node) -> None:
+        if node.name not in self.nodes:
+            self._names = None
+        self.nodes[node.name] = node
+
+    def _relist(self) -> None:
+        listed = {*self.expected, *(self._roster or ()), *self.topology.nodes}
+        kept = {
+            name: node
+            for name, node in self.nodes.items()
+            if node.contact is not Contact.NEVER or node.findings
+        }
+        self.nodes = {name: Node(name) for name in listed} | kept
+        self._names = None
+
+    def _set_roster(self, payload: bytes) -> None:
+        roster = decode(fleet_pb2.Roster, payload)
+        self._roster = read_names(roster.nodes) if payload else None
+        self.simulated |= roster.simulated
+        self._relist()
+
+    def _node_message(self, name: str, leaf: str, payload: bytes, retained: bool, now_s: float) -> None:
+        watched = self._watched.get(name)
+        match leaf:
+            case "status" | "presence" | "inventory" if not payload:
+                # Someone has removed a retained message, which says nothing of the node.
+                pass
+            case "status":
+                self._status(name, payload, retained, now_s)
+            case "presence":
+                self._presence(name, payload, retained)
+            case "probes":
+                self._add_measurements(name, decode(probe_pb2.ProbeReport, payload).measurements)
+            case "inventory":
+                if watched:
+                    watched.inventory = decode(node_pb2.Inventory, payload)
+            case "telemetry":
+                if watched and not retained:
+                    devices = decode(node_pb2.Telemetry, payload).devices
+                    watched.readings = {clean(device.id, 64): device for device in devices}
+                    for identity, device in watched.readings.items():
+                        watched.history.add(identity, device.values.items(), now_s)
+            case _:
+                self.dropped["unknown"] += 1
+
+    def _status(self, name: str, payload: bytes, retained: bool, now_s: float) -> None:
+        status = decode(node_pb2.Status, payload)
+        if not status.connection_id:
+            raise Malformed("a status names no connection")
+        faults, node = read_faults(status, name), self._get(name)
+        same_connection = status.connection_id == node.status.connection_id
+        ended = status.connection_id == self._ended.get(name)
+        if (same_connection and status.sequence < node.status.sequence) or (
+            node.live and (retained or ended)
+        ):
+            return
+        contact, heard_s = node.contact, node.heard_s
+        if not retained and not ended:
+            contact, heard_s = Contact.LIVE, now_s
+            self._heard_s = now_s
+            self._connections[name] = status.connection_id
+            self._recent.add(name, payload, now_s)
+        elif contact is Contact.NEVER:
+            contact = Contact.UNCONFIRMED
+        self._put(Node(name, contact, status, faults, node.findings, heard_s))
+        self.simulated |= status.simulated
+        self._add_measurements(name, status.last_probes)
+
+    def _presence(self, name: str, payload: bytes, retained: bool) -> None:
+        presence, node = read_presence(payload), self._get(name)
+        if presence.state is PresenceState.ONLINE:
+            if not retained:
+                self._connections[name] = presence.connection_id
+            if not node.live and presence.connection_id not in (
+                self._ended.get(name),
+                node.status.connection_id,
+            ):
+                self._put(replace(node, contact=Contact.UNCONFIRMED))
+        elif self._connections.get(name, presence.connection_id) == presence.connection_id:
+            self._ended[name] = presence.connection_id
+            self._put(replace(node, contact=_ENDINGS[presence.state]))
+
+    def _add_measurements(self, name: str, measurements: Iterable[probe_pb2.Measurement]) -> None:
+        for measurement in measurements:
+            key = (name, measurement.run_id, measurement.task_id, measurement.flow)
+            if key not in self._measurements:
+                # A copy, or it would keep the whole message that it came in alive.
+                kept = self._measurements[key] = probe_pb2.Measurement()
+                kept.CopyFrom(measurement)
+                kept.node = name
+                if len(self._measurements) > _MAX_MEASUREMENTS:
+                    del self._measurements[next(iter(self._measurements))]
+
+    def _finding(self, identity: str, payload: bytes) -> None:
+        new = None
+        if payload:
+            finding = decode(fleet_pb2.Finding, payload)
+            if not is_name(finding.node) or len(self.findings) >= MAX_NODES:
+                raise Malformed("a finding names no node")
+            new = read_fault(finding.fault, finding.node, finding.simulated)
+        if old := self.findings.pop(identity, None):
+            node = self._get(old.node)
+            self._put(replace(node, findings=tuple(fault for fault in node.findings if fault is not old)))
+        if new:
+            self.findings[identity] = new
+            node = self._get(new.node)
+            self._put(replace(node, findings=(*node.findings, new)))
+
+    def _run(self, identity: str, payload: bytes, now_s: float) -> None:
+        if not payload:
+            self._runs.pop(identity, None)
+        elif identity in self._runs or len(self._runs) < _MAX_RUNS:
+            self._runs[identity] = decode(fleet_pb2.Run, payload), now_s

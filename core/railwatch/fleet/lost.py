@@ -1,0 +1,74 @@
+"""When the monitor calls a node lost.
+
+A broker's outage must not read as the loss of every node. So time is the monitor's *horizon*: the
+moment at which it sent the last message that the broker has echoed back. It stands still while the
+monitor hears nothing. After each connection, agents also get time to find the broker again.
+"""
+
+from collections.abc import Mapping
+
+from railwatch.faults.ledger import Ledger
+from railwatch.faults.model import Action, Severity
+from railwatch.faults.rules import Clearing, Finding, Rule, Subject
+from railwatch.fleet.node import Contact, Node
+from railwatch.wire.topics import SILENT_AFTER_S
+
+# A warning, because silence is no hardware cause and a critical fault means a drain.
+NODE_LOST = Rule(
+    "node-lost",
+    Severity.WARNING,
+    Action.NONE,
+    "The node has stopped reporting",
+    "Check that the node has power and network, then `systemctl status railwatch-agent` on it.",
+    Clearing.RECOVERY,
+    recovery="the node reports again",
+)
+
+# Longer than an agent's longest back-off.
+RECONNECT_GRACE_S = 20.0
+
+# How long a node may be out of contact in each way, and the evidence once that has passed.
+_PATIENCE = {
+    # A broker that is shutting down sends every will, and a reconnecting agent sets off its own.
+    Contact.LOST: (1.0, "the broker lost its connection to the agent"),
+    # Long enough for an upgrade or a reboot.
+    Contact.STOPPED: (900.0, "its agent was stopped, and has not come back in 15 minutes"),
+    Contact.SILENT: (0.0, f"no heartbeat for {SILENT_AFTER_S:.0f} s"),
+    Contact.UNCONFIRMED: (SILENT_AFTER_S, "no heartbeat since it or the monitor connected to the broker"),
+    Contact.NEVER: (0.0, "it has reported before, and the broker now knows nothing of it"),
+}
+
+
+class LostNodes:
+    def __init__(self, ledger: Ledger, seen: set[str]) -> None:
+        self._ledger = ledger
+        # Only a node that has reported can be lost. One that is merely listed stays unknown.
+        self.seen = seen
+        self._connected_s = 0.0
+        self._since: dict[str, tuple[Contact, float]] = {}
+
+    def connected(self, now_s: float) -> None:
+        self._connected_s = now_s
+
+    def judge(self, nodes: Mapping[str, Node], horizon_s: float, now_unix_s: float, simulated: bool) -> None:
+        self.seen.update(name for name, node in nodes.items() if node.contact is not Contact.NEVER)
+        lost = {entry.fault.node for entry in self._ledger.entries.values()}
+        back = set()
+        for name in self.seen:
+            node = nodes.get(name) or Node(name)
+            if node.live:
+                self._since.pop(name, None)
+                back.add(name)
+            elif name not in lost and self._is_lost(node, horizon_s):
+                finding = Finding(NODE_LOST, _PATIENCE[node.contact][1])
+                marked = simulated or node.status.simulated
+                self._ledger.report(name, Subject("", ""), finding, now_unix_s, "contact", marked)
+        self._ledger.clear_where(lambda entry: entry.fault.node in back, "the node reports again", now_unix_s)
+
+    def _is_lost(self, node: Node, horizon_s: float) -> bool:
+        if node.name not in self._since or self._since[node.name][0] is not node.contact:
+            self._since[node.name] = node.contact, horizon_s
+        heard_on_this_connection = node.heard_s is not None and node.heard_s >= self._connected_s
+        if not heard_on_this_connection and horizon_s - self._connected_s < RECONNECT_GRACE_S:
+            return False
+        return horizon_s - self._since[node.name][1] >= _PATIENCE[node.contact][0]

@@ -1,0 +1,153 @@
+"""One node, as the fleet knows it. Immutable, so that a paused screen can keep one."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import NamedTuple
+
+from railwatch.faults.model import Fault, Health, health_of, worst, worst_first
+from railwatch.readings import Kind, SourceState
+from railwatch.text import clean
+from railwatch.v1 import node_pb2 as pb
+from railwatch.wire import enums
+from railwatch.wire.decoding import Malformed, number
+from railwatch.wire.faults import read_fault
+
+
+class Contact(StrEnum):
+    LIVE = "live"
+    # Known only from a retained message, whose age nobody can tell.
+    UNCONFIRMED = "unconfirmed"
+    SILENT = "silent"
+    LOST = "lost"
+    STOPPED = "stopped"
+    NEVER = "never-reported"
+
+
+_WHY_UNKNOWN = {
+    Contact.UNCONFIRMED: "waiting for its next heartbeat",
+    Contact.SILENT: "its agent has gone silent",
+    Contact.LOST: "its agent's connection was lost",
+    Contact.STOPPED: "its agent was stopped",
+    Contact.NEVER: "it has never reported",
+}
+
+
+class Brief(NamedTuple):
+    id: str
+    kind: Kind | None
+    health: Health
+    note: str
+    rail: int | None = None
+    temperature_c: float | None = None
+    utilisation_percent: float | None = None
+    tx_bytes_per_s: float | None = None
+    rx_bytes_per_s: float | None = None
+    rate_gbit_per_s: float | None = None
+    recent_errors: float | None = None
+
+
+class Traffic(NamedTuple):
+    tx_bytes_per_s: float | None = None
+    rx_bytes_per_s: float | None = None
+    recent_errors: float | None = None
+
+
+class Gap(NamedTuple):
+    source: str
+    state: SourceState
+    detail: str
+
+
+BRIEF_READINGS = Brief._fields[5:]
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    contact: Contact = Contact.NEVER
+    status: pb.Status = field(default_factory=pb.Status)
+    own_faults: tuple[Fault, ...] = ()
+    # The monitor's faults about this node.
+    findings: tuple[Fault, ...] = ()
+    # On the receiver's monotonic clock.
+    heard_s: float | None = None
+
+    @property
+    def live(self) -> bool:
+        return self.contact is Contact.LIVE
+
+    @cached_property
+    def faults(self) -> list[Fault]:
+        return worst_first((*self.own_faults, *self.findings))
+
+    @cached_property
+    def health(self) -> Health:
+        if not self.live:
+            return Health.UNKNOWN
+        # A finding outlives its cause if the monitor is down, so the node's own word decides.
+        return worst((enums.HEALTH.from_wire[self.status.health], health_of(self.own_faults)))
+
+    @cached_property
+    def drain(self) -> bool:
+        """Silence cures nothing: the last faults reported stand."""
+        return any(fault.drains for fault in self.faults)
+
+    @cached_property
+    def devices(self) -> list[Brief]:
+        """Decoded on demand, since most nodes' devices are never looked at."""
+        return [read_brief(device, self.live) for device in self.status.devices]
+
+    @cached_property
+    def traffic(self) -> Traffic:
+        return (
+            Traffic(*(number(self.status.traffic, name) for name in Traffic._fields))
+            if self.live
+            else Traffic()
+        )
+
+    @property
+    def gaps(self) -> list[Gap]:
+        """The collectors that found nothing, or could not look."""
+        states = enums.SOURCE_STATE.from_wire
+        return [
+            Gap(clean(source.name, 32), states.get(source.state, SourceState.FAILED), clean(source.detail))
+            for source in self.status.sources
+        ]
+
+    @property
+    def notices(self) -> list[str]:
+        return [clean(notice) for notice in self.status.notices]
+
+    @property
+    def reason(self) -> str:
+        """In a line, why the node is not healthy."""
+        if self.health is not Health.UNKNOWN:
+            return describe(self.own_faults[0]) if self.own_faults else ""
+        if not self.live:
+            return _WHY_UNKNOWN[self.contact]
+        doubts = [f"{gap.source}: {gap.detail}" for gap in self.gaps if gap.state is not SourceState.ABSENT]
+        doubts += [
+            f"{device.id}: {device.note}" for device in self.devices if device.health is Health.UNKNOWN
+        ]
+        return doubts[0] if doubts else "its agent gave no reason"
+
+
+def describe(fault: Fault) -> str:
+    return f"{fault.device}: {fault.summary}" if fault.device else fault.summary
+
+
+def read_brief(device: pb.DeviceBrief, live: bool) -> Brief:
+    identity, kind = clean(device.id, 64), enums.KIND.from_wire.get(device.kind)
+    rail = device.rail if device.HasField("rail") else None
+    if not live:
+        return Brief(identity, kind, Health.UNKNOWN, "", rail)
+    health = enums.HEALTH.from_wire.get(device.health, Health.UNKNOWN)
+    readings = (number(device, name) for name in BRIEF_READINGS)
+    return Brief(identity, kind, health, clean(device.note), rail, *readings)
+
+
+def read_faults(status: pb.Status, node: str) -> tuple[Fault, ...]:
+    if status.health not in enums.HEALTH.from_wire:
+        raise Malformed("a status has no known health")
+    return tuple(worst_first(read_fault(fault, node, status.simulated) for fault in status.faults))

@@ -1,0 +1,1 @@
+"""The leader of a run: drives agents over gRPC."""

@@ -1,0 +1,78 @@
+"""A leader's channel to one agent."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import grpc
+
+from railwatch.addresses import parse_host_port
+from railwatch.config import GRPC_PORT
+from railwatch.control import SOCKET_NAME, socket_target
+from railwatch.errors import RailwatchError
+from railwatch.fleet.snapshot import Snapshot
+from railwatch.text import clean
+from railwatch.tls import Credentials
+from railwatch.v1 import control_pb2_grpc, node_pb2
+
+if TYPE_CHECKING:
+    Stub = control_pb2_grpc.AgentServiceAsyncStub
+
+
+def inventory_of(snapshot: Snapshot, name: str) -> node_pb2.Inventory:
+    node, inventory = snapshot.node(name), snapshot.details[name].inventory
+    if not node.live:
+        raise RailwatchError(f"{name} cannot be reached: {node.reason}")
+    if inventory is None:
+        raise RailwatchError(f"{name} has published no inventory")
+    return inventory
+
+
+@contextlib.asynccontextmanager
+async def reach(
+    node: str, inventory: node_pb2.Inventory, credentials: Credentials | None
+) -> AsyncIterator["Stub"]:
+    options: list[tuple[str, int | str]] = [("grpc.enable_http_proxy", 0)]
+    with contextlib.ExitStack() as stack:
+        if credentials and inventory.grpc_address:
+            # Whatever the address, the agent must show the certificate of the node that is wanted.
+            options.append(("grpc.ssl_target_name_override", node))
+            tls = grpc.ssl_channel_credentials(credentials.ca, credentials.key, credentials.cert)
+            target = f"dns:///{parse_host_port(inventory.grpc_address, GRPC_PORT)}"
+            channel = grpc.aio.secure_channel(target, tls, options)
+        else:
+            channel = grpc.aio.insecure_channel(stack.enter_context(_local_target(node, inventory)), options)
+        async with channel:
+            yield control_pb2_grpc.AgentServiceStub(channel)
+
+
+@contextlib.contextmanager
+def _local_target(node: str, inventory: node_pb2.Inventory) -> Iterator[str]:
+    path = Path(clean(inventory.grpc_socket, 4096))
+    try:
+        if path.name != SOCKET_NAME or not path.is_socket():
+            raise FileNotFoundError
+    except PermissionError:
+        raise RailwatchError(f"{node}: only the user who runs its agent may use {path}") from None
+    except OSError:
+        lacks = "this config" if inventory.grpc_address else "its agent"
+        raise RailwatchError(
+            f"{node} is another host, and {lacks} has no certificate: see `railwatch init --help`"
+        ) from None
+    with socket_target(path) as target:
+        yield target
+
+
+@contextlib.contextmanager
+def errors_of(node: str) -> Iterator[None]:
+    """Turn a failed call into a line that names the node."""
+    try:
+        yield
+    except grpc.aio.AioRpcError as error:
+        cause = clean(error.details() or error.code().name)
+        if error.code() is grpc.StatusCode.UNAVAILABLE:
+            cause = f"its agent cannot be reached, or the certificates do not match ({cause})"
+        elif error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+            cause = "its agent did not answer in time"
+        raise RailwatchError(f"{node}: {cause}") from None

@@ -1,0 +1,37 @@
+"""Names of nodes and clusters. They become topic levels, file names and certificate subjects."""
+
+import re
+import socket
+
+from railwatch.errors import RailwatchError
+from railwatch.text import quoted
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+
+# Subjects of the certificates that are not nodes'. No node's name can hold a colon.
+OPERATOR = "role:operator"
+MONITOR = "role:monitor"
+VIEWER = "role:viewer"
+
+
+def is_name(text: str) -> bool:
+    return _NAME.fullmatch(text) is not None
+
+
+def require_name(text: str, what: str) -> str:
+    if not is_name(text):
+        raise RailwatchError(
+            f"{quoted(text)} is not a valid {what} name: use up to 64 letters, digits, '.', '_' and '-', "
+            "and start with a letter or digit"
+        )
+    return text
+
+
+def this_host() -> str:
+    """The short host name, which is also Slurm's default name for a node."""
+    return socket.gethostname().partition(".")[0]
+
+
+def natural(name: str) -> list[str | int]:
+    """A sort key that puts node2 before node10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]

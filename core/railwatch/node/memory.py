@@ -1,0 +1,113 @@
+"""The devices that a node is expected to have: those that it has had in use."""
+
+from msgspec import Struct
+
+from railwatch.faults import ports
+from railwatch.readings import ACCELERATORS, Device, Kind
+
+
+class Known(Struct):
+    source: str
+    label: str
+    kind: Kind
+    pci: str
+    info: dict[str, str]
+    # The boot in which it was last seen working.
+    boot_id: str
+
+
+class Remembered(Struct):
+    """Stored, so that a device which is absent after a restart is noticed."""
+
+    devices: dict[str, Known] = {}
+    # Down ports that an operator has declared unused, whatever their siblings suggest.
+    unused: set[str] = set()
+
+
+class DeviceMemory:
+    def __init__(self, remembered: Remembered, boot_id: str) -> None:
+        self.remembered = remembered
+        self.changed = False
+        self._known = remembered.devices
+        self._boot_id = boot_id
+
+    def knows(self, key: str) -> bool:
+        return key in self._known
+
+    def seen_this_boot(self, key: str) -> bool:
+        return key in self._known and self._known[key].boot_id == self._boot_id
+
+    def label(self, key: str) -> str | None:
+        return self._known[key].label if key in self._known else None
+
+    def devices(self, source: str) -> list[Device]:
+        """What is remembered of a source's devices, with no readings."""
+        return [_device(key, known) for key, known in self._known.items() if known.source == source]
+
+    def observe(self, source: str, listed: list[Device]) -> list[Device]:
+        """Learn from a source's listing, mend its identities in place, and return the missing devices."""
+        keys = {device.key for device in listed}
+        missing = {
+            key: known for key, known in self._known.items() if known.source == source and key not in keys
+        }
+        for device in listed:
+            if device.trouble and not device.pci:
+                self._identify(device, missing)
+        for device in listed:
+            if _is_in_use(device) and device.key not in self._known:
+                self._replace_moved(device, missing)
+        for key in [key for key, known in missing.items() if known.kind is Kind.ETHERNET]:
+            # Interfaces are created and renamed as a matter of course.
+            self._drop(key, missing)
+        if missing:
+            self._keep_labels(listed)
+        for device in filter(_is_in_use, listed):
+            self._learn(source, device)
+        return [_device(key, known) for key, known in missing.items()]
+
+    def forget(self, key: str) -> None:
+        self._known.pop(key, None)
+        self.changed = True
+
+    def declare_unused(self, key: str) -> None:
+        self.forget(key)
+        self.remembered.unused.add(key)
+
+    def _identify(self, device: Device, missing: dict[str, Known]) -> None:
+        """A dead device cannot say where it is, but its place in the driver's list can."""
+        if key := next((key for key, known in missing.items() if known.label == device.label), None):
+            known = missing.pop(key)
+            device.key, device.pci, device.info = key, known.pci, known.info
+
+    def _replace_moved(self, newcomer: Device, missing: dict[str, Known]) -> None:
+        """PCI addresses can change at a reboot, above all in a VM. That is not a loss."""
+        candidates = [key for key in missing if not self.seen_this_boot(key)]
+        if candidates:
+            self._drop(min(candidates, key=lambda key: missing[key].label != newcomer.label), missing)
+
+    def _drop(self, key: str, missing: dict[str, Known]) -> None:
+        del missing[key]
+        self.forget(key)
+
+    def _keep_labels(self, listed: list[Device]) -> None:
+        """Drivers close the gap that a missing device leaves. Its label must not pass to a sound one."""
+        taken = {known.label for known in self._known.values()}
+        for device in listed:
+            device.label = self.label(device.key) or (device.key if device.label in taken else device.label)
+
+    def _learn(self, source: str, device: Device) -> None:
+        known = Known(source, device.label, device.kind, device.pci, device.info, self._boot_id)
+        if self._known.get(device.key) != known:
+            self._known[device.key] = known
+            self.remembered.unused.discard(device.key)
+            self.changed = True
+
+
+def _is_in_use(device: Device) -> bool:
+    if device.kind in ACCELERATORS:
+        return bool(device.pci) and device.trouble is None
+    return ports.is_up(device) and "virtual" not in device.info
+
+
+def _device(key: str, known: Known) -> Device:
+    return Device(key, known.label, known.kind, known.pci, known.info)

@@ -1,0 +1,112 @@
+"""A node's view as the messages that it publishes."""
+
+from collections.abc import Iterable
+
+from railwatch import __version__
+from railwatch.node.view import DeviceView, NodeView
+from railwatch.readings import Kind, SourceState
+from railwatch.text import clean
+from railwatch.v1 import node_pb2 as pb
+from railwatch.wire import enums
+from railwatch.wire.faults import fault_message
+
+# Keeps a status far below the size that viewers refuse. The alerts carry every fault.
+MAX_STATUS_FAULTS = 64
+
+_BRIEF_READINGS = (
+    "temperature_c",
+    "utilisation_percent",
+    "tx_bytes_per_s",
+    "rx_bytes_per_s",
+    "rate_gbit_per_s",
+)
+
+
+def status(view: NodeView, simulated: bool) -> pb.Status:
+    briefs = [_brief(device) for device in view.devices]
+    carriers = [brief for brief in briefs if brief.HasField("rail")] or [
+        brief
+        for brief, device in zip(briefs, view.devices, strict=True)
+        # A bond's bytes are its members' bytes.
+        if device.device.kind is Kind.ETHERNET and "bond" not in device.device.info
+    ]
+    errors = _sum(carriers, "recent_errors")
+    message = pb.Status(
+        simulated=simulated,
+        health=enums.HEALTH.to_wire[view.health],
+        faults=map(fault_message, view.faults[:MAX_STATUS_FAULTS]),
+        devices=briefs,
+        sources=[
+            pb.Source(name=name, state=enums.SOURCE_STATE.to_wire[state], detail=clean(detail))
+            for name, state, detail in view.sources
+            if state is not SourceState.OK
+        ],
+        traffic=pb.Traffic(
+            tx_bytes_per_s=_sum(carriers, "tx_bytes_per_s"),
+            rx_bytes_per_s=_sum(carriers, "rx_bytes_per_s"),
+            recent_errors=None if errors is None else int(errors),
+        ),
+    )
+    if (left_out := len(view.faults) - MAX_STATUS_FAULTS) > 0:
+        message.notices.append(f"{left_out} milder faults are not shown")
+    return message
+
+
+def _sum(briefs: Iterable[pb.DeviceBrief], name: str) -> float | None:
+    known = [getattr(brief, name) for brief in briefs if brief.HasField(name)]  # type: ignore[arg-type]
+    return sum(known) if known else None
+
+
+def _brief(view: DeviceView) -> pb.DeviceBrief:
+    device = view.device
+    brief = pb.DeviceBrief(
+        id=device.label,
+        kind=enums.KIND.to_wire[device.kind],
+        health=enums.HEALTH.to_wire[view.health],
+        note=clean(view.note, 120),
+        rail=view.rail,
+    )
+    if not view.stale:
+        for name in _BRIEF_READINGS:
+            if name in device.values:
+                setattr(brief, name, device.values[name])
+        if "recent_errors" in device.values:
+            brief.recent_errors = min(int(device.values["recent_errors"]), 2**53)
+    return brief
+
+
+def inventory(view: NodeView, simulated: bool) -> pb.Inventory:
+    return pb.Inventory(
+        simulated=simulated,
+        devices=[
+            pb.DeviceIdentity(
+                id=each.device.label,
+                kind=enums.KIND.to_wire[each.device.kind],
+                pci=each.device.pci,
+                rail=each.rail,
+                info=each.device.info,
+            )
+            for each in view.devices
+        ],
+        versions=view.versions | {"railwatch": __version__},
+    )
+
+
+def telemetry(view: NodeView, simulated: bool, now_unix_s: float) -> pb.Telemetry:
+    message = pb.Telemetry(simulated=simulated, sent_unix_s=now_unix_s)
+    for each in view.devices:
+        device = each.device
+        readings = message.devices.add(id=device.label)
+        for name in device.unsupported:
+            readings.gaps[name].kind = pb.GAP_KIND_UNSUPPORTED
+        for name, reason in device.failed.items():
+            readings.gaps[name].kind = pb.GAP_KIND_FAILED
+            readings.gaps[name].detail = clean(reason, 120)
+        if each.stale:
+            for name in device.values:
+                readings.gaps[name].kind = pb.GAP_KIND_STALE
+            continue
+        readings.values.update(device.values)
+        for process in device.processes:
+            readings.processes.add(pid=process.pid, name=process.name, memory_bytes=process.memory_bytes)
+    return message

@@ -1,0 +1,52 @@
+"""Rates from a port's counters. Only rises count: an old total says nothing about now."""
+
+from collections import deque
+
+from railwatch.readings import Device
+
+ERROR_WINDOW_S = 300.0
+
+# Counters of damage or loss. Those of congestion, such as port_xmit_wait, are not errors.
+ERROR_COUNTERS = frozenset(
+    f"{name}_total"
+    for name in (
+        "symbol_error",
+        "link_downed",
+        "link_error_recovery",
+        "local_link_integrity_errors",
+        "excessive_buffer_overrun_errors",
+        "port_rcv_errors",
+        "port_rcv_remote_physical_errors",
+        "port_xmit_discards",
+        "local_ack_timeout_err",
+        "packet_seq_err",
+        "out_of_sequence",
+        "rx_errors",
+        "tx_errors",
+    )
+)
+_THROUGHPUT = {"tx_bytes_total": "tx_bytes_per_s", "rx_bytes_total": "rx_bytes_per_s"}
+
+
+class PortRates:
+    def __init__(self) -> None:
+        self._last: dict[str, float] = {}
+        self._last_s = 0.0
+        self._rises: deque[tuple[float, float]] = deque()
+
+    def add_to(self, port: Device, now_s: float) -> None:
+        """Add the rates since the last call to the port's readings. `now_s` is monotonic."""
+        values, last, elapsed_s = port.values, self._last, now_s - self._last_s
+        self._last, self._last_s = dict(values), now_s
+        if elapsed_s <= 0:
+            return
+        for counter, rate in _THROUGHPUT.items():
+            # A counter that fell was reset, and the rate for that interval is unknown.
+            if counter in last and values.get(counter, -1) >= last[counter]:
+                values[rate] = (values[counter] - last[counter]) / elapsed_s
+        if comparable := ERROR_COUNTERS & values.keys() & last.keys():
+            if rise := sum(max(0, values[name] - last[name]) for name in comparable):
+                self._rises.append((now_s, rise))
+            while self._rises and now_s - self._rises[0][0] > ERROR_WINDOW_S:
+                self._rises.popleft()
+            values["recent_errors"] = sum(rise for _, rise in self._rises)

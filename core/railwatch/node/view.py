@@ -1,0 +1,34 @@
+"""A node at one moment, as its agent sees it."""
+
+from typing import NamedTuple
+
+from railwatch.faults.model import Fault, Health
+from railwatch.readings import Device, SourceState
+
+
+class Moment(NamedTuple):
+    unix_s: float
+    monotonic_s: float
+
+
+class DeviceView(NamedTuple):
+    device: Device
+    health: Health
+    note: str
+    rail: int | None
+    # Its readings are old, and must not be shown as current.
+    stale: bool
+
+
+class SourceView(NamedTuple):
+    name: str
+    state: SourceState
+    detail: str
+
+
+class NodeView(NamedTuple):
+    health: Health
+    faults: list[Fault]
+    devices: list[DeviceView]
+    sources: list[SourceView]
+    versions: dict[str, str]

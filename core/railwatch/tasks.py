@@ -1,0 +1,25 @@
+import asyncio
+from collections.abc import Awaitable
+
+
+async def first_of(*jobs: Awaitable[object]) -> None:
+    """Run the jobs until one ends, cancel the rest, and raise whatever that one raised."""
+    tasks = [asyncio.ensure_future(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def wait_up_to(event: asyncio.Event, timeout_s: float) -> None:
+    """Wait until the event is set or the time is up, and clear it."""
+    timer = asyncio.get_running_loop().call_later(timeout_s, event.set)
+    try:
+        await event.wait()
+    finally:
+        timer.cancel()
+    event.clear()

@@ -1,0 +1,1 @@
+"""RDMA traffic: who sends what to whom. Pure."""

@@ -1,0 +1,91 @@
+"""A fault on the wire: protobuf within a status or a finding, JSON in an alert."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any
+
+from railwatch.faults.model import Event, Fault
+from railwatch.text import clean
+from railwatch.v1 import fault_pb2 as pb
+from railwatch.wire import enums
+from railwatch.wire.decoding import Malformed
+
+_YEAR_3000_UNIX_S = 32_503_680_000
+_MAX_EVIDENCE_LINES = 16
+
+
+def fault_message(fault: Fault) -> pb.Fault:
+    return pb.Fault(
+        id=fault.id,
+        device=fault.device,
+        pci=fault.pci,
+        code=fault.code,
+        severity=enums.SEVERITY.to_wire[fault.severity],
+        action=enums.ACTION.to_wire[fault.action],
+        state=enums.STATE.to_wire[fault.state],
+        summary=fault.summary,
+        evidence=fault.evidence,
+        count=fault.count,
+        first_seen_unix_s=fault.first_seen_unix_s,
+        last_seen_unix_s=fault.last_seen_unix_s,
+        next_step=fault.next_step,
+        clears=fault.clears,
+    )
+
+
+def read_fault(message: pb.Fault, node: str, simulated: bool) -> Fault:
+    if not all(
+        abs(at_s) < _YEAR_3000_UNIX_S for at_s in (message.first_seen_unix_s, message.last_seen_unix_s)
+    ):
+        raise Malformed("a fault's time is not a date")
+    try:
+        return Fault(
+            id=clean(message.id, 64),
+            node=node,
+            device=clean(message.device, 64),
+            pci=clean(message.pci, 64),
+            code=clean(message.code, 64),
+            severity=enums.SEVERITY.from_wire[message.severity],
+            action=enums.ACTION.from_wire[message.action],
+            state=enums.STATE.from_wire[message.state],
+            summary=clean(message.summary),
+            evidence=tuple(map(clean, message.evidence[:_MAX_EVIDENCE_LINES])),
+            count=message.count,
+            first_seen_unix_s=message.first_seen_unix_s,
+            last_seen_unix_s=message.last_seen_unix_s,
+            next_step=clean(message.next_step),
+            clears=clean(message.clears),
+            simulated=simulated,
+        )
+    except KeyError:
+        raise Malformed("a fault has an unknown severity, action or state") from None
+
+
+def timestamp(unix_s: float) -> str:
+    return datetime.fromtimestamp(unix_s, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def fault_json(fault: Fault) -> dict[str, Any]:
+    return {
+        "id": fault.id,
+        "node": fault.node,
+        "device": fault.device,
+        "pci": fault.pci or None,
+        "code": fault.code,
+        "severity": fault.severity,
+        "action": fault.action,
+        "state": fault.state,
+        "summary": fault.summary,
+        "evidence": list(fault.evidence),
+        "count": fault.count,
+        "first_seen": timestamp(fault.first_seen_unix_s),
+        "last_seen": timestamp(fault.last_seen_unix_s),
+        "next_step": fault.next_step,
+        "clears": fault.clears,
+        "simulated": fault.simulated,
+    }
+
+
+def alert_payload(event: Event) -> bytes:
+    head = {"event": event.change, "event_id": event.id, "time": timestamp(event.at_unix_s)}
+    return json.dumps(head | fault_json(event.fault)).encode()

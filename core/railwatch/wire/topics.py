@@ -1,0 +1,32 @@
+"""Topic names. docs/mqtt.md is the contract."""
+
+from railwatch.faults.model import Severity
+
+HEARTBEAT_S = 5.0
+# Three missed heartbeats.
+SILENT_AFTER_S = 15.0
+RUN_REFRESH_S = 2.0
+
+
+class Topics:
+    def __init__(self, cluster: str) -> None:
+        self.root = f"railwatch/v1/{cluster}/"
+        self.roster = f"{self.root}roster"
+        self.topology = f"{self.root}topology"
+        self.monitor = f"{self.root}monitor"
+
+    def node(self, node: str, leaf: str) -> str:
+        return f"{self.root}nodes/{node}/{leaf}"
+
+    def alert(self, severity: Severity, node: str) -> str:
+        return f"{self.root}alerts/{severity}/{node}"
+
+    def finding(self, identity: str) -> str:
+        return f"{self.root}findings/{identity}"
+
+    def run(self, identity: str) -> str:
+        return f"{self.root}runs/{identity}"
+
+    def levels(self, topic: str) -> list[str]:
+        """The levels below the cluster; none for a topic that is not this cluster's."""
+        return topic[len(self.root) :].split("/") if topic.startswith(self.root) else []

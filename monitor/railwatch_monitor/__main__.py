@@ -1,0 +1,36 @@
+"""railwatch-monitor"""
+
+import argparse
+import asyncio
+from pathlib import Path
+
+from railwatch import config, service
+from railwatch.files import service_state_dir
+
+NAME = "railwatch-monitor"
+
+
+def main() -> None:
+    parser = service.argument_parser(
+        NAME, "Publishes a cluster's roster and topology, and alerts on lost nodes."
+    )
+    parser.add_argument(
+        "--topology", type=Path, metavar="FILE", help="Slurm's topology.yaml or topology.conf"
+    )
+    # For `railwatch demo`: marks what the monitor publishes.
+    parser.add_argument("--simulated", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+
+    async def serve(stop: asyncio.Event) -> None:
+        from railwatch_monitor.monitor import run_monitor
+
+        settings = config.load(arguments.config, arguments.broker)
+        settings.topology = arguments.topology or settings.topology
+        state_dir = arguments.state_dir or settings.monitor.state_dir or service_state_dir("monitor")
+        await run_monitor(settings, state_dir, arguments.simulated, stop)
+
+    service.run(NAME, serve)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The railwatch command: the TUI, and the commands beside it."""

@@ -1,0 +1,3 @@
+from railwatch_tui.cli import main
+
+main()

@@ -1,0 +1,124 @@
+"""railwatch demo"""
+
+import asyncio
+import contextlib
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from railwatch.config import AgentConfig, Config
+from railwatch.errors import RailwatchError
+from railwatch.fleet.node import Contact
+from railwatch.fleet.snapshot import Snapshot
+from railwatch.leader import probes
+from railwatch.service import own_state_dir
+from railwatch.traffic.plan import Flow
+from railwatch_tui.commands import stack, watch
+
+MAX_NODES = 256
+_NODES_PER_BLOCK = 16
+
+
+class Options(NamedTuple):
+    nodes: int
+    seed: int
+    faults: list[str]
+    headless: bool
+    folder: Path | None
+
+
+def run(given: Config, broker: str | None, options: Options) -> int:
+    if not 1 <= options.nodes <= MAX_NODES:
+        raise RailwatchError(f"--nodes must be from 1 to {MAX_NODES}")
+    if not options.headless:
+        watch.require_terminal("--headless")
+    # One process samples for every node.
+    config = Config(agent=AgentConfig(sample_interval_s=max(1.0, options.nodes / 32)))
+    if broker:
+        config.broker, config.cluster = given.broker, given.cluster
+        config.tls.ca = given.tls.ca
+    with contextlib.ExitStack() as cleanup:
+        folder = options.folder or Path(
+            cleanup.enter_context(tempfile.TemporaryDirectory(prefix="railwatch-demo-"))
+        )
+        folder = cleanup.enter_context(own_state_dir(folder, "railwatch"))
+        return asyncio.run(_demo(config, broker is None, options, folder))
+
+
+def topology_yaml(nodes: int) -> str:
+    firsts = range(1, nodes + 1, _NODES_PER_BLOCK)
+    members = {
+        k: f"node[{first}-{min(nodes, first + _NODES_PER_BLOCK - 1)}]" for k, first in enumerate(firsts, 1)
+    }
+    lines = [
+        "- topology: blocks",
+        "  cluster_default: true",
+        "  block:",
+        f"    block_sizes: [{_NODES_PER_BLOCK}]",
+    ]
+    lines += [
+        "    blocks:",
+        *(f"      - {{block: block{k}, nodes: '{names}'}}" for k, names in members.items()),
+    ]
+    lines += ["- topology: tree", "  tree:", "    switches:"]
+    lines += [f"      - {{switch: spine1, children: 'leaf[1-{len(members)}]'}}"]
+    lines += [f"      - {{switch: leaf{k}, nodes: '{names}'}}" for k, names in members.items()]
+    return "\n".join(lines) + "\n"
+
+
+async def _demo(config: Config, own_broker: bool, options: Options, folder: Path) -> int:
+    async with stack.running(folder) as processes:
+        if own_broker:
+            config.broker.url = processes.start_broker()
+        config.topology = folder / "demo-topology.yaml"
+        config.topology.write_text(topology_yaml(options.nodes))
+        processes.write_config(config)
+        arguments = [f"--seed={options.seed}", *(f"--fault={fault}" for fault in options.faults)]
+        for name, module, *rest in (
+            ("demo-monitor", "railwatch_monitor", "--simulated"),
+            (
+                "demo-agents",
+                "railwatch_agent.simulation",
+                *arguments,
+                *([] if options.headless else ["--weather"]),
+            ),
+        ):
+            # A demo starts afresh, or it would show the faults of the one before.
+            shutil.rmtree(folder / name, ignore_errors=True)
+            processes.start_service(name, module, *rest)
+        if not (options.headless and options.folder):
+            print(
+                f"Starting. Other commands reach this demo with --config {processes.config_path}",
+                file=sys.stderr,
+            )
+        await processes.unless_stopped(_faults_have_struck(processes.log_path("demo-agents")))
+        probing = None if options.headless else asyncio.create_task(_probe_once(config))
+        try:
+            return await processes.serve(config, options.headless, _all_are_accounted_for)
+        finally:
+            if probing:
+                probing.cancel()
+    return 0
+
+
+async def _faults_have_struck(log: Path) -> None:
+    while b"ready" not in log.read_bytes().split(b"\n"):
+        await asyncio.sleep(0.1)
+
+
+def _all_are_accounted_for(snapshot: Snapshot) -> bool:
+    return all(
+        node.live or (node.contact is Contact.LOST and node.findings) for node in snapshot.nodes.values()
+    )
+
+
+async def _probe_once(config: Config) -> None:
+    """So that the Traffic view has results to show. A fault that the user named may rule them out."""
+    with contextlib.suppress(RailwatchError):
+        pair = Flow("node1", "node2")
+        await probes.lead(
+            config, await probes.plan_all_reduce(config, list(pair), None, 1 << 30, 10), lambda _: None
+        )
+        await probes.lead(config, await probes.plan_rdma(config, pair, 0, 1 << 16, 2.0), lambda _: None)

@@ -1,0 +1,114 @@
+"""railwatch init"""
+
+import importlib.resources
+from pathlib import Path
+
+from railwatch import config, names
+from railwatch.addresses import BrokerAddress, parse_host_port
+from railwatch.config import AgentConfig, BrokerConfig, Config, TlsConfig
+from railwatch.errors import RailwatchError
+from railwatch.files import read_text
+from railwatch.text import counted
+from railwatch.topology import formats, hostlist
+from railwatch.wire.topics import Topics
+from railwatch_tui.commands import output
+from railwatch_tui.setup import mosquitto
+from railwatch_tui.setup.certificates import Authority
+from railwatch_tui.setup.toml import config_toml
+
+_TLS = TlsConfig(ca=Path("ca.crt"), cert=Path("tls.crt"), key=Path("tls.key"))
+_CONFIG = "railwatch.toml"
+
+
+def run(given: Config, cluster: str | None, nodes: str, broker_host: str, folder: Path) -> int:
+    members = hostlist.nodes(nodes)
+    if not members:
+        raise RailwatchError("--nodes: the hostlist is empty")
+    try:
+        broker = BrokerAddress(parse_host_port(broker_host, 8883), tls=True)
+    except RailwatchError as error:
+        raise RailwatchError(f"--broker-host: {error}") from None
+    if given.topology:
+        formats.load(given.topology)
+    cluster = names.require_name(given.cluster if cluster is None else cluster, "cluster")
+    try:
+        _require_same_cluster(folder, cluster, broker)
+        added = _write(folder, cluster, members, broker, given.topology)
+    except OSError as error:
+        raise RailwatchError(f"{error.filename}: cannot write: {error.strerror}") from None
+    output.say(
+        f"{folder}: cluster '{cluster}' on {broker}, with {counted(added, 'new node')}.",
+        "",
+        *output.table(
+            [
+                ("  Copy", "to", "on"),
+                ("  broker/", f"{mosquitto.INSTALLED_AT}/", broker.at.host),
+                ("  monitor/", "/etc/railwatch/monitor/", "one host"),
+                ("  nodes/NAME/", "/etc/railwatch/agent/", "each node"),
+                (
+                    "  operator/",
+                    "~/.config/railwatch/",
+                    "an operator's machine: may run probes and clear faults",
+                ),
+                ("  viewer/", "~/.config/railwatch/", "anyone's machine: may only watch"),
+            ]
+        ),
+        "",
+        "Keep ca/ private and backed up: it adds nodes. docs/operating.md has the steps that follow.",
+    )
+    return 0
+
+
+def _require_same_cluster(folder: Path, cluster: str, broker: BrokerAddress) -> None:
+    path = folder / "operator" / _CONFIG
+    if path.exists():
+        before = config.parse(read_text(path), path)
+        if (before.cluster, before.broker.address) != (cluster, broker):
+            raise RailwatchError(
+                f"{folder} is for the cluster '{before.cluster}' on {before.broker.address.at}: "
+                "name those, or another --dir"
+            )
+
+
+def _write(
+    folder: Path, cluster: str, members: list[str], broker: BrokerAddress, topology: Path | None
+) -> int:
+    def private(*parts: str) -> Path:
+        path = folder.joinpath(*parts)
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return path
+
+    def role(home: Path, subject: str, serves_as: str | None = None, **settings: object) -> bool:
+        own = Config(cluster=cluster, broker=BrokerConfig(url=str(broker)), tls=_TLS, **settings)  # type: ignore[arg-type]
+        _write_once(home / _CONFIG, config_toml(own, absolute=False))
+        return authority.issue(home, subject, serves_as)
+
+    authority = Authority(private("ca"), cluster)
+    authority.issue(private("broker"), "role:broker", broker.at.host)
+    _write_once(folder / "broker/mosquitto.conf", mosquitto.config(broker.at.port))
+    _write_once(folder / "broker/acl", mosquitto.acl(Topics(cluster)))
+    role(private("operator"), names.OPERATOR)
+    role(private("viewer"), names.VIEWER)
+    role(
+        private("monitor"),
+        names.MONITOR,
+        nodes=hostlist.compress(members),
+        topology=topology and topology.absolute(),
+    )
+    _write_once(folder / "monitor/railwatch-monitor.service", _unit("monitor"))
+    added, unit = 0, _unit("agent")
+    for node in members:
+        home = private("nodes", node)
+        added += role(home, node, node, agent=AgentConfig(node=node))
+        _write_once(home / "railwatch-agent.service", unit)
+    return added
+
+
+def _write_once(path: Path, text: str) -> None:
+    """A site may have edited the file since."""
+    if not path.exists():
+        path.write_text(text)
+
+
+def _unit(service: str) -> str:
+    return importlib.resources.files("railwatch_systemd").joinpath(f"railwatch-{service}.service").read_text()

@@ -1,0 +1,61 @@
+"""What the reporting commands share: their lines, their JSON and their exit status."""
+
+import json
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from railwatch.faults.model import Fault, Health
+from railwatch.fleet.node import Node
+from railwatch.text import clean, counted
+from railwatch.wire.faults import fault_json
+from railwatch_tui import wording
+
+SIMULATED = "SIMULATED: none of this is real hardware"
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        print(clean(line, 1000).rstrip(), flush=True)
+
+
+def print_json(document: dict[str, Any]) -> None:
+    print(json.dumps(document, indent=2))
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
+
+
+def fault_lines(fault: Fault, timed: bool = True) -> list[str]:
+    """A scan has no history, and cannot say when a state began or a saved line was logged."""
+    seen = wording.occurrences(fault, time.time()) if timed else f"seen {counted(fault.count, 'time')}"
+    return [
+        f"{fault.severity.upper()}  {wording.place(fault)}  {fault.summary}",
+        f"  code      {fault.code}, id {fault.id}, {seen}",
+        *(f"  evidence  {line}" for line in fault.evidence),
+        f"  next      {fault.next_step}",
+        f"  clears    {fault.clears}",
+    ]
+
+
+def node_json(node: Node) -> dict[str, Any]:
+    return {
+        "name": node.name,
+        "health": node.health,
+        "drain": node.drain,
+        "contact": node.contact,
+        "reason": node.reason if node.health is not Health.HEALTHY else None,
+        "simulated": node.status.simulated,
+        "faults": [fault_json(fault) for fault in node.faults],
+        "gaps": [gap._asdict() for gap in node.gaps],
+        "notices": node.notices,
+    }
+
+
+def exit_status(nodes: Iterable[Node]) -> int:
+    listed = list(nodes)
+    if any(node.drain for node in listed):
+        return 1
+    return 2 if not listed or any(node.health is Health.UNKNOWN for node in listed) else 0

@@ -1,0 +1,82 @@
+"""railwatch scan. The agent's code does the looking, in a process of its own."""
+
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from railwatch.faults.model import Health
+from railwatch.fleet.node import Contact, Node, read_faults
+from railwatch.readings import SourceState
+from railwatch.v1 import node_pb2
+from railwatch_tui import wording
+from railwatch_tui.commands import output
+
+
+def run(config: Path | None, root: Path, kernel_log: Path | None, as_json: bool) -> int:
+    options = {"--config": config, "--root": root, "--kernel-log": kernel_log}
+    given = [f"{option}={path}" for option, path in options.items() if path]
+    # Descriptors stay open for the sake of `--kernel-log <(journalctl -k)`.
+    child = subprocess.run(
+        [sys.executable, "-P", "-m", "railwatch_agent.scan", *given], stdout=subprocess.PIPE, close_fds=False
+    )
+    if child.returncode or not child.stdout:
+        return 2
+    scan = node_pb2.Scan.FromString(child.stdout)
+    node = Node(scan.node, Contact.LIVE, scan.status, read_faults(scan.status, scan.node))
+    if as_json:
+        extra = {"devices": _devices_json(node, scan), "versions": dict(scan.inventory.versions)}
+        output.print_json(output.node_json(node) | extra)
+    else:
+        _print(node, scan)
+    return output.exit_status([node])
+
+
+def _devices_json(node: Node, scan: node_pb2.Scan) -> list[dict[str, Any]]:
+    gap_kinds = {node_pb2.GAP_KIND_UNSUPPORTED: "unsupported", node_pb2.GAP_KIND_FAILED: "failed"}
+    return [
+        {
+            "id": brief.id,
+            "kind": brief.kind,
+            "pci": identity.pci or None,
+            "health": brief.health,
+            "note": brief.note or None,
+            "rail": brief.rail,
+            "info": dict(sorted(identity.info.items())),
+            "readings": {
+                name: int(v) if v.is_integer() else v for name, v in sorted(readings.values.items())
+            },
+            "gaps": {
+                name: {"kind": gap_kinds.get(gap.kind, "stale"), "detail": gap.detail or None}
+                for name, gap in sorted(readings.gaps.items())
+            },
+            "processes": [
+                {
+                    "pid": p.pid,
+                    "name": p.name,
+                    "memory_bytes": p.memory_bytes if p.HasField("memory_bytes") else None,
+                }
+                for p in readings.processes
+            ],
+        }
+        for brief, identity, readings in zip(
+            node.devices, scan.inventory.devices, scan.telemetry.devices, strict=True
+        )
+    ]
+
+
+def _print(node: Node, scan: node_pb2.Scan) -> None:
+    why = wording.advice(node) or (node.reason if node.health is Health.UNKNOWN else "")
+    output.say(f"{node.name}  {node.health.upper()}  {why}", "")
+    for fault in node.faults:
+        output.say(*output.fault_lines(fault, timed=False), "")
+    rows = [
+        (brief.id, brief.health, identity.pci, identity.info.get("model", ""), wording.device_state(brief))
+        for brief, identity in zip(node.devices, scan.inventory.devices, strict=True)
+    ]
+    output.say(*output.table(rows))
+    for gap in node.gaps:
+        output.say(
+            f"{'Not found' if gap.state is SourceState.ABSENT else 'Not read '}  {gap.source}: {gap.detail}"
+        )
+    output.say(*node.notices)

@@ -1,0 +1,77 @@
+"""railwatch status"""
+
+import asyncio
+from collections import Counter, defaultdict
+
+from railwatch.bus.viewer import Viewer
+from railwatch.config import Config
+from railwatch.errors import RailwatchError
+from railwatch.faults.model import Health
+from railwatch.fleet.node import Node
+from railwatch.fleet.snapshot import Snapshot, urgency
+from railwatch.text import counted
+from railwatch.topology import hostlist
+from railwatch_tui import wording
+from railwatch_tui.commands import output
+
+_WIDEST_HOSTLIST = 32
+
+
+def look(config: Config, nodes: str | None) -> tuple[Snapshot, list[Node]]:
+    names = None if nodes is None else hostlist.nodes(nodes)
+    if names == []:
+        raise RailwatchError("the hostlist is empty")
+    snapshot = asyncio.run(Viewer(config).look(names))
+    return snapshot, [snapshot.node(name) for name in names or snapshot.names]
+
+
+def caveats(config: Config, snapshot: Snapshot, nodes: list[Node], complete: bool) -> list[str]:
+    lines = [output.SIMULATED] if snapshot.simulated else []
+    if not nodes:
+        lines.append(
+            f"No node has reported in the cluster '{config.cluster}', or this login may not read it."
+        )
+    elif not complete:
+        lines.append("Completeness unknown: there is no roster from a monitor, and no topology file.")
+    if snapshot.dropped:
+        lines.append(f"Dropped {counted(snapshot.dropped, 'message')} that could not be read.")
+    return lines
+
+
+def run(config: Config, wanted: str | None, as_json: bool) -> int:
+    snapshot, nodes = look(config, wanted)
+    complete = snapshot.has_roster or wanted is not None
+    if as_json:
+        output.print_json(
+            {
+                "cluster": config.cluster,
+                "simulated": snapshot.simulated,
+                "complete": True if complete else None,
+                "dropped_messages": snapshot.dropped,
+                "nodes": [output.node_json(node) for node in nodes],
+            }
+        )
+    else:
+        tally = ", ".join(words for _, words in wording.tally(Counter(node.health for node in nodes)))
+        output.say(f"{config.cluster}: {counted(len(nodes), 'node')}: {tally}", *_rows(nodes))
+        output.say(*caveats(config, snapshot, nodes, complete))
+    return output.exit_status(nodes)
+
+
+def _rows(nodes: list[Node]) -> list[str]:
+    """Worst first. Nodes of which the same is said share a row."""
+    alike: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for node in sorted(nodes, key=urgency):
+        why = "; ".join(
+            filter(None, (node.reason if node.health is not Health.HEALTHY else "", *node.notices))
+        )
+        alike[node.health, wording.advice(node), why].append(node.name)
+    rows = [(hostlist.compress(names), *said) for said, names in alike.items()]
+    # A long hostlist goes last in its row, where it pushes nothing aside.
+    cells = [
+        (names, health, advice, why)
+        if len(names) <= _WIDEST_HOSTLIST
+        else ("", health, advice, f"{why} {names}".strip())
+        for names, health, advice, why in rows
+    ]
+    return output.table(cells)

@@ -1,0 +1,1 @@
+"""What `railwatch init` writes."""

@@ -1,0 +1,66 @@
+"""Quantities as people read and type them."""
+
+import re
+
+from railwatch.errors import RailwatchError
+from railwatch.text import quoted
+
+UNKNOWN = "?"
+_BINARY = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
+
+
+def parse_size(text: str) -> int:
+    """K, M and G are binary, as in nccl-tests and perftest."""
+    match = re.fullmatch(r"([0-9]{1,12}) ?([KMG]?)(?:I?B)?", text.strip().upper())
+    if not match:
+        raise RailwatchError(f"--size {quoted(text)}: write a whole number of bytes, such as 4096, 64K or 1G")
+    return int(match[1]) * _BINARY[match[2]]
+
+
+def _scaled(value: float, step: int, units: tuple[str, ...]) -> str:
+    for unit in units:
+        if abs(value) < 999.5 or unit is units[-1]:
+            break
+        value /= step
+    return f"{value:.3g} {unit}"
+
+
+def bit_rate(bytes_per_s: float | None) -> str:
+    if bytes_per_s is None:
+        return UNKNOWN
+    return _scaled(round(8 * bytes_per_s), 1000, ("b/s", "kb/s", "Mb/s", "Gb/s", "Tb/s", "Pb/s"))
+
+
+def size(count_bytes: float) -> str:
+    return _scaled(count_bytes, 1024, ("B", "KiB", "MiB", "GiB", "TiB", "PiB"))
+
+
+def whole(value: float | None, unit: str = "") -> str:
+    return UNKNOWN if value is None else f"{value:,.0f}{unit}"
+
+
+def ago(seconds: float) -> str:
+    for limit_s, unit_s, unit in ((90, 1, "s"), (5400, 60, "min"), (172_800, 3600, "h")):
+        if seconds < limit_s:
+            return f"{max(0, seconds) / unit_s:.0f} {unit} ago"
+    return f"{seconds / 86_400:.0f} days ago"
+
+
+def reading(name: str, value: float) -> str:
+    """By the unit that ends the reading's name."""
+    if value - value != 0:
+        return UNKNOWN
+    if name.endswith("bytes_per_s"):
+        return bit_rate(value)
+    if name.endswith(("_bytes", "_bytes_total")):
+        return size(value)
+    if name.endswith("gbit_per_s"):
+        return f"{value:g} Gb/s"
+    return whole(value, next((unit for suffix, unit in _UNITS.items() if name.endswith(suffix)), ""))
+
+
+def reading_title(name: str) -> str:
+    return re.sub(r"_(bytes_per_s|gbit_per_s|bytes|c|w|mhz|percent)$", "", name).replace("_", " ")
+
+
+_UNITS = {"_c": " °C", "_w": " W", "_mhz": " MHz", "_percent": "%"}

@@ -1,0 +1,74 @@
+"""Nodes, faults and results as lines, for the pages that share them."""
+
+from railwatch.checks.results import Result
+from railwatch.faults.model import Fault, Health
+from railwatch.fleet.node import Node
+from railwatch.fleet.snapshot import Snapshot
+from railwatch.readings import SourceState
+from railwatch_tui import units, wording
+from railwatch_tui.widgets import style
+from railwatch_tui.widgets.lines import cell, wrapped
+from railwatch_tui.widgets.style import BAD, BOLD, DIM, DOUBT, PLAIN, WARN, Line
+
+
+def search_words(node: Node) -> list[str]:
+    faults = (word for fault in node.faults for word in (fault.code, fault.device, fault.summary))
+    return [node.health, "drain" if node.drain else "", node.contact, *faults]
+
+
+def verdict(node: Node) -> Line:
+    advice = (wording.advice(node), BAD if node.drain else PLAIN)
+    return [(f"{node.name}  ", BOLD), style.health_word(node.health), ("  ", PLAIN), advice]
+
+
+def blind_spots(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
+    """Why the node is unknown, and what its agent did not find or may not read."""
+    lines: list[Line] = []
+    if not node.live:
+        heard = (
+            "" if node.heard_s is None else f", last heard {units.ago(snapshot.monotonic_s - node.heard_s)}"
+        )
+        why = node.reason if snapshot.connected else "there is no connection to the broker"
+        return wrapped(f"{why[0].upper()}{why[1:]}{heard}.", width, DOUBT)
+    for gap in node.gaps:
+        if gap.state is not SourceState.ABSENT:
+            lines += wrapped(f"{gap.source}: {gap.detail}", width, DOUBT)
+    if node.health is Health.UNKNOWN and not lines:
+        lines += wrapped(node.reason, width, DOUBT)
+    for notice in node.notices:
+        lines += wrapped(notice, width, WARN)
+    return lines
+
+
+def not_found(node: Node, width: int) -> list[Line]:
+    absent = "; ".join(gap.detail for gap in node.gaps if gap.state is SourceState.ABSENT)
+    return wrapped(f"{absent[0].upper()}{absent[1:]}.", width, DIM) if absent else []
+
+
+def fault_detail(fault: Fault, snapshot: Snapshot, width: int) -> list[Line]:
+    """The next step comes before the evidence, which can be long."""
+    glyph, colour = style.SEVERITY[fault.severity]
+    lines: list[Line] = [[(f"{glyph} {fault.severity.upper()}  ", colour), (wording.place(fault), BOLD)]]
+    lines += wrapped(fault.summary, width, BOLD, "what      ")
+    lines += wrapped(fault.next_step, width, PLAIN, "next      ")
+    for index, line in enumerate(fault.evidence):
+        lines += wrapped(line, width, PLAIN, " " * 10 if index else "evidence  ")
+    lines += wrapped(fault.clears, width, PLAIN, "clears    ")
+    about = f"{fault.code}, id {fault.id}, {wording.occurrences(fault, snapshot.unix_s)}"
+    return lines + wrapped(about, width, PLAIN, "code      ")
+
+
+def result_row(result: Result, snapshot: Snapshot, where_width: int) -> Line:
+    return [
+        ("X " if result.failed else "  ", BAD),
+        (cell(result.probe, 15), PLAIN),
+        (cell(result.where, where_width), PLAIN),
+        (result.figures, BAD if result.failed else BOLD),
+        (f"  {units.ago(snapshot.unix_s - result.finished_unix_s)}", DIM),
+    ]
+
+
+def nothing_yet(snapshot: Snapshot) -> str:
+    if not snapshot.connected:
+        return "Not connected to the broker, so nothing is known."
+    return "No node has reported yet. Start railwatch-agent on one, or try `railwatch demo`."

@@ -1,0 +1,90 @@
+"""One device: its identity, faults, every reading, and plots."""
+
+from textual.app import ComposeResult
+from textual.containers import Horizontal, Vertical
+
+from railwatch.faults.model import Health
+from railwatch.fleet.node import Brief
+from railwatch.fleet.snapshot import Detail, Snapshot
+from railwatch.v1 import node_pb2
+from railwatch_tui import units
+from railwatch_tui.views.page import Page, Target
+from railwatch_tui.widgets import style
+from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
+from railwatch_tui.widgets.plot import CHARTS, Plot
+from railwatch_tui.widgets.style import BOLD, DIM, DOUBT, PLAIN, Line, Span
+
+_PLOTS = 4
+_LEAST_PLOT_HEIGHT = 6
+_GAPS: dict[int, Span] = {
+    node_pb2.GAP_KIND_UNSUPPORTED: ("unsupported", DIM),
+    node_pb2.GAP_KIND_FAILED: ("failed", DOUBT),
+    node_pb2.GAP_KIND_STALE: ("stale", DOUBT),
+}
+
+
+class DevicePage(Page):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target.device, watches=target.node)
+        self._target = target
+
+    def compose(self) -> ComposeResult:
+        with Horizontal():
+            yield Lines("readings")
+            with Vertical(id="plots"):
+                yield from (Plot() for _ in range(_PLOTS))
+
+    def paint(self, snapshot: Snapshot) -> None:
+        name, identity = self._target.node, self._target.device
+        node, detail, readings = (
+            snapshot.node(name),
+            snapshot.details.get(name, Detail()),
+            self.lines("readings"),
+        )
+        unlisted = Brief(identity, None, Health.UNKNOWN, "the node no longer lists it")
+        device, width = next((d for d in node.devices if d.id == identity), unlisted), readings.columns
+        lines: list[Line] = [[(f"{name}/{identity}  ", BOLD), style.health_word(device.health)]]
+        if note := device.note if node.live else node.reason:
+            lines += wrapped(note, width)
+        for fault in node.faults:
+            if fault.device == identity:
+                glyph, colour = style.SEVERITY[fault.severity]
+                lines += wrapped(f"{glyph} {fault.summary}", width, colour)
+        every = _facts(identity, detail)
+        facts = [fact for fact in every if self.filter.matches("", (fact[0], fact[1][0]))]
+        self.shown = len(facts), len(every)
+        title_width = widest((title for title, _ in facts), 10, width * 3 // 5)
+        lines.append([])
+        for title, (text, look) in facts:
+            lines += wrapped(text, width, look, cell(title, title_width))
+        if node.live and identity not in detail.readings:
+            lines.append([("Waiting for readings…", DIM)])
+        readings.show_all(lines)
+
+        charts = iter(CHARTS[device.kind][: max(1, self.size.height // _LEAST_PLOT_HEIGHT)])
+        history = detail.history.get(identity, {})
+        for plot in self.query(Plot):
+            chart = next(charts, None)
+            plot.draw(chart, history.get(chart.reading, ()) if chart else (), snapshot.monotonic_s)
+
+    def move(self, rows: int, columns: int = 0) -> None:
+        self.lines("readings").scroll_relative(y=rows, animate=False)
+
+
+def _facts(identity: str, detail: Detail) -> list[tuple[str, Span]]:
+    facts: list[tuple[str, Span]] = []
+    for known in detail.inventory.devices if detail.inventory else ():
+        if known.id == identity:
+            info = {"pci": known.pci, **dict(sorted(known.info.items()))}
+            facts += [(name.replace("_", " "), (value, PLAIN)) for name, value in info.items() if value]
+    if readings := detail.readings.get(identity):
+        # What changes comes before the totals.
+        for name in sorted(readings.values, key=lambda name: (name.endswith("_total"), name)):
+            facts.append((units.reading_title(name), (units.reading(name, readings.values[name]), BOLD)))
+        for process in readings.processes:
+            memory = units.size(process.memory_bytes) if process.HasField("memory_bytes") else ""
+            facts.append((f"pid {process.pid}", (f"{process.name} {memory}", PLAIN)))
+        for name, gap in sorted(readings.gaps.items(), key=lambda item: (-item[1].kind, item[0])):
+            word, look = _GAPS.get(gap.kind, ("unknown", DOUBT))
+            facts.append((units.reading_title(name), (f"{word}: {gap.detail}" if gap.detail else word, look)))
+    return facts

@@ -1,0 +1,118 @@
+"""Every open fault, worst first, and one fault in full."""
+
+from textual.app import ComposeResult
+
+from railwatch.faults.model import Fault, Health
+from railwatch.fleet.snapshot import Snapshot
+from railwatch.text import counted
+from railwatch_tui import units
+from railwatch_tui.views import describe
+from railwatch_tui.views.page import Page, Target
+from railwatch_tui.widgets import style
+from railwatch_tui.widgets.cursor import Cursor
+from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
+from railwatch_tui.widgets.style import DIM, DOUBT, PLAIN, Line
+
+_WIDE = 110
+
+
+class FaultsPage(Page):
+    def __init__(self) -> None:
+        super().__init__("Faults")
+        self._cursor = Cursor()
+        self._faults: list[Fault] = []
+
+    def compose(self) -> ComposeResult:
+        yield Lines("heading")
+        yield Lines("list")
+        yield Lines("detail")
+
+    def paint(self, snapshot: Snapshot) -> None:
+        faults = self._faults = [
+            f for f in snapshot.faults if not self.filter or self.filter.matches(f.node, _words(f))
+        ]
+        self.shown = len(faults), len(snapshot.faults)
+        self._cursor.follow([(fault.node, fault.id) for fault in faults])
+        listing, detail = self.lines("list"), self.lines("detail")
+        node_width = widest((fault.node for fault in faults), 6, 22)
+        device_width = widest((fault.device for fault in faults), 8, 14)
+        code_width = widest((fault.code for fault in faults), 6, 20) if listing.columns >= _WIDE else 0
+
+        def row(node: str, device: str, code: str, action: str, since: str, summary: str) -> str:
+            place = (
+                cell(node, node_width)
+                + cell(device, device_width)
+                + (cell(code, code_width) if code_width else "")
+            )
+            return f" {place}{cell(action, 14)}{cell(since, 8)}{summary}"
+
+        def line(y: int) -> Line:
+            fault = faults[y]
+            since = units.ago(snapshot.unix_s - fault.first_seen_unix_s).removesuffix(" ago")
+            summary = fault.summary if fault.count == 1 else f"{fault.summary} ×{fault.count:,}"
+            text = row(fault.node, fault.device, fault.code, fault.action, since, summary)
+            return [style.SEVERITY[fault.severity], (text, PLAIN)]
+
+        heading: list[Line] = [[(" " + row("NODE", "DEVICE", "CODE", "ACTION", "FOR", "WHAT"), DIM)]]
+        if unknown := snapshot.counts[Health.UNKNOWN]:
+            heading.insert(
+                0, [(f"? {counted(unknown, 'unknown node')} may have faults that are not listed.", DOUBT)]
+            )
+        self.lines("heading").fit(heading)
+        if (index := self._cursor.index) is None:
+            empty = "No fault matches the filter." if snapshot.faults else "No open faults."
+            listing.show_all([[(f"  {empty if snapshot.names else describe.nothing_yet(snapshot)}", DIM)]])
+            detail.show_all([])
+        else:
+            listing.show(len(faults), line, index)
+            detail.show_all(describe.fault_detail(faults[index], snapshot, detail.columns))
+
+    def move(self, rows: int, columns: int = 0) -> None:
+        self._cursor.move(rows)
+
+    def point_at(self, lines: Lines, row: int, column: int) -> None:
+        if lines.id == "list":
+            self._cursor.go_to(row)
+
+    def next_problem(self) -> None:
+        self._cursor.move(1)
+
+    def target(self) -> Target | None:
+        return None if self._cursor.index is None else Target(self._faults[self._cursor.index].node)
+
+
+def _words(fault: Fault) -> tuple[str, ...]:
+    return (
+        fault.device,
+        fault.pci,
+        fault.code,
+        fault.severity,
+        fault.action,
+        fault.summary,
+        fault.id,
+        *fault.evidence,
+    )
+
+
+class FaultPage(Page):
+    FILTERS = False
+
+    def __init__(self, target: Target) -> None:
+        super().__init__("fault", watches=target.node)
+        self._target = target
+        self._last: Fault | None = None
+
+    def compose(self) -> ComposeResult:
+        yield Lines("text")
+
+    def paint(self, snapshot: Snapshot) -> None:
+        text, faults = self.lines("text"), snapshot.node(self._target.node).faults
+        fault = next((fault for fault in faults if fault.id == self._target.fault), None)
+        self._last = fault or self._last
+        lines = [] if fault else [*wrapped("This fault has cleared.", text.columns, style.GOOD), []]
+        text.show_all(
+            lines + (describe.fault_detail(self._last, snapshot, text.columns) if self._last else [])
+        )
+
+    def move(self, rows: int, columns: int = 0) -> None:
+        self.lines("text").scroll_relative(y=rows, animate=False)

@@ -1,0 +1,85 @@
+"""The lines above and below every page."""
+
+from collections.abc import Sequence
+
+from rich.cells import cell_len
+
+from railwatch.faults.model import Health
+from railwatch.fleet.snapshot import Snapshot
+from railwatch.text import counted
+from railwatch.wire.topics import HEARTBEAT_S
+from railwatch_tui import units, wording
+from railwatch_tui.views.page import Page
+from railwatch_tui.widgets import style
+from railwatch_tui.widgets.lines import wrapped
+from railwatch_tui.widgets.style import BAD, BOLD, CURSOR, DIM, KEY, PLAIN, WARN, Line
+
+
+def header(
+    cluster: str, snapshot: Snapshot, tabs: Sequence[Page], tab: Page, paused: bool, trouble: str, width: int
+) -> list[Line]:
+    left: Line = [("railwatch ", KEY), (f"{cluster if len(cluster) <= 14 else cluster[:13] + '…'} ", BOLD)]
+    left += [
+        (f" {number} {page.crumb} ", CURSOR if page is tab else PLAIN) for number, page in enumerate(tabs, 1)
+    ]
+    counts: Line = [
+        (f"{counted(len(snapshot.names), 'node')}{'' if snapshot.has_roster else ' (no roster)'}", BOLD)
+    ]
+    for health, words in wording.tally(snapshot.counts):
+        matters = snapshot.counts[health] or health is Health.HEALTHY
+        counts.append((f"  {words}", style.HEALTH[health][1] if matters else DIM))
+    marks: Line = [(f" {snapshot.dropped:,} dropped", WARN)] if snapshot.dropped else []
+    marks += [(" ", PLAIN), ("SIMULATED", WARN + CURSOR)] if snapshot.simulated else []
+    lines = [_spread(left, _link(snapshot, paused, trouble), width), _spread(counts, marks, width)]
+    return lines + (wrapped(f"{trouble}. Retrying.", width, BAD) if trouble else [])
+
+
+def _link(snapshot: Snapshot, paused: bool, trouble: str) -> Line:
+    if paused:
+        return [(" PAUSED ", WARN + CURSOR)]
+    if not snapshot.connected:
+        return [(" broker DOWN ", BAD + CURSOR) if trouble else ("connecting…", DIM)]
+    if snapshot.heard_s is None:
+        return [("broker ok  no data", DIM)]
+    age_s = snapshot.monotonic_s - snapshot.heard_s
+    age = f"{age_s:.1f} s" if age_s < 10 else units.ago(age_s).removesuffix(" ago")
+    return [("broker ok  ", DIM), (f"data {age}", WARN if age_s > 2 * HEARTBEAT_S else DIM)]
+
+
+def footer(trail: Sequence[Page], message: str, width: int) -> Line:
+    page = trail[-1]
+    if message:
+        return [(message, WARN)]
+    right: Line = [(" › ".join(each.crumb for each in trail), DIM)] if len(trail) > 1 else []
+    if page.filter:
+        right = [(f"/{page.filter.text[:30]}  {page.shown[0]:,} of {page.shown[1]:,}", WARN)]
+    hints = [
+        ("?", "help"),
+        *([("esc", "back")] if right else []),
+        *([("enter", "open")] if page.target() else []),
+    ]
+    hints += [
+        *([("/", "filter")] if page.FILTERS else []),
+        *page.HINTS,
+        (":", "jump"),
+        ("p", "pause"),
+        ("q", "quit"),
+    ]
+    left: Line = []
+    for key, meaning in hints:
+        if _width([*left, *right]) + len(key) + len(meaning) + 3 <= width:
+            left += [(key, KEY), (f" {meaning}  ", PLAIN)]
+    return _spread(left, right, width)
+
+
+def _width(line: Line) -> int:
+    return sum(cell_len(text) for text, _ in line)
+
+
+def _spread(left: Line, right: Line, width: int) -> Line:
+    """The right side is never the one to be cut: it holds the warnings."""
+    room = width - _width(right)
+    kept: Line = []
+    for text, look in left:
+        kept.append((text[: max(0, room - _width(kept))], look))
+    return [*kept, (" " * (room - _width(kept)), PLAIN), *right]

@@ -1,0 +1,83 @@
+"""What every page does, so that one key means one thing on all of them."""
+
+import contextlib
+from collections.abc import Iterable
+from typing import ClassVar, NamedTuple
+
+from textual.containers import Vertical
+
+from railwatch.errors import RailwatchError
+from railwatch.fleet.snapshot import Snapshot
+from railwatch.topology import hostlist
+from railwatch_tui.widgets.lines import Lines
+
+
+class Filter:
+    """Every word must match, and one that starts with ! must not. A hostlist matches its nodes exactly."""
+
+    def __init__(self, text: str = "") -> None:
+        self.text = text.strip()
+        self._words: list[tuple[bool, str, frozenset[str]]] = []
+        for word in text.split():
+            wanted, word, names = not word.startswith("!"), word.removeprefix("!"), frozenset[str]()
+            if "[" in word or "," in word:
+                # A hostlist that is half typed is just a word.
+                with contextlib.suppress(RailwatchError):
+                    names = frozenset(hostlist.expand(word))
+            if word:
+                self._words.append((wanted, word.casefold(), names))
+
+    def __bool__(self) -> bool:
+        return bool(self._words)
+
+    def matches(self, node: str, texts: Iterable[str]) -> bool:
+        haystack = f" {node} {' '.join(texts)}".casefold()
+        return all((node in names or _has(haystack, word)) == wanted for wanted, word, names in self._words)
+
+
+def _has(haystack: str, word: str) -> bool:
+    # "healthy" must not find the unhealthy.
+    return f" {word}" in haystack if word == "healthy" else word in haystack
+
+
+class Target(NamedTuple):
+    """What Enter opens: a node, or a device or a fault of it."""
+
+    node: str
+    device: str = ""
+    fault: str = ""
+
+
+class Page(Vertical):
+    HINTS: ClassVar[tuple[tuple[str, str], ...]] = ()
+    FILTERS: ClassVar[bool] = True
+
+    def __init__(self, crumb: str, watches: str | None = None) -> None:
+        super().__init__()
+        self.crumb = crumb
+        # The node whose inventory and telemetry the page needs.
+        self.watches = watches
+        self.filter = Filter()
+        # How many items pass the filter, and of how many.
+        self.shown = (0, 0)
+
+    def lines(self, id: str) -> Lines:
+        return self.get_widget_by_id(id, Lines)
+
+    def paint(self, snapshot: Snapshot) -> None:
+        raise NotImplementedError
+
+    def move(self, rows: int, columns: int = 0) -> None:
+        raise NotImplementedError
+
+    def target(self) -> Target | None:
+        return None
+
+    def point_at(self, lines: Lines, row: int, column: int) -> None:
+        """A click."""
+
+    def switch(self) -> None:
+        """The page's other arrangement, or other list."""
+
+    def next_problem(self) -> None:
+        pass

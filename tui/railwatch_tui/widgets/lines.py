@@ -1,0 +1,97 @@
+"""The one widget that puts text on the screen.
+
+It asks only for the lines that are in view, and cleans each as it draws it. So no view can let a
+node's text act as markup or as an escape code, or cost more for a fleet that is larger.
+"""
+
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+
+from rich.cells import cell_len, set_cell_size
+from rich.segment import Segment
+from rich.style import Style
+from textual import events
+from textual.geometry import Region, Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from railwatch.text import clean
+from railwatch_tui.widgets.style import CURSOR, DIM, PLAIN, Line
+
+
+class Lines(ScrollView, can_focus=False):
+    class Clicked(Message):
+        def __init__(self, lines: "Lines", row: int, column: int) -> None:
+            super().__init__()
+            self.lines, self.row, self.column = lines, row, column
+
+    def __init__(self, id: str) -> None:
+        super().__init__(id=id)
+        self._count = 0
+        self._line: Callable[[int], Line] = lambda _: []
+        self._cursor: int | None = None
+        self._marks_cursor = True
+
+    @property
+    def columns(self) -> int:
+        return max(20, self.scrollable_content_region.width)
+
+    def show(
+        self, count: int, line: Callable[[int], Line], cursor: int | None = None, mark: bool = True
+    ) -> None:
+        """The view follows the cursor's row when that moves, and marks the row unless told not to."""
+        moved = cursor != self._cursor
+        self._count, self._line, self._cursor, self._marks_cursor = count, line, cursor, mark
+        self.virtual_size = Size(0, count)
+        if moved:
+            self.call_after_refresh(self._reveal_cursor)
+        self.refresh()
+
+    def show_all(self, lines: Sequence[Line]) -> None:
+        self.show(len(lines), lines.__getitem__)
+
+    def fit(self, lines: Sequence[Line]) -> None:
+        """Show the lines, and be as tall as they are."""
+        self.styles.height = len(lines)
+        self.show_all(lines)
+
+    def on_resize(self) -> None:
+        self._reveal_cursor()
+
+    def on_click(self, event: events.Click) -> None:
+        if at := event.get_content_offset(self):
+            self.post_message(self.Clicked(self, at.y + self.scroll_offset.y, at.x))
+
+    def render_line(self, y: int) -> Strip:
+        row, base, width = y + self.scroll_offset.y, self.rich_style, self.scrollable_content_region.width
+        spans = self._line(row) if row < self._count else []
+        if row == self._cursor and self._marks_cursor:
+            base, spans = base + CURSOR, [(text, PLAIN) for text, _ in spans]
+        strip = Strip([Segment(clean(text, 1000), base + style) for text, style in spans if text]).simplify()
+        if strip.cell_length > width:
+            strip = Strip.join([strip.crop(0, width - 1), Strip([Segment("…", base)])])
+        return strip.extend_cell_length(width, base)
+
+    def _reveal_cursor(self) -> None:
+        if self._cursor is not None:
+            self.scroll_to_region(Region(0, self._cursor, 1, 1), animate=False, immediate=True, force=True)
+
+
+def cell(text: str, width: int) -> str:
+    """Padded or cut to the width, which includes one blank after it."""
+    text = clean(text)
+    return set_cell_size(text, width) if cell_len(text) < width else set_cell_size(text, width - 2) + "… "
+
+
+def widest(texts: Iterable[str], least: int, most: int) -> int:
+    """A width for `cell`."""
+    return max(least, min(most, max(map(len, texts), default=0) + 2))
+
+
+def wrapped(text: str, width: int, style: Style = PLAIN, label: str = "") -> list[Line]:
+    """A paragraph, hanging from its label."""
+    pieces = textwrap.wrap(clean(text), max(10, width - len(label)), break_on_hyphens=False) or [""]
+    return [
+        [(" " * len(label) if index else label, DIM), (piece, style)] for index, piece in enumerate(pieces)
+    ]

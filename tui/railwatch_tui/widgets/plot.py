@@ -1,0 +1,74 @@
+"""A device's recent readings, plotted."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from textual_plotext import PlotextPlot
+
+from railwatch.fleet.history import WINDOW_S, Series
+from railwatch.readings import Kind
+from railwatch_tui import units
+
+# Longer than two heartbeats: a line is not drawn across a time when nothing was known.
+_GAP_S = 11.0
+_SPANS_S = (60.0, 120.0, WINDOW_S)
+_COLOUR = (95, 175, 255)
+
+
+class Chart(NamedTuple):
+    title: str
+    reading: str
+    # The axis reaches at least this high, so that noise about zero does not fill the plot.
+    least_top: float
+
+
+_PORT = (
+    Chart("sent", "tx_bytes_per_s", 125),
+    Chart("received", "rx_bytes_per_s", 125),
+    Chart("errors in 5 min", "recent_errors", 10),
+)
+_BUSY, _MEMORY = Chart("busy", "utilisation_percent", 100), Chart("memory used", "memory_used_bytes", 1 << 30)
+_ACCELERATOR = (_BUSY, Chart("temperature", "temperature_c", 100), Chart("power", "power_w", 100), _MEMORY)
+CHARTS: dict[Kind | None, tuple[Chart, ...]] = {
+    Kind.GPU: _ACCELERATOR,
+    Kind.NPU: _ACCELERATOR,
+    Kind.RDMA: _PORT,
+    Kind.ETHERNET: _PORT,
+    Kind.HOST: (_BUSY, _MEMORY),
+    None: (),
+}
+
+
+class Plot(PlotextPlot):
+    _drawn: object = None
+
+    def draw(self, chart: Chart | None, series: Series, now_s: float) -> None:
+        self.display = chart is not None
+        if chart is None or self._drawn == (drawing := (chart, series[-1:], int(now_s))):
+            return
+        self._drawn = drawing
+        points = [(at_s - now_s, value) for at_s, value in series if now_s - at_s <= WINDOW_S]
+        span_s = next(span_s for span_s in _SPANS_S if not points or -points[0][0] <= span_s)
+        top = max([chart.least_top, *(value for _, value in points)])
+        current = bool(points) and -points[-1][0] < _GAP_S
+        self.border_title = (
+            f"{chart.title} {units.reading(chart.reading, points[-1][1]) if current else 'unknown'}"
+        )
+        plot = self.plt
+        plot.clear_data()
+        plot.frame(False)
+        for run in _unbroken(points):
+            plot.plot(*zip(*run, strict=True), marker="braille", color=_COLOUR)
+        plot.xlim(-span_s, 0)
+        plot.ylim(0, top)
+        plot.xticks([-span_s, 0], [f"-{span_s / 60:.0f} min", "now"])
+        plot.yticks([0, top], ["0 ", f"{units.reading(chart.reading, top)} "])
+        self.refresh()
+
+
+def _unbroken(points: list[tuple[float, float]]) -> Iterator[list[tuple[float, float]]]:
+    breaks = [index for index in range(1, len(points)) if points[index][0] - points[index - 1][0] > _GAP_S]
+    for start, end in itertools.pairwise([0, *breaks, len(points)]):
+        if end > start:
+            yield points[start:end]

@@ -1,0 +1,41 @@
+"""How state looks. Each state has a glyph as well as a colour, and no two differ by red and green alone."""
+
+from rich.style import Style
+
+from railwatch.faults.model import Health, Severity
+from railwatch.fleet.node import Contact, Node
+
+PLAIN = Style()
+BOLD = Style(bold=True)
+DIM = Style(color="#8a93a0")
+KEY = Style(color="#5fafff", bold=True)
+GOOD = Style(color="#5fafff")
+WARN = Style(color="#ffaf3f", bold=True)
+BAD = Style(color="#ff5f6f", bold=True)
+DOUBT = Style(color="#c79bff", bold=True)
+CURSOR = Style(reverse=True)
+
+# A piece of a line. Its text is never parsed.
+Span = tuple[str, Style]
+Line = list[Span]
+
+HEALTH: dict[Health, Span] = {
+    Health.HEALTHY: ("·", GOOD),
+    Health.DEGRADED: ("!", WARN),
+    Health.UNHEALTHY: ("X", BAD),
+    Health.UNKNOWN: ("?", DOUBT),
+}
+SEVERITY: dict[Severity, Span] = {
+    Severity.INFO: ("i", DIM),
+    Severity.WARNING: ("!", WARN),
+    Severity.CRITICAL: ("X", BAD),
+}
+AWAITED: Span = ("~", DIM)
+
+
+def node_glyph(node: Node) -> Span:
+    return AWAITED if node.contact is Contact.UNCONFIRMED else HEALTH[node.health]
+
+
+def health_word(health: Health) -> Span:
+    return health.upper(), HEALTH[health][1] + BOLD

@@ -1,0 +1,52 @@
+"""The words for verdicts. The TUI and the commands share them, so that they cannot disagree."""
+
+from railwatch.faults.model import Action, Fault, Health
+from railwatch.fleet.node import Brief, Node
+from railwatch.readings import Kind
+from railwatch_tui import units
+
+_AFTER_DRAINING = {Action.RESET_DEVICE: "reset the device", Action.REBOOT: "reboot", Action.REPAIR: "repair"}
+
+
+def advice(node: Node) -> str:
+    """What to do with the node, in a few words; empty if nothing."""
+    if draining := [fault for fault in node.faults if fault.drains]:
+        then = _AFTER_DRAINING.get(draining[0].action)
+        return f"drain, then {then}" if then else "drain"
+    return "keep running, look soon" if node.health is Health.DEGRADED else ""
+
+
+def tally(counts: dict[Health, int]) -> list[tuple[Health, str]]:
+    order = (Health.HEALTHY, Health.DEGRADED, Health.UNHEALTHY, Health.UNKNOWN)
+    return [(health, f"{counts.get(health, 0):,} {health}") for health in order]
+
+
+def occurrences(fault: Fault, now_unix_s: float) -> str:
+    first = units.ago(now_unix_s - fault.first_seen_unix_s)
+    if fault.count <= 1:
+        return f"first seen {first}"
+    return f"{fault.count:,} times, first {first}, last {units.ago(now_unix_s - fault.last_seen_unix_s)}"
+
+
+def place(fault: Fault) -> str:
+    where = f"{fault.node}/{fault.device}" if fault.device else fault.node
+    return f"{where} ({fault.pci})" if fault.pci and fault.pci != fault.device else where
+
+
+def device_state(device: Brief) -> str:
+    """A device's main readings, or why it has none."""
+    parts = [device.note]
+    if device.kind in (Kind.RDMA, Kind.ETHERNET):
+        if device.rate_gbit_per_s is not None:
+            parts.append(f"{device.rate_gbit_per_s:g}G")
+        if device.tx_bytes_per_s is not None or device.rx_bytes_per_s is not None:
+            sent, received = units.bit_rate(device.tx_bytes_per_s), units.bit_rate(device.rx_bytes_per_s)
+            parts.append(f"tx {sent:<9}  rx {received:<9}")
+        if device.recent_errors:
+            parts.append(f"{device.recent_errors:,.0f} errors")
+    else:
+        if device.utilisation_percent is not None:
+            parts.append(f"{device.utilisation_percent:3.0f}% busy")
+        if device.temperature_c is not None:
+            parts.append(f"{device.temperature_c:.0f} °C")
+    return "  ".join(filter(None, parts)).rstrip()
