@@ -165,3 +165,19 @@ class _Client(aiomqtt.Client):
         if not self._connected.done() and not self._disconnected.done():
             self._disconnected.set_result(None)
         super()._on_disconnect(*args, **kwargs)
+
+    def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
+        """aiomqtt registers the descriptor a turn later, when it may be closed, or another file's."""
+
+        def write() -> None:
+            try:
+                client.loop_write()
+            except Exception as error:
+                if not self._disconnected.done():
+                    self._disconnected.set_exception(error)
+
+        def register() -> None:
+            if sock.fileno() >= 0:
+                self._loop.add_writer(sock.fileno(), write)
+
+        self._loop.call_soon_threadsafe(register)

@@ -17,6 +17,7 @@ from railwatch.wire.topics import HEARTBEAT_S, SILENT_AFTER_S, Topics
 # MQTT does not mark the end of the retained messages.
 _RETAINED_WAIT_S = 0.3
 _POLL_S = 0.05
+_BATCH = 500
 
 
 def new_fleet(config: Config) -> Fleet:
@@ -39,8 +40,8 @@ class Viewer:
 
     def watch(self, names: Iterable[str]) -> None:
         """Fetch these nodes' inventory and telemetry, and no others'."""
-        if set(names) != self._watched:
-            self._watched = set(names)
+        if (wanted := set(names)) != self._watched:
+            self._watched = wanted
             self.fleet.watch(self._watched)
             self._watched_changed.set()
 
@@ -57,25 +58,38 @@ class Viewer:
 
         await keep_connected(session, lambda cause: setattr(self, "trouble", cause))
 
-    async def look(self, names: list[str] | None = None, inventories: bool = False) -> Snapshot:
+    async def look(self, names: list[str] | None = None) -> Snapshot:
         """One look at these nodes or at all, which waits for a heartbeat from each that may be alive."""
         fleet = self.fleet
 
         def accounted_for() -> bool:
-            if names is None and not fleet.has_roster:
+            if names is None and not (fleet.has_roster and fleet.nodes):
                 return False
-            nodes = [fleet.nodes.get(name) for name in names or fleet.nodes]
             waiting = (Contact.UNCONFIRMED, Contact.NEVER)
-            return bool(nodes) and all(node and node.contact not in waiting for node in nodes)
+            return all(fleet.node(name).contact not in waiting for name in names or fleet.nodes)
 
+        await self._once([], accounted_for)
+        fleet.give_up_waiting()
+        return self.snapshot()
+
+    async def locate(self, names: list[str]) -> Snapshot:
+        """These nodes' inventories. It waits for no heartbeat: a call to an agent shows that it is alive."""
+
+        def located() -> bool:
+            details = self.snapshot().details
+            return all(details[name].inventory or self.fleet.node(name).has_ended for name in names)
+
+        self.fleet.watch(names)
+        await self._once([self.fleet.topics.node(name, "inventory") for name in names], located)
+        return self.snapshot()
+
+    async def _once(self, more_topics: list[str], done: Callable[[], bool]) -> None:
         async with self.broker.connect(self._client_id, self._receive) as connection:
             await self._subscribe(connection)
-            if names and inventories:
-                fleet.watch(names)
-                await connection.subscribe(fleet.topics.node(name, "inventory") for name in names)
-            await connection.run(_until(accounted_for, HEARTBEAT_S + 1.5))
-            fleet.give_up_waiting()
-            return self.snapshot()
+            # In batches that a broker with default limits does not cut short.
+            for start in range(0, len(more_topics), _BATCH):
+                await connection.subscribe(more_topics[start : start + _BATCH])
+            await connection.run(_until(done, HEARTBEAT_S + 1.5))
 
     def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
         self.fleet.receive(topic, payload, retained, time.monotonic())

@@ -18,8 +18,9 @@ _FELL_OFF = re.compile(rf"NVRM: GPU (?:at )?{_PCI}:? (?:GPU )?has fallen off the
 _LOAD_OPENS = re.compile(rf"NVRM: The NVIDIA GPU {_PCI}")
 _LOAD_CLOSES = "NVRM: fallen off the bus"
 
-_NVLINK_FATAL = re.compile(r"\bFatal\s+XC[01]\s+i0\b")
-_RESET_ASKED = re.compile(r"(?<!D-)RST: Yes, D-RST")
+# Each is longer than the fifteen characters of a process's name. i1 marks an injected error.
+_NVLINK_FATAL = re.compile(r"\bFatal\s+XC[01]\s+i0\s+Link\s+-?[0-9]")
+_RESET_ASKED = re.compile(r"(?<!D-)RST: Yes, D-RST: (?:Yes|No)")
 _RECOVERY = re.compile(r"recovery action changed from 0x\w+ \([^)]*\) to 0x([0-9a-fA-F]{1,8})")
 RECOVERY_XID = 154
 

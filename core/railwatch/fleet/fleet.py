@@ -72,6 +72,9 @@ class Fleet:
     def has_roster(self) -> bool:
         return self._roster is not None or bool(self.expected)
 
+    def node(self, name: str) -> Node:
+        return self.nodes.get(name) or Node(name)
+
     def set_connected(self, connected: bool) -> None:
         self.connected = connected
         self._connections.clear()
@@ -146,14 +149,11 @@ class Fleet:
             runs=tuple(run for run, _ in self._runs.values()),
             details={
                 name: Detail(
-                    each.inventory, each.readings if self._get(name).live else {}, each.history.frozen()
+                    each.inventory, each.readings if self.node(name).live else {}, each.history.frozen()
                 )
                 for name, each in self._watched.items()
             },
         )
-
-    def _get(self, name: str) -> Node:
-        return self.nodes.get(name) or Node(name)
 
     def _put(self, node: Node) -> None:
         if node.name not in self.nodes:
@@ -204,7 +204,7 @@ class Fleet:
         status = decode(node_pb2.Status, payload)
         if not status.connection_id:
             raise Malformed("a status names no connection")
-        faults, node = read_faults(status, name), self._get(name)
+        faults, node = read_faults(status, name), self.node(name)
         same_connection = status.connection_id == node.status.connection_id
         ended = status.connection_id == self._ended.get(name)
         if (same_connection and status.sequence < node.status.sequence) or (
@@ -224,7 +224,7 @@ class Fleet:
         self._add_measurements(name, status.last_probes)
 
     def _presence(self, name: str, payload: bytes, retained: bool) -> None:
-        presence, node = read_presence(payload), self._get(name)
+        presence, node = read_presence(payload), self.node(name)
         if presence.state is PresenceState.ONLINE:
             if not retained:
                 self._connections[name] = presence.connection_id
@@ -256,11 +256,11 @@ class Fleet:
                 raise Malformed("a finding names no node")
             new = read_fault(finding.fault, finding.node, finding.simulated)
         if old := self.findings.pop(identity, None):
-            node = self._get(old.node)
+            node = self.node(old.node)
             self._put(replace(node, findings=tuple(fault for fault in node.findings if fault is not old)))
         if new:
             self.findings[identity] = new
-            node = self._get(new.node)
+            node = self.node(new.node)
             self._put(replace(node, findings=(*node.findings, new)))
 
     def _run(self, identity: str, payload: bytes, now_s: float) -> None:

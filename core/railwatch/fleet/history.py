@@ -1,6 +1,5 @@
 """Recent readings, for plots. Every history is bounded."""
 
-import math
 from collections import deque
 from collections.abc import Iterable
 
@@ -12,6 +11,8 @@ Series = tuple[tuple[float, float], ...]
 
 WINDOW_S = 300.0
 _PLOTTED = frozenset((*BRIEF_READINGS, "power_w", "memory_used_bytes"))
+# Keeps NaN, and what would overflow a plot, out of the history.
+_MAX_VALUE = 1e18
 _MAX_POINTS = 600
 _MAX_DEVICES = 256
 _STATUS_BUDGET_BYTES = 32 << 20
@@ -51,7 +52,7 @@ class History:
             return
         series = self._devices.setdefault(device, {})
         for name, value in readings:
-            if name in _PLOTTED and value is not None and math.isfinite(value):
+            if name in _PLOTTED and value is not None and 0 <= value < _MAX_VALUE:
                 series.setdefault(name, deque(maxlen=_MAX_POINTS)).append((now_s, value))
 
     def frozen(self) -> dict[str, dict[str, Series]]:

@@ -77,6 +77,10 @@ class Node:
     def live(self) -> bool:
         return self.contact is Contact.LIVE
 
+    @property
+    def has_ended(self) -> bool:
+        return self.contact in (Contact.LOST, Contact.STOPPED)
+
     @cached_property
     def faults(self) -> list[Fault]:
         return worst_first((*self.own_faults, *self.findings))

@@ -11,6 +11,7 @@ from railwatch.addresses import parse_host_port
 from railwatch.config import GRPC_PORT
 from railwatch.control import SOCKET_NAME, socket_target
 from railwatch.errors import RailwatchError
+from railwatch.fleet.node import Contact
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.text import clean
 from railwatch.tls import Credentials
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 def inventory_of(snapshot: Snapshot, name: str) -> node_pb2.Inventory:
     node, inventory = snapshot.node(name), snapshot.details[name].inventory
-    if not node.live:
+    if node.has_ended or node.contact is Contact.NEVER:
         raise RailwatchError(f"{name} cannot be reached: {node.reason}")
     if inventory is None:
         raise RailwatchError(f"{name} has published no inventory")

@@ -17,6 +17,7 @@ from railwatch.leader.run import Run
 from railwatch.tasks import first_of
 from railwatch.tls import credentials
 from railwatch.topology import hostlist
+from railwatch.traffic import limits
 from railwatch.traffic.plan import Flow, pair_probe
 from railwatch.v1 import node_pb2, probe_pb2
 from railwatch.wire.faults import timestamp
@@ -24,7 +25,7 @@ from railwatch.wire.topics import Topics
 
 
 async def fetch_inventories(config: Config, names: list[str]) -> dict[str, node_pb2.Inventory]:
-    snapshot = await Viewer(config).look(names, inventories=True)
+    snapshot = await Viewer(config).locate(names)
     return {name: inventory_of(snapshot, name) for name in names}
 
 
@@ -34,6 +35,7 @@ async def plan_rdma(
     """Without a rail, every rail that the two nodes have in common."""
     if flow.initiator == flow.target:
         raise RailwatchError("an RDMA probe needs two different nodes")
+    limits.check_rdma_options(rail or 0, message_bytes, duration_s)
     inventories = await fetch_inventories(config, list(flow))
     rails = {
         name: {device.rail for device in inventory.devices if device.HasField("rail")}
@@ -58,6 +60,9 @@ async def plan_all_reduce(
     message_bytes: int,
     iterations: int,
 ) -> Run:
+    if not names:
+        raise RailwatchError("the hostlist is empty")
+    limits.check_collective_options(message_bytes, iterations)
     inventories = await fetch_inventories(config, names)
     backend = backend or collective.choose_backend(inventories)
     round_ = collective.all_reduce(inventories, backend, message_bytes, iterations)

@@ -30,6 +30,17 @@ def check_tasks(tasks: Sequence[pb.Task]) -> None:
     _within("the bytes of all ranks", sum(task.collective.message_bytes for task in tasks), 0, 16 << 30)
 
 
+def check_rdma_options(rail: int, message_bytes: int, duration_s: float) -> None:
+    _within("the rail", rail, 0, 255)
+    _within("the message size in bytes", message_bytes, 1, MAX_RDMA_BYTES)
+    _within("the duration in seconds", duration_s, 0.1, MAX_DURATION_S)
+
+
+def check_collective_options(message_bytes: int, iterations: int) -> None:
+    _within("the message size in bytes", message_bytes, 4, MAX_COLLECTIVE_BYTES)
+    _within("the number of iterations", iterations, 1, MAX_COLLECTIVE_ITERATIONS)
+
+
 def check_rendezvous(rendezvous: pb.Rendezvous, loopback_only: bool) -> None:
     _within("the rendezvous port", rendezvous.port, 1024, 65535)
     try:
@@ -44,9 +55,8 @@ def _check_rdma(task: pb.Task) -> None:
     rdma = task.rdma
     most_pairs = 1 if task.probe == pb.PROBE_RDMA_PING_PONG else MAX_QUEUE_PAIRS
     _within("the number of queue pairs", len(rdma.queue_pairs), 1, most_pairs)
-    _within("the message size in bytes", rdma.message_bytes, 1, MAX_RDMA_BYTES)
+    check_rdma_options(rdma.rail, rdma.message_bytes, rdma.duration_s)
     _within("the number of outstanding messages", rdma.max_outstanding, 1, 4096)
-    _within("the duration in seconds", rdma.duration_s, 0.1, MAX_DURATION_S)
     _within("the number of iterations", rdma.iterations, 0, 10_000_000)
     if not all(is_name(pair.peer) for pair in rdma.queue_pairs):
         raise RailwatchError("a queue pair's peer is not a node's name")
@@ -55,8 +65,7 @@ def _check_rdma(task: pb.Task) -> None:
 def _check_collective(task: pb.CollectiveTask) -> None:
     _within("the number of ranks", task.ranks, 1, MAX_RANKS)
     _within("the rank", task.rank, 0, task.ranks - 1)
-    _within("the message size in bytes", task.message_bytes, 4, MAX_COLLECTIVE_BYTES)
-    _within("the number of iterations", task.iterations, 1, MAX_COLLECTIVE_ITERATIONS)
+    check_collective_options(task.message_bytes, task.iterations)
     if task.backend not in (pb.BACKEND_GLOO, pb.BACKEND_NCCL, pb.BACKEND_HCCL):
         raise RailwatchError("a task names no back end that this version has")
 

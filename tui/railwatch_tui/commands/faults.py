@@ -45,7 +45,7 @@ async def _clear(config: Config, node: str, wanted: str) -> Fault:
     from railwatch.leader.agents import errors_of, inventory_of, reach
     from railwatch.leader.run import CALL_TIMEOUT_S, who_am_i
 
-    snapshot = await Viewer(config).look([node], inventories=True)
+    snapshot = await Viewer(config).locate([node])
     inventory, faults = inventory_of(snapshot, node), snapshot.node(node).own_faults
     matches = [fault for fault in faults if wanted in (fault.id, fault.code)]
     if len(matches) != 1:

@@ -28,7 +28,7 @@ _GLYPHS: tuple[tuple[Span, str], ...] = (
     (style.HEALTH[Health.UNHEALTHY], "unhealthy: drain"),
     (style.HEALTH[Health.UNKNOWN], "unknown: silent, or something on it cannot be read"),
     (style.AWAITED, "unknown until its next heartbeat, within five seconds"),
-    (("▁▄█", GOOD), "a rail's load, as a share of its rate"),
+    (("▁▄█", GOOD), "what a rail sends, as a share of its rate"),
     (("e", WARN), "a rail with errors in the last five minutes"),
 )
 

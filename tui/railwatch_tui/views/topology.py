@@ -20,7 +20,7 @@ from railwatch_tui.widgets.style import BOLD, CURSOR, DIM, PLAIN, Line
 
 _RUN = 8
 _COUNT_WIDTH = 8
-_WIDE_MAP = 70
+_WIDE_MAP, _WIDE_PANEL = 70, 52
 _FAULTS_IN_PANEL = 3
 
 
@@ -167,7 +167,14 @@ class TopologyPage(Page):
         if node.traffic.tx_bytes_per_s is not None:
             sent, received = map(units.bit_rate, node.traffic[:2])
             lines += [[("sent      ", DIM), (sent, PLAIN)], [("received  ", DIM), (received, PLAIN)]]
-        return lines + lines_of.not_found(node, width)
+        lines += lines_of.not_found(node, width)
+        if width >= _WIDE_PANEL and len(lines) + len(node.devices) < self.size.height:
+            id_width = widest((device.id for device in node.devices), 6, 16)
+            lines.append([])
+            for device in node.devices:
+                state = f" {cell(device.id, id_width)}{wording.device_state(device)}"
+                lines.append([style.HEALTH[device.health], (state, PLAIN)])
+        return lines
 
     def move(self, rows: int, columns: int = 0) -> None:
         if self._selected is None:

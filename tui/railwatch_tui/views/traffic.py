@@ -17,6 +17,7 @@ from railwatch_tui.widgets.style import BAD, BOLD, DIM, DOUBT, GOOD, PLAIN, WARN
 
 _BARS = "▁▂▃▄▅▆▇█"
 _LABEL_WIDTH, _RAIL_WIDTH = 7, 10
+_FIGURES_WIDTH, _ROOMY_RAIL_WIDTH = 34, 13
 _MAX_RAILS = 32
 
 
@@ -61,9 +62,15 @@ class TrafficPage(Page):
                 (port for port in node.devices if port.rail is not None), key=lambda port: port.rail or 0
             )
             figures = [(text, PLAIN), (f"{units.whole(errors):>8}  ", WARN if errors else DIM)]
-            return [style.node_glyph(node), *figures, *(_bar(port) for port in ports)]
+            line = [style.node_glyph(node), *figures]
+            roomy = rails.columns - name_width - _FIGURES_WIDTH >= _ROOMY_RAIL_WIDTH * len(ports)
+            for port in ports:
+                line.append(_bar(port))
+                if roomy:
+                    line.append((cell(f" {units.bit_rate(port.tx_bytes_per_s)}", _ROOMY_RAIL_WIDTH - 1), DIM))
+            return line
 
-        heading = f"  {cell('NODE', name_width)}{'TX':>10}{'RX':>11}{'ERRORS':>8}  LOAD BY RAIL"
+        heading = f"  {cell('NODE', name_width)}{'TX':>10}{'RX':>11}{'ERRORS':>8}  SENT BY RAIL"
         rails.fit([*_rail_table(rail_totals(nodes)[:_MAX_RAILS], rails.columns), [(heading, DIM)]])
         if nodes:
             self.lines("nodes").show(len(nodes), line, self._cursor_row("nodes"))
@@ -121,11 +128,11 @@ class TrafficPage(Page):
 def _bar(port: Brief) -> Span:
     if port.health is not Health.HEALTHY:
         return style.HEALTH[port.health]
-    if port.tx_bytes_per_s is None or port.rx_bytes_per_s is None or not port.rate_gbit_per_s:
+    if port.tx_bytes_per_s is None or not port.rate_gbit_per_s:
         return "-", DIM
     if port.recent_errors:
         return "e", WARN
-    share = 8e-9 * max(port.tx_bytes_per_s, port.rx_bytes_per_s) / port.rate_gbit_per_s
+    share = 8e-9 * port.tx_bytes_per_s / port.rate_gbit_per_s
     return _BARS[max(0, min(len(_BARS) - 1, int(share * len(_BARS))))], GOOD
 
 

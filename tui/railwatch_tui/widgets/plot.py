@@ -4,10 +4,12 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from textual.content import Content
 from textual_plotext import PlotextPlot
 
 from railwatch.fleet.history import WINDOW_S, Series
 from railwatch.readings import Kind
+from railwatch.text import clean
 from railwatch_tui import units
 
 # Longer than two heartbeats: a line is not drawn across a time when nothing was known.
@@ -52,9 +54,9 @@ class Plot(PlotextPlot):
         span_s = next(span_s for span_s in _SPANS_S if not points or -points[0][0] <= span_s)
         top = max([chart.least_top, *(value for _, value in points)])
         current = bool(points) and -points[-1][0] < _GAP_S
-        self.border_title = (
-            f"{chart.title} {units.reading(chart.reading, points[-1][1]) if current else 'unknown'}"
-        )
+        latest = units.reading(chart.reading, points[-1][1]) if current else "unknown"
+        # As a str, a title that holds a device's name would be read as markup.
+        self.border_title = Content(clean(f"{chart.title} {latest}"))
         plot = self.plt
         plot.clear_data()
         plot.frame(False)

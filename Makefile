@@ -1,0 +1,68 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+INPUTS := pyproject.toml constraints.txt $(wildcard systemd/*)
+TORCH := torch==2.13.0
+
+.PHONY: run demo test test-vm test-install lint torch bench protos screenshot pins
+
+run: $(VENV)/has-package
+	$(BIN)/railwatch up $(ARGS)
+
+demo: $(VENV)/has-package
+	$(BIN)/railwatch demo $(ARGS)
+
+# Most of the time goes on waiting for heartbeats, so there are more workers than a small machine has cores.
+test: $(VENV)/has-test
+	$(BIN)/pytest --quiet --numprocesses 3 --dist worksteal $(ARGS)
+
+test-vm: $(VENV)/has-test
+	$(BIN)/pytest --quiet -m vm $(ARGS)
+
+test-install: $(VENV)/has-test
+	$(BIN)/pytest --quiet -m install $(ARGS)
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/buf lint
+	$(BIN)/python scripts/generate_protos.py --check
+
+protos: $(VENV)/has-lint
+	$(BIN)/python scripts/generate_protos.py
+
+bench: $(VENV)/has-test
+	$(BIN)/python -m bench.alert_latency
+	$(BIN)/python -m bench.agent_footprint
+
+screenshot: $(VENV)/has-test
+	$(BIN)/python scripts/screenshot.py docs/screenshot.svg
+
+# torch gets an environment of its own, as a training job's would have.
+torch: .venv-torch/has-torch
+
+.venv-torch/has-torch:
+	$(PYTHON) -m venv .venv-torch
+	.venv-torch/bin/python -m pip install --quiet $(TORCH)
+	touch $@
+
+pins:
+	$(PYTHON) -m venv --clear build/pins
+	build/pins/bin/python -m pip install --quiet '.[test,lint]'
+	echo '# The versions that the project is tested with. Renew them with `make pins`.' > constraints.txt
+	build/pins/bin/python -m pip freeze --exclude railwatch >> constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Railwatch needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
+
+$(VENV)/has-package: $(INPUTS) | $(BIN)/python
+	$(PIP) --editable .
+	touch $@
+
+$(VENV)/has-%: $(INPUTS) | $(BIN)/python
+	$(PIP) --editable '.[$*]'
+	touch $@

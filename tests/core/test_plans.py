@@ -1,0 +1,83 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from railwatch.checks import collective
+from railwatch.checks.results import results
+from railwatch.errors import RailwatchError
+from railwatch.traffic import limits, plan
+from railwatch.traffic.plan import Flow
+from railwatch.v1 import node_pb2
+from railwatch.v1 import probe_pb2 as pb
+
+
+@given(st.lists(st.permutations("abcd").map(lambda order: Flow(*order[:2])), min_size=1, max_size=12))
+def test_each_end_of_every_queue_pair_is_given_the_other(flows):
+    round_ = plan.write_bandwidth(7, flows, 0, 1024, 1.0)
+    own = {
+        node: [
+            pb.Endpoint(
+                task_id=7, queue_pairs=[pb.QueuePairAddress(id=p.id, gid=node) for p in task.rdma.queue_pairs]
+            )
+        ]
+        for node, (task,) in round_.items()
+    }
+    peers = plan.peers_of(round_, own)
+    for identity, (initiator, target) in enumerate(flows):
+        assert pb.QueuePairAddress(id=identity, gid=target) in peers[initiator][0].queue_pairs
+        assert pb.QueuePairAddress(id=identity, gid=initiator) in peers[target][0].queue_pairs
+        assert pb.QueuePair(id=identity, peer=target, initiator=True) in round_[initiator][0].rdma.queue_pairs
+        assert pb.QueuePair(id=identity, peer=initiator, target=True) in round_[target][0].rdma.queue_pairs
+
+
+def test_bus_bandwidth_matches_a_published_nccl_tests_row():
+    assert collective.all_reduce_gbyte_per_s(8589934592, 63896, 8) == pytest.approx(
+        (134.44, 235.26), abs=0.01
+    )
+
+
+def test_there_is_a_rank_for_each_accelerator_and_no_silent_fall_back_to_gloo():
+    gpus = node_pb2.Inventory(
+        devices=[node_pb2.DeviceIdentity(id=f"gpu{i}", kind="DEVICE_KIND_GPU") for i in (0, 1)]
+    )
+    round_ = collective.all_reduce({"a": gpus, "b": gpus}, pb.BACKEND_NCCL, 4099, 1)
+    assert [(t.collective.rank, t.collective.device, t.collective.message_bytes) for t in round_["b"]] == [
+        (2, "gpu0", 4096),
+        (3, "gpu1", 4096),
+    ]
+    mixed = {"a": gpus, "b": node_pb2.Inventory()}
+    with pytest.raises(RailwatchError, match="b has no device for nccl"):
+        collective.all_reduce(mixed, collective.choose_backend(mixed), 4096, 1)
+
+
+def test_a_group_is_as_slow_as_its_slowest_rank_and_fails_with_any():
+    def rank(node, time_us, error=""):
+        figures = pb.Collective(
+            backend=pb.BACKEND_GLOO, ranks=2, time_us=time_us, busbw_gbyte_per_s=100 / time_us
+        )
+        return pb.Measurement(node=node, probe=pb.PROBE_ALL_REDUCE, collective=figures, error=error)
+
+    (result,) = results([rank("n1", 10), rank("n2", 50)])
+    assert (result.where, result.figures, result.failed) == ("n[1-2]", "busbw 2 GB/s, gloo, 2 ranks", False)
+    assert (
+        results([rank("n1", 10, "3 wrong values"), rank("n2", 50)])[0].figures
+        == "FAILED on n1: 3 wrong values"
+    )
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("message_bytes", 0),
+        ("message_bytes", 1 << 30),
+        ("duration_s", 301),
+        ("duration_s", float("nan")),
+        ("max_outstanding", 0),
+    ],
+)
+def test_parameters_are_bounded(field, value):
+    tasks = plan.write_bandwidth(0, [Flow("a", "b")], 0, 1024, 1.0)["a"]
+    limits.check_tasks(tasks)
+    setattr(tasks[0].rdma, field, value)
+    with pytest.raises(RailwatchError, match="must be from"):
+        limits.check_tasks(tasks)

@@ -1,0 +1,66 @@
+/* A stand-in for libdcmi.so: one chip a card, with sparse card ids and three different numberings. */
+#include "control.h"
+
+enum { OK = 0, INTERNAL = -8005, NOT_READY = -8012, UNSUPPORTED = -8255 };
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+#define INDEX ((card - 1536) / 256)
+#define CALL(name, ...) int dcmi_##name(int card, int chip, __VA_ARGS__)
+
+int dcmi_init(void) { attach("STAND_IN_DCMI"); return OK; }
+int dcmi_get_driver_version(char *out, u32 size) { snprintf(out, size, "24.1.rc3"); return OK; }
+
+int dcmi_get_card_list(int *count, int *cards, int room) {
+    *count = COUNT;
+    for (int index = 0; index < *count; index++) cards[index] = 1536 + 256 * index;
+    return OK;
+}
+
+int dcmi_get_device_id_in_card(int card, int *chips, int *mcu, int *cpu) { *chips = 1; *mcu = *cpu = -1; return OK; }
+int dcmi_get_device_logic_id(int *logic, int card, int chip) { *logic = 20 + INDEX; return OK; }
+int dcmi_get_device_phyid_from_logicid(u32 logic, u32 *physical) { *physical = logic - 20; return OK; }
+
+CALL(get_device_health, u32 *health) {
+    *health = DEVICE(INDEX)->health;
+    return DEVICE(INDEX)->mode == LOST ? NOT_READY : DEVICE(INDEX)->mode == UNREADABLE ? INTERNAL : OK;
+}
+
+struct pcie { u32 vendor, subvendor, device, subdevice; int domain; u32 bus, slot, function; char reserved[32]; };
+CALL(get_device_pcie_info_v2, struct pcie *out) { *out = (struct pcie){0x19e5, 0, 0xd802, .bus = 0xc1 + INDEX}; return OK; }
+
+struct chip { char type[32], name[32], version[32]; u32 cores; };
+CALL(get_device_chip_info, struct chip *out) { *out = (struct chip){"Ascend", "910B4", "V1", 20}; return OK; }
+CALL(get_device_die_v2, int kind, u32 *id) { id[0] = 0xABCD0000 + INDEX; return OK; }
+CALL(get_device_utilization_rate, int kind, u32 *out) { *out = DEVICE(INDEX)->mode == ODD_FIELD ? 255 : 10 * kind; return OK; }
+CALL(get_device_temperature, int *out) { *out = 45 + INDEX; return OK; }
+CALL(get_device_power_info, int *out) { *out = 935; return OK; }
+CALL(get_device_frequency, int kind, u32 *out) { return UNSUPPORTED; }
+CALL(get_device_network_health, u32 *out) { misbehave(DEVICE(INDEX)); *out = 0; return OK; }
+
+struct hbm { u64 size; u32 megahertz; u64 used; int celsius; u32 bandwidth; };
+CALL(get_device_hbm_info, struct hbm *out) { *out = (struct hbm){32768, 1600, 3072, 40, 1}; return OK; }
+
+struct ecc { int enabled; u32 single, multiple, single_ever, multiple_ever, pages[4]; };
+CALL(get_device_ecc_info, int kind, struct ecc *out) { *out = (struct ecc){1, 4, 0, 90, 9}; return kind == 2 ? OK : UNSUPPORTED; }
+
+struct hccs { u32 sent[16], received[16], crc_errors[16], retries[16], reserved[64]; };
+CALL(get_device_info, int main, u32 sub, struct hccs *out, u32 *size) {
+    *out = (struct hccs){{999}, {999}, {1, 2}, {0, 5}};
+    return main == 16 && sub == 3 && *size == sizeof *out ? OK : UNSUPPORTED;
+}
+
+struct process { int pid; u64 bytes; };
+CALL(get_device_resource_info, struct process *out, int *count) {
+    *out = (struct process){DEVICE(INDEX)->pid, 5ull << 30};
+    *count = out->pid != 0;
+    return OK;
+}
+
+CALL(get_device_errorcode_v2, int *count, u32 *codes, u32 room) {
+    codes[0] = DEVICE(INDEX)->code;
+    *count = codes[0] != 0;
+    return OK;
+}
+
+CALL(get_device_errorcode_string, u32 code, char *out, int size) { snprintf(out, size, "text of %08x", code); return OK; }

@@ -1,0 +1,33 @@
+"""Programs and data that a machine may lack."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+BIN = Path(sys.executable).parent
+
+
+def lacking(what):
+    """Skip, except where everything is supposed to be installed."""
+    if os.environ.get("RAILWATCH_TEST_STRICT"):
+        pytest.fail(f"needs {what}")
+    pytest.skip(f"needs {what}")
+
+
+def program(name):
+    return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:/sbin") or lacking(f"the program {name}")
+
+
+def torch_python():
+    python = Path(os.environ.get("RAILWATCH_TEST_TORCH", REPOSITORY / ".venv-torch/bin/python"))
+    return python if python.exists() else lacking("torch (`make torch`)")
+
+
+def capture(relative):
+    """A public capture. They are not part of the project, so their absence is never a failure."""
+    path = REPOSITORY.parent / "shared/data" / relative
+    return path if path.exists() else pytest.skip("needs the public captures in ../shared/data")

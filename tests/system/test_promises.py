@@ -1,0 +1,291 @@
+"""One test for each promise in docs/architecture.md, on real processes and Mosquitto."""
+
+import itertools
+import json
+import os
+import signal
+import stat
+from pathlib import Path
+
+import grpc
+import psutil
+import pytest
+
+from railwatch.traffic import plan
+from railwatch.v1 import control_pb2, control_pb2_grpc, fault_pb2, fleet_pb2, node_pb2, probe_pb2
+from railwatch.wire.topics import HEARTBEAT_S
+from tests.support import needs
+from tests.support.libraries import Mode
+from tests.support.roots import xid
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def bus(cluster):
+    cluster.broker()
+    return cluster.subscriber()
+
+
+def becomes(bus, node, health):
+    wanted = fault_pb2.Health.Value(f"HEALTH_{health.upper()}")
+    return until(
+        lambda: [s for s in bus.statuses(node)[-1:] if s.health == wanted], what=f"{node} being {health}"
+    )[0]
+
+
+def workers_of(agent):
+    return [
+        child for child in psutil.Process(agent.pid).children() if "workers/" in " ".join(_command(child))
+    ]
+
+
+def _command(process):
+    try:
+        return process.cmdline()
+    except psutil.Error:
+        return []
+
+
+def is_gone(process):
+    return not _command(process)
+
+
+def test_unknown_never_shows_as_healthy(cluster, bus, nvml):
+    cluster.root("unreadable-log").remove("dev")
+    cluster.root("no-driver").add_pci("0000:18:00.0", "0x10de", "0x030200")
+    nvml.set_driver(Mode.HANG)
+    for name in ("unreadable-log", "no-driver"):
+        cluster.agent(name)
+    cluster.agent("hung-driver", nvml.environment)
+    names = ("unreadable-log", "no-driver", "hung-driver")
+    until(lambda: all(map(bus.statuses, names)))
+
+    status, report = cluster.json("status", ",".join([*names, "silent"]))
+    assert (status, {(node["health"], node["drain"]) for node in report["nodes"]}) == (
+        2,
+        {("unknown", False)},
+    )
+    for node, words in zip(
+        report["nodes"], ("dev/kmsg", "the PCI bus shows 1 GPU", "nvidia", "never"), strict=True
+    ):
+        assert words in node["reason"]
+    assert {status.health for name in names for status in bus.statuses(name)} == {fault_pb2.HEALTH_UNKNOWN}
+
+
+def test_no_drain_without_a_hardware_cause(cluster, nvml):
+    """The stand-in GPUs idle at PCIe generation 1, and hold old corrected errors."""
+    root = cluster.root("n")
+    root.add_port("mlx5_0")
+    root.port("mlx5_0", **{"counters/symbol_error": "65000", "counters/link_downed": "255"})
+    root.add_port("mlx5_1", up=False)
+    root.log(*(xid(code) for code in (13, 31, 43, 45, 94)))
+    status, scan = cluster.json("scan", "--root", root.path, environment=nvml.environment)
+    assert (status, scan["health"], scan["drain"], len(scan["faults"])) == (0, "healthy", False, 5)
+
+
+def test_every_fault_has_a_device_evidence_a_next_step_and_a_way_to_clear_and_outlives_a_restart(
+    cluster, bus, nvml
+):
+    root = cluster.root("n")
+    root.add_port("mlx5_0")
+    agent = cluster.agent("n", nvml.environment)
+    becomes(bus, "n", "healthy")
+    root.log(xid(48))
+    root.set_link("mlx5_0", up=False)
+    nvml.set(1, mode=Mode.LOST)
+    raised = [bus.alert(code=code) for code in ("xid-48", "port-down", "device-lost")]
+    assert [alert["device"] for alert in raised] == ["gpu0", "mlx5_0", "gpu1"]
+    assert all(alert["evidence"] and alert["next_step"] and alert["clears"] for alert in raised)
+
+    agent.kill()
+    agent.wait()
+    root.empty_log()
+    agent = cluster.agent("n", nvml.environment)
+    until(
+        lambda: all(len(bus.alerts(event_id=alert["event_id"])) == 2 for alert in raised), what="the repeats"
+    )
+    assert {alert["event_id"] for alert in bus.alerts()} == {alert["event_id"] for alert in raised}
+
+    assert cluster.railwatch("faults", "clear", "n", "port-down").returncode == 0
+    nvml.set(1, mode=Mode.SOUND)
+    bus.alert(code="device-lost", event="cleared")
+    agent.terminate()
+    assert agent.wait(20) == 0
+    assert json.loads(bus.on("nodes/n/presence")[-1].payload)["state"] == "stopped"
+    root.write("proc/sys/kernel/random/boot_id", "boot-2")
+    cluster.agent("n", nvml.environment)
+    assert bus.alert(code="xid-48", event="cleared")["evidence"][-1] == "cleared: the node rebooted"
+    assert not becomes(bus, "n", "healthy").faults
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_no_alert_is_lost(cluster, stop):
+    """Through the broker's restart and, within it, the agent's crash. The subscriber is away meanwhile."""
+    settings = f"listener {cluster.port} 127.0.0.1\nallow_anonymous true\npersistence true\n"
+    broker, root = cluster.broker(settings), cluster.root("n")
+    root.add_port("mlx5_0")
+    pager = cluster.subscriber(persistent=True)
+    broker.send_signal(signal.SIGUSR1)
+    until((cluster.folder / "mosquitto.db").exists, what="the broker's save")
+    agent = cluster.agent("n")
+    becomes(pager, "n", "healthy")
+    pager.close()
+
+    def stored(words):
+        return until(
+            lambda: words in (cluster.folder / "n/agent.db-wal").read_bytes(), what="the agent's write"
+        )
+
+    root.log(xid(79))
+    stored(b"xid-79")
+    broker.send_signal(stop)
+    broker.wait()
+    root.set_link("mlx5_0", up=False)
+    stored(b"port-down")
+    root.set_link("mlx5_0", up=True)
+    stored(b"cleared")
+    agent.kill()
+    agent.wait()
+    root.empty_log()
+    cluster.broker(settings)
+    watcher = cluster.subscriber()
+    cluster.agent("n")
+    watcher.alert(event="cleared")
+
+    pager.client.reconnect()
+    pager.client.loop_start()
+    pager.alert(event="cleared")
+    once = {alert["event_id"]: (alert["event"], alert["code"]) for alert in pager.alerts()}
+    assert list(once.values()) == [("raised", "xid-79"), ("raised", "port-down"), ("cleared", "port-down")]
+
+
+def test_the_agent_outlives_the_hardware(cluster, bus, nvml, dcmi):
+    libraries = {"nvidia": (nvml, "gpu"), "ascend": (dcmi, "npu")}
+    agents = [
+        cluster.agent(name, library.environment, vendor_deadline_s=1)
+        for name, (library, _) in libraries.items()
+    ]
+    for name, (library, _) in libraries.items():
+        becomes(bus, name, "healthy")
+        for index, mode in enumerate((Mode.HANG, Mode.CRASH, Mode.LOST)):
+            library.set(index, mode=mode)
+    for name, (_, prefix) in libraries.items():
+        for index, code in enumerate(("device-stalled", "driver-crashed", "device-lost")):
+            bus.alert(node=name, code=code, device=f"{prefix}{index}", event="raised")
+        assert bus.alert(40, node=name, code="device-stalled", event="changed")["severity"] == "critical"
+    assert "libnvidia-ml" not in Path(f"/proc/{agents[0].pid}/maps").read_text()
+
+    for library, _ in libraries.values():
+        for index in range(3):
+            library.set(index, mode=Mode.SOUND)
+    for name in libraries:
+        becomes(bus, name, "healthy")
+        sent = [status.sent_unix_s for status in bus.statuses(name)]
+        assert max(later - earlier for earlier, later in itertools.pairwise(sent)) < HEARTBEAT_S + 1
+    assert [agent.poll() for agent in agents] == [None, None]
+
+
+def test_heartbeats_go_on_while_a_driver_hangs_for_longer_than_one(cluster, bus, nvml):
+    cluster.agent("n", nvml.environment, vendor_deadline_s=600)
+    becomes(bus, "n", "healthy")
+    nvml.set(0, mode=Mode.HANG)
+    stale = becomes(bus, "n", "unknown")
+    assert not any(device.HasField("temperature_c") for device in stale.devices)
+    (following,) = until(lambda: [status for status in bus.statuses("n") if status.sequence > stale.sequence])
+    assert following.sent_unix_s - stale.sent_unix_s < HEARTBEAT_S + 1
+    cluster.root("n").log(xid(119))
+    assert bus.alert(code="xid-119")["device"] == "gpu0"
+
+
+@pytest.mark.parametrize("event", ["a job starts", "the leader freezes", "the agent dies"])
+def test_a_probe_never_disturbs_a_job_and_never_outlives_its_run(cluster, bus, nvml, event):
+    torch = str(needs.torch_python())
+    agent, _ = (cluster.agent(name, nvml.environment, torch_python=torch) for name in "ab")
+    for name in "ab":
+        becomes(bus, name, "healthy")
+    command = ("probe", "collective", "a,b", "--backend", "gloo", "--size", "256M", "--iterations", "1000")
+    leader = cluster.spawn("leader", cluster.bin / "railwatch", *command)
+    (worker,) = until(lambda: workers_of(agent), what="the worker's start")
+    until(
+        lambda: any(each.status == "ESTABLISHED" for each in worker.net_connections()),
+        60,
+        "the group's forming",
+    )
+    assert {each.laddr.ip for each in worker.net_connections()} <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+    if event == "a job starts":
+        nvml.set(3, pid=os.getpid())
+        assert leader.wait(20) == 2
+        assert f"a job has started: gpu3 is in use by pid {os.getpid()}" in cluster.log("leader")
+        assert "busy: gpu3 is in use" in cluster.railwatch(*command).stderr
+    elif event == "the leader freezes":
+        leader.send_signal(signal.SIGSTOP)
+    else:
+        agent.kill()
+        assert leader.wait(20) in (1, 2)
+    until(lambda: is_gone(worker), 15, "the worker's end")
+
+
+def test_nothing_from_the_network_is_executed(cluster, bus):
+    cluster.root("n").add_port("mlx5_0")
+    agent = cluster.agent("n")
+    becomes(bus, "n", "healthy")
+    path = Path(
+        node_pb2.Inventory.FromString(until(lambda: bus.on("nodes/n/inventory"))[0].payload).grpc_socket
+    )
+    assert [each for each in psutil.Process(agent.pid).net_connections() if each.status == "LISTEN"] == []
+    assert [stat.S_IMODE(each.stat().st_mode) for each in (path, path.parent)] == [0o600, 0o700]
+
+    oversized = plan.write_bandwidth(0, [plan.Flow("n", "m")], 0, 1 << 31, 1)["n"][0]
+    named = probe_pb2.CollectiveTask(
+        ranks=2, backend="BACKEND_NCCL", device="$(reboot)", message_bytes=4, iterations=1
+    )
+    refusals = (
+        (oversized, "must be from"),
+        (probe_pb2.Task(probe="PROBE_ALL_REDUCE", collective=named), "there is no accelerator"),
+        (probe_pb2.Task(probe=99), "no probe"),
+    )
+    with grpc.insecure_channel(f"unix:{path}") as channel:
+        stub = control_pb2_grpc.AgentServiceStub(channel)
+        with pytest.raises(grpc.RpcError, match="holds no lease"):
+            stub.Prepare(control_pb2.PrepareRequest(tasks=[oversized]))
+        with pytest.raises(grpc.RpcError, match="that address is n's"):
+            stub.AcquireLease(control_pb2.AcquireLeaseRequest(node="other", run_id="r"))
+        stub.AcquireLease(control_pb2.AcquireLeaseRequest(node="n", run_id="r"))
+        for task, cause in refusals:
+            with pytest.raises(grpc.RpcError, match=cause):
+                stub.Prepare(control_pb2.PrepareRequest(run_id="r", tasks=[task]))
+    assert workers_of(agent) == []
+
+
+def test_simulated_data_is_always_marked(cluster, bus):
+    faults = ("--fault", "xid79:node3/gpu1", "--fault", "lost:node4")
+    options = ("--nodes", "4", "--headless", "--dir", "demo", "--broker", cluster.url)
+    cluster.spawn("demo", cluster.bin / "railwatch", "demo", *options, *faults)
+    until(lambda: "ready" in cluster.log("demo"), 60)
+    assert "SIMULATED" in cluster.railwatch("probe", "rdma", "node1", "node2", "--rail", "0").stdout
+
+    types = {
+        "status": node_pb2.Status,
+        "inventory": node_pb2.Inventory,
+        "telemetry": node_pb2.Telemetry,
+        "probes": probe_pb2.ProbeReport,
+        "roster": fleet_pb2.Roster,
+        "topology": fleet_pb2.Topology,
+        "findings": fleet_pb2.Finding,
+        "runs": fleet_pb2.Run,
+    }
+    marks = set()
+    for topic, payload, _ in list(bus.messages):
+        levels = topic.split("/")[3:]
+        kind = levels[2] if levels[0] == "nodes" else levels[0]
+        if payload:
+            marks.add(
+                (
+                    kind,
+                    types[kind].FromString(payload).simulated
+                    if kind in types
+                    else json.loads(payload)["simulated"],
+                )
+            )
+    assert marks == {(kind, True) for kind in (*types, "presence", "alerts", "monitor")}

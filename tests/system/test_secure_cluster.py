@@ -1,0 +1,146 @@
+"""What `railwatch init` writes, on real Mosquitto with TLS."""
+
+import stat
+import subprocess
+
+import grpc
+import pytest
+
+from railwatch.v1 import control_pb2, control_pb2_grpc, node_pb2
+from railwatch_tui.setup.mosquitto import INSTALLED_AT
+from tests.support import needs
+from tests.support.cluster import ROOT_TOPIC
+from tests.support.roots import xid
+from tests.support.waiting import until
+
+
+def init(cluster, nodes, folder="site"):
+    done = cluster.railwatch(
+        "init", "--nodes", nodes, "--broker-host", f"127.0.0.1:{cluster.port}", "--dir", folder
+    )
+    assert done.returncode == 0, done.stderr
+    return cluster.folder / folder
+
+
+@pytest.fixture
+def site(cluster):
+    site = init(cluster, "n[1-2]")
+    settings = (site / "broker/mosquitto.conf").read_text().replace(INSTALLED_AT, str(site / "broker"))
+    cluster.broker(settings.replace(f"listener {cluster.port}", f"listener {cluster.port} 127.0.0.1"))
+    return site
+
+
+def start_agent(cluster, site, node, extra=""):
+    config = site / "nodes" / node / "railwatch.toml"
+    config.write_text(f'{config.read_text()}listen = "127.0.0.1:0"\n{extra}')
+    return cluster.agent(node, config=config)
+
+
+def test_running_init_again_adds_nodes_and_changes_nothing_else(cluster):
+    site = init(cluster, "n1")
+    before = {path: path.read_bytes() for path in site.rglob("*") if path.is_file()}
+    init(cluster, "n[1-2]")
+    assert {path: path.read_bytes() for path in before} == before
+    assert {stat.S_IMODE(key.stat().st_mode) for key in site.rglob("*.key")} == {0o600}
+    assert (site / "nodes/n2/tls.crt").exists()
+    other = cluster.railwatch("init", "--nodes", "n3", "--broker-host", "127.0.0.2", "--dir", "site")
+    assert (other.returncode, "is for the cluster 'default'" in other.stderr) == (2, True)
+
+
+def test_only_an_operator_commands_an_agent(cluster, site):
+    bus = cluster.subscriber(tls=site / "viewer")
+    cluster.root("n1").log(xid(48))
+    start_agent(cluster, site, "n1")
+    fault = bus.alert(code="xid-48")
+    address = node_pb2.Inventory.FromString(
+        until(lambda: bus.on("nodes/n1/inventory"))[0].payload
+    ).grpc_address
+    stranger = init(cluster, "n1", "elsewhere") / "operator"
+
+    def clear_as(folder, expecting="n1"):
+        key, cert = ((folder / name).read_bytes() if folder else None for name in ("tls.key", "tls.crt"))
+        tls = grpc.ssl_channel_credentials((site / "ca/ca.crt").read_bytes(), key, cert)
+        with grpc.secure_channel(address, tls, [("grpc.ssl_target_name_override", expecting)]) as channel:
+            request = control_pb2.ClearFaultRequest(node="n1", fault_id=fault["id"])
+            return (
+                control_pb2_grpc.AgentServiceStub(channel).ClearFault.future(request, timeout=10).code().name
+            )
+
+    assert [clear_as(site / "viewer"), clear_as(site / "nodes/n2")] == ["PERMISSION_DENIED"] * 2
+    assert [clear_as(None), clear_as(stranger), clear_as(site / "operator", expecting="n2")] == [
+        "UNAVAILABLE"
+    ] * 3
+    assert not bus.alerts(event="cleared")
+    assert (
+        cluster.railwatch(
+            "faults", "clear", "n1", fault["id"], "--config", site / "operator/railwatch.toml"
+        ).returncode
+        == 0
+    )
+    bus.alert(event="cleared")
+
+
+def test_no_one_speaks_for_another(cluster, site):
+    bus = cluster.subscriber(tls=site / "operator")
+    node, viewer = (cluster.subscriber(tls=site / folder) for folder in ("nodes/n1", "viewer"))
+    for topic in (
+        "nodes/n2/status",
+        "alerts/critical/n2",
+        "roster",
+        "runs/x",
+        "alerts/critical/role:viewer",
+        "nodes/role:viewer/status",
+    ):
+        node.publish(topic, b"forged")
+        viewer.publish(topic, b"forged")
+    node.publish("alerts/critical/n1", b"own")
+    until(lambda: bus.messages)
+    assert [(message.topic, message.payload) for message in bus.messages] == [
+        (f"{ROOT_TOPIC}alerts/critical/n1", b"own")
+    ]
+    assert node.messages == []
+
+
+def test_a_collective_runs_over_mutual_tls(cluster, site):
+    bus = cluster.subscriber(tls=site / "viewer")
+    for node in ("n1", "n2"):
+        start_agent(cluster, site, node, f'torch_python = "{needs.torch_python()}"')
+    cluster.monitor("--config", site / "monitor/railwatch.toml")
+    until(lambda: bus.statuses("n1") and bus.statuses("n2") and bus.on("roster"))
+    status, report = cluster.json(
+        "probe", "collective", "n[1-2]", "--size", "1M", "--config", site / "operator/railwatch.toml"
+    )
+    assert (status, len(report["measurements"])) == (0, 2)
+    assert bus.on(f"runs/{report['id']}")
+
+
+def test_each_way_of_failing_to_log_in_is_told_apart(cluster, site):
+    other, at = init(cluster, "n1", "elsewhere"), f"127.0.0.1:{cluster.port}"
+
+    def failure(scheme, **tls):
+        config = cluster.config(
+            "try", broker={"url": f"{scheme}://{at}"}, tls={k: str(v) for k, v in tls.items()}
+        )
+        done = cluster.railwatch("status", "--config", config)
+        assert done.returncode == 2 and done.stderr.count("\n") == 1
+        return done.stderr
+
+    assert "need mqtts://" in failure("mqtt")
+    assert "not trusted" in failure("mqtts", ca=other / "ca/ca.crt")
+    assert "does it accept tls.cert" in failure("mqtts", ca=site / "ca/ca.crt")
+
+
+def test_a_password(cluster):
+    passwords = cluster.folder / "passwords"
+    subprocess.run(
+        [needs.program("mosquitto_passwd"), "-c", "-b", passwords, "me", "s3cret pass"], check=True
+    )
+    cluster.broker(f"listener {cluster.port} 127.0.0.1\npassword_file {passwords}\n")
+    (cluster.folder / "secret").write_bytes(b"s3cret pass\r\n")
+    right = cluster.config("right", broker={"url": cluster.url, "username": "me", "password_file": "secret"})
+    wrong = cluster.config("wrong", broker={"url": cluster.url, "username": "me", "password": "guess"})
+    cluster.agent("n", config=right)
+    until(lambda: "connected to" in cluster.log("n"))
+    assert cluster.json("status", "n", "--config", right)[1]["nodes"][0]["contact"] == "live"
+    refused = cluster.railwatch("status", "--config", wrong)
+    assert "refused the login" in refused.stderr and "guess" not in refused.stderr

@@ -1,0 +1,249 @@
+"""The real app and the real fleet, fed by hand in place of a broker."""
+
+import asyncio
+import contextlib
+import time
+
+import pytest
+
+from railwatch.bus.viewer import Viewer
+from railwatch.config import Config
+from railwatch.node import messages
+from railwatch.v1 import fleet_pb2, probe_pb2
+from railwatch_tui.app import RailwatchApp
+from railwatch_tui.views.topology import TopologyPage
+from tests.support.nodes import TOPICS, Watched, gpu, port, say
+from tests.support.roots import xid
+from tests.support.screen import text_of
+from tests.support.waiting import eventually
+
+TOPOLOGY = """\
+BlockName=rack-a Nodes=node[1-4]
+BlockName=rack-b Nodes=node[5-6]
+SwitchName=leaf1 Nodes=node[1-6]
+SwitchName=spine Switches=leaf1
+"""
+
+
+def machine(name, errors=0):
+    node = Watched(["nvidia", "rdma"], name=name).sample(gpu(0), gpu(1, power_w=512))
+    for step in range(2):
+        counters = {"tx_bytes_total": step * 25e9, "rx_bytes_total": step * 1e9, "rate_gbit_per_s": 380}
+        node.sample(port(0, **counters), port(1, symbol_error_total=step * errors, **counters), source="rdma")
+    return node
+
+
+class Session:
+    def __init__(self, app, pilot, viewer):
+        self.app, self.press, self.viewer = app, pilot.press, viewer
+
+    @property
+    def text(self):
+        return text_of(self.app)
+
+    def say(self, node, leaf, message, ago_s=0):
+        say(self.viewer.fleet, node, leaf, message, time.monotonic() - ago_s)
+
+    async def shows(self, *words, without=()):
+        with contextlib.suppress(AssertionError):
+            await eventually(
+                lambda: all(w in self.text for w in words) and not any(w in self.text for w in without), 10
+            )
+            return
+        pytest.fail(f"expected {words} without {without} in\n{self.text}")
+
+
+@pytest.fixture
+def open_tui(tmp_path):
+    @contextlib.asynccontextmanager
+    async def open_tui(size=(80, 24), topology=TOPOLOGY, filled=True):
+        (tmp_path / "topology.conf").write_text(topology or "")
+        viewer = Viewer(Config(topology=tmp_path / "topology.conf" if topology else None))
+        viewer.follow = asyncio.Event().wait
+        viewer.fleet.set_connected(True)
+        async with (app := RailwatchApp("lab", viewer)).run_test(size=size) as pilot:
+            session = Session(app, pilot, viewer)
+            if filled:
+                nodes = {
+                    f"node{number}": machine(f"node{number}", errors=7 * (number == 4))
+                    for number in range(1, 6)
+                }
+                nodes["node2"].log(xid(92))
+                nodes["node3"].log(xid(13), xid(79, bus=0x28, text="GPU has fallen off the bus."))
+                for name, node in nodes.items():
+                    session.say(name, "status", node.status())
+                await session.shows("1 unhealthy")
+            yield session
+
+    return open_tui
+
+
+@pytest.mark.parametrize("size", [(80, 24), (160, 48)])
+async def test_the_worst_node_and_its_next_step_are_on_the_first_screen(open_tui, size):
+    async with open_tui(size) as tui:
+        await tui.shows(
+            "3 healthy  1 degraded  1 unhealthy  1 unknown", "node3  UNHEALTHY", "drain, then reboot"
+        )
+        await tui.shows("gpu1: Xid 79, fell off the bus", "spine › leaf1 › rack-a", "it has never reported")
+        squeezed = tui.text.replace(" ", "")
+        assert "rack-a·!X·2/4" in squeezed and "rack-b·?1/2" in squeezed
+        await tui.press("tab")
+        await eventually(lambda: "leaf1·!X··?3/6" in tui.text.replace(" ", ""))
+
+
+async def test_no_colour_loses_no_state(open_tui, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    async with open_tui() as tui:
+        assert tui.app.no_color
+        await tui.shows("·!X·", "·?")
+        cells = [segment for strip in tui.app.screen._compositor.render_strips() for segment in strip]
+        assert [segment.text for segment in cells if segment.style and segment.style.reverse] == [
+            " 1 Topology ",
+            "X",
+        ]
+
+
+async def test_without_a_topology_nodes_are_grouped_by_name(open_tui):
+    async with open_tui(topology=None) as tui:
+        await tui.shows("node[1-5]", "5 nodes (no roster)")
+
+
+async def test_moving_and_the_next_problem(open_tui):
+    async with open_tui() as tui:
+        for keys, selected in (
+            (["n"], "node6"),
+            (["n"], "node2"),
+            (["left"], "node1"),
+            (["down"], "node5"),
+            (["g", "l"], "node2"),
+        ):
+            await tui.press(*keys)
+            assert tui.app.query_one(TopologyPage).target().node == selected
+
+
+async def test_faults_come_worst_first_with_evidence_and_can_be_filtered(open_tui):
+    async with open_tui() as tui:
+        await tui.press("2")
+        await tui.shows(
+            "evidence  NVRM: Xid (PCI:0000:28:00): 79", "next      Drain the node", "1 unknown node may have"
+        )
+        assert tui.text.index("Xid 79") < tui.text.index("Xid 92") < tui.text.index("Xid 13")
+        await tui.press("slash", *"node[2-3] !critical", "enter")
+        await tui.shows("2 of 3", "Xid 92", without=["Xid 79"])
+        await tui.press("1", "2")
+        await tui.shows("2 of 3")
+        await tui.press("escape")
+        await tui.shows("Xid 79")
+
+
+async def test_the_cursor_stays_on_its_fault_when_a_worse_one_arrives(open_tui):
+    async with open_tui() as tui:
+        await tui.press("2", "down")
+        tui.say("node1", "status", machine("node1").log(xid(64)).status(sequence=2))
+        await tui.shows("Xid 64", "WARNING  node2/gpu0")
+
+
+async def test_traffic_by_rail_and_by_node(open_tui):
+    async with open_tui() as tui:
+        await tui.press("3")
+        await tui.shows("rail 1", "No results")
+        rows = [" ".join(line.split()) for line in tui.text.splitlines()]
+        assert {
+            "tx 1 Tb/s 1 Tb/s",
+            "errors ? 7",
+            "up 5/5 5/5",
+            "· node4 400 Gb/s 16 Gb/s 7 ▅e",
+            "? node6 ? ? ?",
+        } <= set(rows)
+
+
+async def test_drilling_down_fetches_a_nodes_detail_and_plots_it(open_tui):
+    async with open_tui((120, 40)) as tui:
+        node = machine("node1")
+        await tui.press("colon", *"e1", "enter")
+        await tui.shows("node1  HEALTHY", "gpu0 busy 50%")
+        assert list(tui.viewer.snapshot().details) == ["node1"]
+        tui.say("node1", "inventory", messages.inventory(node.view, False))
+        for ago_s in (8, 4, 0):
+            tui.say("node1", "telemetry", messages.telemetry(node.view, False, 0), ago_s)
+        await tui.press("down", "enter")
+        await tui.shows("node1/gpu1", "0000:28:00.0", "power 512 W", "temperature 41 °C", "now")
+        assert any("\u2801" <= character <= "\u28ff" for character in tui.text)
+        await tui.press("escape", "escape")
+        await tui.shows("Needs attention")
+        assert not tui.viewer.snapshot().details
+        await tui.press("colon", *"nope", "enter")
+        await tui.shows("No node is called 'nope'")
+
+
+async def test_pause_holds_the_picture_even_across_pages(open_tui):
+    async with open_tui() as tui:
+        await tui.press("p")
+        tui.say("node1", "status", machine("node1").log(xid(48)).status(sequence=2))
+        await tui.press("2")
+        await tui.shows("PAUSED", "Xid 79", without=["Xid 48"])
+        await tui.press("p")
+        await tui.shows("Xid 48", without=["PAUSED"])
+
+
+async def test_empty_disconnected_and_help(open_tui):
+    async with open_tui(topology=None, filled=False) as tui:
+        for tab in "123":
+            await tui.press(tab, "down", "enter", "n", "tab")
+            await tui.shows("No node has reported yet")
+        tui.say("node1", "status", machine("node1").status(simulated=True))
+        tui.say("node1", "status", b"\xff")
+        await tui.shows("1 healthy", "SIMULATED", "1 dropped")
+        tui.viewer.fleet.set_connected(False)
+        tui.viewer.trouble = "broker mqtt://b: connection refused"
+        await tui.press("question_mark")
+        await tui.shows("broker DOWN", "connection refused", "0 healthy", "jump to a node")
+
+
+@pytest.mark.parametrize("size", [(80, 24), (150, 40), (20, 6)])
+async def test_text_from_nodes_is_never_markup_or_an_escape_code(open_tui, size):
+    hostile = "[/b][@click=app.quit]\x1b[2J\x9b\u202e\n"
+    node = machine("node1").log(xid(79))
+    status, inventory, telemetry = (
+        node.status(),
+        messages.inventory(node.view, False),
+        messages.telemetry(node.view, False, 0),
+    )
+    status.notices.append(hostile)
+    status.sources.add(name=hostile, detail=hostile, state=2)
+    for fault in status.faults:
+        fault.device = fault.summary = fault.next_step = fault.code = fault.evidence[0] = hostile
+    for device in (status.devices[0], inventory.devices[0], telemetry.devices[0]):
+        device.id = hostile
+    status.devices[0].note = inventory.devices[0].info[hostile] = inventory.versions[hostile] = hostile
+    status.devices[2].tx_bytes_per_s, status.devices[3].rate_gbit_per_s = float("nan"), 1e-40
+    telemetry.devices[0].values.update({hostile: float("inf"), "power_w": -1e308, "temperature_c": 1.7e308})
+    telemetry.devices[0].processes.add(name=hostile)
+    status.last_probes.add(
+        probe=probe_pb2.PROBE_RDMA_PING_PONG, peer=hostile, error=hostile, finished_unix_s=float("nan")
+    )
+    async with open_tui(size, topology=None, filled=False) as tui:
+        tui.say("node1", "status", status)
+        tui.viewer.fleet.receive(
+            TOPICS.run("r"), fleet_pb2.Run(title=hostile).SerializeToString(), False, time.monotonic()
+        )
+        for keys in (["1"], ["2"], ["3"], ["enter"], ["enter"], ["escape", "down", "enter"]):
+            await tui.press(*keys)
+            tui.say("node1", "inventory", inventory)
+            tui.say("node1", "telemetry", telemetry)
+            await tui.press("p", "p")
+            if size[0] >= 80:
+                await tui.shows("[/b][@click")
+            assert not set(tui.text) & set("\x1b\x9b\u202e")
+        assert tui.app.is_running
+
+
+async def test_only_what_is_on_screen_is_drawn(open_tui, monkeypatch):
+    rows, draw = set(), TopologyPage._map_line
+    monkeypatch.setattr(TopologyPage, "_map_line", lambda page, y: rows.add(y) or draw(page, y))
+    topology = "".join(f"BlockName=b{k} Nodes=n{k}x[1-16]\n" for k in range(625))
+    async with open_tui(topology=topology, filled=False) as tui:
+        await tui.shows("10,000 nodes", "b0 ")
+        await tui.press("G")
+        await tui.shows("b624 ")
+    assert len(rows) < 50

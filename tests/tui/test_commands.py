@@ -1,0 +1,107 @@
+import subprocess
+
+import pytest
+
+from railwatch.topology import formats
+from railwatch_tui import units
+from railwatch_tui.commands.demo import topology_yaml
+from tests.support import needs
+from tests.support.roots import xid
+
+
+def test_scan_shows_devices_faults_and_what_it_did_not_find(cluster, root, nvml):
+    root.add_port("mlx5_0", pci="0000:19:00.0")
+    root.log(xid(79, bus=0x28, text="\x1b[2J gone"))
+    status, scan = cluster.json("scan", "--root", root.path, environment=nvml.environment)
+    assert (status, scan["health"], scan["drain"]) == (1, "unhealthy", True)
+    assert [device["id"] for device in scan["devices"]] == [*(f"gpu{index}" for index in range(8)), "mlx5_0"]
+    assert [(fault["code"], fault["device"], fault["pci"]) for fault in scan["faults"]] == [
+        ("xid-79", "gpu1", "0000:28:00.0")
+    ]
+    text = cluster.railwatch("scan", "--root", root.path).stdout
+    assert "drain, then reboot" in text and "no NVIDIA library was found" in text and "\x1b" not in text
+    assert not (cluster.folder / "state").exists()
+
+
+def test_scan_cannot_call_a_node_healthy_without_its_log(cluster, root):
+    root.remove("dev")
+    status, scan = cluster.json("scan", "--root", root.path)
+    assert (status, scan["health"]) == (2, "unknown")
+
+
+@pytest.mark.parametrize(
+    ("name", "drain", "first"),
+    [
+        ("xid119-gsp-timeout.ctime.log", True, ["xid-119"]),
+        ("xid48-63-94-ecc.iso.log", True, ["xid-48"]),
+        ("xid13-43-app-fault.decode-iso.log", False, ["xid-13"]),
+        ("fallen-off-bus-at-probe.journal.log", True, ["xid-79"]),
+        ("xid145-149-nvlink5.bare.log", True, ["xid-149"]),
+        ("boot-hgx.decode-iso.log", False, []),
+        ("quiet.kmsg", False, []),
+    ],
+)
+def test_scan_reads_public_kernel_logs(cluster, root, name, drain, first):
+    _, scan = cluster.json("scan", "--root", root.path, "--kernel-log", needs.capture(f"nodes/kernel/{name}"))
+    assert (scan["drain"], [fault["code"] for fault in scan["faults"][:1]]) == (drain, first)
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("railwatch status --broker localhost", "--broker: 'localhost' must start with mqtt://"),
+        ("railwatch status", "connection refused"),
+        ("railwatch status n[1-", "unmatched '['"),
+        ("railwatch --config bad.toml status", "bad.toml:2: agent.nod: unknown key"),
+        ("railwatch --topology bad.conf", "bad.conf:1: the switch 'x' is not defined"),
+        ("railwatch", "needs a terminal"),
+        ("railwatch scan --config none.toml", "none.toml: cannot read"),
+        ("railwatch scan --root none", "not a folder"),
+        ("railwatch scan --kernel-log utf16.log", "utf16.log: not UTF-8 text"),
+        ("railwatch probe rdma a a", "two different nodes"),
+        ("railwatch probe rdma a b --size big", "--size 'big'"),
+        ("railwatch probe rdma a b --size 99G", "must be from"),
+        ("railwatch probe rdma a b --rail -1", "must be from"),
+        ("railwatch probe collective a,b --iterations -1", "must be from"),
+        ("railwatch demo --headless --nodes 99999", "from 1 to 256"),
+        ("railwatch demo --headless --dir d --fault xid79:node1", "write it as xid79:node7/gpu3"),
+        ("railwatch init --nodes a --broker-host mqtts://b", "--broker-host"),
+        ("railwatch-agent --config bad.toml", "bad.toml:2"),
+        ("railwatch-agent --node a/b", "not a valid node name"),
+        ("railwatch-agent --state-dir bad.toml", "cannot keep state there"),
+        ("railwatch-monitor --state-dir m --topology bad.conf", "bad.conf:1"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2(cluster, command, words):
+    (cluster.folder / "bad.toml").write_text("[agent]\nnod = 'a'\n")
+    (cluster.folder / "bad.conf").write_text("SwitchName=s Switches=x\n")
+    (cluster.folder / "utf16.log").write_text(xid(79), encoding="utf-16")
+    program, *arguments = command.split()
+    assert cluster.spawn("command", cluster.bin / program, *arguments).wait(60) == 2
+    (line,) = cluster.log("command").splitlines()
+    assert line.startswith(f"{program}: ") and words in line
+
+
+def test_help_loads_none_of_the_heavy_libraries():
+    done = subprocess.run(
+        [needs.BIN / "python", "-X", "importtime", "-m", "railwatch_tui", "--help"],
+        capture_output=True,
+        text=True,
+    )
+    loaded = {line.rpartition("| ")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in loaded and not loaded & {"grpc", "textual", "aiomqtt", "cryptography"}
+
+
+def test_the_demo_topology(tmp_path):
+    topology = formats.load(tmp_path, lambda _: topology_yaml(17))
+    assert (len(topology.nodes), topology.place_of("node17")) == (17, ["spine1", "leaf2", "block2"])
+
+
+def test_units():
+    assert [units.parse_size(text) for text in ("4096", "64k", "1 GiB")] == [4096, 1 << 16, 1 << 30]
+    assert [units.bit_rate(rate) for rate in (None, 0, 124.99, 5e10)] == ["?", "0 b/s", "1 kb/s", "400 Gb/s"]
+    assert [units.reading("power_w", value) for value in (93.4, float("nan"), float("inf"))] == [
+        "93 W",
+        "?",
+        "?",
+    ]

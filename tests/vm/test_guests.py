@@ -1,0 +1,188 @@
+"""The installed agent under real systemd, on Soft-RoCE and the real /dev/kmsg, set up as docs/operating.md says."""
+
+import json
+import time
+
+import pytest
+
+from tests.support.cluster import Cluster
+from tests.support.waiting import until
+from tests.vm.guests import Guest, build_disk
+
+pytestmark = [pytest.mark.vm, pytest.mark.timeout(1200)]
+
+RAILWATCH = "/opt/railwatch/bin/railwatch"
+
+# RDMA has a NIC to itself, so that its link can go down while the agent still reaches the broker.
+NETWORK = """
+    ip addr add 192.0.2.{number}/24 dev eth0
+    ip link set eth0 up
+    ip link set eth1 name roce
+    ip addr add 198.51.100.{number}/24 dev roce
+    ip link set roce up
+    modprobe rdma_rxe
+    rdma link add rxe0 type rxe netdev roce
+"""
+BROKER = """
+    cp -r /root/cluster/broker /etc/mosquitto/railwatch
+    chown -R mosquitto: /etc/mosquitto/railwatch
+    ln -s ../railwatch/mosquitto.conf /etc/mosquitto/conf.d/railwatch.conf
+    systemctl start mosquitto
+    mkdir -p ~/.config && cp -r /root/cluster/operator ~/.config/railwatch
+    cd /root/cluster/viewer
+    systemd-run -p StandardOutput=append:/root/alerts -p Restart=always --same-dir mosquitto_sub -h 192.0.2.1 -p 8883 \\
+        --cafile ca.crt --cert tls.crt --key tls.key -q 1 -c -i pager -t 'railwatch/v1/lab/alerts/#'
+"""
+SERVICE = """
+    mkdir -p /etc/railwatch && cp -r /root/cluster/{source} /etc/railwatch/{role}
+    cp /etc/railwatch/{role}/railwatch-{role}.service /etc/systemd/system/
+    systemctl enable --now railwatch-{role}
+"""
+
+
+@pytest.fixture(scope="module")
+def guests(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vm")
+    init = Cluster(folder).railwatch(
+        "init", "--cluster", "lab", "--nodes", "g[1-2]", "--broker-host", "192.0.2.1", "--dir", "cluster"
+    )
+    assert init.returncode == 0, init.stderr
+    disk, both = build_disk(folder, folder / "cluster"), []
+    try:
+        both.extend(Guest(f"g{number}", disk, number) for number in (1, 2))
+        for number, guest in enumerate(both, 1):
+            guest.wait_for_boot()
+            guest.run(NETWORK.format(number=number))
+        both[0].run(BROKER)
+        for guest in both:
+            guest.start(SERVICE.format(role="agent", source=f"nodes/{guest.name}"))
+        for guest in both:
+            guest.finish()
+        both[1].run(SERVICE.format(role="monitor", source="monitor"))
+        until(lambda: set(healths(both[0]).values()) == {"healthy"}, 180, "two healthy nodes")
+        yield both
+    finally:
+        for guest in both:
+            guest.close()
+        disk.unlink()
+
+
+@pytest.fixture(autouse=True)
+def journals(guests):
+    yield
+    for guest in guests:
+        journal = guest.run("journalctl -u 'railwatch-*' --no-pager -n 60")
+        print(journal)
+        assert "Traceback" not in journal
+
+
+def healths(guest):
+    status = json.loads(guest.run(f"{RAILWATCH} status 'g[1-2]' --json", expect=None))
+    return {node["name"]: node["health"] for node in status["nodes"]}
+
+
+def alerts(guest, **wanted):
+    time.sleep(0.5)
+    return [
+        alert
+        for alert in map(json.loads, guest.run("cat /root/alerts").splitlines())
+        if wanted.items() <= alert.items()
+    ]
+
+
+def alert(guest, **wanted):
+    return until(lambda: alerts(guest, **wanted), 90, f"an alert with {wanted}")[0]
+
+
+def test_the_services_are_up_and_confined(guests):
+    for role in ("agent", "monitor"):
+        shown = guests[1].run(f"systemctl show railwatch-{role} -p Type,ActiveState,NRestarts,WatchdogUSec")
+        assert set(shown.split()) == {"Type=notify", "ActiveState=active", "NRestarts=0", "WatchdogUSec=30s"}
+    capabilities = guests[0].run(
+        "grep CapEff /proc/$(systemctl show railwatch-agent -p MainPID --value)/status"
+    )
+    assert int(capabilities.split()[1], 16) == 1 << 34, "only CAP_SYSLOG"
+
+
+def test_an_rdma_probe_reports_bandwidth_and_latency(guests):
+    g1, g2 = guests
+
+    def received_bytes():
+        return int(g2.run("cat /sys/class/net/roce/statistics/rx_bytes"))
+
+    before = received_bytes()
+    report = json.loads(g1.run(f"{RAILWATCH} probe rdma g1 g2 --seconds 4 --json"))
+    moved_bytes = received_bytes() - before
+    bandwidth, latency = report["measurements"]
+    print(report)
+    assert report["passed"] and not report["simulated"]
+    assert (bandwidth["probe"], bandwidth["node"], bandwidth["device"], bandwidth["peer"]) == (
+        "rdma-write",
+        "g1",
+        "rxe0",
+        "g2",
+    )
+    # The kernel's own count shows that what was reported did cross the link.
+    claimed_bytes = bandwidth["iterations"] * bandwidth["message_bytes"]
+    assert 0 < claimed_bytes <= moved_bytes
+    assert 4 <= claimed_bytes * 8e-9 / bandwidth["gbit_per_s"] < 19
+    assert latency["iterations"] > 0
+    assert 0 < latency["min_us"] <= latency["p50_us"] <= latency["p99_us"] <= latency["max_us"]
+    assert "verbs.py" not in g2.run(
+        "cat /proc/[0-9]*/cmdline | tr '\\0' ' ' | grep -o 'workers/[a-z.]*' || true"
+    )
+
+
+def test_a_path_that_drops_everything_fails_the_probe(guests):
+    g1, g2 = guests
+    g1.run("ip neigh replace 198.51.100.2 lladdr 52:54:00:00:00:99 dev roce nud permanent")
+    try:
+        report = json.loads(g1.run(f"{RAILWATCH} probe rdma g1 g2 --seconds 1 --json", expect=1))
+    finally:
+        g1.run("ip neigh del 198.51.100.2 dev roce")
+    assert not report["passed"]
+    assert all(measurement["error"] for measurement in report["measurements"])
+    assert "gbit_per_s" not in report["measurements"][0]
+
+
+def test_a_link_going_down_raises_an_alert_and_coming_back_clears_it(guests):
+    g1, g2 = guests
+    g2.run("ip link set roce down")
+    raised = alert(g1, code="port-down", event="raised")
+    assert (raised["node"], raised["device"], raised["severity"]) == ("g2", "rxe0", "critical")
+    assert "rxe0 is down" in g1.run(f"{RAILWATCH} probe rdma g1 g2", expect=1)
+    g2.run("ip link set roce up")
+    assert alert(g1, code="port-down", event="cleared")["id"] == raised["id"]
+    assert healths(g1) == {"g1": "healthy", "g2": "healthy"}
+
+
+def test_an_xid_in_the_kernel_log_reaches_mosquitto_sub_and_is_counted_once_across_a_restart(guests):
+    g1, g2 = guests
+    line = "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus."
+    g2.run(f"echo '<4>{line}' > /dev/kmsg")
+    raised = alert(g1, code="xid-79", event="raised")
+    assert (raised["node"], raised["pci"], raised["action"], raised["evidence"]) == (
+        "g2",
+        "0000:3b:00.0",
+        "reboot",
+        [line],
+    )
+    assert json.loads(g2.run(f"{RAILWATCH} scan --json", expect=1))["faults"][0]["id"] == raised["id"]
+
+    g2.run("systemctl restart railwatch-agent")
+    until(lambda: len(alerts(g1, event_id=raised["event_id"])) >= 2, 90, "the fault's repeat")
+    until(lambda: healths(g1)["g2"] == "unhealthy", 90)
+    assert [
+        fault["count"] for fault in json.loads(g1.run(f"{RAILWATCH} faults list --json", expect=1))["faults"]
+    ] == [1]
+    g1.run(f"{RAILWATCH} faults clear g2 xid-79")
+    assert alert(g1, code="xid-79", event="cleared")["id"] == raised["id"]
+    assert not alerts(g1, code="node-lost")
+
+
+def test_the_watchdog_restarts_a_frozen_agent(guests):
+    g1, _ = guests
+    g1.run("systemctl kill --kill-whom=main -s STOP railwatch-agent")
+    alert(g1, code="node-lost", node="g1", event="raised")
+    until(lambda: alerts(g1, code="node-lost", node="g1", event="cleared"), 180, "the agent's return")
+    assert g1.run("systemctl show railwatch-agent -p NRestarts --value").strip() == "1"
