@@ -89,7 +89,8 @@ def measure(cluster, nvml):
     assert status.health == fault_pb2.HEALTH_HEALTHY
     print(
         f"{kinds.count(node_pb2.DEVICE_KIND_GPU)} GPUs, {kinds.count(node_pb2.DEVICE_KIND_RDMA)} RDMA ports, "
-        f"{len(bus.on('nodes/n/telemetry')) - sent} samples in {WINDOW_S} s; a status is {status.ByteSize()} bytes, "
+        f"{len(bus.on('nodes/n/telemetry')) - sent} samples in {WINDOW_S} s; "
+        f"a status is {status.ByteSize()} bytes, "
         f"and a telemetry message {len(bus.on('nodes/n/telemetry')[-1].payload)}"
     )
     # PSS divides a shared page among all who map it, which here includes this benchmark and the poller.

@@ -62,7 +62,8 @@ def test_the_all_reduce_notices_one_wrong_value(sabotage, wrong):
             {sabotage}
         task.distributed.all_reduce = faulty
         spec = dict(group=0, rank=0, ranks=1, backend="BACKEND_GLOO", message_bytes=4000, iterations=2)
-        task.connect(task.prepare(dict(task=dict(collective=spec), ip="127.0.0.1", loopback_only=True, device={{}})))
+        place = dict(ip="127.0.0.1", loopback_only=True, device={{}})
+        task.connect(task.prepare(dict(task=dict(collective=spec), **place)))
         print(json.dumps(task.start({{}})))
     """
     output = subprocess.check_output([needs.torch_python(), "-B", "-c", program], cwd=FOLDER, text=True)

@@ -152,7 +152,7 @@ async def test_traffic_by_rail_and_by_node(open_tui):
             "tx 1 Tb/s 1 Tb/s",
             "errors ? 7",
             "up 5/5 5/5",
-            "· node4 400 Gb/s 16 Gb/s 7 ▅e",
+            "· node4 400 Gb/s 16 Gb/s 7 ▅ 200 Gb/s e 200 Gb/s",
             "? node6 ? ? ?",
         } <= set(rows)
 

@@ -13,6 +13,8 @@ from tests.support.waiting import until
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "railwatch-vm"
 
+_KERNEL_OPTIONS = "console=ttyS0 quiet mitigations=off net.ifnames=0"
+
 # Runs each JSON line from the host as a shell command.
 _SHELL = """\
 import json, subprocess
@@ -59,7 +61,7 @@ def build_disk(folder, extra):
     ]
     wheel = next((system / "root/wheels").glob("railwatch-*.whl"))
     subprocess.run([*pip, "download", *for_guest, "-d", wheel.parent, wheel], check=True)
-    install = "python3 -m venv /opt/railwatch && /opt/railwatch/bin/pip -q install --no-index -f /root/wheels railwatch"
+    install = "cd /opt; python3 -m venv railwatch; railwatch/bin/pip -q install --no-index -f /root/wheels railwatch"
     subprocess.run(
         [needs.program("chroot"), system, "sh", "-ec", install], env={"PATH": "/usr/bin"}, check=True
     )
@@ -88,7 +90,7 @@ class Guest:
             "-serial": f"file:{self.console}",
             "-kernel": max(boot.glob("vmlinuz-*")),
             "-initrd": max(boot.glob("initrd.img-*")),
-            "-append": f"root=/dev/vda rw console=ttyS0 quiet mitigations=off net.ifnames=0 systemd.hostname={name}",
+            "-append": f"root=/dev/vda rw {_KERNEL_OPTIONS} systemd.hostname={name}",
             "-drive": f"file={disk},format=raw,if=virtio,snapshot=on",
             "-chardev": f"socket,id=shell,path={shell},server=on,wait=off",
         }

@@ -1,4 +1,4 @@
-"""The installed agent under real systemd, on Soft-RoCE and the real /dev/kmsg, set up as docs/operating.md says."""
+"""The installed agent under real systemd, on Soft-RoCE and /dev/kmsg, set up as docs/operating.md says."""
 
 import json
 import time
@@ -30,7 +30,8 @@ BROKER = """
     systemctl start mosquitto
     mkdir -p ~/.config && cp -r /root/cluster/operator ~/.config/railwatch
     cd /root/cluster/viewer
-    systemd-run -p StandardOutput=append:/root/alerts -p Restart=always --same-dir mosquitto_sub -h 192.0.2.1 -p 8883 \\
+    systemd-run -p StandardOutput=append:/root/alerts -p Restart=always --same-dir \\
+        mosquitto_sub -h 192.0.2.1 -p 8883 \\
         --cafile ca.crt --cert tls.crt --key tls.key -q 1 -c -i pager -t 'railwatch/v1/lab/alerts/#'
 """
 SERVICE = """
@@ -134,7 +135,7 @@ def test_an_rdma_probe_reports_bandwidth_and_latency(guests):
 
 
 def test_a_path_that_drops_everything_fails_the_probe(guests):
-    g1, g2 = guests
+    g1, _ = guests
     g1.run("ip neigh replace 198.51.100.2 lladdr 52:54:00:00:00:99 dev roce nud permanent")
     try:
         report = json.loads(g1.run(f"{RAILWATCH} probe rdma g1 g2 --seconds 1 --json", expect=1))
