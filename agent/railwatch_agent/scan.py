@@ -72,8 +72,11 @@ async def _read_backlog(hardware: Hardware, watch: NodeWatch) -> None:
 def _saved_lines(path: Path) -> Iterator[str]:
     try:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
+            start = file.buffer.peek(64)[:64]  # type: ignore[attr-defined]
+            if not start:
+                raise RailwatchError(f"{path}: empty, so it shows nothing (did saving it need root?)")
             # A crash leaves runs of NULs within a log, so only its start can tell that a file is not one.
-            if b"\0" in file.buffer.peek(64)[:64].lstrip(b"\0"):  # type: ignore[attr-defined]
+            if b"\0" in start.lstrip(b"\0"):
                 raise RailwatchError(f"{path}: not UTF-8 text (is it UTF-16, or compressed?)")
             yield from iter(lambda: file.readline(_MAX_LINE_CHARACTERS), "")
     except OSError as error:

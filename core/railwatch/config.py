@@ -114,6 +114,8 @@ def parse(text: str, path: Path) -> Config:
         cause, _, place = str(error).rpartition(" (at ")
         line = int(found[1]) if (found := re.match(r"line (\d+)", place)) else text.rstrip().count("\n") + 1
         hint = " (text goes in plain double quotes)" if cause == "Invalid value" else ""
+        if "\xa0" in text.split("\n")[line - 1]:
+            hint = " (the line has a no-break space)"
         raise RailwatchError(f"{path}:{line}: not valid TOML: {clean(cause)}{hint}") from None
     except RecursionError:
         raise RailwatchError(f"{path}: not valid TOML: nested too deeply") from None

@@ -63,6 +63,7 @@ def load(tmp_path):
         str,
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         str.rstrip,
+        lambda text: text.replace(" ", "\xa0"),
         lambda text: text.replace("\n", " \n"),
     ],
 )

@@ -89,6 +89,17 @@ def test_no_line_raises_and_evidence_is_one_clean_line(start, rest):
         assert "\x1b" not in fault.evidence[0] and len(fault.evidence[0].splitlines()) == 1
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "\x1b[32m[ 8.3] \x1b[0m\x1b[33mNVRM: \x1b[0m\x1b[1mXid (PCI:0000:3b:00): 79, gone\x1b[0m",
+        f"[ 8.3] {AT} 79, gone".replace(" ", "\xa0"),
+    ],
+)
+def test_a_line_that_was_coloured_or_copied_from_a_page_reads_like_a_clean_one(line):
+    assert message_of(line) == f"{AT} 79, gone"
+
+
 def test_an_xid_names_its_gpu_even_if_it_came_before_the_first_sample():
     node = Watched().log(xid(79, bus=0x28))
     assert node.codes == [("xid-79", "0000:28:00.0", "critical")]

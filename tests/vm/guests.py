@@ -61,7 +61,8 @@ def build_disk(folder, extra):
     ]
     wheel = next((system / "root/wheels").glob("railwatch-*.whl"))
     subprocess.run([*pip, "download", *for_guest, "-d", wheel.parent, wheel], check=True)
-    install = "cd /opt; python3 -m venv railwatch; railwatch/bin/pip -q install --no-index -f /root/wheels railwatch"
+    install = "python3 -m venv /opt/railwatch"
+    install += " && /opt/railwatch/bin/pip -q install --no-index -f /root/wheels railwatch"
     subprocess.run(
         [needs.program("chroot"), system, "sh", "-ec", install], env={"PATH": "/usr/bin"}, check=True
     )

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 _HEADER = re.compile(r"[0-9]{1,9},([0-9]{1,19}),([0-9]{1,19}),[^;]*;")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 class Record(NamedTuple):
@@ -24,5 +25,7 @@ def parse_record(raw: str) -> Record | None:
 
 def message_of(line: str) -> str:
     """The driver's message in a line of a file, whatever dmesg, syslog or the journal put before it."""
+    # `dmesg --color` paints parts of a line, and a line copied from a web page has no-break spaces.
+    line = _COLOUR.sub("", line).replace("\xa0", " ")
     start = line.find("NVRM: ")
     return line[start:].replace(r"\x0a", " ").rstrip() if start >= 0 else ""

@@ -69,5 +69,7 @@ class Builder:
 def _check_name(place: str, kind: str, name: str, taken: bool) -> None:
     if not 0 < len(name) <= 64:
         raise RailwatchError(f"{place}: a {kind} needs a name of 1 to 64 characters")
+    if "=" in name:
+        raise RailwatchError(f"{place}: the name {quoted(name)} has swallowed a key: check the quotes")
     if taken:
         raise RailwatchError(f"{place}: the {kind} {quoted(name)} is defined twice")

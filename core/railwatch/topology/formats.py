@@ -15,7 +15,8 @@ def load(path: Path, read: Callable[[Path], str] = read_text) -> Topology:
     # PyYAML is slow to import, and most commands are given no topology file.
     from railwatch.topology import slurm_conf, slurm_yaml
 
-    text = read(path)
+    # An example copied from a web page has no-break spaces.
+    text = read(path).replace("\xa0", " ")
     first = _FIRST_WORDS.search(text)
     if first and _LOOKS_LIKE_YAML.match(first[1]):
         return slurm_yaml.parse(text, path)

@@ -23,7 +23,8 @@ def parse(text: str, path: Path) -> Topology:
         root = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise RailwatchError(f"{path}:{line}: not valid YAML: {clean(str(error.problem))}") from None
+        cause = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else str(error.problem)
+        raise RailwatchError(f"{path}:{line}: not valid YAML: {clean(cause)}") from None
     except (yaml.YAMLError, RecursionError) as error:
         raise RailwatchError(f"{path}: not valid YAML: {clean(str(error).partition(chr(10))[0])}") from None
     if not isinstance(root, yaml.SequenceNode) or not 0 < len(root.value) <= _MAX_TOPOLOGIES:
