@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 INPUTS := pyproject.toml constraints.txt $(wildcard systemd/*)
 TORCH := torch==2.13.0
 
-.PHONY: run demo test test-vm test-install lint torch bench protos screenshot pins
+.PHONY: run demo test test-vm test-install lint torch bench protos codes screenshot pins
 
 run: $(VENV)/has-package
 	$(BIN)/railwatch up $(ARGS)
@@ -30,9 +30,13 @@ lint: $(VENV)/has-lint
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/buf lint
 	$(BIN)/python scripts/generate_protos.py --check
+	$(BIN)/python scripts/generate_codes.py --check
 
 protos: $(VENV)/has-lint
 	$(BIN)/python scripts/generate_protos.py
+
+codes: $(VENV)/has-package
+	$(BIN)/python scripts/generate_codes.py
 
 bench: $(VENV)/has-test
 	$(BIN)/python -m bench.alert_latency

@@ -1,4 +1,4 @@
-"""Generate core/railwatch/v1 from protos/. With --check, fail if the committed code has drifted."""
+"""Generate core's protobuf code from protos/. With --check, fail if the committed code has drifted."""
 
 import os
 import subprocess
@@ -7,25 +7,27 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-PACKAGE = Path("railwatch/v1")
+PACKAGES = ("railwatch/v1", "railwatch/formats")
 
 
 def generate(into: Path) -> None:
-    protos = sorted(path.name for path in (ROOT / "protos" / PACKAGE).glob("*.proto"))
+    source = ROOT / "protos"
+    protos = sorted(str(path.relative_to(source)) for path in source.rglob("*.proto"))
     search_path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     for outputs, names in (
         (("python", "mypy"), protos),
-        (("grpc_python", "mypy_grpc"), ["control.proto"]),
+        (("grpc_python", "mypy_grpc"), ["railwatch/v1/control.proto"]),
     ):
-        command = [sys.executable, "-m", "grpc_tools.protoc", f"-I{ROOT / 'protos'}"]
+        command = [sys.executable, "-m", "grpc_tools.protoc", f"-I{source}"]
         command += [f"--{output}_out={into}" for output in outputs]
-        command += [str(PACKAGE / name) for name in names]
-        subprocess.run(command, check=True, env=os.environ | {"PATH": search_path})
-    (into / PACKAGE / "__init__.py").write_text('"""Generated from protos/ by `make protos`."""\n')
+        subprocess.run([*command, *names], check=True, env=os.environ | {"PATH": search_path})
+    for package in PACKAGES:
+        (into / package / "__init__.py").write_text('"""Generated from protos/ by `make protos`."""\n')
 
 
-def contents(root: Path) -> dict[str, bytes]:
-    return {path.name: path.read_bytes() for path in (root / PACKAGE).glob("*.py*")}
+def contents(root: Path) -> dict[Path, bytes]:
+    paths = (path for package in PACKAGES for path in (root / package).glob("*.py*"))
+    return {path.relative_to(root): path.read_bytes() for path in paths}
 
 
 def main() -> None:
@@ -35,7 +37,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         generate(Path(scratch))
         if contents(Path(scratch)) != contents(ROOT / "core"):
-            sys.exit("core/railwatch/v1 differs from protos/: run `make protos`")
+            sys.exit("the generated code differs from protos/: run `make protos`")
 
 
 if __name__ == "__main__":

@@ -21,8 +21,8 @@ FAULTS = (
 
 
 async def photograph(config_path: Path) -> str:
-    viewer = Viewer(config.load(config_path))
-    app = RailwatchApp("demo", viewer)
+    settings = config.load(config_path)
+    app = RailwatchApp(settings, Viewer(settings))
     async with app.run_test(size=(100, 24)) as pilot:
         await pilot.pause(8)
         return app.export_screenshot(title="railwatch demo")

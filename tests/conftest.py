@@ -1,6 +1,9 @@
 import hypothesis
 import pytest
 
+from railwatch.config import Config
+from railwatch_agent.scan import scan
+from railwatch_tui.commands.scan import document
 from tests.support import libraries
 from tests.support.cluster import Cluster
 from tests.support.roots import Root
@@ -41,3 +44,15 @@ def nvml(built_libraries, tmp_path):
 @pytest.fixture
 def dcmi(built_libraries, tmp_path):
     return libraries.StandIn(built_libraries, "dcmi", tmp_path / "dcmi-control", 8)
+
+
+@pytest.fixture
+def scanned(root, monkeypatch):
+    """`railwatch scan --json`, in this process."""
+
+    async def scanned(library=None, log=None, at=None, config=None):
+        for variable, value in library.environment.items() if library else ():
+            monkeypatch.setenv(variable, value)
+        return document(await scan(config or Config(), at or root.path, log))
+
+    return scanned

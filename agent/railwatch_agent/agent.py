@@ -7,13 +7,16 @@ from railwatch import service
 from railwatch.bus.connection import Broker
 from railwatch.bus.outbox import Outbox
 from railwatch.config import Config
+from railwatch.control import job_socket_path, socket_path
 from railwatch.store import Store
 from railwatch.tasks import first_of
+from railwatch.tls import require_subject
 from railwatch.wire.topics import Topics
 from railwatch_agent.hardware import Hardware
+from railwatch_agent.job_socket import serving_jobs
 from railwatch_agent.probes.lease import Lease
 from railwatch_agent.probes.round import Place
-from railwatch_agent.probes.server import Listener, serving, socket_path
+from railwatch_agent.probes.server import Listener, serving
 from railwatch_agent.probes.service import Service
 from railwatch_agent.publisher import Publisher
 from railwatch_agent.sensing import Sensing
@@ -22,11 +25,12 @@ from railwatch_agent.sensing import Sensing
 async def run_agent(
     config: Config, node: str, hardware: Hardware, state_dir: Path, stop: asyncio.Event
 ) -> None:
+    require_subject(config.tls, node)
     broker, topics = Broker(config), Topics(config.cluster)
     with service.own_state_dir(state_dir, "agent") as state_dir:
         store = Store(state_dir / "agent.db")
         outbox = Outbox(store, topics)
-        sensing = Sensing(node, hardware, config.agent, store, outbox)
+        sensing = Sensing(node, hardware, config, store, outbox)
         listener = Listener(config, socket_path(state_dir))
         publisher = Publisher(broker, topics, sensing, outbox, hardware, listener)
         lease = Lease(sensing.view)
@@ -49,7 +53,10 @@ async def run_agent(
 
         sensing.on_round, sensing.on_faults = on_round, publisher.faults_changed
         try:
-            async with serving(Service(sensing, lease, place_for), listener):
+            async with (
+                serving(Service(sensing, lease, place_for), listener),
+                serving_jobs(sensing, config.agent.job_socket or job_socket_path(state_dir)),
+            ):
                 await first_of(
                     publisher.run(stop), sensing.run(), outbox.persist(), service.keep_watchdog_fed()
                 )

@@ -15,6 +15,11 @@ class Source(Protocol):
     async def close(self) -> None: ...
 
 
+class VendorSource(Source, Protocol):
+    async def let_go(self) -> bool:
+        """Close the vendor's library until the next sample. False if that cannot be done."""
+
+
 class LogLine(NamedTuple):
     message: str
     age_s: float
@@ -32,6 +37,8 @@ class KernelLog(Protocol):
     lost_records: int
 
     def follow(self, cursor: str) -> AsyncIterator[LogLine | LogState]: ...
+
+    def backlog(self) -> AsyncIterator[LogLine | LogState]: ...
 
 
 class TaskFailed(Exception):
@@ -55,10 +62,16 @@ class Launcher(Protocol):
 
 @dataclass(frozen=True)
 class Hardware:
-    sources: Mapping[str, Source]
+    vendors: Mapping[str, VendorSource]
+    # Those that hold nothing open which could block a reset.
+    passive: Mapping[str, Source]
     kernel_log: KernelLog
     launcher: Launcher
     boot_id: str
     booted_monotonic_s: float
     on_bus: Callable[[str], bool | None]
     simulated: bool = False
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        return {**self.vendors, **self.passive}

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from railwatch.config import AgentConfig
 from railwatch.errors import RailwatchError
-from railwatch_agent.collectors import ethernet, host, pci, rdma
+from railwatch.node.survey import PCI
+from railwatch.readings import Kind
+from railwatch_agent.collectors import ethernet, host, pci, rdma, tpu
 from railwatch_agent.collectors.kmsg import Kmsg
 from railwatch_agent.collectors.sysfs import read_once
 from railwatch_agent.collectors.threaded import Threaded
@@ -20,12 +22,16 @@ def real_hardware(root: Path, config: AgentConfig) -> Hardware:
         raise RailwatchError(f"--root {root}: not a folder")
     uptime = read_once(root / "proc/uptime").partition(" ")[0]
     return Hardware(
-        sources={
-            "nvidia": Vendor("nvidia", config.vendor_deadline_s, lambda: pci.count(root, pci.is_nvidia_gpu)),
-            "ascend": Vendor("ascend", config.vendor_deadline_s, lambda: pci.count(root, pci.is_ascend_npu)),
+        vendors={
+            "nvidia": Vendor("nvidia", config.vendor_deadline_s, lambda: pci.count(root, Kind.GPU)),
+            "ascend": Vendor("ascend", config.vendor_deadline_s, lambda: pci.count(root, Kind.NPU)),
+        },
+        passive={
+            "tpu": Threaded(tpu.Collector(root, config.tpu_metrics_ports).sample),
             "rdma": Threaded(rdma.Collector(root).sample),
             "ethernet": Threaded(ethernet.Collector(root).sample),
             "host": Threaded(host.Collector(root).sample),
+            PCI: Threaded(pci.Collector(root, 10 * config.sample_interval_s).sample),
         },
         kernel_log=Kmsg(root / "dev/kmsg"),
         launcher=ProcessLauncher(config),

@@ -66,8 +66,11 @@ class Publisher:
         self._measured.set()
         for new in measurements:
             kept = self._last_probes.get(new.probe)
-            if kept is None or kept.run_id != new.run_id or badness(new) > badness(kept):
-                self._last_probes[new.probe] = new
+            kept = kept if kept and kept.run_id == new.run_id else probe_pb2.Measurement()
+            stands_for = kept.stands_for + 1
+            if stands_for == 1 or badness(new) > badness(kept):
+                kept.CopyFrom(new)
+            kept.stands_for, self._last_probes[new.probe] = stands_for, kept
         self._status_due.set()
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -166,7 +169,12 @@ class Publisher:
 
 
 def _healths(view: NodeView) -> object:
-    return view.health, view.sources, [(each.device.label, each.health) for each in view.devices]
+    return (
+        view.health,
+        view.maintenance,
+        view.sources,
+        [(each.device.label, each.health) for each in view.devices],
+    )
 
 
 def _identities(view: NodeView) -> object:

@@ -8,11 +8,13 @@ from pathlib import Path
 
 from railwatch import config, service
 from railwatch.errors import RailwatchError
-from railwatch.faults.kernel_log import message_of
+from railwatch.faults.kernel_log import parse_saved
 from railwatch.faults.ledger import Ledger
+from railwatch.jobs.registry import Registered, Registry
 from railwatch.names import this_host
 from railwatch.node import messages
 from railwatch.node.memory import DeviceMemory, Remembered
+from railwatch.node.survey import PCI
 from railwatch.node.watch import NodeWatch
 from railwatch.readings import Sample, SourceState
 from railwatch.v1 import node_pb2
@@ -27,28 +29,29 @@ _PATIENCE_DEADLINES = 24
 
 async def scan(settings: config.Config, root: Path, kernel_log: Path | None) -> node_pb2.Scan:
     node, hardware = settings.agent.node or this_host(), real_hardware(root, settings.agent)
-    setting = setting_for(node, hardware, settings.agent)
-    watch = NodeWatch(setting, Ledger(), DeviceMemory(Remembered(), hardware.boot_id))
-    patience_s = _PATIENCE_DEADLINES * settings.agent.vendor_deadline_s
-    samples = await asyncio.gather(
-        *(_sample_once(source, patience_s) for source in hardware.sources.values())
+    memory, jobs = (
+        DeviceMemory(Remembered(), hardware.boot_id),
+        Registry(Registered(), settings.faults.windows),
     )
-    sampled = now()
-    for name, sample in zip(hardware.sources, samples, strict=True):
-        watch.sample(name, sample, sampled)
+    watch = NodeWatch(setting_for(node, hardware, settings), Ledger(), memory, jobs)
+    patience_s = _PATIENCE_DEADLINES * settings.agent.vendor_deadline_s
+    taken = await asyncio.gather(*(_sample_once(source, patience_s) for source in hardware.sources.values()))
+    samples, sampled = dict(zip(hardware.sources, taken, strict=True)), now()
+    # The bus says whose bridge a line names, and the log says what a state is a symptom of.
+    watch.sample(PCI, samples[PCI], sampled)
     if kernel_log:
+        stamp_s = 0.0
         for line in _saved_lines(kernel_log):
-            watch.log_line(message_of(line), sampled)
+            saved = parse_saved(line)
+            stamp_s = stamp_s if saved.stamp_s is None else saved.stamp_s
+            watch.log_line(saved.message, sampled, stamp_s=stamp_s)
         watch.log_state(SourceState.OK)
     else:
         await _read_backlog(hardware, watch)
-    view = watch.view(sampled)
-    return node_pb2.Scan(
-        node=node,
-        status=messages.status(view, simulated=False),
-        inventory=messages.inventory(view, simulated=False),
-        telemetry=messages.telemetry(view, False, sampled.unix_s),
-    )
+    watch.log_ended(sampled)
+    for name, sample in samples.items():
+        watch.sample(name, sample, sampled)
+    return messages.scan(node, watch.view(sampled), False, sampled.unix_s)
 
 
 async def _sample_once(source: Source, patience_s: float) -> Sample:
@@ -62,11 +65,11 @@ async def _sample_once(source: Source, patience_s: float) -> Sample:
 
 
 async def _read_backlog(hardware: Hardware, watch: NodeWatch) -> None:
-    async for item in hardware.kernel_log.follow(""):
+    async for item in hardware.kernel_log.backlog():
         if isinstance(item, LogState):
             watch.log_state(*item)
-            return
-        watch.log_line(item.message, now(), item.age_s)
+        else:
+            watch.log_line(item.message, now(), item.age_s)
 
 
 def _saved_lines(path: Path) -> Iterator[str]:

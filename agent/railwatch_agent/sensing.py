@@ -8,16 +8,25 @@ from collections.abc import Callable
 import msgspec
 
 from railwatch.bus.outbox import Outbox
-from railwatch.config import AgentConfig
+from railwatch.config import Config
+from railwatch.errors import RailwatchError
+from railwatch.faults import ascend_levels
+from railwatch.faults.model import Notice
+from railwatch.faults.rulebook import Rulebook
+from railwatch.jobs.registry import Registered, Registry
 from railwatch.node.memory import DeviceMemory, Remembered
+from railwatch.node.setting import Setting
 from railwatch.node.view import Moment, NodeView
-from railwatch.node.watch import NodeWatch, Setting
-from railwatch.readings import SourceState
+from railwatch.node.watch import NodeWatch
+from railwatch.readings import Sample, SourceState
 from railwatch.store import Store
 from railwatch.tasks import first_of
 from railwatch_agent.hardware import Hardware, LogState, Source
 
 log = logging.getLogger(__name__)
+
+# After maintenance, alerts wait for the vendors' first samples, which show what the work has cured.
+_FIRST_SAMPLE_S = 60.0
 
 
 class _LogPosition(msgspec.Struct):
@@ -25,71 +34,119 @@ class _LogPosition(msgspec.Struct):
     cursor: str = ""
 
 
+class _Maintenance(msgspec.Struct):
+    notice: Notice | None = None
+
+
 def now() -> Moment:
     return Moment(time.time(), time.monotonic())
 
 
-def setting_for(node: str, hardware: Hardware, config: AgentConfig) -> Setting:
+def setting_for(node: str, hardware: Hardware, config: Config) -> Setting:
     return Setting(
         node=node,
         sources=list(hardware.sources),
-        stale_after_s=2 * config.sample_interval_s + 3,
+        stale_after_s=2 * config.agent.sample_interval_s + 3,
         on_bus=hardware.on_bus,
         booted_monotonic_s=hardware.booted_monotonic_s,
-        rails=config.rails,
+        rails=config.agent.rails,
         simulated=hardware.simulated,
+        rules=Rulebook(config.faults.overrides),
+        levels=ascend_levels.load(config.faults.ascend_codes, config.faults.ascend_customization),
+        accelerators=config.agent.accelerators,
+        nvlinks=config.agent.nvlinks,
     )
 
 
 class Sensing:
-    def __init__(
-        self, node: str, hardware: Hardware, config: AgentConfig, store: Store, outbox: Outbox
-    ) -> None:
-        self.node = node
+    def __init__(self, node: str, hardware: Hardware, config: Config, store: Store, outbox: Outbox) -> None:
+        self.node, self.hardware, self.config, self.outbox = node, hardware, config, outbox
         # Called after every round of samples, and at once when a fault changes.
         self.on_round: Callable[[], None] = lambda: None
         self.on_faults: Callable[[], None] = lambda: None
-        self._hardware = hardware
-        self._interval_s = config.sample_interval_s
-        self._outbox = outbox
+        self._interval_s = config.agent.sample_interval_s
         memory = DeviceMemory(store.fact("devices", Remembered()), hardware.boot_id)
-        self._watch = NodeWatch(setting_for(node, hardware, config), outbox.ledger, memory)
+        registered = store.fact("jobs", Registered())
+        if registered.boot_id != hardware.boot_id:
+            registered = Registered(hardware.boot_id)
+        jobs = Registry(registered, config.faults.windows)
+        self.watch = NodeWatch(setting_for(node, hardware, config), outbox.ledger, memory, jobs)
         self._ledger_version = 0
         self._states: dict[str, SourceState] = {}
+        self._pending: dict[str, asyncio.Task[None]] = {}
+        self._letting_go = asyncio.Lock()
+        # The vendors not yet sampled since maintenance, and how long alerts wait for them.
+        self._awaited: set[str] = set()
+        self._awaited_until_s = 0.0
+        self._set_maintenance(store.fact("maintenance", _Maintenance()).notice)
         self._position = store.fact("kernel_log", _LogPosition(hardware.boot_id))
         if self._position.boot_id != hardware.boot_id:
-            outbox.ledger.rebooted(time.time())
+            self.watch.rebooted(now())
             self._position = _LogPosition(hardware.boot_id)
         outbox.set_fact("kernel_log", self._position)
 
     def view(self) -> NodeView:
-        return self._watch.view(now())
+        return self.watch.view(now())
 
-    def clear(self, fault_id: str, by: str) -> bool:
-        cleared = self._watch.clear(fault_id, by, now())
+    def settle(self) -> None:
+        """Call after changing the watch from outside."""
+        self.watch.tick(now())
         self._changed()
-        return cleared
+
+    async def start_maintenance(self, notice: Notice) -> None:
+        """Returns once no vendor's library is open (promise 9)."""
+        self._set_maintenance(notice)
+        self.on_faults()
+        async with self._letting_go:
+            vendors = self.hardware.vendors
+            sampling = [self._pending.pop(name) for name in vendors if name in self._pending]
+            for task in sampling:
+                task.cancel()
+            await asyncio.gather(*sampling, return_exceptions=True)
+            closed = await asyncio.gather(*(vendor.let_go() for vendor in vendors.values()))
+        if not all(closed):
+            raise RailwatchError(
+                "it is in maintenance, but a collector is stuck in the driver, which only a reboot frees"
+            )
+
+    def end_maintenance(self) -> None:
+        self._awaited, self._awaited_until_s = set(self.hardware.vendors), time.monotonic() + _FIRST_SAMPLE_S
+        self._set_maintenance(None)
+        self.on_faults()
 
     async def run(self) -> None:
         try:
             await first_of(self._sample_rounds(), self._follow_log())
         finally:
-            await asyncio.gather(*(source.close() for source in self._hardware.sources.values()))
+            await asyncio.gather(*(source.close() for source in self.hardware.sources.values()))
+
+    def _set_maintenance(self, notice: Notice | None) -> None:
+        self.watch.set_maintenance(notice)
+        self.outbox.ledger.muted = bool(notice or self._awaited)
+        self.outbox.set_fact("maintenance", _Maintenance(notice))
 
     async def _sample_rounds(self) -> None:
         """A source that has not answered is left out of the next rounds, and holds up no other."""
-        pending: dict[str, asyncio.Task[None]] = {}
+        pending = self._pending
         try:
             while True:
                 due_s = time.monotonic() + self._interval_s
-                for name, source in self._hardware.sources.items():
+                if self.watch.maintenance and time.time() >= self.watch.maintenance.until_unix_s:
+                    self.end_maintenance()
+                for name, source in self.hardware.sources.items():
                     if name in pending and pending[name].done():
                         pending.pop(name).result()
-                    if name not in pending:
+                    if name in self.hardware.vendors and (
+                        self.watch.maintenance or self._letting_go.locked()
+                    ):
+                        self._rest(name)
+                    elif name not in pending:
                         pending[name] = asyncio.create_task(self._sample(name, source))
-                await asyncio.wait(pending.values(), timeout=min(1.0, 0.9 * self._interval_s))
-                self._outbox.ledger.expire(time.time())
-                self._changed()
+                await asyncio.wait(list(pending.values()), timeout=min(1.0, 0.9 * self._interval_s))
+                if time.monotonic() > self._awaited_until_s:
+                    self._awaited.clear()
+                self.outbox.ledger.muted = bool(self.watch.maintenance or self._awaited)
+                self.settle()
                 self.on_round()
                 await asyncio.sleep(due_s - time.monotonic())
         finally:
@@ -97,39 +154,44 @@ class Sensing:
                 task.cancel()
             await asyncio.gather(*pending.values(), return_exceptions=True)
 
+    def _rest(self, name: str) -> None:
+        absent = self._states.get(name) is SourceState.ABSENT and not self.watch.memory.devices(name)
+        state = SourceState.ABSENT if absent else SourceState.STALE
+        self.watch.sample(name, Sample(state, "not read in maintenance"), now())
+
     async def _sample(self, name: str, source: Source) -> None:
         sample = await source.sample()
         self._note(name, sample.state, sample.detail)
-        self._watch.sample(name, sample, now())
+        self.watch.sample(name, sample, now())
+        self._awaited.discard(name)
         self._changed()
 
     async def _follow_log(self) -> None:
-        async for item in self._hardware.kernel_log.follow(self._position.cursor):
+        async for item in self.hardware.kernel_log.follow(self._position.cursor):
             if isinstance(item, LogState):
                 self._note("kernel log", *item)
-                self._watch.log_state(*item)
-            elif self._watch.log_line(item.message, now(), item.age_s):
+                self.watch.log_state(*item)
+            elif self.watch.log_line(item.message, now(), item.age_s):
                 # Committed with the fault, so that a restart neither counts a line twice nor misses one.
                 self._position.cursor = item.cursor
-                self._outbox.set_fact("kernel_log", self._position)
+                self.outbox.set_fact("kernel_log", self._position)
                 self._changed()
 
     def _changed(self) -> None:
-        memory, ledger = self._watch.memory, self._outbox.ledger
+        memory, jobs, ledger = self.watch.memory, self.watch.jobs, self.outbox.ledger
         if memory.changed:
             memory.changed = False
-            self._outbox.set_fact("devices", memory.remembered)
+            self.outbox.set_fact("devices", memory.remembered)
+        if jobs.changed:
+            jobs.changed = False
+            self.outbox.set_fact("jobs", jobs.registered)
         if ledger.version != self._ledger_version:
             self._ledger_version = ledger.version
-            self._outbox.notice_changes()
+            self.outbox.notice_changes()
             self.on_faults()
 
     def _note(self, name: str, state: SourceState, detail: str) -> None:
-        if self._states.get(name, SourceState.OK) is not state and not self._hardware.simulated:
-            log.log(
-                logging.WARNING if state is SourceState.FAILED else logging.INFO,
-                "%s: %s",
-                name,
-                detail or state,
-            )
+        if self._states.get(name, SourceState.OK) is not state and not self.hardware.simulated:
+            level = logging.WARNING if state is SourceState.FAILED else logging.INFO
+            log.log(level, "%s: %s", name, detail or state)
         self._states[name] = state

@@ -1,6 +1,7 @@
 """The TOML config that all three commands read."""
 
 import difflib
+import functools
 import os
 import re
 import tomllib
@@ -13,6 +14,10 @@ from msgspec import Meta, field
 
 from railwatch.addresses import BrokerAddress, parse_broker, parse_host_port
 from railwatch.errors import RailwatchError
+from railwatch.faults import catalogue
+from railwatch.faults.holds import Windows
+from railwatch.faults.model import Action, Severity
+from railwatch.faults.rulebook import Override
 from railwatch.files import MIB, read_text
 from railwatch.names import require_name
 from railwatch.text import clean, quoted
@@ -48,11 +53,31 @@ class AgentConfig(_Table):
     sample_interval_s: Annotated[float, Meta(ge=0.05, le=60)] = 1.0
     vendor_deadline_s: Annotated[float, Meta(ge=0.1, le=600)] = 10.0
     rails: list[str] = []
+    accelerators: Annotated[int, Meta(ge=0, le=1024)] = 0
+    nvlinks: Annotated[int, Meta(ge=0, le=64)] = 0
+    tpu_metrics_ports: list[Annotated[int, Meta(ge=1, le=65535)]] = field(default_factory=lambda: [8431])
+    job_socket: Path | None = None
     listen: str = f"[::]:{GRPC_PORT}"
     advertise: str | None = None
     verbs_python: Path | None = None
     torch_python: Path | None = None
     worker_env: dict[str, str] = {}
+
+
+class FaultsConfig(_Table):
+    rules: dict[str, Any] = {}
+    ascend_codes: Path | None = None
+    ascend_customization: Path | None = None
+    report_window_s: Annotated[float, Meta(ge=0.1, le=600)] = 10.0
+    complete_window_s: Annotated[float, Meta(ge=0.1, le=3600)] = 30.0
+
+    @property
+    def overrides(self) -> dict[str, Override]:
+        return {code: msgspec.convert(fields, Override) for code, fields in self.rules.items()}
+
+    @property
+    def windows(self) -> Windows:
+        return Windows(round(1000 * self.report_window_s), round(1000 * self.complete_window_s))
 
 
 class MonitorConfig(_Table):
@@ -66,6 +91,7 @@ class Config(_Table):
     broker: BrokerConfig = field(default_factory=BrokerConfig)
     tls: TlsConfig = field(default_factory=TlsConfig)
     agent: AgentConfig = field(default_factory=AgentConfig)
+    faults: FaultsConfig = field(default_factory=FaultsConfig)
     monitor: MonitorConfig = field(default_factory=MonitorConfig)
 
 
@@ -74,6 +100,7 @@ _TABLES: dict[str, type[_Table]] = {
     "broker": BrokerConfig,
     "tls": TlsConfig,
     "agent": AgentConfig,
+    "faults": FaultsConfig,
     "monitor": MonitorConfig,
 }
 
@@ -159,6 +186,8 @@ def _check(config: Config) -> None:
         "agent.listen": lambda: parse_host_port(agent.listen, GRPC_PORT),
         "agent.advertise": lambda: agent.advertise is None or parse_host_port(agent.advertise, GRPC_PORT),
     }
+    for code, fields in config.faults.rules.items():
+        checks[f"faults.rules.{code}"] = functools.partial(_check_override, code, fields)
     for key, check in checks.items():
         try:
             check()
@@ -172,10 +201,22 @@ def _check(config: Config) -> None:
         raise _KeyProblem(f"tls.{missing[0]}", "missing: a certificate needs all of ca, cert and key")
 
 
+def _check_override(code: str, fields: object) -> None:
+    try:
+        catalogue.check_override(code, msgspec.convert(fields, Override))
+    except msgspec.ValidationError as error:
+        cause, _, name = str(error).replace("`", "").partition(" - at $.")
+        hints = {"severity": f"use {', '.join(Severity)}", "action": f"use {', '.join(Action)}"}
+        hints[""] = f"a rule is a table of {', '.join(Override.__struct_fields__)}"
+        raise RailwatchError(
+            "; ".join(filter(None, (f"{name}: {cause}".lstrip(": "), hints.get(name))))
+        ) from None
+
+
 def _line_of(key: str, text: str) -> int:
     """Where a key is set, or else where its table starts. tomllib keeps no positions."""
     table, fallback = "", 1
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(text.replace('"', "").split("\n"), 1):
         if heading := re.match(r"\s*\[+\s*([\w.-]+)", line):
             name = table = heading[1]
         else:

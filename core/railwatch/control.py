@@ -5,8 +5,22 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from railwatch import job_client
+
 LEASE_S = 10.0
+MAX_NOTICE_S = 30 * 86_400.0
 SOCKET_NAME = "control.sock"
+
+
+def socket_path(state_dir: Path) -> Path:
+    return state_dir / "control" / SOCKET_NAME
+
+
+def job_socket_path(state_dir: Path) -> Path:
+    """Any user must reach the service's. An agent that keeps its state elsewhere keeps this there too."""
+    return (
+        Path(job_client.SOCKET) if state_dir == Path("/var/lib/railwatch-agent") else state_dir / "jobs.sock"
+    )
 
 
 @contextlib.contextmanager

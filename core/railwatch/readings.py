@@ -8,12 +8,13 @@ from msgspec import Struct
 class Kind(StrEnum):
     GPU = "gpu"
     NPU = "npu"
+    TPU = "tpu"
     RDMA = "rdma"
     ETHERNET = "ethernet"
     HOST = "host"
 
 
-ACCELERATORS = (Kind.GPU, Kind.NPU)
+ACCELERATORS = (Kind.GPU, Kind.NPU, Kind.TPU)
 
 
 class SourceState(StrEnum):
@@ -30,6 +31,8 @@ class TroubleKind(StrEnum):
     FORBIDDEN = "forbidden"
     STALLED = "stalled"
     CRASHED = "crashed"
+    # The PCI bus shows the hardware, and its driver or library does not start.
+    NO_DRIVER = "no-driver"
 
 
 class Trouble(Struct):
@@ -46,6 +49,22 @@ class Process(Struct):
     pid: int
     name: str
     memory_bytes: int | None
+    # None if the process has gone, or cannot be seen.
+    uid: int | None = None
+
+
+# The one code of Ascend's that the collector acts on too.
+RESET_FINISHED = "8C2FA009"
+
+
+class Code(Struct):
+    """One of a vendor's error codes."""
+
+    text: str
+    # From 0 (a notice) to 3 (critical), if the driver has graded this code by itself.
+    severity: int | None = None
+    # It was reported as one event, and not as a state that will end.
+    once: bool = False
 
 
 class Device(Struct, omit_defaults=True):
@@ -60,19 +79,47 @@ class Device(Struct, omit_defaults=True):
     values: dict[str, float] = {}
     unsupported: list[str] = []
     failed: dict[str, str] = {}
+    # The failed readings that are counters at their ceiling.
+    saturated: list[str] = []
     processes: list[Process] = []
-    # A port's logical and physical state, in lower case; empty if they could not be read.
+    # A port's logical and physical state, in lower case; empty if they could not be read. A TPU may be idle.
     state: str = ""
     physical_state: str = ""
-    # The vendor's active error codes, with its text for each.
-    codes: dict[str, str] = {}
+    codes: dict[str, Code] = {}
     trouble: Trouble | None = None
+
+
+class Hop(Struct):
+    """A PCIe link. Its best is the lower of what its two ends can do."""
+
+    lower_end: str
+    width: int
+    best_width: int
+    gt_per_s: float
+    best_gt_per_s: float
+
+
+class Function(Struct):
+    """A PCI function of an accelerator, a Mellanox adapter or an NVSwitch."""
+
+    address: str
+    # None for an NVSwitch.
+    kind: Kind | None
+    # Vendor and device id.
+    model: str
+    driver: str
+    # The bridges between it and the processor, and the links. Both nearest first.
+    bridges: list[str] = []
+    hops: list[Hop] = []
+    # AER totals, with those of the port that it is plugged into.
+    values: dict[str, float] = {}
 
 
 class Sample(Struct, omit_defaults=True):
     state: SourceState = SourceState.OK
     detail: str = ""
     devices: list[Device] = []
+    functions: list[Function] = []
     versions: dict[str, str] = {}
     trouble: Trouble | None = None
 

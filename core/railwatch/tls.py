@@ -7,6 +7,8 @@ from railwatch.config import TlsConfig
 from railwatch.errors import RailwatchError
 from railwatch.files import MIB, read_text
 
+_HOSTNAME_MISMATCH = 62
+
 
 class Credentials(NamedTuple):
     ca: bytes
@@ -31,6 +33,23 @@ def client_context(tls: TlsConfig) -> ssl.SSLContext:
                 f"{tls.cert}, {tls.key}: not a PEM certificate and its unencrypted key"
             ) from None
     return context
+
+
+def require_subject(tls: TlsConfig, node: str) -> None:
+    """The broker silently discards what a node publishes under a name that is not its certificate's."""
+    if not (tls.cert and tls.key):
+        return
+    # The standard library reads a certificate only in a handshake, so this holds one in memory.
+    client, server = client_context(tls), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    server.load_cert_chain(tls.cert, tls.key, password="")
+    to_server, to_client = ssl.MemoryBIO(), ssl.MemoryBIO()
+    caller = client.wrap_bio(to_client, to_server, server_hostname=node)
+    for end in (caller, server.wrap_bio(to_server, to_client, server_side=True), caller):
+        try:
+            end.do_handshake()
+        except ssl.SSLError as error:
+            if getattr(error, "verify_code", None) == _HOSTNAME_MISMATCH:
+                raise RailwatchError(f"{tls.cert}: not the certificate of {node}: check agent.node") from None
 
 
 def credentials(tls: TlsConfig) -> Credentials | None:

@@ -43,6 +43,7 @@ class _Echo(msgspec.Struct):
 
 class _Seen(msgspec.Struct):
     nodes: set[str] = set()
+    in_maintenance_until: dict[str, float] = {}
 
 
 class Monitor:
@@ -51,7 +52,8 @@ class Monitor:
         self._topics = self._fleet.topics
         self._simulated = simulated
         self.outbox = Outbox(store, self._topics)
-        self._lost = LostNodes(self.outbox.ledger, store.fact("seen", _Seen()).nodes)
+        seen = store.fact("seen", _Seen())
+        self._lost = LostNodes(self.outbox.ledger, seen.nodes, seen.in_maintenance_until)
         self._instance, self._started_unix_s = uuid.uuid4().hex[:16], time.time()
         self._leading = False
         self._rival: _Echo | None = None
@@ -110,11 +112,11 @@ class Monitor:
                 self._judge(self._horizon_s)
 
     def _judge(self, horizon_s: float) -> None:
-        seen_before = len(self._lost.seen)
+        before = len(self._lost.seen), dict(self._lost.excused)
         self._fleet.tick(horizon_s)
         self._lost.judge(self._fleet.nodes, horizon_s, time.time(), self._simulated)
-        if len(self._lost.seen) != seen_before:
-            self.outbox.set_fact("seen", _Seen(self._lost.seen))
+        if (len(self._lost.seen), self._lost.excused) != before:
+            self.outbox.set_fact("seen", _Seen(self._lost.seen, self._lost.excused))
         self.outbox.notice_changes()
 
     async def _publish_state(self, connection: Connection) -> None:

@@ -1,7 +1,7 @@
 import os
 
+from railwatch.readings import Kind
 from railwatch_agent.collectors import ethernet, host, pci, rdma
-from tests.support import needs
 
 
 def by_label(sample):
@@ -26,21 +26,32 @@ def test_a_port_is_read_anew_each_time_through_kept_descriptors(root):
     assert len(os.listdir("/proc/self/fd")) < descriptors
 
 
-def test_the_h100_capture():
-    ports = by_label(rdma.Collector(needs.capture("nodes/sysfs/h100-cx7")).sample())
-    assert sorted(port.values["rate_gbit_per_s"] for port in ports.values()) == [200] + [400] * 8
-    assert {port.state for port in ports.values()} == {"active"}
-    assert ports["mlx5_0"].values["tx_bytes_total"] == 921770677727356
-    assert "ceiling" in ports["mlx5_1"].failed["link_downed_total"]
-
-
-def test_the_odd_captures():
-    mixed = by_label(rdma.Collector(needs.capture("nodes/sysfs/mixed-hfi1-mlx4-mlx5")).sample())
-    assert {label: port.state for label, port in mixed.items()} == dict.fromkeys(
-        ["hfi1_0", "mlx4_0:1", "mlx4_0:2", "mlx5_0"], "active"
+def test_efa_takes_its_state_from_its_interface_and_its_bytes_as_they_are(root):
+    root.add_pci("0000:4f:00.0", "0x1d0f", "0x020000", driver="efa")
+    root.link("sys/class/infiniband/rdmap79s0/device", "sys/bus/pci/devices/0000:4f:00.0")
+    root.pci("0000:4f:00.0", **{"net/ens32/type": "1"})
+    root.set_link("rdmap79s0", up=True)
+    root.port(
+        "rdmap79s0", rate="100 Gb/sec (4X EDR)", **{"hw_counters/tx_bytes": "25", "hw_counters/rx_bytes": "1"}
     )
-    iwarp = by_label(rdma.Collector(needs.capture("nodes/sysfs/iwarp-mlx4")).sample())["i40iw0"]
-    assert "tx_bytes_total" in iwarp.failed and "tx_bytes_total" not in iwarp.values
+    collector, seen = rdma.Collector(root.path), []
+    for state, changes in (("up", 2), ("down", 3), ("up", 4), ("up", 6)):
+        root.write("sys/class/net/ens32/operstate", state)
+        root.write("sys/class/net/ens32/carrier_changes", str(changes))
+        (port,) = collector.sample().devices
+        seen.append((port.state, port.values["carrier_losses_total"]))
+    assert seen == [("active", 1), ("down", 2), ("active", 2), ("active", 3)]
+    assert (port.values["tx_bytes_total"], port.failed) == (25, {})
+
+
+def test_edac_is_summed_over_controllers(root):
+    root.write("proc/meminfo", "")
+    root.write("proc/stat", "cpu  1 0 1 9 0 0 0 0 0 0\n")
+    for controller, corrected in (("mc0", "3"), ("mc1", "4")):
+        root.write(f"sys/devices/system/edac/mc/{controller}/ce_count", corrected)
+        root.write(f"sys/devices/system/edac/mc/{controller}/ue_count", "0")
+    (device,) = host.Collector(root.path).sample().devices
+    assert device.values == {"ecc_corrected_total": 7, "ecc_uncorrected_total": 0}
 
 
 def test_virtual_interfaces_are_shown_only_where_there_is_no_other(root):
@@ -77,4 +88,4 @@ def test_only_gpus_that_this_host_drives_are_counted(root):
     ):
         root.add_pci(address, "0x10de", device_class)
     (root.path / "sys/bus/pci/devices/0000:03:00.0/driver").symlink_to("../../drivers/vfio-pci")
-    assert pci.count(root.path, pci.is_nvidia_gpu) == 1
+    assert pci.count(root.path, Kind.GPU) == 1

@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from railwatch.readings import Code
 from railwatch_agent.collectors.vendor import Vendor
 from tests.support.libraries import Mode
 
@@ -46,7 +47,7 @@ async def sample_until(source, condition):
 
 
 async def test_nvml_readings(vendor, nvml):
-    nvml.set(1, pid=os.getpid(), mode=Mode.ODD_FIELD)
+    nvml.set(1, pid=os.getpid(), mode=Mode.ODD_FIELD, links_up=17, recoveries=2)
     sample = await vendor("nvidia", nvml).sample()
     gpu = sample.devices[1]
     assert sample.versions == {"nvidia_driver": "580.65.06"}
@@ -70,10 +71,23 @@ async def test_nvml_readings(vendor, nvml):
         "pcie_width": 16,
         "nvlinks": 18,
         "nvlinks_up": 17,
+        "nvlink_recoveries_total": 2,
+        "clock_reasons": 0,
+        "ecc_corrected_lifetime": 90,
+        "ecc_uncorrected_lifetime": 0,
+        "rows_remapped_corrected": 0,
+        "rows_remapped_uncorrected": 0,
+        "sram_threshold_exceeded": 0,
+        "pcie_max_generation": 5,
+        "mig_enabled": 0,
+        "fabric_state": 3,
+        "fabric_status": 0,
+        "fabric_health": 1,
         "recovery_action": 0,
         "processes": 1,
     }
-    assert (gpu.unsupported, list(gpu.failed)) == (["pcie_replays_total"], ["clock_mhz"])
+    assert list(gpu.failed) == ["clock_mhz"] and gpu.processes[0].uid == os.getuid()
+    assert {"pcie_replays_total", "retired_pages", "nvlink_crc_errors_total"} <= set(gpu.unsupported)
     assert [(process.pid, process.memory_bytes, bool(process.name)) for process in gpu.processes] == [
         (os.getpid(), 5 << 30, True)
     ]
@@ -106,10 +120,35 @@ async def test_dcmi_readings(vendor, dcmi):
         "hccs_retries_total": 5,
         "processes": 1,
         "error_codes": 1,
+        "tx_pauses_total": 1,
+        "rx_pauses_total": 2,
+        "tx_bytes_total": 7000,
+        "rx_bytes_total": 5000,
+        "rx_errors_total": 3,
+        "retransmissions_total": 4,
     }
-    assert (npu.codes, npu.unsupported) == ({"80E01801": "text of 80e01801"}, ["clock_mhz"])
+    assert (npu.codes, npu.unsupported) == ({"80E01801": Code("text of 80e01801")}, ["clock_mhz"])
     assert (npu.processes[0].pid, npu.processes[0].memory_bytes) == (os.getpid(), 5 << 30)
     assert sample.devices[2].failed == {"utilisation_percent": "reads 255"}
+
+
+async def test_dcmi_events_give_codes_that_no_poll_lists(vendor, dcmi):
+    source = vendor("ascend", dcmi)
+
+    async def codes_become(wanted):
+        async with asyncio.timeout(10):
+            while (await source.sample()).devices[3].codes != wanted:
+                await asyncio.sleep(0.01)
+
+    await codes_become({})
+    link = {"81078603": Code("event 81078603", 2)}
+    dcmi.send_event(3, 0x81078603, severity=2, assertion=1)
+    await codes_become(link)
+    dcmi.send_event(3, 0xA4025021, severity=1, assertion=2)
+    await codes_become(link | {"A4025021": Code("event a4025021", 1, once=True)})
+    assert (await source.sample()).devices[3].codes == link
+    dcmi.send_event(3, 0x81078603, severity=2, assertion=0)
+    await codes_become({})
 
 
 @pytest.mark.parametrize(

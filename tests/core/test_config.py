@@ -46,6 +46,17 @@ def test_a_file_saved_on_windows_reads_and_its_paths_are_relative_to_it(load, tm
         ('nodes = "n[2-1]"', ":1: nodes: the range '2-1' in 'n[2-1]' runs backwards"),
         ('[broker]\nurl = "localhost"', ":2: broker.url: 'localhost' must start with mqtt://"),
         ('[broker]\npassword = "p"', ":1: broker.username: a password needs a user name"),
+        ('[faults.rules]\n"port-dwn" = {}', ":2: faults.rules.port-dwn: no rule has this code; did you mean"),
+        (
+            '[faults.rules.xid-9]\nseverity = "bad"',
+            ":1: faults.rules.xid-9: severity: Invalid enum value 'bad'; use info",
+        ),
+        (
+            '[faults.rules]\nxid-9 = "critical"',
+            ":2: faults.rules.xid-9: Expected object, got str; a rule is a table",
+        ),
+        ("[faults.rules]\nxid-9 = { limit = 2 }", ":2: faults.rules.xid-9: this rule has no limit"),
+        ("[faults.rules]\nport-down = { quiet_s = 2 }", ":2: faults.rules.port-down: quiet_s does not apply"),
         ('[tls]\ncert = "c"\nca = "a"', ":1: tls.key: missing"),
     ],
 )

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -147,16 +149,48 @@ def test_no_corruption_harms_a_viewer_or_a_bystander(topic, at, noise, retained)
     assert snapshot.node("bystander").health == "healthy"
 
 
+def test_two_agents_under_one_name_hide_no_drain_and_are_never_healthy(fleet):
+    sick, sound, ledger = healthy().log(xid(79)), healthy(), Ledger()
+    for second in range(1, 8):
+        say(
+            fleet,
+            "node1",
+            "status",
+            (sick.status("a", second), sound.status("b", second))[second % 2],
+            second,
+        )
+        assert fleet.node("node1").drain or second < 3
+    for second in range(8, 12):
+        say(fleet, "node2", "status", sound.status("ab"[second % 2], second), second)
+    assert (fleet.node("node2").health, fleet.node("node2").reason) == (
+        "unknown",
+        "two agents report under this name",
+    )
+    LostNodes(ledger, set(), {}).judge(fleet.nodes, 12, 0, False)
+    assert [fault.code for fault in ledger.faults] == ["node-twinned"] * 2
+    for second, name in itertools.product((20, 30), ("node1", "node2")):
+        say(fleet, name, "status", sound.status("b", second), second)
+    assert fleet.node("node1").health == fleet.node("node2").health == "healthy"
+
+
+def test_a_monitor_that_has_published_a_roster_and_is_not_heard_is_said_to_be_silent(fleet):
+    assert not fleet.snapshot(100, 0).monitor_silent
+    fleet.receive(TOPICS.roster, fleet_pb2.Roster(nodes=["node1"]).SerializeToString(), True, 100)
+    assert [fleet.snapshot(at_s, 0).monitor_silent for at_s in (102, 104)] == [False, True]
+    fleet.receive(TOPICS.monitor, b"{}", False, 105)
+    assert [fleet.snapshot(at_s, 0).monitor_silent for at_s in (119, 121)] == [False, True]
+
+
 class TestLostNodes:
     @pytest.fixture
     def lost_at(self, fleet):
         ledger = Ledger()
-        self.monitor = LostNodes(ledger, set())
+        self.monitor = LostNodes(ledger, set(), {})
         say(fleet, "node1", "status", healthy().status(), at_s=100)
 
         def lost_at(horizon_s):
             fleet.tick(horizon_s)
-            self.monitor.judge(fleet.nodes, horizon_s, 0, False)
+            self.monitor.judge(fleet.nodes, horizon_s, horizon_s, False)
             return [fault.node for fault in ledger.faults]
 
         return lost_at
@@ -182,6 +216,14 @@ class TestLostNodes:
         say(fleet, "node1", "presence", ("lost", "c1"))
         self.monitor.connected(500)
         assert (lost_at(501), lost_at(519), lost_at(520)) == ([], [], ["node1"])
+
+    def test_a_node_in_maintenance_is_lost_only_once_its_time_is_up(self, fleet, lost_at):
+        status = healthy().status(sequence=2)
+        status.maintenance.until_unix_s = 5000
+        say(fleet, "node1", "status", status, at_s=101)
+        assert (lost_at(200), lost_at(4999)) == ([], [])
+        fleet.nodes.clear()
+        assert (lost_at(4999.5), lost_at(5000)) == ([], ["node1"])
 
     def test_a_node_that_never_reported_is_not_lost(self, fleet, lost_at):
         fleet.receive(TOPICS.roster, fleet_pb2.Roster(nodes=["spare"]).SerializeToString(), True, 0)

@@ -19,18 +19,6 @@ def troubled(index, kind, **fields):
     return Device(f"gpu{index}", f"gpu{index}", Kind.GPU, trouble=Trouble(kind, "why", **fields))
 
 
-def npu(health, codes=(), **fields):
-    return Device(
-        "n",
-        "npu0",
-        Kind.NPU,
-        "0000:c1:00.0",
-        values={"vendor_health": health},
-        codes=dict.fromkeys(codes, "t"),
-        **fields,
-    )
-
-
 def test_a_port_that_was_up_drains_at_once_and_clears_when_it_has_stayed_up():
     node = ports().sample(port(0)).sample(down(0))
     assert node.codes == [("port-down", "mlx5_0", "critical")]
@@ -147,18 +135,6 @@ def test_a_gpu_that_was_dead_from_the_start_clears_when_it_answers():
 def test_missing_permission_is_unknown_and_no_fault():
     node = Watched().sample(troubled(0, TroubleKind.FORBIDDEN, persistent=True))
     assert (node.codes, node.view.health) == ([], "unknown")
-
-
-def test_ascend_codes_follow_the_driver():
-    node = Watched(["ascend"]).sample(npu(2, ["80E01801", "ABCD0001"]))
-    assert {code: severity for code, _, severity in node.codes} == {
-        "ascend-80E01801": "critical",
-        "ascend-ABCD0001": "critical",
-    }
-    assert node.sample(npu(1, ["ABCD0001"])).codes == [("ascend-ABCD0001", "npu0", "warning")]
-    assert node.sample(npu(0, failed={"error_codes": "x"})).codes == [("ascend-ABCD0001", "npu0", "warning")]
-    assert node.sample(npu(3)).codes == [("ascend-health", "npu0", "critical")]
-    assert node.sample(npu(0)).view.health == "healthy"
 
 
 def test_old_readings_are_published_as_stale_and_not_as_values():

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from railwatch.faults.kernel_log import message_of, parse_record
-from railwatch.faults.nvidia import LogReader
+from railwatch.faults.kernel_log import parse_record, parse_saved
+from railwatch.faults.log_lines import LogReader
 from tests.support.nodes import Watched, gpu, healthy
 from tests.support.roots import xid
 
@@ -53,14 +53,14 @@ AT = "NVRM: Xid (PCI:0000:3b:00):"
 )
 def test_xids_by_class(line, pci, code, severity, action):
     found = LogReader().read(line)
-    rule = found.finding.rule
-    assert (found.pci, rule.code, rule.severity, rule.action) == (pci, code, severity, action)
+    rule = found.rule
+    assert (found.where, rule.code, rule.severity, rule.action) == (pci, code, severity, action)
 
 
 @pytest.mark.parametrize(
     "line",
     [
-        "nvidia-nvswitch2: SXid (PCI:0000:86:00.0): 12028, Non-fatal",
+        "NVRM: _kgspLogXid119: GPU4 GSP RPC buffer",
         "r8169 0000:02:00.0 eth0: RTL8168h, XID 541",
         "NVRM: GPU at PCI:0000:3b:00: GPU-1234",
         f"audit: comm={AT} 79, forged",
@@ -77,9 +77,9 @@ def test_a_gpu_lost_at_driver_load_is_an_xid_79_as_one_record_or_three_lines():
     record = parse_record("4,7,1500000,-,caller=T1;" + r"\x0a".join(lines) + "\n SUBSYSTEM=pci\n")
     assert (record.sequence, record.since_boot_s) == (7, 1.5)
     assert healthy().log(record.text).codes == [("xid-79", PCI, "critical")]
-    assert healthy().log(*(message_of(f"Feb 14 05:03:42 h kernel: {line}\r") for line in lines)).codes == [
-        ("xid-79", PCI, "critical")
-    ]
+    assert healthy().log(
+        *(parse_saved(f"Feb 14 05:03:42 h kernel: {line}\r").message for line in lines)
+    ).codes == [("xid-79", PCI, "critical")]
 
 
 @given(st.sampled_from(["", AT, f"{AT} 154,", "NVRM: GPU ", "4,1,1,-;"]), st.text())
@@ -97,7 +97,7 @@ def test_no_line_raises_and_evidence_is_one_clean_line(start, rest):
     ],
 )
 def test_a_line_that_was_coloured_or_copied_from_a_page_reads_like_a_clean_one(line):
-    assert message_of(line) == f"{AT} 79, gone"
+    assert parse_saved(line).message == f"{AT} 79, gone"
 
 
 def test_an_xid_names_its_gpu_even_if_it_came_before_the_first_sample():

@@ -1,4 +1,4 @@
-/* Shared by the stand-in libraries: a file of int32 rows that a test maps too, and changes as they run. */
+/* Shared by the stand-in libraries: a file of int64 rows that a test maps too, and changes as they run. */
 #include <fcntl.h>
 #include <signal.h>
 #include <stdint.h>
@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 enum mode { SOUND, HANG, CRASH, LOST, UNREADABLE, ODD_FIELD };
-struct row { int32_t mode, health, pid, code; };
-/* In the first row, `mode` is the driver's and `health` is the number of devices. */
+/* FIELDS comes from libraries.py. In the first row, `mode` is the driver's and `health` counts the devices. */
+struct row { int64_t FIELDS; };
 static volatile struct row *driver;
 #define DEVICE(index) (&driver[1 + (index)])
 #define COUNT (driver->health)
@@ -21,7 +21,7 @@ static void misbehave(volatile struct row *row) {
 }
 
 static void attach(const char *variable) {
-    if (!driver) driver = mmap(0, 4096, PROT_READ, MAP_SHARED, open(getenv(variable), O_RDONLY), 0);
+    if (!driver) driver = mmap(0, 65536, PROT_READ, MAP_SHARED, open(getenv(variable), O_RDONLY), 0);
     /* As real vendor libraries do, into what would be the line to the agent. */
     puts("stand-in library loaded");
     fflush(stdout);

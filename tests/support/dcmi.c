@@ -1,4 +1,6 @@
 /* A stand-in for libdcmi.so: one chip a card, with sparse card ids and three different numberings. */
+#include <pthread.h>
+
 #include "control.h"
 
 enum { OK = 0, INTERNAL = -8005, NOT_READY = -8012, UNSUPPORTED = -8255 };
@@ -36,7 +38,7 @@ CALL(get_device_utilization_rate, int kind, u32 *out) { *out = DEVICE(INDEX)->mo
 CALL(get_device_temperature, int *out) { *out = 45 + INDEX; return OK; }
 CALL(get_device_power_info, int *out) { *out = 935; return OK; }
 CALL(get_device_frequency, int kind, u32 *out) { return UNSUPPORTED; }
-CALL(get_device_network_health, u32 *out) { misbehave(DEVICE(INDEX)); *out = 0; return OK; }
+CALL(get_device_network_health, u32 *out) { misbehave(DEVICE(INDEX)); *out = DEVICE(INDEX)->network; return OK; }
 
 struct hbm { u64 size; u32 megahertz; u64 used; int celsius; u32 bandwidth; };
 CALL(get_device_hbm_info, struct hbm *out) { *out = (struct hbm){32768, 1600, 3072, 40, 1}; return OK; }
@@ -59,8 +61,48 @@ CALL(get_device_resource_info, struct process *out, int *count) {
 
 CALL(get_device_errorcode_v2, int *count, u32 *codes, u32 room) {
     codes[0] = DEVICE(INDEX)->code;
-    *count = codes[0] != 0;
+    codes[1] = DEVICE(INDEX)->other_code;
+    *count = codes[0] ? 1 + (codes[1] != 0) : 0;
     return OK;
 }
 
 CALL(get_device_errorcode_string, u32 code, char *out, int size) { snprintf(out, size, "text of %08x", code); return OK; }
+
+struct port {
+    u64 pauses[2], tx_pfc[9], rx_pfc[9];
+    struct { u64 packets, octets, bad_packets, bad_octets; } tx, rx;
+    u64 fcs_errors, roce_rx[3], roce_tx[3], cqe, cnp[2], unexpected, unordered, unverified, qp_errors, retried;
+};
+CALL(get_netdev_pkt_stats_info, int port, struct port *out) {
+    *out = (struct port){.tx_pfc = {1}, .rx_pfc = {2}, .tx.octets = 7000, .fcs_errors = 3, .retried = 4};
+    out->rx.octets = DEVICE(INDEX)->received_bytes;
+    return OK;
+}
+
+struct filter { u64 flags; u32 id; unsigned char severity, node, reserved[32]; };
+struct event {
+    u32 type, padding, code;
+    unsigned short logic_id;
+    unsigned char nodes[4], severity, assertion;
+    int serials[2];
+    u64 time;
+    char name[256], more[64];
+};
+
+static void *send_events(void *callback) {
+    for (int64_t sent[16] = {0};; usleep(2000))
+        for (int index = 0; index < COUNT; index++) {
+            int64_t packed = DEVICE(index)->event;
+            if (packed == sent[index]) continue;
+            sent[index] = packed;
+            struct event event = {.code = packed, .logic_id = 20 + index, .severity = packed >> 32, .assertion = packed >> 40};
+            snprintf(event.name, sizeof event.name, "event %08x", event.code);
+            ((void (*)(struct event *))callback)(&event);
+        }
+    return 0;
+}
+
+CALL(subscribe_fault_event, struct filter filter, void *callback) {
+    pthread_t thread;
+    return card == -1 && chip == -1 && !filter.flags ? pthread_create(&thread, 0, send_events, callback) : INTERNAL;
+}

@@ -7,8 +7,39 @@ from pathlib import Path
 
 from tests.support import needs
 
-_LIBRARIES = {"nvml": "libnvidia-ml.so.1", "dcmi": "libdcmi.so"}
-_FIELDS = ("mode", "health", "pid", "code")
+# By build: its source, its file, and how it is compiled.
+_BUILDS = {
+    "nvml": ("nvml", "libnvidia-ml.so.1", []),
+    "nvml-535": ("nvml", "libnvidia-ml.so.1", ["-DDRIVER_535"]),
+    "dcmi": ("dcmi", "libdcmi.so", []),
+}
+UNSUPPORTED = -1
+# What a sound device has. `health` is NVML's recovery action, or DCMI's health.
+_FIELDS = dict.fromkeys(("mode", "health", "pid", "code", "other_code", "event", "reasons", "mig"), 0) | {
+    "address": UNSUPPORTED,
+    "generation": 1,
+    "max_generation": 5,
+    "width": 16,
+    "replays": UNSUPPORTED,
+    "corrected": 7,
+    "uncorrected": 0,
+    "corrected_ever": 90,
+    "uncorrected_ever": 0,
+    "rows": 0,
+    "remap_pending": 0,
+    "remap_failed": 0,
+    "sram": 0,
+    "links": 18,
+    "links_up": 18,
+    "recoveries": 0,
+    "fabric_state": 3,
+    "fabric_status": 0,
+    "fabric_mask": 0xAA,
+    "fabric_health": 1,
+    "network": 0,
+    "received_bytes": 5000,
+}
+_ROW = struct.Struct(f"{len(_FIELDS)}q")
 
 
 class Mode(enum.IntEnum):
@@ -16,36 +47,36 @@ class Mode(enum.IntEnum):
 
 
 def build(folder):
-    for name, library in _LIBRARIES.items():
+    for name, (source, library, flags) in _BUILDS.items():
         (folder / name).mkdir()
-        source = Path(__file__).with_name(f"{name}.c")
-        command = [
-            needs.program("cc"),
-            "-shared",
-            "-fPIC",
-            "-Wall",
-            "-Werror",
-            "-o",
-            folder / name / library,
-            source,
-        ]
-        subprocess.run(command, check=True)
+        flags = ["-shared", "-fPIC", "-pthread", "-Wall", "-Werror", f"-DFIELDS={','.join(_FIELDS)}", *flags]
+        files = ["-o", folder / name / library, Path(__file__).with_name(f"{source}.c")]
+        subprocess.run([needs.program("cc"), *flags, *files], check=True)
     return folder
 
 
 class StandIn:
     def __init__(self, built, name, control, count):
-        self._control = control
-        control.write_bytes(bytes(4096))
-        self.environment = {"LD_LIBRARY_PATH": str(built / name), f"STAND_IN_{name.upper()}": str(control)}
+        self.control = control
+        control.write_bytes((_ROW.pack(*_FIELDS.values()) * 17).ljust(65536, b"\0"))
+        variable = f"STAND_IN_{_BUILDS[name][0].upper()}"
+        self.environment = {"LD_LIBRARY_PATH": str(built / name), variable: str(control)}
+        self._events = 0
         self.set_count(count)
 
     def set(self, index, **fields):
-        """`health` is NVML's recovery action, or DCMI's health."""
-        with self._control.open("r+b") as control:
+        with self.control.open("r+b", buffering=0) as control:
             for name, value in fields.items():
-                control.seek(16 * (index + 1) + 4 * _FIELDS.index(name))
-                control.write(struct.pack("I", value))
+                control.seek(_ROW.size * (index + 1) + 8 * list(_FIELDS).index(name))
+                control.write(struct.pack("q", value))
+
+    def set_all(self, **fields):
+        for index in range(16):
+            self.set(index, **fields)
+
+    def send_event(self, index, code, severity, assertion):
+        self._events += 1
+        self.set(index, event=self._events << 48 | assertion << 40 | severity << 32 | code)
 
     def set_driver(self, mode):
         self.set(-1, mode=mode)

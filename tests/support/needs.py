@@ -18,8 +18,10 @@ def lacking(what):
     pytest.skip(f"needs {what}")
 
 
-def program(name):
-    return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:/sbin") or lacking(f"the program {name}")
+def program(name, path=None):
+    return shutil.which(name, path=path or f"{os.environ['PATH']}:/usr/sbin:/sbin") or lacking(
+        f"the program {name}"
+    )
 
 
 def torch_python():

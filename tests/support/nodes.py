@@ -1,11 +1,21 @@
 """A node's watch and a fleet, driven by hand with no I/O."""
 
-from railwatch.faults.ledger import Ledger
+import copy
+
+import msgspec
+
+from railwatch.config import FaultsConfig
+from railwatch.faults.history import History
+from railwatch.faults.holds import Windows
+from railwatch.faults.ledger import Entry, Ledger
+from railwatch.faults.rulebook import Rulebook
+from railwatch.jobs.registry import Registered, Registry
 from railwatch.node import messages
 from railwatch.node.memory import DeviceMemory, Remembered
+from railwatch.node.setting import Setting
 from railwatch.node.view import Moment
-from railwatch.node.watch import NodeWatch, Setting
-from railwatch.readings import Device, Kind, Sample, SourceState
+from railwatch.node.watch import NodeWatch
+from railwatch.readings import Code, Device, Kind, Sample, SourceState
 from railwatch.wire.presence import Presence, PresenceState
 from railwatch.wire.topics import Topics
 
@@ -26,15 +36,40 @@ def port(index, state="active", physical="linkup", board="compute", **values):
     )
 
 
+def npu(*codes, index=0, health=None, **values):
+    """A code is its digits, or its digits and a Code."""
+    pci = f"0000:{0xC1 + index:02x}:00.0"
+    listed = dict(code if isinstance(code, tuple) else (code, Code("text")) for code in codes)
+    values = {"vendor_health": 2 * bool(codes) if health is None else health} | values
+    return Device(f"{pci}/chip0", f"npu{index}", Kind.NPU, pci, values=values, codes=listed)
+
+
+def rulebook(rules):
+    return Rulebook(FaultsConfig(rules=rules).overrides)
+
+
 class Watched:
     def __init__(self, sources=("nvidia",), before=None, boot_id="boot-1", name="node1", **setting):
-        """`before` is an earlier agent on the same node, whose state this one inherits."""
-        self.now_s = 1000.0
+        """`before` is an earlier agent on the same node, whose stored state this one reads."""
+        self.now_s, self.boot_id = before.now_s if before else 1000.0, boot_id
         self.bus = None
-        self.ledger = Ledger(before.ledger.entries.values() if before else ())
-        memory = DeviceMemory(before.watch.memory.remembered if before else Remembered(), boot_id)
+        rebooted = before and before.boot_id != boot_id
+        entries, history, remembered, registered = [], History(), Remembered(), Registered()
+        if before:
+            kept = before.ledger, before.watch.memory.remembered, before.watch.jobs.registered
+            stored = msgspec.json.encode((list(kept[0].entries.values()), kept[0].history, *kept[1:]))
+            shape = tuple[list[Entry], History, Remembered, Registered]
+            entries, history, remembered, registered = msgspec.json.decode(stored, type=shape)
+        self.ledger = Ledger(entries, history)
         on_bus = lambda pci: None if self.bus is None else pci in self.bus  # noqa: E731
-        self.watch = NodeWatch(Setting(name, sources, 5.0, on_bus, **setting), self.ledger, memory)
+        self.watch = NodeWatch(
+            Setting(name, sources, 5.0, on_bus, **setting),
+            self.ledger,
+            DeviceMemory(remembered, boot_id),
+            Registry(Registered() if rebooted else registered, Windows()),
+        )
+        if rebooted:
+            self.watch.rebooted(self.now)
         self.watch.log_state(SourceState.OK)
         self._source = sources[0]
 
@@ -56,8 +91,25 @@ class Watched:
     def sample(self, *devices, times=1, source=None, **fields):
         for _ in range(times):
             self.now_s += 1
-            self.watch.sample(source or self._source, Sample(devices=list(devices), **fields), self.now)
+            self.watch.sample(
+                source or self._source, Sample(devices=copy.deepcopy([*devices]), **fields), self.now
+            )
+            self.watch.tick(self.now)
         return self
+
+    def wait(self, seconds):
+        self.now_s += seconds
+        self.watch.tick(self.now)
+        return self
+
+    def clear(self):
+        assert self.watch.clear(self.view.faults[0].id, "me", self.now)
+        return self
+
+    @property
+    def fault(self):
+        (fault,) = self.view.faults
+        return fault
 
     def log(self, *lines, age_s=0.0):
         for line in lines:

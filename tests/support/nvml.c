@@ -1,14 +1,16 @@
 /* A stand-in for libnvidia-ml.so.1, with the calls that the collector makes. */
 #include "control.h"
 
-enum { OK = 0, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, GPU_IS_LOST = 15, UNKNOWN = 999 };
+enum {
+    OK = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9,
+    GPU_IS_LOST = 15, VERSION_MISMATCH = 25, UNKNOWN = 999
+};
 typedef unsigned int u32;
 typedef unsigned long long u64;
 
 #define INDEX ((int)(handle - 1))
 #define CALL(name, ...) int nvmlDevice##name(intptr_t handle, __VA_ARGS__)
 #define ALIVE if (DEVICE(INDEX)->mode == LOST) return GPU_IS_LOST
-#define NUMBER(name, value) CALL(name, u32 *out) { ALIVE; *out = (value); return OK; }
 #define TEXT(name, ...) CALL(name, char *out, u32 size) { ALIVE; snprintf(out, size, __VA_ARGS__); return OK; }
 
 int nvmlInitWithFlags(u32 flags) { attach("STAND_IN_NVML"); return COUNT ? OK : DRIVER_NOT_LOADED; }
@@ -21,30 +23,78 @@ int nvmlDeviceGetHandleByIndex_v2(u32 index, intptr_t *handle) {
     return DEVICE(index)->mode == LOST ? GPU_IS_LOST : DEVICE(index)->mode == UNREADABLE ? UNKNOWN : OK;
 }
 
+#define ROW DEVICE(INDEX)
+/* A negative value in the row is a feature that the GPU lacks. */
+#define GIVE(out, value) { ALIVE; if ((value) < 0) return NOT_SUPPORTED; *(out) = (value); return OK; }
+
 struct pci { char legacy[16]; u32 domain, bus, device, id, subsystem; char bus_id[32]; };
-CALL(GetPciInfo_v3, struct pci *pci) { ALIVE; pci->bus = 0x18 + 0x10 * INDEX; return OK; }
+CALL(GetPciInfo_v3, struct pci *pci) {
+    ALIVE;
+    pci->domain = ROW->address < 0 ? 0 : ROW->address >> 16;
+    pci->bus = ROW->address < 0 ? 0x18 + 0x10 * INDEX : ROW->address >> 8 & 0xff;
+    pci->device = ROW->address < 0 ? 0 : ROW->address & 0xff;
+    return OK;
+}
 TEXT(GetName, "NVIDIA H100 80GB HBM3")
 TEXT(GetUUID, "GPU-00000000-0000-0000-0000-%012d", INDEX)
 TEXT(GetSerial, "16500000%d", INDEX)
+TEXT(GetBoardPartNumber, "692-2G520-0200-000")
 TEXT(GetVbiosVersion, "96.00.74.00.01")
-NUMBER(GetPowerUsage, 123456)
-NUMBER(GetCurrPcieLinkGeneration, 1)
-NUMBER(GetCurrPcieLinkWidth, 16)
-CALL(GetPcieReplayCounter, u32 *out) { return NOT_SUPPORTED; }
-CALL(GetClockInfo, u32 clock, u32 *out) { *out = 1980; return DEVICE(INDEX)->mode == ODD_FIELD ? UNKNOWN : OK; }
-CALL(GetUtilizationRates, u32 *out) { out[0] = 10 + INDEX; out[1] = 3; return OK; }
+CALL(GetPowerUsage, u32 *out) GIVE(out, 123456)
+CALL(GetCurrPcieLinkGeneration, u32 *out) GIVE(out, ROW->generation)
+CALL(GetMaxPcieLinkGeneration, u32 *out) GIVE(out, ROW->max_generation)
+CALL(GetCurrPcieLinkWidth, u32 *out) GIVE(out, ROW->width)
+CALL(GetPcieReplayCounter, u32 *out) GIVE(out, ROW->replays)
+CALL(GetMigMode, u32 *now, u32 *pending) GIVE(now, ROW->mig)
+CALL(GetCurrentClocksThrottleReasons, u64 *out) GIVE(out, ROW->reasons)
+CALL(GetClockInfo, u32 clock, u32 *out) { *out = 1980; return ROW->mode == ODD_FIELD ? UNKNOWN : OK; }
+CALL(GetUtilizationRates, u32 *out) { out[0] = 10 + INDEX; out[1] = 3; return ROW->mig > 0 ? NOT_SUPPORTED : OK; }
 CALL(GetMemoryInfo, u64 *out) { out[0] = 80ull << 30; out[1] = 79ull << 30; out[2] = 1ull << 30; return OK; }
-CALL(GetTemperature, u32 sensor, u32 *out) { misbehave(DEVICE(INDEX)); *out = 40 + INDEX; return OK; }
-CALL(GetTotalEccErrors, u32 uncorrected, u32 lifetime, u64 *out) { *out = uncorrected ? 0 : 7; return OK; }
-CALL(GetRemappedRows, u32 *corrected, u32 *uncorrected, u32 *pending, u32 *failed) { *corrected = 2; return OK; }
-CALL(GetNvLinkState, u32 link, u32 *up) { *up = link != 17; return link < 18 ? OK : NOT_SUPPORTED; }
+CALL(GetTemperature, u32 sensor, u32 *out) { misbehave(ROW); *out = 40 + INDEX; return OK; }
+
+CALL(GetTotalEccErrors, u32 uncorrected, u32 lifetime, u64 *out) {
+    int64_t counts[2][2] = {{ROW->corrected, ROW->corrected_ever}, {ROW->uncorrected, ROW->uncorrected_ever}};
+    GIVE(out, counts[uncorrected][lifetime])
+}
+
+CALL(GetRemappedRows, u32 *corrected, u32 *uncorrected, u32 *pending, u32 *failed) {
+    *pending = ROW->remap_pending;
+    *failed = ROW->remap_failed;
+    GIVE(uncorrected, ROW->rows)
+}
+
+CALL(GetNvLinkState, u32 link, u32 *up) GIVE(up, link < ROW->links ? link < ROW->links_up : -1)
+
+struct fabric { char cluster[16]; u32 status, clique; unsigned char state; };
+CALL(GetGpuFabricInfo, struct fabric *out) { out->status = ROW->fabric_status; GIVE(&out->state, ROW->fabric_state) }
+
+#ifndef DRIVER_535
+CALL(GetCurrentClocksEventReasons, u64 *out) GIVE(out, ROW->reasons)
+
+struct sram { u32 version; u64 counts[11]; u32 exceeded; };
+CALL(GetSramEccErrorStatus, struct sram *out) GIVE(&out->exceeded, ROW->sram)
+
+struct fabric_v3 { u32 version; struct fabric fabric; u32 mask; unsigned char summary; };
+CALL(GetGpuFabricInfoV, struct fabric_v3 *out) {
+    if (out->version >> 24 == 3) {
+        if (ROW->fabric_health < 0) return VERSION_MISMATCH;
+        out->summary = ROW->fabric_health;
+    }
+    out->mask = ROW->fabric_mask;
+    return nvmlDeviceGetGpuFabricInfo(handle, &out->fabric);
+}
+#endif
 
 struct field { u32 id, scope; int64_t time, latency; u32 type, status; u64 value; };
 CALL(GetFieldValues, int count, struct field *fields) {
     for (struct field *field = fields; field < fields + count; field++) {
-        field->type = 1;
-        field->value = field->id == 91 ? 18 : DEVICE(INDEX)->health;
-        field->status = field->id == 91 || field->id == 230 ? OK : NOT_SUPPORTED;
+        int64_t value = field->id == 230 ? ROW->health : field->id == 162 ? (field->scope == 3) * ROW->recoveries : -1;
+        field->type = 3;
+        field->value = value;
+        field->status = value < 0 ? NOT_SUPPORTED : OK;
+#ifdef DRIVER_535
+        if (field->id > 200) field->status = INVALID_ARGUMENT;
+#endif
     }
     return OK;
 }

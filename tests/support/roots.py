@@ -27,11 +27,26 @@ class Root:
         with (self.path / "dev/kmsg").open("a") as kmsg:
             kmsg.writelines(f"4,{next(self._sequence)},1000,-;{message}\n" for message in messages)
 
-    def add_pci(self, address, vendor="0x15b3", device_class="0x020700", device="0x1021"):
+    def add_pci(
+        self, address, vendor="0x15b3", device_class="0x020700", device="0x1021", driver="", under=()
+    ):
+        """`under` is the bridges above it, from the root port down."""
+        folder = "/".join(("sys/devices/pci0000:00", *under, address))
         for name, value in (("vendor", vendor), ("class", device_class), ("device", device)):
-            self.write(f"sys/bus/pci/devices/{address}/{name}", value)
+            self.write(f"{folder}/{name}", value)
+        self.link(f"sys/bus/pci/devices/{address}", folder)
+        if driver:
+            self.link(f"{folder}/driver", f"sys/bus/pci/drivers/{driver}")
 
-    def add_port(self, name, pci=None, up=True, board="MT_0000000838", link_layer="InfiniBand"):
+    def pci(self, address, **files):
+        for file, text in files.items():
+            self.write(f"sys/bus/pci/devices/{address}/{file}", text)
+
+    def link(self, relative, target):
+        (self.path / relative).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / relative).symlink_to(self.path / target)
+
+    def add_port(self, name, pci=None, up=True, board="MT_0000000838", link_layer="InfiniBand", under=()):
         self.write(f"sys/class/infiniband/{name}/board_id", board)
         self.port(name, link_layer=link_layer, rate="400 Gb/sec (4X NDR)")
         self.port(
@@ -40,7 +55,7 @@ class Root:
         )
         self.set_link(name, up)
         if pci:
-            self.add_pci(pci)
+            self.add_pci(pci, driver="mlx5_core", under=under)
             (self.path / f"sys/class/infiniband/{name}/device").symlink_to(
                 self.path / f"sys/bus/pci/devices/{pci}"
             )

@@ -24,7 +24,7 @@ def start(cluster, python):
 async def test_a_gloo_all_reduce_runs_between_two_agents_and_shows_in_the_tui(cluster):
     bus = start(cluster, needs.torch_python())
     settings = config.load(cluster.config("viewer"))
-    async with (app := RailwatchApp("default", Viewer(settings))).run_test() as pilot:
+    async with (app := RailwatchApp(settings, Viewer(settings))).run_test() as pilot:
         await pilot.press("3")
         probe = asyncio.create_task(
             asyncio.to_thread(cluster.json, "probe", "collective", "n[1-2]", "--size", "4M")
@@ -44,7 +44,7 @@ async def test_a_gloo_all_reduce_runs_between_two_agents_and_shows_in_the_tui(cl
     assert json.loads((cluster.folder / f"state/railwatch/runs/{report['id']}.json").read_text()) == report
     assert bus.on("nodes/n1/probes") and bus.on("nodes/n2/probes")
 
-    async with (late := RailwatchApp("default", Viewer(settings))).run_test() as pilot:
+    async with (late := RailwatchApp(settings, Viewer(settings))).run_test() as pilot:
         await pilot.press("3")
         await eventually(lambda: line in text_of(late))
 

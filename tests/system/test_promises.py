@@ -1,5 +1,6 @@
 """One test for each promise in docs/architecture.md, on real processes and Mosquitto."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -78,9 +79,9 @@ def test_no_drain_without_a_hardware_cause(cluster, nvml):
     root.add_port("mlx5_0")
     root.port("mlx5_0", **{"counters/symbol_error": "65000", "counters/link_downed": "255"})
     root.add_port("mlx5_1", up=False)
-    root.log(*(xid(code) for code in (13, 31, 43, 45, 94)))
+    root.log(*(xid(code, bus=0x18 + 0x10 * index) for index, code in enumerate((13, 31, 43, 45, 94))))
     status, scan = cluster.json("scan", "--root", root.path, environment=nvml.environment)
-    assert (status, scan["health"], scan["drain"], len(scan["faults"])) == (0, "healthy", False, 5)
+    assert (status, scan["health"], scan["drain"], len(scan["faults"])) == (0, "healthy", False, 6)
 
 
 def test_every_fault_has_a_device_evidence_a_next_step_and_a_way_to_clear_and_outlives_a_restart(
@@ -256,6 +257,45 @@ def test_nothing_from_the_network_is_executed(cluster, bus):
             with pytest.raises(grpc.RpcError, match=cause):
                 stub.Prepare(control_pb2.PrepareRequest(run_id="r", tasks=[task]))
     assert workers_of(agent) == []
+
+
+def holders_of(agent, library):
+    """The agent's processes that have the library mapped, or its device file open."""
+    family = [psutil.Process(agent.pid), *psutil.Process(agent.pid).children(recursive=True)]
+    held = []
+    for process in family:
+        with contextlib.suppress(psutil.Error):
+            paths = [each.path for each in (*process.open_files(), *process.memory_maps())]
+            held += [process.pid for path in paths if path == str(library.control) or "/libraries" in path]
+    return set(held)
+
+
+@pytest.mark.parametrize("vendor", ["nvml", "dcmi"])
+def test_the_agent_never_blocks_the_repair(cluster, request, vendor):
+    """On the node, with no broker, while a call hangs, and through a reboot."""
+    library, root = request.getfixturevalue(vendor), cluster.root("n")
+    here = ("--state-dir", cluster.folder / "n")
+    agent = cluster.agent("n", library.environment)
+    until(lambda: holders_of(agent, library), what="the library's being opened")
+    library.set(2, mode=Mode.HANG)
+    started = cluster.railwatch("maintenance", "start", "--for", "2h", "--reason", "new [b]riser", *here)
+    assert (started.returncode, holders_of(agent, library)) == (0, set()), started.stderr
+
+    agent.kill()
+    agent.wait()
+    library.set(2, mode=Mode.SOUND)
+    root.write("proc/sys/kernel/random/boot_id", "boot-2")
+    root.log(xid(79, bus=0x99))
+    cluster.broker()
+    bus, agent = cluster.subscriber(), cluster.agent("n", library.environment)
+    until(lambda: len(bus.on("nodes/n/telemetry")) > 5 and bus.statuses("n")[-1].faults)
+    assert (bus.statuses("n")[-1].maintenance.note, holders_of(agent, library)) == ("new [b]riser", set())
+    assert "it is in maintenance" in cluster.railwatch("probe", "collective", "n").stderr
+    assert bus.alerts() == []
+
+    assert cluster.railwatch("maintenance", "end", "n").stdout == "n: watched again.\n"
+    assert bus.alert(code="xid-79")["event"] == "raised"
+    assert holders_of(agent, library)
 
 
 def test_simulated_data_is_always_marked(cluster, bus):

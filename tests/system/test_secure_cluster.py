@@ -39,12 +39,21 @@ def start_agent(cluster, site, node, extra=""):
 def test_running_init_again_adds_nodes_and_changes_nothing_else(cluster):
     site = init(cluster, "n1")
     before = {path: path.read_bytes() for path in site.rglob("*") if path.is_file()}
-    init(cluster, "n[1-2]")
+    monitor = site / "monitor/railwatch.toml"
+    monitor.write_text(f"# ours\n{before.pop(monitor).decode()}")
+    init(cluster, "n2")
+    assert monitor.read_text().startswith('nodes = "n[1-2]"\n# ours\n')
     assert {path: path.read_bytes() for path in before} == before
     assert {stat.S_IMODE(key.stat().st_mode) for key in site.rglob("*.key")} == {0o600}
     assert (site / "nodes/n2/tls.crt").exists()
     other = cluster.railwatch("init", "--nodes", "n3", "--broker-host", "127.0.0.2", "--dir", "site")
     assert (other.returncode, "is for the cluster 'default'" in other.stderr) == (2, True)
+
+
+def test_an_agent_refuses_another_nodes_certificate(cluster):
+    config = init(cluster, "n1") / "nodes/n1/railwatch.toml"
+    assert cluster.agent("n7", config=config).wait(20) == 2
+    assert "not the certificate of n7" in cluster.log("n7")
 
 
 def test_only_an_operator_commands_an_agent(cluster, site):

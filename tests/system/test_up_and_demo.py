@@ -50,7 +50,7 @@ def test_a_headless_demo_has_just_the_named_faults(cluster):
     }
     assert (status, report["simulated"]) == (1, True)
     assert found == {f"node{number}": ("healthy", set()) for number in range(1, 19)} | {
-        "node2": ("unhealthy", {("xid-79", "gpu5"), ("device-lost", "gpu5")}),
+        "node2": ("unhealthy", {("xid-79", "gpu5")}),
         "node3": ("unhealthy", {("port-down", "nic1")}),
         "node4": ("unknown", {("node-lost", "")}),
     }

@@ -61,7 +61,7 @@ def open_tui(tmp_path):
         viewer = Viewer(Config(topology=tmp_path / "topology.conf" if topology else None))
         viewer.follow = asyncio.Event().wait
         viewer.fleet.set_connected(True)
-        async with (app := RailwatchApp("lab", viewer)).run_test(size=size) as pilot:
+        async with (app := RailwatchApp(Config(cluster="lab"), viewer)).run_test(size=size) as pilot:
             session = Session(app, pilot, viewer)
             if filled:
                 nodes = {
@@ -161,13 +161,13 @@ async def test_drilling_down_fetches_a_nodes_detail_and_plots_it(open_tui):
     async with open_tui((120, 40)) as tui:
         node = machine("node1")
         await tui.press("colon", *"e1", "enter")
-        await tui.shows("node1  HEALTHY", "gpu0 busy 50%")
+        await tui.shows("node1  HEALTHY", "gpu0 busy: 50%")
         assert list(tui.viewer.snapshot().details) == ["node1"]
         tui.say("node1", "inventory", messages.inventory(node.view, False))
         for ago_s in (8, 4, 0):
             tui.say("node1", "telemetry", messages.telemetry(node.view, False, 0), ago_s)
         await tui.press("down", "enter")
-        await tui.shows("node1/gpu1", "0000:28:00.0", "power 512 W", "temperature 41 °C", "now")
+        await tui.shows("node1/gpu1", "0000:28:00.0", "power: 512 W", "temperature: 41 °C", "now")
         assert any("\u2801" <= character <= "\u28ff" for character in tui.text)
         await tui.press("escape", "escape")
         await tui.shows("Needs attention")

@@ -30,23 +30,6 @@ def test_scan_cannot_call_a_node_healthy_without_its_log(cluster, root):
 
 
 @pytest.mark.parametrize(
-    ("name", "drain", "first"),
-    [
-        ("xid119-gsp-timeout.ctime.log", True, ["xid-119"]),
-        ("xid48-63-94-ecc.iso.log", True, ["xid-48"]),
-        ("xid13-43-app-fault.decode-iso.log", False, ["xid-13"]),
-        ("fallen-off-bus-at-probe.journal.log", True, ["xid-79"]),
-        ("xid145-149-nvlink5.bare.log", True, ["xid-149"]),
-        ("boot-hgx.decode-iso.log", False, []),
-        ("quiet.kmsg", False, []),
-    ],
-)
-def test_scan_reads_public_kernel_logs(cluster, root, name, drain, first):
-    _, scan = cluster.json("scan", "--root", root.path, "--kernel-log", needs.capture(f"nodes/kernel/{name}"))
-    assert (scan["drain"], [fault["code"] for fault in scan["faults"][:1]]) == (drain, first)
-
-
-@pytest.mark.parametrize(
     ("command", "words"),
     [
         ("railwatch status --broker localhost", "--broker: 'localhost' must start with mqtt://"),
@@ -67,6 +50,15 @@ def test_scan_reads_public_kernel_logs(cluster, root, name, drain, first):
         ("railwatch demo --headless --nodes 99999", "from 1 to 256"),
         ("railwatch demo --headless --dir d --fault xid79:node1", "write it as xid79:node7/gpu3"),
         ("railwatch init --nodes a --broker-host mqtts://b", "--broker-host"),
+        ("railwatch faults ack a b --for 2", "write it with a unit"),
+        ("railwatch faults ack a node-lost", "the monitor's finding"),
+        ("railwatch maintenance start a --for 31d", "at most 30 days"),
+        ("railwatch maintenance start --state-dir none", "no agent answers on this machine"),
+        ("railwatch job register j --socket none/s", "cannot reach the node's agent"),
+        ("railwatch job register j --rank-table bad.conf", "bad.conf: not a rank table"),
+        ("railwatch faults filter --device-info bad.conf --at 1", "bad.conf: not a device-info document"),
+        ("railwatch scan --config codes.toml", "bad.conf: not faultCode.json"),
+        ("railwatch-agent --config codes.toml --state-dir a", "bad.conf: not faultCode.json"),
         ("railwatch-agent --config bad.toml", "bad.toml:2"),
         ("railwatch-agent --node a/b", "not a valid node name"),
         ("railwatch-agent --state-dir bad.toml", "cannot keep state there"),
@@ -76,6 +68,7 @@ def test_scan_reads_public_kernel_logs(cluster, root, name, drain, first):
 def test_bad_input_gets_one_line_and_status_2(cluster, command, words):
     (cluster.folder / "bad.toml").write_text("[agent]\nnod = 'a'\n")
     (cluster.folder / "bad.conf").write_text("SwitchName=s Switches=x\n")
+    (cluster.folder / "codes.toml").write_text("[faults]\nascend_codes = 'bad.conf'\n")
     (cluster.folder / "utf16.log").write_text(xid(79), encoding="utf-16")
     program, *arguments = command.split()
     assert cluster.spawn("command", cluster.bin / program, *arguments).wait(60) == 2
@@ -99,6 +92,12 @@ def test_the_demo_topology(tmp_path):
 
 
 def test_units():
+    assert [units.parse_duration_s(text) for text in ("2h", "1h30m", "1.5 hours", "45 MIN")] == [
+        7200,
+        5400,
+        5400,
+        2700,
+    ]
     assert [units.parse_size(text) for text in ("4096", "64k", "1 GiB")] == [4096, 1 << 16, 1 << 30]
     assert [units.bit_rate(rate) for rate in (None, 0, 124.99, 5e10)] == ["?", "0 b/s", "1 kb/s", "400 Gb/s"]
     assert [units.reading("power_w", value) for value in (93.4, float("nan"), float("inf"))] == [

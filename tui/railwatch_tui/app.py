@@ -4,6 +4,7 @@ Messages go into the fleet as they come. Nothing on screen reacts to one: the ti
 and paints the page in view from it, so pausing is just keeping the snapshot.
 """
 
+from collections.abc import Awaitable, Callable
 from typing import ClassVar
 
 from textual.app import App, ComposeResult
@@ -12,8 +13,12 @@ from textual.containers import Container, Horizontal
 from textual.widgets import Input, Label
 
 from railwatch.bus.viewer import Viewer
+from railwatch.config import Config
+from railwatch.errors import RailwatchError
+from railwatch.faults.model import Fault
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.text import quoted
+from railwatch.text import clean, quoted
+from railwatch_tui import units, wording
 from railwatch_tui.views import frame
 from railwatch_tui.views.device import DevicePage
 from railwatch_tui.views.faults import FaultPage, FaultsPage
@@ -53,13 +58,15 @@ class RailwatchApp(App[None]):
         ("n", "next_problem", ""),
         ("slash", "filter", ""),
         ("colon", "jump", ""),
+        ("a", "ack", ""),
+        ("x", "clear", ""),
         ("p", "pause", ""),
         ("question_mark", "help", ""),
     ]
 
-    def __init__(self, cluster: str, viewer: Viewer) -> None:
+    def __init__(self, config: Config, viewer: Viewer) -> None:
         super().__init__()
-        self._cluster, self._viewer = cluster, viewer
+        self._config, self._viewer = config, viewer
         self._snapshot = Snapshot()
         self._paused = False
         self._map = TopologyPage()
@@ -71,6 +78,8 @@ class RailwatchApp(App[None]):
         self._input = Input(compact=True, max_length=200, select_on_focus=False, disabled=True)
         self._entry = Horizontal(self._prompt, self._input, id="entry")
         self._asking = ""
+        # What the entry line's answer is for, unless it is a filter.
+        self._on_answer: Callable[[str], Awaitable[None]] | None = None
         self._message = ""
 
     def compose(self) -> ComposeResult:
@@ -104,10 +113,10 @@ class RailwatchApp(App[None]):
         self._page.paint(self._snapshot)
         self._header.fit(
             frame.header(
-                self._cluster, self._snapshot, self._tabs, self._trail[0], self._paused, trouble, width
+                self._config.cluster, self._snapshot, self._tabs, self._trail[0], self._paused, trouble, width
             )
         )
-        self._footer.show_all([frame.footer(self._trail, self._message, width)])
+        self._footer.fit(frame.footer(self._trail, self._message, width))
 
     def _acted(self, message: str = "") -> None:
         self._message = message
@@ -137,7 +146,7 @@ class RailwatchApp(App[None]):
         await self._go(self._trail[:-1] if isinstance(self._page, HelpPage) else [*self._trail, HelpPage()])
 
     async def action_go_back(self) -> None:
-        if self._asking == _JUMP:
+        if self._on_answer:
             self._ask("")
         elif self._asking or self._page.filter:
             self._page.filter = Filter()
@@ -170,11 +179,49 @@ class RailwatchApp(App[None]):
             self._ask(_FILTER, self._page.filter.text)
 
     def action_jump(self) -> None:
-        self._ask(_JUMP)
+        self._ask(_JUMP, on_answer=self._jump)
 
-    def _ask(self, prompt: str, text: str = "") -> None:
+    def action_ack(self) -> None:
+        # The fault is fixed now, since the list may move under the cursor while the user types.
+        if fault := self._page.fault():
+            prompt = f"ack {_name(fault)}, time and note: "
+            self._ask(prompt, "24h ", lambda answer: self._in_background(self._ack(fault, answer)))
+
+    def action_clear(self) -> None:
+        if fault := self._page.fault():
+            prompt = f"clear {_name(fault)}? y/n: "
+            self._ask(prompt, on_answer=lambda answer: self._in_background(self._clear(fault, answer)))
+
+    async def _ack(self, fault: Fault, answer: str) -> str:
+        from railwatch.leader import operate
+
+        duration, _, note = answer.partition(" ")
+        duration_s = units.parse_duration_s(duration)
+        await operate.ack(self._config, fault.node, _handle(fault), clean(note.strip()), duration_s)
+        return wording.acked(fault, duration_s)
+
+    async def _clear(self, fault: Fault, answer: str) -> str:
+        from railwatch.leader import operate
+
+        if answer.casefold() not in ("y", "yes"):
+            return "Not cleared."
+        return wording.cleared(await operate.clear(self._config, fault.node, _handle(fault)))
+
+    async def _in_background(self, call: Awaitable[str]) -> None:
+        async def show_outcome() -> None:
+            try:
+                self._acted(await call)
+            except RailwatchError as error:
+                self._acted(str(error))
+
+        self._acted("Asking the agent…")
+        self.run_worker(show_outcome())
+
+    def _ask(
+        self, prompt: str, text: str = "", on_answer: Callable[[str], Awaitable[None]] | None = None
+    ) -> None:
         """Open the entry line, or with no prompt close it."""
-        self._asking = prompt
+        self._asking, self._on_answer = prompt, on_answer
         self._entry.display, self._footer.display, self._input.disabled = bool(prompt), not prompt, not prompt
         self._prompt.update(prompt)
         with self._input.prevent(Input.Changed):
@@ -188,10 +235,12 @@ class RailwatchApp(App[None]):
             self._acted()
 
     async def on_input_submitted(self, entry: Input.Submitted) -> None:
-        wanted, was_jump = entry.value.strip(), self._asking == _JUMP
+        answer, on_answer = entry.value.strip(), self._on_answer
         self._ask("")
-        if not (was_jump and wanted):
-            return
+        if on_answer and answer:
+            await on_answer(answer)
+
+    async def _jump(self, wanted: str) -> None:
         names = self._snapshot.names
         found = (
             [wanted] if wanted in names else [name for name in names if wanted.casefold() in name.casefold()]
@@ -203,6 +252,15 @@ class RailwatchApp(App[None]):
             self._acted(f"{len(found):,} nodes match {quoted(wanted)}: {', '.join(found[:8])}")
         else:
             self._acted(f"No node is called {quoted(wanted)}.")
+
+
+def _name(fault: Fault) -> str:
+    return clean(f"{fault.code} on {'/'.join(filter(None, (fault.node, fault.device)))}", 44)
+
+
+def _handle(fault: Fault) -> str:
+    """A finding has no device, and goes by its code so that the refusal can say whose it is."""
+    return fault.id if fault.device else fault.code
 
 
 def _page_for(target: Target) -> Page:

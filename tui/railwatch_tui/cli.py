@@ -3,7 +3,7 @@
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -11,54 +11,33 @@ from typer import Argument, Option
 from railwatch import __version__
 from railwatch.errors import RailwatchError
 from railwatch.text import clean
-
-if TYPE_CHECKING:
-    from railwatch.config import Config
+from railwatch_tui import cli_faults
+from railwatch_tui.options import (
+    AsJson,
+    BrokerUrl,
+    ConfigFile,
+    Folder,
+    Headless,
+    SomeNodes,
+    TopologyFile,
+    given,
+    path_of,
+    settings_of,
+)
 
 app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False)
 probe = typer.Typer(help="Load idle nodes and measure them.", no_args_is_help=True)
-faults = typer.Typer(help="List and clear faults.", no_args_is_help=True)
 app.add_typer(probe, name="probe")
-app.add_typer(faults, name="faults")
-
-ConfigFile = Annotated[
-    Path | None, Option("--config", metavar="FILE", help="TOML config.  [default: $RAILWATCH_CONFIG]")
-]
-BrokerUrl = Annotated[
-    str | None, Option("--broker", metavar="URL", help="mqtt://host:port or mqtts://host:port.")
-]
-TopologyFile = Annotated[
-    Path | None, Option("--topology", metavar="FILE", help="Slurm's topology.yaml or topology.conf.")
-]
-AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
-SomeNodes = Annotated[str | None, Argument(metavar="[HOSTLIST]", help="Such as node[1-8]. By default, all.")]
-Headless = Annotated[bool, Option("--headless", help="No TUI: print 'ready', and run until interrupted.")]
-Folder = Annotated[Path | None, Option("--dir", metavar="DIR", help="Where its config, state and logs go.")]
+app.add_typer(cli_faults.faults, name="faults")
+app.add_typer(cli_faults.maintenance, name="maintenance")
+app.add_typer(cli_faults.job, name="job")
+app.command()(cli_faults.evidence)
 
 
 class Backend(StrEnum):
     GLOO = "gloo"
     NCCL = "nccl"
     HCCL = "hccl"
-
-
-def _given(context: typer.Context, name: str) -> str | None:
-    """A common option counts before the command's name as well as after it."""
-    value = context.params.get(name)
-    value = context.find_root().params.get(name) if value is None else value
-    return None if value is None else str(value)
-
-
-def _path(context: typer.Context, name: str) -> Path | None:
-    return Path(text) if (text := _given(context, name)) else None
-
-
-def _settings(context: typer.Context) -> "Config":
-    from railwatch import config
-
-    settings = config.load(_path(context, "config"), _given(context, "broker"))
-    settings.topology = _path(context, "topology") or settings.topology
-    return settings
 
 
 @app.callback(invoke_without_command=True)
@@ -80,7 +59,7 @@ def tui(
     if context.invoked_subcommand is None:
         from railwatch_tui.commands import watch
 
-        raise typer.Exit(watch.run(_settings(context)))
+        raise typer.Exit(watch.run(settings_of(context)))
 
 
 @app.command()
@@ -95,7 +74,8 @@ def up(
     """Watch this machine: a broker, an agent, a monitor and the live view."""
     from railwatch_tui.commands import up
 
-    raise typer.Exit(up.run(_settings(context), _given(context, "broker"), headless, folder))
+    settings, named = settings_of(context), path_of(context, "topology")
+    raise typer.Exit(up.run(settings, given(context, "broker"), named, headless, folder))
 
 
 @app.command()
@@ -118,7 +98,7 @@ def demo(
     from railwatch_tui.commands import demo
 
     options = demo.Options(nodes, seed, fault or [], headless, folder)
-    raise typer.Exit(demo.run(_settings(context), _given(context, "broker"), options))
+    raise typer.Exit(demo.run(settings_of(context), given(context, "broker"), options))
 
 
 @app.command()
@@ -134,7 +114,7 @@ def scan(
     """One look at this node, with no broker and no stored state."""
     from railwatch_tui.commands import scan
 
-    raise typer.Exit(scan.run(_path(context, "config"), root, kernel_log, as_json))
+    raise typer.Exit(scan.run(path_of(context, "config"), root, kernel_log, as_json))
 
 
 @app.command()
@@ -149,37 +129,7 @@ def status(
     """The fleet now. Waits for a heartbeat from each node, which takes up to seven seconds."""
     from railwatch_tui.commands import status
 
-    raise typer.Exit(status.run(_settings(context), nodes, as_json))
-
-
-@faults.command("list")
-def list_faults(
-    context: typer.Context,
-    nodes: SomeNodes = None,
-    as_json: AsJson = False,
-    config: ConfigFile = None,
-    broker: BrokerUrl = None,
-) -> None:
-    """Every open fault, worst first, with its evidence and next step."""
-    from railwatch_tui.commands import faults
-
-    raise typer.Exit(faults.list_faults(_settings(context), nodes, as_json))
-
-
-@faults.command()
-def clear(
-    context: typer.Context,
-    node: Annotated[str, Argument(metavar="NODE")],
-    fault: Annotated[
-        str, Argument(metavar="FAULT", help="Its id, or its code if the node has only one such.")
-    ],
-    config: ConfigFile = None,
-    broker: BrokerUrl = None,
-) -> None:
-    """Clear a fault after a reset or a repair. One that is still there comes back."""
-    from railwatch_tui.commands import faults
-
-    raise typer.Exit(faults.clear(_settings(context), node, fault))
+    raise typer.Exit(status.run(settings_of(context), nodes, as_json))
 
 
 @probe.command()
@@ -197,7 +147,7 @@ def rdma(
     """RC write bandwidth and ping-pong latency from A to B."""
     from railwatch_tui.commands import probe
 
-    raise typer.Exit(probe.rdma(_settings(context), initiator, target, rail, size, seconds, as_json))
+    raise typer.Exit(probe.rdma(settings_of(context), initiator, target, rail, size, seconds, as_json))
 
 
 @probe.command()
@@ -216,7 +166,7 @@ def collective(
     """An all-reduce with checked values, and its bus bandwidth."""
     from railwatch_tui.commands import probe
 
-    raise typer.Exit(probe.collective(_settings(context), nodes, backend, size, iterations, as_json))
+    raise typer.Exit(probe.collective(settings_of(context), nodes, backend, size, iterations, as_json))
 
 
 @app.command()
@@ -231,11 +181,11 @@ def init(
 ) -> None:
     """Write certificates, Mosquitto's config and ACL, and each role's config for a real cluster.
 
-    Run it again to add nodes. It overwrites nothing that it wrote before.
+    Run it again to add nodes. It adds them to the monitor's config, and overwrites nothing else.
     """
     from railwatch_tui.commands import init
 
-    raise typer.Exit(init.run(_settings(context), cluster, nodes, broker_host, folder))
+    raise typer.Exit(init.run(settings_of(context), cluster, nodes, broker_host, folder))
 
 
 def main() -> None:

@@ -2,10 +2,15 @@
 
 import re
 
+from railwatch.control import MAX_NOTICE_S
 from railwatch.errors import RailwatchError
 from railwatch.text import quoted
 
 UNKNOWN = "?"
+_DURATION = re.compile(
+    r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(days?|d|hours?|h|minutes?|mins?|m|seconds?|s)(?![a-z])"
+)
+_SECONDS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 _BINARY = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
 
@@ -39,17 +44,38 @@ def whole(value: float | None, unit: str = "") -> str:
     return UNKNOWN if value is None else f"{value:,.0f}{unit}"
 
 
-def ago(seconds: float) -> str:
+def parse_duration_s(text: str) -> float:
+    """Such as 90m or 1h30m. A bare number is refused: Slurm would read minutes, and sleep seconds."""
+    lower = text.strip().lower()
+    if _DURATION.sub("", lower).strip() or not lower:
+        raise RailwatchError(f"{quoted(text)} is not a time: write it with a unit, such as 30m, 2h or 1d")
+    seconds = sum(float(number) * _SECONDS[unit[0]] for number, unit in _DURATION.findall(lower))
+    if not 0 < seconds <= MAX_NOTICE_S:
+        raise RailwatchError(f"{quoted(text)}: the time must be more than zero, and at most 30 days")
+    return seconds
+
+
+def duration(seconds: float) -> str:
     for limit_s, unit_s, unit in ((90, 1, "s"), (5400, 60, "min"), (172_800, 3600, "h")):
         if seconds < limit_s:
-            return f"{max(0, seconds) / unit_s:.0f} {unit} ago"
-    return f"{seconds / 86_400:.0f} days ago"
+            return f"{max(0, seconds) / unit_s:.0f} {unit}"
+    return f"{seconds / 86_400:.0f} days"
+
+
+def ago(seconds: float) -> str:
+    return f"{duration(seconds)} ago"
+
+
+def left(seconds: float) -> str:
+    return f"{duration(seconds)} left"
 
 
 def reading(name: str, value: float) -> str:
     """By the unit that ends the reading's name."""
     if value - value != 0:
         return UNKNOWN
+    if name == "clock_reasons":
+        return hex(int(value))
     if name.endswith("bytes_per_s"):
         return bit_rate(value)
     if name.endswith(("_bytes", "_bytes_total")):

@@ -1,11 +1,17 @@
 """The words for verdicts. The TUI and the commands share them, so that they cannot disagree."""
 
-from railwatch.faults.model import Action, Fault, Health
+from railwatch.faults.model import Action, Fault, Health, Notice
 from railwatch.fleet.node import Brief, Node
 from railwatch.readings import Kind
+from railwatch.text import counted
 from railwatch_tui import units
 
-_AFTER_DRAINING = {Action.RESET_DEVICE: "reset the device", Action.REBOOT: "reboot", Action.REPAIR: "repair"}
+_AFTER_DRAINING = {
+    Action.RESTART_JOB: "restart the job",
+    Action.RESET_DEVICE: "reset the device",
+    Action.REBOOT: "reboot",
+    Action.REPAIR: "repair",
+}
 
 
 def advice(node: Node) -> str:
@@ -13,6 +19,8 @@ def advice(node: Node) -> str:
     if draining := [fault for fault in node.faults if fault.drains]:
         then = _AFTER_DRAINING.get(draining[0].action)
         return f"drain, then {then}" if then else "drain"
+    if any(fault.hold for fault in node.faults):
+        return "keep running while a fault is held"
     return "keep running, look soon" if node.health is Health.DEGRADED else ""
 
 
@@ -25,7 +33,49 @@ def occurrences(fault: Fault, now_unix_s: float) -> str:
     first = units.ago(now_unix_s - fault.first_seen_unix_s)
     if fault.count <= 1:
         return f"first seen {first}"
-    return f"{fault.count:,} times, first {first}, last {units.ago(now_unix_s - fault.last_seen_unix_s)}"
+    return f"{how_often(fault)}, first {first}, last {units.ago(now_unix_s - fault.last_seen_unix_s)}"
+
+
+def how_often(fault: Fault) -> str:
+    times = f"seen {counted(fault.count, 'time')}"
+    return f"{times} in {fault.incidents:,} incidents" if fault.incidents > 1 else times
+
+
+def codes(fault: Fault) -> str:
+    level = f" ({fault.vendor_level})" if fault.vendor_level else ""
+    return f"{fault.code}{level}{' with ' if fault.related else ''}{', '.join(fault.related)}, id {fault.id}"
+
+
+def standing(fault: Fault, now_unix_s: float) -> list[tuple[str, str]]:
+    """Its hold and its ack, each as a title and a line."""
+    lines = []
+    if fault.hold:
+        lines.append(("held", f"{units.left(fault.hold.until_unix_s - now_unix_s)}: {fault.hold.reason}"))
+    if fault.ack:
+        lines.append(("acked", _notice(fault.ack, now_unix_s)))
+    return lines
+
+
+def maintenance(node: Node, now_unix_s: float) -> str:
+    notice = node.maintenance
+    return (
+        f"in maintenance {_notice(notice, now_unix_s)}" if notice and notice.until_unix_s > now_unix_s else ""
+    )
+
+
+def _notice(notice: Notice, now_unix_s: float) -> str:
+    return (
+        f"by {notice.by}, {units.left(notice.until_unix_s - now_unix_s)}{notice.note and ': '}{notice.note}"
+    )
+
+
+def cleared(fault: Fault) -> str:
+    return f"Cleared {fault.code} on {place(fault)}. If its cause is still there, it will come back."
+
+
+def acked(fault: Fault, duration_s: float) -> str:
+    still = " The node should still be drained." if fault.drains else ""
+    return f"Silenced {fault.code} on {place(fault)} for {units.duration(duration_s)}.{still}"
 
 
 def place(fault: Fault) -> str:

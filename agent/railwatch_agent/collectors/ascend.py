@@ -5,9 +5,10 @@ import ctypes
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from railwatch.readings import Device, Kind, Sample, SourceState, Trouble, TroubleKind, pci_address
+from railwatch.readings import Code, Device, Kind, Sample, SourceState, Trouble, TroubleKind, pci_address
 from railwatch_agent.collectors import dcmi
 from railwatch_agent.collectors.dcmi import DcmiError, Out
+from railwatch_agent.collectors.dcmi_events import Events
 from railwatch_agent.collectors.vendor_protocol import INIT, Trail, Unavailable, process
 
 _MIB = 1 << 20
@@ -29,6 +30,15 @@ _SCALARS: list[tuple[str, str, tuple[int, ...], str, float]] = [
     ("clock_mhz", "get_device_frequency", (_AI_CORE_CLOCK,), "I", 1),
     ("network_health", "get_device_network_health", (), "I", 1),
 ]
+# The chip's own RoCE port: each reading's position among DCMI's 48 counters.
+_PORT_COUNTERS = {
+    "tx_pauses_total": 2,
+    "rx_pauses_total": 11,
+    "tx_bytes_total": 21,
+    "rx_bytes_total": 25,
+    "rx_errors_total": 28,
+    "retransmissions_total": 42,
+}
 
 
 class _Chip(NamedTuple):
@@ -44,6 +54,7 @@ class Collector:
         self._trail = trail
         self._chips: list[_Chip] = []
         self._versions: dict[str, str] = {}
+        self._events = Events()
         self._identities: dict[_Chip, tuple[str, str, dict[str, str]]] = {}
         # The device that calls are blamed on.
         self._label = ""
@@ -79,6 +90,11 @@ class Collector:
             self._chips += self._chips_of(card)
         if not self._chips:
             raise Unavailable("the Ascend driver lists no NPU")
+        try:
+            self._trail.mark("", "dcmi_subscribe_fault_event")
+            self._library.subscribe(self._events.add)
+        except DcmiError as error:
+            self._events.trouble = error
 
     def _chips_of(self, card: int) -> Iterator[_Chip]:
         """A chip whose ids cannot be read is still listed, under its card's number."""
@@ -134,9 +150,14 @@ class Collector:
             (("memory_used_bytes", "memory_total_bytes"), self._memory),
             (("ecc_corrected_total", "ecc_uncorrected_total"), self._ecc),
             (("hccs_crc_errors_total", "hccs_retries_total"), self._hccs),
+            (tuple(_PORT_COUNTERS), self._port),
             (("processes",), self._processes),
             (("error_codes",), self._codes),
         ]
+        npu.codes = self._events.take(chip.logic_id)
+        with _recording(npu, "fault_events"):
+            if self._events.trouble:
+                raise self._events.trouble.with_traceback(None)
         for readings, read in readers:
             with _recording(npu, *readings):
                 npu.values.update(zip(readings, read(chip, npu), strict=True))
@@ -161,6 +182,10 @@ class Collector:
         self._call("get_device_info", chip.card, chip.slot, _HCCS, _HCCS_COUNTERS, counters := Out(), size)
         return sum(counters.unpack("16I", 128)), sum(counters.unpack("16I", 192))
 
+    def _port(self, chip: _Chip, npu: Device) -> tuple[float, ...]:
+        counters = self._get("get_netdev_pkt_stats_info", chip, 0).unpack("48Q")
+        return tuple(counters[position] for position in _PORT_COUNTERS.values())
+
     def _processes(self, chip: _Chip, npu: Device) -> tuple[float, ...]:
         self._call("get_device_resource_info", chip.card, chip.slot, entries := Out(), count := Out())
         listed = range(min(count.number(), _MAX_PROCESSES))
@@ -177,7 +202,9 @@ class Collector:
                 self._call(
                     "get_device_errorcode_string", chip.card, chip.slot, ctypes.c_uint(code), text, 256
                 )
-            npu.codes[f"{code:08X}"] = text.text()
+            name = f"{code:08X}"
+            event = npu.codes.get(name, Code(""))
+            npu.codes[name] = Code(text.text() or event.text, event.severity)
         return (len(npu.codes),)
 
 

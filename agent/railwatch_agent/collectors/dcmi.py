@@ -2,7 +2,8 @@
 
 import ctypes
 import struct
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from railwatch_agent.collectors.vendor_protocol import Unavailable
 
@@ -56,6 +57,25 @@ class Out:
         )
 
 
+class Event(NamedTuple):
+    code: str
+    logic_id: int
+    severity: int
+    assertion: int
+    name: str
+
+
+RECOVERED, RAISED, ONCE = range(3)
+_EVENT = struct.Struct("=8xIH4xBB20x256s")
+_Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+class _Filter(ctypes.Structure):
+    """Passed by value. All zero asks for every event."""
+
+    _fields_ = (("words", ctypes.c_uint64 * 6),)
+
+
 class Library:
     def __init__(self) -> None:
         for name in _LIBRARIES:
@@ -71,3 +91,15 @@ class Library:
         symbol = getattr(self._library, f"dcmi_{function}", None)
         if code := symbol(*arguments) if symbol else UNSUPPORTED:
             raise DcmiError(function, code)
+
+    def subscribe(self, deliver: Callable[[Event], None]) -> None:
+        """Once in a process, for all chips. `deliver` is called on a thread of the library's."""
+
+        def copy(event: int) -> None:
+            code, logic_id, severity, assertion, name = _EVENT.unpack(ctypes.string_at(event, _EVENT.size))
+            text = name.partition(b"\0")[0].decode(errors="replace").strip()
+            deliver(Event(f"{code:08X}", logic_id, severity, assertion, text))
+
+        # The library keeps only the pointer.
+        self._callback = _Callback(copy)
+        self.call("subscribe_fault_event", -1, -1, _Filter(), self._callback)

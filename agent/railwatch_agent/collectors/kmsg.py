@@ -6,10 +6,10 @@ import ctypes
 import os
 import stat
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from pathlib import Path
 
-from railwatch.faults.kernel_log import message_of, parse_record
+from railwatch.faults.kernel_log import parse_record, parse_saved
 from railwatch.readings import SourceState
 from railwatch.tasks import wait_up_to
 from railwatch_agent.hardware import LogLine, LogState
@@ -27,7 +27,7 @@ class Kmsg:
         self._path = path
         self._cursor = ""
 
-    async def follow(self, cursor: str) -> AsyncIterator[LogLine | LogState]:
+    async def follow(self, cursor: str) -> AsyncGenerator[LogLine | LogState, None]:
         """The log is OK only once all that it already held has been read."""
         self._cursor = cursor
         while True:
@@ -46,6 +46,14 @@ class Kmsg:
                 hint = " (it takes root or CAP_SYSLOG)" if isinstance(error, PermissionError) else ""
                 yield LogState(SourceState.FAILED, f"cannot read {self._path}: {error.strerror}{hint}")
                 await asyncio.sleep(_RETRY_S)
+
+    async def backlog(self) -> AsyncIterator[LogLine | LogState]:
+        """All that the log holds now, and then its state."""
+        async with contextlib.aclosing(Kmsg(self._path).follow("")) as items:
+            async for item in items:
+                yield item
+                if isinstance(item, LogState):
+                    return
 
     def _records(self, descriptor: int) -> Iterator[LogLine | None]:
         """None whenever there is nothing more for now."""
@@ -84,7 +92,7 @@ class Kmsg:
             for line in whole_lines:
                 offset += len(line) + 1
                 self._cursor = f"{inode}:{offset}"
-                yield LogLine(message_of(line.decode(errors="replace")), 0.0, self._cursor)
+                yield LogLine(parse_saved(line.decode(errors="replace")).message, 0.0, self._cursor)
             if not whole_lines and len(chunk) == _READ_BYTES:
                 # Far longer than any line of the kernel's.
                 offset += len(chunk)

@@ -1,18 +1,21 @@
 """NVIDIA GPUs, through NVML. Runs in the vendor child."""
 
-from collections.abc import Callable
+import ctypes
+import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import pynvml as nvml
 
 from railwatch.readings import Device, Kind, Sample, SourceState, Trouble, TroubleKind, pci_address
+from railwatch_agent.collectors import nvml_queries as queries
+from railwatch_agent.collectors.nvml_queries import Call
 from railwatch_agent.collectors.vendor_protocol import INIT, Trail, Unavailable, process
 
-_UNSUPPORTED = (
-    nvml.NVML_ERROR_NOT_SUPPORTED,
-    nvml.NVML_ERROR_FUNCTION_NOT_FOUND,
-    nvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
-)
+_TOO_NEW = (nvml.NVML_ERROR_FUNCTION_NOT_FOUND, nvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
+_UNSUPPORTED = (nvml.NVML_ERROR_NOT_SUPPORTED, *_TOO_NEW)
+# Also how a driver answers for a field that is newer than it is, or for a link past the last.
+_NO_SUCH_FIELD = (nvml.NVML_ERROR_INVALID_ARGUMENT, *_UNSUPPORTED)
 _NOT_INSTALLED = (nvml.NVML_ERROR_LIBRARY_NOT_FOUND, nvml.NVML_ERROR_DRIVER_NOT_LOADED)
 _FATAL = {
     nvml.NVML_ERROR_GPU_IS_LOST: TroubleKind.LOST,
@@ -20,39 +23,18 @@ _FATAL = {
 }
 _FORBIDDEN = (nvml.NVML_ERROR_NO_PERMISSION, nvml.NVML_ERROR_OPERATING_SYSTEM)
 
-_IDENTITY = {"model": "GetName", "uuid": "GetUUID", "serial": "GetSerial", "firmware": "GetVbiosVersion"}
-
-
-def _one(value: float) -> tuple[float]:
-    return (value,)
-
-
-_CORRECTED = (nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, nvml.NVML_VOLATILE_ECC)
-_UNCORRECTED = (nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nvml.NVML_VOLATILE_ECC)
-
-# readings, the call after "nvmlDevice", its arguments, and how its result becomes the readings
-_QUERIES: list[tuple[tuple[str, ...], str, tuple[int, ...], Callable[[Any], tuple[float, ...]]]] = [
-    (("utilisation_percent",), "GetUtilizationRates", (), lambda rates: (rates.gpu,)),
-    (
-        ("memory_used_bytes", "memory_total_bytes"),
-        "GetMemoryInfo",
-        (),
-        lambda memory: (memory.used, memory.total),
-    ),
-    (("temperature_c",), "GetTemperature", (nvml.NVML_TEMPERATURE_GPU,), _one),
-    (("power_w",), "GetPowerUsage", (), lambda milliwatts: (milliwatts / 1000,)),
-    (("clock_mhz",), "GetClockInfo", (nvml.NVML_CLOCK_SM,), _one),
-    (("ecc_corrected_total",), "GetTotalEccErrors", _CORRECTED, _one),
-    (("ecc_uncorrected_total",), "GetTotalEccErrors", _UNCORRECTED, _one),
-    (("remap_pending", "remap_failed"), "GetRemappedRows", (), lambda rows: (rows[2], rows[3])),
-    (("pcie_generation",), "GetCurrPcieLinkGeneration", (), _one),
-    (("pcie_width",), "GetCurrPcieLinkWidth", (), _one),
-    (("pcie_replays_total",), "GetPcieReplayCounter", (), _one),
-]
-_FIELDS = {"nvlinks": 91, "recovery_action": 230}
+_IDENTITY = {
+    "model": "GetName",
+    "uuid": "GetUUID",
+    "serial": "GetSerial",
+    "part_number": "GetBoardPartNumber",
+    "firmware": "GetVbiosVersion",
+}
+# What changes seldom, or takes a call for each link, is read at every so many samples.
+_SELDOM_SAMPLES = 10
+_MAX_NVLINKS = 36
 # The member of nvmlValue_t for each nvmlValueType_t.
 _MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
-_MAX_NVLINKS = 36
 
 
 class Collector:
@@ -61,6 +43,8 @@ class Collector:
         self._versions: dict[str, str] | None = None
         # A dead GPU answers nothing, so each one's identity is kept from when it did.
         self._identities: dict[int, tuple[str, dict[str, str]]] = {}
+        self._samples = 0
+        self._seldom: dict[str, Device] = {}
 
     def sample(self, skip: set[str]) -> Sample:
         try:
@@ -77,6 +61,7 @@ class Collector:
             return Sample(SourceState.FAILED, f"NVML does not start: {error}")
         if not count:
             raise Unavailable("the NVIDIA driver lists no GPU")
+        self._samples += 1
         gpus = [self._read(index) for index in range(count) if f"gpu{index}" not in skip]
         return Sample(devices=gpus, versions=self._versions)
 
@@ -84,7 +69,7 @@ class Collector:
         label = f"gpu{index}"
         gpu = Device(label, label, Kind.GPU)
         try:
-            handle = self._call(gpu, "GetHandleByIndex", index)
+            handle = self._call(gpu, index, Call("GetHandleByIndex"))
             if index not in self._identities:
                 self._identities[index] = self._identify(gpu, handle)
             self._read_values(gpu, handle)
@@ -98,51 +83,98 @@ class Collector:
             gpu.key = gpu.pci
         return gpu
 
-    def _call(self, gpu: Device, name: str, *arguments: object) -> Any:
-        self._trail.mark(gpu.label, f"nvmlDevice{name}")
-        return getattr(nvml, f"nvmlDevice{name}")(*arguments)
+    def _call(self, gpu: Device, handle: object, call: Call) -> Any:
+        self._trail.mark(gpu.label, f"nvmlDevice{call.name}")
+        function = getattr(nvml, f"nvmlDevice{call.name}")
+        if call.fills:
+            function(handle, ctypes.byref(result := call.fills()))
+            return result
+        return function(handle, *call.arguments)
 
-    def _try(self, gpu: Device, readings: tuple[str, ...], name: str, *arguments: object) -> Any:
-        """The call's result; None if it failed, which is then recorded against the readings."""
-        try:
-            return self._call(gpu, name, *arguments)
-        except nvml.NVMLError as error:
-            _record(gpu, readings, error)
-            return None
+    def _try(self, gpu: Device, readings: tuple[str, ...], calls: tuple[Call, ...], handle: object) -> Any:
+        """The result of the first call that this driver has. A failure is recorded, and gives None."""
+        for call in calls:
+            try:
+                return self._call(gpu, handle, call)
+            except nvml.NVMLError as error:
+                if error.value not in _TOO_NEW or call is calls[-1]:
+                    _record(gpu, readings, error)
+                    break
+        return None
 
     def _identify(self, gpu: Device, handle: object) -> tuple[str, dict[str, str]]:
-        pci = self._call(gpu, "GetPciInfo", handle)
-        info = {name: text for name, call in _IDENTITY.items() if (text := self._try(gpu, (), call, handle))}
-        return pci_address(pci.domain, pci.bus, pci.device), info
+        pci = self._call(gpu, handle, Call("GetPciInfo"))
+        texts = {name: self._try(gpu, (), (Call(call),), handle) for name, call in _IDENTITY.items()}
+        return pci_address(pci.domain, pci.bus, pci.device), {
+            name: text for name, text in texts.items() if text
+        }
 
     def _read_values(self, gpu: Device, handle: object) -> None:
-        for readings, name, arguments, convert in _QUERIES:
-            if (result := self._try(gpu, readings, name, handle, *arguments)) is not None:
-                gpu.values.update(zip(readings, convert(result), strict=True))
-        fields = self._try(gpu, tuple(_FIELDS), "GetFieldValues", handle, list(_FIELDS.values()))
-        for reading, field in zip(_FIELDS, fields or (), strict=False):
-            if field.nvmlReturn == nvml.NVML_ERROR_INVALID_ARGUMENT:
-                # How a driver answers for a field that is newer than it is.
-                gpu.unsupported.append(reading)
-            elif field.nvmlReturn:
-                _record(gpu, (reading,), nvml.NVMLError(field.nvmlReturn))
-            else:
-                gpu.values[reading] = getattr(field.value, _MEMBERS[field.valueType])
-        if links := min(int(gpu.values.get("nvlinks", 0)), _MAX_NVLINKS):
-            states = [self._try(gpu, (), "GetNvLinkState", handle, link) for link in range(links)]
-            if None in states:
-                gpu.failed["nvlinks_up"] = f"link {states.index(None)} cannot be read"
-            else:
-                gpu.values["nvlinks_up"] = sum(states)
-        if (running := self._processes(gpu, handle)) is not None:
+        self._query(gpu, handle, queries.EVERY_SAMPLE)
+        self._fields(gpu, handle, queries.FIELDS)
+        self._nvlinks(gpu, handle)
+        if gpu.label not in self._seldom or self._samples % _SELDOM_SAMPLES == 0:
+            seldom = Device(gpu.key, gpu.label, gpu.kind)
+            self._query(seldom, handle, queries.SELDOM)
+            links = range(int(gpu.values.get("nvlinks", 0)))
+            for reading, generations in queries.LINK_FIELDS.items() if links else ():
+                self._link_field(seldom, handle, reading, generations, links)
+            self._seldom[gpu.label] = seldom
+        seldom = self._seldom[gpu.label]
+        gpu.values |= seldom.values
+        gpu.failed |= seldom.failed
+        gpu.unsupported += seldom.unsupported
+        running = self._try(gpu, ("processes",), queries.PROCESSES, handle)
+        if running is not None:
             gpu.processes = [process(each.pid, each.usedGpuMemory) for each in running]
             gpu.values["processes"] = len(running)
 
-    def _processes(self, gpu: Device, handle: object) -> Any:
-        try:
-            return self._call(gpu, "GetComputeRunningProcesses_v3", handle)
-        except nvml.NVMLError:
-            return self._try(gpu, ("processes",), "GetComputeRunningProcesses_v2", handle)
+    def _query(self, gpu: Device, handle: object, table: list[queries.Query]) -> None:
+        for readings, calls, convert in table:
+            if (result := self._try(gpu, readings, calls, handle)) is not None:
+                gpu.values.update(zip(readings, convert(result), strict=True))
+
+    def _fields(self, gpu: Device, handle: object, wanted: dict[str, list[Any]]) -> None:
+        """Each reading is the sum of its fields, and each field has a return code of its own."""
+        asked = [field for fields in wanted.values() for field in fields]
+        answers = iter(self._try(gpu, tuple(wanted), (Call("GetFieldValues", (asked,)),), handle) or ())
+        for reading, fields in wanted.items():
+            own = list(itertools.islice(answers, len(fields)))
+            if known := [getattr(f.value, _MEMBERS[f.valueType]) for f in own if not f.nvmlReturn]:
+                failures = (f.nvmlReturn for f in own if f.nvmlReturn not in (0, *_NO_SUCH_FIELD))
+            else:
+                failures = (f.nvmlReturn for f in own)
+            if (failure := next(failures, None)) in _NO_SUCH_FIELD:
+                gpu.unsupported.append(reading)
+            elif failure:
+                _record(gpu, (reading,), nvml.NVMLError(failure))
+            elif known:
+                gpu.values[reading] = sum(known)
+
+    def _link_field(
+        self, gpu: Device, handle: object, reading: str, generations: Iterable[int], links: range
+    ) -> None:
+        for field in generations:
+            gpu.unsupported = [name for name in gpu.unsupported if name != reading]
+            self._fields(gpu, handle, {reading: [(field, link) for link in links]})
+            if reading not in gpu.unsupported:
+                return
+
+    def _nvlinks(self, gpu: Device, handle: object) -> None:
+        """The first index that is unsupported is the end of the links, and not of the GPU's support."""
+        states = []
+        for link in range(_MAX_NVLINKS):
+            try:
+                states.append(self._call(gpu, handle, Call("GetNvLinkState", (link,))))
+            except nvml.NVMLError as error:
+                if error.value not in _NO_SUCH_FIELD:
+                    return _record(gpu, ("nvlinks", "nvlinks_up"), error)
+                break
+        if states:
+            gpu.values |= {"nvlinks": len(states), "nvlinks_up": sum(states)}
+        else:
+            gpu.unsupported += ("nvlinks", "nvlinks_up")
+        return None
 
 
 def _record(gpu: Device, readings: tuple[str, ...], error: Any) -> None:

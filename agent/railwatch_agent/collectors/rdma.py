@@ -25,8 +25,10 @@ _ERRORS: list[_Counter] = [
     )
 ] + [
     (f"{name}_total", f"hw_counters/{name}", 1, -1)
-    for name in ("local_ack_timeout_err", "packet_seq_err", "out_of_sequence")
+    # The last is EFA's.
+    for name in ("local_ack_timeout_err", "packet_seq_err", "out_of_sequence", "retrans_timeout_events")
 ]
+_CARRIER_CHANGES = "carrier_changes_total"
 
 # The first that a port has. The standard data counters count four-byte words, whatever the lane count.
 _TRAFFIC = [
@@ -53,6 +55,10 @@ class _Port:
             "netdev": read_once(adapter / "parent") or read_once(folder / "gid_attrs/ndevs/0"),
             "virtual": "yes" if (adapter / "device/physfn").exists() else "",
         }
+        # EFA always claims to be active, so the interface of the same function says whether it is.
+        self._is_efa = (adapter / "device/driver").resolve().name == "efa"
+        if self._is_efa:
+            info["netdev"] = min((path.name for path in adapter.glob("device/net/*")), default="")
         self._info = {name: value for name, value in info.items() if value}
         # A software device has no PCI function to itself, and several can share one interface's.
         self._key = (
@@ -64,11 +70,15 @@ class _Port:
             ("rx_bytes_total", rx, scale, ceiling),
             *_ERRORS,
         ]
-        if "netdev" in self._info and not (folder / tx).exists():
+        self._interface = adapter.parent.parent / "net" / info["netdev"] if info["netdev"] else None
+        if self._interface:
+            self._counters.append((_CARRIER_CHANGES, f"{self._interface}/carrier_changes", 1, -1))
+            self._counters.append(("rx_errors_total", f"{self._interface}/statistics/rx_errors", 1, -1))
+        if self._interface and not (folder / tx).exists():
             # Soft-RoCE counts no bytes, so those of its interface stand in.
-            statistics = adapter.parent.parent / "net" / self._info["netdev"] / "statistics"
             self._counters[:2] = [
-                (f"{way}_bytes_total", f"{statistics}/{way}_bytes", 1, -1) for way in ("tx", "rx")
+                (f"{way}_bytes_total", f"{self._interface}/statistics/{way}_bytes", 1, -1)
+                for way in ("tx", "rx")
             ]
 
     def read(self) -> Device:
@@ -79,6 +89,8 @@ class _Port:
                 port.state = match[1].lower()
             else:
                 port.failed["state"] = f"reads '{state[:40]}'"
+            if self._is_efa and self._interface and self.files.text(f"{self._interface}/operstate") == "down":
+                port.state = "down"
         except OSError as error:
             port.failed["state"] = str(error.strerror)
         try:
@@ -90,6 +102,11 @@ class _Port:
             port.failed["rate_gbit_per_s"] = str(error.strerror)
         for counter in self._counters:
             self.files.read_counter(port, *counter)
+        if _CARRIER_CHANGES in port.values:
+            # Two changes make a flap, and the first half of one is a loss already.
+            port.values["carrier_losses_total"] = (
+                port.values.pop(_CARRIER_CHANGES) + (port.state == "down")
+            ) // 2
         return port
 
 

@@ -10,13 +10,13 @@ from railwatch.text import clean
 
 # A failing counter read can be a failing firmware command, which logs a kernel line each time.
 _COUNTER_RETRY_S = 60.0
-_PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+PCI_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
 
 
-def read_once(path: Path) -> str:
+def read_once(path: Path, limit: int = 400) -> str:
     """The file's text; empty if it cannot be read."""
     try:
-        return clean(path.read_text(errors="replace").strip())
+        return clean(path.read_text(errors="replace").strip(), limit)
     except OSError:
         return ""
 
@@ -24,7 +24,7 @@ def read_once(path: Path) -> str:
 def pci_address(device_dir: Path) -> str:
     """Of the PCI function behind a class device. A virtio device is one level below its function."""
     for part in reversed(Path(os.path.realpath(device_dir / "device")).parts[-2:]):
-        if _PCI_ADDRESS.fullmatch(part):
+        if PCI_ADDRESS.fullmatch(part):
             return part
     return ""
 
@@ -64,7 +64,8 @@ class Attributes:
                 if not text.isdecimal() or len(text) > 20:
                     device.failed[reading] = f"reads '{text[:40]}'"
                 elif (value := int(text)) == ceiling:
-                    device.failed[reading] = f"stuck at its ceiling of {ceiling}, and blind until it is reset"
+                    device.failed[reading] = f"is stuck at its ceiling of {ceiling}"
+                    device.saturated.append(reading)
                 else:
                     device.values[reading] = value * scale
                 return

@@ -73,8 +73,15 @@ class Vendor:
                 return Sample(SourceState.FAILED, f"cannot start the collector: {error.strerror}")
 
     async def close(self) -> None:
+        await self.let_go()
+
+    async def let_go(self) -> bool:
+        """Close the library until the next sample. False if its process is stuck in the kernel."""
         self._kill()
-        await self._reaped()
+        self._suspects.clear()
+        if self._standing and self._standing[0].state is not SourceState.ABSENT:
+            self._standing = None
+        return await self._reaped()
 
     def _resting(self) -> set[str]:
         """One suspect is tried at a time, so that a sample takes a bounded time however many there are."""
@@ -164,9 +171,9 @@ class Vendor:
         """No child is kept for a library that cannot be used."""
         self._kill()
         self._suspects.clear()
-        if sample.state is SourceState.ABSENT and (fitted := await asyncio.to_thread(self._count_fitted)):
-            found = counted(fitted, _KINDS[self._name].upper())
-            sample = Sample(SourceState.FAILED, f"the PCI bus shows {found}, but {sample.detail}")
+        if fitted := await asyncio.to_thread(self._count_fitted):
+            detail = f"the PCI bus shows {counted(fitted, _KINDS[self._name].upper())}, but {sample.detail}"
+            sample = Sample(SourceState.FAILED, detail, trouble=Trouble(TroubleKind.NO_DRIVER, detail))
         pause_s = (
             _ABSENT_RETRY_S if sample.state is SourceState.ABSENT else _RETRY_DEADLINES * self._deadline_s
         )
@@ -202,7 +209,8 @@ class Vendor:
         )
 
     def _kill(self) -> None:
-        if self._child:
+        # A second signal would reap the child behind asyncio's back.
+        if self._child and not self._killed:
             self._killed = True
             with contextlib.suppress(ProcessLookupError):
                 self._child.kill()

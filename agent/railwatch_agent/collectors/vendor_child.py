@@ -1,6 +1,7 @@
 """The only process that loads a vendor's library (promise 5)."""
 
 import importlib
+import signal
 import sys
 
 import msgspec
@@ -11,6 +12,8 @@ from railwatch_agent.workers.channel import detach
 
 
 def main(vendor: str, trail_descriptor: int) -> None:
+    # If the agent dies in the middle of a sample, there is nobody left to tell.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     replies = detach()
     collector = importlib.import_module(f"railwatch_agent.collectors.{vendor}").Collector(
         Trail(trail_descriptor)

@@ -48,8 +48,8 @@ class Unavailable(Exception):
 
 def process(pid: int, memory_bytes: int | None) -> Process:
     try:
-        with open(f"/proc/{pid}/comm", errors="replace") as comm:
-            name = clean(comm.read().strip())
-    except OSError:
-        name = ""
-    return Process(pid, name, memory_bytes)
+        with open(f"/proc/{pid}/status", errors="replace") as file:
+            status = dict(line.partition(":\t")[::2] for line in file)
+        return Process(pid, clean(status["Name"].strip()), memory_bytes, int(status["Uid"].split()[0]))
+    except (OSError, KeyError):
+        return Process(pid, "", memory_bytes)

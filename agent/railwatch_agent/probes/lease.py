@@ -72,13 +72,18 @@ class Lease:
 
     def yield_to_jobs(self) -> None:
         """Call after each sample."""
-        if self._run_id and (job := job_on(self._view(), self._own_pids)):
+        if not self._run_id:
+            return
+        view = self._view()
+        if job := job_on(view, self._own_pids):
             self._end(f"a job has started: {job}")
+        elif doubt := why_busy(view, self._own_pids):
+            self._end(doubt)
 
-    async def release(self, run_id: str | None = None) -> None:
+    async def release(self, run_id: str | None = None, why: str = "its lease was released") -> None:
         """End this run's lease, or whichever run's it is."""
         if self._run_id and run_id in (None, self._run_id):
-            self._end("its lease was released")
+            self._end(why)
         await self._closed()
 
     def _end(self, why: str) -> None:

@@ -13,7 +13,7 @@ from grpc_health.v1 import health, health_pb2_grpc
 
 from railwatch.addresses import HostPort, parse_host_port
 from railwatch.config import GRPC_PORT, Config
-from railwatch.control import SOCKET_NAME, socket_target
+from railwatch.control import socket_target
 from railwatch.errors import RailwatchError
 from railwatch.tls import credentials
 from railwatch.v1 import control_pb2_grpc
@@ -91,7 +91,3 @@ async def serving(service: control_pb2_grpc.AgentServiceServicer, listener: List
             yield
         finally:
             await server.stop(None)
-
-
-def socket_path(state_dir: Path) -> Path:
-    return state_dir / "control" / SOCKET_NAME

@@ -16,8 +16,8 @@ from railwatch_agent.simulation.node import Machine
 _SPREAD_S_PER_NODE = 0.02
 # The monitor can only miss a node that it has heard.
 _BEFORE_LOSS_S = 3.0
-_OPENING = ("xid79", "flap", "single-bit", "app-error", "slow-nic", "lost")
-_WEATHER = ("xid79", "uce", "stall", "port-down", "flap", "lost", "slow-nic")
+_OPENING = ("xid79", "flap", "single-bit", "app-error", "noisy-nic", "lost")
+_WEATHER = ("xid79", "uce", "stall", "port-down", "flap", "lost", "nvlink", "remap", "power-brake")
 _WEATHER_EVERY_S = 25.0
 
 

@@ -4,6 +4,7 @@ import asyncio
 import math
 import random
 import time
+from collections import deque
 from collections.abc import AsyncIterator
 
 from railwatch.readings import Device, Kind, Process, Sample, SourceState, Trouble, TroubleKind, pci_address
@@ -21,6 +22,7 @@ _XID_LINES = {
     "xid79": "79, GPU has fallen off the bus.",
     "uce": "48, An uncorrectable double bit error (DBE) has been detected on GPU in the framebuffer.",
     "app-error": "31, pid=41872, name=train.py, MMU Fault: ENGINE GRAPHICS faulted @ 0x7f3a_10000000.",
+    "contained": "94, pid=41872, name=train.py, Contained: SM (0x1). RST: No, D-RST: No",
     "single-bit": "92, High single-bit ECC error rate.",
 }
 
@@ -44,6 +46,9 @@ class _Source:
 
     async def close(self) -> None:
         pass
+
+    async def let_go(self) -> bool:
+        return True
 
     def _device(self, index: int) -> Device:
         raise NotImplementedError
@@ -79,7 +84,12 @@ class Gpus(_Source):
                 "clock_mhz": 810 if slow else 1980,
                 "ecc_uncorrected_total": int(fabric.has("uce", node, index)),
                 "nvlinks": 18,
-                "nvlinks_up": 18,
+                "nvlinks_up": 16 if fabric.has("nvlink", node, index) else 18,
+                "remap_pending": int(fabric.has("remap", node, index)),
+                "remap_failed": 0,
+                "clock_reasons": 0x88 if fabric.has("power-brake", node) else 0,
+                "fabric_state": 3,
+                "fabric_status": 0,
                 "recovery_action": 0,
                 "processes": len(gpu.processes),
             }
@@ -111,7 +121,7 @@ class Ports(_Source):
                 counters[name] += int(
                     RATE_GBIT_PER_S / 8e-9 * share * self._random.uniform(0.97, 1.03) * elapsed_s
                 )
-            if slow or fabric.has("flap", node, index):
+            if fabric.has("noisy-nic", node, index):
                 counters["symbol_error_total"] += self._random.randrange(1, 9)
         port.values |= counters
         return port
@@ -122,6 +132,7 @@ class Log:
 
     def __init__(self) -> None:
         self._lines: asyncio.Queue[str] = asyncio.Queue()
+        self._read: deque[tuple[float, str]] = deque(maxlen=100)
 
     def strike(self, kind: str, index: int) -> None:
         if kind in _XID_LINES:
@@ -132,4 +143,11 @@ class Log:
         # As on a real node, the driver has listed its GPUs before one of them fails.
         await asyncio.sleep(0.1)
         while True:
-            yield LogLine(await self._lines.get(), 0.0, "")
+            line = await self._lines.get()
+            self._read.append((time.monotonic(), line))
+            yield LogLine(line, 0.0, "")
+
+    async def backlog(self) -> AsyncIterator[LogLine | LogState]:
+        for at_s, line in self._read:
+            yield LogLine(line, time.monotonic() - at_s, "")
+        yield LogState(SourceState.OK)

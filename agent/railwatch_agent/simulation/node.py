@@ -40,7 +40,8 @@ class Machine:
         while True:
             fabric, name = self._fabric, self._name
             hardware = Hardware(
-                sources={"nvidia": Gpus(fabric, name), "rdma": Ports(fabric, name)},
+                vendors={"nvidia": Gpus(fabric, name)},
+                passive={"rdma": Ports(fabric, name)},
                 kernel_log=self._log,
                 launcher=Launcher(fabric, name),
                 boot_id=uuid.uuid4().hex,

@@ -13,6 +13,7 @@ from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 from railwatch.bus.connection import Connection
+from railwatch.faults.history import History
 from railwatch.faults.ledger import Ledger
 from railwatch.faults.model import Event
 from railwatch.store import Batch, Store, encode
@@ -31,12 +32,13 @@ _SLOW_DISK_S = 2.0
 
 class Outbox:
     def __init__(self, store: Store, topics: Topics) -> None:
-        self.ledger = Ledger(store.entries())
+        self.ledger = Ledger(store.entries(), store.fact("history", History()))
         self._store = store
         self._topics = topics
         self._waiting = deque(store.outbox())
         self._acknowledged: deque[tuple[float, Event]] = deque(maxlen=MAX_EVENTS)
         self._committing: list[Event] = []
+        self._commits: list[asyncio.Future[None]] = []
         self._unwritten = Batch()
         self._writing: asyncio.Future[None] | None = None
         self._thread = ThreadPoolExecutor(1, "store")
@@ -64,7 +66,18 @@ class Outbox:
     async def persist(self) -> None:
         while True:
             await wait_up_to(self._to_write, _LAZY_WRITE_S)
+            waiting, self._commits = self._commits, []
             await self._commit()
+            for commit in waiting:
+                if not commit.done():
+                    commit.set_result(None)
+
+    async def saved(self) -> bool:
+        """Waits until all that has changed is on disk, or cannot be put there."""
+        self._commits.append(commit := asyncio.get_running_loop().create_future())
+        self._to_write.set()
+        await commit
+        return not self._disk_trouble
 
     async def close(self) -> None:
         await self._commit()
@@ -77,7 +90,7 @@ class Outbox:
         repeats = {event.id: event for _, event in self._acknowledged}
         unsent = {event.id for event in (*self._waiting, *self._committing, *self.ledger.changes.events)}
         for entry in self.ledger.entries.values():
-            if entry.event_id not in unsent:
+            if entry.event_id and entry.event_id not in unsent and not (entry.owed or self.ledger.muted):
                 repeats[entry.event_id] = entry.event
         for event in repeats.values():
             await self._publish(connection, event)
@@ -104,6 +117,8 @@ class Outbox:
             identity: encode(entry) if entry else None for identity, entry in changes.entries.items()
         }
         batch.events |= {event.id: encode(event) for event in changes.events}
+        if changes.history:
+            self.set_fact("history", self.ledger.history)
         self._committing = changes.events
         await self._write()
         self._committing = []

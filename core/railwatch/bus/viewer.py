@@ -65,6 +65,8 @@ class Viewer:
         def accounted_for() -> bool:
             if names is None and not (fleet.has_roster and fleet.nodes):
                 return False
+            if fleet.awaits_monitor(time.monotonic()):
+                return False
             waiting = (Contact.UNCONFIRMED, Contact.NEVER)
             return all(fleet.node(name).contact not in waiting for name in names or fleet.nodes)
 
@@ -104,7 +106,7 @@ class Viewer:
             [topics.roster, topics.topology, topics.run("+"), topics.node("+", "probes")], qos=1
         )
         await connection.subscribe([topics.finding("+")], qos=1)
-        await connection.subscribe([topics.node("+", "presence"), topics.node("+", "status")])
+        await connection.subscribe([topics.monitor, topics.node("+", "presence"), topics.node("+", "status")])
 
     async def _follow_watched(self, connection: Connection) -> None:
         subscribed: set[str] = set()

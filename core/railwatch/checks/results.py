@@ -1,5 +1,6 @@
 """Measurements as people read them. The TUI and `railwatch probe` show the same lines."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -49,10 +50,12 @@ def _result(key: tuple[str, int, int, int], group: list[pb.Measurement]) -> Resu
     worst = max(group, key=badness)
     if worst.probe == pb.PROBE_ALL_REDUCE:
         nodes = tuple(sorted({each.node for each in group}, key=natural))
-        where = hostlist.compress(nodes)
+        # A viewer that came late has only each node's last run, and the missing rank may be the slow one.
+        partial = sum(each.stands_for or 1 for each in group) < worst.collective.ranks
+        where = hostlist.compress(nodes) + (" and others" if partial else "")
     else:
         nodes = (worst.node, clean(worst.peer, 64))
-        where = f"{worst.node}/{clean(worst.device, 32)} → {nodes[1]}"
+        where = f"{worst.node}/{clean(worst.device, 32)} {'↔' if worst.error else '→'} {nodes[1]}"
     figures = f"FAILED on {worst.node}: {clean(worst.error)}" if worst.error else _figures(worst)
     name = PROBE_NAMES.get(worst.probe, "unknown")
     return Result(key, name, nodes, where, figures, bool(worst.error), worst.finished_unix_s, worst.simulated)
@@ -73,4 +76,6 @@ def _figures(measurement: pb.Measurement) -> str:
 
 
 def _digits(value: float) -> str:
+    if not math.isfinite(value):
+        return "?"
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -4,31 +4,28 @@ Log lines are *occurrences*: each adds to a count, and the fault ends by its rul
 Readings are *states*: a check reports all that it finds on a device, and whatever it found before
 and finds no longer is cleared. A check that cannot tell reports nothing, and its faults stand.
 
-A fault makes an event when it is raised, when its severity or action changes, and when it is
-cleared. A rising count makes none, so a flood of lines is not a flood of alerts.
+A fault makes an event when it is raised, when its severity, action, state or ack changes, and when
+it is cleared. A rising count makes none, so a flood of lines is not a flood of alerts.
+
+An event can be *owed*: during a batch, in maintenance and under an ack. It is made once that is
+over, from the fault as it then stands. Only a fault that subscribers know of makes a `cleared`.
 """
 
+import contextlib
 import hashlib
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from railwatch.faults.model import (
-    ACTION_RANK,
-    SEVERITY_RANK,
-    Change,
-    Event,
-    Fault,
-    Severity,
-    State,
-    worst_first,
-)
-from railwatch.faults.rules import Clearing, Finding, Rule, Subject
+from railwatch.faults.history import History, Past
+from railwatch.faults.model import Change, Event, Fault, Hold, Notice, Severity, State, worst_first
+from railwatch.faults.rules import Clearing, Finding, Rule, Subject, gravity
 from railwatch.text import clean
 
 _EVIDENCE_LINES = 4
+_RELATED_CODES = 8
 
 
 class Entry(Struct):
@@ -40,10 +37,15 @@ class Entry(Struct):
     check: str
     clearing: Clearing
     quiet_s: float
-    severities: tuple[Severity, ...]
-    event_id: str
-    change: Change
-    event_unix_s: float
+    severities: tuple[Severity, ...] = ()
+    # Of its latest event. The id is empty until there has been one.
+    event_id: str = ""
+    change: Change = Change.RAISED
+    event_unix_s: float = 0.0
+    owed: bool = False
+    holdable: bool = False
+    # A state that was raised before the last reboot.
+    rebooted: bool = False
 
     @property
     def event(self) -> Event:
@@ -55,6 +57,7 @@ class Changes(Struct):
 
     events: list[Event] = []
     entries: dict[str, Entry | None] = {}
+    history: bool = False
 
 
 def fault_id(node: str, device_key: str, code: str) -> str:
@@ -62,14 +65,14 @@ def fault_id(node: str, device_key: str, code: str) -> str:
 
 
 class Ledger:
-    def __init__(
-        self, entries: Iterable[Entry] = (), new_event_id: Callable[[], str] = lambda: uuid.uuid4().hex
-    ) -> None:
+    def __init__(self, entries: Iterable[Entry] = (), history: History | None = None) -> None:
         self.entries = {entry.fault.id: entry for entry in entries}
+        self.history = history or History()
         self.changes = Changes()
-        # Rises with every event, so that a reader can tell when to look again.
+        # Rises with every change that could make an event, so that a reader can tell when to look again.
         self.version = 0
-        self._new_event_id = new_event_id
+        self.muted = False
+        self._batched = False
 
     @property
     def faults(self) -> list[Fault]:
@@ -79,6 +82,17 @@ class Ledger:
         changes, self.changes = self.changes, Changes()
         return changes
 
+    @contextlib.contextmanager
+    def batch(self, now_s: float) -> Iterator[None]:
+        """So that a fault which is held from the start is never announced as active."""
+        self._batched = True
+        try:
+            yield
+        finally:
+            self._batched = False
+            for entry in self.entries.values():
+                self._pay(entry, now_s)
+
     def report(
         self,
         node: str,
@@ -87,12 +101,12 @@ class Ledger:
         at_s: float,
         check: str = "",
         simulated: bool = False,
-    ) -> str:
-        """Record an occurrence or, given its check, a state. Returns the fault's id."""
+    ) -> Entry:
+        """Record an occurrence or, given its check, a state."""
         rule, line = finding.rule, clean(finding.evidence)
-        identity = fault_id(node, subject.key, rule.code)
-        entry = self.entries.get(identity)
+        entry = self.entries.get(identity := fault_id(node, subject.key, rule.code))
         if entry is None:
+            acked = self.history.acked.get(identity)
             fault = Fault(
                 id=identity,
                 node=node,
@@ -105,29 +119,71 @@ class Ledger:
                 summary=clean(rule.summary),
                 evidence=(line,),
                 count=1,
-                first_seen_unix_s=at_s,
+                first_seen_unix_s=finding.since_unix_s or at_s,
                 last_seen_unix_s=at_s,
                 next_step=rule.next_step,
                 clears=rule.clears,
                 simulated=simulated,
+                related=finding.related,
+                vendor_level=rule.vendor_level,
+                ack=acked.ack if acked else None,
             )
-            entry = Entry(fault, subject.key, check, rule.clearing, rule.quiet_s, (), "", Change.RAISED, at_s)
+            entry = Entry(fault, subject.key, check, rule.clearing, rule.quiet_s, holdable=rule.holdable)
             self.entries[identity] = entry
-            self._announce(entry, Change.RAISED, at_s)
-            return identity
+            self._owe(entry, at_s)
+            return entry
 
-        fault = entry.fault
         if check:
-            entry.fault = replace(fault, last_seen_unix_s=at_s, evidence=(line,))
+            entry.fault = replace(
+                entry.fault, last_seen_unix_s=at_s, evidence=(line,), related=finding.related
+            )
         else:
-            evidence = _with_line(fault.evidence, line)
-            entry.fault = replace(fault, last_seen_unix_s=at_s, evidence=evidence, count=fault.count + 1)
-            self.changes.entries[identity] = entry
-        was, now = _gravity(fault), _gravity(rule)
-        if now > was or (now < was and rule.may_ease):
-            self._regrade(entry, rule, line)
-            self._announce(entry, Change.CHANGED, at_s)
-        return identity
+            self.add_line(entry, line, at_s)
+        entry.holdable &= rule.holdable
+        was, now = gravity(entry.fault), gravity(rule)
+        if now > was or rule.may_ease:
+            self.regrade(entry, rule, line, at_s)
+        return entry
+
+    def add_line(
+        self,
+        entry: Entry,
+        line: str,
+        at_s: float,
+        codes: Iterable[str] = (),
+        count: int = 1,
+        incidents: int = 0,
+    ) -> None:
+        fault = entry.fault
+        related = dict.fromkeys(code for code in (*fault.related, *codes) if code != fault.code)
+        entry.fault = replace(
+            fault,
+            last_seen_unix_s=at_s,
+            evidence=_with_line(fault.evidence, clean(line)),
+            count=fault.count + count,
+            incidents=fault.incidents + incidents,
+            related=tuple(related)[:_RELATED_CODES],
+        )
+        self._save(entry)
+
+    def regrade(self, entry: Entry, rule: Rule, line: str, at_s: float) -> None:
+        fault, line = entry.fault, clean(line)
+        entry.clearing, entry.quiet_s, entry.holdable = rule.clearing, rule.quiet_s, rule.holdable
+        entry.fault = replace(
+            fault,
+            severity=rule.severity,
+            action=rule.action,
+            summary=clean(rule.summary),
+            next_step=rule.next_step,
+            clears=rule.clears,
+            vendor_level=rule.vendor_level,
+            # The first line is never pushed out, so it is the one that explains the grade.
+            evidence=(line, *(other for other in fault.evidence if other != line))[:_EVIDENCE_LINES],
+        )
+        if gravity(rule) != gravity(fault):
+            self._owe(entry, at_s)
+        elif entry.fault != fault:
+            self._save(entry)
 
     def reconcile(
         self,
@@ -139,20 +195,39 @@ class Ledger:
         simulated: bool = False,
     ) -> None:
         """`findings` is all that `check` finds wrong with the subject now."""
-        found = {self.report(node, subject, finding, now_s, check, simulated) for finding in findings}
+        found = {self.report(node, subject, each, now_s, check, simulated).fault.id for each in findings}
         self.clear_where(
             lambda e: e.check == check and e.device_key == subject.key and e.fault.id not in found,
             "seen good again",
             now_s,
         )
 
-    def clear_where(self, matches: Callable[[Entry], bool], reason: str, now_s: float) -> None:
+    def hold(self, entry: Entry, hold: Hold | None, now_s: float) -> None:
+        if hold != (fault := entry.fault).hold:
+            entry.fault = replace(fault, hold=hold, state=State.HELD if hold else State.ACTIVE)
+            self._owe(entry, now_s)
+
+    def ack(self, entry: Entry, ack: Notice, now_s: float) -> None:
+        """Subscribers hear of the ack, and then nothing unless the fault gets worse or clears."""
+        entry.fault = self.history.acked[entry.fault.id] = replace(entry.fault, ack=ack)
+        self.changes.history = True
+        self._owe(entry, now_s)
+        if not self.muted:
+            self._announce(entry, now_s)
+
+    def clear_where(
+        self, matches: Callable[[Entry], bool], reason: str, now_s: float, cured: bool = False
+    ) -> None:
         for entry in [entry for entry in self.entries.values() if matches(entry)]:
+            was_cured = entry.fault.drains and (cured or entry.rebooted)
             evidence = (*entry.fault.evidence, clean(f"cleared: {reason}"))
-            entry.fault = replace(entry.fault, state=State.CLEARED, evidence=evidence)
-            self._announce(entry, Change.CLEARED, now_s)
+            entry.fault = replace(entry.fault, state=State.CLEARED, evidence=evidence, hold=None)
+            if entry.event_id:
+                self._announce(entry, now_s)
+            self.history.add(Past(entry.fault, entry.device_key, now_s, was_cured))
             del self.entries[entry.fault.id]
-            self.changes.entries[entry.fault.id] = None
+            self.changes.entries[entry.fault.id], self.changes.history = None, True
+            self.version += 1
 
     def expire(self, now_s: float) -> None:
         self.clear_where(
@@ -160,41 +235,70 @@ class Ledger:
             "it did not repeat",
             now_s,
         )
+        for acked in [f for f in self.history.acked.values() if f.ack and f.ack.until_unix_s <= now_s]:
+            self._end_ack(acked.id)
+            if entry := self.entries.get(acked.id):
+                self._owe(entry, now_s)
 
     def rebooted(self, now_s: float) -> None:
-        self.clear_where(lambda e: e.clearing is Clearing.REBOOT, "the node rebooted", now_s)
+        cures = (Clearing.RESET, Clearing.REBOOT)
+        self.clear_where(lambda e: e.clearing in cures, "the node rebooted", now_s, cured=True)
+        for entry in self.entries.values():
+            entry.rebooted = entry.clearing is Clearing.RECOVERY and entry.fault.drains
+            self._save(entry)
+
+    def replaced(self, keys: set[str], now_s: float) -> None:
+        """A new device owes nothing to the faults of the one whose place it took."""
+        self.clear_where(lambda e: e.device_key in keys, "the device was replaced", now_s)
+        self.history.past = [
+            replace(p, replaced=True) if p.device_key in keys else p for p in self.history.past
+        ]
+        self.changes.history = True
 
     def relabel(self, subject: Subject) -> None:
         """A log line can name a device by its address before any collector has given it a label."""
         for entry in self.entries.values():
             if entry.device_key == subject.key and entry.fault.device != subject.label:
                 entry.fault = replace(entry.fault, device=subject.label)
-                self.changes.entries[entry.fault.id] = entry
+                self._save(entry)
 
-    def _regrade(self, entry: Entry, rule: Rule, line: str) -> None:
-        entry.clearing, entry.quiet_s = rule.clearing, rule.quiet_s
-        entry.fault = replace(
-            entry.fault,
-            severity=rule.severity,
-            action=rule.action,
-            summary=clean(rule.summary),
-            next_step=rule.next_step,
-            clears=rule.clears,
-            # The first line is never pushed out, so it is the one that explains the grade.
-            evidence=(line, *(other for other in entry.fault.evidence if other != line)),
-        )
+    def _save(self, entry: Entry) -> None:
+        self.changes.entries[entry.fault.id] = entry
 
-    def _announce(self, entry: Entry, change: Change, at_s: float) -> None:
+    def _owe(self, entry: Entry, at_s: float) -> None:
+        entry.owed = True
+        self.version += 1
+        self._save(entry)
+        if not self._batched:
+            self._pay(entry, at_s)
+
+    def _pay(self, entry: Entry, at_s: float) -> None:
+        if not entry.owed:
+            return
+        fault, acked = entry.fault, self.history.acked.get(entry.fault.id)
+        if acked and (fault.drains, gravity(fault)) > (acked.drains, gravity(acked)):
+            self._end_ack(fault.id)
+        if not self.muted and not entry.fault.ack:
+            self._announce(entry, at_s)
+
+    def _end_ack(self, identity: str) -> None:
+        del self.history.acked[identity]
+        self.changes.history = True
+        if entry := self.entries.get(identity):
+            entry.fault = replace(entry.fault, ack=None)
+            self._save(entry)
+
+    def _announce(self, entry: Entry, at_s: float) -> None:
         if entry.fault.severity not in entry.severities:
             entry.severities += (entry.fault.severity,)
-        entry.event_id, entry.change, entry.event_unix_s = self._new_event_id(), change, at_s
+        if entry.fault.state is State.CLEARED:
+            entry.change = Change.CLEARED
+        else:
+            entry.change = Change.CHANGED if entry.event_id else Change.RAISED
+        entry.event_id, entry.event_unix_s, entry.owed = uuid.uuid4().hex, at_s, False
         self.changes.events.append(entry.event)
-        self.changes.entries[entry.fault.id] = entry
+        self._save(entry)
         self.version += 1
-
-
-def _gravity(graded: Fault | Rule) -> tuple[int, int]:
-    return SEVERITY_RANK[graded.severity], ACTION_RANK[graded.action]
 
 
 def _with_line(evidence: tuple[str, ...], line: str) -> tuple[str, ...]:

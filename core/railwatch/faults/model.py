@@ -47,6 +47,19 @@ SEVERITY_RANK = {severity: rank for rank, severity in enumerate(Severity)}
 ACTION_RANK = {action: rank for rank, action in enumerate(Action)}
 
 
+class Hold(Struct, frozen=True):
+    reason: str
+    until_unix_s: float
+
+
+class Notice(Struct, frozen=True):
+    """An operator's word that holds for a time: an ack of a fault, or a node's maintenance."""
+
+    by: str
+    note: str
+    until_unix_s: float
+
+
 class Fault(Struct, frozen=True, kw_only=True):
     # The same for the same code on the same device, whenever it occurs.
     id: str
@@ -65,6 +78,14 @@ class Fault(Struct, frozen=True, kw_only=True):
     next_step: str
     clears: str
     simulated: bool
+    # `count` is of lines or occurrences. Those that came together are one incident.
+    incidents: int = 1
+    # The other codes of the same incident.
+    related: tuple[str, ...] = ()
+    # MindCluster's level of an Ascend code.
+    vendor_level: str = ""
+    hold: Hold | None = None
+    ack: Notice | None = None
 
     @property
     def drains(self) -> bool:
@@ -83,7 +104,15 @@ class Event(Struct, frozen=True):
 def worst_first(faults: Iterable[Fault]) -> list[Fault]:
     """Among equals the earliest leads, since it is the likeliest cause of the others."""
     return sorted(
-        faults, key=lambda f: (-SEVERITY_RANK[f.severity], -ACTION_RANK[f.action], f.first_seen_unix_s, f.id)
+        faults,
+        key=lambda f: (
+            not f.drains,
+            -SEVERITY_RANK[f.severity],
+            -ACTION_RANK[f.action],
+            f.first_seen_unix_s,
+            f.device,
+            f.id,
+        ),
     )
 
 

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from railwatch.faults.model import Action, Severity
+from railwatch.faults.model import ACTION_RANK, SEVERITY_RANK, Action, Fault, Severity
+
+MINUTE_S, HOUR_S, DAY_S = 60.0, 3600.0, 86_400.0
 
 
 class Clearing(StrEnum):
@@ -13,11 +15,14 @@ class Clearing(StrEnum):
 
     RECOVERY = "recovery"
     QUIET = "quiet"
+    RESET = "reset"
     REBOOT = "reboot"
     OPERATOR = "operator"
 
 
 class Rule(Struct, frozen=True):
+    """One that clears by RECOVERY is about a state, and any other about occurrences."""
+
     code: str
     severity: Severity
     action: Action
@@ -29,6 +34,18 @@ class Rule(Struct, frozen=True):
     recovery: str = ""
     # Whether a milder finding of the same code lowers the fault, or only adds to its count.
     may_ease: bool = False
+    # It takes `limit` occurrences within `window_s`. Without a limit, a state must last `window_s`.
+    limit: float = 0.0
+    window_s: float = 0.0
+    # A state is only a symptom while the device has a fault, at least as grave, whose code starts so.
+    symptom_of: tuple[str, ...] = ()
+    # Among equals in one incident, it is the effect and not the cause.
+    follows: bool = False
+    # Whether a job that tolerates it may have it held.
+    holdable: bool = False
+    vendor_level: str = ""
+    # For the page of codes: when it is raised, where the summary does not say.
+    when: str = ""
 
     @property
     def clears(self) -> str:
@@ -36,7 +53,9 @@ class Rule(Struct, frozen=True):
             case Clearing.RECOVERY:
                 return f"when {self.recovery}"
             case Clearing.QUIET:
-                return f"after {self.quiet_s / 60:g} minutes without a repeat"
+                return f"after {span(self.quiet_s)} without a repeat"
+            case Clearing.RESET:
+                return "at a reboot, at a reset that the driver shows, or by `railwatch faults clear`"
             case Clearing.REBOOT:
                 return "at the next reboot, or by `railwatch faults clear`"
             case Clearing.OPERATOR:
@@ -54,3 +73,17 @@ class Subject(NamedTuple):
 class Finding(NamedTuple):
     rule: Rule
     evidence: str
+    # When it began, if that is known and a hold may depend on it.
+    since_unix_s: float | None = None
+    related: tuple[str, ...] = ()
+
+
+def gravity(graded: Fault | Rule) -> tuple[int, int]:
+    return SEVERITY_RANK[graded.severity], ACTION_RANK[graded.action]
+
+
+def span(seconds: float) -> str:
+    for unit_s, unit in ((HOUR_S, "hour"), (MINUTE_S, "minute")):
+        if seconds >= unit_s and seconds % unit_s == 0:
+            return f"{seconds / unit_s:g} {unit}{'' if seconds == unit_s else 's'}"
+    return f"{seconds:g} s"

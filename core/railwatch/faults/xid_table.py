@@ -3,11 +3,13 @@
 import functools
 from enum import Enum, auto
 
+from railwatch.faults import holds
 from railwatch.faults.model import Action, Severity
 from railwatch.faults.rules import Clearing, Rule
 
 
 class XidClass(Enum):
+    NOTE = auto()
     APP = auto()
     WATCH = auto()
     RESET = auto()
@@ -15,9 +17,10 @@ class XidClass(Enum):
     REPAIR = auto()
 
 
-APP, WATCH, RESET, REBOOT, REPAIR = XidClass
+NOTE, APP, WATCH, RESET, REBOOT, REPAIR = XidClass
 
 _CLASSES: dict[XidClass, tuple[Severity, Action, Clearing, float, str]] = {
+    NOTE: (Severity.INFO, Action.NONE, Clearing.QUIET, 600, "Nothing."),
     APP: (
         Severity.INFO,
         Action.RESTART_JOB,
@@ -35,7 +38,7 @@ _CLASSES: dict[XidClass, tuple[Severity, Action, Clearing, float, str]] = {
     RESET: (
         Severity.CRITICAL,
         Action.RESET_DEVICE,
-        Clearing.REBOOT,
+        Clearing.RESET,
         0,
         "Drain the node, then reset the GPU or reboot.",
     ),
@@ -55,7 +58,7 @@ _CLASSES: dict[XidClass, tuple[Severity, Action, Clearing, float, str]] = {
     ),
 }
 
-_ROWS: list[tuple[tuple[int, ...], XidClass, str]] = [
+ROWS: list[tuple[tuple[int, ...], XidClass, str]] = [
     ((8,), APP, "a channel timed out"),
     ((11, 25, 32, 69, 80), APP, "bad command stream"),
     ((13,), APP, "graphics engine exception"),
@@ -68,7 +71,7 @@ _ROWS: list[tuple[tuple[int, ...], XidClass, str]] = [
     ((137,), APP, "NVLink privilege fault"),
     ((37, 38, 44), WATCH, "firmware or context switch fault"),
     ((63,), WATCH, "a memory row is queued for remapping"),
-    # For these two the code alone does not justify a drain. The driver's recovery action decides.
+    # The code alone does not justify a drain: the line's bits and the driver's recovery action decide.
     ((74,), WATCH, "NVLink error"),
     ((109,), WATCH, "context switch timed out"),
     ((92,), WATCH, "many single-bit memory errors"),
@@ -78,8 +81,9 @@ _ROWS: list[tuple[tuple[int, ...], XidClass, str]] = [
     ((154,), WATCH, "the driver asks for recovery"),
     ((157,), WATCH, "a resource could not be retired"),
     ((160, 161), WATCH, "memory channel retirement"),
-    ((162, 163), WATCH, "power smoothing changed"),
-    ((171, 172), WATCH, "location of an uncorrectable memory error"),
+    ((163,), WATCH, "power smoothing is off"),
+    ((162,), NOTE, "power smoothing is back on"),
+    ((171, 172), NOTE, "location of an uncorrectable memory error"),
     ((46,), RESET, "the GPU timed out"),
     ((48,), RESET, "double-bit memory error"),
     ((62,), RESET, "an internal microcontroller halted"),
@@ -99,7 +103,11 @@ _ROWS: list[tuple[tuple[int, ...], XidClass, str]] = [
     ((64,), REPAIR, "a memory row could not be remapped"),
 ]
 
-XIDS = {xid: (xid_class, meaning) for xids, xid_class, meaning in _ROWS for xid in xids}
+XIDS = {xid: (xid_class, meaning) for xids, xid_class, meaning in ROWS for xid in xids}
+NVLINK_XIDS = (74, 136, *range(144, 151), 155)
+MEMORY_CODES = tuple(f"xid-{xid}" for xid in (48, 64, 94, 95, 140))
+# These report what an earlier line set off.
+_FOLLOWERS = {f"xid-{xid}" for xid in (43, 45, 154, 171, 172)}
 
 # The driver's recovery action, which both Xid 154 and NVML report. Zero asks for nothing.
 RECOVERY_ACTIONS = {
@@ -109,6 +117,8 @@ RECOVERY_ACTIONS = {
     4: (RESET, "the driver asks for a drain and a reset"),
     5: (WATCH, "the driver asks for the IMEX domain to be recovered"),
 }
+# Those that nothing but a reset ends.
+RESET_ACTIONS = (1, 4)
 
 
 def recovery_action(value: int) -> tuple[XidClass, str]:
@@ -118,4 +128,14 @@ def recovery_action(value: int) -> tuple[XidClass, str]:
 @functools.lru_cache(maxsize=512)
 def class_rule(code: str, xid_class: XidClass, summary: str) -> Rule:
     severity, action, clearing, quiet_s, next_step = _CLASSES[xid_class]
-    return Rule(code, severity, action, summary, next_step, clearing, quiet_s)
+    return Rule(
+        code,
+        severity,
+        action,
+        summary,
+        next_step,
+        clearing,
+        quiet_s,
+        follows=code in _FOLLOWERS,
+        holdable=code == holds.CONTAINED and xid_class is APP,
+    )

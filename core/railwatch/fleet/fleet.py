@@ -5,9 +5,11 @@ Invariants:
   to the broker, within the last three heartbeats.
 - A will ends only the connection that it names, and a status cannot revive that connection.
 - An older status never replaces a newer one.
+- Of two agents that report under one name, the one with a drain is shown.
 - A message is applied whole, or counted and dropped.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -16,6 +18,7 @@ from railwatch.faults.model import Fault
 from railwatch.fleet.history import History, RecentStatuses
 from railwatch.fleet.node import Contact, Node, read_faults
 from railwatch.fleet.snapshot import Detail, Snapshot
+from railwatch.fleet.twins import Twins
 from railwatch.names import is_name, natural
 from railwatch.text import clean
 from railwatch.topology.graph import Topology
@@ -31,6 +34,8 @@ MAX_MESSAGE_BYTES = 512 << 10
 MAX_LISTING_BYTES = 16 << 20
 _MAX_MEASUREMENTS = 5000
 _MAX_RUNS = 1000
+# It speaks twice a second.
+_MONITOR_WAIT_S = 3.0
 _RUN_EXPIRES_S = 5 * RUN_REFRESH_S
 _ENDINGS = {PresenceState.LOST: Contact.LOST, PresenceState.STOPPED: Contact.STOPPED}
 
@@ -62,6 +67,10 @@ class Fleet:
         # By node, the newest connection that was seen alive, and the one that was last seen to end.
         self._connections: dict[str, str] = {}
         self._ended: dict[str, str] = {}
+        self._twins = Twins()
+        # When the monitor was last heard; failing that, when there was first a chance to.
+        self.monitor_heard = False
+        self._monitor_s: float | None = None
         self._measurements: dict[tuple[str, str, int, int], probe_pb2.Measurement] = {}
         self._runs: dict[str, tuple[fleet_pb2.Run, float]] = {}
         self._recent = RecentStatuses()
@@ -72,12 +81,20 @@ class Fleet:
     def has_roster(self) -> bool:
         return self._roster is not None or bool(self.expected)
 
+    def monitor_silent(self, now_s: float) -> bool:
+        waited_s = 0.0 if self._monitor_s is None or self._roster is None else now_s - self._monitor_s
+        return waited_s > (SILENT_AFTER_S if self.monitor_heard else _MONITOR_WAIT_S)
+
+    def awaits_monitor(self, now_s: float) -> bool:
+        return self._roster is not None and not self.monitor_heard and not self.monitor_silent(now_s)
+
     def node(self, name: str) -> Node:
         return self.nodes.get(name) or Node(name)
 
     def set_connected(self, connected: bool) -> None:
         self.connected = connected
         self._connections.clear()
+        self.monitor_heard, self._monitor_s = False, None
         if connected:
             # What is still retained comes again. What was removed meanwhile would otherwise stay.
             for identity in list(self.findings):
@@ -103,8 +120,11 @@ class Fleet:
                     is_name(name) and len(self.nodes) < MAX_NODES
                 ):
                     self._node_message(name, leaf, payload, retained, now_s)
+                case ["monitor"]:
+                    self.monitor_heard, self._monitor_s = True, now_s
                 case ["roster"]:
                     self._set_roster(payload)
+                    self._monitor_s = self._monitor_s or now_s
                 case ["topology"]:
                     topology = read_topology(decode(fleet_pb2.Topology, payload))
                     self.topology = self._own_topology or topology
@@ -142,6 +162,7 @@ class Fleet:
             nodes=dict(self.nodes),
             topology=self.topology,
             has_roster=self.has_roster,
+            monitor_silent=self.monitor_silent(now_s),
             simulated=self.simulated,
             heard_s=self._heard_s,
             dropped=self.dropped.total(),
@@ -217,9 +238,15 @@ class Fleet:
             self._heard_s = now_s
             self._connections[name] = status.connection_id
             self._recent.add(name, payload, now_s)
+            self._twins.hear(name, status.connection_id, now_s)
+            hides_drain = node.drain and not same_connection and not any(fault.drains for fault in faults)
+            if hides_drain and self._twins.are_two(name, now_s):
+                status, faults = node.status, node.own_faults
         elif contact is Contact.NEVER:
             contact = Contact.UNCONFIRMED
-        self._put(Node(name, contact, status, faults, node.findings, heard_s))
+        self._put(
+            Node(name, contact, status, faults, node.findings, heard_s, self._twins.are_two(name, now_s))
+        )
         self.simulated |= status.simulated
         self._add_measurements(name, status.last_probes)
 
@@ -240,7 +267,7 @@ class Fleet:
     def _add_measurements(self, name: str, measurements: Iterable[probe_pb2.Measurement]) -> None:
         for measurement in measurements:
             key = (name, measurement.run_id, measurement.task_id, measurement.flow)
-            if key not in self._measurements:
+            if key not in self._measurements and math.isfinite(measurement.finished_unix_s):
                 # A copy, or it would keep the whole message that it came in alive.
                 kept = self._measurements[key] = probe_pb2.Measurement()
                 kept.CopyFrom(measurement)

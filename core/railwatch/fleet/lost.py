@@ -7,10 +7,10 @@ monitor hears nothing. After each connection, agents also get time to find the b
 
 from collections.abc import Mapping
 
-from railwatch.faults.ledger import Ledger
+from railwatch.faults.ledger import Entry, Ledger
 from railwatch.faults.model import Action, Severity
 from railwatch.faults.rules import Clearing, Finding, Rule, Subject
-from railwatch.fleet.node import Contact, Node
+from railwatch.fleet.node import TWIN_CODE, Contact, Node
 from railwatch.wire.topics import SILENT_AFTER_S
 
 # A warning, because silence is no hardware cause and a critical fault means a drain.
@@ -23,6 +23,16 @@ NODE_LOST = Rule(
     Clearing.RECOVERY,
     recovery="the node reports again",
 )
+TWINNED = Rule(
+    TWIN_CODE,
+    Severity.WARNING,
+    Action.NONE,
+    "Two agents report under this name",
+    "Look for a cloned image or a copied config, and give each node its own name and certificate.",
+    Clearing.RECOVERY,
+    recovery="only one does",
+)
+FINDING_CODES = (NODE_LOST.code, TWINNED.code)
 
 # Longer than an agent's longest back-off.
 RECONNECT_GRACE_S = 20.0
@@ -40,10 +50,12 @@ _PATIENCE = {
 
 
 class LostNodes:
-    def __init__(self, ledger: Ledger, seen: set[str]) -> None:
+    def __init__(self, ledger: Ledger, seen: set[str], excused: dict[str, float]) -> None:
         self._ledger = ledger
         # Only a node that has reported can be lost. One that is merely listed stays unknown.
         self.seen = seen
+        # Until when a node is in maintenance. Kept, since the broker may forget a node that is powered off.
+        self.excused = excused
         self._connected_s = 0.0
         self._since: dict[str, tuple[Contact, float]] = {}
 
@@ -52,18 +64,35 @@ class LostNodes:
 
     def judge(self, nodes: Mapping[str, Node], horizon_s: float, now_unix_s: float, simulated: bool) -> None:
         self.seen.update(name for name, node in nodes.items() if node.contact is not Contact.NEVER)
-        lost = {entry.fault.node for entry in self._ledger.entries.values()}
+        lost = {entry.fault.node for entry in self._ledger.entries.values() if entry.check == "contact"}
         back = set()
         for name in self.seen:
             node = nodes.get(name) or Node(name)
+            if maintenance := node.maintenance:
+                self.excused[name] = maintenance.until_unix_s
+            elif node.live:
+                self.excused.pop(name, None)
             if node.live:
                 self._since.pop(name, None)
                 back.add(name)
-            elif name not in lost and self._is_lost(node, horizon_s):
+                if node.twinned:
+                    finding = Finding(TWINNED, "statuses come by turns from two connections")
+                    self._ledger.report(name, Subject("", ""), finding, now_unix_s, "name", simulated)
+            elif (
+                name not in lost
+                and self._is_lost(node, horizon_s)
+                and now_unix_s >= self.excused.get(name, 0)
+            ):
                 finding = Finding(NODE_LOST, _PATIENCE[node.contact][1])
                 marked = simulated or node.status.simulated
                 self._ledger.report(name, Subject("", ""), finding, now_unix_s, "contact", marked)
-        self._ledger.clear_where(lambda entry: entry.fault.node in back, "the node reports again", now_unix_s)
+
+        def is_over(entry: Entry) -> bool:
+            return entry.fault.node in back and (
+                entry.check == "contact" or not nodes[entry.fault.node].twinned
+            )
+
+        self._ledger.clear_where(is_over, "the node reports as it should", now_unix_s)
 
     def _is_lost(self, node: Node, horizon_s: float) -> bool:
         if node.name not in self._since or self._since[node.name][0] is not node.contact:

@@ -5,13 +5,13 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from railwatch.faults.model import Fault, Health, health_of, worst, worst_first
+from railwatch.faults.model import Fault, Health, Notice, health_of, worst, worst_first
 from railwatch.readings import Kind, SourceState
 from railwatch.text import clean
 from railwatch.v1 import node_pb2 as pb
 from railwatch.wire import enums
 from railwatch.wire.decoding import Malformed, number
-from railwatch.wire.faults import read_fault
+from railwatch.wire.faults import read_fault, read_notice
 
 
 class Contact(StrEnum):
@@ -24,6 +24,7 @@ class Contact(StrEnum):
     NEVER = "never-reported"
 
 
+TWIN_CODE = "node-twinned"
 _WHY_UNKNOWN = {
     Contact.UNCONFIRMED: "waiting for its next heartbeat",
     Contact.SILENT: "its agent has gone silent",
@@ -72,6 +73,8 @@ class Node:
     findings: tuple[Fault, ...] = ()
     # On the receiver's monotonic clock.
     heard_s: float | None = None
+    # Two agents are reporting under its name.
+    twinned: bool = False
 
     @property
     def live(self) -> bool:
@@ -90,7 +93,12 @@ class Node:
         if not self.live:
             return Health.UNKNOWN
         # A finding outlives its cause if the monitor is down, so the node's own word decides.
-        return worst((enums.HEALTH.from_wire[self.status.health], health_of(self.own_faults)))
+        return worst((enums.HEALTH.from_wire[self.status.health], health_of(self.own_faults, self._is_two)))
+
+    @property
+    def _is_two(self) -> bool:
+        """A short look may hear only one of the two, so the monitor's word counts as well."""
+        return self.twinned or any(finding.code == TWIN_CODE for finding in self.findings)
 
     @cached_property
     def drain(self) -> bool:
@@ -120,6 +128,11 @@ class Node:
         ]
 
     @property
+    def maintenance(self) -> Notice | None:
+        """As last reported. A node that is down cannot say that its time is up, so check the time too."""
+        return read_notice(self.status.maintenance)
+
+    @property
     def notices(self) -> list[str]:
         return [clean(notice) for notice in self.status.notices]
 
@@ -130,10 +143,13 @@ class Node:
             return describe(self.own_faults[0]) if self.own_faults else ""
         if not self.live:
             return _WHY_UNKNOWN[self.contact]
+        if self._is_two:
+            return "two agents report under this name"
         doubts = [f"{gap.source}: {gap.detail}" for gap in self.gaps if gap.state is not SourceState.ABSENT]
         doubts += [
             f"{device.id}: {device.note}" for device in self.devices if device.health is Health.UNKNOWN
         ]
+        doubts += map(describe, self.own_faults)
         return doubts[0] if doubts else "its agent gave no reason"
 
 
@@ -154,4 +170,5 @@ def read_brief(device: pb.DeviceBrief, live: bool) -> Brief:
 def read_faults(status: pb.Status, node: str) -> tuple[Fault, ...]:
     if status.health not in enums.HEALTH.from_wire:
         raise Malformed("a status has no known health")
+    read_notice(status.maintenance)
     return tuple(worst_first(read_fault(fault, node, status.simulated) for fault in status.faults))

@@ -36,6 +36,8 @@ class Snapshot:
     topology: Topology = field(default_factory=Topology)
     # Whether a roster or a topology says which nodes there should be.
     has_roster: bool = False
+    # A monitor has published a roster, and is not heard now.
+    monitor_silent: bool = False
     simulated: bool = False
     heard_s: float | None = None
     dropped: int = 0

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from railwatch.faults import ports
+from railwatch.faults.track import Notes
 from railwatch.readings import ACCELERATORS, Device, Kind
 
 
@@ -22,6 +23,8 @@ class Remembered(Struct):
     devices: dict[str, Known] = {}
     # Down ports that an operator has declared unused, whatever their siblings suggest.
     unused: set[str] = set()
+    # What the rules keep of each device.
+    notes: dict[str, Notes] = {}
 
 
 class DeviceMemory:
@@ -36,6 +39,20 @@ class DeviceMemory:
 
     def seen_this_boot(self, key: str) -> bool:
         return key in self._known and self._known[key].boot_id == self._boot_id
+
+    def notes(self, key: str) -> Notes:
+        return _copy(self.remembered.notes.get(key, Notes()))
+
+    def keep(self, key: str, notes: Notes) -> None:
+        if notes != self.remembered.notes.get(key, Notes()):
+            self.remembered.notes[key] = _copy(notes)
+            self.changed = True
+
+    def is_replacement(self, device: Device) -> bool:
+        """Whether another device has taken the address of a known one."""
+        before = self._known[device.key].info if device.key in self._known else {}
+        names = (name for name in ("uuid", "guid") if name in before and name in device.info)
+        return any(before[name] != device.info[name] for name in names)
 
     def label(self, key: str) -> str | None:
         return self._known[key].label if key in self._known else None
@@ -67,6 +84,7 @@ class DeviceMemory:
 
     def forget(self, key: str) -> None:
         self._known.pop(key, None)
+        self.remembered.notes.pop(key, None)
         self.changed = True
 
     def declare_unused(self, key: str) -> None:
@@ -101,6 +119,10 @@ class DeviceMemory:
             self._known[device.key] = known
             self.remembered.unused.discard(device.key)
             self.changed = True
+
+
+def _copy(notes: Notes) -> Notes:
+    return Notes(dict(notes.marks), dict(notes.courses))
 
 
 def _is_in_use(device: Device) -> bool:

@@ -8,7 +8,7 @@ from railwatch.readings import Kind, SourceState
 from railwatch.text import clean
 from railwatch.v1 import node_pb2 as pb
 from railwatch.wire import enums
-from railwatch.wire.faults import fault_message
+from railwatch.wire.faults import fault_message, notice_message
 
 # Keeps a status far below the size that viewers refuse. The alerts carry every fault.
 MAX_STATUS_FAULTS = 64
@@ -36,6 +36,7 @@ def status(view: NodeView, simulated: bool) -> pb.Status:
         health=enums.HEALTH.to_wire[view.health],
         faults=map(fault_message, view.faults[:MAX_STATUS_FAULTS]),
         devices=briefs,
+        maintenance=notice_message(view.maintenance),
         sources=[
             pb.Source(name=name, state=enums.SOURCE_STATE.to_wire[state], detail=clean(detail))
             for name, state, detail in view.sources
@@ -92,6 +93,15 @@ def inventory(view: NodeView, simulated: bool) -> pb.Inventory:
     )
 
 
+def scan(node: str, view: NodeView, simulated: bool, now_unix_s: float) -> pb.Scan:
+    return pb.Scan(
+        node=node,
+        status=status(view, simulated),
+        inventory=inventory(view, simulated),
+        telemetry=telemetry(view, simulated, now_unix_s),
+    )
+
+
 def telemetry(view: NodeView, simulated: bool, now_unix_s: float) -> pb.Telemetry:
     message = pb.Telemetry(simulated=simulated, sent_unix_s=now_unix_s)
     for each in view.devices:
@@ -103,8 +113,9 @@ def telemetry(view: NodeView, simulated: bool, now_unix_s: float) -> pb.Telemetr
             readings.gaps[name].kind = pb.GAP_KIND_FAILED
             readings.gaps[name].detail = clean(reason, 120)
         if each.stale:
-            for name in device.values:
+            for name, value in device.values.items():
                 readings.gaps[name].kind = pb.GAP_KIND_STALE
+                readings.gaps[name].detail = f"last read as {value:.15g}"
             continue
         readings.values.update(device.values)
         for process in device.processes:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from railwatch.faults.model import Fault, Health
+from railwatch.faults.model import Fault, Health, Notice
 from railwatch.readings import Device, SourceState
 
 
@@ -32,3 +32,6 @@ class NodeView(NamedTuple):
     devices: list[DeviceView]
     sources: list[SourceView]
     versions: dict[str, str]
+    # The ids of the registered jobs that hold a device.
+    jobs: list[str]
+    maintenance: Notice | None

@@ -66,10 +66,30 @@ class AgentServiceStub:
                 request_serializer=railwatch_dot_v1_dot_control__pb2.StartRequest.SerializeToString,
                 response_deserializer=railwatch_dot_v1_dot_control__pb2.StartResponse.FromString,
                 _registered_method=True)
+        self.Describe = channel.unary_unary(
+                '/railwatch.v1.AgentService/Describe',
+                request_serializer=railwatch_dot_v1_dot_control__pb2.DescribeRequest.SerializeToString,
+                response_deserializer=railwatch_dot_v1_dot_control__pb2.DescribeResponse.FromString,
+                _registered_method=True)
+        self.GetEvidence = channel.unary_unary(
+                '/railwatch.v1.AgentService/GetEvidence',
+                request_serializer=railwatch_dot_v1_dot_control__pb2.GetEvidenceRequest.SerializeToString,
+                response_deserializer=railwatch_dot_v1_dot_control__pb2.GetEvidenceResponse.FromString,
+                _registered_method=True)
         self.ClearFault = channel.unary_unary(
                 '/railwatch.v1.AgentService/ClearFault',
                 request_serializer=railwatch_dot_v1_dot_control__pb2.ClearFaultRequest.SerializeToString,
                 response_deserializer=railwatch_dot_v1_dot_control__pb2.ClearFaultResponse.FromString,
+                _registered_method=True)
+        self.AckFault = channel.unary_unary(
+                '/railwatch.v1.AgentService/AckFault',
+                request_serializer=railwatch_dot_v1_dot_control__pb2.AckFaultRequest.SerializeToString,
+                response_deserializer=railwatch_dot_v1_dot_control__pb2.AckFaultResponse.FromString,
+                _registered_method=True)
+        self.SetMaintenance = channel.unary_unary(
+                '/railwatch.v1.AgentService/SetMaintenance',
+                request_serializer=railwatch_dot_v1_dot_control__pb2.SetMaintenanceRequest.SerializeToString,
+                response_deserializer=railwatch_dot_v1_dot_control__pb2.SetMaintenanceResponse.FromString,
                 _registered_method=True)
 
 
@@ -118,8 +138,34 @@ class AgentServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def ClearFault(self, request, context):
+    def Describe(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetEvidence(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ClearFault(self, request, context):
+        """These three return once the change is on disk.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AckFault(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetMaintenance(self, request, context):
+        """Starting it also waits until the vendors' libraries are closed.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -157,10 +203,30 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     request_deserializer=railwatch_dot_v1_dot_control__pb2.StartRequest.FromString,
                     response_serializer=railwatch_dot_v1_dot_control__pb2.StartResponse.SerializeToString,
             ),
+            'Describe': grpc.unary_unary_rpc_method_handler(
+                    servicer.Describe,
+                    request_deserializer=railwatch_dot_v1_dot_control__pb2.DescribeRequest.FromString,
+                    response_serializer=railwatch_dot_v1_dot_control__pb2.DescribeResponse.SerializeToString,
+            ),
+            'GetEvidence': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetEvidence,
+                    request_deserializer=railwatch_dot_v1_dot_control__pb2.GetEvidenceRequest.FromString,
+                    response_serializer=railwatch_dot_v1_dot_control__pb2.GetEvidenceResponse.SerializeToString,
+            ),
             'ClearFault': grpc.unary_unary_rpc_method_handler(
                     servicer.ClearFault,
                     request_deserializer=railwatch_dot_v1_dot_control__pb2.ClearFaultRequest.FromString,
                     response_serializer=railwatch_dot_v1_dot_control__pb2.ClearFaultResponse.SerializeToString,
+            ),
+            'AckFault': grpc.unary_unary_rpc_method_handler(
+                    servicer.AckFault,
+                    request_deserializer=railwatch_dot_v1_dot_control__pb2.AckFaultRequest.FromString,
+                    response_serializer=railwatch_dot_v1_dot_control__pb2.AckFaultResponse.SerializeToString,
+            ),
+            'SetMaintenance': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetMaintenance,
+                    request_deserializer=railwatch_dot_v1_dot_control__pb2.SetMaintenanceRequest.FromString,
+                    response_serializer=railwatch_dot_v1_dot_control__pb2.SetMaintenanceResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -338,6 +404,60 @@ class AgentService:
             _registered_method=True)
 
     @staticmethod
+    def Describe(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/railwatch.v1.AgentService/Describe',
+            railwatch_dot_v1_dot_control__pb2.DescribeRequest.SerializeToString,
+            railwatch_dot_v1_dot_control__pb2.DescribeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetEvidence(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/railwatch.v1.AgentService/GetEvidence',
+            railwatch_dot_v1_dot_control__pb2.GetEvidenceRequest.SerializeToString,
+            railwatch_dot_v1_dot_control__pb2.GetEvidenceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def ClearFault(request,
             target,
             options=(),
@@ -354,6 +474,60 @@ class AgentService:
             '/railwatch.v1.AgentService/ClearFault',
             railwatch_dot_v1_dot_control__pb2.ClearFaultRequest.SerializeToString,
             railwatch_dot_v1_dot_control__pb2.ClearFaultResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AckFault(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/railwatch.v1.AgentService/AckFault',
+            railwatch_dot_v1_dot_control__pb2.AckFaultRequest.SerializeToString,
+            railwatch_dot_v1_dot_control__pb2.AckFaultResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetMaintenance(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/railwatch.v1.AgentService/SetMaintenance',
+            railwatch_dot_v1_dot_control__pb2.SetMaintenanceRequest.SerializeToString,
+            railwatch_dot_v1_dot_control__pb2.SetMaintenanceResponse.FromString,
             options,
             channel_credentials,
             insecure,

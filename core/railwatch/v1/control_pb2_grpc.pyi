@@ -45,7 +45,13 @@ class AgentServiceStub:
     Connect: _grpc.UnaryUnaryMultiCallable[_control_pb2.ConnectRequest, _control_pb2.ConnectResponse]
     Start: _grpc.UnaryStreamMultiCallable[_control_pb2.StartRequest, _control_pb2.StartResponse]
     """One response for each task as it ends."""
+    Describe: _grpc.UnaryUnaryMultiCallable[_control_pb2.DescribeRequest, _control_pb2.DescribeResponse]
+    GetEvidence: _grpc.UnaryUnaryMultiCallable[_control_pb2.GetEvidenceRequest, _control_pb2.GetEvidenceResponse]
     ClearFault: _grpc.UnaryUnaryMultiCallable[_control_pb2.ClearFaultRequest, _control_pb2.ClearFaultResponse]
+    """These three return once the change is on disk."""
+    AckFault: _grpc.UnaryUnaryMultiCallable[_control_pb2.AckFaultRequest, _control_pb2.AckFaultResponse]
+    SetMaintenance: _grpc.UnaryUnaryMultiCallable[_control_pb2.SetMaintenanceRequest, _control_pb2.SetMaintenanceResponse]
+    """Starting it also waits until the vendors' libraries are closed."""
 
 @_typing.type_check_only
 class AgentServiceAsyncStub(AgentServiceStub):
@@ -64,7 +70,13 @@ class AgentServiceAsyncStub(AgentServiceStub):
     Connect: _aio.UnaryUnaryMultiCallable[_control_pb2.ConnectRequest, _control_pb2.ConnectResponse]  # type: ignore[assignment]
     Start: _aio.UnaryStreamMultiCallable[_control_pb2.StartRequest, _control_pb2.StartResponse]  # type: ignore[assignment]
     """One response for each task as it ends."""
+    Describe: _aio.UnaryUnaryMultiCallable[_control_pb2.DescribeRequest, _control_pb2.DescribeResponse]  # type: ignore[assignment]
+    GetEvidence: _aio.UnaryUnaryMultiCallable[_control_pb2.GetEvidenceRequest, _control_pb2.GetEvidenceResponse]  # type: ignore[assignment]
     ClearFault: _aio.UnaryUnaryMultiCallable[_control_pb2.ClearFaultRequest, _control_pb2.ClearFaultResponse]  # type: ignore[assignment]
+    """These three return once the change is on disk."""
+    AckFault: _aio.UnaryUnaryMultiCallable[_control_pb2.AckFaultRequest, _control_pb2.AckFaultResponse]  # type: ignore[assignment]
+    SetMaintenance: _aio.UnaryUnaryMultiCallable[_control_pb2.SetMaintenanceRequest, _control_pb2.SetMaintenanceResponse]  # type: ignore[assignment]
+    """Starting it also waits until the vendors' libraries are closed."""
 
 class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
     """A run is a lease and any number of rounds. A round is Prepare, Connect and Start; the leader
@@ -118,10 +130,40 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         """One response for each task as it ends."""
 
     @_abc_1.abstractmethod
+    def Describe(
+        self,
+        request: _control_pb2.DescribeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.DescribeResponse, _abc.Awaitable[_control_pb2.DescribeResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def GetEvidence(
+        self,
+        request: _control_pb2.GetEvidenceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.GetEvidenceResponse, _abc.Awaitable[_control_pb2.GetEvidenceResponse]]: ...
+
+    @_abc_1.abstractmethod
     def ClearFault(
         self,
         request: _control_pb2.ClearFaultRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_control_pb2.ClearFaultResponse, _abc.Awaitable[_control_pb2.ClearFaultResponse]]: ...
+    ) -> _typing.Union[_control_pb2.ClearFaultResponse, _abc.Awaitable[_control_pb2.ClearFaultResponse]]:
+        """These three return once the change is on disk."""
+
+    @_abc_1.abstractmethod
+    def AckFault(
+        self,
+        request: _control_pb2.AckFaultRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.AckFaultResponse, _abc.Awaitable[_control_pb2.AckFaultResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def SetMaintenance(
+        self,
+        request: _control_pb2.SetMaintenanceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.SetMaintenanceResponse, _abc.Awaitable[_control_pb2.SetMaintenanceResponse]]:
+        """Starting it also waits until the vendors' libraries are closed."""
 
 def add_AgentServiceServicer_to_server(servicer: AgentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -24,21 +24,25 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18railwatch/v1/fault.proto\x12\x0crailwatch.v1\"\xc1\x02\n\x05\x46\x61ult\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x02 \x01(\t\x12\x0b\n\x03pci\x18\x03 \x01(\t\x12\x0c\n\x04\x63ode\x18\x04 \x01(\t\x12(\n\x08severity\x18\x05 \x01(\x0e\x32\x16.railwatch.v1.Severity\x12$\n\x06\x61\x63tion\x18\x06 \x01(\x0e\x32\x14.railwatch.v1.Action\x12\'\n\x05state\x18\x07 \x01(\x0e\x32\x18.railwatch.v1.FaultState\x12\x0f\n\x07summary\x18\x08 \x01(\t\x12\x10\n\x08\x65vidence\x18\t \x03(\t\x12\r\n\x05\x63ount\x18\n \x01(\x04\x12\x19\n\x11\x66irst_seen_unix_s\x18\x0b \x01(\x01\x12\x18\n\x10last_seen_unix_s\x18\x0c \x01(\x01\x12\x11\n\tnext_step\x18\r \x01(\t\x12\x0e\n\x06\x63lears\x18\x0e \x01(\t*s\n\x06Health\x12\x16\n\x12HEALTH_UNSPECIFIED\x10\x00\x12\x12\n\x0eHEALTH_HEALTHY\x10\x01\x12\x13\n\x0fHEALTH_DEGRADED\x10\x02\x12\x14\n\x10HEALTH_UNHEALTHY\x10\x03\x12\x12\n\x0eHEALTH_UNKNOWN\x10\x04*d\n\x08Severity\x12\x18\n\x14SEVERITY_UNSPECIFIED\x10\x00\x12\x11\n\rSEVERITY_INFO\x10\x01\x12\x14\n\x10SEVERITY_WARNING\x10\x02\x12\x15\n\x11SEVERITY_CRITICAL\x10\x03*\x88\x01\n\x06\x41\x63tion\x12\x16\n\x12\x41\x43TION_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x41\x43TION_NONE\x10\x01\x12\x16\n\x12\x41\x43TION_RESTART_JOB\x10\x02\x12\x17\n\x13\x41\x43TION_RESET_DEVICE\x10\x03\x12\x11\n\rACTION_REBOOT\x10\x04\x12\x11\n\rACTION_REPAIR\x10\x05*p\n\nFaultState\x12\x1b\n\x17\x46\x41ULT_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x46\x41ULT_STATE_ACTIVE\x10\x01\x12\x14\n\x10\x46\x41ULT_STATE_HELD\x10\x02\x12\x17\n\x13\x46\x41ULT_STATE_CLEARED\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18railwatch/v1/fault.proto\x12\x0crailwatch.v1\",\n\x04Hold\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x14\n\x0cuntil_unix_s\x18\x02 \x01(\x01\"8\n\x06Notice\x12\n\n\x02\x62y\x18\x01 \x01(\t\x12\x0c\n\x04note\x18\x02 \x01(\t\x12\x14\n\x0cuntil_unix_s\x18\x03 \x01(\x01\"\xc0\x03\n\x05\x46\x61ult\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x02 \x01(\t\x12\x0b\n\x03pci\x18\x03 \x01(\t\x12\x0c\n\x04\x63ode\x18\x04 \x01(\t\x12(\n\x08severity\x18\x05 \x01(\x0e\x32\x16.railwatch.v1.Severity\x12$\n\x06\x61\x63tion\x18\x06 \x01(\x0e\x32\x14.railwatch.v1.Action\x12\'\n\x05state\x18\x07 \x01(\x0e\x32\x18.railwatch.v1.FaultState\x12\x0f\n\x07summary\x18\x08 \x01(\t\x12\x10\n\x08\x65vidence\x18\t \x03(\t\x12\r\n\x05\x63ount\x18\n \x01(\x04\x12\x19\n\x11\x66irst_seen_unix_s\x18\x0b \x01(\x01\x12\x18\n\x10last_seen_unix_s\x18\x0c \x01(\x01\x12\x11\n\tnext_step\x18\r \x01(\t\x12\x0e\n\x06\x63lears\x18\x0e \x01(\t\x12\x11\n\tincidents\x18\x0f \x01(\x04\x12\x0f\n\x07related\x18\x10 \x03(\t\x12\x14\n\x0cvendor_level\x18\x11 \x01(\t\x12 \n\x04hold\x18\x12 \x01(\x0b\x32\x12.railwatch.v1.Hold\x12!\n\x03\x61\x63k\x18\x13 \x01(\x0b\x32\x14.railwatch.v1.Notice*s\n\x06Health\x12\x16\n\x12HEALTH_UNSPECIFIED\x10\x00\x12\x12\n\x0eHEALTH_HEALTHY\x10\x01\x12\x13\n\x0fHEALTH_DEGRADED\x10\x02\x12\x14\n\x10HEALTH_UNHEALTHY\x10\x03\x12\x12\n\x0eHEALTH_UNKNOWN\x10\x04*d\n\x08Severity\x12\x18\n\x14SEVERITY_UNSPECIFIED\x10\x00\x12\x11\n\rSEVERITY_INFO\x10\x01\x12\x14\n\x10SEVERITY_WARNING\x10\x02\x12\x15\n\x11SEVERITY_CRITICAL\x10\x03*\x88\x01\n\x06\x41\x63tion\x12\x16\n\x12\x41\x43TION_UNSPECIFIED\x10\x00\x12\x0f\n\x0b\x41\x43TION_NONE\x10\x01\x12\x16\n\x12\x41\x43TION_RESTART_JOB\x10\x02\x12\x17\n\x13\x41\x43TION_RESET_DEVICE\x10\x03\x12\x11\n\rACTION_REBOOT\x10\x04\x12\x11\n\rACTION_REPAIR\x10\x05*p\n\nFaultState\x12\x1b\n\x17\x46\x41ULT_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x46\x41ULT_STATE_ACTIVE\x10\x01\x12\x14\n\x10\x46\x41ULT_STATE_HELD\x10\x02\x12\x17\n\x13\x46\x41ULT_STATE_CLEARED\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'railwatch.v1.fault_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_HEALTH']._serialized_start=366
-  _globals['_HEALTH']._serialized_end=481
-  _globals['_SEVERITY']._serialized_start=483
-  _globals['_SEVERITY']._serialized_end=583
-  _globals['_ACTION']._serialized_start=586
-  _globals['_ACTION']._serialized_end=722
-  _globals['_FAULTSTATE']._serialized_start=724
-  _globals['_FAULTSTATE']._serialized_end=836
-  _globals['_FAULT']._serialized_start=43
-  _globals['_FAULT']._serialized_end=364
+  _globals['_HEALTH']._serialized_start=597
+  _globals['_HEALTH']._serialized_end=712
+  _globals['_SEVERITY']._serialized_start=714
+  _globals['_SEVERITY']._serialized_end=814
+  _globals['_ACTION']._serialized_start=817
+  _globals['_ACTION']._serialized_end=953
+  _globals['_FAULTSTATE']._serialized_start=955
+  _globals['_FAULTSTATE']._serialized_end=1067
+  _globals['_HOLD']._serialized_start=42
+  _globals['_HOLD']._serialized_end=86
+  _globals['_NOTICE']._serialized_start=88
+  _globals['_NOTICE']._serialized_end=144
+  _globals['_FAULT']._serialized_start=147
+  _globals['_FAULT']._serialized_end=595
 # @@protoc_insertion_point(module_scope)

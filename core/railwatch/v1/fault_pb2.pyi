@@ -106,6 +106,55 @@ FAULT_STATE_CLEARED: FaultState.ValueType  # 3
 Global___FaultState: _TypeAlias = FaultState  # noqa: Y015
 
 @_typing.final
+class Hold(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REASON_FIELD_NUMBER: _builtins.int
+    UNTIL_UNIX_S_FIELD_NUMBER: _builtins.int
+    reason: _builtins.str
+    until_unix_s: _builtins.float
+    def __init__(
+        self,
+        *,
+        reason: _builtins.str = ...,
+        until_unix_s: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "until_unix_s", b"until_unix_s"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Hold: _TypeAlias = Hold  # noqa: Y015
+
+@_typing.final
+class Notice(_message.Message):
+    """An operator's word that holds for a time: an ack, or maintenance."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BY_FIELD_NUMBER: _builtins.int
+    NOTE_FIELD_NUMBER: _builtins.int
+    UNTIL_UNIX_S_FIELD_NUMBER: _builtins.int
+    by: _builtins.str
+    note: _builtins.str
+    until_unix_s: _builtins.float
+    def __init__(
+        self,
+        *,
+        by: _builtins.str = ...,
+        note: _builtins.str = ...,
+        until_unix_s: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "note", b"note", "until_unix_s", b"until_unix_s"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Notice: _TypeAlias = Notice  # noqa: Y015
+
+@_typing.final
 class Fault(_message.Message):
     """The node is the topic's, and the simulated mark is the enclosing message's."""
 
@@ -125,6 +174,11 @@ class Fault(_message.Message):
     LAST_SEEN_UNIX_S_FIELD_NUMBER: _builtins.int
     NEXT_STEP_FIELD_NUMBER: _builtins.int
     CLEARS_FIELD_NUMBER: _builtins.int
+    INCIDENTS_FIELD_NUMBER: _builtins.int
+    RELATED_FIELD_NUMBER: _builtins.int
+    VENDOR_LEVEL_FIELD_NUMBER: _builtins.int
+    HOLD_FIELD_NUMBER: _builtins.int
+    ACK_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     device: _builtins.str
     pci: _builtins.str
@@ -138,8 +192,16 @@ class Fault(_message.Message):
     last_seen_unix_s: _builtins.float
     next_step: _builtins.str
     clears: _builtins.str
+    incidents: _builtins.int
+    vendor_level: _builtins.str
     @_builtins.property
     def evidence(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def related(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def hold(self) -> Global___Hold: ...
+    @_builtins.property
+    def ack(self) -> Global___Notice: ...
     def __init__(
         self,
         *,
@@ -157,10 +219,15 @@ class Fault(_message.Message):
         last_seen_unix_s: _builtins.float = ...,
         next_step: _builtins.str = ...,
         clears: _builtins.str = ...,
+        incidents: _builtins.int = ...,
+        related: _abc.Iterable[_builtins.str] | None = ...,
+        vendor_level: _builtins.str = ...,
+        hold: Global___Hold | None = ...,
+        ack: Global___Notice | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "hold", b"hold"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "clears", b"clears", "code", b"code", "count", b"count", "device", b"device", "evidence", b"evidence", "first_seen_unix_s", b"first_seen_unix_s", "id", b"id", "last_seen_unix_s", b"last_seen_unix_s", "next_step", b"next_step", "pci", b"pci", "severity", b"severity", "state", b"state", "summary", b"summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "action", b"action", "clears", b"clears", "code", b"code", "count", b"count", "device", b"device", "evidence", b"evidence", "first_seen_unix_s", b"first_seen_unix_s", "hold", b"hold", "id", b"id", "incidents", b"incidents", "last_seen_unix_s", b"last_seen_unix_s", "next_step", b"next_step", "pci", b"pci", "related", b"related", "severity", b"severity", "state", b"state", "summary", b"summary", "vendor_level", b"vendor_level"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -33,6 +33,7 @@ class _DeviceKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_DeviceKind
     DEVICE_KIND_RDMA: _DeviceKind.ValueType  # 3
     DEVICE_KIND_ETHERNET: _DeviceKind.ValueType  # 4
     DEVICE_KIND_HOST: _DeviceKind.ValueType  # 5
+    DEVICE_KIND_TPU: _DeviceKind.ValueType  # 6
 
 class DeviceKind(_DeviceKind, metaclass=_DeviceKindEnumTypeWrapper): ...
 
@@ -42,6 +43,7 @@ DEVICE_KIND_NPU: DeviceKind.ValueType  # 2
 DEVICE_KIND_RDMA: DeviceKind.ValueType  # 3
 DEVICE_KIND_ETHERNET: DeviceKind.ValueType  # 4
 DEVICE_KIND_HOST: DeviceKind.ValueType  # 5
+DEVICE_KIND_TPU: DeviceKind.ValueType  # 6
 Global___DeviceKind: _TypeAlias = DeviceKind  # noqa: Y015
 
 class _SourceState:
@@ -248,6 +250,7 @@ class Status(_message.Message):
     TRAFFIC_FIELD_NUMBER: _builtins.int
     LAST_PROBES_FIELD_NUMBER: _builtins.int
     NOTICES_FIELD_NUMBER: _builtins.int
+    MAINTENANCE_FIELD_NUMBER: _builtins.int
     connection_id: _builtins.str
     """As in the presence message. `sequence` rises within one connection."""
     sequence: _builtins.int
@@ -274,6 +277,8 @@ class Status(_message.Message):
     def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the agent itself suffers from, such as a disk that it cannot write."""
 
+    @_builtins.property
+    def maintenance(self) -> _fault_pb2.Notice: ...
     def __init__(
         self,
         *,
@@ -288,10 +293,11 @@ class Status(_message.Message):
         traffic: Global___Traffic | None = ...,
         last_probes: _abc.Iterable[_probe_pb2.Measurement] | None = ...,
         notices: _abc.Iterable[_builtins.str] | None = ...,
+        maintenance: _fault_pb2.Notice | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["traffic", b"traffic"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["maintenance", b"maintenance", "traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["connection_id", b"connection_id", "devices", b"devices", "faults", b"faults", "health", b"health", "last_probes", b"last_probes", "notices", b"notices", "sent_unix_s", b"sent_unix_s", "sequence", b"sequence", "simulated", b"simulated", "sources", b"sources", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["connection_id", b"connection_id", "devices", b"devices", "faults", b"faults", "health", b"health", "last_probes", b"last_probes", "maintenance", b"maintenance", "notices", b"notices", "sent_unix_s", b"sent_unix_s", "sequence", b"sequence", "simulated", b"simulated", "sources", b"sources", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

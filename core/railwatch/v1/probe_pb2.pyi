@@ -404,6 +404,7 @@ class Measurement(_message.Message):
     BANDWIDTH_FIELD_NUMBER: _builtins.int
     LATENCY_FIELD_NUMBER: _builtins.int
     COLLECTIVE_FIELD_NUMBER: _builtins.int
+    STANDS_FOR_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     task_id: _builtins.int
     flow: _builtins.int
@@ -420,6 +421,8 @@ class Measurement(_message.Message):
     """"host" or "device": where the buffers were."""
     error: _builtins.str
     """Not empty if the probe failed."""
+    stands_for: _builtins.int
+    """In a status: it is the worst of this many of the node's measurements in the run."""
     @_builtins.property
     def bandwidth(self) -> Global___Bandwidth: ...
     @_builtins.property
@@ -445,10 +448,11 @@ class Measurement(_message.Message):
         bandwidth: Global___Bandwidth | None = ...,
         latency: Global___Latency | None = ...,
         collective: Global___Collective | None = ...,
+        stands_for: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bandwidth", b"bandwidth", "collective", b"collective", "latency", b"latency", "result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bandwidth", b"bandwidth", "collective", b"collective", "device", b"device", "error", b"error", "finished_unix_s", b"finished_unix_s", "flow", b"flow", "iterations", b"iterations", "latency", b"latency", "memory", b"memory", "message_bytes", b"message_bytes", "node", b"node", "peer", b"peer", "probe", b"probe", "result", b"result", "run_id", b"run_id", "simulated", b"simulated", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bandwidth", b"bandwidth", "collective", b"collective", "device", b"device", "error", b"error", "finished_unix_s", b"finished_unix_s", "flow", b"flow", "iterations", b"iterations", "latency", b"latency", "memory", b"memory", "message_bytes", b"message_bytes", "node", b"node", "peer", b"peer", "probe", b"probe", "result", b"result", "run_id", b"run_id", "simulated", b"simulated", "stands_for", b"stands_for", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["bandwidth", "latency", "collective"]  # noqa: Y015
     _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015

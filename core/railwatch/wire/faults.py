@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime
 from typing import Any
 
-from railwatch.faults.model import Event, Fault
+from railwatch.faults.model import Event, Fault, Hold, Notice
 from railwatch.text import clean
 from railwatch.v1 import fault_pb2 as pb
 from railwatch.wire import enums
@@ -30,14 +30,32 @@ def fault_message(fault: Fault) -> pb.Fault:
         last_seen_unix_s=fault.last_seen_unix_s,
         next_step=fault.next_step,
         clears=fault.clears,
+        incidents=fault.incidents,
+        related=fault.related,
+        vendor_level=fault.vendor_level,
+        hold=pb.Hold(reason=fault.hold.reason, until_unix_s=fault.hold.until_unix_s) if fault.hold else None,
+        ack=notice_message(fault.ack),
     )
 
 
+def notice_message(notice: Notice | None) -> pb.Notice | None:
+    return pb.Notice(by=notice.by, note=notice.note, until_unix_s=notice.until_unix_s) if notice else None
+
+
+def read_notice(message: pb.Notice) -> Notice | None:
+    if not message.until_unix_s:
+        return None
+    return Notice(clean(message.by, 100), clean(message.note), _date(message.until_unix_s))
+
+
+def _date(unix_s: float) -> float:
+    if not abs(unix_s) < _YEAR_3000_UNIX_S:
+        raise Malformed("a time is not a date")
+    return unix_s
+
+
 def read_fault(message: pb.Fault, node: str, simulated: bool) -> Fault:
-    if not all(
-        abs(at_s) < _YEAR_3000_UNIX_S for at_s in (message.first_seen_unix_s, message.last_seen_unix_s)
-    ):
-        raise Malformed("a fault's time is not a date")
+    hold = Hold(clean(message.hold.reason), _date(message.hold.until_unix_s))
     try:
         return Fault(
             id=clean(message.id, 64),
@@ -51,11 +69,16 @@ def read_fault(message: pb.Fault, node: str, simulated: bool) -> Fault:
             summary=clean(message.summary),
             evidence=tuple(map(clean, message.evidence[:_MAX_EVIDENCE_LINES])),
             count=message.count,
-            first_seen_unix_s=message.first_seen_unix_s,
-            last_seen_unix_s=message.last_seen_unix_s,
+            first_seen_unix_s=_date(message.first_seen_unix_s),
+            last_seen_unix_s=_date(message.last_seen_unix_s),
             next_step=clean(message.next_step),
             clears=clean(message.clears),
             simulated=simulated,
+            incidents=message.incidents,
+            related=tuple(clean(code, 64) for code in message.related[:_MAX_EVIDENCE_LINES]),
+            vendor_level=clean(message.vendor_level, 64),
+            hold=hold if message.HasField("hold") else None,
+            ack=read_notice(message.ack),
         )
     except KeyError:
         raise Malformed("a fault has an unknown severity, action or state") from None
@@ -63,6 +86,10 @@ def read_fault(message: pb.Fault, node: str, simulated: bool) -> Fault:
 
 def timestamp(unix_s: float) -> str:
     return datetime.fromtimestamp(unix_s, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def notice_json(notice: Notice | None) -> dict[str, Any] | None:
+    return {"by": notice.by, "note": notice.note, "until": timestamp(notice.until_unix_s)} if notice else None
 
 
 def fault_json(fault: Fault) -> dict[str, Any]:
@@ -75,9 +102,15 @@ def fault_json(fault: Fault) -> dict[str, Any]:
         "severity": fault.severity,
         "action": fault.action,
         "state": fault.state,
+        "drain": fault.drains,
         "summary": fault.summary,
         "evidence": list(fault.evidence),
         "count": fault.count,
+        "incidents": fault.incidents,
+        "related": list(fault.related),
+        "vendor_level": fault.vendor_level or None,
+        "hold": fault.hold and {"reason": fault.hold.reason, "until": timestamp(fault.hold.until_unix_s)},
+        "ack": notice_json(fault.ack),
         "first_seen": timestamp(fault.first_seen_unix_s),
         "last_seen": timestamp(fault.last_seen_unix_s),
         "next_step": fault.next_step,

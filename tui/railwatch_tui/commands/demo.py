@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from railwatch.bus.viewer import Viewer
 from railwatch.config import AgentConfig, Config
 from railwatch.errors import RailwatchError
 from railwatch.fleet.node import Contact
@@ -72,6 +73,8 @@ async def _demo(config: Config, own_broker: bool, options: Options, folder: Path
     async with stack.running(folder) as processes:
         if own_broker:
             config.broker.url = processes.start_broker()
+        else:
+            await _require_room(config)
         config.topology = folder / "demo-topology.yaml"
         config.topology.write_text(topology_yaml(options.nodes))
         processes.write_config(config)
@@ -101,6 +104,17 @@ async def _demo(config: Config, own_broker: bool, options: Options, folder: Path
             if probing:
                 probing.cancel()
     return 0
+
+
+async def _require_room(config: Config) -> None:
+    """Simulated nodes must never join a real cluster, whose monitor would miss them for ever."""
+    snapshot = await Viewer(config).locate([])
+    real = any(node.status.connection_id and not node.status.simulated for node in snapshot.nodes.values())
+    if real or (snapshot.has_roster and not snapshot.simulated):
+        raise RailwatchError(
+            f"the cluster '{config.cluster}' on {config.broker.address} is a real one: "
+            "give the demo a config with another `cluster`"
+        )
 
 
 async def _faults_have_struck(log: Path) -> None:

@@ -1,7 +1,10 @@
 """railwatch init"""
 
 import importlib.resources
+import re
 from pathlib import Path
+
+import tomli_w
 
 from railwatch import config, names
 from railwatch.addresses import BrokerAddress, parse_host_port
@@ -95,6 +98,7 @@ def _write(
         nodes=hostlist.compress(members),
         topology=topology and topology.absolute(),
     )
+    _update_monitor(folder / "monitor" / _CONFIG, members, topology)
     _write_once(folder / "monitor/railwatch-monitor.service", _unit("monitor"))
     added, unit = 0, _unit("agent")
     for node in members:
@@ -102,6 +106,21 @@ def _write(
         added += role(home, node, node, agent=AgentConfig(node=node))
         _write_once(home / "railwatch-agent.service", unit)
     return added
+
+
+def _update_monitor(path: Path, members: list[str], topology: Path | None) -> None:
+    """Its nodes and topology are lines above the first table. The site's other lines stay as they are."""
+    text = read_text(path)
+    before = config.parse(text, path)
+    wanted = {"nodes": hostlist.compress(list(dict.fromkeys([*hostlist.nodes(before.nodes), *members])))}
+    wanted |= {"topology": str(topology.absolute())} if topology else {}
+    for key, value in wanted.items():
+        if str(getattr(before, key)) != value:
+            text = tomli_w.dumps({key: value}) + re.sub(rf"(?m)^{key} *=.*\n", "", text, count=1)
+    if text != read_text(path):
+        config.parse(text, path)
+        path.write_text(text)
+        output.say(f"{path} has changed: copy it to the monitor's host again, and restart the monitor.")
 
 
 def _write_once(path: Path, text: str) -> None:

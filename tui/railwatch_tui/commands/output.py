@@ -7,8 +7,8 @@ from typing import Any
 
 from railwatch.faults.model import Fault, Health
 from railwatch.fleet.node import Node
-from railwatch.text import clean, counted
-from railwatch.wire.faults import fault_json
+from railwatch.text import clean
+from railwatch.wire.faults import fault_json, notice_json
 from railwatch_tui import wording
 
 SIMULATED = "SIMULATED: none of this is real hardware"
@@ -30,10 +30,11 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def fault_lines(fault: Fault, timed: bool = True) -> list[str]:
     """A scan has no history, and cannot say when a state began or a saved line was logged."""
-    seen = wording.occurrences(fault, time.time()) if timed else f"seen {counted(fault.count, 'time')}"
+    seen = wording.occurrences(fault, time.time()) if timed else wording.how_often(fault)
     return [
         f"{fault.severity.upper()}  {wording.place(fault)}  {fault.summary}",
-        f"  code      {fault.code}, id {fault.id}, {seen}",
+        *(f"  {title:<10}{text}" for title, text in wording.standing(fault, time.time())),
+        f"  code      {wording.codes(fault)}, {seen}",
         *(f"  evidence  {line}" for line in fault.evidence),
         f"  next      {fault.next_step}",
         f"  clears    {fault.clears}",
@@ -51,6 +52,7 @@ def node_json(node: Node) -> dict[str, Any]:
         "faults": [fault_json(fault) for fault in node.faults],
         "gaps": [gap._asdict() for gap in node.gaps],
         "notices": node.notices,
+        "maintenance": notice_json(node.maintenance),
     }
 
 

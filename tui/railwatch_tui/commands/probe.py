@@ -1,6 +1,7 @@
 """railwatch probe"""
 
 import asyncio
+import signal
 import sys
 from collections.abc import Awaitable
 
@@ -41,6 +42,10 @@ async def _lead(config: Config, plan: Awaitable[Run], as_json: bool) -> int:
 
     if run.simulated and not as_json:
         output.say(output.SIMULATED)
+    # As `timeout` and Slurm send it. It ends the run as Ctrl-C does, with its leases released.
+    task = asyncio.current_task()
+    assert task
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     error: str | None = "interrupted"
     try:
         await probes.lead(config, run, show)
@@ -48,6 +53,8 @@ async def _lead(config: Config, plan: Awaitable[Run], as_json: bool) -> int:
     except RailwatchError as cause:
         error = str(cause)
         raise
+    except asyncio.CancelledError:
+        raise RailwatchError("interrupted") from None
     finally:
         # What was measured is kept even if the run broke off.
         report = probes.report(run, error)

@@ -23,13 +23,24 @@ def run(config: Path | None, root: Path, kernel_log: Path | None, as_json: bool)
     if child.returncode or not child.stdout:
         return 2
     scan = node_pb2.Scan.FromString(child.stdout)
-    node = Node(scan.node, Contact.LIVE, scan.status, read_faults(scan.status, scan.node))
+    node = node_of(scan)
     if as_json:
-        extra = {"devices": _devices_json(node, scan), "versions": dict(scan.inventory.versions)}
-        output.print_json(output.node_json(node) | extra)
+        output.print_json(document(scan))
     else:
         _print(node, scan)
     return output.exit_status([node])
+
+
+def node_of(scan: node_pb2.Scan) -> Node:
+    return Node(scan.node, Contact.LIVE, scan.status, read_faults(scan.status, scan.node))
+
+
+def document(scan: node_pb2.Scan) -> dict[str, Any]:
+    node = node_of(scan)
+    return output.node_json(node) | {
+        "devices": _devices_json(node, scan),
+        "versions": dict(scan.inventory.versions),
+    }
 
 
 def _devices_json(node: Node, scan: node_pb2.Scan) -> list[dict[str, Any]]:

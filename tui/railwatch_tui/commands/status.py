@@ -1,13 +1,14 @@
 """railwatch status"""
 
 import asyncio
+import time
 from collections import Counter, defaultdict
 
 from railwatch.bus.viewer import Viewer
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.faults.model import Health
-from railwatch.fleet.node import Node
+from railwatch.fleet.node import Node, describe
 from railwatch.fleet.snapshot import Snapshot, urgency
 from railwatch.text import counted
 from railwatch.topology import hostlist
@@ -33,6 +34,8 @@ def caveats(config: Config, snapshot: Snapshot, nodes: list[Node], complete: boo
         )
     elif not complete:
         lines.append("Completeness unknown: there is no roster from a monitor, and no topology file.")
+    if snapshot.monitor_silent:
+        lines.append("The monitor is silent, so a node that is lost pages no one.")
     if snapshot.dropped:
         lines.append(f"Dropped {counted(snapshot.dropped, 'message')} that could not be read.")
     return lines
@@ -47,6 +50,7 @@ def run(config: Config, wanted: str | None, as_json: bool) -> int:
                 "cluster": config.cluster,
                 "simulated": snapshot.simulated,
                 "complete": True if complete else None,
+                "monitor_silent": snapshot.monitor_silent,
                 "dropped_messages": snapshot.dropped,
                 "nodes": [output.node_json(node) for node in nodes],
             }
@@ -62,9 +66,10 @@ def _rows(nodes: list[Node]) -> list[str]:
     """Worst first. Nodes of which the same is said share a row."""
     alike: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for node in sorted(nodes, key=urgency):
-        why = "; ".join(
-            filter(None, (node.reason if node.health is not Health.HEALTHY else "", *node.notices))
-        )
+        reason = node.reason if node.health is not Health.HEALTHY and not node.maintenance else ""
+        cause = describe(node.faults[0]) if node.drain else ""
+        said = (wording.maintenance(node, time.time()), reason, cause, *node.notices)
+        why = "; ".join(dict.fromkeys(filter(None, said)))
         alike[node.health, wording.advice(node), why].append(node.name)
     rows = [(hostlist.compress(names), *said) for said, names in alike.items()]
     # A long hostlist goes last in its row, where it pushes nothing aside.

@@ -14,10 +14,13 @@ from railwatch_tui.commands import stack, watch
 _USUAL_PORT = 1883
 
 
-def run(config: Config, broker: str | None, headless: bool, folder: Path | None) -> int:
+def run(
+    config: Config, broker: str | None, topology: Path | None, headless: bool, folder: Path | None
+) -> int:
     if broker is None:
         # Whatever cluster the config is for, this watches one machine and listens only on loopback.
         config.broker, config.tls = BrokerConfig(), TlsConfig()
+        config.topology, config.nodes = topology, ""
     node = require_name(config.agent.node or this_host(), "node")
     Viewer(config)
     if not headless:
@@ -30,6 +33,8 @@ async def _up(config: Config, node: str, own_broker: bool, headless: bool, folde
     async with stack.running(folder) as processes:
         if own_broker:
             config.broker.url = processes.start_broker(_USUAL_PORT)
+        # So that the commands find its sockets, and it does not take the service's.
+        config.agent.state_dir, config.agent.job_socket = folder / "agent", None
         processes.write_config(config)
         processes.start_service("monitor", "railwatch_monitor")
         processes.start_service("agent", "railwatch_agent")

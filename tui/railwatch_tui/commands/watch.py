@@ -17,7 +17,7 @@ def require_terminal(instead: str) -> None:
 async def show(config: Config) -> int:
     from railwatch_tui.app import RailwatchApp
 
-    app = RailwatchApp(config.cluster, Viewer(config))
+    app = RailwatchApp(config, Viewer(config))
     await app.run_async()
     return 2 if app.return_code else 0
 

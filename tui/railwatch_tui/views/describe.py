@@ -13,7 +13,13 @@ from railwatch_tui.widgets.style import BAD, BOLD, DIM, DOUBT, PLAIN, WARN, Line
 
 def search_words(node: Node) -> list[str]:
     faults = (word for fault in node.faults for word in (fault.code, fault.device, fault.summary))
-    return [node.health, "drain" if node.drain else "", node.contact, *faults]
+    return [
+        node.health,
+        "drain" if node.drain else "",
+        "maintenance" if node.maintenance else "",
+        node.contact,
+        *faults,
+    ]
 
 
 def verdict(node: Node) -> Line:
@@ -24,12 +30,14 @@ def verdict(node: Node) -> Line:
 def blind_spots(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
     """Why the node is unknown, and what its agent did not find or may not read."""
     lines: list[Line] = []
+    if maintenance := wording.maintenance(node, snapshot.unix_s):
+        lines += wrapped(maintenance[0].upper() + maintenance[1:], width, WARN)
     if not node.live:
         heard = (
             "" if node.heard_s is None else f", last heard {units.ago(snapshot.monotonic_s - node.heard_s)}"
         )
         why = node.reason if snapshot.connected else "there is no connection to the broker"
-        return wrapped(f"{why[0].upper()}{why[1:]}{heard}.", width, DOUBT)
+        return lines + wrapped(f"{why[0].upper()}{why[1:]}{heard}.", width, DOUBT)
     for gap in node.gaps:
         if gap.state is not SourceState.ABSENT:
             lines += wrapped(f"{gap.source}: {gap.detail}", width, DOUBT)
@@ -45,16 +53,24 @@ def not_found(node: Node, width: int) -> list[Line]:
     return wrapped(f"{absent[0].upper()}{absent[1:]}.", width, DIM) if absent else []
 
 
+def marks(fault: Fault, snapshot: Snapshot) -> str:
+    """What goes before a fault's summary in a list."""
+    held = f"held {units.duration(fault.hold.until_unix_s - snapshot.unix_s)}: " if fault.hold else ""
+    return held + ("acked: " if fault.ack else "")
+
+
 def fault_detail(fault: Fault, snapshot: Snapshot, width: int) -> list[Line]:
     """The next step comes before the evidence, which can be long."""
-    glyph, colour = style.SEVERITY[fault.severity]
+    glyph, colour = style.fault_glyph(fault)
     lines: list[Line] = [[(f"{glyph} {fault.severity.upper()}  ", colour), (wording.place(fault), BOLD)]]
     lines += wrapped(fault.summary, width, BOLD, "what      ")
+    for title, text in wording.standing(fault, snapshot.unix_s):
+        lines += wrapped(text, width, WARN, cell(title, 10))
     lines += wrapped(fault.next_step, width, PLAIN, "next      ")
     for index, line in enumerate(fault.evidence):
         lines += wrapped(line, width, PLAIN, " " * 10 if index else "evidence  ")
     lines += wrapped(fault.clears, width, PLAIN, "clears    ")
-    about = f"{fault.code}, id {fault.id}, {wording.occurrences(fault, snapshot.unix_s)}"
+    about = f"{wording.codes(fault)}, {wording.occurrences(fault, snapshot.unix_s)}"
     return lines + wrapped(about, width, PLAIN, "code      ")
 
 

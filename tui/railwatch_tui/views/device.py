@@ -48,7 +48,7 @@ class DevicePage(Page):
             lines += wrapped(note, width)
         for fault in node.faults:
             if fault.device == identity:
-                glyph, colour = style.SEVERITY[fault.severity]
+                glyph, colour = style.fault_glyph(fault)
                 lines += wrapped(f"{glyph} {fault.summary}", width, colour)
         every = _facts(identity, detail)
         facts = [fact for fact in every if self.filter.matches("", (fact[0], fact[1][0]))]

@@ -48,10 +48,17 @@ class FaultsPage(Page):
 
         def line(y: int) -> Line:
             fault = faults[y]
-            since = units.ago(snapshot.unix_s - fault.first_seen_unix_s).removesuffix(" ago")
+            since = units.duration(snapshot.unix_s - fault.first_seen_unix_s)
             summary = fault.summary if fault.count == 1 else f"{fault.summary} ×{fault.count:,}"
-            text = row(fault.node, fault.device, fault.code, fault.action, since, summary)
-            return [style.SEVERITY[fault.severity], (text, PLAIN)]
+            text = row(
+                fault.node,
+                fault.device,
+                fault.code,
+                fault.action,
+                since,
+                describe.marks(fault, snapshot) + summary,
+            )
+            return [style.fault_glyph(fault), (text, PLAIN)]
 
         heading: list[Line] = [[(" " + row("NODE", "DEVICE", "CODE", "ACTION", "FOR", "WHAT"), DIM)]]
         if unknown := snapshot.counts[Health.UNKNOWN]:
@@ -77,6 +84,9 @@ class FaultsPage(Page):
     def next_problem(self) -> None:
         self._cursor.move(1)
 
+    def fault(self) -> Fault | None:
+        return None if self._cursor.index is None else self._faults[self._cursor.index]
+
     def target(self) -> Target | None:
         return None if self._cursor.index is None else Target(self._faults[self._cursor.index].node)
 
@@ -88,6 +98,9 @@ def _words(fault: Fault) -> tuple[str, ...]:
         fault.code,
         fault.severity,
         fault.action,
+        fault.state,
+        "acked" if fault.ack else "",
+        *fault.related,
         fault.summary,
         fault.id,
         *fault.evidence,
@@ -100,6 +113,7 @@ class FaultPage(Page):
     def __init__(self, target: Target) -> None:
         super().__init__("fault", watches=target.node)
         self._target = target
+        self._open: Fault | None = None
         self._last: Fault | None = None
 
     def compose(self) -> ComposeResult:
@@ -108,11 +122,14 @@ class FaultPage(Page):
     def paint(self, snapshot: Snapshot) -> None:
         text, faults = self.lines("text"), snapshot.node(self._target.node).faults
         fault = next((fault for fault in faults if fault.id == self._target.fault), None)
-        self._last = fault or self._last
+        self._open, self._last = fault, fault or self._last
         lines = [] if fault else [*wrapped("This fault has cleared.", text.columns, style.GOOD), []]
         text.show_all(
             lines + (describe.fault_detail(self._last, snapshot, text.columns) if self._last else [])
         )
+
+    def fault(self) -> Fault | None:
+        return self._open
 
     def move(self, rows: int, columns: int = 0) -> None:
         self.lines("text").scroll_relative(y=rows, animate=False)

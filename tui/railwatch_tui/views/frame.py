@@ -29,9 +29,10 @@ def header(
         matters = snapshot.counts[health] or health is Health.HEALTHY
         counts.append((f"  {words}", style.HEALTH[health][1] if matters else DIM))
     marks: Line = [(f" {snapshot.dropped:,} dropped", WARN)] if snapshot.dropped else []
+    marks += [(" monitor DOWN", BAD)] if snapshot.monitor_silent else []
     marks += [(" ", PLAIN), ("SIMULATED", WARN + CURSOR)] if snapshot.simulated else []
     lines = [_spread(left, _link(snapshot, paused, trouble), width), _spread(counts, marks, width)]
-    return lines + (wrapped(f"{trouble}. Retrying.", width, BAD) if trouble else [])
+    return lines + (wrapped(f"Retrying: {trouble}", width, BAD) if trouble else [])
 
 
 def _link(snapshot: Snapshot, paused: bool, trouble: str) -> Line:
@@ -42,14 +43,14 @@ def _link(snapshot: Snapshot, paused: bool, trouble: str) -> Line:
     if snapshot.heard_s is None:
         return [("broker ok  no data", DIM)]
     age_s = snapshot.monotonic_s - snapshot.heard_s
-    age = f"{age_s:.1f} s" if age_s < 10 else units.ago(age_s).removesuffix(" ago")
+    age = f"{age_s:.1f} s" if age_s < 10 else units.duration(age_s)
     return [("broker ok  ", DIM), (f"data {age}", WARN if age_s > 2 * HEARTBEAT_S else DIM)]
 
 
-def footer(trail: Sequence[Page], message: str, width: int) -> Line:
+def footer(trail: Sequence[Page], message: str, width: int) -> list[Line]:
     page = trail[-1]
     if message:
-        return [(message, WARN)]
+        return wrapped(message, width, WARN)[:3]
     right: Line = [(" › ".join(each.crumb for each in trail), DIM)] if len(trail) > 1 else []
     if page.filter:
         right = [(f"/{page.filter.text[:30]}  {page.shown[0]:,} of {page.shown[1]:,}", WARN)]
@@ -60,6 +61,7 @@ def footer(trail: Sequence[Page], message: str, width: int) -> Line:
     ]
     hints += [
         *([("/", "filter")] if page.FILTERS else []),
+        *([("a", "ack"), ("x", "clear")] if page.fault() else []),
         *page.HINTS,
         (":", "jump"),
         ("p", "pause"),
@@ -69,7 +71,7 @@ def footer(trail: Sequence[Page], message: str, width: int) -> Line:
     for key, meaning in hints:
         if _width([*left, *right]) + len(key) + len(meaning) + 3 <= width:
             left += [(key, KEY), (f" {meaning}  ", PLAIN)]
-    return _spread(left, right, width)
+    return [_spread(left, right, width)]
 
 
 def _width(line: Line) -> int:

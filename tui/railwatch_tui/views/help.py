@@ -15,6 +15,7 @@ _KEYS = (
     ("enter", "open the node, device or fault"),
     ("esc", "clear the filter, or else go back"),
     ("n", "the next problem"),
+    ("a  x", "ack the fault, with a time and a note; clear it after a repair"),
     ("tab", "Topology: by block or by switch. Traffic: nodes or probes"),
     ("/", "filter by words, !word or a hostlist: xid !node[1-8]"),
     (":", "jump to a node by name"),
@@ -27,7 +28,8 @@ _GLYPHS: tuple[tuple[Span, str], ...] = (
     (style.HEALTH[Health.DEGRADED], "degraded: keep running, look soon"),
     (style.HEALTH[Health.UNHEALTHY], "unhealthy: drain"),
     (style.HEALTH[Health.UNKNOWN], "unknown: silent, or something on it cannot be read"),
-    (style.AWAITED, "unknown until its next heartbeat, within five seconds"),
+    (style.AWAITED, "unknown until its next heartbeat is heard"),
+    (("m  h", WARN), "a node in maintenance; a fault that is held for a job"),
     (("▁▄█", GOOD), "what a rail sends, as a share of its rate"),
     (("e", WARN), "a rail with errors in the last five minutes"),
 )

@@ -6,6 +6,7 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal
 
 from railwatch.checks.results import results
+from railwatch.faults.model import Fault
 from railwatch.fleet.node import Node
 from railwatch.fleet.snapshot import Detail, Snapshot
 from railwatch_tui import units, wording
@@ -27,6 +28,7 @@ class _Row(NamedTuple):
     target: Target | None
     device: str
     is_problem: bool
+    fault: Fault | None = None
 
 
 class NodePage(Page):
@@ -52,7 +54,7 @@ class NodePage(Page):
             [*describe.verdict(node), (f"  {place}", DIM)],
             *describe.blind_spots(node, snapshot, heading.columns),
         ]
-        if node.faults:
+        if node.faults and not node.faults[0].hold:
             lines += wrapped(node.faults[0].next_step, heading.columns, PLAIN, "next  ")
         lines += describe.not_found(node, heading.columns)
         if detail.inventory and listing.columns >= _WIDE:
@@ -85,11 +87,17 @@ class NodePage(Page):
         )
         rows = []
         for fault in node.faults:
-            glyph, colour = style.SEVERITY[fault.severity]
+            glyph, colour = style.fault_glyph(fault)
             when = f"  {wording.occurrences(fault, snapshot.unix_s)}"
-            line = [(f"{glyph} {cell(fault.device, width)}{fault.summary}", colour), (when, DIM)]
+            line = [
+                (
+                    f"{glyph} {cell(fault.device, width)}{describe.marks(fault, snapshot)}{fault.summary}",
+                    colour,
+                ),
+                (when, DIM),
+            ]
             rows.append(
-                _Row(("fault", fault.id), line, Target(node.name, fault=fault.id), fault.device, True)
+                _Row(("fault", fault.id), line, Target(node.name, fault=fault.id), fault.device, True, fault)
             )
         identities = {device.id: device for device in detail.inventory.devices} if detail.inventory else {}
         for device in node.devices:
@@ -129,6 +137,9 @@ class NodePage(Page):
             self._cursor.go_to(
                 next((index for index in problems if index > (self._cursor.index or 0)), problems[0])
             )
+
+    def fault(self) -> Fault | None:
+        return None if self._cursor.index is None else self._rows[self._cursor.index].fault
 
     def target(self) -> Target | None:
         return None if self._cursor.index is None else self._rows[self._cursor.index].target

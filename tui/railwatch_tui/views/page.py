@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 from textual.containers import Vertical
 
 from railwatch.errors import RailwatchError
+from railwatch.faults.model import Fault
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.topology import hostlist
 from railwatch_tui.widgets.lines import Lines
@@ -71,6 +72,10 @@ class Page(Vertical):
         raise NotImplementedError
 
     def target(self) -> Target | None:
+        return None
+
+    def fault(self) -> Fault | None:
+        """What an ack or a clear is about."""
         return None
 
     def point_at(self, lines: Lines, row: int, column: int) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
-from railwatch.faults.model import Health
+from railwatch.faults.model import Fault, Health
 from railwatch.fleet.node import Contact, Node, describe
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.readings import ACCELERATORS
@@ -60,7 +60,7 @@ class TopologyPage(Page):
         self._problems = [
             node
             for node in snapshot.problems
-            if node.name in self._places and node.contact is not Contact.UNCONFIRMED
+            if node.name in self._places and (node.drain or node.contact is not Contact.UNCONFIRMED)
         ]
         first = self._problems[0].name if self._problems else next(iter(self._places), None)
         self._selected = self._chosen if self._chosen in self._places else first
@@ -137,7 +137,12 @@ class TopologyPage(Page):
                 return [(f"Needs attention: {len(problems):,}", BOLD)] if y else []
             node = problems[y - 2]
             name = (cell(node.name, name_width), BOLD if node.name == self._selected else PLAIN)
-            return [style.node_glyph(node), (" ", PLAIN), name, (node.reason, PLAIN)]
+            return [
+                style.node_glyph(node),
+                (" ", PLAIN),
+                name,
+                (wording.maintenance(node, self._snapshot.unix_s) or node.reason, PLAIN),
+            ]
 
         self.lines("attention").show(len(problems) + 2 if problems else 0, line)
 
@@ -149,10 +154,12 @@ class TopologyPage(Page):
             lines += wrapped(" › ".join(place), width, DIM)
         lines += [[], *lines_of.blind_spots(node, snapshot, width)]
         for index, fault in enumerate(node.faults[:_FAULTS_IN_PANEL]):
-            glyph, colour = style.SEVERITY[fault.severity]
+            glyph, colour = style.fault_glyph(fault)
             lines += wrapped(f"{glyph} {describe(fault)}", width, colour)
             lines += wrapped(wording.occurrences(fault, snapshot.unix_s), width, DIM, "  ")
-            if index == 0:
+            for title, text in wording.standing(fault, snapshot.unix_s):
+                lines += wrapped(f"{title} {text}", width, style.WARN, "  ")
+            if index == 0 and not fault.hold:
                 lines += wrapped(fault.next_step, width, PLAIN, "  ")
         if (more := len(node.faults) - _FAULTS_IN_PANEL) > 0:
             lines.append([(f"and {counted(more, 'more fault')}", DIM)])
@@ -205,6 +212,9 @@ class TopologyPage(Page):
 
     def select(self, name: str) -> None:
         self._chosen = name
+
+    def fault(self) -> Fault | None:
+        return next(iter(self._snapshot.node(self._selected).faults), None) if self._selected else None
 
     def target(self) -> Target | None:
         return Target(self._selected) if self._selected else None

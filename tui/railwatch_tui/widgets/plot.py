@@ -35,6 +35,7 @@ _ACCELERATOR = (_BUSY, Chart("temperature", "temperature_c", 100), Chart("power"
 CHARTS: dict[Kind | None, tuple[Chart, ...]] = {
     Kind.GPU: _ACCELERATOR,
     Kind.NPU: _ACCELERATOR,
+    Kind.TPU: (_BUSY, _MEMORY),
     Kind.RDMA: _PORT,
     Kind.ETHERNET: _PORT,
     Kind.HOST: (_BUSY, _MEMORY),
@@ -56,7 +57,7 @@ class Plot(PlotextPlot):
         current = bool(points) and -points[-1][0] < _GAP_S
         latest = units.reading(chart.reading, points[-1][1]) if current else "unknown"
         # As a str, a title that holds a device's name would be read as markup.
-        self.border_title = Content(clean(f"{chart.title} {latest}"))
+        self.border_title = Content(clean(f"{chart.title}: {latest}"))
         plot = self.plt
         plot.clear_data()
         plot.frame(False)

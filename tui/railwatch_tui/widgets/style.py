@@ -2,7 +2,7 @@
 
 from rich.style import Style
 
-from railwatch.faults.model import Health, Severity
+from railwatch.faults.model import Fault, Health, Severity
 from railwatch.fleet.node import Contact, Node
 
 PLAIN = Style()
@@ -31,9 +31,18 @@ SEVERITY: dict[Severity, Span] = {
     Severity.CRITICAL: ("X", BAD),
 }
 AWAITED: Span = ("~", DIM)
+HELD: Span = ("h", WARN)
+IN_MAINTENANCE: Span = ("m", DIM)
+
+
+def fault_glyph(fault: Fault) -> Span:
+    return HELD if fault.hold else SEVERITY[fault.severity]
 
 
 def node_glyph(node: Node) -> Span:
+    # A node that is down cannot say that its maintenance has run out. The monitor's finding does.
+    if node.maintenance and not node.findings:
+        return IN_MAINTENANCE
     return AWAITED if node.contact is Contact.UNCONFIRMED else HEALTH[node.health]
 
 

@@ -1,0 +1,90 @@
+"""Which NVML calls give which readings."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import pynvml as nvml
+
+
+class Call(NamedTuple):
+    # After "nvmlDevice".
+    name: str
+    arguments: tuple[object, ...] = ()
+    # The struct, for a call that fills one in.
+    fills: Callable[[], Any] | None = None
+
+
+# The readings, the calls that give them from the newest to the oldest, and how a result becomes them.
+Query = tuple[tuple[str, ...], tuple[Call, ...], Callable[[Any], tuple[float, ...]]]
+
+
+def _one(reading: str, name: str, *arguments: object) -> Query:
+    return (reading,), (Call(name, arguments),), lambda value: (value,)
+
+
+_CORRECTED, _UNCORRECTED = nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED
+
+EVERY_SAMPLE: list[Query] = [
+    (("utilisation_percent",), (Call("GetUtilizationRates"),), lambda rates: (rates.gpu,)),
+    (("memory_used_bytes", "memory_total_bytes"), (Call("GetMemoryInfo"),), lambda m: (m.used, m.total)),
+    _one("temperature_c", "GetTemperature", nvml.NVML_TEMPERATURE_GPU),
+    (("power_w",), (Call("GetPowerUsage"),), lambda milliwatts: (milliwatts / 1000,)),
+    _one("clock_mhz", "GetClockInfo", nvml.NVML_CLOCK_SM),
+    (
+        ("clock_reasons",),
+        (Call("GetCurrentClocksEventReasons"), Call("GetCurrentClocksThrottleReasons")),
+        lambda mask: (mask,),
+    ),
+    _one("ecc_corrected_total", "GetTotalEccErrors", _CORRECTED, nvml.NVML_VOLATILE_ECC),
+    _one("ecc_uncorrected_total", "GetTotalEccErrors", _UNCORRECTED, nvml.NVML_VOLATILE_ECC),
+    (
+        ("rows_remapped_corrected", "rows_remapped_uncorrected", "remap_pending", "remap_failed"),
+        (Call("GetRemappedRows"),),
+        tuple,
+    ),
+    _one("pcie_generation", "GetCurrPcieLinkGeneration"),
+    _one("pcie_width", "GetCurrPcieLinkWidth"),
+    _one("pcie_replays_total", "GetPcieReplayCounter"),
+    (("mig_enabled",), (Call("GetMigMode"),), lambda modes: (modes[0],)),
+    (
+        ("fabric_state", "fabric_status", "fabric_health"),
+        (
+            Call("GetGpuFabricInfoV", fills=nvml.c_nvmlGpuFabricInfo_v3_t),
+            Call("GetGpuFabricInfoV", fills=nvml.c_nvmlGpuFabricInfo_v2_t),
+            Call("GetGpuFabricInfo", fills=nvml.c_nvmlGpuFabricInfo_t),
+        ),
+        lambda fabric: (fabric.state, fabric.status, _fabric_health(fabric)),
+    ),
+]
+SELDOM: list[Query] = [
+    _one("ecc_corrected_lifetime", "GetTotalEccErrors", _CORRECTED, nvml.NVML_AGGREGATE_ECC),
+    _one("ecc_uncorrected_lifetime", "GetTotalEccErrors", _UNCORRECTED, nvml.NVML_AGGREGATE_ECC),
+    _one("pcie_max_generation", "GetMaxPcieLinkGeneration"),
+    (
+        ("sram_threshold_exceeded",),
+        (Call("GetSramEccErrorStatus", fills=nvml.c_nvmlEccSramErrorStatus_v1_t),),
+        lambda status: (status.bThresholdExceeded,),
+    ),
+]
+PROCESSES = (Call("GetComputeRunningProcesses_v3"), Call("GetComputeRunningProcesses_v2"))
+
+# Each reading is the sum of these ids of nvmlDeviceGetFieldValues.
+FIELDS = {
+    "recovery_action": [230],
+    "retired_pages": [29, 30],
+    "retirement_pending": [31],
+    "sw_thermal_ns_total": [269],
+    "hw_thermal_ns_total": [270],
+    "power_brake_ns_total": [271],
+}
+# Summed over the links: NVLink 5's field, and then that of earlier generations.
+LINK_FIELDS = {"nvlink_recoveries_total": (215, 162), "nvlink_crc_errors_total": (163,)}
+
+_TRUE, _UNHEALTHY, _LIMITED = 1, 2, 3
+
+
+def _fabric_health(fabric: Any) -> int:
+    """Older drivers have no summary, and at most a mask of two bits for each question."""
+    mask = getattr(fabric, "healthMask", 0)
+    degraded, unroutable = mask & 3 == _TRUE, mask >> 4 & 3 == _TRUE
+    return getattr(fabric, "healthSummary", 0) or (_UNHEALTHY if unroutable else _LIMITED if degraded else 0)

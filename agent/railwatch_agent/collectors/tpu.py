@@ -1,0 +1,77 @@
+"""Google TPUs, from the PCI bus. Their device files are never opened: a VFIO group admits one opener."""
+
+import os
+from collections import defaultdict
+from pathlib import Path
+
+from railwatch.faults import tpus
+from railwatch.readings import Code, Device, Kind, Sample, SourceState
+from railwatch_agent.collectors import pci
+from railwatch_agent.collectors.sysfs import read_once
+
+# These have /dev/accelN, and later ones /dev/vfio/GROUP.
+_WITHOUT_VFIO = ("0x0027", "0x005e")
+_V2_OR_V3 = {"0x004e": "v2", "0x004f": "v3"}
+
+
+class Collector:
+    def __init__(self, root: Path, metrics_ports: list[int]) -> None:
+        self._root = root
+        self._ports = metrics_ports
+        # By function, its device id if it is a TPU's. Most hosts have none, and pay only for a listing.
+        self._ids: dict[str, str] = {}
+
+    def sample(self) -> Sample:
+        bus = self._root / pci.DEVICES
+        names = sorted(os.listdir(bus)) if bus.is_dir() else []
+        self._ids = {name: self._ids[name] if name in self._ids else _tpu_id(bus / name) for name in names}
+        by_chip: dict[str, list[Path]] = defaultdict(list)
+        for name in filter(self._ids.get, names):
+            by_chip[name[:-2]].append(bus / name)
+        if not by_chip:
+            return Sample(SourceState.ABSENT, "no TPU")
+        # As libtpu numbers them.
+        ordered = sorted(by_chip.values(), key=lambda functions: min(_group(each) or 0 for each in functions))
+        chips = [self._chip(index, functions) for index, functions in enumerate(ordered)]
+        # Imported here, so that a host with no TPU does not carry it.
+        from railwatch_agent.collectors import libtpu
+
+        libtpu.read(chips, self._ports)
+        return Sample(devices=chips)
+
+    def _chip(self, index: int, functions: list[Path]) -> Device:
+        first, ids = functions[0], [self._ids[function.name] for function in functions]
+        generation, expected = pci.TPUS[ids[0]]
+        if ids[0] == _WITHOUT_VFIO[0]:
+            generation = _V2_OR_V3.get(read_once(first / "subsystem_device"), generation)
+        address = f"{first.name[:-2]}.0"
+        chip = Device(address, f"tpu{index}", Kind.TPU, address, {"model": f"TPU {generation}"})
+        if ids != ids[:1] * expected:
+            text = f"it shows {', '.join(ids)}, and a {generation} chip has {expected} of {ids[0]}"
+            chip.codes[tpus.INCOMPLETE.code] = Code(text)
+        for function in functions:
+            if ids[0] in _WITHOUT_VFIO:
+                file = min((path.name for path in function.glob("accel/accel*")), default=f"accel{index}")
+            elif (group := _group(function)) is None:
+                chip.codes[tpus.NOT_SET_UP.code] = Code(f"{function.name} has no IOMMU group")
+                continue
+            elif (driver := pci.driver_of(function)) != "vfio-pci":
+                chip.codes[tpus.NOT_SET_UP.code] = Code(
+                    f"{function.name} is bound to {driver or 'no driver'}"
+                )
+                continue
+            else:
+                file = f"vfio/{group}"
+            if not (self._root / "dev" / file).exists():
+                chip.codes[tpus.NO_DEVICE_FILE.code] = Code(f"/dev/{file} is not there")
+        return chip
+
+
+def _tpu_id(function: Path) -> str:
+    device = read_once(function / "device") if read_once(function / "vendor") == pci.TPU_VENDOR else ""
+    return device if device in pci.TPUS else ""
+
+
+def _group(function: Path) -> int | None:
+    name = (function / "iommu_group").resolve().name
+    return int(name) if name.isdecimal() else None

@@ -1,0 +1,140 @@
+"""The gRPC calls of an operator."""
+
+import contextlib
+import time
+from collections import deque
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+
+from railwatch import names
+from railwatch.control import MAX_NOTICE_S
+from railwatch.errors import RailwatchError
+from railwatch.faults.log_lines import LogReader
+from railwatch.faults.model import Notice
+from railwatch.node import messages
+from railwatch.text import clean, quoted
+from railwatch.v1 import control_pb2 as pb
+from railwatch.v1 import control_pb2_grpc
+from railwatch.wire.faults import fault_message, timestamp
+from railwatch_agent.hardware import LogState
+from railwatch_agent.probes.lease import Lease
+from railwatch_agent.sensing import Sensing, now
+
+Context = grpc.aio.ServicerContext[Any, Any]
+_MAY_COMMAND = {names.OPERATOR.encode(), names.MONITOR.encode()}
+# Together they stay within gRPC's four mebibytes.
+_LAST_LINES, _EARLIER_LINES = 3000, 1000
+
+
+@contextlib.asynccontextmanager
+async def guarded(context: Context) -> AsyncIterator[None]:
+    """Only the Unix socket's owner, an operator or the monitor may command an agent."""
+    subjects = set(context.auth_context().get("x509_common_name", ()))
+    if not context.peer().startswith("unix:") and not subjects & _MAY_COMMAND:
+        await context.abort(grpc.StatusCode.PERMISSION_DENIED, "that takes an operator's certificate")
+    try:
+        yield
+    except RailwatchError as error:
+        await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+
+
+class Operations(control_pb2_grpc.AgentServiceServicer):
+    def __init__(self, sensing: Sensing, lease: Lease) -> None:
+        self._sensing = sensing
+        self._lease = lease
+
+    async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.DescribeResponse:
+        async with guarded(context):
+            sensing = self._sensing
+            faults = map(fault_message, sensing.watch.ledger.faults)
+            return pb.DescribeResponse(
+                cluster=sensing.config.cluster,
+                broker=str(sensing.config.broker.address),
+                node=sensing.node,
+                simulated=sensing.hardware.simulated,
+                faults=faults,
+            )
+
+    async def ClearFault(self, request: pb.ClearFaultRequest, context: Context) -> pb.ClearFaultResponse:
+        async with self._changing(request.node, context):
+            if not self._sensing.watch.clear(request.fault_id, clean(request.by, 100), now()):
+                raise RailwatchError(f"it has no fault {quoted(request.fault_id)}")
+        return pb.ClearFaultResponse()
+
+    async def AckFault(self, request: pb.AckFaultRequest, context: Context) -> pb.AckFaultResponse:
+        async with self._changing(request.node, context):
+            ack = _notice(request.by, request.note, request.duration_s)
+            if not self._sensing.watch.ack(request.fault_id, ack, now()):
+                raise RailwatchError(f"it has no fault {quoted(request.fault_id)}")
+        return pb.AckFaultResponse()
+
+    async def SetMaintenance(
+        self, request: pb.SetMaintenanceRequest, context: Context
+    ) -> pb.SetMaintenanceResponse:
+        async with self._changing(request.node, context):
+            was = self._sensing.watch.maintenance is not None
+            if request.duration_s:
+                notice = _notice(request.by, request.reason, request.duration_s)
+                try:
+                    await self._sensing.start_maintenance(notice)
+                finally:
+                    await self._lease.release(why="the node went into maintenance")
+            elif was:
+                self._sensing.end_maintenance()
+        return pb.SetMaintenanceResponse(was_in_maintenance=was)
+
+    async def GetEvidence(self, request: pb.GetEvidenceRequest, context: Context) -> pb.GetEvidenceResponse:
+        async with guarded(context):
+            self._require_this_node(request.node)
+            sensing = self._sensing
+            return pb.GetEvidenceResponse(
+                scan=messages.scan(sensing.node, sensing.view(), sensing.hardware.simulated, time.time()),
+                history=[
+                    pb.PastFault(fault=fault_message(past.fault), cleared_unix_s=past.cleared_unix_s)
+                    for past in sensing.watch.ledger.history.past
+                ],
+                kernel_log=await self._kernel_log(),
+            )
+
+    async def _kernel_log(self) -> list[str]:
+        reader, earlier, last = LogReader(), list[str](), deque[tuple[str, bool]]()
+        async for item in self._sensing.hardware.kernel_log.backlog():
+            if isinstance(item, LogState):
+                if item.detail:
+                    last.append((clean(item.detail), False))
+            elif item.message:
+                line = f"{timestamp(time.time() - item.age_s)} {clean(item.message, 600)}"
+                last.append((line, reader.read(item.message) is not None))
+            if len(last) > _LAST_LINES:
+                line, has_rule = last.popleft()
+                # The first lines of a flood are the ones that explain it.
+                if has_rule and len(earlier) < _EARLIER_LINES:
+                    earlier.append(line)
+        return [*earlier, *(line for line, _ in last)]
+
+    def _require_this_node(self, node: str) -> None:
+        if node != self._sensing.node:
+            raise RailwatchError(f"that address is {self._sensing.node}'s: is {quoted(node)} another host?")
+
+    @contextlib.asynccontextmanager
+    async def _changing(self, node: str, context: Context) -> AsyncIterator[None]:
+        """An operator may reboot the node as soon as the call returns."""
+        async with guarded(context):
+            self._require_this_node(node)
+            try:
+                yield
+            finally:
+                self._sensing.settle()
+                saved = await self._sensing.outbox.saved()
+            if not saved:
+                raise RailwatchError(
+                    "that is done, but could not be saved, so a restart of the agent will undo it"
+                )
+
+
+def _notice(by: str, note: str, duration_s: float) -> Notice:
+    if not 0 < duration_s <= MAX_NOTICE_S:
+        raise RailwatchError("the time must be more than zero, and at most 30 days")
+    return Notice(clean(by, 100), clean(note), time.time() + duration_s)

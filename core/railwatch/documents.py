@@ -1,0 +1,78 @@
+"""Other tools' JSON and YAML files, read into typed structures."""
+
+import json
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from railwatch.errors import RailwatchError
+from railwatch.files import read_text
+from railwatch.text import clean
+
+_T = TypeVar("_T")
+
+
+def load(path: Path, shape: type[_T], what: str) -> _T:
+    return convert(read(path), shape, str(path), what)
+
+
+def convert(document: object, shape: type[_T], place: str, what: str) -> _T:
+    try:
+        return msgspec.convert(document, shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise RailwatchError(f"{place}: not {what}: {clean(str(error).replace('`', ''))}") from None
+
+
+def read(path: Path) -> Any:
+    text = read_text(path)
+    if not text.strip():
+        raise RailwatchError(f"{path}: the file is empty")
+    return from_json(text, str(path)) if text.lstrip()[0] in "{[" else _from_yaml(text, path)
+
+
+def from_json(text: str, place: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=lambda pairs: _mapping(pairs, place))
+    except json.JSONDecodeError as error:
+        hint = " (the line has a no-break space)" if "\xa0" in text.split("\n")[error.lineno - 1] else ""
+        raise RailwatchError(f"{place}:{error.lineno}: not valid JSON: {error.msg}{hint}") from None
+    except (RecursionError, ValueError):
+        raise RailwatchError(f"{place}: not valid JSON: nested too deeply, or a number too long") from None
+
+
+def _mapping(pairs: list[tuple[Any, Any]], place: str) -> dict[str, Any]:
+    """Both formats' libraries would keep the last of two equal keys, and lose the other's faults."""
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if not isinstance(key, str) or key in mapping:
+            raise RailwatchError(f"{place}: the key '{clean(str(key), 60)}' is given twice, or is not text")
+        mapping[key] = value
+    return mapping
+
+
+def _from_yaml(text: str, path: Path) -> Any:
+    """Every scalar stays text: YAML would make 11111111 an integer and 80E01801 a float."""
+    # Imported here for the agent's sake, which reads only JSON.
+    import yaml
+
+    class Loader(yaml.BaseLoader):
+        def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+            return _mapping(self.construct_pairs(node, deep), f"{path}:{node.start_mark.line + 1}")
+
+        def compose_node(self, parent: Any, index: Any) -> Any:
+            if self.check_event(yaml.AliasEvent):
+                raise RailwatchError(f"{path}:{self.line + 1}: YAML aliases are not supported")
+            return super().compose_node(parent, index)
+
+    try:
+        found = [document for document in yaml.load_all(text, Loader) if document != ""]
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        cause = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else str(error.problem)
+        raise RailwatchError(f"{path}:{line}: not valid YAML: {clean(cause)}") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise RailwatchError(f"{path}: not valid YAML: {clean(str(error).partition(chr(10))[0])}") from None
+    if len(found) != 1:
+        raise RailwatchError(f"{path}: has {len(found)} YAML documents, and must have one")
+    return found[0]

@@ -1,0 +1,41 @@
+"""Every rule, for the page of codes and for checking a site's overrides."""
+
+import difflib
+import re
+
+from railwatch.errors import RailwatchError
+from railwatch.faults import ascend, devices, gpus, host, log_lines, ports, tpus, xids
+from railwatch.faults.rulebook import Override
+from railwatch.faults.rules import Clearing, Rule
+from railwatch.text import quoted
+
+# The rules with a name. Xids, SXids and Ascend's codes have a number, and tables of their own.
+NAMED: dict[str, tuple[Rule, ...]] = {
+    "NVIDIA GPUs": (*gpus.RULES, xids.REPEATS, *log_lines.NVIDIA_RULES),
+    "Ascend NPUs": ascend.RULES,
+    "TPUs": tpus.RULES,
+    "Ports": (*ports.RULES, *log_lines.MLX5_RULES),
+    "Any device": devices.RULES,
+    "The host": host.RULES,
+}
+_BY_CODE = {rule.code: rule for rules in NAMED.values() for rule in rules}
+_NUMBERED = re.compile(r"s?xid-[1-9][0-9]*|(ascend)-[0-9A-F]{8,9}")
+
+
+def check_override(code: str, override: Override) -> None:
+    """An override that could never apply is a mistake, and would otherwise go unnoticed."""
+    rule, numbered = _BY_CODE.get(code), _NUMBERED.fullmatch(code)
+    if not rule and not numbered:
+        close = difflib.get_close_matches(code, _BY_CODE, 1, 0.7)
+        hint = (
+            f"did you mean {quoted(close[0])}?"
+            if close
+            else "write it as alerts do, such as xid-79 or ascend-80E01801"
+        )
+        raise RailwatchError(f"no rule has this code; {hint}")
+    is_state = rule.clearing is Clearing.RECOVERY if rule else bool(numbered and numbered[1])
+    if override.quiet_s and is_state:
+        raise RailwatchError("quiet_s does not apply: this fault clears when its cause is gone")
+    for name in ("limit", "window_s"):
+        if getattr(override, name) and not (rule and getattr(rule, name)):
+            raise RailwatchError(f"this rule has no {name}")

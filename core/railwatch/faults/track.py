@@ -1,0 +1,116 @@
+"""What the rules remember of one device between samples, and all else that a check may look at."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from railwatch.faults.ascend_levels import Levels
+from railwatch.faults.escalation import Course
+from railwatch.faults.rulebook import Rulebook
+from railwatch.faults.rules import Finding, Rule, span
+from railwatch.readings import Device, Function
+
+# A window is kept in this many parts, so that its memory is bounded however often it is added to.
+_PARTS = 60
+
+
+class Notes(Struct, omit_defaults=True):
+    """The part that is stored. Both are by fault code, so that clearing a fault forgets its note."""
+
+    marks: dict[str, float] = {}
+    courses: dict[str, Course] = {}
+
+
+class Track:
+    def __init__(self, rules: Rulebook, notes: Notes | None = None) -> None:
+        self.notes = notes or Notes()
+        self._rules = rules
+        self._now_s = 0.0
+        self._last: dict[str, float] = {}
+        self._rises: dict[str, float] = {}
+        self._windows: dict[str, deque[list[float]]] = defaultdict(deque)
+        # By code, when a spell began and when it was last seen.
+        self._spells: dict[str, tuple[float, float]] = {}
+
+    def advance(self, now_s: float, values: Mapping[str, float]) -> None:
+        """A counter that fell was reset, and only gives a new baseline. One that is unread keeps its old."""
+        last, self._now_s = self._last, now_s
+        self._rises = {
+            name: rise for name, value in values.items() if (rise := value - last.get(name, value)) > 0
+        }
+        last.update(values)
+
+    def rise(self, *readings: str) -> float:
+        return sum(self._rises.get(reading, 0) for reading in readings)
+
+    def total(self, name: str, amount: float, window_s: float) -> float:
+        window = self._windows[name]
+        while window and not 0 <= self._now_s - window[0][0] <= window_s:
+            window.popleft()
+        if amount and window and 0 <= self._now_s - window[-1][0] < window_s / _PARTS:
+            window[-1][1] += amount
+        elif amount:
+            window.append([self._now_s, amount])
+        return sum(part for _, part in window)
+
+    def count(self, rule: Rule, amount: float, what: str, scale: float = 1.0) -> list[Finding]:
+        """A finding whenever something is added to a window that holds the rule's limit."""
+        if not amount:
+            return []
+        limit, window_s = self._rules.threshold(rule)
+        total = self.total(rule.code, amount, window_s)
+        return (
+            [Finding(rule, f"{total:,.0f} {what} within {span(window_s)}")] if total >= limit * scale else []
+        )
+
+    def spell_s(self, rule: Rule, active: bool, bridge_s: float = 0.0) -> float | None:
+        """How long a condition has been seen, across lulls shorter than `bridge_s`. None once it is over."""
+        if active:
+            self._spells[rule.code] = self._spells.get(rule.code, (self._now_s,))[0], self._now_s
+        elif rule.code not in self._spells or self._now_s - self._spells[rule.code][1] >= bridge_s:
+            self._spells.pop(rule.code, None)
+            return None
+        began_s, seen_s = self._spells[rule.code]
+        return seen_s - began_s
+
+    def has_lasted(self, rule: Rule, spell_s: float) -> bool:
+        return spell_s >= self._rules.threshold(rule)[1]
+
+    def best(self, rule: Rule, value: float) -> float:
+        """The highest that the value has ever been."""
+        marks = self.notes.marks
+        marks[rule.code] = float(max(value, marks.get(rule.code, value)))
+        return marks[rule.code]
+
+    def forget(self, code: str) -> None:
+        for kept in (self.notes.marks, self.notes.courses, self._windows, self._spells):
+            kept.pop(code, None)
+
+    def start_afresh(self) -> None:
+        """Whatever the counters have done until now is not held against the device."""
+        for kept in (self._last, self._rises, self._windows, self._spells):
+            kept.clear()
+
+
+class Look(NamedTuple):
+    """One device at one sample. A check returns all that it finds, or None if it cannot tell."""
+
+    device: Device
+    track: Track
+    # The devices of the same source that answered, with this one.
+    peers: Sequence[Device] = ()
+    functions: Sequence[Function] = ()
+    now_unix_s: float = 0.0
+    # Links and fabrics are still coming up.
+    booting: bool = False
+    levels: Levels = Levels()
+    # From the config; 0 if it does not say.
+    expected_nvlinks: int = 0
+
+
+def usual(values: Sequence[float]) -> float:
+    """The highest value that three quarters of these, and at least three, reach. Zero if too few."""
+    needed = max(3, -(-3 * len(values) // 4))
+    return sorted(values, reverse=True)[needed - 1] if len(values) >= needed else 0

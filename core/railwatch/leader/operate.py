@@ -1,0 +1,139 @@
+"""What an operator asks of agents. The commands and the TUI both call these."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
+
+import grpc
+
+from railwatch.bus.viewer import Viewer
+from railwatch.config import Config
+from railwatch.control import socket_path
+from railwatch.errors import RailwatchError
+from railwatch.faults.model import Fault
+from railwatch.files import service_state_dir
+from railwatch.fleet.lost import FINDING_CODES
+from railwatch.leader.agents import errors_of, inventory_of, reach
+from railwatch.leader.run import CALL_TIMEOUT_S, who_am_i
+from railwatch.text import quoted
+from railwatch.tls import credentials
+from railwatch.v1 import control_pb2 as pb
+from railwatch.v1 import node_pb2
+from railwatch.wire.faults import read_fault
+
+if TYPE_CHECKING:
+    from railwatch.leader.agents import Stub
+
+_T = TypeVar("_T")
+# Enough for an agent to find that its collector cannot be killed, or to read a long kernel log.
+_SLOW_CALL_S = 60.0
+_AT_ONCE = 64
+
+
+async def local_agent(config: Config) -> tuple[str, node_pb2.Inventory] | None:
+    """This machine's agent, which takes no broker. None if the config is another cluster's."""
+    path = socket_path((config.agent.state_dir or service_state_dir("agent")).absolute())
+    inventory = node_pb2.Inventory(grpc_socket=str(path))
+    try:
+        async with reach("", inventory, None) as agent:
+            own = await agent.Describe(pb.DescribeRequest(), timeout=CALL_TIMEOUT_S)
+    except (RailwatchError, grpc.aio.AioRpcError):
+        return None
+    meant, usual = (
+        (config.cluster, str(config.broker.address)),
+        (Config().cluster, str(Config().broker.address)),
+    )
+    return (
+        (own.node, inventory)
+        if config.agent.state_dir or meant in (usual, (own.cluster, own.broker))
+        else None
+    )
+
+
+async def on_each(
+    config: Config, names: list[str], call: Callable[[str, "Stub"], Awaitable[_T]]
+) -> dict[str, _T | RailwatchError]:
+    """Each node's answer, or why it gave none. One that fails does not stop the others."""
+    local = dict(filter(None, [await local_agent(config)]))
+    remote = [name for name in names if name not in local]
+    snapshot = await Viewer(config).locate(remote) if remote else None
+    own, turns = credentials(config.tls), asyncio.Semaphore(_AT_ONCE)
+
+    async def one(name: str) -> _T | RailwatchError:
+        try:
+            inventory = inventory_of(snapshot, name) if snapshot and name in remote else local[name]
+            async with turns, reach(name, inventory, own) as agent:
+                with errors_of(name):
+                    return await call(name, agent)
+        except RailwatchError as error:
+            return error
+
+    return dict(zip(names, await asyncio.gather(*map(one, names)), strict=True))
+
+
+async def on_one(config: Config, name: str, call: Callable[[str, "Stub"], Awaitable[_T]]) -> _T:
+    answer = (await on_each(config, [name], call))[name]
+    if isinstance(answer, RailwatchError):
+        raise answer
+    return answer
+
+
+async def clear(config: Config, node: str, wanted: str) -> Fault:
+    async def call(_: str, agent: "Stub") -> Fault:
+        fault = await _find(node, wanted, agent)
+        await agent.ClearFault(
+            pb.ClearFaultRequest(node=node, fault_id=fault.id, by=who_am_i()), timeout=CALL_TIMEOUT_S
+        )
+        return fault
+
+    _require_own(wanted)
+    return await on_one(config, node, call)
+
+
+async def ack(config: Config, node: str, wanted: str, note: str, duration_s: float) -> Fault:
+    async def call(_: str, agent: "Stub") -> Fault:
+        fault = await _find(node, wanted, agent)
+        request = pb.AckFaultRequest(
+            node=node, fault_id=fault.id, by=who_am_i(), note=note, duration_s=duration_s
+        )
+        await agent.AckFault(request, timeout=CALL_TIMEOUT_S)
+        return fault
+
+    _require_own(wanted)
+    return await on_one(config, node, call)
+
+
+async def set_maintenance(
+    config: Config, nodes: list[str], reason: str, duration_s: float
+) -> dict[str, pb.SetMaintenanceResponse | RailwatchError]:
+    """A duration of zero ends it."""
+
+    async def call(node: str, agent: "Stub") -> pb.SetMaintenanceResponse:
+        request = pb.SetMaintenanceRequest(node=node, by=who_am_i(), reason=reason, duration_s=duration_s)
+        return await agent.SetMaintenance(request, timeout=_SLOW_CALL_S)
+
+    return await on_each(config, nodes, call)
+
+
+async def evidence(config: Config, node: str) -> pb.GetEvidenceResponse:
+    async def call(_: str, agent: "Stub") -> pb.GetEvidenceResponse:
+        return await agent.GetEvidence(pb.GetEvidenceRequest(node=node), timeout=_SLOW_CALL_S)
+
+    return await on_one(config, node, call)
+
+
+def _require_own(wanted: str) -> None:
+    if wanted in FINDING_CODES:
+        raise RailwatchError(f"{wanted} is the monitor's finding, and ends only when its cause does")
+
+
+async def _find(node: str, wanted: str, agent: "Stub") -> Fault:
+    """By its id, its code, or DEVICE/CODE."""
+    own = await agent.Describe(pb.DescribeRequest(), timeout=CALL_TIMEOUT_S)
+    faults = [read_fault(fault, node, own.simulated) for fault in own.faults]
+    matches = [fault for fault in faults if wanted in (fault.id, fault.code, f"{fault.device}/{fault.code}")]
+    if len(matches) == 1:
+        return matches[0]
+    choices = ", ".join(f"{fault.device}/{fault.code}" for fault in matches or faults)
+    problem = f"has more than one {wanted}" if matches else f"has no fault {quoted(wanted)}"
+    raise RailwatchError(f"{node} {problem}; name one of {choices}" if choices else f"{node} has no faults")

@@ -1,0 +1,24 @@
+"""What a watch needs to know of its node, besides samples."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from railwatch.faults.ascend_levels import Levels
+from railwatch.faults.rulebook import Rulebook
+
+
+@dataclass(frozen=True)
+class Setting:
+    node: str
+    sources: Sequence[str]
+    stale_after_s: float
+    # Whether a PCI address is on the bus; None if the bus cannot be read.
+    on_bus: Callable[[str], bool | None]
+    booted_monotonic_s: float = -float("inf")
+    rails: Sequence[str] = ()
+    simulated: bool = False
+    rules: Rulebook = field(default_factory=Rulebook)
+    levels: Levels = field(default_factory=Levels)
+    # Zero where the config does not say.
+    accelerators: int = 0
+    nvlinks: int = 0

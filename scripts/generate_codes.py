@@ -1,0 +1,77 @@
+"""Write docs/codes.md from the rule tables. With --check, fail if the committed page has drifted."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from railwatch.faults import ascend, catalogue, sxids, xid_table
+from railwatch.faults.ascend_levels import GRADES, Levels
+from railwatch.faults.rules import Rule, span
+from railwatch.fleet import lost
+
+PAGE = Path(__file__).resolve().parent.parent / "docs/codes.md"
+
+
+def table(heading: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    lines = [list(heading), *map(list, rows)]
+    lines.insert(1, ["---"] * len(lines[0]))
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+
+
+def rules_table(rules: Iterable[Rule]) -> str:
+    def row(rule: Rule) -> tuple[str, ...]:
+        window = (
+            f"{rule.limit:,g} within {span(rule.window_s)}"
+            if rule.limit
+            else f"it must last {span(rule.window_s)}"
+        )
+        notes = "; ".join(filter(None, (rule.when, window if rule.window_s else "")))
+        meaning = rule.summary + (f" ({notes})" if notes else "")
+        return f"`{rule.code}`", meaning, rule.severity, f"`{rule.action}`", rule.next_step, rule.clears
+
+    return table(("Code", "Meaning", "Severity", "Action", "Next step", "Clears"), map(row, rules))
+
+
+def numbered(rule: Rule, prefix: str, numbers: Iterable[int]) -> Rule:
+    # Each in full, so that a search for a code finds it.
+    code = "`, `".join(f"{prefix}{number}" for number in numbers)
+    return replace(rule, code=code, summary=rule.summary.partition(", ")[2])
+
+
+def page() -> str:
+    xids = [
+        numbered(xid_table.class_rule("", xid_class, f", {meaning}"), "xid-", numbers)
+        for numbers, xid_class, meaning in sorted(xid_table.ROWS, key=lambda row: row[0])
+    ]
+    xids.append(xid_table.class_rule("xid-N", xid_table.WATCH, "any other number, shown as it is"))
+    switches = [numbered(sxids.sxid_rule("N", *row[1:]), "sxid-", row[0]) for row in sxids.ROWS]
+    switches += [
+        replace(sxids.sxid_rule("N", *row), summary=f"any other number, if the line says it is a {row[1]}")
+        for row in sxids.BY_WORD.values()
+    ]
+    known = [ascend.code_rule(code, Levels(), "", 0, []) for code in ascend.CODES]
+    levels = (
+        (f"`{level}`", severity, f"`{action}`", step) for level, (severity, action, step) in GRADES.items()
+    )
+    sections = {
+        "Xids": rules_table(xids),
+        "SXids": rules_table(switches),
+        "Ascend's codes": rules_table(replace(rule, when=f"`{rule.vendor_level}`") for rule in known),
+        "MindCluster's levels": table(("Level", "Severity", "Action", "Next step"), levels),
+        **{title: rules_table(rules) for title, rules in catalogue.NAMED.items()},
+        "The monitor's findings": rules_table((lost.NODE_LOST, lost.TWINNED)),
+    }
+    opening = (
+        "# Fault codes\n\n`make codes` writes this page from the rule tables. [Faults](faults.md) says how a "
+        "line's text, a burst,\na repeat or a site's config can change a grade.\n"
+    )
+    return opening + "".join(f"\n## {title}\n\n{text}" for title, text in sections.items())
+
+
+if __name__ == "__main__":
+    if "--check" not in sys.argv:
+        PAGE.write_text(page())
+    elif PAGE.read_text() != page():
+        sys.exit("docs/codes.md differs from the rule tables: run `make codes`")

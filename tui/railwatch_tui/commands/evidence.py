@@ -1,0 +1,80 @@
+"""railwatch evidence"""
+
+import asyncio
+import io
+import json
+import os
+import tarfile
+import time
+from pathlib import Path
+
+from railwatch.config import Config
+from railwatch.errors import RailwatchError
+from railwatch.leader import operate
+from railwatch.names import require_name
+from railwatch.text import clean, counted
+from railwatch.v1 import control_pb2
+from railwatch.wire.faults import fault_json, read_fault, timestamp
+from railwatch_tui import wording
+from railwatch_tui.commands import output, scan
+
+_IDENTITY = ("model", "serial", "part_number", "uuid", "guid", "firmware")
+
+
+def run(config: Config, node: str, path: Path | None, as_json: bool) -> int:
+    stem = f"{require_name(node, 'node')}-evidence-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}"
+    path = path / f"{stem}.tar.gz" if path and path.is_dir() else path or Path(f"{stem}.tar.gz")
+    evidence = asyncio.run(operate.evidence(config, node))
+    files, simulated = _files(evidence), evidence.scan.status.simulated
+    try:
+        # It has serial numbers and users' process names, and must not replace an earlier one.
+        with (
+            open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file,
+            tarfile.open(fileobj=file, mode="w:gz") as archive,
+        ):
+            for name, text in files.items():
+                member, data = tarfile.TarInfo(f"{stem}/{name}"), text.encode()
+                member.size, member.mtime = len(data), int(time.time())
+                archive.addfile(member, io.BytesIO(data))
+    except OSError as error:
+        raise RailwatchError(f"{path}: cannot write: {error.strerror}") from None
+    if as_json:
+        output.print_json({"path": str(path), "files": list(files), "simulated": simulated})
+    else:
+        faults = f"{counted(len(evidence.scan.status.faults), 'open fault')}, {len(evidence.history):,} past"
+        lines = counted(len(evidence.kernel_log), "kernel log line")
+        output.say(f"Saved {path}: {faults}, {lines}.", *([output.SIMULATED] if simulated else []))
+    return 0
+
+
+def _files(evidence: control_pb2.GetEvidenceResponse) -> dict[str, str]:
+    node, taken = scan.node_of(evidence.scan), evidence.scan
+    past = [
+        (each.cleared_unix_s, read_fault(each.fault, node.name, taken.status.simulated))
+        for each in evidence.history
+    ]
+    identities = [
+        (device.id, device.pci, *(device.info.get(name, "") for name in _IDENTITY))
+        for device in taken.inventory.devices
+    ]
+    summary = [
+        f"{node.name}  {node.health.upper()}  at {timestamp(taken.telemetry.sent_unix_s)}",
+        *([output.SIMULATED] if taken.status.simulated else []),
+        "",
+        *(f"{name} {version}" for name, version in sorted(taken.inventory.versions.items())),
+        "",
+        *output.table([("device", "pci", *_IDENTITY), *identities]),
+        "",
+        *(line for fault in node.faults for line in (*output.fault_lines(fault), "")),
+        "Past faults:" if past else "No past faults.",
+        *output.table(
+            [(timestamp(f.first_seen_unix_s), wording.place(f), f.summary, f.evidence[-1]) for _, f in past]
+        ),
+    ]
+    history = [fault_json(fault) | {"cleared": timestamp(cleared_s)} for cleared_s, fault in past]
+    return {
+        "summary.txt": "".join(f"{clean(line, 1000).rstrip()}\n" for line in summary),
+        "node.json": json.dumps(scan.document(taken), indent=2) + "\n",
+        "history.json": json.dumps(history, indent=2) + "\n",
+        "kernel.log": "".join(f"{clean(line, 1000)}\n" for line in evidence.kernel_log),
+    }
