@@ -25,18 +25,18 @@ def convert(document: object, shape: type[_T], place: str, what: str) -> _T:
 
 
 def read(path: Path) -> Any:
-    text = read_text(path)
+    # An example copied from a web page has no-break spaces.
+    text = read_text(path).replace("\xa0", " ")
     if not text.strip():
         raise RailwatchError(f"{path}: the file is empty")
-    return from_json(text, str(path)) if text.lstrip()[0] in "{[" else _from_yaml(text, path)
+    return from_json(text, str(path)) if path.suffix == ".json" or text.lstrip()[0] in "{[" else _from_yaml(text, path)
 
 
 def from_json(text: str, place: str) -> Any:
     try:
         return json.loads(text, object_pairs_hook=lambda pairs: _mapping(pairs, place))
     except json.JSONDecodeError as error:
-        hint = " (the line has a no-break space)" if "\xa0" in text.split("\n")[error.lineno - 1] else ""
-        raise RailwatchError(f"{place}:{error.lineno}: not valid JSON: {error.msg}{hint}") from None
+        raise RailwatchError(f"{place}:{error.lineno}: not valid JSON: {error.msg}") from None
     except (RecursionError, ValueError):
         raise RailwatchError(f"{place}: not valid JSON: nested too deeply, or a number too long") from None
 

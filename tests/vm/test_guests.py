@@ -181,6 +181,21 @@ def test_an_xid_in_the_kernel_log_reaches_mosquitto_sub_and_is_counted_once_acro
     assert not alerts(g1, code="node-lost")
 
 
+def test_within_its_sandbox_the_agent_serves_any_users_job_and_its_own_root(guests):
+    g1, g2 = guests
+    as_nobody = "setpriv --reuid=65534 --regid=65534 --clear-groups env HOME=/nonexistent /opt/railwatch/bin/railwatch"
+    assert "this node has no accelerator" in g2.run(f"{as_nobody} job register j --devices 0", expect=2)
+    assert "no agent answers" in g2.run(f"{as_nobody} maintenance start", expect=2)
+    # With no config, and so with no broker and no certificate.
+    assert "g2: in maintenance" in g2.run("/opt/railwatch/bin/railwatch maintenance start --reason cable")
+    g2.run("echo '<3>EDAC MC0: 1 UE memory read error on DIMM_A1' > /dev/kmsg")
+    until(lambda: healths(g1)["g2"] == "unhealthy", 90)
+    g1.run(f"{RAILWATCH} evidence g2 -o /root/g2.tar.gz")
+    assert "DIMM_A1" in g1.run("tar -xzOf /root/g2.tar.gz --wildcards '*/kernel.log' | grep EDAC")
+    g1.run(f"{RAILWATCH} faults clear g2 memory-uncorrected && {RAILWATCH} maintenance end g2")
+    assert not alerts(g1, code="memory-uncorrected")
+
+
 def test_the_watchdog_restarts_a_frozen_agent(guests):
     g1, _ = guests
     g1.run("systemctl kill --kill-whom=main -s STOP railwatch-agent")
