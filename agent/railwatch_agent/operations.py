@@ -59,7 +59,7 @@ class Operations(control_pb2_grpc.AgentServiceServicer):
 
     async def ClearFault(self, request: pb.ClearFaultRequest, context: Context) -> pb.ClearFaultResponse:
         async with self._changing(request.node, context):
-            if not self._sensing.watch.clear(request.fault_id, clean(request.by, 100), now()):
+            if not self._sensing.watch.clear(request.fault_id, clean(request.by, 100), now(), request.forget):
                 raise RailwatchError(f"it has no fault {quoted(request.fault_id)}")
         return pb.ClearFaultResponse()
 

@@ -29,7 +29,11 @@ def read(path: Path) -> Any:
     text = read_text(path).replace("\xa0", " ")
     if not text.strip():
         raise RailwatchError(f"{path}: the file is empty")
-    return from_json(text, str(path)) if path.suffix == ".json" or text.lstrip()[0] in "{[" else _from_yaml(text, path)
+    return (
+        from_json(text, str(path))
+        if path.suffix == ".json" or text.lstrip()[0] in "{["
+        else _from_yaml(text, path)
+    )
 
 
 def from_json(text: str, place: str) -> Any:

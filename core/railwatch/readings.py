@@ -65,6 +65,8 @@ class Code(Struct):
     severity: int | None = None
     # It was reported as one event, and not as a state that will end.
     once: bool = False
+    # An event raised it and no poll lists it, so only another event can end it.
+    unpolled: bool = False
 
 
 class Device(Struct, omit_defaults=True):
@@ -86,6 +88,8 @@ class Device(Struct, omit_defaults=True):
     state: str = ""
     physical_state: str = ""
     codes: dict[str, Code] = {}
+    # The codes that events have ended since the last sample.
+    recovered: list[str] = []
     trouble: Trouble | None = None
 
 

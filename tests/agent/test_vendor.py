@@ -135,20 +135,16 @@ async def test_dcmi_readings(vendor, dcmi):
 async def test_dcmi_events_give_codes_that_no_poll_lists(vendor, dcmi):
     source = vendor("ascend", dcmi)
 
-    async def codes_become(wanted):
+    async def after(code, severity, assertion):
+        dcmi.send_event(3, code, severity, assertion)
         async with asyncio.timeout(10):
-            while (await source.sample()).devices[3].codes != wanted:
+            while not ((npu := (await source.sample()).devices[3]).codes or npu.recovered):
                 await asyncio.sleep(0.01)
+        return npu.codes, npu.recovered
 
-    await codes_become({})
-    link = {"81078603": Code("event 81078603", 2)}
-    dcmi.send_event(3, 0x81078603, severity=2, assertion=1)
-    await codes_become(link)
-    dcmi.send_event(3, 0xA4025021, severity=1, assertion=2)
-    await codes_become(link | {"A4025021": Code("event a4025021", 1, once=True)})
-    assert (await source.sample()).devices[3].codes == link
-    dcmi.send_event(3, 0x81078603, severity=2, assertion=0)
-    await codes_become({})
+    assert await after(0x81078603, 2, 1) == ({"81078603": Code("event 81078603", 2, unpolled=True)}, [])
+    assert await after(0xA4025021, 1, 2) == ({"A4025021": Code("event a4025021", 1, once=True)}, [])
+    assert await after(0x81078603, 2, 0) == ({}, ["81078603"])
 
 
 @pytest.mark.parametrize(

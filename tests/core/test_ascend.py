@@ -112,6 +112,24 @@ def test_a_one_off_event_is_shown_for_a_while_or_until_its_cure():
     assert list(grades(node.sample(npu(("8C2FA009", Code("", 0, True)), health=0)))) == ["8C2FA009"]
 
 
+def test_a_mild_code_does_not_explain_a_critical_chip():
+    node = ascend().sample(npu(("AAAA0001", Code("", 0)), health=3))
+    assert node.codes[0] == ("ascend-health", "npu0", "critical")
+
+
+def test_a_minor_code_stays_minor_when_a_worse_one_joins_it():
+    node = ascend().sample(npu("AAAA0001", health=1)).sample(npu("AAAA0001", UCE, health=2))
+    assert grades(node)["AAAA0001"] == ("warning", "none", "")
+
+
+def test_a_code_that_only_an_event_raised_outlives_a_restart_and_ends_by_an_event_or_a_reboot():
+    node = ascend(before=ascend().sample(npu(("AAAA0001", Code("", 2, unpolled=True)), health=0)))
+    assert node.sample(npu(), times=100).view.health == "unhealthy"
+    assert ascend(before=node, boot_id="boot-2").sample(npu()).codes == []
+    (recovered := npu()).recovered = ["AAAA0001"]
+    assert node.sample(recovered).codes == []
+
+
 RULE = {"EventId": [UCE], "TimeWindow": 60, "Times": 2, "FaultHandling": "SeparateNPU"}
 
 

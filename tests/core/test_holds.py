@@ -63,8 +63,8 @@ ALICE, BOB, ROOT = 1001, 1002, 0
 AIC = "80C98009"
 
 
-def used(device, uid=ALICE):
-    device.processes = [Process(7, "train", None, uid)]
+def used(device, uid=ALICE, pid=7):
+    device.processes.append(Process(pid, "train", None, uid))
     return device
 
 
@@ -175,6 +175,17 @@ def test_a_job_is_forgotten_when_idle_and_at_a_reboot(host):
     assert Host(["ascend"], before=host, boot_id="boot-2").view.jobs == []
     assert host.wait(500).sick().wait(500).sample(npu()).view.jobs == ["j"]
     assert host.wait(101).sample(npu()).view.jobs == []
+
+
+def test_its_users_next_job_does_not_keep_a_dead_one_alive(host):
+    assert host.sick().wait(400).sick().wait(400).sick().view.jobs == ["j"]
+    assert host.sample(used(npu("80E01801"), pid=8)).states == {"80E01801": "active"}
+    assert host.wait(601).sample(used(npu(), pid=8)).watch.jobs.registered.jobs == []
+
+
+def test_an_unregistered_user_on_the_device_prevents_a_hold(host):
+    assert host.sample(used(used(npu("80E01801")), ROOT, 9)).states == {"80E01801": "held"}
+    assert host.sample(used(used(npu("80E01801")), BOB, 9)).states == {"80E01801": "active"}
 
 
 def test_rank_tables(tmp_path):

@@ -118,6 +118,7 @@ def test_no_process_name_turns_an_application_error_into_a_drain(code, name):
         "EDAC MC0: Giving out device to module i10nm_edac controller",
         f"Feb 14 05:03:42 h sudo[77]: root : COMMAND=/bin/echo {xid(79)}",
         f"Feb 14 05:03:42 h some-exporter[77]: saw {xid(79)}",
+        f"Feb 14 05:03:42 h alice: {xid(79)}",
         "Feb 14 05:03:42 h systemd-networkd[5]: veth12ab: Lost carrier",
     ],
 )
@@ -160,13 +161,46 @@ def test_an_sxid_is_counted_once_for_its_three_lines_and_cooling_ends_its_heat()
 
 def test_the_drivers_recovery_action_overrides_an_nvlink_line_both_ways():
     node = healthy().log(FATAL_149.replace("Fatal", "Nonfatal"), xid(154, text=ASKS.format(0, 2)))
-    assert (node.fault.code, node.fault.action, "far end" in node.fault.summary) == (
-        "xid-149",
-        "reboot",
-        True,
+    assert (node.fault.action, node.fault.related) == ("reboot", ("xid-149",))
+    fault = healthy().log(FATAL_149, xid(154, text=ASKS.format(0, 5))).fault
+    assert (fault.code, fault.severity, "far end" in fault.summary) == ("xid-149", "warning", True)
+    assert (
+        healthy().log(FATAL_149, xid(154, text=ASKS.format(0, 3)), xid(154, text=ASKS.format(3, 0))).codes
+        == []
     )
-    assert healthy().log(FATAL_149, xid(154, text=ASKS.format(0, 5))).fault.severity == "warning"
-    assert healthy().log(xid(13), xid(154, text=ASKS.format(0, 1))).fault.code == "xid-154"
+
+
+@pytest.mark.parametrize("asks", [[(0, 3), (3, 0)], [(0, 5)]])
+@given(order=st.permutations([FATAL_149, xid(95), xid(13)]))
+def test_it_overrides_nothing_else_in_the_incident(order, asks):
+    node = Watched(before=healthy().log(*order, xid(154, text=ASKS.format(*asks[0]))))
+    assert node.log(*(xid(154, text=ASKS.format(*ask)) for ask in asks[1:])).codes == [
+        ("xid-95", "gpu0", "critical")
+    ]
+
+
+def test_what_was_folded_into_a_withdrawn_code_comes_back():
+    assert (
+        healthy().log(xid(92), *(xid(154, text=ASKS.format(*ask)) for ask in ((0, 3), (3, 0)))).fault.code
+        == "xid-92"
+    )
+    assert healthy().log(xid(94), xid(63)).sample(gpu(0, remap_failed=0)).fault.code == "xid-94"
+
+
+@pytest.mark.parametrize("boot_id", ["boot-1", "boot-2"])
+def test_a_reset_does_not_cure_what_was_logged_after_it(boot_id):
+    node = Watched(before=healthy().log(xid(48)).sample(gpu(0, ecc_uncorrected_total=1)), boot_id=boot_id)
+    assert (
+        node.wait(60).log(xid(119)).sample(gpu(0, ecc_uncorrected_total=0), times=2).fault.code == "xid-119"
+    )
+
+
+@pytest.mark.parametrize(
+    ("lines", "count", "drains"), [([48, 94], 0, False), ([48], 1, True), ([48, 119], 0, True)]
+)
+def test_an_xid_48_from_before_anyone_looked_is_over_if_its_count_is_zero(lines, count, drains):
+    node = Watched().log(*map(xid, lines), age_s=3000).sample(gpu(0, ecc_uncorrected_total=count))
+    assert (node.view.health == "unhealthy") == drains
 
 
 def test_a_reset_cures_what_asked_for_one_and_no_more():

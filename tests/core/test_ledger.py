@@ -130,6 +130,15 @@ def test_a_new_device_at_the_address_inherits_nothing():
     assert node.log(xid(79)).fault.action == "reboot"
 
 
+def test_swapping_two_devices_cures_nothing_and_an_ack_does_not_pass_to_a_new_one():
+    def fitted(*uuids):
+        return [replace(gpu(index), info={"uuid": uuid}) for index, uuid in enumerate(uuids)]
+
+    node = ack(Watched().sample(*fitted("a", "b")).log(xid(64)), 86_400)
+    assert node.sample(*fitted("b", "a")).fault.code == "xid-64"
+    assert node.sample(*fitted("c", "a")).wait(60).log(xid(64)).events()[-1] == ("raised", "xid-64")
+
+
 def test_history_is_bounded_and_one_restless_fault_does_not_push_out_the_rest():
     node = healthy().log(xid(79)).clear()
     for _ in range(400):

@@ -80,7 +80,7 @@ def test_links_are_judged_against_the_past_and_against_siblings_but_not_at_boot_
     assert Watched(before=before).sample(linked(0, 11)).codes == [("nvlink-down", "gpu0", "critical")]
     assert Watched(before=before, booted_monotonic_s=990).sample(linked(0, 0)).codes == []
     assert Watched(before=before).sample(gpu(0, nvlinks=18, nvlinks_up=0, mig_enabled=1)).codes == []
-    assert Watched(before=before).sample(linked(0, 0)).clear().sample(linked(0, 0)).codes == []
+    assert Watched(before=before).sample(linked(0, 0)).clear(forget=True).sample(linked(0, 0)).codes == []
     assert Watched().sample(*(linked(i, 12 - (i == 2)) for i in range(4))).codes == [
         ("nvlink-down", "gpu2", "critical")
     ]
@@ -169,7 +169,10 @@ def test_a_port_slower_than_its_siblings_or_than_before():
         ("port-slow", "mlx5_3", "warning")
     ]
     node = ports().sample(port(0, rate_gbit_per_s=400)).sample(port(0, rate_gbit_per_s=200))
-    assert (node.fault.code, node.clear().sample(port(0, rate_gbit_per_s=200)).codes) == ("port-slow", [])
+    assert (node.fault.code, node.clear(forget=True).sample(port(0, rate_gbit_per_s=200)).codes) == (
+        "port-slow",
+        [],
+    )
 
 
 def test_the_hosts_memory():

@@ -42,7 +42,7 @@ def test_a_port_that_was_never_seen_up_is_judged_by_its_siblings_or_the_config()
 
 def test_an_operator_can_declare_a_port_unused_until_it_comes_up():
     node, rest = ports(), [port(index) for index in range(7)]
-    node.sample(*rest, down(7)).watch.clear(node.view.faults[0].id, "me", node.now)
+    node.sample(*rest, down(7)).clear().sample(*rest, down(7)).clear(forget=True)
     node = ports(before=node).sample(*rest, down(7), times=5)
     assert (node.codes, node.device("mlx5_7").note) == ([], "down, unused")
     assert node.sample(*rest, port(7)).sample(*rest, down(7)).view.health == "unhealthy"
@@ -97,7 +97,7 @@ def test_a_gpu_that_left_the_bus_is_lost_and_its_label_is_not_reused():
         (gpu(1).pci, "unhealthy"),
         (gpu(2).pci, "healthy"),
     ]
-    node.watch.clear(node.view.faults[0].id, "me", node.now)
+    node.clear().sample(gpu(0), gpu(2)).clear(forget=True)
     assert node.sample(gpu(0), gpu(2), times=5).view.health == "healthy"
 
 
@@ -114,6 +114,12 @@ def test_addresses_that_move_at_a_reboot_are_not_losses():
     node.bus = set()
     node.sample(replace(gpu(4), label="gpu0"), replace(gpu(5), label="gpu1"), times=5)
     assert (node.view.health, len(node.view.devices)) == ("healthy", 2)
+
+
+def test_cabling_another_port_does_not_stand_in_for_a_dead_one():
+    node = ports(before=ports().sample(port(0), port(3)), boot_id="boot-2")
+    node.bus = set()
+    assert node.sample(port(0), port(5), port(6, board="storage"), times=3).fault.device == "mlx5_3"
 
 
 def test_a_stall_is_unknown_and_drains_only_if_it_lasts():

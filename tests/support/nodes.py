@@ -102,8 +102,8 @@ class Watched:
         self.watch.tick(self.now)
         return self
 
-    def clear(self):
-        assert self.watch.clear(self.view.faults[0].id, "me", self.now)
+    def clear(self, forget=False):
+        assert self.watch.clear(self.view.faults[0].id, "me", self.now, forget)
         return self
 
     @property

@@ -107,7 +107,7 @@ def test_every_fault_has_a_device_evidence_a_next_step_and_a_way_to_clear_and_ou
     )
     assert {alert["event_id"] for alert in bus.alerts()} == {alert["event_id"] for alert in raised}
 
-    assert cluster.railwatch("faults", "clear", "n", "port-down").returncode == 0
+    assert cluster.railwatch("faults", "clear", "n", "port-down", "--forget").returncode == 0
     nvml.set(1, mode=Mode.SOUND)
     bus.alert(code="device-lost", event="cleared")
     agent.terminate()

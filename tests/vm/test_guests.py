@@ -183,11 +183,11 @@ def test_an_xid_in_the_kernel_log_reaches_mosquitto_sub_and_is_counted_once_acro
 
 def test_within_its_sandbox_the_agent_serves_any_users_job_and_its_own_root(guests):
     g1, g2 = guests
-    as_nobody = "setpriv --reuid=65534 --regid=65534 --clear-groups env HOME=/nonexistent /opt/railwatch/bin/railwatch"
+    as_nobody = f"2>&1 setpriv --reuid=65534 --regid=65534 --clear-groups env HOME=/none {RAILWATCH}"
     assert "this node has no accelerator" in g2.run(f"{as_nobody} job register j --devices 0", expect=2)
     assert "no agent answers" in g2.run(f"{as_nobody} maintenance start", expect=2)
     # With no config, and so with no broker and no certificate.
-    assert "g2: in maintenance" in g2.run("/opt/railwatch/bin/railwatch maintenance start --reason cable")
+    assert "g2: in maintenance" in g2.run(f"HOME=/none {RAILWATCH} maintenance start --reason cable")
     g2.run("echo '<3>EDAC MC0: 1 UE memory read error on DIMM_A1' > /dev/kmsg")
     until(lambda: healths(g1)["g2"] == "unhealthy", 90)
     g1.run(f"{RAILWATCH} evidence g2 -o /root/g2.tar.gz")

@@ -73,6 +73,9 @@ def clear(
     context: typer.Context,
     node: OneNode,
     fault: WhichFault,
+    forget: Annotated[
+        bool, Option("--forget", help="The port, device or link is meant to stay as it is now.")
+    ] = False,
     state_dir: StateDir = None,
     config: ConfigFile = None,
     broker: BrokerUrl = None,
@@ -80,7 +83,7 @@ def clear(
     """Clear a fault after a reset or a repair. One that is still there comes back."""
     from railwatch_tui.commands import faults
 
-    raise typer.Exit(faults.clear(settings_of(context), node, fault))
+    raise typer.Exit(faults.clear(settings_of(context), node, fault, forget))
 
 
 @faults.command("filter")

@@ -69,8 +69,13 @@ def _notice(notice: Notice, now_unix_s: float) -> str:
     )
 
 
-def cleared(fault: Fault) -> str:
-    return f"Cleared {fault.code} on {place(fault)}. If its cause is still there, it will come back."
+def cleared(fault: Fault, forgotten: bool = False) -> str:
+    then = (
+        "What is down or missing there is no longer expected."
+        if forgotten
+        else "If its cause is still there, it will come back."
+    )
+    return f"Cleared {fault.code} on {place(fault)}. {then}"
 
 
 def acked(fault: Fault, duration_s: float) -> str:

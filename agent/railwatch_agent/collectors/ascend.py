@@ -154,7 +154,7 @@ class Collector:
             (("processes",), self._processes),
             (("error_codes",), self._codes),
         ]
-        npu.codes = self._events.take(chip.logic_id)
+        npu.codes, npu.recovered = self._events.take(chip.logic_id)
         with _recording(npu, "fault_events"):
             if self._events.trouble:
                 raise self._events.trouble.with_traceback(None)

@@ -14,25 +14,24 @@ class Events:
         # Why there are none, if the subscription failed.
         self.trouble: dcmi.DcmiError | None = None
         self._lock = threading.Lock()
-        # By logic id. A poll does not list every code that an event raises, such as a link's.
+        # Both by logic id. A code that came and went between two samples is in both.
         self._raised: dict[int, dict[str, Code]] = defaultdict(dict)
-        # One that came and went between two samples is still reported, once.
-        self._unreported: dict[int, dict[str, Code]] = defaultdict(dict)
+        self._recovered: dict[int, set[str]] = defaultdict(set)
 
     def add(self, event: dcmi.Event) -> None:
         with self._lock:
-            raised, unreported = self._raised[event.logic_id], self._unreported[event.logic_id]
+            raised, recovered = self._raised[event.logic_id], self._recovered[event.logic_id]
             if event.code == RESET_FINISHED:
                 raised.clear()
-                unreported.clear()
+            if len(raised) + len(recovered) >= _MOST_CODES_OF_A_CHIP and event.code not in raised:
+                return
             if event.assertion == dcmi.RECOVERED:
-                raised.pop(event.code, None)
-            elif len(raised | unreported) < _MOST_CODES_OF_A_CHIP:
+                recovered.add(event.code)
+                raised.get(event.code, Code("")).unpolled = False
+            else:
                 once = event.assertion == dcmi.ONCE or event.code == RESET_FINISHED
-                unreported[event.code] = Code(event.name, event.severity, once)
-                if not once:
-                    raised[event.code] = unreported[event.code]
+                raised[event.code] = Code(event.name, event.severity, once, unpolled=not once)
 
-    def take(self, logic_id: int) -> dict[str, Code]:
+    def take(self, logic_id: int) -> tuple[dict[str, Code], list[str]]:
         with self._lock:
-            return self._unreported.pop(logic_id, {}) | self._raised[logic_id]
+            return self._raised.pop(logic_id, {}), sorted(self._recovered.pop(logic_id, ()))

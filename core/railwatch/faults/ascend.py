@@ -47,7 +47,7 @@ HEALTH = Rule(
     Clearing.RECOVERY,
     recovery="the driver no longer reports it",
     may_ease=True,
-    when="DCMI's health is not OK, and there is no code. A minor alarm is a warning",
+    when="DCMI's health is not OK, and no code explains that. A minor alarm is a warning",
 )
 UNREACHABLE = Rule(
     "npu-port-unreachable",
@@ -93,35 +93,48 @@ def check_codes(look: Look) -> list[Finding] | None:
     if RESET_FINISHED in npu.codes:
         reset(look.track.notes)
     link_in_use = _link_in_use(look)
-    findings = []
     for name in dict.fromkeys([*courses, *(PREFIX + code for code in npu.codes)]):
         code = name.removeprefix(PREFIX)
-        course, reported = courses.get(name) or Course(npu.codes[code]), npu.codes.get(code)
-        if unreadable and course.listed:
-            reported = course.code
+        course = courses.get(name) or Course(npu.codes[code])
+        stands = course.listed and (unreadable or (course.code.unpolled and not _has_recovered(npu, code)))
         escalates = link_in_use or code != LINK_DOWN
-        course = courses[name] = escalation.advance(
+        courses[name] = escalation.advance(
             course,
-            reported,
+            npu.codes.get(code) or (course.code if stands else None),
             look.now_unix_s,
             look.levels.frequencies.get(code) if escalates else None,
             look.levels.durations.get(code) if escalates else None,
         )
-        if finding := _finding(code, course, health, look):
+    newest_s = max((course.began_unix_s for course in courses.values() if course.listed), default=0)
+    findings = []
+    for name, course in list(courses.items()):
+        # DCMI's poll grades the chip and not each code, so a worse health is put down to the newest.
+        share = health if course.began_unix_s >= newest_s else min(health, course.health)
+        course = courses[name] = replace(course, health=share) if course.listed else course
+        if finding := _finding(name.removeprefix(PREFIX), course, health, look):
             findings.append(finding)
         elif not course.times_unix_s:
             del courses[name]
-    if health and not any(course.listed for course in courses.values()):
+    if health > max((_severity(course) for course in courses.values() if course.listed), default=0):
         word, grade = SEVERITIES[health]
         rule = _graded(replace(HEALTH, summary=f"The driver reports a {word} alarm"), grade)
-        findings.append(Finding(rule, f"DCMI health is {word}, and no error code could be read"))
+        findings.append(Finding(rule, f"DCMI health is {word}, and no error code explains that"))
     return findings
 
 
+def _severity(course: Course) -> int:
+    return min(course.health if course.code.severity is None else course.code.severity, len(SEVERITIES) - 1)
+
+
+def _has_recovered(npu: Device, code: str) -> bool:
+    """The event may have come while nobody was listening. A link that carries the test has recovered."""
+    return code in npu.recovered or (code == LINK_DOWN and npu.values.get("network_health") == _REACHABLE)
+
+
 def reset(notes: Notes) -> None:
-    """A reset or a reboot ends what was reported once. It does not end an escalation."""
+    """A reset or a reboot ends what only an event reported. It does not end an escalation."""
     for name, course in notes.courses.items():
-        notes.courses[name] = replace(course, code=replace(course.code, once=False))
+        notes.courses[name] = replace(course, code=replace(course.code, once=False, unpolled=False))
 
 
 def code_rule(code: str, levels: Levels, text: str, severity: int, escalated: list[Level]) -> Rule:
@@ -170,11 +183,11 @@ def _finding(code: str, course: Course, health: int, look: Look) -> Finding | No
             f"it has been gone for {span(release_s)}" if release_s else "`railwatch faults clear` releases it"
         )
 
-    # DCMI's poll grades the chip and not each code, so only a code that came as an event has its own.
-    severity = health if course.code.severity is None else min(course.code.severity, len(SEVERITIES) - 1)
-    rule = code_rule(code, look.levels, course.code.text, severity, escalated)
+    rule = code_rule(code, look.levels, course.code.text, _severity(course), escalated)
     if escalated:
         rule = replace(rule, summary=rule.summary + why, recovery=recovery)
+    elif course.listed and course.code.unpolled:
+        rule = replace(rule, recovery="the driver reports its end, the NPU is reset or the node reboots")
     elif not course.listed:
         if not course.code.once:
             return None

@@ -21,7 +21,7 @@ _IF_IT_LASTS = "critical after six times `agent.vendor_deadline_s`"
 
 LOST = replace(
     _rule("device-lost", Severity.CRITICAL, Action.REBOOT, "The device is gone", _REBOOT),
-    recovery="it answers again; if it was removed on purpose, by `railwatch faults clear`",
+    recovery="it answers again; if it was removed on purpose, by `railwatch faults clear --forget`",
     when="the driver says so, or a device that was in use has left the PCI bus for three samples",
 )
 UNLISTED = replace(

@@ -16,6 +16,8 @@ class Course(Struct, frozen=True, omit_defaults=True):
     ended_unix_s: float = 0.0
     # The occurrences within the frequency rule's window.
     times_unix_s: tuple[float, ...] = ()
+    # The chip's health, as far as that can be put down to this code.
+    health: int = 0
     too_often: bool = False
     too_long: bool = False
 
@@ -26,6 +28,8 @@ def advance(
     """`code` is what the driver reports now, if anything."""
     occurred = code is not None and (code.once or not course.listed)
     listed = code is not None and not code.once
+    if code and code.severity is None:
+        code = replace(code, severity=course.code.severity)
     course = replace(
         course,
         code=code or course.code,

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from railwatch.faults import xid_table
 from railwatch.faults.model import Action, Severity
 from railwatch.faults.rules import HOUR_S, MINUTE_S, Clearing, Finding, Rule
-from railwatch.faults.track import Look, Notes, Track, usual
-from railwatch.readings import Device
+from railwatch.faults.track import Look, Track, usual
+from railwatch.readings import Device, TroubleKind
 
 _WARNING, _CRITICAL = Severity.WARNING, Severity.CRITICAL
 _RESET = "Drain the node, then reset the GPU or reboot."
@@ -118,7 +118,7 @@ NVLINK_DOWN = replace(
         Action.RESET_DEVICE,
         "NVLinks are down",
         _RESET,
-        "they are up again; if they were removed on purpose, by `railwatch faults clear`",
+        "they are up again; if they were removed on purpose, by `railwatch faults clear --forget`",
     ),
     symptom_of=tuple(f"xid-{xid}" for xid in xid_table.NVLINK_XIDS),
     when="fewer are up than before, than on most siblings, than an NVSwitch wires, or than `agent.nvlinks`",
@@ -160,7 +160,7 @@ NARROW = replace(
         Action.NONE,
         "The GPU's PCIe link has lost lanes",
         "This needs no drain, but slows transfers. Reseat the GPU or its riser at the next chance.",
-        "it is as wide again; if it is meant to be narrow, by `railwatch faults clear`",
+        "it is as wide again; if it is meant to be narrow, by `railwatch faults clear --forget`",
     ),
     symptom_of=("pcie-link",),
     when="it is narrower than before, or than most siblings'",
@@ -206,21 +206,21 @@ _COMPLETED, _NOT_SUPPORTED, _UNHEALTHY, _LIMITED = 3, 3, 2, 3
 _JOINING = (1, 2)
 _GT_PER_S = {1: 2.5, 2: 5, 3: 8, 4: 16, 5: 32, 6: 64}
 # What only a reset brings back to zero.
-_RESET_SIGNS = ("ecc_uncorrected_total", "remap_pending", "retirement_pending", "recovery_action")
+_RESET_SIGNS = ("ecc_uncorrected_total", "remap_pending", "retirement_pending")
 
 
-def expect_reset(notes: Notes) -> None:
-    notes.marks["reset"] = 1
-
-
-def was_reset(gpu: Device, notes: Notes) -> bool:
-    """A reset leaves no line in the log. It shows as the end of all that asked for one."""
-    if any(reading in gpu.failed for reading in _RESET_SIGNS):
-        return False
-    asking = {reading: value for reading in _RESET_SIGNS if (value := gpu.values.get(reading))}
-    if asking.keys() - {"recovery_action"} or asking.get("recovery_action") in xid_table.RESET_ACTIONS:
-        expect_reset(notes)
-    return not asking and notes.marks.pop("reset", None) is not None
+def asks_for_reset(gpu: Device) -> bool | None:
+    """Whether the driver shows something that only a reset ends. None if that cannot be told."""
+    if gpu.trouble:
+        return gpu.trouble.kind is TroubleKind.NEEDS_RESET or None
+    action = gpu.values.get("recovery_action", 0)
+    if action in xid_table.RESET_ACTIONS or any(gpu.values.get(reading) for reading in _RESET_SIGNS):
+        return True
+    return (
+        None
+        if action or any(reading in gpu.failed for reading in ("recovery_action", *_RESET_SIGNS))
+        else False
+    )
 
 
 def check_recovery_action(look: Look) -> list[Finding] | None:

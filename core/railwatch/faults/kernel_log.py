@@ -14,7 +14,7 @@ _START = re.compile(
     r"|[^\s;]{1,15}\[[0-9]+\]: segfault at"
 )
 # A program's line that quotes a kernel line, as sudo's record of an `echo` does.
-_QUOTING = re.compile(r"(?<!kernel)\[[0-9]+\]: |COMMAND=")
+_QUOTING = re.compile(r"(?<!kernel)\[[0-9]+\]: |COMMAND=|:[0-9]{2}\S* [\w.-]+ (?!kernel:)[\w.-]+: $")
 _TIME_OF_DAY = re.compile(r"(?:([0-9]{1,2})[ T](?:[0-9]{4} )?)?([0-9]{2}):([0-9]{2}):([0-9]{2})")
 _SINCE_BOOT = re.compile(r"\[ *([0-9]{1,10}\.[0-9]+)\]")
 

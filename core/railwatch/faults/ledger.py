@@ -46,6 +46,10 @@ class Entry(Struct):
     holdable: bool = False
     # A state that was raised before the last reboot.
     rebooted: bool = False
+    # Of an incident: by code, its gravest line. If the leading code is withdrawn, another takes over.
+    members: dict[str, Finding] = {}
+    # Whether the driver has asked for a reset since the last line. None until it has been read.
+    reset_asked: bool | None = None
 
     @property
     def event(self) -> Event:
@@ -164,7 +168,8 @@ class Ledger:
             incidents=fault.incidents + incidents,
             related=tuple(related)[:_RELATED_CODES],
         )
-        self._save(entry)
+        entry.reset_asked = None if count else entry.reset_asked
+        self.save(entry)
 
     def regrade(self, entry: Entry, rule: Rule, line: str, at_s: float) -> None:
         fault, line = entry.fault, clean(line)
@@ -183,7 +188,7 @@ class Ledger:
         if gravity(rule) != gravity(fault):
             self._owe(entry, at_s)
         elif entry.fault != fault:
-            self._save(entry)
+            self.save(entry)
 
     def reconcile(
         self,
@@ -245,11 +250,14 @@ class Ledger:
         self.clear_where(lambda e: e.clearing in cures, "the node rebooted", now_s, cured=True)
         for entry in self.entries.values():
             entry.rebooted = entry.clearing is Clearing.RECOVERY and entry.fault.drains
-            self._save(entry)
+            self.save(entry)
 
     def replaced(self, keys: set[str], now_s: float) -> None:
         """A new device owes nothing to the faults of the one whose place it took."""
         self.clear_where(lambda e: e.device_key in keys, "the device was replaced", now_s)
+        self.history.acked = {
+            key: fault for key, fault in self.history.acked.items() if fault.pci not in keys
+        }
         self.history.past = [
             replace(p, replaced=True) if p.device_key in keys else p for p in self.history.past
         ]
@@ -260,15 +268,15 @@ class Ledger:
         for entry in self.entries.values():
             if entry.device_key == subject.key and entry.fault.device != subject.label:
                 entry.fault = replace(entry.fault, device=subject.label)
-                self._save(entry)
+                self.save(entry)
 
-    def _save(self, entry: Entry) -> None:
+    def save(self, entry: Entry) -> None:
         self.changes.entries[entry.fault.id] = entry
 
     def _owe(self, entry: Entry, at_s: float) -> None:
         entry.owed = True
         self.version += 1
-        self._save(entry)
+        self.save(entry)
         if not self._batched:
             self._pay(entry, at_s)
 
@@ -286,7 +294,7 @@ class Ledger:
         self.changes.history = True
         if entry := self.entries.get(identity):
             entry.fault = replace(entry.fault, ack=None)
-            self._save(entry)
+            self.save(entry)
 
     def _announce(self, entry: Entry, at_s: float) -> None:
         if entry.fault.severity not in entry.severities:
@@ -297,7 +305,7 @@ class Ledger:
             entry.change = Change.CHANGED if entry.event_id else Change.RAISED
         entry.event_id, entry.event_unix_s, entry.owed = uuid.uuid4().hex, at_s, False
         self.changes.events.append(entry.event)
-        self._save(entry)
+        self.save(entry)
         self.version += 1
 
 

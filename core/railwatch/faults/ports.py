@@ -9,7 +9,7 @@ from railwatch.faults.rules import DAY_S, HOUR_S, MINUTE_S, Clearing, Finding, R
 from railwatch.faults.track import Look, usual
 from railwatch.readings import Device, Kind
 
-_UP_AGAIN = "it is up again; if it is now unused, by `railwatch faults clear`"
+_UP_AGAIN = "it is up again; if it is now unused, by `railwatch faults clear --forget`"
 _CHECK_CABLE = "Drain the node. Check the cable, both transceivers and the switch port."
 _CLEAN_CABLE = "This needs no drain yet. Clean or replace the cable and both transceivers."
 
@@ -70,7 +70,7 @@ SLOW = Rule(
     "The port has trained below its rate",
     "Collectives will wait for this rail. Reseat or replace the cable, and check the switch port's speed.",
     Clearing.RECOVERY,
-    recovery="it is as fast again; if it is meant to be slower, by `railwatch faults clear`",
+    recovery="it is as fast again; if it is meant to be slower, by `railwatch faults clear --forget`",
     when="it is slower than before, or than most ports like it",
 )
 BLIND = Rule(

@@ -17,7 +17,7 @@ _PARTS = 60
 
 
 class Notes(Struct, omit_defaults=True):
-    """The part that is stored. Both are by fault code, so that clearing a fault forgets its note."""
+    """The part that is stored. By fault code: the best that the device has done, and its escalations."""
 
     marks: dict[str, float] = {}
     courses: dict[str, Course] = {}
@@ -85,7 +85,7 @@ class Track:
         return marks[rule.code]
 
     def forget(self, code: str) -> None:
-        for kept in (self.notes.marks, self.notes.courses, self._windows, self._spells):
+        for kept in (self.notes.courses, self._windows, self._spells):
             kept.pop(code, None)
 
     def start_afresh(self) -> None:

@@ -3,7 +3,10 @@
 A job script registers before its processes open their devices. So a registration is accepted for a
 device that nobody else is using, and *counts* only once a process of its user has been seen there.
 Root's counts at once. It then goes on counting, since a recovering job restarts its processes,
-until another user takes the device over or the job has been idle for ten minutes.
+until other processes take the device over or the job has had none for ten minutes.
+
+A process of its user is the job's if it appears beside one that is, or within ten minutes of the job's
+last call. So the user's next job does not keep a dead one alive.
 """
 
 import re
@@ -34,6 +37,7 @@ class Claim(Struct):
     counts: bool
     ranks: list[int] = []
     reports: list[Report] = []
+    pids: set[int] = set()
 
 
 class Registration(Struct):
@@ -43,6 +47,7 @@ class Registration(Struct):
     # By device key.
     claims: dict[str, Claim]
     active_unix_s: float
+    called_unix_s: float = 0.0
 
 
 class Registered(Struct):
@@ -57,6 +62,8 @@ class Registry:
         self.registered = registered
         self.windows = windows
         self.changed = False
+        # By device key, the users who have a process on it.
+        self._users: dict[str, set[int]] = {}
 
     def register(
         self,
@@ -89,11 +96,11 @@ class Registry:
         job = next((job for job in own if job.id == job_id), None)
         if job is None:
             if len(own) >= _MOST_JOBS_OF_A_USER:
-                raise RailwatchError(f"a user may have {_MOST_JOBS_OF_A_USER} jobs registered on one node")
+                self.registered.jobs.remove(min(own, key=lambda job: job.active_unix_s))
             job = Registration(job_id, owner_uid, tolerant, {}, now_s)
             self.registered.jobs.append(job)
         # Each rank may register its own device.
-        job.tolerant, job.active_unix_s = tolerant, now_s
+        job.tolerant, job.active_unix_s, job.called_unix_s = tolerant, now_s, now_s
         for device, ranks in chosen:
             claim = job.claims.setdefault(device.key, Claim(device.label, False))
             claim.counts |= uid == _ROOT or owner_uid in _users(device)
@@ -118,7 +125,7 @@ class Registry:
             ]
             if not claim.reports or now_s - claim.reports[-1].reported_unix_s >= _REPORT_GAP_S:
                 claim.reports.append(Report(now_s))
-        job.active_unix_s, self.changed = now_s, True
+        job.active_unix_s, job.called_unix_s, self.changed = now_s, now_s, True
         return job
 
     def complete(
@@ -138,7 +145,7 @@ class Registry:
             )
         for report in reports:
             report.completed_unix_s = report.completed_unix_s or now_s
-        job.active_unix_s, self.changed = now_s, True
+        job.active_unix_s, job.called_unix_s, self.changed = now_s, now_s, True
         return job
 
     def end(self, job_id: str, uid: int) -> Registration:
@@ -148,17 +155,25 @@ class Registry:
 
     def observe(self, devices: Sequence[Device], now_s: float) -> None:
         """Call with each sample's devices."""
+        self._users |= {device.key: _users(device) for device in devices if device.kind in ACCELERATORS}
         for job in self.registered.jobs:
             for device in devices:
-                if (claim := job.claims.get(device.key)) and (users := _users(device)):
-                    # Root speaks for whoever runs on the device, as a launcher in a container does.
-                    counts = job.uid == _ROOT or job.uid in users
-                    if counts != claim.counts or (counts and now_s - job.active_unix_s > IDLE_S / 10):
-                        claim.counts, self.changed = counts, True
-                        job.active_unix_s = now_s if counts else job.active_unix_s
+                if (claim := job.claims.get(device.key)) and _users(device):
+                    self._follow(job, claim, device, now_s)
         if idle := [job for job in self.registered.jobs if now_s - job.active_unix_s > IDLE_S]:
             self.registered.jobs = [job for job in self.registered.jobs if job not in idle]
             self.changed = True
+
+    def _follow(self, job: Registration, claim: Claim, device: Device, now_s: float) -> None:
+        # Root speaks for whoever runs on the device, as a launcher in a container does.
+        pids = {process.pid for process in device.processes if job.uid in (_ROOT, process.uid)}
+        counts = bool(pids) and (bool(pids & claim.pids) or now_s - job.called_unix_s <= IDLE_S)
+        if counts != claim.counts or (
+            counts and (pids != claim.pids or now_s - job.active_unix_s > IDLE_S / 10)
+        ):
+            claim.counts, self.changed = counts, True
+            if counts:
+                claim.pids, job.active_unix_s = pids, now_s
 
     def running(self) -> list[str]:
         return [job.id for job in self.registered.jobs if any(claim.counts for claim in job.claims.values())]
@@ -167,6 +182,11 @@ class Registry:
         for job in self.registered.jobs:
             places = (holds.Place(node, key) for key, claim in job.claims.items() if claim.counts)
             yield holds.Job(job.id, job.tolerant, frozenset(places))
+        for key, users in self._users.items():
+            owners = {job.uid for job in self.registered.jobs if key in job.claims and job.claims[key].counts}
+            # Root's own processes are services, such as MPS.
+            for uid in users - owners - {_ROOT} if owners and _ROOT not in owners else ():
+                yield holds.Job(f"of uid {uid}", False, frozenset([holds.Place(node, key)]))
 
     def reports(self, node: str) -> Iterator[holds.Report]:
         for job in self.registered.jobs:

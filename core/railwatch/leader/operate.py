@@ -78,11 +78,12 @@ async def on_one(config: Config, name: str, call: Callable[[str, "Stub"], Awaita
     return answer
 
 
-async def clear(config: Config, node: str, wanted: str) -> Fault:
+async def clear(config: Config, node: str, wanted: str, forget: bool = False) -> Fault:
     async def call(_: str, agent: "Stub") -> Fault:
         fault = await _find(node, wanted, agent)
         await agent.ClearFault(
-            pb.ClearFaultRequest(node=node, fault_id=fault.id, by=who_am_i()), timeout=CALL_TIMEOUT_S
+            pb.ClearFaultRequest(node=node, fault_id=fault.id, by=who_am_i(), forget=forget),
+            timeout=CALL_TIMEOUT_S,
         )
         return fault
 

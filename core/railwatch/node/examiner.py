@@ -77,7 +77,7 @@ class Examiner:
     def _examine_devices(self, name: str, now: Moment) -> None:
         source, ledger = self._survey.sources[name], self._clerk.ledger
         listed = source.sample.devices
-        for device in filter(self._memory.is_replacement, listed):
+        for device in self._memory.replacements(listed):
             ledger.replaced({device.key, device.pci}, now.unix_s)
             self._memory.forget(device.key)
             self._tracks.pop(device.key, None)
@@ -115,11 +115,11 @@ class Examiner:
             clerk.ledger.relabel(subject)
             clerk.ledger.relabel(self._survey.subject_at(device.pci))
         track = self.track(device.key)
+        if device.kind is Kind.GPU:
+            self._incidents.compare_with_driver(device)
         if device.trouble:
             source.doubts[device.key] = device.trouble.detail
             self._judge_trouble(name, subject, device.trouble)
-            if device.trouble.kind is TroubleKind.NEEDS_RESET:
-                gpus.expect_reset(track.notes)
             return
         clerk.ledger.clear_where(
             lambda entry: entry.device_key == device.key and entry.check.startswith(f"{name}/answers"),
@@ -137,9 +137,7 @@ class Examiner:
             now.monotonic_s, device.values | {"up": up, "down": not up} if device.state else device.values
         )
 
-        if device.kind is Kind.GPU:
-            self._settle_log_faults(device, track)
-        elif device.kind in (Kind.RDMA, Kind.ETHERNET):
+        if device.kind in (Kind.RDMA, Kind.ETHERNET):
             clerk.found(subject, f"{name}/link", self._check_link(source, device, now))
         setting, booting = self._setting, self._survey.just_booted(now)
         look = Look(
@@ -148,12 +146,6 @@ class Examiner:
         for check, function in _CHECKS.get(device.kind, {}).items():
             clerk.found(subject, f"{name}/{check}", function(look))
         self._memory.keep(device.key, track.notes)
-
-    def _settle_log_faults(self, gpu: Device, track: Track) -> None:
-        if gpus.was_reset(gpu, track.notes):
-            self._incidents.reset(gpu.key, "the GPU has been reset")
-        if "remap_failed" in gpu.values:
-            self._incidents.defer_to_remap_state(gpu.key, bool(gpu.values["remap_failed"]))
 
     def _check_link(self, source: Source, port: Device, now: Moment) -> list[Finding] | None:
         if not port.state:

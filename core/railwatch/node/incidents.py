@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from railwatch.faults import holds, host, xids
+from railwatch.faults import gpus, holds, host, xids
 from railwatch.faults.ledger import Entry
 from railwatch.faults.log_lines import LogReader
 from railwatch.faults.model import Fault, Severity
@@ -17,12 +17,17 @@ from railwatch.faults.rules import DAY_S, Clearing, Finding, Rule, Subject, grav
 from railwatch.faults.sightings import Effect, Sighting
 from railwatch.faults.track import Track
 from railwatch.node.clerk import Clerk
+from railwatch.readings import Device
+from railwatch.text import clean
 
 _BURST_GAP_S = 10.0
 _OLD_LINE_S = 2 * 3600.0
 # Root can write any line to the log, so even the number of devices that lines name is bounded.
 _MOST_PLACES = 1024
-_NVLINK_CODES = {f"xid-{xid}" for xid in (74, 109, *range(144, 151))}
+_MOST_MEMBERS = 16
+_COUNTED_WITHIN_S = 60.0
+# Xid 154, the driver's own word, overrides what these lines say of themselves.
+_OVERRIDDEN = {f"xid-{xid}" for xid in (74, 109, *range(144, 151))}
 _AGAIN = "This needs no drain. Restart the job that was hit, and reset the GPU when it is next idle."
 
 
@@ -65,7 +70,7 @@ class Incidents:
         track = self._tracks.setdefault(subject.key, Track(clerk.rules))
         track.advance(stamp_s, {})
         if sighting.effect is Effect.EXPLAINS:
-            self.explanations[subject.pci] = message
+            self.explanations[subject.key] = clean(message)
             return
         if sighting.effect in (Effect.ENDS, Effect.RESETS):
             self._end(subject, sighting, message)
@@ -85,7 +90,7 @@ class Incidents:
             rule = xids.doubted(rule)
 
         self.close_bursts(stamp_s)
-        finding, details = Finding(rule, message), sighting.effect is Effect.DETAILS
+        finding, details = Finding(rule, clean(message)), sighting.effect is Effect.DETAILS
         if (
             details
             and (entry := clerk.entry(subject.key, rule.code))
@@ -113,20 +118,41 @@ class Incidents:
         if key in self._tracks:
             self._tracks[key].forget(code)
 
-    def reset(self, key: str, reason: str) -> None:
-        self._clerk.ledger.clear_where(
-            lambda e: e.device_key == key and e.clearing is Clearing.RESET,
-            reason,
-            self._clerk.now_s,
-            cured=True,
-        )
+    def compare_with_driver(self, gpu: Device) -> None:
+        """A reset leaves no line in the log. It shows as the end of all that asked for one."""
+        ledger, asks = self._clerk.ledger, gpus.asks_for_reset(gpu)
+        for entry in self._entries_of(gpu.key):
+            if entry.clearing is not Clearing.RESET or asks is None:
+                continue
+            if not asks and (entry.reset_asked or self._was_cured_unseen(entry, gpu)):
+                self._cure(entry, "the GPU has been reset")
+            elif entry.reset_asked != asks:
+                entry.reset_asked = asks
+                ledger.save(entry)
+        # Where NVML shows how remapping stands, that decides, and the lines raise no second alarm.
+        if "remap_failed" in gpu.values:
+            codes = {"xid-63", "xid-64"} if gpu.values["remap_failed"] else {"xid-63"}
+            for entry in self._entries_of(gpu.key):
+                if entry.fault.code in codes:
+                    self._withdraw(entry, codes, "NVML's remapping state speaks for it")
 
-    def defer_to_remap_state(self, key: str, failed: bool) -> None:
-        """Where NVML shows how remapping stands, that decides, and the lines raise no second alarm."""
-        clerk = self._clerk
-        codes = ("xid-63", "xid-64") if failed else ("xid-63",)
-        reason = "NVML's remapping state speaks for it"
-        clerk.ledger.clear_where(lambda e: e.device_key == key and e.fault.code in codes, reason, clerk.now_s)
+    def _was_cured_unseen(self, entry: Entry, gpu: Device) -> bool:
+        """Xid 48 raises a count that only a reset zeroes, which may have happened before anyone looked."""
+        grave = {code for code, member in entry.members.items() if member.rule.severity is Severity.CRITICAL}
+        late = (
+            entry.reset_asked is None and self._clerk.now_s - entry.fault.last_seen_unix_s > _COUNTED_WITHIN_S
+        )
+        return late and grave == {"xid-48"} and "ecc_uncorrected_total" in gpu.values
+
+    def _entries_of(self, key: str) -> list[Entry]:
+        return [
+            entry
+            for entry in self._clerk.ledger.entries.values()
+            if entry.device_key == key and not entry.check
+        ]
+
+    def _cure(self, entry: Entry, reason: str) -> None:
+        self._clerk.ledger.clear_where(lambda other: other is entry, reason, self._clerk.now_s, cured=True)
 
     def _count(self, subject: Subject, sighting: Sighting, message: str, age_s: float) -> None:
         """A line whose rule is a rate belongs to no burst."""
@@ -138,14 +164,40 @@ class Incidents:
 
     def _end(self, subject: Subject, sighting: Sighting, message: str) -> None:
         code = sighting.rule.code
-        if sighting.effect is Effect.RESETS:
-            self.reset(subject.key, message)
+        for entry in self._entries_of(subject.key):
+            if sighting.effect is Effect.RESETS and entry.clearing is Clearing.RESET:
+                self._cure(entry, message)
+            elif code in entry.members:
+                self._withdraw(entry, {code, *(_OVERRIDDEN if code == xids.RECOVERY_CODE else ())}, message)
 
-        def ended(entry: Entry) -> bool:
-            led_by_it = entry.fault.code in _NVLINK_CODES and code in entry.fault.related
-            return entry.device_key == subject.key and (entry.fault.code == code or led_by_it)
+    def _withdraw(self, entry: Entry, codes: set[str], reason: str) -> None:
+        entry.members = {code: member for code, member in entry.members.items() if code not in codes}
+        self._follow_members(entry, reason)
 
-        self._clerk.ledger.clear_where(ended, message, self._clerk.now_s)
+    def _follow_members(self, entry: Entry, reason: str) -> None:
+        """After its members have changed, an incident is under the gravest of them, or is over."""
+        clerk, fault = self._clerk, entry.fault
+        best = max(entry.members.values(), key=lambda m: _rank(m.rule, m.rule.follows), default=None)
+        if best and best.rule.code == fault.code:
+            clerk.ledger.regrade(entry, best.rule, best.evidence, clerk.now_s)
+            clerk.ledger.save(entry)
+            return
+        clerk.ledger.clear_where(lambda other: other is entry, reason, clerk.now_s)
+        if best:
+            subject, at_s = Subject(entry.device_key, fault.device, fault.pci), fault.last_seen_unix_s
+            heir = clerk.occurred(subject, best, at_s)
+            for member in entry.members.values():
+                self._fold(heir, member, at_s, count=0)
+
+    def _fold(self, leader: Entry, finding: Finding, at_s: float, count: int = 1) -> None:
+        rule, members = finding.rule, leader.members
+        if (
+            gravity(rule) > gravity(members[rule.code].rule)
+            if rule.code in members
+            else _has_room(members, rule)
+        ):
+            members[rule.code] = finding
+        self._clerk.ledger.add_line(leader, finding.evidence, at_s, [rule.code], count)
 
     def _open(self, subject: Subject, finding: Finding, at_s: float, stamp_s: float) -> _Burst:
         raised = self._clerk.entry(subject.key, finding.rule.code) is None
@@ -163,6 +215,7 @@ class Incidents:
             rule = replace(rule, severity=severity, summary=summary, next_step=next_step, holdable=False)
         entry = clerk.occurred(subject, finding._replace(rule=rule), at_s)
         clerk.ledger.add_line(entry, finding.evidence, at_s, count=0, incidents=is_another)
+        self._fold(entry, finding._replace(rule=rule), at_s, count=0)
         return entry
 
     def _was_here_today(self, subject: Subject, rule: Rule, at_s: float) -> bool:
@@ -170,26 +223,28 @@ class Incidents:
         return any(at_s - past.fault.first_seen_unix_s <= DAY_S for past in earlier)
 
     def _join(self, burst: _Burst, finding: Finding, at_s: float) -> None:
-        ledger, rule, leader = self._clerk.ledger, finding.rule, burst.leader
+        rule, leader = finding.rule, burst.leader
         if rule.code == leader.fault.code:
             self._clerk.occurred(burst.subject, finding, at_s)
-        elif rule.code == xids.RECOVERY_CODE and leader.fault.severity is not Severity.INFO:
-            # The driver's own word on what the incident needs.
-            ledger.add_line(leader, finding.evidence, at_s, [rule.code])
-            if gravity(rule) > gravity(leader.fault) or leader.fault.code in _NVLINK_CODES:
-                summary = f"{leader.fault.summary.partition(';')[0]}; {rule.summary.partition(', ')[2]}"
-                ledger.regrade(leader, replace(rule, summary=summary), leader.fault.evidence[0], at_s)
+            self._fold(leader, finding, at_s, count=0)
         elif _rank(rule, rule.follows) > _rank(leader.fault, burst.follows) or _would_hide(leader, rule):
             absorbs, burst.raised = burst.raised, self._clerk.entry(burst.subject.key, rule.code) is None
             burst.leader, burst.follows = self._lead(burst.subject, finding, at_s), rule.follows
             if absorbs:
                 self._absorb(burst.leader, leader, at_s)
         else:
-            ledger.add_line(leader, finding.evidence, at_s, [rule.code])
+            self._fold(leader, finding, at_s)
+            if rule.code == xids.RECOVERY_CODE and leader.fault.code in _OVERRIDDEN:
+                own = leader.members[leader.fault.code]
+                eased = replace(rule, code=own.rule.code, summary=own.rule.summary, follows=False)
+                leader.members[eased.code] = own._replace(rule=eased)
+                self._follow_members(leader, finding.evidence)
 
     def _absorb(self, leader: Entry, other: Entry, at_s: float) -> None:
         ledger, fault = self._clerk.ledger, other.fault
-        ledger.add_line(leader, fault.evidence[0], at_s, (fault.code, *fault.related), fault.count)
+        ledger.add_line(leader, fault.evidence[0], at_s, count=fault.count)
+        for member in other.members.values():
+            self._fold(leader, member, at_s, count=0)
         ledger.clear_where(lambda entry: entry is other, f"it is part of {leader.fault.code}", at_s)
 
     def _absorb_surprise_down(self, burst: _Burst, at_s: float) -> None:
@@ -225,6 +280,13 @@ class Incidents:
 
 def _is_page_fault_repeat(entry: Entry) -> bool:
     return entry.fault.code == xids.REPEATS.code and all("Xid 31" in line for line in entry.fault.evidence)
+
+
+def _has_room(members: dict[str, Finding], rule: Rule) -> bool:
+    """Only a few dozen codes can be critical, and none of those may be forgotten."""
+    return len(members) < _MOST_MEMBERS or (
+        rule.severity is Severity.CRITICAL and len(members) < 8 * _MOST_MEMBERS
+    )
 
 
 def _rank(graded: Fault | Rule, follows: bool) -> tuple[int, int, bool]:

@@ -48,11 +48,16 @@ class DeviceMemory:
             self.remembered.notes[key] = _copy(notes)
             self.changed = True
 
-    def is_replacement(self, device: Device) -> bool:
-        """Whether another device has taken the address of a known one."""
-        before = self._known[device.key].info if device.key in self._known else {}
-        names = (name for name in ("uuid", "guid") if name in before and name in device.info)
-        return any(before[name] != device.info[name] for name in names)
+    def replacements(self, listed: list[Device]) -> list[Device]:
+        """Those at the address of a known device that has left the node. Swapping two cures nothing."""
+        present = {_identity(device.info) for device in listed}
+        return [
+            device
+            for device in listed
+            if _identity(device.info)
+            and (known := self._known.get(device.key))
+            and _identity(known.info) not in ("", *present)
+        ]
 
     def label(self, key: str) -> str | None:
         return self._known[key].label if key in self._known else None
@@ -99,9 +104,12 @@ class DeviceMemory:
 
     def _replace_moved(self, newcomer: Device, missing: dict[str, Known]) -> None:
         """PCI addresses can change at a reboot, above all in a VM. That is not a loss."""
-        candidates = [key for key in missing if not self.seen_this_boot(key)]
-        if candidates:
-            self._drop(min(candidates, key=lambda key: missing[key].label != newcomer.label), missing)
+        for key, known in missing.items():
+            alike = all(known.info.get(name) == newcomer.info.get(name) for name in ("model", "board_id"))
+            same = known.label == newcomer.label or "" != _identity(known.info) == _identity(newcomer.info)
+            if alike and same and not self.seen_this_boot(key):
+                self._drop(key, missing)
+                return
 
     def _drop(self, key: str, missing: dict[str, Known]) -> None:
         del missing[key]
@@ -119,6 +127,10 @@ class DeviceMemory:
             self._known[device.key] = known
             self.remembered.unused.discard(device.key)
             self.changed = True
+
+
+def _identity(info: dict[str, str]) -> str:
+    return info.get("uuid") or info.get("guid", "")
 
 
 def _copy(notes: Notes) -> Notes:

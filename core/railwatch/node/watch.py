@@ -82,19 +82,23 @@ class NodeWatch:
                 self.ledger.ack(entry, ack, now.unix_s)
         return entry is not None
 
-    def clear(self, identity: str, by: str, now: Moment) -> bool:
-        """An operator's word. It also ends the expectation that the fault fell short of."""
+    def clear(self, identity: str, by: str, now: Moment, forget: bool = False) -> bool:
+        """An operator's word. With `forget`, it also ends the expectation that the fault fell short of."""
         entry = self.ledger.entries.get(identity)
         if entry is None:
             return False
         key, code = entry.device_key, entry.fault.code
         self._incidents.forget(key, code)
         (track := self._examiner.track(key)).forget(code)
+        if forget:
+            track.notes.marks.pop(code, None)
         self.memory.keep(key, track.notes)
-        if code in ports.DOWN_CODES:
+        if forget and code in ports.DOWN_CODES:
             self.memory.declare_unused(key)
-        elif any(key in source.missing_for for source in self._survey.sources.values()):
-            self.memory.forget(key)
+        elif forget:
+            missing = (d for s in self._survey.sources.values() for d in s.devices if d.key in s.missing_for)
+            for device in [device for device in missing if key in (device.key, device.pci)]:
+                self.memory.forget(device.key)
         # A state that is still there is back in a second, which says nothing of a cure.
         cured = entry.clearing is not Clearing.RECOVERY
         self.ledger.clear_where(lambda other: other is entry, f"by {by}", now.unix_s, cured)

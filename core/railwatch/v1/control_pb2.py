@@ -27,7 +27,7 @@ from railwatch.v1 import node_pb2 as railwatch_dot_v1_dot_node__pb2
 from railwatch.v1 import probe_pb2 as railwatch_dot_v1_dot_probe__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1arailwatch/v1/control.proto\x12\x0crailwatch.v1\x1a\x18railwatch/v1/fault.proto\x1a\x17railwatch/v1/node.proto\x1a\x18railwatch/v1/probe.proto\"C\n\x13\x41\x63quireLeaseRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x0e\n\x06holder\x18\x03 \x01(\t\"\x16\n\x14\x41\x63quireLeaseResponse\"#\n\x11RenewLeaseRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x14\n\x12RenewLeaseResponse\"%\n\x13ReleaseLeaseRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x16\n\x14ReleaseLeaseResponse\"C\n\x0ePrepareRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12!\n\x05tasks\x18\x02 \x03(\x0b\x32\x12.railwatch.v1.Task\"i\n\x0fPrepareResponse\x12)\n\tendpoints\x18\x01 \x03(\x0b\x32\x16.railwatch.v1.Endpoint\x12+\n\x08\x66\x61ilures\x18\x02 \x03(\x0b\x32\x19.railwatch.v1.Measurement\"G\n\x0e\x43onnectRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12%\n\x05peers\x18\x02 \x03(\x0b\x32\x16.railwatch.v1.Endpoint\">\n\x0f\x43onnectResponse\x12+\n\x08\x66\x61ilures\x18\x01 \x03(\x0b\x32\x19.railwatch.v1.Measurement\"\x1e\n\x0cStartRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"@\n\rStartResponse\x12/\n\x0cmeasurements\x18\x01 \x03(\x0b\x32\x19.railwatch.v1.Measurement\"?\n\x11\x43learFaultRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x10\n\x08\x66\x61ult_id\x18\x02 \x01(\t\x12\n\n\x02\x62y\x18\x03 \x01(\t\"\x14\n\x12\x43learFaultResponse\"_\n\x0f\x41\x63kFaultRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x10\n\x08\x66\x61ult_id\x18\x02 \x01(\t\x12\n\n\x02\x62y\x18\x03 \x01(\t\x12\x0c\n\x04note\x18\x04 \x01(\t\x12\x12\n\nduration_s\x18\x05 \x01(\x01\"\x12\n\x10\x41\x63kFaultResponse\"U\n\x15SetMaintenanceRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\n\n\x02\x62y\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x12\n\nduration_s\x18\x04 \x01(\x01\"4\n\x16SetMaintenanceResponse\x12\x1a\n\x12was_in_maintenance\x18\x01 \x01(\x08\"\x11\n\x0f\x44\x65scribeRequest\"y\n\x10\x44\x65scribeResponse\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x11\n\tsimulated\x18\x02 \x01(\x08\x12#\n\x06\x66\x61ults\x18\x03 \x03(\x0b\x32\x13.railwatch.v1.Fault\x12\x0f\n\x07\x63luster\x18\x04 \x01(\t\x12\x0e\n\x06\x62roker\x18\x05 \x01(\t\"\"\n\x12GetEvidenceRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\"G\n\tPastFault\x12\"\n\x05\x66\x61ult\x18\x01 \x01(\x0b\x32\x13.railwatch.v1.Fault\x12\x16\n\x0e\x63leared_unix_s\x18\x02 \x01(\x01\"u\n\x13GetEvidenceResponse\x12 \n\x04scan\x18\x01 \x01(\x0b\x32\x12.railwatch.v1.Scan\x12(\n\x07history\x18\x02 \x03(\x0b\x32\x17.railwatch.v1.PastFault\x12\x12\n\nkernel_log\x18\x03 \x03(\t2\xf9\x06\n\x0c\x41gentService\x12U\n\x0c\x41\x63quireLease\x12!.railwatch.v1.AcquireLeaseRequest\x1a\".railwatch.v1.AcquireLeaseResponse\x12O\n\nRenewLease\x12\x1f.railwatch.v1.RenewLeaseRequest\x1a .railwatch.v1.RenewLeaseResponse\x12U\n\x0cReleaseLease\x12!.railwatch.v1.ReleaseLeaseRequest\x1a\".railwatch.v1.ReleaseLeaseResponse\x12\x46\n\x07Prepare\x12\x1c.railwatch.v1.PrepareRequest\x1a\x1d.railwatch.v1.PrepareResponse\x12\x46\n\x07\x43onnect\x12\x1c.railwatch.v1.ConnectRequest\x1a\x1d.railwatch.v1.ConnectResponse\x12\x42\n\x05Start\x12\x1a.railwatch.v1.StartRequest\x1a\x1b.railwatch.v1.StartResponse0\x01\x12I\n\x08\x44\x65scribe\x12\x1d.railwatch.v1.DescribeRequest\x1a\x1e.railwatch.v1.DescribeResponse\x12R\n\x0bGetEvidence\x12 .railwatch.v1.GetEvidenceRequest\x1a!.railwatch.v1.GetEvidenceResponse\x12O\n\nClearFault\x12\x1f.railwatch.v1.ClearFaultRequest\x1a .railwatch.v1.ClearFaultResponse\x12I\n\x08\x41\x63kFault\x12\x1d.railwatch.v1.AckFaultRequest\x1a\x1e.railwatch.v1.AckFaultResponse\x12[\n\x0eSetMaintenance\x12#.railwatch.v1.SetMaintenanceRequest\x1a$.railwatch.v1.SetMaintenanceResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1arailwatch/v1/control.proto\x12\x0crailwatch.v1\x1a\x18railwatch/v1/fault.proto\x1a\x17railwatch/v1/node.proto\x1a\x18railwatch/v1/probe.proto\"C\n\x13\x41\x63quireLeaseRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x0e\n\x06holder\x18\x03 \x01(\t\"\x16\n\x14\x41\x63quireLeaseResponse\"#\n\x11RenewLeaseRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x14\n\x12RenewLeaseResponse\"%\n\x13ReleaseLeaseRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x16\n\x14ReleaseLeaseResponse\"C\n\x0ePrepareRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12!\n\x05tasks\x18\x02 \x03(\x0b\x32\x12.railwatch.v1.Task\"i\n\x0fPrepareResponse\x12)\n\tendpoints\x18\x01 \x03(\x0b\x32\x16.railwatch.v1.Endpoint\x12+\n\x08\x66\x61ilures\x18\x02 \x03(\x0b\x32\x19.railwatch.v1.Measurement\"G\n\x0e\x43onnectRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12%\n\x05peers\x18\x02 \x03(\x0b\x32\x16.railwatch.v1.Endpoint\">\n\x0f\x43onnectResponse\x12+\n\x08\x66\x61ilures\x18\x01 \x03(\x0b\x32\x19.railwatch.v1.Measurement\"\x1e\n\x0cStartRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"@\n\rStartResponse\x12/\n\x0cmeasurements\x18\x01 \x03(\x0b\x32\x19.railwatch.v1.Measurement\"O\n\x11\x43learFaultRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x10\n\x08\x66\x61ult_id\x18\x02 \x01(\t\x12\n\n\x02\x62y\x18\x03 \x01(\t\x12\x0e\n\x06\x66orget\x18\x04 \x01(\x08\"\x14\n\x12\x43learFaultResponse\"_\n\x0f\x41\x63kFaultRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x10\n\x08\x66\x61ult_id\x18\x02 \x01(\t\x12\n\n\x02\x62y\x18\x03 \x01(\t\x12\x0c\n\x04note\x18\x04 \x01(\t\x12\x12\n\nduration_s\x18\x05 \x01(\x01\"\x12\n\x10\x41\x63kFaultResponse\"U\n\x15SetMaintenanceRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\n\n\x02\x62y\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x12\n\nduration_s\x18\x04 \x01(\x01\"4\n\x16SetMaintenanceResponse\x12\x1a\n\x12was_in_maintenance\x18\x01 \x01(\x08\"\x11\n\x0f\x44\x65scribeRequest\"y\n\x10\x44\x65scribeResponse\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x11\n\tsimulated\x18\x02 \x01(\x08\x12#\n\x06\x66\x61ults\x18\x03 \x03(\x0b\x32\x13.railwatch.v1.Fault\x12\x0f\n\x07\x63luster\x18\x04 \x01(\t\x12\x0e\n\x06\x62roker\x18\x05 \x01(\t\"\"\n\x12GetEvidenceRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\"G\n\tPastFault\x12\"\n\x05\x66\x61ult\x18\x01 \x01(\x0b\x32\x13.railwatch.v1.Fault\x12\x16\n\x0e\x63leared_unix_s\x18\x02 \x01(\x01\"u\n\x13GetEvidenceResponse\x12 \n\x04scan\x18\x01 \x01(\x0b\x32\x12.railwatch.v1.Scan\x12(\n\x07history\x18\x02 \x03(\x0b\x32\x17.railwatch.v1.PastFault\x12\x12\n\nkernel_log\x18\x03 \x03(\t2\xf9\x06\n\x0c\x41gentService\x12U\n\x0c\x41\x63quireLease\x12!.railwatch.v1.AcquireLeaseRequest\x1a\".railwatch.v1.AcquireLeaseResponse\x12O\n\nRenewLease\x12\x1f.railwatch.v1.RenewLeaseRequest\x1a .railwatch.v1.RenewLeaseResponse\x12U\n\x0cReleaseLease\x12!.railwatch.v1.ReleaseLeaseRequest\x1a\".railwatch.v1.ReleaseLeaseResponse\x12\x46\n\x07Prepare\x12\x1c.railwatch.v1.PrepareRequest\x1a\x1d.railwatch.v1.PrepareResponse\x12\x46\n\x07\x43onnect\x12\x1c.railwatch.v1.ConnectRequest\x1a\x1d.railwatch.v1.ConnectResponse\x12\x42\n\x05Start\x12\x1a.railwatch.v1.StartRequest\x1a\x1b.railwatch.v1.StartResponse0\x01\x12I\n\x08\x44\x65scribe\x12\x1d.railwatch.v1.DescribeRequest\x1a\x1e.railwatch.v1.DescribeResponse\x12R\n\x0bGetEvidence\x12 .railwatch.v1.GetEvidenceRequest\x1a!.railwatch.v1.GetEvidenceResponse\x12O\n\nClearFault\x12\x1f.railwatch.v1.ClearFaultRequest\x1a .railwatch.v1.ClearFaultResponse\x12I\n\x08\x41\x63kFault\x12\x1d.railwatch.v1.AckFaultRequest\x1a\x1e.railwatch.v1.AckFaultResponse\x12[\n\x0eSetMaintenance\x12#.railwatch.v1.SetMaintenanceRequest\x1a$.railwatch.v1.SetMaintenanceResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -59,27 +59,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STARTRESPONSE']._serialized_start=681
   _globals['_STARTRESPONSE']._serialized_end=745
   _globals['_CLEARFAULTREQUEST']._serialized_start=747
-  _globals['_CLEARFAULTREQUEST']._serialized_end=810
-  _globals['_CLEARFAULTRESPONSE']._serialized_start=812
-  _globals['_CLEARFAULTRESPONSE']._serialized_end=832
-  _globals['_ACKFAULTREQUEST']._serialized_start=834
-  _globals['_ACKFAULTREQUEST']._serialized_end=929
-  _globals['_ACKFAULTRESPONSE']._serialized_start=931
-  _globals['_ACKFAULTRESPONSE']._serialized_end=949
-  _globals['_SETMAINTENANCEREQUEST']._serialized_start=951
-  _globals['_SETMAINTENANCEREQUEST']._serialized_end=1036
-  _globals['_SETMAINTENANCERESPONSE']._serialized_start=1038
-  _globals['_SETMAINTENANCERESPONSE']._serialized_end=1090
-  _globals['_DESCRIBEREQUEST']._serialized_start=1092
-  _globals['_DESCRIBEREQUEST']._serialized_end=1109
-  _globals['_DESCRIBERESPONSE']._serialized_start=1111
-  _globals['_DESCRIBERESPONSE']._serialized_end=1232
-  _globals['_GETEVIDENCEREQUEST']._serialized_start=1234
-  _globals['_GETEVIDENCEREQUEST']._serialized_end=1268
-  _globals['_PASTFAULT']._serialized_start=1270
-  _globals['_PASTFAULT']._serialized_end=1341
-  _globals['_GETEVIDENCERESPONSE']._serialized_start=1343
-  _globals['_GETEVIDENCERESPONSE']._serialized_end=1460
-  _globals['_AGENTSERVICE']._serialized_start=1463
-  _globals['_AGENTSERVICE']._serialized_end=2352
+  _globals['_CLEARFAULTREQUEST']._serialized_end=826
+  _globals['_CLEARFAULTRESPONSE']._serialized_start=828
+  _globals['_CLEARFAULTRESPONSE']._serialized_end=848
+  _globals['_ACKFAULTREQUEST']._serialized_start=850
+  _globals['_ACKFAULTREQUEST']._serialized_end=945
+  _globals['_ACKFAULTRESPONSE']._serialized_start=947
+  _globals['_ACKFAULTRESPONSE']._serialized_end=965
+  _globals['_SETMAINTENANCEREQUEST']._serialized_start=967
+  _globals['_SETMAINTENANCEREQUEST']._serialized_end=1052
+  _globals['_SETMAINTENANCERESPONSE']._serialized_start=1054
+  _globals['_SETMAINTENANCERESPONSE']._serialized_end=1106
+  _globals['_DESCRIBEREQUEST']._serialized_start=1108
+  _globals['_DESCRIBEREQUEST']._serialized_end=1125
+  _globals['_DESCRIBERESPONSE']._serialized_start=1127
+  _globals['_DESCRIBERESPONSE']._serialized_end=1248
+  _globals['_GETEVIDENCEREQUEST']._serialized_start=1250
+  _globals['_GETEVIDENCEREQUEST']._serialized_end=1284
+  _globals['_PASTFAULT']._serialized_start=1286
+  _globals['_PASTFAULT']._serialized_end=1357
+  _globals['_GETEVIDENCERESPONSE']._serialized_start=1359
+  _globals['_GETEVIDENCERESPONSE']._serialized_end=1476
+  _globals['_AGENTSERVICE']._serialized_start=1479
+  _globals['_AGENTSERVICE']._serialized_end=2368
 # @@protoc_insertion_point(module_scope)

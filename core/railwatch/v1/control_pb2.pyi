@@ -268,19 +268,23 @@ class ClearFaultRequest(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     FAULT_ID_FIELD_NUMBER: _builtins.int
     BY_FIELD_NUMBER: _builtins.int
+    FORGET_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     fault_id: _builtins.str
     by: _builtins.str
+    forget: _builtins.bool
+    """Also stop expecting the port, device or link that the fault is about."""
     def __init__(
         self,
         *,
         node: _builtins.str = ...,
         fault_id: _builtins.str = ...,
         by: _builtins.str = ...,
+        forget: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "fault_id", b"fault_id", "node", b"node"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "fault_id", b"fault_id", "forget", b"forget", "node", b"node"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

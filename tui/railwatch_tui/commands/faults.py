@@ -29,11 +29,11 @@ def list_faults(config: Config, wanted: str | None, as_json: bool) -> int:
     return output.exit_status(nodes)
 
 
-def clear(config: Config, node: str, wanted: str) -> int:
+def clear(config: Config, node: str, wanted: str, forget: bool) -> int:
     from railwatch.leader import operate
 
-    fault = asyncio.run(operate.clear(config, require_name(node, "node"), wanted))
-    output.say(wording.cleared(fault))
+    fault = asyncio.run(operate.clear(config, require_name(node, "node"), wanted, forget))
+    output.say(wording.cleared(fault, forget))
     return 0
 
 
