@@ -41,6 +41,7 @@ codes: $(VENV)/has-package
 bench: $(VENV)/has-test
 	$(BIN)/python -m bench.alert_latency
 	$(BIN)/python -m bench.agent_footprint
+	$(BIN)/python -m bench.topology_load
 
 screenshot: $(VENV)/has-test
 	$(BIN)/python scripts/screenshot.py docs/screenshot.svg

@@ -169,15 +169,10 @@ class Publisher:
 
 
 def _healths(view: NodeView) -> object:
-    return (
-        view.health,
-        view.maintenance,
-        view.sources,
-        [(each.device.label, each.health) for each in view.devices],
-    )
+    devices = [(each.device.label, each.health) for each in view.devices]
+    return view.health, view.maintenance, view.jobs, view.sources, devices
 
 
 def _identities(view: NodeView) -> object:
-    return view.versions, [
-        (each.device.label, each.device.pci, each.device.info, each.rail) for each in view.devices
-    ]
+    devices = [(each.device.label, each.device.pci, each.device.info, each.rail) for each in view.devices]
+    return view.versions, [function.address for function in view.functions], devices

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import msgspec
 
@@ -21,6 +22,7 @@ from railwatch.node.watch import NodeWatch
 from railwatch.readings import Sample, SourceState
 from railwatch.store import Store
 from railwatch.tasks import first_of
+from railwatch.topology.fabric import Fabric
 from railwatch_agent.hardware import Hardware, LogState, Source
 
 log = logging.getLogger(__name__)
@@ -53,8 +55,19 @@ def setting_for(node: str, hardware: Hardware, config: Config) -> Setting:
         simulated=hardware.simulated,
         rules=Rulebook(config.faults.overrides),
         levels=ascend_levels.load(config.faults.ascend_codes, config.faults.ascend_customization),
+        fabric=_own_cables(node, config.fabric) if config.fabric else Fabric(),
         accelerators=config.agent.accelerators,
         nvlinks=config.agent.nvlinks,
+    )
+
+
+def _own_cables(node: str, path: Path) -> Fabric:
+    """Those that are, or may be, this node's: a whole fabric is too much for every agent to keep."""
+    from railwatch.topology import formats
+
+    cables = formats.load_site(None, path, None).fabric.cables
+    return Fabric(
+        tuple(cable for cable in cables if not cable.near.is_switch and cable.near.host in (node, ""))
     )
 
 

@@ -88,6 +88,8 @@ class Config(_Table):
     cluster: str = "default"
     nodes: str = ""
     topology: Path | None = None
+    fabric: Path | None = None
+    tpu: Path | None = None
     broker: BrokerConfig = field(default_factory=BrokerConfig)
     tls: TlsConfig = field(default_factory=TlsConfig)
     agent: AgentConfig = field(default_factory=AgentConfig)

@@ -112,6 +112,7 @@ class Function(Struct):
     # Vendor and device id.
     model: str
     driver: str
+    numa: int | None = None
     # The bridges between it and the processor, and the links. Both nearest first.
     bridges: list[str] = []
     hops: list[Hop] = []

@@ -15,7 +15,7 @@ def main() -> None:
         NAME, "Publishes a cluster's roster and topology, and alerts on lost nodes."
     )
     parser.add_argument(
-        "--topology", type=Path, metavar="FILE", help="Slurm's topology.yaml or topology.conf"
+        "--topology", type=Path, metavar="FILE", help="Slurm's, scontrol's, ibnetdiscover's or kubectl's"
     )
     # For `railwatch demo`: marks what the monitor publishes.
     parser.add_argument("--simulated", action="store_true", help=argparse.SUPPRESS)

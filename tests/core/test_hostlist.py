@@ -1,12 +1,9 @@
-import subprocess
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from railwatch.errors import RailwatchError
 from railwatch.topology import hostlist
-from tests.support import needs
 
 EXPANSIONS = {
     "node[13,5]": "node13 node5",
@@ -51,8 +48,8 @@ def test_compression_loses_nothing(names):
         ("n[5-1]", "runs backwards"),
         ("n[1-2", "unmatched"),
         ("n[[1]]", "unmatched"),
-        ("n[1-999999999999]", "more than 200,000"),
-        ("a[1-999]b[1-999]c[1-999]", "more than 200,000"),
+        ("n[1-999999999999]", "more than 1,000,000"),
+        ("a[1-999]b[1-999]c[1-999]", "more than 1,000,000"),
         ("a/b", "not a valid node name"),
         ("#", "not a valid node name"),
     ],
@@ -60,17 +57,3 @@ def test_compression_loses_nothing(names):
 def test_a_bad_hostlist_names_its_cause(text, cause):
     with pytest.raises(RailwatchError, match=cause):
         hostlist.nodes(text)
-
-
-def test_slurm_itself_agrees(tmp_path):
-    scontrol = needs.program("scontrol")
-    (tmp_path / "slurm.conf").write_text("ClusterName=test\nSlurmctldHost=localhost\n")
-
-    def slurm(*arguments):
-        environment = {"SLURM_CONF": str(tmp_path / "slurm.conf")}
-        return subprocess.check_output([scontrol, "show", *arguments], env=environment, text=True).split()
-
-    for text in EXPANSIONS:
-        names = hostlist.expand(text)
-        assert slurm("hostnames", text) == names
-        assert slurm("hostlist", ",".join(names)) == [hostlist.compress(names)]

@@ -9,6 +9,7 @@ import pytest
 from railwatch.bus.viewer import Viewer
 from railwatch.config import Config
 from railwatch.node import messages
+from railwatch.readings import Function, Process
 from railwatch.v1 import fleet_pb2, probe_pb2
 from railwatch_tui.app import RailwatchApp
 from railwatch_tui.views.topology import TopologyPage
@@ -247,3 +248,65 @@ async def test_only_what_is_on_screen_is_drawn(open_tui, monkeypatch):
         await tui.press("G")
         await tui.shows("b624 ")
     assert len(rows) < 50
+
+
+async def test_a_faults_cost_is_beside_it(open_tui):
+    async with open_tui((120, 30)) as tui:
+        await tui.shows("costs rack-a no longer fits a 4-node job")
+        await tui.press("2")
+        await tui.shows("costs     rack-a no longer fits a 4-node job; the largest job is now 3 nodes")
+
+
+async def test_the_map_folds_and_a_cell_then_shows_its_worst(open_tui):
+    async with open_tui() as tui:
+        await tui.press("minus", "minus", "minus")
+        await eventually(lambda: "rack-a,rack-bX?3/6" in tui.text.replace(" ", ""))
+        await tui.press("right")
+        await tui.shows("1 healthy, 1 unknown", "node6  UNKNOWN")
+        await tui.press("plus")
+        await tui.shows("·!X·", "node6  UNKNOWN")
+
+
+async def test_each_colouring_has_its_glyphs_and_a_legend(open_tui):
+    async with open_tui() as tui:
+        busy = gpu(0, processes=1, temperature_c=89)
+        busy.processes = [Process(7, "[b]train", None)]
+        tui.say("node1", "status", machine("node1").sample(busy, gpu(1)).status(sequence=2))
+        for cells, legend in (
+            ("█▂X▂", "temperature  30"),
+            ("▅▅X▅", "utilisation"),
+            ("▅▅X▅", "traffic"),
+            ("A·X·", "A [b]train"),
+        ):
+            await tui.press("m")
+            await tui.shows(cells, legend)
+
+
+async def test_a_nodes_inside(open_tui):
+    async with open_tui() as tui:
+        await tui.press("i")
+        node = (
+            Watched(["nvidia", "rdma", "pci"], name="node3")
+            .sample(gpu(0), gpu(1))
+            .sample(port(0), port(1), source="rdma")
+        )
+        functions = [
+            Function(
+                device.pci,
+                device.kind,
+                "m",
+                "driver",
+                index,
+                [f"down{device.kind}", f"up{index}", f"root{index}"],
+            )
+            for index, devices in enumerate(((gpu(0), port(1)), (gpu(1), port(0))))
+            for device in devices
+        ]
+        tui.say(
+            "node3",
+            "inventory",
+            messages.inventory(node.sample(source="pci", functions=functions).view, False),
+        )
+        await eventually(lambda: "0 · gpu0 one switch · mlx5_1 1" in " ".join(tui.text.split()))
+        await tui.press("down", "enter")
+        await tui.shows("node3/gpu1")

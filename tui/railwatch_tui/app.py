@@ -23,6 +23,7 @@ from railwatch_tui.views import frame
 from railwatch_tui.views.device import DevicePage
 from railwatch_tui.views.faults import FaultPage, FaultsPage
 from railwatch_tui.views.help import HelpPage
+from railwatch_tui.views.inside import InsidePage
 from railwatch_tui.views.node import NodePage
 from railwatch_tui.views.page import Filter, Page, Target
 from railwatch_tui.views.topology import TopologyPage
@@ -58,6 +59,10 @@ class RailwatchApp(App[None]):
         ("n", "next_problem", ""),
         ("slash", "filter", ""),
         ("colon", "jump", ""),
+        ("minus", "fold(1)", ""),
+        ("plus,equals_sign", "fold(-1)", ""),
+        ("m", "next_shade", ""),
+        ("i", "inside", ""),
         ("a", "ack", ""),
         ("x", "clear", ""),
         ("p", "pause", ""),
@@ -169,6 +174,19 @@ class RailwatchApp(App[None]):
     def action_switch(self) -> None:
         self._page.switch()
         self._acted()
+
+    def action_fold(self, levels: int) -> None:
+        self._page.fold(levels)
+        self._acted()
+
+    def action_next_shade(self) -> None:
+        self._page.next_shade()
+        self._acted()
+
+    async def action_inside(self) -> None:
+        name = self._page.watches or (target.node if (target := self._page.target()) else None)
+        if name and not isinstance(self._page, InsidePage):
+            await self._go([*self._trail, InsidePage(name)])
 
     def action_pause(self) -> None:
         self._paused = not self._paused

@@ -16,7 +16,8 @@ BrokerUrl = Annotated[
     str | None, Option("--broker", metavar="URL", help="mqtt://host:port or mqtts://host:port.")
 ]
 TopologyFile = Annotated[
-    Path | None, Option("--topology", metavar="FILE", help="Slurm's topology.yaml or topology.conf.")
+    Path | None,
+    Option("--topology", metavar="FILE", help="Slurm's, scontrol's, ibnetdiscover's or kubectl's."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
 SomeNodes = Annotated[str | None, Argument(metavar="[HOSTLIST]", help="Such as node[1-8]. By default, all.")]
@@ -40,5 +41,7 @@ def settings_of(context: typer.Context) -> "Config":
 
     settings = config.load(path_of(context, "config"), given(context, "broker"))
     settings.topology = path_of(context, "topology") or settings.topology
+    settings.fabric = path_of(context, "fabric") or settings.fabric
+    settings.tpu = path_of(context, "tpu") or settings.tpu
     settings.agent.state_dir = path_of(context, "state_dir") or settings.agent.state_dir
     return settings

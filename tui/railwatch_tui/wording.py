@@ -4,6 +4,7 @@ from railwatch.faults.model import Action, Fault, Health, Notice
 from railwatch.fleet.node import Brief, Node
 from railwatch.readings import Kind
 from railwatch.text import counted
+from railwatch.topology.fabric import guid_text
 from railwatch_tui import units
 
 _AFTER_DRAINING = {
@@ -54,6 +55,14 @@ def standing(fault: Fault, now_unix_s: float) -> list[tuple[str, str]]:
     if fault.ack:
         lines.append(("acked", _notice(fault.ack, now_unix_s)))
     return lines
+
+
+def cable(fault: Fault) -> str:
+    """Both ends, if the far one is known."""
+    if not (ends := fault.cabling) or not ends.switch:
+        return ""
+    near = f"{ends.port.adapter} port {ends.port.number} ({guid_text(ends.port.guid)})"
+    return f"{near} to {ends.switch} port {ends.switch_port} ({guid_text(ends.switch_guid)})"
 
 
 def maintenance(node: Node, now_unix_s: float) -> str:

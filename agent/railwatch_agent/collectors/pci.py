@@ -79,7 +79,11 @@ def _read(link: Path, kind: Kind | None) -> Function:
     folder = link.resolve()
     bridges = [parent for parent in folder.parents if PCI_ADDRESS.fullmatch(parent.name)]
     model = f"{read_once(folder / 'vendor')}:{read_once(folder / 'device')}".replace("0x", "")
-    function = Function(link.name, kind, model, driver_of(folder), [bridge.name for bridge in bridges])
+    function = Function(
+        link.name, kind, model, driver_of(folder), bridges=[bridge.name for bridge in bridges]
+    )
+    # It reads -1 where the firmware does not say.
+    function.numa = int(numa) if (numa := read_once(folder / "numa_node", 6)).isdecimal() else None
     # A switch is an upstream and a downstream port with no link between them, so links are every other step.
     chain = [folder, *bridges]
     hops = (_hop(lower, upper) for lower, upper in zip(chain[::2], chain[1::2], strict=False))

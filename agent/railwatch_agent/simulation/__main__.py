@@ -28,6 +28,8 @@ class Simulation:
         # The first block is left idle, so that probes have somewhere to run; of a small fleet, half.
         idle = min(16, max(2, len(topology.nodes) // 2))
         self.fabric = Fabric(topology, seed, frozenset(topology.nodes[idle:] if weather else ()))
+        # One process is every agent, and would read the fabric's file for each. Viewers name the cables.
+        settings.fabric = None
         self._machines = {
             name: Machine(name, self.fabric, settings, state_dir / name) for name in topology.nodes
         }

@@ -7,7 +7,17 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator
 
-from railwatch.readings import Device, Kind, Process, Sample, SourceState, Trouble, TroubleKind, pci_address
+from railwatch.readings import (
+    Device,
+    Function,
+    Kind,
+    Process,
+    Sample,
+    SourceState,
+    Trouble,
+    TroubleKind,
+    pci_address,
+)
 from railwatch_agent.hardware import LogLine, LogState
 from railwatch_agent.simulation.fabric import DEVICES_PER_NODE, Fabric
 
@@ -125,6 +135,26 @@ class Ports(_Source):
                 counters["symbol_error_total"] += self._random.randrange(1, 9)
         port.values |= counters
         return port
+
+
+class Bus:
+    """Each GPU shares a PCIe switch with its NIC, and four such are on each of two NUMA nodes."""
+
+    def __init__(self) -> None:
+        self._sample = Sample()
+        for index, bus in enumerate(_BUSES):
+            switch = [pci_address(0, bus - 2, 0), pci_address(0, bus - 3, 1)]
+            for port, kind in enumerate((Kind.GPU, Kind.RDMA)):
+                address, bridges = pci_address(0, bus + port, 0), [pci_address(0, bus - 1, port), *switch]
+                self._sample.functions.append(
+                    Function(address, kind, "simulated", "simulated", index // 4, bridges)
+                )
+
+    async def sample(self) -> Sample:
+        return self._sample
+
+    async def close(self) -> None:
+        pass
 
 
 class Log:

@@ -6,10 +6,11 @@ import uuid
 from pathlib import Path
 
 from railwatch.config import Config
+from railwatch.node.survey import PCI
 from railwatch.tasks import first_of
 from railwatch_agent.agent import run_agent
 from railwatch_agent.hardware import Hardware
-from railwatch_agent.simulation.devices import Gpus, Log, Ports
+from railwatch_agent.simulation.devices import Bus, Gpus, Log, Ports
 from railwatch_agent.simulation.fabric import Fabric, Injection
 from railwatch_agent.simulation.workers import Launcher
 
@@ -41,7 +42,7 @@ class Machine:
             fabric, name = self._fabric, self._name
             hardware = Hardware(
                 vendors={"nvidia": Gpus(fabric, name)},
-                passive={"rdma": Ports(fabric, name)},
+                passive={"rdma": Ports(fabric, name), PCI: Bus()},
                 kernel_log=self._log,
                 launcher=Launcher(fabric, name),
                 boot_id=uuid.uuid4().hex,

@@ -12,6 +12,7 @@ from railwatch.fleet.fleet import Fleet
 from railwatch.fleet.node import Contact
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.topology import formats, hostlist
+from railwatch.topology.graph import Topology
 from railwatch.wire.topics import HEARTBEAT_S, SILENT_AFTER_S, Topics
 
 # MQTT does not mark the end of the retained messages.
@@ -20,15 +21,15 @@ _POLL_S = 0.05
 _BATCH = 500
 
 
-def new_fleet(config: Config) -> Fleet:
-    topology = formats.load(config.topology) if config.topology else None
+def new_fleet(config: Config, topology: Topology | None = None) -> Fleet:
+    topology = topology or formats.load_site(config.topology, config.fabric, config.tpu)
     return Fleet(Topics(config.cluster), topology, hostlist.nodes(config.nodes))
 
 
 class Viewer:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, topology: Topology | None = None) -> None:
         self.broker = Broker(config)
-        self.fleet = new_fleet(config)
+        self.fleet = new_fleet(config, topology)
         # Why there is no connection, once an attempt has failed.
         self.trouble = ""
         self._client_id = f"railwatch-viewer-{uuid.uuid4().hex[:16]}"

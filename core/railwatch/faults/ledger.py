@@ -131,6 +131,7 @@ class Ledger:
                 related=finding.related,
                 vendor_level=rule.vendor_level,
                 ack=acked.ack if acked else None,
+                cabling=subject.cabling,
             )
             entry = Entry(fault, subject.key, check, rule.clearing, rule.quiet_s, holdable=rule.holdable)
             self.entries[identity] = entry

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from railwatch.topology.fabric import Fabric, PortId
+
 
 class Health(StrEnum):
     """From best to worst. Unknown outranks degraded, which would promise that work can go on."""
@@ -60,6 +62,22 @@ class Notice(Struct, frozen=True):
     until_unix_s: float
 
 
+class Cabling(Struct, frozen=True):
+    """The two ends of a port's cable. The far one is known only from the fabric's file."""
+
+    port: PortId
+    switch: str = ""
+    switch_guid: int = 0
+    switch_port: int = 0
+
+    def traced(self, node: str, fabric: Fabric) -> "Cabling":
+        cable = None if self.switch else fabric.cable_at(node, self.port)
+        if cable is None or not cable.far.is_switch:
+            return self
+        port = self.port._replace(guid=self.port.guid or cable.near.guid)
+        return Cabling(port, cable.far.name, cable.far.guid, cable.far.port)
+
+
 class Fault(Struct, frozen=True, kw_only=True):
     # The same for the same code on the same device, whenever it occurs.
     id: str
@@ -86,6 +104,7 @@ class Fault(Struct, frozen=True, kw_only=True):
     vendor_level: str = ""
     hold: Hold | None = None
     ack: Notice | None = None
+    cabling: Cabling | None = None
 
     @property
     def drains(self) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from railwatch.faults.model import ACTION_RANK, SEVERITY_RANK, Action, Fault, Severity
+from railwatch.faults.model import ACTION_RANK, SEVERITY_RANK, Action, Cabling, Fault, Severity
 
 MINUTE_S, HOUR_S, DAY_S = 60.0, 3600.0, 86_400.0
 
@@ -68,6 +68,7 @@ class Subject(NamedTuple):
     key: str
     label: str
     pci: str = ""
+    cabling: Cabling | None = None
 
 
 class Finding(NamedTuple):

@@ -15,6 +15,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from railwatch.faults.model import Fault
+from railwatch.fleet.costs import Costs
 from railwatch.fleet.history import History, RecentStatuses
 from railwatch.fleet.node import Contact, Node, read_faults
 from railwatch.fleet.snapshot import Detail, Snapshot
@@ -47,19 +48,24 @@ class _Watched:
     readings: dict[str, node_pb2.DeviceReadings] = field(default_factory=dict)
 
 
+def _overlay(own: Topology, published: Topology) -> Topology:
+    fabric = own.fabric if own.fabric.cables else published.fabric
+    return replace(own if own.nodes else published, fabric=fabric, tpus=own.tpus or published.tpus)
+
+
 class Fleet:
     def __init__(
         self, topics: Topics, topology: Topology | None = None, expected: Iterable[str] = ()
     ) -> None:
-        """A topology given here, from a file, is used in place of the monitor's."""
+        """What a topology given here has, from files, is used in place of the monitor's."""
         self.topics = topics
         self.nodes: dict[str, Node] = {}
         self.connected = False
         self.simulated = False
         self.dropped: Counter[str] = Counter()
         self.findings: dict[str, Fault] = {}
-        self._own_topology = topology
-        self.topology = topology or Topology()
+        self.topology = self._own_topology = topology or Topology()
+        self._costs = Costs()
         self.expected = (*expected, *self.topology.nodes)
         self._roster: tuple[str, ...] | None = None
         self._names: tuple[str, ...] | None = None
@@ -126,8 +132,9 @@ class Fleet:
                     self._set_roster(payload)
                     self._monitor_s = self._monitor_s or now_s
                 case ["topology"]:
-                    topology = read_topology(decode(fleet_pb2.Topology, payload))
-                    self.topology = self._own_topology or topology
+                    self.topology = _overlay(
+                        self._own_topology, read_topology(decode(fleet_pb2.Topology, payload))
+                    )
                     self._relist()
                 case ["findings", identity]:
                     self._finding(identity, payload)
@@ -161,6 +168,7 @@ class Fleet:
             names=self._names,
             nodes=dict(self.nodes),
             topology=self.topology,
+            costs=self._costs,
             has_roster=self.has_roster,
             monitor_silent=self.monitor_silent(now_s),
             simulated=self.simulated,
@@ -225,7 +233,7 @@ class Fleet:
         status = decode(node_pb2.Status, payload)
         if not status.connection_id:
             raise Malformed("a status names no connection")
-        faults, node = read_faults(status, name), self.node(name)
+        faults, node = read_faults(status, name, self.topology.fabric), self.node(name)
         same_connection = status.connection_id == node.status.connection_id
         ended = status.connection_id == self._ended.get(name)
         if (same_connection and status.sequence < node.status.sequence) or (

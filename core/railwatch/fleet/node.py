@@ -5,9 +5,12 @@ from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from railwatch.faults.model import Fault, Health, Notice, health_of, worst, worst_first
-from railwatch.readings import Kind, SourceState
+from railwatch.readings import ACCELERATORS, Kind, SourceState
 from railwatch.text import clean
+from railwatch.topology.fabric import Fabric
 from railwatch.v1 import node_pb2 as pb
 from railwatch.wire import enums
 from railwatch.wire.decoding import Malformed, number
@@ -24,6 +27,7 @@ class Contact(StrEnum):
     NEVER = "never-reported"
 
 
+_ACCELERATORS = [enums.KIND.to_wire[kind] for kind in ACCELERATORS]
 TWIN_CODE = "node-twinned"
 _WHY_UNKNOWN = {
     Contact.UNCONFIRMED: "waiting for its next heartbeat",
@@ -118,6 +122,31 @@ class Node:
             else Traffic()
         )
 
+    @cached_property
+    def jobs(self) -> list[str]:
+        return [clean(job, 100) for job in self.status.jobs] if self.live else []
+
+    @cached_property
+    def hottest_c(self) -> float | None:
+        return max(self._of_accelerators("temperature_c"), default=None)
+
+    @cached_property
+    def utilisation_percent(self) -> float | None:
+        known = self._of_accelerators("utilisation_percent")
+        return sum(known) / len(known) if known else None
+
+    @cached_property
+    def sent_percent(self) -> float | None:
+        """Of the rate of its busiest port."""
+        rates = [(number(d, "tx_bytes_per_s"), number(d, "rate_gbit_per_s")) for d in self.status.devices]
+        shares = (8e-7 * sent / rate for sent, rate in rates if self.live and sent is not None and rate)
+        return max(shares, default=None)
+
+    def _of_accelerators(self, reading: str) -> list[float]:
+        """Straight from the message, since the map asks this of every node."""
+        values = (number(d, reading) for d in self.status.devices if self.live and d.kind in _ACCELERATORS)
+        return [value for value in values if value is not None]
+
     @property
     def gaps(self) -> list[Gap]:
         """The collectors that found nothing, or could not look."""
@@ -167,8 +196,11 @@ def read_brief(device: pb.DeviceBrief, live: bool) -> Brief:
     return Brief(identity, kind, health, clean(device.note), rail, *readings)
 
 
-def read_faults(status: pb.Status, node: str) -> tuple[Fault, ...]:
+def read_faults(status: pb.Status, node: str, fabric: Fabric | None = None) -> tuple[Fault, ...]:
     if status.health not in enums.HEALTH.from_wire:
         raise Malformed("a status has no known health")
     read_notice(status.maintenance)
-    return tuple(worst_first(read_fault(fault, node, status.simulated) for fault in status.faults))
+    faults = worst_first(read_fault(fault, node, status.simulated) for fault in status.faults)
+    return tuple(
+        replace(f, cabling=f.cabling.traced(node, fabric)) if f.cabling and fabric else f for f in faults
+    )

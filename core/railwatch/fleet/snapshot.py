@@ -6,10 +6,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 from railwatch.faults.model import Fault, Health, worst_first
+from railwatch.fleet.costs import Costs, why_out
 from railwatch.fleet.history import Series
 from railwatch.fleet.node import Contact, Node
 from railwatch.names import natural
-from railwatch.topology.graph import Topology
+from railwatch.topology.capacity import Capacity
+from railwatch.topology.graph import Scheme, Topology
 from railwatch.v1 import fleet_pb2, node_pb2, probe_pb2
 
 _URGENCY = {Health.UNHEALTHY: 0, Health.UNKNOWN: 1, Health.DEGRADED: 2, Health.HEALTHY: 3}
@@ -44,9 +46,23 @@ class Snapshot:
     measurements: tuple[probe_pb2.Measurement, ...] = ()
     runs: tuple[fleet_pb2.Run, ...] = ()
     details: dict[str, Detail] = field(default_factory=dict)
+    costs: Costs = field(default_factory=Costs)
 
     def node(self, name: str) -> Node:
         return self.nodes.get(name) or Node(name)
+
+    def cost(self, name: str) -> str:
+        """What the node's being out costs; empty if it is not out, or no topology places it."""
+        placed = self.topology.scheme is not Scheme.FLAT
+        return self._capacity.cost(name) if placed and why_out(self.node(name)) else ""
+
+    def cost_of(self, fault: Fault) -> str:
+        """A node's cost is that of the faults which keep it out."""
+        return self.cost(fault.node) if fault.drains or fault in self.node(fault.node).findings else ""
+
+    @cached_property
+    def _capacity(self) -> Capacity:
+        return self.costs.capacity(self.topology, self.nodes)
 
     @cached_property
     def counts(self) -> Counter[Health]:

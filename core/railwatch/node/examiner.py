@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from railwatch.faults import ascend, devices, gpus, host, ports, tpus
+from railwatch.faults.model import Cabling
 from railwatch.faults.rules import Finding, Subject
 from railwatch.faults.track import Look, Track
 from railwatch.node.clerk import Clerk
@@ -13,6 +14,7 @@ from railwatch.node.setting import Setting
 from railwatch.node.survey import BLIND, PCI, Source, Survey
 from railwatch.node.view import Moment
 from railwatch.readings import ACCELERATORS, Device, Function, Kind, Sample, SourceState, Trouble, TroubleKind
+from railwatch.topology.fabric import port_id
 
 _CHECKS: dict[Kind, Mapping[str, Callable[[Look], list[Finding] | None]]] = {
     Kind.GPU: gpus.CHECKS,
@@ -69,7 +71,7 @@ class Examiner:
         troubles = {device.label: device.trouble for device in source.sample.devices}
         for device in source.devices:
             if trouble := troubles.pop(device.label, None):
-                self._judge_trouble(name, _subject(device), trouble)
+                self._judge_trouble(name, self._subject(device), trouble)
         trouble = source.sample.trouble or next(iter(troubles.values()), None)
         if trouble and not (trouble.kind is TroubleKind.NO_DRIVER and self._survey.just_booted(now)):
             self._judge_trouble(name, Subject(name, f"{name}-driver"), trouble)
@@ -110,7 +112,7 @@ class Examiner:
         self._clerk.found(subject, f"{name}/answers/{trouble.kind}", devices.check_trouble(trouble))
 
     def _judge_listed(self, name: str, device: Device, peers: list[Device], now: Moment) -> None:
-        source, subject, clerk = self._survey.sources[name], _subject(device), self._clerk
+        source, subject, clerk = self._survey.sources[name], self._subject(device), self._clerk
         if clerk.ledger.entries:
             clerk.ledger.relabel(subject)
             clerk.ledger.relabel(self._survey.subject_at(device.pci))
@@ -198,7 +200,7 @@ class Examiner:
             spell_s = track.spell_s(rule, others_work)
             rule = devices.proven(rule) if spell_s is not None and track.has_lasted(rule, spell_s) else rule
             check, finding = "unlisted", Finding(rule, f"{device.label} was listed before")
-        self._clerk.found(_subject(device), f"{name}/answers/{check}", [finding])
+        self._clerk.found(self._subject(device), f"{name}/answers/{check}", [finding])
 
     def _is_booting(self, device: Device, now: Moment) -> bool:
         return self._survey.just_booted(now) and not self._memory.seen_this_boot(device.key)
@@ -256,6 +258,7 @@ class Examiner:
             return None
         return devices.check_probed(function, self._survey.functions, at)
 
-
-def _subject(device: Device) -> Subject:
-    return Subject(device.key, device.label, device.pci)
+    def _subject(self, device: Device) -> Subject:
+        cabling = Cabling(port_id(device.label, device.info)) if device.kind is Kind.RDMA else None
+        traced = cabling.traced(self._setting.node, self._setting.fabric) if cabling else None
+        return Subject(device.key, device.label, device.pci, traced)

@@ -12,6 +12,7 @@ from railwatch.wire.faults import fault_message, notice_message
 
 # Keeps a status far below the size that viewers refuse. The alerts carry every fault.
 MAX_STATUS_FAULTS = 64
+_MAX_JOBS = 8
 
 _BRIEF_READINGS = (
     "temperature_c",
@@ -36,6 +37,7 @@ def status(view: NodeView, simulated: bool) -> pb.Status:
         health=enums.HEALTH.to_wire[view.health],
         faults=map(fault_message, view.faults[:MAX_STATUS_FAULTS]),
         devices=briefs,
+        jobs=_jobs(view),
         maintenance=notice_message(view.maintenance),
         sources=[
             pb.Source(name=name, state=enums.SOURCE_STATE.to_wire[state], detail=clean(detail))
@@ -51,6 +53,15 @@ def status(view: NodeView, simulated: bool) -> pb.Status:
     if (left_out := len(view.faults) - MAX_STATUS_FAULTS) > 0:
         message.notices.append(f"{left_out} milder faults are not shown")
     return message
+
+
+def _jobs(view: NodeView) -> list[str]:
+    """The registered ones. Failing that, what is on the accelerators stands for them."""
+    busy = [each.device for each in view.devices if not each.stale and each.device.values.get("processes")]
+    names = (
+        name for device in busy for name in [p.name or "unnamed" for p in device.processes] or ["libtpu"]
+    )
+    return (view.jobs or sorted(set(names)))[:_MAX_JOBS]
 
 
 def _sum(briefs: Iterable[pb.DeviceBrief], name: str) -> float | None:
@@ -77,6 +88,7 @@ def _brief(view: DeviceView) -> pb.DeviceBrief:
 
 
 def inventory(view: NodeView, simulated: bool) -> pb.Inventory:
+    bus = {function.address: function for function in view.functions}
     return pb.Inventory(
         simulated=simulated,
         devices=[
@@ -86,6 +98,8 @@ def inventory(view: NodeView, simulated: bool) -> pb.Inventory:
                 pci=each.device.pci,
                 rail=each.rail,
                 info=each.device.info,
+                numa=bus[each.device.pci].numa if each.device.pci in bus else None,
+                bridges=bus[each.device.pci].bridges[::-1] if each.device.pci in bus else (),
             )
             for each in view.devices
         ],

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from railwatch.faults.ascend_levels import Levels
 from railwatch.faults.rulebook import Rulebook
+from railwatch.topology.fabric import Fabric
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Setting:
     simulated: bool = False
     rules: Rulebook = field(default_factory=Rulebook)
     levels: Levels = field(default_factory=Levels)
+    fabric: Fabric = field(default_factory=Fabric)
     # Zero where the config does not say.
     accelerators: int = 0
     nvlinks: int = 0

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from railwatch.faults.model import Fault, Health, Notice
-from railwatch.readings import Device, SourceState
+from railwatch.readings import Device, Function, SourceState
 
 
 class Moment(NamedTuple):
@@ -35,3 +35,4 @@ class NodeView(NamedTuple):
     # The ids of the registered jobs that hold a device.
     jobs: list[str]
     maintenance: Notice | None
+    functions: list[Function]

@@ -133,7 +133,16 @@ class NodeWatch:
             or any(fault.code == devices.NOT_PROBED.code for fault in faults)
         )
         health = health_of(faults, blind)
-        return NodeView(health, faults, views, sources, versions, self.jobs.running(), self.maintenance)
+        return NodeView(
+            health,
+            faults,
+            views,
+            sources,
+            versions,
+            self.jobs.running(),
+            self.maintenance,
+            self._survey.functions,
+        )
 
     def _remap_is_read(self, key: str) -> bool:
         sources = (

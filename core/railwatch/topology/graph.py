@@ -1,14 +1,24 @@
-"""The one topology model. Every format is read into it, and views know nothing else."""
+"""The one topology model. Every format is read into it, and checks, capacity and views know nothing else."""
 
+import graphlib
 import itertools
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
 
-from railwatch.names import natural
-from railwatch.topology import hostlist
+from railwatch.topology.fabric import Fabric
+from railwatch.topology.torus import Torus
+from railwatch.topology.tpu import Family
 
-_NODES_PER_NAMED_GROUP = 16
+
+class Scheme(StrEnum):
+    """What the scheduler places jobs by."""
+
+    FLAT = "flat"
+    TREE = "tree"
+    BLOCK = "block"
+    RING = "ring"
+    TORUS = "torus3d"
 
 
 @dataclass(frozen=True)
@@ -16,14 +26,18 @@ class Switch:
     name: str
     nodes: tuple[str, ...] = ()
     switches: tuple[str, ...] = ()
+    # These two are only printed. Slurm echoes a list of nodes or switches as the file spelt it.
+    spelt: str | None = field(default=None, compare=False)
+    link_speed: int = field(default=1, compare=False)
 
 
 @dataclass(frozen=True)
 class Group:
-    """A block, or any other named set of nodes."""
+    """A block, a ring, or any other named list of nodes."""
 
     name: str
     nodes: tuple[str, ...] = ()
+    spelt: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -34,36 +48,67 @@ class Topology:
     blocks: tuple[Group, ...] = ()
     block_sizes: tuple[int, ...] = ()
     other_nodes: tuple[str, ...] = ()
+    scheme: Scheme = Scheme.FLAT
+    rings: tuple[Group, ...] = ()
+    toruses: tuple[Torus, ...] = ()
+    fabric: Fabric = field(default_factory=Fabric)
+    tpus: tuple[Family, ...] = ()
+    # What is odd about its file, though it loads.
+    warnings: tuple[str, ...] = field(default=(), compare=False)
 
     @cached_property
     def nodes(self) -> tuple[str, ...]:
-        placed = (node for group in (*self.blocks, *self.leaves) for node in group.nodes)
+        groups = (*self.blocks, *self.leaves, *self.rings, *self.torus_groups)
+        placed = (node for group in groups for node in group.nodes)
         return tuple(dict.fromkeys(itertools.chain(placed, self.other_nodes)))
 
     @cached_property
     def leaves(self) -> tuple[Group, ...]:
         return tuple(Group(switch.name, switch.nodes) for switch in self.switches if switch.nodes)
 
-    def place_of(self, node: str) -> list[str]:
-        """The switches from a root down to the node, then its block. Of several parents, the first."""
-        path = [leaf.name for leaf in self.leaves if node in leaf.nodes][:1]
-        while path and (parent := self._parents.get(path[0])) and parent not in path:
-            path.insert(0, parent)
-        return path + [block.name for block in self.blocks if node in block.nodes][:1]
+    @cached_property
+    def torus_groups(self) -> tuple[Group, ...]:
+        return tuple(Group(torus.name, tuple(filter(None, torus.cells))) for torus in self.toruses)
 
     @cached_property
-    def _parents(self) -> dict[str, str]:
+    def parents(self) -> dict[str, str]:
+        """Of several, the first."""
         return {child: switch.name for switch in reversed(self.switches) for child in switch.switches}
 
-    def groups(self, nodes: Iterable[str], by_switch: bool = False) -> list[Group]:
-        """Each of `nodes` once: by block or leaf switch where it has one, and by name otherwise."""
-        left = set(nodes)
-        groups = []
-        for group in self.leaves if by_switch or not self.blocks else self.blocks:
-            if members := tuple(node for node in dict.fromkeys(group.nodes) if node in left):
-                groups.append(Group(group.name, members))
-                left.difference_update(members)
-        for _, alike in itertools.groupby(sorted(left, key=natural), lambda n: hostlist.split_number(n)[0]):
-            while members := tuple(itertools.islice(alike, _NODES_PER_NAMED_GROUP)):
-                groups.append(Group(hostlist.compress(members), members))
-        return groups
+    @cached_property
+    def roots(self) -> list[str]:
+        return [switch.name for switch in self.switches if switch.name not in self.parents]
+
+    @cached_property
+    def upwards(self) -> list[Switch]:
+        """Each switch after all that are below it. Raises graphlib.CycleError."""
+        named = {switch.name: switch for switch in self.switches}
+        order = graphlib.TopologicalSorter({switch.name: switch.switches for switch in self.switches})
+        return [named[name] for name in order.static_order()]
+
+    @cached_property
+    def levels(self) -> dict[str, int]:
+        levels: dict[str, int] = {}
+        for switch in self.upwards:
+            levels[switch.name] = max((levels[child] + 1 for child in switch.switches), default=0)
+        return levels
+
+    @cached_property
+    def nodes_below(self) -> dict[str, frozenset[str]]:
+        below: dict[str, frozenset[str]] = {}
+        for switch in self.upwards:
+            below[switch.name] = frozenset(switch.nodes).union(*(below[child] for child in switch.switches))
+        return below
+
+    def place_of(self, node: str) -> list[str]:
+        """The switches from a root down to the node, then its block, ring or torus."""
+        leaves, homes = self._homes
+        path = [leaves[node]] if node in leaves else []
+        while path and (parent := self.parents.get(path[0])):
+            path.insert(0, parent)
+        return path + ([homes[node]] if node in homes else [])
+
+    @cached_property
+    def _homes(self) -> list[dict[str, str]]:
+        kinds = (self.leaves, (*self.blocks, *self.rings, *self.torus_groups))
+        return [{node: group.name for group in reversed(groups) for node in group.nodes} for groups in kinds]

@@ -1,5 +1,6 @@
 """Slurm hostlists. Order, duplicates and zero padding survive, as they do in Slurm."""
 
+import functools
 import itertools
 import math
 import re
@@ -9,11 +10,10 @@ from railwatch.errors import RailwatchError
 from railwatch.names import require_name
 from railwatch.text import quoted
 
-MAX_NODES = 200_000
+MAX_NODES = 1_000_000
 
 _ITEM = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*\])++|(?P<stray>[\[\]])")
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
-_TRAILING_NUMBER = re.compile(r"(.*?)([0-9]*)", re.DOTALL)
 
 
 def expand(text: str) -> list[str]:
@@ -53,9 +53,41 @@ def _range(piece: str, item: str) -> tuple[range, int]:
 
 def split_number(name: str) -> tuple[str, str]:
     """A name's prefix and its trailing digits."""
-    match = _TRAILING_NUMBER.fullmatch(name)
-    assert match
-    return match[1], match[2]
+    prefix = name.rstrip("0123456789")
+    return prefix, name[len(prefix) :]
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """As Slurm sorts nodes: by prefix, then by the width of the number, then by the number."""
+    return sorted(names, key=_order)
+
+
+def _order(name: str) -> tuple[tuple[tuple[int, ...], ...], int, str]:
+    prefix, number = split_number(name)
+    return _prefix_order(prefix), len(number), number
+
+
+@functools.lru_cache(maxsize=4096)
+def _prefix_order(prefix: str) -> tuple[tuple[int, ...], ...]:
+    """By character, but a run of digits by its value; one with a leading zero counts as a fraction."""
+    tokens = re.findall(r"[0-9]+|.", prefix, re.DOTALL)
+    return tuple(
+        (ord("0"), 0 if token[0] == "0" else len(token), *map(ord, token))
+        if "0" <= token[0] <= "9"
+        else (ord(token),)
+        for token in tokens
+    )
+
+
+def ordered(names: Iterable[str]) -> str:
+    return compress(in_order(names))
+
+
+def brief(names: Iterable[str], most_characters: int = 200) -> str:
+    """For a message: a hostlist that is cut short says how many names it has."""
+    listed = in_order(set(names))
+    text = compress(listed)
+    return text if len(text) <= most_characters else f"{text[:most_characters]}… ({len(listed):,} in all)"
 
 
 def compress(names: Iterable[str]) -> str:

@@ -155,6 +155,42 @@ class Notice(_message.Message):
 Global___Notice: _TypeAlias = Notice  # noqa: Y015
 
 @_typing.final
+class Cabling(_message.Message):
+    """The ends of a port's cable. The switch is empty unless the agent has the fabric's file."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ADAPTER_FIELD_NUMBER: _builtins.int
+    GUID_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    SWITCH_FIELD_NUMBER: _builtins.int
+    SWITCH_GUID_FIELD_NUMBER: _builtins.int
+    SWITCH_PORT_FIELD_NUMBER: _builtins.int
+    adapter: _builtins.str
+    guid: _builtins.int
+    port: _builtins.int
+    switch: _builtins.str
+    switch_guid: _builtins.int
+    switch_port: _builtins.int
+    def __init__(
+        self,
+        *,
+        adapter: _builtins.str = ...,
+        guid: _builtins.int = ...,
+        port: _builtins.int = ...,
+        switch: _builtins.str = ...,
+        switch_guid: _builtins.int = ...,
+        switch_port: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapter", b"adapter", "guid", b"guid", "port", b"port", "switch", b"switch", "switch_guid", b"switch_guid", "switch_port", b"switch_port"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Cabling: _TypeAlias = Cabling  # noqa: Y015
+
+@_typing.final
 class Fault(_message.Message):
     """The node is the topic's, and the simulated mark is the enclosing message's."""
 
@@ -179,6 +215,7 @@ class Fault(_message.Message):
     VENDOR_LEVEL_FIELD_NUMBER: _builtins.int
     HOLD_FIELD_NUMBER: _builtins.int
     ACK_FIELD_NUMBER: _builtins.int
+    CABLING_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     device: _builtins.str
     pci: _builtins.str
@@ -202,6 +239,8 @@ class Fault(_message.Message):
     def hold(self) -> Global___Hold: ...
     @_builtins.property
     def ack(self) -> Global___Notice: ...
+    @_builtins.property
+    def cabling(self) -> Global___Cabling: ...
     def __init__(
         self,
         *,
@@ -224,10 +263,11 @@ class Fault(_message.Message):
         vendor_level: _builtins.str = ...,
         hold: Global___Hold | None = ...,
         ack: Global___Notice | None = ...,
+        cabling: Global___Cabling | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "hold", b"hold"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "cabling", b"cabling", "hold", b"hold"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "action", b"action", "clears", b"clears", "code", b"code", "count", b"count", "device", b"device", "evidence", b"evidence", "first_seen_unix_s", b"first_seen_unix_s", "hold", b"hold", "id", b"id", "incidents", b"incidents", "last_seen_unix_s", b"last_seen_unix_s", "next_step", b"next_step", "pci", b"pci", "related", b"related", "severity", b"severity", "state", b"state", "summary", b"summary", "vendor_level", b"vendor_level"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "action", b"action", "cabling", b"cabling", "clears", b"clears", "code", b"code", "count", b"count", "device", b"device", "evidence", b"evidence", "first_seen_unix_s", b"first_seen_unix_s", "hold", b"hold", "id", b"id", "incidents", b"incidents", "last_seen_unix_s", b"last_seen_unix_s", "next_step", b"next_step", "pci", b"pci", "related", b"related", "severity", b"severity", "state", b"state", "summary", b"summary", "vendor_level", b"vendor_level"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -95,6 +95,159 @@ class Block(_message.Message):
 Global___Block: _TypeAlias = Block  # noqa: Y015
 
 @_typing.final
+class Placement(_message.Message):
+    """Each list of numbers is x, y and z."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DIMS_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    SPACING_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def dims(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def seed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def spacing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        dims: _abc.Iterable[_builtins.int] | None = ...,
+        seed: _abc.Iterable[_builtins.int] | None = ...,
+        spacing: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dims", b"dims", "seed", b"seed", "spacing", b"spacing"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Placement: _TypeAlias = Placement  # noqa: Y015
+
+@_typing.final
+class Torus(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    DIMS_FIELD_NUMBER: _builtins.int
+    CELLS_FIELD_NUMBER: _builtins.int
+    PLACEMENTS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def dims(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def cells(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """With x fastest. Empty where there is no node."""
+
+    @_builtins.property
+    def placements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Placement]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        dims: _abc.Iterable[_builtins.int] | None = ...,
+        cells: _abc.Iterable[_builtins.str] | None = ...,
+        placements: _abc.Iterable[Global___Placement] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "dims", b"dims", "name", b"name", "placements", b"placements"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Torus: _TypeAlias = Torus  # noqa: Y015
+
+@_typing.final
+class CabledAdapter(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SWITCH_PORT_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    GUID_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    RATE_FIELD_NUMBER: _builtins.int
+    switch_port: _builtins.int
+    host: _builtins.str
+    name: _builtins.str
+    guid: _builtins.int
+    port: _builtins.int
+    rate: _builtins.str
+    def __init__(
+        self,
+        *,
+        switch_port: _builtins.int = ...,
+        host: _builtins.str = ...,
+        name: _builtins.str = ...,
+        guid: _builtins.int = ...,
+        port: _builtins.int = ...,
+        rate: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["guid", b"guid", "host", b"host", "name", b"name", "port", b"port", "rate", b"rate", "switch_port", b"switch_port"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CabledAdapter: _TypeAlias = CabledAdapter  # noqa: Y015
+
+@_typing.final
+class CabledSwitch(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    GUID_FIELD_NUMBER: _builtins.int
+    ADAPTERS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    guid: _builtins.int
+    @_builtins.property
+    def adapters(self) -> _containers.RepeatedCompositeFieldContainer[Global___CabledAdapter]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        guid: _builtins.int = ...,
+        adapters: _abc.Iterable[Global___CabledAdapter] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapters", b"adapters", "guid", b"guid", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CabledSwitch: _TypeAlias = CabledSwitch  # noqa: Y015
+
+@_typing.final
+class TpuType(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    SEGMENT_FIELD_NUMBER: _builtins.int
+    NODES_PER_POD_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    nodes_per_pod: _builtins.int
+    @_builtins.property
+    def node(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def segment(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        node: _abc.Iterable[_builtins.int] | None = ...,
+        segment: _abc.Iterable[_builtins.int] | None = ...,
+        nodes_per_pod: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "node", b"node", "nodes_per_pod", b"nodes_per_pod", "segment", b"segment"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TpuType: _TypeAlias = TpuType  # noqa: Y015
+
+@_typing.final
 class Topology(_message.Message):
     """topology"""
 
@@ -105,7 +258,14 @@ class Topology(_message.Message):
     BLOCKS_FIELD_NUMBER: _builtins.int
     BLOCK_SIZES_FIELD_NUMBER: _builtins.int
     OTHER_NODES_FIELD_NUMBER: _builtins.int
+    SCHEME_FIELD_NUMBER: _builtins.int
+    RINGS_FIELD_NUMBER: _builtins.int
+    TORUSES_FIELD_NUMBER: _builtins.int
+    CABLED_SWITCHES_FIELD_NUMBER: _builtins.int
+    TPUS_FIELD_NUMBER: _builtins.int
     simulated: _builtins.bool
+    scheme: _builtins.str
+    """What jobs are placed by: flat, tree, block, ring or torus3d."""
     @_builtins.property
     def switches(self) -> _containers.RepeatedCompositeFieldContainer[Global___Switch]: ...
     @_builtins.property
@@ -118,6 +278,14 @@ class Topology(_message.Message):
     def other_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Nodes that are in no block and on no switch."""
 
+    @_builtins.property
+    def rings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Block]: ...
+    @_builtins.property
+    def toruses(self) -> _containers.RepeatedCompositeFieldContainer[Global___Torus]: ...
+    @_builtins.property
+    def cabled_switches(self) -> _containers.RepeatedCompositeFieldContainer[Global___CabledSwitch]: ...
+    @_builtins.property
+    def tpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___TpuType]: ...
     def __init__(
         self,
         *,
@@ -126,10 +294,15 @@ class Topology(_message.Message):
         blocks: _abc.Iterable[Global___Block] | None = ...,
         block_sizes: _abc.Iterable[_builtins.int] | None = ...,
         other_nodes: _abc.Iterable[_builtins.str] | None = ...,
+        scheme: _builtins.str = ...,
+        rings: _abc.Iterable[Global___Block] | None = ...,
+        toruses: _abc.Iterable[Global___Torus] | None = ...,
+        cabled_switches: _abc.Iterable[Global___CabledSwitch] | None = ...,
+        tpus: _abc.Iterable[Global___TpuType] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["block_sizes", b"block_sizes", "blocks", b"blocks", "other_nodes", b"other_nodes", "simulated", b"simulated", "switches", b"switches"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["block_sizes", b"block_sizes", "blocks", b"blocks", "cabled_switches", b"cabled_switches", "other_nodes", b"other_nodes", "rings", b"rings", "scheme", b"scheme", "simulated", b"simulated", "switches", b"switches", "toruses", b"toruses", "tpus", b"tpus"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

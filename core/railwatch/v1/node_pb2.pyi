@@ -251,6 +251,7 @@ class Status(_message.Message):
     LAST_PROBES_FIELD_NUMBER: _builtins.int
     NOTICES_FIELD_NUMBER: _builtins.int
     MAINTENANCE_FIELD_NUMBER: _builtins.int
+    JOBS_FIELD_NUMBER: _builtins.int
     connection_id: _builtins.str
     """As in the presence message. `sequence` rises within one connection."""
     sequence: _builtins.int
@@ -279,6 +280,10 @@ class Status(_message.Message):
 
     @_builtins.property
     def maintenance(self) -> _fault_pb2.Notice: ...
+    @_builtins.property
+    def jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The registered jobs' ids or, if there are none, the names of the processes on its accelerators."""
+
     def __init__(
         self,
         *,
@@ -294,10 +299,11 @@ class Status(_message.Message):
         last_probes: _abc.Iterable[_probe_pb2.Measurement] | None = ...,
         notices: _abc.Iterable[_builtins.str] | None = ...,
         maintenance: _fault_pb2.Notice | None = ...,
+        jobs: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["maintenance", b"maintenance", "traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["connection_id", b"connection_id", "devices", b"devices", "faults", b"faults", "health", b"health", "last_probes", b"last_probes", "maintenance", b"maintenance", "notices", b"notices", "sent_unix_s", b"sent_unix_s", "sequence", b"sequence", "simulated", b"simulated", "sources", b"sources", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["connection_id", b"connection_id", "devices", b"devices", "faults", b"faults", "health", b"health", "jobs", b"jobs", "last_probes", b"last_probes", "maintenance", b"maintenance", "notices", b"notices", "sent_unix_s", b"sent_unix_s", "sequence", b"sequence", "simulated", b"simulated", "sources", b"sources", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -332,13 +338,20 @@ class DeviceIdentity(_message.Message):
     PCI_FIELD_NUMBER: _builtins.int
     RAIL_FIELD_NUMBER: _builtins.int
     INFO_FIELD_NUMBER: _builtins.int
+    NUMA_FIELD_NUMBER: _builtins.int
+    BRIDGES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     kind: Global___DeviceKind.ValueType
     pci: _builtins.str
     rail: _builtins.int
+    numa: _builtins.int
     @_builtins.property
     def info(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """model, serial, uuid, firmware, link_layer and the like."""
+
+    @_builtins.property
+    def bridges(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The PCI bridges above it, from the root port down."""
 
     def __init__(
         self,
@@ -348,13 +361,20 @@ class DeviceIdentity(_message.Message):
         pci: _builtins.str = ...,
         rail: _builtins.int | None = ...,
         info: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        numa: _builtins.int | None = ...,
+        bridges: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_rail", b"_rail", "rail", b"rail"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_numa", b"_numa", "_rail", b"_rail", "numa", b"numa", "rail", b"rail"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rail", b"_rail", "id", b"id", "info", b"info", "kind", b"kind", "pci", b"pci", "rail", b"rail"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_numa", b"_numa", "_rail", b"_rail", "bridges", b"bridges", "id", b"id", "info", b"info", "kind", b"kind", "numa", b"numa", "pci", b"pci", "rail", b"rail"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__numa: _TypeAlias = _typing.Literal["numa"]  # noqa: Y015
+    _WhichOneofArgType__numa: _TypeAlias = _typing.Literal["_numa", b"_numa"]  # noqa: Y015
     _WhichOneofReturnType__rail: _TypeAlias = _typing.Literal["rail"]  # noqa: Y015
     _WhichOneofArgType__rail: _TypeAlias = _typing.Literal["_rail", b"_rail"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__numa) -> _WhichOneofReturnType__numa | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rail) -> _WhichOneofReturnType__rail | None: ...
 
 Global___DeviceIdentity: _TypeAlias = DeviceIdentity  # noqa: Y015

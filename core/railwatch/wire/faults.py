@@ -4,8 +4,9 @@ import json
 from datetime import UTC, datetime
 from typing import Any
 
-from railwatch.faults.model import Event, Fault, Hold, Notice
+from railwatch.faults.model import Cabling, Event, Fault, Hold, Notice
 from railwatch.text import clean
+from railwatch.topology.fabric import PortId, guid_text
 from railwatch.v1 import fault_pb2 as pb
 from railwatch.wire import enums
 from railwatch.wire.decoding import Malformed
@@ -35,7 +36,31 @@ def fault_message(fault: Fault) -> pb.Fault:
         vendor_level=fault.vendor_level,
         hold=pb.Hold(reason=fault.hold.reason, until_unix_s=fault.hold.until_unix_s) if fault.hold else None,
         ack=notice_message(fault.ack),
+        cabling=_cabling_message(fault.cabling) if fault.cabling else None,
     )
+
+
+def _cabling_message(cabling: Cabling) -> pb.Cabling:
+    adapter, guid, port = cabling.port
+    far = {"switch_guid": cabling.switch_guid, "switch_port": cabling.switch_port}
+    return pb.Cabling(adapter=adapter, guid=guid, port=port, switch=cabling.switch, **far)
+
+
+def _read_cabling(message: pb.Cabling) -> Cabling:
+    port = PortId(clean(message.adapter, 64), message.guid, message.port)
+    return Cabling(port, clean(message.switch, 255), message.switch_guid, message.switch_port)
+
+
+def _cabling_json(cabling: Cabling) -> dict[str, Any]:
+    adapter, guid, port = cabling.port
+    return {
+        "adapter": adapter,
+        "guid": guid_text(guid) if guid else None,
+        "port": port,
+        "switch": cabling.switch or None,
+        "switch_guid": guid_text(cabling.switch_guid) if cabling.switch else None,
+        "switch_port": cabling.switch_port if cabling.switch else None,
+    }
 
 
 def notice_message(notice: Notice | None) -> pb.Notice | None:
@@ -79,6 +104,7 @@ def read_fault(message: pb.Fault, node: str, simulated: bool) -> Fault:
             vendor_level=clean(message.vendor_level, 64),
             hold=hold if message.HasField("hold") else None,
             ack=read_notice(message.ack),
+            cabling=_read_cabling(message.cabling) if message.HasField("cabling") else None,
         )
     except KeyError:
         raise Malformed("a fault has an unknown severity, action or state") from None
@@ -111,6 +137,7 @@ def fault_json(fault: Fault) -> dict[str, Any]:
         "vendor_level": fault.vendor_level or None,
         "hold": fault.hold and {"reason": fault.hold.reason, "until": timestamp(fault.hold.until_unix_s)},
         "ack": notice_json(fault.ack),
+        "cable": _cabling_json(fault.cabling) if fault.cabling else None,
         "first_seen": timestamp(fault.first_seen_unix_s),
         "last_seen": timestamp(fault.last_seen_unix_s),
         "next_step": fault.next_step,

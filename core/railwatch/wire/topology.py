@@ -1,37 +1,83 @@
 """The topology and the roster on the wire."""
 
-from collections.abc import Iterable
+import graphlib
+import math
+from collections.abc import Iterable, Sequence
 
 from railwatch.names import is_name
 from railwatch.text import clean
-from railwatch.topology.graph import Group, Switch, Topology
+from railwatch.topology.fabric import Cable, End, Fabric
+from railwatch.topology.graph import Group, Scheme, Switch, Topology
 from railwatch.topology.hostlist import MAX_NODES
+from railwatch.topology.torus import Placement, Torus, Xyz
+from railwatch.topology.tpu import Family, divides
 from railwatch.v1 import fleet_pb2 as pb
 from railwatch.wire.decoding import Malformed
 
+_NAME_CHARACTERS = 255
+
 
 def topology_message(topology: Topology, simulated: bool) -> pb.Topology:
-    return pb.Topology(
+    message = pb.Topology(
         simulated=simulated,
+        scheme=topology.scheme,
         switches=[pb.Switch(name=s.name, nodes=s.nodes, switches=s.switches) for s in topology.switches],
         blocks=[pb.Block(name=block.name, nodes=block.nodes) for block in topology.blocks],
         block_sizes=topology.block_sizes,
+        rings=[pb.Block(name=ring.name, nodes=ring.nodes) for ring in topology.rings],
         other_nodes=topology.other_nodes,
+        tpus=[
+            pb.TpuType(name=tpu.name, node=tpu.node, segment=tpu.segment, nodes_per_pod=tpu.nodes_per_pod)
+            for tpu in topology.tpus
+        ],
     )
+    for torus in topology.toruses:
+        placements = [
+            pb.Placement(dims=dims, seed=seed, spacing=spacing) for dims, seed, spacing in torus.placements
+        ]
+        message.toruses.add(name=torus.name, dims=torus.dims, cells=torus.cells, placements=placements)
+    switches: dict[int, pb.CabledSwitch] = {}
+    # The cables between switches are half of a fabric, and no viewer names them.
+    for near, far, rate in topology.fabric.cables:
+        if far.is_switch and not near.is_switch:
+            if far.guid not in switches:
+                switches[far.guid] = message.cabled_switches.add(name=far.name, guid=far.guid)
+            switches[far.guid].adapters.add(
+                switch_port=far.port,
+                host=near.host,
+                name=near.name,
+                guid=near.guid,
+                port=near.port,
+                rate=rate,
+            )
+    return message
 
 
 def read_topology(message: pb.Topology) -> Topology:
     topology = Topology(
         tuple(
-            Switch(clean(s.name, 64), read_names(s.nodes), tuple(clean(name, 64) for name in s.switches))
+            Switch(_name(s.name), read_names(s.nodes), tuple(map(_name, s.switches)))
             for s in message.switches
         ),
-        tuple(Group(clean(block.name, 64), read_names(block.nodes)) for block in message.blocks),
+        tuple(Group(_name(block.name), read_names(block.nodes)) for block in message.blocks),
         tuple(message.block_sizes),
         read_names(message.other_nodes),
+        Scheme(message.scheme) if message.scheme in tuple(Scheme) else Scheme.FLAT,
+        tuple(Group(_name(ring.name), read_names(ring.nodes)) for ring in message.rings),
+        tuple(map(_torus, message.toruses)),
+        Fabric(tuple(cable for switch in message.cabled_switches for cable in _cables(switch))),
+        tuple(map(_family, message.tpus)),
     )
-    if len(topology.nodes) > MAX_NODES:
-        raise Malformed("too many nodes")
+    sizes = topology.block_sizes
+    units = {Scheme.BLOCK: topology.blocks, Scheme.RING: topology.rings, Scheme.TORUS: topology.toruses}
+    _require(len(topology.nodes) <= MAX_NODES and bool(units.get(topology.scheme, True)))
+    _require(all(sizes) and list(sizes) == sorted(set(sizes)))
+    _require(all(size % sizes[0] == 0 and (size // sizes[0]).bit_count() == 1 for size in sizes))
+    _require(all(len(ring.nodes) <= 16 for ring in topology.rings))
+    try:
+        _require(len(topology.upwards) == len(topology.switches))
+    except (KeyError, graphlib.CycleError):
+        raise Malformed("the switches are not a tree") from None
     return topology
 
 
@@ -40,3 +86,44 @@ def read_names(field: Iterable[str]) -> tuple[str, ...]:
     if len(names) > MAX_NODES or not all(map(is_name, names)):
         raise Malformed("not a list of node names")
     return names
+
+
+def _require(holds: bool) -> None:
+    if not holds:
+        raise Malformed("a topology that no file could give")
+
+
+def _name(text: str) -> str:
+    return clean(text, _NAME_CHARACTERS)
+
+
+def _xyz(axes: Sequence[int], least: int = 1) -> Xyz:
+    _require(len(axes) == 3 and min(axes) >= least)
+    return axes[0], axes[1], axes[2]
+
+
+def _torus(message: pb.Torus) -> Torus:
+    dims = _xyz(message.dims)
+    placements = tuple(Placement(_xyz(p.dims), _xyz(p.seed, 0), _xyz(p.spacing)) for p in message.placements)
+    _require(
+        len(message.cells) == math.prod(dims)
+        and all(math.prod(p.dims) <= math.prod(dims) for p in placements)
+    )
+    read_names(filter(None, message.cells))
+    return Torus(_name(message.name), dims, tuple(message.cells), placements)
+
+
+def _family(message: pb.TpuType) -> Family:
+    family = Family(_name(message.name), tuple(message.node), tuple(message.segment), message.nodes_per_pod)
+    _require(len(family.node) == len(family.segment) in (2, 3) and all(family.node + family.segment))
+    _require(
+        divides(family.node, family.segment) and family.nodes_per_segment <= family.nodes_per_pod <= MAX_NODES
+    )
+    return family
+
+
+def _cables(switch: pb.CabledSwitch) -> Iterable[Cable]:
+    name = _name(switch.name)
+    for each in switch.adapters:
+        near = End(each.guid, each.port, _name(each.name), False, _name(each.host))
+        yield Cable(near, End(switch.guid, each.switch_port, name, True), clean(each.rate, 16))

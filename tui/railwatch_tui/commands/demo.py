@@ -69,6 +69,16 @@ def topology_yaml(nodes: int) -> str:
     return "\n".join(lines) + "\n"
 
 
+def fabric_text(nodes: int) -> str:
+    """As `ibnetdiscover -p` would print it, without the spine."""
+    lines = []
+    for index in range(8 * nodes):
+        (node, nic), (leaf, port) = divmod(index, 8), divmod(index, 8 * _NODES_PER_BLOCK)
+        ends = f"CA 1 1 0x{(index + 1) << 8:016x} 4x NDR - SW 1 {port + 1} 0x{1 << 60 | leaf:016x}"
+        lines.append(f"{ends} ( 'node{node + 1} nic{nic}' - 'leaf{leaf + 1}' )\n")
+    return "".join(lines)
+
+
 async def _demo(config: Config, own_broker: bool, options: Options, folder: Path) -> int:
     async with stack.running(folder) as processes:
         if own_broker:
@@ -77,6 +87,8 @@ async def _demo(config: Config, own_broker: bool, options: Options, folder: Path
             await _require_room(config)
         config.topology = folder / "demo-topology.yaml"
         config.topology.write_text(topology_yaml(options.nodes))
+        config.fabric = folder / "demo-fabric.ibnetdiscover"
+        config.fabric.write_text(fabric_text(options.nodes))
         processes.write_config(config)
         arguments = [f"--seed={options.seed}", *(f"--fault={fault}" for fault in options.faults)]
         for name, module, *rest in (

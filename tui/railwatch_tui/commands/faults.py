@@ -17,11 +17,11 @@ def list_faults(config: Config, wanted: str | None, as_json: bool) -> int:
     faults = worst_first(fault for node in nodes for fault in node.faults)
     unknown = [node.name for node in nodes if node.health is Health.UNKNOWN]
     if as_json:
-        listed = [fault_json(fault) for fault in faults]
+        listed = [fault_json(fault) | {"cost": snapshot.cost_of(fault) or None} for fault in faults]
         output.print_json({"simulated": snapshot.simulated, "faults": listed, "unknown_nodes": unknown})
     else:
         for fault in faults:
-            output.say(*output.fault_lines(fault), "")
+            output.say(*output.fault_lines(fault, cost=snapshot.cost_of(fault)), "")
         output.say(f"{counted(len(faults), 'open fault')} on {counted(len(nodes), 'node')}.")
         if unknown:
             output.say(f"These may have faults that cannot be seen: {hostlist.compress(unknown)}")

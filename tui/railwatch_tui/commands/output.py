@@ -28,7 +28,7 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
 
 
-def fault_lines(fault: Fault, timed: bool = True) -> list[str]:
+def fault_lines(fault: Fault, timed: bool = True, cost: str = "") -> list[str]:
     """A scan has no history, and cannot say when a state began or a saved line was logged."""
     seen = wording.occurrences(fault, time.time()) if timed else wording.how_often(fault)
     return [
@@ -36,6 +36,11 @@ def fault_lines(fault: Fault, timed: bool = True) -> list[str]:
         *(f"  {title:<10}{text}" for title, text in wording.standing(fault, time.time())),
         f"  code      {wording.codes(fault)}, {seen}",
         *(f"  evidence  {line}" for line in fault.evidence),
+        *(
+            f"  {title:<10}{text}"
+            for title, text in (("cable", wording.cable(fault)), ("costs", cost))
+            if text
+        ),
         f"  next      {fault.next_step}",
         f"  clears    {fault.clears}",
     ]

@@ -20,7 +20,7 @@ def run(
     if broker is None:
         # Whatever cluster the config is for, this watches one machine and listens only on loopback.
         config.broker, config.tls = BrokerConfig(), TlsConfig()
-        config.topology, config.nodes = topology, ""
+        config.topology, config.fabric, config.tpu, config.nodes = topology, None, None, ""
     node = require_name(config.agent.node or this_host(), "node")
     Viewer(config)
     if not headless:

@@ -18,6 +18,7 @@ def search_words(node: Node) -> list[str]:
         "drain" if node.drain else "",
         "maintenance" if node.maintenance else "",
         node.contact,
+        *node.jobs,
         *faults,
     ]
 
@@ -67,6 +68,8 @@ def fault_detail(fault: Fault, snapshot: Snapshot, width: int) -> list[Line]:
     for title, text in wording.standing(fault, snapshot.unix_s):
         lines += wrapped(text, width, WARN, cell(title, 10))
     lines += wrapped(fault.next_step, width, PLAIN, "next      ")
+    for title, text in (("cable", wording.cable(fault)), ("costs", snapshot.cost_of(fault))):
+        lines += wrapped(text, width, PLAIN, cell(title, 10)) if text else []
     for index, line in enumerate(fault.evidence):
         lines += wrapped(line, width, PLAIN, " " * 10 if index else "evidence  ")
     lines += wrapped(fault.clears, width, PLAIN, "clears    ")

@@ -32,7 +32,7 @@ class _Row(NamedTuple):
 
 
 class NodePage(Page):
-    HINTS = (("n", "next problem"),)
+    HINTS = (("n", "next problem"), ("i", "inside"))
 
     def __init__(self, name: str) -> None:
         super().__init__(name, watches=name)
@@ -56,6 +56,7 @@ class NodePage(Page):
         ]
         if node.faults and not node.faults[0].hold:
             lines += wrapped(node.faults[0].next_step, heading.columns, PLAIN, "next  ")
+        lines += wrapped(cost, heading.columns, PLAIN, "costs ") if (cost := snapshot.cost(node.name)) else []
         lines += describe.not_found(node, heading.columns)
         if detail.inventory and listing.columns >= _WIDE:
             versions = sorted(detail.inventory.versions.items())

@@ -84,5 +84,11 @@ class Page(Vertical):
     def switch(self) -> None:
         """The page's other arrangement, or other list."""
 
+    def fold(self, levels: int) -> None:
+        """Or unfold, if negative."""
+
+    def next_shade(self) -> None:
+        pass
+
     def next_problem(self) -> None:
         pass

@@ -1,4 +1,7 @@
-"""The map of the fleet, what needs attention, and the node under the cursor."""
+"""The map of the fleet, what needs attention, and the cell under the cursor.
+
+Unfolded, a cell is a node and a row is its block or leaf switch. Each fold moves both up a level.
+"""
 
 from typing import NamedTuple
 
@@ -6,55 +9,59 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
 from railwatch.faults.model import Fault, Health
-from railwatch.fleet.node import Contact, Node, describe
-from railwatch.fleet.snapshot import Snapshot
-from railwatch.readings import ACCELERATORS
-from railwatch.text import counted
+from railwatch.fleet.node import Contact, Node
+from railwatch.fleet.snapshot import Snapshot, urgency
+from railwatch.topology import outline
 from railwatch.topology.graph import Group
-from railwatch_tui import units, wording
-from railwatch_tui.views import describe as lines_of
+from railwatch_tui import wording
+from railwatch_tui.views import describe, panel
 from railwatch_tui.views.page import Page, Target
+from railwatch_tui.views.shades import SHADES, Shade
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
 from railwatch_tui.widgets.style import BOLD, CURSOR, DIM, PLAIN, Line
 
 _RUN = 8
-_COUNT_WIDTH = 8
-_WIDE_MAP, _WIDE_PANEL = 70, 52
-_FAULTS_IN_PANEL = 3
+_WIDE_MAP = 70
 
 
 class _Row(NamedTuple):
     group: Group
     is_first: bool
-    nodes: tuple[str, ...]
+    cells: list[Group]
 
 
 class TopologyPage(Page):
-    HINTS = (("n", "next problem"), ("tab", "block/switch"))
+    HINTS = (("n", "next problem"), ("-+", "fold"), ("m", "colour"), ("i", "inside"), ("tab", "block/switch"))
 
     def __init__(self) -> None:
         super().__init__("Topology")
         self._snapshot = Snapshot()
         self._by_switch = False
-        # None until the user moves: the cursor then rests on the worst node.
+        self._folds = 0
+        self._shade_name = SHADES[0]
+        self._shade = Shade(self._shade_name, self._snapshot)
+        # A node, which stands for its cell. None until the user moves: the cursor then rests on the worst.
         self._chosen: str | None = None
         self._selected: str | None = None
         self._problems: list[Node] = []
+        self._outlined_for: tuple[object, ...] = ()
+        self._levels: list[list[Group]] = [[]]
         self._laid_out_for: object = None
         self._rows: list[_Row] = []
         self._places: dict[str, tuple[int, int]] = {}
-        self._label_width, self._pitch, self._map_width = 0, 1, 0
+        self._label_width, self._pitch, self._map_width, self._count_width = 0, 1, 0, 0
 
     def compose(self) -> ComposeResult:
         with Horizontal():
             with Vertical():
                 yield Lines("map")
+                yield Lines("legend")
                 yield Lines("attention")
             yield Lines("panel")
 
     def paint(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+        self._snapshot, self._shade = snapshot, Shade(self._shade_name, snapshot)
         self._lay_out(snapshot)
         self.shown = len(self._places), len(snapshot.names)
         self._problems = [
@@ -64,48 +71,58 @@ class TopologyPage(Page):
         ]
         first = self._problems[0].name if self._problems else next(iter(self._places), None)
         self._selected = self._chosen if self._chosen in self._places else first
-        fleet_map, panel = self.lines("map"), self.lines("panel")
+        fleet_map, side = self.lines("map"), self.lines("panel")
         if self._selected is None:
-            why = "No node matches the filter." if snapshot.names else lines_of.nothing_yet(snapshot)
+            why = "No node matches the filter." if snapshot.names else describe.nothing_yet(snapshot)
             fleet_map.fit(wrapped(why, fleet_map.columns, DIM))
-            panel.show_all([])
+            side.show_all([])
         else:
+            y, x = self._places[self._selected]
             fleet_map.styles.height = len(self._rows)
-            fleet_map.show(len(self._rows), self._map_line, self._places[self._selected][0], mark=False)
-            panel.show_all(self._panel(snapshot.node(self._selected), panel.columns))
+            fleet_map.show(len(self._rows), self._map_line, y, mark=False)
+            lines = panel.of_group(self._rows[y].cells[x], snapshot, side.columns) if self._folds else []
+            node = snapshot.node(self._selected)
+            side.show_all(lines + panel.of_node(node, snapshot, side.columns, self.size.height - len(lines)))
+        folded: Line = [("a cell: a group's worst or highest", DIM)] if self._folds else []
+        self.lines("legend").fit(list(filter(None, (self._shade.legend(), folded))))
         self._paint_attention()
 
     def _lay_out(self, snapshot: Snapshot) -> None:
         names = self._filtered(snapshot) if self.filter else snapshot.names
-        columns = self.lines("map").columns
-        if self._laid_out_for == (key := (names, snapshot.topology, self._by_switch, columns)):
+        if self._outlined_for != (outlined := (names, snapshot.topology, self._by_switch)):
+            self._outlined_for, self._laid_out_for = outlined, None
+            self._levels = outline.levels(snapshot.topology, names, self._by_switch)
+        self._folds, columns = min(self._folds, len(self._levels) - 1), self.lines("map").columns
+        if self._laid_out_for == (key := (self._folds, columns)):
             return
-        self._laid_out_for = key
-        groups = snapshot.topology.groups(names, self._by_switch)
-        self._pitch = 2 if columns >= _WIDE_MAP and len(names) <= 1024 else 1
+        self._laid_out_for, groups = key, self._levels[self._folds]
+        below = self._levels[self._folds - 1] if self._folds else [Group(name, (name,)) for name in names]
+        starts = {group.nodes[0]: group for group in below}
+        self._pitch = 2 if columns >= _WIDE_MAP and len(below) <= 1024 else 1
         self._label_width = widest((group.name for group in groups), 8, max(8, min(28, columns - 25)))
-        run_width = _RUN * self._pitch + 1
-        per_row = _RUN * max(1, (columns - self._label_width - _COUNT_WIDTH) // run_width)
-        self._rows = [
-            _Row(group, start == 0, group.nodes[start : start + per_row])
-            for group in groups
-            for start in range(0, len(group.nodes), per_row)
-        ]
+        self._count_width = max(8, 2 * len(str(max((len(group.nodes) for group in groups), default=0))) + 3)
+        per_row = _RUN * max(1, (columns - self._label_width - self._count_width) // (_RUN * self._pitch + 1))
+        self._rows = []
+        for group in groups:
+            cells = [starts[name] for name in group.nodes if name in starts]
+            self._rows += (
+                _Row(group, at == 0, cells[at : at + per_row]) for at in range(0, len(cells), per_row)
+            )
         self._map_width = (
-            self._offset(max((len(row.nodes) for row in self._rows), default=0) - 1) + self._pitch
+            self._offset(max((len(row.cells) for row in self._rows), default=0) - 1) + self._pitch
         )
-        self._places = {name: (y, x) for y, row in enumerate(self._rows) for x, name in enumerate(row.nodes)}
+        self._places = {
+            name: (y, x)
+            for y, row in enumerate(self._rows)
+            for x, each in enumerate(row.cells)
+            for name in each.nodes
+        }
 
     def _filtered(self, snapshot: Snapshot) -> tuple[str, ...]:
-        homes: dict[str, list[str]] = {}
-        for group in (*snapshot.topology.blocks, *snapshot.topology.leaves):
-            for name in group.nodes:
-                homes.setdefault(name, []).append(group.name)
-        return tuple(
-            name
-            for name in snapshot.names
-            if self.filter.matches(name, [*homes.get(name, ()), *lines_of.search_words(snapshot.nodes[name])])
-        )
+        def words(name: str) -> list[str]:
+            return [*snapshot.topology.place_of(name), *describe.search_words(snapshot.nodes[name])]
+
+        return tuple(name for name in snapshot.names if self.filter.matches(name, words(name)))
 
     def _offset(self, index: int) -> int:
         return index * self._pitch + index // _RUN
@@ -113,18 +130,18 @@ class TopologyPage(Page):
     def _map_line(self, y: int) -> Line:
         row, nodes = self._rows[y], self._snapshot.nodes
         line: Line = [(cell(row.group.name if row.is_first else "", self._label_width), PLAIN)]
-        drawn = 0
-        for index, name in enumerate(row.nodes):
-            glyph, colour = style.node_glyph(nodes[name])
-            line += [(" " * (self._offset(index) - drawn), PLAIN)]
-            line += [(glyph, colour + CURSOR if name == self._selected else colour)]
-            drawn = self._offset(index) + 1
+        drawn, cursor = 0, self._places.get(self._selected or "")
+        for x, each in enumerate(row.cells):
+            glyph, colour = self._shade.glyph([nodes[name] for name in each.nodes])
+            line += [
+                (" " * (self._offset(x) - drawn), PLAIN),
+                (glyph, colour + CURSOR if (y, x) == cursor else colour),
+            ]
+            drawn = self._offset(x) + 1
         if row.is_first:
-            healthy, size = (
-                sum(nodes[name].health is Health.HEALTHY for name in row.group.nodes),
-                len(row.group.nodes),
-            )
-            count = " " * (self._map_width - drawn) + f"{healthy}/{size}".rjust(_COUNT_WIDTH - 1)
+            size = len(row.group.nodes)
+            healthy = sum(nodes[name].health is Health.HEALTHY for name in row.group.nodes)
+            count = " " * (self._map_width - drawn) + f"{healthy}/{size}".rjust(self._count_width - 1)
             line.append((count, DIM if healthy == size else BOLD))
         return line
 
@@ -137,67 +154,30 @@ class TopologyPage(Page):
                 return [(f"Needs attention: {len(problems):,}", BOLD)] if y else []
             node = problems[y - 2]
             name = (cell(node.name, name_width), BOLD if node.name == self._selected else PLAIN)
-            return [
-                style.node_glyph(node),
-                (" ", PLAIN),
-                name,
-                (wording.maintenance(node, self._snapshot.unix_s) or node.reason, PLAIN),
-            ]
+            why = wording.maintenance(node, self._snapshot.unix_s) or node.reason
+            return [style.node_glyph(node), (" ", PLAIN), name, (why, PLAIN)]
 
         self.lines("attention").show(len(problems) + 2 if problems else 0, line)
 
-    def _panel(self, node: Node, width: int) -> list[Line]:
-        snapshot = self._snapshot
-        name, health, _, advice = lines_of.verdict(node)
-        lines: list[Line] = [[name, health], *([[advice]] if advice[0] else [])]
-        if place := snapshot.topology.place_of(node.name):
-            lines += wrapped(" › ".join(place), width, DIM)
-        lines += [[], *lines_of.blind_spots(node, snapshot, width)]
-        for index, fault in enumerate(node.faults[:_FAULTS_IN_PANEL]):
-            glyph, colour = style.fault_glyph(fault)
-            lines += wrapped(f"{glyph} {describe(fault)}", width, colour)
-            lines += wrapped(wording.occurrences(fault, snapshot.unix_s), width, DIM, "  ")
-            for title, text in wording.standing(fault, snapshot.unix_s):
-                lines += wrapped(f"{title} {text}", width, style.WARN, "  ")
-            if index == 0 and not fault.hold:
-                lines += wrapped(fault.next_step, width, PLAIN, "  ")
-        if (more := len(node.faults) - _FAULTS_IN_PANEL) > 0:
-            lines.append([(f"and {counted(more, 'more fault')}", DIM)])
-        lines += [[]] if lines[-1] else []
-        for kind in dict.fromkeys(device.kind for device in node.devices):
-            glyphs = [style.HEALTH[device.health] for device in node.devices if device.kind is kind]
-            lines.append([(cell(kind or "other", 10), DIM), *glyphs])
-        if temperatures := [
-            d.temperature_c for d in node.devices if d.kind in ACCELERATORS and d.temperature_c
-        ]:
-            lines.append([("hottest   ", DIM), (units.whole(max(temperatures), " °C"), PLAIN)])
-        if node.traffic.tx_bytes_per_s is not None:
-            sent, received = map(units.bit_rate, node.traffic[:2])
-            lines += [[("sent      ", DIM), (sent, PLAIN)], [("received  ", DIM), (received, PLAIN)]]
-        lines += lines_of.not_found(node, width)
-        if width >= _WIDE_PANEL and len(lines) + len(node.devices) < self.size.height:
-            id_width = widest((device.id for device in node.devices), 6, 16)
-            lines.append([])
-            for device in node.devices:
-                state = f" {cell(device.id, id_width)}{wording.device_state(device)}"
-                lines.append([style.HEALTH[device.health], (state, PLAIN)])
-        return lines
+    def _choose(self, group: Group) -> None:
+        self._chosen = min(map(self._snapshot.node, group.nodes), key=urgency).name
 
     def move(self, rows: int, columns: int = 0) -> None:
         if self._selected is None:
             return
         y, x = self._places[self._selected]
         if columns:
-            order = list(self._places)
-            self._chosen = order[max(0, min(order.index(self._selected) + columns, len(order) - 1))]
+            order = [each for row in self._rows for each in row.cells]
+            index = sum(len(row.cells) for row in self._rows[:y]) + x
+            self._choose(order[max(0, min(index + columns, len(order) - 1))])
         else:
-            nodes = self._rows[max(0, min(y + rows, len(self._rows) - 1))].nodes
-            self._chosen = nodes[min(x, len(nodes) - 1)]
+            cells = self._rows[max(0, min(y + rows, len(self._rows) - 1))].cells
+            self._choose(cells[min(x, len(cells) - 1)])
 
     def point_at(self, lines: Lines, row: int, column: int) -> None:
         if lines.id == "map" and row < len(self._rows):
-            nodes, x = self._rows[row].nodes, column - self._label_width
-            self._chosen = nodes[min(range(len(nodes)), key=lambda index: abs(self._offset(index) - x))]
+            cells, x = self._rows[row].cells, column - self._label_width
+            self._choose(cells[min(range(len(cells)), key=lambda index: abs(self._offset(index) - x))])
         elif lines.id == "attention" and 0 <= row - 2 < len(self._problems):
             self._chosen = self._problems[row - 2].name
 
@@ -209,6 +189,12 @@ class TopologyPage(Page):
 
     def switch(self) -> None:
         self._by_switch = not self._by_switch
+
+    def fold(self, levels: int) -> None:
+        self._folds = max(0, self._folds + levels)
+
+    def next_shade(self) -> None:
+        self._shade_name = SHADES[(SHADES.index(self._shade_name) + 1) % len(SHADES)]
 
     def select(self, name: str) -> None:
         self._chosen = name

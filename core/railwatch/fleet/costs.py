@@ -1,0 +1,35 @@
+"""A live fleet's capacity. It is worked out only when asked for, and kept until a node goes or returns."""
+
+from collections.abc import Mapping
+
+from railwatch.faults.model import Health
+from railwatch.fleet.node import Contact, Node
+from railwatch.topology.capacity import Capacity
+from railwatch.topology.graph import Scheme, Topology
+from railwatch.topology.scheduler import Scheduler, usual_family
+
+
+def why_out(node: Node) -> str:
+    """Why no new job should go there; empty if one may. A node whose heartbeat is awaited is not out yet."""
+    if node.drain:
+        return "unhealthy"
+    if node.maintenance:
+        return "in maintenance"
+    return "unknown" if node.health is Health.UNKNOWN and node.contact is not Contact.UNCONFIRMED else ""
+
+
+class Costs:
+    def __init__(self) -> None:
+        self._last: tuple[Topology, int, frozenset[str], Capacity] | None = None
+
+    def capacity(self, topology: Topology, nodes: Mapping[str, Node]) -> Capacity:
+        out = frozenset(name for name, node in nodes.items() if why_out(node))
+        size, last = len(nodes) if topology.scheme is Scheme.FLAT else 0, self._last
+        if last is None or last[0] is not topology or last[1] != size:
+            scheduler = Scheduler(topology, usual_family(topology), nodes)
+        elif last[2] != out:
+            scheduler = last[3].scheduler
+        else:
+            return last[3]
+        self._last = topology, size, out, Capacity(scheduler, out)
+        return self._last[3]

@@ -1,0 +1,47 @@
+"""How Slurm groups blocks: by the order of their definition, and never by their names."""
+
+import itertools
+from typing import NamedTuple
+
+from railwatch.topology import hostlist
+from railwatch.topology.graph import Topology
+
+_DEFAULT_SPANS = (1, 2, 4, 8, 16)
+
+
+class Aggregate(NamedTuple):
+    number: int
+    # The indexes of its blocks.
+    members: range
+    size: int
+
+
+def base_size(topology: Topology) -> int:
+    sizes = (*topology.block_sizes, *(len(block.nodes) for block in topology.blocks))
+    return next(filter(None, sizes), 0)
+
+
+def spans(topology: Topology) -> list[int]:
+    """The sizes in base blocks, up to the first that covers them all."""
+    every = [size // topology.block_sizes[0] for size in topology.block_sizes] or list(_DEFAULT_SPANS)
+    covering = next((span for span in every if span >= len(topology.blocks)), every[-1])
+    return [span for span in every if span <= covering]
+
+
+def aggregates(topology: Topology) -> list[Aggregate]:
+    """Numbered as they are made, and listed by level."""
+    count, levels, base = len(topology.blocks), spans(topology), base_size(topology)
+    made: list[Aggregate] = []
+    for first in range(count):
+        for smaller, span in itertools.pairwise(levels):
+            if first % span == 0 and count - first > smaller:
+                made.append(Aggregate(count + len(made), range(first, min(first + span, count)), base * span))
+    return sorted(made, key=lambda aggregate: aggregate.size)
+
+
+def name_of(topology: Topology, members: range) -> str:
+    return hostlist.compress(block.name for block in topology.blocks[members.start : members.stop])
+
+
+def nodes_of(topology: Topology, members: range) -> set[str]:
+    return {node for block in topology.blocks[members.start : members.stop] for node in block.nodes}

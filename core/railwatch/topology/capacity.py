@@ -1,0 +1,127 @@
+"""What the nodes that are out cost in jobs, and which repair wins back most."""
+
+import re
+from collections.abc import Collection
+from functools import cached_property
+from typing import NamedTuple
+
+from railwatch.topology import hostlist
+from railwatch.topology.fits import Fit, Home
+from railwatch.topology.graph import Scheme
+from railwatch.topology.scheduler import Scheduler
+
+# A job that waits on more repairs than this is not worth ranking them for.
+_MOST_IN_ONE_REPAIR = 16
+_NAME_CHARACTERS = 60
+
+
+class Row(NamedTuple):
+    size: int
+    jobs: int
+    sound_jobs: int
+
+
+class Repair(NamedTuple):
+    nodes: tuple[str, ...]
+    # By size, how many more jobs would fit.
+    gains: dict[int, int]
+
+
+class Capacity:
+    def __init__(self, scheduler: Scheduler, out: Collection[str]) -> None:
+        self.scheduler = scheduler
+        self.out = hostlist.in_order(node for node in out if node in scheduler.units.index)
+        self._homes: dict[tuple[int, int], Home | None] = {}
+
+    @cached_property
+    def _fits(self) -> dict[int, Fit]:
+        return {size: self.scheduler.fit(size, self.out) for size in self.scheduler.sizes}
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        rows = (
+            Row(size, fit.count(), self.scheduler.fit(size, ()).count()) for size, fit in self._fits.items()
+        )
+        return [row for row in rows if row.jobs or row.sound_jobs]
+
+    @cached_property
+    def largest(self) -> int:
+        return self.scheduler.largest(self.out)
+
+    @cached_property
+    def sound_largest(self) -> int:
+        return self.scheduler.largest(())
+
+    def losses(self, node: str) -> dict[int, Home]:
+        """By size, the node's own part of the fleet, where that now fits fewer jobs."""
+        scheduler, unit = self.scheduler, self.scheduler.units.index.get(node)
+        if unit is None:
+            return {}
+        most = scheduler.family.nodes_per_segment if scheduler.family else max(scheduler.levels, default=0)
+        sizes = [size for size in self._fits if 1 < size <= most]
+        for size in sizes:
+            if (size, unit) not in self._homes:
+                self._homes[size, unit] = self._fits[size].home(node)
+        homes = ((size, self._homes[size, unit]) for size in sizes)
+        return {size: home for size, home in homes if home and home.jobs < home.sound_jobs}
+
+    def cost(self, node: str) -> str:
+        """In a line. Empty for a node that the topology does not place."""
+        if node not in self.scheduler.units.index:
+            return ""
+        family, describe, losses = self.scheduler.family, self.scheduler.describe, self.losses(node)
+        if not losses:
+            said = "one node, and no block" if self.scheduler.levels else "one node"
+        elif family and (home := losses.get(family.nodes_per_segment)):
+            segment = "cube" if len(family.node) == 3 else "segment"
+            said = f"takes out the {segment} {_name(home)}{_with(node, home)}"
+        else:
+            size = max(losses) if self.scheduler.topology.scheme is not Scheme.BLOCK else min(losses)
+            home, job = losses[size], describe(size)
+            fits = (
+                f"fits {home.jobs:,} of {home.sound_jobs:,} {job}s"
+                if home.jobs
+                else f"no longer fits {_a(job)}"
+            )
+            said = f"{_name(home)} {fits}{_with(node, home)}"
+            if (top := max(losses)) > size and not losses[top].jobs:
+                said += f", nor {_name(losses[top])} {_a(describe(top))}"
+        if self.largest == self.sound_largest:
+            return said
+        if not self.largest:
+            return f"{said}; no job fits now"
+        largest = describe(self.largest) if family else f"{self.largest:,} nodes"
+        return f"{said}; the largest {'layout' if family else 'job'} is now {largest}"
+
+    @cached_property
+    def repairs(self) -> list[Repair]:
+        """Best first: by the nodes' worth of jobs that come back for each node that is repaired."""
+        together = {tuple(home.out) for node in self.out for home in self.losses(node).values()}
+        candidates = together.union((node,) for node in self.out)
+        repairs = [
+            Repair(nodes, {size: gain for size, fit in self._fits.items() if (gain := fit.gain(nodes)) > 0})
+            for nodes in candidates
+            if len(nodes) <= _MOST_IN_ONE_REPAIR
+        ]
+        order = {node: position for position, node in enumerate(self.out)}
+        repairs.sort(
+            key=lambda r: (
+                -sum(s * g for s, g in r.gains.items()) / len(r.nodes),
+                len(r.nodes),
+                order[r.nodes[0]],
+            )
+        )
+        return [repair for repair in repairs if repair.gains]
+
+
+def _a(job: str) -> str:
+    return f"an {job}" if re.match(r"8|1[18][-x,]", job) else f"a {job}"
+
+
+def _name(home: Home) -> str:
+    return home.name if len(home.name) <= _NAME_CHARACTERS else f"{home.name[:_NAME_CHARACTERS]}…"
+
+
+def _with(node: str, home: Home) -> str:
+    others = [other for other in home.out if other != node]
+    return f" (with {hostlist.brief(others, _NAME_CHARACTERS)})" if others else ""

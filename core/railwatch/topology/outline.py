@@ -1,0 +1,66 @@
+"""A fleet as nested groups, for a map that folds."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from railwatch.names import natural
+from railwatch.topology import blocks, hostlist
+from railwatch.topology.graph import Group, Topology
+
+_NODES_PER_NAMED_GROUP = 16
+
+
+def groups(topology: Topology, nodes: Iterable[str], by_switch: bool = False) -> list[Group]:
+    """Each of `nodes` once: by block, ring, torus or leaf switch where it has one, and by name otherwise."""
+    left, found = set(nodes), []
+    own = (*topology.blocks, *topology.rings, *topology.torus_groups)
+    for group in topology.leaves if by_switch and topology.leaves else own or topology.leaves:
+        if members := tuple(node for node in group.nodes if node in left):
+            found.append(Group(group.name, members))
+            left.difference_update(members)
+    for _, alike in itertools.groupby(sorted(left, key=natural), lambda n: hostlist.split_number(n)[0]):
+        while members := tuple(itertools.islice(alike, _NODES_PER_NAMED_GROUP)):
+            found.append(Group(hostlist.compress(members), members))
+    return found
+
+
+def levels(topology: Topology, nodes: Iterable[str], by_switch: bool = False) -> list[list[Group]]:
+    """From `groups` up to the whole fleet. Each level's groups are unions of the level before's."""
+    found = [groups(topology, nodes, by_switch)]
+
+    def add(parent_of: Callable[[Group], str]) -> None:
+        merged: dict[str, list[str]] = defaultdict(list)
+        for group in found[-1]:
+            merged[parent_of(group)] += group.nodes
+        if len(merged) < len(found[-1]):
+            found.append([Group(name, tuple(members)) for name, members in merged.items()])
+
+    if topology.blocks and not (by_switch and topology.leaves):
+        index = {
+            node: number for number, block in reversed([*enumerate(topology.blocks)]) for node in block.nodes
+        }
+        for span in blocks.spans(topology)[1:]:
+            names = [
+                blocks.name_of(topology, range(at, at + span)) for at in range(0, len(topology.blocks), span)
+            ]
+            add(lambda group: names[index[group.nodes[0]] // span] if group.nodes[0] in index else "others")  # noqa: B023
+    elif topology.leaves:
+        paths = {leaf.name: _upwards(topology, leaf.name) for leaf in topology.leaves}
+        leaves = {group.nodes[0]: group.name for group in found[0]}
+        for level in range(1, max(topology.levels.values()) + 1):
+            tops = {
+                leaf: [s for s in path if topology.levels[s] <= level or s == leaf][-1]
+                for leaf, path in paths.items()
+            }
+            add(lambda group: tops.get(leaves[group.nodes[0]], "others"))  # noqa: B023
+    if len(found[-1]) > 1:
+        add(lambda _: "all")
+    return found
+
+
+def _upwards(topology: Topology, name: str) -> list[str]:
+    path = [name]
+    while path[-1] in topology.parents:
+        path.append(topology.parents[path[-1]])
+    return path

@@ -1,0 +1,104 @@
+"""railwatch topology capacity"""
+
+from railwatch.errors import RailwatchError
+from railwatch.fleet.node import describe
+from railwatch.text import counted
+from railwatch.topology import hostlist, tpu
+from railwatch.topology.capacity import Capacity, Repair
+from railwatch.topology.scheduler import Scheduler, usual_family
+from railwatch_tui.commands import output, site
+
+# The JSON has them all.
+_COSTS_SHOWN, _REPAIRS_SHOWN, _GAINS_SHOWN = 20, 5, 3
+
+
+def run(at: site.Site, family_name: str | None, without: list[str], as_json: bool) -> int:
+    topology = at.topology
+    if family_name and not topology.tpus:
+        raise RailwatchError("--type needs Slurm's tpu.yaml: give --tpu FILE")
+    site.warn(topology)
+    family = tpu.family_named(family_name, topology.tpus) if family_name else usual_family(topology)
+    scheduler, out = Scheduler(topology, family, at.fleet), at.out(without)
+    capacity, busy = Capacity(scheduler, out), at.busy()
+    idle = {size: scheduler.fit(size, out | busy).count() for size in scheduler.sizes} if at.snapshot else {}
+    best: dict[str, int] = {}
+    for rank, repair in enumerate(capacity.repairs):
+        best |= {node: rank for node in repair.nodes if node not in best}
+    nodes = sorted(capacity.out, key=lambda node: best.get(node, len(capacity.repairs)))
+    for node in nodes if at.snapshot else ():
+        if at.snapshot and (draining := [fault for fault in at.snapshot.node(node).faults if fault.drains]):
+            out[node] = describe(draining[0])
+
+    def layout(size: int) -> str | None:
+        return scheduler.describe(size) if family and size else None
+
+    if as_json:
+        output.print_json(
+            {
+                "type": family and family.name,
+                "nodes": len(scheduler.units.index),
+                "sizes": [
+                    {
+                        "nodes": size,
+                        "layout": layout(size),
+                        "now": jobs,
+                        "healthy": sound,
+                        "idle": idle.get(size),
+                    }
+                    for size, jobs, sound in capacity.rows
+                ],
+                "largest": {
+                    "now": capacity.largest,
+                    "healthy": capacity.sound_largest,
+                    "layout": layout(capacity.largest),
+                },
+                "costs": [{"node": node, "cause": out[node], "cost": capacity.cost(node)} for node in nodes],
+                "repairs": [
+                    {
+                        "nodes": repair.nodes,
+                        "gains": [{"nodes": s, "jobs": jobs} for s, jobs in repair.gains.items()],
+                    }
+                    for repair in capacity.repairs
+                ],
+                "live": at.snapshot is not None,
+                "simulated": at.simulated,
+            }
+        )
+        return 0
+    output.say(f"{counted(len(scheduler.units.index), 'node')}, {len(nodes):,} out.", "")
+    heading = ("NODES", *["LAYOUT"] * bool(family), "FIT NOW", "IF HEALTHY", *["COULD START"] * bool(idle))
+    rows = [
+        (
+            f"{size:,}",
+            *filter(None, [layout(size)]),
+            f"{jobs:,}",
+            f"{sound:,}",
+            *([f"{idle[size]:,}"] if idle else []),
+        )
+        for size, jobs, sound in capacity.rows
+    ]
+    output.say(*output.table([heading, *rows]), "", _largest(capacity))
+    if nodes:
+        costs = [(node, out[node], capacity.cost(node)) for node in nodes[:_COSTS_SHOWN]]
+        output.say("", *output.table([("OUT", "WHY", "COSTS"), *costs]))
+        output.say(
+            *[f"and {len(nodes) - _COSTS_SHOWN:,} more, which --json lists"] * (len(nodes) > _COSTS_SHOWN)
+        )
+    if repairs := [_repair(scheduler, repair) for repair in capacity.repairs[:_REPAIRS_SHOWN]]:
+        output.say("", *output.table([("REPAIR", "WINS BACK"), *repairs]))
+    output.say(*at.caveats())
+    return 0
+
+
+def _largest(capacity: Capacity) -> str:
+    now, sound = (
+        capacity.scheduler.describe(n) if n else "none" for n in (capacity.largest, capacity.sound_largest)
+    )
+    return f"Largest: {now}" + ("." if now == sound else f", against {sound} if healthy.")
+
+
+def _repair(scheduler: Scheduler, repair: Repair) -> tuple[str, str]:
+    gains = sorted(repair.gains.items(), reverse=True)[:_GAINS_SHOWN]
+    return hostlist.brief(repair.nodes), ", or ".join(
+        f"{jobs:,} × {scheduler.describe(size)}" for size, jobs in gains
+    )

@@ -1,0 +1,103 @@
+"""railwatch topology place"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from railwatch.errors import RailwatchError
+from railwatch.faults.model import Health
+from railwatch.text import counted
+from railwatch.topology import hostlist, lint, tpu
+from railwatch.topology.graph import Scheme
+from railwatch.topology.scheduler import Placed, Scheduler
+from railwatch.topology.torus import shape_text
+from railwatch_tui.commands import output, site
+
+
+class Job(NamedTuple):
+    layout: str | None
+    size: int | None
+    segment: int | None
+
+
+def run(at: site.Site, job: Job, without: list[str], as_json: bool) -> int:
+    scheduler, size, what = _understand(at, job)
+    site.warn(at.topology)
+    out = at.busy() | at.out(without)
+    nodes = at.snapshot.nodes.values() if at.snapshot else ()
+    degraded = {node.name for node in nodes if node.health is Health.DEGRADED}
+    placed = scheduler.place(size, job.segment, out.keys() | degraded)
+    if degraded and not placed.segments:
+        placed = scheduler.place(size, job.segment, out)
+    within = hostlist.compress(dict.fromkeys(map(scheduler.unit_of, placed.nodes)))
+    reason = None if placed.segments else _why_not(scheduler, placed, out)
+    notes = (
+        [problem.message for problem in lint.against_tpus(at.topology, scheduler.family)]
+        if scheduler.family
+        else []
+    )
+    if used := degraded.intersection(placed.nodes):
+        notes.append(f"it fits only with nodes that are degraded: {hostlist.brief(used)}")
+    if as_json:
+        output.print_json(
+            {
+                "fits": bool(placed.segments),
+                "size": size,
+                "nodes": placed.nodes,
+                "hostlist": hostlist.compress(placed.nodes),
+                "segments": [hostlist.in_order(segment) for segment in placed.segments],
+                "in_the_way": placed.in_the_way,
+                "reason": reason,
+                "notes": notes,
+                "live": at.snapshot is not None,
+                "simulated": at.simulated,
+            }
+        )
+    else:
+        # The hostlist is for pasting, and is not cut.
+        print(
+            f"{what} does not fit. {reason[0].upper()}{reason[1:]}."
+            if reason
+            else f"{what} fits on {hostlist.compress(placed.nodes)}"
+        )
+        output.say(
+            *[f"In {within}."] * (bool(within) and at.topology.scheme not in (Scheme.TREE, Scheme.FLAT))
+        )
+        output.say(*(f"Note: {note}." for note in notes), *at.caveats())
+    return 1 if reason else 0
+
+
+def _understand(at: site.Site, job: Job) -> tuple[Scheduler, int, str]:
+    if (job.layout is None) == (job.size is None):
+        raise RailwatchError("give either --layout TYPE=SHAPE or --size N")
+    if job.layout is None:
+        assert job.size is not None
+        if not all(
+            0 < number <= hostlist.MAX_NODES
+            for number in (job.size, 1 if job.segment is None else job.segment)
+        ):
+            raise RailwatchError("--size and --segment must be from 1 to a million")
+        return Scheduler(at.topology, None, at.fleet), job.size, f"A job of {counted(job.size, 'node')}"
+    if job.segment is not None:
+        raise RailwatchError("--segment goes with --size: a layout's segments come from tpu.yaml")
+    if not at.topology.tpus:
+        raise RailwatchError("--layout needs Slurm's tpu.yaml: give --tpu FILE")
+    family, shape = tpu.parse_layout(job.layout, at.topology.tpus)
+    size = family.nodes(shape)
+    return (
+        Scheduler(at.topology, family, at.fleet),
+        size,
+        f"{family.name}={shape_text(shape)} ({counted(size, 'node')})",
+    )
+
+
+def _why_not(scheduler: Scheduler, placed: Placed, out: dict[str, str]) -> str:
+    if not placed.in_the_way:
+        if scheduler.topology.scheme is Scheme.TORUS:
+            sizes = ", ".join(map(str, scheduler.levels)) or "no"
+            return f"the torus has placements only of {sizes} nodes"
+        return f"with every node free, the largest job has {counted(scheduler.largest(()), 'node')}"
+    by_cause: dict[str, list[str]] = defaultdict(list)
+    for node in placed.in_the_way:
+        by_cause[out[node]].append(node)
+    listed = ", ".join(f"{hostlist.brief(nodes)} ({cause})" for cause, nodes in by_cause.items())
+    return f"in the way of the nearest place: {listed}"

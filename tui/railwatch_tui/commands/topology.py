@@ -1,0 +1,120 @@
+"""railwatch topology show and lint"""
+
+import asyncio
+import math
+from pathlib import Path
+from typing import Any
+
+from railwatch.config import Config
+from railwatch.text import clean, counted
+from railwatch.topology import blocks, formats, hostlist, scontrol
+from railwatch.topology import lint as rules
+from railwatch.topology.fabric import End, guid_text, port_id
+from railwatch.topology.graph import Topology
+from railwatch_tui.commands import output, site
+
+
+def show(config: Config, file: Path | None, name: str | None, as_json: bool) -> int:
+    if file := file or config.topology:
+        each = formats.load_each(file)
+        topology, names = formats.choose(each, name, file), list(each)
+    else:
+        topology, names = site.survey(config, None, name, True, False).topology, []
+    site.warn(topology)
+    if as_json:
+        output.print_json(
+            {"name": name or next(iter(names), None), "topologies": names} | _document(topology)
+        )
+    else:
+        # A line may name every node, and is not cut.
+        for line in scontrol.lines(topology):
+            print(clean(line, len(line)))
+    return 0
+
+
+def _document(topology: Topology) -> dict[str, Any]:
+    def end(of: End) -> dict[str, Any]:
+        named = {"switch": of.name} if of.is_switch else {"node": of.host or None, "adapter": of.name or None}
+        return named | {"guid": guid_text(of.guid), "port": of.port}
+
+    base = blocks.base_size(topology)
+    return {
+        "scheme": topology.scheme,
+        "nodes": topology.nodes,
+        "switches": [
+            {"name": s.name, "level": topology.levels[s.name], "nodes": s.nodes, "switches": s.switches}
+            for s in topology.switches
+        ],
+        "blocks": [
+            {"name": b.name, "index": i, "nodes": b.nodes, "size": base}
+            for i, b in enumerate(topology.blocks)
+        ],
+        "aggregates": [
+            {
+                "name": blocks.name_of(topology, members),
+                "index": number,
+                "nodes": hostlist.in_order(blocks.nodes_of(topology, members)),
+                "size": size,
+            }
+            for number, members, size in blocks.aggregates(topology)
+        ],
+        "rings": [{"name": ring.name, "nodes": ring.nodes} for ring in topology.rings],
+        "toruses": [
+            {
+                "name": torus.name,
+                "dims": torus.dims,
+                "cells": [cell or None for cell in torus.cells],
+                "sizes": [math.prod(placement.dims) for placement in torus.placements],
+            }
+            for torus in topology.toruses
+        ],
+        "adapters": [
+            {"guid": guid_text(guid), "description": text} for guid, text in topology.fabric.adapters
+        ],
+        "cables": [
+            {"ends": [end(cable.near), end(cable.far)], "rate": cable.rate, "gbit_per_s": cable.gbit_per_s}
+            for cable in topology.fabric.cables
+        ],
+        "warnings": topology.warnings,
+    }
+
+
+def lint(at: site.Site, as_json: bool) -> int:
+    topology = at.topology
+    problems = rules.lint(topology, _reported(at) if at.snapshot else None)
+    against = {
+        "itself": True,
+        "tpu.yaml": topology.tpus,
+        "the fabric": topology.fabric.cables,
+        "the fleet": at.snapshot,
+    }
+    checked = [name for name, known in against.items() if known]
+    if as_json:
+        listed = [problem._asdict() for problem in problems]
+        output.print_json({"problems": listed, "checked_against": checked, "simulated": at.simulated})
+    else:
+        output.say(*output.table([problem[:2] for problem in problems]))
+        output.say(f"{counted(len(problems), 'problem')}. Checked against {', '.join(checked)}.")
+        output.say(*[output.SIMULATED] * at.simulated)
+    return 1 if problems else 0
+
+
+def _reported(at: site.Site) -> dict[str, list[rules.Port]]:
+    """GUIDs are in the inventories, which are fetched only if there are cables to match them to."""
+    from railwatch.fleet.node import Contact
+    from railwatch.readings import Kind
+
+    assert at.snapshot and at.viewer
+    nodes = [node for node in at.snapshot.nodes.values() if node.contact is not Contact.NEVER]
+    cabled = [node.name for node in nodes] if at.topology.fabric.cables else []
+    details = asyncio.run(at.viewer.locate(cabled)).details if cabled else {}
+    reported: dict[str, list[rules.Port]] = {}
+    for node in nodes:
+        inventory = details[node.name].inventory if node.name in details else None
+        infos = {device.id: dict(device.info) for device in inventory.devices} if inventory else {}
+        ports = (port for port in node.devices if port.kind is Kind.RDMA)
+        reported[node.name] = [
+            rules.Port(port.id, port_id(port.id, infos.get(port.id, {})), port.rail, port.rate_gbit_per_s)
+            for port in ports
+        ]
+    return reported

@@ -1,0 +1,72 @@
+"""What a cell of the map shows of its nodes. Each shade has glyphs as well as colours."""
+
+import string
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from rich.style import Style
+
+from railwatch.fleet.node import Node
+from railwatch.fleet.snapshot import Snapshot, urgency
+from railwatch_tui.widgets import style
+from railwatch_tui.widgets.style import DIM, DOUBT, Line, Span
+
+# They rise in lightness as well as in height.
+_COLOURS = ("#3f6fb0", "#4f8fd0", "#5fafff", "#8fc7e8", "#c7cfa8", "#efc770", "#ffd75f", "#fff0a8")
+_RAMP: list[Span] = [(bar, Style(color=colour)) for bar, colour in zip("▁▂▃▄▅▆▇█", _COLOURS, strict=True)]
+_JOB_LOOKS = [Style(color=colour) for colour in ("#5fafff", "#ffaf3f", "#c7cfa8", "#c79bff", "#fff0a8")]
+# X is a node to drain.
+_JOB_LETTERS = string.ascii_uppercase.replace("X", "")
+_NO_READING: Span = ("?", DOUBT)
+
+
+class _Scale(NamedTuple):
+    reading: Callable[[Node], float | None]
+    low: float
+    high: float
+    unit: str
+
+
+_SCALES = {
+    "temperature": _Scale(lambda node: node.hottest_c, 30, 90, " °C"),
+    "utilisation": _Scale(lambda node: node.utilisation_percent, 0, 100, "%"),
+    "traffic": _Scale(lambda node: node.sent_percent, 0, 100, "%"),
+}
+SHADES = ("health", *_SCALES, "job")
+
+
+class Shade:
+    def __init__(self, name: str, snapshot: Snapshot) -> None:
+        self._name, self._snapshot = name, snapshot
+
+    def glyph(self, nodes: Sequence[Node]) -> Span:
+        """Of several nodes, the worst or the highest: a mean would hide the one that matters."""
+        worst = nodes[0] if len(nodes) == 1 else min(nodes, key=urgency)
+        if self._name == "health" or (worst.drain and len(nodes) == 1):
+            return style.node_glyph(worst)
+        if self._name == "job":
+            if running := Counter(node.jobs[0] for node in nodes if node.jobs):
+                return self._jobs.get(running.most_common(1)[0][0], ("+", DIM))
+            return ("·", DIM) if any(node.live for node in nodes) else _NO_READING
+        reading, low, high, _ = _SCALES[self._name]
+        if (value := max((v for v in map(reading, nodes) if v is not None), default=None)) is None:
+            return _NO_READING
+        return _RAMP[max(0, min(len(_RAMP) - 1, int((value - low) / (high - low) * len(_RAMP))))]
+
+    def legend(self) -> Line:
+        if self._name in _SCALES:
+            _, low, high, unit = _SCALES[self._name]
+            return [(f"{self._name}  {low:g} ", DIM), *_RAMP, (f" {high:g}{unit}", DIM)]
+        if self._name == "job":
+            keys = (span for job, letter in self._jobs.items() for span in (letter, (f" {job}  ", DIM)))
+            return [("job  ", DIM), *keys, ("· idle", DIM)]
+        return []
+
+    @cached_property
+    def _jobs(self) -> dict[str, Span]:
+        """The largest jobs, lettered by name so that a letter stays while they grow and shrink."""
+        sizes = Counter(node.jobs[0] for node in self._snapshot.nodes.values() if node.jobs)
+        names = sorted(job for job, _ in sizes.most_common(len(_JOB_LETTERS)))
+        return {job: (_JOB_LETTERS[n], _JOB_LOOKS[n % len(_JOB_LOOKS)]) for n, job in enumerate(names)}
