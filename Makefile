@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 INPUTS := pyproject.toml constraints.txt $(wildcard systemd/*)
 TORCH := torch==2.13.0
 
-.PHONY: run demo test test-vm test-install lint torch bench protos codes screenshot pins
+.PHONY: run demo test test-vm test-install lint torch bench bench-vm protos codes screenshot pins
 
 run: $(VENV)/has-package
 	$(BIN)/railwatch up $(ARGS)
@@ -42,6 +42,10 @@ bench: $(VENV)/has-test
 	$(BIN)/python -m bench.alert_latency
 	$(BIN)/python -m bench.agent_footprint
 	$(BIN)/python -m bench.topology_load
+	$(BIN)/python -m bench.hot_loop
+
+bench-vm: $(VENV)/has-test
+	$(BIN)/python -m bench.perftest_peer
 
 screenshot: $(VENV)/has-test
 	$(BIN)/python scripts/screenshot.py docs/screenshot.svg

@@ -15,6 +15,7 @@ from railwatch.wire.topics import Topics
 from railwatch_agent.hardware import Hardware
 from railwatch_agent.job_socket import serving_jobs
 from railwatch_agent.probes.lease import Lease
+from railwatch_agent.probes.pinger import Pinger
 from railwatch_agent.probes.round import Place
 from railwatch_agent.probes.server import Listener, serving
 from railwatch_agent.probes.service import Service
@@ -32,11 +33,13 @@ async def run_agent(
         outbox = Outbox(store, topics)
         sensing = Sensing(node, hardware, config, store, outbox)
         listener = Listener(config, socket_path(state_dir))
-        publisher = Publisher(broker, topics, sensing, outbox, hardware, listener)
+        pinger = Pinger(hardware.launcher, sensing.view)
+        publisher = Publisher(broker, topics, sensing, outbox, hardware, listener, pinger)
         lease = Lease(sensing.view)
 
         def on_round() -> None:
-            lease.yield_to_jobs()
+            lease.sampled()
+            pinger.sampled()
             publisher.round_done()
 
         def place_for(run_id: str) -> Place:
@@ -54,7 +57,7 @@ async def run_agent(
         sensing.on_round, sensing.on_faults = on_round, publisher.faults_changed
         try:
             async with (
-                serving(Service(sensing, lease, place_for), listener),
+                serving(Service(sensing, lease, pinger, place_for), listener),
                 serving_jobs(sensing, config.agent.job_socket or job_socket_path(state_dir)),
             ):
                 await first_of(
@@ -62,4 +65,5 @@ async def run_agent(
                 )
         finally:
             await lease.release()
+            await pinger.turn_off()
             await outbox.close()

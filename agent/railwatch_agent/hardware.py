@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from railwatch.readings import Sample, SourceState
-from railwatch.v1 import probe_pb2
 
 
 class Source(Protocol):
@@ -45,11 +44,19 @@ class TaskFailed(Exception):
     """The probe ran, and the hardware or the path failed it."""
 
 
+OnProgress = Callable[[dict[str, Any]], None]
+
+
 class Worker(Protocol):
     pid: int
 
-    async def call(self, operation: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    async def call(
+        self, operation: str, arguments: dict[str, Any], on_progress: OnProgress | None = None
+    ) -> dict[str, Any]:
         """Raises TaskFailed, or RailwatchError if the task cannot be tried at all."""
+
+    def stop(self, complete: bool = False) -> None:
+        """Ask the call in hand to return."""
 
     def renew(self) -> None: ...
 
@@ -57,7 +64,8 @@ class Worker(Protocol):
 
 
 class Launcher(Protocol):
-    async def launch(self, probe: probe_pb2.Probe.ValueType) -> Worker: ...
+    async def launch(self, program: str) -> Worker:
+        """By the name of its module in `workers`."""
 
 
 @dataclass(frozen=True)

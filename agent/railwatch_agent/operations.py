@@ -20,6 +20,7 @@ from railwatch.v1 import control_pb2_grpc
 from railwatch.wire.faults import fault_message, timestamp
 from railwatch_agent.hardware import LogState
 from railwatch_agent.probes.lease import Lease
+from railwatch_agent.probes.pinger import Pinger
 from railwatch_agent.sensing import Sensing, now
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -41,9 +42,9 @@ async def guarded(context: Context) -> AsyncIterator[None]:
 
 
 class Operations(control_pb2_grpc.AgentServiceServicer):
-    def __init__(self, sensing: Sensing, lease: Lease) -> None:
+    def __init__(self, sensing: Sensing, lease: Lease, pinger: Pinger) -> None:
         self._sensing = sensing
-        self._lease = lease
+        self._lease, self._pinger = lease, pinger
 
     async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.DescribeResponse:
         async with guarded(context):
@@ -81,6 +82,7 @@ class Operations(control_pb2_grpc.AgentServiceServicer):
                     await self._sensing.start_maintenance(notice)
                 finally:
                     await self._lease.release(why="the node went into maintenance")
+                    await self._pinger.turn_off()
             elif was:
                 self._sensing.end_maintenance()
         return pb.SetMaintenanceResponse(was_in_maintenance=was)

@@ -17,6 +17,7 @@ from railwatch.v1 import probe_pb2
 from railwatch.wire.presence import Presence, PresenceState
 from railwatch.wire.topics import HEARTBEAT_S, Topics
 from railwatch_agent.hardware import Hardware
+from railwatch_agent.probes.pinger import Pinger
 from railwatch_agent.probes.server import Listener
 from railwatch_agent.sensing import Sensing
 
@@ -37,9 +38,10 @@ class Publisher:
         outbox: Outbox,
         hardware: Hardware,
         listener: Listener,
+        pinger: Pinger,
     ) -> None:
         self._broker, self._topics, self._sensing, self._outbox = broker, topics, sensing, outbox
-        self._hardware, self._listener = hardware, listener
+        self._hardware, self._listener, self._pinger = hardware, listener, pinger
         # Its own for each process, so that two agents of one name do not evict each other for ever.
         self._client_id = f"railwatch-{sensing.node}-{uuid.uuid4().hex[:8]}"
         self._connected = False
@@ -134,6 +136,8 @@ class Publisher:
                 m for m in self._last_probes.values() if time.time() - m.finished_unix_s < _LAST_PROBES_S
             )
             status.last_probes.extend(fresh)
+            if pings := self._pinger.status():
+                status.pings.CopyFrom(pings)
             status.notices.extend(self._outbox.notices)
             if lost := self._hardware.kernel_log.lost_records:
                 status.notices.append(f"{lost:,} kernel log records were overwritten before they were read")

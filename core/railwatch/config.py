@@ -61,6 +61,8 @@ class AgentConfig(_Table):
     advertise: str | None = None
     verbs_python: Path | None = None
     torch_python: Path | None = None
+    gid_index: Annotated[int, Meta(ge=0, le=255)] | None = None
+    hccn_tool: Path = Path("/usr/local/Ascend/driver/tools/hccn_tool")
     worker_env: dict[str, str] = {}
 
 
@@ -82,6 +84,7 @@ class FaultsConfig(_Table):
 
 class MonitorConfig(_Table):
     state_dir: Path | None = None
+    ping: bool = False
 
 
 class Config(_Table):

@@ -8,6 +8,8 @@ from pathlib import Path
 from railwatch import job_client
 
 LEASE_S = 10.0
+# How far ahead a leader sets the start, so that every agent has heard of it by then.
+START_LEAD_S = 0.25
 MAX_NOTICE_S = 30 * 86_400.0
 SOCKET_NAME = "control.sock"
 

@@ -1,5 +1,8 @@
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterable
+from typing import TypeVar
+
+_T = TypeVar("_T")
 
 
 async def first_of(*jobs: Awaitable[object]) -> None:
@@ -9,6 +12,17 @@ async def first_of(*jobs: Awaitable[object]) -> None:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in done:
             task.result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def all_of(jobs: Iterable[Awaitable[_T]]) -> list[_T]:
+    """Every job's result. The first error cancels the rest, and is raised as it is."""
+    tasks = [asyncio.ensure_future(job) for job in jobs]
+    try:
+        return await asyncio.gather(*tasks)
     finally:
         for task in tasks:
             task.cancel()

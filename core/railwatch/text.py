@@ -1,5 +1,6 @@
 """Text from nodes, files and users, made safe to show."""
 
+import math
 import re
 
 # C0 and C1 controls, bidirectional overrides, line separators and lone surrogates.
@@ -20,3 +21,10 @@ def quoted(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def digits(value: float | None) -> str:
+    """Three of them, or all of a large number's."""
+    if value is None or not math.isfinite(value):
+        return "?"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -1,4 +1,4 @@
-"""Publishes the roster and the topology, and alerts on lost nodes."""
+"""Publishes the roster and the topology, alerts on lost nodes, and directs background pings."""
 
 import asyncio
 import logging
@@ -23,6 +23,7 @@ from railwatch.text import clean
 from railwatch.v1 import fleet_pb2
 from railwatch.wire.faults import fault_message
 from railwatch.wire.topology import topology_message
+from railwatch_monitor.pings import PingDirector
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +56,7 @@ class Monitor:
         seen = store.fact("seen", _Seen())
         self._lost = LostNodes(self.outbox.ledger, seen.nodes, seen.in_maintenance_until)
         self._instance, self._started_unix_s = uuid.uuid4().hex[:16], time.time()
+        self._pings = PingDirector(config, self._fleet)
         self._leading = False
         self._rival: _Echo | None = None
         self._horizon_s: float | None = None
@@ -95,7 +97,10 @@ class Monitor:
             topology = topology_message(self._fleet.topology, self._simulated)
             await connection.publish(topics.topology, topology.SerializeToString(), qos=1, retain=True)
             await connection.run(
-                self._echo(connection), self._publish_state(connection), self.outbox.deliver(connection)
+                self._echo(connection),
+                self._publish_state(connection),
+                self._pings.run(),
+                self.outbox.deliver(connection),
             )
 
     def _yield_to_rival(self) -> None:

@@ -9,6 +9,9 @@ from tests.support.waiting import eventually
 
 
 class Round:
+    def sampled(self, view):
+        pass
+
     closed = False
 
     def renew(self):
@@ -64,8 +67,8 @@ async def test_a_job_revokes_the_lease_and_our_own_worker_does_not():
     await lease.begin("run", round_)
     lease.own(7)
     node.sample(used_by(7))
-    lease.yield_to_jobs()
+    lease.sampled()
     lease.renew("run")
     node.sample(used_by(8))
-    lease.yield_to_jobs()
+    lease.sampled()
     await eventually(lambda: round_.closed)

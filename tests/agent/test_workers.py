@@ -15,8 +15,9 @@ FOLDER = Path(workers.__file__).parent
 
 
 def test_workers_use_only_python_3_9_and_their_one_library():
-    allowed = {"channel", "gids", "railwatch_agent", *sys.stdlib_module_names}
-    libraries = {"verbs.py": {"pyverbs"}, "collective.py": {"torch", "torch_npu"}}
+    allowed = {*(path.stem for path in FOLDER.glob("*.py")), "railwatch_agent", *sys.stdlib_module_names}
+    libraries = {f"{name}.py": {"pyverbs"} for name in ("verbs", "port", "lanes", "ping")}
+    libraries["collective.py"] = {"torch", "torch_npu"}
     for path in FOLDER.glob("*.py"):
         tree = list(ast.walk(ast.parse(path.read_text(), feature_version=(3, 9))))
         imported = [node.module for node in tree if isinstance(node, ast.ImportFrom)]
@@ -43,7 +44,7 @@ def test_a_worker_stuck_in_a_library_dies_when_renewals_stop():
         class Task:
             def start(self, arguments):
                 ctypes.PyDLL(None).pause()
-        channel.serve(Task)
+        channel.serve(lambda line: Task())
     """
     with subprocess.Popen([sys.executable, "-c", program], cwd=FOLDER, stdin=subprocess.PIPE) as worker:
         worker.stdin.write(b'{"operation": "start", "arguments": {}}\n')
@@ -55,7 +56,7 @@ def test_a_worker_stuck_in_a_library_dies_when_renewals_stop():
 def test_the_all_reduce_notices_one_wrong_value(sabotage, wrong):
     program = f"""if True:
         import collective, json
-        task = collective.Task()
+        task = collective.Task(None)
         reduce = task.distributed.all_reduce
         def faulty(values):
             reduce(values)
@@ -67,4 +68,4 @@ def test_the_all_reduce_notices_one_wrong_value(sabotage, wrong):
         print(json.dumps(task.start({{}})))
     """
     output = subprocess.check_output([needs.torch_python(), "-B", "-c", program], cwd=FOLDER, text=True)
-    assert json.loads(output.splitlines()[-1])["flows"][0]["collective"]["wrong_values"] == wrong
+    assert json.loads(output.splitlines()[-1])["collective"]["wrong_values"] == wrong

@@ -1,33 +1,11 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from railwatch.checks import collective
 from railwatch.checks.results import results
 from railwatch.errors import RailwatchError
-from railwatch.traffic import limits, plan
-from railwatch.traffic.plan import Flow
+from railwatch.traffic import limits, plan, presets
 from railwatch.v1 import node_pb2
 from railwatch.v1 import probe_pb2 as pb
-
-
-@given(st.lists(st.permutations("abcd").map(lambda order: Flow(*order[:2])), min_size=1, max_size=12))
-def test_each_end_of_every_queue_pair_is_given_the_other(flows):
-    round_ = plan.write_bandwidth(7, flows, 0, 1024, 1.0)
-    own = {
-        node: [
-            pb.Endpoint(
-                task_id=7, queue_pairs=[pb.QueuePairAddress(id=p.id, gid=node) for p in task.rdma.queue_pairs]
-            )
-        ]
-        for node, (task,) in round_.items()
-    }
-    peers = plan.peers_of(round_, own)
-    for identity, (initiator, target) in enumerate(flows):
-        assert pb.QueuePairAddress(id=identity, gid=target) in peers[initiator][0].queue_pairs
-        assert pb.QueuePairAddress(id=identity, gid=initiator) in peers[target][0].queue_pairs
-        assert pb.QueuePair(id=identity, peer=target, initiator=True) in round_[initiator][0].rdma.queue_pairs
-        assert pb.QueuePair(id=identity, peer=initiator, target=True) in round_[target][0].rdma.queue_pairs
 
 
 def test_bus_bandwidth_matches_a_published_nccl_tests_row():
@@ -68,15 +46,18 @@ def test_a_group_is_as_slow_as_its_slowest_rank_and_fails_with_any():
 @pytest.mark.parametrize(
     ("field", "value"),
     [
-        ("message_bytes", 0),
-        ("message_bytes", 1 << 30),
-        ("duration_s", 301),
+        ("buffer_bytes", 1),
+        ("buffer_bytes", 1 << 30),
+        ("duration_s", 86_401),
         ("duration_s", float("nan")),
-        ("max_outstanding", 0),
+        ("max_outstanding", 1),
+        ("receive_depth", 1 << 21),
     ],
 )
 def test_parameters_are_bounded(field, value):
-    tasks = plan.write_bandwidth(0, [Flow("a", "b")], 0, 1024, 1.0)["a"]
+    tasks = plan.bind(
+        presets.script(presets.Options("bandwidth"), 2).experiments[0].plan, {0: "a", 1: "b"}, [0]
+    )["a"]
     limits.check_tasks(tasks)
     setattr(tasks[0].rdma, field, value)
     with pytest.raises(RailwatchError, match="must be from"):

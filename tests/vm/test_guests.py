@@ -5,81 +5,10 @@ import time
 
 import pytest
 
-from tests.support.cluster import Cluster
 from tests.support.waiting import until
-from tests.vm.guests import Guest, build_disk
+from tests.vm.lab import RAILWATCH, healths, workers
 
 pytestmark = [pytest.mark.vm, pytest.mark.timeout(1200)]
-
-RAILWATCH = "/opt/railwatch/bin/railwatch"
-
-# RDMA has a NIC to itself, so that its link can go down while the agent still reaches the broker.
-NETWORK = """
-    ip addr add 192.0.2.{number}/24 dev eth0
-    ip link set eth0 up
-    ip link set eth1 name roce
-    ip addr add 198.51.100.{number}/24 dev roce
-    ip link set roce up
-    modprobe rdma_rxe
-    rdma link add rxe0 type rxe netdev roce
-"""
-BROKER = """
-    cp -r /root/cluster/broker /etc/mosquitto/railwatch
-    chown -R mosquitto: /etc/mosquitto/railwatch
-    ln -s ../railwatch/mosquitto.conf /etc/mosquitto/conf.d/railwatch.conf
-    systemctl start mosquitto
-    mkdir -p ~/.config && cp -r /root/cluster/operator ~/.config/railwatch
-    cd /root/cluster/viewer
-    systemd-run -p StandardOutput=append:/root/alerts -p Restart=always --same-dir \\
-        mosquitto_sub -h 192.0.2.1 -p 8883 \\
-        --cafile ca.crt --cert tls.crt --key tls.key -q 1 -c -i pager -t 'railwatch/v1/lab/alerts/#'
-"""
-SERVICE = """
-    mkdir -p /etc/railwatch && cp -r /root/cluster/{source} /etc/railwatch/{role}
-    cp /etc/railwatch/{role}/railwatch-{role}.service /etc/systemd/system/
-    systemctl enable --now railwatch-{role}
-"""
-
-
-@pytest.fixture(scope="module")
-def guests(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("vm")
-    init = Cluster(folder).railwatch(
-        "init", "--cluster", "lab", "--nodes", "g[1-2]", "--broker-host", "192.0.2.1", "--dir", "cluster"
-    )
-    assert init.returncode == 0, init.stderr
-    disk, both = build_disk(folder, folder / "cluster"), []
-    try:
-        both.extend(Guest(f"g{number}", disk, number) for number in (1, 2))
-        for number, guest in enumerate(both, 1):
-            guest.wait_for_boot()
-            guest.run(NETWORK.format(number=number))
-        both[0].run(BROKER)
-        for guest in both:
-            guest.start(SERVICE.format(role="agent", source=f"nodes/{guest.name}"))
-        for guest in both:
-            guest.finish()
-        both[1].run(SERVICE.format(role="monitor", source="monitor"))
-        until(lambda: set(healths(both[0]).values()) == {"healthy"}, 180, "two healthy nodes")
-        yield both
-    finally:
-        for guest in both:
-            guest.close()
-        disk.unlink()
-
-
-@pytest.fixture(autouse=True)
-def journals(guests):
-    yield
-    for guest in guests:
-        journal = guest.run("journalctl -u 'railwatch-*' --no-pager -n 60")
-        print(journal)
-        assert "Traceback" not in journal
-
-
-def healths(guest):
-    status = json.loads(guest.run(f"{RAILWATCH} status 'g[1-2]' --json", expect=None))
-    return {node["name"]: node["health"] for node in status["nodes"]}
 
 
 def alerts(guest, **wanted):
@@ -129,9 +58,7 @@ def test_an_rdma_probe_reports_bandwidth_and_latency(guests):
     assert 4 <= claimed_bytes * 8e-9 / bandwidth["gbit_per_s"] < 19
     assert latency["iterations"] > 0
     assert 0 < latency["min_us"] <= latency["p50_us"] <= latency["p99_us"] <= latency["max_us"]
-    assert "verbs.py" not in g2.run(
-        "cat /proc/[0-9]*/cmdline | tr '\\0' ' ' | grep -o 'workers/[a-z.]*' || true"
-    )
+    assert "verbs" not in workers(g2)
 
 
 def test_a_path_that_drops_everything_fails_the_probe(guests):

@@ -5,7 +5,7 @@ and paints the page in view from it, so pausing is just keeping the snapshot.
 """
 
 from collections.abc import Awaitable, Callable
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
@@ -18,7 +18,8 @@ from railwatch.errors import RailwatchError
 from railwatch.faults.model import Fault
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.text import clean, quoted
-from railwatch_tui import units, wording
+from railwatch.topology import hostlist
+from railwatch_tui import traffic_text, units, wording
 from railwatch_tui.views import frame
 from railwatch_tui.views.device import DevicePage
 from railwatch_tui.views.faults import FaultPage, FaultsPage
@@ -26,9 +27,13 @@ from railwatch_tui.views.help import HelpPage
 from railwatch_tui.views.inside import InsidePage
 from railwatch_tui.views.node import NodePage
 from railwatch_tui.views.page import Filter, Page, Target
+from railwatch_tui.views.run import RunPage
 from railwatch_tui.views.topology import TopologyPage
 from railwatch_tui.views.traffic import TrafficPage
 from railwatch_tui.widgets.lines import Lines
+
+if TYPE_CHECKING:
+    from railwatch_tui.own_run import OwnRun
 
 _PAINT_S = 0.5
 _ALL_THE_WAY = 1_000_000
@@ -65,6 +70,8 @@ class RailwatchApp(App[None]):
         ("i", "inside", ""),
         ("a", "ack", ""),
         ("x", "clear", ""),
+        ("r", "run", ""),
+        ("s", "stop", ""),
         ("p", "pause", ""),
         ("question_mark", "help", ""),
     ]
@@ -80,12 +87,14 @@ class RailwatchApp(App[None]):
         self._header, self._footer = Lines("header"), Lines("footer")
         self._pages = Container(*self._tabs, id="pages")
         self._prompt = Label(id="prompt", markup=False)
-        self._input = Input(compact=True, max_length=200, select_on_focus=False, disabled=True)
+        self._input = Input(compact=True, max_length=1000, select_on_focus=False, disabled=True)
         self._entry = Horizontal(self._prompt, self._input, id="entry")
         self._asking = ""
         # What the entry line's answer is for, unless it is a filter.
         self._on_answer: Callable[[str], Awaitable[None]] | None = None
         self._message = ""
+        self._own_runs: dict[str, OwnRun] = {}
+        self._last_request = ""
 
     def compose(self) -> ComposeResult:
         yield from (self._header, self._pages, self._footer, self._entry)
@@ -145,7 +154,7 @@ class RailwatchApp(App[None]):
 
     async def action_open(self) -> None:
         if target := self._page.target():
-            await self._go([*self._trail, _page_for(target)])
+            await self._go([*self._trail, self._page_for(target)])
 
     async def action_help(self) -> None:
         await self._go(self._trail[:-1] if isinstance(self._page, HelpPage) else [*self._trail, HelpPage()])
@@ -210,6 +219,54 @@ class RailwatchApp(App[None]):
             prompt = f"clear {_name(fault)}? y/n: "
             self._ask(prompt, on_answer=lambda answer: self._in_background(self._clear(fault, answer)))
 
+    def action_run(self) -> None:
+        self._ask("run PATTERN|FILE NODES [TIME]: ", self._last_request or self._suggestion(), self._plan_run)
+
+    def action_stop(self) -> None:
+        running = {identity: own for identity, own in self._own_runs.items() if not own.outcome}
+        shown = self._page.run_id if isinstance(self._page, RunPage) else next(reversed(running), "")
+        if shown in running:
+            running[shown].stop()
+        self._acted(
+            "Stopping…" if shown in running else "Only a run that this view leads can be stopped here."
+        )
+
+    def _suggestion(self) -> str:
+        nodes = (self._snapshot.nodes[name] for name in self._snapshot.names)
+        idle = [node.name for node in nodes if node.live and not node.jobs and not node.drain][:8]
+        return f"uniform-random {hostlist.compress(idle)} 30s" if len(idle) > 1 else ""
+
+    async def _plan_run(self, request: str) -> None:
+        from railwatch_tui import own_run
+
+        async def confirm() -> str:
+            own = own_run.OwnRun(await own_run.plan(self._config, request))
+            question = f"load {traffic_text.cost(own.run)}? y/n: "
+            self._ask(question, on_answer=lambda answer: self._start_run(own, answer))
+            return ""
+
+        self._last_request = request
+        await self._in_background(confirm(), "Finding the nodes…")
+
+    async def _start_run(self, own: "OwnRun", answer: str) -> None:
+        async def lead() -> str:
+            await own.lead(self._config)
+            return "" if isinstance(self._page, RunPage) else f"{own.run.title}: {own.outcome[0]}"
+
+        if answer.casefold() not in ("y", "yes"):
+            self._acted("Not run.")
+            return
+        self._own_runs[own.run.id] = own
+        await self._go([self._tabs[2], RunPage(own.run.id, own)])
+        await self._in_background(lead(), "")
+
+    def _page_for(self, target: Target) -> Page:
+        if target.run:
+            return RunPage(target.run, self._own_runs.get(target.run))
+        if target.fault:
+            return FaultPage(target)
+        return DevicePage(target) if target.device else NodePage(target.node)
+
     async def _ack(self, fault: Fault, answer: str) -> str:
         from railwatch.leader import operate
 
@@ -225,14 +282,14 @@ class RailwatchApp(App[None]):
             return "Not cleared."
         return wording.cleared(await operate.clear(self._config, fault.node, _handle(fault)))
 
-    async def _in_background(self, call: Awaitable[str]) -> None:
+    async def _in_background(self, call: Awaitable[str], meanwhile: str = "Asking the agent…") -> None:
         async def show_outcome() -> None:
             try:
                 self._acted(await call)
             except RailwatchError as error:
                 self._acted(str(error))
 
-        self._acted("Asking the agent…")
+        self._acted(meanwhile)
         self.run_worker(show_outcome())
 
     def _ask(
@@ -279,9 +336,3 @@ def _name(fault: Fault) -> str:
 def _handle(fault: Fault) -> str:
     """A finding has no device, and goes by its code so that the refusal can say whose it is."""
     return fault.id if fault.device else fault.code
-
-
-def _page_for(target: Target) -> Page:
-    if target.fault:
-        return FaultPage(target)
-    return DevicePage(target) if target.device else NodePage(target.node)

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from railwatch import __version__
 from railwatch.errors import RailwatchError
 from railwatch.text import clean
-from railwatch_tui import cli_faults, cli_topology
+from railwatch_tui import cli_faults, cli_topology, cli_traffic
 from railwatch_tui.options import (
     AsJson,
     BrokerUrl,
@@ -32,6 +32,7 @@ app.add_typer(cli_faults.faults, name="faults")
 app.add_typer(cli_faults.maintenance, name="maintenance")
 app.add_typer(cli_faults.job, name="job")
 app.add_typer(cli_topology.topology, name="topology")
+app.add_typer(cli_traffic.traffic, name="traffic")
 app.command()(cli_faults.evidence)
 
 

@@ -22,6 +22,14 @@ def parse_size(text: str) -> int:
     return int(match[1]) * _BINARY[match[2]]
 
 
+def parse_rails(text: str | None) -> list[int] | None:
+    if text is None or text == "all":
+        return None if text is None else []
+    if not re.fullmatch(r" *[0-9]{1,3} *(, *[0-9]{1,3} *)*", text):
+        raise RailwatchError(f"--rail {quoted(text)}: write a number, several with commas, or all")
+    return sorted(set(map(int, text.split(","))))
+
+
 def _scaled(value: float, step: int, units: tuple[str, ...]) -> str:
     for unit in units:
         if abs(value) < 999.5 or unit is units[-1]:

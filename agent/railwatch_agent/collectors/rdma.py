@@ -25,8 +25,12 @@ _ERRORS: list[_Counter] = [
     )
 ] + [
     (f"{name}_total", f"hw_counters/{name}", 1, -1)
-    # The last is EFA's.
-    for name in ("local_ack_timeout_err", "packet_seq_err", "out_of_sequence", "retrans_timeout_events")
+    for name in (
+        *("local_ack_timeout_err", "packet_seq_err", "out_of_sequence"),
+        *("out_of_buffer", "np_ecn_marked_roce_packets", "rp_cnp_handled"),
+        # EFA's.
+        "retrans_timeout_events",
+    )
 ]
 _CARRIER_CHANGES = "carrier_changes_total"
 

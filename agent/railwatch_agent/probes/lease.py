@@ -70,11 +70,13 @@ class Lease:
     def own(self, pid: int) -> None:
         self._own_pids.append(pid)
 
-    def yield_to_jobs(self) -> None:
-        """Call after each sample."""
+    def sampled(self) -> None:
+        """Call after each sample: a job that has started takes the node back."""
         if not self._run_id:
             return
         view = self._view()
+        if self._round:
+            self._round.sampled(view)
         if job := job_on(view, self._own_pids):
             self._end(f"a job has started: {job}")
         elif doubt := why_busy(view, self._own_pids):

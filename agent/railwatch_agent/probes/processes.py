@@ -13,10 +13,15 @@ from typing import Any
 from railwatch.config import AgentConfig
 from railwatch.errors import RailwatchError
 from railwatch.text import clean
-from railwatch.v1 import probe_pb2 as pb
-from railwatch_agent.hardware import TaskFailed
+from railwatch_agent.hardware import OnProgress, TaskFailed
 
 _WORKERS = Path(__file__).parent.parent / "workers"
+# What a program needs, and the key that names an interpreter which has it. The others need nothing.
+_LIBRARIES = {
+    "collective": ("torch", "torch_python"),
+    "verbs": ("pyverbs", "verbs_python"),
+    "ping": ("pyverbs", "verbs_python"),
+}
 _HAS_MODULE = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys.argv[1]) is None)"
 
 
@@ -27,28 +32,18 @@ class ProcessLauncher:
         self._environment |= config.worker_env
         self._found: dict[str, str] = {}
 
-    async def launch(self, probe: pb.Probe.ValueType) -> "ProcessWorker":
-        if probe == pb.PROBE_ALL_REDUCE:
-            program, library, key, configured = (
-                "collective.py",
-                "torch",
-                "torch_python",
-                self._config.torch_python,
-            )
-        else:
-            program, library, key, configured = (
-                "verbs.py",
-                "pyverbs",
-                "verbs_python",
-                self._config.verbs_python,
-            )
-        python = configured or await self._find(library)
+    async def launch(self, program: str) -> "ProcessWorker":
+        library, key = _LIBRARIES.get(program, ("", ""))
+        python = (getattr(self._config, key) or await self._find(library)) if library else sys.executable
         if python is None:
             raise RailwatchError(f"no Python here has {library}: install it, or set agent.{key}")
         try:
-            return ProcessWorker(await self._spawn(python, _WORKERS / program))
+            process = await self._spawn(python, _WORKERS / "channel.py", program)
         except OSError as error:
             raise RailwatchError(f"agent.{key}: cannot run {python}: {error.strerror}") from None
+        return ProcessWorker(
+            process, {"gid_index": self._config.gid_index, "hccn_tool": str(self._config.hccn_tool)}
+        )
 
     async def _find(self, library: str) -> str | None:
         if library not in self._found:
@@ -68,20 +63,39 @@ class ProcessLauncher:
             stdout=asyncio.subprocess.PIPE,
             env=self._environment,
             cwd="/",
-            limit=4 << 20,
+            limit=64 << 20,
             start_new_session=True,
         )
 
 
 class ProcessWorker:
-    def __init__(self, process: asyncio.subprocess.Process) -> None:
+    def __init__(self, process: asyncio.subprocess.Process, settings: dict[str, Any]) -> None:
         assert process.stdin and process.stdout
         self.pid = process.pid
         self._process, self._requests, self._replies = process, process.stdin, process.stdout
-        self._answered = False
+        self._settings, self._answered = settings, False
 
-    async def call(self, operation: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        self._requests.write(json.dumps({"operation": operation, "arguments": arguments}).encode() + b"\n")
+    async def call(
+        self, operation: str, arguments: dict[str, Any], on_progress: OnProgress | None = None
+    ) -> dict[str, Any]:
+        self._send({"operation": operation, "arguments": arguments | self._settings})
+        while "progress" in (reply := await self._reply()):
+            if on_progress:
+                on_progress(reply["progress"])
+        if "unavailable" in reply:
+            raise RailwatchError(clean(reply["unavailable"]))
+        if "failed" in reply:
+            raise TaskFailed(clean(reply["failed"]))
+        return dict(reply["result"])
+
+    def stop(self, complete: bool = False) -> None:
+        self._send({"stop": complete})
+
+    def _send(self, request: dict[str, Any]) -> None:
+        if not self._requests.is_closing():
+            self._requests.write(json.dumps(request).encode() + b"\n")
+
+    async def _reply(self) -> dict[str, Any]:
         line = await self._replies.readline()
         # An interpreter's start-up scripts may print before the worker has taken stdout over.
         while line and not line.startswith(b'{"'):
@@ -92,12 +106,7 @@ class ProcessWorker:
             error = TaskFailed if self._answered else RailwatchError
             raise error(f"the worker died ({how}): see the agent's log")
         self._answered = True
-        reply = json.loads(line)
-        if "unavailable" in reply:
-            raise RailwatchError(clean(reply["unavailable"]))
-        if "failed" in reply:
-            raise TaskFailed(clean(reply["failed"]))
-        return dict(reply["result"])
+        return dict(json.loads(line))
 
     def renew(self) -> None:
         if not self._requests.is_closing():

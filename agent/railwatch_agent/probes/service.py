@@ -1,4 +1,4 @@
-"""The gRPC calls of a probe's leader."""
+"""The gRPC calls of a probe's leader, and the monitor's for background pings."""
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
@@ -10,13 +10,16 @@ from railwatch.traffic import limits
 from railwatch.v1 import control_pb2 as pb
 from railwatch_agent.operations import Context, Operations, guarded
 from railwatch_agent.probes.lease import Lease
+from railwatch_agent.probes.pinger import Pinger
 from railwatch_agent.probes.round import Place, Round
 from railwatch_agent.sensing import Sensing
 
 
 class Service(Operations):
-    def __init__(self, sensing: Sensing, lease: Lease, place_for: Callable[[str], Place]) -> None:
-        super().__init__(sensing, lease)
+    def __init__(
+        self, sensing: Sensing, lease: Lease, pinger: Pinger, place_for: Callable[[str], Place]
+    ) -> None:
+        super().__init__(sensing, lease, pinger)
         self._place_for = place_for
 
     async def AcquireLease(
@@ -59,9 +62,21 @@ class Service(Operations):
     async def Start(self, request: pb.StartRequest, context: Context) -> AsyncIterator[pb.StartResponse]:
         async with guarded(context):
             round_ = self._lease.round(request.run_id)
-            async with self._during(request.run_id, round_):
-                async for measurements in round_.start():
-                    yield pb.StartResponse(measurements=measurements)
+            responses = round_.start(request.at_unix_s)
+            async with self._during(request.run_id, round_), contextlib.aclosing(responses):
+                async for response in responses:
+                    yield response
+
+    async def Finish(self, request: pb.FinishRequest, context: Context) -> pb.FinishResponse:
+        async with guarded(context):
+            self._lease.round(request.run_id).finish(request.complete, request.settle)
+        return pb.FinishResponse()
+
+    async def SetPings(self, request: pb.SetPingsRequest, context: Context) -> pb.SetPingsResponse:
+        async with guarded(context):
+            self._require_this_node(request.node)
+            await self._pinger.aim(request.peers) if request.enabled else await self._pinger.turn_off()
+        return pb.SetPingsResponse(generation=self._pinger.generation, addresses=self._pinger.addresses)
 
     @contextlib.asynccontextmanager
     async def _during(self, run_id: str, round_: Round) -> AsyncIterator[None]:

@@ -109,7 +109,7 @@ class Gpus(_Source):
 class Ports(_Source):
     def __init__(self, fabric: Fabric, node: str) -> None:
         super().__init__(fabric, node)
-        names = ("tx_bytes_total", "rx_bytes_total", "symbol_error_total")
+        names = ("tx_bytes_total", "rx_bytes_total", "symbol_error_total", "port_xmit_wait_total")
         self._counters = [dict.fromkeys(names, 0.0) for _ in range(DEVICES_PER_NODE)]
         self._read_s = [time.monotonic()] * DEVICES_PER_NODE
 
@@ -133,7 +133,7 @@ class Ports(_Source):
                 )
             if fabric.has("noisy-nic", node, index):
                 counters["symbol_error_total"] += self._random.randrange(1, 9)
-        port.values |= counters
+        port.values |= {name: value + fabric.counters[node, index][name] for name, value in counters.items()}
         return port
 
 

@@ -1,6 +1,7 @@
 """The simulated cluster's state: which parts are broken or slow."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -67,6 +68,10 @@ class Fabric:
     injected: set[Injection] = field(default_factory=set)
     # By group, the places of the ranks that have joined it.
     groups: dict[int, list[tuple[str, int]]] = field(default_factory=dict)
+    # By (node, rail), the flows that leave and enter it now, and what runs have added to its counters.
+    leaving: Counter[tuple[str, int]] = field(default_factory=Counter)
+    entering: Counter[tuple[str, int]] = field(default_factory=Counter)
+    counters: defaultdict[tuple[str, int], Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
     def has(self, kind: str, host: str, index: int = -1) -> bool:
         return Injection(kind, host, index) in self.injected

@@ -12,7 +12,7 @@ from railwatch_agent.agent import run_agent
 from railwatch_agent.hardware import Hardware
 from railwatch_agent.simulation.devices import Bus, Gpus, Log, Ports
 from railwatch_agent.simulation.fabric import Fabric, Injection
-from railwatch_agent.simulation.workers import Launcher
+from railwatch_agent.simulation.launcher import Launcher
 
 _REBOOT_S = 6.0
 _CURED_BY_REBOOT = ("xid79", "uce")

@@ -1,7 +1,8 @@
-"""A worker's end of the line to its agent.
+"""A worker's end of the line to its agent. `channel.py MODULE` serves that module's Task.
 
 Requests and replies are JSON lines on stdin and stdout. A request is {"operation", "arguments"};
-a reply is {"result"}, {"failed"} or {"unavailable"}. An empty line renews the lease.
+a reply is {"result"}, {"failed"} or {"unavailable"}, after any number of {"progress"}. An empty line
+renews the lease. {"stop"} has no reply of its own: it asks the operation in hand to return.
 
 A worker cannot outlive its run (promise 6). The kernel kills it if its agent dies, and SIGALRM
 does if renewals stop, even inside a library call that never returns.
@@ -10,6 +11,7 @@ does if renewals stop, even inside a library call that never returns.
 from __future__ import annotations
 
 import ctypes
+import importlib
 import json
 import os
 import queue
@@ -28,25 +30,47 @@ class Unavailable(Exception):
     """The task cannot be tried here, which says nothing about the hardware."""
 
 
+class Line:
+    """What an operation has of the agent while it runs."""
+
+    def __init__(self, send: Callable[[dict[str, Any]], None]) -> None:
+        self._send = send
+        self.stopped = False
+        # It was stopped because every task had done its work.
+        self.complete = False
+
+    def report(self, progress: dict[str, Any]) -> None:
+        self._send({"progress": progress})
+
+
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 def detach() -> BinaryIO:
     """Die with the parent, and keep stdout for replies: vendor libraries print to it."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     return replies
 
 
-def serve(make_task: Callable[[], Any]) -> None:
+def serve(make_task: Callable[[Line], Any]) -> None:
     """`make_task` imports its library, and returns an object with prepare, connect and start."""
     replies = detach()
+
+    def send(reply: dict[str, Any]) -> None:
+        replies.write(json.dumps(reply).encode() + b"\n")
+        replies.flush()
+
+    line, task = Line(send), None
     requests: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
-    task = None
+    threading.Thread(target=_listen, args=(requests, line), daemon=True).start()
     while True:
         request = requests.get()
         try:
             if task is None:
-                task = make_task()
+                task = make_task(line)
                 # Not before: loading a large library can keep the listener from running, and loads nothing.
                 _armed.set()
                 signal.alarm(_ALARM_S)
@@ -54,18 +78,30 @@ def serve(make_task: Callable[[], Any]) -> None:
         except (Unavailable, ImportError) as error:
             reply = {"unavailable": str(error)}
         except Exception as error:
-            reply = {"failed": str(error).strip().partition("\n")[0] or repr(error)}
-        replies.write(json.dumps(reply).encode() + b"\n")
-        replies.flush()
+            reply = {"failed": cause(error)}
+        send(reply)
+
+
+def cause(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or repr(error)
 
 
 _armed = threading.Event()
 
 
-def _listen(requests: queue.SimpleQueue[dict[str, Any]]) -> None:
-    for line in sys.stdin:
-        if line.strip():
-            requests.put(json.loads(line))
+def _listen(requests: queue.SimpleQueue[dict[str, Any]], line: Line) -> None:
+    for text in sys.stdin:
+        if text.strip():
+            request = json.loads(text)
+            line.complete, line.stopped = request.get("stop", False), "stop" in request
+            if "operation" in request:
+                requests.put(request)
         elif _armed.is_set():
             signal.alarm(_ALARM_S)
     os._exit(0)
+
+
+if __name__ == "__main__":
+    # The task imports this file too, and must get the same classes.
+    sys.modules["channel"] = sys.modules[__name__]
+    serve(lambda line: importlib.import_module(sys.argv[1]).Task(line))

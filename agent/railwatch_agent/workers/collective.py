@@ -37,7 +37,7 @@ def interface_of(ip: str) -> str | None:
 
 
 class Task:
-    def __init__(self) -> None:
+    def __init__(self, line: channel.Line) -> None:
         import torch
         import torch.distributed
 
@@ -110,11 +110,7 @@ class Task:
         time_us = (time.perf_counter() - started_s) * 1e6 / self.spec["iterations"]
         wrong += int(self.torch.count_nonzero(values)) + self._checked_round(values, _WARM_UPS)
         result = {"time_us": time_us, "wrong_values": wrong}
-        return {
-            "flows": [
-                {"flow": self.spec["group"], "iterations": self.spec["iterations"], "collective": result}
-            ]
-        }
+        return {"iterations": self.spec["iterations"], "collective": result}
 
     def _reduce(self, values: Any, times: int) -> None:
         for _ in range(times):
@@ -136,7 +132,3 @@ class Task:
         self._reduce(values, 1)
         expected = [sum(column) for column in zip(*map(part, range(self.spec["ranks"])))]
         return int(self.torch.count_nonzero(values != tiled(expected)))
-
-
-if __name__ == "__main__":
-    channel.serve(Task)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ipaddress
 from collections.abc import Iterable
 
+NONE = "the port has no GID: give its interface an IP address, or mend agent.gid_index"
+
 
 def best_gid(entries: Iterable[tuple[int, str, bool]]) -> tuple[int, str] | None:
     """From (index, GID, is RoCE v2): IPv4 first, then routable, then v2, then the lowest index."""

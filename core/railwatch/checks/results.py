@@ -1,13 +1,12 @@
 """Measurements as people read them. The TUI and `railwatch probe` show the same lines."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from railwatch.checks.collective import backend_name
 from railwatch.names import natural
-from railwatch.text import clean
+from railwatch.text import clean, digits
 from railwatch.topology import hostlist
 from railwatch.v1 import probe_pb2 as pb
 
@@ -15,13 +14,14 @@ PROBE_NAMES: dict[int, str] = {
     pb.PROBE_RDMA_WRITE_BANDWIDTH: "rdma-write",
     pb.PROBE_RDMA_PING_PONG: "rdma-ping-pong",
     pb.PROBE_ALL_REDUCE: "all-reduce",
+    pb.PROBE_RDMA_TRAFFIC: "rdma-traffic",
 }
 
 
 class Result(NamedTuple):
-    """One flow, or one group of ranks."""
+    """One RDMA task, or one group of ranks."""
 
-    key: tuple[str, int, int, int]
+    key: tuple[str, int, int]
     probe: str
     nodes: tuple[str, ...]
     where: str
@@ -39,14 +39,15 @@ def badness(measurement: pb.Measurement) -> tuple[bool, float]:
 
 def results(measurements: Iterable[pb.Measurement]) -> list[Result]:
     """In the order in which they were measured. A group is as slow as its slowest rank."""
-    grouped: dict[tuple[str, int, int, int], list[pb.Measurement]] = defaultdict(list)
+    grouped: dict[tuple[str, int, int], list[pb.Measurement]] = defaultdict(list)
     for each in measurements:
-        task = 0 if each.probe == pb.PROBE_ALL_REDUCE else each.task_id
-        grouped[each.run_id, each.probe, task, each.flow].append(each)
+        grouped[
+            each.run_id, each.probe, each.group if each.probe == pb.PROBE_ALL_REDUCE else each.task_id
+        ].append(each)
     return [_result(key, group) for key, group in grouped.items()]
 
 
-def _result(key: tuple[str, int, int, int], group: list[pb.Measurement]) -> Result:
+def _result(key: tuple[str, int, int], group: list[pb.Measurement]) -> Result:
     worst = max(group, key=badness)
     if worst.probe == pb.PROBE_ALL_REDUCE:
         nodes = tuple(sorted({each.node for each in group}, key=natural))
@@ -54,28 +55,22 @@ def _result(key: tuple[str, int, int, int], group: list[pb.Measurement]) -> Resu
         partial = sum(each.stands_for or 1 for each in group) < worst.collective.ranks
         where = hostlist.compress(nodes) + (" and others" if partial else "")
     else:
-        nodes = (worst.node, clean(worst.peer, 64))
-        where = f"{worst.node}/{clean(worst.device, 32)} {'↔' if worst.error else '→'} {nodes[1]}"
+        nodes = tuple(filter(None, (worst.node, clean(worst.peer, 64))))
+        peer = nodes[-1] if worst.peer else "several"
+        where = f"{worst.node}/{clean(worst.device, 32)} {'↔' if worst.error else '→'} {peer}"
     figures = f"FAILED on {worst.node}: {clean(worst.error)}" if worst.error else _figures(worst)
+    figures += ", limited by its CPU" * (worst.cpu_limited and not worst.error)
     name = PROBE_NAMES.get(worst.probe, "unknown")
     return Result(key, name, nodes, where, figures, bool(worst.error), worst.finished_unix_s, worst.simulated)
 
 
 def _figures(measurement: pb.Measurement) -> str:
-    match measurement.WhichOneof("result"):
-        case "bandwidth":
-            return f"{_digits(measurement.bandwidth.gbit_per_s)} Gb/s"
-        case "latency":
-            latency = measurement.latency
-            return f"p50 {_digits(latency.p50_us)} µs, p99 {_digits(latency.p99_us)} µs"
-        case "collective":
-            collective = measurement.collective
-            busbw, backend = _digits(collective.busbw_gbyte_per_s), backend_name(collective.backend)
-            return f"busbw {busbw} GB/s, {backend}, {collective.ranks} ranks"
+    if measurement.HasField("bandwidth"):
+        return f"{digits(measurement.bandwidth.gbit_per_s)} Gb/s"
+    if measurement.HasField("latency"):
+        return f"p50 {digits(measurement.latency.p50_us)} µs, p99 {digits(measurement.latency.p99_us)} µs"
+    if measurement.HasField("collective"):
+        collective = measurement.collective
+        busbw, backend = digits(collective.busbw_gbyte_per_s), backend_name(collective.backend)
+        return f"busbw {busbw} GB/s, {backend}, {collective.ranks} ranks"
     return "no result"
-
-
-def _digits(value: float) -> str:
-    if not math.isfinite(value):
-        return "?"
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -37,7 +37,7 @@ _MAX_MEASUREMENTS = 5000
 _MAX_RUNS = 1000
 # It speaks twice a second.
 _MONITOR_WAIT_S = 3.0
-_RUN_EXPIRES_S = 5 * RUN_REFRESH_S
+_RUN_EXPIRES_S = 10 * RUN_REFRESH_S
 _ENDINGS = {PresenceState.LOST: Contact.LOST, PresenceState.STOPPED: Contact.STOPPED}
 
 
@@ -77,7 +77,7 @@ class Fleet:
         # When the monitor was last heard; failing that, when there was first a chance to.
         self.monitor_heard = False
         self._monitor_s: float | None = None
-        self._measurements: dict[tuple[str, str, int, int], probe_pb2.Measurement] = {}
+        self._measurements: dict[tuple[str, str, int], probe_pb2.Measurement] = {}
         self._runs: dict[str, tuple[fleet_pb2.Run, float]] = {}
         self._recent = RecentStatuses()
         self._watched: dict[str, _Watched] = {}
@@ -274,7 +274,7 @@ class Fleet:
 
     def _add_measurements(self, name: str, measurements: Iterable[probe_pb2.Measurement]) -> None:
         for measurement in measurements:
-            key = (name, measurement.run_id, measurement.task_id, measurement.flow)
+            key = (name, measurement.run_id, measurement.task_id)
             if key not in self._measurements and math.isfinite(measurement.finished_unix_s):
                 # A copy, or it would keep the whole message that it came in alive.
                 kept = self._measurements[key] = probe_pb2.Measurement()
@@ -302,4 +302,5 @@ class Fleet:
         if not payload:
             self._runs.pop(identity, None)
         elif identity in self._runs or len(self._runs) < _MAX_RUNS:
-            self._runs[identity] = decode(fleet_pb2.Run, payload), now_s
+            run = decode(fleet_pb2.Run, payload)
+            run.id, self._runs[identity] = identity, (run, now_s)

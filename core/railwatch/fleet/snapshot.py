@@ -9,6 +9,7 @@ from railwatch.faults.model import Fault, Health, worst_first
 from railwatch.fleet.costs import Costs, why_out
 from railwatch.fleet.history import Series
 from railwatch.fleet.node import Contact, Node
+from railwatch.fleet.paths import Paths, judge
 from railwatch.names import natural
 from railwatch.topology.capacity import Capacity
 from railwatch.topology.graph import Scheme, Topology
@@ -63,6 +64,10 @@ class Snapshot:
     @cached_property
     def _capacity(self) -> Capacity:
         return self.costs.capacity(self.topology, self.nodes)
+
+    @cached_property
+    def paths(self) -> Paths:
+        return judge(self.nodes)
 
     @cached_property
     def counts(self) -> Counter[Health]:

@@ -34,7 +34,10 @@ def inventory_of(snapshot: Snapshot, name: str) -> node_pb2.Inventory:
 async def reach(
     node: str, inventory: node_pb2.Inventory, credentials: Credentials | None
 ) -> AsyncIterator["Stub"]:
-    options: list[tuple[str, int | str]] = [("grpc.enable_http_proxy", 0)]
+    options: list[tuple[str, int | str]] = [
+        ("grpc.enable_http_proxy", 0),
+        ("grpc.max_receive_message_length", 64 << 20),
+    ]
     with contextlib.ExitStack() as stack:
         if credentials and inventory.grpc_address:
             # Whatever the address, the agent must show the certificate of the node that is wanted.

@@ -1,5 +1,6 @@
 """The probes that a user can ask for, from a look at the fleet to saved results."""
 
+import itertools
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -17,11 +18,13 @@ from railwatch.leader.run import Run
 from railwatch.tasks import first_of
 from railwatch.tls import credentials
 from railwatch.topology import hostlist
-from railwatch.traffic import limits
-from railwatch.traffic.plan import Flow, pair_probe
+from railwatch.traffic import limits, presets
+from railwatch.traffic.plan import bind, common_rails
 from railwatch.v1 import node_pb2, probe_pb2
 from railwatch.wire.faults import timestamp
 from railwatch.wire.topics import Topics
+
+_PINGS = 1000
 
 
 async def fetch_inventories(config: Config, names: list[str]) -> dict[str, node_pb2.Inventory]:
@@ -30,27 +33,21 @@ async def fetch_inventories(config: Config, names: list[str]) -> dict[str, node_
 
 
 async def plan_rdma(
-    config: Config, flow: Flow, rail: int | None, message_bytes: int, duration_s: float
+    config: Config, pair: tuple[str, str], rail: int | None, message_bytes: int, duration_s: float
 ) -> Run:
-    """Without a rail, every rail that the two nodes have in common."""
-    if flow.initiator == flow.target:
+    """Bandwidth, then latency, one rail at a time, so that no figure is taken under another's load."""
+    if pair[0] == pair[1]:
         raise RailwatchError("an RDMA probe needs two different nodes")
-    limits.check_rdma_options(rail or 0, message_bytes, duration_s)
-    inventories = await fetch_inventories(config, list(flow))
-    rails = {
-        name: {device.rail for device in inventory.devices if device.HasField("rail")}
-        for name, inventory in inventories.items()
-    }
-    for name, own in rails.items():
-        if not own:
-            raise RailwatchError(f"{name} has no RDMA port in use")
-        if rail is not None and rail not in own:
-            raise RailwatchError(f"{name} has no rail {rail}: it has {', '.join(map(str, sorted(own)))}")
-    chosen = sorted(rails[flow.initiator] & rails[flow.target]) if rail is None else [rail]
-    if not chosen:
-        raise RailwatchError(f"{flow.initiator} and {flow.target} have no rail in common")
-    rounds = pair_probe(flow, chosen, message_bytes, duration_s)
-    return Run(f"rdma {flow.initiator} → {flow.target}", rounds, inventories)
+    limits.within("--rail", rail or 0, 0, 255)
+    options = (
+        presets.Options("bandwidth", duration_s, message_bytes=message_bytes),
+        presets.Options("ping-pong", duration_s, iterations=_PINGS),
+    )
+    plans = [presets.script(each, 2).experiments[0].plan for each in options]
+    inventories = await fetch_inventories(config, list(pair))
+    steps = itertools.product(common_rails(inventories, [] if rail is None else [rail]), plans)
+    rounds = [bind(plan, dict(enumerate(pair)), [each], 2 * n) for n, (each, plan) in enumerate(steps)]
+    return Run(f"rdma {pair[0]} → {pair[1]}", rounds, inventories)
 
 
 async def plan_all_reduce(
@@ -108,12 +105,14 @@ def _measurement_json(measurement: probe_pb2.Measurement) -> dict[str, Any]:
         "message_bytes": measurement.message_bytes,
         "iterations": measurement.iterations,
         "memory": measurement.memory,
+        "cpu_limited": measurement.cpu_limited,
         "error": measurement.error or None,
         "simulated": measurement.simulated,
     }
-    if kind := measurement.WhichOneof("result"):
-        figures = getattr(measurement, kind)
-        document |= {field.name: getattr(figures, field.name) for field in figures.DESCRIPTOR.fields}
+    for kind in ("bandwidth", "latency", "collective"):
+        if measurement.HasField(kind):
+            figures = getattr(measurement, kind)
+            document |= {field.name: getattr(figures, field.name) for field in figures.DESCRIPTOR.fields}
     if "backend" in document:
         document["backend"] = collective.backend_name(document["backend"])
     return document

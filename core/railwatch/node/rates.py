@@ -6,7 +6,7 @@ from railwatch.readings import Device
 
 ERROR_WINDOW_S = 300.0
 
-# Counters of damage or loss. Those of congestion, such as port_xmit_wait, are not errors.
+# Counters of damage or loss. Those of congestion are not errors.
 ERROR_COUNTERS = frozenset(
     f"{name}_total"
     for name in (
@@ -24,6 +24,10 @@ ERROR_COUNTERS = frozenset(
         "rx_errors",
         "tx_errors",
     )
+)
+CONGESTION_COUNTERS = frozenset(
+    f"{name}_total"
+    for name in ("port_xmit_wait", "out_of_buffer", "np_ecn_marked_roce_packets", "rp_cnp_handled")
 )
 _THROUGHPUT = {"tx_bytes_total": "tx_bytes_per_s", "rx_bytes_total": "rx_bytes_per_s"}
 

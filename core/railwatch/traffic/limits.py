@@ -7,42 +7,55 @@ from railwatch.errors import RailwatchError
 from railwatch.names import is_name
 from railwatch.v1 import probe_pb2 as pb
 
-MAX_TASKS = 64
-MAX_QUEUE_PAIRS = 1024
+MAX_TASKS = 128
+MAX_FOLLOWERS = 4096
+MAX_EXPERIMENTS = 1000
+# Queue pairs: of a plan, of one task, and of one node.
+MAX_LINKS = 250_000
+MAX_QUEUE_PAIRS = 8192
+MAX_NODE_QUEUE_PAIRS = 32_768
+MAX_WORK = 32
+MAX_BATCH = 1024
+MAX_DEPTH = 1 << 20
+MAX_MTU = 4096
 MAX_RDMA_BYTES = 64 << 20
+MAX_NODE_BYTES = 16 << 30
+# Work requests are built before the start, and each takes some 300 bytes.
+MAX_NODE_REQUESTS = 2_000_000
 MAX_COLLECTIVE_BYTES = 1 << 30
-MAX_DURATION_S = 300
+MAX_DURATION_S = 86_400
 MAX_COLLECTIVE_ITERATIONS = 1000
 MAX_RANKS = 1 << 17
+_RDMA_PROBES = (pb.PROBE_RDMA_WRITE_BANDWIDTH, pb.PROBE_RDMA_PING_PONG, pb.PROBE_RDMA_TRAFFIC)
 
 
 def check_tasks(tasks: Sequence[pb.Task]) -> None:
-    _within("the number of tasks", len(tasks), 1, MAX_TASKS)
+    within("the number of a node's workers", len(tasks), 1, MAX_TASKS)
     if len({task.id for task in tasks}) < len(tasks):
         raise RailwatchError("two tasks have the same id")
     for task in tasks:
-        if task.probe in (pb.PROBE_RDMA_WRITE_BANDWIDTH, pb.PROBE_RDMA_PING_PONG) and task.HasField("rdma"):
+        if task.probe in _RDMA_PROBES and task.HasField("rdma"):
             _check_rdma(task)
         elif task.probe == pb.PROBE_ALL_REDUCE and task.HasField("collective"):
             _check_collective(task.collective)
         else:
             raise RailwatchError("a task names no probe that this version has")
-    _within("the bytes of all ranks", sum(task.collective.message_bytes for task in tasks), 0, 16 << 30)
-
-
-def check_rdma_options(rail: int, message_bytes: int, duration_s: float) -> None:
-    _within("the rail", rail, 0, 255)
-    _within("the message size in bytes", message_bytes, 1, MAX_RDMA_BYTES)
-    _within("the duration in seconds", duration_s, 0.1, MAX_DURATION_S)
+    within("the bytes of a node's buffers", sum(map(_pinned_bytes, tasks)), 0, MAX_NODE_BYTES)
+    rdma = [task.rdma for task in tasks]
+    within(
+        "the number of a node's queue pairs", sum(len(t.queue_pairs) for t in rdma), 0, MAX_NODE_QUEUE_PAIRS
+    )
+    requests = sum(len(task.queue_pairs) * len(task.work) * task.batch for task in rdma)
+    within("a node's queue pairs times ops times batch_size", requests, 0, MAX_NODE_REQUESTS)
 
 
 def check_collective_options(message_bytes: int, iterations: int) -> None:
-    _within("the message size in bytes", message_bytes, 4, MAX_COLLECTIVE_BYTES)
-    _within("the number of iterations", iterations, 1, MAX_COLLECTIVE_ITERATIONS)
+    within("the message size in bytes", message_bytes, 4, MAX_COLLECTIVE_BYTES)
+    within("the number of iterations", iterations, 1, MAX_COLLECTIVE_ITERATIONS)
 
 
 def check_rendezvous(rendezvous: pb.Rendezvous, loopback_only: bool) -> None:
-    _within("the rendezvous port", rendezvous.port, 1024, 65535)
+    within("the rendezvous port", rendezvous.port, 1024, 65535)
     try:
         address = ipaddress.ip_address(rendezvous.ip)
     except ValueError:
@@ -52,24 +65,54 @@ def check_rendezvous(rendezvous: pb.Rendezvous, loopback_only: bool) -> None:
 
 
 def _check_rdma(task: pb.Task) -> None:
-    rdma = task.rdma
-    most_pairs = 1 if task.probe == pb.PROBE_RDMA_PING_PONG else MAX_QUEUE_PAIRS
-    _within("the number of queue pairs", len(rdma.queue_pairs), 1, most_pairs)
-    check_rdma_options(rdma.rail, rdma.message_bytes, rdma.duration_s)
-    _within("the number of outstanding messages", rdma.max_outstanding, 1, 4096)
-    _within("the number of iterations", rdma.iterations, 0, 10_000_000)
+    rdma, pace = task.rdma, task.rdma.pace
+    is_ping_pong = task.probe == pb.PROBE_RDMA_PING_PONG
+    for what, value, low, high in (
+        (
+            "the number of queue pairs",
+            len(rdma.queue_pairs),
+            1,
+            1 if is_ping_pong or rdma.perftest else MAX_QUEUE_PAIRS,
+        ),
+        (
+            "the number of ops",
+            len(rdma.work),
+            int(any(pair.initiator for pair in rdma.queue_pairs)),
+            MAX_WORK,
+        ),
+        ("the buffer in bytes", rdma.buffer_bytes, 1, MAX_RDMA_BYTES),
+        ("the duration in seconds", rdma.duration_s, 1e-9, MAX_DURATION_S),
+        ("the margin in seconds", rdma.margin_s, 0, MAX_DURATION_S),
+        ("the delay in seconds", rdma.delay_s, 0, 2 * MAX_DURATION_S),
+        ("the gap between bursts in seconds", pace.gap_s, 1e-18 * bool(pace.arrivals), 1e18),
+        ("the burst", max(pace.burst, pace.turns.degree), int(bool(pace.arrivals)), MAX_FOLLOWERS),
+        ("the batch", rdma.batch, 1, min(MAX_BATCH, rdma.max_outstanding or MAX_BATCH)),
+        ("a queue's depth", max(rdma.max_outstanding, rdma.send_depth, rdma.receive_depth), 0, MAX_DEPTH),
+        *(("a message in bytes", work.message_bytes, 1, rdma.buffer_bytes) for work in rdma.work),
+    ):
+        within(what, value, low, high)
+    if is_ping_pong != rdma.HasField("ping_pong") or (rdma.gpu and not rdma.perftest):
+        raise RailwatchError("a task's parameters do not suit its probe")
     if not all(is_name(pair.peer) for pair in rdma.queue_pairs):
         raise RailwatchError("a queue pair's peer is not a node's name")
 
 
+def _pinned_bytes(task: pb.Task) -> int:
+    """At most: a queue pair has up to three buffers, and one for each receive if they are validated."""
+    rdma = task.rdma
+    operations = {work.operation for work in rdma.work}
+    buffers = min(3, len(operations) + len(rdma.incoming)) + rdma.validate * max(rdma.receive_depth, 2)
+    return task.collective.message_bytes + len(rdma.queue_pairs) * rdma.buffer_bytes * buffers
+
+
 def _check_collective(task: pb.CollectiveTask) -> None:
-    _within("the number of ranks", task.ranks, 1, MAX_RANKS)
-    _within("the rank", task.rank, 0, task.ranks - 1)
+    within("the number of ranks", task.ranks, 1, MAX_RANKS)
+    within("the rank", task.rank, 0, task.ranks - 1)
     check_collective_options(task.message_bytes, task.iterations)
     if task.backend not in (pb.BACKEND_GLOO, pb.BACKEND_NCCL, pb.BACKEND_HCCL):
         raise RailwatchError("a task names no back end that this version has")
 
 
-def _within(what: str, value: float, low: float, high: float) -> None:
+def within(what: str, value: float, low: float, high: float) -> None:
     if not low <= value <= high:
-        raise RailwatchError(f"{what} must be from {low:,} to {high:,}, not {value:,}")
+        raise RailwatchError(f"{what} must be from {low:,} to {high:,}, not {value:,.15g}")

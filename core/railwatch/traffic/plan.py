@@ -1,98 +1,104 @@
-"""Traffic between followers, as each follower's queue pairs."""
+"""A plan on real nodes and rails: the tasks of one round."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
+from railwatch.errors import RailwatchError
+from railwatch.traffic.translate import Part, Plan
+from railwatch.v1 import node_pb2, traffic_pb2
 from railwatch.v1 import probe_pb2 as pb
 
 # By node, the tasks that run together.
 Round = dict[str, list[pb.Task]]
 
 
-class Flow(NamedTuple):
-    initiator: str
-    target: str
-
-
-def queue_pairs(flows: Iterable[Flow], bidirectional: bool = False) -> dict[str, list[pb.QueuePair]]:
-    """Flows are numbered across the whole pattern, so both ends of a queue pair agree on its id."""
-    pairs: dict[str, list[pb.QueuePair]] = defaultdict(list)
-    for identity, (initiator, target) in enumerate(flows):
-        pairs[initiator].append(pb.QueuePair(id=identity, peer=target, initiator=True, target=bidirectional))
-        pairs[target].append(pb.QueuePair(id=identity, peer=initiator, initiator=bidirectional, target=True))
-    return pairs
-
-
-def write_bandwidth(
-    pattern: int, flows: Iterable[Flow], rail: int, message_bytes: int, duration_s: float
-) -> Round:
-    return {
-        node: [
-            pb.Task(
-                id=pattern,
-                probe=pb.PROBE_RDMA_WRITE_BANDWIDTH,
-                rdma=pb.RdmaTask(
-                    rail=rail,
-                    queue_pairs=pairs,
-                    message_bytes=message_bytes,
-                    max_outstanding=128,
-                    duration_s=duration_s,
-                ),
-            )
-        ]
-        for node, pairs in queue_pairs(flows).items()
+def bind(plan: Plan, cast: Mapping[int, str], rails: Sequence[int], first_id: int = 0) -> Round:
+    """Each rail runs the whole plan."""
+    parts = [part for part in plan.parts if any(pair.sends or pair.serves for pair in part.pairs)]
+    places = list(itertools.product(rails, parts))
+    ids = {
+        (rail, part.task.pattern, part.task.follower): n for n, (rail, part) in enumerate(places, first_id)
     }
+    round_: Round = defaultdict(list)
+    for identity, (rail, part) in enumerate(places, first_id):
+        task = pb.Task(id=identity, probe=_probe(part), rdma=part.task)
+        task.rdma.rail = rail
+        for pair in part.pairs:
+            if pair.sends or pair.serves:
+                task.rdma.queue_pairs.add(
+                    id=pair.id,
+                    peer=cast[pair.peer],
+                    initiator=pair.sends,
+                    target=pair.serves,
+                    peer_task=ids[rail, part.task.pattern, pair.peer],
+                )
+        round_[cast[part.task.follower]].append(task)
+    return dict(round_)
 
 
-def ping_pong(pattern: int, flow: Flow, rail: int, iterations: int, duration_s: float) -> Round:
-    return {
-        node: [
-            pb.Task(
-                id=pattern,
-                probe=pb.PROBE_RDMA_PING_PONG,
-                rdma=pb.RdmaTask(
-                    rail=rail,
-                    queue_pairs=pairs,
-                    message_bytes=2,
-                    max_outstanding=1,
-                    duration_s=duration_s,
-                    iterations=iterations,
-                    serves=node == flow.initiator,
-                ),
-            )
-        ]
-        for node, pairs in queue_pairs([flow], bidirectional=True).items()
+def _probe(part: Part) -> pb.Probe.ValueType:
+    operations = {*part.task.incoming, *(work.operation for work in part.task.work)}
+    if part.kind == "bandwidth" and operations == {traffic_pb2.OPERATION_WRITE}:
+        return pb.PROBE_RDMA_WRITE_BANDWIDTH
+    return pb.PROBE_RDMA_PING_PONG if part.kind == "ping-pong" else pb.PROBE_RDMA_TRAFFIC
+
+
+def common_rails(inventories: Mapping[str, node_pb2.Inventory], wanted: Sequence[int]) -> list[int]:
+    """Those wanted, which every node must have; with none, all that they share."""
+    layers = {
+        name: {
+            device.rail: device.info.get("link_layer")
+            for device in inventory.devices
+            if device.HasField("rail")
+        }
+        for name, inventory in inventories.items()
     }
-
-
-def pair_probe(flow: Flow, rails: Iterable[int], message_bytes: int, duration_s: float) -> list[Round]:
-    """Bandwidth, then latency, one rail at a time, so that no figure is taken under another's load."""
-    rounds: list[Round] = []
+    for name, own in layers.items():
+        if not own:
+            raise RailwatchError(f"{name} has no RDMA port in use")
+        if missing := [rail for rail in wanted if rail not in own]:
+            raise RailwatchError(
+                f"{name} has no rail {missing[0]}: it has {', '.join(map(str, sorted(own)))}"
+            )
+    rails = list(wanted) or sorted(set.intersection(*map(set, layers.values())))
+    if not rails:
+        raise RailwatchError("the nodes have no rail in common")
     for rail in rails:
-        rounds.append(write_bandwidth(len(rounds), [flow], rail, message_bytes, duration_s))
-        rounds.append(ping_pong(len(rounds), flow, rail, 1000, duration_s))
-    return rounds
+        if len(kinds := {own[rail]: name for name, own in layers.items()}) > 1:
+            raise RailwatchError(f"rail {rail} is " + " and ".join(f"{k} on {n}" for k, n in kinds.items()))
+    return rails
 
 
-def peers_of(round_: Round, endpoints: dict[str, list[pb.Endpoint]]) -> dict[str, list[pb.Endpoint]]:
+def peers_of(round_: Round, endpoints: Mapping[str, Sequence[pb.Endpoint]]) -> dict[str, list[pb.Endpoint]]:
     """From every task's own addresses, what each task must be told of the others'."""
-    own = {(node, endpoint.task_id): endpoint for node, listed in endpoints.items() for endpoint in listed}
-    addresses = {(*key, pair.id): pair for key, endpoint in own.items() for pair in endpoint.queue_pairs}
+    own = {endpoint.task_id: endpoint for listed in endpoints.values() for endpoint in listed}
+    addresses = {(task, pair.id): pair for task, endpoint in own.items() for pair in endpoint.queue_pairs}
+    ranks = (task for tasks in round_.values() for task in tasks if task.HasField("collective"))
     rendezvous = {
-        task.collective.group: own[node, task.id].rendezvous
-        for node, tasks in round_.items()
-        for task in tasks
-        if task.HasField("collective") and task.collective.rank == 0
+        task.collective.group: own[task.id].rendezvous for task in ranks if task.collective.rank == 0
     }
-    return {
-        node: [
-            pb.Endpoint(
-                task_id=task.id,
-                queue_pairs=[addresses[pair.peer, task.id, pair.id] for pair in task.rdma.queue_pairs],
-                rendezvous=rendezvous[task.collective.group] if task.HasField("collective") else None,
-            )
-            for task in tasks
-        ]
-        for node, tasks in round_.items()
-    }
+
+    def peers(task: pb.Task) -> pb.Endpoint:
+        pairs = task.rdma.queue_pairs
+        if task.HasField("collective"):
+            return pb.Endpoint(task_id=task.id, rendezvous=rendezvous[task.collective.group])
+        if task.rdma.perftest:
+            server = pairs[0].peer_task if leads(task.rdma) else task.id
+            return pb.Endpoint(task_id=task.id, rendezvous=own[server].rendezvous)
+        return pb.Endpoint(
+            task_id=task.id, queue_pairs=[addresses[pair.peer_task, pair.id] for pair in pairs]
+        )
+
+    return {node: [peers(task) for task in tasks] for node, tasks in round_.items()}
+
+
+def leads(task: traffic_pb2.RdmaTask) -> bool:
+    """Whether it starts traffic, and measures it. The others only serve."""
+    return task.ping_pong.serves if task.HasField("ping_pong") else bool(task.work)
+
+
+def messages_per_s(task: traffic_pb2.RdmaTask) -> float:
+    """What an open loop offers."""
+    pace, turns = task.pace, task.pace.turns
+    return task.batch * (turns.degree / turns.sources if turns.sources else pace.burst) / pace.gap_s

@@ -26,8 +26,8 @@ if _version_not_supported:
 
 
 class AgentServiceStub:
-    """A run is a lease and any number of rounds. A round is Prepare, Connect and Start; the leader
-    makes each a barrier by waiting for every agent before it calls the next.
+    """A run is a lease and any number of rounds. A round is Prepare, Connect, Start and Finish; the
+    leader makes each a barrier by waiting for every agent before it calls the next.
     """
 
     def __init__(self, channel):
@@ -66,6 +66,16 @@ class AgentServiceStub:
                 request_serializer=railwatch_dot_v1_dot_control__pb2.StartRequest.SerializeToString,
                 response_deserializer=railwatch_dot_v1_dot_control__pb2.StartResponse.FromString,
                 _registered_method=True)
+        self.Finish = channel.unary_unary(
+                '/railwatch.v1.AgentService/Finish',
+                request_serializer=railwatch_dot_v1_dot_control__pb2.FinishRequest.SerializeToString,
+                response_deserializer=railwatch_dot_v1_dot_control__pb2.FinishResponse.FromString,
+                _registered_method=True)
+        self.SetPings = channel.unary_unary(
+                '/railwatch.v1.AgentService/SetPings',
+                request_serializer=railwatch_dot_v1_dot_control__pb2.SetPingsRequest.SerializeToString,
+                response_deserializer=railwatch_dot_v1_dot_control__pb2.SetPingsResponse.FromString,
+                _registered_method=True)
         self.Describe = channel.unary_unary(
                 '/railwatch.v1.AgentService/Describe',
                 request_serializer=railwatch_dot_v1_dot_control__pb2.DescribeRequest.SerializeToString,
@@ -94,8 +104,8 @@ class AgentServiceStub:
 
 
 class AgentServiceServicer:
-    """A run is a lease and any number of rounds. A round is Prepare, Connect and Start; the leader
-    makes each a barrier by waiting for every agent before it calls the next.
+    """A run is a lease and any number of rounds. A round is Prepare, Connect, Start and Finish; the
+    leader makes each a barrier by waiting for every agent before it calls the next.
     """
 
     def AcquireLease(self, request, context):
@@ -132,7 +142,21 @@ class AgentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Start(self, request, context):
-        """One response for each task as it ends.
+        """Each RDMA task's progress every second, and each task's measurement as it ends.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Finish(self, request, context):
+        """Ends the RDMA tasks, which serve their peers until then.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetPings(self, request, context):
+        """Background pings need no lease. The agent sets their rate.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -203,6 +227,16 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     request_deserializer=railwatch_dot_v1_dot_control__pb2.StartRequest.FromString,
                     response_serializer=railwatch_dot_v1_dot_control__pb2.StartResponse.SerializeToString,
             ),
+            'Finish': grpc.unary_unary_rpc_method_handler(
+                    servicer.Finish,
+                    request_deserializer=railwatch_dot_v1_dot_control__pb2.FinishRequest.FromString,
+                    response_serializer=railwatch_dot_v1_dot_control__pb2.FinishResponse.SerializeToString,
+            ),
+            'SetPings': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetPings,
+                    request_deserializer=railwatch_dot_v1_dot_control__pb2.SetPingsRequest.FromString,
+                    response_serializer=railwatch_dot_v1_dot_control__pb2.SetPingsResponse.SerializeToString,
+            ),
             'Describe': grpc.unary_unary_rpc_method_handler(
                     servicer.Describe,
                     request_deserializer=railwatch_dot_v1_dot_control__pb2.DescribeRequest.FromString,
@@ -237,8 +271,8 @@ def add_AgentServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class AgentService:
-    """A run is a lease and any number of rounds. A round is Prepare, Connect and Start; the leader
-    makes each a barrier by waiting for every agent before it calls the next.
+    """A run is a lease and any number of rounds. A round is Prepare, Connect, Start and Finish; the
+    leader makes each a barrier by waiting for every agent before it calls the next.
     """
 
     @staticmethod
@@ -393,6 +427,60 @@ class AgentService:
             '/railwatch.v1.AgentService/Start',
             railwatch_dot_v1_dot_control__pb2.StartRequest.SerializeToString,
             railwatch_dot_v1_dot_control__pb2.StartResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Finish(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/railwatch.v1.AgentService/Finish',
+            railwatch_dot_v1_dot_control__pb2.FinishRequest.SerializeToString,
+            railwatch_dot_v1_dot_control__pb2.FinishResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetPings(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/railwatch.v1.AgentService/SetPings',
+            railwatch_dot_v1_dot_control__pb2.SetPingsRequest.SerializeToString,
+            railwatch_dot_v1_dot_control__pb2.SetPingsResponse.FromString,
             options,
             channel_credentials,
             insecure,

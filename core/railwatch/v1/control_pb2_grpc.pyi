@@ -27,8 +27,8 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AgentServiceStub:
-    """A run is a lease and any number of rounds. A round is Prepare, Connect and Start; the leader
-    makes each a barrier by waiting for every agent before it calls the next.
+    """A run is a lease and any number of rounds. A round is Prepare, Connect, Start and Finish; the
+    leader makes each a barrier by waiting for every agent before it calls the next.
     """
 
     @_typing.overload
@@ -44,7 +44,11 @@ class AgentServiceStub:
     """Ends the last round's workers and starts one for each task."""
     Connect: _grpc.UnaryUnaryMultiCallable[_control_pb2.ConnectRequest, _control_pb2.ConnectResponse]
     Start: _grpc.UnaryStreamMultiCallable[_control_pb2.StartRequest, _control_pb2.StartResponse]
-    """One response for each task as it ends."""
+    """Each RDMA task's progress every second, and each task's measurement as it ends."""
+    Finish: _grpc.UnaryUnaryMultiCallable[_control_pb2.FinishRequest, _control_pb2.FinishResponse]
+    """Ends the RDMA tasks, which serve their peers until then."""
+    SetPings: _grpc.UnaryUnaryMultiCallable[_control_pb2.SetPingsRequest, _control_pb2.SetPingsResponse]
+    """Background pings need no lease. The agent sets their rate."""
     Describe: _grpc.UnaryUnaryMultiCallable[_control_pb2.DescribeRequest, _control_pb2.DescribeResponse]
     GetEvidence: _grpc.UnaryUnaryMultiCallable[_control_pb2.GetEvidenceRequest, _control_pb2.GetEvidenceResponse]
     ClearFault: _grpc.UnaryUnaryMultiCallable[_control_pb2.ClearFaultRequest, _control_pb2.ClearFaultResponse]
@@ -55,8 +59,8 @@ class AgentServiceStub:
 
 @_typing.type_check_only
 class AgentServiceAsyncStub(AgentServiceStub):
-    """A run is a lease and any number of rounds. A round is Prepare, Connect and Start; the leader
-    makes each a barrier by waiting for every agent before it calls the next.
+    """A run is a lease and any number of rounds. A round is Prepare, Connect, Start and Finish; the
+    leader makes each a barrier by waiting for every agent before it calls the next.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -69,7 +73,11 @@ class AgentServiceAsyncStub(AgentServiceStub):
     """Ends the last round's workers and starts one for each task."""
     Connect: _aio.UnaryUnaryMultiCallable[_control_pb2.ConnectRequest, _control_pb2.ConnectResponse]  # type: ignore[assignment]
     Start: _aio.UnaryStreamMultiCallable[_control_pb2.StartRequest, _control_pb2.StartResponse]  # type: ignore[assignment]
-    """One response for each task as it ends."""
+    """Each RDMA task's progress every second, and each task's measurement as it ends."""
+    Finish: _aio.UnaryUnaryMultiCallable[_control_pb2.FinishRequest, _control_pb2.FinishResponse]  # type: ignore[assignment]
+    """Ends the RDMA tasks, which serve their peers until then."""
+    SetPings: _aio.UnaryUnaryMultiCallable[_control_pb2.SetPingsRequest, _control_pb2.SetPingsResponse]  # type: ignore[assignment]
+    """Background pings need no lease. The agent sets their rate."""
     Describe: _aio.UnaryUnaryMultiCallable[_control_pb2.DescribeRequest, _control_pb2.DescribeResponse]  # type: ignore[assignment]
     GetEvidence: _aio.UnaryUnaryMultiCallable[_control_pb2.GetEvidenceRequest, _control_pb2.GetEvidenceResponse]  # type: ignore[assignment]
     ClearFault: _aio.UnaryUnaryMultiCallable[_control_pb2.ClearFaultRequest, _control_pb2.ClearFaultResponse]  # type: ignore[assignment]
@@ -79,8 +87,8 @@ class AgentServiceAsyncStub(AgentServiceStub):
     """Starting it also waits until the vendors' libraries are closed."""
 
 class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
-    """A run is a lease and any number of rounds. A round is Prepare, Connect and Start; the leader
-    makes each a barrier by waiting for every agent before it calls the next.
+    """A run is a lease and any number of rounds. A round is Prepare, Connect, Start and Finish; the
+    leader makes each a barrier by waiting for every agent before it calls the next.
     """
 
     @_abc_1.abstractmethod
@@ -127,7 +135,23 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _control_pb2.StartRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_control_pb2.StartResponse], _abc.AsyncIterator[_control_pb2.StartResponse]]:
-        """One response for each task as it ends."""
+        """Each RDMA task's progress every second, and each task's measurement as it ends."""
+
+    @_abc_1.abstractmethod
+    def Finish(
+        self,
+        request: _control_pb2.FinishRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.FinishResponse, _abc.Awaitable[_control_pb2.FinishResponse]]:
+        """Ends the RDMA tasks, which serve their peers until then."""
+
+    @_abc_1.abstractmethod
+    def SetPings(
+        self,
+        request: _control_pb2.SetPingsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.SetPingsResponse, _abc.Awaitable[_control_pb2.SetPingsResponse]]:
+        """Background pings need no lease. The agent sets their rate."""
 
     @_abc_1.abstractmethod
     def Describe(

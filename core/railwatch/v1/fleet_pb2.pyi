@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from railwatch.v1 import fault_pb2 as _fault_pb2
+from railwatch.v1 import traffic_pb2 as _traffic_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -347,11 +348,16 @@ class Run(_message.Message):
     LEADER_FIELD_NUMBER: _builtins.int
     ROUNDS_FIELD_NUMBER: _builtins.int
     ROUNDS_DONE_FIELD_NUMBER: _builtins.int
+    TRAFFIC_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
     simulated: _builtins.bool
     title: _builtins.str
     leader: _builtins.str
     rounds: _builtins.int
     rounds_done: _builtins.int
+    id: _builtins.str
+    @_builtins.property
+    def traffic(self) -> _traffic_pb2.LiveTraffic: ...
     def __init__(
         self,
         *,
@@ -360,10 +366,12 @@ class Run(_message.Message):
         leader: _builtins.str = ...,
         rounds: _builtins.int = ...,
         rounds_done: _builtins.int = ...,
+        traffic: _traffic_pb2.LiveTraffic | None = ...,
+        id: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["leader", b"leader", "rounds", b"rounds", "rounds_done", b"rounds_done", "simulated", b"simulated", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "leader", b"leader", "rounds", b"rounds", "rounds_done", b"rounds_done", "simulated", b"simulated", "title", b"title", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,6 +10,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from railwatch.v1 import fault_pb2 as _fault_pb2
 from railwatch.v1 import probe_pb2 as _probe_pb2
+from railwatch.v1 import traffic_pb2 as _traffic_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -252,6 +253,7 @@ class Status(_message.Message):
     NOTICES_FIELD_NUMBER: _builtins.int
     MAINTENANCE_FIELD_NUMBER: _builtins.int
     JOBS_FIELD_NUMBER: _builtins.int
+    PINGS_FIELD_NUMBER: _builtins.int
     connection_id: _builtins.str
     """As in the presence message. `sequence` rises within one connection."""
     sequence: _builtins.int
@@ -284,6 +286,10 @@ class Status(_message.Message):
     def jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The registered jobs' ids or, if there are none, the names of the processes on its accelerators."""
 
+    @_builtins.property
+    def pings(self) -> _traffic_pb2.Pings:
+        """Unset while background pings are off."""
+
     def __init__(
         self,
         *,
@@ -300,10 +306,11 @@ class Status(_message.Message):
         notices: _abc.Iterable[_builtins.str] | None = ...,
         maintenance: _fault_pb2.Notice | None = ...,
         jobs: _abc.Iterable[_builtins.str] | None = ...,
+        pings: _traffic_pb2.Pings | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["maintenance", b"maintenance", "traffic", b"traffic"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["maintenance", b"maintenance", "pings", b"pings", "traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["connection_id", b"connection_id", "devices", b"devices", "faults", b"faults", "health", b"health", "jobs", b"jobs", "last_probes", b"last_probes", "maintenance", b"maintenance", "notices", b"notices", "sent_unix_s", b"sent_unix_s", "sequence", b"sequence", "simulated", b"simulated", "sources", b"sources", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["connection_id", b"connection_id", "devices", b"devices", "faults", b"faults", "health", b"health", "jobs", b"jobs", "last_probes", b"last_probes", "maintenance", b"maintenance", "notices", b"notices", "pings", b"pings", "sent_unix_s", b"sent_unix_s", "sequence", b"sequence", "simulated", b"simulated", "sources", b"sources", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -22,41 +22,36 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from railwatch.v1 import traffic_pb2 as railwatch_dot_v1_dot_traffic__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18railwatch/v1/probe.proto\x12\x0crailwatch.v1\"H\n\tQueuePair\x12\n\n\x02id\x18\x01 \x01(\r\x12\x0c\n\x04peer\x18\x02 \x01(\t\x12\x11\n\tinitiator\x18\x03 \x01(\x08\x12\x0e\n\x06target\x18\x04 \x01(\x08\"\xae\x01\n\x08RdmaTask\x12\x0c\n\x04rail\x18\x01 \x01(\r\x12,\n\x0bqueue_pairs\x18\x02 \x03(\x0b\x32\x17.railwatch.v1.QueuePair\x12\x15\n\rmessage_bytes\x18\x03 \x01(\r\x12\x17\n\x0fmax_outstanding\x18\x04 \x01(\r\x12\x12\n\nduration_s\x18\x05 \x01(\x01\x12\x12\n\niterations\x18\x06 \x01(\r\x12\x0e\n\x06serves\x18\x07 \x01(\x08\"\x9f\x01\n\x0e\x43ollectiveTask\x12\r\n\x05group\x18\x01 \x01(\r\x12\x0c\n\x04rank\x18\x02 \x01(\r\x12\r\n\x05ranks\x18\x03 \x01(\r\x12&\n\x07\x62\x61\x63kend\x18\x04 \x01(\x0e\x32\x15.railwatch.v1.Backend\x12\x0e\n\x06\x64\x65vice\x18\x05 \x01(\t\x12\x15\n\rmessage_bytes\x18\x06 \x01(\r\x12\x12\n\niterations\x18\x07 \x01(\r\"\xa0\x01\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\r\x12\"\n\x05probe\x18\x02 \x01(\x0e\x32\x13.railwatch.v1.Probe\x12&\n\x04rdma\x18\x03 \x01(\x0b\x32\x16.railwatch.v1.RdmaTaskH\x00\x12\x32\n\ncollective\x18\x04 \x01(\x0b\x32\x1c.railwatch.v1.CollectiveTaskH\x00\x42\x0c\n\nparameters\"s\n\x10QueuePairAddress\x12\n\n\x02id\x18\x01 \x01(\r\x12\x0e\n\x06number\x18\x02 \x01(\r\x12\x0b\n\x03lid\x18\x03 \x01(\r\x12\x0b\n\x03gid\x18\x04 \x01(\t\x12\x0b\n\x03mtu\x18\x05 \x01(\r\x12\x0c\n\x04rkey\x18\x06 \x01(\r\x12\x0e\n\x06\x62uffer\x18\x07 \x01(\x04\"&\n\nRendezvous\x12\n\n\x02ip\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\"~\n\x08\x45ndpoint\x12\x0f\n\x07task_id\x18\x01 \x01(\r\x12\x33\n\x0bqueue_pairs\x18\x02 \x03(\x0b\x32\x1e.railwatch.v1.QueuePairAddress\x12,\n\nrendezvous\x18\x03 \x01(\x0b\x32\x18.railwatch.v1.Rendezvous\"\x1f\n\tBandwidth\x12\x12\n\ngbit_per_s\x18\x01 \x01(\x01\"I\n\x07Latency\x12\x0e\n\x06min_us\x18\x01 \x01(\x01\x12\x0e\n\x06p50_us\x18\x02 \x01(\x01\x12\x0e\n\x06p99_us\x18\x03 \x01(\x01\x12\x0e\n\x06max_us\x18\x04 \x01(\x01\"\xae\x01\n\nCollective\x12&\n\x07\x62\x61\x63kend\x18\x01 \x01(\x0e\x32\x15.railwatch.v1.Backend\x12\x0c\n\x04rank\x18\x02 \x01(\r\x12\r\n\x05ranks\x18\x03 \x01(\r\x12\x0f\n\x07time_us\x18\x04 \x01(\x01\x12\x19\n\x11\x61lgbw_gbyte_per_s\x18\x05 \x01(\x01\x12\x19\n\x11\x62usbw_gbyte_per_s\x18\x06 \x01(\x01\x12\x14\n\x0cwrong_values\x18\x07 \x01(\x04\"\xa8\x03\n\x0bMeasurement\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\r\x12\x0c\n\x04\x66low\x18\x03 \x01(\r\x12\x0c\n\x04node\x18\x04 \x01(\t\x12\x0c\n\x04peer\x18\x05 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x06 \x01(\t\x12\"\n\x05probe\x18\x07 \x01(\x0e\x32\x13.railwatch.v1.Probe\x12\x17\n\x0f\x66inished_unix_s\x18\x08 \x01(\x01\x12\x11\n\tsimulated\x18\t \x01(\x08\x12\x15\n\rmessage_bytes\x18\n \x01(\r\x12\x12\n\niterations\x18\x0b \x01(\x04\x12\x0e\n\x06memory\x18\x0c \x01(\t\x12\r\n\x05\x65rror\x18\r \x01(\t\x12,\n\tbandwidth\x18\x0e \x01(\x0b\x32\x17.railwatch.v1.BandwidthH\x00\x12(\n\x07latency\x18\x0f \x01(\x0b\x32\x15.railwatch.v1.LatencyH\x00\x12.\n\ncollective\x18\x10 \x01(\x0b\x32\x18.railwatch.v1.CollectiveH\x00\x12\x12\n\nstands_for\x18\x11 \x01(\rB\x08\n\x06result\"Q\n\x0bProbeReport\x12\x11\n\tsimulated\x18\x01 \x01(\x08\x12/\n\x0cmeasurements\x18\x02 \x03(\x0b\x32\x19.railwatch.v1.Measurement*n\n\x05Probe\x12\x15\n\x11PROBE_UNSPECIFIED\x10\x00\x12\x1e\n\x1aPROBE_RDMA_WRITE_BANDWIDTH\x10\x01\x12\x18\n\x14PROBE_RDMA_PING_PONG\x10\x02\x12\x14\n\x10PROBE_ALL_REDUCE\x10\x03*X\n\x07\x42\x61\x63kend\x12\x17\n\x13\x42\x41\x43KEND_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x42\x41\x43KEND_GLOO\x10\x01\x12\x10\n\x0c\x42\x41\x43KEND_NCCL\x10\x02\x12\x10\n\x0c\x42\x41\x43KEND_HCCL\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18railwatch/v1/probe.proto\x12\x0crailwatch.v1\x1a\x1arailwatch/v1/traffic.proto\"\x9f\x01\n\x0e\x43ollectiveTask\x12\r\n\x05group\x18\x01 \x01(\r\x12\x0c\n\x04rank\x18\x02 \x01(\r\x12\r\n\x05ranks\x18\x03 \x01(\r\x12&\n\x07\x62\x61\x63kend\x18\x04 \x01(\x0e\x32\x15.railwatch.v1.Backend\x12\x0e\n\x06\x64\x65vice\x18\x05 \x01(\t\x12\x15\n\rmessage_bytes\x18\x06 \x01(\r\x12\x12\n\niterations\x18\x07 \x01(\r\"\xa0\x01\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\r\x12\"\n\x05probe\x18\x02 \x01(\x0e\x32\x13.railwatch.v1.Probe\x12&\n\x04rdma\x18\x03 \x01(\x0b\x32\x16.railwatch.v1.RdmaTaskH\x00\x12\x32\n\ncollective\x18\x04 \x01(\x0b\x32\x1c.railwatch.v1.CollectiveTaskH\x00\x42\x0c\n\nparameters\"\x92\x01\n\x10QueuePairAddress\x12\n\n\x02id\x18\x01 \x01(\r\x12\x0e\n\x06number\x18\x02 \x01(\r\x12\x0b\n\x03lid\x18\x03 \x01(\r\x12\x0b\n\x03gid\x18\x04 \x01(\t\x12\x0b\n\x03mtu\x18\x05 \x01(\r\x12\x0c\n\x04rkey\x18\x06 \x01(\r\x12\x0e\n\x06\x62uffer\x18\x07 \x01(\x04\x12\x0e\n\x06source\x18\x08 \x01(\x04\x12\r\n\x05reads\x18\t \x01(\r\"&\n\nRendezvous\x12\n\n\x02ip\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\"~\n\x08\x45ndpoint\x12\x0f\n\x07task_id\x18\x01 \x01(\r\x12\x33\n\x0bqueue_pairs\x18\x02 \x03(\x0b\x32\x1e.railwatch.v1.QueuePairAddress\x12,\n\nrendezvous\x18\x03 \x01(\x0b\x32\x18.railwatch.v1.Rendezvous\"\x1f\n\tBandwidth\x12\x12\n\ngbit_per_s\x18\x01 \x01(\x01\"\xae\x01\n\nCollective\x12&\n\x07\x62\x61\x63kend\x18\x01 \x01(\x0e\x32\x15.railwatch.v1.Backend\x12\x0c\n\x04rank\x18\x02 \x01(\r\x12\r\n\x05ranks\x18\x03 \x01(\r\x12\x0f\n\x07time_us\x18\x04 \x01(\x01\x12\x19\n\x11\x61lgbw_gbyte_per_s\x18\x05 \x01(\x01\x12\x19\n\x11\x62usbw_gbyte_per_s\x18\x06 \x01(\x01\x12\x14\n\x0cwrong_values\x18\x07 \x01(\x04\"\xae\x03\n\x0bMeasurement\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\r\x12\r\n\x05group\x18\x03 \x01(\r\x12\x0c\n\x04node\x18\x04 \x01(\t\x12\x0c\n\x04peer\x18\x05 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x06 \x01(\t\x12\"\n\x05probe\x18\x07 \x01(\x0e\x32\x13.railwatch.v1.Probe\x12\x17\n\x0f\x66inished_unix_s\x18\x08 \x01(\x01\x12\x11\n\tsimulated\x18\t \x01(\x08\x12\x15\n\rmessage_bytes\x18\n \x01(\r\x12\x12\n\niterations\x18\x0b \x01(\x04\x12\x0e\n\x06memory\x18\x0c \x01(\t\x12\r\n\x05\x65rror\x18\r \x01(\t\x12*\n\tbandwidth\x18\x0e \x01(\x0b\x32\x17.railwatch.v1.Bandwidth\x12&\n\x07latency\x18\x0f \x01(\x0b\x32\x15.railwatch.v1.Latency\x12,\n\ncollective\x18\x10 \x01(\x0b\x32\x18.railwatch.v1.Collective\x12\x12\n\nstands_for\x18\x11 \x01(\r\x12\x13\n\x0b\x63pu_limited\x18\x12 \x01(\x08\"Q\n\x0bProbeReport\x12\x11\n\tsimulated\x18\x01 \x01(\x08\x12/\n\x0cmeasurements\x18\x02 \x03(\x0b\x32\x19.railwatch.v1.Measurement*\x86\x01\n\x05Probe\x12\x15\n\x11PROBE_UNSPECIFIED\x10\x00\x12\x1e\n\x1aPROBE_RDMA_WRITE_BANDWIDTH\x10\x01\x12\x18\n\x14PROBE_RDMA_PING_PONG\x10\x02\x12\x14\n\x10PROBE_ALL_REDUCE\x10\x03\x12\x16\n\x12PROBE_RDMA_TRAFFIC\x10\x04*X\n\x07\x42\x61\x63kend\x12\x17\n\x13\x42\x41\x43KEND_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x42\x41\x43KEND_GLOO\x10\x01\x12\x10\n\x0c\x42\x41\x43KEND_NCCL\x10\x02\x12\x10\n\x0c\x42\x41\x43KEND_HCCL\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'railwatch.v1.probe_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PROBE']._serialized_start=1698
-  _globals['_PROBE']._serialized_end=1808
-  _globals['_BACKEND']._serialized_start=1810
-  _globals['_BACKEND']._serialized_end=1898
-  _globals['_QUEUEPAIR']._serialized_start=42
-  _globals['_QUEUEPAIR']._serialized_end=114
-  _globals['_RDMATASK']._serialized_start=117
-  _globals['_RDMATASK']._serialized_end=291
-  _globals['_COLLECTIVETASK']._serialized_start=294
-  _globals['_COLLECTIVETASK']._serialized_end=453
-  _globals['_TASK']._serialized_start=456
-  _globals['_TASK']._serialized_end=616
-  _globals['_QUEUEPAIRADDRESS']._serialized_start=618
-  _globals['_QUEUEPAIRADDRESS']._serialized_end=733
-  _globals['_RENDEZVOUS']._serialized_start=735
-  _globals['_RENDEZVOUS']._serialized_end=773
-  _globals['_ENDPOINT']._serialized_start=775
-  _globals['_ENDPOINT']._serialized_end=901
-  _globals['_BANDWIDTH']._serialized_start=903
-  _globals['_BANDWIDTH']._serialized_end=934
-  _globals['_LATENCY']._serialized_start=936
-  _globals['_LATENCY']._serialized_end=1009
-  _globals['_COLLECTIVE']._serialized_start=1012
-  _globals['_COLLECTIVE']._serialized_end=1186
-  _globals['_MEASUREMENT']._serialized_start=1189
-  _globals['_MEASUREMENT']._serialized_end=1613
-  _globals['_PROBEREPORT']._serialized_start=1615
-  _globals['_PROBEREPORT']._serialized_end=1696
+  _globals['_PROBE']._serialized_start=1439
+  _globals['_PROBE']._serialized_end=1573
+  _globals['_BACKEND']._serialized_start=1575
+  _globals['_BACKEND']._serialized_end=1663
+  _globals['_COLLECTIVETASK']._serialized_start=71
+  _globals['_COLLECTIVETASK']._serialized_end=230
+  _globals['_TASK']._serialized_start=233
+  _globals['_TASK']._serialized_end=393
+  _globals['_QUEUEPAIRADDRESS']._serialized_start=396
+  _globals['_QUEUEPAIRADDRESS']._serialized_end=542
+  _globals['_RENDEZVOUS']._serialized_start=544
+  _globals['_RENDEZVOUS']._serialized_end=582
+  _globals['_ENDPOINT']._serialized_start=584
+  _globals['_ENDPOINT']._serialized_end=710
+  _globals['_BANDWIDTH']._serialized_start=712
+  _globals['_BANDWIDTH']._serialized_end=743
+  _globals['_COLLECTIVE']._serialized_start=746
+  _globals['_COLLECTIVE']._serialized_end=920
+  _globals['_MEASUREMENT']._serialized_start=923
+  _globals['_MEASUREMENT']._serialized_end=1353
+  _globals['_PROBEREPORT']._serialized_start=1355
+  _globals['_PROBEREPORT']._serialized_end=1436
 # @@protoc_insertion_point(module_scope)

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from railwatch.v1 import traffic_pb2 as _traffic_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -29,6 +30,8 @@ class _ProbeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Probe.ValueType
     PROBE_RDMA_WRITE_BANDWIDTH: _Probe.ValueType  # 1
     PROBE_RDMA_PING_PONG: _Probe.ValueType  # 2
     PROBE_ALL_REDUCE: _Probe.ValueType  # 3
+    PROBE_RDMA_TRAFFIC: _Probe.ValueType  # 4
+    """Any other RDMA task."""
 
 class Probe(_Probe, metaclass=_ProbeEnumTypeWrapper): ...
 
@@ -36,6 +39,8 @@ PROBE_UNSPECIFIED: Probe.ValueType  # 0
 PROBE_RDMA_WRITE_BANDWIDTH: Probe.ValueType  # 1
 PROBE_RDMA_PING_PONG: Probe.ValueType  # 2
 PROBE_ALL_REDUCE: Probe.ValueType  # 3
+PROBE_RDMA_TRAFFIC: Probe.ValueType  # 4
+"""Any other RDMA task."""
 Global___Probe: _TypeAlias = Probe  # noqa: Y015
 
 class _Backend:
@@ -56,78 +61,6 @@ BACKEND_GLOO: Backend.ValueType  # 1
 BACKEND_NCCL: Backend.ValueType  # 2
 BACKEND_HCCL: Backend.ValueType  # 3
 Global___Backend: _TypeAlias = Backend  # noqa: Y015
-
-@_typing.final
-class QueuePair(_message.Message):
-    """Both ends know a queue pair by its task's id and its own."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    ID_FIELD_NUMBER: _builtins.int
-    PEER_FIELD_NUMBER: _builtins.int
-    INITIATOR_FIELD_NUMBER: _builtins.int
-    TARGET_FIELD_NUMBER: _builtins.int
-    id: _builtins.int
-    peer: _builtins.str
-    initiator: _builtins.bool
-    target: _builtins.bool
-    def __init__(
-        self,
-        *,
-        id: _builtins.int = ...,
-        peer: _builtins.str = ...,
-        initiator: _builtins.bool = ...,
-        target: _builtins.bool = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "initiator", b"initiator", "peer", b"peer", "target", b"target"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___QueuePair: _TypeAlias = QueuePair  # noqa: Y015
-
-@_typing.final
-class RdmaTask(_message.Message):
-    """One follower's part in one traffic pattern."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    RAIL_FIELD_NUMBER: _builtins.int
-    QUEUE_PAIRS_FIELD_NUMBER: _builtins.int
-    MESSAGE_BYTES_FIELD_NUMBER: _builtins.int
-    MAX_OUTSTANDING_FIELD_NUMBER: _builtins.int
-    DURATION_S_FIELD_NUMBER: _builtins.int
-    ITERATIONS_FIELD_NUMBER: _builtins.int
-    SERVES_FIELD_NUMBER: _builtins.int
-    rail: _builtins.int
-    message_bytes: _builtins.int
-    max_outstanding: _builtins.int
-    duration_s: _builtins.float
-    """The task ends at whichever comes first. No iterations means no such limit."""
-    iterations: _builtins.int
-    serves: _builtins.bool
-    """Both ends of a ping-pong initiate; this one sends first."""
-    @_builtins.property
-    def queue_pairs(self) -> _containers.RepeatedCompositeFieldContainer[Global___QueuePair]: ...
-    def __init__(
-        self,
-        *,
-        rail: _builtins.int = ...,
-        queue_pairs: _abc.Iterable[Global___QueuePair] | None = ...,
-        message_bytes: _builtins.int = ...,
-        max_outstanding: _builtins.int = ...,
-        duration_s: _builtins.float = ...,
-        iterations: _builtins.int = ...,
-        serves: _builtins.bool = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration_s", b"duration_s", "iterations", b"iterations", "max_outstanding", b"max_outstanding", "message_bytes", b"message_bytes", "queue_pairs", b"queue_pairs", "rail", b"rail", "serves", b"serves"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___RdmaTask: _TypeAlias = RdmaTask  # noqa: Y015
 
 @_typing.final
 class CollectiveTask(_message.Message):
@@ -171,7 +104,7 @@ Global___CollectiveTask: _TypeAlias = CollectiveTask  # noqa: Y015
 
 @_typing.final
 class Task(_message.Message):
-    """The work of one worker process."""
+    """The work of one worker process. No other task of its round has its id."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -182,7 +115,7 @@ class Task(_message.Message):
     id: _builtins.int
     probe: Global___Probe.ValueType
     @_builtins.property
-    def rdma(self) -> Global___RdmaTask: ...
+    def rdma(self) -> _traffic_pb2.RdmaTask: ...
     @_builtins.property
     def collective(self) -> Global___CollectiveTask: ...
     def __init__(
@@ -190,7 +123,7 @@ class Task(_message.Message):
         *,
         id: _builtins.int = ...,
         probe: Global___Probe.ValueType = ...,
-        rdma: Global___RdmaTask | None = ...,
+        rdma: _traffic_pb2.RdmaTask | None = ...,
         collective: Global___CollectiveTask | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["collective", b"collective", "parameters", b"parameters", "rdma", b"rdma"]  # noqa: Y015
@@ -214,6 +147,8 @@ class QueuePairAddress(_message.Message):
     MTU_FIELD_NUMBER: _builtins.int
     RKEY_FIELD_NUMBER: _builtins.int
     BUFFER_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    READS_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     number: _builtins.int
     lid: _builtins.int
@@ -222,6 +157,10 @@ class QueuePairAddress(_message.Message):
     """enum ibv_mtu"""
     rkey: _builtins.int
     buffer: _builtins.int
+    """Where its peer writes, and where it reads."""
+    source: _builtins.int
+    reads: _builtins.int
+    """How many reads it can answer at once."""
     def __init__(
         self,
         *,
@@ -232,10 +171,12 @@ class QueuePairAddress(_message.Message):
         mtu: _builtins.int = ...,
         rkey: _builtins.int = ...,
         buffer: _builtins.int = ...,
+        source: _builtins.int = ...,
+        reads: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["buffer", b"buffer", "gid", b"gid", "id", b"id", "lid", b"lid", "mtu", b"mtu", "number", b"number", "rkey", b"rkey"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["buffer", b"buffer", "gid", b"gid", "id", b"id", "lid", b"lid", "mtu", b"mtu", "number", b"number", "reads", b"reads", "rkey", b"rkey", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -243,7 +184,7 @@ Global___QueuePairAddress: _TypeAlias = QueuePairAddress  # noqa: Y015
 
 @_typing.final
 class Rendezvous(_message.Message):
-    """Where a group's rank 0 waits for the others."""
+    """Where a group's rank 0, or perftest's server, waits for the others."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -316,36 +257,6 @@ class Bandwidth(_message.Message):
 Global___Bandwidth: _TypeAlias = Bandwidth  # noqa: Y015
 
 @_typing.final
-class Latency(_message.Message):
-    """Half the round trip."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    MIN_US_FIELD_NUMBER: _builtins.int
-    P50_US_FIELD_NUMBER: _builtins.int
-    P99_US_FIELD_NUMBER: _builtins.int
-    MAX_US_FIELD_NUMBER: _builtins.int
-    min_us: _builtins.float
-    p50_us: _builtins.float
-    p99_us: _builtins.float
-    max_us: _builtins.float
-    def __init__(
-        self,
-        *,
-        min_us: _builtins.float = ...,
-        p50_us: _builtins.float = ...,
-        p99_us: _builtins.float = ...,
-        max_us: _builtins.float = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_us", b"max_us", "min_us", b"min_us", "p50_us", b"p50_us", "p99_us", b"p99_us"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Latency: _TypeAlias = Latency  # noqa: Y015
-
-@_typing.final
 class Collective(_message.Message):
     """As nccl-tests defines them, with 1e9 bytes to the gigabyte."""
 
@@ -390,7 +301,7 @@ class Measurement(_message.Message):
 
     RUN_ID_FIELD_NUMBER: _builtins.int
     TASK_ID_FIELD_NUMBER: _builtins.int
-    FLOW_FIELD_NUMBER: _builtins.int
+    GROUP_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
     PEER_FIELD_NUMBER: _builtins.int
     DEVICE_FIELD_NUMBER: _builtins.int
@@ -405,12 +316,14 @@ class Measurement(_message.Message):
     LATENCY_FIELD_NUMBER: _builtins.int
     COLLECTIVE_FIELD_NUMBER: _builtins.int
     STANDS_FOR_FIELD_NUMBER: _builtins.int
+    CPU_LIMITED_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     task_id: _builtins.int
-    flow: _builtins.int
-    """The queue pair of an RDMA task, or the group of a collective one."""
+    group: _builtins.int
+    """Of a collective task."""
     node: _builtins.str
     peer: _builtins.str
+    """Empty if it has several."""
     device: _builtins.str
     probe: Global___Probe.ValueType
     finished_unix_s: _builtins.float
@@ -423,10 +336,12 @@ class Measurement(_message.Message):
     """Not empty if the probe failed."""
     stands_for: _builtins.int
     """In a status: it is the worst of this many of the node's measurements in the run."""
+    cpu_limited: _builtins.bool
+    """The worker's own CPU was the limit, so the figures say nothing against the link."""
     @_builtins.property
     def bandwidth(self) -> Global___Bandwidth: ...
     @_builtins.property
-    def latency(self) -> Global___Latency: ...
+    def latency(self) -> _traffic_pb2.Latency: ...
     @_builtins.property
     def collective(self) -> Global___Collective: ...
     def __init__(
@@ -434,7 +349,7 @@ class Measurement(_message.Message):
         *,
         run_id: _builtins.str = ...,
         task_id: _builtins.int = ...,
-        flow: _builtins.int = ...,
+        group: _builtins.int = ...,
         node: _builtins.str = ...,
         peer: _builtins.str = ...,
         device: _builtins.str = ...,
@@ -446,17 +361,16 @@ class Measurement(_message.Message):
         memory: _builtins.str = ...,
         error: _builtins.str = ...,
         bandwidth: Global___Bandwidth | None = ...,
-        latency: Global___Latency | None = ...,
+        latency: _traffic_pb2.Latency | None = ...,
         collective: Global___Collective | None = ...,
         stands_for: _builtins.int = ...,
+        cpu_limited: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["bandwidth", b"bandwidth", "collective", b"collective", "latency", b"latency", "result", b"result"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bandwidth", b"bandwidth", "collective", b"collective", "latency", b"latency"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bandwidth", b"bandwidth", "collective", b"collective", "device", b"device", "error", b"error", "finished_unix_s", b"finished_unix_s", "flow", b"flow", "iterations", b"iterations", "latency", b"latency", "memory", b"memory", "message_bytes", b"message_bytes", "node", b"node", "peer", b"peer", "probe", b"probe", "result", b"result", "run_id", b"run_id", "simulated", b"simulated", "stands_for", b"stands_for", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bandwidth", b"bandwidth", "collective", b"collective", "cpu_limited", b"cpu_limited", "device", b"device", "error", b"error", "finished_unix_s", b"finished_unix_s", "group", b"group", "iterations", b"iterations", "latency", b"latency", "memory", b"memory", "message_bytes", b"message_bytes", "node", b"node", "peer", b"peer", "probe", b"probe", "run_id", b"run_id", "simulated", b"simulated", "stands_for", b"stands_for", "task_id", b"task_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["bandwidth", "latency", "collective"]  # noqa: Y015
-    _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Measurement: _TypeAlias = Measurement  # noqa: Y015
 

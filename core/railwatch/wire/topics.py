@@ -5,7 +5,7 @@ from railwatch.faults.model import Severity
 HEARTBEAT_S = 5.0
 # Three missed heartbeats.
 SILENT_AFTER_S = 15.0
-RUN_REFRESH_S = 2.0
+RUN_REFRESH_S = 1.0
 
 
 class Topics:

@@ -15,7 +15,6 @@ from railwatch.fleet.node import Contact
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.leader import probes
 from railwatch.service import own_state_dir
-from railwatch.traffic.plan import Flow
 from railwatch_tui.commands import stack, watch
 
 MAX_NODES = 256
@@ -37,6 +36,7 @@ def run(given: Config, broker: str | None, options: Options) -> int:
         watch.require_terminal("--headless")
     # One process samples for every node.
     config = Config(agent=AgentConfig(sample_interval_s=max(1.0, options.nodes / 32)))
+    config.monitor.ping = True
     if broker:
         config.broker, config.cluster = given.broker, given.cluster
         config.tls.ca = given.tls.ca
@@ -143,7 +143,7 @@ def _all_are_accounted_for(snapshot: Snapshot) -> bool:
 async def _probe_once(config: Config) -> None:
     """So that the Traffic view has results to show. A fault that the user named may rule them out."""
     with contextlib.suppress(RailwatchError):
-        pair = Flow("node1", "node2")
+        pair = "node1", "node2"
         await probes.lead(
             config, await probes.plan_all_reduce(config, list(pair), None, 1 << 30, 10), lambda _: None
         )

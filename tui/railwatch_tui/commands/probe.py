@@ -1,27 +1,23 @@
 """railwatch probe"""
 
 import asyncio
-import signal
-import sys
 from collections.abc import Awaitable
 
 from railwatch.checks.results import results
 from railwatch.config import Config
-from railwatch.errors import RailwatchError
 from railwatch.leader import probes
 from railwatch.leader.run import Run
 from railwatch.names import require_name
 from railwatch.topology import hostlist
-from railwatch.traffic.plan import Flow
 from railwatch.v1 import probe_pb2
 from railwatch_tui import units
-from railwatch_tui.commands import output
+from railwatch_tui.commands import leading, output
 
 
 def rdma(config: Config, a: str, b: str, rail: int | None, size: str, seconds: float, as_json: bool) -> int:
-    flow = Flow(require_name(a, "node"), require_name(b, "node"))
+    pair = require_name(a, "node"), require_name(b, "node")
     return asyncio.run(
-        _lead(config, probes.plan_rdma(config, flow, rail, units.parse_size(size), seconds), as_json)
+        _lead(config, probes.plan_rdma(config, pair, rail, units.parse_size(size), seconds), as_json)
     )
 
 
@@ -42,27 +38,6 @@ async def _lead(config: Config, plan: Awaitable[Run], as_json: bool) -> int:
 
     if run.simulated and not as_json:
         output.say(output.SIMULATED)
-    # As `timeout` and Slurm send it. It ends the run as Ctrl-C does, with its leases released.
-    task = asyncio.current_task()
-    assert task
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-    error: str | None = "interrupted"
-    try:
-        await probes.lead(config, run, show)
-        error = None
-    except RailwatchError as cause:
-        error = str(cause)
-        raise
-    except asyncio.CancelledError:
-        raise RailwatchError("interrupted") from None
-    finally:
-        # What was measured is kept even if the run broke off.
-        report = probes.report(run, error)
-        if as_json:
-            output.print_json(report)
-        if run.measurements:
-            try:
-                print(f"Saved as {probes.save(report)}", file=sys.stderr)
-            except RailwatchError as cause:
-                print(f"railwatch: {cause}", file=sys.stderr)
-    return 0 if report["passed"] else 1
+    return await leading.conclude(
+        run, probes.lead(config, run, show), lambda error: probes.report(run, error), as_json
+    )

@@ -42,11 +42,12 @@ def _has(haystack: str, word: str) -> bool:
 
 
 class Target(NamedTuple):
-    """What Enter opens: a node, or a device or a fault of it."""
+    """What Enter opens: a node, a device or a fault of it, or a traffic run."""
 
     node: str
     device: str = ""
     fault: str = ""
+    run: str = ""
 
 
 class Page(Vertical):

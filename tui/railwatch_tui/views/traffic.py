@@ -1,13 +1,15 @@
-"""Throughput and errors by rail and by node, and probe results."""
+"""Throughput and errors by rail and by node, background pings, and runs."""
 
 from textual.app import ComposeResult
 
 from railwatch.checks.results import Result, results
 from railwatch.faults.model import Health
 from railwatch.fleet.node import Brief, Node
+from railwatch.fleet.paths import State
 from railwatch.fleet.rails import RailTotals, rail_totals
 from railwatch.fleet.snapshot import Snapshot
-from railwatch_tui import units
+from railwatch.v1 import fleet_pb2
+from railwatch_tui import traffic_text, units
 from railwatch_tui.views import describe
 from railwatch_tui.views.page import Page, Target
 from railwatch_tui.widgets import style
@@ -22,7 +24,7 @@ _MAX_RAILS = 32
 
 
 class TrafficPage(Page):
-    HINTS = (("tab", "nodes/probes"),)
+    HINTS = (("r", "run"), ("tab", "nodes/runs"))
 
     def __init__(self) -> None:
         super().__init__("Traffic")
@@ -30,9 +32,10 @@ class TrafficPage(Page):
         self._active = "nodes"
         self._listed: list[Node] = []
         self._results: list[Result] = []
+        self._runs: tuple[fleet_pb2.Run, ...] = ()
 
     def compose(self) -> ComposeResult:
-        for name in ("rails", "nodes", "probes-heading", "probes"):
+        for name in ("rails", "nodes", "paths", "probes-heading", "probes"):
             yield Lines(name)
 
     def paint(self, snapshot: Snapshot) -> None:
@@ -45,6 +48,7 @@ class TrafficPage(Page):
         )
         self.shown = len(nodes), len(snapshot.names)
         self._paint_nodes(snapshot)
+        self._paint_paths(snapshot)
         self._paint_probes(snapshot)
 
     def _cursor_row(self, name: str) -> int | None:
@@ -85,28 +89,39 @@ class TrafficPage(Page):
             found = [
                 each for each, texts in words if any(self.filter.matches(node, texts) for node in each.nodes)
             ]
-        self._results = found
-        self._cursors["probes"].follow([result.key for result in found])
-        running = "; ".join(
-            f"{run.title} ({run.rounds_done}/{run.rounds}, {run.leader})" for run in snapshot.runs
-        )
-        self.lines("probes-heading").fit(
-            [[("Probes", BOLD), (f"  running: {running}" if running else "", GOOD)]]
-        )
+        self._results, self._runs = found, snapshot.runs
+        self._cursors["probes"].follow([*(run.id for run in self._runs), *(result.key for result in found)])
+        self.lines("probes-heading").fit([[("Runs and probes", BOLD)]])
         probes, where_width = self.lines("probes"), widest((result.where for result in found), 10, 44)
-        probes.styles.height = max(
-            1, min(len(found), self.size.height // (2 if self._active == "probes" else 4))
-        )
-        if found:
-            probes.show(
-                len(found),
-                lambda y: describe.result_row(found[y], snapshot, where_width),
-                self._cursor_row("probes"),
+        count = len(self._runs) + len(found)
+        probes.styles.height = max(1, min(count, self.size.height // (2 if self._active == "probes" else 6)))
+
+        def line(y: int) -> Line:
+            if y >= len(self._runs):
+                return describe.result_row(found[y - len(self._runs)], snapshot, where_width)
+            run = self._runs[y]
+            state = (
+                traffic_text.progress(run) if run.HasField("traffic") else f"{run.rounds_done}/{run.rounds}"
             )
+            return [("> running: ", GOOD), (run.title, BOLD), (f"  {state}", PLAIN), (f"  {run.leader}", DIM)]
+
+        if count:
+            probes.show(count, line, self._cursor_row("probes"))
         else:
-            probes.show_all(
-                [[("  No results. Run `railwatch probe rdma A B` or `railwatch probe collective`.", DIM)]]
-            )
+            probes.show_all([[("  No results. Press r to run a pattern, or use `railwatch probe`.", DIM)]])
+
+    def _paint_paths(self, snapshot: Snapshot) -> None:
+        paths = snapshot.paths
+        bad = [path for path in paths.paths if path.state in (State.LOSSY, State.SLOW)]
+        rows: list[Line] = [[(f"  {remark}", WARN)] for remark in traffic_text.paths_remarks(paths)]
+        rows += [
+            [(f"! {'  '.join(traffic_text.path_words(path))}", WARN)] for path in bad[: self.size.height]
+        ]
+        heading: Line = [
+            ("Background pings  ", BOLD),
+            (traffic_text.paths_summary(paths), WARN if bad else DIM),
+        ]
+        self.lines("paths").fit([heading, *rows[: max(1, (self.size.height - 14) // 3)]])
 
     def move(self, rows: int, columns: int = 0) -> None:
         self._cursors[self._active].move(rows)
@@ -117,12 +132,16 @@ class TrafficPage(Page):
             self._cursors[lines.id].go_to(row)
 
     def switch(self) -> None:
-        self._active = "probes" if self._active == "nodes" and self._results else "nodes"
+        self._active = "probes" if self._active == "nodes" and (self._results or self._runs) else "nodes"
 
     def target(self) -> Target | None:
         if (index := self._cursors[self._active].index) is None:
             return None
-        return Target(self._listed[index].name if self._active == "nodes" else self._results[index].nodes[0])
+        if self._active == "nodes":
+            return Target(self._listed[index].name)
+        if index >= len(self._runs):
+            return Target(self._results[index - len(self._runs)].nodes[0])
+        return Target("", run=self._runs[index].id) if self._runs[index].HasField("traffic") else None
 
 
 def _bar(port: Brief) -> Span:

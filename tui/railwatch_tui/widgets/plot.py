@@ -1,7 +1,7 @@
-"""A device's recent readings, plotted."""
+"""A device's recent readings, and a run's latency, plotted."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from textual.content import Content
@@ -10,12 +10,14 @@ from textual_plotext import PlotextPlot
 from railwatch.fleet.history import WINDOW_S, Series
 from railwatch.readings import Kind
 from railwatch.text import clean
+from railwatch.v1 import traffic_pb2
 from railwatch_tui import units
+from railwatch_tui.traffic_text import micros
 
 # Longer than two heartbeats: a line is not drawn across a time when nothing was known.
 _GAP_S = 11.0
 _SPANS_S = (60.0, 120.0, WINDOW_S)
-_COLOUR = (95, 175, 255)
+_COLOUR, _TAIL_COLOUR = (95, 175, 255), (255, 175, 63)
 
 
 class Chart(NamedTuple):
@@ -75,3 +77,28 @@ def _unbroken(points: list[tuple[float, float]]) -> Iterator[list[tuple[float, f
     for start, end in itertools.pairwise([0, *breaks, len(points)]):
         if end > start:
             yield points[start:end]
+
+
+class LatencyPlot(PlotextPlot):
+    """A traffic run's median and 99th percentile, each second."""
+
+    def draw(self, points: Sequence[traffic_pb2.LiveTraffic.Point]) -> None:
+        timed = [p for p in points if 0 < p.p50_us <= p.p99_us < 1e12 and 0 <= p.at_s < 1e9]
+        latest = (
+            f"p50 {micros(timed[-1].p50_us)}, p99 {micros(timed[-1].p99_us)}" if timed else "latency: unknown"
+        )
+        self.border_title = Content(latest)
+        top = max((point.p99_us for point in timed), default=1.0)
+        first_s, last_s = (timed[0].at_s, max(timed[-1].at_s, timed[0].at_s + 10)) if timed else (0, 10)
+        plot = self.plt
+        plot.clear_data()
+        plot.frame(False)
+        for name, colour in (("p99_us", _TAIL_COLOUR), ("p50_us", _COLOUR)) if timed else ():
+            plot.plot(
+                [p.at_s for p in timed], [getattr(p, name) for p in timed], marker="braille", color=colour
+            )
+        plot.xlim(first_s, last_s)
+        plot.ylim(0, top)
+        plot.xticks([first_s, last_s], [f"{first_s:.0f} s", f"{last_s:.0f} s"])
+        plot.yticks([0, top], ["0 ", f"{micros(top)} "])
+        self.refresh()

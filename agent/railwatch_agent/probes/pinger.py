@@ -1,0 +1,161 @@
+"""Background pings on this node. The monitor names the neighbours; the rate is the workers' own."""
+
+import asyncio
+import contextlib
+import ipaddress
+import random
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from railwatch.errors import RailwatchError
+from railwatch.faults import ports
+from railwatch.names import is_name
+from railwatch.node.view import NodeView
+from railwatch.readings import Kind
+from railwatch.tasks import first_of
+from railwatch.text import clean
+from railwatch.traffic.paths import PathLog, with_former
+from railwatch.v1 import traffic_pb2 as pb
+from railwatch_agent.hardware import Launcher, TaskFailed, Worker
+from railwatch_agent.probes.followers import call, plain
+
+# One that it pings, and one that pings it.
+_PEERS_OF_A_PORT = 2
+_SET_UP_S = 60.0
+_RENEW_S = 2.0
+# Between fresh starts, so that a flapping port or a broken worker costs little.
+_RETRY_S, _RETRY_TROUBLE_S = 30.0, 600.0
+
+
+class Pinger:
+    """Whenever its addresses are gone it turns itself off, which the monitor sees, and turns it on again."""
+
+    def __init__(self, launcher: Launcher, view: Callable[[], NodeView]) -> None:
+        self._launcher, self._view = launcher, view
+        self.generation = 0
+        self.addresses: list[pb.PingAddress] = []
+        self._peers: list[pb.PingPeer] = []
+        self._workers: list[tuple[Worker, set[str]]] = []
+        self._log, self._troubles = PathLog(), list[str]()
+        self._running: asyncio.Task[None] | None = None
+        self._lock = asyncio.Lock()
+        self._tried: set[str] = set()
+        self._broken, self._opened_s = False, 0.0
+
+    def status(self) -> pb.Pings | None:
+        if not self.generation:
+            return None
+        paths = self._log.paths(time.monotonic())
+        return pb.Pings(
+            generation=self.generation, paths=paths, trouble=clean("; ".join(self._troubles), 200)
+        )
+
+    async def aim(self, peers: Sequence[pb.PingPeer]) -> None:
+        _check(peers)
+        async with self._lock:
+            if self._view().maintenance:
+                raise RailwatchError("it is in maintenance")
+            if not self.generation:
+                await self._open()
+            self._peers = with_former(peers, self._peers)
+            self._log.aim(self._peers)
+            for worker, _ in self._workers:
+                worker.stop()
+            self._running = self._running or asyncio.create_task(self._run())
+
+    async def turn_off(self) -> None:
+        """Returns once no verbs handle is open (promise 9)."""
+        async with self._lock:
+            self.generation = 0
+            if self._running:
+                self._running.cancel()
+                await asyncio.wait([self._running])
+            await self._close()
+
+    def sampled(self) -> None:
+        if self.generation and self._running and (age_s := time.monotonic() - self._opened_s) > _RETRY_S:
+            wanted = {name for own in self._ports().values() for name in own}
+            if self._broken or wanted - self._tried or (self._troubles and age_s > _RETRY_TROUBLE_S):
+                self._running.cancel()
+
+    def _ports(self) -> dict[str, dict[str, dict[str, str]]]:
+        """By worker, then by name."""
+        devices = self._view().devices
+        rails = (each for each in devices if each.rail is not None and ports.is_up(each.device))
+        return {
+            "ping": {f"rail {each.rail}": each.device.info for each in rails},
+            "hccn": {each.device.label: {} for each in devices if each.device.kind is Kind.NPU},
+        }
+
+    async def _open(self) -> None:
+        await self._close()
+        self._opened_s = time.monotonic()
+        self._troubles, self._tried, self._broken = [], set(), False
+        for program, own in self._ports().items():
+            self._tried.update(own)
+            if not own:
+                continue
+            try:
+                worker = await self._launcher.launch(program)
+                self._workers.append((worker, set(own)))
+                opening = call(worker, "prepare", {"ports": own}, _SET_UP_S)
+                opened = asyncio.ensure_future(opening)
+                await first_of(opened, self._renew())
+            except (RailwatchError, TaskFailed) as error:
+                self._troubles.append(str(error))
+                continue
+            self.addresses += [pb.PingAddress(**address) for address in opened.result()["addresses"]]
+            self._troubles += opened.result()["troubles"]
+        self.generation = random.randrange(1, 2**32)
+
+    async def _close(self) -> None:
+        workers, self._workers, self.addresses, self._running = self._workers, [], [], None
+        await asyncio.gather(*(worker.close() for worker, _ in workers))
+
+    async def _run(self) -> None:
+        served = {address.port for address in self.addresses}
+        try:
+            await first_of(self._renew(), *(self._serve(w, own) for w, own in self._workers if own & served))
+        finally:
+            self.generation = 0
+            await asyncio.gather(*(worker.close() for worker, _ in self._workers))
+
+    async def _serve(self, worker: Worker, own: set[str]) -> None:
+        def heard(progress: dict[str, Any]) -> None:
+            for result in progress["results"]:
+                self._log.add(result["port"], result["generation"], result["round_trip_us"], time.monotonic())
+
+        try:
+            while True:
+                peers = [plain(peer) for peer in self._peers if peer.address.port in own]
+                await worker.call("start", {"generation": self.generation, "peers": peers}, heard)
+        except (RailwatchError, TaskFailed) as error:
+            # Its neighbours' pings now go unanswered, which a new generation tells them to discount.
+            self._troubles.append(str(error))
+            self.addresses = [address for address in self.addresses if address.port not in own]
+            self.generation, self._broken = self.generation % (2**32 - 1) + 1, True
+            await worker.close()
+        await asyncio.Event().wait()
+
+    async def _renew(self) -> None:
+        while True:
+            await asyncio.sleep(_RENEW_S)
+            for worker, _ in self._workers:
+                worker.renew()
+
+
+def _check(peers: Sequence[pb.PingPeer]) -> None:
+    names = [peer.address.port for peer in peers]
+    pinged = [peer.address.port for peer in peers if peer.pinged]
+    if (
+        len(peers) > 256
+        or len(set(pinged)) < len(pinged)
+        or any(names.count(n) > _PEERS_OF_A_PORT for n in names)
+    ):
+        raise RailwatchError("a port pings one neighbour, and answers one more")
+    for peer in peers:
+        with contextlib.suppress(ValueError):
+            if is_name(peer.node) and ipaddress.ip_address(peer.address.ip or peer.address.gid):
+                continue
+        raise RailwatchError("a neighbour has no name or no address")

@@ -1,0 +1,144 @@
+"""Simulated RDMA traffic, in which flows share each port evenly, and simulated background pings."""
+
+import math
+import time
+from collections import Counter, defaultdict
+
+from railwatch_agent.hardware import OnProgress
+from railwatch_agent.simulation.devices import RATE_GBIT_PER_S, port_is_down
+from railwatch_agent.simulation.worker import Fields, Worker
+
+_LINE_BYTES_PER_S = 0.97 * RATE_GBIT_PER_S / 8e-9
+_LATENCY_S = 1.9e-6
+# How latency spreads: a factor, and the share of the samples that have it.
+_SPREAD = ((0.95, 0.3), (1.0, 0.5), (1.1, 0.18), (1.3, 0.019), (2.5, 0.001))
+_PING_US, _PING_LOSS = 28.0, 0.15
+
+
+def _histogram(counts: Counter[int]) -> Fields:
+    return {"values_ns": list(counts), "counts": list(counts.values())}
+
+
+class Follower(Worker):
+    def prepare(self, arguments: Fields) -> Fields:
+        self._spec = spec = arguments["task"]["rdma"]
+        leads = spec.get("ping_pong", {}).get("serves", True)
+        # By queue pair and index of work, the ports that its data leaves and enters.
+        self._flows: dict[tuple[int, int], list[tuple[str, int]]] = {}
+        for pair in spec["queue_pairs"]:
+            ends = [(self.node, spec["rail"]), (pair["peer"], spec["rail"])]
+            for index, work in enumerate(spec["work"] if pair["initiator"] and leads else ()):
+                self._flows[pair["id"], index] = ends[::-1] if work["operation"] == "OPERATION_READ" else ends
+        self._latencies: dict[tuple[int, int], Counter[int]] = defaultdict(Counter)
+        self._left = int(spec["iterations"]) or math.inf
+        self._owed: dict[tuple[int, int], float] = defaultdict(float)
+        return {"queue_pairs": [{"id": pair["id"]} for pair in spec["queue_pairs"]]}
+
+    async def start(self, arguments: Fields, report: OnProgress) -> Fields:
+        spec, fabric, flows = self._spec, self.fabric, self._flows.values()
+        leaving, entering = Counter(ends[0] for ends in flows), Counter(ends[1] for ends in flows)
+        fabric.leaving.update(leaving)
+        fabric.entering.update(entering)
+        try:
+            await self._pass(spec["delay_s"] + spec["margin_s"], report)
+            left_s = spec["duration_s"]
+            while left_s > 1e-9 and self._left > 0 and await self.sleep(min(0.05, left_s)):
+                # By now the others have started too.
+                rates, began_s = self._rates(), time.monotonic()
+                step_s = min(1.0, left_s, self._left / (sum(rates.values()) or 1e-9))
+                if await self.sleep(began_s + step_s - 0.05 - time.monotonic()):
+                    report(self._step(rates, step_s))
+                left_s -= step_s
+            await self._pass(spec["margin_s"] * (self._left > 0), report)
+        finally:
+            fabric.leaving.subtract(leaving)
+            fabric.entering.subtract(entering)
+        while not self.stopped:
+            report({"done": True})
+            await self.sleep(1)
+        counts = [
+            {"queue_pair": p, "work": w, "latency": _histogram(own)}
+            for (p, w), own in self._latencies.items()
+        ]
+        return {"counts": counts, "totals": [{"queue_pair": pair["id"]} for pair in spec["queue_pairs"]]}
+
+    async def _pass(self, duration_s: float, report: OnProgress) -> None:
+        end_s = time.monotonic() + duration_s
+        while (left_s := end_s - time.monotonic()) > 0 and await self.sleep(min(1, left_s)):
+            report({})
+
+    def _rates(self) -> dict[tuple[int, int], float]:
+        """In messages a second."""
+        spec, fabric, rates = self._spec, self.fabric, {}
+        pace, window = spec.get("pace"), spec["max_outstanding"] or math.inf
+        offered = math.inf
+        if pace:
+            turns = pace.get("turns")
+            offered = (
+                spec["batch"]
+                * (turns["degree"] / turns["sources"] if turns else pace["burst"])
+                / pace["gap_s"]
+            )
+        for key, ends in self._flows.items():
+            work, speed = spec["work"][key[1]], fabric.rail_speed(ends) * self.noise.uniform(0.99, 1.0)
+            sharing = max(fabric.leaving[ends[0]], fabric.entering[ends[1]])
+            share, size = work["share"] * len(spec["work"]) / len(self._flows), work["message_bytes"]
+            round_trip_s = (2 * _LATENCY_S + size * (1 + ("ping_pong" in spec)) / _LINE_BYTES_PER_S) / speed
+            link = _LINE_BYTES_PER_S * speed / sharing / size
+            down = any(port_is_down(fabric, *end) for end in ends)
+            rates[key] = 0 if down else min(link, share * offered, share * window / round_trip_s)
+        return rates
+
+    def _step(self, rates: dict[tuple[int, int], float], step_s: float) -> Fields:
+        spec, fabric, counts, recent = self._spec, self.fabric, [], Counter[int]()
+        for key, rate in rates.items():
+            self._owed[key] += rate * step_s
+            messages, ends = round(self._owed[key]), self._flows[key]
+            self._owed[key] -= messages
+            self._left -= messages
+            size = spec["work"][key[1]]["message_bytes"]
+            fabric.counters[ends[0]]["tx_bytes_total"] += messages * size
+            fabric.counters[ends[1]]["rx_bytes_total"] += messages * size
+            if "pace" not in spec and fabric.entering[ends[1]] > fabric.leaving[ends[0]]:
+                fabric.counters[ends[0]]["port_xmit_wait_total"] += int(
+                    1e6 * step_s * self.noise.uniform(0.8, 1)
+                )
+            counts.append({"queue_pair": key[0], "work": key[1], "messages": messages})
+            typical_s = (2 * _LATENCY_S + size / _LINE_BYTES_PER_S) / fabric.rail_speed(ends)
+            if "pace" not in spec and rate:
+                # Little's law.
+                typical_s = (
+                    (spec["max_outstanding"] or 4096) / len(rates) / rate / (1 + ("ping_pong" in spec))
+                )
+            for factor, share in _SPREAD if messages else ():
+                value_ns = int(typical_s * 1e9 * factor * self.noise.uniform(0.98, 1.02))
+                shift = max(0, value_ns.bit_length() - 7)
+                for histogram in (recent, self._latencies[key]):
+                    histogram[value_ns >> shift << shift] += round(messages * share)
+        return {
+            "measured_s": step_s,
+            "spare_s": 0.9 * step_s,
+            "counts": counts,
+            "latency": _histogram(recent),
+        }
+
+
+class Pings(Worker):
+    def prepare(self, arguments: Fields) -> Fields:
+        return {
+            "addresses": [{"port": name, "gid": "fe80::1"} for name in arguments["ports"]],
+            "troubles": [],
+        }
+
+    async def start(self, arguments: Fields, report: OnProgress) -> Fields:
+        while await self.sleep(1):
+            report({"results": [self._ping(peer) for peer in arguments["peers"] if peer["pinged"]]})
+        return {}
+
+    def _ping(self, peer: Fields) -> Fields:
+        name, fabric = peer["address"]["port"], self.fabric
+        ends = [(node, int(name.removeprefix("rail "))) for node in (self.node, peer["node"])]
+        noisy = any(fabric.has("noisy-nic", *end) for end in ends) and self.noise.random() < _PING_LOSS
+        lost = noisy or any(port_is_down(fabric, *end) for end in ends)
+        round_trip_us = None if lost else _PING_US * self.noise.uniform(0.9, 1.2)
+        return {"port": name, "generation": peer["generation"], "round_trip_us": round_trip_us}

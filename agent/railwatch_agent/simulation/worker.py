@@ -1,0 +1,52 @@
+"""What simulated workers share."""
+
+import asyncio
+import random
+from typing import Any
+
+from railwatch.tasks import wait_up_to
+from railwatch_agent.hardware import OnProgress
+from railwatch_agent.simulation.fabric import Fabric
+
+Fields = dict[str, Any]
+
+
+class Worker:
+    pid = 0
+
+    def __init__(self, fabric: Fabric, node: str, noise: random.Random) -> None:
+        self.fabric, self.node, self.noise = fabric, node, noise
+        self.stopped = self.complete = False
+        self._woken = asyncio.Event()
+
+    async def call(self, operation: str, arguments: Fields, on_progress: OnProgress | None = None) -> Fields:
+        self.stopped = False
+        self._woken.clear()
+        if operation == "start":
+            return await self.start(arguments, on_progress or (lambda _: None))
+        return self.prepare(arguments) if operation == "prepare" else self.connect(arguments)
+
+    def prepare(self, arguments: Fields) -> Fields:
+        return {}
+
+    def connect(self, arguments: Fields) -> Fields:
+        return {}
+
+    async def start(self, arguments: Fields, report: OnProgress) -> Fields:
+        raise NotImplementedError
+
+    async def sleep(self, duration_s: float) -> bool:
+        """Returns whether to go on."""
+        if not self.stopped:
+            await wait_up_to(self._woken, duration_s)
+        return not self.stopped
+
+    def stop(self, complete: bool = False) -> None:
+        self.stopped, self.complete = True, complete
+        self._woken.set()
+
+    def renew(self) -> None:
+        pass
+
+    async def close(self) -> None:
+        self.stop()

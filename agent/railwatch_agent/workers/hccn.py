@@ -1,0 +1,74 @@
+"""Background pings from Ascend NPUs' own ports, by hccn_tool. They are ICMP, and prove no RDMA."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+import subprocess
+import time
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from railwatch_agent.workers import channel
+else:
+    import channel
+
+# A run sends three, so each port sends about one every three seconds.
+_PERIOD_S = 10.0
+_TIMEOUT_S = 20
+
+
+def round_trips_us(output: str) -> list[float | None]:
+    """None for each that was lost. The exit status is not to be trusted."""
+    summary = re.search(r"(\d+) packets transmitted, (\d+) received", output)
+    if not summary:
+        raise RuntimeError(f"hccn_tool: {output.strip().partition(chr(10))[0] or 'it printed nothing'}")
+    times: list[float | None] = [1e3 * float(ms) for ms in re.findall(r"time=(\d+\.?\d*)ms", output)]
+    return times + [None] * min(100, int(summary[1]) - int(summary[2]))
+
+
+class Task:
+    def __init__(self, line: channel.Line) -> None:
+        self._line = line
+
+    def prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        self._tool, addresses, troubles = arguments["hccn_tool"], [], []
+        for name in arguments["ports"]:
+            found = re.search(r"ipaddr:\s*([\d.]+)", self._run(name, "-ip", "-g"))
+            if found and found[1] != "0.0.0.0":
+                addresses.append({"port": name, "ip": found[1]})
+            else:
+                troubles.append(f"{name} has no IP address")
+        return {"addresses": addresses, "troubles": troubles}
+
+    def start(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        pinged = [peer for peer in arguments["peers"] if peer["pinged"]]
+        while not self._line.stopped:
+            next_s = time.monotonic() + _PERIOD_S
+            for peer in pinged:
+                if self._line.stopped:
+                    break
+                name, ip = peer["address"]["port"], str(ipaddress.IPv4Address(peer["address"]["ip"]))
+                # Its default payload is beyond many ports' MTU.
+                times = round_trips_us(self._run(name, "-ping", "-g", "address", ip, "pkt", "64"))
+                results = [
+                    {"port": name, "generation": peer["generation"], "round_trip_us": us} for us in times
+                ]
+                self._line.report({"results": results})
+            while time.monotonic() < next_s and not self._line.stopped:
+                time.sleep(0.25)
+        return {}
+
+    def _run(self, npu: str, *words: str) -> str:
+        try:
+            return subprocess.run(
+                [self._tool, "-i", npu.removeprefix("npu"), *words],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                errors="replace",
+                timeout=_TIMEOUT_S,
+                preexec_fn=channel.die_with_parent,
+            ).stdout
+        except OSError as error:
+            raise channel.Unavailable(f"agent.hccn_tool: cannot run {self._tool}: {error.strerror}") from None

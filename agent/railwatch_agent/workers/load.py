@@ -1,0 +1,96 @@
+"""The hot loop of every pattern but ping-pong. It is one function, since each call would cost every batch."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from railwatch_agent.workers import meter as metering
+    from railwatch_agent.workers import port
+    from railwatch_agent.workers.lanes import Lane, Move
+else:
+    import meter as metering
+    import port
+
+_REAP = 32
+
+
+def run(
+    lanes: list[Lane], table: list[Any], batches: Iterator[tuple[int, Move]], meter: metering.Meter
+) -> int:
+    """Until it is stopped. Returns when the first batch that it did not post was due, or 0."""
+    shape, clock, recent = lanes[0].shape, metering.clock, meter.latency
+    batch, room, validate = shape.batch, shape.window, shape.validate
+    upcoming = itertools.chain(batches, itertools.repeat((metering.NEVER, None))).__next__
+    # Only the queues that can have something.
+    polls = dict.fromkeys(lane.poll for lane in lanes if not lane.rests)
+    move: Any
+    due, move = upcoming()
+    allowance = next_ns = idle_since = 0
+    now = clock()
+    while True:
+        if now >= next_ns:
+            meter.allowance = allowance
+            if idle_since:
+                meter.idle_ns, idle_since = meter.idle_ns + now - idle_since, now
+            if not meter.attend(now, shape.window - room, due >= meter.end_ns):
+                return int(due) if move else 0
+            allowance, next_ns, measuring = meter.allowance, meter.next_ns, meter.measuring
+            paused_until, dwarfs = meter.paused_until_ns, meter.dwarfs_ns
+            now = clock()
+        began, worked = now, False
+        while room >= batch and allowance > 0 and due <= now < next_ns and move.lane.room >= batch:
+            lane = move.lane
+            if move.populates:
+                lane.populate(move.size)
+            # In an open loop, latency counts from when the message was due.
+            lane.started_ns.append(due or now)
+            move.post(move.head)
+            lane.room -= batch
+            room -= batch
+            allowance -= batch
+            if lane.rests:
+                polls[lane.poll] = None
+            due, move = upcoming()
+            now, worked = clock(), True
+        for poll in [*polls]:
+            count, completions = poll(_REAP)
+            if not count:
+                continue
+            now, worked = clock(), True
+            for completion in completions:
+                lane, done, messages, last = table[completion.wr_id]
+                if completion.status:
+                    raise port.failure(completion.status, lane.peer)
+                if done is None:
+                    # A receive's entry has its request and its slot.
+                    lane.received += 1
+                    if validate:
+                        lane.check_received(completion, last)
+                    lane.post_receive(messages)
+                    continue
+                started = lane.started_ns.popleft() if last else lane.started_ns[0]
+                lane.room += messages
+                room += messages
+                done.completed += messages
+                took = now - started
+                if measuring and (started >= paused_until or took > dwarfs):
+                    shift = took.bit_length() - 7
+                    took = took >> shift << shift if shift > 0 else took
+                    recent[took] = recent.get(took, 0) + 1
+                    done.latency[took] = done.latency.get(took, 0) + 1
+                if done.checks:
+                    lane.check_read(done.size)
+                if lane.rests and not lane.started_ns:
+                    del polls[poll]
+            if allowance <= 0 and room == shape.window and measuring:
+                next_ns = 0
+        if not worked:
+            idle_since = idle_since or began
+            waits_for = metering.NEVER if allowance <= 0 else due
+            meter.wait(now - idle_since, waits_for if room == shape.window else 0)
+        elif idle_since:
+            meter.idle_ns, idle_since = meter.idle_ns + began - idle_since, 0
+        now = clock()

@@ -1,0 +1,149 @@
+"""A task's timeline, and what it reports each second."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from railwatch_agent.workers.channel import Line
+    from railwatch_agent.workers.lanes import Lane, Move
+
+clock = time.perf_counter_ns
+NEVER = 1 << 80
+_SECOND_NS = 10**9
+_ATTEND_NS = 20_000_000
+# For what its peers have sent, and it has not yet taken from its queue.
+_LINGER_NS = _SECOND_NS // 4
+_STALL_NS = 30 * _SECOND_NS
+# A report holds the loop up. A latency that spans one is kept only if it is this many times as long.
+_DWARFS = 20
+# Waiting this long, a worker gives way to others; and with nothing in flight, it sleeps.
+_YIELD_NS, _SLEEP_NS = 50_000, 3_000_000
+
+
+def _histogram(counts: dict[int, int]) -> dict[str, list[int]]:
+    return {"values_ns": list(counts), "counts": list(counts.values())}
+
+
+class Meter:
+    """With a margin, it measures what completes between the margins. With none, from the first post
+    to the last completion.
+    """
+
+    def __init__(self, spec: dict[str, Any], line: Line, lanes: list[Lane], moves: list[Move]) -> None:
+        self._line, self._lanes, self._moves = line, lanes, moves
+        self._margin_ns, self._iterations = int(spec["margin_s"] * 1e9), int(spec["iterations"])
+        self.start_ns = clock() + int(spec["delay_s"] * 1e9)
+        self._open_ns = self.start_ns + self._margin_ns
+        self._close_ns = self._open_ns + int(spec["duration_s"] * 1e9)
+        self.end_ns = self._close_ns + self._margin_ns
+        self.next_ns = self._stopped_ns = 0
+        self._listens = any(lane.receives for lane in lanes)
+        self._lingers = self._listens and "ping_pong" not in spec
+        self.measuring = self._opened = self._done = False
+        # How many more messages may be posted.
+        self.allowance = 0
+        # The loop's own: this second's latencies, and the time in which it found nothing to do.
+        self.latency: dict[int, int] = {}
+        self.idle_ns = self._slept_ns = 0
+        self.paused_until_ns = self.dwarfs_ns = 0
+        self._since_ns = self._moved_ns = clock()
+        self._report_ns = self._since_ns + _SECOND_NS
+        self._cpu_ns, self._completed = time.thread_time_ns(), 0
+
+    def attend(self, now: int, in_flight: int, exhausted: bool) -> bool:
+        """Call at `next_ns`, and when the last message completes. Returns whether to go on."""
+        if self._line.stopped:
+            self._stopped_ns = self._stopped_ns or now
+            self.allowance, self.next_ns = 0, now + _ATTEND_NS
+            return self._line.complete and self._lingers and now < self._stopped_ns + _LINGER_NS
+        if not self._opened and now >= self._open_ns:
+            self._report(now)
+            self.measuring = self._opened = True
+            self.allowance = self._iterations or NEVER
+            self._since_ns = self.paused_until_ns = now = clock()
+        elif not self._opened:
+            self.allowance = NEVER * (now >= self.start_ns)
+        if now >= self.end_ns:
+            self.allowance = 0
+        counted_out = self._opened and self._iterations and self.allowance <= 0
+        drained = self._opened and not in_flight and (exhausted or self.allowance <= 0)
+        # A schedule with nothing more due has still to see its time out, or its rate would read high.
+        finished = drained and (counted_out or now >= self.end_ns)
+        closes = self.measuring and (finished or (self._margin_ns and now >= self._close_ns))
+        if closes or now >= self._report_ns or (finished and not self._done):
+            self._done = bool(finished)
+            self._watch_for_a_stall(now, in_flight)
+            self._report(now)
+            self.measuring = self.measuring and not closes
+        edges = (self.start_ns, self._open_ns, self._close_ns, self.end_ns, self._report_ns, now + _ATTEND_NS)
+        self.next_ns = min(edge for edge in edges if edge > now)
+        return True
+
+    def wait(self, waited_ns: int, until_ns: int) -> None:
+        """Call while there is nothing to do. It may sleep until a little before `until_ns`."""
+        if waited_ns > _YIELD_NS:
+            now = clock()
+            if min(until_ns, self.next_ns) - now > _SLEEP_NS < waited_ns:
+                self.sleep(time.sleep, 2e-4 if self._listens else (min(until_ns, self.next_ns) - now) / 2e9)
+            else:
+                os.sched_yield()
+
+    def sleep(self, how: Any, *arguments: Any) -> Any:
+        before = clock()
+        try:
+            return how(*arguments)
+        finally:
+            self._slept_ns += clock() - before
+
+    def last_report(self) -> dict[str, Any]:
+        progress = self._take(clock())
+        counts = {(count["queue_pair"], count["work"]): count for count in progress["counts"]}
+        sent = dict.fromkeys((lane.id for lane in self._lanes), 0)
+        for move in self._moves:
+            sent[move.lane.id] += move.completed
+            if move.latency:
+                count = counts.setdefault(
+                    (move.lane.id, move.index), {"queue_pair": move.lane.id, "work": move.index}
+                )
+                count["latency"] = _histogram(move.latency)
+        totals = [
+            {"queue_pair": lane.id, "sent": sent[lane.id], "received": lane.received} for lane in self._lanes
+        ]
+        return {**progress, "counts": list(counts.values()), "totals": totals}
+
+    def _watch_for_a_stall(self, now: int, in_flight: int) -> None:
+        completed = sum(move.completed for move in self._moves)
+        if completed != self._completed or not in_flight:
+            self._completed, self._moved_ns = completed, now
+        elif now - self._moved_ns > _STALL_NS:
+            peer = next((lane.peer for lane in self._lanes if lane.started_ns), self._lanes[0].peer)
+            raise RuntimeError(f"nothing has completed for {_STALL_NS / 1e9:.0f} s: {peer} does not answer")
+
+    def _report(self, now: int) -> None:
+        self._line.report(self._take(now))
+        self._report_ns, self.paused_until_ns = now + _SECOND_NS, clock()
+        self.dwarfs_ns = _DWARFS * (self.paused_until_ns - now)
+
+    def _take(self, now: int) -> dict[str, Any]:
+        elapsed_ns, cpu_ns = now - self._since_ns, time.thread_time_ns()
+        # Time in which something else had the CPU was not the worker's to spare.
+        taken_ns = max(0, elapsed_ns - (cpu_ns - self._cpu_ns) - self._slept_ns)
+        progress: dict[str, Any] = {"done": self._done, "counts": []}
+        if self.measuring:
+            spare_ns = min(elapsed_ns, max(0, self.idle_ns - taken_ns))
+            progress.update(
+                measured_s=elapsed_ns / 1e9, spare_s=spare_ns / 1e9, latency=_histogram(self.latency)
+            )
+        for move in self._moves:
+            if self.measuring and move.completed > move.reported:
+                messages = move.completed - move.reported
+                progress["counts"].append(
+                    {"queue_pair": move.lane.id, "work": move.index, "messages": messages}
+                )
+            move.reported = move.completed
+        self.latency.clear()
+        self._since_ns, self._cpu_ns, self.idle_ns, self._slept_ns = now, cpu_ns, 0, 0
+        return progress

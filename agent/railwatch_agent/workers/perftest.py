@@ -1,0 +1,195 @@
+"""One end of a bandwidth or latency pair, run by perftest."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from railwatch_agent.workers import channel, cpus, gids
+else:
+    import channel
+    import cpus
+    import gids
+
+_LISTENING = "0A"
+# A latency test keeps every sample, and gives no percentile if it runs by time.
+_MOST_PINGS, _LEAST_ITERATIONS = 1_000_000, 5
+_PINGS_PER_S = 1000
+
+
+def command(spec: dict[str, Any], device: dict[str, str], gid_index: int | None) -> list[str]:
+    """The same at both ends, but for the device."""
+    operation = (spec["incoming"] or [spec["work"][0]["operation"]])[0].removeprefix("OPERATION_").lower()
+    iterations, game = int(spec["iterations"]), spec.get("ping_pong")
+    words = [
+        f"ib_{operation}_{'lat' if game else 'bw'}",
+        "-F",
+        "-d",
+        device["verbs_device"],
+        "-i",
+        device["port"],
+    ]
+    options = {"-s": spec["buffer_bytes"], "-u": spec["timeout"] or 18, "-x": gid_index}
+    if operation == "send" and spec["receive_depth"]:
+        options["-r"] = spec["receive_depth"]
+    if operation != "read" and (spec["inline_bytes"] or not game):
+        options["-I"] = spec["inline_bytes"]
+    if game:
+        by_time = int(spec["duration_s"] * _PINGS_PER_S)
+        options["-n"] = max(
+            _LEAST_ITERATIONS, iterations if iterations <= _MOST_PINGS else min(by_time, _MOST_PINGS)
+        )
+        words += ["-e"] * game["by_event"]
+    else:
+        batch = spec["batch"]
+        depth = spec["send_depth"] or spec["max_outstanding"] or 128
+        options.update({"-t": depth, "-l": batch, "-Q": batch if spec["signal_last_only"] else 1})
+        words += ["--report_gbits", "-N"]
+        if iterations:
+            options["-n"] = -(-max(iterations, _LEAST_ITERATIONS) // batch) * batch
+        else:
+            options["-D"] = max(1, round(spec["duration_s"]))
+    words += [f"--tclass={spec['traffic_class']}"] * bool(spec["traffic_class"])
+    words += ["--use_cuda=0"] * bool(spec["gpu"])
+    return words + [str(word) for pair in options.items() if pair[1] is not None for word in pair]
+
+
+def figures(output: str) -> dict[str, float]:
+    """The first row of results, by its heading. Bandwidth is under "gbit_per_s"."""
+    found = re.search(r"^ *#bytes(.*)\n(?:[^\d\n].*\n)*? *\d+\s+([\d.\s]+)$", output, re.MULTILINE)
+    if not found:
+        lines = [line.strip() for line in output.splitlines() if line.strip(" -*")]
+        raise RuntimeError(f"perftest gave no result: {'; '.join(lines[-3:]) or 'it printed nothing'}")
+    columns = re.findall(r"#iterations|[\w%.][\w%. ]*?\[[^\]]+\]", found[1])
+    row = dict(zip(columns, map(float, found[2].split())))
+    # Its "MB" are mebibytes too.
+    for unit, gbit in (("Gb", 1.0), ("MB", 2**23 / 1e9), ("MiB", 2**23 / 1e9)):
+        if f"BW average[{unit}/sec]" in row:
+            row["gbit_per_s"] = row[f"BW average[{unit}/sec]"] * gbit
+    return row
+
+
+class Task:
+    def __init__(self, line: channel.Line) -> None:
+        self._line = line
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        self._spec = spec = arguments["task"]["rdma"]
+        if arguments["loopback_only"]:
+            raise channel.Unavailable(
+                "perftest listens on the network, which takes an agent with a certificate"
+            )
+        device, self._note = arguments["device"], cpus.pin(spec)
+        self._command = command(
+            spec, device, _gid_index(device, arguments["gid_index"], spec["traffic_class"])
+        )
+        if not shutil.which(self._command[0]):
+            raise channel.Unavailable(f"{self._command[0]} is not on the agent's path: install perftest")
+        if spec["gpu"]:
+            os.environ["CUDA_VISIBLE_DEVICES"] = arguments["gpu"]["uuid"]
+            if b"--use_cuda" not in subprocess.run([self._command[0], "--help"], capture_output=True).stdout:
+                raise channel.Unavailable(
+                    "this perftest was built without CUDA, and cannot use a GPU's memory"
+                )
+        if not arguments["listens"]:
+            return {}
+        with socket.create_server(("", 0)) as free:
+            number = free.getsockname()[1]
+        server = self._launch("-p", str(number))
+        while not _is_listening(number):
+            if server.poll() is not None:
+                figures(self._output())
+            time.sleep(0.02)
+        return {"rendezvous": {"ip": arguments["ip"], "port": number}}
+
+    def connect(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        self._server = arguments["rendezvous"]
+        return {}
+
+    def start(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        result: dict[str, Any] = {"done": True, "note": self._note}
+        client, due_s = self._process is None, time.monotonic() + self._spec["delay_s"]
+        while client and time.monotonic() < due_s and self._wait(min(1, due_s - time.monotonic()), False):
+            pass
+        process = self._process or self._launch("-p", str(self._server["port"]), self._server["ip"])
+        give_up_s = due_s + self._spec["duration_s"] + 30
+        while (not client or process.poll() is None) and self._wait(1, not client):
+            if client and time.monotonic() > give_up_s:
+                raise RuntimeError(f"perftest has not ended {give_up_s - due_s:.0f} s after its start")
+        if client and process.poll() is not None:
+            result.update(self._result(figures(self._output())))
+        process.kill()
+        return result
+
+    def _wait(self, duration_s: float, done: bool) -> bool:
+        end_s, process = time.monotonic() + duration_s, self._process
+        while (
+            time.monotonic() < end_s
+            and not self._line.stopped
+            and (done or not process or process.poll() is None)
+        ):
+            time.sleep(0.05)
+        self._line.report({"done": done})
+        return not self._line.stopped
+
+    def _result(self, row: dict[str, float]) -> dict[str, Any]:
+        messages = int(row["#iterations"])
+        count: dict[str, Any] = {"queue_pair": self._spec["queue_pairs"][0]["id"], "messages": messages}
+        if "gbit_per_s" in row:
+            # Of its two rates, the larger number has more digits.
+            per_s = row["MsgRate[Mpps]"] * 1e6
+            if per_s < row["gbit_per_s"] * 100:
+                per_s = row["gbit_per_s"] / 8e-9 / self._spec["buffer_bytes"]
+            if not per_s:
+                raise RuntimeError("perftest measured no traffic")
+            return {"measured_s": messages / per_s, "counts": [count]}
+        names = {"min_us": "t_min", "p50_us": "t_typical", "p99_us": "99% percentile", "max_us": "t_max"}
+        count["summary"] = {ours: row[f"{theirs}[usec]"] for ours, theirs in names.items()}
+        return {"measured_s": messages * 2e-6 * row["t_avg[usec]"], "counts": [count]}
+
+    def _launch(self, *more: str) -> subprocess.Popen[bytes]:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [*self._command, *more],
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+            preexec_fn=channel.die_with_parent,
+        )
+        return self._process
+
+    def _output(self) -> str:
+        self._log.seek(0)
+        return self._log.read(1 << 20).decode(errors="replace")
+
+
+def _gid_index(device: dict[str, str], configured: int | None, traffic_class: int) -> int | None:
+    """Older releases of perftest choose badly."""
+    if configured is not None or device.get("link_layer") != "Ethernet":
+        return 0 if configured is None and traffic_class else configured
+    folder, entries = Path("/sys/class/infiniband", device["verbs_device"], "ports", device["port"]), []
+    for path in folder.glob("gids/*"):
+        try:
+            is_v2 = "v2" in (folder / "gid_attrs/types" / path.name).read_text()
+            entries.append((int(path.name), path.read_text().strip(), is_v2))
+        except OSError:
+            continue
+    chosen = gids.best_gid(entries)
+    if chosen is None:
+        raise channel.Unavailable(gids.NONE)
+    return chosen[0]
+
+
+def _is_listening(number: int) -> bool:
+    """It takes the first connection for its client's, so it cannot be tried."""
+    rows = (line.split() for path in Path("/proc/net").glob("tcp*") for line in path.read_text().splitlines())
+    return any(row[1].endswith(f":{number:04X}") and row[3] == _LISTENING for row in rows)

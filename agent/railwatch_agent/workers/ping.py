@@ -1,0 +1,149 @@
+"""Background pings: one small datagram a second on each rail, and an answer to each neighbour's."""
+
+from __future__ import annotations
+
+import select
+import struct
+import time
+from typing import TYPE_CHECKING, Any
+
+from pyverbs.pd import PD
+from pyverbs.pyverbs_error import PyverbsError
+from pyverbs.wr import SGE, RecvWR, SendWR
+
+if TYPE_CHECKING:
+    from railwatch_agent.workers import channel, port
+else:
+    import channel
+    import port
+
+# The sender's generation, whether it is an answer, the ping's number, and how long the answer took.
+_MESSAGE = struct.Struct("!I?IQ")
+_SLOTS = 16
+_SEND = _SLOTS
+_PERIOD_S = 1.0
+# Whatever arrives, a rail sends no more than this in a period.
+_MOST_SENT = 4
+
+
+class Rail:
+    def __init__(self, name: str, device: dict[str, str], gid_index: int | None) -> None:
+        self.name, self.generation, self._port = name, 0, port.Port(device, gid_index)
+        self._events, self._domain = port.Events(self._port), PD(self._port.context)
+        self._queue = self._port.completions(4 * _SLOTS, self._events)
+        self._pair = self._port.queue_pair(self._domain, self._queue, True, _SLOTS, _SLOTS, 0)
+        length = port.GRH_BYTES + _MESSAGE.size
+        self._region = port.Region(self._domain, 2 * _SLOTS * port.aligned(length), remote=False)
+        self._slots = [self._region.take(length) for _ in range(2 * _SLOTS)]
+        self._pieces = [SGE(address, length, self._region.handle.lkey) for address, _ in self._slots]
+        self._receives = [RecvWR(wr_id=slot, num_sge=1, sg=[self._pieces[slot]]) for slot in range(_SLOTS)]
+        for request in self._receives:
+            self._pair.post_recv(request)
+        self._queue.req_notify()
+        # By generation, the peer, and a request for each slot that it may be sent from.
+        self._peers: dict[int, tuple[dict[str, Any], list[Any]]] = {}
+        self._awaited: dict[int, int] = {}
+        self._number = self._sent = self._posted = self._completed = 0
+        self.results: list[dict[str, Any]] = []
+        self.fileno = self._events.fileno
+
+    def address(self) -> dict[str, Any]:
+        return {"port": self.name, "number": self._pair.qp_num, "lid": self._port.lid, "gid": self._port.gid}
+
+    def aim(self, peers: list[dict[str, Any]]) -> None:
+        self._peers, self._awaited = {}, {}
+        for peer in peers:
+            try:
+                handle = self._port.address_handle(self._domain, peer["address"])
+            except PyverbsError:
+                # On RoCE, a peer whose address does not resolve. Its pings count as lost.
+                self._peers[peer["generation"]] = peer, []
+                continue
+            requests = []
+            for address, _ in self._slots[_SLOTS:]:
+                pieces = [SGE(address, _MESSAGE.size, self._region.handle.lkey)]
+                requests.append(SendWR(wr_id=_SEND, opcode=port.OPCODES["send"], num_sge=1, sg=pieces))
+                requests[-1].set_wr_ud(handle, peer["address"]["number"], port.Q_KEY)
+            self._peers[peer["generation"]] = peer, requests
+
+    def ping(self) -> None:
+        """The last one is lost if it is still unanswered."""
+        if self._port.has_moved():
+            raise RuntimeError(f"{self.name} has a new address")
+        for generation in self._awaited:
+            self._record(generation, None)
+        if not all(requests for _, requests in self._peers.values()):
+            self.aim([peer for peer, _ in self._peers.values()])
+        self._number, self._sent, self._awaited = (self._number + 1) % 2**32, 0, {}
+        for generation, (peer, _) in self._peers.items():
+            if peer["pinged"]:
+                self._awaited[generation] = time.perf_counter_ns()
+                self._send(generation, False, self._number, 0)
+
+    def serve(self, woken_ns: int) -> None:
+        self._events.take(self._queue)
+        for completion in self._queue.poll(4 * _SLOTS)[1]:
+            if completion.status:
+                raise port.failure(completion.status, "a neighbour")
+            if completion.wr_id == _SEND:
+                self._completed += 1
+                continue
+            sender, is_answer, number, took_ns = _MESSAGE.unpack_from(
+                self._slots[completion.wr_id][1], port.GRH_BYTES
+            )
+            if sender in self._peers and not is_answer:
+                self._send(sender, True, number, time.perf_counter_ns() - woken_ns)
+            elif number == self._number and sender in self._awaited:
+                self._record(
+                    sender, max(0, time.perf_counter_ns() - self._awaited.pop(sender) - took_ns) / 1e3
+                )
+            self._pair.post_recv(self._receives[completion.wr_id])
+
+    def _send(self, generation: int, *fields: int) -> None:
+        requests, slot = self._peers[generation][1], self._posted % _SLOTS
+        # A port that is down or paused completes nothing, and its queue fills.
+        if requests and self._sent < _MOST_SENT and self._posted - self._completed < _SLOTS:
+            _MESSAGE.pack_into(self._slots[_SLOTS + slot][1], 0, self.generation, *fields)
+            self._pair.post_send(requests[slot])
+            self._sent, self._posted = self._sent + 1, self._posted + 1
+
+    def _record(self, generation: int, round_trip_us: float | None) -> None:
+        self.results.append({"port": self.name, "generation": generation, "round_trip_us": round_trip_us})
+
+
+class Task:
+    def __init__(self, line: channel.Line) -> None:
+        self._line = line
+        self._rails: list[Rail] = []
+
+    def prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        troubles = []
+        for name, device in arguments["ports"].items():
+            try:
+                self._rails.append(Rail(name, device, arguments["gid_index"]))
+            except (PyverbsError, channel.Unavailable) as error:
+                troubles.append(f"{name}: {channel.cause(error)}")
+        return {"addresses": [rail.address() for rail in self._rails], "troubles": troubles}
+
+    def start(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """It is stopped, and started again, when the peers change."""
+        for rail in self._rails:
+            rail.generation = arguments["generation"]
+            rail.aim([peer for peer in arguments["peers"] if peer["address"]["port"] == rail.name])
+        # The rails take turns, so that one's ping does not hold up another's answer.
+        turn, next_s = 0, time.monotonic() + _PERIOD_S
+        while not self._line.stopped:
+            ready = select.select(self._rails, [], [], max(0, next_s - time.monotonic()))[0]
+            woken_ns = time.perf_counter_ns()
+            for rail in ready:
+                rail.serve(woken_ns)
+            if time.monotonic() >= next_s and self._rails:
+                if not turn:
+                    self._line.report(
+                        {"results": [result for rail in self._rails for result in rail.results]}
+                    )
+                    for rail in self._rails:
+                        rail.results = []
+                self._rails[turn].ping()
+                turn, next_s = (turn + 1) % len(self._rails), time.monotonic() + _PERIOD_S / len(self._rails)
+        return {}

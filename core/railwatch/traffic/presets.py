@@ -1,0 +1,150 @@
+"""Each pattern from a few options, with no file. Follower 0 is the first node, or the sink."""
+
+from typing import NamedTuple
+
+from railwatch.errors import RailwatchError
+from railwatch.formats import verbsmarks_pb2 as vm
+from railwatch.text import quoted
+from railwatch.traffic import limits
+from railwatch.traffic.script import Experiment, Script
+from railwatch.traffic.translate import translate
+
+PATTERNS = ("bandwidth", "ping-pong", "incast", "uniform-random", "explicit")
+OPS = {
+    "write": vm.RDMA_OP_WRITE,
+    "read": vm.RDMA_OP_READ,
+    "send": vm.RDMA_OP_SEND_RECEIVE,
+    "write-immediate": vm.RDMA_OP_WRITE_IMMEDIATE,
+    "send-immediate": vm.RDMA_OP_SEND_WITH_IMMEDIATE_RECEIVE,
+}
+# Enough in flight to fill 400 Gb/s across a fabric, and no more than a slow link drains in a moment.
+_WINDOW, _WINDOW_BYTES, _BATCH = 128, 8 << 20, 16
+_UD_BYTES = 1024
+# A ping-pong must have a number of iterations. With this one, only its time ends it.
+NO_END = 10**15
+
+
+class Options(NamedTuple):
+    """None leaves it to the pattern."""
+
+    pattern: str
+    duration_s: float = 10.0
+    op: str | None = None
+    message_bytes: int | None = None
+    gbit_per_s: float | None = None
+    iterations: int | None = None
+    queue_pairs: int | None = None
+    datagram: bool = False
+    bidirectional: bool = False
+    validate: bool = False
+    traffic_class: int = 0
+    # Pairs of followers, for `explicit`. Without them, a ring.
+    flows: tuple[tuple[int, int], ...] = ()
+
+
+def script(options: Options, followers: int) -> Script:
+    """Bandwidth and ping-pong pair the followers off, and run all pairs at once."""
+    name = options.pattern
+    if name not in PATTERNS:
+        raise RailwatchError(f"there is no pattern {quoted(name)}: use {', '.join(PATTERNS)}")
+    _check(options, followers)
+    config = vm.LeaderConfig(group_size=followers)
+    for first in range(0, followers, 2) if name in ("bandwidth", "ping-pong") else [0]:
+        config.traffic_patterns.append(_pattern(options, first, followers))
+    try:
+        plan = translate(config)
+    except RailwatchError as error:
+        raise RailwatchError(f"{name}: {str(error).removeprefix('pattern 1: ')}") from None
+    for part in plan.parts:
+        # Agents start together, so a ping-pong has no need of its usual delay.
+        part.task.delay_s = 0
+    return Script(name, [Experiment("", plan)])
+
+
+def _check(options: Options, followers: int) -> None:
+    name, paired = options.pattern, options.pattern in ("bandwidth", "ping-pong")
+    limits.within("the number of nodes", followers, 2, limits.MAX_FOLLOWERS)
+    if paired and followers % 2:
+        raise RailwatchError(f"{name} pairs the nodes off, and needs an even number of them")
+    if options.op not in (None, *OPS):
+        raise RailwatchError(f"--op must be one of {', '.join(OPS)}")
+    for option, value, low, high, applies in (
+        ("--seconds", options.duration_s, 0.1, limits.MAX_DURATION_S, True),
+        (
+            "--size",
+            options.message_bytes,
+            1,
+            limits.MAX_MTU if options.datagram else limits.MAX_RDMA_BYTES,
+            True,
+        ),
+        ("--traffic-class", options.traffic_class, 0, 255, True),
+        ("--gbps", options.gbit_per_s, 1e-9, 1_000_000, name != "ping-pong"),
+        ("--iterations", options.iterations, 1, NO_END, paired),
+        (
+            "--queue-pairs",
+            options.queue_pairs,
+            1,
+            limits.MAX_QUEUE_PAIRS,
+            name in ("uniform-random", "explicit"),
+        ),
+        ("--bidirectional", options.bidirectional or None, 0, 1, name in ("bandwidth", "explicit")),
+        ("--flow", len(options.flows) or None, 1, limits.MAX_LINKS, name == "explicit"),
+        ("--ud", options.datagram or None, 0, 1, name != "incast"),
+    ):
+        if value is not None:
+            if not applies:
+                raise RailwatchError(f"{option} does not apply to {name}")
+            limits.within(option, value, low, high)
+
+
+def _pattern(options: Options, first: int, followers: int) -> vm.Pattern:
+    is_ping_pong = options.pattern == "ping-pong"
+    size = options.message_bytes or (2 if is_ping_pong else _UD_BYTES if options.datagram else 64 << 10)
+    window = 1 if is_ping_pong else min(_WINDOW, max(2, _WINDOW_BYTES // size))
+    op = OPS[options.op or ("send" if is_ping_pong or options.datagram else "write")]
+    pattern = vm.Pattern(
+        global_traffic_id=first // 2 + 1,
+        connection_type=vm.CONNECTION_TYPE_UD if options.datagram else vm.CONNECTION_TYPE_RC,
+        closed_loop_max_outstanding=window,
+        validate_op_buffers=options.validate,
+        completion_queue_policy=vm.COMPLETION_QUEUE_POLICY_SHARED_CQ,
+        participants=vm.Participants(all=True),
+    )
+    traffic = pattern.traffic_characteristics
+    traffic.op_ratio.add(op_code=op, ratio=1)
+    traffic.message_size_distribution_type = vm.MESSAGE_SIZE_DISTRIBUTION_FIXED
+    traffic.size_distribution_params_in_bytes.mean = size
+    traffic.delay_time.SetInParent()
+    traffic.buffer_time.SetInParent()
+    traffic.experiment_time.FromNanoseconds(round(options.duration_s * 1e9))
+    traffic.batch_size, traffic.signal_only_last_op_in_batch = max(1, min(_BATCH, window // 4)), True
+    traffic.traffic_class = options.traffic_class
+    if options.gbit_per_s:
+        # One at a time, since a batch would be a burst that was not asked for.
+        traffic.batch_size, pattern.override_queue_depth = 1, window
+        pattern.open_loop_parameters.offered_load_gbps = options.gbit_per_s
+        pattern.open_loop_parameters.arrival_time_distribution_type = vm.ARRIVAL_TIME_DISTRIBUTION_FIXED
+    _shape(pattern, options, first, followers)
+    return pattern
+
+
+def _shape(pattern: vm.Pattern, options: Options, first: int, followers: int) -> None:
+    if options.pattern in ("bandwidth", "ping-pong"):
+        pattern.participants.specific_followers.participant.extend((first, first + 1))
+    match options.pattern:
+        case "bandwidth":
+            pair = vm.Bandwidth(initiator=first, target=first + 1, bidirectional=options.bidirectional)
+            pair.iterations = options.iterations or 0
+            pattern.bandwidth_traffic.CopyFrom(pair)
+        case "ping-pong":
+            game = vm.PingPong(initiator=first, target=first + 1, iterations=options.iterations or NO_END)
+            pattern.pingpong_traffic.CopyFrom(game)
+        case "incast":
+            incast = vm.Incast(sinks=[0], degree=followers - 1, sources=vm.Participants(all=True))
+            pattern.incast_traffic.CopyFrom(incast)
+        case "uniform-random":
+            pattern.uniform_random_traffic.qps_per_flow = options.queue_pairs or 1
+        case _:
+            pattern.explicit_traffic.bidirectional = options.bidirectional
+            for a, b in options.flows or [(each, (each + 1) % followers) for each in range(followers)]:
+                pattern.explicit_traffic.flows.add(initiator=a, target=b, repeat=options.queue_pairs or 1)

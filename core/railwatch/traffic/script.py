@@ -1,0 +1,133 @@
+"""What is to be run: the experiments of a LeaderConfig or of an ExperimentConfig, and on which nodes."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from railwatch import textproto
+from railwatch.errors import RailwatchError
+from railwatch.formats import verbsmarks_pb2 as vm
+from railwatch.names import require_name
+from railwatch.text import clean, counted, quoted
+from railwatch.topology import hostlist
+from railwatch.traffic import limits, rules, sweeps
+from railwatch.traffic.translate import Plan, translate
+
+_SWEEP_FIELD = re.compile(
+    rf"^[^#\"'\n]*\b({'|'.join(vm.ExperimentConfig.DESCRIPTOR.fields_by_name)})\s*[:{{<]", re.M
+)
+_NOT_OURS = ("remote_base_dir", "local_base_dir", "experiment_execution_log")
+
+
+class Experiment(NamedTuple):
+    # Empty unless it is one of a sweep.
+    name: str
+    plan: Plan
+
+
+class Script(NamedTuple):
+    title: str
+    # All have the same followers.
+    experiments: list[Experiment]
+    # A sweep's own, with the number of followers on each.
+    hosts: tuple[tuple[str, int], ...] = ()
+    gather_s: float = 0.0
+    warnings: tuple[str, ...] = ()
+
+    def cast(self, named: Sequence[str]) -> dict[int, str]:
+        """Each follower's node. A node that is named twice has two."""
+        plan = self.experiments[0].plan
+        followers, aliases = (
+            list(plan.followers),
+            [plan.aliases[each] for each in plan.followers if plan.aliases],
+        )
+        nodes = list(named) or aliases or [name for name, _ in self.hosts]
+        if aliases and set(nodes) == set(aliases):
+            nodes = aliases
+        elif both := set(nodes).intersection(aliases):
+            raise RailwatchError(
+                f"--nodes must be all of the file's aliases or none, and has {hostlist.brief(both)}"
+            )
+        elif len(nodes) == len(self.hosts):
+            nodes = [node for node, (_, count) in zip(nodes, self.hosts, strict=True) for _ in range(count)]
+        if len(nodes) != len(followers):
+            given = f"not {len(nodes):,}" if nodes else "in the order of their ids"
+            raise RailwatchError(
+                f"--nodes must name a node for each of {counted(len(followers), 'follower')}, {given}"
+            )
+        return {follower: require_name(node, "node") for follower, node in zip(followers, nodes, strict=True)}
+
+
+def load(path: Path, template: Path | None = None) -> Script:
+    text = textproto.read(path)
+    if _SWEEP_FIELD.search(text):
+        return _load_sweep(textproto.parse(text, vm.ExperimentConfig(), path), path, template)
+    if template:
+        raise RailwatchError(f"--template is for a sweep, and {path} is not one")
+    config = textproto.parse(text, vm.LeaderConfig(), path)
+    try:
+        experiments = [Experiment("", translate(config))]
+    except RailwatchError as error:
+        raise RailwatchError(f"{path}: {error}") from None
+    return Script(
+        clean(config.description or path.stem, 200), experiments, gather_s=config.quorum_time_out_sec
+    )
+
+
+def _load_sweep(sweep: vm.ExperimentConfig, path: Path, given: Path | None) -> Script:
+    given, warnings = (given, ()) if given else _find_template(sweep.traffic_pattern_template_file_path, path)
+    template = textproto.parse(textproto.read(given), vm.LeaderConfig(), given)
+    hosts = tuple((host.name, host.follower_count or 1) for host in sweep.hosts)
+    experiments, room, name = list[Experiment](), 2 * limits.MAX_LINKS, ""
+    try:
+        rules.check_enums(sweep)
+        limits.within("group_size", template.group_size, 1, limits.MAX_FOLLOWERS)
+        if field := next((field for field in _NOT_OURS if getattr(sweep, field)), None):
+            raise RailwatchError(f"{field} is not supported: runs are saved by their leader")
+        if any(host.ip for host in sweep.hosts):
+            raise RailwatchError("hosts.ip is not supported: agents are found by their nodes' names")
+        counts = [count for _, count in hosts]
+        if hosts and (min(counts) < 0 or sum(counts) != template.group_size):
+            raise RailwatchError(f"hosts.follower_count must add up to the group_size, {template.group_size}")
+        for name, config in sweeps.expand(
+            sweep.verbsmarks_sweep_parameters, template, sweep.experiment_iterations
+        ):
+            experiments.append(Experiment(name, translate(config)))
+            # A part takes as long to make as many of its queue pairs.
+            if (room := room - sum(len(part.pairs) + 20 for part in experiments[-1].plan.parts)) < 0:
+                raise RailwatchError(f"the sweep has more than the limit of {limits.MAX_LINKS:,} queue pairs")
+            name = ""
+    except RailwatchError as error:
+        raise RailwatchError(": ".join(filter(None, (str(path), name, str(error))))) from None
+    title = ": ".join(filter(None, (sweep.experiment_label, sweep.experiment_description))) or path.stem
+    return Script(clean(title, 200), experiments, hosts, template.quorum_time_out_sec, warnings)
+
+
+def _find_template(named: str, path: Path) -> tuple[Path, tuple[str, ...]]:
+    """Sweeps name it from the top of their own tree, wherever that was."""
+    if not named or not named.isprintable() or len(named) > 1000:
+        raise RailwatchError(f"{path}: give a traffic_pattern_template_file_path, or --template")
+    folder = path.absolute().parent
+    places = [
+        folder / named,
+        Path(named),
+        *(parent / named for parent in folder.parents),
+        folder / Path(named).name,
+    ]
+    if found := next((place for place in places if os.path.isfile(place) and not place.samefile(path)), None):
+        return found, ()
+    beside = [other for other in folder.glob(f"*{path.suffix}") if other.is_file() and _is_template(other)]
+    if len(beside) != 1:
+        raise RailwatchError(f"{path}: its template {quoted(named)} is not found: give it with --template")
+    return beside[0], (
+        f"{quoted(named)} is not found, so the template is {beside[0].name}, beside the sweep",
+    )
+
+
+def _is_template(path: Path) -> bool:
+    try:
+        return bool(textproto.parse(textproto.read(path), vm.LeaderConfig(), path).traffic_patterns)
+    except RailwatchError:
+        return False

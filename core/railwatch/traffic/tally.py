@@ -1,0 +1,143 @@
+"""What a round's RDMA tasks have reported, added up. Agents and the leader both keep one."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from railwatch.text import clean
+from railwatch.traffic.histogram import Histogram
+from railwatch.traffic.plan import leads
+from railwatch.v1 import probe_pb2
+from railwatch.v1 import traffic_pb2 as pb
+
+# The operations that cost their target's worker a receive.
+RECEIVED = (pb.OPERATION_SEND, pb.OPERATION_SEND_IMMEDIATE, pb.OPERATION_WRITE_IMMEDIATE)
+WRITES = (pb.OPERATION_WRITE, pb.OPERATION_WRITE_IMMEDIATE)
+# The share of its time that a worker must have had to spare, for its figures to be the link's. With
+# messages queued, any will do. With one batch in flight, its own time adds to the link's; in a
+# ping-pong, so does its peer's.
+_SPARE_QUEUED, _SPARE_IN_TURN, _SPARE_PING_PONG = 0.1, 0.5, 0.75
+
+
+class Second(NamedTuple):
+    at_s: float
+    gbit_per_s: float
+    p50_us: float | None
+    p99_us: float | None
+
+
+class TaskTally:
+    def __init__(self, node: str, task: probe_pb2.Task) -> None:
+        self.node, self.id, self.spec = node, task.id, task.rdma
+        self.pairs = {pair.id: pair for pair in task.rdma.queue_pairs}
+        self.leads = leads(task.rdma)
+        self.measured_s = 0.0
+        self._spare_s: float | None = None
+        # By queue pair and index of work.
+        self.messages: Counter[tuple[int, int]] = Counter()
+        self.latencies: dict[tuple[int, int], Histogram] = defaultdict(Histogram)
+        self.summary: pb.Latency | None = None
+        self.latency = Histogram()
+        self.seconds: list[Second] = []
+        # The last report that measured anything.
+        self.recent = pb.Progress()
+        self.port, self.counters = "", dict[str, int]()
+        self.totals: dict[int, pb.Totals] = {}
+        self.done = False
+        self.unsent, self.note = 0, ""
+
+    def add(self, progress: pb.Progress) -> None:
+        self.done, self.note = self.done or progress.done, self.note or clean(progress.note)
+        self.port, self.counters = (
+            progress.port,
+            {clean(name, 64): n for name, n in progress.counters.items()},
+        )
+        self.unsent += progress.unsent
+        self.totals |= {totals.queue_pair: totals for totals in progress.totals}
+        self.latency.add(progress.latency)
+        for count in self.counts(progress):
+            self.messages[count.queue_pair, count.work] += count.messages
+            if count.latency.counts:
+                self.latencies[count.queue_pair, count.work].add(count.latency)
+            if count.HasField("summary"):
+                self.summary = count.summary
+        if not 0 < progress.measured_s < 1e9:
+            return
+        # The sliver of time before an end has no rate worth showing.
+        if progress.measured_s > 0.2 or not self.measured_s:
+            self.recent = progress
+        self.measured_s += progress.measured_s
+        if progress.HasField("spare_s"):
+            self._spare_s = (self._spare_s or 0.0) + progress.spare_s
+        if self.spec.per_second and self.leads:
+            moved = sum(self.bytes_of(count.work, count.messages) for count in self.counts(progress))
+            latency = Histogram().add(progress.latency)
+            p50_us, p99_us = latency.percentiles_us(50, 99) if latency.samples else (None, None)
+            self.seconds.append(Second(self.measured_s, moved * 8e-9 / progress.measured_s, p50_us, p99_us))
+
+    def counts(self, progress: pb.Progress) -> Iterable[pb.Count]:
+        return (c for c in progress.counts if c.queue_pair in self.pairs and c.work < len(self.spec.work))
+
+    def bytes_of(self, work: int, messages: float) -> float:
+        return self.spec.work[work].message_bytes * messages
+
+    def gbit_per_s(self, payload_bytes: float) -> float | None:
+        return payload_bytes * 8e-9 / self.measured_s if self.measured_s else None
+
+    @property
+    def payload_bytes(self) -> float:
+        return sum(self.bytes_of(work, messages) for (_, work), messages in self.messages.items())
+
+    @property
+    def busy_share(self) -> float | None:
+        return None if self._spare_s is None else min(1.0, max(0.0, 1 - self._spare_s / self.measured_s))
+
+    @property
+    def cpu_limited(self) -> bool:
+        spec, spare = self.spec, _SPARE_QUEUED
+        if spec.HasField("ping_pong"):
+            spare = _SPARE_PING_PONG
+        elif spec.work and not spec.pace.arrivals and 0 < spec.max_outstanding < 2 * spec.batch:
+            spare = _SPARE_IN_TURN
+        return (self.busy_share or 0.0) > 1 - spare
+
+    @property
+    def shortfall(self) -> str:
+        """Why a task that ran to its end has failed; empty if it has not."""
+        spec, done = self.spec, self.messages.total()
+        is_ping_pong = spec.HasField("ping_pong")
+        if not self.leads:
+            return ""
+        if done < spec.required_messages:
+            return f"{done:,} messages completed, and {spec.required_messages:,} are required"
+        if done < spec.iterations and not is_ping_pong and not spec.incoming:
+            return f"only {done:,} of {spec.iterations:,} iterations completed in {spec.duration_s:g} s"
+        return "no ping was answered" if is_ping_pong and not done else ""
+
+
+class Tally:
+    def __init__(self, round_: dict[str, list[probe_pb2.Task]]) -> None:
+        placed = ((node, task) for node, tasks in round_.items() for task in tasks)
+        self.tasks = {task.id: TaskTally(node, task) for node, task in placed if task.HasField("rdma")}
+
+    def add(self, node: str, progress: pb.Progress) -> None:
+        """A node speaks only for its own tasks."""
+        if (task := self.tasks.get(progress.task_id)) and task.node == node:
+            task.add(progress)
+
+    @property
+    def done(self) -> bool:
+        return all(task.done for task in self.tasks.values() if task.leads)
+
+    def ports(self) -> dict[tuple[str, str], dict[str, int]]:
+        """By node and port, the rise of each counter. Tasks that share a port have each seen all of it."""
+        ports: dict[tuple[str, str], dict[str, int]] = {}
+        for task in self.tasks.values():
+            known = ports.setdefault((task.node, task.port), {}) if task.port else {}
+            known |= {name: max(rise, known.get(name, 0)) for name, rise in sorted(task.counters.items())}
+        return ports
+
+    def cpu_limited(self, task: TaskTally, peer: TaskTally) -> list[str]:
+        """The nodes whose workers held this flow back."""
+        works_too = task.spec.HasField("ping_pong") or any(w.operation in RECEIVED for w in task.spec.work)
+        return list(dict.fromkeys(end.node for end in (task, *[peer] * works_too) if end.cpu_limited))

@@ -1,0 +1,36 @@
+"""railwatch traffic paths"""
+
+import asyncio
+
+from railwatch.bus.viewer import Viewer
+from railwatch.config import Config
+from railwatch.fleet.paths import State
+from railwatch_tui import traffic_text
+from railwatch_tui.commands import output
+
+_SHOWN = 40
+
+
+def run(config: Config, as_json: bool) -> int:
+    snapshot = asyncio.run(Viewer(config).look())
+    paths = snapshot.paths
+    if as_json:
+        output.print_json(
+            {
+                "on": paths.on,
+                "simulated": snapshot.simulated,
+                "paths": [path._asdict() for path in paths.paths],
+                "suspects": [{"node": node, "port": port} for node, port in paths.suspects],
+                "troubles": paths.troubles,
+                "not_probed": ["tpu-interconnect"] * paths.has_tpus,
+            }
+        )
+    else:
+        rows = [(path.state, *traffic_text.path_words(path)) for path in paths.paths[:_SHOWN]]
+        output.say(*[output.SIMULATED] * snapshot.simulated, *output.table(rows))
+        output.say(*[f"and {len(paths.paths) - _SHOWN:,} more, none worse"] * (len(paths.paths) > _SHOWN))
+        output.say(
+            f"Background pings: {traffic_text.paths_summary(paths)}", *traffic_text.paths_remarks(paths)
+        )
+    states = {path.state for path in paths.paths}
+    return 1 if states & {State.LOSSY, State.SLOW} else 0 if states == {State.OK} else 2

@@ -1,0 +1,212 @@
+"""railwatch traffic plan, and the options that it shares with run."""
+
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from railwatch.errors import RailwatchError
+from railwatch.text import clean, counted, digits, quoted
+from railwatch.topology import hostlist
+from railwatch.traffic import presets, script
+from railwatch.traffic.plan import leads, messages_per_s
+from railwatch.traffic.report import op_name
+from railwatch.traffic.script import Script
+from railwatch.traffic.translate import Part, Plan
+from railwatch.v1 import traffic_pb2 as pb
+from railwatch_tui import units
+from railwatch_tui.commands import output
+
+_OF_A_PRESET = (
+    *("sink", "flows", "op", "size", "seconds", "gbps", "iterations", "queue_pairs"),
+    *("traffic_class", "ud", "bidirectional", "validate"),
+)
+_ROWS_SHOWN = 64
+
+
+def understand(given: Mapping[str, Any]) -> tuple[Script, list[str]]:
+    """The script, and the nodes that were named for its followers."""
+    nodes, file, template = hostlist.expand(given["nodes"] or ""), given["file"], given["template"]
+    if bool(file) == bool(given["pattern"]):
+        raise RailwatchError(
+            f"give either a file or --pattern, which is one of {', '.join(presets.PATTERNS)}"
+        )
+    if file:
+        for name in _OF_A_PRESET:
+            if given[name] is not False and given[name] not in (None, (), []):
+                option = name.replace("_", "-").replace("flows", "flow")
+                raise RailwatchError(f"--{option} goes with --pattern: a file says that for itself")
+        loaded = script.load(Path(file), template and Path(template))
+        for warning in loaded.warnings:
+            print(f"railwatch: warning: {clean(warning)}", file=sys.stderr)
+        return loaded, nodes
+    if template:
+        raise RailwatchError("--template is for a sweep's file")
+    name = given["pattern"].lower().replace("_", "-").replace("pingpong", "ping-pong")
+    if sink := given["sink"]:
+        if name != "incast":
+            raise RailwatchError(f"--sink does not apply to {clean(name, 40)}")
+        if sink in nodes:
+            nodes.remove(sink)
+        nodes.insert(0, sink)
+    flows = [_flow(text) for text in given["flows"] or ()]
+    nodes = nodes or list(dict.fromkeys(node for flow in flows for node in flow))
+    if not nodes:
+        raise RailwatchError("--pattern needs --nodes")
+    if strangers := {node for flow in flows for node in flow}.difference(nodes):
+        raise RailwatchError(f"--flow names {quoted(min(strangers))}, which --nodes does not")
+    options = presets.Options(
+        name,
+        op=given["op"],
+        message_bytes=None if given["size"] is None else units.parse_size(given["size"]),
+        gbit_per_s=given["gbps"],
+        iterations=given["iterations"],
+        queue_pairs=given["queue_pairs"],
+        datagram=given["ud"],
+        bidirectional=given["bidirectional"],
+        validate=given["validate"],
+        traffic_class=given["traffic_class"] or 0,
+        flows=tuple((nodes.index(a), nodes.index(b)) for a, b in flows),
+    )
+    timed = options if given["seconds"] is None else options._replace(duration_s=given["seconds"])
+    return presets.script(timed, len(nodes)), nodes
+
+
+def _flow(text: str) -> tuple[str, str]:
+    initiator, _, target = map(str.strip, text.partition(":"))
+    if not initiator or not target:
+        raise RailwatchError(f"--flow {quoted(text)}: write it as node1:node2")
+    return initiator, target
+
+
+def run(loaded: Script, nodes: list[str], as_json: bool) -> int:
+    first = loaded.experiments[0]
+    cast = loaded.cast(nodes) if nodes else first.plan.aliases
+    is_sweep = bool(first.name) or len(loaded.experiments) > 1
+    if as_json:
+        experiments = [
+            {"name": each.name, "followers": _followers(each.plan, cast)} for each in loaded.experiments
+        ]
+        document = {"title": loaded.title, "followers": experiments[0]["followers"]}
+        output.print_json(document | {"experiments": experiments if is_sweep else []})
+        return 0
+    output.say(f"{loaded.title}: {counted(len(first.plan.followers), 'follower')}")
+    if is_sweep:
+        names = (f"  {each.name}" for each in loaded.experiments)
+        output.say(f"{counted(len(loaded.experiments), 'experiment')}, in turn:", *names, "", "The first:")
+    output.say(*_lines(first.plan, cast))
+    return 0
+
+
+def _followers(plan: Plan, cast: Mapping[int, str]) -> list[dict[str, Any]]:
+    return [
+        {"id": follower, "node": cast.get(follower), "patterns": list(map(_part, parts))}
+        for follower, parts in plan.followers.items()
+    ]
+
+
+def _part(part: Part) -> dict[str, Any]:
+    task = part.task
+    return {
+        "id": task.pattern,
+        "kind": part.kind,
+        "connection": "ud" if task.datagram else "rc",
+        "ops": [
+            {
+                "op": op_name(work.operation),
+                "message_bytes": work.message_bytes,
+                "share": work.share,
+                "byte_share": work.share * work.message_bytes / part.sizes.mean,
+            }
+            for work in task.work
+        ],
+        "message_bytes": dict(zip(("min", "mean", "max"), part.sizes, strict=True)),
+        "arrivals": _arrivals(task) or None,
+        **part.timing._asdict(),
+        "serves": task.ping_pong.serves if task.HasField("ping_pong") else None,
+        **{
+            name: getattr(task, name)
+            for name in (
+                "duration_s",
+                "iterations",
+                "max_outstanding",
+                "batch",
+                "receive_depth",
+                "shared_completions",
+                "must_pin",
+            )
+        },
+        "cpus": list(task.cpus),
+        "queue_pairs": [
+            {
+                "id": p.id,
+                "peer": p.peer,
+                "initiator": p.initiator,
+                "target": p.target,
+                "idle": not (p.sends or p.serves),
+            }
+            for p in part.pairs
+        ],
+    }
+
+
+def _arrivals(task: pb.RdmaTask) -> str:
+    return pb.Arrivals.Name(task.pace.arrivals).removeprefix("ARRIVALS_").lower() * bool(task.pace.arrivals)
+
+
+def _lines(plan: Plan, cast: Mapping[int, str]) -> Iterator[str]:
+    def names(followers: list[int]) -> str:
+        return hostlist.brief((cast.get(each, f"follower{each}") for each in followers), 50)
+
+    by_pattern: dict[int, list[Part]] = defaultdict(list)
+    for part in plan.parts:
+        by_pattern[part.task.pattern].append(part)
+    for identity, parts in list(by_pattern.items())[:_ROWS_SHOWN]:
+        leaders = [part for part in parts if leads(part.task)]
+        rows = [("FROM", "TO", "QUEUE PAIRS", "STARTS", "CPU")]
+        for part in leaders[:_ROWS_SHOWN]:
+            task, peers = part.task, Counter(pair.peer for pair in part.pairs if pair.sends)
+            rows.append(
+                (
+                    names([task.follower]),
+                    names(list(peers)),
+                    f"{peers.total():,}",
+                    _work(part),
+                    ",".join(map(str, task.cpus)),
+                )
+            )
+        yield from ("", f"Pattern {identity}: {_heading(leaders[0])}")
+        yield from output.table(rows if leaders[0].task.cpus else [row[:-1] for row in rows])
+        if len(leaders) > _ROWS_SHOWN:
+            yield f"and {len(leaders) - _ROWS_SHOWN:,} more, which --json lists"
+    if len(by_pattern) > _ROWS_SHOWN:
+        yield from ("", f"And {len(by_pattern) - _ROWS_SHOWN:,} more patterns, which --json lists.")
+    if unused := [follower for follower, parts in plan.followers.items() if not parts]:
+        yield from ("", f"No role: {names(unused)}")
+
+
+def _heading(part: Part) -> str:
+    task = part.task
+    words = [f"{part.kind} on {'UD' if task.datagram else 'RC'}"]
+    counts = 0 < task.iterations < presets.NO_END
+    words.append(
+        f"{task.iterations:,} iterations within {task.duration_s:g} s" if counts else f"{task.duration_s:g} s"
+    )
+    for given, text in (
+        (task.delay_s, f"after {task.delay_s:g} s"),
+        (task.margin_s, f"{task.margin_s:g} s unmeasured at each end"),
+        (task.max_outstanding, f"{task.max_outstanding:,} in flight"),
+        (task.batch > 1, f"batches of {task.batch}"),
+        (task.validate, "validated"),
+    ):
+        words += [text] * bool(given)
+    return ", ".join(words)
+
+
+def _work(part: Part) -> str:
+    task = part.task
+    ops = [f"{op_name(work.operation)} {units.size(work.message_bytes)}" for work in task.work]
+    shared = (f"{work.share:.0%} {op}" for work, op in zip(task.work, ops, strict=True))
+    mix = ", ".join(shared if len(ops) > 1 else ops)
+    return f"{mix}; {digits(messages_per_s(task))}/s, {_arrivals(task)}" if task.pace.arrivals else mix
