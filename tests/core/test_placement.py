@@ -1,6 +1,7 @@
 """Layouts, placement and capacity."""
 
 import itertools
+import time
 from pathlib import Path
 
 import pytest
@@ -176,7 +177,7 @@ def test_the_block_rule_agrees_with_trying_every_set_of_nodes(counts, sizes, dat
             assert not scheduler.place(size, None, ()).nodes
         repaired = sorted(out)[:2]
         assert fit.gain(repaired) == scheduler.fit(size, out.difference(repaired)).count() - fit.count()
-        assert fit.count() == len(list(iter(fit.take, None)))
+        assert fit.count() == len(list(fit.jobs()))
     assert len(free) > 10 or scheduler.largest(out) == max(possible, default=0)
 
 
@@ -252,5 +253,97 @@ def test_a_spare_node_costs_no_block():
     capacity = Capacity(Scheduler(blocks(evenly(2, 18), "16")), names(1, 2))
     assert (capacity.rows[1], capacity.cost("node1").partition(";")[0]) == (
         (16, 2, 2),
-        "one node, and no block",
+        "one node, but b0 still fits a 16-node job",
     )
+
+
+def tree(*tops, leaves=3, each=4):
+    lines = [f"SwitchName=l{i} Nodes=node[{each * i + 1}-{each * (i + 1)}]" for i in range(leaves)]
+    return read("\n".join([*lines, *(f"SwitchName=s{i} Switches={top}" for i, top in enumerate(tops))]))
+
+
+def torus(x, y):
+    placement = "{dims: {x: 2, y: 1, z: 1}, anchor_spacing: {x: 1, y: 1, z: 1}}"
+    body = f"{{name: p, dims: {{x: {x}, y: {y}, z: 1}}, nodes: 'node[1-{x * y}]', placements: [{placement}]}}"
+    return read(f"- {{topology: t, torus3d: {{toruses: [{body}]}}}}")
+
+
+@pytest.mark.parametrize(
+    ("topology", "size", "segment", "out"),
+    [(read("RingName=r Nodes=node[1-8]"), 8, 2, (3, 8)), (blocks(evenly(3, 18), "18"), 54, 27, (4, 21, 46))],
+)
+def test_segments_that_need_every_node_name_all_that_are_out(topology, size, segment, out):
+    assert set(Scheduler(topology).place(size, segment, names(*out)).in_the_way) == names(*out)
+
+
+@pytest.mark.parametrize(
+    "topology",
+    [
+        blocks(evenly(3, 4), "4"),
+        blocks([(1, 2, 3), (), (4, 5), (6, 7, 8, 9), (10, 11, 12)], "2,8"),
+        read("RingName=a Nodes=node[1-9]\nRingName=b Nodes=node[10-12]"),
+        torus(4, 3),
+        tree("l[0-1]"),
+        tree("l[0-1]", "l[1-2]"),
+        tree("l[0-2]", "l[2-4]", "l[4-5],l0", leaves=6, each=2),
+    ],
+)
+@given(st.sets(st.integers(1, 12)))
+def test_what_fits_when_healthy_fits_once_the_nodes_in_its_way_are_back(topology, numbers):
+    scheduler, out = Scheduler(topology), names(*numbers)
+    for size, segment in ((n, s) for n in range(1, 13) for s in range(1, n + 1) if n % s == 0):
+        placed = scheduler.place(size, segment, out)
+        if placed.segments:
+            assert {len(piece) for piece in placed.segments} == {segment}
+            assert len(set(placed.nodes) - out) == size
+        elif scheduler.place(size, segment, ()).segments:
+            assert scheduler.place(size, segment, out.difference(placed.in_the_way)).segments
+        else:
+            assert not placed.in_the_way
+
+
+def test_roots_that_share_leaves_each_keep_them():
+    scheduler = Scheduler(tree("l[0-1]", "l[1-2]"))
+    capacity = Capacity(scheduler, names(1, 2))
+    assert (capacity.largest, capacity.rows) == (8, [(1, 10, 12), (2, 5, 6), (4, 2, 3), (8, 1, 1)])
+    assert scheduler.place(8, None, names(1, 2, 3, 12)).in_the_way == ["node12"]
+    assert [hostlist.ordered(piece) for piece in scheduler.place(12, 6, ()).segments] == [
+        "node[1-6]",
+        "node[7-12]",
+    ]
+
+
+def test_each_segment_on_a_tree_gets_the_lowest_switch():
+    placed = Scheduler(tree("l[0-1]", leaves=2)).place(4, 2, names(1, 2, 3))
+    assert placed.segments == [["node5", "node6"], ["node7", "node8"]]
+
+
+@pytest.mark.parametrize("topology", [tree("l[0-1]", leaves=2), read("- {topology: f, flat: true}")])
+def test_repairs_are_grouped_where_there_are_no_blocks(topology):
+    best = Capacity(Scheduler(topology, None, names(*range(1, 9))), names(1, 2)).repairs[0]
+    assert best == (("node1", "node2"), {1: 2, 2: 1, 4: 1, 8: 1})
+
+
+def test_a_repair_has_no_node_that_its_block_can_do_without():
+    def repairs(*out):
+        return [r.nodes for r in Capacity(Scheduler(blocks(evenly(4, 18), "16,32,64")), names(*out)).repairs]
+
+    assert repairs(19, 20, 21) == [("node19",), ("node20",), ("node21",)]
+    assert max(repairs(19, 20, 21, 22), key=len) == ("node19", "node20")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: blocks(evenly(5000, 2), "2,4,8,16"),
+        lambda: blocks(evenly(10_000, 1), "1,16384"),
+        lambda: tree("l[0-499]", leaves=500, each=20),
+        lambda: read("".join(f"RingName=r{i} Nodes=node[{16 * i + 1}-{16 * i + 16}]\n" for i in range(625))),
+        lambda: torus(100, 100),
+    ],
+)
+def test_thousands_of_segments_take_no_scan_each(make):
+    scheduler, start_s = Scheduler(make()), time.process_time()
+    assert len(scheduler.place(8192, 2, ()).segments) == 4096
+    assert scheduler.place(8192, 2, names(*range(1, 10_000, 3))).in_the_way
+    assert time.process_time() - start_s < 5

@@ -1,6 +1,7 @@
 """Where jobs of one size fit a ring or a torus: in one of a list of boxes, with every node free."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from railwatch.topology import hostlist
 from railwatch.topology.fits import Home
@@ -19,39 +20,55 @@ def runs(ring: Group, size: int) -> list[Box]:
 class Boxed:
     def __init__(self, boxes: Mapping[str, list[Box]], homes: Mapping[str, str], out: Iterable[str]) -> None:
         """Both are by, or give, the name of a ring or a torus."""
-        self._boxes, self._homes, self._out = boxes, homes, set(out)
-        self._taken: set[str] = set()
+        self._boxes, self._homes = boxes, homes
+        self._out = self._by_home(out)
 
     def count(self) -> int:
-        return sum(_disjoint(boxes, self._out) for boxes in self._boxes.values())
+        return sum(len(self._placed(name)) for name in self._boxes)
 
     def gain(self, repaired: Collection[str]) -> int:
-        touched = [
-            self._boxes[name] for name in {self._homes[node] for node in repaired if node in self._homes}
-        ]
-        out = self._out.difference(repaired)
-        return sum(_disjoint(boxes, out) - _disjoint(boxes, self._out) for boxes in touched)
+        return sum(
+            len(_disjoint(self._boxes[name], self._out[name] - back)) - len(self._placed(name))
+            for name, back in self._by_home(repaired).items()
+        )
 
     def home(self, node: str) -> Home | None:
         if (name := self._homes.get(node)) is None:
             return None
-        out = hostlist.in_order(other for other in self._out if self._homes.get(other) == name)
-        return Home(name, _disjoint(self._boxes[name], self._out), _disjoint(self._boxes[name], set()), out)
+        sound = _disjoint(self._boxes[name], set())
+        return Home(name, len(self._placed(name)), len(sound), hostlist.in_order(self._out[name]))
 
-    def take(self) -> list[str] | None:
-        blocked = self._out | self._taken
-        # The fullest ring or torus that has room, and in it the start of a free run.
-        for boxes in sorted(self._boxes.values(), key=lambda boxes: sum(map(blocked.isdisjoint, boxes))):
-            if box := next(filter(blocked.isdisjoint, _from_an_edge(boxes, blocked)), None):
-                self._taken.update(box)
-                return list(box)
-        return None
+    def jobs(self) -> Iterator[list[str]]:
+        """The fullest ring or torus first."""
+        free = {name: sum(map(self._out[name].isdisjoint, boxes)) for name, boxes in self._boxes.items()}
+        return (list(box) for name in sorted(free, key=free.__getitem__) for box in self._placed(name))
 
-    def free_the_nearest(self) -> list[str] | None:
-        possible = (box for boxes in self._boxes.values() for box in boxes if self._taken.isdisjoint(box))
-        nearest = min((self._out.intersection(box) for box in possible), key=len, default=None)
-        self._out -= nearest or set()
-        return None if nearest is None else hostlist.in_order(nearest)
+    def part(self, node: str) -> str:
+        return self._homes[node]
+
+    def nearest(self) -> Iterator[list[str]]:
+        return (nodes for name in self._boxes for nodes in self._spoilt(name)[:1])
+
+    def out(self) -> list[str]:
+        spoilt = sorted((nodes for name in self._boxes for nodes in self._spoilt(name)), key=len)
+        every = hostlist.in_order(node for nodes in self._out.values() for node in nodes)
+        return list(dict.fromkeys(node for nodes in (*spoilt, every) for node in nodes))
+
+    def _spoilt(self, name: str) -> list[list[str]]:
+        """The nodes that are out in each further box, the box with fewest first."""
+        if not (out := self._out[name]):
+            return []
+        boxes = sorted(_from_an_edge(self._boxes[name], out), key=lambda box: len(out.intersection(box)))
+        return [hostlist.in_order(nodes) for box in _first_fit(boxes) if (nodes := out.intersection(box))]
+
+    def _placed(self, name: str) -> list[Box]:
+        return _disjoint(self._boxes[name], self._out[name])
+
+    def _by_home(self, nodes: Iterable[str]) -> dict[str, set[str]]:
+        found = defaultdict(set)
+        for node in filter(self._homes.__contains__, nodes):
+            found[self._homes[node]].add(node)
+        return found
 
 
 def _from_an_edge(boxes: list[Box], blocked: set[str]) -> list[Box]:
@@ -60,11 +77,14 @@ def _from_an_edge(boxes: list[Box], blocked: set[str]) -> list[Box]:
     return boxes[edge:] + boxes[:edge]
 
 
-def _disjoint(boxes: list[Box], out: set[str]) -> int:
-    """First fit. That is the most on a ring, and on a torus whose boxes do not overlap."""
-    used, jobs = set[str](), 0
-    for box in _from_an_edge(boxes, out):
-        if out.isdisjoint(box) and used.isdisjoint(box):
+def _disjoint(boxes: list[Box], out: set[str]) -> list[Box]:
+    """That is the most on a ring, and on a torus whose boxes do not overlap."""
+    return list(_first_fit(filter(out.isdisjoint, _from_an_edge(boxes, out))))
+
+
+def _first_fit(boxes: Iterable[Box]) -> Iterator[Box]:
+    used: set[str] = set()
+    for box in boxes:
+        if used.isdisjoint(box):
             used.update(box)
-            jobs += 1
-    return jobs
+            yield box

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple
 
-from railwatch.topology import hostlist
+from railwatch.topology import hostlist, obstacles
 from railwatch.topology.fits import Fit, Home
 from railwatch.topology.graph import Scheme
 from railwatch.topology.scheduler import Scheduler
@@ -31,7 +31,7 @@ class Capacity:
     def __init__(self, scheduler: Scheduler, out: Collection[str]) -> None:
         self.scheduler = scheduler
         self.out = hostlist.in_order(node for node in out if node in scheduler.units.index)
-        self._homes: dict[tuple[int, int], Home | None] = {}
+        self._homes: dict[int, dict[int, Home]] = {}
 
     @cached_property
     def _fits(self) -> dict[int, Fit]:
@@ -52,26 +52,30 @@ class Capacity:
     def sound_largest(self) -> int:
         return self.scheduler.largest(())
 
-    def losses(self, node: str) -> dict[int, Home]:
-        """By size, the node's own part of the fleet, where that now fits fewer jobs."""
-        scheduler, unit = self.scheduler, self.scheduler.units.index.get(node)
-        if unit is None:
-            return {}
+    @cached_property
+    def _local_sizes(self) -> list[int]:
+        """Those above one node that have a part of the fleet to themselves."""
+        scheduler = self.scheduler
         most = scheduler.family.nodes_per_segment if scheduler.family else max(scheduler.levels, default=0)
-        sizes = [size for size in self._fits if 1 < size <= most]
-        for size in sizes:
-            if (size, unit) not in self._homes:
-                self._homes[size, unit] = self._fits[size].home(node)
-        homes = ((size, self._homes[size, unit]) for size in sizes)
-        return {size: home for size, home in homes if home and home.jobs < home.sound_jobs}
+        return [size for size in self._fits if 1 < size <= most]
+
+    def _homes_of(self, node: str) -> dict[int, Home]:
+        unit = self.scheduler.units.index[node]
+        if unit not in self._homes:
+            homes = ((size, self._fits[size].home(node)) for size in self._local_sizes)
+            self._homes[unit] = {size: home for size, home in homes if home}
+        return self._homes[unit]
 
     def cost(self, node: str) -> str:
         """In a line. Empty for a node that the topology does not place."""
         if node not in self.scheduler.units.index:
             return ""
-        family, describe, losses = self.scheduler.family, self.scheduler.describe, self.losses(node)
+        family, describe, homes = self.scheduler.family, self.scheduler.describe, self._homes_of(node)
+        losses = {size: home for size, home in homes.items() if home.jobs < home.sound_jobs}
         if not losses:
-            said = "one node, and no block" if self.scheduler.levels else "one node"
+            said = "one node"
+            if size := min((size for size in homes if homes[size].jobs), default=0):
+                said += f", but {_name(homes[size])} still fits {_a(describe(size))}"
         elif family and (home := losses.get(family.nodes_per_segment)):
             segment = "cube" if len(family.node) == 3 else "segment"
             said = f"takes out the {segment} {_name(home)}{_with(node, home)}"
@@ -96,19 +100,24 @@ class Capacity:
     @cached_property
     def repairs(self) -> list[Repair]:
         """Best first: by the nodes' worth of jobs that come back for each node that is repaired."""
-        together = {tuple(home.out) for node in self.out for home in self.losses(node).values()}
-        candidates = together.union((node,) for node in self.out)
+        sizes = self._local_sizes if self.scheduler.levels else self._fits
+        candidates = {(node,) for node in self.out} | {
+            tuple(hostlist.in_order(obstacles.needed(self._fits[size], nodes, 1)))
+            for size in sizes
+            for nodes in self._fits[size].nearest()
+            if 1 < len(nodes) <= _MOST_IN_ONE_REPAIR
+        }
         repairs = [
             Repair(nodes, {size: gain for size, fit in self._fits.items() if (gain := fit.gain(nodes)) > 0})
             for nodes in candidates
-            if len(nodes) <= _MOST_IN_ONE_REPAIR
+            if nodes
         ]
         order = {node: position for position, node in enumerate(self.out)}
         repairs.sort(
             key=lambda r: (
                 -sum(s * g for s, g in r.gains.items()) / len(r.nodes),
                 len(r.nodes),
-                order[r.nodes[0]],
+                [order[node] for node in r.nodes],
             )
         )
         return [repair for repair in repairs if repair.gains]

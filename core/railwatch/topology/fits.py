@@ -7,7 +7,7 @@ in *containers*. A job must be within one container, and may touch only so many 
 import bisect
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from railwatch.topology import hostlist
@@ -35,11 +35,17 @@ class Fit(Protocol):
 
     def home(self, node: str) -> Home | None: ...
 
-    def take(self) -> list[str] | None:
-        """The next job's nodes, which are then taken."""
+    def jobs(self) -> Iterator[list[str]]:
+        """The nodes of each of `count` jobs, in the order in which they would be placed."""
 
-    def free_the_nearest(self) -> list[str] | None:
-        """Bring back the fewest nodes that let one more job in, and name them. None if none would."""
+    def part(self, node: str) -> object:
+        """The gains of nodes of different parts add up."""
+
+    def nearest(self) -> Iterable[list[str]]:
+        """For each home, nodes that would let one more job in. They are the fewest if it fits none now."""
+
+    def out(self) -> list[str]:
+        """Within a part, those that are likely to win most come first."""
 
 
 class Units:
@@ -82,8 +88,6 @@ class Pooled:
             if node in units.index:
                 self._out[units.index[node]].add(node)
                 self._free[units.index[node]] -= 1
-        self._taken: set[str] = set()
-        self._last = -1
         self._known: dict[object, int] = {}
 
     def count(self) -> int:
@@ -131,58 +135,67 @@ class Pooled:
                     best = size
         return best
 
-    def take(self) -> list[str] | None:
-        # The last job's container has only got tighter, so it is still the choice if it has room.
-        for containers in ([self._last] if self._last >= 0 else [], self._containers()):
-            totals = {c: sum(groups) for c in containers if self._has_room(groups := self._groups(c))}
-            if totals:
-                break
-        else:
-            return None
-        self._last = container = min(totals, key=lambda c: (totals[c], -c))
-        nodes: list[str] = []
+    def jobs(self) -> Iterator[list[str]]:
+        free, left = list(self._free), dict[int, Iterator[str]]()
+        # A container only gets tighter as it fills, so it stays the choice while it has room.
+        for container in sorted(self._containers(), key=lambda c: (sum(self._groups(c)), -c)):
+            for shares in self._fill(container, free):
+                for unit in shares.keys() - left.keys():
+                    nodes = set(self._units.members[unit]).difference(self._out.get(unit, ()))
+                    left[unit] = iter(hostlist.in_order(nodes))
+                yield [node for unit in shares for node in itertools.islice(left[unit], shares[unit])]
+
+    def _fill(self, container: int, free: list[int]) -> Iterator[dict[int, int]]:
+        """For each job, how many nodes each unit gives. They are taken off `free`."""
+        span, groups = self._bounds.group, _Pools(self._groups(container, free))
+        while groups.can_give(self._size, self._bounds.most_groups):
+            shares = {}
+            for group, share in groups.draw(self._size):
+                units = self._range(container + group * span, span)
+                for offset, wanted in _Pools([self._usable(free[unit]) for unit in units]).draw(share):
+                    shares[units[offset]] = wanted
+                    free[units[offset]] -= wanted
+            yield shares
+
+    def part(self, node: str) -> int:
+        return self._units.index[node] // self._bounds.container
+
+    def nearest(self) -> Iterator[list[str]]:
+        free = list(self._free)
+        for container in sorted({unit - unit % self._bounds.container for unit in self._out}):
+            for _ in self._fill(container, free):
+                pass
+            if nodes := self._in_the_way(container, free):
+                yield nodes
+
+    def out(self) -> list[str]:
         span = self._bounds.group
-        for group, share in _shares(self._groups(container), self._size):
-            units = self._range(container + group * span, span)
-            for offset, wanted in _shares([self._usable(self._free[unit]) for unit in units], share):
-                unit = units[offset]
-                free = (
-                    n for n in self._units.members[unit] if n not in self._out[unit] and n not in self._taken
-                )
-                nodes += hostlist.in_order(free)[:wanted]
-                self._free[unit] -= wanted
-        self._taken.update(nodes)
-        return nodes
+        lost = Counter[int]()
+        for unit, nodes in self._out.items():
+            lost[unit // span] += len(nodes)
+        units = sorted(self._out, key=lambda u: (lost[u // span], u // span, len(self._out[u]), u))
+        return [node for unit in units for node in hostlist.in_order(self._out[unit])]
 
-    def free_the_nearest(self) -> list[str] | None:
-        nearest = min(filter(None, map(self._in_the_way, self._containers())), key=len, default=None)
-        for node in nearest or ():
-            self._out[self._units.index[node]].remove(node)
-            self._free[self._units.index[node]] += 1
-        return nearest
-
-    def _in_the_way(self, container: int) -> list[str] | None:
+    def _in_the_way(self, container: int, free: list[int]) -> list[str] | None:
         grain, span, most = self._bounds.grain, self._bounds.group, self._bounds.most_groups
         groups = [self._range(at, span) for at in self._range(container, self._bounds.container)[::span]]
-        sound = {unit: self._free[unit] + len(self._out.get(unit, ())) for group in groups for unit in group}
+        sound = {unit: free[unit] + len(self._out.get(unit, ())) for group in groups for unit in group}
 
         def room(group: range) -> int:
             return sum(self._usable(sound[unit]) for unit in group)
 
-        groups.sort(key=lambda group: -sum(self._free[unit] for unit in group))
+        groups.sort(key=lambda group: -sum(free[unit] for unit in group))
         if sum(map(room, groups[:most])) < self._size:
             groups.sort(key=lambda group: -room(group))
         if sum(map(room, groups[:most])) < self._size:
             return None
         units = [unit for group in groups[:most] for unit in group]
-        short = self._size - sum(self._usable(self._free[unit]) for unit in units)
+        short = self._size - sum(self._usable(free[unit]) for unit in units)
         if grain == 1:
             return [node for unit in units for node in hostlist.in_order(self._out.get(unit, ()))][:short]
-        broken = sorted((u for u in units if self._free[u] < grain <= sound[u]), key=lambda u: -self._free[u])
+        broken = sorted((u for u in units if free[u] < grain <= sound[u]), key=lambda u: -free[u])
         return [
-            n
-            for u in broken[: short // grain]
-            for n in hostlist.in_order(self._out[u])[: grain - self._free[u]]
+            n for u in broken[: short // grain] for n in hostlist.in_order(self._out[u])[: grain - free[u]]
         ]
 
     def _containers(self) -> range:
@@ -204,9 +217,6 @@ class Pooled:
         span, starts = self._bounds.group, self._range(container, self._bounds.container)
         return [self._sum(range(at, at + span), free or self._free) for at in starts[::span]]
 
-    def _has_room(self, groups: list[int]) -> bool:
-        return sum(sorted(groups)[-self._bounds.most_groups :]) >= self._size
-
     def _jobs(self, groups: list[int]) -> int:
         """As many as Slurm would place, one after another."""
         size, most = self._size, self._bounds.most_groups
@@ -222,12 +232,22 @@ class Pooled:
         return jobs
 
 
-def _shares(free: Sequence[int], wanted: int) -> list[tuple[int, int]]:
-    """The emptiest pools until one can give all the rest, and then the tightest such. Later wins a tie."""
-    shares = []
-    order = sorted(range(len(free)), key=lambda index: (free[index], index))
-    while free[order[-1]] < wanted:
-        shares.append((order[-1], free[order[-1]]))
-        wanted -= free[order.pop()]
-    last = min((index for index in order if free[index] >= wanted), key=lambda index: (free[index], -index))
-    return [*shares, (last, wanted)]
+class _Pools:
+    def __init__(self, free: Sequence[int]) -> None:
+        self._order = sorted((count, index) for index, count in enumerate(free))
+
+    def can_give(self, wanted: int, most_pools: int) -> bool:
+        emptiest = (count for count, _ in itertools.islice(reversed(self._order), most_pools))
+        return any(total >= wanted for total in itertools.accumulate(emptiest))
+
+    def draw(self, wanted: int) -> list[tuple[int, int]]:
+        """The emptiest pools until one can give the rest, and then the tightest such. Later wins a tie."""
+        order, shares = self._order, []
+        while order[-1][0] < wanted:
+            count, index = order.pop()
+            shares.append((index, count))
+            wanted -= count
+        tightest = order[bisect.bisect_left(order, (wanted,))][0]
+        count, index = order.pop(bisect.bisect_left(order, (tightest + 1,)) - 1)
+        bisect.insort(order, (count - wanted, index))
+        return [*shares, (index, wanted)]

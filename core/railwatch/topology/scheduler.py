@@ -1,12 +1,13 @@
 """What Slurm would do with a topology: which sizes it has, and which rule places each."""
 
+import itertools
 import math
 from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
 from railwatch.errors import RailwatchError
-from railwatch.topology import blocks, boxes, hostlist
+from railwatch.topology import blocks, boxes, hostlist, obstacles, trees
 from railwatch.topology.fits import Bounds, Fit, Pooled, Units
 from railwatch.topology.graph import Group, Scheme, Topology
 from railwatch.topology.torus import shape_text
@@ -16,7 +17,7 @@ from railwatch.topology.tpu import Family
 class Placed(NamedTuple):
     # One list for each segment. Empty if the job does not fit.
     segments: list[list[str]]
-    # The fewest nodes whose return would let it in. Empty if it fits, or never could.
+    # Nodes whose return would let it in. Empty if it fits, or never could.
     in_the_way: list[str]
 
     @property
@@ -30,7 +31,8 @@ class Scheduler:
         self.topology, self.family = topology, family
         self._spans = blocks.spans(topology)
         self._base = blocks.base_size(topology) or 1
-        self.units = Units(_units(topology, fleet))
+        self._roots = trees.Roots(topology) if topology.scheme is Scheme.TREE else None
+        self.units = self._roots.units if self._roots else Units(_units(topology, fleet))
 
     @cached_property
     def levels(self) -> list[int]:
@@ -76,6 +78,8 @@ class Scheduler:
             return boxes.Boxed(
                 {torus.name: list(torus.boxes(size)) for torus in topology.toruses}, self._homes, out
             )
+        if self._roots and self._roots.overlap:
+            return trees.Shared(self._roots, size, out)
         return self._pooled(size, out)
 
     def largest(self, out: Collection[str]) -> int:
@@ -92,6 +96,9 @@ class Scheduler:
             return max(self._pooled(top, out).largest(bottom, bottom or top) for top, bottom in bottoms)
         elif self.topology.scheme in (Scheme.RING, Scheme.TORUS):
             sizes = self.levels if self.topology.toruses else list(range(1, max(self.units.sizes) + 1))
+        elif self._roots:
+            blocked, below = set(out), self.topology.nodes_below
+            return max((len(below[root] - blocked) for root in self._roots.under), default=0)
         else:
             return self._pooled(total := len(self.units.index) or 1, out).largest(0, total)
         return next((size for size in reversed(sizes) if self.fit(size, out).count()), 0)
@@ -100,21 +107,15 @@ class Scheduler:
         segment = min(size, segment or size)
         if size % segment:
             raise RailwatchError(f"a job of {size:,} nodes cannot be cut into segments of {segment:,}")
-        if (
-            self.topology.scheme is Scheme.TREE
-            and segment == size
-            and (nodes := self._under_a_switch(size, out))
-        ):
-            return Placed([nodes], [])
-        fit, segments, in_the_way = self.fit(segment, out), list[list[str]](), list[str]()
-        while len(segments) * segment < size:
-            if nodes := fit.take():
-                segments.append(nodes)
-            elif freed := fit.free_the_nearest():
-                in_the_way += freed
-            else:
-                return Placed([], [])
-        return Placed([], hostlist.in_order(in_the_way)) if in_the_way else Placed(segments, [])
+        fit, wanted = self.fit(segment, out), size // segment
+        if (short := wanted - fit.count()) > 0:
+            return Placed([], hostlist.in_order(obstacles.in_the_way(fit, short)))
+        if self._roots:
+            lowest = list(itertools.islice(trees.lowest_first(self.topology, segment, out), wanted))
+            # Where roots share nodes, one segment's best place may take what another needs.
+            if len(lowest) == wanted:
+                return Placed(lowest, [])
+        return Placed(list(itertools.islice(fit.jobs(), wanted)), [])
 
     def _pooled(self, size: int, out: Iterable[str]) -> Pooled:
         if self.topology.scheme is not Scheme.BLOCK:
@@ -137,19 +138,6 @@ class Scheduler:
     def _homes(self) -> dict[str, str]:
         return {node: self.unit_of(node) for node in self.units.index}
 
-    def _under_a_switch(self, size: int, out: Collection[str]) -> list[str] | None:
-        """The lowest switch that suffices, and under it as few leaves as can be."""
-        topology, blocked = self.topology, set(out)
-        free = {name: len(below - blocked) for name, below in topology.nodes_below.items()}
-        enough = (name for name in free if free[name] >= size)
-        if (top := min(enough, key=lambda name: (topology.levels[name], free[name]), default=None)) is None:
-            return None
-        below = topology.nodes_below[top]
-        leaves = Units(
-            Group(leaf.name, tuple(filter(below.__contains__, leaf.nodes))) for leaf in topology.leaves
-        )
-        return Pooled(leaves, size, Bounds(len(leaves.names), 1, len(leaves.names)), blocked).take()
-
 
 def usual_family(topology: Topology) -> Family | None:
     """Of tpu.yaml's types, the one whose segment is the largest block, or else the first."""
@@ -165,10 +153,6 @@ def _units(topology: Topology, fleet: Iterable[str]) -> Iterable[Group]:
             return topology.rings
         case Scheme.TORUS:
             return topology.torus_groups
-        case Scheme.TREE:
-            # A job cannot span roots. Where they overlap, as spines do, a node counts under the largest.
-            roots = sorted(topology.roots, key=lambda root: -len(topology.nodes_below[root]))
-            return (Group(root, tuple(topology.nodes_below[root])) for root in roots)
     return [Group("the fleet", tuple(dict.fromkeys((*topology.nodes, *fleet))))]
 
 

@@ -29,7 +29,7 @@ def run(at: site.Site, job: Job, without: list[str], as_json: bool) -> int:
     if degraded and not placed.segments:
         placed = scheduler.place(size, job.segment, out)
     within = hostlist.compress(dict.fromkeys(map(scheduler.unit_of, placed.nodes)))
-    reason = None if placed.segments else _why_not(scheduler, placed, out)
+    reason = None if placed.segments else _why_not(scheduler, size, job.segment, placed, out)
     notes = (
         [problem.message for problem in lint.against_tpus(at.topology, scheduler.family)]
         if scheduler.family
@@ -90,12 +90,24 @@ def _understand(at: site.Site, job: Job) -> tuple[Scheduler, int, str]:
     )
 
 
-def _why_not(scheduler: Scheduler, placed: Placed, out: dict[str, str]) -> str:
+def _why_never(scheduler: Scheduler, size: int, segment: int) -> str:
+    if scheduler.topology.scheme is Scheme.TORUS and segment not in scheduler.levels:
+        sizes = ", ".join(map(str, scheduler.levels)) or "no"
+        return f"the torus has placements only of {sizes} nodes"
+    if room := scheduler.fit(segment, ()).count():
+        pieces = f"{counted(room, 'segment')} of {counted(segment, 'node')}"
+        return f"with every node free, there is room for only {pieces}, and it needs {size // segment:,}"
+    if (largest := scheduler.largest(())) > segment:
+        return f"with every node free, no place takes exactly {segment:,} nodes, though one takes {largest:,}"
+    piece = "job" if segment == size else "segment"
+    return f"with every node free, the largest {piece} has {counted(largest, 'node')}"
+
+
+def _why_not(
+    scheduler: Scheduler, size: int, segment: int | None, placed: Placed, out: dict[str, str]
+) -> str:
     if not placed.in_the_way:
-        if scheduler.topology.scheme is Scheme.TORUS:
-            sizes = ", ".join(map(str, scheduler.levels)) or "no"
-            return f"the torus has placements only of {sizes} nodes"
-        return f"with every node free, the largest job has {counted(scheduler.largest(()), 'node')}"
+        return _why_never(scheduler, size, min(size, segment or size))
     by_cause: dict[str, list[str]] = defaultdict(list)
     for node in placed.in_the_way:
         by_cause[out[node]].append(node)
