@@ -163,6 +163,9 @@ class Pooled:
     def nearest(self) -> Iterator[list[str]]:
         free = list(self._free)
         for container in sorted({unit - unit % self._bounds.container for unit in self._out}):
+            # One unit may hold the whole fleet, and its jobs need not be placed one by one.
+            if self._bounds == Bounds():
+                free[container] %= self._size
             for _ in self._fill(container, free):
                 pass
             if nodes := self._in_the_way(container, free):
