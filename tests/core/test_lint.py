@@ -1,6 +1,7 @@
 """Lint, cables, and a node's inside."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -10,7 +11,7 @@ from railwatch.topology.fabric import PortId, port_id
 from railwatch.topology.inside import Part, pairs
 from railwatch.topology.lint import Port, lint
 from railwatch.wire.faults import fault_json
-from tests.core.test_placement import CUBE, TPU7X, blocks, evenly, read
+from tests.core.test_placement import CUBE, TPU7X, V6E, blocks, evenly, read
 from tests.support import needs
 from tests.support.nodes import Watched, port
 
@@ -34,6 +35,35 @@ def test_the_file_against_itself():
 )
 def test_block_sizes_against_tpu_yaml(sizes, found):
     assert [code for code, _ in codes(replace(blocks(CUBE, sizes), tpus=(TPU7X,)))] == found
+
+
+def test_only_the_type_that_the_blocks_match_is_checked():
+    assert codes(replace(blocks(CUBE, "2,4,8,16"), tpus=(V6E, TPU7X))) == []
+
+
+PARTITIONS = """\
+- {topology: cpu, tree: {switches: [{switch: s, nodes: 'cpu[1-8]'}]}}
+- {topology: g, block: {blocks: [{block: a, nodes: 'g[1-4]'}]}}
+- {topology: h, block: {blocks: [{block: c, nodes: 'h[1-4]'}, {block: d, nodes: 'h[4-5]'}]}}
+- {topology: r, ring: {rings: [{ring: a, nodes: 'r[1-2]'}, {ring: b, nodes: 'r[2-3]'}]}}
+"""
+
+
+@pytest.mark.parametrize("name", ["cpu", "g"])
+def test_every_topology_is_checked_and_separate_partitions_lack_nothing(name):
+    each = formats.load_each(Path("t"), lambda _: PARTITIONS)
+    problems = lint(formats.merge(each[name], each), None, each)
+    assert [(code, message.partition(":")[0], nodes) for code, message, nodes in problems] == [
+        ("two-blocks", "topology 'h'", ("h4",)),
+        ("small-block", "topology 'h'", ()),
+        ("two-rings", "topology 'r'", ("r2",)),
+    ]
+
+
+def test_one_tree_may_serve_nodes_of_another_kind_that_have_no_block():
+    leaves = "SwitchName=a Nodes=g[1-2]\nSwitchName=b Nodes=g[3-4]\nSwitchName=c Nodes=cpu[1-2]\n"
+    topology = read(f"{leaves}SwitchName=top Switches=a,b,c\nBlockName=x Nodes=g[1-2]")
+    assert codes(topology) == [("no-block", ("g3", "g4"))]
 
 
 def guid(node, rail):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from railwatch.errors import RailwatchError
 from railwatch.topology import blocks, formats, outline, scontrol
 from railwatch.topology.graph import Group, Scheme, Switch, Topology
+from railwatch.topology.scheduler import Scheduler
 from railwatch.wire.topology import read_topology, topology_message
 from tests.support import needs
 
@@ -165,8 +166,12 @@ def test_aggregates_and_their_indexes(load, count, sizes, listed):
 def test_includes_are_read_in_place_and_cannot_loop(load, tmp_path):
     (tmp_path / "more").write_text("BlockName=b2 Nodes=n2\n")
     assert load("BlockName=b1 Nodes=n1\ninclude more\nBlockName=b3 Nodes=n3").nodes == ("n1", "n2", "n3")
-    with pytest.raises(RailwatchError, match="topology:1: 'topology' is included again"):
+    with pytest.raises(RailwatchError, match="topology:1: 'topology' includes itself"):
         load("Include topology")
+    (tmp_path / "common").write_text("BlockSizes=1\n")
+    assert load("Include common\nInclude more\nInclude common").nodes == ("n2",)
+    with pytest.raises(RailwatchError, match="topology:201: a file may have at most 200 includes"):
+        load("Include common\n" * 201)
 
 
 @pytest.mark.parametrize(
@@ -293,6 +298,31 @@ def test_accelerator_domains_are_blocks(load, key):
     )
 
 
+def test_a_gke_node_pool_is_a_block_if_it_is_one_slice(load):
+    def at(pool, shape, chips="4"):
+        values = {"nodepool": pool, "tpu-topology": shape, "accelerator-count": chips}
+        return {f"cloud.google.com/gke-{key}": value for key, value in values.items()}
+
+    slices = {f"t{number}": at(f"p{number // 2}", "2x4") for number in range(4)}
+    topology = load(labelled(**slices, a=at("small", "2x2"), b=at("whole", "2x4", "8"), cpu=at("cpu", "")))
+    assert topology.blocks == (Group("p0", ("t0", "t1")), Group("p1", ("t2", "t3")))
+    assert (topology.scheme, topology.other_nodes) == (Scheme.BLOCK, ("a", "b", "cpu"))
+
+
+def test_labels_with_blocks_and_switches_are_two_topologies(load, tmp_path):
+    leaf = {"network.topology.nvidia.com/leaf": "l"}
+    merged = load(labelled(g=leaf | {"nvidia.com/gpu.clique": "u"}, h=leaf, bare={}))
+    each = formats.load_each(tmp_path / "topology")
+    assert (merged.nodes, len(merged.warnings)) == (("g", "h", "bare"), 1)
+    assert [(name, Scheduler(part).largest(())) for name, part in each.items()] == [("block", 1), ("tree", 2)]
+
+
+def test_an_inner_switchs_own_nodes_survive_scontrols_output(load):
+    zone = {"topology.kubernetes.io/zone": "z"}
+    topology = load(labelled(g=zone | {"cloud.google.com/gce-topology-block": "b"}, system=zone))
+    assert load("\n".join(scontrol.lines(topology))) == topology
+
+
 # nodes, switches, leaves, roots, blocks, and the aggregates of each size
 SLURM_FILES = {
     "nstda-tara.conf": (10, 5, 4, 1, 0, []),
@@ -362,3 +392,36 @@ def test_rates_rails_and_levels_are_kept():
     assert sum("a08-p1-dgx-04-c01" in leaf.nodes for leaf in ndr.leaves) == 4
     # Its spines carry management hosts, and are spines all the same.
     assert all(ndr.levels[switch.name] == ("SPINE" in switch.name) for switch in ndr.switches)
+
+
+@pytest.mark.parametrize(
+    ("name", "largest", "islands"),
+    [
+        ("plafrim.ibnetdiscover-p", 125, False),
+        ("ibtopotool-3.ibnetdiscover", 5, False),
+        ("topograph-ndr.ibnetdiscover", 120, False),
+        ("exporter-edr.ibnetdiscover-p", 2, True),
+    ],
+)
+def test_a_job_can_span_what_a_public_fabric_connects(name, largest, islands):
+    topology = public(name)
+    assert (
+        len(Scheduler(topology).place(largest, None, ()).nodes) == Scheduler(topology).largest(()) == largest
+    )
+    assert any("a job cannot span" in warning for warning in topology.warnings) == islands
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 7)] * 2)), st.lists(st.integers(0, 7), min_size=1))
+def test_hosts_share_a_switch_exactly_if_cables_join_them(trunks, homes):
+    lines = [
+        *(f"SW 1 {n} 0x{a} 4x EDR - SW 1 {n} 0x{b} ( 's{a}' - 's{b}' )" for n, (a, b) in enumerate(trunks)),
+        *(f"CA 1 1 0xf{n} 4x EDR - SW 1 {n} 0x{at} ( 'n{n} ib' - 's{at}' )" for n, at in enumerate(homes)),
+    ]
+    topology, island = formats.load(needs.REPOSITORY / "t", lambda _: "\n".join(lines)), list(range(8))
+    for a, b in trunks:
+        island = [island[a] if each == island[b] else each for each in island]
+    joined = {frozenset(f"n{n}" for n, at in enumerate(homes) if island[at] == island[one]) for one in homes}
+    assert joined <= set(topology.nodes_below.values())
+    assert bool(topology.warnings) == (len(joined) > 1)
+    cabled = {frozenset((f"s{a}", f"s{b}")) for a, b in trunks}
+    assert all({switch.name, child} in cabled for switch in topology.switches for child in switch.switches)

@@ -1,5 +1,6 @@
 """railwatch topology, on files and on a live fleet."""
 
+from tests.core.test_lint import PARTITIONS
 from tests.core.test_placement import CUBE, TPU_YAML
 from tests.system.test_up_and_demo import start
 
@@ -40,6 +41,31 @@ def test_on_files(cluster):
         assert (done.returncode, words in done.stderr) == (2, True)
 
 
+def test_it_says_what_it_leaves_out_and_why_a_job_never_fits(cluster):
+    v6e = "  - {type: v6e, shape_per_node: 2x2, shape_per_segment: 16x16, nodes_per_pod: 64}\n"
+    for name, text in {
+        "several": PARTITIONS,
+        "flat": "- {topology: f, flat: true}",
+        "racks": "BlockName=a Nodes=n[1-18]\nBlockName=b Nodes=n[19-36]\nBlockSizes=18",
+        "cube": "BlockName=a Nodes=n[1-2]\nBlockSizes=2,4,8,16",
+        "tpu": TPU_YAML + v6e,
+    }.items():
+        (cluster.folder / name).write_text(text)
+    for command, status, words in (
+        ("capacity several --without g1", 0, "12 nodes outside this topology (g[1-4],h[1-5],r[1-3])"),
+        ("place several --size 9", 1, "Choose another with --name g or --name h or --name r."),
+        ("place racks --size 30 --segment 10", 1, "room for only 2 segments of 10 nodes, and it needs 3"),
+        ("place flat --size 1", 2, "the file lists no nodes"),
+        ("capacity flat", 2, "the file lists no nodes"),
+        ("lint several", 1, "topology 'h': in more than one block"),
+        ("lint cube --tpu tpu", 0, "0 problems"),
+        ("lint cube --tpu tpu --type v6e", 1, "tpu-segment"),
+        ("show racks", 0, "BlockName=a"),
+    ):
+        done = cluster.railwatch("topology", *command.split(), "--offline")
+        assert (done.returncode, words in done.stdout + done.stderr) == (status, True), command
+
+
 def test_on_a_live_fleet(cluster):
     faults = ("xid79:node2/gpu5", "port-down:node3/nic1", "single-bit:node18/gpu0")
     _, config = start(cluster, "demo", "--nodes", "20", *(f"--fault={fault}" for fault in faults))
@@ -47,6 +73,8 @@ def test_on_a_live_fleet(cluster):
         "job", "register", "j", "--devices", "0", "--socket", next(cluster.folder.rglob("node9/jobs.sock"))
     )
 
+    _, shown = cluster.json("topology", "show", *config)
+    assert (shown["switches"], len(shown["nodes"])) == ([], 20)
     status, placed = cluster.json("topology", "place", "--size", "16", *config)
     assert (status, placed["simulated"]) == (1, True)
     assert placed["reason"].endswith("node[2-3] (unhealthy), node9 (busy)")

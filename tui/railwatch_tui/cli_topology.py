@@ -25,6 +25,12 @@ Name = Annotated[
     str | None, Option(metavar="TOPOLOGY", help="Of the file's several. By default, its default.")
 ]
 Tpu = Annotated[Path | None, Option(metavar="FILE", help="Slurm's tpu.yaml.")]
+Family = Annotated[
+    str | None,
+    Option(
+        "--type", metavar="TYPE", help="Of tpu.yaml's several. By default, the one that the blocks match."
+    ),
+]
 Without = Annotated[list[str] | None, Option(metavar="HOSTLIST", help="Count these nodes as out too.")]
 Offline = Annotated[
     bool, Option("--offline", help="Do not ask the fleet: count every node as healthy and free.")
@@ -42,6 +48,7 @@ def show(
     context: typer.Context,
     file: File = None,
     name: Name = None,
+    offline: Offline = False,
     as_json: AsJson = False,
     config: ConfigFile = None,
     broker: BrokerUrl = None,
@@ -49,7 +56,7 @@ def show(
     """Print a topology of any format as `scontrol show topology` does."""
     from railwatch_tui.commands import topology
 
-    raise typer.Exit(topology.show(settings_of(context), file, name, as_json))
+    raise typer.Exit(topology.show(settings_of(context), file, name, offline, as_json))
 
 
 @topology.command()
@@ -83,7 +90,7 @@ def capacity(
     context: typer.Context,
     file: File = None,
     tpu: Tpu = None,
-    family: Annotated[str | None, Option("--type", metavar="TYPE", help="Of tpu.yaml's several.")] = None,
+    family: Family = None,
     without: Without = None,
     name: Name = None,
     offline: Offline = False,
@@ -102,6 +109,7 @@ def lint(
     context: typer.Context,
     file: File = None,
     tpu: Tpu = None,
+    family: Family = None,
     fabric: Annotated[Path | None, Option(metavar="FILE", help="The output of ibnetdiscover.")] = None,
     name: Name = None,
     offline: Offline = False,
@@ -112,4 +120,4 @@ def lint(
     """Check a topology against itself, against tpu.yaml, and against what agents report."""
     from railwatch_tui.commands import topology
 
-    raise typer.Exit(topology.lint(_site(context, file, name, offline), as_json))
+    raise typer.Exit(topology.lint(_site(context, file, name, offline), family, as_json))

@@ -40,6 +40,7 @@ class Builder:
         self._budget = budget
         self._switches: dict[str, Switch] = {}
         self._places: dict[str, str] = {}
+        self._printed: dict[str, str] = {}
         self._blocks: dict[str, Group] = {}
         self._block_sizes: tuple[int, ...] = ()
         self._rings: dict[str, Group] = {}
@@ -51,7 +52,10 @@ class Builder:
         self._warnings.append(f"{place}: {text}")
 
     def switch(self, place: str, name: str, nodes: str | None, children: str, link_speed: int = 1) -> None:
+        """With children, `nodes` are all that are below it, as scontrol prints them."""
         _check_name(place, "switch", name, name in self._switches)
+        if nodes and children:
+            self._printed[name], nodes = nodes, None
         below = self._expand(place, nodes or ""), self._expand(place, children, are_nodes=False)
         self._switches[name], self._places[name] = Switch(name, *below, children or nodes, link_speed), place
 
@@ -136,6 +140,7 @@ class Builder:
             toruses=tuple(self._toruses.values()),
         )
         try:
+            topology = self._with_own_nodes(topology) if self._printed else topology
             self._warn_of_the_tree(topology)
         except graphlib.CycleError as error:
             name, cycle = error.args[1][0], " > ".join(reversed(error.args[1][-8:]))
@@ -145,14 +150,25 @@ class Builder:
         return dataclasses.replace(topology, warnings=tuple(self._warnings))
 
     def _warn_of_the_tree(self, topology: Topology) -> None:
-        below, leaves = topology.nodes_below, Counter(node for leaf in topology.leaves for node in leaf.nodes)
+        leaves = Counter(node for leaf in topology.leaves for node in leaf.nodes)
         if twice := [node for node, count in leaves.items() if count > 1]:
             last = next(leaf for leaf in reversed(topology.leaves) if twice[0] in leaf.nodes)
             self.warn(self._places[last.name], f"on more than one leaf switch: {hostlist.brief(twice)}")
-        roots = [root for root in topology.roots if below[root]]
-        if roots and all(len(below[root]) < len(leaves) for root in roots):
-            text = f"no switch reaches every node, so a job cannot span {hostlist.brief(roots)}"
-            self.warn(self._places[roots[1]], text)
+        for text in islands_warning(topology):
+            self.warn(self._places[topology.islands[1]], text)
+
+    def _with_own_nodes(self, topology: Topology) -> Topology:
+        """What scontrol prints of an inner switch beyond its children's nodes is on the switch itself."""
+        below: dict[str, frozenset[str]] = {}
+        for name in (switch.name for switch in topology.upwards):
+            switch = self._switches[name]
+            below[name] = frozenset(switch.nodes).union(*(below[child] for child in switch.switches))
+            if name in self._printed and self._printed[name] != hostlist.ordered(below[name]):
+                listed = self._expand(self._places[name], self._printed[name])
+                own = tuple(node for node in listed if node not in below[name])
+                self._switches[name] = dataclasses.replace(switch, nodes=own)
+                below[name] = below[name].union(own)
+        return dataclasses.replace(topology, switches=tuple(self._switches.values()))
 
     def _expand(self, place: str, text: str, are_nodes: bool = True) -> tuple[str, ...]:
         try:
@@ -161,6 +177,11 @@ class Builder:
             raise RailwatchError(f"{place}: {error}") from None
         self._budget.spend(place, len(names))
         return tuple(names)
+
+
+def islands_warning(topology: Topology) -> list[str]:
+    roots = hostlist.brief(topology.islands)
+    return [f"no switch reaches every node, so a job cannot span {roots}"] if roots else []
 
 
 def _check_name(place: str, kind: str, name: str, taken: bool) -> None:

@@ -10,6 +10,7 @@ from railwatch.errors import RailwatchError
 from railwatch.files import MIB, read_text
 from railwatch.text import quoted
 from railwatch.topology import ibnetdiscover, kubernetes, slurm_conf
+from railwatch.topology.builder import islands_warning
 from railwatch.topology.graph import Topology
 
 _FIRST_WORDS = re.compile(r"^[ \t]*([^#\s].*)", re.MULTILINE)
@@ -34,9 +35,9 @@ def _parse(text: str, path: Path, read: _Read) -> dict[str, Topology]:
     if ibnetdiscover.SIGNATURE.search(text):
         return {"default": ibnetdiscover.parse(text, path)}
     if first and first[1].startswith("{") and '"metadata"' in text:
-        return {"default": kubernetes.parse(documents.from_json(text, str(path)), path)}
+        return _named(kubernetes.parse(documents.from_json(text, str(path)), path))
     if not first or not _LOOKS_LIKE_YAML.match(first[1]):
-        return {"default": slurm_conf.parse(text, path, read)}
+        return _named(slurm_conf.parse(text, path, read))
     # PyYAML is slow to import, and most commands are given no topology file.
     from railwatch.topology import slurm_yaml, yaml_tree
 
@@ -51,16 +52,25 @@ def _parse(text: str, path: Path, read: _Read) -> dict[str, Topology]:
     return slurm_yaml.parse(root, path)
 
 
+def _named(topology: Topology) -> dict[str, Topology]:
+    """Jobs go by one scheme, so blocks beside switches are two topologies."""
+    parts = topology.by_scheme()
+    return {scheme.value: part for scheme, part in parts.items()} if len(parts) > 1 else {"default": topology}
+
+
 def choose(each: dict[str, Topology], name: str | None, path: Path) -> Topology:
     if name is not None and name not in each:
         raise RailwatchError(f"{path}: has no topology {quoted(name)}, only {', '.join(map(quoted, each))}")
     return each[name or next(iter(each))]
 
 
-def load(path: Path, read: _Read = _read, name: str | None = None) -> Topology:
-    """The named or default topology, which decides where jobs go, with what the others add to the map."""
+def load(path: Path, read: _Read = _read) -> Topology:
     each = load_each(path, read)
-    main = choose(each, name, path)
+    return merge(choose(each, None, path), each)
+
+
+def merge(main: Topology, each: dict[str, Topology]) -> Topology:
+    """The topology that decides where jobs go, with what the file's others add to the map."""
     if len(each) == 1:
         return main
     order = [main, *each.values()]
@@ -70,7 +80,8 @@ def load(path: Path, read: _Read = _read, name: str | None = None) -> Topology:
         switches=next((other.switches for other in order if other.switches), ()),
         blocks=blocks.blocks,
         block_sizes=blocks.block_sizes,
-        warnings=tuple(warning for other in each.values() for warning in other.warnings),
+        other_nodes=(),
+        warnings=tuple(dict.fromkeys(warning for other in each.values() for warning in other.warnings)),
     )
     placed = set(merged.nodes)
     return replace(
@@ -78,16 +89,21 @@ def load(path: Path, read: _Read = _read, name: str | None = None) -> Topology:
     )
 
 
-def load_site(
-    topology: Path | None, fabric: Path | None, tpu: Path | None, name: str | None = None
-) -> Topology:
-    """A site's three files as one graph. The fabric adds its cables, and no node."""
-    graph = load(topology, name=name) if topology else Topology()
+def load_site(topology: Path | None, fabric: Path | None, tpu: Path | None) -> Topology:
+    """A site's three files as one graph."""
+    return complete(load(topology) if topology else Topology(), fabric, tpu)
+
+
+def complete(graph: Topology, fabric: Path | None, tpu: Path | None) -> Topology:
+    """The fabric adds its cables, and no node."""
     if fabric:
         cabled = load(fabric)
         if not cabled.fabric.adapters and not cabled.fabric.cables:
             raise RailwatchError(f"{fabric}: not the output of ibnetdiscover")
-        graph = replace(graph, fabric=cabled.fabric, warnings=graph.warnings + cabled.warnings)
+        # Its switches place no job here, and it may have been saved without its spines.
+        islands = tuple(islands_warning(cabled))
+        warnings = (warning for warning in cabled.warnings if not warning.endswith(islands))
+        graph = replace(graph, fabric=cabled.fabric, warnings=(*graph.warnings, *warnings))
     if tpu:
         from railwatch.topology import tpu_yaml
 

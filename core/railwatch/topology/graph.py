@@ -2,7 +2,7 @@
 
 import graphlib
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
@@ -99,6 +99,35 @@ class Topology:
         for switch in self.upwards:
             below[switch.name] = frozenset(switch.nodes).union(*(below[child] for child in switch.switches))
         return below
+
+    @cached_property
+    def islands(self) -> list[str]:
+        """The roots that have nodes, if none has them all."""
+        below, wired = self.nodes_below, {node for leaf in self.leaves for node in leaf.nodes}
+        roots = [root for root in self.roots if below[root]]
+        return roots if all(len(below[root]) < len(wired) for root in roots) else []
+
+    def only(self, scheme: Scheme) -> "Topology":
+        """Without the units of other schemes."""
+        return replace(
+            self,
+            scheme=scheme,
+            switches=self.switches if scheme is Scheme.TREE else (),
+            blocks=self.blocks if scheme is Scheme.BLOCK else (),
+            block_sizes=self.block_sizes if scheme is Scheme.BLOCK else (),
+            rings=self.rings if scheme is Scheme.RING else (),
+            toruses=self.toruses if scheme is Scheme.TORUS else (),
+        )
+
+    def by_scheme(self) -> dict[Scheme, "Topology"]:
+        """One for each kind of unit that it has, its own scheme first."""
+        units = {
+            Scheme.BLOCK: self.blocks,
+            Scheme.TREE: self.switches,
+            Scheme.RING: self.rings,
+            Scheme.TORUS: self.toruses,
+        }
+        return {scheme: self.only(scheme) for scheme in (self.scheme, *filter(units.__getitem__, units))}
 
     def place_of(self, node: str) -> list[str]:
         """The switches from a root down to the node, then its block, ring or torus."""

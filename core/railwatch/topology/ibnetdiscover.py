@@ -1,17 +1,19 @@
 """The output of `ibnetdiscover`, with or without -p."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from railwatch.errors import RailwatchError
 from railwatch.names import is_name
 from railwatch.text import clean, counted, quoted
-from railwatch.topology import hostlist
+from railwatch.topology import trunks
+from railwatch.topology.builder import islands_warning
 from railwatch.topology.fabric import Cable, End, Fabric
-from railwatch.topology.graph import Scheme, Switch, Topology
+from railwatch.topology.graph import Scheme, Topology
 
 SIGNATURE = re.compile(
     r'^(?:(?:Switch|Ca|Rt)\s+[0-9]+\s+"[SHR]-|(?:CA|SW|RT) +[0-9]+ +[0-9]+ +0x)', re.MULTILINE
@@ -68,16 +70,16 @@ def parse(text: str, path: Path) -> Topology:
         )
     if not cables:
         warnings.append(f"{path}: has no cable: ibnetdiscover reached no fabric")
-    return Topology(
-        _tree(
+    topology = Topology(
+        trunks.tree(
             list(names.values()),
             [cable for cable in cables if cable.near.guid not in engines or cable.near.is_switch],
         ),
         other_nodes=tuple(dict.fromkeys(host for host, _ in hosts.values() if host)),
         scheme=Scheme.TREE,
         fabric=Fabric(cables, adapters),
-        warnings=tuple(warnings),
     )
+    return replace(topology, warnings=(*warnings, *(f"{path}: {text}" for text in islands_warning(topology))))
 
 
 def _records(text: str, path: Path) -> Iterator[tuple[list[tuple[_Device, str]], list[_Port], str]]:
@@ -126,37 +128,3 @@ def _switch_names(descriptions: dict[_Device, str]) -> dict[_Device, str]:
         device: name if is_name(name) and uses[name] == 1 else f"S-{device.guid:016x}"
         for device, name in own.items()
     }
-
-
-def _tree(names: list[str], cables: list[Cable]) -> tuple[Switch, ...]:
-    """A switch's level is its distance from the leaves."""
-    adapters: dict[str, list[str]] = defaultdict(list)
-    neighbours: dict[str, set[str]] = defaultdict(set)
-    for near, far, _ in cables:
-        if near.is_switch and near.name != far.name:
-            neighbours[near.name].add(far.name)
-            neighbours[far.name].add(near.name)
-        elif far.is_switch and not near.is_switch:
-            adapters[far.name].append(near.host)
-
-    def is_leaf(name: str) -> bool:
-        # A spine may carry a few management hosts, but fewer than it has fuller switches around it.
-        own = len(adapters[name])
-        return own > 0 and own >= sum(len(adapters[other]) > own for other in neighbours[name])
-
-    levels, reached = dict[str, int](), set(filter(is_leaf, names))
-    while reached:
-        levels |= dict.fromkeys(reached, max(levels.values(), default=-1) + 1)
-        reached = {other for name in reached for other in neighbours[name]} - levels.keys()
-    return tuple(
-        Switch(
-            name,
-            tuple(hostlist.in_order(set(filter(None, adapters[name])))),
-            tuple(
-                hostlist.in_order(
-                    other for other in neighbours[name] if levels.get(other, 0) < levels.get(name, 0)
-                )
-            ),
-        )
-        for name in hostlist.in_order(names)
-    )

@@ -1,5 +1,6 @@
 """The labels in the output of `kubectl get nodes -o json`."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -12,6 +13,7 @@ from railwatch.names import require_name
 from railwatch.text import clean
 from railwatch.topology import hostlist
 from railwatch.topology.graph import Group, Scheme, Switch, Topology
+from railwatch.topology.tpu import parse_shape
 
 _ZONE = "topology.kubernetes.io/zone"
 _NAMED_DEPTHS = {
@@ -41,6 +43,8 @@ _DOMAINS = (
     "topology.k8s.aws/ultraserver-id",
     "topology.k8s.aws/capacity-block-id",
 )
+_GKE = "cloud.google.com/gke-"
+_USUAL_CHIPS_PER_HOST = 4
 _Path = tuple[str, ...]
 
 
@@ -101,7 +105,14 @@ def _fabric_path(labels: dict[str, str]) -> _Path:
 def _domain_path(labels: dict[str, str]) -> _Path:
     key = next((key for key in _DOMAINS if labels.get(key)), None)
     outer = labels.get(_DOMAINS[1], "") if key == _DOMAINS[0] else ""
-    return tuple(filter(None, (outer, labels[key]))) if key else ()
+    return tuple(filter(None, (outer, labels[key]))) if key else _slice_path(labels)
+
+
+def _slice_path(labels: dict[str, str]) -> _Path:
+    """A node pool is one TPU slice, unless a slice has one host: then its nodes share no link."""
+    shape, pool = parse_shape(labels.get(f"{_GKE}tpu-topology", "")), labels.get(f"{_GKE}nodepool")
+    (chips, *_) = parse_shape(labels.get(f"{_GKE}accelerator-count", "")) or (_USUAL_CHIPS_PER_HOST,)
+    return (pool,) if pool and shape and math.prod(shape) > chips else ()
 
 
 def _names(paths: set[_Path]) -> dict[_Path, str]:

@@ -4,9 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
+from railwatch.text import quoted
 from railwatch.topology import blocks, hostlist
 from railwatch.topology.fabric import Cable, PortId
-from railwatch.topology.graph import Scheme, Topology
+from railwatch.topology.graph import Group, Scheme, Topology
+from railwatch.topology.scheduler import usual_family
 from railwatch.topology.torus import shape_text
 from railwatch.topology.tpu import Family
 
@@ -29,11 +31,22 @@ class Port(NamedTuple):
     gbit_per_s: float | None
 
 
-def lint(topology: Topology, reported: Mapping[str, Sequence[Port]] | None = None) -> list[Problem]:
-    """`reported` has each node that an agent has spoken for; None if there is no fleet to ask."""
+def lint(
+    topology: Topology,
+    reported: Mapping[str, Sequence[Port]] | None = None,
+    each: Mapping[str, Topology] | None = None,
+) -> list[Problem]:
+    """`reported` has each node that an agent has spoken for; None if there is no fleet to ask.
+
+    `each` has the file's topologies by name, of which `topology` is the merger.
+    """
     problems = [Problem("file", warning) for warning in topology.warnings]
-    problems += _blocks(topology)
-    for family in topology.tpus:
+    parts = each or {scheme.value: part for scheme, part in topology.by_scheme().items()}
+    for name, part in parts.items():
+        prefix = f"topology {quoted(name)}: " if each and len(each) > 1 else ""
+        problems += (problem._replace(message=prefix + problem.message) for problem in _alone(part))
+    problems += _side_by_side(list(parts.values()), topology.scheme)
+    if family := usual_family(topology):
         problems += against_tpus(topology, family)
     problems += _cables(topology)
     problems += _rails(topology, reported or {})
@@ -60,16 +73,17 @@ def _outliers(
             yield from ((item, usual) for item in group if value(item) != usual)
 
 
-def _blocks(topology: Topology) -> Iterator[Problem]:
-    if not topology.blocks:
-        return
-    base, homes = (
-        blocks.base_size(topology),
-        Counter(node for block in topology.blocks for node in block.nodes),
-    )
-    yield from _about(
-        "two-blocks", "in more than one block, which Slurm does not check", (n for n in homes if homes[n] > 1)
-    )
+def _listed(groups: Iterable[Group]) -> Counter[str]:
+    return Counter(node for group in groups for node in group.nodes)
+
+
+def _alone(topology: Topology) -> Iterator[Problem]:
+    for code, message, homes in (
+        ("two-blocks", "in more than one block, which Slurm does not check", _listed(topology.blocks)),
+        ("two-rings", "in more than one ring", _listed(topology.rings)),
+    ):
+        yield from _about(code, message, (node for node in homes if homes[node] > 1))
+    base = blocks.base_size(topology)
     if small := [block.name for block in topology.blocks if 0 < len(block.nodes) < base]:
         yield Problem(
             "small-block",
@@ -78,11 +92,21 @@ def _blocks(topology: Topology) -> Iterator[Problem]:
     if (least := min((len(b.nodes) for b in topology.blocks if b.nodes), default=0)) >= 2 * base > 0:
         text = f"the base size is {base}, and every block has {least} or more"
         yield Problem("base-size", f"{text}: a job of {least} may be spread over blocks")
-    if topology.leaves:
-        wired = {node for leaf in topology.leaves for node in leaf.nodes}
-        yield from _about("no-switch", "in a block, and on no switch", homes.keys() - wired)
-        if topology.scheme is Scheme.BLOCK:
-            yield from _about("no-block", "on a switch, and in no block", wired - homes.keys())
+
+
+def _side_by_side(parts: list[Topology], scheme: Scheme) -> Iterator[Problem]:
+    """Topologies that share no node are separate partitions, and neither lacks the other's nodes."""
+    leaves = [leaf for part in parts for leaf in part.leaves]
+    wired, in_blocks = _listed(leaves).keys(), (_listed(part.blocks).keys() for part in parts)
+    shared = {node for nodes in in_blocks if not wired.isdisjoint(nodes) for node in nodes}
+    yield from _about("no-switch", "in a block, and on no switch", shared - wired)
+    if scheme is Scheme.BLOCK:
+        # One tree often serves a partition without blocks too, whose nodes have other names and leaves.
+        shapes = set(map(_shape_of_name, shared))
+        akin = {node for node in wired if _shape_of_name(node) in shapes}
+        akin.update(_listed(leaf for leaf in leaves if not shared.isdisjoint(leaf.nodes)))
+        placed = _listed(group for part in parts for group in (*part.blocks, *part.rings, *part.torus_groups))
+        yield from _about("no-block", "on a switch, and in no block", akin - placed.keys())
 
 
 def against_tpus(topology: Topology, family: Family) -> Iterator[Problem]:

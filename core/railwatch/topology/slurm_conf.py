@@ -1,5 +1,6 @@
 """Slurm's topology.conf, and the output of `scontrol show topology`, which is nearly one."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -28,7 +29,7 @@ def parse(text: str, path: Path, read: Callable[[Path], str]) -> Topology:
     builder = Builder(Budget())
     # scontrol gives each block's size, and no list of them.
     sizes: dict[str, None] = {}
-    for place, line in _lines(text, path, read, [path]):
+    for place, line in _lines(text, [path], read, itertools.count(1)):
         pairs = _pairs(place, line)
         values = _values(place, pairs)
         _add(builder, place, pairs[0][0].lower(), pairs[0][1], values)
@@ -38,8 +39,11 @@ def parse(text: str, path: Path, read: Callable[[Path], str]) -> Topology:
     return builder.build(str(path))
 
 
-def _lines(text: str, path: Path, read: Callable[[Path], str], seen: list[Path]) -> Iterator[tuple[str, str]]:
-    """Logical lines: comments cut, continuations joined, includes read in place."""
+def _lines(
+    text: str, paths: list[Path], read: Callable[[Path], str], includes: Iterator[int]
+) -> Iterator[tuple[str, str]]:
+    """Comments cut, continuations joined, includes read in place. `paths` lead down to the text's own."""
+    path = paths[-1]
     pieces: list[str] = []
     # The blank line added here ends a continuation that the file leaves open.
     for number, physical in enumerate([*text.split("\n"), ""], 1):
@@ -50,17 +54,18 @@ def _lines(text: str, path: Path, read: Callable[[Path], str], seen: list[Path])
         place, line = f"{path}:{number - len(pieces)}", re.sub(r"\\(.)", r"\1", "".join([*pieces, piece]))
         pieces.clear()
         if include := _INCLUDE.fullmatch(line):
-            other = seen[0].parent / include[1]
+            other = paths[0].parent / include[1]
             if "*" in include[1]:
                 raise RailwatchError(f"{place}: Slurm takes no wildcard in an Include")
-            if other.resolve() in map(Path.resolve, seen) or len(seen) > _MAX_INCLUDES:
-                raise RailwatchError(f"{place}: {quoted(include[1])} is included again, or is one too many")
-            seen.append(other)
+            if other.resolve() in map(Path.resolve, paths):
+                raise RailwatchError(f"{place}: {quoted(include[1])} includes itself")
+            if next(includes) > _MAX_INCLUDES:
+                raise RailwatchError(f"{place}: a file may have at most {_MAX_INCLUDES} includes")
             try:
                 included = read(other).replace("\xa0", " ")
             except RailwatchError as error:
                 raise RailwatchError(f"{place}: {error}") from None
-            yield from _lines(included, other, read, seen)
+            yield from _lines(included, [*paths, other], read, includes)
         elif line:
             yield place, line
 
@@ -106,7 +111,7 @@ def _add(builder: Builder, place: str, kind: str, name: str, values: dict[str, s
             speed = values.get("linkspeed", "1")
             if not re.fullmatch(r"[0-9]{1,10}", speed):
                 raise RailwatchError(f"{place}: LinkSpeed must be a whole number, not {quoted(speed)}")
-            builder.switch(place, name, None if children else nodes, children, int(speed))
+            builder.switch(place, name, nodes, children, int(speed))
         case "blockname":
             builder.block(place, name, nodes)
         case "blocksizes":

@@ -1,11 +1,10 @@
 """railwatch topology capacity"""
 
-from railwatch.errors import RailwatchError
 from railwatch.fleet.node import describe
 from railwatch.text import counted
-from railwatch.topology import hostlist, tpu
+from railwatch.topology import hostlist
 from railwatch.topology.capacity import Capacity, Repair
-from railwatch.topology.scheduler import Scheduler, usual_family
+from railwatch.topology.scheduler import Scheduler
 from railwatch_tui.commands import output, site
 
 # The JSON has them all.
@@ -13,12 +12,10 @@ _COSTS_SHOWN, _REPAIRS_SHOWN, _GAINS_SHOWN = 20, 5, 3
 
 
 def run(at: site.Site, family_name: str | None, without: list[str], as_json: bool) -> int:
-    topology = at.topology
-    if family_name and not topology.tpus:
-        raise RailwatchError("--type needs Slurm's tpu.yaml: give --tpu FILE")
-    site.warn(topology)
-    family = tpu.family_named(family_name, topology.tpus) if family_name else usual_family(topology)
-    scheduler, out = Scheduler(topology, family, at.fleet), at.out(without)
+    family = at.family(family_name)
+    site.warn(at.topology)
+    scheduler, out = at.scheduler(family), at.out(without)
+    outside = at.outside(scheduler)
     capacity, busy = Capacity(scheduler, out), at.busy()
     idle = {size: scheduler.fit(size, out | busy).count() for size in scheduler.sizes} if at.snapshot else {}
     best: dict[str, int] = {}
@@ -37,6 +34,7 @@ def run(at: site.Site, family_name: str | None, without: list[str], as_json: boo
             {
                 "type": family and family.name,
                 "nodes": len(scheduler.units.index),
+                "outside": outside,
                 "sizes": [
                     {
                         "nodes": size,
@@ -65,7 +63,7 @@ def run(at: site.Site, family_name: str | None, without: list[str], as_json: boo
             }
         )
         return 0
-    output.say(f"{counted(len(scheduler.units.index), 'node')}, {len(nodes):,} out.", "")
+    output.say(f"{counted(len(scheduler.units.index), 'node')}, {len(nodes):,} out.", *at.about(outside), "")
     heading = ("NODES", *["LAYOUT"] * bool(family), "FIT NOW", "IF HEALTHY", *["COULD START"] * bool(idle))
     rows = [
         (

@@ -37,6 +37,7 @@ def run(at: site.Site, job: Job, without: list[str], as_json: bool) -> int:
     )
     if used := degraded.intersection(placed.nodes):
         notes.append(f"it fits only with nodes that are degraded: {hostlist.brief(used)}")
+    outside = at.outside(scheduler)
     if as_json:
         output.print_json(
             {
@@ -48,6 +49,7 @@ def run(at: site.Site, job: Job, without: list[str], as_json: bool) -> int:
                 "in_the_way": placed.in_the_way,
                 "reason": reason,
                 "notes": notes,
+                "outside": outside,
                 "live": at.snapshot is not None,
                 "simulated": at.simulated,
             }
@@ -62,7 +64,7 @@ def run(at: site.Site, job: Job, without: list[str], as_json: bool) -> int:
         output.say(
             *[f"In {within}."] * (bool(within) and at.topology.scheme not in (Scheme.TREE, Scheme.FLAT))
         )
-        output.say(*(f"Note: {note}." for note in notes), *at.caveats())
+        output.say(*(f"Note: {note}." for note in notes), *at.about(outside), *at.caveats())
     return 1 if reason else 0
 
 
@@ -76,7 +78,7 @@ def _understand(at: site.Site, job: Job) -> tuple[Scheduler, int, str]:
             for number in (job.size, 1 if job.segment is None else job.segment)
         ):
             raise RailwatchError("--size and --segment must be from 1 to a million")
-        return Scheduler(at.topology, None, at.fleet), job.size, f"A job of {counted(job.size, 'node')}"
+        return at.scheduler(None), job.size, f"A job of {counted(job.size, 'node')}"
     if job.segment is not None:
         raise RailwatchError("--segment goes with --size: a layout's segments come from tpu.yaml")
     if not at.topology.tpus:
@@ -84,7 +86,7 @@ def _understand(at: site.Site, job: Job) -> tuple[Scheduler, int, str]:
     family, shape = tpu.parse_layout(job.layout, at.topology.tpus)
     size = family.nodes(shape)
     return (
-        Scheduler(at.topology, family, at.fleet),
+        at.scheduler(family),
         size,
         f"{family.name}={shape_text(shape)} ({counted(size, 'node')})",
     )

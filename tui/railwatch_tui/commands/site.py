@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from railwatch.config import BrokerConfig, Config
 from railwatch.errors import RailwatchError
-from railwatch.text import clean
-from railwatch.topology import formats, hostlist
-from railwatch.topology.graph import Topology
+from railwatch.text import clean, counted
+from railwatch.topology import formats, hostlist, tpu
+from railwatch.topology.graph import Scheme, Topology
+from railwatch.topology.scheduler import Scheduler, usual_family
 
 if TYPE_CHECKING:
     from railwatch.bus.viewer import Viewer
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 
 class Site(NamedTuple):
     topology: Topology
+    # The file's topologies by name. Empty if it is the monitor's.
+    each: dict[str, Topology]
     # Both None if no fleet was asked.
     viewer: "Viewer | None" = None
     snapshot: "Snapshot | None" = None
@@ -29,6 +32,38 @@ class Site(NamedTuple):
     @property
     def simulated(self) -> bool:
         return bool(self.snapshot and self.snapshot.simulated)
+
+    def family(self, name: str | None) -> tpu.Family | None:
+        if name and not self.topology.tpus:
+            raise RailwatchError("--type needs Slurm's tpu.yaml: give --tpu FILE")
+        return tpu.family_named(name, self.topology.tpus) if name else usual_family(self.topology)
+
+    def scheduler(self, family: tpu.Family | None) -> Scheduler:
+        scheduler = Scheduler(self.topology, family, self.fleet)
+        if scheduler.units.index:
+            return scheduler
+        if outside := self.outside(scheduler):
+            raise RailwatchError(f"the topology places no node. {self.about(outside)[0]}")
+        hint = ": a flat topology takes them from a fleet, which --broker or --config names"
+        raise RailwatchError(f"the file lists no nodes{hint * (self.topology.scheme is Scheme.FLAT)}")
+
+    def outside(self, scheduler: Scheduler) -> list[str]:
+        return hostlist.in_order({*self.topology.nodes, *self.fleet}.difference(scheduler.units.index))
+
+    def about(self, outside: list[str]) -> list[str]:
+        if not outside:
+            return []
+        nodes, listed = set(outside), hostlist.brief(outside, 60)
+        said = f"Not counted: {counted(len(outside), 'node')} outside this topology ({listed})."
+        if others := [
+            f"--name {clean(name, 64)}"
+            for name, other in self.each.items()
+            if other.scheme is Scheme.FLAT or not nodes.isdisjoint(Scheduler(other).units.index)
+        ]:
+            return [f"{said} Choose another with {' or '.join(others)}."]
+        if not self.each and not nodes.isdisjoint(self.topology.nodes):
+            return [f"{said} To choose another, give the file and --name."]
+        return [said]
 
     def out(self, without: list[str]) -> dict[str, str]:
         """By node, why no job can go there."""
@@ -61,9 +96,11 @@ def survey(config: Config, file: Path | None, name: str | None, broker_given: bo
         raise RailwatchError("--name chooses among a file's topologies: name the file too")
     if offline and not file:
         raise RailwatchError("--offline needs a topology file")
-    own = formats.load_site(file, config.fabric, config.tpu, name)
+    each = formats.load_each(file) if file else {}
+    graph = formats.merge(formats.choose(each, name, file), each) if file else Topology()
+    own = formats.complete(graph, config.fabric, config.tpu)
     if offline or (file and not broker_given and config.broker == BrokerConfig()):
-        return Site(own)
+        return Site(own, each)
     from railwatch.bus.connection import BrokerError
     from railwatch.bus.viewer import Viewer
 
@@ -76,7 +113,8 @@ def survey(config: Config, file: Path | None, name: str | None, broker_given: bo
         ) from None
     if not snapshot.names:
         raise RailwatchError(f"the cluster '{config.cluster}' has no topology and no node: name a file")
-    return Site(snapshot.topology, viewer, snapshot)
+    # A file that lists no nodes gives way to the monitor's topology.
+    return Site(snapshot.topology, each if own.nodes else {}, viewer, snapshot)
 
 
 def warn(topology: Topology) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,20 @@ from railwatch.text import clean, counted
 from railwatch.topology import blocks, formats, hostlist, scontrol
 from railwatch.topology import lint as rules
 from railwatch.topology.fabric import End, guid_text, port_id
-from railwatch.topology.graph import Topology
+from railwatch.topology.graph import Scheme, Topology
 from railwatch_tui.commands import output, site
 
 
-def show(config: Config, file: Path | None, name: str | None, as_json: bool) -> int:
+def show(config: Config, file: Path | None, name: str | None, offline: bool, as_json: bool) -> int:
     if file := file or config.topology:
         each = formats.load_each(file)
         topology, names = formats.choose(each, name, file), list(each)
     else:
-        topology, names = site.survey(config, None, name, True, False).topology, []
+        # The monitor's map also has the units and nodes of its file's other topologies.
+        merged, names = site.survey(config, None, name, True, offline).topology, []
+        topology = merged.only(merged.scheme)
+        if merged.scheme is not Scheme.FLAT:
+            topology = replace(topology, other_nodes=())
     site.warn(topology)
     if as_json:
         output.print_json(
@@ -79,9 +84,10 @@ def _document(topology: Topology) -> dict[str, Any]:
     }
 
 
-def lint(at: site.Site, as_json: bool) -> int:
-    topology = at.topology
-    problems = rules.lint(topology, _reported(at) if at.snapshot else None)
+def lint(at: site.Site, family_name: str | None, as_json: bool) -> int:
+    family = at.family(family_name)
+    topology = replace(at.topology, tpus=(family,) if family else ())
+    problems = rules.lint(topology, _reported(at) if at.snapshot else None, at.each)
     against = {
         "itself": True,
         "tpu.yaml": topology.tpus,
