@@ -149,3 +149,8 @@ def test_old_readings_are_published_as_stale_and_not_as_values():
     (readings,) = messages.telemetry(node.view, False, 0).devices
     assert not readings.values and readings.gaps["temperature_c"].kind == node_pb2.GAP_KIND_STALE
     assert not node.status().devices[0].HasField("temperature_c")
+
+
+def test_a_slow_second_look_for_an_absent_library_does_not_blind_the_node():
+    node = Watched().sample(state=SourceState.ABSENT)
+    assert (node.wait(30).view.health, node.wait(60).view.health) == ("healthy", "unknown")

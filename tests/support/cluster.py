@@ -11,6 +11,7 @@ import uuid
 from typing import NamedTuple
 
 import paho.mqtt.client as paho
+import psutil
 import tomli_w
 
 from railwatch.v1 import node_pb2
@@ -30,6 +31,19 @@ def accepts(port):
     with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
         return True
     return False
+
+
+def workers_of(agent):
+    return [
+        child for child in psutil.Process(agent.pid).children() if "workers/" in " ".join(_command(child))
+    ]
+
+
+def _command(process):
+    try:
+        return process.cmdline()
+    except psutil.Error:
+        return []
 
 
 class Received(NamedTuple):

@@ -12,10 +12,10 @@ import grpc
 import psutil
 import pytest
 
-from railwatch.traffic import plan
 from railwatch.v1 import control_pb2, control_pb2_grpc, fault_pb2, fleet_pb2, node_pb2, probe_pb2
 from railwatch.wire.topics import HEARTBEAT_S
 from tests.support import needs
+from tests.support.cluster import workers_of
 from tests.support.libraries import Mode
 from tests.support.roots import xid
 from tests.support.waiting import until
@@ -32,19 +32,6 @@ def becomes(bus, node, health):
     return until(
         lambda: [s for s in bus.statuses(node)[-1:] if s.health == wanted], what=f"{node} being {health}"
     )[0]
-
-
-def workers_of(agent):
-    return [
-        child for child in psutil.Process(agent.pid).children() if "workers/" in " ".join(_command(child))
-    ]
-
-
-def _command(process):
-    try:
-        return process.cmdline()
-    except psutil.Error:
-        return []
 
 
 def is_gone(process):
@@ -237,7 +224,9 @@ def test_nothing_from_the_network_is_executed(cluster, bus):
     assert [each for each in psutil.Process(agent.pid).net_connections() if each.status == "LISTEN"] == []
     assert [stat.S_IMODE(each.stat().st_mode) for each in (path, path.parent)] == [0o600, 0o700]
 
-    oversized = plan.write_bandwidth(0, [plan.Flow("n", "m")], 0, 1 << 31, 1)["n"][0]
+    oversized = probe_pb2.Task(
+        probe="PROBE_RDMA_TRAFFIC", rdma={"queue_pairs": [{}], "buffer_bytes": 1 << 31}
+    )
     named = probe_pb2.CollectiveTask(
         ranks=2, backend="BACKEND_NCCL", device="$(reboot)", message_bytes=4, iterations=1
     )

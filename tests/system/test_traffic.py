@@ -11,6 +11,7 @@ import pytest
 
 from railwatch.v1 import fleet_pb2
 from tests.support import needs
+from tests.support.cluster import workers_of
 from tests.support.patterns import BANDWIDTH, config_text, open_loop, pattern_text, times_text
 from tests.support.waiting import until
 
@@ -72,12 +73,7 @@ class Rig:
 
     def workers(self, *nodes):
         alive = (self.agents[node] for node in nodes or self.agents if self.agents[node].poll() is None)
-        children = (child for agent in alive for child in psutil.Process(agent.pid).children())
-        return [
-            child
-            for child in children
-            if "channel.py" in " ".join(child.as_dict(["cmdline"])["cmdline"] or ())
-        ]
+        return [worker for agent in alive for worker in workers_of(agent)]
 
 
 @pytest.fixture

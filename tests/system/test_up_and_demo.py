@@ -56,7 +56,7 @@ def test_a_headless_demo_has_just_the_named_faults(cluster):
     }
 
     def slow_rails(a, b, *options):
-        _, report = cluster.json("probe", "rdma", a, b, *options, *config)
+        _, report = cluster.json("probe", "rdma", a, b, "--seconds", "0.1", *options, *config)
         return [each["device"] for each in report["measurements"] if each.get("gbit_per_s", 400) < 300]
 
     assert (slow_rails("node6", "node7"), slow_rails("node1", "node17", "--rail", "0")) == (

@@ -236,6 +236,18 @@ async def test_text_from_nodes_is_never_markup_or_an_escape_code(open_tui, size)
             if size[0] >= 80:
                 await tui.shows("[/b][@click")
             assert not set(tui.text) & set("\x1b\x9b\u202e")
+        odd = {"gbit_per_s": float("nan")}
+        traffic = {
+            "groups": [hostile] * 2,
+            "cells": [{"gbit_per_s": 1e-30}, {"source": 9, **odd}],
+            "points": [{"p50_us": float("inf"), **odd}],
+            "ports": [{"name": hostile, "counters": {hostile: 1}}],
+            "elapsed_s": float("nan"),
+        }
+        run = fleet_pb2.Run(title=hostile, traffic=traffic)
+        tui.viewer.fleet.receive(TOPICS.run("r"), run.SerializeToString(), False, time.monotonic())
+        await tui.press("3", "tab", "g", "enter")
+        assert tui.app._page.crumb == "run" and not set(tui.text) & set("\x1b\x9b\u202e")
         assert tui.app.is_running
 
 

@@ -127,11 +127,11 @@ def test_background_pings_show_a_path_that_drops(guests):
     config = "/etc/railwatch/monitor/railwatch.toml"
     g2.run(f"printf '[monitor]\\nping = true\\n' >> {config}; systemctl restart railwatch-monitor")
     until(lambda: states() == {("g1", "g2", "rdma"): "ok", ("g2", "g1", "rdma"): "ok"}, 180, "sound paths")
-    g1.run("ip route add blackhole 198.51.100.2/32")
+    g1.run("ip neigh replace 198.51.100.2 lladdr 52:54:00:00:00:99 dev roce nud permanent")
     try:
         until(lambda: states().get(("g2", "g1", "rdma")) == "lossy", 90, "the loss")
     finally:
-        g1.run("ip route del blackhole 198.51.100.2/32")
+        g1.run("ip neigh del 198.51.100.2 dev roce")
     assert "ping" in workers(g1)
     g1.run(f"{RAILWATCH} maintenance start g1")
     assert not workers(g1) and "uverbs" not in g1.run("ls -l /proc/[0-9]*/fd 2>&- || true")

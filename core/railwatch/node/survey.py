@@ -14,6 +14,8 @@ PCI = "pci"
 BLIND = (SourceState.FAILED, SourceState.STALE)
 # Drivers load and links train well after the agent has started.
 _BOOT_GRACE_S = 180.0
+# Looking again for a library that was absent starts a process, which is slow on a loaded node.
+_LOOK_AGAIN_S = 60.0
 
 
 @dataclass
@@ -62,6 +64,7 @@ class Survey:
     def summary(self, name: str, now: Moment) -> SourceView:
         source = self.sources[name]
         read_s = source.monotonic_s
-        if read_s is not None and now.monotonic_s - read_s > self._setting.stale_after_s:
+        patience_s = self._setting.stale_after_s + _LOOK_AGAIN_S * (source.sample.state is SourceState.ABSENT)
+        if read_s is not None and now.monotonic_s - read_s > patience_s:
             return SourceView(name, SourceState.STALE, "a read has not returned")
         return SourceView(name, source.sample.state, source.sample.detail)

@@ -139,7 +139,7 @@ def experiment(tally: Tally) -> _Json:
             {"node": node, "port": clean(port, 32), "counters": counters}
             for (node, port), counters in tally.ports().items()
         ],
-        "notes": list(_notes(flows, tasks)),
+        "notes": [*_common_end(slow), *_notes(flows, tasks)],
     }
 
 
@@ -213,6 +213,13 @@ def _slow(flows: list[Flow]) -> set[Flow]:
         usual = statistics.median_high(flow.gbit_per_s for flow in like)
         slow |= {flow for flow in like if flow.gbit_per_s < _SLOW * usual}
     return slow
+
+
+def _common_end(slow: set[Flow]) -> Iterator[str]:
+    ends = [{(end.node, end.spec.rail) for end in (flow.task, flow.peer)} for flow in slow]
+    if len(slow) > 1 and len(common := set.intersection(*ends)) == 1:
+        ((node, rail),) = common
+        yield f"all {len(slow):,} slow flows have an end at {node}, rail {rail}"
 
 
 def _notes(flows: list[Flow], tasks: list[TaskTally]) -> Iterator[str]:

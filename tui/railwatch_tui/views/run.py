@@ -18,7 +18,8 @@ from railwatch_tui.widgets.style import BAD, BOLD, DIM, GOOD, PLAIN, WARN, Line,
 if TYPE_CHECKING:
     from railwatch_tui.own_run import OwnRun
 
-_BARS = "▁▂▃▄▅▆▇█"
+# Short of a full block, so that rows stay apart.
+_BARS = "▁▂▃▄▅▆▇"
 _FIGURE_WIDTH = 6
 _UNITS = ((1e3, "Tb/s"), (1.0, "Gb/s"), (1e-3, "Mb/s"), (1e-6, "kb/s"), (1e-9, "b/s"))
 
@@ -99,7 +100,7 @@ def _matrix(live: traffic_pb2.LiveTraffic, width: int) -> list[Line]:
         return text.rjust(span), DIM if found.cpu_limited else GOOD if share > 0.7 else WARN
 
     numbers = [str(n if span > 2 else n % 10).rjust(span) for n in range(1, len(names) + 1)]
-    key = unit if span == _FIGURE_WIDTH else f"█ is {traffic_text.rate(top)}"
+    key = unit if span == _FIGURE_WIDTH else f"▇ is {traffic_text.rate(top)}"
     key += ", c: CPU-limited" * any(each.cpu_limited for each in cells.values())
     return [
         [(f"from row to column; {key}", DIM)],

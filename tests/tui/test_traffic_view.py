@@ -1,0 +1,74 @@
+"""The Traffic view and commands, on a demo's real agents and broker."""
+
+import json
+
+from railwatch import config
+from railwatch.bus.viewer import Viewer
+from railwatch_tui.app import RailwatchApp
+from tests.support import needs
+from tests.system.test_up_and_demo import start
+from tests.tui.test_app import Session
+
+
+async def test_the_view_starts_a_run_draws_it_and_stops_it(cluster, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(cluster.folder / "state"))
+    _, (_, path) = start(cluster, "demo", "--nodes", "4", "--fault", "slow-nic:node3/nic0")
+    settings = config.load(path)
+    async with (app := RailwatchApp(settings, viewer := Viewer(settings))).run_test(size=(100, 30)) as pilot:
+        tui = Session(app, pilot, viewer)
+
+        async def ask(request):
+            await tui.press("r")
+            app._input.value = request
+            await tui.press("enter")
+
+        await tui.press("3")
+        await ask("outcast node[1-4]")
+        await tui.shows("Write one of bandwidth")
+        await ask("incast node[1-4] 10m")
+        await tui.shows("load 4 nodes for up to 10 min? y/n")
+        await tui.press("n", "enter")
+        await tui.shows("Not run.")
+        await tui.press("r", "enter")
+        await tui.shows("load 4 nodes")
+        await tui.press("y", "enter")
+        await tui.shows("from row to column; Gb/s", "p50", "node2/nic0 port_xmit_wait +", "host memory")
+        rates = {row.split()[1]: row.split()[2] for row in tui.text.splitlines() if row[3:7] == "node"}
+        assert rates["node1"] == "·" and float(rates["node3"]) < 0.5 * float(rates["node2"])
+
+        # Any viewer finds it again by its message.
+        await tui.press("escape", "tab")
+        await tui.shows("running: incast on node[1-4]")
+        await tui.press("enter", "s")
+        await tui.shows("ENDED: stopped", "Total")
+        await tui.press("escape")
+        await tui.shows("Background pings", without=["off", "running:"])
+    (saved,) = cluster.folder.glob("state/railwatch/runs/*")
+    assert [flow["slow"] for flow in json.loads(saved.read_text())["experiments"][0]["flows"]] == [
+        False,
+        True,
+        False,
+    ]
+
+
+def test_the_commands_say_who_sends_what_and_where_it_hurts(cluster):
+    examples = needs.REPOSITORY / "examples/traffic"
+    planned = cluster.railwatch("traffic", "plan", examples / "classes.textpb", "--nodes", "n[1-4]").stdout
+    assert "3 experiments" in planned and "n4 n1 1 write 256 KiB" in " ".join(planned.split())
+    _, plan = cluster.json("traffic", "plan", "--pattern", "incast", "--nodes", "n[1-3]", "--sink", "n2")
+    assert [follower["node"] for follower in plan["followers"]] == ["n2", "n1", "n3"]
+    assert plan["followers"][2]["patterns"][0]["queue_pairs"] == [
+        {"id": 1, "peer": 0, "initiator": True, "target": False, "idle": False}
+    ]
+
+    _, demo = start(cluster, "demo", "--nodes", "6", "--fault", "slow-nic:node3/nic5")
+    options = ("--pattern", "uniform-random", "--nodes", "node[1-6]", "--rail", "all", "--seconds", "1")
+    done = cluster.railwatch("traffic", "run", *options, *demo)
+    assert done.returncode == 0 and done.stdout.count("SLOW") == 10
+    for words in (
+        "SIMULATED",
+        "of 240 flows",
+        "in host memory",
+        "all 10 slow flows have an end at node3, rail 5",
+    ):
+        assert words in done.stdout
