@@ -35,11 +35,11 @@ def accepts(port):
 
 def workers_of(agent):
     return [
-        child for child in psutil.Process(agent.pid).children() if "workers/" in " ".join(_command(child))
+        child for child in psutil.Process(agent.pid).children() if "workers/" in " ".join(command_of(child))
     ]
 
 
-def _command(process):
+def command_of(process):
     try:
         return process.cmdline()
     except psutil.Error:

@@ -15,7 +15,7 @@ import pytest
 from railwatch.v1 import control_pb2, control_pb2_grpc, fault_pb2, fleet_pb2, node_pb2, probe_pb2
 from railwatch.wire.topics import HEARTBEAT_S
 from tests.support import needs
-from tests.support.cluster import workers_of
+from tests.support.cluster import command_of, workers_of
 from tests.support.libraries import Mode
 from tests.support.roots import xid
 from tests.support.waiting import until
@@ -35,7 +35,7 @@ def becomes(bus, node, health):
 
 
 def is_gone(process):
-    return not _command(process)
+    return not command_of(process)
 
 
 def test_unknown_never_shows_as_healthy(cluster, bus, nvml):
