@@ -4,8 +4,9 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 INPUTS := pyproject.toml constraints.txt $(wildcard systemd/*)
 TORCH := torch==2.13.0
+KUBERNETES := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/railwatch-kubernetes
 
-.PHONY: run demo test test-vm test-install lint torch bench bench-vm protos codes screenshot pins
+.PHONY: run demo test test-vm test-hosts test-install kubernetes lint torch bench bench-vm protos codes screenshot pins
 
 run: $(VENV)/has-package
 	$(BIN)/railwatch up $(ARGS)
@@ -15,10 +16,18 @@ demo: $(VENV)/has-package
 
 # Most of the time goes on waiting for heartbeats, so there are more workers than a small machine has cores.
 test: $(VENV)/has-test
-	$(BIN)/pytest --quiet --numprocesses 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest --quiet --numprocesses 5 --dist worksteal $(ARGS)
 
 test-vm: $(VENV)/has-test
 	$(BIN)/pytest --quiet -m vm $(ARGS)
+
+test-hosts: $(VENV)/has-test
+	$(BIN)/pytest --quiet -m hosts $(ARGS)
+
+# For the tests of the Kubernetes launcher.
+kubernetes:
+	test -x $(KUBERNETES)/bin/helm || micromamba create --quiet --yes --prefix $(KUBERNETES) --channel conda-forge \
+		etcd kubernetes-server kubernetes-client kubernetes-helm
 
 test-install: $(VENV)/has-test
 	$(BIN)/pytest --quiet -m install $(ARGS)
@@ -43,6 +52,7 @@ bench: $(VENV)/has-test
 	$(BIN)/python -m bench.agent_footprint
 	$(BIN)/python -m bench.topology_load
 	$(BIN)/python -m bench.hot_loop
+	$(BIN)/python -m bench.culprits
 
 bench-vm: $(VENV)/has-test
 	$(BIN)/python -m bench.perftest_peer

@@ -12,7 +12,7 @@ from typing import Any
 from railwatch.traffic import presets
 from railwatch.traffic.plan import bind
 from railwatch_agent import workers
-from railwatch_agent.probes.followers import plain
+from railwatch_agent.probes.follower import plain
 
 # What 64 KiB messages need to fill 400 Gb/s.
 TARGET_US = 1.3
@@ -79,7 +79,14 @@ def ours(verbs: Any, pattern: str, followers: int, batch: int | None) -> float:
 
     line = types.SimpleNamespace(report=report, stopped=False, complete=False)
     worker = verbs.Task(line)
-    own = worker.prepare({"task": plain(task), "device": {"verbs_device": "", "port": 1}, "gid_index": None})
+    own = worker.prepare(
+        {
+            "task": plain(task),
+            "device": {"verbs_device": "", "port": 1},
+            "gid_index": None,
+            "service_level": 0,
+        }
+    )
     worker.connect(own)
     for moves in worker._moves:
         for move in moves:
@@ -106,7 +113,7 @@ def main() -> int:
     verbs = load_worker(done)
     cases = {
         "bandwidth, 64 KiB, batches of 16": lambda: ours(verbs, "bandwidth", 2, None),
-        "uniform-random to 63 peers, batches of 16": lambda: ours(verbs, "uniform-random", 64, None),
+        "uniform-random to 63 peers, batches of 8": lambda: ours(verbs, "uniform-random", 64, None),
         "bandwidth, batch_size 1": lambda: ours(verbs, "bandwidth", 2, 1),
         "a bare loop that measures nothing": lambda: bare(done),
     }

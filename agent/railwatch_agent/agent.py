@@ -50,6 +50,7 @@ async def run_agent(
                 loopback_only=listener.port is None,
                 simulated=hardware.simulated,
                 launcher=hardware.launcher,
+                config=config.agent,
                 on_worker=lease.own,
                 on_measured=publisher.measured,
             )

@@ -11,8 +11,10 @@ import grpc
 from railwatch import names
 from railwatch.control import MAX_NOTICE_S
 from railwatch.errors import RailwatchError
+from railwatch.faults import checks
 from railwatch.faults.log_lines import LogReader
 from railwatch.faults.model import Notice
+from railwatch.faults.rules import Finding
 from railwatch.node import messages
 from railwatch.text import clean, quoted
 from railwatch.v1 import control_pb2 as pb
@@ -24,6 +26,7 @@ from railwatch_agent.probes.pinger import Pinger
 from railwatch_agent.sensing import Sensing, now
 
 Context = grpc.aio.ServicerContext[Any, Any]
+_CHECK_RULES = {rule.code: rule for rule in checks.RULES}
 _MAY_COMMAND = {names.OPERATOR.encode(), names.MONITOR.encode()}
 # Together they stay within gRPC's four mebibytes.
 _LAST_LINES, _EARLIER_LINES = 3000, 1000
@@ -70,6 +73,23 @@ class Operations(control_pb2_grpc.AgentServiceServicer):
             if not self._sensing.watch.ack(request.fault_id, ack, now()):
                 raise RailwatchError(f"it has no fault {quoted(request.fault_id)}")
         return pb.AckFaultResponse()
+
+    async def SetVerdicts(self, request: pb.SetVerdictsRequest, context: Context) -> pb.SetVerdictsResponse:
+        async with self._changing(request.node, context):
+            watch, run = self._sensing.watch, f"run {names.require_name(request.run_id, 'run')}"
+            found: dict[tuple[str, str], list[Finding]] = {
+                (each.gauge, each.part): [] for each in request.passes
+            }
+            for verdict in request.verdicts:
+                if verdict.code not in _CHECK_RULES:
+                    raise RailwatchError(f"no rule has the code {quoted(verdict.code)}")
+                finding = Finding(_CHECK_RULES[verdict.code], f"{verdict.summary} ({run})")
+                found.setdefault((verdict.gauge, verdict.device), []).append(finding)
+            for (gauge, label), findings in found.items():
+                watch.checked(clean(gauge, 64), label, findings, now())
+            if request.proven_port:
+                watch.prove_link(request.proven_port, f"its cable was proved under load ({run})", now())
+        return pb.SetVerdictsResponse()
 
     async def SetMaintenance(
         self, request: pb.SetMaintenanceRequest, context: Context

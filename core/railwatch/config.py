@@ -47,6 +47,13 @@ class TlsConfig(_Table):
     key: Path | None = None
 
 
+class ModelConfig(_Table):
+    command: Annotated[list[str], Meta(min_length=1)]
+    samples_per_accelerator: Annotated[float, Meta(ge=0)] = 0.0
+    flops_per_sample: Annotated[float, Meta(ge=0)] = 0.0
+    peak_tflops: Annotated[float, Meta(ge=0)] = 0.0
+
+
 class AgentConfig(_Table):
     node: str | None = None
     state_dir: Path | None = None
@@ -62,8 +69,13 @@ class AgentConfig(_Table):
     verbs_python: Path | None = None
     torch_python: Path | None = None
     gid_index: Annotated[int, Meta(ge=0, le=255)] | None = None
+    service_level: Annotated[int, Meta(ge=0, le=15)] = 0
     hccn_tool: Path = Path("/usr/local/Ascend/driver/tools/hccn_tool")
     worker_env: dict[str, str] = {}
+    dcgmi: Annotated[list[str], Meta(min_length=1)] = field(default_factory=lambda: ["dcgmi"])
+    nccl_tests: Path | None = None
+    mpirun: list[str] = []
+    models: dict[str, ModelConfig] = {}
 
 
 class FaultsConfig(_Table):
@@ -105,6 +117,7 @@ _TABLES: dict[str, type[_Table]] = {
     "broker": BrokerConfig,
     "tls": TlsConfig,
     "agent": AgentConfig,
+    "agent.models": ModelConfig,
     "faults": FaultsConfig,
     "monitor": MonitorConfig,
 }

@@ -23,6 +23,7 @@ from railwatch.text import clean
 from railwatch.v1 import fleet_pb2
 from railwatch.wire.faults import fault_message
 from railwatch.wire.topology import topology_message
+from railwatch_monitor import verdicts
 from railwatch_monitor.pings import PingDirector
 
 log = logging.getLogger(__name__)
@@ -67,6 +68,9 @@ class Monitor:
     def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
         if topic != self._topics.monitor:
             self._fleet.receive(topic, payload, retained, time.monotonic())
+            if (run := self._fleet.last_check) and run.check.outcome and self._leading:
+                self._fleet.last_check = None
+                verdicts.take(run, self.outbox.ledger, time.time())
             return
         try:
             echo = msgspec.json.decode(payload, type=_Echo)
@@ -88,6 +92,7 @@ class Monitor:
             self._fleet.set_connected(True)
             self._lost.connected(time.monotonic())
             await connection.subscribe([topics.monitor, topics.finding("+")])
+            await connection.subscribe([topics.run("+")], qos=1)
             await connection.subscribe([topics.node("+", "presence"), topics.node("+", "status")])
             if not self._leading:
                 await asyncio.sleep(_LISTEN_S)

@@ -12,7 +12,7 @@ import pytest
 from railwatch.traffic import presets
 from railwatch.traffic.plan import bind
 from railwatch_agent import workers
-from railwatch_agent.probes.followers import plain
+from railwatch_agent.probes.follower import plain
 from tests.core.test_translate import plan_of
 from tests.support import needs
 from tests.support.patterns import BANDWIDTH, open_loop, pattern_text

@@ -1,15 +1,11 @@
 import ast
-import json
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from railwatch_agent import workers
 from railwatch_agent.workers.gids import best_gid
-from tests.support import needs
 
 FOLDER = Path(workers.__file__).parent
 
@@ -17,7 +13,7 @@ FOLDER = Path(workers.__file__).parent
 def test_workers_use_only_python_3_9_and_their_one_library():
     allowed = {*(path.stem for path in FOLDER.glob("*.py")), "railwatch_agent", *sys.stdlib_module_names}
     libraries = {f"{name}.py": {"pyverbs"} for name in ("verbs", "port", "lanes", "ping")}
-    libraries["collective.py"] = {"torch", "torch_npu"}
+    libraries |= {"collective.py": {"torch"}, "device.py": {"torch"}, "accelerators.py": {"torch_npu"}}
     for path in FOLDER.glob("*.py"):
         tree = list(ast.walk(ast.parse(path.read_text(), feature_version=(3, 9))))
         imported = [node.module for node in tree if isinstance(node, ast.ImportFrom)]
@@ -50,22 +46,3 @@ def test_a_worker_stuck_in_a_library_dies_when_renewals_stop():
         worker.stdin.write(b'{"operation": "start", "arguments": {}}\n')
         worker.stdin.flush()
         assert worker.wait(20) == -signal.SIGALRM
-
-
-@pytest.mark.parametrize(("sabotage", "wrong"), [("pass", 0), ("values[-1:] += len(values) > 1", 4)])
-def test_the_all_reduce_notices_one_wrong_value(sabotage, wrong):
-    program = f"""if True:
-        import collective, json
-        task = collective.Task(None)
-        reduce = task.distributed.all_reduce
-        def faulty(values):
-            reduce(values)
-            {sabotage}
-        task.distributed.all_reduce = faulty
-        spec = dict(group=0, rank=0, ranks=1, backend="BACKEND_GLOO", message_bytes=4000, iterations=2)
-        place = dict(ip="127.0.0.1", loopback_only=True, device={{}})
-        task.connect(task.prepare(dict(task=dict(collective=spec), **place)))
-        print(json.dumps(task.start({{}})))
-    """
-    output = subprocess.check_output([needs.torch_python(), "-B", "-c", program], cwd=FOLDER, text=True)
-    assert json.loads(output.splitlines()[-1])["collective"]["wrong_values"] == wrong

@@ -9,7 +9,7 @@ from railwatch.v1 import probe_pb2 as pb
 
 
 def test_bus_bandwidth_matches_a_published_nccl_tests_row():
-    assert collective.all_reduce_gbyte_per_s(8589934592, 63896, 8) == pytest.approx(
+    assert collective.gbyte_per_s(pb.COLLECTIVE_KIND_ALL_REDUCE, 8589934592, 63896, 8) == pytest.approx(
         (134.44, 235.26), abs=0.01
     )
 
@@ -18,14 +18,16 @@ def test_there_is_a_rank_for_each_accelerator_and_no_silent_fall_back_to_gloo():
     gpus = node_pb2.Inventory(
         devices=[node_pb2.DeviceIdentity(id=f"gpu{i}", kind="DEVICE_KIND_GPU") for i in (0, 1)]
     )
-    round_ = collective.all_reduce({"a": gpus, "b": gpus}, pb.BACKEND_NCCL, 4099, 1)
+    round_ = collective.group(
+        {"a": gpus, "b": gpus}, pb.CollectiveTask(backend=pb.BACKEND_NCCL, message_bytes=4096)
+    )
     assert [(t.collective.rank, t.collective.device, t.collective.message_bytes) for t in round_["b"]] == [
         (2, "gpu0", 4096),
         (3, "gpu1", 4096),
     ]
     mixed = {"a": gpus, "b": node_pb2.Inventory()}
     with pytest.raises(RailwatchError, match="b has no device for nccl"):
-        collective.all_reduce(mixed, collective.choose_backend(mixed), 4096, 1)
+        collective.group(mixed, pb.CollectiveTask(backend=collective.choose_backend(mixed)))
 
 
 def test_a_group_is_as_slow_as_its_slowest_rank_and_fails_with_any():
@@ -33,7 +35,7 @@ def test_a_group_is_as_slow_as_its_slowest_rank_and_fails_with_any():
         figures = pb.Collective(
             backend=pb.BACKEND_GLOO, ranks=2, time_us=time_us, busbw_gbyte_per_s=100 / time_us
         )
-        return pb.Measurement(node=node, probe=pb.PROBE_ALL_REDUCE, collective=figures, error=error)
+        return pb.Measurement(node=node, probe=pb.PROBE_COLLECTIVE, collective=figures, error=error)
 
     (result,) = results([rank("n1", 10), rank("n2", 50)])
     assert (result.where, result.figures, result.failed) == ("n[1-2]", "busbw 2 GB/s, gloo, 2 ranks", False)

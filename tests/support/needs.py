@@ -24,6 +24,12 @@ def program(name, path=None):
     )
 
 
+def kubernetes():
+    """The folder of its programs."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "railwatch-kubernetes/bin"
+    return folder if (folder / "helm").exists() else lacking("Kubernetes' programs (`make kubernetes`)")
+
+
 def torch_python():
     python = Path(os.environ.get("RAILWATCH_TEST_TORCH", REPOSITORY / ".venv-torch/bin/python"))
     return python if python.exists() else lacking("torch (`make torch`)")

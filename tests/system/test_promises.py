@@ -228,11 +228,11 @@ def test_nothing_from_the_network_is_executed(cluster, bus):
         probe="PROBE_RDMA_TRAFFIC", rdma={"queue_pairs": [{}], "buffer_bytes": 1 << 31}
     )
     named = probe_pb2.CollectiveTask(
-        ranks=2, backend="BACKEND_NCCL", device="$(reboot)", message_bytes=4, iterations=1
+        kind=1, ranks=2, backend="BACKEND_NCCL", device="$(reboot)", message_bytes=4, iterations=1
     )
     refusals = (
         (oversized, "must be from"),
-        (probe_pb2.Task(probe="PROBE_ALL_REDUCE", collective=named), "there is no accelerator"),
+        (probe_pb2.Task(probe="PROBE_COLLECTIVE", collective=named), "there is no accelerator"),
         (probe_pb2.Task(probe=99), "no probe"),
     )
     with grpc.insecure_channel(f"unix:{path}") as channel:

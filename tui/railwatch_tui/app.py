@@ -17,10 +17,12 @@ from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.faults.model import Fault
 from railwatch.fleet.snapshot import Snapshot
+from railwatch.names import FLEET
 from railwatch.text import clean, quoted
 from railwatch.topology import hostlist
-from railwatch_tui import traffic_text, units, wording
+from railwatch_tui import units, wording
 from railwatch_tui.views import frame
+from railwatch_tui.views.checks import ChecksPage
 from railwatch_tui.views.device import DevicePage
 from railwatch_tui.views.faults import FaultPage, FaultsPage
 from railwatch_tui.views.help import HelpPage
@@ -51,6 +53,7 @@ class RailwatchApp(App[None]):
         ("1", "tab(0)", ""),
         ("2", "tab(1)", ""),
         ("3", "tab(2)", ""),
+        ("4", "tab(3)", ""),
         ("up,k", "move(-1)", ""),
         ("down,j", "move(1)", ""),
         ("left,h", "move(0, -1)", ""),
@@ -70,6 +73,8 @@ class RailwatchApp(App[None]):
         ("i", "inside", ""),
         ("a", "ack", ""),
         ("x", "clear", ""),
+        ("space", "mark", ""),
+        ("c", "check", ""),
         ("r", "run", ""),
         ("s", "stop", ""),
         ("p", "pause", ""),
@@ -82,19 +87,19 @@ class RailwatchApp(App[None]):
         self._snapshot = Snapshot()
         self._paused = False
         self._map = TopologyPage()
-        self._tabs: list[Page] = [self._map, FaultsPage(), TrafficPage()]
+        self._tabs: list[Page] = [self._map, FaultsPage(), TrafficPage(), ChecksPage()]
         self._trail: list[Page] = [self._map]
         self._header, self._footer = Lines("header"), Lines("footer")
         self._pages = Container(*self._tabs, id="pages")
         self._prompt = Label(id="prompt", markup=False)
-        self._input = Input(compact=True, max_length=1000, select_on_focus=False, disabled=True)
+        self._input = Input(compact=True, max_length=20_000, select_on_focus=False, disabled=True)
         self._entry = Horizontal(self._prompt, self._input, id="entry")
         self._asking = ""
         # What the entry line's answer is for, unless it is a filter.
         self._on_answer: Callable[[str], Awaitable[None]] | None = None
         self._message = ""
         self._own_runs: dict[str, OwnRun] = {}
-        self._last_request = ""
+        self._last_traffic = ""
 
     def compose(self) -> ComposeResult:
         yield from (self._header, self._pages, self._footer, self._entry)
@@ -219,45 +224,56 @@ class RailwatchApp(App[None]):
             prompt = f"clear {_name(fault)}? y/n: "
             self._ask(prompt, on_answer=lambda answer: self._in_background(self._clear(fault, answer)))
 
+    def action_mark(self) -> None:
+        self._page.mark()
+        self._acted()
+
     def action_run(self) -> None:
-        self._ask("run PATTERN|FILE NODES [TIME]: ", self._last_request or self._suggestion(), self._plan_run)
+        nodes = (self._snapshot.nodes[name] for name in self._snapshot.names)
+        idle = [node.name for node in nodes if node.live and not node.jobs and not node.drain][:8]
+        suggestion = self._last_traffic or f"uniform-random {hostlist.compress(idle)} 30s" * (len(idle) > 1)
+        self._ask("run PATTERN|FILE NODES [TIME]: ", suggestion, lambda request: self._plan(request, False))
+
+    def action_check(self) -> None:
+        nodes = [self._page.watches] if self._page.watches else self._map.to_check()
+        suggestion = f"quick {hostlist.ordered(nodes)}"
+        self._ask("check PLAN|FILE NODES [TIME]: ", suggestion, lambda request: self._plan(request, True))
 
     def action_stop(self) -> None:
         running = {identity: own for identity, own in self._own_runs.items() if not own.outcome}
-        shown = self._page.run_id if isinstance(self._page, RunPage) else next(reversed(running), "")
+        shown = getattr(self._page, "run_id", None) or next(reversed(running), "")
         if shown in running:
             running[shown].stop()
         self._acted(
             "Stopping…" if shown in running else "Only a run that this view leads can be stopped here."
         )
 
-    def _suggestion(self) -> str:
-        nodes = (self._snapshot.nodes[name] for name in self._snapshot.names)
-        idle = [node.name for node in nodes if node.live and not node.jobs and not node.drain][:8]
-        return f"uniform-random {hostlist.compress(idle)} 30s" if len(idle) > 1 else ""
-
-    async def _plan_run(self, request: str) -> None:
+    async def _plan(self, request: str, checks: bool) -> None:
         from railwatch_tui import own_run
 
         async def confirm() -> str:
-            own = own_run.OwnRun(await own_run.plan(self._config, request))
-            question = f"load {traffic_text.cost(own.run)}? y/n: "
-            self._ask(question, on_answer=lambda answer: self._start_run(own, answer))
+            own = await (own_run.of_checks if checks else own_run.of_traffic)(self._config, request)
+            self._ask(f"load {own.cost}? y/n: ", on_answer=lambda answer: self._start(own, checks, answer))
             return ""
 
-        self._last_request = request
+        self._last_traffic = self._last_traffic if checks else request
         await self._in_background(confirm(), "Finding the nodes…")
 
-    async def _start_run(self, own: "OwnRun", answer: str) -> None:
+    async def _start(self, own: "OwnRun", checks: bool, answer: str) -> None:
         async def lead() -> str:
             await own.lead(self._config)
-            return "" if isinstance(self._page, RunPage) else f"{own.run.title}: {own.outcome[0]}"
+            return (
+                ""
+                if getattr(self._page, "run_id", "") == own.run.id
+                else f"{own.run.title}: {own.outcome[0]}"
+            )
 
         if answer.casefold() not in ("y", "yes"):
             self._acted("Not run.")
             return
         self._own_runs[own.run.id] = own
-        await self._go([self._tabs[2], RunPage(own.run.id, own)])
+        self._map.marked = set() if checks else self._map.marked
+        await self._go([self._tabs[3]] if checks else [self._tabs[2], RunPage(own.run.id, own)])
         await self._in_background(lead(), "")
 
     def _page_for(self, target: Target) -> Page:
@@ -334,5 +350,5 @@ def _name(fault: Fault) -> str:
 
 
 def _handle(fault: Fault) -> str:
-    """A finding has no device, and goes by its code so that the refusal can say whose it is."""
-    return fault.id if fault.device else fault.code
+    """A finding goes by its code so that the refusal can say whose it is."""
+    return fault.id if fault.device and fault.node != FLEET else fault.code

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from railwatch import __version__
 from railwatch.errors import RailwatchError
 from railwatch.text import clean
-from railwatch_tui import cli_faults, cli_topology, cli_traffic
+from railwatch_tui import cli_check, cli_faults, cli_topology, cli_traffic
 from railwatch_tui.options import (
     AsJson,
     BrokerUrl,
@@ -33,6 +33,7 @@ app.add_typer(cli_faults.maintenance, name="maintenance")
 app.add_typer(cli_faults.job, name="job")
 app.add_typer(cli_topology.topology, name="topology")
 app.add_typer(cli_traffic.traffic, name="traffic")
+app.add_typer(cli_check.check, name="check")
 app.command()(cli_faults.evidence)
 
 

@@ -1,28 +1,59 @@
-"""A traffic run that the live view leads."""
+"""The runs that the live view leads, from a line that the user types."""
 
 import os
 import shlex
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.leader import probes, traffic
+from railwatch.leader import checks, probes, traffic
+from railwatch.leader.forecast import forecast
 from railwatch.text import quoted
 from railwatch.topology import hostlist
 from railwatch.traffic import presets, script
-from railwatch_tui import traffic_text, units
+from railwatch_tui import check_text, traffic_text, units
+from railwatch_tui.commands import check
 
 
-async def plan(config: Config, request: str) -> traffic.TrafficRun:
+class OwnRun:
+    def __init__(
+        self,
+        run: traffic.TrafficRun | checks.CheckRun,
+        cost: str,
+        lines_of: Callable[[dict[str, Any]], Iterable[str]],
+    ) -> None:
+        self.run, self.cost, self._lines_of = run, cost, lines_of
+        # Empty until it has ended. The verdict comes first.
+        self.outcome: list[str] = []
+
+    async def lead(self, config: Config) -> None:
+        """What was measured is saved even if the view is closed."""
+        error: str | None = "interrupted"
+        try:
+            await self.run.lead(config)
+            error = None
+        except RailwatchError as cause:
+            error = str(cause)
+        finally:
+            report = self.run.report(error)
+            self.outcome = list(self._lines_of(report))
+            try:
+                self.outcome += [f"Saved as {probes.save(report)}"] if self.run.begun else []
+            except RailwatchError as cause:
+                self.outcome.append(str(cause))
+
+    def stop(self) -> None:
+        self.run.break_off(RailwatchError("stopped"))
+
+
+async def of_traffic(config: Config, request: str) -> OwnRun:
     """From "PATTERN HOSTLIST [TIME] [rail=N]", or a file's name in place of the pattern."""
-    try:
-        what, *rest = shlex.split(request)
-    except ValueError:
-        raise RailwatchError(f"{quoted(request)}: a quote is not closed") from None
+    what, *rest = _words(request)
     rails = [word.removeprefix("rail=") for word in rest if word.startswith("rail=")]
     rest = [word for word in rest if not word.startswith("rail=")]
-    is_file = what not in presets.PATTERNS
-    path = Path(os.path.expanduser(what))
+    is_file, path = what not in presets.PATTERNS, Path(os.path.expanduser(what))
     if len(rest) > 2 - is_file or (is_file and not os.path.isfile(path)):
         raise RailwatchError(
             f"Write one of {', '.join(presets.PATTERNS)} or a file, then nodes, a time and rail=N."
@@ -35,37 +66,34 @@ async def plan(config: Config, request: str) -> traffic.TrafficRun:
             presets.Options(what, units.parse_duration_s(rest[1])) if rest[1:] else presets.Options(what)
         )
         loaded = presets.script(options, len(nodes))
-    return await traffic.plan(
+    run = await traffic.plan(
         config, loaded, nodes, traffic.Setting(units.parse_rails(rails[-1] if rails else None))
+    )
+    return OwnRun(run, traffic_text.cost(run), _traffic_lines)
+
+
+def _traffic_lines(report: dict[str, Any]) -> list[str]:
+    lines = list(traffic_text.results(report))
+    failure = [lines.pop()] if report["error"] else []
+    start = next((index for index, line in enumerate(lines) if line.startswith("Total")), len(lines))
+    return [*failure, *lines[start:], "", *lines[:start]]
+
+
+async def of_checks(config: Config, request: str) -> OwnRun:
+    """From "PLAN [HOSTLIST] [TIME]"."""
+    name, nodes, duration, *rest = *_words(request), None, None
+    if any(rest):
+        raise RailwatchError("Write quick, burn-in or a file, then nodes, and for burn-in a time.")
+    run = await checks.plan(
+        config, check.plan_named(name, duration), check.options_of(nodes, False, None, None)
+    )
+    return OwnRun(
+        run, check_text.cost(run, forecast(run)), lambda report: reversed(list(check_text.results(report)))
     )
 
 
-class OwnRun:
-    def __init__(self, run: traffic.TrafficRun) -> None:
-        self.run = run
-        # Empty until it has ended.
-        self.outcome: list[str] = []
-
-    async def lead(self, config: Config) -> None:
-        """What was measured is saved even if the view is closed."""
-        error: str | None = "interrupted"
-        try:
-            await probes.lead(config, self.run, lambda _: None)
-            error = None
-        except RailwatchError as cause:
-            error = str(cause)
-        finally:
-            report = self.run.report(error)
-            lines = list(traffic_text.results(report))
-            # The verdict first, since the screen has little room.
-            start = next((index for index, line in enumerate(lines) if line.startswith("Total")), len(lines))
-            failure = lines[-1:] if report["error"] else []
-            rest = [line for line in (*lines[start:], "", *lines[:start]) if line not in failure]
-            self.outcome = [*failure, *rest]
-            try:
-                self.outcome += [f"Saved as {probes.save(report)}"] if self.run.tallies else []
-            except RailwatchError as cause:
-                self.outcome.append(str(cause))
-
-    def stop(self) -> None:
-        self.run.break_off(RailwatchError("stopped"))
+def _words(request: str) -> list[str]:
+    try:
+        return shlex.split(request)
+    except ValueError:
+        raise RailwatchError(f"{quoted(request)}: a quote is not closed") from None

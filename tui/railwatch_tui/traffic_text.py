@@ -113,6 +113,8 @@ def _experiment(experiment: _Json) -> Iterator[str]:
     total, p50, p99 = _figures(experiment)
     how = [MEMORIES[experiment["memory"]], *["by perftest"] * (experiment["engine"] == "perftest")]
     yield from ("", f"Total {total} in {', '.join(how + ['validated'] * experiment['validated'])}.")
+    if (share := experiment["busiest_port_share"] or 0) >= 0.005:
+        yield f"The busiest port carried {share:.0%} of its rate."
     if experiment["latency"]:
         yield f"Latency p50 {p50}, p99 {p99}: {' or '.join(dict.fromkeys(f['latency_of'] for f in flows))}."
     yield from _remarks(experiment)

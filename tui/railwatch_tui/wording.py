@@ -2,6 +2,7 @@
 
 from railwatch.faults.model import Action, Fault, Health, Notice
 from railwatch.fleet.node import Brief, Node
+from railwatch.names import FLEET
 from railwatch.readings import Kind
 from railwatch.text import counted
 from railwatch.topology.fabric import guid_text
@@ -93,7 +94,7 @@ def acked(fault: Fault, duration_s: float) -> str:
 
 
 def place(fault: Fault) -> str:
-    where = f"{fault.node}/{fault.device}" if fault.device else fault.node
+    where = "/".join(part for part in (fault.node, fault.device) if part not in ("", FLEET))
     return f"{where} ({fault.pci})" if fault.pci and fault.pci != fault.device else where
 
 

@@ -1,14 +1,47 @@
 """Whether a node may be loaded (promise 6). Unknown means busy."""
 
-from collections.abc import Container
+import contextlib
+from collections import deque
+from pathlib import Path
 
 from railwatch.node.view import NodeView
-from railwatch.readings import ACCELERATORS, Kind, SourceState
+from railwatch.readings import ACCELERATORS, Kind, Process, SourceState
+from railwatch.traffic.limits import MAX_TASKS
 
 _ACCELERATOR_SOURCES = ("nvidia", "ascend", "tpu")
 
 
-def job_on(view: NodeView, own_pids: Container[int]) -> str:
+class Own:
+    """A run's own processes: its workers, all that those start, and the helper that a program starts
+    elsewhere, as DCGM's daemon and a remote mpirun do.
+    """
+
+    def __init__(self) -> None:
+        # A pid may still show in a sample after it has gone.
+        self._pids: deque[int] = deque(maxlen=8 * MAX_TASKS)
+        self._helpers: set[str] = set()
+
+    def add(self, pid: int, helper: str) -> None:
+        self._pids.append(pid)
+        # The kernel keeps 15 characters of a name.
+        self._helpers.update([helper[:15]] * bool(helper))
+
+    def expect_no_helper(self) -> None:
+        self._helpers.clear()
+
+    def has(self, process: Process) -> bool:
+        if process.pid in self._pids:
+            return True
+        pid = process.pid
+        with contextlib.suppress(OSError, ValueError):
+            while pid > 1 and pid not in self._pids:
+                pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+        ours = (pid > 1 and pid in self._pids) or process.name.rpartition("/")[2][:15] in self._helpers
+        self._pids.extend([process.pid] * ours)
+        return ours
+
+
+def job_on(view: NodeView, own: Own) -> str:
     """Names a job, or a process on an accelerator that is not a probe's; empty if none is seen."""
     if view.jobs:
         return f"job {view.jobs[0]} is registered"
@@ -16,12 +49,12 @@ def job_on(view: NodeView, own_pids: Container[int]) -> str:
         if each.device.kind is Kind.TPU and each.device.values.get("processes"):
             return f"{each.device.label} is in use"
         for process in each.device.processes:
-            if process.pid not in own_pids:
+            if not own.has(process):
                 return f"{each.device.label} is in use by pid {process.pid} ({process.name or 'unnamed'})"
     return ""
 
 
-def why_busy(view: NodeView, own_pids: Container[int]) -> str:
+def why_busy(view: NodeView, own: Own) -> str:
     """Empty if the node is known to be idle."""
     if view.maintenance:
         return "it is in maintenance"
@@ -31,4 +64,4 @@ def why_busy(view: NodeView, own_pids: Container[int]) -> str:
     for each in view.devices:
         if each.device.kind in ACCELERATORS and "processes" not in each.device.values:
             return f"cannot tell whether {each.device.label} is idle: its processes cannot be read"
-    return job_on(view, own_pids)
+    return job_on(view, own)

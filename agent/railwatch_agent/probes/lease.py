@@ -2,14 +2,12 @@
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import Callable
 
 from railwatch.control import LEASE_S
 from railwatch.errors import RailwatchError
 from railwatch.node.view import NodeView
-from railwatch.traffic.limits import MAX_TASKS
-from railwatch_agent.probes.idle import job_on, why_busy
+from railwatch_agent.probes.idle import Own, job_on, why_busy
 from railwatch_agent.probes.round import Round
 
 log = logging.getLogger(__name__)
@@ -20,20 +18,20 @@ class Lease:
         self._view = view
         self._duration_s = duration_s
         self._run_id = self._holder = ""
+        self._forced = False
         self._timer: asyncio.TimerHandle | None = None
         self._round: Round | None = None
         self._closing: set[asyncio.Task[None]] = set()
-        # A worker's pid may still show in a sample after it has gone.
-        self._own_pids: deque[int] = deque(maxlen=2 * MAX_TASKS)
+        self._own = Own()
         # The last run to lose the lease, and why.
         self._ended = ("", "")
 
-    def acquire(self, run_id: str, holder: str) -> None:
+    def acquire(self, run_id: str, holder: str, force: bool = False) -> None:
         if self._run_id not in ("", run_id):
             raise RailwatchError(f"busy: {self._holder} is running {self._run_id}")
-        if busy := why_busy(self._view(), self._own_pids):
+        if busy := self._why_not(self._view(), force):
             raise RailwatchError(f"busy: {busy}")
-        self._run_id, self._holder = run_id, holder
+        self._run_id, self._holder, self._forced = run_id, holder, force
         log.info("run %s by %s has the lease", run_id, holder)
         self.renew(run_id)
 
@@ -67,8 +65,8 @@ class Lease:
         if round_ is self._round:
             self._close_round()
 
-    def own(self, pid: int) -> None:
-        self._own_pids.append(pid)
+    def own(self, pid: int, helper: str) -> None:
+        self._own.add(pid, helper)
 
     def sampled(self) -> None:
         """Call after each sample: a job that has started takes the node back."""
@@ -77,10 +75,13 @@ class Lease:
         view = self._view()
         if self._round:
             self._round.sampled(view)
-        if job := job_on(view, self._own_pids):
+        if not self._forced and (job := job_on(view, self._own)):
             self._end(f"a job has started: {job}")
-        elif doubt := why_busy(view, self._own_pids):
+        elif doubt := self._why_not(view, self._forced):
             self._end(doubt)
+
+    def _why_not(self, view: NodeView, force: bool) -> str:
+        return "" if force and not view.maintenance else why_busy(view, self._own)
 
     async def release(self, run_id: str | None = None, why: str = "its lease was released") -> None:
         """End this run's lease, or whichever run's it is."""
@@ -94,6 +95,7 @@ class Lease:
         if self._timer:
             self._timer.cancel()
         self._close_round()
+        self._own.expect_no_helper()
 
     def _close_round(self) -> None:
         if self._round:

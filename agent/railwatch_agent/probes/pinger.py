@@ -18,7 +18,7 @@ from railwatch.text import clean
 from railwatch.traffic.paths import PathLog, with_former
 from railwatch.v1 import traffic_pb2 as pb
 from railwatch_agent.hardware import Launcher, TaskFailed, Worker
-from railwatch_agent.probes.followers import call, plain
+from railwatch_agent.probes.follower import call, plain
 
 # One that it pings, and one that pings it.
 _PEERS_OF_A_PORT = 2

@@ -19,9 +19,11 @@ _WORKERS = Path(__file__).parent.parent / "workers"
 # What a program needs, and the key that names an interpreter which has it. The others need nothing.
 _LIBRARIES = {
     "collective": ("torch", "torch_python"),
+    "device": ("torch", "torch_python"),
     "verbs": ("pyverbs", "verbs_python"),
     "ping": ("pyverbs", "verbs_python"),
 }
+_DESCENDANTS_S = 4.0
 _HAS_MODULE = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys.argv[1]) is None)"
 
 
@@ -41,9 +43,12 @@ class ProcessLauncher:
             process = await self._spawn(python, _WORKERS / "channel.py", program)
         except OSError as error:
             raise RailwatchError(f"agent.{key}: cannot run {python}: {error.strerror}") from None
-        return ProcessWorker(
-            process, {"gid_index": self._config.gid_index, "hccn_tool": str(self._config.hccn_tool)}
-        )
+        settings = {
+            "gid_index": self._config.gid_index,
+            "service_level": self._config.service_level,
+            "hccn_tool": str(self._config.hccn_tool),
+        }
+        return ProcessWorker(process, settings, has_descendants=program == "program")
 
     async def _find(self, library: str) -> str | None:
         if library not in self._found:
@@ -69,11 +74,13 @@ class ProcessLauncher:
 
 
 class ProcessWorker:
-    def __init__(self, process: asyncio.subprocess.Process, settings: dict[str, Any]) -> None:
+    def __init__(
+        self, process: asyncio.subprocess.Process, settings: dict[str, Any], has_descendants: bool
+    ) -> None:
         assert process.stdin and process.stdout
         self.pid = process.pid
         self._process, self._requests, self._replies = process, process.stdin, process.stdout
-        self._settings, self._answered = settings, False
+        self._settings, self._answered, self._has_descendants = settings, False, has_descendants
 
     async def call(
         self, operation: str, arguments: dict[str, Any], on_progress: OnProgress | None = None
@@ -113,6 +120,11 @@ class ProcessWorker:
             self._requests.write(b"\n")
 
     async def close(self) -> None:
+        if self._process.returncode is None and self._has_descendants:
+            # It ends them when its input ends.
+            self._requests.close()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._process.wait(), _DESCENDANTS_S)
         if self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.pid, signal.SIGKILL)

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+from railwatch.config import AgentConfig
 from railwatch.control import START_LEAD_S
 from railwatch.errors import RailwatchError
 from railwatch.node.view import NodeView
@@ -13,7 +14,10 @@ from railwatch.traffic import limits
 from railwatch.v1 import probe_pb2 as pb
 from railwatch.v1.control_pb2 import StartResponse
 from railwatch_agent.hardware import Launcher, TaskFailed, Worker
-from railwatch_agent.probes.followers import Follower, Rank, Traffic, call, plain
+from railwatch_agent.probes.accelerators import DeviceTest, Rank
+from railwatch_agent.probes.follower import Follower, call, plain
+from railwatch_agent.probes.programs import PROGRAMS
+from railwatch_agent.probes.traffic import Traffic
 
 # Importing torch from a shared file system, or forming a large group, can take minutes.
 _SET_UP_S = 300.0
@@ -30,14 +34,15 @@ class Place:
     loopback_only: bool
     simulated: bool
     launcher: Launcher
-    on_worker: Callable[[int], None]
+    config: AgentConfig
+    on_worker: Callable[[int, str], None]
     on_measured: Callable[[list[pb.Measurement]], None]
 
 
 class Round:
     def __init__(self, place: Place, tasks: Sequence[pb.Task], view: NodeView) -> None:
         self._place = place
-        self._followers = [(Traffic if task.HasField("rdma") else Rank)(task, view) for task in tasks]
+        self._followers = [_follower(task, view, place.config) for task in tasks]
         self._workers: list[Worker] = []
         self._next_phase = "prepare"
         self._closed = self._finished = False
@@ -51,7 +56,7 @@ class Round:
         for follower in self._followers:
             follower.worker = await place.launcher.launch(follower.program)
             self._workers.append(follower.worker)
-            place.on_worker(follower.worker.pid)
+            place.on_worker(follower.worker.pid, follower.helper)
             if self._closed:
                 await self.close()
                 raise RailwatchError("the round was ended")
@@ -71,7 +76,7 @@ class Round:
         if by_task.keys() != {follower.task.id for follower in self._followers}:
             raise RailwatchError("the peers do not match the tasks")
         for follower in self._followers:
-            if follower.program != "verbs":
+            if follower.meets:
                 limits.check_rendezvous(by_task[follower.task.id].rendezvous, self._place.loopback_only)
 
         async def connect_one(follower: Follower) -> None:
@@ -149,3 +154,9 @@ class Round:
         )
         place.on_measured([measurement])
         return measurement
+
+
+def _follower(task: pb.Task, view: NodeView, config: AgentConfig) -> Follower:
+    if task.HasField("program"):
+        return PROGRAMS[task.probe](task, view, config)
+    return (Traffic if task.HasField("rdma") else DeviceTest if task.HasField("device") else Rank)(task, view)

@@ -27,7 +27,9 @@ class Service(Operations):
     ) -> pb.AcquireLeaseResponse:
         async with guarded(context):
             self._require_this_node(request.node)
-            self._lease.acquire(names.require_name(request.run_id, "run"), clean(request.holder, 100))
+            self._lease.acquire(
+                names.require_name(request.run_id, "run"), clean(request.holder, 100), request.force
+            )
         return pb.AcquireLeaseResponse()
 
     async def RenewLease(self, request: pb.RenewLeaseRequest, context: Context) -> pb.RenewLeaseResponse:

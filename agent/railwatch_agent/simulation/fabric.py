@@ -1,14 +1,16 @@
 """The simulated cluster's state: which parts are broken or slow."""
 
+import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from railwatch.errors import RailwatchError
 from railwatch.text import quoted
-from railwatch.topology.graph import Topology
+from railwatch.topology.graph import Group, Topology
 
 DEVICES_PER_NODE = 8
 
@@ -23,6 +25,7 @@ TARGETS = {
     "nvlink": "gpu",
     "stall": "gpu",
     "slow-gpu": "gpu",
+    "wrong-gpu": "gpu",
     "port-down": "nic",
     "flap": "nic",
     "noisy-nic": "nic",
@@ -31,9 +34,14 @@ TARGETS = {
     "lost": "node",
     "slow-node": "node",
     "slow-switch": "switch",
+    "slow-link": "switch",
 }
 _EXAMPLES = {"gpu": "node7/gpu3", "nic": "node7/nic3", "node": "node7", "switch": "leaf1"}
 _SLOW = 0.4
+# Of each measurement, and between devices.
+NOISE, _SPREAD = 0.015, 0.005
+# A leaf's links upwards carry half of what its nodes can send.
+_OVERSUBSCRIPTION = 2
 
 
 class Injection(NamedTuple):
@@ -71,10 +79,29 @@ class Fabric:
     # By (node, rail), the flows that leave and enter it now, and what runs have added to its counters.
     leaving: Counter[tuple[str, int]] = field(default_factory=Counter)
     entering: Counter[tuple[str, int]] = field(default_factory=Counter)
+    # By (leaf, rail), the flows that go up from it now.
+    rising: Counter[tuple[str, int]] = field(default_factory=Counter)
     counters: defaultdict[tuple[str, int], Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
     def has(self, kind: str, host: str, index: int = -1) -> bool:
         return Injection(kind, host, index) in self.injected
+
+    def own_speed(self, node: str, device: str) -> float:
+        return random.Random(f"{self.seed}/{node}/{device}").gauss(1, _SPREAD)
+
+    def jitter_of(self, group: int) -> float:
+        """The same for all of its ranks."""
+        return random.Random(f"{self.seed}/{group}").gauss(1, NOISE)
+
+    def uplink(self, source: str, destination: str) -> str:
+        """The leaf that traffic leaves by its links upwards; empty if it stays within one."""
+        ours, theirs = self._leaves[source], self._leaves[destination]
+        return ours.name if ours is not theirs else ""
+
+    def uplink_share(self, source: str, destination: str, rail: int) -> float:
+        """Of a port's rate, what each of the flows that share those links gets."""
+        flows = self.rising[self.uplink(source, destination), rail] * bool(self.uplink(source, destination))
+        return min(1.0, max(1, len(self._leaves[source].nodes) / _OVERSUBSCRIPTION) / max(1, flows))
 
     def rail_speed(self, places: Iterable[tuple[str, int]]) -> float:
         """The share of the line rate that traffic among these (node, rail) gets."""
@@ -82,12 +109,16 @@ class Fabric:
         nodes = {node for node, _ in ends}
         slow = any(self.has("slow-node", node) for node in nodes)
         if len(nodes) > 1:
-            paths = [set(self.topology.place_of(node)) for node in nodes]
-            leaves = {leaf.name for leaf in self.topology.leaves if nodes.intersection(leaf.nodes)}
-            crossed = leaves if len(leaves) == 1 else set().union(*paths)
+            leaves = {self._leaves[node].name for node in nodes}
+            spines = {self.topology.parents[leaf] for leaf in leaves if len(leaves) > 1}
             slow = slow or any(self.has("slow-nic", *end) for end in ends)
-            slow = slow or any(self.has("slow-switch", switch) for switch in crossed)
+            slow = slow or any(self.has("slow-switch", switch) for switch in leaves | spines)
+            slow = slow or any(self.has("slow-link", leaf) for leaf in leaves if spines)
         return _SLOW if slow else 1.0
+
+    @cached_property
+    def _leaves(self) -> dict[str, Group]:
+        return {node: leaf for leaf in self.topology.leaves for node in leaf.nodes}
 
     def group_speed(self, places: list[tuple[str, int]]) -> float:
         return _SLOW if any(self.has("slow-gpu", *place) for place in places) else self.rail_speed(places)

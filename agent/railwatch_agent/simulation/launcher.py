@@ -3,12 +3,17 @@
 import random
 
 from railwatch.errors import RailwatchError
-from railwatch_agent.simulation.collective import Rank
+from railwatch_agent.simulation.collective import DeviceTest, Rank
 from railwatch_agent.simulation.fabric import Fabric
 from railwatch_agent.simulation.traffic import Follower, Pings
 from railwatch_agent.simulation.worker import Worker
 
-_PROGRAMS: dict[str, type[Worker]] = {"collective": Rank, "verbs": Follower, "ping": Pings}
+_PROGRAMS: dict[str, type[Worker]] = {
+    "collective": Rank,
+    "device": DeviceTest,
+    "verbs": Follower,
+    "ping": Pings,
+}
 
 
 class Launcher:
@@ -18,5 +23,5 @@ class Launcher:
 
     async def launch(self, program: str) -> Worker:
         if program not in _PROGRAMS:
-            raise RailwatchError(f"a simulated node has no {program}")
+            raise RailwatchError("a simulated node has no such program")
         return _PROGRAMS[program](self._fabric, self._node, self._random)

@@ -8,7 +8,7 @@ from railwatch_agent.hardware import OnProgress
 from railwatch_agent.simulation.devices import RATE_GBIT_PER_S, port_is_down
 from railwatch_agent.simulation.worker import Fields, Worker
 
-_LINE_BYTES_PER_S = 0.97 * RATE_GBIT_PER_S / 8e-9
+_LINE_BYTES_PER_S = 0.95 * RATE_GBIT_PER_S / 8e-9
 _LATENCY_S = 1.9e-6
 # How latency spreads: a factor, and the share of the samples that have it.
 _SPREAD = ((0.95, 0.3), (1.0, 0.5), (1.1, 0.18), (1.3, 0.019), (2.5, 0.001))
@@ -30,6 +30,7 @@ class Follower(Worker):
             for index, work in enumerate(spec["work"] if pair["initiator"] and leads else ()):
                 self._flows[pair["id"], index] = ends[::-1] if work["operation"] == "OPERATION_READ" else ends
         self._latencies: dict[tuple[int, int], Counter[int]] = defaultdict(Counter)
+        self._held_back: set[tuple[int, int]] = set()
         self._left = int(spec["iterations"]) or math.inf
         self._owed: dict[tuple[int, int], float] = defaultdict(float)
         return {"queue_pairs": [{"id": pair["id"]} for pair in spec["queue_pairs"]]}
@@ -37,6 +38,8 @@ class Follower(Worker):
     async def start(self, arguments: Fields, report: OnProgress) -> Fields:
         spec, fabric, flows = self._spec, self.fabric, self._flows.values()
         leaving, entering = Counter(ends[0] for ends in flows), Counter(ends[1] for ends in flows)
+        rising = Counter((fabric.uplink(a, b), rail) for (a, rail), (b, _) in flows)
+        fabric.rising.update(rising)
         fabric.leaving.update(leaving)
         fabric.entering.update(entering)
         try:
@@ -51,6 +54,7 @@ class Follower(Worker):
                 left_s -= step_s
             await self._pass(spec["margin_s"] * (self._left > 0), report)
         finally:
+            fabric.rising.subtract(rising)
             fabric.leaving.subtract(leaving)
             fabric.entering.subtract(entering)
         while not self.stopped:
@@ -80,14 +84,22 @@ class Follower(Worker):
                 / pace["gap_s"]
             )
         for key, ends in self._flows.items():
-            work, speed = spec["work"][key[1]], fabric.rail_speed(ends) * self.noise.uniform(0.99, 1.0)
+            work, speed = spec["work"][key[1]], fabric.rail_speed(ends) * self.jitter()
+            own = min(fabric.own_speed(node, f"nic{rail}") for node, rail in ends)
             sharing = max(fabric.leaving[ends[0]], fabric.entering[ends[1]])
             share, size = work["share"] * len(spec["work"]) / len(self._flows), work["message_bytes"]
             round_trip_s = (2 * _LATENCY_S + size * (1 + ("ping_pong" in spec)) / _LINE_BYTES_PER_S) / speed
-            link = _LINE_BYTES_PER_S * speed / sharing / size
+            uplink = fabric.uplink_share(ends[0][0], ends[1][0], spec["rail"])
+            link = _LINE_BYTES_PER_S * speed * own * min(1 / sharing, uplink) / size
             down = any(port_is_down(fabric, *end) for end in ends)
             rates[key] = 0 if down else min(link, share * offered, share * window / round_trip_s)
-        return rates
+        if pace or spec["own_windows"] or not rates:
+            return rates
+        # With one window for all peers, each op goes at the pace of the slowest.
+        shares = [work["share"] for work in spec["work"]]
+        slowest = min(rate / shares[work] for (_, work), rate in rates.items())
+        self._held_back = {key for key, rate in rates.items() if rate / shares[key[1]] > 1.5 * slowest}
+        return {key: slowest * shares[key[1]] for key in rates}
 
     def _step(self, rates: dict[tuple[int, int], float], step_s: float) -> Fields:
         spec, fabric, counts, recent = self._spec, self.fabric, [], Counter[int]()
@@ -105,10 +117,13 @@ class Follower(Worker):
                 )
             counts.append({"queue_pair": key[0], "work": key[1], "messages": messages})
             typical_s = (2 * _LATENCY_S + size / _LINE_BYTES_PER_S) / fabric.rail_speed(ends)
-            if "pace" not in spec and rate:
+            if "pace" not in spec and rate and key not in self._held_back:
                 # Little's law.
                 typical_s = (
-                    (spec["max_outstanding"] or 4096) / len(rates) / rate / (1 + ("ping_pong" in spec))
+                    (spec["max_outstanding"] or 4096)
+                    / (len(rates) - len(self._held_back))
+                    / rate
+                    / (1 + ("ping_pong" in spec))
                 )
             for factor, share in _SPREAD if messages else ():
                 value_ns = int(typical_s * 1e9 * factor * self.noise.uniform(0.98, 1.02))

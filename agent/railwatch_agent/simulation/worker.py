@@ -6,7 +6,7 @@ from typing import Any
 
 from railwatch.tasks import wait_up_to
 from railwatch_agent.hardware import OnProgress
-from railwatch_agent.simulation.fabric import Fabric
+from railwatch_agent.simulation.fabric import NOISE, Fabric
 
 Fields = dict[str, Any]
 
@@ -34,6 +34,9 @@ class Worker:
 
     async def start(self, arguments: Fields, report: OnProgress) -> Fields:
         raise NotImplementedError
+
+    def jitter(self) -> float:
+        return self.noise.gauss(1, NOISE)
 
     async def sleep(self, duration_s: float) -> bool:
         """Returns whether to go on."""

@@ -38,13 +38,14 @@ class Line:
         self.stopped = False
         # It was stopped because every task had done its work.
         self.complete = False
+        self.at_end: Callable[[], None] = lambda: None
 
     def report(self, progress: dict[str, Any]) -> None:
         self._send({"progress": progress})
 
 
-def die_with_parent() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+def die_with_parent(by: signal.Signals = signal.SIGKILL) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, by)
 
 
 def detach() -> BinaryIO:
@@ -98,6 +99,7 @@ def _listen(requests: queue.SimpleQueue[dict[str, Any]], line: Line) -> None:
                 requests.put(request)
         elif _armed.is_set():
             signal.alarm(_ALARM_S)
+    line.at_end()
     os._exit(0)
 
 

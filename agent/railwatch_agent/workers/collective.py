@@ -1,25 +1,28 @@
-"""One rank of an all-reduce, on torch.distributed."""
+"""One rank of a collective, on torch.distributed."""
 
 from __future__ import annotations
 
 import datetime
 import fcntl
 import os
+import re
 import socket
 import struct
+import tempfile
 import time
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from railwatch_agent.workers import channel
+    from railwatch_agent.workers import accelerators, channel, exchanges
 else:
+    import accelerators
     import channel
+    import exchanges
 
 _TIMEOUT = datetime.timedelta(seconds=90)
 _WARM_UPS = 2
 _SIOCGIFADDR = 0x8915
-# Small whole numbers, whose sum float32 holds exactly in any order.
-_PERIOD = 13
+_SOCKETS = re.compile(r"Using network Socket|via NET/Socket")
 
 
 def interface_of(ip: str) -> str | None:
@@ -51,7 +54,16 @@ class Task:
                 # Without a certificate nothing may listen beyond loopback, whatever the environment says.
                 if arguments["loopback_only"] or variable not in os.environ:
                     os.environ[variable] = interface
-        self._choose_device(arguments["device"])
+        self.sizes, self.log = arguments["sizes"], None
+        if self.spec["needs_rdma"]:
+            # Only its log says which network it chose. With no name, the file goes with the process.
+            self.log = tempfile.TemporaryFile()  # noqa: SIM115
+            path = f"/proc/{os.getpid()}/fd/{self.log.fileno()}"
+            os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET", NCCL_DEBUG_FILE=path)
+        kind = {"nccl": "gpu", "hccl": "npu"}.get(self.backend, "")
+        self.accelerator, self.device = accelerators.choose(self.torch, kind, arguments["device"])
+        if kind == "gpu" and not self.distributed.is_nccl_available():
+            raise channel.Unavailable("this torch has no NCCL: set agent.torch_python")
         self.store = None
         if self.spec["rank"]:
             return {}
@@ -68,21 +80,6 @@ class Task:
         )
         return {"rendezvous": {"ip": ip, "port": port}}
 
-    def _choose_device(self, info: dict[str, str]) -> None:
-        self.accelerator, self.device = None, "cpu"
-        if self.backend == "nccl":
-            # CUDA numbers GPUs in another order than NVML does.
-            os.environ["CUDA_VISIBLE_DEVICES"] = info["uuid"]
-            if not (self.distributed.is_nccl_available() and self.torch.cuda.is_available()):
-                raise channel.Unavailable("this torch cannot use CUDA and NCCL: set agent.torch_python")
-            self.accelerator, self.device = self.torch.cuda, "cuda:0"
-        elif self.backend == "hccl":
-            import torch_npu  # noqa: F401
-
-            self.accelerator, self.device = self.torch.npu, f"npu:{int(info['logic_id'])}"
-        if self.accelerator:
-            self.accelerator.set_device(self.device)
-
     def connect(self, arguments: dict[str, Any]) -> dict[str, Any]:
         at = arguments["rendezvous"]
         if self.store is None:
@@ -97,38 +94,32 @@ class Task:
         return {}
 
     def start(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Values are checked before and after the timed loop, which itself only reduces."""
-        values = self.torch.zeros(
-            self.spec["message_bytes"] // 4, dtype=self.torch.float32, device=self.device
-        )
-        wrong = sum(self._checked_round(values, salt) for salt in range(_WARM_UPS))
-        # Zeros stay zeros, where repeated sums of anything else would overflow.
-        values.zero_()
-        self._reduce(values[:1], 1)
-        started_s = time.perf_counter()
-        self._reduce(values, self.spec["iterations"])
-        time_us = (time.perf_counter() - started_s) * 1e6 / self.spec["iterations"]
-        wrong += int(self.torch.count_nonzero(values)) + self._checked_round(values, _WARM_UPS)
-        result = {"time_us": time_us, "wrong_values": wrong}
-        return {"iterations": self.spec["iterations"], "collective": result}
+        results = [self._measure(size) for size in self.sizes]
+        sockets = self.log is not None and _SOCKETS.search(self.log.read().decode(errors="replace"))
+        return {
+            "sizes": [size for size, _ in results],
+            "wrong_values": sum(wrong for _, wrong in results),
+            "on_sockets": bool(sockets),
+        }
 
-    def _reduce(self, values: Any, times: int) -> None:
-        for _ in range(times):
-            self.distributed.all_reduce(values)
+    def _measure(self, message_bytes: int) -> tuple[dict[str, Any], int]:
+        """Values are checked before and after the timed loop, which itself only communicates."""
+        kind = self.spec["kind"].removeprefix("COLLECTIVE_KIND_").lower()
+        exchange = exchanges.Exchange(
+            self.torch, self.device, kind, self.spec["rank"], self.spec["ranks"], message_bytes
+        )
+        wrong = sum(exchange.checked(salt) for salt in range(_WARM_UPS))
+        exchange.settle()
+        self.distributed.all_reduce(self.torch.zeros(1, device=self.device))
+        self._wait()
+        started_s = time.perf_counter()
+        for _ in range(self.spec["iterations"]):
+            exchange.run()
+        self._wait()
+        time_us = (time.perf_counter() - started_s) * 1e6 / self.spec["iterations"]
+        wrong += exchange.wrong() + exchange.checked(_WARM_UPS)
+        return {"message_bytes": exchange.message_bytes, "time_us": time_us}, wrong
+
+    def _wait(self) -> None:
         if self.accelerator:
             self.accelerator.synchronize()
-
-    def _checked_round(self, values: Any, salt: int) -> int:
-        """How many values are wrong. Each depends on its position, its rank and the round."""
-
-        def part(rank: int) -> list[int]:
-            return [(position + rank + salt) % _PERIOD + 1 for position in range(_PERIOD)]
-
-        def tiled(period: list[int]) -> Any:
-            tile = self.torch.tensor(period, dtype=values.dtype, device=self.device)
-            return tile.repeat(len(values) // _PERIOD + 1)[: len(values)]
-
-        values.copy_(tiled(part(self.spec["rank"])))
-        self._reduce(values, 1)
-        expected = [sum(column) for column in zip(*map(part, range(self.spec["ranks"])))]
-        return int(self.torch.count_nonzero(values != tiled(expected)))

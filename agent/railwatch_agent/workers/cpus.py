@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -11,15 +12,27 @@ else:
     import channel
 
 
-def pin(spec: dict[str, Any]) -> str:
-    """Returns a note if it could not be done, and need not be."""
+def pin(spec: dict[str, Any], device: dict[str, str]) -> str:
+    """Where it is told, or else beside its adapter. Returns a note if it could not be, and need not be."""
     cpus = sorted({cpu % (os.cpu_count() or 1) for cpu in spec["cpus"]})
     try:
         if cpus:
             os.sched_setaffinity(0, cpus)
+        elif near := _beside(device["verbs_device"]) & os.sched_getaffinity(0):
+            os.sched_setaffinity(0, near)
     except OSError as error:
         note = f"cannot pin a worker to CPU {cpus[0]}: {error.strerror}"
         if spec["must_pin"]:
             raise channel.Unavailable(note) from None
         return note
     return ""
+
+
+def _beside(adapter: str) -> set[int]:
+    try:
+        ranges = Path("/sys/class/infiniband", adapter, "device/local_cpulist").read_text().strip().split(",")
+        return {
+            cpu for each in ranges for cpu in range(int(each.split("-")[0]), int(each.split("-")[-1]) + 1)
+        }
+    except (OSError, ValueError):
+        return set()

@@ -199,7 +199,9 @@ def build(shape: Shape, events: port.Events | None) -> list[Lane]:
     for group in (pairs[first::groups] for first in range(groups)):
         domain = shared_domain or PD(opened.context)
         length = sum(port.aligned(each) for pair in group for each in shape.lengths(pair))
-        region = port.Region(domain, max(1, length), remote=bool(shape.incoming & {"read", *_WRITES}))
+        region = port.Region(
+            domain, max(1, length), bool(shape.incoming & {"read", *_WRITES}), shape.is_ping_pong
+        )
         for pair in group:
             lanes[pair["id"]] = Lane(shape, pair, domain, region, shared_queue or opened.completions(depth))
     return [lanes[pair["id"]] for pair in pairs]

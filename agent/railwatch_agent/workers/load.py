@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -22,14 +23,19 @@ def run(
 ) -> int:
     """Until it is stopped. Returns when the first batch that it did not post was due, or 0."""
     shape, clock, recent = lanes[0].shape, metering.clock, meter.latency
-    batch, room, validate = shape.batch, shape.window, shape.validate
-    upcoming = itertools.chain(batches, itertools.repeat((metering.NEVER, None))).__next__
+    batch, room, validate, receive_depth = shape.batch, shape.window, shape.validate, shape.receive_depth
+    upcoming: Callable[[], Any] = itertools.chain(batches, itertools.repeat((metering.NEVER, None))).__next__
+    ready: deque[Move] = deque()
+    if refills := shape.spec["own_windows"]:
+        ready.extend(move for _, move in itertools.islice(batches, room // batch))
+        upcoming = lambda: (0, ready.popleft()) if ready else (metering.NEVER, None)  # noqa: E731
     # Only the queues that can have something.
     polls = dict.fromkeys(lane.poll for lane in lanes if not lane.rests)
     move: Any
     due, move = upcoming()
-    allowance = next_ns = idle_since = 0
-    now = clock()
+    # `streak` is of receives, since the queues were last found empty.
+    allowance = next_ns = idle_since = streak = 0
+    now, posts = clock(), move is not None
     while True:
         if now >= next_ns:
             meter.allowance = allowance
@@ -67,6 +73,9 @@ def run(
                 if done is None:
                     # A receive's entry has its request and its slot.
                     lane.received += 1
+                    streak += 1
+                    if streak >= receive_depth:
+                        meter.overrun = True
                     if validate:
                         lane.check_received(completion, last)
                     lane.post_receive(messages)
@@ -81,13 +90,18 @@ def run(
                     took = took >> shift << shift if shift > 0 else took
                     recent[took] = recent.get(took, 0) + 1
                     done.latency[took] = done.latency.get(took, 0) + 1
+                if refills and last:
+                    ready.append(done)
                 if done.checks:
                     lane.check_read(done.size)
                 if lane.rests and not lane.started_ns:
                     del polls[poll]
-            if allowance <= 0 and room == shape.window and measuring:
+            if (allowance <= 0 or not (move or ready)) and room == shape.window and measuring and posts:
                 next_ns = 0
+        if ready and move is None:
+            due, move = upcoming()
         if not worked:
+            streak = 0
             idle_since = idle_since or began
             waits_for = metering.NEVER if allowance <= 0 else due
             meter.wait(now - idle_since, waits_for if room == shape.window else 0)

@@ -40,6 +40,9 @@ class Meter:
         self._close_ns = self._open_ns + int(spec["duration_s"] * 1e9)
         self.end_ns = self._close_ns + self._margin_ns
         self.next_ns = self._stopped_ns = 0
+        self._ends_early, self.overrun = bool(moves) and "pace" not in spec, False
+        # A datagram that finds no receive is dropped, so their receiver never sleeps.
+        self._sleeps = not (spec["datagram"] and any(lane.receives for lane in lanes))
         self._listens = any(lane.receives for lane in lanes)
         self._lingers = self._listens and "ping_pong" not in spec
         self.measuring = self._opened = self._done = False
@@ -71,7 +74,11 @@ class Meter:
         counted_out = self._opened and self._iterations and self.allowance <= 0
         drained = self._opened and not in_flight and (exhausted or self.allowance <= 0)
         # A schedule with nothing more due has still to see its time out, or its rate would read high.
-        finished = drained and (counted_out or now >= self.end_ns)
+        finished = drained and (counted_out or now >= self.end_ns or self._ends_early)
+        if in_flight and now > self.end_ns + _STALL_NS:
+            raise RuntimeError(
+                f"messages to {self._waited_for()} were in flight {_STALL_NS / 1e9:.0f} s after its end"
+            )
         closes = self.measuring and (finished or (self._margin_ns and now >= self._close_ns))
         if closes or now >= self._report_ns or (finished and not self._done):
             self._done = bool(finished)
@@ -86,7 +93,7 @@ class Meter:
         """Call while there is nothing to do. It may sleep until a little before `until_ns`."""
         if waited_ns > _YIELD_NS:
             now = clock()
-            if min(until_ns, self.next_ns) - now > _SLEEP_NS < waited_ns:
+            if self._sleeps and min(until_ns, self.next_ns) - now > _SLEEP_NS < waited_ns:
                 self.sleep(time.sleep, 2e-4 if self._listens else (min(until_ns, self.next_ns) - now) / 2e9)
             else:
                 os.sched_yield()
@@ -112,15 +119,19 @@ class Meter:
         totals = [
             {"queue_pair": lane.id, "sent": sent[lane.id], "received": lane.received} for lane in self._lanes
         ]
-        return {**progress, "counts": list(counts.values()), "totals": totals}
+        return {**progress, "counts": list(counts.values()), "totals": totals, "overrun": self.overrun}
 
     def _watch_for_a_stall(self, now: int, in_flight: int) -> None:
         completed = sum(move.completed for move in self._moves)
         if completed != self._completed or not in_flight:
             self._completed, self._moved_ns = completed, now
         elif now - self._moved_ns > _STALL_NS:
-            peer = next((lane.peer for lane in self._lanes if lane.started_ns), self._lanes[0].peer)
-            raise RuntimeError(f"nothing has completed for {_STALL_NS / 1e9:.0f} s: {peer} does not answer")
+            raise RuntimeError(
+                f"nothing has completed for {_STALL_NS / 1e9:.0f} s: {self._waited_for()} does not answer"
+            )
+
+    def _waited_for(self) -> str:
+        return str(next((lane for lane in self._lanes if lane.started_ns), self._lanes[0]).peer)
 
     def _report(self, now: int) -> None:
         self._line.report(self._take(now))

@@ -88,10 +88,11 @@ class Task:
             raise channel.Unavailable(
                 "perftest listens on the network, which takes an agent with a certificate"
             )
-        device, self._note = arguments["device"], cpus.pin(spec)
+        device, self._note = arguments["device"], cpus.pin(spec, arguments["device"])
         self._command = command(
             spec, device, _gid_index(device, arguments["gid_index"], spec["traffic_class"])
         )
+        self._command += ["-S", str(arguments["service_level"])]
         if not shutil.which(self._command[0]):
             raise channel.Unavailable(f"{self._command[0]} is not on the agent's path: install perftest")
         if spec["gpu"]:
@@ -124,7 +125,9 @@ class Task:
         give_up_s = due_s + self._spec["duration_s"] + 30
         while (not client or process.poll() is None) and self._wait(1, not client):
             if client and time.monotonic() > give_up_s:
-                raise RuntimeError(f"perftest has not ended {give_up_s - due_s:.0f} s after its start")
+                raise RuntimeError(
+                    f"perftest had no result {give_up_s - due_s:.0f} s after its start: give it more time"
+                )
         if client and process.poll() is not None:
             result.update(self._result(figures(self._output())))
         process.kill()

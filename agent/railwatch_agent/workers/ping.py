@@ -27,8 +27,8 @@ _MOST_SENT = 4
 
 
 class Rail:
-    def __init__(self, name: str, device: dict[str, str], gid_index: int | None) -> None:
-        self.name, self.generation, self._port = name, 0, port.Port(device, gid_index)
+    def __init__(self, name: str, device: dict[str, str], settings: dict[str, Any]) -> None:
+        self.name, self.generation, self._port = name, 0, port.Port(device, settings)
         self._events, self._domain = port.Events(self._port), PD(self._port.context)
         self._queue = self._port.completions(4 * _SLOTS, self._events)
         self._pair = self._port.queue_pair(self._domain, self._queue, True, _SLOTS, _SLOTS, 0)
@@ -120,7 +120,7 @@ class Task:
         troubles = []
         for name, device in arguments["ports"].items():
             try:
-                self._rails.append(Rail(name, device, arguments["gid_index"]))
+                self._rails.append(Rail(name, device, arguments))
             except (PyverbsError, channel.Unavailable) as error:
                 troubles.append(f"{name}: {channel.cause(error)}")
         return {"addresses": [rail.address() for rail in self._rails], "troubles": troubles}

@@ -22,7 +22,7 @@ else:
 # Of libibverbs' enums, which are ABI. pyverbs has moved their names between releases.
 OPCODES = {"write": 0, "write_immediate": 1, "send": 2, "send_immediate": 3, "read": 4}
 SIGNALED, INLINE = 2, 8
-_LOCAL_WRITE, _REMOTE = 1, 2 | 4
+_LOCAL_WRITE, _REMOTE, _RELAXED_ORDERING = 1, 2 | 4, 1 << 20
 _RC, _UD = 2, 4
 _GID_TYPE_ROCE_V2 = 1
 _LINK_LAYER_ETHERNET = 2
@@ -47,7 +47,8 @@ def failure(status: int, peer: str) -> RuntimeError:
 
 
 class Port:
-    def __init__(self, device: dict[str, str], gid_index: int | None) -> None:
+    def __init__(self, device: dict[str, str], settings: dict[str, Any]) -> None:
+        gid_index, self._service_level = settings["gid_index"], settings["service_level"]
         self.context, self.number = Context(name=device["verbs_device"]), int(device["port"])
         state = self.context.query_port(self.number)
         self.lid, self.mtu, self.is_roce = (
@@ -116,11 +117,11 @@ class Port:
     def _path(self, peer: dict[str, Any], traffic_class: int) -> Any:
         # On InfiniBand, only a traffic class needs the routing header, which is what carries it.
         if not self.is_roce and not traffic_class:
-            return AHAttr(port_num=self.number, dlid=peer["lid"])
+            return AHAttr(port_num=self.number, dlid=peer["lid"], sl=self._service_level)
         route = GlobalRoute(
             dgid=GID(peer["gid"]), sgid_index=self.gid_index, hop_limit=64, traffic_class=traffic_class
         )
-        return AHAttr(port_num=self.number, dlid=peer["lid"], is_global=1, gr=route)
+        return AHAttr(port_num=self.number, dlid=peer["lid"], sl=self._service_level, is_global=1, gr=route)
 
 
 class Events:
@@ -145,8 +146,9 @@ class Events:
 class Region:
     """Registered memory, handed out in pieces."""
 
-    def __init__(self, domain: Any, length: int, remote: bool) -> None:
-        self.handle = MR(domain, length, _LOCAL_WRITE | _REMOTE * remote)
+    def __init__(self, domain: Any, length: int, remote: bool, in_order: bool = True) -> None:
+        """Many hosts reach their PCIe's rate only if writes may land out of order."""
+        self.handle = MR(domain, length, _LOCAL_WRITE | _REMOTE * remote | _RELAXED_ORDERING * (not in_order))
         self._view = memoryview((ctypes.c_char * length).from_address(self.handle.buf)).cast("B")
         self._used = 0
 

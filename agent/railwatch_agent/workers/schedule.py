@@ -35,7 +35,7 @@ def _picks(spec: dict[str, Any], moves: Sequence[Sequence[_T]], chance: random.R
             chance.choices(population, weights, k=_DRAWS) for _ in itertools.count()
         )
 
-    pairs = draws(moves, None) if spec["random_peers"] else itertools.cycle(moves)
+    pairs = draws(moves, None) if spec["random_peers"] and not spec["own_windows"] else itertools.cycle(moves)
     shares = [work["share"] for work in spec["work"]]
     return map(list.__getitem__, pairs, draws(range(len(shares)), shares))  # type: ignore[arg-type]
 

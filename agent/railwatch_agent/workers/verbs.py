@@ -28,9 +28,9 @@ class Task:
     def prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
         self._spec = spec = arguments["task"]["rdma"]
         # First, so that its memory is near its CPU.
-        self._note = cpus.pin(spec)
+        self._note = cpus.pin(spec, arguments["device"])
         try:
-            opened = port.Port(arguments["device"], arguments["gid_index"])
+            opened = port.Port(arguments["device"], arguments)
             self._events = port.Events(opened) if spec.get("ping_pong", {}).get("by_event") else None
             self._lanes = lanes.build(lanes.Shape(spec, arguments["task"]["id"], opened), self._events)
         except PyverbsError as error:

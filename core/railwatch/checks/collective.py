@@ -1,58 +1,85 @@
-"""Plans an all-reduce, and turns its time into nccl-tests' figures."""
+"""Plans a collective, and turns its time into nccl-tests' figures."""
+
+from collections.abc import Mapping
 
 from railwatch.errors import RailwatchError
 from railwatch.traffic.plan import Round
 from railwatch.v1 import node_pb2
 from railwatch.v1 import probe_pb2 as pb
 
+# By nccl-tests' names for their programs.
+BENCHMARKS = {
+    "all_reduce_perf": pb.COLLECTIVE_KIND_ALL_REDUCE,
+    "all_gather_perf": pb.COLLECTIVE_KIND_ALL_GATHER,
+    "reduce_scatter_perf": pb.COLLECTIVE_KIND_REDUCE_SCATTER,
+    "alltoall_perf": pb.COLLECTIVE_KIND_ALL_TO_ALL,
+    "broadcast_perf": pb.COLLECTIVE_KIND_BROADCAST,
+    "sendrecv_perf": pb.COLLECTIVE_KIND_SEND_RECEIVE,
+}
+BACKENDS = {"gloo": pb.BACKEND_GLOO, "nccl": pb.BACKEND_NCCL, "hccl": pb.BACKEND_HCCL}
 _BACKEND_DEVICES = {pb.BACKEND_NCCL: node_pb2.DEVICE_KIND_GPU, pb.BACKEND_HCCL: node_pb2.DEVICE_KIND_NPU}
+Inventories = Mapping[str, node_pb2.Inventory]
 
 
 def backend_name(backend: int) -> str:
-    names = {pb.BACKEND_GLOO: "gloo", pb.BACKEND_NCCL: "nccl", pb.BACKEND_HCCL: "hccl"}
-    return names.get(backend, "unknown")  # type: ignore[call-overload,no-any-return]
+    return next((name for name, known in BACKENDS.items() if known == backend), "unknown")
 
 
-def choose_backend(inventories: dict[str, node_pb2.Inventory]) -> pb.Backend.ValueType:
+def kind_name(kind: int) -> str:
+    value = pb.CollectiveKind.DESCRIPTOR.values_by_number.get(kind)
+    return (
+        value.name.removeprefix("COLLECTIVE_KIND_").lower().replace("_", "-")
+        if value and kind
+        else "collective"
+    )
+
+
+def choose_backend(inventories: Inventories) -> pb.Backend.ValueType:
     """The accelerators' own library if any node has them: a pass on Gloo would say nothing of those."""
     kinds = {device.kind for inventory in inventories.values() for device in inventory.devices}
     return next((backend for backend, kind in _BACKEND_DEVICES.items() if kind in kinds), pb.BACKEND_GLOO)
 
 
-def all_reduce(
-    inventories: dict[str, node_pb2.Inventory],
-    backend: pb.Backend.ValueType,
-    message_bytes: int,
-    iterations: int,
-) -> Round:
-    """One group, with a rank for each accelerator, or for each node on Gloo."""
+def devices_for(inventory: node_pb2.Inventory, backend: pb.Backend.ValueType) -> list[str]:
+    """A rank for each accelerator, or for the node on Gloo."""
+    kind = _BACKEND_DEVICES.get(backend)
+    return [device.id for device in inventory.devices if device.kind == kind] if kind else [""]
+
+
+def group(inventories: Inventories, asked: pb.CollectiveTask, first_id: int = 0) -> Round:
+    """One group of all these nodes' ranks."""
     places = []
     for node, inventory in inventories.items():
-        kind = _BACKEND_DEVICES.get(backend)
-        devices = [device.id for device in inventory.devices if device.kind == kind] if kind else [""]
-        if not devices:
-            raise RailwatchError(
-                f"{node} has no device for {backend_name(backend)}; --backend gloo needs none"
-            )
+        if not (devices := devices_for(inventory, asked.backend)):
+            raise RailwatchError(f"{node} has no device for {backend_name(asked.backend)}; gloo needs none")
         places += [(node, device) for device in devices]
     if len(places) < 2:
-        raise RailwatchError("an all-reduce needs at least two ranks: name more nodes")
+        raise RailwatchError("a collective needs at least two ranks: name more nodes")
     round_: Round = {node: [] for node in inventories}
     for rank, (node, device) in enumerate(places):
-        task = pb.CollectiveTask(
-            rank=rank,
-            ranks=len(places),
-            backend=backend,
-            device=device,
-            # Whole float32 values.
-            message_bytes=message_bytes - message_bytes % 4,
-            iterations=iterations,
-        )
-        round_[node].append(pb.Task(id=rank, probe=pb.PROBE_ALL_REDUCE, collective=task))
+        task = pb.Task(id=first_id + rank, probe=pb.PROBE_COLLECTIVE, collective=asked)
+        own = pb.CollectiveTask(group=first_id, rank=rank, ranks=len(places), device=device)
+        task.collective.MergeFrom(own)
+        task.collective.needs_rdma = needs_rdma(inventories, asked.backend)
+        round_[node].append(task)
     return round_
 
 
-def all_reduce_gbyte_per_s(message_bytes: int, time_us: float, ranks: int) -> tuple[float, float]:
+def needs_rdma(inventories: Inventories, backend: int) -> bool:
+    railed = (any(device.HasField("rail") for device in own.devices) for own in inventories.values())
+    return backend == pb.BACKEND_NCCL and len(inventories) > 1 and all(railed)
+
+
+def sizes(asked: pb.CollectiveTask) -> list[int]:
+    """Doubling, as nccl-tests' `-f 2` has them."""
+    smallest = asked.smallest_bytes or asked.message_bytes
+    return [smallest << power for power in range((asked.message_bytes // smallest).bit_length())]
+
+
+def gbyte_per_s(kind: int, message_bytes: int, time_us: float, ranks: int) -> tuple[float, float]:
     """Algorithm bandwidth and bus bandwidth."""
-    algorithm = message_bytes / time_us / 1e3
-    return algorithm, algorithm * 2 * (ranks - 1) / ranks
+    algorithm, share = message_bytes / time_us / 1e3, (ranks - 1) / ranks
+    whole = kind in (pb.COLLECTIVE_KIND_BROADCAST, pb.COLLECTIVE_KIND_SEND_RECEIVE)
+    return algorithm, algorithm * (
+        2 * share if kind == pb.COLLECTIVE_KIND_ALL_REDUCE else 1 if whole else share
+    )

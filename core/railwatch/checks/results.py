@@ -1,21 +1,24 @@
 """Measurements as people read them. The TUI and `railwatch probe` show the same lines."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from railwatch.checks.collective import backend_name
+from railwatch.checks.collective import backend_name, kind_name
 from railwatch.names import natural
 from railwatch.text import clean, digits
 from railwatch.topology import hostlist
 from railwatch.v1 import probe_pb2 as pb
 
-PROBE_NAMES: dict[int, str] = {
+_NAMES: dict[int, str] = {
     pb.PROBE_RDMA_WRITE_BANDWIDTH: "rdma-write",
     pb.PROBE_RDMA_PING_PONG: "rdma-ping-pong",
-    pb.PROBE_ALL_REDUCE: "all-reduce",
+    pb.PROBE_DEVICE: "device",
+    pb.PROBE_DCGM: "dcgm",
+    pb.PROBE_TRAINING: "training",
     pb.PROBE_RDMA_TRAFFIC: "rdma-traffic",
 }
+_ALONE = (pb.PROBE_DEVICE, pb.PROBE_DCGM, pb.PROBE_NCCL_TESTS, pb.PROBE_TRAINING)
 
 
 class Result(NamedTuple):
@@ -31,9 +34,14 @@ class Result(NamedTuple):
     simulated: bool
 
 
+def probe_name(measurement: pb.Measurement) -> str:
+    return _NAMES.get(measurement.probe) or kind_name(measurement.collective.kind)
+
+
 def badness(measurement: pb.Measurement) -> tuple[bool, float]:
     """Higher is worse, among measurements of one probe."""
     slowness = measurement.collective.time_us + measurement.latency.p50_us - measurement.bandwidth.gbit_per_s
+    slowness -= measurement.figures.tflops
     return bool(measurement.error), slowness
 
 
@@ -42,25 +50,27 @@ def results(measurements: Iterable[pb.Measurement]) -> list[Result]:
     grouped: dict[tuple[str, int, int], list[pb.Measurement]] = defaultdict(list)
     for each in measurements:
         grouped[
-            each.run_id, each.probe, each.group if each.probe == pb.PROBE_ALL_REDUCE else each.task_id
+            each.run_id, each.probe, each.group if each.probe == pb.PROBE_COLLECTIVE else each.task_id
         ].append(each)
     return [_result(key, group) for key, group in grouped.items()]
 
 
 def _result(key: tuple[str, int, int], group: list[pb.Measurement]) -> Result:
     worst = max(group, key=badness)
-    if worst.probe == pb.PROBE_ALL_REDUCE:
+    if worst.probe == pb.PROBE_COLLECTIVE:
         nodes = tuple(sorted({each.node for each in group}, key=natural))
         # A viewer that came late has only each node's last run, and the missing rank may be the slow one.
         partial = sum(each.stands_for or 1 for each in group) < worst.collective.ranks
         where = hostlist.compress(nodes) + (" and others" if partial else "")
+    elif worst.probe in _ALONE:
+        nodes, where = (worst.node,), "/".join(filter(None, (worst.node, clean(worst.device, 32))))
     else:
         nodes = tuple(filter(None, (worst.node, clean(worst.peer, 64))))
         peer = nodes[-1] if worst.peer else "several"
         where = f"{worst.node}/{clean(worst.device, 32)} {'↔' if worst.error else '→'} {peer}"
     figures = f"FAILED on {worst.node}: {clean(worst.error)}" if worst.error else _figures(worst)
     figures += ", limited by its CPU" * (worst.cpu_limited and not worst.error)
-    name = PROBE_NAMES.get(worst.probe, "unknown")
+    name = probe_name(worst)
     return Result(key, name, nodes, where, figures, bool(worst.error), worst.finished_unix_s, worst.simulated)
 
 
@@ -73,4 +83,10 @@ def _figures(measurement: pb.Measurement) -> str:
         collective = measurement.collective
         busbw, backend = digits(collective.busbw_gbyte_per_s), backend_name(collective.backend)
         return f"busbw {busbw} GB/s, {backend}, {collective.ranks} ranks"
-    return "no result"
+    if measurement.HasField("figures"):
+        figures = measurement.figures
+        return f"{digits(figures.tflops)} TFLOPS, {digits(figures.memory_gbyte_per_s)} GB/s"
+    if measurement.HasField("training"):
+        return f"{digits(measurement.training.step_s)} s a step"
+    counts = Counter(clean(each.status, 12) for each in measurement.diagnoses)
+    return ", ".join(f"{count} {status}" for status, count in counts.items()) or "no result"

@@ -4,7 +4,7 @@ import difflib
 import re
 
 from railwatch.errors import RailwatchError
-from railwatch.faults import ascend, devices, gpus, host, log_lines, ports, tpus, xids
+from railwatch.faults import ascend, checks, devices, gpus, host, log_lines, ports, tpus, xids
 from railwatch.faults.rulebook import Override
 from railwatch.faults.rules import Clearing, Rule
 from railwatch.text import quoted
@@ -17,6 +17,7 @@ NAMED: dict[str, tuple[Rule, ...]] = {
     "Ports": (*ports.RULES, *log_lines.MLX5_RULES),
     "Any device": devices.RULES,
     "The host": host.RULES,
+    "Health checks": checks.RULES,
 }
 _BY_CODE = {rule.code: rule for rules in NAMED.values() for rule in rules}
 _NUMBERED = re.compile(r"s?xid-[1-9][0-9]*|(ascend)-[0-9A-F]{8,9}")

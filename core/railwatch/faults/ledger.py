@@ -253,9 +253,9 @@ class Ledger:
             entry.rebooted = entry.clearing is Clearing.RECOVERY and entry.fault.drains
             self.save(entry)
 
-    def replaced(self, keys: set[str], now_s: float) -> None:
+    def replaced(self, keys: set[str], now_s: float, reason: str = "the device was replaced") -> None:
         """A new device owes nothing to the faults of the one whose place it took."""
-        self.clear_where(lambda e: e.device_key in keys, "the device was replaced", now_s)
+        self.clear_where(lambda e: e.device_key in keys, reason, now_s)
         self.history.acked = {
             key: fault for key, fault in self.history.acked.items() if fault.pci not in keys
         }

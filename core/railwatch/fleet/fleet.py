@@ -20,7 +20,7 @@ from railwatch.fleet.history import History, RecentStatuses
 from railwatch.fleet.node import Contact, Node, read_faults
 from railwatch.fleet.snapshot import Detail, Snapshot
 from railwatch.fleet.twins import Twins
-from railwatch.names import is_name, natural
+from railwatch.names import FLEET, is_name, natural
 from railwatch.text import clean
 from railwatch.topology.graph import Topology
 from railwatch.topology.hostlist import MAX_NODES
@@ -79,6 +79,8 @@ class Fleet:
         self._monitor_s: float | None = None
         self._measurements: dict[tuple[str, str, int], probe_pb2.Measurement] = {}
         self._runs: dict[str, tuple[fleet_pb2.Run, float]] = {}
+        # It stays when its run has ended.
+        self.last_check: fleet_pb2.Run | None = None
         self._recent = RecentStatuses()
         self._watched: dict[str, _Watched] = {}
         self._relist()
@@ -176,6 +178,8 @@ class Fleet:
             dropped=self.dropped.total(),
             measurements=tuple(self._measurements.values()),
             runs=tuple(run for run, _ in self._runs.values()),
+            last_check=self.last_check,
+            shared=tuple(fault for fault in self.findings.values() if fault.node == FLEET),
             details={
                 name: Detail(
                     each.inventory, each.readings if self.node(name).live else {}, each.history.frozen()
@@ -287,14 +291,15 @@ class Fleet:
         new = None
         if payload:
             finding = decode(fleet_pb2.Finding, payload)
-            if not is_name(finding.node) or len(self.findings) >= MAX_NODES:
+            if not (is_name(finding.node) or finding.node == FLEET) or len(self.findings) >= MAX_NODES:
                 raise Malformed("a finding names no node")
             new = read_fault(finding.fault, finding.node, finding.simulated)
-        if old := self.findings.pop(identity, None):
+        if (old := self.findings.pop(identity, None)) and old.node != FLEET:
             node = self.node(old.node)
             self._put(replace(node, findings=tuple(fault for fault in node.findings if fault is not old)))
         if new:
             self.findings[identity] = new
+        if new and new.node != FLEET:
             node = self.node(new.node)
             self._put(replace(node, findings=(*node.findings, new)))
 
@@ -304,3 +309,5 @@ class Fleet:
         elif identity in self._runs or len(self._runs) < _MAX_RUNS:
             run = decode(fleet_pb2.Run, payload)
             run.id, self._runs[identity] = identity, (run, now_s)
+            if run.HasField("check"):
+                self.last_check = run

@@ -63,7 +63,7 @@ def judge(nodes: Mapping[str, Node]) -> Paths:
         ):
             paths[index] = path._replace(state=State.SLOW)
     order = {state: rank for rank, state in enumerate(State)}
-    paths.sort(key=lambda path: (order[path.state], -path.lost / max(1, path.sent)))
+    paths.sort(key=lambda path: (order[path.state], -path.lost / max(1, path.sent), -(path.p50_us or 0)))
     return Paths(
         paths,
         _suspects(paths),

@@ -46,6 +46,9 @@ class Snapshot:
     dropped: int = 0
     measurements: tuple[probe_pb2.Measurement, ...] = ()
     runs: tuple[fleet_pb2.Run, ...] = ()
+    last_check: fleet_pb2.Run | None = None
+    # The faults of switches and links, which are no one node's.
+    shared: tuple[Fault, ...] = ()
     details: dict[str, Detail] = field(default_factory=dict)
     costs: Costs = field(default_factory=Costs)
 
@@ -75,7 +78,7 @@ class Snapshot:
 
     @cached_property
     def faults(self) -> list[Fault]:
-        return worst_first(fault for node in self.nodes.values() for fault in node.faults)
+        return worst_first((*(fault for node in self.nodes.values() for fault in node.faults), *self.shared))
 
     @cached_property
     def problems(self) -> list[Node]:

@@ -21,6 +21,12 @@ if TYPE_CHECKING:
     Stub = control_pb2_grpc.AgentServiceAsyncStub
 
 
+class NodeError(RailwatchError):
+    def __init__(self, node: str, cause: str) -> None:
+        super().__init__(cause if cause.startswith(f"{node} ") else f"{node}: {cause}")
+        self.node, self.cause = node, cause
+
+
 def inventory_of(snapshot: Snapshot, name: str) -> node_pb2.Inventory:
     node, inventory = snapshot.node(name), snapshot.details[name].inventory
     if node.has_ended or node.contact is Contact.NEVER:
@@ -79,4 +85,4 @@ def errors_of(node: str) -> Iterator[None]:
             cause = f"its agent cannot be reached, or the certificates do not match ({cause})"
         elif error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
             cause = "its agent did not answer in time"
-        raise RailwatchError(f"{node}: {cause}") from None
+        raise NodeError(node, cause) from None

@@ -10,11 +10,12 @@ from railwatch.bus.viewer import Viewer
 from railwatch.config import Config
 from railwatch.control import socket_path
 from railwatch.errors import RailwatchError
+from railwatch.faults import checks
 from railwatch.faults.model import Fault
 from railwatch.files import service_state_dir
 from railwatch.fleet.lost import FINDING_CODES
 from railwatch.leader.agents import errors_of, inventory_of, reach
-from railwatch.leader.run import CALL_TIMEOUT_S, who_am_i
+from railwatch.leader.crew import CALL_TIMEOUT_S, who_am_i
 from railwatch.text import quoted
 from railwatch.tls import credentials
 from railwatch.v1 import control_pb2 as pb
@@ -124,7 +125,7 @@ async def evidence(config: Config, node: str) -> pb.GetEvidenceResponse:
 
 
 def _require_own(wanted: str) -> None:
-    if wanted in FINDING_CODES:
+    if wanted in (*FINDING_CODES, checks.SLOW_SWITCH.code, checks.SLOW_LINK.code):
         raise RailwatchError(f"{wanted} is the monitor's finding, and ends only when its cause does")
 
 

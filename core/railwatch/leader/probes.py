@@ -2,27 +2,23 @@
 
 import itertools
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from railwatch.bus.connection import Broker
 from railwatch.bus.viewer import Viewer
 from railwatch.checks import collective
-from railwatch.checks.results import PROBE_NAMES
+from railwatch.checks.report import acceptance_csv
+from railwatch.checks.results import probe_name
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.files import user_state_dir
 from railwatch.leader.agents import inventory_of
-from railwatch.leader.run import Run
-from railwatch.tasks import first_of
-from railwatch.tls import credentials
+from railwatch.leader.run import RoundsRun, Run
 from railwatch.topology import hostlist
 from railwatch.traffic import limits, presets
 from railwatch.traffic.plan import bind, common_rails
 from railwatch.v1 import node_pb2, probe_pb2
 from railwatch.wire.faults import timestamp
-from railwatch.wire.topics import Topics
 
 _PINGS = 1000
 
@@ -34,7 +30,7 @@ async def fetch_inventories(config: Config, names: list[str]) -> dict[str, node_
 
 async def plan_rdma(
     config: Config, pair: tuple[str, str], rail: int | None, message_bytes: int, duration_s: float
-) -> Run:
+) -> RoundsRun:
     """Bandwidth, then latency, one rail at a time, so that no figure is taken under another's load."""
     if pair[0] == pair[1]:
         raise RailwatchError("an RDMA probe needs two different nodes")
@@ -47,7 +43,7 @@ async def plan_rdma(
     inventories = await fetch_inventories(config, list(pair))
     steps = itertools.product(common_rails(inventories, [] if rail is None else [rail]), plans)
     rounds = [bind(plan, dict(enumerate(pair)), [each], 2 * n) for n, (each, plan) in enumerate(steps)]
-    return Run(f"rdma {pair[0]} → {pair[1]}", rounds, inventories)
+    return RoundsRun(f"rdma {pair[0]} → {pair[1]}", rounds, inventories)
 
 
 async def plan_all_reduce(
@@ -56,20 +52,19 @@ async def plan_all_reduce(
     backend: probe_pb2.Backend.ValueType | None,
     message_bytes: int,
     iterations: int,
-) -> Run:
+) -> RoundsRun:
     if not names:
         raise RailwatchError("the hostlist is empty")
     limits.check_collective_options(message_bytes, iterations)
     inventories = await fetch_inventories(config, names)
-    backend = backend or collective.choose_backend(inventories)
-    round_ = collective.all_reduce(inventories, backend, message_bytes, iterations)
-    return Run(f"all-reduce {hostlist.compress(names)}"[:200], [round_], inventories)
-
-
-async def lead(config: Config, run: Run, on_round: Callable[[list[probe_pb2.Measurement]], None]) -> None:
-    await first_of(
-        run.lead(credentials(config.tls), on_round), run.announce(Broker(config), Topics(config.cluster))
+    asked = probe_pb2.CollectiveTask(
+        kind=probe_pb2.COLLECTIVE_KIND_ALL_REDUCE,
+        backend=backend or collective.choose_backend(inventories),
+        message_bytes=message_bytes,
+        iterations=iterations,
     )
+    round_ = collective.group(inventories, asked)
+    return RoundsRun(f"all-reduce {hostlist.compress(names)}"[:200], [round_], inventories)
 
 
 def report(run: Run, error: str | None) -> dict[str, Any]:
@@ -86,10 +81,13 @@ def report(run: Run, error: str | None) -> dict[str, Any]:
 
 
 def save(document: dict[str, Any]) -> Path:
+    """A burn-in's acceptance report goes beside it, as CSV."""
     path = user_state_dir() / "runs" / f"{document['id']}.json"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(document, indent=2) + "\n")
+        if "acceptance" in document:
+            path.with_suffix(".csv").write_text(acceptance_csv(document["acceptance"]), newline="")
     except OSError as error:
         raise RailwatchError(f"{path}: cannot save the run: {error.strerror}") from None
     return path
@@ -97,7 +95,7 @@ def save(document: dict[str, Any]) -> Path:
 
 def _measurement_json(measurement: probe_pb2.Measurement) -> dict[str, Any]:
     document: dict[str, Any] = {
-        "probe": PROBE_NAMES.get(measurement.probe),
+        "probe": probe_name(measurement),
         "node": measurement.node,
         "peer": measurement.peer or None,
         "device": measurement.device or None,
@@ -109,10 +107,20 @@ def _measurement_json(measurement: probe_pb2.Measurement) -> dict[str, Any]:
         "error": measurement.error or None,
         "simulated": measurement.simulated,
     }
-    for kind in ("bandwidth", "latency", "collective"):
+    for kind in ("bandwidth", "latency", "collective", "figures", "training"):
         if measurement.HasField(kind):
-            figures = getattr(measurement, kind)
-            document |= {field.name: getattr(figures, field.name) for field in figures.DESCRIPTOR.fields}
+            document |= _fields(getattr(measurement, kind))
     if "backend" in document:
+        del document["kind"]
         document["backend"] = collective.backend_name(document["backend"])
-    return document
+        document["sizes"] = list(map(_fields, measurement.collective.sizes))
+    more = {"diagnoses": list(map(_fields, measurement.diagnoses)), "counters": dict(measurement.counters)}
+    return document | {key: value for key, value in more.items() if value}
+
+
+def _fields(message: Any) -> dict[str, Any]:
+    fields = message.DESCRIPTOR.fields
+    return {
+        f.name: None if f.has_presence and not message.HasField(f.name) else getattr(message, f.name)
+        for f in fields
+    }

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from railwatch.control import START_LEAD_S
 from railwatch.errors import RailwatchError
-from railwatch.leader.agents import errors_of
+from railwatch.leader.agents import NodeError, errors_of
 from railwatch.tasks import all_of, first_of
 from railwatch.traffic.tally import Tally
 from railwatch.v1 import control_pb2 as pb
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 # After a failure, the others have this long to report. A rank would only wait for the one that failed.
 _AFTER_FAILURE_S = 2.0
-_FINISH_S = 60.0
+_FINISH_S = 120.0
+# Takes measurements, and says whether any is a failure.
+Keep = Callable[[Iterable[probe_pb2.Measurement]], bool]
 
 
 class Running:
@@ -28,9 +30,8 @@ class Running:
         run_id: str,
         agents: Mapping[str, "Stub"],
         tally: Tally,
-        keep: Callable[[Iterable[probe_pb2.Measurement]], bool],
+        keep: Keep,
     ) -> None:
-        """`keep` says whether any of the measurements is a failure."""
         self._run_id, self._agents, self.tally, self._keep = run_id, agents, tally, keep
         self._failed, self._news = asyncio.Event(), asyncio.Event()
         self._error: RailwatchError | None = None
@@ -85,7 +86,7 @@ class Running:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._failed.wait(), _FINISH_S)
             if not self._failed.is_set():
-                self.break_off(RailwatchError(f"{min(self._unheard)}: its workers did not finish"))
+                self.break_off(NodeError(min(self._unheard), "its workers did not finish"))
             await asyncio.sleep(_AFTER_FAILURE_S)
 
         await first_of(tell_all(), be_patient())

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.leader import probes
-from railwatch.leader.run import CALL_TIMEOUT_S, Run
+from railwatch.leader.crew import CALL_TIMEOUT_S
+from railwatch.leader.run import RoundsRun
 from railwatch.topology import hostlist
 from railwatch.traffic import live, perftest, report
 from railwatch.traffic.plan import Round, bind, common_rails
@@ -22,7 +23,7 @@ class Setting(NamedTuple):
     gpu_memory: bool = False
 
 
-class TrafficRun(Run):
+class TrafficRun(RoundsRun):
     SETTLES = True
 
     def __init__(
@@ -42,7 +43,7 @@ class TrafficRun(Run):
                 perftest.hand_over(rounds[-1], inventories, setting.gpu_memory)
         super().__init__(f"{script.title} on {hostlist.brief(inventories, 80)}", rounds, inventories)
         self.gather_s = min(script.gather_s or CALL_TIMEOUT_S, CALL_TIMEOUT_S)
-        self.nodes, self.script = list(inventories), script
+        self.script = script
         self._view = live.View(self.nodes)
 
     @property

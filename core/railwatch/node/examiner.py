@@ -32,7 +32,7 @@ _SOURCE_OF = {Kind.GPU: "nvidia", Kind.NPU: "ascend", Kind.TPU: "tpu", Kind.RDMA
 _WITH_PORTS = (Kind.RDMA, Kind.ETHERNET, Kind.NPU)
 _SAMPLES_TO_SETTLE = 3
 _UNDER_LOAD_PERCENT = 50
-_CHASSIS = Subject("chassis", "chassis")
+CHASSIS = Subject("chassis", "chassis")
 
 
 class Examiner:
@@ -71,7 +71,7 @@ class Examiner:
         troubles = {device.label: device.trouble for device in source.sample.devices}
         for device in source.devices:
             if trouble := troubles.pop(device.label, None):
-                self._judge_trouble(name, self._subject(device), trouble)
+                self._judge_trouble(name, self.subject(device), trouble)
         trouble = source.sample.trouble or next(iter(troubles.values()), None)
         if trouble and not (trouble.kind is TroubleKind.NO_DRIVER and self._survey.just_booted(now)):
             self._judge_trouble(name, Subject(name, f"{name}-driver"), trouble)
@@ -85,7 +85,7 @@ class Examiner:
             self._tracks.pop(device.key, None)
         missing = self._memory.observe(name, listed)
         source.devices, source.doubts = [*listed, *missing], {}
-        keys = {_CHASSIS.key, *(device.key for device in source.devices)}
+        keys = {CHASSIS.key, *(device.key for device in source.devices)}
         ledger.clear_where(
             lambda entry: entry.check.startswith(f"{name}/") and entry.device_key not in keys,
             "seen good again, or no longer expected",
@@ -102,8 +102,8 @@ class Examiner:
         for device in missing:
             self._judge_missing(name, device, now)
         if peers and peers[0].kind is Kind.GPU:
-            (track := self.track(_CHASSIS.key)).advance(now.monotonic_s, {})
-            self._clerk.found(_CHASSIS, f"{name}/chassis", gpus.check_chassis(peers, track))
+            (track := self.track(CHASSIS.key)).advance(now.monotonic_s, {})
+            self._clerk.found(CHASSIS, f"{name}/chassis", gpus.check_chassis(peers, track))
         if name in (_SOURCE_OF[kind] for kind in ACCELERATORS):
             self._judge_count(now)
 
@@ -112,7 +112,7 @@ class Examiner:
         self._clerk.found(subject, f"{name}/answers/{trouble.kind}", devices.check_trouble(trouble))
 
     def _judge_listed(self, name: str, device: Device, peers: list[Device], now: Moment) -> None:
-        source, subject, clerk = self._survey.sources[name], self._subject(device), self._clerk
+        source, subject, clerk = self._survey.sources[name], self.subject(device), self._clerk
         if clerk.ledger.entries:
             clerk.ledger.relabel(subject)
             clerk.ledger.relabel(self._survey.subject_at(device.pci))
@@ -200,7 +200,7 @@ class Examiner:
             spell_s = track.spell_s(rule, others_work)
             rule = devices.proven(rule) if spell_s is not None and track.has_lasted(rule, spell_s) else rule
             check, finding = "unlisted", Finding(rule, f"{device.label} was listed before")
-        self._clerk.found(self._subject(device), f"{name}/answers/{check}", [finding])
+        self._clerk.found(self.subject(device), f"{name}/answers/{check}", [finding])
 
     def _is_booting(self, device: Device, now: Moment) -> bool:
         return self._survey.just_booted(now) and not self._memory.seen_this_boot(device.key)
@@ -215,7 +215,7 @@ class Examiner:
             return
         count = sum(device.kind in ACCELERATORS for device in self._survey.devices())
         findings = [Finding(devices.TOO_FEW, f"it has {count}, and the config expects {expected}")]
-        self._clerk.found(_CHASSIS, "count", findings if count < expected else [])
+        self._clerk.found(CHASSIS, "count", findings if count < expected else [])
 
     def _examine_bus(self, now: Moment) -> None:
         survey, clerk = self._survey, self._clerk
@@ -258,7 +258,7 @@ class Examiner:
             return None
         return devices.check_probed(function, self._survey.functions, at)
 
-    def _subject(self, device: Device) -> Subject:
+    def subject(self, device: Device) -> Subject:
         cabling = Cabling(port_id(device.label, device.info)) if device.kind is Kind.RDMA else None
         traced = cabling.traced(self._setting.node, self._setting.fabric) if cabling else None
         return Subject(device.key, device.label, device.pci, traced)

@@ -6,11 +6,11 @@ from collections import defaultdict
 from railwatch.faults import ascend, devices, ports
 from railwatch.faults.ledger import Ledger
 from railwatch.faults.model import Fault, Health, Notice, health_of
-from railwatch.faults.rules import Clearing
+from railwatch.faults.rules import Clearing, Finding
 from railwatch.jobs.registry import Registry
 from railwatch.names import natural
 from railwatch.node.clerk import Clerk
-from railwatch.node.examiner import Examiner
+from railwatch.node.examiner import CHASSIS, Examiner
 from railwatch.node.incidents import Incidents
 from railwatch.node.memory import DeviceMemory
 from railwatch.node.rails import number_rails
@@ -103,6 +103,26 @@ class NodeWatch:
         cured = entry.clearing is not Clearing.RECOVERY
         self.ledger.clear_where(lambda other: other is entry, f"by {by}", now.unix_s, cured)
         return True
+
+    def checked(self, gauge: str, label: str, findings: list[Finding], now: Moment) -> None:
+        """All that one of a health check's gauges has found of a device or, with no label, of the node."""
+        device = next((device for device in self.devices() if device.label == label), None)
+        if device or not label:
+            with self._clerk.sitting(now.unix_s):
+                self._clerk.found(
+                    self._examiner.subject(device) if device else CHASSIS, f"check/{gauge}", findings
+                )
+
+    def prove_link(self, label: str, reason: str, now: Moment) -> None:
+        """A new cable owes nothing to the old one's faults and counters. The adapter's own faults stay."""
+        for port in (
+            device for device in self.devices() if device.label == label and device.kind is Kind.RDMA
+        ):
+            with self._clerk.sitting(now.unix_s):
+                self.ledger.replaced({port.key}, now.unix_s, reason)
+            self._examiner.track(port.key).start_afresh()
+            for source in self._survey.sources.values():
+                source.rates.pop(port.key, None)
 
     def devices(self) -> list[Device]:
         return list(self._survey.devices())

@@ -22,10 +22,11 @@ MAX_RDMA_BYTES = 64 << 20
 MAX_NODE_BYTES = 16 << 30
 # Work requests are built before the start, and each takes some 300 bytes.
 MAX_NODE_REQUESTS = 2_000_000
-MAX_COLLECTIVE_BYTES = 1 << 30
+MAX_COLLECTIVE_BYTES = 32 << 30
 MAX_DURATION_S = 86_400
 MAX_COLLECTIVE_ITERATIONS = 1000
 MAX_RANKS = 1 << 17
+_PROGRAMS = (pb.PROBE_DCGM, pb.PROBE_NCCL_TESTS, pb.PROBE_TRAINING)
 _RDMA_PROBES = (pb.PROBE_RDMA_WRITE_BANDWIDTH, pb.PROBE_RDMA_PING_PONG, pb.PROBE_RDMA_TRAFFIC)
 
 
@@ -36,8 +37,12 @@ def check_tasks(tasks: Sequence[pb.Task]) -> None:
     for task in tasks:
         if task.probe in _RDMA_PROBES and task.HasField("rdma"):
             _check_rdma(task)
-        elif task.probe == pb.PROBE_ALL_REDUCE and task.HasField("collective"):
+        elif task.probe == pb.PROBE_COLLECTIVE and task.HasField("collective"):
             _check_collective(task.collective)
+        elif task.probe == pb.PROBE_DEVICE and task.HasField("device"):
+            within("the duration in seconds", task.device.duration_s, 0.01, MAX_DURATION_S)
+        elif task.probe in _PROGRAMS and task.HasField("program"):
+            _check_program(task)
         else:
             raise RailwatchError("a task names no probe that this version has")
     within("the bytes of a node's buffers", sum(map(_pinned_bytes, tasks)), 0, MAX_NODE_BYTES)
@@ -102,15 +107,32 @@ def _pinned_bytes(task: pb.Task) -> int:
     rdma = task.rdma
     operations = {work.operation for work in rdma.work}
     buffers = min(3, len(operations) + len(rdma.incoming)) + rdma.validate * max(rdma.receive_depth, 2)
-    return task.collective.message_bytes + len(rdma.queue_pairs) * rdma.buffer_bytes * buffers
+    # A rank on Gloo has two, in the host's memory.
+    ranks = 2 * task.collective.message_bytes * (not task.collective.device)
+    return ranks + len(rdma.queue_pairs) * rdma.buffer_bytes * buffers
 
 
 def _check_collective(task: pb.CollectiveTask) -> None:
     within("the number of ranks", task.ranks, 1, MAX_RANKS)
     within("the rank", task.rank, 0, task.ranks - 1)
     check_collective_options(task.message_bytes, task.iterations)
+    within("the smallest size in bytes", task.smallest_bytes or 4, 4, task.message_bytes)
+    if task.kind not in pb.CollectiveKind.values()[1:]:
+        raise RailwatchError("a task names no collective that this version has")
     if task.backend not in (pb.BACKEND_GLOO, pb.BACKEND_NCCL, pb.BACKEND_HCCL):
         raise RailwatchError("a task names no back end that this version has")
+
+
+def _check_program(task: pb.Task) -> None:
+    program = task.program
+    within("the node's place", program.index, 0, min(len(program.nodes), MAX_FOLLOWERS) - 1)
+    within("the time-out in seconds", program.timeout_s, 1, MAX_DURATION_S)
+    if not all(map(is_name, [*program.nodes, *[program.model] * (task.probe == pb.PROBE_TRAINING)])):
+        raise RailwatchError("a node's or a model's name is not a name")
+    if task.probe == pb.PROBE_DCGM:
+        within("DCGM's level", program.dcgm_level, 1, 4)
+    elif task.probe == pb.PROBE_NCCL_TESTS:
+        _check_collective(program.collective)
 
 
 def within(what: str, value: float, low: float, high: float) -> None:

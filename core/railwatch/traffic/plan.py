@@ -83,6 +83,8 @@ def peers_of(round_: Round, endpoints: Mapping[str, Sequence[pb.Endpoint]]) -> d
         pairs = task.rdma.queue_pairs
         if task.HasField("collective"):
             return pb.Endpoint(task_id=task.id, rendezvous=rendezvous[task.collective.group])
+        if task.probe == pb.PROBE_TRAINING:
+            return pb.Endpoint(task_id=task.id, rendezvous=own[task.id - task.program.index].rendezvous)
         if task.rdma.perftest:
             server = pairs[0].peer_task if leads(task.rdma) else task.id
             return pb.Endpoint(task_id=task.id, rendezvous=own[server].rendezvous)

@@ -8,6 +8,7 @@ from railwatch.text import quoted
 from railwatch.traffic import limits
 from railwatch.traffic.script import Experiment, Script
 from railwatch.traffic.translate import translate
+from railwatch.v1 import traffic_pb2 as pb
 
 PATTERNS = ("bandwidth", "ping-pong", "incast", "uniform-random", "explicit")
 OPS = {
@@ -58,7 +59,17 @@ def script(options: Options, followers: int) -> Script:
     for part in plan.parts:
         # Agents start together, so a ping-pong has no need of its usual delay.
         part.task.delay_s = 0
+        if (peers := sum(pair.sends for pair in part.pairs)) > 1 and not options.gbit_per_s:
+            _share_out(part.task, peers)
     return Script(name, [Experiment("", plan)])
+
+
+def _share_out(task: pb.RdmaTask, queue_pairs: int) -> None:
+    """With one window for all, as a file has it, the slowest peer would set every flow's pace."""
+    depth = max(task.max_outstanding // queue_pairs, min(_BATCH, task.max_outstanding))
+    task.batch = min(task.batch, depth // 2)
+    task.send_depth = depth - depth % task.batch
+    task.max_outstanding, task.own_windows = task.send_depth * queue_pairs, True
 
 
 def _check(options: Options, followers: int) -> None:

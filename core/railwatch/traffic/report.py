@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from railwatch.text import clean, digits
@@ -15,6 +15,8 @@ from railwatch.v1 import traffic_pb2 as pb
 _PERCENTILES = {"min_us": 0, "p50_us": 50, "p99_us": 99, "p999_us": 99.9, "p9999_us": 99.99, "max_us": 100}
 # A flow is slow below this share of the median of its like.
 _SLOW = 0.7
+# Where peers share a window, all go at one pace, and the slow one shows by this many times the latency.
+_LATE = 5
 _Json = dict[str, Any]
 
 
@@ -38,6 +40,8 @@ class Flow:
             self.lost = max(
                 0, self.sent - sum(counter.totals[p].received for p in pairs if p in counter.totals)
             )
+        if self.lost and counter is peer and peer.overrun and peer.node not in self.cpu_limited:
+            self.cpu_limited.append(peer.node)
         self._delivered = 1 - self.lost / self.sent if self.lost and counter is peer else 1.0
         self.gbit_per_s = self.rate(pairs, self.works)
 
@@ -128,6 +132,7 @@ def experiment(tally: Tally) -> _Json:
         "memory": "device" if any(spec.gpu for spec in specs) else "host",
         "validated": all(spec.validate for spec in specs),
         **_sum(flows, tasks),
+        "busiest_port_share": _busiest_port_share(flows, tasks),
         "patterns": [
             {"id": pattern, "latency_of": latency_of(own[0].spec)}
             | _sum([f for f in flows if f.task.spec.pattern == pattern], own)
@@ -150,33 +155,58 @@ def _grouped(items: Iterable[Any], key: Any) -> dict[Any, list[Any]]:
     return groups
 
 
+def _together(rates: list[tuple[TaskTally, float | None]]) -> float | None:
+    """Over the time from the first one's start to the last one's end, since they need not overlap."""
+    known = [
+        (task.spec.delay_s + task.spec.margin_s, task.measured_s, rate)
+        for task, rate in rates
+        if rate is not None
+    ]
+    if not known:
+        return None
+    span_s = max(start_s + length_s for start_s, length_s, _ in known) - min(start_s for start_s, *_ in known)
+    return sum(length_s * rate for _, length_s, rate in known) / span_s
+
+
 def _sum(flows: list[Flow], tasks: list[TaskTally]) -> _Json:
-    rates = [flow.gbit_per_s for flow in flows if flow.gbit_per_s is not None]
     # Those of each second, which a follower that died has sent too.
     latency = _latency_json(Histogram(task.latency for task in tasks))
     return {
         "messages": sum(task.messages.total() for task in tasks),
-        "gbit_per_s": sum(rates) if rates else None,
+        "gbit_per_s": _together([(flow.task, flow.gbit_per_s) for flow in flows]),
         "latency": flows[0].json()["latency"] if len(flows) == 1 and flows[0].task.summary else latency,
     }
 
 
-def _nodes(flows: list[Flow], tasks: list[TaskTally]) -> list[_Json]:
-    sent: dict[str, float] = defaultdict(float)
-    received: dict[str, float] = defaultdict(float)
+def _moved(flows: list[Flow], key: Callable[[TaskTally], object]) -> dict[tuple[object, str], float]:
+    """By an end's key and "sent" or "received", in the direction of the data."""
+    rates = defaultdict(list)
     for flow in flows:
         for index, work in enumerate(flow.task.spec.work):
-            ends, rate = (flow.task.node, flow.peer.node), flow.rate(flow.pairs, [index]) or 0.0
-            source, destination = reversed(ends) if work.operation == pb.OPERATION_READ else ends
-            sent[source] += rate
-            received[destination] += rate
+            ways = ("received", "sent") if work.operation == pb.OPERATION_READ else ("sent", "received")
+            for end, way in zip((flow.task, flow.peer), ways, strict=True):
+                rates[key(end), way].append((flow.task, flow.rate(flow.pairs, [index])))
+    return {place: _together(own) or 0.0 for place, own in rates.items()}
+
+
+def _busiest_port_share(flows: list[Flow], tasks: list[TaskTally]) -> float | None:
+    """Of its rate. It shows what comparing flows cannot: that all are slow."""
+    rates = {(task.node, task.spec.rail): task.port_gbit_per_s for task in tasks}
+    moved = _moved(
+        [flow for flow in flows if flow.task.node != flow.peer.node], lambda end: (end.node, end.spec.rail)
+    )
+    return max((rate / rates[port] for (port, _), rate in moved.items() if rates[port] > 0), default=None)  # type: ignore[index]
+
+
+def _nodes(flows: list[Flow], tasks: list[TaskTally]) -> list[_Json]:
+    moved = _moved(flows, lambda end: end.node)
     started = _grouped(flows, lambda flow: flow.task.node)
     return [
         {
             "name": node,
             **_sum(started[node], own),
-            "sent_gbit_per_s": sent[node],
-            "received_gbit_per_s": received[node],
+            "sent_gbit_per_s": moved.get((node, "sent"), 0.0),
+            "received_gbit_per_s": moved.get((node, "received"), 0.0),
             "busy_share": max((task.busy_share for task in own if task.busy_share is not None), default=None),
             "cpu_limited": any(task.cpu_limited for task in own),
             "seconds": [
@@ -200,18 +230,27 @@ def _slow(flows: list[Flow]) -> set[Flow]:
         shape = len(flow.pairs), len(fan_in[flow.peer.id]), len(fan_out[flow.task.id])
         return asked, shape, spec.max_outstanding, spec.batch, spec.datagram, flow.task.node == flow.peer.node
 
-    # Too few messages differ by chance alone.
-    judged = (
-        f
-        for f in flows
-        if f.gbit_per_s is not None
-        and not f.cpu_limited
-        and f.task.messages.total() >= 100 * len(fan_out[f.task.id])
-    )
     slow = set()
-    for like in _grouped(judged, kind).values():
-        usual = statistics.median_high(flow.gbit_per_s for flow in like)
-        slow |= {flow for flow in like if flow.gbit_per_s < _SLOW * usual}
+    for like in _grouped(
+        (flow for flow in flows if flow.gbit_per_s is not None and not flow.cpu_limited), kind
+    ).values():
+        spec, usual = like[0].task.spec, statistics.median_high(flow.gbit_per_s for flow in like)
+        # Too few messages differ by chance alone.
+        if (
+            statistics.median_high(flow.task.messages.total() / len(fan_out[flow.task.id]) for flow in like)
+            < 100
+        ):
+            continue
+        if len(fan_out[like[0].task.id]) == 1 or spec.own_windows:
+            slow |= {flow for flow in like if flow.gbit_per_s < _SLOW * usual}
+            continue
+        for own in _grouped(
+            (flow for flow in like if flow.latency.samples), lambda flow: flow.task.id
+        ).values():
+            waits_us = {flow: flow.latency.percentiles_us(50)[0] for flow in own}
+            slow |= {
+                flow for flow in own if waits_us[flow] > _LATE * statistics.median_low(waits_us.values())
+            }
     return slow
 
 
@@ -226,7 +265,12 @@ def _notes(flows: list[Flow], tasks: list[TaskTally]) -> Iterator[str]:
     if limited := {node for flow in flows for node in flow.cpu_limited}:
         yield f"the workers' own CPU was the limit on {hostlist.brief(limited)}: blame no link for that"
     if lost := sum(flow.lost or 0 for flow in flows):
-        yield f"{lost:,} of {sum(flow.sent for flow in flows if flow.lost is not None):,} datagrams were lost"
+        own = {flow.peer.node for flow in flows if flow.lost and flow.peer.overrun}
+        cause = (
+            f", perhaps all by the workers on {hostlist.brief(own)}, which ran out of receives" if own else ""
+        )
+        sent = sum(flow.sent for flow in flows if flow.lost is not None)
+        yield f"{lost:,} of {sent:,} datagrams were lost{cause}"
     if any(flow.lost is None and flow.gbit_per_s for flow in flows):
         yield "some datagrams count as they were sent, since their receivers did not report"
     for task in tasks:

@@ -44,7 +44,7 @@ class TaskTally:
         self.port, self.counters = "", dict[str, int]()
         self.totals: dict[int, pb.Totals] = {}
         self.done = False
-        self.unsent, self.note = 0, ""
+        self.unsent, self.note, self.overrun, self.port_gbit_per_s = 0, "", False, 0.0
 
     def add(self, progress: pb.Progress) -> None:
         self.done, self.note = self.done or progress.done, self.note or clean(progress.note)
@@ -53,6 +53,7 @@ class TaskTally:
             {clean(name, 64): n for name, n in progress.counters.items()},
         )
         self.unsent += progress.unsent
+        self.overrun, self.port_gbit_per_s = self.overrun or progress.overrun, progress.port_gbit_per_s
         self.totals |= {totals.queue_pair: totals for totals in progress.totals}
         self.latency.add(progress.latency)
         for count in self.counts(progress):
@@ -112,7 +113,9 @@ class TaskTally:
             return f"{done:,} messages completed, and {spec.required_messages:,} are required"
         if done < spec.iterations and not is_ping_pong and not spec.incoming:
             return f"only {done:,} of {spec.iterations:,} iterations completed in {spec.duration_s:g} s"
-        return "no ping was answered" if is_ping_pong and not done else ""
+        if done or spec.pace.arrivals:
+            return ""
+        return "no ping was answered" if is_ping_pong else "nothing completed in the time that was measured"
 
 
 class Tally:

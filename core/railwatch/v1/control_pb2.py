@@ -22,73 +22,78 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from railwatch.v1 import check_pb2 as railwatch_dot_v1_dot_check__pb2
 from railwatch.v1 import fault_pb2 as railwatch_dot_v1_dot_fault__pb2
 from railwatch.v1 import node_pb2 as railwatch_dot_v1_dot_node__pb2
 from railwatch.v1 import probe_pb2 as railwatch_dot_v1_dot_probe__pb2
 from railwatch.v1 import traffic_pb2 as railwatch_dot_v1_dot_traffic__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1arailwatch/v1/control.proto\x12\x0crailwatch.v1\x1a\x18railwatch/v1/fault.proto\x1a\x17railwatch/v1/node.proto\x1a\x18railwatch/v1/probe.proto\x1a\x1arailwatch/v1/traffic.proto\"C\n\x13\x41\x63quireLeaseRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x0e\n\x06holder\x18\x03 \x01(\t\"\x16\n\x14\x41\x63quireLeaseResponse\"#\n\x11RenewLeaseRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x14\n\x12RenewLeaseResponse\"%\n\x13ReleaseLeaseRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x16\n\x14ReleaseLeaseResponse\"C\n\x0ePrepareRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12!\n\x05tasks\x18\x02 \x03(\x0b\x32\x12.railwatch.v1.Task\"i\n\x0fPrepareResponse\x12)\n\tendpoints\x18\x01 \x03(\x0b\x32\x16.railwatch.v1.Endpoint\x12+\n\x08\x66\x61ilures\x18\x02 \x03(\x0b\x32\x19.railwatch.v1.Measurement\"G\n\x0e\x43onnectRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12%\n\x05peers\x18\x02 \x03(\x0b\x32\x16.railwatch.v1.Endpoint\">\n\x0f\x43onnectResponse\x12+\n\x08\x66\x61ilures\x18\x01 \x03(\x0b\x32\x19.railwatch.v1.Measurement\"1\n\x0cStartRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x11\n\tat_unix_s\x18\x02 \x01(\x01\"j\n\rStartResponse\x12/\n\x0cmeasurements\x18\x01 \x03(\x0b\x32\x19.railwatch.v1.Measurement\x12(\n\x08progress\x18\x02 \x01(\x0b\x32\x16.railwatch.v1.Progress\"A\n\rFinishRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x10\n\x08\x63omplete\x18\x02 \x01(\x08\x12\x0e\n\x06settle\x18\x03 \x01(\x08\"\x10\n\x0e\x46inishResponse\"W\n\x0fSetPingsRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0f\n\x07\x65nabled\x18\x02 \x01(\x08\x12%\n\x05peers\x18\x03 \x03(\x0b\x32\x16.railwatch.v1.PingPeer\"T\n\x10SetPingsResponse\x12\x12\n\ngeneration\x18\x01 \x01(\r\x12,\n\taddresses\x18\x02 \x03(\x0b\x32\x19.railwatch.v1.PingAddress\"O\n\x11\x43learFaultRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x10\n\x08\x66\x61ult_id\x18\x02 \x01(\t\x12\n\n\x02\x62y\x18\x03 \x01(\t\x12\x0e\n\x06\x66orget\x18\x04 \x01(\x08\"\x14\n\x12\x43learFaultResponse\"_\n\x0f\x41\x63kFaultRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x10\n\x08\x66\x61ult_id\x18\x02 \x01(\t\x12\n\n\x02\x62y\x18\x03 \x01(\t\x12\x0c\n\x04note\x18\x04 \x01(\t\x12\x12\n\nduration_s\x18\x05 \x01(\x01\"\x12\n\x10\x41\x63kFaultResponse\"U\n\x15SetMaintenanceRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\n\n\x02\x62y\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x12\n\nduration_s\x18\x04 \x01(\x01\"4\n\x16SetMaintenanceResponse\x12\x1a\n\x12was_in_maintenance\x18\x01 \x01(\x08\"\x11\n\x0f\x44\x65scribeRequest\"y\n\x10\x44\x65scribeResponse\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x11\n\tsimulated\x18\x02 \x01(\x08\x12#\n\x06\x66\x61ults\x18\x03 \x03(\x0b\x32\x13.railwatch.v1.Fault\x12\x0f\n\x07\x63luster\x18\x04 \x01(\t\x12\x0e\n\x06\x62roker\x18\x05 \x01(\t\"\"\n\x12GetEvidenceRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\"G\n\tPastFault\x12\"\n\x05\x66\x61ult\x18\x01 \x01(\x0b\x32\x13.railwatch.v1.Fault\x12\x16\n\x0e\x63leared_unix_s\x18\x02 \x01(\x01\"u\n\x13GetEvidenceResponse\x12 \n\x04scan\x18\x01 \x01(\x0b\x32\x12.railwatch.v1.Scan\x12(\n\x07history\x18\x02 \x03(\x0b\x32\x17.railwatch.v1.PastFault\x12\x12\n\nkernel_log\x18\x03 \x03(\t2\x89\x08\n\x0c\x41gentService\x12U\n\x0c\x41\x63quireLease\x12!.railwatch.v1.AcquireLeaseRequest\x1a\".railwatch.v1.AcquireLeaseResponse\x12O\n\nRenewLease\x12\x1f.railwatch.v1.RenewLeaseRequest\x1a .railwatch.v1.RenewLeaseResponse\x12U\n\x0cReleaseLease\x12!.railwatch.v1.ReleaseLeaseRequest\x1a\".railwatch.v1.ReleaseLeaseResponse\x12\x46\n\x07Prepare\x12\x1c.railwatch.v1.PrepareRequest\x1a\x1d.railwatch.v1.PrepareResponse\x12\x46\n\x07\x43onnect\x12\x1c.railwatch.v1.ConnectRequest\x1a\x1d.railwatch.v1.ConnectResponse\x12\x42\n\x05Start\x12\x1a.railwatch.v1.StartRequest\x1a\x1b.railwatch.v1.StartResponse0\x01\x12\x43\n\x06\x46inish\x12\x1b.railwatch.v1.FinishRequest\x1a\x1c.railwatch.v1.FinishResponse\x12I\n\x08SetPings\x12\x1d.railwatch.v1.SetPingsRequest\x1a\x1e.railwatch.v1.SetPingsResponse\x12I\n\x08\x44\x65scribe\x12\x1d.railwatch.v1.DescribeRequest\x1a\x1e.railwatch.v1.DescribeResponse\x12R\n\x0bGetEvidence\x12 .railwatch.v1.GetEvidenceRequest\x1a!.railwatch.v1.GetEvidenceResponse\x12O\n\nClearFault\x12\x1f.railwatch.v1.ClearFaultRequest\x1a .railwatch.v1.ClearFaultResponse\x12I\n\x08\x41\x63kFault\x12\x1d.railwatch.v1.AckFaultRequest\x1a\x1e.railwatch.v1.AckFaultResponse\x12[\n\x0eSetMaintenance\x12#.railwatch.v1.SetMaintenanceRequest\x1a$.railwatch.v1.SetMaintenanceResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1arailwatch/v1/control.proto\x12\x0crailwatch.v1\x1a\x18railwatch/v1/check.proto\x1a\x18railwatch/v1/fault.proto\x1a\x17railwatch/v1/node.proto\x1a\x18railwatch/v1/probe.proto\x1a\x1arailwatch/v1/traffic.proto\"R\n\x13\x41\x63quireLeaseRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x0e\n\x06holder\x18\x03 \x01(\t\x12\r\n\x05\x66orce\x18\x04 \x01(\x08\"\x16\n\x14\x41\x63quireLeaseResponse\"#\n\x11RenewLeaseRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x14\n\x12RenewLeaseResponse\"%\n\x13ReleaseLeaseRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x16\n\x14ReleaseLeaseResponse\"C\n\x0ePrepareRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12!\n\x05tasks\x18\x02 \x03(\x0b\x32\x12.railwatch.v1.Task\"i\n\x0fPrepareResponse\x12)\n\tendpoints\x18\x01 \x03(\x0b\x32\x16.railwatch.v1.Endpoint\x12+\n\x08\x66\x61ilures\x18\x02 \x03(\x0b\x32\x19.railwatch.v1.Measurement\"G\n\x0e\x43onnectRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12%\n\x05peers\x18\x02 \x03(\x0b\x32\x16.railwatch.v1.Endpoint\">\n\x0f\x43onnectResponse\x12+\n\x08\x66\x61ilures\x18\x01 \x03(\x0b\x32\x19.railwatch.v1.Measurement\"1\n\x0cStartRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x11\n\tat_unix_s\x18\x02 \x01(\x01\"j\n\rStartResponse\x12/\n\x0cmeasurements\x18\x01 \x03(\x0b\x32\x19.railwatch.v1.Measurement\x12(\n\x08progress\x18\x02 \x01(\x0b\x32\x16.railwatch.v1.Progress\"A\n\rFinishRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x10\n\x08\x63omplete\x18\x02 \x01(\x08\x12\x0e\n\x06settle\x18\x03 \x01(\x08\"\x10\n\x0e\x46inishResponse\"W\n\x0fSetPingsRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0f\n\x07\x65nabled\x18\x02 \x01(\x08\x12%\n\x05peers\x18\x03 \x03(\x0b\x32\x16.railwatch.v1.PingPeer\"T\n\x10SetPingsResponse\x12\x12\n\ngeneration\x18\x01 \x01(\r\x12,\n\taddresses\x18\x02 \x03(\x0b\x32\x19.railwatch.v1.PingAddress\"O\n\x11\x43learFaultRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x10\n\x08\x66\x61ult_id\x18\x02 \x01(\t\x12\n\n\x02\x62y\x18\x03 \x01(\t\x12\x0e\n\x06\x66orget\x18\x04 \x01(\x08\"\x14\n\x12\x43learFaultResponse\"\x94\x01\n\x12SetVerdictsRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\'\n\x08verdicts\x18\x03 \x03(\x0b\x32\x15.railwatch.v1.Verdict\x12\"\n\x06passes\x18\x04 \x03(\x0b\x32\x12.railwatch.v1.Pass\x12\x13\n\x0bproven_port\x18\x05 \x01(\t\"\x15\n\x13SetVerdictsResponse\"_\n\x0f\x41\x63kFaultRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x10\n\x08\x66\x61ult_id\x18\x02 \x01(\t\x12\n\n\x02\x62y\x18\x03 \x01(\t\x12\x0c\n\x04note\x18\x04 \x01(\t\x12\x12\n\nduration_s\x18\x05 \x01(\x01\"\x12\n\x10\x41\x63kFaultResponse\"U\n\x15SetMaintenanceRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\n\n\x02\x62y\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x12\n\nduration_s\x18\x04 \x01(\x01\"4\n\x16SetMaintenanceResponse\x12\x1a\n\x12was_in_maintenance\x18\x01 \x01(\x08\"\x11\n\x0f\x44\x65scribeRequest\"y\n\x10\x44\x65scribeResponse\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\x11\n\tsimulated\x18\x02 \x01(\x08\x12#\n\x06\x66\x61ults\x18\x03 \x03(\x0b\x32\x13.railwatch.v1.Fault\x12\x0f\n\x07\x63luster\x18\x04 \x01(\t\x12\x0e\n\x06\x62roker\x18\x05 \x01(\t\"\"\n\x12GetEvidenceRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\"G\n\tPastFault\x12\"\n\x05\x66\x61ult\x18\x01 \x01(\x0b\x32\x13.railwatch.v1.Fault\x12\x16\n\x0e\x63leared_unix_s\x18\x02 \x01(\x01\"u\n\x13GetEvidenceResponse\x12 \n\x04scan\x18\x01 \x01(\x0b\x32\x12.railwatch.v1.Scan\x12(\n\x07history\x18\x02 \x03(\x0b\x32\x17.railwatch.v1.PastFault\x12\x12\n\nkernel_log\x18\x03 \x03(\t2\xdd\x08\n\x0c\x41gentService\x12U\n\x0c\x41\x63quireLease\x12!.railwatch.v1.AcquireLeaseRequest\x1a\".railwatch.v1.AcquireLeaseResponse\x12O\n\nRenewLease\x12\x1f.railwatch.v1.RenewLeaseRequest\x1a .railwatch.v1.RenewLeaseResponse\x12U\n\x0cReleaseLease\x12!.railwatch.v1.ReleaseLeaseRequest\x1a\".railwatch.v1.ReleaseLeaseResponse\x12\x46\n\x07Prepare\x12\x1c.railwatch.v1.PrepareRequest\x1a\x1d.railwatch.v1.PrepareResponse\x12\x46\n\x07\x43onnect\x12\x1c.railwatch.v1.ConnectRequest\x1a\x1d.railwatch.v1.ConnectResponse\x12\x42\n\x05Start\x12\x1a.railwatch.v1.StartRequest\x1a\x1b.railwatch.v1.StartResponse0\x01\x12\x43\n\x06\x46inish\x12\x1b.railwatch.v1.FinishRequest\x1a\x1c.railwatch.v1.FinishResponse\x12I\n\x08SetPings\x12\x1d.railwatch.v1.SetPingsRequest\x1a\x1e.railwatch.v1.SetPingsResponse\x12I\n\x08\x44\x65scribe\x12\x1d.railwatch.v1.DescribeRequest\x1a\x1e.railwatch.v1.DescribeResponse\x12R\n\x0bGetEvidence\x12 .railwatch.v1.GetEvidenceRequest\x1a!.railwatch.v1.GetEvidenceResponse\x12O\n\nClearFault\x12\x1f.railwatch.v1.ClearFaultRequest\x1a .railwatch.v1.ClearFaultResponse\x12R\n\x0bSetVerdicts\x12 .railwatch.v1.SetVerdictsRequest\x1a!.railwatch.v1.SetVerdictsResponse\x12I\n\x08\x41\x63kFault\x12\x1d.railwatch.v1.AckFaultRequest\x1a\x1e.railwatch.v1.AckFaultResponse\x12[\n\x0eSetMaintenance\x12#.railwatch.v1.SetMaintenanceRequest\x1a$.railwatch.v1.SetMaintenanceResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'railwatch.v1.control_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ACQUIRELEASEREQUEST']._serialized_start=149
-  _globals['_ACQUIRELEASEREQUEST']._serialized_end=216
-  _globals['_ACQUIRELEASERESPONSE']._serialized_start=218
-  _globals['_ACQUIRELEASERESPONSE']._serialized_end=240
-  _globals['_RENEWLEASEREQUEST']._serialized_start=242
-  _globals['_RENEWLEASEREQUEST']._serialized_end=277
-  _globals['_RENEWLEASERESPONSE']._serialized_start=279
-  _globals['_RENEWLEASERESPONSE']._serialized_end=299
-  _globals['_RELEASELEASEREQUEST']._serialized_start=301
-  _globals['_RELEASELEASEREQUEST']._serialized_end=338
-  _globals['_RELEASELEASERESPONSE']._serialized_start=340
-  _globals['_RELEASELEASERESPONSE']._serialized_end=362
-  _globals['_PREPAREREQUEST']._serialized_start=364
-  _globals['_PREPAREREQUEST']._serialized_end=431
-  _globals['_PREPARERESPONSE']._serialized_start=433
-  _globals['_PREPARERESPONSE']._serialized_end=538
-  _globals['_CONNECTREQUEST']._serialized_start=540
-  _globals['_CONNECTREQUEST']._serialized_end=611
-  _globals['_CONNECTRESPONSE']._serialized_start=613
-  _globals['_CONNECTRESPONSE']._serialized_end=675
-  _globals['_STARTREQUEST']._serialized_start=677
-  _globals['_STARTREQUEST']._serialized_end=726
-  _globals['_STARTRESPONSE']._serialized_start=728
-  _globals['_STARTRESPONSE']._serialized_end=834
-  _globals['_FINISHREQUEST']._serialized_start=836
-  _globals['_FINISHREQUEST']._serialized_end=901
-  _globals['_FINISHRESPONSE']._serialized_start=903
-  _globals['_FINISHRESPONSE']._serialized_end=919
-  _globals['_SETPINGSREQUEST']._serialized_start=921
-  _globals['_SETPINGSREQUEST']._serialized_end=1008
-  _globals['_SETPINGSRESPONSE']._serialized_start=1010
-  _globals['_SETPINGSRESPONSE']._serialized_end=1094
-  _globals['_CLEARFAULTREQUEST']._serialized_start=1096
-  _globals['_CLEARFAULTREQUEST']._serialized_end=1175
-  _globals['_CLEARFAULTRESPONSE']._serialized_start=1177
-  _globals['_CLEARFAULTRESPONSE']._serialized_end=1197
-  _globals['_ACKFAULTREQUEST']._serialized_start=1199
-  _globals['_ACKFAULTREQUEST']._serialized_end=1294
-  _globals['_ACKFAULTRESPONSE']._serialized_start=1296
-  _globals['_ACKFAULTRESPONSE']._serialized_end=1314
-  _globals['_SETMAINTENANCEREQUEST']._serialized_start=1316
-  _globals['_SETMAINTENANCEREQUEST']._serialized_end=1401
-  _globals['_SETMAINTENANCERESPONSE']._serialized_start=1403
-  _globals['_SETMAINTENANCERESPONSE']._serialized_end=1455
-  _globals['_DESCRIBEREQUEST']._serialized_start=1457
-  _globals['_DESCRIBEREQUEST']._serialized_end=1474
-  _globals['_DESCRIBERESPONSE']._serialized_start=1476
-  _globals['_DESCRIBERESPONSE']._serialized_end=1597
-  _globals['_GETEVIDENCEREQUEST']._serialized_start=1599
-  _globals['_GETEVIDENCEREQUEST']._serialized_end=1633
-  _globals['_PASTFAULT']._serialized_start=1635
-  _globals['_PASTFAULT']._serialized_end=1706
-  _globals['_GETEVIDENCERESPONSE']._serialized_start=1708
-  _globals['_GETEVIDENCERESPONSE']._serialized_end=1825
-  _globals['_AGENTSERVICE']._serialized_start=1828
-  _globals['_AGENTSERVICE']._serialized_end=2861
+  _globals['_ACQUIRELEASEREQUEST']._serialized_start=175
+  _globals['_ACQUIRELEASEREQUEST']._serialized_end=257
+  _globals['_ACQUIRELEASERESPONSE']._serialized_start=259
+  _globals['_ACQUIRELEASERESPONSE']._serialized_end=281
+  _globals['_RENEWLEASEREQUEST']._serialized_start=283
+  _globals['_RENEWLEASEREQUEST']._serialized_end=318
+  _globals['_RENEWLEASERESPONSE']._serialized_start=320
+  _globals['_RENEWLEASERESPONSE']._serialized_end=340
+  _globals['_RELEASELEASEREQUEST']._serialized_start=342
+  _globals['_RELEASELEASEREQUEST']._serialized_end=379
+  _globals['_RELEASELEASERESPONSE']._serialized_start=381
+  _globals['_RELEASELEASERESPONSE']._serialized_end=403
+  _globals['_PREPAREREQUEST']._serialized_start=405
+  _globals['_PREPAREREQUEST']._serialized_end=472
+  _globals['_PREPARERESPONSE']._serialized_start=474
+  _globals['_PREPARERESPONSE']._serialized_end=579
+  _globals['_CONNECTREQUEST']._serialized_start=581
+  _globals['_CONNECTREQUEST']._serialized_end=652
+  _globals['_CONNECTRESPONSE']._serialized_start=654
+  _globals['_CONNECTRESPONSE']._serialized_end=716
+  _globals['_STARTREQUEST']._serialized_start=718
+  _globals['_STARTREQUEST']._serialized_end=767
+  _globals['_STARTRESPONSE']._serialized_start=769
+  _globals['_STARTRESPONSE']._serialized_end=875
+  _globals['_FINISHREQUEST']._serialized_start=877
+  _globals['_FINISHREQUEST']._serialized_end=942
+  _globals['_FINISHRESPONSE']._serialized_start=944
+  _globals['_FINISHRESPONSE']._serialized_end=960
+  _globals['_SETPINGSREQUEST']._serialized_start=962
+  _globals['_SETPINGSREQUEST']._serialized_end=1049
+  _globals['_SETPINGSRESPONSE']._serialized_start=1051
+  _globals['_SETPINGSRESPONSE']._serialized_end=1135
+  _globals['_CLEARFAULTREQUEST']._serialized_start=1137
+  _globals['_CLEARFAULTREQUEST']._serialized_end=1216
+  _globals['_CLEARFAULTRESPONSE']._serialized_start=1218
+  _globals['_CLEARFAULTRESPONSE']._serialized_end=1238
+  _globals['_SETVERDICTSREQUEST']._serialized_start=1241
+  _globals['_SETVERDICTSREQUEST']._serialized_end=1389
+  _globals['_SETVERDICTSRESPONSE']._serialized_start=1391
+  _globals['_SETVERDICTSRESPONSE']._serialized_end=1412
+  _globals['_ACKFAULTREQUEST']._serialized_start=1414
+  _globals['_ACKFAULTREQUEST']._serialized_end=1509
+  _globals['_ACKFAULTRESPONSE']._serialized_start=1511
+  _globals['_ACKFAULTRESPONSE']._serialized_end=1529
+  _globals['_SETMAINTENANCEREQUEST']._serialized_start=1531
+  _globals['_SETMAINTENANCEREQUEST']._serialized_end=1616
+  _globals['_SETMAINTENANCERESPONSE']._serialized_start=1618
+  _globals['_SETMAINTENANCERESPONSE']._serialized_end=1670
+  _globals['_DESCRIBEREQUEST']._serialized_start=1672
+  _globals['_DESCRIBEREQUEST']._serialized_end=1689
+  _globals['_DESCRIBERESPONSE']._serialized_start=1691
+  _globals['_DESCRIBERESPONSE']._serialized_end=1812
+  _globals['_GETEVIDENCEREQUEST']._serialized_start=1814
+  _globals['_GETEVIDENCEREQUEST']._serialized_end=1848
+  _globals['_PASTFAULT']._serialized_start=1850
+  _globals['_PASTFAULT']._serialized_end=1921
+  _globals['_GETEVIDENCERESPONSE']._serialized_start=1923
+  _globals['_GETEVIDENCERESPONSE']._serialized_end=2040
+  _globals['_AGENTSERVICE']._serialized_start=2043
+  _globals['_AGENTSERVICE']._serialized_end=3160
 # @@protoc_insertion_point(module_scope)

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from railwatch.v1 import check_pb2 as _check_pb2
 from railwatch.v1 import fault_pb2 as _fault_pb2
 from railwatch.v1 import node_pb2 as _node_pb2
 from railwatch.v1 import probe_pb2 as _probe_pb2
@@ -29,20 +30,24 @@ class AcquireLeaseRequest(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     RUN_ID_FIELD_NUMBER: _builtins.int
     HOLDER_FIELD_NUMBER: _builtins.int
+    FORCE_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     """The agent refuses a request that is meant for another node."""
     run_id: _builtins.str
     holder: _builtins.str
+    force: _builtins.bool
+    """On a busy node too, and no job takes it back."""
     def __init__(
         self,
         *,
         node: _builtins.str = ...,
         run_id: _builtins.str = ...,
         holder: _builtins.str = ...,
+        force: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["holder", b"holder", "node", b"node", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["force", b"force", "holder", b"holder", "node", b"node", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -404,6 +409,55 @@ class ClearFaultResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ClearFaultResponse: _TypeAlias = ClearFaultResponse  # noqa: Y015
+
+@_typing.final
+class SetVerdictsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    VERDICTS_FIELD_NUMBER: _builtins.int
+    PASSES_FIELD_NUMBER: _builtins.int
+    PROVEN_PORT_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    run_id: _builtins.str
+    proven_port: _builtins.str
+    """A port whose cable has been proved under load. Its faults and their history go."""
+    @_builtins.property
+    def verdicts(self) -> _containers.RepeatedCompositeFieldContainer[_check_pb2.Verdict]: ...
+    @_builtins.property
+    def passes(self) -> _containers.RepeatedCompositeFieldContainer[_check_pb2.Pass]: ...
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        run_id: _builtins.str = ...,
+        verdicts: _abc.Iterable[_check_pb2.Verdict] | None = ...,
+        passes: _abc.Iterable[_check_pb2.Pass] | None = ...,
+        proven_port: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "passes", b"passes", "proven_port", b"proven_port", "run_id", b"run_id", "verdicts", b"verdicts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetVerdictsRequest: _TypeAlias = SetVerdictsRequest  # noqa: Y015
+
+@_typing.final
+class SetVerdictsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetVerdictsResponse: _TypeAlias = SetVerdictsResponse  # noqa: Y015
 
 @_typing.final
 class AckFaultRequest(_message.Message):

@@ -91,6 +91,11 @@ class AgentServiceStub:
                 request_serializer=railwatch_dot_v1_dot_control__pb2.ClearFaultRequest.SerializeToString,
                 response_deserializer=railwatch_dot_v1_dot_control__pb2.ClearFaultResponse.FromString,
                 _registered_method=True)
+        self.SetVerdicts = channel.unary_unary(
+                '/railwatch.v1.AgentService/SetVerdicts',
+                request_serializer=railwatch_dot_v1_dot_control__pb2.SetVerdictsRequest.SerializeToString,
+                response_deserializer=railwatch_dot_v1_dot_control__pb2.SetVerdictsResponse.FromString,
+                _registered_method=True)
         self.AckFault = channel.unary_unary(
                 '/railwatch.v1.AgentService/AckFault',
                 request_serializer=railwatch_dot_v1_dot_control__pb2.AckFaultRequest.SerializeToString,
@@ -175,8 +180,14 @@ class AgentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ClearFault(self, request, context):
-        """These three return once the change is on disk.
+        """These four return once the change is on disk.
         """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetVerdicts(self, request, context):
+        """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -251,6 +262,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.ClearFault,
                     request_deserializer=railwatch_dot_v1_dot_control__pb2.ClearFaultRequest.FromString,
                     response_serializer=railwatch_dot_v1_dot_control__pb2.ClearFaultResponse.SerializeToString,
+            ),
+            'SetVerdicts': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetVerdicts,
+                    request_deserializer=railwatch_dot_v1_dot_control__pb2.SetVerdictsRequest.FromString,
+                    response_serializer=railwatch_dot_v1_dot_control__pb2.SetVerdictsResponse.SerializeToString,
             ),
             'AckFault': grpc.unary_unary_rpc_method_handler(
                     servicer.AckFault,
@@ -562,6 +578,33 @@ class AgentService:
             '/railwatch.v1.AgentService/ClearFault',
             railwatch_dot_v1_dot_control__pb2.ClearFaultRequest.SerializeToString,
             railwatch_dot_v1_dot_control__pb2.ClearFaultResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetVerdicts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/railwatch.v1.AgentService/SetVerdicts',
+            railwatch_dot_v1_dot_control__pb2.SetVerdictsRequest.SerializeToString,
+            railwatch_dot_v1_dot_control__pb2.SetVerdictsResponse.FromString,
             options,
             channel_credentials,
             insecure,

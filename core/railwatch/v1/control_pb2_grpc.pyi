@@ -52,7 +52,8 @@ class AgentServiceStub:
     Describe: _grpc.UnaryUnaryMultiCallable[_control_pb2.DescribeRequest, _control_pb2.DescribeResponse]
     GetEvidence: _grpc.UnaryUnaryMultiCallable[_control_pb2.GetEvidenceRequest, _control_pb2.GetEvidenceResponse]
     ClearFault: _grpc.UnaryUnaryMultiCallable[_control_pb2.ClearFaultRequest, _control_pb2.ClearFaultResponse]
-    """These three return once the change is on disk."""
+    """These four return once the change is on disk."""
+    SetVerdicts: _grpc.UnaryUnaryMultiCallable[_control_pb2.SetVerdictsRequest, _control_pb2.SetVerdictsResponse]
     AckFault: _grpc.UnaryUnaryMultiCallable[_control_pb2.AckFaultRequest, _control_pb2.AckFaultResponse]
     SetMaintenance: _grpc.UnaryUnaryMultiCallable[_control_pb2.SetMaintenanceRequest, _control_pb2.SetMaintenanceResponse]
     """Starting it also waits until the vendors' libraries are closed."""
@@ -81,7 +82,8 @@ class AgentServiceAsyncStub(AgentServiceStub):
     Describe: _aio.UnaryUnaryMultiCallable[_control_pb2.DescribeRequest, _control_pb2.DescribeResponse]  # type: ignore[assignment]
     GetEvidence: _aio.UnaryUnaryMultiCallable[_control_pb2.GetEvidenceRequest, _control_pb2.GetEvidenceResponse]  # type: ignore[assignment]
     ClearFault: _aio.UnaryUnaryMultiCallable[_control_pb2.ClearFaultRequest, _control_pb2.ClearFaultResponse]  # type: ignore[assignment]
-    """These three return once the change is on disk."""
+    """These four return once the change is on disk."""
+    SetVerdicts: _aio.UnaryUnaryMultiCallable[_control_pb2.SetVerdictsRequest, _control_pb2.SetVerdictsResponse]  # type: ignore[assignment]
     AckFault: _aio.UnaryUnaryMultiCallable[_control_pb2.AckFaultRequest, _control_pb2.AckFaultResponse]  # type: ignore[assignment]
     SetMaintenance: _aio.UnaryUnaryMultiCallable[_control_pb2.SetMaintenanceRequest, _control_pb2.SetMaintenanceResponse]  # type: ignore[assignment]
     """Starting it also waits until the vendors' libraries are closed."""
@@ -173,7 +175,14 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _control_pb2.ClearFaultRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_control_pb2.ClearFaultResponse, _abc.Awaitable[_control_pb2.ClearFaultResponse]]:
-        """These three return once the change is on disk."""
+        """These four return once the change is on disk."""
+
+    @_abc_1.abstractmethod
+    def SetVerdicts(
+        self,
+        request: _control_pb2.SetVerdictsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.SetVerdictsResponse, _abc.Awaitable[_control_pb2.SetVerdictsResponse]]: ...
 
     @_abc_1.abstractmethod
     def AckFault(

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from railwatch.v1 import check_pb2 as _check_pb2
 from railwatch.v1 import fault_pb2 as _fault_pb2
 from railwatch.v1 import traffic_pb2 as _traffic_pb2
 import builtins as _builtins
@@ -350,6 +351,7 @@ class Run(_message.Message):
     ROUNDS_DONE_FIELD_NUMBER: _builtins.int
     TRAFFIC_FIELD_NUMBER: _builtins.int
     ID_FIELD_NUMBER: _builtins.int
+    CHECK_FIELD_NUMBER: _builtins.int
     simulated: _builtins.bool
     title: _builtins.str
     leader: _builtins.str
@@ -358,6 +360,8 @@ class Run(_message.Message):
     id: _builtins.str
     @_builtins.property
     def traffic(self) -> _traffic_pb2.LiveTraffic: ...
+    @_builtins.property
+    def check(self) -> _check_pb2.LiveCheck: ...
     def __init__(
         self,
         *,
@@ -368,10 +372,11 @@ class Run(_message.Message):
         rounds_done: _builtins.int = ...,
         traffic: _traffic_pb2.LiveTraffic | None = ...,
         id: _builtins.str = ...,
+        check: _check_pb2.LiveCheck | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["traffic", b"traffic"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["check", b"check", "traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "leader", b"leader", "rounds", b"rounds", "rounds_done", b"rounds_done", "simulated", b"simulated", "title", b"title", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["check", b"check", "id", b"id", "leader", b"leader", "rounds", b"rounds", "rounds_done", b"rounds_done", "simulated", b"simulated", "title", b"title", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

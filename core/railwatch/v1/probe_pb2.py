@@ -25,33 +25,51 @@ _sym_db = _symbol_database.Default()
 from railwatch.v1 import traffic_pb2 as railwatch_dot_v1_dot_traffic__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18railwatch/v1/probe.proto\x12\x0crailwatch.v1\x1a\x1arailwatch/v1/traffic.proto\"\x9f\x01\n\x0e\x43ollectiveTask\x12\r\n\x05group\x18\x01 \x01(\r\x12\x0c\n\x04rank\x18\x02 \x01(\r\x12\r\n\x05ranks\x18\x03 \x01(\r\x12&\n\x07\x62\x61\x63kend\x18\x04 \x01(\x0e\x32\x15.railwatch.v1.Backend\x12\x0e\n\x06\x64\x65vice\x18\x05 \x01(\t\x12\x15\n\rmessage_bytes\x18\x06 \x01(\r\x12\x12\n\niterations\x18\x07 \x01(\r\"\xa0\x01\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\r\x12\"\n\x05probe\x18\x02 \x01(\x0e\x32\x13.railwatch.v1.Probe\x12&\n\x04rdma\x18\x03 \x01(\x0b\x32\x16.railwatch.v1.RdmaTaskH\x00\x12\x32\n\ncollective\x18\x04 \x01(\x0b\x32\x1c.railwatch.v1.CollectiveTaskH\x00\x42\x0c\n\nparameters\"\x92\x01\n\x10QueuePairAddress\x12\n\n\x02id\x18\x01 \x01(\r\x12\x0e\n\x06number\x18\x02 \x01(\r\x12\x0b\n\x03lid\x18\x03 \x01(\r\x12\x0b\n\x03gid\x18\x04 \x01(\t\x12\x0b\n\x03mtu\x18\x05 \x01(\r\x12\x0c\n\x04rkey\x18\x06 \x01(\r\x12\x0e\n\x06\x62uffer\x18\x07 \x01(\x04\x12\x0e\n\x06source\x18\x08 \x01(\x04\x12\r\n\x05reads\x18\t \x01(\r\"&\n\nRendezvous\x12\n\n\x02ip\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\"~\n\x08\x45ndpoint\x12\x0f\n\x07task_id\x18\x01 \x01(\r\x12\x33\n\x0bqueue_pairs\x18\x02 \x03(\x0b\x32\x1e.railwatch.v1.QueuePairAddress\x12,\n\nrendezvous\x18\x03 \x01(\x0b\x32\x18.railwatch.v1.Rendezvous\"\x1f\n\tBandwidth\x12\x12\n\ngbit_per_s\x18\x01 \x01(\x01\"\xae\x01\n\nCollective\x12&\n\x07\x62\x61\x63kend\x18\x01 \x01(\x0e\x32\x15.railwatch.v1.Backend\x12\x0c\n\x04rank\x18\x02 \x01(\r\x12\r\n\x05ranks\x18\x03 \x01(\r\x12\x0f\n\x07time_us\x18\x04 \x01(\x01\x12\x19\n\x11\x61lgbw_gbyte_per_s\x18\x05 \x01(\x01\x12\x19\n\x11\x62usbw_gbyte_per_s\x18\x06 \x01(\x01\x12\x14\n\x0cwrong_values\x18\x07 \x01(\x04\"\xae\x03\n\x0bMeasurement\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\r\x12\r\n\x05group\x18\x03 \x01(\r\x12\x0c\n\x04node\x18\x04 \x01(\t\x12\x0c\n\x04peer\x18\x05 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x06 \x01(\t\x12\"\n\x05probe\x18\x07 \x01(\x0e\x32\x13.railwatch.v1.Probe\x12\x17\n\x0f\x66inished_unix_s\x18\x08 \x01(\x01\x12\x11\n\tsimulated\x18\t \x01(\x08\x12\x15\n\rmessage_bytes\x18\n \x01(\r\x12\x12\n\niterations\x18\x0b \x01(\x04\x12\x0e\n\x06memory\x18\x0c \x01(\t\x12\r\n\x05\x65rror\x18\r \x01(\t\x12*\n\tbandwidth\x18\x0e \x01(\x0b\x32\x17.railwatch.v1.Bandwidth\x12&\n\x07latency\x18\x0f \x01(\x0b\x32\x15.railwatch.v1.Latency\x12,\n\ncollective\x18\x10 \x01(\x0b\x32\x18.railwatch.v1.Collective\x12\x12\n\nstands_for\x18\x11 \x01(\r\x12\x13\n\x0b\x63pu_limited\x18\x12 \x01(\x08\"Q\n\x0bProbeReport\x12\x11\n\tsimulated\x18\x01 \x01(\x08\x12/\n\x0cmeasurements\x18\x02 \x03(\x0b\x32\x19.railwatch.v1.Measurement*\x86\x01\n\x05Probe\x12\x15\n\x11PROBE_UNSPECIFIED\x10\x00\x12\x1e\n\x1aPROBE_RDMA_WRITE_BANDWIDTH\x10\x01\x12\x18\n\x14PROBE_RDMA_PING_PONG\x10\x02\x12\x14\n\x10PROBE_ALL_REDUCE\x10\x03\x12\x16\n\x12PROBE_RDMA_TRAFFIC\x10\x04*X\n\x07\x42\x61\x63kend\x12\x17\n\x13\x42\x41\x43KEND_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x42\x41\x43KEND_GLOO\x10\x01\x12\x10\n\x0c\x42\x41\x43KEND_NCCL\x10\x02\x12\x10\n\x0c\x42\x41\x43KEND_HCCL\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18railwatch/v1/probe.proto\x12\x0crailwatch.v1\x1a\x1arailwatch/v1/traffic.proto\"\xf7\x01\n\x0e\x43ollectiveTask\x12\r\n\x05group\x18\x01 \x01(\r\x12\x0c\n\x04rank\x18\x02 \x01(\r\x12\r\n\x05ranks\x18\x03 \x01(\r\x12&\n\x07\x62\x61\x63kend\x18\x04 \x01(\x0e\x32\x15.railwatch.v1.Backend\x12\x0e\n\x06\x64\x65vice\x18\x05 \x01(\t\x12\x15\n\rmessage_bytes\x18\x06 \x01(\x04\x12\x12\n\niterations\x18\x07 \x01(\r\x12*\n\x04kind\x18\x08 \x01(\x0e\x32\x1c.railwatch.v1.CollectiveKind\x12\x16\n\x0esmallest_bytes\x18\t \x01(\x04\x12\x12\n\nneeds_rdma\x18\n \x01(\x08\"0\n\nDeviceTask\x12\x0e\n\x06\x64\x65vice\x18\x01 \x01(\t\x12\x12\n\nduration_s\x18\x02 \x01(\x01\"\x93\x01\n\x0bProgramTask\x12\r\n\x05nodes\x18\x01 \x03(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12\x11\n\ttimeout_s\x18\x04 \x01(\x01\x12\x12\n\ndcgm_level\x18\x05 \x01(\r\x12\x30\n\ncollective\x18\x06 \x01(\x0b\x32\x1c.railwatch.v1.CollectiveTask\x12\r\n\x05model\x18\x07 \x01(\t\"\xfa\x01\n\x04Task\x12\n\n\x02id\x18\x01 \x01(\r\x12\"\n\x05probe\x18\x02 \x01(\x0e\x32\x13.railwatch.v1.Probe\x12&\n\x04rdma\x18\x03 \x01(\x0b\x32\x16.railwatch.v1.RdmaTaskH\x00\x12\x32\n\ncollective\x18\x04 \x01(\x0b\x32\x1c.railwatch.v1.CollectiveTaskH\x00\x12*\n\x06\x64\x65vice\x18\x05 \x01(\x0b\x32\x18.railwatch.v1.DeviceTaskH\x00\x12,\n\x07program\x18\x06 \x01(\x0b\x32\x19.railwatch.v1.ProgramTaskH\x00\x42\x0c\n\nparameters\"\x92\x01\n\x10QueuePairAddress\x12\n\n\x02id\x18\x01 \x01(\r\x12\x0e\n\x06number\x18\x02 \x01(\r\x12\x0b\n\x03lid\x18\x03 \x01(\r\x12\x0b\n\x03gid\x18\x04 \x01(\t\x12\x0b\n\x03mtu\x18\x05 \x01(\r\x12\x0c\n\x04rkey\x18\x06 \x01(\r\x12\x0e\n\x06\x62uffer\x18\x07 \x01(\x04\x12\x0e\n\x06source\x18\x08 \x01(\x04\x12\r\n\x05reads\x18\t \x01(\r\"&\n\nRendezvous\x12\n\n\x02ip\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\"~\n\x08\x45ndpoint\x12\x0f\n\x07task_id\x18\x01 \x01(\r\x12\x33\n\x0bqueue_pairs\x18\x02 \x03(\x0b\x32\x1e.railwatch.v1.QueuePairAddress\x12,\n\nrendezvous\x18\x03 \x01(\x0b\x32\x18.railwatch.v1.Rendezvous\"\x1f\n\tBandwidth\x12\x12\n\ngbit_per_s\x18\x01 \x01(\x01\"\xe7\x02\n\nCollective\x12&\n\x07\x62\x61\x63kend\x18\x01 \x01(\x0e\x32\x15.railwatch.v1.Backend\x12\x0c\n\x04rank\x18\x02 \x01(\r\x12\r\n\x05ranks\x18\x03 \x01(\r\x12\x0f\n\x07time_us\x18\x04 \x01(\x01\x12\x19\n\x11\x61lgbw_gbyte_per_s\x18\x05 \x01(\x01\x12\x19\n\x11\x62usbw_gbyte_per_s\x18\x06 \x01(\x01\x12\x14\n\x0cwrong_values\x18\x07 \x01(\x04\x12*\n\x04kind\x18\x08 \x01(\x0e\x32\x1c.railwatch.v1.CollectiveKind\x12,\n\x05sizes\x18\t \x03(\x0b\x32\x1d.railwatch.v1.Collective.Size\x12\x12\n\non_sockets\x18\n \x01(\x08\x1aI\n\x04Size\x12\x15\n\rmessage_bytes\x18\x01 \x01(\x04\x12\x0f\n\x07time_us\x18\x02 \x01(\x01\x12\x19\n\x11\x62usbw_gbyte_per_s\x18\x03 \x01(\x01\"Q\n\rDeviceFigures\x12\x0e\n\x06tflops\x18\x01 \x01(\x01\x12\x1a\n\x12memory_gbyte_per_s\x18\x02 \x01(\x01\x12\x14\n\x0cwrong_values\x18\x03 \x01(\x04\"T\n\tDiagnosis\x12\x0c\n\x04test\x18\x01 \x01(\t\x12\x0e\n\x06status\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x0b\n\x03gpu\x18\x04 \x01(\t\x12\x0e\n\x06serial\x18\x05 \x01(\t\"T\n\x08Training\x12\x0e\n\x06step_s\x18\x01 \x01(\x01\x12\x13\n\x06tflops\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x03mfu\x18\x03 \x01(\x01H\x01\x88\x01\x01\x42\t\n\x07_tflopsB\x06\n\x04_mfu\"\x9e\x05\n\x0bMeasurement\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\r\x12\r\n\x05group\x18\x03 \x01(\r\x12\x0c\n\x04node\x18\x04 \x01(\t\x12\x0c\n\x04peer\x18\x05 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x06 \x01(\t\x12\"\n\x05probe\x18\x07 \x01(\x0e\x32\x13.railwatch.v1.Probe\x12\x17\n\x0f\x66inished_unix_s\x18\x08 \x01(\x01\x12\x11\n\tsimulated\x18\t \x01(\x08\x12\x15\n\rmessage_bytes\x18\n \x01(\x04\x12\x12\n\niterations\x18\x0b \x01(\x04\x12\x0e\n\x06memory\x18\x0c \x01(\t\x12\r\n\x05\x65rror\x18\r \x01(\t\x12*\n\tbandwidth\x18\x0e \x01(\x0b\x32\x17.railwatch.v1.Bandwidth\x12&\n\x07latency\x18\x0f \x01(\x0b\x32\x15.railwatch.v1.Latency\x12,\n\ncollective\x18\x10 \x01(\x0b\x32\x18.railwatch.v1.Collective\x12\x12\n\nstands_for\x18\x11 \x01(\r\x12\x13\n\x0b\x63pu_limited\x18\x12 \x01(\x08\x12,\n\x07\x66igures\x18\x13 \x01(\x0b\x32\x1b.railwatch.v1.DeviceFigures\x12*\n\tdiagnoses\x18\x14 \x03(\x0b\x32\x17.railwatch.v1.Diagnosis\x12(\n\x08training\x18\x15 \x01(\x0b\x32\x16.railwatch.v1.Training\x12\x39\n\x08\x63ounters\x18\x16 \x03(\x0b\x32\'.railwatch.v1.Measurement.CountersEntry\x1a/\n\rCountersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\"Q\n\x0bProbeReport\x12\x11\n\tsimulated\x18\x01 \x01(\x08\x12/\n\x0cmeasurements\x18\x02 \x03(\x0b\x32\x19.railwatch.v1.Measurement*\xd2\x01\n\x05Probe\x12\x15\n\x11PROBE_UNSPECIFIED\x10\x00\x12\x1e\n\x1aPROBE_RDMA_WRITE_BANDWIDTH\x10\x01\x12\x18\n\x14PROBE_RDMA_PING_PONG\x10\x02\x12\x14\n\x10PROBE_COLLECTIVE\x10\x03\x12\x16\n\x12PROBE_RDMA_TRAFFIC\x10\x04\x12\x10\n\x0cPROBE_DEVICE\x10\x05\x12\x0e\n\nPROBE_DCGM\x10\x06\x12\x14\n\x10PROBE_NCCL_TESTS\x10\x07\x12\x12\n\x0ePROBE_TRAINING\x10\x08*\xf6\x01\n\x0e\x43ollectiveKind\x12\x1f\n\x1b\x43OLLECTIVE_KIND_UNSPECIFIED\x10\x00\x12\x1e\n\x1a\x43OLLECTIVE_KIND_ALL_REDUCE\x10\x01\x12\x1e\n\x1a\x43OLLECTIVE_KIND_ALL_GATHER\x10\x02\x12\"\n\x1e\x43OLLECTIVE_KIND_REDUCE_SCATTER\x10\x03\x12\x1e\n\x1a\x43OLLECTIVE_KIND_ALL_TO_ALL\x10\x04\x12\x1d\n\x19\x43OLLECTIVE_KIND_BROADCAST\x10\x05\x12 \n\x1c\x43OLLECTIVE_KIND_SEND_RECEIVE\x10\x06*X\n\x07\x42\x61\x63kend\x12\x17\n\x13\x42\x41\x43KEND_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x42\x41\x43KEND_GLOO\x10\x01\x12\x10\n\x0c\x42\x41\x43KEND_NCCL\x10\x02\x12\x10\n\x0c\x42\x41\x43KEND_HCCL\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'railwatch.v1.probe_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_PROBE']._serialized_start=1439
-  _globals['_PROBE']._serialized_end=1573
-  _globals['_BACKEND']._serialized_start=1575
-  _globals['_BACKEND']._serialized_end=1663
+  _globals['_MEASUREMENT_COUNTERSENTRY']._loaded_options = None
+  _globals['_MEASUREMENT_COUNTERSENTRY']._serialized_options = b'8\001'
+  _globals['_PROBE']._serialized_start=2497
+  _globals['_PROBE']._serialized_end=2707
+  _globals['_COLLECTIVEKIND']._serialized_start=2710
+  _globals['_COLLECTIVEKIND']._serialized_end=2956
+  _globals['_BACKEND']._serialized_start=2958
+  _globals['_BACKEND']._serialized_end=3046
   _globals['_COLLECTIVETASK']._serialized_start=71
-  _globals['_COLLECTIVETASK']._serialized_end=230
-  _globals['_TASK']._serialized_start=233
-  _globals['_TASK']._serialized_end=393
-  _globals['_QUEUEPAIRADDRESS']._serialized_start=396
-  _globals['_QUEUEPAIRADDRESS']._serialized_end=542
-  _globals['_RENDEZVOUS']._serialized_start=544
-  _globals['_RENDEZVOUS']._serialized_end=582
-  _globals['_ENDPOINT']._serialized_start=584
-  _globals['_ENDPOINT']._serialized_end=710
-  _globals['_BANDWIDTH']._serialized_start=712
-  _globals['_BANDWIDTH']._serialized_end=743
-  _globals['_COLLECTIVE']._serialized_start=746
-  _globals['_COLLECTIVE']._serialized_end=920
-  _globals['_MEASUREMENT']._serialized_start=923
-  _globals['_MEASUREMENT']._serialized_end=1353
-  _globals['_PROBEREPORT']._serialized_start=1355
-  _globals['_PROBEREPORT']._serialized_end=1436
+  _globals['_COLLECTIVETASK']._serialized_end=318
+  _globals['_DEVICETASK']._serialized_start=320
+  _globals['_DEVICETASK']._serialized_end=368
+  _globals['_PROGRAMTASK']._serialized_start=371
+  _globals['_PROGRAMTASK']._serialized_end=518
+  _globals['_TASK']._serialized_start=521
+  _globals['_TASK']._serialized_end=771
+  _globals['_QUEUEPAIRADDRESS']._serialized_start=774
+  _globals['_QUEUEPAIRADDRESS']._serialized_end=920
+  _globals['_RENDEZVOUS']._serialized_start=922
+  _globals['_RENDEZVOUS']._serialized_end=960
+  _globals['_ENDPOINT']._serialized_start=962
+  _globals['_ENDPOINT']._serialized_end=1088
+  _globals['_BANDWIDTH']._serialized_start=1090
+  _globals['_BANDWIDTH']._serialized_end=1121
+  _globals['_COLLECTIVE']._serialized_start=1124
+  _globals['_COLLECTIVE']._serialized_end=1483
+  _globals['_COLLECTIVE_SIZE']._serialized_start=1410
+  _globals['_COLLECTIVE_SIZE']._serialized_end=1483
+  _globals['_DEVICEFIGURES']._serialized_start=1485
+  _globals['_DEVICEFIGURES']._serialized_end=1566
+  _globals['_DIAGNOSIS']._serialized_start=1568
+  _globals['_DIAGNOSIS']._serialized_end=1652
+  _globals['_TRAINING']._serialized_start=1654
+  _globals['_TRAINING']._serialized_end=1738
+  _globals['_MEASUREMENT']._serialized_start=1741
+  _globals['_MEASUREMENT']._serialized_end=2411
+  _globals['_MEASUREMENT_COUNTERSENTRY']._serialized_start=2364
+  _globals['_MEASUREMENT_COUNTERSENTRY']._serialized_end=2411
+  _globals['_PROBEREPORT']._serialized_start=2413
+  _globals['_PROBEREPORT']._serialized_end=2494
 # @@protoc_insertion_point(module_scope)

@@ -29,19 +29,54 @@ class _ProbeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Probe.ValueType
     PROBE_UNSPECIFIED: _Probe.ValueType  # 0
     PROBE_RDMA_WRITE_BANDWIDTH: _Probe.ValueType  # 1
     PROBE_RDMA_PING_PONG: _Probe.ValueType  # 2
-    PROBE_ALL_REDUCE: _Probe.ValueType  # 3
+    PROBE_COLLECTIVE: _Probe.ValueType  # 3
     PROBE_RDMA_TRAFFIC: _Probe.ValueType  # 4
     """Any other RDMA task."""
+    PROBE_DEVICE: _Probe.ValueType  # 5
+    PROBE_DCGM: _Probe.ValueType  # 6
+    """These three are programs that the node's own config names."""
+    PROBE_NCCL_TESTS: _Probe.ValueType  # 7
+    PROBE_TRAINING: _Probe.ValueType  # 8
 
 class Probe(_Probe, metaclass=_ProbeEnumTypeWrapper): ...
 
 PROBE_UNSPECIFIED: Probe.ValueType  # 0
 PROBE_RDMA_WRITE_BANDWIDTH: Probe.ValueType  # 1
 PROBE_RDMA_PING_PONG: Probe.ValueType  # 2
-PROBE_ALL_REDUCE: Probe.ValueType  # 3
+PROBE_COLLECTIVE: Probe.ValueType  # 3
 PROBE_RDMA_TRAFFIC: Probe.ValueType  # 4
 """Any other RDMA task."""
+PROBE_DEVICE: Probe.ValueType  # 5
+PROBE_DCGM: Probe.ValueType  # 6
+"""These three are programs that the node's own config names."""
+PROBE_NCCL_TESTS: Probe.ValueType  # 7
+PROBE_TRAINING: Probe.ValueType  # 8
 Global___Probe: _TypeAlias = Probe  # noqa: Y015
+
+class _CollectiveKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CollectiveKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CollectiveKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    COLLECTIVE_KIND_UNSPECIFIED: _CollectiveKind.ValueType  # 0
+    COLLECTIVE_KIND_ALL_REDUCE: _CollectiveKind.ValueType  # 1
+    COLLECTIVE_KIND_ALL_GATHER: _CollectiveKind.ValueType  # 2
+    COLLECTIVE_KIND_REDUCE_SCATTER: _CollectiveKind.ValueType  # 3
+    COLLECTIVE_KIND_ALL_TO_ALL: _CollectiveKind.ValueType  # 4
+    COLLECTIVE_KIND_BROADCAST: _CollectiveKind.ValueType  # 5
+    COLLECTIVE_KIND_SEND_RECEIVE: _CollectiveKind.ValueType  # 6
+
+class CollectiveKind(_CollectiveKind, metaclass=_CollectiveKindEnumTypeWrapper): ...
+
+COLLECTIVE_KIND_UNSPECIFIED: CollectiveKind.ValueType  # 0
+COLLECTIVE_KIND_ALL_REDUCE: CollectiveKind.ValueType  # 1
+COLLECTIVE_KIND_ALL_GATHER: CollectiveKind.ValueType  # 2
+COLLECTIVE_KIND_REDUCE_SCATTER: CollectiveKind.ValueType  # 3
+COLLECTIVE_KIND_ALL_TO_ALL: CollectiveKind.ValueType  # 4
+COLLECTIVE_KIND_BROADCAST: CollectiveKind.ValueType  # 5
+COLLECTIVE_KIND_SEND_RECEIVE: CollectiveKind.ValueType  # 6
+Global___CollectiveKind: _TypeAlias = CollectiveKind  # noqa: Y015
 
 class _Backend:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -75,6 +110,9 @@ class CollectiveTask(_message.Message):
     DEVICE_FIELD_NUMBER: _builtins.int
     MESSAGE_BYTES_FIELD_NUMBER: _builtins.int
     ITERATIONS_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    SMALLEST_BYTES_FIELD_NUMBER: _builtins.int
+    NEEDS_RDMA_FIELD_NUMBER: _builtins.int
     group: _builtins.int
     rank: _builtins.int
     ranks: _builtins.int
@@ -82,7 +120,12 @@ class CollectiveTask(_message.Message):
     device: _builtins.str
     """The accelerator's id. Empty for Gloo."""
     message_bytes: _builtins.int
+    """The largest size. Given a smallest, sizes double from that."""
     iterations: _builtins.int
+    kind: Global___CollectiveKind.ValueType
+    smallest_bytes: _builtins.int
+    needs_rdma: _builtins.bool
+    """A fall back to sockets is a failure."""
     def __init__(
         self,
         *,
@@ -93,14 +136,81 @@ class CollectiveTask(_message.Message):
         device: _builtins.str = ...,
         message_bytes: _builtins.int = ...,
         iterations: _builtins.int = ...,
+        kind: Global___CollectiveKind.ValueType = ...,
+        smallest_bytes: _builtins.int = ...,
+        needs_rdma: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "device", b"device", "group", b"group", "iterations", b"iterations", "message_bytes", b"message_bytes", "rank", b"rank", "ranks", b"ranks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "device", b"device", "group", b"group", "iterations", b"iterations", "kind", b"kind", "message_bytes", b"message_bytes", "needs_rdma", b"needs_rdma", "rank", b"rank", "ranks", b"ranks", "smallest_bytes", b"smallest_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___CollectiveTask: _TypeAlias = CollectiveTask  # noqa: Y015
+
+@_typing.final
+class DeviceTask(_message.Message):
+    """Checked matrix products, and a test of the memory."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEVICE_FIELD_NUMBER: _builtins.int
+    DURATION_S_FIELD_NUMBER: _builtins.int
+    device: _builtins.str
+    duration_s: _builtins.float
+    def __init__(
+        self,
+        *,
+        device: _builtins.str = ...,
+        duration_s: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "duration_s", b"duration_s"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeviceTask: _TypeAlias = DeviceTask  # noqa: Y015
+
+@_typing.final
+class ProgramTask(_message.Message):
+    """One node's part in a program of the site's."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODES_FIELD_NUMBER: _builtins.int
+    INDEX_FIELD_NUMBER: _builtins.int
+    TIMEOUT_S_FIELD_NUMBER: _builtins.int
+    DCGM_LEVEL_FIELD_NUMBER: _builtins.int
+    COLLECTIVE_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    index: _builtins.int
+    timeout_s: _builtins.float
+    dcgm_level: _builtins.int
+    model: _builtins.str
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """All of its nodes, and this one's place among them."""
+
+    @_builtins.property
+    def collective(self) -> Global___CollectiveTask: ...
+    def __init__(
+        self,
+        *,
+        nodes: _abc.Iterable[_builtins.str] | None = ...,
+        index: _builtins.int = ...,
+        timeout_s: _builtins.float = ...,
+        dcgm_level: _builtins.int = ...,
+        collective: Global___CollectiveTask | None = ...,
+        model: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["collective", b"collective"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collective", b"collective", "dcgm_level", b"dcgm_level", "index", b"index", "model", b"model", "nodes", b"nodes", "timeout_s", b"timeout_s"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProgramTask: _TypeAlias = ProgramTask  # noqa: Y015
 
 @_typing.final
 class Task(_message.Message):
@@ -112,12 +222,18 @@ class Task(_message.Message):
     PROBE_FIELD_NUMBER: _builtins.int
     RDMA_FIELD_NUMBER: _builtins.int
     COLLECTIVE_FIELD_NUMBER: _builtins.int
+    DEVICE_FIELD_NUMBER: _builtins.int
+    PROGRAM_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     probe: Global___Probe.ValueType
     @_builtins.property
     def rdma(self) -> _traffic_pb2.RdmaTask: ...
     @_builtins.property
     def collective(self) -> Global___CollectiveTask: ...
+    @_builtins.property
+    def device(self) -> Global___DeviceTask: ...
+    @_builtins.property
+    def program(self) -> Global___ProgramTask: ...
     def __init__(
         self,
         *,
@@ -125,12 +241,14 @@ class Task(_message.Message):
         probe: Global___Probe.ValueType = ...,
         rdma: _traffic_pb2.RdmaTask | None = ...,
         collective: Global___CollectiveTask | None = ...,
+        device: Global___DeviceTask | None = ...,
+        program: Global___ProgramTask | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["collective", b"collective", "parameters", b"parameters", "rdma", b"rdma"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["collective", b"collective", "device", b"device", "parameters", b"parameters", "program", b"program", "rdma", b"rdma"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collective", b"collective", "id", b"id", "parameters", b"parameters", "probe", b"probe", "rdma", b"rdma"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collective", b"collective", "device", b"device", "id", b"id", "parameters", b"parameters", "probe", b"probe", "program", b"program", "rdma", b"rdma"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_parameters: _TypeAlias = _typing.Literal["rdma", "collective"]  # noqa: Y015
+    _WhichOneofReturnType_parameters: _TypeAlias = _typing.Literal["rdma", "collective", "device", "program"]  # noqa: Y015
     _WhichOneofArgType_parameters: _TypeAlias = _typing.Literal["parameters", b"parameters"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_parameters) -> _WhichOneofReturnType_parameters | None: ...
 
@@ -262,6 +380,29 @@ class Collective(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class Size(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        MESSAGE_BYTES_FIELD_NUMBER: _builtins.int
+        TIME_US_FIELD_NUMBER: _builtins.int
+        BUSBW_GBYTE_PER_S_FIELD_NUMBER: _builtins.int
+        message_bytes: _builtins.int
+        time_us: _builtins.float
+        busbw_gbyte_per_s: _builtins.float
+        def __init__(
+            self,
+            *,
+            message_bytes: _builtins.int = ...,
+            time_us: _builtins.float = ...,
+            busbw_gbyte_per_s: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["busbw_gbyte_per_s", b"busbw_gbyte_per_s", "message_bytes", b"message_bytes", "time_us", b"time_us"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     BACKEND_FIELD_NUMBER: _builtins.int
     RANK_FIELD_NUMBER: _builtins.int
     RANKS_FIELD_NUMBER: _builtins.int
@@ -269,6 +410,9 @@ class Collective(_message.Message):
     ALGBW_GBYTE_PER_S_FIELD_NUMBER: _builtins.int
     BUSBW_GBYTE_PER_S_FIELD_NUMBER: _builtins.int
     WRONG_VALUES_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    SIZES_FIELD_NUMBER: _builtins.int
+    ON_SOCKETS_FIELD_NUMBER: _builtins.int
     backend: Global___Backend.ValueType
     rank: _builtins.int
     ranks: _builtins.int
@@ -276,6 +420,12 @@ class Collective(_message.Message):
     algbw_gbyte_per_s: _builtins.float
     busbw_gbyte_per_s: _builtins.float
     wrong_values: _builtins.int
+    kind: Global___CollectiveKind.ValueType
+    on_sockets: _builtins.bool
+    @_builtins.property
+    def sizes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Collective.Size]:
+        """The figures above are the last one's."""
+
     def __init__(
         self,
         *,
@@ -286,18 +436,135 @@ class Collective(_message.Message):
         algbw_gbyte_per_s: _builtins.float = ...,
         busbw_gbyte_per_s: _builtins.float = ...,
         wrong_values: _builtins.int = ...,
+        kind: Global___CollectiveKind.ValueType = ...,
+        sizes: _abc.Iterable[Global___Collective.Size] | None = ...,
+        on_sockets: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["algbw_gbyte_per_s", b"algbw_gbyte_per_s", "backend", b"backend", "busbw_gbyte_per_s", b"busbw_gbyte_per_s", "rank", b"rank", "ranks", b"ranks", "time_us", b"time_us", "wrong_values", b"wrong_values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["algbw_gbyte_per_s", b"algbw_gbyte_per_s", "backend", b"backend", "busbw_gbyte_per_s", b"busbw_gbyte_per_s", "kind", b"kind", "on_sockets", b"on_sockets", "rank", b"rank", "ranks", b"ranks", "sizes", b"sizes", "time_us", b"time_us", "wrong_values", b"wrong_values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Collective: _TypeAlias = Collective  # noqa: Y015
 
 @_typing.final
+class DeviceFigures(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TFLOPS_FIELD_NUMBER: _builtins.int
+    MEMORY_GBYTE_PER_S_FIELD_NUMBER: _builtins.int
+    WRONG_VALUES_FIELD_NUMBER: _builtins.int
+    tflops: _builtins.float
+    memory_gbyte_per_s: _builtins.float
+    """Read and written, in a copy."""
+    wrong_values: _builtins.int
+    def __init__(
+        self,
+        *,
+        tflops: _builtins.float = ...,
+        memory_gbyte_per_s: _builtins.float = ...,
+        wrong_values: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["memory_gbyte_per_s", b"memory_gbyte_per_s", "tflops", b"tflops", "wrong_values", b"wrong_values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeviceFigures: _TypeAlias = DeviceFigures  # noqa: Y015
+
+@_typing.final
+class Diagnosis(_message.Message):
+    """One of DCGM's tests, of one GPU or of none."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEST_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    GPU_FIELD_NUMBER: _builtins.int
+    SERIAL_FIELD_NUMBER: _builtins.int
+    test: _builtins.str
+    status: _builtins.str
+    """passed, skipped, warned, setup (a failure of software), failed, or isolate."""
+    text: _builtins.str
+    gpu: _builtins.str
+    """DCGM's number for it, which the agent replaces with its label."""
+    serial: _builtins.str
+    def __init__(
+        self,
+        *,
+        test: _builtins.str = ...,
+        status: _builtins.str = ...,
+        text: _builtins.str = ...,
+        gpu: _builtins.str = ...,
+        serial: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpu", b"gpu", "serial", b"serial", "status", b"status", "test", b"test", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Diagnosis: _TypeAlias = Diagnosis  # noqa: Y015
+
+@_typing.final
+class Training(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEP_S_FIELD_NUMBER: _builtins.int
+    TFLOPS_FIELD_NUMBER: _builtins.int
+    MFU_FIELD_NUMBER: _builtins.int
+    step_s: _builtins.float
+    tflops: _builtins.float
+    """Of each accelerator."""
+    mfu: _builtins.float
+    def __init__(
+        self,
+        *,
+        step_s: _builtins.float = ...,
+        tflops: _builtins.float | None = ...,
+        mfu: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_mfu", b"_mfu", "_tflops", b"_tflops", "mfu", b"mfu", "tflops", b"tflops"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_mfu", b"_mfu", "_tflops", b"_tflops", "mfu", b"mfu", "step_s", b"step_s", "tflops", b"tflops"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__mfu: _TypeAlias = _typing.Literal["mfu"]  # noqa: Y015
+    _WhichOneofArgType__mfu: _TypeAlias = _typing.Literal["_mfu", b"_mfu"]  # noqa: Y015
+    _WhichOneofReturnType__tflops: _TypeAlias = _typing.Literal["tflops"]  # noqa: Y015
+    _WhichOneofArgType__tflops: _TypeAlias = _typing.Literal["_tflops", b"_tflops"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__mfu) -> _WhichOneofReturnType__mfu | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tflops) -> _WhichOneofReturnType__tflops | None: ...
+
+Global___Training: _TypeAlias = Training  # noqa: Y015
+
+@_typing.final
 class Measurement(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class CountersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     RUN_ID_FIELD_NUMBER: _builtins.int
     TASK_ID_FIELD_NUMBER: _builtins.int
@@ -317,6 +584,10 @@ class Measurement(_message.Message):
     COLLECTIVE_FIELD_NUMBER: _builtins.int
     STANDS_FOR_FIELD_NUMBER: _builtins.int
     CPU_LIMITED_FIELD_NUMBER: _builtins.int
+    FIGURES_FIELD_NUMBER: _builtins.int
+    DIAGNOSES_FIELD_NUMBER: _builtins.int
+    TRAINING_FIELD_NUMBER: _builtins.int
+    COUNTERS_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     task_id: _builtins.int
     group: _builtins.int
@@ -344,6 +615,16 @@ class Measurement(_message.Message):
     def latency(self) -> _traffic_pb2.Latency: ...
     @_builtins.property
     def collective(self) -> Global___Collective: ...
+    @_builtins.property
+    def figures(self) -> Global___DeviceFigures: ...
+    @_builtins.property
+    def diagnoses(self) -> _containers.RepeatedCompositeFieldContainer[Global___Diagnosis]: ...
+    @_builtins.property
+    def training(self) -> Global___Training: ...
+    @_builtins.property
+    def counters(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """The error counters of an accelerator that rose."""
+
     def __init__(
         self,
         *,
@@ -365,10 +646,14 @@ class Measurement(_message.Message):
         collective: Global___Collective | None = ...,
         stands_for: _builtins.int = ...,
         cpu_limited: _builtins.bool = ...,
+        figures: Global___DeviceFigures | None = ...,
+        diagnoses: _abc.Iterable[Global___Diagnosis] | None = ...,
+        training: Global___Training | None = ...,
+        counters: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["bandwidth", b"bandwidth", "collective", b"collective", "latency", b"latency"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bandwidth", b"bandwidth", "collective", b"collective", "figures", b"figures", "latency", b"latency", "training", b"training"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bandwidth", b"bandwidth", "collective", b"collective", "cpu_limited", b"cpu_limited", "device", b"device", "error", b"error", "finished_unix_s", b"finished_unix_s", "group", b"group", "iterations", b"iterations", "latency", b"latency", "memory", b"memory", "message_bytes", b"message_bytes", "node", b"node", "peer", b"peer", "probe", b"probe", "run_id", b"run_id", "simulated", b"simulated", "stands_for", b"stands_for", "task_id", b"task_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bandwidth", b"bandwidth", "collective", b"collective", "counters", b"counters", "cpu_limited", b"cpu_limited", "device", b"device", "diagnoses", b"diagnoses", "error", b"error", "figures", b"figures", "finished_unix_s", b"finished_unix_s", "group", b"group", "iterations", b"iterations", "latency", b"latency", "memory", b"memory", "message_bytes", b"message_bytes", "node", b"node", "peer", b"peer", "probe", b"probe", "run_id", b"run_id", "simulated", b"simulated", "stands_for", b"stands_for", "task_id", b"task_id", "training", b"training"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -258,6 +258,7 @@ class RdmaTask(_message.Message):
     CPUS_FIELD_NUMBER: _builtins.int
     MUST_PIN_FIELD_NUMBER: _builtins.int
     PER_SECOND_FIELD_NUMBER: _builtins.int
+    OWN_WINDOWS_FIELD_NUMBER: _builtins.int
     PERFTEST_FIELD_NUMBER: _builtins.int
     GPU_FIELD_NUMBER: _builtins.int
     rail: _builtins.int
@@ -295,6 +296,8 @@ class RdmaTask(_message.Message):
     """Memory regions for the shared domain's queue pairs to share. Zero gives each its own."""
     must_pin: _builtins.bool
     per_second: _builtins.bool
+    own_windows: _builtins.bool
+    """In a closed loop, each queue pair is refilled as it completes, so that a slow peer holds no other back."""
     perftest: _builtins.bool
     gpu: _builtins.str
     """With perftest: the GPU whose memory it uses."""
@@ -352,12 +355,13 @@ class RdmaTask(_message.Message):
         cpus: _abc.Iterable[_builtins.int] | None = ...,
         must_pin: _builtins.bool = ...,
         per_second: _builtins.bool = ...,
+        own_windows: _builtins.bool = ...,
         perftest: _builtins.bool = ...,
         gpu: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["pace", b"pace", "ping_pong", b"ping_pong"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "buffer_bytes", b"buffer_bytes", "cpus", b"cpus", "datagram", b"datagram", "delay_s", b"delay_s", "duration_s", b"duration_s", "follower", b"follower", "gpu", b"gpu", "incoming", b"incoming", "inline_bytes", b"inline_bytes", "iterations", b"iterations", "margin_s", b"margin_s", "max_batches", b"max_batches", "max_outstanding", b"max_outstanding", "min_rnr_timer", b"min_rnr_timer", "must_pin", b"must_pin", "pace", b"pace", "pattern", b"pattern", "per_second", b"per_second", "perftest", b"perftest", "ping_pong", b"ping_pong", "populate", b"populate", "queue_pairs", b"queue_pairs", "rail", b"rail", "random_peers", b"random_peers", "receive_depth", b"receive_depth", "required_messages", b"required_messages", "seed", b"seed", "send_depth", b"send_depth", "shared_completions", b"shared_completions", "shared_domain", b"shared_domain", "shared_regions", b"shared_regions", "signal_last_only", b"signal_last_only", "timeout", b"timeout", "traffic_class", b"traffic_class", "validate", b"validate", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "buffer_bytes", b"buffer_bytes", "cpus", b"cpus", "datagram", b"datagram", "delay_s", b"delay_s", "duration_s", b"duration_s", "follower", b"follower", "gpu", b"gpu", "incoming", b"incoming", "inline_bytes", b"inline_bytes", "iterations", b"iterations", "margin_s", b"margin_s", "max_batches", b"max_batches", "max_outstanding", b"max_outstanding", "min_rnr_timer", b"min_rnr_timer", "must_pin", b"must_pin", "own_windows", b"own_windows", "pace", b"pace", "pattern", b"pattern", "per_second", b"per_second", "perftest", b"perftest", "ping_pong", b"ping_pong", "populate", b"populate", "queue_pairs", b"queue_pairs", "rail", b"rail", "random_peers", b"random_peers", "receive_depth", b"receive_depth", "required_messages", b"required_messages", "seed", b"seed", "send_depth", b"send_depth", "shared_completions", b"shared_completions", "shared_domain", b"shared_domain", "shared_regions", b"shared_regions", "signal_last_only", b"signal_last_only", "timeout", b"timeout", "traffic_class", b"traffic_class", "validate", b"validate", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -528,6 +532,8 @@ class Progress(_message.Message):
     UNSENT_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    OVERRUN_FIELD_NUMBER: _builtins.int
+    PORT_GBIT_PER_S_FIELD_NUMBER: _builtins.int
     task_id: _builtins.int
     measured_s: _builtins.float
     """Since the last report: the time that was measured, and how much of it the worker had to spare."""
@@ -539,6 +545,9 @@ class Progress(_message.Message):
     """Messages whose time had come, and that were never posted."""
     note: _builtins.str
     error: _builtins.str
+    overrun: _builtins.bool
+    """Datagrams may have come while it had no receive posted."""
+    port_gbit_per_s: _builtins.float
     @_builtins.property
     def counts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Count]: ...
     @_builtins.property
@@ -566,10 +575,12 @@ class Progress(_message.Message):
         unsent: _builtins.int = ...,
         note: _builtins.str = ...,
         error: _builtins.str = ...,
+        overrun: _builtins.bool = ...,
+        port_gbit_per_s: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_spare_s", b"_spare_s", "latency", b"latency", "spare_s", b"spare_s"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_spare_s", b"_spare_s", "counters", b"counters", "counts", b"counts", "done", b"done", "error", b"error", "latency", b"latency", "measured_s", b"measured_s", "note", b"note", "port", b"port", "spare_s", b"spare_s", "task_id", b"task_id", "totals", b"totals", "unsent", b"unsent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_spare_s", b"_spare_s", "counters", b"counters", "counts", b"counts", "done", b"done", "error", b"error", "latency", b"latency", "measured_s", b"measured_s", "note", b"note", "overrun", b"overrun", "port", b"port", "port_gbit_per_s", b"port_gbit_per_s", "spare_s", b"spare_s", "task_id", b"task_id", "totals", b"totals", "unsent", b"unsent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__spare_s: _TypeAlias = _typing.Literal["spare_s"]  # noqa: Y015
     _WhichOneofArgType__spare_s: _TypeAlias = _typing.Literal["_spare_s", b"_spare_s"]  # noqa: Y015

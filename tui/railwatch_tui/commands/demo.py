@@ -144,7 +144,5 @@ async def _probe_once(config: Config) -> None:
     """So that the Traffic view has results to show. A fault that the user named may rule them out."""
     with contextlib.suppress(RailwatchError):
         pair = "node1", "node2"
-        await probes.lead(
-            config, await probes.plan_all_reduce(config, list(pair), None, 1 << 30, 10), lambda _: None
-        )
-        await probes.lead(config, await probes.plan_rdma(config, pair, 0, 1 << 16, 2.0), lambda _: None)
+        await (await probes.plan_all_reduce(config, list(pair), None, 1 << 30, 10)).lead(config)
+        await (await probes.plan_rdma(config, pair, 0, 1 << 16, 2.0)).lead(config)

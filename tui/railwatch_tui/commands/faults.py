@@ -14,7 +14,9 @@ from railwatch_tui.commands import output, status
 
 def list_faults(config: Config, wanted: str | None, as_json: bool) -> int:
     snapshot, nodes = status.look(config, wanted)
-    faults = worst_first(fault for node in nodes for fault in node.faults)
+    faults = worst_first(
+        [*(fault for node in nodes for fault in node.faults), *(() if wanted else snapshot.shared)]
+    )
     unknown = [node.name for node in nodes if node.health is Health.UNKNOWN]
     if as_json:
         listed = [fault_json(fault) | {"cost": snapshot.cost_of(fault) or None} for fault in faults]

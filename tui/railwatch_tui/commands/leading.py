@@ -9,9 +9,31 @@ from typing import Any
 from railwatch.errors import RailwatchError
 from railwatch.leader import probes
 from railwatch.leader.run import Run
+from railwatch.tasks import first_of
+from railwatch.text import clean
 from railwatch_tui.commands import output
 
 Report = dict[str, Any]
+# In a log, a line for every second would drown the results.
+_LOGGED_EVERY_S = 10
+
+
+async def with_progress(leading: Awaitable[None], line: Callable[[], str]) -> None:
+    async def show() -> None:
+        while True:
+            await asyncio.sleep(1 if live else _LOGGED_EVERY_S)
+            print(
+                f"\r\x1b[K{clean(line(), 79)}" if live else f"{clean(line())}\n",
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
+
+    live = sys.stderr.isatty()
+    try:
+        await first_of(leading, show())
+    finally:
+        print("\r\x1b[K" * live, end="", file=sys.stderr, flush=True)
 
 
 async def conclude(
@@ -31,7 +53,7 @@ async def conclude(
     except RailwatchError as cause:
         error = cause
     report = report_of(str(error) if error else None)
-    if run.tallies:
+    if run.begun:
         try:
             saved = f"Saved as {probes.save(report)}"
         except RailwatchError as cause:
@@ -39,8 +61,8 @@ async def conclude(
     show(report)
     if as_json:
         output.print_json(report)
-    if run.tallies:
+    if run.begun:
         print(saved, file=sys.stderr)
     if error and not report.get("failed"):
         raise error
-    return 0 if report["passed"] else 1
+    return 0 if report["passed"] else 1 if report.get("failed", True) else 2

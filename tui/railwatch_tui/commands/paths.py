@@ -8,7 +8,7 @@ from railwatch.fleet.paths import State
 from railwatch_tui import traffic_text
 from railwatch_tui.commands import output
 
-_SHOWN = 40
+_SHOWN, _OK_SHOWN = 40, 8
 
 
 def run(config: Config, as_json: bool) -> int:
@@ -26,9 +26,14 @@ def run(config: Config, as_json: bool) -> int:
             }
         )
     else:
-        rows = [(path.state, *traffic_text.path_words(path)) for path in paths.paths[:_SHOWN]]
+        shown = [path for path in paths.paths if path.state is not State.OK][:_SHOWN] or paths.paths[
+            :_OK_SHOWN
+        ]
+        rows = [(path.state, *traffic_text.path_words(path)) for path in shown]
         output.say(*[output.SIMULATED] * snapshot.simulated, *output.table(rows))
-        output.say(*[f"and {len(paths.paths) - _SHOWN:,} more, none worse"] * (len(paths.paths) > _SHOWN))
+        output.say(
+            *[f"and {len(paths.paths) - len(shown):,} more, none worse"] * (len(paths.paths) > len(shown))
+        )
         output.say(
             f"Background pings: {traffic_text.paths_summary(paths)}", *traffic_text.paths_remarks(paths)
         )

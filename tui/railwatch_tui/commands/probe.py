@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from railwatch.checks.results import results
 from railwatch.config import Config
 from railwatch.leader import probes
-from railwatch.leader.run import Run
+from railwatch.leader.run import RoundsRun
 from railwatch.names import require_name
 from railwatch.topology import hostlist
 from railwatch.v1 import probe_pb2
@@ -29,15 +29,14 @@ def collective(
     return asyncio.run(_lead(config, plan, as_json))
 
 
-async def _lead(config: Config, plan: Awaitable[Run], as_json: bool) -> int:
+async def _lead(config: Config, plan: Awaitable[RoundsRun], as_json: bool) -> int:
     run = await plan
 
     def show(measurements: list[probe_pb2.Measurement]) -> None:
         if not as_json:
             output.say(*(f"{each.probe:<14}  {each.where}  {each.figures}" for each in results(measurements)))
 
+    run.on_round = show
     if run.simulated and not as_json:
         output.say(output.SIMULATED)
-    return await leading.conclude(
-        run, probes.lead(config, run, show), lambda error: probes.report(run, error), as_json
-    )
+    return await leading.conclude(run, run.lead(config), lambda error: probes.report(run, error), as_json)

@@ -189,6 +189,8 @@ def _lines(plan: Plan, cast: Mapping[int, str]) -> Iterator[str]:
 def _heading(part: Part) -> str:
     task = part.task
     words = [f"{part.kind} on {'UD' if task.datagram else 'RC'}"]
+    depth = task.send_depth * sum(pair.sends for pair in part.pairs)
+    in_flight = min(task.max_outstanding or depth, depth or task.max_outstanding)
     counts = 0 < task.iterations < presets.NO_END
     words.append(
         f"{task.iterations:,} iterations within {task.duration_s:g} s" if counts else f"{task.duration_s:g} s"
@@ -196,7 +198,7 @@ def _heading(part: Part) -> str:
     for given, text in (
         (task.delay_s, f"after {task.delay_s:g} s"),
         (task.margin_s, f"{task.margin_s:g} s unmeasured at each end"),
-        (task.max_outstanding, f"{task.max_outstanding:,} in flight"),
+        (in_flight and not task.HasField("ping_pong"), f"{in_flight:,} in flight"),
         (task.batch > 1, f"batches of {task.batch}"),
         (task.validate, "validated"),
     ):

@@ -4,6 +4,7 @@ from textual.app import ComposeResult
 
 from railwatch.faults.model import Fault, Health
 from railwatch.fleet.snapshot import Snapshot
+from railwatch.names import FLEET
 from railwatch.text import counted
 from railwatch_tui import units
 from railwatch_tui.views import describe
@@ -88,7 +89,7 @@ class FaultsPage(Page):
         return None if self._cursor.index is None else self._faults[self._cursor.index]
 
     def target(self) -> Target | None:
-        return None if self._cursor.index is None else Target(self._faults[self._cursor.index].node)
+        return Target(fault.node) if (fault := self.fault()) and fault.node != FLEET else None
 
 
 def _words(fault: Fault) -> tuple[str, ...]:

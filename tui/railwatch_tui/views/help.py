@@ -10,7 +10,7 @@ from railwatch_tui.widgets.lines import Lines, cell
 from railwatch_tui.widgets.style import GOOD, KEY, PLAIN, WARN, Line, Span
 
 _KEYS = (
-    ("1 2 3", "Topology, Faults, Traffic"),
+    ("1 2 3 4", "Topology, Faults, Traffic, Checks"),
     ("arrows h j k l", "move; PgUp and PgDn by a page, g and G to the ends"),
     ("enter", "open the node, device or fault"),
     ("esc", "clear the filter, or else go back"),
@@ -19,7 +19,8 @@ _KEYS = (
     ("-  +", "Topology: fold the map by a level, and unfold it"),
     ("m", "Topology: colour by health, temperature, use, traffic or job"),
     ("i", "a node's inside: accelerators, NICs, NUMA and cables"),
-    ("r  s", "run a traffic pattern; stop it"),
+    ("space  c", "Topology: mark a node or a group; check those, or the block"),
+    ("r  s", "run a traffic pattern; stop a run or a check"),
     ("tab", "Topology: by block or by switch. Traffic: nodes, or runs and probes"),
     ("/", "filter by words, !word or a hostlist: xid !node[1-8]"),
     (":", "jump to a node by name"),

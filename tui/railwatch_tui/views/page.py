@@ -88,6 +88,9 @@ class Page(Vertical):
     def fold(self, levels: int) -> None:
         """Or unfold, if negative."""
 
+    def mark(self) -> None:
+        pass
+
     def next_shade(self) -> None:
         pass
 

@@ -19,7 +19,7 @@ from railwatch_tui.views.page import Page, Target
 from railwatch_tui.views.shades import SHADES, Shade
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
-from railwatch_tui.widgets.style import BOLD, CURSOR, DIM, PLAIN, Line
+from railwatch_tui.widgets.style import BOLD, CURSOR, DIM, PLAIN, WARN, Line
 
 _RUN = 8
 _WIDE_MAP = 70
@@ -32,10 +32,18 @@ class _Row(NamedTuple):
 
 
 class TopologyPage(Page):
-    HINTS = (("n", "next problem"), ("-+", "fold"), ("m", "colour"), ("i", "inside"), ("tab", "block/switch"))
+    HINTS = (
+        ("c", "check"),
+        ("n", "next problem"),
+        ("-+", "fold"),
+        ("m", "colour"),
+        ("i", "inside"),
+        ("tab", "block/switch"),
+    )
 
     def __init__(self) -> None:
         super().__init__("Topology")
+        self.marked: set[str] = set()
         self._snapshot = Snapshot()
         self._by_switch = False
         self._folds = 0
@@ -84,7 +92,8 @@ class TopologyPage(Page):
             node = snapshot.node(self._selected)
             side.show_all(lines + panel.of_node(node, snapshot, side.columns, self.size.height - len(lines)))
         folded: Line = [("a cell: a group's worst or highest", DIM)] if self._folds else []
-        self.lines("legend").fit(list(filter(None, (self._shade.legend(), folded))))
+        marked: Line = [(f"{len(self.marked):,} marked; c checks them", WARN)] if self.marked else []
+        self.lines("legend").fit(list(filter(None, (self._shade.legend(), folded, marked))))
         self._paint_attention()
 
     def _lay_out(self, snapshot: Snapshot) -> None:
@@ -133,6 +142,7 @@ class TopologyPage(Page):
         drawn, cursor = 0, self._places.get(self._selected or "")
         for x, each in enumerate(row.cells):
             glyph, colour = self._shade.glyph([nodes[name] for name in each.nodes])
+            colour += style.MARKED if not self.marked.isdisjoint(each.nodes) else PLAIN
             line += [
                 (" " * (self._offset(x) - drawn), PLAIN),
                 (glyph, colour + CURSOR if (y, x) == cursor else colour),
@@ -195,6 +205,18 @@ class TopologyPage(Page):
 
     def next_shade(self) -> None:
         self._shade_name = SHADES[(SHADES.index(self._shade_name) + 1) % len(SHADES)]
+
+    def mark(self) -> None:
+        if self._selected:
+            y, x = self._places[self._selected]
+            nodes = set(self._rows[y].cells[x].nodes)
+            self.marked = self.marked - nodes if nodes <= self.marked else self.marked | nodes
+            self.move(0, 1)
+
+    def to_check(self) -> tuple[str, ...]:
+        """The marked nodes, or else those of the cursor's row."""
+        row = self._rows[self._places[self._selected][0]].group.nodes if self._selected else ()
+        return tuple(self.marked) or row
 
     def select(self, name: str) -> None:
         self._chosen = name

@@ -14,6 +14,7 @@ WARN = Style(color="#ffaf3f", bold=True)
 BAD = Style(color="#ff5f6f", bold=True)
 DOUBT = Style(color="#c79bff", bold=True)
 CURSOR = Style(reverse=True)
+MARKED = Style(underline=True, bgcolor="#3a4a6a")
 
 # A piece of a line. Its text is never parsed.
 Span = tuple[str, Style]

@@ -1,0 +1,88 @@
+"""What every kind of task does on this node."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
+
+from railwatch.errors import RailwatchError
+from railwatch.node.view import NodeView
+from railwatch.readings import ACCELERATORS, Device
+from railwatch.text import quoted
+from railwatch.v1 import probe_pb2 as pb
+from railwatch.v1 import traffic_pb2
+from railwatch_agent.hardware import TaskFailed, Worker
+
+Emit = Callable[[traffic_pb2.Progress], None]
+
+
+class Follower:
+    """A request only chooses among the node's own devices. Their names for a worker come from the node."""
+
+    program: str
+    worker: Worker
+    device: Device | None = None
+    # Whether it is told of a rendezvous.
+    meets = False
+    # The name of a process that works for it, and is no child of its worker.
+    helper = ""
+
+    def __init__(self, task: pb.Task) -> None:
+        self.task = task
+
+    def arguments(self) -> dict[str, Any]:
+        return {"task": plain(self.task), "device": self.device.info if self.device else {}}
+
+    def obstacle(self) -> str:
+        """Why the hardware would fail it."""
+        return ""
+
+    def sampled(self, view: NodeView) -> None:
+        pass
+
+    def finish(self, complete: bool, settle: bool) -> None:
+        pass
+
+    async def run(self, emit: Emit) -> pb.Measurement | None:
+        raise NotImplementedError
+
+    def measurement(self, error: str = "") -> pb.Measurement:
+        return pb.Measurement(
+            task_id=self.task.id,
+            probe=self.task.probe,
+            device=self.device.label if self.device else "",
+            finished_unix_s=time.time(),
+            error=error,
+        )
+
+
+class Rises(Counter[str]):
+    """Of a device's counters, from sample to sample. One that falls was reset."""
+
+    def add(self, names: Iterable[str], before: Device, now: Device) -> None:
+        for name in names:
+            if name in before.values and name in now.values:
+                self[name.removesuffix("_total")] += int(max(0, now.values[name] - before.values[name]))
+
+
+async def call(worker: Worker, operation: str, arguments: dict[str, Any], timeout_s: float) -> dict[str, Any]:
+    try:
+        async with asyncio.timeout(timeout_s):
+            return await worker.call(operation, arguments)
+    except TimeoutError:
+        raise TaskFailed(f"no answer to {operation} in {timeout_s:.0f} s") from None
+
+
+def plain(message: Message) -> dict[str, Any]:
+    return MessageToDict(message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
+
+
+def accelerator(label: str, view: NodeView) -> Device:
+    for each in view.devices:
+        if each.device.kind in ACCELERATORS and each.device.label == label:
+            return each.device
+    raise RailwatchError(f"there is no accelerator {quoted(label)}")

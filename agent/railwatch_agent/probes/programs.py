@@ -1,0 +1,148 @@
+"""DCGM, nccl-tests and training. A request chooses among the node's own programs, and gives only numbers
+and names (promise 7).
+"""
+
+import shutil
+from typing import Any
+
+from railwatch.checks import dcgm, nccl_tests, training
+from railwatch.checks.collective import BENCHMARKS
+from railwatch.config import AgentConfig
+from railwatch.errors import RailwatchError
+from railwatch.node.view import NodeView
+from railwatch.readings import ACCELERATORS
+from railwatch.text import clean, quoted
+from railwatch.v1 import probe_pb2 as pb
+from railwatch_agent.hardware import TaskFailed
+from railwatch_agent.probes.accelerators import with_collective
+from railwatch_agent.probes.follower import Emit, Follower, call
+
+
+class Program(Follower):
+    program = "program"
+    # Empty on a node that only makes room for what another starts.
+    command: list[str]
+
+    def __init__(self, task: pb.Task, view: NodeView, config: AgentConfig) -> None:
+        super().__init__(task)
+        self.asked, self.config = task.program, config
+        self.accelerators = [each.device for each in view.devices if each.device.kind in ACCELERATORS]
+        self.environment: dict[str, str] = {}
+        self.command = self.plan()
+
+    def plan(self) -> list[str]:
+        raise NotImplementedError
+
+    def read(self, status: int, output: str) -> pb.Measurement | None:
+        raise NotImplementedError
+
+    def arguments(self) -> dict[str, Any]:
+        return {"hosts_rendezvous": self.meets and self.asked.index == 0}
+
+    async def run(self, emit: Emit) -> pb.Measurement | None:
+        if not self.command:
+            return None
+        arguments = {"command": self.command, "environment": self.environment}
+        result = await call(self.worker, "start", arguments, self.asked.timeout_s)
+        return self.read(result["status"], result["output"])
+
+    def failure(self, status: int, output: str) -> TaskFailed:
+        lines = [line.strip() for line in output[-2000:].splitlines() if line.strip()]
+        return TaskFailed(clean(f"{self.command[0]} ended with status {status}: {' '.join(lines[-2:])}"))
+
+
+class Dcgm(Program):
+    helper = "nvvs"
+
+    def plan(self) -> list[str]:
+        program, *options = self.config.dcgmi
+        if not shutil.which(program):
+            raise RailwatchError(f"{program} is not installed")
+        return [program, "diag", "-r", str(self.asked.dcgm_level), "-j", *options]
+
+    def read(self, status: int, output: str) -> pb.Measurement:
+        measurement = self.measurement()
+        measurement.diagnoses.extend(dcgm.parse(output))
+        by_serial = {gpu.info.get("serial"): gpu.label for gpu in self.accelerators}
+        for each in measurement.diagnoses:
+            # DCGM's numbers are NVML's, unless a GPU has been lost or hidden from it.
+            each.gpu = by_serial.get(each.serial or "?") or (f"gpu{each.gpu}" if each.gpu else "")
+        return measurement
+
+
+class NcclTests(Program):
+    def plan(self) -> list[str]:
+        asked, nodes, config = self.asked.collective, self.asked.nodes, self.config
+        self.helper = next(name for name, kind in BENCHMARKS.items() if kind == asked.kind)
+        if self.asked.index:
+            return []
+        if not config.nccl_tests or (len(nodes) > 1 and not config.mpirun):
+            raise RailwatchError(f"its config has no agent.{'mpirun' if config.nccl_tests else 'nccl_tests'}")
+        self.environment = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET"}
+        each = asked.ranks // len(nodes)
+        slots = {"{hosts}": ",".join(f"{node}:{each}" for node in nodes), "{ranks}": str(asked.ranks)}
+        launcher = [slots.get(word, word) for word in config.mpirun] if len(nodes) > 1 else []
+        options = {
+            "-b": asked.smallest_bytes or asked.message_bytes,
+            "-e": asked.message_bytes,
+            "-f": 2,
+            "-n": asked.iterations,
+            "-c": 1,
+            "-g": 1 if launcher else each,
+        }
+        return [
+            *launcher,
+            str(config.nccl_tests / self.helper),
+            *(str(w) for pair in options.items() for w in pair),
+        ]
+
+    def read(self, status: int, output: str) -> pb.Measurement:
+        try:
+            log = nccl_tests.parse(output)
+        except RailwatchError:
+            raise self.failure(status, output) from None
+        result = pb.Collective(wrong_values=log.wrong_values, on_sockets=log.on_sockets)
+        for size, time_us in {row.message_bytes: row.out_of_place.time_us for row in log.rows}.items():
+            result.sizes.extend(
+                [pb.Collective.Size(message_bytes=size, time_us=time_us)] * bool(size and time_us)
+            )
+        if status and not log.wrong_values:
+            raise self.failure(status, output)
+        return with_collective(self.measurement(), self.asked.collective, result)
+
+
+class Training(Program):
+    meets = True
+
+    def plan(self) -> list[str]:
+        if self.asked.model not in self.config.models:
+            raise RailwatchError(f"its config has no model {quoted(self.asked.model)} under agent.models")
+        self._model = self.config.models[self.asked.model]
+        figures = {
+            "NNODES": len(self.asked.nodes),
+            "NODE_RANK": self.asked.index,
+            "GPUS_PER_NODE": len(self.accelerators),
+        }
+        self.environment = {name: str(value) for name, value in figures.items()}
+        return self._model.command
+
+    def read(self, status: int, output: str) -> pb.Measurement | None:
+        if status:
+            raise self.failure(status, output)
+        model, name = self._model, self.accelerators[0].info.get("model", "") if self.accelerators else ""
+        flops = model.flops_per_sample or training.FLOPS_PER_SAMPLE.get(self.asked.model, 0)
+        figures = training.parse(
+            output, flops * model.samples_per_accelerator, model.peak_tflops or training.peak_tflops(name)
+        )
+        if figures is None:
+            return None
+        measurement = self.measurement()
+        measurement.training.CopyFrom(figures)
+        return measurement
+
+
+PROGRAMS: dict[int, type[Program]] = {
+    pb.PROBE_DCGM: Dcgm,
+    pb.PROBE_NCCL_TESTS: NcclTests,
+    pb.PROBE_TRAINING: Training,
+}

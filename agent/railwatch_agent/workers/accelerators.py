@@ -1,0 +1,29 @@
+"""Points torch at one accelerator."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from railwatch_agent.workers import channel
+else:
+    import channel
+
+
+def choose(torch: Any, kind: str, info: dict[str, str]) -> tuple[Any, str]:
+    """torch's module for it and its name there; with no kind, None and the CPU."""
+    if kind == "gpu":
+        # CUDA numbers GPUs in another order than NVML does.
+        os.environ["CUDA_VISIBLE_DEVICES"] = info["uuid"]
+        if not torch.cuda.is_available():
+            raise channel.Unavailable("this torch cannot use CUDA: set agent.torch_python")
+        module, name = torch.cuda, "cuda:0"
+    elif kind == "npu":
+        import torch_npu  # noqa: F401
+
+        module, name = torch.npu, f"npu:{int(info['logic_id'])}"
+    else:
+        return None, "cpu"
+    module.set_device(name)
+    return module, name

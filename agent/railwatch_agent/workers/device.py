@@ -1,0 +1,99 @@
+"""One accelerator's speed and correctness, by matrix products and patterns in its memory."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from railwatch_agent.workers import accelerators, channel
+else:
+    import accelerators
+    import channel
+
+# With this many terms of -1, 0 or 1, every partial sum is exact in bf16, in any order.
+_TERMS = 128
+_PRODUCTS, _COPIES = 20, 10
+_MEMORY_SHARE = 0.8
+_PATTERNS = (0x55555555, -0x55555556)
+
+
+class Task:
+    def __init__(self, line: channel.Line) -> None:
+        import torch
+
+        self.torch = torch
+
+    def prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        self._duration_s = arguments["task"]["device"]["duration_s"]
+        self._module, self._name = accelerators.choose(self.torch, arguments["kind"], arguments["device"])
+        self._side, self._chunk_bytes = (8192, 1 << 29) if self._module else (256, 1 << 20)
+        return {}
+
+    def connect(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return {}
+
+    def start(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        tflops, wrong_products = self._multiply()
+        gbyte_per_s, wrong_words = self._test_memory()
+        return {
+            "tflops": tflops,
+            "memory_gbyte_per_s": gbyte_per_s,
+            "wrong_values": wrong_products + wrong_words,
+        }
+
+    def _timed_s(self, call: Any, times: int) -> float:
+        self._wait()
+        started_s = time.perf_counter()
+        for _ in range(times):
+            call()
+        self._wait()
+        return (time.perf_counter() - started_s) / times
+
+    def _wait(self) -> None:
+        if self._module:
+            self._module.synchronize()
+
+    def _multiply(self) -> tuple[float, int]:
+        """Dense products give the speed and the heat. Between them, an exact one must come out the same."""
+        torch, side = self.torch, self._side
+        # Before Ampere, a GPU only emulates bf16.
+        older = self._name.startswith("cuda") and self._module.get_device_capability() < (8, 0)
+        kind = {"dtype": torch.float16 if older else torch.bfloat16, "device": self._name}
+        torch.manual_seed(0)
+        left, right = (torch.randint(-1, 2, (side, side), dtype=torch.int8) for _ in range(2))
+        stride = side // _TERMS
+        right *= (torch.arange(side)[:, None] % stride) == (torch.arange(side) % stride)
+        exact = [matrix.to(**kind) for matrix in (left, right)]
+        first = torch.matmul(*exact)
+        # Freivalds' test, on the CPU: a product that is wrong anywhere gives another vector.
+        probe = torch.randint(1, 1000, (side,)).double()
+        wrong = int(
+            torch.count_nonzero(first.cpu().double() @ probe != left.double() @ (right.double() @ probe))
+        )
+        dense, product = [torch.randn(side, side, **kind) for _ in range(2)], torch.empty(side, side, **kind)
+        times_s, end_s = list[float](), time.monotonic() + self._duration_s
+        while len(times_s) < 2 or time.monotonic() < end_s:
+            times_s.append(self._timed_s(lambda: torch.matmul(*dense, out=product), _PRODUCTS))
+            wrong += int(torch.count_nonzero(torch.matmul(*exact) != first))
+        # The later half, when its clocks have settled.
+        return 2 * side**3 / statistics.median(times_s[len(times_s) // 2 :]) / 1e12, wrong
+
+    def _test_memory(self) -> tuple[float, int]:
+        torch, words = self.torch, self._chunk_bytes // 4
+        free_bytes = self._module.mem_get_info()[0] if self._module else 8 * self._chunk_bytes
+        # One more holds each word's place.
+        count = max(2, int(_MEMORY_SHARE * free_bytes / self._chunk_bytes) - 1)
+        places = torch.arange(words, dtype=torch.int32, device=self._name)
+        chunks, wrong = [torch.empty_like(places) for _ in range(count)], 0
+        for pattern in _PATTERNS:
+            # All are written before any is read, so that two addresses of one cell show.
+            for index, chunk in enumerate(chunks):
+                torch.bitwise_xor(places, pattern ^ index * 0x01000193 % 2**31, out=chunk)
+            for index, chunk in enumerate(chunks):
+                wrong += int(
+                    torch.count_nonzero(chunk.bitwise_xor_(pattern ^ index * 0x01000193 % 2**31) != places)
+                )
+        times_s = [self._timed_s(lambda: chunks[0].copy_(chunks[1]), _COPIES) for _ in range(5)]
+        return 2 * self._chunk_bytes / statistics.median(times_s) / 1e9, wrong

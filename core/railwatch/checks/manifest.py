@@ -1,0 +1,76 @@
+"""A Kubernetes check's manifest or values. Parameters go in as data, and can never add a key or an object."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import yaml
+
+from railwatch.checks.plan import Launch
+from railwatch.errors import RailwatchError
+from railwatch.files import MIB, read_text
+from railwatch.text import clean
+
+RUN_LABEL = "railwatch/run"
+_REFERENCE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
+
+
+def objects(launch: Launch, run_id: str, nodes: Sequence[str]) -> list[dict[str, Any]]:
+    """`$NAME` and `${NAME}` are replaced within scalars. Other names stay, for the containers' own shells."""
+    assert launch.manifest
+    path, known = launch.manifest, {"RUN_ID": run_id, "NODES": ",".join(nodes), "NODE_COUNT": str(len(nodes))}
+    known |= launch.parameters
+
+    class Loader(yaml.SafeLoader):
+        # Kubernetes takes a time as its text.
+        yaml_implicit_resolvers = {  # noqa: RUF012
+            first: [pair for pair in own if not pair[0].endswith("timestamp")]
+            for first, own in yaml.SafeLoader.yaml_implicit_resolvers.items()
+        }
+
+    def text(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> object:
+        filled = _REFERENCE.sub(lambda found: known.get(found[1] or found[2], found[0]), node.value)
+        # Unquoted, a reference can stand where a number or a truth is due.
+        if (
+            filled != node.value
+            and not node.style
+            and re.fullmatch(r"0|-?[1-9][0-9]{0,17}|true|false", filled)
+        ):
+            return yaml.safe_load(filled)
+        return filled
+
+    Loader.add_constructor("tag:yaml.org,2002:str", text)
+    try:
+        documents = [
+            each
+            for each in yaml.load_all(read_text(path, MIB).replace("\xa0", " "), Loader)
+            if each is not None
+        ]
+        listed = [
+            item for each in documents for item in (each["items"] if each["kind"] == "List" else [each])
+        ]
+        for item in listed:
+            metadata = item["metadata"]
+            metadata["labels"] = (metadata.get("labels") or {}) | {RUN_LABEL: run_id}
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise RailwatchError(f"{path}:{line}: not valid YAML: {clean(str(error.problem))}") from None
+    except (yaml.YAMLError, RecursionError, KeyError, TypeError, AttributeError):
+        listed = []
+    if not listed:
+        raise RailwatchError(f"{path}: not Kubernetes objects, each with a kind and metadata")
+    return listed
+
+
+def values(launch: Launch) -> dict[str, Any]:
+    """For Helm. A dot in a name nests it, as in `--set`; numbers and truths are typed as they are there."""
+    root: dict[str, Any] = {}
+    for name, value in launch.parameters.items():
+        *tables, key = name.split(".")
+        table = root
+        for each in tables:
+            table = table.setdefault(each, {})
+        table[key] = (
+            yaml.safe_load(value) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}|true|false", value) else value
+        )
+    return root

@@ -1,0 +1,174 @@
+"""All that one check has found, and what agents and the monitor are to be told of it."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from railwatch.checks import trials
+from railwatch.checks.baseline import Baseline
+from railwatch.checks.explain import Explanation, Suspect
+from railwatch.checks.gauge import Figure
+from railwatch.checks.layout import Part
+from railwatch.checks.plan import Check
+from railwatch.checks.search import Search
+from railwatch.checks.targets import Target
+from railwatch.checks.trials import Taken
+from railwatch.checks.verdicts import CULPRITS, FLAKY, INCONCLUSIVE, Verdict, name_of
+from railwatch.faults import checks as rules
+from railwatch.faults.rules import Rule
+
+_BY_TROUBLE = {
+    "wrong-values": rules.WRONG_VALUES,
+    "errors": rules.ERRORS,
+    "failed": rules.DIAGNOSTIC,
+    "sockets": rules.SOCKETS,
+    "setup": rules.SETUP,
+}
+_BY_KIND = {
+    "gpu": rules.SLOW_GPU,
+    "nic": rules.SLOW_NIC,
+    "switch": rules.SLOW_SWITCH,
+    "link": rules.SLOW_LINK,
+    FLAKY: rules.FLAKY,
+}
+# With fewer, and no baseline, a node that is slow throughout would pass for usual.
+_PEERS = 3
+_ONE_BAD_TEST = 3.0
+
+
+@dataclass
+class Outcome:
+    check: Check
+    # The number of tests in each round.
+    rounds: list[int] = field(default_factory=list)
+    tests: list[Taken] = field(default_factory=list)
+    tested: set[str] = field(default_factory=set)
+    verdicts: list[Verdict] = field(default_factory=list)
+    # By node: why it was left out, and why some of its tests could not be done.
+    skipped: dict[str, str] = field(default_factory=dict)
+    gaps: dict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
+    notes: list[str] = field(default_factory=list)
+    # By node, each gauge and device that is sound. Switches and links are under the empty name.
+    passes: dict[str, set[tuple[str, str]]] = field(default_factory=lambda: defaultdict(set))
+    # What the sound ones measured.
+    usual: Baseline = field(default_factory=dict)
+    # Of whole groups: each one's name, nodes, test and status.
+    groups: list[dict[str, object]] = field(default_factory=list)
+    # The node and the port that a check of a link has proved.
+    proven: tuple[str, str] = ("", "")
+    error: str = ""
+
+    def add_troubles(self) -> None:
+        """Those that need no search. A device's first stands, in place of any verdict that it is slow."""
+        found: dict[str, Verdict] = {}
+        for taken in self.tests:
+            for node, device, trouble, text in taken.troubles:
+                kind = "node" if not device else "gpu" if device.startswith(("gpu", "npu")) else "nic"
+                identity = f"{node}/{device}" if device else node
+                found.setdefault(
+                    identity, Verdict(kind, identity, taken.test, text, (node,), device, (), trouble)
+                )
+        self.verdicts = [*found.values(), *(verdict for verdict in self.verdicts if verdict.id not in found)]
+
+    def add_failures(self) -> None:
+        """Wrong values must never pass as chance, and a node's sockets are no fault of its hardware."""
+        blamed = {
+            node
+            for verdict in self.verdicts
+            if verdict.kind not in ("switch", "link")
+            for node in verdict.nodes
+        }
+        for taken in self.tests:
+            wrong = next(
+                (error for error in taken.errors if "wrong" in error or "is not there" in error), None
+            )
+            if wrong and blamed.isdisjoint(taken.nodes):
+                blamed.update(taken.nodes)
+                self.verdicts.append(
+                    Verdict(INCONCLUSIVE, " or ".join(taken.nodes), taken.test, wrong, taken.nodes)
+                )
+        for index, verdict in enumerate(self.verdicts):
+            own = [
+                taken
+                for taken in self.tests
+                if taken.errors
+                and taken.test == verdict.gauge
+                and not set(taken.nodes).isdisjoint(verdict.nodes)
+            ]
+            if own and not verdict.trouble and verdict.summary != own[-1].errors[0]:
+                sockets = verdict.kind == "node" and all("sockets" in taken.errors[0] for taken in own)
+                summary = f"{verdict.summary} ({own[-1].errors[0]})"
+                self.verdicts[index] = verdict._replace(
+                    summary=summary, trouble="sockets" if sockets else verdict.trouble
+                )
+
+    def add_passes(self, search: Search, targets: Mapping[str, Target]) -> None:
+        doubted = {verdict.id for verdict in self.verdicts}
+        blamed = {
+            node
+            for verdict in self.verdicts
+            for node in verdict.nodes
+            if verdict.kind not in ("switch", "link")
+        }
+        for name, judge in search.judges.items():
+            explanation, tested = (
+                search.explained[name],
+                {node for figure in judge.figures for node in figure.nodes},
+            )
+            comparable = len(tested) >= _PEERS or bool(judge.gauge.baselines or judge.gauge.floor)
+            for part, figures in judge.by_part.items():
+                sound = set(_sound_lanes(part, figures, explanation))
+                whole = comparable and sound == {lane for figure in figures for lane in figure.logs}
+                for lane in (*filter(None, sound), *[None] * whole):
+                    _, identity, device = name_of(
+                        search, judge.gauge, Suspect(part, lane), lambda n, ln: targets[n].label(ln)
+                    )
+                    if identity not in doubted and (lane or part.name not in blamed):
+                        owner, told = (part.name, device) if part.kind == "node" else ("", identity)
+                        self.passes[owner].add((name, told))
+
+    def add_usual(self, sound: Iterable[Taken]) -> None:
+        figures = defaultdict(list)
+        for taken in sound:
+            for size, value in taken.sizes.items() or ((0, each) for each in taken.values.values()):
+                if taken.key and value and not taken.errors:
+                    figures[taken.key._replace(message_bytes=size)].append(value)
+        self.usual |= {key: statistics.median(values) for key, values in figures.items()}
+
+    def status(self, node: str) -> str:
+        """Beneath a slow switch or link, a node itself has passed."""
+        kinds = {verdict.kind for verdict in self.verdicts if node in verdict.nodes} - {"switch", "link"}
+        if kinds:
+            return "failed" if kinds.intersection(CULPRITS) else "doubtful"
+        if node not in self.tested:
+            return "skipped"
+        return "incomplete" if node in self.skipped or self.gaps.get(node) or self.error else "passed"
+
+    def keep(self, taken: Taken) -> None:
+        self.tests.append(taken)
+        self.tested.update(taken.nodes if taken.values else ())
+        for node in taken.nodes if not taken.values else ():
+            self.gaps[node] |= dict.fromkeys(taken.notes)
+
+
+def _sound_lanes(part: Part, figures: list[Figure], explanation: Explanation) -> Iterator[str]:
+    """Those whose better half of figures is sound, and that nothing still suspects."""
+    scales, levels = explanation.scales, defaultdict(list)
+    for figure in (figure for figure in figures if figure.far in scales):
+        for lane, value in figure.logs.items():
+            levels[lane].append(value - scales[figure.far].usual - scales[figure.far].limit)
+    for lane, own in levels.items():
+        evidence = max(explanation.open.get(Suspect(part, each), -math.inf) for each in (lane, None))
+        if statistics.median_high(own) > 0 and evidence < _ONE_BAD_TEST:
+            yield lane
+
+
+def rule_of(verdict: Verdict) -> Rule | None:
+    """None for a verdict that is about no one part, or that is a fault already."""
+    if verdict.trouble or verdict.kind != "node":
+        return _BY_TROUBLE.get(verdict.trouble) if verdict.trouble else _BY_KIND.get(verdict.kind)
+    return (
+        rules.SLOW_NODE if verdict.gauge in (trials.MATMUL, trials.MEMORY, trials.RAIL) else rules.COLLECTIVE
+    )

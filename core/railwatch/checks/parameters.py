@@ -1,0 +1,98 @@
+"""A check's `health_check_params`, under the scanner's names where it has them."""
+
+import difflib
+import re
+from collections.abc import Callable, Container
+from typing import Any, NamedTuple
+
+from railwatch.checks.collective import BACKENDS, BENCHMARKS
+from railwatch.checks.plan import Method
+from railwatch.errors import RailwatchError
+from railwatch.text import quoted
+from railwatch.traffic import limits
+
+_SEARCHES = (Method.SINGLE_NODE, Method.PAIRS)
+_COLLECTIVES = (*_SEARCHES, "collectives")
+_ALL = (*_COLLECTIVES, Method.DIAGNOSTIC, "training")
+
+
+def _number(low: float, high: float, kind: type = float) -> Callable[[str], Any]:
+    def read(text: str) -> Any:
+        if (
+            not re.fullmatch(r"[0-9]{1,12}" + r"(\.[0-9]{1,12})?" * (kind is float), text)
+            or not low <= float(text) <= high
+        ):
+            raise RailwatchError(f"must be a {'whole ' * (kind is int)}number from {low:,} to {high:,}")
+        return kind(text)
+
+    return read
+
+
+def _one_of(choices: dict[str, Any]) -> Callable[[str], Any]:
+    def read(text: str) -> Any:
+        if text.lower() not in choices:
+            raise RailwatchError(f"must be one of {', '.join(choices)}")
+        return choices[text.lower()]
+
+    return read
+
+
+def _size(text: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,12}) ?(?:([KMG])I?)?B?", text.upper())
+    size = int(found[1]) << 10 * " KMG".index(found[2] or " ") if found else 0
+    if not 4 <= size <= limits.MAX_COLLECTIVE_BYTES:
+        raise RailwatchError(
+            f"must be a size such as 64M or 8G, from 4 to {limits.MAX_COLLECTIVE_BYTES >> 30}G"
+        )
+    return size
+
+
+benchmark = _one_of(BENCHMARKS)
+_TRUTH = _one_of({"true": True, "false": False})
+
+
+class Parameter(NamedTuple):
+    field: str
+    read: Callable[[str], Any]
+    of: Container[str]
+
+
+_PARAMETERS = {
+    "BENCHMARK": Parameter("collectives", lambda text: (benchmark(text),), _SEARCHES),
+    "START_MESSAGE_SIZE": Parameter("smallest_bytes", _size, _COLLECTIVES),
+    "END_MESSAGE_SIZE": Parameter("largest_bytes", _size, _COLLECTIVES),
+    "ITERATIONS": Parameter("iterations", _number(1, limits.MAX_COLLECTIVE_ITERATIONS, int), _COLLECTIVES),
+    "BANDWIDTH_THRESHOLD": Parameter("least_busbw_gbyte_per_s", _number(0, 100_000), _COLLECTIVES),
+    "BACKEND": Parameter("backend", _one_of(BACKENDS), _COLLECTIVES),
+    "ENGINE": Parameter("by_nccl_tests", _one_of({"torch": False, "nccl-tests": True}), _COLLECTIVES),
+    "TEST_ITERATIONS": Parameter("passes", _number(1, 20, int), _ALL[:3]),
+    "SECOND_PASS_ENABLED": Parameter("retries", _TRUTH, _ALL),
+    "LINK_SHARE": Parameter("link_share", _number(0, 1), _ALL[1:3]),
+    "R_LEVEL": Parameter("diagnostic_level", _number(1, 4, int), (Method.DIAGNOSTIC,)),
+    "STRICT_MODE": Parameter("strict", _TRUTH, (Method.DIAGNOSTIC,)),
+    "MIN_TFLOPS": Parameter("least_tflops", _number(0, 100_000), (Method.DIAGNOSTIC,)),
+    "MIN_MFU": Parameter("least_mfu", _number(0, 1), ("training",)),
+    "MAX_STEP_TIME_SECONDS": Parameter("longest_step_s", _number(0, 86_400), ("training",)),
+    "TEST_TIMEOUT_SECONDS": Parameter("test_timeout_s", _number(1, limits.MAX_DURATION_S), _ALL),
+    "DRY_RUN": Parameter("report_only", _TRUTH, _ALL),
+}
+_ELSEWHERE = {
+    "DCGM_PARAMS": "it reaches a command line, so it belongs in each node's agent.dcgmi",
+    "PAIRING_MODE": "the check's name says how nodes are paired",
+    "NHOSTS": "the check's name and max_node_count say how many nodes a test has",
+}
+
+
+def read(name: str, value: str, check: str) -> dict[str, Any]:
+    """`check` is its method or, for whole groups, "collectives" or "training"."""
+    known = [each for each, parameter in _PARAMETERS.items() if check in parameter.of]
+    if name not in known:
+        close = difflib.get_close_matches(name.upper(), known, 1)
+        hint = _ELSEWHERE.get(name) or (
+            f"did you mean {close[0]}?" if close else f"it has {', '.join(known)}"
+        )
+        raise RailwatchError(f"this check has no parameter {quoted(name)}; {hint}")
+    try:
+        return {_PARAMETERS[name].field: _PARAMETERS[name].read(value.strip())}
+    except RailwatchError as error:
+        raise RailwatchError(f"{name} {error}, not {quoted(value)}") from None

@@ -1,0 +1,108 @@
+"""What a run of health checks is to do."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from railwatch.checks.search import Reach
+from railwatch.v1 import probe_pb2 as pb
+
+
+class Method(StrEnum):
+    # A search with every kind of test.
+    SURVEY = "survey"
+    DIAGNOSTIC = "diagnostic"
+    SINGLE_NODE = "single-node"
+    PAIRS = "pairs"
+    # Whole groups, with collectives or with training.
+    GROUPS = "groups"
+    BURN = "burn"
+    LINK = "link"
+    KUBERNETES = "kubernetes"
+
+
+class Level(StrEnum):
+    RACK = "rack"
+    BLOCK = "block"
+    CLUSTER = "cluster"
+
+
+@dataclass(frozen=True)
+class Launch:
+    """On Kubernetes: a manifest, or else a chart."""
+
+    manifest: Path | None = None
+    chart: str = ""
+    version: str = ""
+    flags: tuple[str, ...] = ()
+    parameters: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Check:
+    """Zero leaves a setting to the hardware, or turns a limit off."""
+
+    name: str
+    method: Method
+    timeout_s: float = 0.0
+    result_label: str = ""
+    report_only: bool = False
+    test_timeout_s: float = 0.0
+
+    reach: Reach = Reach.ALL
+    passes: int = 1
+    retries: bool = True
+    link_share: float = 0.7
+
+    collectives: tuple[pb.CollectiveKind.ValueType, ...] = (pb.COLLECTIVE_KIND_ALL_REDUCE,)
+    backend: pb.Backend.ValueType = pb.BACKEND_UNSPECIFIED
+    by_nccl_tests: bool = False
+    smallest_bytes: int = 0
+    largest_bytes: int = 0
+    iterations: int = 0
+    least_busbw_gbyte_per_s: float = 0.0
+
+    diagnostic_level: int = 1
+    strict: bool = True
+    least_tflops: float = 0.0
+
+    level: Level = Level.CLUSTER
+    fewest_nodes: int = 2
+    most_nodes: int = 0
+    baseline: Path | None = None
+    models: tuple[str, ...] = ()
+    least_mfu: float = 0.0
+    longest_step_s: float = 0.0
+
+    duration_s: float = 0.0
+    # The node and the port that `check link` is about.
+    port: tuple[str, str] = ("", "")
+    launch: Launch = field(default_factory=Launch)
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    checks: tuple[Check, ...]
+
+
+BUILT_IN = ("quick", "burn-in")
+BURN_IN_S, LINK_S = 3600.0, 60.0
+
+
+def quick() -> Plan:
+    return Plan("quick", (Check("quick", Method.SURVEY),))
+
+
+def burn_in(duration_s: float) -> Plan:
+    """The survey comes last, while everything is hot."""
+    return Plan(
+        "burn-in",
+        (Check("load", Method.BURN, duration_s=duration_s), Check("survey", Method.SURVEY, passes=2)),
+    )
+
+
+def link(node: str, port: str, duration_s: float) -> Plan:
+    return Plan(
+        f"link {node}/{port}", (Check("link", Method.LINK, duration_s=duration_s, port=(node, port)),)
+    )

@@ -1,0 +1,199 @@
+"""A HealthRunnerConfig, as a text proto, JSON or YAML."""
+
+import os
+import re
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Final
+
+from railwatch import textproto, textproto_yaml
+from railwatch.checks import manifest, parameters
+from railwatch.checks.plan import Check, Launch, Level, Method, Plan
+from railwatch.checks.search import Reach
+from railwatch.errors import RailwatchError
+from railwatch.formats import health_runner_pb2 as hr
+from railwatch.names import is_name
+from railwatch.text import clean, quoted
+from railwatch.traffic import limits, rules
+from railwatch.v1 import probe_pb2
+
+_NODE, _COMMUNICATION, _PERFORMANCE = hr.Type.values()[1:]
+# By name: its method, its pairs, and the types that it may have.
+_CHECKS = {
+    hr.HEALTH_CHECK_DCGM: (Method.DIAGNOSTIC, Reach.ALL, (_NODE,)),
+    hr.HEALTH_CHECK_NCCL_SINGLE_NODE: (Method.SINGLE_NODE, Reach.ALL, (_NODE, _COMMUNICATION)),
+    hr.HEALTH_CHECK_NCCL_INTRA_RACK: (Method.PAIRS, Reach.WITHIN_RACKS, (_COMMUNICATION,)),
+    hr.HEALTH_CHECK_NCCL_INTER_RACK: (Method.PAIRS, Reach.BETWEEN_RACKS, (_COMMUNICATION,)),
+    hr.HEALTH_CHECK_NCCL_INTER_CLUSTER: (Method.PAIRS, Reach.BETWEEN_BLOCKS, (_COMMUNICATION,)),
+    hr.HEALTH_CHECK_NCCL_RANDOM_PAIR: (Method.PAIRS, Reach.ALL, (_COMMUNICATION,)),
+    hr.HEALTH_CHECK_NCCL_PERFORMANCE: (Method.GROUPS, Reach.ALL, (_PERFORMANCE,)),
+    hr.HEALTH_CHECK_NEMO_PERFORMANCE: (Method.GROUPS, Reach.ALL, (_PERFORMANCE,)),
+}
+_CONFIG: Final = "performance_health_check_config"
+_LABEL = re.compile(
+    r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII
+)
+_NOT_CODE = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|#.*""")
+_MOST_CHECKS = 100
+
+
+class _Problem(Exception):
+    """The words that show where it is, and the cause."""
+
+
+def load(path: Path) -> Plan:
+    text, config = textproto.read(path), hr.HealthRunnerConfig()
+    # A text proto never has a line that starts with a dash, nor starts with a brace.
+    if path.suffix in (".json", ".yaml", ".yml") or re.search(r"\A\s*\{|^\s*- ", text, re.MULTILINE):
+        text = textproto_yaml.rewrite(text, config, path)
+    textproto.parse(text, config, path)
+    if not 0 < len(config.health_checks) <= _MOST_CHECKS:
+        raise RailwatchError(f"{path}: a plan has from 1 to {_MOST_CHECKS} health_checks")
+    checks = []
+    for index, given in enumerate(config.health_checks):
+        try:
+            checks.append(_check(given, path.absolute().parent))
+        except _Problem as problem:
+            raise RailwatchError(
+                f"{path}:{_line_of(text, index, problem.args[0])}: {problem.args[1]}"
+            ) from None
+    return Plan(clean(config.name or path.stem, 100), tuple(checks))
+
+
+def _line_of(text: str, index: int, words: str) -> int:
+    """Of the words in that check, or else of its start. The parser keeps no positions."""
+    bare, depth, starts = _NOT_CODE.sub(lambda found: " " * len(found[0]), text), 0, []
+    for bracket in re.finditer(r"[{<}>]", bare):
+        starts += [bracket.start()] * (not depth and bracket[0] in "{<")
+        depth += 1 if bracket[0] in "{<" else -1
+    start, end = starts[index], (*starts, len(text))[index + 1]
+    uncommented = _NOT_CODE.sub(lambda found: " " * len(found[0]) if found[0][0] == "#" else found[0], text)
+    found = re.search(rf"(?<!\w){re.escape(words)}(?!\w)", uncommented[start:end])
+    return text.count("\n", 0, start + (found.start() if found else 0)) + 1
+
+
+def _require(holds: object, words: str, cause: str) -> None:
+    if not holds:
+        raise _Problem(words, cause)
+
+
+def _check(given: hr.Check, folder: Path) -> Check:
+    _require(given.name in _CHECKS, "name", f"a check needs a name: {', '.join(hr.Name.keys()[1:])}")
+    (method, reach, types), name = _CHECKS[given.name], hr.Name.Name(given.name)
+    if given.HasField(_CONFIG) and reach is not Reach.ALL:
+        # The scanner runs these as whole groups too.
+        method, types = Method.GROUPS, (_PERFORMANCE, _COMMUNICATION)
+    _require(not given.type or given.type in types, "type", f"{name} is of the type {hr.Type.Name(types[0])}")
+    timeout_s = rules.seconds(given.timeout)
+    _require(0 <= timeout_s <= 7 * limits.MAX_DURATION_S, "timeout", "timeout must be from 0 to a week")
+    label = given.result_label
+    _require(
+        not label or _LABEL.fullmatch(label), "result_label", f"{quoted(label)} is not a Kubernetes label"
+    )
+    title = name.removeprefix("HEALTH_CHECK_").lower().replace("_", "-")
+    check = Check(title, method, timeout_s, label, reach=reach)
+    values: dict[str, str] = {}
+    for parameter in given.health_check_params:
+        _require(parameter.name, "health_check_params", "a parameter has no name")
+        _require(parameter.name not in values, parameter.name, f"{quoted(parameter.name)} is given twice")
+        values[parameter.name] = parameter.value
+    _require(method is Method.GROUPS or not given.HasField(_CONFIG), _CONFIG, f"{name} takes no {_CONFIG}")
+    if given.WhichOneof("launcher"):
+        return replace(check, method=Method.KUBERNETES, launch=_launch(given, values, folder))
+    fields = _groups(given, name, folder) if method is Method.GROUPS else {}
+    kind = method if method is not Method.GROUPS else "training" if "models" in fields else "collectives"
+    for key, value in values.items():
+        try:
+            fields |= parameters.read(key, value, kind)
+        except RailwatchError as error:
+            raise _Problem(key, str(error)) from None
+    check = replace(check, **fields)
+    ordered = not check.largest_bytes or check.smallest_bytes <= check.largest_bytes
+    _require(ordered, "START_MESSAGE_SIZE", "START_MESSAGE_SIZE is above END_MESSAGE_SIZE")
+    nccl = check.backend in (probe_pb2.BACKEND_UNSPECIFIED, probe_pb2.BACKEND_NCCL)
+    _require(nccl or not check.by_nccl_tests, "BACKEND", "nccl-tests runs only on NCCL")
+    alone = method is Method.SINGLE_NODE and check.backend == probe_pb2.BACKEND_GLOO
+    _require(not alone, "BACKEND", "on Gloo a node has one rank, and so no collective of its own")
+    return check
+
+
+def _groups(given: hr.Check, name: str, folder: Path) -> dict[str, Any]:
+    config, trains = given.performance_health_check_config, given.name == hr.HEALTH_CHECK_NEMO_PERFORMANCE
+    _require(given.HasField(_CONFIG), "name", f"{name} needs a {_CONFIG}")
+    levels = dict(zip(hr.Level.values()[1:], Level, strict=True))
+    _require(
+        config.topology_level in levels, _CONFIG, f"topology_level must be {', '.join(hr.Level.keys()[1:])}"
+    )
+    fewest, most = config.min_node_count, config.max_node_count
+    _require(fewest >= 0, "min_node_count", "min_node_count must not be negative")
+    _require(
+        most == 0 or most >= max(fewest, 2 - trains),
+        "max_node_count",
+        "max_node_count is below min_node_count, or below two",
+    )
+    fields: dict[str, Any] = {
+        "level": levels[config.topology_level],
+        "fewest_nodes": max(fewest, 1 if trains else 2),
+        "most_nodes": most,
+        "baseline": folder / config.baseline_file if config.baseline_file else None,
+    }
+    _require("\0" not in config.baseline_file, "baseline_file", "baseline_file is not a path")
+    models, benchmarks = (
+        config.nemo_performance_health_check_config.models,
+        config.nccl_performance_health_check_config.benchmarks,
+    )
+    wanted = (
+        "nemo_performance_health_check_config.models"
+        if trains
+        else "nccl_performance_health_check_config.benchmarks"
+    )
+    _require(models if trains else benchmarks, _CONFIG, f"{name} needs {wanted}")
+    for model in models:
+        _require(is_name(model), model, f"{quoted(model)} is not a model's name")
+    for benchmark in benchmarks:
+        try:
+            fields["collectives"] = (*fields.get("collectives", ()), parameters.benchmark(benchmark))
+        except RailwatchError as error:
+            raise _Problem(benchmark, f"a benchmark {error}, not {quoted(benchmark)}") from None
+    return fields | ({"models": tuple(models)} if trains else {})
+
+
+def _launch(given: hr.Check, values: dict[str, str], folder: Path) -> Launch:
+    field, helm = given.WhichOneof("launcher") or "", given.helm_config
+    _require(given.result_label, field, f"a check with {field} needs a result_label, which gives its verdict")
+    _require(
+        not given.HasField(_CONFIG),
+        _CONFIG,
+        f"with {field}, the workload forms its own groups: leave out {_CONFIG}",
+    )
+    for key in values:
+        _require(
+            re.fullmatch(r"[A-Za-z_][\w-]*(\.[A-Za-z_][\w-]*)*", key, re.ASCII),
+            key,
+            f"{quoted(key)} is not a parameter's name",
+        )
+        _require(
+            not any(other.startswith(f"{key}.") for other in values),
+            key,
+            f"{key} is both a value and a table",
+        )
+    if field == "yaml_file":
+        launch = Launch(manifest=folder / given.yaml_file.replace("\0", " "), parameters=values)
+        try:
+            manifest.objects(launch, "", [])
+        except RailwatchError as error:
+            raise _Problem(field, str(error)) from None
+        return launch
+    _require(re.fullmatch(r"[^-\0][^\0]*", helm.chart), field, "helm_config needs a chart")
+    _require(
+        re.fullmatch(r"[\w.+~^*<>= -]*", helm.chart_version),
+        "chart_version",
+        "chart_version is not a version",
+    )
+    try:
+        flags = tuple(shlex.split(helm.install_flags.replace("\0", " ")))
+    except ValueError:
+        raise _Problem("install_flags", "install_flags has a quote that is not closed") from None
+    chart = str(folder / helm.chart) if os.path.exists(folder / helm.chart) else helm.chart
+    return Launch(chart=chart, version=helm.chart_version, flags=flags, parameters=values)

@@ -1,0 +1,214 @@
+"""A run of checks, as it is printed and saved."""
+
+import csv
+import io
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from railwatch.checks import trials
+from railwatch.checks.outcome import Outcome, rule_of
+from railwatch.checks.plan import Method, Plan
+from railwatch.checks.targets import Target
+from railwatch.checks.verdicts import CULPRITS, Verdict
+from railwatch.text import clean, counted
+
+_Json = dict[str, Any]
+# Worst first. A node that one check skips and another passes has passed.
+_STATUSES = ("failed", "doubtful", "incomplete", "passed", "skipped")
+_OF_A_PART = (
+    "node",
+    "device",
+    "model",
+    "serial",
+    "firmware",
+    "status",
+    "tflops",
+    "memory_gbyte_per_s",
+    "gbit_per_s",
+    "finding",
+)
+_FIGURES = {trials.MATMUL: "tflops", trials.MEMORY: "memory_gbyte_per_s", trials.RAIL: "gbit_per_s"}
+
+
+def document(
+    plan: Plan,
+    outcomes: Sequence[Outcome],
+    nodes: Sequence[str],
+    targets: Mapping[str, Target],
+    error: str | None,
+) -> _Json:
+    verdicts: dict[tuple[bool, str], _Json] = {}
+    for outcome in outcomes:
+        for verdict in outcome.verdicts:
+            verdicts.setdefault((verdict.kind in CULPRITS, verdict.id), _verdict(verdict, outcome))
+    culprits = [each for (sure, _), each in verdicts.items() if sure]
+    doubts = [
+        each for (sure, identity), each in verdicts.items() if not sure and (True, identity) not in verdicts
+    ]
+    cut_short = len(outcomes) < len(plan.checks)
+    listed = [_target(node, outcomes, cut_short) for node in nodes]
+    if plan.checks[0].method is Method.LINK:
+        listed = [each for each in listed if each["status"] != "skipped"]
+    error = error or next((f"{each.check.name}: {each.error}" for each in outcomes if each.error), None)
+    statuses = {each["status"] for each in listed}
+    whole = "passed" in statuses and "incomplete" not in statuses and not error
+    result = {
+        "passed": whole and not verdicts,
+        "failed": bool(verdicts),
+        "error": error,
+        "rounds": sum(len(outcome.rounds) for outcome in outcomes),
+        "culprits": culprits,
+        "doubts": doubts,
+        "targets": listed,
+        "checks": [_check(outcome, nodes) for outcome in outcomes],
+    }
+    if any(check.method is Method.BURN for check in plan.checks):
+        result["acceptance"] = _acceptance(outcomes, listed, targets)
+    return result
+
+
+def headline(report: _Json) -> str:
+    counts = Counter(each["status"] for each in report["targets"])
+    tally = ", ".join(f"{counts[status]:,} {status}" for status in _STATUSES if counts[status])
+    found = [counted(len(report[key]), key[:-1]) for key in ("culprits", "doubts") if report[key]]
+    word = "PASSED" if report["passed"] else f"FAILED with {' and '.join(found)}" if found else "INCOMPLETE"
+    return f"{word}, in {counted(report['rounds'], 'round')}. Nodes: {tally or 'none tested'}."
+
+
+def _verdict(verdict: Verdict, outcome: Outcome) -> _Json:
+    rule = rule_of(verdict)
+    return {
+        "kind": verdict.kind,
+        "id": verdict.id,
+        "check": outcome.check.name,
+        "summary": clean(verdict.summary, 1000),
+        "evidence": verdict.evidence,
+        "nodes": verdict.nodes,
+        "code": rule and rule.code,
+        "next_step": rule and rule.next_step,
+    }
+
+
+def _target(node: str, outcomes: Sequence[Outcome], cut_short: bool) -> _Json:
+    statuses = [outcome.status(node) for outcome in outcomes]
+    causes = [
+        cause for each in outcomes for cause in (*each.gaps.get(node, ()), each.skipped.get(node)) if cause
+    ]
+    missed = cut_short or any(
+        each.error or each.gaps.get(node) or each.skipped.get(node, "").startswith(("busy", "unreach"))
+        for each in outcomes
+    )
+    status = min(statuses, key=_STATUSES.index, default="skipped")
+    status = "incomplete" if status == "passed" and missed else status
+    return {
+        "node": node,
+        "status": status,
+        "reason": "; ".join(dict.fromkeys(causes)) or None if status != "passed" else None,
+    }
+
+
+def _check(outcome: Outcome, nodes: Sequence[str]) -> _Json:
+    check, words = outcome.check, {"passed": "pass", "failed": "fail", "doubtful": "fail"}
+    labels = {
+        node: words[status]
+        for node in nodes
+        if check.result_label and (status := outcome.status(node)) in words
+    }
+    return {
+        "name": check.name,
+        "rounds": len(outcome.rounds),
+        "error": outcome.error or None,
+        "result_label": check.result_label or None,
+        "labels": labels,
+        "notes": list(dict.fromkeys(outcome.notes)),
+        "groups": outcome.groups,
+        "usual": [key._asdict() | {"value": value} for key, value in outcome.usual.items()],
+        "tests": [
+            {
+                "round": taken.round,
+                "test": taken.test,
+                "nodes": taken.nodes,
+                "values": taken.values,
+                "sizes": [
+                    {"message_bytes": size, "busbw_gbyte_per_s": value}
+                    for size, value in taken.sizes.items()
+                    if size
+                ],
+                "errors": [*taken.errors, *(text for *_, text in taken.troubles)],
+            }
+            for taken in outcome.tests
+        ],
+    }
+
+
+def _acceptance(
+    outcomes: Sequence[Outcome], listed: Sequence[_Json], targets: Mapping[str, Target]
+) -> list[_Json]:
+    """A row for each accelerator and each rail. A port has no serial number, and goes by its GUID."""
+    figures: dict[tuple[str, str, str], list[float]] = defaultdict(list)
+    for taken in (taken for outcome in outcomes for taken in outcome.tests if taken.test in _FIGURES):
+        for node in taken.nodes:
+            for lane, value in taken.values.items():
+                figures[node, targets[node].label(lane), _FIGURES[taken.test]].append(value)
+    verdicts = [
+        verdict
+        for outcome in outcomes
+        for verdict in outcome.verdicts
+        if verdict.kind not in ("switch", "link")
+    ]
+    rows = []
+    for entry in listed:
+        node, target = entry["node"], targets.get(entry["node"])
+        own = [verdict for verdict in verdicts if node in verdict.nodes]
+        parts = (
+            [d for d in target.inventory.devices if d.id in target.accelerators or d.HasField("rail")]
+            if target
+            else []
+        )
+        for device in parts:
+            found = next((verdict for verdict in own if verdict.device in (device.id, "")), None)
+            measured = {
+                name: statistics.median(v) if (v := figures.get((node, device.id, name))) else None
+                for name in _FIGURES.values()
+            }
+            whole = (
+                not entry["reason"]
+                and entry["status"] not in ("incomplete", "skipped")
+                and any(measured.values())
+            )
+            status = (
+                ("failed" if found.kind in CULPRITS else "doubtful")
+                if found
+                else "accepted"
+                if whole
+                else "incomplete"
+            )
+            info = {name: device.info.get(name) for name in ("model", "firmware")}
+            serial = device.info.get("serial") or device.info.get("guid") or device.info.get("uuid")
+            finding = found.summary if found else entry["reason"]
+            rows.append(
+                {"node": node, "device": device.id, "serial": serial, "status": status, "finding": finding}
+                | info
+                | measured
+            )
+        rows += [
+            dict.fromkeys(_OF_A_PART) | {"node": node, "status": "incomplete", "finding": entry["reason"]}
+        ] * (not target)
+    return rows
+
+
+def acceptance_csv(rows: Sequence[_Json]) -> str:
+    def cell(value: object) -> object:
+        # A spreadsheet would run a node's text that starts so.
+        text = (
+            clean(value) if isinstance(value, str) else round(value, 1) if isinstance(value, float) else value
+        )
+        return (
+            f"'{text}" if isinstance(text, str) and text.lstrip().startswith(("=", "+", "-", "@")) else text
+        )
+
+    writer = csv.writer(text := io.StringIO())
+    writer.writerows([_OF_A_PART, *([cell(row[name]) for name in _OF_A_PART] for row in rows)])
+    return text.getvalue()

@@ -1,0 +1,64 @@
+"""The nodes of a check, as their agents describe them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from railwatch.text import clean
+from railwatch.v1 import node_pb2
+
+
+class Port(NamedTuple):
+    rail: int
+    label: str
+    gbit_per_s: float
+
+
+class Target(NamedTuple):
+    name: str
+    inventory: node_pb2.Inventory
+    # Those that torch can use.
+    accelerators: list[str]
+    # By lane, the rails that are up. One that is down has a fault already.
+    ports: dict[str, Port]
+    down: list[str]
+    # Only nodes of the same hardware are compared.
+    hardware: str
+    # It has a fault from an earlier check.
+    mistrusted: bool
+
+    def label(self, lane: str) -> str:
+        return self.ports[lane].label if lane in self.ports else lane
+
+
+def target_of(name: str, inventory: node_pb2.Inventory, status: node_pb2.Status) -> Target:
+    kinds = (node_pb2.DEVICE_KIND_GPU, node_pb2.DEVICE_KIND_NPU)
+    accelerators = [device for device in inventory.devices if device.kind in kinds]
+    briefs = {device.id: device for device in status.devices}
+    rails = [(device, briefs.get(device.id)) for device in inventory.devices if device.HasField("rail")]
+    down = [
+        device.id for device, brief in rails if brief and brief.note.startswith(("down", "init", "armed"))
+    ]
+    ports = {
+        f"rail{device.rail}": Port(device.rail, device.id, brief.rate_gbit_per_s if brief else 0.0)
+        for device, brief in rails
+        if device.id not in down
+    }
+    models = [
+        device.info.get("model", "") for device in (*accelerators[:1], *(device for device, _ in rails[:1]))
+    ]
+    hardware = clean(" and ".join(filter(None, models)), 120) or "no accelerator"
+    mistrusted = any(fault.code.startswith("check-") for fault in status.faults)
+    return Target(name, inventory, [device.id for device in accelerators], ports, down, hardware, mistrusted)
+
+
+def by_hardware(targets: Iterable[Target]) -> dict[str, list[Target]]:
+    classes = defaultdict(list)
+    for target in targets:
+        classes[target.hardware].append(target)
+    return dict(classes)
+
+
+def usual_rate(targets: Iterable[Target]) -> float:
+    rates = Counter(port.gbit_per_s for target in targets for port in target.ports.values())
+    return rates.most_common(1)[0][0] if rates else 0.0

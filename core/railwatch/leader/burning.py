@@ -1,0 +1,143 @@
+"""Leads long loads: of whole nodes for a burn-in, and of one port for a swapped cable."""
+
+import math
+import random
+import time
+from collections.abc import Sequence
+
+from railwatch.checks import trials
+from railwatch.checks.layout import Layout
+from railwatch.checks.targets import Target, usual_rate
+from railwatch.checks.trials import Taken
+from railwatch.checks.verdicts import INCONCLUSIVE, Verdict
+from railwatch.errors import RailwatchError
+from railwatch.leader.tester import TEST_S, NotTaken, Tester
+from railwatch.tasks import all_of
+from railwatch.text import digits
+from railwatch.v1 import control_pb2, fault_pb2
+from railwatch.v1 import probe_pb2 as pb
+
+LOAD = "load"
+# Partners change this often, and what a crash could lose is no longer.
+SLICE_S = 600.0
+_FIRST_DEVICE_TASK = 1000
+_MOST_PARTNERS = 2
+
+
+async def burn(tester: Tester) -> None:
+    slices, began_unix_s = math.ceil(tester.check.duration_s / SLICE_S), time.time()
+    chance, outcome = random.Random(tester.seed), tester.outcome
+    for _ in range(slices):
+        ready = {each.name: each for each in tester.ready() if each.accelerators or each.ports}
+        racks = (chance.sample(nodes, len(nodes)) for nodes in Layout(tester.topology, ready).racks.values())
+        pairs = [
+            [ready[node] for node in nodes[at : at + 2]] for nodes in racks for at in range(0, len(nodes), 2)
+        ]
+        if pairs:
+            tester.begin(len(pairs))
+            await all_of(_load(tester, pair, tester.check.duration_s / slices) for pair in pairs)
+    railed = {node for taken in outcome.tests if len(taken.nodes) > 1 for node in taken.nodes}
+    for target in tester.targets.values():
+        if not target.accelerators and not target.ports:
+            outcome.skipped.setdefault(target.name, "it has nothing to load")
+        elif target.ports and target.name not in railed and target.name not in outcome.skipped:
+            outcome.gaps[target.name]["its rails were not loaded, for want of a partner"] = None
+    await all_of(_add_new_faults(tester, node, began_unix_s) for node in outcome.tested)
+    for target in (
+        each for each in tester.ready() if not outcome.gaps.get(each.name) and each.name in outcome.tested
+    ):
+        blamed = {
+            device for taken in outcome.tests for node, device, *_ in taken.troubles if node == target.name
+        }
+        devices = {"", *target.accelerators, *(port.label for port in target.ports.values())}
+        outcome.passes[target.name] |= {(LOAD, device) for device in devices - blamed}
+
+
+async def _load(tester: Tester, group: Sequence[Target], duration_s: float) -> None:
+    lanes = group[0].ports.keys() & group[1].ports.keys() if len(group) > 1 else set()
+    round_, taken = trials.device_round(group, duration_s, _FIRST_DEVICE_TASK), tester.taken(LOAD, group)
+    for node, tasks in trials.rails_round(group, lanes, duration_s, in_turn=False).items() if lanes else ():
+        round_.setdefault(node, []).extend(tasks)
+    try:
+        measurements, tally = await tester.perform(round_, taken, TEST_S + duration_s, settle=True)
+    except NotTaken as cause:
+        for target in (each for each in group if each.name != cause.node):
+            tester.outcome.gaps[target.name][f"a part of its load was lost with {cause.node}"] = None
+        return
+    trials.read_rails(taken, tally, measurements)
+    taken.troubles += trials.rising_errors(tally, measurements)
+    for each in (each for each in measurements if each.probe == pb.PROBE_DEVICE):
+        taken.values[f"{each.node}/{each.device}"] = each.figures.tflops
+        if each.error:
+            trouble = "wrong-values" if each.figures.wrong_values else "setup"
+            taken.troubles.insert(0, (each.node, each.device, trouble, f"under load: {each.error}"))
+    if taken.errors:
+        summary = f"under load: {taken.errors[0]}"
+        tester.outcome.verdicts.append(
+            Verdict(INCONCLUSIVE, " or ".join(taken.nodes), LOAD, summary, taken.nodes)
+        )
+    tester.keep(taken)
+
+
+async def _add_new_faults(tester: Tester, node: str, since_unix_s: float) -> None:
+    """Such as an Xid, which no counter shows. They have raised their own alerts."""
+    try:
+        described = await tester.crew.call(
+            node, lambda agent: agent.Describe(control_pb2.DescribeRequest(), timeout=10)
+        )
+    except RailwatchError:
+        return
+    for fault in described.faults:
+        if (
+            fault.severity != fault_pb2.SEVERITY_INFO
+            and fault.last_seen_unix_s >= since_unix_s
+            and not fault.code.startswith("check-")
+        ):
+            device = (
+                fault.device
+                if fault.device in {each.id for each in tester.targets[node].inventory.devices}
+                else ""
+            )
+            trouble = (node, device, "own-fault", f"{fault.code}: {fault.summary}")
+            tester.keep(Taken(len(tester.outcome.rounds), LOAD, (node,), troubles=[trouble]))
+
+
+async def link(tester: Tester) -> None:
+    """A second partner tells the port's shortfall from the first partner's."""
+    (node, label), outcome = tester.check.port, tester.outcome
+    if node not in tester.crew.leased:
+        raise RailwatchError(f"{node}: {outcome.skipped[node]}")
+    own = tester.targets[node]
+    lane = next(lane for lane, port in own.ports.items() if port.label == label)
+    partners = [each for each in tester.ready() if each is not own and lane in each.ports][:_MOST_PARTNERS]
+    floor = tester.check.link_share * max(own.ports[lane].gbit_per_s, usual_rate(partners))
+    causes: list[str] = []
+    for partner in partners:
+        tester.begin(1)
+        try:
+            (taken,) = await tester.rails([own, partner], [lane], tester.check.duration_s)
+        except NotTaken:
+            continue
+        figure, troubles = taken.values.get(lane), {trouble[0]: trouble for trouble in taken.troubles}
+        if node in troubles:
+            return
+        # What rises at the far end may have been damaged on either cable.
+        taken.troubles.clear()
+        if figure is not None and figure >= floor and not troubles:
+            outcome.passes[node].add((trials.RAIL, label))
+            outcome.proven = node, label
+            outcome.notes.append(
+                f"{node}/{label} gave {digits(figure)} Gb/s each way with {partner.name}, and no error"
+            )
+            return
+        if figure is not None:
+            slow = f"{digits(figure)} Gb/s, against {digits(floor)} for the floor"
+            causes.append(
+                f"with {partner.name}: {troubles[partner.name][3] if troubles else (*taken.errors, slow)[0]}"
+            )
+    if not causes:
+        raise RailwatchError(
+            f"{node}/{label} could not be tested" + ": it has no idle partner on that rail" * (not partners)
+        )
+    kind = "nic" if len(causes) >= _MOST_PARTNERS else INCONCLUSIVE
+    outcome.verdicts.append(Verdict(kind, f"{node}/{label}", trials.RAIL, "; ".join(causes), (node,), label))

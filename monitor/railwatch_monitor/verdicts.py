@@ -1,0 +1,35 @@
+"""Makes faults of a check's verdicts on switches and links, which no agent owns."""
+
+from railwatch.faults import checks
+from railwatch.faults.ledger import Ledger
+from railwatch.faults.rules import Finding, Subject
+from railwatch.names import FLEET
+from railwatch.text import clean
+from railwatch.v1 import fleet_pb2
+
+_RULES = {rule.code: rule for rule in (checks.SLOW_SWITCH, checks.SLOW_LINK)}
+
+
+def take(run: fleet_pb2.Run, ledger: Ledger, now_unix_s: float) -> None:
+    verdicts = [verdict for verdict in run.check.verdicts if verdict.code in _RULES]
+    passed = {
+        (f"check/{each.gauge}", each.part)
+        for each in run.check.passes
+        if all(each.part != v.id for v in verdicts)
+    }
+    ledger.clear_where(
+        lambda entry: (entry.check, entry.device_key) in passed, "the same check passed", now_unix_s
+    )
+    for verdict in verdicts:
+        part, finding = (
+            clean(verdict.id, 150),
+            Finding(_RULES[verdict.code], f"{verdict.summary} (run {run.id})"),
+        )
+        ledger.report(
+            FLEET,
+            Subject(part, part),
+            finding,
+            now_unix_s,
+            f"check/{clean(verdict.gauge, 64)}",
+            run.simulated,
+        )

@@ -1,0 +1,202 @@
+import random
+from collections import Counter
+
+import pytest
+
+from bench import culprits
+from bench.fleets import Fleet
+from railwatch.checks import groups, verdicts
+from railwatch.checks.gauge import Gauge
+from railwatch.checks.layout import Layout
+from railwatch.checks.plan import Check, Level, Method
+from railwatch.checks.search import Reach, Search
+from railwatch.topology.graph import Group, Switch, Topology
+
+GPU, RAIL, PAIR = (
+    Gauge("gpu", "T", 1, "gpu"),
+    Gauge("rail", "G", 2, "nic"),
+    Gauge("pair", "G", 2, by_distance=True),
+)
+
+
+def tree(leaves, size=8, spines=1):
+    own = [Switch(f"leaf{k}", tuple(f"n{k * size + n}" for n in range(size))) for k in range(leaves)]
+    upper = [Switch(f"spine{k}", (), tuple(leaf.name for leaf in own[k::spines])) for k in range(spines)]
+    return Topology((*own, *upper, *[Switch("core", (), tuple(s.name for s in upper))] * (spines > 1)))
+
+
+class Rig:
+    """`slow` has each part's speed, or a function of the round that gives it."""
+
+    def __init__(self, topology, slow=None, gauges=(GPU, RAIL), nodes=None, seed=1, **options):
+        self.layout, self._slow, self._noise = (
+            Layout(topology, nodes or topology.nodes),
+            slow or {},
+            random.Random(seed),
+        )
+        self.search, self.rounds = Search(self.layout, gauges, seed, **options), []
+        while tests := self.search.next_round():
+            self.rounds.append(tests)
+            assert max(Counter(node for test in tests for node in test.nodes).values()) == 1
+            for test in tests:
+                for gauge in test.gauges:
+                    self.search.record(gauge, test.nodes, self._measure(gauge, test.nodes))
+        self.verdicts = verdicts.conclude(self.search, retried=options.get("retries", True))
+        self.found = {(verdict.kind, verdict.id) for verdict in self.verdicts}
+
+    def _measure(self, gauge, nodes):
+        shared = [f"{part.name}{'^' * (part.kind == 'link')}" for part in self.layout.parts(nodes)]
+        figures = {}
+        for lane in [
+            f"{kind}{n}"
+            for kind in {"gpu": ["gpu"], "rail": ["nic"]}.get(gauge, ["gpu", "nic"])
+            for n in range(4)
+        ]:
+            speeds = (self._slow.get(name, 1) for part in shared for name in (part, f"{part}/{lane}"))
+            figures[lane] = 100 * min(
+                speed(len(self.rounds)) if callable(speed) else speed for speed in speeds
+            )
+        figures = {"": min(figures.values())} if gauge == "pair" else figures
+        return {lane: value * self._noise.gauss(1, 0.015) for lane, value in figures.items()}
+
+    @property
+    def pairs(self):
+        return [test.nodes for tests in self.rounds for test in tests if len(test.nodes) == 2]
+
+
+@pytest.mark.parametrize(
+    ("slow", "found"),
+    [
+        ({}, set()),
+        (
+            {"n3/gpu1": 0.85, "n3/nic2": 0.5, "n9": 0.8},
+            {("gpu", "n3/gpu1"), ("nic", "n3/nic2"), ("node", "n9")},
+        ),
+        ({"n3/nic2": 0}, {("nic", "n3/nic2")}),
+        ({"leaf2": 0.8, "n17/gpu0": 0.8}, {("switch", "leaf2"), ("gpu", "n17/gpu0")}),
+        ({"leaf2/nic1": 0.8}, {("switch", "leaf2/nic1")}),
+        ({"leaf2^": 0.8}, {("link", "leaf2-spine0")}),
+        ({"spine0": 0.8}, {("switch", "spine0")}),
+        ({"n1": 0.6, "n2": 0.6, "n5": 0.6}, {("node", "n1"), ("node", "n2"), ("node", "n5")}),
+        ({"n3/gpu1": 0.95}, set()),
+        ({"n3/gpu1": lambda round_: 0.5 if round_ == 1 else 1}, set()),
+        ({"n3/gpu1": lambda round_: 0.5 if round_ % 2 else 1}, {("flaky", "n3/gpu1")}),
+        ({"n3": lambda round_: 0.5 if round_ % 2 else 1}, {("flaky", "n3")}),
+    ],
+)
+def test_the_verdict_is_the_smallest_explanation(slow, found):
+    rig = Rig(tree(4), slow)
+    assert rig.found == found and len(rig.rounds) <= 8
+
+
+def test_a_culprit_comes_with_its_figures():
+    (verdict,) = Rig(tree(2), {"n3/nic2": 0.5}).verdicts
+    assert (verdict.nodes, verdict.device) == (("n3",), "nic2")
+    assert "for peers, in 3 of 3 tests" in verdict.summary and " 50" in verdict.summary.replace("49.", "50.")
+    assert len({line.partition(":")[0].partition(", ")[2] for line in verdict.evidence}) == 3, (
+        "three partners"
+    )
+
+
+def test_two_nodes_cannot_be_told_apart():
+    floored = Gauge("rail", "G", 2, "nic", floor=70)
+    assert Rig(Topology(), {"a/nic1": 0.3}, [floored], nodes="ab").found == {
+        ("inconclusive", "a/nic1 or b/nic1")
+    }
+
+
+def test_floors_and_baselines_find_what_peers_cannot():
+    assert not Rig(tree(1), {"leaf0": 0.6}).found
+    for gauge in (
+        Gauge("rail", "G", 2, "nic", floor=70),
+        Gauge("rail", "G", 2, "nic", baselines={False: 100}),
+    ):
+        assert Rig(tree(1), {"leaf0": 0.6}, [gauge]).found == {("switch", "leaf0")}
+        assert not Rig(tree(1), {"leaf0": 0.95}, [gauge]).found
+
+
+def test_a_floor_that_everyone_misses_drains_no_one():
+    assert Rig(tree(2), gauges=[Gauge("gpu", "T", 1, "gpu", floor=200)]).found == {
+        ("inconclusive", "n[0-15]")
+    }
+
+
+def test_a_slow_collective_is_traced_to_its_device():
+    finer = [Gauge(each.name, each.unit, each.arity, each.part, on_demand=True) for each in (GPU, RAIL)]
+    rig = Rig(tree(2), {"n3/nic2": 0.5, "n9/gpu1": 0.5}, [PAIR, *finer])
+    assert rig.found == {("nic", "n3/nic2"), ("gpu", "n9/gpu1")}
+    assert {test.nodes for tests in rig.rounds for test in tests if "gpu" in test.gauges} <= {
+        ("n3",),
+        ("n9",),
+    }
+
+
+def test_without_retries_a_slow_pair_is_inconclusive():
+    (verdict,) = Rig(tree(1), {"n3": 0.5}, [PAIR], retries=False).verdicts
+    assert verdict.kind == "inconclusive" and "n3" in verdict.nodes and len(verdict.nodes) == 2
+
+
+def test_each_reach_has_its_pairs():
+    topology = tree(4, size=5, spines=2)
+
+    def crossings(reach):
+        rig = Rig(topology, gauges=[PAIR], reach=reach)
+        return {len(rig.layout.uplinks(*pair)) for pair in rig.pairs}, {
+            node for pair in rig.pairs for node in pair
+        }
+
+    assert crossings(Reach.WITHIN_RACKS) == ({0}, set(topology.nodes))
+    assert crossings(Reach.ALL) == ({0, 2, 4}, set(topology.nodes))
+    assert crossings(Reach.BETWEEN_BLOCKS)[0] == {4}
+    assert 2 in crossings(Reach.BETWEEN_RACKS)[0]
+
+
+def test_no_link_carries_enough_to_show_its_oversubscription():
+    rig = Rig(tree(4, size=16), {"leaf1": 0.5, "leaf2^": 0.5})
+    for tests in rig.rounds:
+        load = Counter(
+            switch for test in tests if len(test.nodes) > 1 for switch in rig.layout.uplinks(*test.nodes)
+        )
+        assert max(load.values(), default=0) <= 4
+
+
+def test_the_seed_decides_the_rounds():
+    assert Rig(tree(2)).rounds == Rig(tree(2)).rounds != Rig(tree(2), seed=2).rounds
+
+
+def test_blocks_stand_in_for_switches():
+    blocks = tuple(Group(f"b{k}", tuple(f"n{8 * k + n}" for n in range(8))) for k in range(3))
+    assert Rig(Topology(blocks=blocks), {"b1": 0.5}).found == {("switch", "b1")}
+
+
+def test_noisy_fleets_are_judged_rightly():
+    for number in range(12):
+        fleet = Fleet(f"test/{number}", faults=number % 4, size=64)
+        named = culprits.search(fleet).named
+        planted = {(fault.kind, fault.id): fault for fault in fleet.faults.values()}
+        hidden = {
+            key for key, fault in planted.items() if any(fleet.encloses(o, fault) for o in planted.values())
+        }
+        assert planted.keys() - hidden <= named <= planted.keys()
+
+
+def test_whole_groups_keep_to_their_counts():
+    layout = Layout(tree(2), [f"n{n}" for n in range(10)])
+    found, skipped = groups.groups_of(
+        Check("", Method.GROUPS, level=Level.RACK, fewest_nodes=3, most_nodes=6), layout, 0
+    )
+    assert {name: len(nodes) for name, nodes in found.items()} == {"leaf0": 6}
+    assert Counter(skipped.values()) == {"not drawn for its rack": 2, "its rack has too few nodes": 2}
+    assert len(groups.groups_of(Check("", Method.GROUPS, models=("m",)), layout, 0)[0]["the cluster"]) == 8
+
+
+def test_a_group_falls_short_by_its_largest_size_or_by_half_of_them():
+    usual = {1: 10, 2: 20, 4: 40, 8: 80}
+
+    def short(peers=(), baseline=(), **low):
+        own = usual | {int(size[1:]): value for size, value in low.items()}
+        return groups.shortfall(own, [own, *peers], dict(baseline), 0.1, "GB/s")
+
+    assert short(baseline=usual, s8=60) == "gives 60 GB/s at 8 bytes, against 80 for the baseline"
+    assert short([usual] * 2, s1=5, s2=5).endswith("against 20 for its peers")
+    assert short([usual] * 2, usual, s1=5) == short(s8=1) == ""

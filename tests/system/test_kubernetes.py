@@ -1,0 +1,137 @@
+"""The launcher, with real kubectl, helm and API server. No pod runs: the test labels the nodes."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from tests.support import needs
+from tests.support.cluster import free_port
+from tests.support.waiting import until
+
+pytestmark = [pytest.mark.hosts, pytest.mark.timeout(300)]
+
+LABEL = "site/result"
+HOSTILE = 'a,b={{ fail "no" }} "\n---\nkind: Secret'
+CONFIG_MAP = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: %s}\ndata:\n  text: %s\n"
+
+
+class Kubernetes:
+    def __init__(self, cluster):
+        self.cluster, folder, programs = cluster, cluster.folder, needs.kubernetes()
+        clients, peers, port = (f"127.0.0.1:{free_port()}" for _ in range(3))
+        urls = {"listen-client-urls": clients, "advertise-client-urls": clients, "listen-peer-urls": peers}
+        cluster.spawn(
+            "etcd", programs / "etcd", "--data-dir=etcd", *(f"--{k}=http://{v}" for k, v in urls.items())
+        )
+        form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        (folder / "key").write_bytes(rsa.generate_private_key(65537, 2048).private_bytes(*form))
+        (folder / "tokens").write_text("secret,admin,1,system:masters\n")
+        options = {
+            "etcd-servers": f"http://{clients}",
+            "bind-address": "127.0.0.1",
+            "advertise-address": "127.0.0.1",
+            "endpoint-reconciler-type": "none",
+            "secure-port": port.partition(":")[2],
+            "cert-dir": "certs",
+            "token-auth-file": "tokens",
+            "service-account-issuer": "test",
+            "service-account-key-file": "key",
+            "service-account-signing-key-file": "key",
+            "service-cluster-ip-range": "192.0.2.0/24",
+        }
+        cluster.spawn("apiserver", programs / "kube-apiserver", *(f"--{k}={v}" for k, v in options.items()))
+        config = {
+            "clusters": [
+                {"name": "c", "cluster": {"server": f"https://{port}", "insecure-skip-tls-verify": True}}
+            ],
+            "users": [{"name": "u", "user": {"token": "secret"}}],
+            "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
+            "current-context": "x",
+        }
+        (folder / "kubeconfig").write_text(json.dumps(config))
+        paths = {
+            "PATH": f"{programs}:{os.environ['PATH']}",
+            "KUBECONFIG": str(folder / "kubeconfig"),
+            "HOME": str(folder),
+        }
+        self.environment = paths | {"NO_PROXY": "127.0.0.1"}
+        until(lambda: self.kubectl("get", "namespace", "default", check=False), 120, "the API server's start")
+        for node in ("k1", "k2", "k3"):
+            document = {
+                "apiVersion": "v1",
+                "kind": "Node",
+                "metadata": {"name": node, "labels": {LABEL: "pass"}},
+            }
+            self.kubectl("create", "-f", "-", input=json.dumps(document))
+        cluster.broker()
+
+    def kubectl(self, *words, check=True, **options):
+        return subprocess.run(
+            ["kubectl", *words], env=self.environment, capture_output=True, text=True, check=check, **options
+        ).stdout
+
+    def things(self):
+        listed = json.loads(self.kubectl("get", "configmaps,jobs,secrets", "-n", "default", "-o", "json"))[
+            "items"
+        ]
+        return {(each["kind"], each["metadata"]["name"]): each for each in listed}
+
+    def lead(self, launcher, timeout_s=200):
+        check = (
+            f"name: HEALTH_CHECK_DCGM result_label: '{LABEL}' timeout {{ seconds: {timeout_s} }} {launcher}"
+        )
+        check += f" health_check_params {{ name: 'TEXT' value: {json.dumps(HOSTILE)} }}"
+        (self.cluster.folder / "plan.textpb").write_text(f"health_checks {{ {check} }}")
+        command = (
+            f"exec {needs.BIN}/railwatch check run plan.textpb --nodes k1,k2,k4 --yes --json > report.json"
+        )
+        return self.cluster.spawn("leader", "/bin/sh", "-c", command, environment=self.environment)
+
+    def ending(self, leader):
+        status, report = leader.wait(100), json.loads((self.cluster.folder / "report.json").read_text())
+        return status, [each["status"] for each in report["targets"]], report["error"]
+
+
+@pytest.fixture
+def kubernetes(cluster):
+    return Kubernetes(cluster)
+
+
+def test_a_manifest_is_launched_judged_by_fresh_labels_and_removed(kubernetes):
+    job = (needs.REPOSITORY / "examples/checks/job.yaml").read_text()
+    (kubernetes.cluster.folder / "job.yaml").write_text(f"{job}---\n{CONFIG_MAP % ('ours', '$TEXT')}")
+    leader = kubernetes.lead("yaml_file: 'job.yaml'")
+    things = until(lambda: len(found := kubernetes.things()) == 2 and found, 60, "the workload")
+    assert things.pop(("ConfigMap", "ours"))["data"] == {"text": HOSTILE}
+    assert [each["spec"]["completions"] for each in things.values()] == [2]
+    assert kubernetes.kubectl("get", "nodes", "-l", LABEL, "-o", "name") == "node/k3\n"
+    kubernetes.kubectl("label", "node", "k1", f"{LABEL}=pass")
+    kubernetes.kubectl("label", "node", "k2", f"{LABEL}=crash")
+    assert kubernetes.ending(leader) == (1, ["passed", "failed", "skipped"], None) and not kubernetes.things()
+
+    # The last run's pass is not believed.
+    timed_out = kubernetes.ending(kubernetes.lead("yaml_file: 'job.yaml'", timeout_s=3))
+    assert timed_out == (2, ["skipped"] * 3, "dcgm: its time-out of 3 s ran out") and not kubernetes.things()
+
+    # What was there already is not adopted, and so not removed.
+    kubernetes.kubectl("create", "configmap", "ours")
+    assert "already exists" in kubernetes.ending(kubernetes.lead("yaml_file: 'job.yaml'"))[2]
+    assert list(kubernetes.things()) == [("ConfigMap", "ours")]
+
+
+def test_a_chart_is_installed_with_its_values_and_removed_on_a_cancel(kubernetes):
+    (chart := kubernetes.cluster.folder / "chart/templates").mkdir(parents=True)
+    (chart.parent / "Chart.yaml").write_text("apiVersion: v2\nname: chart\nversion: 1.0.0\n")
+    (chart / "map.yaml").write_text(CONFIG_MAP % ("ours", "{{ .Values.TEXT | toJson }}"))
+    leader = kubernetes.lead(
+        "helm_config { chart: 'chart' chart_version: '1.0.0' install_flags: '-n default' }"
+    )
+    made = until(lambda: kubernetes.things().get(("ConfigMap", "ours")), 60, "the release")
+    assert made["data"] == {"text": HOSTILE}
+    leader.send_signal(signal.SIGINT)
+    assert kubernetes.ending(leader) == (2, ["skipped"] * 3, "interrupted") and not kubernetes.things()

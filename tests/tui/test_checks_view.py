@@ -1,0 +1,32 @@
+"""The Checks view, on a demo's real agents and broker."""
+
+from railwatch import config
+from railwatch.bus.viewer import Viewer
+from railwatch.checks import baseline
+from railwatch_tui.app import RailwatchApp
+from tests.support.waiting import eventually
+from tests.system.test_checks import demo
+from tests.tui.test_app import Session
+
+
+async def test_marked_nodes_are_checked_and_the_verdict_leads_to_its_node(cluster, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(cluster.folder / "state"))
+    key = baseline.Key("all-reduce by nccl", "Simulated GPU and Simulated NIC", 2, 1 << 30)
+    baseline.record(baseline.default_path(), {key: 355, key._replace(nodes=1): 355})
+    settings = config.load(demo(cluster, 6, "slow-gpu:node2/gpu3")[1])
+    async with (app := RailwatchApp(settings, viewer := Viewer(settings))).run_test(size=(80, 24)) as pilot:
+        tui = Session(app, pilot, viewer)
+        await tui.press("4")
+        await tui.shows("No check yet", "6 healthy")
+        await tui.press("1", "c")
+        await tui.shows("quick node[1-6]")
+        await tui.press("escape", "g", "left", *["space"] * 4, "c")
+        await tui.shows("4 marked", "quick node[1-4]")
+        await tui.press("enter")
+        await tui.shows("load 4 nodes for about")
+        await tui.press("y", "enter")
+        await tui.shows("Rounds", "4/4", "1 low", "all-reduce by nccl", "| baseline", "1 GiB")
+        await eventually(lambda: "FAILED with 1 culprit" in tui.text, 60)
+        await tui.shows("gpu  node2/gpu3  matmul gives", " 2 node2", "!")
+        await tui.press("enter")
+        await tui.shows("Checks › node2", "A check found it slow")

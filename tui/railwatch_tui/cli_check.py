@@ -1,0 +1,90 @@
+"""The options and help of `railwatch check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from railwatch_tui.options import AsJson, BrokerUrl, ConfigFile, settings_of
+
+check = typer.Typer(help="Load idle nodes, and name what is slow or wrong.", no_args_is_help=True)
+
+PlanName = Annotated[
+    str,
+    Argument(metavar="[PLAN]", help="quick, burn-in, or a HealthRunnerConfig as a text proto, JSON or YAML."),
+]
+Nodes = Annotated[str | None, Option(metavar="HOSTLIST", help="[default: all]")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
+Force = Annotated[bool, Option("--force", help="Load busy nodes too. Their jobs will suffer.")]
+Seed = Annotated[int | None, Option(metavar="S", help="For the pairs.  [default: drawn, and reported]")]
+
+
+@check.command()
+def run(
+    context: typer.Context,
+    plan: PlanName = "quick",
+    nodes: Nodes = None,
+    duration: Annotated[str | None, Option(metavar="TIME", help="Of burn-in.  [default: 1h]")] = None,
+    baseline: Annotated[
+        Path | None, Option(metavar="FILE", help="[default: the plan's, or the one recorded]")
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show the rounds and their time, and load nothing.")
+    ] = False,
+    yes: Yes = False,
+    force: Force = False,
+    seed: Seed = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+    broker: BrokerUrl = None,
+) -> None:
+    """Run health checks. Each culprit becomes a fault, which a later pass clears."""
+    from railwatch_tui.commands import check
+
+    wanted, options = check.plan_named(plan, duration), check.options_of(nodes, force, seed, baseline)
+    raise typer.Exit(check.run(settings_of(context), wanted, options, check.Manner(yes, dry_run, as_json)))
+
+
+@check.command("baseline")
+def record(
+    context: typer.Context,
+    plan: PlanName = "quick",
+    nodes: Nodes = None,
+    output: Annotated[Path | None, Option(metavar="FILE", help="[default: the one that checks read]")] = None,
+    yes: Yes = False,
+    seed: Seed = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+    broker: BrokerUrl = None,
+) -> None:
+    """Run a plan, and record what its sound nodes measure, for later runs to be judged by."""
+    from railwatch_tui.commands import check
+
+    options = check.options_of(nodes, False, seed, output)._replace(recording=True)
+    raise typer.Exit(
+        check.run(
+            settings_of(context), check.plan_named(plan, None), options, check.Manner(yes, False, as_json)
+        )
+    )
+
+
+@check.command()
+def link(
+    context: typer.Context,
+    port: Annotated[str, Argument(metavar="NODE/NIC", help="Such as node7/mlx5_3.")],
+    duration: Annotated[str, Option(metavar="TIME")] = "1m",
+    partners: Annotated[
+        str | None, Option(metavar="HOSTLIST", help="[default: idle nodes of its rack]")
+    ] = None,
+    yes: Yes = False,
+    force: Force = False,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+    broker: BrokerUrl = None,
+) -> None:
+    """Prove a swapped cable under load. If it passes, the port's faults and their history go."""
+    from railwatch_tui.commands import check
+
+    wanted, options = check.link_plan(port, duration), check.options_of(partners, force, 0, None)
+    raise typer.Exit(check.run(settings_of(context), wanted, options, check.Manner(yes, False, as_json)))

@@ -1,0 +1,175 @@
+"""The latest run of health checks: its rounds, its pairs, its bandwidth by size, and its verdict."""
+
+from textual.app import ComposeResult
+from textual.containers import Horizontal, Vertical
+
+from railwatch.checks.live import LOW_SHARE, MAX_GROUPS, MAX_ROUNDS, MAX_VERDICTS
+from railwatch.checks.verdicts import CULPRITS
+from railwatch.fleet.snapshot import Snapshot
+from railwatch.text import digits
+from railwatch.v1 import check_pb2, fleet_pb2
+from railwatch_tui import check_text, units
+from railwatch_tui.views.page import Page, Target
+from railwatch_tui.widgets.cursor import Cursor
+from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
+from railwatch_tui.widgets.style import BAD, BOLD, DIM, DOUBT, GOOD, PLAIN, WARN, Line, Span
+
+_NOTHING = "No check yet. In Topology, mark nodes with space or stand in a block, and press c."
+_SIZES_SHOWN = 10
+
+
+class ChecksPage(Page):
+    FILTERS = False
+    HINTS = (("c", "check"), ("s", "stop"))
+
+    def __init__(self) -> None:
+        super().__init__("Checks")
+        self.run_id = ""
+        self._cursor, self._verdicts, self._names = Cursor(), list[check_pb2.Verdict](), tuple[str, ...]()
+
+    def compose(self) -> ComposeResult:
+        yield Lines("title")
+        yield Lines("verdicts")
+        with Horizontal(id="panels"):
+            yield Lines("matrix")
+            with Vertical(id="side"):
+                yield Lines("rounds")
+                yield Lines("sizes")
+
+    def paint(self, snapshot: Snapshot) -> None:
+        run, title = snapshot.last_check or fleet_pb2.Run(), self.lines("title")
+        live, self.run_id, self._names = run.check, run.id, snapshot.names
+        state: Span = (check_text.progress(live), GOOD)
+        if live.outcome:
+            state = live.outcome, {"P": GOOD, "F": BAD}.get(live.outcome[0], DOUBT)
+        elif all(each.id != run.id for each in snapshot.runs):
+            state = "Its leader went before it had a verdict.", DOUBT
+        title.fit(
+            [[(run.title, BOLD), (f"  {run.leader}", DIM)], [state]]
+            if run.id
+            else wrapped(_NOTHING, title.columns, DIM)
+        )
+        self._paint_verdicts(list(live.verdicts[:MAX_VERDICTS]))
+        self.lines("matrix").show_all(_matrix(live, self.lines("matrix").columns))
+        self.lines("rounds").fit(_rounds(live, max(2, self.size.height // 4)))
+        self.lines("sizes").show_all(_sizes(live, self.lines("sizes").columns))
+
+    def _paint_verdicts(self, verdicts: list[check_pb2.Verdict]) -> None:
+        self._verdicts, listing = verdicts, self.lines("verdicts")
+        self._cursor.follow([each.id for each in verdicts])
+        listing.styles.height = min(len(verdicts), max(2, self.size.height // 4))
+        kind, name = (widest((getattr(each, field) for each in verdicts), 4, 30) for field in ("kind", "id"))
+
+        def line(y: int) -> Line:
+            each = verdicts[y]
+            glyph = ("X ", BAD) if each.kind in CULPRITS else ("? ", DOUBT)
+            return [glyph, (cell(each.kind, kind), DIM), (cell(each.id, name), BOLD), (each.summary, PLAIN)]
+
+        listing.show(len(verdicts), line, self._cursor.index)
+
+    def move(self, rows: int, columns: int = 0) -> None:
+        if len(self._verdicts) > 1 and not columns:
+            self._cursor.move(rows)
+        else:
+            self.lines("matrix").scroll_relative(y=rows + columns, animate=False)
+
+    def point_at(self, lines: Lines, row: int, column: int) -> None:
+        if lines.id == "verdicts":
+            self._cursor.go_to(row)
+
+    def target(self) -> Target | None:
+        node = "" if self._cursor.index is None else self._verdicts[self._cursor.index].id.partition("/")[0]
+        return Target(node) if node in self._names else None
+
+
+def _matrix(live: check_pb2.LiveCheck, width: int) -> list[Line]:
+    """A node's test alone is on the diagonal."""
+    names = live.groups[:MAX_GROUPS]
+    shares = {
+        ends: each.share
+        for each in live.cells
+        for ends in ((each.first, each.second), (each.second, each.first))
+    }
+    if not shares:
+        return []
+    label = 3 + widest(names, 4, max(6, min(18, width - len(names) - 3)))
+    span = 2 if label + 2 * len(names) <= width else 1
+
+    def shown(share: float | None) -> Span:
+        glyph, look = (
+            (" ", DIM)
+            if share is None
+            else ("·", GOOD)
+            if share >= LOW_SHARE
+            else ("!", WARN)
+            if share > 0
+            else ("X", BAD)
+        )
+        return glyph.rjust(span), look
+
+    return [
+        [
+            ("latest of each pair: ", DIM),
+            ("· ", GOOD),
+            ("usual ", DIM),
+            ("! ", WARN),
+            ("low ", DIM),
+            ("X ", BAD),
+            ("failed", DIM),
+        ],
+        [(" " * label + "".join(str(n % 10).rjust(span) for n in range(1, len(names) + 1)), DIM)],
+        *(
+            [
+                (f"{y + 1:>2} ", DIM),
+                (cell(name, label - 3), PLAIN),
+                *(shown(shares.get((y, x))) for x in range(len(names))),
+            ]
+            for y, name in enumerate(names)
+        ),
+    ]
+
+
+def _rounds(live: check_pb2.LiveCheck, most: int) -> list[Line]:
+    lines: list[Line] = [
+        [
+            (f"{number:>2} ", DIM),
+            (f"{each.done:,}/{each.tests:,}".ljust(8), PLAIN),
+            (f"{each.low:,} low " * bool(each.low), WARN),
+            (each.check, DIM),
+        ]
+        for number, each in enumerate(live.rounds[:MAX_ROUNDS], live.rounds_before + 1)
+    ]
+    return [[("Rounds", BOLD)], *lines[-most:], []] if lines else []
+
+
+def _sizes(live: check_pb2.LiveCheck, width: int) -> list[Line]:
+    sizes = [
+        each
+        for each in live.sizes[-_SIZES_SHOWN:]
+        if 0 <= each.busbw_gbyte_per_s + each.baseline_gbyte_per_s < 1e9
+    ]
+    top = max((max(each.busbw_gbyte_per_s, each.baseline_gbyte_per_s) for each in sizes), default=0)
+    if top <= 0:
+        return []
+    room, known = max(4, width - 15), any(each.baseline_gbyte_per_s for each in sizes)
+    lines: list[Line] = [
+        [(live.collective, BOLD)],
+        [(f"bus GB/s; {'| baseline' if known else 'no baseline'}", DIM)],
+    ]
+    for each in sizes:
+        length, mark = (
+            round(max(0, value) / top * (room - 1))
+            for value in (each.busbw_gbyte_per_s, each.baseline_gbyte_per_s)
+        )
+        bar = list(("━" * length).ljust(room))
+        if each.baseline_gbyte_per_s:
+            bar[mark] = "|"
+        low = each.busbw_gbyte_per_s < LOW_SHARE * each.baseline_gbyte_per_s
+        lines.append(
+            [
+                (f"{units.size(each.message_bytes):>8} ", DIM),
+                ("".join(bar), WARN if low else GOOD),
+                (f" {digits(each.busbw_gbyte_per_s)}", PLAIN),
+            ]
+        )
+    return lines
