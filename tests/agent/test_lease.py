@@ -65,7 +65,7 @@ async def test_a_job_revokes_the_lease_and_our_own_worker_does_not():
     lease = Lease(lambda: node.view)
     lease.acquire("run", "a")
     await lease.begin("run", round_)
-    lease.own(7)
+    lease.own(7, "")
     node.sample(used_by(7))
     lease.sampled()
     lease.renew("run")

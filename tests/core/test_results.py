@@ -63,6 +63,29 @@ def test_a_slow_flow_is_named_unless_a_cpu_held_it_back():
     assert report.experiment(tally_of("abcdefgh", reports, op="send"))["flows"][3]["cpu_limited"] == ["h"]
 
 
+def test_too_few_messages_call_no_flow_slow():
+    few = report.experiment(tally_of("abcdef", {"a": (50, 1), "c": (10, 1), "e": (50, 1)}))
+    stalled = report.experiment(tally_of("abcdef", {"a": (500, 1), "c": (1, 1), "e": (500, 1)}))
+    assert [[flow["slow"] for flow in each["flows"]] for each in (few, stalled)] == [
+        [False] * 3,
+        [False, True, False],
+    ]
+
+
+def test_flows_that_take_turns_do_not_add_up():
+    tally = tally_of("abcd", {"a": (1000, 1), "c": (1000, 1)})
+    assert report.experiment(tally)["gbit_per_s"] == pytest.approx(2)
+    next(task for task in tally.tasks.values() if task.node == "c").spec.delay_s = 1
+    assert report.experiment(tally)["gbit_per_s"] == pytest.approx(1)
+
+
+def test_each_peer_of_a_preset_has_a_window_of_its_own():
+    plan = presets.script(presets.Options("uniform-random"), 5).experiments[0].plan
+    assert {(p.task.own_windows, p.task.send_depth, p.task.max_outstanding) for p in plan.parts} == {
+        (True, 32, 128)
+    }
+
+
 def test_read_data_moves_towards_its_initiator():
     tally = tally_of("abc", {"a": (1000, 1)}, "incast", op="read")
     moved = [

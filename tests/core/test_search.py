@@ -89,6 +89,35 @@ def test_the_verdict_is_the_smallest_explanation(slow, found):
     assert rig.found == found and len(rig.rounds) <= 8
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    ("slow", "found"),
+    [
+        ({"tiny": 0.7}, {("switch", "tiny")}),
+        ({"tiny^": 0.7}, {("link", "tiny-spine")}),
+        ({"a": 0.7}, {("node", "a")}),
+    ],
+)
+def test_a_rack_of_two_sends_out_both_of_its_nodes(slow, found, seed):
+    leaves = (*tree(3).switches[:3], Switch("tiny", ("a", "b")))
+    topology = Topology((*leaves, Switch("spine", (), tuple(leaf.name for leaf in leaves))))
+    assert Rig(topology, slow, gauges=[RAIL], seed=seed).found == found
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_culprit_does_not_hide_its_partners_lesser_fault(seed):
+    first = next(pair for pair in Rig(tree(2), gauges=[RAIL], seed=seed).pairs if "n3" in pair)
+    (partner,) = set(first) - {"n3"}
+    rig = Rig(tree(2), {"n3": 0.4, f"{partner}/nic1": 0.7}, [RAIL], seed=seed)
+    assert rig.found == {("node", "n3"), ("nic", f"{partner}/nic1")}
+
+
+def test_a_doubt_about_a_switch_does_not_swallow_a_culprit_beneath_it():
+    found = Rig(tree(3), {"leaf2": 0.8, "spine0": 0.8, "n3/nic1": 0.4}, [RAIL]).found
+    assert {("switch", "leaf2"), ("nic", "n3/nic1")} < found
+    assert Counter(kind for kind, _ in found)["inconclusive"] == 1
+
+
 def test_a_culprit_comes_with_its_figures():
     (verdict,) = Rig(tree(2), {"n3/nic2": 0.5}).verdicts
     assert (verdict.nodes, verdict.device) == (("n3",), "nic2")

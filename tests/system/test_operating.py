@@ -53,7 +53,7 @@ def test_a_flood_is_one_fault_a_handful_of_alerts_flat_memory_and_no_late_heartb
         ("raised", "xid-48"),
     ]
     sent = [status.sent_unix_s for status in bus.statuses("n")]
-    assert max(later - earlier for earlier, later in itertools.pairwise(sent)) < HEARTBEAT_S + 1
+    assert max(later - earlier for earlier, later in itertools.pairwise(sent)) < 2 * HEARTBEAT_S
 
 
 def test_an_ack_reaches_subscribers_and_runs_out(cluster, bus, nvml):

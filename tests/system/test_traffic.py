@@ -200,7 +200,8 @@ def test_a_follower_that_dies_ends_the_run(rig):
     (worker,) = rig.workers("c")
     rig.agents["c"].kill()
     status, error = rig.ending(leader)
-    assert status and error.startswith("c: its agent cannot be reached")
+    # Its neighbour's worker may notice before the leader does.
+    assert status and error.startswith(("c: its agent cannot be reached", "b: retries ran out: c or"))
     assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
 
 

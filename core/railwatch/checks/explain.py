@@ -26,6 +26,10 @@ _LOW_SIGMAS = 1.6
 # A part that is slow half of the time gives these, for a bad test and for a good one.
 _BAD, _GOOD = _CAP - math.log(2), -math.log(2)
 _FLAKY_RETRY = 3.0
+# Two bad tests in a row are too common, of a part that is slow only now and then.
+_LEAST_TESTS = 3
+# If so many of a part's tests were all spoilt by others, the next would be too.
+_MOST_HIDDEN_TESTS = 6
 
 
 class Suspect(NamedTuple):
@@ -42,6 +46,8 @@ class Cause:
     gain: float = 0.0
     evidence: float = 0.0
     support: list[Figure] = field(default_factory=list)
+    # The number of tests in which it was clearly sound.
+    sound: int = 0
     # It costs less than a fault does.
     slight: bool = False
     sure: bool = False
@@ -162,6 +168,7 @@ class Judge:
         cause.gain = sum(gains.values())
         cause.evidence = sum(max(-_CAP, min(_CAP, gain)) for gain in gains.values())
         cause.support = [figure for figure, gain in gains.items() if gain > 1]
+        cause.sound = sum(gain < 1 - _CAP for gain in gains.values())
         return cause
 
     def _choose(self, suspects: Iterable[Suspect]) -> list[Cause]:
@@ -215,6 +222,8 @@ class Judge:
         # In a small rack, two slow nodes can be in every pair of two rounds.
         small = suspect.part.kind == "switch" and len(self._layout.below[suspect.part.name]) < 8
         repeated = len({figure.round for figure in cause.support}) >= 2 + small
+        # A node that was sound in some tests is flaky, which drains nothing.
+        repeated &= len(cause.support) >= _LEAST_TESTS + 4 * alone.sound * (suspect.part.kind == "node")
         cause.sure = (
             cause.evidence >= self._needed(suspect) and repeated and not cause.rivals and not cause.slight
         )
@@ -236,6 +245,7 @@ class Judge:
                 fitful += [now_and_then] * now_and_then.flaky
         for cause in causes:
             open_ |= dict.fromkeys(cause.rivals, cause.evidence)
+            open_ = dict.fromkeys(self._hidden_by(cause), 0.0) | open_ if cause.sure else open_
         spent: set[tuple[Figure, str | None]] = set()
         for cause in sorted(fitful, key=lambda each: (-each.evidence, each.suspect.lane is not None)):
             lanes = (None, cause.suspect.lane)
@@ -243,6 +253,18 @@ class Judge:
                 spent.update((figure, cause.suspect.lane) for figure in cause.support)
                 causes = [other for other in causes if other.suspect != cause.suspect] + [cause]
         return Explanation(self._scales, causes, open_)
+
+    def _hidden_by(self, cause: Cause) -> Iterator[Suspect]:
+        """What has had no test that a culprit did not slow, and could have one."""
+        (kind, name), lane = cause.suspect
+        within = {Part("link", each) for each in (name, *self._layout.children.get(name, ()))}
+        within |= {Part("node", node) for node in self._layout.racks.get(name, ())}
+        for part in dict.fromkeys(part for figure in cause.support for part in self.parts[figure]):
+            figures = self._figures(part)
+            if len(figures) < _MOST_HIDDEN_TESTS and (kind != "switch" or part not in within):
+                causes = [{c.suspect.part for c in self._covering[f] if c.sure} for f in figures]
+                if all(own and part not in own for own in causes):
+                    yield Suspect(part, lane)
 
     def _fit_flaky(self, suspect: Suspect, without: Cause | None) -> Cause:
         levels: dict[Figure, list[float]] = defaultdict(list)

@@ -191,6 +191,9 @@ class Search:
                     doubts[part.name].add(lane or None)
         return doubts
 
+    def _is_in_tiny_rack(self, node: str) -> bool:
+        return len(self.layout.racks[self.layout.above[node][0]]) < 4
+
     def _units_crossed(self, nodes: tuple[str, ...]) -> list[str]:
         if self._reach is Reach.BETWEEN_BLOCKS:
             return [self._block_of[node] for node in nodes] * (
@@ -209,11 +212,15 @@ class Search:
 
         def cost(node: str) -> float | None:
             urgency = max((want.urgency for want in wants.get(node, {}).values()), default=0.0)
-            if urgency >= _UNTESTED or all(node in self._unable[name] for name in usual):
+            if all(node in self._unable[name] for name in usual):
                 return None
+            if urgency >= _UNTESTED:
+                # Its rack's pairs come first. But if a tiny rack sent out another, it would have no partner.
+                return 0.0 if self._is_in_tiny_rack(node) and self.rounds > 1 else None
             doubts = self._doubts.get(node, ())
             return (
                 urgency % _FINE
+                + _MET * self._went_out[node] * self._is_in_tiny_rack(node)
                 + len(doubts)
                 + _SUSPECT * (None in doubts)
                 + (not slow.isdisjoint(layout.above[node]))
@@ -224,9 +231,14 @@ class Search:
                 # Its own nodes' tests, with new partners, are its tests.
                 count = 2 * _MOST_PAIRS_OF_A_RACK if want.urgency > 5 else 2
                 nodes = layout.racks[part.name]
+                if len(nodes) == 2 and frozenset(nodes) not in self._met and pairing.free.issuperset(nodes):
+                    # Only this tells the switch from its link.
+                    tests.append(Test(pairing.take(*nodes), tuple(want.gauges)))
                 for node in self._chance.sample(nodes, min(count, len(nodes))):
                     for gauge in want.gauges:
-                        wants.setdefault(node, defaultdict(_Want))[2].add(gauge, 1.0)
+                        wants.setdefault(node, defaultdict(_Want))[2].add(
+                            gauge, _FINE * bool(self.judges[gauge].gauge.part) + 1
+                        )
             else:
                 tests += [Test(pair, tuple(want.gauges)) for pair in pairing.across(part, cost, _CROSSINGS)]
         crossed = self._crossed + Counter(unit for test in tests for unit in self._units_crossed(test.nodes))
@@ -289,7 +301,7 @@ class Search:
                 return _SUSPECT * spoils + _MET * met + _HAS_OWN_TEST * (1 in own) + 0.5 * unlike
 
             # In a tiny rack, only a partner from outside tells a node from its switch.
-            content = _MET / 2 if len(self.layout.racks[self.layout.above[node][0]]) < 4 else _SUSPECT - 1
+            content = _MET / 2 if self._is_in_tiny_rack(node) else _SUSPECT - 1
             other = pairing.partner(node, cost, self._reach is not Reach.WITHIN_RACKS, content)
             if other:
                 tests.append(Test(pairing.take(node, other), ()))

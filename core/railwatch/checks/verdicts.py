@@ -37,13 +37,13 @@ def conclude(search: Search, label: Labels = lambda _, lane: lane, retried: bool
     """Culprits first."""
     verdicts: dict[str, Verdict] = {}
     for name, judge in search.judges.items():
-        own = [
-            _verdict(search, judge.gauge, cause, label)
-            for cause in search.explained[name].causes
-            if cause.sure or cause.flaky or (cause.evidence >= _WORTH_TELLING and not cause.slight)
-        ]
+        own, shared = list[Verdict](), list[Verdict]()
+        for cause in search.explained[name].causes:
+            if cause.sure or cause.flaky or (cause.evidence >= _WORTH_TELLING and not cause.slight):
+                verdict = _verdict(search, judge.gauge, cause, label)
+                (own if cause.suspect.part.kind == "node" else shared).append(verdict)
         own += _unretried(search, judge.gauge, label) if not retried else ()
-        for verdict in _unless_everyone(own, search, judge.gauge):
+        for verdict in (*_unless_everyone(own, search, judge.gauge), *shared):
             known = verdicts.get(verdict.id)
             verdicts[verdict.id] = (
                 known if known and (known.kind in CULPRITS or verdict.kind not in CULPRITS) else verdict
@@ -124,15 +124,14 @@ def _unretried(search: Search, gauge: Gauge, label: Labels) -> Iterator[Verdict]
             yield Verdict(INCONCLUSIVE, " or ".join(figure.nodes), gauge.name, summary, figure.nodes)
 
 
-def _unless_everyone(verdicts: list[Verdict], search: Search, gauge: Gauge) -> list[Verdict]:
+def _unless_everyone(each: list[Verdict], search: Search, gauge: Gauge) -> list[Verdict]:
     """When most nodes fall short, their software or what is expected is likelier to be wrong."""
     tested = {node for figure in search.judges[gauge.name].figures for node in figure.nodes}
-    each = [verdict for verdict in verdicts if verdict.kind not in ("switch", "link")]
     blamed = {node for verdict in each if not verdict.device for node in verdict.nodes}
     devices = sum(bool(verdict.device) for verdict in each)
     lanes = max((len(figure.values) for figure in search.judges[gauge.name].figures), default=1)
     if len(tested) < 3 or len(blamed) + devices / lanes <= len(tested) / 2:
-        return verdicts
+        return each
     nodes = tuple(hostlist.in_order({node for verdict in each for node in verdict.nodes}))
     summary = (
         f"most nodes fall short, so look first at their software and at what is expected: {each[0].summary}"
@@ -140,4 +139,4 @@ def _unless_everyone(verdicts: list[Verdict], search: Search, gauge: Gauge) -> l
     everyone = Verdict(
         INCONCLUSIVE, hostlist.brief(nodes, 60), gauge.name, summary, nodes, "", each[0].evidence
     )
-    return [verdict for verdict in verdicts if verdict not in each] + [everyone]
+    return [everyone]
