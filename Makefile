@@ -2,11 +2,11 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-INPUTS := pyproject.toml constraints.txt $(wildcard systemd/*)
+INPUTS := pyproject.toml constraints.txt $(wildcard systemd/* slurm/*)
 TORCH := torch==2.13.0
 KUBERNETES := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/railwatch-kubernetes
 
-.PHONY: run demo test test-vm test-hosts test-install kubernetes lint torch bench bench-vm protos codes screenshot pins
+.PHONY: run demo test test-vm test-hosts test-install chaos kubernetes lint torch bench bench-vm protos codes screenshot pins
 
 run: $(VENV)/has-package
 	$(BIN)/railwatch up $(ARGS)
@@ -23,6 +23,9 @@ test-vm: $(VENV)/has-test
 
 test-hosts: $(VENV)/has-test
 	$(BIN)/pytest --quiet -m hosts $(ARGS)
+
+chaos: $(VENV)/has-test
+	RAILWATCH_CHAOS_ROUNDS=23 $(BIN)/pytest --quiet -rP -m hosts tests/chaos -k no_alert $(ARGS)
 
 # For the tests of the Kubernetes launcher.
 kubernetes:

@@ -125,7 +125,9 @@ and {fitful["named"] - fitful["right"]} wrong names""")
 def main() -> int:
     global SEEDS, VERBOSE
     parser = argparse.ArgumentParser()
-    parser.add_argument("--seeds", default="score", help="tune with any other word, and keep this one unseen")
+    parser.add_argument(
+        "--seeds", default="unseen", help="tune with any other word, and keep this one unseen"
+    )
     parser.add_argument("--faulty", type=int, default=1000)
     parser.add_argument("--verbose", action="store_true", help="print each fleet that was judged wrongly")
     options = parser.parse_args()

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from railwatch.faults import ascend, catalogue, checks, sxids, xid_table
+from railwatch.cluster import rules as cluster_rules
+from railwatch.faults import ascend, catalogue, sxids, xid_table
 from railwatch.faults.ascend_levels import GRADES, Levels
 from railwatch.faults.rules import Rule, span
-from railwatch.fleet import lost
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/codes.md"
 
@@ -61,9 +61,7 @@ def page() -> str:
         "Ascend's codes": rules_table(replace(rule, when=f"`{rule.vendor_level}`") for rule in known),
         "MindCluster's levels": table(("Level", "Severity", "Action", "Next step"), levels),
         **{title: rules_table(rules) for title, rules in catalogue.NAMED.items()},
-        "The monitor's findings": rules_table(
-            (lost.NODE_LOST, lost.TWINNED, checks.SLOW_SWITCH, checks.SLOW_LINK)
-        ),
+        "The monitor's findings": rules_table(cluster_rules.ALL),
     }
     opening = (
         "# Fault codes\n\n`make codes` writes this page from the rule tables. [Faults](faults.md) says how a "

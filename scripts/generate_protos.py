@@ -16,7 +16,7 @@ def generate(into: Path) -> None:
     search_path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     for outputs, names in (
         (("python", "mypy"), protos),
-        (("grpc_python", "mypy_grpc"), ["railwatch/v1/control.proto"]),
+        (("grpc_python", "mypy_grpc"), ["railwatch/v1/control.proto", "railwatch/v1/monitor.proto"]),
     ):
         command = [sys.executable, "-m", "grpc_tools.protoc", f"-I{source}"]
         command += [f"--{output}_out={into}" for output in outputs]

@@ -1,3 +1,5 @@
+import contextlib
+
 import hypothesis
 import pytest
 
@@ -7,6 +9,7 @@ from railwatch_tui.commands.scan import document
 from tests.support import libraries
 from tests.support.cluster import Cluster
 from tests.support.roots import Root
+from tests.support.webhook import Webhook
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=150
@@ -24,6 +27,12 @@ def cluster(tmp_path):
         # pytest shows this only for a test that failed.
         print(f"--- {log.name}\n{text[-3000:]}")
         assert "Traceback" not in text
+
+
+@pytest.fixture
+def webhook():
+    with contextlib.closing(Webhook()) as webhook:
+        yield webhook
 
 
 @pytest.fixture

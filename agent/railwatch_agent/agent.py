@@ -1,6 +1,7 @@
 """One agent, put together. The service and the demo both run this."""
 
 import asyncio
+import functools
 from pathlib import Path
 
 from railwatch import service
@@ -8,16 +9,17 @@ from railwatch.bus.connection import Broker
 from railwatch.bus.outbox import Outbox
 from railwatch.config import Config
 from railwatch.control import job_socket_path, socket_path
+from railwatch.serving import Listener, serving
 from railwatch.store import Store
 from railwatch.tasks import first_of
 from railwatch.tls import require_subject
+from railwatch.v1.control_pb2_grpc import add_AgentServiceServicer_to_server
 from railwatch.wire.topics import Topics
 from railwatch_agent.hardware import Hardware
 from railwatch_agent.job_socket import serving_jobs
 from railwatch_agent.probes.lease import Lease
 from railwatch_agent.probes.pinger import Pinger
 from railwatch_agent.probes.round import Place
-from railwatch_agent.probes.server import Listener, serving
 from railwatch_agent.probes.service import Service
 from railwatch_agent.publisher import Publisher
 from railwatch_agent.sensing import Sensing
@@ -32,7 +34,7 @@ async def run_agent(
         store = Store(state_dir / "agent.db")
         outbox = Outbox(store, topics)
         sensing = Sensing(node, hardware, config, store, outbox)
-        listener = Listener(config, socket_path(state_dir))
+        listener = Listener(config, "agent", socket_path(state_dir))
         pinger = Pinger(hardware.launcher, sensing.view)
         publisher = Publisher(broker, topics, sensing, outbox, hardware, listener, pinger)
         lease = Lease(sensing.view)
@@ -56,9 +58,10 @@ async def run_agent(
             )
 
         sensing.on_round, sensing.on_faults = on_round, publisher.faults_changed
+        servicer = Service(sensing, lease, pinger, publisher, place_for)
         try:
             async with (
-                serving(Service(sensing, lease, pinger, place_for), listener),
+                serving(functools.partial(add_AgentServiceServicer_to_server, servicer), listener),
                 serving_jobs(sensing, config.agent.job_socket or job_socket_path(state_dir)),
             ):
                 await first_of(

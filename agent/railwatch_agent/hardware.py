@@ -67,6 +67,9 @@ class Launcher(Protocol):
     async def launch(self, program: str) -> Worker:
         """By the name of its module in `workers`."""
 
+    async def why_not(self, library: str) -> str:
+        """Why no worker could load it; empty if one could."""
+
 
 @dataclass(frozen=True)
 class Hardware:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import socket
 import struct
@@ -15,10 +16,13 @@ import msgspec
 from msgspec import Meta
 
 from railwatch.errors import RailwatchError
+from railwatch.files import UNWRITABLE
 from railwatch.jobs.registry import Registration
 from railwatch.text import clean
 from railwatch.wire.faults import fault_json
 from railwatch_agent.sensing import Sensing
+
+log = logging.getLogger(__name__)
 
 _MAX_LINE_BYTES = 64 << 10
 _MOST_CONNECTIONS_OF_A_USER = 128
@@ -66,15 +70,20 @@ async def serving_jobs(sensing: Sensing, path: Path) -> AsyncIterator[None]:
             connections[uid] -= 1
             writer.close()
 
-    server = await asyncio.start_unix_server(converse, sock=_bind(path), limit=_MAX_LINE_BYTES, backlog=1024)
+    if (listener := _bind(path)) is None:
+        yield
+        return
+    server = await asyncio.start_unix_server(converse, sock=listener, limit=_MAX_LINE_BYTES, backlog=1024)
     try:
         yield
     finally:
         server.close()
-        path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            path.unlink()
 
 
-def _bind(path: Path) -> socket.socket:
+def _bind(path: Path) -> socket.socket | None:
+    """None on a disk that cannot be written."""
     listener = socket.socket(socket.AF_UNIX)
     try:
         if not path.parent.exists():
@@ -95,6 +104,9 @@ def _bind(path: Path) -> socket.socket:
         path.chmod(0o666)
     except OSError as error:
         listener.close()
+        if error.errno in UNWRITABLE:
+            log.warning("jobs cannot register: %s: %s", path, error.strerror)
+            return None
         raise RailwatchError(f"agent.job_socket: cannot listen on {path}: {error.strerror}") from None
     return listener
 

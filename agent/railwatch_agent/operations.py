@@ -4,49 +4,33 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import AsyncIterator
-from typing import Any
-
-import grpc
 
 from railwatch import names
-from railwatch.control import MAX_NOTICE_S
 from railwatch.errors import RailwatchError
 from railwatch.faults import checks
 from railwatch.faults.log_lines import LogReader
-from railwatch.faults.model import Notice
 from railwatch.faults.rules import Finding
 from railwatch.node import messages
+from railwatch.serving import Context, guarded, notice_of
 from railwatch.text import clean, quoted
 from railwatch.v1 import control_pb2 as pb
 from railwatch.v1 import control_pb2_grpc
 from railwatch.wire.faults import fault_message, timestamp
+from railwatch_agent import examination
 from railwatch_agent.hardware import LogState
 from railwatch_agent.probes.lease import Lease
 from railwatch_agent.probes.pinger import Pinger
+from railwatch_agent.publisher import Publisher
 from railwatch_agent.sensing import Sensing, now
 
-Context = grpc.aio.ServicerContext[Any, Any]
 _CHECK_RULES = {rule.code: rule for rule in checks.RULES}
-_MAY_COMMAND = {names.OPERATOR.encode(), names.MONITOR.encode()}
 # Together they stay within gRPC's four mebibytes.
 _LAST_LINES, _EARLIER_LINES = 3000, 1000
 
 
-@contextlib.asynccontextmanager
-async def guarded(context: Context) -> AsyncIterator[None]:
-    """Only the Unix socket's owner, an operator or the monitor may command an agent."""
-    subjects = set(context.auth_context().get("x509_common_name", ()))
-    if not context.peer().startswith("unix:") and not subjects & _MAY_COMMAND:
-        await context.abort(grpc.StatusCode.PERMISSION_DENIED, "that takes an operator's certificate")
-    try:
-        yield
-    except RailwatchError as error:
-        await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
-
-
 class Operations(control_pb2_grpc.AgentServiceServicer):
-    def __init__(self, sensing: Sensing, lease: Lease, pinger: Pinger) -> None:
-        self._sensing = sensing
+    def __init__(self, sensing: Sensing, lease: Lease, pinger: Pinger, publisher: Publisher) -> None:
+        self._sensing, self._publisher = sensing, publisher
         self._lease, self._pinger = lease, pinger
 
     async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.DescribeResponse:
@@ -61,6 +45,16 @@ class Operations(control_pb2_grpc.AgentServiceServicer):
                 faults=faults,
             )
 
+    async def Examine(self, request: pb.ExamineRequest, context: Context) -> pb.ExamineResponse:
+        async with guarded(context):
+            self._require_this_node(request.node)
+            return await examination.examine(self._sensing, self._publisher)
+
+    async def Evict(self, request: pb.EvictRequest, context: Context) -> pb.EvictResponse:
+        async with guarded(context):
+            await self._lease.evict(f"a job has started: {clean(request.job, 64)}")
+        return pb.EvictResponse()
+
     async def ClearFault(self, request: pb.ClearFaultRequest, context: Context) -> pb.ClearFaultResponse:
         async with self._changing(request.node, context):
             if not self._sensing.watch.clear(request.fault_id, clean(request.by, 100), now(), request.forget):
@@ -69,7 +63,7 @@ class Operations(control_pb2_grpc.AgentServiceServicer):
 
     async def AckFault(self, request: pb.AckFaultRequest, context: Context) -> pb.AckFaultResponse:
         async with self._changing(request.node, context):
-            ack = _notice(request.by, request.note, request.duration_s)
+            ack = notice_of(request.by, request.note, request.duration_s)
             if not self._sensing.watch.ack(request.fault_id, ack, now()):
                 raise RailwatchError(f"it has no fault {quoted(request.fault_id)}")
         return pb.AckFaultResponse()
@@ -97,7 +91,7 @@ class Operations(control_pb2_grpc.AgentServiceServicer):
         async with self._changing(request.node, context):
             was = self._sensing.watch.maintenance is not None
             if request.duration_s:
-                notice = _notice(request.by, request.reason, request.duration_s)
+                notice = notice_of(request.by, request.reason, request.duration_s)
                 try:
                     await self._sensing.start_maintenance(notice)
                 finally:
@@ -117,6 +111,7 @@ class Operations(control_pb2_grpc.AgentServiceServicer):
                     pb.PastFault(fault=fault_message(past.fault), cleared_unix_s=past.cleared_unix_s)
                     for past in sensing.watch.ledger.history.past
                 ],
+                dropped_history=sensing.watch.ledger.history.dropped,
                 kernel_log=await self._kernel_log(),
             )
 
@@ -154,9 +149,3 @@ class Operations(control_pb2_grpc.AgentServiceServicer):
                 raise RailwatchError(
                     "that is done, but could not be saved, so a restart of the agent will undo it"
                 )
-
-
-def _notice(by: str, note: str, duration_s: float) -> Notice:
-    if not 0 < duration_s <= MAX_NOTICE_S:
-        raise RailwatchError("the time must be more than zero, and at most 30 days")
-    return Notice(clean(by, 100), clean(note), time.time() + duration_s)

@@ -12,13 +12,13 @@ from railwatch.bus.reconnect import keep_connected
 from railwatch.checks.results import badness
 from railwatch.node import messages
 from railwatch.node.view import NodeView
+from railwatch.serving import Listener
 from railwatch.tasks import wait_up_to
-from railwatch.v1 import probe_pb2
+from railwatch.v1 import node_pb2, probe_pb2
 from railwatch.wire.presence import Presence, PresenceState
 from railwatch.wire.topics import HEARTBEAT_S, Topics
 from railwatch_agent.hardware import Hardware
 from railwatch_agent.probes.pinger import Pinger
-from railwatch_agent.probes.server import Listener
 from railwatch_agent.sensing import Sensing
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,7 @@ class Publisher:
         # Its own for each process, so that two agents of one name do not evict each other for ever.
         self._client_id = f"railwatch-{sensing.node}-{uuid.uuid4().hex[:8]}"
         self._connected = False
+        self._trouble = "it has not yet reached the broker"
         self._status_due = asyncio.Event()
         self._round_done = asyncio.Event()
         self._measured = asyncio.Event()
@@ -77,7 +78,7 @@ class Publisher:
 
     async def run(self, stop: asyncio.Event) -> None:
         """Returns once `stop` is set, having said so if there is a connection to say it on."""
-        sessions = asyncio.create_task(keep_connected(lambda: self._session(stop), log.warning))
+        sessions = asyncio.create_task(keep_connected(lambda: self._session(stop), self._note))
         stopping = asyncio.create_task(stop.wait())
         try:
             await asyncio.wait([sessions, stopping], return_when=asyncio.FIRST_COMPLETED)
@@ -88,6 +89,25 @@ class Publisher:
             sessions.cancel()
             stopping.cancel()
             await asyncio.gather(sessions, stopping, return_exceptions=True)
+
+    @property
+    def broker_trouble(self) -> str:
+        return "" if self._connected else self._trouble
+
+    def status(self) -> node_pb2.Status:
+        status = messages.status(self._sensing.view(), self._hardware.simulated)
+        fresh = (m for m in self._last_probes.values() if time.time() - m.finished_unix_s < _LAST_PROBES_S)
+        status.last_probes.extend(fresh)
+        if pings := self._pinger.status():
+            status.pings.CopyFrom(pings)
+        status.notices.extend(filter(None, (*self._outbox.notices, self._listener.trouble)))
+        if lost := self._hardware.kernel_log.lost_records:
+            status.notices.append(f"{lost:,} kernel log records were overwritten before they were read")
+        return status
+
+    def _note(self, trouble: str) -> None:
+        log.warning(trouble)
+        self._trouble = trouble
 
     def _topic(self, leaf: str) -> str:
         return self._topics.node(self._sensing.node, leaf)
@@ -130,17 +150,8 @@ class Publisher:
             await wait_up_to(self._status_due, 1.5)
         for sequence in range(1, 2**63):
             self._status_due.clear()
-            status = messages.status(self._sensing.view(), self._hardware.simulated)
+            status = self.status()
             status.connection_id, status.sequence, status.sent_unix_s = connection_id, sequence, time.time()
-            fresh = (
-                m for m in self._last_probes.values() if time.time() - m.finished_unix_s < _LAST_PROBES_S
-            )
-            status.last_probes.extend(fresh)
-            if pings := self._pinger.status():
-                status.pings.CopyFrom(pings)
-            status.notices.extend(self._outbox.notices)
-            if lost := self._hardware.kernel_log.lost_records:
-                status.notices.append(f"{lost:,} kernel log records were overwritten before they were read")
             await connection.publish(self._topic("status"), status.SerializeToString(), retain=True)
             await asyncio.sleep(_MIN_STATUS_GAP_S)
             await wait_up_to(self._status_due, HEARTBEAT_S - _MIN_STATUS_GAP_S)

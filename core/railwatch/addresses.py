@@ -54,5 +54,19 @@ def parse_broker(url: str) -> BrokerAddress:
     return BrokerAddress(at, scheme == "mqtts")
 
 
+def require_url(url: str) -> str:
+    """Returns its host. The URL is never repeated, since a webhook's is a secret."""
+    found = re.fullmatch(r"https?://([^/?#]+)([/?][!-~]*)?", url)
+    if not found:
+        raise RailwatchError("it must start with http:// or https://, and have no spaces")
+    if "@" in found[1]:
+        raise RailwatchError("a user and password do not go in the address: use token_file")
+    return parse_host_port(found[1], 0).host
+
+
+def is_local_host(host: str) -> bool:
+    return host in ("localhost", "::1") or re.fullmatch(r"127(\.[0-9]{1,3}){3}", host) is not None
+
+
 def is_loopback(ip: str) -> bool:
     return ipaddress.ip_address(ip).is_loopback

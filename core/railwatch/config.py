@@ -7,12 +7,13 @@ import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 from msgspec import Meta, field
 
-from railwatch.addresses import BrokerAddress, parse_broker, parse_host_port
+from railwatch.addresses import BrokerAddress, parse_broker, parse_host_port, require_url
+from railwatch.cluster.schedule import parse_time_of_day
 from railwatch.errors import RailwatchError
 from railwatch.faults import catalogue
 from railwatch.faults.holds import Windows
@@ -23,7 +24,7 @@ from railwatch.names import require_name
 from railwatch.text import clean, quoted
 from railwatch.topology import hostlist
 
-GRPC_PORT = 7443
+GRPC_PORT, MONITOR_PORT, METRICS_PORT = 7443, 7444, 7445
 
 
 class _Table(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
@@ -55,6 +56,8 @@ class ModelConfig(_Table):
 
 
 class AgentConfig(_Table):
+    USUAL_PORT: ClassVar[int] = GRPC_PORT
+
     node: str | None = None
     state_dir: Path | None = None
     sample_interval_s: Annotated[float, Meta(ge=0.05, le=60)] = 1.0
@@ -94,9 +97,44 @@ class FaultsConfig(_Table):
         return Windows(round(1000 * self.report_window_s), round(1000 * self.complete_window_s))
 
 
+class WebhookConfig(_Table):
+    url: str
+    kind: Literal["json", "alertmanager", "slack"] = "json"
+    severity: Literal["warning", "critical"] = "warning"
+    token_file: Path | None = None
+
+
+class ScheduleConfig(_Table):
+    plan: Path | None = None
+    nodes: str = ""
+    at: str = ""
+    every_h: Annotated[float, Meta(ge=0.001, le=8760)] = 24.0
+
+
 class MonitorConfig(_Table):
+    USUAL_PORT: ClassVar[int] = MONITOR_PORT
+
     state_dir: Path | None = None
     ping: bool = False
+    listen: str = f"[::]:{MONITOR_PORT}"
+    advertise: str | None = None
+    metrics: str | None = None
+    heartbeat_url: str | None = None
+    baseline: Path | None = None
+    keep_days: Annotated[float, Meta(ge=1, le=3650)] = 90.0
+    webhooks: list[WebhookConfig] = []
+    schedules: list[ScheduleConfig] = []
+
+
+class SlurmConfig(_Table):
+    enabled: bool = False
+    drain: bool = False
+    undrain: bool = False
+    most_drained_share: Annotated[float, Meta(gt=0, le=1)] = 0.05
+    most_probed_share: Annotated[float, Meta(gt=0, le=1)] = 0.25
+    poll_s: Annotated[float, Meta(ge=0.5, le=600)] = 10.0
+    bin_dir: Path | None = None
+    conf: Path | None = None
 
 
 class Config(_Table):
@@ -110,6 +148,7 @@ class Config(_Table):
     agent: AgentConfig = field(default_factory=AgentConfig)
     faults: FaultsConfig = field(default_factory=FaultsConfig)
     monitor: MonitorConfig = field(default_factory=MonitorConfig)
+    slurm: SlurmConfig = field(default_factory=SlurmConfig)
 
 
 _TABLES: dict[str, type[_Table]] = {
@@ -120,6 +159,9 @@ _TABLES: dict[str, type[_Table]] = {
     "agent.models": ModelConfig,
     "faults": FaultsConfig,
     "monitor": MonitorConfig,
+    "monitor.webhooks": WebhookConfig,
+    "monitor.schedules": ScheduleConfig,
+    "slurm": SlurmConfig,
 }
 
 
@@ -178,7 +220,7 @@ def parse(text: str, path: Path) -> Config:
 
 def _explain(error: msgspec.ValidationError) -> _KeyProblem:
     cause, _, place = str(error).partition(" - at `$.")
-    table = place.rstrip("`").partition("[")[0]
+    table = re.sub(r"\[[^]]*\]", "", place.rstrip("`"))
     unknown = re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL)
     if not unknown:
         cause = cause.replace(" | null", "").replace("`object`", "a table").replace("`str`", "text")
@@ -195,7 +237,7 @@ def _explain(error: msgspec.ValidationError) -> _KeyProblem:
 
 
 def _check(config: Config) -> None:
-    agent, broker, tls = config.agent, config.broker, config.tls
+    agent, broker, tls, monitor = config.agent, config.broker, config.tls, config.monitor
     checks: dict[str, Callable[[], object]] = {
         "cluster": lambda: require_name(config.cluster, "cluster"),
         "nodes": lambda: hostlist.nodes(config.nodes),
@@ -203,6 +245,13 @@ def _check(config: Config) -> None:
         "agent.node": lambda: agent.node is None or require_name(agent.node, "node"),
         "agent.listen": lambda: parse_host_port(agent.listen, GRPC_PORT),
         "agent.advertise": lambda: agent.advertise is None or parse_host_port(agent.advertise, GRPC_PORT),
+        "monitor.listen": lambda: parse_host_port(monitor.listen, MONITOR_PORT),
+        "monitor.advertise": lambda: monitor.advertise is None or parse_host_port(monitor.advertise, 0),
+        "monitor.metrics": lambda: monitor.metrics is None or parse_host_port(monitor.metrics, 0),
+        "monitor.heartbeat_url": lambda: monitor.heartbeat_url is None or require_url(monitor.heartbeat_url),
+        "monitor.webhooks.url": lambda: [require_url(each.url) for each in monitor.webhooks],
+        "monitor.schedules.nodes": lambda: [hostlist.nodes(each.nodes) for each in monitor.schedules],
+        "monitor.schedules.at": lambda: [parse_time_of_day(each.at) for each in monitor.schedules if each.at],
     }
     for code, fields in config.faults.rules.items():
         checks[f"faults.rules.{code}"] = functools.partial(_check_override, code, fields)
@@ -211,6 +260,11 @@ def _check(config: Config) -> None:
             check()
         except RailwatchError as error:
             raise _KeyProblem(key, str(error)) from None
+    for key, needed in (("drain", "enabled"), ("undrain", "drain")):
+        if getattr(config.slurm, key) and not getattr(config.slurm, needed):
+            raise _KeyProblem(f"slurm.{key}", f"it needs slurm.{needed} = true as well")
+    if any(each.at and each.every_h % 24 for each in monitor.schedules):
+        raise _KeyProblem("monitor.schedules.every_h", "with `at`, it must be a multiple of 24")
     if broker.password is not None and broker.password_file:
         raise _KeyProblem("broker.password", "give this or password_file, not both")
     if (broker.password is not None or broker.password_file) and not broker.username:

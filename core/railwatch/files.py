@@ -1,11 +1,14 @@
 """The one place where users' files become text."""
 
+import errno
 import os
 from pathlib import Path
 
 from railwatch.errors import RailwatchError
 
 MIB = 1 << 20
+# A service goes on without its disk.
+UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
 def read_text(path: Path, limit_bytes: int = 8 * MIB) -> str:
@@ -29,6 +32,12 @@ def write_private(path: Path, text: str) -> None:
     """Write a file that was never readable by anyone but its owner."""
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w", encoding="utf-8") as file:
         file.write(text)
+
+
+def is_exposed(path: Path) -> bool:
+    """Whether every user can read it."""
+    real = path.resolve()
+    return bool(real.stat().st_mode & 0o004) and all(each.stat().st_mode & 0o001 for each in real.parents)
 
 
 def user_state_dir() -> Path:

@@ -12,6 +12,8 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 OPERATOR = "role:operator"
 MONITOR = "role:monitor"
 VIEWER = "role:viewer"
+# The host name in the monitor's certificate, wherever it runs.
+MONITOR_HOST = "railwatch-monitor.invalid"
 # In place of a node's name, for a fault of a switch or a link.
 FLEET = "_fleet"
 

@@ -40,7 +40,8 @@ def own_state_dir(path: Path, owner: str) -> Iterator[Path]:
     """Create the folder if need be, and keep any second process out of it."""
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = os.open(path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        # The folder itself, so that a disk which cannot be written is no obstacle.
+        lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     except OSError as error:
         raise RailwatchError(f"{path}: cannot keep state there: {error.strerror}") from None
     try:

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
-from railwatch.errors import RailwatchError
+from railwatch.database import Database
 from railwatch.faults.ledger import Entry
 from railwatch.faults.model import Event
 
@@ -31,7 +31,7 @@ class Batch(msgspec.Struct):
     entries: dict[str, str | None] = {}
     events: dict[str, str] = {}
     delivered: set[str] = set()
-    facts: dict[str, str] = {}
+    facts: dict[str, str | None] = {}
 
 
 def encode(value: object) -> str:
@@ -40,22 +40,7 @@ def encode(value: object) -> str:
 
 class Store:
     def __init__(self, path: Path) -> None:
-        """Opens or creates the file. One that is newer or damaged is refused and left as it is."""
-        self._path = path
-        try:
-            self._db = sqlite3.connect(path, check_same_thread=False)
-            version = self._db.execute("PRAGMA user_version").fetchone()[0]
-            if version > SCHEMA_VERSION:
-                raise RailwatchError(
-                    f"{path}: written by a newer Railwatch (schema {version}; this has {SCHEMA_VERSION})"
-                )
-            if version == 0 and self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
-                raise RailwatchError(f"{path}: not a Railwatch database")
-            self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
-            for number, step in enumerate(_MIGRATIONS[version:], version + 1):
-                self._db.executescript(f"BEGIN; {step} PRAGMA user_version = {number}; COMMIT;")
-        except sqlite3.Error as error:
-            raise self._unusable(error) from None
+        self._database = Database(path, _MIGRATIONS)
 
     def entries(self) -> list[Entry]:
         return self._read(Entry, "SELECT entry FROM faults")
@@ -67,27 +52,27 @@ class Store:
         found = self._read(type(default), "SELECT value FROM facts WHERE name = ?", name)
         return found[0] if found else default
 
+    def facts(self, prefix: str, kind: type[_T]) -> list[_T]:
+        return self._read(kind, "SELECT value FROM facts WHERE name GLOB ? ORDER BY name", f"{prefix}*")
+
     def write(self, batch: Batch) -> None:
         """Blocks until the batch is on disk. Raises sqlite3.Error if it is not."""
-        with self._db as db:
-            for identity, entry in batch.entries.items():
-                if entry is None:
-                    db.execute("DELETE FROM faults WHERE id = ?", (identity,))
-                else:
-                    db.execute("INSERT OR REPLACE INTO faults VALUES (?, ?)", (identity, entry))
+        with self._database.writable() as db:
+            for table, key, rows in (("faults", "id", batch.entries), ("facts", "name", batch.facts)):
+                for name, value in rows.items():
+                    if value is None:
+                        db.execute(f"DELETE FROM {table} WHERE {key} = ?", (name,))
+                    else:
+                        db.execute(f"INSERT OR REPLACE INTO {table} VALUES (?, ?)", (name, value))
             db.executemany("INSERT OR IGNORE INTO outbox (id, event) VALUES (?, ?)", batch.events.items())
             db.executemany("DELETE FROM outbox WHERE id = ?", ((identity,) for identity in batch.delivered))
-            db.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?)", batch.facts.items())
 
     def close(self) -> None:
-        self._db.close()
+        self._database.connection.close()
 
     def _read(self, kind: type[_T], query: str, *parameters: str) -> list[_T]:
         try:
-            rows: Iterable[tuple[str]] = self._db.execute(query, parameters)
+            rows: Iterable[tuple[str]] = self._database.connection.execute(query, parameters)
             return [msgspec.json.decode(text, type=kind) for (text,) in rows]
         except (sqlite3.Error, msgspec.DecodeError) as error:
-            raise self._unusable(error) from None
-
-    def _unusable(self, error: Exception) -> RailwatchError:
-        return RailwatchError(f"{self._path}: cannot be used ({error}); it is left as it is")
+            raise self._database.unusable(error) from None

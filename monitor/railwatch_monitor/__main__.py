@@ -12,7 +12,7 @@ NAME = "railwatch-monitor"
 
 def main() -> None:
     parser = service.argument_parser(
-        NAME, "Publishes a cluster's roster and topology, and alerts on lost nodes."
+        NAME, "Turns a cluster's faults into incidents, pages, drains and history."
     )
     parser.add_argument(
         "--topology", type=Path, metavar="FILE", help="Slurm's, scontrol's, ibnetdiscover's or kubectl's"

@@ -1,164 +1,230 @@
-"""Publishes the roster and the topology, alerts on lost nodes, and directs background pings."""
+"""The monitor, put together. All but its session with the broker goes on while the broker is down."""
 
 import asyncio
+import functools
 import logging
 import time
-import uuid
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-import msgspec
-
 from railwatch import service
-from railwatch.bus.connection import Broker, Connection
+from railwatch.bus.connection import Broker
 from railwatch.bus.outbox import Outbox
 from railwatch.bus.reconnect import keep_connected
 from railwatch.bus.viewer import new_fleet
+from railwatch.cluster import rules
 from railwatch.config import Config
+from railwatch.control import socket_path
 from railwatch.errors import RailwatchError
-from railwatch.fleet.lost import LostNodes
-from railwatch.names import natural, this_host
+from railwatch.leader import operate
+from railwatch.serving import Listener, serving
 from railwatch.store import Store
-from railwatch.tasks import first_of
-from railwatch.text import clean
+from railwatch.tasks import all_of, first_of
 from railwatch.v1 import fleet_pb2
-from railwatch.wire.faults import fault_message
-from railwatch.wire.topology import topology_message
-from railwatch_monitor import verdicts
+from railwatch.v1.monitor_pb2_grpc import add_MonitorServiceServicer_to_server
+from railwatch.wire.faults import notice_message
+from railwatch.wire.topics import HEARTBEAT_S
+from railwatch_monitor import metrics, verdicts
+from railwatch_monitor.checker import Checker
+from railwatch_monitor.desk import Desk
+from railwatch_monitor.echo import Echo
+from railwatch_monitor.history import History
 from railwatch_monitor.pings import PingDirector
+from railwatch_monitor.post import Post
+from railwatch_monitor.recorder import Recorder
+from railwatch_monitor.retained import Retained
+from railwatch_monitor.scheduler import Scheduler
+from railwatch_monitor.schedules import Schedules
+from railwatch_monitor.service import Service
+from railwatch_monitor.webhooks import Heartbeat, Webhook
 
 log = logging.getLogger(__name__)
 
-_ECHO_S = 0.5
-# How long a new monitor listens for another before it says anything.
-_LISTEN_S = 3 * _ECHO_S
-
-
-class _Echo(msgspec.Struct):
-    """The `monitor` topic. A monitor reads its own back as a clock, and any other's as a rival."""
-
-    instance: str
-    host: str
-    started_unix_s: float
-    monotonic_s: float
-    simulated: bool
-
-
-class _Seen(msgspec.Struct):
-    nodes: set[str] = set()
-    in_maintenance_until: dict[str, float] = {}
+_JUDGE_S = 0.5
 
 
 class Monitor:
-    def __init__(self, config: Config, store: Store, simulated: bool) -> None:
-        self._broker, self._fleet = Broker(config), new_fleet(config)
-        self._topics = self._fleet.topics
-        self._simulated = simulated
-        self.outbox = Outbox(store, self._topics)
-        seen = store.fact("seen", _Seen())
-        self._lost = LostNodes(self.outbox.ledger, seen.nodes, seen.in_maintenance_until)
-        self._instance, self._started_unix_s = uuid.uuid4().hex[:16], time.time()
-        self._pings = PingDirector(config, self._fleet)
-        self._leading = False
-        self._rival: _Echo | None = None
-        self._horizon_s: float | None = None
+    def __init__(self, config: Config, state_dir: Path, simulated: bool) -> None:
+        self._config, self._broker, self._fleet = config, Broker(config), new_fleet(config)
+        fleet, store, own = self._fleet, Store(state_dir / "monitor.db"), config.monitor
+        self.outbox, self.history = (
+            Outbox(store, fleet.topics),
+            History(state_dir / "history.db", own.keep_days),
+        )
+        self.listener = Listener(config, "monitor", socket_path(state_dir))
+        self.desk = Desk(config.cluster, fleet, store, self.outbox, simulated)
+        self.checker = Checker(config, self.history)
+        self.scheduler = Scheduler(config, fleet, self.desk, store, self.outbox, self.history, self.checker)
+        self._schedules = Schedules(own, store, self.outbox, fleet, self.checker)
+        self._webhooks = {hook.name: hook for hook in map(Webhook, own.webhooks)}
+        self._heartbeat = Heartbeat(own.heartbeat_url, config.cluster) if own.heartbeat_url else None
+        self._post = Post(store, self.outbox, self._webhooks)
+        self._echo, self._pings = Echo(fleet.topics.monitor, simulated), PingDirector(config, fleet)
+        self._recorder = Recorder(self.history, fleet)
+        self._connected_s, self._broker_trouble = 0.0, ""
+        fleet.on_run = self._on_run
+
+    @property
+    def knows_who_is_live(self) -> bool:
+        return (self._echo.horizon_s or 0) - self._connected_s > HEARTBEAT_S + 1
 
     async def run(self) -> None:
-        await keep_connected(self._session, log.warning)
+        when_leading: list[Callable[[], Awaitable[None]]] = [
+            functools.partial(self._recorder.follow_alerts, self._broker),
+            *(self._schedules.run, self._hand_over_acks),
+            *[self.scheduler.run] * self._config.slurm.enabled,
+        ]
+
+        async def lead() -> None:
+            await self._echo.leading.wait()
+            await first_of(*(job() for job in when_leading))
+
+        await first_of(
+            keep_connected(self._session, self._note),
+            *(self._echo.count_silence(), self._judge(), lead(), self._recorder.thin_out_readings()),
+            *(
+                hook.deliver(self._post, lambda own: self.desk.events(own.wants))
+                for hook in self._webhooks.values()
+            ),
+            *([self._heartbeat.beat(self._can_page)] if self._heartbeat else []),
+        )
+
+    def metrics(self) -> metrics.State:
+        hooks, slurm = self._webhooks.items(), self.scheduler
+        dropped = {"messages": self._fleet.dropped.total(), "alerts": self.outbox.dropped}
+        dropped |= {"incidents": self._post.dropped.total()}
+        return metrics.State(
+            self._fleet.snapshot(self._echo.horizon_s or time.monotonic(), time.time()),
+            list(self.desk.incidents.open.values()),
+            {name: (len(self._post.queues[name]), bool(hook.trouble)) for name, hook in hooks},
+            dropped | {f"history_{name}": count for name, count in self.history.dropped.items()},
+            sum(node.is_ours for node in slurm.nodes.values()) if slurm.nodes and not slurm.trouble else None,
+            len(self._notices()),
+        )
+
+    def _note(self, trouble: str) -> None:
+        log.warning(trouble)
+        self._broker_trouble = trouble
+
+    def _can_page(self) -> bool:
+        hooks = self._webhooks.values()
+        return not all(hook.trouble for hook in hooks) if hooks else not self._echo.broker_is_down
 
     def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
-        if topic != self._topics.monitor:
+        if topic != self._fleet.topics.monitor:
             self._fleet.receive(topic, payload, retained, time.monotonic())
-            if (run := self._fleet.last_check) and run.check.outcome and self._leading:
-                self._fleet.last_check = None
-                verdicts.take(run, self.outbox.ledger, time.time())
-            return
-        try:
-            echo = msgspec.json.decode(payload, type=_Echo)
-        except (ValueError, RecursionError, msgspec.DecodeError):
+        elif not self._echo.receive(payload, retained):
             self._fleet.dropped["malformed"] += 1
-            return
-        if echo.instance == self._instance:
-            self._horizon_s = echo.monotonic_s
-        elif not retained and (
-            # Two that started apart, as across a broker's outage, meet as leaders: the younger yields.
-            not self._leading or (echo.started_unix_s, echo.instance) < (self._started_unix_s, self._instance)
-        ):
-            self._rival = echo
+
+    def _on_run(self, run: fleet_pb2.Run, is_new: bool) -> None:
+        if is_new or run.check.outcome:
+            self._recorder.run(run)
+        if run.check.outcome:
+            verdicts.take(run, self.desk.ledger, time.time())
 
     async def _session(self) -> None:
-        topics = self._topics
-        async with self._broker.connect(f"railwatch-monitor-{self._instance}", self._receive) as connection:
-            self._horizon_s = None
-            self._fleet.set_connected(True)
-            self._lost.connected(time.monotonic())
-            await connection.subscribe([topics.monitor, topics.finding("+")])
-            await connection.subscribe([topics.run("+")], qos=1)
-            await connection.subscribe([topics.node("+", "presence"), topics.node("+", "status")])
-            if not self._leading:
-                await asyncio.sleep(_LISTEN_S)
-                self._yield_to_rival()
-                self._leading = True
-            log.info("connected to %s", self._broker.address)
-            topology = topology_message(self._fleet.topology, self._simulated)
-            await connection.publish(topics.topology, topology.SerializeToString(), qos=1, retain=True)
-            await connection.run(
-                self._echo(connection),
-                self._publish_state(connection),
-                self._pings.run(),
-                self.outbox.deliver(connection),
-            )
+        fleet, topics = self._fleet, self._fleet.topics
+        jobs = (lambda: self.scheduler.jobs) if self._config.slurm.enabled else dict[str, bytes]
+        try:
+            async with self._broker.connect(
+                f"railwatch-monitor-{self._echo.instance}", self._receive
+            ) as connection:
+                fleet.set_connected(True)
+                self._connected_s, self._broker_trouble = time.monotonic(), ""
+                self.desk.lost.connected(self._connected_s)
+                await connection.subscribe(
+                    [topics.monitor, topics.standing, topics.finding("+"), topics.job("+")]
+                )
+                await connection.subscribe([topics.run("+"), topics.roster], qos=1)
+                await connection.subscribe([topics.node("+", "presence"), topics.node("+", "status")])
+                await all_of([self._echo.take_the_lead(), self.listener.locate()])
+                log.info("connected to %s", self._broker.address)
+                await connection.run(
+                    self._echo.speak(connection),
+                    Retained(fleet, self.desk, self._standing, jobs).keep(connection),
+                    self._pings.run(),
+                    self.outbox.deliver(connection),
+                    self._post.deliver(connection, topics.incidents, self.desk.events),
+                )
+        finally:
+            self._echo.horizon_s = None
+            fleet.set_connected(False)
 
-    def _yield_to_rival(self) -> None:
-        if self._rival:
-            raise RailwatchError(f"this cluster already has a monitor, on {clean(self._rival.host, 64)}")
-
-    async def _echo(self, connection: Connection) -> None:
+    async def _judge(self) -> None:
         while True:
-            echo = _Echo(self._instance, this_host(), self._started_unix_s, time.monotonic(), self._simulated)
-            await connection.publish(self._topics.monitor, msgspec.json.encode(echo), qos=1)
-            await asyncio.sleep(_ECHO_S)
-            self._yield_to_rival()
-            if self._horizon_s is not None:
-                self._judge(self._horizon_s)
+            await asyncio.sleep(_JUDGE_S)
+            if self._echo.broker_is_down or self._echo.horizon_s is not None:
+                trouble = self._broker_trouble or f"broker {self._broker.address}: nothing comes back from it"
+                self.desk.set_state(rules.BROKER_DOWN, "broker", trouble * self._echo.broker_is_down)
+            letters = []
+            for incident in self.desk.judge(self._echo.horizon_s):
+                self._recorder.incident(event := self.desk.event(incident))
+                letters.append(
+                    (event, [n for n, hook in self._webhooks.items() if hook.wants(incident.was_critical)])
+                )
+            await self._post.send(letters)
 
-    def _judge(self, horizon_s: float) -> None:
-        before = len(self._lost.seen), dict(self._lost.excused)
-        self._fleet.tick(horizon_s)
-        self._lost.judge(self._fleet.nodes, horizon_s, time.time(), self._simulated)
-        if (len(self._lost.seen), self._lost.excused) != before:
-            self.outbox.set_fact("seen", _Seen(self._lost.seen, self._lost.excused))
-        self.outbox.notice_changes()
-
-    async def _publish_state(self, connection: Connection) -> None:
-        """Keeps the retained roster and findings equal to what the monitor knows."""
-        roster: set[str] | None = None
-        published: set[str] = set()
+    async def _hand_over_acks(self) -> None:
+        """Once the agent shows one, the desk forgets it."""
         while True:
-            if (names := self._lost.seen.union(self._fleet.expected)) != roster:
-                message = fleet_pb2.Roster(
-                    simulated=self._simulated, nodes=sorted(roster := names, key=natural)
+            await asyncio.sleep(HEARTBEAT_S)
+            for kept in [kept for kept in self.desk.known.nodes.values() if self._fleet.node(kept.node).live]:
+                for identity, ack in list(kept.acks.items()):
+                    try:
+                        await operate.hand_ack(self._config, kept.node, identity, ack)
+                    except RailwatchError as error:
+                        log.warning("an ack waits: %s", error)
+
+    def _notices(self) -> list[str]:
+        troubles = {f"the webhook {name} fails": hook.trouble for name, hook in self._webhooks.items()}
+        troubles |= {
+            "its heartbeat fails": self._heartbeat.trouble if self._heartbeat else "",
+            "its history is not being saved": self.history.trouble,
+            "it cannot use Slurm": self.scheduler.trouble,
+        }
+        dropped = (
+            f"{count:,} incidents' events for {name} were dropped"
+            for name, count in self._post.dropped.items()
+            if count
+        )
+        own = (f"{what}: {cause}" for what, cause in troubles.items() if cause)
+        return [*self.outbox.notices, *own, *dropped, *filter(None, [self.listener.trouble])]
+
+    def _standing(self) -> fleet_pb2.Standing:
+        notes, acks = self.scheduler.notes, {k.node: k.acks for k in self.desk.known.nodes.values() if k.acks}
+        return fleet_pb2.Standing(
+            simulated=self.desk.simulated,
+            grpc_address=self.listener.address,
+            grpc_socket=str(self.listener.socket_path),
+            has_slurm=self._config.slurm.enabled,
+            notices=self._notices(),
+            webhooks=len(self._webhooks),
+            nodes=[
+                fleet_pb2.Standing.Node(
+                    name=name,
+                    drain=notes.get(name, ""),
+                    acks={key: notice_message(ack) for key, ack in acks.get(name, {}).items()},  # type: ignore[misc]
                 )
-                await connection.publish(self._topics.roster, message.SerializeToString(), qos=1, retain=True)
-            faults = {identity: entry.fault for identity, entry in self.outbox.ledger.entries.items()}
-            # The fleet holds what the broker retains, which includes what an earlier monitor left behind.
-            for identity in (published | self._fleet.findings.keys()) - faults.keys():
-                await connection.publish(self._topics.finding(identity), b"", qos=1, retain=True)
-            for identity in faults.keys() - published:
-                fault = faults[identity]
-                finding = fleet_pb2.Finding(
-                    simulated=fault.simulated, node=fault.node, fault=fault_message(fault)
-                )
-                await connection.publish(
-                    self._topics.finding(identity), finding.SerializeToString(), qos=1, retain=True
-                )
-            published = set(faults)
-            await asyncio.sleep(_ECHO_S / 2)
+                for name in sorted({*notes, *acks})
+            ],
+        )
 
 
 async def run_monitor(config: Config, state_dir: Path, simulated: bool, stop: asyncio.Event) -> None:
     with service.own_state_dir(state_dir, "monitor") as state_dir:
-        monitor = Monitor(config, Store(state_dir / "monitor.db"), simulated)
+        monitor = Monitor(config, state_dir, simulated)
+        add_service = functools.partial(add_MonitorServiceServicer_to_server, Service(monitor))
+
+        async def stopped() -> None:
+            await stop.wait()
+            # While it can still release their reservations.
+            await monitor.checker.close()
+
         try:
-            await first_of(monitor.run(), monitor.outbox.persist(), service.keep_watchdog_fed(), stop.wait())
+            async with serving(add_service, monitor.listener):
+                with metrics.serving(config, monitor.metrics):
+                    persisting = monitor.outbox.persist(), monitor.history.persist()
+                    await first_of(monitor.run(), *persisting, service.keep_watchdog_fed(), stopped())
         finally:
+            await monitor.history.close()
             await monitor.outbox.close()

@@ -17,7 +17,10 @@ from tests.support.waiting import eventually
 
 class Wire:
     def __init__(self, before_publish=lambda alert: None):
-        self.alerts, self._before_publish = [], before_publish
+        self.alerts, self._before_publish, self.saves = [], before_publish, True
+
+    def has_saved(self, acknowledged_s):
+        return self.saves
 
     async def publish(self, topic, payload, qos):
         self._before_publish(json.loads(payload))
@@ -51,6 +54,7 @@ async def test_an_alert_is_on_disk_before_it_is_published_and_leaves_it_only_aft
 async def test_a_new_connection_repeats_what_a_dying_broker_may_have_lost(tmp_path, start):
     outbox, first, second = Outbox(Store(tmp_path / "db"), TOPICS), Wire(), Wire()
     start(outbox.persist())
+    first.saves = False
     delivering = start(outbox.deliver(first))
     for name, down in (("a", True), ("b", True), ("b", False)):
         set_port(outbox, name, down)
@@ -59,6 +63,19 @@ async def test_a_new_connection_repeats_what_a_dying_broker_may_have_lost(tmp_pa
     start(outbox.deliver(second))
     await eventually(lambda: len(second.alerts) == 3)
     assert second.alerts == first.alerts
+
+
+async def test_so_does_an_agent_that_died_with_that_broker(tmp_path, start):
+    outbox, first, second = Outbox(Store(tmp_path / "db"), TOPICS), Wire(), Wire()
+    first.saves = False
+    start(outbox.persist())
+    start(outbox.deliver(first))
+    for down in (True, False):
+        set_port(outbox, "a", down)
+    await eventually(lambda: len(first.alerts) == 2)
+    await outbox.saved()
+    start(Outbox(Store(tmp_path / "db"), TOPICS).deliver(second))
+    await eventually(lambda: second.alerts == first.alerts)
 
 
 async def test_a_full_disk_stops_no_alert_is_reported_and_is_caught_up_on(tmp_path, start, monkeypatch):

@@ -5,12 +5,13 @@ import pytest
 
 from bench import culprits
 from bench.fleets import Fleet
-from railwatch.checks import groups, verdicts
+from railwatch.checks import groups, trials, verdicts
 from railwatch.checks.gauge import Gauge
 from railwatch.checks.layout import Layout
 from railwatch.checks.plan import Check, Level, Method
 from railwatch.checks.search import Reach, Search
 from railwatch.topology.graph import Group, Switch, Topology
+from railwatch.v1 import probe_pb2
 
 GPU, RAIL, PAIR = (
     Gauge("gpu", "T", 1, "gpu"),
@@ -118,6 +119,13 @@ def test_a_doubt_about_a_switch_does_not_swallow_a_culprit_beneath_it():
     assert Counter(kind for kind, _ in found)["inconclusive"] == 1
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_slow_links_do_not_pass_for_their_switch(seed):
+    assert Rig(tree(3, size=4), {"leaf0^": 0.8}, [RAIL], seed=seed).found == {("link", "leaf0-spine0")}
+    both = Rig(tree(4), {"leaf0^": 0.8, "leaf3^": 0.8}, [RAIL], seed=seed).found
+    assert both == {("link", "leaf0-spine0"), ("link", "leaf3-spine0")}
+
+
 def test_a_culprit_comes_with_its_figures():
     (verdict,) = Rig(tree(2), {"n3/nic2": 0.5}).verdicts
     assert (verdict.nodes, verdict.device) == (("n3",), "nic2")
@@ -148,6 +156,25 @@ def test_a_floor_that_everyone_misses_drains_no_one():
     assert Rig(tree(2), gauges=[Gauge("gpu", "T", 1, "gpu", floor=200)]).found == {
         ("inconclusive", "n[0-15]")
     }
+
+
+def test_nor_does_it_of_two_nodes():
+    floored = [Gauge("gpu", "T", 1, "gpu", floor=200)]
+    assert Rig(Topology(), gauges=floored, nodes="ab").found == {("inconclusive", "a,b")}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_nodes_that_were_slow_before_set_no_standard(seed):
+    slow = dict.fromkeys("abc", 0.8)
+    rig = Rig(Topology(), slow, [RAIL], nodes="abcdef", seed=seed, mistrusted=set(slow))
+    assert rig.found == {("node", name) for name in slow}
+
+
+def test_a_library_that_fails_calls_no_device_slow():
+    matmul, memory = (trials.Taken(1, name, ("a",)) for name in ("matmul", "memory"))
+    failed = probe_pb2.Measurement(probe="PROBE_DEVICE", node="a", device="gpu0", error="CUBLAS_STATUS")
+    trials.read_devices(matmul, memory, [failed])
+    assert (matmul.values, memory.values, [each[2] for each in matmul.troubles]) == ({}, {}, ["setup"])
 
 
 def test_a_slow_collective_is_traced_to_its_device():

@@ -157,8 +157,9 @@ class Cluster:
         )
         return self.spawn(node, self.bin / "railwatch-agent", *options, environment=environment)
 
-    def monitor(self, *options, name="monitor"):
-        return self.spawn(name, self.bin / "railwatch-monitor", "--state-dir", self.folder / name, *options)
+    def monitor(self, *options, name="monitor", environment=None):
+        command = self.bin / "railwatch-monitor", "--state-dir", self.folder / name, *options
+        return self.spawn(name, *command, environment=environment)
 
     def subscriber(self, **options):
         self._subscribers.append(Subscriber(self.port, **options))

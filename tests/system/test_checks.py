@@ -144,6 +144,30 @@ def test_a_burn_in_fails_on_counters_and_a_link_is_proved(cluster):
     ]
 
 
+def test_slow_nodes_prove_nothing_by_each_other(cluster):
+    config = demo(cluster, 8, *(f"slow-node:node{n}" for n in (1, 2, 3)))
+    assert named(check(cluster, *config)[1]) == {("node", f"node{n}") for n in (1, 2, 3)}
+    dcgm = plan(cluster, "name: HEALTH_CHECK_DCGM", "name: HEALTH_CHECK_NCCL_INTER_RACK")
+    status, report = check(cluster, dcgm, "--nodes", "node[1-3]", *config)
+    assert status == 2 and "two sound peers" in report["targets"][0]["reason"]
+    assert report["error"].startswith("nccl-inter-rack: it tested no node")
+    link = ("node4/nic2", "--duration", "1s", "--partners", "node[1-2]")
+    assert named(check(cluster, *link, *config, command="link")[1]) == {("inconclusive", "node4/nic2")}
+    faults = cluster.json("faults", "list", *config)[1]["faults"]
+    assert [(each["node"], each["drain"]) for each in sorted(faults, key=lambda each: each["node"])] == [
+        (f"node{n}", True) for n in (1, 2, 3)
+    ]
+
+
+def test_what_has_no_peer_is_held_to_a_floor(cluster):
+    config = demo(cluster, 20, "slow-link:leaf2", "slow-gpu:node3/gpu2")
+    lone = plan(cluster, whole("NCCL", "CLUSTER", "benchmarks: 'all_reduce_perf'"))
+    assert named(check(cluster, lone, "--nodes", "node[1-4]", *config)[1]) == {("gpu", "node3/gpu2")}
+    across = plan(cluster, "name: HEALTH_CHECK_NCCL_INTER_RACK")
+    (culprit,) = check(cluster, across, "--nodes", "node[13-20]", *config)[1]["culprits"]
+    assert culprit["id"] == "spine1" and "links to leaf1 and leaf2 cannot be told" in culprit["summary"]
+
+
 def script(cluster, name, body):
     (path := cluster.folder / name).write_text(
         f"#!{sys.executable}\nimport json, os, subprocess, sys\n{body}"

@@ -303,6 +303,7 @@ def test_simulated_data_is_always_marked(cluster, bus):
         "topology": fleet_pb2.Topology,
         "findings": fleet_pb2.Finding,
         "runs": fleet_pb2.Run,
+        "standing": fleet_pb2.Standing,
     }
     marks = set()
     for topic, payload, _ in list(bus.messages):
@@ -317,4 +318,4 @@ def test_simulated_data_is_always_marked(cluster, bus):
                     else json.loads(payload)["simulated"],
                 )
             )
-    assert marks == {(kind, True) for kind in (*types, "presence", "alerts", "monitor")}
+    assert marks == {(kind, True) for kind in (*types, "presence", "alerts", "incidents", "monitor")}

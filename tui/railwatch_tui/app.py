@@ -4,6 +4,7 @@ Messages go into the fleet as they come. Nothing on screen reacts to one: the ti
 and paints the page in view from it, so pausing is just keeping the snapshot.
 """
 
+import functools
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, ClassVar
 
@@ -13,11 +14,11 @@ from textual.containers import Container, Horizontal
 from textual.widgets import Input, Label
 
 from railwatch.bus.viewer import Viewer
+from railwatch.cluster import rules
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.faults.model import Fault
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.names import FLEET
 from railwatch.text import clean, quoted
 from railwatch.topology import hostlist
 from railwatch_tui import units, wording
@@ -26,6 +27,7 @@ from railwatch_tui.views.checks import ChecksPage
 from railwatch_tui.views.device import DevicePage
 from railwatch_tui.views.faults import FaultPage, FaultsPage
 from railwatch_tui.views.help import HelpPage
+from railwatch_tui.views.history import HistoryPage
 from railwatch_tui.views.inside import InsidePage
 from railwatch_tui.views.node import NodePage
 from railwatch_tui.views.page import Filter, Page, Target
@@ -71,6 +73,7 @@ class RailwatchApp(App[None]):
         ("plus,equals_sign", "fold(-1)", ""),
         ("m", "next_shade", ""),
         ("i", "inside", ""),
+        ("H", "history", ""),
         ("a", "ack", ""),
         ("x", "clear", ""),
         ("space", "mark", ""),
@@ -198,9 +201,15 @@ class RailwatchApp(App[None]):
         self._acted()
 
     async def action_inside(self) -> None:
+        await self._open_about_node(InsidePage)
+
+    async def action_history(self) -> None:
+        await self._open_about_node(functools.partial(HistoryPage, self._config))
+
+    async def _open_about_node(self, page_of: Callable[[str], Page]) -> None:
         name = self._page.watches or (target.node if (target := self._page.target()) else None)
-        if name and not isinstance(self._page, InsidePage):
-            await self._go([*self._trail, InsidePage(name)])
+        if name and type(page := page_of(name)) is not type(self._page):
+            await self._go([*self._trail, page])
 
     def action_pause(self) -> None:
         self._paused = not self._paused
@@ -350,5 +359,5 @@ def _name(fault: Fault) -> str:
 
 
 def _handle(fault: Fault) -> str:
-    """A finding goes by its code so that the refusal can say whose it is."""
-    return fault.id if fault.device and fault.node != FLEET else fault.code
+    """A finding goes by its code, which says whose it is."""
+    return f"{fault.device}/{fault.code}" if fault.code in rules.CODES else fault.id

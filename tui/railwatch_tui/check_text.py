@@ -46,6 +46,9 @@ def forecast_lines(run: "CheckRun", ahead: "Forecast") -> Iterator[str]:
     ]
     yield from table([("ROUND", "CHECK", "TESTS", "GROUPS", "TIME", ""), *rows])
     yield f"{run.title}: {cost(run, ahead)}, by rough guesses."
+    for name in dict.fromkeys(check.name for check in run.plan.checks):
+        if all(step.check != name for step in ahead.steps):
+            yield f"{name} would test no node: too few are idle, or have the hardware or the racks for it."
     if ahead.more_rounds:
         yield f"Suspects can add {counted(ahead.more_rounds, 'round')} and {units.duration(ahead.more_s)}."
     for cause, nodes in (("Busy", run.busy), ("Unreachable", run.absent)):
@@ -100,8 +103,14 @@ def results(report: _Json) -> Iterator[str]:
         counts = Counter(row["status"] for row in report["acceptance"])
         tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
         yield f"Parts: {tally}. The report by serial number is a .csv beside the saved run."
-    yield from [f"Ended early: {report['error']}"] * bool(report["error"])
+    yield from [f"Incomplete: {report['error']}"] * bool(report["error"])
     yield headline(report)
+
+
+def missed(report: _Json, by_name: bool) -> bool:
+    """Unknown is not healthy: a node that could not be asked, or a busy one that was asked for by name."""
+    causes = (each["reason"] or "" for each in report["targets"] if each["status"] == "skipped")
+    return any(cause.startswith(("unreachable", *["busy"] * by_name)) for cause in causes)
 
 
 def _usual(check: _Json) -> Iterator[str]:

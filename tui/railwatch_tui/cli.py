@@ -11,7 +11,7 @@ from typer import Argument, Option
 from railwatch import __version__
 from railwatch.errors import RailwatchError
 from railwatch.text import clean
-from railwatch_tui import cli_check, cli_faults, cli_topology, cli_traffic
+from railwatch_tui import cli_check, cli_cluster, cli_faults, cli_topology, cli_traffic
 from railwatch_tui.options import (
     AsJson,
     BrokerUrl,
@@ -34,7 +34,13 @@ app.add_typer(cli_faults.job, name="job")
 app.add_typer(cli_topology.topology, name="topology")
 app.add_typer(cli_traffic.traffic, name="traffic")
 app.add_typer(cli_check.check, name="check")
+app.add_typer(cli_cluster.slurm, name="slurm")
 app.command()(cli_faults.evidence)
+app.command()(cli_cluster.alerts)
+app.command()(cli_cluster.history)
+app.command()(cli_cluster.doctor)
+app.command()(cli_cluster.inventory)
+app.command()(cli_cluster.retire)
 
 
 class Backend(StrEnum):
@@ -180,15 +186,18 @@ def init(
     cluster: Annotated[str | None, Option(metavar="NAME", help="[default: default]")] = None,
     folder: Annotated[Path, Option("--dir", metavar="DIR")] = Path("railwatch-cluster"),
     topology: TopologyFile = None,
+    slurm: Annotated[
+        bool, Option("--slurm", help="Have the monitor follow Slurm. It drains nothing yet.")
+    ] = False,
     config: ConfigFile = None,
 ) -> None:
     """Write certificates, Mosquitto's config and ACL, and each role's config for a real cluster.
 
-    Run it again to add nodes. It adds them to the monitor's config, and overwrites nothing else.
+    Run it again to add nodes, or to renew certificates in their last year. It overwrites no key.
     """
     from railwatch_tui.commands import init
 
-    raise typer.Exit(init.run(settings_of(context), cluster, nodes, broker_host, folder))
+    raise typer.Exit(init.run(settings_of(context), cluster, nodes, broker_host, folder, slurm))
 
 
 def main() -> None:

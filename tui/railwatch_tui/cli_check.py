@@ -17,6 +17,7 @@ PlanName = Annotated[
 Nodes = Annotated[str | None, Option(metavar="HOSTLIST", help="[default: all]")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
 Force = Annotated[bool, Option("--force", help="Load busy nodes too. Their jobs will suffer.")]
+RunId = Annotated[str, Argument(metavar="RUN", help="As --detach or `railwatch history` gave it.")]
 Seed = Annotated[int | None, Option(metavar="S", help="For the pairs.  [default: drawn, and reported]")]
 
 
@@ -32,6 +33,7 @@ def run(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Show the rounds and their time, and load nothing.")
     ] = False,
+    detach: Annotated[bool, Option("--detach", help="Have the monitor lead it, and return at once.")] = False,
     yes: Yes = False,
     force: Force = False,
     seed: Seed = None,
@@ -43,7 +45,9 @@ def run(
     from railwatch_tui.commands import check
 
     wanted, options = check.plan_named(plan, duration), check.options_of(nodes, force, seed, baseline)
-    raise typer.Exit(check.run(settings_of(context), wanted, options, check.Manner(yes, dry_run, as_json)))
+    raise typer.Exit(
+        check.run(settings_of(context), wanted, options, check.Manner(yes, dry_run, as_json, detach))
+    )
 
 
 @check.command("baseline")
@@ -88,3 +92,28 @@ def link(
 
     wanted, options = check.link_plan(port, duration), check.options_of(partners, force, 0, None)
     raise typer.Exit(check.run(settings_of(context), wanted, options, check.Manner(yes, False, as_json)))
+
+
+@check.command()
+def report(
+    context: typer.Context,
+    run_id: RunId,
+    wait: Annotated[bool, Option("--wait", help="Until it has ended.")] = False,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+    broker: BrokerUrl = None,
+) -> None:
+    """The results of a check that the monitor has led. A burn-in's CSV is saved too."""
+    from railwatch_tui.commands import detached
+
+    raise typer.Exit(detached.report(settings_of(context), run_id, wait, as_json))
+
+
+@check.command()
+def cancel(
+    context: typer.Context, run_id: RunId, config: ConfigFile = None, broker: BrokerUrl = None
+) -> None:
+    """Stop a check that the monitor leads, and keep its results."""
+    from railwatch_tui.commands import detached
+
+    raise typer.Exit(detached.cancel(settings_of(context), run_id))

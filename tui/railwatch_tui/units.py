@@ -52,14 +52,16 @@ def whole(value: float | None, unit: str = "") -> str:
     return UNKNOWN if value is None else f"{value:,.0f}{unit}"
 
 
-def parse_duration_s(text: str) -> float:
+def parse_duration_s(text: str, most_days: float = MAX_NOTICE_S / 86_400) -> float:
     """Such as 90m or 1h30m. A bare number is refused: Slurm would read minutes, and sleep seconds."""
     lower = text.strip().lower()
     if _DURATION.sub("", lower).strip() or not lower:
         raise RailwatchError(f"{quoted(text)} is not a time: write it with a unit, such as 30m, 2h or 1d")
     seconds = sum(float(number) * _SECONDS[unit[0]] for number, unit in _DURATION.findall(lower))
-    if not 0 < seconds <= MAX_NOTICE_S:
-        raise RailwatchError(f"{quoted(text)}: the time must be more than zero, and at most 30 days")
+    if not 0 < seconds <= most_days * 86_400:
+        raise RailwatchError(
+            f"{quoted(text)}: the time must be more than zero, and at most {most_days:,g} days"
+        )
     return seconds
 
 

@@ -2,6 +2,7 @@
 
 from railwatch.faults.model import Action, Fault, Health, Notice
 from railwatch.fleet.node import Brief, Node
+from railwatch.fleet.snapshot import Snapshot
 from railwatch.names import FLEET
 from railwatch.readings import Kind
 from railwatch.text import counted
@@ -56,6 +57,14 @@ def standing(fault: Fault, now_unix_s: float) -> list[tuple[str, str]]:
     if fault.ack:
         lines.append(("acked", _notice(fault.ack, now_unix_s)))
     return lines
+
+
+def effects(fault: Fault, snapshot: Snapshot) -> list[tuple[str, str]]:
+    """What it costs, whom it hits, and what is done about it, each as a title and a line."""
+    node = snapshot.node(fault.node)
+    jobs = ", ".join(map(str, node.jobs_hit[:8]))
+    lines = (("costs", snapshot.cost_of(fault)), ("hits", jobs), ("slurm", node.annex.drain * fault.drains))
+    return [(title, text) for title, text in lines if text]
 
 
 def cable(fault: Fault) -> str:

@@ -25,10 +25,14 @@ class Lease:
         self._own = Own()
         # The last run to lose the lease, and why.
         self._ended = ("", "")
+        self._evicted = ""
 
     def acquire(self, run_id: str, holder: str, force: bool = False) -> None:
         if self._run_id not in ("", run_id):
             raise RailwatchError(f"busy: {self._holder} is running {self._run_id}")
+        if run_id == self._evicted:
+            # The job may not have opened a device yet.
+            raise RailwatchError("busy: a job has started")
         if busy := self._why_not(self._view(), force):
             raise RailwatchError(f"busy: {busy}")
         self._run_id, self._holder, self._forced = run_id, holder, force
@@ -82,6 +86,10 @@ class Lease:
 
     def _why_not(self, view: NodeView, force: bool) -> str:
         return "" if force and not view.maintenance else why_busy(view, self._own)
+
+    async def evict(self, why: str) -> None:
+        self._evicted = self._run_id or self._evicted
+        await self.release(why=why)
 
     async def release(self, run_id: str | None = None, why: str = "its lease was released") -> None:
         """End this run's lease, or whichever run's it is."""

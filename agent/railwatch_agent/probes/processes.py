@@ -25,6 +25,15 @@ _LIBRARIES = {
 }
 _DESCENDANTS_S = 4.0
 _HAS_MODULE = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys.argv[1]) is None)"
+_LOADS = """
+import importlib, sys
+try:
+    assert sys.version_info >= (3, 9), "it is older than 3.9"
+    importlib.import_module(sys.argv[1])
+except Exception as error:
+    sys.exit(print(error, end="") or 1)
+"""
+_ENTRIES, _LOAD_S = {"torch": "torch.distributed", "pyverbs": "pyverbs.device"}, 45.0
 
 
 class ProcessLauncher:
@@ -49,6 +58,23 @@ class ProcessLauncher:
             "hccn_tool": str(self._config.hccn_tool),
         }
         return ProcessWorker(process, settings, has_descendants=program == "program")
+
+    async def why_not(self, library: str) -> str:
+        python = getattr(self._config, dict(_LIBRARIES.values())[library]) or await self._find(library)
+        if python is None:
+            return "no Python here has it"
+        try:
+            process = await self._spawn(python, "-c", _LOADS, _ENTRIES[library])
+        except OSError as error:
+            return f"cannot run {python}: {error.strerror}"
+        try:
+            output, _ = await asyncio.wait_for(process.communicate(), _LOAD_S)
+        except TimeoutError:
+            return f"{python} has not loaded it in {_LOAD_S:.0f} s"
+        finally:
+            if process.returncode is None:
+                process.kill()
+        return f"{python} cannot load it: {clean(output.decode(errors='replace'))}" * bool(process.returncode)
 
     async def _find(self, library: str) -> str | None:
         if library not in self._found:

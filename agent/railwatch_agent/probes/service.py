@@ -5,21 +5,28 @@ from collections.abc import AsyncIterator, Callable
 
 from railwatch import names
 from railwatch.errors import RailwatchError
+from railwatch.serving import Context, guarded
 from railwatch.text import clean
 from railwatch.traffic import limits
 from railwatch.v1 import control_pb2 as pb
-from railwatch_agent.operations import Context, Operations, guarded
+from railwatch_agent.operations import Operations
 from railwatch_agent.probes.lease import Lease
 from railwatch_agent.probes.pinger import Pinger
 from railwatch_agent.probes.round import Place, Round
+from railwatch_agent.publisher import Publisher
 from railwatch_agent.sensing import Sensing
 
 
 class Service(Operations):
     def __init__(
-        self, sensing: Sensing, lease: Lease, pinger: Pinger, place_for: Callable[[str], Place]
+        self,
+        sensing: Sensing,
+        lease: Lease,
+        pinger: Pinger,
+        publisher: Publisher,
+        place_for: Callable[[str], Place],
     ) -> None:
-        super().__init__(sensing, lease, pinger)
+        super().__init__(sensing, lease, pinger, publisher)
         self._place_for = place_for
 
     async def AcquireLease(

@@ -25,3 +25,7 @@ class Launcher:
         if program not in _PROGRAMS:
             raise RailwatchError("a simulated node has no such program")
         return _PROGRAMS[program](self._fabric, self._node, self._random)
+
+    async def why_not(self, library: str) -> str:
+        """Simulated workers need none."""
+        return ""

@@ -6,6 +6,7 @@ import errno
 import logging
 import socket
 import ssl
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
@@ -25,6 +26,8 @@ Receiver = Callable[[str, bytes, bool], None]
 
 _KEEPALIVE_S = 10
 _TIMEOUT_S = 10
+# Three of the intervals between saves that `railwatch init` gives a broker.
+SAVED_AFTER_S = 60.0
 
 # paho logs every packet, and each failure is reported here in any case.
 _SILENT = logging.getLogger("railwatch.mqtt")
@@ -54,9 +57,12 @@ class Broker:
 
     @contextlib.asynccontextmanager
     async def connect(
-        self, client_id: str, receive: Receiver | None = None, will: Will | None = None
+        self, client_id: str, receive: Receiver | None = None, will: Will | None = None, lasting: bool = False
     ) -> AsyncIterator["Connection"]:
-        """Leaving by an exception cuts the connection, so that the broker publishes the will."""
+        """Leaving by an exception cuts the connection, so that the broker publishes the will.
+
+        For a `lasting` session, the broker queues messages while the client is away.
+        """
 
         class Direct(asyncio.Queue[aiomqtt.Message]):
             """Hands each message over as it is read: no task for each, and no queue to grow."""
@@ -70,7 +76,7 @@ class Broker:
             username=self._username,
             password=self._password,
             identifier=client_id,
-            clean_session=True,
+            clean_session=not lasting,
             keepalive=_KEEPALIVE_S,
             will=will and aiomqtt.Will(*will, qos=1, retain=True),
             tls_context=self._tls,
@@ -110,10 +116,17 @@ class Broker:
 class Connection:
     def __init__(self, client: "_Client") -> None:
         self._client = client
+        self._alive_s = 0.0
+
+    def has_saved(self, acknowledged_s: float) -> bool:
+        """Whether the broker has been heard from long enough after that, on the monotonic clock."""
+        return self._alive_s - acknowledged_s > SAVED_AFTER_S
 
     async def publish(self, topic: str, payload: bytes, qos: int = 0, retain: bool = False) -> None:
         """At QoS 1, returns when the broker has acknowledged the message."""
+        sent_s = time.monotonic()
         await self._client.publish(topic, payload, qos, retain)
+        self._alive_s = sent_s if qos else self._alive_s
 
     async def subscribe(self, topics: Iterable[str], qos: int = 0) -> None:
         if filters := [(topic, qos) for topic in topics]:

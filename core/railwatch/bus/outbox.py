@@ -1,8 +1,8 @@
 """Takes a ledger's events to the disk, and from there to the broker (promise 4).
 
-An event is committed together with the fault that it is about, and deleted only after the broker
-has acknowledged it. A broker can still lose what it has acknowledged, so each new connection also
-repeats the last events of the one before, and the latest event of every open fault.
+An event is committed together with the fault that it is about, and deleted only once the broker
+has acknowledged it and outlived it by a minute: a broker that is killed loses what it has not saved. Each
+new connection repeats those, and the latest event of every open fault.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
-from railwatch.bus.connection import Connection
+from railwatch.bus.connection import SAVED_AFTER_S, Connection
 from railwatch.faults.history import History
 from railwatch.faults.ledger import Ledger
 from railwatch.faults.model import Event
@@ -24,8 +24,6 @@ from railwatch.wire.topics import Topics
 log = logging.getLogger(__name__)
 
 MAX_EVENTS = 10_000
-# Covers the time that it takes to notice a dead broker, and that broker's interval between saves.
-_REPEAT_S = 60.0
 _LAZY_WRITE_S = 1.0
 _SLOW_DISK_S = 2.0
 
@@ -36,7 +34,7 @@ class Outbox:
         self._store = store
         self._topics = topics
         self._waiting = deque(store.outbox())
-        self._acknowledged: deque[tuple[float, Event]] = deque(maxlen=MAX_EVENTS)
+        self._acknowledged: deque[tuple[float, Event]] = deque()
         self._committing: list[Event] = []
         self._commits: list[asyncio.Future[None]] = []
         self._unwritten = Batch()
@@ -45,18 +43,18 @@ class Outbox:
         self._to_write = asyncio.Event()
         self._to_send = asyncio.Event()
         self._disk_trouble = ""
-        self._dropped = 0
+        self.dropped = 0
 
     @property
     def notices(self) -> list[str]:
         notices = [f"alerts are not being saved to disk: {self._disk_trouble}"] if self._disk_trouble else []
         return notices + (
-            [f"{self._dropped:,} alerts were dropped from a full outbox"] if self._dropped else []
+            [f"{self.dropped:,} alerts were dropped from a full outbox"] if self.dropped else []
         )
 
     def set_fact(self, name: str, value: object) -> None:
-        """The fact is committed with the ledger's next changes."""
-        self._unwritten.facts[name] = encode(value)
+        """The fact is committed with the ledger's next changes. None deletes it."""
+        self._unwritten.facts[name] = None if value is None else encode(value)
 
     def notice_changes(self) -> None:
         """Call after using the ledger. Events are written at once, and all else within a second."""
@@ -87,24 +85,25 @@ class Outbox:
 
     async def deliver(self, connection: Connection) -> None:
         """Runs for as long as the connection does."""
-        repeats = {event.id: event for _, event in self._acknowledged}
+        self._waiting.extendleft(event for _, event in reversed(self._acknowledged))
+        self._acknowledged.clear()
         unsent = {event.id for event in (*self._waiting, *self._committing, *self.ledger.changes.events)}
-        for entry in self.ledger.entries.values():
-            if entry.event_id and entry.event_id not in unsent and not (entry.owed or self.ledger.muted):
-                repeats[entry.event_id] = entry.event
-        for event in repeats.values():
+        repeats = [
+            entry.event
+            for entry in self.ledger.entries.values()
+            if entry.event_id and entry.event_id not in unsent and not (entry.owed or self.ledger.muted)
+        ]
+        for event in repeats:
             await self._publish(connection, event)
         while True:
             while self._waiting:
                 event = self._waiting[0]
                 await self._publish(connection, event)
                 if self._waiting and self._waiting[0] is event:
-                    self._waiting.popleft()
-                self._acknowledged.append((time.monotonic(), event))
-                self._unwritten.delivered.add(event.id)
-            while self._acknowledged and time.monotonic() - self._acknowledged[0][0] > _REPEAT_S:
-                self._acknowledged.popleft()
-            await wait_up_to(self._to_send, _REPEAT_S)
+                    self._acknowledged.append((time.monotonic(), self._waiting.popleft()))
+            while self._acknowledged and connection.has_saved(self._acknowledged[0][0]):
+                self._unwritten.delivered.add(self._acknowledged.popleft()[1].id)
+            await wait_up_to(self._to_send, SAVED_AFTER_S / 4)
 
     async def _publish(self, connection: Connection, event: Event) -> None:
         payload = alert_payload(event)
@@ -124,9 +123,10 @@ class Outbox:
         self._committing = []
         # If the disk has failed, an alert that is late or unsaved is still better than none.
         self._waiting += changes.events
-        while len(self._waiting) > MAX_EVENTS:
-            self._unwritten.delivered.add(self._waiting.popleft().id)
-            self._dropped += 1
+        while len(self._acknowledged) + len(self._waiting) > MAX_EVENTS:
+            self.dropped += not self._acknowledged
+            oldest = self._acknowledged.popleft()[1] if self._acknowledged else self._waiting.popleft()
+            self._unwritten.delivered.add(oldest.id)
         if changes.events:
             self._to_send.set()
 

@@ -106,7 +106,7 @@ class Viewer:
         await connection.subscribe(
             [topics.roster, topics.topology, topics.run("+"), topics.node("+", "probes")], qos=1
         )
-        await connection.subscribe([topics.finding("+")], qos=1)
+        await connection.subscribe([topics.standing, topics.finding("+"), topics.job("+")], qos=1)
         await connection.subscribe([topics.monitor, topics.node("+", "presence"), topics.node("+", "status")])
 
     async def _follow_watched(self, connection: Connection) -> None:

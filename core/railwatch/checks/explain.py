@@ -5,10 +5,11 @@ figures are with a cause than without. Any test can be spoilt by chance, so none
 """
 
 import heapq
+import itertools
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -64,8 +65,8 @@ class Explanation(NamedTuple):
 
 
 class Judge:
-    def __init__(self, gauge: Gauge, layout: Layout) -> None:
-        self.gauge, self._layout = gauge, layout
+    def __init__(self, gauge: Gauge, layout: Layout, mistrusted: Container[str] = ()) -> None:
+        self.gauge, self._layout, self._mistrusted = gauge, layout, mistrusted
         self.figures: list[Figure] = []
         self.parts: dict[Figure, list[Part]] = {}
         self.by_part: dict[Part, list[Figure]] = defaultdict(list)
@@ -78,14 +79,18 @@ class Judge:
         for part in self.parts[figure]:
             self.by_part[part].append(figure)
 
+    def is_trusted(self, figure: Figure) -> bool:
+        """Nodes that an earlier check found slow would pass by each other's figures."""
+        return not any(node in self._mistrusted for node in figure.nodes)
+
     def explain(self, blamed: Iterable[Part]) -> Explanation:
         """What depends on a part that a finer gauge has `blamed` has its cause already."""
         self._left_out = {figure for part in blamed for figure in self.by_part.get(part, ())}
         figures = [figure for figure in self.figures if figure not in self._left_out]
-        self._scales = {
-            far: scale_of(self.gauge, (figure for figure in figures if figure.far == far), far)
-            for far in {figure.far for figure in figures}
-        }
+        self._scales = {}
+        for far in {figure.far for figure in figures}:
+            like = [figure for figure in figures if figure.far == far]
+            self._scales[far] = scale_of(self.gauge, list(filter(self.is_trusted, like)) or like, far)
         self._covering: dict[Figure, list[Cause]] = defaultdict(list)
         suspects = self._suspects(figures)
         causes = self._choose(suspects)
@@ -224,8 +229,21 @@ class Judge:
         repeated = len({figure.round for figure in cause.support}) >= 2 + small
         # A node that was sound in some tests is flaky, which drains nothing.
         repeated &= len(cause.support) >= _LEAST_TESTS + 4 * alone.sound * (suspect.part.kind == "node")
+        repeated &= suspect.part.kind == "node" or any(map(self.is_trusted, cause.support))
+        repeated &= suspect.part.kind != "switch" or not self._may_be_two_links(cause)
         cause.sure = (
             cause.evidence >= self._needed(suspect) and repeated and not cause.rivals and not cause.slight
+        )
+
+    def _may_be_two_links(self, cause: Cause) -> bool:
+        """Whether two of a switch's links are in all its slow tests, and a test could avoid both."""
+        below = set(self._layout.children.get(cause.suspect.part.name, ()))
+        if not 4 <= len(below) <= 8:
+            return False
+        tests = {self._layout.sides(*figure.nodes) & below for figure in cause.support}
+        telling = {side for sides in tests for side in sides}
+        return len(telling) >= 4 and any(
+            all(not sides.isdisjoint(two) for sides in tests) for two in itertools.combinations(telling, 2)
         )
 
     def _conclude(self, causes: list[Cause], suspects: Iterable[Suspect]) -> Explanation:

@@ -34,7 +34,8 @@ def gauges_for(check: Check, targets: Sequence[Target], baseline: Baseline) -> l
 
     def fine(name: str, unit: str, arity: int, floor: float) -> Gauge:
         known = baseline.get(key_of(check, name, targets))
-        on_demand = check.method not in (Method.SURVEY, Method.DIAGNOSTIC)
+        # Only a floor shows that every pair is slow.
+        on_demand = check.method not in (Method.SURVEY, Method.DIAGNOSTIC) and not (arity == 2 and floor)
         part = "gpu" if arity == 1 else "nic"
         return Gauge(
             name,

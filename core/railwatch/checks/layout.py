@@ -52,6 +52,11 @@ class Layout:
         ours, theirs = self.above[a], self.above[b]
         return [] if ours is theirs else [s for s in (*ours, *theirs) if (s in ours) != (s in theirs)]
 
+    def sides(self, a: str, b: str) -> frozenset[str]:
+        """The highest switch of each whose link upwards their traffic takes."""
+        uplinks = self.uplinks(a, b)
+        return frozenset(switch for switch in uplinks if self.parents.get(switch) not in uplinks)
+
     def parts(self, nodes: tuple[str, ...]) -> list[Part]:
         """All that a test depends on. Of parts that no test could tell apart, only one is named."""
         parts = [Part("node", node) for node in nodes]

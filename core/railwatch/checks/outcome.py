@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -18,6 +18,7 @@ from railwatch.checks.trials import Taken
 from railwatch.checks.verdicts import CULPRITS, FLAKY, INCONCLUSIVE, Verdict, name_of
 from railwatch.faults import checks as rules
 from railwatch.faults.rules import Rule
+from railwatch.text import counted
 
 _BY_TROUBLE = {
     "wrong-values": rules.WRONG_VALUES,
@@ -36,11 +37,14 @@ _BY_KIND = {
 # With fewer, and no baseline, a node that is slow throughout would pass for usual.
 _PEERS = 3
 _ONE_BAD_TEST = 3.0
+_NO_STANDARD = "it has a fault from a check, and clearing that takes two sound peers or a baseline"
 
 
 @dataclass
 class Outcome:
     check: Check
+    # The nodes that have a fault from an earlier check.
+    mistrusted: frozenset[str] = frozenset()
     # The number of tests in each round.
     rounds: list[int] = field(default_factory=list)
     tests: list[Taken] = field(default_factory=list)
@@ -118,7 +122,12 @@ class Outcome:
                 {node for figure in judge.figures for node in figure.nodes},
             )
             comparable = len(tested) >= _PEERS or bool(judge.gauge.baselines or judge.gauge.floor)
+            has_standard = bool(judge.gauge.baselines) or any(map(judge.is_trusted, judge.figures))
             for part, figures in judge.by_part.items():
+                if not has_standard:
+                    if part.kind == "node" and part.name in self.mistrusted:
+                        self.gaps[part.name][_NO_STANDARD] = None
+                    continue
                 sound = set(_sound_lanes(part, figures, explanation))
                 whole = comparable and sound == {lane for figure in figures for lane in figure.logs}
                 for lane in (*filter(None, sound), *[None] * whole):
@@ -131,11 +140,24 @@ class Outcome:
 
     def add_usual(self, sound: Iterable[Taken]) -> None:
         figures = defaultdict(list)
-        for taken in sound:
+        for taken in (taken for taken in sound if self.mistrusted.isdisjoint(taken.nodes)):
             for size, value in taken.sizes.items() or ((0, each) for each in taken.values.values()):
                 if taken.key and value and not taken.errors:
                     figures[taken.key._replace(message_bytes=size)].append(value)
         self.usual |= {key: statistics.median(values) for key, values in figures.items()}
+
+    def add_gaps(self, baseline: Baseline, is_named: bool) -> None:
+        """What would otherwise pass for a pass: no test at all, or a baseline that has nothing for any."""
+        if not self.tested:
+            causes = Counter((*self.skipped.values(), *(gap for own in self.gaps.values() for gap in own)))
+            self.error = self.error or ": ".join(["it tested no node", *dict(causes.most_common(1))])
+        keys = {
+            taken.key for taken in self.tests if taken.key and not taken.test.startswith(("dcgm", "load"))
+        }
+        if (baseline or is_named) and (lacking := keys - {key._replace(message_bytes=0) for key in baseline}):
+            names = sorted({f"{key.test} on {counted(key.nodes, 'node')}" for key in lacking})
+            self.notes.append(f"the baseline has nothing for {', '.join(names)}")
+            self.error = self.error or self.notes[-1] * (is_named and lacking == keys)
 
     def status(self, node: str) -> str:
         """Beneath a slow switch or link, a node itself has passed."""
@@ -148,7 +170,7 @@ class Outcome:
 
     def keep(self, taken: Taken) -> None:
         self.tests.append(taken)
-        self.tested.update(taken.nodes if taken.values else ())
+        self.tested.update(taken.nodes if taken.values or taken.troubles else ())
         for node in taken.nodes if not taken.values else ():
             self.gaps[node] |= dict.fromkeys(taken.notes)
 

@@ -1,5 +1,6 @@
 """Puts one round's tests together, so that no node is in two."""
 
+import itertools
 import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -11,20 +12,26 @@ from railwatch.checks.layout import Layout, Part
 _CROSSING_SHARE = 0.25
 # Of a large rack, only this many are weighed as a partner.
 _LOOKED_AT = 24
+_FEW_SIDES = 8
 # Lower is better. None rules the node out.
 Cost = Callable[[str], float | None]
 
 
 class Pairing:
-    def __init__(self, layout: Layout, nodes: Iterable[str], chance: random.Random) -> None:
-        self._layout, self._chance = layout, chance
+    def __init__(
+        self, layout: Layout, nodes: Iterable[str], chance: random.Random, joined: Counter[frozenset[str]]
+    ) -> None:
+        """`joined` counts the pairs between each two sides, in every round."""
+        self._layout, self._chance, self._joined = layout, chance, joined
         self.free = set(nodes)
         self._pools: dict[str, list[str]] = {}
         self._crossing: Counter[str] = Counter()
 
     def take(self, *nodes: str) -> tuple[str, ...]:
         self.free.difference_update(nodes)
-        self._crossing.update(self._layout.uplinks(*nodes) if len(nodes) > 1 else ())
+        if len(nodes) > 1:
+            self._crossing.update(self._layout.uplinks(*nodes))
+            self._joined[self._layout.sides(*nodes)] += 1
         return nodes
 
     def partner(self, node: str, cost: Cost, beyond_rack: bool, content: float) -> str | None:
@@ -54,13 +61,21 @@ class Pairing:
             sides += filter(None, [layout.racks.get(switch), *self._beyond(switch)[:1]])
             self._chance.shuffle(sides)
             ends = list(zip(sides, sides[1:] + sides[:1], strict=True))
+            if len(sides) <= _FEW_SIDES:
+                # Only the one pair that avoids them tells slow links from their switch.
+                ends = sorted(itertools.combinations(sides, 2), key=self._times_joined)
+                count = len(sides)
         else:
             ends = [(layout.below[switch], side) for side in self._beyond(switch)]
+            ends.sort(key=self._times_joined)
         pairs: list[tuple[str, ...]] = []
         for ours, theirs in (ends * count)[:_LOOKED_AT]:
             if len(pairs) < count and (pair := self.between(ours, theirs, cost)):
                 pairs.append(pair)
         return pairs
+
+    def _times_joined(self, sides: tuple[list[str], list[str]]) -> int:
+        return self._joined[self._layout.sides(sides[0][0], sides[1][0])]
 
     def _beyond(self, switch: str) -> list[list[str]]:
         """The nearest sides that the switch reaches by its link upwards, those with fewest pairs first."""

@@ -111,6 +111,8 @@ def _check(given: hr.Check, folder: Path) -> Check:
     check = replace(check, **fields)
     ordered = not check.largest_bytes or check.smallest_bytes <= check.largest_bytes
     _require(ordered, "START_MESSAGE_SIZE", "START_MESSAGE_SIZE is above END_MESSAGE_SIZE")
+    within = not timeout_s or check.test_timeout_s <= timeout_s
+    _require(within, "TEST_TIMEOUT_SECONDS", "TEST_TIMEOUT_SECONDS is above the whole check's timeout")
     nccl = check.backend in (probe_pb2.BACKEND_UNSPECIFIED, probe_pb2.BACKEND_NCCL)
     _require(nccl or not check.by_nccl_tests, "BACKEND", "nccl-tests runs only on NCCL")
     alone = method is Method.SINGLE_NODE and check.backend == probe_pb2.BACKEND_GLOO

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from railwatch.checks.plan import Method, Plan
 from railwatch.checks.targets import Target
 from railwatch.checks.verdicts import CULPRITS, Verdict
 from railwatch.text import clean, counted
+from railwatch.topology import hostlist
 
 _Json = dict[str, Any]
 # Worst first. A node that one check skips and another passes has passed.
@@ -75,6 +77,14 @@ def headline(report: _Json) -> str:
     found = [counted(len(report[key]), key[:-1]) for key in ("culprits", "doubts") if report[key]]
     word = "PASSED" if report["passed"] else f"FAILED with {' and '.join(found)}" if found else "INCOMPLETE"
     return f"{word}, in {counted(report['rounds'], 'round')}. Nodes: {tally or 'none tested'}."
+
+
+def by_status(report: _Json) -> dict[str, str]:
+    """As hostlists."""
+    nodes = defaultdict(list)
+    for each in report["targets"]:
+        nodes[each["status"]].append(each["node"])
+    return {status: hostlist.compress(names) for status, names in nodes.items()}
 
 
 def _verdict(verdict: Verdict, outcome: Outcome) -> _Json:
@@ -148,9 +158,11 @@ def _acceptance(
 ) -> list[_Json]:
     """A row for each accelerator and each rail. A port has no serial number, and goes by its GUID."""
     figures: dict[tuple[str, str, str], list[float]] = defaultdict(list)
+    blamed = {verdict.id for outcome in outcomes for verdict in outcome.verdicts}
     for taken in (taken for outcome in outcomes for taken in outcome.tests if taken.test in _FIGURES):
-        for node in taken.nodes:
-            for lane, value in taken.values.items():
+        for node, (lane, value) in itertools.product(taken.nodes, taken.values.items()):
+            others = (each for each in taken.nodes if each != node)
+            if all(blamed.isdisjoint((each, f"{each}/{targets[each].label(lane)}")) for each in others):
                 figures[node, targets[node].label(lane), _FIGURES[taken.test]].append(value)
     verdicts = [
         verdict

@@ -7,7 +7,7 @@ convicted or cleared.
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -58,12 +58,14 @@ class Search:
         reach: Reach = Reach.ALL,
         passes: int = 1,
         retries: bool = True,
-        mistrusted: Container[str] = (),
+        mistrusted: Collection[str] = (),
     ) -> None:
         """Everything is tested `passes` times whatever it shows, and a mistrusted node at least twice."""
         self.layout, self.rounds = layout, 0
         # Those that name a device come first, since what they find excuses the others' figures.
-        self.judges = {g.name: Judge(g, layout) for g in sorted(gauges, key=lambda g: (not g.part, g.arity))}
+        self.judges = {
+            g.name: Judge(g, layout, mistrusted) for g in sorted(gauges, key=lambda g: (not g.part, g.arity))
+        }
         self._chance, self._reach = random.Random(str(seed)), reach
         self._passes, self._retries, self._mistrusted = passes, retries, mistrusted
         self._most_rounds = MOST_ROUNDS + 3 * (passes - 1)
@@ -72,6 +74,7 @@ class Search:
         self._met: set[frozenset[str]] = set()
         self._crossed: Counter[str] = Counter()
         self._went_out: Counter[str] = Counter()
+        self._joined: Counter[frozenset[str]] = Counter()
         self._block_of = {node: block for block, nodes in layout.blocks.items() for node in nodes}
         self._explained: dict[str, Explanation] | None = None
 
@@ -103,7 +106,7 @@ class Search:
             return []
         wants, areas = self._wants()
         self._doubts = self._doubted_lanes()
-        pairing = Pairing(self.layout, self.layout.above, self._chance)
+        pairing = Pairing(self.layout, self.layout.above, self._chance, self._joined)
         alone = [n for n, own in wants.items() if 1 in own and own[1].urgency >= own.get(2, own[1]).urgency]
         tests = [
             Test(pairing.take(node), tuple(wants[node][1].gauges))
@@ -172,9 +175,12 @@ class Search:
 
     def _is_untested(self, node: str, judge: Judge) -> bool:
         """A test that gave no figure is tried once more."""
-        tests = len(judge.by_part.get(Part("node", node), ()))
+        figures, tries = judge.by_part.get(Part("node", node), ()), self._tries[node, judge.gauge.name]
         passes = max(self._passes, 2 * (node in self._mistrusted))
-        return tests < passes and self._tries[node, judge.gauge.name] <= passes
+        # What is usual must come from a pair that has no mistrusted node.
+        if self._mistrusted and node not in self._mistrusted and not any(map(judge.is_trusted, figures)):
+            return tries <= passes + 2
+        return len(figures) < passes and tries <= passes
 
     def causes(self, fine: bool = False) -> Iterable[tuple[Gauge, Cause]]:
         gauges = (judge.gauge for judge in self.judges.values() if judge.gauge.part or not fine)
@@ -182,7 +188,7 @@ class Search:
 
     def _doubted_lanes(self) -> dict[str, set[str | None]]:
         """By node, where it would spoil a partner's figure. None is everywhere."""
-        doubts: dict[str, set[str | None]] = defaultdict(set)
+        doubts: dict[str, set[str | None]] = defaultdict(set, {node: {None} for node in self._mistrusted})
         for name, judge in self.judges.items():
             explanation = self.explained[name]
             suspects: list[Suspect] = [cause.suspect for cause in explanation.causes]
@@ -226,7 +232,7 @@ class Search:
                 + (not slow.isdisjoint(layout.above[node]))
             )
 
-        for part, want in sorted(areas.items(), key=lambda item: -item[1].urgency):
+        for part, want in sorted(areas.items(), key=lambda item: (item[0].kind == "link", -item[1].urgency)):
             if part.kind == "switch" and not layout.children.get(part.name):
                 # Its own nodes' tests, with new partners, are its tests.
                 count = 2 * _MOST_PAIRS_OF_A_RACK if want.urgency > 5 else 2

@@ -117,6 +117,10 @@ def program_round(probe: pb.Probe.ValueType, targets: Sequence[Target], program:
 
 def read_devices(matmul: Taken, memory: Taken, measurements: Sequence[pb.Measurement]) -> None:
     for each in (each for each in measurements if each.probe == pb.PROBE_DEVICE):
+        if each.error and not each.figures.wrong_values:
+            # A library that fails says nothing of the device's speed.
+            matmul.troubles.append((each.node, each.device, "setup", f"its test failed: {each.error}"))
+            continue
         matmul.values[each.device], memory.values[each.device] = (
             each.figures.tflops,
             each.figures.memory_gbyte_per_s,

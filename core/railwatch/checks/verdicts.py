@@ -88,13 +88,14 @@ def _verdict(search: Search, gauge: Gauge, cause: Cause, label: Labels) -> Verdi
         + (f"{digits(value)} {gauge.unit}" if value else "failed")
         for figure, value in list(zip(cause.support, values, strict=True))[-_TESTS_QUOTED:]
     )
-    nodes = _nodes(search, cause.suspect)
+    nodes, below = _nodes(search, cause.suspect), search.layout.children.get(part.name, ())
+    if part.kind == "switch" and len(below) == 2 and part.name not in search.layout.parents:
+        summary += f"; its links to {' and '.join(below)} cannot be told from it"
     if cause.flaky or cause.sure:
         return Verdict(FLAKY if cause.flaky else kind, identity, gauge.name, summary, nodes, device, evidence)
     rivals = [name_of(search, gauge, rival, label)[1] for rival in cause.rivals]
     summary += "; no test tells these apart" if rivals else "; that is too few to be sure"
     # A rack's nodes are not all in doubt because two of them are.
-    rivals = [name for name, rival in zip(rivals, cause.rivals, strict=True) if rival.part.kind == part.kind]
     nodes += tuple(
         node for rival in cause.rivals if rival.part.kind == part.kind for node in _nodes(search, rival)
     )
@@ -130,7 +131,8 @@ def _unless_everyone(each: list[Verdict], search: Search, gauge: Gauge) -> list[
     blamed = {node for verdict in each if not verdict.device for node in verdict.nodes}
     devices = sum(bool(verdict.device) for verdict in each)
     lanes = max((len(figure.values) for figure in search.judges[gauge.name].figures), default=1)
-    if len(tested) < 3 or len(blamed) + devices / lanes <= len(tested) / 2:
+    # Of two nodes, one doubt about their pair covers both.
+    if len(tested) < 2 or len(each) + len(tested) < 4 or len(blamed) + devices / lanes <= len(tested) / 2:
         return each
     nodes = tuple(hostlist.in_order({node for verdict in each for node in verdict.nodes}))
     summary = (

@@ -28,13 +28,17 @@ class History(Struct):
     past: list[Past] = []
     # By id, each acked fault as it was then. An ack outlasts a fault that comes and goes.
     acked: dict[str, Fault] = {}
+    # How many the bounds have pushed out of `past`.
+    dropped: int = 0
 
     def add(self, past: Past) -> None:
         """A fault that comes and goes pushes out its own episodes, and no others."""
+        before = len(self.past)
         same = [each for each in self.past if each.fault.id == past.fault.id]
         if len(same) >= _MOST_OF_ONE_FAULT:
             self.past.remove(same[0])
         self.past = [*self.past[1 - _MOST :], past]
+        self.dropped += before + 1 - len(self.past)
 
     def of(self, device_key: str, codes: Container[str]) -> list[Past]:
         return [

@@ -221,6 +221,11 @@ class Ledger:
         if not self.muted:
             self._announce(entry, now_s)
 
+    def relay(self, fault: Fault, now_s: float) -> None:
+        """An event of another ledger's fault, for an owner that is not there to make it."""
+        change = Change.CLEARED if fault.state is State.CLEARED else Change.CHANGED
+        self.changes.events.append(Event(uuid.uuid4().hex, change, fault, (fault.severity,), now_s))
+
     def clear_where(
         self, matches: Callable[[Entry], bool], reason: str, now_s: float, cured: bool = False
     ) -> None:

@@ -1,10 +1,13 @@
 """Health, faults, and the events in a fault's life."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
 
+from railwatch.errors import RailwatchError
+from railwatch.names import FLEET
+from railwatch.text import quoted
 from railwatch.topology.fabric import Fabric, PortId
 
 
@@ -108,7 +111,7 @@ class Fault(Struct, frozen=True, kw_only=True):
 
     @property
     def drains(self) -> bool:
-        return self.severity is Severity.CRITICAL and self.state is State.ACTIVE
+        return self.severity is Severity.CRITICAL and self.state is State.ACTIVE and self.node != FLEET
 
 
 class Event(Struct, frozen=True):
@@ -125,7 +128,9 @@ def worst_first(faults: Iterable[Fault]) -> list[Fault]:
     return sorted(
         faults,
         key=lambda f: (
-            not f.drains,
+            f.severity is not Severity.CRITICAL or f.state is not State.ACTIVE,
+            # A shared cause comes before its symptoms.
+            f.node != FLEET or f.severity is not Severity.CRITICAL,
             -SEVERITY_RANK[f.severity],
             -ACTION_RANK[f.action],
             f.first_seen_unix_s,
@@ -133,6 +138,16 @@ def worst_first(faults: Iterable[Fault]) -> list[Fault]:
             f.id,
         ),
     )
+
+
+def find(node: str, faults: Sequence[Fault], wanted: str) -> Fault:
+    """By its id, its code, or DEVICE/CODE."""
+    matches = [fault for fault in faults if wanted in (fault.id, fault.code, f"{fault.device}/{fault.code}")]
+    if len(matches) == 1:
+        return matches[0]
+    choices = ", ".join(f"{fault.device}/{fault.code}".lstrip("/") for fault in matches or faults)
+    problem = f"has more than one {wanted}" if matches else f"has no fault {quoted(wanted)}"
+    raise RailwatchError(f"{node} {problem}; name one of {choices}" if choices else f"{node} has no faults")
 
 
 def worst(healths: Iterable[Health]) -> Health:

@@ -11,10 +11,11 @@ Invariants:
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from railwatch.faults.model import Fault
+from railwatch.fleet.annex import Annexes
 from railwatch.fleet.costs import Costs
 from railwatch.fleet.history import History, RecentStatuses
 from railwatch.fleet.node import Contact, Node, read_faults
@@ -68,6 +69,8 @@ class Fleet:
         self._costs = Costs()
         self.expected = (*expected, *self.topology.nodes)
         self._roster: tuple[str, ...] | None = None
+        self._retired: frozenset[str] = frozenset()
+        self.annexes = Annexes()
         self._names: tuple[str, ...] | None = None
         self._heard_s: float | None = None
         # By node, the newest connection that was seen alive, and the one that was last seen to end.
@@ -81,6 +84,8 @@ class Fleet:
         self._runs: dict[str, tuple[fleet_pb2.Run, float]] = {}
         # It stays when its run has ended.
         self.last_check: fleet_pb2.Run | None = None
+        # Called with each message of a run, and whether it is the first.
+        self.on_run: Callable[[fleet_pb2.Run, bool], None] = lambda *_: None
         self._recent = RecentStatuses()
         self._watched: dict[str, _Watched] = {}
         self._relist()
@@ -107,6 +112,8 @@ class Fleet:
             # What is still retained comes again. What was removed meanwhile would otherwise stay.
             for identity in list(self.findings):
                 self._finding(identity, b"")
+            for identity in list(self.annexes.jobs):
+                self._annex(self.annexes.set_job(identity, b""))
         for node in list(self.nodes.values()):
             if node.live:
                 self.nodes[node.name] = replace(node, contact=Contact.UNCONFIRMED)
@@ -138,6 +145,10 @@ class Fleet:
                         self._own_topology, read_topology(decode(fleet_pb2.Topology, payload))
                     )
                     self._relist()
+                case ["standing"]:
+                    self._annex(self.annexes.set_standing(payload))
+                case ["jobs", identity]:
+                    self._annex(self.annexes.set_job(identity, payload))
                 case ["findings", identity]:
                     self._finding(identity, payload)
                 case ["runs", identity]:
@@ -179,6 +190,7 @@ class Fleet:
             measurements=tuple(self._measurements.values()),
             runs=tuple(run for run, _ in self._runs.values()),
             last_check=self.last_check,
+            monitor_notices=tuple(map(clean, self.annexes.standing.notices[:8])),
             shared=tuple(fault for fault in self.findings.values() if fault.node == FLEET),
             details={
                 name: Detail(
@@ -190,22 +202,27 @@ class Fleet:
 
     def _put(self, node: Node) -> None:
         if node.name not in self.nodes:
-            self._names = None
+            self._names, node = None, replace(node, annex=self.annexes.of(node.name))
         self.nodes[node.name] = node
 
+    def _annex(self, names: set[str]) -> None:
+        for name in names & self.nodes.keys():
+            self.nodes[name] = replace(self.nodes[name], annex=self.annexes.of(name))
+
     def _relist(self) -> None:
-        listed = {*self.expected, *(self._roster or ()), *self.topology.nodes}
+        listed = {*self.expected, *(self._roster or ()), *self.topology.nodes} - self._retired
         kept = {
             name: node
             for name, node in self.nodes.items()
-            if node.contact is not Contact.NEVER or node.findings
+            if node.live
+            or (name not in self._retired and (node.contact is not Contact.NEVER or node.findings))
         }
-        self.nodes = {name: Node(name) for name in listed} | kept
+        self.nodes = {name: Node(name, annex=self.annexes.of(name)) for name in listed - kept.keys()} | kept
         self._names = None
 
     def _set_roster(self, payload: bytes) -> None:
         roster = decode(fleet_pb2.Roster, payload)
-        self._roster = read_names(roster.nodes) if payload else None
+        self._roster, self._retired = read_names(roster.nodes) if payload else None, frozenset(roster.retired)
         self.simulated |= roster.simulated
         self._relist()
 
@@ -256,9 +273,8 @@ class Fleet:
                 status, faults = node.status, node.own_faults
         elif contact is Contact.NEVER:
             contact = Contact.UNCONFIRMED
-        self._put(
-            Node(name, contact, status, faults, node.findings, heard_s, self._twins.are_two(name, now_s))
-        )
+        twinned = self._twins.are_two(name, now_s)
+        self._put(Node(name, contact, status, faults, node.findings, heard_s, twinned, node.annex))
         self.simulated |= status.simulated
         self._add_measurements(name, status.last_probes)
 
@@ -294,7 +310,7 @@ class Fleet:
             if not (is_name(finding.node) or finding.node == FLEET) or len(self.findings) >= MAX_NODES:
                 raise Malformed("a finding names no node")
             new = read_fault(finding.fault, finding.node, finding.simulated)
-        if (old := self.findings.pop(identity, None)) and old.node != FLEET:
+        if (old := self.findings.pop(identity, None)) and old.node in self.nodes:
             node = self.node(old.node)
             self._put(replace(node, findings=tuple(fault for fault in node.findings if fault is not old)))
         if new:
@@ -308,6 +324,8 @@ class Fleet:
             self._runs.pop(identity, None)
         elif identity in self._runs or len(self._runs) < _MAX_RUNS:
             run = decode(fleet_pb2.Run, payload)
-            run.id, self._runs[identity] = identity, (run, now_s)
+            run.id = identity
+            self.on_run(run, identity not in self._runs)
+            self._runs[identity] = run, now_s
             if run.HasField("check"):
                 self.last_check = run

@@ -62,6 +62,12 @@ class LostNodes:
     def connected(self, now_s: float) -> None:
         self._connected_s = now_s
 
+    def forget(self, names: set[str]) -> None:
+        self.seen -= names
+        for name in names:
+            self.excused.pop(name, None)
+            self._since.pop(name, None)
+
     def judge(self, nodes: Mapping[str, Node], horizon_s: float, now_unix_s: float, simulated: bool) -> None:
         self.seen.update(name for name, node in nodes.items() if node.contact is not Contact.NEVER)
         lost = {entry.fault.node for entry in self._ledger.entries.values() if entry.check == "contact"}
@@ -89,7 +95,7 @@ class LostNodes:
 
         def is_over(entry: Entry) -> bool:
             return entry.fault.node in back and (
-                entry.check == "contact" or not nodes[entry.fault.node].twinned
+                entry.check == "contact" or (entry.check == "name" and not nodes[entry.fault.node].twinned)
             )
 
         self._ledger.clear_where(is_over, "the node reports as it should", now_unix_s)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from railwatch.faults.model import Fault, Health, Notice, health_of, worst, worst_first
+from railwatch.fleet.annex import Annex, Job
 from railwatch.readings import ACCELERATORS, Kind, SourceState
 from railwatch.text import clean
 from railwatch.topology.fabric import Fabric
@@ -79,6 +80,7 @@ class Node:
     heard_s: float | None = None
     # Two agents are reporting under its name.
     twinned: bool = False
+    annex: Annex = field(default_factory=Annex)
 
     @property
     def live(self) -> bool:
@@ -90,7 +92,9 @@ class Node:
 
     @cached_property
     def faults(self) -> list[Fault]:
-        return worst_first((*self.own_faults, *self.findings))
+        acks = self.annex.acks
+        own = (replace(f, ack=acks[f.id]) if f.id in acks else f for f in self.own_faults)
+        return worst_first((*own, *self.findings))
 
     @cached_property
     def health(self) -> Health:
@@ -124,7 +128,12 @@ class Node:
 
     @cached_property
     def jobs(self) -> list[str]:
-        return [clean(job, 100) for job in self.status.jobs] if self.live else []
+        return list(map(str, self.jobs_hit if self.live else self.annex.jobs))
+
+    @property
+    def jobs_hit(self) -> tuple[Job, ...]:
+        """Slurm's, or else those that it last reported."""
+        return self.annex.jobs or tuple(Job(clean(job, 100)) for job in self.status.jobs)
 
     @cached_property
     def hottest_c(self) -> float | None:

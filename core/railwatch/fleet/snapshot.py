@@ -8,6 +8,7 @@ from typing import NamedTuple
 from railwatch.faults.model import Fault, Health, worst_first
 from railwatch.fleet.costs import Costs, why_out
 from railwatch.fleet.history import Series
+from railwatch.fleet.lost import FINDING_CODES
 from railwatch.fleet.node import Contact, Node
 from railwatch.fleet.paths import Paths, judge
 from railwatch.names import natural
@@ -41,6 +42,7 @@ class Snapshot:
     has_roster: bool = False
     # A monitor has published a roster, and is not heard now.
     monitor_silent: bool = False
+    monitor_notices: tuple[str, ...] = ()
     simulated: bool = False
     heard_s: float | None = None
     dropped: int = 0
@@ -62,7 +64,7 @@ class Snapshot:
 
     def cost_of(self, fault: Fault) -> str:
         """A node's cost is that of the faults which keep it out."""
-        return self.cost(fault.node) if fault.drains or fault in self.node(fault.node).findings else ""
+        return self.cost(fault.node) if fault.drains or fault.code in FINDING_CODES else ""
 
     @cached_property
     def _capacity(self) -> Capacity:

@@ -1,4 +1,4 @@
-"""A leader's channel to one agent."""
+"""A leader's channel to one agent, or to the monitor."""
 
 import contextlib
 from collections.abc import AsyncIterator, Iterator
@@ -15,10 +15,12 @@ from railwatch.fleet.node import Contact
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.text import clean
 from railwatch.tls import Credentials
-from railwatch.v1 import control_pb2_grpc, node_pb2
+from railwatch.v1 import control_pb2_grpc, fleet_pb2, node_pb2
 
 if TYPE_CHECKING:
     Stub = control_pb2_grpc.AgentServiceAsyncStub
+
+_Whereabouts = node_pb2.Inventory | fleet_pb2.Standing
 
 
 class NodeError(RailwatchError):
@@ -40,6 +42,14 @@ def inventory_of(snapshot: Snapshot, name: str) -> node_pb2.Inventory:
 async def reach(
     node: str, inventory: node_pb2.Inventory, credentials: Credentials | None
 ) -> AsyncIterator["Stub"]:
+    async with channel_to(node, node, inventory, credentials) as channel:
+        yield control_pb2_grpc.AgentServiceStub(channel)
+
+
+@contextlib.asynccontextmanager
+async def channel_to(
+    node: str, certified: str, inventory: _Whereabouts, credentials: Credentials | None
+) -> AsyncIterator[grpc.aio.Channel]:
     options: list[tuple[str, int | str]] = [
         ("grpc.enable_http_proxy", 0),
         ("grpc.max_receive_message_length", 64 << 20),
@@ -47,26 +57,26 @@ async def reach(
     with contextlib.ExitStack() as stack:
         if credentials and inventory.grpc_address:
             # Whatever the address, the agent must show the certificate of the node that is wanted.
-            options.append(("grpc.ssl_target_name_override", node))
+            options.append(("grpc.ssl_target_name_override", certified))
             tls = grpc.ssl_channel_credentials(credentials.ca, credentials.key, credentials.cert)
             target = f"dns:///{parse_host_port(inventory.grpc_address, GRPC_PORT)}"
             channel = grpc.aio.secure_channel(target, tls, options)
         else:
             channel = grpc.aio.insecure_channel(stack.enter_context(_local_target(node, inventory)), options)
         async with channel:
-            yield control_pb2_grpc.AgentServiceStub(channel)
+            yield channel
 
 
 @contextlib.contextmanager
-def _local_target(node: str, inventory: node_pb2.Inventory) -> Iterator[str]:
+def _local_target(node: str, inventory: _Whereabouts) -> Iterator[str]:
     path = Path(clean(inventory.grpc_socket, 4096))
     try:
         if path.name != SOCKET_NAME or not path.is_socket():
             raise FileNotFoundError
     except PermissionError:
-        raise RailwatchError(f"{node}: only the user who runs its agent may use {path}") from None
+        raise RailwatchError(f"{node}: only the user who runs its service may use {path}") from None
     except OSError:
-        lacks = "this config" if inventory.grpc_address else "its agent"
+        lacks = "this config" if inventory.grpc_address else "its service"
         raise RailwatchError(
             f"{node} is another host, and {lacks} has no certificate: see `railwatch init --help`"
         ) from None
@@ -75,14 +85,14 @@ def _local_target(node: str, inventory: node_pb2.Inventory) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def errors_of(node: str) -> Iterator[None]:
+def errors_of(node: str, who: str = "its agent") -> Iterator[None]:
     """Turn a failed call into a line that names the node."""
     try:
         yield
     except grpc.aio.AioRpcError as error:
         cause = clean(error.details() or error.code().name)
         if error.code() is grpc.StatusCode.UNAVAILABLE:
-            cause = f"its agent cannot be reached, or the certificates do not match ({cause})"
+            cause = f"{who} cannot be reached, or the certificates do not match ({cause})"
         elif error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
-            cause = "its agent did not answer in time"
+            cause = f"{who} did not answer in time"
         raise NodeError(node, cause) from None

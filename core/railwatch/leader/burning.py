@@ -27,22 +27,29 @@ _MOST_PARTNERS = 2
 async def burn(tester: Tester) -> None:
     slices, began_unix_s = math.ceil(tester.check.duration_s / SLICE_S), time.time()
     chance, outcome = random.Random(tester.seed), tester.outcome
-    for _ in range(slices):
-        ready = {each.name: each for each in tester.ready() if each.accelerators or each.ports}
-        racks = (chance.sample(nodes, len(nodes)) for nodes in Layout(tester.topology, ready).racks.values())
-        pairs = [
-            [ready[node] for node in nodes[at : at + 2]] for nodes in racks for at in range(0, len(nodes), 2)
-        ]
-        if pairs:
-            tester.begin(len(pairs))
-            await all_of(_load(tester, pair, tester.check.duration_s / slices) for pair in pairs)
+    try:
+        for _ in range(slices):
+            ready = {each.name: each for each in tester.ready() if each.accelerators or each.ports}
+            racks = (
+                chance.sample(nodes, len(nodes)) for nodes in Layout(tester.topology, ready).racks.values()
+            )
+            pairs = [
+                [ready[node] for node in nodes[at : at + 2]]
+                for nodes in racks
+                for at in range(0, len(nodes), 2)
+            ]
+            if pairs:
+                tester.begin(len(pairs))
+                outcome.tested.update(ready)
+                await all_of(_load(tester, pair, tester.check.duration_s / slices) for pair in pairs)
+    finally:
+        await all_of(_add_new_faults(tester, node, began_unix_s) for node in outcome.tested)
     railed = {node for taken in outcome.tests if len(taken.nodes) > 1 for node in taken.nodes}
     for target in tester.targets.values():
         if not target.accelerators and not target.ports:
             outcome.skipped.setdefault(target.name, "it has nothing to load")
         elif target.ports and target.name not in railed and target.name not in outcome.skipped:
             outcome.gaps[target.name]["its rails were not loaded, for want of a partner"] = None
-    await all_of(_add_new_faults(tester, node, began_unix_s) for node in outcome.tested)
     for target in (
         each for each in tester.ready() if not outcome.gaps.get(each.name) and each.name in outcome.tested
     ):
@@ -103,7 +110,7 @@ async def _add_new_faults(tester: Tester, node: str, since_unix_s: float) -> Non
 
 
 async def link(tester: Tester) -> None:
-    """A second partner tells the port's shortfall from the first partner's."""
+    """The port is blamed only if it falls short with two partners that do well with each other."""
     (node, label), outcome = tester.check.port, tester.outcome
     if node not in tester.crew.leased:
         raise RailwatchError(f"{node}: {outcome.skipped[node]}")
@@ -140,4 +147,20 @@ async def link(tester: Tester) -> None:
             f"{node}/{label} could not be tested" + ": it has no idle partner on that rail" * (not partners)
         )
     kind = "nic" if len(causes) >= _MOST_PARTNERS else INCONCLUSIVE
+    if kind == "nic" and (doubt := await _doubt(tester, own, partners, lane, floor)):
+        kind, causes = INCONCLUSIVE, [*causes, doubt]
     outcome.verdicts.append(Verdict(kind, f"{node}/{label}", trials.RAIL, "; ".join(causes), (node,), label))
+
+
+async def _doubt(tester: Tester, own: Target, partners: list[Target], lane: str, floor: float) -> str:
+    """Why the partners or the fabric may be the cause; empty if they are not."""
+    if len(Layout(tester.topology, [each.name for each in (own, *partners)]).racks) > 1:
+        return "its partners are not of its rack, so a switch may be the cause"
+    tester.begin(1)
+    try:
+        (taken,) = await tester.rails(partners, [lane], tester.check.duration_s)
+    except NotTaken:
+        return "its partners could not be tested with each other"
+    is_sound = taken.values.get(lane, 0) >= floor and not taken.troubles
+    taken.troubles.clear()
+    return "" if is_sound else "its partners fall short with each other too"

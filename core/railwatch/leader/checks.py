@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 from railwatch.bus.viewer import Viewer
 from railwatch.checks import baseline, live, report
+from railwatch.checks.baseline import Baseline
 from railwatch.checks.outcome import Outcome, rule_of
 from railwatch.checks.plan import Check, Method, Plan
 from railwatch.checks.targets import Target, target_of
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
+from railwatch.faults.model import Severity
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.leader import burning, diagnosing, grouping, kubernetes, searching
 from railwatch.leader.agents import NodeError, inventory_of
@@ -31,6 +33,8 @@ _LEADERS: dict[Method, Callable[[Tester], Awaitable[None]]] = {
 }
 # Idle ones are not known until they are asked.
 _NEIGHBOURS_OF_A_LINK = 6
+# A warning goes under a gauge of its own, or it would take the place of a fault that drains.
+_MILD = " (mild)"
 
 
 class Options(NamedTuple):
@@ -41,6 +45,9 @@ class Options(NamedTuple):
     baseline: Path | None = None
     # It measures for a baseline, and so is not judged by one.
     recording: bool = False
+    # From an order: each check's baseline, in place of any file's.
+    given: Sequence[Baseline] = ()
+    run_id: str = ""
 
 
 class CheckRun(Run):
@@ -54,17 +61,20 @@ class CheckRun(Run):
                 self.targets[name] = target_of(name, inventory_of(snapshot, name), snapshot.node(name).status)
             except RailwatchError as error:
                 self.absent[name] = f"unreachable: {str(error).partition(': ')[2] or error}"
-        self.busy = {name for name in self.targets if snapshot.node(name).status.jobs and not options.force}
-        self.baselines = [_baseline_of(check, options) for check in plan.checks]
+        self.busy = {name for name in self.targets if snapshot.node(name).jobs_hit and not options.force}
+        self.baselines = options.given or [baseline_of(check, options) for check in plan.checks]
         title = (
             f"{plan.name} on {hostlist.brief(names, 80)}"
             if plan.checks[0].method is not Method.LINK
             else plan.name
         )
-        super().__init__(title, {name: target.inventory for name, target in self.targets.items()})
+        super().__init__(
+            title, {name: target.inventory for name, target in self.targets.items()}, options.run_id
+        )
+        self.forced = options.force
         self.outcomes: list[Outcome] = []
         self._stop: asyncio.Queue[RailwatchError] = asyncio.Queue()
-        self._view, self._ended = live.View(self.named), ""
+        self._view, self._ended, self._statuses = live.View(self.named), "", dict[str, str]()
 
     def break_off(self, error: RailwatchError) -> None:
         """But first, what has been found is told."""
@@ -78,6 +88,7 @@ class CheckRun(Run):
     def message(self) -> fleet_pb2.Run:
         message = super().message()
         message.check.CopyFrom(self._view.update(self.outcomes, self.baselines, self._ended))
+        message.check.targets.update(self._statuses)
         return message
 
     def report(self, error: str | None) -> dict[str, Any]:
@@ -102,11 +113,14 @@ class CheckRun(Run):
             for outcome in self.outcomes[-1:]:
                 outcome.error = outcome.error or str(cause)
         await self.crew.release(self.crew.leased)
-        for outcome in self.outcomes:
+        for outcome, known in zip(self.outcomes, self.baselines, strict=False):
+            named = not self.options.recording and (self.options.baseline or outcome.check.baseline)
+            outcome.add_gaps(known, bool(named))
             outcome.add_troubles()
             outcome.add_failures()
         await all_of(map(self._hand_verdicts, self.targets))
-        self._ended = report.headline(self.report(str(error) if error else None))
+        document = self.report(str(error) if error else None)
+        self._ended, self._statuses = report.headline(document), report.by_status(document)
         if not await self.tell() and any(
             v.kind in ("switch", "link") for each in self.outcomes for v in each.verdicts
         ):
@@ -116,7 +130,8 @@ class CheckRun(Run):
 
     async def _checks(self) -> None:
         for index, check in enumerate(self.plan.checks):
-            self.outcomes.append(outcome := Outcome(check, skipped=dict(self.absent)))
+            mistrusted = frozenset(name for name, target in self.targets.items() if target.mistrusted)
+            self.outcomes.append(outcome := Outcome(check, mistrusted, skipped=dict(self.absent)))
             self.begun, limit_s = True, check.timeout_s
             try:
                 if check.method is Method.KUBERNETES:
@@ -159,6 +174,7 @@ class CheckRun(Run):
                 ):
                     request.verdicts.append(live.verdict_message(verdict))
                     request.verdicts[-1].code = rule.code
+                    request.verdicts[-1].gauge += _MILD * (rule.severity is not Severity.CRITICAL)
             if outcome.proven[0] == node:
                 request.proven_port = outcome.proven[1]
         blamed = {each.device for each in request.verdicts}
@@ -167,8 +183,9 @@ class CheckRun(Run):
         }
         # A node that has no fault from a check has none to clear.
         request.passes.extend(
-            check_pb2.Pass(gauge=gauge, part=part)
+            check_pb2.Pass(gauge=gauge + suffix, part=part)
             for gauge, part in sorted(passes)
+            for suffix in ("", _MILD)
             if self.targets[node].mistrusted
         )
         if request.verdicts or request.passes or request.proven_port:
@@ -178,16 +195,16 @@ class CheckRun(Run):
                 outcomes[-1].notes.append(f"{node} could not be told its verdict: {error.cause}")
 
 
-def _baseline_of(check: Check, options: Options) -> baseline.Baseline:
+def baseline_of(check: Check, options: Options) -> baseline.Baseline:
     path = options.baseline or check.baseline
-    if options.recording or not (path or os.path.exists(baseline.default_path())):
+    if options.recording or options.given or not (path or os.path.exists(baseline.default_path())):
         return {}
     return baseline.load(path or baseline.default_path())
 
 
 async def plan(config: Config, wanted: Plan, options: Options) -> CheckRun:
     for check in wanted.checks:
-        _baseline_of(check, options)
+        baseline_of(check, options)
         if check.method is Method.KUBERNETES:
             kubernetes.require_tools(check.launch)
     viewer, (node, label) = Viewer(config), wanted.checks[0].port

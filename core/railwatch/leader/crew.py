@@ -41,6 +41,8 @@ class Crew:
         self._agents: dict[str, Stub] = {}
         self._unreachable: dict[str, str] = {}
         self.leased: set[str] = set()
+        # By node, why Slurm's jobs could not be kept off it.
+        self.refused: Mapping[str, str] = {}
 
     @contextlib.asynccontextmanager
     async def reached(self, credentials: Credentials | None) -> AsyncIterator[None]:
@@ -63,6 +65,8 @@ class Crew:
             return await call(self._agents[node])
 
     async def acquire(self, node: str, force: bool = False, timeout_s: float = CALL_TIMEOUT_S) -> None:
+        if node in self.refused:
+            raise NodeError(node, f"busy: {self.refused[node]}")
         request = pb.AcquireLeaseRequest(node=node, run_id=self._run_id, holder=who_am_i(), force=force)
         await self.call(node, lambda agent: agent.AcquireLease(request, timeout=timeout_s))
         self.leased.add(node)

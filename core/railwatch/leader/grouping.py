@@ -38,11 +38,17 @@ def plan(tester: Tester, targets: Sequence[Target]) -> dict[str, list[Target]]:
 async def run(tester: Tester) -> None:
     check, outcome, planned = tester.check, tester.outcome, plan(tester, tester.ready())
     works: Sequence[_Work] = check.models or check.collectives
+    unjudged: dict[str, None] = {}
     for work in works if planned else ():
-        await _Trial(tester, planned, work).run()
+        await (trial := _Trial(tester, planned, work)).run()
+        unjudged |= dict.fromkeys(trial.unjudged)
     short = [verdict for verdict in outcome.verdicts if verdict.kind == INCONCLUSIVE]
-    if not short or not check.retries:
+    if unjudged:
+        instead = "its parts were judged instead" if check.retries else "its speed was not judged"
+        outcome.notes.append(f"{', '.join(unjudged)}: with no peer, baseline or threshold, {instead}")
+    if not (short or unjudged) or not check.retries:
         return
+    of_groups = list(outcome.usual)
     # Sound groups take part too, as peers and as partners across their links.
     drawn = [target for group in planned.values() for target in group if target.name in tester.crew.leased]
     survey = replace(
@@ -55,6 +61,8 @@ async def run(tester: Tester) -> None:
         culprits = {
             node for verdict in outcome.verdicts if verdict.kind in CULPRITS for node in verdict.nodes
         }
+        for key in of_groups if culprits else ():
+            del outcome.usual[key]
         outcome.verdicts = [
             each for each in outcome.verdicts if each not in short or culprits.isdisjoint(each.nodes)
         ]
@@ -68,6 +76,8 @@ class _Trial:
         self._name = f"training {work}" if isinstance(work, str) else collective.kind_name(work)
         self._tests: dict[str, list[Taken]] = defaultdict(list)
         self._training: dict[str, pb.Training] = {}
+        # The groups that have nothing to be compared with.
+        self.unjudged: dict[str, None] = {}
 
     async def run(self) -> None:
         try:
@@ -141,6 +151,10 @@ class _Trial:
             if (value := self._tester.baseline.get(key._replace(message_bytes=size)))
         }
         peers = [own[0].sizes for own in self._tests.values() if own[0].key == key and not own[0].errors]
+        if len(peers) < 2 and not (
+            baseline or check.least_busbw_gbyte_per_s or check.least_mfu or check.longest_step_s
+        ):
+            self.unjudged[name] = None
         cost = (
             _TRAINING_COST
             if trains

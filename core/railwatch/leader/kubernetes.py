@@ -32,7 +32,9 @@ async def run(outcome: Outcome, run_id: str, nodes: Sequence[str]) -> None:
     check, launch = outcome.check, outcome.check.launch
     label, kubectl = check.result_label, ["kubectl", *_places(launch, for_kubectl=True)]
     known = await _labels(kubectl, label)
-    outcome.skipped |= {node: "Kubernetes has no such node" for node in nodes if node not in known}
+    outcome.skipped |= {
+        node: "unreachable: Kubernetes has no such node" for node in nodes if node not in known
+    }
     if not (wanted := [node for node in nodes if node in known]):
         return
     # Whatever it says now is from another run.

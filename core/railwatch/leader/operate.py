@@ -1,25 +1,27 @@
 """What an operator asks of agents. The commands and the TUI both call these."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
 import grpc
 
 from railwatch.bus.viewer import Viewer
+from railwatch.cluster import rules
 from railwatch.config import Config
 from railwatch.control import socket_path
 from railwatch.errors import RailwatchError
-from railwatch.faults import checks
-from railwatch.faults.model import Fault
+from railwatch.faults.model import Fault, Notice, find
 from railwatch.files import service_state_dir
-from railwatch.fleet.lost import FINDING_CODES
+from railwatch.leader import monitor
 from railwatch.leader.agents import errors_of, inventory_of, reach
 from railwatch.leader.crew import CALL_TIMEOUT_S, who_am_i
-from railwatch.text import quoted
+from railwatch.names import FLEET
+from railwatch.text import clean
 from railwatch.tls import credentials
 from railwatch.v1 import control_pb2 as pb
-from railwatch.v1 import node_pb2
+from railwatch.v1 import monitor_pb2, node_pb2
 from railwatch.wire.faults import read_fault
 
 if TYPE_CHECKING:
@@ -88,7 +90,10 @@ async def clear(config: Config, node: str, wanted: str, forget: bool = False) ->
         )
         return fault
 
-    _require_own(wanted)
+    if _is_the_monitors(node, wanted):
+        raise RailwatchError(
+            f"{clean(wanted).lstrip('/')} is the monitor's finding, and ends only when its cause does"
+        )
     return await on_one(config, node, call)
 
 
@@ -101,8 +106,29 @@ async def ack(config: Config, node: str, wanted: str, note: str, duration_s: flo
         await agent.AckFault(request, timeout=CALL_TIMEOUT_S)
         return fault
 
-    _require_own(wanted)
-    return await on_one(config, node, call)
+    async def at_monitor() -> Fault:
+        request = monitor_pb2.AckFindingRequest(
+            node=node, fault=wanted, by=who_am_i(), note=note, duration_s=duration_s
+        )
+        response = await monitor.call(config, lambda stub: stub.AckFinding(request, timeout=CALL_TIMEOUT_S))
+        return read_fault(response.fault, node, False)
+
+    if _is_the_monitors(node, wanted):
+        return await at_monitor()
+    try:
+        return await on_one(config, node, call)
+    except RailwatchError as error:
+        # The agent may be gone, or the id be that of a finding.
+        try:
+            return await at_monitor()
+        except RailwatchError:
+            raise error from None
+
+
+async def hand_ack(config: Config, node: str, fault_id: str, ack: Notice) -> None:
+    left_s = ack.until_unix_s - time.time()
+    request = pb.AckFaultRequest(node=node, fault_id=fault_id, by=ack.by, note=ack.note, duration_s=left_s)
+    await on_one(config, node, lambda _, agent: agent.AckFault(request, timeout=CALL_TIMEOUT_S))
 
 
 async def set_maintenance(
@@ -124,18 +150,10 @@ async def evidence(config: Config, node: str) -> pb.GetEvidenceResponse:
     return await on_one(config, node, call)
 
 
-def _require_own(wanted: str) -> None:
-    if wanted in (*FINDING_CODES, checks.SLOW_SWITCH.code, checks.SLOW_LINK.code):
-        raise RailwatchError(f"{wanted} is the monitor's finding, and ends only when its cause does")
+def _is_the_monitors(node: str, wanted: str) -> bool:
+    return node == FLEET or wanted.rpartition("/")[2] in rules.CODES
 
 
 async def _find(node: str, wanted: str, agent: "Stub") -> Fault:
-    """By its id, its code, or DEVICE/CODE."""
     own = await agent.Describe(pb.DescribeRequest(), timeout=CALL_TIMEOUT_S)
-    faults = [read_fault(fault, node, own.simulated) for fault in own.faults]
-    matches = [fault for fault in faults if wanted in (fault.id, fault.code, f"{fault.device}/{fault.code}")]
-    if len(matches) == 1:
-        return matches[0]
-    choices = ", ".join(f"{fault.device}/{fault.code}" for fault in matches or faults)
-    problem = f"has more than one {wanted}" if matches else f"has no fault {quoted(wanted)}"
-    raise RailwatchError(f"{node} {problem}; name one of {choices}" if choices else f"{node} has no faults")
+    return find(node, [read_fault(fault, node, own.simulated) for fault in own.faults], wanted)

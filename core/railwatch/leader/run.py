@@ -9,6 +9,7 @@ from railwatch.bus.connection import Broker, Will
 from railwatch.bus.reconnect import keep_connected
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
+from railwatch.leader import monitor
 from railwatch.leader.agents import NodeError
 from railwatch.leader.crew import CALL_TIMEOUT_S, Crew, who_am_i
 from railwatch.leader.running import Running
@@ -23,9 +24,13 @@ from railwatch.wire.topics import RUN_REFRESH_S, Topics
 _LAST_WORD_S = 3.0
 
 
+def new_run_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:6]}"
+
+
 class Run:
-    def __init__(self, title: str, inventories: Mapping[str, node_pb2.Inventory]) -> None:
-        self.id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:6]}"
+    def __init__(self, title: str, inventories: Mapping[str, node_pb2.Inventory], run_id: str = "") -> None:
+        self.id, self.forced = run_id or new_run_id(), False
         self.title, self.nodes = title, list(inventories)
         self.simulated = any(inventory.simulated for inventory in inventories.values())
         self.crew = Crew(self.id, inventories)
@@ -37,7 +42,8 @@ class Run:
 
     async def lead(self, config: Config) -> None:
         async def work() -> None:
-            async with self.crew.reached(credentials(config.tls)):
+            reserving = monitor.reserved(config, self.id, [] if self.forced else self.nodes)
+            async with reserving as self.crew.refused, self.crew.reached(credentials(config.tls)):
                 await first_of(self._work(), self.crew.keep_leases(self._lose), self._await_a_break())
 
         await first_of(work(), self._announce(Broker(config), Topics(config.cluster)))

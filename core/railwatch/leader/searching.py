@@ -54,7 +54,7 @@ async def run(tester: Tester, targets: Sequence[Target], check: Check | None = N
     check = check or tester.check
     classes = list(by_hardware(targets).values())
     searches = [search_for(check, own, tester.topology, tester.baseline, tester.seed) for own in classes]
-    first = len(tester.outcome.tests)
+    first, finished = len(tester.outcome.tests), False
     try:
         while tests := [(search, test) for search in searches for test in search.next_round()]:
             tester.begin(len(tests))
@@ -62,9 +62,10 @@ async def run(tester: Tester, targets: Sequence[Target], check: Check | None = N
             for search in searches:
                 for node in search.layout.above.keys() - tester.crew.leased:
                     search.drop(node)
+        finished = True
     finally:
         for search, own in zip(searches, classes, strict=True):
-            _conclude(tester, check, search, own, tester.outcome.tests[first:])
+            _conclude(tester, check, search, own, tester.outcome.tests[first:], finished)
 
 
 async def _take(tester: Tester, check: Check, search: Search, test: Test) -> None:
@@ -89,7 +90,12 @@ async def _take(tester: Tester, check: Check, search: Search, test: Test) -> Non
 
 
 def _conclude(
-    tester: Tester, check: Check, search: Search, targets: Sequence[Target], tests: Sequence[Taken]
+    tester: Tester,
+    check: Check,
+    search: Search,
+    targets: Sequence[Target],
+    tests: Sequence[Taken],
+    finished: bool,
 ) -> None:
     outcome = tester.outcome
     found = verdicts.conclude(search, lambda node, lane: tester.targets[node].label(lane), check.retries)
@@ -100,7 +106,9 @@ def _conclude(
         if target.down and trials.RAIL in search.judges:
             outcome.gaps[target.name][f"{', '.join(target.down)} down, and not tested"] = None
         missed = [judge.gauge for judge in usual if not judge.by_part.get(Part("node", target.name))]
-        if len(missed) == len(usual) and not outcome.gaps.get(target.name):
+        if missed and not finished:
+            outcome.gaps[target.name]["the run was cut short"] = None
+        elif len(missed) == len(usual) and not outcome.gaps.get(target.name):
             pairs = any(gauge.arity == 2 for gauge in missed)
             outcome.skipped.setdefault(
                 target.name, _WHY_UNTESTED[check.reach] if pairs else "it has too few accelerators"

@@ -100,9 +100,10 @@ class Tester:
         measurements, _ = await self.perform(
             trials.device_round([target], duration_s), matmul, TEST_S + duration_s
         )
-        if matmul.errors:
-            # Those that hang.
-            matmul.values = dict.fromkeys(target.accelerators, 0.0)
+        for label in (
+            set(target.accelerators) - {each.device for each in measurements} if matmul.errors else ()
+        ):
+            matmul.troubles.append((target.name, label, "setup", f"its test gave {matmul.errors[0]}"))
         trials.read_devices(matmul, memory, measurements)
         return self.keep(matmul, memory)
 

@@ -20,6 +20,7 @@ _BRIEF_READINGS = (
     "tx_bytes_per_s",
     "rx_bytes_per_s",
     "rate_gbit_per_s",
+    "clock_mhz",
 )
 
 

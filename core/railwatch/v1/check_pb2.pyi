@@ -166,6 +166,26 @@ class LiveCheck(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class TargetsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ROUNDS_FIELD_NUMBER: _builtins.int
     ROUNDS_BEFORE_FIELD_NUMBER: _builtins.int
     GROUPS_FIELD_NUMBER: _builtins.int
@@ -175,6 +195,7 @@ class LiveCheck(_message.Message):
     VERDICTS_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
     PASSES_FIELD_NUMBER: _builtins.int
+    TARGETS_FIELD_NUMBER: _builtins.int
     rounds_before: _builtins.int
     collective: _builtins.str
     """The median of the latest collective's tests."""
@@ -196,6 +217,10 @@ class LiveCheck(_message.Message):
     def verdicts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Verdict]: ...
     @_builtins.property
     def passes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Pass]: ...
+    @_builtins.property
+    def targets(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Also in its last message: by status, a hostlist of the nodes that have it."""
+
     def __init__(
         self,
         *,
@@ -208,10 +233,11 @@ class LiveCheck(_message.Message):
         verdicts: _abc.Iterable[Global___Verdict] | None = ...,
         outcome: _builtins.str = ...,
         passes: _abc.Iterable[Global___Pass] | None = ...,
+        targets: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "collective", b"collective", "groups", b"groups", "outcome", b"outcome", "passes", b"passes", "rounds", b"rounds", "rounds_before", b"rounds_before", "sizes", b"sizes", "verdicts", b"verdicts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "collective", b"collective", "groups", b"groups", "outcome", b"outcome", "passes", b"passes", "rounds", b"rounds", "rounds_before", b"rounds_before", "sizes", b"sizes", "targets", b"targets", "verdicts", b"verdicts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

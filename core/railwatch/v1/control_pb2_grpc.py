@@ -51,6 +51,11 @@ class AgentServiceStub:
                 request_serializer=railwatch_dot_v1_dot_control__pb2.ReleaseLeaseRequest.SerializeToString,
                 response_deserializer=railwatch_dot_v1_dot_control__pb2.ReleaseLeaseResponse.FromString,
                 _registered_method=True)
+        self.Evict = channel.unary_unary(
+                '/railwatch.v1.AgentService/Evict',
+                request_serializer=railwatch_dot_v1_dot_control__pb2.EvictRequest.SerializeToString,
+                response_deserializer=railwatch_dot_v1_dot_control__pb2.EvictResponse.FromString,
+                _registered_method=True)
         self.Prepare = channel.unary_unary(
                 '/railwatch.v1.AgentService/Prepare',
                 request_serializer=railwatch_dot_v1_dot_control__pb2.PrepareRequest.SerializeToString,
@@ -80,6 +85,11 @@ class AgentServiceStub:
                 '/railwatch.v1.AgentService/Describe',
                 request_serializer=railwatch_dot_v1_dot_control__pb2.DescribeRequest.SerializeToString,
                 response_deserializer=railwatch_dot_v1_dot_control__pb2.DescribeResponse.FromString,
+                _registered_method=True)
+        self.Examine = channel.unary_unary(
+                '/railwatch.v1.AgentService/Examine',
+                request_serializer=railwatch_dot_v1_dot_control__pb2.ExamineRequest.SerializeToString,
+                response_deserializer=railwatch_dot_v1_dot_control__pb2.ExamineResponse.FromString,
                 _registered_method=True)
         self.GetEvidence = channel.unary_unary(
                 '/railwatch.v1.AgentService/GetEvidence',
@@ -133,6 +143,13 @@ class AgentServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Evict(self, request, context):
+        """A job is starting: ends whichever run has the lease, and returns once its workers are gone.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Prepare(self, request, context):
         """Ends the last round's workers and starts one for each task.
         """
@@ -168,6 +185,12 @@ class AgentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Describe(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Examine(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -223,6 +246,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     request_deserializer=railwatch_dot_v1_dot_control__pb2.ReleaseLeaseRequest.FromString,
                     response_serializer=railwatch_dot_v1_dot_control__pb2.ReleaseLeaseResponse.SerializeToString,
             ),
+            'Evict': grpc.unary_unary_rpc_method_handler(
+                    servicer.Evict,
+                    request_deserializer=railwatch_dot_v1_dot_control__pb2.EvictRequest.FromString,
+                    response_serializer=railwatch_dot_v1_dot_control__pb2.EvictResponse.SerializeToString,
+            ),
             'Prepare': grpc.unary_unary_rpc_method_handler(
                     servicer.Prepare,
                     request_deserializer=railwatch_dot_v1_dot_control__pb2.PrepareRequest.FromString,
@@ -252,6 +280,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.Describe,
                     request_deserializer=railwatch_dot_v1_dot_control__pb2.DescribeRequest.FromString,
                     response_serializer=railwatch_dot_v1_dot_control__pb2.DescribeResponse.SerializeToString,
+            ),
+            'Examine': grpc.unary_unary_rpc_method_handler(
+                    servicer.Examine,
+                    request_deserializer=railwatch_dot_v1_dot_control__pb2.ExamineRequest.FromString,
+                    response_serializer=railwatch_dot_v1_dot_control__pb2.ExamineResponse.SerializeToString,
             ),
             'GetEvidence': grpc.unary_unary_rpc_method_handler(
                     servicer.GetEvidence,
@@ -362,6 +395,33 @@ class AgentService:
             '/railwatch.v1.AgentService/ReleaseLease',
             railwatch_dot_v1_dot_control__pb2.ReleaseLeaseRequest.SerializeToString,
             railwatch_dot_v1_dot_control__pb2.ReleaseLeaseResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Evict(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/railwatch.v1.AgentService/Evict',
+            railwatch_dot_v1_dot_control__pb2.EvictRequest.SerializeToString,
+            railwatch_dot_v1_dot_control__pb2.EvictResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -524,6 +584,33 @@ class AgentService:
             '/railwatch.v1.AgentService/Describe',
             railwatch_dot_v1_dot_control__pb2.DescribeRequest.SerializeToString,
             railwatch_dot_v1_dot_control__pb2.DescribeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Examine(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/railwatch.v1.AgentService/Examine',
+            railwatch_dot_v1_dot_control__pb2.ExamineRequest.SerializeToString,
+            railwatch_dot_v1_dot_control__pb2.ExamineResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -40,6 +40,8 @@ class AgentServiceStub:
     RenewLease: _grpc.UnaryUnaryMultiCallable[_control_pb2.RenewLeaseRequest, _control_pb2.RenewLeaseResponse]
     ReleaseLease: _grpc.UnaryUnaryMultiCallable[_control_pb2.ReleaseLeaseRequest, _control_pb2.ReleaseLeaseResponse]
     """Ends the run's workers, as expiry does."""
+    Evict: _grpc.UnaryUnaryMultiCallable[_control_pb2.EvictRequest, _control_pb2.EvictResponse]
+    """A job is starting: ends whichever run has the lease, and returns once its workers are gone."""
     Prepare: _grpc.UnaryUnaryMultiCallable[_control_pb2.PrepareRequest, _control_pb2.PrepareResponse]
     """Ends the last round's workers and starts one for each task."""
     Connect: _grpc.UnaryUnaryMultiCallable[_control_pb2.ConnectRequest, _control_pb2.ConnectResponse]
@@ -50,6 +52,7 @@ class AgentServiceStub:
     SetPings: _grpc.UnaryUnaryMultiCallable[_control_pb2.SetPingsRequest, _control_pb2.SetPingsResponse]
     """Background pings need no lease. The agent sets their rate."""
     Describe: _grpc.UnaryUnaryMultiCallable[_control_pb2.DescribeRequest, _control_pb2.DescribeResponse]
+    Examine: _grpc.UnaryUnaryMultiCallable[_control_pb2.ExamineRequest, _control_pb2.ExamineResponse]
     GetEvidence: _grpc.UnaryUnaryMultiCallable[_control_pb2.GetEvidenceRequest, _control_pb2.GetEvidenceResponse]
     ClearFault: _grpc.UnaryUnaryMultiCallable[_control_pb2.ClearFaultRequest, _control_pb2.ClearFaultResponse]
     """These four return once the change is on disk."""
@@ -70,6 +73,8 @@ class AgentServiceAsyncStub(AgentServiceStub):
     RenewLease: _aio.UnaryUnaryMultiCallable[_control_pb2.RenewLeaseRequest, _control_pb2.RenewLeaseResponse]  # type: ignore[assignment]
     ReleaseLease: _aio.UnaryUnaryMultiCallable[_control_pb2.ReleaseLeaseRequest, _control_pb2.ReleaseLeaseResponse]  # type: ignore[assignment]
     """Ends the run's workers, as expiry does."""
+    Evict: _aio.UnaryUnaryMultiCallable[_control_pb2.EvictRequest, _control_pb2.EvictResponse]  # type: ignore[assignment]
+    """A job is starting: ends whichever run has the lease, and returns once its workers are gone."""
     Prepare: _aio.UnaryUnaryMultiCallable[_control_pb2.PrepareRequest, _control_pb2.PrepareResponse]  # type: ignore[assignment]
     """Ends the last round's workers and starts one for each task."""
     Connect: _aio.UnaryUnaryMultiCallable[_control_pb2.ConnectRequest, _control_pb2.ConnectResponse]  # type: ignore[assignment]
@@ -80,6 +85,7 @@ class AgentServiceAsyncStub(AgentServiceStub):
     SetPings: _aio.UnaryUnaryMultiCallable[_control_pb2.SetPingsRequest, _control_pb2.SetPingsResponse]  # type: ignore[assignment]
     """Background pings need no lease. The agent sets their rate."""
     Describe: _aio.UnaryUnaryMultiCallable[_control_pb2.DescribeRequest, _control_pb2.DescribeResponse]  # type: ignore[assignment]
+    Examine: _aio.UnaryUnaryMultiCallable[_control_pb2.ExamineRequest, _control_pb2.ExamineResponse]  # type: ignore[assignment]
     GetEvidence: _aio.UnaryUnaryMultiCallable[_control_pb2.GetEvidenceRequest, _control_pb2.GetEvidenceResponse]  # type: ignore[assignment]
     ClearFault: _aio.UnaryUnaryMultiCallable[_control_pb2.ClearFaultRequest, _control_pb2.ClearFaultResponse]  # type: ignore[assignment]
     """These four return once the change is on disk."""
@@ -115,6 +121,14 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_control_pb2.ReleaseLeaseResponse, _abc.Awaitable[_control_pb2.ReleaseLeaseResponse]]:
         """Ends the run's workers, as expiry does."""
+
+    @_abc_1.abstractmethod
+    def Evict(
+        self,
+        request: _control_pb2.EvictRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.EvictResponse, _abc.Awaitable[_control_pb2.EvictResponse]]:
+        """A job is starting: ends whichever run has the lease, and returns once its workers are gone."""
 
     @_abc_1.abstractmethod
     def Prepare(
@@ -161,6 +175,13 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _control_pb2.DescribeRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_control_pb2.DescribeResponse, _abc.Awaitable[_control_pb2.DescribeResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def Examine(
+        self,
+        request: _control_pb2.ExamineRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.ExamineResponse, _abc.Awaitable[_control_pb2.ExamineResponse]]: ...
 
     @_abc_1.abstractmethod
     def GetEvidence(

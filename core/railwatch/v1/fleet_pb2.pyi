@@ -29,22 +29,155 @@ class Roster(_message.Message):
 
     SIMULATED_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
+    RETIRED_FIELD_NUMBER: _builtins.int
     simulated: _builtins.bool
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def retired(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """They have left, whatever a topology file says."""
+
     def __init__(
         self,
         *,
         simulated: _builtins.bool = ...,
         nodes: _abc.Iterable[_builtins.str] | None = ...,
+        retired: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes", "simulated", b"simulated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes", "retired", b"retired", "simulated", b"simulated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Roster: _TypeAlias = Roster  # noqa: Y015
+
+@_typing.final
+class Standing(_message.Message):
+    """standing: where the monitor is, and what it has to add about some nodes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Node(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        @_typing.final
+        class AcksEntry(_message.Message):
+            DESCRIPTOR: _descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: _builtins.int
+            VALUE_FIELD_NUMBER: _builtins.int
+            key: _builtins.str
+            @_builtins.property
+            def value(self) -> _fault_pb2.Notice: ...
+            def __init__(
+                self,
+                *,
+                key: _builtins.str = ...,
+                value: _fault_pb2.Notice | None = ...,
+            ) -> None: ...
+            _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+            def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+            def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+            def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+        NAME_FIELD_NUMBER: _builtins.int
+        DRAIN_FIELD_NUMBER: _builtins.int
+        ACKS_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        drain: _builtins.str
+        """What Slurm's drain is, or would be, in a line."""
+        @_builtins.property
+        def acks(self) -> _containers.MessageMap[_builtins.str, _fault_pb2.Notice]:
+            """By fault's id: acks that wait for the node's agent."""
+
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            drain: _builtins.str = ...,
+            acks: _abc.Mapping[_builtins.str, _fault_pb2.Notice] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["acks", b"acks", "drain", b"drain", "name", b"name"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    SIMULATED_FIELD_NUMBER: _builtins.int
+    GRPC_ADDRESS_FIELD_NUMBER: _builtins.int
+    GRPC_SOCKET_FIELD_NUMBER: _builtins.int
+    HAS_SLURM_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    NOTICES_FIELD_NUMBER: _builtins.int
+    WEBHOOKS_FIELD_NUMBER: _builtins.int
+    simulated: _builtins.bool
+    grpc_address: _builtins.str
+    """As in an inventory."""
+    grpc_socket: _builtins.str
+    has_slurm: _builtins.bool
+    """Heavy probes need its reservation."""
+    webhooks: _builtins.int
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Standing.Node]: ...
+    @_builtins.property
+    def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the monitor itself suffers from."""
+
+    def __init__(
+        self,
+        *,
+        simulated: _builtins.bool = ...,
+        grpc_address: _builtins.str = ...,
+        grpc_socket: _builtins.str = ...,
+        has_slurm: _builtins.bool = ...,
+        nodes: _abc.Iterable[Global___Standing.Node] | None = ...,
+        notices: _abc.Iterable[_builtins.str] | None = ...,
+        webhooks: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["grpc_address", b"grpc_address", "grpc_socket", b"grpc_socket", "has_slurm", b"has_slurm", "nodes", b"nodes", "notices", b"notices", "simulated", b"simulated", "webhooks", b"webhooks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Standing: _TypeAlias = Standing  # noqa: Y015
+
+@_typing.final
+class Job(_message.Message):
+    """jobs/<id>: one that Slurm is running."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SIMULATED_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    USER_FIELD_NUMBER: _builtins.int
+    PARTITION_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    simulated: _builtins.bool
+    name: _builtins.str
+    user: _builtins.str
+    partition: _builtins.str
+    nodes: _builtins.str
+    """A hostlist."""
+    def __init__(
+        self,
+        *,
+        simulated: _builtins.bool = ...,
+        name: _builtins.str = ...,
+        user: _builtins.str = ...,
+        partition: _builtins.str = ...,
+        nodes: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "nodes", b"nodes", "partition", b"partition", "simulated", b"simulated", "user", b"user"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Job: _TypeAlias = Job  # noqa: Y015
 
 @_typing.final
 class Switch(_message.Message):

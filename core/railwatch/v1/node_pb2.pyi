@@ -133,6 +133,7 @@ class DeviceBrief(_message.Message):
     RX_BYTES_PER_S_FIELD_NUMBER: _builtins.int
     RATE_GBIT_PER_S_FIELD_NUMBER: _builtins.int
     RECENT_ERRORS_FIELD_NUMBER: _builtins.int
+    CLOCK_MHZ_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     kind: Global___DeviceKind.ValueType
     health: _fault_pb2.Health.ValueType
@@ -146,6 +147,7 @@ class DeviceBrief(_message.Message):
     rate_gbit_per_s: _builtins.float
     recent_errors: _builtins.int
     """The rise of the port's error counters in the last five minutes."""
+    clock_mhz: _builtins.float
     def __init__(
         self,
         *,
@@ -160,11 +162,14 @@ class DeviceBrief(_message.Message):
         rx_bytes_per_s: _builtins.float | None = ...,
         rate_gbit_per_s: _builtins.float | None = ...,
         recent_errors: _builtins.int | None = ...,
+        clock_mhz: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_rail", b"_rail", "_rate_gbit_per_s", b"_rate_gbit_per_s", "_recent_errors", b"_recent_errors", "_rx_bytes_per_s", b"_rx_bytes_per_s", "_temperature_c", b"_temperature_c", "_tx_bytes_per_s", b"_tx_bytes_per_s", "_utilisation_percent", b"_utilisation_percent", "rail", b"rail", "rate_gbit_per_s", b"rate_gbit_per_s", "recent_errors", b"recent_errors", "rx_bytes_per_s", b"rx_bytes_per_s", "temperature_c", b"temperature_c", "tx_bytes_per_s", b"tx_bytes_per_s", "utilisation_percent", b"utilisation_percent"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz", "_rail", b"_rail", "_rate_gbit_per_s", b"_rate_gbit_per_s", "_recent_errors", b"_recent_errors", "_rx_bytes_per_s", b"_rx_bytes_per_s", "_temperature_c", b"_temperature_c", "_tx_bytes_per_s", b"_tx_bytes_per_s", "_utilisation_percent", b"_utilisation_percent", "clock_mhz", b"clock_mhz", "rail", b"rail", "rate_gbit_per_s", b"rate_gbit_per_s", "recent_errors", b"recent_errors", "rx_bytes_per_s", b"rx_bytes_per_s", "temperature_c", b"temperature_c", "tx_bytes_per_s", b"tx_bytes_per_s", "utilisation_percent", b"utilisation_percent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rail", b"_rail", "_rate_gbit_per_s", b"_rate_gbit_per_s", "_recent_errors", b"_recent_errors", "_rx_bytes_per_s", b"_rx_bytes_per_s", "_temperature_c", b"_temperature_c", "_tx_bytes_per_s", b"_tx_bytes_per_s", "_utilisation_percent", b"_utilisation_percent", "health", b"health", "id", b"id", "kind", b"kind", "note", b"note", "rail", b"rail", "rate_gbit_per_s", b"rate_gbit_per_s", "recent_errors", b"recent_errors", "rx_bytes_per_s", b"rx_bytes_per_s", "temperature_c", b"temperature_c", "tx_bytes_per_s", b"tx_bytes_per_s", "utilisation_percent", b"utilisation_percent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz", "_rail", b"_rail", "_rate_gbit_per_s", b"_rate_gbit_per_s", "_recent_errors", b"_recent_errors", "_rx_bytes_per_s", b"_rx_bytes_per_s", "_temperature_c", b"_temperature_c", "_tx_bytes_per_s", b"_tx_bytes_per_s", "_utilisation_percent", b"_utilisation_percent", "clock_mhz", b"clock_mhz", "health", b"health", "id", b"id", "kind", b"kind", "note", b"note", "rail", b"rail", "rate_gbit_per_s", b"rate_gbit_per_s", "recent_errors", b"recent_errors", "rx_bytes_per_s", b"rx_bytes_per_s", "temperature_c", b"temperature_c", "tx_bytes_per_s", b"tx_bytes_per_s", "utilisation_percent", b"utilisation_percent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__clock_mhz: _TypeAlias = _typing.Literal["clock_mhz"]  # noqa: Y015
+    _WhichOneofArgType__clock_mhz: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz"]  # noqa: Y015
     _WhichOneofReturnType__rail: _TypeAlias = _typing.Literal["rail"]  # noqa: Y015
     _WhichOneofArgType__rail: _TypeAlias = _typing.Literal["_rail", b"_rail"]  # noqa: Y015
     _WhichOneofReturnType__rate_gbit_per_s: _TypeAlias = _typing.Literal["rate_gbit_per_s"]  # noqa: Y015
@@ -179,6 +184,8 @@ class DeviceBrief(_message.Message):
     _WhichOneofArgType__tx_bytes_per_s: _TypeAlias = _typing.Literal["_tx_bytes_per_s", b"_tx_bytes_per_s"]  # noqa: Y015
     _WhichOneofReturnType__utilisation_percent: _TypeAlias = _typing.Literal["utilisation_percent"]  # noqa: Y015
     _WhichOneofArgType__utilisation_percent: _TypeAlias = _typing.Literal["_utilisation_percent", b"_utilisation_percent"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__clock_mhz) -> _WhichOneofReturnType__clock_mhz | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rail) -> _WhichOneofReturnType__rail | None: ...
     @_typing.overload

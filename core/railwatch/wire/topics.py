@@ -14,6 +14,8 @@ class Topics:
         self.roster = f"{self.root}roster"
         self.topology = f"{self.root}topology"
         self.monitor = f"{self.root}monitor"
+        self.standing = f"{self.root}standing"
+        self.incidents = f"{self.root}incidents"
 
     def node(self, node: str, leaf: str) -> str:
         return f"{self.root}nodes/{node}/{leaf}"
@@ -23,6 +25,9 @@ class Topics:
 
     def finding(self, identity: str) -> str:
         return f"{self.root}findings/{identity}"
+
+    def job(self, identity: str) -> str:
+        return f"{self.root}jobs/{identity}"
 
     def run(self, identity: str) -> str:
         return f"{self.root}runs/{identity}"

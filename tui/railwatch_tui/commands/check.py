@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from railwatch.checks import baseline, plan, plan_file
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.leader import checks
+from railwatch.leader import checks, orders
 from railwatch.leader.checks import CheckRun, Options
 from railwatch.leader.forecast import forecast
 from railwatch.names import require_name
@@ -18,13 +18,14 @@ from railwatch.text import clean, counted, quoted
 from railwatch.topology import hostlist
 from railwatch.traffic import limits
 from railwatch_tui import check_text, units
-from railwatch_tui.commands import leading, output
+from railwatch_tui.commands import detached, leading, output
 
 
 class Manner(NamedTuple):
     yes: bool
     dry_run: bool
     as_json: bool
+    detach: bool = False
 
 
 def plan_named(name: str, duration: str | None) -> plan.Plan:
@@ -59,6 +60,7 @@ def run(config: Config, wanted: plan.Plan, options: Options, manner: Manner) -> 
             "this loads nodes, so it asks first: give --yes, or --dry-run to see what it would do"
         )
     record_in = _record_in(wanted, options) if options.recording else None
+    order = orders.order_of(wanted, options) if manner.detach else None
     planned = asyncio.run(checks.plan(config, wanted, options))
     ahead = forecast(planned)
     if manner.dry_run:
@@ -71,12 +73,21 @@ def run(config: Config, wanted: plan.Plan, options: Options, manner: Manner) -> 
     print(intent, end=". Go ahead? [y/N] " if not manner.yes else "\n", file=sys.stderr, flush=True)
     if not manner.yes and sys.stdin.readline().strip().casefold() not in ("y", "yes"):
         raise RailwatchError("not run")
+    if order:
+        return detached.start(config, order, manner.as_json)
     status = asyncio.run(_lead(config, planned, manner.as_json))
     if record_in:
         figures = {key: value for outcome in planned.outcomes for key, value in outcome.usual.items()}
+        if any(outcome.error for outcome in planned.outcomes):
+            raise RailwatchError("the run was cut short, so no baseline was recorded")
         if not figures:
-            raise RailwatchError("nothing sound was measured, so no baseline was recorded")
+            raise RailwatchError(
+                "nothing was measured that no fault could have slowed, so no baseline was recorded"
+            )
+        before = baseline.load(record_in) if os.path.exists(record_in) else {}
         baseline.record(record_in, figures)
+        if fallen := {key.test for key, value in figures.items() if value < 0.85 * before.get(key, 0)}:
+            print(f"Well below what was recorded before: {clean(', '.join(sorted(fallen)))}", file=sys.stderr)
         print(f"Recorded {counted(len(figures), 'figure')} in {record_in}", file=sys.stderr)
     return status
 
@@ -99,10 +110,4 @@ async def _lead(config: Config, run: CheckRun, as_json: bool) -> int:
 
     work = leading.with_progress(run.lead(config), lambda: check_text.progress(run.message().check))
     status = await leading.conclude(run, work, run.report, as_json, show)
-    # Unknown is not healthy: a node that could not be asked, or a busy one that was asked for by name.
-    missed = (each["reason"] for each in run.report(None)["targets"] if each["status"] == "skipped")
-    unknown = any(
-        cause.startswith(("unreachable", *["busy"] * bool(run.options.nodes)))
-        for cause in filter(None, missed)
-    )
-    return status or 2 * unknown
+    return status or 2 * check_text.missed(run.report(None), bool(run.options.nodes))

@@ -42,6 +42,7 @@ def run(config: Config, node: str, path: Path | None, as_json: bool) -> int:
         output.print_json({"path": str(path), "files": list(files), "simulated": simulated})
     else:
         faults = f"{counted(len(evidence.scan.status.faults), 'open fault')}, {len(evidence.history):,} past"
+        faults += f" ({evidence.dropped_history:,} older ones were not kept)" * bool(evidence.dropped_history)
         lines = counted(len(evidence.kernel_log), "kernel log line")
         output.say(f"Saved {path}: {faults}, {lines}.", *([output.SIMULATED] if simulated else []))
     return 0

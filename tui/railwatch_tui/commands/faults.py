@@ -4,7 +4,7 @@ import asyncio
 
 from railwatch.config import Config
 from railwatch.faults.model import Health, worst_first
-from railwatch.names import require_name
+from railwatch.names import FLEET, require_name
 from railwatch.text import clean, counted
 from railwatch.topology import hostlist
 from railwatch.wire.faults import fault_json
@@ -19,11 +19,18 @@ def list_faults(config: Config, wanted: str | None, as_json: bool) -> int:
     )
     unknown = [node.name for node in nodes if node.health is Health.UNKNOWN]
     if as_json:
-        listed = [fault_json(fault) | {"cost": snapshot.cost_of(fault) or None} for fault in faults]
+        listed = [
+            fault_json(fault)
+            | {
+                "cost": snapshot.cost_of(fault) or None,
+                "jobs": [job.json() for job in snapshot.node(fault.node).jobs_hit],
+            }
+            for fault in faults
+        ]
         output.print_json({"simulated": snapshot.simulated, "faults": listed, "unknown_nodes": unknown})
     else:
         for fault in faults:
-            output.say(*output.fault_lines(fault, cost=snapshot.cost_of(fault)), "")
+            output.say(*output.fault_lines(fault, more=wording.effects(fault, snapshot)), "")
         output.say(f"{counted(len(faults), 'open fault')} on {counted(len(nodes), 'node')}.")
         if unknown:
             output.say(f"These may have faults that cannot be seen: {hostlist.compress(unknown)}")
@@ -43,6 +50,7 @@ def ack(config: Config, node: str, wanted: str, note: str, duration: str) -> int
     from railwatch.leader import operate
 
     duration_s = units.parse_duration_s(duration)
-    fault = asyncio.run(operate.ack(config, require_name(node, "node"), wanted, clean(note), duration_s))
+    node = node if node == FLEET else require_name(node, "node")
+    fault = asyncio.run(operate.ack(config, node, wanted, clean(note), duration_s))
     output.say(wording.acked(fault, duration_s))
     return 0

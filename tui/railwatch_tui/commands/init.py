@@ -8,9 +8,9 @@ import tomli_w
 
 from railwatch import config, names
 from railwatch.addresses import BrokerAddress, parse_host_port
-from railwatch.config import AgentConfig, BrokerConfig, Config, TlsConfig
+from railwatch.config import AgentConfig, BrokerConfig, Config, MonitorConfig, SlurmConfig, TlsConfig
 from railwatch.errors import RailwatchError
-from railwatch.files import read_text
+from railwatch.files import read_text, write_private
 from railwatch.text import counted
 from railwatch.topology import formats, hostlist
 from railwatch.wire.topics import Topics
@@ -23,10 +23,12 @@ _TLS = TlsConfig(ca=Path("ca.crt"), cert=Path("tls.crt"), key=Path("tls.key"))
 _CONFIG = "railwatch.toml"
 
 
-def run(given: Config, cluster: str | None, nodes: str, broker_host: str, folder: Path) -> int:
+def run(given: Config, cluster: str | None, nodes: str, broker_host: str, folder: Path, slurm: bool) -> int:
     members = hostlist.nodes(nodes)
     if not members:
         raise RailwatchError("--nodes: the hostlist is empty")
+    if names.MONITOR_HOST in members:
+        raise RailwatchError(f"--nodes: {names.MONITOR_HOST} is the monitor's own name")
     try:
         broker = BrokerAddress(parse_host_port(broker_host, 8883), tls=True)
     except RailwatchError as error:
@@ -36,7 +38,7 @@ def run(given: Config, cluster: str | None, nodes: str, broker_host: str, folder
     cluster = names.require_name(given.cluster if cluster is None else cluster, "cluster")
     try:
         _require_same_cluster(folder, cluster, broker)
-        added = _write(folder, cluster, members, broker, given.topology)
+        added = _write(folder, cluster, members, broker, given.topology, slurm)
     except OSError as error:
         raise RailwatchError(f"{error.filename}: cannot write: {error.strerror}") from None
     output.say(
@@ -74,7 +76,7 @@ def _require_same_cluster(folder: Path, cluster: str, broker: BrokerAddress) -> 
 
 
 def _write(
-    folder: Path, cluster: str, members: list[str], broker: BrokerAddress, topology: Path | None
+    folder: Path, cluster: str, members: list[str], broker: BrokerAddress, topology: Path | None, slurm: bool
 ) -> int:
     def private(*parts: str) -> Path:
         path = folder.joinpath(*parts)
@@ -86,6 +88,7 @@ def _write(
         _write_once(home / _CONFIG, config_toml(own, absolute=False))
         return authority.issue(home, subject, serves_as)
 
+    follows = SlurmConfig(enabled=slurm)
     authority = Authority(private("ca"), cluster)
     authority.issue(private("broker"), "role:broker", broker.at.host)
     _write_once(folder / "broker/mosquitto.conf", mosquitto.config(broker.at.port))
@@ -95,16 +98,31 @@ def _write(
     role(
         private("monitor"),
         names.MONITOR,
+        names.MONITOR_HOST,
+        monitor=MonitorConfig(metrics=f"127.0.0.1:{config.METRICS_PORT}"),
+        slurm=follows,
         nodes=hostlist.compress(members),
         topology=topology and topology.absolute(),
     )
     _update_monitor(folder / "monitor" / _CONFIG, members, topology)
+    if slurm and not config.load(folder / "monitor" / _CONFIG).slurm.enabled:
+        output.say(
+            "--slurm changes no config that exists: add `enabled = true` under [slurm] in the monitor's."
+        )
     _write_once(folder / "monitor/railwatch-monitor.service", _unit("monitor"))
-    added, unit = 0, _unit("agent")
+    added, unit, scripts = 0, _unit("agent"), importlib.resources.files("railwatch_slurm")
+    hooks = {name: scripts.joinpath(name).read_text() for name in ("prolog.sh", "health-check.sh")}
     for node in members:
         home = private("nodes", node)
-        added += role(home, node, node, agent=AgentConfig(node=node))
+        added += role(home, node, node, agent=AgentConfig(node=node), slurm=follows)
         _write_once(home / "railwatch-agent.service", unit)
+        for name, text in hooks.items():
+            _write_once(home / name, text, 0o700)
+    if authority.renewed:
+        output.say(
+            f"Renewed {counted(len(authority.renewed), 'certificate')}. Copy each, and restart what uses it:"
+        )
+        output.say(*(f"  {path}" for path in authority.renewed))
     return added
 
 
@@ -123,10 +141,11 @@ def _update_monitor(path: Path, members: list[str], topology: Path | None) -> No
         output.say(f"{path} has changed: copy it to the monitor's host again, and restart the monitor.")
 
 
-def _write_once(path: Path, text: str) -> None:
+def _write_once(path: Path, text: str, mode: int = 0o600) -> None:
     """A site may have edited the file since."""
     if not path.exists():
-        path.write_text(text)
+        write_private(path, text)
+        path.chmod(mode)
 
 
 def _unit(service: str) -> str:

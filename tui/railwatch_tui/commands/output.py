@@ -28,7 +28,7 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
 
 
-def fault_lines(fault: Fault, timed: bool = True, cost: str = "") -> list[str]:
+def fault_lines(fault: Fault, timed: bool = True, more: Iterable[tuple[str, str]] = ()) -> list[str]:
     """A scan has no history, and cannot say when a state began or a saved line was logged."""
     seen = wording.occurrences(fault, time.time()) if timed else wording.how_often(fault)
     return [
@@ -36,11 +36,7 @@ def fault_lines(fault: Fault, timed: bool = True, cost: str = "") -> list[str]:
         *(f"  {title:<10}{text}" for title, text in wording.standing(fault, time.time())),
         f"  code      {wording.codes(fault)}, {seen}",
         *(f"  evidence  {line}" for line in fault.evidence),
-        *(
-            f"  {title:<10}{text}"
-            for title, text in (("cable", wording.cable(fault)), ("costs", cost))
-            if text
-        ),
+        *(f"  {title:<10}{text}" for title, text in (("cable", wording.cable(fault)), *more) if text),
         f"  next      {fault.next_step}",
         f"  clears    {fault.clears}",
     ]
@@ -57,6 +53,8 @@ def node_json(node: Node) -> dict[str, Any]:
         "faults": [fault_json(fault) for fault in node.faults],
         "gaps": [gap._asdict() for gap in node.gaps],
         "notices": node.notices,
+        "jobs": [job.json() for job in node.jobs_hit],
+        "slurm": node.annex.drain or None,
         "maintenance": notice_json(node.maintenance),
     }
 

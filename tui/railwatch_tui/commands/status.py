@@ -36,6 +36,7 @@ def caveats(config: Config, snapshot: Snapshot, nodes: list[Node], complete: boo
         lines.append("Completeness unknown: there is no roster from a monitor, and no topology file.")
     if snapshot.monitor_silent:
         lines.append("The monitor is silent, so a node that is lost pages no one.")
+    lines += (f"The monitor says: {notice}" for notice in snapshot.monitor_notices)
     if snapshot.dropped:
         lines.append(f"Dropped {counted(snapshot.dropped, 'message')} that could not be read.")
     return lines
@@ -51,6 +52,7 @@ def run(config: Config, wanted: str | None, as_json: bool) -> int:
                 "simulated": snapshot.simulated,
                 "complete": True if complete else None,
                 "monitor_silent": snapshot.monitor_silent,
+                "monitor_notices": snapshot.monitor_notices,
                 "dropped_messages": snapshot.dropped,
                 "nodes": [output.node_json(node) for node in nodes],
             }
@@ -68,7 +70,7 @@ def _rows(nodes: list[Node]) -> list[str]:
     for node in sorted(nodes, key=urgency):
         reason = node.reason if node.health is not Health.HEALTHY and not node.maintenance else ""
         cause = describe(node.faults[0]) if node.drain else ""
-        said = (wording.maintenance(node, time.time()), reason, cause, *node.notices)
+        said = (wording.maintenance(node, time.time()), reason, cause, node.annex.drain, *node.notices)
         why = "; ".join(dict.fromkeys(filter(None, said)))
         alike[node.health, wording.advice(node), why].append(node.name)
     rows = [(hostlist.compress(names), *said) for said, names in alike.items()]

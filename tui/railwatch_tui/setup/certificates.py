@@ -14,6 +14,7 @@ from railwatch.files import read_text, write_private
 
 _AUTHORITY_DAYS = 20 * 365
 _MEMBER_DAYS = 5 * 365
+_RENEWED_WITHIN_DAYS = 365
 
 
 class Authority:
@@ -29,16 +30,18 @@ class Authority:
             path.write_bytes(
                 builder.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
             )
-        self.pem = read_text(path)
+        self.pem, self.renewed = read_text(path), list[Path]()
         try:
             self._subject = x509.load_pem_x509_certificate(self.pem.encode()).subject
         except ValueError:
             raise RailwatchError(f"{path}: not a PEM certificate") from None
 
     def issue(self, folder: Path, subject: str, serves_as: str | None) -> bool:
-        """Give the folder ca.crt, tls.key and tls.crt, unless it has them. Returns whether it had to."""
-        if all((folder / name).exists() for name in ("ca.crt", "tls.key", "tls.crt")):
+        """Give the folder ca.crt, tls.key and tls.crt, or renew the last. Returns whether it had no key."""
+        is_new = not (folder / "tls.key").exists()
+        if not is_new and (folder / "ca.crt").exists() and _lasts(folder / "tls.crt"):
             return False
+        self.renewed += [folder / "tls.crt"] * (not is_new)
         builder = _builder(
             _name(subject), self._subject, _key_at(folder / "tls.key"), _MEMBER_DAYS, is_authority=False
         )
@@ -50,7 +53,15 @@ class Authority:
         certificate = builder.sign(self._key, hashes.SHA256())
         (folder / "ca.crt").write_text(self.pem)
         (folder / "tls.crt").write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
-        return True
+        return is_new
+
+
+def _lasts(path: Path) -> bool:
+    try:
+        until = x509.load_pem_x509_certificate(path.read_bytes()).not_valid_after_utc
+    except (FileNotFoundError, ValueError):
+        return False
+    return (until - datetime.datetime.now(datetime.UTC)).days > _RENEWED_WITHIN_DAYS
 
 
 def _key_at(path: Path) -> ec.EllipticCurvePrivateKey:

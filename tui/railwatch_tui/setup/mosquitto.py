@@ -24,6 +24,7 @@ persistence true
 autosave_interval 20
 
 # The default of 1,000 silently cuts short the retained messages that a new viewer gets.
+# This is enough for 100,000 nodes, and takes no memory until it is used.
 max_queued_messages 1000000
 max_packet_size {MAX_LISTING_BYTES}
 set_tcp_nodelay true
@@ -48,7 +49,9 @@ def acl(topics: Topics) -> str:
             topics.roster,
             topics.topology,
             topics.monitor,
-            topics.finding("+"),
+            *(topics.standing, topics.incidents, topics.finding("+"), topics.job("+"), topics.run("+")),
+            # To remove what a retired node has left.
+            *(topics.node("+", leaf) for leaf in ("presence", "status", "inventory")),
             f"{topics.root}alerts/#",
         ),
     ]

@@ -5,6 +5,7 @@ from textual.containers import Horizontal, Vertical
 
 from railwatch.checks.live import LOW_SHARE, MAX_GROUPS, MAX_ROUNDS, MAX_VERDICTS
 from railwatch.checks.verdicts import CULPRITS
+from railwatch.faults import checks
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.text import digits
 from railwatch.v1 import check_pb2, fleet_pb2
@@ -15,7 +16,8 @@ from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
 from railwatch_tui.widgets.style import BAD, BOLD, DIM, DOUBT, GOOD, PLAIN, WARN, Line, Span
 
 _NOTHING = "No check yet. In Topology, mark nodes with space or stand in a block, and press c."
-_SIZES_SHOWN = 10
+_SIZES_SHOWN, _ROOM_FOR_EVIDENCE = 10, 28
+_NEXT_STEPS = {rule.code: rule.next_step for rule in (*checks.RULES, checks.SLOW_SWITCH, checks.SLOW_LINK)}
 
 
 class ChecksPage(Page):
@@ -30,6 +32,7 @@ class ChecksPage(Page):
     def compose(self) -> ComposeResult:
         yield Lines("title")
         yield Lines("verdicts")
+        yield Lines("evidence")
         with Horizontal(id="panels"):
             yield Lines("matrix")
             with Vertical(id="side"):
@@ -66,6 +69,10 @@ class ChecksPage(Page):
             return [glyph, (cell(each.kind, kind), DIM), (cell(each.id, name), BOLD), (each.summary, PLAIN)]
 
         listing.show(len(verdicts), line, self._cursor.index)
+        evidence, at = self.lines("evidence"), self._cursor.index
+        said = [] if at is None else [*verdicts[at].evidence[:3], _NEXT_STEPS.get(verdicts[at].code, "")]
+        lines = [each for text in filter(None, said) for each in wrapped(text, evidence.columns, DIM, "  ")]
+        evidence.fit(lines if self.size.height >= _ROOM_FOR_EVIDENCE else [])
 
     def move(self, rows: int, columns: int = 0) -> None:
         if len(self._verdicts) > 1 and not columns:

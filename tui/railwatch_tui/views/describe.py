@@ -33,6 +33,8 @@ def blind_spots(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
     lines: list[Line] = []
     if maintenance := wording.maintenance(node, snapshot.unix_s):
         lines += wrapped(maintenance[0].upper() + maintenance[1:], width, WARN)
+    if node.annex.drain:
+        lines += wrapped(f"Slurm: {node.annex.drain}", width, WARN)
     if not node.live:
         heard = (
             "" if node.heard_s is None else f", last heard {units.ago(snapshot.monotonic_s - node.heard_s)}"
@@ -68,7 +70,7 @@ def fault_detail(fault: Fault, snapshot: Snapshot, width: int) -> list[Line]:
     for title, text in wording.standing(fault, snapshot.unix_s):
         lines += wrapped(text, width, WARN, cell(title, 10))
     lines += wrapped(fault.next_step, width, PLAIN, "next      ")
-    for title, text in (("cable", wording.cable(fault)), ("costs", snapshot.cost_of(fault))):
+    for title, text in (("cable", wording.cable(fault)), *wording.effects(fault, snapshot)):
         lines += wrapped(text, width, PLAIN, cell(title, 10)) if text else []
     for index, line in enumerate(fault.evidence):
         lines += wrapped(line, width, PLAIN, " " * 10 if index else "evidence  ")

@@ -30,8 +30,14 @@ def header(
         counts.append((f"  {words}", style.HEALTH[health][1] if matters else DIM))
     marks: Line = [(f" {snapshot.dropped:,} dropped", WARN)] if snapshot.dropped else []
     marks += [(" monitor DOWN", BAD)] if snapshot.monitor_silent else []
+    marks += [(" monitor: see doctor", WARN)] * (
+        bool(snapshot.monitor_notices) and not snapshot.monitor_silent
+    )
     marks += [(" ", PLAIN), ("SIMULATED", WARN + CURSOR)] if snapshot.simulated else []
-    lines = [_spread(left, _link(snapshot, paused, trouble), width), _spread(counts, marks, width)]
+    link = _link(snapshot, paused, trouble)
+    while len(left) > len(tabs) and sum(cell_len(text) for text, _ in (*left, *link)) >= width:
+        del left[0]
+    lines = [_spread(left, link, width), _spread(counts, marks, width)]
     return lines + (wrapped(f"Retrying: {trouble}", width, BAD) if trouble else [])
 
 

@@ -18,7 +18,7 @@ _KEYS = (
     ("a  x", "ack the fault, with a time and a note; clear it after a repair"),
     ("-  +", "Topology: fold the map by a level, and unfold it"),
     ("m", "Topology: colour by health, temperature, use, traffic or job"),
-    ("i", "a node's inside: accelerators, NICs, NUMA and cables"),
+    ("i  H", "a node's inside: accelerators, NICs and cables; its history"),
     ("space  c", "Topology: mark a node or a group; check those, or the block"),
     ("r  s", "run a traffic pattern; stop a run or a check"),
     ("tab", "Topology: by block or by switch. Traffic: nodes, or runs and probes"),

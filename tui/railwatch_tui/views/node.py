@@ -32,7 +32,7 @@ class _Row(NamedTuple):
 
 
 class NodePage(Page):
-    HINTS = (("n", "next problem"), ("i", "inside"))
+    HINTS = (("n", "next problem"), ("i", "inside"), ("H", "history"))
 
     def __init__(self, name: str) -> None:
         super().__init__(name, watches=name)

@@ -1,0 +1,98 @@
+"""Which nodes to drain in Slurm, and which may come back. The monitor and the hooks share this."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from railwatch.cluster.slurm_text import TAG, SlurmNode
+from railwatch.faults.model import Fault, Health
+from railwatch.faults.rules import DAY_S
+from railwatch.fleet.node import Node
+from railwatch.v1 import node_pb2
+
+_REPEAT_S = 7 * DAY_S
+_ACCELERATORS = (node_pb2.DEVICE_KIND_GPU, node_pb2.DEVICE_KIND_NPU, node_pb2.DEVICE_KIND_TPU)
+
+
+class Drains(NamedTuple):
+    # By node, Slurm's reason.
+    due: dict[str, str]
+    over_limit: list[str]
+    # By node, why it is left as it is.
+    left: dict[str, str]
+
+
+def limit(share: float, nodes: int) -> int:
+    return max(1, int(share * nodes + 1e-9))
+
+
+def plan(faults: Mapping[str, Fault], slurm: Mapping[str, SlurmNode], share: float) -> Drains:
+    """`faults` has each node's fault that calls for a drain, the most urgent first."""
+    drains = Drains({}, [], {})
+    room = limit(share, len(slurm)) - sum(node.is_ours for node in slurm.values())
+    for name, fault in faults.items():
+        node = slurm.get(name)
+        if fault.simulated:
+            drains.left[name] = "it is simulated"
+        elif node is None:
+            drains.left[name] = "Slurm has no node of this name"
+        elif node.is_ours:
+            continue
+        elif node.reason or node.is_out:
+            drains.left[name] = f"it is {node.state} for another reason: {node.reason}"
+        elif node.is_changing:
+            drains.left[name] = "Slurm is rebooting it or changing its power"
+        elif len(drains.due) < room:
+            drains.due[name] = _reason(fault)
+        else:
+            drains.over_limit.append(name)
+    return drains
+
+
+def _reason(fault: Fault) -> str:
+    # scontrol drops quotes at a reason's ends, and tools that read it back split at bars.
+    words = f"{fault.device} {fault.code}, {fault.summary}".strip()[:150]
+    return TAG + "".join(each if each.isalnum() or each in " -_.,/()" else " " for each in words).strip()
+
+
+class Record(Struct):
+    """What the monitor remembers of one node."""
+
+    node: str
+    # The most that it has had.
+    accelerators: int = 0
+    rails: int = 0
+    # When its last two drains began.
+    drains_unix_s: tuple[float, ...] = ()
+    is_drained: bool = False
+    failed_check: bool = False
+
+    def follow(self, node: Node, slurm: SlurmNode | None, now_unix_s: float) -> None:
+        if node.live:
+            self.accelerators, self.rails = map(max, (self.accelerators, self.rails), _parts(node))
+        is_ours = bool(slurm and slurm.is_ours)
+        if is_ours and not self.is_drained:
+            self.drains_unix_s, self.failed_check = (*self.drains_unix_s[-1:], now_unix_s), False
+        self.is_drained = is_ours
+
+    def why_not_return(self, node: Node, slurm: SlurmNode) -> str:
+        """Empty if only a check stands between it and its jobs."""
+        (accelerators, rails), times = _parts(node), self.drains_unix_s
+        obstacles = (
+            (node.drain, "its fault stands"),
+            (len(times) > 1 and times[1] - times[0] < _REPEAT_S, "a person must return it: it is a repeat"),
+            (self.failed_check, "a person must return it: it failed its check"),
+            (node.maintenance, "it is in maintenance"),
+            (node.health is Health.UNKNOWN, "its health is unknown"),
+            (any(fault.hold for fault in node.faults), "a fault is held"),
+            (accelerators < self.accelerators, f"it has {accelerators} of {self.accelerators} accelerators"),
+            (rails < self.rails, f"it has {rails} of {self.rails} rails"),
+            (not slurm.is_empty_and_out, f"Slurm has it as {slurm.state}"),
+        )
+        return next((words for applies, words in obstacles if applies), "")
+
+
+def _parts(node: Node) -> tuple[int, int]:
+    devices = node.status.devices
+    return sum(each.kind in _ACCELERATORS for each in devices), sum(each.HasField("rail") for each in devices)

@@ -1,0 +1,209 @@
+"""One incident for each cause: a node with all its faults, or a fault of the fleet with its symptoms."""
+
+import hashlib
+import shlex
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from railwatch.cluster import causes, rules
+from railwatch.faults.ledger import Ledger, fault_id
+from railwatch.faults.model import Change, Fault, Severity, worst_first
+from railwatch.faults.rules import Finding, Subject
+from railwatch.fleet.annex import Job
+from railwatch.fleet.lost import NODE_LOST
+from railwatch.fleet.node import Node
+from railwatch.names import FLEET
+from railwatch.text import counted
+from railwatch.topology import hostlist
+from railwatch.topology.graph import Topology
+from railwatch.wire.faults import fault_json, notice_json, timestamp
+
+# How long a fault waits for its like on other nodes. A lost node's also outlasts an agent's restart.
+_SETTLES_S = {NODE_LOST.code: 10.0} | dict.fromkeys(causes.PORT_CODES, 6.0)
+_FAULTS_TOLD, _JOBS_TOLD = 20, 50
+_CHECK = "fold"
+_ABOUT_RAILWATCH = (rules.BROKER_DOWN.code, rules.FLEET_SILENT.code, rules.SLURM_DOWN.code)
+
+
+class Incident(Struct, frozen=True):
+    id: str
+    # The worst of a node's faults, or the fleet's fault.
+    lead: Fault
+    # The first few of the others.
+    others: tuple[Fault, ...]
+    fault_ids: frozenset[str]
+    nodes: tuple[str, ...]
+    # Every job that it has hit, though a job may since have died of it.
+    jobs: tuple[Job, ...]
+    since_unix_s: float
+    was_critical: bool
+    # Of its latest event.
+    event_id: str = ""
+    change: Change = Change.RAISED
+    event_unix_s: float = 0.0
+    # The incident that it has turned out to be a part of.
+    folded_into: str = ""
+
+    @property
+    def subject(self) -> str:
+        return self.lead.device if self.lead.node == FLEET else self.lead.node
+
+
+class Changes(NamedTuple):
+    events: list[Incident]
+    # The ids of those to be stored again, or removed.
+    touched: set[str]
+
+
+class Incidents:
+    def __init__(self, ledger: Ledger, stored: Iterable[Incident], simulated: bool) -> None:
+        self._ledger, self._simulated = ledger, simulated
+        self.open = {incident.id: incident for incident in stored}
+        self._first_s: dict[str, float] = {}
+
+    def judge(
+        self,
+        own_faults: Iterable[Fault],
+        nodes: Mapping[str, Node],
+        reporting: set[str],
+        topology: Topology,
+        now_s: float,
+        now_unix_s: float,
+    ) -> Changes:
+        """`reporting` is the nodes that are expected to, and are not in maintenance."""
+        told = {identity: each for each in self.open.values() for identity in each.fault_ids}
+        findings = (entry.fault for entry in self._ledger.entries.values() if entry.fault.node != FLEET)
+        faults = [
+            fault
+            for fault in (*own_faults, *findings)
+            if fault.severity is not Severity.INFO
+            and (fault.id in told or (fault.node in reporting and not fault.hold))
+        ]
+        self._first_s = {fault.id: self._first_s.get(fault.id, now_s) for fault in faults}
+        settled = {
+            f.id for f in faults if f.id in told or now_s - self._first_s[f.id] >= _SETTLES_S.get(f.code, 0)
+        }
+        before = {
+            identity: (each.lead.code, each.subject)
+            for identity, each in told.items()
+            if each.lead.node == FLEET
+        }
+        found = [
+            cause
+            for cause in causes.shared(faults, topology, reporting, before)
+            if any(fault.id in settled for fault in cause.symptoms)
+        ]
+        symptoms = self._report(found, now_unix_s)
+        folded = {fault.id for cause in found for fault in cause.symptoms}
+        by_node = defaultdict(list)
+        for fault in (fault for fault in faults if fault.id in settled and fault.id not in folded):
+            by_node[fault.node].append(fault)
+        groups = {_node_incident_id(node): worst_first(own) for node, own in by_node.items()}
+        for entry in (entry for entry in self._ledger.entries.values() if entry.fault.node == FLEET):
+            groups[entry.fault.id] = [entry.fault, *symptoms.get(entry.fault.id, ())]
+        return self._reconcile(groups, nodes, now_unix_s)
+
+    def _report(self, found: list[causes.Cause], now_unix_s: float) -> dict[str, list[Fault]]:
+        symptoms = {fault_id(FLEET, each.subject, each.rule.code): each.symptoms for each in found}
+        for rule, subject, own in found:
+            nodes = {fault.node for fault in own}
+            finding = Finding(rule, f"{counted(len(nodes), 'node')}: {hostlist.brief(nodes, 200)}")
+            self._ledger.report(
+                FLEET, Subject(subject, subject), finding, now_unix_s, _CHECK, self._simulated
+            )
+        self._ledger.clear_where(
+            lambda entry: entry.check == _CHECK and entry.fault.id not in symptoms,
+            "its symptoms are gone, or have a wider cause",
+            now_unix_s,
+        )
+        return symptoms
+
+    def _reconcile(
+        self, groups: dict[str, list[Fault]], nodes: Mapping[str, Node], now_unix_s: float
+    ) -> Changes:
+        changes = Changes([], set())
+
+        def announce(incident: Incident, change: Change) -> Incident:
+            incident = replace(incident, event_id=uuid.uuid4().hex, change=change, event_unix_s=now_unix_s)
+            changes.events.append(incident)
+            changes.touched.add(incident.id)
+            return incident
+
+        for identity, (lead, *others) in groups.items():
+            old, fault_ids = self.open.get(identity), frozenset(fault.id for fault in (lead, *others))
+            if old and old.fault_ids == fault_ids and _gist(old.lead) == _gist(lead):
+                continue
+            names = tuple(hostlist.in_order({fault.node for fault in (lead, *others)} - {FLEET}))
+            hit = (
+                *(old.jobs if old else ()),
+                *(job for n in names if n in nodes for job in nodes[n].jobs_hit),
+            )
+            parts = {
+                "lead": lead,
+                "others": tuple(others[:_FAULTS_TOLD]),
+                "fault_ids": fault_ids,
+                "was_critical": lead.severity is Severity.CRITICAL or bool(old and old.was_critical),
+                "nodes": names,
+                "jobs": tuple(dict.fromkeys(hit))[:_JOBS_TOLD],
+            }
+            new = replace(old, **parts) if old else Incident(identity, since_unix_s=now_unix_s, **parts)  # type: ignore[arg-type]
+            if not old or _gist(old.lead) != _gist(lead):
+                new = announce(new, Change.CHANGED if old else Change.RAISED)
+            self.open[identity] = new
+            changes.touched.add(identity)
+        for identity in [identity for identity in self.open if identity not in groups]:
+            over = self.open.pop(identity)
+            shared = (each for each in self.open.values() if each.lead.node == FLEET)
+            into = next((each.id for each in shared if not each.fault_ids.isdisjoint(over.fault_ids)), "")
+            announce(replace(over, folded_into=into), Change.CLEARED)
+        return changes
+
+
+def _node_incident_id(node: str) -> str:
+    return hashlib.sha256(f"incident\0{node}".encode()).hexdigest()[:12]
+
+
+def _gist(lead: Fault) -> object:
+    """What subscribers hear of again when it changes."""
+    return lead.id, lead.severity, lead.state, lead.ack
+
+
+def _command(incident: Incident) -> str:
+    if incident.lead.code in _ABOUT_RAILWATCH:
+        return "railwatch doctor"
+    nodes = [hostlist.compress(incident.nodes)] * (incident.lead.node != FLEET)
+    return shlex.join(["railwatch", "faults", "list", *nodes])
+
+
+def document(incident: Incident, cluster: str) -> dict[str, Any]:
+    """Its latest event, as subscribers and webhooks get it."""
+    lead, is_shared = incident.lead, incident.lead.node == FLEET
+    place = incident.subject if is_shared else "/".join(filter(None, (lead.node, lead.device)))
+    return {
+        "event": incident.change,
+        "event_id": incident.event_id,
+        "time": timestamp(incident.event_unix_s),
+        "id": incident.id,
+        "cluster": cluster,
+        "kind": "shared" if is_shared else "node",
+        "subject": incident.subject,
+        "code": lead.code,
+        "severity": lead.severity,
+        "drain": lead.drains and incident.change is not Change.CLEARED,
+        "summary": f"{place}: {lead.summary}",
+        "nodes": hostlist.compress(incident.nodes),
+        "node_count": len(incident.nodes),
+        "jobs": [job.json() for job in incident.jobs],
+        "next_step": lead.next_step,
+        "command": _command(incident),
+        "ack": notice_json(lead.ack),
+        "folded_into": incident.folded_into or None,
+        "since": timestamp(incident.since_unix_s),
+        "faults": [fault_json(fault) for fault in (lead, *incident.others)],
+        "simulated": lead.simulated,
+    }

@@ -1,0 +1,61 @@
+"""Incidents' events, as the body that each kind of webhook takes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from railwatch.wire.faults import timestamp
+
+_Json = dict[str, Any]
+# How many events go in one request.
+BATCH = {"json": 1, "slack": 20, "alertmanager": 200}
+# Alertmanager forgets an alert that is not sent again. A monitor that dies must not resolve them soon.
+REFRESH_S, _LIFE_S = 60.0, 86_400.0
+
+
+def body(kind: str, events: Sequence[_Json], now_unix_s: float) -> object:
+    if kind == "alertmanager":
+        latest = {event["id"]: event for event in events}
+        return [alert for event in latest.values() for alert in _alerts(event, now_unix_s)]
+    if kind == "slack":
+        # Its markup would let a process's name call a whole channel.
+        text = "\n".join(map(line, events)).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+        return {"text": text, "mrkdwn": False, "unfurl_links": False}
+    return events[0]
+
+
+def line(event: _Json) -> str:
+    head = f"[{event['cluster']}{', SIMULATED' * event['simulated']}]"
+    if event["event"] == "cleared":
+        return f"{head} {'Part of a wider incident' if event['folded_into'] else 'Over'}: {event['summary']}"
+    if ack := event["ack"]:
+        return f"{head} Acked by {ack['by']}: {event['summary']}. {ack['note']}".strip()
+    nodes = f" Nodes: {event['nodes'][:200]}." * (event["kind"] == "shared" and bool(event["nodes"]))
+    jobs = f" Jobs: {_jobs(event)}." * bool(event["jobs"])
+    return f"{head} {event['severity'].upper()} {event['summary']}.{nodes}{jobs} {event['next_step']}"
+
+
+def _jobs(event: _Json) -> str:
+    return ", ".join(
+        job["id"] + f" ({job['name']}, {job['user']})" * bool(job["user"]) for job in event["jobs"][:10]
+    )
+
+
+def _alerts(event: _Json, now_unix_s: float) -> list[_Json]:
+    """Labels are an alert's identity, so a change of severity must end the other one."""
+    labels = {"alertname": "RailwatchIncident", "incident": event["id"]}
+    labels |= {key: event[key] for key in ("cluster", "kind", "subject")}
+    labels |= {"simulated": "true"} if event["simulated"] else {}
+    annotations = {key: event[key] for key in ("summary", "code", "nodes", "next_step", "command")}
+    annotations |= {"jobs": _jobs(event), "acked_by": event["ack"]["by"] if event["ack"] else ""}
+    now = timestamp(now_unix_s)
+    return [
+        {
+            "labels": labels | {"severity": severity},
+            "annotations": annotations,
+            "startsAt": min(event["since"], now),
+            "endsAt": timestamp(now_unix_s + _LIFE_S)
+            if event["event"] != "cleared" and severity == event["severity"]
+            else now,
+        }
+        for severity in ("warning", "critical")
+    ]

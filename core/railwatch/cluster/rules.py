@@ -1,0 +1,88 @@
+"""The monitor's faults, besides lost nodes and a check's verdicts."""
+
+from msgspec.structs import replace
+
+from railwatch.faults import checks
+from railwatch.faults.model import Action, Severity
+from railwatch.faults.rules import DAY_S, MINUTE_S, Clearing, Rule
+from railwatch.fleet import lost
+
+
+def _shared(code: str, summary: str, next_step: str, recovery: str, when: str = "") -> Rule:
+    return Rule(
+        code, Severity.CRITICAL, Action.NONE, summary, next_step, Clearing.RECOVERY,
+        recovery=recovery, may_ease=True, when=when,
+    )  # fmt: skip
+
+
+SWITCH_PORTS = _shared(
+    "switch-ports",
+    "Many ports under one switch are down or unsteady",
+    "Look at the switch, its power and the subnet manager. Drain no node for this.",
+    "fewer than two nodes' are",
+    "on three nodes or more, and half of the switch's or of one rail of its rack; a warning once all are up",
+)
+SWITCH_BOUNCED = replace(SWITCH_PORTS, severity=Severity.WARNING)
+BLOCK_SILENT = _shared(
+    "block-silent",
+    "A whole block has stopped reporting",
+    "Look at the block's power and its management switch.",
+    "fewer than two of its nodes are lost",
+    "two nodes or more, and three quarters of a block or a leaf",
+)
+FLEET_SILENT = _shared(
+    "fleet-silent",
+    "Most of the fleet has stopped reporting",
+    "Look at the network between the nodes and the broker, and run `railwatch doctor`.",
+    "fewer than two nodes are lost",
+    "three nodes or more, over half of all, and in more than one block",
+)
+BROKER_DOWN = _shared(
+    "broker-down",
+    "The monitor cannot reach the broker",
+    "Look at the broker's service and its host. Agents keep their alerts until it is back.",
+    "it can",
+    "for 15 s",
+)
+DRAIN_LIMIT = _shared(
+    "drain-limit",
+    "More nodes should be drained than the limit allows",
+    "Look for a common cause. Then drain the rest by hand, or raise slurm.most_drained_share.",
+    "none waits",
+)
+SLURM_DOWN = replace(
+    _shared(
+        "slurm-down",
+        "The monitor cannot use Slurm",
+        "Run `sinfo` as the monitor does. Until it works, no node is drained.",
+        "it can",
+        "three times in a row",
+    ),
+    severity=Severity.WARNING,
+)
+
+
+def _outlier(code: str, summary: str, next_step: str, when: str) -> Rule:
+    return Rule(
+        code, Severity.WARNING, Action.NONE, summary, next_step, Clearing.QUIET,
+        quiet_s=DAY_S, window_s=10 * MINUTE_S, when=when,
+    )  # fmt: skip
+
+
+HOT = _outlier(
+    "peer-hot",
+    "It runs hotter than its peers in the same job",
+    "Look at its cooling, before it slows the job.",
+    "by 15 °C",
+)
+SLOW = _outlier(
+    "peer-slow",
+    "Its clock is slower than its peers' in the same job",
+    "Look at its power limit and cooling. Once the node is idle, run `railwatch check run` on it.",
+    "by 10%",
+)
+ALL = (
+    *(lost.NODE_LOST, lost.TWINNED, HOT, SLOW, SWITCH_PORTS, BLOCK_SILENT, FLEET_SILENT),
+    *(BROKER_DOWN, DRAIN_LIMIT, SLURM_DOWN, checks.SLOW_SWITCH, checks.SLOW_LINK),
+)
+CODES = frozenset(rule.code for rule in ALL)

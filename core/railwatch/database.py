@@ -1,0 +1,69 @@
+"""A versioned SQLite file. One that is newer or damaged is refused, and left as it is."""
+
+import contextlib
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from railwatch.errors import RailwatchError
+
+_DISK_TROUBLES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR)
+# Any other temporary folder may be on the same disk.
+_IN_MEMORY = "/dev/shm"
+
+
+class Database:
+    def __init__(self, path: Path, migrations: Sequence[str]) -> None:
+        """Step N of `migrations` takes the schema from version N to N + 1.
+
+        While the disk is full or read-only, `connection` is to a copy in memory.
+        """
+        self._path, self._migrations = path, migrations
+        try:
+            try:
+                self.connection, self._on_disk = self._open(path), True
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF not in _DISK_TROUBLES:
+                    raise
+                self.connection, self._on_disk = self._copy(), False
+        except (sqlite3.Error, OSError) as error:
+            raise self.unusable(error) from None
+
+    def writable(self) -> sqlite3.Connection:
+        """Raises sqlite3.Error while the file still cannot be opened."""
+        if not self._on_disk:
+            copy, self.connection, self._on_disk = self.connection, self._open(self._path), True
+            copy.close()
+        return self.connection
+
+    def unusable(self, error: Exception) -> RailwatchError:
+        return RailwatchError(f"{self._path}: cannot be used ({error}); it is left as it is")
+
+    def _open(self, path: Path) -> sqlite3.Connection:
+        with contextlib.ExitStack() as on_failure:
+            db = on_failure.enter_context(contextlib.closing(sqlite3.connect(path, check_same_thread=False)))
+            version, newest = db.execute("PRAGMA user_version").fetchone()[0], len(self._migrations)
+            if version > newest:
+                raise RailwatchError(
+                    f"{self._path}: written by a newer Railwatch (schema {version}; this has {newest})"
+                )
+            if version == 0 and db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                raise RailwatchError(f"{self._path}: not a Railwatch database")
+            db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+            for number, step in enumerate(self._migrations[version:], version + 1):
+                db.executescript(f"BEGIN; {step} PRAGMA user_version = {number}; COMMIT;")
+            on_failure.pop_all()
+            return db
+
+    def _copy(self) -> sqlite3.Connection:
+        """Even reading a file with a write-ahead log takes writing beside it."""
+        memory = sqlite3.connect(":memory:", check_same_thread=False)
+        with tempfile.TemporaryDirectory(dir=_IN_MEMORY) as folder:
+            for suffix in ("", "-wal"):
+                with contextlib.suppress(FileNotFoundError):
+                    shutil.copyfile(f"{self._path}{suffix}", f"{folder}/db{suffix}")
+            with contextlib.closing(self._open(Path(folder, "db"))) as db:
+                db.backup(memory)
+        return memory

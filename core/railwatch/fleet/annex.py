@@ -1,0 +1,77 @@
+"""What the monitor adds about nodes: Slurm's jobs and drains, and acks that wait for an agent."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from railwatch.errors import RailwatchError
+from railwatch.faults.model import Notice
+from railwatch.names import is_name
+from railwatch.text import clean
+from railwatch.topology import hostlist
+from railwatch.v1 import fleet_pb2
+from railwatch.wire.decoding import Malformed, decode
+from railwatch.wire.faults import read_notice
+
+
+class Job(NamedTuple):
+    """One that is not Slurm's has only an id."""
+
+    id: str
+    name: str = ""
+    user: str = ""
+    partition: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.id} ({self.name}, {self.user})" if self.user else self.id
+
+    def json(self) -> dict[str, str | None]:
+        return {key: value or None for key, value in self._asdict().items()}
+
+
+class Annex(NamedTuple):
+    jobs: tuple[Job, ...] = ()
+    # What its drain is, or would be.
+    drain: str = ""
+    acks: Mapping[str, Notice] = {}
+
+
+class Annexes:
+    """Each method returns the nodes whose annex may have changed."""
+
+    def __init__(self) -> None:
+        self.standing = fleet_pb2.Standing()
+        self.jobs: dict[str, list[str]] = {}
+        self._jobs_on: dict[str, dict[str, Job]] = defaultdict(dict)
+        self._said: dict[str, Annex] = {}
+
+    def of(self, node: str) -> Annex:
+        return self._said.get(node, Annex())._replace(jobs=tuple(self._jobs_on.get(node, {}).values()))
+
+    def set_standing(self, payload: bytes) -> set[str]:
+        standing, before = decode(fleet_pb2.Standing, payload), self._said
+        self._said = {
+            each.name: Annex(
+                (), clean(each.drain), {key: ack for key in each.acks if (ack := read_notice(each.acks[key]))}
+            )
+            for each in standing.nodes
+        }
+        self.standing = standing
+        return {*before, *self._said}
+
+    def set_job(self, identity: str, payload: bytes) -> set[str]:
+        message = decode(fleet_pb2.Job, payload)
+        try:
+            nodes = hostlist.nodes(message.nodes)
+        except RailwatchError as error:
+            raise Malformed(str(error)) from None
+        if not is_name(identity) or len(self.jobs) > 10 * hostlist.MAX_NODES:
+            raise Malformed("a job has no id, or is one too many")
+        before = self.jobs.pop(identity, [])
+        for node in before:
+            del self._jobs_on[node][identity]
+        job = Job(identity, *(clean(text, 100) for text in (message.name, message.user, message.partition)))
+        for node in nodes:
+            self._jobs_on[node][identity] = job
+        self.jobs |= {identity: nodes} if payload else {}
+        return {*before, *nodes}

@@ -1,0 +1,84 @@
+"""Checks that the monitor leads. Each has a process, since a large search would hold up the loop."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import sys
+from typing import Any
+
+import msgspec
+
+from railwatch.config import Config
+from railwatch.errors import RailwatchError
+from railwatch.leader.orders import Order
+from railwatch.leader.run import new_run_id
+from railwatch_monitor.history import History
+
+log = logging.getLogger(__name__)
+
+_MOST_AT_ONCE = 8
+_LAST_WORDS_S = 30.0
+
+
+class Checker:
+    def __init__(self, config: Config, history: History) -> None:
+        self._config, self._history = config, history
+        self.running: dict[str, asyncio.Task[dict[str, Any]]] = {}
+        self._stops: dict[str, asyncio.Event] = {}
+
+    def start(self, order: Order, by: str) -> str:
+        if len(self.running) >= _MOST_AT_ONCE:
+            raise RailwatchError(f"it is leading {_MOST_AT_ONCE} checks already: {', '.join(self.running)}")
+        run_id = new_run_id()
+        self._stops[run_id], self.running[run_id] = (
+            asyncio.Event(),
+            asyncio.create_task(self._lead(run_id, order)),
+        )
+        self._history.action("", f"started the check {order.plan.name} as {run_id}", by)
+        return run_id
+
+    def cancel(self, run_id: str) -> None:
+        if run_id not in self._stops:
+            raise RailwatchError("it is leading no such check")
+        self._stops[run_id].set()
+
+    async def close(self) -> None:
+        for stop in self._stops.values():
+            stop.set()
+        if self.running:
+            await asyncio.wait(self.running.values(), timeout=_LAST_WORDS_S)
+
+    async def _lead(self, run_id: str, order: Order) -> dict[str, Any]:
+        try:
+            document = await self._run(run_id, order)
+            report: dict[str, Any] = json.loads(document)
+        except (OSError, ValueError):
+            report = {"id": run_id, "error": "its process died: see the monitor's log"}
+            document = json.dumps(report).encode()
+        finally:
+            del self.running[run_id], self._stops[run_id]
+        self._history.report(run_id, document)
+        if "targets" not in report:
+            log.warning("the check %s: %s", run_id, report["error"])
+            self._history.action("", f"could not run the check {run_id}: {report['error']}")
+        return report
+
+    async def _run(self, run_id: str, order: Order) -> bytes:
+        pipe, module = asyncio.subprocess.PIPE, "railwatch_monitor.check_process"
+        process = await asyncio.create_subprocess_exec(
+            sys.executable, "-P", "-m", module, stdin=pipe, stdout=pipe
+        )
+        assert process.stdin and process.stdout
+        process.stdin.write(msgspec.json.encode((self._config, order, run_id), enc_hook=str) + b"\n")
+        # It stops when its input ends, which it also does if the monitor dies.
+        stopping = asyncio.create_task(self._stops[run_id].wait())
+        stopping.add_done_callback(lambda _, order=process.stdin: order.close())  # type: ignore[misc]
+        try:
+            document = await process.stdout.read()
+            await process.wait()
+            return document
+        finally:
+            stopping.cancel()
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()

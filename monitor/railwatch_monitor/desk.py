@@ -1,0 +1,120 @@
+"""The monitor's verdicts, from the fleet to the ledger, the incidents and the disk."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from railwatch.bus.outbox import Outbox
+from railwatch.cluster import incidents, outliers
+from railwatch.cluster.incidents import Incident, Incidents
+from railwatch.cluster.known import Kept, KnownFaults
+from railwatch.errors import RailwatchError
+from railwatch.faults.model import Fault, Notice, State, find
+from railwatch.faults.rules import Finding, Rule, Subject
+from railwatch.fleet.fleet import Fleet
+from railwatch.fleet.lost import LostNodes
+from railwatch.names import FLEET
+from railwatch.store import Store
+from railwatch.topology import hostlist
+from railwatch_monitor.post import Event
+
+
+class _Seen(msgspec.Struct):
+    nodes: set[str] = set()
+    in_maintenance_until: dict[str, float] = {}
+    retired: set[str] = set()
+
+
+class Desk:
+    def __init__(self, cluster: str, fleet: Fleet, store: Store, outbox: Outbox, simulated: bool) -> None:
+        self._cluster, self._fleet, self._outbox, self.simulated = cluster, fleet, outbox, simulated
+        self.ledger, seen = outbox.ledger, store.fact("seen", _Seen())
+        self.lost, self.retired = LostNodes(self.ledger, seen.nodes, seen.in_maintenance_until), seen.retired
+        self.known = KnownFaults(store.facts("known/", Kept))
+        self.incidents = Incidents(self.ledger, store.facts("incident/", Incident), simulated)
+        self._outliers, self._outliers_s = outliers.Outliers(self.ledger), 0.0
+        # Set whenever an incident is raised, changes or ends.
+        self.news = asyncio.Event()
+
+    def judge(self, horizon_s: float | None) -> list[Incident]:
+        """Returns the incidents' events. Without a horizon, what is known of nodes stands still."""
+        fleet, lost, now_unix_s = self._fleet, self.lost, time.time()
+        if horizon_s is not None:
+            before = len(lost.seen), dict(lost.excused), len(self.retired)
+            fleet.tick(horizon_s)
+            self.retired -= {name for name in self.retired if fleet.node(name).live}
+            nodes = (
+                {n: node for n, node in fleet.nodes.items() if n not in self.retired}
+                if self.retired
+                else fleet.nodes
+            )
+            lost.judge(nodes, horizon_s, now_unix_s, self.simulated)
+            if (len(lost.seen), lost.excused, len(self.retired)) != before:
+                self._store_seen()
+            self.known.follow(nodes, horizon_s, now_unix_s)
+            if horizon_s - self._outliers_s >= outliers.EVERY_S:
+                self._outliers_s = horizon_s
+                self._outliers.judge(nodes, now_unix_s)
+        self.ledger.expire(now_unix_s)
+        reporting = lost.seen - {name for name, until_s in lost.excused.items() if now_unix_s < until_s}
+        faults = (fault for name in self.known.nodes for fault in self.known.faults(name))
+        events, touched = self.incidents.judge(
+            faults, fleet.nodes, reporting, fleet.topology, time.monotonic(), now_unix_s
+        )
+        for identity in touched:
+            self._outbox.set_fact(f"incident/{identity}", self.incidents.open.get(identity))
+        self._store_known()
+        self._outbox.notice_changes()
+        if events:
+            self.news.set()
+        return events
+
+    def events(self, wanted: Callable[[bool], bool] = lambda _: True) -> list[Event]:
+        """The latest of each open incident that is wanted, by whether it has been critical."""
+        return [self.event(each) for each in self.incidents.open.values() if wanted(each.was_critical)]
+
+    def event(self, incident: Incident) -> Event:
+        return incidents.document(incident, self._cluster)
+
+    def set_state(self, rule: Rule, subject: str, evidence: str) -> None:
+        """A fault of the whole fleet, which ends with empty evidence."""
+        findings = [Finding(rule, evidence)] * bool(evidence)
+        self.ledger.reconcile(
+            FLEET, Subject(subject, subject), rule.code, findings, time.time(), self.simulated
+        )
+
+    def ack(self, node: str, wanted: str, ack: Notice) -> Fault:
+        findings = [entry.fault for entry in self.ledger.entries.values() if entry.fault.node == node]
+        fault = find(node, [*findings, *self.known.faults(node)], wanted)
+        if entry := self.ledger.entries.get(fault.id):
+            self.ledger.ack(entry, ack, time.time())
+            return entry.fault
+        self.ledger.relay(acked := self.known.ack(fault, ack), time.time())
+        self._store_known()
+        return acked
+
+    def retire(self, names: Sequence[str], by: str) -> None:
+        if live := [name for name in names if self._fleet.node(name).live]:
+            raise RailwatchError(f"{hostlist.brief(live)} still reports: stop and disable its agent first")
+        if strangers := set(names) - self._fleet.nodes.keys() - self.lost.seen - self.retired:
+            raise RailwatchError(f"it knows no node {hostlist.brief(strangers)}")
+        reason, now_unix_s, leaving = f"retired by {by}", time.time(), set(names)
+        self.ledger.clear_where(lambda entry: entry.fault.node in leaving, reason, now_unix_s)
+        for fault in (fault for name in leaving for fault in self.known.forget(name)):
+            evidence = (*fault.evidence, f"cleared: {reason}")
+            self.ledger.relay(replace(fault, state=State.CLEARED, evidence=evidence, hold=None), now_unix_s)
+        self.lost.forget(leaving)
+        self.retired |= leaving
+        self._store_seen()
+        self._store_known()
+
+    def _store_seen(self) -> None:
+        self._outbox.set_fact("seen", _Seen(self.lost.seen, self.lost.excused, self.retired))
+
+    def _store_known(self) -> None:
+        while self.known.changed:
+            name = self.known.changed.pop()
+            self._outbox.set_fact(f"known/{name}", self.known.nodes.get(name))

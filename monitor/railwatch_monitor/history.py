@@ -1,0 +1,172 @@
+"""The monitor's history.db: faults, incidents, runs, what it has done, and thinned-out readings."""
+
+import asyncio
+import json
+import sqlite3
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+from railwatch.database import Database
+from railwatch.errors import RailwatchError
+from railwatch.faults.rules import DAY_S, HOUR_S
+from railwatch.wire.faults import timestamp
+
+_T = TypeVar("_T")
+_Json = dict[str, Any]
+
+# Released steps are never edited.
+_MIGRATIONS = (
+    """
+    CREATE TABLE records (
+        kind TEXT NOT NULL, key TEXT NOT NULL, node TEXT NOT NULL, unix_s REAL NOT NULL,
+        final INTEGER NOT NULL, json TEXT NOT NULL, PRIMARY KEY (node, kind, key)
+    );
+    CREATE INDEX records_by_time ON records (kind, unix_s);
+    CREATE TABLE reports (id TEXT PRIMARY KEY, unix_s REAL NOT NULL, json BLOB NOT NULL);
+    CREATE TABLE readings (
+        node TEXT NOT NULL, unix_s REAL NOT NULL,
+        hottest_c REAL, utilisation_percent REAL, tx_bytes_per_s REAL, recent_errors REAL
+    );
+    CREATE INDEX readings_by_node ON readings (node, unix_s);
+    CREATE TABLE dropped (name TEXT PRIMARY KEY, count INTEGER NOT NULL);
+    """,
+)
+READINGS = ("hottest_c", "utilisation_percent", "tx_bytes_per_s", "recent_errors")
+MOST_ROWS = {"records": 1_000_000, "reports": 200, "readings": 5_000_000}
+_READINGS_DAYS = 14
+_MOST_UNWRITTEN, _MOST_TOLD = 200_000, 1000
+_KINDS = ("fault", "incident", "run", "action")
+_RECORD = """
+    INSERT INTO records VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+    SET unix_s = excluded.unix_s, final = excluded.final, json = excluded.json
+    WHERE NOT final AND json != excluded.json
+"""
+_COUNT = "INSERT INTO dropped VALUES (?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count"
+
+
+class History:
+    def __init__(self, path: Path, keep_days: float) -> None:
+        self._database, self._keep_days = Database(path, _MIGRATIONS), keep_days
+        self._thread = ThreadPoolExecutor(1, "history")
+        self._unwritten: deque[tuple[str, tuple[object, ...]]] = deque()
+        self._flushing = asyncio.Lock()
+        self._overflow, self._pruned_s = 0, -HOUR_S
+        self.dropped: dict[str, int] = {}
+        self.trouble = ""
+
+    def record(self, kind: str, key: str, node: str, document: _Json, final: bool = True) -> None:
+        """Until it is final, a later one of the same kind, key and node replaces it."""
+        self._add(_RECORD, kind, key, node, time.time(), final, json.dumps(document))
+
+    def action(self, node: str, what: str, by: str = "the monitor") -> None:
+        now = timestamp(time.time())
+        self.record(
+            "action", f"{now} {what}", node, {"time": now, "node": node or None, "what": what, "by": by}
+        )
+
+    def report(self, run_id: str, document: bytes) -> None:
+        self._add("INSERT OR REPLACE INTO reports VALUES (?, ?, ?)", run_id, time.time(), document)
+
+    def reading(self, node: str, values: Sequence[float | None]) -> None:
+        self._add("INSERT INTO readings VALUES (?, ?, ?, ?, ?, ?)", node, time.time(), *values)
+
+    async def persist(self) -> None:
+        while True:
+            await self.flush()
+            await asyncio.sleep(1)
+
+    async def flush(self) -> None:
+        async with self._flushing:
+            rows, self._unwritten, overflow = self._unwritten, deque(), self._overflow
+            prunes = time.monotonic() - self._pruned_s >= HOUR_S
+            if not rows and not prunes:
+                return
+            try:
+                self.dropped = await self._in_thread(lambda: self._write(rows, overflow, prunes))
+            except sqlite3.Error as error:
+                self.trouble, newer, self._unwritten = str(error), self._unwritten, rows
+                for statement, values in newer:
+                    self._add(statement, *values)
+            else:
+                self.trouble, self._overflow = "", self._overflow - overflow
+                self._pruned_s = time.monotonic() if prunes else self._pruned_s
+
+    async def close(self) -> None:
+        await self.flush()
+        await self._in_thread(lambda: self._database.connection.close())
+        self._thread.shutdown()
+
+    async def tell(self, nodes: Sequence[str], since_s: float) -> _Json:
+        return await self._read(lambda: self._tell(nodes, time.time() - since_s))
+
+    async def report_of(self, run_id: str) -> bytes | None:
+        query = "SELECT json FROM reports WHERE id = ?"
+        row = await self._read(lambda: self._database.connection.execute(query, (run_id,)).fetchone())
+        return row and row[0]  # type: ignore[no-any-return]
+
+    def _add(self, statement: str, *values: object) -> None:
+        self._unwritten.append((statement, values))
+        if len(self._unwritten) > _MOST_UNWRITTEN:
+            self._unwritten.popleft()
+            self._overflow += 1
+
+    async def _in_thread(self, call: Callable[[], _T]) -> _T:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, call)
+
+    async def _read(self, call: Callable[[], _T]) -> _T:
+        await self.flush()
+        try:
+            return await self._in_thread(call)
+        except sqlite3.Error as error:
+            raise RailwatchError(f"its history cannot be read: {error}") from None
+
+    def _write(
+        self, rows: Sequence[tuple[str, tuple[object, ...]]], overflow: int, prunes: bool
+    ) -> dict[str, int]:
+        with self._database.writable() as db:
+            for statement, values in rows:
+                db.execute(statement, values)
+            db.execute(_COUNT, ("unwritten", overflow))
+            for table, most in MOST_ROWS.items() if prunes else ():
+                days = min(self._keep_days, _READINGS_DAYS) if table == "readings" else self._keep_days
+                count = db.execute(
+                    f"DELETE FROM {table} WHERE unix_s < ?", (time.time() - days * DAY_S,)
+                ).rowcount
+                beyond = f"SELECT rowid FROM {table} ORDER BY rowid DESC LIMIT 1 OFFSET {most}"
+                count += db.execute(f"DELETE FROM {table} WHERE rowid <= ({beyond})").rowcount
+                db.execute(_COUNT, (table, count))
+            return dict(db.execute("SELECT name, count FROM dropped"))
+
+    def _tell(self, nodes: Sequence[str], after_unix_s: float) -> _Json:
+        db, document = self._database.connection, {"dropped": self.dropped, "cut": False}
+        given = {"nodes": json.dumps(list(nodes)), "after": after_unix_s, "most": _MOST_TOLD + 1}
+        named = "node IN (SELECT value FROM json_each(:nodes))"
+        for kind in _KINDS:
+            # A run and an incident have a record of their own, and one for each of their nodes.
+            whose = named if nodes else "node = ''" if kind in ("run", "incident") else "TRUE"
+            query = f"SELECT json FROM records WHERE kind = '{kind}' AND unix_s >= :after AND {whose}"
+            found = db.execute(f"{query} ORDER BY unix_s DESC LIMIT :most", given).fetchall()
+            document["cut"] = document["cut"] or len(found) > _MOST_TOLD
+            document[f"{kind}s"] = [json.loads(text) for (text,) in found[:_MOST_TOLD]]
+        repeats = f"""
+            SELECT json, count(*), max(unix_s) FROM records WHERE kind = 'fault'
+            AND {named if nodes else "TRUE"} AND json_extract(json, '$.severity') != 'info'
+            GROUP BY node, json_extract(json, '$.id') HAVING count(*) > 1 ORDER BY count(*) DESC LIMIT :most
+        """
+        document["repeats"] = [
+            {key: fault[key] for key in ("node", "device", "code", "summary")}
+            | {"times": times, "last": fault["first_seen"]}
+            for fault, times in ((json.loads(text), times) for text, times, _ in db.execute(repeats, given))
+        ]
+        readings = f"SELECT unix_s, {', '.join(READINGS)} FROM readings WHERE {named} AND unix_s >= :after"
+        document["readings"] = [
+            {"time": timestamp(unix_s)} | dict(zip(READINGS, values, strict=True))
+            for unix_s, *values in (
+                db.execute(f"{readings} ORDER BY unix_s", given) if len(nodes) == 1 else ()
+            )
+        ]
+        return document

@@ -1,0 +1,124 @@
+"""/metrics, for Prometheus. What is not known has no sample, so that it is never read as zero."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from prometheus_client import CollectorRegistry, Metric, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from railwatch.addresses import is_local_host, parse_host_port
+from railwatch.cluster.incidents import Incident
+from railwatch.config import METRICS_PORT, Config
+from railwatch.errors import RailwatchError
+from railwatch.faults.model import Health, Severity
+from railwatch.fleet.snapshot import Snapshot
+
+_Rows = Iterable[tuple[Iterable[str], float]]
+# By a device's reading: the metric, and what turns it into base units.
+_DEVICE_METRICS = {
+    "temperature_c": ("device_temperature_celsius", 1, "An accelerator's temperature."),
+    "utilisation_percent": ("device_utilisation_ratio", 0.01, "How busy a device is."),
+    "tx_bytes_per_s": ("port_transmit_bytes_per_second", 1, "What a port sends."),
+    "rx_bytes_per_s": ("port_receive_bytes_per_second", 1, "What a port receives."),
+    "recent_errors": ("port_recent_errors", 1, "The rise of a port's error counters in five minutes."),
+}
+
+
+class State(NamedTuple):
+    snapshot: Snapshot
+    incidents: list[Incident]
+    # By destination: the events that wait, and whether it fails.
+    webhooks: dict[str, tuple[int, bool]]
+    dropped: dict[str, int]
+    # The nodes that Slurm has drained under Railwatch's tag. None without Slurm, or its answer.
+    drained: int | None
+    notices: int
+
+
+def families(state: State) -> Iterator[Metric]:
+    def gauge(name: str, meaning: str, labels: str, rows: _Rows) -> Metric:
+        family = GaugeMetricFamily(f"railwatch_{name}", meaning, labels=labels.split())
+        for values, value in rows:
+            family.add_metric(list(values), value)
+        return family
+
+    snapshot, nodes = state.snapshot, state.snapshot.nodes
+    yield gauge("broker_up", "Whether the monitor hears the broker.", "", [((), snapshot.connected)])
+    yield gauge("simulated", "Whether any of this is simulated.", "", [((), snapshot.simulated)])
+    yield gauge("monitor_notices", "The monitor's own troubles.", "", [((), state.notices)])
+    yield gauge("nodes", "Nodes, by health.", "health", (([each], snapshot.counts[each]) for each in Health))
+    yield gauge(
+        "node_health", "1, for its health.", "node health", (([n, x.health], 1) for n, x in nodes.items())
+    )
+    yield gauge(
+        "node_drain", "Whether it should be drained.", "node", (([n], x.drain) for n, x in nodes.items())
+    )
+    notices = (([name], len(node.notices)) for name, node in nodes.items() if node.live)
+    yield gauge("node_notices", "Its agent's own troubles, such as a full disk.", "node", notices)
+    faults = Counter((f.node, f.device, f.code, f.severity, f.state) for f in snapshot.faults)
+    yield gauge("fault", "Open faults.", "node device code severity state", faults.items())
+    incidents = Counter((each.lead.severity, str(bool(each.lead.ack)).lower()) for each in state.incidents)
+    kinds = (
+        (severity, acked) for severity in (Severity.WARNING, Severity.CRITICAL) for acked in ("false", "true")
+    )
+    yield gauge("incidents", "Open incidents.", "severity acked", ((kind, incidents[kind]) for kind in kinds))
+    devices = {(name, device.id): device for name, node in nodes.items() for device in node.devices}
+    for reading, (name, factor, meaning) in _DEVICE_METRICS.items():
+        values = ((place, getattr(device, reading)) for place, device in devices.items())
+        yield gauge(
+            name, meaning, "node device", ((place, factor * v) for place, v in values if v is not None)
+        )
+    for index, (name, meaning) in enumerate(
+        (("backlog", "Events that wait for it."), ("failing", "Whether it fails."))
+    ):
+        yield gauge(
+            f"webhook_{name}", meaning, "webhook", (([k], own[index]) for k, own in state.webhooks.items())
+        )
+    drained = [] if state.drained is None else [((), state.drained)]
+    yield gauge("slurm_drained_nodes", "Nodes that Railwatch has drained.", "", drained)
+    dropped = CounterMetricFamily(
+        "railwatch_dropped", "What a bound or a fault of form has dropped.", labels=["what"]
+    )
+    for what, count in state.dropped.items():
+        dropped.add_metric([what], count)
+    yield dropped
+
+
+@contextlib.contextmanager
+def serving(config: Config, state: Callable[[], State]) -> Iterator[None]:
+    """Beyond loopback it takes a certificate of the cluster (promise 7)."""
+    if config.monitor.metrics is None:
+        yield
+        return
+    at, tls, loop = (
+        parse_host_port(config.monitor.metrics, METRICS_PORT),
+        config.tls,
+        asyncio.get_running_loop(),
+    )
+    if not is_local_host(at.host) and not tls.cert:
+        raise RailwatchError("monitor.metrics: without tls.cert it must be on loopback, such as 127.0.0.1")
+
+    async def look() -> State:
+        return state()
+
+    class Scraped(Collector):
+        def collect(self) -> Iterator[Metric]:
+            """In the server's thread. Only the look itself takes the loop's time."""
+            return families(asyncio.run_coroutine_threadsafe(look(), loop).result(30))
+
+    registry = CollectorRegistry()
+    registry.register(Scraped())
+    files = [] if is_local_host(at.host) else [str(tls.cert), str(tls.key), str(tls.ca)]
+    try:
+        server, _ = start_http_server(at.port, at.host, registry, *files, client_auth_required=bool(files))  # type: ignore[misc, arg-type]
+    except OSError as error:
+        raise RailwatchError(f"monitor.metrics: cannot listen on {at}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        server.shutdown()
+        server.server_close()

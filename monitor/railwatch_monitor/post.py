@@ -1,0 +1,85 @@
+"""Incidents' events on their way out. Each stays on disk until every destination has had it."""
+
+import asyncio
+import json
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from msgspec import Struct
+
+from railwatch.bus.connection import SAVED_AFTER_S, Connection
+from railwatch.bus.outbox import MAX_EVENTS, Outbox
+from railwatch.store import Store
+from railwatch.tasks import wait_up_to
+
+BROKER = "broker"
+Event = dict[str, Any]
+
+
+class Letter(Struct):
+    sequence: int
+    event: Event
+    waiting: set[str]
+
+
+class Post:
+    def __init__(self, store: Store, outbox: Outbox, destinations: Iterable[str]) -> None:
+        self._outbox = outbox
+        self.queues: dict[str, dict[int, Letter]] = {name: {} for name in (BROKER, *destinations)}
+        self.news = {name: asyncio.Event() for name in self.queues}
+        self.dropped: Counter[str] = Counter()
+        self._sequence = 0
+        for letter in store.facts("letter/", Letter):
+            self._sequence = letter.sequence
+            if gone := letter.waiting - self.queues.keys():
+                letter.waiting -= gone
+                self._store(letter)
+            self._queue(letter)
+
+    async def send(self, events: Iterable[tuple[Event, Iterable[str]]]) -> None:
+        """Each with the webhooks that want it."""
+        letters = []
+        for event, webhooks in events:
+            self._sequence += 1
+            letters.append(Letter(self._sequence, event, {BROKER, *webhooks}))
+            self._store(letters[-1])
+        if letters:
+            await self._outbox.saved()
+        for letter in letters:
+            self._queue(letter)
+
+    def done(self, destination: str, letter: Letter) -> None:
+        if self.queues[destination].pop(letter.sequence, None):
+            letter.waiting.remove(destination)
+            self._store(letter)
+
+    async def deliver(
+        self, connection: Connection, topic: str, still_open: Callable[[], list[Event]]
+    ) -> None:
+        """To the broker, as the outbox delivers alerts: what it may not have saved is sent again."""
+        queue, sent, last = self.queues[BROKER], deque[tuple[float, Letter]](), 0
+        queued = {letter.event["id"] for letter in queue.values()}
+        for event in (event for event in still_open() if event["id"] not in queued):
+            await connection.publish(topic, json.dumps(event).encode(), qos=1)
+        while True:
+            for letter in [letter for letter in queue.values() if letter.sequence > last]:
+                await connection.publish(topic, json.dumps(letter.event).encode(), qos=1)
+                sent.append((time.monotonic(), letter))
+                last = letter.sequence
+            while sent and connection.has_saved(sent[0][0]):
+                self.done(BROKER, sent.popleft()[1])
+            await wait_up_to(self.news[BROKER], SAVED_AFTER_S / 4)
+
+    def _queue(self, letter: Letter) -> None:
+        for name in list(letter.waiting):
+            queue = self.queues[name]
+            queue[letter.sequence] = letter
+            if len(queue) > MAX_EVENTS:
+                self.done(name, next(iter(queue.values())))
+                self.dropped[name] += 1
+            self.news[name].set()
+
+    def _store(self, letter: Letter) -> None:
+        self._outbox.set_fact(f"letter/{letter.sequence:015}", letter if letter.waiting else None)

@@ -1,0 +1,129 @@
+"""Turns what passes on the bus into history."""
+
+import asyncio
+import logging
+import statistics
+import time
+from collections import defaultdict
+from typing import Any
+
+import msgspec
+
+from railwatch.bus.connection import Broker
+from railwatch.bus.reconnect import keep_connected
+from railwatch.errors import RailwatchError
+from railwatch.fleet.fleet import Fleet
+from railwatch.names import FLEET, is_name
+from railwatch.text import clean
+from railwatch.topology import hostlist
+from railwatch.v1 import fleet_pb2
+from railwatch.wire.faults import timestamp
+from railwatch_monitor.history import History
+
+log = logging.getLogger(__name__)
+
+_LOOK_S, _LOOKS_IN_A_READING = 60.0, 10
+_OF_AN_INCIDENT = ("id", "subject", "code", "severity", "summary", "node_count", "jobs", "since", "simulated")
+
+
+class _Alert(msgspec.Struct):
+    id: str
+    event: str
+    time: str
+    device: str
+    code: str
+    severity: str
+    summary: str
+    first_seen: str
+    evidence: list[str]
+    simulated: bool
+
+
+class Recorder:
+    def __init__(self, history: History, fleet: Fleet) -> None:
+        self._history, self._fleet = history, fleet
+
+    async def follow_alerts(self, broker: Broker) -> None:
+        """In a lasting session, so that what happens while the monitor is down is recorded later."""
+        root = self._fleet.topics.root
+
+        async def session() -> None:
+            name = f"railwatch-history-{root.split('/')[2]}"
+            async with broker.connect(name, self._alert, lasting=True) as connection:
+                await connection.subscribe([f"{root}alerts/+/+"], qos=1)
+                await connection.run()
+
+        await keep_connected(session, lambda _: None)
+
+    def _alert(self, topic: str, payload: bytes, retained: bool) -> None:
+        node = topic.rpartition("/")[2]
+        try:
+            alert = msgspec.json.decode(payload, type=_Alert)
+        except (ValueError, RecursionError, msgspec.DecodeError):
+            alert = None
+        if alert is None or not (is_name(node) or node == FLEET):
+            self._fleet.dropped["malformed"] += 1
+            return
+        texts = ("id", "device", "code", "severity", "summary", "first_seen")
+        fault: dict[str, Any] = {"node": node} | {key: clean(getattr(alert, key)) for key in texts}
+        is_over = alert.event == "cleared"
+        fault |= {
+            "cleared": clean(alert.time, 40) if is_over else None,
+            "evidence": list(map(clean, alert.evidence[:8])),
+            "simulated": alert.simulated,
+        }
+        self._history.record("fault", f"{fault['id']} {fault['first_seen']}", node, fault, is_over)
+
+    def incident(self, event: dict[str, Any]) -> None:
+        is_over, key = event["event"] == "cleared", f"{event['id']} {event['since']}"
+        document = {name: event[name] for name in _OF_AN_INCIDENT} | {
+            "cleared": event["time"] if is_over else None
+        }
+        for node in ("", *[event["subject"]] * (event["kind"] == "node")):
+            self._history.record("incident", key, node, document, is_over)
+
+    def run(self, run: fleet_pb2.Run) -> None:
+        """Call when it begins, and with a check's last message."""
+        check = run.check
+        document: dict[str, Any] = {key: clean(getattr(run, key)) for key in ("id", "title", "leader")}
+        document |= {"time": timestamp(time.time()), "outcome": clean(check.outcome) or None}
+        document |= {"simulated": run.simulated, "node": None, "status": None}
+        verdicts = [
+            {key: clean(getattr(each, key)) for key in ("kind", "id", "summary")} for each in check.verdicts
+        ]
+        self._history.record("run", run.id, "", document | {"verdicts": verdicts}, bool(check.outcome))
+        for status, nodes in check.targets.items():
+            try:
+                names = hostlist.nodes(nodes)
+            except RailwatchError:
+                continue
+            for node in names if status != "skipped" else ():
+                own = [each for each in verdicts if each["id"].partition("/")[0] == node]
+                about = {"node": node, "status": clean(status, 20), "verdicts": own}
+                self._history.record("run", run.id, node, document | about)
+
+    async def thin_out_readings(self) -> None:
+        while True:
+            looks = defaultdict(list)
+            for _ in range(_LOOKS_IN_A_READING):
+                await asyncio.sleep(_LOOK_S)
+                for name, node in self._fleet.nodes.items():
+                    if node.live:
+                        traffic = node.traffic
+                        looks[name].append(
+                            (
+                                node.hottest_c,
+                                node.utilisation_percent,
+                                traffic.tx_bytes_per_s,
+                                traffic.recent_errors,
+                            )
+                        )
+            for name, own in looks.items():
+                columns = (
+                    [value for value in column if value is not None] for column in zip(*own, strict=True)
+                )
+                summaries = (max, statistics.fmean, statistics.fmean, max)
+                self._history.reading(
+                    name,
+                    [of(known) if known else None for of, known in zip(summaries, columns, strict=True)],  # type: ignore[operator]
+                )

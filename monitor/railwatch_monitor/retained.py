@@ -1,0 +1,78 @@
+"""Keeps what the broker retains equal to what the monitor knows."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Mapping
+
+from railwatch.bus.connection import Connection
+from railwatch.faults.model import Fault
+from railwatch.fleet.fleet import Fleet
+from railwatch.names import natural
+from railwatch.v1 import fleet_pb2
+from railwatch.wire.faults import fault_message
+from railwatch.wire.topology import topology_message
+from railwatch_monitor.desk import Desk
+
+_EVERY_S = 0.25
+_OF_A_NODE = ("presence", "status", "inventory")
+
+
+class Retained:
+    def __init__(
+        self,
+        fleet: Fleet,
+        desk: Desk,
+        standing: Callable[[], fleet_pb2.Standing],
+        jobs: Callable[[], Mapping[str, bytes] | None],
+    ) -> None:
+        """`jobs` gives each one's message by its id, or None while they are not known."""
+        self._fleet, self._desk, self._standing, self._jobs = fleet, desk, standing, jobs
+
+    async def keep(self, connection: Connection) -> None:
+        fleet, desk, topics, published = self._fleet, self._desk, self._fleet.topics, dict[str, object]()
+
+        async def put(topic: str, version: object, payload: Callable[[], bytes]) -> None:
+            if published.get(topic) != version:
+                await connection.publish(topic, payload(), qos=1, retain=True)
+                published[topic] = version
+
+        async def remove_others(prefix: str, retained: list[str], wanted: Mapping[str, object]) -> None:
+            # What the broker retains includes what an earlier monitor left behind.
+            ours = (topic.removeprefix(prefix) for topic in published if topic.startswith(prefix))
+            for identity in {*retained, *ours} - wanted.keys():
+                await connection.publish(prefix + identity, b"", qos=1, retain=True)
+                published.pop(prefix + identity, None)
+
+        await put(topics.topology, True, topology_message(fleet.topology, desk.simulated).SerializeToString)
+        erased: set[str] = set()
+        while True:
+            for name in (retired := set(desk.retired)) - erased:
+                for leaf in _OF_A_NODE:
+                    await connection.publish(topics.node(name, leaf), b"", qos=1, retain=True)
+            erased = retired
+            await put(topics.roster, (len(desk.lost.seen), retired), self._roster)
+            standing = self._standing()
+            await put(topics.standing, standing, standing.SerializeToString)
+            entries = dict(desk.ledger.entries)
+            await remove_others(topics.finding(""), list(fleet.findings), entries)
+            for identity, entry in entries.items():
+                fault = entry.fault
+                version = entry.event_id, fault.evidence, fault.ack
+                await put(topics.finding(identity), version, functools.partial(_finding, fault))
+            if (jobs := self._jobs()) is not None:
+                await remove_others(topics.job(""), list(fleet.annexes.jobs), jobs)
+                for identity, payload in jobs.items():
+                    await put(topics.job(identity), payload, functools.partial(bytes, payload))
+            await asyncio.sleep(_EVERY_S)
+
+    def _roster(self) -> bytes:
+        desk = self._desk
+        names = sorted(desk.lost.seen.union(self._fleet.expected) - desk.retired, key=natural)
+        return fleet_pb2.Roster(
+            simulated=desk.simulated, nodes=names, retired=desk.retired
+        ).SerializeToString()
+
+
+def _finding(fault: Fault) -> bytes:
+    message = fleet_pb2.Finding(simulated=fault.simulated, node=fault.node, fault=fault_message(fault))
+    return message.SerializeToString()

@@ -1,0 +1,233 @@
+"""Follows Slurm's jobs and nodes, drains and returns nodes, and reserves them for probes."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from railwatch.bus.outbox import Outbox
+from railwatch.checks import plan
+from railwatch.cluster import drains, reserving, rules
+from railwatch.cluster.slurm_text import TAG, SlurmNode
+from railwatch.config import Config
+from railwatch.errors import RailwatchError
+from railwatch.faults.model import Fault, Health
+from railwatch.fleet.fleet import Fleet
+from railwatch.fleet.node import Contact
+from railwatch.leader.checks import Options
+from railwatch.leader.orders import order_of
+from railwatch.slurm import Slurm
+from railwatch.store import Store
+from railwatch.tasks import first_of, wait_up_to
+from railwatch.topology import hostlist
+from railwatch.v1 import fleet_pb2
+from railwatch_monitor.checker import Checker
+from railwatch_monitor.desk import Desk
+from railwatch_monitor.history import History
+
+log = logging.getLogger(__name__)
+
+_FAILURES_TO_ALERT = 3
+_PARTNERS = 3
+_RETRY_POLLS = 60
+
+
+class Scheduler:
+    def __init__(
+        self,
+        config: Config,
+        fleet: Fleet,
+        desk: Desk,
+        store: Store,
+        outbox: Outbox,
+        history: History,
+        checker: Checker,
+    ) -> None:
+        self._config, self._slurm = config.slurm, Slurm(config.slurm)
+        self._fleet, self._desk, self._outbox, self._history, self._checker = (
+            fleet,
+            desk,
+            outbox,
+            history,
+            checker,
+        )
+        self._records = {record.node: record for record in store.facts("drains/", drains.Record)}
+        self._quick = order_of(plan.quick(), Options(baseline=config.monitor.baseline))
+        # By id, each running job's message. None until Slurm has answered.
+        self.jobs: dict[str, bytes] | None = None
+        self.nodes: dict[str, SlurmNode] = {}
+        # By node, what its drain is or would be.
+        self.notes: dict[str, str] = {}
+        self.trouble = ""
+        # By node, why its last check could not return it, and when to try again.
+        self._unproven: dict[str, tuple[str, float]] = {}
+        self._returnable: list[str] = []
+        self._acting = asyncio.Lock()
+
+    async def run(self) -> None:
+        await first_of(self._follow(), self._return_nodes())
+
+    def forget(self, names: Sequence[str]) -> None:
+        for name in self._records.keys() & names:
+            del self._records[name]
+            self._outbox.set_fact(f"drains/{name}", None)
+
+    async def reserve(self, run_id: str, wanted: Sequence[str]) -> dict[str, str]:
+        """Returns those that are refused. Slurm's own list is the only record, so it outlives a restart."""
+        async with self._acting:
+            reserved = sum(map(len, (await self._slurm.reservations()).values()))
+            free, refused = reserving.admit(
+                wanted, await self._slurm.nodes(), reserved, self._config.most_probed_share
+            )
+            if free:
+                await self._slurm.reserve(run_id, free)
+            return refused
+
+    async def prolong(self, run_id: str) -> None:
+        if run_id in await self._slurm.reservations():
+            await self._slurm.prolong(run_id)
+
+    async def unreserve(self, run_id: str) -> None:
+        if run_id in await self._slurm.reservations():
+            await self._slurm.unreserve(run_id)
+
+    async def _follow(self) -> None:
+        failures = 0
+        while True:
+            try:
+                await self._read_jobs()
+                async with self._acting:
+                    await self._drain()
+                self.trouble, failures = "", 0
+            except RailwatchError as error:
+                if str(error) != self.trouble:
+                    log.warning("%s", error)
+                self.trouble, self._returnable, failures = str(error), [], failures + 1
+            if not 0 < failures < _FAILURES_TO_ALERT:
+                self._desk.set_state(rules.SLURM_DOWN, "slurm", self.trouble)
+            # Each call loads the controller, whatever storm of incidents there is.
+            await asyncio.sleep(least_s := min(2.0, self._config.poll_s))
+            await wait_up_to(self._desk.news, self._config.poll_s - least_s)
+
+    async def _read_jobs(self) -> None:
+        self.jobs = {
+            job.id: fleet_pb2.Job(
+                name=job.name, user=job.user, partition=job.partition, nodes=nodes
+            ).SerializeToString()
+            for job, nodes in (await self._slurm.jobs()).items()
+        }
+
+    def _faults(self) -> dict[str, Fault]:
+        """Only a node's own incident counts, and only while the node's last word agrees with it."""
+        leads = (
+            each.lead
+            for each in sorted(self._desk.incidents.open.values(), key=lambda each: each.since_unix_s)
+        )
+        return {
+            lead.node: lead
+            for lead in leads
+            if lead.drains
+            and (node := self._fleet.node(lead.node)).contact is not Contact.UNCONFIRMED
+            and any(fault.id == lead.id and fault.drains for fault in node.own_faults)
+        }
+
+    async def _drain(self) -> None:
+        self.nodes, config, refusals = await self._slurm.nodes(), self._config, []
+        due, over_limit, left = drains.plan(self._faults(), self.nodes, config.most_drained_share)
+        notes = {name: f"not drained: {why}" for name, why in left.items()}
+        notes |= dict.fromkeys(
+            over_limit, f"{'not' if config.drain else 'would not be'} drained: the limit is reached"
+        )
+        for name, reason in due.items():
+            if not config.drain:
+                notes[name] = f"would be drained, if slurm.drain were on: {reason.removeprefix(TAG)}"
+                continue
+            try:
+                await self._slurm.drain(name, reason)
+            except RailwatchError as error:
+                refusals.append(error)
+                notes[name] = f"not drained: {error}"
+            else:
+                self.nodes[name] = SlurmNode("draining", reason)
+                self._did(name, f"drained: {reason.removeprefix(TAG)}")
+        if self._fleet.connected:
+            waiting = hostlist.brief(over_limit) if config.drain and over_limit else ""
+            self._desk.set_state(rules.DRAIN_LIMIT, "slurm", waiting and f"not drained: {waiting}")
+        self.notes = notes | self._follow_records()
+        if refusals:
+            raise refusals[0]
+
+    def _follow_records(self) -> dict[str, str]:
+        notes, self._returnable = {}, []
+        for name, node in self._fleet.nodes.items():
+            record, slurm = self._records.setdefault(name, drains.Record(name)), self.nodes.get(name)
+            before = replace(record)
+            record.follow(node, slurm, time.time())
+            if record != before:
+                self._outbox.set_fact(f"drains/{name}", record)
+            if not (slurm and slurm.is_ours):
+                self._unproven.pop(name, None)
+                continue
+            unproven, retry_s = self._unproven.get(name, ("", 0.0))
+            why = record.why_not_return(node, slurm) or "slurm.undrain is off" * (not self._config.undrain)
+            self._returnable += [name] * (not why and time.monotonic() >= retry_s)
+            notes[name] = f"drained by Railwatch; {why or unproven or 'it returns once it passes a check'}"
+        return notes
+
+    async def _return_nodes(self) -> None:
+        while True:
+            await asyncio.sleep(min(1.0, self._config.poll_s))
+            if names := list(self._returnable):
+                try:
+                    await self._prove(names)
+                except RailwatchError as error:
+                    self._retry(names, str(error))
+
+    async def _prove(self, names: list[str]) -> None:
+        order = replace(self._quick, nodes=[*names, *self._partners(names)], seed=random.randrange(10_000))
+        report = await self._checker.running[self._checker.start(order, "the monitor, to return a node")]
+        targets = {each["node"]: each for each in report.get("targets", ())}
+        async with self._acting:
+            # An operator may have taken it over, or a fault come, in the meantime.
+            self.nodes = await self._slurm.nodes()
+            self._follow_records()
+            for name in (name for name in names if name in self._returnable):
+                self._returnable.remove(name)
+                status = targets[name]["status"] if name in targets else ""
+                if status == "passed":
+                    await self._slurm.undrain(name)
+                    self._did(name, f"returned, having passed the check {report['id']}")
+                elif status in ("failed", "doubtful"):
+                    self._records[name].failed_check = True
+                    self._outbox.set_fact(f"drains/{name}", self._records[name])
+                else:
+                    self._retry(
+                        [name], (targets[name]["reason"] if name in targets else None) or report["error"]
+                    )
+        self._desk.news.set()
+
+    def _retry(self, names: list[str], cause: str) -> None:
+        retry_s = time.monotonic() + _RETRY_POLLS * self._config.poll_s
+        self._unproven |= dict.fromkeys(names, (f"its check will be tried again: {cause}", retry_s))
+        self._returnable = [name for name in self._returnable if name not in names]
+
+    def _partners(self, names: list[str]) -> list[str]:
+        """For each, a few idle and sound nodes, the nearest first."""
+        fleet, partners = self._fleet, dict[str, None]()
+        idle = [
+            name
+            for name, node in self.nodes.items()
+            if node.state == "idle" and fleet.node(name).health is Health.HEALTHY
+        ]
+        for name in names:
+            home = set(fleet.topology.place_of(name))
+            idle.sort(key=lambda other: -len(home.intersection(fleet.topology.place_of(other))))
+            partners |= dict.fromkeys(idle[:_PARTNERS])
+        return list(partners)
+
+    def _did(self, node: str, what: str) -> None:
+        log.info("%s %s", node, what)
+        self._history.action(node, what)

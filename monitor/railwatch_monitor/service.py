@@ -1,0 +1,87 @@
+"""The monitor's gRPC calls."""
+
+import json
+from typing import TYPE_CHECKING
+
+from railwatch import names
+from railwatch.errors import RailwatchError
+from railwatch.leader import orders
+from railwatch.serving import Context, guarded, notice_of
+from railwatch.text import clean
+from railwatch.v1 import monitor_pb2 as pb
+from railwatch.v1 import monitor_pb2_grpc
+from railwatch.wire.faults import fault_message
+
+if TYPE_CHECKING:
+    from railwatch_monitor.monitor import Monitor
+
+
+class Service(monitor_pb2_grpc.MonitorServiceServicer):
+    def __init__(self, monitor: "Monitor") -> None:
+        self._monitor = monitor
+
+    async def AckFinding(self, request: pb.AckFindingRequest, context: Context) -> pb.AckFindingResponse:
+        async with guarded(context):
+            ack = notice_of(request.by, request.note, request.duration_s)
+            fault = self._monitor.desk.ack(clean(request.node, 64), clean(request.fault, 200), ack)
+            self._monitor.history.action(
+                fault.node, f"acked {fault.code}: {ack.note}".removesuffix(": "), ack.by
+            )
+            await self._save()
+            return pb.AckFindingResponse(fault=fault_message(fault))
+
+    async def Retire(self, request: pb.RetireRequest, context: Context) -> pb.RetireResponse:
+        async with guarded(context):
+            monitor, by = self._monitor, clean(request.by, 100)
+            leaving = [names.require_name(name, "node") for name in request.nodes]
+            if not monitor.knows_who_is_live:
+                raise RailwatchError(
+                    "it has only just reached the broker, or not at all: try again in a moment"
+                )
+            monitor.desk.retire(leaving, by)
+            monitor.scheduler.forget(leaving)
+            for name in leaving:
+                monitor.history.action(name, "retired", by)
+            await self._save()
+        return pb.RetireResponse()
+
+    async def GetHistory(self, request: pb.GetHistoryRequest, context: Context) -> pb.GetHistoryResponse:
+        async with guarded(context, names.VIEWER):
+            document = await self._monitor.history.tell(request.nodes, request.since_s)
+            document["simulated"] = self._monitor.desk.simulated
+            return pb.GetHistoryResponse(json=json.dumps(document).encode())
+
+    async def StartCheck(self, request: pb.StartCheckRequest, context: Context) -> pb.StartCheckResponse:
+        async with guarded(context):
+            run_id = self._monitor.checker.start(orders.read(request.order), clean(request.by, 100))
+            return pb.StartCheckResponse(run_id=run_id)
+
+    async def CancelCheck(self, request: pb.CancelCheckRequest, context: Context) -> pb.CancelCheckResponse:
+        async with guarded(context):
+            self._monitor.checker.cancel(request.run_id)
+        return pb.CancelCheckResponse()
+
+    async def GetReport(self, request: pb.GetReportRequest, context: Context) -> pb.GetReportResponse:
+        async with guarded(context, names.VIEWER):
+            if request.run_id in self._monitor.checker.running:
+                return pb.GetReportResponse()
+            if not (document := await self._monitor.history.report_of(request.run_id)):
+                raise RailwatchError("it has no report of that run: it keeps those of checks that it has led")
+            return pb.GetReportResponse(json=document)
+
+    async def Reserve(self, request: pb.ReserveRequest, context: Context) -> pb.ReserveResponse:
+        async with guarded(context):
+            run_id, scheduler = names.require_name(request.run_id, "run"), self._monitor.scheduler
+            if request.prolong:
+                await scheduler.prolong(run_id)
+                return pb.ReserveResponse()
+            return pb.ReserveResponse(refused=await scheduler.reserve(run_id, request.nodes))
+
+    async def Unreserve(self, request: pb.UnreserveRequest, context: Context) -> pb.UnreserveResponse:
+        async with guarded(context):
+            await self._monitor.scheduler.unreserve(names.require_name(request.run_id, "run"))
+        return pb.UnreserveResponse()
+
+    async def _save(self) -> None:
+        if not await self._monitor.outbox.saved():
+            raise RailwatchError("that is done, but could not be saved, so its restart will undo it")

@@ -1,0 +1,97 @@
+"""Harms a rig by a seeded schedule, plants hardware faults meanwhile, and keeps its own record of both."""
+
+import asyncio
+import itertools
+import random
+import signal
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from tests.chaos.rig import BRIEF_XID, BROKER, CRITICAL_XID, MONITOR, NODES
+from tests.support.roots import xid
+
+# By kind: its share, whom it may hit, and what it excludes while it lasts.
+KINDS = {
+    "kill agent": (3, NODES, "process"),
+    "freeze agent": (3, NODES, "process"),
+    "kill monitor": (1, [MONITOR], "process"),
+    "freeze monitor": (1, [MONITOR], "process"),
+    "kill broker": (1, [BROKER], "process"),
+    "freeze broker": (1, [BROKER], "process"),
+    "cut link": (3, [*NODES, MONITOR], "link"),
+    "half-open link": (3, [*NODES, MONITOR], "link"),
+    "step clock": (3, [*NODES, MONITOR], "clock"),
+    "fill disk": (3, [*NODES, MONITOR], "disk"),
+    "duplicate name": (1, NODES, "name"),
+}
+# The others must never be drained.
+VICTIMS = NODES[:3]
+_GAP_S, _MOST_CRITICAL = 1.0, 30
+
+
+class Planted(NamedTuple):
+    node: str
+    pci: str
+    code: str
+
+
+class Injector:
+    def __init__(self, rig, seed):
+        self._rig, self._chance, self._locks = rig, random.Random(seed), defaultdict(asyncio.Lock)
+        self.done, self.planted = Counter(), []
+        self._buses = {node: itertools.count(1) for node in NODES}
+
+    async def run(self, rounds):
+        """A round has each kind by its share, in any order."""
+        chance, kinds = self._chance, [kind for kind, (share, *_) in KINDS.items() for _ in range(share)]
+        async with asyncio.TaskGroup() as harms:
+            for kind in (kind for _ in range(rounds) for kind in chance.sample(kinds, len(kinds))):
+                # A tenth outlast every keep-alive and time-out.
+                lasts_s = chance.uniform(16, 25) if chance.random() < 0.1 else chance.uniform(0.2, 6)
+                harms.create_task(self._harm(kind, chance.choice(KINDS[kind][1]), lasts_s, chance.random()))
+                await asyncio.sleep(chance.uniform(0, _GAP_S))
+                self._plant()
+                await asyncio.sleep(chance.uniform(0, _GAP_S))
+
+    def _plant(self):
+        criticals = sum(each.code == f"xid-{CRITICAL_XID}" for each in self.planted)
+        is_critical = criticals < _MOST_CRITICAL and self._chance.random() < (0.05 if criticals else 0.3)
+        node, code = (
+            self._chance.choice(VICTIMS if is_critical else NODES),
+            CRITICAL_XID if is_critical else BRIEF_XID,
+        )
+        bus = next(self._buses[node])
+        self._rig.cluster.root(node).log(xid(code, bus))
+        self.planted.append(Planted(node, f"0000:{bus:02x}:00.0", f"xid-{code}"))
+
+    async def _harm(self, kind, name, lasts_s, draw):
+        rig = self._rig
+        async with self._locks[name, KINDS[kind][2]]:
+            match kind.split()[0]:
+                case "kill":
+                    assert rig.processes[name].poll() is None, f"{name} had died by itself"
+                    rig.processes[name].kill()
+                    rig.processes[name].wait()
+                    await asyncio.sleep(lasts_s)
+                    rig.launch(name)
+                case "freeze":
+                    rig.processes[name].send_signal(signal.SIGSTOP)
+                    await asyncio.sleep(lasts_s)
+                    rig.processes[name].send_signal(signal.SIGCONT)
+                case "cut" | "half-open":
+                    rig.links[name].cut() if kind == "cut link" else rig.links[name].half_open(draw < 0.5)
+                    await asyncio.sleep(lasts_s)
+                    rig.links[name].state = "up"
+                case "step":
+                    rig.set_clock(name, (-86_400, -3600, -30, 30, 3600, 86_400)[int(6 * draw)])
+                    await asyncio.sleep(1 + lasts_s)
+                    rig.set_clock(name, 0)
+                case "fill":
+                    ballast = rig.fill_disk(name)
+                    await asyncio.sleep(lasts_s)
+                    ballast.unlink()
+                case "duplicate":
+                    twin = rig.launch_twin(name)
+                    await asyncio.sleep(6 + lasts_s)
+                    twin.kill() if draw < 0.5 else twin.terminate()
+        self.done[kind] += 1

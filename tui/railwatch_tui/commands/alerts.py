@@ -1,0 +1,74 @@
+"""railwatch alerts"""
+
+import asyncio
+import contextlib
+import json
+import os
+import sys
+import uuid
+from typing import Any
+
+from railwatch.bus.connection import Broker
+from railwatch.bus.reconnect import keep_connected
+from railwatch.cluster import pages
+from railwatch.config import Config
+from railwatch.tasks import first_of
+from railwatch.text import clean
+from railwatch.wire.topics import Topics
+
+_REMEMBERED = 100_000
+
+
+def run(config: Config, incidents: bool, as_json: bool) -> int:
+    with contextlib.suppress(KeyboardInterrupt):
+        asyncio.run(_follow(config, incidents, as_json))
+    return 0
+
+
+async def _follow(config: Config, incidents: bool, as_json: bool) -> None:
+    topics, broker, seen, closed = (
+        Topics(config.cluster),
+        Broker(config),
+        dict[object, None](),
+        asyncio.Event(),
+    )
+
+    def receive(topic: str, payload: bytes, retained: bool) -> None:
+        try:
+            event = json.loads(payload) | ({} if incidents else {"node": topic.rpartition("/")[2]})
+            key, text = (event.get("node"), event["event_id"]), _line(event, incidents)
+            if key in seen:
+                return
+        except (ValueError, TypeError, LookupError, RecursionError):
+            _note(f"dropped a message on {topic} that could not be read")
+            return
+        seen[key] = None
+        if len(seen) > _REMEMBERED:
+            del seen[next(iter(seen))]
+        try:
+            print(json.dumps(event) if as_json else clean(text, 1000), flush=True)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            closed.set()
+
+    async def session() -> None:
+        async with broker.connect(f"railwatch-alerts-{uuid.uuid4().hex[:16]}", receive) as connection:
+            await connection.subscribe([topics.incidents if incidents else f"{topics.root}alerts/+/+"], qos=1)
+            _note(f"following {broker.address}; `railwatch faults list` has what is open already")
+            await connection.run()
+
+    await first_of(keep_connected(session, _note), closed.wait())
+
+
+def _line(event: dict[str, Any], is_incident: bool) -> str:
+    if is_incident:
+        return f"{event['time']}  {pages.line(event)}"
+    place = "/".join(filter(None, (event["node"], event["device"])))
+    marks = {"SIMULATED": event["simulated"], "DRAIN": event["drain"], "held": event["hold"]}
+    marks |= {f"acked by {event['ack']['by']}": True} if event["ack"] else {}
+    head = f"{event['time']}  {event['event']:<7}  {event['severity']:<8}  {place}  {event['summary']}"
+    return "  ".join((head, *(word for word, applies in marks.items() if applies)))
+
+
+def _note(text: str) -> None:
+    print(f"railwatch: {clean(text)}", file=sys.stderr, flush=True)

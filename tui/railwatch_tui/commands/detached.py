@@ -1,0 +1,62 @@
+"""Checks that the monitor leads: railwatch check run --detach, report and cancel."""
+
+import asyncio
+import json
+import sys
+import time
+
+import msgspec
+
+from railwatch.config import Config
+from railwatch.errors import RailwatchError
+from railwatch.leader import monitor, probes
+from railwatch.leader.crew import who_am_i
+from railwatch.leader.orders import Order
+from railwatch.names import require_name
+from railwatch.v1 import monitor_pb2 as pb
+from railwatch_tui import check_text
+from railwatch_tui.commands import output
+
+_POLL_S = 2.0
+
+
+def start(config: Config, order: Order, as_json: bool) -> int:
+    request = pb.StartCheckRequest(order=msgspec.json.encode(order), by=who_am_i())
+    run_id = asyncio.run(
+        monitor.call(config, lambda stub: stub.StartCheck(request, timeout=monitor.TIMEOUT_S))
+    ).run_id
+    if as_json:
+        output.print_json({"id": run_id, "detached": True})
+    else:
+        output.say(f"The monitor leads it. For its results: railwatch check report {run_id} --wait")
+    return 0
+
+
+def report(config: Config, run_id: str, wait: bool, as_json: bool) -> int:
+    request = pb.GetReportRequest(run_id=require_name(run_id, "run"))
+    while not (
+        text := asyncio.run(
+            monitor.call(config, lambda stub: stub.GetReport(request, timeout=monitor.TIMEOUT_S))
+        ).json
+    ):
+        if not wait:
+            raise RailwatchError(f"{run_id} is still running: give --wait, or watch it in the Checks view")
+        time.sleep(_POLL_S)
+    document = json.loads(text) | {"id": run_id}
+    if "targets" not in document:
+        raise RailwatchError(f"{run_id} could not be run: {document['error']}")
+    if as_json:
+        output.print_json(document)
+    else:
+        output.say(*[output.SIMULATED] * document["simulated"], *check_text.results(document))
+    print(f"Saved as {probes.save(document)}", file=sys.stderr)
+    return (
+        1 if document["failed"] else 0 if document["passed"] and not check_text.missed(document, False) else 2
+    )
+
+
+def cancel(config: Config, run_id: str) -> int:
+    request = pb.CancelCheckRequest(run_id=require_name(run_id, "run"))
+    asyncio.run(monitor.call(config, lambda stub: stub.CancelCheck(request, timeout=monitor.TIMEOUT_S)))
+    output.say(f"Stopping it. For its results: railwatch check report {run_id} --wait")
+    return 0

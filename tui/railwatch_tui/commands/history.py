@@ -1,0 +1,30 @@
+"""railwatch history"""
+
+import asyncio
+
+from railwatch.config import Config
+from railwatch.errors import RailwatchError
+from railwatch.leader import monitor
+from railwatch.topology import hostlist
+from railwatch_tui import history_text, units
+from railwatch_tui.commands import output
+
+_LONGEST_DAYS = 3650
+
+
+def run(config: Config, wanted: str | None, since: str, as_json: bool) -> int:
+    names = hostlist.nodes(wanted or "")
+    if wanted is not None and not names:
+        raise RailwatchError("the hostlist is empty")
+    since_s = units.parse_duration_s(since, _LONGEST_DAYS)
+    document = asyncio.run(monitor.history(config, names, since_s))
+    if as_json:
+        output.print_json(document)
+        return 0
+    output.say(*[output.SIMULATED] * document["simulated"])
+    sections = history_text.sections(document, with_nodes=len(names) != 1)
+    for title, lines in sections.items():
+        output.say(title, *(f"  {line}" for line in lines), "")
+    output.say(*[f"Nothing is recorded for the last {units.duration(since_s)}."] * (not sections))
+    output.say(*["Only the latest are shown: name fewer nodes, or a shorter time."] * document["cut"])
+    return 0

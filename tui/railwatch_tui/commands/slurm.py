@@ -1,0 +1,86 @@
+"""railwatch slurm"""
+
+import asyncio
+import os
+import sys
+
+from railwatch.cluster import drains as limits
+from railwatch.cluster.causes import PORT_CODES
+from railwatch.config import Config
+from railwatch.errors import RailwatchError
+from railwatch.leader import monitor, operate
+from railwatch.leader.agents import errors_of, reach
+from railwatch.slurm import Slurm
+from railwatch.text import clean
+from railwatch.v1 import control_pb2
+from railwatch.wire.faults import read_fault
+from railwatch_tui.commands import output
+
+# The prolog fails a job on this word alone, since a crash has an exit status too.
+DRAINED = "drained"
+
+
+def drains(config: Config, as_json: bool) -> int:
+    standing = asyncio.run(monitor.find(config))
+    if not (standing and standing.has_slurm):
+        raise RailwatchError("no monitor follows Slurm: set slurm.enabled = true in its config")
+    # What it has left on the broker may be old, unless it answers.
+    asyncio.run(monitor.history(config, ["-"], 0))
+    rows = [(clean(each.name, 64), clean(each.drain)) for each in standing.nodes if each.drain]
+    notices = list(map(clean, standing.notices))
+    if as_json:
+        listed = [{"name": name, "drain": words} for name, words in rows]
+        output.print_json({"simulated": standing.simulated, "nodes": listed, "notices": notices})
+    else:
+        output.say(*output.table(rows) or ["No node is drained by Railwatch, and none should be."])
+        output.say(*(f"The monitor says: {notice}" for notice in notices))
+    return 1 if rows else 2 if any("Slurm" in notice for notice in notices) else 0
+
+
+def hook(config: Config, evict: bool) -> int:
+    is_drained = asyncio.run(_hook(config, evict))
+    output.say(*[DRAINED] * is_drained)
+    return int(is_drained)
+
+
+async def _hook(config: Config, evict: bool) -> bool:
+    """It needs neither the broker nor the monitor."""
+    if not (local := await operate.local_agent(config)):
+        raise RailwatchError("this node's agent does not answer, so nothing is known and nothing was done")
+    node, inventory = local
+    async with reach(node, inventory, None) as agent:
+        with errors_of(node):
+            if evict:
+                await agent.Evict(
+                    control_pb2.EvictRequest(job=os.environ.get("SLURM_JOB_ID", "")), timeout=12
+                )
+            own = await agent.Describe(control_pb2.DescribeRequest(), timeout=5)
+    faults = (read_fault(fault, node, own.simulated) for fault in own.faults)
+    # Only the monitor can tell a port's fault from its switch's.
+    fault = next((each for each in faults if each.drains and each.code not in PORT_CODES), None)
+    if not fault or not config.slurm.drain or os.environ.get("SLURMD_NODENAME", node) != node:
+        return _left(
+            f"{node} has {fault.code}, but slurm.drain is off, or Slurm has another name for it"
+            if fault
+            else ""
+        )
+    slurm, share = Slurm(config.slurm), config.slurm.most_drained_share
+    nodes = await slurm.nodes()
+    due, over_limit, left = limits.plan({node: fault}, nodes, share)
+    if not due:
+        return not (over_limit or left) or _left(
+            f"{node} was not drained: {left.get(node, 'the limit is reached')}"
+        )
+    await slurm.drain(node, due[node])
+    # Every node may be doing this at once. The last to drain sees all the others.
+    nodes = await slurm.nodes()
+    if sum(each.is_ours for each in nodes.values()) > limits.limit(share, len(nodes)) and nodes[node].is_ours:
+        await slurm.undrain(node)
+        return _left(f"{node} was not drained: the limit is reached")
+    return True
+
+
+def _left(why: str) -> bool:
+    if why:
+        print(f"railwatch: {clean(why)}", file=sys.stderr)
+    return False

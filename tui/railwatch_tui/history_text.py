@@ -1,0 +1,83 @@
+"""The monitor's history in words. The command and the TUI show the same lines."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from railwatch.names import FLEET
+from railwatch_tui import units
+from railwatch_tui.commands.output import table
+
+_Json = dict[str, Any]
+
+
+def sections(history: _Json, with_nodes: bool) -> dict[str, list[str]]:
+    """By title. Those with nothing in them are left out."""
+
+    def place(each: _Json) -> str:
+        return "/".join(
+            part for part in (each["node"] * with_nodes, each["device"]) if part not in ("", FLEET)
+        )
+
+    rows: dict[str, list[tuple[str, ...]]] = {
+        "Repeat offences": [
+            (f"{each['times']:,} times", place(each), each["code"], f"last {_when(each['last'])}")
+            for each in history["repeats"]
+        ],
+        "Faults": [
+            (_when(each["first_seen"]), _lasted(each), each["severity"], place(each), each["summary"])
+            for each in history["faults"]
+        ],
+        "Checks and probes": [
+            (_when(each["time"]), each["title"], _outcome(each)) for each in history["runs"]
+        ],
+        "Done": [
+            (_when(each["time"]), (each["node"] or "") * with_nodes, each["what"], f"by {each['by']}")
+            for each in history["actions"]
+        ],
+        "Readings by day": list(_days(history["readings"])),
+    }
+    return {title: table(own) for title, own in rows.items() if own}
+
+
+def _moment(text: str) -> datetime | None:
+    """A fault's times are its node's own word."""
+    try:
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError):
+        return None
+
+
+def _when(text: str) -> str:
+    return f"{moment:%b %d %H:%M}" if (moment := _moment(text)) else units.UNKNOWN
+
+
+def _lasted(fault: _Json) -> str:
+    if not fault["cleared"]:
+        return "not cleared"
+    began, ended = _moment(fault["first_seen"]), _moment(fault["cleared"])
+    return f"for {units.duration((ended - began).total_seconds())}" if began and ended else "cleared"
+
+
+def _outcome(run: _Json) -> str:
+    if not run["status"]:
+        return f"{run['outcome'] or 'no verdict'}  {run['id']}"
+    return ": ".join((run["status"], *(each["summary"] for each in run["verdicts"][:1])))
+
+
+def _days(readings: list[_Json]) -> Iterator[tuple[str, ...]]:
+    by_day = defaultdict(list)
+    for each in reversed(readings):
+        by_day[_when(each["time"])[:6]].append(each)
+    for day, own in by_day.items():
+        hottest, used, sent = (
+            [each[name] for each in own if each[name] is not None]
+            for name in ("hottest_c", "utilisation_percent", "tx_bytes_per_s")
+        )
+        yield (
+            day,
+            f"hottest {units.whole(max(hottest, default=None), ' °C')}",
+            f"busy {units.whole(sum(used) / len(used) if used else None, '%')}",
+            f"sent {units.bit_rate(sum(sent) / len(sent) if sent else None)}",
+        )

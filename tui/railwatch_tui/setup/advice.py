@@ -1,0 +1,116 @@
+"""From what `railwatch doctor` has seen to what is wrong, and how to mend it."""
+
+import datetime
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import NamedTuple
+
+from cryptography import x509
+
+from railwatch import __version__
+from railwatch.fleet.node import Contact, Node
+from railwatch.readings import SourceState
+from railwatch.text import clean
+from railwatch.v1 import control_pb2
+
+_WARN_DAYS = 60
+# Holds and acks go by the wall clock, and a run's agents start by it.
+_MOST_SKEW_S = 2.0
+_RENEW = "Run `railwatch init` again where ca/ is, copy the new tls.crt here, and restart what uses it."
+_LIBRARIES = {
+    "torch": "Checks need it: set agent.torch_python to the training jobs' interpreter.",
+    "pyverbs": "RDMA probes need it: install python3-pyverbs, or set agent.verbs_python.",
+}
+
+
+class Grade(StrEnum):
+    PROBLEM = "problem"
+    UNKNOWN = "unknown"
+    WARNING = "warning"
+    OK = "ok"
+
+
+class Remark(NamedTuple):
+    grade: Grade
+    about: str
+    text: str
+    mend: str = ""
+
+
+def of_certificate(about: str, pem: str, now_unix_s: float, mend: str = _RENEW) -> Remark:
+    try:
+        certificate = x509.load_pem_x509_certificate(pem.encode())
+    except ValueError:
+        return Remark(Grade.PROBLEM, about, "it is not a PEM certificate", mend)
+    now, until = datetime.datetime.fromtimestamp(now_unix_s, datetime.UTC), certificate.not_valid_after_utc
+    if now < certificate.not_valid_before_utc:
+        return Remark(Grade.PROBLEM, about, "it is not valid yet", "Set this host's clock.")
+    if now > until:
+        return Remark(Grade.PROBLEM, about, f"it expired on {until:%Y-%m-%d}", mend)
+    if (until - now).days < _WARN_DAYS:
+        return Remark(Grade.WARNING, about, f"it expires on {until:%Y-%m-%d}", mend)
+    return Remark(Grade.OK, about, f"it is valid until {until:%Y-%m-%d}")
+
+
+def subject_of(pem: str) -> str:
+    names = x509.load_pem_x509_certificate(pem.encode()).subject.get_attributes_for_oid(
+        x509.NameOID.COMMON_NAME
+    )
+    return clean(str(names[0].value), 100) if names else ""
+
+
+def exposed(path: str) -> Remark:
+    return Remark(Grade.PROBLEM, "permissions", f"every user can read {clean(path)}", "Run chmod 600 on it.")
+
+
+def of_clock(skew_s: float) -> Remark:
+    if not abs(skew_s) <= _MOST_SKEW_S:
+        # To two digits, so that nodes on one wrong clock share a line.
+        text = (
+            f"it is {float(f'{abs(skew_s):.2g}'):,g} s {'ahead of' if skew_s > 0 else 'behind'} this host's"
+        )
+        return Remark(Grade.PROBLEM, "clock", text, "Have both follow the same NTP servers.")
+    return Remark(Grade.OK, "clock", "it agrees with this host's")
+
+
+def of_agent(answer: control_pb2.ExamineResponse, now_unix_s: float) -> Iterator[Remark]:
+    node = Node("", Contact.LIVE, answer.status)
+    if answer.version == __version__:
+        yield Remark(Grade.OK, "agent", "it answers")
+    else:
+        text = f"it is version {clean(answer.version, 40)}, and this is {__version__}"
+        yield Remark(Grade.WARNING, "agent", text, "Upgrade the older.")
+    if answer.broker_trouble:
+        yield Remark(
+            Grade.PROBLEM, "agent", clean(answer.broker_trouble), "Look at broker.url in its config."
+        )
+    yield of_clock(answer.now_unix_s - now_unix_s)
+    yield from [of_certificate("certificate", answer.certificate, now_unix_s)] if answer.certificate else []
+    yield from map(exposed, answer.exposed_files)
+    for notice in node.notices:
+        yield Remark(Grade.WARNING, "agent", notice, "Look at `journalctl -u railwatch-agent` and its disk.")
+    blind = [gap for gap in node.gaps if gap.state is not SourceState.ABSENT and not node.maintenance]
+    for gap in blind:
+        is_log = gap.source == "kernel-log"
+        mend = (
+            "Run it as root, or with CAP_SYSLOG."
+            if is_log
+            else "Load the driver, and let the agent's user open it."
+        )
+        yield Remark(Grade.PROBLEM, "drivers", f"{gap.source}: {gap.detail}", mend)
+    if not blind:
+        yield Remark(
+            Grade.OK,
+            "drivers",
+            "it is in maintenance" if node.maintenance else "all that is there can be read",
+        )
+    for library, trouble in sorted(answer.libraries.items()):
+        if trouble:
+            yield Remark(
+                Grade.WARNING,
+                "workers",
+                f"{clean(library, 20)}: {clean(trouble)}",
+                _LIBRARIES.get(library, ""),
+            )
+        else:
+            yield Remark(Grade.OK, "workers", f"{clean(library, 20)} loads")
