@@ -8,6 +8,7 @@ from railwatch_agent.scan import scan
 from railwatch_tui.commands.scan import document
 from tests.support import libraries
 from tests.support.cluster import Cluster
+from tests.support.hosts import joined
 from tests.support.roots import Root
 from tests.support.webhook import Webhook
 
@@ -33,6 +34,12 @@ def cluster(tmp_path):
 def webhook():
     with contextlib.closing(Webhook()) as webhook:
         yield webhook
+
+
+@pytest.fixture
+def hosts(cluster):
+    with joined(cluster) as hosts:
+        yield hosts
 
 
 @pytest.fixture

@@ -2,11 +2,13 @@
 
 import stat
 import subprocess
+import sys
 
 import grpc
 import pytest
 
 from railwatch.v1 import control_pb2, control_pb2_grpc, node_pb2
+from railwatch_tui.setup import advice, certificates
 from railwatch_tui.setup.mosquitto import INSTALLED_AT
 from tests.support import needs
 from tests.support.cluster import ROOT_TOPIC
@@ -114,7 +116,9 @@ def test_a_collective_runs_over_mutual_tls(cluster, site):
     bus = cluster.subscriber(tls=site / "viewer")
     for node in ("n1", "n2"):
         start_agent(cluster, site, node, f'torch_python = "{needs.torch_python()}"')
-    cluster.monitor("--config", site / "monitor/railwatch.toml")
+    config = site / "monitor/railwatch.toml"
+    config.write_text(config.read_text().replace(':7445"', ':0"\nlisten = "127.0.0.1:0"'))
+    cluster.monitor("--config", config)
     until(lambda: bus.statuses("n1") and bus.statuses("n2") and bus.on("roster"))
     status, report = cluster.json(
         "probe", "collective", "n[1-2]", "--size", "1M", "--config", site / "operator/railwatch.toml"
@@ -153,3 +157,51 @@ def test_a_password(cluster):
     assert cluster.json("status", "n", "--config", right)[1]["nodes"][0]["contact"] == "live"
     refused = cluster.railwatch("status", "--config", wrong)
     assert "refused the login" in refused.stderr and "guess" not in refused.stderr
+
+
+def test_doctor_names_each_mistake_and_init_renews(cluster, site, monkeypatch):
+    def remarks(role, *more):
+        status, report = cluster.json("doctor", *more, "--config", site / role / "railwatch.toml")
+        found = {
+            (r["grade"], r["about"], *r["nodes"]): r["text"] for r in report["remarks"] if r["grade"] != "ok"
+        }
+        return status, found
+
+    (site / "nodes/n1/tls.crt").unlink()
+    monkeypatch.setattr(certificates, "_MEMBER_DAYS", 30)
+    certificates.Authority(site / "ca", "default").issue(site / "nodes/n1", "n1", "n1")
+    start_agent(cluster, site, "n1", f'torch_python = "{sys.executable}"')
+    until(lambda: "connected to" in cluster.log("n1"))
+    status, found = remarks("operator", "--nodes", "n[1-2]")
+    assert (status, found.keys()) == (
+        1,
+        {
+            ("problem", "monitor"),
+            ("problem", "reporting", "n2"),
+            ("warning", "certificate", "n1"),
+            ("warning", "workers", "n1"),
+        },
+    )
+    assert "No module named 'torch'" in found["warning", "workers", "n1"]
+    assert remarks("nodes/n2")[1].keys() == {("problem", "agent")}
+
+    key = (site / "nodes/n1/tls.key").read_bytes()
+    init(cluster, "n1")
+    assert (site / "nodes/n1/tls.key").read_bytes() == key
+    assert remarks("nodes/n1", "--state-dir", "n1") == (
+        0,
+        {("warning", "workers", "n1"): found["warning", "workers", "n1"]},
+    )
+    config = site / "operator/railwatch.toml"
+    config.write_text(f'cluster = "other"\n{config.read_text()}')
+    assert "may not read or write" in remarks("operator", "--nodes", "n1")[1]["problem", "acl"]
+
+
+def test_doctor_sees_a_broker_with_no_acl_and_a_wrong_clock(cluster):
+    site = init(cluster, "n1")
+    settings = (site / "broker/mosquitto.conf").read_text().replace(INSTALLED_AT, str(site / "broker"))
+    settings = settings.replace(f"listener {cluster.port}", f"listener {cluster.port} 127.0.0.1")
+    cluster.broker(settings.replace("acl_file", "# acl_file"))
+    done = cluster.railwatch("doctor", "--config", site / "nodes/n1/railwatch.toml")
+    assert done.returncode == 1 and "a node could speak for another" in done.stdout
+    assert advice.of_clock(-3601)[:3] == ("problem", "clock", "it is 3,600 s behind this host's")

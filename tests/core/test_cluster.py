@@ -1,0 +1,265 @@
+import datetime
+import time
+
+import pytest
+from msgspec.structs import replace
+
+from railwatch.cluster import drains, incidents, outliers, pages, reserving, schedule, slurm_text, versions
+from railwatch.cluster.known import KnownFaults
+from railwatch.cluster.slurm_text import SlurmNode
+from railwatch.faults import ports, xid_table
+from railwatch.faults.ledger import Ledger
+from railwatch.faults.model import Cabling, Hold, Notice, State
+from railwatch.faults.rules import DAY_S, Finding, Subject
+from railwatch.fleet.annex import Annex, Job
+from railwatch.fleet.lost import NODE_LOST
+from railwatch.fleet.node import Contact, Node
+from railwatch.topology.fabric import Cable, End, Fabric, PortId
+from railwatch.topology.graph import Group, Topology
+from railwatch.v1 import node_pb2
+
+NAMES = [f"n{number}" for number in range(16)]
+BLOCKS = Topology(blocks=tuple(Group(f"b{k}", tuple(NAMES[4 * k : 4 * k + 4])) for k in range(4)))
+XID = xid_table.class_rule("xid-79", xid_table.XIDS[79][0], "Xid 79")
+JOB = Job("7", "llama", "u1", "p")
+
+
+def fault(node, rule=XID, device="gpu0", cabling=None):
+    return Ledger().report(node, Subject(device, device, "", cabling), Finding(rule, "e"), 0).fault
+
+
+def down(*nodes, device="nic0"):
+    return [fault(node, ports.PORT_DOWN, device) for node in nodes]
+
+
+def lost(*nodes):
+    return [fault(node, NODE_LOST, "") for node in nodes]
+
+
+class Night:
+    def __init__(self, topology=BLOCKS, stored=()):
+        self.ledger, self.topology, self.now_s, self.reporting = Ledger(), topology, 0, set(NAMES)
+        self.incidents = incidents.Incidents(self.ledger, stored, False)
+        self.nodes = {"n0": Node("n0", annex=Annex((JOB,)))}
+
+    def passes(self, seconds, faults):
+        """The events of that time."""
+        self.events = []
+        for _ in range(seconds):
+            self.now_s += 1
+            changes = self.incidents.judge(
+                faults, self.nodes, self.reporting, self.topology, self.now_s, self.now_s
+            )
+            self.events += (incidents.document(each, "c") for each in changes.events)
+        return [(each["event"], each["subject"], each["code"]) for each in self.events]
+
+
+def test_a_nodes_faults_are_one_incident_that_keeps_the_jobs_it_hit():
+    night, first = Night(), fault("n0")
+    assert night.passes(1, [first]) == [("raised", "n0", "xid-79")]
+    assert (night.events[0]["command"], night.events[0]["drain"]) == ("railwatch faults list n0", True)
+    night.nodes = {}
+    assert night.passes(20, [first, *lost("n0")]) == []
+    assert night.passes(1, [replace(first, ack=Notice("me", "", 99)), *lost("n0")]) == [
+        ("changed", "n0", "xid-79")
+    ]
+    assert [job["name"] for job in night.events[0]["jobs"]] == ["llama"] and len(
+        night.events[0]["faults"]
+    ) == 2
+    assert night.passes(1, []) == [("cleared", "n0", "xid-79")]
+
+
+def test_what_is_held_brief_or_in_maintenance_pages_no_one():
+    night = Night()
+    night.reporting.remove("n2")
+    held = replace(fault("n0"), state=State.HELD, hold=Hold("", 9))
+    assert night.passes(8, [held, *lost("n1"), fault("n2")]) + night.passes(20, []) == []
+
+
+def test_a_rail_of_a_rack_is_one_incident_until_the_last_is_left():
+    night = Night()
+    assert night.passes(3, down("n0")) + night.passes(10, down(*NAMES[:4])) == [
+        ("raised", "b0", "switch-ports")
+    ]
+    assert [night.events[0][key] for key in ("nodes", "severity", "drain")] == ["n[0-3]", "critical", False]
+    assert night.passes(10, down("n0", "n1")) == []
+    assert set(night.passes(1, down("n0"))) == {
+        ("raised", "n0", "port-down"),
+        ("cleared", "b0", "switch-ports"),
+    }
+
+
+def test_scattered_ports_and_one_nodes_ports_are_no_switch():
+    faults = [*down("n0", "n4", "n8"), *(down("n12", device=f"nic{n}")[0] for n in range(8))]
+    assert {subject for _, subject, _ in Night().passes(10, faults)} == {"n0", "n4", "n8", "n12"}
+
+
+def test_the_fabric_names_the_switch_across_racks():
+    ends = NAMES[::4]
+    cables = tuple(
+        Cable(End(n, 1, "nic0", False, node), End(99, n, "sw7", True), "") for n, node in enumerate(ends)
+    )
+    faults = [fault(node, ports.PORT_DOWN, "nic0", Cabling(PortId("nic0", 0, 1), "sw7")) for node in ends]
+    night = Night(Topology(blocks=BLOCKS.blocks, fabric=Fabric(cables)))
+    assert night.passes(10, faults) == [("raised", "sw7", "switch-ports")]
+
+
+def test_silence_is_a_nodes_a_blocks_or_the_fleets():
+    night = Night()
+    assert night.passes(12, lost("n0")) == [("raised", "n0", "node-lost")]
+    assert night.passes(12, lost(*NAMES[:4])) == [
+        ("raised", "b0", "block-silent"),
+        ("cleared", "n0", "node-lost"),
+    ]
+    assert night.events[1]["folded_into"] == night.events[0]["id"]
+    assert night.passes(12, lost(*NAMES[:12])) == [
+        ("raised", "the cluster", "fleet-silent"),
+        ("cleared", "b0", "block-silent"),
+    ]
+    assert night.passes(5, lost(*NAMES[:4])) + night.passes(1, []) == [
+        ("cleared", "the cluster", "fleet-silent")
+    ]
+
+
+def test_a_restart_of_the_monitor_pages_no_one_again():
+    faults, night = [fault("n9"), *down(*NAMES[:4])], Night()
+    assert len(night.passes(10, faults)) == 2
+    assert Night(stored=night.incidents.open.values()).passes(10, faults) == []
+
+
+def live(name, faults=(), connection="c1", devices=(), **more):
+    status = node_pb2.Status(connection_id=connection, health="HEALTH_HEALTHY", devices=devices)
+    return Node(name, Contact.LIVE, status, tuple(faults), **more)
+
+
+def test_a_fault_is_ended_only_by_the_live_word_of_a_settled_connection():
+    known, own = KnownFaults([]), fault("a")
+    known.follow({"a": live("a", [own])}, 0, 0)
+    known.follow({"a": Node("a", Contact.UNCONFIRMED)}, 50, 0)
+    known.follow({"a": live("a", connection="twin")}, 51, 0)
+    assert known.faults("a") == [own]
+    known.ack(own, Notice("me", "", 100))
+    assert known.faults("a")[0].ack.by == "me"
+    known.follow({}, 52, 100)
+    assert known.faults("a") == [own]
+    known.follow({"a": live("a", connection="twin")}, 70, 0)
+    assert known.faults("a") == []
+
+
+def gpus(**odd):
+    usual = {"kind": "DEVICE_KIND_GPU", "utilisation_percent": 99, "temperature_c": 60, "clock_mhz": 1980}
+    return [usual | {"id": f"gpu{n}"} | odd.get(f"gpu{n}", {}) for n in range(4)]
+
+
+def test_an_outlier_must_last_be_busy_and_stand_out_from_its_slot():
+    at_the_back = {"gpu3": {"temperature_c": 78}}
+    odd = {
+        "a": {"gpu0": {"temperature_c": 80}},
+        "b": {"gpu1": {"clock_mhz": 1500}},
+        "c": {"gpu2": {"clock_mhz": 300, "utilisation_percent": 0}},
+    }
+    nodes = {n: live(n, devices=gpus(**at_the_back, **own), annex=Annex((JOB,))) for n, own in odd.items()}
+    nodes["d"] = live(
+        "d", devices=gpus(**{f"gpu{n}": {"clock_mhz": 900} for n in range(4)}), annex=Annex((Job("8"),))
+    )
+    judge = outliers.Outliers(ledger := Ledger())
+    for look in range(20):
+        assert not ledger.faults
+        judge.judge(nodes, look)
+    assert [(f.node, f.device, f.code, f.drains) for f in ledger.faults] == [
+        ("a", "gpu0", "peer-hot", False),
+        ("b", "gpu1", "peer-slow", False),
+    ]
+
+
+def test_slurms_rows_are_read():
+    assert slurm_text.nodes("a|idle|none\na|idle|none\nb|drained*|railwatch: x|y\nmore\n") == {
+        "a": ("idle", ""),
+        "b": ("drained*", "railwatch: x|y"),
+    }
+    assert slurm_text.jobs("7|u1|p|n[1-2]|lla|ma\n7|x|p|n[1-999]|forged\n8|u|p|n[|bad\n") == {
+        Job("7", "lla|ma", "u1", "p"): "n[1-2]"
+    }
+
+
+def test_a_drain_leaves_others_reasons_alone_and_stops_at_the_limit():
+    slurm = dict.fromkeys(NAMES, SlurmNode("allocated", "")) | {
+        "n0": SlurmNode("drained", "railwatch: before"),
+        "n1": SlurmNode("draining", "ticket 7"),
+        "n2": SlurmNode("down*", "Not responding"),
+        "n3": SlurmNode("idle@", ""),
+    }
+    faults = {name: fault(name) for name in ("stranger", *NAMES[:8])}
+    faults["n4"] = replace(faults["n4"], simulated=True)
+    faults["n5"] = replace(faults["n5"], summary='"a" |\nState=DOWN')
+    due, over_limit, left = drains.plan(faults, slurm, 0.2)
+    assert due == {"n5": "railwatch: gpu0 xid-79,  a    State DOWN", "n6": "railwatch: gpu0 xid-79, Xid 79"}
+    assert (over_limit, list(left)) == (["n7"], ["stranger", "n1", "n2", "n3", "n4"])
+
+
+def test_a_return_needs_the_whole_inventory_and_no_repeat():
+    record, whole = drains.Record("a"), live("a", devices=gpus())
+    ours, back = SlurmNode("drained", "railwatch: x"), SlurmNode("idle", "")
+    record.follow(whole, ours, 0)
+    assert record.why_not_return(whole, ours) == ""
+    for node, slurm, why in (
+        (live("a", devices=gpus()[:3]), ours, "3 of 4 accelerators"),
+        (live("a", [fault("a")], devices=gpus()), ours, "its fault stands"),
+        (Node("a", Contact.SILENT, whole.status), ours, "unknown"),
+        (whole, ours._replace(state="draining"), "as draining"),
+    ):
+        assert why in record.why_not_return(node, slurm)
+    for day, is_repeat in ((8, False), (14, True)):
+        record.follow(whole, back, day * DAY_S)
+        record.follow(whole, ours, day * DAY_S)
+        assert ("a repeat" in record.why_not_return(whole, ours)) == is_repeat
+
+
+def test_probes_get_idle_nodes_up_to_a_limit_and_drained_ones_besides():
+    slurm = dict.fromkeys(NAMES, SlurmNode("idle", ""))
+    slurm |= {"n0": SlurmNode("mixed", ""), "n1": SlurmNode("draining", "x"), "n9": SlurmNode("drained", "x")}
+    free, refused = reserving.admit([*NAMES[:10], "outside"], slurm, 3, 0.5)
+    assert (free, list(refused)) == (NAMES[2:7], ["n0", "n1", "n7", "n8"])
+
+
+def test_a_schedule_keeps_its_hour_and_skips_what_it_has_missed():
+    def at(day, hour, minute=0):
+        return time.mktime(datetime.datetime(2030, 1, day, hour, minute).timetuple())
+
+    assert schedule.advance("3:30", 48, None, at(1, 12)) == (False, at(2, 3, 30))
+    assert schedule.advance("3:30", 48, at(2, 3, 30), at(2, 3, 50)) == (True, at(4, 3, 30))
+    assert schedule.advance("3:30", 48, at(2, 3, 30), at(2, 14)) == (False, at(3, 3, 30))
+    assert schedule.advance("", 6, at(2, 0), at(9, 0)) == (True, at(9, 6))
+    assert schedule.advance("", 6, at(30, 0), at(9, 0)) == (False, at(9, 6))
+
+
+def test_a_nodes_text_stays_text_in_slack():
+    night = Night()
+    night.passes(1, [replace(fault("n0"), summary="<!channel> & *co*")])
+    body = pages.body("slack", night.events, 0)
+    assert (
+        "&lt;!channel&gt; &amp; *co*" in body["text"]
+        and "7 (llama, u1)" in body["text"]
+        and not body["mrkdwn"]
+    )
+
+
+@pytest.mark.parametrize(("odd_nodes", "usual"), [(1, "580"), (2, None)])
+def test_outliers_are_of_one_model(odd_nodes, usual):
+    def inventory(driver="580", model="H", firmware=("1", "1", "1")):
+        devices = [
+            {"id": f"gpu{n}", "kind": 1, "info": {"model": model, "firmware": f}}
+            for n, f in enumerate(firmware)
+        ]
+        return node_pb2.Inventory(versions={"nvidia_driver": driver}, devices=devices)
+
+    fleet = {
+        "a": inventory(firmware="112"),
+        "b": inventory(model="A", firmware="9"),
+        "c": inventory("570" if odd_nodes > 1 else "580"),
+        "d": inventory("570", firmware="11"),
+    }
+    found = {(v.what, v.value): (v.places, v.usual) for v in versions.variants(fleet) if v.stands_out}
+    assert found.pop(("nvidia driver", "570"))[1] == usual
+    assert (found.pop(("nvidia driver", "580"), None) is None) == bool(usual)
+    assert found == {("H firmware", "2"): (["a/gpu2"], "1"), ("number of H", "2"): (["d"], "3")}

@@ -1,0 +1,56 @@
+import sqlite3
+
+import pytest
+
+from railwatch.errors import RailwatchError
+from railwatch_monitor import history as module
+from railwatch_monitor.history import History
+
+
+def fault(first_seen, cleared=None):
+    names = {
+        "id": "f",
+        "node": "a",
+        "device": "gpu0",
+        "code": "xid-48",
+        "severity": "critical",
+        "summary": "s",
+    }
+    return (
+        "fault",
+        f"f {first_seen}",
+        "a",
+        names | {"first_seen": first_seen, "cleared": cleared},
+        bool(cleared),
+    )
+
+
+async def test_a_late_copy_reopens_nothing_and_repeats_are_counted(tmp_path):
+    history = History(tmp_path / "db", 90)
+    for each in (fault("t1"), fault("t1", "t2"), fault("t1"), fault("t3")):
+        history.record(*each)
+    history.reading("a", [70, None, 1, 0])
+    await history.close()
+    told = await History(tmp_path / "db", 90).tell(["a"], 60)
+    assert [(each["first_seen"], each["cleared"]) for each in told["faults"]] == [("t3", None), ("t1", "t2")]
+    assert [(each["code"], each["times"], each["last"]) for each in told["repeats"]] == [("xid-48", 2, "t3")]
+    assert [(each["hottest_c"], each["utilisation_percent"]) for each in told["readings"]] == [(70, None)]
+
+
+async def test_its_bounds_drop_the_oldest_and_count_them(tmp_path, monkeypatch):
+    monkeypatch.setitem(module.MOST_ROWS, "records", 2)
+    history = History(tmp_path / "db", 90)
+    with monkeypatch.context() as long_ago:
+        long_ago.setattr(module.time, "time", lambda: 0.0)
+        history.reading("a", [1, 1, 1, 1])
+    for number in range(5):
+        history.record(*fault(f"t{number}"))
+    told = await history.tell(["a"], 1e12)
+    assert ([each["first_seen"] for each in told["faults"]], told["readings"]) == (["t4", "t3"], [])
+    assert (told["dropped"]["records"], told["dropped"]["readings"]) == (3, 1)
+
+
+def test_a_newer_file_is_refused(tmp_path):
+    sqlite3.connect(tmp_path / "db").execute("PRAGMA user_version = 99").connection.close()
+    with pytest.raises(RailwatchError, match="a newer Railwatch"):
+        History(tmp_path / "db", 90)
