@@ -170,6 +170,12 @@ def test_nodes_that_were_slow_before_set_no_standard(seed):
     assert rig.found == {("node", name) for name in slow}
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_mended_node_shows_that_the_only_other_pairs_are_slow(seed):
+    rig = Rig(Topology(), {"b": 0.3}, [PAIR], nodes="abcd", seed=seed, mistrusted={"c"})
+    assert rig.found == {("node", "b")}
+
+
 def test_a_library_that_fails_calls_no_device_slow():
     matmul, memory = (trials.Taken(1, name, ("a",)) for name in ("matmul", "memory"))
     failed = probe_pb2.Measurement(probe="PROBE_DEVICE", node="a", device="gpu0", error="CUBLAS_STATUS")

@@ -26,7 +26,9 @@ class Slurm:
             *(f"StateSaveLocation={folder}", f"SlurmctldPidFile={folder}/pid", f"SlurmdPort={free_port()}"),
             *(f"SlurmdSpoolDir={folder}/%n", f"SlurmdPidFile={folder}/%n.pid", "SlurmdTimeout=0"),
             *("ProctrackType=proctrack/pgid", "MpiDefault=none", "SlurmdParameters=config_overrides"),
-            *("CommunicationParameters=NoCtldInAddrAny", "PartitionName=p Nodes=ALL Default=YES"),
+            "PartitionName=p Nodes=ALL Default=YES",
+            # It then listens on its host name's address alone, which a namespace of its own may lack.
+            *["CommunicationParameters=NoCtldInAddrAny"] * (inside is list),
             *(
                 f"NodeName={node} NodeHostname=host-{node} NodeAddr={address}"
                 for node, address in nodes.items()

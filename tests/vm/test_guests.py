@@ -1,4 +1,4 @@
-"""The installed agent under real systemd, on Soft-RoCE and /dev/kmsg, set up as docs/operating.md says."""
+"""The installed agent under real systemd, on Soft-RoCE and /dev/kmsg, set up as docs/setup.md says."""
 
 import json
 import time

@@ -90,7 +90,10 @@ class Judge:
         self._scales = {}
         for far in {figure.far for figure in figures}:
             like = [figure for figure in figures if figure.far == far]
-            self._scales[far] = scale_of(self.gauge, list(filter(self.is_trusted, like)) or like, far)
+            trusted = list(filter(self.is_trusted, like))
+            # A mistrusted node's figures may raise what is usual, and never lower it.
+            peers = (trusted, like) if 0 < len(trusted) < len(like) else (like,)
+            self._scales[far] = max(scale_of(self.gauge, each, far) for each in peers)
         self._covering: dict[Figure, list[Cause]] = defaultdict(list)
         suspects = self._suspects(figures)
         causes = self._choose(suspects)

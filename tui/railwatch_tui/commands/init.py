@@ -59,7 +59,7 @@ def run(given: Config, cluster: str | None, nodes: str, broker_host: str, folder
             ]
         ),
         "",
-        "Keep ca/ private and backed up: it adds nodes. docs/operating.md has the steps that follow.",
+        "Keep ca/ private and backed up: it adds nodes. docs/setup.md has the steps that follow.",
     )
     return 0
 
