@@ -23,8 +23,12 @@ def slurm(cluster, hosts):
             script = hosts.site / "nodes" / node / name
             text = script.read_text().replace("/opt/railwatch/bin", str(cluster.bin))
             script.write_text(text.replace("/etc/railwatch/agent", str(script.parent)))
-    prolog = f"Prolog={hosts.site}/nodes/%n/prolog.sh"
-    slurm = Slurm(cluster, NODES, HUB, lambda words: hosts.inside("hub", *words), [prolog])
+    # These nodes share one file system.
+    prolog = cluster.folder / "prolog.sh"
+    prolog.write_text(f"#!/bin/sh\nexec {hosts.site}/nodes/$SLURMD_NODENAME/prolog.sh\n")
+    prolog.chmod(0o755)
+    settings = [f"Prolog={prolog}", "SchedulerParameters=nohold_on_prolog_fail"]
+    slurm = Slurm(cluster, NODES, HUB, lambda words: hosts.inside("hub", *words), settings)
     for node in NODES:
         words = hosts.inside(node, needs.program("slurmd"), "-D", "-N", node)
         cluster.spawn(f"slurmd-{node}", *words, environment=slurm.environment)

@@ -7,6 +7,7 @@ While a killed child lingers in the kernel, no other is started.
 
 import asyncio
 import contextlib
+import ctypes
 import os
 import signal
 import sys
@@ -21,6 +22,7 @@ from railwatch.text import counted
 from railwatch_agent.collectors.vendor_protocol import CRUMB_BYTES, INIT, Trail
 
 _KINDS = {"nvidia": Kind.GPU, "ascend": Kind.NPU}
+_MFD_CLOEXEC = 1
 _DRIVER = ""
 _ABSENT_RETRY_S = 300.0
 _PYTHON_START_S = 60.0
@@ -121,7 +123,8 @@ class Vendor:
         return None
 
     async def _start(self) -> asyncio.subprocess.Process:
-        descriptor = os.memfd_create("trail")
+        # conda-forge's Python has no os.memfd_create, and a job may have filled /dev/shm.
+        descriptor = ctypes.CDLL(None).memfd_create(b"trail", _MFD_CLOEXEC)
         try:
             os.ftruncate(descriptor, CRUMB_BYTES)
             self._trail = Trail(descriptor)
