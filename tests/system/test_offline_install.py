@@ -63,6 +63,7 @@ def test_the_recipe_installs_every_node_with_only_its_own_key(cluster):
         assert key.read_bytes() == (folder / "cluster/nodes" / node / "tls.key").read_bytes()
         assert [path.stat().st_mode & 0o077 for path in (key, key.parent)] == [0, 0]
         assert "restart railwatch-agent" in (own / "systemctl.log").read_text()
-        scan = f"railwatch scan --json --config /etc/railwatch/agent/railwatch.toml --root {cluster.root(node).path}"
+        root = cluster.root(node).path
+        scan = f"railwatch scan --json --config /etc/railwatch/agent/railwatch.toml --root {root}"
         found = json.loads(subprocess.check_output([folder / "bin/ssh", node, scan]))
         assert (found["name"], found["health"]) == (node, "healthy")
