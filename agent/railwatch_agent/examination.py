@@ -17,6 +17,7 @@ async def examine(sensing: Sensing, publisher: Publisher) -> pb.ExamineResponse:
     response = pb.ExamineResponse(
         status=publisher.status(), version=__version__, broker_trouble=publisher.broker_trouble
     )
+    response.most_drained_share = config.slurm.most_drained_share * config.slurm.drain
     with contextlib.suppress(OSError, RailwatchError):
         response.certificate = read_text(config.tls.cert) if config.tls.cert else ""
         secrets = filter(None, (config.tls.key, config.broker.password_file))

@@ -39,7 +39,9 @@ class Database:
         return self.connection
 
     def unusable(self, error: Exception) -> RailwatchError:
-        return RailwatchError(f"{self._path}: cannot be used ({error}); it is left as it is")
+        return RailwatchError(
+            f"{self._path}: cannot be used ({error}); it is left as it is. To start afresh, move it aside"
+        )
 
     def _open(self, path: Path) -> sqlite3.Connection:
         with contextlib.ExitStack() as on_failure:

@@ -38,8 +38,12 @@ class Slurm:
         await self._run("scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}")
 
     async def undrain(self, node: str) -> None:
-        """RESUME would also cancel a reboot, and bring up a node that is down."""
+        """Takes back a drain, and nothing else."""
         await self._run("scontrol", "update", f"NodeName={node}", "State=UNDRAIN")
+
+    async def resume(self, node: str) -> None:
+        """By default Slurm also marks a node down for the reboot that has mended it."""
+        await self._run("scontrol", "update", f"NodeName={node}", "State=RESUME")
 
     async def reservations(self) -> dict[str, list[str]]:
         return slurm_text.reservations(await self._run("scontrol", "-o", "show", "reservation"))

@@ -2,13 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 
 import msgspec
 from msgspec.structs import replace
 
 from railwatch.bus.outbox import Outbox
-from railwatch.cluster import incidents, outliers
+from railwatch.cluster import incidents, outliers, rules
 from railwatch.cluster.incidents import Incident, Incidents
 from railwatch.cluster.known import Kept, KnownFaults
 from railwatch.errors import RailwatchError
@@ -86,6 +86,17 @@ class Desk:
             FLEET, Subject(subject, subject), rule.code, findings, time.time(), self.simulated
         )
 
+    def set_stuck(self, stuck: Mapping[str, str], drained: Set[str]) -> None:
+        """By node, why it does not return. The fault stands for as long as the drain does."""
+        rule, now_unix_s = rules.STILL_DRAINED, time.time()
+        for name, why in stuck.items():
+            self.ledger.report(name, Subject("slurm", "slurm"), Finding(rule, why), now_unix_s, rule.code)
+        self.ledger.clear_where(
+            lambda entry: entry.fault.code == rule.code and entry.fault.node not in drained,
+            "Railwatch's drain is gone",
+            now_unix_s,
+        )
+
     def ack(self, node: str, wanted: str, ack: Notice) -> Fault:
         findings = [entry.fault for entry in self.ledger.entries.values() if entry.fault.node == node]
         fault = find(node, [*findings, *self.known.faults(node)], wanted)
@@ -96,10 +107,13 @@ class Desk:
         self._store_known()
         return acked
 
+    def strangers(self, names: Sequence[str]) -> list[str]:
+        return hostlist.in_order(set(names) - self._fleet.nodes.keys() - self.lost.seen - self.retired)
+
     def retire(self, names: Sequence[str], by: str) -> None:
         if live := [name for name in names if self._fleet.node(name).live]:
             raise RailwatchError(f"{hostlist.brief(live)} still reports: stop and disable its agent first")
-        if strangers := set(names) - self._fleet.nodes.keys() - self.lost.seen - self.retired:
+        if strangers := self.strangers(names):
             raise RailwatchError(f"it knows no node {hostlist.brief(strangers)}")
         reason, now_unix_s, leaving = f"retired by {by}", time.time(), set(names)
         self.ledger.clear_where(lambda entry: entry.fault.node in leaving, reason, now_unix_s)

@@ -50,7 +50,12 @@ _COUNT = "INSERT INTO dropped VALUES (?, ?) ON CONFLICT DO UPDATE SET count = co
 
 class History:
     def __init__(self, path: Path, keep_days: float) -> None:
-        self._database, self._keep_days = Database(path, _MIGRATIONS), keep_days
+        self._keep_days, self.refusal = keep_days, ""
+        try:
+            self._database = Database(path, _MIGRATIONS)
+        except RailwatchError as error:
+            # Paging matters more than the past.
+            self._database, self.refusal = Database(Path(":memory:"), _MIGRATIONS), str(error)
         self._thread = ThreadPoolExecutor(1, "history")
         self._unwritten: deque[tuple[str, tuple[object, ...]]] = deque()
         self._flushing = asyncio.Lock()

@@ -31,8 +31,8 @@ _DEVICE_METRICS = {
 class State(NamedTuple):
     snapshot: Snapshot
     incidents: list[Incident]
-    # By destination: the events that wait, and whether it fails.
-    webhooks: dict[str, tuple[int, bool]]
+    # By destination: the events that wait, and whether it fails, once it has been tried.
+    webhooks: dict[str, tuple[int, bool | None]]
     dropped: dict[str, int]
     # The nodes that Slurm has drained under Railwatch's tag. None without Slurm, or its answer.
     drained: int | None
@@ -54,14 +54,13 @@ def families(state: State) -> Iterator[Metric]:
     yield gauge(
         "node_health", "1, for its health.", "node health", (([n, x.health], 1) for n, x in nodes.items())
     )
-    yield gauge(
-        "node_drain", "Whether it should be drained.", "node", (([n], x.drain) for n, x in nodes.items())
-    )
+    known = (([n], x.drain) for n, x in nodes.items() if x.drain or x.health is not Health.UNKNOWN)
+    yield gauge("node_drain", "Whether it should be drained.", "node", known)
     notices = (([name], len(node.notices)) for name, node in nodes.items() if node.live)
     yield gauge("node_notices", "Its agent's own troubles, such as a full disk.", "node", notices)
     faults = Counter((f.node, f.device, f.code, f.severity, f.state) for f in snapshot.faults)
     yield gauge("fault", "Open faults.", "node device code severity state", faults.items())
-    incidents = Counter((each.lead.severity, str(bool(each.lead.ack)).lower()) for each in state.incidents)
+    incidents = Counter((each.lead.severity, str(bool(each.ack)).lower()) for each in state.incidents)
     kinds = (
         (severity, acked) for severity in (Severity.WARNING, Severity.CRITICAL) for acked in ("false", "true")
     )
@@ -75,9 +74,8 @@ def families(state: State) -> Iterator[Metric]:
     for index, (name, meaning) in enumerate(
         (("backlog", "Events that wait for it."), ("failing", "Whether it fails."))
     ):
-        yield gauge(
-            f"webhook_{name}", meaning, "webhook", (([k], own[index]) for k, own in state.webhooks.items())
-        )
+        rows = (([hook], value) for hook, own in state.webhooks.items() if (value := own[index]) is not None)
+        yield gauge(f"webhook_{name}", meaning, "webhook", rows)
     drained = [] if state.drained is None else [((), state.drained)]
     yield gauge("slurm_drained_nodes", "Nodes that Railwatch has drained.", "", drained)
     dropped = CounterMetricFamily(

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import logging
 import time
+import uuid
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -16,7 +17,9 @@ from railwatch.cluster import rules
 from railwatch.config import Config
 from railwatch.control import socket_path
 from railwatch.errors import RailwatchError
+from railwatch.faults.rules import Finding, Subject
 from railwatch.leader import operate
+from railwatch.names import FLEET
 from railwatch.serving import Listener, serving
 from railwatch.store import Store
 from railwatch.tasks import all_of, first_of
@@ -30,7 +33,7 @@ from railwatch_monitor.desk import Desk
 from railwatch_monitor.echo import Echo
 from railwatch_monitor.history import History
 from railwatch_monitor.pings import PingDirector
-from railwatch_monitor.post import Post
+from railwatch_monitor.post import BROKER, Post
 from railwatch_monitor.recorder import Recorder
 from railwatch_monitor.retained import Retained
 from railwatch_monitor.scheduler import Scheduler
@@ -40,7 +43,7 @@ from railwatch_monitor.webhooks import Heartbeat, Webhook
 
 log = logging.getLogger(__name__)
 
-_JUDGE_S = 0.5
+_JUDGE_S, _TRIAL_S = 0.5, 12.0
 
 
 class Monitor:
@@ -96,7 +99,10 @@ class Monitor:
         return metrics.State(
             self._fleet.snapshot(self._echo.horizon_s or time.monotonic(), time.time()),
             list(self.desk.incidents.open.values()),
-            {name: (len(self._post.queues[name]), bool(hook.trouble)) for name, hook in hooks},
+            {
+                name: (len(self._post.queues[name]), bool(hook.trouble) if hook.tries else None)
+                for name, hook in hooks
+            },
             dropped | {f"history_{name}": count for name, count in self.history.dropped.items()},
             sum(node.is_ours for node in slurm.nodes.values()) if slurm.nodes and not slurm.trouble else None,
             len(self._notices()),
@@ -150,7 +156,20 @@ class Monitor:
             self._echo.horizon_s = None
             fleet.set_connected(False)
 
+    async def try_webhooks(self, by: str) -> dict[str, str]:
+        """By a real incident. Returns each one's refusal, or nothing."""
+        tries = {hook: hook.tries for hook in self._webhooks.values()}
+        subject, finding = f"test-{uuid.uuid4().hex[:6]}", Finding(rules.TEST_PAGE, f"sent by {by}")
+        self.desk.ledger.report(
+            FLEET, Subject(subject, subject), finding, time.time(), "", self.desk.simulated
+        )
+        deadline_s = time.monotonic() + _TRIAL_S
+        while any(hook.tries == before for hook, before in tries.items()) and time.monotonic() < deadline_s:
+            await asyncio.sleep(_JUDGE_S)
+        return {hook.name: hook.refusal or "no answer yet" * (hook.tries == n) for hook, n in tries.items()}
+
     async def _judge(self) -> None:
+        await self._post.follow_config(lambda name: self.desk.events(self._webhooks[name].wants))
         while True:
             await asyncio.sleep(_JUDGE_S)
             if self._echo.broker_is_down or self._echo.horizon_s is not None:
@@ -159,9 +178,8 @@ class Monitor:
             letters = []
             for incident in self.desk.judge(self._echo.horizon_s):
                 self._recorder.incident(event := self.desk.event(incident))
-                letters.append(
-                    (event, [n for n, hook in self._webhooks.items() if hook.wants(incident.was_critical)])
-                )
+                wanting = (name for name, hook in self._webhooks.items() if hook.wants(incident.was_critical))
+                letters.append((event, [BROKER, *wanting]))
             await self._post.send(letters)
 
     async def _hand_over_acks(self) -> None:
@@ -179,7 +197,7 @@ class Monitor:
         troubles = {f"the webhook {name} fails": hook.trouble for name, hook in self._webhooks.items()}
         troubles |= {
             "its heartbeat fails": self._heartbeat.trouble if self._heartbeat else "",
-            "its history is not being saved": self.history.trouble,
+            "its history is not being saved": self.history.refusal or self.history.trouble,
             "it cannot use Slurm": self.scheduler.trouble,
         }
         dropped = (
@@ -199,6 +217,7 @@ class Monitor:
             has_slurm=self._config.slurm.enabled,
             notices=self._notices(),
             webhooks=len(self._webhooks),
+            most_drained_share=self._config.slurm.most_drained_share,
             nodes=[
                 fleet_pb2.Standing.Node(
                     name=name,

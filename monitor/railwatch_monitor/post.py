@@ -31,19 +31,33 @@ class Post:
         self.news = {name: asyncio.Event() for name in self.queues}
         self.dropped: Counter[str] = Counter()
         self._sequence = 0
+        self._new, self._orphans = (
+            self.queues.keys() - {BROKER, *store.fact("webhooks", list[str]())},
+            list[Letter](),
+        )
         for letter in store.facts("letter/", Letter):
             self._sequence = letter.sequence
-            if gone := letter.waiting - self.queues.keys():
-                letter.waiting -= gone
-                self._store(letter)
+            if letter.waiting - self.queues.keys():
+                self._orphans.append(letter)
             self._queue(letter)
 
+    async def follow_config(self, still_open: Callable[[str], list[Event]]) -> None:
+        """A webhook that is new, or has a mended URL, gets every open incident."""
+        events = [(event, [name]) for name in self._new for event in still_open(name)]
+        await self.send(events)
+        resent = {event["id"] for event, _ in events}
+        for letter in self._orphans:
+            self.dropped["a webhook that was removed"] += letter.event["id"] not in resent
+            letter.waiting &= self.queues.keys()
+            self._store(letter)
+        self._outbox.set_fact("webhooks", sorted(self.queues))
+
     async def send(self, events: Iterable[tuple[Event, Iterable[str]]]) -> None:
-        """Each with the webhooks that want it."""
+        """Each with its destinations."""
         letters = []
-        for event, webhooks in events:
+        for event, destinations in events:
             self._sequence += 1
-            letters.append(Letter(self._sequence, event, {BROKER, *webhooks}))
+            letters.append(Letter(self._sequence, event, set(destinations)))
             self._store(letters[-1])
         if letters:
             await self._outbox.saved()
@@ -73,7 +87,7 @@ class Post:
             await wait_up_to(self.news[BROKER], SAVED_AFTER_S / 4)
 
     def _queue(self, letter: Letter) -> None:
-        for name in list(letter.waiting):
+        for name in letter.waiting & self.queues.keys():
             queue = self.queues[name]
             queue[letter.sequence] = letter
             if len(queue) > MAX_EVENTS:

@@ -64,6 +64,9 @@ class Recorder:
         if alert is None or not (is_name(node) or node == FLEET):
             self._fleet.dropped["malformed"] += 1
             return
+        self._fault(node, alert)
+
+    def _fault(self, node: str, alert: _Alert) -> None:
         texts = ("id", "device", "code", "severity", "summary", "first_seen")
         fault: dict[str, Any] = {"node": node} | {key: clean(getattr(alert, key)) for key in texts}
         is_over = alert.event == "cleared"
@@ -81,6 +84,9 @@ class Recorder:
         }
         for node in ("", *[event["subject"]] * (event["kind"] == "node")):
             self._history.record("incident", key, node, document, is_over)
+        # Their alerts may be from before the monitor's first start.
+        for fault in event["faults"] * (not is_over):
+            self._fault(fault["node"], msgspec.convert(fault | {"event": "raised", "time": ""}, _Alert))
 
     def run(self, run: fleet_pb2.Run) -> None:
         """Call when it begins, and with a check's last message."""

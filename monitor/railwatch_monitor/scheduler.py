@@ -161,7 +161,7 @@ class Scheduler:
             raise refusals[0]
 
     def _follow_records(self) -> dict[str, str]:
-        notes, self._returnable = {}, []
+        notes, stuck, self._returnable = {}, {}, []
         for name, node in self._fleet.nodes.items():
             record, slurm = self._records.setdefault(name, drains.Record(name)), self.nodes.get(name)
             before = replace(record)
@@ -172,9 +172,13 @@ class Scheduler:
                 self._unproven.pop(name, None)
                 continue
             unproven, retry_s = self._unproven.get(name, ("", 0.0))
-            why = record.why_not_return(node, slurm) or "slurm.undrain is off" * (not self._config.undrain)
+            why = record.why_not_return(node, slurm)
+            why = why or f"{drains.PERSON}slurm.undrain is off" * (not self._config.undrain)
+            if why.startswith(drains.PERSON) or (unproven and not why):
+                stuck[name] = why or unproven
             self._returnable += [name] * (not why and time.monotonic() >= retry_s)
             notes[name] = f"drained by Railwatch; {why or unproven or 'it returns once it passes a check'}"
+        self._desk.set_stuck(stuck, {*notes})
         return notes
 
     async def _return_nodes(self) -> None:
@@ -198,7 +202,7 @@ class Scheduler:
                 self._returnable.remove(name)
                 status = targets[name]["status"] if name in targets else ""
                 if status == "passed":
-                    await self._slurm.undrain(name)
+                    await self._slurm.resume(name)
                     self._did(name, f"returned, having passed the check {report['id']}")
                 elif status in ("failed", "doubtful"):
                     self._records[name].failed_check = True

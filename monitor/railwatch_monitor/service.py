@@ -45,10 +45,15 @@ class Service(monitor_pb2_grpc.MonitorServiceServicer):
             await self._save()
         return pb.RetireResponse()
 
+    async def TryWebhooks(self, request: pb.TryWebhooksRequest, context: Context) -> pb.TryWebhooksResponse:
+        async with guarded(context):
+            return pb.TryWebhooksResponse(refusals=await self._monitor.try_webhooks(clean(request.by, 100)))
+
     async def GetHistory(self, request: pb.GetHistoryRequest, context: Context) -> pb.GetHistoryResponse:
         async with guarded(context, names.VIEWER):
             document = await self._monitor.history.tell(request.nodes, request.since_s)
-            document["simulated"] = self._monitor.desk.simulated
+            desk = self._monitor.desk
+            document |= {"simulated": desk.simulated, "unknown_nodes": desk.strangers(request.nodes)}
             return pb.GetHistoryResponse(json=json.dumps(document).encode())
 
     async def StartCheck(self, request: pb.StartCheckRequest, context: Context) -> pb.StartCheckResponse:

@@ -69,7 +69,8 @@ class Webhook:
         if not (token.isascii() and token.isprintable()):
             raise RailwatchError(f"{config.token_file}: a token is one line of ASCII")
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self.trouble = ""
+        # Why the last try failed, and why it is taken to be unable to page.
+        self.tries, self.refusal, self.trouble = 0, "", ""
 
     def wants(self, was_critical: bool) -> bool:
         return was_critical or self.config.severity == "warning"
@@ -88,11 +89,13 @@ class Webhook:
                 await asyncio.to_thread(
                     _post, self._url, pages.body(kind, events, time.time()), self._headers
                 )
-                self.trouble, failures = "", 0
+                self.tries, self.refusal, self.trouble, failures = self.tries + 1, "", "", 0
             except _Refused as refusal:
-                if str(refusal) != self.trouble:
+                if str(refusal) != self.refusal:
                     log.warning("the webhook %s: %s", self.name, refusal)
-                self.trouble, failures = str(refusal), min(failures + 1, 10)
+                self.tries, self.refusal, failures = self.tries + 1, str(refusal), min(failures + 1, 10)
+                # One body that it rejects says little about the next.
+                self.trouble = self.refusal * (not refusal.for_good or failures > 2)
                 if not refusal.for_good:
                     await asyncio.sleep(min(_LONGEST_RETRY_S, 2.0 ** (failures - 1)))
                     continue

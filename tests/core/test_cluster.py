@@ -59,14 +59,34 @@ def test_a_nodes_faults_are_one_incident_that_keeps_the_jobs_it_hit():
     assert night.passes(1, [first]) == [("raised", "n0", "xid-79")]
     assert (night.events[0]["command"], night.events[0]["drain"]) == ("railwatch faults list n0", True)
     night.nodes = {}
-    assert night.passes(20, [first, *lost("n0")]) == []
-    assert night.passes(1, [replace(first, ack=Notice("me", "", 99)), *lost("n0")]) == [
-        ("changed", "n0", "xid-79")
-    ]
+    assert night.passes(20, [first, *lost("n0")]) == [("changed", "n0", "xid-79")]
+    assert night.events[0]["summary"] == "n0/gpu0: Xid 79; also node-lost"
     assert [job["name"] for job in night.events[0]["jobs"]] == ["llama"] and len(
         night.events[0]["faults"]
     ) == 2
     assert night.passes(1, []) == [("cleared", "n0", "xid-79")]
+
+
+def acked(own):
+    return replace(own, ack=Notice("me", "", 99))
+
+
+def test_an_ack_does_not_silence_what_comes_after_it():
+    night, first, second = Night(), acked(fault("n0")), fault("n0", device="gpu1")
+    for faults, device, is_acked in (
+        ([first], "gpu0", True),
+        ([first, second], "gpu1", False),
+        ([first, acked(second)], "gpu0", True),
+        ([first, acked(second), *lost("n0")], "gpu0", False),
+    ):
+        assert len(night.passes(15, faults)) == 1
+        assert (night.events[0]["faults"][0]["device"], bool(night.events[0]["ack"])) == (device, is_acked)
+
+
+@pytest.mark.parametrize(("apart_s", "subjects"), [(10, {"the cluster"}), (600, {"n0", "n1", "n2"})])
+def test_without_a_topology_ports_that_fail_together_have_one_cause(apart_s, subjects):
+    faults = [replace(each, first_seen_unix_s=n * apart_s) for n, each in enumerate(down(*NAMES[:3]))]
+    assert {subject for _, subject, _ in Night(Topology()).passes(10, faults)} == subjects
 
 
 def test_what_is_held_brief_or_in_maintenance_pages_no_one():
@@ -82,8 +102,8 @@ def test_a_rail_of_a_rack_is_one_incident_until_the_last_is_left():
         ("raised", "b0", "switch-ports")
     ]
     assert [night.events[0][key] for key in ("nodes", "severity", "drain")] == ["n[0-3]", "critical", False]
-    assert night.passes(10, down("n0", "n1")) == []
-    assert set(night.passes(1, down("n0"))) == {
+    assert night.passes(10, down("n0", "n1")) + night.passes(299, down("n0")) == []
+    assert set(night.passes(20, down("n0"))) == {
         ("raised", "n0", "port-down"),
         ("cleared", "b0", "switch-ports"),
     }
@@ -207,6 +227,7 @@ def test_a_return_needs_the_whole_inventory_and_no_repeat():
         (live("a", [fault("a")], devices=gpus()), ours, "its fault stands"),
         (Node("a", Contact.SILENT, whole.status), ours, "unknown"),
         (whole, ours._replace(state="draining"), "as draining"),
+        (whole, ours._replace(state="drained*"), "as drained*"),
     ):
         assert why in record.why_not_return(node, slurm)
     for day, is_repeat in ((8, False), (14, True)):

@@ -1,8 +1,5 @@
 import sqlite3
 
-import pytest
-
-from railwatch.errors import RailwatchError
 from railwatch_monitor import history as module
 from railwatch_monitor.history import History
 
@@ -50,7 +47,10 @@ async def test_its_bounds_drop_the_oldest_and_count_them(tmp_path, monkeypatch):
     assert (told["dropped"]["records"], told["dropped"]["readings"]) == (3, 1)
 
 
-def test_a_newer_file_is_refused(tmp_path):
+async def test_a_newer_file_is_left_as_it_is(tmp_path):
     sqlite3.connect(tmp_path / "db").execute("PRAGMA user_version = 99").connection.close()
-    with pytest.raises(RailwatchError, match="a newer Railwatch"):
-        History(tmp_path / "db", 90)
+    before, history = (tmp_path / "db").read_bytes(), History(tmp_path / "db", 90)
+    history.record(*fault("t0"))
+    assert len((await history.tell(["a"], 1e12))["faults"]) == 1
+    await history.close()
+    assert "a newer Railwatch" in history.refusal and (tmp_path / "db").read_bytes() == before

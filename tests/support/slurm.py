@@ -14,6 +14,7 @@ class Slurm:
         """`nodes` has each one's address. `inside` gives the words that run a command on the controller."""
         folder, self._inside = cluster.folder / "slurm", inside
         folder.mkdir()
+        self.daemons = {}
         self.conf = folder / "slurm.conf"
         settings = [
             *("ClusterName=test", f"SlurmctldHost={this_host()}({at})", f"SlurmctldPort={free_port()}"),

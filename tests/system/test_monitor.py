@@ -66,6 +66,28 @@ def test_a_dead_broker_still_pages_and_a_webhook_that_was_down_misses_nothing(cl
     webhook.event(code="broker-down", event="cleared")
 
 
+def test_a_mended_webhook_gets_what_is_open_even_with_history_damaged(cluster, webhook):
+    cluster.broker()
+    bus, _ = cluster.subscriber(), cluster.agent("a")
+    cluster.root("a").log(xid(79))
+    bus.alert(code="xid-79")
+    wrong = {"webhooks": [{"url": f"http://127.0.0.1:{free_port()}"}]}
+    monitor = cluster.monitor("--config", cluster.config("monitor", monitor=wrong))
+    until(lambda: bus.on("incidents"))
+    until(lambda: [each["code"] for each in cluster.json("history", "a")[1]["faults"]] == ["xid-79"])
+    assert "knows no node b" in cluster.railwatch("history", "b").stderr
+    monitor.terminate()
+    monitor.wait()
+    (history := cluster.folder / "monitor/history.db").write_text("damaged" * 99)
+    mended = {"webhooks": [{"url": f"{webhook.url}/json"}, {"url": f"http://127.0.0.1:{free_port()}"}]}
+    cluster.monitor("--config", cluster.config("monitor", monitor=mended))
+    assert webhook.event(code="xid-79")["event"] == "raised"
+    until(lambda: b"move it aside" in bus.on("standing")[-1].payload)
+    remarks = cluster.json("doctor", "--page")[1]["remarks"]
+    assert sorted(each["grade"] for each in remarks if each["about"] == "webhook") == ["ok", "problem"]
+    assert webhook.bodies(code="test-page") and history.read_text() == "damaged" * 99
+
+
 def test_alertmanager_and_promtool_take_what_it_sends(cluster):
     port, metrics = free_port(), f"127.0.0.1:{free_port()}"
     (cluster.folder / "am.yml").write_text("route: {receiver: none}\nreceivers: [{name: none}]\n")

@@ -57,6 +57,7 @@ def test_the_recipe_installs_every_node_with_only_its_own_key(cluster):
             ["sh", "-ec", install.replace("node[1-64]", nodes)], cwd=folder, env=environment, check=True
         )
 
+    assert "restart railwatch-monitor" in (folder / "hosts/head1/etc/systemctl.log").read_text()
     for node in ("node1", "node2"):
         own = folder / "hosts" / node / "etc"
         (key,) = own.rglob("*.key")

@@ -31,7 +31,7 @@ def slurm(cluster, hosts):
     slurm = Slurm(cluster, NODES, HUB, lambda words: hosts.inside("hub", *words), settings)
     for node in NODES:
         words = hosts.inside(node, needs.program("slurmd"), "-D", "-N", node)
-        cluster.spawn(f"slurmd-{node}", *words, environment=slurm.environment)
+        slurm.daemons[node] = cluster.spawn(f"slurmd-{node}", *words, environment=slurm.environment)
         hosts.configure(f"nodes/{node}", "slurm", f'conf = "{slurm.conf}"')
     hosts.configure("monitor", "slurm", f'conf = "{slurm.conf}"\npoll_s = 1')
     until(lambda: {state for state, _ in slurm.nodes().values()} == {"idle"}, 60, "slurmd's start")
@@ -91,6 +91,11 @@ def test_a_fault_drains_a_node_and_its_clearing_and_a_check_return_it(cluster, h
         assert hosts.command("faults", "clear", node, "xid-79").returncode == 0
     said("Slurm has it as draining")
     slurm.run("scancel", job)
+    until(lambda: slurm.nodes()["h1"][0] == "drained", 40, "the job's end")
+    slurm.daemons["h1"].terminate()
+    slurm.daemons["h1"].wait()
+    cluster.spawn("rebooted", *slurm.daemons["h1"].args, "-b", environment=slurm.environment)
+    until(lambda: "State=DOWN" in slurm.run("scontrol", "show", "node", "h1"), 20, "its reboot")
     until(
         lambda: "Nodes=h[3-4]" in slurm.run("scontrol", "show", "reservation"),
         60,
@@ -108,6 +113,12 @@ def test_a_fault_drains_a_node_and_its_clearing_and_a_check_return_it(cluster, h
     until(lambda: "h1" in slurm.drained(), 40)
     hosts.command("faults", "clear", "h1", "xid-79")
     said("a person must return it: it is a repeat")
+    until(lambda: "h1/slurm: Its fault is gone, and it is still drained" in cluster.log("pager"))
+    hosts.configure("nodes/h4", "slurm", "drain = true\nmost_drained_share = 0.5")
+    hosts.agents["h4"].terminate()
+    hosts.agents["h4"].wait()
+    cluster.spawn("h4", *hosts.agents["h4"].args)
+    until(lambda: "its hooks' limit is 0.5" in hosts.command("doctor", "--nodes", "h4").stdout, 60)
 
     for role, command in (
         ("viewer", "retire h4"),

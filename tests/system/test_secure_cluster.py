@@ -205,3 +205,11 @@ def test_doctor_sees_a_broker_with_no_acl_and_a_wrong_clock(cluster):
     done = cluster.railwatch("doctor", "--config", site / "nodes/n1/railwatch.toml")
     assert done.returncode == 1 and "a node could speak for another" in done.stdout
     assert advice.of_clock(-3601)[:3] == ("problem", "clock", "it is 3,600 s behind this host's")
+
+
+def test_init_makes_no_second_authority(cluster):
+    options = ("--broker-host", "127.0.0.1", "--dir", "site")
+    cluster.railwatch("init", "--nodes", "a", *options)
+    (cluster.folder / "site/ca").rename(cluster.folder / "safe")
+    assert "put that back" in cluster.railwatch("init", "--nodes", "b", *options).stderr
+    assert not (cluster.folder / "site/ca").exists() and not (cluster.folder / "site/nodes/b").exists()

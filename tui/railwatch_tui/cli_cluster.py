@@ -14,6 +14,7 @@ slurm = typer.Typer(help="What Railwatch does in Slurm, and its hooks.", no_args
 def doctor(
     context: typer.Context,
     nodes: Annotated[str | None, Option(metavar="HOSTLIST", help="Their agents too, or 'all'.")] = None,
+    page: Annotated[bool, Option("--page", help="Page everyone with a test incident.")] = False,
     as_json: AsJson = False,
     state_dir: StateDir = None,
     config: ConfigFile = None,
@@ -22,7 +23,7 @@ def doctor(
     """What is wrong with the set-up, and how to mend it."""
     from railwatch_tui.commands import doctor
 
-    raise typer.Exit(doctor.run(settings_of(context), nodes, as_json))
+    raise typer.Exit(doctor.run(settings_of(context), nodes, page, as_json))
 
 
 def inventory(

@@ -13,7 +13,7 @@ from railwatch.topology.graph import Topology
 
 PORT_CODES = frozenset((*ports.DOWN_CODES, "port-flapping", "port-bounced"))
 _WHOLE = "the cluster"
-_LEAST_NODES = 3
+_LEAST_NODES, _TOGETHER_S = 3, 30.0
 # A code, and a switch or a block.
 Key = tuple[str, str]
 
@@ -22,6 +22,10 @@ class Cause(NamedTuple):
     rule: Rule
     subject: str
     symptoms: list[Fault]
+
+    @property
+    def key(self) -> Key:
+        return self.rule.code, self.subject
 
 
 def shared(
@@ -43,7 +47,7 @@ def shared(
     return [
         Cause(_rule(code, symptoms), subject, symptoms)
         for (code, subject), symptoms in by_key.items()
-        if len({fault.node for fault in symptoms}) > 1
+        if len({fault.node for fault in symptoms}) > 1 or (code, subject) in before.values()
     ]
 
 
@@ -86,10 +90,19 @@ def _switches(
     for (rack, _), own in by_rail.items():
         switches = set(map(_switch_of, own))
         suspects.append(((switches.pop() if len(switches) == 1 else "") or rack, own, sizes[rack]))
+        suspects += [(rack, _together(own), 0)] * (rack == _WHOLE)
     for subject, own, size in suspects:
         nodes, ends = {fault.node for fault in own}, {(fault.node, fault.device) for fault in own}
         if len(nodes) >= _LEAST_NODES and 2 * len(ends) >= size:
             yield (rules.SWITCH_PORTS.code, subject), own
+
+
+def _together(faults: list[Fault]) -> list[Fault]:
+    """Where no rack is known, only the moment tells a switch from cables that have failed one by one."""
+    ordered = sorted(faults, key=lambda fault: fault.first_seen_unix_s)
+    runs = (ordered[at : at + _LEAST_NODES] for at in range(len(ordered) - _LEAST_NODES + 1))
+    near = (run for run in runs if run[-1].first_seen_unix_s - run[0].first_seen_unix_s <= _TOGETHER_S)
+    return list({fault.id: fault for run in near for fault in run}.values())
 
 
 def _switch_of(fault: Fault) -> str:

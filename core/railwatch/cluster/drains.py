@@ -11,6 +11,7 @@ from railwatch.faults.rules import DAY_S
 from railwatch.fleet.node import Node
 from railwatch.v1 import node_pb2
 
+PERSON = "a person must return it: "
 _REPEAT_S = 7 * DAY_S
 _ACCELERATORS = (node_pb2.DEVICE_KIND_GPU, node_pb2.DEVICE_KIND_NPU, node_pb2.DEVICE_KIND_TPU)
 
@@ -81,14 +82,14 @@ class Record(Struct):
         (accelerators, rails), times = _parts(node), self.drains_unix_s
         obstacles = (
             (node.drain, "its fault stands"),
-            (len(times) > 1 and times[1] - times[0] < _REPEAT_S, "a person must return it: it is a repeat"),
-            (self.failed_check, "a person must return it: it failed its check"),
+            (len(times) > 1 and times[1] - times[0] < _REPEAT_S, f"{PERSON}it is a repeat"),
+            (self.failed_check, f"{PERSON}it failed its check"),
             (node.maintenance, "it is in maintenance"),
             (node.health is Health.UNKNOWN, "its health is unknown"),
             (any(fault.hold for fault in node.faults), "a fault is held"),
             (accelerators < self.accelerators, f"it has {accelerators} of {self.accelerators} accelerators"),
             (rails < self.rails, f"it has {rails} of {self.rails} rails"),
-            (not slurm.is_empty_and_out, f"Slurm has it as {slurm.state}"),
+            (not slurm.can_resume, f"Slurm has it as {slurm.state}"),
         )
         return next((words for applies, words in obstacles if applies), "")
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from railwatch.cluster import causes, rules
 from railwatch.faults.ledger import Ledger, fault_id
-from railwatch.faults.model import Change, Fault, Severity, worst_first
+from railwatch.faults.model import Change, Fault, Notice, Severity, worst_first
 from railwatch.faults.rules import Finding, Subject
 from railwatch.fleet.annex import Job
 from railwatch.fleet.lost import NODE_LOST
@@ -25,6 +25,7 @@ from railwatch.wire.faults import fault_json, notice_json, timestamp
 
 # How long a fault waits for its like on other nodes. A lost node's also outlasts an agent's restart.
 _SETTLES_S = {NODE_LOST.code: 10.0} | dict.fromkeys(causes.PORT_CODES, 6.0)
+_LAST_NODE_S = 300.0
 _FAULTS_TOLD, _JOBS_TOLD = 20, 50
 _CHECK = "fold"
 _ABOUT_RAILWATCH = (rules.BROKER_DOWN.code, rules.FLEET_SILENT.code, rules.SLURM_DOWN.code)
@@ -37,6 +38,9 @@ class Incident(Struct, frozen=True):
     # The first few of the others.
     others: tuple[Fault, ...]
     fault_ids: frozenset[str]
+    # Those that page when they join it, and that an ack of the lead does not cover.
+    urgent_ids: frozenset[str]
+    ack: Notice | None
     nodes: tuple[str, ...]
     # Every job that it has hit, though a job may since have died of it.
     jobs: tuple[Job, ...]
@@ -65,6 +69,7 @@ class Incidents:
         self._ledger, self._simulated = ledger, simulated
         self.open = {incident.id: incident for incident in stored}
         self._first_s: dict[str, float] = {}
+        self._alone_s: dict[causes.Key, float] = {}
 
     def judge(
         self,
@@ -98,15 +103,22 @@ class Incidents:
             for cause in causes.shared(faults, topology, reporting, before)
             if any(fault.id in settled for fault in cause.symptoms)
         ]
+        found = self._without_stragglers(found, now_s)
         symptoms = self._report(found, now_unix_s)
         folded = {fault.id for cause in found for fault in cause.symptoms}
         by_node = defaultdict(list)
         for fault in (fault for fault in faults if fault.id in settled and fault.id not in folded):
             by_node[fault.node].append(fault)
-        groups = {_node_incident_id(node): worst_first(own) for node, own in by_node.items()}
+        groups = {_node_incident_id(node): _lead_first(own) for node, own in by_node.items()}
         for entry in (entry for entry in self._ledger.entries.values() if entry.fault.node == FLEET):
             groups[entry.fault.id] = [entry.fault, *symptoms.get(entry.fault.id, ())]
         return self._reconcile(groups, nodes, now_unix_s)
+
+    def _without_stragglers(self, found: list[causes.Cause], now_s: float) -> list[causes.Cause]:
+        """Every recovery has a last node. Only one that stays behind has a fault of its own."""
+        alone = (each for each in found if len({fault.node for fault in each.symptoms}) == 1)
+        self._alone_s = {each.key: self._alone_s.get(each.key, now_s) for each in alone}
+        return [each for each in found if now_s - self._alone_s.get(each.key, now_s) < _LAST_NODE_S]
 
     def _report(self, found: list[causes.Cause], now_unix_s: float) -> dict[str, list[Fault]]:
         symptoms = {fault_id(FLEET, each.subject, each.rule.code): each.symptoms for each in found}
@@ -136,7 +148,15 @@ class Incidents:
 
         for identity, (lead, *others) in groups.items():
             old, fault_ids = self.open.get(identity), frozenset(fault.id for fault in (lead, *others))
-            if old and old.fault_ids == fault_ids and _gist(old.lead) == _gist(lead):
+            urgent = [fault for fault in (lead, *others) if lead.node != FLEET and _is_urgent(fault)]
+            urgent_ids, ack = (
+                frozenset(f.id for f in urgent),
+                lead.ack if all(f.ack for f in urgent) else None,
+            )
+            is_news = (
+                not old or (_gist(old.lead), old.ack) != (_gist(lead), ack) or urgent_ids - old.urgent_ids
+            )
+            if old and not is_news and (old.fault_ids, old.urgent_ids) == (fault_ids, urgent_ids):
                 continue
             names = tuple(hostlist.in_order({fault.node for fault in (lead, *others)} - {FLEET}))
             hit = (
@@ -147,12 +167,14 @@ class Incidents:
                 "lead": lead,
                 "others": tuple(others[:_FAULTS_TOLD]),
                 "fault_ids": fault_ids,
+                "urgent_ids": urgent_ids,
+                "ack": ack,
                 "was_critical": lead.severity is Severity.CRITICAL or bool(old and old.was_critical),
                 "nodes": names,
                 "jobs": tuple(dict.fromkeys(hit))[:_JOBS_TOLD],
             }
             new = replace(old, **parts) if old else Incident(identity, since_unix_s=now_unix_s, **parts)  # type: ignore[arg-type]
-            if not old or _gist(old.lead) != _gist(lead):
+            if is_news:
                 new = announce(new, Change.CHANGED if old else Change.RAISED)
             self.open[identity] = new
             changes.touched.add(identity)
@@ -168,9 +190,20 @@ def _node_incident_id(node: str) -> str:
     return hashlib.sha256(f"incident\0{node}".encode()).hexdigest()[:12]
 
 
+def _is_urgent(fault: Fault) -> bool:
+    return fault.drains or fault.code == NODE_LOST.code
+
+
+def _lead_first(faults: list[Fault]) -> list[Fault]:
+    """Among equals, one that no one has acked."""
+    return sorted(
+        worst_first(faults), key=lambda f: (not f.drains, f.severity is not Severity.CRITICAL, bool(f.ack))
+    )
+
+
 def _gist(lead: Fault) -> object:
     """What subscribers hear of again when it changes."""
-    return lead.id, lead.severity, lead.state, lead.ack
+    return lead.id, lead.severity, lead.state
 
 
 def _command(incident: Incident) -> str:
@@ -184,6 +217,7 @@ def document(incident: Incident, cluster: str) -> dict[str, Any]:
     """Its latest event, as subscribers and webhooks get it."""
     lead, is_shared = incident.lead, incident.lead.node == FLEET
     place = incident.subject if is_shared else "/".join(filter(None, (lead.node, lead.device)))
+    more = [f"{f.device} {f.code}".strip() for f in incident.others if f.id in incident.urgent_ids][:3]
     return {
         "event": incident.change,
         "event_id": incident.event_id,
@@ -195,13 +229,13 @@ def document(incident: Incident, cluster: str) -> dict[str, Any]:
         "code": lead.code,
         "severity": lead.severity,
         "drain": lead.drains and incident.change is not Change.CLEARED,
-        "summary": f"{place}: {lead.summary}",
+        "summary": f"{place}: {lead.summary}" + f"; also {', '.join(more)}" * bool(more),
         "nodes": hostlist.compress(incident.nodes),
         "node_count": len(incident.nodes),
         "jobs": [job.json() for job in incident.jobs],
         "next_step": lead.next_step,
         "command": _command(incident),
-        "ack": notice_json(lead.ack),
+        "ack": notice_json(incident.ack),
         "folded_into": incident.folded_into or None,
         "since": timestamp(incident.since_unix_s),
         "faults": [fault_json(fault) for fault in (lead, *incident.others)],

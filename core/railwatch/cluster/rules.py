@@ -19,22 +19,23 @@ SWITCH_PORTS = _shared(
     "switch-ports",
     "Many ports under one switch are down or unsteady",
     "Look at the switch, its power and the subnet manager. Drain no node for this.",
-    "fewer than two nodes' are",
-    "on three nodes or more, and half of the switch's or of one rail of its rack; a warning once all are up",
+    "none is, or for five minutes only one node's",
+    "on three nodes or more, and half of the switch's or of one rail of its rack, or with no topology "
+    "within 30 s; a warning once all are up",
 )
 SWITCH_BOUNCED = replace(SWITCH_PORTS, severity=Severity.WARNING)
 BLOCK_SILENT = _shared(
     "block-silent",
     "A whole block has stopped reporting",
     "Look at the block's power and its management switch.",
-    "fewer than two of its nodes are lost",
+    "none is lost, or for five minutes only one",
     "two nodes or more, and three quarters of a block or a leaf",
 )
 FLEET_SILENT = _shared(
     "fleet-silent",
     "Most of the fleet has stopped reporting",
     "Look at the network between the nodes and the broker, and run `railwatch doctor`.",
-    "fewer than two nodes are lost",
+    "none is lost, or for five minutes only one",
     "three nodes or more, over half of all, and in more than one block",
 )
 BROKER_DOWN = _shared(
@@ -61,6 +62,26 @@ SLURM_DOWN = replace(
     severity=Severity.WARNING,
 )
 
+STILL_DRAINED = Rule(
+    "still-drained",
+    Severity.WARNING,
+    Action.NONE,
+    "Its fault is gone, and it is still drained",
+    "See why with `railwatch slurm drains`. If it is sound, resume it with scontrol.",
+    Clearing.RECOVERY,
+    recovery="it is resumed, or has another reason",
+)
+TEST_PAGE = Rule(
+    "test-page",
+    Severity.CRITICAL,
+    Action.NONE,
+    "This is a test, and nothing is wrong",
+    "Nothing.",
+    Clearing.QUIET,
+    MINUTE_S,
+    when="`railwatch doctor --page` is run",
+)
+
 
 def _outlier(code: str, summary: str, next_step: str, when: str) -> Rule:
     return Rule(
@@ -83,6 +104,6 @@ SLOW = _outlier(
 )
 ALL = (
     *(lost.NODE_LOST, lost.TWINNED, HOT, SLOW, SWITCH_PORTS, BLOCK_SILENT, FLEET_SILENT),
-    *(BROKER_DOWN, DRAIN_LIMIT, SLURM_DOWN, checks.SLOW_SWITCH, checks.SLOW_LINK),
+    *(BROKER_DOWN, DRAIN_LIMIT, SLURM_DOWN, STILL_DRAINED, TEST_PAGE, checks.SLOW_SWITCH, checks.SLOW_LINK),
 )
 CODES = frozenset(rule.code for rule in ALL)

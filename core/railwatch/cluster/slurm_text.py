@@ -22,7 +22,12 @@ class SlurmNode(NamedTuple):
 
     @property
     def is_ours(self) -> bool:
-        return self.is_out and self.reason.startswith(TAG)
+        return self.state.startswith(("drain", "down")) and self.reason.startswith(TAG)
+
+    @property
+    def can_resume(self) -> bool:
+        """It has no job, its slurmd answers, and no reboot is pending."""
+        return self.state.rstrip("$") in ("drained", "down")
 
     @property
     def is_out(self) -> bool:

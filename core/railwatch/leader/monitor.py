@@ -12,6 +12,7 @@ from railwatch.bus.connection import Broker
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.leader.agents import channel_to, errors_of
+from railwatch.leader.crew import who_am_i
 from railwatch.names import MONITOR_HOST
 from railwatch.tasks import wait_up_to
 from railwatch.text import clean
@@ -63,6 +64,11 @@ async def history(config: Config, nodes: Sequence[str], since_s: float) -> dict[
     return dict(
         json.loads((await call(config, lambda stub: stub.GetHistory(request, timeout=TIMEOUT_S))).json)
     )
+
+
+async def try_webhooks(config: Config) -> dict[str, str]:
+    request = pb.TryWebhooksRequest(by=who_am_i())
+    return dict((await call(config, lambda stub: stub.TryWebhooks(request, timeout=TIMEOUT_S))).refusals)
 
 
 @contextlib.asynccontextmanager

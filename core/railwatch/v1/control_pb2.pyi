@@ -688,12 +688,15 @@ class ExamineResponse(_message.Message):
     EXPOSED_FILES_FIELD_NUMBER: _builtins.int
     LIBRARIES_FIELD_NUMBER: _builtins.int
     BROKER_TROUBLE_FIELD_NUMBER: _builtins.int
+    MOST_DRAINED_SHARE_FIELD_NUMBER: _builtins.int
     now_unix_s: _builtins.float
     version: _builtins.str
     certificate: _builtins.str
     """PEM. Empty if it has none."""
     broker_trouble: _builtins.str
     """Empty while it is connected."""
+    most_drained_share: _builtins.float
+    """The limit of its Slurm hooks. Zero if they may not drain."""
     @_builtins.property
     def status(self) -> _node_pb2.Status: ...
     @_builtins.property
@@ -714,10 +717,11 @@ class ExamineResponse(_message.Message):
         exposed_files: _abc.Iterable[_builtins.str] | None = ...,
         libraries: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         broker_trouble: _builtins.str = ...,
+        most_drained_share: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["broker_trouble", b"broker_trouble", "certificate", b"certificate", "exposed_files", b"exposed_files", "libraries", b"libraries", "now_unix_s", b"now_unix_s", "status", b"status", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["broker_trouble", b"broker_trouble", "certificate", b"certificate", "exposed_files", b"exposed_files", "libraries", b"libraries", "most_drained_share", b"most_drained_share", "now_unix_s", b"now_unix_s", "status", b"status", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -113,6 +113,7 @@ class Standing(_message.Message):
     NODES_FIELD_NUMBER: _builtins.int
     NOTICES_FIELD_NUMBER: _builtins.int
     WEBHOOKS_FIELD_NUMBER: _builtins.int
+    MOST_DRAINED_SHARE_FIELD_NUMBER: _builtins.int
     simulated: _builtins.bool
     grpc_address: _builtins.str
     """As in an inventory."""
@@ -120,6 +121,7 @@ class Standing(_message.Message):
     has_slurm: _builtins.bool
     """Heavy probes need its reservation."""
     webhooks: _builtins.int
+    most_drained_share: _builtins.float
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Standing.Node]: ...
     @_builtins.property
@@ -136,10 +138,11 @@ class Standing(_message.Message):
         nodes: _abc.Iterable[Global___Standing.Node] | None = ...,
         notices: _abc.Iterable[_builtins.str] | None = ...,
         webhooks: _builtins.int = ...,
+        most_drained_share: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["grpc_address", b"grpc_address", "grpc_socket", b"grpc_socket", "has_slurm", b"has_slurm", "nodes", b"nodes", "notices", b"notices", "simulated", b"simulated", "webhooks", b"webhooks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["grpc_address", b"grpc_address", "grpc_socket", b"grpc_socket", "has_slurm", b"has_slurm", "most_drained_share", b"most_drained_share", "nodes", b"nodes", "notices", b"notices", "simulated", b"simulated", "webhooks", b"webhooks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

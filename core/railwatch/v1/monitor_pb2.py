@@ -25,13 +25,15 @@ _sym_db = _symbol_database.Default()
 from railwatch.v1 import fault_pb2 as railwatch_dot_v1_dot_fault__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1arailwatch/v1/monitor.proto\x12\x0crailwatch.v1\x1a\x18railwatch/v1/fault.proto\"^\n\x11\x41\x63kFindingRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\r\n\x05\x66\x61ult\x18\x02 \x01(\t\x12\n\n\x02\x62y\x18\x03 \x01(\t\x12\x0c\n\x04note\x18\x04 \x01(\t\x12\x12\n\nduration_s\x18\x05 \x01(\x01\"8\n\x12\x41\x63kFindingResponse\x12\"\n\x05\x66\x61ult\x18\x01 \x01(\x0b\x32\x13.railwatch.v1.Fault\"*\n\rRetireRequest\x12\r\n\x05nodes\x18\x01 \x03(\t\x12\n\n\x02\x62y\x18\x02 \x01(\t\"\x10\n\x0eRetireResponse\"3\n\x11GetHistoryRequest\x12\r\n\x05nodes\x18\x01 \x03(\t\x12\x0f\n\x07since_s\x18\x02 \x01(\x01\"\"\n\x12GetHistoryResponse\x12\x0c\n\x04json\x18\x01 \x01(\x0c\".\n\x11StartCheckRequest\x12\r\n\x05order\x18\x01 \x01(\x0c\x12\n\n\x02\x62y\x18\x02 \x01(\t\"$\n\x12StartCheckResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"$\n\x12\x43\x61ncelCheckRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x15\n\x13\x43\x61ncelCheckResponse\"\"\n\x10GetReportRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"!\n\x11GetReportResponse\x12\x0c\n\x04json\x18\x01 \x01(\x0c\"@\n\x0eReserveRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\x12\x0f\n\x07prolong\x18\x03 \x01(\x08\"~\n\x0fReserveResponse\x12;\n\x07refused\x18\x01 \x03(\x0b\x32*.railwatch.v1.ReserveResponse.RefusedEntry\x1a.\n\x0cRefusedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\"\n\x10UnreserveRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x13\n\x11UnreserveResponse2\x80\x05\n\x0eMonitorService\x12O\n\nAckFinding\x12\x1f.railwatch.v1.AckFindingRequest\x1a .railwatch.v1.AckFindingResponse\x12\x43\n\x06Retire\x12\x1b.railwatch.v1.RetireRequest\x1a\x1c.railwatch.v1.RetireResponse\x12O\n\nGetHistory\x12\x1f.railwatch.v1.GetHistoryRequest\x1a .railwatch.v1.GetHistoryResponse\x12O\n\nStartCheck\x12\x1f.railwatch.v1.StartCheckRequest\x1a .railwatch.v1.StartCheckResponse\x12R\n\x0b\x43\x61ncelCheck\x12 .railwatch.v1.CancelCheckRequest\x1a!.railwatch.v1.CancelCheckResponse\x12L\n\tGetReport\x12\x1e.railwatch.v1.GetReportRequest\x1a\x1f.railwatch.v1.GetReportResponse\x12\x46\n\x07Reserve\x12\x1c.railwatch.v1.ReserveRequest\x1a\x1d.railwatch.v1.ReserveResponse\x12L\n\tUnreserve\x12\x1e.railwatch.v1.UnreserveRequest\x1a\x1f.railwatch.v1.UnreserveResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1arailwatch/v1/monitor.proto\x12\x0crailwatch.v1\x1a\x18railwatch/v1/fault.proto\"^\n\x11\x41\x63kFindingRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\x12\r\n\x05\x66\x61ult\x18\x02 \x01(\t\x12\n\n\x02\x62y\x18\x03 \x01(\t\x12\x0c\n\x04note\x18\x04 \x01(\t\x12\x12\n\nduration_s\x18\x05 \x01(\x01\"8\n\x12\x41\x63kFindingResponse\x12\"\n\x05\x66\x61ult\x18\x01 \x01(\x0b\x32\x13.railwatch.v1.Fault\"*\n\rRetireRequest\x12\r\n\x05nodes\x18\x01 \x03(\t\x12\n\n\x02\x62y\x18\x02 \x01(\t\"\x10\n\x0eRetireResponse\" \n\x12TryWebhooksRequest\x12\n\n\x02\x62y\x18\x01 \x01(\t\"\x89\x01\n\x13TryWebhooksResponse\x12\x41\n\x08refusals\x18\x01 \x03(\x0b\x32/.railwatch.v1.TryWebhooksResponse.RefusalsEntry\x1a/\n\rRefusalsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"3\n\x11GetHistoryRequest\x12\r\n\x05nodes\x18\x01 \x03(\t\x12\x0f\n\x07since_s\x18\x02 \x01(\x01\"\"\n\x12GetHistoryResponse\x12\x0c\n\x04json\x18\x01 \x01(\x0c\".\n\x11StartCheckRequest\x12\r\n\x05order\x18\x01 \x01(\x0c\x12\n\n\x02\x62y\x18\x02 \x01(\t\"$\n\x12StartCheckResponse\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"$\n\x12\x43\x61ncelCheckRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x15\n\x13\x43\x61ncelCheckResponse\"\"\n\x10GetReportRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"!\n\x11GetReportResponse\x12\x0c\n\x04json\x18\x01 \x01(\x0c\"@\n\x0eReserveRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\x12\x0f\n\x07prolong\x18\x03 \x01(\x08\"~\n\x0fReserveResponse\x12;\n\x07refused\x18\x01 \x03(\x0b\x32*.railwatch.v1.ReserveResponse.RefusedEntry\x1a.\n\x0cRefusedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\"\n\x10UnreserveRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\"\x13\n\x11UnreserveResponse2\xd4\x05\n\x0eMonitorService\x12O\n\nAckFinding\x12\x1f.railwatch.v1.AckFindingRequest\x1a .railwatch.v1.AckFindingResponse\x12\x43\n\x06Retire\x12\x1b.railwatch.v1.RetireRequest\x1a\x1c.railwatch.v1.RetireResponse\x12R\n\x0bTryWebhooks\x12 .railwatch.v1.TryWebhooksRequest\x1a!.railwatch.v1.TryWebhooksResponse\x12O\n\nGetHistory\x12\x1f.railwatch.v1.GetHistoryRequest\x1a .railwatch.v1.GetHistoryResponse\x12O\n\nStartCheck\x12\x1f.railwatch.v1.StartCheckRequest\x1a .railwatch.v1.StartCheckResponse\x12R\n\x0b\x43\x61ncelCheck\x12 .railwatch.v1.CancelCheckRequest\x1a!.railwatch.v1.CancelCheckResponse\x12L\n\tGetReport\x12\x1e.railwatch.v1.GetReportRequest\x1a\x1f.railwatch.v1.GetReportResponse\x12\x46\n\x07Reserve\x12\x1c.railwatch.v1.ReserveRequest\x1a\x1d.railwatch.v1.ReserveResponse\x12L\n\tUnreserve\x12\x1e.railwatch.v1.UnreserveRequest\x1a\x1f.railwatch.v1.UnreserveResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'railwatch.v1.monitor_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_TRYWEBHOOKSRESPONSE_REFUSALSENTRY']._loaded_options = None
+  _globals['_TRYWEBHOOKSRESPONSE_REFUSALSENTRY']._serialized_options = b'8\001'
   _globals['_RESERVERESPONSE_REFUSEDENTRY']._loaded_options = None
   _globals['_RESERVERESPONSE_REFUSEDENTRY']._serialized_options = b'8\001'
   _globals['_ACKFINDINGREQUEST']._serialized_start=70
@@ -42,32 +44,38 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RETIREREQUEST']._serialized_end=266
   _globals['_RETIRERESPONSE']._serialized_start=268
   _globals['_RETIRERESPONSE']._serialized_end=284
-  _globals['_GETHISTORYREQUEST']._serialized_start=286
-  _globals['_GETHISTORYREQUEST']._serialized_end=337
-  _globals['_GETHISTORYRESPONSE']._serialized_start=339
-  _globals['_GETHISTORYRESPONSE']._serialized_end=373
-  _globals['_STARTCHECKREQUEST']._serialized_start=375
-  _globals['_STARTCHECKREQUEST']._serialized_end=421
-  _globals['_STARTCHECKRESPONSE']._serialized_start=423
-  _globals['_STARTCHECKRESPONSE']._serialized_end=459
-  _globals['_CANCELCHECKREQUEST']._serialized_start=461
-  _globals['_CANCELCHECKREQUEST']._serialized_end=497
-  _globals['_CANCELCHECKRESPONSE']._serialized_start=499
-  _globals['_CANCELCHECKRESPONSE']._serialized_end=520
-  _globals['_GETREPORTREQUEST']._serialized_start=522
-  _globals['_GETREPORTREQUEST']._serialized_end=556
-  _globals['_GETREPORTRESPONSE']._serialized_start=558
-  _globals['_GETREPORTRESPONSE']._serialized_end=591
-  _globals['_RESERVEREQUEST']._serialized_start=593
-  _globals['_RESERVEREQUEST']._serialized_end=657
-  _globals['_RESERVERESPONSE']._serialized_start=659
-  _globals['_RESERVERESPONSE']._serialized_end=785
-  _globals['_RESERVERESPONSE_REFUSEDENTRY']._serialized_start=739
-  _globals['_RESERVERESPONSE_REFUSEDENTRY']._serialized_end=785
-  _globals['_UNRESERVEREQUEST']._serialized_start=787
-  _globals['_UNRESERVEREQUEST']._serialized_end=821
-  _globals['_UNRESERVERESPONSE']._serialized_start=823
-  _globals['_UNRESERVERESPONSE']._serialized_end=842
-  _globals['_MONITORSERVICE']._serialized_start=845
-  _globals['_MONITORSERVICE']._serialized_end=1485
+  _globals['_TRYWEBHOOKSREQUEST']._serialized_start=286
+  _globals['_TRYWEBHOOKSREQUEST']._serialized_end=318
+  _globals['_TRYWEBHOOKSRESPONSE']._serialized_start=321
+  _globals['_TRYWEBHOOKSRESPONSE']._serialized_end=458
+  _globals['_TRYWEBHOOKSRESPONSE_REFUSALSENTRY']._serialized_start=411
+  _globals['_TRYWEBHOOKSRESPONSE_REFUSALSENTRY']._serialized_end=458
+  _globals['_GETHISTORYREQUEST']._serialized_start=460
+  _globals['_GETHISTORYREQUEST']._serialized_end=511
+  _globals['_GETHISTORYRESPONSE']._serialized_start=513
+  _globals['_GETHISTORYRESPONSE']._serialized_end=547
+  _globals['_STARTCHECKREQUEST']._serialized_start=549
+  _globals['_STARTCHECKREQUEST']._serialized_end=595
+  _globals['_STARTCHECKRESPONSE']._serialized_start=597
+  _globals['_STARTCHECKRESPONSE']._serialized_end=633
+  _globals['_CANCELCHECKREQUEST']._serialized_start=635
+  _globals['_CANCELCHECKREQUEST']._serialized_end=671
+  _globals['_CANCELCHECKRESPONSE']._serialized_start=673
+  _globals['_CANCELCHECKRESPONSE']._serialized_end=694
+  _globals['_GETREPORTREQUEST']._serialized_start=696
+  _globals['_GETREPORTREQUEST']._serialized_end=730
+  _globals['_GETREPORTRESPONSE']._serialized_start=732
+  _globals['_GETREPORTRESPONSE']._serialized_end=765
+  _globals['_RESERVEREQUEST']._serialized_start=767
+  _globals['_RESERVEREQUEST']._serialized_end=831
+  _globals['_RESERVERESPONSE']._serialized_start=833
+  _globals['_RESERVERESPONSE']._serialized_end=959
+  _globals['_RESERVERESPONSE_REFUSEDENTRY']._serialized_start=913
+  _globals['_RESERVERESPONSE_REFUSEDENTRY']._serialized_end=959
+  _globals['_UNRESERVEREQUEST']._serialized_start=961
+  _globals['_UNRESERVEREQUEST']._serialized_end=995
+  _globals['_UNRESERVERESPONSE']._serialized_start=997
+  _globals['_UNRESERVERESPONSE']._serialized_end=1016
+  _globals['_MONITORSERVICE']._serialized_start=1019
+  _globals['_MONITORSERVICE']._serialized_end=1743
 # @@protoc_insertion_point(module_scope)

@@ -45,6 +45,11 @@ class MonitorServiceStub:
                 request_serializer=railwatch_dot_v1_dot_monitor__pb2.RetireRequest.SerializeToString,
                 response_deserializer=railwatch_dot_v1_dot_monitor__pb2.RetireResponse.FromString,
                 _registered_method=True)
+        self.TryWebhooks = channel.unary_unary(
+                '/railwatch.v1.MonitorService/TryWebhooks',
+                request_serializer=railwatch_dot_v1_dot_monitor__pb2.TryWebhooksRequest.SerializeToString,
+                response_deserializer=railwatch_dot_v1_dot_monitor__pb2.TryWebhooksResponse.FromString,
+                _registered_method=True)
         self.GetHistory = channel.unary_unary(
                 '/railwatch.v1.MonitorService/GetHistory',
                 request_serializer=railwatch_dot_v1_dot_monitor__pb2.GetHistoryRequest.SerializeToString,
@@ -90,6 +95,13 @@ class MonitorServiceServicer:
 
     def Retire(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TryWebhooks(self, request, context):
+        """Raises an incident that is only a test.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -144,6 +156,11 @@ def add_MonitorServiceServicer_to_server(servicer, server):
                     servicer.Retire,
                     request_deserializer=railwatch_dot_v1_dot_monitor__pb2.RetireRequest.FromString,
                     response_serializer=railwatch_dot_v1_dot_monitor__pb2.RetireResponse.SerializeToString,
+            ),
+            'TryWebhooks': grpc.unary_unary_rpc_method_handler(
+                    servicer.TryWebhooks,
+                    request_deserializer=railwatch_dot_v1_dot_monitor__pb2.TryWebhooksRequest.FromString,
+                    response_serializer=railwatch_dot_v1_dot_monitor__pb2.TryWebhooksResponse.SerializeToString,
             ),
             'GetHistory': grpc.unary_unary_rpc_method_handler(
                     servicer.GetHistory,
@@ -231,6 +248,33 @@ class MonitorService:
             '/railwatch.v1.MonitorService/Retire',
             railwatch_dot_v1_dot_monitor__pb2.RetireRequest.SerializeToString,
             railwatch_dot_v1_dot_monitor__pb2.RetireResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TryWebhooks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/railwatch.v1.MonitorService/TryWebhooks',
+            railwatch_dot_v1_dot_monitor__pb2.TryWebhooksRequest.SerializeToString,
+            railwatch_dot_v1_dot_monitor__pb2.TryWebhooksResponse.FromString,
             options,
             channel_credentials,
             insecure,

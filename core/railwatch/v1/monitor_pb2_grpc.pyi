@@ -36,6 +36,8 @@ class MonitorServiceStub:
     AckFinding: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.AckFindingRequest, _monitor_pb2.AckFindingResponse]
     """One of the monitor's own faults, or one of a node whose agent is not there to take it."""
     Retire: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.RetireRequest, _monitor_pb2.RetireResponse]
+    TryWebhooks: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.TryWebhooksRequest, _monitor_pb2.TryWebhooksResponse]
+    """Raises an incident that is only a test."""
     GetHistory: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.GetHistoryRequest, _monitor_pb2.GetHistoryResponse]
     StartCheck: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.StartCheckRequest, _monitor_pb2.StartCheckResponse]
     """A check that the monitor leads."""
@@ -53,6 +55,8 @@ class MonitorServiceAsyncStub(MonitorServiceStub):
     AckFinding: _aio.UnaryUnaryMultiCallable[_monitor_pb2.AckFindingRequest, _monitor_pb2.AckFindingResponse]  # type: ignore[assignment]
     """One of the monitor's own faults, or one of a node whose agent is not there to take it."""
     Retire: _aio.UnaryUnaryMultiCallable[_monitor_pb2.RetireRequest, _monitor_pb2.RetireResponse]  # type: ignore[assignment]
+    TryWebhooks: _aio.UnaryUnaryMultiCallable[_monitor_pb2.TryWebhooksRequest, _monitor_pb2.TryWebhooksResponse]  # type: ignore[assignment]
+    """Raises an incident that is only a test."""
     GetHistory: _aio.UnaryUnaryMultiCallable[_monitor_pb2.GetHistoryRequest, _monitor_pb2.GetHistoryResponse]  # type: ignore[assignment]
     StartCheck: _aio.UnaryUnaryMultiCallable[_monitor_pb2.StartCheckRequest, _monitor_pb2.StartCheckResponse]  # type: ignore[assignment]
     """A check that the monitor leads."""
@@ -79,6 +83,14 @@ class MonitorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _monitor_pb2.RetireRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_monitor_pb2.RetireResponse, _abc.Awaitable[_monitor_pb2.RetireResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def TryWebhooks(
+        self,
+        request: _monitor_pb2.TryWebhooksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_monitor_pb2.TryWebhooksResponse, _abc.Awaitable[_monitor_pb2.TryWebhooksResponse]]:
+        """Raises an incident that is only a test."""
 
     @_abc_1.abstractmethod
     def GetHistory(

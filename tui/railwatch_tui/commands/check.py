@@ -69,6 +69,9 @@ def run(config: Config, wanted: plan.Plan, options: Options, manner: Manner) -> 
             *check_text.forecast_lines(planned, ahead)
         )
         return 0
+    if order and not planned.targets:
+        why = next((f": {node}: {cause}" for node, cause in planned.absent.items()), "")
+        raise RailwatchError(f"there is no node to check{why}")
     intent = clean(f"{planned.title}: {check_text.cost(planned, ahead)}")
     print(intent, end=". Go ahead? [y/N] " if not manner.yes else "\n", file=sys.stderr, flush=True)
     if not manner.yes and sys.stdin.readline().strip().casefold() not in ("y", "yes"):

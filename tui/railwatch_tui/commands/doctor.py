@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from railwatch import names
 from railwatch.bus.connection import Broker
 from railwatch.bus.viewer import Viewer
-from railwatch.config import Config
+from railwatch.config import BrokerConfig, Config
 from railwatch.errors import RailwatchError
 from railwatch.files import is_exposed, read_text
 from railwatch.fleet.node import Contact
@@ -36,12 +36,12 @@ _EXAMINE_S = 100.0
 _Found = list[tuple[str, Remark]]
 
 
-def run(config: Config, wanted: str | None, as_json: bool) -> int:
+def run(config: Config, wanted: str | None, page: bool, as_json: bool) -> int:
     named = [] if wanted in (None, "all") else hostlist.nodes(wanted or "")
     if wanted not in (None, "all") and not named:
         raise RailwatchError("the hostlist is empty")
     alike: dict[Remark, list[str]] = defaultdict(list)
-    for node, remark in asyncio.run(_examine(config, named, wanted == "all")):
+    for node, remark in asyncio.run(_examine(config, named, wanted == "all", page)):
         alike[remark].append(node)
     ranked = sorted(alike.items(), key=lambda item: (-list(Grade).index(item[0].grade), item[1] != [""]))
     if as_json:
@@ -61,7 +61,7 @@ def run(config: Config, wanted: str | None, as_json: bool) -> int:
     return 1 if Grade.PROBLEM in grades else 2 if Grade.UNKNOWN in grades else 0
 
 
-async def _examine(config: Config, named: list[str], everyone: bool) -> _Found:
+async def _examine(config: Config, named: list[str], everyone: bool, page: bool) -> _Found:
     found: _Found = [("", remark) for remark in _of_files(config)]
     try:
         Broker(config)
@@ -78,13 +78,15 @@ async def _examine(config: Config, named: list[str], everyone: bool) -> _Found:
         found.append(("", Remark(Grade.PROBLEM, "agent", "it does not answer", mend)))
     if is_reached and not is_node:
         snapshot = await Viewer(config).look(named or None)
-        found += [("", remark) async for remark in _of_monitor(config, snapshot)]
+        found += [("", remark) async for remark in _of_monitor(config, snapshot, page)]
         listed = named or list(snapshot.names)
         found += _of_contact(snapshot, listed)
         live = [name for name in listed if snapshot.node(name).live and name != (local and local[0])]
-        found += await _of_agents(config, live) if live and (named or everyone) else []
-    elif named or everyone:
-        text = "other nodes take the broker, and an operator's config"
+        if live and (named or everyone):
+            standing = await monitor.find(config)
+            found += await _of_agents(config, live, standing.most_drained_share if standing else 0.0)
+    elif named or everyone or page:
+        text = "other nodes and pages take the broker, and an operator's config"
         found.append(("", Remark(Grade.UNKNOWN, "nodes", text)))
     return found
 
@@ -124,6 +126,8 @@ async def _of_broker(config: Config, role: str) -> AsyncIterator[Remark]:
             await asyncio.sleep(0.5)
     except RailwatchError as error:
         mend = "On the broker's host, see `systemctl status mosquitto`, its log, and its firewall."
+        if config.broker == BrokerConfig():
+            mend = "No config names a broker. Give --config: a node's is /etc/railwatch/agent/railwatch.toml."
         yield Remark(Grade.PROBLEM, "broker", str(error), mend)
         return
     yield Remark(Grade.OK, "broker", f"{broker.address} takes this login")
@@ -151,18 +155,23 @@ async def _of_broker(config: Config, role: str) -> AsyncIterator[Remark]:
         yield Remark(Grade.OK, "acl", "this role cannot write outside its own topics")
 
 
-async def _of_monitor(config: Config, snapshot: Snapshot) -> AsyncIterator[Remark]:
+async def _of_monitor(config: Config, snapshot: Snapshot, page: bool) -> AsyncIterator[Remark]:
     mend = "See `systemctl status railwatch-monitor`. Without it, no incident pages anyone."
     if snapshot.monitor_silent or not (standing := await monitor.find(config)):
+        if all(node.contact is Contact.NEVER for node in snapshot.nodes.values()):
+            mend = f"No node is heard either: is the cluster called '{config.cluster}'? If so: {mend}"
         yield Remark(
             Grade.PROBLEM, "monitor", "it is silent" if snapshot.monitor_silent else "none is heard", mend
         )
         return
     try:
         await monitor.history(config, ["-"], 0)
-        yield Remark(Grade.OK, "monitor", "it answers")
     except RailwatchError as error:
         yield Remark(Grade.PROBLEM, "monitor", str(error), "Open its port, or set monitor.advertise.")
+    else:
+        yield Remark(Grade.OK, "monitor", "it answers")
+        for name, refusal in (await monitor.try_webhooks(config) if page else {}).items():
+            yield advice.of_webhook(name, refusal)
     for notice in standing.notices:
         yield Remark(Grade.PROBLEM, "monitor", clean(notice), "See `journalctl -u railwatch-monitor`.")
     if not standing.webhooks:
@@ -183,10 +192,10 @@ def _of_contact(snapshot: Snapshot, listed: list[str]) -> Iterator[tuple[str, Re
             yield node.name, Remark(Grade.PROBLEM, "reporting", node.reason, mend)
 
 
-async def _of_agents(config: Config, nodes: list[str]) -> _Found:
+async def _of_agents(config: Config, nodes: list[str], drained_share: float = 0.0) -> _Found:
     async def examine(node: str, agent: "Stub") -> list[Remark]:
         answer = await agent.Examine(control_pb2.ExamineRequest(node=node), timeout=_EXAMINE_S)
-        return list(advice.of_agent(answer, time.time()))
+        return list(advice.of_agent(answer, time.time(), drained_share))
 
     found: _Found = []
     for node, answer in (await operate.on_each(config, nodes, examine)).items():

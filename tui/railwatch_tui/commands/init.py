@@ -38,6 +38,7 @@ def run(given: Config, cluster: str | None, nodes: str, broker_host: str, folder
     cluster = names.require_name(given.cluster if cluster is None else cluster, "cluster")
     try:
         _require_same_cluster(folder, cluster, broker)
+        _require_same_authority(folder)
         added = _write(folder, cluster, members, broker, given.topology, slurm)
     except OSError as error:
         raise RailwatchError(f"{error.filename}: cannot write: {error.strerror}") from None
@@ -75,6 +76,14 @@ def _require_same_cluster(folder: Path, cluster: str, broker: BrokerAddress) -> 
             )
 
 
+def _require_same_authority(folder: Path) -> None:
+    """No one would accept the certificates of a second."""
+    own = folder / "ca/ca.crt"
+    for path in (*folder.glob("*/ca.crt"), *folder.glob("nodes/*/ca.crt")):
+        if not own.exists() or read_text(path) != read_text(own):
+            raise RailwatchError(f"{own.parent} is missing, or is not the authority of {path}: put that back")
+
+
 def _write(
     folder: Path, cluster: str, members: list[str], broker: BrokerAddress, topology: Path | None, slurm: bool
 ) -> int:
@@ -109,15 +118,16 @@ def _write(
         output.say(
             "--slurm changes no config that exists: add `enabled = true` under [slurm] in the monitor's."
         )
-    _write_once(folder / "monitor/railwatch-monitor.service", _unit("monitor"))
+    write_private(folder / "monitor/railwatch-monitor.service", _unit("monitor"))
     added, unit, scripts = 0, _unit("agent"), importlib.resources.files("railwatch_slurm")
     hooks = {name: scripts.joinpath(name).read_text() for name in ("prolog.sh", "health-check.sh")}
     for node in members:
         home = private("nodes", node)
         added += role(home, node, node, agent=AgentConfig(node=node), slurm=follows)
-        _write_once(home / "railwatch-agent.service", unit)
+        write_private(home / "railwatch-agent.service", unit)
         for name, text in hooks.items():
-            _write_once(home / name, text, 0o700)
+            write_private(home / name, text)
+            (home / name).chmod(0o700)
     if authority.renewed:
         output.say(
             f"Renewed {counted(len(authority.renewed), 'certificate')}. Copy each, and restart what uses it:"
@@ -141,11 +151,10 @@ def _update_monitor(path: Path, members: list[str], topology: Path | None) -> No
         output.say(f"{path} has changed: copy it to the monitor's host again, and restart the monitor.")
 
 
-def _write_once(path: Path, text: str, mode: int = 0o600) -> None:
+def _write_once(path: Path, text: str) -> None:
     """A site may have edited the file since."""
     if not path.exists():
         write_private(path, text)
-        path.chmod(mode)
 
 
 def _unit(service: str) -> str:

@@ -22,9 +22,8 @@ def run(config: Config, wanted: str | None, diff: bool, as_json: bool) -> int:
         listed = [each._asdict() | {"stands_out": each.stands_out} for each in found]
         output.print_json({"simulated": snapshot.simulated, "variants": listed, "unknown_nodes": unknown})
     else:
-        output.say(
-            *output.table(list(map(_row, found))) or [f"{counted(len(inventories), 'node')}, all alike."]
-        )
+        alike = [f"{counted(len(inventories), 'node')}, all alike."] * bool(inventories)
+        output.say(*output.table(list(map(_row, found))) or alike)
         output.say(*[f"Not known: {hostlist.brief(unknown)}"] * bool(unknown))
         output.say(*status.caveats(config, snapshot, nodes, snapshot.has_roster or wanted is not None))
     return 1 if diff and found else 2 if unknown or not nodes else 0

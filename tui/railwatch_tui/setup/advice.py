@@ -73,7 +73,18 @@ def of_clock(skew_s: float) -> Remark:
     return Remark(Grade.OK, "clock", "it agrees with this host's")
 
 
-def of_agent(answer: control_pb2.ExamineResponse, now_unix_s: float) -> Iterator[Remark]:
+def of_webhook(name: str, refusal: str) -> Remark:
+    if refusal:
+        return Remark(
+            Grade.PROBLEM, "webhook", clean(f"{name}: {refusal}"), "Look at its url, kind and token."
+        )
+    return Remark(Grade.OK, "webhook", clean(f"{name} has taken the test"))
+
+
+def of_agent(
+    answer: control_pb2.ExamineResponse, now_unix_s: float, drained_share: float
+) -> Iterator[Remark]:
+    """`drained_share` is the monitor's limit, or zero if that is not known."""
     node = Node("", Contact.LIVE, answer.status)
     if answer.version == __version__:
         yield Remark(Grade.OK, "agent", "it answers")
@@ -84,6 +95,9 @@ def of_agent(answer: control_pb2.ExamineResponse, now_unix_s: float) -> Iterator
         yield Remark(
             Grade.PROBLEM, "agent", clean(answer.broker_trouble), "Look at broker.url in its config."
         )
+    if drained_share and answer.most_drained_share not in (0, drained_share):
+        text = f"its hooks' limit is {answer.most_drained_share:g}, and the monitor's {drained_share:g}"
+        yield Remark(Grade.PROBLEM, "slurm", text, "Give both the same slurm.most_drained_share.")
     yield of_clock(answer.now_unix_s - now_unix_s)
     yield from [of_certificate("certificate", answer.certificate, now_unix_s)] if answer.certificate else []
     yield from map(exposed, answer.exposed_files)
