@@ -50,12 +50,13 @@ protos: $(VENV)/has-lint
 codes: $(VENV)/has-package
 	$(BIN)/python scripts/generate_codes.py
 
-bench: $(VENV)/has-test
+bench: $(VENV)/has-test .venv-hta/has-hta
 	$(BIN)/python -m bench.alert_latency
 	$(BIN)/python -m bench.agent_footprint
 	$(BIN)/python -m bench.topology_load
 	$(BIN)/python -m bench.hot_loop
 	$(BIN)/python -m bench.culprits
+	$(BIN)/python -m bench.job_summary
 
 bench-vm: $(VENV)/has-test
 	$(BIN)/python -m bench.perftest_peer
@@ -69,6 +70,11 @@ torch: .venv-torch/has-torch
 .venv-torch/has-torch:
 	$(PYTHON) -m venv .venv-torch
 	.venv-torch/bin/python -m pip install --quiet $(TORCH)
+	touch $@
+
+.venv-hta/has-hta:
+	$(PYTHON) -m venv .venv-hta
+	.venv-hta/bin/python -m pip install --quiet HolisticTraceAnalysis==0.5.0
 	touch $@
 
 pins:

@@ -1,82 +1,17 @@
 """The real app and the real fleet, fed by hand in place of a broker."""
 
-import asyncio
-import contextlib
 import time
 
 import pytest
 
-from railwatch.bus.viewer import Viewer
-from railwatch.config import Config
 from railwatch.node import messages
 from railwatch.readings import Function, Process
 from railwatch.v1 import fleet_pb2, probe_pb2
-from railwatch_tui.app import RailwatchApp
 from railwatch_tui.views.topology import TopologyPage
-from tests.support.nodes import TOPICS, Watched, gpu, port, say
+from tests.support.nodes import TOPICS, Watched, gpu, port
 from tests.support.roots import xid
-from tests.support.screen import text_of
+from tests.support.tui import machine
 from tests.support.waiting import eventually
-
-TOPOLOGY = """\
-BlockName=rack-a Nodes=node[1-4]
-BlockName=rack-b Nodes=node[5-6]
-SwitchName=leaf1 Nodes=node[1-6]
-SwitchName=spine Switches=leaf1
-"""
-
-
-def machine(name, errors=0):
-    node = Watched(["nvidia", "rdma"], name=name).sample(gpu(0), gpu(1, power_w=512))
-    for step in range(2):
-        counters = {"tx_bytes_total": step * 25e9, "rx_bytes_total": step * 1e9, "rate_gbit_per_s": 380}
-        node.sample(port(0, **counters), port(1, symbol_error_total=step * errors, **counters), source="rdma")
-    return node
-
-
-class Session:
-    def __init__(self, app, pilot, viewer):
-        self.app, self.press, self.viewer = app, pilot.press, viewer
-
-    @property
-    def text(self):
-        return text_of(self.app)
-
-    def say(self, node, leaf, message, ago_s=0):
-        say(self.viewer.fleet, node, leaf, message, time.monotonic() - ago_s)
-
-    async def shows(self, *words, without=()):
-        with contextlib.suppress(AssertionError):
-            await eventually(
-                lambda: all(w in self.text for w in words) and not any(w in self.text for w in without), 10
-            )
-            return
-        pytest.fail(f"expected {words} without {without} in\n{self.text}")
-
-
-@pytest.fixture
-def open_tui(tmp_path):
-    @contextlib.asynccontextmanager
-    async def open_tui(size=(80, 24), topology=TOPOLOGY, filled=True):
-        (tmp_path / "topology.conf").write_text(topology or "")
-        viewer = Viewer(Config(topology=tmp_path / "topology.conf" if topology else None))
-        viewer.follow = asyncio.Event().wait
-        viewer.fleet.set_connected(True)
-        async with (app := RailwatchApp(Config(cluster="lab"), viewer)).run_test(size=size) as pilot:
-            session = Session(app, pilot, viewer)
-            if filled:
-                nodes = {
-                    f"node{number}": machine(f"node{number}", errors=7 * (number == 4))
-                    for number in range(1, 6)
-                }
-                nodes["node2"].log(xid(92))
-                nodes["node3"].log(xid(13), xid(79, bus=0x28, text="GPU has fallen off the bus."))
-                for name, node in nodes.items():
-                    session.say(name, "status", node.status())
-                await session.shows("1 unhealthy")
-            yield session
-
-    return open_tui
 
 
 @pytest.mark.parametrize("size", [(80, 24), (160, 48)])

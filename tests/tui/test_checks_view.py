@@ -4,9 +4,9 @@ from railwatch import config
 from railwatch.bus.viewer import Viewer
 from railwatch.checks import baseline
 from railwatch_tui.app import RailwatchApp
+from tests.support.tui import Session
 from tests.support.waiting import eventually
 from tests.system.test_checks import demo
-from tests.tui.test_app import Session
 
 
 async def test_marked_nodes_are_checked_and_the_verdict_leads_to_its_node(cluster, monkeypatch):

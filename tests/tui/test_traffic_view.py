@@ -6,8 +6,8 @@ from railwatch import config
 from railwatch.bus.viewer import Viewer
 from railwatch_tui.app import RailwatchApp
 from tests.support import needs
+from tests.support.tui import Session
 from tests.system.test_up_and_demo import start
-from tests.tui.test_app import Session
 
 
 async def test_the_view_starts_a_run_draws_it_and_stops_it(cluster, monkeypatch):

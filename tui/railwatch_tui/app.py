@@ -6,6 +6,7 @@ and paints the page in view from it, so pausing is just keeping the snapshot.
 
 import functools
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from textual.app import App, ComposeResult
@@ -29,11 +30,13 @@ from railwatch_tui.views.faults import FaultPage, FaultsPage
 from railwatch_tui.views.help import HelpPage
 from railwatch_tui.views.history import HistoryPage
 from railwatch_tui.views.inside import InsidePage
+from railwatch_tui.views.jobs import JobsPage
 from railwatch_tui.views.node import NodePage
-from railwatch_tui.views.page import Filter, Page, Target
+from railwatch_tui.views.page import Filter, Page, Question, Target
 from railwatch_tui.views.run import RunPage
 from railwatch_tui.views.topology import TopologyPage
 from railwatch_tui.views.traffic import TrafficPage
+from railwatch_tui.whereabouts import Hints
 from railwatch_tui.widgets.lines import Lines
 
 if TYPE_CHECKING:
@@ -42,6 +45,7 @@ if TYPE_CHECKING:
 _PAINT_S = 0.5
 _ALL_THE_WAY = 1_000_000
 _FILTER, _JUMP = "/", "node: "
+_NOT_PLACED = "Its node is not known. Open the profile from its job, or with `job view --nodes`."
 
 
 class RailwatchApp(App[None]):
@@ -56,6 +60,7 @@ class RailwatchApp(App[None]):
         ("2", "tab(1)", ""),
         ("3", "tab(2)", ""),
         ("4", "tab(3)", ""),
+        ("5", "tab(4)", ""),
         ("up,k", "move(-1)", ""),
         ("down,j", "move(1)", ""),
         ("left,h", "move(0, -1)", ""),
@@ -74,6 +79,10 @@ class RailwatchApp(App[None]):
         ("m", "next_shade", ""),
         ("i", "inside", ""),
         ("H", "history", ""),
+        ("N", "node", ""),
+        ("left_square_bracket", "turn(-1)", ""),
+        ("right_square_bracket", "turn(1)", ""),
+        *((key, f"question('{key}')", "") for key in "obSe"),
         ("a", "ack", ""),
         ("x", "clear", ""),
         ("space", "mark", ""),
@@ -84,13 +93,14 @@ class RailwatchApp(App[None]):
         ("question_mark", "help", ""),
     ]
 
-    def __init__(self, config: Config, viewer: Viewer) -> None:
+    def __init__(self, config: Config, viewer: Viewer, profile: tuple[Path, Hints] | None = None) -> None:
         super().__init__()
         self._config, self._viewer = config, viewer
         self._snapshot = Snapshot()
         self._paused = False
         self._map = TopologyPage()
-        self._tabs: list[Page] = [self._map, FaultsPage(), TrafficPage(), ChecksPage()]
+        self._jobs, self._profile = JobsPage(self._paint), profile
+        self._tabs: list[Page] = [self._map, FaultsPage(), TrafficPage(), ChecksPage(), self._jobs]
         self._trail: list[Page] = [self._map]
         self._header, self._footer = Lines("header"), Lines("footer")
         self._pages = Container(*self._tabs, id="pages")
@@ -110,7 +120,7 @@ class RailwatchApp(App[None]):
     async def on_mount(self) -> None:
         self.run_worker(self._viewer.follow())
         self.set_interval(_PAINT_S, self._tick)
-        await self._go([self._map])
+        await self._go([self._jobs, self._jobs.open(*self._profile)] if self._profile else [self._map])
 
     def on_resize(self) -> None:
         self.call_after_refresh(self._paint)
@@ -161,8 +171,9 @@ class RailwatchApp(App[None]):
         await self._go([self._tabs[index]])
 
     async def action_open(self) -> None:
-        if target := self._page.target():
-            await self._go([*self._trail, self._page_for(target)])
+        target = self._page.target()
+        if (page := self._page_for(target) if target else self._page.child()) is not None:
+            await self._go([*self._trail, page])
 
     async def action_help(self) -> None:
         await self._go(self._trail[:-1] if isinstance(self._page, HelpPage) else [*self._trail, HelpPage()])
@@ -200,6 +211,25 @@ class RailwatchApp(App[None]):
         self._page.next_shade()
         self._acted()
 
+    def action_turn(self, steps: int) -> None:
+        self._page.turn(steps)
+        self._acted()
+
+    def action_question(self, key: str) -> None:
+        async def outcome(question: Question, answer: str) -> str:
+            if isinstance(result := await question.on_answer(answer), str):
+                return result
+            await self._go([*self._trail, result])
+            return ""
+
+        if question := self._page.question(key):
+            self._ask(
+                *question[:2], lambda answer: self._in_background(outcome(question, answer), "Reading…")
+            )
+
+    async def action_node(self) -> None:
+        await self._open_about_node(NodePage)
+
     async def action_inside(self) -> None:
         await self._open_about_node(InsidePage)
 
@@ -207,7 +237,10 @@ class RailwatchApp(App[None]):
         await self._open_about_node(functools.partial(HistoryPage, self._config))
 
     async def _open_about_node(self, page_of: Callable[[str], Page]) -> None:
-        name = self._page.watches or (target.node if (target := self._page.target()) else None)
+        name = self._page.suspect()
+        if name == "":
+            self._acted(_NOT_PLACED)
+        name = name or (target.node if (target := self._page.target()) else None)
         if name and type(page := page_of(name)) is not type(self._page):
             await self._go([*self._trail, page])
 
@@ -244,7 +277,10 @@ class RailwatchApp(App[None]):
         self._ask("run PATTERN|FILE NODES [TIME]: ", suggestion, lambda request: self._plan(request, False))
 
     def action_check(self) -> None:
-        nodes = [self._page.watches] if self._page.watches else self._map.to_check()
+        if (name := self._page.suspect()) == "":
+            self._acted(_NOT_PLACED)
+            return
+        nodes = [name] if name else self._map.to_check()
         suggestion = f"quick {hostlist.ordered(nodes)}"
         self._ask("check PLAN|FILE NODES [TIME]: ", suggestion, lambda request: self._plan(request, True))
 

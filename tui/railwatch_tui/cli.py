@@ -11,7 +11,7 @@ from typer import Argument, Option
 from railwatch import __version__
 from railwatch.errors import RailwatchError
 from railwatch.text import clean
-from railwatch_tui import cli_check, cli_cluster, cli_faults, cli_topology, cli_traffic
+from railwatch_tui import cli_check, cli_cluster, cli_faults, cli_jobs, cli_topology, cli_traffic
 from railwatch_tui.options import (
     AsJson,
     BrokerUrl,
@@ -30,7 +30,7 @@ probe = typer.Typer(help="Load idle nodes and measure them.", no_args_is_help=Tr
 app.add_typer(probe, name="probe")
 app.add_typer(cli_faults.faults, name="faults")
 app.add_typer(cli_faults.maintenance, name="maintenance")
-app.add_typer(cli_faults.job, name="job")
+app.add_typer(cli_jobs.job, name="job")
 app.add_typer(cli_topology.topology, name="topology")
 app.add_typer(cli_traffic.traffic, name="traffic")
 app.add_typer(cli_check.check, name="check")

@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from railwatch_tui.cli_jobs import job
 from railwatch_tui.options import AsJson, BrokerUrl, ConfigFile, SomeNodes, settings_of
 
 faults = typer.Typer(help="List, silence and clear faults.", no_args_is_help=True)
 maintenance = typer.Typer(help="Let go of nodes' drivers, and send no alerts for them.", no_args_is_help=True)
-job = typer.Typer(help="Tell this node's agent of a job that can survive a fault.", no_args_is_help=True)
 
 OneNode = Annotated[str, Argument(metavar="NODE")]
 WhichFault = Annotated[str, Argument(metavar="FAULT", help="Its id, its code, or DEVICE/CODE.")]

@@ -194,6 +194,7 @@ _MEMORY_STATES = (
 )
 # NVML's clock reasons that are not normal. Idling and the power cap are.
 _HW_SLOWDOWN, _SW_THERMAL, _HW_THERMAL, _POWER_BRAKE = 0x8, 0x20, 0x40, 0x80
+THROTTLED = _HW_SLOWDOWN | _SW_THERMAL | _HW_THERMAL | _POWER_BRAKE
 _REASONS = {_HW_SLOWDOWN: "hardware slowdown", _HW_THERMAL: "thermal slowdown", _POWER_BRAKE: "power brake"}
 # These accumulate, and so catch a spell that fell between two samples.
 _REASON_TIMES = {

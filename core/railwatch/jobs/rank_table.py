@@ -35,16 +35,31 @@ class _Table(Struct):
     rank_list: list[Rank] = []
 
 
-def devices(
-    path: Path, own_names: Container[str], server: str | None, rank: int | None
-) -> dict[str, list[int]]:
-    """Each physical id's ranks, on the server that is named, that has `rank`, or that is this host."""
+def _servers(path: Path) -> list[Server]:
     table = documents.load(path, _Table, "a rank table")
     if table.status != "completed":
         raise RailwatchError(f"{path}: its status is {quoted(table.status)}: wait until it is 'completed'")
     servers = table.server_list or [Server([each]) for each in table.rank_list]
     if not any(each.device for each in servers):
         raise RailwatchError(f"{path}: not a rank table: it has no server_list or rank_list with devices")
+    return servers
+
+
+def ranks(path: Path) -> list[tuple[int, tuple[str, ...], int]]:
+    """Each, with its server's names and its device."""
+    return [
+        (each.rank_id, tuple(filter(None, (server.server_name, *server.names))), each.device_id)
+        for server in _servers(path)
+        for each in server.device
+        if each.rank_id is not None
+    ]
+
+
+def devices(
+    path: Path, own_names: Container[str], server: str | None, rank: int | None
+) -> dict[str, list[int]]:
+    """Each physical id's ranks, on the server that is named, that has `rank`, or that is this host."""
+    servers = _servers(path)
     if rank is not None:
         found, how = [s for s in servers if any(d.rank_id == rank for d in s.device)], f"rank {rank}"
     elif server is not None:

@@ -21,6 +21,7 @@ _BRIEF_READINGS = (
     "rx_bytes_per_s",
     "rate_gbit_per_s",
     "clock_mhz",
+    *("hour_throttled_percent", "hour_clock_mhz", "hour_errors", "hour_congestion"),
 )
 
 
@@ -39,6 +40,7 @@ def status(view: NodeView, simulated: bool) -> pb.Status:
         faults=map(fault_message, view.faults[:MAX_STATUS_FAULTS]),
         devices=briefs,
         jobs=_jobs(view),
+        hour_watched_s=max((each.device.values.get("hour_watched_s", 0) for each in view.devices), default=0),
         maintenance=notice_message(view.maintenance),
         sources=[
             pb.Source(name=name, state=enums.SOURCE_STATE.to_wire[state], detail=clean(detail))

@@ -11,13 +11,14 @@ from railwatch.jobs.registry import Registry
 from railwatch.names import natural
 from railwatch.node.clerk import Clerk
 from railwatch.node.examiner import CHASSIS, Examiner
+from railwatch.node.hour import Hour
 from railwatch.node.incidents import Incidents
 from railwatch.node.memory import DeviceMemory
 from railwatch.node.rails import number_rails
 from railwatch.node.setting import Setting
 from railwatch.node.survey import BLIND, Survey
 from railwatch.node.view import DeviceView, Moment, NodeView, SourceView
-from railwatch.readings import Device, Kind, Sample, SourceState
+from railwatch.readings import ACCELERATORS, Device, Kind, Sample, SourceState
 
 KERNEL_LOG = "kernel-log"
 _KIND_ORDER = {kind: order for order, kind in enumerate(Kind)}
@@ -34,6 +35,7 @@ class NodeWatch:
         self._examiner = Examiner(setting, self._survey, memory, self._clerk, self._incidents)
         self._log = SourceView(KERNEL_LOG, SourceState.STALE, "not read yet")
         self._rails: dict[str, int] = {}
+        self._hours: dict[str, Hour] = defaultdict(Hour)
 
     def log_state(self, state: SourceState, detail: str = "") -> None:
         self._log = SourceView(KERNEL_LOG, state, detail)
@@ -54,6 +56,8 @@ class NodeWatch:
         self.jobs.observe(sample.devices, now.unix_s)
         with self._clerk.sitting(now.unix_s):
             self._examiner.examine(name, sample, now)
+        for device in (each for each in sample.devices if each.kind in (*ACCELERATORS, Kind.RDMA)):
+            self._hours[device.key].add_to(device, now.monotonic_s)
         if rdma := [device for device in self._survey.sources[name].devices if device.kind is Kind.RDMA]:
             self._rails = number_rails(
                 rdma, lambda p: ports.is_up(p) or self.memory.knows(p.key), self._setting.rails

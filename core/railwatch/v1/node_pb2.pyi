@@ -134,6 +134,10 @@ class DeviceBrief(_message.Message):
     RATE_GBIT_PER_S_FIELD_NUMBER: _builtins.int
     RECENT_ERRORS_FIELD_NUMBER: _builtins.int
     CLOCK_MHZ_FIELD_NUMBER: _builtins.int
+    HOUR_THROTTLED_PERCENT_FIELD_NUMBER: _builtins.int
+    HOUR_CLOCK_MHZ_FIELD_NUMBER: _builtins.int
+    HOUR_ERRORS_FIELD_NUMBER: _builtins.int
+    HOUR_CONGESTION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     kind: Global___DeviceKind.ValueType
     health: _fault_pb2.Health.ValueType
@@ -148,6 +152,12 @@ class DeviceBrief(_message.Message):
     recent_errors: _builtins.int
     """The rise of the port's error counters in the last five minutes."""
     clock_mhz: _builtins.float
+    hour_throttled_percent: _builtins.float
+    """Over the last hour. The first two are of the time in which it was busy."""
+    hour_clock_mhz: _builtins.float
+    hour_errors: _builtins.float
+    """The rises of its counters of errors, and of congestion."""
+    hour_congestion: _builtins.float
     def __init__(
         self,
         *,
@@ -163,13 +173,25 @@ class DeviceBrief(_message.Message):
         rate_gbit_per_s: _builtins.float | None = ...,
         recent_errors: _builtins.int | None = ...,
         clock_mhz: _builtins.float | None = ...,
+        hour_throttled_percent: _builtins.float | None = ...,
+        hour_clock_mhz: _builtins.float | None = ...,
+        hour_errors: _builtins.float | None = ...,
+        hour_congestion: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz", "_rail", b"_rail", "_rate_gbit_per_s", b"_rate_gbit_per_s", "_recent_errors", b"_recent_errors", "_rx_bytes_per_s", b"_rx_bytes_per_s", "_temperature_c", b"_temperature_c", "_tx_bytes_per_s", b"_tx_bytes_per_s", "_utilisation_percent", b"_utilisation_percent", "clock_mhz", b"clock_mhz", "rail", b"rail", "rate_gbit_per_s", b"rate_gbit_per_s", "recent_errors", b"recent_errors", "rx_bytes_per_s", b"rx_bytes_per_s", "temperature_c", b"temperature_c", "tx_bytes_per_s", b"tx_bytes_per_s", "utilisation_percent", b"utilisation_percent"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz", "_hour_clock_mhz", b"_hour_clock_mhz", "_hour_congestion", b"_hour_congestion", "_hour_errors", b"_hour_errors", "_hour_throttled_percent", b"_hour_throttled_percent", "_rail", b"_rail", "_rate_gbit_per_s", b"_rate_gbit_per_s", "_recent_errors", b"_recent_errors", "_rx_bytes_per_s", b"_rx_bytes_per_s", "_temperature_c", b"_temperature_c", "_tx_bytes_per_s", b"_tx_bytes_per_s", "_utilisation_percent", b"_utilisation_percent", "clock_mhz", b"clock_mhz", "hour_clock_mhz", b"hour_clock_mhz", "hour_congestion", b"hour_congestion", "hour_errors", b"hour_errors", "hour_throttled_percent", b"hour_throttled_percent", "rail", b"rail", "rate_gbit_per_s", b"rate_gbit_per_s", "recent_errors", b"recent_errors", "rx_bytes_per_s", b"rx_bytes_per_s", "temperature_c", b"temperature_c", "tx_bytes_per_s", b"tx_bytes_per_s", "utilisation_percent", b"utilisation_percent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz", "_rail", b"_rail", "_rate_gbit_per_s", b"_rate_gbit_per_s", "_recent_errors", b"_recent_errors", "_rx_bytes_per_s", b"_rx_bytes_per_s", "_temperature_c", b"_temperature_c", "_tx_bytes_per_s", b"_tx_bytes_per_s", "_utilisation_percent", b"_utilisation_percent", "clock_mhz", b"clock_mhz", "health", b"health", "id", b"id", "kind", b"kind", "note", b"note", "rail", b"rail", "rate_gbit_per_s", b"rate_gbit_per_s", "recent_errors", b"recent_errors", "rx_bytes_per_s", b"rx_bytes_per_s", "temperature_c", b"temperature_c", "tx_bytes_per_s", b"tx_bytes_per_s", "utilisation_percent", b"utilisation_percent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz", "_hour_clock_mhz", b"_hour_clock_mhz", "_hour_congestion", b"_hour_congestion", "_hour_errors", b"_hour_errors", "_hour_throttled_percent", b"_hour_throttled_percent", "_rail", b"_rail", "_rate_gbit_per_s", b"_rate_gbit_per_s", "_recent_errors", b"_recent_errors", "_rx_bytes_per_s", b"_rx_bytes_per_s", "_temperature_c", b"_temperature_c", "_tx_bytes_per_s", b"_tx_bytes_per_s", "_utilisation_percent", b"_utilisation_percent", "clock_mhz", b"clock_mhz", "health", b"health", "hour_clock_mhz", b"hour_clock_mhz", "hour_congestion", b"hour_congestion", "hour_errors", b"hour_errors", "hour_throttled_percent", b"hour_throttled_percent", "id", b"id", "kind", b"kind", "note", b"note", "rail", b"rail", "rate_gbit_per_s", b"rate_gbit_per_s", "recent_errors", b"recent_errors", "rx_bytes_per_s", b"rx_bytes_per_s", "temperature_c", b"temperature_c", "tx_bytes_per_s", b"tx_bytes_per_s", "utilisation_percent", b"utilisation_percent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__clock_mhz: _TypeAlias = _typing.Literal["clock_mhz"]  # noqa: Y015
     _WhichOneofArgType__clock_mhz: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz"]  # noqa: Y015
+    _WhichOneofReturnType__hour_clock_mhz: _TypeAlias = _typing.Literal["hour_clock_mhz"]  # noqa: Y015
+    _WhichOneofArgType__hour_clock_mhz: _TypeAlias = _typing.Literal["_hour_clock_mhz", b"_hour_clock_mhz"]  # noqa: Y015
+    _WhichOneofReturnType__hour_congestion: _TypeAlias = _typing.Literal["hour_congestion"]  # noqa: Y015
+    _WhichOneofArgType__hour_congestion: _TypeAlias = _typing.Literal["_hour_congestion", b"_hour_congestion"]  # noqa: Y015
+    _WhichOneofReturnType__hour_errors: _TypeAlias = _typing.Literal["hour_errors"]  # noqa: Y015
+    _WhichOneofArgType__hour_errors: _TypeAlias = _typing.Literal["_hour_errors", b"_hour_errors"]  # noqa: Y015
+    _WhichOneofReturnType__hour_throttled_percent: _TypeAlias = _typing.Literal["hour_throttled_percent"]  # noqa: Y015
+    _WhichOneofArgType__hour_throttled_percent: _TypeAlias = _typing.Literal["_hour_throttled_percent", b"_hour_throttled_percent"]  # noqa: Y015
     _WhichOneofReturnType__rail: _TypeAlias = _typing.Literal["rail"]  # noqa: Y015
     _WhichOneofArgType__rail: _TypeAlias = _typing.Literal["_rail", b"_rail"]  # noqa: Y015
     _WhichOneofReturnType__rate_gbit_per_s: _TypeAlias = _typing.Literal["rate_gbit_per_s"]  # noqa: Y015
@@ -186,6 +208,14 @@ class DeviceBrief(_message.Message):
     _WhichOneofArgType__utilisation_percent: _TypeAlias = _typing.Literal["_utilisation_percent", b"_utilisation_percent"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__clock_mhz) -> _WhichOneofReturnType__clock_mhz | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__hour_clock_mhz) -> _WhichOneofReturnType__hour_clock_mhz | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__hour_congestion) -> _WhichOneofReturnType__hour_congestion | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__hour_errors) -> _WhichOneofReturnType__hour_errors | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__hour_throttled_percent) -> _WhichOneofReturnType__hour_throttled_percent | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rail) -> _WhichOneofReturnType__rail | None: ...
     @_typing.overload
@@ -261,12 +291,15 @@ class Status(_message.Message):
     MAINTENANCE_FIELD_NUMBER: _builtins.int
     JOBS_FIELD_NUMBER: _builtins.int
     PINGS_FIELD_NUMBER: _builtins.int
+    HOUR_WATCHED_S_FIELD_NUMBER: _builtins.int
     connection_id: _builtins.str
     """As in the presence message. `sequence` rises within one connection."""
     sequence: _builtins.int
     sent_unix_s: _builtins.float
     simulated: _builtins.bool
     health: _fault_pb2.Health.ValueType
+    hour_watched_s: _builtins.float
+    """How much of the last hour its agent has watched."""
     @_builtins.property
     def faults(self) -> _containers.RepeatedCompositeFieldContainer[_fault_pb2.Fault]:
         """Worst first."""
@@ -314,12 +347,15 @@ class Status(_message.Message):
         maintenance: _fault_pb2.Notice | None = ...,
         jobs: _abc.Iterable[_builtins.str] | None = ...,
         pings: _traffic_pb2.Pings | None = ...,
+        hour_watched_s: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["maintenance", b"maintenance", "pings", b"pings", "traffic", b"traffic"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_hour_watched_s", b"_hour_watched_s", "hour_watched_s", b"hour_watched_s", "maintenance", b"maintenance", "pings", b"pings", "traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["connection_id", b"connection_id", "devices", b"devices", "faults", b"faults", "health", b"health", "jobs", b"jobs", "last_probes", b"last_probes", "maintenance", b"maintenance", "notices", b"notices", "pings", b"pings", "sent_unix_s", b"sent_unix_s", "sequence", b"sequence", "simulated", b"simulated", "sources", b"sources", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_hour_watched_s", b"_hour_watched_s", "connection_id", b"connection_id", "devices", b"devices", "faults", b"faults", "health", b"health", "hour_watched_s", b"hour_watched_s", "jobs", b"jobs", "last_probes", b"last_probes", "maintenance", b"maintenance", "notices", b"notices", "pings", b"pings", "sent_unix_s", b"sent_unix_s", "sequence", b"sequence", "simulated", b"simulated", "sources", b"sources", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__hour_watched_s: _TypeAlias = _typing.Literal["hour_watched_s"]  # noqa: Y015
+    _WhichOneofArgType__hour_watched_s: _TypeAlias = _typing.Literal["_hour_watched_s", b"_hour_watched_s"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__hour_watched_s) -> _WhichOneofReturnType__hour_watched_s | None: ...
 
 Global___Status: _TypeAlias = Status  # noqa: Y015
 

@@ -2,10 +2,12 @@
 
 import asyncio
 import sys
+from pathlib import Path
 
 from railwatch.bus.viewer import Viewer
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
+from railwatch_tui.whereabouts import Hints
 
 
 def require_terminal(instead: str) -> None:
@@ -14,16 +16,16 @@ def require_terminal(instead: str) -> None:
         raise RailwatchError(f"the live view needs a terminal; without one, use {instead}")
 
 
-async def show(config: Config) -> int:
+async def show(config: Config, profile: tuple[Path, Hints] | None = None) -> int:
     from railwatch_tui.app import RailwatchApp
 
-    app = RailwatchApp(config, Viewer(config))
+    app = RailwatchApp(config, Viewer(config), profile)
     await app.run_async()
     return 2 if app.return_code else 0
 
 
-def run(config: Config) -> int:
+def run(config: Config, profile: tuple[Path, Hints] | None = None) -> int:
     # A bad file is the first thing to say, terminal or not.
     Viewer(config)
-    require_terminal("`railwatch status`")
-    return asyncio.run(show(config))
+    require_terminal("`railwatch job summary`" if profile else "`railwatch status`")
+    return asyncio.run(show(config, profile))

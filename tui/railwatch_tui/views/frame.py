@@ -63,12 +63,12 @@ def footer(trail: Sequence[Page], message: str, width: int) -> list[Line]:
     hints = [
         ("?", "help"),
         *([("esc", "back")] if right else []),
-        *([("enter", "open")] if page.target() else []),
+        *([("enter", "open")] if page.can_open() else []),
     ]
     hints += [
         *([("/", "filter")] if page.FILTERS else []),
         *([("a", "ack"), ("x", "clear")] if page.fault() else []),
-        *page.HINTS,
+        *page.hints(),
         (":", "jump"),
         ("p", "pause"),
         ("q", "quit"),

@@ -10,7 +10,7 @@ from railwatch_tui.widgets.lines import Lines, cell
 from railwatch_tui.widgets.style import GOOD, KEY, PLAIN, WARN, Line, Span
 
 _KEYS = (
-    ("1 2 3 4", "Topology, Faults, Traffic, Checks"),
+    ("1 2 3 4 5", "Topology, Faults, Traffic, Checks, Jobs"),
     ("arrows h j k l", "move; PgUp and PgDn by a page, g and G to the ends"),
     ("enter", "open the node, device or fault"),
     ("esc", "clear the filter, or else go back"),
@@ -22,6 +22,9 @@ _KEYS = (
     ("space  c", "Topology: mark a node or a group; check those, or the block"),
     ("r  s", "run a traffic pattern; stop a run or a check"),
     ("tab", "Topology: by block or by switch. Traffic: nodes, or runs and probes"),
+    ("o  N", "Jobs: open a profile; go to a rank's node"),
+    ("tab  m  [ ]", "a profile: its next part; its next measure; another step"),
+    ("b  S  e", "a profile: compare with a baseline; set its strategy; import experts"),
     ("/", "filter by words, !word or a hostlist: xid !node[1-8]"),
     (":", "jump to a node by name"),
     ("p", "pause the screen; messages still arrive"),

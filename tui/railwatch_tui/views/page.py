@@ -1,7 +1,7 @@
 """What every page does, so that one key means one thing on all of them."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import ClassVar, NamedTuple
 
 from textual.containers import Vertical
@@ -50,6 +50,15 @@ class Target(NamedTuple):
     run: str = ""
 
 
+class Question(NamedTuple):
+    """What a key asks on the entry line."""
+
+    prompt: str
+    suggestion: str
+    # It gives a message to show, or a page to open.
+    on_answer: Callable[[str], Awaitable["str | Page"]]
+
+
 class Page(Vertical):
     HINTS: ClassVar[tuple[tuple[str, str], ...]] = ()
     FILTERS: ClassVar[bool] = True
@@ -74,6 +83,26 @@ class Page(Vertical):
 
     def target(self) -> Target | None:
         return None
+
+    def child(self) -> "Page | None":
+        """What Enter opens, where that is no part of the fleet."""
+        return None
+
+    def can_open(self) -> bool:
+        return self.target() is not None
+
+    def hints(self) -> tuple[tuple[str, str], ...]:
+        return self.HINTS
+
+    def suspect(self) -> str | None:
+        """The node that the page is about, or empty if that is not known. None if it is about no one node."""
+        return self.watches
+
+    def question(self, key: str) -> Question | None:
+        return None
+
+    def turn(self, steps: int) -> None:
+        """To a later step or version, or an earlier."""
 
     def fault(self) -> Fault | None:
         """What an ack or a clear is about."""

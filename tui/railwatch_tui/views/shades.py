@@ -11,11 +11,8 @@ from rich.style import Style
 from railwatch.fleet.node import Node
 from railwatch.fleet.snapshot import Snapshot, urgency
 from railwatch_tui.widgets import style
-from railwatch_tui.widgets.style import DIM, DOUBT, Line, Span
+from railwatch_tui.widgets.style import DIM, DOUBT, RAMP, Line, Span
 
-# They rise in lightness as well as in height.
-_COLOURS = ("#3f6fb0", "#4f8fd0", "#5fafff", "#8fc7e8", "#c7cfa8", "#efc770", "#ffd75f", "#fff0a8")
-_RAMP: list[Span] = [(bar, Style(color=colour)) for bar, colour in zip("▁▂▃▄▅▆▇█", _COLOURS, strict=True)]
 _JOB_LOOKS = [Style(color=colour) for colour in ("#5fafff", "#ffaf3f", "#c7cfa8", "#c79bff", "#fff0a8")]
 # X is a node to drain.
 _JOB_LETTERS = string.ascii_uppercase.replace("X", "")
@@ -53,12 +50,12 @@ class Shade:
         reading, low, high, _ = _SCALES[self._name]
         if (value := max((v for v in map(reading, nodes) if v is not None), default=None)) is None:
             return _NO_READING
-        return _RAMP[max(0, min(len(_RAMP) - 1, int((value - low) / (high - low) * len(_RAMP))))]
+        return RAMP[max(0, min(len(RAMP) - 1, int((value - low) / (high - low) * len(RAMP))))]
 
     def legend(self) -> Line:
         if self._name in _SCALES:
             _, low, high, unit = _SCALES[self._name]
-            return [(f"{self._name}  {low:g} ", DIM), *_RAMP, (f" {high:g}{unit}", DIM)]
+            return [(f"{self._name}  {low:g} ", DIM), *RAMP, (f" {high:g}{unit}", DIM)]
         if self._name == "job":
             keys = (span for job, letter in self._jobs.items() for span in (letter, (f" {job}  ", DIM)))
             return [("job  ", DIM), *keys, ("· idle", DIM)]

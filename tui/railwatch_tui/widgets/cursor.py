@@ -13,6 +13,14 @@ class Cursor:
     def index(self) -> int | None:
         return self._index if self._keys else None
 
+    @property
+    def is_held(self) -> bool:
+        return self._held is not None
+
+    def hold(self, key: Hashable) -> None:
+        """It goes there when it next follows the list."""
+        self._held = key
+
     def follow(self, keys: Sequence[Hashable]) -> None:
         self._keys = keys
         if self._held is not None and keys:

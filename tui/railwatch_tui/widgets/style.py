@@ -31,6 +31,9 @@ SEVERITY: dict[Severity, Span] = {
     Severity.WARNING: ("!", WARN),
     Severity.CRITICAL: ("X", BAD),
 }
+# They rise in lightness as well as in height.
+_COLOURS = ("#3f6fb0", "#4f8fd0", "#5fafff", "#8fc7e8", "#c7cfa8", "#efc770", "#ffd75f", "#fff0a8")
+RAMP: list[Span] = [(bar, Style(color=colour)) for bar, colour in zip("▁▂▃▄▅▆▇█", _COLOURS, strict=True)]
 AWAITED: Span = ("~", DIM)
 HELD: Span = ("h", WARN)
 IN_MAINTENANCE: Span = ("m", DIM)

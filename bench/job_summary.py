@@ -1,0 +1,82 @@
+"""`railwatch job summary` beside HolisticTraceAnalysis, each as a whole process, on the same traces."""
+
+import gzip
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parents[1]
+TRACES = ROOT.parent / "shared/data/job-profiles/kineto"
+SETS = ("two-of-128-ranks", "a100-nccl-metadata", "h100-qwen", "mtia")
+REPEATS, LEAST_TIMES = 5, 5
+HTA = """
+import sys
+from hta.trace_analysis import TraceAnalysis
+analysis = TraceAnalysis(trace_dir=sys.argv[1])
+print(analysis.get_temporal_breakdown(visualize=False))
+"""
+
+
+def multiply(source, folder, times):
+    """The same traces again, under new ranks. Returns how many there are."""
+    texts = [gzip.decompress(path.read_bytes()) for path in sorted(source.glob("*.json.gz"))] * times
+    folder.mkdir()
+    for rank, text in enumerate(texts):
+        # HTA finds a trace's rank in its text, so one that has none is given one.
+        text, named = re.subn(rb'"rank": ?[0-9]+', b'"rank": %d' % rank, text, count=1)
+        text = text if named else text.replace(b"{", b'{"distributedInfo": {"rank": %d},' % rank, 1)
+        text = re.sub(rb'"world_size": ?[0-9]+', b'"world_size": 128', text, count=1)
+        (folder / f"{rank}.json.gz").write_bytes(gzip.compress(text, 6))
+    return len(texts)
+
+
+def wall_s(command):
+    start_s = time.perf_counter()
+    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - start_s
+
+
+def peak_mib(command):
+    """Of the process and its children together, in a run of its own, since looking takes time."""
+    process, most_bytes = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL), 0
+    while process.poll() is None:
+        try:
+            family = (process, *process.children(recursive=True))
+            most_bytes = max(most_bytes, sum(each.memory_full_info().pss for each in family))
+        except psutil.Error:
+            continue
+        time.sleep(0.005)
+    return most_bytes / 2**20
+
+
+def main():
+    if not TRACES.exists():
+        sys.exit("this needs the public traces in ../shared/data")
+    hta_python = os.environ.get("RAILWATCH_BENCH_HTA", ROOT / ".venv-hta/bin/python")
+    print(
+        f"{'traces':<22}{'ranks':>6}{'railwatch s':>13}{'HTA s':>8}{'times':>7}{'railwatch MiB':>15}{'HTA MiB':>9}"
+    )
+    missed = False
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, times in ((name, times) for name in sys.argv[1:] or SETS for times in (1, 10)):
+            ranks = multiply(TRACES / name, folder := Path(scratch, f"{name}-{times}"), times)
+            own = [Path(sys.executable).with_name("railwatch"), "job", "summary", folder, "--json"]
+            commands = own, [hta_python, "-c", HTA, folder]
+            own_mib, peer_mib = map(peak_mib, commands)
+            runs = [list(map(wall_s, commands)) for _ in range(REPEATS if name != "mtia" else 1)]
+            own_s, peer_s = map(statistics.median, zip(*runs, strict=True))
+            figures = f"{own_s:>13.2f}{peer_s:>8.2f}{peer_s / own_s:>7.1f}{own_mib:>15.0f}{peer_mib:>9.0f}"
+            print(f"{name:<22}{ranks:>6}{figures}", flush=True)
+            missed |= peer_s < LEAST_TIMES * own_s or own_mib > peer_mib
+    sys.exit("missed a target" if missed else 0)
+
+
+if __name__ == "__main__":
+    main()

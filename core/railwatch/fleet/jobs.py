@@ -1,0 +1,103 @@
+"""The running jobs, and which of their devices are likeliest to slow them."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from railwatch.faults.model import Health, Severity
+from railwatch.fleet.annex import Job
+from railwatch.fleet.node import Node
+from railwatch.names import natural
+from railwatch.text import clean
+from railwatch.wire.decoding import number
+
+Json = dict[str, Any]
+FIGURES = ("hour_throttled_percent", "hour_clock_mhz", "hour_errors", "hour_congestion")
+_LEAST_PERCENT = 3.0
+# Every loaded fabric has some congestion, and its counters have no common unit.
+_CONGESTED_TIMES, _LEAST_CONGESTION = 3, 1000
+
+
+def running(nodes: Iterable[Node]) -> dict[Job, list[Node]]:
+    """A node that has gone silent is still in the job that it last reported."""
+    jobs = defaultdict(list)
+    for node in nodes:
+        for job in node.jobs_hit:
+            jobs[job].append(node)
+    return dict(sorted(jobs.items(), key=lambda item: natural(item[0].id)))
+
+
+def suspects(nodes: Sequence[Node]) -> list[Json]:
+    """Every accelerator and port, and whatever else has a fault, the likeliest first."""
+    rows = [row for node in nodes for row in _devices(node)]
+    known: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for row in rows:
+        for name in ("hour_clock_mhz", "hour_congestion"):
+            known[row["kind"], name] += [row[name]] * (row[name] is not None)
+    # Of two, the better one is the standard.
+    middle = {"hour_clock_mhz": statistics.median_high, "hour_congestion": statistics.median_low}
+    usual = {key: middle[key[1]](own) for key, own in known.items() if own}
+    for row in rows:
+        reasons = [*row["reasons"], *_reasons(row, *(usual.get((row["kind"], name), 0) for name in middle))]
+        reasons.sort(key=lambda reason: -reason[0])
+        row |= {
+            "score": round(sum(points for points, _ in reasons), 1),
+            "reasons": [words for _, words in reasons],
+        }
+    return sorted(rows, key=lambda row: -row["score"])
+
+
+def _devices(node: Node) -> list[Json]:
+    rows: dict[str, Json] = {}
+
+    def row(device: str) -> Json:
+        blank = {"node": node.name, "device": device or None, "kind": None, "health": node.health}
+        return rows.setdefault(device, blank | dict.fromkeys(FIGURES) | {"reasons": []})
+
+    for brief, message in zip(node.devices, node.status.devices, strict=True):
+        if brief.rail is not None or brief.kind in ("gpu", "npu", "tpu"):
+            figures = {name: number(message, name) if node.live else None for name in FIGURES}
+            row(brief.id).update(figures, kind=brief.kind, health=brief.health)
+    for fault in (fault for fault in node.faults if fault.severity is not Severity.INFO):
+        row(fault.device)["reasons"].append(
+            (1000 if fault.severity is Severity.CRITICAL else 20, clean(fault.summary))
+        )
+    if node.health is Health.UNKNOWN:
+        row("")["reasons"].append((100, f"its health is unknown: {node.reason}"))
+    return list(rows.values())
+
+
+def _reasons(row: Json, usual_mhz: float, usual_congestion: float) -> Iterable[tuple[float, str]]:
+    """A point is about one percent of the device's speed."""
+    throttled, clock_mhz, errors, congestion = (row[name] for name in FIGURES)
+    if clock_mhz is not None and usual_mhz and (short := 100 * (1 - clock_mhz / usual_mhz)) >= _LEAST_PERCENT:
+        yield short, f"its clock is {short:.0f}% below its peers' {usual_mhz:,.0f} MHz"
+    if throttled and throttled >= 1:
+        yield throttled / 2, f"throttled for {throttled:.0f}% of its busy time"
+    if errors:
+        yield 2 + 5 * math.log10(max(1, errors)), f"{errors:,.0f} error{'s' * (errors != 1)}"
+    if congestion and congestion >= max(_LEAST_CONGESTION, _CONGESTED_TIMES * usual_congestion):
+        times = congestion / max(usual_congestion, _LEAST_CONGESTION / _CONGESTED_TIMES)
+        yield (
+            min(20, 10 * math.log10(times)),
+            f"{congestion:,.0f} signs of congestion, against {usual_congestion:,.0f}",
+        )
+
+
+def watched_s(nodes: Iterable[Node]) -> float:
+    """How much of the hour all that are heard have seen."""
+    return min((number(node.status, "hour_watched_s") or 0 for node in nodes if node.live), default=0)
+
+
+def beside(node: Node, device: str) -> Json:
+    """What is known now of a rank's device, and of the rest of its node."""
+    rows = suspects([node])
+    return {
+        "node": node.name,
+        "health": node.health,
+        "device": next((row for row in rows if device and row["device"] == device), None),
+        "others": [row for row in rows if row["reasons"] and (not device or row["device"] != device)],
+        "simulated": node.status.simulated,
+    }

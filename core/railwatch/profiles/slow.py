@@ -1,0 +1,186 @@
+"""What holds a job up.
+
+A group leaves a collective together, so whoever comes last waits least. A rank's whole wait in a step
+counts, and not each collective's: a rank that comes late only because it has waited elsewhere has
+waited as long as its peers.
+"""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from railwatch.profiles.layout import Layout
+from railwatch.profiles.model import Job, Rank, Times, ranges
+from railwatch.text import counted
+
+# Of the steps' time. Less is no finding.
+_LEAST_SHARE = 0.05
+_UNEXPLAINED_SHARE = 0.1
+_SLOW_LINK, _SLOW_GROUP = 0.7, 1.5
+_NEXT_STEPS = {
+    "compute": "Look at its clocks and throttling, and whether it is given more work than its peers.",
+    "host": "Look at its data loading, its CPU binding and what else runs on its host.",
+    "network": "Look at its ports' errors, and run `railwatch check run` on its node once that is idle.",
+    "stage-imbalance": "Move layers off this stage. No device is to blame.",
+    "unprofiled": "Profile every rank, or see `railwatch job why`.",
+    "unsure": "Give its stages with `railwatch job strategy --set`.",
+}
+
+
+class Finding(NamedTuple):
+    # slow-rank, occasional, slow-group, stage-imbalance, unprofiled or unsure.
+    kind: str
+    # compute, host or network. Empty where no hardware is suspect.
+    cause: str
+    ranks: tuple[int, ...]
+    lost_ns: int
+    share: float
+    summary: str
+
+    @property
+    def next_step(self) -> str:
+        return _NEXT_STEPS[self.cause or self.kind]
+
+
+def findings(job: Job, layout: Layout, step: int | None) -> list[Finding]:
+    """The costliest first."""
+    steps, stages = job.steps if step is None else [step], defaultdict(list)
+    for rank in (rank for rank in job.ranks.values() if rank.times(step)):
+        stages[layout.stages.get(rank.number, 0)].append(rank)
+    found = [each for peers in stages.values() for each in _late(peers, steps)]
+    if not layout.stages:
+        doubt = "; but it may only be of a heavier stage"
+        found = [each._replace(kind="unsure", cause="", summary=each.summary + doubt) for each in found]
+    else:
+        found += (each for peers in stages.values() for each in _slow_links(peers, steps))
+        found += _slow_groups(job, layout, steps, {n for each in found for n in each.ranks})
+        found += _imbalance(stages, steps)
+    found += _unprofiled(job, steps) if job.missing else ()
+    return sorted(found, key=lambda each: (each.kind == "unprofiled", -each.share, each.ranks))
+
+
+def _own(rank: Rank, steps: Sequence[int]) -> list[Times]:
+    return [rank.steps[step] for step in steps if step in rank.steps]
+
+
+def _span_ns(rank: Rank, steps: Sequence[int]) -> int:
+    return max(1, sum(times.span_ns for times in _own(rank, steps)))
+
+
+def _ms(value_ns: float) -> str:
+    return f"{value_ns / 1e6:,.1f} ms"
+
+
+def _late(peers: list[Rank], steps: Sequence[int]) -> Iterator[Finding]:
+    # By step: a sound rank's wait, its computing and its span. Of two, the one that waits more is sound.
+    usual = {
+        step: (
+            statistics.median_high(t.exposed_ns for t in own),
+            statistics.median_low(t.computing_ns for t in own),
+            statistics.median_high(t.span_ns for t in own),
+        )
+        for step in steps
+        if len(own := [rank.steps[step] for rank in peers if step in rank.steps]) > 1
+    }
+    for rank in peers:
+        rows = [(rank.steps[step], *usual[step]) for step in usual if step in rank.steps]
+        lost_ns = sum(wait_ns - own.exposed_ns for own, wait_ns, _, _ in rows)
+        share = lost_ns / max(1, sum(span_ns for *_, span_ns in rows))
+        if share < _LEAST_SHARE:
+            continue
+        extra_ns = sum(own.computing_ns - computing_ns for own, _, computing_ns, _ in rows)
+        hit = sum(wait_ns - own.exposed_ns >= _LEAST_SHARE * span_ns for own, wait_ns, _, span_ns in rows)
+        cause = "compute" if 2 * extra_ns >= lost_ns else "host"
+        why = f"it computes {_ms(extra_ns)} longer" if cause == "compute" else "its host feeds it late"
+        summary = f"Its peers wait {_ms(lost_ns)} for it, in {hit} of {counted(len(rows), 'step')}: {why}"
+        kind = "slow-rank" if 2 * hit > len(rows) else "occasional"
+        yield Finding(kind, cause, (rank.number,), lost_ns, share, summary)
+
+
+def _slow_links(peers: list[Rank], steps: Sequence[int]) -> Iterator[Finding]:
+    """Only Ascend's profiler tells transit from waiting."""
+    moved: dict[str, dict[int, tuple[int, int]]] = defaultdict(dict)
+    for rank in peers:
+        for (step, link), (size_bytes, transit_ns) in rank.links.items():
+            if step in steps and transit_ns:
+                before = moved[link].get(rank.number, (0, 0))
+                moved[link][rank.number] = before[0] + size_bytes, before[1] + transit_ns
+    for link, own in moved.items():
+        usual = statistics.median_high(size / transit_ns for size, transit_ns in own.values())
+        for rank in (rank for rank in peers if rank.number in own):
+            size_bytes, transit_ns = own[rank.number]
+            if size_bytes / transit_ns < _SLOW_LINK * usual:
+                lost_ns = round(transit_ns - size_bytes / usual)
+                if (share := lost_ns / _span_ns(rank, steps)) >= _LEAST_SHARE:
+                    summary = (
+                        f"Its {link} moves {size_bytes / transit_ns:.3g} GB/s, and its peers' {usual:.3g}"
+                    )
+                    yield Finding("slow-rank", "network", (rank.number,), lost_ns, share, summary)
+
+
+def _slow_groups(job: Job, layout: Layout, steps: Sequence[int], named: set[int]) -> Iterator[Finding]:
+    """A collective that is long even for the last to come is slow in transit."""
+    alike: dict[tuple[str, tuple[int, ...]], dict[tuple[int, ...], int]] = defaultdict(dict)
+    for identity, (name, members) in job.groups.items():
+        if not name or len(members) < 2 or any(number not in job.ranks for number in members):
+            continue
+        lists = [
+            [job.ranks[number].collectives.get((step, identity), ()) for number in members] for step in steps
+        ]
+        if all(len(set(map(len, own))) == 1 for own in lists):
+            work = *(len(own[0]) for own in lists), *(layout.stages[n] for n in members)
+            alike[name, work][members] = sum(sum(map(min, *own)) for own in lists)
+    slow: dict[tuple[int, ...], tuple[str, int]] = {}
+    for (name, _), floors in alike.items():
+        usual_ns = statistics.median_low(floors.values())
+        slow |= {own: (name, ns - usual_ns) for own, ns in floors.items() if ns > _SLOW_GROUP * usual_ns}
+    slow = {
+        own: why for own, why in slow.items() if why[1] >= _LEAST_SHARE * _span_ns(job.ranks[own[0]], steps)
+    }
+    shared = set.intersection(*map(set, slow)) if slow else set()
+    for members, (name, lost_ns) in sorted(slow.items(), key=lambda item: -item[1][1]):
+        ranks = tuple(shared) if len(shared) == 1 else members
+        if named.isdisjoint(ranks):
+            named.update(ranks)
+            summary = f"The {name} group {ranges(members)} is {_ms(lost_ns)} longer in transit than its like"
+            share = lost_ns / _span_ns(job.ranks[members[0]], steps)
+            yield Finding(
+                "slow-rank" if len(ranks) == 1 else "slow-group", "network", ranks, lost_ns, share, summary
+            )
+
+
+def _imbalance(stages: dict[int, list[Rank]], steps: Sequence[int]) -> Iterator[Finding]:
+    def per_step_ns(rank: Rank) -> float:
+        return statistics.fmean(times.computing_ns for times in _own(rank, steps))
+
+    if len(stages) < 2:
+        return
+    # A stage is as heavy as its fastest rank finds it.
+    loads = {stage: min(map(per_step_ns, peers)) for stage, peers in stages.items()}
+    heavy, light = max(loads, key=loads.__getitem__), min(loads, key=loads.__getitem__)
+    first = stages[heavy][0]
+    lost_ns = round((loads[heavy] - statistics.fmean(loads.values())) * len(_own(first, steps)))
+    if (share := lost_ns / _span_ns(first, steps)) >= _LEAST_SHARE and loads[light]:
+        ranks = tuple(rank.number for rank in stages[heavy])
+        summary = f"Stage {heavy} computes {loads[heavy] / loads[light]:.2f} times as long as stage {light}"
+        if len(ranks) > 1:
+            yield Finding("stage-imbalance", "", ranks, lost_ns, share, f"{summary}, on each of its ranks")
+        else:
+            doubt = "; with one rank of it profiled, that may be the stage or the device"
+            yield Finding("unsure", "compute", ranks, lost_ns, share, summary + doubt)
+
+
+def _unprofiled(job: Job, steps: Sequence[int]) -> Iterator[Finding]:
+    def waits_ns(rank: Rank) -> int:
+        transit_ns = sum(ns for (step, _), (_, ns) in rank.links.items() if step in steps)
+        return sum(times.exposed_ns for times in _own(rank, steps)) - transit_ns
+
+    ranks = (rank for rank in job.ranks.values() if _own(rank, steps))
+    least = min(ranks, key=lambda rank: waits_ns(rank) / _span_ns(rank, steps))
+    if (share := waits_ns(least) / _span_ns(least, steps)) >= _UNEXPLAINED_SHARE:
+        summary = (
+            f"Even rank {least.number} spends {_ms(waits_ns(least))} in exposed communication, so the "
+            f"culprit may be one of the {counted(len(job.missing), 'rank')} with no profile"
+        )
+        yield Finding("unprofiled", "", (), waits_ns(least), share, summary)

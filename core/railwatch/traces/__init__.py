@@ -1,0 +1,1 @@
+"""Reads the files that profilers leave, into the model of `profiles`."""

@@ -1,0 +1,21 @@
+"""Which step a moment is in."""
+
+import bisect
+
+MARK = "ProfilerStep#"
+MAX_OPS = 10_000_000
+
+
+class Steps:
+    def __init__(self, spans: dict[int, tuple[int, int]]) -> None:
+        """A profile with no marks is one step, 0."""
+        ordered = sorted((*span, step) for step, span in spans.items()) or [(-(1 << 63), 1 << 63, 0)]
+        self._starts, self._ends, self._numbers = ([each[at] for each in ordered] for at in range(3))
+
+    def containing(self, at_ns: int) -> int | None:
+        index = bisect.bisect_right(self._starts, at_ns) - 1
+        return self._numbers[index] if index >= 0 and at_ns <= self._ends[index] else None
+
+    def latest(self, at_ns: int) -> int:
+        """For work whose launch is not known. A device lags its host, so it may be of the step before."""
+        return self._numbers[max(0, bisect.bisect_right(self._starts, at_ns) - 1)]

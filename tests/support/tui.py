@@ -1,0 +1,45 @@
+"""The real app on a small fleet."""
+
+import contextlib
+import time
+
+import pytest
+
+from tests.support.nodes import Watched, gpu, port, say
+from tests.support.screen import text_of
+from tests.support.waiting import eventually
+
+TOPOLOGY = """\
+BlockName=rack-a Nodes=node[1-4]
+BlockName=rack-b Nodes=node[5-6]
+SwitchName=leaf1 Nodes=node[1-6]
+SwitchName=spine Switches=leaf1
+"""
+
+
+def machine(name, errors=0):
+    node = Watched(["nvidia", "rdma"], name=name).sample(gpu(0), gpu(1, power_w=512))
+    for step in range(2):
+        counters = {"tx_bytes_total": step * 25e9, "rx_bytes_total": step * 1e9, "rate_gbit_per_s": 380}
+        node.sample(port(0, **counters), port(1, symbol_error_total=step * errors, **counters), source="rdma")
+    return node
+
+
+class Session:
+    def __init__(self, app, pilot, viewer):
+        self.app, self.press, self.viewer = app, pilot.press, viewer
+
+    @property
+    def text(self):
+        return text_of(self.app)
+
+    def say(self, node, leaf, message, ago_s=0):
+        say(self.viewer.fleet, node, leaf, message, time.monotonic() - ago_s)
+
+    async def shows(self, *words, without=()):
+        with contextlib.suppress(AssertionError):
+            await eventually(
+                lambda: all(w in self.text for w in words) and not any(w in self.text for w in without), 10
+            )
+            return
+        pytest.fail(f"expected {words} without {without} in\n{self.text}")

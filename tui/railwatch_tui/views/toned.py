@@ -1,0 +1,48 @@
+"""Pages that show the lines which the job commands print."""
+
+from collections.abc import Hashable, Sequence
+
+from railwatch_tui.job_text import lines as text
+from railwatch_tui.views.page import Page
+from railwatch_tui.widgets import style
+from railwatch_tui.widgets.cursor import Cursor
+from railwatch_tui.widgets.lines import Lines
+
+_LOOKS = {
+    "": style.PLAIN,
+    "dim": style.DIM,
+    "bold": style.BOLD,
+    "good": style.GOOD,
+    "warn": style.WARN,
+    "bad": style.BAD,
+    "doubt": style.DOUBT,
+    "here": style.CURSOR,
+} | {str(level): look for level, (_, look) in enumerate(style.RAMP)}
+
+
+def toned(line: text.Line) -> style.Line:
+    return [(words, _LOOKS[tone]) for words, tone in line.spans]
+
+
+class TonedPage(Page):
+    """It has a list with a cursor."""
+
+    def __init__(self, crumb: str) -> None:
+        super().__init__(crumb)
+        self.cursor = Cursor()
+        self._rows: Sequence[text.Line] = ()
+
+    def list_rows(self, rows: Sequence[text.Line], keys: Sequence[Hashable], mark: bool = True) -> None:
+        self._rows = rows
+        self.cursor.follow(keys)
+        self.lines("list").show(len(rows), lambda y: toned(rows[y]), self.cursor.index, mark)
+
+    def row(self) -> text.Line | None:
+        return None if self.cursor.index is None else self._rows[self.cursor.index]
+
+    def move(self, rows: int, columns: int = 0) -> None:
+        self.cursor.move(rows)
+
+    def point_at(self, lines: Lines, row: int, column: int) -> None:
+        if lines.id == "list":
+            self.cursor.go_to(row)

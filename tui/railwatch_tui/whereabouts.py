@@ -1,0 +1,82 @@
+"""Puts a profile's ranks on the fleet's nodes, and what is known of those beside its findings."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from railwatch.errors import RailwatchError
+from railwatch.profiles import places
+from railwatch.profiles.model import Job
+from railwatch.profiles.places import Place
+from railwatch.text import quoted
+
+if TYPE_CHECKING:
+    from railwatch.fleet import annex
+    from railwatch.fleet.node import Node
+    from railwatch.fleet.snapshot import Snapshot
+
+Json = dict[str, Any]
+_PLACES_TOLD = 4
+
+
+class Hints(NamedTuple):
+    """What a user says of where the ranks ran."""
+
+    nodes: str | None = None
+    rank_table: Path | None = None
+    job_id: str | None = None
+
+
+def running_job(snapshot: "Snapshot", job_id: str) -> "tuple[annex.Job, list[Node]]":
+    from railwatch.fleet import jobs
+
+    running = jobs.running(map(snapshot.node, snapshot.names))
+    for job, nodes in running.items():
+        if job.id == job_id:
+            return job, nodes
+    others = f"those that are: {', '.join(job.id for job in list(running)[:10])}" if running else "none is"
+    raise RailwatchError(f"no job {quoted(job_id)} is known to be running; {others}")
+
+
+def place(job: Job, hints: Hints, snapshot: "Snapshot | None") -> dict[int, Place]:
+    nodes: Sequence[str] = ()
+    table = {}
+    if hints.nodes:
+        from railwatch.topology import hostlist
+
+        nodes = hostlist.nodes(hints.nodes)
+    elif hints.job_id and snapshot:
+        nodes = [node.name for node in running_job(snapshot, hints.job_id)[1]]
+    if hints.rank_table:
+        from railwatch.jobs import rank_table
+
+        table = {
+            rank: Place(names, f"npu{device}") for rank, names, device in rank_table.ranks(hints.rank_table)
+        }
+    return places.of(job, nodes, table)
+
+
+def labels(placed: Mapping[int, Place], snapshot: "Snapshot | None") -> dict[int, str]:
+    known = snapshot.nodes if snapshot else {}
+    return {rank: "/".join(filter(None, (own.node(known), own.device))) for rank, own in placed.items()}
+
+
+def suspected(summary: Json) -> list[int]:
+    return [rank for each in summary["findings"] if each["cause"] for rank in each["ranks"][:_PLACES_TOLD]]
+
+
+def join(summary: Json, placed: Mapping[int, Place], snapshot: "Snapshot | None", trouble: str) -> None:
+    """`trouble` is why there is no snapshot."""
+
+    def about(rank: int) -> Json:
+        own = placed.get(rank)
+        name = own and own.node(snapshot.nodes if snapshot else ())
+        found = {"rank": rank, "node": name, "device": (own and own.device) or None, "fleet": None}
+        if not (own and snapshot and name in snapshot.nodes):
+            return found | {"unknown_because": "the fleet has no node of that name" if snapshot else trouble}
+        from railwatch.fleet import jobs
+
+        return found | {"fleet": jobs.beside(snapshot.node(str(name)), own.device), "unknown_because": None}
+
+    for each in (*summary["findings"], *summary["slow_ranks"]):
+        each["places"] = list(map(about, each["ranks"][:_PLACES_TOLD] if each["cause"] else ()))
