@@ -1,5 +1,6 @@
 """`railwatch job summary` beside HolisticTraceAnalysis, each as a whole process, on the same traces."""
 
+import compileall
 import gzip
 import os
 import re
@@ -60,9 +61,10 @@ def main():
     if not TRACES.exists():
         sys.exit("this needs the public traces in ../shared/data")
     hta_python = os.environ.get("RAILWATCH_BENCH_HTA", ROOT / ".venv-hta/bin/python")
-    print(
-        f"{'traces':<22}{'ranks':>6}{'railwatch s':>13}{'HTA s':>8}{'times':>7}{'railwatch MiB':>15}{'HTA MiB':>9}"
-    )
+    # As installing a package does, and has for HTA.
+    for source in ("core", "tui"):
+        compileall.compile_dir(ROOT / source, quiet=1)
+    print("traces                 ranks  railwatch s   HTA s  times  railwatch MiB  HTA MiB")
     missed = False
     with tempfile.TemporaryDirectory() as scratch:
         for name, times in ((name, times) for name in sys.argv[1:] or SETS for times in (1, 10)):

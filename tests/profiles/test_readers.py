@@ -84,6 +84,7 @@ def test_many_ranks_load_in_parallel_with_progress(tmp_path):
     "text",
     [
         KERNELS,
+        KERNELS.replace(",hcom", ", hcom").replace("\n7,", "\n7.0,"),
         "\ufeff" + KERNELS.replace("\n", "\r\n") + ",,,,,,\r\n",
         KERNELS.replace("\t", "").replace("\n", "\r"),
     ],

@@ -85,7 +85,7 @@ class _Folder:
         listed = list(rows)
         self.rank.steps = {parts.step_of(row["step"]): parts.times_of(row) for row in listed}
         if listed and listed[0].get("deviceid") not in (None, ""):
-            self.rank.device = f"npu{int(listed[0]['deviceid'])}"
+            self.rank.device = f"npu{tables.whole(listed[0]['deviceid'])}"
         return bool(listed)
 
     def _metadata_file(self, path: Path) -> None:

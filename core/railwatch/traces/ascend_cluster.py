@@ -59,7 +59,7 @@ def _steps(job: Job, rows: Iterable[tables.Row]) -> None:
         if row["type"].strip() == "stage":
             stages.add(_numbers(row["index"]))
             continue
-        rank = job.ranks.get(number := int(row["index"])) or Rank(number)
+        rank = job.ranks.get(number := tables.whole(row["index"])) or Rank(number)
         rank.steps[parts.step_of(row["step"])] = parts.times_of(row)
         job.ranks[number] = rank
     job.stages = {

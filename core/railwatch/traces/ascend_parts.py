@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from railwatch.profiles.model import Kind, Op, Rank, Times
 from railwatch.profiles.times import covered_ns
 from railwatch.traces.events import Microseconds, ns
-from railwatch.traces.tables import Row
+from railwatch.traces.tables import Row, whole
 
 STEP_COLUMNS = ("Step", "Computing", "Communication(Not Overlapped)", "Communication", "Free")
 # Its other entries are sums: SDMA repeats the links within a node.
@@ -42,7 +42,7 @@ def group_hash(identity: str) -> str:
 
 def step_of(text: object) -> int:
     """It is written 13, step13, or not at all."""
-    return int(float(str(text or "").strip().removeprefix("step") or 0))
+    return whole(str(text or "").strip().removeprefix("step") or 0)
 
 
 def times_of(row: Row) -> Times:

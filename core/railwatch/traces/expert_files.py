@@ -66,7 +66,7 @@ def _add_dump(load: Load, path: Path) -> None:
     """It grows by a block of layers at each collection, and the last block counts."""
     if not (named := _DUMP.fullmatch(path.name)):
         raise RailwatchError("a dump is called prefill_RANK.csv or decode_RANK.csv")
-    rows = [[int(cell) for cell in row if cell.strip()] for row in tables.cells(path)]
+    rows = [[tables.whole(cell) for cell in row if cell.strip()] for row in tables.cells(path)]
     if min(map(min, rows)) < 0:
         raise RailwatchError("a count is below zero")
     if not (settings := path.with_name("model_gen_config.json")).exists():

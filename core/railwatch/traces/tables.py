@@ -48,7 +48,7 @@ def cells(path: Path) -> Iterator[list[str]]:
         raise RailwatchError(f"larger than the limit of {MAX_CSV_BYTES >> 30} GiB")
     width = 0
     with path.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.reader(file)
+        reader = csv.reader(file, skipinitialspace=True)
         for row in (row for row in reader if any(map(str.strip, row))):
             if not width and any(mark in row[0].strip() for mark in (";", "\t", "sep=")):
                 raise RailwatchError("its columns are not set apart by commas: save it as CSV with commas")
@@ -59,6 +59,13 @@ def cells(path: Path) -> Iterator[list[str]]:
             yield row
     if not width:
         raise RailwatchError("it is empty")
+
+
+def whole(cell: str | float) -> int:
+    """A spreadsheet may have written it as 13.0."""
+    if not (value := float(cell)).is_integer():
+        raise ValueError(f"{cell} is not a whole number")
+    return int(value)
 
 
 def key_of(column: str) -> str:
