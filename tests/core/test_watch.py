@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from railwatch.node import messages
 from railwatch.readings import Device, Kind, SourceState, Trouble, TroubleKind
 from railwatch.v1 import node_pb2
-from tests.support.nodes import Watched, gpu, healthy, port
+from tests.support.nodes import Watched, gpu, healthy, port, rulebook
 
 
 def ports(**setting):
@@ -154,3 +154,8 @@ def test_old_readings_are_published_as_stale_and_not_as_values():
 def test_a_slow_second_look_for_an_absent_library_does_not_blind_the_node():
     node = Watched().sample(state=SourceState.ABSENT)
     assert (node.wait(30).view.health, node.wait(60).view.health) == ("healthy", "unknown")
+
+
+def test_a_fault_from_a_clock_that_was_a_day_ahead_clears_on_time():
+    node = Watched(rules=rulebook({"xid-31": {"quiet_s": 60}})).wait(86_400).log(xid(31)).wait(10)
+    assert node.wait(-86_400).wait(59).ledger.faults and not node.wait(2).ledger.faults
