@@ -5,6 +5,7 @@ from railwatch.node import messages
 from railwatch.readings import Device, Kind, SourceState, Trouble, TroubleKind
 from railwatch.v1 import node_pb2
 from tests.support.nodes import Watched, gpu, healthy, port, rulebook
+from tests.support.roots import xid
 
 
 def ports(**setting):

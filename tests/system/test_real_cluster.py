@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -87,15 +88,18 @@ def test_a_fault_drains_a_node_and_its_clearing_and_a_check_return_it(cluster, h
     until(lambda: "More nodes should be drained" in cluster.log("pager"))
     assert slurm.drained().keys() == {"h1", "h2"} and "for another reason: ticket 7" in notes()
 
-    for node in ("h3", "h2", "h1"):
-        assert hosts.command("faults", "clear", node, "xid-79").returncode == 0
-    said("Slurm has it as draining")
+    said("its fault stands")
     slurm.run("scancel", job)
     until(lambda: slurm.nodes()["h1"][0] == "drained", 40, "the job's end")
     slurm.daemons["h1"].terminate()
     slurm.daemons["h1"].wait()
+    # Slurm sees a reboot by comparing whole seconds.
+    stopped_s = time.time()
+    until(lambda: time.time() > stopped_s + 3)
     cluster.spawn("rebooted", *slurm.daemons["h1"].args, "-b", environment=slurm.environment)
     until(lambda: "State=DOWN" in slurm.run("scontrol", "show", "node", "h1"), 20, "its reboot")
+    for node in ("h3", "h2", "h1"):
+        assert hosts.command("faults", "clear", node, "xid-79").returncode == 0
     until(
         lambda: "Nodes=h[3-4]" in slurm.run("scontrol", "show", "reservation"),
         60,

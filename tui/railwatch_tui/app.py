@@ -98,6 +98,8 @@ class RailwatchApp(App[None]):
         self._config, self._viewer = config, viewer
         self._snapshot = Snapshot()
         self._paused = False
+        # A profile is often read far from any cluster.
+        self._has_cluster = not profile or config != Config() or bool(profile[1].job_id)
         self._map = TopologyPage()
         self._jobs, self._profile = JobsPage(self._paint), profile
         self._tabs: list[Page] = [self._map, FaultsPage(), TrafficPage(), ChecksPage(), self._jobs]
@@ -118,7 +120,8 @@ class RailwatchApp(App[None]):
         yield from (self._header, self._pages, self._footer, self._entry)
 
     async def on_mount(self) -> None:
-        self.run_worker(self._viewer.follow())
+        if self._has_cluster:
+            self.run_worker(self._viewer.follow())
         self.set_interval(_PAINT_S, self._tick)
         await self._go([self._jobs, self._jobs.open(*self._profile)] if self._profile else [self._map])
 
@@ -143,10 +146,11 @@ class RailwatchApp(App[None]):
             return
         width, trouble = self.size.width, self._viewer.trouble
         self._page.paint(self._snapshot)
+        header = frame.header(
+            self._config.cluster, self._snapshot, self._tabs, self._trail[0], self._paused, trouble, width
+        )
         self._header.fit(
-            frame.header(
-                self._config.cluster, self._snapshot, self._tabs, self._trail[0], self._paused, trouble, width
-            )
+            header if self._has_cluster else frame.header_alone(self._tabs, self._trail[0], width)
         )
         self._footer.fit(frame.footer(self._trail, self._message, width))
 

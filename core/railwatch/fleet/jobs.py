@@ -88,7 +88,9 @@ def _reasons(row: Json, usual_mhz: float, usual_congestion: float) -> Iterable[t
 
 def watched_s(nodes: Iterable[Node]) -> float:
     """How much of the hour most that are heard have seen."""
-    return statistics.median([number(node.status, "hour_watched_s") or 0 for node in nodes if node.live] or [0])
+    return statistics.median(
+        [number(node.status, "hour_watched_s") or 0 for node in nodes if node.live] or [0]
+    )
 
 
 def beside(node: Node, device: str) -> Json:

@@ -19,9 +19,7 @@ def header(
     cluster: str, snapshot: Snapshot, tabs: Sequence[Page], tab: Page, paused: bool, trouble: str, width: int
 ) -> list[Line]:
     left: Line = [("railwatch ", KEY), (f"{cluster if len(cluster) <= 14 else cluster[:13] + '…'} ", BOLD)]
-    left += [
-        (f" {number} {page.crumb} ", CURSOR if page is tab else PLAIN) for number, page in enumerate(tabs, 1)
-    ]
+    left += _tabs(tabs, tab)
     counts: Line = [
         (f"{counted(len(snapshot.names), 'node')}{'' if snapshot.has_roster else ' (no roster)'}", BOLD)
     ]
@@ -39,6 +37,16 @@ def header(
         del left[0]
     lines = [_spread(left, link, width), _spread(counts, marks, width)]
     return lines + (wrapped(f"Retrying: {trouble}", width, BAD) if trouble else [])
+
+
+def header_alone(tabs: Sequence[Page], tab: Page, width: int) -> list[Line]:
+    return [_spread([("railwatch ", KEY), *_tabs(tabs, tab)], [("no cluster", DIM)], width)]
+
+
+def _tabs(tabs: Sequence[Page], tab: Page) -> Line:
+    return [
+        (f" {number} {page.crumb} ", CURSOR if page is tab else PLAIN) for number, page in enumerate(tabs, 1)
+    ]
 
 
 def _link(snapshot: Snapshot, paused: bool, trouble: str) -> Line:

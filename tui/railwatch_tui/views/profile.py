@@ -79,9 +79,7 @@ class ProfilePage(TonedPage):
         document = opened.answer(
             ("summary", step, order), lambda: answers.summary(profile.job, profile.layout, step, order)
         )
-        whereabouts.join(
-            document, placed, snapshot if snapshot.connected else None, "the broker is not heard"
-        )
+        whereabouts.join(document, placed, snapshot if snapshot.connected else None, "no cluster is heard")
         head, *rows = opened.answer(
             ("ranks", step, order, width, len(placed), len(snapshot.names)),
             lambda: summary.ranks(document, width, order, whereabouts.labels(placed, snapshot)),
@@ -137,7 +135,10 @@ class ProfilePage(TonedPage):
             *(line for line in lines if line.rank is None),
             *text.problems(document["problems"], width, 2),
         ]
-        return [text.Line(), axis], [line for line in lines if line.rank is not None], foot
+        rows = [line for line in lines if line.rank is not None]
+        if not self.cursor.is_held:
+            self.cursor.hold(next((at for at, row in enumerate(rows) if row.rank == rank), 0))
+        return [text.Line(), axis], rows, foot
 
     def _experts(self, width: int) -> _Shown:
         path, wanted = self._opened.path, self._dumps[self._dump] if self._dumps else (None, None)
