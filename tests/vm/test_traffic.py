@@ -125,7 +125,7 @@ def test_background_pings_show_a_path_that_drops(guests):
         return {(path["node"], path["peer"], path["method"]): path["state"] for path in paths}
 
     config = "/etc/railwatch/monitor/railwatch.toml"
-    g2.run(f"printf '[monitor]\\nping = true\\n' >> {config}; systemctl restart railwatch-monitor")
+    g2.run(f"sed -i '/^.monitor.$/a ping = true' {config}; systemctl restart railwatch-monitor")
     until(lambda: states() == {("g1", "g2", "rdma"): "ok", ("g2", "g1", "rdma"): "ok"}, 180, "sound paths")
     g1.run("ip neigh replace 198.51.100.2 lladdr 52:54:00:00:00:99 dev roce nud permanent")
     try:
