@@ -15,7 +15,8 @@ import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
 TRACES = ROOT.parent / "shared/data/job-profiles/kineto"
-SETS = ("two-of-128-ranks", "a100-nccl-metadata", "h100-qwen", "mtia")
+# HTA fails on the one other set.
+SETS = ("two-of-128-ranks", "a100-nccl-metadata", "mtia")
 REPEATS, LEAST_TIMES = 5, 5
 HTA = """
 import sys

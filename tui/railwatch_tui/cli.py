@@ -200,7 +200,21 @@ def init(
     raise typer.Exit(init.run(settings_of(context), cluster, nodes, broker_host, folder, slurm))
 
 
+def _narrow(group: typer.Typer, words: list[str]) -> None:
+    """Typer would build every command, at each start, to run one."""
+    name = next(iter(words), None)
+    groups = [each for each in group.registered_groups if each.name == name]
+    commands = [
+        c for c in group.registered_commands if c.callback and (c.name or c.callback.__name__) == name
+    ]
+    if groups or commands:
+        group.registered_groups, group.registered_commands = groups, commands
+    if groups and groups[0].typer_instance:
+        _narrow(groups[0].typer_instance, words[1:])
+
+
 def main() -> None:
+    _narrow(app, sys.argv[1:])
     # A terminal that cannot show a glyph should still get the verdict.
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:

@@ -242,9 +242,9 @@ class Ledger:
 
     def expire(self, now_s: float) -> None:
         # A clock that has been put back would keep a fault for as long as it was ahead.
-        for entry in (entry for entry in self.entries.values() if entry.fault.last_seen_unix_s > now_s + 1):
-            entry.fault = replace(entry.fault, last_seen_unix_s=now_s)
-            self.save(entry)
+        for early in (each for each in self.entries.values() if each.fault.last_seen_unix_s > now_s + 1):
+            early.fault = replace(early.fault, last_seen_unix_s=now_s)
+            self.save(early)
         self.clear_where(
             lambda e: e.clearing is Clearing.QUIET and now_s - e.fault.last_seen_unix_s >= e.quiet_s,
             "it did not repeat",
