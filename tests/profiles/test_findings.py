@@ -4,6 +4,7 @@ import pytest
 
 from railwatch.profiles import answers, grid, slow, timeline
 from railwatch.profiles.model import Pair
+from railwatch.profiles.places import Place
 from railwatch.traces.profile import Profile
 from tests.support import traces
 
@@ -77,6 +78,27 @@ def test_stages_are_not_compared_and_unknown_ones_blame_no_one(tmp_path):
     ranks = [[[("compute", ms), ("send", 100 - ms)]] for ms in (40, 40, 80, 80)]
     assert {each[:2] for each in found(tmp_path, ranks)} == {("unsure", "")}
     assert found(tmp_path, ranks, [("pp", [0, 2]), ("pp", [1, 3])]) == [("stage-imbalance", "", (2, 3))]
+
+
+def test_replicas_that_never_meet_are_judged_apart(tmp_path):
+    ranks = [[[("compute", own), ("tp", wait)]] for own, wait in ((50, 10), (50, 10), (50, 50), (90, 10))]
+    assert found(tmp_path, ranks, TP_DP) == [("slow-rank", "compute", (3,))]
+
+
+def test_what_cannot_be_told_is_unsure(tmp_path):
+    pipeline = [("pp", [0, 2]), ("pp", [1, 3]), ("tp", [0, 1]), ("tp", [2, 3])]
+    one_replica = [[[("compute", ms), ("send", 100 - ms)]] for ms in (40, 40, 80, 80)]
+    assert found(tmp_path, one_replica, pipeline) == [("unsure", "compute", (2, 3))]
+    assert found(tmp_path, [[WAITING], *[[[("compute", 80), ("dp", 10)]]] * 3]) == [
+        ("unsure", "compute", (1, 2, 3))
+    ]
+    starved = [[[("compute", 40), ("idle" if rank == 2 else "send", 50), ("send", 10)]] for rank in range(4)]
+    assert found(tmp_path, starved, [("pp", [0, 1, 2, 3])]) == [("unsure", "host", (2,))]
+
+
+def test_the_profiles_host_is_believed_where_the_fleet_has_it():
+    place = Place(("given",), "gpu0", "own.example")
+    assert [place.node(known) for known in ({"own", "given"}, {"given"}, ())] == ["own", "given", "given"]
 
 
 def test_missing_ranks_are_named_and_may_be_the_culprit(tmp_path):

@@ -165,3 +165,20 @@ def test_versions_and_the_model_are_kept_and_a_bad_import_loses_nothing(tmp_path
     ):
         with pytest.raises(RailwatchError, match=cause):
             heat(**arguments)
+
+
+def test_imports_add_up_and_a_short_dump_is_left_out(tmp_path):
+    whole, short = [[1], [5], [1], [5]], [[1], [5], [1]]
+    profile.import_experts(tmp_path, [traces.dumps(tmp_path / "a", decode=[whole, short, whole])], "v", None)
+    profile.import_experts(tmp_path, [traces.dumps(tmp_path / "b", prefill=[whole])], "v", None)
+    heat = profile.expert_heat(tmp_path, None, "decode", experts.Model())
+    assert (heat["versions"], heat["missing_ranks"]) == ({"v": ["decode", "prefill"]}, [1])
+    assert heat["imbalance"]["worst"] == 1 and "decode_1.csv" in heat["problems"][0]
+
+
+def test_a_folder_with_no_rank_takes_no_ones_place(tmp_path):
+    for rank in (0, 1):
+        output = traces.ascend(tmp_path, rank, kernel_details_csv=KERNELS)
+    (output.parent / "profiler_info_1.json").unlink()
+    job = folder.load(tmp_path)
+    assert job.ranks[0].path.endswith("w0_ascend_pt") and "gives its rank" in job.problems[0]

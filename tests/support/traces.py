@@ -38,12 +38,14 @@ def kineto(folder, rank, steps, world=4, groups=(), host="", name=None):
     return path
 
 
-def job(folder, slow_rank=3, slow_ms=80, steps=2):
+def job(folder, slow_rank=3, slow_ms=80, steps=2, host=""):
     """Four replicas on node1 and node2, of which one computes longer."""
     for rank in range(4):
         own_ms = slow_ms if rank == slow_rank else 50
         parts = [("compute", own_ms), ("dp", 10 + slow_ms - own_ms)]
-        kineto(folder, rank, [parts] * steps, 4, [("dp", [0, 1, 2, 3])], f"node{1 + rank // 2}.example")
+        kineto(
+            folder, rank, [parts] * steps, 4, [("dp", [0, 1, 2, 3])], host or f"node{1 + rank // 2}.example"
+        )
     return folder
 
 

@@ -8,7 +8,7 @@ async def test_from_a_running_job_to_its_profile_and_on_to_the_slow_ranks_node(
 ):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.chdir(tmp_path)
-    traces.job(tmp_path / "p")
+    traces.job(tmp_path / "p", host="container")
     traces.job(tmp_path / "old", slow_ms=50)
     traces.dumps(tmp_path / "d", decode=[[[1, 2]], [[3, 9]]])
     async with open_tui() as tui:
@@ -49,5 +49,5 @@ async def test_from_a_running_job_to_its_profile_and_on_to_the_slow_ranks_node(
         await answer("e", "d v2")
         await tui.shows("v2, decode", "1.60 on average")
         await tui.press("5")
-        await answer("o", "nowhere")
+        await answer("o", "~nowhere")
         await tui.shows("nowhere: cannot read")

@@ -202,7 +202,7 @@ def import_experts(
     sources: Annotated[
         list[Path], Argument(metavar="SOURCE...", help="Dumps and deployments, or their folders.")
     ],
-    version: Annotated[str, Option(metavar="NAME", help="Such as balanced. It is replaced.")] = "unbalanced",
+    version: Annotated[str, Option(metavar="NAME", help="Such as balanced.")] = "unbalanced",
     stage: ExpertStage | None = None,
     as_json: AsJson = False,
     config: ConfigFile = None,

@@ -28,4 +28,7 @@ def imported(version: str, loads: Mapping[str, Load]) -> str:
         f"{stage}, {counted(load.layers, 'layer')} of {counted(load.experts, 'expert')}"
         for stage, load in loads.items()
     )
-    return f"Imported as {quoted(version)}: {'; '.join(parts)}."
+    problems = [each for load in loads.values() for each in load.problems]
+    return f"Imported as {quoted(version)}: {'; '.join(parts)}." + "".join(
+        f" Left out {each}" for each in problems[:3]
+    )

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from railwatch.errors import RailwatchError
 from railwatch.profiles import places
-from railwatch.profiles.model import Job
 from railwatch.profiles.places import Place
 from railwatch.text import quoted
 
@@ -14,9 +13,10 @@ if TYPE_CHECKING:
     from railwatch.fleet import annex
     from railwatch.fleet.node import Node
     from railwatch.fleet.snapshot import Snapshot
+    from railwatch.traces.profile import Profile
 
 Json = dict[str, Any]
-_PLACES_TOLD = 4
+_PLACES_TOLD, _PEERS_ASKED = 4, 16
 
 
 class Hints(NamedTuple):
@@ -38,7 +38,7 @@ def running_job(snapshot: "Snapshot", job_id: str) -> "tuple[annex.Job, list[Nod
     raise RailwatchError(f"no job {quoted(job_id)} is known to be running; {others}")
 
 
-def place(job: Job, hints: Hints, snapshot: "Snapshot | None") -> dict[int, Place]:
+def place(profile: "Profile", hints: Hints, snapshot: "Snapshot | None") -> dict[int, Place]:
     nodes: Sequence[str] = ()
     table = {}
     if hints.nodes:
@@ -53,7 +53,7 @@ def place(job: Job, hints: Hints, snapshot: "Snapshot | None") -> dict[int, Plac
         table = {
             rank: Place(names, f"npu{device}") for rank, names, device in rank_table.ranks(hints.rank_table)
         }
-    return places.of(job, nodes, table)
+    return places.of(profile.job, profile.layout, nodes, table)
 
 
 def labels(placed: Mapping[int, Place], snapshot: "Snapshot | None") -> dict[int, str]:
@@ -76,7 +76,10 @@ def join(summary: Json, placed: Mapping[int, Place], snapshot: "Snapshot | None"
             return found | {"unknown_because": "the fleet has no node of that name" if snapshot else trouble}
         from railwatch.fleet import jobs
 
-        return found | {"fleet": jobs.beside(snapshot.node(str(name)), own.device), "unknown_because": None}
+        spread = list(placed.values())[:: max(1, len(placed) // _PEERS_ASKED)]
+        peers = map(snapshot.node, {each.node(snapshot.nodes) for each in spread} - {name})
+        fleet = jobs.beside(snapshot.node(str(name)), own.device, peers)
+        return found | {"fleet": fleet, "unknown_because": None}
 
     for each in (*summary["findings"], *summary["slow_ranks"]):
         each["places"] = list(map(about, each["ranks"][:_PLACES_TOLD] if each["cause"] else ()))

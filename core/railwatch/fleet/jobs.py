@@ -93,12 +93,13 @@ def watched_s(nodes: Iterable[Node]) -> float:
     )
 
 
-def beside(node: Node, device: str) -> Json:
+def beside(node: Node, device: str, peers: Iterable[Node] = ()) -> Json:
     """What is known now of a rank's device, and of the rest of its node."""
-    rows = suspects([node])
+    rows = [row for row in suspects([node, *peers]) if row["node"] == node.name]
     return {
         "node": node.name,
         "health": node.health,
+        "watched_s": round(watched_s([node])),
         "device": next((row for row in rows if device and row["device"] == device), None),
         "others": [row for row in rows if row["reasons"] and (not device or row["device"] != device)],
         "simulated": node.status.simulated,

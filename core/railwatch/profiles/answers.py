@@ -70,6 +70,7 @@ def summary(job: Job, layout: Layout, step: int | None, sort: str = "rank") -> J
         "ranks": rows,
         "slow_ranks": [{"rank": each["ranks"][0]} | each for each in found if each["kind"] == "slow-rank"],  # type: ignore[index]
         "findings": found,
+        "uncompared_ranks": slow.uncompared(job, layout, step),
         "problems": [*job.problems, *layout.notes],
     }
 

@@ -25,6 +25,8 @@ class Load(Struct):
     deployment: list[list[list[int]]] = []
     # The layers without experts, if the dump has them.
     dense: list[int] = []
+    # Each names a rank's dump that was left out.
+    problems: list[str] = []
 
     @property
     def layers(self) -> int:
@@ -157,5 +159,6 @@ def heat(load: Load, given: Model) -> Json:
             "busiest_rank": max(device_totals, key=device_totals.__getitem__),
             "by_layer": [{"layer": layer, "imbalance": value} for layer, value in imbalances.items()],
         },
+        "problems": load.problems,
         "cells": cells,
     }

@@ -14,7 +14,7 @@ _GROUP_OF = {"tp": "tp", "cp": "cp", "dp": "dp", "pp": "pp", "ep": "exp"}
 
 class Layout(NamedTuple):
     strategy: Strategy
-    # Where that is from: "set", "recorded" or "unknown", which takes every rank for a replica.
+    # "set"; "recorded"; "assumed", from its stages alone; or "unknown", which takes each rank for a replica.
     source: str
     # By profiled rank. Empty if the job sends and receives, and nothing says between which stages.
     stages: dict[int, int]
@@ -42,7 +42,8 @@ def of(job: Job, chosen: Strategy | None) -> Layout:
         notes.append(f"The strategy that was set disagrees with the recorded {against}.")
     if strategy:
         stages = {number: coordinates(strategy.grid, number)["pp"] for number in job.ranks}
-        return Layout(strategy, "set" if chosen else "recorded", stages, notes)
+        is_recorded = job.sizes or any(group.name in _GROUP_OF.values() for group in job.groups.values())
+        return Layout(strategy, "set" if chosen else "recorded" if is_recorded else "assumed", stages, notes)
     pipelines = (group.ranks for group in job.groups.values() if group.name == "pp")
     stages = job.stages | {number: stage for ranks in pipelines for stage, number in enumerate(ranks)}
     if not stages.keys() >= job.ranks.keys():
@@ -74,7 +75,10 @@ def _candidates(job: Job) -> Iterator[Strategy]:
 
 
 def _sends(job: Job) -> bool:
-    return any(t.bubble_ns or t.pipeline_wait_ns for rank in job.ranks.values() for t in rank.steps.values())
+    """Or may, for all that its files say."""
+    return any(
+        t.bubble_ns or t.pipeline_wait_ns != 0 for rank in job.ranks.values() for t in rank.steps.values()
+    )
 
 
 def _disagreement(strategy: Strategy, job: Job) -> str:

@@ -112,6 +112,8 @@ class Rank(Struct):
     end_ns: int | None = None
     # There is no device, and the host's operators stand for it.
     on_host: bool = False
+    # If nothing gives its number, it is taken for the job's only rank.
+    is_numbered: bool = True
 
     def times(self, step: int | None) -> Times | None:
         return total(self.steps.values()) if step is None else self.steps.get(step)

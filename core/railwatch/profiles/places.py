@@ -5,30 +5,38 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from railwatch.errors import RailwatchError
+from railwatch.profiles.layout import Layout
 from railwatch.profiles.model import Job
 
 
 class Place(NamedTuple):
-    # The names that the node may go by.
+    # The names that a user has given its node.
     names: tuple[str, ...]
-    # Empty if it is not known.
+    # Each is empty if it is not known.
     device: str = ""
+    host: str = ""
 
     def node(self, known: Container[str]) -> str:
-        names = (*self.names, *(name.partition(".")[0] for name in self.names))
-        return next((name for name in names if name in known), self.names[0])
+        """The profile's own word, if the fleet knows that name. It may be only a container's."""
+        names = (each for name in (self.host, *self.names) for each in (name, name.partition(".")[0]))
+        return next((name for name in names if name in known), (*self.names, self.host)[0])
 
 
-def of(job: Job, nodes: Sequence[str] = (), table: Mapping[int, Place] = {}) -> dict[int, Place]:
-    """What is given outranks the profile. `nodes` take equal runs of ranks, as launchers deal them."""
-    if nodes and job.size % len(nodes):
-        raise RailwatchError(f"{job.size:,} ranks do not divide among {len(nodes):,} nodes")
+def of(job: Job, layout: Layout, nodes: Sequence[str], table: Mapping[int, Place]) -> dict[int, Place]:
+    """`nodes` take equal runs of ranks, as launchers deal them."""
+    size = layout.strategy.world
+    if nodes and not job.world and layout.source == "unknown":
+        raise RailwatchError(
+            "its number of ranks is not recorded, so they cannot be dealt out: set a strategy"
+        )
+    if nodes and size % len(nodes):
+        raise RailwatchError(f"{size:,} ranks do not divide among {len(nodes):,} nodes")
     places = {}
     for number, rank in job.ranks.items():
-        names = (nodes[number // (job.size // len(nodes))],) if nodes else (rank.host,) * bool(rank.host)
         given = table.get(number, Place((), rank.device))
-        if names or given.names:
-            places[number] = Place((*names, *given.names), given.device)
+        names = (*[nodes[number // (size // len(nodes))] for _ in nodes[:1]], *given.names)
+        if names or rank.host:
+            places[number] = Place(names, given.device, rank.host)
     # Where each rank is shown only its own GPU, each calls that gpu0.
     shared = Counter(places.values())
-    return {number: place if shared[place] == 1 else Place(place.names) for number, place in places.items()}
+    return {number: own if shared[own] == 1 else own._replace(device="") for number, own in places.items()}

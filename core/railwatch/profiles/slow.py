@@ -6,12 +6,13 @@ waited as long as its peers.
 """
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from railwatch.profiles.layout import Layout
 from railwatch.profiles.model import Job, Rank, Times, ranges
+from railwatch.profiles.strategy import coordinates
 from railwatch.text import counted
 
 # Of the steps' time. Less is no finding.
@@ -48,16 +49,44 @@ def findings(job: Job, layout: Layout, step: int | None) -> list[Finding]:
     steps, stages = job.steps if step is None else [step], defaultdict(list)
     for rank in (rank for rank in job.ranks.values() if rank.times(step)):
         stages[layout.stages.get(rank.number, 0)].append(rank)
-    found = [each for peers in stages.values() for each in _late(peers, steps)]
+    found = [each for peers in _peers(job, layout) for each in _late(peers, steps) or _early(peers, steps)]
     if not layout.stages:
         doubt = "; but it may only be of a heavier stage"
         found = [each._replace(kind="unsure", cause="", summary=each.summary + doubt) for each in found]
     else:
         found += (each for peers in stages.values() for each in _slow_links(peers, steps))
         found += _slow_groups(job, layout, steps, {n for each in found for n in each.ranks})
-        found += _imbalance(stages, steps)
+        found += _imbalance(stages, layout, steps)
+        found += _starved(job, uncompared(job, layout, step), steps)
     found += _unprofiled(job, steps) if job.missing else ()
     return sorted(found, key=lambda each: (each.kind == "unprofiled", -each.share, each.ranks))
+
+
+def _peers(job: Job, layout: Layout) -> list[list[Rank]]:
+    """Those of one stage that wait for each other, however indirectly. Replicas that serve never do."""
+    leaders: dict[object, object] = {}
+
+    def leader(key: object) -> object:
+        while (above := leaders.setdefault(key, key)) != key:
+            leaders[key], key = leaders[above], above
+        return key
+
+    is_known = all(rank.group_ns for rank in job.ranks.values())
+    for number, rank in job.ranks.items():
+        for group in {group for _, group in rank.group_ns} if is_known else {""}:
+            leaders[leader(number)] = leader(group)
+    peers = defaultdict(list)
+    for number, rank in job.ranks.items():
+        peers[leader(number), layout.stages.get(number)].append(rank)
+    return list(peers.values())
+
+
+def uncompared(job: Job, layout: Layout, step: int | None) -> list[int]:
+    alone = list[int]()
+    for peers in _peers(job, layout):
+        shared = Counter(own for rank in peers for own in rank.steps if step in (None, own))
+        alone += (rank.number for rank in peers if all(shared[own] < 2 for own in rank.steps))
+    return sorted(alone)
 
 
 def _own(rank: Rank, steps: Sequence[int]) -> list[Times]:
@@ -72,7 +101,8 @@ def _ms(value_ns: float) -> str:
     return f"{value_ns / 1e6:,.1f} ms"
 
 
-def _late(peers: list[Rank], steps: Sequence[int]) -> Iterator[Finding]:
+def _late(peers: list[Rank], steps: Sequence[int]) -> list[Finding]:
+    found = []
     # By step: a sound rank's wait, its computing and its span. Of two, the one that waits more is sound.
     usual = {
         step: (
@@ -95,7 +125,42 @@ def _late(peers: list[Rank], steps: Sequence[int]) -> Iterator[Finding]:
         why = f"it computes {_ms(extra_ns)} longer" if cause == "compute" else "its host feeds it late"
         summary = f"Its peers wait {_ms(lost_ns)} for it, in {hit} of {counted(len(rows), 'step')}: {why}"
         kind = "slow-rank" if 2 * hit > len(rows) else "occasional"
-        yield Finding(kind, cause, (rank.number,), lost_ns, share, summary)
+        found.append(Finding(kind, cause, (rank.number,), lost_ns, share, summary))
+    return found
+
+
+def _early(peers: list[Rank], steps: Sequence[int]) -> list[Finding]:
+    """Where most are slow, it is the sound one that stands out."""
+    waits = {
+        rank.number: sum(t.exposed_ns for t in own)
+        for rank in peers
+        if len(own := _own(rank, steps)) == len(steps)
+    }
+    if len(waits) < 3:
+        return []
+    early = max(peers, key=lambda rank: waits.get(rank.number, 0))
+    lost_ns = waits.pop(early.number) - statistics.median_high(waits.values())
+    summary = f"Rank {early.number} waits {_ms(lost_ns)} more than most: it has less work, or they are slow"
+    finding = Finding("unsure", "compute", tuple(waits), lost_ns, lost_ns / _span_ns(early, steps), summary)
+    return [finding] * (finding.share >= _UNEXPLAINED_SHARE)
+
+
+def _starved(job: Job, alone: list[int], steps: Sequence[int]) -> Iterator[Finding]:
+    """With no peer, free time can still be compared: a stage that waits for another is not free."""
+    shares = {
+        n: sum(t.free_ns for t in own) / _span_ns(r, steps)
+        for n, r in job.ranks.items()
+        if (own := _own(r, steps))
+    }
+    usual = statistics.median_low(shares.values())
+    for number in (number for number in alone if shares.get(number, 0) - usual >= _UNEXPLAINED_SHARE):
+        share, summary = (
+            shares[number] - usual,
+            f"It is free for {shares[number]:.0%} of its time, and most for {usual:.0%}",
+        )
+        yield Finding(
+            "unsure", "host", (number,), round(share * _span_ns(job.ranks[number], steps)), share, summary
+        )
 
 
 def _slow_links(peers: list[Rank], steps: Sequence[int]) -> Iterator[Finding]:
@@ -150,7 +215,7 @@ def _slow_groups(job: Job, layout: Layout, steps: Sequence[int], named: set[int]
             )
 
 
-def _imbalance(stages: dict[int, list[Rank]], steps: Sequence[int]) -> Iterator[Finding]:
+def _imbalance(stages: dict[int, list[Rank]], layout: Layout, steps: Sequence[int]) -> Iterator[Finding]:
     def per_step_ns(rank: Rank) -> float:
         return statistics.fmean(times.computing_ns for times in _own(rank, steps))
 
@@ -164,10 +229,14 @@ def _imbalance(stages: dict[int, list[Rank]], steps: Sequence[int]) -> Iterator[
     if (share := lost_ns / _span_ns(first, steps)) >= _LEAST_SHARE and loads[light]:
         ranks = tuple(rank.number for rank in stages[heavy])
         summary = f"Stage {heavy} computes {loads[heavy] / loads[light]:.2f} times as long as stage {light}"
-        if len(ranks) > 1:
+        hosts, others = ({rank.host for rank in stages[stage]} for stage in (heavy, light))
+        replicas = {
+            coordinates(layout.strategy.grid, n)["dp"] for n in ranks if layout.source in ("set", "recorded")
+        }
+        if len(hosts) > 1 or (len(replicas) > 1 and hosts <= others):
             yield Finding("stage-imbalance", "", ranks, lost_ns, share, f"{summary}, on each of its ranks")
         else:
-            doubt = "; with one rank of it profiled, that may be the stage or the device"
+            doubt = "; as it may be all on one node, that is its layers or its hardware"
             yield Finding("unsure", "compute", ranks, lost_ns, share, summary + doubt)
 
 

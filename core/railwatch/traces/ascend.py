@@ -38,13 +38,14 @@ class _Folder:
         self.database = next(
             iter(sorted(self._output.glob("ascend_*_profiler*.db"))), self._output / "none.db"
         )
-        self.rank = Rank(self._number(), str(path))
+        number = self._number()
+        self.rank = Rank(number or 0, str(path), is_numbered=number is not None)
 
-    def _number(self) -> int:
+    def _number(self) -> int | None:
         names = (each.stem for each in (*self.path.glob("profiler_info_*.json"), self.database))
         numbers = (re.search(r"_([0-9]{1,6})$", name) for name in names)
         found = next(filter(None, numbers), re.search(r"rank[-_]?([0-9]{1,6})(?![0-9])", self.path.name))
-        return int(found[1]) if found else 0
+        return int(found[1]) if found else None
 
     def first(self, *sources: tuple[str | Path, Callable[[Path], _T]]) -> _T | None:
         for name, read in sources:

@@ -1,6 +1,7 @@
 """Dumps of experts' load from MindIE and SGLang, and deployments from MindIE and vllm-ascend."""
 
 import re
+import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -45,15 +46,18 @@ def find(source: Path) -> list[Path]:
 def read(paths: Sequence[Path], stage: str | None) -> dict[str, Load]:
     """By stage. A file whose name has none is of `stage`, or else of both."""
     loads: dict[str, Load] = defaultdict(Load)
-    for path in paths:
-        with tables.reading(path):
-            if path.suffix in (".pt", ".pkl", ".pickle"):
-                if path.with_suffix(".json") in paths:
-                    continue
-                raise RailwatchError("it is a pickle, which could run code: save its logical_count as JSON")
-            named = next((name for name in STAGES if path.name.startswith(name)), None)
-            for name in (name for name in STAGES if named in (None, name) and stage in (None, name)):
-                (_add_dump if path.suffix == ".csv" else _add_document)(loads[name], path)
+    for name in (name for name in STAGES if stage in (None, name)):
+        own = [path for path in paths if path.name.startswith(name) or not path.name.startswith(STAGES)]
+        for path in (path for path in own if path.suffix != ".csv"):
+            with tables.reading(path):
+                if path.suffix not in (".pt", ".pkl", ".pickle"):
+                    _add_document(loads[name], path)
+                elif path.with_suffix(".json") not in paths:
+                    raise RailwatchError(
+                        "it is a pickle, which could run code: save its logical_count as JSON"
+                    )
+        if dumps := [path for path in own if path.suffix == ".csv"]:
+            _add_dumps(loads[name], dumps)
     if not loads:
         raise RailwatchError(f"found no {stage or 'prefill or decode'} dump and no deployment")
     for name, load in loads.items():
@@ -62,20 +66,39 @@ def read(paths: Sequence[Path], stage: str | None) -> dict[str, Load]:
     return dict(loads)
 
 
-def _add_dump(load: Load, path: Path) -> None:
-    """It grows by a block of layers at each collection, and the last block counts."""
+def _add_dumps(load: Load, paths: list[Path]) -> None:
+    """Each grows by a block of layers at a time, so one that is shorter than most would have them shifted."""
+    found = {}
+    for path in paths:
+        try:
+            with tables.reading(path):
+                found[path] = _dump(path)
+        except RailwatchError as error:
+            load.problems.append(str(error))
+    if not found:
+        raise RailwatchError(load.problems[0])
+    usual = max(statistics.multimode(length for _, length, _ in found.values()))
+    for path, (rank, length, rows) in found.items():
+        if length == usual:
+            load.by_slot[rank] = rows
+        else:
+            load.problems.append(f"{path}: it has {length} rows, and most have {usual}: is it cut short?")
+
+
+def _dump(path: Path) -> tuple[int, int, list[list[int]]]:
+    """Its rank, its number of rows, and its last block."""
     if not (named := _DUMP.fullmatch(path.name)):
         raise RailwatchError("a dump is called prefill_RANK.csv or decode_RANK.csv")
     rows = [[tables.whole(cell) for cell in row if cell.strip()] for row in tables.cells(path)]
-    if min(map(min, rows)) < 0:
-        raise RailwatchError("a count is below zero")
+    if min(map(min, rows)) < 0 or len(set(map(len, rows))) > 1:
+        raise RailwatchError("a count is missing, or below zero")
     if not (settings := path.with_name("model_gen_config.json")).exists():
         raise RailwatchError(f"it needs {settings.name} beside it, for the number of layers")
     with tables.reading(settings):
         layers = tables.document(settings, _Document).num_moe_layers
         if not layers:
             raise RailwatchError("it has no num_moe_layers")
-    load.by_slot[int(named[2])] = rows[-layers:]
+    return int(named[2]), len(rows), rows[-layers:]
 
 
 def _add_document(load: Load, path: Path) -> None:

@@ -1,6 +1,7 @@
 """A job's folder, as its profiler left it."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,16 +15,7 @@ MAX_ENTRIES, _DEEPEST = 200_000, 3
 # Below this, starting processes takes longer than reading.
 _PARALLEL_BYTES, _PARALLEL_SOURCES, _MOST_PROCESSES = 24 * MIB, 64, 8
 _PACKED_TIMES = 12
-_NOT_TRACES = (
-    "profiler_",
-    "hccl",
-    "rank_table",
-    "ranktable",
-    "model_gen_config",
-    "prefill_",
-    "decode_",
-    "expert_",
-)
+_NOT_TRACES = re.compile(r"(hccl|rank_?table|model_gen_config|\w+_global_deployment|expert_\w+)\.json")
 Progress = Callable[[int, int], None]
 
 
@@ -61,7 +53,7 @@ def _walk(folder: Path, depth: int, seen: list[int]) -> Iterator[Source]:
         for name in names:
             if (path := folder / name).is_dir():
                 yield from _walk(path, depth + 1, seen) if depth < _DEEPEST else ()
-            elif name.endswith((".json", ".json.gz")) and not name.startswith(_NOT_TRACES):
+            elif name.endswith((".json", ".json.gz")) and not _NOT_TRACES.fullmatch(name):
                 yield Source("trace", path)
 
 
@@ -136,13 +128,21 @@ def load(path: Path, progress: Progress = lambda *_: None) -> Job:
             "; ".join(job.problems[:3])
             or f"{path}: it holds no trace, no Ascend rank and no cluster_analysis_output"
         )
+    if len(job.ranks) > 1 and 0 in job.ranks and not job.ranks[0].is_numbered:
+        job.problems.append(f"{job.ranks.pop(0).path}: left out, since nothing in it gives its rank")
     job.world = next(iter(worlds), None)
     return job
 
 
 def _add(job: Job, rank: Rank) -> None:
     if (before := job.ranks.get(rank.number)) and before.path:
-        before, rank = sorted((before, rank), key=lambda each: (each.start_ns or 0, each.path))
+        before, rank = sorted(
+            (before, rank), key=lambda each: (each.is_numbered, each.start_ns or 0, each.path)
+        )
+        if before.is_numbered != rank.is_numbered:
+            job.problems.append(f"{before.path}: left out, since nothing in it gives its rank")
+            job.ranks[rank.number] = rank
+            return
         job.problems.append(
             f"{before.path}: left out, since {Path(rank.path).name} is a later profile of rank {rank.number}"
         )

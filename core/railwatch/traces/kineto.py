@@ -142,14 +142,16 @@ def read(path: Path, detailed: bool = False) -> tuple[Job, Detail]:
         step: (start + header.base_ns, end + header.base_ns) for step, (start, end) in reader.steps.items()
     }
     number = header.distributed.rank
-    if number is None:
-        number = int(named[1]) if (named := re.search(r"rank[-_]?([0-9]{1,6})(?![0-9])", path.name)) else 0
+    if number is None and (named := re.search(r"rank[-_]?([0-9]{1,6})(?![0-9])", path.name)):
+        number = int(named[1])
+    number, is_numbered = number or 0, number is not None
     devices = {args.device for op, args in reader.on_device if op.type == "kernel"} - {None}
     rank = Rank(
         number, str(path), clean(header.host_name, 255), f"gpu{devices.pop()}" if len(devices) == 1 else ""
     )
     rank.steps, rank.on_host = times.by_step(ops, spans), not reader.on_device
     rank.start_ns, rank.end_ns = ops[0].start_ns, max(op.end_ns for op in ops)
+    rank.is_numbered = is_numbered
     rank.count(ops)
     job = Job({number: rank}, dict(groups.values()), header.distributed.world_size)
     return job, Detail(ops, [Pair(*each) for each in reader.flows.pairs(header.base_ns)], spans)

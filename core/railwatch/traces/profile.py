@@ -75,12 +75,20 @@ class Profile:
 def import_experts(
     path: Path, sources: Sequence[Path], version: str, stage: str | None
 ) -> dict[str, experts.Load]:
-    """Replaces what the version had, or only its one stage."""
+    """A stage's dump replaces its dump, and its deployment its deployment."""
     if not path.is_dir():
         raise RailwatchError(f"{path}: not a folder")
     loads = expert_files.read([each for source in sources for each in expert_files.find(source)], stage)
     stored = kept.load(path, kept.Imported)
-    stored.versions[version] = (stored.versions.get(version, {}) if stage else {}) | loads
+    own = stored.versions[version] = stored.versions.pop(version, {})
+    for name, load in loads.items():
+        before = own.get(name, load)
+        counts = load if load.by_slot or load.by_expert else before
+        own[name] = replace(counts, deployment=load.deployment or before.deployment)
+        if mismatch := own[name].mismatch():
+            raise RailwatchError(
+                f"this does not fit the version {quoted(version)}, so name another: {mismatch}"
+            )
     kept.save(path, stored)
     return loads
 

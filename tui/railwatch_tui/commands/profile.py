@@ -72,10 +72,10 @@ def summary(
 ) -> int:
     profile, sort = _open(path), answers.choose(sort, ("rank", *MEASURES), "--sort")
     document = answers.summary(profile.job, profile.layout, step, sort)
-    placed = whereabouts.place(profile.job, hints, None)
+    placed = whereabouts.place(profile, hints, None)
     is_placed = any(rank in placed for rank in whereabouts.suspected(document))
     snapshot, trouble = _look(settings, bool(hints.job_id)) if hints.job_id or is_placed else (None, "")
-    placed = whereabouts.place(profile.job, hints, snapshot) if hints.job_id else placed
+    placed = whereabouts.place(profile, hints, snapshot) if hints.job_id else placed
     whereabouts.join(document, placed, snapshot, trouble)
     labels = whereabouts.labels(placed, snapshot)
     for row in document["ranks"]:

@@ -74,12 +74,11 @@ def findings(summary: Json, width: int) -> list[Line]:
             width,
             "dim",
         )
-    nothing = (
-        "No profiled rank holds its peers up."
-        if summary["rank_count"] > 1
-        else "One rank has no peer to be compared with."
-    )
-    return lines or wrapped(nothing, width, "good" if summary["rank_count"] > 1 else "dim")
+    alone = summary["uncompared_ranks"]
+    if not lines and len(alone) < summary["rank_count"]:
+        lines = wrapped("No rank holds its peers up.", width, "good")
+    said = f"Rank{'s' * (len(alone) > 1)} {clean(ranges(alone), 60)}: no peer to compare with in this step."
+    return lines + wrapped(said * bool(alone), width, "doubt", ("? ", "doubt"))
 
 
 def _troubles(place: Json) -> list[str]:
@@ -94,8 +93,14 @@ def _place(place: Json) -> str:
     where = f"Rank {place['rank']} ran on {'/'.join(filter(None, (place['node'], place['device'])))}"
     if not place["fleet"]:
         return f"{where}. Its health is not known: {place['unknown_because']}."
-    now = "; ".join(_troubles(place)) or "no fault, throttling or error in the last hour"
-    return f"{where}. {'SIMULATED. ' * place['fleet']['simulated']}Now: {now}."
+    fleet, said = place["fleet"], _troubles(place)
+    if place["device"] and not fleet["device"]:
+        said.insert(0, "it reports no such device")
+    elif not said:
+        minutes, own = fleet["watched_s"] // 60, fleet["device"] or {}
+        blind = "; its throttling is not known" * (own.get("hour_throttled_percent", 0) is None)
+        said = [f"no fault, and nothing odd in the {minutes} min that its agent has watched{blind}"]
+    return f"{where}. {'SIMULATED. ' * fleet['simulated']}Now: {'; '.join(said)}."
 
 
 def ranks(summary: Json, width: int, sort: str, places: Mapping[int, str]) -> list[Line]:

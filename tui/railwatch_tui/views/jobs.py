@@ -1,6 +1,7 @@
 """The running jobs and the profiles that have been opened, and one job's devices."""
 
 from collections.abc import Callable
+from os.path import expanduser
 from pathlib import Path
 
 from textual.app import ComposeResult
@@ -68,7 +69,7 @@ class JobsPage(TonedPage):
 
     def question(self, key: str, job_id: str | None = None) -> Question | None:
         async def open_profile(answer: str) -> Page:
-            return self.open(Path(answer).expanduser(), Hints(job_id=job_id))
+            return self.open(Path(expanduser(answer)), Hints(job_id=job_id))
 
         return Question("open the profile in: ", "", open_profile) if key == "o" else None
 

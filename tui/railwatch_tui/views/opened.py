@@ -83,7 +83,7 @@ class Opened:
         if self._placed is None:
             try:
                 self._placed, self.place_trouble = (
-                    whereabouts.place(self.profile.job, self._hints, snapshot),
+                    whereabouts.place(self.profile, self._hints, snapshot),
                     "",
                 )
             except RailwatchError as error:

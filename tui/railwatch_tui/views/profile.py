@@ -1,6 +1,7 @@
 """A job's profile: its summary, its grid, its pipeline's timeline, and its experts."""
 
 import asyncio
+from os.path import exists, expanduser
 from pathlib import Path
 
 from textual.app import ComposeResult
@@ -10,6 +11,7 @@ from railwatch.fleet.snapshot import Snapshot
 from railwatch.profiles import answers, grid
 from railwatch.profiles.answers import Json
 from railwatch.profiles.experts import Model
+from railwatch.profiles.times import MEASURES
 from railwatch.traces import profile as opening
 from railwatch.traces.profile import Profile
 from railwatch_tui import job_words, whereabouts
@@ -157,8 +159,14 @@ class ProfilePage(TonedPage):
 
     def _rank_here(self) -> int | None:
         if self._part == 1:
-            return element["ranks"][0] if (element := self._element()) else None
+            return self._highest(element["ranks"]) if (element := self._element()) else None
         return row.rank if (row := self.row()) else None
+
+    def _highest(self, ranks: list[int]) -> int:
+        """The one whose figure the cell shows."""
+        known, measure = self._opened.profile.job.ranks, MEASURES[summary.COLUMNS[self._measure]]
+        times = {n: own for n in ranks if n in known and (own := known[n].times(self._step))}
+        return max(times, key=lambda n: measure(times[n]) or 0, default=ranks[0])
 
     def _start_afresh(self) -> None:
         self._rank = self._rank if (rank := self._rank_here()) is None else rank
@@ -227,7 +235,7 @@ class ProfilePage(TonedPage):
         folder, step = (folder, int(last)) if last.isdecimal() and len(last) < 12 else (answer, None)
         other = self._opened.profile
         if folder and answer != "none":
-            other = await asyncio.to_thread(self._opened.read, Path(folder).expanduser())
+            other = await asyncio.to_thread(self._opened.read, Path(expanduser(folder)))
         other.job.require_step(step)
         self._start_afresh()
         self._baseline, self._part = None if answer == "none" else (other, step), 1
@@ -243,10 +251,10 @@ class ProfilePage(TonedPage):
             model = Model(next(iter(own.get("layers", ())), None), None, own.get("dense"))
             await asyncio.to_thread(opening.expert_heat, path, None, None, model)
         else:
-            is_whole = " " not in answer or Path(answer).expanduser().exists()
+            is_whole = " " not in answer or exists(expanduser(answer))
             source, version = (answer, "unbalanced") if is_whole else answer.rsplit(" ", 1)
             loads = await asyncio.to_thread(
-                opening.import_experts, path, [Path(source).expanduser()], version, None
+                opening.import_experts, path, [Path(expanduser(source))], version, None
             )
             said = job_words.imported(version, loads)
         self._opened.forget_answers()
