@@ -50,13 +50,16 @@ protos: $(VENV)/has-lint
 codes: $(VENV)/has-package
 	$(BIN)/python scripts/generate_codes.py
 
-bench: $(VENV)/has-test .venv-hta/has-hta
+bench: $(VENV)/has-test .venv-peers/has-peers
 	$(BIN)/python -m bench.alert_latency
 	$(BIN)/python -m bench.agent_footprint
 	$(BIN)/python -m bench.topology_load
 	$(BIN)/python -m bench.hot_loop
 	$(BIN)/python -m bench.culprits
 	$(BIN)/python -m bench.job_summary
+	$(BIN)/python -m bench.scale
+	$(BIN)/python -m bench.reconnect
+	$(BIN)/python -m bench.soak
 
 bench-vm: $(VENV)/has-test
 	$(BIN)/python -m bench.perftest_peer
@@ -72,9 +75,9 @@ torch: .venv-torch/has-torch
 	.venv-torch/bin/python -m pip install --quiet $(TORCH)
 	touch $@
 
-.venv-hta/has-hta:
-	$(PYTHON) -m venv .venv-hta
-	.venv-hta/bin/python -m pip install --quiet HolisticTraceAnalysis==0.5.0
+.venv-peers/has-peers:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet HolisticTraceAnalysis==0.5.0 nvitop-exporter==1.7.2
 	touch $@
 
 pins:

@@ -61,7 +61,7 @@ def peak_mib(command):
 def main():
     if not TRACES.exists():
         sys.exit("this needs the public traces in ../shared/data")
-    hta_python = os.environ.get("RAILWATCH_BENCH_HTA", ROOT / ".venv-hta/bin/python")
+    hta_python = ROOT / ".venv-peers/bin/python"
     # As installing a package does, and has for HTA.
     for source in ("core", "tui"):
         compileall.compile_dir(ROOT / source, quiet=1)

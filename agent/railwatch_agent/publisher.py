@@ -78,7 +78,8 @@ class Publisher:
 
     async def run(self, stop: asyncio.Event) -> None:
         """Returns once `stop` is set, having said so if there is a connection to say it on."""
-        sessions = asyncio.create_task(keep_connected(lambda: self._session(stop), self._note))
+        spread_s = self._sensing.config.agent.reconnect_spread_s
+        sessions = asyncio.create_task(keep_connected(lambda: self._session(stop), self._note, spread_s))
         stopping = asyncio.create_task(stop.wait())
         try:
             await asyncio.wait([sessions, stopping], return_when=asyncio.FIRST_COMPLETED)

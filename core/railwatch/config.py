@@ -61,6 +61,7 @@ class AgentConfig(_Table):
     node: str | None = None
     state_dir: Path | None = None
     sample_interval_s: Annotated[float, Meta(ge=0.05, le=60)] = 1.0
+    reconnect_spread_s: Annotated[float, Meta(ge=0.1, le=10)] = 2.0
     vendor_deadline_s: Annotated[float, Meta(ge=0.1, le=600)] = 10.0
     rails: list[str] = []
     accelerators: Annotated[int, Meta(ge=0, le=1024)] = 0

@@ -1,5 +1,6 @@
 """Names of nodes and clusters. They become topic levels, file names and certificate subjects."""
 
+import functools
 import re
 import socket
 
@@ -36,6 +37,7 @@ def this_host() -> str:
     return socket.gethostname().partition(".")[0]
 
 
-def natural(name: str) -> list[str | int]:
+@functools.lru_cache(1 << 15)
+def natural(name: str) -> tuple[str | int, ...]:
     """A sort key that puts node2 before node10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]
+    return tuple(int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name)))

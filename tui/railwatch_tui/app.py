@@ -90,6 +90,7 @@ class RailwatchApp(App[None]):
         ("r", "run", ""),
         ("s", "stop", ""),
         ("p", "pause", ""),
+        ("t", "toggle_dark", ""),
         ("question_mark", "help", ""),
     ]
 
@@ -165,6 +166,8 @@ class RailwatchApp(App[None]):
         self._trail, self._message = trail, ""
         for page in self._pages.query(Page):
             page.display = page is self._page
+            if not page.display:
+                page.let_go()
         await self._pages.remove_children(left)
         self._viewer.watch(page.watches for page in trail if page.watches)
         self._tick()

@@ -25,7 +25,7 @@ from railwatch_tui.options import (
     settings_of,
 )
 
-app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False)
+app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=True)
 probe = typer.Typer(help="Load idle nodes and measure them.", no_args_is_help=True)
 app.add_typer(probe, name="probe")
 app.add_typer(cli_faults.faults, name="faults")
@@ -90,7 +90,7 @@ def up(
 @app.command()
 def demo(
     context: typer.Context,
-    nodes: Annotated[int, Option(metavar="N", help="How many, up to 256.")] = 64,
+    nodes: Annotated[int, Option(metavar="N", help="How many, up to 20,000.")] = 64,
     seed: Annotated[int, Option(metavar="S")] = 0,
     fault: Annotated[
         list[str] | None,

@@ -4,14 +4,17 @@ import argparse
 import asyncio
 import itertools
 import random
+import signal
 from pathlib import Path
 
 from railwatch import config, service
 from railwatch.tasks import first_of
 from railwatch.topology import formats
+from railwatch_agent.simulation.crowd import Crowd
 from railwatch_agent.simulation.fabric import DEVICES_PER_NODE, TARGETS, Fabric, Injection, parse_injection
 from railwatch_agent.simulation.node import Machine
 
+_MOST_AGENTS, _AGENTS_OF_A_CROWD = 256, 32
 # Agents start over this time, so that their heartbeats are spread as a real fleet's are.
 _SPREAD_S_PER_NODE = 0.02
 # The monitor can only miss a node that it has heard.
@@ -22,24 +25,37 @@ _WEATHER_EVERY_S = 25.0
 
 
 class Simulation:
-    def __init__(self, settings: config.Config, state_dir: Path, seed: int, weather: bool) -> None:
+    def __init__(
+        self, settings: config.Config, state_dir: Path, seed: int, weather: bool, faults: list[str]
+    ) -> None:
         assert settings.topology
         topology = formats.load(settings.topology)
         # The first block is left idle, so that probes have somewhere to run; of a small fleet, half.
         idle = min(16, max(2, len(topology.nodes) // 2))
         self.fabric = Fabric(topology, seed, frozenset(topology.nodes[idle:] if weather else ()))
+        self._named = [parse_injection(text, topology) for text in faults]
         # One process is every agent, and would read the fabric's file for each. Viewers name the cables.
         settings.fabric = None
-        self._machines = {
-            name: Machine(name, self.fabric, settings, state_dir / name) for name in topology.nodes
-        }
-        self._weather = weather
-
-    async def run(self, named: list[Injection]) -> None:
-        machines = (
-            machine.run(order * _SPREAD_S_PER_NODE) for order, machine in enumerate(self._machines.values())
+        real = set(
+            topology.nodes if len(topology.nodes) <= _MOST_AGENTS else topology.nodes[:_AGENTS_OF_A_CROWD]
         )
-        await first_of(*machines, self._direct(named))
+        real |= {injection.host for injection in self._named}
+        self._machines = {
+            name: Machine(name, self.fabric, settings, state_dir / name)
+            for name in topology.nodes
+            if name in real
+        }
+        others = [name for name in topology.nodes if name not in real]
+        self._crowd, self._weather = Crowd(others, self.fabric, settings) if others else None, weather
+
+    async def run(self) -> None:
+        jobs = [
+            machine.run(order * _SPREAD_S_PER_NODE) for order, machine in enumerate(self._machines.values())
+        ]
+        if self._crowd:
+            asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, self._crowd.toggle_failure)
+            jobs.append(self._crowd.run())
+        await first_of(*jobs, self._direct(self._named))
 
     async def _direct(self, named: list[Injection]) -> None:
         await asyncio.sleep(len(self._machines) * _SPREAD_S_PER_NODE + 0.5)
@@ -87,11 +103,11 @@ def main() -> None:
     arguments = parser.parse_args()
 
     async def serve(stop: asyncio.Event) -> None:
+        settings = config.load(arguments.config)
         simulation = Simulation(
-            config.load(arguments.config), arguments.state_dir, arguments.seed, arguments.weather
+            settings, arguments.state_dir, arguments.seed, arguments.weather, arguments.fault
         )
-        named = [parse_injection(text, simulation.fabric.topology) for text in arguments.fault]
-        await first_of(simulation.run(named), stop.wait())
+        await first_of(simulation.run(), stop.wait())
 
     service.run("railwatch", serve)
 

@@ -41,6 +41,10 @@ def gpu_pci(index: int) -> str:
     return pci_address(0, _BUSES[index], 0)
 
 
+def xid_line(kind: str, index: int) -> str:
+    return f"NVRM: Xid (PCI:{gpu_pci(index).removesuffix('.0')}): {_XID_LINES[kind]}"
+
+
 def port_is_down(fabric: Fabric, node: str, index: int) -> bool:
     flapped = fabric.has("flap", node, index) and time.monotonic() % _FLAP_PERIOD_S < _FLAP_DOWN_S
     return flapped or fabric.has("port-down", node, index)
@@ -166,7 +170,7 @@ class Log:
 
     def strike(self, kind: str, index: int) -> None:
         if kind in _XID_LINES:
-            self._lines.put_nowait(f"NVRM: Xid (PCI:{gpu_pci(index).removesuffix('.0')}): {_XID_LINES[kind]}")
+            self._lines.put_nowait(xid_line(kind, index))
 
     async def follow(self, cursor: str) -> AsyncIterator[LogLine | LogState]:
         yield LogState(SourceState.OK)

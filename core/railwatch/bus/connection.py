@@ -64,13 +64,6 @@ class Broker:
         For a `lasting` session, the broker queues messages while the client is away.
         """
 
-        class Direct(asyncio.Queue[aiomqtt.Message]):
-            """Hands each message over as it is read: no task for each, and no queue to grow."""
-
-            def put_nowait(self, message: aiomqtt.Message) -> None:
-                if receive:
-                    receive(message.topic.value, message.payload, message.retain)
-
         client = _Client(
             *self.address.at,
             username=self._username,
@@ -80,10 +73,10 @@ class Broker:
             keepalive=_KEEPALIVE_S,
             will=will and aiomqtt.Will(*will, qos=1, retain=True),
             tls_context=self._tls,
-            queue_type=Direct,
             logger=_SILENT,
             socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
         )
+        client.receive = receive
         try:
             await client.__aenter__()
             yield Connection(client)
@@ -143,6 +136,13 @@ class Connection:
 
 class _Client(aiomqtt.Client):
     """Mends what aiomqtt 2 does when a connection fails, which takes some of its private parts."""
+
+    receive: Receiver | None = None
+
+    def _on_message(self, client: Any, userdata: Any, message: Any) -> None:
+        """Hands each over as it is read: no task for each, and no queue to grow."""
+        if self.receive:
+            self.receive(message.topic, message.payload, message.retain)
 
     @property
     def accepted(self) -> bool:

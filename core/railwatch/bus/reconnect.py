@@ -8,17 +8,21 @@ from collections.abc import Awaitable, Callable
 from railwatch.bus.connection import BrokerError
 
 MAX_DELAY_S = 10.0
-_FIRST_DELAY_S = 2.0
+FIRST_DELAY_S = 2.0
 # A connection that drops sooner than this does not reset the back-off.
 _STABLE_AFTER_S = 30.0
 
 
-def delay_s(failures: int, uniform: Callable[[float, float], float] = random.uniform) -> float:
+def delay_s(
+    failures: int, uniform: Callable[[float, float], float] = random.uniform, first_s: float = FIRST_DELAY_S
+) -> float:
     """Exponential, with full jitter."""
-    return uniform(0.1, min(MAX_DELAY_S, _FIRST_DELAY_S * 2 ** min(failures, 16)))
+    return uniform(0.1, min(MAX_DELAY_S, first_s * 2 ** min(failures, 16)))
 
 
-async def keep_connected(session: Callable[[], Awaitable[None]], report: Callable[[str], None]) -> None:
+async def keep_connected(
+    session: Callable[[], Awaitable[None]], report: Callable[[str], None], first_s: float = FIRST_DELAY_S
+) -> None:
     """Run sessions until one returns. Each new cause of failure is reported once."""
     failures, last_cause = 0, ""
     while True:
@@ -30,5 +34,5 @@ async def keep_connected(session: Callable[[], Awaitable[None]], report: Callabl
                 failures, last_cause = 0, ""
             if str(error) != last_cause:
                 report(last_cause := str(error))
-        await asyncio.sleep(delay_s(failures))
+        await asyncio.sleep(delay_s(failures, first_s=first_s))
         failures += 1

@@ -19,6 +19,7 @@ from railwatch.wire.topics import HEARTBEAT_S, SILENT_AFTER_S, Topics
 _RETAINED_WAIT_S = 0.3
 _POLL_S = 0.05
 _BATCH = 500
+_LOOK_S = HEARTBEAT_S + 1.5
 
 
 def new_fleet(config: Config, topology: Topology | None = None) -> Fleet:
@@ -53,7 +54,9 @@ class Viewer:
             try:
                 async with self.broker.connect(self._client_id, self._receive) as connection:
                     await self._subscribe(connection)
-                    await connection.run(self._follow_watched(connection), self._time_out_unconfirmed())
+                    await connection.run(
+                        self._follow_watched(connection), self._time_out_unconfirmed(connection)
+                    )
             finally:
                 self.fleet.set_connected(False)
 
@@ -92,7 +95,9 @@ class Viewer:
             # In batches that a broker with default limits does not cut short.
             for start in range(0, len(more_topics), _BATCH):
                 await connection.subscribe(more_topics[start : start + _BATCH])
-            await connection.run(_until(done, HEARTBEAT_S + 1.5))
+            await connection.run(_until(done, _LOOK_S))
+            if not more_topics and not done():
+                await self._fetch_what_was_cut(connection)
 
     def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
         self.fleet.receive(topic, payload, retained, time.monotonic())
@@ -102,7 +107,7 @@ class Viewer:
         self.fleet.set_connected(True)
         self.trouble = ""
         # A broker may cut a large burst of retained messages short. What is sent only once comes first;
-        # a status that is cut comes again with the next heartbeat.
+        # a status that is cut comes again with the next heartbeat, or is fetched by name.
         await connection.subscribe(
             [topics.roster, topics.topology, topics.run("+"), topics.node("+", "probes")], qos=1
         )
@@ -120,10 +125,23 @@ class Viewer:
             await connection.subscribe(subscribed := wanted)
             await self._watched_changed.wait()
 
-    async def _time_out_unconfirmed(self) -> None:
+    async def _time_out_unconfirmed(self, connection: Connection) -> None:
+        await asyncio.sleep(_LOOK_S)
+        await self._fetch_what_was_cut(connection)
+        await asyncio.sleep(SILENT_AFTER_S - _LOOK_S)
         while True:
-            await asyncio.sleep(SILENT_AFTER_S)
             self.fleet.give_up_waiting()
+            await asyncio.sleep(SILENT_AFTER_S)
+
+    async def _fetch_what_was_cut(self, connection: Connection) -> None:
+        """A node that is down sends no heartbeat to make up for the last word that a broker has dropped."""
+        fleet = self.fleet
+        missed = (name for name, node in fleet.nodes.items() if not node.status.connection_id)
+        topics = [fleet.topics.node(name, leaf) for name in missed for leaf in ("presence", "status")]
+        for batch in (topics[start : start + _BATCH] for start in range(0, len(topics), _BATCH)):
+            await connection.subscribe(batch)
+            # Its answer comes after the retained messages.
+            await connection.unsubscribe(batch)
 
 
 async def _until(condition: Callable[[], bool], timeout_s: float) -> None:

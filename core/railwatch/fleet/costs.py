@@ -1,6 +1,6 @@
 """A live fleet's capacity. It is worked out only when asked for, and kept until a node goes or returns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from railwatch.faults.model import Health
 from railwatch.fleet.node import Contact, Node
@@ -22,8 +22,8 @@ class Costs:
     def __init__(self) -> None:
         self._last: tuple[Topology, int, frozenset[str], Capacity] | None = None
 
-    def capacity(self, topology: Topology, nodes: Mapping[str, Node]) -> Capacity:
-        out = frozenset(name for name, node in nodes.items() if why_out(node))
+    def capacity(self, topology: Topology, nodes: Mapping[str, Node], notable: Iterable[Node]) -> Capacity:
+        out = frozenset(node.name for node in notable if why_out(node))
         size, last = len(nodes) if topology.scheme is Scheme.FLAT else 0, self._last
         if last is None or last[0] is not topology or last[1] != size:
             scheduler = Scheduler(topology, usual_family(topology), nodes)

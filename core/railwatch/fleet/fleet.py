@@ -6,11 +6,12 @@ Invariants:
 - A will ends only the connection that it names, and a status cannot revive that connection.
 - An older status never replaces a newer one.
 - Of two agents that report under one name, the one with a drain is shown.
+- What is done for each message or each snapshot does not grow with the number of sound nodes.
 - A message is applied whole, or counted and dropped.
 """
 
 import math
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
@@ -61,6 +62,9 @@ class Fleet:
         """What a topology given here has, from files, is used in place of the monitor's."""
         self.topics = topics
         self.nodes: dict[str, Node] = {}
+        self._notable: dict[str, Node] = {}
+        # The longest ago first.
+        self._last_heard: OrderedDict[str, float] = OrderedDict()
         self.connected = False
         self.simulated = False
         self.dropped: Counter[str] = Counter()
@@ -116,7 +120,7 @@ class Fleet:
                 self._annex(self.annexes.set_job(identity, b""))
         for node in list(self.nodes.values()):
             if node.live:
-                self.nodes[node.name] = replace(node, contact=Contact.UNCONFIRMED)
+                self._put(replace(node, contact=Contact.UNCONFIRMED))
 
     def watch(self, names: Iterable[str]) -> None:
         """Keep inventory, telemetry and history for these nodes, and for no others."""
@@ -159,16 +163,16 @@ class Fleet:
             self.dropped["malformed"] += 1
 
     def tick(self, now_s: float) -> None:
-        for node in self.nodes.values():
-            if node.live and node.heard_s is not None and now_s - node.heard_s > SILENT_AFTER_S:
-                self.nodes[node.name] = replace(node, contact=Contact.SILENT)
+        while self._last_heard and now_s - next(iter(self._last_heard.values())) > SILENT_AFTER_S:
+            if (node := self.node(self._last_heard.popitem(last=False)[0])).live:
+                self._put(replace(node, contact=Contact.SILENT))
         self._runs = {key: run for key, run in self._runs.items() if now_s - run[1] <= _RUN_EXPIRES_S}
 
     def give_up_waiting(self) -> None:
         """After a heartbeat's time on this connection, a node that is still unconfirmed is silent."""
-        for node in self.nodes.values():
+        for node in list(self._notable.values()):
             if node.contact is Contact.UNCONFIRMED:
-                self.nodes[node.name] = replace(node, contact=Contact.SILENT)
+                self._put(replace(node, contact=Contact.SILENT))
 
     def snapshot(self, now_s: float, now_unix_s: float) -> Snapshot:
         self.tick(now_s)
@@ -179,7 +183,8 @@ class Fleet:
             unix_s=now_unix_s,
             connected=self.connected,
             names=self._names,
-            nodes=dict(self.nodes),
+            nodes=self.nodes.copy(),
+            notable=self._notable.copy(),
             topology=self.topology,
             costs=self._costs,
             has_roster=self.has_roster,
@@ -204,10 +209,14 @@ class Fleet:
         if node.name not in self.nodes:
             self._names, node = None, replace(node, annex=self.annexes.of(node.name))
         self.nodes[node.name] = node
+        if node.is_plain:
+            self._notable.pop(node.name, None)
+        else:
+            self._notable[node.name] = node
 
     def _annex(self, names: set[str]) -> None:
         for name in names & self.nodes.keys():
-            self.nodes[name] = replace(self.nodes[name], annex=self.annexes.of(name))
+            self._put(replace(self.nodes[name], annex=self.annexes.of(name)))
 
     def _relist(self) -> None:
         listed = {*self.expected, *(self._roster or ()), *self.topology.nodes} - self._retired
@@ -218,7 +227,10 @@ class Fleet:
             or (name not in self._retired and (node.contact is not Contact.NEVER or node.findings))
         }
         self.nodes = {name: Node(name, annex=self.annexes.of(name)) for name in listed - kept.keys()} | kept
-        self._names = None
+        self._names, self._notable = (
+            None,
+            {name: node for name, node in self.nodes.items() if not node.is_plain},
+        )
 
     def _set_roster(self, payload: bytes) -> None:
         roster = decode(fleet_pb2.Roster, payload)
@@ -252,23 +264,26 @@ class Fleet:
 
     def _status(self, name: str, payload: bytes, retained: bool, now_s: float) -> None:
         status = decode(node_pb2.Status, payload)
-        if not status.connection_id:
+        if not (connection_id := status.connection_id):
             raise Malformed("a status names no connection")
         faults, node = read_faults(status, name, self.topology.fabric), self.node(name)
-        same_connection = status.connection_id == node.status.connection_id
-        ended = status.connection_id == self._ended.get(name)
+        same_connection, ended = (
+            connection_id == node.status.connection_id,
+            connection_id == self._ended.get(name),
+        )
         if (same_connection and status.sequence < node.status.sequence) or (
-            node.live and (retained or ended)
+            (retained or ended) and node.live
         ):
             return
         contact, heard_s = node.contact, node.heard_s
         if not retained and not ended:
             contact, heard_s = Contact.LIVE, now_s
-            self._heard_s = now_s
-            self._connections[name] = status.connection_id
+            self._heard_s = self._last_heard[name] = now_s
+            self._last_heard.move_to_end(name)
+            self._connections[name] = connection_id
             self._recent.add(name, payload, now_s)
-            self._twins.hear(name, status.connection_id, now_s)
-            hides_drain = node.drain and not same_connection and not any(fault.drains for fault in faults)
+            self._twins.hear(name, connection_id, now_s)
+            hides_drain = not same_connection and node.drain and not any(fault.drains for fault in faults)
             if hides_drain and self._twins.are_two(name, now_s):
                 status, faults = node.status, node.own_faults
         elif contact is Contact.NEVER:
@@ -276,7 +291,8 @@ class Fleet:
         twinned = self._twins.are_two(name, now_s)
         self._put(Node(name, contact, status, faults, node.findings, heard_s, twinned, node.annex))
         self.simulated |= status.simulated
-        self._add_measurements(name, status.last_probes)
+        if status.last_probes:
+            self._add_measurements(name, status.last_probes)
 
     def _presence(self, name: str, payload: bytes, retained: bool) -> None:
         presence, node = read_presence(payload), self.node(name)

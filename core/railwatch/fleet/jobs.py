@@ -15,6 +15,9 @@ from railwatch.wire.decoding import number
 
 Json = dict[str, Any]
 FIGURES = ("hour_throttled_percent", "hour_clock_mhz", "hour_errors", "hour_congestion")
+# By kind of device and figure. Of two, the better one is the standard.
+_Usual = dict[tuple[str, str], float]
+_MIDDLES = {"hour_clock_mhz": statistics.median_high, "hour_congestion": statistics.median_low}
 _LEAST_PERCENT = 3.0
 # Every loaded fabric has some congestion, and its counters have no common unit.
 _CONGESTED_TIMES, _LEAST_CONGESTION = 3, 1000
@@ -31,25 +34,34 @@ def running(nodes: Iterable[Node]) -> dict[Job, list[Node]]:
 
 def suspects(nodes: Sequence[Node]) -> list[Json]:
     """Every accelerator and port, and whatever else has a fault, the likeliest first."""
-    rows = [row for node in nodes for row in _devices(node)]
+    rows = [row for node in nodes for row in devices_of(node)]
+    weigh(rows, usual(rows))
+    return ranked(rows)
+
+
+def usual(rows: Sequence[Json]) -> _Usual:
     known: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for name in _MIDDLES:
+        for row in (row for row in rows if row[name] is not None):
+            known[row["kind"], name].append(row[name])
+    return {key: _MIDDLES[key[1]](own) for key, own in known.items()}
+
+
+def weigh(rows: Iterable[Json], usual: _Usual) -> None:
     for row in rows:
-        for name in ("hour_clock_mhz", "hour_congestion"):
-            known[row["kind"], name] += [row[name]] * (row[name] is not None)
-    # Of two, the better one is the standard.
-    middle = {"hour_clock_mhz": statistics.median_high, "hour_congestion": statistics.median_low}
-    usual = {key: middle[key[1]](own) for key, own in known.items() if own}
-    for row in rows:
-        reasons = [*row["reasons"], *_reasons(row, *(usual.get((row["kind"], name), 0) for name in middle))]
+        reasons = [*row["reasons"], *_reasons(row, *(usual.get((row["kind"], name), 0) for name in _MIDDLES))]
         reasons.sort(key=lambda reason: -reason[0])
         row |= {
             "score": round(sum(points for points, _ in reasons), 1),
             "reasons": [words for _, words in reasons],
         }
+
+
+def ranked(rows: Iterable[Json]) -> list[Json]:
     return sorted(rows, key=lambda row: -row["score"])
 
 
-def _devices(node: Node) -> list[Json]:
+def devices_of(node: Node) -> list[Json]:
     rows: dict[str, Json] = {}
 
     def row(device: str) -> Json:

@@ -1,4 +1,4 @@
-"""One node, as the fleet knows it. Immutable, so that a paused screen can keep one."""
+"""One node, as the fleet knows it. It is never changed, so that a paused screen can keep one."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -29,6 +29,7 @@ class Contact(StrEnum):
 
 
 _ACCELERATORS = [enums.KIND.to_wire[kind] for kind in ACCELERATORS]
+_HEALTHY = enums.HEALTH.to_wire[Health.HEALTHY]
 TWIN_CODE = "node-twinned"
 _WHY_UNKNOWN = {
     Contact.UNCONFIRMED: "waiting for its next heartbeat",
@@ -68,7 +69,8 @@ class Gap(NamedTuple):
 BRIEF_READINGS = Brief._fields[5:]
 
 
-@dataclass(frozen=True)
+# Not frozen, which would triple the cost of making one for each message.
+@dataclass
 class Node:
     name: str
     contact: Contact = Contact.NEVER
@@ -87,6 +89,14 @@ class Node:
         return self.contact is Contact.LIVE
 
     @property
+    def is_plain(self) -> bool:
+        """Healthy, and with nothing to tell."""
+        is_well = self.contact is Contact.LIVE and self.status.health == _HEALTHY
+        return is_well and not (
+            self.own_faults or self.findings or self.twinned or self.status.HasField("maintenance")
+        )
+
+    @property
     def has_ended(self) -> bool:
         return self.contact in (Contact.LOST, Contact.STOPPED)
 
@@ -98,8 +108,8 @@ class Node:
 
     @cached_property
     def health(self) -> Health:
-        if not self.live:
-            return Health.UNKNOWN
+        if self.is_plain or not self.live:
+            return Health.HEALTHY if self.live else Health.UNKNOWN
         # A finding outlives its cause if the monitor is down, so the node's own word decides.
         return worst((enums.HEALTH.from_wire[self.status.health], health_of(self.own_faults, self._is_two)))
 
@@ -208,7 +218,10 @@ def read_brief(device: pb.DeviceBrief, live: bool) -> Brief:
 def read_faults(status: pb.Status, node: str, fabric: Fabric | None = None) -> tuple[Fault, ...]:
     if status.health not in enums.HEALTH.from_wire:
         raise Malformed("a status has no known health")
-    read_notice(status.maintenance)
+    if status.HasField("maintenance"):
+        read_notice(status.maintenance)
+    if not status.faults:
+        return ()
     faults = worst_first(read_fault(fault, node, status.simulated) for fault in status.faults)
     return tuple(
         replace(f, cabling=f.cabling.traced(node, fabric)) if f.cabling and fabric else f for f in faults

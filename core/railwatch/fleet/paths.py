@@ -8,8 +8,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from railwatch.fleet.node import Node
-from railwatch.readings import Kind
 from railwatch.text import clean
+from railwatch.v1.node_pb2 import DEVICE_KIND_TPU
 
 # A round trip includes two interrupts, whose delay varies by tens of microseconds on sound hosts.
 _SLOW_FACTOR, _SLOW_BY_US = 3.0, 200.0
@@ -49,8 +49,21 @@ class Paths(NamedTuple):
 
 
 def judge(nodes: Mapping[str, Node]) -> Paths:
-    pinging = [node for node in nodes.values() if node.live and node.status.HasField("pings")]
-    paths = [path for node in pinging for path in _paths(node, nodes)]
+    pinging = list(filter(is_pinging, nodes.values()))
+    paths = [path for node in pinging for path in paths_of(node, nodes)]
+    return conclude(pinging, paths, any(map(is_of_tpus, nodes.values())))
+
+
+def is_of_tpus(node: Node) -> bool:
+    """Its accelerators come first."""
+    return any(device.kind == DEVICE_KIND_TPU for device in node.status.devices[:1])
+
+
+def is_pinging(node: Node) -> bool:
+    return node.live and node.status.HasField("pings")
+
+
+def conclude(pinging: list[Node], paths: list[Path], has_tpus: bool) -> Paths:
     times: dict[str, list[float]] = defaultdict(list)
     for path in paths:
         if path.state is State.OK and path.p50_us is not None:
@@ -69,11 +82,11 @@ def judge(nodes: Mapping[str, Node]) -> Paths:
         _suspects(paths),
         {node.name: clean(node.status.pings.trouble) for node in pinging if node.status.pings.trouble},
         bool(pinging),
-        any(device.kind is Kind.TPU for node in nodes.values() for device in node.devices),
+        has_tpus,
     )
 
 
-def _paths(node: Node, nodes: Mapping[str, Node]) -> list[Path]:
+def paths_of(node: Node, nodes: Mapping[str, Node]) -> list[Path]:
     paths = []
     for path in node.status.pings.paths:
         peer = nodes.get(path.peer)

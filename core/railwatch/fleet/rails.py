@@ -1,48 +1,39 @@
 """Traffic summed over nodes, for each rail."""
 
-from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from railwatch.faults.model import Health
-from railwatch.fleet.node import Brief, Node
+from railwatch.fleet.node import Node
+from railwatch.wire import enums
+from railwatch.wire.decoding import number
+
+_SUMMED = ("tx_bytes_per_s", "rx_bytes_per_s", "recent_errors")
+_KNOWN = {wire for wire, health in enums.HEALTH.from_wire.items() if health is not Health.UNKNOWN}
 
 
-class RailTotals(NamedTuple):
+@dataclass
+class RailTotals:
     """A port whose state is unknown is neither up nor down. A sum is of the ports that are known."""
 
     rail: int
-    ports: int
-    up: int
-    down: int
-    tx_bytes_per_s: float | None
-    rx_bytes_per_s: float | None
-    recent_errors: float | None
+    ports: int = 0
+    up: int = 0
+    down: int = 0
+    tx_bytes_per_s: float | None = None
+    rx_bytes_per_s: float | None = None
+    recent_errors: float | None = None
 
 
-def rail_totals(nodes: Iterable[Node]) -> list[RailTotals]:
-    by_rail: dict[int, list[Brief]] = defaultdict(list)
+def add_rails(totals: dict[int, RailTotals], nodes: Iterable[Node]) -> None:
+    """Straight from the messages, since it is asked of every node."""
     for node in nodes:
-        for port in node.devices:
-            if port.rail is not None:
-                by_rail[port.rail].append(port)
-    return [_totals(rail, ports) for rail, ports in sorted(by_rail.items())]
-
-
-def _totals(rail: int, ports: list[Brief]) -> RailTotals:
-    known = [port for port in ports if port.health is not Health.UNKNOWN]
-    up = sum(port.note.startswith("active") for port in known)
-    return RailTotals(
-        rail,
-        len(ports),
-        up,
-        len(known) - up,
-        _sum(port.tx_bytes_per_s for port in ports),
-        _sum(port.rx_bytes_per_s for port in ports),
-        _sum(port.recent_errors for port in ports),
-    )
-
-
-def _sum(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None
+        for port in (device for device in node.status.devices if device.HasField("rail")):
+            rail = totals.get(port.rail) or totals.setdefault(port.rail, RailTotals(port.rail))
+            rail.ports += 1
+            if node.live and port.health in _KNOWN:
+                is_up = port.note.startswith("active")
+                rail.up, rail.down = rail.up + is_up, rail.down + (not is_up)
+            for name in _SUMMED if node.live else ():
+                if (value := number(port, name)) is not None:
+                    setattr(rail, name, (getattr(rail, name) or 0) + value)

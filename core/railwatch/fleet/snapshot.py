@@ -37,6 +37,8 @@ class Snapshot:
     # In natural order. The tuple is the same object for as long as the names are the same.
     names: tuple[str, ...] = ()
     nodes: dict[str, Node] = field(default_factory=dict)
+    # Those that are not plain.
+    notable: dict[str, Node] = field(default_factory=dict)
     topology: Topology = field(default_factory=Topology)
     # Whether a roster or a topology says which nodes there should be.
     has_roster: bool = False
@@ -68,7 +70,7 @@ class Snapshot:
 
     @cached_property
     def _capacity(self) -> Capacity:
-        return self.costs.capacity(self.topology, self.nodes)
+        return self.costs.capacity(self.topology, self.nodes, self.notable.values())
 
     @cached_property
     def paths(self) -> Paths:
@@ -76,19 +78,23 @@ class Snapshot:
 
     @cached_property
     def counts(self) -> Counter[Health]:
-        return Counter(node.health for node in self.nodes.values())
+        counts = Counter(node.health for node in self.notable.values())
+        counts[Health.HEALTHY] += len(self.nodes) - len(self.notable)
+        return counts
 
     @cached_property
     def faults(self) -> list[Fault]:
-        return worst_first((*(fault for node in self.nodes.values() for fault in node.faults), *self.shared))
+        return worst_first(
+            (*(fault for node in self.notable.values() for fault in node.faults), *self.shared)
+        )
 
     @cached_property
     def problems(self) -> list[Node]:
         """Every node that is not healthy, worst first."""
         return sorted(
-            (node for node in self.nodes.values() if node.health is not Health.HEALTHY), key=urgency
+            (node for node in self.notable.values() if node.health is not Health.HEALTHY), key=urgency
         )
 
 
-def urgency(node: Node) -> tuple[bool, bool, int, list[str | int]]:
+def urgency(node: Node) -> tuple[bool, bool, int, tuple[str | int, ...]]:
     return not node.drain, node.contact is Contact.UNCONFIRMED, _URGENCY[node.health], natural(node.name)

@@ -7,19 +7,16 @@ from railwatch.wire.topics import SILENT_AFTER_S
 
 class Twins:
     def __init__(self) -> None:
-        # By node, when each of its last two connections was heard, the latest last.
-        self._heard_s: dict[str, dict[str, float]] = {}
+        # By node, its last two connections, the latest last.
+        self._connections: dict[str, tuple[str, str]] = {}
         self._alternated_s: dict[str, float] = {}
 
     def hear(self, name: str, connection_id: str, now_s: float) -> None:
         """A reconnect replaces a connection for good. Only a twin's speaks again."""
-        heard = self._heard_s.setdefault(name, {})
-        if connection_id in heard and connection_id != next(reversed(heard)):
-            self._alternated_s[name] = now_s
-        heard.pop(connection_id, None)
-        heard[connection_id] = now_s
-        if len(heard) > 2:
-            del heard[next(iter(heard))]
+        before, latest = self._connections.get(name, ("", ""))
+        if connection_id != latest:
+            self._connections[name] = latest, connection_id
+            self._alternated_s |= {name: now_s} if connection_id == before else {}
 
     def are_two(self, name: str, now_s: float) -> bool:
         return now_s - self._alternated_s.get(name, -math.inf) <= SILENT_AFTER_S

@@ -32,10 +32,16 @@ class Capacity:
         self.scheduler = scheduler
         self.out = hostlist.in_order(node for node in out if node in scheduler.units.index)
         self._homes: dict[int, dict[int, Home]] = {}
+        self._made: dict[int, Fit] = {}
+
+    def _fit(self, size: int) -> Fit:
+        if size not in self._made:
+            self._made[size] = self.scheduler.fit(size, self.out)
+        return self._made[size]
 
     @cached_property
     def _fits(self) -> dict[int, Fit]:
-        return {size: self.scheduler.fit(size, self.out) for size in self.scheduler.sizes}
+        return {size: self._fit(size) for size in self.scheduler.sizes}
 
     @cached_property
     def rows(self) -> list[Row]:
@@ -57,12 +63,12 @@ class Capacity:
         """Those above one node that have a part of the fleet to themselves."""
         scheduler = self.scheduler
         most = scheduler.family.nodes_per_segment if scheduler.family else max(scheduler.levels, default=0)
-        return [size for size in self._fits if 1 < size <= most]
+        return [size for size in scheduler.sizes if 1 < size <= most]
 
     def _homes_of(self, node: str) -> dict[int, Home]:
         unit = self.scheduler.units.index[node]
         if unit not in self._homes:
-            homes = ((size, self._fits[size].home(node)) for size in self._local_sizes)
+            homes = ((size, self._fit(size).home(node)) for size in self._local_sizes)
             self._homes[unit] = {size: home for size, home in homes if home}
         return self._homes[unit]
 

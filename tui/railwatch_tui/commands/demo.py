@@ -17,7 +17,7 @@ from railwatch.leader import probes
 from railwatch.service import own_state_dir
 from railwatch_tui.commands import stack, watch
 
-MAX_NODES = 256
+MAX_NODES, _MOST_AGENTS, _MOST_EMBEDDED = 20_000, 256, 1024
 _NODES_PER_BLOCK = 16
 
 
@@ -31,12 +31,16 @@ class Options(NamedTuple):
 
 def run(given: Config, broker: str | None, options: Options) -> int:
     if not 1 <= options.nodes <= MAX_NODES:
-        raise RailwatchError(f"--nodes must be from 1 to {MAX_NODES}")
+        raise RailwatchError(f"--nodes must be from 1 to {MAX_NODES:,}")
+    if options.nodes > _MOST_EMBEDDED and not broker:
+        raise RailwatchError(
+            f"more than {_MOST_EMBEDDED:,} nodes take a broker such as Mosquitto: give --broker"
+        )
     if not options.headless:
         watch.require_terminal("--headless")
     # One process samples for every node.
-    config = Config(agent=AgentConfig(sample_interval_s=max(1.0, options.nodes / 32)))
-    config.monitor.ping = True
+    config = Config(agent=AgentConfig(sample_interval_s=max(1.0, min(options.nodes, _MOST_AGENTS) / 32)))
+    config.monitor.ping = options.nodes <= _MOST_AGENTS
     if broker:
         config.broker, config.cluster = given.broker, given.cluster
         config.tls.ca = given.tls.ca
@@ -88,7 +92,7 @@ async def _demo(config: Config, own_broker: bool, options: Options, folder: Path
         config.topology = folder / "demo-topology.yaml"
         config.topology.write_text(topology_yaml(options.nodes))
         config.fabric = folder / "demo-fabric.ibnetdiscover"
-        config.fabric.write_text(fabric_text(options.nodes))
+        config.fabric.write_text(fabric_text(min(options.nodes, _MOST_AGENTS)))
         processes.write_config(config)
         arguments = [f"--seed={options.seed}", *(f"--fault={fault}" for fault in options.faults)]
         for name, module, *rest in (

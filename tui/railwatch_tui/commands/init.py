@@ -121,9 +121,13 @@ def _write(
     write_private(folder / "monitor/railwatch-monitor.service", _unit("monitor"))
     added, unit, scripts = 0, _unit("agent"), importlib.resources.files("railwatch_slurm")
     hooks = {name: scripts.joinpath(name).read_text() for name in ("prolog.sh", "health-check.sh")}
+    # A thousand handshakes a second.
+    spread_s = min(10.0, max(2.0, len(members) // 1000))
     for node in members:
         home = private("nodes", node)
-        added += role(home, node, node, agent=AgentConfig(node=node), slurm=follows)
+        added += role(
+            home, node, node, agent=AgentConfig(node=node, reconnect_spread_s=spread_s), slurm=follows
+        )
         write_private(home / "railwatch-agent.service", unit)
         for name, text in hooks.items():
             write_private(home / name, text)

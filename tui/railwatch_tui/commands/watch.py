@@ -1,6 +1,7 @@
 """railwatch, with no command."""
 
 import asyncio
+import gc
 import sys
 from pathlib import Path
 
@@ -20,6 +21,9 @@ async def show(config: Config, profile: tuple[Path, Hints] | None = None) -> int
     from railwatch_tui.app import RailwatchApp
 
     app = RailwatchApp(config, Viewer(config), profile)
+    # A full collection walks every node, and by default would come every few seconds.
+    gc.freeze()
+    gc.set_threshold(10_000, 20, 50)
     await app.run_async()
     return 2 if app.return_code else 0
 

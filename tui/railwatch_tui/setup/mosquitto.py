@@ -5,6 +5,18 @@ from railwatch.fleet.fleet import MAX_LISTING_BYTES
 from railwatch.wire.topics import Topics
 
 INSTALLED_AT = "/etc/mosquitto/railwatch"
+TUNING = f"""\
+# Keeps subscribers' sessions, and the alerts queued for them, across a restart.
+# Agents repeat their last minute's alerts, which covers the time between saves.
+persistence true
+autosave_interval 20
+
+# The default of 1,000 silently cuts short the retained messages that a new viewer gets.
+# This is enough for 100,000 nodes, and takes no memory until it is used.
+max_queued_messages 1000000
+max_packet_size {MAX_LISTING_BYTES}
+set_tcp_nodelay true
+"""
 
 
 def config(port: int) -> str:
@@ -18,17 +30,7 @@ require_certificate true
 use_identity_as_username true
 acl_file {INSTALLED_AT}/acl
 
-# Keeps subscribers' sessions, and the alerts queued for them, across a restart.
-# Agents repeat their last minute's alerts, which covers the time between saves.
-persistence true
-autosave_interval 20
-
-# The default of 1,000 silently cuts short the retained messages that a new viewer gets.
-# This is enough for 100,000 nodes, and takes no memory until it is used.
-max_queued_messages 1000000
-max_packet_size {MAX_LISTING_BYTES}
-set_tcp_nodelay true
-"""
+{TUNING}"""
 
 
 def acl(topics: Topics) -> str:

@@ -27,7 +27,7 @@ _KEYS = (
     ("b  S  e", "a profile: compare with a baseline; set its strategy; import experts"),
     ("/", "filter by words, !word or a hostlist: xid !node[1-8]"),
     (":", "jump to a node by name"),
-    ("p", "pause the screen; messages still arrive"),
+    ("p  t", "pause the screen; light or dark"),
     ("?", "this page"),
     ("q ctrl+c", "quit"),
 )

@@ -1,5 +1,7 @@
 """The running jobs and the profiles that have been opened, and one job's devices."""
 
+import itertools
+from collections import defaultdict
 from collections.abc import Callable
 from os.path import expanduser
 from pathlib import Path
@@ -8,16 +10,21 @@ from textual.app import ComposeResult
 
 from railwatch.fleet import jobs
 from railwatch.fleet.annex import Job
+from railwatch.fleet.node import Node
 from railwatch.fleet.snapshot import Snapshot
+from railwatch.names import natural
 from railwatch_tui.job_text import lines as text
 from railwatch_tui.job_text import live
 from railwatch_tui.views import describe
+from railwatch_tui.views.digest import Digest, Work, pieces
 from railwatch_tui.views.opened import Opened
 from railwatch_tui.views.page import Page, Question, Target
 from railwatch_tui.views.profile import ProfilePage
 from railwatch_tui.views.toned import TonedPage, toned
 from railwatch_tui.whereabouts import Hints
 from railwatch_tui.widgets.lines import Lines
+
+_MOST_LISTED = 500
 
 
 class JobsPage(TonedPage):
@@ -28,19 +35,17 @@ class JobsPage(TonedPage):
         self._repaint = repaint
         self._opened: dict[Path, Opened] = {}
         self._items: list[Job | Path] = []
+        self._listing = Digest(self._list, (list[Job](), [text.Line()], 0))
 
     def compose(self) -> ComposeResult:
         yield Lines("heading")
         yield Lines("list")
 
     def paint(self, snapshot: Snapshot) -> None:
-        every, width = jobs.running(map(snapshot.node, snapshot.names)), self.lines("list").columns
-        running = {
-            job: nodes
-            for job, nodes in every.items()
-            if not self.filter or any(self.filter.matches(node.name, job) for node in nodes)
-        }
-        head, *rows = live.listing(running, width)
+        (running, (head, *rows), every), width = (
+            self._listing.of(snapshot, self.filter.text),
+            self.lines("list").columns,
+        )
         nothing = (
             "No job matches the filter."
             if every
@@ -50,8 +55,18 @@ class JobsPage(TonedPage):
         )
         self.lines("heading").fit(list(map(toned, [head] if rows else text.wrapped(nothing, width, "dim"))))
         rows += (text.Line([("  profile  ", "dim"), (str(path), "")]) for path in self._opened)
-        self._items, self.shown = [*running, *self._opened], (len(running), len(every))
+        self._items, self.shown = [*running, *self._opened], (len(running), every)
         self.list_rows(rows, self._items)
+
+    def _list(self, snapshot: Snapshot) -> Work[tuple[list[Job], list[text.Line], int]]:
+        every, matching = defaultdict[Job, list[Node]](list), set[Job]()
+        for names in pieces(snapshot.names):
+            for job, nodes in jobs.running(map(snapshot.node, names)).items():
+                every[job] += nodes
+                matching |= {job} if any(self.filter.matches(node.name, job) for node in nodes) else set()
+            yield
+        running = {job: every[job] for job in sorted(matching, key=lambda job: natural(job.id))}
+        return list(running), live.listing(running, self.lines("list").columns), len(every)
 
     def _item(self) -> Job | Path | None:
         return None if self.cursor.index is None else self._items[self.cursor.index]
@@ -80,24 +95,42 @@ class JobPage(TonedPage):
     def __init__(self, job: Job, listing: JobsPage) -> None:
         super().__init__(job.id)
         self._job, self._listing = job, listing
+        self._ranking = Digest(self._rank, (text.wrapped("Adding up…", 80, "dim"), list[text.Line](), 0))
 
     def compose(self) -> ComposeResult:
         yield Lines("heading")
         yield Lines("list")
 
     def paint(self, snapshot: Snapshot) -> None:
-        nodes = [node for node in map(snapshot.node, snapshot.names) if self._job in node.jobs_hit]
-        every, width = jobs.suspects(nodes), self.lines("list").columns
-        kept = [
-            row for row in every if self.filter.matches(row["node"], [row["device"] or "", *row["reasons"]])
-        ]
-        head, *rows = live.suspects(kept, width)
-        heading = [*live.heading(self._job, nodes, every, width), text.Line(), head]
-        self.lines("heading").fit(
-            list(map(toned, heading if nodes else text.wrapped("It has ended.", width, "dim")))
-        )
-        self.shown = len(kept), len(every)
+        heading, rows, count = self._ranking.of(snapshot, self.filter.text)
+        self.lines("heading").fit(list(map(toned, heading)))
+        self.shown = len(rows), count
         self.list_rows(rows, [(row.node, row.device) for row in rows])
+
+    def _rank(self, snapshot: Snapshot) -> Work[tuple[list[text.Line], list[text.Line], int]]:
+        nodes, devices, width, wanted = (
+            list[Node](),
+            list[jobs.Json](),
+            self.lines("list").columns,
+            self.filter,
+        )
+        for names in pieces(snapshot.names):
+            nodes += (own := [node for node in map(snapshot.node, names) if self._job in node.jobs_hit])
+            devices += (row for node in own for row in jobs.devices_of(node))
+            yield
+        usual = jobs.usual(devices)
+        for some in pieces(devices):
+            jobs.weigh(some, usual)
+            yield
+        every = jobs.ranked(devices)
+        kept = (
+            row
+            for row in every
+            if not wanted or wanted.matches(row["node"], [row["device"] or "", *row["reasons"]])
+        )
+        head, *rows = live.suspects(list(itertools.islice(kept, _MOST_LISTED)), width)
+        heading = [*live.heading(self._job, nodes, every, width), text.Line(), head]
+        return heading if nodes else text.wrapped("It has ended.", width, "dim"), rows, len(every)
 
     def target(self) -> Target | None:
         return Target(row.node, row.device) if (row := self.row()) else None

@@ -78,6 +78,11 @@ class Page(Vertical):
     def paint(self, snapshot: Snapshot) -> None:
         raise NotImplementedError
 
+    def let_go(self) -> None:
+        """While it is hidden. A snapshot keeps every node's status of its moment alive."""
+        for lines in self.query(Lines):
+            lines.let_go()
+
     def move(self, rows: int, columns: int = 0) -> None:
         raise NotImplementedError
 

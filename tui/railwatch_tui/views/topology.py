@@ -15,6 +15,7 @@ from railwatch.topology import outline
 from railwatch.topology.graph import Group
 from railwatch_tui import wording
 from railwatch_tui.views import describe, panel
+from railwatch_tui.views.digest import Digest, Work, pieces
 from railwatch_tui.views.page import Page, Target
 from railwatch_tui.views.shades import SHADES, Shade
 from railwatch_tui.widgets import style
@@ -53,9 +54,11 @@ class TopologyPage(Page):
         self._chosen: str | None = None
         self._selected: str | None = None
         self._problems: list[Node] = []
+        self._listed_for: tuple[object, object] = None, None
         self._outlined_for: tuple[object, ...] = ()
         self._levels: list[list[Group]] = [[]]
         self._laid_out_for: object = None
+        self._matching = Digest(self._filtered, tuple[str, ...]())
         self._rows: list[_Row] = []
         self._places: dict[str, tuple[int, int]] = {}
         self._label_width, self._pitch, self._map_width, self._count_width = 0, 1, 0, 0
@@ -72,11 +75,13 @@ class TopologyPage(Page):
         self._snapshot, self._shade = snapshot, Shade(self._shade_name, snapshot)
         self._lay_out(snapshot)
         self.shown = len(self._places), len(snapshot.names)
-        self._problems = [
-            node
-            for node in snapshot.problems
-            if node.name in self._places and (node.drain or node.contact is not Contact.UNCONFIRMED)
-        ]
+        if self._listed_for[0] is not snapshot or self._listed_for[1] is not self._places:
+            self._listed_for = snapshot, self._places
+            self._problems = [
+                node
+                for node in snapshot.problems
+                if node.name in self._places and (node.drain or node.contact is not Contact.UNCONFIRMED)
+            ]
         first = self._problems[0].name if self._problems else next(iter(self._places), None)
         self._selected = self._chosen if self._chosen in self._places else first
         fleet_map, side = self.lines("map"), self.lines("panel")
@@ -96,8 +101,13 @@ class TopologyPage(Page):
         self.lines("legend").fit(list(filter(None, (self._shade.legend(), folded, marked))))
         self._paint_attention()
 
+    def let_go(self) -> None:
+        super().let_go()
+        self._snapshot, self._problems, self._listed_for = Snapshot(), [], (None, None)
+        self._shade = Shade(self._shade_name, self._snapshot)
+
     def _lay_out(self, snapshot: Snapshot) -> None:
-        names = self._filtered(snapshot) if self.filter else snapshot.names
+        names = self._matching.of(snapshot, self.filter.text) if self.filter else snapshot.names
         if self._outlined_for != (outlined := (names, snapshot.topology, self._by_switch)):
             self._outlined_for, self._laid_out_for = outlined, None
             self._levels = outline.levels(snapshot.topology, names, self._by_switch)
@@ -127,21 +137,25 @@ class TopologyPage(Page):
             for name in each.nodes
         }
 
-    def _filtered(self, snapshot: Snapshot) -> tuple[str, ...]:
+    def _filtered(self, snapshot: Snapshot) -> Work[tuple[str, ...]]:
         def words(name: str) -> list[str]:
             return [*snapshot.topology.place_of(name), *describe.search_words(snapshot.nodes[name])]
 
-        return tuple(name for name in snapshot.names if self.filter.matches(name, words(name)))
+        found, wanted = list[str](), self.filter
+        for names in pieces(snapshot.names):
+            found += (name for name in names if wanted.matches(name, words(name)))
+            yield
+        return tuple(found)
 
     def _offset(self, index: int) -> int:
         return index * self._pitch + index // _RUN
 
     def _map_line(self, y: int) -> Line:
-        row, nodes = self._rows[y], self._snapshot.nodes
+        row, node = self._rows[y], self._snapshot.node
         line: Line = [(cell(row.group.name if row.is_first else "", self._label_width), PLAIN)]
         drawn, cursor = 0, self._places.get(self._selected or "")
         for x, each in enumerate(row.cells):
-            glyph, colour = self._shade.glyph([nodes[name] for name in each.nodes])
+            glyph, colour = self._shade.glyph(list(map(node, each.nodes)))
             colour += style.MARKED if not self.marked.isdisjoint(each.nodes) else PLAIN
             line += [
                 (" " * (self._offset(x) - drawn), PLAIN),
@@ -149,8 +163,10 @@ class TopologyPage(Page):
             ]
             drawn = self._offset(x) + 1
         if row.is_first:
-            size = len(row.group.nodes)
-            healthy = sum(nodes[name].health is Health.HEALTHY for name in row.group.nodes)
+            size, notable = len(row.group.nodes), self._snapshot.notable
+            healthy = sum(
+                name not in notable or notable[name].health is Health.HEALTHY for name in row.group.nodes
+            )
             count = " " * (self._map_width - drawn) + f"{healthy}/{size}".rjust(self._count_width - 1)
             line.append((count, DIM if healthy == size else BOLD))
         return line
@@ -167,7 +183,9 @@ class TopologyPage(Page):
             why = wording.maintenance(node, self._snapshot.unix_s) or node.reason
             return [style.node_glyph(node), (" ", PLAIN), name, (why, PLAIN)]
 
-        self.lines("attention").show(len(problems) + 2 if problems else 0, line)
+        self.lines("attention").show(
+            min(len(problems) + 2, self.lines("attention").size.height) if problems else 0, line
+        )
 
     def _choose(self, group: Group) -> None:
         self._chosen = min(map(self._snapshot.node, group.nodes), key=urgency).name
@@ -177,8 +195,8 @@ class TopologyPage(Page):
             return
         y, x = self._places[self._selected]
         if columns:
-            order = [each for row in self._rows for each in row.cells]
-            index = sum(len(row.cells) for row in self._rows[:y]) + x
+            order = [each for row in self._rows[max(0, y - 1) : y + 2] for each in row.cells]
+            index = len(self._rows[y - 1].cells) * bool(y) + x
             self._choose(order[max(0, min(index + columns, len(order) - 1))])
         else:
             cells = self._rows[max(0, min(y + rows, len(self._rows) - 1))].cells

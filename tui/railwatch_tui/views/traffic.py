@@ -1,16 +1,21 @@
 """Throughput and errors by rail and by node, background pings, and runs."""
 
+import itertools
+from typing import NamedTuple
+
 from textual.app import ComposeResult
 
 from railwatch.checks.results import Result, results
 from railwatch.faults.model import Health
+from railwatch.fleet import paths
 from railwatch.fleet.node import Brief, Node
 from railwatch.fleet.paths import State
-from railwatch.fleet.rails import RailTotals, rail_totals
+from railwatch.fleet.rails import RailTotals, add_rails
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.v1 import fleet_pb2
 from railwatch_tui import traffic_text, units
 from railwatch_tui.views import describe
+from railwatch_tui.views.digest import Digest, Work, pieces
 from railwatch_tui.views.page import Page, Target
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.cursor import Cursor
@@ -23,6 +28,13 @@ _FIGURES_WIDTH, _ROOMY_RAIL_WIDTH = 34, 13
 _MAX_RAILS = 32
 
 
+class _Survey(NamedTuple):
+    names: list[str]
+    name_width: int
+    rails: list[RailTotals]
+    paths: paths.Paths
+
+
 class TrafficPage(Page):
     HINTS = (("r", "run"), ("tab", "nodes/runs"))
 
@@ -30,7 +42,8 @@ class TrafficPage(Page):
         super().__init__("Traffic")
         self._cursors = {"nodes": Cursor(), "probes": Cursor()}
         self._active = "nodes"
-        self._listed: list[Node] = []
+        self._listed: list[str] = []
+        self._survey = Digest(self._look_over, _Survey([], 6, [], paths.conclude([], [], False)))
         self._results: list[Result] = []
         self._runs: tuple[fleet_pb2.Run, ...] = ()
 
@@ -39,28 +52,46 @@ class TrafficPage(Page):
             yield Lines(name)
 
     def paint(self, snapshot: Snapshot) -> None:
-        nodes = [snapshot.nodes[name] for name in snapshot.names]
-        if self.filter:
-            nodes = [node for node in nodes if self.filter.matches(node.name, describe.search_words(node))]
-        # Never by throughput, which would shuffle the rows under the reader's eyes.
-        self._listed = sorted(
-            nodes, key=lambda node: (not node.traffic.recent_errors, node.health is Health.HEALTHY)
-        )
-        self.shown = len(nodes), len(snapshot.names)
-        self._paint_nodes(snapshot)
-        self._paint_paths(snapshot)
+        survey = self._survey.of(snapshot, self.filter.text)
+        self._listed, self.shown = survey.names, (len(survey.names), len(snapshot.names))
+        self._paint_nodes(snapshot, survey)
+        self._paint_paths(survey.paths)
         self._paint_probes(snapshot)
+
+    def _look_over(self, snapshot: Snapshot) -> Work[_Survey]:
+        # Never by throughput, which would shuffle the rows under the reader's eyes.
+        ranks: list[list[str]] = [[], [], [], []]
+        rails, pinging, found, width, wanted = dict[int, RailTotals](), list[Node](), [], 6, self.filter
+        has_tpus = False
+        for names in pieces(snapshot.names):
+            nodes = [snapshot.nodes[name] for name in names]
+            has_tpus = has_tpus or any(map(paths.is_of_tpus, nodes))
+            pinging += (own := list(filter(paths.is_pinging, nodes)))
+            found += [path for node in own for path in paths.paths_of(node, snapshot.nodes)]
+            nodes = [
+                node for node in nodes if not wanted or wanted.matches(node.name, describe.search_words(node))
+            ]
+            add_rails(rails, nodes)
+            for node in nodes:
+                ranks[2 * (not node.traffic.recent_errors) + (node.health is Health.HEALTHY)].append(
+                    node.name
+                )
+            width = widest(names, width, 24)
+            yield
+        listed = [name for own in ranks for name in own]
+        return _Survey(
+            listed, width, [rails[rail] for rail in sorted(rails)], paths.conclude(pinging, found, has_tpus)
+        )
 
     def _cursor_row(self, name: str) -> int | None:
         return self._cursors[name].index if name == self._active else None
 
-    def _paint_nodes(self, snapshot: Snapshot) -> None:
-        nodes, rails = self._listed, self.lines("rails")
-        self._cursors["nodes"].follow([node.name for node in nodes])
-        name_width = widest((node.name for node in nodes), 6, 24)
+    def _paint_nodes(self, snapshot: Snapshot, survey: _Survey) -> None:
+        nodes, rails, name_width = survey.names, self.lines("rails"), survey.name_width
+        self._cursors["nodes"].follow(nodes)
 
         def line(y: int) -> Line:
-            node, (sent, received, errors) = nodes[y], nodes[y].traffic
+            sent, received, errors = (node := snapshot.node(nodes[y])).traffic
             text = f" {cell(node.name, name_width)}{units.bit_rate(sent):>10}{units.bit_rate(received):>11}"
             ports = sorted(
                 (port for port in node.devices if port.rail is not None), key=lambda port: port.rail or 0
@@ -75,11 +106,12 @@ class TrafficPage(Page):
             return line
 
         heading = f"  {cell('NODE', name_width)}{'TX':>10}{'RX':>11}{'ERRORS':>8}  SENT BY RAIL"
-        rails.fit([*_rail_table(rail_totals(nodes)[:_MAX_RAILS], rails.columns), [(heading, DIM)]])
+        rails.fit([*_rail_table(survey.rails[:_MAX_RAILS], rails.columns), [(heading, DIM)]])
         if nodes:
             self.lines("nodes").show(len(nodes), line, self._cursor_row("nodes"))
         else:
             why = "No node matches the filter." if snapshot.names else describe.nothing_yet(snapshot)
+            why = why if self._survey.has_answer else "Adding up…"
             self.lines("nodes").show_all([[(f"  {why}", DIM)]])
 
     def _paint_probes(self, snapshot: Snapshot) -> None:
@@ -110,9 +142,8 @@ class TrafficPage(Page):
         else:
             probes.show_all([[("  No results. Press r to run a pattern, or use `railwatch probe`.", DIM)]])
 
-    def _paint_paths(self, snapshot: Snapshot) -> None:
-        paths = snapshot.paths
-        bad = [path for path in paths.paths if path.state in (State.LOSSY, State.SLOW)]
+    def _paint_paths(self, paths: paths.Paths) -> None:
+        bad = list(itertools.takewhile(lambda path: path.state in (State.LOSSY, State.SLOW), paths.paths))
         rows: list[Line] = [[(f"  {remark}", WARN)] for remark in traffic_text.paths_remarks(paths)]
         rows += [
             [(f"! {'  '.join(traffic_text.path_words(path))}", WARN)] for path in bad[: self.size.height]
@@ -138,7 +169,7 @@ class TrafficPage(Page):
         if (index := self._cursors[self._active].index) is None:
             return None
         if self._active == "nodes":
-            return Target(self._listed[index].name)
+            return Target(self._listed[index])
         if index >= len(self._runs):
             return Target(self._results[index - len(self._runs)].nodes[0])
         return Target("", run=self._runs[index].id) if self._runs[index].HasField("traffic") else None

@@ -17,7 +17,9 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from railwatch.text import clean
-from railwatch_tui.widgets.style import CURSOR, DIM, PLAIN, Line
+from railwatch_tui.widgets.style import CURSOR, DIM, PLAIN, Line, on_light
+
+_MOST_REMEMBERED = 1000
 
 
 class Lines(ScrollView, can_focus=False):
@@ -32,6 +34,8 @@ class Lines(ScrollView, can_focus=False):
         self._line: Callable[[int], Line] = lambda _: []
         self._cursor: int | None = None
         self._marks_cursor = True
+        # By row, what is on the screen. A row that would be the same is not drawn again.
+        self._drawn: dict[int, tuple[Line, bool]] = {}
 
     @property
     def columns(self) -> int:
@@ -43,10 +47,14 @@ class Lines(ScrollView, can_focus=False):
         """The view follows the cursor's row when that moves, and marks the row unless told not to."""
         moved = cursor != self._cursor
         self._count, self._line, self._cursor, self._marks_cursor = count, line, cursor, mark
-        self.virtual_size = Size(0, count)
+        # A new size lays the whole screen out again, and means nothing while all of it is in view.
+        self.virtual_size = Size(0, count if count > self.size.height else 0)
         if moved:
             self.call_after_refresh(self._reveal_cursor)
-        self.refresh()
+        top = self.scroll_offset.y
+        for row in range(top, top + self.size.height):
+            if self._drawn.get(row) != self._content(row):
+                self.refresh_line(row)
 
     def show_all(self, lines: Sequence[Line]) -> None:
         self.show(len(lines), lines.__getitem__)
@@ -56,18 +64,29 @@ class Lines(ScrollView, can_focus=False):
         self.styles.height = len(lines)
         self.show_all(lines)
 
+    def let_go(self) -> None:
+        self._line = lambda _: []
+
     def on_resize(self) -> None:
+        self.virtual_size = Size(0, self._count if self._count > self.size.height else 0)
         self._reveal_cursor()
 
     def on_click(self, event: events.Click) -> None:
         if at := event.get_content_offset(self):
             self.post_message(self.Clicked(self, at.y + self.scroll_offset.y, at.x))
 
+    def _content(self, row: int) -> tuple[Line, bool]:
+        return self._line(row) if row < self._count else [], row == self._cursor and self._marks_cursor
+
     def render_line(self, y: int) -> Strip:
         row, base, width = y + self.scroll_offset.y, self.rich_style, self.scrollable_content_region.width
-        spans = self._line(row) if row < self._count else []
-        if row == self._cursor and self._marks_cursor:
+        if len(self._drawn) > _MOST_REMEMBERED:
+            self._drawn.clear()
+        spans, is_marked = self._drawn[row] = self._content(row)
+        if is_marked:
             base, spans = base + CURSOR, [(text, PLAIN) for text, _ in spans]
+        if not self.app.current_theme.dark:
+            spans = [(text, on_light(style)) for text, style in spans]
         strip = Strip([Segment(clean(text, 1000), base + style) for text, style in spans if text]).simplify()
         if strip.cell_length > width:
             strip = Strip.join([strip.crop(0, width - 1), Strip([Segment("…", base)])])

@@ -1,5 +1,9 @@
 """How state looks. Each state has a glyph as well as a colour, and no two differ by red and green alone."""
 
+import colorsys
+import functools
+
+from rich.color import Color
 from rich.style import Style
 
 from railwatch.faults.model import Fault, Health, Severity
@@ -37,6 +41,16 @@ RAMP: list[Span] = [(bar, Style(color=colour)) for bar, colour in zip("▁▂▃
 AWAITED: Span = ("~", DIM)
 HELD: Span = ("h", WARN)
 IN_MAINTENANCE: Span = ("m", DIM)
+
+
+@functools.cache
+def on_light(look: Style) -> Style:
+    """The same hue, dark enough to read on a light background. What was lighter becomes darker."""
+    if look.color and look.color.triplet:
+        hue, lightness, saturation = colorsys.rgb_to_hls(*look.color.triplet.normalized)
+        red, green, blue = colorsys.hls_to_rgb(hue, 0.8 - 0.65 * lightness, saturation)
+        look += Style(color=Color.from_rgb(255 * red, 255 * green, 255 * blue))
+    return look + Style(bgcolor="#c5d5f5") if look.bgcolor else look
 
 
 def fault_glyph(fault: Fault) -> Span:

@@ -1,0 +1,43 @@
+"""The real live view, in a pseudo-terminal of 80 by 24."""
+
+import atexit
+import fcntl
+import os
+import pty
+import select
+import struct
+import subprocess
+import termios
+import time
+
+import psutil
+
+
+class Terminal:
+    def __init__(self, command, environment=None):
+        self._ours, theirs = pty.openpty()
+        fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+        environment = os.environ | {"TERM": "xterm-256color", "LANG": "C.UTF-8"} | (environment or {})
+        self._child = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment)
+        self.process = psutil.Process(self._child.pid)
+        atexit.register(self._child.kill)
+        os.close(theirs)
+
+    def read(self, seconds, until=None):
+        """Returns how long it took for those bytes to be drawn, or else None."""
+        start_s, seen = time.perf_counter(), b""
+        while (left_s := start_s + seconds - time.perf_counter()) > 0:
+            if select.select([self._ours], [], [], left_s)[0]:
+                seen = seen[-100:] + os.read(self._ours, 1 << 16)
+                if until and until in seen:
+                    return time.perf_counter() - start_s
+        return None
+
+    def press(self, keys, seconds=0.3, until=None):
+        os.write(self._ours, keys.encode())
+        return self.read(seconds, until)
+
+    def close(self):
+        self._child.kill()
+        self._child.wait()
+        os.close(self._ours)
