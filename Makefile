@@ -52,7 +52,8 @@ codes: $(VENV)/has-package
 
 bench: $(VENV)/has-test .venv-peers/has-peers
 	$(BIN)/python -m bench.alert_latency
-	$(BIN)/python -m bench.agent_footprint
+	# With no network, since nvitop-exporter looks for a route to find its own address.
+	unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/python -m bench.agent_footprint'
 	$(BIN)/python -m bench.topology_load
 	$(BIN)/python -m bench.hot_loop
 	$(BIN)/python -m bench.culprits

@@ -1,41 +1,24 @@
-"""The agent's memory and CPU with 8 GPUs and a real host's ports, beside a minimal poller of the same."""
+"""The agent's memory and CPU with 8 GPUs and a real host's ports, beside two exporters of the same."""
 
 import shutil
 import sys
 import tempfile
 import time
+import urllib.request
 from pathlib import Path
 
 import psutil
 
 from railwatch.v1 import fault_pb2, node_pb2
 from tests.support import libraries, needs
-from tests.support.cluster import Cluster
+from tests.support.cluster import Cluster, accepts, free_port
 from tests.support.waiting import until
 
 WARM_UP_S, WINDOW_S = 10, 60
-TARGET_MIB, TARGET_PERCENT = 90, 2.0
+TARGET_MIB, TARGET_SHARE = 80, 0.5
 CAPTURE = needs.REPOSITORY.parent / "shared/data/nodes/sysfs/h100-cx7"
 
-# What someone would write in ten minutes: no rules, no storage, no supervision, no probes.
-POLLER = """
-import json, pathlib, sys, time, pynvml as nvml, paho.mqtt.client as paho
-client = paho.Client(paho.CallbackAPIVersion.VERSION2)
-client.connect("127.0.0.1", int(sys.argv[2]))
-client.loop_start()
-nvml.nvmlInit()
-gpus = [nvml.nvmlDeviceGetHandleByIndex(index) for index in range(nvml.nvmlDeviceGetCount())]
-files = list(pathlib.Path(sys.argv[1]).glob("sys/class/infiniband/*/ports/*/counters/*"))
-while True:
-    readings = {str(file): file.read_text() for file in files}
-    for index, gpu in enumerate(gpus):
-        readings[index] = (
-            nvml.nvmlDeviceGetUtilizationRates(gpu).gpu, nvml.nvmlDeviceGetMemoryInfo(gpu).used,
-            nvml.nvmlDeviceGetTemperature(gpu, 0), nvml.nvmlDeviceGetPowerUsage(gpu),
-        )
-    client.publish("poller", json.dumps(readings))
-    time.sleep(1)
-"""
+NVITOP = needs.REPOSITORY / ".venv-peers/bin/nvitop-exporter"
 
 
 def family(process):
@@ -49,6 +32,16 @@ def cpu_s(process):
 
 def pss_mib(process):
     return sum(member.memory_full_info().pss for member in family(process)) / 2**20
+
+
+def scrape(ports, seconds):
+    """Each second, as often as the agent sends its readings."""
+    opener, start_s = urllib.request.build_opener(urllib.request.ProxyHandler({})), time.monotonic()
+    for second in range(1, seconds + 1):
+        for port, wanted in zip(ports, (b"gpu_utilization", b"node_infiniband_port_data"), strict=True):
+            with opener.open(f"http://127.0.0.1:{port}/metrics") as response:
+                assert wanted in response.read() or second < 3
+        time.sleep(max(0, start_s + second - time.monotonic()))
 
 
 def measure(cluster, nvml):
@@ -65,20 +58,24 @@ def measure(cluster, nvml):
     (root.path / "proc").symlink_to("/proc")
     (root.path / "sys/class/net").symlink_to("/sys/class/net")
     cluster.broker()
-    bus = cluster.subscriber()
+    bus, ports = cluster.subscriber(), [free_port(), free_port()]
     processes = {
         "railwatch-agent": cluster.agent("n", nvml.environment, sample_interval_s=1),
-        "minimal poller": cluster.spawn(
-            "poller", sys.executable, "-c", POLLER, root.path, str(cluster.port), environment=nvml.environment
+        "nvitop-exporter": cluster.spawn(
+            "nvitop",
+            *(NVITOP, "--bind-address=127.0.0.1", f"--port={ports[0]}", "--hostname=n", "--interval=1"),
+            environment=nvml.environment,
+        ),
+        "node-exporter": cluster.spawn(
+            "node-exporter",
+            *("prometheus-node-exporter", "--collector.disable-defaults", "--collector.infiniband"),
+            *(f"--path.sysfs={root.path}/sys", f"--web.listen-address=127.0.0.1:{ports[1]}"),
         ),
     }
-    until(lambda: bus.statuses("n"))
-    time.sleep(WARM_UP_S)
-    before, sent = (
-        {name: cpu_s(process) for name, process in processes.items()},
-        len(bus.on("nodes/n/telemetry")),
-    )
-    time.sleep(WINDOW_S)
+    until(lambda: bus.statuses("n") and all(map(accepts, ports)))
+    scrape(ports, WARM_UP_S)
+    before, sent = {name: cpu_s(each) for name, each in processes.items()}, len(bus.on("nodes/n/telemetry"))
+    scrape(ports, WINDOW_S)
     figures = {
         name: (pss_mib(process), 100 * (cpu_s(process) - before[name]) / WINDOW_S)
         for name, process in processes.items()
@@ -93,7 +90,7 @@ def measure(cluster, nvml):
         f"a status is {status.ByteSize()} bytes, "
         f"and a telemetry message {len(bus.on('nodes/n/telemetry')[-1].payload)}"
     )
-    # PSS divides a shared page among all who map it, which here includes this benchmark and the poller.
+    # PSS divides a shared page among all who map it, which here includes this benchmark and nvitop.
     alone = {}
     for member in family(processes["railwatch-agent"]):
         for region in member.memory_maps():
@@ -119,8 +116,9 @@ def main():
     for name, (mib, percent) in figures.items():
         print(f"{name:<18}{mib:9.1f}{percent:13.2f}")
     print(f"The agent's PSS if no other process shared its libraries: {alone_mib:.1f} MiB")
-    if alone_mib >= TARGET_MIB or figures["railwatch-agent"][1] >= TARGET_PERCENT:
-        sys.exit(f"over the target of {TARGET_MIB} MiB and {TARGET_PERCENT}% of a core")
+    own, *others = (percent for _, percent in figures.values())
+    print(f"The agent takes {own / sum(others):.2f} of the exporters' CPU")
+    sys.exit("missed a target" if alone_mib >= TARGET_MIB or own > TARGET_SHARE * sum(others) else 0)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import compileall
 import gzip
-import os
 import re
 import statistics
 import subprocess

@@ -111,3 +111,13 @@ def test_units():
         "?",
         "?",
     ]
+
+
+def test_the_shell_completes_commands_and_options(cluster):
+    for words, wanted in (("railwatch jo", "job"), ("railwatch job summary --ra", "--rank-table")):
+        asked = {
+            "_RAILWATCH_COMPLETE": "complete_bash",
+            "COMP_WORDS": words,
+            "COMP_CWORD": str(words.count(" ")),
+        }
+        assert cluster.railwatch(environment=asked).stdout.split() == [wanted]

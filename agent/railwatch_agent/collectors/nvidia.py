@@ -139,12 +139,10 @@ class Collector:
         asked = [field for fields in wanted.values() for field in fields]
         answers = iter(self._try(gpu, tuple(wanted), (Call("GetFieldValues", (asked,)),), handle) or ())
         for reading, fields in wanted.items():
-            own = list(itertools.islice(answers, len(fields)))
-            if known := [getattr(f.value, _MEMBERS[f.valueType]) for f in own if not f.nvmlReturn]:
-                failures = (f.nvmlReturn for f in own if f.nvmlReturn not in (0, *_NO_SUCH_FIELD))
-            else:
-                failures = (f.nvmlReturn for f in own)
-            if (failure := next(failures, None)) in _NO_SUCH_FIELD:
+            own = [(field, field.nvmlReturn) for field in itertools.islice(answers, len(fields))]
+            known = [getattr(field.value, _MEMBERS[field.valueType]) for field, code in own if not code]
+            failures = [code for _, code in own if code and not (known and code in _NO_SUCH_FIELD)]
+            if (failure := failures[0] if failures else None) in _NO_SUCH_FIELD:
                 gpu.unsupported.append(reading)
             elif failure:
                 _record(gpu, (reading,), nvml.NVMLError(failure))
@@ -163,9 +161,10 @@ class Collector:
     def _nvlinks(self, gpu: Device, handle: object) -> None:
         """The first index that is unsupported is the end of the links, and not of the GPU's support."""
         states = []
+        self._trail.mark(gpu.label, "nvmlDeviceGetNvLinkState")
         for link in range(_MAX_NVLINKS):
             try:
-                states.append(self._call(gpu, handle, Call("GetNvLinkState", (link,))))
+                states.append(nvml.nvmlDeviceGetNvLinkState(handle, link))
             except nvml.NVMLError as error:
                 if error.value not in _NO_SUCH_FIELD:
                     return _record(gpu, ("nvlinks", "nvlinks_up"), error)

@@ -74,7 +74,7 @@ class Viewer:
             waiting = (Contact.UNCONFIRMED, Contact.NEVER)
             return all(fleet.node(name).contact not in waiting for name in names or fleet.nodes)
 
-        await self._once([], accounted_for)
+        await self._once([], accounted_for, names)
         fleet.give_up_waiting()
         return self.snapshot()
 
@@ -86,18 +86,17 @@ class Viewer:
             return all(details[name].inventory or self.fleet.node(name).has_ended for name in names)
 
         self.fleet.watch(names)
-        await self._once([self.fleet.topics.node(name, "inventory") for name in names], located)
+        await self._once([self.fleet.topics.node(name, "inventory") for name in names], located, [])
         return self.snapshot()
 
-    async def _once(self, more_topics: list[str], done: Callable[[], bool]) -> None:
+    async def _once(self, more_topics: list[str], done: Callable[[], bool], names: list[str] | None) -> None:
         async with self.broker.connect(self._client_id, self._receive) as connection:
             await self._subscribe(connection)
             # In batches that a broker with default limits does not cut short.
             for start in range(0, len(more_topics), _BATCH):
                 await connection.subscribe(more_topics[start : start + _BATCH])
             await connection.run(_until(done, _LOOK_S))
-            if not more_topics and not done():
-                await self._fetch_what_was_cut(connection)
+            await self._fetch_what_was_cut(connection, names)
 
     def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
         self.fleet.receive(topic, payload, retained, time.monotonic())
@@ -127,16 +126,17 @@ class Viewer:
 
     async def _time_out_unconfirmed(self, connection: Connection) -> None:
         await asyncio.sleep(_LOOK_S)
-        await self._fetch_what_was_cut(connection)
+        await self._fetch_what_was_cut(connection, None)
         await asyncio.sleep(SILENT_AFTER_S - _LOOK_S)
         while True:
             self.fleet.give_up_waiting()
             await asyncio.sleep(SILENT_AFTER_S)
 
-    async def _fetch_what_was_cut(self, connection: Connection) -> None:
+    async def _fetch_what_was_cut(self, connection: Connection, names: list[str] | None) -> None:
         """A node that is down sends no heartbeat to make up for the last word that a broker has dropped."""
         fleet = self.fleet
-        missed = (name for name, node in fleet.nodes.items() if not node.status.connection_id)
+        wanted = fleet.nodes if names is None else names
+        missed = (name for name in wanted if not fleet.node(name).status.connection_id)
         topics = [fleet.topics.node(name, leaf) for name in missed for leaf in ("presence", "status")]
         for batch in (topics[start : start + _BATCH] for start in range(0, len(topics), _BATCH)):
             await connection.subscribe(batch)

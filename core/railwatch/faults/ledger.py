@@ -82,6 +82,11 @@ class Ledger:
     def faults(self) -> list[Fault]:
         return worst_first(entry.fault for entry in self.entries.values())
 
+    def stands(self, check: str, device_key: str) -> bool:
+        return bool(self.entries) and any(
+            e.check == check and e.device_key == device_key for e in self.entries.values()
+        )
+
     def take_changes(self) -> Changes:
         changes, self.changes = self.changes, Changes()
         return changes

@@ -119,6 +119,7 @@ _RATES = {
         "port_xmit_discards",
     ),
 }
+_RATED = [f"{counter}_total" for counters in _RATES.values() for counter in counters]
 DOWN_CODES = (PORT_DOWN.code, PORT_INACTIVE.code, INTERFACE_DOWN.code)
 RULES = (PORT_DOWN, PORT_INACTIVE, INTERFACE_DOWN, FLAPPING, BOUNCED, SLOW, *_RATES, BLIND, UNREADABLE)
 
@@ -172,7 +173,13 @@ def check_rate(look: Look) -> list[Finding] | None:
         return None if is_up(port) else []
     if "virtual" in port.info:
         return []
-    rates = [p.values.get("rate_gbit_per_s", 0) for p in look.peers if is_up(p) and role(p) == role(port)]
+    # Only faster ports could make this one slow.
+    faster = any(peer.values.get("rate_gbit_per_s", 0) > rate for peer in look.peers)
+    rates = [
+        p.values.get("rate_gbit_per_s", 0)
+        for p in look.peers
+        if faster and is_up(p) and role(p) == role(port)
+    ]
     before, siblings = look.track.best(SLOW, rate), usual(rates)
     why = f"it has run at {before:g}" if before > rate else f"most ports like it run at {siblings:g}"
     return [Finding(SLOW, f"it runs at {rate:g} Gb/s, and {why}")] if rate < max(before, siblings) else []
@@ -181,7 +188,7 @@ def check_rate(look: Look) -> list[Finding] | None:
 def check_errors(look: Look) -> list[Finding]:
     """A link that is going down or training makes errors that say nothing new."""
     track = look.track
-    if look.booting or not is_up(look.device) or track.rise("up"):
+    if look.booting or not is_up(look.device) or track.rise("up") or not track.rise(*_RATED):
         return []
     return [
         finding

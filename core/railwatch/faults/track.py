@@ -43,6 +43,8 @@ class Track:
         last.update(values)
 
     def rise(self, *readings: str) -> float:
+        if self._rises.keys().isdisjoint(readings):
+            return 0
         return sum(self._rises.get(reading, 0) for reading in readings)
 
     def total(self, name: str, amount: float, window_s: float) -> float:

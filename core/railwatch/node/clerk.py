@@ -66,7 +66,7 @@ class Clerk:
 
     def found(self, subject: Subject, check: str, findings: list[Finding] | None) -> None:
         """All that a check finds on a device now; None if it cannot tell."""
-        if findings is None or not (findings or self.ledger.entries):
+        if findings is None or not (findings or self.ledger.stands(check, subject.key)):
             return
         states: list[Finding] = []
         for finding in self._fold_side_effects(subject, findings):

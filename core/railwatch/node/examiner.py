@@ -113,7 +113,8 @@ class Examiner:
 
     def _judge_listed(self, name: str, device: Device, peers: list[Device], now: Moment) -> None:
         source, subject, clerk = self._survey.sources[name], self.subject(device), self._clerk
-        if clerk.ledger.entries:
+        entries = clerk.ledger.entries.values()
+        if any(e.device_key in (device.key, device.pci) and e.fault.device != device.label for e in entries):
             clerk.ledger.relabel(subject)
             clerk.ledger.relabel(self._survey.subject_at(device.pci))
         track = self.track(device.key)

@@ -1,5 +1,6 @@
 """A node's view as the messages that it publishes."""
 
+import functools
 from collections.abc import Iterable
 
 from railwatch import __version__
@@ -13,6 +14,7 @@ from railwatch.wire.faults import fault_message, notice_message
 # Keeps a status far below the size that viewers refuse. The alerts carry every fault.
 MAX_STATUS_FAULTS = 64
 _MAX_JOBS = 8
+_UNSUPPORTED = pb.Gap(kind=pb.GAP_KIND_UNSUPPORTED)
 
 _BRIEF_READINGS = (
     "temperature_c",
@@ -123,18 +125,19 @@ def telemetry(view: NodeView, simulated: bool, now_unix_s: float) -> pb.Telemetr
     message = pb.Telemetry(simulated=simulated, sent_unix_s=now_unix_s)
     for each in view.devices:
         device = each.device
-        readings = message.devices.add(id=device.label)
-        for name in device.unsupported:
-            readings.gaps[name].kind = pb.GAP_KIND_UNSUPPORTED
-        for name, reason in device.failed.items():
-            readings.gaps[name].kind = pb.GAP_KIND_FAILED
-            readings.gaps[name].detail = clean(reason, 120)
+        gaps = dict.fromkeys(device.unsupported, _UNSUPPORTED)
+        gaps |= {name: _failed(reason) for name, reason in device.failed.items()}
         if each.stale:
             for name, value in device.values.items():
-                readings.gaps[name].kind = pb.GAP_KIND_STALE
-                readings.gaps[name].detail = f"last read as {value:.15g}"
+                gaps[name] = pb.Gap(kind=pb.GAP_KIND_STALE, detail=f"last read as {value:.15g}")
+            message.devices.add(id=device.label, gaps=gaps)
             continue
-        readings.values.update(device.values)
+        readings = message.devices.add(id=device.label, values=device.values, gaps=gaps)
         for process in device.processes:
             readings.processes.add(pid=process.pid, name=process.name, memory_bytes=process.memory_bytes)
     return message
+
+
+@functools.lru_cache(256)
+def _failed(reason: str) -> pb.Gap:
+    return pb.Gap(kind=pb.GAP_KIND_FAILED, detail=clean(reason, 120))

@@ -1,0 +1,65 @@
+"""Every view, as text. After a change that is meant, run this with RAILWATCH_SNAPSHOTS=write."""
+
+import colorsys
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.support.waiting import eventually
+
+FOLDER = Path(__file__).with_name("snapshots")
+# By view: the keys that lead there from the one before, and words that show it has been drawn.
+TOUR = {
+    "topology": ("", "Needs attention"),
+    "node": ("enter", "Topology › node3"),
+    "fault": ("enter", "› fault"),
+    "inside": ("escape i", "node3 inside"),
+    "faults": ("2", "WHAT"),
+    "traffic": ("3", "SENT BY RAIL"),
+    "checks": ("4", "No check yet"),
+    "jobs": ("5", "No job"),
+    "help": ("?", "ack the fault"),
+}
+_AGES = re.compile(r"data [0-9.]+ s|(?<![-0-9])[0-9,]+ (s|min|h|days)\b")
+
+
+def timeless(text):
+    """Without what the clock decides: ages, and where a plot's line has got to."""
+    lines = _AGES.sub("#", re.sub("[\u2800-\u28ff]", " ", text)).splitlines()
+    return "\n".join(re.sub(" *# *", " # ", line).rstrip() for line in lines) + "\n"
+
+
+@pytest.mark.parametrize("size", [(80, 24), (140, 32)])
+async def test_every_view_looks_as_it_did(open_tui, size):
+    async with open_tui(size) as tui:
+        for name, (keys, words) in TOUR.items():
+            await tui.press(*keys.split())
+            await tui.shows(words)
+            path = FOLDER / f"{name}-{size[0]}.txt"
+            if os.environ.get("RAILWATCH_SNAPSHOTS") == "write":
+                await tui.app.animator.wait_for_idle()
+                await tui.press("p", "p")
+                path.write_text(timeless(tui.text))
+            try:
+                await eventually(lambda path=path: timeless(tui.text) == path.read_text(), 3)
+            except AssertionError:
+                assert timeless(tui.text) == path.read_text()
+
+
+async def test_text_stands_out_from_a_dark_and_a_light_background(open_tui):
+    def least_contrast():
+        cells = (cell for strip in tui.app.screen._compositor.render_strips() for cell in strip)
+        looks = {cell.style for cell in cells if re.search(r"[\w·!?]", cell.text)}
+        pairs = (
+            [colorsys.rgb_to_yiq(*c.get_truecolor().normalized)[0] for c in (s.color, s.bgcolor)]
+            for s in looks
+        )
+        return min(abs(text - behind) for text, behind in pairs)
+
+    async with open_tui() as tui:
+        for is_dark in (True, False):
+            assert tui.app.current_theme.dark == is_dark
+            await eventually(lambda: least_contrast() > 0.25, 3)
+            await tui.press("t")
