@@ -65,8 +65,8 @@ bench: $(VENV)/has-test .venv-peers/has-peers
 bench-vm: $(VENV)/has-test
 	$(BIN)/python -m bench.perftest_peer
 
-screenshot: $(VENV)/has-test
-	$(BIN)/python scripts/screenshot.py docs/screenshot.svg
+screenshot: $(VENV)/has-test torch
+	$(BIN)/python -m scripts.screenshot docs/pictures
 
 # torch gets an environment of its own, as a training job's would have.
 torch: .venv-torch/has-torch

@@ -7,9 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import psutil
-
-from bench.agent_footprint import pss_mib
+from bench.agent_footprint import family
 from bench.terminal import Terminal
 from tests.support import libraries
 from tests.support.cluster import Cluster
@@ -18,6 +16,11 @@ from tests.support.roots import xid
 SPEED, HOURS, LOOKS = 40, 3, 6
 # By then the longest window in memory, which is an hour, has filled.
 SETTLED, MOST_GROWTH = 2, 1.03
+
+
+def own_mib(process):
+    """Its anonymous memory, with its children's. PSS would move with whoever else maps its libraries."""
+    return sum(each.memory_info().rss - each.memory_info().shared for each in family(process)) / 2**20
 
 
 def main():
@@ -46,9 +49,9 @@ def main():
                 root.log(xid(92))
                 terminal.read(40 / SPEED)
             for name, process in processes.items():
-                sizes[name].append(pss_mib(psutil.Process(process.pid)))
+                sizes[name].append(own_mib(process))
         terminal.close()
-        print(f"PSS in MiB, over {HOURS} hours at {SPEED} times speed, with {len(bus.messages):,} events")
+        print(f"Anonymous MiB, over {HOURS} hours at {SPEED} times speed, with {len(bus.messages):,} events")
     for name, own in sizes.items():
         print(f"{name:<10}", *(f"{size:7.1f}" for size in own))
     sys.exit("memory grows" if any(own[-1] > MOST_GROWTH * own[SETTLED] for own in sizes.values()) else 0)

@@ -1,4 +1,4 @@
-"""Takes the README's picture: the real TUI, on a demo fleet."""
+"""Takes the README's pictures: the real TUI, on a demo fleet and on a real pipeline's profile."""
 
 import asyncio
 import re
@@ -9,7 +9,10 @@ from pathlib import Path
 
 from railwatch import config
 from railwatch.bus.viewer import Viewer
+from railwatch.config import Config
 from railwatch_tui.app import RailwatchApp
+from railwatch_tui.whereabouts import Hints
+from tests.support import traces
 
 FAULTS = (
     "xid79:node43/gpu5",
@@ -20,12 +23,29 @@ FAULTS = (
 )
 
 
-async def photograph(config_path: Path) -> str:
-    settings = config.load(config_path)
+# By picture, the keys that lead to it from the one before.
+TOUR = {"topology": "", "faults": "2", "traffic": "3"}
+
+
+async def photograph(config_path: Path) -> dict[str, str]:
+    settings, pictures = config.load(config_path), {}
     app = RailwatchApp(settings, Viewer(settings))
     async with app.run_test(size=(100, 24)) as pilot:
         await pilot.pause(8)
-        return app.export_screenshot(title="railwatch demo")
+        for name, keys in TOUR.items():
+            await pilot.press(*keys)
+            await pilot.pause(1)
+            pictures[name] = app.export_screenshot(title="railwatch demo")
+    return pictures
+
+
+async def photograph_profile(folder: Path) -> str:
+    app = RailwatchApp(Config(), Viewer(Config()), (folder, Hints()))
+    async with app.run_test(size=(100, 14)) as pilot:
+        await pilot.pause(2)
+        await pilot.press("tab", "tab")
+        await pilot.pause(2)
+        return app.export_screenshot(title="railwatch job view")
 
 
 def main() -> None:
@@ -44,12 +64,15 @@ def main() -> None:
         ) as demo:
             try:
                 assert demo.stdout and demo.stdout.readline() == b"ready\n"
-                picture = asyncio.run(photograph(Path(folder, "railwatch.toml")))
+                pictures = asyncio.run(photograph(Path(folder, "railwatch.toml")))
             finally:
                 demo.terminate()
-    # Without its web fonts, the picture fetches nothing.
-    picture = re.sub(r"@font-face \{.*?\}", "", picture, flags=re.DOTALL)
-    Path(sys.argv[1]).write_text(picture.replace("<svg ", '<svg xml:space="preserve" ', 1))
+        traces.run_pipeline(profile := Path(folder, "pipeline"), 3, "compute")
+        pictures["timeline"] = asyncio.run(photograph_profile(profile))
+    for name, picture in pictures.items():
+        # Without its web fonts, a picture fetches nothing.
+        picture = re.sub(r"@font-face \{.*?\}", "", picture, flags=re.DOTALL)
+        Path(sys.argv[1], f"{name}.svg").write_text(picture.replace("<svg ", '<svg xml:space="preserve" ', 1))
 
 
 if __name__ == "__main__":

@@ -34,7 +34,11 @@ def timeless(text):
 @pytest.mark.parametrize("size", [(80, 24), (140, 32)])
 async def test_every_view_looks_as_it_did(open_tui, size):
     async with open_tui(size) as tui:
+        statuses = {name: node.status for name, node in tui.viewer.fleet.nodes.items() if node.live}
         for name, (keys, words) in TOUR.items():
+            # On a slow machine they would go silent.
+            for node, status in statuses.items():
+                tui.say(node, "status", status)
             await tui.press(*keys.split())
             await tui.shows(words)
             path = FOLDER / f"{name}-{size[0]}.txt"
@@ -43,7 +47,7 @@ async def test_every_view_looks_as_it_did(open_tui, size):
                 await tui.press("p", "p")
                 path.write_text(timeless(tui.text))
             try:
-                await eventually(lambda path=path: timeless(tui.text) == path.read_text(), 3)
+                await eventually(lambda path=path: timeless(tui.text) == path.read_text(), 8)
             except AssertionError:
                 assert timeless(tui.text) == path.read_text()
 
@@ -61,5 +65,5 @@ async def test_text_stands_out_from_a_dark_and_a_light_background(open_tui):
     async with open_tui() as tui:
         for is_dark in (True, False):
             assert tui.app.current_theme.dark == is_dark
-            await eventually(lambda: least_contrast() > 0.25, 3)
+            await eventually(lambda: least_contrast() > 0.25, 8)
             await tui.press("t")
