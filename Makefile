@@ -50,17 +50,13 @@ protos: $(VENV)/has-lint
 codes: $(VENV)/has-package
 	$(BIN)/python scripts/generate_codes.py
 
+# Every one is run, even after one has missed its target. The footprint's has no network, since
+# nvitop-exporter looks for a route to find its own address.
 bench: $(VENV)/has-test .venv-peers/has-peers
-	$(BIN)/python -m bench.alert_latency
-	# With no network, since nvitop-exporter looks for a route to find its own address.
-	unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/python -m bench.agent_footprint'
-	$(BIN)/python -m bench.topology_load
-	$(BIN)/python -m bench.hot_loop
-	$(BIN)/python -m bench.culprits
-	$(BIN)/python -m bench.job_summary
-	$(BIN)/python -m bench.scale
-	$(BIN)/python -m bench.reconnect
-	$(BIN)/python -m bench.soak
+	unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/python -m bench.agent_footprint'; missed=$$?; \
+	for name in alert_latency topology_load hot_loop culprits job_summary scale reconnect soak; do \
+		$(BIN)/python -m bench.$$name || missed=1; \
+	done; exit $$missed
 
 bench-vm: $(VENV)/has-test
 	$(BIN)/python -m bench.perftest_peer
