@@ -3,6 +3,7 @@
 from railwatch import config
 from railwatch.bus.viewer import Viewer
 from railwatch.checks import baseline
+from railwatch.checks.results import results
 from railwatch_tui.app import RailwatchApp
 from tests.support.tui import Session
 from tests.support.waiting import eventually
@@ -30,3 +31,10 @@ async def test_marked_nodes_are_checked_and_the_verdict_leads_to_its_node(cluste
         await tui.shows("gpu  node2/gpu3  matmul gives", " 2 node2", "!")
         await tui.press("enter")
         await tui.shows("Checks › node2", "A check found it slow")
+        collectives = [each for each in results(viewer.snapshot().measurements) if "ranks" in each.figures]
+        assert {(len(each.nodes), each.figures.split(", ")[-1]) for each in collectives} == {
+            (1, "8 ranks"),
+            (2, "16 ranks"),
+        }
+        await tui.press("2", "c")
+        await tui.shows("quick node2")

@@ -114,7 +114,11 @@ def test_units():
 
 
 def test_the_shell_completes_commands_and_options(cluster):
-    for words, wanted in (("railwatch jo", "job"), ("railwatch job summary --ra", "--rank-table")):
+    for words, wanted in (
+        ("railwatch jo", "job"),
+        ("railwatch traffic run --pattern inc", "incast"),
+        ("railwatch job summary --ra", "--rank-table"),
+    ):
         asked = {
             "_RAILWATCH_COMPLETE": "complete_bash",
             "COMP_WORDS": words,

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
 _PAINT_S = 0.5
 _ALL_THE_WAY = 1_000_000
 _FILTER, _JUMP = "/", "node: "
+_PAUSED = "Paused, so its plots and inventory are not fetched: press p."
 _NOT_PLACED = "Its node is not known. Open the profile from its job, or with `job view --nodes`."
 
 
@@ -171,6 +172,7 @@ class RailwatchApp(App[None]):
         await self._pages.remove_children(left)
         self._viewer.watch(page.watches for page in trail if page.watches)
         self._tick()
+        self._message = _PAUSED * bool(self._paused and self._page.watches)
         # Again once the page knows its size.
         self.call_after_refresh(self._paint)
 
@@ -287,6 +289,8 @@ class RailwatchApp(App[None]):
         if (name := self._page.suspect()) == "":
             self._acted(_NOT_PLACED)
             return
+        target = self._page.target() if self._page is not self._map else None
+        name = name or (target and target.node)
         nodes = [name] if name else self._map.to_check()
         suggestion = f"quick {hostlist.ordered(nodes)}"
         self._ask("check PLAN|FILE NODES [TIME]: ", suggestion, lambda request: self._plan(request, True))

@@ -12,7 +12,11 @@ check = typer.Typer(help="Load idle nodes, and name what is slow or wrong.", no_
 
 PlanName = Annotated[
     str,
-    Argument(metavar="[PLAN]", help="quick, burn-in, or a HealthRunnerConfig as a text proto, JSON or YAML."),
+    Argument(
+        metavar="[PLAN]",
+        help="quick, burn-in, or a HealthRunnerConfig as a text proto, JSON or YAML.",
+        autocompletion=lambda: ["quick", "burn-in"],
+    ),
 ]
 Nodes = Annotated[str | None, Option(metavar="HOSTLIST", help="[default: all]")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]

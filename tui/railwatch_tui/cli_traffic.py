@@ -31,10 +31,20 @@ Nodes = Annotated[
 Template = Annotated[
     Path | None, Option(metavar="FILE", help="For a sweep, in place of the one that it names.")
 ]
+
+
+def _patterns() -> list[str]:
+    from railwatch.traffic.presets import PATTERNS
+
+    return list(PATTERNS)
+
+
 Pattern = Annotated[
     str | None,
     Option(
-        metavar="NAME", help="In place of a file: bandwidth, ping-pong, incast, uniform-random or explicit."
+        metavar="NAME",
+        help="In place of a file: bandwidth, ping-pong, incast, uniform-random or explicit.",
+        autocompletion=_patterns,
     ),
 ]
 Sink = Annotated[str | None, Option(metavar="NODE", help="Of an incast.  [default: the first]")]

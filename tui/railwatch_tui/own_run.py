@@ -87,6 +87,7 @@ async def of_checks(config: Config, request: str) -> OwnRun:
     run = await checks.plan(
         config, check.plan_named(name, duration), check.options_of(nodes, False, None, None)
     )
+    check.require_nodes(run)
     return OwnRun(
         run, check_text.cost(run, forecast(run)), lambda report: reversed(list(check_text.results(report)))
     )

@@ -113,6 +113,10 @@ def _experiment(experiment: _Json) -> Iterator[str]:
     total, p50, p99 = _figures(experiment)
     how = [MEMORIES[experiment["memory"]], *["by perftest"] * (experiment["engine"] == "perftest")]
     yield from ("", f"Total {total} in {', '.join(how + ['validated'] * experiment['validated'])}.")
+    if slow := sorted((flow for flow in flows if flow["slow"]), key=lambda flow: flow["gbit_per_s"] or 0):
+        worst = "{initiator} → {target} on rail {rail}".format(**slow[0])
+        more = f", and {len(slow) - 1:,} more" * (len(slow) > 1)
+        yield f"The slow flow{'s' * bool(more)}: {worst}, at {rate(slow[0]['gbit_per_s'])}{more}."
     if (share := experiment["busiest_port_share"] or 0) >= 0.005:
         yield f"The busiest port carried {share:.0%} of its rate."
     if experiment["latency"]:

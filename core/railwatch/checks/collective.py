@@ -46,7 +46,7 @@ def devices_for(inventory: node_pb2.Inventory, backend: pb.Backend.ValueType) ->
     return [device.id for device in inventory.devices if device.kind == kind] if kind else [""]
 
 
-def group(inventories: Inventories, asked: pb.CollectiveTask, first_id: int = 0) -> Round:
+def group(inventories: Inventories, asked: pb.CollectiveTask) -> Round:
     """One group of all these nodes' ranks."""
     places = []
     for node, inventory in inventories.items():
@@ -57,8 +57,8 @@ def group(inventories: Inventories, asked: pb.CollectiveTask, first_id: int = 0)
         raise RailwatchError("a collective needs at least two ranks: name more nodes")
     round_: Round = {node: [] for node in inventories}
     for rank, (node, device) in enumerate(places):
-        task = pb.Task(id=first_id + rank, probe=pb.PROBE_COLLECTIVE, collective=asked)
-        own = pb.CollectiveTask(group=first_id, rank=rank, ranks=len(places), device=device)
+        task = pb.Task(id=rank, probe=pb.PROBE_COLLECTIVE, collective=asked)
+        own = pb.CollectiveTask(rank=rank, ranks=len(places), device=device)
         task.collective.MergeFrom(own)
         task.collective.needs_rdma = needs_rdma(inventories, asked.backend)
         round_[node].append(task)

@@ -60,8 +60,8 @@ class Snapshot:
         return self.nodes.get(name) or Node(name)
 
     def cost(self, name: str) -> str:
-        """What the node's being out costs; empty if it is not out, or no topology places it."""
-        placed = self.topology.scheme is not Scheme.FLAT
+        """What its being out costs; empty if it is not out, no topology places it, or nothing is heard."""
+        placed = self.connected and self.topology.scheme is not Scheme.FLAT
         return self._capacity.cost(name) if placed and why_out(self.node(name)) else ""
 
     def cost_of(self, fault: Fault) -> str:

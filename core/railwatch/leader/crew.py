@@ -41,6 +41,7 @@ class Crew:
         self._agents: dict[str, Stub] = {}
         self._unreachable: dict[str, str] = {}
         self.leased: set[str] = set()
+        self.next_task_id = 0
         # By node, why Slurm's jobs could not be kept off it.
         self.refused: Mapping[str, str] = {}
 

@@ -14,7 +14,7 @@ from railwatch.leader.agents import NodeError
 from railwatch.leader.crew import Crew
 from railwatch.tasks import first_of
 from railwatch.topology.graph import Topology
-from railwatch.traffic.plan import Round
+from railwatch.traffic.plan import Round, renumber
 from railwatch.traffic.tally import Tally
 from railwatch.v1 import probe_pb2 as pb
 
@@ -62,6 +62,7 @@ class Tester:
         self, round_: Round, taken: Taken, timeout_s: float, settle: bool = False
     ) -> tuple[list[pb.Measurement], Tally]:
         """A test that outlasts its time has failed, which `taken` is told."""
+        self.crew.next_task_id = renumber(round_, self.crew.next_task_id)
         measurements, tally = list[pb.Measurement](), Tally(round_)
 
         def keep(new: Iterable[pb.Measurement]) -> bool:

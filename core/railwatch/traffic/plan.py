@@ -104,3 +104,15 @@ def messages_per_s(task: traffic_pb2.RdmaTask) -> float:
     """What an open loop offers."""
     pace, turns = task.pace, task.pace.turns
     return task.batch * (turns.degree / turns.sources if turns.sources else pace.burst) / pace.gap_s
+
+
+def renumber(round_: Round, first_id: int) -> int:
+    """So that viewers can tell its results from another round's. Returns the next free id."""
+    tasks = [task for own in round_.values() for task in own]
+    for task in tasks:
+        task.id += first_id
+        if task.HasField("collective"):
+            task.collective.group += first_id
+        for pair in task.rdma.queue_pairs:
+            pair.peer_task += first_id
+    return max((task.id + 1 for task in tasks), default=first_id)

@@ -69,9 +69,8 @@ def run(config: Config, wanted: plan.Plan, options: Options, manner: Manner) -> 
             *check_text.forecast_lines(planned, ahead)
         )
         return 0
-    if order and not planned.targets:
-        why = next((f": {node}: {cause}" for node, cause in planned.absent.items()), "")
-        raise RailwatchError(f"there is no node to check{why}")
+    if order:
+        require_nodes(planned)
     intent = clean(f"{planned.title}: {check_text.cost(planned, ahead)}")
     print(intent, end=". Go ahead? [y/N] " if not manner.yes else "\n", file=sys.stderr, flush=True)
     if not manner.yes and sys.stdin.readline().strip().casefold() not in ("y", "yes"):
@@ -93,6 +92,12 @@ def run(config: Config, wanted: plan.Plan, options: Options, manner: Manner) -> 
             print(f"Well below what was recorded before: {clean(', '.join(sorted(fallen)))}", file=sys.stderr)
         print(f"Recorded {counted(len(figures), 'figure')} in {record_in}", file=sys.stderr)
     return status
+
+
+def require_nodes(planned: CheckRun) -> None:
+    if not planned.targets:
+        why = next((f": {node}: {cause}" for node, cause in planned.absent.items()), "")
+        raise RailwatchError(f"there is no node to check{why}")
 
 
 def _record_in(wanted: plan.Plan, options: Options) -> Path:

@@ -43,7 +43,7 @@ class JobsPage(TonedPage):
 
     def paint(self, snapshot: Snapshot) -> None:
         (running, (head, *rows), every), width = (
-            self._listing.of(snapshot, self.filter.text),
+            self._listing.of(snapshot, (self.filter.text, self.lines("list").columns)),
             self.lines("list").columns,
         )
         nothing = (
@@ -102,7 +102,7 @@ class JobPage(TonedPage):
         yield Lines("list")
 
     def paint(self, snapshot: Snapshot) -> None:
-        heading, rows, count = self._ranking.of(snapshot, self.filter.text)
+        heading, rows, count = self._ranking.of(snapshot, (self.filter.text, self.lines("list").columns))
         self.lines("heading").fit(list(map(toned, heading)))
         self.shown = len(rows), count
         self.list_rows(rows, [(row.node, row.device) for row in rows])

@@ -181,6 +181,7 @@ class TopologyPage(Page):
             node = problems[y - 2]
             name = (cell(node.name, name_width), BOLD if node.name == self._selected else PLAIN)
             why = wording.maintenance(node, self._snapshot.unix_s) or node.reason
+            why = why if self._snapshot.connected or node.drain else "not known, with no broker"
             return [style.node_glyph(node), (" ", PLAIN), name, (why, PLAIN)]
 
         self.lines("attention").show(

@@ -33,6 +33,7 @@ class _Survey(NamedTuple):
     name_width: int
     rails: list[RailTotals]
     paths: paths.Paths
+    problem_count: int = 0
 
 
 class TrafficPage(Page):
@@ -43,6 +44,7 @@ class TrafficPage(Page):
         self._cursors = {"nodes": Cursor(), "probes": Cursor()}
         self._active = "nodes"
         self._listed: list[str] = []
+        self._problem_count = 0
         self._survey = Digest(self._look_over, _Survey([], 6, [], paths.conclude([], [], False)))
         self._results: list[Result] = []
         self._runs: tuple[fleet_pb2.Run, ...] = ()
@@ -55,7 +57,8 @@ class TrafficPage(Page):
         survey = self._survey.of(snapshot, self.filter.text)
         self._listed, self.shown = survey.names, (len(survey.names), len(snapshot.names))
         self._paint_nodes(snapshot, survey)
-        self._paint_paths(survey.paths)
+        self._problem_count = survey.problem_count
+        self._paint_paths(survey.paths, snapshot.connected)
         self._paint_probes(snapshot)
 
     def _look_over(self, snapshot: Snapshot) -> Work[_Survey]:
@@ -80,7 +83,11 @@ class TrafficPage(Page):
             yield
         listed = [name for own in ranks for name in own]
         return _Survey(
-            listed, width, [rails[rail] for rail in sorted(rails)], paths.conclude(pinging, found, has_tpus)
+            listed,
+            width,
+            [rails[rail] for rail in sorted(rails)],
+            paths.conclude(pinging, found, has_tpus),
+            len(listed) - len(ranks[-1]),
         )
 
     def _cursor_row(self, name: str) -> int | None:
@@ -142,7 +149,7 @@ class TrafficPage(Page):
         else:
             probes.show_all([[("  No results. Press r to run a pattern, or use `railwatch probe`.", DIM)]])
 
-    def _paint_paths(self, paths: paths.Paths) -> None:
+    def _paint_paths(self, paths: paths.Paths, connected: bool) -> None:
         bad = list(itertools.takewhile(lambda path: path.state in (State.LOSSY, State.SLOW), paths.paths))
         rows: list[Line] = [[(f"  {remark}", WARN)] for remark in traffic_text.paths_remarks(paths)]
         rows += [
@@ -150,7 +157,7 @@ class TrafficPage(Page):
         ]
         heading: Line = [
             ("Background pings  ", BOLD),
-            (traffic_text.paths_summary(paths), WARN if bad else DIM),
+            (traffic_text.paths_summary(paths) if connected else "not known", WARN if bad else DIM),
         ]
         self.lines("paths").fit([heading, *rows[: max(1, (self.size.height - 14) // 3)]])
 
@@ -161,6 +168,12 @@ class TrafficPage(Page):
         if lines.id and lines.id in self._cursors:
             self._active = lines.id
             self._cursors[lines.id].go_to(row)
+
+    def next_problem(self) -> None:
+        """They are listed first."""
+        cursor, self._active = self._cursors["nodes"], "nodes"
+        following = (cursor.index or 0) + 1
+        cursor.go_to(following if following < self._problem_count else 0)
 
     def switch(self) -> None:
         self._active = "probes" if self._active == "nodes" and (self._results or self._runs) else "nodes"

@@ -85,7 +85,10 @@ class Lines(ScrollView, can_focus=False):
         spans, is_marked = self._drawn[row] = self._content(row)
         if is_marked:
             base, spans = base + CURSOR, [(text, PLAIN) for text, _ in spans]
-        if not self.app.current_theme.dark:
+        if self.app.no_color:
+            # As greys, the gravest colour would be the faintest.
+            spans = [(text, style.without_color) for text, style in spans]
+        elif not self.app.current_theme.dark:
             spans = [(text, on_light(style)) for text, style in spans]
         strip = Strip([Segment(clean(text, 1000), base + style) for text, style in spans if text]).simplify()
         if strip.cell_length > width:

@@ -17,7 +17,8 @@ from railwatch_tui.traffic_text import micros
 # Longer than two heartbeats: a line is not drawn across a time when nothing was known.
 _GAP_S = 11.0
 _SPANS_S = (60.0, 120.0, WINDOW_S)
-_COLOUR, _TAIL_COLOUR = (95, 175, 255), (255, 175, 63)
+# They show on a dark background and on a light one.
+_COLOUR, _TAIL_COLOUR = (56, 140, 235), (222, 130, 20)
 
 
 class Chart(NamedTuple):
