@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from torch.profiler import ProfilerActivity, profile, schedule
 
-MICRO_BATCHES, STEPS, WIDTH, WORK_S = 4, 3, 64, 0.03
+MICRO_BATCHES, STEPS, WIDTH, WORK_S = 4, 3, 64, 0.06
 rank, folder, slow_rank, how = int(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), sys.argv[4]
 
 

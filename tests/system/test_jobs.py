@@ -27,7 +27,7 @@ def test_a_real_pipelines_slow_rank_and_timeline(cluster, rank, cause):
     for number in range(4):
         path = first[f"f{number}"], second[f"f{number}"], second[f"b{number}"], first[f"b{number}"]
         assert all(a["start_us"] + a["duration_us"] <= b["start_us"] for a, b in itertools.pairwise(path))
-        assert path[1]["duration_us"] >= 30_000 * (3 if cause == "compute" else 1)
+        assert path[1]["duration_us"] >= 60_000 * (3 if cause == "compute" else 1)
     assert len(timeline["flows"]) == 8 and all(
         each["sent_us"] < each["received_us"] for each in timeline["flows"]
     )

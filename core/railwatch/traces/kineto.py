@@ -199,9 +199,10 @@ def _of_host(reader: _Reader, steps: Steps) -> list[Op]:
     for own in reader.on_host.values():
         own.sort(key=lambda each: (each[0].start_ns, -each[0].end_ns))
         ends = sorted(op.end_ns for op, _ in own if not op.name.startswith("gloo:"))
-        reached_ns, peer = 0, None
+        reached_ns, peer, called_ns = 0, None, None
         for op, args in own:
             if args:
+                called_ns = op.start_ns
                 peer = int(args.inputs[2]) if len(args.inputs) > 2 and str(args.inputs[2]).isdigit() else None
             if (step := steps.containing(op.start_ns)) is None or op.name.startswith("c10d::"):
                 continue
@@ -212,14 +213,14 @@ def _of_host(reader: _Reader, steps: Steps) -> list[Op]:
                     "COMMUNICATION",
                     op.name[5:],
                 )
-                ops += _waited_for(op, peer, ends) if op.kind.is_point_to_point else [op]
+                ops += _waited_for(op, peer, called_ns, ends) if op.kind.is_point_to_point else [op]
             elif op.end_ns > reached_ns:
                 ops.append(op)
                 reached_ns = op.end_ns
     return ops
 
 
-def _waited_for(op: Op, peer: int | None, ends: list[int]) -> list[Op]:
+def _waited_for(op: Op, peer: int | None, called_ns: int | None, ends: list[int]) -> list[Op]:
     """Its span runs on while its thread does other things, and is a wait only after the last of those."""
     op.peer, before = peer, bisect.bisect_right(ends, op.end_ns)
     free_from_ns = max(op.start_ns, ends[before - 1]) if before else op.start_ns
@@ -227,5 +228,6 @@ def _waited_for(op: Op, peer: int | None, ends: list[int]) -> list[Op]:
         op.start_ns = free_from_ns
         return [op]
     wait = msgspec.structs.replace(op, name=f"{op.name}, awaited", kind=Kind.EXCHANGE, start_ns=free_from_ns)
-    op.end_ns = op.start_ns
+    # The data may have left, and arrived, before the span begins.
+    op.start_ns = op.end_ns = called_ns or op.start_ns
     return [op, wait]
