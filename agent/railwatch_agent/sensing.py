@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 
@@ -78,6 +79,8 @@ class Sensing:
         self.on_round: Callable[[], None] = lambda: None
         self.on_faults: Callable[[], None] = lambda: None
         self._interval_s = config.agent.sample_interval_s
+        self.state_id = store.fact("state_id", uuid.uuid4().hex)
+        outbox.set_fact("state_id", self.state_id)
         memory = DeviceMemory(store.fact("devices", Remembered()), hardware.boot_id)
         registered = store.fact("jobs", Registered())
         if registered.boot_id != hardware.boot_id:
