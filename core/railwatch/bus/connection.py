@@ -7,6 +7,7 @@ import logging
 import socket
 import ssl
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
@@ -33,8 +34,15 @@ SAVED_AFTER_S = 60.0
 _SILENT = logging.getLogger("railwatch.mqtt")
 _SILENT.setLevel(logging.CRITICAL)
 
+# The brokers that have accepted a login from this process. Their URL and TLS settings are known to be right.
+_answered: set[str] = set()
+
 
 class BrokerError(RailwatchError):
+    pass
+
+
+class SubscriptionRefused(BrokerError):
     pass
 
 
@@ -57,11 +65,17 @@ class Broker:
 
     @contextlib.asynccontextmanager
     async def connect(
-        self, client_id: str, receive: Receiver | None = None, will: Will | None = None, lasting: bool = False
+        self,
+        client_id: str,
+        receive: Receiver | None = None,
+        will: Will | None = None,
+        lasting: bool = False,
+        manual_ack: bool = False,
     ) -> AsyncIterator["Connection"]:
         """Leaving by an exception cuts the connection, so that the broker publishes the will.
 
-        For a `lasting` session, the broker queues messages while the client is away.
+        For a `lasting` session, the broker queues messages while the client is away. With `manual_ack`,
+        it also keeps each QoS 1 message until `Connection.acknowledge`, and sends it to the next connection.
         """
 
         client = _Client(
@@ -76,10 +90,11 @@ class Broker:
             logger=_SILENT,
             socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
         )
-        client.receive = receive
+        client.hand_messages_to(receive, manual_ack)
         try:
             await client.__aenter__()
-            yield Connection(client)
+            _answered.add(str(self.address))
+            yield Connection(client, str(self.address))
             await client.__aexit__(None, None, None)
         except aiomqtt.MqttError as error:
             raise BrokerError(f"broker {self.address}: {self._explain(error, client)}") from None
@@ -98,17 +113,18 @@ class Broker:
             return "the host name does not resolve"
         if isinstance(cause, OSError) and cause.errno == errno.ECONNREFUSED:
             return "connection refused: is a broker running there?"
-        hint = (
-            "is that a TLS port, and does it accept tls.cert?"
-            if self._tls
-            else "does that port need mqtts://?"
-        )
-        return f"{clean(str(error))}: {hint}"
+        reason = clean(str(error))
+        if str(self.address) in _answered:
+            return reason
+        if self._tls:
+            return f"{reason}: is that a TLS port, and does it accept tls.cert?"
+        return f"{reason}: does that port need mqtts://?"
 
 
 class Connection:
-    def __init__(self, client: "_Client") -> None:
+    def __init__(self, client: "_Client", address: str) -> None:
         self._client = client
+        self._address = address
         self._alive_s = 0.0
 
     def has_saved(self, acknowledged_s: float) -> bool:
@@ -122,8 +138,30 @@ class Connection:
         self._alive_s = sent_s if qos else self._alive_s
 
     async def subscribe(self, topics: Iterable[str], qos: int = 0) -> None:
-        if filters := [(topic, qos) for topic in topics]:
-            await self._client.subscribe(filters)
+        """Raises SubscriptionRefused if the broker refuses any of the filters."""
+        filters = list(topics)
+        if not filters:
+            return
+        codes: Iterable[Any] = await self._client.subscribe([(topic, qos) for topic in filters])
+        refused = [topic for topic, code in zip(filters, codes, strict=False) if code.is_failure]
+        if refused:
+            named = refused[0]
+            if len(refused) > 1:
+                named += f" and {len(refused) - 1} more"
+            raise SubscriptionRefused(
+                f"broker {self._address}: refused the subscription to {named}: check its ACL for this login"
+            )
+
+    def received(self) -> int:
+        """How many messages the receiver has been given. Take this mark before saving them."""
+        return self._client.received
+
+    def acknowledge(self, mark: int) -> None:
+        """With `manual_ack`, tell the broker that the messages up to a mark of this connection are saved.
+
+        A broker sends only a few messages ahead of their acknowledgements: 20, for Mosquitto.
+        """
+        self._client.acknowledge(mark)
 
     async def unsubscribe(self, topics: Iterable[str]) -> None:
         if filters := list(topics):
@@ -137,12 +175,27 @@ class Connection:
 class _Client(aiomqtt.Client):
     """Mends what aiomqtt 2 does when a connection fails, which takes some of its private parts."""
 
-    receive: Receiver | None = None
+    def hand_messages_to(self, receive: Receiver | None, manual_ack: bool) -> None:
+        self.received = 0
+        self._receive = receive
+        self._manual_ack = manual_ack
+        # Each message's place in the count of those received, its packet id and its QoS.
+        self._unacknowledged: deque[tuple[int, int, int]] = deque()
+        self._client.manual_ack_set(manual_ack)
+
+    def acknowledge(self, mark: int) -> None:
+        """In the order of arrival, as MQTT requires."""
+        while self._unacknowledged and self._unacknowledged[0][0] <= mark:
+            _, packet_id, qos = self._unacknowledged.popleft()
+            self._client.ack(packet_id, qos)
 
     def _on_message(self, client: Any, userdata: Any, message: Any) -> None:
         """Hands each over as it is read: no task for each, and no queue to grow."""
-        if self.receive:
-            self.receive(message.topic, message.payload, message.retain)
+        if self._receive:
+            self._receive(message.topic, message.payload, message.retain)
+        self.received += 1
+        if self._manual_ack and message.qos:
+            self._unacknowledged.append((self.received, message.mid, message.qos))
 
     @property
     def accepted(self) -> bool:

@@ -8,10 +8,11 @@ import sys
 import uuid
 from typing import Any
 
-from railwatch.bus.connection import Broker
+from railwatch.bus.connection import Broker, SubscriptionRefused
 from railwatch.bus.reconnect import keep_connected
 from railwatch.cluster import pages
 from railwatch.config import Config
+from railwatch.errors import RailwatchError
 from railwatch.tasks import first_of
 from railwatch.text import clean
 from railwatch.wire.topics import Topics
@@ -51,9 +52,20 @@ async def _follow(config: Config, incidents: bool, as_json: bool) -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             closed.set()
 
+    has_followed = False
+
     async def session() -> None:
+        nonlocal has_followed
         async with broker.connect(f"railwatch-alerts-{uuid.uuid4().hex[:16]}", receive) as connection:
-            await connection.subscribe([topics.incidents if incidents else f"{topics.root}alerts/+/+"], qos=1)
+            wanted = topics.incidents if incidents else f"{topics.root}alerts/+/+"
+            try:
+                await connection.subscribe([wanted], qos=1)
+            except SubscriptionRefused as error:
+                # A clustered broker can refuse for a while after it loses a member, so that is tried again.
+                if has_followed:
+                    raise
+                raise RailwatchError(str(error)) from None
+            has_followed = True
             _note(f"following {broker.address}; `railwatch faults list` has what is open already")
             await connection.run()
 
