@@ -16,6 +16,7 @@ from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.faults.model import Fault, Health
 from railwatch.fleet.fleet import Fleet
+from railwatch.fleet.lost import NODE_LOST
 from railwatch.fleet.node import Contact
 from railwatch.leader.checks import Options
 from railwatch.leader.orders import order_of
@@ -33,6 +34,8 @@ log = logging.getLogger(__name__)
 _FAILURES_TO_ALERT = 3
 _PARTNERS = 3
 _RETRY_POLLS = 60
+# A monitor that has just started or reconnected has every node as one of these.
+_MAY_ANSWER = (Contact.UNCONFIRMED, Contact.NEVER)
 
 
 class Scheduler:
@@ -66,6 +69,11 @@ class Scheduler:
         self._unproven: dict[str, tuple[str, float]] = {}
         self._returnable: list[str] = []
         self._acting = asyncio.Lock()
+
+    @property
+    def out(self) -> dict[str, str]:
+        """By node, Slurm's state and reason for each that is out of service."""
+        return {name: node.outage for name, node in self.nodes.items() if node.outage}
 
     async def run(self) -> None:
         await first_of(self._follow(), self._return_nodes())
@@ -106,6 +114,7 @@ class Scheduler:
                 if str(error) != self.trouble:
                     log.warning("%s", error)
                 self.trouble, self._returnable, failures = str(error), [], failures + 1
+                self.nodes = {}
             if not 0 < failures < _FAILURES_TO_ALERT:
                 self._desk.set_state(rules.SLURM_DOWN, "slurm", self.trouble)
             # Each call loads the controller, whatever storm of incidents there is.
@@ -122,17 +131,18 @@ class Scheduler:
 
     def _faults(self) -> dict[str, Fault]:
         """Only a node's own incident counts, and only while the node's last word agrees with it."""
-        leads = (
-            each.lead
-            for each in sorted(self._desk.incidents.open.values(), key=lambda each: each.since_unix_s)
-        )
-        return {
-            lead.node: lead
-            for lead in leads
-            if lead.drains
-            and (node := self._fleet.node(lead.node)).contact is not Contact.UNCONFIRMED
-            and any(fault.id == lead.id and fault.drains for fault in node.own_faults)
-        }
+        lost = {e.fault.node for e in self._desk.ledger.entries.values() if e.fault.code == NODE_LOST.code}
+        faults = {}
+        for incident in sorted(self._desk.incidents.open.values(), key=lambda each: each.since_unix_s):
+            lead = incident.lead
+            if not lead.drains:
+                continue
+            # Its next heartbeat may say that the fault has cleared.
+            if self._fleet.node(lead.node).contact in _MAY_ANSWER and lead.node not in lost:
+                continue
+            if any(fault.id == lead.id and fault.drains for fault in self._desk.known.faults(lead.node)):
+                faults[lead.node] = lead
+        return faults
 
     async def _drain(self) -> None:
         self.nodes, config, refusals = await self._slurm.nodes(), self._config, []

@@ -34,6 +34,14 @@ class SlurmNode(NamedTuple):
         return self.state.startswith("drain")
 
     @property
+    def outage(self) -> str:
+        """Its state and reason, if it takes no new job until someone or something returns it."""
+        if not self.state.startswith(("drain", "down", "fail", "reboot", "inval")):
+            return ""
+        state = self.state.rstrip("*$@^#%~!")
+        return f"{state} in Slurm: {self.reason}" if self.reason else f"{state} in Slurm"
+
+    @property
     def is_empty_and_out(self) -> bool:
         return self.state.rstrip("*$") == "drained"
 

@@ -34,6 +34,8 @@ class Annex(NamedTuple):
     # What its drain is, or would be.
     drain: str = ""
     acks: Mapping[str, Notice] = {}
+    # Such as "drained in Slurm: bad PSU". Empty if it is in service, or if nothing current is known.
+    out: str = ""
 
 
 class Annexes:
@@ -44,15 +46,28 @@ class Annexes:
         self.jobs: dict[str, list[str]] = {}
         self._jobs_on: dict[str, dict[str, Job]] = defaultdict(dict)
         self._said: dict[str, Annex] = {}
+        self._monitor_silent = False
 
     def of(self, node: str) -> Annex:
-        return self._said.get(node, Annex())._replace(jobs=tuple(self._jobs_on.get(node, {}).values()))
+        annex = self._said.get(node, Annex())._replace(jobs=tuple(self._jobs_on.get(node, {}).values()))
+        if self._monitor_silent:
+            # The broker keeps a dead monitor's last message, and the node may have been resumed since.
+            return annex._replace(out="")
+        return annex
+
+    def set_monitor_silent(self, silent: bool) -> set[str]:
+        if silent == self._monitor_silent:
+            return set()
+        self._monitor_silent = silent
+        return set(self._said)
 
     def set_standing(self, payload: bytes) -> set[str]:
         standing, before = decode(fleet_pb2.Standing, payload), self._said
         self._said = {
             each.name: Annex(
-                (), clean(each.drain), {key: ack for key in each.acks if (ack := read_notice(each.acks[key]))}
+                drain=clean(each.drain),
+                acks={key: ack for key in each.acks if (ack := read_notice(each.acks[key]))},
+                out=clean(each.out),
             )
             for each in standing.nodes
         }

@@ -86,9 +86,14 @@ class Standing(_message.Message):
         NAME_FIELD_NUMBER: _builtins.int
         DRAIN_FIELD_NUMBER: _builtins.int
         ACKS_FIELD_NUMBER: _builtins.int
+        OUT_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         drain: _builtins.str
         """What Slurm's drain is, or would be, in a line."""
+        out: _builtins.str
+        """Slurm's state and reason, in a line, if Slurm has it out of service for anyone's reason.
+        Empty while Slurm does not answer.
+        """
         @_builtins.property
         def acks(self) -> _containers.MessageMap[_builtins.str, _fault_pb2.Notice]:
             """By fault's id: acks that wait for the node's agent."""
@@ -99,10 +104,11 @@ class Standing(_message.Message):
             name: _builtins.str = ...,
             drain: _builtins.str = ...,
             acks: _abc.Mapping[_builtins.str, _fault_pb2.Notice] | None = ...,
+            out: _builtins.str = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["acks", b"acks", "drain", b"drain", "name", b"name"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["acks", b"acks", "drain", b"drain", "name", b"name", "out", b"out"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
