@@ -122,9 +122,9 @@ def test_a_flap_between_two_samples_warns_and_the_fifth_drains():
 def test_a_flap_that_is_seen_counts_once_with_or_without_the_counter(counter):
     node = ports().sample(port(0, **{counter: 0}))
     for flap in range(1, 6):
-        assert node.codes == []
+        assert node.view.health != "unhealthy"
         node.sample(port(0, "down", **{counter: flap})).sample(port(0, **{counter: flap}), times=3)
-    assert node.codes == [("port-flapping", "mlx5_0", "critical")]
+    assert node.codes[0] == ("port-flapping", "mlx5_0", "critical")
 
 
 def test_a_counter_that_is_reset_gives_only_a_new_baseline():

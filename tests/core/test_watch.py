@@ -24,7 +24,8 @@ def test_a_port_that_was_up_drains_at_once_and_clears_when_it_has_stayed_up():
     node = ports().sample(port(0)).sample(down(0))
     assert node.codes == [("port-down", "mlx5_0", "critical")]
     assert node.sample(port(0), times=2).sample(down(0)).sample(port(0), times=2).view.health == "unhealthy"
-    assert node.sample(port(0)).events() == [("raised", "port-down"), ("cleared", "port-down")]
+    events = node.sample(port(0)).events()
+    assert events == [("raised", "port-down"), ("raised", "port-bounced"), ("cleared", "port-down")]
 
 
 def test_an_unreadable_state_neither_raises_nor_clears():

@@ -144,7 +144,8 @@ def test_no_alert_is_lost(cluster, stop):
     pager.client.loop_start()
     pager.alert(event="cleared")
     once = {alert["event_id"]: (alert["event"], alert["code"]) for alert in pager.alerts()}
-    assert list(once.values()) == [("raised", "xid-79"), ("raised", "port-down"), ("cleared", "port-down")]
+    raised = [("raised", code) for code in ("xid-79", "port-down", "port-bounced")]
+    assert list(once.values()) == [*raised, ("cleared", "port-down")]
 
 
 def test_the_agent_outlives_the_hardware(cluster, bus, nvml, dcmi):

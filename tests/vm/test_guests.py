@@ -81,7 +81,11 @@ def test_a_link_going_down_raises_an_alert_and_coming_back_clears_it(guests):
     assert "rxe0 is down" in g1.run(f"{RAILWATCH} probe rdma g1 g2", expect=1)
     g2.run("ip link set roce up")
     assert alert(g1, code="port-down", event="cleared")["id"] == raised["id"]
-    assert healths(g1) == {"g1": "healthy", "g2": "healthy"}
+    # In the first three minutes after boot, a lost link is not counted as a bounce.
+    if alerts(g1, code="port-bounced"):
+        assert healths(g1) == {"g1": "healthy", "g2": "degraded"}
+        g1.run(f"{RAILWATCH} faults clear g2 port-bounced")
+    until(lambda: healths(g1) == {"g1": "healthy", "g2": "healthy"}, 90)
 
 
 def test_an_xid_in_the_kernel_log_reaches_mosquitto_sub_and_is_counted_once_across_a_restart(guests):

@@ -57,7 +57,7 @@ BOUNCED = Rule(
     "port-bounced",
     Severity.WARNING,
     Action.NONE,
-    "The link went down and came back between two samples",
+    "The link went down and came back",
     "This becomes a drain if it repeats. Jobs that were using the port may have failed.",
     Clearing.QUIET,
     10 * MINUTE_S,
@@ -159,11 +159,16 @@ def check_flaps(look: Look) -> list[Finding]:
     # A counter may rise a sample before or after the state shows it, so it alone counts if it can.
     can_count = not port.values.keys().isdisjoint(("link_downed_total", "carrier_losses_total"))
     losses = counted if can_count else seen
-    if not losses or look.booting or "virtual" in port.info:
+    came_up = track.rise("up")
+    if not (losses or came_up) or look.booting or "virtual" in port.info:
         return []
+    track.note_times(FLAPPING, losses)
     findings = track.count(FLAPPING, losses, "losses of the link")
-    if is_up(port) and not track.rise("up"):
-        findings.append(Finding(BOUNCED, f"its count of lost links rose by {losses:.0f}"))
+    # Raised as the port comes back, while port-down is still open, so the node is never healthy between
+    # flaps. A port that comes up for the first time has lost nothing.
+    if is_up(port) and track.ages_s(FLAPPING):
+        evidence = "was down, and is up again" if came_up else "lost its link between two samples"
+        findings.append(Finding(BOUNCED, f"{port.label} {evidence}"))
     return findings
 
 

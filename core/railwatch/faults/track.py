@@ -14,6 +14,7 @@ from railwatch.readings import Device, Function
 
 # A window is kept in this many parts, so that its memory is bounded however often it is added to.
 _PARTS = 60
+_MAX_TIMES = 32
 
 
 class Notes(Struct, omit_defaults=True):
@@ -33,6 +34,8 @@ class Track:
         self._windows: dict[str, deque[list[float]]] = defaultdict(deque)
         # By code, when a spell began and when it was last seen.
         self._spells: dict[str, tuple[float, float]] = {}
+        # By code, the exact times of the newest occurrences.
+        self._times_s: dict[str, list[float]] = {}
 
     def advance(self, now_s: float, values: Mapping[str, float]) -> None:
         """A counter that fell was reset, and only gives a new baseline. One that is unread keeps its old."""
@@ -67,6 +70,19 @@ class Track:
             [Finding(rule, f"{total:,.0f} {what} within {span(window_s)}")] if total >= limit * scale else []
         )
 
+    def note_times(self, rule: Rule, occurrences: float) -> None:
+        times_s = self._times_s.setdefault(rule.code, [])
+        times_s.extend(self._now_s for _ in range(int(min(occurrences, _MAX_TIMES))))
+        del times_s[:-_MAX_TIMES]
+
+    def ages_s(self, rule: Rule, now_s: float | None = None) -> tuple[float, ...]:
+        """How long ago the noted occurrences were, for those within the rule's window. Oldest first."""
+        if rule.code not in self._times_s:
+            return ()
+        now_s = self._now_s if now_s is None else now_s
+        _, window_s = self._rules.threshold(rule)
+        return tuple(now_s - at_s for at_s in self._times_s[rule.code] if now_s - at_s <= window_s)
+
     def spell_s(self, rule: Rule, active: bool, bridge_s: float = 0.0) -> float | None:
         """How long a condition has been seen, across lulls shorter than `bridge_s`. None once it is over."""
         if active:
@@ -87,12 +103,12 @@ class Track:
         return marks[rule.code]
 
     def forget(self, code: str) -> None:
-        for kept in (self.notes.courses, self._windows, self._spells):
+        for kept in (self.notes.courses, self._windows, self._spells, self._times_s):
             kept.pop(code, None)
 
     def start_afresh(self) -> None:
         """Whatever the counters have done until now is not held against the device."""
-        for kept in (self._last, self._rises, self._windows, self._spells):
+        for kept in (self._last, self._rises, self._windows, self._spells, self._times_s):
             kept.clear()
 
 

@@ -82,6 +82,7 @@ def _brief(view: DeviceView) -> pb.DeviceBrief:
         health=enums.HEALTH.to_wire[view.health],
         note=clean(view.note, 120),
         rail=view.rail,
+        link_losses_ago_s=view.link_losses_ago_s,
     )
     if not view.stale:
         for name in _BRIEF_READINGS:

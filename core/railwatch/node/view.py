@@ -18,6 +18,7 @@ class DeviceView(NamedTuple):
     rail: int | None
     # Its readings are old, and must not be shown as current.
     stale: bool
+    link_losses_ago_s: tuple[float, ...] = ()
 
 
 class SourceView(NamedTuple):

@@ -147,7 +147,9 @@ class NodeWatch:
                 own = (fault for key in {device.key, device.pci} for fault in faults_by_key.get(key, ()))
                 health = health_of(own, blind=bool(doubt))
                 note = doubt or _port_note(device, health)
-                views.append(DeviceView(device, health, note, self._rails.get(device.key), stale))
+                losses_ago_s = self._examiner.track(device.key).ages_s(ports.FLAPPING, now.monotonic_s)
+                rail = self._rails.get(device.key)
+                views.append(DeviceView(device, health, note, rail, stale, losses_ago_s))
         sources.append(self._log)
         views.sort(key=lambda view: (_KIND_ORDER[view.device.kind], natural(view.device.label)))
         faults = self.ledger.faults

@@ -27,7 +27,7 @@ from railwatch.v1 import probe_pb2 as railwatch_dot_v1_dot_probe__pb2
 from railwatch.v1 import traffic_pb2 as railwatch_dot_v1_dot_traffic__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17railwatch/v1/node.proto\x12\x0crailwatch.v1\x1a\x18railwatch/v1/fault.proto\x1a\x18railwatch/v1/probe.proto\x1a\x1arailwatch/v1/traffic.proto\"P\n\x06Source\x12\x0c\n\x04name\x18\x01 \x01(\t\x12(\n\x05state\x18\x02 \x01(\x0e\x32\x19.railwatch.v1.SourceState\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"\xab\x05\n\x0b\x44\x65viceBrief\x12\n\n\x02id\x18\x01 \x01(\t\x12&\n\x04kind\x18\x02 \x01(\x0e\x32\x18.railwatch.v1.DeviceKind\x12$\n\x06health\x18\x03 \x01(\x0e\x32\x14.railwatch.v1.Health\x12\x0c\n\x04note\x18\x04 \x01(\t\x12\x11\n\x04rail\x18\x05 \x01(\rH\x00\x88\x01\x01\x12\x1a\n\rtemperature_c\x18\x06 \x01(\x02H\x01\x88\x01\x01\x12 \n\x13utilisation_percent\x18\x07 \x01(\x02H\x02\x88\x01\x01\x12\x1b\n\x0etx_bytes_per_s\x18\x08 \x01(\x02H\x03\x88\x01\x01\x12\x1b\n\x0erx_bytes_per_s\x18\t \x01(\x02H\x04\x88\x01\x01\x12\x1c\n\x0frate_gbit_per_s\x18\n \x01(\x02H\x05\x88\x01\x01\x12\x1a\n\rrecent_errors\x18\x0b \x01(\x04H\x06\x88\x01\x01\x12\x16\n\tclock_mhz\x18\x0c \x01(\x02H\x07\x88\x01\x01\x12#\n\x16hour_throttled_percent\x18\r \x01(\x02H\x08\x88\x01\x01\x12\x1b\n\x0ehour_clock_mhz\x18\x0e \x01(\x02H\t\x88\x01\x01\x12\x18\n\x0bhour_errors\x18\x0f \x01(\x02H\n\x88\x01\x01\x12\x1c\n\x0fhour_congestion\x18\x10 \x01(\x02H\x0b\x88\x01\x01\x42\x07\n\x05_railB\x10\n\x0e_temperature_cB\x16\n\x14_utilisation_percentB\x11\n\x0f_tx_bytes_per_sB\x11\n\x0f_rx_bytes_per_sB\x12\n\x10_rate_gbit_per_sB\x10\n\x0e_recent_errorsB\x0c\n\n_clock_mhzB\x19\n\x17_hour_throttled_percentB\x11\n\x0f_hour_clock_mhzB\x0e\n\x0c_hour_errorsB\x12\n\x10_hour_congestion\"\x97\x01\n\x07Traffic\x12\x1b\n\x0etx_bytes_per_s\x18\x01 \x01(\x02H\x00\x88\x01\x01\x12\x1b\n\x0erx_bytes_per_s\x18\x02 \x01(\x02H\x01\x88\x01\x01\x12\x1a\n\rrecent_errors\x18\x03 \x01(\x04H\x02\x88\x01\x01\x42\x11\n\x0f_tx_bytes_per_sB\x11\n\x0f_rx_bytes_per_sB\x10\n\x0e_recent_errors\"\xff\x03\n\x06Status\x12\x15\n\rconnection_id\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x13\n\x0bsent_unix_s\x18\x03 \x01(\x01\x12\x11\n\tsimulated\x18\x04 \x01(\x08\x12$\n\x06health\x18\x05 \x01(\x0e\x32\x14.railwatch.v1.Health\x12#\n\x06\x66\x61ults\x18\x06 \x03(\x0b\x32\x13.railwatch.v1.Fault\x12*\n\x07\x64\x65vices\x18\x07 \x03(\x0b\x32\x19.railwatch.v1.DeviceBrief\x12%\n\x07sources\x18\x08 \x03(\x0b\x32\x14.railwatch.v1.Source\x12&\n\x07traffic\x18\t \x01(\x0b\x32\x15.railwatch.v1.Traffic\x12.\n\x0blast_probes\x18\n \x03(\x0b\x32\x19.railwatch.v1.Measurement\x12\x0f\n\x07notices\x18\x0b \x03(\t\x12)\n\x0bmaintenance\x18\x0c \x01(\x0b\x32\x14.railwatch.v1.Notice\x12\x0c\n\x04jobs\x18\r \x03(\t\x12\"\n\x05pings\x18\x0e \x01(\x0b\x32\x13.railwatch.v1.Pings\x12\x1b\n\x0ehour_watched_s\x18\x0f \x01(\x02H\x00\x88\x01\x01\x12\x10\n\x08state_id\x18\x10 \x01(\tB\x11\n\x0f_hour_watched_s\"\xfd\x01\n\x0e\x44\x65viceIdentity\x12\n\n\x02id\x18\x01 \x01(\t\x12&\n\x04kind\x18\x02 \x01(\x0e\x32\x18.railwatch.v1.DeviceKind\x12\x0b\n\x03pci\x18\x03 \x01(\t\x12\x11\n\x04rail\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x34\n\x04info\x18\x05 \x03(\x0b\x32&.railwatch.v1.DeviceIdentity.InfoEntry\x12\x11\n\x04numa\x18\x06 \x01(\rH\x01\x88\x01\x01\x12\x0f\n\x07\x62ridges\x18\x07 \x03(\t\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x07\n\x05_railB\x07\n\x05_numa\"\xe2\x01\n\tInventory\x12\x11\n\tsimulated\x18\x01 \x01(\x08\x12-\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x1c.railwatch.v1.DeviceIdentity\x12\x37\n\x08versions\x18\x03 \x03(\x0b\x32%.railwatch.v1.Inventory.VersionsEntry\x12\x14\n\x0cgrpc_address\x18\x04 \x01(\t\x12\x13\n\x0bgrpc_socket\x18\x05 \x01(\t\x1a/\n\rVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\":\n\x03Gap\x12#\n\x04kind\x18\x01 \x01(\x0e\x32\x15.railwatch.v1.GapKind\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\"P\n\x07Process\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x19\n\x0cmemory_bytes\x18\x03 \x01(\x04H\x00\x88\x01\x01\x42\x0f\n\r_memory_bytes\"\xa5\x02\n\x0e\x44\x65viceReadings\x12\n\n\x02id\x18\x01 \x01(\t\x12\x38\n\x06values\x18\x02 \x03(\x0b\x32(.railwatch.v1.DeviceReadings.ValuesEntry\x12\x34\n\x04gaps\x18\x03 \x03(\x0b\x32&.railwatch.v1.DeviceReadings.GapsEntry\x12(\n\tprocesses\x18\x04 \x03(\x0b\x32\x15.railwatch.v1.Process\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a>\n\tGapsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.railwatch.v1.Gap:\x02\x38\x01\"b\n\tTelemetry\x12\x11\n\tsimulated\x18\x01 \x01(\x08\x12\x13\n\x0bsent_unix_s\x18\x02 \x01(\x01\x12-\n\x07\x64\x65vices\x18\x03 \x03(\x0b\x32\x1c.railwatch.v1.DeviceReadings\"\x92\x01\n\x04Scan\x12\x0c\n\x04node\x18\x01 \x01(\t\x12$\n\x06status\x18\x02 \x01(\x0b\x32\x14.railwatch.v1.Status\x12*\n\tinventory\x18\x03 \x01(\x0b\x32\x17.railwatch.v1.Inventory\x12*\n\ttelemetry\x18\x04 \x01(\x0b\x32\x17.railwatch.v1.Telemetry*\xae\x01\n\nDeviceKind\x12\x1b\n\x17\x44\x45VICE_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x44\x45VICE_KIND_GPU\x10\x01\x12\x13\n\x0f\x44\x45VICE_KIND_NPU\x10\x02\x12\x14\n\x10\x44\x45VICE_KIND_RDMA\x10\x03\x12\x18\n\x14\x44\x45VICE_KIND_ETHERNET\x10\x04\x12\x14\n\x10\x44\x45VICE_KIND_HOST\x10\x05\x12\x13\n\x0f\x44\x45VICE_KIND_TPU\x10\x06*\x8a\x01\n\x0bSourceState\x12\x1c\n\x18SOURCE_STATE_UNSPECIFIED\x10\x00\x12\x13\n\x0fSOURCE_STATE_OK\x10\x01\x12\x17\n\x13SOURCE_STATE_ABSENT\x10\x02\x12\x17\n\x13SOURCE_STATE_FAILED\x10\x03\x12\x16\n\x12SOURCE_STATE_STALE\x10\x04*f\n\x07GapKind\x12\x18\n\x14GAP_KIND_UNSPECIFIED\x10\x00\x12\x18\n\x14GAP_KIND_UNSUPPORTED\x10\x01\x12\x13\n\x0fGAP_KIND_FAILED\x10\x02\x12\x12\n\x0eGAP_KIND_STALE\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17railwatch/v1/node.proto\x12\x0crailwatch.v1\x1a\x18railwatch/v1/fault.proto\x1a\x18railwatch/v1/probe.proto\x1a\x1arailwatch/v1/traffic.proto\"P\n\x06Source\x12\x0c\n\x04name\x18\x01 \x01(\t\x12(\n\x05state\x18\x02 \x01(\x0e\x32\x19.railwatch.v1.SourceState\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\"\xc6\x05\n\x0b\x44\x65viceBrief\x12\n\n\x02id\x18\x01 \x01(\t\x12&\n\x04kind\x18\x02 \x01(\x0e\x32\x18.railwatch.v1.DeviceKind\x12$\n\x06health\x18\x03 \x01(\x0e\x32\x14.railwatch.v1.Health\x12\x0c\n\x04note\x18\x04 \x01(\t\x12\x11\n\x04rail\x18\x05 \x01(\rH\x00\x88\x01\x01\x12\x1a\n\rtemperature_c\x18\x06 \x01(\x02H\x01\x88\x01\x01\x12 \n\x13utilisation_percent\x18\x07 \x01(\x02H\x02\x88\x01\x01\x12\x1b\n\x0etx_bytes_per_s\x18\x08 \x01(\x02H\x03\x88\x01\x01\x12\x1b\n\x0erx_bytes_per_s\x18\t \x01(\x02H\x04\x88\x01\x01\x12\x1c\n\x0frate_gbit_per_s\x18\n \x01(\x02H\x05\x88\x01\x01\x12\x1a\n\rrecent_errors\x18\x0b \x01(\x04H\x06\x88\x01\x01\x12\x16\n\tclock_mhz\x18\x0c \x01(\x02H\x07\x88\x01\x01\x12#\n\x16hour_throttled_percent\x18\r \x01(\x02H\x08\x88\x01\x01\x12\x1b\n\x0ehour_clock_mhz\x18\x0e \x01(\x02H\t\x88\x01\x01\x12\x18\n\x0bhour_errors\x18\x0f \x01(\x02H\n\x88\x01\x01\x12\x1c\n\x0fhour_congestion\x18\x10 \x01(\x02H\x0b\x88\x01\x01\x12\x19\n\x11link_losses_ago_s\x18\x11 \x03(\x02\x42\x07\n\x05_railB\x10\n\x0e_temperature_cB\x16\n\x14_utilisation_percentB\x11\n\x0f_tx_bytes_per_sB\x11\n\x0f_rx_bytes_per_sB\x12\n\x10_rate_gbit_per_sB\x10\n\x0e_recent_errorsB\x0c\n\n_clock_mhzB\x19\n\x17_hour_throttled_percentB\x11\n\x0f_hour_clock_mhzB\x0e\n\x0c_hour_errorsB\x12\n\x10_hour_congestion\"\x97\x01\n\x07Traffic\x12\x1b\n\x0etx_bytes_per_s\x18\x01 \x01(\x02H\x00\x88\x01\x01\x12\x1b\n\x0erx_bytes_per_s\x18\x02 \x01(\x02H\x01\x88\x01\x01\x12\x1a\n\rrecent_errors\x18\x03 \x01(\x04H\x02\x88\x01\x01\x42\x11\n\x0f_tx_bytes_per_sB\x11\n\x0f_rx_bytes_per_sB\x10\n\x0e_recent_errors\"\xff\x03\n\x06Status\x12\x15\n\rconnection_id\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x13\n\x0bsent_unix_s\x18\x03 \x01(\x01\x12\x11\n\tsimulated\x18\x04 \x01(\x08\x12$\n\x06health\x18\x05 \x01(\x0e\x32\x14.railwatch.v1.Health\x12#\n\x06\x66\x61ults\x18\x06 \x03(\x0b\x32\x13.railwatch.v1.Fault\x12*\n\x07\x64\x65vices\x18\x07 \x03(\x0b\x32\x19.railwatch.v1.DeviceBrief\x12%\n\x07sources\x18\x08 \x03(\x0b\x32\x14.railwatch.v1.Source\x12&\n\x07traffic\x18\t \x01(\x0b\x32\x15.railwatch.v1.Traffic\x12.\n\x0blast_probes\x18\n \x03(\x0b\x32\x19.railwatch.v1.Measurement\x12\x0f\n\x07notices\x18\x0b \x03(\t\x12)\n\x0bmaintenance\x18\x0c \x01(\x0b\x32\x14.railwatch.v1.Notice\x12\x0c\n\x04jobs\x18\r \x03(\t\x12\"\n\x05pings\x18\x0e \x01(\x0b\x32\x13.railwatch.v1.Pings\x12\x1b\n\x0ehour_watched_s\x18\x0f \x01(\x02H\x00\x88\x01\x01\x12\x10\n\x08state_id\x18\x10 \x01(\tB\x11\n\x0f_hour_watched_s\"\xfd\x01\n\x0e\x44\x65viceIdentity\x12\n\n\x02id\x18\x01 \x01(\t\x12&\n\x04kind\x18\x02 \x01(\x0e\x32\x18.railwatch.v1.DeviceKind\x12\x0b\n\x03pci\x18\x03 \x01(\t\x12\x11\n\x04rail\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x34\n\x04info\x18\x05 \x03(\x0b\x32&.railwatch.v1.DeviceIdentity.InfoEntry\x12\x11\n\x04numa\x18\x06 \x01(\rH\x01\x88\x01\x01\x12\x0f\n\x07\x62ridges\x18\x07 \x03(\t\x1a+\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x07\n\x05_railB\x07\n\x05_numa\"\xe2\x01\n\tInventory\x12\x11\n\tsimulated\x18\x01 \x01(\x08\x12-\n\x07\x64\x65vices\x18\x02 \x03(\x0b\x32\x1c.railwatch.v1.DeviceIdentity\x12\x37\n\x08versions\x18\x03 \x03(\x0b\x32%.railwatch.v1.Inventory.VersionsEntry\x12\x14\n\x0cgrpc_address\x18\x04 \x01(\t\x12\x13\n\x0bgrpc_socket\x18\x05 \x01(\t\x1a/\n\rVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\":\n\x03Gap\x12#\n\x04kind\x18\x01 \x01(\x0e\x32\x15.railwatch.v1.GapKind\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\"P\n\x07Process\x12\x0b\n\x03pid\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x19\n\x0cmemory_bytes\x18\x03 \x01(\x04H\x00\x88\x01\x01\x42\x0f\n\r_memory_bytes\"\xa5\x02\n\x0e\x44\x65viceReadings\x12\n\n\x02id\x18\x01 \x01(\t\x12\x38\n\x06values\x18\x02 \x03(\x0b\x32(.railwatch.v1.DeviceReadings.ValuesEntry\x12\x34\n\x04gaps\x18\x03 \x03(\x0b\x32&.railwatch.v1.DeviceReadings.GapsEntry\x12(\n\tprocesses\x18\x04 \x03(\x0b\x32\x15.railwatch.v1.Process\x1a-\n\x0bValuesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a>\n\tGapsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12 \n\x05value\x18\x02 \x01(\x0b\x32\x11.railwatch.v1.Gap:\x02\x38\x01\"b\n\tTelemetry\x12\x11\n\tsimulated\x18\x01 \x01(\x08\x12\x13\n\x0bsent_unix_s\x18\x02 \x01(\x01\x12-\n\x07\x64\x65vices\x18\x03 \x03(\x0b\x32\x1c.railwatch.v1.DeviceReadings\"\x92\x01\n\x04Scan\x12\x0c\n\x04node\x18\x01 \x01(\t\x12$\n\x06status\x18\x02 \x01(\x0b\x32\x14.railwatch.v1.Status\x12*\n\tinventory\x18\x03 \x01(\x0b\x32\x17.railwatch.v1.Inventory\x12*\n\ttelemetry\x18\x04 \x01(\x0b\x32\x17.railwatch.v1.Telemetry*\xae\x01\n\nDeviceKind\x12\x1b\n\x17\x44\x45VICE_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x44\x45VICE_KIND_GPU\x10\x01\x12\x13\n\x0f\x44\x45VICE_KIND_NPU\x10\x02\x12\x14\n\x10\x44\x45VICE_KIND_RDMA\x10\x03\x12\x18\n\x14\x44\x45VICE_KIND_ETHERNET\x10\x04\x12\x14\n\x10\x44\x45VICE_KIND_HOST\x10\x05\x12\x13\n\x0f\x44\x45VICE_KIND_TPU\x10\x06*\x8a\x01\n\x0bSourceState\x12\x1c\n\x18SOURCE_STATE_UNSPECIFIED\x10\x00\x12\x13\n\x0fSOURCE_STATE_OK\x10\x01\x12\x17\n\x13SOURCE_STATE_ABSENT\x10\x02\x12\x17\n\x13SOURCE_STATE_FAILED\x10\x03\x12\x16\n\x12SOURCE_STATE_STALE\x10\x04*f\n\x07GapKind\x12\x18\n\x14GAP_KIND_UNSPECIFIED\x10\x00\x12\x18\n\x14GAP_KIND_UNSUPPORTED\x10\x01\x12\x13\n\x0fGAP_KIND_FAILED\x10\x02\x12\x12\n\x0eGAP_KIND_STALE\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,40 +42,40 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DEVICEREADINGS_VALUESENTRY']._serialized_options = b'8\001'
   _globals['_DEVICEREADINGS_GAPSENTRY']._loaded_options = None
   _globals['_DEVICEREADINGS_GAPSENTRY']._serialized_options = b'8\001'
-  _globals['_DEVICEKIND']._serialized_start=2730
-  _globals['_DEVICEKIND']._serialized_end=2904
-  _globals['_SOURCESTATE']._serialized_start=2907
-  _globals['_SOURCESTATE']._serialized_end=3045
-  _globals['_GAPKIND']._serialized_start=3047
-  _globals['_GAPKIND']._serialized_end=3149
+  _globals['_DEVICEKIND']._serialized_start=2757
+  _globals['_DEVICEKIND']._serialized_end=2931
+  _globals['_SOURCESTATE']._serialized_start=2934
+  _globals['_SOURCESTATE']._serialized_end=3072
+  _globals['_GAPKIND']._serialized_start=3074
+  _globals['_GAPKIND']._serialized_end=3176
   _globals['_SOURCE']._serialized_start=121
   _globals['_SOURCE']._serialized_end=201
   _globals['_DEVICEBRIEF']._serialized_start=204
-  _globals['_DEVICEBRIEF']._serialized_end=887
-  _globals['_TRAFFIC']._serialized_start=890
-  _globals['_TRAFFIC']._serialized_end=1041
-  _globals['_STATUS']._serialized_start=1044
-  _globals['_STATUS']._serialized_end=1555
-  _globals['_DEVICEIDENTITY']._serialized_start=1558
-  _globals['_DEVICEIDENTITY']._serialized_end=1811
-  _globals['_DEVICEIDENTITY_INFOENTRY']._serialized_start=1750
-  _globals['_DEVICEIDENTITY_INFOENTRY']._serialized_end=1793
-  _globals['_INVENTORY']._serialized_start=1814
-  _globals['_INVENTORY']._serialized_end=2040
-  _globals['_INVENTORY_VERSIONSENTRY']._serialized_start=1993
-  _globals['_INVENTORY_VERSIONSENTRY']._serialized_end=2040
-  _globals['_GAP']._serialized_start=2042
-  _globals['_GAP']._serialized_end=2100
-  _globals['_PROCESS']._serialized_start=2102
-  _globals['_PROCESS']._serialized_end=2182
-  _globals['_DEVICEREADINGS']._serialized_start=2185
-  _globals['_DEVICEREADINGS']._serialized_end=2478
-  _globals['_DEVICEREADINGS_VALUESENTRY']._serialized_start=2369
-  _globals['_DEVICEREADINGS_VALUESENTRY']._serialized_end=2414
-  _globals['_DEVICEREADINGS_GAPSENTRY']._serialized_start=2416
-  _globals['_DEVICEREADINGS_GAPSENTRY']._serialized_end=2478
-  _globals['_TELEMETRY']._serialized_start=2480
-  _globals['_TELEMETRY']._serialized_end=2578
-  _globals['_SCAN']._serialized_start=2581
-  _globals['_SCAN']._serialized_end=2727
+  _globals['_DEVICEBRIEF']._serialized_end=914
+  _globals['_TRAFFIC']._serialized_start=917
+  _globals['_TRAFFIC']._serialized_end=1068
+  _globals['_STATUS']._serialized_start=1071
+  _globals['_STATUS']._serialized_end=1582
+  _globals['_DEVICEIDENTITY']._serialized_start=1585
+  _globals['_DEVICEIDENTITY']._serialized_end=1838
+  _globals['_DEVICEIDENTITY_INFOENTRY']._serialized_start=1777
+  _globals['_DEVICEIDENTITY_INFOENTRY']._serialized_end=1820
+  _globals['_INVENTORY']._serialized_start=1841
+  _globals['_INVENTORY']._serialized_end=2067
+  _globals['_INVENTORY_VERSIONSENTRY']._serialized_start=2020
+  _globals['_INVENTORY_VERSIONSENTRY']._serialized_end=2067
+  _globals['_GAP']._serialized_start=2069
+  _globals['_GAP']._serialized_end=2127
+  _globals['_PROCESS']._serialized_start=2129
+  _globals['_PROCESS']._serialized_end=2209
+  _globals['_DEVICEREADINGS']._serialized_start=2212
+  _globals['_DEVICEREADINGS']._serialized_end=2505
+  _globals['_DEVICEREADINGS_VALUESENTRY']._serialized_start=2396
+  _globals['_DEVICEREADINGS_VALUESENTRY']._serialized_end=2441
+  _globals['_DEVICEREADINGS_GAPSENTRY']._serialized_start=2443
+  _globals['_DEVICEREADINGS_GAPSENTRY']._serialized_end=2505
+  _globals['_TELEMETRY']._serialized_start=2507
+  _globals['_TELEMETRY']._serialized_end=2605
+  _globals['_SCAN']._serialized_start=2608
+  _globals['_SCAN']._serialized_end=2754
 # @@protoc_insertion_point(module_scope)

@@ -138,6 +138,7 @@ class DeviceBrief(_message.Message):
     HOUR_CLOCK_MHZ_FIELD_NUMBER: _builtins.int
     HOUR_ERRORS_FIELD_NUMBER: _builtins.int
     HOUR_CONGESTION_FIELD_NUMBER: _builtins.int
+    LINK_LOSSES_AGO_S_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     kind: Global___DeviceKind.ValueType
     health: _fault_pb2.Health.ValueType
@@ -158,6 +159,12 @@ class DeviceBrief(_message.Message):
     hour_errors: _builtins.float
     """The rises of its counters of errors, and of congestion."""
     hour_congestion: _builtins.float
+    @_builtins.property
+    def link_losses_ago_s(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """How long ago each loss of the link was, for the newest 32 that count towards `port-flapping`.
+        Losses that a switch's other ports had at the same time are the switch's, and not this cable's.
+        """
+
     def __init__(
         self,
         *,
@@ -177,10 +184,11 @@ class DeviceBrief(_message.Message):
         hour_clock_mhz: _builtins.float | None = ...,
         hour_errors: _builtins.float | None = ...,
         hour_congestion: _builtins.float | None = ...,
+        link_losses_ago_s: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz", "_hour_clock_mhz", b"_hour_clock_mhz", "_hour_congestion", b"_hour_congestion", "_hour_errors", b"_hour_errors", "_hour_throttled_percent", b"_hour_throttled_percent", "_rail", b"_rail", "_rate_gbit_per_s", b"_rate_gbit_per_s", "_recent_errors", b"_recent_errors", "_rx_bytes_per_s", b"_rx_bytes_per_s", "_temperature_c", b"_temperature_c", "_tx_bytes_per_s", b"_tx_bytes_per_s", "_utilisation_percent", b"_utilisation_percent", "clock_mhz", b"clock_mhz", "hour_clock_mhz", b"hour_clock_mhz", "hour_congestion", b"hour_congestion", "hour_errors", b"hour_errors", "hour_throttled_percent", b"hour_throttled_percent", "rail", b"rail", "rate_gbit_per_s", b"rate_gbit_per_s", "recent_errors", b"recent_errors", "rx_bytes_per_s", b"rx_bytes_per_s", "temperature_c", b"temperature_c", "tx_bytes_per_s", b"tx_bytes_per_s", "utilisation_percent", b"utilisation_percent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz", "_hour_clock_mhz", b"_hour_clock_mhz", "_hour_congestion", b"_hour_congestion", "_hour_errors", b"_hour_errors", "_hour_throttled_percent", b"_hour_throttled_percent", "_rail", b"_rail", "_rate_gbit_per_s", b"_rate_gbit_per_s", "_recent_errors", b"_recent_errors", "_rx_bytes_per_s", b"_rx_bytes_per_s", "_temperature_c", b"_temperature_c", "_tx_bytes_per_s", b"_tx_bytes_per_s", "_utilisation_percent", b"_utilisation_percent", "clock_mhz", b"clock_mhz", "health", b"health", "hour_clock_mhz", b"hour_clock_mhz", "hour_congestion", b"hour_congestion", "hour_errors", b"hour_errors", "hour_throttled_percent", b"hour_throttled_percent", "id", b"id", "kind", b"kind", "note", b"note", "rail", b"rail", "rate_gbit_per_s", b"rate_gbit_per_s", "recent_errors", b"recent_errors", "rx_bytes_per_s", b"rx_bytes_per_s", "temperature_c", b"temperature_c", "tx_bytes_per_s", b"tx_bytes_per_s", "utilisation_percent", b"utilisation_percent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz", "_hour_clock_mhz", b"_hour_clock_mhz", "_hour_congestion", b"_hour_congestion", "_hour_errors", b"_hour_errors", "_hour_throttled_percent", b"_hour_throttled_percent", "_rail", b"_rail", "_rate_gbit_per_s", b"_rate_gbit_per_s", "_recent_errors", b"_recent_errors", "_rx_bytes_per_s", b"_rx_bytes_per_s", "_temperature_c", b"_temperature_c", "_tx_bytes_per_s", b"_tx_bytes_per_s", "_utilisation_percent", b"_utilisation_percent", "clock_mhz", b"clock_mhz", "health", b"health", "hour_clock_mhz", b"hour_clock_mhz", "hour_congestion", b"hour_congestion", "hour_errors", b"hour_errors", "hour_throttled_percent", b"hour_throttled_percent", "id", b"id", "kind", b"kind", "link_losses_ago_s", b"link_losses_ago_s", "note", b"note", "rail", b"rail", "rate_gbit_per_s", b"rate_gbit_per_s", "recent_errors", b"recent_errors", "rx_bytes_per_s", b"rx_bytes_per_s", "temperature_c", b"temperature_c", "tx_bytes_per_s", b"tx_bytes_per_s", "utilisation_percent", b"utilisation_percent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__clock_mhz: _TypeAlias = _typing.Literal["clock_mhz"]  # noqa: Y015
     _WhichOneofArgType__clock_mhz: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz"]  # noqa: Y015
