@@ -1,11 +1,15 @@
-"""Prints incidents. Run it in the viewer's folder: python subscriber.py BROKER_HOST PORT CLUSTER"""
+"""Prints incidents. Run it in the viewer's folder from `railwatch init`."""
 
+import argparse
 import json
-import sys
 
 import paho.mqtt.client as mqtt
 
-host, port, cluster = sys.argv[1:]
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("host", help="the broker's host")
+parser.add_argument("port", type=int, help="its port, such as 8883")
+parser.add_argument("cluster", help="the cluster's name")
+options = parser.parse_args()
 seen = set()
 
 
@@ -18,8 +22,11 @@ def on_message(client, userdata, message):
 
 # With a fixed id and a lasting session, the broker keeps what comes while this is away.
 client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, "my-pager", clean_session=False)
-client.tls_set("ca.crt", "tls.crt", "tls.key")
-client.on_connect = lambda *_: client.subscribe(f"railwatch/v1/{cluster}/incidents", qos=1)
+client.on_connect = lambda *_: client.subscribe(f"railwatch/v1/{options.cluster}/incidents", qos=1)
 client.on_message = on_message
-client.connect(host, int(port))
+try:
+    client.tls_set("ca.crt", "tls.crt", "tls.key")
+    client.connect(options.host, options.port)
+except OSError as error:
+    parser.exit(2, f"cannot connect with the ca.crt, tls.crt and tls.key of this folder: {error}\n")
 client.loop_forever()

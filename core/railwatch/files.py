@@ -1,5 +1,6 @@
 """The one place where users' files become text."""
 
+import contextlib
 import errno
 import os
 from pathlib import Path
@@ -29,9 +30,16 @@ def read_text(path: Path, limit_bytes: int = 8 * MIB) -> str:
 
 
 def write_private(path: Path, text: str) -> None:
-    """Write a file that was never readable by anyone but its owner."""
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w", encoding="utf-8") as file:
-        file.write(text)
+    """Replace a file, whole or not at all, with one that was never readable by anyone but its owner."""
+    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="utf-8") as file:
+            file.write(text)
+        draft.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def is_exposed(path: Path) -> bool:

@@ -9,7 +9,7 @@ from tests.support.waiting import until
 def test_a_new_client_gets_the_retained_messages_of_its_own_filters_only(cluster):
     with socket.create_server(("127.0.0.1", cluster.port)) as listener:
         command = [sys.executable, "-m", "railwatch_monitor.embedded_broker", str(listener.fileno())]
-        broker = subprocess.Popen(command, pass_fds=[listener.fileno()])
+        broker = subprocess.Popen([*command, cluster.config("open")], pass_fds=[listener.fileno()])
     try:
         first = cluster.subscriber(topic=f"{ROOT_TOPIC}theirs")
         for topic in ("theirs", "mine"):

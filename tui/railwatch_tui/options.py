@@ -38,8 +38,10 @@ def path_of(context: typer.Context, name: str) -> Path | None:
 
 def settings_of(context: typer.Context) -> "Config":
     from railwatch import config
+    from railwatch_tui import up_login
 
     settings = config.load(path_of(context, "config"), given(context, "broker"))
+    settings.broker = up_login.added_to(settings.broker)
     settings.topology = path_of(context, "topology") or settings.topology
     settings.fabric = path_of(context, "fabric") or settings.fabric
     settings.tpu = path_of(context, "tpu") or settings.tpu

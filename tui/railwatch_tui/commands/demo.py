@@ -16,6 +16,7 @@ from railwatch.fleet.snapshot import Snapshot
 from railwatch.leader import probes
 from railwatch.service import own_state_dir
 from railwatch_tui.commands import stack, watch
+from railwatch_tui.setup.toml import settings_in
 
 MAX_NODES, _MOST_AGENTS, _MOST_EMBEDDED = 20_000, 256, 1024
 _NODES_PER_BLOCK = 16
@@ -44,12 +45,30 @@ def run(given: Config, broker: str | None, options: Options) -> int:
     if broker:
         config.broker, config.cluster = given.broker, given.cluster
         config.tls.ca = given.tls.ca
+    if ignored := ignored_keys(given, config):
+        print(f"The demo does not use these keys of the config: {', '.join(ignored)}", file=sys.stderr)
     with contextlib.ExitStack() as cleanup:
         folder = options.folder or Path(
             cleanup.enter_context(tempfile.TemporaryDirectory(prefix="railwatch-demo-"))
         )
         folder = cleanup.enter_context(own_state_dir(folder, "railwatch"))
         return asyncio.run(_demo(config, broker is None, options, folder))
+
+
+def ignored_keys(given: Config, used: Config) -> list[str]:
+    """Those that the user has set, and whose value the demo does not take."""
+    taken = _by_dotted_key(used)
+    return [key for key, value in _by_dotted_key(given).items() if taken.get(key) != value]
+
+
+def _by_dotted_key(config: Config) -> dict[str, object]:
+    values: dict[str, object] = {}
+    for name, value in settings_in(config).items():
+        if isinstance(value, dict):
+            values |= {f"{name}.{key}": inner for key, inner in value.items()}
+        else:
+            values[name] = value
+    return values
 
 
 def topology_yaml(nodes: int) -> str:
@@ -86,7 +105,7 @@ def fabric_text(nodes: int) -> str:
 async def _demo(config: Config, own_broker: bool, options: Options, folder: Path) -> int:
     async with stack.running(folder) as processes:
         if own_broker:
-            config.broker.url = processes.start_broker()
+            processes.start_broker(config)
         else:
             await _require_room(config)
         config.topology = folder / "demo-topology.yaml"

@@ -34,17 +34,20 @@ class Stack:
         if self.config_path.exists() and not self.config_path.read_bytes().startswith(_HEADING.encode()):
             raise RailwatchError(f"{self.config_path}: not ours to overwrite: choose another --dir")
 
-    def start_broker(self, preferred_port: int = 0) -> str:
-        """Its socket listens before this returns, so that nothing has to wait for it."""
+    def start_broker(self, config: Config, preferred_port: int = 0) -> None:
+        """Gives the config the broker's URL, and writes it: the broker requires the login that is there.
+
+        Its socket listens before this returns, so that nothing has to wait for it.
+        """
         try:
             listener = socket.create_server(("127.0.0.1", preferred_port), backlog=1024)
         except OSError:
             listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         with listener:
-            self.start(
-                "broker", "railwatch_monitor.embedded_broker", str(listener.fileno()), keep=listener.fileno()
-            )
-            return f"mqtt://127.0.0.1:{listener.getsockname()[1]}"
+            config.broker.url = f"mqtt://127.0.0.1:{listener.getsockname()[1]}"
+            self.write_config(config)
+            arguments = str(listener.fileno()), str(self.config_path)
+            self.start("broker", "railwatch_monitor.embedded_broker", *arguments, keep=listener.fileno())
 
     def write_config(self, config: Config) -> None:
         write_private(self.config_path, _HEADING + config_toml(config))

@@ -1,42 +1,97 @@
 """railwatch up"""
 
 import asyncio
+import os
+import secrets
+import shlex
+import stat
+import sys
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from railwatch.bus.viewer import Viewer
-from railwatch.config import BrokerConfig, Config, TlsConfig
-from railwatch.files import user_state_dir
+from railwatch.config import BrokerConfig, Config, MonitorConfig
+from railwatch.errors import RailwatchError
+from railwatch.files import write_private
 from railwatch.names import require_name, this_host
 from railwatch.service import own_state_dir
+from railwatch.text import clean
+from railwatch.wire.topics import Topics
+from railwatch_tui import up_login
 from railwatch_tui.commands import stack, watch
 
-# So that the other commands find it with no options, if it is free.
-_USUAL_PORT = 1883
 
-
-def run(
-    config: Config, broker: str | None, topology: Path | None, headless: bool, folder: Path | None
-) -> int:
-    if broker is None:
-        # Whatever cluster the config is for, this watches one machine and listens only on loopback.
-        config.broker, config.tls = BrokerConfig(), TlsConfig()
-        config.topology, config.fabric, config.tpu, config.nodes = topology, None, None, ""
+def run(given: Config, broker: str | None, topology: Path | None, headless: bool, folder: Path | None) -> int:
+    config = config_for(given, broker is None, topology)
     node = require_name(config.agent.node or this_host(), "node")
     Viewer(config)
     if not headless:
         watch.require_terminal("--headless")
-    with own_state_dir(folder or user_state_dir() / "up", "railwatch") as folder:
+    with own_state_dir(folder or up_login.default_folder(), "railwatch") as folder:
+        _require_own(folder)
         return asyncio.run(_up(config, node, broker is None, headless, folder))
+
+
+def config_for(given: Config, own_broker: bool, topology: Path | None) -> Config:
+    """Lists what it takes of a site's config, so that nothing that drains, pages or schedules comes too."""
+    config = Config(
+        cluster=given.cluster,
+        agent=replace(given.agent),
+        faults=given.faults,
+        monitor=MonitorConfig(ping=given.monitor.ping, keep_days=given.monitor.keep_days),
+    )
+    if own_broker:
+        # With no certificate, the agent and the monitor listen only on their owner's Unix sockets.
+        config.broker = BrokerConfig(username="railwatch", password=secrets.token_hex(24))
+        config.topology = topology
+    else:
+        config.broker = given.broker
+        config.tls = given.tls
+        config.nodes = given.nodes
+        config.topology = given.topology
+        config.fabric = given.fabric
+        config.tpu = given.tpu
+        config.monitor.listen = given.monitor.listen
+        config.monitor.advertise = given.monitor.advertise
+    return config
+
+
+def _require_own(folder: Path) -> None:
+    """Whoever can replace the config there chooses the login, and the programs that the agent runs."""
+    status = folder.stat()
+    if status.st_uid not in (0, os.geteuid()) or status.st_mode & stat.S_IWOTH:
+        raise RailwatchError(f"{folder}: another user can write to this folder: choose another --dir")
 
 
 async def _up(config: Config, node: str, own_broker: bool, headless: bool, folder: Path) -> int:
     async with stack.running(folder) as processes:
-        if own_broker:
-            config.broker.url = processes.start_broker(_USUAL_PORT)
         # So that the commands find its sockets, and it does not take the service's.
-        config.agent.state_dir, config.agent.job_socket = folder / "agent", None
-        processes.write_config(config)
+        config.agent.state_dir = folder / "agent"
+        config.agent.job_socket = None
+        if own_broker:
+            processes.start_broker(config, BrokerConfig().address.at.port)
+            _say_how_to_subscribe(config, processes.config_path)
+        else:
+            processes.write_config(config)
         processes.start_service("monitor", "railwatch_monitor")
         processes.start_service("agent", "railwatch_agent")
         return await processes.serve(config, headless, lambda snapshot: snapshot.node(node).live)
     return 0
+
+
+def _say_how_to_subscribe(config: Config, config_path: Path) -> None:
+    """Any user can read a command line, so mosquitto_sub gets the password from its options file."""
+    broker = config.broker
+    folder = config_path.parent
+    host, port = broker.address.at
+    write_private(
+        folder / "mosquitto_sub", f"-h {host}\n-p {port}\n-u {broker.username}\n-P {broker.password}\n"
+    )
+    alerts = f"{Topics(config.cluster).root}alerts/#"
+    for line in (
+        f"The broker is {broker.url}. Its login is in {config_path}. To subscribe, run one of:",
+        f"  railwatch alerts --config {shlex.quote(str(config_path))}",
+        f"  XDG_CONFIG_HOME={shlex.quote(str(folder))} mosquitto_sub -t {shlex.quote(alerts)}",
+    ):
+        print(clean(line, 5000), file=sys.stderr)
