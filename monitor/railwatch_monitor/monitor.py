@@ -210,6 +210,7 @@ class Monitor:
 
     def _standing(self) -> fleet_pb2.Standing:
         notes, acks = self.scheduler.notes, {k.node: k.acks for k in self.desk.known.nodes.values() if k.acks}
+        out = self.scheduler.out
         return fleet_pb2.Standing(
             simulated=self.desk.simulated,
             grpc_address=self.listener.address,
@@ -222,9 +223,10 @@ class Monitor:
                 fleet_pb2.Standing.Node(
                     name=name,
                     drain=notes.get(name, ""),
+                    out=out.get(name, ""),
                     acks={key: notice_message(ack) for key, ack in acks.get(name, {}).items()},  # type: ignore[misc]
                 )
-                for name in sorted({*notes, *acks})
+                for name in sorted({*notes, *acks, *out})
             ],
         )
 

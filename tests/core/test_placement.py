@@ -270,7 +270,10 @@ def torus(x, y):
 
 @pytest.mark.parametrize(
     ("topology", "size", "segment", "out"),
-    [(read("RingName=r Nodes=node[1-8]"), 8, 2, (3, 8)), (blocks(evenly(3, 18), "18"), 54, 27, (4, 21, 46))],
+    [
+        (read("RingName=a Nodes=node[1-4]\nRingName=b Nodes=node[5-8]"), 8, 4, (3, 8)),
+        (blocks(evenly(3, 18), "18"), 54, 27, (4, 21, 46)),
+    ],
 )
 def test_segments_that_need_every_node_name_all_that_are_out(topology, size, segment, out):
     assert set(Scheduler(topology).place(size, segment, names(*out)).in_the_way) == names(*out)
@@ -338,7 +341,7 @@ def test_a_repair_has_no_node_that_its_block_can_do_without():
         lambda: blocks(evenly(5000, 2), "2,4,8,16"),
         lambda: blocks(evenly(10_000, 1), "1,16384"),
         lambda: tree("l[0-499]", leaves=500, each=20),
-        lambda: read("".join(f"RingName=r{i} Nodes=node[{16 * i + 1}-{16 * i + 16}]\n" for i in range(625))),
+        lambda: read("".join(f"RingName=r{i} Nodes=node[{2 * i + 1}-{2 * i + 2}]\n" for i in range(5000))),
         lambda: torus(100, 100),
     ],
 )

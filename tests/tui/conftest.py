@@ -29,6 +29,7 @@ def open_tui(tmp_path):
                 nodes["node3"].log(xid(13), xid(79, bus=0x28, text="GPU has fallen off the bus."))
                 for name, node in nodes.items():
                     session.say(name, "status", node.status())
+                viewer.fleet.give_up_waiting()
                 await session.shows("1 unhealthy")
             yield session
 

@@ -1,11 +1,14 @@
 """The words for verdicts. The TUI and the commands share them, so that they cannot disagree."""
 
+import functools
+
 from railwatch.faults.model import Action, Fault, Health, Notice
 from railwatch.fleet.node import Brief, Node
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.names import FLEET
 from railwatch.readings import Kind
 from railwatch.text import counted
+from railwatch.topology import hostlist
 from railwatch.topology.fabric import guid_text
 from railwatch_tui import units
 
@@ -22,6 +25,8 @@ def advice(node: Node) -> str:
     if draining := [fault for fault in node.faults if fault.drains]:
         then = _AFTER_DRAINING.get(draining[0].action)
         return f"drain, then {then}" if then else "drain"
+    if node.annex.out:
+        return "out of service"
     if any(fault.hold for fault in node.faults):
         return "keep running while a fault is held"
     return "keep running, look soon" if node.health is Health.DEGRADED else ""
@@ -62,9 +67,44 @@ def standing(fault: Fault, now_unix_s: float) -> list[tuple[str, str]]:
 def effects(fault: Fault, snapshot: Snapshot) -> list[tuple[str, str]]:
     """What it costs, whom it hits, and what is done about it, each as a title and a line."""
     node = snapshot.node(fault.node)
-    jobs = ", ".join(map(str, node.jobs_hit[:8]))
-    lines = (("costs", snapshot.cost_of(fault)), ("hits", jobs), ("slurm", node.annex.drain * fault.drains))
+    lines = (
+        ("affects", affects(fault, snapshot)),
+        ("costs", snapshot.cost_of(fault)),
+        ("hits", ", ".join(map(str, snapshot.jobs_hit_by(fault)[:8]))),
+        ("slurm", node.annex.drain * fault.drains),
+    )
     return [(title, text) for title, text in lines if text]
+
+
+def affects(fault: Fault, snapshot: Snapshot) -> str:
+    """The nodes behind a switch or a link; empty for any other fault."""
+    nodes, rail = snapshot.affected_by(fault)
+    if not nodes:
+        return ""
+    listed = f"{counted(len(nodes), 'node')}: {_brief(nodes)}"
+    return f"rail {rail} of {listed}" if rail else listed
+
+
+@functools.lru_cache(maxsize=64)
+def _brief(nodes: frozenset[str]) -> str:
+    """Cached, since a spine has thousands of nodes and the live view asks for each frame."""
+    return hostlist.brief(nodes, 60)
+
+
+def shared_fault(fault: Fault, snapshot: Snapshot) -> str:
+    """In a line, a fault that is no one node's."""
+    if nodes := affects(fault, snapshot):
+        return f"{fault.summary}; affects {nodes}"
+    return fault.summary
+
+
+def monitor_caveats(snapshot: Snapshot) -> list[str]:
+    lines = [f"The monitor says: {notice}" for notice in snapshot.monitor_notices]
+    if snapshot.monitor_silent:
+        lines.insert(0, "The monitor is silent, so a node that is lost pages no one.")
+    if snapshot.monitor_silent and snapshot.has_slurm:
+        lines.append("Without the monitor, nodes that are drained or down in Slurm count as available.")
+    return lines
 
 
 def cable(fault: Fault) -> str:

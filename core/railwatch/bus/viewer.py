@@ -1,9 +1,10 @@
 """Feeds a Fleet from the broker. A viewer only reads, so it works with a read-only login."""
 
 import asyncio
+import contextlib
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 
 from railwatch.bus.connection import Broker, Connection
 from railwatch.bus.reconnect import keep_connected
@@ -62,9 +63,17 @@ class Viewer:
 
         await keep_connected(session, lambda cause: setattr(self, "trouble", cause))
 
-    async def look(self, names: list[str] | None = None) -> Snapshot:
-        """One look at these nodes or at all, which waits for a heartbeat from each that may be alive."""
+    async def look(self, names: list[str] | None = None, with_costs: bool = False) -> Snapshot:
+        """One look at these nodes or at all, which waits for a heartbeat from each that may be alive.
+
+        A node's cost depends on all the others, so `with_costs` waits for all if one of these has a cost.
+        """
         fleet = self.fleet
+
+        def needed() -> list[str] | None:
+            if names and with_costs and any(map(self.snapshot().has_cost, names)):
+                return None
+            return names
 
         def accounted_for() -> bool:
             if names is None and not (fleet.has_roster and fleet.nodes):
@@ -72,10 +81,13 @@ class Viewer:
             if fleet.awaits_monitor(time.monotonic()):
                 return False
             waiting = (Contact.UNCONFIRMED, Contact.NEVER)
-            return all(fleet.node(name).contact not in waiting for name in names or fleet.nodes)
+            return all(fleet.node(name).contact not in waiting for name in needed() or fleet.nodes)
 
-        await self._once([], accounted_for, names)
-        fleet.give_up_waiting()
+        async with self._once([], accounted_for) as connection:
+            # If the time ran out, every node has had its chance. Otherwise only those that were needed have.
+            waited_for = needed() if accounted_for() else None
+            await self._fetch_what_was_cut(connection, waited_for)
+        fleet.give_up_waiting(waited_for)
         return self.snapshot()
 
     async def locate(self, names: list[str]) -> Snapshot:
@@ -86,17 +98,18 @@ class Viewer:
             return all(details[name].inventory or self.fleet.node(name).has_ended for name in names)
 
         self.fleet.watch(names)
-        await self._once([self.fleet.topics.node(name, "inventory") for name in names], located, [])
-        return self.snapshot()
+        async with self._once([self.fleet.topics.node(name, "inventory") for name in names], located):
+            return self.snapshot()
 
-    async def _once(self, more_topics: list[str], done: Callable[[], bool], names: list[str] | None) -> None:
+    @contextlib.asynccontextmanager
+    async def _once(self, more_topics: list[str], done: Callable[[], bool]) -> AsyncIterator[Connection]:
         async with self.broker.connect(self._client_id, self._receive) as connection:
             await self._subscribe(connection)
             # In batches that a broker with default limits does not cut short.
             for start in range(0, len(more_topics), _BATCH):
                 await connection.subscribe(more_topics[start : start + _BATCH])
             await connection.run(_until(done, _LOOK_S))
-            await self._fetch_what_was_cut(connection, names)
+            yield connection
 
     def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
         self.fleet.receive(topic, payload, retained, time.monotonic())
@@ -135,6 +148,8 @@ class Viewer:
     async def _fetch_what_was_cut(self, connection: Connection, names: list[str] | None) -> None:
         """A node that is down sends no heartbeat to make up for the last word that a broker has dropped."""
         fleet = self.fleet
+        # A viewer that has fallen behind has heartbeats queued, and they come before this answer.
+        await connection.unsubscribe([f"{fleet.topics.standing}/none"])
         wanted = fleet.nodes if names is None else names
         missed = (name for name in wanted if not fleet.node(name).status.connection_id)
         topics = [fleet.topics.node(name, leaf) for name in missed for leaf in ("presence", "status")]

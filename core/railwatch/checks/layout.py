@@ -5,10 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
-from railwatch.topology.graph import Topology
-
-# Above the blocks of a topology that names no switch.
-_CORE = "core"
+from railwatch.topology.graph import CORE, Topology
 
 
 class Part(NamedTuple):
@@ -84,7 +81,7 @@ def _switches(topology: Topology, node: str) -> tuple[str, ...]:
     switches = [name for name in place if name in topology.levels]
     if switches:
         return tuple(dict.fromkeys(reversed(switches)))
-    return (place[-1], _CORE) if place and not topology.switches else ("",)
+    return (place[-1], CORE) if place and not topology.switches else ("",)
 
 
 def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:

@@ -1,6 +1,6 @@
 """A live fleet's capacity. It is worked out only when asked for, and kept until a node goes or returns."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from railwatch.faults.model import Health
 from railwatch.fleet.node import Contact, Node
@@ -9,21 +9,29 @@ from railwatch.topology.graph import Scheme, Topology
 from railwatch.topology.scheduler import Scheduler, usual_family
 
 
-def why_out(node: Node) -> str:
+def is_awaited(node: Node, settled: bool) -> bool:
+    """Its state is unknown only because this viewer has not been connected for long enough."""
+    return node.contact is Contact.UNCONFIRMED or (node.contact is Contact.NEVER and not settled)
+
+
+def why_out(node: Node, settled: bool) -> str:
     """Why no new job should go there; empty if one may. A node whose heartbeat is awaited is not out yet."""
     if node.drain:
         return "unhealthy"
+    if node.annex.out:
+        return node.annex.out
     if node.maintenance:
         return "in maintenance"
-    return "unknown" if node.health is Health.UNKNOWN and node.contact is not Contact.UNCONFIRMED else ""
+    if node.health is Health.UNKNOWN and not is_awaited(node, settled):
+        return "unknown"
+    return ""
 
 
 class Costs:
     def __init__(self) -> None:
         self._last: tuple[Topology, int, frozenset[str], Capacity] | None = None
 
-    def capacity(self, topology: Topology, nodes: Mapping[str, Node], notable: Iterable[Node]) -> Capacity:
-        out = frozenset(node.name for node in notable if why_out(node))
+    def capacity(self, topology: Topology, nodes: Mapping[str, Node], out: frozenset[str]) -> Capacity:
         size, last = len(nodes) if topology.scheme is Scheme.FLAT else 0, self._last
         if last is None or last[0] is not topology or last[1] != size:
             scheduler = Scheduler(topology, usual_family(topology), nodes)

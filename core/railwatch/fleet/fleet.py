@@ -66,6 +66,7 @@ class Fleet:
         # The longest ago first.
         self._last_heard: OrderedDict[str, float] = OrderedDict()
         self.connected = False
+        self._settled = False
         self.simulated = False
         self.dropped: Counter[str] = Counter()
         self.findings: dict[str, Fault] = {}
@@ -110,6 +111,7 @@ class Fleet:
 
     def set_connected(self, connected: bool) -> None:
         self.connected = connected
+        self._settled = False
         self._connections.clear()
         self.monitor_heard, self._monitor_s = False, None
         if connected:
@@ -167,10 +169,14 @@ class Fleet:
             if (node := self.node(self._last_heard.popitem(last=False)[0])).live:
                 self._put(replace(node, contact=Contact.SILENT))
         self._runs = {key: run for key, run in self._runs.items() if now_s - run[1] <= _RUN_EXPIRES_S}
+        self._annex(self.annexes.set_monitor_silent(self.monitor_silent(now_s)))
 
-    def give_up_waiting(self) -> None:
-        """After a heartbeat's time on this connection, a node that is still unconfirmed is silent."""
-        for node in list(self._notable.values()):
+    def give_up_waiting(self, names: Iterable[str] | None = None) -> None:
+        """After a heartbeat's time, each of these nodes, or of all, that is still unconfirmed is silent."""
+        if names is None:
+            self._settled = True
+            names = list(self._notable)
+        for node in map(self.node, names):
             if node.contact is Contact.UNCONFIRMED:
                 self._put(replace(node, contact=Contact.SILENT))
 
@@ -182,6 +188,7 @@ class Fleet:
             monotonic_s=now_s,
             unix_s=now_unix_s,
             connected=self.connected,
+            settled=self._settled,
             names=self._names,
             nodes=self.nodes.copy(),
             notable=self._notable.copy(),
@@ -196,6 +203,7 @@ class Fleet:
             runs=tuple(run for run, _ in self._runs.values()),
             last_check=self.last_check,
             monitor_notices=tuple(map(clean, self.annexes.standing.notices[:8])),
+            has_slurm=self.annexes.standing.has_slurm,
             shared=tuple(fault for fault in self.findings.values() if fault.node == FLEET),
             details={
                 name: Detail(

@@ -93,8 +93,16 @@ class Node:
         """Healthy, and with nothing to tell."""
         is_well = self.contact is Contact.LIVE and self.status.health == _HEALTHY
         return is_well and not (
-            self.own_faults or self.findings or self.twinned or self.status.HasField("maintenance")
+            self.own_faults
+            or self.findings
+            or self.twinned
+            or self.annex.out
+            or self.status.HasField("maintenance")
         )
+
+    @property
+    def needs_attention(self) -> bool:
+        return self.health is not Health.HEALTHY or bool(self.annex.out)
 
     @property
     def has_ended(self) -> bool:

@@ -1,17 +1,21 @@
 """The whole fleet at one moment: all that a view or a command reads."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from railwatch.faults.model import Fault, Health, worst_first
-from railwatch.fleet.costs import Costs, why_out
+from railwatch.fleet.annex import Job
+from railwatch.fleet.costs import Costs, is_awaited, why_out
 from railwatch.fleet.history import Series
 from railwatch.fleet.lost import FINDING_CODES
 from railwatch.fleet.node import Contact, Node
 from railwatch.fleet.paths import Paths, judge
+from railwatch.fleet.switch_faults import Affected, affected_by
 from railwatch.names import natural
+from railwatch.text import counted
 from railwatch.topology.capacity import Capacity
 from railwatch.topology.graph import Scheme, Topology
 from railwatch.v1 import fleet_pb2, node_pb2, probe_pb2
@@ -34,6 +38,8 @@ class Snapshot:
     monotonic_s: float = 0.0
     unix_s: float = 0.0
     connected: bool = False
+    # It has been connected for long enough that every live node has reported.
+    settled: bool = False
     # In natural order. The tuple is the same object for as long as the names are the same.
     names: tuple[str, ...] = ()
     nodes: dict[str, Node] = field(default_factory=dict)
@@ -45,6 +51,8 @@ class Snapshot:
     # A monitor has published a roster, and is not heard now.
     monitor_silent: bool = False
     monitor_notices: tuple[str, ...] = ()
+    # The monitor follows Slurm, so it is how nodes that are out of service there are known.
+    has_slurm: bool = False
     simulated: bool = False
     heard_s: float | None = None
     dropped: int = 0
@@ -59,10 +67,28 @@ class Snapshot:
     def node(self, name: str) -> Node:
         return self.nodes.get(name) or Node(name)
 
+    @cached_property
+    def out(self) -> dict[str, str]:
+        """By node, why no new job should go there."""
+        return {name: why for name, node in self.notable.items() if (why := why_out(node, self.settled))}
+
+    @cached_property
+    def awaited(self) -> list[str]:
+        """The nodes that count as available only because their heartbeats have yet to come."""
+        waiting = (name for name, node in self.notable.items() if is_awaited(node, self.settled))
+        return [name for name in waiting if name not in self.out]
+
+    def has_cost(self, name: str) -> bool:
+        return self.connected and self.topology.scheme is not Scheme.FLAT and name in self.out
+
     def cost(self, name: str) -> str:
         """What its being out costs; empty if it is not out, no topology places it, or nothing is heard."""
-        placed = self.connected and self.topology.scheme is not Scheme.FLAT
-        return self._capacity.cost(name) if placed and why_out(self.node(name)) else ""
+        if not self.has_cost(name):
+            return ""
+        cost = self._capacity.cost(name)
+        if cost and self.awaited:
+            return f"{cost} (at best: still waiting for {counted(len(self.awaited), 'node')} to report)"
+        return cost
 
     def cost_of(self, fault: Fault) -> str:
         """A node's cost is that of the faults which keep it out."""
@@ -70,7 +96,25 @@ class Snapshot:
 
     @cached_property
     def _capacity(self) -> Capacity:
-        return self.costs.capacity(self.topology, self.nodes, self.notable.values())
+        return self.costs.capacity(self.topology, self.nodes, frozenset(self.out))
+
+    def affected_by(self, fault: Fault) -> Affected:
+        return affected_by(fault, self.topology)
+
+    def jobs_hit_by(self, fault: Fault) -> list[Job]:
+        names = sorted(self.affected_by(fault).nodes) or [fault.node]
+        return list(dict.fromkeys(job for name in names for job in self.node(name).jobs_hit))
+
+    def shared_faults(self, names: Collection[str] | None = None) -> list[Fault]:
+        """Worst first: all of them, or those of the switches and links that these nodes are behind."""
+        if names is None:
+            return worst_first(self.shared)
+        return worst_first(f for f in self.shared if not self.affected_by(f).nodes.isdisjoint(names))
+
+    @cached_property
+    def behind_faults(self) -> frozenset[str]:
+        """The nodes that are behind a switch or a link that has a fault."""
+        return frozenset[str]().union(*(self.affected_by(fault).nodes for fault in self.shared))
 
     @cached_property
     def paths(self) -> Paths:
@@ -90,11 +134,10 @@ class Snapshot:
 
     @cached_property
     def problems(self) -> list[Node]:
-        """Every node that is not healthy, worst first."""
-        return sorted(
-            (node for node in self.notable.values() if node.health is not Health.HEALTHY), key=urgency
-        )
+        """Every node that is not healthy, or that Slurm has out of service, worst first."""
+        return sorted((node for node in self.notable.values() if node.needs_attention), key=urgency)
 
 
-def urgency(node: Node) -> tuple[bool, bool, int, tuple[str | int, ...]]:
-    return not node.drain, node.contact is Contact.UNCONFIRMED, _URGENCY[node.health], natural(node.name)
+def urgency(node: Node) -> tuple[bool, bool, int, bool, tuple[str | int, ...]]:
+    is_unconfirmed = node.contact is Contact.UNCONFIRMED
+    return not node.drain, is_unconfirmed, _URGENCY[node.health], not node.annex.out, natural(node.name)

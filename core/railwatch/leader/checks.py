@@ -239,7 +239,7 @@ def _neighbours(fleet: Snapshot, node: str) -> list[str]:
     ranked = sorted(
         others,
         key=lambda each: (
-            bool(each.faults),
+            bool(each.faults or each.annex.out),
             -len(home.intersection(fleet.topology.place_of(each.name))),
             each.name,
         ),

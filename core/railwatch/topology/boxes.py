@@ -18,9 +18,16 @@ def runs(ring: Group, size: int) -> list[Box]:
 
 
 class Boxed:
-    def __init__(self, boxes: Mapping[str, list[Box]], homes: Mapping[str, str], out: Iterable[str]) -> None:
-        """Both are by, or give, the name of a ring or a torus."""
+    def __init__(
+        self,
+        boxes: Mapping[str, list[Box]],
+        homes: Mapping[str, str],
+        out: Iterable[str],
+        most_each: int | None = None,
+    ) -> None:
+        """Both are by, or give, the name of a ring or a torus. None of those gives over `most_each` boxes."""
         self._boxes, self._homes = boxes, homes
+        self._most_each = most_each
         self._out = self._by_home(out)
 
     def count(self) -> int:
@@ -28,14 +35,14 @@ class Boxed:
 
     def gain(self, repaired: Collection[str]) -> int:
         return sum(
-            len(_disjoint(self._boxes[name], self._out[name] - back)) - len(self._placed(name))
+            len(self._taken(name, self._out[name] - back)) - len(self._placed(name))
             for name, back in self._by_home(repaired).items()
         )
 
     def home(self, node: str) -> Home | None:
         if (name := self._homes.get(node)) is None:
             return None
-        sound = _disjoint(self._boxes[name], set())
+        sound = self._taken(name, set())
         return Home(name, len(self._placed(name)), len(sound), hostlist.in_order(self._out[name]))
 
     def jobs(self) -> Iterator[list[str]]:
@@ -62,7 +69,10 @@ class Boxed:
         return [hostlist.in_order(nodes) for box in _first_fit(boxes) if (nodes := out.intersection(box))]
 
     def _placed(self, name: str) -> list[Box]:
-        return _disjoint(self._boxes[name], self._out[name])
+        return self._taken(name, self._out[name])
+
+    def _taken(self, name: str, out: set[str]) -> list[Box]:
+        return _disjoint(self._boxes[name], out)[: self._most_each]
 
     def _by_home(self, nodes: Iterable[str]) -> dict[str, set[str]]:
         found = defaultdict(set)

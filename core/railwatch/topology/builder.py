@@ -51,7 +51,7 @@ class Builder:
     def warn(self, place: str, text: str) -> None:
         self._warnings.append(f"{place}: {text}")
 
-    def switch(self, place: str, name: str, nodes: str | None, children: str, link_speed: int = 1) -> None:
+    def switch(self, place: str, name: str, nodes: str | None, children: str, link_speed: int) -> None:
         """With children, `nodes` are all that are below it, as scontrol prints them."""
         _check_name(place, "switch", name, name in self._switches)
         if nodes and children:

@@ -2,6 +2,7 @@
 
 import graphlib
 import itertools
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -9,6 +10,9 @@ from functools import cached_property
 from railwatch.topology.fabric import Fabric
 from railwatch.topology.torus import Torus
 from railwatch.topology.tpu import Family
+
+# What a check calls the switch above the blocks of a topology that names no switch.
+CORE = "core"
 
 
 class Scheme(StrEnum):
@@ -99,6 +103,20 @@ class Topology:
         for switch in self.upwards:
             below[switch.name] = frozenset(switch.nodes).union(*(below[child] for child in switch.switches))
         return below
+
+    @cached_property
+    def nodes_behind(self) -> dict[str, frozenset[str]]:
+        """By any name that a switch's fault may have. A block, ring or torus stands for its own switch."""
+        cabled = defaultdict(set)
+        for cable in self.fabric.cables:
+            if cable.near.host:
+                cabled[cable.far.name].add(cable.near.host)
+        behind = {switch: frozenset(hosts) for switch, hosts in cabled.items()}
+        if not self.switches:
+            behind[CORE] = frozenset(self.nodes)
+        for group in (*self.blocks, *self.rings, *self.torus_groups):
+            behind[group.name] = frozenset(group.nodes)
+        return behind | self.nodes_below
 
     @cached_property
     def islands(self) -> list[str]:

@@ -71,9 +71,7 @@ class Scheduler:
     def fit(self, size: int, out: Iterable[str]) -> Fit:
         topology = self.topology
         if topology.scheme is Scheme.RING:
-            return boxes.Boxed(
-                {ring.name: boxes.runs(ring, size) for ring in topology.rings}, self._homes, out
-            )
+            return boxes.Boxed(self._runs(size), self._homes, out)
         if topology.scheme is Scheme.TORUS:
             return boxes.Boxed(
                 {torus.name: list(torus.boxes(size)) for torus in topology.toruses}, self._homes, out
@@ -81,6 +79,15 @@ class Scheduler:
         if self._roots and self._roots.overlap:
             return trees.Shared(self._roots, size, out)
         return self._pooled(size, out)
+
+    def fit_segments(self, size: int, out: Iterable[str]) -> Fit:
+        """Of one job. Slurm's `_test_ring` offers it one segment from each ring, however long the ring."""
+        if self.topology.scheme is Scheme.RING:
+            return boxes.Boxed(self._runs(size), self._homes, out, most_each=1)
+        return self.fit(size, out)
+
+    def _runs(self, size: int) -> dict[str, list[boxes.Box]]:
+        return {ring.name: boxes.runs(ring, size) for ring in self.topology.rings}
 
     def largest(self, out: Collection[str]) -> int:
         """A larger job may fit where a smaller one does not, so no search can skip a size."""
@@ -107,7 +114,7 @@ class Scheduler:
         segment = min(size, segment or size)
         if size % segment:
             raise RailwatchError(f"a job of {size:,} nodes cannot be cut into segments of {segment:,}")
-        fit, wanted = self.fit(segment, out), size // segment
+        fit, wanted = self.fit_segments(segment, out), size // segment
         if (short := wanted - fit.count()) > 0:
             return Placed([], hostlist.in_order(obstacles.in_the_way(fit, short)))
         if self._roots:

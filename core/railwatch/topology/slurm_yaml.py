@@ -47,7 +47,8 @@ def _topology(item: Map, builder: Builder) -> Topology:
                     builder.warn(
                         switch.place, f"the switch {quoted(name)} has nodes, so its children are ignored"
                     )
-                builder.switch(switch.place, name, nodes, "" if nodes else children)
+                # This format has no link speed, and Slurm then prints 0.
+                builder.switch(switch.place, name, nodes, "" if nodes else children, link_speed=0)
         case Scheme.BLOCK:
             body = item.map("block", "block_sizes", "blocks")
             builder.block_sizes(body.place_of("block_sizes"), body.texts("block_sizes"))

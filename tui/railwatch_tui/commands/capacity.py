@@ -58,8 +58,7 @@ def run(at: site.Site, family_name: str | None, without: list[str], as_json: boo
                     }
                     for repair in capacity.repairs
                 ],
-                "live": at.snapshot is not None,
-                "simulated": at.simulated,
+                **at.source_json(),
             }
         )
         return 0

@@ -7,26 +7,17 @@ from railwatch.faults.model import Health, worst_first
 from railwatch.names import FLEET, require_name
 from railwatch.text import clean, counted
 from railwatch.topology import hostlist
-from railwatch.wire.faults import fault_json
 from railwatch_tui import units, wording
 from railwatch_tui.commands import output, status
 
 
 def list_faults(config: Config, wanted: str | None, as_json: bool) -> int:
-    snapshot, nodes = status.look(config, wanted)
-    faults = worst_first(
-        [*(fault for node in nodes for fault in node.faults), *(() if wanted else snapshot.shared)]
-    )
+    snapshot, nodes = status.look(config, wanted, with_costs=True)
+    own = [fault for node in nodes for fault in node.faults]
+    faults = worst_first([*own, *status.shared_faults(snapshot, nodes, wanted)])
     unknown = [node.name for node in nodes if node.health is Health.UNKNOWN]
     if as_json:
-        listed = [
-            fault_json(fault)
-            | {
-                "cost": snapshot.cost_of(fault) or None,
-                "jobs": [job.json() for job in snapshot.node(fault.node).jobs_hit],
-            }
-            for fault in faults
-        ]
+        listed = [status.fault_with_effects(fault, snapshot) for fault in faults]
         output.print_json({"simulated": snapshot.simulated, "faults": listed, "unknown_nodes": unknown})
     else:
         for fault in faults:

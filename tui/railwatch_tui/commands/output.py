@@ -55,6 +55,7 @@ def node_json(node: Node) -> dict[str, Any]:
         "notices": node.notices,
         "jobs": [job.json() for job in node.jobs_hit],
         "slurm": node.annex.drain or None,
+        "slurm_out": node.annex.out or None,
         "maintenance": notice_json(node.maintenance),
     }
 

@@ -25,9 +25,12 @@ def run(at: site.Site, job: Job, without: list[str], as_json: bool) -> int:
     out = at.busy() | at.out(without)
     nodes = at.snapshot.nodes.values() if at.snapshot else ()
     degraded = {node.name for node in nodes if node.health is Health.DEGRADED}
-    placed = scheduler.place(size, job.segment, out.keys() | degraded)
-    if degraded and not placed.segments:
-        placed = scheduler.place(size, job.segment, out)
+    behind = at.snapshot.behind_faults if at.snapshot else frozenset[str]()
+    # Each try avoids fewer of the nodes that would slow the job.
+    for avoided in dict.fromkeys((behind | degraded, frozenset(degraded), frozenset[str]())):
+        placed = scheduler.place(size, job.segment, out.keys() | avoided)
+        if placed.segments:
+            break
     within = hostlist.compress(dict.fromkeys(map(scheduler.unit_of, placed.nodes)))
     reason = None if placed.segments else _why_not(scheduler, size, job.segment, placed, out)
     notes = (
@@ -37,6 +40,10 @@ def run(at: site.Site, job: Job, without: list[str], as_json: bool) -> int:
     )
     if used := degraded.intersection(placed.nodes):
         notes.append(f"it fits only with nodes that are degraded: {hostlist.brief(used)}")
+    if at.snapshot:
+        for fault in at.snapshot.shared_faults(set(placed.nodes)):
+            notes.append(f"it uses nodes behind {fault.device}, which has the fault {fault.code}")
+    notes += _slurm_versions(scheduler, size, job.segment)
     outside = at.outside(scheduler)
     if as_json:
         output.print_json(
@@ -50,8 +57,7 @@ def run(at: site.Site, job: Job, without: list[str], as_json: bool) -> int:
                 "reason": reason,
                 "notes": notes,
                 "outside": outside,
-                "live": at.snapshot is not None,
-                "simulated": at.simulated,
+                **at.source_json(),
             }
         )
     else:
@@ -92,12 +98,26 @@ def _understand(at: site.Site, job: Job) -> tuple[Scheduler, int, str]:
     )
 
 
+def _slurm_versions(scheduler: Scheduler, size: int, segment: int | None) -> list[str]:
+    """From Slurm's changelog, and the tests at the top of its eval_nodes_block()."""
+    if segment is None or scheduler.topology.scheme is not Scheme.BLOCK:
+        return []
+    if segment > size:
+        return ["a segment larger than the job needs Slurm 26.05 or later, which ignores it"]
+    base = scheduler.levels[0]
+    if segment > base:
+        return [f"a segment larger than the base block of {counted(base, 'node')} needs Slurm 25.11 or later"]
+    return []
+
+
 def _why_never(scheduler: Scheduler, size: int, segment: int) -> str:
     if scheduler.topology.scheme is Scheme.TORUS and segment not in scheduler.levels:
         sizes = ", ".join(map(str, scheduler.levels)) or "no"
         return f"the torus has placements only of {sizes} nodes"
-    if room := scheduler.fit(segment, ()).count():
+    if room := scheduler.fit_segments(segment, ()).count():
         pieces = f"{counted(room, 'segment')} of {counted(segment, 'node')}"
+        if scheduler.topology.scheme is Scheme.RING:
+            pieces += " (Slurm takes one from each ring)"
         return f"with every node free, there is room for only {pieces}, and it needs {size // segment:,}"
     if (largest := scheduler.largest(())) > segment:
         return f"with every node free, no place takes exactly {segment:,} nodes, though one takes {largest:,}"

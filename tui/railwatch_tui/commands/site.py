@@ -72,9 +72,7 @@ class Site(NamedTuple):
             raise RailwatchError(f"--without: the topology has no {hostlist.brief(strangers)}")
         out = dict.fromkeys(named, "left out")
         if self.snapshot:
-            from railwatch.fleet.costs import why_out
-
-            out |= {name: why for name, node in self.snapshot.nodes.items() if (why := why_out(node))}
+            out |= self.snapshot.out
         return out
 
     def busy(self) -> dict[str, str]:
@@ -82,11 +80,24 @@ class Site(NamedTuple):
         return {node.name: "busy" for node in nodes if node.jobs}
 
     def caveats(self) -> list[str]:
+        from railwatch_tui import wording
         from railwatch_tui.commands import output
 
         if self.snapshot is None:
             return ["No fleet was asked, so nodes count as healthy and free. --broker or --config names one."]
-        return [output.SIMULATED] * self.simulated
+        lines = wording.monitor_caveats(self.snapshot)
+        if self.simulated:
+            lines.append(output.SIMULATED)
+        return lines
+
+    def source_json(self) -> dict[str, object]:
+        """What an answer rests on."""
+        return {
+            "live": self.snapshot is not None,
+            "simulated": self.simulated,
+            "monitor_silent": bool(self.snapshot and self.snapshot.monitor_silent),
+            "monitor_notices": self.snapshot.monitor_notices if self.snapshot else (),
+        }
 
 
 def survey(config: Config, file: Path | None, name: str | None, broker_given: bool, offline: bool) -> Site:

@@ -3,26 +3,28 @@
 import asyncio
 import time
 from collections import Counter, defaultdict
+from typing import Any
 
 from railwatch.bus.viewer import Viewer
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.faults.model import Health
+from railwatch.faults.model import Fault, Health
 from railwatch.fleet.node import Node, describe
 from railwatch.fleet.snapshot import Snapshot, urgency
 from railwatch.text import counted
 from railwatch.topology import hostlist
+from railwatch.wire.faults import fault_json
 from railwatch_tui import wording
 from railwatch_tui.commands import output
 
 _WIDEST_HOSTLIST = 32
 
 
-def look(config: Config, nodes: str | None) -> tuple[Snapshot, list[Node]]:
+def look(config: Config, nodes: str | None, with_costs: bool = False) -> tuple[Snapshot, list[Node]]:
     names = None if nodes is None else hostlist.nodes(nodes)
     if names == []:
         raise RailwatchError("the hostlist is empty")
-    snapshot = asyncio.run(Viewer(config).look(names))
+    snapshot = asyncio.run(Viewer(config).look(names, with_costs))
     return snapshot, [snapshot.node(name) for name in names or snapshot.names]
 
 
@@ -34,17 +36,28 @@ def caveats(config: Config, snapshot: Snapshot, nodes: list[Node], complete: boo
         )
     elif not complete:
         lines.append("Completeness unknown: there is no roster from a monitor, and no topology file.")
-    if snapshot.monitor_silent:
-        lines.append("The monitor is silent, so a node that is lost pages no one.")
-    lines += (f"The monitor says: {notice}" for notice in snapshot.monitor_notices)
+    lines += wording.monitor_caveats(snapshot)
     if snapshot.dropped:
         lines.append(f"Dropped {counted(snapshot.dropped, 'message')} that could not be read.")
     return lines
 
 
+def shared_faults(snapshot: Snapshot, nodes: list[Node], wanted: str | None) -> list[Fault]:
+    return snapshot.shared_faults(None if wanted is None else {node.name for node in nodes})
+
+
+def fault_with_effects(fault: Fault, snapshot: Snapshot) -> dict[str, Any]:
+    return fault_json(fault) | {
+        "cost": snapshot.cost_of(fault) or None,
+        "jobs": [job.json() for job in snapshot.jobs_hit_by(fault)],
+        "affected_nodes": hostlist.in_order(snapshot.affected_by(fault).nodes),
+    }
+
+
 def run(config: Config, wanted: str | None, as_json: bool) -> int:
     snapshot, nodes = look(config, wanted)
     complete = snapshot.has_roster or wanted is not None
+    shared = shared_faults(snapshot, nodes, wanted)
     if as_json:
         output.print_json(
             {
@@ -55,11 +68,16 @@ def run(config: Config, wanted: str | None, as_json: bool) -> int:
                 "monitor_notices": snapshot.monitor_notices,
                 "dropped_messages": snapshot.dropped,
                 "nodes": [output.node_json(node) for node in nodes],
+                "fleet_faults": [fault_with_effects(fault, snapshot) for fault in shared],
             }
         )
     else:
         tally = ", ".join(words for _, words in wording.tally(Counter(node.health for node in nodes)))
-        output.say(f"{config.cluster}: {counted(len(nodes), 'node')}: {tally}", *_rows(nodes))
+        if out := sum(bool(node.annex.out) for node in nodes):
+            tally += f"; {out:,} out of service in Slurm"
+        output.say(f"{config.cluster}: {counted(len(nodes), 'node')}: {tally}")
+        rows = [(fault.device, fault.severity, wording.shared_fault(fault, snapshot)) for fault in shared]
+        output.say(*output.table(rows), *_rows(nodes))
         output.say(*caveats(config, snapshot, nodes, complete))
     return output.exit_status(nodes)
 
@@ -70,7 +88,8 @@ def _rows(nodes: list[Node]) -> list[str]:
     for node in sorted(nodes, key=urgency):
         reason = node.reason if node.health is not Health.HEALTHY and not node.maintenance else ""
         cause = describe(node.faults[0]) if node.drain else ""
-        said = (wording.maintenance(node, time.time()), reason, cause, node.annex.drain, *node.notices)
+        maintenance = wording.maintenance(node, time.time())
+        said = (maintenance, reason, cause, node.annex.drain, node.annex.out, *node.notices)
         why = "; ".join(dict.fromkeys(filter(None, said)))
         alike[node.health, wording.advice(node), why].append(node.name)
     rows = [(hostlist.compress(names), *said) for said, names in alike.items()]

@@ -10,6 +10,8 @@ from railwatch_tui.widgets import style
 from railwatch_tui.widgets.lines import cell, wrapped
 from railwatch_tui.widgets.style import BAD, BOLD, DIM, DOUBT, PLAIN, WARN, Line
 
+_SHARED_SHOWN = 3
+
 
 def search_words(node: Node) -> list[str]:
     faults = (word for fault in node.faults for word in (fault.code, fault.device, fault.summary))
@@ -17,6 +19,7 @@ def search_words(node: Node) -> list[str]:
         node.health,
         "drain" if node.drain else "",
         "maintenance" if node.maintenance else "",
+        node.annex.out,
         node.contact,
         *node.jobs,
         *faults,
@@ -48,6 +51,17 @@ def blind_spots(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
         lines += wrapped(node.reason, width, DOUBT)
     for notice in node.notices:
         lines += wrapped(notice, width, WARN)
+    return lines
+
+
+def surroundings(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
+    """What keeps jobs off the node or slows them, though it is not the node's own fault."""
+    lines: list[Line] = []
+    if out := node.annex.out:
+        lines += wrapped(out[0].upper() + out[1:], width, WARN)
+    for fault in snapshot.shared_faults([node.name])[:_SHARED_SHOWN]:
+        glyph, colour = style.fault_glyph(fault)
+        lines += wrapped(f"{glyph} {fault.device}: {wording.shared_fault(fault, snapshot)}", width, colour)
     return lines
 
 

@@ -38,6 +38,7 @@ _GLYPHS: tuple[tuple[Span, str], ...] = (
     (style.HEALTH[Health.UNKNOWN], "unknown: silent, or something on it cannot be read"),
     (style.AWAITED, "unknown until its next heartbeat is heard"),
     (("m  h", WARN), "a node in maintenance; a fault that is held for a job"),
+    (("d  s", WARN), "drained or down in Slurm; behind a faulty switch or link"),
     (("▁▄█", GOOD), "what a rail sends, as a share of its rate"),
     (("e", WARN), "a rail with errors in the last five minutes"),
 )

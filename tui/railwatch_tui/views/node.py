@@ -53,6 +53,7 @@ class NodePage(Page):
         lines = [
             [*describe.verdict(node), (f"  {place}", DIM)],
             *describe.blind_spots(node, snapshot, heading.columns),
+            *describe.surroundings(node, snapshot, heading.columns),
         ]
         if node.faults and not node.faults[0].hold:
             lines += wrapped(node.faults[0].next_step, heading.columns, PLAIN, "next  ")

@@ -27,7 +27,7 @@ def of_node(node: Node, snapshot: Snapshot, width: int, height: int) -> list[Lin
     lines: list[Line] = [[name, health], *([[advice]] if advice[0] else [])]
     if place := snapshot.topology.place_of(node.name):
         lines += wrapped(" › ".join(place), width, DIM)
-    lines += [[], *lines_of.blind_spots(node, snapshot, width)]
+    lines += [[], *lines_of.blind_spots(node, snapshot, width), *lines_of.surroundings(node, snapshot, width)]
     for index, fault in enumerate(node.faults[:_FAULTS_SHOWN]):
         glyph, colour = style.fault_glyph(fault)
         lines += wrapped(f"{glyph} {describe(fault)}", width, colour)

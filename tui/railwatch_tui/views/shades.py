@@ -41,6 +41,8 @@ class Shade:
     def glyph(self, nodes: Sequence[Node]) -> Span:
         """Of several nodes, the worst or the highest: a mean would hide the one that matters."""
         worst = nodes[0] if len(nodes) == 1 else min(nodes, key=urgency)
+        if self._name == "health" and not worst.needs_attention and self._any_behind_a_fault(nodes):
+            return style.BEHIND_A_FAULT
         if self._name == "health" or (worst.drain and len(nodes) == 1):
             return style.node_glyph(worst)
         if self._name == "job":
@@ -52,6 +54,10 @@ class Shade:
             return _NO_READING
         return RAMP[max(0, min(len(RAMP) - 1, int((value - low) / (high - low) * len(RAMP))))]
 
+    def _any_behind_a_fault(self, nodes: Sequence[Node]) -> bool:
+        behind = self._snapshot.behind_faults
+        return bool(behind) and any(node.name in behind for node in nodes)
+
     def legend(self) -> Line:
         if self._name in _SCALES:
             _, low, high, unit = _SCALES[self._name]
@@ -59,7 +65,12 @@ class Shade:
         if self._name == "job":
             keys = (span for job, letter in self._jobs.items() for span in (letter, (f" {job}  ", DIM)))
             return [("job  ", DIM), *keys, ("· idle", DIM)]
-        return []
+        keys_in_use: Line = []
+        if any(node.annex.out for node in self._snapshot.notable.values()):
+            keys_in_use += [style.OUT_IN_SLURM, (" out in Slurm  ", DIM)]
+        if self._snapshot.behind_faults:
+            keys_in_use += [style.BEHIND_A_FAULT, (" switch or link fault", DIM)]
+        return keys_in_use
 
     @cached_property
     def _jobs(self) -> dict[str, Span]:

@@ -3,6 +3,8 @@
 Unfolded, a cell is a node and a row is its block or leaf switch. Each fold moves both up a level.
 """
 
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from textual.app import ComposeResult
@@ -54,6 +56,8 @@ class TopologyPage(Page):
         self._chosen: str | None = None
         self._selected: str | None = None
         self._problems: list[Node] = []
+        # The faults that are no one node's, each with the first node on the map that it affects.
+        self._shared: list[tuple[Fault, str | None]] = []
         self._listed_for: tuple[object, object] = None, None
         self._outlined_for: tuple[object, ...] = ()
         self._levels: list[list[Group]] = [[]]
@@ -82,7 +86,9 @@ class TopologyPage(Page):
                 for node in snapshot.problems
                 if node.name in self._places and (node.drain or node.contact is not Contact.UNCONFIRMED)
             ]
-        first = self._problems[0].name if self._problems else next(iter(self._places), None)
+            shared = snapshot.shared_faults(self._places if self.filter else None)
+            self._shared = [(fault, self._first_affected(fault)) for fault in shared]
+        first = next(itertools.chain(self._stops(), self._places), None)
         self._selected = self._chosen if self._chosen in self._places else first
         fleet_map, side = self.lines("map"), self.lines("panel")
         if self._selected is None:
@@ -101,9 +107,19 @@ class TopologyPage(Page):
         self.lines("legend").fit(list(filter(None, (self._shade.legend(), folded, marked))))
         self._paint_attention()
 
+    def _first_affected(self, fault: Fault) -> str | None:
+        on_map = self._snapshot.affected_by(fault).nodes.intersection(self._places)
+        return min(on_map, key=self._places.__getitem__, default=None)
+
+    def _stops(self) -> Iterator[str]:
+        """The nodes that `n` goes to."""
+        yield from (node.name for node in self._problems)
+        yield from (name for _, name in self._shared if name)
+
     def let_go(self) -> None:
         super().let_go()
         self._snapshot, self._problems, self._listed_for = Snapshot(), [], (None, None)
+        self._shared = []
         self._shade = Shade(self._shade_name, self._snapshot)
 
     def _lay_out(self, snapshot: Snapshot) -> None:
@@ -165,28 +181,32 @@ class TopologyPage(Page):
         if row.is_first:
             size, notable = len(row.group.nodes), self._snapshot.notable
             healthy = sum(
-                name not in notable or notable[name].health is Health.HEALTHY for name in row.group.nodes
+                name not in notable or not notable[name].needs_attention for name in row.group.nodes
             )
             count = " " * (self._map_width - drawn) + f"{healthy}/{size}".rjust(self._count_width - 1)
             line.append((count, DIM if healthy == size else BOLD))
         return line
 
     def _paint_attention(self) -> None:
-        problems = self._problems
-        name_width = widest((node.name for node in problems[:100]), 6, 22)
+        """A switch comes before the nodes, or a long list of them would hide what affects the most."""
+        shared, problems, snapshot = self._shared, self._problems, self._snapshot
+        count = len(shared) + len(problems)
+        names = [*(fault.device for fault, _ in shared), *(node.name for node in problems[:100])]
+        name_width = widest(names, 6, 22)
 
         def line(y: int) -> Line:
             if y < 2:
-                return [(f"Needs attention: {len(problems):,}", BOLD)] if y else []
-            node = problems[y - 2]
+                return [(f"Needs attention: {count:,}", BOLD)] if y else []
+            if y - 2 < len(shared):
+                fault, _ = shared[y - 2]
+                text = f" {cell(fault.device, name_width)}{wording.shared_fault(fault, snapshot)}"
+                return [style.fault_glyph(fault), (text, PLAIN)]
+            node = problems[y - 2 - len(shared)]
             name = (cell(node.name, name_width), BOLD if node.name == self._selected else PLAIN)
-            why = wording.maintenance(node, self._snapshot.unix_s) or node.reason
-            why = why if self._snapshot.connected or node.drain else "not known, with no broker"
-            return [style.node_glyph(node), (" ", PLAIN), name, (why, PLAIN)]
+            return [style.node_glyph(node), (" ", PLAIN), name, (_why(node, snapshot), PLAIN)]
 
-        self.lines("attention").show(
-            min(len(problems) + 2, self.lines("attention").size.height) if problems else 0, line
-        )
+        attention = self.lines("attention")
+        attention.show(min(count + 2, attention.size.height) if count else 0, line)
 
     def _choose(self, group: Group) -> None:
         self._chosen = min(map(self._snapshot.node, group.nodes), key=urgency).name
@@ -207,11 +227,13 @@ class TopologyPage(Page):
         if lines.id == "map" and row < len(self._rows):
             cells, x = self._rows[row].cells, column - self._label_width
             self._choose(cells[min(range(len(cells)), key=lambda index: abs(self._offset(index) - x))])
-        elif lines.id == "attention" and 0 <= row - 2 < len(self._problems):
-            self._chosen = self._problems[row - 2].name
+        elif lines.id == "attention":
+            names = [*(name for _, name in self._shared), *(node.name for node in self._problems)]
+            if 0 <= row - 2 < len(names):
+                self._chosen = names[row - 2] or self._chosen
 
     def next_problem(self) -> None:
-        if names := [node.name for node in self._problems]:
+        if names := list(dict.fromkeys(self._stops())):
             self._chosen = names[
                 (names.index(self._selected) + 1) % len(names) if self._selected in names else 0
             ]
@@ -245,3 +267,12 @@ class TopologyPage(Page):
 
     def target(self) -> Target | None:
         return Target(self._selected) if self._selected else None
+
+
+def _why(node: Node, snapshot: Snapshot) -> str:
+    if not (snapshot.connected or node.drain):
+        return "not known, with no broker"
+    own = wording.maintenance(node, snapshot.unix_s)
+    if not own and node.health is not Health.HEALTHY:
+        own = node.reason
+    return "; ".join(filter(None, (own, node.annex.out)))

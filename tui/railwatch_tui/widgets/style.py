@@ -41,6 +41,8 @@ RAMP: list[Span] = [(bar, Style(color=colour)) for bar, colour in zip("▁▂▃
 AWAITED: Span = ("~", DIM)
 HELD: Span = ("h", WARN)
 IN_MAINTENANCE: Span = ("m", DIM)
+OUT_IN_SLURM: Span = ("d", WARN)
+BEHIND_A_FAULT: Span = ("s", WARN)
 
 
 @functools.cache
@@ -61,7 +63,11 @@ def node_glyph(node: Node) -> Span:
     # A node that is down cannot say that its maintenance has run out. The monitor's finding does.
     if node.maintenance and not node.findings:
         return IN_MAINTENANCE
-    return AWAITED if node.contact is Contact.UNCONFIRMED else HEALTH[node.health]
+    if node.contact is Contact.UNCONFIRMED:
+        return AWAITED
+    if node.annex.out and node.health in (Health.HEALTHY, Health.DEGRADED):
+        return OUT_IN_SLURM
+    return HEALTH[node.health]
 
 
 def health_word(health: Health) -> Span:

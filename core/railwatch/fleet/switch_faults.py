@@ -1,0 +1,39 @@
+"""Which nodes a fault of a switch, or of a link between switches, affects."""
+
+import re
+from typing import NamedTuple
+
+from railwatch.faults import checks
+from railwatch.faults.model import Fault
+from railwatch.topology.graph import CORE, Topology
+
+# The monitor's other faults have subjects such as "slurm", which a switch could be named too.
+SWITCH_CODES = (checks.SLOW_SWITCH.code, "switch-ports")
+_ON_ONE_RAIL = re.compile(r"(.+)/rail([0-9]+)")
+
+
+class Affected(NamedTuple):
+    nodes: frozenset[str] = frozenset()
+    # Set if only this rail is.
+    rail: str = ""
+
+
+def affected_by(fault: Fault, topology: Topology) -> Affected:
+    """No node, if the fault is not a switch's or a link's, or if the topology lacks that part."""
+    part, rail = fault.device, ""
+    if match := _ON_ONE_RAIL.fullmatch(part):
+        part, rail = match.groups()
+    if fault.code in SWITCH_CODES:
+        return Affected(topology.nodes_behind.get(part, frozenset()), rail)
+    if fault.code == checks.SLOW_LINK.code:
+        return Affected(_below_link(part, topology), rail)
+    return Affected()
+
+
+def _below_link(link: str, topology: Topology) -> frozenset[str]:
+    """A link is named LOWER-UPPER, and either name may have hyphens of its own."""
+    for hyphen in re.finditer("-", link):
+        lower, upper = link[: hyphen.start()], link[hyphen.end() :]
+        if lower in topology.nodes_behind and topology.parents.get(lower, CORE) == upper:
+            return topology.nodes_behind[lower]
+    return frozenset()

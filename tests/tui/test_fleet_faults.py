@@ -1,0 +1,107 @@
+"""Switch faults, and nodes that Slurm has out of service, in the live view and in commands."""
+
+import asyncio
+import json
+
+import pytest
+
+from railwatch.bus.viewer import Viewer
+from railwatch.config import Config
+from railwatch.faults import checks
+from railwatch.topology import formats, scontrol
+from railwatch.topology.graph import Group, Scheme, Topology
+from railwatch.v1 import fleet_pb2
+from railwatch_tui.commands import capacity, faults, place, site, status
+from tests.core.test_impact import BLOCKS, NAMES, TREE, fleet_of
+from tests.support.fleet_news import say_fleet_fault, say_out
+from tests.support.tui import machine
+
+REASON = "drained in Slurm: [bold]PSU[/] {x} 55"
+TWO_LEAVES = """\
+SwitchName=leaf1 Nodes=node[1-2]
+SwitchName=leaf2 Nodes=node[3-4]
+SwitchName=spine Switches=leaf[1-2]
+"""
+
+
+async def test_the_map_shows_a_slow_switch_and_a_node_drained_in_slurm(open_tui):
+    async with open_tui((120, 30), TWO_LEAVES, filled=False) as tui:
+        for name in NAMES[:4]:
+            tui.say(name, "status", machine(name).status())
+        say_out(tui.viewer.fleet, node2=REASON)
+        say_fleet_fault(tui.viewer.fleet, checks.SLOW_SWITCH, "leaf2")
+        await tui.shows(
+            "·d", "1/2", "ss", "Needs attention: 2", "! leaf2  A check found", f"d node2  {REASON}"
+        )
+        await tui.press("enter")
+        await tui.shows("› node2", "out of service", REASON[1:], without=["! leaf2"])
+        await tui.press("escape", "n", "enter")
+        await tui.shows("› node3", "! leaf2: A check found", "affects 2 nodes: node[3-4]")
+
+
+@pytest.fixture
+def fleet(monkeypatch):
+    fleet = fleet_of(TREE)
+
+    async def look(*_):
+        await asyncio.sleep(0)
+        return fleet.snapshot(0, 0)
+
+    monkeypatch.setattr(Viewer, "look", look)
+    return fleet
+
+
+def test_status_shows_a_switch_fault_to_those_that_it_affects(fleet, capsys):
+    say_fleet_fault(fleet, checks.SLOW_SWITCH, "leaf-1/rail2")
+    for wanted, is_shown in ((None, True), ("node5", True), ("node4", False)):
+        for command in (status.run, faults.list_faults):
+            assert command(Config(), wanted, False) == 0
+            assert ("rail 2 of 4 nodes: node[5-8]" in capsys.readouterr().out) == is_shown
+    status.run(Config(), None, True)
+    (fault,) = json.loads(capsys.readouterr().out)["fleet_faults"]
+    assert (fault["code"], fault["affected_nodes"]) == ("check-slow-switch", list(NAMES[4:]))
+
+
+def placed(capsys, at, size, segment=None):
+    place.run(at, place.Job(None, size, segment), [], True)
+    return json.loads(capsys.readouterr().out)
+
+
+def test_a_job_goes_behind_a_slow_switch_only_if_it_must(fleet, capsys):
+    say_fleet_fault(fleet, checks.SLOW_SWITCH, "leaf")
+    at = site.Site(TREE, {}, None, fleet.snapshot(0, 0))
+    answer = placed(capsys, at, 4)
+    assert (answer["hostlist"], answer["notes"]) == ("node[5-8]", [])
+    assert "behind leaf," in placed(capsys, at, 5)["notes"][0]
+
+
+def test_capacity_says_when_slurms_drains_are_not_known(fleet, capsys):
+    say_out(fleet, node2=REASON)
+    fleet.receive(fleet.topics.roster, fleet_pb2.Roster(nodes=NAMES).SerializeToString(), True, 1)
+    capacity.run(site.Site(TREE, {}, None, fleet.snapshot(1, 0)), None, [], False)
+    assert f"node2  {REASON}" in capsys.readouterr().out
+    capacity.run(site.Site(TREE, {}, None, fleet.snapshot(10, 0)), None, [], False)
+    assert "drained or down in Slurm count as available" in capsys.readouterr().out
+
+
+def test_a_job_gets_one_segment_from_each_ring(capsys):
+    long, short = Group("long", NAMES), Group("short", tuple(f"other{n}" for n in range(1, 7)))
+    at = site.Site(Topology(rings=(long, short), scheme=Scheme.RING), {})
+    assert sorted(segment[0][0] for segment in placed(capsys, at, 8, 4)["segments"]) == ["n", "o"]
+    assert "only 2 segments of 4 nodes (Slurm takes one" in placed(capsys, at, 12, 4)["reason"]
+    assert place.run(at, place.Job(None, 8, 4), ["other[1,4]"], True) == 1
+    assert json.loads(capsys.readouterr().out)["in_the_way"] in (["other1"], ["other4"])
+
+
+@pytest.mark.parametrize(("size", "segment", "version"), [(8, 4, ""), (8, 8, "25.11"), (2, 4, "26.05")])
+def test_a_segment_that_older_slurm_refuses_has_a_note(capsys, size, segment, version):
+    notes = placed(capsys, site.Site(BLOCKS, {}), size, segment)["notes"]
+    assert [note.partition("needs Slurm ")[2][:5] for note in notes] == ([version] if version else [])
+
+
+def test_a_tree_from_yaml_has_no_link_speed(tmp_path):
+    (path := tmp_path / "topology.yaml").write_text(
+        "- {topology: t, tree: {switches: [{switch: s, nodes: n1}]}}"
+    )
+    (topology,) = formats.load_each(path).values()
+    assert list(scontrol.lines(topology)) == ["SwitchName=s Level=0 LinkSpeed=0 Nodes=n1"]
