@@ -24,6 +24,13 @@ class Letter(Struct):
     waiting: set[str]
 
 
+def _upgrade(event: Event) -> None:
+    """Version 1 did not store the severities. After its first event, an incident may have had either."""
+    event.setdefault(
+        "severities", [event["severity"]] if event["event"] == "raised" else ["warning", "critical"]
+    )
+
+
 class Post:
     def __init__(self, store: Store, outbox: Outbox, destinations: Iterable[str]) -> None:
         self._outbox = outbox
@@ -37,6 +44,7 @@ class Post:
         )
         for letter in store.facts("letter/", Letter):
             self._sequence = letter.sequence
+            _upgrade(letter.event)
             if letter.waiting - self.queues.keys():
                 self._orphans.append(letter)
             self._queue(letter)

@@ -1,14 +1,15 @@
-"""Sends incidents over HTTP, and the heartbeat whose absence tells of the monitor's death."""
+"""Sends incidents over HTTP, and the heartbeat whose absence tells of the monitor's death.
+
+Events go out one request at a time, in order. Other incidents overtake a request that is slow. A request
+that gets no answer is put off until all the rest have been tried. Its incident's later events are sent
+meanwhile, and again after it, so the last one that the service gets is the newest.
+"""
 
 import asyncio
 import hashlib
-import http.client
 import itertools
-import json
 import logging
 import time
-import urllib.error
-import urllib.request
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
@@ -18,43 +19,18 @@ from railwatch.config import WebhookConfig
 from railwatch.errors import RailwatchError
 from railwatch.files import MIB, read_text
 from railwatch.tasks import wait_up_to
-from railwatch.text import clean
-from railwatch_monitor.post import Event, Post
+from railwatch_monitor import http_post
+from railwatch_monitor.http_post import PostFailed, Rejected, Throttled, Unanswered
+from railwatch_monitor.post import Event, Letter, Post
 
 log = logging.getLogger(__name__)
 
 HEARTBEAT_S = 60.0
-_TIMEOUT_S, _LONGEST_RETRY_S = 10.0, 30.0
-# It will never take this body, which would hold up all after it.
-_REJECTIONS = (400, 413, 422)
+_SLOW_S = 2.0
+_MOST_AT_ONCE = 16
+_LONGEST_RETRY_S = 30.0
 # Slack takes one message a second.
 _GAPS_S = {"slack": 1.0}
-
-
-class _Refused(Exception):
-    def __init__(self, cause: str, for_good: bool = False) -> None:
-        super().__init__(cause)
-        self.for_good = for_good
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """Following one would turn the POST into a GET, which succeeds and pages no one."""
-
-    def redirect_request(self, *_: object) -> None:
-        return None
-
-
-def _post(url: str, body: object, headers: dict[str, str]) -> None:
-    request = urllib.request.Request(
-        url, json.dumps(body).encode(), {"Content-Type": "application/json"} | headers
-    )
-    try:
-        urllib.request.build_opener(_NoRedirects).open(request, timeout=_TIMEOUT_S).close()
-    except urllib.error.HTTPError as error:
-        error.close()
-        raise _Refused(f"it answers with status {error.code}", error.code in _REJECTIONS) from None
-    except (OSError, http.client.HTTPException) as error:
-        raise _Refused(clean(str(getattr(error, "reason", error)), 100)) from None
 
 
 class Webhook:
@@ -71,38 +47,90 @@ class Webhook:
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         # Why the last try failed, and why it is taken to be unable to page.
         self.tries, self.refusal, self.trouble = 0, "", ""
+        self._failures = 0
+        self._paused_until_s = 0.0
+        # Each request under way, with the ids of its incidents.
+        self._requests: dict[asyncio.Task[None], set[str]] = {}
+        # By incident's id, the sequence number up to which its events are put off.
+        self._put_off: dict[str, int] = {}
 
     def wants(self, was_critical: bool) -> bool:
         return was_critical or self.config.severity == "warning"
 
     async def deliver(self, post: Post, still_open: Callable[["Webhook"], list[Event]]) -> None:
-        kind, queue, refresh_s, failures = self.config.kind, post.queues[self.name], 0.0, 0
-        while True:
-            letters = list(itertools.islice(queue.values(), pages.BATCH[kind]))
-            events = [letter.event for letter in letters]
-            if not letters and kind == "alertmanager" and time.monotonic() >= refresh_s:
-                events, refresh_s = still_open(self), time.monotonic() + pages.REFRESH_S
-            if not events:
-                await wait_up_to(post.news[self.name], pages.REFRESH_S)
-                continue
-            try:
-                await asyncio.to_thread(
-                    _post, self._url, pages.body(kind, events, time.time()), self._headers
-                )
-                self.tries, self.refusal, self.trouble, failures = self.tries + 1, "", "", 0
-            except _Refused as refusal:
-                if str(refusal) != self.refusal:
-                    log.warning("the webhook %s: %s", self.name, refusal)
-                self.tries, self.refusal, failures = self.tries + 1, str(refusal), min(failures + 1, 10)
-                # One body that it rejects says little about the next.
-                self.trouble = self.refusal * (not refusal.for_good or failures > 2)
-                if not refusal.for_good:
-                    await asyncio.sleep(min(_LONGEST_RETRY_S, 2.0 ** (failures - 1)))
+        refresh_s = 0.0
+        async with asyncio.TaskGroup() as requests:
+            while True:
+                while (pause_s := self._paused_until_s - time.monotonic()) > 0:
+                    await asyncio.sleep(pause_s)
+                letters = self._next_letters(post)
+                events = [letter.event for letter in letters]
+                is_idle = not letters and not self._requests
+                if is_idle and self.config.kind == "alertmanager" and time.monotonic() >= refresh_s:
+                    events = still_open(self)
+                    refresh_s = time.monotonic() + pages.REFRESH_S
+                if not events:
+                    await wait_up_to(post.news[self.name], pages.REFRESH_S)
                     continue
-                post.dropped[self.name] += len(letters)
-            for letter in letters:
+                request = requests.create_task(self._send(post, letters, events))
+                self._requests[request] = {event["id"] for event in events}
+                request.add_done_callback(self._requests.pop)
+                request.add_done_callback(lambda _: post.news[self.name].set())
+                await asyncio.wait([request], timeout=_SLOW_S)
+                await asyncio.sleep(_GAPS_S.get(self.config.kind, 0))
+
+    def _next_letters(self, post: Post) -> list[Letter]:
+        if len(self._requests) >= _MOST_AT_ONCE:
+            return []
+        busy = set[str]().union(*self._requests.values())
+        due = (
+            letter
+            for letter in post.queues[self.name].values()
+            if letter.event["id"] not in busy and letter.sequence > self._put_off.get(letter.event["id"], 0)
+        )
+        letters = list(itertools.islice(due, pages.BATCH[self.config.kind]))
+        if not letters and not busy and self._put_off:
+            self._put_off.clear()
+            return self._next_letters(post)
+        return letters
+
+    async def _send(self, post: Post, letters: list[Letter], events: list[Event]) -> None:
+        try:
+            await http_post.post(self._url, pages.body(self.config.kind, events, time.time()), self._headers)
+        except Unanswered as failure:
+            self._note(failure)
+            self._put_off |= {letter.event["id"]: letter.sequence for letter in letters}
+            return
+        except Rejected as failure:
+            self._note(failure)
+            post.dropped[self.name] += len(letters)
+        except PostFailed as failure:
+            self._note(failure)
+            wait_s = min(_LONGEST_RETRY_S, 2.0 ** min(self._failures - 1, 10))
+            if isinstance(failure, Throttled):
+                wait_s = failure.wait_s
+            self._paused_until_s = max(self._paused_until_s, time.monotonic() + wait_s)
+            return
+        else:
+            self.tries += 1
+            self._failures = 0
+            self.refusal = self.trouble = ""
+        for letter in letters:
+            if letter.event["id"] in self._put_off:
+                self._put_off[letter.event["id"]] = letter.sequence
+            else:
                 post.done(self.name, letter)
-            await asyncio.sleep(_GAPS_S.get(kind, 0))
+
+    def _note(self, failure: PostFailed) -> None:
+        if str(failure) != self.refusal:
+            log.warning("the webhook %s: %s", self.name, failure)
+        self.tries += 1
+        self._failures += 1
+        self.refusal = str(failure)
+        # One rejected body says little about the next, and a service that asks for a short wait is working.
+        is_brief = isinstance(failure, Throttled) and failure.wait_s <= HEARTBEAT_S
+        is_working = (is_brief or isinstance(failure, Rejected)) and self._failures <= 2
+        self.trouble = "" if is_working else self.refusal
 
 
 class Heartbeat:
@@ -114,8 +142,8 @@ class Heartbeat:
         while True:
             if can_page():
                 try:
-                    await asyncio.to_thread(_post, self._url, {"cluster": self._cluster}, {})
+                    await http_post.post(self._url, {"cluster": self._cluster}, {})
                     self.trouble = ""
-                except _Refused as refusal:
-                    self.trouble = str(refusal)
+                except PostFailed as failure:
+                    self.trouble = str(failure)
             await asyncio.sleep(HEARTBEAT_S)

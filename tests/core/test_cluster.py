@@ -4,54 +4,19 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from railwatch.cluster import drains, incidents, outliers, pages, reserving, schedule, slurm_text, versions
+from railwatch.cluster import drains, outliers, pages, reserving, schedule, slurm_text, versions
 from railwatch.cluster.known import KnownFaults
 from railwatch.cluster.slurm_text import SlurmNode
-from railwatch.faults import ports, xid_table
+from railwatch.faults import ports
 from railwatch.faults.ledger import Ledger
 from railwatch.faults.model import Cabling, Hold, Notice, State
-from railwatch.faults.rules import DAY_S, Finding, Subject
+from railwatch.faults.rules import DAY_S
 from railwatch.fleet.annex import Annex, Job
-from railwatch.fleet.lost import NODE_LOST
 from railwatch.fleet.node import Contact, Node
 from railwatch.topology.fabric import Cable, End, Fabric, PortId
-from railwatch.topology.graph import Group, Topology
+from railwatch.topology.graph import Topology
 from railwatch.v1 import node_pb2
-
-NAMES = [f"n{number}" for number in range(16)]
-BLOCKS = Topology(blocks=tuple(Group(f"b{k}", tuple(NAMES[4 * k : 4 * k + 4])) for k in range(4)))
-XID = xid_table.class_rule("xid-79", xid_table.XIDS[79][0], "Xid 79")
-JOB = Job("7", "llama", "u1", "p")
-
-
-def fault(node, rule=XID, device="gpu0", cabling=None):
-    return Ledger().report(node, Subject(device, device, "", cabling), Finding(rule, "e"), 0).fault
-
-
-def down(*nodes, device="nic0"):
-    return [fault(node, ports.PORT_DOWN, device) for node in nodes]
-
-
-def lost(*nodes):
-    return [fault(node, NODE_LOST, "") for node in nodes]
-
-
-class Night:
-    def __init__(self, topology=BLOCKS, stored=()):
-        self.ledger, self.topology, self.now_s, self.reporting = Ledger(), topology, 0, set(NAMES)
-        self.incidents = incidents.Incidents(self.ledger, stored, False)
-        self.nodes = {"n0": Node("n0", annex=Annex((JOB,)))}
-
-    def passes(self, seconds, faults):
-        """The events of that time."""
-        self.events = []
-        for _ in range(seconds):
-            self.now_s += 1
-            changes = self.incidents.judge(
-                faults, self.nodes, self.reporting, self.topology, self.now_s, self.now_s
-            )
-            self.events += (incidents.document(each, "c") for each in changes.events)
-        return [(each["event"], each["subject"], each["code"]) for each in self.events]
+from tests.support.incidents import BLOCKS, JOB, NAMES, Night, down, fault, live, lost
 
 
 def test_a_nodes_faults_are_one_incident_that_keeps_the_jobs_it_hit():
@@ -145,11 +110,6 @@ def test_a_restart_of_the_monitor_pages_no_one_again():
     faults, night = [fault("n9"), *down(*NAMES[:4])], Night()
     assert len(night.passes(10, faults)) == 2
     assert Night(stored=night.incidents.open.values()).passes(10, faults) == []
-
-
-def live(name, faults=(), connection="c1", devices=(), **more):
-    status = node_pb2.Status(connection_id=connection, health="HEALTH_HEALTHY", devices=devices)
-    return Node(name, Contact.LIVE, status, tuple(faults), **more)
 
 
 def test_a_fault_is_ended_only_by_the_live_word_of_a_settled_connection():

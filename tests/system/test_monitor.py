@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import urllib.request
 
 import pytest
 
@@ -10,7 +9,8 @@ from railwatch import config
 from railwatch.bus.viewer import Viewer
 from railwatch_tui.app import RailwatchApp
 from tests.support import needs
-from tests.support.cluster import ROOT_TOPIC, accepts, free_port
+from tests.support.alertmanager import Alertmanager, fetch
+from tests.support.cluster import ROOT_TOPIC, free_port
 from tests.support.roots import xid
 from tests.support.screen import text_of
 from tests.support.waiting import eventually, until
@@ -23,11 +23,6 @@ def start(cluster, nodes, **settings):
     agents = {node: cluster.agent(node) for node in nodes}
     until(lambda: all(map(bus.statuses, nodes)) and bus.on("standing"))
     return broker, bus, monitor, agents
-
-
-def fetch(url):
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=20) as response:
-        return response.read().decode()
 
 
 def test_a_dead_broker_still_pages_and_a_webhook_that_was_down_misses_nothing(cluster, webhook):
@@ -88,23 +83,11 @@ def test_a_mended_webhook_gets_what_is_open_even_with_history_damaged(cluster, w
     assert webhook.bodies(code="test-page") and history.read_text() == "damaged" * 99
 
 
-def test_alertmanager_and_promtool_take_what_it_sends(cluster):
-    port, metrics = free_port(), f"127.0.0.1:{free_port()}"
-    (cluster.folder / "am.yml").write_text("route: {receiver: none}\nreceivers: [{name: none}]\n")
-    options = ("--config.file=am.yml", "--storage.path=am", "--cluster.listen-address=")
-    cluster.spawn(
-        "am", needs.program("prometheus-alertmanager"), *options, f"--web.listen-address=127.0.0.1:{port}"
-    )
-    until(lambda: accepts(port))
+def test_alertmanager_and_promtool_take_what_it_sends(cluster, webhook):
+    alertmanager, metrics = Alertmanager(cluster, webhook), f"127.0.0.1:{free_port()}"
+    firing = alertmanager.firing
     cluster.root("a").add_port("mlx5_0")
-    start(
-        cluster, "a", metrics=metrics, webhooks=[{"url": f"http://127.0.0.1:{port}", "kind": "alertmanager"}]
-    )
-
-    def firing():
-        alerts = json.loads(fetch(f"http://127.0.0.1:{port}/api/v2/alerts"))
-        return [(each["labels"]["subject"], each["labels"]["severity"]) for each in alerts]
-
+    start(cluster, "a", metrics=metrics, webhooks=[{"url": alertmanager.url, "kind": "alertmanager"}])
     cluster.root("a").log(xid(92))
     until(lambda: firing() == [("a", "warning")])
     cluster.root("a").log(xid(79, bus=0x28))

@@ -52,6 +52,17 @@ class Incident(Struct, frozen=True):
     event_unix_s: float = 0.0
     # The incident that it has turned out to be a part of.
     folded_into: str = ""
+    # Whether it was a warning before its present severity.
+    was_warning: bool = False
+
+    @property
+    def severities(self) -> list[Severity]:
+        """Every severity that it has had."""
+        had = {
+            Severity.WARNING: self.was_warning or self.lead.severity is Severity.WARNING,
+            Severity.CRITICAL: self.was_critical,
+        }
+        return [severity for severity in had if had[severity]]
 
     @property
     def subject(self) -> str:
@@ -170,6 +181,7 @@ class Incidents:
                 "urgent_ids": urgent_ids,
                 "ack": ack,
                 "was_critical": lead.severity is Severity.CRITICAL or bool(old and old.was_critical),
+                "was_warning": bool(old and Severity.WARNING in old.severities),
                 "nodes": names,
                 "jobs": tuple(dict.fromkeys(hit))[:_JOBS_TOLD],
             }
@@ -228,6 +240,7 @@ def document(incident: Incident, cluster: str) -> dict[str, Any]:
         "subject": incident.subject,
         "code": lead.code,
         "severity": lead.severity,
+        "severities": incident.severities,
         "drain": lead.drains and incident.change is not Change.CLEARED,
         "summary": f"{place}: {lead.summary}" + f"; also {', '.join(more)}" * bool(more),
         "nodes": hostlist.compress(incident.nodes),

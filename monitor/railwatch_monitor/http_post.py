@@ -1,0 +1,70 @@
+"""One POST to a site's service, under a time limit for the whole exchange."""
+
+import email.utils
+import time
+from collections.abc import Mapping
+
+import aiohttp
+
+from railwatch.text import clean
+
+TIMEOUT_S = 30.0
+# It will never take this body.
+_REJECTIONS = (400, 413, 422)
+# A mistaken header must not hold back pages for longer.
+_LONGEST_WAIT_S = 900.0
+
+
+class PostFailed(Exception):
+    """Its text never has the URL, which is a secret."""
+
+
+class Rejected(PostFailed):
+    """The service refuses this body, and may take the next."""
+
+
+class Unanswered(PostFailed):
+    """The service may have taken the body, and did not say so in time."""
+
+
+class Throttled(PostFailed):
+    def __init__(self, status: int, wait_s: float) -> None:
+        super().__init__(f"it answers with status {status}, and asks for a wait of {wait_s:.0f} s")
+        self.wait_s = wait_s
+
+
+async def post(url: str, body: object, headers: Mapping[str, str]) -> None:
+    """Raises PostFailed unless the status is 2xx. The response's body, which may be endless, is not read."""
+    timeout = aiohttp.ClientTimeout(total=TIMEOUT_S, connect=TIMEOUT_S / 3)
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=timeout, trust_env=True) as session,
+            # Following a redirect would turn the POST into a GET, which succeeds and pages no one.
+            session.post(url, json=body, headers=headers, allow_redirects=False) as response,
+        ):
+            status = response.status
+            wait_s = retry_after_s(response.headers.get("Retry-After", ""), time.time())
+    except aiohttp.ConnectionTimeoutError:
+        raise PostFailed("connecting to it timed out") from None
+    except TimeoutError:
+        raise Unanswered(f"it did not answer within {TIMEOUT_S:.0f} s") from None
+    except aiohttp.ClientConnectorError as error:
+        raise PostFailed(clean(str(error), 200)) from None
+    except (aiohttp.ClientError, OSError, ValueError) as error:
+        raise PostFailed(f"it gave no valid HTTP response ({type(error).__name__})") from None
+    if status in _REJECTIONS:
+        raise Rejected(f"it answers with status {status}")
+    if not 200 <= status < 300:
+        raise Throttled(status, wait_s) if wait_s else PostFailed(f"it answers with status {status}")
+
+
+def retry_after_s(header: str, now_unix_s: float) -> float:
+    """The header is a number of seconds or a date (RFC 9110, 10.2.3). Zero if it is neither."""
+    try:
+        if header.isdecimal():
+            wait_s = float(header)
+        else:
+            wait_s = email.utils.parsedate_to_datetime(header).timestamp() - now_unix_s
+    except (ValueError, OverflowError):
+        return 0.0
+    return min(max(wait_s, 0.0), _LONGEST_WAIT_S)

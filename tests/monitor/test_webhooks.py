@@ -1,0 +1,157 @@
+"""Webhooks against HTTP servers on loopback that misbehave, with the time limits shortened."""
+
+import asyncio
+import contextlib
+import json
+import time
+
+import pytest
+
+from railwatch.bus.outbox import Outbox
+from railwatch.config import WebhookConfig
+from railwatch.store import Store
+from railwatch.wire.topics import Topics
+from railwatch_monitor import http_post, webhooks
+from railwatch_monitor.post import Post
+from tests.support.waiting import eventually
+
+OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
+
+
+class Rig:
+    """`answer` is given each event's name and the connection."""
+
+    def __init__(self):
+        self.got, self.times_s = [], []
+
+    async def serve(self, reader, writer):
+        with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
+            head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
+            length = int(head.partition("content-length:")[2].split()[0])
+            self.got.append(json.loads(await reader.readexactly(length))["name"])
+            self.times_s.append(time.monotonic())
+            await self.answer(self.got[-1], writer)
+
+    async def send(self, *names):
+        """A name's first letter is its incident."""
+        await self.post.send(({"id": name[0], "name": name}, [self.hook.name]) for name in names)
+
+    def is_delivered(self):
+        return not self.post.queues[self.hook.name]
+
+
+@pytest.fixture
+async def rig(tmp_path, monkeypatch):
+    monkeypatch.setattr(webhooks, "_SLOW_S", 0.05)
+    rig, store = Rig(), Store(tmp_path / "monitor.db")
+    server = await asyncio.start_server(rig.serve, "127.0.0.1", 0)
+    url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/s3cret"
+    rig.hook, outbox = webhooks.Webhook(WebhookConfig(url=url)), Outbox(store, Topics("c"))
+    rig.post = Post(store, outbox, [rig.hook.name])
+    persisting = asyncio.create_task(outbox.persist())
+    rig.delivering = asyncio.create_task(rig.hook.deliver(rig.post, lambda _: []))
+    yield rig
+    for task in (persisting, rig.delivering):
+        task.cancel()
+    await asyncio.gather(persisting, rig.delivering, return_exceptions=True)
+    server.close()
+
+
+async def never_finish(writer):
+    while True:
+        writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        await writer.drain()
+        await asyncio.sleep(0.02)
+
+
+async def test_a_slow_answer_holds_up_only_its_own_incident_and_is_not_repeated(rig):
+    release = asyncio.Event()
+
+    async def answer(name, writer):
+        if name == "a1":
+            await release.wait()
+        writer.write(OK)
+
+    rig.answer = answer
+    await rig.send("a1", "a2", "b1")
+    await eventually(lambda: "b1" in rig.got)
+    release.set()
+    await eventually(rig.is_delivered)
+    assert (rig.got, rig.hook.trouble) == (["a1", "b1", "a2"], "")
+
+
+async def test_an_endless_answer_is_a_failure_and_later_events_get_past_it(rig, monkeypatch):
+    monkeypatch.setattr(http_post, "TIMEOUT_S", 1.0)
+    troubles = []
+
+    async def answer(name, writer):
+        troubles.append(rig.hook.trouble)
+        if len(rig.got) == 1:
+            await never_finish(writer)
+        writer.write(OK)
+
+    rig.answer = answer
+    await rig.send("a1", "a2")
+    await eventually(rig.is_delivered)
+    assert rig.got == ["a1", "a2", "a1", "a2"]
+    assert troubles == ["", "it did not answer within 1 s", "", ""]
+
+
+async def test_a_request_under_way_does_not_delay_a_stop(rig):
+    rig.answer = lambda _, writer: never_finish(writer)
+    await rig.send("a1")
+    await eventually(lambda: rig.got)
+    rig.delivering.cancel()
+    await eventually(rig.delivering.done, 5)
+    assert not rig.is_delivered()
+
+
+async def test_an_endless_body_is_not_read(rig):
+    async def answer(_, writer):
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await never_finish(writer)
+
+    rig.answer = answer
+    await rig.send("a1")
+    await eventually(rig.is_delivered, 5)
+    assert rig.got == ["a1"]
+
+
+async def test_retry_after_is_honored_and_is_no_failure(rig):
+    troubles = []
+
+    async def answer(_, writer):
+        troubles.append(rig.hook.trouble)
+        writer.write(OK if len(rig.got) > 1 else b"HTTP/1.1 429 Slow\r\nRetry-After: 2\r\n\r\n")
+
+    rig.answer = answer
+    await rig.send("a1")
+    await eventually(rig.is_delivered)
+    assert (rig.got, troubles) == (["a1", "a1"], ["", ""])
+    assert rig.times_s[1] - rig.times_s[0] >= 2
+
+
+async def test_what_is_not_http_is_a_failure_that_keeps_the_url_secret(rig):
+    async def answer(_, writer):
+        writer.write(b"SSH-2.0-OpenSSH\r\n\r\n")
+
+    rig.answer = answer
+    await rig.send("a1")
+    await eventually(lambda: rig.hook.trouble)
+    assert "no valid HTTP" in rig.hook.trouble and "s3cret" not in rig.hook.trouble
+
+
+@pytest.mark.parametrize(
+    ("header", "wait_s"),
+    [
+        ("30", 30),
+        ("Thu, 01 Jan 1970 00:02:00 GMT", 20),
+        ("Thu, 01 Jan 1970 00:01:00 GMT", 0),
+        ("9" * 400, 900),
+        ("soon", 0),
+        ("-5", 0),
+        ("", 0),
+    ],
+)
+def test_retry_after_is_seconds_or_a_date(header, wait_s):
+    assert http_post.retry_after_s(header, 100) == wait_s

@@ -1,0 +1,51 @@
+"""Faults and nodes in memory, and the monitor's incidents over a stretch of time."""
+
+from railwatch.cluster import incidents
+from railwatch.faults import ports, xid_table
+from railwatch.faults.ledger import Ledger
+from railwatch.faults.rules import Finding, Subject
+from railwatch.fleet.annex import Annex, Job
+from railwatch.fleet.lost import NODE_LOST
+from railwatch.fleet.node import Contact, Node
+from railwatch.topology.graph import Group, Topology
+from railwatch.v1 import node_pb2
+
+NAMES = [f"n{number}" for number in range(16)]
+BLOCKS = Topology(blocks=tuple(Group(f"b{k}", tuple(NAMES[4 * k : 4 * k + 4])) for k in range(4)))
+XID = xid_table.class_rule("xid-79", xid_table.XIDS[79][0], "Xid 79")
+JOB = Job("7", "llama", "u1", "p")
+
+
+def fault(node, rule=XID, device="gpu0", cabling=None):
+    return Ledger().report(node, Subject(device, device, "", cabling), Finding(rule, "e"), 0).fault
+
+
+def down(*nodes, device="nic0"):
+    return [fault(node, ports.PORT_DOWN, device) for node in nodes]
+
+
+def lost(*nodes):
+    return [fault(node, NODE_LOST, "") for node in nodes]
+
+
+class Night:
+    def __init__(self, topology=BLOCKS, stored=()):
+        self.ledger, self.topology, self.now_s, self.reporting = Ledger(), topology, 0, set(NAMES)
+        self.incidents = incidents.Incidents(self.ledger, stored, False)
+        self.nodes = {"n0": Node("n0", annex=Annex((JOB,)))}
+
+    def passes(self, seconds, faults):
+        """The events of that time."""
+        self.events = []
+        for _ in range(seconds):
+            self.now_s += 1
+            changes = self.incidents.judge(
+                faults, self.nodes, self.reporting, self.topology, self.now_s, self.now_s
+            )
+            self.events += (incidents.document(each, "c") for each in changes.events)
+        return [(each["event"], each["subject"], each["code"]) for each in self.events]
+
+
+def live(name, faults=(), connection="c1", devices=(), **more):
+    status = node_pb2.Status(connection_id=connection, health="HEALTH_HEALTHY", devices=devices)
+    return Node(name, Contact.LIVE, status, tuple(faults), **more)
