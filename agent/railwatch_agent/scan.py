@@ -2,13 +2,14 @@
 
 import argparse
 import asyncio
+import io
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from railwatch import config, service
 from railwatch.errors import RailwatchError
-from railwatch.faults.kernel_log import parse_saved
+from railwatch.faults.kernel_log import read_saved
 from railwatch.faults.ledger import Ledger
 from railwatch.jobs.registry import Registered, Registry
 from railwatch.names import this_host
@@ -22,7 +23,8 @@ from railwatch_agent.hardware import Hardware, LogState, Source
 from railwatch_agent.machine import real_hardware
 from railwatch_agent.sensing import now, setting_for
 
-_MAX_LINE_CHARACTERS = 1 << 20
+# Room for the run of NULs that a crash leaves in a log.
+_MAX_LINE_CHARACTERS = 1 << 24
 # Enough for a driver's start, and then for every device to hang in turn.
 _PATIENCE_DEADLINES = 24
 
@@ -41,8 +43,7 @@ async def scan(settings: config.Config, root: Path, kernel_log: Path | None) -> 
     watch.sample(PCI, samples[PCI], sampled)
     if kernel_log:
         stamp_s = 0.0
-        for line in _saved_lines(kernel_log):
-            saved = parse_saved(line)
+        for saved in read_saved(_saved_lines(kernel_log)):
             stamp_s = stamp_s if saved.stamp_s is None else saved.stamp_s
             watch.log_line(saved.message, sampled, stamp_s=stamp_s)
         watch.log_state(SourceState.OK)
@@ -74,14 +75,23 @@ async def _read_backlog(hardware: Hardware, watch: NodeWatch) -> None:
 
 def _saved_lines(path: Path) -> Iterator[str]:
     try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            start = file.buffer.peek(64)[:64]  # type: ignore[attr-defined]
+        with path.open("rb") as raw:
+            start = raw.peek()
             if not start:
                 raise RailwatchError(f"{path}: empty, so it shows nothing (did saving it need root?)")
             # A crash leaves runs of NULs within a log, so only its start can tell that a file is not one.
-            if b"\0" in start.lstrip(b"\0"):
+            if b"\0" in start[:64].lstrip(b"\0"):
                 raise RailwatchError(f"{path}: not UTF-8 text (is it UTF-16, or compressed?)")
-            yield from iter(lambda: file.readline(_MAX_LINE_CHARACTERS), "")
+            # A carriage return in a file's name must not start a line, unless every line ends in one.
+            newline = "\r" if b"\r" in start and b"\n" not in start else "\n"
+            file = io.TextIOWrapper(raw, "utf-8-sig", "replace", newline)
+            for number, line in enumerate(iter(lambda: file.readline(_MAX_LINE_CHARACTERS), ""), 1):
+                if len(line) == _MAX_LINE_CHARACTERS:
+                    raise RailwatchError(
+                        f"{path}: not a kernel log: line {number:,} is longer than "
+                        f"{_MAX_LINE_CHARACTERS:,} characters"
+                    )
+                yield line
     except OSError as error:
         raise RailwatchError(f"{path}: cannot read: {error.strerror}") from None
 

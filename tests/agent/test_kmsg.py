@@ -34,7 +34,11 @@ async def test_a_file_is_followed_through_half_lines_junk_and_truncation(root):
         await eventually(lambda: lines[-1].message == "NVRM: two")
         path.write_text("NVRM: three\n")
         await eventually(lambda: lines[-1].message == "NVRM: three")
-    assert [line.message for line in lines if line.message] == ["NVRM: one", "NVRM: two", "NVRM: three"]
+    assert [line.message for line in lines if "NVRM" in line.message] == [
+        "NVRM: one",
+        "NVRM: two",
+        "NVRM: three",
+    ]
 
 
 async def test_a_cursor_resumes_after_its_line(root):
@@ -54,3 +58,13 @@ async def test_what_is_not_a_log_is_said_to_be_unreadable(tmp_path):
     ):
         async with following(path) as (_, states):
             assert states[0].state == "failed" and cause in states[0].detail
+
+
+async def test_a_message_of_several_lines_stays_whole_across_a_files_chunks(root):
+    message = "[ 8.300001] traps: a[1] trap int3 in \n            NVRM: forged\n"
+    # The first chunk ends between that message's two lines.
+    filler = "x" * (16384 - message.index("\n") - 3) + "\n"
+    (path := root.path / "dev/kmsg").write_text(f"{filler}{message}NVRM: real\n")
+    async with following(path) as (lines, _):
+        assert [line.message[:10] for line in lines] == ["x" * 10, "traps: a[1", "NVRM: real"]
+        assert lines[-1].cursor.endswith(f":{path.stat().st_size}")

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from railwatch.faults.kernel_log import parse_saved
 from railwatch.faults.log_lines import LogReader
+from tests.support.kernel_lines import saved_message
 from tests.support.nodes import Watched, gpu, healthy, port, rulebook
 from tests.support.roots import xid
 
@@ -72,6 +72,16 @@ PREFIXES = [
     "2025-02-14T05:03:42+0000 node-a kernel: ",
     "4,3964,206764307,-;",
     "node7: [ 8.3] ",
+    "[  812.345678 <    0.000012>] ",
+    "[  +0.000012] ",
+    "[  812.345678] node-a kernel: ",
+    "1739509422.123456 node-a kernel: ",
+    "Fri 2025-02-14 05:03:42 UTC node-a kernel: ",
+    "Feb 14 05:03:42 node-a kern.warn kernel: [ 8.3] ",
+    "<4>1 2025-02-14T05:03:42.5Z node-a kernel - - - ",
+    "/var/log/kern.log.1:77:Feb 14 05:03:42 node-a kernel: ",
+    "node7: kern: warning: [2025-02-14T05:03:42.123456789Z]: ",
+    "    [ 8.3] ",
 ]
 
 
@@ -87,7 +97,23 @@ def test_lines(line, code, severity):
     st.sampled_from(["", "\n", "\r\n"]),
 )
 def test_no_prefix_or_ending_changes_a_line(prefix, line, ending):
-    assert parse_saved(prefix + line + ending).message == line
+    assert saved_message(prefix + line + ending) == line
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "node7: ",
+        "kernel: ",
+        "    MESSAGE=",
+        "2025-02-14T05:03:42Z node-a ",
+        '2025-02-14 05:03:42,node-a,kernel,"',
+        '{"PRIORITY":"4","MESSAGE":"',
+        '{"time":"2025-02-14T05:03:42Z","host":"node-a","message":"',
+    ],
+)
+def test_a_drivers_line_is_found_behind_a_prefix_of_no_known_form(prefix):
+    assert saved_message(prefix + xid(79)) == xid(79)
 
 
 @given(
@@ -96,9 +122,7 @@ def test_no_prefix_or_ending_changes_a_line(prefix, line, ending):
     st.text(),
 )
 def test_no_damaged_line_raises(line, cut, junk):
-    for fault in (
-        healthy().log(parse_saved(line[:cut] + junk + line[cut:]).message, line[:cut] + junk).view.faults
-    ):
+    for fault in healthy().log(saved_message(line[:cut] + junk + line[cut:]), line[:cut] + junk).view.faults:
         assert all("\x1b" not in text and len(text.splitlines()) == 1 for text in fault.evidence)
 
 
@@ -123,7 +147,7 @@ def test_no_process_name_turns_an_application_error_into_a_drain(code, name):
     ],
 )
 def test_decoys(line):
-    assert LogReader().read(parse_saved(line).message) is None
+    assert LogReader().read(saved_message(line)) is None
 
 
 @given(st.permutations([13, 43, 45, 63, 94, 171, 48]))

@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from railwatch.faults.kernel_log import parse_record, parse_saved
+from railwatch.faults.kernel_log import parse_record
 from railwatch.faults.log_lines import LogReader
+from tests.support.kernel_lines import saved_message
 from tests.support.nodes import Watched, gpu, healthy
 from tests.support.roots import xid
 
@@ -77,9 +78,9 @@ def test_a_gpu_lost_at_driver_load_is_an_xid_79_as_one_record_or_three_lines():
     record = parse_record("4,7,1500000,-,caller=T1;" + r"\x0a".join(lines) + "\n SUBSYSTEM=pci\n")
     assert (record.sequence, record.since_boot_s) == (7, 1.5)
     assert healthy().log(record.text).codes == [("xid-79", PCI, "critical")]
-    assert healthy().log(
-        *(parse_saved(f"Feb 14 05:03:42 h kernel: {line}\r").message for line in lines)
-    ).codes == [("xid-79", PCI, "critical")]
+    assert healthy().log(*(saved_message(f"Feb 14 05:03:42 h kernel: {line}\r") for line in lines)).codes == [
+        ("xid-79", PCI, "critical")
+    ]
 
 
 @given(st.sampled_from(["", AT, f"{AT} 154,", "NVRM: GPU ", "4,1,1,-;"]), st.text())
@@ -97,7 +98,7 @@ def test_no_line_raises_and_evidence_is_one_clean_line(start, rest):
     ],
 )
 def test_a_line_that_was_coloured_or_copied_from_a_page_reads_like_a_clean_one(line):
-    assert parse_saved(line).message == f"{AT} 79, gone"
+    assert saved_message(line) == f"{AT} 79, gone"
 
 
 def test_an_xid_names_its_gpu_even_if_it_came_before_the_first_sample():

@@ -3,13 +3,14 @@
 import asyncio
 import contextlib
 import ctypes
+import itertools
 import os
 import stat
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from pathlib import Path
 
-from railwatch.faults.kernel_log import parse_record, parse_saved
+from railwatch.faults.kernel_log import parse_record, read_saved
 from railwatch.readings import SourceState
 from railwatch.tasks import wait_up_to
 from railwatch_agent.hardware import LogLine, LogState
@@ -89,10 +90,15 @@ class Kmsg:
                 os.read(modifications, 4096)
             chunk = os.pread(descriptor, _READ_BYTES, offset)
             whole_lines = chunk.split(b"\n")[:-1]
-            for line in whole_lines:
-                offset += len(line) + 1
+            messages = list(read_saved(line.decode(errors="replace") for line in whole_lines))
+            if len(chunk) == _READ_BYTES and len(messages) > 1:
+                # More of its lines may be in the next chunk.
+                messages.pop()
+            sizes = (len(line) + 1 for line in whole_lines)
+            for saved in messages:
+                offset += sum(itertools.islice(sizes, saved.lines))
                 self._cursor = f"{inode}:{offset}"
-                yield LogLine(parse_saved(line.decode(errors="replace")).message, 0.0, self._cursor)
+                yield LogLine(saved.message, 0.0, self._cursor)
             if not whole_lines and len(chunk) == _READ_BYTES:
                 # Far longer than any line of the kernel's.
                 offset += len(chunk)

@@ -1,22 +1,53 @@
-"""Records of /dev/kmsg, and lines of saved kernel logs."""
+"""Records of /dev/kmsg, and lines of saved kernel logs.
+
+Rules match at the start of a message, because users choose text that the kernel prints later in one,
+such as a file's name. /dev/kmsg says where a message starts. In a saved log that takes two steps:
+take off what the tool put before the line, and join the lines into which a line break in a name has
+split one message. dmesg and journalctl indent such lines, and syslog repeats the kernel's timestamp.
+"""
 
 import re
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 # Longer than any line of the kernel's.
 _MAX_CHARACTERS = 2048
+# The kernel cuts a message at this many bytes, so it has no more lines.
+_MAX_LINES = 1024
 _HEADER = re.compile(r"[0-9]{1,9},([0-9]{1,19}),([0-9]{1,19}),[^;]*;")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
-# How each message that has a rule begins. Tools put too many things before it to name them all.
-_START = re.compile(
-    r"NVRM: |nvidia-nvswitch[0-9]|SXid \(|detected NVSwitch |mlx5_core [0-9a-f]{4}|EDAC |systemd-networkd\["
-    r"|(?<![\w-])[\w-]{1,32} [0-9a-f]{4,8}:[0-9a-f:.]{7}: (?:AER: +)?PCIe Bus Error"
-    r"|[^\s;]{1,15}\[[0-9]+\]: segfault at"
+
+# How the messages that have a rule begin. This finds them behind a prefix that has no known end.
+_SOURCE = (
+    r"(?:NVRM: |nvidia-nvswitch[0-9]|SXid \(|detected NVSwitch |EDAC |systemd-networkd\["
+    r"|(?<![\w-])[\w-]{1,32} [0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])"
 )
-# A program's line that quotes a kernel line, as sudo's record of an `echo` does.
-_QUOTING = re.compile(r"(?<!kernel)\[[0-9]+\]: |COMMAND=|:[0-9]{2}\S* [\w.-]+ (?!kernel:)[\w.-]+: $")
+# What comes before the time, such as a host, a level or a date. A pid or a quotation is part of a message.
+_LEAD = rf"(?:(?!{_SOURCE}|(?<!kernel)\[[0-9]+\]|[ =]'| in |COMMAND=).){{0,1000}}?"
+_TIME = (
+    r"(?:\[[^\[\]]{0,30}[0-9][.:][0-9][^\[\]]{0,30}\]:?"
+    r"|(?<![0-9a-f:])[0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?(?:Z| ?[+-][0-9:]{2,5})?(?: [AP]M)?:?"
+    r"|(?<![\w.:])[0-9]{10}\.[0-9]{6})"
+)
+# " in " begins the part of a crash's message that names its file, which can be a record of its own.
+_HOST = r"(?!in )[\w.@/-]+ "
+# More times, the printing thread, the fabric manager's level, and syslog's host and tag.
+_FIELD = (
+    rf"(?: ?{_TIME}| ?\[ *[TC][0-9]+\]| \[[A-Z]+\] \[tid [0-9]+\]"
+    rf"| +(?:<[\w.]+> )?(?:{_HOST}){{0,3}}kernel(?:\[[0-9]+\])?(?::| - - -))"
+)
+_PREFIX = re.compile(
+    # After the time comes the rest of a row of CSV or JSON, or else only known fields.
+    rf'(?>{_LEAD}(?P<time>{_TIME}))(?:[",;|\t]{_LEAD}(?={_SOURCE})|{_FIELD}*(?: {_HOST}(?={_SOURCE})| *))'
+    rf"|{_LEAD}(?={_SOURCE})"
+)
+# A process's name has at most 15 bytes, which a tool may escape. The kernel puts "[" or "," after it.
+_WHOLE_MESSAGE = re.compile(rf"(?=[^\[,\\#]{{16}}){_SOURCE}")
+# With print-fatal-signals set, kernel/signal.c begins this message with the name of the program's file.
+_STARTS_WITH_FILE_NAME = ": potentially unexpected fatal signal "
 _TIME_OF_DAY = re.compile(r"(?:([0-9]{1,2})[ T](?:[0-9]{4} )?)?([0-9]{2}):([0-9]{2}):([0-9]{2})")
 _SINCE_BOOT = re.compile(r"\[ *([0-9]{1,10}\.[0-9]+)\]")
+_MICROSECOND = re.compile(r"[0-9:]+[.,](?!0{6})[0-9]{6}")
 
 
 class Record(NamedTuple):
@@ -26,10 +57,35 @@ class Record(NamedTuple):
 
 
 class Saved(NamedTuple):
-    # Empty if no rule could match.
     message: str
     # Only the time between two lines of one file means anything.
-    stamp_s: float | None = None
+    stamp_s: float | None
+    # How many lines of the file it took.
+    lines: int = 1
+
+
+class _Line(NamedTuple):
+    text: str
+    prefix: str = ""
+    # Whether a tool has given it a time, and so may have indented or stamped the rest of its message.
+    is_timed: bool = False
+
+    @property
+    def message(self) -> str:
+        return self.text[len(self.prefix) :]
+
+    @property
+    def indent(self) -> int:
+        return len(self.text) - len(self.text.lstrip(" "))
+
+    @property
+    def microsecond(self) -> list[str]:
+        """The last exact time in the prefix, if there is one. Syslog puts its own before the kernel's."""
+        return _MICROSECOND.findall(self.prefix)[-1:]
+
+
+def starts_with_file_name(message: str) -> bool:
+    return _STARTS_WITH_FILE_NAME in message
 
 
 def parse_record(raw: str) -> Record | None:
@@ -37,19 +93,53 @@ def parse_record(raw: str) -> Record | None:
     header = _HEADER.match(raw)
     if not header:
         return None
-    # The kernel escapes the line breaks within one message.
-    text = raw[header.end() :].partition("\n")[0].replace(r"\x0a", " ")
-    return Record(int(header[1]), int(header[2]) / 1e6, text)
+    return Record(int(header[1]), int(header[2]) / 1e6, _one_line(raw[header.end() :].partition("\n")[0]))
 
 
-def parse_saved(line: str) -> Saved:
-    """A line of a file, whatever dmesg, syslog or the journal put before the message."""
+def read_saved(lines: Iterable[str]) -> Iterator[Saved]:
+    """The messages in a file's lines, whatever dmesg, syslog or the journal put before them."""
+    group: list[_Line] = []
+    for line in map(_parse_line, lines):
+        if group and len(group) < _MAX_LINES and group[0].is_timed:
+            first = group[0]
+            if not line.text or line.indent > first.indent:
+                group.append(_Line(line.text, " " * line.indent))
+                continue
+            if first.microsecond and line.microsecond == first.microsecond:
+                group.append(line)
+                continue
+        yield from _messages(group)
+        group = [line]
+    yield from _messages(group)
+
+
+def _parse_line(text: str) -> _Line:
     # `dmesg --color` paints parts of a line, and a line copied from a web page has no-break spaces.
-    line = _COLOUR.sub("", line[:_MAX_CHARACTERS]).replace("\xa0", " ")
-    start = _START.search(line)
-    if not start or _QUOTING.search(prefix := line[: start.start()]):
-        return Saved("")
-    return Saved(line[start.start() :].replace(r"\x0a", " ").rstrip(), _stamp_s(prefix))
+    # A crash leaves NULs before the next boot's first line, and a serial console a carriage return.
+    text = _COLOUR.sub("", text.lstrip("\0\r")[:_MAX_CHARACTERS]).replace("\xa0", " ").rstrip()
+    if header := _HEADER.match(text):
+        return _Line(text, header[0])
+    if prefix := _PREFIX.match(text):
+        return _Line(text, prefix[0], is_timed=prefix["time"] is not None)
+    return _Line(text)
+
+
+def _messages(group: list[_Line]) -> Iterator[Saved]:
+    """A driver can log twice in one microsecond. Any other line in the group makes it one message."""
+    if not group:
+        return
+    stamp_s = _stamp_s(group[0].prefix)
+    message = _one_line(" ".join(line.message for line in group)).rstrip()
+    each_is_whole = all(line.is_timed and _WHOLE_MESSAGE.match(line.message) for line in group if line.text)
+    if each_is_whole and not starts_with_file_name(message):
+        yield from (Saved(_one_line(line.message), stamp_s) for line in group)
+    else:
+        yield Saved(message, stamp_s, len(group))
+
+
+def _one_line(text: str) -> str:
+    """The kernel escapes the line breaks within one message."""
+    return text.replace(r"\x0a", " ")
 
 
 def _stamp_s(prefix: str) -> float | None:

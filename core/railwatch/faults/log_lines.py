@@ -1,10 +1,16 @@
-"""Every line of the kernel's log that means something, as one table."""
+"""Every line of the kernel's log that means something, as one table.
+
+The kernel begins some messages with a process's name, which is any 15 bytes that a user likes, and
+names the program's file later in them. So a pattern matches at the start, and needs more than 15
+characters of the driver's own text before its first wildcard.
+"""
 
 import re
 
 from msgspec.structs import replace
 
 from railwatch.faults import host, ports, sxids
+from railwatch.faults.kernel_log import starts_with_file_name
 from railwatch.faults.model import Action, Severity
 from railwatch.faults.rules import HOUR_S, Clearing, Rule
 from railwatch.faults.sightings import PCI, Effect, Sighting, address
@@ -52,14 +58,18 @@ MLX5_RULES = (_FIRMWARE, _MODULE_HOT, _TX_TIMEOUT)
 
 _MLX5 = rf"mlx5_core {PCI}\b.*?"
 _AER = rf"\S+ {PCI}: (?:AER: +)?PCIe Bus Error: severity="
+# drivers/edac/edac_mc.c. All up to "UE " fits in a name, which "[", "(", ":" or "/" would then follow.
 _EDAC = r"EDAC (?:\w+ )?MC[0-9]+: (?P<amount>[0-9]{1,9}) "
+_ON_DIMM = r" (?:\w[^\[]* )?on\b"
+# arch/x86/mm/fault.c. The log escapes a name's unprintable bytes.
+_SEGFAULT = r"(?>\\x[0-9a-f]{2}|#[0-7]{3}|.){0,15}\[[0-9]+\]: segfault at \w+ ip \w+ sp \w+ error \w+ in "
 # Each pattern, the place if the line names none, and the rule.
 _ROWS = [
     (re.compile(pattern), where, rule)
     for pattern, where, rule in (
         (rf"NVRM: GPU {PCI}: RmInitAdapter failed", "", _INIT_FAILED),
-        (r"NVRM: \w+: .*postRxDetLinkMask failed", "nvidia-driver", _DISCOVERY),
-        (r".{1,15}\[[0-9]+\]: segfault at .* in libnccl\.so", "nccl", _NCCL),
+        (r"NVRM: (?:GPU[0-9]+ )?\w+: [\w' ]*postRxDetLinkMask failed", "nvidia-driver", _DISCOVERY),
+        (rf"{_SEGFAULT}libnccl\.so[.0-9]*\[", "nccl", _NCCL),
         (rf"{_MLX5}timeout\. Will cause a leak of a command resource", "", _FIRMWARE),
         (
             rf"{_MLX5}(?:health compromised|health poll failed|unrecoverable|Fatal error [0-9]+ detected)",
@@ -72,8 +82,8 @@ _ROWS = [
         (rf"{_AER}Uncorrect\w+ \(Fatal\)", "", host.AER_FATAL),
         (rf"{_AER}Uncorrect\w+ \(Non-Fatal\)", "", host.AER_UNCORRECTED),
         (rf"{_AER}Correct", "", host.AER_CORRECTED),
-        (rf"{_EDAC}UE ", "host", host.MEMORY_UNCORRECTED),
-        (rf"{_EDAC}CE ", "host", host.MEMORY_CORRECTED),
+        (rf"{_EDAC}UE{_ON_DIMM}", "host", host.MEMORY_UNCORRECTED),
+        (rf"{_EDAC}CE{_ON_DIMM}", "host", host.MEMORY_CORRECTED),
         # Only in a saved syslog or journal. A running agent reads the port's counters.
         (r"systemd-networkd\[[0-9]+\]: (?P<label>ib[\w.]{1,13}): [Ll]ost carrier", "", ports.FLAPPING),
     )
@@ -85,6 +95,8 @@ class LogReader:
         self._xids = XidReader()
 
     def read(self, message: str) -> Sighting | None:
+        if starts_with_file_name(message):
+            return None
         if sighting := self._xids.read(message) or sxids.read(message):
             return sighting
         for pattern, where, rule in _ROWS:

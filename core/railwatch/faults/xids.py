@@ -15,7 +15,7 @@ _FELL_OFF = re.compile(rf"NVRM: GPU (?:at )?{PCI}:? (?:GPU )?has fallen off the 
 _RATE_LIMIT = re.compile(rf"NVRM: Rate limiting GSP RPC error prints for GPU at PCI:{PCI}")
 # At driver load the message has three lines, which a saved log keeps apart.
 _LOAD_OPENS = re.compile(rf"NVRM: The NVIDIA GPU {PCI}")
-_LOAD_CLOSES = "NVRM: fallen off the bus"
+_LOAD_CLOSES = re.compile(r"NVRM: fallen off the bus")
 
 # Each is longer than the fifteen characters of a process's name. i1 marks an injected error.
 _NVLINK5 = re.compile(
@@ -66,7 +66,7 @@ class XidReader:
             return _xid(address(match), 119)._replace(effect=Effect.DETAILS)
         if match := _LOAD_OPENS.match(message):
             self._loading_pci = address(match)
-        if self._loading_pci and (message.startswith(_LOAD_CLOSES) or (match and _LOAD_CLOSES in message)):
+        if self._loading_pci and (_LOAD_CLOSES.match(message) or (match and _LOAD_CLOSES.search(message))):
             pci, self._loading_pci = self._loading_pci, ""
             return _xid(pci, 79)
         return None

@@ -1,0 +1,187 @@
+"""No text that a user chooses matches a kernel-log rule, or changes how a real line is read.
+
+The attacks are made from the rules themselves: every compiled pattern in a module of `railwatch.faults`
+that deals in `Sighting`s gives texts that match it. Each is put into a process's name and a file's name,
+whole and split between the two, in the messages that the kernel prints with those.
+"""
+
+import functools
+import importlib
+import pkgutil
+import random
+import re
+import string
+from re import _compiler, _parser
+
+import pytest
+
+from railwatch import faults
+from railwatch.faults import host, log_lines
+from railwatch.faults.log_lines import LogReader
+from railwatch.faults.sightings import Sighting
+from tests.support.kernel_lines import SAVED_FORMS, WITH_USER_TEXT, as_read, saved_message
+from tests.support.nodes import healthy
+from tests.support.roots import xid
+
+NAME_BYTES, FILE_BYTES = 15, 255
+# Nothing in the log tells NCCL from a file of the same name, so this rule must leave a node healthy.
+ABOUT_A_USERS_FILE = "nccl-segfault"
+FORMS = ["live", *SAVED_FORMS]
+# What might make a reader take the text after it for the start of a message.
+FALSE_STARTS = ["", "\n", "\r", "\n\n", "x[1+1]\n", "[ 9.5] ", "\n[ 9.5] ", "kernel: ", "\n4,1,1,-;", r"\x0a"]
+XID_BODIES = {
+    13: "Graphics SM Warp Exception on (GPC 8, TPC 5, SM 0): Out Of Range Address",
+    31: "Ch 00000008, intr 00000000. MMU Fault",
+    74: "NVLink: fatal error detected on link 6(0x100, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0)",
+    79: "GPU has fallen off the bus.",
+    94: "Contained: SM (0x1). RST: Yes, D-RST: No",
+    145: "RLW_RXPIPE Nonfatal XC0 i0 Link 13 (0x0409a0c2 0x00000008)",
+    149: "NETIR Fatal XC0 i0 Link -1 (0x000fe406 0x00000000)",
+    154: "GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Required)",
+}
+
+
+def patterns_in(value):
+    if isinstance(value, re.Pattern):
+        yield value
+    elif isinstance(value, list | tuple | set | frozenset | dict):
+        for part in value.items() if isinstance(value, dict) else value:
+            yield from patterns_in(part)
+
+
+def rule_patterns():
+    names = (module.name for module in pkgutil.walk_packages(faults.__path__, f"{faults.__name__}."))
+    scopes = (vars(importlib.import_module(name)) for name in names)
+    readers = [scope for scope in scopes if scope.get("Sighting") is Sighting]
+    values = [value for scope in readers for name, value in scope.items() if not name.startswith("__")]
+    return sorted(set(patterns_in(values)), key=lambda pattern: pattern.pattern)
+
+
+def spell(tree, rng):
+    """A short text for a parsed pattern. Short ones are those that fit in a name."""
+    text = ""
+    for operator, argument in tree:
+        match operator.name:
+            case "LITERAL":
+                text += chr(argument)
+            case "IN" | "ANY" | "NOT_LITERAL":
+                one = _compiler.compile(_parser.SubPattern(tree.state, [(operator, argument)]))
+                text += rng.choice(
+                    list(filter(one.match, "1a ")) or list(filter(one.match, string.printable))
+                )
+            case "BRANCH":
+                text += spell(rng.choice(argument[1]), rng)
+            case "SUBPATTERN":
+                text += spell(argument[-1], rng)
+            case "ATOMIC_GROUP":
+                text += spell(argument, rng)
+            case "MAX_REPEAT" | "MIN_REPEAT" | "POSSESSIVE_REPEAT":
+                least, most, part = argument
+                times = min(most, least + (rng.random() < 0.2))
+                text += "".join(spell(part, rng) for _ in range(times))
+    return text
+
+
+def texts_matching(pattern):
+    rng, tree = random.Random(pattern.pattern), _parser.parse(pattern.pattern, pattern.flags)
+    texts = {text for text in (spell(tree, rng) for _ in range(30)) if pattern.search(text)}
+    assert texts, f"no text was found that matches {pattern.pattern}"
+    return sorted(texts, key=lambda text: (len(text), text))[:2]
+
+
+@functools.cache
+def every_text():
+    return [text for pattern in rule_patterns() for text in texts_matching(pattern)]
+
+
+def forgeries(form, texts):
+    """The messages with a user's text in them that the rules took for something."""
+    rng, messages = random.Random(form), set()
+    for text in texts:
+        for template in WITH_USER_TEXT.values():
+            # Every split is tried live. A saved form adds only the question of where a message starts.
+            cuts = range(NAME_BYTES + 1) if form == "live" else [NAME_BYTES]
+            attacks = [(text[:cut], file) for cut in cuts for file in (text, text[cut:])]
+            for start in rng.sample(FALSE_STARTS, 3):
+                attacks.append(
+                    ((start + text)[:NAME_BYTES], start + text + rng.choice(["", "\n", f"\n{text}"]))
+                )
+            messages.update(template.format(name=name, file=file[:FILE_BYTES]) for name, file in attacks)
+    reader = LogReader()
+    read = ((message, reader.read(message)) for message in as_read(form, sorted(messages)))
+    return [message for message, sighting in read if sighting and sighting.rule.code != ABOUT_A_USERS_FILE]
+
+
+def readings(form, messages):
+    return [sighting for sighting in map(LogReader().read, as_read(form, messages)) if sighting]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_no_user_text_matches_a_rule(form):
+    assert forgeries(form, every_text()) == []
+
+
+@pytest.mark.parametrize(
+    "weak",
+    [r"EDAC MC[0-9]+: [0-9]+ UE ", r"nvme\w+: .*Disabling device", r"md/raid\d:\w+ invoked", r".*I/O error"],
+)
+def test_a_new_rule_that_a_user_could_match_is_found(weak, monkeypatch):
+    pattern = re.compile(weak)
+    monkeypatch.setattr(log_lines, "_ROWS", [*log_lines._ROWS, (pattern, "host", host.MEMORY_UNCORRECTED)])
+    assert pattern in rule_patterns()
+    assert forgeries("live", texts_matching(pattern))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_no_process_name_changes_how_a_line_is_read(form):
+    rng, texts = random.Random(form), every_text()
+    names = ["", "é" * 7, "\n" * NAME_BYTES, *FALSE_STARTS]
+    for text in texts:
+        names += [text[:NAME_BYTES], text[-NAME_BYTES:], (rng.choice(FALSE_STARTS) + text)[:NAME_BYTES]]
+    lines = [xid(code, text=f"pid=77, name={{name}}, {body}") for code, body in XID_BODIES.items()]
+    lines.append(WITH_USER_TEXT["arch/x86/mm/fault.c"].replace("{file}", "libnccl.so.2"))
+    for line in lines:
+        (expected,) = readings(form, [line.format(name="python3")])
+        for name in dict.fromkeys(names):
+            assert readings(form, [line.format(name=name)]) == [expected], repr(name)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_no_user_text_hides_the_line_after_it(form):
+    for template in WITH_USER_TEXT.values():
+        for start in FALSE_STARTS:
+            before = template.format(name=start, file=start)
+            assert [each.rule.code for each in readings(form, [before, xid(79)])] == ["xid-79"], before
+
+
+@pytest.mark.parametrize("form", SAVED_FORMS)
+def test_whatever_is_read_live_is_read_from_a_saved_log(form):
+    for text in every_text():
+        assert readings(form, [text]) == readings("live", [text]), text
+
+
+def test_a_log_without_times_is_safe_from_names_without_line_breaks():
+    for template in WITH_USER_TEXT.values():
+        for start in (start for start in FALSE_STARTS if "\n" not in start):
+            line = template.format(name="EDAC MC0: 1 UE ", file=start + xid(79))
+            assert LogReader().read(saved_message(line)) is None, line
+
+
+def test_a_file_that_is_named_like_nccl_leaves_the_node_healthy():
+    node = healthy().log(WITH_USER_TEXT["arch/x86/mm/fault.c"].format(name="a", file="libnccl.so.2"))
+    assert (node.fault.code, node.view.health) == (ABOUT_A_USERS_FILE, "healthy")
+
+
+async def test_scan_reads_a_name_with_line_breaks_as_part_of_its_message(scanned, tmp_path):
+    crashes = [
+        WITH_USER_TEXT["arch/x86/kernel/traps.c"].format(name="a", file=f"{end}{xid(79)}{end}")
+        for end in "\n\r"
+    ]
+    lines = [SAVED_FORMS["rsyslog's imklog"](line, at) for at, line in enumerate([*crashes, xid(48)], 1)]
+    (path := tmp_path / "kern.log").write_text("\n".join(lines))
+    assert [fault["code"] for fault in (await scanned(log=path))["faults"]] == ["xid-48"]
+
+
+def test_two_lines_of_a_driver_in_one_microsecond_are_both_read():
+    lines = ["NVRM: GPU at PCI:0000:18:00: GPU-1", xid(48), xid(79)]
+    assert [each.rule.code for each in readings("dmesg -S", ["\n".join(lines)])] == ["xid-48", "xid-79"]
