@@ -118,7 +118,7 @@ def test_an_old_xid_is_not_shown_for_ever():
 
 def test_ancient_xids_are_not_acted_on():
     assert Watched(before=healthy().log(xid(79)), boot_id="boot-2").sample(gpu(0)).codes == []
-    assert healthy().log(xid(79), age_s=2 * 3600 + 1).view.health == "degraded"
+    assert healthy().log(xid(119), age_s=2 * 3600 + 1).view.health == "degraded"
 
 
 def test_peermem_floods_are_noise():

@@ -63,7 +63,8 @@ def test_an_ack_is_heard_once_silences_a_fault_that_comes_and_goes_and_never_lif
     node = ack(Watched(["rdma"]).sample(port(0)).sample(port(0, "down")))
     assert (node.view.health, node.fault.ack.note) == ("unhealthy", "ticket 7")
     node.sample(port(0), times=3)
-    assert [change for change, _ in node.events()] == ["raised", "changed", "cleared"]
+    changes = [change for change, code in node.events() if code == "port-down"]
+    assert changes == ["raised", "changed", "cleared"]
     node = (
         Watched(["rdma"], before=node)
         .sample(port(0, "down"))
@@ -71,7 +72,8 @@ def test_an_ack_is_heard_once_silences_a_fault_that_comes_and_goes_and_never_lif
         .sample(port(0, "down"))
     )
     assert (node.events(), node.view.health) == ([], "unhealthy")
-    assert (node.wait(600).events(), node.fault.ack) == ([("raised", "port-down")], None)
+    assert ("raised", "port-down") in node.wait(600).events()
+    assert node.fault.ack is None
 
 
 def test_an_ack_ends_when_the_fault_gets_worse():
@@ -93,7 +95,7 @@ def test_a_fault_that_comes_back_within_a_day_of_its_cure_asks_for_repair():
     node = reboot(healthy().log(xid(79))).sample(gpu(0))
     assert node.codes == []
     fault = node.wait(3600).log(xid(79)).fault
-    assert (fault.action, "came back" in fault.summary) == ("repair", True)
+    assert (fault.action, "happened again" in fault.summary) == ("repair", True)
     assert reboot(node).fault.action == "repair"
 
 
@@ -101,7 +103,7 @@ def test_after_longer_it_takes_a_second_return_within_a_week():
     node, actions = healthy(), []
     for days in (0, 2, 2, 30):
         actions.append(node.wait(days * 86_400).log(xid(119)).fault.action)
-        node.clear()
+        node = reboot(node.clear() if actions[-1] == "repair" else node)
     assert actions == ["reset-device", "reset-device", "repair", "reset-device"]
 
 

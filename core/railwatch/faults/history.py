@@ -17,7 +17,7 @@ class Past(Struct, frozen=True):
     fault: Fault
     device_key: str
     cleared_unix_s: float
-    # It ended by a reset, a reboot or an operator's word, and not by itself.
+    # It ended by a reset or a reboot.
     cured: bool
     # The device has been replaced since.
     replaced: bool = False

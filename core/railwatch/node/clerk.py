@@ -53,7 +53,7 @@ class Clerk:
         if entry and entry.rebooted:
             why = "a reboot did not cure it"
         elif rule.code != holds.CONTAINED and history.came_back(key, {rule.code, *causes}, began_s):
-            why = "it came back after a reset or a reboot"
+            why = "this happened again after a reset or a reboot"
         else:
             return rule
         clearing = rule.clearing if rule.clearing is Clearing.RECOVERY else Clearing.OPERATOR

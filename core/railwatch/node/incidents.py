@@ -86,7 +86,8 @@ class Incidents:
         rule = clerk.graded(subject.key, rule)
         if rule.clearing is Clearing.QUIET and age_s >= rule.quiet_s:
             return
-        if rule.clearing in (Clearing.RESET, Clearing.REBOOT) and age_s > _OLD_LINE_S:
+        # A reset may have gone unseen. A reboot cannot have: it would have emptied the log.
+        if rule.clearing is Clearing.RESET and age_s > _OLD_LINE_S:
             rule = xids.doubted(rule)
 
         self.close_bursts(stamp_s)

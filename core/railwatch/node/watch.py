@@ -6,7 +6,7 @@ from collections import defaultdict
 from railwatch.faults import ascend, devices, ports
 from railwatch.faults.ledger import Ledger
 from railwatch.faults.model import Fault, Health, Notice, health_of
-from railwatch.faults.rules import Clearing, Finding
+from railwatch.faults.rules import Finding
 from railwatch.jobs.registry import Registry
 from railwatch.names import natural
 from railwatch.node.clerk import Clerk
@@ -103,9 +103,8 @@ class NodeWatch:
             missing = (d for s in self._survey.sources.values() for d in s.devices if d.key in s.missing_for)
             for device in [device for device in missing if key in (device.key, device.pci)]:
                 self.memory.forget(device.key)
-        # A state that is still there is back in a second, which says nothing of a cure.
-        cured = entry.clearing is not Clearing.RECOVERY
-        self.ledger.clear_where(lambda other: other is entry, f"by {by}", now.unix_s, cured)
+        # No cure: nothing shows that a reset or a reboot was tried, so a repeat must not ask for repair.
+        self.ledger.clear_where(lambda other: other is entry, f"by {by}", now.unix_s)
         return True
 
     def checked(self, gauge: str, label: str, findings: list[Finding], now: Moment) -> None:
