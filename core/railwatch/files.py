@@ -30,10 +30,15 @@ def read_text(path: Path, limit_bytes: int = 8 * MIB) -> str:
 
 
 def write_private(path: Path, text: str) -> None:
-    """Replace a file, whole or not at all, with one that was never readable by anyone but its owner."""
+    """Write a file that was never readable by anyone but its owner."""
+    write_whole(path, text, 0o600)
+
+
+def write_whole(path: Path, text: str, mode: int = 0o666) -> None:
+    """Replace a file whole or not at all, so that a full disk leaves no part of one."""
     draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="utf-8") as file:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w", encoding="utf-8") as file:
             file.write(text)
         draft.replace(path)
     except OSError as error:

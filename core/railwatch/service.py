@@ -68,13 +68,19 @@ def argument_parser(name: str, description: str) -> argparse.ArgumentParser:
     return parser
 
 
+def on_stop_signals(stop: Callable[[], object]) -> None:
+    """Ctrl-C; SIGTERM, from systemd, Slurm or `timeout`; and a terminal's hang-up, unless under nohup."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(number, stop)
+
+
 def run(name: str, main: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> NoReturn:
-    """Run a service until SIGTERM or SIGINT sets the event that it is given."""
+    """Run a service until a signal to stop sets the event that it is given."""
 
     async def with_signals() -> None:
         stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        on_stop_signals(stop.set)
         await main(stop)
 
     # The journal stamps each line itself.

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from railwatch import __version__
 from railwatch.errors import RailwatchError
 from railwatch.text import clean
-from railwatch_tui import cli_check, cli_cluster, cli_faults, cli_jobs, cli_topology, cli_traffic
+from railwatch_tui import cli_check, cli_cluster, cli_faults, cli_jobs, cli_topology, cli_traffic, streams
 from railwatch_tui.options import (
     AsJson,
     BrokerUrl,
@@ -214,11 +214,21 @@ def _narrow(group: typer.Typer, words: list[str]) -> None:
 
 
 def main() -> None:
+    streams.install()
     _narrow(app, sys.argv[1:])
-    # A terminal that cannot show a glyph should still get the verdict.
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    sys.exit(streams.final_status(_run()))
+
+
+def _run() -> int:
+    """Python would end any error with status 1, which here means that a node should be drained."""
     try:
         app(prog_name="railwatch")
-    except RailwatchError as error:
+    except SystemExit as end:
+        return int(end.code or 0)
+    except (RailwatchError, OSError) as error:
         print(f"railwatch: {clean(str(error), 1000)}", file=sys.stderr)
-        sys.exit(2)
+    except MemoryError:
+        print("railwatch: out of memory", file=sys.stderr)
+    except Exception as error:
+        sys.__excepthook__(type(error), error, error.__traceback__)
+    return 2

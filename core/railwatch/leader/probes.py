@@ -1,7 +1,9 @@
 """The probes that a user can ask for, from a look at the fleet to saved results."""
 
+import contextlib
 import itertools
 import json
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,7 @@ from railwatch.checks.report import acceptance_csv
 from railwatch.checks.results import probe_name
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.files import user_state_dir
+from railwatch.files import user_state_dir, write_whole
 from railwatch.leader.agents import inventory_of
 from railwatch.leader.run import RoundsRun, Run
 from railwatch.topology import hostlist
@@ -81,15 +83,23 @@ def report(run: Run, error: str | None) -> dict[str, Any]:
 
 
 def save(document: dict[str, Any]) -> Path:
-    """A burn-in's acceptance report goes beside it, as CSV."""
-    path = user_state_dir() / "runs" / f"{document['id']}.json"
+    """In the user's state folder, or if that cannot be written, in a new temporary one."""
+    folder = user_state_dir() / "runs"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(document, indent=2) + "\n")
-        if "acceptance" in document:
-            path.with_suffix(".csv").write_text(acceptance_csv(document["acceptance"]), newline="")
+        return _save_in(folder, document)
     except OSError as error:
-        raise RailwatchError(f"{path}: cannot save the run: {error.strerror}") from None
+        with contextlib.suppress(OSError):
+            return _save_in(Path(tempfile.mkdtemp(prefix="railwatch-run-")), document)
+        raise RailwatchError(f"{folder}: cannot save the run: {error.strerror}") from None
+
+
+def _save_in(folder: Path, document: dict[str, Any]) -> Path:
+    """A burn-in's acceptance report goes beside it, as CSV."""
+    path = folder / f"{document['id']}.json"
+    folder.mkdir(parents=True, exist_ok=True)
+    write_whole(path, json.dumps(document, indent=2) + "\n")
+    if "acceptance" in document:
+        write_whole(path.with_suffix(".csv"), acceptance_csv(document["acceptance"]))
     return path
 
 

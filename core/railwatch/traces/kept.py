@@ -56,7 +56,6 @@ def save(folder: Path, stored: Chosen | Imported) -> None:
     path = _path(folder, type(stored))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_private(draft := path.with_suffix(f".{os.getpid()}"), msgspec.json.encode(stored).decode())
-        draft.replace(path)
+        write_private(path, msgspec.json.encode(stored).decode())
     except OSError as error:
         raise RailwatchError(f"{path}: cannot write: {error.strerror}") from None

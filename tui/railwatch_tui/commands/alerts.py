@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import os
 import sys
 import uuid
 from typing import Any
@@ -16,6 +15,7 @@ from railwatch.errors import RailwatchError
 from railwatch.tasks import first_of
 from railwatch.text import clean
 from railwatch.wire.topics import Topics
+from railwatch_tui import streams
 
 _REMEMBERED = 100_000
 
@@ -46,10 +46,8 @@ async def _follow(config: Config, incidents: bool, as_json: bool) -> None:
         seen[key] = None
         if len(seen) > _REMEMBERED:
             del seen[next(iter(seen))]
-        try:
-            print(json.dumps(event) if as_json else clean(text, 1000), flush=True)
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        print(json.dumps(event) if as_json else clean(text, 1000), flush=True)
+        if streams.output_has_failed():
             closed.set()
 
     has_followed = False

@@ -1,7 +1,6 @@
 """What the commands that lead a run share: signals, saving, and the exit status."""
 
 import asyncio
-import signal
 import sys
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from railwatch.errors import RailwatchError
 from railwatch.leader import probes
 from railwatch.leader.run import Run
+from railwatch.service import on_stop_signals
 from railwatch.tasks import first_of
 from railwatch.text import clean
 from railwatch_tui.commands import output
@@ -44,9 +44,7 @@ async def conclude(
     show: Callable[[Report], None] = lambda _: None,
 ) -> int:
     """What was measured is shown and saved even if the run breaks off."""
-    # SIGTERM is as `timeout` and Slurm send it.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, run.break_off, RailwatchError("interrupted"))
+    on_stop_signals(lambda: run.break_off(RailwatchError("interrupted")))
     error = None
     try:
         await leading

@@ -17,6 +17,7 @@ from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.files import write_private
 from railwatch.fleet.snapshot import Snapshot
+from railwatch.service import on_stop_signals
 from railwatch.tasks import first_of
 from railwatch_tui.commands import watch
 from railwatch_tui.setup.toml import config_toml
@@ -135,8 +136,7 @@ async def running(folder: Path) -> AsyncIterator[Stack]:
     """SIGTERM, SIGINT and SIGHUP end the block in good order, with status 0."""
     stack, task = Stack(folder), asyncio.current_task()
     assert task
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    on_stop_signals(task.cancel)
     try:
         with contextlib.suppress(asyncio.CancelledError):
             yield stack

@@ -8,6 +8,7 @@ from pathlib import Path
 from railwatch.bus.viewer import Viewer
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
+from railwatch.service import on_stop_signals
 from railwatch_tui.whereabouts import Hints
 
 
@@ -24,7 +25,12 @@ async def show(config: Config, profile: tuple[Path, Hints] | None = None) -> int
     # A full collection walks every node, and by default would come every few seconds.
     gc.freeze()
     gc.set_threshold(10_000, 20, 50)
-    await app.run_async()
+    on_stop_signals(app.exit)
+    try:
+        await app.run_async()
+    finally:
+        # A run that the view leads has been cancelled, and still has to remove its workload and be saved.
+        await asyncio.gather(*(worker.wait() for worker in app.workers), return_exceptions=True)
     return 2 if app.return_code else 0
 
 
