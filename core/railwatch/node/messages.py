@@ -1,6 +1,7 @@
 """A node's view as the messages that it publishes."""
 
 import functools
+from collections import Counter
 from collections.abc import Iterable
 
 from railwatch import __version__
@@ -55,8 +56,11 @@ def status(view: NodeView, simulated: bool) -> pb.Status:
             recent_errors=None if errors is None else int(errors),
         ),
     )
-    if (left_out := len(view.faults) - MAX_STATUS_FAULTS) > 0:
-        message.notices.append(f"{left_out} milder faults are not shown")
+    if left_out := Counter(fault.severity for fault in view.faults[MAX_STATUS_FAULTS:]):
+        counts = ", ".join(f"{count} {severity}" for severity, count in left_out.items())
+        message.notices.append(
+            f"only {MAX_STATUS_FAULTS} of {len(view.faults)} faults are listed; not listed: {counts}"
+        )
     return message
 
 
