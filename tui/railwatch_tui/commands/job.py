@@ -4,7 +4,8 @@ import os
 import pwd
 import re
 import socket
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,6 +39,22 @@ def names(devices: list[str]) -> list[str]:
     ]
 
 
+def numbering_warning(devices: list[str], environment: Mapping[str, str]) -> str:
+    """The numbers cannot be translated: within a cgroup, CUDA_VISIBLE_DEVICES itself counts from zero."""
+    visible = environment.get("CUDA_VISIBLE_DEVICES")
+    if not visible:
+        return ""
+    lists = (visible, environment.get("SLURM_JOB_GPUS", ""), environment.get("SLURM_STEP_GPUS", ""))
+    given = ",".join(lists).split(",")
+    others = [f"gpu{device}" for device in devices if device.isdecimal() and device not in given]
+    if not others:
+        return ""
+    return (
+        f"--devices takes the node's numbers, so this registers {', '.join(others)}, but "
+        f"CUDA_VISIBLE_DEVICES is {quoted(clean(visible))}. To be certain, give a UUID or a PCI address."
+    )
+
+
 def register(
     caller: Caller,
     devices: list[str],
@@ -56,6 +73,8 @@ def register(
         if table
         else {name: [] for name in names(devices)}
     )
+    if warning := numbering_warning(names(devices), os.environ):
+        print(f"railwatch: warning: {warning}", file=sys.stderr)
     return call(caller, "is registered", lambda job: job.register(claims, tolerant, _uid(user)))
 
 
