@@ -72,3 +72,13 @@ async def test_a_job_revokes_the_lease_and_our_own_worker_does_not():
     node.sample(used_by(8))
     lease.sampled()
     await eventually(lambda: round_.closed)
+
+
+async def test_a_registered_job_keeps_probes_off_though_it_has_no_process_yet():
+    node = healthy()
+    node.watch.jobs.register("42", 0, 0, {"0": []}, True, node.watch.devices(), node.now.unix_s)
+    lease = Lease(lambda: node.view)
+    with pytest.raises(RailwatchError, match="job 42 is registered"):
+        lease.acquire("run", "a")
+    node.watch.jobs.end("42", 0)
+    lease.acquire("run", "a")

@@ -66,8 +66,11 @@ def test_a_lost_gpu_and_its_xid_are_one_fault_in_either_order():
 def test_a_slowdown_drains_only_if_it_lasts_and_short_spells_count():
     node = healthy().sample(gpu(0, clock_reasons=0x48)).sample(gpu(0, clock_reasons=0), times=30)
     assert node.events() == [("raised", "gpu-slowdown"), ("cleared", "gpu-slowdown")]
-    for second in range(125):
+    # The first sample gives the counter's baseline, and the spell begins at the second.
+    for second in range(121):
         node.sample(gpu(0, clock_reasons=0, power_brake_ns_total=second))
+    assert node.codes == [("gpu-slowdown", "gpu0", "warning")]
+    node.sample(gpu(0, clock_reasons=0, power_brake_ns_total=121))
     assert node.codes == [("gpu-slowdown", "gpu0", "critical")]
 
 
