@@ -31,13 +31,19 @@ class LogState(NamedTuple):
     detail: str = ""
 
 
+class LogGap(NamedTuple):
+    """Records that the kernel overwrote between the cursor and the next line."""
+
+    records: int
+
+
+LogItem = LogLine | LogState | LogGap
+
+
 class KernelLog(Protocol):
-    # Records that the kernel overwrote before they were read.
-    lost_records: int
+    def follow(self, cursor: str) -> AsyncIterator[LogItem]: ...
 
-    def follow(self, cursor: str) -> AsyncIterator[LogLine | LogState]: ...
-
-    def backlog(self) -> AsyncIterator[LogLine | LogState]: ...
+    def backlog(self) -> AsyncIterator[LogItem]: ...
 
 
 class TaskFailed(Exception):

@@ -17,7 +17,7 @@ from railwatch.v1 import control_pb2 as pb
 from railwatch.v1 import control_pb2_grpc
 from railwatch.wire.faults import fault_message, timestamp
 from railwatch_agent import examination
-from railwatch_agent.hardware import LogState
+from railwatch_agent.hardware import LogGap, LogState
 from railwatch_agent.probes.lease import Lease
 from railwatch_agent.probes.pinger import Pinger
 from railwatch_agent.publisher import Publisher
@@ -121,6 +121,8 @@ class Operations(control_pb2_grpc.AgentServiceServicer):
             if isinstance(item, LogState):
                 if item.detail:
                     last.append((clean(item.detail), False))
+            elif isinstance(item, LogGap):
+                last.append((f"({item.records:,} records were overwritten while this was read)", True))
             elif item.message:
                 line = f"{timestamp(time.time() - item.age_s)} {clean(item.message, 600)}"
                 last.append((line, reader.read(item.message) is not None))

@@ -103,8 +103,6 @@ class Publisher:
         if pings := self._pinger.status():
             status.pings.CopyFrom(pings)
         status.notices.extend(filter(None, (*self._outbox.notices, self._listener.trouble)))
-        if lost := self._hardware.kernel_log.lost_records:
-            status.notices.append(f"{lost:,} kernel log records were overwritten before they were read")
         return status
 
     def _note(self, trouble: str) -> None:

@@ -19,7 +19,7 @@ from railwatch.node.survey import PCI
 from railwatch.node.watch import NodeWatch
 from railwatch.readings import Sample, SourceState
 from railwatch.v1 import node_pb2
-from railwatch_agent.hardware import Hardware, LogState, Source
+from railwatch_agent.hardware import Hardware, LogGap, LogState, Source
 from railwatch_agent.machine import real_hardware
 from railwatch_agent.sensing import now, setting_for
 
@@ -69,6 +69,8 @@ async def _read_backlog(hardware: Hardware, watch: NodeWatch) -> None:
     async for item in hardware.kernel_log.backlog():
         if isinstance(item, LogState):
             watch.log_state(*item)
+        elif isinstance(item, LogGap):
+            watch.log_gap(item.records, now())
         else:
             watch.log_line(item.message, now(), item.age_s)
 

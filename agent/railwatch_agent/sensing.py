@@ -24,7 +24,7 @@ from railwatch.readings import Sample, SourceState
 from railwatch.store import Store
 from railwatch.tasks import first_of
 from railwatch.topology.fabric import Fabric
-from railwatch_agent.hardware import Hardware, LogState, Source
+from railwatch_agent.hardware import Hardware, LogGap, LogLine, LogState, Source
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,8 @@ _FIRST_SAMPLE_S = 60.0
 class _LogPosition(msgspec.Struct):
     boot_id: str = ""
     cursor: str = ""
+    # Whether the cursor is at the last record read. Version 1 stored only those that had a rule.
+    is_exact: bool = False
 
 
 class _Maintenance(msgspec.Struct):
@@ -184,14 +186,24 @@ class Sensing:
 
     async def _follow_log(self) -> None:
         async for item in self.hardware.kernel_log.follow(self._position.cursor):
-            if isinstance(item, LogState):
-                self._note("kernel log", *item)
-                self.watch.log_state(*item)
-            elif self.watch.log_line(item.message, now(), item.age_s):
-                # Committed with the fault, so that a restart neither counts a line twice nor misses one.
-                self._position.cursor = item.cursor
-                self.outbox.set_fact("kernel_log", self._position)
-                self._changed()
+            match item:
+                case LogState():
+                    self._note("kernel log", *item)
+                    self.watch.log_state(*item)
+                    if item.state is SourceState.OK:
+                        self._read_up_to(self._position.cursor)
+                case LogGap() if self._position.is_exact:
+                    self.watch.log_gap(item.records, now())
+                    self._changed()
+                case LogLine():
+                    self._read_up_to(item.cursor)
+                    if self.watch.log_line(item.message, now(), item.age_s):
+                        self._changed()
+
+    def _read_up_to(self, cursor: str) -> None:
+        """Committed with the line's fault, so that a restart neither counts a line twice nor misses one."""
+        self._position = _LogPosition(self.hardware.boot_id, cursor, is_exact=True)
+        self.outbox.set_fact("kernel_log", self._position)
 
     def _changed(self) -> None:
         memory, jobs, ledger = self.watch.memory, self.watch.jobs, self.outbox.ledger

@@ -112,6 +112,19 @@ def test_an_xid_in_the_kernel_log_reaches_mosquitto_sub_and_is_counted_once_acro
     assert not alerts(g1, code="node-lost")
 
 
+def test_records_overwritten_while_the_agent_is_stopped_make_the_node_unknown(guests):
+    g1, g2 = guests
+    assert not alerts(g1, code="kernel-log-lost")
+    g2.run("systemctl stop railwatch-agent")
+    # 900 kB, which is several times the ring buffer. The rate limit is for each open file.
+    g2.run("for _ in $(seq 1000); do printf '<7>%0900d\\n' 0 > /dev/kmsg; done")
+    g2.run("systemctl start railwatch-agent")
+    assert alert(g1, code="kernel-log-lost", event="raised")["node"] == "g2"
+    assert healths(g1)["g2"] == "unknown"
+    g1.run(f"{RAILWATCH} faults clear g2 kernel-log-lost")
+    until(lambda: healths(g1)["g2"] == "healthy", 90)
+
+
 def test_within_its_sandbox_the_agent_serves_any_users_job_and_its_own_root(guests):
     g1, g2 = guests
     as_nobody = f"2>&1 setpriv --reuid=65534 --regid=65534 --clear-groups env HOME=/none {RAILWATCH}"

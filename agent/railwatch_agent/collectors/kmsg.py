@@ -13,7 +13,7 @@ from pathlib import Path
 from railwatch.faults.kernel_log import parse_record, read_saved
 from railwatch.readings import SourceState
 from railwatch.tasks import wait_up_to
-from railwatch_agent.hardware import LogLine, LogState
+from railwatch_agent.hardware import LogGap, LogItem, LogLine, LogState
 
 _RETRY_S = 2.0
 # The loop gets a turn after this many records, so that a flood cannot delay a heartbeat.
@@ -24,11 +24,10 @@ _IN_MODIFY = 2
 
 class Kmsg:
     def __init__(self, path: Path) -> None:
-        self.lost_records = 0
         self._path = path
         self._cursor = ""
 
-    async def follow(self, cursor: str) -> AsyncGenerator[LogLine | LogState, None]:
+    async def follow(self, cursor: str) -> AsyncGenerator[LogItem, None]:
         """The log is OK only once all that it already held has been read."""
         self._cursor = cursor
         while True:
@@ -48,7 +47,7 @@ class Kmsg:
                 yield LogState(SourceState.FAILED, f"cannot read {self._path}: {error.strerror}{hint}")
                 await asyncio.sleep(_RETRY_S)
 
-    async def backlog(self) -> AsyncIterator[LogLine | LogState]:
+    async def backlog(self) -> AsyncIterator[LogItem]:
         """All that the log holds now, and then its state."""
         async with contextlib.aclosing(Kmsg(self._path).follow("")) as items:
             async for item in items:
@@ -56,10 +55,12 @@ class Kmsg:
                 if isinstance(item, LogState):
                     return
 
-    def _records(self, descriptor: int) -> Iterator[LogLine | None]:
-        """None whenever there is nothing more for now."""
-        last = int(self._cursor) if self._cursor.isdecimal() else -1
-        following = False
+    def _records(self, descriptor: int) -> Iterator[LogItem | None]:
+        """None whenever there is nothing more for now.
+
+        The kernel numbers a boot's records from zero, and a reader starts at the oldest that is left.
+        """
+        last = int(self._cursor) if self._cursor.isdecimal() else None
         while True:
             try:
                 raw = os.read(descriptor, _READ_BYTES)
@@ -73,12 +74,13 @@ class Kmsg:
             if record is None:
                 # Containers often have /dev/null or a console here.
                 raise OSError(0, "it is not the kernel's log")
-            if record.sequence > last:
-                if following:
-                    self.lost_records += record.sequence - last - 1
-                last, following = record.sequence, True
-                self._cursor = str(last)
-                yield LogLine(record.text, max(0.0, time.monotonic() - record.since_boot_s), self._cursor)
+            if last is not None and record.sequence <= last:
+                continue
+            if last is not None and record.sequence > last + 1:
+                yield LogGap(record.sequence - last - 1)
+            last = record.sequence
+            self._cursor = str(last)
+            yield LogLine(record.text, max(0.0, time.monotonic() - record.since_boot_s), self._cursor)
 
     def _file_lines(self, descriptor: int, modifications: int) -> Iterator[LogLine | None]:
         """Ends if the file is replaced or cut short. A file's lines have no age that can be trusted."""
@@ -111,7 +113,7 @@ class Kmsg:
                 yield None
 
 
-async def _paced(lines: Iterator[LogLine | None], wakes: int) -> AsyncIterator[LogLine | LogState]:
+async def _paced(lines: Iterator[LogItem | None], wakes: int) -> AsyncIterator[LogItem]:
     loop, readable, caught_up = asyncio.get_running_loop(), asyncio.Event(), False
     for count, line in enumerate(lines, 1):
         if line:

@@ -162,8 +162,6 @@ class Bus:
 
 
 class Log:
-    lost_records = 0
-
     def __init__(self) -> None:
         self._lines: asyncio.Queue[str] = asyncio.Queue()
         self._read: deque[tuple[float, str]] = deque(maxlen=100)

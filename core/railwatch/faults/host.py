@@ -1,4 +1,4 @@
-"""Rules for the host's PCIe links and memory."""
+"""Rules for the host's PCIe links, memory and kernel log."""
 
 from collections.abc import Sequence
 
@@ -70,7 +70,17 @@ MEMORY_CORRECTED = Rule(
     limit=100,
     window_s=HOUR_S,
 )
-RULES = (AER_FATAL, AER_UNCORRECTED, AER_CORRECTED, LINK, MEMORY_UNCORRECTED, MEMORY_CORRECTED)
+LOG_LOST = Rule(
+    "kernel-log-lost",
+    Severity.WARNING,
+    Action.NONE,
+    "Kernel log records were overwritten before they were read, so an Xid may have been missed",
+    "This needs no drain. Look for the lost records in `journalctl -k`, and stop what floods the log.",
+    Clearing.QUIET,
+    HOUR_S,
+    when="the node is unknown until this clears",
+)
+RULES = (AER_FATAL, AER_UNCORRECTED, AER_CORRECTED, LINK, MEMORY_UNCORRECTED, MEMORY_CORRECTED, LOG_LOST)
 
 
 def _rises(track: Track, *rows: tuple[Rule, str]) -> list[Finding]:

@@ -3,10 +3,10 @@
 import math
 from collections import defaultdict
 
-from railwatch.faults import ascend, devices, ports
+from railwatch.faults import ascend, devices, host, ports
 from railwatch.faults.ledger import Ledger
 from railwatch.faults.model import Fault, Health, Notice, health_of
-from railwatch.faults.rules import Finding
+from railwatch.faults.rules import Finding, Subject
 from railwatch.jobs.registry import Registry
 from railwatch.names import natural
 from railwatch.node.clerk import Clerk
@@ -21,6 +21,7 @@ from railwatch.node.view import DeviceView, Moment, NodeView, SourceView
 from railwatch.readings import ACCELERATORS, Device, Kind, Sample, SourceState
 
 KERNEL_LOG = "kernel-log"
+_LOG_SUBJECT = Subject(KERNEL_LOG, KERNEL_LOG)
 _KIND_ORDER = {kind: order for order, kind in enumerate(Kind)}
 
 
@@ -47,6 +48,11 @@ class NodeWatch:
                 stamp_s = now.monotonic_s - age_s if stamp_s is None else stamp_s
                 self._incidents.record(sighting, message, age_s, stamp_s)
         return sighting is not None
+
+    def log_gap(self, records: int, now: Moment) -> None:
+        evidence = f"records lost from the kernel's ring buffer: {records:,}"
+        with self._clerk.sitting(now.unix_s):
+            self._clerk.found(_LOG_SUBJECT, KERNEL_LOG, [Finding(host.LOG_LOST, evidence)])
 
     def log_ended(self, now: Moment) -> None:
         with self._clerk.sitting(now.unix_s):
@@ -135,13 +141,14 @@ class NodeWatch:
         for entry in self.ledger.entries.values():
             faults_by_key[entry.device_key].append(entry.fault)
         sources, views, versions = [], [], {}
+        log = self._log_view()
         for name, source in self._survey.sources.items():
             sources.append(summary := self._survey.summary(name, now))
             versions.update(source.versions)
             stale = summary.state in BLIND
             for device in source.devices:
                 doubt = summary.detail if stale else source.doubts.get(device.key, "")
-                if not doubt and device.kind is Kind.GPU and self._log.state is not SourceState.OK:
+                if not doubt and device.kind is Kind.GPU and log.state is not SourceState.OK:
                     doubt = "its Xids cannot be seen without the kernel log"
                 own = (fault for key in {device.key, device.pci} for fault in faults_by_key.get(key, ()))
                 health = health_of(own, blind=bool(doubt))
@@ -149,7 +156,7 @@ class NodeWatch:
                 losses_ago_s = self._examiner.track(device.key).ages_s(ports.FLAPPING, now.monotonic_s)
                 rail = self._rails.get(device.key)
                 views.append(DeviceView(device, health, note, rail, stale, losses_ago_s))
-        sources.append(self._log)
+        sources.append(log)
         views.sort(key=lambda view: (_KIND_ORDER[view.device.kind], natural(view.device.label)))
         faults = self.ledger.faults
         blind = (
@@ -168,6 +175,13 @@ class NodeWatch:
             self.maintenance,
             self._survey.functions,
         )
+
+    def _log_view(self) -> SourceView:
+        lost = self._clerk.entry(KERNEL_LOG, host.LOG_LOST.code)
+        if lost and self._log.state is SourceState.OK:
+            detail = f"records were overwritten before they were read; this ends {lost.fault.clears}"
+            return SourceView(KERNEL_LOG, SourceState.STALE, detail)
+        return self._log
 
     def _remap_is_read(self, key: str) -> bool:
         sources = (
