@@ -17,7 +17,7 @@ from railwatch import names
 from railwatch.addresses import HostPort, parse_host_port
 from railwatch.config import Config
 from railwatch.control import MAX_NOTICE_S, socket_target
-from railwatch.errors import RailwatchError
+from railwatch.errors import Busy, RailwatchError
 from railwatch.faults.model import Notice
 from railwatch.files import UNWRITABLE
 from railwatch.text import clean
@@ -122,6 +122,8 @@ async def guarded(context: Context, *others: str) -> AsyncIterator[None]:
         await context.abort(grpc.StatusCode.PERMISSION_DENIED, "that takes an operator's certificate")
     try:
         yield
+    except Busy as error:
+        await context.abort(grpc.StatusCode.ABORTED, str(error))
     except RailwatchError as error:
         await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
 

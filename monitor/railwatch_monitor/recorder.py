@@ -39,6 +39,14 @@ class _Alert(msgspec.Struct):
     simulated: bool
 
 
+def _names(nodes: str) -> list[str]:
+    """None, if a run's hostlist cannot be read."""
+    try:
+        return hostlist.nodes(nodes)
+    except RailwatchError:
+        return []
+
+
 class Recorder:
     def __init__(self, history: History, fleet: Fleet) -> None:
         self._history, self._fleet = history, fleet
@@ -97,15 +105,16 @@ class Recorder:
         verdicts = [
             {key: clean(getattr(each, key)) for key in ("kind", "id", "summary")} for each in check.verdicts
         ]
-        self._history.record("run", run.id, "", document | {"verdicts": verdicts}, bool(check.outcome))
+        required = [each for each in check.left_out if each.required]
+        untested = [{"nodes": clean(each.nodes), "reason": clean(each.reason)} for each in required]
+        reasons = {node: clean(each.reason) for each in required for node in _names(each.nodes)}
+        whole = document | {"verdicts": verdicts, "untested": untested}
+        self._history.record("run", run.id, "", whole, bool(check.outcome))
         for status, nodes in check.targets.items():
-            try:
-                names = hostlist.nodes(nodes)
-            except RailwatchError:
-                continue
-            for node in names if status != "skipped" else ():
+            for node in _names(nodes) if status != "skipped" else ():
                 own = [each for each in verdicts if each["id"].partition("/")[0] == node]
                 about = {"node": node, "status": clean(status, 20), "verdicts": own}
+                about["untested"] = [{"nodes": node, "reason": reasons[node]}] if node in reasons else []
                 self._history.record("run", run.id, node, document | about)
 
     async def thin_out_readings(self) -> None:

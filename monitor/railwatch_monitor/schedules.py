@@ -52,7 +52,12 @@ class Schedules:
         )
         first = random.randrange(len(names) or 1)
         drawn = Order(
-            order.plan, [*names[first:], *names[:first]], False, random.randrange(10_000), order.baselines
+            order.plan,
+            [*names[first:], *names[:first]],
+            False,
+            random.randrange(10_000),
+            order.baselines,
+            idle_only=True,
         )
         try:
             self._last_runs[key] = self._checker.start(drawn, "the schedule")

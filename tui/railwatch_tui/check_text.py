@@ -1,10 +1,11 @@
 """Health checks in words. The commands and the TUI show the same lines."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from railwatch.checks.report import headline
+from railwatch.checks.plan import Method
+from railwatch.checks.report import headline, left_out
 from railwatch.text import counted, digits
 from railwatch.topology import hostlist
 from railwatch.v1 import check_pb2
@@ -53,6 +54,10 @@ def forecast_lines(run: "CheckRun", ahead: "Forecast") -> Iterator[str]:
         yield f"Suspects can add {counted(ahead.more_rounds, 'round')} and {units.duration(ahead.more_s)}."
     for cause, nodes in (("Busy", run.busy), ("Unreachable", run.absent)):
         yield from [f"{cause}, and left out: {hostlist.brief(nodes)}"] * bool(nodes)
+    faulty = [target for target in run.targets.values() if target.cannot_pass]
+    if run.plan.checks[0].method is not Method.LINK:
+        for target in faulty[:_SHOWN]:
+            yield f"{target.name} cannot pass: {target.cannot_pass}."
 
 
 def forecast_json(run: "CheckRun", ahead: "Forecast") -> _Json:
@@ -89,28 +94,23 @@ def results(report: _Json) -> Iterator[str]:
     for check in report["checks"]:
         yield from _usual(check)
         yield from (f"Note: {note}." for note in check["notes"][:_SHOWN])
-    left_out: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for target in (
-        each for each in report["targets"] if each["status"] in ("skipped", "incomplete") and each["reason"]
-    ):
-        # Each busy node names its own process.
-        left_out[
-            target["status"], "busy" if target["reason"].startswith("busy") else target["reason"]
-        ].append(target["node"])
-    for (status, cause), nodes in list(left_out.items())[:_SHOWN]:
-        yield f"{status.capitalize()}: {hostlist.brief(nodes, 60)}: {cause}"
+    groups = left_out(report)
+    for group in groups[:_SHOWN]:
+        yield left_out_line(group.status, hostlist.brief(group.nodes, 60), group.reason)
+    if len(groups) > _SHOWN:
+        yield f"And {counted(len(groups) - _SHOWN, 'other reason')}, in the saved run."
     if "acceptance" in report:
         counts = Counter(row["status"] for row in report["acceptance"])
         tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
         yield f"Parts: {tally}. The report by serial number is a .csv beside the saved run."
+    if report["monitor_silent"]:
+        yield "No monitor is reporting, so none has recorded this run, or any verdict on a switch or a link."
     yield from [f"Incomplete: {report['error']}"] * bool(report["error"])
     yield headline(report)
 
 
-def missed(report: _Json, by_name: bool) -> bool:
-    """Unknown is not healthy: a node that could not be asked, or a busy one that was asked for by name."""
-    causes = (each["reason"] or "" for each in report["targets"] if each["status"] == "skipped")
-    return any(cause.startswith(("unreachable", *["busy"] * by_name)) for cause in causes)
+def left_out_line(status: str, nodes: str, reason: str) -> str:
+    return f"{status.capitalize()}: {nodes}: {reason}"
 
 
 def _usual(check: _Json) -> Iterator[str]:

@@ -1,19 +1,53 @@
 """The monitor's history in words. The command and the TUI show the same lines."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+from railwatch.cluster.rules import TEST_PAGE
 from railwatch.names import FLEET
+from railwatch.text import clean
 from railwatch_tui import units
 from railwatch_tui.commands.output import table
 
 _Json = dict[str, Any]
+_TIME_KEYS = {
+    "faults": "first_seen",
+    "incidents": "since",
+    "test_pages": "first_seen",
+    "runs": "time",
+    "actions": "time",
+}
+
+
+def arranged(history: _Json) -> _Json:
+    """Newest first by the time that each row shows, and with test pages apart from real faults.
+
+    The monitor gives records in the order of their last change, such as a fault's clearing.
+    """
+    tests = [each for each in history["faults"] if each["code"] == TEST_PAGE.code]
+    lists = {
+        "faults": [each for each in history["faults"] if each["code"] != TEST_PAGE.code],
+        "incidents": [each for each in history["incidents"] if each["code"] != TEST_PAGE.code],
+        "test_pages": tests,
+        "runs": history["runs"],
+        "actions": history["actions"],
+    }
+    return history | {name: _newest_first(rows, _TIME_KEYS[name]) for name, rows in lists.items()}
+
+
+def _newest_first(rows: list[_Json], key: str) -> list[_Json]:
+    def unix_s(row: _Json) -> float:
+        moment = _moment(row[key])
+        return moment.timestamp() if moment else -math.inf
+
+    return sorted(rows, key=unix_s, reverse=True)
 
 
 def sections(history: _Json, with_nodes: bool) -> dict[str, list[str]]:
-    """By title. Those with nothing in them are left out."""
+    """By title, of what `arranged` gives. Those with nothing in them are left out."""
 
     def place(each: _Json) -> str:
         return "/".join(
@@ -35,6 +69,9 @@ def sections(history: _Json, with_nodes: bool) -> dict[str, list[str]]:
         "Done": [
             (_when(each["time"]), (each["node"] or "") * with_nodes, each["what"], f"by {each['by']}")
             for each in history["actions"]
+        ],
+        "Test pages": [
+            (_when(each["first_seen"]), "; ".join(each["evidence"])) for each in history["test_pages"]
         ],
         "Readings by day": list(_days(history["readings"])),
     }
@@ -61,9 +98,13 @@ def _lasted(fault: _Json) -> str:
 
 
 def _outcome(run: _Json) -> str:
+    """A run that was recorded before `untested` was has none."""
+    untested = run.get("untested", [])[:1]
     if not run["status"]:
-        return f"{run['outcome'] or 'no verdict'}  {run['id']}"
-    return ": ".join((run["status"], *(each["summary"] for each in run["verdicts"][:1])))
+        reasons = (f"{clean(each['nodes'], 60)}: {each['reason']}" for each in untested)
+        return "  ".join((run["outcome"] or "no verdict", run["id"], *reasons))
+    details = [each["summary"] for each in run["verdicts"]] or [each["reason"] for each in untested]
+    return ": ".join((run["status"], *details[:1]))
 
 
 def _days(readings: list[_Json]) -> Iterator[tuple[str, ...]]:

@@ -58,10 +58,15 @@ def why_busy(view: NodeView, own: Own) -> str:
     """Empty if the node is known to be idle."""
     if view.maintenance:
         return "it is in maintenance"
+    return job_on(view, own) or why_unknown(view)
+
+
+def why_unknown(view: NodeView) -> str:
+    """Why a job could be there unseen; empty if none could."""
     for source in view.sources:
         if source.name in _ACCELERATOR_SOURCES and source.state in (SourceState.FAILED, SourceState.STALE):
             return f"cannot tell whether it is idle: {source.name}: {source.detail}"
     for each in view.devices:
         if each.device.kind in ACCELERATORS and "processes" not in each.device.values:
             return f"cannot tell whether {each.device.label} is idle: its processes cannot be read"
-    return job_on(view, own)
+    return ""

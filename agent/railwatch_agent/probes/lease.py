@@ -5,9 +5,9 @@ import logging
 from collections.abc import Callable
 
 from railwatch.control import LEASE_S
-from railwatch.errors import RailwatchError
+from railwatch.errors import Busy, RailwatchError
 from railwatch.node.view import NodeView
-from railwatch_agent.probes.idle import Own, job_on, why_busy
+from railwatch_agent.probes.idle import Own, job_on, why_busy, why_unknown
 from railwatch_agent.probes.round import Round
 
 log = logging.getLogger(__name__)
@@ -29,12 +29,17 @@ class Lease:
 
     def acquire(self, run_id: str, holder: str, force: bool = False) -> None:
         if self._run_id not in ("", run_id):
-            raise RailwatchError(f"busy: {self._holder} is running {self._run_id}")
+            raise Busy(f"busy: {self._holder} is running {self._run_id}")
         if run_id == self._evicted:
             # The job may not have opened a device yet.
-            raise RailwatchError("busy: a job has started")
-        if busy := self._why_not(self._view(), force):
-            raise RailwatchError(f"busy: {busy}")
+            raise Busy("busy: a job has started")
+        view = self._view()
+        if view.maintenance:
+            raise Busy("it is in maintenance")
+        if not force and (job := job_on(view, self._own)):
+            raise Busy(f"busy: {job}")
+        if not force and (unknown := why_unknown(view)):
+            raise RailwatchError(unknown)
         self._run_id, self._holder, self._forced = run_id, holder, force
         log.info("run %s by %s has the lease", run_id, holder)
         self.renew(run_id)

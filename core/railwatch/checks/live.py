@@ -3,7 +3,9 @@
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import Any
 
+from railwatch.checks import report
 from railwatch.checks.baseline import Baseline
 from railwatch.checks.outcome import Outcome, rule_of
 from railwatch.checks.trials import Taken
@@ -21,6 +23,18 @@ _MAX_PASSES = 5000
 def verdict_message(verdict: Verdict) -> pb.Verdict:
     texts = {name: clean(getattr(verdict, name)) for name in ("kind", "id", "gauge", "summary", "device")}
     return pb.Verdict(evidence=verdict.evidence, **texts)
+
+
+def left_out_messages(document: dict[str, Any]) -> list[pb.LiveCheck.LeftOut]:
+    return [
+        pb.LiveCheck.LeftOut(
+            nodes=hostlist.compress(each.nodes),
+            status=each.status,
+            reason=clean(each.reason),
+            required=each.required,
+        )
+        for each in report.left_out(document)[:MAX_VERDICTS]
+    ]
 
 
 class View:

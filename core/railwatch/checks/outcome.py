@@ -11,7 +11,7 @@ from railwatch.checks.baseline import Baseline
 from railwatch.checks.explain import Explanation, Suspect
 from railwatch.checks.gauge import Figure
 from railwatch.checks.layout import Part
-from railwatch.checks.plan import Check
+from railwatch.checks.plan import Check, Method
 from railwatch.checks.search import Search
 from railwatch.checks.targets import Target
 from railwatch.checks.trials import Taken
@@ -53,6 +53,10 @@ class Outcome:
     # By node: why it was left out, and why some of its tests could not be done.
     skipped: dict[str, str] = field(default_factory=dict)
     gaps: dict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
+    # Of the skipped nodes, those that were in use, and those that could not be asked or were lost.
+    # The plan itself left out the rest.
+    busy: set[str] = field(default_factory=set)
+    unavailable: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     # By node, each gauge and device that is sound. Switches and links are under the empty name.
     passes: dict[str, set[tuple[str, str]]] = field(default_factory=lambda: defaultdict(set))
@@ -63,6 +67,23 @@ class Outcome:
     # The node and the port that a check of a link has proved.
     proven: tuple[str, str] = ("", "")
     error: str = ""
+
+    def skip_busy(self, node: str, reason: str) -> None:
+        self.skipped.setdefault(node, reason)
+        self.busy.add(node)
+
+    def skip_unavailable(self, node: str, reason: str) -> None:
+        self.skipped.setdefault(node, reason)
+        self.unavailable.add(node)
+
+    def add_active_faults(self, targets: Mapping[str, Target]) -> None:
+        """Good measurements do not make a node pass while a fault that no check clears says to drain it."""
+        if self.check.method is Method.LINK:
+            # It is about one port, and is what clears that port's faults.
+            return
+        for node in self.tested & targets.keys():
+            if reason := targets[node].cannot_pass:
+                self.gaps[node][reason] = None
 
     def add_troubles(self) -> None:
         """Those that need no search. A device's first stands, in place of any verdict that it is slow."""

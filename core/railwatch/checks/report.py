@@ -5,8 +5,8 @@ import io
 import itertools
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from railwatch.checks import trials
 from railwatch.checks.outcome import Outcome, rule_of
@@ -32,6 +32,17 @@ _OF_A_PART = (
     "finding",
 )
 _FIGURES = {trials.MATMUL: "tflops", trials.MEMORY: "memory_gbyte_per_s", trials.RAIL: "gbit_per_s"}
+_MOST_BUSY_REASONS = 5
+# How a report that has no `untested` says that a node could not be tested.
+_OLD_UNAVAILABLE = ("unreachable", "busy: cannot tell")
+
+
+class LeftOut(NamedTuple):
+    nodes: list[str]
+    status: str
+    reason: str
+    # Whether it keeps the run from passing.
+    required: bool
 
 
 def document(
@@ -40,7 +51,9 @@ def document(
     nodes: Sequence[str],
     targets: Mapping[str, Target],
     error: str | None,
+    required: Collection[str] = (),
 ) -> _Json:
+    """The `required` nodes were asked for by name, so the run cannot pass without a test of each."""
     verdicts: dict[tuple[bool, str], _Json] = {}
     for outcome in outcomes:
         for verdict in outcome.verdicts:
@@ -54,9 +67,15 @@ def document(
     if plan.checks[0].method is Method.LINK:
         listed = [each for each in listed if each["status"] != "skipped"]
     error = error or next((f"{each.check.name}: {each.error}" for each in outcomes if each.error), None)
-    statuses = {each["status"] for each in listed}
-    whole = "passed" in statuses and "incomplete" not in statuses and not error
+    needed = set(required).union(*(outcome.unavailable for outcome in outcomes))
+    untested = [
+        each["node"]
+        for each in listed
+        if each["status"] == "incomplete" or (each["status"] == "skipped" and each["node"] in needed)
+    ]
+    whole = any(each["status"] == "passed" for each in listed) and not untested and not error
     result = {
+        "outcome": _outcome(bool(verdicts), whole),
         "passed": whole and not verdicts,
         "failed": bool(verdicts),
         "error": error,
@@ -64,6 +83,7 @@ def document(
         "culprits": culprits,
         "doubts": doubts,
         "targets": listed,
+        "untested": untested,
         "checks": [_check(outcome, nodes) for outcome in outcomes],
     }
     if any(check.method is Method.BURN for check in plan.checks):
@@ -71,19 +91,64 @@ def document(
     return result
 
 
+def _outcome(failed: bool, whole: bool) -> str:
+    if failed:
+        return "failed"
+    return "passed" if whole else "incomplete"
+
+
+def upgraded(report: _Json) -> _Json:
+    """A stored report with today's keys. One from before `untested` has only its reasons to go by."""
+    if "untested" in report:
+        return report
+    untested = [
+        each["node"]
+        for each in report["targets"]
+        if each["status"] == "incomplete"
+        or (each["status"] == "skipped" and (each["reason"] or "").startswith(_OLD_UNAVAILABLE))
+    ]
+    passed = report["passed"] and not untested
+    return report | {
+        "outcome": _outcome(report["failed"], passed),
+        "passed": passed,
+        "untested": untested,
+        "monitor_silent": False,
+        "targets": [each | {"busy": False} for each in report["targets"]],
+    }
+
+
+def left_out(report: _Json) -> list[LeftOut]:
+    """The nodes that were skipped or only partly tested, by reason. Those that the run needed come first."""
+    untested = set(report["untested"])
+    targets = [each for each in report["targets"] if each["status"] in ("skipped", "incomplete")]
+    # Each busy node names its own process, and a busy cluster would take a line for every node.
+    many_busy = len({each["reason"] for each in targets if each["busy"]}) > _MOST_BUSY_REASONS
+    groups = defaultdict(list)
+    for each in targets:
+        reason = each["reason"] or report["error"] or "no test reached it"
+        if each["busy"] and many_busy:
+            reason = "busy or in maintenance; the saved run has each node's reason"
+        groups[each["status"], reason, each["node"] in untested].append(each["node"])
+    found = [LeftOut(nodes, *key) for key, nodes in groups.items()]
+    return sorted(found, key=lambda each: not each.required)
+
+
 def headline(report: _Json) -> str:
     counts = Counter(each["status"] for each in report["targets"])
     tally = ", ".join(f"{counts[status]:,} {status}" for status in _STATUSES if counts[status])
     found = [counted(len(report[key]), key[:-1]) for key in ("culprits", "doubts") if report[key]]
-    word = "PASSED" if report["passed"] else f"FAILED with {' and '.join(found)}" if found else "INCOMPLETE"
+    word = report["outcome"].upper()
+    if found:
+        word += f" with {' and '.join(found)}"
     return f"{word}, in {counted(report['rounds'], 'round')}. Nodes: {tally or 'none tested'}."
 
 
 def by_status(report: _Json) -> dict[str, str]:
-    """As hostlists."""
+    """As hostlists. A skipped node that was needed is incomplete here, so that its history has the run."""
+    untested = set(report["untested"])
     nodes = defaultdict(list)
     for each in report["targets"]:
-        nodes[each["status"]].append(each["node"])
+        nodes["incomplete" if each["node"] in untested else each["status"]].append(each["node"])
     return {status: hostlist.compress(names) for status, names in nodes.items()}
 
 
@@ -107,7 +172,7 @@ def _target(node: str, outcomes: Sequence[Outcome], cut_short: bool) -> _Json:
         cause for each in outcomes for cause in (*each.gaps.get(node, ()), each.skipped.get(node)) if cause
     ]
     missed = cut_short or any(
-        each.error or each.gaps.get(node) or each.skipped.get(node, "").startswith(("busy", "unreach"))
+        each.error or each.gaps.get(node) or node in each.busy or node in each.unavailable
         for each in outcomes
     )
     status = min(statuses, key=_STATUSES.index, default="skipped")
@@ -116,6 +181,7 @@ def _target(node: str, outcomes: Sequence[Outcome], cut_short: bool) -> _Json:
         "node": node,
         "status": status,
         "reason": "; ".join(dict.fromkeys(causes)) or None if status != "passed" else None,
+        "busy": status == "skipped" and all(node in each.busy for each in outcomes) and bool(outcomes),
     }
 
 

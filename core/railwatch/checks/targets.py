@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from railwatch.faults.model import Fault
 from railwatch.text import clean
 from railwatch.v1 import node_pb2
 
@@ -26,12 +27,16 @@ class Target(NamedTuple):
     hardware: str
     # It has a fault from an earlier check.
     mistrusted: bool
+    # Names a fault that drains it and that no check clears; empty if it has none.
+    cannot_pass: str = ""
 
     def label(self, lane: str) -> str:
         return self.ports[lane].label if lane in self.ports else lane
 
 
-def target_of(name: str, inventory: node_pb2.Inventory, status: node_pb2.Status) -> Target:
+def target_of(
+    name: str, inventory: node_pb2.Inventory, status: node_pb2.Status, faults: Iterable[Fault] = ()
+) -> Target:
     kinds = (node_pb2.DEVICE_KIND_GPU, node_pb2.DEVICE_KIND_NPU)
     accelerators = [device for device in inventory.devices if device.kind in kinds]
     briefs = {device.id: device for device in status.devices}
@@ -49,7 +54,16 @@ def target_of(name: str, inventory: node_pb2.Inventory, status: node_pb2.Status)
     ]
     hardware = clean(" and ".join(filter(None, models)), 120) or "no accelerator"
     mistrusted = any(fault.code.startswith("check-") for fault in status.faults)
-    return Target(name, inventory, [device.id for device in accelerators], ports, down, hardware, mistrusted)
+    labels = [device.id for device in accelerators]
+    return Target(name, inventory, labels, ports, down, hardware, mistrusted, _cannot_pass(faults))
+
+
+def _cannot_pass(faults: Iterable[Fault]) -> str:
+    for fault in faults:
+        if fault.drains and not fault.code.startswith("check-"):
+            part = fault.device or "the node"
+            return f"{part} has the active fault {fault.code}, which this check cannot clear"
+    return ""
 
 
 def by_hardware(targets: Iterable[Target]) -> dict[str, list[Target]]:

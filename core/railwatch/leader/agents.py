@@ -29,6 +29,14 @@ class NodeError(RailwatchError):
         self.node, self.cause = node, cause
 
 
+class NodeRefused(NodeError):
+    """It answered, and would not do what was asked."""
+
+
+class NodeBusy(NodeRefused):
+    """It is known to be in use, or set aside."""
+
+
 def inventory_of(snapshot: Snapshot, name: str) -> node_pb2.Inventory:
     node, inventory = snapshot.node(name), snapshot.details[name].inventory
     if node.has_ended or node.contact is Contact.NEVER:
@@ -91,6 +99,10 @@ def errors_of(node: str, who: str = "its agent") -> Iterator[None]:
         yield
     except grpc.aio.AioRpcError as error:
         cause = clean(error.details() or error.code().name)
+        if error.code() is grpc.StatusCode.ABORTED:
+            raise NodeBusy(node, cause) from None
+        if error.code() is grpc.StatusCode.FAILED_PRECONDITION:
+            raise NodeRefused(node, cause) from None
         if error.code() is grpc.StatusCode.UNAVAILABLE:
             cause = f"{who} cannot be reached, or the certificates do not match ({cause})"
         elif error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:

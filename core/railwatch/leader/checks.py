@@ -17,7 +17,7 @@ from railwatch.errors import RailwatchError
 from railwatch.faults.model import Severity
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.leader import burning, diagnosing, grouping, kubernetes, searching
-from railwatch.leader.agents import NodeError, inventory_of
+from railwatch.leader.agents import NodeBusy, NodeError, NodeRefused, inventory_of
 from railwatch.leader.run import Run
 from railwatch.leader.tester import Tester
 from railwatch.tasks import all_of, first_of
@@ -48,6 +48,8 @@ class Options(NamedTuple):
     # From an order: each check's baseline, in place of any file's.
     given: Sequence[Baseline] = ()
     run_id: str = ""
+    # As for a schedule: `nodes` are only where to look for idle ones, and none of them is required.
+    idle_only: bool = False
 
 
 class CheckRun(Run):
@@ -57,8 +59,11 @@ class CheckRun(Run):
         # By node, why no agent can be asked.
         self.absent: dict[str, str] = {}
         for name in names:
+            node = snapshot.node(name)
             try:
-                self.targets[name] = target_of(name, inventory_of(snapshot, name), snapshot.node(name).status)
+                self.targets[name] = target_of(
+                    name, inventory_of(snapshot, name), node.status, node.own_faults
+                )
             except RailwatchError as error:
                 self.absent[name] = f"unreachable: {str(error).partition(': ')[2] or error}"
         self.busy = {name for name in self.targets if snapshot.node(name).jobs_hit and not options.force}
@@ -72,9 +77,14 @@ class CheckRun(Run):
             title, {name: target.inventory for name, target in self.targets.items()}, options.run_id
         )
         self.forced = options.force
+        self.simulated |= snapshot.simulated
+        self._required = frozenset(() if options.idle_only else options.nodes)
+        self._monitor_silent = False
         self.outcomes: list[Outcome] = []
         self._stop: asyncio.Queue[RailwatchError] = asyncio.Queue()
-        self._view, self._ended, self._statuses = live.View(self.named), "", dict[str, str]()
+        self._view = live.View(self.named)
+        # The report, once the run has ended.
+        self._ending: dict[str, Any] | None = None
 
     def break_off(self, error: RailwatchError) -> None:
         """But first, what has been found is told."""
@@ -87,8 +97,11 @@ class CheckRun(Run):
 
     def message(self) -> fleet_pb2.Run:
         message = super().message()
-        message.check.CopyFrom(self._view.update(self.outcomes, self.baselines, self._ended))
-        message.check.targets.update(self._statuses)
+        headline = report.headline(self._ending) if self._ending else ""
+        message.check.CopyFrom(self._view.update(self.outcomes, self.baselines, headline))
+        if self._ending:
+            message.check.targets.update(report.by_status(self._ending))
+            message.check.left_out.extend(live.left_out_messages(self._ending))
         return message
 
     def report(self, error: str | None) -> dict[str, Any]:
@@ -98,8 +111,11 @@ class CheckRun(Run):
             "title": self.title,
             "simulated": self.simulated,
             "seed": self.options.seed,
+            "monitor_silent": self._monitor_silent,
         }
-        return head | report.document(self.plan, self.outcomes, self.named, self.targets, error)
+        return head | report.document(
+            self.plan, self.outcomes, self.named, self.targets, error, self._required
+        )
 
     async def _work(self) -> None:
         async def stopped() -> None:
@@ -116,33 +132,38 @@ class CheckRun(Run):
         for outcome, known in zip(self.outcomes, self.baselines, strict=False):
             named = not self.options.recording and (self.options.baseline or outcome.check.baseline)
             outcome.add_gaps(known, bool(named))
+            outcome.add_active_faults(self.targets)
             outcome.add_troubles()
             outcome.add_failures()
         await all_of(map(self._hand_verdicts, self.targets))
-        document = self.report(str(error) if error else None)
-        self._ended, self._statuses = report.headline(document), report.by_status(document)
-        if not await self.tell() and any(
-            v.kind in ("switch", "link") for each in self.outcomes for v in each.verdicts
-        ):
-            self.outcomes[-1].notes.append("the broker could not be told, so no switch or link has an alert")
+        self._ending = self.report(str(error) if error else None)
+        if await self.tell():
+            self._monitor_silent = not await self.monitor_is_reporting()
+        elif self.outcomes:
+            self.outcomes[-1].notes.append(
+                "the broker did not answer, so this run is not in history, and no switch or link has an alert"
+            )
         if error:
             raise error
 
     async def _checks(self) -> None:
         for index, check in enumerate(self.plan.checks):
             mistrusted = frozenset(name for name, target in self.targets.items() if target.mistrusted)
-            self.outcomes.append(outcome := Outcome(check, mistrusted, skipped=dict(self.absent)))
+            self.outcomes.append(outcome := Outcome(check, mistrusted))
             self.begun, limit_s = True, check.timeout_s
             try:
                 if check.method is Method.KUBERNETES:
                     # Its workload is a job like any other, and needs no agent.
                     await self.crew.release(self.crew.leased)
-                    outcome.skipped = dict.fromkeys(self.busy, "busy")
+                    for node in self.busy:
+                        outcome.skip_busy(node, "busy: it runs a job")
                     async with asyncio.timeout(limit_s := limit_s or kubernetes.TIMEOUT_S):
                         await kubernetes.run(
                             outcome, self.id, [node for node in self.named if node not in self.busy]
                         )
                     continue
+                for node, reason in self.absent.items():
+                    outcome.skip_unavailable(node, reason)
                 await all_of(self._enlist(node, outcome) for node in self.targets.keys() - self.crew.leased)
                 tester = self.tester(index, outcome)
                 async with asyncio.timeout(limit_s or None):
@@ -154,13 +175,15 @@ class CheckRun(Run):
     async def _enlist(self, node: str, outcome: Outcome) -> None:
         try:
             await self.crew.acquire(node, self.options.force)
+        except NodeBusy as error:
+            outcome.skip_busy(node, error.cause)
+        except NodeRefused as error:
+            outcome.skip_unavailable(node, error.cause)
         except NodeError as error:
-            outcome.skipped[node] = (
-                error.cause if error.cause.startswith("busy") else f"unreachable: {error.cause}"
-            )
+            outcome.skip_unavailable(node, f"unreachable: {error.cause}")
 
     def _lose(self, error: NodeError) -> None:
-        self.outcomes[-1].skipped.setdefault(error.node, error.cause)
+        self.outcomes[-1].skip_unavailable(error.node, error.cause)
 
     async def _hand_verdicts(self, node: str) -> None:
         request = control_pb2.SetVerdictsRequest(node=node, run_id=self.id)

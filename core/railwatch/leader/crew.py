@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from railwatch.control import LEASE_S
 from railwatch.errors import RailwatchError
-from railwatch.leader.agents import NodeError, errors_of, reach
+from railwatch.leader.agents import NodeBusy, NodeError, errors_of, reach
 from railwatch.leader.running import Keep, Running
 from railwatch.names import this_host
 from railwatch.tasks import all_of
@@ -67,7 +67,7 @@ class Crew:
 
     async def acquire(self, node: str, force: bool = False, timeout_s: float = CALL_TIMEOUT_S) -> None:
         if node in self.refused:
-            raise NodeError(node, f"busy: {self.refused[node]}")
+            raise NodeBusy(node, f"busy: {self.refused[node]}")
         request = pb.AcquireLeaseRequest(node=node, run_id=self._run_id, holder=who_am_i(), force=force)
         await self.call(node, lambda agent: agent.AcquireLease(request, timeout=timeout_s))
         self.leased.add(node)

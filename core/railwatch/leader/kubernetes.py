@@ -32,9 +32,9 @@ async def run(outcome: Outcome, run_id: str, nodes: Sequence[str]) -> None:
     check, launch = outcome.check, outcome.check.launch
     label, kubectl = check.result_label, ["kubectl", *_places(launch, for_kubectl=True)]
     known = await _labels(kubectl, label)
-    outcome.skipped |= {
-        node: "unreachable: Kubernetes has no such node" for node in nodes if node not in known
-    }
+    for node in nodes:
+        if node not in known:
+            outcome.skip_unavailable(node, "unreachable: Kubernetes has no such node")
     if not (wanted := [node for node in nodes if node in known]):
         return
     # Whatever it says now is from another run.
@@ -51,7 +51,8 @@ async def run(outcome: Outcome, run_id: str, nodes: Sequence[str]) -> None:
                         _judge(outcome, node, value)
                 await asyncio.sleep(_POLL_S * bool(waiting))
     finally:
-        outcome.skipped |= dict.fromkeys(waiting, f"no {label} came")
+        for node in waiting:
+            outcome.skip_unavailable(node, f"no {label} came")
 
 
 def _judge(outcome: Outcome, node: str, value: str) -> None:

@@ -18,10 +18,16 @@ class Order(msgspec.Struct):
     seed: int
     # One for each check.
     baselines: list[list[tuple[Key, float]]]
+    idle_only: bool = False
 
     def options(self, run_id: str) -> Options:
         return Options(
-            self.nodes, self.force, self.seed, given=list(map(dict, self.baselines)), run_id=run_id
+            self.nodes,
+            self.force,
+            self.seed,
+            given=list(map(dict, self.baselines)),
+            run_id=run_id,
+            idle_only=self.idle_only,
         )
 
 

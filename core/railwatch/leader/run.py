@@ -1,6 +1,7 @@
 """A run, with its leases and its message on the bus; and one of set rounds, which needs all its nodes."""
 
 import asyncio
+import contextlib
 import time
 import uuid
 from collections.abc import Callable, Iterable, Mapping
@@ -22,6 +23,8 @@ from railwatch.v1 import fleet_pb2, node_pb2, probe_pb2
 from railwatch.wire.topics import RUN_REFRESH_S, Topics
 
 _LAST_WORD_S = 3.0
+# It reports twice a second.
+_MONITOR_SILENT_S = 3.0
 
 
 def new_run_id() -> str:
@@ -39,6 +42,9 @@ class Run:
         self.begun = False
         self._broken_off: asyncio.Queue[RailwatchError] = asyncio.Queue()
         self._news, self._told = asyncio.Event(), asyncio.Event()
+        # When the monitor last reported; failing that, when there was first a chance for it to.
+        self._monitor_s = time.monotonic()
+        self._monitor_reported = asyncio.Event()
 
     async def lead(self, config: Config) -> None:
         async def work() -> None:
@@ -63,6 +69,14 @@ class Run:
         waiting.cancel()
         return self._told.is_set()
 
+    async def monitor_is_reporting(self) -> bool:
+        """Whether it reports once more. There is no wait for one that has been silent for long."""
+        self._monitor_reported.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._monitor_s + _MONITOR_SILENT_S - time.monotonic()):
+                await self._monitor_reported.wait()
+        return self._monitor_reported.is_set()
+
     async def _work(self) -> None:
         raise NotImplementedError
 
@@ -76,8 +90,15 @@ class Run:
         """Show viewers the run until cancelled, when the will removes it. The run needs no broker."""
         topic = topics.run(self.id)
 
+        def receive(_topic: str, _payload: bytes, retained: bool) -> None:
+            if not retained:
+                self._monitor_s = time.monotonic()
+                self._monitor_reported.set()
+
         async def session() -> None:
-            async with broker.connect(f"railwatch-run-{self.id}", will=Will(topic, b"")) as connection:
+            async with broker.connect(f"railwatch-run-{self.id}", receive, Will(topic, b"")) as connection:
+                await connection.subscribe([topics.monitor])
+                self._monitor_s = time.monotonic()
                 while True:
                     self._news.clear()
                     await connection.publish(topic, self.message().SerializeToString(), qos=1, retain=True)

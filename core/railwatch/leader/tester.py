@@ -94,7 +94,7 @@ class Tester:
             self.outcome.gaps[error.node][f"{test}: {error.cause}"] = None
         except NodeError as lost:
             self.crew.leased.discard(error.node)
-            self.outcome.skipped.setdefault(error.node, lost.cause)
+            self.outcome.skip_unavailable(error.node, lost.cause)
 
     async def devices(self, target: Target, duration_s: float = trials.DEVICE_S) -> list[Taken]:
         matmul, memory = (self.taken(name, [target]) for name in (trials.MATMUL, trials.MEMORY))

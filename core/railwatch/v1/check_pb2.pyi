@@ -167,6 +167,37 @@ class LiveCheck(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     @_typing.final
+    class LeftOut(_message.Message):
+        """Nodes that were skipped or only partly tested, for one reason."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NODES_FIELD_NUMBER: _builtins.int
+        STATUS_FIELD_NUMBER: _builtins.int
+        REASON_FIELD_NUMBER: _builtins.int
+        REQUIRED_FIELD_NUMBER: _builtins.int
+        nodes: _builtins.str
+        """A hostlist."""
+        status: _builtins.str
+        """skipped or incomplete."""
+        reason: _builtins.str
+        required: _builtins.bool
+        """Whether that keeps the run from passing."""
+        def __init__(
+            self,
+            *,
+            nodes: _builtins.str = ...,
+            status: _builtins.str = ...,
+            reason: _builtins.str = ...,
+            required: _builtins.bool = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes", "reason", b"reason", "required", b"required", "status", b"status"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
     class TargetsEntry(_message.Message):
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -196,6 +227,7 @@ class LiveCheck(_message.Message):
     OUTCOME_FIELD_NUMBER: _builtins.int
     PASSES_FIELD_NUMBER: _builtins.int
     TARGETS_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
     rounds_before: _builtins.int
     collective: _builtins.str
     """The median of the latest collective's tests."""
@@ -221,6 +253,10 @@ class LiveCheck(_message.Message):
     def targets(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Also in its last message: by status, a hostlist of the nodes that have it."""
 
+    @_builtins.property
+    def left_out(self) -> _containers.RepeatedCompositeFieldContainer[Global___LiveCheck.LeftOut]:
+        """Also in its last message, the required nodes first."""
+
     def __init__(
         self,
         *,
@@ -234,10 +270,11 @@ class LiveCheck(_message.Message):
         outcome: _builtins.str = ...,
         passes: _abc.Iterable[Global___Pass] | None = ...,
         targets: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        left_out: _abc.Iterable[Global___LiveCheck.LeftOut] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "collective", b"collective", "groups", b"groups", "outcome", b"outcome", "passes", b"passes", "rounds", b"rounds", "rounds_before", b"rounds_before", "sizes", b"sizes", "targets", b"targets", "verdicts", b"verdicts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "collective", b"collective", "groups", b"groups", "left_out", b"left_out", "outcome", b"outcome", "passes", b"passes", "rounds", b"rounds", "rounds_before", b"rounds_before", "sizes", b"sizes", "targets", b"targets", "verdicts", b"verdicts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

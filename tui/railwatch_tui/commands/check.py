@@ -64,10 +64,10 @@ def run(config: Config, wanted: plan.Plan, options: Options, manner: Manner) -> 
     planned = asyncio.run(checks.plan(config, wanted, options))
     ahead = forecast(planned)
     if manner.dry_run:
-        document = check_text.forecast_json(planned, ahead)
-        output.print_json(document) if manner.as_json else output.say(
-            *check_text.forecast_lines(planned, ahead)
-        )
+        if manner.as_json:
+            output.print_json(check_text.forecast_json(planned, ahead))
+        else:
+            output.say(*[output.SIMULATED] * planned.simulated, *check_text.forecast_lines(planned, ahead))
         return 0
     if order:
         require_nodes(planned)
@@ -76,7 +76,7 @@ def run(config: Config, wanted: plan.Plan, options: Options, manner: Manner) -> 
     if not manner.yes and sys.stdin.readline().strip().casefold() not in ("y", "yes"):
         raise RailwatchError("not run")
     if order:
-        return detached.start(config, order, manner.as_json)
+        return detached.start(config, order, planned.simulated, manner.as_json)
     status = asyncio.run(_lead(config, planned, manner.as_json))
     if record_in:
         figures = {key: value for outcome in planned.outcomes for key, value in outcome.usual.items()}
@@ -117,5 +117,4 @@ async def _lead(config: Config, run: CheckRun, as_json: bool) -> int:
             output.say(*[output.SIMULATED] * run.simulated, *check_text.results(report))
 
     work = leading.with_progress(run.lead(config), lambda: check_text.progress(run.message().check))
-    status = await leading.conclude(run, work, run.report, as_json, show)
-    return status or 2 * check_text.missed(run.report(None), bool(run.options.nodes))
+    return await leading.conclude(run, work, run.report, as_json, show)

@@ -7,6 +7,7 @@ import time
 
 import msgspec
 
+from railwatch.checks.report import upgraded
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.leader import monitor, probes
@@ -18,16 +19,18 @@ from railwatch_tui import check_text
 from railwatch_tui.commands import output
 
 _POLL_S = 2.0
+_EXIT_STATUS = {"passed": 0, "failed": 1, "incomplete": 2}
 
 
-def start(config: Config, order: Order, as_json: bool) -> int:
+def start(config: Config, order: Order, simulated: bool, as_json: bool) -> int:
     request = pb.StartCheckRequest(order=msgspec.json.encode(order), by=who_am_i())
     run_id = asyncio.run(
         monitor.call(config, lambda stub: stub.StartCheck(request, timeout=monitor.TIMEOUT_S))
     ).run_id
     if as_json:
-        output.print_json({"id": run_id, "detached": True})
+        output.print_json({"id": run_id, "detached": True, "simulated": simulated})
     else:
+        output.say(*[output.SIMULATED] * simulated)
         output.say(f"The monitor leads it. For its results: railwatch check report {run_id} --wait")
     return 0
 
@@ -45,14 +48,13 @@ def report(config: Config, run_id: str, wait: bool, as_json: bool) -> int:
     document = json.loads(text) | {"id": run_id}
     if "targets" not in document:
         raise RailwatchError(f"{run_id} could not be run: {document['error']}")
+    document = upgraded(document)
     if as_json:
         output.print_json(document)
     else:
         output.say(*[output.SIMULATED] * document["simulated"], *check_text.results(document))
     print(f"Saved as {probes.save(document)}", file=sys.stderr)
-    return (
-        1 if document["failed"] else 0 if document["passed"] and not check_text.missed(document, False) else 2
-    )
+    return _EXIT_STATUS[document["outcome"]]
 
 
 def cancel(config: Config, run_id: str) -> int:

@@ -17,7 +17,7 @@ def run(config: Config, wanted: str | None, since: str, as_json: bool) -> int:
     if wanted is not None and not names:
         raise RailwatchError("the hostlist is empty")
     since_s = units.parse_duration_s(since, _LONGEST_DAYS)
-    document = asyncio.run(monitor.history(config, names, since_s))
+    document = history_text.arranged(asyncio.run(monitor.history(config, names, since_s)))
     if strangers := document.pop("unknown_nodes"):
         raise RailwatchError(f"the monitor knows no node {hostlist.brief(strangers)}")
     if as_json:

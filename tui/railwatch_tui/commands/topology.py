@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -19,21 +20,28 @@ def show(config: Config, file: Path | None, name: str | None, offline: bool, as_
     if file := file or config.topology:
         each = formats.load_each(file)
         topology, names = formats.choose(each, name, file), list(each)
+        simulated = False
     else:
         # The monitor's map also has the units and nodes of its file's other topologies.
-        merged, names = site.survey(config, None, name, True, offline).topology, []
+        at = site.survey(config, None, name, True, offline)
+        merged, names = at.topology, []
+        simulated = at.simulated
         topology = merged.only(merged.scheme)
         if merged.scheme is not Scheme.FLAT:
             topology = replace(topology, other_nodes=())
     site.warn(topology)
     if as_json:
         output.print_json(
-            {"name": name or next(iter(names), None), "topologies": names} | _document(topology)
+            {"name": name or next(iter(names), None), "topologies": names, "simulated": simulated}
+            | _document(topology)
         )
     else:
         # A line may name every node, and is not cut.
         for line in scontrol.lines(topology):
             print(clean(line, len(line)))
+        if simulated:
+            # Apart from the topology, which can be saved and read back.
+            print(output.SIMULATED, file=sys.stderr)
     return 0
 
 

@@ -7,7 +7,7 @@ from railwatch.checks.live import LOW_SHARE, MAX_GROUPS, MAX_ROUNDS, MAX_VERDICT
 from railwatch.checks.verdicts import CULPRITS
 from railwatch.faults import checks
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.text import digits
+from railwatch.text import clean, counted, digits
 from railwatch.v1 import check_pb2, fleet_pb2
 from railwatch_tui import check_text, units
 from railwatch_tui.views.page import Page, Target
@@ -17,6 +17,7 @@ from railwatch_tui.widgets.style import BAD, BOLD, DIM, DOUBT, GOOD, PLAIN, WARN
 
 _NOTHING = "No check yet. In Topology, mark nodes with space or stand in a block, and press c."
 _SIZES_SHOWN, _ROOM_FOR_EVIDENCE = 10, 28
+_REASONS_SHOWN = 3
 _NEXT_STEPS = {rule.code: rule.next_step for rule in (*checks.RULES, checks.SLOW_SWITCH, checks.SLOW_LINK)}
 
 
@@ -48,7 +49,7 @@ class ChecksPage(Page):
         elif all(each.id != run.id for each in snapshot.runs):
             state = "Its leader went before it had a verdict.", DOUBT
         title.fit(
-            [[(run.title, BOLD), (f"  {run.leader}", DIM)], [state]]
+            [[(run.title, BOLD), (f"  {run.leader}", DIM)], [state], *_left_out(live, title.columns)]
             if run.id
             else wrapped(_NOTHING, title.columns, DIM)
         )
@@ -87,6 +88,18 @@ class ChecksPage(Page):
     def target(self) -> Target | None:
         node = "" if self._cursor.index is None else self._verdicts[self._cursor.index].id.partition("/")[0]
         return Target(node) if node in self._names else None
+
+
+def _left_out(live: check_pb2.LiveCheck, width: int) -> list[Line]:
+    lines: list[Line] = []
+    for each in live.left_out[:_REASONS_SHOWN]:
+        text = check_text.left_out_line(
+            clean(each.status, 20), clean(each.nodes, 60), clean(each.reason, 200)
+        )
+        lines += wrapped(text, width, DOUBT if each.required else DIM)
+    if (more := len(live.left_out) - _REASONS_SHOWN) > 0:
+        lines.append([(f"And {counted(more, 'other reason')}, in the saved run.", DIM)])
+    return lines
 
 
 def _matrix(live: check_pb2.LiveCheck, width: int) -> list[Line]:

@@ -33,7 +33,8 @@ class HistoryPage(Page):
         from railwatch.leader import monitor
 
         try:
-            self._history = await monitor.history(self._config, [self._node], _DAYS * DAY_S)
+            recorded = await monitor.history(self._config, [self._node], _DAYS * DAY_S)
+            self._history = history_text.arranged(recorded)
             self._note = "Nothing is recorded."
         except RailwatchError as error:
             self._note = f"It is not known: {error}"

@@ -1,0 +1,102 @@
+"""When a run of checks is incomplete, and what it says of the nodes that it did not test."""
+
+import pytest
+
+from railwatch.checks import plan, report
+from railwatch.checks.outcome import Outcome
+from railwatch.checks.targets import target_of
+from railwatch.errors import Busy, RailwatchError
+from railwatch.readings import SourceState
+from railwatch.v1 import node_pb2
+from railwatch_agent.probes.lease import Lease
+from railwatch_tui import check_text
+from tests.support.nodes import healthy
+from tests.support.roots import xid
+
+QUICK = plan.quick()
+
+
+def outcome_of(*tested, check=QUICK.checks[0]):
+    return Outcome(check, tested=set(tested))
+
+
+def document(outcome, nodes=("a", "b"), required=()):
+    return report.document(QUICK, [outcome], nodes, {}, None, required) | {"monitor_silent": False}
+
+
+def by_the_plan(outcome, node, reason):
+    outcome.skipped[node] = reason
+
+
+@pytest.mark.parametrize(
+    ("skip", "required", "expected"),
+    [
+        (Outcome.skip_busy, (), "passed"),
+        (Outcome.skip_busy, ("a", "b"), "incomplete"),
+        (by_the_plan, (), "passed"),
+        (by_the_plan, ("a", "b"), "incomplete"),
+        (Outcome.skip_unavailable, (), "incomplete"),
+    ],
+)
+def test_a_run_passes_only_with_a_test_of_each_node_that_it_needs(skip, required, expected):
+    skip(outcome := outcome_of("a"), "b", "busy with its own reason")
+    done = document(outcome, required=required)
+    is_passed = expected == "passed"
+    assert (done["outcome"], done["passed"], done["failed"]) == (expected, is_passed, False)
+    assert done["untested"] == ([] if is_passed else ["b"])
+    assert list(check_text.results(done)) == [
+        "Skipped: b: busy with its own reason",
+        f"{expected.upper()}, in 0 rounds. Nodes: 1 passed, 1 skipped.",
+    ]
+
+
+def test_many_busy_nodes_share_a_line_after_the_one_that_matters():
+    outcome, busy = outcome_of("a"), [f"n{number}" for number in range(1, 31)]
+    for pid, node in enumerate(busy):
+        outcome.skip_busy(node, f"busy: gpu0 is in use by pid {pid}")
+    outcome.skip_unavailable("z", "cannot tell")
+    first, second, _ = check_text.results(document(outcome, ["a", *busy, "z"]))
+    assert first == "Skipped: z: cannot tell"
+    assert second.startswith("Skipped: n[1-30]: busy")
+
+
+def test_a_node_with_a_fault_that_no_check_clears_does_not_pass():
+    def status(line, check=QUICK.checks[0]):
+        faults = healthy().log(line).view.faults
+        outcome = outcome_of("a", check=check)
+        outcome.add_active_faults({"a": target_of("a", node_pb2.Inventory(), node_pb2.Status(), faults)})
+        return outcome.status("a")
+
+    assert status(xid(79)) == "incomplete"
+    assert status(xid(92)) == "passed"
+    assert status(xid(79), plan.link("a", "mlx5_0", 1).checks[0]) == "passed"
+
+
+@pytest.mark.parametrize(
+    ("reason", "expected"),
+    [
+        ("busy: job 7 is registered", "passed"),
+        ("busy: cannot tell whether gpu3 is idle: its processes cannot be read", "incomplete"),
+        ("unreachable: it has never reported", "incomplete"),
+    ],
+)
+def test_a_report_stored_by_the_first_release_is_read(reason, expected):
+    targets = [
+        {"node": "a", "status": "passed", "reason": None},
+        {"node": "b", "status": "skipped", "reason": reason},
+    ]
+    stored = {"format": 1, "passed": True, "failed": False, "error": None, "rounds": 2}
+    stored |= {"culprits": [], "doubts": [], "targets": targets, "checks": []}
+    done = report.upgraded(stored)
+    assert done["passed"] == (expected == "passed")
+    assert list(check_text.results(done)) == [
+        f"Skipped: b: {reason}",
+        f"{expected.upper()}, in 2 rounds. Nodes: 1 passed, 1 skipped.",
+    ]
+
+
+def test_an_agent_that_cannot_tell_does_not_say_busy():
+    node = healthy().sample(state=SourceState.FAILED)
+    with pytest.raises(RailwatchError, match=r"^cannot tell") as refusal:
+        Lease(lambda: node.view).acquire("run", "me")
+    assert not isinstance(refusal.value, Busy)
