@@ -3,7 +3,7 @@
 import contextlib
 import time
 
-from railwatch import __version__
+from railwatch import __version__, revoked
 from railwatch.errors import RailwatchError
 from railwatch.files import is_exposed, read_text
 from railwatch.readings import Kind
@@ -20,6 +20,7 @@ async def examine(sensing: Sensing, publisher: Publisher) -> pb.ExamineResponse:
     response.most_drained_share = config.slurm.most_drained_share * config.slurm.drain
     with contextlib.suppress(OSError, RailwatchError):
         response.certificate = read_text(config.tls.cert) if config.tls.cert else ""
+        response.revoked.extend(sorted(revoked.subjects(config.tls)))
         secrets = filter(None, (config.tls.key, config.broker.password_file))
         response.exposed_files.extend(str(path) for path in secrets if is_exposed(path))
     needs = {

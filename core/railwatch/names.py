@@ -32,6 +32,11 @@ def require_name(text: str, what: str) -> str:
     return text
 
 
+def role_of(subject: str) -> str:
+    """A certificate's subject without the number that it gets after a revocation."""
+    return re.sub(r":[0-9]+\Z", "", subject)
+
+
 def this_host() -> str:
     """The short host name, which is also Slurm's default name for a node."""
     return socket.gethostname().partition(".")[0]

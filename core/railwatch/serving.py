@@ -6,6 +6,7 @@ import os
 import socket
 import time
 from collections.abc import AsyncIterator, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,16 +16,19 @@ from grpc_health.v1 import health, health_pb2_grpc
 
 from railwatch import names
 from railwatch.addresses import HostPort, parse_host_port
-from railwatch.config import Config
+from railwatch.config import Config, TlsConfig
 from railwatch.control import MAX_NOTICE_S, socket_target
 from railwatch.errors import Busy, RailwatchError
 from railwatch.faults.model import Notice
 from railwatch.files import UNWRITABLE
+from railwatch.revoked import require_unrevoked
 from railwatch.text import clean
 from railwatch.tls import credentials
 
 Context = grpc.aio.ServicerContext[Any, Any]
 _WILDCARDS = ("::", "0.0.0.0")
+# A server's calls run in tasks that descend from the one that started it, and so inherit this.
+_served_tls: ContextVar[TlsConfig] = ContextVar("served_tls")
 
 
 @dataclass
@@ -84,6 +88,7 @@ def _source_ip_towards(at: HostPort) -> str:
 @contextlib.asynccontextmanager
 async def serving(add_service: Callable[[grpc.aio.Server], None], listener: Listener) -> AsyncIterator[None]:
     """On an owner-only Unix socket, and over mutual TLS too if there is a certificate."""
+    _served_tls.set(listener.config.tls)
     server = grpc.aio.server(options=[("grpc.so_reuseport", 0)])
     add_service(server)
     health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
@@ -116,10 +121,16 @@ async def serving(add_service: Callable[[grpc.aio.Server], None], listener: List
 @contextlib.asynccontextmanager
 async def guarded(context: Context, *others: str) -> AsyncIterator[None]:
     """Only the Unix socket's owner, an operator, the monitor and these other roles may call."""
-    subjects = set(context.auth_context().get("x509_common_name", ()))
-    allowed = {role.encode() for role in (names.OPERATOR, names.MONITOR, *others)}
-    if not context.peer().startswith("unix:") and not subjects & allowed:
-        await context.abort(grpc.StatusCode.PERMISSION_DENIED, "that takes an operator's certificate")
+    if not context.peer().startswith("unix:"):
+        subjects = {
+            name.decode(errors="replace") for name in context.auth_context().get("x509_common_name", ())
+        }
+        try:
+            require_unrevoked(_served_tls.get(), subjects)
+        except RailwatchError as error:
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, str(error))
+        if not set(map(names.role_of, subjects)) & {names.OPERATOR, names.MONITOR, *others}:
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, "that takes an operator's certificate")
     try:
         yield
     except Busy as error:

@@ -49,10 +49,7 @@ class EmbeddedBroker(Broker):
     def __init__(self, listener: socket.socket, login: BrokerConfig) -> None:
         """It is open to everyone if the login has no password."""
         self._login = login
-        plugins = {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}}
-        super().__init__(
-            {"listeners": {"default": {"type": "tcp", "bind": "127.0.0.1:0"}}, "plugins": plugins}
-        )
+        super().__init__({"listeners": {"default": {"type": "tcp", "bind": "127.0.0.1:0"}}, "plugins": {}})
         self._listener = listener
 
     async def _create_server_instance(self, listener_name: str, *_: Any, **__: Any) -> asyncio.Server:
@@ -94,6 +91,10 @@ class EmbeddedBroker(Broker):
             return packet
         await ConnackPacket.build(0, NOT_AUTHORIZED).to_stream(writer)
         return None
+
+    async def _authenticate(self, *_: Any) -> bool:
+        """That is done. amqtt's own plugin would call the session anonymous, and queue nothing for it."""
+        return True
 
     async def _publish_retained_messages_for_subscription(
         self, subscription: tuple[str, int], session: Session

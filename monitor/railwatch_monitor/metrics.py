@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -12,10 +12,11 @@ from prometheus_client.registry import Collector
 
 from railwatch.addresses import is_local_host, parse_host_port
 from railwatch.cluster.incidents import Incident
-from railwatch.config import METRICS_PORT, Config
+from railwatch.config import METRICS_PORT, Config, TlsConfig
 from railwatch.errors import RailwatchError
 from railwatch.faults.model import Health, Severity
 from railwatch.fleet.snapshot import Snapshot
+from railwatch.revoked import require_unrevoked
 
 _Rows = Iterable[tuple[Iterable[str], float]]
 # By a device's reading: the metric, and what turns it into base units.
@@ -86,6 +87,17 @@ def families(state: State) -> Iterator[Metric]:
     yield dropped
 
 
+def _is_unrevoked(request: Any, tls: TlsConfig) -> bool:
+    subjects = {
+        value for part in request.getpeercert()["subject"] for key, value in part if key == "commonName"
+    }
+    try:
+        require_unrevoked(tls, subjects)
+    except RailwatchError:
+        return False
+    return True
+
+
 @contextlib.contextmanager
 def serving(config: Config, state: Callable[[], State]) -> Iterator[None]:
     """Beyond loopback it takes a certificate of the cluster (promise 7)."""
@@ -115,6 +127,8 @@ def serving(config: Config, state: Callable[[], State]) -> Iterator[None]:
         server, _ = start_http_server(at.port, at.host, registry, *files, client_auth_required=bool(files))  # type: ignore[misc, arg-type]
     except OSError as error:
         raise RailwatchError(f"monitor.metrics: cannot listen on {at}: {error.strerror}") from None
+    if files:
+        server.verify_request = lambda request, _: _is_unrevoked(request, tls)  # type: ignore[method-assign, assignment]
     try:
         yield
     finally:

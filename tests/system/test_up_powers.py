@@ -145,6 +145,9 @@ def test_up_with_a_sites_config_serves_only_its_user(cluster):
     printed = next(line for line in cluster.log("up").splitlines() if "mosquitto_sub" in line)
     done = subprocess.run(["sh", "-c", f'{printed} "$@"', "-", *once], capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"") and done.stdout
+    _, report = cluster.json("doctor", "--config", folder / "railwatch.toml")
+    passed = {remark["about"] for remark in report["remarks"] if remark["grade"] == "ok"}
+    assert passed >= {"subscribe", "retained", "wills", "sessions", "monitor"}
     process.terminate()
     assert process.wait(30) == 0
 

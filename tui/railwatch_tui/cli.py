@@ -200,6 +200,23 @@ def init(
     raise typer.Exit(init.run(settings_of(context), cluster, nodes, broker_host, folder, slurm))
 
 
+@app.command()
+def revoke(
+    name: Annotated[str, Argument(metavar="NAME", help="A node, or operator, viewer or monitor.")],
+    folder: Annotated[Path, Option("--dir", metavar="DIR", help="The folder that init wrote.")] = Path(
+        "railwatch-cluster"
+    ),
+    config: ConfigFile = None,
+) -> None:
+    """Withdraw every certificate that a node or a role has had, on the broker and over gRPC.
+
+    It prints which files to copy where. Example: railwatch revoke node7 --dir cluster
+    """
+    from railwatch_tui.commands import revoke
+
+    raise typer.Exit(revoke.run(name, folder))
+
+
 def _narrow(group: typer.Typer, words: list[str]) -> None:
     """Typer would build every command, at each start, to run one."""
     name = next(iter(words), None)

@@ -30,7 +30,7 @@ from railwatch.v1 import fleet_pb2, node_pb2, probe_pb2
 from railwatch.wire.decoding import Malformed, decode
 from railwatch.wire.faults import read_fault
 from railwatch.wire.presence import PresenceState, read_presence
-from railwatch.wire.topics import RUN_REFRESH_S, SILENT_AFTER_S, Topics
+from railwatch.wire.topics import BROKER_TEST, RUN_REFRESH_S, SILENT_AFTER_S, Topics
 from railwatch.wire.topology import read_names, read_topology
 
 MAX_MESSAGE_BYTES = 512 << 10
@@ -344,7 +344,7 @@ class Fleet:
             self._put(replace(node, findings=(*node.findings, new)))
 
     def _run(self, identity: str, payload: bytes, now_s: float) -> None:
-        if not payload:
+        if not payload or identity.startswith(BROKER_TEST):
             self._runs.pop(identity, None)
         elif identity in self._runs or len(self._runs) < _MAX_RUNS:
             run = decode(fleet_pb2.Run, payload)

@@ -689,6 +689,7 @@ class ExamineResponse(_message.Message):
     LIBRARIES_FIELD_NUMBER: _builtins.int
     BROKER_TROUBLE_FIELD_NUMBER: _builtins.int
     MOST_DRAINED_SHARE_FIELD_NUMBER: _builtins.int
+    REVOKED_FIELD_NUMBER: _builtins.int
     now_unix_s: _builtins.float
     version: _builtins.str
     certificate: _builtins.str
@@ -707,6 +708,10 @@ class ExamineResponse(_message.Message):
     def libraries(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """For each library that its hardware's probes need, why no worker can load it, or nothing."""
 
+    @_builtins.property
+    def revoked(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The certificate subjects that it refuses."""
+
     def __init__(
         self,
         *,
@@ -718,10 +723,11 @@ class ExamineResponse(_message.Message):
         libraries: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         broker_trouble: _builtins.str = ...,
         most_drained_share: _builtins.float = ...,
+        revoked: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["broker_trouble", b"broker_trouble", "certificate", b"certificate", "exposed_files", b"exposed_files", "libraries", b"libraries", "most_drained_share", b"most_drained_share", "now_unix_s", b"now_unix_s", "status", b"status", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["broker_trouble", b"broker_trouble", "certificate", b"certificate", "exposed_files", b"exposed_files", "libraries", b"libraries", "most_drained_share", b"most_drained_share", "now_unix_s", b"now_unix_s", "revoked", b"revoked", "status", b"status", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

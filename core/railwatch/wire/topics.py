@@ -6,6 +6,8 @@ HEARTBEAT_S = 5.0
 # Three missed heartbeats.
 SILENT_AFTER_S = 15.0
 RUN_REFRESH_S = 1.0
+# Under runs/, an id that starts so is no run but `railwatch doctor`'s test of the broker.
+BROKER_TEST = "_doctor-"
 
 
 class Topics:

@@ -1,18 +1,15 @@
 """railwatch doctor"""
 
 import asyncio
-import contextlib
-import ssl
 import time
-import uuid
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING
 
-from railwatch import names
+from railwatch import names, revoked
 from railwatch.bus.connection import Broker
 from railwatch.bus.viewer import Viewer
-from railwatch.config import BrokerConfig, Config
+from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.files import is_exposed, read_text
 from railwatch.fleet.node import Contact
@@ -22,15 +19,13 @@ from railwatch.text import clean
 from railwatch.tls import client_context, require_subject
 from railwatch.topology import hostlist
 from railwatch.v1 import control_pb2
-from railwatch.wire.topics import Topics
 from railwatch_tui.commands import output
-from railwatch_tui.setup import advice
+from railwatch_tui.setup import advice, broker_trials
 from railwatch_tui.setup.advice import Grade, Remark
 
 if TYPE_CHECKING:
     from railwatch.leader.agents import Stub
 
-_ACL = "Copy broker/acl and broker/mosquitto.conf from `railwatch init` again, and restart Mosquitto."
 # Enough to load torch from a shared file system.
 _EXAMINE_S = 100.0
 _Found = list[tuple[str, Remark]]
@@ -67,16 +62,17 @@ async def _examine(config: Config, named: list[str], everyone: bool, page: bool)
         Broker(config)
     except RailwatchError:
         return found
-    role = advice.subject_of(read_text(config.tls.cert)) if config.tls.cert else ""
+    role = names.role_of(advice.subject_of(read_text(config.tls.cert))) if config.tls.cert else ""
     is_node = bool(role) and not role.startswith("role:")
-    found += [("", remark) async for remark in _of_broker(config, role)]
+    found += [("", remark) async for remark in broker_trials.examine(config, role)]
     is_reached = (Grade.OK, "broker") in (remark[:2] for _, remark in found)
     if local := await operate.local_agent(config):
         found += await _of_agents(config, [local[0]])
     elif is_node:
         mend = "Run this as root. If it is not running: systemctl enable --now railwatch-agent"
         found.append(("", Remark(Grade.PROBLEM, "agent", "it does not answer", mend)))
-    if is_reached and not is_node:
+    is_refused = (Grade.PROBLEM, "subscribe") in (remark[:2] for _, remark in found)
+    if is_reached and not is_refused and not is_node:
         snapshot = await Viewer(config).look(named or None)
         found += [("", remark) async for remark in _of_monitor(config, snapshot, page)]
         listed = named or list(snapshot.names)
@@ -108,51 +104,13 @@ def _of_files(config: Config) -> Iterator[Remark]:
         yield advice.of_certificate("authority", read_text(tls.ca), now_unix_s, mend)
     if tls.cert:
         yield advice.of_certificate("certificate", read_text(tls.cert), now_unix_s)
+        try:
+            revoked.require_unrevoked(tls, {advice.subject_of(read_text(tls.cert))})
+        except RailwatchError as error:
+            fix = "Run `railwatch init` again where ca/ is, and copy this role's folder."
+            yield Remark(Grade.PROBLEM, "revocation", str(error), fix)
     secrets = filter(None, (tls.key, config.broker.password_file))
     yield from (advice.exposed(str(path)) for path in secrets if is_exposed(path))
-
-
-async def _of_broker(config: Config, role: str) -> AsyncIterator[Remark]:
-    """A broker drops what its ACL denies without a word, so this sees which empty messages come back."""
-    broker, topics, name, heard = Broker(config), Topics(config.cluster), uuid.uuid4().hex[:16], set[str]()
-    denied, allowed = f"{topics.root}doctor/{name}", topics.run(name)
-    try:
-        async with broker.connect(
-            f"railwatch-doctor-{name}", lambda topic, *_: heard.add(topic)
-        ) as connection:
-            await connection.subscribe([denied, allowed], qos=1)
-            for topic in (denied, allowed):
-                await connection.publish(topic, b"", qos=1)
-            await asyncio.sleep(0.5)
-    except RailwatchError as error:
-        mend = "On the broker's host, see `systemctl status mosquitto`, its log, and its firewall."
-        if config.broker == BrokerConfig():
-            mend = "No config names a broker. Give --config: a node's is /etc/railwatch/agent/railwatch.toml."
-        yield Remark(Grade.PROBLEM, "broker", str(error), mend)
-        return
-    yield Remark(Grade.OK, "broker", f"{broker.address} takes this login")
-    if broker.address.tls:
-        with contextlib.suppress(OSError):
-            _, writer = await asyncio.wait_for(
-                asyncio.open_connection(*broker.address.at, ssl=client_context(config.tls)), 10
-            )
-            own = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
-            writer.transport.abort()
-            remark = advice.of_certificate("broker", ssl.DER_cert_to_PEM_cert(own), time.time())
-            yield remark._replace(text=remark.text.replace("it", "its certificate", 1))
-    if denied in heard and role:
-        yield Remark(
-            Grade.PROBLEM, "acl", "this role may write anywhere, so a node could speak for another", _ACL
-        )
-    elif denied in heard:
-        yield Remark(
-            Grade.WARNING, "acl", "there is none", "For more than one machine, use `railwatch init`."
-        )
-    elif allowed not in heard and role in (names.OPERATOR, names.MONITOR):
-        text = f"this role may not read or write the cluster '{config.cluster}'"
-        yield Remark(Grade.PROBLEM, "acl", text, f"Look at `cluster` in the config. {_ACL}")
-    else:
-        yield Remark(Grade.OK, "acl", "this role cannot write outside its own topics")
 
 
 async def _of_monitor(config: Config, snapshot: Snapshot, page: bool) -> AsyncIterator[Remark]:
@@ -195,8 +153,10 @@ def _of_contact(snapshot: Snapshot, listed: list[str]) -> Iterator[tuple[str, Re
 async def _of_agents(config: Config, nodes: list[str], drained_share: float = 0.0) -> _Found:
     async def examine(node: str, agent: "Stub") -> list[Remark]:
         answer = await agent.Examine(control_pb2.ExamineRequest(node=node), timeout=_EXAMINE_S)
-        return list(advice.of_agent(answer, time.time(), drained_share))
+        remarks = list(advice.of_agent(answer, time.time(), drained_share))
+        return [*remarks, *advice.of_revocations(answer.revoked, refused)]
 
+    refused = revoked.subjects(config.tls)
     found: _Found = []
     for node, answer in (await operate.on_each(config, nodes, examine)).items():
         if not isinstance(answer, RailwatchError):

@@ -11,11 +11,12 @@ from railwatch.addresses import BrokerAddress, parse_host_port
 from railwatch.config import AgentConfig, BrokerConfig, Config, MonitorConfig, SlurmConfig, TlsConfig
 from railwatch.errors import RailwatchError
 from railwatch.files import read_text, write_private
+from railwatch.service import own_state_dir
 from railwatch.text import counted
 from railwatch.topology import formats, hostlist
 from railwatch.wire.topics import Topics
 from railwatch_tui.commands import output
-from railwatch_tui.setup import mosquitto
+from railwatch_tui.setup import mosquitto, revocations
 from railwatch_tui.setup.certificates import Authority
 from railwatch_tui.setup.toml import config_toml
 
@@ -39,7 +40,8 @@ def run(given: Config, cluster: str | None, nodes: str, broker_host: str, folder
     try:
         _require_same_cluster(folder, cluster, broker)
         _require_same_authority(folder)
-        added = _write(folder, cluster, members, broker, given.topology, slurm)
+        with own_state_dir(folder / "ca", "railwatch"):
+            added = _write(folder, cluster, members, broker, given.topology, slurm)
     except OSError as error:
         raise RailwatchError(f"{error.filename}: cannot write: {error.strerror}") from None
     output.say(
@@ -132,6 +134,11 @@ def _write(
         for name, text in hooks.items():
             write_private(home / name, text)
             (home / name).chmod(0o700)
+    revocations.publish(folder, authority, Topics(cluster))
+    for home in authority.reissued:
+        output.say(
+            f"{home} was revoked, and has a new key and certificate. Copy it, and restart what uses it."
+        )
     if authority.renewed:
         output.say(
             f"Renewed {counted(len(authority.renewed), 'certificate')}. Copy each, and restart what uses it:"

@@ -1,7 +1,7 @@
 """From what `railwatch doctor` has seen to what is wrong, and how to mend it."""
 
 import datetime
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from railwatch.fleet.node import Contact, Node
 from railwatch.readings import SourceState
 from railwatch.text import clean
 from railwatch.v1 import control_pb2
+from railwatch_tui.setup import certificates
 
 _WARN_DAYS = 60
 # Holds and acks go by the wall clock, and a run's agents start by it.
@@ -53,10 +54,14 @@ def of_certificate(about: str, pem: str, now_unix_s: float, mend: str = _RENEW) 
 
 
 def subject_of(pem: str) -> str:
-    names = x509.load_pem_x509_certificate(pem.encode()).subject.get_attributes_for_oid(
-        x509.NameOID.COMMON_NAME
-    )
-    return clean(str(names[0].value), 100) if names else ""
+    return clean(certificates.subject_of(x509.load_pem_x509_certificate(pem.encode())), 100)
+
+
+def of_revocations(known_there: Iterable[str], known_here: set[str]) -> Iterator[Remark]:
+    if lacking := known_here.difference(known_there):
+        text = clean(f"it still accepts the revoked certificate of {', '.join(sorted(lacking))}")
+        fix = "Copy ca/revoked.txt into the folder of its ca.crt. Upgrade it, if it is older than this host."
+        yield Remark(Grade.PROBLEM, "revocation", text, fix)
 
 
 def exposed(path: str) -> Remark:

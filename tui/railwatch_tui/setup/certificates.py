@@ -1,7 +1,14 @@
-"""The cluster's certificate authority."""
+"""The cluster's certificate authority.
 
+Beside its key it keeps issued/, with a file for each certificate that has the serial number as its
+name and the subject as its text, and the list of revoked subjects. The CRL follows from those two.
+"""
+
+import contextlib
 import datetime
+import functools
 import ipaddress
+import re
 from pathlib import Path
 
 from cryptography import x509
@@ -9,12 +16,15 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from railwatch import names, revoked
 from railwatch.errors import RailwatchError
-from railwatch.files import read_text, write_private
+from railwatch.files import read_text, write_private, write_whole
 
 _AUTHORITY_DAYS = 20 * 365
 _MEMBER_DAYS = 5 * 365
 _RENEWED_WITHIN_DAYS = 365
+# RFC 5280's date for no expiry. Once a CRL has expired, a broker refuses every client.
+_NEVER = datetime.datetime(9999, 12, 31, 23, 59, 59, tzinfo=datetime.UTC)
 
 
 class Authority:
@@ -30,20 +40,93 @@ class Authority:
             path.write_bytes(
                 builder.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
             )
-        self.pem, self.renewed = read_text(path), list[Path]()
-        try:
-            self._subject = x509.load_pem_x509_certificate(self.pem.encode()).subject
-        except ValueError:
-            raise RailwatchError(f"{path}: not a PEM certificate") from None
+        self.pem = read_text(path)
+        if (own := _certificate_at(path)) is None:
+            raise RailwatchError(f"{path}: not a PEM certificate")
+        self._certificate = own
+        self._issued_folder = folder / "issued"
+        self._revoked_path = folder / revoked.FILE_NAME
+        self.revoked: list[revoked.Revoked] = []
+        if self._revoked_path.exists():
+            self.revoked = revoked.parse(read_text(self._revoked_path), self._revoked_path)
+        # What `issue` has renewed, and the folders that it has given a key after a revocation.
+        self.renewed: list[Path] = []
+        self.reissued: list[Path] = []
 
-    def issue(self, folder: Path, subject: str, serves_as: str | None) -> bool:
+    @functools.cached_property
+    def _issued(self) -> dict[int, str]:
+        """Subjects, by serial number."""
+        return {
+            int(path.name, 16): read_text(path).strip()
+            for path in self._issued_folder.glob("*")
+            if re.fullmatch("[0-9a-f]+", path.name)
+        }
+
+    def nodes(self) -> set[str]:
+        """Those on record, whether or not they still have a folder."""
+        return set(filter(names.is_name, (*self._issued.values(), *(entry.holder for entry in self.revoked))))
+
+    def revoke(self, holder: str, folder: Path) -> bool:
+        """Retire the holder's subject, and remove its key. Returns whether it had a certificate to revoke."""
+        self._record(_certificate_at(folder / "tls.crt"))
+        subject = revoked.current_subject(holder, self.revoked)
+        is_new = subject == holder or subject in self._issued.values()
+        # The key goes first, so that no failure leaves it there to be certified again.
+        (folder / "tls.key").unlink(missing_ok=True)
+        if is_new:
+            self.revoked.append(revoked.Revoked(subject, holder))
+            write_whole(self._revoked_path, revoked.text_of(self.revoked))
+        (folder / "tls.crt").unlink(missing_ok=True)
+        return is_new
+
+    def write_crl(self, path: Path) -> None:
+        subjects = {entry.subject for entry in self.revoked}
+        serials = sorted(serial for serial, subject in self._issued.items() if subject in subjects)
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            if [entry.serial_number for entry in x509.load_pem_x509_crl(path.read_bytes())] == serials:
+                return
+        # Dated from the authority's start, so that a broker whose clock is behind accepts it. A broker that
+        # reloads keeps the list before too, and OpenSSL takes the later: so each entry adds a second.
+        date = self._certificate.not_valid_before_utc + datetime.timedelta(seconds=len(serials))
+        entries = [x509.RevokedCertificateBuilder(serial, date).build() for serial in serials]
+        crl = (
+            x509.CertificateRevocationListBuilder(revoked_certificates=entries)
+            .issuer_name(self._certificate.subject)
+            .last_update(date)
+            .next_update(_NEVER)
+            .add_extension(x509.CRLNumber(len(serials)), False)
+            .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), False)
+            .sign(self._key, hashes.SHA256())
+        )
+        write_whole(path, crl.public_bytes(serialization.Encoding.PEM).decode())
+
+    def _record(self, certificate: x509.Certificate | None) -> None:
+        if certificate and certificate.serial_number not in self._issued:
+            self._issued_folder.mkdir(exist_ok=True)
+            write_private(
+                self._issued_folder / f"{certificate.serial_number:x}", f"{subject_of(certificate)}\n"
+            )
+            self._issued[certificate.serial_number] = subject_of(certificate)
+
+    def issue(self, folder: Path, holder: str, serves_as: str | None) -> bool:
         """Give the folder ca.crt, tls.key and tls.crt, or renew the last. Returns whether it had no key."""
+        held = _certificate_at(folder / "tls.crt")
+        self._record(held)
+        subject = revoked.current_subject(holder, self.revoked)
+        if subject != holder and self._may_have_revoked_key(held, subject):
+            (folder / "tls.key").unlink(missing_ok=True)
+            self.reissued.append(folder)
         is_new = not (folder / "tls.key").exists()
-        if not is_new and (folder / "ca.crt").exists() and _lasts(folder / "tls.crt"):
-            return False
-        self.renewed += [folder / "tls.crt"] * (not is_new)
+        if not is_new:
+            if (folder / "ca.crt").exists() and held and _lasts(held):
+                return False
+            self.renewed.append(folder / "tls.crt")
         builder = _builder(
-            _name(subject), self._subject, _key_at(folder / "tls.key"), _MEMBER_DAYS, is_authority=False
+            _name(subject),
+            self._certificate.subject,
+            _key_at(folder / "tls.key"),
+            _MEMBER_DAYS,
+            is_authority=False,
         )
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         uses = [ExtendedKeyUsageOID.CLIENT_AUTH, *([ExtendedKeyUsageOID.SERVER_AUTH] if serves_as else [])]
@@ -51,17 +134,32 @@ class Authority:
         if serves_as:
             builder = builder.add_extension(x509.SubjectAlternativeName([_host(serves_as)]), False)
         certificate = builder.sign(self._key, hashes.SHA256())
+        self._record(certificate)
         (folder / "ca.crt").write_text(self.pem)
         (folder / "tls.crt").write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
         return is_new
 
+    def _may_have_revoked_key(self, held: x509.Certificate | None, subject: str) -> bool:
+        """As a folder has that was restored from a backup."""
+        if held:
+            return subject_of(held) != subject
+        return subject not in self._issued.values()
 
-def _lasts(path: Path) -> bool:
+
+def subject_of(certificate: x509.Certificate) -> str:
+    found = certificate.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
+    return str(found[0].value) if found else ""
+
+
+def _certificate_at(path: Path) -> x509.Certificate | None:
     try:
-        until = x509.load_pem_x509_certificate(path.read_bytes()).not_valid_after_utc
+        return x509.load_pem_x509_certificate(path.read_bytes())
     except (FileNotFoundError, ValueError):
-        return False
-    return (until - datetime.datetime.now(datetime.UTC)).days > _RENEWED_WITHIN_DAYS
+        return None
+
+
+def _lasts(certificate: x509.Certificate) -> bool:
+    return (certificate.not_valid_after_utc - datetime.datetime.now(datetime.UTC)).days > _RENEWED_WITHIN_DAYS
 
 
 def _key_at(path: Path) -> ec.EllipticCurvePrivateKey:

@@ -1,10 +1,13 @@
 """Mosquitto's config and ACL for a cluster."""
 
-from railwatch import names
+import re
+
+from railwatch import names, revoked
 from railwatch.fleet.fleet import MAX_LISTING_BYTES
 from railwatch.wire.topics import Topics
 
 INSTALLED_AT = "/etc/mosquitto/railwatch"
+CRL = "crl.pem"
 TUNING = f"""\
 # Keeps subscribers' sessions, and the alerts queued for them, across a restart.
 # Agents repeat their last minute's alerts, which covers the time between saves.
@@ -33,21 +36,51 @@ acl_file {INSTALLED_AT}/acl
 {TUNING}"""
 
 
-def acl(topics: Topics) -> str:
-    def role(name: str, *writes: str) -> list[str]:
-        # Patterns apply to every user, so each role is denied what they would give it.
-        denied = (topics.node(name, "#"), f"{topics.root}alerts/+/{name}")
-        lines = [f"topic deny {topic}" for topic in denied] + [f"topic write {topic}" for topic in writes]
-        return ["", f"user {name}", *lines, f"topic read {topics.root}#"]
+def config_with_crl(text: str) -> str:
+    """Each listener that trusts the cluster's authority gets its CRL, unless the site has its own."""
+    if re.search(r"(?m)^[ \t]*crlfile\s", text):
+        return text
+    return re.sub(r"(?m)^[ \t]*cafile[ \t]+(.*/)ca\.crt[ \t]*$", rf"\g<0>\ncrlfile \g<1>{CRL}", text)
 
+
+def uses_crl(text: str) -> bool:
+    return re.search(rf"(?m)^[ \t]*crlfile[ \t].*/{re.escape(CRL)}[ \t]*$", text) is not None
+
+
+def acl(topics: Topics) -> str:
     lines = [
         "# A node speaks only for itself, under the name in its certificate, and reads nothing.",
-        f"pattern write {topics.node('%u', '#')}",
-        f"pattern write {topics.root}alerts/+/%u",
-        *role(names.VIEWER),
-        *role(names.OPERATOR, topics.run("+")),
-        *role(
-            names.MONITOR,
+        *(f"pattern write {topic}" for topic in _of_node(topics, "%u")),
+    ]
+    for role in (names.VIEWER, names.OPERATOR, names.MONITOR):
+        lines += ["", *_rights(topics, role, role)]
+    return "\n".join(lines) + "\n"
+
+
+def acl_with(text: str, entries: list[revoked.Revoked], topics: Topics) -> str:
+    """Denies each revoked subject everything, and gives its rights to the holder's next.
+
+    This covers what a CRL does not: a connection that is open, and a certificate that is not on record.
+    """
+    present = set(text.split("\n"))
+    for count, (subject, holder) in enumerate(entries, 1):
+        heading = f"# {subject} is revoked."
+        if heading not in present:
+            successor = revoked.current_subject(holder, entries[:count])
+            lines = ["", heading, f"user {subject}", "topic deny #", *_rights(topics, successor, holder)]
+            text = text.rstrip("\n") + "\n" + "\n".join(lines) + "\n"
+    return text
+
+
+def _of_node(topics: Topics, name: str) -> list[str]:
+    return [topics.node(name, "#"), f"{topics.root}alerts/+/{name}"]
+
+
+def _rights(topics: Topics, subject: str, holder: str) -> list[str]:
+    writes = {
+        names.VIEWER: [],
+        names.OPERATOR: [topics.run("+")],
+        names.MONITOR: [
             topics.roster,
             topics.topology,
             topics.monitor,
@@ -55,6 +88,11 @@ def acl(topics: Topics) -> str:
             # To remove what a retired node has left.
             *(topics.node("+", leaf) for leaf in ("presence", "status", "inventory")),
             f"{topics.root}alerts/#",
-        ),
-    ]
-    return "\n".join(lines) + "\n"
+        ],
+    }
+    # Patterns apply to every user, so a subject that is no node's name is denied what they would give it.
+    lines = [f"user {subject}", *(f"topic deny {topic}" for topic in _of_node(topics, subject))]
+    lines += [f"topic write {topic}" for topic in writes.get(holder, _of_node(topics, holder))]
+    if holder in writes:
+        lines.append(f"topic read {topics.root}#")
+    return lines

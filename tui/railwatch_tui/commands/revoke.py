@@ -1,0 +1,91 @@
+"""railwatch revoke"""
+
+import difflib
+from pathlib import Path
+
+from railwatch import config, names, revoked
+from railwatch.errors import RailwatchError
+from railwatch.files import read_text
+from railwatch.service import own_state_dir
+from railwatch.text import quoted
+from railwatch.topology import hostlist
+from railwatch.wire.topics import Topics
+from railwatch_tui.commands import output
+from railwatch_tui.setup import mosquitto, revocations
+from railwatch_tui.setup.certificates import Authority
+
+_ROLES = {"operator": names.OPERATOR, "viewer": names.VIEWER, "monitor": names.MONITOR}
+
+
+def run(name: str, folder: Path) -> int:
+    if not (folder / "ca/ca.crt").exists():
+        raise RailwatchError(
+            f"{folder}: it has no ca/ca.crt: give --dir the folder that `railwatch init` wrote"
+        )
+    settings = config.load(folder / "monitor/railwatch.toml")
+    # Before anything changes, since a revocation that the broker never learns of is none.
+    for needed in ("acl", "mosquitto.conf"):
+        read_text(folder / "broker" / needed)
+    with own_state_dir(folder / "ca", "railwatch"):
+        try:
+            authority = Authority(folder / "ca", settings.cluster)
+            nodes = {*hostlist.nodes(settings.nodes), *(path.name for path in folder.glob("nodes/*"))}
+            holder = _holder_named(name, nodes | authority.nodes())
+            home = folder / (holder.removeprefix("role:") if holder in _ROLES.values() else f"nodes/{holder}")
+            is_new = authority.revoke(holder, home)
+            revocations.publish(folder, authority, Topics(settings.cluster))
+        except OSError as error:
+            raise RailwatchError(
+                f"{error.filename}: cannot write: {error.strerror}. Fix that, and run this command again"
+            ) from None
+    _say_what_follows(folder, home, holder, is_new, settings.broker.address.at.host)
+    return 0
+
+
+def _holder_named(name: str, nodes: set[str]) -> str:
+    """By its folder's name. `role:NAME` and `nodes/NAME` tell a role from a node of the same name."""
+    name = name.removesuffix("/")
+    if name in _ROLES and name in nodes:
+        raise RailwatchError(f"{quoted(name)} is both a role and a node: write role:{name} or nodes/{name}")
+    if name in _ROLES or name in _ROLES.values():
+        return _ROLES.get(name, name)
+    if (node := name.removeprefix("nodes/")) in nodes:
+        return names.require_name(node, "node")
+    if name == "broker":
+        raise RailwatchError(
+            "the broker's certificate cannot be revoked, since its clients read no CRL: "
+            "run `railwatch init` with a new --dir"
+        )
+    hint = "give a node's name, operator, viewer or monitor"
+    if close := difflib.get_close_matches(name[:100], [*_ROLES, *nodes], 1):
+        hint = f"did you mean {quoted(close[0])}?"
+    raise RailwatchError(f"no certificate was issued to {quoted(name)}: {hint}")
+
+
+def _say_what_follows(folder: Path, home: Path, holder: str, is_new: bool, broker_host: str) -> None:
+    name = holder.removeprefix("role:")
+    listed = folder / "ca" / revoked.FILE_NAME
+    if is_new:
+        output.say(f"Revoked every certificate of {name}, and deleted its key from {home}.")
+    else:
+        output.say(f"Every certificate of {name} was revoked already.")
+    output.say(
+        f"For a new key and certificate, run `railwatch init` again, and copy {home}/.",
+        "",
+        "The old ones keep working until you have done steps 1 and 2.",
+        f"1. Copy {folder / 'broker'}/ to {broker_host}, and run this there.",
+        "   The restart also ends the connections that are open.",
+        f"     cp -rT broker {mosquitto.INSTALLED_AT}",
+        f"     chown -R mosquitto: {mosquitto.INSTALLED_AT}",
+        "     systemctl restart mosquitto",
+        f"2. Copy {listed} to /etc/railwatch/agent/ on every node,",
+        "   and to /etc/railwatch/monitor/ on the monitor's host. It applies at once, with no restart.",
+        "3. Copy it to ~/.config/railwatch/ too.",
+        "   `railwatch doctor --nodes all` then names the nodes that lack it.",
+    )
+    if not mosquitto.uses_crl(read_text(settings := folder / "broker/mosquitto.conf")):
+        output.say(
+            "",
+            f"{settings} has its own cafile or crlfile, so only the ACL denies {name} every topic.",
+            f"To refuse the connection too, add {mosquitto.CRL} to that listener's crlfile.",
+        )

@@ -1,0 +1,233 @@
+"""Tries what Railwatch needs of a broker, for `railwatch doctor`.
+
+It writes only under runs/, where the ACL from `railwatch init` lets an operator, with ids that viewers
+ignore, and it removes what it leaves there. A broker drops what it will not deliver without a word, so
+each trial sees which messages come back.
+"""
+
+import asyncio
+import contextlib
+import ssl
+import time
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from railwatch import names
+from railwatch.bus.connection import Broker, BrokerError, Connection, SubscriptionRefused, Will
+from railwatch.config import BrokerConfig, Config
+from railwatch.tls import client_context
+from railwatch.v1 import fleet_pb2
+from railwatch.wire.topics import BROKER_TEST, Topics
+from railwatch_tui.setup import advice
+from railwatch_tui.setup.advice import Grade, Remark
+
+_ACL = "Copy broker/acl and broker/mosquitto.conf from `railwatch init` again, and restart Mosquitto."
+_NEEDS = "Use Mosquitto with the config from `railwatch init`. docs/mqtt.md lists what a broker must do."
+# For a message that should come, and for one that should not.
+_ARRIVAL_S = 3.0
+_SILENCE_S = 0.5
+_PAYLOAD = fleet_pb2.Run(title="doctor's test of the broker").SerializeToString()
+
+
+class _Inbox:
+    def __init__(self) -> None:
+        self.live: set[str] = set()
+        self.retained: set[str] = set()
+
+    def receive(self, topic: str, payload: bytes, retained: bool) -> None:
+        if retained:
+            self.retained.add(topic)
+        else:
+            self.live.add(topic)
+
+
+async def _soon(condition: Callable[[], bool], timeout_s: float = _ARRIVAL_S) -> bool:
+    deadline_s = time.monotonic() + timeout_s
+    while not condition() and time.monotonic() < deadline_s:
+        await asyncio.sleep(0.02)
+    return condition()
+
+
+class _Cut(Exception):
+    """Ends a connection as a crash would."""
+
+
+class _Trials:
+    def __init__(self, config: Config) -> None:
+        self.broker = Broker(config)
+        self._topics = Topics(config.cluster)
+        self._id = uuid.uuid4().hex[:12]
+
+    def _topic(self, suffix: str) -> str:
+        return self._topics.run(f"{BROKER_TEST}{self._id}{suffix}")
+
+    def connect(
+        self, client: str, inbox: _Inbox | None = None, will: Will | None = None, lasting: bool = False
+    ) -> contextlib.AbstractAsyncContextManager[Connection]:
+        receive = inbox.receive if inbox else None
+        return self.broker.connect(f"railwatch-doctor-{self._id}-{client}", receive, will, lasting)
+
+    async def may_write_anywhere(self) -> bool:
+        return await self._echoes(f"{self._topics.root}doctor/{self._id}", _SILENCE_S)
+
+    async def may_write_runs(self) -> bool:
+        return await self._echoes(self._topic(""), _ARRIVAL_S)
+
+    async def _echoes(self, topic: str, timeout_s: float) -> bool:
+        inbox = _Inbox()
+        # Some brokers refuse the subscription, or close the connection, over a topic that their ACL denies.
+        with contextlib.suppress(BrokerError):
+            async with self.connect("echo", inbox) as connection:
+                await connection.subscribe([topic], qos=1)
+                await connection.publish(topic, b"", qos=1)
+                await _soon(lambda: topic in inbox.live, timeout_s)
+        return topic in inbox.live
+
+    async def subscriptions(self) -> str:
+        """Each trial returns what is wrong, or nothing."""
+        topics = self._topics
+        filters = [topics.roster, topics.topology, topics.standing, topics.monitor, topics.incidents]
+        filters += [topics.run("+"), topics.finding("+"), topics.job("+"), f"{topics.root}alerts/+/+"]
+        filters += [topics.node("+", leaf) for leaf in ("presence", "status", "probes")]
+        filters += [topics.node(self._id, leaf) for leaf in ("inventory", "telemetry")]
+        try:
+            async with self.connect("filters") as connection:
+                await connection.subscribe(filters)
+        except SubscriptionRefused as error:
+            return str(error)
+        return ""
+
+    async def retained_messages(self) -> str:
+        plain = self._topic("")
+        dotted = self._topic(".rack1")
+        inbox = _Inbox()
+        async with self._removing(plain, dotted):
+            async with self.connect("writer") as writer:
+                await writer.publish(plain, _PAYLOAD, qos=1, retain=True)
+                await writer.publish(dotted, _PAYLOAD, qos=1, retain=True)
+            async with self.connect("reader", inbox) as reader:
+                await reader.subscribe([self._topics.run("+")], qos=1)
+                await _soon(lambda: {plain, dotted} <= inbox.retained)
+        if plain not in inbox.retained:
+            return "a wildcard subscription got no retained message, so viewers miss faults and lost nodes"
+        if dotted not in inbox.retained:
+            return "a topic with a dot did not match a wildcard, so a node such as n3.rack1 is invisible"
+        return ""
+
+    async def wills(self) -> str:
+        topic = self._topic("-will")
+        present = _Inbox()
+        late = _Inbox()
+        async with self._removing(topic):
+            async with self.connect("present", present) as watcher:
+                await watcher.subscribe([topic], qos=1)
+                with contextlib.suppress(_Cut):
+                    async with self.connect("dying", will=Will(topic, _PAYLOAD)):
+                        raise _Cut
+                if not await _soon(lambda: topic in present.live):
+                    return "a client's will was not published, so a dead node is noticed late"
+            async with self.connect("late", late) as watcher:
+                await watcher.subscribe([topic], qos=1)
+                if not await _soon(lambda: topic in late.retained):
+                    return "a client's will was not retained, so a new viewer misses that a node is lost"
+        return ""
+
+    async def sessions(self) -> str:
+        topic = self._topic("-queued")
+        inbox = _Inbox()
+        try:
+            async with self.connect("away", lasting=True) as subscriber:
+                await subscriber.subscribe([topic], qos=1)
+            async with self.connect("writer") as writer:
+                await writer.publish(topic, _PAYLOAD, qos=1)
+            async with self.connect("away", inbox, lasting=True):
+                # amqtt marks a queued message as retained.
+                has_come = await _soon(lambda: topic in inbox.live | inbox.retained)
+        finally:
+            # A clean session removes the one before it.
+            async with self.connect("away"):
+                pass
+        if not has_come:
+            return "it queued nothing for a persistent session, so a subscriber that restarts loses alerts"
+        return ""
+
+    @contextlib.asynccontextmanager
+    async def _removing(self, *topics: str) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            with contextlib.suppress(BrokerError):
+                async with self.connect("cleaner") as connection:
+                    for topic in topics:
+                        await connection.publish(topic, b"", qos=1, retain=True)
+
+
+async def examine(config: Config, role: str) -> AsyncIterator[Remark]:
+    """`role` is that of the config's certificate, a node's name, or nothing."""
+    trials = _Trials(config)
+    try:
+        async with trials.connect("login"):
+            pass
+    except BrokerError as error:
+        fix = "On the broker's host, see `systemctl status mosquitto`, its log, and its firewall."
+        if config.broker == BrokerConfig():
+            fix = "No config names a broker. Give --config: a node's is /etc/railwatch/agent/railwatch.toml."
+        yield Remark(Grade.PROBLEM, "broker", str(error), fix)
+        return
+    yield Remark(Grade.OK, "broker", f"{trials.broker.address} takes this login")
+    if remark := await _of_certificate(config):
+        yield remark
+    is_open = await trials.may_write_anywhere()
+    must_write = role in (names.OPERATOR, names.MONITOR)
+    may_write = (is_open or must_write or not role) and await trials.may_write_runs()
+    yield _of_acl(config, role, is_open, must_write and not may_write)
+    if not role or role.startswith("role:"):
+        yield await _tried("subscribe", trials.subscriptions, "it accepts a viewer's subscriptions", _ACL)
+    if may_write:
+        yield await _tried("retained", trials.retained_messages, "a wildcard fetches retained messages")
+        yield await _tried("wills", trials.wills, "it publishes and retains a client's will")
+        yield await _tried("sessions", trials.sessions, "it queues messages for a persistent session")
+    elif not role:
+        text = "retained messages, wills and sessions were not tested: this login may not write runs/"
+        yield Remark(Grade.WARNING, "retained", text, "Run this with an operator's login.")
+
+
+async def _tried(about: str, trial: Callable[[], Awaitable[str]], passed: str, fix: str = _NEEDS) -> Remark:
+    try:
+        trouble = await trial()
+    except BrokerError as error:
+        trouble = f"the test that {passed} failed: {error}"
+    if trouble:
+        return Remark(Grade.PROBLEM, about, trouble, fix)
+    return Remark(Grade.OK, about, passed)
+
+
+def _of_acl(config: Config, role: str, is_open: bool, is_shut_out: bool) -> Remark:
+    if is_open and role:
+        return Remark(
+            Grade.PROBLEM, "acl", "this role may write anywhere, so a node could speak for another", _ACL
+        )
+    if is_open:
+        return Remark(
+            Grade.WARNING, "acl", "there is none", "For more than one machine, use `railwatch init`."
+        )
+    if is_shut_out:
+        text = f"this role may not read or write the cluster '{config.cluster}'"
+        return Remark(Grade.PROBLEM, "acl", text, f"Look at `cluster` in the config. {_ACL}")
+    return Remark(Grade.OK, "acl", "this role cannot write outside its own topics")
+
+
+async def _of_certificate(config: Config) -> Remark | None:
+    address = config.broker.address
+    if not address.tls:
+        return None
+    try:
+        _, writer = await asyncio.wait_for(
+            asyncio.open_connection(*address.at, ssl=client_context(config.tls)), 10
+        )
+    except OSError:
+        return None
+    own = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
+    writer.transport.abort()
+    remark = advice.of_certificate("broker", ssl.DER_cert_to_PEM_cert(own), time.time())
+    return remark._replace(text=remark.text.replace("it", "its certificate", 1))

@@ -1,0 +1,34 @@
+"""Brings the broker's folder and each role's up to date with what the authority has revoked."""
+
+import contextlib
+import os
+import stat
+from pathlib import Path
+
+from railwatch import revoked
+from railwatch.files import read_text, write_whole
+from railwatch.wire.topics import Topics
+from railwatch_tui.setup import mosquitto
+from railwatch_tui.setup.certificates import Authority
+
+
+def publish(folder: Path, authority: Authority, topics: Topics) -> None:
+    """Changes only files that are out of date, and keeps the site's own lines in Mosquitto's."""
+    listed = revoked.text_of(authority.revoked)
+    for config in (*folder.glob("*/railwatch.toml"), *folder.glob("nodes/*/railwatch.toml")):
+        _update(config.with_name(revoked.FILE_NAME), listed)
+    broker = folder / "broker"
+    authority.write_crl(broker / mosquitto.CRL)
+    _update(broker / "acl", mosquitto.acl_with(read_text(broker / "acl"), authority.revoked, topics))
+    _update(broker / "mosquitto.conf", mosquitto.config_with_crl(read_text(broker / "mosquitto.conf")))
+
+
+def _update(path: Path, text: str) -> None:
+    if not path.exists():
+        write_whole(path, text)
+    elif read_text(path) != text:
+        # A broker may read this very file, as its own user.
+        before = path.stat()
+        write_whole(path.resolve(), text, stat.S_IMODE(before.st_mode))
+        with contextlib.suppress(PermissionError):
+            os.chown(path, before.st_uid, before.st_gid)
