@@ -15,7 +15,8 @@ from railwatch.serving import Context, guarded, notice_of
 from railwatch.text import clean, quoted
 from railwatch.v1 import control_pb2 as pb
 from railwatch.v1 import control_pb2_grpc
-from railwatch.wire.faults import fault_message, timestamp
+from railwatch.wire.decoding import Malformed
+from railwatch.wire.faults import fault_message, read_fault, timestamp
 from railwatch_agent import examination
 from railwatch_agent.hardware import LogGap, LogState
 from railwatch_agent.probes.lease import Lease
@@ -60,6 +61,17 @@ class Operations(control_pb2_grpc.AgentServiceServicer):
             if not self._sensing.watch.clear(request.fault_id, clean(request.by, 100), now(), request.forget):
                 raise RailwatchError(f"it has no fault {quoted(request.fault_id)}")
         return pb.ClearFaultResponse()
+
+    async def RestoreFault(
+        self, request: pb.RestoreFaultRequest, context: Context
+    ) -> pb.RestoreFaultResponse:
+        async with self._changing(request.node, context):
+            try:
+                fault = read_fault(request.fault, request.node, self._sensing.hardware.simulated)
+            except Malformed as error:
+                raise RailwatchError(str(error)) from None
+            was_restored = self._sensing.watch.restore(fault, now())
+        return pb.RestoreFaultResponse(was_cleared=not was_restored)
 
     async def AckFault(self, request: pb.AckFaultRequest, context: Context) -> pb.AckFaultResponse:
         async with self._changing(request.node, context):

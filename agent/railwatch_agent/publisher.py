@@ -98,6 +98,7 @@ class Publisher:
     def status(self) -> node_pb2.Status:
         status = messages.status(self._sensing.view(), self._hardware.simulated)
         status.state_id = self._sensing.state_id
+        status.boot_id = self._hardware.boot_id
         fresh = (m for m in self._last_probes.values() if time.time() - m.finished_unix_s < _LAST_PROBES_S)
         status.last_probes.extend(fresh)
         if pings := self._pinger.status():

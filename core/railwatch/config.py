@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Meta, field
 
 from railwatch.addresses import BrokerAddress, parse_broker, parse_host_port, require_url
+from railwatch.cluster import rules as monitor_rules
 from railwatch.cluster.schedule import parse_time_of_day
 from railwatch.errors import RailwatchError
 from railwatch.faults import catalogue
@@ -276,7 +277,7 @@ def _check(config: Config) -> None:
 
 def _check_override(code: str, fields: object) -> None:
     try:
-        catalogue.check_override(code, msgspec.convert(fields, Override))
+        catalogue.check_override(code, msgspec.convert(fields, Override), monitor_rules.ALL)
     except msgspec.ValidationError as error:
         cause, _, name = str(error).replace("`", "").partition(" - at $.")
         hints = {"severity": f"use {', '.join(Severity)}", "action": f"use {', '.join(Action)}"}

@@ -38,6 +38,19 @@ class Database:
             copy.close()
         return self.connection
 
+    def reserve(self, size_bytes: int) -> None:
+        """Grows the file and its write-ahead log now. SQLite reuses that room, so a full disk stops no write.
+
+        A file system that copies on write cannot promise that.
+        """
+        with contextlib.suppress(sqlite3.OperationalError):
+            db = self.writable()
+            page_bytes = db.execute("PRAGMA page_size").fetchone()[0]
+            # The log starts again from its beginning after a checkpoint, well before its room is used up.
+            db.execute(f"PRAGMA wal_autocheckpoint = {size_bytes // page_bytes // 4}")
+            db.execute(f"CREATE TABLE IF NOT EXISTS reserve AS SELECT zeroblob({size_bytes})")
+            db.execute("DROP TABLE reserve")
+
     def unusable(self, error: Exception) -> RailwatchError:
         return RailwatchError(
             f"{self._path}: cannot be used ({error}); it is left as it is. To start afresh, move it aside"

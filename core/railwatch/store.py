@@ -39,8 +39,10 @@ def encode(value: object) -> str:
 
 
 class Store:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, reserved_bytes: int = 0) -> None:
         self._database = Database(path, _MIGRATIONS)
+        if reserved_bytes:
+            self._database.reserve(reserved_bytes)
 
     def entries(self) -> list[Entry]:
         return self._read(Entry, "SELECT entry FROM faults")

@@ -1,6 +1,10 @@
-"""Leads one check for the monitor: its order in, and its report out."""
+"""Leads one check for the monitor: its order in, and its report out.
+
+The report is also left in a file, for the next monitor to find if this one has crashed.
+"""
 
 import asyncio
+import contextlib
 import json
 import signal
 import sys
@@ -11,6 +15,7 @@ import msgspec
 
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
+from railwatch.files import write_private
 from railwatch.leader import checks
 from railwatch.leader.orders import Order
 
@@ -41,7 +46,12 @@ def main() -> None:
     given = msgspec.json.decode(
         sys.stdin.buffer.readline(), type=tuple[Config, Order, str], dec_hook=lambda _, text: Path(text)
     )
-    json.dump(asyncio.run(_lead(*given)), sys.stdout)
+    report = json.dumps(asyncio.run(_lead(*given)))
+    # A full disk must not stop the pipe, nor a closed pipe the file.
+    with contextlib.suppress(OSError):
+        write_private(Path(sys.argv[1]), report)
+    with contextlib.suppress(BrokenPipeError), open(sys.stdout.fileno(), "w", closefd=False) as pipe:
+        pipe.write(report)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import contextlib
 import json
 import logging
 import sys
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -19,11 +20,13 @@ log = logging.getLogger(__name__)
 
 _MOST_AT_ONCE = 8
 _LAST_WORDS_S = 30.0
+_REPORT_PREFIX = "report-"
 
 
 class Checker:
-    def __init__(self, config: Config, history: History) -> None:
+    def __init__(self, config: Config, history: History, state_dir: Path) -> None:
         self._config, self._history = config, history
+        self._state_dir = state_dir
         self.running: dict[str, asyncio.Task[dict[str, Any]]] = {}
         self._stops: dict[str, asyncio.Event] = {}
 
@@ -43,6 +46,21 @@ class Checker:
             raise RailwatchError("it is leading no such check")
         self._stops[run_id].set()
 
+    async def report(self, run_id: str) -> bytes | None:
+        await self.collect_reports()
+        return await self._history.report_of(run_id)
+
+    async def collect_reports(self) -> None:
+        """Moves the reports that checks have left in files to the history."""
+        for path in self._state_dir.glob(f"{_REPORT_PREFIX}*"):
+            run_id = path.name.removeprefix(_REPORT_PREFIX)
+            if run_id in self.running:
+                continue
+            with contextlib.suppress(OSError):
+                self._history.report(run_id, path.read_bytes())
+                if await self._history.saved():
+                    path.unlink()
+
     async def close(self) -> None:
         for stop in self._stops.values():
             stop.set()
@@ -59,6 +77,7 @@ class Checker:
         finally:
             del self.running[run_id], self._stops[run_id]
         self._history.report(run_id, document)
+        await self.collect_reports()
         if "targets" not in report:
             log.warning("the check %s: %s", run_id, report["error"])
             self._history.action("", f"could not run the check {run_id}: {report['error']}")
@@ -67,7 +86,13 @@ class Checker:
     async def _run(self, run_id: str, order: Order) -> bytes:
         pipe, module = asyncio.subprocess.PIPE, "railwatch_monitor.check_process"
         process = await asyncio.create_subprocess_exec(
-            sys.executable, "-P", "-m", module, stdin=pipe, stdout=pipe
+            sys.executable,
+            "-P",
+            "-m",
+            module,
+            self._state_dir / f"{_REPORT_PREFIX}{run_id}",
+            stdin=pipe,
+            stdout=pipe,
         )
         assert process.stdin and process.stdout
         process.stdin.write(msgspec.json.encode((self._config, order, run_id), enc_hook=str) + b"\n")

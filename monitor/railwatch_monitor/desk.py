@@ -1,6 +1,7 @@
 """The monitor's verdicts, from the fleet to the ledger, the incidents and the disk."""
 
 import asyncio
+import functools
 import time
 from collections.abc import Callable, Mapping, Sequence, Set
 
@@ -9,10 +10,13 @@ from msgspec.structs import replace
 
 from railwatch.bus.outbox import Outbox
 from railwatch.cluster import incidents, outliers, rules
+from railwatch.cluster.causes import Scene
 from railwatch.cluster.incidents import Incident, Incidents
 from railwatch.cluster.known import Kept, KnownFaults
+from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.faults.model import Fault, Notice, State, find
+from railwatch.faults.rulebook import Rulebook
 from railwatch.faults.rules import Finding, Rule, Subject
 from railwatch.fleet.fleet import Fleet
 from railwatch.fleet.lost import LostNodes
@@ -29,12 +33,15 @@ class _Seen(msgspec.Struct):
 
 
 class Desk:
-    def __init__(self, cluster: str, fleet: Fleet, store: Store, outbox: Outbox, simulated: bool) -> None:
-        self._cluster, self._fleet, self._outbox, self.simulated = cluster, fleet, outbox, simulated
+    def __init__(self, config: Config, fleet: Fleet, store: Store, outbox: Outbox, simulated: bool) -> None:
+        self._cluster, self._fleet, self._outbox, self.simulated = config.cluster, fleet, outbox, simulated
         self.ledger, seen = outbox.ledger, store.fact("seen", _Seen())
+        rulebook = Rulebook(config.faults.overrides)
+        # However a site grades them, the monitor's own faults are no evidence against a node (promise 2).
+        self.ledger.grade = lambda rule: rulebook.graded(replace(rule, never_drains=True))
         self.lost, self.retired = LostNodes(self.ledger, seen.nodes, seen.in_maintenance_until), seen.retired
         self.known = KnownFaults(store.facts("known/", Kept))
-        self.incidents = Incidents(self.ledger, store.facts("incident/", Incident), simulated)
+        self.incidents = Incidents(self.ledger, store.facts("incident/", Incident), rulebook, simulated)
         self._outliers, self._outliers_s = outliers.Outliers(self.ledger), 0.0
         # Set whenever an incident is raised, changes or ends.
         self.news = asyncio.Event()
@@ -54,16 +61,17 @@ class Desk:
             lost.judge(nodes, horizon_s, now_unix_s, self.simulated)
             if (len(lost.seen), lost.excused, len(self.retired)) != before:
                 self._store_seen()
-            self.known.follow(nodes, horizon_s, now_unix_s)
+            is_absent = functools.partial(lost.is_absent, horizon_s=horizon_s)
+            for fault in self.known.follow(nodes, is_absent, horizon_s, now_unix_s):
+                self._announce_end(fault, "its agent restarted without its state file, and does not find it")
             if horizon_s - self._outliers_s >= outliers.EVERY_S:
                 self._outliers_s = horizon_s
                 self._outliers.judge(nodes, now_unix_s)
         self.ledger.expire(now_unix_s)
         reporting = lost.seen - {name for name, until_s in lost.excused.items() if now_unix_s < until_s}
         faults = (fault for name in self.known.nodes for fault in self.known.faults(name))
-        events, touched = self.incidents.judge(
-            faults, fleet.nodes, reporting, fleet.topology, time.monotonic(), now_unix_s
-        )
+        scene = Scene(fleet.nodes, reporting, fleet.topology, time.monotonic(), now_unix_s)
+        events, touched = self.incidents.judge(faults, scene)
         for identity in touched:
             self._outbox.set_fact(f"incident/{identity}", self.incidents.open.get(identity))
         self._store_known()
@@ -71,6 +79,18 @@ class Desk:
         if events:
             self.news.set()
         return events
+
+    def take_alert(self, fault: Fault) -> None:
+        """The monitor's own alerts come back to it as well, and tell it nothing."""
+        if fault.code in rules.CODES or fault.node == FLEET or fault.node in self.retired:
+            return
+        if fault.cabling:
+            fault = replace(fault, cabling=fault.cabling.traced(fault.node, self._fleet.topology.fabric))
+        self.known.alert(fault, time.monotonic())
+        self._store_known()
+        if fault.node not in self.lost.seen:
+            self.lost.seen.add(fault.node)
+            self._store_seen()
 
     def events(self, wanted: Callable[[bool], bool] = lambda _: True) -> list[Event]:
         """The latest of each open incident that is wanted, by whether it has been critical."""
@@ -107,6 +127,14 @@ class Desk:
         self._store_known()
         return acked
 
+    def clear(self, node: str, wanted: str, by: str) -> Fault:
+        """Only a fault that its agent has forgotten. Any other would be back when the agent next reports."""
+        fault = find(node, self.known.forgotten.get(node, ()), wanted)
+        self.known.end(fault)
+        self._announce_end(fault, f"by {by}")
+        self._store_known()
+        return fault
+
     def strangers(self, names: Sequence[str]) -> list[str]:
         return hostlist.in_order(set(names) - self._fleet.nodes.keys() - self.lost.seen - self.retired)
 
@@ -118,12 +146,15 @@ class Desk:
         reason, now_unix_s, leaving = f"retired by {by}", time.time(), set(names)
         self.ledger.clear_where(lambda entry: entry.fault.node in leaving, reason, now_unix_s)
         for fault in (fault for name in leaving for fault in self.known.forget(name)):
-            evidence = (*fault.evidence, f"cleared: {reason}")
-            self.ledger.relay(replace(fault, state=State.CLEARED, evidence=evidence, hold=None), now_unix_s)
+            self._announce_end(fault, reason)
         self.lost.forget(leaving)
         self.retired |= leaving
         self._store_seen()
         self._store_known()
+
+    def _announce_end(self, fault: Fault, reason: str) -> None:
+        evidence = (*fault.evidence, f"cleared: {reason}")
+        self.ledger.relay(replace(fault, state=State.CLEARED, evidence=evidence, hold=None), time.time())
 
     def _store_seen(self) -> None:
         self._outbox.set_fact("seen", _Seen(self.lost.seen, self.lost.excused, self.retired))

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from railwatch.database import Database
 from railwatch.errors import RailwatchError
 from railwatch.faults.rules import DAY_S, HOUR_S
+from railwatch.tasks import wait_up_to
 from railwatch.wire.faults import timestamp
 
 _T = TypeVar("_T")
@@ -38,6 +39,7 @@ _MIGRATIONS = (
 READINGS = ("hottest_c", "utilisation_percent", "tx_bytes_per_s", "recent_errors")
 MOST_ROWS = {"records": 1_000_000, "reports": 200, "readings": 5_000_000}
 _READINGS_DAYS = 14
+_LAZY_WRITE_S, _SLOW_DISK_S = 1.0, 2.0
 _MOST_UNWRITTEN, _MOST_TOLD = 200_000, 1000
 _KINDS = ("fault", "incident", "run", "action")
 _RECORD = """
@@ -59,6 +61,8 @@ class History:
         self._thread = ThreadPoolExecutor(1, "history")
         self._unwritten: deque[tuple[str, tuple[object, ...]]] = deque()
         self._flushing = asyncio.Lock()
+        self._wanted = asyncio.Event()
+        self._waiting: list[asyncio.Future[None]] = []
         self._overflow, self._pruned_s = 0, -HOUR_S
         self.dropped: dict[str, int] = {}
         self.trouble = ""
@@ -81,8 +85,18 @@ class History:
 
     async def persist(self) -> None:
         while True:
+            waiting, self._waiting = self._waiting, []
             await self.flush()
-            await asyncio.sleep(1)
+            for flushed in waiting:
+                flushed.set_result(None)
+            await wait_up_to(self._wanted, _LAZY_WRITE_S)
+
+    async def saved(self) -> bool:
+        """Waits until all that has been recorded is on disk. False if the disk fails, or is slow."""
+        self._waiting.append(flushed := asyncio.get_running_loop().create_future())
+        self._wanted.set()
+        await asyncio.wait([flushed], timeout=_SLOW_DISK_S)
+        return flushed.done() and not (self.trouble or self.refusal)
 
     async def flush(self) -> None:
         async with self._flushing:

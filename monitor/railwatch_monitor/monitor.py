@@ -18,6 +18,7 @@ from railwatch.config import Config
 from railwatch.control import socket_path
 from railwatch.errors import RailwatchError
 from railwatch.faults.rules import Finding, Subject
+from railwatch.files import MIB
 from railwatch.leader import operate
 from railwatch.names import FLEET
 from railwatch.serving import Listener, serving
@@ -27,11 +28,12 @@ from railwatch.v1 import fleet_pb2
 from railwatch.v1.monitor_pb2_grpc import add_MonitorServiceServicer_to_server
 from railwatch.wire.faults import notice_message
 from railwatch.wire.topics import HEARTBEAT_S
-from railwatch_monitor import metrics, verdicts
+from railwatch_monitor import metrics
 from railwatch_monitor.checker import Checker
 from railwatch_monitor.desk import Desk
 from railwatch_monitor.echo import Echo
 from railwatch_monitor.history import History
+from railwatch_monitor.inbox import Inbox
 from railwatch_monitor.pings import PingDirector
 from railwatch_monitor.post import BROKER, Post
 from railwatch_monitor.recorder import Recorder
@@ -44,19 +46,22 @@ from railwatch_monitor.webhooks import Heartbeat, Webhook
 log = logging.getLogger(__name__)
 
 _JUDGE_S, _TRIAL_S = 0.5, 12.0
+# A page that has been sent must be remembered, or a restart would never resolve it. This much room in
+# monitor.db is taken in advance, so that saving goes on after something else has filled the disk.
+_RESERVED_BYTES = 4 * MIB
 
 
 class Monitor:
     def __init__(self, config: Config, state_dir: Path, simulated: bool) -> None:
         self._config, self._broker, self._fleet = config, Broker(config), new_fleet(config)
-        fleet, store, own = self._fleet, Store(state_dir / "monitor.db"), config.monitor
+        fleet, store, own = self._fleet, Store(state_dir / "monitor.db", _RESERVED_BYTES), config.monitor
         self.outbox, self.history = (
             Outbox(store, fleet.topics),
             History(state_dir / "history.db", own.keep_days),
         )
         self.listener = Listener(config, "monitor", socket_path(state_dir))
-        self.desk = Desk(config.cluster, fleet, store, self.outbox, simulated)
-        self.checker = Checker(config, self.history)
+        self.desk = Desk(config, fleet, store, self.outbox, simulated)
+        self.checker = Checker(config, self.history, state_dir)
         self.scheduler = Scheduler(config, fleet, self.desk, store, self.outbox, self.history, self.checker)
         self._schedules = Schedules(own, store, self.outbox, fleet, self.checker)
         self._webhooks = {hook.name: hook for hook in map(Webhook, own.webhooks)}
@@ -64,8 +69,8 @@ class Monitor:
         self._post = Post(store, self.outbox, self._webhooks)
         self._echo, self._pings = Echo(fleet.topics.monitor, simulated), PingDirector(config, fleet)
         self._recorder = Recorder(self.history, fleet)
+        self._inbox = Inbox(fleet, self.desk, self._recorder, self._saved)
         self._connected_s, self._broker_trouble = 0.0, ""
-        fleet.on_run = self._on_run
 
     @property
     def knows_who_is_live(self) -> bool:
@@ -73,12 +78,13 @@ class Monitor:
 
     async def run(self) -> None:
         when_leading: list[Callable[[], Awaitable[None]]] = [
-            functools.partial(self._recorder.follow_alerts, self._broker),
-            *(self._schedules.run, self._hand_over_acks),
+            functools.partial(self._inbox.follow, self._broker),
+            *(self._schedules.run, self._hand_over),
             *[self.scheduler.run] * self._config.slurm.enabled,
         ]
 
         async def lead() -> None:
+            await self.checker.collect_reports()
             await self._echo.leading.wait()
             await first_of(*(job() for job in when_leading))
 
@@ -122,11 +128,8 @@ class Monitor:
         elif not self._echo.receive(payload, retained):
             self._fleet.dropped["malformed"] += 1
 
-    def _on_run(self, run: fleet_pb2.Run, is_new: bool) -> None:
-        if is_new or run.check.outcome:
-            self._recorder.run(run)
-        if run.check.outcome:
-            verdicts.take(run, self.desk.ledger, time.time())
+    async def _saved(self) -> None:
+        await all_of([self.outbox.saved(), self.history.saved()])
 
     async def _session(self) -> None:
         fleet, topics = self._fleet, self._fleet.topics
@@ -141,7 +144,7 @@ class Monitor:
                 await connection.subscribe(
                     [topics.monitor, topics.standing, topics.finding("+"), topics.job("+")]
                 )
-                await connection.subscribe([topics.run("+"), topics.roster], qos=1)
+                await connection.subscribe([topics.roster], qos=1)
                 await connection.subscribe([topics.node("+", "presence"), topics.node("+", "status")])
                 await all_of([self._echo.take_the_lead(), self.listener.locate()])
                 log.info("connected to %s", self._broker.address)
@@ -177,17 +180,25 @@ class Monitor:
                 self.desk.set_state(rules.BROKER_DOWN, "broker", trouble * self._echo.broker_is_down)
             letters = []
             for incident in self.desk.judge(self._echo.horizon_s):
-                self._recorder.incident(event := self.desk.event(incident))
+                event = self.desk.event(incident)
+                self._recorder.incident(event, (incident.lead, *incident.others))
                 wanting = (name for name, hook in self._webhooks.items() if hook.wants(incident.was_critical))
                 letters.append((event, [BROKER, *wanting]))
             await self._post.send(letters)
 
-    async def _hand_over_acks(self) -> None:
-        """Once the agent shows one, the desk forgets it."""
+    async def _hand_over(self) -> None:
+        """Gives agents the acks and faults that only the monitor has."""
+        known = self.desk.known
         while True:
             await asyncio.sleep(HEARTBEAT_S)
-            for kept in [kept for kept in self.desk.known.nodes.values() if self._fleet.node(kept.node).live]:
-                for identity, ack in list(kept.acks.items()):
+            for fault in [fault for faults in known.forgotten.values() for fault in faults]:
+                try:
+                    if not await operate.restore(self._config, fault):
+                        known.end(fault)
+                except RailwatchError as error:
+                    log.warning("%s could not be given back to its agent: %s", fault.code, error)
+            for kept in [kept for kept in known.nodes.values() if kept.acks]:
+                for identity, ack in list(kept.acks.items()) if self._fleet.node(kept.node).live else ():
                     try:
                         await operate.hand_ack(self._config, kept.node, identity, ack)
                     except RailwatchError as error:

@@ -38,6 +38,7 @@ class Post:
         self.news = {name: asyncio.Event() for name in self.queues}
         self.dropped: Counter[str] = Counter()
         self._sequence = 0
+        self._saving: list[Letter] = []
         self._new, self._orphans = (
             self.queues.keys() - {BROKER, *store.fact("webhooks", list[str]())},
             list[Letter](),
@@ -68,7 +69,9 @@ class Post:
             letters.append(Letter(self._sequence, event, set(destinations)))
             self._store(letters[-1])
         if letters:
+            self._saving = letters
             await self._outbox.saved()
+            self._saving = []
         for letter in letters:
             self._queue(letter)
 
@@ -82,7 +85,7 @@ class Post:
     ) -> None:
         """To the broker, as the outbox delivers alerts: what it may not have saved is sent again."""
         queue, sent, last = self.queues[BROKER], deque[tuple[float, Letter]](), 0
-        queued = {letter.event["id"] for letter in queue.values()}
+        queued = {letter.event["id"] for letter in (*queue.values(), *self._saving)}
         for event in (event for event in still_open() if event["id"] not in queued):
             await connection.publish(topic, json.dumps(event).encode(), qos=1)
         while True:

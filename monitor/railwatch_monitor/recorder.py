@@ -1,42 +1,24 @@
 """Turns what passes on the bus into history."""
 
 import asyncio
-import logging
 import statistics
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
-import msgspec
-
-from railwatch.bus.connection import Broker
-from railwatch.bus.reconnect import keep_connected
 from railwatch.errors import RailwatchError
+from railwatch.faults.model import Fault, State
 from railwatch.fleet.fleet import Fleet
-from railwatch.names import FLEET, is_name
 from railwatch.text import clean
 from railwatch.topology import hostlist
 from railwatch.v1 import fleet_pb2
-from railwatch.wire.faults import timestamp
+from railwatch.wire.faults import fault_json, occurrence, timestamp
 from railwatch_monitor.history import History
 
-log = logging.getLogger(__name__)
-
 _LOOK_S, _LOOKS_IN_A_READING = 60.0, 10
+_OF_A_FAULT = ("node", "id", "device", "code", "severity", "summary", "first_seen", "simulated")
 _OF_AN_INCIDENT = ("id", "subject", "code", "severity", "summary", "node_count", "jobs", "since", "simulated")
-
-
-class _Alert(msgspec.Struct):
-    id: str
-    event: str
-    time: str
-    device: str
-    code: str
-    severity: str
-    summary: str
-    first_seen: str
-    evidence: list[str]
-    simulated: bool
 
 
 def _names(nodes: str) -> list[str]:
@@ -51,41 +33,15 @@ class Recorder:
     def __init__(self, history: History, fleet: Fleet) -> None:
         self._history, self._fleet = history, fleet
 
-    async def follow_alerts(self, broker: Broker) -> None:
-        """In a lasting session, so that what happens while the monitor is down is recorded later."""
-        root = self._fleet.topics.root
+    def fault(self, fault: Fault, at_unix_s: float) -> None:
+        is_over = fault.state is State.CLEARED
+        whole = fault_json(fault)
+        document = {key: whole[key] for key in _OF_A_FAULT}
+        document["evidence"] = fault.evidence[:8]
+        document["cleared"] = timestamp(at_unix_s) if is_over else None
+        self._history.record("fault", occurrence(fault), fault.node, document, is_over)
 
-        async def session() -> None:
-            name = f"railwatch-history-{root.split('/')[2]}"
-            async with broker.connect(name, self._alert, lasting=True) as connection:
-                await connection.subscribe([f"{root}alerts/+/+"], qos=1)
-                await connection.run()
-
-        await keep_connected(session, lambda _: None)
-
-    def _alert(self, topic: str, payload: bytes, retained: bool) -> None:
-        node = topic.rpartition("/")[2]
-        try:
-            alert = msgspec.json.decode(payload, type=_Alert)
-        except (ValueError, RecursionError, msgspec.DecodeError):
-            alert = None
-        if alert is None or not (is_name(node) or node == FLEET):
-            self._fleet.dropped["malformed"] += 1
-            return
-        self._fault(node, alert)
-
-    def _fault(self, node: str, alert: _Alert) -> None:
-        texts = ("id", "device", "code", "severity", "summary", "first_seen")
-        fault: dict[str, Any] = {"node": node} | {key: clean(getattr(alert, key)) for key in texts}
-        is_over = alert.event == "cleared"
-        fault |= {
-            "cleared": clean(alert.time, 40) if is_over else None,
-            "evidence": list(map(clean, alert.evidence[:8])),
-            "simulated": alert.simulated,
-        }
-        self._history.record("fault", f"{fault['id']} {fault['first_seen']}", node, fault, is_over)
-
-    def incident(self, event: dict[str, Any]) -> None:
+    def incident(self, event: dict[str, Any], faults: Iterable[Fault]) -> None:
         is_over, key = event["event"] == "cleared", f"{event['id']} {event['since']}"
         document = {name: event[name] for name in _OF_AN_INCIDENT} | {
             "cleared": event["time"] if is_over else None
@@ -93,8 +49,8 @@ class Recorder:
         for node in ("", *[event["subject"]] * (event["kind"] == "node")):
             self._history.record("incident", key, node, document, is_over)
         # Their alerts may be from before the monitor's first start.
-        for fault in event["faults"] * (not is_over):
-            self._fault(fault["node"], msgspec.convert(fault | {"event": "raised", "time": ""}, _Alert))
+        for fault in () if is_over else faults:
+            self.fault(fault, time.time())
 
     def run(self, run: fleet_pb2.Run) -> None:
         """Call when it begins, and with a check's last message."""

@@ -53,11 +53,11 @@ class Retained:
             await put(topics.roster, (len(desk.lost.seen), retired), self._roster)
             standing = self._standing()
             await put(topics.standing, standing, standing.SerializeToString)
-            entries = dict(desk.ledger.entries)
-            await remove_others(topics.finding(""), list(fleet.findings), entries)
-            for identity, entry in entries.items():
-                fault = entry.fault
-                version = entry.event_id, fault.evidence, fault.ack
+            own = (entry.fault for entry in desk.ledger.entries.values())
+            findings = {fault.id: fault for fault in (*desk.known.unreported(), *own)}
+            await remove_others(topics.finding(""), list(fleet.findings), findings)
+            for identity, fault in findings.items():
+                version = fault.first_seen_unix_s, fault.severity, fault.summary, fault.evidence, fault.ack
                 await put(topics.finding(identity), version, functools.partial(_finding, fault))
             if (jobs := self._jobs()) is not None:
                 await remove_others(topics.job(""), list(fleet.annexes.jobs), jobs)

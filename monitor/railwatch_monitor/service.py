@@ -30,6 +30,16 @@ class Service(monitor_pb2_grpc.MonitorServiceServicer):
             await self._save()
             return pb.AckFindingResponse(fault=fault_message(fault))
 
+    async def ClearFinding(
+        self, request: pb.ClearFindingRequest, context: Context
+    ) -> pb.ClearFindingResponse:
+        async with guarded(context):
+            by = clean(request.by, 100)
+            fault = self._monitor.desk.clear(clean(request.node, 64), clean(request.fault, 200), by)
+            self._monitor.history.action(fault.node, f"cleared {fault.code}", by)
+            await self._save()
+            return pb.ClearFindingResponse(fault=fault_message(fault))
+
     async def Retire(self, request: pb.RetireRequest, context: Context) -> pb.RetireResponse:
         async with guarded(context):
             monitor, by = self._monitor, clean(request.by, 100)
@@ -70,7 +80,7 @@ class Service(monitor_pb2_grpc.MonitorServiceServicer):
         async with guarded(context, names.VIEWER):
             if request.run_id in self._monitor.checker.running:
                 return pb.GetReportResponse()
-            if not (document := await self._monitor.history.report_of(request.run_id)):
+            if not (document := await self._monitor.checker.report(request.run_id)):
                 raise RailwatchError("it has no report of that run: it keeps those of checks that it has led")
             return pb.GetReportResponse(json=document)
 

@@ -5,7 +5,6 @@ import pytest
 from msgspec.structs import replace
 
 from railwatch.cluster import drains, outliers, pages, reserving, schedule, slurm_text, versions
-from railwatch.cluster.known import KnownFaults
 from railwatch.cluster.slurm_text import SlurmNode
 from railwatch.faults import ports
 from railwatch.faults.ledger import Ledger
@@ -50,7 +49,7 @@ def test_an_ack_does_not_silence_what_comes_after_it():
 
 @pytest.mark.parametrize(("apart_s", "subjects"), [(10, {"the cluster"}), (600, {"n0", "n1", "n2"})])
 def test_without_a_topology_ports_that_fail_together_have_one_cause(apart_s, subjects):
-    faults = [replace(each, first_seen_unix_s=n * apart_s) for n, each in enumerate(down(*NAMES[:3]))]
+    faults = [replace(each, first_seen_unix_s=-n * apart_s) for n, each in enumerate(down(*NAMES[:3]))]
     assert {subject for _, subject, _ in Night(Topology()).passes(10, faults)} == subjects
 
 
@@ -110,20 +109,6 @@ def test_a_restart_of_the_monitor_pages_no_one_again():
     faults, night = [fault("n9"), *down(*NAMES[:4])], Night()
     assert len(night.passes(10, faults)) == 2
     assert Night(stored=night.incidents.open.values()).passes(10, faults) == []
-
-
-def test_a_fault_is_ended_only_by_the_live_word_of_a_settled_connection():
-    known, own = KnownFaults([]), fault("a")
-    known.follow({"a": live("a", [own])}, 0, 0)
-    known.follow({"a": Node("a", Contact.UNCONFIRMED)}, 50, 0)
-    known.follow({"a": live("a", connection="twin")}, 51, 0)
-    assert known.faults("a") == [own]
-    known.ack(own, Notice("me", "", 100))
-    assert known.faults("a")[0].ack.by == "me"
-    known.follow({}, 52, 100)
-    assert known.faults("a") == [own]
-    known.follow({"a": live("a", connection="twin")}, 70, 0)
-    assert known.faults("a") == []
 
 
 def gpus(**odd):

@@ -1,8 +1,12 @@
 """Faults and nodes in memory, and the monitor's incidents over a stretch of time."""
 
+import msgspec
+
 from railwatch.cluster import incidents
+from railwatch.cluster.causes import Scene
 from railwatch.faults import ports, xid_table
 from railwatch.faults.ledger import Ledger
+from railwatch.faults.rulebook import Rulebook
 from railwatch.faults.rules import Finding, Subject
 from railwatch.fleet.annex import Annex, Job
 from railwatch.fleet.lost import NODE_LOST
@@ -16,12 +20,12 @@ XID = xid_table.class_rule("xid-79", xid_table.XIDS[79][0], "Xid 79")
 JOB = Job("7", "llama", "u1", "p")
 
 
-def fault(node, rule=XID, device="gpu0", cabling=None):
-    return Ledger().report(node, Subject(device, device, "", cabling), Finding(rule, "e"), 0).fault
+def fault(node, rule=XID, device="gpu0", cabling=None, at_s=0):
+    return Ledger().report(node, Subject(device, device, "", cabling), Finding(rule, "e"), at_s).fault
 
 
-def down(*nodes, device="nic0"):
-    return [fault(node, ports.PORT_DOWN, device) for node in nodes]
+def down(*nodes, device="nic0", at_s=0, rule=ports.PORT_DOWN):
+    return [fault(node, rule, device, at_s=at_s) for node in nodes]
 
 
 def lost(*nodes):
@@ -31,19 +35,28 @@ def lost(*nodes):
 class Night:
     def __init__(self, topology=BLOCKS, stored=()):
         self.ledger, self.topology, self.now_s, self.reporting = Ledger(), topology, 0, set(NAMES)
-        self.incidents = incidents.Incidents(self.ledger, stored, False)
-        self.nodes = {"n0": Node("n0", annex=Annex((JOB,)))}
+        self.incidents = incidents.Incidents(self.ledger, stored, Rulebook(), False)
+        self.nodes = {name: live(name) for name in NAMES} | {"n0": live("n0", annex=Annex((JOB,)))}
 
     def passes(self, seconds, faults):
         """The events of that time."""
         self.events = []
         for _ in range(seconds):
             self.now_s += 1
-            changes = self.incidents.judge(
-                faults, self.nodes, self.reporting, self.topology, self.now_s, self.now_s
+            scene = Scene(self.nodes, self.reporting, self.topology, self.now_s, self.now_s)
+            self.events += (
+                incidents.document(each, "c") for each in self.incidents.judge(faults, scene).events
             )
-            self.events += (incidents.document(each, "c") for each in changes.events)
         return [(each["event"], each["subject"], each["code"]) for each in self.events]
+
+    def restart(self):
+        stored = msgspec.json.decode(
+            msgspec.json.encode(self.incidents.open), type=dict[str, incidents.Incident]
+        )
+        self.incidents = incidents.Incidents(self.ledger, stored.values(), Rulebook(), False)
+
+    def to_drain(self):
+        return {each.subject for each in self.incidents.open.values() if each.lead.drains}
 
 
 def live(name, faults=(), connection="c1", devices=(), **more):

@@ -1,19 +1,25 @@
-"""Many nodes' faults that have one cause."""
+"""Groups many nodes' faults under one cause: a switch, a silent block or a silent fleet.
 
-from collections import Counter, defaultdict
+A symptom stays with its cause while the rest recover, so that a recovery pages no one again. Once too few
+are left to show the cause, and no more have recovered for five minutes, they are stragglers. Each is then
+its node's own fault, and is not grouped again.
+"""
+
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import NamedTuple
 
 from railwatch.cluster import rules
+from railwatch.cluster.switches import LEAST_NODES, WHOLE, Switches, count_nodes, port_of
 from railwatch.faults import ports
 from railwatch.faults.model import Fault
 from railwatch.faults.rules import Rule
 from railwatch.fleet.lost import NODE_LOST
+from railwatch.fleet.node import Node
 from railwatch.topology.graph import Topology
 
-PORT_CODES = frozenset((*ports.DOWN_CODES, "port-flapping", "port-bounced"))
-_WHOLE = "the cluster"
-_LEAST_NODES, _TOGETHER_S = 3, 30.0
+PORT_CODES = frozenset((*ports.DOWN_CODES, ports.FLAPPING.code, ports.BOUNCED.code))
+_STRAGGLES_S = 300.0
 # A code, and a switch or a block.
 Key = tuple[str, str]
 
@@ -23,32 +29,159 @@ class Cause(NamedTuple):
     subject: str
     symptoms: list[Fault]
 
-    @property
-    def key(self) -> Key:
-        return self.rule.code, self.subject
+
+class Scene(NamedTuple):
+    """The fleet at one moment."""
+
+    nodes: Mapping[str, Node]
+    # The nodes that are expected to report, and are not in maintenance.
+    reporting: Set[str]
+    topology: Topology
+    now_s: float
+    now_unix_s: float
 
 
-def shared(
-    faults: Iterable[Fault], topology: Topology, reporting: Set[str], before: Mapping[str, Key]
-) -> list[Cause]:
-    """`before` has each fault's cause until now, by id. It stays there, or a recovery would page anew."""
-    lost, down = list[Fault](), list[Fault]()
-    for fault in faults:
-        lost += [fault] * (fault.code == NODE_LOST.code)
-        down += [fault] * (fault.code in PORT_CODES)
-    found = {fault.id: before[fault.id] for fault in (*lost, *down) if fault.id in before}
-    for key, symptoms in (*_silences(lost, topology, reporting), *_switches(down, topology, reporting)):
-        for fault in symptoms:
-            if fault.id not in found or key[0] == rules.FLEET_SILENT.code:
-                found[fault.id] = key
+class Announced(NamedTuple):
+    """What the open incidents say. Unlike this module's own state, it outlives a restart."""
+
+    fault_ids: Set[str]
+    # By symptom's id.
+    causes: Mapping[str, Key]
+    # The most nodes that each cause has had at once.
+    most_nodes: Mapping[Key, int]
+
+
+class Causes:
+    def __init__(self, flap_limit: float) -> None:
+        self._flap_limit = flap_limit
+        # By port fault's id, on the monitor's monotonic clock.
+        self._began_s: dict[str, float] = {}
+        # A port has one fault while it is down, and another once it is back.
+        self._port_causes: dict[tuple[str, str], Key] = {}
+        # By cause and kind of symptom: the fewest nodes since it has had too few, and since when.
+        self._waning: dict[tuple[Key, str], tuple[int, float]] = {}
+        # By id and count, the flapping faults that a switch's bounces explain, with the switch.
+        self._explained: dict[tuple[str, int], str] = {}
+
+    def shared(self, faults: Iterable[Fault], scene: Scene, announced: Announced) -> list[Cause]:
+        symptoms = [fault for fault in faults if fault.code == NODE_LOST.code or fault.code in PORT_CODES]
+        of_ports = [fault for fault in symptoms if fault.code in PORT_CODES]
+        silences = list(_silences([fault for fault in symptoms if fault.code == NODE_LOST.code], scene))
+        switches = Switches(scene.topology, scene.reporting)
+        self._began_s = {f.id: self._began_s.get(f.id) or _began_s(f, scene) for f in of_ports}
+
+        found = {fault.id: announced.causes[fault.id] for fault in symptoms if fault.id in announced.causes}
+        new = {fault.id for fault in of_ports} - announced.fault_ids
+        for fault in of_ports:
+            if fault.id in new and port_of(fault) in self._port_causes:
+                found[fault.id] = self._port_causes[port_of(fault)]
+        stragglers = self._stragglers(
+            _by_key(symptoms, found), {key for key, _ in silences}, scene, announced
+        )
+        found = {identity: key for identity, key in found.items() if identity not in stragglers}
+        for key, own in silences:
+            for fault in own:
+                if fault.id not in found or key[0] == rules.FLEET_SILENT.code:
+                    found[fault.id] = key
+        if new and len(of_ports) >= LEAST_NODES:
+            self._group_ports([f for f in of_ports if f.id not in stragglers], new, found, switches)
+        by_key = {
+            key: own
+            for key, own in _by_key(symptoms, found).items()
+            if count_nodes(own) > 1 or key in announced.most_nodes
+        }
+
+        grouped = {fault.id for own in by_key.values() for fault in own}
+        loose = [f for f in of_ports if f.id not in grouped and (f.id in new or f.id in stragglers)]
+        for switch, fault in self._explained_by_bounces(loose, switches, scene):
+            by_key.setdefault((rules.SWITCH_PORTS.code, switch), []).append(fault)
+        self._port_causes = {
+            port_of(fault): key
+            for key, own in by_key.items()
+            for fault in own
+            if fault.code in PORT_CODES and key in announced.most_nodes
+        }
+        return [Cause(_rule(code, own), subject, own) for (code, subject), own in by_key.items()]
+
+    def _group_ports(
+        self, faults: list[Fault], new: Set[str], found: dict[str, Key], switches: Switches
+    ) -> None:
+        """Only a new fault starts a cause, or stragglers would start theirs again."""
+        for suspect in switches.suspects(faults):
+            key = rules.SWITCH_PORTS.code, suspect.name
+            for burst in suspect.bursts(lambda fault: self._began_s[fault.id]):
+                if any(fault.id in new for fault in burst):
+                    found |= {fault.id: key for fault in burst if fault.id not in found}
+            # A node that boots under a dead switch has its fault much later than the others.
+            down = [f for f in suspect.faults if found.get(f.id) == key and f.code in ports.DOWN_CODES]
+            if count_nodes(down) >= LEAST_NODES and 2 * len(down) >= suspect.ports > 0:
+                found |= {f.id: key for f in suspect.faults if f.id in new and f.id not in found}
+
+    def _stragglers(
+        self, by_key: Mapping[Key, list[Fault]], silent: Set[Key], scene: Scene, announced: Announced
+    ) -> set[str]:
+        waning, stragglers = {}, set[str]()
+        for key, own in by_key.items():
+            for kind, left, evidence in _kinds(key, own):
+                count = count_nodes(evidence)
+                is_switch_down = count >= LEAST_NODES and 2 * count >= announced.most_nodes.get(key, 0)
+                if not left or (is_switch_down if key[0] == rules.SWITCH_PORTS.code else key in silent):
+                    continue
+                fewest, since_s = self._waning.get((key, kind), (count, scene.now_s))
+                if count < fewest:
+                    fewest, since_s = count, scene.now_s
+                waning[key, kind] = fewest, since_s
+                if scene.now_s - since_s >= _STRAGGLES_S:
+                    stragglers |= {f.id for f in left if f.code == NODE_LOST.code or _is_current(f, scene)}
+        self._waning = waning
+        return stragglers
+
+    def _explained_by_bounces(
+        self, faults: list[Fault], switches: Switches, scene: Scene
+    ) -> list[tuple[str, Fault]]:
+        """A port's agent counts the switch's bounces against it, and only the monitor can tell."""
+        before, self._explained = self._explained, {}
+        flapping = [fault for fault in faults if fault.code == ports.FLAPPING.code]
+        for fault in flapping:
+            if (episode := (fault.id, fault.count)) in before:
+                self._explained[episode] = before[episode]
+                continue
+            alone, shared = switches.losses(fault, scene.nodes)
+            if shared and alone < self._flap_limit:
+                self._explained[episode] = switches.name_for([fault])
+        return [(self._explained[f.id, f.count], f) for f in flapping if (f.id, f.count) in self._explained]
+
+
+def _by_key(symptoms: list[Fault], found: Mapping[str, Key]) -> dict[Key, list[Fault]]:
     by_key = defaultdict(list)
-    for fault in (fault for fault in (*lost, *down) if fault.id in found):
-        by_key[found[fault.id]].append(fault)
-    return [
-        Cause(_rule(code, symptoms), subject, symptoms)
-        for (code, subject), symptoms in by_key.items()
-        if len({fault.node for fault in symptoms}) > 1 or (code, subject) in before.values()
-    ]
+    for fault in symptoms:
+        if fault.id in found:
+            by_key[found[fault.id]].append(fault)
+    return by_key
+
+
+def _kinds(key: Key, symptoms: list[Fault]) -> Iterator[tuple[str, list[Fault], list[Fault]]]:
+    """Each kind of symptom that can straggle, with its faults and those that show the cause."""
+    if key[0] != rules.SWITCH_PORTS.code:
+        yield "lost", symptoms, symptoms
+        return
+    # A port that is back shows that its switch is up, so it does not speak for one that is still down.
+    down = [fault for fault in symptoms if fault.code in ports.DOWN_CODES]
+    yield "down", down, down
+    yield "flapping", [fault for fault in symptoms if fault.code == ports.FLAPPING.code], symptoms
+
+
+def _is_current(fault: Fault, scene: Scene) -> bool:
+    """The port of a node that has gone silent may have come back with the others."""
+    return fault.node in scene.nodes and scene.nodes[fault.node].live
+
+
+def _began_s(fault: Fault, scene: Scene) -> float:
+    """From its age on its node's own clock, which may differ from the others'."""
+    node = scene.nodes.get(fault.node)
+    if node and node.live and node.heard_s is not None:
+        return node.heard_s - max(0.0, node.status.sent_unix_s - fault.first_seen_unix_s)
+    return scene.now_s - max(0.0, scene.now_unix_s - fault.first_seen_unix_s)
 
 
 def _rule(code: str, symptoms: list[Fault]) -> Rule:
@@ -58,52 +191,18 @@ def _rule(code: str, symptoms: list[Fault]) -> Rule:
     return rules.BLOCK_SILENT if code == rules.BLOCK_SILENT.code else rules.FLEET_SILENT
 
 
-def _silences(
-    lost: list[Fault], topology: Topology, reporting: Set[str]
-) -> Iterator[tuple[Key, list[Fault]]]:
+def _silences(lost: list[Fault], scene: Scene) -> Iterator[tuple[Key, list[Fault]]]:
     by_node, widest = {fault.node: fault for fault in lost}, 0
     # Leaves first, since a leaf that holds several blocks is the one cause of their silence.
-    groups = sorted((*topology.blocks, *topology.leaves), key=lambda group: -len(group.nodes))
+    groups = sorted((*scene.topology.blocks, *scene.topology.leaves), key=lambda group: -len(group.nodes))
     for group in groups if len(lost) > 1 else ():
         own = [by_node[node] for node in group.nodes if node in by_node]
-        if len(own) > 1 and 4 * len(own) >= 3 * sum(node in reporting for node in group.nodes):
+        if len(own) > 1 and 4 * len(own) >= 3 * sum(node in scene.reporting for node in group.nodes):
             widest = max(widest, len(own))
             yield (rules.BLOCK_SILENT.code, group.name), own
-    if len(lost) >= _LEAST_NODES and 2 * len(lost) > len(reporting) and len(lost) > widest + bool(widest):
-        yield (rules.FLEET_SILENT.code, _WHOLE), lost
-
-
-def _switches(
-    down: list[Fault], topology: Topology, reporting: Set[str]
-) -> Iterator[tuple[Key, list[Fault]]]:
-    """By the fabric's cables. Without them, the same port of a rack's nodes is taken to share a switch."""
-    if len(down) < _LEAST_NODES:
-        return
-    racks = {node: group.name for group in (*topology.blocks, *topology.leaves) for node in group.nodes}
-    sizes = Counter(racks.get(node, _WHOLE) for node in reporting)
-    cabled = Counter(cable.far.name for cable in topology.fabric.cables if not cable.near.is_switch)
-    by_switch, by_rail = defaultdict(list), defaultdict(list)
-    for fault in down:
-        by_switch[_switch_of(fault)].append(fault)
-        by_rail[racks.get(fault.node, _WHOLE), fault.device].append(fault)
-    suspects = [(switch, own, cabled[switch]) for switch, own in by_switch.items() if switch]
-    for (rack, _), own in by_rail.items():
-        switches = set(map(_switch_of, own))
-        suspects.append(((switches.pop() if len(switches) == 1 else "") or rack, own, sizes[rack]))
-        suspects += [(rack, _together(own), 0)] * (rack == _WHOLE)
-    for subject, own, size in suspects:
-        nodes, ends = {fault.node for fault in own}, {(fault.node, fault.device) for fault in own}
-        if len(nodes) >= _LEAST_NODES and 2 * len(ends) >= size:
-            yield (rules.SWITCH_PORTS.code, subject), own
-
-
-def _together(faults: list[Fault]) -> list[Fault]:
-    """Where no rack is known, only the moment tells a switch from cables that have failed one by one."""
-    ordered = sorted(faults, key=lambda fault: fault.first_seen_unix_s)
-    runs = (ordered[at : at + _LEAST_NODES] for at in range(len(ordered) - _LEAST_NODES + 1))
-    near = (run for run in runs if run[-1].first_seen_unix_s - run[0].first_seen_unix_s <= _TOGETHER_S)
-    return list({fault.id: fault for run in near for fault in run}.values())
-
-
-def _switch_of(fault: Fault) -> str:
-    return fault.cabling.switch if fault.cabling else ""
+    if (
+        len(lost) >= LEAST_NODES
+        and 2 * len(lost) > len(scene.reporting)
+        and len(lost) > widest + bool(widest)
+    ):
+        yield (rules.FLEET_SILENT.code, WHOLE), lost

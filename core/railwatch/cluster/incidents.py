@@ -11,8 +11,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from railwatch.cluster import causes, rules
+from railwatch.cluster.causes import Scene
+from railwatch.faults import ports
 from railwatch.faults.ledger import Ledger, fault_id
 from railwatch.faults.model import Change, Fault, Notice, Severity, worst_first
+from railwatch.faults.rulebook import Rulebook
 from railwatch.faults.rules import Finding, Subject
 from railwatch.fleet.annex import Job
 from railwatch.fleet.lost import NODE_LOST
@@ -20,12 +23,12 @@ from railwatch.fleet.node import Node
 from railwatch.names import FLEET
 from railwatch.text import counted
 from railwatch.topology import hostlist
-from railwatch.topology.graph import Topology
 from railwatch.wire.faults import fault_json, notice_json, timestamp
 
 # How long a fault waits for its like on other nodes. A lost node's also outlasts an agent's restart.
 _SETTLES_S = {NODE_LOST.code: 10.0} | dict.fromkeys(causes.PORT_CODES, 6.0)
-_LAST_NODE_S = 300.0
+_CAN_FLAP = (ports.PORT_DOWN.code, rules.SWITCH_PORTS.code)
+_STEADY_AFTER_S = 120.0
 _FAULTS_TOLD, _JOBS_TOLD = 20, 50
 _CHECK = "fold"
 _ABOUT_RAILWATCH = (rules.BROKER_DOWN.code, rules.FLEET_SILENT.code, rules.SLURM_DOWN.code)
@@ -54,6 +57,8 @@ class Incident(Struct, frozen=True):
     folded_into: str = ""
     # Whether it was a warning before its present severity.
     was_warning: bool = False
+    # The most that it has had at once.
+    most_nodes: int = 0
 
     @property
     def severities(self) -> list[Severity]:
@@ -76,60 +81,67 @@ class Changes(NamedTuple):
 
 
 class Incidents:
-    def __init__(self, ledger: Ledger, stored: Iterable[Incident], simulated: bool) -> None:
+    def __init__(
+        self, ledger: Ledger, stored: Iterable[Incident], rulebook: Rulebook, simulated: bool
+    ) -> None:
         self._ledger, self._simulated = ledger, simulated
         self.open = {incident.id: incident for incident in stored}
+        self._causes = causes.Causes(flap_limit=rulebook.threshold(ports.FLAPPING)[0])
         self._first_s: dict[str, float] = {}
-        self._alone_s: dict[causes.Key, float] = {}
+        # By incident's id, since when its ports have been up again.
+        self._eased_s: dict[str, float] = {}
 
-    def judge(
-        self,
-        own_faults: Iterable[Fault],
-        nodes: Mapping[str, Node],
-        reporting: set[str],
-        topology: Topology,
-        now_s: float,
-        now_unix_s: float,
-    ) -> Changes:
-        """`reporting` is the nodes that are expected to, and are not in maintenance."""
+    def judge(self, own_faults: Iterable[Fault], scene: Scene) -> Changes:
+        now_s = scene.now_s
         told = {identity: each for each in self.open.values() for identity in each.fault_ids}
         findings = (entry.fault for entry in self._ledger.entries.values() if entry.fault.node != FLEET)
         faults = [
             fault
             for fault in (*own_faults, *findings)
             if fault.severity is not Severity.INFO
-            and (fault.id in told or (fault.node in reporting and not fault.hold))
+            and (fault.id in told or (fault.node in scene.reporting and not fault.hold))
         ]
         self._first_s = {fault.id: self._first_s.get(fault.id, now_s) for fault in faults}
         settled = {
             f.id for f in faults if f.id in told or now_s - self._first_s[f.id] >= _SETTLES_S.get(f.code, 0)
         }
-        before = {
-            identity: (each.lead.code, each.subject)
-            for identity, each in told.items()
-            if each.lead.node == FLEET
+        shared = {
+            (each.lead.code, each.subject): each for each in self.open.values() if each.lead.node == FLEET
         }
+        announced = causes.Announced(
+            told.keys(),
+            {identity: key for key, each in shared.items() for identity in each.fault_ids},
+            {key: max(each.most_nodes, len(each.nodes)) for key, each in shared.items()},
+        )
         found = [
             cause
-            for cause in causes.shared(faults, topology, reporting, before)
-            if any(fault.id in settled for fault in cause.symptoms)
+            for cause in self._causes.shared(faults, scene, announced)
+            if (cause.rule.code, cause.subject) in shared or any(f.id in settled for f in cause.symptoms)
         ]
-        found = self._without_stragglers(found, now_s)
-        symptoms = self._report(found, now_unix_s)
+        symptoms = self._report(found, scene.now_unix_s)
         folded = {fault.id for cause in found for fault in cause.symptoms}
         by_node = defaultdict(list)
         for fault in (fault for fault in faults if fault.id in settled and fault.id not in folded):
             by_node[fault.node].append(fault)
         groups = {_node_incident_id(node): _lead_first(own) for node, own in by_node.items()}
-        for entry in (entry for entry in self._ledger.entries.values() if entry.fault.node == FLEET):
-            groups[entry.fault.id] = [entry.fault, *symptoms.get(entry.fault.id, ())]
-        return self._reconcile(groups, nodes, now_unix_s)
+        for fault in (entry.fault for entry in self._ledger.entries.values()):
+            if fault.node == FLEET and fault.severity is not Severity.INFO:
+                groups[fault.id] = [fault, *symptoms.get(fault.id, ())]
+        self._keep_flapping_critical(groups, {fault.id for fault in faults}, now_s)
+        return self._reconcile(groups, scene.nodes, scene.now_unix_s)
 
-    def _without_stragglers(self, found: list[causes.Cause], now_s: float) -> list[causes.Cause]:
-        """Every recovery has a last node. Only one that stays behind has a fault of its own."""
-        alone = (each for each in found if len({fault.node for fault in each.symptoms}) == 1)
-        self._alone_s = {each.key: self._alone_s.get(each.key, now_s) for each in alone}
-        return [each for each in found if now_s - self._alone_s.get(each.key, now_s) < _LAST_NODE_S]
+    def _keep_flapping_critical(self, groups: dict[str, list[Fault]], active: set[str], now_s: float) -> None:
+        """A port that has just come back may go down again, and that must not be another page."""
+        eased_s = {}
+        for identity, old in self.open.items():
+            lead, *others = groups.get(identity) or [old.lead]
+            # A fault that is still active has not recovered: it has moved to a wider incident.
+            has_recovered = old.lead.code in _CAN_FLAP and old.lead.id not in active
+            if has_recovered and old.lead.severity is Severity.CRITICAL and lead.severity is Severity.WARNING:
+                eased_s[identity] = self._eased_s.get(identity, now_s)
+                if now_s - eased_s[identity] < _STEADY_AFTER_S:
+                    groups[identity] = [old.lead, *(f for f in (lead, *others) if f.id != old.lead.id)]
+        self._eased_s = eased_s
 
     def _report(self, found: list[causes.Cause], now_unix_s: float) -> dict[str, list[Fault]]:
         symptoms = {fault_id(FLEET, each.subject, each.rule.code): each.symptoms for each in found}
@@ -183,6 +195,7 @@ class Incidents:
                 "was_critical": lead.severity is Severity.CRITICAL or bool(old and old.was_critical),
                 "was_warning": bool(old and Severity.WARNING in old.severities),
                 "nodes": names,
+                "most_nodes": max(len(names), old.most_nodes if old else 0),
                 "jobs": tuple(dict.fromkeys(hit))[:_JOBS_TOLD],
             }
             new = replace(old, **parts) if old else Incident(identity, since_unix_s=now_unix_s, **parts)  # type: ignore[arg-type]

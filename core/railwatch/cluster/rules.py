@@ -19,23 +19,23 @@ SWITCH_PORTS = _shared(
     "switch-ports",
     "Many ports under one switch are down or unsteady",
     "Look at the switch, its power and the subnet manager. Drain no node for this.",
-    "none is, or for five minutes only one node's",
-    "on three nodes or more, and half of the switch's or of one rail of its rack, or with no topology "
-    "within 30 s; a warning once all are up",
+    "none is, or too few have been for five minutes",
+    "on three nodes or more, and half of the switch's or of one rail of its rack, each within five minutes "
+    "of the last, or with no topology within 30 s; a warning once all are up",
 )
 SWITCH_BOUNCED = replace(SWITCH_PORTS, severity=Severity.WARNING)
 BLOCK_SILENT = _shared(
     "block-silent",
     "A whole block has stopped reporting",
     "Look at the block's power and its management switch.",
-    "none is lost, or for five minutes only one",
+    "none is lost, or too few have been for five minutes",
     "two nodes or more, and three quarters of a block or a leaf",
 )
 FLEET_SILENT = _shared(
     "fleet-silent",
     "Most of the fleet has stopped reporting",
     "Look at the network between the nodes and the broker, and run `railwatch doctor`.",
-    "none is lost, or for five minutes only one",
+    "none is lost, or too few have been for five minutes",
     "three nodes or more, over half of all, and in more than one block",
 )
 BROKER_DOWN = _shared(
@@ -67,7 +67,7 @@ STILL_DRAINED = Rule(
     Severity.WARNING,
     Action.NONE,
     "Its fault is gone, and it is still drained",
-    "See why with `railwatch slurm drains`. If it is sound, resume it with scontrol.",
+    "See why with `railwatch slurm drains`. If it is healthy, resume it with scontrol.",
     Clearing.RECOVERY,
     recovery="it is resumed, or has another reason",
 )

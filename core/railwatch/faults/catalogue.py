@@ -2,6 +2,9 @@
 
 import difflib
 import re
+from collections.abc import Iterable
+
+from msgspec.structs import replace
 
 from railwatch.errors import RailwatchError
 from railwatch.faults import ascend, checks, devices, gpus, host, log_lines, ports, tpus, xids
@@ -23,11 +26,13 @@ _BY_CODE = {rule.code: rule for rules in NAMED.values() for rule in rules}
 _NUMBERED = re.compile(r"s?xid-[1-9][0-9]*|(ascend)-[0-9A-F]{8,9}")
 
 
-def check_override(code: str, override: Override) -> None:
+def check_override(code: str, override: Override, monitor_rules: Iterable[Rule]) -> None:
     """An override that could never apply is a mistake, and would otherwise go unnoticed."""
-    rule, numbered = _BY_CODE.get(code), _NUMBERED.fullmatch(code)
+    # The monitor's thresholds are fixed.
+    by_code = _BY_CODE | {rule.code: replace(rule, limit=0, window_s=0) for rule in monitor_rules}
+    rule, numbered = by_code.get(code), _NUMBERED.fullmatch(code)
     if not rule and not numbered:
-        close = difflib.get_close_matches(code, _BY_CODE, 1, 0.7)
+        close = difflib.get_close_matches(code, by_code, 1, 0.7)
         hint = (
             f"did you mean {quoted(close[0])}?"
             if close

@@ -71,6 +71,11 @@ def fault_id(node: str, device_key: str, code: str) -> str:
 class Ledger:
     def __init__(self, entries: Iterable[Entry] = (), history: History | None = None) -> None:
         self.entries = {entry.fault.id: entry for entry in entries}
+        for entry in self.entries.values():
+            # Version 1 stored it only in the entry.
+            entry.fault = replace(entry.fault, clearing=entry.clearing)
+        # The grade that a reported finding gets.
+        self.grade: Callable[[Rule], Rule] = lambda rule: rule
         self.history = history or History()
         self.changes = Changes()
         # Rises with every change that could make an event, so that a reader can tell when to look again.
@@ -112,7 +117,7 @@ class Ledger:
         simulated: bool = False,
     ) -> Entry:
         """Record an occurrence or, given its check, a state."""
-        rule, line = finding.rule, clean(finding.evidence)
+        rule, line = self.grade(finding.rule), clean(finding.evidence)
         entry = self.entries.get(identity := fault_id(node, subject.key, rule.code))
         if entry is None:
             acked = self.history.acked.get(identity)
@@ -137,6 +142,8 @@ class Ledger:
                 vendor_level=rule.vendor_level,
                 ack=acked.ack if acked else None,
                 cabling=subject.cabling,
+                clearing=rule.clearing,
+                never_drains=rule.never_drains,
             )
             entry = Entry(fault, subject.key, check, rule.clearing, rule.quiet_s, holdable=rule.holdable)
             self.entries[identity] = entry
@@ -154,6 +161,18 @@ class Ledger:
         if now > was or rule.may_ease:
             self.regrade(entry, rule, line, at_s)
         return entry
+
+    def restore(self, fault: Fault, device_key: str, now_s: float) -> None:
+        """Take back an occurrence that was lost with the state file."""
+        if fault.id not in self.entries:
+            entry = Entry(fault, device_key, "", fault.clearing or Clearing.OPERATOR, 0.0)
+            self.entries[fault.id] = entry
+            if fault.ack:
+                self.history.acked[fault.id] = fault
+                self.changes.history = True
+            # Subscribers know of it already, so they must be told when it clears.
+            entry.event_id = uuid.uuid4().hex
+            self._announce(entry, now_s)
 
     def add_line(
         self,
@@ -187,6 +206,8 @@ class Ledger:
             summary=clean(rule.summary),
             next_step=rule.next_step,
             clears=rule.clears,
+            clearing=rule.clearing,
+            never_drains=rule.never_drains,
             vendor_level=rule.vendor_level,
             # The first line is never pushed out, so it is the one that explains the grade.
             evidence=(line, *(other for other in fault.evidence if other != line))[:_EVIDENCE_LINES],

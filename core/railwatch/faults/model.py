@@ -40,6 +40,16 @@ class State(StrEnum):
     CLEARED = "cleared"
 
 
+class Clearing(StrEnum):
+    """An operator may clear any fault. This is what else does."""
+
+    RECOVERY = "recovery"
+    QUIET = "quiet"
+    RESET = "reset"
+    REBOOT = "reboot"
+    OPERATOR = "operator"
+
+
 class Change(StrEnum):
     RAISED = "raised"
     CHANGED = "changed"
@@ -108,10 +118,14 @@ class Fault(Struct, frozen=True, kw_only=True):
     hold: Hold | None = None
     ack: Notice | None = None
     cabling: Cabling | None = None
+    # What `clears` says, for a program. None from an older agent.
+    clearing: Clearing | None = None
+    never_drains: bool = False
 
     @property
     def drains(self) -> bool:
-        return self.severity is Severity.CRITICAL and self.state is State.ACTIVE and self.node != FLEET
+        is_critical = self.severity is Severity.CRITICAL and self.state is State.ACTIVE
+        return is_critical and self.node != FLEET and not self.never_drains
 
 
 class Event(Struct, frozen=True):

@@ -45,7 +45,8 @@ class Rulebook:
         drains = severity is Severity.CRITICAL
         next_step, clearing = rule.next_step, rule.clearing
         # The stock advice and way of clearing must not contradict the site's grade.
-        if drains != (rule.severity is Severity.CRITICAL) or action is not rule.action:
+        is_regraded = drains != (rule.severity is Severity.CRITICAL) or action is not rule.action
+        if is_regraded and not rule.never_drains:
             start = "Drain the node, then" if drains else "This needs no drain:"
             next_step = f"{start} {_STEPS[action]} (this site's rule)."
             if clearing is not Clearing.RECOVERY:

@@ -1,23 +1,13 @@
 """The shape of a rule, and of one finding under it."""
 
-from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from railwatch.faults.model import ACTION_RANK, SEVERITY_RANK, Action, Cabling, Fault, Severity
+from railwatch.faults.model import Clearing as Clearing
 
 MINUTE_S, HOUR_S, DAY_S = 60.0, 3600.0, 86_400.0
-
-
-class Clearing(StrEnum):
-    """An operator may clear any fault. This is what else does."""
-
-    RECOVERY = "recovery"
-    QUIET = "quiet"
-    RESET = "reset"
-    REBOOT = "reboot"
-    OPERATOR = "operator"
 
 
 class Rule(Struct, frozen=True):
@@ -44,6 +34,8 @@ class Rule(Struct, frozen=True):
     # Whether a job that tolerates it may have it held.
     holdable: bool = False
     vendor_level: str = ""
+    # Even when it is critical, it pages and takes no node out.
+    never_drains: bool = False
     # For the page of codes: when it is raised, where the summary does not say.
     when: str = ""
 

@@ -12,7 +12,7 @@ Invariants:
 
 import math
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from railwatch.faults.model import Fault
@@ -89,8 +89,6 @@ class Fleet:
         self._runs: dict[str, tuple[fleet_pb2.Run, float]] = {}
         # It stays when its run has ended.
         self.last_check: fleet_pb2.Run | None = None
-        # Called with each message of a run, and whether it is the first.
-        self.on_run: Callable[[fleet_pb2.Run, bool], None] = lambda *_: None
         self._recent = RecentStatuses()
         self._watched: dict[str, _Watched] = {}
         self._relist()
@@ -349,7 +347,6 @@ class Fleet:
         elif identity in self._runs or len(self._runs) < _MAX_RUNS:
             run = decode(fleet_pb2.Run, payload)
             run.id = identity
-            self.on_run(run, identity not in self._runs)
             self._runs[identity] = run, now_s
             if run.HasField("check"):
                 self.last_check = run

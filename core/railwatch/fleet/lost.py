@@ -7,13 +7,14 @@ monitor hears nothing. After each connection, agents also get time to find the b
 
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from railwatch.faults.ledger import Entry, Ledger
 from railwatch.faults.model import Action, Severity
 from railwatch.faults.rules import Clearing, Finding, Rule, Subject
 from railwatch.fleet.node import TWIN_CODE, Contact, Node
 from railwatch.wire.topics import SILENT_AFTER_S
 
-# A warning, because silence is no hardware cause and a critical fault means a drain.
 NODE_LOST = Rule(
     "node-lost",
     Severity.WARNING,
@@ -22,6 +23,10 @@ NODE_LOST = Rule(
     "Check that the node has power and network, then `systemctl status railwatch-agent` on it.",
     Clearing.RECOVERY,
     recovery="the node reports again",
+    when="critical, with no drain, if it was running a job",
+)
+LOST_WITH_JOB = replace(
+    NODE_LOST, severity=Severity.CRITICAL, summary="The node stopped reporting while it was running a job"
 )
 TWINNED = Rule(
     TWIN_CODE,
@@ -57,6 +62,8 @@ class LostNodes:
         # Until when a node is in maintenance. Kept, since the broker may forget a node that is powered off.
         self.excused = excused
         self._connected_s = 0.0
+        # By lost node, the severity of its fault.
+        self._lost: dict[str, Severity] = {}
         self._since: dict[str, tuple[Contact, float]] = {}
 
     def connected(self, now_s: float) -> None:
@@ -70,7 +77,9 @@ class LostNodes:
 
     def judge(self, nodes: Mapping[str, Node], horizon_s: float, now_unix_s: float, simulated: bool) -> None:
         self.seen.update(name for name, node in nodes.items() if node.contact is not Contact.NEVER)
-        lost = {entry.fault.node for entry in self._ledger.entries.values() if entry.check == "contact"}
+        self._lost = {
+            e.fault.node: e.fault.severity for e in self._ledger.entries.values() if e.check == "contact"
+        }
         back = set()
         for name in self.seen:
             node = nodes.get(name) or Node(name)
@@ -84,12 +93,12 @@ class LostNodes:
                 if node.twinned:
                     finding = Finding(TWINNED, "statuses come by turns from two connections")
                     self._ledger.report(name, Subject("", ""), finding, now_unix_s, "name", simulated)
-            elif (
-                name not in lost
-                and self._is_lost(node, horizon_s)
-                and now_unix_s >= self.excused.get(name, 0)
-            ):
-                finding = Finding(NODE_LOST, _PATIENCE[node.contact][1])
+                continue
+            # An agent that was stopped says nothing about the node, or about its job.
+            had_job = bool(node.jobs_hit) and node.contact is not Contact.STOPPED
+            is_news = name not in self._lost or (had_job and self._lost[name] is not Severity.CRITICAL)
+            if is_news and self._is_lost(node, horizon_s) and now_unix_s >= self.excused.get(name, 0):
+                finding = Finding(LOST_WITH_JOB if had_job else NODE_LOST, _PATIENCE[node.contact][1])
                 marked = simulated or node.status.simulated
                 self._ledger.report(name, Subject("", ""), finding, now_unix_s, "contact", marked)
 
@@ -100,10 +109,16 @@ class LostNodes:
 
         self._ledger.clear_where(is_over, "the node reports as it should", now_unix_s)
 
+    def is_absent(self, node: Node, horizon_s: float) -> bool:
+        """Whether a node that is not live has had its chance to report on this connection."""
+        return node.name in self._lost or self._has_waited_for(node, horizon_s)
+
+    def _has_waited_for(self, node: Node, horizon_s: float) -> bool:
+        heard_on_this_connection = node.heard_s is not None and node.heard_s >= self._connected_s
+        return heard_on_this_connection or horizon_s - self._connected_s >= RECONNECT_GRACE_S
+
     def _is_lost(self, node: Node, horizon_s: float) -> bool:
         if node.name not in self._since or self._since[node.name][0] is not node.contact:
             self._since[node.name] = node.contact, horizon_s
-        heard_on_this_connection = node.heard_s is not None and node.heard_s >= self._connected_s
-        if not heard_on_this_connection and horizon_s - self._connected_s < RECONNECT_GRACE_S:
-            return False
-        return horizon_s - self._since[node.name][1] >= _PATIENCE[node.contact][0]
+        out_s = horizon_s - self._since[node.name][1]
+        return self._has_waited_for(node, horizon_s) and out_s >= _PATIENCE[node.contact][0]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from railwatch.faults.model import Fault, Health, Notice, health_of, worst, worst_first
+from railwatch.faults.model import Clearing, Fault, Health, Notice, health_of, worst, worst_first
 from railwatch.fleet.annex import Annex, Job
 from railwatch.readings import ACCELERATORS, Kind, SourceState
 from railwatch.text import clean
@@ -112,12 +112,20 @@ class Node:
     def faults(self) -> list[Fault]:
         acks = self.annex.acks
         own = (replace(f, ack=acks[f.id]) if f.id in acks else f for f in self.own_faults)
-        return worst_first((*own, *self.findings))
+        by_id = {fault.id: fault for fault in own}
+        for finding in self.findings:
+            # The monitor repeats an absent node's faults. Once the node is back, only a repair is still due.
+            is_outdated = self.live and finding.drains and finding.clearing is not Clearing.OPERATOR
+            if not is_outdated and not (finding.id in by_id and by_id[finding.id].drains):
+                by_id[finding.id] = finding
+        return worst_first(by_id.values())
 
     @cached_property
     def health(self) -> Health:
         if self.is_plain or not self.live:
             return Health.HEALTHY if self.live else Health.UNKNOWN
+        if self.drain:
+            return Health.UNHEALTHY
         # A finding outlives its cause if the monitor is down, so the node's own word decides.
         return worst((enums.HEALTH.from_wire[self.status.health], health_of(self.own_faults, self._is_two)))
 
@@ -196,7 +204,8 @@ class Node:
     def reason(self) -> str:
         """In a line, why the node is not healthy."""
         if self.health is not Health.UNKNOWN:
-            return describe(self.own_faults[0]) if self.own_faults else ""
+            causes = [fault for fault in self.faults if fault.drains] or self.own_faults
+            return describe(causes[0]) if causes else ""
         if not self.live:
             return _WHY_UNKNOWN[self.contact]
         if self._is_two:

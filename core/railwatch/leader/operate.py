@@ -22,7 +22,7 @@ from railwatch.text import clean
 from railwatch.tls import credentials
 from railwatch.v1 import control_pb2 as pb
 from railwatch.v1 import monitor_pb2, node_pb2
-from railwatch.wire.faults import read_fault
+from railwatch.wire.faults import fault_message, read_fault
 
 if TYPE_CHECKING:
     from railwatch.leader.agents import Stub
@@ -90,11 +90,16 @@ async def clear(config: Config, node: str, wanted: str, forget: bool = False) ->
         )
         return fault
 
+    async def at_monitor() -> Fault:
+        request = monitor_pb2.ClearFindingRequest(node=node, fault=wanted, by=who_am_i())
+        response = await monitor.call(config, lambda stub: stub.ClearFinding(request, timeout=CALL_TIMEOUT_S))
+        return read_fault(response.fault, node, False)
+
     if _is_the_monitors(node, wanted):
         raise RailwatchError(
             f"{clean(wanted).lstrip('/')} is the monitor's finding, and ends only when its cause does"
         )
-    return await on_one(config, node, call)
+    return await _at_agent_or_monitor(on_one(config, node, call), at_monitor)
 
 
 async def ack(config: Config, node: str, wanted: str, note: str, duration_s: float) -> Fault:
@@ -115,10 +120,16 @@ async def ack(config: Config, node: str, wanted: str, note: str, duration_s: flo
 
     if _is_the_monitors(node, wanted):
         return await at_monitor()
+    return await _at_agent_or_monitor(on_one(config, node, call), at_monitor)
+
+
+async def _at_agent_or_monitor(
+    at_agent: Awaitable[Fault], at_monitor: Callable[[], Awaitable[Fault]]
+) -> Fault:
     try:
-        return await on_one(config, node, call)
+        return await at_agent
     except RailwatchError as error:
-        # The agent may be gone, or the id be that of a finding.
+        # The agent may be gone, or the fault be one that only the monitor has.
         try:
             return await at_monitor()
         except RailwatchError:
@@ -129,6 +140,15 @@ async def hand_ack(config: Config, node: str, fault_id: str, ack: Notice) -> Non
     left_s = ack.until_unix_s - time.time()
     request = pb.AckFaultRequest(node=node, fault_id=fault_id, by=ack.by, note=ack.note, duration_s=left_s)
     await on_one(config, node, lambda _, agent: agent.AckFault(request, timeout=CALL_TIMEOUT_S))
+
+
+async def restore(config: Config, fault: Fault) -> bool:
+    """Give a fault back to an agent that has lost it. False if the agent knows that it has been cleared."""
+    request = pb.RestoreFaultRequest(node=fault.node, fault=fault_message(fault))
+    response = await on_one(
+        config, fault.node, lambda _, agent: agent.RestoreFault(request, timeout=CALL_TIMEOUT_S)
+    )
+    return not response.was_cleared
 
 
 async def set_maintenance(

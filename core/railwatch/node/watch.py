@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 
 from railwatch.faults import ascend, devices, host, ports
-from railwatch.faults.ledger import Ledger
+from railwatch.faults.ledger import Ledger, fault_id
 from railwatch.faults.model import Fault, Health, Notice, health_of
 from railwatch.faults.rules import Finding, Subject
 from railwatch.jobs.registry import Registry
@@ -19,6 +19,7 @@ from railwatch.node.setting import Setting
 from railwatch.node.survey import BLIND, Survey
 from railwatch.node.view import DeviceView, Moment, NodeView, SourceView
 from railwatch.readings import ACCELERATORS, Device, Kind, Sample, SourceState
+from railwatch.wire.faults import occurrence
 
 KERNEL_LOG = "kernel-log"
 _LOG_SUBJECT = Subject(KERNEL_LOG, KERNEL_LOG)
@@ -111,6 +112,16 @@ class NodeWatch:
                 self.memory.forget(device.key)
         # No cure: nothing shows that a reset or a reboot was tried, so a repeat must not ask for repair.
         self.ledger.clear_where(lambda other: other is entry, f"by {by}", now.unix_s)
+        return True
+
+    def restore(self, fault: Fault, now: Moment) -> bool:
+        """Take back a fault that was lost with the state file. False if it has been cleared since."""
+        if any(occurrence(past.fault) == occurrence(fault) for past in self.ledger.history.past):
+            return False
+        # The key is part of the id, and is not sent. The device may no longer be there.
+        keys = (fault.pci, fault.device, *(device.key for device in self.devices()))
+        matching = (key for key in keys if fault_id(fault.node, key, fault.code) == fault.id)
+        self.ledger.restore(fault, next(matching, fault.pci or fault.device), now.unix_s)
         return True
 
     def checked(self, gauge: str, label: str, findings: list[Finding], now: Moment) -> None:

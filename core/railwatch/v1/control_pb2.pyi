@@ -445,6 +445,49 @@ class ClearFaultResponse(_message.Message):
 Global___ClearFaultResponse: _TypeAlias = ClearFaultResponse  # noqa: Y015
 
 @_typing.final
+class RestoreFaultRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    FAULT_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    @_builtins.property
+    def fault(self) -> _fault_pb2.Fault: ...
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        fault: _fault_pb2.Fault | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["fault", b"fault"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fault", b"fault", "node", b"node"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RestoreFaultRequest: _TypeAlias = RestoreFaultRequest  # noqa: Y015
+
+@_typing.final
+class RestoreFaultResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WAS_CLEARED_FIELD_NUMBER: _builtins.int
+    was_cleared: _builtins.bool
+    """It was not restored, because the agent remembers that it has been cleared."""
+    def __init__(
+        self,
+        *,
+        was_cleared: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["was_cleared", b"was_cleared"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RestoreFaultResponse: _TypeAlias = RestoreFaultResponse  # noqa: Y015
+
+@_typing.final
 class SetVerdictsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -101,6 +101,11 @@ class AgentServiceStub:
                 request_serializer=railwatch_dot_v1_dot_control__pb2.ClearFaultRequest.SerializeToString,
                 response_deserializer=railwatch_dot_v1_dot_control__pb2.ClearFaultResponse.FromString,
                 _registered_method=True)
+        self.RestoreFault = channel.unary_unary(
+                '/railwatch.v1.AgentService/RestoreFault',
+                request_serializer=railwatch_dot_v1_dot_control__pb2.RestoreFaultRequest.SerializeToString,
+                response_deserializer=railwatch_dot_v1_dot_control__pb2.RestoreFaultResponse.FromString,
+                _registered_method=True)
         self.SetVerdicts = channel.unary_unary(
                 '/railwatch.v1.AgentService/SetVerdicts',
                 request_serializer=railwatch_dot_v1_dot_control__pb2.SetVerdictsRequest.SerializeToString,
@@ -209,6 +214,13 @@ class AgentServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RestoreFault(self, request, context):
+        """The monitor gives back a fault that the agent has lost with its state file.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SetVerdicts(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -295,6 +307,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.ClearFault,
                     request_deserializer=railwatch_dot_v1_dot_control__pb2.ClearFaultRequest.FromString,
                     response_serializer=railwatch_dot_v1_dot_control__pb2.ClearFaultResponse.SerializeToString,
+            ),
+            'RestoreFault': grpc.unary_unary_rpc_method_handler(
+                    servicer.RestoreFault,
+                    request_deserializer=railwatch_dot_v1_dot_control__pb2.RestoreFaultRequest.FromString,
+                    response_serializer=railwatch_dot_v1_dot_control__pb2.RestoreFaultResponse.SerializeToString,
             ),
             'SetVerdicts': grpc.unary_unary_rpc_method_handler(
                     servicer.SetVerdicts,
@@ -665,6 +682,33 @@ class AgentService:
             '/railwatch.v1.AgentService/ClearFault',
             railwatch_dot_v1_dot_control__pb2.ClearFaultRequest.SerializeToString,
             railwatch_dot_v1_dot_control__pb2.ClearFaultResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RestoreFault(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/railwatch.v1.AgentService/RestoreFault',
+            railwatch_dot_v1_dot_control__pb2.RestoreFaultRequest.SerializeToString,
+            railwatch_dot_v1_dot_control__pb2.RestoreFaultResponse.FromString,
             options,
             channel_credentials,
             insecure,

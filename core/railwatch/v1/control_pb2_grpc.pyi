@@ -56,6 +56,8 @@ class AgentServiceStub:
     GetEvidence: _grpc.UnaryUnaryMultiCallable[_control_pb2.GetEvidenceRequest, _control_pb2.GetEvidenceResponse]
     ClearFault: _grpc.UnaryUnaryMultiCallable[_control_pb2.ClearFaultRequest, _control_pb2.ClearFaultResponse]
     """These four return once the change is on disk."""
+    RestoreFault: _grpc.UnaryUnaryMultiCallable[_control_pb2.RestoreFaultRequest, _control_pb2.RestoreFaultResponse]
+    """The monitor gives back a fault that the agent has lost with its state file."""
     SetVerdicts: _grpc.UnaryUnaryMultiCallable[_control_pb2.SetVerdictsRequest, _control_pb2.SetVerdictsResponse]
     AckFault: _grpc.UnaryUnaryMultiCallable[_control_pb2.AckFaultRequest, _control_pb2.AckFaultResponse]
     SetMaintenance: _grpc.UnaryUnaryMultiCallable[_control_pb2.SetMaintenanceRequest, _control_pb2.SetMaintenanceResponse]
@@ -89,6 +91,8 @@ class AgentServiceAsyncStub(AgentServiceStub):
     GetEvidence: _aio.UnaryUnaryMultiCallable[_control_pb2.GetEvidenceRequest, _control_pb2.GetEvidenceResponse]  # type: ignore[assignment]
     ClearFault: _aio.UnaryUnaryMultiCallable[_control_pb2.ClearFaultRequest, _control_pb2.ClearFaultResponse]  # type: ignore[assignment]
     """These four return once the change is on disk."""
+    RestoreFault: _aio.UnaryUnaryMultiCallable[_control_pb2.RestoreFaultRequest, _control_pb2.RestoreFaultResponse]  # type: ignore[assignment]
+    """The monitor gives back a fault that the agent has lost with its state file."""
     SetVerdicts: _aio.UnaryUnaryMultiCallable[_control_pb2.SetVerdictsRequest, _control_pb2.SetVerdictsResponse]  # type: ignore[assignment]
     AckFault: _aio.UnaryUnaryMultiCallable[_control_pb2.AckFaultRequest, _control_pb2.AckFaultResponse]  # type: ignore[assignment]
     SetMaintenance: _aio.UnaryUnaryMultiCallable[_control_pb2.SetMaintenanceRequest, _control_pb2.SetMaintenanceResponse]  # type: ignore[assignment]
@@ -197,6 +201,14 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_control_pb2.ClearFaultResponse, _abc.Awaitable[_control_pb2.ClearFaultResponse]]:
         """These four return once the change is on disk."""
+
+    @_abc_1.abstractmethod
+    def RestoreFault(
+        self,
+        request: _control_pb2.RestoreFaultRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.RestoreFaultResponse, _abc.Awaitable[_control_pb2.RestoreFaultResponse]]:
+        """The monitor gives back a fault that the agent has lost with its state file."""
 
     @_abc_1.abstractmethod
     def SetVerdicts(

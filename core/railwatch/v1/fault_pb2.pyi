@@ -105,6 +105,30 @@ FAULT_STATE_HELD: FaultState.ValueType  # 2
 FAULT_STATE_CLEARED: FaultState.ValueType  # 3
 Global___FaultState: _TypeAlias = FaultState  # noqa: Y015
 
+class _Clearing:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ClearingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Clearing.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CLEARING_UNSPECIFIED: _Clearing.ValueType  # 0
+    CLEARING_RECOVERY: _Clearing.ValueType  # 1
+    CLEARING_QUIET: _Clearing.ValueType  # 2
+    CLEARING_RESET: _Clearing.ValueType  # 3
+    CLEARING_REBOOT: _Clearing.ValueType  # 4
+    CLEARING_OPERATOR: _Clearing.ValueType  # 5
+
+class Clearing(_Clearing, metaclass=_ClearingEnumTypeWrapper):
+    """An operator may clear any fault. This is what else does."""
+
+CLEARING_UNSPECIFIED: Clearing.ValueType  # 0
+CLEARING_RECOVERY: Clearing.ValueType  # 1
+CLEARING_QUIET: Clearing.ValueType  # 2
+CLEARING_RESET: Clearing.ValueType  # 3
+CLEARING_REBOOT: Clearing.ValueType  # 4
+CLEARING_OPERATOR: Clearing.ValueType  # 5
+Global___Clearing: _TypeAlias = Clearing  # noqa: Y015
+
 @_typing.final
 class Hold(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
@@ -216,6 +240,8 @@ class Fault(_message.Message):
     HOLD_FIELD_NUMBER: _builtins.int
     ACK_FIELD_NUMBER: _builtins.int
     CABLING_FIELD_NUMBER: _builtins.int
+    CLEARING_FIELD_NUMBER: _builtins.int
+    NEVER_DRAINS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     device: _builtins.str
     pci: _builtins.str
@@ -231,6 +257,9 @@ class Fault(_message.Message):
     clears: _builtins.str
     incidents: _builtins.int
     vendor_level: _builtins.str
+    clearing: Global___Clearing.ValueType
+    never_drains: _builtins.bool
+    """Even when it is critical, it takes no node out. So it is with all of the monitor's own faults."""
     @_builtins.property
     def evidence(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -264,10 +293,12 @@ class Fault(_message.Message):
         hold: Global___Hold | None = ...,
         ack: Global___Notice | None = ...,
         cabling: Global___Cabling | None = ...,
+        clearing: Global___Clearing.ValueType = ...,
+        never_drains: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "cabling", b"cabling", "hold", b"hold"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "action", b"action", "cabling", b"cabling", "clears", b"clears", "code", b"code", "count", b"count", "device", b"device", "evidence", b"evidence", "first_seen_unix_s", b"first_seen_unix_s", "hold", b"hold", "id", b"id", "incidents", b"incidents", "last_seen_unix_s", b"last_seen_unix_s", "next_step", b"next_step", "pci", b"pci", "related", b"related", "severity", b"severity", "state", b"state", "summary", b"summary", "vendor_level", b"vendor_level"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ack", b"ack", "action", b"action", "cabling", b"cabling", "clearing", b"clearing", "clears", b"clears", "code", b"code", "count", b"count", "device", b"device", "evidence", b"evidence", "first_seen_unix_s", b"first_seen_unix_s", "hold", b"hold", "id", b"id", "incidents", b"incidents", "last_seen_unix_s", b"last_seen_unix_s", "never_drains", b"never_drains", "next_step", b"next_step", "pci", b"pci", "related", b"related", "severity", b"severity", "state", b"state", "summary", b"summary", "vendor_level", b"vendor_level"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

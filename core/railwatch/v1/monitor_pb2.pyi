@@ -72,6 +72,52 @@ class AckFindingResponse(_message.Message):
 Global___AckFindingResponse: _TypeAlias = AckFindingResponse  # noqa: Y015
 
 @_typing.final
+class ClearFindingRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    FAULT_FIELD_NUMBER: _builtins.int
+    BY_FIELD_NUMBER: _builtins.int
+    node: _builtins.str
+    fault: _builtins.str
+    """Its id, its code, or DEVICE/CODE."""
+    by: _builtins.str
+    def __init__(
+        self,
+        *,
+        node: _builtins.str = ...,
+        fault: _builtins.str = ...,
+        by: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by", b"by", "fault", b"fault", "node", b"node"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClearFindingRequest: _TypeAlias = ClearFindingRequest  # noqa: Y015
+
+@_typing.final
+class ClearFindingResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FAULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def fault(self) -> _fault_pb2.Fault: ...
+    def __init__(
+        self,
+        *,
+        fault: _fault_pb2.Fault | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["fault", b"fault"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fault", b"fault"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClearFindingResponse: _TypeAlias = ClearFindingResponse  # noqa: Y015
+
+@_typing.final
 class RetireRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -40,6 +40,11 @@ class MonitorServiceStub:
                 request_serializer=railwatch_dot_v1_dot_monitor__pb2.AckFindingRequest.SerializeToString,
                 response_deserializer=railwatch_dot_v1_dot_monitor__pb2.AckFindingResponse.FromString,
                 _registered_method=True)
+        self.ClearFinding = channel.unary_unary(
+                '/railwatch.v1.MonitorService/ClearFinding',
+                request_serializer=railwatch_dot_v1_dot_monitor__pb2.ClearFindingRequest.SerializeToString,
+                response_deserializer=railwatch_dot_v1_dot_monitor__pb2.ClearFindingResponse.FromString,
+                _registered_method=True)
         self.Retire = channel.unary_unary(
                 '/railwatch.v1.MonitorService/Retire',
                 request_serializer=railwatch_dot_v1_dot_monitor__pb2.RetireRequest.SerializeToString,
@@ -88,6 +93,13 @@ class MonitorServiceServicer:
 
     def AckFinding(self, request, context):
         """One of the monitor's own faults, or one of a node whose agent is not there to take it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ClearFinding(self, request, context):
+        """A fault that its agent has lost with its state file, and has not taken back.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -151,6 +163,11 @@ def add_MonitorServiceServicer_to_server(servicer, server):
                     servicer.AckFinding,
                     request_deserializer=railwatch_dot_v1_dot_monitor__pb2.AckFindingRequest.FromString,
                     response_serializer=railwatch_dot_v1_dot_monitor__pb2.AckFindingResponse.SerializeToString,
+            ),
+            'ClearFinding': grpc.unary_unary_rpc_method_handler(
+                    servicer.ClearFinding,
+                    request_deserializer=railwatch_dot_v1_dot_monitor__pb2.ClearFindingRequest.FromString,
+                    response_serializer=railwatch_dot_v1_dot_monitor__pb2.ClearFindingResponse.SerializeToString,
             ),
             'Retire': grpc.unary_unary_rpc_method_handler(
                     servicer.Retire,
@@ -221,6 +238,33 @@ class MonitorService:
             '/railwatch.v1.MonitorService/AckFinding',
             railwatch_dot_v1_dot_monitor__pb2.AckFindingRequest.SerializeToString,
             railwatch_dot_v1_dot_monitor__pb2.AckFindingResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ClearFinding(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/railwatch.v1.MonitorService/ClearFinding',
+            railwatch_dot_v1_dot_monitor__pb2.ClearFindingRequest.SerializeToString,
+            railwatch_dot_v1_dot_monitor__pb2.ClearFindingResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -35,6 +35,8 @@ class MonitorServiceStub:
     def __new__(cls, channel: _aio.Channel) -> MonitorServiceAsyncStub: ...
     AckFinding: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.AckFindingRequest, _monitor_pb2.AckFindingResponse]
     """One of the monitor's own faults, or one of a node whose agent is not there to take it."""
+    ClearFinding: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.ClearFindingRequest, _monitor_pb2.ClearFindingResponse]
+    """A fault that its agent has lost with its state file, and has not taken back."""
     Retire: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.RetireRequest, _monitor_pb2.RetireResponse]
     TryWebhooks: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.TryWebhooksRequest, _monitor_pb2.TryWebhooksResponse]
     """Raises an incident that is only a test."""
@@ -54,6 +56,8 @@ class MonitorServiceAsyncStub(MonitorServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     AckFinding: _aio.UnaryUnaryMultiCallable[_monitor_pb2.AckFindingRequest, _monitor_pb2.AckFindingResponse]  # type: ignore[assignment]
     """One of the monitor's own faults, or one of a node whose agent is not there to take it."""
+    ClearFinding: _aio.UnaryUnaryMultiCallable[_monitor_pb2.ClearFindingRequest, _monitor_pb2.ClearFindingResponse]  # type: ignore[assignment]
+    """A fault that its agent has lost with its state file, and has not taken back."""
     Retire: _aio.UnaryUnaryMultiCallable[_monitor_pb2.RetireRequest, _monitor_pb2.RetireResponse]  # type: ignore[assignment]
     TryWebhooks: _aio.UnaryUnaryMultiCallable[_monitor_pb2.TryWebhooksRequest, _monitor_pb2.TryWebhooksResponse]  # type: ignore[assignment]
     """Raises an incident that is only a test."""
@@ -76,6 +80,14 @@ class MonitorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_monitor_pb2.AckFindingResponse, _abc.Awaitable[_monitor_pb2.AckFindingResponse]]:
         """One of the monitor's own faults, or one of a node whose agent is not there to take it."""
+
+    @_abc_1.abstractmethod
+    def ClearFinding(
+        self,
+        request: _monitor_pb2.ClearFindingRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_monitor_pb2.ClearFindingResponse, _abc.Awaitable[_monitor_pb2.ClearFindingResponse]]:
+        """A fault that its agent has lost with its state file, and has not taken back."""
 
     @_abc_1.abstractmethod
     def Retire(

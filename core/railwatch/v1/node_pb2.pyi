@@ -301,6 +301,7 @@ class Status(_message.Message):
     PINGS_FIELD_NUMBER: _builtins.int
     HOUR_WATCHED_S_FIELD_NUMBER: _builtins.int
     STATE_ID_FIELD_NUMBER: _builtins.int
+    BOOT_ID_FIELD_NUMBER: _builtins.int
     connection_id: _builtins.str
     """As in the presence message. `sequence` rises within one connection."""
     sequence: _builtins.int
@@ -313,6 +314,8 @@ class Status(_message.Message):
     """Made once for the agent's state file, and the same across restarts and reboots. A new value means
     that the agent has lost what it knew, as on a diskless node. Empty from an older agent.
     """
+    boot_id: _builtins.str
+    """The kernel's, which is new at each boot."""
     @_builtins.property
     def faults(self) -> _containers.RepeatedCompositeFieldContainer[_fault_pb2.Fault]:
         """Worst first."""
@@ -362,10 +365,11 @@ class Status(_message.Message):
         pings: _traffic_pb2.Pings | None = ...,
         hour_watched_s: _builtins.float | None = ...,
         state_id: _builtins.str = ...,
+        boot_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_hour_watched_s", b"_hour_watched_s", "hour_watched_s", b"hour_watched_s", "maintenance", b"maintenance", "pings", b"pings", "traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_hour_watched_s", b"_hour_watched_s", "connection_id", b"connection_id", "devices", b"devices", "faults", b"faults", "health", b"health", "hour_watched_s", b"hour_watched_s", "jobs", b"jobs", "last_probes", b"last_probes", "maintenance", b"maintenance", "notices", b"notices", "pings", b"pings", "sent_unix_s", b"sent_unix_s", "sequence", b"sequence", "simulated", b"simulated", "sources", b"sources", "state_id", b"state_id", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_hour_watched_s", b"_hour_watched_s", "boot_id", b"boot_id", "connection_id", b"connection_id", "devices", b"devices", "faults", b"faults", "health", b"health", "hour_watched_s", b"hour_watched_s", "jobs", b"jobs", "last_probes", b"last_probes", "maintenance", b"maintenance", "notices", b"notices", "pings", b"pings", "sent_unix_s", b"sent_unix_s", "sequence", b"sequence", "simulated", b"simulated", "sources", b"sources", "state_id", b"state_id", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__hour_watched_s: _TypeAlias = _typing.Literal["hour_watched_s"]  # noqa: Y015
     _WhichOneofArgType__hour_watched_s: _TypeAlias = _typing.Literal["_hour_watched_s", b"_hour_watched_s"]  # noqa: Y015

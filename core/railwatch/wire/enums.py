@@ -3,7 +3,7 @@
 from enum import Enum
 from typing import Any, Generic, TypeVar
 
-from railwatch.faults.model import Action, Health, Severity, State
+from railwatch.faults.model import Action, Clearing, Health, Severity, State
 from railwatch.readings import Kind, SourceState
 from railwatch.v1 import fault_pb2, node_pb2
 
@@ -20,5 +20,6 @@ HEALTH = _Pairing(Health, fault_pb2.Health, "HEALTH_")
 SEVERITY = _Pairing(Severity, fault_pb2.Severity, "SEVERITY_")
 ACTION = _Pairing(Action, fault_pb2.Action, "ACTION_")
 STATE = _Pairing(State, fault_pb2.FaultState, "FAULT_STATE_")
+CLEARING = _Pairing(Clearing, fault_pb2.Clearing, "CLEARING_")
 KIND = _Pairing(Kind, node_pb2.DeviceKind, "DEVICE_KIND_")
 SOURCE_STATE = _Pairing(SourceState, node_pb2.SourceState, "SOURCE_STATE_")

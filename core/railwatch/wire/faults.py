@@ -37,6 +37,8 @@ def fault_message(fault: Fault) -> pb.Fault:
         hold=pb.Hold(reason=fault.hold.reason, until_unix_s=fault.hold.until_unix_s) if fault.hold else None,
         ack=notice_message(fault.ack),
         cabling=_cabling_message(fault.cabling) if fault.cabling else None,
+        clearing=enums.CLEARING.to_wire[fault.clearing] if fault.clearing else pb.CLEARING_UNSPECIFIED,
+        never_drains=fault.never_drains,
     )
 
 
@@ -105,6 +107,8 @@ def read_fault(message: pb.Fault, node: str, simulated: bool) -> Fault:
             hold=hold if message.HasField("hold") else None,
             ack=read_notice(message.ack),
             cabling=_read_cabling(message.cabling) if message.HasField("cabling") else None,
+            clearing=enums.CLEARING.from_wire.get(message.clearing),
+            never_drains=message.never_drains,
         )
     except KeyError:
         raise Malformed("a fault has an unknown severity, action or state") from None
@@ -112,6 +116,11 @@ def read_fault(message: pb.Fault, node: str, simulated: bool) -> Fault:
 
 def timestamp(unix_s: float) -> str:
     return datetime.fromtimestamp(unix_s, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def occurrence(fault: Fault) -> str:
+    """Tells one episode of a fault from the next. It is the same in a status and in an alert."""
+    return f"{fault.id} {timestamp(fault.first_seen_unix_s)}"
 
 
 def notice_json(notice: Notice | None) -> dict[str, Any] | None:
@@ -142,6 +151,7 @@ def fault_json(fault: Fault) -> dict[str, Any]:
         "last_seen": timestamp(fault.last_seen_unix_s),
         "next_step": fault.next_step,
         "clears": fault.clears,
+        "clearing": fault.clearing,
         "simulated": fault.simulated,
     }
 

@@ -1,0 +1,121 @@
+"""Tells a switch's fault from its cables', by where and when ports have failed.
+
+Ports share a switch by the fabric's cables. Without those, the same port of a rack's nodes is taken to.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from functools import cached_property
+from typing import NamedTuple
+
+from railwatch.faults.model import Fault
+from railwatch.fleet.node import Node
+from railwatch.topology.graph import Topology
+
+WHOLE = "the cluster"
+LEAST_NODES = 3
+# Ports fail together if no more than this passes between one and the next. A dying switch can take minutes.
+_TOGETHER_S = 300.0
+# The same, where the moment is the only evidence of a shared switch.
+_AT_ONCE_S = 30.0
+
+
+class Suspect(NamedTuple):
+    """A switch, or what stands for one, with the faults of its ports."""
+
+    name: str
+    faults: list[Fault]
+    # How many ports it has. Zero if that is not known.
+    ports: int
+    together_s: float = _TOGETHER_S
+
+    def bursts(self, began_s: Callable[[Fault], float]) -> Iterator[list[Fault]]:
+        """Each set of ports that failed together, on three nodes or more and half of those that were up."""
+        bursts: list[list[Fault]] = []
+        for fault in sorted(self.faults, key=began_s):
+            if not bursts or began_s(fault) - began_s(bursts[-1][-1]) > self.together_s:
+                bursts.append([])
+            bursts[-1].append(fault)
+        failed_before: set[tuple[str, str]] = set()
+        for burst in bursts:
+            failed = set(map(port_of, burst))
+            if count_nodes(burst) >= LEAST_NODES and 2 * len(failed) >= self.ports - len(
+                failed_before - failed
+            ):
+                yield burst
+            failed_before |= {port_of(fault) for fault in burst if fault.drains}
+
+
+class Switches:
+    def __init__(self, topology: Topology, reporting: Set[str]) -> None:
+        self._topology = topology
+        self._reporting = reporting
+
+    def suspects(self, faults: Iterable[Fault]) -> Iterator[Suspect]:
+        cables = self._topology.fabric.cables
+        cabled = Counter(cable.far.name for cable in cables if not cable.near.is_switch)
+        by_switch, by_rail = defaultdict(list), defaultdict(list)
+        for fault in faults:
+            by_switch[_switch_of(fault)].append(fault)
+            by_rail[self._rack_of(fault.node), fault.device].append(fault)
+        for switch, own in by_switch.items():
+            if switch:
+                yield Suspect(switch, own, cabled[switch])
+        for (rack, _), own in by_rail.items():
+            yield Suspect(self.name_for(own), own, len(self._rack_nodes[rack]))
+            if rack == WHOLE:
+                yield Suspect(rack, own, 0, _AT_ONCE_S)
+
+    def name_for(self, faults: list[Fault]) -> str:
+        """For faults of one rail of one rack."""
+        switches = set(map(_switch_of, faults))
+        return (switches.pop() if len(switches) == 1 else "") or self._rack_of(faults[0].node)
+
+    def losses(self, fault: Fault, nodes: Mapping[str, Node]) -> tuple[int, int]:
+        """How often a port has lost its link alone, and how often at once with others of its rail."""
+        rack = self._rack_nodes[self._rack_of(fault.node)]
+        times_s = {name: _loss_times_s(nodes[name], fault.device) for name in rack if name in nodes}
+        own_s = times_s.pop(fault.node, [])
+        shared = 0
+        for at_s in own_s:
+            others = sum(
+                any(abs(each - at_s) <= _AT_ONCE_S for each in theirs) for theirs in times_s.values()
+            )
+            if 1 + others >= LEAST_NODES:
+                shared += 1
+        return len(own_s) - shared, shared
+
+    def _rack_of(self, node: str) -> str:
+        return self._racks.get(node, WHOLE)
+
+    @cached_property
+    def _racks(self) -> dict[str, str]:
+        groups = (*self._topology.blocks, *self._topology.leaves)
+        return {node: group.name for group in groups for node in group.nodes}
+
+    @cached_property
+    def _rack_nodes(self) -> dict[str, list[str]]:
+        by_rack = defaultdict(list)
+        for node in self._reporting:
+            by_rack[self._rack_of(node)].append(node)
+        return by_rack
+
+
+def port_of(fault: Fault) -> tuple[str, str]:
+    return fault.node, fault.device
+
+
+def count_nodes(faults: Iterable[Fault]) -> int:
+    return len({fault.node for fault in faults})
+
+
+def _switch_of(fault: Fault) -> str:
+    return fault.cabling.switch if fault.cabling else ""
+
+
+def _loss_times_s(node: Node, device: str) -> list[float]:
+    """On the monitor's clock, since the nodes' clocks may differ."""
+    if node.heard_s is None:
+        return []
+    ports = (port for port in node.status.devices if port.id == device)
+    return [node.heard_s - ago_s for port in ports for ago_s in port.link_losses_ago_s[:64]]

@@ -1,0 +1,81 @@
+"""Takes alerts and runs from a lasting session, so that the monitor misses none while it is down.
+
+The broker keeps each message until what it has changed is on disk, so a crash loses none either.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+from railwatch.bus.connection import Broker, Connection
+from railwatch.bus.reconnect import keep_connected
+from railwatch.fleet.fleet import MAX_MESSAGE_BYTES, Fleet
+from railwatch.names import FLEET, is_name
+from railwatch.v1 import fleet_pb2
+from railwatch.wire.alerts import read_alert
+from railwatch.wire.decoding import Malformed, decode
+from railwatch_monitor import verdicts
+from railwatch_monitor.desk import Desk
+from railwatch_monitor.recorder import Recorder
+
+
+class Inbox:
+    def __init__(
+        self, fleet: Fleet, desk: Desk, recorder: Recorder, saved: Callable[[], Awaitable[None]]
+    ) -> None:
+        """`saved` returns once all changes are on disk, or cannot be put there."""
+        self._fleet = fleet
+        self._desk = desk
+        self._recorder = recorder
+        self._saved = saved
+        self._arrived = asyncio.Event()
+        self._runs_under_way: set[str] = set()
+
+    async def follow(self, broker: Broker) -> None:
+        topics = self._fleet.topics
+        client_id = f"railwatch-history-{topics.root.split('/')[2]}"
+
+        async def session() -> None:
+            async with broker.connect(client_id, self._receive, lasting=True, manual_ack=True) as connection:
+                await connection.subscribe([f"{topics.root}alerts/+/+", topics.run("+")], qos=1)
+                await connection.run(self._acknowledge(connection))
+
+        await keep_connected(session, lambda _: None)
+
+    async def _acknowledge(self, connection: Connection) -> None:
+        while True:
+            await self._arrived.wait()
+            self._arrived.clear()
+            mark = connection.received()
+            await self._saved()
+            connection.acknowledge(mark)
+
+    def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
+        self._arrived.set()
+        if len(payload) > MAX_MESSAGE_BYTES:
+            self._fleet.dropped["oversized"] += 1
+            return
+        try:
+            match self._fleet.topics.levels(topic):
+                case ["alerts", _, node] if is_name(node) or node == FLEET:
+                    fault, at_unix_s = read_alert(payload, node)
+                    self._recorder.fault(fault, at_unix_s)
+                    self._desk.take_alert(fault)
+                case ["runs", run_id]:
+                    self._run(run_id, payload)
+                case _:
+                    raise Malformed("an alert names no node")
+        except Malformed:
+            self._fleet.dropped["malformed"] += 1
+
+    def _run(self, run_id: str, payload: bytes) -> None:
+        if not payload:
+            self._runs_under_way.discard(run_id)
+            return
+        run = decode(fleet_pb2.Run, payload)
+        run.id = run_id
+        if run.check.outcome or run_id not in self._runs_under_way:
+            self._recorder.run(run)
+        self._runs_under_way.add(run_id)
+        if run.check.outcome:
+            verdicts.take(run, self._desk.ledger, time.time())

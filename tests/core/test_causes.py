@@ -1,0 +1,134 @@
+"""Which faults are a switch's or a block's, and which a node's own, as time passes."""
+
+import pytest
+from msgspec.structs import replace
+
+from railwatch.faults import ports
+from railwatch.faults.rules import DAY_S, HOUR_S
+from railwatch.fleet.node import Contact, Node
+from railwatch.topology.graph import Group, Topology
+from tests.support.incidents import BLOCKS, NAMES, Night, down, live, lost
+
+RACKS_OF_8 = Topology(blocks=(Group("r0", tuple(NAMES[:8])), Group("r1", tuple(NAMES[8:]))))
+
+
+def back(*nodes, at_s=0):
+    return down(*nodes, at_s=at_s, rule=ports.BOUNCED)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize(
+    ("topology", "under", "left"), [(BLOCKS, 4, 2), (RACKS_OF_8, 8, 3), (Topology(), 7, 3)]
+)
+def test_cables_that_stay_dead_after_their_switch_recovers_drain(topology, under, left, restarts):
+    night = Night(topology)
+    assert len(night.passes(60, down(*NAMES[:under]))) == 1
+    faults = [*down(*NAMES[:left]), *back(*NAMES[left:under], at_s=60)]
+    assert night.passes(1, faults) == []
+    if restarts:
+        night.restart()
+    assert night.passes(295, faults) == []
+    assert set(night.passes(10, faults)) == {("raised", name, "port-down") for name in NAMES[:left]}
+    night.restart()
+    night.passes(200, faults)
+    assert [(each["code"], each["severity"]) for each in night.events] == [("switch-ports", "warning")]
+    assert [event for event, *_ in night.passes(400, down(*NAMES[:left]))] == ["cleared"]
+    assert night.to_drain() == set(NAMES[:left])
+
+
+def test_a_switch_that_stays_down_drains_nothing_and_takes_a_node_that_boots_later():
+    night = Night(RACKS_OF_8)
+    night.passes(1000, down(*NAMES[:7]))
+    assert night.passes(1000, [*down(*NAMES[:7]), *down("n7", at_s=1000)]) == []
+    assert not night.to_drain()
+
+
+def test_a_recovery_that_goes_on_has_no_stragglers():
+    night = Night(RACKS_OF_8)
+    night.passes(10, down(*NAMES[:8]))
+    for left in (3, 2, 1):
+        assert night.passes(200, down(*NAMES[:left])) == []
+
+
+def test_the_last_word_of_a_silent_node_is_not_evidence_of_a_dead_cable():
+    night = Night()
+    night.passes(10, down(*NAMES[:4]))
+    night.nodes["n1"] = Node("n1", Contact.LOST)
+    night.passes(400, down("n0", "n1"))
+    assert night.to_drain() == {"n0"}
+
+
+@pytest.mark.parametrize("monitor_is_down", [False, True])
+def test_cables_that_fail_days_apart_are_not_one_switch(monitor_is_down):
+    night, faults = Night(RACKS_OF_8), []
+    for day, name in enumerate(NAMES[:6]):
+        night.now_s = day * DAY_S
+        faults += down(name, at_s=night.now_s)
+        if not monitor_is_down:
+            assert night.passes(10, faults) == [("raised", name, "port-down")]
+    night.passes(10, faults)
+    assert night.to_drain() == set(NAMES[:6])
+
+
+def test_a_switch_that_dies_leaves_old_dead_cables_their_own_incidents():
+    night = Night(RACKS_OF_8)
+    old = [down(name, at_s=-day * DAY_S)[0] for day, name in enumerate(NAMES[:5], 1)]
+    night.passes(10, old)
+    assert night.passes(600, [*old, *down(*NAMES[5:8], at_s=10)]) == [("raised", "r0", "switch-ports")]
+    assert night.to_drain() == set(NAMES[:5])
+
+
+def test_ports_fail_together_whatever_their_nodes_clocks_say():
+    night, faults = Night(), []
+    for number, name in enumerate(NAMES[:4]):
+        node = night.nodes[name] = live(name, heard_s=1)
+        node.status.sent_unix_s = number * HOUR_S + 1
+        faults += down(name, at_s=number * HOUR_S)
+    assert night.passes(10, faults) == [("raised", "b0", "switch-ports")]
+
+
+@pytest.mark.parametrize(("nodes", "subject"), [(["n0"], "n0"), (NAMES[:4], "b0")])
+def test_a_flapping_port_or_switch_is_one_page(nodes, subject):
+    night, events = Night(), []
+    for _ in range(4):
+        events += night.passes(20, [*down(*nodes, at_s=night.now_s), *back(*nodes)])
+        events += night.passes(40, back(*nodes))
+    assert [event[:2] for event in events] == [("raised", subject)]
+    night.passes(90, back(*nodes))
+    assert [(each["event"], each["severity"]) for each in night.events] == [("changed", "warning")]
+
+
+def test_a_port_that_has_moved_to_its_switchs_incident_no_longer_asks_for_a_drain():
+    night, slow = Night(), down("n0", device="nic1", rule=ports.SLOW)
+    night.passes(10, [*slow, *down("n0")])
+    night.passes(10, [*slow, *down(*NAMES[:4])])
+    assert not night.to_drain()
+
+
+@pytest.mark.parametrize(("alone", "to_drain"), [(1, set()), (4, set()), (5, {"n0"})])
+def test_a_switchs_bounces_do_not_count_against_a_port(alone, to_drain):
+    night, of_the_switch = Night(), [9000, 8000, 7000, 6000]
+    for name in NAMES[:4]:
+        ago_s = of_the_switch + [100 * n for n in range(alone) if name == "n0"]
+        night.nodes[name] = live(name, devices=[{"id": "nic0", "link_losses_ago_s": ago_s}], heard_s=0)
+    flapping = down("n0", rule=ports.FLAPPING)
+    night.passes(1000, flapping)
+    assert (len(night.events), night.to_drain()) == (1, to_drain)
+    night.nodes["n0"].status.devices[0].link_losses_ago_s.extend([1, 2, 3, 4])
+    night.passes(1, [replace(flapping[0], count=5)])
+    assert night.to_drain() == {"n0"}
+
+
+@pytest.mark.parametrize(("count", "subjects"), [(2, NAMES[:2]), (5, NAMES[:5]), (6, ["r0"])])
+def test_a_block_is_silent_from_three_quarters(count, subjects):
+    assert [subject for _, subject, _ in Night(RACKS_OF_8).passes(12, lost(*NAMES[:count]))] == subjects
+
+
+def test_nodes_that_stay_lost_after_their_block_is_back_get_their_own_incidents():
+    night = Night(RACKS_OF_8)
+    night.passes(12, lost(*NAMES[:8]))
+    assert set(night.passes(310, lost("n0", "n1"))) == {
+        ("raised", "n0", "node-lost"),
+        ("raised", "n1", "node-lost"),
+        ("cleared", "r0", "block-silent"),
+    }

@@ -1,0 +1,158 @@
+"""Pages, drains and history when the monitor, a node or a disk was away. All processes are real."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from railwatch_tui.commands.demo import topology_yaml
+from tests.support import needs
+from tests.support.cluster import command_of
+from tests.support.roots import xid
+from tests.support.slurm import Slurm
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.hosts
+
+DIMM_ERROR = "EDAC MC0: 1 UE memory read error on DIMM_A1 (channel:1 slot:0 page:0x2ba offset:0x0 grain:32)"
+
+
+def start_monitor(cluster, webhook, severity="warning", **settings):
+    hooks = {"webhooks": [{"url": f"{webhook.url}/json", "severity": severity}]}
+    return cluster.monitor("--config", cluster.config("monitor", monitor=hooks, **settings))
+
+
+def stop(process):
+    process.kill()
+    process.wait()
+
+
+def test_a_fault_pages_and_drains_though_the_monitor_was_down_and_the_node_has_died(cluster, webhook):
+    broker, bus = cluster.broker(), cluster.subscriber()
+    slurm = Slurm(cluster, {name: f"127.0.1.{n}" for n, name in enumerate("abc", 1)})
+    settings = {"slurm": {"enabled": True, "drain": True, "most_drained_share": 1, "conf": str(slurm.conf)}}
+    monitor = start_monitor(cluster, webhook, "critical", **settings)
+    agents = {name: cluster.agent(name) for name in "abc"}
+    until(lambda: all(map(bus.statuses, "abc")) and "railwatch-history" in cluster.log("mosquitto"))
+    stop(monitor)
+    for name in "abc":
+        cluster.root(name).log(xid(79))
+        bus.alert(code="xid-79", node=name)
+    cluster.railwatch("faults", "clear", "c", "xid-79")
+    bus.alert(code="xid-79", node="c", event="cleared")
+    for agent in agents.values():
+        stop(agent)
+    # The broker is left with only the queued alert for b.
+    bus.publish("nodes/b/status", b"", retain=True)
+    start_monitor(cluster, webhook, "critical", **settings)
+    until(lambda: slurm.drained().keys() == {"a", "b"}, 60)
+    assert {each["subject"] for each in webhook.bodies(drain=True, code="xid-79")} == {"a", "b"}
+    stop(broker)
+    cluster.broker()
+
+    def to_drain():
+        return [node["name"] for node in cluster.json("status")[1]["nodes"] if node["drain"]]
+
+    until(lambda: to_drain() == ["a", "b"], 60)
+
+
+def test_a_diskless_reboot_does_not_cure_a_repair(cluster, webhook):
+    cluster.broker()
+    bus, agent = cluster.subscriber(), cluster.agent("a")
+    start_monitor(cluster, webhook)
+    cluster.root("a").log(DIMM_ERROR, xid(79))
+    until(lambda: any(len(each["faults"]) == 2 for each in webhook.bodies()))
+    until(lambda: len(bus.statuses("a")) > 2)
+    stop(agent)
+    shutil.rmtree(cluster.folder / "a")
+    cluster.root("a").empty_log()
+    cluster.root("a").write("proc/sys/kernel/random/boot_id", "boot-2\n")
+    cluster.agent("a")
+    bus.alert(40, code="xid-79", event="cleared")
+    until(lambda: bus.statuses("a")[-1].boot_id == "boot-2" and bus.statuses("a")[-1].faults)
+    (node,) = cluster.json("status")[1]["nodes"]
+    assert (node["health"], node["drain"]) == ("unhealthy", True)
+    assert not webhook.bodies(event="cleared")
+    assert cluster.railwatch("faults", "clear", "a", "memory-uncorrected").returncode == 0
+    webhook.event(event="cleared")
+    until(lambda: all(each["cleared"] for each in cluster.json("history", "a")[1]["faults"]))
+    assert cluster.json("status")[0] == 0
+
+
+def test_a_lost_node_with_a_job_pages_without_a_drain_and_a_site_can_regrade(cluster, webhook, nvml):
+    cluster.broker()
+    bus, agents = cluster.subscriber(), {name: cluster.agent(name) for name in "bcde"}
+    agents["a"] = cluster.agent("a", nvml.environment)
+    start_monitor(cluster, webhook, "critical", faults={"rules": {"node-twinned": {"severity": "critical"}}})
+    until(lambda: all(map(bus.statuses, agents)) and bus.on("standing"))
+    cluster.json("job", "register", "7", "--devices", "0", "--socket", cluster.folder / "a/jobs.sock")
+    until(lambda: bus.statuses("a")[-1].jobs == ["7"])
+    stop(agents["a"])
+    stop(agents["b"])
+    twin = ("--node", "c", "--root", cluster.root("twin").path, "--state-dir", "twin")
+    cluster.spawn("twin", cluster.bin / "railwatch-agent", *twin)
+    page = webhook.event(60, subject="a")
+    assert (page["code"], page["drain"], page["jobs"][0]["id"]) == ("node-lost", False, "7")
+    assert not webhook.event(60, code="node-twinned")["drain"]
+    assert bus.alert(code="node-lost", node="b")["severity"] == "warning" and not webhook.bodies(subject="b")
+    assert not [node for node in cluster.json("status")[1]["nodes"] if node["drain"]]
+
+
+def test_a_crash_just_after_an_alert_loses_no_history(cluster):
+    cluster.broker()
+    bus, monitor = cluster.subscriber(), cluster.monitor()
+    cluster.agent("a")
+    until(lambda: bus.statuses("a") and "railwatch-history" in cluster.log("mosquitto"))
+    for bus_number in range(1, 5):
+        connections = cluster.log("mosquitto").count("as railwatch-history")
+        # An open incident would record its faults again, and this one is only for information.
+        cluster.root("a").log(xid(31, bus_number))
+        assert bus.alert(pci=f"0000:{bus_number:02x}:00.0")["severity"] == "info"
+        stop(monitor)
+        monitor = cluster.monitor()
+        until(lambda before=connections: cluster.log("mosquitto").count("as railwatch-history") > before)
+    until(lambda: len(cluster.json("history", "a")[1]["faults"]) == 4)
+
+
+def test_a_page_sent_from_a_full_disk_is_resolved_after_a_crash(cluster, webhook, request):
+    if os.geteuid() != 0:
+        needs.lacking("root, to mount a tmpfs")
+    (state := cluster.folder / "monitor").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=12m", "railwatch-test", state], check=True)
+    request.addfinalizer(lambda: subprocess.run(["umount", "--lazy", state], check=True))
+    monitor = start_monitor(cluster, webhook)
+    until(lambda: "connection refused" in cluster.log("monitor"))
+    assert subprocess.run(["dd", "if=/dev/zero", f"of={state}/ballast"], capture_output=True).returncode
+    page = webhook.event(code="broker-down")
+    stop(monitor)
+    cluster.broker()
+    bus = cluster.subscriber()
+    start_monitor(cluster, webhook)
+    webhook.event(code="broker-down", event="cleared")
+    until(lambda: page["event_id"] in {json.loads(m.payload)["event_id"] for m in bus.on("incidents")})
+
+
+def test_a_crash_loses_neither_a_detached_report_nor_a_verdict_made_meanwhile(cluster):
+    (cluster.folder / "topology.yaml").write_text(topology_yaml(20))
+    settings = cluster.config("common", topology="topology.yaml")
+    cluster.broker()
+    bus, monitor = cluster.subscriber(), cluster.monitor("--simulated")
+    options = (f"--config={settings}", "--state-dir=agents", "--fault=slow-switch:leaf2")
+    cluster.spawn("agents", sys.executable, "-m", "railwatch_agent.simulation", *options)
+    until(lambda: "ready" in cluster.log("agents") and "railwatch-history" in cluster.log("mosquitto"), 60)
+    run_id = cluster.json("check", "run", "burn-in", "--nodes", "node[1-2]", "--detach", "--yes")[1]["id"]
+    until(lambda: bus.on(f"runs/{run_id}"))
+    (check,) = psutil.Process(monitor.pid).children()
+    stop(monitor)
+    until(lambda: not command_of(check), 40)
+    meanwhile = cluster.json("check", "run", "--yes", "--seed", "1")[1]["id"]
+    cluster.monitor("--simulated")
+    assert bus.alert(40, code="check-slow-switch")["device"] == "leaf2"
+    until(lambda: {run["id"] for run in cluster.json("history")[1]["runs"]} == {run_id, meanwhile})
+    report = cluster.json("check", "report", run_id)[1]
+    assert (report["id"], report["error"]) == (run_id, "interrupted")
+    assert not list((cluster.folder / "monitor").glob("report-*"))
