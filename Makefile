@@ -4,9 +4,11 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 INPUTS := pyproject.toml constraints.txt $(wildcard systemd/* slurm/*)
 TORCH := torch==2.13.0
-KUBERNETES := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/railwatch-kubernetes
+OLD_TORCH := pytorch=2.4.1=cpu_generic*
+CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)
+KUBERNETES := $(CACHE)/railwatch-kubernetes
 
-.PHONY: run demo test test-vm test-hosts test-install chaos kubernetes lint torch bench bench-vm protos codes screenshot pins
+.PHONY: run demo test test-vm test-hosts test-install chaos kubernetes slurm lint torch old-torch bench bench-vm protos codes screenshot pins
 
 run: $(VENV)/has-package
 	$(BIN)/railwatch up $(ARGS)
@@ -31,6 +33,10 @@ chaos: $(VENV)/has-test
 kubernetes:
 	test -x $(KUBERNETES)/bin/helm || micromamba create --quiet --yes --prefix $(KUBERNETES) --channel conda-forge \
 		etcd kubernetes-server kubernetes-client kubernetes-helm
+
+# A newer Slurm than Debian 12 has.
+slurm:
+	tests/support/build-slurm.sh $(CACHE)/railwatch-slurm
 
 test-install: $(VENV)/has-test
 	$(BIN)/pytest --quiet -m install $(ARGS)
@@ -66,6 +72,11 @@ screenshot: $(VENV)/has-test torch
 
 # torch gets an environment of its own, as a training job's would have.
 torch: .venv-torch/has-torch
+
+# One whose rendezvous store differs from today's. PyPI has it only with several GB of CUDA.
+old-torch:
+	test -x $(CACHE)/railwatch-old-torch/bin/torchrun || micromamba create --quiet --yes \
+		--prefix $(CACHE)/railwatch-old-torch --channel conda-forge python=3.11 '$(OLD_TORCH)'
 
 .venv-torch/has-torch:
 	$(PYTHON) -m venv .venv-torch

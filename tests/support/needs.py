@@ -9,6 +9,7 @@ import pytest
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 BIN = Path(sys.executable).parent
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 
 
 def lacking(what):
@@ -26,13 +27,24 @@ def program(name, path=None):
 
 def kubernetes():
     """The folder of its programs."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "railwatch-kubernetes/bin"
+    folder = CACHE / "railwatch-kubernetes/bin"
     return folder if (folder / "helm").exists() else lacking("Kubernetes' programs (`make kubernetes`)")
 
 
 def torch_python():
     python = Path(os.environ.get("RAILWATCH_TEST_TORCH", REPOSITORY / ".venv-torch/bin/python"))
     return python if python.exists() else lacking("torch (`make torch`)")
+
+
+def old_torch_python():
+    python = CACHE / "railwatch-old-torch/bin/python"
+    return python if python.exists() else lacking("an older torch (`make old-torch`)")
+
+
+def new_slurm():
+    """The root of a file system that has Slurm 24.11."""
+    folder = CACHE / "railwatch-slurm"
+    return folder / "root" if (folder / "packages").exists() else lacking("Slurm 24.11 (`make slurm`)")
 
 
 def capture(relative):

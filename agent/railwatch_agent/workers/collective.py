@@ -67,18 +67,29 @@ class Task:
         self.store = None
         if self.spec["rank"]:
             return {}
+        try:
+            self.store = self._serve_store(ip)
+        except NotImplementedError:
+            # The default server of torch 2.4 to 2.7 cannot take a socket that is listening already.
+            self.store = self._serve_store(ip, use_libuv=False)
+        return {"rendezvous": {"ip": ip, "port": self.store.port}}
+
+    def _serve_store(self, ip: str, **options: bool) -> Any:
         # Left to itself, the store would listen on every interface.
-        listener = socket.create_server((ip, 0), family=socket.AF_INET6 if ":" in ip else socket.AF_INET)
-        port = listener.getsockname()[1]
-        self.store = self.distributed.TCPStore(
-            ip,
-            port,
-            is_master=True,
-            timeout=_TIMEOUT,
-            wait_for_workers=False,
-            master_listen_fd=listener.detach(),
-        )
-        return {"rendezvous": {"ip": ip, "port": port}}
+        family = socket.AF_INET6 if ":" in ip else socket.AF_INET
+        with socket.create_server((ip, 0), family=family) as listener:
+            store = self.distributed.TCPStore(
+                ip,
+                listener.getsockname()[1],
+                is_master=True,
+                timeout=_TIMEOUT,
+                wait_for_workers=False,
+                master_listen_fd=listener.fileno(),
+                **options,
+            )
+            # The store owns it now.
+            listener.detach()
+        return store
 
     def connect(self, arguments: dict[str, Any]) -> dict[str, Any]:
         at = arguments["rendezvous"]
