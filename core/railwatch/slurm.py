@@ -2,10 +2,11 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from railwatch.cluster import slurm_text
-from railwatch.cluster.slurm_text import RESERVATION_PREFIX, SlurmNode
+from railwatch.cluster.reserving import RESERVED_S
+from railwatch.cluster.slurm_text import NO_REASON, RESERVATION_PREFIX, Reservation, SlurmNode
 from railwatch.config import SlurmConfig
 from railwatch.errors import RailwatchError
 from railwatch.fleet.annex import Job
@@ -13,8 +14,10 @@ from railwatch.text import clean
 from railwatch.topology import hostlist
 
 _TIMEOUT_S = 20.0
-# Slurm ends a reservation by itself, if both its leader and the monitor die.
-_RESERVED_UNTIL = "EndTime=now+3minutes"
+_RESERVED_UNTIL = f"EndTime=now+{RESERVED_S}seconds"
+# Some versions keep the reason of a node that is back in service, and reuse it when they next drain
+# the node themselves. That drain would then look like ours. An empty reason is ignored.
+_WITHOUT_TAG = f"Reason={NO_REASON}"
 
 
 class Slurm:
@@ -24,28 +27,34 @@ class Slurm:
         self._environment = {
             name: value for name, value in os.environ.items() if not name.startswith(("SINFO_", "SQUEUE_"))
         }
+        self._environment["SLURM_TIME_FORMAT"] = "standard"
         self._environment |= {"SLURM_CONF": str(config.conf)} if config.conf else {}
 
     async def nodes(self) -> dict[str, SlurmNode]:
-        return slurm_text.nodes(await self._run("sinfo", "-h", "-a", "-N", "-o", slurm_text.NODES_FORMAT))
+        return slurm_text.nodes(await self._run("sinfo", "-h", "-a", "-N", "-O", slurm_text.NODES_FORMAT))
 
-    async def jobs(self) -> dict[Job, str]:
-        return slurm_text.jobs(
-            await self._run("squeue", "-h", "-a", "-t", "R,S", "-o", slurm_text.JOBS_FORMAT)
-        )
+    async def jobs(self, listed: Container[str]) -> dict[Job, str]:
+        output = await self._run("squeue", "-h", "-a", "-t", "R,S", "-o", slurm_text.JOBS_FORMAT)
+        return slurm_text.jobs(output, listed)
+
+    async def missing_prolog_flags(self) -> list[str]:
+        return slurm_text.missing_prolog_flags(await self._run("scontrol", "show", "config"))
 
     async def drain(self, node: str, reason: str) -> None:
         await self._run("scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}")
 
     async def undrain(self, node: str) -> None:
         """Takes back a drain, and nothing else."""
-        await self._run("scontrol", "update", f"NodeName={node}", "State=UNDRAIN")
+        await self._run("scontrol", "update", f"NodeName={node}", "State=UNDRAIN", _WITHOUT_TAG)
 
     async def resume(self, node: str) -> None:
-        """By default Slurm also marks a node down for the reboot that has mended it."""
-        await self._run("scontrol", "update", f"NodeName={node}", "State=RESUME")
+        """By default Slurm also marks a node down for the reboot that has repaired it."""
+        await self._run("scontrol", "update", f"NodeName={node}", "State=RESUME", _WITHOUT_TAG)
 
-    async def reservations(self) -> dict[str, list[str]]:
+    async def remove_tag(self, nodes: Sequence[str]) -> None:
+        await self._run("scontrol", "update", f"NodeName={hostlist.compress(nodes)}", _WITHOUT_TAG)
+
+    async def reservations(self) -> list[Reservation]:
         return slurm_text.reservations(await self._run("scontrol", "-o", "show", "reservation"))
 
     async def reserve(self, run_id: str, nodes: Sequence[str]) -> None:
@@ -54,13 +63,15 @@ class Slurm:
             "scontrol", "create", _named(run_id), "StartTime=now", _RESERVED_UNTIL, "Users=root", where
         )
 
-    async def prolong(self, run_id: str) -> None:
-        await self._run("scontrol", "update", _named(run_id), _RESERVED_UNTIL)
+    async def prolong(self, run_id: str, only: Sequence[str] = ()) -> None:
+        """`only` is the nodes to keep, if not all."""
+        where = [f"Nodes={hostlist.compress(only)}"] if only else []
+        await self._run("scontrol", "update", _named(run_id), _RESERVED_UNTIL, *where)
 
     async def unreserve(self, run_id: str) -> None:
         await self._run("scontrol", "delete", _named(run_id))
 
-    async def _run(self, program: str, *words: str) -> str:
+    async def _run(self, program: str, *words: str) -> bytes:
         pipe = asyncio.subprocess.PIPE
         try:
             process = await asyncio.create_subprocess_exec(
@@ -83,7 +94,7 @@ class Slurm:
                 await process.wait()
         if process.returncode:
             raise RailwatchError(f"{program}: {clean((errors or output).decode(errors='replace').strip())}")
-        return output.decode(errors="replace")
+        return output
 
 
 def _named(run_id: str) -> str:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from railwatch.bus.outbox import Outbox
 from railwatch.checks import plan
 from railwatch.cluster import drains, reserving, rules
-from railwatch.cluster.slurm_text import TAG, SlurmNode
+from railwatch.cluster.slurm_text import RESERVATION_PREFIX, TAG, SlurmNode
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.faults.model import Fault, Health
@@ -68,6 +68,11 @@ class Scheduler:
         # By node, why its last check could not return it, and when to try again.
         self._unproven: dict[str, tuple[str, float]] = {}
         self._returnable: list[str] = []
+        # The run that is checking those.
+        self._return_run_id = ""
+        # The nodes that the last poll drained, and Slurm's nodes as it had read them.
+        self._just_drained: list[str] = []
+        self._before_drains: dict[str, SlurmNode] = {}
         self._acting = asyncio.Lock()
 
     @property
@@ -86,35 +91,59 @@ class Scheduler:
     async def reserve(self, run_id: str, wanted: Sequence[str]) -> dict[str, str]:
         """Returns those that are refused. Slurm's own list is the only record, so it outlives a restart."""
         async with self._acting:
-            reserved = sum(map(len, (await self._slurm.reservations()).values()))
+            nodes = await self._slurm.nodes()
             free, refused = reserving.admit(
-                wanted, await self._slurm.nodes(), reserved, self._config.most_probed_share
+                wanted,
+                nodes,
+                await self._slurm.reservations(),
+                self._config.most_probed_share,
+                time.time(),
+                # It is short, and the waiting job may well be waiting for the node that it returns.
+                may_use_planned=run_id == self._return_run_id,
             )
             if free:
                 await self._slurm.reserve(run_id, free)
             return refused
 
     async def prolong(self, run_id: str) -> None:
-        if run_id in await self._slurm.reservations():
+        """It gives up the nodes that another reservation is about to take, and keeps the rest."""
+        reservations = {each.name: each for each in await self._slurm.reservations()}
+        if not (own := reservations.pop(RESERVATION_PREFIX + run_id, None)):
+            return
+        taken = reserving.booked(reservations.values(), time.time())
+        kept = [name for name in own.nodes if name not in taken]
+        if kept == own.nodes:
             await self._slurm.prolong(run_id)
+        elif kept:
+            await self._slurm.prolong(run_id, kept)
 
     async def unreserve(self, run_id: str) -> None:
-        if run_id in await self._slurm.reservations():
+        if any(each.name == RESERVATION_PREFIX + run_id for each in await self._slurm.reservations()):
             await self._slurm.unreserve(run_id)
+
+    async def poll(self) -> None:
+        """Reads Slurm once, and drains what is due."""
+        async with self._acting:
+            try:
+                self.nodes = await self._slurm.nodes()
+            except RailwatchError:
+                self.nodes = {}
+                raise
+            try:
+                await self._drain()
+            finally:
+                await self._read_jobs()
 
     async def _follow(self) -> None:
         failures = 0
         while True:
             try:
-                await self._read_jobs()
-                async with self._acting:
-                    await self._drain()
+                await self.poll()
                 self.trouble, failures = "", 0
             except RailwatchError as error:
                 if str(error) != self.trouble:
                     log.warning("%s", error)
                 self.trouble, self._returnable, failures = str(error), [], failures + 1
-                self.nodes = {}
             if not 0 < failures < _FAILURES_TO_ALERT:
                 self._desk.set_state(rules.SLURM_DOWN, "slurm", self.trouble)
             # Each call loads the controller, whatever storm of incidents there is.
@@ -124,9 +153,9 @@ class Scheduler:
     async def _read_jobs(self) -> None:
         self.jobs = {
             job.id: fleet_pb2.Job(
-                name=job.name, user=job.user, partition=job.partition, nodes=nodes
+                name=job.name, user=job.user, partition=job.partition, nodes=nodes, squeue_id=job.squeue_id
             ).SerializeToString()
-            for job, nodes in (await self._slurm.jobs()).items()
+            for job, nodes in (await self._slurm.jobs(self.nodes)).items()
         }
 
     def _faults(self) -> dict[str, Fault]:
@@ -137,16 +166,23 @@ class Scheduler:
             lead = incident.lead
             if not lead.drains:
                 continue
+            node = self._fleet.node(lead.node)
             # Its next heartbeat may say that the fault has cleared.
-            if self._fleet.node(lead.node).contact in _MAY_ANSWER and lead.node not in lost:
+            if node.contact in _MAY_ANSWER and lead.node not in lost:
+                continue
+            # After a reboot the known faults lag, until the new connection is trusted.
+            if node.live and not node.drain and lead.node not in self._desk.known.forgotten:
                 continue
             if any(fault.id == lead.id and fault.drains for fault in self._desk.known.faults(lead.node)):
                 faults[lead.node] = lead
         return faults
 
     async def _drain(self) -> None:
-        self.nodes, config, refusals = await self._slurm.nodes(), self._config, []
-        due, over_limit, left = drains.plan(self._faults(), self.nodes, config.most_drained_share)
+        await self._undo_surplus()
+        config = self._config
+        refusals = []
+        faults = self._faults()
+        due, over_limit, left = drains.plan(faults, self.nodes, config.most_drained_share)
         notes = {name: f"not drained: {why}" for name, why in left.items()}
         notes |= dict.fromkeys(
             over_limit, f"{'not' if config.drain else 'would not be'} drained: the limit is reached"
@@ -162,6 +198,7 @@ class Scheduler:
                 notes[name] = f"not drained: {error}"
             else:
                 self.nodes[name] = SlurmNode("draining", reason)
+                self._just_drained.append(name)
                 self._did(name, f"drained: {reason.removeprefix(TAG)}")
         if self._fleet.connected:
             waiting = hostlist.brief(over_limit) if config.drain and over_limit else ""
@@ -169,6 +206,25 @@ class Scheduler:
         self.notes = notes | self._follow_records()
         if refusals:
             raise refusals[0]
+        # A node with a fault is left, since its hook may be draining it just now.
+        stale = [name for name, node in self.nodes.items() if node.has_stale_tag and name not in faults]
+        if stale and config.drain:
+            await self._slurm.remove_tag(stale)
+
+    async def _undo_surplus(self) -> None:
+        """Nodes' hooks may have taken the same room as the last poll did."""
+        share = self._config.most_drained_share
+        surplus = drains.surplus(self._just_drained, self._before_drains, self.nodes, share)
+        for name in surplus:
+            await self._slurm.undrain(name)
+            self._did(name, "undrained: other nodes reached the limit first")
+            if record := self._records.get(name):
+                record.take_back_drain()
+                self._outbox.set_fact(f"drains/{name}", record)
+        if surplus:
+            self.nodes = await self._slurm.nodes()
+        self._just_drained = []
+        self._before_drains = dict(self.nodes)
 
     def _follow_records(self) -> dict[str, str]:
         notes, stuck, self._returnable = {}, {}, []
@@ -183,6 +239,10 @@ class Scheduler:
                 continue
             unproven, retry_s = self._unproven.get(name, ("", 0.0))
             why = record.why_not_return(node, slurm)
+            if not why and any(fault.drains for fault in self._desk.known.faults(name)):
+                why = (
+                    "its agent no longer reports the fault, but the monitor has not confirmed that it cleared"
+                )
             why = why or f"{drains.PERSON}slurm.undrain is off" * (not self._config.undrain)
             if why.startswith(drains.PERSON) or (unproven and not why):
                 stuck[name] = why or unproven
@@ -194,15 +254,20 @@ class Scheduler:
     async def _return_nodes(self) -> None:
         while True:
             await asyncio.sleep(min(1.0, self._config.poll_s))
-            if names := list(self._returnable):
-                try:
-                    await self._prove(names)
-                except RailwatchError as error:
-                    self._retry(names, str(error))
+            await self.return_due()
+
+    async def return_due(self) -> None:
+        """Checks the nodes that the last poll found ready, and returns those that pass."""
+        if names := list(self._returnable):
+            try:
+                await self._prove(names)
+            except RailwatchError as error:
+                self._retry(names, str(error))
 
     async def _prove(self, names: list[str]) -> None:
         order = replace(self._quick, nodes=[*names, *self._partners(names)], seed=random.randrange(10_000))
-        report = await self._checker.running[self._checker.start(order, "the monitor, to return a node")]
+        self._return_run_id = self._checker.start(order, "the monitor, to return a node")
+        report = await self._checker.running[self._return_run_id]
         targets = {each["node"]: each for each in report.get("targets", ())}
         async with self._acting:
             # An operator may have taken it over, or a fault come, in the meantime.
@@ -213,6 +278,9 @@ class Scheduler:
                 status = targets[name]["status"] if name in targets else ""
                 if status == "passed":
                     await self._slurm.resume(name)
+                    # A hook may drain it again before the next poll, and that is a second drain.
+                    self._records[name].is_drained = False
+                    self._outbox.set_fact(f"drains/{name}", self._records[name])
                     self._did(name, f"returned, having passed the check {report['id']}")
                 elif status in ("failed", "doubtful"):
                     self._records[name].failed_check = True
@@ -229,16 +297,18 @@ class Scheduler:
         self._returnable = [name for name in self._returnable if name not in names]
 
     def _partners(self, names: list[str]) -> list[str]:
-        """For each, a few idle and sound nodes, the nearest first."""
+        """For each, a few empty and healthy nodes, the nearest first."""
         fleet, partners = self._fleet, dict[str, None]()
         idle = [
             name
             for name, node in self.nodes.items()
-            if node.state == "idle" and fleet.node(name).health is Health.HEALTHY
+            if node.state in ("idle", "planned") and fleet.node(name).health is Health.HEALTHY
         ]
         for name in names:
             home = set(fleet.topology.place_of(name))
             idle.sort(key=lambda other: -len(home.intersection(fleet.topology.place_of(other))))
+            # Planned nodes only make up the number.
+            idle.sort(key=lambda other: self.nodes[other].state != "idle")
             partners |= dict.fromkeys(idle[:_PARTNERS])
         return list(partners)
 

@@ -4,14 +4,11 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from railwatch.cluster import drains, outliers, pages, reserving, schedule, slurm_text, versions
-from railwatch.cluster.slurm_text import SlurmNode
+from railwatch.cluster import outliers, pages, schedule, versions
 from railwatch.faults import ports
 from railwatch.faults.ledger import Ledger
 from railwatch.faults.model import Cabling, Hold, Notice, State
-from railwatch.faults.rules import DAY_S
 from railwatch.fleet.annex import Annex, Job
-from railwatch.fleet.node import Contact, Node
 from railwatch.topology.fabric import Cable, End, Fabric, PortId
 from railwatch.topology.graph import Topology
 from railwatch.v1 import node_pb2
@@ -135,57 +132,6 @@ def test_an_outlier_must_last_be_busy_and_stand_out_from_its_slot():
         ("a", "gpu0", "peer-hot", False),
         ("b", "gpu1", "peer-slow", False),
     ]
-
-
-def test_slurms_rows_are_read():
-    assert slurm_text.nodes("a|idle|none\na|idle|none\nb|drained*|railwatch: x|y\nmore\n") == {
-        "a": ("idle", ""),
-        "b": ("drained*", "railwatch: x|y"),
-    }
-    assert slurm_text.jobs("7|u1|p|n[1-2]|lla|ma\n7|x|p|n[1-999]|forged\n8|u|p|n[|bad\n") == {
-        Job("7", "lla|ma", "u1", "p"): "n[1-2]"
-    }
-
-
-def test_a_drain_leaves_others_reasons_alone_and_stops_at_the_limit():
-    slurm = dict.fromkeys(NAMES, SlurmNode("allocated", "")) | {
-        "n0": SlurmNode("drained", "railwatch: before"),
-        "n1": SlurmNode("draining", "ticket 7"),
-        "n2": SlurmNode("down*", "Not responding"),
-        "n3": SlurmNode("idle@", ""),
-    }
-    faults = {name: fault(name) for name in ("stranger", *NAMES[:8])}
-    faults["n4"] = replace(faults["n4"], simulated=True)
-    faults["n5"] = replace(faults["n5"], summary='"a" |\nState=DOWN')
-    due, over_limit, left = drains.plan(faults, slurm, 0.2)
-    assert due == {"n5": "railwatch: gpu0 xid-79,  a    State DOWN", "n6": "railwatch: gpu0 xid-79, Xid 79"}
-    assert (over_limit, list(left)) == (["n7"], ["stranger", "n1", "n2", "n3", "n4"])
-
-
-def test_a_return_needs_the_whole_inventory_and_no_repeat():
-    record, whole = drains.Record("a"), live("a", devices=gpus())
-    ours, back = SlurmNode("drained", "railwatch: x"), SlurmNode("idle", "")
-    record.follow(whole, ours, 0)
-    assert record.why_not_return(whole, ours) == ""
-    for node, slurm, why in (
-        (live("a", devices=gpus()[:3]), ours, "3 of 4 accelerators"),
-        (live("a", [fault("a")], devices=gpus()), ours, "its fault stands"),
-        (Node("a", Contact.SILENT, whole.status), ours, "unknown"),
-        (whole, ours._replace(state="draining"), "as draining"),
-        (whole, ours._replace(state="drained*"), "as drained*"),
-    ):
-        assert why in record.why_not_return(node, slurm)
-    for day, is_repeat in ((8, False), (14, True)):
-        record.follow(whole, back, day * DAY_S)
-        record.follow(whole, ours, day * DAY_S)
-        assert ("a repeat" in record.why_not_return(whole, ours)) == is_repeat
-
-
-def test_probes_get_idle_nodes_up_to_a_limit_and_drained_ones_besides():
-    slurm = dict.fromkeys(NAMES, SlurmNode("idle", ""))
-    slurm |= {"n0": SlurmNode("mixed", ""), "n1": SlurmNode("draining", "x"), "n9": SlurmNode("drained", "x")}
-    free, refused = reserving.admit([*NAMES[:10], "outside"], slurm, 3, 0.5)
-    assert (free, list(refused)) == (NAMES[2:7], ["n0", "n1", "n7", "n8"])
 
 
 def test_a_schedule_keeps_its_hour_and_skips_what_it_has_missed():

@@ -10,11 +10,14 @@ from tests.support.waiting import until
 
 
 class Slurm:
-    def __init__(self, cluster, nodes, at="127.0.0.1", inside=list, more=()):
-        """`nodes` has each one's address. `inside` gives the words that run a command on the controller."""
+    def __init__(self, cluster, nodes, at="127.0.0.1", inside=list, more=(), root=None):
+        """`nodes` has each one's address. `inside` gives the words that run a command on the controller.
+
+        `root` is a file system whose Slurm is run in place of this machine's.
+        """
         folder, self._inside = cluster.folder / "slurm", inside
         folder.mkdir()
-        self.daemons = {}
+        self.daemons, self._root = {}, root
         self.conf = folder / "slurm.conf"
         settings = [
             *("ClusterName=test", f"SlurmctldHost={this_host()}({at})", f"SlurmctldPort={free_port()}"),
@@ -36,15 +39,23 @@ class Slurm:
             ),
             *more,
         ]
+        if root:
+            (plugins,) = root.glob("usr/lib/*/slurm-wlm")
+            settings.append(f"PluginDir={plugins}")
         self.conf.write_text("\n".join(settings) + "\n")
-        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+        (folder / "cgroup.conf").write_text(f"CgroupPlugin={'disabled' if root else 'cgroup/v1'}\n")
         self.environment = {"SLURM_CONF": str(self.conf)}
-        words = inside([needs.program("slurmctld"), "-D", "-i"])
+        words = inside([self.program("slurmctld"), "-D", "-i"])
         self.process = cluster.spawn("slurmctld", *words, environment=self.environment)
         until(lambda: "Running as primary" in cluster.log("slurmctld"), what="slurmctld's start")
 
+    def program(self, name):
+        if not self._root:
+            return needs.program(name)
+        return self._root / ("usr/sbin" if name.startswith("slurm") else "usr/bin") / name
+
     def run(self, program, *words):
-        command = self._inside([needs.program(program), *words])
+        command = self._inside([self.program(program), *words])
         return subprocess.check_output(command, env=self.environment, text=True, cwd=self.conf.parent)
 
     def nodes(self):

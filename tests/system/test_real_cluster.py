@@ -28,12 +28,18 @@ def slurm(cluster, hosts):
     prolog = cluster.folder / "prolog.sh"
     prolog.write_text(f"#!/bin/sh\nexec {hosts.site}/nodes/$SLURMD_NODENAME/prolog.sh\n")
     prolog.chmod(0o755)
-    settings = [f"Prolog={prolog}", "SchedulerParameters=nohold_on_prolog_fail"]
+    settings = [
+        f"Prolog={prolog}",
+        "PrologFlags=Alloc,DeferBatch",
+        "SchedulerParameters=nohold_on_prolog_fail",
+    ]
     slurm = Slurm(cluster, NODES, HUB, lambda words: hosts.inside("hub", *words), settings)
     for node in NODES:
         words = hosts.inside(node, needs.program("slurmd"), "-D", "-N", node)
         slurm.daemons[node] = cluster.spawn(f"slurmd-{node}", *words, environment=slurm.environment)
         hosts.configure(f"nodes/{node}", "slurm", f'conf = "{slurm.conf}"')
+    with (hosts.site / "operator/railwatch.toml").open("a") as config:
+        config.write(f'\n[slurm]\nconf = "{slurm.conf}"\n')
     hosts.configure("monitor", "slurm", f'conf = "{slurm.conf}"\npoll_s = 1')
     until(lambda: {state for state, _ in slurm.nodes().values()} == {"idle"}, 60, "slurmd's start")
     yield slurm
@@ -80,7 +86,7 @@ def test_a_fault_drains_a_node_and_its_clearing_and_a_check_return_it(cluster, h
     monitor.terminate()
     monitor.wait()
     start_monitor(cluster, hosts)
-    assert until(slurm.drained, 40)["h1"].startswith("railwatch: 0000 18 00.0 xid-79")
+    assert until(slurm.drained, 40)["h1"].startswith("railwatch: xid-79 0000:18:00.0")
     slurm.run("scontrol", "update", "NodeName=h2", "State=DRAIN", "Reason=ticket 7")
     for node in ("h2", "h3"):
         cluster.root(node).log(xid(79))

@@ -4,10 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from railwatch.errors import RailwatchError
 from railwatch.profiles import places
 from railwatch.profiles.places import Place
-from railwatch.text import quoted
 
 if TYPE_CHECKING:
     from railwatch.fleet import annex
@@ -30,12 +28,7 @@ class Hints(NamedTuple):
 def running_job(snapshot: "Snapshot", job_id: str) -> "tuple[annex.Job, list[Node]]":
     from railwatch.fleet import jobs
 
-    running = jobs.running(map(snapshot.node, snapshot.names))
-    for job, nodes in running.items():
-        if job.id == job_id:
-            return job, nodes
-    others = f"those that are: {', '.join(job.id for job in list(running)[:10])}" if running else "none is"
-    raise RailwatchError(f"no job {quoted(job_id)} is known to be running; {others}")
+    return jobs.find(jobs.running(map(snapshot.node, snapshot.names)), job_id)
 
 
 def place(profile: "Profile", hints: Hints, snapshot: "Snapshot | None") -> dict[int, Place]:

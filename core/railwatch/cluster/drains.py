@@ -1,6 +1,6 @@
 """Which nodes to drain in Slurm, and which may come back. The monitor and the hooks share this."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -40,7 +40,7 @@ def plan(faults: Mapping[str, Fault], slurm: Mapping[str, SlurmNode], share: flo
             drains.left[name] = "Slurm has no node of this name"
         elif node.is_ours:
             continue
-        elif node.reason or node.is_out:
+        elif node.is_out and not node.is_only_unreachable:
             drains.left[name] = f"it is {node.state} for another reason: {node.reason}"
         elif node.is_changing:
             drains.left[name] = "Slurm is rebooting it or changing its power"
@@ -51,10 +51,33 @@ def plan(faults: Mapping[str, Fault], slurm: Mapping[str, SlurmNode], share: flo
     return drains
 
 
+def surplus(
+    drained: Iterable[str], before: Mapping[str, SlurmNode], after: Mapping[str, SlurmNode], share: float
+) -> list[str]:
+    """Which of the nodes that the caller has just drained it must undrain, to keep to the limit.
+
+    The hooks of many nodes and the monitor may all see room at once. So each reads Slurm again after
+    its drain, and all put the drains in the same order: by the controller's time, then by name. The
+    first ones stay. `after` must be read over a second after the drain, so that it has every tie.
+    """
+
+    def order(name: str) -> tuple[float, str]:
+        # A reboot renews the time of an old drain.
+        was_ours = name in before and before[name].is_ours
+        return (before if was_ours else after)[name].reason_unix_s, name
+
+    ours = sorted((name for name, node in after.items() if node.is_ours), key=order)
+    beyond = set(ours[limit(share, len(after)) :])
+    return [name for name in drained if name in beyond]
+
+
 def _reason(fault: Fault) -> str:
+    # The code goes first, since `sinfo -R` shows only 20 characters.
+    words = f"{fault.code} {fault.device}".strip() + f", {fault.summary}"
     # scontrol drops quotes at a reason's ends, and tools that read it back split at bars.
-    words = f"{fault.device} {fault.code}, {fault.summary}".strip()[:150]
-    return TAG + "".join(each if each.isalnum() or each in " -_.,/()" else " " for each in words).strip()
+    return (
+        TAG + "".join(each if each.isalnum() or each in " -_.,:/()" else " " for each in words[:150]).strip()
+    )
 
 
 class Record(Struct):
@@ -76,6 +99,12 @@ class Record(Struct):
         if is_ours and not self.is_drained:
             self.drains_unix_s, self.failed_check = (*self.drains_unix_s[-1:], now_unix_s), False
         self.is_drained = is_ours
+
+    def take_back_drain(self) -> None:
+        """A drain that was undone at once does not make the next one a repeat."""
+        if self.is_drained:
+            self.drains_unix_s = self.drains_unix_s[:-1]
+            self.is_drained = False
 
     def why_not_return(self, node: Node, slurm: SlurmNode) -> str:
         """Empty if only a check stands between it and its jobs."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from railwatch.fleet.annex import Job
 from railwatch.wire.faults import timestamp
 
 _Json = dict[str, Any]
@@ -38,9 +39,7 @@ def line(event: _Json) -> str:
 
 
 def _jobs(event: _Json) -> str:
-    return ", ".join(
-        job["id"] + f" ({job['name']}, {job['user']})" * bool(job["user"]) for job in event["jobs"][:10]
-    )
+    return ", ".join(str(Job(**job)) for job in event["jobs"][:10])
 
 
 def _alert(event: _Json, severity: str, now_unix_s: float) -> _Json:

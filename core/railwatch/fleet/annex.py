@@ -21,9 +21,15 @@ class Job(NamedTuple):
     name: str = ""
     user: str = ""
     partition: str = ""
+    # As squeue shows an array's task (12_3) or a heterogeneous job's component (12+1). Empty for others.
+    squeue_id: str = ""
+
+    @property
+    def shown_id(self) -> str:
+        return self.squeue_id or self.id
 
     def __str__(self) -> str:
-        return f"{self.id} ({self.name}, {self.user})" if self.user else self.id
+        return f"{self.shown_id} ({self.name}, {self.user})" if self.user else self.shown_id
 
     def json(self) -> dict[str, str | None]:
         return {key: value or None for key, value in self._asdict().items()}
@@ -85,7 +91,8 @@ class Annexes:
         before = self.jobs.pop(identity, [])
         for node in before:
             del self._jobs_on[node][identity]
-        job = Job(identity, *(clean(text, 100) for text in (message.name, message.user, message.partition)))
+        words = (message.name, message.user, message.partition, message.squeue_id)
+        job = Job(identity, *(clean(text, 100) for text in words))
         for node in nodes:
             self._jobs_on[node][identity] = job
         self.jobs |= {identity: nodes} if payload else {}

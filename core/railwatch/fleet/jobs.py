@@ -3,14 +3,15 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from railwatch.errors import RailwatchError
 from railwatch.faults.model import Health, Severity
 from railwatch.fleet.annex import Job
 from railwatch.fleet.node import Node
 from railwatch.names import natural
-from railwatch.text import clean
+from railwatch.text import clean, quoted
 from railwatch.wire.decoding import number
 
 Json = dict[str, Any]
@@ -29,7 +30,26 @@ def running(nodes: Iterable[Node]) -> dict[Job, list[Node]]:
     for node in nodes:
         for job in node.jobs_hit:
             jobs[job].append(node)
-    return dict(sorted(jobs.items(), key=lambda item: natural(item[0].id)))
+    return dict(sorted(jobs.items(), key=lambda item: natural(item[0].shown_id)))
+
+
+def find(jobs: Mapping[Job, list[Node]], wanted: str) -> tuple[Job, list[Node]]:
+    """By its id as squeue shows it, or as $SLURM_JOB_ID has it."""
+    # A heterogeneous job's own id means all of its components, as it does to Slurm.
+    if components := [job for job in jobs if job.squeue_id.startswith(f"{wanted}+")]:
+        nodes = {node.name: node for job in components for node in jobs[job]}
+        return components[0]._replace(id=wanted, squeue_id=""), list(nodes.values())
+    matches = [job for job in jobs if wanted in (job.id, job.shown_id)]
+    matches = matches or [job for job in jobs if job.squeue_id.startswith(f"{wanted}_")]
+    if len(matches) == 1:
+        return matches[0], jobs[matches[0]]
+    listed = ", ".join(job.shown_id for job in (matches or list(jobs))[:10])
+    if matches:
+        raise RailwatchError(
+            f"job {quoted(wanted)} is an array: name one of its running tasks, such as {listed}"
+        )
+    others = f"those that are: {listed}" if jobs else "none is"
+    raise RailwatchError(f"no job {quoted(wanted)} is known to be running; {others}")
 
 
 def suspects(nodes: Sequence[Node]) -> list[Json]:

@@ -165,12 +165,15 @@ class Job(_message.Message):
     USER_FIELD_NUMBER: _builtins.int
     PARTITION_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
+    SQUEUE_ID_FIELD_NUMBER: _builtins.int
     simulated: _builtins.bool
     name: _builtins.str
     user: _builtins.str
     partition: _builtins.str
     nodes: _builtins.str
     """A hostlist."""
+    squeue_id: _builtins.str
+    """As squeue shows an array's task (12_3) or a heterogeneous job's component (12+1). Empty for others."""
     def __init__(
         self,
         *,
@@ -179,10 +182,11 @@ class Job(_message.Message):
         user: _builtins.str = ...,
         partition: _builtins.str = ...,
         nodes: _builtins.str = ...,
+        squeue_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "nodes", b"nodes", "partition", b"partition", "simulated", b"simulated", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "nodes", b"nodes", "partition", b"partition", "simulated", b"simulated", "squeue_id", b"squeue_id", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

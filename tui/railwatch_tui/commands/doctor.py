@@ -20,7 +20,7 @@ from railwatch.tls import client_context, require_subject
 from railwatch.topology import hostlist
 from railwatch.v1 import control_pb2
 from railwatch_tui.commands import output
-from railwatch_tui.setup import advice, broker_trials
+from railwatch_tui.setup import advice, broker_trials, prolog
 from railwatch_tui.setup.advice import Grade, Remark
 
 if TYPE_CHECKING:
@@ -72,7 +72,10 @@ async def _examine(config: Config, named: list[str], everyone: bool, page: bool)
         mend = "Run this as root. If it is not running: systemctl enable --now railwatch-agent"
         found.append(("", Remark(Grade.PROBLEM, "agent", "it does not answer", mend)))
     is_refused = (Grade.PROBLEM, "subscribe") in (remark[:2] for _, remark in found)
-    if is_reached and not is_refused and not is_node:
+    can_watch = is_reached and not is_refused and not is_node
+    if config.slurm.enabled or (can_watch and await _follows_slurm(config)):
+        found += [("", remark) for remark in await prolog.examine(config.slurm)]
+    if can_watch:
         snapshot = await Viewer(config).look(named or None)
         found += [("", remark) async for remark in _of_monitor(config, snapshot, page)]
         listed = named or list(snapshot.names)
@@ -85,6 +88,11 @@ async def _examine(config: Config, named: list[str], everyone: bool, page: bool)
         text = "other nodes and pages take the broker, and an operator's config"
         found.append(("", Remark(Grade.UNKNOWN, "nodes", text)))
     return found
+
+
+async def _follows_slurm(config: Config) -> bool:
+    standing = await monitor.find(config)
+    return bool(standing and standing.has_slurm)
 
 
 def _of_files(config: Config) -> Iterator[Remark]:

@@ -8,6 +8,7 @@ from railwatch.cluster import drains as limits
 from railwatch.cluster.causes import PORT_CODES
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
+from railwatch.faults.model import Fault
 from railwatch.leader import monitor, operate
 from railwatch.leader.agents import errors_of, reach
 from railwatch.slurm import Slurm
@@ -18,6 +19,8 @@ from railwatch_tui.commands import output
 
 # The prolog fails a job on this word alone, since a crash has an exit status too.
 DRAINED = "drained"
+# Slurm dates a drain in whole seconds.
+_TIES_S = 1.1
 
 
 def drains(config: Config, as_json: bool) -> int:
@@ -64,20 +67,32 @@ async def _hook(config: Config, evict: bool) -> bool:
             if fault
             else ""
         )
-    slurm, share = Slurm(config.slurm), config.slurm.most_drained_share
-    nodes = await slurm.nodes()
-    due, over_limit, left = limits.plan({node: fault}, nodes, share)
+    return await drain_within_limit(Slurm(config.slurm), fault, config.slurm.most_drained_share)
+
+
+async def drain_within_limit(slurm: Slurm, fault: Fault, share: float) -> bool:
+    """Whether Railwatch has the node drained afterwards. Every node may be doing this at once."""
+    node = fault.node
+    before = await slurm.nodes()
+    due, over_limit, left = limits.plan({node: fault}, before, share)
+    if over_limit or left:
+        return _left(f"{node} was not drained: {left.get(node, 'the limit is reached')}")
     if not due:
-        return not (over_limit or left) or _left(
-            f"{node} was not drained: {left.get(node, 'the limit is reached')}"
-        )
+        return True
     await slurm.drain(node, due[node])
-    # Every node may be doing this at once. The last to drain sees all the others.
-    nodes = await slurm.nodes()
-    if sum(each.is_ours for each in nodes.values()) > limits.limit(share, len(nodes)) and nodes[node].is_ours:
+    await asyncio.sleep(_TIES_S)
+    try:
+        if not limits.surplus([node], before, await slurm.nodes(), share):
+            return True
+        why = "the limit is reached"
+    except RailwatchError as error:
+        why = f"the drained nodes could not be counted: {error}"
+    try:
         await slurm.undrain(node)
-        return _left(f"{node} was not drained: the limit is reached")
-    return True
+    except RailwatchError as error:
+        _left(f"{node} stays drained, though {why}; {error}")
+        return True
+    return _left(f"{node} was not drained: {why}")
 
 
 def _left(why: str) -> bool:

@@ -32,7 +32,7 @@ def listing(running: Mapping[Job, Sequence[Node]], width: int) -> list[Line]:
         where = hostlist.brief([node.name for node in nodes], 40)
         rows.append(
             [
-                clean(job.id, 24),
+                clean(job.shown_id, 24),
                 clean(job.name, 20),
                 clean(job.user, 12),
                 ", ".join(troubles) or "all healthy",

@@ -65,7 +65,7 @@ class JobsPage(TonedPage):
                 every[job] += nodes
                 matching |= {job} if any(self.filter.matches(node.name, job) for node in nodes) else set()
             yield
-        running = {job: every[job] for job in sorted(matching, key=lambda job: natural(job.id))}
+        running = {job: every[job] for job in sorted(matching, key=lambda job: natural(job.shown_id))}
         return list(running), live.listing(running, self.lines("list").columns), len(every)
 
     def _item(self) -> Job | Path | None:
@@ -93,7 +93,7 @@ class JobPage(TonedPage):
     HINTS = (("c", "check"), ("o", "open its profile"))
 
     def __init__(self, job: Job, listing: JobsPage) -> None:
-        super().__init__(job.id)
+        super().__init__(job.shown_id)
         self._job, self._listing = job, listing
         self._ranking = Digest(self._rank, (text.wrapped("Adding up…", 80, "dim"), list[text.Line](), 0))
 

@@ -1,0 +1,165 @@
+"""Which nodes are drained, returned and reserved."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from railwatch.cluster import drains, reserving
+from railwatch.cluster.slurm_text import Reservation, SlurmNode
+from railwatch.faults.model import Action, Hold, Severity
+from railwatch.faults.rules import DAY_S
+from railwatch.fleet.node import Contact, Node
+from railwatch.v1 import node_pb2
+from railwatch_tui.commands import slurm as hooks
+from tests.support.scheduling import MemorySlurm, xid_fault
+
+NAMES = [f"n{number}" for number in range(16)]
+IDLE, OURS = SlurmNode("idle", ""), SlurmNode("drained", "railwatch: x")
+
+
+def node(gpus=4, rails=2, faults=(), contact=Contact.LIVE, **status):
+    devices = [{"id": f"gpu{n}", "kind": "DEVICE_KIND_GPU"} for n in range(gpus)]
+    devices += [{"id": f"nic{n}", "rail": n} for n in range(rails)]
+    return Node("a", contact, node_pb2.Status(health="HEALTH_HEALTHY", devices=devices, **status), faults)
+
+
+def test_a_drain_leaves_others_reasons_alone_and_stops_at_the_limit():
+    slurm = dict.fromkeys(NAMES, SlurmNode("allocated", "")) | {
+        "n0": OURS,
+        "n1": SlurmNode("draining", "ticket 7"),
+        "n2": SlurmNode("down*", "ticket 8 : Not responding"),
+        "n3": SlurmNode("idle@", ""),
+    }
+    faults = {name: xid_fault(name) for name in ("stranger", *NAMES[:8])}
+    faults["n4"] = replace(faults["n4"], simulated=True)
+    faults["n5"] = replace(faults["n5"], device="gpu0", summary='"a" |\nState=DOWN')
+    due, over_limit, left = drains.plan(faults, slurm, 0.2)
+    assert due == {
+        "n5": "railwatch: xid-79 gpu0,  a    State DOWN",
+        "n6": "railwatch: xid-79 0000:18:00.0, Xid 79",
+    }
+    assert (over_limit, list(left)) == (["n7"], ["stranger", "n1", "n2", "n3", "n4"])
+
+
+@pytest.mark.parametrize(
+    ("state", "reason", "is_due"),
+    [
+        ("idle", "railwatch: xid-79", True),
+        ("mixed", "ticket 7", True),
+        ("down*", "Not responding", True),
+        ("drained*", "Not responding", False),
+        ("down", "Node unexpectedly rebooted", False),
+        ("failing", "ticket 7", False),
+        ("inval", "Low RealMemory", False),
+        ("reboot^", "new kernel", False),
+    ],
+)
+def test_a_reason_is_someones_claim_only_while_the_node_is_out(state, reason, is_due):
+    assert bool(drains.plan({"a": xid_fault("a")}, {"a": SlurmNode(state, reason)}, 1).due) == is_due
+
+
+HELD = replace(
+    xid_fault("a"), severity=Severity.WARNING, action=Action.NONE, hold=Hold("job 7 tolerates it", 100.0)
+)
+
+
+@pytest.mark.parametrize(
+    ("now", "state", "why"),
+    [
+        (node(), "drained", ""),
+        (node(faults=(xid_fault("a"),)), "drained", "its fault stands"),
+        (node(maintenance={"by": "me", "until_unix_s": 4e9}), "drained", "it is in maintenance"),
+        (node(contact=Contact.SILENT), "drained", "its health is unknown"),
+        (node(faults=(HELD,)), "drained", "a fault is held"),
+        (node(gpus=3), "drained", "it has 3 of 4 accelerators"),
+        (node(rails=1), "drained", "it has 1 of 2 rails"),
+        (node(), "draining", "Slurm has it as draining"),
+        (node(), "drained*", "Slurm has it as drained*"),
+        (node(), "drained^", "Slurm has it as drained^"),
+    ],
+)
+def test_each_obstacle_alone_keeps_a_node_out(now, state, why):
+    record = drains.Record("a")
+    record.follow(node(), OURS, 0)
+    record.follow(now, OURS, 1)
+    assert record.why_not_return(now, OURS._replace(state=state)) == why
+
+
+def test_a_failed_check_keeps_a_node_out_until_a_person_has_returned_it():
+    record = drains.Record("a")
+    record.follow(node(), OURS, 0)
+    record.failed_check = True
+    record.follow(node(), OURS, 1)
+    assert record.why_not_return(node(), OURS) == "a person must return it: it failed its check"
+    record.follow(node(), IDLE, 2)
+    record.follow(node(), OURS, 8 * DAY_S)
+    assert record.why_not_return(node(), OURS) == ""
+
+
+def test_a_second_drain_within_a_week_is_a_repeat():
+    record = drains.Record("a")
+    for day, is_repeat in ((0, False), (8, False), (14, True)):
+        record.follow(node(), IDLE, day * DAY_S)
+        record.follow(node(), OURS, day * DAY_S)
+        assert ("a repeat" in record.why_not_return(node(), OURS)) == is_repeat
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 30)] * 4), min_size=1, max_size=6), st.integers(1, 3))
+def test_however_hooks_interleave_the_limit_is_met_exactly(delays_ds, most):
+    """Each reads, drains, reads again 1.1 s or more later, and may undrain. Times are tenths of a second."""
+    slurm, share, steps = dict.fromkeys(NAMES, IDLE), most / len(NAMES), []
+    for name, delays in zip(NAMES, delays_ds, strict=False):
+        steps += [(sum(delays[: step + 1]) + 11 * (step > 1), step, name) for step in range(4)]
+    before, due, yielding = {}, {}, []
+    for now_ds, step, name in sorted(steps):
+        if step == 0:
+            before[name] = dict(slurm)
+            due |= drains.plan({name: xid_fault(name)}, slurm, share).due
+        elif step == 1 and name in due:
+            slurm[name] = SlurmNode("drained", due[name], now_ds // 10)
+        elif step == 2 and name in due:
+            yielding += drains.surplus([name], before[name], slurm, share)
+        elif step == 3 and name in yielding:
+            slurm[name] = IDLE
+    assert sum(each.is_ours for each in slurm.values()) == min(most, len(delays_ds))
+
+
+def test_a_reboot_does_not_put_an_old_drain_behind_a_new_one():
+    before = dict.fromkeys(NAMES, IDLE) | {"n9": OURS._replace(reason_unix_s=5)}
+    after = before | {
+        name: OURS._replace(reason_unix_s=at) for name, at in (("n0", 50), ("n1", 50), ("n9", 51))
+    }
+    assert drains.surplus(["n0", "n1"], before, after, 2 / 16) == ["n1"]
+
+
+@pytest.mark.parametrize(("broken", "stays"), [((), True), (("nodes",), False), (("nodes", "undrain"), True)])
+async def test_a_hook_that_cannot_count_the_drains_undrains_and_tells_the_truth(monkeypatch, broken, stays):
+    class Failing(MemorySlurm):
+        async def drain(self, node, reason):
+            await super().drain(node, reason)
+            self.broken.update(broken)
+
+    monkeypatch.setattr(hooks, "_TIES_S", 0)
+    slurm = Failing(NAMES)
+    assert await hooks.drain_within_limit(slurm, xid_fault("n0"), 0.5) == slurm.state["n0"].is_ours == stays
+
+
+def test_probes_get_idle_nodes_up_to_a_limit_and_drained_ones_besides():
+    slurm = dict.fromkeys(NAMES, IDLE)
+    slurm |= {"n0": SlurmNode("mixed", ""), "n1": SlurmNode("draining", "x"), "n9": SlurmNode("drained", "x")}
+    others = [Reservation("railwatch-1", 0, NAMES[10:13]), Reservation("course", 0, NAMES[13:])]
+    free, refused = reserving.admit([*NAMES[:10], "outside"], slurm, others, 0.5, 0)
+    assert (free, list(refused)) == (NAMES[2:7], ["n0", "n1", "n7", "n8"])
+
+
+def test_only_a_node_whose_reservation_is_near_is_refused():
+    others = [Reservation("soon", 1170, ["n0"]), Reservation("later", 1600, ["n1"])]
+    free, refused = reserving.admit(NAMES[:3], dict.fromkeys(NAMES, IDLE), others, 1, 1000)
+    assert (free, list(refused)) == (["n1", "n2"], ["n0"])
+
+
+@pytest.mark.parametrize(("may_use_planned", "free"), [(False, []), (True, ["a"])])
+def test_planned_nodes_are_only_for_a_return_and_blocked_ones_for_nothing(may_use_planned, free):
+    slurm = {"a": SlurmNode("planned", ""), "b": SlurmNode("blocked", "")}
+    assert reserving.admit("ab", slurm, [], 1, 0, may_use_planned=may_use_planned).to_reserve == free

@@ -1,0 +1,192 @@
+"""What Railwatch reads from Slurm and asks of it, against real 22.05 and 24.11 with four slurmd."""
+
+import asyncio
+import contextlib
+import shlex
+import time
+
+import pytest
+
+from railwatch import slurm as commands
+from railwatch.cluster import drains, reserving
+from railwatch.config import SlurmConfig
+from railwatch.errors import RailwatchError
+from railwatch_tui.commands.slurm import drain_within_limit
+from railwatch_tui.setup import prolog
+from tests.support import needs
+from tests.support.hosts import HUB, NODES
+from tests.support.scheduling import monitor_of, xid_fault
+from tests.support.slurm import Slurm
+from tests.support.waiting import until
+
+pytestmark = [pytest.mark.hosts, pytest.mark.timeout(240)]
+
+
+@pytest.fixture(params=["22.05", "24.11"])
+def start(request, cluster, hosts):
+    """Gives the test's way to Slurm, and Railwatch's."""
+    root = needs.new_slurm() if request.param == "24.11" else None
+
+    def start(*settings):
+        settings += ("RebootProgram=/bin/true", "SchedulerParameters=bf_interval=1,batch_sched_delay=0")
+        slurm = Slurm(cluster, NODES, HUB, lambda words: hosts.inside("hub", *words), settings, root)
+        for node in NODES:
+            words = (slurm.program("slurmd"), "-D", "-N", node, "-d", slurm.program("slurmstepd"))
+            cluster.spawn(f"slurmd-{node}", *hosts.inside(node, *words), environment=slurm.environment)
+        for name in ("sinfo", "squeue", "scontrol"):
+            wrapper = slurm.conf.with_name(name)
+            wrapper.write_text(
+                f'#!/bin/sh\nexec {shlex.join(hosts.inside("hub", str(slurm.program(name))))} "$@"\n'
+            )
+            wrapper.chmod(0o755)
+        until(lambda: {state for state, _ in slurm.nodes().values()} == {"idle"}, 60, "slurmd's start")
+        ending.callback(end_jobs, slurm)
+        slurm.config = SlurmConfig(
+            enabled=True, bin_dir=slurm.conf.parent, conf=slurm.conf, most_probed_share=1
+        )
+        return slurm, commands.Slurm(slurm.config)
+
+    with contextlib.ExitStack() as ending:
+        yield start
+
+
+def end_jobs(slurm):
+    slurm.run("scancel", "--user=root")
+    until(lambda: not slurm.run("squeue", "-h"), 60, "the jobs' end")
+
+
+def submit(slurm, *options, script="/bin/sleep 200"):
+    return slurm.run("sbatch", "--parsable", f"--wrap={script}", *options).strip()
+
+
+def wait_for_running(slurm, count):
+    until(
+        lambda: len(slurm.run("squeue", "-h", "-t", "R", "-o", "%A").split()) == count, 60, "the jobs' start"
+    )
+
+
+async def test_names_and_reasons_stay_text_and_jobs_have_the_ids_that_squeue_shows(start):
+    slurm, ours = start()
+    assert await ours.jobs(NODES) == {}
+    het = submit(slurm, "-w", "h3", ":", "-w", "h4")
+    wait_for_running(slurm, 2)
+    # The cut at 100 bytes falls inside a character.
+    name = f"a|\n{het}|{het}|root|p|h1|ghost|\n7|7|root|p|a0n[1-999999]|".ljust(99, "x") + "é|\n"
+    plain = submit(slurm, "-w", "h1", "-J", name)
+    array = submit(slurm, "-w", "h2", "--array=4-5")
+    wait_for_running(slurm, 4)
+    jobs = await ours.jobs(NODES)
+    assert {job.shown_id: nodes for job, nodes in jobs.items()} == {
+        plain: "h1",
+        f"{array}_4": "h2",
+        f"{het}+0": "h3",
+        f"{het}+1": "h4",
+    }
+    assert {job.id for job in jobs} == set(slurm.run("squeue", "-h", "-t", "R", "-o", "%A").split())
+    assert [job.name[:20] for job in jobs if job.id == plain] == [name.replace("\n", " ")[:20]]
+
+    reason = "fan|\nh2|drained|idle+drain|Unknown|railwatch: x|\n" + "é" * 200
+    slurm.run("scontrol", "update", "NodeName=h1", "State=DRAIN", f"Reason={reason}")
+    nodes = await ours.nodes()
+    assert [node.state for node in nodes.values()] == ["draining", "allocated", "allocated", "allocated"]
+    assert nodes["h1"].reason.startswith("fan| h2|") and abs(nodes["h1"].reason_unix_s - time.time()) < 600
+
+
+async def test_a_drain_stays_ours_through_a_reboot_and_leaves_no_tag_behind(start):
+    slurm, ours = start()
+    faults = {name: xid_fault(name) for name in NODES}
+    for name, reason in drains.plan(faults, await ours.nodes(), 1).due.items():
+        await ours.drain(name, reason)
+    assert "railwatch: xid-79 00" in slurm.run("sinfo", "-R")
+    assert (await ours.nodes())["h1"].reason == "railwatch: xid-79 0000:18:00.0, Xid 79"
+
+    await ours.resume("h2")
+    await ours.undrain("h3")
+    slurm.run("scontrol", "update", "NodeName=h4", "State=RESUME")
+    nodes = await ours.nodes()
+    assert nodes["h2"].reason == nodes["h3"].reason == ""
+    assert nodes["h4"].has_stale_tag == ("24.11" in slurm.run("sinfo", "--version"))
+    assert list(drains.plan(faults, nodes, 1).due) == ["h2", "h3", "h4"]
+
+    until(lambda: "*" not in slurm.run("sinfo", "-ho", "%T"), 60, "their answer to the controller")
+    slurm.run("scontrol", "reboot", "h1,h4")
+    until(lambda: slurm.nodes()["h1"][0] == slurm.nodes()["h4"][0] == "reboot^", 60, "the reboot")
+    nodes = await ours.nodes()
+    assert (nodes["h1"].is_ours, nodes["h1"].can_resume, nodes["h4"].is_ours) == (True, False, False)
+
+    slurm.run("scontrol", "update", "NodeName=h2", "Reason=railwatch: left over")
+    await ours.remove_tag(["h2"])
+    assert (await ours.nodes())["h2"].reason == ""
+
+
+async def test_hooks_that_drain_at_once_end_exactly_at_the_limit(start):
+    slurm, _ = start()
+    all_have_read = asyncio.Barrier(len(NODES))
+
+    class Racing(commands.Slurm):
+        async def drain(self, node, reason):
+            await all_have_read.wait()
+            await super().drain(node, reason)
+
+    kept = await asyncio.gather(*(drain_within_limit(Racing(slurm.config), xid_fault(n), 0.5) for n in NODES))
+    assert sum(kept) == 2
+    assert list(slurm.drained()) == [node for node, is_kept in zip(NODES, kept, strict=True) if is_kept]
+
+
+async def test_a_reservation_leaves_out_only_the_nodes_that_are_booked_or_planned(start, tmp_path):
+    slurm, ours = start()
+    scheduler = monitor_of(tmp_path, slurm.config).scheduler
+
+    def book(name, node, start):
+        words = (
+            f"ReservationName={name}",
+            f"Nodes={node}",
+            f"StartTime={start}",
+            "Duration=10",
+            "Users=root",
+        )
+        slurm.run("scontrol", "create", *words)
+
+    async def reserved():
+        return [each.nodes for each in await ours.reservations() if each.is_ours]
+
+    book("soon", "h1", "now+2minutes")
+    book("later", "h2", "now+1hours")
+    with pytest.raises(RailwatchError, match="overlaps"):
+        await ours.reserve("r", ["h1", "h2"])
+    refused = await scheduler.reserve("r", ["h1", "h2", "h3"])
+    assert list(refused) == ["h1"] and "reservation soon" in refused["h1"]
+    await scheduler.prolong("r")
+    assert await reserved() == [["h2", "h3"]]
+    book("next", "h3", f"now+{reserving.RESERVED_S + 5}seconds")
+    await scheduler.prolong("r")
+    assert await reserved() == [["h2"]]
+    await scheduler.unreserve("r")
+    assert await reserved() == []
+
+    for name in ("soon", "later", "next"):
+        slurm.run("scontrol", "delete", f"ReservationName={name}")
+    submit(slurm, "-w", "h1", "--time=10")
+    wait_for_running(slurm, 1)
+    submit(slurm, "-N4", "--time=10")
+    until(lambda: slurm.nodes()["h2"][0] == "planned", 60, "backfill's plan")
+    assert "planned" in (await scheduler.reserve("r", ["h2"]))["h2"]
+    admitted = reserving.admit(["h2"], await ours.nodes(), [], 1, time.time(), may_use_planned=True)
+    await ours.reserve("r", admitted.to_reserve)
+    assert await reserved() == [["h2"]]
+
+
+@pytest.mark.parametrize("flags", ["Serial", "Alloc", "Alloc,DeferBatch"])
+async def test_doctor_warns_just_when_a_job_starts_ahead_of_its_second_nodes_prolog(start, tmp_path, flags):
+    script, started = tmp_path / "prolog.sh", tmp_path / "started"
+    # On h2 it fails, once the job has started or has had five seconds to.
+    patience = f"/usr/bin/timeout 5 /bin/sh -c 'until [ -e {started} ]; do /bin/sleep 0.1; done'"
+    script.write_text(f'#!/bin/sh\n[ "$SLURMD_NODENAME" != h2 ] || {{ {patience}; exit 1; }}\n')
+    script.chmod(0o755)
+    slurm, _ = start(f"Prolog={script}", f"PrologFlags={flags}")
+    submit(slurm, "-w", "h[1-2]", script=f"/usr/bin/touch {started}")
+    until(lambda: started.exists() or slurm.drained(), 60, "the job's start or the prolog's failure")
+    until(lambda: not slurm.run("squeue", "-h", "-t", "R,CF,CG"), 60, "the job's end")
+    (remark,) = await prolog.examine(slurm.config)
+    expected = (False, "ok") if flags == "Alloc,DeferBatch" else (True, "warning")
+    assert (started.exists(), remark.grade) == expected
