@@ -26,6 +26,10 @@ from railwatch.text import clean, quoted
 from railwatch.topology import hostlist
 
 GRPC_PORT, MONITOR_PORT, METRICS_PORT = 7443, 7444, 7445
+# tomllib's time and memory grow with the square of a key's parts.
+_MAX_KEY_PARTS = 32
+_KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+_DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{_MAX_KEY_PARTS}}}")
 
 
 class _Table(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
@@ -197,6 +201,9 @@ def parse(text: str, path: Path) -> Config:
             raise TypeError("expected a path in quotes")
         return path.absolute().parent / os.path.expanduser(value)
 
+    if found := _DEEP_KEY.search(text):
+        line = text.count("\n", 0, found.start()) + 1
+        raise RailwatchError(f"{path}:{line}: a key has more than {_MAX_KEY_PARTS} dotted parts")
     try:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -206,6 +213,8 @@ def parse(text: str, path: Path) -> Config:
         if "\xa0" in text.split("\n")[line - 1]:
             hint = " (the line has a no-break space)"
         raise RailwatchError(f"{path}:{line}: not valid TOML: {clean(cause)}{hint}") from None
+    except ValueError:
+        raise RailwatchError(f"{path}: not valid TOML: a number has too many digits") from None
     except RecursionError:
         raise RailwatchError(f"{path}: not valid TOML: nested too deeply") from None
     try:
@@ -292,7 +301,8 @@ def _line_of(key: str, text: str) -> int:
     table, fallback = "", 1
     for number, line in enumerate(text.replace('"', "").split("\n"), 1):
         if heading := re.match(r"\s*\[+\s*([\w.-]+)", line):
-            name = table = heading[1]
+            # It is repeated for each line below it.
+            name = table = heading[1][:200]
         else:
             name = f"{table}.{line.partition('=')[0].strip()}".lstrip(".")
         if name == key:

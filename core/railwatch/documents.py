@@ -11,6 +11,7 @@ from railwatch.files import read_text
 from railwatch.text import clean
 
 _T = TypeVar("_T")
+_MAX_DEPTH = 100
 
 
 def load(path: Path, shape: type[_T], what: str) -> _T:
@@ -56,27 +57,45 @@ def _mapping(pairs: list[tuple[Any, Any]], place: str) -> dict[str, Any]:
 
 
 def _from_yaml(text: str, path: Path) -> Any:
-    """Every scalar stays text: YAML would make 11111111 an integer and 80E01801 a float."""
+    """Every scalar stays text: YAML would make 11111111 an integer and 80E01801 a float.
+
+    It reads libyaml's events: PyYAML's own parser is far slower, and libyaml's composer has no depth limit.
+    """
     # Imported here for the agent's sake, which reads only JSON.
     import yaml
 
-    class Loader(yaml.BaseLoader):
-        def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-            return _mapping(self.construct_pairs(node, deep), f"{path}:{node.start_mark.line + 1}")
-
-        def compose_node(self, parent: Any, index: Any) -> Any:
-            if self.check_event(yaml.AliasEvent):
-                raise RailwatchError(f"{path}:{self.line + 1}: YAML aliases are not supported")
-            return super().compose_node(parent, index)
-
+    # The members of each collection that is open. A mapping's keys and values come by turns.
+    stack: list[list[Any]] = [[]]
+    lines: list[int] = []
     try:
-        found = [document for document in yaml.load_all(text, Loader) if document != ""]
+        for event in yaml.parse(text, yaml.CBaseLoader):
+            if isinstance(event, yaml.ScalarEvent):
+                stack[-1].append(event.value)
+                continue
+            line = event.start_mark.line + 1 if event.start_mark else 1
+            if isinstance(event, yaml.AliasEvent):
+                raise RailwatchError(f"{path}:{line}: YAML aliases are not supported")
+            if isinstance(event, yaml.CollectionStartEvent):
+                if len(stack) > _MAX_DEPTH:
+                    raise RailwatchError(f"{path}:{line}: not valid YAML: nested too deeply")
+                stack.append([])
+                lines.append(line)
+            elif isinstance(event, yaml.CollectionEndEvent):
+                members = stack.pop()
+                first_line = lines.pop()
+                if isinstance(event, yaml.MappingEndEvent):
+                    pairs = list(zip(members[::2], members[1::2], strict=True))
+                    stack[-1].append(_mapping(pairs, f"{path}:{first_line}"))
+                else:
+                    stack[-1].append(members)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        cause = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else str(error.problem)
+        is_tabbed = "".join(text.split("\n")[line - 1 : line]).lstrip(" ").startswith("\t")
+        cause = "indent with spaces, not tabs" if is_tabbed else str(error.problem)
         raise RailwatchError(f"{path}:{line}: not valid YAML: {clean(cause)}") from None
-    except (yaml.YAMLError, RecursionError) as error:
+    except yaml.YAMLError as error:
         raise RailwatchError(f"{path}: not valid YAML: {clean(str(error).partition(chr(10))[0])}") from None
+    found = [document for document in stack[0] if document != ""]
     if len(found) != 1:
         raise RailwatchError(f"{path}: has {len(found)} YAML documents, and must have one")
     return found[0]

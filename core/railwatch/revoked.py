@@ -23,6 +23,9 @@ class Revoked(NamedTuple):
 
 
 def parse(text: str, place: object) -> list[Revoked]:
+    if not text.strip():
+        # A list of none has its heading. This is what a copy to a full disk leaves.
+        raise RailwatchError(f"{place}: the file is empty: copy it again")
     entries = []
     for number, line in enumerate(text.split("\n"), 1):
         words = line.partition("#")[0].split()

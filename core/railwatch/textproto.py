@@ -21,7 +21,7 @@ _TWICE = re.compile(r'Message type "[\w.]+" should not have multiple "(\w+)" fie
 def read(path: Path) -> str:
     # An example copied from a web page has no-break spaces.
     text = read_text(path, 4 * MIB).replace("\xa0", " ")
-    if not re.search(r"^\s*[^#\s]", text, re.MULTILINE):
+    if not re.search(r"^[^\S\n]*[^#\s]", text, re.MULTILINE):
         raise RailwatchError(f"{path}: the file is empty")
     return text
 

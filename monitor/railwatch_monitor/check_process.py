@@ -41,7 +41,7 @@ async def _lead(config: Config, order: Order, run_id: str) -> dict[str, Any]:
 
 def main() -> None:
     # The monitor gets these too, and then ends the run in good order.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     given = msgspec.json.decode(
         sys.stdin.buffer.readline(), type=tuple[Config, Order, str], dec_hook=lambda _, text: Path(text)

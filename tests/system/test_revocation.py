@@ -187,8 +187,9 @@ async def test_grpc_refuses_an_open_channel_at_once_and_takes_the_next_certifica
         assert await outcome(channel) == "UNAUTHENTICATED"
         assert [await outcome_as(home) for home in ("operator", "monitor")] == ["OK"] * 2
         assert [await outcome_as(home) for home in ("viewer", "nodes/n2")] == ["PERMISSION_DENIED"] * 2
-        (site.folder / "nodes/n1/revoked.txt").write_text("role:oper")
-        assert await outcome(channel) == "UNAUTHENTICATED"
+        for damaged in ("role:oper", ""):
+            (site.folder / "nodes/n1/revoked.txt").write_text(damaged)
+            assert await outcome(channel) == "UNAUTHENTICATED"
 
 
 async def test_metrics_refuse_a_revoked_certificate(site, monkeypatch):

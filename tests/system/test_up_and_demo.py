@@ -55,6 +55,9 @@ def test_a_headless_demo_has_just_the_named_faults(cluster):
         "node4": ("unknown", {("node-lost", "")}),
     }
 
+    assert "does not use these keys of the config: broker.url" in cluster.log("command")
+    assert cluster.json("doctor", *config)[1]["simulated"]
+
     def slow_rails(a, b, *options):
         _, report = cluster.json("probe", "rdma", a, b, "--seconds", "0.1", *options, *config)
         return [each["device"] for each in report["measurements"] if each.get("gbit_per_s", 400) < 300]

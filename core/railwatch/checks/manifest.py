@@ -55,6 +55,8 @@ def objects(launch: Launch, run_id: str, nodes: Sequence[str]) -> list[dict[str,
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise RailwatchError(f"{path}:{line}: not valid YAML: {clean(str(error.problem))}") from None
+    except (ValueError, OverflowError):
+        raise RailwatchError(f"{path}: not valid YAML: a number or an escape is out of range") from None
     except (yaml.YAMLError, RecursionError, KeyError, TypeError, AttributeError):
         listed = []
     if not listed:

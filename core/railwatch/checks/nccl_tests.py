@@ -44,8 +44,8 @@ def parse(text: str) -> Log:
             rows.append(Row(int(size), *(Placement(*map(float, fields[at : at + 3])) for at in (0, 4))))
             # The older column is the largest error, which the footer judges.
             wrong += sum(int(fields[at]) for at in (3, 7) if fields[at].isdigit())
-    average = re.search(rf"^\s*# Avg bus bandwidth\s*: ({_NUMBER})", text, re.MULTILINE)
-    bounds = re.search(r"^\s*# Out of bounds values\s*: (\d+)", text, re.MULTILINE)
+    average = re.search(rf"^[ \t]*# Avg bus bandwidth\s*: ({_NUMBER})", text, re.MULTILINE)
+    bounds = re.search(r"^[ \t]*# Out of bounds values\s*: (\d+)", text, re.MULTILINE)
     if not rows or not average:
         raise RailwatchError("nccl-tests did not finish")
     return Log(

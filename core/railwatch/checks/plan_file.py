@@ -45,7 +45,7 @@ class _Problem(Exception):
 def load(path: Path) -> Plan:
     text, config = textproto.read(path), hr.HealthRunnerConfig()
     # A text proto never has a line that starts with a dash, nor starts with a brace.
-    if path.suffix in (".json", ".yaml", ".yml") or re.search(r"\A\s*\{|^\s*- ", text, re.MULTILINE):
+    if path.suffix in (".json", ".yaml", ".yml") or re.search(r"\A\s*\{|^[ \t]*- ", text, re.MULTILINE):
         text = textproto_yaml.rewrite(text, config, path)
     textproto.parse(text, config, path)
     if not 0 < len(config.health_checks) <= _MOST_CHECKS:

@@ -23,6 +23,8 @@ DIMENSIONS = {
     "ep-dp-pp-cp-tp": [],
 }
 BY_RANK = "ep-dp-pp-cp-tp"
+# Or as many as there are profiled ranks. One small trace can claim a million ranks.
+MAX_CELLS = 131_072
 _Values = dict[str, float | None]
 
 
@@ -39,6 +41,11 @@ def arrange(job: Job, layout: Layout, dimension: str, step: int | None, per_step
     job.require_step(step)
     strategy, folded = layout.strategy, DIMENSIONS[dimension]
     coarse = replace(strategy, **dict.fromkeys(folded, 1))
+    if coarse.world > max(MAX_CELLS, len(job.ranks)):
+        raise RailwatchError(
+            f"the grid would have {coarse.world:,} cells, and the limit is {MAX_CELLS:,}: "
+            "set the job's strategy, and choose a coarser dimension"
+        )
     figures = _Figures(job, strategy, step, per_step)
     elements = []
     for index in range(coarse.world):

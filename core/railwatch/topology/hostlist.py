@@ -11,6 +11,7 @@ from railwatch.names import require_name
 from railwatch.text import quoted
 
 MAX_NODES = 1_000_000
+_MAX_NAME_CHARACTERS = 255
 
 _ITEM = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*\])++|(?P<stray>[\[\]])")
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
@@ -26,7 +27,8 @@ def expand(text: str) -> list[str]:
         size = math.prod(sum(len(numbers) for numbers, _ in bracket) for bracket in brackets)
         if len(names) + size > MAX_NODES:
             raise RailwatchError(f"the hostlist {quoted(text)} has more than {MAX_NODES:,} names")
-        if len("".join(parts[::2])) + len(brackets) > 255:
+        longest = sum(map(len, parts[::2])) + sum(map(_widest, brackets))
+        if longest > _MAX_NAME_CHARACTERS:
             raise RailwatchError(f"{quoted(item[0])} is too long for a name")
         choices = [[part] for part in parts]
         choices[1::2] = [
@@ -49,6 +51,10 @@ def _range(piece: str, item: str) -> tuple[range, int]:
     if low > high:
         raise RailwatchError(f"the range {quoted(piece)} in {quoted(item)} runs backwards")
     return range(low, high + 1), len(match[1])
+
+
+def _widest(bracket: list[tuple[range, int]]) -> int:
+    return max(max(width, len(str(numbers[-1]))) for numbers, width in bracket)
 
 
 def split_number(name: str) -> tuple[str, str]:

@@ -12,7 +12,7 @@ from railwatch.profiles.model import Detail, Kind, Op, Pair
 from railwatch.traces import tables
 from railwatch.traces.ascend_parts import exchange, group_hash, step_of
 from railwatch.traces.events import Flows, Trace, ns
-from railwatch.traces.steps import MARK, MAX_OPS, Steps
+from railwatch.traces.steps import MARK, MAX_OPS, Steps, require_within_limit
 from railwatch.traces.tables import Tables, key_of
 
 _SHOWN = {
@@ -33,8 +33,7 @@ _ARROWS = """
 
 def _bounded(ops: Iterator[Op]) -> list[Op]:
     listed = [op for op, _ in zip(ops, range(MAX_OPS + 1), strict=False)]
-    if len(listed) > MAX_OPS:
-        raise RailwatchError(f"it has more than the limit of {MAX_OPS:,} operations")
+    require_within_limit(len(listed))
     return sorted(listed, key=lambda op: op.start_ns)
 
 

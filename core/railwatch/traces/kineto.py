@@ -2,7 +2,7 @@
 
 import bisect
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from railwatch.profiles import times
 from railwatch.profiles.model import Detail, Group, Job, Kind, Op, Pair, Rank
 from railwatch.text import clean
 from railwatch.traces.events import Event, Flows, Header, Trace, ns
-from railwatch.traces.steps import MARK, MAX_OPS, Steps
+from railwatch.traces.steps import MARK, Steps, require_within_limit
 
 _ON_DEVICE = frozenset(
     ("kernel", "gpu_memcpy", "gpu_memset", "mtia_ccp_events", "Kernel", "Memcpy", "Memset")
@@ -39,6 +39,7 @@ _AXES = {
     "EXPERT_MODEL_PARALLEL_GROUP": "exp",
     "undefined": "",
 }
+_COUNTED_FROM_OPS = 1_000_000
 _SENDING = ("nccl:send", "nccl:recv", "nccl:coalesced")
 _WAYS = {"send": Kind.SEND, "recv": Kind.RECEIVE}
 _SHOWN = (
@@ -97,8 +98,11 @@ class _Reader:
                 self.flows.add(event)
         if self.on_device or self.launches:
             self.on_host.clear()
-        if len(self.on_device) + len(self.launches) + sum(map(len, self.on_host.values())) > MAX_OPS:
-            raise RailwatchError(f"it has more than the limit of {MAX_OPS:,} operations")
+        require_within_limit(self.count)
+
+    @property
+    def count(self) -> int:
+        return len(self.on_device) + len(self.launches) + sum(map(len, self.on_host.values()))
 
     def _take_from_host(self, event: Event) -> None:
         name, is_op = event.name, event.cat == "cpu_op"
@@ -126,8 +130,12 @@ class _Reader:
 
 def read(path: Path, detailed: bool = False) -> tuple[Job, Detail]:
     trace, reader = Trace(path), _Reader(detailed)
+    is_counted = False
     for events in trace:
         reader.take(events)
+        if reader.count > _COUNTED_FROM_OPS and not is_counted:
+            _count_ahead(path)
+            is_counted = True
     header, steps = trace.header, Steps(reader.steps)
     if not reader.on_device and (reader.launches or reader.calls):
         raise RailwatchError("it has nothing of the device: profile with ProfilerActivity.CUDA")
@@ -155,6 +163,17 @@ def read(path: Path, detailed: bool = False) -> tuple[Job, Detail]:
     rank.count(ops)
     job = Job({number: rank}, dict(groups.values()), header.distributed.world_size)
     return job, Detail(ops, [Pair(*each) for each in reader.flows.pairs(header.base_ns)], spans)
+
+
+def _count_ahead(path: Path) -> None:
+    """Keeping operations up to the limit would take gigabytes, so a large trace's are counted first."""
+    on_device = 0
+    on_host = 0
+    for events in Trace(path):
+        counts = Counter(event.cat for event in events)
+        on_device += sum(counts[cat] for cat in _ON_DEVICE | _LAUNCHES)
+        on_host += counts["cpu_op"]
+        require_within_limit(on_device or on_host)
 
 
 def _groups(header: Header) -> dict[str, tuple[str, Group]]:

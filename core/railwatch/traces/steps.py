@@ -1,9 +1,16 @@
-"""Which step a moment is in."""
+"""Which step a moment is in, and how many operations a rank may have."""
 
 import bisect
 
+from railwatch.errors import RailwatchError
+
 MARK = "ProfilerStep#"
 MAX_OPS = 10_000_000
+
+
+def require_within_limit(ops: int) -> None:
+    if ops > MAX_OPS:
+        raise RailwatchError(f"it has more than the limit of {MAX_OPS:,} operations")
 
 
 class Steps:

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import sqlite3
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -30,6 +31,10 @@ def reading(path: Path) -> Iterator[None]:
         raise RailwatchError(f"{path}: {str(error).removeprefix(f'{path}:').strip()}") from None
     except OSError as error:
         raise RailwatchError(f"{path}: cannot read: {error.strerror}") from None
+    except MemoryError as error:
+        # Its frames hold what has been read.
+        traceback.clear_frames(error.__traceback__)
+        raise RailwatchError(f"{path}: too large for the memory that is free: profile fewer steps") from None
     except UnicodeDecodeError:
         raise RailwatchError(f"{path}: not UTF-8 text: save it as CSV UTF-8") from None
     except (sqlite3.Error, csv.Error, msgspec.DecodeError) as error:

@@ -45,14 +45,13 @@ def run(given: Config, broker: str | None, options: Options) -> int:
     if broker:
         config.broker, config.cluster = given.broker, given.cluster
         config.tls.ca = given.tls.ca
-    if ignored := ignored_keys(given, config):
-        print(f"The demo does not use these keys of the config: {', '.join(ignored)}", file=sys.stderr)
+    ignored = ignored_keys(given, config)
     with contextlib.ExitStack() as cleanup:
         folder = options.folder or Path(
             cleanup.enter_context(tempfile.TemporaryDirectory(prefix="railwatch-demo-"))
         )
         folder = cleanup.enter_context(own_state_dir(folder, "railwatch"))
-        return asyncio.run(_demo(config, broker is None, options, folder))
+        return asyncio.run(_demo(config, broker is None, options, folder, ignored))
 
 
 def ignored_keys(given: Config, used: Config) -> list[str]:
@@ -102,7 +101,7 @@ def fabric_text(nodes: int) -> str:
     return "".join(lines)
 
 
-async def _demo(config: Config, own_broker: bool, options: Options, folder: Path) -> int:
+async def _demo(config: Config, own_broker: bool, options: Options, folder: Path, ignored: list[str]) -> int:
     async with stack.running(folder) as processes:
         if own_broker:
             processes.start_broker(config)
@@ -132,6 +131,8 @@ async def _demo(config: Config, own_broker: bool, options: Options, folder: Path
                 file=sys.stderr,
             )
         await processes.unless_stopped(_faults_have_struck(processes.log_path("demo-agents")))
+        if ignored:
+            print(f"The demo does not use these keys of the config: {', '.join(ignored)}", file=sys.stderr)
         probing = None if options.headless else asyncio.create_task(_probe_once(config))
         try:
             return await processes.serve(config, options.headless, _all_are_accounted_for)

@@ -10,13 +10,13 @@ import msgspec
 from railwatch.checks.report import upgraded
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.leader import monitor, probes
+from railwatch.leader import monitor
 from railwatch.leader.crew import who_am_i
 from railwatch.leader.orders import Order
 from railwatch.names import require_name
 from railwatch.v1 import monitor_pb2 as pb
 from railwatch_tui import check_text
-from railwatch_tui.commands import output
+from railwatch_tui.commands import leading, output
 
 _POLL_S = 2.0
 _EXIT_STATUS = {"passed": 0, "failed": 1, "incomplete": 2}
@@ -53,7 +53,7 @@ def report(config: Config, run_id: str, wait: bool, as_json: bool) -> int:
         output.print_json(document)
     else:
         output.say(*[output.SIMULATED] * document["simulated"], *check_text.results(document))
-    print(f"Saved as {probes.save(document)}", file=sys.stderr)
+    print(leading.save(document), file=sys.stderr)
     return _EXIT_STATUS[document["outcome"]]
 
 

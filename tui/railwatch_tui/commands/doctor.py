@@ -36,14 +36,17 @@ def run(config: Config, wanted: str | None, page: bool, as_json: bool) -> int:
     if wanted not in (None, "all") and not named:
         raise RailwatchError("the hostlist is empty")
     alike: dict[Remark, list[str]] = defaultdict(list)
-    for node, remark in asyncio.run(_examine(config, named, wanted == "all", page)):
+    found, simulated = asyncio.run(_examine(config, named, wanted == "all", page))
+    for node, remark in found:
         alike[remark].append(node)
     ranked = sorted(alike.items(), key=lambda item: (-list(Grade).index(item[0].grade), item[1] != [""]))
     if as_json:
         listed = [
             r._asdict() | {"mend": r.mend or None, "nodes": list(filter(None, own))} for r, own in ranked
         ]
-        output.print_json({"remarks": listed[::-1]})
+        output.print_json({"remarks": listed[::-1], "simulated": simulated})
+    elif simulated:
+        output.say(output.SIMULATED)
     # The worst come last, where the eye is.
     for remark, nodes in [] if as_json else ranked:
         where = ", ".join(["here"] * ("" in nodes) + [hostlist.brief(filter(None, nodes), 60)] * any(nodes))
@@ -56,12 +59,14 @@ def run(config: Config, wanted: str | None, page: bool, as_json: bool) -> int:
     return 1 if Grade.PROBLEM in grades else 2 if Grade.UNKNOWN in grades else 0
 
 
-async def _examine(config: Config, named: list[str], everyone: bool, page: bool) -> _Found:
+async def _examine(config: Config, named: list[str], everyone: bool, page: bool) -> tuple[_Found, bool]:
+    """Also returns whether the fleet is simulated."""
+    simulated = False
     found: _Found = [("", remark) for remark in _of_files(config)]
     try:
         Broker(config)
     except RailwatchError:
-        return found
+        return found, simulated
     role = names.role_of(advice.subject_of(read_text(config.tls.cert))) if config.tls.cert else ""
     is_node = bool(role) and not role.startswith("role:")
     found += [("", remark) async for remark in broker_trials.examine(config, role)]
@@ -77,6 +82,7 @@ async def _examine(config: Config, named: list[str], everyone: bool, page: bool)
         found += [("", remark) for remark in await prolog.examine(config.slurm)]
     if can_watch:
         snapshot = await Viewer(config).look(named or None)
+        simulated = snapshot.simulated
         found += [("", remark) async for remark in _of_monitor(config, snapshot, page)]
         listed = named or list(snapshot.names)
         found += _of_contact(snapshot, listed)
@@ -87,7 +93,7 @@ async def _examine(config: Config, named: list[str], everyone: bool, page: bool)
     elif named or everyone or page:
         text = "other nodes and pages take the broker, and an operator's config"
         found.append(("", Remark(Grade.UNKNOWN, "nodes", text)))
-    return found
+    return found, simulated
 
 
 async def _follows_slurm(config: Config) -> bool:

@@ -36,6 +36,14 @@ async def with_progress(leading: Awaitable[None], line: Callable[[], str]) -> No
         print("\r\x1b[K" * live, end="", file=sys.stderr, flush=True)
 
 
+def save(report: Report) -> str:
+    """Says where it is, or why it is not saved. That does not change the run's exit status."""
+    try:
+        return f"Saved as {probes.save(report)}"
+    except RailwatchError as cause:
+        return f"railwatch: {cause}"
+
+
 async def conclude(
     run: Run,
     leading: Awaitable[None],
@@ -51,15 +59,11 @@ async def conclude(
     except RailwatchError as cause:
         error = cause
     report = report_of(str(error) if error else None)
-    if run.begun:
-        try:
-            saved = f"Saved as {probes.save(report)}"
-        except RailwatchError as cause:
-            saved = f"railwatch: {cause}"
+    saved = save(report) if run.begun else ""
     show(report)
     if as_json:
         output.print_json(report)
-    if run.begun:
+    if saved:
         print(saved, file=sys.stderr)
     if error and not report.get("failed"):
         raise error

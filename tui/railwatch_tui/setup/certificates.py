@@ -85,9 +85,8 @@ class Authority:
         with contextlib.suppress(FileNotFoundError, ValueError):
             if [entry.serial_number for entry in x509.load_pem_x509_crl(path.read_bytes())] == serials:
                 return
-        # Dated from the authority's start, so that a broker whose clock is behind accepts it. A broker that
-        # reloads keeps the list before too, and OpenSSL takes the later: so each entry adds a second.
-        date = self._certificate.not_valid_before_utc + datetime.timedelta(seconds=len(serials))
+        # Dated from the authority's start, so that a broker whose clock is behind accepts it.
+        date = self._certificate.not_valid_before_utc
         entries = [x509.RevokedCertificateBuilder(serial, date).build() for serial in serials]
         crl = (
             x509.CertificateRevocationListBuilder(revoked_certificates=entries)
