@@ -73,6 +73,8 @@ class Scheduler:
         # The nodes that the last poll drained, and Slurm's nodes as it had read them.
         self._just_drained: list[str] = []
         self._before_drains: dict[str, SlurmNode] = {}
+        # The new drains that the last poll found beyond the limit.
+        self._surplus: list[str] = []
         self._acting = asyncio.Lock()
 
     @property
@@ -213,16 +215,21 @@ class Scheduler:
 
     async def _undo_surplus(self) -> None:
         """Nodes' hooks may have taken the same room as the last poll did."""
-        share = self._config.most_drained_share
-        surplus = drains.surplus(self._just_drained, self._before_drains, self.nodes, share)
-        for name in surplus:
+        before = self._before_drains
+        new = [name for name in self.nodes if not (name in before and before[name].is_ours)]
+        surplus = drains.surplus(new, before, self.nodes, self._config.most_drained_share)
+        own = [name for name in surplus if name in self._just_drained]
+        for name in own:
             await self._slurm.undrain(name)
             self._did(name, "undrained: other nodes reached the limit first")
-            if record := self._records.get(name):
-                record.take_back_drain()
-                self._outbox.set_fact(f"drains/{name}", record)
-        if surplus:
+        if own:
             self.nodes = await self._slurm.nodes()
+        # A hook undoes its own surplus drain within seconds, which the next poll sees.
+        for name in self._records.keys() & self.nodes.keys() & {*own, *self._surplus}:
+            if not self.nodes[name].is_ours:
+                self._records[name].take_back_drain()
+                self._outbox.set_fact(f"drains/{name}", self._records[name])
+        self._surplus = surplus
         self._just_drained = []
         self._before_drains = dict(self.nodes)
 

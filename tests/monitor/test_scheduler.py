@@ -24,6 +24,7 @@ class Rig:
         self.scheduler, self.fleet = self.monitor.scheduler, self.monitor._fleet
         monkeypatch.setattr(self.monitor.checker, "start", self._start_check)
         self.fleet.set_connected(True)
+        self.state_id = "first"
         self.agents, self.connections = {}, dict.fromkeys(NAMES, 0)
         for name in NAMES:
             self.boot(name)
@@ -54,6 +55,7 @@ class Rig:
             self.now_s += 1
             for name, agent in self.agents.items():
                 status = agent.status(f"c{self.connections[name]}", int(self.now_s))
+                status.state_id = self.state_id
                 say(self.fleet, name, "status", status, self.now_s)
             self.monitor.desk.judge(self.now_s)
 
@@ -99,6 +101,17 @@ async def test_after_a_reconnection_a_fault_drains_once_its_node_is_known_to_be_
     assert rig.drained == []
     await rig.step(120)
     assert rig.drained == ["n0"]
+
+
+async def test_a_fault_that_its_agent_has_lost_with_its_state_file_still_drains(rig):
+    rig.agents["n0"].log(xid(79))
+    rig.listen()
+    rig.state_id = "second"
+    rig.kill("n0")
+    rig.boot("n0")
+    await rig.step(15)
+    await rig.step()
+    assert (rig.drained, rig.checked) == (["n0"], [])
 
 
 async def test_a_rebooted_node_returns_once_its_new_connection_is_trusted_and_stays(rig):
@@ -157,6 +170,20 @@ async def test_the_monitor_takes_back_a_drain_if_a_hook_took_the_last_room_first
     rig.agents["n0"].clear()
     await rig.step()
     assert rig.drained == [] and rig.checked
+
+
+async def test_a_drain_that_a_hook_took_back_does_not_make_the_next_a_repeat(rig):
+    for name in ("n0", "n1"):
+        rig.agents[name].log(xid(79))
+        await rig.slurm.drain(name, "railwatch: xid-79")
+    await rig.step()
+    await rig.slurm.undrain("n1")
+    await rig.step()
+    for name in ("n0", "n1"):
+        rig.agents[name].clear()
+        await rig.step(2)
+        await rig.step()
+    assert (rig.drained, [nodes[0] for nodes in rig.checked]) == ([], ["n0", "n1"])
 
 
 async def test_a_tag_that_slurm_has_kept_is_removed_but_not_in_a_dry_run(rig):

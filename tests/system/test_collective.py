@@ -53,7 +53,7 @@ async def test_a_gloo_all_reduce_runs_between_two_agents_and_shows_in_the_tui(cl
 def test_a_gloo_all_reduce_runs_on_an_older_torch(cluster):
     start(cluster, needs.old_torch_python())
     status, report = cluster.json("probe", "collective", "n[1-2]", "--size", "1M")
-    assert (status, report["passed"]) == (0, True), report["error"]
+    assert (status, report["passed"]) == (0, True), report
     assert [(rank["backend"], rank["wrong_values"]) for rank in report["measurements"]] == [("gloo", 0)] * 2
 
 

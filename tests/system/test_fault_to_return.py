@@ -102,7 +102,7 @@ class Site:
         ahead = (f"LD_PRELOAD={faketime[0]}", f"FAKETIME=+{MONITOR_AHEAD_S}", "NO_FAKE_STAT=1")
         ahead += ("FAKETIME_DONT_FAKE_MONOTONIC=1", "FAKETIME_FORCE_MONOTONIC_FIX=0")
         assert float(head.run(f"{' '.join(ahead)} date +%s.%N")) > time.time() + MONITOR_AHEAD_S / 2
-        head.spawn("monitor", *ahead, *head.command_of("railwatch-monitor"))
+        self.monitor = head.spawn("monitor", *ahead, *head.command_of("railwatch-monitor"))
         head.run("mkdir -p ~/.config && cp -rT cluster/operator ~/.config/railwatch")
 
     def _configure(self, role, table, lines):
@@ -174,8 +174,8 @@ def test_an_xid_pages_and_drains_and_a_reboot_and_a_check_return_the_node(cluste
     site.shut_down("node1")
     site.wait(state, r"^reboot\^ railwatch: xid-79")
     # Once the monitor knows of this job, it has also seen the node in that state.
-    head.run("sbatch -J bystander -w node4 --wrap 'sleep 600'")
-    site.wait("railwatch job list", "bystander")
+    array = head.run("sbatch --parsable -J bystander --array=7 -w node4 --wrap 'sleep 600'").strip()
+    site.wait(f"railwatch job why {array}_7", rf"^{array}_7 \(bystander, root\)")
     assert "drained by Railwatch" in head.run("railwatch slurm drains", check=False)
     assert not site.pages("resolved")
     site.boot_again("node1")
@@ -200,3 +200,13 @@ def test_an_xid_pages_and_drains_and_a_reboot_and_a_check_return_the_node(cluste
     site.wait(state, "^drained railwatch: xid-79 0000:28:00.0")
     until(lambda: "0000:28:00.0" in site.pages("firing")[-1]["annotations"]["summary"], 60, "the second page")
     assert head.run("sinfo -h -t drain -o %N") == "node1\n"
+
+    # With no monitor, and the old reason still on the node, the prolog alone keeps a job off it.
+    site.monitor.terminate()
+    site.monitor.wait()
+    head.run("scontrol update NodeName=node1 State=RESUME")
+    site.wait(state, "^idle railwatch:")
+    job = head.run("sbatch --parsable -w node1 --wrap 'touch started'").strip()
+    site.wait(state, "^drained railwatch: xid-79 0000:28:00.0")
+    site.wait(f"scontrol -o show job {job}", "JobState=PENDING .* Restarts=1")
+    assert not (cluster.folder / "started").exists()
