@@ -173,7 +173,8 @@ class Scheduler:
             if node.contact in _MAY_ANSWER and lead.node not in lost:
                 continue
             # After a reboot the known faults lag, until the new connection is trusted.
-            if node.live and not node.drain and lead.node not in self._desk.known.forgotten:
+            current = (*node.own_faults, *self._desk.known.forgotten.get(lead.node, ()))
+            if node.live and not any(fault.id == lead.id for fault in current):
                 continue
             if any(fault.id == lead.id and fault.drains for fault in self._desk.known.faults(lead.node)):
                 faults[lead.node] = lead

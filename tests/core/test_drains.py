@@ -1,5 +1,7 @@
 """Which nodes are drained, returned and reserved."""
 
+from unittest.mock import AsyncMock
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,10 +9,11 @@ from msgspec.structs import replace
 
 from railwatch.cluster import drains, reserving
 from railwatch.cluster.slurm_text import Reservation, SlurmNode
+from railwatch.config import Config
 from railwatch.faults.model import Action, Hold, Severity
 from railwatch.faults.rules import DAY_S
 from railwatch.fleet.node import Contact, Node
-from railwatch.v1 import node_pb2
+from railwatch.v1 import fleet_pb2, node_pb2
 from railwatch_tui.commands import slurm as hooks
 from tests.support.scheduling import MemorySlurm, xid_fault
 
@@ -143,6 +146,15 @@ async def test_a_hook_that_cannot_count_the_drains_undrains_and_tells_the_truth(
     monkeypatch.setattr(hooks, "_TIES_S", 0)
     slurm = Failing(NAMES)
     assert await hooks.drain_within_limit(slurm, xid_fault("n0"), 0.5) == slurm.state["n0"].is_ours == stays
+
+
+@pytest.mark.parametrize("simulated", [False, True])
+def test_the_list_of_drains_says_when_it_is_simulated(monkeypatch, capsys, simulated):
+    standing = fleet_pb2.Standing(has_slurm=True, simulated=simulated)
+    monkeypatch.setattr(hooks.monitor, "find", AsyncMock(return_value=standing))
+    monkeypatch.setattr(hooks.monitor, "history", AsyncMock())
+    assert hooks.drains(Config(), as_json=False) == 0
+    assert (hooks.output.SIMULATED in capsys.readouterr().out) == simulated
 
 
 def test_probes_get_idle_nodes_up_to_a_limit_and_drained_ones_besides():

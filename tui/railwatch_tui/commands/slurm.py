@@ -37,6 +37,8 @@ def drains(config: Config, as_json: bool) -> int:
     else:
         output.say(*output.table(rows) or ["No node is drained by Railwatch, and none should be."])
         output.say(*(f"The monitor says: {notice}" for notice in notices))
+        if standing.simulated:
+            output.say(output.SIMULATED)
     return 1 if rows else 2 if any("Slurm" in notice for notice in notices) else 0
 
 
