@@ -1,14 +1,11 @@
-"""Harms a rig by a seeded schedule, plants hardware faults meanwhile, and keeps its own record of both."""
+"""Harms a rig by a seeded schedule, and counts what it has done."""
 
 import asyncio
-import itertools
 import random
 import signal
-from collections import Counter, defaultdict
-from typing import NamedTuple
+from collections import Counter
 
-from tests.chaos.rig import BRIEF_XID, BROKER, CRITICAL_XID, MONITOR, NODES
-from tests.support.roots import xid
+from tests.chaos.rig import BROKER, MONITOR, NODES
 
 # By kind: its share, whom it may hit, and what it excludes while it lasts.
 KINDS = {
@@ -24,22 +21,15 @@ KINDS = {
     "fill disk": (3, [*NODES, MONITOR], "disk"),
     "duplicate name": (1, NODES, "name"),
 }
-# The others must never be drained.
-VICTIMS = NODES[:3]
-_GAP_S, _MOST_CRITICAL = 1.0, 30
-
-
-class Planted(NamedTuple):
-    node: str
-    pci: str
-    code: str
+_GAP_S = 1.0
+ROUND_S = _GAP_S * sum(share for share, *_ in KINDS.values())
 
 
 class Injector:
-    def __init__(self, rig, seed):
-        self._rig, self._chance, self._locks = rig, random.Random(seed), defaultdict(asyncio.Lock)
-        self.done, self.planted = Counter(), []
-        self._buses = {node: itertools.count(1) for node in NODES}
+    def __init__(self, rig, seed, plant):
+        """`plant` is called after each harm has begun."""
+        self._rig, self._chance, self._plant = rig, random.Random(seed), plant
+        self.done = Counter()
 
     async def run(self, rounds):
         """A round has each kind by its share, in any order."""
@@ -53,25 +43,12 @@ class Injector:
                 self._plant()
                 await asyncio.sleep(chance.uniform(0, _GAP_S))
 
-    def _plant(self):
-        criticals = sum(each.code == f"xid-{CRITICAL_XID}" for each in self.planted)
-        is_critical = criticals < _MOST_CRITICAL and self._chance.random() < (0.05 if criticals else 0.3)
-        node, code = (
-            self._chance.choice(VICTIMS if is_critical else NODES),
-            CRITICAL_XID if is_critical else BRIEF_XID,
-        )
-        bus = next(self._buses[node])
-        self._rig.cluster.root(node).log(xid(code, bus))
-        self.planted.append(Planted(node, f"0000:{bus:02x}:00.0", f"xid-{code}"))
-
     async def _harm(self, kind, name, lasts_s, draw):
         rig = self._rig
-        async with self._locks[name, KINDS[kind][2]]:
+        async with rig.holding(name, KINDS[kind][2]) as name:
             match kind.split()[0]:
                 case "kill":
-                    assert rig.processes[name].poll() is None, f"{name} had died by itself"
-                    rig.processes[name].kill()
-                    rig.processes[name].wait()
+                    rig.kill(name)
                     await asyncio.sleep(lasts_s)
                     rig.launch(name)
                 case "freeze":

@@ -81,10 +81,24 @@ def test_a_switch_that_dies_leaves_old_dead_cables_their_own_incidents():
 def test_ports_fail_together_whatever_their_nodes_clocks_say():
     night, faults = Night(), []
     for number, name in enumerate(NAMES[:4]):
-        node = night.nodes[name] = live(name, heard_s=1)
-        node.status.sent_unix_s = number * HOUR_S + 1
+        night.clocks_ahead_s[name] = number * HOUR_S
         faults += down(name, at_s=number * HOUR_S)
     assert night.passes(10, faults) == [("raised", "b0", "switch-ports")]
+
+
+@pytest.mark.parametrize(("reported", "subject"), [(NAMES[:4], "b0"), (["n0"], "n0")])
+def test_a_port_waits_until_its_rack_has_reported(reported, subject):
+    night = Night()
+    night.unheard = {"n1", "n2"}
+    assert night.passes(100, down("n0")) == []
+    night.unheard = set()
+    assert [event[:2] for event in night.passes(10, down(*reported))] == [("raised", subject)]
+
+
+def test_a_port_does_not_wait_for_a_dead_rack_for_ever():
+    night = Night()
+    night.unheard = {"n1", "n2", "n3"}
+    assert night.passes(302, down("n0")) == [("raised", "n0", "port-down")]
 
 
 @pytest.mark.parametrize(("nodes", "subject"), [(["n0"], "n0"), (NAMES[:4], "b0")])

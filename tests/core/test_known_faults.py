@@ -62,6 +62,20 @@ def test_neither_silence_nor_a_new_connection_ends_a_fault():
     assert watch.sees(agent()) == watch.unannounced == []
 
 
+def test_a_port_that_is_up_again_is_believed_at_once_from_the_same_agent():
+    watch, down = Watch(), fault("a", ports.PORT_DOWN)
+    watch.sees(agent(XID, down))
+    assert watch.sees(agent(state="twin"), 1) == [XID, down]
+    assert watch.sees(agent(), 1) == [XID]
+
+
+def test_a_new_connection_is_believed_at_once_about_a_fault_that_was_cleared_by_an_alert():
+    watch = Watch()
+    watch.sees(agent(XID))
+    watch.alerts(cleared(XID))
+    assert watch.sees(agent(boot="b2"), 1) == []
+
+
 def test_a_queued_alert_adds_a_fault_once_its_node_has_had_time_to_report():
     watch = Watch()
     watch.alerts(XID)

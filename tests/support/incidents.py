@@ -36,6 +36,7 @@ class Night:
     def __init__(self, topology=BLOCKS, stored=()):
         self.ledger, self.topology, self.now_s, self.reporting = Ledger(), topology, 0, set(NAMES)
         self.incidents = incidents.Incidents(self.ledger, stored, Rulebook(), False)
+        self.unheard, self.clocks_ahead_s = set(), {}
         self.nodes = {name: live(name) for name in NAMES} | {"n0": live("n0", annex=Annex((JOB,)))}
 
     def passes(self, seconds, faults):
@@ -43,6 +44,10 @@ class Night:
         self.events = []
         for _ in range(seconds):
             self.now_s += 1
+            for node in self.nodes.values():
+                if node.live and node.name not in self.unheard:
+                    node.heard_s = self.now_s
+                    node.status.sent_unix_s = self.now_s + self.clocks_ahead_s.get(node.name, 0)
             scene = Scene(self.nodes, self.reporting, self.topology, self.now_s, self.now_s)
             self.events += (
                 incidents.document(each, "c") for each in self.incidents.judge(faults, scene).events

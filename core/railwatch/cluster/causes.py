@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import NamedTuple
 
 from railwatch.cluster import rules
-from railwatch.cluster.switches import LEAST_NODES, WHOLE, Switches, count_nodes, port_of
+from railwatch.cluster.switches import LEAST_NODES, TOGETHER_S, WHOLE, Switches, count_nodes, port_of
 from railwatch.faults import ports
 from railwatch.faults.model import Fault
 from railwatch.faults.rules import Rule
@@ -20,6 +20,8 @@ from railwatch.topology.graph import Topology
 
 PORT_CODES = frozenset((*ports.DOWN_CODES, ports.FLAPPING.code, ports.BOUNCED.code))
 _STRAGGLES_S = 300.0
+# Agents sample once a second, each at its own moment.
+_NOTICED_WITHIN_S = 2.0
 # A code, and a switch or a block.
 Key = tuple[str, str]
 
@@ -102,6 +104,20 @@ class Causes:
             if fault.code in PORT_CODES and key in announced.most_nodes
         }
         return [Cause(_rule(code, own), subject, own) for (code, subject), own in by_key.items()]
+
+    def awaits_peers(self, fault: Fault, faults: Iterable[Fault], scene: Scene) -> bool:
+        """A port's fault is its node's only once enough of its rack has reported that port to be up."""
+        if fault.code not in PORT_CODES:
+            return False
+        began_s = self._began_s[fault.id]
+        of_rail = (each for each in faults if each.device == fault.device and each.code in PORT_CODES)
+        failed = {each.node for each in of_rail if abs(self._began_s[each.id] - began_s) <= TOGETHER_S}
+
+        def may_be_down(name: str) -> bool:
+            heard_s = scene.nodes[name].heard_s if name in scene.nodes else None
+            return name in failed or heard_s is None or heard_s < began_s + _NOTICED_WITHIN_S
+
+        return Switches(scene.topology, scene.reporting).could_be_down(fault, may_be_down)
 
     def _group_ports(
         self, faults: list[Fault], new: Set[str], found: dict[str, Key], switches: Switches

@@ -27,6 +27,8 @@ from railwatch.wire.faults import fault_json, notice_json, timestamp
 
 # How long a fault waits for its like on other nodes. A lost node's also outlasts an agent's restart.
 _SETTLES_S = {NODE_LOST.code: 10.0} | dict.fromkeys(causes.PORT_CODES, 6.0)
+# The longest that a port's fault waits for silent nodes to say whether they have it too.
+_AWAITS_PEERS_S = 300.0
 _CAN_FLAP = (ports.PORT_DOWN.code, rules.SWITCH_PORTS.code)
 _STEADY_AFTER_S = 120.0
 _FAULTS_TOLD, _JOBS_TOLD = 20, 50
@@ -122,7 +124,9 @@ class Incidents:
         folded = {fault.id for cause in found for fault in cause.symptoms}
         by_node = defaultdict(list)
         for fault in (fault for fault in faults if fault.id in settled and fault.id not in folded):
-            by_node[fault.node].append(fault)
+            may_wait = fault.id not in told and now_s - self._first_s[fault.id] < _AWAITS_PEERS_S
+            if not (may_wait and self._causes.awaits_peers(fault, faults, scene)):
+                by_node[fault.node].append(fault)
         groups = {_node_incident_id(node): _lead_first(own) for node, own in by_node.items()}
         for fault in (entry.fault for entry in self._ledger.entries.values()):
             if fault.node == FLEET and fault.severity is not Severity.INFO:

@@ -147,17 +147,16 @@ class KnownFaults:
         still_open, unannounced = [], []
         for fault in (fault for fault in kept.faults if fault.id not in shown):
             last = kept.witnesses.get(fault.id)
+            if occurrence(fault) in kept.ended:
+                # Its agent has sent the `cleared` alert.
+                continue
             if _is_forgotten(fault, last, witness):
                 still_open.append(fault)
                 self.forgotten.setdefault(node.name, []).append(fault)
-            elif not is_trusted:
+            elif not is_trusted and not _has_recovered(fault, last, node):
                 still_open.append(fault)
             else:
-                if (
-                    last
-                    and last.state_id not in ("", witness.state_id)
-                    and occurrence(fault) not in kept.ended
-                ):
+                if last and last.state_id not in ("", witness.state_id):
                     unannounced.append(fault)
                 _end(kept, fault)
         _keep(kept, (*shown.values(), *still_open))
@@ -175,6 +174,12 @@ def _is_forgotten(fault: Fault, last: Witness | None, now: Witness) -> bool:
     if fault.clearing in (Clearing.RESET, Clearing.REBOOT):
         return last is not None and last.boot_id == now.boot_id
     return fault.clearing is Clearing.OPERATOR
+
+
+def _has_recovered(fault: Fault, last: Witness | None, node: Node) -> bool:
+    """A state such as a down port ends at once, if the agent that showed it is the one that drops it."""
+    is_same_agent = bool(node.status.state_id) and last == _witness(node) and not node.twinned
+    return is_same_agent and fault.clearing is Clearing.RECOVERY
 
 
 def _take_retained(kept: Kept, node: Node) -> None:

@@ -15,7 +15,7 @@ from railwatch.topology.graph import Topology
 WHOLE = "the cluster"
 LEAST_NODES = 3
 # Ports fail together if no more than this passes between one and the next. A dying switch can take minutes.
-_TOGETHER_S = 300.0
+TOGETHER_S = 300.0
 # The same, where the moment is the only evidence of a shared switch.
 _AT_ONCE_S = 30.0
 
@@ -27,7 +27,7 @@ class Suspect(NamedTuple):
     faults: list[Fault]
     # How many ports it has. Zero if that is not known.
     ports: int
-    together_s: float = _TOGETHER_S
+    together_s: float = TOGETHER_S
 
     def bursts(self, began_s: Callable[[Fault], float]) -> Iterator[list[Fault]]:
         """Each set of ports that failed together, on three nodes or more and half of those that were up."""
@@ -70,6 +70,12 @@ class Switches:
         """For faults of one rail of one rack."""
         switches = set(map(_switch_of, faults))
         return (switches.pop() if len(switches) == 1 else "") or self._rack_of(faults[0].node)
+
+    def could_be_down(self, fault: Fault, may_be_down: Callable[[str], bool]) -> bool:
+        """Whether enough nodes of a port's rack may have lost the same port to make it the switch's fault."""
+        rack = self._rack_nodes[self._rack_of(fault.node)]
+        count = 1 + sum(may_be_down(name) for name in rack if name != fault.node)
+        return count >= LEAST_NODES and 2 * count >= len(rack)
 
     def losses(self, fault: Fault, nodes: Mapping[str, Node]) -> tuple[int, int]:
         """How often a port has lost its link alone, and how often at once with others of its rail."""
