@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from railwatch.faults import checks
-from railwatch.faults.model import Action, Severity
-from railwatch.faults.rules import DAY_S, MINUTE_S, Clearing, Rule
+from railwatch.faults.model import Action, Clearing, Severity
+from railwatch.faults.rules import DAY_S, MINUTE_S, Rule
 from railwatch.fleet import lost
 
 

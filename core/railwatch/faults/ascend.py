@@ -5,8 +5,8 @@ from msgspec.structs import replace
 from railwatch.faults import escalation, holds
 from railwatch.faults.ascend_levels import GRADES, LINK_DOWN, RANK, Grade, Level, Levels, worst_level
 from railwatch.faults.escalation import Course
-from railwatch.faults.model import Action, Severity
-from railwatch.faults.rules import HOUR_S, MINUTE_S, Clearing, Finding, Rule, span
+from railwatch.faults.model import Action, Clearing, Severity
+from railwatch.faults.rules import HOUR_S, MINUTE_S, Finding, Rule, span
 from railwatch.faults.track import Look, Notes, usual
 from railwatch.readings import RESET_FINISHED, Device
 

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from railwatch.errors import RailwatchError
 from railwatch.faults import ascend, checks, devices, gpus, host, log_lines, ports, tpus, xids
+from railwatch.faults.model import Clearing
 from railwatch.faults.rulebook import Override
-from railwatch.faults.rules import Clearing, Rule
+from railwatch.faults.rules import Rule
 from railwatch.text import quoted
 
 # The rules with a name. Xids, SXids and Ascend's codes have a number, and tables of their own.

@@ -1,7 +1,7 @@
 """The faults that a health check's verdicts become."""
 
-from railwatch.faults.model import Action, Severity
-from railwatch.faults.rules import Clearing, Rule
+from railwatch.faults.model import Action, Clearing, Severity
+from railwatch.faults.rules import Rule
 
 _EVIDENCE = "`railwatch evidence` saves what the vendor asks for."
 

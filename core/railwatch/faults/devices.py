@@ -4,8 +4,8 @@ from collections.abc import Container, Sequence
 
 from msgspec.structs import replace
 
-from railwatch.faults.model import Action, Severity
-from railwatch.faults.rules import MINUTE_S, Clearing, Finding, Rule
+from railwatch.faults.model import Action, Clearing, Severity
+from railwatch.faults.rules import MINUTE_S, Finding, Rule
 from railwatch.faults.track import usual
 from railwatch.readings import Function, Kind, Trouble, TroubleKind
 

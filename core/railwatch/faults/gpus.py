@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from railwatch.faults import xid_table
-from railwatch.faults.model import Action, Severity
-from railwatch.faults.rules import HOUR_S, MINUTE_S, Clearing, Finding, Rule
+from railwatch.faults.model import Action, Clearing, Severity
+from railwatch.faults.rules import HOUR_S, MINUTE_S, Finding, Rule
 from railwatch.faults.track import Look, Track, usual
 from railwatch.readings import Device, TroubleKind
 

@@ -20,8 +20,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from railwatch.faults.history import History, Past
-from railwatch.faults.model import Change, Event, Fault, Hold, Notice, Severity, State, worst_first
-from railwatch.faults.rules import Clearing, Finding, Rule, Subject, gravity
+from railwatch.faults.model import Change, Clearing, Event, Fault, Hold, Notice, Severity, State, worst_first
+from railwatch.faults.rules import Finding, Rule, Subject, gravity
 from railwatch.text import clean
 
 _EVIDENCE_LINES = 4

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from railwatch.faults import host, ports, sxids
 from railwatch.faults.kernel_log import starts_with_file_name
-from railwatch.faults.model import Action, Severity
-from railwatch.faults.rules import HOUR_S, Clearing, Rule
+from railwatch.faults.model import Action, Clearing, Severity
+from railwatch.faults.rules import HOUR_S, Rule
 from railwatch.faults.sightings import PCI, Effect, Sighting, address
 from railwatch.faults.xid_table import APP, class_rule
 from railwatch.faults.xids import XidReader

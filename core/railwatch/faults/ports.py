@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from railwatch.faults.model import Action, Severity
-from railwatch.faults.rules import DAY_S, HOUR_S, MINUTE_S, Clearing, Finding, Rule
+from railwatch.faults.model import Action, Clearing, Severity
+from railwatch.faults.rules import DAY_S, HOUR_S, MINUTE_S, Finding, Rule
 from railwatch.faults.track import Look, usual
 from railwatch.readings import Device, Kind
 

@@ -6,8 +6,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from railwatch.faults.model import Action, Severity
-from railwatch.faults.rules import DAY_S, HOUR_S, Clearing, Rule
+from railwatch.faults.model import Action, Clearing, Severity
+from railwatch.faults.rules import DAY_S, HOUR_S, Rule
 
 _Seconds = Annotated[float, Meta(gt=0, le=30 * DAY_S)]
 _STEPS = {

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from railwatch.faults.model import ACTION_RANK, SEVERITY_RANK, Action, Cabling, Fault, Severity
-from railwatch.faults.model import Clearing as Clearing
+from railwatch.faults.model import ACTION_RANK, SEVERITY_RANK, Action, Cabling, Clearing, Fault, Severity
 
 MINUTE_S, HOUR_S, DAY_S = 60.0, 3600.0, 86_400.0
 

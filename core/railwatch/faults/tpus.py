@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from railwatch.faults.model import Action, Severity
-from railwatch.faults.rules import Clearing, Finding, Rule
+from railwatch.faults.model import Action, Clearing, Severity
+from railwatch.faults.rules import Finding, Rule
 from railwatch.faults.track import Look
 
 NO_DEVICE_FILE = Rule(

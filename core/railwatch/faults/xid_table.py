@@ -4,8 +4,8 @@ import functools
 from enum import Enum, auto
 
 from railwatch.faults import holds
-from railwatch.faults.model import Action, Severity
-from railwatch.faults.rules import Clearing, Rule
+from railwatch.faults.model import Action, Clearing, Severity
+from railwatch.faults.rules import Rule
 
 
 class XidClass(Enum):

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from railwatch.faults.ledger import Entry, Ledger
-from railwatch.faults.model import Action, Severity
-from railwatch.faults.rules import Clearing, Finding, Rule, Subject
+from railwatch.faults.model import Action, Clearing, Severity
+from railwatch.faults.rules import Finding, Rule, Subject
 from railwatch.fleet.node import TWIN_CODE, Contact, Node
 from railwatch.wire.topics import SILENT_AFTER_S
 

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from railwatch.faults import gpus, holds
 from railwatch.faults.ledger import Entry, Ledger, fault_id
-from railwatch.faults.model import Action, Fault, Hold, Severity, State
+from railwatch.faults.model import Action, Clearing, Fault, Hold, Severity, State
 from railwatch.faults.rulebook import Rulebook
-from railwatch.faults.rules import Clearing, Finding, Rule, Subject, gravity
+from railwatch.faults.rules import Finding, Rule, Subject, gravity
 from railwatch.jobs.registry import Registry
 
 # The driver withdraws a UCE's side effects one by one, and perhaps after the UCE itself.

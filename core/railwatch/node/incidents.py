@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from railwatch.faults import gpus, holds, host, xids
 from railwatch.faults.ledger import Entry
 from railwatch.faults.log_lines import LogReader
-from railwatch.faults.model import Fault, Severity
-from railwatch.faults.rules import DAY_S, Clearing, Finding, Rule, Subject, gravity
+from railwatch.faults.model import Clearing, Fault, Severity
+from railwatch.faults.rules import DAY_S, Finding, Rule, Subject, gravity
 from railwatch.faults.sightings import Effect, Sighting
 from railwatch.faults.track import Track
 from railwatch.node.clerk import Clerk
