@@ -60,7 +60,7 @@ def test_unknown_never_shows_as_healthy(cluster, bus, nvml):
     assert {status.health for name in names for status in bus.statuses(name)} == {fault_pb2.HEALTH_UNKNOWN}
 
 
-def test_no_drain_without_a_hardware_cause(cluster, nvml):
+def test_no_drain_without_evidence_against_that_node(cluster, nvml):
     """The stand-in GPUs idle at PCIe generation 1, and hold old corrected errors."""
     root = cluster.root("n")
     root.add_port("mlx5_0")
