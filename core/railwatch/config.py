@@ -13,7 +13,6 @@ import msgspec
 from msgspec import Meta, field
 
 from railwatch.addresses import BrokerAddress, parse_broker, parse_host_port, require_url
-from railwatch.cluster import rules as monitor_rules
 from railwatch.cluster.schedule import parse_time_of_day
 from railwatch.errors import RailwatchError
 from railwatch.faults import catalogue
@@ -285,6 +284,9 @@ def _check(config: Config) -> None:
 
 
 def _check_override(code: str, fields: object) -> None:
+    # Imported here because it loads protobuf, which would slow the start of every command.
+    from railwatch.cluster import rules as monitor_rules
+
     try:
         catalogue.check_override(code, msgspec.convert(fields, Override), monitor_rules.ALL)
     except msgspec.ValidationError as error:

@@ -92,6 +92,11 @@ def test_help_loads_none_of_the_heavy_libraries():
     assert "typer" in loaded and not loaded & {"grpc", "textual", "aiomqtt", "cryptography"}
 
 
+def test_loading_a_config_does_not_load_protobuf():
+    code = "import sys, railwatch.config as c; c.load(None); sys.exit('google.protobuf' in sys.modules)"
+    assert subprocess.run([needs.BIN / "python", "-c", code]).returncode == 0
+
+
 def test_the_demo_topology(tmp_path):
     topology = formats.load(tmp_path, lambda _: topology_yaml(17))
     assert (len(topology.nodes), topology.place_of("node17")) == (17, ["spine1", "leaf2", "block2"])
