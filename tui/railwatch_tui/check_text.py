@@ -98,19 +98,24 @@ def results(report: _Json) -> Iterator[str]:
     for group in groups[:_SHOWN]:
         yield left_out_line(group.status, hostlist.brief(group.nodes, 60), group.reason)
     if len(groups) > _SHOWN:
-        yield f"And {counted(len(groups) - _SHOWN, 'other reason')}, in the saved run."
+        yield more_reasons_line(len(groups) - _SHOWN)
     if "acceptance" in report:
         counts = Counter(row["status"] for row in report["acceptance"])
         tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
         yield f"Parts: {tally}. The report by serial number is a .csv beside the saved run."
     if report["monitor_silent"]:
-        yield "No monitor is reporting, so none has recorded this run, or any verdict on a switch or a link."
+        yield "No monitor is reporting, so this run is not in history, and no switch or link has an alert."
+        yield "A monitor that has run before will get the results from the broker when it is back."
     yield from [f"Incomplete: {report['error']}"] * bool(report["error"])
     yield headline(report)
 
 
 def left_out_line(status: str, nodes: str, reason: str) -> str:
     return f"{status.capitalize()}: {nodes}: {reason}"
+
+
+def more_reasons_line(count: int) -> str:
+    return f"And {counted(count, 'other reason')}, in the saved run."
 
 
 def _usual(check: _Json) -> Iterator[str]:

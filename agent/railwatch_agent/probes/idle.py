@@ -54,13 +54,6 @@ def job_on(view: NodeView, own: Own) -> str:
     return ""
 
 
-def why_busy(view: NodeView, own: Own) -> str:
-    """Empty if the node is known to be idle."""
-    if view.maintenance:
-        return "it is in maintenance"
-    return job_on(view, own) or why_unknown(view)
-
-
 def why_unknown(view: NodeView) -> str:
     """Why a job could be there unseen; empty if none could."""
     for source in view.sources:

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from railwatch.control import LEASE_S
 from railwatch.errors import Busy, RailwatchError
 from railwatch.node.view import NodeView
-from railwatch_agent.probes.idle import Own, job_on, why_busy, why_unknown
+from railwatch_agent.probes.idle import Own, job_on, why_unknown
 from railwatch_agent.probes.round import Round
 
 log = logging.getLogger(__name__)
+
+_IN_MAINTENANCE = "it is in maintenance"
 
 
 class Lease:
@@ -35,7 +37,7 @@ class Lease:
             raise Busy("busy: a job has started")
         view = self._view()
         if view.maintenance:
-            raise Busy("it is in maintenance")
+            raise Busy(_IN_MAINTENANCE)
         if not force and (job := job_on(view, self._own)):
             raise Busy(f"busy: {job}")
         if not force and (unknown := why_unknown(view)):
@@ -86,11 +88,10 @@ class Lease:
             self._round.sampled(view)
         if not self._forced and (job := job_on(view, self._own)):
             self._end(f"a job has started: {job}")
-        elif doubt := self._why_not(view, self._forced):
-            self._end(doubt)
-
-    def _why_not(self, view: NodeView, force: bool) -> str:
-        return "" if force and not view.maintenance else why_busy(view, self._own)
+        elif view.maintenance:
+            self._end(_IN_MAINTENANCE)
+        elif not self._forced and (unknown := why_unknown(view)):
+            self._end(unknown)
 
     async def evict(self, why: str) -> None:
         self._evicted = self._run_id or self._evicted

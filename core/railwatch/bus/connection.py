@@ -19,6 +19,7 @@ from railwatch.files import MIB, read_text
 from railwatch.tasks import first_of
 from railwatch.text import clean
 from railwatch.tls import client_context
+from railwatch.wire.topics import Topics
 
 _T = TypeVar("_T")
 
@@ -151,6 +152,10 @@ class Connection:
             raise SubscriptionRefused(
                 f"broker {self._address}: refused the subscription to {named}: check its ACL for this login"
             )
+
+    async def catch_up(self, topics: Topics) -> None:
+        """A round trip that changes nothing. What the broker has already sent arrives before its answer."""
+        await self.unsubscribe([f"{topics.standing}/none"])
 
     def received(self) -> int:
         """How many messages the receiver has been given. Take this mark before saving them."""

@@ -148,8 +148,8 @@ class Viewer:
     async def _fetch_what_was_cut(self, connection: Connection, names: list[str] | None) -> None:
         """A node that is down sends no heartbeat to make up for the last word that a broker has dropped."""
         fleet = self.fleet
-        # A viewer that has fallen behind has heartbeats queued, and they come before this answer.
-        await connection.unsubscribe([f"{fleet.topics.standing}/none"])
+        # A viewer that has fallen behind still has heartbeats to read.
+        await connection.catch_up(fleet.topics)
         wanted = fleet.nodes if names is None else names
         missed = (name for name in wanted if not fleet.node(name).status.connection_id)
         topics = [fleet.topics.node(name, leaf) for name in missed for leaf in ("presence", "status")]

@@ -34,7 +34,9 @@ _PROLONG_S, _RETAINED_WAIT_S = 30.0, 0.2
 
 
 async def find(config: Config) -> fleet_pb2.Standing | None:
-    topic, found, arrived = Topics(config.cluster).standing, list[fleet_pb2.Standing](), asyncio.Event()
+    topics = Topics(config.cluster)
+    found: list[fleet_pb2.Standing] = []
+    arrived = asyncio.Event()
 
     def receive(_: str, payload: bytes, retained: bool) -> None:
         with contextlib.suppress(Malformed):
@@ -42,9 +44,9 @@ async def find(config: Config) -> fleet_pb2.Standing | None:
             arrived.set()
 
     async with Broker(config).connect(f"railwatch-finder-{uuid.uuid4().hex[:16]}", receive) as connection:
-        await connection.subscribe([topic], qos=1)
+        await connection.subscribe([topics.standing], qos=1)
         # However slow the link, what is retained is ahead of this answer, or just behind it.
-        await connection.unsubscribe([f"{topic}/none"])
+        await connection.catch_up(topics)
         await wait_up_to(arrived, _RETAINED_WAIT_S)
     return found[-1] if found else None
 

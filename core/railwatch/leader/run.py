@@ -23,7 +23,7 @@ from railwatch.v1 import fleet_pb2, node_pb2, probe_pb2
 from railwatch.wire.topics import RUN_REFRESH_S, Topics
 
 _LAST_WORD_S = 3.0
-# It reports twice a second.
+# The monitor publishes its heartbeat twice a second.
 _MONITOR_SILENT_S = 3.0
 
 

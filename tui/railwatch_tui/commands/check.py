@@ -67,7 +67,9 @@ def run(config: Config, wanted: plan.Plan, options: Options, manner: Manner) -> 
         if manner.as_json:
             output.print_json(check_text.forecast_json(planned, ahead))
         else:
-            output.say(*[output.SIMULATED] * planned.simulated, *check_text.forecast_lines(planned, ahead))
+            if planned.simulated:
+                output.say(output.SIMULATED)
+            output.say(*check_text.forecast_lines(planned, ahead))
         return 0
     if order:
         require_nodes(planned)

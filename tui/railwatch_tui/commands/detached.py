@@ -30,7 +30,8 @@ def start(config: Config, order: Order, simulated: bool, as_json: bool) -> int:
     if as_json:
         output.print_json({"id": run_id, "detached": True, "simulated": simulated})
     else:
-        output.say(*[output.SIMULATED] * simulated)
+        if simulated:
+            output.say(output.SIMULATED)
         output.say(f"The monitor leads it. For its results: railwatch check report {run_id} --wait")
     return 0
 

@@ -77,11 +77,12 @@ async def _examine(config: Config, named: list[str], everyone: bool, page: bool)
         mend = "Run this as root. If it is not running: systemctl enable --now railwatch-agent"
         found.append(("", Remark(Grade.PROBLEM, "agent", "it does not answer", mend)))
     is_refused = (Grade.PROBLEM, "subscribe") in (remark[:2] for _, remark in found)
-    can_watch = is_reached and not is_refused and not is_node
-    if config.slurm.enabled or (can_watch and await _follows_slurm(config)):
-        found += [("", remark) for remark in await prolog.examine(config.slurm)]
-    if can_watch:
+    snapshot = None
+    if is_reached and not is_refused and not is_node:
         snapshot = await Viewer(config).look(named or None)
+    if config.slurm.enabled or (snapshot and snapshot.has_slurm):
+        found += [("", remark) for remark in await prolog.examine(config.slurm)]
+    if snapshot:
         simulated = snapshot.simulated
         found += [("", remark) async for remark in _of_monitor(config, snapshot, page)]
         listed = named or list(snapshot.names)
@@ -94,11 +95,6 @@ async def _examine(config: Config, named: list[str], everyone: bool, page: bool)
         text = "other nodes and pages take the broker, and an operator's config"
         found.append(("", Remark(Grade.UNKNOWN, "nodes", text)))
     return found, simulated
-
-
-async def _follows_slurm(config: Config) -> bool:
-    standing = await monitor.find(config)
-    return bool(standing and standing.has_slurm)
 
 
 def _of_files(config: Config) -> Iterator[Remark]:

@@ -7,7 +7,7 @@ from railwatch.checks.live import LOW_SHARE, MAX_GROUPS, MAX_ROUNDS, MAX_VERDICT
 from railwatch.checks.verdicts import CULPRITS
 from railwatch.faults import checks
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.text import clean, counted, digits
+from railwatch.text import clean, digits
 from railwatch.v1 import check_pb2, fleet_pb2
 from railwatch_tui import check_text, units
 from railwatch_tui.views.page import Page, Target
@@ -98,7 +98,7 @@ def _left_out(live: check_pb2.LiveCheck, width: int) -> list[Line]:
         )
         lines += wrapped(text, width, DOUBT if each.required else DIM)
     if (more := len(live.left_out) - _REASONS_SHOWN) > 0:
-        lines.append([(f"And {counted(more, 'other reason')}, in the saved run.", DIM)])
+        lines.append([(check_text.more_reasons_line(more), DIM)])
     return lines
 
 
