@@ -73,7 +73,7 @@ screenshot: $(VENV)/has-test torch
 # torch gets an environment of its own, as a training job's would have.
 torch: .venv-torch/has-torch
 
-# One whose rendezvous store differs from today's. PyPI has it only with several GB of CUDA.
+# torch 2.4, whose rendezvous store differs from today's. Its wheel would bring several GB of CUDA.
 old-torch:
 	test -x $(CACHE)/railwatch-old-torch/bin/torchrun || micromamba create --quiet --yes \
 		--prefix $(CACHE)/railwatch-old-torch --channel conda-forge python=3.11 '$(OLD_TORCH)'

@@ -157,7 +157,7 @@ def test_an_xid_pages_and_drains_and_a_reboot_and_a_check_return_the_node(cluste
     assert head.run("sinfo --version").startswith("slurm-wlm 24.11")
     site.wait("sinfo -h -o '%T %N'", r"\Aidle node\[1-4\]\n\Z")
     site.wait("railwatch status", "4 healthy")
-    assert "PrologFlags lets no job start" in head.run("railwatch doctor --nodes all")
+    assert "PrologFlags has Alloc and DeferBatch" in head.run("railwatch doctor --nodes all")
 
     job = head.run("sbatch --parsable -J llama -w 'node[1-2]' --wrap 'srun sleep 600'").strip()
     site.wait("railwatch job list", "llama")

@@ -98,7 +98,7 @@ def _lasted(fault: _Json) -> str:
 
 
 def _outcome(run: _Json) -> str:
-    """A run that was recorded before `untested` was has none."""
+    # A run that version 0.1.0 recorded has no such key.
     untested = run.get("untested", [])[:1]
     if not run["status"]:
         reasons = (f"{clean(each['nodes'], 60)}: {each['reason']}" for each in untested)

@@ -44,7 +44,7 @@ def arrange(job: Job, layout: Layout, dimension: str, step: int | None, per_step
     if coarse.world > max(MAX_CELLS, len(job.ranks)):
         raise RailwatchError(
             f"the grid would have {coarse.world:,} cells, and the limit is {MAX_CELLS:,}: "
-            "set the job's strategy, and choose a coarser dimension"
+            "set the strategy with `railwatch job strategy`, and choose a coarser --dimension"
         )
     figures = _Figures(job, strategy, step, per_step)
     elements = []

@@ -59,8 +59,8 @@ def subject_of(pem: str) -> str:
 
 def of_revocations(known_there: Iterable[str], known_here: set[str]) -> Iterator[Remark]:
     if lacking := known_here.difference(known_there):
-        text = clean(f"it still accepts the revoked certificate of {', '.join(sorted(lacking))}")
-        fix = "Copy ca/revoked.txt into the folder of its ca.crt. Upgrade it, if it is older than this host."
+        text = clean(f"the agent still accepts the revoked certificate of {', '.join(sorted(lacking))}")
+        fix = "Copy ca/revoked.txt beside the agent's ca.crt. If it is there already, upgrade the agent."
         yield Remark(Grade.PROBLEM, "revocation", text, fix)
 
 

@@ -1,8 +1,8 @@
 """Tries what Railwatch needs of a broker, for `railwatch doctor`.
 
-It writes only under runs/, where the ACL from `railwatch init` lets an operator, with ids that viewers
-ignore, and it removes what it leaves there. A broker drops what it will not deliver without a word, so
-each trial sees which messages come back.
+It writes under runs/, which the ACL from `railwatch init` allows an operator, with ids that viewers ignore,
+and removes what it leaves there. It also sends one empty message under doctor/, which that ACL denies.
+A broker drops silently what it will not deliver, so each trial sees which messages come back.
 """
 
 import asyncio
@@ -53,6 +53,8 @@ class _Cut(Exception):
 
 
 class _Trials:
+    """A trial that returns text returns what is wrong, or an empty string."""
+
     def __init__(self, config: Config) -> None:
         self.broker = Broker(config)
         self._topics = Topics(config.cluster)
@@ -84,7 +86,6 @@ class _Trials:
         return topic in inbox.live
 
     async def subscriptions(self) -> str:
-        """Each trial returns what is wrong, or nothing."""
         topics = self._topics
         filters = [topics.roster, topics.topology, topics.standing, topics.monitor, topics.incidents]
         filters += [topics.run("+"), topics.finding("+"), topics.job("+"), f"{topics.root}alerts/+/+"]
@@ -148,7 +149,7 @@ class _Trials:
             async with self.connect("away"):
                 pass
         if not has_come:
-            return "it queued nothing for a persistent session, so a subscriber that restarts loses alerts"
+            return "nothing was queued for a persistent session, so a subscriber that restarts loses alerts"
         return ""
 
     @contextlib.asynccontextmanager
@@ -182,11 +183,11 @@ async def examine(config: Config, role: str) -> AsyncIterator[Remark]:
     may_write = (is_open or must_write or not role) and await trials.may_write_runs()
     yield _of_acl(config, role, is_open, must_write and not may_write)
     if not role or role.startswith("role:"):
-        yield await _tried("subscribe", trials.subscriptions, "it accepts a viewer's subscriptions", _ACL)
+        yield await _tried("subscribe", trials.subscriptions, "a viewer's subscriptions are accepted", _ACL)
     if may_write:
         yield await _tried("retained", trials.retained_messages, "a wildcard fetches retained messages")
-        yield await _tried("wills", trials.wills, "it publishes and retains a client's will")
-        yield await _tried("sessions", trials.sessions, "it queues messages for a persistent session")
+        yield await _tried("wills", trials.wills, "a client's will is published and retained")
+        yield await _tried("sessions", trials.sessions, "messages are queued for a persistent session")
     elif not role:
         text = "retained messages, wills and sessions were not tested: this login may not write runs/"
         yield Remark(Grade.WARNING, "retained", text, "Run this with an operator's login.")

@@ -21,4 +21,4 @@ async def examine(config: SlurmConfig) -> list[Remark]:
             f"PrologFlags lacks {flags}, so a batch job can start before the prolog has checked all its nodes"
         )
         return [Remark(Grade.WARNING, "slurm", text, f"Add {flags} to PrologFlags in slurm.conf.")]
-    return [Remark(Grade.OK, "slurm", "PrologFlags lets no job start ahead of a prolog")]
+    return [Remark(Grade.OK, "slurm", "PrologFlags has Alloc and DeferBatch, or no Prolog is set")]
