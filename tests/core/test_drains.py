@@ -27,11 +27,30 @@ def node(gpus=4, rails=2, faults=(), contact=Contact.LIVE, **status):
     return Node("a", contact, node_pb2.Status(health="HEALTH_HEALTHY", devices=devices, **status), faults)
 
 
+@pytest.mark.parametrize(
+    ("state", "reason", "is_drained"),
+    [
+        ("mixed@", "reboot requested", True),
+        ("allocated!", "", True),
+        ("allocated#", "", False),
+        ("idle!", "", False),
+        ("draining@", "Reboot ASAP", False),
+        ("down*", "none : Not responding", True),
+        ("down*", "fan replaced : Not responding", True),
+        ("down*", "ticket 8: Not responding", False),
+        ("drained*", "ticket 8 : Not responding", False),
+    ],
+)
+def test_a_node_that_slurm_may_give_jobs_by_itself_is_drained(state, reason, is_drained):
+    due = drains.plan({"a": xid_fault("a")}, {"a": SlurmNode(state, reason)}, 1).due
+    assert bool(due) == is_drained
+
+
 def test_a_drain_leaves_others_reasons_alone_and_stops_at_the_limit():
     slurm = dict.fromkeys(NAMES, SlurmNode("allocated", "")) | {
         "n0": OURS,
         "n1": SlurmNode("draining", "ticket 7"),
-        "n2": SlurmNode("down*", "ticket 8 : Not responding"),
+        "n2": SlurmNode("down*", "ticket 8"),
         "n3": SlurmNode("idle@", ""),
     }
     faults = {name: xid_fault(name) for name in ("stranger", *NAMES[:8])}

@@ -32,7 +32,9 @@ def start(request, cluster, hosts):
         slurm = Slurm(cluster, NODES, HUB, lambda words: hosts.inside("hub", *words), settings, root)
         for node in NODES:
             words = (slurm.program("slurmd"), "-D", "-N", node, "-d", slurm.program("slurmstepd"))
-            cluster.spawn(f"slurmd-{node}", *hosts.inside(node, *words), environment=slurm.environment)
+            slurm.daemons[node] = cluster.spawn(
+                f"slurmd-{node}", *hosts.inside(node, *words), environment=slurm.environment
+            )
         for name in ("sinfo", "squeue", "scontrol"):
             wrapper = slurm.conf.with_name(name)
             wrapper.write_text(
@@ -190,3 +192,30 @@ async def test_doctor_warns_just_when_a_job_starts_ahead_of_its_second_nodes_pro
     (remark,) = await prolog.examine(slurm.config)
     expected = (False, "ok") if flags == "Alloc,DeferBatch" else (True, "warning")
     assert (started.exists(), remark.grade) == expected
+
+
+async def test_a_busy_node_that_waits_to_reboot_or_power_down_is_drained(start):
+    slurm, ours = start("SuspendProgram=/bin/true", "ResumeProgram=/bin/true", "SuspendTime=3600")
+    job = submit(slurm, "-w", "h[1-2]")
+    wait_for_running(slurm, 1)
+    slurm.run("scontrol", "reboot", "h1")
+    slurm.run("scontrol", "update", "NodeName=h2", "State=POWER_DOWN")
+    nodes = await ours.nodes()
+    assert (nodes["h1"].state, nodes["h2"].state) == ("allocated@", "allocated!")
+    due = drains.plan({name: xid_fault(name) for name in ("h1", "h2")}, nodes, 1).due
+    assert list(due) == ["h1", "h2"]
+    await ours.drain("h1", due["h1"])
+    slurm.run("scancel", job)
+    until(lambda: slurm.nodes()["h1"][0] == "reboot^", 60, "the reboot")
+    assert (await ours.nodes())["h1"].is_ours
+
+
+async def test_a_node_that_has_returned_once_is_drained_when_it_dies(start):
+    slurm, ours = start("SlurmdTimeout=6")
+    await ours.drain("h1", "railwatch: xid-79")
+    await ours.resume("h1")
+    until(lambda: "*" not in slurm.run("sinfo", "-ho", "%T"), 60, "its answer to the controller")
+    slurm.daemons["h1"].kill()
+    until(lambda: slurm.nodes()["h1"][0] == "down", 90, "Slurm's setting it down")
+    nodes = await ours.nodes()
+    assert list(drains.plan({"h1": xid_fault("h1")}, nodes, 1).due) == ["h1"], nodes["h1"]

@@ -53,8 +53,9 @@ class SlurmNode(NamedTuple):
     @property
     def is_only_unreachable(self) -> bool:
         """Slurm set it down by itself, and with ReturnToService would give it jobs once it answers."""
-        # Slurm has no flag for this. It tells the case by the same comparison.
-        return self.state == "down*" and self.reason == "Not responding"
+        # Slurm has no flag for this. It appends these words to a stale reason, but never to
+        # that of a node that is down already, so they cannot follow an administrator's.
+        return self.state == "down*" and self.reason.rpartition(" : ")[2] == "Not responding"
 
     @property
     def has_stale_tag(self) -> bool:
@@ -75,6 +76,9 @@ class SlurmNode(NamedTuple):
     @property
     def is_changing(self) -> bool:
         """It is rebooting, or powering up or down."""
+        if self.state.rstrip("@!") in ("allocated", "mixed", "completing"):
+            # That is only requested. Until the node happens to be empty, it gets new jobs.
+            return False
         return self.state.startswith(("reboot", "power")) or self.state.endswith(tuple("@^#%~!"))
 
 
