@@ -29,6 +29,7 @@ ABOUT_A_USERS_FILE = "nccl-segfault"
 FORMS = ["live", *SAVED_FORMS]
 # What might make a reader take the text after it for the start of a message.
 FALSE_STARTS = ["", "\n", "\r", "\n\n", "x[1+1]\n", "[ 9.5] ", "\n[ 9.5] ", "kernel: ", "\n4,1,1,-;", r"\x0a"]
+FALSE_STARTS += ["[ 9.500000] ", "\n[ 9.500000] ", "a [ 9.500000] ", "kernel ", "<4>", "\n    MESSAGE="]
 XID_BODIES = {
     13: "Graphics SM Warp Exception on (GPC 8, TPC 5, SM 0): Out Of Range Address",
     31: "Ch 00000008, intr 00000000. MMU Fault",

@@ -56,6 +56,7 @@ SAVED_FORMS = {
     "dmesg -T": _indented("[Sun Feb 23 16:24:18 2025] "),
     "dmesg -x --time-format iso": _indented("kern  :info  : 2025-01-21T04:41:44,{:06}+00:00 "),
     "journalctl -k": _indented("Feb 14 05:03:42 node-a kernel: "),
+    "journalctl -k -o verbose": _indented("    MESSAGE="),
     "dmesg -S": _prefixed("[  812.{:06}] "),
     "rsyslog's imklog": _prefixed("Feb 14 05:03:42 node-a kernel: [  812.{:06}] "),
     "rsyslog's imjournal": lambda message, _: (

@@ -6,6 +6,7 @@ take off what the tool put before the line, and join the lines into which a line
 split one message. dmesg and journalctl indent such lines, and syslog repeats the kernel's timestamp.
 """
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -30,17 +31,21 @@ _TIME = (
     r"|(?<![\w.:])[0-9]{10}\.[0-9]{6})"
 )
 # " in " begins the part of a crash's message that names its file, which can be a record of its own.
-_HOST = r"(?!in )[\w.@/-]+ "
-# More times, the printing thread, the fabric manager's level, and syslog's host and tag.
+_HOST = r"(?!in )(?:[\w.@/-]+|[0-9a-f]+:[0-9a-f:]+[0-9a-f]) "
+# More times, the printing thread, the priority, the fabric manager's level, and syslog's host and tag.
+# A line that netconsole or a container has relayed has no tag, but still has the kernel's time.
 _FIELD = (
-    rf"(?: ?{_TIME}| ?\[ *[TC][0-9]+\]| \[[A-Z]+\] \[tid [0-9]+\]"
-    rf"| +(?:<[\w.]+> )?(?:{_HOST}){{0,3}}kernel(?:\[[0-9]+\])?(?::| - - -))"
+    rf"(?: ?{_TIME}| ?\[ *[TC][0-9]+\]| <[0-7]>| \[[A-Z]+\] \[tid [0-9]+\]"
+    rf"| +(?:<[\w.]+> )?(?:{_HOST}){{0,3}}(?:kernel|klogd|\[kernel\])(?:\[[0-9]+\])?(?::| - - -|(?= ))"
+    rf"| (?:{_HOST}){{1,3}}\[ *[0-9]+\.[0-9]{{6}}\])"
 )
 _PREFIX = re.compile(
     # After the time comes the rest of a row of CSV or JSON, or else only known fields.
     rf'(?>{_LEAD}(?P<time>{_TIME}))(?:[",;|\t]{_LEAD}(?={_SOURCE})|{_FIELD}*(?: {_HOST}(?={_SOURCE})| *))'
     rf"|{_LEAD}(?={_SOURCE})"
 )
+# As `journalctl -o verbose` writes it.
+_JOURNAL_FIELD = "    MESSAGE="
 # A process's name has at most 15 bytes, which a tool may escape. The kernel puts "[" or "," after it.
 _WHOLE_MESSAGE = re.compile(rf"(?=[^\[,\\#]{{16}}){_SOURCE}")
 # With print-fatal-signals set, kernel/signal.c begins this message with the name of the program's file.
@@ -48,6 +53,8 @@ _STARTS_WITH_FILE_NAME = ": potentially unexpected fatal signal "
 _TIME_OF_DAY = re.compile(r"(?:([0-9]{1,2})[ T](?:[0-9]{4} )?)?([0-9]{2}):([0-9]{2}):([0-9]{2})")
 _SINCE_BOOT = re.compile(r"\[ *([0-9]{1,10}\.[0-9]+)\]")
 _MICROSECOND = re.compile(r"[0-9:]+[.,](?!0{6})[0-9]{6}")
+# The time since the line before, as `dmesg -H` and `dmesg -d` show it. Separate messages often share it.
+_DELTA = re.compile(r"\[ *\+[0-9.]+\]|< *[0-9.]+[ *]?>")
 
 
 class Record(NamedTuple):
@@ -67,12 +74,17 @@ class Saved(NamedTuple):
 class _Line(NamedTuple):
     text: str
     prefix: str = ""
-    # Whether a tool has given it a time, and so may have indented or stamped the rest of its message.
-    is_timed: bool = False
+    # The least by which a tool would indent the rest of its message. Zero if the line shows no such tool.
+    margin: int = 0
 
     @property
     def message(self) -> str:
         return self.text[len(self.prefix) :]
+
+    @property
+    def is_whole(self) -> bool:
+        """It begins a driver's message, with more than a process's name could."""
+        return bool(self.margin and _WHOLE_MESSAGE.match(self.message))
 
     @property
     def indent(self) -> int:
@@ -80,8 +92,10 @@ class _Line(NamedTuple):
 
     @property
     def microsecond(self) -> list[str]:
-        """The last exact time in the prefix, if there is one. Syslog puts its own before the kernel's."""
-        return _MICROSECOND.findall(self.prefix)[-1:]
+        """The kernel's exact time, or else the tool's. Any later one may be a user's text."""
+        prefix = _DELTA.sub("", self.prefix)
+        kernels = _SINCE_BOOT.search(prefix)
+        return _MICROSECOND.findall(kernels[1] if kernels else prefix)[:1]
 
 
 def starts_with_file_name(message: str) -> bool:
@@ -100,9 +114,9 @@ def read_saved(lines: Iterable[str]) -> Iterator[Saved]:
     """The messages in a file's lines, whatever dmesg, syslog or the journal put before them."""
     group: list[_Line] = []
     for line in map(_parse_line, lines):
-        if group and len(group) < _MAX_LINES and group[0].is_timed:
+        if group and len(group) < _MAX_LINES and group[0].margin:
             first = group[0]
-            if not line.text or line.indent > first.indent:
+            if not line.text or line.indent >= first.margin:
                 group.append(_Line(line.text, " " * line.indent))
                 continue
             if first.microsecond and line.microsecond == first.microsecond:
@@ -119,22 +133,33 @@ def _parse_line(text: str) -> _Line:
     text = _COLOUR.sub("", text.lstrip("\0\r")[:_MAX_CHARACTERS]).replace("\xa0", " ").rstrip()
     if header := _HEADER.match(text):
         return _Line(text, header[0])
-    if prefix := _PREFIX.match(text):
-        return _Line(text, prefix[0], is_timed=prefix["time"] is not None)
-    return _Line(text)
+    if text.startswith(_JOURNAL_FIELD):
+        return _Line(text, _JOURNAL_FIELD, len(_JOURNAL_FIELD))
+    if not (prefix := _PREFIX.match(text)):
+        return _Line(text)
+    if prefix["time"] is None:
+        return _Line(text, prefix[0])
+    # Not the prefix's length, which a process's name can add to by looking like a field.
+    return _Line(text, prefix[0], prefix.start("time") + len("00:00:00"))
 
 
 def _messages(group: list[_Line]) -> Iterator[Saved]:
-    """A driver can log twice in one microsecond. Any other line in the group makes it one message."""
+    """A driver can log twice in one microsecond. Any other line may go on from the one before it."""
     if not group:
         return
     stamp_s = _stamp_s(group[0].prefix)
-    message = _one_line(" ".join(line.message for line in group)).rstrip()
-    each_is_whole = all(line.is_timed and _WHOLE_MESSAGE.match(line.message) for line in group if line.text)
-    if each_is_whole and not starts_with_file_name(message):
-        yield from (Saved(_one_line(line.message), stamp_s) for line in group)
-    else:
-        yield Saved(message, stamp_s, len(group))
+    start = 0
+    if not starts_with_file_name(_joined(group)):
+        for line, following in itertools.pairwise(group):
+            if not (line.is_whole and following.is_whole):
+                break
+            yield Saved(_one_line(line.message), stamp_s)
+            start += 1
+    yield Saved(_joined(group[start:]), stamp_s, len(group) - start)
+
+
+def _joined(lines: list[_Line]) -> str:
+    return _one_line(" ".join(line.message for line in lines)).rstrip()
 
 
 def _one_line(text: str) -> str:
