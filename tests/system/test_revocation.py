@@ -220,6 +220,21 @@ def test_the_crl_is_valid_for_as_long_as_any_certificate(site):
     assert (len(crl), crl.next_update_utc > authority.not_valid_after_utc) == (1, True)
 
 
+@pytest.mark.parametrize("own_crl", ["", "crlfile /etc/mosquitto/certs/crl.pem\n"])
+def test_only_the_listener_of_the_clusters_authority_gets_its_crl(own_crl):
+    other = f"listener 8884\ncafile /etc/mosquitto/certs/ca.crt\n{own_crl}"
+    before = mosquitto.config(8883) + other
+    after = mosquitto.config_with_crl(before)
+    assert after == mosquitto.config_with_crl(mosquitto.config(8883)) + other != before
+    assert (mosquitto.uses_crl(before), mosquitto.uses_crl(after)) == (False, True)
+
+
+def test_a_listener_with_the_sites_own_crl_is_left_and_reported():
+    other = f"listener 8884\ncafile {mosquitto.INSTALLED_AT}/ca.crt\ncrlfile /etc/ssl/crl.pem\n"
+    after = mosquitto.config_with_crl(mosquitto.config(8883) + other)
+    assert after.endswith(other) and not mosquitto.uses_crl(after)
+
+
 def test_revoking_twice_changes_nothing_and_keeps_the_sites_own_lines(site):
     acl = site.folder / "broker/acl"
     acl.write_text(ours := acl.read_text() + "user grafana\ntopic read #")

@@ -1,6 +1,8 @@
 """Mosquitto's config and ACL for a cluster."""
 
+import os
 import re
+from collections.abc import Iterator
 
 from railwatch import names, revoked
 from railwatch.fleet.fleet import MAX_LISTING_BYTES
@@ -8,6 +10,7 @@ from railwatch.wire.topics import Topics
 
 INSTALLED_AT = "/etc/mosquitto/railwatch"
 CRL = "crl.pem"
+_CAFILE = re.compile(r"(?m)^[ \t]*cafile[ \t]+(.*/)ca\.crt[ \t]*$")
 TUNING = f"""\
 # Keeps subscribers' sessions, and the alerts queued for them, across a restart.
 # Agents repeat their last minute's alerts, which covers the time between saves.
@@ -38,13 +41,33 @@ acl_file {INSTALLED_AT}/acl
 
 def config_with_crl(text: str) -> str:
     """Each listener that trusts the cluster's authority gets its CRL, unless the site has its own."""
-    if re.search(r"(?m)^[ \t]*crlfile\s", text):
-        return text
-    return re.sub(r"(?m)^[ \t]*cafile[ \t]+(.*/)ca\.crt[ \t]*$", rf"\g<0>\ncrlfile \g<1>{CRL}", text)
+    sections = []
+    for section, folder in _listeners(text):
+        if folder and not _values(section, "crlfile"):
+            sections.append(_CAFILE.sub(rf"\g<0>\ncrlfile \g<1>{CRL}", section))
+        else:
+            sections.append(section)
+    return "".join(sections)
 
 
 def uses_crl(text: str) -> bool:
-    return re.search(rf"(?m)^[ \t]*crlfile[ \t].*/{re.escape(CRL)}[ \t]*$", text) is not None
+    ours = [(section, folder) for section, folder in _listeners(text) if folder]
+    return bool(ours) and all(_values(section, "crlfile") == [f"{folder}/{CRL}"] for section, folder in ours)
+
+
+def _listeners(text: str) -> Iterator[tuple[str, str]]:
+    """Each one's lines, and the folder of its authority if that is the cluster's, which lies beside the ACL.
+
+    Mosquitto does not start if a listener names a CRL that is not there.
+    """
+    folders = {INSTALLED_AT, *map(os.path.dirname, _values(text, "acl_file"))}
+    for section in re.split(r"(?m)^(?=[ \t]*listener[ \t])", text):
+        trusted = _values(section, "cafile")
+        yield section, next((folder for folder in folders if trusted == [f"{folder}/ca.crt"]), "")
+
+
+def _values(text: str, key: str) -> list[str]:
+    return [value.strip() for value in re.findall(rf"(?m)^[ \t]*{key}[ \t](.*)$", text)]
 
 
 def acl(topics: Topics) -> str:
