@@ -64,8 +64,10 @@ def test_a_secret_does_not_inherit_the_mode_of_the_file_before_it(tmp_path):
     assert (stat.S_IMODE(path.stat().st_mode), list(tmp_path.iterdir())) == (0o600, [path])
 
 
-def test_up_refuses_a_folder_that_others_can_write(tmp_path):
-    tmp_path.chmod(0o777)
+@pytest.mark.parametrize("mode", [0o707, 0o770], ids=oct)
+def test_up_refuses_a_folder_that_others_can_write(tmp_path, monkeypatch, mode):
+    monkeypatch.setattr(up, "_up", lambda *_: pytest.fail("it started"))
+    tmp_path.chmod(mode)
     with pytest.raises(RailwatchError, match="another user can write"):
         up.run(Config(), None, None, True, tmp_path)
 

@@ -60,8 +60,10 @@ def config_for(given: Config, own_broker: bool, topology: Path | None) -> Config
 def _require_own(folder: Path) -> None:
     """Whoever can replace the config there chooses the login, and the programs that the agent runs."""
     status = folder.stat()
-    if status.st_uid not in (0, os.geteuid()) or status.st_mode & stat.S_IWOTH:
-        raise RailwatchError(f"{folder}: another user can write to this folder: choose another --dir")
+    if status.st_uid not in (0, os.geteuid()) or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise RailwatchError(
+            f"{folder}: another user can write to this folder: choose a --dir that only you can write to"
+        )
 
 
 async def _up(config: Config, node: str, own_broker: bool, headless: bool, folder: Path) -> int:
