@@ -2,9 +2,9 @@
 
 import email.utils
 import time
+import urllib.request
 from collections.abc import Mapping
-
-import aiohttp
+from urllib.parse import urlsplit
 
 from railwatch.text import clean
 
@@ -35,12 +35,17 @@ class Throttled(PostFailed):
 
 async def post(url: str, body: object, headers: Mapping[str, str]) -> None:
     """Raises PostFailed unless the status is 2xx. The response's body, which may be endless, is not read."""
+    # Loading it takes 6 MiB, which a monitor with no webhook need not pay.
+    import aiohttp
+
     timeout = aiohttp.ClientTimeout(total=TIMEOUT_S, connect=TIMEOUT_S / 3)
     try:
         async with (
-            aiohttp.ClientSession(timeout=timeout, trust_env=True) as session,
+            aiohttp.ClientSession(timeout=timeout) as session,
             # Following a redirect would turn the POST into a GET, which succeeds and pages no one.
-            session.post(url, json=body, headers=headers, allow_redirects=False) as response,
+            session.post(
+                url, json=body, headers=headers, allow_redirects=False, proxy=_proxy_for(url)
+            ) as response,
         ):
             status = response.status
             wait_s = retry_after_s(response.headers.get("Retry-After", ""), time.time())
@@ -56,6 +61,14 @@ async def post(url: str, body: object, headers: Mapping[str, str]) -> None:
         raise Rejected(f"it answers with status {status}")
     if not 200 <= status < 300:
         raise Throttled(status, wait_s) if wait_s else PostFailed(f"it answers with status {status}")
+
+
+def _proxy_for(url: str) -> str | None:
+    """aiohttp's own use of the environment would also send the logins in `.netrc`."""
+    parts = urlsplit(url)
+    return (
+        None if urllib.request.proxy_bypass(parts.netloc) else urllib.request.getproxies().get(parts.scheme)
+    )
 
 
 def retry_after_s(header: str, now_unix_s: float) -> float:

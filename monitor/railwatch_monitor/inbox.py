@@ -14,6 +14,7 @@ from railwatch.names import FLEET, is_name
 from railwatch.v1 import fleet_pb2
 from railwatch.wire.alerts import read_alert
 from railwatch.wire.decoding import Malformed, decode
+from railwatch.wire.topics import BROKER_TEST
 from railwatch_monitor import verdicts
 from railwatch_monitor.desk import Desk
 from railwatch_monitor.recorder import Recorder
@@ -69,7 +70,7 @@ class Inbox:
             self._fleet.dropped["malformed"] += 1
 
     def _run(self, run_id: str, payload: bytes) -> None:
-        if not payload:
+        if not payload or run_id.startswith(BROKER_TEST):
             self._runs_under_way.discard(run_id)
             return
         run = decode(fleet_pb2.Run, payload)

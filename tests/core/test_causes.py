@@ -36,6 +36,20 @@ def test_cables_that_stay_dead_after_their_switch_recovers_drain(topology, under
     assert night.to_drain() == set(NAMES[:left])
 
 
+def test_stragglers_are_not_grouped_again_when_another_port_fails():
+    night = Night(Topology())
+    night.passes(10, down(*NAMES[:7]))
+    night.passes(400, down(*NAMES[:3]))
+    night.passes(10, [*down(*NAMES[:3]), *down("n9", device="nic5", at_s=410)])
+    assert night.to_drain() == {*NAMES[:3], "n9"}
+
+
+def test_a_port_that_comes_back_late_stays_with_its_switch():
+    night = Night()
+    night.passes(1000, down(*NAMES[:4]))
+    assert night.passes(100, down("n0", "n1")) + night.passes(20, [*down("n0"), *back("n1", at_s=1100)]) == []
+
+
 def test_a_switch_that_stays_down_drains_nothing_and_takes_a_node_that_boots_later():
     night = Night(RACKS_OF_8)
     night.passes(1000, down(*NAMES[:7]))
@@ -81,8 +95,8 @@ def test_a_switch_that_dies_leaves_old_dead_cables_their_own_incidents():
 def test_ports_fail_together_whatever_their_nodes_clocks_say():
     night, faults = Night(), []
     for number, name in enumerate(NAMES[:4]):
-        night.clocks_ahead_s[name] = number * HOUR_S
-        faults += down(name, at_s=number * HOUR_S)
+        night.clocks_ahead_s[name] = -number * HOUR_S
+        faults += down(name, at_s=-number * HOUR_S)
     assert night.passes(10, faults) == [("raised", "b0", "switch-ports")]
 
 
@@ -93,6 +107,12 @@ def test_a_port_waits_until_its_rack_has_reported(reported, subject):
     assert night.passes(100, down("n0")) == []
     night.unheard = set()
     assert [event[:2] for event in night.passes(10, down(*reported))] == [("raised", subject)]
+
+
+def test_two_ports_wait_for_a_third_node_that_has_not_reported():
+    night = Night()
+    night.unheard = {"n2"}
+    assert night.passes(100, down("n0", "n1")) == []
 
 
 def test_a_port_does_not_wait_for_a_dead_rack_for_ever():
@@ -130,6 +150,15 @@ def test_a_switchs_bounces_do_not_count_against_a_port(alone, to_drain):
     assert (len(night.events), night.to_drain()) == (1, to_drain)
     night.nodes["n0"].status.devices[0].link_losses_ago_s.extend([1, 2, 3, 4])
     night.passes(1, [replace(flapping[0], count=5)])
+    assert night.to_drain() == {"n0"}
+
+
+@pytest.mark.parametrize("ago_s", [[], [9000, 8000, 7000, 6000, 5000]])
+def test_a_flapping_port_drains_if_no_switch_explains_it(ago_s):
+    night = Night()
+    for name in NAMES[:2]:
+        night.nodes[name] = live(name, devices=[{"id": "nic0", "link_losses_ago_s": ago_s}])
+    night.passes(10, down("n0", rule=ports.FLAPPING))
     assert night.to_drain() == {"n0"}
 
 

@@ -66,6 +66,8 @@ def test_a_port_that_is_up_again_is_believed_at_once_from_the_same_agent():
     watch, down = Watch(), fault("a", ports.PORT_DOWN)
     watch.sees(agent(XID, down))
     assert watch.sees(agent(state="twin"), 1) == [XID, down]
+    (clone := agent()).twinned = True
+    assert watch.sees(clone, 1) == [XID, down]
     assert watch.sees(agent(), 1) == [XID]
 
 
@@ -106,6 +108,12 @@ def test_an_old_copy_does_not_bring_back_a_fault_that_has_ended():
     assert watch.sees(dead(XID)) == []
     watch.alerts(again := replace(XID, first_seen_unix_s=500))
     assert watch.sees(dead(XID)) == [again]
+
+
+def test_a_repeated_alert_does_not_hide_a_later_episode():
+    watch, again = Watch(), replace(XID, first_seen_unix_s=500)
+    watch.alerts(XID, cleared(XID), again, XID)
+    assert watch.sees(dead()) == [again]
 
 
 def test_a_queued_clear_ends_its_own_episode_only():

@@ -22,11 +22,12 @@ class Rig:
     """`answer` is given each event's name and the connection."""
 
     def __init__(self):
-        self.got, self.times_s = [], []
+        self.got, self.times_s, self.heads = [], [], []
 
     async def serve(self, reader, writer):
         with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
             head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
+            self.heads.append(head)
             length = int(head.partition("content-length:")[2].split()[0])
             self.got.append(json.loads(await reader.readexactly(length))["name"])
             self.times_s.append(time.monotonic())
@@ -139,6 +140,19 @@ async def test_what_is_not_http_is_a_failure_that_keeps_the_url_secret(rig):
     await rig.send("a1")
     await eventually(lambda: rig.hook.trouble)
     assert "no valid HTTP" in rig.hook.trouble and "s3cret" not in rig.hook.trouble
+
+
+async def test_it_follows_the_proxy_variables_and_not_netrc(rig, tmp_path, monkeypatch):
+    async def answer(_, writer):
+        writer.write(OK)
+
+    rig.answer = answer
+    (tmp_path / "netrc").write_text("default login me password s3cret\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    monkeypatch.setenv("http_proxy", rig.hook.config.url)
+    monkeypatch.setenv("no_proxy", "")
+    await http_post.post("http://127.0.0.1:9/hook", {"name": "a1"}, {})
+    assert rig.heads[0].startswith("post http://127.0.0.1:9/hook") and "authorization" not in rig.heads[0]
 
 
 @pytest.mark.parametrize(

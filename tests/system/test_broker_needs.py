@@ -7,6 +7,7 @@ from railwatch.bus.connection import Broker
 from railwatch.config import BrokerConfig, Config
 from railwatch.fleet.fleet import Fleet
 from railwatch.wire.topics import BROKER_TEST, Topics
+from railwatch_monitor.monitor import Monitor
 from railwatch_tui.commands import init
 from railwatch_tui.setup import broker_trials, mosquitto
 from tests.support import brokers
@@ -64,10 +65,11 @@ def test_a_refused_subscription_is_a_problem_and_not_the_end_of_the_report(clust
     )
 
 
-def test_the_test_is_no_run_to_a_viewer_or_the_monitor():
-    fleet = Fleet(Topics("default"))
-    seen = []
-    fleet.on_run = lambda run, _: seen.append(run.id)
+async def test_the_test_is_no_run_to_a_viewer_or_the_monitor(tmp_path):
+    fleet, monitor = Fleet(Topics("default")), Monitor(Config(), tmp_path, False)
     for identity in (f"{BROKER_TEST}1.rack1", "real"):
-        fleet.receive(Topics("default").run(identity), b"\x08\x01", False, 0.0)
-    assert (seen, sum(fleet.dropped.values())) == (["real"], 0)
+        fleet.receive(fleet.topics.run(identity), b"\x08\x01", False, 0.0)
+        monitor._inbox._receive(fleet.topics.run(identity), b"\x08\x01", False)
+    assert [run.id for run in fleet.snapshot(0, 0).runs] == ["real"]
+    assert [run["id"] for run in (await monitor.history.tell([], 60))["runs"]] == ["real"]
+    await monitor.history.close()

@@ -69,7 +69,7 @@ class Causes:
         symptoms = [fault for fault in faults if fault.code == NODE_LOST.code or fault.code in PORT_CODES]
         of_ports = [fault for fault in symptoms if fault.code in PORT_CODES]
         silences = list(_silences([fault for fault in symptoms if fault.code == NODE_LOST.code], scene))
-        switches = Switches(scene.topology, scene.reporting)
+        switches = Switches(scene.topology, scene.nodes, scene.reporting)
         self._began_s = {f.id: self._began_s.get(f.id) or _began_s(f, scene) for f in of_ports}
 
         found = {fault.id: announced.causes[fault.id] for fault in symptoms if fault.id in announced.causes}
@@ -95,7 +95,7 @@ class Causes:
 
         grouped = {fault.id for own in by_key.values() for fault in own}
         loose = [f for f in of_ports if f.id not in grouped and (f.id in new or f.id in stragglers)]
-        for switch, fault in self._explained_by_bounces(loose, switches, scene):
+        for switch, fault in self._explained_by_bounces(loose, switches):
             by_key.setdefault((rules.SWITCH_PORTS.code, switch), []).append(fault)
         self._port_causes = {
             port_of(fault): key
@@ -105,19 +105,18 @@ class Causes:
         }
         return [Cause(_rule(code, own), subject, own) for (code, subject), own in by_key.items()]
 
-    def awaits_peers(self, fault: Fault, faults: Iterable[Fault], scene: Scene) -> bool:
-        """A port's fault is its node's only once enough of its rack has reported that port to be up."""
-        if fault.code not in PORT_CODES:
-            return False
-        began_s = self._began_s[fault.id]
-        of_rail = (each for each in faults if each.device == fault.device and each.code in PORT_CODES)
-        failed = {each.node for each in of_rail if abs(self._began_s[each.id] - began_s) <= TOGETHER_S}
-
-        def may_be_down(name: str) -> bool:
-            heard_s = scene.nodes[name].heard_s if name in scene.nodes else None
-            return name in failed or heard_s is None or heard_s < began_s + _NOTICED_WITHIN_S
-
-        return Switches(scene.topology, scene.reporting).could_be_down(fault, may_be_down)
+    def awaiting_peers(self, new: Iterable[Fault], faults: Iterable[Fault], scene: Scene) -> set[str]:
+        """The ids of those of `new` whose rack has yet to report that the same port is up elsewhere."""
+        switches, waiting = Switches(scene.topology, scene.nodes, scene.reporting), set()
+        by_port_name = defaultdict(list)
+        for fault in (fault for fault in faults if fault.code in PORT_CODES):
+            by_port_name[fault.device].append((fault.node, self._began_s[fault.id]))
+        for fault in (fault for fault in new if fault.code in PORT_CODES):
+            began_s = self._began_s[fault.id]
+            failed = {node for node, at_s in by_port_name[fault.device] if abs(at_s - began_s) <= TOGETHER_S}
+            if switches.could_be_down(fault, failed, began_s + _NOTICED_WITHIN_S):
+                waiting.add(fault.id)
+        return waiting
 
     def _group_ports(
         self, faults: list[Fault], new: Set[str], found: dict[str, Key], switches: Switches
@@ -152,9 +151,7 @@ class Causes:
         self._waning = waning
         return stragglers
 
-    def _explained_by_bounces(
-        self, faults: list[Fault], switches: Switches, scene: Scene
-    ) -> list[tuple[str, Fault]]:
+    def _explained_by_bounces(self, faults: list[Fault], switches: Switches) -> list[tuple[str, Fault]]:
         """A port's agent counts the switch's bounces against it, and only the monitor can tell."""
         before, self._explained = self._explained, {}
         flapping = [fault for fault in faults if fault.code == ports.FLAPPING.code]
@@ -162,7 +159,7 @@ class Causes:
             if (episode := (fault.id, fault.count)) in before:
                 self._explained[episode] = before[episode]
                 continue
-            alone, shared = switches.losses(fault, scene.nodes)
+            alone, shared = switches.losses(fault)
             if shared and alone < self._flap_limit:
                 self._explained[episode] = switches.name_for([fault])
         return [(self._explained[f.id, f.count], f) for f in flapping if (f.id, f.count) in self._explained]

@@ -123,11 +123,12 @@ class Incidents:
         symptoms = self._report(found, scene.now_unix_s)
         folded = {fault.id for cause in found for fault in cause.symptoms}
         by_node = defaultdict(list)
-        for fault in (fault for fault in faults if fault.id in settled and fault.id not in folded):
-            may_wait = fault.id not in told and now_s - self._first_s[fault.id] < _AWAITS_PEERS_S
-            if not (may_wait and self._causes.awaits_peers(fault, faults, scene)):
-                by_node[fault.node].append(fault)
-        groups = {_node_incident_id(node): _lead_first(own) for node, own in by_node.items()}
+        own = [fault for fault in faults if fault.id in settled and fault.id not in folded]
+        new = (f for f in own if f.id not in told and now_s - self._first_s[f.id] < _AWAITS_PEERS_S)
+        waiting = self._causes.awaiting_peers(new, faults, scene)
+        for fault in (fault for fault in own if fault.id not in waiting):
+            by_node[fault.node].append(fault)
+        groups = {_node_incident_id(node): _lead_first(its) for node, its in by_node.items()}
         for fault in (entry.fault for entry in self._ledger.entries.values()):
             if fault.node == FLEET and fault.severity is not Severity.INFO:
                 groups[fault.id] = [fault, *symptoms.get(fault.id, ())]

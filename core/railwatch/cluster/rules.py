@@ -15,11 +15,13 @@ def _shared(code: str, summary: str, next_step: str, recovery: str, when: str = 
     )  # fmt: skip
 
 
+_NODES_ARE_BACK = "its nodes report; any still lost 5 minutes after the rest are back get their own incidents"
+
 SWITCH_PORTS = _shared(
     "switch-ports",
     "Many ports under one switch are down or unsteady",
     "Look at the switch, its power and the subnet manager. Drain no node for this.",
-    "none is, or too few have been for five minutes",
+    "its ports are up; any still down 5 minutes after the rest recover become their nodes' own faults",
     "on three nodes or more, and half of the switch's or of one rail of its rack, each within five minutes "
     "of the last, or with no topology within 30 s; a warning once all are up",
 )
@@ -28,14 +30,14 @@ BLOCK_SILENT = _shared(
     "block-silent",
     "A whole block has stopped reporting",
     "Look at the block's power and its management switch.",
-    "none is lost, or too few have been for five minutes",
+    _NODES_ARE_BACK,
     "two nodes or more, and three quarters of a block or a leaf",
 )
 FLEET_SILENT = _shared(
     "fleet-silent",
     "Most of the fleet has stopped reporting",
     "Look at the network between the nodes and the broker, and run `railwatch doctor`.",
-    "none is lost, or too few have been for five minutes",
+    _NODES_ARE_BACK,
     "three nodes or more, over half of all, and in more than one block",
 )
 BROKER_DOWN = _shared(

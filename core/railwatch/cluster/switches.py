@@ -3,6 +3,8 @@
 Ports share a switch by the fabric's cables. Without those, the same port of a rack's nodes is taken to.
 """
 
+import bisect
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from functools import cached_property
@@ -39,17 +41,21 @@ class Suspect(NamedTuple):
         failed_before: set[tuple[str, str]] = set()
         for burst in bursts:
             failed = set(map(port_of, burst))
-            if count_nodes(burst) >= LEAST_NODES and 2 * len(failed) >= self.ports - len(
-                failed_before - failed
-            ):
+            were_up = self.ports - len(failed_before - failed)
+            if count_nodes(burst) >= LEAST_NODES and 2 * len(failed) >= were_up:
                 yield burst
             failed_before |= {port_of(fault) for fault in burst if fault.drains}
 
 
 class Switches:
-    def __init__(self, topology: Topology, reporting: Set[str]) -> None:
+    """For one moment. What takes a pass over a rack is worked out once, when it is first needed."""
+
+    def __init__(self, topology: Topology, nodes: Mapping[str, Node], reporting: Set[str]) -> None:
         self._topology = topology
+        self._nodes = nodes
         self._reporting = reporting
+        self._heard_by_rack: dict[str, list[float]] = {}
+        self._losses_by_rail: dict[tuple[str, str], dict[str, list[float]]] = {}
 
     def suspects(self, faults: Iterable[Fault]) -> Iterator[Suspect]:
         cables = self._topology.fabric.cables
@@ -71,16 +77,26 @@ class Switches:
         switches = set(map(_switch_of, faults))
         return (switches.pop() if len(switches) == 1 else "") or self._rack_of(faults[0].node)
 
-    def could_be_down(self, fault: Fault, may_be_down: Callable[[str], bool]) -> bool:
-        """Whether enough nodes of a port's rack may have lost the same port to make it the switch's fault."""
-        rack = self._rack_nodes[self._rack_of(fault.node)]
-        count = 1 + sum(may_be_down(name) for name in rack if name != fault.node)
-        return count >= LEAST_NODES and 2 * count >= len(rack)
+    def could_be_down(self, fault: Fault, failed: Set[str], since_s: float) -> bool:
+        """Whether enough of a port's rack may have lost that port to make it the switch's fault.
 
-    def losses(self, fault: Fault, nodes: Mapping[str, Node]) -> tuple[int, int]:
+        That is the `failed` nodes, and those that have not reported since the given time.
+        """
+        rack = self._rack_of(fault.node)
+        if rack not in self._heard_by_rack:
+            self._heard_by_rack[rack] = sorted(map(self._heard_s, self._rack_nodes[rack]))
+        count = bisect.bisect_left(self._heard_by_rack[rack], since_s)
+        count += sum(self._rack_of(name) == rack and self._heard_s(name) >= since_s for name in failed)
+        return count >= LEAST_NODES and 2 * count >= len(self._rack_nodes[rack])
+
+    def losses(self, fault: Fault) -> tuple[int, int]:
         """How often a port has lost its link alone, and how often at once with others of its rail."""
-        rack = self._rack_nodes[self._rack_of(fault.node)]
-        times_s = {name: _loss_times_s(nodes[name], fault.device) for name in rack if name in nodes}
+        rail = self._rack_of(fault.node), fault.device
+        if rail not in self._losses_by_rail:
+            nodes = (self._nodes[name] for name in self._rack_nodes[rail[0]] if name in self._nodes)
+            every = {node.name: _loss_times_s(node, fault.device) for node in nodes}
+            self._losses_by_rail[rail] = {name: own for name, own in every.items() if own}
+        times_s = dict(self._losses_by_rail[rail])
         own_s = times_s.pop(fault.node, [])
         shared = 0
         for at_s in own_s:
@@ -90,6 +106,10 @@ class Switches:
             if 1 + others >= LEAST_NODES:
                 shared += 1
         return len(own_s) - shared, shared
+
+    def _heard_s(self, name: str) -> float:
+        heard_s = self._nodes[name].heard_s if name in self._nodes else None
+        return -math.inf if heard_s is None else heard_s
 
     def _rack_of(self, node: str) -> str:
         return self._racks.get(node, WHOLE)
