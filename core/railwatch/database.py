@@ -48,8 +48,10 @@ class Database:
             page_bytes = db.execute("PRAGMA page_size").fetchone()[0]
             # The log starts again from its beginning after a checkpoint, well before its room is used up.
             db.execute(f"PRAGMA wal_autocheckpoint = {size_bytes // page_bytes // 4}")
-            db.execute(f"CREATE TABLE IF NOT EXISTS reserve AS SELECT zeroblob({size_bytes})")
-            db.execute("DROP TABLE reserve")
+            # On a disk that is nearly full already, this would use up the room that an earlier start took.
+            if shutil.disk_usage(self._path.parent).free >= 3 * size_bytes:
+                db.execute(f"CREATE TABLE IF NOT EXISTS reserve AS SELECT zeroblob({size_bytes})")
+            db.execute("DROP TABLE IF EXISTS reserve")
 
     def unusable(self, error: Exception) -> RailwatchError:
         return RailwatchError(

@@ -70,7 +70,9 @@ class Desk:
         self.ledger.expire(now_unix_s)
         reporting = lost.seen - {name for name, until_s in lost.excused.items() if now_unix_s < until_s}
         faults = (fault for name in self.known.nodes for fault in self.known.faults(name))
-        scene = Scene(fleet.nodes, reporting, fleet.topology, time.monotonic(), now_unix_s)
+        scene = Scene(
+            fleet.nodes, reporting, fleet.topology, time.monotonic(), now_unix_s, self.known.port_losses
+        )
         events, touched = self.incidents.judge(faults, scene)
         for identity in touched:
             self._outbox.set_fact(f"incident/{identity}", self.incidents.open.get(identity))

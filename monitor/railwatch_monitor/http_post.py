@@ -13,6 +13,7 @@ TIMEOUT_S = 30.0
 _REJECTIONS = (400, 413, 422)
 # A mistaken header must not hold back pages for longer.
 _LONGEST_WAIT_S = 900.0
+_MAX_HEADER_BYTES = 1 << 16
 
 
 class PostFailed(Exception):
@@ -37,14 +38,17 @@ async def post(url: str, body: object, headers: Mapping[str, str]) -> None:
     """Raises PostFailed unless the status is 2xx. The response's body, which may be endless, is not read."""
     # Loading it takes 6 MiB, which a monitor with no webhook need not pay.
     import aiohttp
+    import yarl
 
     timeout = aiohttp.ClientTimeout(total=TIMEOUT_S, connect=TIMEOUT_S / 3)
     try:
+        # As it was typed, since a service may have signed it.
+        target = yarl.URL(url, encoded=True)
         async with (
-            aiohttp.ClientSession(timeout=timeout) as session,
+            aiohttp.ClientSession(timeout=timeout, max_field_size=_MAX_HEADER_BYTES) as session,
             # Following a redirect would turn the POST into a GET, which succeeds and pages no one.
             session.post(
-                url, json=body, headers=headers, allow_redirects=False, proxy=_proxy_for(url)
+                target, json=body, headers=headers, allow_redirects=False, proxy=_proxy_for(url)
             ) as response,
         ):
             status = response.status

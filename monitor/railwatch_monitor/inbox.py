@@ -4,10 +4,11 @@ The broker keeps each message until what it has changed is on disk, so a crash l
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable
 
-from railwatch.bus.connection import Broker, Connection
+from railwatch.bus.connection import Broker, Connection, SubscriptionRefused
 from railwatch.bus.reconnect import keep_connected
 from railwatch.fleet.fleet import MAX_MESSAGE_BYTES, Fleet
 from railwatch.names import FLEET, is_name
@@ -19,6 +20,8 @@ from railwatch_monitor import verdicts
 from railwatch_monitor.desk import Desk
 from railwatch_monitor.recorder import Recorder
 
+log = logging.getLogger(__name__)
+
 
 class Inbox:
     def __init__(
@@ -29,6 +32,7 @@ class Inbox:
         self._desk = desk
         self._recorder = recorder
         self._saved = saved
+        self.trouble = ""
         self._arrived = asyncio.Event()
         self._runs_under_way: set[str] = set()
 
@@ -38,9 +42,15 @@ class Inbox:
 
         async def session() -> None:
             async with broker.connect(client_id, self._receive, lasting=True, manual_ack=True) as connection:
-                await connection.subscribe([f"{topics.root}alerts/+/+", topics.run("+")], qos=1)
+                try:
+                    await connection.subscribe([f"{topics.root}alerts/+/+", topics.run("+")], qos=1)
+                except SubscriptionRefused as refusal:
+                    self.trouble = str(refusal)
+                    raise
+                self.trouble = ""
                 await connection.run(self._acknowledge(connection))
 
+        # The main session reports a broker that is away.
         await keep_connected(session, lambda _: None)
 
     async def _acknowledge(self, connection: Connection) -> None:
@@ -67,6 +77,10 @@ class Inbox:
                 case _:
                     raise Malformed("an alert names no node")
         except Malformed:
+            self._fleet.dropped["malformed"] += 1
+        except Exception:
+            # Unacknowledged, it would come first on every connection, and nothing after it would be read.
+            log.exception("a message on %r was dropped", topic)
             self._fleet.dropped["malformed"] += 1
 
     def _run(self, run_id: str, payload: bytes) -> None:

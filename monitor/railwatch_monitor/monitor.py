@@ -196,6 +196,7 @@ class Monitor:
                     if not await operate.restore(self._config, fault):
                         known.end(fault)
                 except RailwatchError as error:
+                    known.believe(fault)
                     log.warning("%s could not be given back to its agent: %s", fault.code, error)
             for kept in [kept for kept in known.nodes.values() if kept.acks]:
                 for identity, ack in list(kept.acks.items()) if self._fleet.node(kept.node).live else ():
@@ -209,6 +210,7 @@ class Monitor:
         troubles |= {
             "its heartbeat fails": self._heartbeat.trouble if self._heartbeat else "",
             "its history is not being saved": self.history.refusal or self.history.trouble,
+            "it gets no alerts": self._inbox.trouble if self._fleet.connected else "",
             "it cannot use Slurm": self.scheduler.trouble,
         }
         dropped = (

@@ -18,7 +18,7 @@ def back(*nodes, at_s=0):
 
 @pytest.mark.parametrize("restarts", [False, True])
 @pytest.mark.parametrize(
-    ("topology", "under", "left"), [(BLOCKS, 4, 2), (RACKS_OF_8, 8, 3), (Topology(), 7, 3)]
+    ("topology", "under", "left"), [(BLOCKS, 4, 2), (RACKS_OF_8, 8, 3), (Topology(), 7, 2)]
 )
 def test_cables_that_stay_dead_after_their_switch_recovers_drain(topology, under, left, restarts):
     night = Night(topology)
@@ -37,8 +37,9 @@ def test_cables_that_stay_dead_after_their_switch_recovers_drain(topology, under
 
 
 def test_stragglers_are_not_grouped_again_when_another_port_fails():
-    night = Night(Topology())
-    night.passes(10, down(*NAMES[:7]))
+    night = Night(RACKS_OF_8)
+    night.passes(10, down(*NAMES[:8]))
+    night.reporting -= set(NAMES[4:8])
     night.passes(400, down(*NAMES[:3]))
     night.passes(10, [*down(*NAMES[:3]), *down("n9", device="nic5", at_s=410)])
     assert night.to_drain() == {*NAMES[:3], "n9"}
@@ -68,8 +69,50 @@ def test_the_last_word_of_a_silent_node_is_not_evidence_of_a_dead_cable():
     night = Night()
     night.passes(10, down(*NAMES[:4]))
     night.nodes["n1"] = Node("n1", Contact.LOST)
-    night.passes(400, down("n0", "n1"))
+    night.passes(600, down("n0", "n1"))
     assert night.to_drain() == {"n0"}
+    assert (night.events[-1]["code"], night.events[-1]["severity"]) == ("switch-ports", "warning")
+
+
+def test_without_a_topology_the_last_of_several_dead_switches_drains_nothing():
+    night = Night(Topology())
+    night.passes(10, down(*NAMES[:12]))
+    assert night.passes(1000, down(*NAMES[:4])) == []
+
+
+def test_a_second_switch_that_joins_an_incident_is_announced():
+    night, first = Night(), down(*NAMES[:4])
+    night.passes(1000, first)
+    second = down(*NAMES[:4], device="nic1", at_s=1000)
+    assert night.passes(200, [*first, *second]) == [("changed", "b0", "switch-ports")]
+
+
+@pytest.mark.parametrize(("ports_down", "silent"), [(NAMES[:2], NAMES[:8]), (NAMES[:3], NAMES[3:8])])
+def test_nodes_that_are_off_do_not_count_as_ports_that_are_up(ports_down, silent):
+    night = Night(RACKS_OF_8)
+    night.nodes |= {name: Node(name, Contact.LOST) for name in silent}
+    night.passes(1000, [*down(*ports_down), *lost(*silent)])
+    assert night.events and not night.to_drain()
+
+
+@pytest.mark.parametrize(("others_at_s", "to_drain"), [(-5000, set()), (-9000, {"n0"})])
+def test_a_node_that_died_in_a_switchs_outage_is_not_drained_long_after_it(others_at_s, to_drain):
+    night = Night()
+    night.nodes["n0"] = Node("n0", Contact.LOST)
+    for each in down(*NAMES[1:4], at_s=others_at_s):
+        night.known.alert(each, 0)
+    night.passes(400, [*down("n0", at_s=-5000), *lost("n0")])
+    assert night.to_drain() == to_drain
+
+
+def test_two_bad_cables_do_not_hide_a_third():
+    night, bad = Night(), down("n0", "n1", rule=ports.FLAPPING)
+    night.passes(1000, bad)
+    for name in NAMES[:3]:
+        night.nodes[name] = live(name, devices=[{"id": "nic0", "link_losses_ago_s": [9, 7, 5, 3, 1]}])
+    third = down("n2", rule=ports.FLAPPING, at_s=1000)
+    events = night.passes(10, [*bad, *third, *down(*NAMES[:3], at_s=1000)])
+    assert {subject for _, subject, _ in events} <= set(NAMES[:3]) == night.to_drain()
 
 
 @pytest.mark.parametrize("monitor_is_down", [False, True])
@@ -125,7 +168,7 @@ def test_a_port_does_not_wait_for_a_dead_rack_for_ever():
 def test_a_flapping_port_or_switch_is_one_page(nodes, subject):
     night, events = Night(), []
     for _ in range(4):
-        events += night.passes(20, [*down(*nodes, at_s=night.now_s), *back(*nodes)])
+        events += night.passes(20, [*down(*nodes, at_s=night.now_s), *(back(*nodes) if events else ())])
         events += night.passes(40, back(*nodes))
     assert [event[:2] for event in events] == [("raised", subject)]
     night.passes(90, back(*nodes))

@@ -156,10 +156,19 @@ def test_a_lost_state_file_with_no_reboot_cures_neither():
 
 
 @pytest.mark.parametrize(("alerts", "left"), [([DIMM], [DIMM]), ([DIMM, cleared(DIMM)], [])])
-def test_a_repair_is_kept_from_an_alert_alone(alerts, left):
+def test_a_repair_known_from_an_alert_alone_is_first_offered_to_the_live_agent(alerts, left):
     watch = Watch()
     watch.alerts(*alerts)
-    assert watch.sees(agent(state="s2", boot="b2")) == left
+    assert watch.sees(agent(state="s2", boot="b2")) == watch.known.unreported() == []
+    assert watch.known.forgotten.get("a", []) == left
+    watch.known.believe(DIMM)
+    assert watch.sees(agent(state="s2", boot="b2")) == watch.known.unreported() == left
+
+
+def test_a_repair_that_has_paged_from_an_alert_stays_open_when_the_node_is_back():
+    watch = Watch()
+    watch.alerts(DIMM)
+    assert watch.sees(dead()) == watch.sees(agent(state="s2", boot="b2")) == [DIMM]
 
 
 def test_viewers_show_the_monitors_copy_until_the_node_has_its_say():
@@ -189,7 +198,7 @@ def test_an_alert_is_read_back_whole():
     [
         (b'"count": 1', b'"count": -1'),
         (b'"critical"', b'"severe"'),
-        (b"1970-01-01T00:00:07.000Z", b"9999-12-31T23:59:59-23:00"),
+        (b"1970-01-01T00:00:07.000Z", b"9999-12-31T23:59:59.999999Z"),
         (b"1970-01-01T00:00:00.000Z", b"9999-12-31T00:00:00Z"),
         (b'"id"', b"["),
     ],

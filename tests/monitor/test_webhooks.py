@@ -109,7 +109,7 @@ async def test_a_request_under_way_does_not_delay_a_stop(rig):
 
 async def test_an_endless_body_is_not_read(rig):
     async def answer(_, writer):
-        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\nPolicy: %s\r\n\r\n" % (b"x" * 9000))
         await never_finish(writer)
 
     rig.answer = answer
@@ -151,8 +151,11 @@ async def test_it_follows_the_proxy_variables_and_not_netrc(rig, tmp_path, monke
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     monkeypatch.setenv("http_proxy", rig.hook.config.url)
     monkeypatch.setenv("no_proxy", "")
-    await http_post.post("http://127.0.0.1:9/hook", {"name": "a1"}, {})
-    assert rig.heads[0].startswith("post http://127.0.0.1:9/hook") and "authorization" not in rig.heads[0]
+    await http_post.post("http://127.0.0.1:9/hook?sig=a%2Fb", {"name": "a1"}, {})
+    assert (
+        rig.heads[0].startswith("post http://127.0.0.1:9/hook?sig=a%2fb ")
+        and "authorization" not in rig.heads[0]
+    )
 
 
 @pytest.mark.parametrize(

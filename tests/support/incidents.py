@@ -4,6 +4,7 @@ import msgspec
 
 from railwatch.cluster import incidents
 from railwatch.cluster.causes import Scene
+from railwatch.cluster.known import KnownFaults
 from railwatch.faults import ports, xid_table
 from railwatch.faults.ledger import Ledger
 from railwatch.faults.rulebook import Rulebook
@@ -36,6 +37,7 @@ class Night:
     def __init__(self, topology=BLOCKS, stored=()):
         self.ledger, self.topology, self.now_s, self.reporting = Ledger(), topology, 0, set(NAMES)
         self.incidents = incidents.Incidents(self.ledger, stored, Rulebook(), False)
+        self.known = KnownFaults([])
         self.unheard, self.clocks_ahead_s = set(), {}
         self.nodes = {name: live(name) for name in NAMES} | {"n0": live("n0", annex=Annex((JOB,)))}
 
@@ -48,7 +50,9 @@ class Night:
                 if node.live and node.name not in self.unheard:
                     node.heard_s = self.now_s
                     node.status.sent_unix_s = self.now_s + self.clocks_ahead_s.get(node.name, 0)
-            scene = Scene(self.nodes, self.reporting, self.topology, self.now_s, self.now_s)
+            scene = Scene(
+                self.nodes, self.reporting, self.topology, self.now_s, self.now_s, self.known.port_losses
+            )
             self.events += (
                 incidents.document(each, "c") for each in self.incidents.judge(faults, scene).events
             )

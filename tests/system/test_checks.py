@@ -11,6 +11,7 @@ import pytest
 
 from railwatch.checks import baseline
 from tests.support.cluster import Subscriber, command_of
+from tests.support.roots import xid
 from tests.support.waiting import until
 from tests.system.test_up_and_demo import start
 
@@ -267,3 +268,26 @@ subprocess.run(["sleep", "9999.5"])
     until(lambda: not sleepers())
     saved = max(cluster.folder.glob("state/railwatch/runs/*"), key=lambda each: each.stat().st_mtime)
     assert json.loads(saved.read_text())["error"] == "interrupted"
+
+
+@pytest.mark.hosts
+def test_a_node_that_gets_a_critical_fault_during_its_check_does_not_pass(cluster, gpu_nodes):
+    program = f"""
+import time
+if os.environ["NODE"] == "a":
+    with open({str(cluster.root("a").path / "dev/kmsg")!r}, "a") as log:
+        print({xid(48)!r}, file=log)
+    while "xid-48" not in open({str(cluster.folder / "alerts.log")!r}).read():
+        time.sleep(0.1)
+print("1048576 1 float sum -1 10 1 1 0 10 1 1 0\\n# Out of bounds values : 0 OK\\n# Avg bus bandwidth : 1")
+"""
+    script(cluster, "all_reduce_perf", program)
+    gpu_nodes(nccl_tests=str(cluster.folder))
+    cluster.spawn("alerts", cluster.bin / "railwatch", "alerts", "--json")
+    until(lambda: "following" in cluster.log("alerts"))
+    engine = parameters(ENGINE="nccl-tests", END_MESSAGE_SIZE="1M", SECOND_PASS_ENABLED="false")
+    status, report = check(
+        cluster, plan(cluster, f"name: HEALTH_CHECK_NCCL_SINGLE_NODE {engine}"), "--nodes", "a,b"
+    )
+    assert (status, report["outcome"]) == (2, "incomplete")
+    assert ["xid-48" in (each["reason"] or "") for each in report["targets"]] == [True, False]

@@ -122,11 +122,13 @@ def test_a_page_sent_from_a_full_disk_is_resolved_after_a_crash(cluster, webhook
     if os.geteuid() != 0:
         needs.lacking("root, to mount a tmpfs")
     (state := cluster.folder / "monitor").mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=12m", "railwatch-test", state], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "railwatch-test", state], check=True)
     request.addfinalizer(lambda: subprocess.run(["umount", "--lazy", state], check=True))
     monitor = start_monitor(cluster, webhook)
     until(lambda: "connection refused" in cluster.log("monitor"))
     assert subprocess.run(["dd", "if=/dev/zero", f"of={state}/ballast"], capture_output=True).returncode
+    stop(monitor)
+    monitor = start_monitor(cluster, webhook)
     page = webhook.event(code="broker-down")
     stop(monitor)
     cluster.broker()

@@ -8,6 +8,9 @@ from railwatch.faults.model import Fault
 from railwatch.text import clean
 from railwatch.v1 import node_pb2
 
+# Of the faults that a check raises, and so can clear.
+CODE_PREFIX = "check-"
+
 
 class Port(NamedTuple):
     rail: int
@@ -53,14 +56,14 @@ def target_of(
         device.info.get("model", "") for device in (*accelerators[:1], *(device for device, _ in rails[:1]))
     ]
     hardware = clean(" and ".join(filter(None, models)), 120) or "no accelerator"
-    mistrusted = any(fault.code.startswith("check-") for fault in status.faults)
+    mistrusted = any(fault.code.startswith(CODE_PREFIX) for fault in status.faults)
     labels = [device.id for device in accelerators]
-    return Target(name, inventory, labels, ports, down, hardware, mistrusted, _cannot_pass(faults))
+    return Target(name, inventory, labels, ports, down, hardware, mistrusted, why_cannot_pass(faults))
 
 
-def _cannot_pass(faults: Iterable[Fault]) -> str:
+def why_cannot_pass(faults: Iterable[Fault]) -> str:
     for fault in faults:
-        if fault.drains and not fault.code.startswith("check-"):
+        if fault.drains and not fault.code.startswith(CODE_PREFIX):
             part = fault.device or "the node"
             return f"{part} has the active fault {fault.code}, which this check cannot clear"
     return ""

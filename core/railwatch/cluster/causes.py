@@ -6,7 +6,7 @@ its node's own fault, and is not grouped again.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from railwatch.cluster import rules
@@ -20,6 +20,8 @@ from railwatch.topology.graph import Topology
 
 PORT_CODES = frozenset((*ports.DOWN_CODES, ports.FLAPPING.code, ports.BOUNCED.code))
 _STRAGGLES_S = 300.0
+# The longest that a live node's port waits for silent nodes to say whether theirs is down too.
+_AWAITS_PEERS_S = 300.0
 # Agents sample once a second, each at its own moment.
 _NOTICED_WITHIN_S = 2.0
 # A code, and a switch or a block.
@@ -41,6 +43,8 @@ class Scene(NamedTuple):
     topology: Topology
     now_s: float
     now_unix_s: float
+    # By node, each port's name with a time at which an alert had it down, by the node's clock.
+    port_losses: Callable[[str], Sequence[tuple[str, float]]]
 
 
 class Announced(NamedTuple):
@@ -56,6 +60,9 @@ class Announced(NamedTuple):
 class Causes:
     def __init__(self, flap_limit: float) -> None:
         self._flap_limit = flap_limit
+        # The ids of new port faults whose rack has yet to report that the same port is up elsewhere.
+        self.awaiting_peers: set[str] = set()
+        self._new_s: dict[str, float] = {}
         # By port fault's id, on the monitor's monotonic clock.
         self._began_s: dict[str, float] = {}
         # A port has one fault while it is down, and another once it is back.
@@ -68,25 +75,30 @@ class Causes:
     def shared(self, faults: Iterable[Fault], scene: Scene, announced: Announced) -> list[Cause]:
         symptoms = [fault for fault in faults if fault.code == NODE_LOST.code or fault.code in PORT_CODES]
         of_ports = [fault for fault in symptoms if fault.code in PORT_CODES]
-        silences = list(_silences([fault for fault in symptoms if fault.code == NODE_LOST.code], scene))
-        switches = Switches(scene.topology, scene.nodes, scene.reporting)
+        lost = [fault for fault in symptoms if fault.code == NODE_LOST.code]
+        switches = Switches(scene.topology, scene.nodes, scene.reporting, {fault.node for fault in lost})
         self._began_s = {f.id: self._began_s.get(f.id) or _began_s(f, scene) for f in of_ports}
+        new = {fault.id for fault in of_ports} - announced.fault_ids
+        # A port that flaps by itself will now and then fail at the same time as others.
+        own_ids = announced.fault_ids - announced.causes.keys()
+        bad_cables = {port_of(f) for f in of_ports if f.code == ports.FLAPPING.code and f.id in own_ids}
 
         found = {fault.id: announced.causes[fault.id] for fault in symptoms if fault.id in announced.causes}
-        new = {fault.id for fault in of_ports} - announced.fault_ids
         for fault in of_ports:
             if fault.id in new and port_of(fault) in self._port_causes:
                 found[fault.id] = self._port_causes[port_of(fault)]
-        stragglers = self._stragglers(
-            _by_key(symptoms, found), {key for key, _ in silences}, scene, announced
-        )
+        silences = list(_silences(lost, scene))
+        overdue = self._overdue(_by_key(symptoms, found), {key for key, _ in silences}, scene, announced)
+        stragglers = {f.id for f in overdue if f.code == NODE_LOST.code or _is_current(f, scene)}
         found = {identity: key for identity, key in found.items() if identity not in stragglers}
+
         for key, own in silences:
             for fault in own:
                 if fault.id not in found or key[0] == rules.FLEET_SILENT.code:
                     found[fault.id] = key
-        if new and len(of_ports) >= LEAST_NODES:
-            self._group_ports([f for f in of_ports if f.id not in stragglers], new, found, switches)
+        suspected = [f for f in of_ports if f.id not in stragglers and port_of(f) not in bad_cables]
+        if new and len(suspected) >= LEAST_NODES:
+            self._group_ports(suspected, new, found, switches)
         by_key = {
             key: own
             for key, own in _by_key(symptoms, found).items()
@@ -95,7 +107,7 @@ class Causes:
 
         grouped = {fault.id for own in by_key.values() for fault in own}
         loose = [f for f in of_ports if f.id not in grouped and (f.id in new or f.id in stragglers)]
-        for switch, fault in self._explained_by_bounces(loose, switches):
+        for switch, fault in self._explained_by_bounces(loose, switches, bad_cables):
             by_key.setdefault((rules.SWITCH_PORTS.code, switch), []).append(fault)
         self._port_causes = {
             port_of(fault): key
@@ -103,18 +115,39 @@ class Causes:
             for fault in own
             if fault.code in PORT_CODES and key in announced.most_nodes
         }
-        return [Cause(_rule(code, own), subject, own) for (code, subject), own in by_key.items()]
+        self.awaiting_peers = self._awaiting_peers(loose, suspected, switches, scene, announced)
+        stale = {fault.id for fault in overdue}
+        return [
+            Cause(_rule(code, [fault for fault in own if fault.id not in stale]), subject, own)
+            for (code, subject), own in by_key.items()
+        ]
 
-    def awaiting_peers(self, new: Iterable[Fault], faults: Iterable[Fault], scene: Scene) -> set[str]:
-        """The ids of those of `new` whose rack has yet to report that the same port is up elsewhere."""
-        switches, waiting = Switches(scene.topology, scene.nodes, scene.reporting), set()
-        by_port_name = defaultdict(list)
-        for fault in (fault for fault in faults if fault.code in PORT_CODES):
-            by_port_name[fault.device].append((fault.node, self._began_s[fault.id]))
-        for fault in (fault for fault in new if fault.code in PORT_CODES):
+    def _awaiting_peers(
+        self,
+        loose: list[Fault],
+        of_ports: list[Fault],
+        switches: Switches,
+        scene: Scene,
+        announced: Announced,
+    ) -> set[str]:
+        self._new_s = {
+            f.id: self._new_s.get(f.id, scene.now_s) for f in loose if f.id not in announced.fault_ids
+        }
+        by_rail = defaultdict(list)
+        for fault in of_ports if self._new_s else ():
+            by_rail[switches.rail_of(fault)].append((fault.node, self._began_s[fault.id]))
+        waiting = set()
+        for fault in (fault for fault in loose if fault.id in self._new_s):
+            if scene.now_s - self._new_s[fault.id] >= _AWAITS_PEERS_S and _is_current(fault, scene):
+                continue
             began_s = self._began_s[fault.id]
-            failed = {node for node, at_s in by_port_name[fault.device] if abs(at_s - began_s) <= TOGETHER_S}
-            if switches.could_be_down(fault, failed, began_s + _NOTICED_WITHIN_S):
+            failed = {
+                node for node, at_s in by_rail[switches.rail_of(fault)] if abs(at_s - began_s) <= TOGETHER_S
+            }
+            if not _is_current(fault, scene):
+                # The others' ports may have come back since this node's last word.
+                failed |= _lost_with(fault, switches.rack_nodes(fault), scene)
+            if switches.could_be_down(fault, failed | {fault.node}, began_s + _NOTICED_WITHIN_S):
                 waiting.add(fault.id)
         return waiting
 
@@ -132,26 +165,28 @@ class Causes:
             if count_nodes(down) >= LEAST_NODES and 2 * len(down) >= suspect.ports > 0:
                 found |= {f.id: key for f in suspect.faults if f.id in new and f.id not in found}
 
-    def _stragglers(
+    def _overdue(
         self, by_key: Mapping[Key, list[Fault]], silent: Set[Key], scene: Scene, announced: Announced
-    ) -> set[str]:
-        waning, stragglers = {}, set[str]()
+    ) -> list[Fault]:
+        """The symptoms that have outlasted their cause."""
+        waning, overdue = {}, []
         for key, own in by_key.items():
             for kind, left, evidence in _kinds(key, own):
                 count = count_nodes(evidence)
-                is_switch_down = count >= LEAST_NODES and 2 * count >= announced.most_nodes.get(key, 0)
-                if not left or (is_switch_down if key[0] == rules.SWITCH_PORTS.code else key in silent):
+                if not left or key in silent or _is_switch_down(key, count, announced):
                     continue
                 fewest, since_s = self._waning.get((key, kind), (count, scene.now_s))
-                if count < fewest:
+                if count < fewest and scene.now_s - since_s < _STRAGGLES_S:
                     fewest, since_s = count, scene.now_s
                 waning[key, kind] = fewest, since_s
                 if scene.now_s - since_s >= _STRAGGLES_S:
-                    stragglers |= {f.id for f in left if f.code == NODE_LOST.code or _is_current(f, scene)}
+                    overdue += left
         self._waning = waning
-        return stragglers
+        return overdue
 
-    def _explained_by_bounces(self, faults: list[Fault], switches: Switches) -> list[tuple[str, Fault]]:
+    def _explained_by_bounces(
+        self, faults: list[Fault], switches: Switches, bad_cables: Set[tuple[str, str]]
+    ) -> list[tuple[str, Fault]]:
         """A port's agent counts the switch's bounces against it, and only the monitor can tell."""
         before, self._explained = self._explained, {}
         flapping = [fault for fault in faults if fault.code == ports.FLAPPING.code]
@@ -159,7 +194,7 @@ class Causes:
             if (episode := (fault.id, fault.count)) in before:
                 self._explained[episode] = before[episode]
                 continue
-            alone, shared = switches.losses(fault)
+            alone, shared = switches.losses(fault, bad_cables)
             if shared and alone < self._flap_limit:
                 self._explained[episode] = switches.name_for([fault])
         return [(self._explained[f.id, f.count], f) for f in flapping if (f.id, f.count) in self._explained]
@@ -171,6 +206,14 @@ def _by_key(symptoms: list[Fault], found: Mapping[str, Key]) -> dict[Key, list[F
         if fault.id in found:
             by_key[found[fault.id]].append(fault)
     return by_key
+
+
+def _is_switch_down(key: Key, nodes: int, announced: Announced) -> bool:
+    code, subject = key
+    if code != rules.SWITCH_PORTS.code or nodes < LEAST_NODES:
+        return False
+    # With no topology one cause may stand for several switches, and the last of them may still be down.
+    return subject == WHOLE or 2 * nodes >= announced.most_nodes.get(key, 0)
 
 
 def _kinds(key: Key, symptoms: list[Fault]) -> Iterator[tuple[str, list[Fault], list[Fault]]]:
@@ -187,6 +230,15 @@ def _kinds(key: Key, symptoms: list[Fault]) -> Iterator[tuple[str, list[Fault], 
 def _is_current(fault: Fault, scene: Scene) -> bool:
     """The port of a node that has gone silent may have come back with the others."""
     return fault.node in scene.nodes and scene.nodes[fault.node].live
+
+
+def _lost_with(fault: Fault, rack: Iterable[str], scene: Scene) -> set[str]:
+    return {
+        name
+        for name in rack
+        for device, at_unix_s in scene.port_losses(name)
+        if device == fault.device and abs(at_unix_s - fault.first_seen_unix_s) <= TOGETHER_S
+    }
 
 
 def _began_s(fault: Fault, scene: Scene) -> float:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from railwatch.cluster import causes, rules
 from railwatch.cluster.causes import Scene
+from railwatch.cluster.switches import LEAST_NODES, port_of
 from railwatch.faults import ports
 from railwatch.faults.ledger import Ledger, fault_id
 from railwatch.faults.model import Change, Fault, Notice, Severity, worst_first
@@ -27,10 +28,10 @@ from railwatch.wire.faults import fault_json, notice_json, timestamp
 
 # How long a fault waits for its like on other nodes. A lost node's also outlasts an agent's restart.
 _SETTLES_S = {NODE_LOST.code: 10.0} | dict.fromkeys(causes.PORT_CODES, 6.0)
-# The longest that a port's fault waits for silent nodes to say whether they have it too.
-_AWAITS_PEERS_S = 300.0
 _CAN_FLAP = (ports.PORT_DOWN.code, rules.SWITCH_PORTS.code)
 _STEADY_AFTER_S = 120.0
+# The least time between the events that say that more ports have failed.
+_SPREAD_EVERY_S = 60.0
 _FAULTS_TOLD, _JOBS_TOLD = 20, 50
 _CHECK = "fold"
 _ABOUT_RAILWATCH = (rules.BROKER_DOWN.code, rules.FLEET_SILENT.code, rules.SLURM_DOWN.code)
@@ -61,6 +62,8 @@ class Incident(Struct, frozen=True):
     was_warning: bool = False
     # The most that it has had at once.
     most_nodes: int = 0
+    # Of a switch's incident, the nodes and ports that its events have covered.
+    ports: frozenset[tuple[str, str]] = frozenset()
 
     @property
     def severities(self) -> list[Severity]:
@@ -104,9 +107,6 @@ class Incidents:
             and (fault.id in told or (fault.node in scene.reporting and not fault.hold))
         ]
         self._first_s = {fault.id: self._first_s.get(fault.id, now_s) for fault in faults}
-        settled = {
-            f.id for f in faults if f.id in told or now_s - self._first_s[f.id] >= _SETTLES_S.get(f.code, 0)
-        }
         shared = {
             (each.lead.code, each.subject): each for each in self.open.values() if each.lead.node == FLEET
         }
@@ -115,25 +115,40 @@ class Incidents:
             {identity: key for key, each in shared.items() for identity in each.fault_ids},
             {key: max(each.most_nodes, len(each.nodes)) for key, each in shared.items()},
         )
+        grouped = self._causes.shared(faults, scene, announced)
+        settled = self._settled(faults, now_s) | told.keys()
         found = [
             cause
-            for cause in self._causes.shared(faults, scene, announced)
+            for cause in grouped
             if (cause.rule.code, cause.subject) in shared or any(f.id in settled for f in cause.symptoms)
         ]
         symptoms = self._report(found, scene.now_unix_s)
         folded = {fault.id for cause in found for fault in cause.symptoms}
         by_node = defaultdict(list)
-        own = [fault for fault in faults if fault.id in settled and fault.id not in folded]
-        new = (f for f in own if f.id not in told and now_s - self._first_s[f.id] < _AWAITS_PEERS_S)
-        waiting = self._causes.awaiting_peers(new, faults, scene)
-        for fault in (fault for fault in own if fault.id not in waiting):
-            by_node[fault.node].append(fault)
-        groups = {_node_incident_id(node): _lead_first(its) for node, its in by_node.items()}
+        for fault in faults:
+            if fault.id in settled and fault.id not in folded:
+                by_node[fault.node].append(fault)
+        groups = {_node_incident_id(node): _lead_first(own) for node, own in by_node.items()}
         for fault in (entry.fault for entry in self._ledger.entries.values()):
             if fault.node == FLEET and fault.severity is not Severity.INFO:
                 groups[fault.id] = [fault, *symptoms.get(fault.id, ())]
         self._keep_flapping_critical(groups, {fault.id for fault in faults}, now_s)
         return self._reconcile(groups, scene.nodes, scene.now_unix_s)
+
+    def _settled(self, faults: list[Fault], now_s: float) -> set[str]:
+        """The ids of the faults that have waited long enough for others with the same cause."""
+        own = (each for each in self.open.values() if each.lead.node != FLEET)
+        paged_ports = {
+            port_of(f) for each in own for f in (each.lead, *each.others) if f.code in causes.PORT_CODES
+        }
+        settled = set()
+        for fault in faults:
+            has_waited = now_s - self._first_s[fault.id] >= _SETTLES_S.get(fault.code, 0)
+            # It takes over from its port's `port-down`, and a gap between them would end the incident.
+            takes_over = fault.code == ports.BOUNCED.code and port_of(fault) in paged_ports
+            if takes_over or (has_waited and fault.id not in self._causes.awaiting_peers):
+                settled.add(fault.id)
+        return settled
 
     def _keep_flapping_critical(self, groups: dict[str, list[Fault]], active: set[str], now_s: float) -> None:
         """A port that has just come back may go down again, and that must not be another page."""
@@ -184,6 +199,9 @@ class Incidents:
             is_news = (
                 not old or (_gist(old.lead), old.ack) != (_gist(lead), ack) or urgent_ids - old.urgent_ids
             )
+            failed = frozenset(map(port_of, others) if lead.code == rules.SWITCH_PORTS.code else ())
+            if old and _has_spread(old, failed, now_unix_s):
+                is_news = True
             if old and not is_news and (old.fault_ids, old.urgent_ids) == (fault_ids, urgent_ids):
                 continue
             names = tuple(hostlist.in_order({fault.node for fault in (lead, *others)} - {FLEET}))
@@ -205,7 +223,9 @@ class Incidents:
             }
             new = replace(old, **parts) if old else Incident(identity, since_unix_s=now_unix_s, **parts)  # type: ignore[arg-type]
             if is_news:
-                new = announce(new, Change.CHANGED if old else Change.RAISED)
+                new = announce(
+                    replace(new, ports=new.ports | failed), Change.CHANGED if old else Change.RAISED
+                )
             self.open[identity] = new
             changes.touched.add(identity)
         for identity in [identity for identity in self.open if identity not in groups]:
@@ -218,6 +238,11 @@ class Incidents:
 
 def _node_incident_id(node: str) -> str:
     return hashlib.sha256(f"incident\0{node}".encode()).hexdigest()[:12]
+
+
+def _has_spread(old: Incident, failed: frozenset[tuple[str, str]], now_unix_s: float) -> bool:
+    """Where switches are not known by name, a second one that fails joins the first one's incident."""
+    return len(failed - old.ports) >= LEAST_NODES and abs(now_unix_s - old.event_unix_s) >= _SPREAD_EVERY_S
 
 
 def _is_urgent(fault: Fault) -> bool:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from railwatch.faults import ports
 from railwatch.faults.model import Clearing, Fault, Notice, Severity, State
 from railwatch.faults.rules import gravity
 from railwatch.fleet.node import Node
@@ -34,6 +35,10 @@ class Witness(NamedTuple):
     boot_id: str
 
 
+# For a fault that is believed on an alert's word, since its agent could not be asked.
+_NO_WITNESS = Witness("", "")
+
+
 class Kept(Struct):
     node: str
     faults: tuple[Fault, ...] = ()
@@ -45,6 +50,8 @@ class Kept(Struct):
     alerted: dict[str, Fault] = {}
     # The occurrences that are over, so that a repeated alert or an old status cannot bring one back.
     ended: list[str] = []
+    # Each port that an alert has had down, with the time. They can show a switch's outage after it is over.
+    port_losses: list[tuple[str, float]] = []
 
 
 class KnownFaults:
@@ -62,6 +69,10 @@ class KnownFaults:
         if fault.severity is Severity.INFO and fault.node not in self.nodes:
             return
         kept = self.nodes.setdefault(fault.node, Kept(fault.node))
+        loss = fault.device, fault.first_seen_unix_s
+        if fault.code in ports.DOWN_CODES and loss not in kept.port_losses:
+            kept.port_losses = [*kept.port_losses[1 - _MOST_ENDED :], loss]
+            self.changed.add(fault.node)
         if fault.state is State.CLEARED:
             _end(kept, fault)
         elif occurrence(fault) in kept.ended:
@@ -93,6 +104,7 @@ class KnownFaults:
                 self.absent.add(name)
                 _take_retained(kept, node)
                 _take_alerts(kept)
+                kept.witnesses = {f.id: kept.witnesses.get(f.id, _NO_WITNESS) for f in kept.faults}
             if _gist(kept) != before:
                 self.changed.add(name)
         for kept in (kept for kept in self.nodes.values() if kept.acks):
@@ -108,13 +120,24 @@ class KnownFaults:
     def faults(self, name: str) -> list[Fault]:
         if not (kept := self.nodes.get(name)):
             return []
-        return [replace(f, ack=kept.acks[f.id]) if f.id in kept.acks else f for f in kept.faults]
+        counted = (fault for fault in kept.faults if not _awaits_agent(kept, fault))
+        return [replace(f, ack=kept.acks[f.id]) if f.id in kept.acks else f for f in counted]
+
+    def port_losses(self, name: str) -> list[tuple[str, float]]:
+        return self.nodes[name].port_losses if name in self.nodes else []
+
+    def believe(self, fault: Fault) -> None:
+        """Call when an agent could not be asked about a fault that it does not show."""
+        kept = self.nodes.get(fault.node)
+        if kept and fault in kept.faults and _awaits_agent(kept, fault):
+            kept.witnesses[fault.id] = _NO_WITNESS
+            self.changed.add(fault.node)
 
     def unreported(self) -> list[Fault]:
         """The faults that drain, and that no agent is reporting. The broker may have no copy of them."""
-        of_absent = (fault for name in self.absent for fault in self.faults(name))
-        forgotten = (fault for faults in self.forgotten.values() for fault in faults)
-        return [fault for fault in (*of_absent, *forgotten) if fault.drains]
+        forgotten = {fault.id for faults in self.forgotten.values() for fault in faults}
+        faults = (fault for name in (*self.absent, *self.forgotten) for fault in self.faults(name))
+        return [f for f in faults if f.drains and (f.node in self.absent or f.id in forgotten)]
 
     def ack(self, fault: Fault, ack: Notice) -> Fault:
         kept = self.nodes[fault.node]
@@ -174,6 +197,11 @@ def _is_forgotten(fault: Fault, last: Witness | None, now: Witness) -> bool:
     if fault.clearing in (Clearing.RESET, Clearing.REBOOT):
         return last is not None and last.boot_id == now.boot_id
     return fault.clearing is Clearing.OPERATOR
+
+
+def _awaits_agent(kept: Kept, fault: Fault) -> bool:
+    """A live agent does not show an alert's fault. It may have lost it, or the broker its `cleared` alert."""
+    return fault.clearing is Clearing.OPERATOR and fault.id not in kept.witnesses
 
 
 def _has_recovered(fault: Fault, last: Witness | None, node: Node) -> bool:

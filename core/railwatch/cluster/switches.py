@@ -20,6 +20,8 @@ LEAST_NODES = 3
 TOGETHER_S = 300.0
 # The same, where the moment is the only evidence of a shared switch.
 _AT_ONCE_S = 30.0
+# A rack, and a port's name.
+Rail = tuple[str, str]
 
 
 class Suspect(NamedTuple):
@@ -27,7 +29,7 @@ class Suspect(NamedTuple):
 
     name: str
     faults: list[Fault]
-    # How many ports it has. Zero if that is not known.
+    # How many ports it has on nodes that are running. Zero if that is not known.
     ports: int
     together_s: float = TOGETHER_S
 
@@ -50,27 +52,38 @@ class Suspect(NamedTuple):
 class Switches:
     """For one moment. What takes a pass over a rack is worked out once, when it is first needed."""
 
-    def __init__(self, topology: Topology, nodes: Mapping[str, Node], reporting: Set[str]) -> None:
+    def __init__(
+        self, topology: Topology, nodes: Mapping[str, Node], reporting: Set[str], lost: Set[str]
+    ) -> None:
         self._topology = topology
         self._nodes = nodes
         self._reporting = reporting
+        self._lost = lost
         self._heard_by_rack: dict[str, list[float]] = {}
-        self._losses_by_rail: dict[tuple[str, str], dict[str, list[float]]] = {}
+        self._losses_by_rail: dict[Rail, dict[str, list[float]]] = {}
 
     def suspects(self, faults: Iterable[Fault]) -> Iterator[Suspect]:
-        cables = self._topology.fabric.cables
-        cabled = Counter(cable.far.name for cable in cables if not cable.near.is_switch)
         by_switch, by_rail = defaultdict(list), defaultdict(list)
         for fault in faults:
             by_switch[_switch_of(fault)].append(fault)
-            by_rail[self._rack_of(fault.node), fault.device].append(fault)
+            by_rail[self.rail_of(fault)].append(fault)
+        cables = (cable for cable in self._topology.fabric.cables if not cable.near.is_switch)
+        cabled = Counter(cable.far.name for cable in cables if not self._is_off(cable.near.host))
         for switch, own in by_switch.items():
             if switch:
                 yield Suspect(switch, own, cabled[switch])
+        racks = {rack for rack, _ in by_rail}
+        sizes = {rack: sum(not self._is_off(name) for name in self._rack_nodes[rack]) for rack in racks}
         for (rack, _), own in by_rail.items():
-            yield Suspect(self.name_for(own), own, len(self._rack_nodes[rack]))
+            yield Suspect(self.name_for(own), own, sizes[rack])
             if rack == WHOLE:
                 yield Suspect(rack, own, 0, _AT_ONCE_S)
+
+    def rail_of(self, fault: Fault) -> Rail:
+        return self._rack_of(fault.node), fault.device
+
+    def rack_nodes(self, fault: Fault) -> list[str]:
+        return self._rack_nodes[self._rack_of(fault.node)]
 
     def name_for(self, faults: list[Fault]) -> str:
         """For faults of one rail of one rack."""
@@ -80,21 +93,25 @@ class Switches:
     def could_be_down(self, fault: Fault, failed: Set[str], since_s: float) -> bool:
         """Whether enough of a port's rack may have lost that port to make it the switch's fault.
 
-        That is the `failed` nodes, and those that have not reported since the given time.
+        That is its rail's `failed` nodes, and those that have not reported since the given time.
         """
         rack = self._rack_of(fault.node)
         if rack not in self._heard_by_rack:
             self._heard_by_rack[rack] = sorted(map(self._heard_s, self._rack_nodes[rack]))
         count = bisect.bisect_left(self._heard_by_rack[rack], since_s)
-        count += sum(self._rack_of(name) == rack and self._heard_s(name) >= since_s for name in failed)
+        count += sum(self._heard_s(name) >= since_s for name in failed)
         return count >= LEAST_NODES and 2 * count >= len(self._rack_nodes[rack])
 
-    def losses(self, fault: Fault) -> tuple[int, int]:
+    def losses(self, fault: Fault, bad_cables: Set[tuple[str, str]]) -> tuple[int, int]:
         """How often a port has lost its link alone, and how often at once with others of its rail."""
-        rail = self._rack_of(fault.node), fault.device
+        rail = self.rail_of(fault)
         if rail not in self._losses_by_rail:
             nodes = (self._nodes[name] for name in self._rack_nodes[rail[0]] if name in self._nodes)
-            every = {node.name: _loss_times_s(node, fault.device) for node in nodes}
+            every = {
+                node.name: _loss_times_s(node, fault.device)
+                for node in nodes
+                if (node.name, fault.device) not in bad_cables
+            }
             self._losses_by_rail[rail] = {name: own for name, own in every.items() if own}
         times_s = dict(self._losses_by_rail[rail])
         own_s = times_s.pop(fault.node, [])
@@ -106,6 +123,10 @@ class Switches:
             if 1 + others >= LEAST_NODES:
                 shared += 1
         return len(own_s) - shared, shared
+
+    def _is_off(self, name: str) -> bool:
+        """Its ports say nothing about their switch."""
+        return name in self._lost or (name in self._nodes and self._nodes[name].has_ended)
 
     def _heard_s(self, name: str) -> float:
         heard_s = self._nodes[name].heard_s if name in self._nodes else None

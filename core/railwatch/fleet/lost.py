@@ -13,7 +13,7 @@ from railwatch.faults.ledger import Entry, Ledger
 from railwatch.faults.model import Action, Clearing, Severity
 from railwatch.faults.rules import Finding, Rule, Subject
 from railwatch.fleet.node import TWIN_CODE, Contact, Node
-from railwatch.wire.topics import SILENT_AFTER_S
+from railwatch.wire.topics import HEARTBEAT_S, SILENT_AFTER_S
 
 NODE_LOST = Rule(
     "node-lost",
@@ -110,15 +110,17 @@ class LostNodes:
         self._ledger.clear_where(is_over, "the node reports as it should", now_unix_s)
 
     def is_absent(self, node: Node, horizon_s: float) -> bool:
-        """Whether a node that is not live has had its chance to report on this connection."""
-        return node.name in self._lost or self._has_waited_for(node, horizon_s)
+        """Whether a node that is not live has had a heartbeat's time to report on this connection."""
+        return node.name in self._lost or self._has_waited_for(node, horizon_s, HEARTBEAT_S + 1)
 
-    def _has_waited_for(self, node: Node, horizon_s: float) -> bool:
+    def _has_waited_for(self, node: Node, horizon_s: float, grace_s: float) -> bool:
         heard_on_this_connection = node.heard_s is not None and node.heard_s >= self._connected_s
-        return heard_on_this_connection or horizon_s - self._connected_s >= RECONNECT_GRACE_S
+        return heard_on_this_connection or horizon_s - self._connected_s >= grace_s
 
     def _is_lost(self, node: Node, horizon_s: float) -> bool:
         if node.name not in self._since or self._since[node.name][0] is not node.contact:
             self._since[node.name] = node.contact, horizon_s
         out_s = horizon_s - self._since[node.name][1]
-        return self._has_waited_for(node, horizon_s) and out_s >= _PATIENCE[node.contact][0]
+        return (
+            self._has_waited_for(node, horizon_s, RECONNECT_GRACE_S) and out_s >= _PATIENCE[node.contact][0]
+        )

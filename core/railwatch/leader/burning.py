@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from railwatch.checks import trials
 from railwatch.checks.layout import Layout
-from railwatch.checks.targets import Target, usual_rate
+from railwatch.checks.targets import CODE_PREFIX, Target, usual_rate
 from railwatch.checks.trials import Taken
 from railwatch.checks.verdicts import INCONCLUSIVE, Verdict
 from railwatch.errors import RailwatchError
@@ -98,7 +98,7 @@ async def _add_new_faults(tester: Tester, node: str, since_unix_s: float) -> Non
         if (
             fault.severity != fault_pb2.SEVERITY_INFO
             and fault.last_seen_unix_s >= since_unix_s
-            and not fault.code.startswith("check-")
+            and not fault.code.startswith(CODE_PREFIX)
         ):
             device = (
                 fault.device

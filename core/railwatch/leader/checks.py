@@ -11,19 +11,22 @@ from railwatch.checks import baseline, live, report
 from railwatch.checks.baseline import Baseline
 from railwatch.checks.outcome import Outcome, rule_of
 from railwatch.checks.plan import Check, Method, Plan
-from railwatch.checks.targets import Target, target_of
+from railwatch.checks.targets import Target, target_of, why_cannot_pass
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.faults.model import Severity
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.leader import burning, diagnosing, grouping, kubernetes, searching
 from railwatch.leader.agents import NodeBusy, NodeError, NodeRefused, inventory_of
+from railwatch.leader.crew import CALL_TIMEOUT_S
 from railwatch.leader.run import Run
 from railwatch.leader.tester import Tester
 from railwatch.tasks import all_of, first_of
 from railwatch.text import quoted
 from railwatch.topology import hostlist
 from railwatch.v1 import check_pb2, control_pb2, fleet_pb2
+from railwatch.wire.decoding import Malformed
+from railwatch.wire.faults import read_fault
 
 _LEADERS: dict[Method, Callable[[Tester], Awaitable[None]]] = {
     Method.DIAGNOSTIC: diagnosing.run,
@@ -128,6 +131,7 @@ class CheckRun(Run):
             error = cause
             for outcome in self.outcomes[-1:]:
                 outcome.error = outcome.error or str(cause)
+        await all_of(map(self._read_faults_again, self.crew.leased))
         await self.crew.release(self.crew.leased)
         for outcome, known in zip(self.outcomes, self.baselines, strict=False):
             named = not self.options.recording and (self.options.baseline or outcome.check.baseline)
@@ -181,6 +185,16 @@ class CheckRun(Run):
             outcome.skip_unavailable(node, error.cause)
         except NodeError as error:
             outcome.skip_unavailable(node, f"unreachable: {error.cause}")
+
+    async def _read_faults_again(self, node: str) -> None:
+        """A fault that came during the check must keep its node from passing, too."""
+        request = control_pb2.DescribeRequest()
+        try:
+            own = await self.crew.call(node, lambda agent: agent.Describe(request, timeout=CALL_TIMEOUT_S))
+            reason = why_cannot_pass(read_fault(fault, node, own.simulated) for fault in own.faults)
+        except (NodeError, Malformed) as error:
+            reason = f"its faults could not be read after the check: {error}"
+        self.targets[node] = self.targets[node]._replace(cannot_pass=self.targets[node].cannot_pass or reason)
 
     def _lose(self, error: NodeError) -> None:
         self.outcomes[-1].skip_unavailable(error.node, error.cause)

@@ -1,6 +1,6 @@
 """Reads an alert's JSON back into a fault, for the monitor."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated
 
 import msgspec
@@ -8,7 +8,7 @@ import msgspec
 from railwatch.faults.model import Action, Cabling, Clearing, Fault, Hold, Notice, Severity, State
 from railwatch.topology.fabric import PortId
 from railwatch.wire.decoding import Malformed
-from railwatch.wire.faults import fault_message, read_fault
+from railwatch.wire.faults import fault_message, read_date, read_fault
 
 _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
@@ -98,7 +98,6 @@ def read_alert(payload: bytes, node: str) -> tuple[Fault, float]:
         alert = msgspec.json.decode(payload, type=_Alert)
         # By way of the message, so that it gets the same limits and cleaning as a fault in a status.
         message = fault_message(alert.fault(node))
-        at_unix_s = alert.time.astimezone(UTC).timestamp()
     except (ValueError, OverflowError, RecursionError, msgspec.DecodeError):
         raise Malformed("an alert is not valid") from None
-    return read_fault(message, node, alert.simulated), at_unix_s
+    return read_fault(message, node, alert.simulated), read_date(alert.time.timestamp())

@@ -72,17 +72,17 @@ def notice_message(notice: Notice | None) -> pb.Notice | None:
 def read_notice(message: pb.Notice) -> Notice | None:
     if not message.until_unix_s:
         return None
-    return Notice(clean(message.by, 100), clean(message.note), _date(message.until_unix_s))
+    return Notice(clean(message.by, 100), clean(message.note), read_date(message.until_unix_s))
 
 
-def _date(unix_s: float) -> float:
+def read_date(unix_s: float) -> float:
     if not abs(unix_s) < _YEAR_3000_UNIX_S:
         raise Malformed("a time is not a date")
     return unix_s
 
 
 def read_fault(message: pb.Fault, node: str, simulated: bool) -> Fault:
-    hold = Hold(clean(message.hold.reason), _date(message.hold.until_unix_s))
+    hold = Hold(clean(message.hold.reason), read_date(message.hold.until_unix_s))
     try:
         return Fault(
             id=clean(message.id, 64),
@@ -96,8 +96,8 @@ def read_fault(message: pb.Fault, node: str, simulated: bool) -> Fault:
             summary=clean(message.summary),
             evidence=tuple(map(clean, message.evidence[:_MAX_EVIDENCE_LINES])),
             count=message.count,
-            first_seen_unix_s=_date(message.first_seen_unix_s),
-            last_seen_unix_s=_date(message.last_seen_unix_s),
+            first_seen_unix_s=read_date(message.first_seen_unix_s),
+            last_seen_unix_s=read_date(message.last_seen_unix_s),
             next_step=clean(message.next_step),
             clears=clean(message.clears),
             simulated=simulated,
