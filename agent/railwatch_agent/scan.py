@@ -9,15 +9,18 @@ from pathlib import Path
 
 from railwatch import config, service
 from railwatch.errors import RailwatchError
-from railwatch.faults.kernel_log import read_saved
+from railwatch.faults.kernel_log import behind_unknown_prefix, read_saved
 from railwatch.faults.ledger import Ledger
+from railwatch.faults.log_lines import LogReader
 from railwatch.jobs.registry import Registered, Registry
 from railwatch.names import this_host
 from railwatch.node import messages
 from railwatch.node.memory import DeviceMemory, Remembered
 from railwatch.node.survey import PCI
+from railwatch.node.view import Moment
 from railwatch.node.watch import NodeWatch
 from railwatch.readings import Sample, SourceState
+from railwatch.text import clean
 from railwatch.v1 import node_pb2
 from railwatch_agent.hardware import Hardware, LogGap, LogState, Source
 from railwatch_agent.machine import real_hardware
@@ -42,11 +45,7 @@ async def scan(settings: config.Config, root: Path, kernel_log: Path | None) -> 
     # The bus says whose bridge a line names, and the log says what a state is a symptom of.
     watch.sample(PCI, samples[PCI], sampled)
     if kernel_log:
-        stamp_s = 0.0
-        for saved in read_saved(_saved_lines(kernel_log)):
-            stamp_s = stamp_s if saved.stamp_s is None else saved.stamp_s
-            watch.log_line(saved.message, sampled, stamp_s=stamp_s)
-        watch.log_state(SourceState.OK)
+        _read_saved_log(kernel_log, watch, sampled)
     else:
         await _read_backlog(hardware, watch)
     watch.log_ended(sampled)
@@ -73,6 +72,22 @@ async def _read_backlog(hardware: Hardware, watch: NodeWatch) -> None:
             watch.log_gap(item.records, now())
         else:
             watch.log_line(item.message, now(), item.age_s)
+
+
+def _read_saved_log(path: Path, watch: NodeWatch, at: Moment) -> None:
+    stamp_s, reader, first_unread = 0.0, LogReader(), ""
+    for saved in read_saved(_saved_lines(path)):
+        stamp_s = stamp_s if saved.stamp_s is None else saved.stamp_s
+        if watch.log_line(saved.message, at, stamp_s=stamp_s) or first_unread:
+            continue
+        # A user may have written it, so it cannot raise a fault. It may be real, so the node is not healthy.
+        if (hidden := behind_unknown_prefix(saved)) and reader.read(hidden):
+            first_unread = saved.message
+    if first_unread:
+        advice = "remove its prefix, or save the log with `dmesg`"
+        watch.log_state(SourceState.FAILED, f"a line was not read: {advice}: {clean(first_unread, 120)}")
+    else:
+        watch.log_state(SourceState.OK)
 
 
 def _saved_lines(path: Path) -> Iterator[str]:

@@ -44,6 +44,7 @@ _PREFIX = re.compile(
     rf'(?>{_LEAD}(?P<time>{_TIME}))(?:[",;|\t]{_LEAD}(?={_SOURCE})|{_FIELD}*(?: {_HOST}(?={_SOURCE})| *))'
     rf"|{_LEAD}(?={_SOURCE})"
 )
+_UNKNOWN_PREFIX = re.compile(rf"{_LEAD}(?={_SOURCE})")
 # As `journalctl -o verbose` writes it.
 _JOURNAL_FIELD = "    MESSAGE="
 # A process's name has at most 15 bytes, which a tool may escape. The kernel puts "[" or "," after it.
@@ -100,6 +101,14 @@ class _Line(NamedTuple):
 
 def starts_with_file_name(message: str) -> bool:
     return _STARTS_WITH_FILE_NAME in message
+
+
+def behind_unknown_prefix(saved: Saved) -> str:
+    """The driver's message in a line, after text that is neither a known prefix nor a quotation."""
+    if saved.lines > 1 or starts_with_file_name(saved.message):
+        return ""
+    prefix = _UNKNOWN_PREFIX.match(saved.message)
+    return saved.message[prefix.end() :] if prefix and prefix.end() else ""
 
 
 def parse_record(raw: str) -> Record | None:
