@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from railwatch.bus.outbox import Outbox
 from railwatch.cluster import incidents, outliers, rules
-from railwatch.cluster.causes import Scene
+from railwatch.cluster.causes import Causes, Scene, Wait
 from railwatch.cluster.incidents import Incident, Incidents
 from railwatch.cluster.known import Kept, KnownFaults
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
+from railwatch.faults import ports
 from railwatch.faults.model import Fault, Notice, State, find
 from railwatch.faults.rulebook import Rulebook
 from railwatch.faults.rules import Finding, Rule, Subject
@@ -41,7 +42,9 @@ class Desk:
         self.ledger.grade = lambda rule: rulebook.graded(replace(rule, never_drains=True))
         self.lost, self.retired = LostNodes(self.ledger, seen.nodes, seen.in_maintenance_until), seen.retired
         self.known = KnownFaults(store.facts("known/", Kept))
-        self.incidents = Incidents(self.ledger, store.facts("incident/", Incident), rulebook, simulated)
+        self._waits = [wait for waits in store.facts("waits", list[Wait]) for wait in waits]
+        self._causes = Causes(rulebook.threshold(ports.FLAPPING)[0], self._waits)
+        self.incidents = Incidents(self.ledger, store.facts("incident/", Incident), self._causes, simulated)
         self._outliers, self._outliers_s = outliers.Outliers(self.ledger), 0.0
         # Set whenever an incident is raised, changes or ends.
         self.news = asyncio.Event()
@@ -74,6 +77,9 @@ class Desk:
             fleet.nodes, reporting, fleet.topology, time.monotonic(), now_unix_s, self.known.port_losses
         )
         events, touched = self.incidents.judge(faults, scene)
+        if self._causes.waits != self._waits:
+            self._waits = self._causes.waits
+            self._outbox.set_fact("waits", self._waits)
         for identity in touched:
             self._outbox.set_fact(f"incident/{identity}", self.incidents.open.get(identity))
         self._store_known()

@@ -224,6 +224,7 @@ class Monitor:
     def _standing(self) -> fleet_pb2.Standing:
         notes, acks = self.scheduler.notes, {k.node: k.acks for k in self.desk.known.nodes.values() if k.acks}
         out = self.scheduler.out
+        switch_of = self.desk.incidents.switch_of
         return fleet_pb2.Standing(
             simulated=self.desk.simulated,
             grpc_address=self.listener.address,
@@ -237,9 +238,10 @@ class Monitor:
                     name=name,
                     drain=notes.get(name, ""),
                     out=out.get(name, ""),
+                    switch_of=switch_of.get(name, {}),
                     acks={key: notice_message(ack) for key, ack in acks.get(name, {}).items()},  # type: ignore[misc]
                 )
-                for name in sorted({*notes, *acks, *out})
+                for name in sorted({*notes, *acks, *out, *switch_of})
             ],
         )
 

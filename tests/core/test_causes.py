@@ -36,6 +36,15 @@ def test_cables_that_stay_dead_after_their_switch_recovers_drain(topology, under
     assert night.to_drain() == set(NAMES[:left])
 
 
+def test_restarts_of_the_monitor_do_not_put_off_a_dead_cables_drain():
+    night = Night()
+    night.passes(10, down(*NAMES[:4]))
+    for _ in range(4):
+        night.passes(90, down("n0", "n1"))
+        night.restart()
+    assert night.to_drain() == {"n0", "n1"}
+
+
 def test_stragglers_are_not_grouped_again_when_another_port_fails():
     night = Night(RACKS_OF_8)
     night.passes(10, down(*NAMES[:8]))

@@ -3,11 +3,10 @@
 import msgspec
 
 from railwatch.cluster import incidents
-from railwatch.cluster.causes import Scene
+from railwatch.cluster.causes import Causes, Scene, Wait
 from railwatch.cluster.known import KnownFaults
 from railwatch.faults import ports, xid_table
 from railwatch.faults.ledger import Ledger
-from railwatch.faults.rulebook import Rulebook
 from railwatch.faults.rules import Finding, Subject
 from railwatch.fleet.annex import Annex, Job
 from railwatch.fleet.lost import NODE_LOST
@@ -36,7 +35,8 @@ def lost(*nodes):
 class Night:
     def __init__(self, topology=BLOCKS, stored=()):
         self.ledger, self.topology, self.now_s, self.reporting = Ledger(), topology, 0, set(NAMES)
-        self.incidents = incidents.Incidents(self.ledger, stored, Rulebook(), False)
+        self.causes = Causes(ports.FLAPPING.limit, ())
+        self.incidents = incidents.Incidents(self.ledger, stored, self.causes, False)
         self.known = KnownFaults([])
         self.unheard, self.clocks_ahead_s = set(), {}
         self.nodes = {name: live(name) for name in NAMES} | {"n0": live("n0", annex=Annex((JOB,)))}
@@ -59,10 +59,12 @@ class Night:
         return [(each["event"], each["subject"], each["code"]) for each in self.events]
 
     def restart(self):
+        waits = msgspec.json.decode(msgspec.json.encode(self.causes.waits), type=list[Wait])
+        self.causes = Causes(ports.FLAPPING.limit, waits)
         stored = msgspec.json.decode(
             msgspec.json.encode(self.incidents.open), type=dict[str, incidents.Incident]
         )
-        self.incidents = incidents.Incidents(self.ledger, stored.values(), Rulebook(), False)
+        self.incidents = incidents.Incidents(self.ledger, stored.values(), self.causes, False)
 
     def to_drain(self):
         return {each.subject for each in self.incidents.open.values() if each.lead.drains}

@@ -158,3 +158,26 @@ def test_a_crash_loses_neither_a_detached_report_nor_a_verdict_made_meanwhile(cl
     report = cluster.json("check", "report", run_id)[1]
     assert (report["id"], report["error"]) == (run_id, "interrupted")
     assert not list((cluster.folder / "monitor").glob("report-*"))
+
+
+def test_status_asks_for_no_drain_under_a_dead_switch(cluster, webhook):
+    cluster.broker()
+    bus = cluster.subscriber()
+    start_monitor(cluster, webhook)
+    for name in "abcde":
+        cluster.root(name).add_port("mlx5_0")
+        cluster.agent(name)
+    until(lambda: all(bus.statuses(name) for name in "abcde"))
+    cluster.root("a").log(xid(79))
+    for name in "abcd":
+        cluster.root(name).set_link("mlx5_0", False)
+    webhook.event(code="switch-ports")
+    status, report = cluster.json("status")
+    assert (status, [(node["health"], node["drain"]) for node in report["nodes"]]) == (
+        1,
+        [("unhealthy", True), *[("unhealthy", False)] * 3, ("healthy", False)],
+    )
+    text = cluster.railwatch("faults", "list", "b").stdout
+    print(text, cluster.railwatch("status").stdout)
+    assert "drain no node" in text and "Drain the node" not in text
+    assert cluster.railwatch("topology", "place", "--size", "2").returncode == 1

@@ -27,6 +27,8 @@ def advice(node: Node) -> str:
         return f"drain, then {then}" if then else "drain"
     if node.annex.out:
         return "out of service"
+    if node.annex.switch_of:
+        return "no drain: check the switch"
     if any(fault.hold for fault in node.faults):
         return "keep running while a fault is held"
     return "keep running, look soon" if node.health is Health.DEGRADED else ""

@@ -57,8 +57,17 @@ class Announced(NamedTuple):
     most_nodes: Mapping[Key, int]
 
 
+class Wait(NamedTuple):
+    """How long a cause has had too few symptoms of one kind, with none recovering."""
+
+    key: Key
+    kind: str
+    fewest_nodes: int
+    waited_s: float
+
+
 class Causes:
-    def __init__(self, flap_limit: float) -> None:
+    def __init__(self, flap_limit: float, waits: Iterable[Wait]) -> None:
         self._flap_limit = flap_limit
         # The ids of new port faults whose rack has yet to report that the same port is up elsewhere.
         self.awaiting_peers: set[str] = set()
@@ -67,10 +76,15 @@ class Causes:
         self._began_s: dict[str, float] = {}
         # A port has one fault while it is down, and another once it is back.
         self._port_causes: dict[tuple[str, str], Key] = {}
-        # By cause and kind of symptom: the fewest nodes since it has had too few, and since when.
-        self._waning: dict[tuple[Key, str], tuple[int, float]] = {}
+        self._waits = {(wait.key, wait.kind): wait for wait in waits}
+        self._judged_s: float | None = None
         # By id and count, the flapping faults that a switch's bounces explain, with the switch.
         self._explained: dict[tuple[str, int], str] = {}
+
+    @property
+    def waits(self) -> list[Wait]:
+        """Stored, so that a restart does not begin them again. Rounded down, so that they seldom change."""
+        return [wait._replace(waited_s=wait.waited_s // 20 * 20) for wait in self._waits.values()]
 
     def shared(self, faults: Iterable[Fault], scene: Scene, announced: Announced) -> list[Cause]:
         symptoms = [fault for fault in faults if fault.code == NODE_LOST.code or fault.code in PORT_CODES]
@@ -169,19 +183,23 @@ class Causes:
         self, by_key: Mapping[Key, list[Fault]], silent: Set[Key], scene: Scene, announced: Announced
     ) -> list[Fault]:
         """The symptoms that have outlasted their cause."""
-        waning, overdue = {}, []
+        passed_s = 0.0 if self._judged_s is None else scene.now_s - self._judged_s
+        self._judged_s = scene.now_s
+        waits, overdue = {}, []
         for key, own in by_key.items():
             for kind, left, evidence in _kinds(key, own):
                 count = count_nodes(evidence)
                 if not left or key in silent or _is_switch_down(key, count, announced):
                     continue
-                fewest, since_s = self._waning.get((key, kind), (count, scene.now_s))
-                if count < fewest and scene.now_s - since_s < _STRAGGLES_S:
-                    fewest, since_s = count, scene.now_s
-                waning[key, kind] = fewest, since_s
-                if scene.now_s - since_s >= _STRAGGLES_S:
+                wait = self._waits.get((key, kind))
+                if wait is None or (count < wait.fewest_nodes and wait.waited_s < _STRAGGLES_S):
+                    wait = Wait(key, kind, count, 0.0)
+                else:
+                    wait = wait._replace(waited_s=min(wait.waited_s + passed_s, _STRAGGLES_S))
+                waits[key, kind] = wait
+                if wait.waited_s >= _STRAGGLES_S:
                     overdue += left
-        self._waning = waning
+        self._waits = waits
         return overdue
 
     def _explained_by_bounces(

@@ -16,7 +16,6 @@ from railwatch.cluster.switches import LEAST_NODES, port_of
 from railwatch.faults import ports
 from railwatch.faults.ledger import Ledger, fault_id
 from railwatch.faults.model import Change, Fault, Notice, Severity, worst_first
-from railwatch.faults.rulebook import Rulebook
 from railwatch.faults.rules import Finding, Subject
 from railwatch.fleet.annex import Job
 from railwatch.fleet.lost import NODE_LOST
@@ -87,11 +86,13 @@ class Changes(NamedTuple):
 
 class Incidents:
     def __init__(
-        self, ledger: Ledger, stored: Iterable[Incident], rulebook: Rulebook, simulated: bool
+        self, ledger: Ledger, stored: Iterable[Incident], grouping: causes.Causes, simulated: bool
     ) -> None:
         self._ledger, self._simulated = ledger, simulated
         self.open = {incident.id: incident for incident in stored}
-        self._causes = causes.Causes(flap_limit=rulebook.threshold(ports.FLAPPING)[0])
+        self._causes = grouping
+        # By node and fault's id, the switch whose incident the fault is part of.
+        self.switch_of: dict[str, dict[str, str]] = {}
         self._first_s: dict[str, float] = {}
         # By incident's id, since when its ports have been up again.
         self._eased_s: dict[str, float] = {}
@@ -124,6 +125,10 @@ class Incidents:
         ]
         symptoms = self._report(found, scene.now_unix_s)
         folded = {fault.id for cause in found for fault in cause.symptoms}
+        self.switch_of = {}
+        for cause in (cause for cause in found if cause.rule.code == rules.SWITCH_PORTS.code):
+            for fault in (fault for fault in cause.symptoms if fault.drains):
+                self.switch_of.setdefault(fault.node, {})[fault.id] = cause.subject
         by_node = defaultdict(list)
         for fault in faults:
             if fault.id in settled and fault.id not in folded:

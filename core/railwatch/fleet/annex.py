@@ -42,6 +42,8 @@ class Annex(NamedTuple):
     acks: Mapping[str, Notice] = {}
     # Such as "drained in Slurm: bad PSU". Empty if it is in service, or if nothing current is known.
     out: str = ""
+    # By fault's id, the switch that is its cause.
+    switch_of: Mapping[str, str] = {}
 
 
 class Annexes:
@@ -58,7 +60,7 @@ class Annexes:
         annex = self._said.get(node, Annex())._replace(jobs=tuple(self._jobs_on.get(node, {}).values()))
         if self._monitor_silent:
             # The broker keeps a dead monitor's last message, and the node may have been resumed since.
-            return annex._replace(out="")
+            return annex._replace(out="", switch_of={})
         return annex
 
     def set_monitor_silent(self, silent: bool) -> set[str]:
@@ -74,6 +76,7 @@ class Annexes:
                 drain=clean(each.drain),
                 acks={key: ack for key in each.acks if (ack := read_notice(each.acks[key]))},
                 out=clean(each.out),
+                switch_of={key: clean(switch, 255) for key, switch in each.switch_of.items()},
             )
             for each in standing.nodes
         }

@@ -16,7 +16,7 @@ def is_awaited(node: Node, settled: bool) -> bool:
 
 def why_out(node: Node, settled: bool) -> str:
     """Why no new job should go there; empty if one may. A node whose heartbeat is awaited is not out yet."""
-    if node.drain:
+    if node.drain or node.health is Health.UNHEALTHY:
         return "unhealthy"
     if node.annex.out:
         return node.annex.out

@@ -31,6 +31,7 @@ class Contact(StrEnum):
 _ACCELERATORS = [enums.KIND.to_wire[kind] for kind in ACCELERATORS]
 _HEALTHY = enums.HEALTH.to_wire[Health.HEALTHY]
 TWIN_CODE = "node-twinned"
+_UNDER_A_SWITCH = "Many ports have failed together ({}). Look at their switch, and drain no node for this."
 _WHY_UNKNOWN = {
     Contact.UNCONFIRMED: "waiting for its next heartbeat",
     Contact.SILENT: "its agent has gone silent",
@@ -118,6 +119,9 @@ class Node:
             is_outdated = self.live and finding.drains and finding.clearing is not Clearing.OPERATOR
             if not is_outdated and not (finding.id in by_id and by_id[finding.id].drains):
                 by_id[finding.id] = finding
+        for identity in by_id.keys() & self.annex.switch_of.keys():
+            step = _UNDER_A_SWITCH.format(self.annex.switch_of[identity])
+            by_id[identity] = replace(by_id[identity], never_drains=True, next_step=step)
         return worst_first(by_id.values())
 
     @cached_property

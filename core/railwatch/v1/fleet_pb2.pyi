@@ -83,10 +83,31 @@ class Standing(_message.Message):
             def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
             def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+        @_typing.final
+        class SwitchOfEntry(_message.Message):
+            DESCRIPTOR: _descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: _builtins.int
+            VALUE_FIELD_NUMBER: _builtins.int
+            key: _builtins.str
+            value: _builtins.str
+            def __init__(
+                self,
+                *,
+                key: _builtins.str = ...,
+                value: _builtins.str = ...,
+            ) -> None: ...
+            _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+            def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+            def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+            def WhichOneof(self, oneof_group: _Never) -> None: ...
+
         NAME_FIELD_NUMBER: _builtins.int
         DRAIN_FIELD_NUMBER: _builtins.int
         ACKS_FIELD_NUMBER: _builtins.int
         OUT_FIELD_NUMBER: _builtins.int
+        SWITCH_OF_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         drain: _builtins.str
         """What Slurm's drain is, or would be, in a line."""
@@ -98,6 +119,10 @@ class Standing(_message.Message):
         def acks(self) -> _containers.MessageMap[_builtins.str, _fault_pb2.Notice]:
             """By fault's id: acks that wait for the node's agent."""
 
+        @_builtins.property
+        def switch_of(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+            """By fault's id, the switch that is its cause. Such a fault does not drain the node."""
+
         def __init__(
             self,
             *,
@@ -105,10 +130,11 @@ class Standing(_message.Message):
             drain: _builtins.str = ...,
             acks: _abc.Mapping[_builtins.str, _fault_pb2.Notice] | None = ...,
             out: _builtins.str = ...,
+            switch_of: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["acks", b"acks", "drain", b"drain", "name", b"name", "out", b"out"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["acks", b"acks", "drain", b"drain", "name", b"name", "out", b"out", "switch_of", b"switch_of"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -62,6 +62,6 @@ def node_json(node: Node) -> dict[str, Any]:
 
 def exit_status(nodes: Iterable[Node]) -> int:
     listed = list(nodes)
-    if any(node.drain for node in listed):
+    if any(node.drain or node.health is Health.UNHEALTHY for node in listed):
         return 1
     return 2 if not listed or any(node.health is Health.UNKNOWN for node in listed) else 0
