@@ -76,6 +76,7 @@ class History:
         self.record(
             "action", f"{now} {what}", node, {"time": now, "node": node or None, "what": what, "by": by}
         )
+        self._wanted.set()
 
     def report(self, run_id: str, document: bytes) -> None:
         self._add("INSERT OR REPLACE INTO reports VALUES (?, ?, ?)", run_id, time.time(), document)

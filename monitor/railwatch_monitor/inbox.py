@@ -10,11 +10,13 @@ from collections.abc import Awaitable, Callable
 
 from railwatch.bus.connection import Broker, Connection, SubscriptionRefused
 from railwatch.bus.reconnect import keep_connected
+from railwatch.faults.model import State
 from railwatch.fleet.fleet import MAX_MESSAGE_BYTES, Fleet
 from railwatch.names import FLEET, is_name
 from railwatch.v1 import fleet_pb2
 from railwatch.wire.alerts import read_alert
 from railwatch.wire.decoding import Malformed, decode
+from railwatch.wire.faults import fault_json, timestamp
 from railwatch.wire.topics import BROKER_TEST
 from railwatch_monitor import verdicts
 from railwatch_monitor.desk import Desk
@@ -70,7 +72,8 @@ class Inbox:
             match self._fleet.topics.levels(topic):
                 case ["alerts", _, node] if is_name(node) or node == FLEET:
                     fault, at_unix_s = read_alert(payload, node)
-                    self._recorder.fault(fault, at_unix_s)
+                    cleared = timestamp(at_unix_s) if fault.state is State.CLEARED else None
+                    self._recorder.fault(fault_json(fault), cleared)
                     self._desk.take_alert(fault)
                 case ["runs", run_id]:
                     self._run(run_id, payload)

@@ -35,7 +35,7 @@ from railwatch_monitor.echo import Echo
 from railwatch_monitor.history import History
 from railwatch_monitor.inbox import Inbox
 from railwatch_monitor.pings import PingDirector
-from railwatch_monitor.post import BROKER, Post
+from railwatch_monitor.post import BROKER, HISTORY, Post
 from railwatch_monitor.recorder import Recorder
 from railwatch_monitor.retained import Retained
 from railwatch_monitor.scheduler import Scheduler
@@ -91,6 +91,7 @@ class Monitor:
         await first_of(
             keep_connected(self._session, self._note),
             *(self._echo.count_silence(), self._judge(), lead(), self._recorder.thin_out_readings()),
+            self._recorder.follow_incidents(self._post),
             *(
                 hook.deliver(self._post, lambda own: self.desk.events(own.wants))
                 for hook in self._webhooks.values()
@@ -181,9 +182,8 @@ class Monitor:
             letters = []
             for incident in self.desk.judge(self._echo.horizon_s):
                 event = self.desk.event(incident)
-                self._recorder.incident(event, (incident.lead, *incident.others))
                 wanting = (name for name, hook in self._webhooks.items() if hook.wants(incident.was_critical))
-                letters.append((event, [BROKER, *wanting]))
+                letters.append((event, [BROKER, HISTORY, *wanting]))
             await self._post.send(letters)
 
     async def _hand_over(self) -> None:

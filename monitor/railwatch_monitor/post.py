@@ -14,7 +14,7 @@ from railwatch.bus.outbox import MAX_EVENTS, Outbox
 from railwatch.store import Store
 from railwatch.tasks import wait_up_to
 
-BROKER = "broker"
+BROKER, HISTORY = "broker", "history"
 Event = dict[str, Any]
 
 
@@ -34,13 +34,13 @@ def _upgrade(event: Event) -> None:
 class Post:
     def __init__(self, store: Store, outbox: Outbox, destinations: Iterable[str]) -> None:
         self._outbox = outbox
-        self.queues: dict[str, dict[int, Letter]] = {name: {} for name in (BROKER, *destinations)}
+        self.queues: dict[str, dict[int, Letter]] = {name: {} for name in (BROKER, HISTORY, *destinations)}
         self.news = {name: asyncio.Event() for name in self.queues}
         self.dropped: Counter[str] = Counter()
         self._sequence = 0
         self._saving: list[Letter] = []
         self._new, self._orphans = (
-            self.queues.keys() - {BROKER, *store.fact("webhooks", list[str]())},
+            self.queues.keys() - {BROKER, HISTORY, *store.fact("webhooks", list[str]())},
             list[Letter](),
         )
         for letter in store.facts("letter/", Letter):

@@ -4,19 +4,20 @@ import asyncio
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import Any
 
 from railwatch.errors import RailwatchError
-from railwatch.faults.model import Fault, State
 from railwatch.fleet.fleet import Fleet
+from railwatch.tasks import wait_up_to
 from railwatch.text import clean
 from railwatch.topology import hostlist
 from railwatch.v1 import fleet_pb2
-from railwatch.wire.faults import fault_json, occurrence, timestamp
+from railwatch.wire.faults import timestamp
 from railwatch_monitor.history import History
+from railwatch_monitor.post import HISTORY, Post
 
 _LOOK_S, _LOOKS_IN_A_READING = 60.0, 10
+_RETRY_S = 5.0
 _OF_A_FAULT = ("node", "id", "device", "code", "severity", "summary", "first_seen", "simulated")
 _OF_AN_INCIDENT = ("id", "subject", "code", "severity", "summary", "node_count", "jobs", "since", "simulated")
 
@@ -33,24 +34,34 @@ class Recorder:
     def __init__(self, history: History, fleet: Fleet) -> None:
         self._history, self._fleet = history, fleet
 
-    def fault(self, fault: Fault, at_unix_s: float) -> None:
-        is_over = fault.state is State.CLEARED
-        whole = fault_json(fault)
-        document = {key: whole[key] for key in _OF_A_FAULT}
-        document["evidence"] = fault.evidence[:8]
-        document["cleared"] = timestamp(at_unix_s) if is_over else None
-        self._history.record("fault", occurrence(fault), fault.node, document, is_over)
+    def fault(self, fault: dict[str, Any], cleared: str | None = None) -> None:
+        """Takes a fault's JSON, and the time at which it ended."""
+        document = {key: fault[key] for key in _OF_A_FAULT}
+        document |= {"evidence": fault["evidence"][:8], "cleared": cleared}
+        key = f"{fault['id']} {fault['first_seen']}"
+        self._history.record("fault", key, fault["node"], document, final=bool(cleared))
 
-    def incident(self, event: dict[str, Any], faults: Iterable[Fault]) -> None:
+    async def follow_incidents(self, post: Post) -> None:
+        """Like any other destination, so that a crash or a full disk loses none."""
+        while True:
+            await wait_up_to(post.news[HISTORY], _RETRY_S)
+            letters = list(post.queues[HISTORY].values())
+            for letter in letters:
+                self._incident(letter.event)
+            while letters and not await self._history.saved() and not self._history.refusal:
+                await asyncio.sleep(_RETRY_S)
+            for letter in letters:
+                post.done(HISTORY, letter)
+
+    def _incident(self, event: dict[str, Any]) -> None:
         is_over, key = event["event"] == "cleared", f"{event['id']} {event['since']}"
-        document = {name: event[name] for name in _OF_AN_INCIDENT} | {
-            "cleared": event["time"] if is_over else None
-        }
-        for node in ("", *[event["subject"]] * (event["kind"] == "node")):
+        document = {name: event[name] for name in _OF_AN_INCIDENT}
+        document["cleared"] = event["time"] if is_over else None
+        for node in ("", event["subject"]) if event["kind"] == "node" else ("",):
             self._history.record("incident", key, node, document, is_over)
         # Their alerts may be from before the monitor's first start.
-        for fault in () if is_over else faults:
-            self.fault(fault, time.time())
+        for fault in () if is_over else event["faults"]:
+            self.fault(fault)
 
     def run(self, run: fleet_pb2.Run) -> None:
         """Call when it begins, and with a check's last message."""

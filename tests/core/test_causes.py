@@ -112,6 +112,12 @@ def test_a_node_that_died_in_a_switchs_outage_is_not_drained_long_after_it(other
         night.known.alert(each, 0)
     night.passes(400, [*down("n0", at_s=-5000), *lost("n0")])
     assert night.to_drain() == to_drain
+    # After a reboot, its agent still has the fault for a few samples.
+    night.nodes["n0"] = live("n0")
+    night.passes(10, down("n0", at_s=-5000))
+    assert night.to_drain() == to_drain
+    night.passes(300, down("n0", at_s=-5000))
+    assert night.to_drain() == {"n0"}
 
 
 def test_two_bad_cables_do_not_hide_a_third():

@@ -133,8 +133,14 @@ def test_a_page_sent_from_a_full_disk_is_resolved_after_a_crash(cluster, webhook
     stop(monitor)
     cluster.broker()
     bus = cluster.subscriber()
-    start_monitor(cluster, webhook)
+    monitor = start_monitor(cluster, webhook)
     webhook.event(code="broker-down", event="cleared")
+    stop(monitor)
+    start_monitor(cluster, webhook)
+    (state / "ballast").unlink()
+    until(lambda: cluster.railwatch("history").returncode == 0)
+    until(lambda: [bool(each["cleared"]) for each in cluster.json("history")[1]["incidents"]] == [True], 40)
+    assert cluster.json("history")[1]["incidents"][0]["since"] == page["since"]
     until(lambda: page["event_id"] in {json.loads(m.payload)["event_id"] for m in bus.on("incidents")})
 
 

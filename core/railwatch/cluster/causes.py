@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from railwatch.cluster import rules
-from railwatch.cluster.switches import LEAST_NODES, TOGETHER_S, WHOLE, Switches, count_nodes, port_of
+from railwatch.cluster.switches import LEAST_NODES, TOGETHER_S, WHOLE, Rail, Switches, count_nodes, port_of
 from railwatch.faults import ports
 from railwatch.faults.model import Fault
 from railwatch.faults.rules import Rule
@@ -71,6 +71,7 @@ class Causes:
         self._flap_limit = flap_limit
         # The ids of new port faults whose rack has yet to report that the same port is up elsewhere.
         self.awaiting_peers: set[str] = set()
+        # Since when each of them has been reported live.
         self._new_s: dict[str, float] = {}
         # By port fault's id, on the monitor's monotonic clock.
         self._began_s: dict[str, float] = {}
@@ -144,24 +145,20 @@ class Causes:
         scene: Scene,
         announced: Announced,
     ) -> set[str]:
-        self._new_s = {
-            f.id: self._new_s.get(f.id, scene.now_s) for f in loose if f.id not in announced.fault_ids
-        }
-        by_rail = defaultdict(list)
-        for fault in of_ports if self._new_s else ():
-            by_rail[switches.rail_of(fault)].append((fault.node, self._began_s[fault.id]))
+        new = [fault for fault in loose if fault.id not in announced.fault_ids]
+        self._new_s = {f.id: self._new_s.get(f.id, scene.now_s) for f in new if _is_current(f, scene)}
+        failures: dict[Rail, list[tuple[str, float]]] = defaultdict(list)
+        for fault in of_ports if new else ():
+            failures[switches.rail_of(fault)].append((fault.node, self._began_s[fault.id]))
+        # The other ports may have come back while the monitor was down, or this node was.
+        past = {switches.rail_of(fault): fault for fault in new}
+        past_failures = {rail: _past_failures(fault, switches, scene) for rail, fault in past.items()}
         waiting = set()
-        for fault in (fault for fault in loose if fault.id in self._new_s):
-            if scene.now_s - self._new_s[fault.id] >= _AWAITS_PEERS_S and _is_current(fault, scene):
-                continue
-            began_s = self._began_s[fault.id]
-            failed = {
-                node for node, at_s in by_rail[switches.rail_of(fault)] if abs(at_s - began_s) <= TOGETHER_S
-            }
-            if not _is_current(fault, scene):
-                # The others' ports may have come back since this node's last word.
-                failed |= _lost_with(fault, switches.rack_nodes(fault), scene)
-            if switches.could_be_down(fault, failed | {fault.node}, began_s + _NOTICED_WITHIN_S):
+        for fault in new:
+            rail, began_s = switches.rail_of(fault), self._began_s[fault.id]
+            failed = _near(failures[rail], began_s) | _near(past_failures[rail], fault.first_seen_unix_s)
+            may_wait = scene.now_s - self._new_s.get(fault.id, scene.now_s) < _AWAITS_PEERS_S
+            if may_wait and switches.could_be_down(fault, {fault.node, *failed}, began_s + _NOTICED_WITHIN_S):
                 waiting.add(fault.id)
         return waiting
 
@@ -250,13 +247,14 @@ def _is_current(fault: Fault, scene: Scene) -> bool:
     return fault.node in scene.nodes and scene.nodes[fault.node].live
 
 
-def _lost_with(fault: Fault, rack: Iterable[str], scene: Scene) -> set[str]:
-    return {
-        name
-        for name in rack
-        for device, at_unix_s in scene.port_losses(name)
-        if device == fault.device and abs(at_unix_s - fault.first_seen_unix_s) <= TOGETHER_S
-    }
+def _past_failures(fault: Fault, switches: Switches, scene: Scene) -> list[tuple[str, float]]:
+    """The nodes of a port's rail that have lost that port, and when."""
+    losses = ((name, *loss) for name in switches.rack_nodes(fault) for loss in scene.port_losses(name))
+    return [(name, at_unix_s) for name, device, at_unix_s in losses if device == fault.device]
+
+
+def _near(failures: Iterable[tuple[str, float]], at_s: float) -> set[str]:
+    return {name for name, failed_s in failures if abs(failed_s - at_s) <= TOGETHER_S}
 
 
 def _began_s(fault: Fault, scene: Scene) -> float:
