@@ -75,6 +75,9 @@ def test_a_busy_node_is_needed_only_if_it_is_named(cluster, nvml):
     until(lambda: all(any(len(each.devices) >= 8 for each in bus.statuses(node)) for node in "ab"))
     assert cluster.railwatch("maintenance", "start", "b", "--for", "1h", "--reason", "x").returncode == 0
     path = plan(cluster, "name: HEALTH_CHECK_DCGM")
+    until(lambda: cluster.json("status", "b")[1]["nodes"][0]["maintenance"])
+    ahead = cluster.railwatch("check", "run", path, "--nodes", "a,b", "--dry-run").stdout
+    assert "1 node for about" in ahead and "In maintenance, and left out: b" in ahead
     status, report = check(cluster, path, "--nodes", "a,b")
     assert (status, report["untested"], report["targets"][1]["reason"]) == (2, ["b"], "it is in maintenance")
     schedule = {"plan": str(path), "nodes": "a,b", "every_h": 0.002}

@@ -52,7 +52,8 @@ def forecast_lines(run: "CheckRun", ahead: "Forecast") -> Iterator[str]:
             yield f"{name} would test no node: too few are idle, or have the hardware or the racks for it."
     if ahead.more_rounds:
         yield f"Suspects can add {counted(ahead.more_rounds, 'round')} and {units.duration(ahead.more_s)}."
-    for cause, nodes in (("Busy", run.busy), ("Unreachable", run.absent)):
+    causes = (("Busy", run.busy), ("In maintenance", run.in_maintenance), ("Unreachable", run.absent))
+    for cause, nodes in causes:
         yield from [f"{cause}, and left out: {hostlist.brief(nodes)}"] * bool(nodes)
     faulty = [target for target in run.targets.values() if target.cannot_pass]
     if run.plan.checks[0].method is not Method.LINK:
@@ -70,7 +71,7 @@ def forecast_json(run: "CheckRun", ahead: "Forecast") -> _Json:
         "estimate_s": ahead.seconds,
         "more_rounds": ahead.more_rounds,
         "more_s": ahead.more_s,
-        "busy": hostlist.in_order(run.busy),
+        "busy": hostlist.in_order(run.busy | run.in_maintenance),
         "unreachable": list(run.absent),
     }
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from railwatch.cluster.rules import TEST_PAGE
 from railwatch.names import FLEET
-from railwatch.text import clean
+from railwatch.text import clean, counted
 from railwatch_tui import units
 from railwatch_tui.commands.output import table
 
@@ -99,9 +99,11 @@ def _lasted(fault: _Json) -> str:
 
 def _outcome(run: _Json) -> str:
     # A run that version 0.1.0 recorded has no such key.
-    untested = run.get("untested", [])[:1]
+    untested = run.get("untested", [])
     if not run["status"]:
-        reasons = (f"{clean(each['nodes'], 60)}: {each['reason']}" for each in untested)
+        reasons = [f"{clean(each['nodes'], 60)}: {each['reason']}" for each in untested[:1]]
+        if len(untested) > 1:
+            reasons.append(f"(and {counted(len(untested) - 1, 'other reason')})")
         return "  ".join((run["outcome"] or "no verdict", run["id"], *reasons))
     details = [each["summary"] for each in run["verdicts"]] or [each["reason"] for each in untested]
     return ": ".join((run["status"], *details[:1]))

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -170,8 +170,7 @@ class Outcome:
     def add_gaps(self, baseline: Baseline, is_named: bool) -> None:
         """What would otherwise pass for a pass: no test at all, or a baseline that has nothing for any."""
         if not self.tested:
-            causes = Counter((*self.skipped.values(), *(gap for own in self.gaps.values() for gap in own)))
-            self.error = self.error or ": ".join(["it tested no node", *dict(causes.most_common(1))])
+            self.error = self.error or self._why_none_was_tested()
         keys = {
             taken.key for taken in self.tests if taken.key and not taken.test.startswith(("dcgm", "load"))
         }
@@ -179,6 +178,17 @@ class Outcome:
             names = sorted({f"{key.test} on {counted(key.nodes, 'node')}" for key in lacking})
             self.notes.append(f"the baseline has nothing for {', '.join(names)}")
             self.error = self.error or self.notes[-1] * (is_named and lacking == keys)
+
+    def reasons(self, node: str) -> list[str]:
+        """Why it was left out, or only partly tested."""
+        return [reason for reason in (*self.gaps.get(node, ()), self.skipped.get(node)) if reason]
+
+    def _why_none_was_tested(self) -> str:
+        """A reason is given only if it is every node's. Each node has its own in the report."""
+        reasons = {"; ".join(self.reasons(node)) for node in (*self.skipped, *self.gaps)} - {""}
+        if len(reasons) == 1:
+            return f"it tested no node: {reasons.pop()}"
+        return "it tested no node"
 
     def status(self, node: str) -> str:
         """Beneath a slow switch or link, a node itself has passed."""

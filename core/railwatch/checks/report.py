@@ -168,9 +168,7 @@ def _verdict(verdict: Verdict, outcome: Outcome) -> _Json:
 
 def _target(node: str, outcomes: Sequence[Outcome], cut_short: bool) -> _Json:
     statuses = [outcome.status(node) for outcome in outcomes]
-    causes = [
-        cause for each in outcomes for cause in (*each.gaps.get(node, ()), each.skipped.get(node)) if cause
-    ]
+    causes = [cause for each in outcomes for cause in each.reasons(node)]
     missed = cut_short or any(
         each.error or each.gaps.get(node) or node in each.busy or node in each.unavailable
         for each in outcomes

@@ -70,6 +70,10 @@ class Search:
         self._passes, self._retries, self._mistrusted = passes, retries, mistrusted
         self._most_rounds = MOST_ROUNDS + 3 * (passes - 1)
         self._unable: dict[str, set[str]] = {name: set() for name in self.judges}
+        # By node and gauge, the lanes that must each be measured.
+        self.lanes: dict[tuple[str, str], set[str]] = {}
+        # The nodes that were drawn to stand for a rack, a block or a link.
+        self._drawn: set[str] = set()
         self._tries: Counter[tuple[str, str]] = Counter()
         self._met: set[frozenset[str]] = set()
         self._crossed: Counter[str] = Counter()
@@ -90,6 +94,22 @@ class Search:
         """It cannot take this gauge's tests, or any."""
         for name in [gauge] if gauge else self.judges:
             self._unable[name].add(node)
+
+    def is_unable(self, node: str, gauge: str) -> bool:
+        return node in self._unable[gauge]
+
+    def owes(self, node: str, name: str) -> bool:
+        """Whether the plan calls for this test of the node, whatever the other tests show."""
+        gauge = self.judges[name].gauge
+        return self._is_for_every_node(gauge) or (not gauge.on_demand and node in self._drawn)
+
+    def unmeasured(self, node: str, gauge: str) -> set[str]:
+        """Its lanes that have no figure, as when its partner's port on that rail is down."""
+        figures = self.judges[gauge].by_part.get(Part("node", node), ())
+        return self.lanes.get((node, gauge), set()).difference(*(figure.logs for figure in figures))
+
+    def _is_for_every_node(self, gauge: Gauge) -> bool:
+        return not gauge.on_demand and (gauge.arity == 1 or self._reach in (Reach.ALL, Reach.WITHIN_RACKS))
 
     @property
     def explained(self) -> dict[str, Explanation]:
@@ -157,7 +177,7 @@ class Search:
 
         for name, judge in self.judges.items():
             gauge, explanation = judge.gauge, self.explained[name]
-            if not gauge.on_demand and (gauge.arity == 1 or self._reach in (Reach.ALL, Reach.WITHIN_RACKS)):
+            if self._is_for_every_node(gauge):
                 for node in self.layout.above:
                     if self._is_untested(node, judge):
                         want(node, gauge, _UNTESTED)
@@ -174,13 +194,14 @@ class Search:
         return dict(wants), areas
 
     def _is_untested(self, node: str, judge: Judge) -> bool:
-        """A test that gave no figure is tried once more."""
+        """A test that gave no figure, or none for some lane, is tried once more."""
         figures, tries = judge.by_part.get(Part("node", node), ()), self._tries[node, judge.gauge.name]
         passes = max(self._passes, 2 * (node in self._mistrusted))
         # What is usual must come from a pair that has no mistrusted node.
         if self._mistrusted and node not in self._mistrusted and not any(map(judge.is_trusted, figures)):
             return tries <= passes + 2
-        return len(figures) < passes and tries <= passes
+        is_lacking = len(figures) < passes or bool(self.unmeasured(node, judge.gauge.name))
+        return is_lacking and tries <= passes
 
     def causes(self, fine: bool = False) -> Iterable[tuple[Gauge, Cause]]:
         gauges = (judge.gauge for judge in self.judges.values() if judge.gauge.part or not fine)
@@ -255,6 +276,7 @@ class Search:
                 pairs = self._cross(pairing, unit, cost, due)
                 crossed.update(each for pair in pairs for each in self._units_crossed(pair))
                 tests += [Test(pair, usual) for pair in pairs]
+                self._drawn.update(*pairs)
         return tests
 
     def _units_to_cross(self) -> list[str]:

@@ -3,6 +3,7 @@
 import math
 import random
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 
 from railwatch.checks import trials
@@ -44,12 +45,19 @@ async def burn(tester: Tester) -> None:
                 await all_of(_load(tester, pair, tester.check.duration_s / slices) for pair in pairs)
     finally:
         await all_of(_add_new_faults(tester, node, began_unix_s) for node in outcome.tested)
-    railed = {node for taken in outcome.tests if len(taken.nodes) > 1 for node in taken.nodes}
+    loaded: dict[str, set[str]] = defaultdict(set)
+    for taken in outcome.tests:
+        if len(taken.nodes) == 2:
+            first, second = (tester.targets[node] for node in taken.nodes)
+            for node in taken.nodes:
+                loaded[node] |= first.ports.keys() & second.ports.keys()
     for target in tester.targets.values():
+        unloaded = [port.label for lane, port in target.ports.items() if lane not in loaded[target.name]]
         if not target.accelerators and not target.ports:
             outcome.skipped.setdefault(target.name, "it has nothing to load")
-        elif target.ports and target.name not in railed and target.name not in outcome.skipped:
-            outcome.gaps[target.name]["its rails were not loaded, for want of a partner"] = None
+        elif unloaded and target.name not in outcome.skipped:
+            rails = f"its rails {', '.join(unloaded)}" if loaded[target.name] else "its rails"
+            outcome.gaps[target.name][f"{rails} were not loaded, for want of a partner"] = None
     for target in (
         each for each in tester.ready() if not outcome.gaps.get(each.name) and each.name in outcome.tested
     ):

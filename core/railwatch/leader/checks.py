@@ -70,6 +70,7 @@ class CheckRun(Run):
             except RailwatchError as error:
                 self.absent[name] = f"unreachable: {str(error).partition(': ')[2] or error}"
         self.busy = {name for name in self.targets if snapshot.node(name).jobs_hit and not options.force}
+        self.in_maintenance = {name for name in self.targets if snapshot.node(name).maintenance}
         self.baselines = options.given or [baseline_of(check, options) for check in plan.checks]
         title = (
             f"{plan.name} on {hostlist.brief(names, 80)}"

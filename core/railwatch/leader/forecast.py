@@ -41,7 +41,8 @@ class Forecast(NamedTuple):
 
 
 def forecast(run: CheckRun) -> Forecast:
-    idle = [target for name, target in run.targets.items() if name not in run.busy]
+    in_use = run.busy | run.in_maintenance
+    idle = [target for name, target in run.targets.items() if name not in in_use]
     steps, more_rounds, more_s = list[Step](), 0, 0.0
     for index, check in enumerate(run.plan.checks):
         own = _steps(run, index, check, idle)
@@ -100,7 +101,8 @@ def _steps(run: CheckRun, index: int, check: Check, idle: list[Target]) -> list[
     while tests := [(search, test) for search in searches for test in search.next_round()]:
         for search, test in tests:
             for gauge in test.gauges:
-                search.record(gauge, test.nodes, {"": 1e9})
+                lanes = set.intersection(*(search.lanes[node, gauge] for node in test.nodes)) or {""}
+                search.record(gauge, test.nodes, dict.fromkeys(lanes, 1e9))
         steps.append(_step(check, [test for _, test in tests]))
     return steps
 

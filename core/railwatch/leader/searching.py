@@ -4,21 +4,15 @@ from collections.abc import Sequence
 
 from railwatch.checks import gauges, trials, verdicts
 from railwatch.checks.baseline import Baseline
-from railwatch.checks.layout import Layout, Part
-from railwatch.checks.plan import Check, Method
-from railwatch.checks.search import Reach, Search, Test
+from railwatch.checks.coverage import Coverage, lanes_of
+from railwatch.checks.layout import Layout
+from railwatch.checks.plan import Check
+from railwatch.checks.search import Search, Test
 from railwatch.checks.targets import Target, by_hardware
 from railwatch.checks.trials import Taken
 from railwatch.leader.tester import NotTaken, Tester
 from railwatch.tasks import all_of
 from railwatch.topology.graph import Topology
-
-_WHY_UNTESTED = {
-    Reach.ALL: "it has no partner of the same hardware",
-    Reach.WITHIN_RACKS: "it has no partner in its rack",
-    Reach.BETWEEN_RACKS: "not drawn to stand for its rack, or there is no other rack",
-    Reach.BETWEEN_BLOCKS: "not drawn to stand for its block, or there is no other block",
-}
 
 
 def search_for(
@@ -38,14 +32,12 @@ def search_for(
         mistrusted,
     )
     for target in targets:
-        lacks = {
-            trials.MATMUL: not target.accelerators,
-            trials.MEMORY: not target.accelerators,
-            trials.NODE_COLLECTIVE: len(target.accelerators) < 2,
-            trials.RAIL: not target.ports,
-        }
-        for gauge in search.judges.keys() & {name for name, lacking in lacks.items() if lacking}:
-            search.drop(target.name, gauge)
+        for gauge in search.judges:
+            lanes = lanes_of(target, gauge)
+            if lanes is None:
+                search.drop(target.name, gauge)
+            else:
+                search.lanes[target.name, gauge] = lanes
     return search
 
 
@@ -102,23 +94,13 @@ def _conclude(
     outcome.verdicts += found
     outcome.add_passes(search, tester.targets)
     usual = [judge for judge in search.judges.values() if not judge.gauge.on_demand]
+    coverage = Coverage(outcome, search, tester.targets, tester.topology)
     for target in targets:
         if target.down and trials.RAIL in search.judges:
             outcome.gaps[target.name][f"{', '.join(target.down)} down, and not tested"] = None
-        missed = [judge.gauge for judge in usual if not judge.by_part.get(Part("node", target.name))]
-        if missed and not finished:
-            outcome.gaps[target.name]["the run was cut short"] = None
-        elif len(missed) == len(usual) and not outcome.gaps.get(target.name):
-            pairs = any(gauge.arity == 2 for gauge in missed)
-            outcome.skipped.setdefault(
-                target.name, _WHY_UNTESTED[check.reach] if pairs else "it has too few accelerators"
-            )
-        elif (
-            check.method is Method.SURVEY
-            and not outcome.gaps.get(target.name)
-            and any(g.name == trials.PAIR_COLLECTIVE for g in missed)
-        ):
-            outcome.gaps[target.name][f"its network was not tested: {_WHY_UNTESTED[Reach.ALL]}"] = None
+        # A culprit's remaining tests are left out on purpose.
+        if outcome.status(target.name) != "failed":
+            coverage.add_gaps(target, finished)
     blamed = {node for verdict in found for node in verdict.nodes}
     outcome.add_usual(
         taken for taken in tests if taken.nodes[0] in search.layout.above and blamed.isdisjoint(taken.nodes)
