@@ -29,7 +29,9 @@ async def _lead(config: Config, order: Order, run_id: str) -> dict[str, Any]:
 
     def stop() -> None:
         loop.remove_reader(sys.stdin)
-        run.break_off(RailwatchError("interrupted"))
+        # The monitor writes once more only to cancel. Otherwise it is stopping, or has died.
+        is_cancelled = bool(sys.stdin.buffer.read())
+        run.break_off(RailwatchError("interrupted" if is_cancelled else "the monitor stopped during the run"))
 
     loop.add_reader(sys.stdin, stop)
     try:

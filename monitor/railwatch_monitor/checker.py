@@ -29,6 +29,7 @@ class Checker:
         self._state_dir = state_dir
         self.running: dict[str, asyncio.Task[dict[str, Any]]] = {}
         self._stops: dict[str, asyncio.Event] = {}
+        self._cancelled: set[str] = set()
 
     def start(self, order: Order, by: str) -> str:
         if len(self.running) >= _MOST_AT_ONCE:
@@ -44,6 +45,7 @@ class Checker:
     def cancel(self, run_id: str) -> None:
         if run_id not in self._stops:
             raise RailwatchError("it is leading no such check")
+        self._cancelled.add(run_id)
         self._stops[run_id].set()
 
     async def report(self, run_id: str) -> bytes | None:
@@ -76,12 +78,19 @@ class Checker:
             document = json.dumps(report).encode()
         finally:
             del self.running[run_id], self._stops[run_id]
+            self._cancelled.discard(run_id)
         self._history.report(run_id, document)
         await self.collect_reports()
         if "targets" not in report:
             log.warning("the check %s: %s", run_id, report["error"])
             self._history.action("", f"could not run the check {run_id}: {report['error']}")
         return report
+
+    async def _end_input(self, run_id: str, pipe: asyncio.StreamWriter) -> None:
+        with contextlib.closing(pipe):
+            await self._stops[run_id].wait()
+            if run_id in self._cancelled:
+                pipe.write(b"cancel\n")
 
     async def _run(self, run_id: str, order: Order) -> bytes:
         pipe, module = asyncio.subprocess.PIPE, "railwatch_monitor.check_process"
@@ -97,8 +106,7 @@ class Checker:
         assert process.stdin and process.stdout
         process.stdin.write(msgspec.json.encode((self._config, order, run_id), enc_hook=str) + b"\n")
         # It stops when its input ends, which it also does if the monitor dies.
-        stopping = asyncio.create_task(self._stops[run_id].wait())
-        stopping.add_done_callback(lambda _, order=process.stdin: order.close())  # type: ignore[misc]
+        stopping = asyncio.create_task(self._end_input(run_id, process.stdin))
         try:
             document = await process.stdout.read()
             await process.wait()

@@ -162,7 +162,10 @@ def test_a_crash_loses_neither_a_detached_report_nor_a_verdict_made_meanwhile(cl
     assert bus.alert(40, code="check-slow-switch")["device"] == "leaf2"
     until(lambda: {run["id"] for run in cluster.json("history")[1]["runs"]} == {run_id, meanwhile})
     report = cluster.json("check", "report", run_id)[1]
-    assert (report["id"], report["error"]) == (run_id, "interrupted")
+    assert (report["id"], report["error"]) == (run_id, "the monitor stopped during the run")
+    text = cluster.railwatch("check", "report", run_id).stdout
+    assert "Incomplete: the monitor stopped during the run" in text
+    assert report["monitor_silent"] and "No monitor is reporting" not in text
     assert not list((cluster.folder / "monitor").glob("report-*"))
 
 

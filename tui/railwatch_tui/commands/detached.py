@@ -53,7 +53,9 @@ def report(config: Config, run_id: str, wait: bool, as_json: bool) -> int:
     if as_json:
         output.print_json(document)
     else:
-        output.say(*[output.SIMULATED] * document["simulated"], *check_text.results(document))
+        # The monitor has just answered, whether or not it was reporting when the run ended.
+        lines = check_text.results(document | {"monitor_silent": False})
+        output.say(*[output.SIMULATED] * document["simulated"], *lines)
     print(leading.save(document), file=sys.stderr)
     return _EXIT_STATUS[document["outcome"]]
 
