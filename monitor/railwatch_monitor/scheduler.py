@@ -17,7 +17,7 @@ from railwatch.errors import RailwatchError
 from railwatch.faults.model import Fault, Health
 from railwatch.fleet.fleet import Fleet
 from railwatch.fleet.lost import NODE_LOST
-from railwatch.fleet.node import Contact
+from railwatch.fleet.node import Contact, Node
 from railwatch.leader.checks import Options
 from railwatch.leader.orders import order_of
 from railwatch.slurm import Slurm
@@ -187,9 +187,8 @@ class Scheduler:
         faults = self._faults()
         due, over_limit, left = drains.plan(faults, self.nodes, config.most_drained_share)
         notes = {name: f"not drained: {why}" for name, why in left.items()}
-        notes |= dict.fromkeys(
-            over_limit, f"{'not' if config.drain else 'would not be'} drained: the limit is reached"
-        )
+        reached = drains.limit_reached(config.most_drained_share, len(self.nodes))
+        notes |= dict.fromkeys(over_limit, f"{'not' if config.drain else 'would not be'} drained: {reached}")
         for name, reason in due.items():
             if not config.drain:
                 notes[name] = f"would be drained, if slurm.drain were on: {reason.removeprefix(TAG)}"
@@ -205,7 +204,7 @@ class Scheduler:
                 self._did(name, f"drained: {reason.removeprefix(TAG)}")
         if self._fleet.connected:
             waiting = hostlist.brief(over_limit) if config.drain and over_limit else ""
-            self._desk.set_state(rules.DRAIN_LIMIT, "slurm", waiting and f"not drained: {waiting}")
+            self._desk.set_state(rules.DRAIN_LIMIT, "slurm", waiting and f"not drained: {waiting}; {reached}")
         self.notes = notes | self._follow_records()
         if refusals:
             raise refusals[0]
@@ -246,18 +245,30 @@ class Scheduler:
                 self._unproven.pop(name, None)
                 continue
             unproven, retry_s = self._unproven.get(name, ("", 0.0))
-            why = record.why_not_return(node, slurm)
-            if not why and any(fault.drains for fault in self._desk.known.faults(name)):
-                why = (
-                    "its agent no longer reports the fault, but the monitor has not confirmed that it cleared"
-                )
-            why = why or f"{drains.PERSON}slurm.undrain is off" * (not self._config.undrain)
-            if why.startswith(drains.PERSON) or (unproven and not why):
-                stuck[name] = why or unproven
-            self._returnable += [name] * (not why and time.monotonic() >= retry_s)
-            notes[name] = f"drained by Railwatch; {why or unproven or 'it returns once it passes a check'}"
+            if obstacle := self._obstacle(record, node, slurm):
+                why = obstacle.text
+                is_stuck = obstacle.needs_person
+            else:
+                why = unproven or "it returns once it passes a check"
+                is_stuck = bool(unproven)
+                if time.monotonic() >= retry_s:
+                    self._returnable.append(name)
+            if is_stuck:
+                stuck[name] = why
+            notes[name] = f"{'being drained' if slurm.is_draining else 'drained'} by Railwatch; {why}"
         self._desk.set_stuck(stuck, {*notes})
         return notes
+
+    def _obstacle(self, record: drains.Record, node: Node, slurm: SlurmNode) -> drains.Obstacle | None:
+        if obstacle := record.why_not_return(node, slurm):
+            return obstacle
+        if any(fault.drains for fault in self._desk.known.faults(node.name)):
+            return drains.Obstacle(
+                "its agent no longer reports the fault, but the monitor has not confirmed that it cleared"
+            )
+        if not self._config.undrain:
+            return drains.for_a_person(node.name, "slurm.undrain is off")
+        return None
 
     async def _return_nodes(self) -> None:
         while True:
@@ -273,7 +284,8 @@ class Scheduler:
                 self._retry(names, str(error))
 
     async def _prove(self, names: list[str]) -> None:
-        order = replace(self._quick, nodes=[*names, *self._partners(names)], seed=random.randrange(10_000))
+        partners = self._partners(names)
+        order = replace(self._quick, nodes=[*names, *partners], seed=random.randrange(10_000))
         self._return_run_id = self._checker.start(order, "the monitor, to return a node")
         report = await self._checker.running[self._return_run_id]
         targets = {each["node"]: each for each in report.get("targets", ())}
@@ -294,9 +306,10 @@ class Scheduler:
                     self._records[name].failed_check = True
                     self._outbox.set_fact(f"drains/{name}", self._records[name])
                 else:
-                    self._retry(
-                        [name], (targets[name]["reason"] if name in targets else None) or report["error"]
-                    )
+                    cause = (targets[name]["reason"] if name in targets else None) or report["error"]
+                    if not partners:
+                        cause = f"{cause}; no other node is both idle and healthy"
+                    self._retry([name], cause)
         self._desk.news.set()
 
     def _retry(self, names: list[str], cause: str) -> None:

@@ -58,7 +58,7 @@ def test_a_drain_leaves_others_reasons_alone_and_stops_at_the_limit():
     faults["n5"] = replace(faults["n5"], device="gpu0", summary='"a" |\nState=DOWN')
     due, over_limit, left = drains.plan(faults, slurm, 0.2)
     assert due == {
-        "n5": "railwatch: xid-79 gpu0,  a    State DOWN",
+        "n5": "railwatch: xid-79 gpu0, a State DOWN",
         "n6": "railwatch: xid-79 0000:18:00.0, Xid 79",
     }
     assert (over_limit, list(left)) == (["n7"], ["stranger", "n1", "n2", "n3", "n4"])
@@ -90,7 +90,7 @@ HELD = replace(
     ("now", "state", "why"),
     [
         (node(), "drained", ""),
-        (node(faults=(xid_fault("a"),)), "drained", "its fault stands"),
+        (node(faults=(xid_fault("a"),)), "drained", "xid-79 is still active"),
         (node(maintenance={"by": "me", "until_unix_s": 4e9}), "drained", "it is in maintenance"),
         (node(contact=Contact.SILENT), "drained", "its health is unknown"),
         (node(faults=(HELD,)), "drained", "a fault is held"),
@@ -105,7 +105,7 @@ def test_each_obstacle_alone_keeps_a_node_out(now, state, why):
     record = drains.Record("a")
     record.follow(node(), OURS, 0)
     record.follow(now, OURS, 1)
-    assert record.why_not_return(now, OURS._replace(state=state)) == why
+    assert record.why_not_return(now, OURS._replace(state=state)) == (drains.Obstacle(why) if why else None)
 
 
 def test_a_failed_check_keeps_a_node_out_until_a_person_has_returned_it():
@@ -113,10 +113,12 @@ def test_a_failed_check_keeps_a_node_out_until_a_person_has_returned_it():
     record.follow(node(), OURS, 0)
     record.failed_check = True
     record.follow(node(), OURS, 1)
-    assert record.why_not_return(node(), OURS) == "a person must return it: it failed its check"
+    assert record.why_not_return(node(), OURS) == drains.Obstacle(
+        "it failed its check. If it is healthy, run: scontrol update NodeName=a State=RESUME", True
+    )
     record.follow(node(), IDLE, 2)
     record.follow(node(), OURS, 8 * DAY_S)
-    assert record.why_not_return(node(), OURS) == ""
+    assert record.why_not_return(node(), OURS) is None
 
 
 def test_a_second_drain_within_a_week_is_a_repeat():
@@ -124,7 +126,13 @@ def test_a_second_drain_within_a_week_is_a_repeat():
     for day, is_repeat in ((0, False), (8, False), (14, True)):
         record.follow(node(), IDLE, day * DAY_S)
         record.follow(node(), OURS, day * DAY_S)
-        assert ("a repeat" in record.why_not_return(node(), OURS)) == is_repeat
+        assert ("second drain in 7 days" in str(record.why_not_return(node(), OURS))) == is_repeat
+
+
+def test_a_reason_keeps_its_separators():
+    fault = replace(xid_fault("a"), summary='GPU "0" is off the bus; this happened again | twice')
+    reason = drains.plan({"a": fault}, {"a": IDLE}, 1).due["a"]
+    assert reason.endswith(", GPU 0 is off the bus; this happened again twice")
 
 
 @given(st.lists(st.tuples(*[st.integers(0, 30)] * 4), min_size=1, max_size=6), st.integers(1, 3))

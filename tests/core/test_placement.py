@@ -208,6 +208,11 @@ def test_a_tree_takes_the_lowest_switch_that_suffices_and_never_spans_roots():
     )
 
 
+def test_a_largest_job_of_one_node_is_singular():
+    cost = Capacity(Scheduler(read("RingName=r Nodes=node[1-2]")), names(1)).cost("node1")
+    assert cost.endswith("the largest job is now 1 node")
+
+
 def test_a_ring_takes_a_run_that_may_wrap():
     scheduler = Scheduler(read("RingName=r Nodes=node[1-8]"))
     assert scheduler.place(4, None, names(3, 6)).segments == [["node7", "node8", "node1", "node2"]]

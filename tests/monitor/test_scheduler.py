@@ -33,10 +33,8 @@ class Rig:
         async def check():
             refused = await self.scheduler.reserve("check", order.nodes)
             self.checked.append([name for name in order.nodes if name not in refused])
-            return {
-                "id": "check",
-                "targets": [{"node": name, "status": self.verdict} for name in order.nodes],
-            }
+            targets = [{"node": name, "status": self.verdict, "reason": "untested"} for name in order.nodes]
+            return {"id": "check", "targets": targets}
 
         self.monitor.checker.running["check"] = asyncio.create_task(check())
         return "check"
@@ -146,7 +144,21 @@ async def test_a_hooks_drain_just_after_a_return_is_a_repeat(rig):
     await rig.step(15)
     await rig.slurm.drain("n0", "railwatch: xid-79")
     await rig.step()
-    assert "it is a repeat" in rig.scheduler.notes["n0"]
+    assert rig.scheduler.notes["n0"] == (
+        "drained by Railwatch; this is its second drain in 7 days. "
+        "If it is healthy, run: scontrol update NodeName=n0 State=RESUME"
+    )
+    assert "still-drained" in {entry.fault.code for entry in rig.monitor.desk.ledger.entries.values()}
+
+
+async def test_a_return_with_no_idle_partner_says_so(rig):
+    rig.slurm.state |= dict.fromkeys(NAMES[1:], SlurmNode("allocated", ""))
+    rig.verdict = "incomplete"
+    await rig.break_and_reboot("n0")
+    await rig.step(15)
+    await rig.step()
+    assert rig.drained == ["n0"]
+    assert rig.scheduler.notes["n0"].endswith("untested; no other node is both idle and healthy")
 
 
 async def test_a_return_makes_up_its_partners_with_planned_nodes_and_no_other_run_gets_them(rig):
@@ -164,7 +176,8 @@ async def test_the_monitor_takes_back_a_drain_if_a_hook_took_the_last_room_first
         "draining", "railwatch: xid-79", rig.slurm.state["n0"].reason_unix_s - 1
     )
     await rig.step()
-    assert (rig.drained, rig.scheduler.notes["n0"]) == (["n5"], "not drained: the limit is reached")
+    note = "not drained: the drain limit of 1 of 8 nodes is reached (slurm.most_drained_share = 0.125)"
+    assert (rig.drained, rig.scheduler.notes["n0"]) == (["n5"], note)
     await rig.slurm.resume("n5")
     await rig.step()
     rig.agents["n0"].clear()

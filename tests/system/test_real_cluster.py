@@ -90,11 +90,11 @@ def test_a_fault_drains_a_node_and_its_clearing_and_a_check_return_it(cluster, h
     slurm.run("scontrol", "update", "NodeName=h2", "State=DRAIN", "Reason=ticket 7")
     for node in ("h2", "h3"):
         cluster.root(node).log(xid(79))
-    said("h3  not drained: the limit is reached")
+    said("h3  not drained: the drain limit of 1 of 4 nodes is reached")
     until(lambda: "More nodes should be drained" in cluster.log("pager"))
     assert slurm.drained().keys() == {"h1", "h2"} and "for another reason: ticket 7" in notes()
 
-    said("its fault stands")
+    said("xid-79 is still active")
     slurm.run("scancel", job)
     until(lambda: slurm.nodes()["h1"][0] == "drained", 40, "the job's end")
     slurm.daemons["h1"].terminate()
@@ -122,8 +122,12 @@ def test_a_fault_drains_a_node_and_its_clearing_and_a_check_return_it(cluster, h
     cluster.root("h1").log(xid(79, bus=0x28))
     until(lambda: "h1" in slurm.drained(), 40)
     hosts.command("faults", "clear", "h1", "xid-79")
-    said("a person must return it: it is a repeat")
-    until(lambda: "h1/slurm: Its fault is gone, and it is still drained" in cluster.log("pager"))
+    said("this is its second drain in 7 days")
+    until(
+        lambda: (
+            "h1/slurm: The node's fault has cleared, but the node is still drained" in cluster.log("pager")
+        )
+    )
     hosts.configure("nodes/h4", "slurm", "drain = true\nmost_drained_share = 0.5")
     hosts.agents["h4"].terminate()
     hosts.agents["h4"].wait()

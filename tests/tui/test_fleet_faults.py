@@ -14,6 +14,8 @@ from railwatch.v1 import fleet_pb2
 from railwatch_tui.commands import capacity, faults, place, site, status
 from tests.core.test_impact import BLOCKS, NAMES, TREE, fleet_of
 from tests.support.fleet_news import say_fleet_fault, say_out
+from tests.support.nodes import healthy, say
+from tests.support.roots import xid
 from tests.support.tui import machine
 
 REASON = "drained in Slurm: [bold]PSU[/] {x} 55"
@@ -60,6 +62,21 @@ def test_status_shows_a_switch_fault_to_those_that_it_affects(fleet, capsys):
     status.run(Config(), None, True)
     (fault,) = json.loads(capsys.readouterr().out)["fleet_faults"]
     assert (fault["code"], fault["affected_nodes"]) == ("check-slow-switch", list(NAMES[4:]))
+
+
+def test_status_gives_a_drained_nodes_fault_and_its_drain_once(fleet, capsys):
+    say(fleet, "node1", "status", healthy().log(xid(79)).status(sequence=2))
+    summary = fleet.node("node1").faults[0].summary
+    drained = fleet_pb2.Standing.Node(
+        name="node1",
+        drain="drained by Railwatch; xid-79 is still active",
+        out=f"drained in Slurm: railwatch: xid-79 gpu0, {summary}",
+    )
+    standing = fleet_pb2.Standing(has_slurm=True, nodes=[drained])
+    fleet.receive(fleet.topics.standing, standing.SerializeToString(), True, 0)
+    status.run(Config(), "node1", False)
+    row = capsys.readouterr().out.splitlines()[1]
+    assert (row.count(summary), row.count("drained")) == (1, 1)
 
 
 def placed(capsys, at, size, segment=None):

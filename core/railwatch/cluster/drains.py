@@ -9,10 +9,10 @@ from railwatch.cluster.slurm_text import TAG, SlurmNode
 from railwatch.faults.model import Fault, Health
 from railwatch.faults.rules import DAY_S
 from railwatch.fleet.node import Node
+from railwatch.text import counted
 from railwatch.v1 import node_pb2
 
-PERSON = "a person must return it: "
-_REPEAT_S = 7 * DAY_S
+_REPEAT_DAYS = 7
 _ACCELERATORS = (node_pb2.DEVICE_KIND_GPU, node_pb2.DEVICE_KIND_NPU, node_pb2.DEVICE_KIND_TPU)
 
 
@@ -28,6 +28,11 @@ def limit(share: float, nodes: int) -> int:
     return max(1, int(share * nodes + 1e-9))
 
 
+def limit_reached(share: float, nodes: int) -> str:
+    most = f"{limit(share, nodes):,} of {counted(nodes, 'node')}"
+    return f"the drain limit of {most} is reached (slurm.most_drained_share = {share:g})"
+
+
 def plan(faults: Mapping[str, Fault], slurm: Mapping[str, SlurmNode], share: float) -> Drains:
     """`faults` has each node's fault that calls for a drain, the most urgent first."""
     drains = Drains({}, [], {})
@@ -41,7 +46,7 @@ def plan(faults: Mapping[str, Fault], slurm: Mapping[str, SlurmNode], share: flo
         elif node.is_ours:
             continue
         elif node.is_out and not node.is_only_unreachable:
-            drains.left[name] = f"it is {node.state} for another reason: {node.reason}"
+            drains.left[name] = f"it is already out of service for another reason: {node.reason}"
         elif node.is_changing:
             drains.left[name] = "Slurm is rebooting it or changing its power"
         elif len(drains.due) < room:
@@ -75,9 +80,20 @@ def _reason(fault: Fault) -> str:
     # The code goes first, since `sinfo -R` shows only 20 characters.
     words = f"{fault.code} {fault.device}".strip() + f", {fault.summary}"
     # scontrol drops quotes at a reason's ends, and tools that read it back split at bars.
-    return (
-        TAG + "".join(each if each.isalnum() or each in " -_.,:/()" else " " for each in words[:150]).strip()
-    )
+    kept = "".join(each if each.isalnum() or each in "-_.,:;/()%" else " " for each in words[:150])
+    return TAG + " ".join(kept.split())
+
+
+class Obstacle(NamedTuple):
+    """What keeps a drained node from its return."""
+
+    text: str
+    # It does not go away by itself.
+    needs_person: bool = False
+
+
+def for_a_person(node: str, cause: str) -> Obstacle:
+    return Obstacle(f"{cause}. If it is healthy, run: scontrol update NodeName={node} State=RESUME", True)
 
 
 class Record(Struct):
@@ -106,13 +122,17 @@ class Record(Struct):
             self.drains_unix_s = self.drains_unix_s[:-1]
             self.is_drained = False
 
-    def why_not_return(self, node: Node, slurm: SlurmNode) -> str:
-        """Empty if only a check stands between it and its jobs."""
-        (accelerators, rails), times = _parts(node), self.drains_unix_s
+    def why_not_return(self, node: Node, slurm: SlurmNode) -> Obstacle | None:
+        """None if only a check stands between it and its jobs."""
+        accelerators, rails = _parts(node)
+        times = self.drains_unix_s
+        if active := [fault.code for fault in node.faults if fault.drains]:
+            return Obstacle(f"{active[0]} is still active")
+        if len(times) > 1 and times[1] - times[0] < _REPEAT_DAYS * DAY_S:
+            return for_a_person(self.node, f"this is its second drain in {_REPEAT_DAYS} days")
+        if self.failed_check:
+            return for_a_person(self.node, "it failed its check")
         obstacles = (
-            (node.drain, "its fault stands"),
-            (len(times) > 1 and times[1] - times[0] < _REPEAT_S, f"{PERSON}it is a repeat"),
-            (self.failed_check, f"{PERSON}it failed its check"),
             (node.maintenance, "it is in maintenance"),
             (node.health is Health.UNKNOWN, "its health is unknown"),
             (any(fault.hold for fault in node.faults), "a fault is held"),
@@ -120,7 +140,7 @@ class Record(Struct):
             (rails < self.rails, f"it has {rails} of {self.rails} rails"),
             (not slurm.can_resume, f"Slurm has it as {slurm.state}"),
         )
-        return next((words for applies, words in obstacles if applies), "")
+        return next((Obstacle(words) for applies, words in obstacles if applies), None)
 
 
 def _parts(node: Node) -> tuple[int, int]:

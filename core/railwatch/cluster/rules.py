@@ -51,14 +51,14 @@ DRAIN_LIMIT = _shared(
     "drain-limit",
     "More nodes should be drained than the limit allows",
     "Look for a common cause. Then drain the rest by hand, or raise slurm.most_drained_share.",
-    "none waits",
+    "no more nodes are waiting to be drained",
 )
 SLURM_DOWN = replace(
     _shared(
         "slurm-down",
         "The monitor cannot use Slurm",
         "Run `sinfo` as the monitor does. Until it works, no node is drained.",
-        "it can",
+        "Slurm answers again",
         "three times in a row",
     ),
     severity=Severity.WARNING,
@@ -68,10 +68,11 @@ STILL_DRAINED = Rule(
     "still-drained",
     Severity.WARNING,
     Action.NONE,
-    "Its fault is gone, and it is still drained",
-    "See why with `railwatch slurm drains`. If it is healthy, resume it with scontrol.",
+    "The node's fault has cleared, but the node is still drained in Slurm",
+    "See why with `railwatch slurm drains`. "
+    "If the node is healthy, run `scontrol update NodeName=NODE State=RESUME`.",
     Clearing.RECOVERY,
-    recovery="it is resumed, or has another reason",
+    recovery="the node is resumed, or someone else replaces its Slurm reason",
 )
 TEST_PAGE = Rule(
     "test-page",

@@ -41,6 +41,11 @@ class SlurmNode(NamedTuple):
         return self.state.startswith("drain") and self.reason.startswith(TAG)
 
     @property
+    def is_draining(self) -> bool:
+        """It takes no new job, and still has one."""
+        return self.state.startswith("draining")
+
+    @property
     def can_resume(self) -> bool:
         """It has no job, its slurmd answers, and no reboot is pending."""
         return self.state.rstrip("$") == "drained"

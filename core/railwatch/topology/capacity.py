@@ -5,6 +5,7 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple
 
+from railwatch.text import counted
 from railwatch.topology import hostlist, obstacles
 from railwatch.topology.fits import Fit, Home
 from railwatch.topology.graph import Scheme
@@ -100,7 +101,7 @@ class Capacity:
             return said
         if not self.largest:
             return f"{said}; no job fits now"
-        largest = describe(self.largest) if family else f"{self.largest:,} nodes"
+        largest = describe(self.largest) if family else counted(self.largest, "node")
         return f"{said}; the largest {'layout' if family else 'job'} is now {largest}"
 
     @cached_property

@@ -77,8 +77,9 @@ async def drain_within_limit(slurm: Slurm, fault: Fault, share: float) -> bool:
     node = fault.node
     before = await slurm.nodes()
     due, over_limit, left = limits.plan({node: fault}, before, share)
+    reached = limits.limit_reached(share, len(before))
     if over_limit or left:
-        return _left(f"{node} was not drained: {left.get(node, 'the limit is reached')}")
+        return _left(f"{node} was not drained: {left.get(node, reached)}")
     if not due:
         return True
     await slurm.drain(node, due[node])
@@ -86,7 +87,7 @@ async def drain_within_limit(slurm: Slurm, fault: Fault, share: float) -> bool:
     try:
         if not limits.surplus([node], before, await slurm.nodes(), share):
             return True
-        why = "the limit is reached"
+        why = reached
     except RailwatchError as error:
         why = f"the drained nodes could not be counted: {error}"
     try:

@@ -87,9 +87,11 @@ def _rows(nodes: list[Node]) -> list[str]:
     alike: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for node in sorted(nodes, key=urgency):
         reason = node.reason if node.health is not Health.HEALTHY and not node.maintenance else ""
-        cause = describe(node.faults[0]) if node.drain else ""
+        cause = next((describe(fault) for fault in node.faults if fault.drains), "")
         maintenance = wording.maintenance(node, time.time())
-        said = (maintenance, reason, cause, node.annex.drain, node.annex.out, *node.notices)
+        # With a note of its drain, Slurm's state and reason would only repeat that and the fault.
+        slurm = node.annex.drain or node.annex.out
+        said = (maintenance, reason, cause, slurm, *node.notices)
         why = "; ".join(dict.fromkeys(filter(None, said)))
         alike[node.health, wording.advice(node), why].append(node.name)
     rows = [(hostlist.compress(names), *said) for said, names in alike.items()]
