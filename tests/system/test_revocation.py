@@ -15,12 +15,13 @@ from railwatch import config, revoked
 from railwatch.bus.connection import Broker, BrokerError
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
+from railwatch.leader.agents import errors_of
 from railwatch.serving import Listener, guarded, serving
 from railwatch.tls import client_context, credentials
 from railwatch.wire.topics import Topics
 from railwatch_monitor import metrics
 from railwatch_tui.commands import init, revoke
-from railwatch_tui.setup import advice, mosquitto
+from railwatch_tui.setup import advice, broker_trials, mosquitto
 from tests.support.cluster import free_port
 from tests.support.waiting import eventually, until
 
@@ -187,9 +188,27 @@ async def test_grpc_refuses_an_open_channel_at_once_and_takes_the_next_certifica
         assert await outcome(channel) == "UNAUTHENTICATED"
         assert [await outcome_as(home) for home in ("operator", "monitor")] == ["OK"] * 2
         assert [await outcome_as(home) for home in ("viewer", "nodes/n2")] == ["PERMISSION_DENIED"] * 2
+        with pytest.raises(RailwatchError, match="has been revoked") as refusal, errors_of("n1"):
+            await channel.unary_unary("/test/Act")(b"", timeout=20)
+        assert "railwatch init" in advice.for_failed_call(refusal.value, "agent")
+        assert "Open its port" in advice.for_failed_call(RailwatchError("has been revoked"), "agent")
         for damaged in ("role:oper", ""):
             (site.folder / "nodes/n1/revoked.txt").write_text(damaged)
             assert await outcome(channel) == "UNAUTHENTICATED"
+
+
+async def test_doctor_names_revocation_when_the_broker_refuses_a_certificate(site):
+    stolen = site.steal("operator")
+    site.revoke("operator")
+    site.broker()
+    (remark,) = [each async for each in broker_trials.examine(stolen, "role:operator")]
+    assert "revoked" in remark.mend and "railwatch init" in remark.mend
+
+
+def test_a_node_whose_certificate_is_replaced_is_not_new(site, capsys):
+    site.revoke("n2")
+    site.init("n[1-3]")
+    assert "with 1 new node." in capsys.readouterr().out
 
 
 async def test_metrics_refuse_a_revoked_certificate(site, monkeypatch):

@@ -1,11 +1,13 @@
 """`railwatch up` has none of a site's powers, and no one but its user can reach it."""
 
+import contextlib
 import socket
 import stat
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -17,8 +19,8 @@ from railwatch.errors import RailwatchError
 from railwatch.files import write_private
 from railwatch.service import own_state_dir
 from railwatch_tui import up_login
-from railwatch_tui.commands import demo, up
-from railwatch_tui.setup.toml import config_toml
+from railwatch_tui.commands import up
+from railwatch_tui.setup.toml import config_toml, ignored_keys
 from tests.support import needs
 from tests.support.cluster import ROOT_TOPIC, command_of
 from tests.support.waiting import eventually, until
@@ -54,8 +56,8 @@ def test_a_config_with_webhooks_and_schedules_is_written_back_whole():
 
 
 def test_the_demo_names_the_keys_that_it_ignores():
-    assert {"monitor.webhooks", "monitor.metrics"} < set(demo.ignored_keys(site(), Config()))
-    assert demo.ignored_keys(Config(cluster="a"), Config(cluster="a")) == []
+    assert {"monitor.webhooks", "monitor.metrics"} < set(ignored_keys(site(), Config()))
+    assert ignored_keys(Config(cluster="a"), Config(cluster="a")) == []
 
 
 def test_a_secret_does_not_inherit_the_mode_of_the_file_before_it(tmp_path):
@@ -74,12 +76,30 @@ def test_up_refuses_a_folder_that_others_can_write(tmp_path, monkeypatch, mode):
 
 def test_commands_find_the_login_only_of_an_up_that_runs_on_their_broker(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    own = up.config_for(Config(), True, None)
+    own = up.config_for(Config(cluster="prod"), True, None)
+
+    def joined(**settings):
+        up_login.add_to(given := Config(**settings))
+        return given
+
     with own_state_dir(up_login.default_folder(), "railwatch") as folder:
         write_private(folder / "railwatch.toml", config_toml(own))
-        assert up_login.added_to(BrokerConfig()) == own.broker
-        assert up_login.added_to(BrokerConfig(url="mqtt://127.0.0.1:9")).password is None
-    assert up_login.added_to(BrokerConfig()).password is None
+        assert (joined().broker, joined().cluster) == (own.broker, "prod")
+        assert joined(cluster="lab").cluster == "lab"
+        elsewhere = BrokerConfig(url="mqtt://127.0.0.1:9")
+        assert joined(broker=elsewhere) == Config(broker=elsewhere)
+    assert joined() == Config()
+
+
+def test_up_names_the_settings_that_it_ignores(tmp_path, monkeypatch, capsys):
+    async def serve(*_):
+        return 0
+
+    processes = mock.Mock(serve=serve, config_path=tmp_path / "railwatch.toml")
+    monkeypatch.setattr(up.stack, "running", lambda _: contextlib.nullcontext(processes))
+    up.run(site(), None, None, True, tmp_path)
+    (line,) = (line for line in capsys.readouterr().err.splitlines() if "does not use" in line)
+    assert "monitor.webhooks" in line and "slurm.drain" in line and "cluster" not in line
 
 
 async def test_a_client_without_the_login_is_refused_and_disturbs_no_session(cluster):

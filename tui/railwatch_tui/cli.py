@@ -83,7 +83,7 @@ def up(
     """Watch this machine: a broker, an agent, a monitor and the live view."""
     from railwatch_tui.commands import up
 
-    settings, named = settings_of(context), path_of(context, "topology")
+    settings, named = settings_of(context, joins_up=False), path_of(context, "topology")
     raise typer.Exit(up.run(settings, given(context, "broker"), named, headless, folder))
 
 
@@ -107,7 +107,7 @@ def demo(
     from railwatch_tui.commands import demo
 
     options = demo.Options(nodes, seed, fault or [], headless, folder)
-    raise typer.Exit(demo.run(settings_of(context), given(context, "broker"), options))
+    raise typer.Exit(demo.run(settings_of(context, joins_up=False), given(context, "broker"), options))
 
 
 @app.command()
@@ -197,7 +197,9 @@ def init(
     """
     from railwatch_tui.commands import init
 
-    raise typer.Exit(init.run(settings_of(context), cluster, nodes, broker_host, folder, slurm))
+    raise typer.Exit(
+        init.run(settings_of(context, joins_up=False), cluster, nodes, broker_host, folder, slurm)
+    )
 
 
 @app.command()

@@ -36,12 +36,14 @@ def path_of(context: typer.Context, name: str) -> Path | None:
     return Path(text) if (text := given(context, name)) else None
 
 
-def settings_of(context: typer.Context) -> "Config":
+def settings_of(context: typer.Context, joins_up: bool = True) -> "Config":
+    """A command that makes a cluster of its own does not join a running `railwatch up`."""
     from railwatch import config
     from railwatch_tui import up_login
 
     settings = config.load(path_of(context, "config"), given(context, "broker"))
-    settings.broker = up_login.added_to(settings.broker)
+    if joins_up:
+        up_login.add_to(settings)
     settings.topology = path_of(context, "topology") or settings.topology
     settings.fabric = path_of(context, "fabric") or settings.fabric
     settings.tpu = path_of(context, "tpu") or settings.tpu

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from railwatch import config
-from railwatch.config import BrokerConfig
+from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.files import user_state_dir
 
@@ -15,15 +15,20 @@ def default_folder() -> Path:
     return user_state_dir() / "up"
 
 
-def added_to(broker: BrokerConfig) -> BrokerConfig:
-    """With the login of the running `up`, if that is its broker and no other login is given."""
-    if broker.username is None:
-        with contextlib.suppress(OSError, RailwatchError):
-            if _is_locked(default_folder()):
-                own = config.load(default_folder() / "railwatch.toml").broker
-                if own.address == broker.address:
-                    return own
-    return broker
+def add_to(settings: Config) -> None:
+    """Takes the login of the running `up`, if that is the broker and no other login is given.
+
+    Takes its cluster too, unless another is named.
+    """
+    if settings.broker.username is not None:
+        return
+    with contextlib.suppress(OSError, RailwatchError):
+        if _is_locked(default_folder()):
+            own = config.load(default_folder() / "railwatch.toml")
+            if own.broker.address == settings.broker.address:
+                settings.broker = own.broker
+                if settings.cluster == Config().cluster:
+                    settings.cluster = own.cluster
 
 
 def _is_locked(folder: Path) -> bool:

@@ -118,7 +118,7 @@ class Broker:
         if str(self.address) in _answered:
             return reason
         if self._tls:
-            return f"{reason}: is that a TLS port, and does it accept tls.cert?"
+            return f"{reason}: is that a TLS port, and does it accept tls.cert? It refuses a revoked one"
         return f"{reason}: does that port need mqtts://?"
 
 

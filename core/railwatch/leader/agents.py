@@ -37,6 +37,14 @@ class NodeBusy(NodeRefused):
     """It is known to be in use, or set aside."""
 
 
+class CertificateRefused(NodeError):
+    """It lists the caller's certificate as revoked, or cannot read that list."""
+
+
+class RoleRefused(NodeError):
+    """The caller's certificate is of a role that may not make this call."""
+
+
 def inventory_of(snapshot: Snapshot, name: str) -> node_pb2.Inventory:
     node, inventory = snapshot.node(name), snapshot.details[name].inventory
     if node.has_ended or node.contact is Contact.NEVER:
@@ -103,6 +111,10 @@ def errors_of(node: str, who: str = "its agent") -> Iterator[None]:
             raise NodeBusy(node, cause) from None
         if error.code() is grpc.StatusCode.FAILED_PRECONDITION:
             raise NodeRefused(node, cause) from None
+        if error.code() is grpc.StatusCode.UNAUTHENTICATED:
+            raise CertificateRefused(node, cause) from None
+        if error.code() is grpc.StatusCode.PERMISSION_DENIED:
+            raise RoleRefused(node, cause) from None
         if error.code() is grpc.StatusCode.UNAVAILABLE:
             cause = f"{who} cannot be reached, or the certificates do not match ({cause})"
         elif error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:

@@ -16,7 +16,7 @@ from railwatch.fleet.snapshot import Snapshot
 from railwatch.leader import probes
 from railwatch.service import own_state_dir
 from railwatch_tui.commands import stack, watch
-from railwatch_tui.setup.toml import settings_in
+from railwatch_tui.setup.toml import ignored_keys
 
 MAX_NODES, _MOST_AGENTS, _MOST_EMBEDDED = 20_000, 256, 1024
 _NODES_PER_BLOCK = 16
@@ -52,22 +52,6 @@ def run(given: Config, broker: str | None, options: Options) -> int:
         )
         folder = cleanup.enter_context(own_state_dir(folder, "railwatch"))
         return asyncio.run(_demo(config, broker is None, options, folder, ignored))
-
-
-def ignored_keys(given: Config, used: Config) -> list[str]:
-    """Those that the user has set, and whose value the demo does not take."""
-    taken = _by_dotted_key(used)
-    return [key for key, value in _by_dotted_key(given).items() if taken.get(key) != value]
-
-
-def _by_dotted_key(config: Config) -> dict[str, object]:
-    values: dict[str, object] = {}
-    for name, value in settings_in(config).items():
-        if isinstance(value, dict):
-            values |= {f"{name}.{key}": inner for key, inner in value.items()}
-        else:
-            values[name] = value
-    return values
 
 
 def topology_yaml(nodes: int) -> str:

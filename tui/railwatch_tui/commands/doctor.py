@@ -15,6 +15,7 @@ from railwatch.files import is_exposed, read_text
 from railwatch.fleet.node import Contact
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.leader import monitor, operate
+from railwatch.leader.agents import RoleRefused
 from railwatch.text import clean
 from railwatch.tls import client_context, require_subject
 from railwatch.topology import hostlist
@@ -135,7 +136,7 @@ async def _of_monitor(config: Config, snapshot: Snapshot, page: bool) -> AsyncIt
     try:
         await monitor.history(config, ["-"], 0)
     except RailwatchError as error:
-        yield Remark(Grade.PROBLEM, "monitor", str(error), "Open its port, or set monitor.advertise.")
+        yield Remark(Grade.PROBLEM, "monitor", str(error), advice.for_failed_call(error, "monitor"))
     else:
         yield Remark(Grade.OK, "monitor", "it answers")
         for name, refusal in (await monitor.try_webhooks(config) if page else {}).items():
@@ -143,7 +144,10 @@ async def _of_monitor(config: Config, snapshot: Snapshot, page: bool) -> AsyncIt
     for notice in standing.notices:
         yield Remark(Grade.PROBLEM, "monitor", clean(notice), "See `journalctl -u railwatch-monitor`.")
     if not standing.webhooks:
-        mend = "Add [[monitor.webhooks]] to its config."
+        mend = (
+            "Add [[monitor.webhooks]] to the config of railwatch-monitor. `railwatch up` and `demo` "
+            "use no webhooks: to get pages, set up the services as in docs/setup.md."
+        )
         yield Remark(Grade.WARNING, "monitor", "it has no webhook, so a dead broker would page no one", mend)
 
 
@@ -171,11 +175,11 @@ async def _of_agents(config: Config, nodes: list[str], drained_share: float = 0.
     for node, answer in (await operate.on_each(config, nodes, examine)).items():
         if not isinstance(answer, RailwatchError):
             found += [(node, remark) for remark in answer]
-        elif "operator's certificate" in str(answer):
+        elif isinstance(answer, RoleRefused):
             found.append(
                 (node, Remark(Grade.UNKNOWN, "agent", "examining it takes an operator's certificate"))
             )
         else:
-            text, mend = str(answer).removeprefix(f"{node}: "), "Open its port, or set agent.advertise."
+            text, mend = str(answer).removeprefix(f"{node}: "), advice.for_failed_call(answer, "agent")
             found.append((node, Remark(Grade.PROBLEM, "agent", text, mend)))
     return found

@@ -20,6 +20,7 @@ from railwatch.text import clean
 from railwatch.wire.topics import Topics
 from railwatch_tui import up_login
 from railwatch_tui.commands import stack, watch
+from railwatch_tui.setup.toml import ignored_keys
 
 
 def run(given: Config, broker: str | None, topology: Path | None, headless: bool, folder: Path | None) -> int:
@@ -30,7 +31,7 @@ def run(given: Config, broker: str | None, topology: Path | None, headless: bool
         watch.require_terminal("--headless")
     with own_state_dir(folder or up_login.default_folder(), "railwatch") as folder:
         _require_own(folder)
-        return asyncio.run(_up(config, node, broker is None, headless, folder))
+        return asyncio.run(_up(given, config, node, broker is None, headless, folder))
 
 
 def config_for(given: Config, own_broker: bool, topology: Path | None) -> Config:
@@ -66,11 +67,15 @@ def _require_own(folder: Path) -> None:
         )
 
 
-async def _up(config: Config, node: str, own_broker: bool, headless: bool, folder: Path) -> int:
+async def _up(
+    given: Config, config: Config, node: str, own_broker: bool, headless: bool, folder: Path
+) -> int:
     async with stack.running(folder) as processes:
         # So that the commands find its sockets, and it does not take the service's.
         config.agent.state_dir = folder / "agent"
         config.agent.job_socket = None
+        if ignored := ignored_keys(given, config):
+            print(f"`up` does not use these keys of the config: {', '.join(ignored)}", file=sys.stderr)
         if own_broker:
             processes.start_broker(config, BrokerConfig().address.at.port)
             _say_how_to_subscribe(config, processes.config_path)

@@ -8,7 +8,9 @@ from typing import NamedTuple
 from cryptography import x509
 
 from railwatch import __version__
+from railwatch.errors import RailwatchError
 from railwatch.fleet.node import Contact, Node
+from railwatch.leader.agents import CertificateRefused
 from railwatch.readings import SourceState
 from railwatch.text import clean
 from railwatch.v1 import control_pb2
@@ -18,9 +20,13 @@ _WARN_DAYS = 60
 # Holds and acks go by the wall clock, and a run's agents start by it.
 _MOST_SKEW_S = 2.0
 _RENEW = "Run `railwatch init` again where ca/ is, copy the new tls.crt here, and restart what uses it."
+REISSUE = "run `railwatch init` again where ca/ is, and copy this role's new folder here"
 _LIBRARIES = {
     "torch": "Checks need it: set agent.torch_python to the training jobs' interpreter.",
-    "pyverbs": "RDMA probes need it: install python3-pyverbs, or set agent.verbs_python.",
+    "pyverbs": (
+        "RDMA probes need it. Without it a node with RDMA ports cannot pass a check, so the monitor "
+        "cannot return it after a drain. Install python3-pyverbs, or set agent.verbs_python."
+    ),
 }
 
 
@@ -62,6 +68,16 @@ def of_revocations(known_there: Iterable[str], known_here: set[str]) -> Iterator
         text = clean(f"the agent still accepts the revoked certificate of {', '.join(sorted(lacking))}")
         fix = "Copy ca/revoked.txt beside the agent's ca.crt. If it is there already, upgrade the agent."
         yield Remark(Grade.PROBLEM, "revocation", text, fix)
+
+
+def for_failed_call(error: RailwatchError, service: str) -> str:
+    """What to do about a call that the agent or the monitor did not take."""
+    if isinstance(error, CertificateRefused):
+        return (
+            f"If this certificate is revoked, {REISSUE}. "
+            f"If the {service} cannot read its revoked.txt, copy that again."
+        )
+    return f"Open its port, or set {service}.advertise."
 
 
 def exposed(path: str) -> Remark:

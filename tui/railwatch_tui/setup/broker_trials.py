@@ -171,6 +171,9 @@ async def examine(config: Config, role: str) -> AsyncIterator[Remark]:
             pass
     except BrokerError as error:
         fix = "On the broker's host, see `systemctl status mosquitto`, its log, and its firewall."
+        if config.tls.cert:
+            # A broker ends the connection of a revoked certificate, and may give no reason.
+            fix += f" If its log says that this certificate is revoked, {advice.REISSUE}."
         if config.broker == BrokerConfig():
             fix = "No config names a broker. Give --config: a node's is /etc/railwatch/agent/railwatch.toml."
         yield Remark(Grade.PROBLEM, "broker", str(error), fix)

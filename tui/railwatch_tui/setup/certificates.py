@@ -77,7 +77,7 @@ class Authority:
             self.revoked.append(revoked.Revoked(subject, holder))
             write_whole(self._revoked_path, revoked.text_of(self.revoked))
         (folder / "tls.crt").unlink(missing_ok=True)
-        return is_new
+        return is_new and subject == holder
 
     def write_crl(self, path: Path) -> None:
         subjects = {entry.subject for entry in self.revoked}
@@ -108,7 +108,7 @@ class Authority:
             self._issued[certificate.serial_number] = subject_of(certificate)
 
     def issue(self, folder: Path, holder: str, serves_as: str | None) -> bool:
-        """Give the folder ca.crt, tls.key and tls.crt, or renew the last. Returns whether it had no key."""
+        """Write ca.crt, tls.key and tls.crt, or renew the last. Returns whether its holder is new."""
         held = _certificate_at(folder / "tls.crt")
         self._record(held)
         subject = revoked.current_subject(holder, self.revoked)
@@ -136,7 +136,7 @@ class Authority:
         self._record(certificate)
         (folder / "ca.crt").write_text(self.pem)
         (folder / "tls.crt").write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
-        return is_new
+        return is_new and subject == holder
 
     def _may_have_revoked_key(self, held: x509.Certificate | None, subject: str) -> bool:
         """As a folder has that was restored from a backup."""

@@ -27,6 +27,22 @@ def settings_in(config: Config, absolute: bool = True) -> dict[str, Any]:
     return _differences(plain(config), plain(Config()))
 
 
+def ignored_keys(given: Config, used: Config) -> list[str]:
+    """Those that the user has set, and whose value is not the one in use."""
+    taken = _by_dotted_key(used)
+    return [key for key, value in _by_dotted_key(given).items() if taken.get(key) != value]
+
+
+def _by_dotted_key(config: Config) -> dict[str, object]:
+    values: dict[str, object] = {}
+    for name, value in settings_in(config).items():
+        if isinstance(value, dict):
+            values |= {f"{name}.{key}": inner for key, inner in value.items()}
+        else:
+            values[name] = value
+    return values
+
+
 def _differences(table: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
     """TOML has no null, so a key that is not set is left out, in a list of tables too."""
     return {
