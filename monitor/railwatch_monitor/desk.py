@@ -115,7 +115,7 @@ class Desk:
         )
 
     def set_stuck(self, stuck: Mapping[str, str], drained: Set[str]) -> None:
-        """By node, why it does not return. The fault stands for as long as the drain does."""
+        """By node, why it does not return. The fault is active for as long as the drain does."""
         rule, now_unix_s = rules.STILL_DRAINED, time.time()
         for name, why in stuck.items():
             self.ledger.report(name, Subject("slurm", "slurm"), Finding(rule, why), now_unix_s, rule.code)
