@@ -42,8 +42,8 @@ class Boxed:
     def home(self, node: str) -> Home | None:
         if (name := self._homes.get(node)) is None:
             return None
-        unblamed = self._taken(name, set())
-        return Home(name, len(self._placed(name)), len(unblamed), hostlist.in_order(self._out[name]))
+        in_service = self._taken(name, set())
+        return Home(name, len(self._placed(name)), len(in_service), hostlist.in_order(self._out[name]))
 
     def jobs(self) -> Iterator[list[str]]:
         """The fullest ring or torus first."""
