@@ -70,6 +70,7 @@ def test_planted_faults_are_named_and_become_alerts(cluster):
     ]
 
 
+@pytest.mark.hosts
 def test_a_sound_fleet_passes_and_a_pass_clears_what_a_check_raised(cluster):
     config = demo(cluster, 4)
     status, ahead = cluster.json("check", "run", "--dry-run", *config)
@@ -121,6 +122,7 @@ def test_a_slow_group_is_searched_and_a_time_out_keeps_what_was_measured(cluster
     assert {each["status"] for each in report["targets"]} == {"incomplete"}
 
 
+@pytest.mark.hosts
 def test_a_burn_in_fails_on_counters_and_a_link_is_proved(cluster):
     config = demo(cluster, 4, "noisy-nic:node2/nic1", "wrong-gpu:node3/gpu5", "slow-nic:node4/nic0")
     status, report = check(cluster, "burn-in", "--duration", "3s", *config)
@@ -145,6 +147,7 @@ def test_a_burn_in_fails_on_counters_and_a_link_is_proved(cluster):
     ]
 
 
+@pytest.mark.hosts
 def test_slow_nodes_prove_nothing_by_each_other(cluster):
     config = demo(cluster, 8, *(f"slow-node:node{n}" for n in (1, 2, 3)))
     assert named(check(cluster, *config)[1]) == {("node", f"node{n}") for n in (1, 2, 3)}

@@ -105,7 +105,8 @@ class Terminal:
         termios.tcsetwinsize(slave, (30, 140))
         path = os.ttyname(slave)
         environment = {"PATH": f"{folder}:{needs.BIN}:{os.environ['PATH']}", "TERM": "xterm"}
-        script = f'exec setsid --ctty "$@" <{path} >{path} 2>{path}'
+        # The tests may themselves be running under nohup.
+        script = f'exec env --default-signal=HUP setsid --ctty "$@" <{path} >{path} 2>{path}'
         self.process = cluster.spawn("command", "sh", "-c", script, "-", *words, environment=environment)
         self._slave = slave
         self.shown = b""
