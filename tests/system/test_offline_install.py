@@ -38,7 +38,8 @@ def test_the_recipe_installs_every_node_with_only_its_own_key(cluster):
     for program in ("micromamba", "pdsh", "unshare"):
         needs.program(program)
     folder, manual = cluster.folder, (needs.REPOSITORY / "docs/setup.md").read_text()
-    pack, install = re.findall(r"^```sh\n(.*?)^```", manual, re.MULTILINE | re.DOTALL)
+    section = manual.partition("## Many nodes")[2].partition("\n## ")[0]
+    pack, install = re.findall(r"^```sh\n(.*?)^```", section, re.MULTILINE | re.DOTALL)
     (folder / "bin/node").mkdir(parents=True)
     for name, text in PROGRAMS.items():
         (folder / "bin" / name).write_text(text)
