@@ -34,19 +34,19 @@ def rules_table(rules: Iterable[Rule]) -> str:
     return table(("Code", "Meaning", "Severity", "Action", "Next step", "Clears"), map(row, rules))
 
 
-def numbered(rule: Rule, prefix: str, numbers: Iterable[int]) -> Rule:
+def numbered(rule: Rule, prefix: str, numbers: Iterable[int], meaning: str) -> Rule:
     # Each in full, so that a search for a code finds it.
     code = "`, `".join(f"{prefix}{number}" for number in numbers)
-    return replace(rule, code=code, summary=rule.summary.partition(", ")[2])
+    return replace(rule, code=code, summary=meaning)
 
 
 def page() -> str:
     xids = [
-        numbered(xid_table.class_rule("", xid_class, f", {meaning}"), "xid-", numbers)
+        numbered(xid_table.class_rule("", xid_class, meaning), "xid-", numbers, meaning)
         for numbers, xid_class, meaning in sorted(xid_table.ROWS, key=lambda row: row[0])
     ]
     xids.append(xid_table.class_rule("xid-N", xid_table.WATCH, "any other number, shown as it is"))
-    switches = [numbered(sxids.sxid_rule("N", *row[1:]), "sxid-", row[0]) for row in sxids.ROWS]
+    switches = [numbered(sxids.sxid_rule("N", *row[1:]), "sxid-", row[0], row[2]) for row in sxids.ROWS]
     switches += [
         replace(sxids.sxid_rule("N", *row), summary=f"any other number, if the line says it is a {row[1]}")
         for row in sxids.BY_WORD.values()

@@ -5,7 +5,7 @@ import errno
 import os
 from pathlib import Path
 
-from railwatch.errors import RailwatchError
+from railwatch.errors import ErrorAbout
 
 MIB = 1 << 20
 # A service goes on without its disk.
@@ -17,16 +17,17 @@ def read_text(path: Path, limit_bytes: int = 8 * MIB) -> str:
         with path.open("rb") as file:
             data = file.read(limit_bytes + 1)
     except OSError as error:
-        raise RailwatchError(f"{path}: cannot read: {error.strerror}") from None
+        raise ErrorAbout(path, f"cannot read: {error.strerror}") from None
     if len(data) > limit_bytes:
-        raise RailwatchError(f"{path}: larger than the limit of {limit_bytes // MIB} MiB")
+        raise ErrorAbout(path, f"larger than the limit of {limit_bytes // MIB} MiB")
     if b"\0" in data:
-        raise RailwatchError(f"{path}: not UTF-8 text (is it UTF-16, or compressed?)")
+        raise ErrorAbout(path, "not UTF-8 text (is it UTF-16, or compressed?)")
     try:
         return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise RailwatchError(f"{path}:{line}: not UTF-8 text: save the file as UTF-8") from None
+        cause = f"{line}: not UTF-8 text: save the file as UTF-8"
+        raise ErrorAbout(path, cause, f"{path}:{cause}") from None
 
 
 def write_private(path: Path, text: str) -> None:

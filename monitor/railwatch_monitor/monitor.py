@@ -231,6 +231,7 @@ class Monitor:
             grpc_socket=str(self.listener.socket_path),
             has_slurm=self._config.slurm.enabled,
             notices=self._notices(),
+            cannot_use_slurm=bool(self.scheduler.trouble),
             webhooks=len(self._webhooks),
             most_drained_share=self._config.slurm.most_drained_share,
             nodes=[

@@ -24,9 +24,8 @@ class Service(monitor_pb2_grpc.MonitorServiceServicer):
         async with guarded(context):
             ack = notice_of(request.by, request.note, request.duration_s)
             fault = self._monitor.desk.ack(clean(request.node, 64), clean(request.fault, 200), ack)
-            self._monitor.history.action(
-                fault.node, f"acked {fault.code}: {ack.note}".removesuffix(": "), ack.by
-            )
+            note = f": {ack.note}" if ack.note else ""
+            self._monitor.history.action(fault.node, f"acked {fault.code}{note}", ack.by)
             await self._save()
             return pb.AckFindingResponse(fault=fault_message(fault))
 

@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from railwatch.faults.log_lines import LogReader
 from tests.support.kernel_lines import saved_message
@@ -260,6 +261,25 @@ def test_repeats_earn_a_diagnostic_only_when_they_point_to_one_place():
     assert crashes([here], [here]) == crashes([xid(31)], [xid(31)]) == [("xid-repeats", "warning")]
     assert crashes([here, here]) == crashes([here], [there]) == crashes([here, there], [here, there]) == []
     assert crashes([xid(31)], [xid(31)], [xid(31, bus=0x28)], [xid(31)]) == []
+
+
+def test_page_faults_on_other_gpus_do_not_excuse_repeats_on_one_tpc():
+    here = xid(13, text="Graphics SM Warp Exception on (GPC 8, TPC 5, SM 0)")
+    assert crashes([here], [here], [xid(31)], [xid(31)], [xid(31, bus=0x28)]) == [("xid-repeats", "warning")]
+
+
+def test_repeats_that_an_older_agent_stored_are_told_apart_by_their_evidence():
+    here = xid(13, text="Graphics SM Warp Exception on (GPC 8, TPC 5, SM 0)")
+    for line, stands in ((xid(31), False), (here, True)):
+        node = healthy().log(line).wait(60).log(line).wait(60)
+        stored = "Xid 13 on GPC 8, TPC 5" if stands else "Xid 31"
+        for entry in node.watch.ledger.entries.values():
+            entry.only_page_faults = None
+            entry.fault = replace(entry.fault, evidence=(f"{stored}, in 2 separate incidents",))
+        if stands:
+            node.log(xid(31)).wait(60)
+        node.log(xid(31, bus=0x28)).wait(60)
+        assert any(code == "xid-repeats" for code, *_ in node.codes) == stands
 
 
 def test_corrected_errors_warn_by_rate():

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from railwatch.topology import formats
+from railwatch.topology import formats, inside
 from railwatch.topology.fabric import PortId, port_id
 from railwatch.topology.inside import Part, pairs
 from railwatch.topology.lint import Port, lint
@@ -173,9 +173,9 @@ def test_each_accelerator_is_paired_with_its_nearest_nic():
     ]
     nics = [Part("far", 0, ("r3",)), Part("near", 0, ("r0", "u0", "d1")), Part("spare", None, ())]
     assert [(a and a.label, nic and nic.label, path) for a, nic, path in pairs(gpus, nics)] == [
-        ("gpu0", "near", "one PCIe switch"),
-        ("gpu1", "far", "the processor"),
-        ("gpu2", "far", "another NUMA node"),
-        ("gpu3", None, ""),
-        (None, "spare", ""),
+        ("gpu0", "near", inside.Path.ONE_SWITCH),
+        ("gpu1", "far", inside.Path.PROCESSOR),
+        ("gpu2", "far", inside.Path.OTHER_NUMA_NODE),
+        ("gpu3", None, inside.Path.UNKNOWN),
+        (None, "spare", inside.Path.UNKNOWN),
     ]

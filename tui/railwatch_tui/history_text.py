@@ -13,6 +13,7 @@ from railwatch_tui import units
 from railwatch_tui.commands.output import table
 
 _Json = dict[str, Any]
+REPEATS_TITLE = "Repeat offences"
 _TIME_KEYS = {
     "faults": "first_seen",
     "incidents": "since",
@@ -55,7 +56,7 @@ def sections(history: _Json, with_nodes: bool) -> dict[str, list[str]]:
         )
 
     rows: dict[str, list[tuple[str, ...]]] = {
-        "Repeat offences": [
+        REPEATS_TITLE: [
             (f"{each['times']:,} times", place(each), each["code"], f"last {_when(each['last'])}")
             for each in history["repeats"]
         ],

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +16,22 @@ from railwatch.traffic import presets, script
 from railwatch_tui import check_text, traffic_text, units
 from railwatch_tui.commands import check
 
+# The lines, and whether the first of them tells of a failure.
+_Ending = tuple[list[str], bool]
+
 
 class OwnRun:
     def __init__(
         self,
         run: traffic.TrafficRun | checks.CheckRun,
         cost: str,
-        lines_of: Callable[[dict[str, Any]], Iterable[str]],
+        ending_of: Callable[[dict[str, Any]], _Ending],
     ) -> None:
-        self.run, self.cost, self._lines_of = run, cost, lines_of
+        self.run, self.cost, self._ending_of = run, cost, ending_of
         # Empty until it has ended. The verdict comes first.
         self.outcome: list[str] = []
+        # Whether that verdict is a failure.
+        self.failed = False
 
     async def lead(self, config: Config) -> None:
         """What was measured is saved even if the view is closed."""
@@ -38,7 +43,7 @@ class OwnRun:
             error = str(cause)
         finally:
             report = self.run.report(error)
-            self.outcome = list(self._lines_of(report))
+            self.outcome, self.failed = self._ending_of(report)
             try:
                 self.outcome += [f"Saved as {probes.save(report)}"] if self.run.begun else []
             except RailwatchError as cause:
@@ -69,14 +74,16 @@ async def of_traffic(config: Config, request: str) -> OwnRun:
     run = await traffic.plan(
         config, loaded, nodes, traffic.Setting(units.parse_rails(rails[-1] if rails else None))
     )
-    return OwnRun(run, traffic_text.cost(run), _traffic_lines)
+    return OwnRun(run, traffic_text.cost(run), _traffic_ending)
 
 
-def _traffic_lines(report: dict[str, Any]) -> list[str]:
-    lines = list(traffic_text.results(report))
-    failure = [lines.pop()] if report["error"] else []
-    start = next((index for index, line in enumerate(lines) if line.startswith("Total")), len(lines))
-    return [*failure, *lines[start:], "", *lines[:start]]
+def _traffic_ending(report: dict[str, Any]) -> _Ending:
+    details, summary, error = traffic_text.sections(report)
+    return [*error, *summary, "", *details], bool(error and report["failed"])
+
+
+def _check_ending(report: dict[str, Any]) -> _Ending:
+    return list(check_text.results(report))[::-1], report["outcome"] == "failed"
 
 
 async def of_checks(config: Config, request: str) -> OwnRun:
@@ -88,9 +95,7 @@ async def of_checks(config: Config, request: str) -> OwnRun:
         config, check.plan_named(name, duration), check.options_of(nodes, False, None, None)
     )
     check.require_nodes(run)
-    return OwnRun(
-        run, check_text.cost(run, forecast(run)), lambda report: reversed(list(check_text.results(report)))
-    )
+    return OwnRun(run, check_text.cost(run, forecast(run)), _check_ending)
 
 
 def _words(request: str) -> list[str]:

@@ -1,8 +1,9 @@
 """Traffic runs and background pings in words. The commands and the TUI show the same lines."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from railwatch.fleet.paths import Path, Paths, State
 from railwatch.text import counted, digits
@@ -53,22 +54,37 @@ def counters_text(counters: dict[str, int]) -> str:
     return ", ".join(f"{name} +{rise:,}" for name, rise in sorted(counters.items()))
 
 
+class Results(NamedTuple):
+    """In the order in which a command prints them. Any may be empty."""
+
+    details: list[str]
+    summary: list[str]
+    error: list[str]
+
+
 def results(report: _Json) -> Iterator[str]:
+    return itertools.chain(*sections(report))
+
+
+def sections(report: _Json) -> Results:
     measured = [each for each in report["experiments"] if each["gbit_per_s"] is not None]
-    if report["planned_experiments"] > 1 and measured:
-        rows = [
-            (each["name"] or "", *_figures(each), "CPU" * any(n["cpu_limited"] for n in each["nodes"]))
-            for each in measured
-        ]
-        yield from table([("EXPERIMENT", "THROUGHPUT", "P50", "P99", "LIMIT"), *rows])
-        memory = MEMORIES[measured[0]["memory"]]
-        yield f"{len(measured)} of {report['planned_experiments']} experiments, in {memory}."
-        for each in measured:
-            yield from (f"{each['name']}: {line}" for line in _remarks(each) if "CPU" not in line)
-    elif measured:
-        yield from _experiment(measured[0])
-    if report["error"]:
-        yield f"{'FAILED' if report['failed'] else 'ENDED'}: {report['error']}"
+    error = [f"{'FAILED' if report['failed'] else 'ENDED'}: {report['error']}"] if report["error"] else []
+    if not measured:
+        return Results([], [], error)
+    if report["planned_experiments"] > 1:
+        return Results(list(_sweep(measured, report["planned_experiments"])), [], error)
+    return Results([*_tables(measured[0]), ""], list(_summary(measured[0])), error)
+
+
+def _sweep(measured: list[_Json], planned: int) -> Iterator[str]:
+    rows = [
+        (each["name"] or "", *_figures(each), "CPU" * any(n["cpu_limited"] for n in each["nodes"]))
+        for each in measured
+    ]
+    yield from table([("EXPERIMENT", "THROUGHPUT", "P50", "P99", "LIMIT"), *rows])
+    yield f"{len(measured)} of {planned} experiments, in {MEMORIES[measured[0]['memory']]}."
+    for each in measured:
+        yield from (f"{each['name']}: {line}" for line in _remarks(each) if "CPU" not in line)
 
 
 def _figures(of: _Json) -> tuple[str, str, str]:
@@ -80,10 +96,15 @@ def _ends(flow: _Json) -> Iterator[tuple[str, int]]:
     return zip((flow["initiator"], flow["target"]), flow["followers"], strict=True)
 
 
-def _experiment(experiment: _Json) -> Iterator[str]:
-    flows, nodes = experiment["flows"], experiment["nodes"]
-    if len(flows) > _ROWS:
-        flows = sorted(flows, key=lambda flow: (not flow["slow"], flow["gbit_per_s"] or 0))
+def _in_order(flows: list[_Json]) -> list[_Json]:
+    """The slowest first, if there are too many to show."""
+    if len(flows) <= _ROWS:
+        return flows
+    return sorted(flows, key=lambda flow: (not flow["slow"], flow["gbit_per_s"] or 0))
+
+
+def _tables(experiment: _Json) -> Iterator[str]:
+    flows, nodes = _in_order(experiment["flows"]), experiment["nodes"]
     followers: dict[str, set[int]] = defaultdict(set)
     for node, follower in (end for flow in flows for end in _ends(flow)):
         followers[node].add(follower)
@@ -110,9 +131,13 @@ def _experiment(experiment: _Json) -> Iterator[str]:
             for n in nodes
         ]
         yield from ("", *table([("NODE", "SENT", "RECEIVED", "P50", "P99"), *moved]))
+
+
+def _summary(experiment: _Json) -> Iterator[str]:
+    flows = _in_order(experiment["flows"])
     total, p50, p99 = _figures(experiment)
     how = [MEMORIES[experiment["memory"]], *["by perftest"] * (experiment["engine"] == "perftest")]
-    yield from ("", f"Total {total} in {', '.join(how + ['validated'] * experiment['validated'])}.")
+    yield f"Total {total} in {', '.join(how + ['validated'] * experiment['validated'])}."
     if slow := sorted((flow for flow in flows if flow["slow"]), key=lambda flow: flow["gbit_per_s"] or 0):
         worst = "{initiator} → {target} on rail {rail}".format(**slow[0])
         more = f", and {len(slow) - 1:,} more" * (len(slow) > 1)

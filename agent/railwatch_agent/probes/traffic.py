@@ -82,14 +82,19 @@ class Traffic(Follower):
                 last = traffic_pb2.Progress(**await self.worker.call("start", {}, heard))
         except TimeoutError:
             raise TaskFailed(f"its worker has said nothing for {_SILENCE_S:.0f} s") from None
-        last.error = self._cut or last.error
+        if self._cut:
+            last.error, last.wrong_data = self._cut, False
         report(last)
         if self._settles and not last.error:
             self._sampled.clear()
             await wait_up_to(self._sampled, _SETTLE_S)
             report(traffic_pb2.Progress())
         error = last.error or (self._tally.shortfall if self._complete else "")
-        return self.measurement(error) if error or self._tally.messages else None
+        if not (error or self._tally.messages):
+            return None
+        measurement = self.measurement(error)
+        measurement.wrong_data = last.wrong_data
+        return measurement
 
     def measurement(self, error: str = "") -> pb.Measurement:
         measurement, spec, tally = super().measurement(error), self.task.rdma, self._tally

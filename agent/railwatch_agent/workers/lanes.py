@@ -27,6 +27,10 @@ _DEEPEST = 4096
 _ALL_REQUESTS, _SLOT_BYTES = 65_536, 64 << 20
 
 
+class WrongData(RuntimeError):
+    """Other data arrived than was sent."""
+
+
 def name_of(operation: str) -> str:
     return operation.removeprefix("OPERATION_").lower()
 
@@ -141,13 +145,13 @@ class Lane:
 
     def check(self, data: memoryview, what: str, wipe: bool) -> None:
         if not self.shape.content.startswith(data, self._theirs):
-            raise RuntimeError(f"data {what} {self.peer} arrived wrong")
+            raise WrongData(f"data {what} {self.peer} arrived wrong")
         if wipe:
             data[:] = bytes(len(data))
 
     def check_received(self, completion: Any, slot: memoryview) -> None:
         if completion.wc_flags & _WC_WITH_IMMEDIATE and completion.imm_data != _IMMEDIATE:
-            raise RuntimeError(f"an immediate value from {self.peer} arrived wrong")
+            raise WrongData(f"an immediate value from {self.peer} arrived wrong")
         if completion.opcode == _WC_RECEIVED_WRITE:
             # The next write may be landing already, with the same bytes.
             self.check(self.landing[: completion.byte_len], "written by", wipe=False)

@@ -70,7 +70,7 @@ class Task:
                 if self._line.complete:
                     written = {lane.id: lane.written_bytes() for lane in self._lanes if lane.landing}
         except Exception as error:
-            more["error"] = channel.cause(error)
+            more["error"], more["wrong_data"] = channel.cause(error), isinstance(error, lanes.WrongData)
         report = measured.last_report()
         for totals in report["totals"]:
             totals["written_bytes"] = written.get(totals["queue_pair"])

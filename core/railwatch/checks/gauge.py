@@ -5,6 +5,7 @@ import math
 import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import NamedTuple
 
 # Below a seventh of the usual, a figure is no more telling than an outright failure.
@@ -46,10 +47,17 @@ class Figure:
         self.logs = {lane: math.log(value) if value > 0 else _FAILED for lane, value in values.items()}
 
 
+class Source(StrEnum):
+    """What a usual figure comes from, as a verdict names it."""
+
+    PEERS = "peers"
+    BASELINE = "the baseline"
+    FLOOR = "the floor"
+
+
 class Scale(NamedTuple):
     usual: float
-    # What it comes from: "peers", "the baseline" or "the floor".
-    source: str
+    source: Source
     noise: float
     # The highest level that is a fault.
     limit: float
@@ -66,12 +74,12 @@ def scale_of(gauge: Gauge, figures: Iterable[Figure], far: bool) -> Scale:
         if len(logs) > _SAMPLE:
             break
     usual, noise = _top_cluster(sorted(logs), gauge.least_noise) if logs else (0.0, gauge.least_noise)
-    source, limit = "peers", math.log(1 - gauge.least_cost)
+    source, limit = Source.PEERS, math.log(1 - gauge.least_cost)
     if (baseline := gauge.baselines.get(far)) and (not logs or usual < math.log(baseline) + limit):
-        usual, source = math.log(baseline), "the baseline"
+        usual, source = math.log(baseline), Source.BASELINE
     if gauge.floor and (not logs or usual < math.log(gauge.floor)):
         # So far above the floor that whatever is below it stands out of the noise.
-        usual, source = math.log(gauge.floor) + max(-limit, 4 * noise), "the floor"
+        usual, source = math.log(gauge.floor) + max(-limit, 4 * noise), Source.FLOOR
     return Scale(usual, source, noise, max(limit, math.log(gauge.floor) - usual) if gauge.floor else limit)
 
 

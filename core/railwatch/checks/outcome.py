@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from railwatch.checks import trials
 from railwatch.checks.baseline import Baseline
 from railwatch.checks.explain import Explanation, Suspect
+from railwatch.checks.failure import FailureKind
 from railwatch.checks.gauge import Figure
 from railwatch.checks.layout import Part
 from railwatch.checks.plan import Check, Method
@@ -106,9 +107,7 @@ class Outcome:
             for node in verdict.nodes
         }
         for taken in self.tests:
-            wrong = next(
-                (error for error in taken.errors if "wrong" in error or "is not there" in error), None
-            )
+            wrong = next((error.text for error in taken.errors if error.kind is FailureKind.WRONG_DATA), None)
             if wrong and blamed.isdisjoint(taken.nodes):
                 blamed.update(taken.nodes)
                 self.verdicts.append(
@@ -122,9 +121,11 @@ class Outcome:
                 and taken.test == verdict.gauge
                 and not set(taken.nodes).isdisjoint(verdict.nodes)
             ]
-            if own and not verdict.trouble and verdict.summary != own[-1].errors[0]:
-                sockets = verdict.kind == "node" and all("sockets" in taken.errors[0] for taken in own)
-                summary = f"{verdict.summary} ({own[-1].errors[0]})"
+            if own and not verdict.trouble and verdict.summary != own[-1].errors[0].text:
+                sockets = verdict.kind == "node" and all(
+                    taken.errors[0].kind is FailureKind.SOCKETS for taken in own
+                )
+                summary = f"{verdict.summary} ({own[-1].errors[0].text})"
                 self.verdicts[index] = verdict._replace(
                     summary=summary, trouble="sockets" if sockets else verdict.trouble
                 )

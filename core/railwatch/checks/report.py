@@ -33,7 +33,8 @@ _OF_A_PART = (
 )
 _FIGURES = {trials.MATMUL: "tflops", trials.MEMORY: "memory_gbyte_per_s", trials.RAIL: "gbit_per_s"}
 _MOST_BUSY_REASONS = 5
-# How a report that has no `untested` says that a node could not be tested.
+# How a report that has no `untested` says that a node could not be tested. Such reports are on disk
+# already, so these words stay when today's reasons are reworded.
 _OLD_UNAVAILABLE = ("unreachable", "busy: cannot tell")
 
 
@@ -210,7 +211,7 @@ def _check(outcome: Outcome, nodes: Sequence[str]) -> _Json:
                     for size, value in taken.sizes.items()
                     if size
                 ],
-                "errors": [*taken.errors, *(text for *_, text in taken.troubles)],
+                "errors": [*(error.text for error in taken.errors), *(text for *_, text in taken.troubles)],
             }
             for taken in outcome.tests
         ],

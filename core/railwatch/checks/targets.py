@@ -7,9 +7,11 @@ from typing import NamedTuple
 from railwatch.faults.model import Fault
 from railwatch.text import clean
 from railwatch.v1 import node_pb2
+from railwatch.wire import meanings
 
 # Of the faults that a check raises, and so can clear.
 CODE_PREFIX = "check-"
+_DOWN_STATES = ("down", "init", "armed")
 
 
 class Port(NamedTuple):
@@ -44,9 +46,7 @@ def target_of(
     accelerators = [device for device in inventory.devices if device.kind in kinds]
     briefs = {device.id: device for device in status.devices}
     rails = [(device, briefs.get(device.id)) for device in inventory.devices if device.HasField("rail")]
-    down = [
-        device.id for device, brief in rails if brief and brief.note.startswith(("down", "init", "armed"))
-    ]
+    down = [device.id for device, brief in rails if brief and meanings.port_state(brief.note) in _DOWN_STATES]
     ports = {
         f"rail{device.rail}": Port(device.rail, device.id, brief.rate_gbit_per_s if brief else 0.0)
         for device, brief in rails

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from railwatch.checks import collective
 from railwatch.checks.baseline import Key
+from railwatch.checks.failure import Failure, FailureKind, failure_of
 from railwatch.checks.plan import Check, Method
 from railwatch.checks.targets import Target
 from railwatch.node.rates import LINK_ERRORS
@@ -30,7 +31,7 @@ class Taken:
     nodes: tuple[str, ...]
     # By lane. One that failed has 0, and one that tells nothing is absent.
     values: dict[str, float] = field(default_factory=dict)
-    errors: list[str] = field(default_factory=list)
+    errors: list[Failure] = field(default_factory=list)
     # By message size, the bus bandwidth of the slowest rank.
     sizes: dict[int, float] = field(default_factory=dict)
     # What needs no second test: (node, device, trouble, text).
@@ -125,7 +126,7 @@ def read_devices(matmul: Taken, memory: Taken, measurements: Sequence[pb.Measure
             each.figures.tflops,
             each.figures.memory_gbyte_per_s,
         )
-        matmul.errors += [f"{each.node}/{each.device}: {each.error}"] * bool(each.error)
+        matmul.errors += [failure_of(each, f"{each.node}/{each.device}")] * bool(each.error)
         if each.figures.wrong_values:
             matmul.troubles.append((each.node, each.device, "wrong-values", f"it gave {each.error}"))
 
@@ -134,8 +135,9 @@ def read_rails(taken: Taken, tally: Tally, measurements: Sequence[pb.Measurement
     """A lane's figure is its slower direction's. Lanes that a failure cut short have none."""
     failed = [each for each in measurements if each.error and each.task_id in tally.tasks]
     taken.errors += [
-        *(f"{each.node}/{each.device}: {each.error}" for each in failed),
-        *report.undelivered(tally),
+        *(failure_of(each, f"{each.node}/{each.device}") for each in failed),
+        *(Failure(text, FailureKind.WRONG_DATA) for text in report.missing_writes(tally)),
+        *map(Failure, report.lost_flows(tally)),
     ]
     taken.values |= {f"rail{tally.tasks[each.task_id].spec.rail}": 0.0 for each in failed}
     by_lane: dict[str, list[report.Flow]] = {}
@@ -174,7 +176,7 @@ def read_collective(taken: Taken, asked: pb.CollectiveTask, measurements: Sequen
         if each.collective.on_sockets:
             taken.notes.append("NCCL fell back from RDMA to sockets")
         if each.error:
-            taken.errors.append(f"{each.node}: {each.error}")
+            taken.errors.append(failure_of(each, each.node))
         # nccl-tests leaves out the sizes that are too small for its ranks.
         for size, point in zip(reversed(wanted), reversed(each.collective.sizes), strict=False):
             taken.sizes[size] = min(point.busbw_gbyte_per_s, taken.sizes.get(size, point.busbw_gbyte_per_s))

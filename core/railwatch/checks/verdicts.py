@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from railwatch.checks.explain import Cause, Suspect
-from railwatch.checks.gauge import Gauge
+from railwatch.checks.gauge import Gauge, Source
 from railwatch.checks.search import Search
 from railwatch.text import counted, digits
 from railwatch.topology import hostlist
@@ -76,7 +76,7 @@ def _verdict(search: Search, gauge: Gauge, cause: Cause, label: Labels) -> Verdi
         for f in cause.support
     ]
     typical = sorted(values)[len(values) // 2]
-    against = gauge.floor if scale.source == "the floor" else scale.expected
+    against = gauge.floor if scale.source is Source.FLOOR else scale.expected
     how = (
         f"gives {digits(typical)} {gauge.unit}, against {digits(against)} for {scale.source}"
         if typical

@@ -12,6 +12,8 @@ from railwatch.readings import Device, TroubleKind
 
 _WARNING, _CRITICAL = Severity.WARNING, Severity.CRITICAL
 _RESET = "Drain the node, then reset the GPU or reboot."
+_CHECK_COOLING = "Check the GPU's cooling and power cables."
+_CHECK_POWER = "Check its power supplies and feeds: the GPUs are not the cause."
 _SERVICE = "Drain the node and have the GPU replaced. `railwatch evidence` saves what the vendor asks for."
 _IDLE_RESET = "Running work is safe. Reset the GPU, or reboot, when it is next idle."
 
@@ -98,7 +100,7 @@ SLOWDOWN = replace(
         _CRITICAL,
         Action.REPAIR,
         "The hardware is slowing the GPU",
-        "Drain the node. Check the GPU's cooling and power cables.",
+        f"Drain the node. {_CHECK_COOLING}",
         _GONE_30_S,
     ),
     window_s=2 * MINUTE_S,
@@ -108,7 +110,7 @@ CHASSIS_POWER = replace(
     SLOWDOWN,
     code="chassis-power",
     summary="The power brake is slowing every GPU",
-    next_step="Drain the node. Check its power supplies and feeds: the GPUs are not the cause.",
+    next_step=f"Drain the node. {_CHECK_POWER}",
     when="in place of a fault on each GPU. A warning until it has lasted",
 )
 NVLINK_DOWN = replace(
@@ -256,12 +258,12 @@ def _braked_together(gpus: Sequence[Device]) -> bool:
     return len(gpus) > 1 and all(int(gpu.values.get("clock_reasons", 0)) & _POWER_BRAKE for gpu in gpus)
 
 
-def _lasting(rule: Rule, track: Track, active: bool, evidence: str) -> list[Finding]:
+def _lasting(rule: Rule, advice: str, track: Track, active: bool, evidence: str) -> list[Finding]:
     spell_s = track.spell_s(rule, active, _SPELL_BRIDGE_S)
     if spell_s is None:
         return []
     if not track.has_lasted(rule, spell_s):
-        step = "This becomes a drain if it lasts." + rule.next_step.removeprefix("Drain the node.")
+        step = f"This becomes a drain if it lasts. {advice}"
         rule = replace(rule, severity=_WARNING, action=Action.NONE, next_step=step)
     return [Finding(rule, f"{evidence}, for {spell_s:.0f} s" if spell_s >= 1 else evidence)]
 
@@ -275,7 +277,11 @@ def check_slowdown(look: Look) -> list[Finding] | None:
         reasons &= ~(_POWER_BRAKE | _HW_SLOWDOWN)
     causes = ", ".join(words for bit, words in _REASONS.items() if reasons & bit)
     findings = _lasting(
-        SLOWDOWN, track, bool(causes), f"NVML reports {causes or 'a slowdown that has just ended'}"
+        SLOWDOWN,
+        _CHECK_COOLING,
+        track,
+        bool(causes),
+        f"NVML reports {causes or 'a slowdown that has just ended'}",
     )
     if track.spell_s(HOT, bool(reasons & _SW_THERMAL), _SPELL_BRIDGE_S) is not None and not findings:
         findings.append(Finding(HOT, "NVML reports software thermal slowdown"))
@@ -286,7 +292,11 @@ def check_chassis(gpus: Sequence[Device], track: Track) -> list[Finding] | None:
     if not all("clock_reasons" in gpu.values for gpu in gpus):
         return None
     return _lasting(
-        CHASSIS_POWER, track, _braked_together(gpus), f"NVML reports the brake on all {len(gpus)} GPUs"
+        CHASSIS_POWER,
+        _CHECK_POWER,
+        track,
+        _braked_together(gpus),
+        f"NVML reports the brake on all {len(gpus)} GPUs",
     )
 
 

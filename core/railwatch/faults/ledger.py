@@ -50,6 +50,8 @@ class Entry(Struct):
     members: dict[str, Finding] = {}
     # Whether the driver has asked for a reset since the last line. None until it has been read.
     reset_asked: bool | None = None
+    # Of xid-repeats: whether every repeat was of Xid 31. None in an entry that an older agent stored.
+    only_page_faults: bool | None = None
 
     @property
     def event(self) -> Event:

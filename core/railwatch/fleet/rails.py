@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from railwatch.faults.model import Health
 from railwatch.fleet.node import Node
-from railwatch.wire import enums
+from railwatch.wire import enums, meanings
 from railwatch.wire.decoding import number
 
 _SUMMED = ("tx_bytes_per_s", "rx_bytes_per_s", "recent_errors")
@@ -32,7 +32,7 @@ def add_rails(totals: dict[int, RailTotals], nodes: Iterable[Node]) -> None:
             rail = totals.get(port.rail) or totals.setdefault(port.rail, RailTotals(port.rail))
             rail.ports += 1
             if node.live and port.health in _KNOWN:
-                is_up = port.note.startswith("active")
+                is_up = meanings.port_state(port.note) in ("active", "active_defer")
                 rail.up, rail.down = rail.up + is_up, rail.down + (not is_up)
             for name in _SUMMED if node.live else ():
                 if (value := number(port, name)) is not None:

@@ -10,7 +10,7 @@ import grpc
 from railwatch.addresses import parse_host_port
 from railwatch.config import GRPC_PORT
 from railwatch.control import SOCKET_NAME, socket_target
-from railwatch.errors import RailwatchError
+from railwatch.errors import ErrorAbout, RailwatchError
 from railwatch.fleet.node import Contact
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.text import clean
@@ -23,10 +23,10 @@ if TYPE_CHECKING:
 _Whereabouts = node_pb2.Inventory | fleet_pb2.Standing
 
 
-class NodeError(RailwatchError):
-    def __init__(self, node: str, cause: str) -> None:
-        super().__init__(cause if cause.startswith(f"{node} ") else f"{node}: {cause}")
-        self.node, self.cause = node, cause
+class NodeError(ErrorAbout):
+    def __init__(self, node: str, cause: str, message: str = "") -> None:
+        super().__init__(node, cause, message)
+        self.node = node
 
 
 class NodeRefused(NodeError):
@@ -48,7 +48,7 @@ class RoleRefused(NodeError):
 def inventory_of(snapshot: Snapshot, name: str) -> node_pb2.Inventory:
     node, inventory = snapshot.node(name), snapshot.details[name].inventory
     if node.has_ended or node.contact is Contact.NEVER:
-        raise RailwatchError(f"{name} cannot be reached: {node.reason}")
+        raise ErrorAbout(name, node.reason, f"{name} cannot be reached: {node.reason}")
     if inventory is None:
         raise RailwatchError(f"{name} has published no inventory")
     return inventory
@@ -90,12 +90,11 @@ def _local_target(node: str, inventory: _Whereabouts) -> Iterator[str]:
         if path.name != SOCKET_NAME or not path.is_socket():
             raise FileNotFoundError
     except PermissionError:
-        raise RailwatchError(f"{node}: only the user who runs its service may use {path}") from None
+        raise NodeError(node, f"only the user who runs its service may use {path}") from None
     except OSError:
         lacks = "this config" if inventory.grpc_address else "its service"
-        raise RailwatchError(
-            f"{node} is another host, and {lacks} has no certificate: see `railwatch init --help`"
-        ) from None
+        cause = f"{node} is another host, and {lacks} has no certificate: see `railwatch init --help`"
+        raise NodeError(node, cause, message=cause) from None
     with socket_target(path) as target:
         yield target
 

@@ -87,7 +87,7 @@ async def _load(tester: Tester, group: Sequence[Target], duration_s: float) -> N
             trouble = "wrong-values" if each.figures.wrong_values else "setup"
             taken.troubles.insert(0, (each.node, each.device, trouble, f"under load: {each.error}"))
     if taken.errors:
-        summary = f"under load: {taken.errors[0]}"
+        summary = f"under load: {taken.errors[0].text}"
         tester.outcome.verdicts.append(
             Verdict(INCONCLUSIVE, " or ".join(taken.nodes), LOAD, summary, taken.nodes)
         )
@@ -147,9 +147,8 @@ async def link(tester: Tester) -> None:
             return
         if figure is not None:
             slow = f"{digits(figure)} Gb/s, against {digits(floor)} for the floor"
-            causes.append(
-                f"with {partner.name}: {troubles[partner.name][3] if troubles else (*taken.errors, slow)[0]}"
-            )
+            cause = taken.errors[0].text if taken.errors else slow
+            causes.append(f"with {partner.name}: {troubles[partner.name][3] if troubles else cause}")
     if not causes:
         raise RailwatchError(
             f"{node}/{label} could not be tested" + ": it has no idle partner on that rail" * (not partners)

@@ -13,7 +13,7 @@ from railwatch.checks.outcome import Outcome, rule_of
 from railwatch.checks.plan import Check, Method, Plan
 from railwatch.checks.targets import Target, target_of, why_cannot_pass
 from railwatch.config import Config
-from railwatch.errors import RailwatchError
+from railwatch.errors import RailwatchError, cause_of
 from railwatch.faults.model import Severity
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.leader import burning, diagnosing, grouping, kubernetes, searching
@@ -68,7 +68,7 @@ class CheckRun(Run):
                     name, inventory_of(snapshot, name), node.status, node.own_faults
                 )
             except RailwatchError as error:
-                self.absent[name] = f"unreachable: {str(error).partition(': ')[2] or error}"
+                self.absent[name] = f"unreachable: {cause_of(error, name)}"
         self.busy = {name for name in self.targets if snapshot.node(name).jobs_hit and not options.force}
         self.in_maintenance = {name for name in self.targets if snapshot.node(name).maintenance}
         self.baselines = options.given or [baseline_of(check, options) for check in plan.checks]
@@ -104,6 +104,7 @@ class CheckRun(Run):
         headline = report.headline(self._ending) if self._ending else ""
         message.check.CopyFrom(self._view.update(self.outcomes, self.baselines, headline))
         if self._ending:
+            message.check.result = self._ending["outcome"]
             message.check.targets.update(report.by_status(self._ending))
             message.check.left_out.extend(live.left_out_messages(self._ending))
         return message

@@ -39,7 +39,7 @@ class Crew:
     def __init__(self, run_id: str, inventories: Mapping[str, node_pb2.Inventory]) -> None:
         self._run_id, self._inventories = run_id, inventories
         self._agents: dict[str, Stub] = {}
-        self._unreachable: dict[str, str] = {}
+        self._unreachable: dict[str, NodeError] = {}
         self.leased: set[str] = set()
         self.next_task_id = 0
         # By node, why Slurm's jobs could not be kept off it.
@@ -51,8 +51,10 @@ class Crew:
             for node, inventory in self._inventories.items():
                 try:
                     self._agents[node] = await stack.enter_async_context(reach(node, inventory, credentials))
+                except NodeError as error:
+                    self._unreachable[node] = error
                 except RailwatchError as error:
-                    self._unreachable[node] = str(error)
+                    self._unreachable[node] = NodeError(node, str(error))
             try:
                 yield
             finally:
@@ -61,7 +63,7 @@ class Crew:
 
     async def call(self, node: str, call: Callable[["Stub"], Awaitable[_T]]) -> _T:
         if node in self._unreachable:
-            raise NodeError(node, self._unreachable[node].removeprefix(f"{node}: "))
+            raise self._unreachable[node].with_traceback(None)
         with errors_of(node):
             return await call(self._agents[node])
 

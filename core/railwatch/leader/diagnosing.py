@@ -3,6 +3,7 @@
 from collections import Counter
 
 from railwatch.checks import trials
+from railwatch.checks.failure import Failure
 from railwatch.checks.targets import Target
 from railwatch.checks.trials import Taken
 from railwatch.leader import searching
@@ -49,12 +50,12 @@ async def _diagnose(tester: Tester, target: Target) -> bool:
         )
     except NotTaken:
         return False
-    taken.errors += (each.error for each in measurements if each.error)
+    taken.errors += (Failure(each.error) for each in measurements if each.error)
     diagnoses = [diagnosis for each in measurements for diagnosis in each.diagnoses]
     _read(taken, diagnoses, tester.check.strict)
     tester.keep(taken)
     skipped = sorted({each.test for each in diagnoses if each.status == "skipped"})
-    gaps = [*taken.errors, *[f"it skipped {', '.join(skipped)}"] * bool(skipped)]
+    gaps = [*(error.text for error in taken.errors), *[f"it skipped {', '.join(skipped)}"] * bool(skipped)]
     tester.outcome.gaps[target.name] |= dict.fromkeys(f"{taken.test}: {gap}" for gap in gaps)
     tester.outcome.notes += (f"{target.name}: {note}" for note in taken.notes)
     if not gaps:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from railwatch.checks import collective, gauges, groups, trials
+from railwatch.checks.failure import FailureKind, failure_of
 from railwatch.checks.layout import Layout
 from railwatch.checks.plan import Method
 from railwatch.checks.search import Reach
@@ -114,7 +115,7 @@ class _Trial:
             pb.PROBE_TRAINING, group, pb.ProgramTask(model=model, timeout_s=timeout_s)
         )
         measurements, _ = await tester.perform(round_, taken, timeout_s)
-        taken.errors += (f"{each.node}: {each.error}" for each in measurements if each.error)
+        taken.errors += (failure_of(each, each.node) for each in measurements if each.error)
         if taken.errors:
             taken.values[""] = 0.0
         elif measurements:
@@ -135,7 +136,7 @@ class _Trial:
     def _shortfall(self, name: str, taken: Taken) -> str:
         check, trains = self._check, isinstance(self._work, str)
         if taken.errors or not taken.sizes:
-            return f"fails ({taken.errors[0]})" if taken.errors else ""
+            return f"fails ({taken.errors[0].text})" if taken.errors else ""
         figure = taken.values[""]
         if figure < check.least_busbw_gbyte_per_s:
             return f"gives {digits(figure)} GB/s, against a threshold of {check.least_busbw_gbyte_per_s:g}"
@@ -167,7 +168,8 @@ class _Trial:
         for name, tests in self._tests.items():
             causes = [cause for taken in tests if (cause := self._shortfall(name, taken))]
             # One low figure is chance, if the next is sound. Wrong values never are.
-            fails = len(causes) >= min(2, len(tests)) or any("wrong" in cause for cause in causes)
+            is_wrong = any(taken.errors[0].kind is FailureKind.WRONG_DATA for taken in tests if taken.errors)
+            fails = len(causes) >= min(2, len(tests)) or is_wrong
             if fails:
                 kind = INCONCLUSIVE if len(causes) == len(tests) else FLAKY
                 outcome.verdicts.append(

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from railwatch.checks import trials
 from railwatch.checks.baseline import Baseline, Key
+from railwatch.checks.failure import Failure
 from railwatch.checks.layout import Layout
 from railwatch.checks.outcome import Outcome
 from railwatch.checks.targets import Target
@@ -82,7 +83,7 @@ class Tester:
             async with asyncio.timeout(timeout_s := self.check.test_timeout_s or timeout_s):
                 await first_of(work(), watch_leases())
         except TimeoutError:
-            taken.errors.append(f"no result in {timeout_s:.0f} s")
+            taken.errors.append(Failure(f"no result in {timeout_s:.0f} s"))
         except NodeError as error:
             await self._take_note(error, taken.test)
             raise NotTaken(error.node) from None
@@ -104,7 +105,7 @@ class Tester:
         for label in (
             set(target.accelerators) - {each.device for each in measurements} if matmul.errors else ()
         ):
-            matmul.troubles.append((target.name, label, "setup", f"its test gave {matmul.errors[0]}"))
+            matmul.troubles.append((target.name, label, "setup", f"its test gave {matmul.errors[0].text}"))
         trials.read_devices(matmul, memory, measurements)
         return self.keep(matmul, memory)
 

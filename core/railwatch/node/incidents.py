@@ -276,11 +276,27 @@ class Incidents:
                 finding = Finding(
                     clerk.graded(key, xids.REPEATS), f"{what}, in {times:.0f} separate incidents"
                 )
-                clerk.occurred(burst.subject, finding, clerk.now_s)
+                self._report_repeat(burst, finding)
+
+    def _report_repeat(self, burst: _Burst, finding: Finding) -> None:
+        clerk = self._clerk
+        only_page_faults = "xid-31" in burst.codes and all(
+            _is_page_fault_repeat(entry)
+            for entry in clerk.ledger.entries.values()
+            if entry.device_key == burst.subject.key and entry.fault.code == xids.REPEATS.code
+        )
+        entry = clerk.occurred(burst.subject, finding, clerk.now_s)
+        entry.only_page_faults = only_page_faults
+        clerk.ledger.save(entry)
 
 
 def _is_page_fault_repeat(entry: Entry) -> bool:
-    return entry.fault.code == xids.REPEATS.code and all("Xid 31" in line for line in entry.fault.evidence)
+    if entry.fault.code != xids.REPEATS.code:
+        return False
+    if entry.only_page_faults is None:
+        # An older agent stored it, in words that stay as they are whatever today's evidence says.
+        return all(line.startswith("Xid 31,") for line in entry.fault.evidence)
+    return entry.only_page_faults
 
 
 def _has_room(members: dict[str, Finding], rule: Rule) -> bool:

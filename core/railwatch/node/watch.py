@@ -202,5 +202,6 @@ class NodeWatch:
 
 
 def _port_note(device: Device, health: Health) -> str:
+    """The state must come first: `wire.meanings.port_state` reads it."""
     unused = device.state and not ports.is_up(device) and health is Health.HEALTHY
     return f"{device.state}, unused" if unused and device.kind is Kind.RDMA else device.state

@@ -1,6 +1,7 @@
 """Which NIC serves which accelerator, from where they sit on the PCI bus."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 
@@ -11,24 +12,31 @@ class Part(NamedTuple):
     bridges: tuple[str, ...]
 
 
+class Path(IntEnum):
+    """What traffic between two parts crosses, nearest first."""
+
+    ONE_SWITCH = 0
+    SEVERAL_SWITCHES = 1
+    PROCESSOR = 2
+    OTHER_NUMA_NODE = 3
+    UNKNOWN = 4
+
+
 class Pair(NamedTuple):
     # Either may be missing.
     accelerator: Part | None
     nic: Part | None
-    # What their traffic crosses.
-    path: str = ""
+    path: Path = Path.UNKNOWN
 
 
-# Nearest first.
-_PATHS = ("one PCIe switch", "several PCIe switches", "the processor", "another NUMA node", "unknown")
-
-
-def _distance(a: Part, b: Part) -> int:
+def _distance(a: Part, b: Part) -> Path:
     shared = sum(ours == theirs for ours, theirs in zip(a.bridges, b.bridges, strict=False))
     if shared:
         # Below a switch's upstream port, each has only its own downstream port.
-        return 0 if max(len(a.bridges), len(b.bridges)) <= shared + 1 else 1
-    return 4 if a.numa is None or b.numa is None else 2 if a.numa == b.numa else 3
+        return Path.ONE_SWITCH if max(len(a.bridges), len(b.bridges)) <= shared + 1 else Path.SEVERAL_SWITCHES
+    if a.numa is None or b.numa is None:
+        return Path.UNKNOWN
+    return Path.PROCESSOR if a.numa == b.numa else Path.OTHER_NUMA_NODE
 
 
 def pairs(accelerators: Sequence[Part], nics: Sequence[Part]) -> list[Pair]:
@@ -37,9 +45,9 @@ def pairs(accelerators: Sequence[Part], nics: Sequence[Part]) -> list[Pair]:
     for part in accelerators:
         nic = min(nics, key=lambda nic: (_distance(part, nic), users[nic]), default=None)
         # With nothing to go by, no pairing is better than a guess.
-        if nic is None or _distance(part, nic) == len(_PATHS) - 1:
+        if nic is None or _distance(part, nic) is Path.UNKNOWN:
             found.append(Pair(part, None))
         else:
             users[nic] += 1
-            found.append(Pair(part, nic, _PATHS[_distance(part, nic)]))
+            found.append(Pair(part, nic, _distance(part, nic)))
     return found + [Pair(None, nic) for nic in nics if not users[nic]]

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from railwatch.errors import RailwatchError
+from railwatch.errors import ErrorAbout, RailwatchError, cause_of
 from railwatch.files import MIB, read_text
 from railwatch.text import clean
 
@@ -28,23 +28,21 @@ def reading(path: Path) -> Iterator[None]:
             raise RailwatchError("not a plain file")
         yield
     except RailwatchError as error:
-        raise RailwatchError(f"{path}: {str(error).removeprefix(f'{path}:').strip()}") from None
+        raise ErrorAbout(path, cause_of(error, path)) from None
     except OSError as error:
-        raise RailwatchError(f"{path}: cannot read: {error.strerror}") from None
+        raise ErrorAbout(path, f"cannot read: {error.strerror}") from None
     except MemoryError as error:
         # Its frames hold what has been read.
         traceback.clear_frames(error.__traceback__)
-        raise RailwatchError(f"{path}: too large for the memory that is free: profile fewer steps") from None
+        raise ErrorAbout(path, "too large for the memory that is free: profile fewer steps") from None
     except UnicodeDecodeError:
-        raise RailwatchError(f"{path}: not UTF-8 text: save it as CSV UTF-8") from None
+        raise ErrorAbout(path, "not UTF-8 text: save it as CSV UTF-8") from None
     except (sqlite3.Error, csv.Error, msgspec.DecodeError) as error:
-        raise RailwatchError(
-            f"{path}: cut short, or not a profiler's: {clean(str(error).replace('`', ''))}"
+        raise ErrorAbout(
+            path, f"cut short, or not a profiler's: {clean(str(error).replace('`', ''))}"
         ) from None
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError) as error:
-        raise RailwatchError(
-            f"{path}: a value is not what a profiler writes: {clean(str(error), 100)}"
-        ) from None
+        raise ErrorAbout(path, f"a value is not what a profiler writes: {clean(str(error), 100)}") from None
 
 
 def cells(path: Path) -> Iterator[list[str]]:

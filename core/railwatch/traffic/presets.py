@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from railwatch.errors import RailwatchError
+from railwatch.errors import RailwatchError, cause_of
 from railwatch.formats import verbsmarks_pb2 as vm
 from railwatch.text import quoted
 from railwatch.traffic import limits
@@ -55,7 +55,8 @@ def script(options: Options, followers: int) -> Script:
     try:
         plan = translate(config)
     except RailwatchError as error:
-        raise RailwatchError(f"{name}: {str(error).removeprefix('pattern 1: ')}") from None
+        # The user wrote no file, so the first pattern's number would tell them nothing.
+        raise RailwatchError(f"{name}: {cause_of(error, subject=1)}") from None
     for part in plan.parts:
         # Agents start together, so a ping-pong has no need of its usual delay.
         part.task.delay_s = 0

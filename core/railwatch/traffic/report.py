@@ -108,6 +108,11 @@ def flows_of(tally: Tally) -> list[Flow]:
 
 def undelivered(tally: Tally) -> Iterator[str]:
     """What only both ends together can tell."""
+    yield from missing_writes(tally)
+    yield from lost_flows(tally)
+
+
+def missing_writes(tally: Tally) -> Iterator[str]:
     for task in tally.tasks.values():
         writes = [
             (n, work.message_bytes) for n, work in enumerate(task.spec.work) if work.operation in WRITES
@@ -118,6 +123,9 @@ def undelivered(tally: Tally) -> Iterator[str]:
             landed = peer.totals.get(pair.id)
             if landed and landed.HasField("written_bytes") and landed.written_bytes < longest:
                 yield f"{peer.node}: writes from {task.node} completed, and their data is not there"
+
+
+def lost_flows(tally: Tally) -> Iterator[str]:
     for flow in flows_of(tally) if any(task.spec.datagram for task in tally.tasks.values()) else ():
         if flow.sent and flow.lost == flow.sent:
             yield f"{flow.peer.node}: none of {flow.sent:,} datagrams from {flow.task.node} arrived"

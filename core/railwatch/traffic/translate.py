@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 from typing import NamedTuple
 
-from railwatch.errors import RailwatchError
+from railwatch.errors import ErrorAbout, RailwatchError
 from railwatch.formats import verbsmarks_pb2 as vm
 from railwatch.traffic import limits, rules, shapes
 from railwatch.traffic.affinity import Affinity
@@ -85,7 +85,8 @@ def translate(config: vm.LeaderConfig) -> Plan:
             seen.add(pattern.global_traffic_id)
             room -= _add(plan, pattern, affinity, room)
         except RailwatchError as error:
-            raise RailwatchError(f"pattern {pattern.global_traffic_id}: {error}") from None
+            number = pattern.global_traffic_id
+            raise ErrorAbout(number, str(error), f"pattern {number}: {error}") from None
     most_patterns = max(map(len, plan.followers.values()))
     limits.within("the number of one follower's patterns", most_patterns, 1, limits.MAX_TASKS)
     if config.HasField("memory_resource_policy"):

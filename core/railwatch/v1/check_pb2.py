@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18railwatch/v1/check.proto\x12\x0crailwatch.v1\"s\n\x07Verdict\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\r\n\x05gauge\x18\x03 \x01(\t\x12\x0f\n\x07summary\x18\x04 \x01(\t\x12\x10\n\x08\x65vidence\x18\x05 \x03(\t\x12\x0e\n\x06\x64\x65vice\x18\x06 \x01(\t\x12\x0c\n\x04\x63ode\x18\x07 \x01(\t\"#\n\x04Pass\x12\r\n\x05gauge\x18\x01 \x01(\t\x12\x0c\n\x04part\x18\x02 \x01(\t\"\x81\x06\n\tLiveCheck\x12-\n\x06rounds\x18\x01 \x03(\x0b\x32\x1d.railwatch.v1.LiveCheck.Round\x12\x15\n\rrounds_before\x18\x02 \x01(\r\x12\x0e\n\x06groups\x18\x03 \x03(\t\x12+\n\x05\x63\x65lls\x18\x04 \x03(\x0b\x32\x1c.railwatch.v1.LiveCheck.Cell\x12\x12\n\ncollective\x18\x05 \x01(\t\x12+\n\x05sizes\x18\x06 \x03(\x0b\x32\x1c.railwatch.v1.LiveCheck.Size\x12\'\n\x08verdicts\x18\x07 \x03(\x0b\x32\x15.railwatch.v1.Verdict\x12\x0f\n\x07outcome\x18\x08 \x01(\t\x12\"\n\x06passes\x18\t \x03(\x0b\x32\x12.railwatch.v1.Pass\x12\x35\n\x07targets\x18\n \x03(\x0b\x32$.railwatch.v1.LiveCheck.TargetsEntry\x12\x31\n\x08left_out\x18\x0b \x03(\x0b\x32\x1f.railwatch.v1.LiveCheck.LeftOut\x1a\x34\n\x04\x43\x65ll\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\x0e\n\x06second\x18\x02 \x01(\r\x12\r\n\x05share\x18\x03 \x01(\x02\x1at\n\x04Size\x12\x15\n\rmessage_bytes\x18\x01 \x01(\x04\x12\x19\n\x11\x62usbw_gbyte_per_s\x18\x02 \x01(\x02\x12!\n\x14\x62\x61seline_gbyte_per_s\x18\x03 \x01(\x02H\x00\x88\x01\x01\x42\x17\n\x15_baseline_gbyte_per_s\x1a@\n\x05Round\x12\r\n\x05\x63heck\x18\x01 \x01(\t\x12\r\n\x05tests\x18\x02 \x01(\r\x12\x0c\n\x04\x64one\x18\x03 \x01(\r\x12\x0b\n\x03low\x18\x04 \x01(\r\x1aJ\n\x07LeftOut\x12\r\n\x05nodes\x18\x01 \x01(\t\x12\x0e\n\x06status\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x10\n\x08required\x18\x04 \x01(\x08\x1a.\n\x0cTargetsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18railwatch/v1/check.proto\x12\x0crailwatch.v1\"s\n\x07Verdict\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\r\n\x05gauge\x18\x03 \x01(\t\x12\x0f\n\x07summary\x18\x04 \x01(\t\x12\x10\n\x08\x65vidence\x18\x05 \x03(\t\x12\x0e\n\x06\x64\x65vice\x18\x06 \x01(\t\x12\x0c\n\x04\x63ode\x18\x07 \x01(\t\"#\n\x04Pass\x12\r\n\x05gauge\x18\x01 \x01(\t\x12\x0c\n\x04part\x18\x02 \x01(\t\"\x91\x06\n\tLiveCheck\x12-\n\x06rounds\x18\x01 \x03(\x0b\x32\x1d.railwatch.v1.LiveCheck.Round\x12\x15\n\rrounds_before\x18\x02 \x01(\r\x12\x0e\n\x06groups\x18\x03 \x03(\t\x12+\n\x05\x63\x65lls\x18\x04 \x03(\x0b\x32\x1c.railwatch.v1.LiveCheck.Cell\x12\x12\n\ncollective\x18\x05 \x01(\t\x12+\n\x05sizes\x18\x06 \x03(\x0b\x32\x1c.railwatch.v1.LiveCheck.Size\x12\'\n\x08verdicts\x18\x07 \x03(\x0b\x32\x15.railwatch.v1.Verdict\x12\x0f\n\x07outcome\x18\x08 \x01(\t\x12\"\n\x06passes\x18\t \x03(\x0b\x32\x12.railwatch.v1.Pass\x12\x35\n\x07targets\x18\n \x03(\x0b\x32$.railwatch.v1.LiveCheck.TargetsEntry\x12\x31\n\x08left_out\x18\x0b \x03(\x0b\x32\x1f.railwatch.v1.LiveCheck.LeftOut\x12\x0e\n\x06result\x18\x0c \x01(\t\x1a\x34\n\x04\x43\x65ll\x12\r\n\x05\x66irst\x18\x01 \x01(\r\x12\x0e\n\x06second\x18\x02 \x01(\r\x12\r\n\x05share\x18\x03 \x01(\x02\x1at\n\x04Size\x12\x15\n\rmessage_bytes\x18\x01 \x01(\x04\x12\x19\n\x11\x62usbw_gbyte_per_s\x18\x02 \x01(\x02\x12!\n\x14\x62\x61seline_gbyte_per_s\x18\x03 \x01(\x02H\x00\x88\x01\x01\x42\x17\n\x15_baseline_gbyte_per_s\x1a@\n\x05Round\x12\r\n\x05\x63heck\x18\x01 \x01(\t\x12\r\n\x05tests\x18\x02 \x01(\r\x12\x0c\n\x04\x64one\x18\x03 \x01(\r\x12\x0b\n\x03low\x18\x04 \x01(\r\x1aJ\n\x07LeftOut\x12\r\n\x05nodes\x18\x01 \x01(\t\x12\x0e\n\x06status\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x10\n\x08required\x18\x04 \x01(\x08\x1a.\n\x0cTargetsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,15 +38,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PASS']._serialized_start=159
   _globals['_PASS']._serialized_end=194
   _globals['_LIVECHECK']._serialized_start=197
-  _globals['_LIVECHECK']._serialized_end=966
-  _globals['_LIVECHECK_CELL']._serialized_start=606
-  _globals['_LIVECHECK_CELL']._serialized_end=658
-  _globals['_LIVECHECK_SIZE']._serialized_start=660
-  _globals['_LIVECHECK_SIZE']._serialized_end=776
-  _globals['_LIVECHECK_ROUND']._serialized_start=778
-  _globals['_LIVECHECK_ROUND']._serialized_end=842
-  _globals['_LIVECHECK_LEFTOUT']._serialized_start=844
-  _globals['_LIVECHECK_LEFTOUT']._serialized_end=918
-  _globals['_LIVECHECK_TARGETSENTRY']._serialized_start=920
-  _globals['_LIVECHECK_TARGETSENTRY']._serialized_end=966
+  _globals['_LIVECHECK']._serialized_end=982
+  _globals['_LIVECHECK_CELL']._serialized_start=622
+  _globals['_LIVECHECK_CELL']._serialized_end=674
+  _globals['_LIVECHECK_SIZE']._serialized_start=676
+  _globals['_LIVECHECK_SIZE']._serialized_end=792
+  _globals['_LIVECHECK_ROUND']._serialized_start=794
+  _globals['_LIVECHECK_ROUND']._serialized_end=858
+  _globals['_LIVECHECK_LEFTOUT']._serialized_start=860
+  _globals['_LIVECHECK_LEFTOUT']._serialized_end=934
+  _globals['_LIVECHECK_TARGETSENTRY']._serialized_start=936
+  _globals['_LIVECHECK_TARGETSENTRY']._serialized_end=982
 # @@protoc_insertion_point(module_scope)

@@ -228,11 +228,14 @@ class LiveCheck(_message.Message):
     PASSES_FIELD_NUMBER: _builtins.int
     TARGETS_FIELD_NUMBER: _builtins.int
     LEFT_OUT_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
     rounds_before: _builtins.int
     collective: _builtins.str
     """The median of the latest collective's tests."""
     outcome: _builtins.str
     """Set in its last message, with the switches and links that passed."""
+    result: _builtins.str
+    """Also in its last message: passed, failed or incomplete. `outcome` says it in words."""
     @_builtins.property
     def rounds(self) -> _containers.RepeatedCompositeFieldContainer[Global___LiveCheck.Round]:
         """The last few."""
@@ -271,10 +274,11 @@ class LiveCheck(_message.Message):
         passes: _abc.Iterable[Global___Pass] | None = ...,
         targets: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         left_out: _abc.Iterable[Global___LiveCheck.LeftOut] | None = ...,
+        result: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "collective", b"collective", "groups", b"groups", "left_out", b"left_out", "outcome", b"outcome", "passes", b"passes", "rounds", b"rounds", "rounds_before", b"rounds_before", "sizes", b"sizes", "targets", b"targets", "verdicts", b"verdicts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cells", b"cells", "collective", b"collective", "groups", b"groups", "left_out", b"left_out", "outcome", b"outcome", "passes", b"passes", "result", b"result", "rounds", b"rounds", "rounds_before", b"rounds_before", "sizes", b"sizes", "targets", b"targets", "verdicts", b"verdicts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -27,7 +27,7 @@ from railwatch.v1 import fault_pb2 as railwatch_dot_v1_dot_fault__pb2
 from railwatch.v1 import traffic_pb2 as railwatch_dot_v1_dot_traffic__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18railwatch/v1/fleet.proto\x12\x0crailwatch.v1\x1a\x18railwatch/v1/check.proto\x1a\x18railwatch/v1/fault.proto\x1a\x1arailwatch/v1/traffic.proto\";\n\x06Roster\x12\x11\n\tsimulated\x18\x01 \x01(\x08\x12\r\n\x05nodes\x18\x02 \x03(\t\x12\x0f\n\x07retired\x18\x03 \x03(\t\"\xe0\x03\n\x08Standing\x12\x11\n\tsimulated\x18\x01 \x01(\x08\x12\x14\n\x0cgrpc_address\x18\x02 \x01(\t\x12\x13\n\x0bgrpc_socket\x18\x03 \x01(\t\x12\x11\n\thas_slurm\x18\x04 \x01(\x08\x12*\n\x05nodes\x18\x05 \x03(\x0b\x32\x1b.railwatch.v1.Standing.Node\x12\x0f\n\x07notices\x18\x06 \x03(\t\x12\x10\n\x08webhooks\x18\x07 \x01(\r\x12\x1a\n\x12most_drained_share\x18\x08 \x01(\x01\x1a\x97\x02\n\x04Node\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64rain\x18\x02 \x01(\t\x12\x33\n\x04\x61\x63ks\x18\x03 \x03(\x0b\x32%.railwatch.v1.Standing.Node.AcksEntry\x12\x0b\n\x03out\x18\x04 \x01(\t\x12<\n\tswitch_of\x18\x05 \x03(\x0b\x32).railwatch.v1.Standing.Node.SwitchOfEntry\x1a\x41\n\tAcksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.railwatch.v1.Notice:\x02\x38\x01\x1a/\n\rSwitchOfEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"i\n\x03Job\x12\x11\n\tsimulated\x18\x01 \x01(\x08\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x11\n\tpartition\x18\x04 \x01(\t\x12\r\n\x05nodes\x18\x05 \x01(\t\x12\x11\n\tsqueue_id\x18\x06 \x01(\t\"7\n\x06Switch\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\x12\x10\n\x08switches\x18\x03 \x03(\t\"$\n\x05\x42lock\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\"8\n\tPlacement\x12\x0c\n\x04\x64ims\x18\x01 \x03(\r\x12\x0c\n\x04seed\x18\x02 \x03(\r\x12\x0f\n\x07spacing\x18\x03 \x03(\r\"_\n\x05Torus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64ims\x18\x02 \x03(\r\x12\r\n\x05\x63\x65lls\x18\x03 \x03(\t\x12+\n\nplacements\x18\x04 \x03(\x0b\x32\x17.railwatch.v1.Placement\"j\n\rCabledAdapter\x12\x13\n\x0bswitch_port\x18\x01 \x01(\r\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04guid\x18\x04 \x01(\x06\x12\x0c\n\x04port\x18\x05 \x01(\r\x12\x0c\n\x04rate\x18\x06 \x01(\t\"Y\n\x0c\x43\x61\x62ledSwitch\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04guid\x18\x02 \x01(\x06\x12-\n\x08\x61\x64\x61pters\x18\x03 \x03(\x0b\x32\x1b.railwatch.v1.CabledAdapter\"M\n\x07TpuType\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x03(\r\x12\x0f\n\x07segment\x18\x03 \x03(\r\x12\x15\n\rnodes_per_pod\x18\x04 \x01(\r\"\xc8\x02\n\x08Topology\x12\x11\n\tsimulated\x18\x01 \x01(\x08\x12&\n\x08switches\x18\x02 \x03(\x0b\x32\x14.railwatch.v1.Switch\x12#\n\x06\x62locks\x18\x03 \x03(\x0b\x32\x13.railwatch.v1.Block\x12\x13\n\x0b\x62lock_sizes\x18\x04 \x03(\r\x12\x13\n\x0bother_nodes\x18\x05 \x03(\t\x12\x0e\n\x06scheme\x18\x06 \x01(\t\x12\"\n\x05rings\x18\x07 \x03(\x0b\x32\x13.railwatch.v1.Block\x12$\n\x07toruses\x18\x08 \x03(\x0b\x32\x13.railwatch.v1.Torus\x12\x33\n\x0f\x63\x61\x62led_switches\x18\t \x03(\x0b\x32\x1a.railwatch.v1.CabledSwitch\x12#\n\x04tpus\x18\n \x03(\x0b\x32\x15.railwatch.v1.TpuType\"N\n\x07\x46inding\x12\x11\n\tsimulated\x18\x01 \x01(\x08\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\"\n\x05\x66\x61ult\x18\x03 \x01(\x0b\x32\x13.railwatch.v1.Fault\"\xbc\x01\n\x03Run\x12\x11\n\tsimulated\x18\x01 \x01(\x08\x12\r\n\x05title\x18\x02 \x01(\t\x12\x0e\n\x06leader\x18\x03 \x01(\t\x12\x0e\n\x06rounds\x18\x04 \x01(\r\x12\x13\n\x0brounds_done\x18\x05 \x01(\r\x12*\n\x07traffic\x18\x06 \x01(\x0b\x32\x19.railwatch.v1.LiveTraffic\x12\n\n\x02id\x18\x07 \x01(\t\x12&\n\x05\x63heck\x18\x08 \x01(\x0b\x32\x17.railwatch.v1.LiveCheckb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18railwatch/v1/fleet.proto\x12\x0crailwatch.v1\x1a\x18railwatch/v1/check.proto\x1a\x18railwatch/v1/fault.proto\x1a\x1arailwatch/v1/traffic.proto\";\n\x06Roster\x12\x11\n\tsimulated\x18\x01 \x01(\x08\x12\r\n\x05nodes\x18\x02 \x03(\t\x12\x0f\n\x07retired\x18\x03 \x03(\t\"\x94\x04\n\x08Standing\x12\x11\n\tsimulated\x18\x01 \x01(\x08\x12\x14\n\x0cgrpc_address\x18\x02 \x01(\t\x12\x13\n\x0bgrpc_socket\x18\x03 \x01(\t\x12\x11\n\thas_slurm\x18\x04 \x01(\x08\x12*\n\x05nodes\x18\x05 \x03(\x0b\x32\x1b.railwatch.v1.Standing.Node\x12\x0f\n\x07notices\x18\x06 \x03(\t\x12\x10\n\x08webhooks\x18\x07 \x01(\r\x12\x1a\n\x12most_drained_share\x18\x08 \x01(\x01\x12\x1d\n\x10\x63\x61nnot_use_slurm\x18\t \x01(\x08H\x00\x88\x01\x01\x1a\x97\x02\n\x04Node\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64rain\x18\x02 \x01(\t\x12\x33\n\x04\x61\x63ks\x18\x03 \x03(\x0b\x32%.railwatch.v1.Standing.Node.AcksEntry\x12\x0b\n\x03out\x18\x04 \x01(\t\x12<\n\tswitch_of\x18\x05 \x03(\x0b\x32).railwatch.v1.Standing.Node.SwitchOfEntry\x1a\x41\n\tAcksEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12#\n\x05value\x18\x02 \x01(\x0b\x32\x14.railwatch.v1.Notice:\x02\x38\x01\x1a/\n\rSwitchOfEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x13\n\x11_cannot_use_slurm\"i\n\x03Job\x12\x11\n\tsimulated\x18\x01 \x01(\x08\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0c\n\x04user\x18\x03 \x01(\t\x12\x11\n\tpartition\x18\x04 \x01(\t\x12\r\n\x05nodes\x18\x05 \x01(\t\x12\x11\n\tsqueue_id\x18\x06 \x01(\t\"7\n\x06Switch\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\x12\x10\n\x08switches\x18\x03 \x03(\t\"$\n\x05\x42lock\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05nodes\x18\x02 \x03(\t\"8\n\tPlacement\x12\x0c\n\x04\x64ims\x18\x01 \x03(\r\x12\x0c\n\x04seed\x18\x02 \x03(\r\x12\x0f\n\x07spacing\x18\x03 \x03(\r\"_\n\x05Torus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x64ims\x18\x02 \x03(\r\x12\r\n\x05\x63\x65lls\x18\x03 \x03(\t\x12+\n\nplacements\x18\x04 \x03(\x0b\x32\x17.railwatch.v1.Placement\"j\n\rCabledAdapter\x12\x13\n\x0bswitch_port\x18\x01 \x01(\r\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04guid\x18\x04 \x01(\x06\x12\x0c\n\x04port\x18\x05 \x01(\r\x12\x0c\n\x04rate\x18\x06 \x01(\t\"Y\n\x0c\x43\x61\x62ledSwitch\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04guid\x18\x02 \x01(\x06\x12-\n\x08\x61\x64\x61pters\x18\x03 \x03(\x0b\x32\x1b.railwatch.v1.CabledAdapter\"M\n\x07TpuType\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04node\x18\x02 \x03(\r\x12\x0f\n\x07segment\x18\x03 \x03(\r\x12\x15\n\rnodes_per_pod\x18\x04 \x01(\r\"\xc8\x02\n\x08Topology\x12\x11\n\tsimulated\x18\x01 \x01(\x08\x12&\n\x08switches\x18\x02 \x03(\x0b\x32\x14.railwatch.v1.Switch\x12#\n\x06\x62locks\x18\x03 \x03(\x0b\x32\x13.railwatch.v1.Block\x12\x13\n\x0b\x62lock_sizes\x18\x04 \x03(\r\x12\x13\n\x0bother_nodes\x18\x05 \x03(\t\x12\x0e\n\x06scheme\x18\x06 \x01(\t\x12\"\n\x05rings\x18\x07 \x03(\x0b\x32\x13.railwatch.v1.Block\x12$\n\x07toruses\x18\x08 \x03(\x0b\x32\x13.railwatch.v1.Torus\x12\x33\n\x0f\x63\x61\x62led_switches\x18\t \x03(\x0b\x32\x1a.railwatch.v1.CabledSwitch\x12#\n\x04tpus\x18\n \x03(\x0b\x32\x15.railwatch.v1.TpuType\"N\n\x07\x46inding\x12\x11\n\tsimulated\x18\x01 \x01(\x08\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\"\n\x05\x66\x61ult\x18\x03 \x01(\x0b\x32\x13.railwatch.v1.Fault\"\xbc\x01\n\x03Run\x12\x11\n\tsimulated\x18\x01 \x01(\x08\x12\r\n\x05title\x18\x02 \x01(\t\x12\x0e\n\x06leader\x18\x03 \x01(\t\x12\x0e\n\x06rounds\x18\x04 \x01(\r\x12\x13\n\x0brounds_done\x18\x05 \x01(\r\x12*\n\x07traffic\x18\x06 \x01(\x0b\x32\x19.railwatch.v1.LiveTraffic\x12\n\n\x02id\x18\x07 \x01(\t\x12&\n\x05\x63heck\x18\x08 \x01(\x0b\x32\x17.railwatch.v1.LiveCheckb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,33 +41,33 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ROSTER']._serialized_start=122
   _globals['_ROSTER']._serialized_end=181
   _globals['_STANDING']._serialized_start=184
-  _globals['_STANDING']._serialized_end=664
-  _globals['_STANDING_NODE']._serialized_start=385
-  _globals['_STANDING_NODE']._serialized_end=664
-  _globals['_STANDING_NODE_ACKSENTRY']._serialized_start=550
-  _globals['_STANDING_NODE_ACKSENTRY']._serialized_end=615
-  _globals['_STANDING_NODE_SWITCHOFENTRY']._serialized_start=617
-  _globals['_STANDING_NODE_SWITCHOFENTRY']._serialized_end=664
-  _globals['_JOB']._serialized_start=666
-  _globals['_JOB']._serialized_end=771
-  _globals['_SWITCH']._serialized_start=773
-  _globals['_SWITCH']._serialized_end=828
-  _globals['_BLOCK']._serialized_start=830
-  _globals['_BLOCK']._serialized_end=866
-  _globals['_PLACEMENT']._serialized_start=868
-  _globals['_PLACEMENT']._serialized_end=924
-  _globals['_TORUS']._serialized_start=926
-  _globals['_TORUS']._serialized_end=1021
-  _globals['_CABLEDADAPTER']._serialized_start=1023
-  _globals['_CABLEDADAPTER']._serialized_end=1129
-  _globals['_CABLEDSWITCH']._serialized_start=1131
-  _globals['_CABLEDSWITCH']._serialized_end=1220
-  _globals['_TPUTYPE']._serialized_start=1222
-  _globals['_TPUTYPE']._serialized_end=1299
-  _globals['_TOPOLOGY']._serialized_start=1302
-  _globals['_TOPOLOGY']._serialized_end=1630
-  _globals['_FINDING']._serialized_start=1632
-  _globals['_FINDING']._serialized_end=1710
-  _globals['_RUN']._serialized_start=1713
-  _globals['_RUN']._serialized_end=1901
+  _globals['_STANDING']._serialized_end=716
+  _globals['_STANDING_NODE']._serialized_start=416
+  _globals['_STANDING_NODE']._serialized_end=695
+  _globals['_STANDING_NODE_ACKSENTRY']._serialized_start=581
+  _globals['_STANDING_NODE_ACKSENTRY']._serialized_end=646
+  _globals['_STANDING_NODE_SWITCHOFENTRY']._serialized_start=648
+  _globals['_STANDING_NODE_SWITCHOFENTRY']._serialized_end=695
+  _globals['_JOB']._serialized_start=718
+  _globals['_JOB']._serialized_end=823
+  _globals['_SWITCH']._serialized_start=825
+  _globals['_SWITCH']._serialized_end=880
+  _globals['_BLOCK']._serialized_start=882
+  _globals['_BLOCK']._serialized_end=918
+  _globals['_PLACEMENT']._serialized_start=920
+  _globals['_PLACEMENT']._serialized_end=976
+  _globals['_TORUS']._serialized_start=978
+  _globals['_TORUS']._serialized_end=1073
+  _globals['_CABLEDADAPTER']._serialized_start=1075
+  _globals['_CABLEDADAPTER']._serialized_end=1181
+  _globals['_CABLEDSWITCH']._serialized_start=1183
+  _globals['_CABLEDSWITCH']._serialized_end=1272
+  _globals['_TPUTYPE']._serialized_start=1274
+  _globals['_TPUTYPE']._serialized_end=1351
+  _globals['_TOPOLOGY']._serialized_start=1354
+  _globals['_TOPOLOGY']._serialized_end=1682
+  _globals['_FINDING']._serialized_start=1684
+  _globals['_FINDING']._serialized_end=1762
+  _globals['_RUN']._serialized_start=1765
+  _globals['_RUN']._serialized_end=1953
 # @@protoc_insertion_point(module_scope)

@@ -146,6 +146,7 @@ class Standing(_message.Message):
     NOTICES_FIELD_NUMBER: _builtins.int
     WEBHOOKS_FIELD_NUMBER: _builtins.int
     MOST_DRAINED_SHARE_FIELD_NUMBER: _builtins.int
+    CANNOT_USE_SLURM_FIELD_NUMBER: _builtins.int
     simulated: _builtins.bool
     grpc_address: _builtins.str
     """As in an inventory."""
@@ -154,6 +155,8 @@ class Standing(_message.Message):
     """Heavy probes need its reservation."""
     webhooks: _builtins.int
     most_drained_share: _builtins.float
+    cannot_use_slurm: _builtins.bool
+    """Its last call to Slurm failed, and a notice says why. Unset by older monitors."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Standing.Node]: ...
     @_builtins.property
@@ -171,12 +174,15 @@ class Standing(_message.Message):
         notices: _abc.Iterable[_builtins.str] | None = ...,
         webhooks: _builtins.int = ...,
         most_drained_share: _builtins.float = ...,
+        cannot_use_slurm: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cannot_use_slurm", b"_cannot_use_slurm", "cannot_use_slurm", b"cannot_use_slurm"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["grpc_address", b"grpc_address", "grpc_socket", b"grpc_socket", "has_slurm", b"has_slurm", "most_drained_share", b"most_drained_share", "nodes", b"nodes", "notices", b"notices", "simulated", b"simulated", "webhooks", b"webhooks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cannot_use_slurm", b"_cannot_use_slurm", "cannot_use_slurm", b"cannot_use_slurm", "grpc_address", b"grpc_address", "grpc_socket", b"grpc_socket", "has_slurm", b"has_slurm", "most_drained_share", b"most_drained_share", "nodes", b"nodes", "notices", b"notices", "simulated", b"simulated", "webhooks", b"webhooks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__cannot_use_slurm: _TypeAlias = _typing.Literal["cannot_use_slurm"]  # noqa: Y015
+    _WhichOneofArgType__cannot_use_slurm: _TypeAlias = _typing.Literal["_cannot_use_slurm", b"_cannot_use_slurm"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cannot_use_slurm) -> _WhichOneofReturnType__cannot_use_slurm | None: ...
 
 Global___Standing: _TypeAlias = Standing  # noqa: Y015
 

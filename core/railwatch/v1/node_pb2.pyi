@@ -143,7 +143,9 @@ class DeviceBrief(_message.Message):
     kind: Global___DeviceKind.ValueType
     health: _fault_pb2.Health.ValueType
     note: _builtins.str
-    """A port's state, or why the device's health is unknown."""
+    """A port's state, or why the device's health is unknown.
+    A port's begins with its state as sysfs names it, if that is known.
+    """
     rail: _builtins.int
     temperature_c: _builtins.float
     utilisation_percent: _builtins.float

@@ -588,6 +588,7 @@ class Measurement(_message.Message):
     DIAGNOSES_FIELD_NUMBER: _builtins.int
     TRAINING_FIELD_NUMBER: _builtins.int
     COUNTERS_FIELD_NUMBER: _builtins.int
+    WRONG_DATA_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     task_id: _builtins.int
     group: _builtins.int
@@ -609,6 +610,8 @@ class Measurement(_message.Message):
     """In a status: it is the worst of this many of the node's measurements in the run."""
     cpu_limited: _builtins.bool
     """The worker's own CPU was the limit, so the figures say nothing against the link."""
+    wrong_data: _builtins.bool
+    """The error is that RDMA delivered other data than was sent."""
     @_builtins.property
     def bandwidth(self) -> Global___Bandwidth: ...
     @_builtins.property
@@ -650,10 +653,11 @@ class Measurement(_message.Message):
         diagnoses: _abc.Iterable[Global___Diagnosis] | None = ...,
         training: Global___Training | None = ...,
         counters: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        wrong_data: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bandwidth", b"bandwidth", "collective", b"collective", "figures", b"figures", "latency", b"latency", "training", b"training"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bandwidth", b"bandwidth", "collective", b"collective", "counters", b"counters", "cpu_limited", b"cpu_limited", "device", b"device", "diagnoses", b"diagnoses", "error", b"error", "figures", b"figures", "finished_unix_s", b"finished_unix_s", "group", b"group", "iterations", b"iterations", "latency", b"latency", "memory", b"memory", "message_bytes", b"message_bytes", "node", b"node", "peer", b"peer", "probe", b"probe", "run_id", b"run_id", "simulated", b"simulated", "stands_for", b"stands_for", "task_id", b"task_id", "training", b"training"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bandwidth", b"bandwidth", "collective", b"collective", "counters", b"counters", "cpu_limited", b"cpu_limited", "device", b"device", "diagnoses", b"diagnoses", "error", b"error", "figures", b"figures", "finished_unix_s", b"finished_unix_s", "group", b"group", "iterations", b"iterations", "latency", b"latency", "memory", b"memory", "message_bytes", b"message_bytes", "node", b"node", "peer", b"peer", "probe", b"probe", "run_id", b"run_id", "simulated", b"simulated", "stands_for", b"stands_for", "task_id", b"task_id", "training", b"training", "wrong_data", b"wrong_data"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

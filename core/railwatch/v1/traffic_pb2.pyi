@@ -534,6 +534,7 @@ class Progress(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     OVERRUN_FIELD_NUMBER: _builtins.int
     PORT_GBIT_PER_S_FIELD_NUMBER: _builtins.int
+    WRONG_DATA_FIELD_NUMBER: _builtins.int
     task_id: _builtins.int
     measured_s: _builtins.float
     """Since the last report: the time that was measured, and how much of it the worker had to spare."""
@@ -548,6 +549,8 @@ class Progress(_message.Message):
     overrun: _builtins.bool
     """Datagrams may have come while it had no receive posted."""
     port_gbit_per_s: _builtins.float
+    wrong_data: _builtins.bool
+    """The error is that other data arrived than was sent."""
     @_builtins.property
     def counts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Count]: ...
     @_builtins.property
@@ -577,10 +580,11 @@ class Progress(_message.Message):
         error: _builtins.str = ...,
         overrun: _builtins.bool = ...,
         port_gbit_per_s: _builtins.float = ...,
+        wrong_data: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_spare_s", b"_spare_s", "latency", b"latency", "spare_s", b"spare_s"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_spare_s", b"_spare_s", "counters", b"counters", "counts", b"counts", "done", b"done", "error", b"error", "latency", b"latency", "measured_s", b"measured_s", "note", b"note", "overrun", b"overrun", "port", b"port", "port_gbit_per_s", b"port_gbit_per_s", "spare_s", b"spare_s", "task_id", b"task_id", "totals", b"totals", "unsent", b"unsent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_spare_s", b"_spare_s", "counters", b"counters", "counts", b"counts", "done", b"done", "error", b"error", "latency", b"latency", "measured_s", b"measured_s", "note", b"note", "overrun", b"overrun", "port", b"port", "port_gbit_per_s", b"port_gbit_per_s", "spare_s", b"spare_s", "task_id", b"task_id", "totals", b"totals", "unsent", b"unsent", "wrong_data", b"wrong_data"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__spare_s: _TypeAlias = _typing.Literal["spare_s"]  # noqa: Y015
     _WhichOneofArgType__spare_s: _TypeAlias = _typing.Literal["_spare_s", b"_spare_s"]  # noqa: Y015

@@ -15,7 +15,7 @@ from railwatch.files import is_exposed, read_text
 from railwatch.fleet.node import Contact
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.leader import monitor, operate
-from railwatch.leader.agents import RoleRefused
+from railwatch.leader.agents import NodeError, RoleRefused
 from railwatch.text import clean
 from railwatch.tls import client_context, require_subject
 from railwatch.topology import hostlist
@@ -180,6 +180,7 @@ async def _of_agents(config: Config, nodes: list[str], drained_share: float = 0.
                 (node, Remark(Grade.UNKNOWN, "agent", "examining it takes an operator's certificate"))
             )
         else:
-            text, mend = str(answer).removeprefix(f"{node}: "), advice.for_failed_call(answer, "agent")
+            text = answer.cause if isinstance(answer, NodeError) else str(answer)
+            mend = advice.for_failed_call(answer, "agent")
             found.append((node, Remark(Grade.PROBLEM, "agent", text, mend)))
     return found

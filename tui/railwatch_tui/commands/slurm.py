@@ -14,6 +14,7 @@ from railwatch.leader.agents import errors_of, reach
 from railwatch.slurm import Slurm
 from railwatch.text import clean
 from railwatch.v1 import control_pb2
+from railwatch.wire import meanings
 from railwatch.wire.faults import read_fault
 from railwatch_tui.commands import output
 
@@ -39,7 +40,7 @@ def drains(config: Config, as_json: bool) -> int:
         output.say(*(f"The monitor says: {notice}" for notice in notices))
         if standing.simulated:
             output.say(output.SIMULATED)
-    return 1 if rows else 2 if any("Slurm" in notice for notice in notices) else 0
+    return 1 if rows else 2 if meanings.cannot_use_slurm(standing) else 0
 
 
 def hook(config: Config, evict: bool) -> int:

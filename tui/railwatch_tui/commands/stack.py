@@ -24,6 +24,7 @@ from railwatch_tui.setup.toml import config_toml
 
 _PR_SET_PDEATHSIG = 1
 _START_S = 90.0
+# It marks the file as ours, in folders that released versions made too. So it is never reworded.
 _HEADING = "# Written anew by each `railwatch up` or `railwatch demo` in this folder.\n"
 
 

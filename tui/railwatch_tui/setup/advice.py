@@ -44,19 +44,19 @@ class Remark(NamedTuple):
     mend: str = ""
 
 
-def of_certificate(about: str, pem: str, now_unix_s: float, mend: str = _RENEW) -> Remark:
+def of_certificate(about: str, pem: str, now_unix_s: float, mend: str = _RENEW, name: str = "it") -> Remark:
     try:
         certificate = x509.load_pem_x509_certificate(pem.encode())
     except ValueError:
-        return Remark(Grade.PROBLEM, about, "it is not a PEM certificate", mend)
+        return Remark(Grade.PROBLEM, about, f"{name} is not a PEM certificate", mend)
     now, until = datetime.datetime.fromtimestamp(now_unix_s, datetime.UTC), certificate.not_valid_after_utc
     if now < certificate.not_valid_before_utc:
-        return Remark(Grade.PROBLEM, about, "it is not valid yet", "Set this host's clock.")
+        return Remark(Grade.PROBLEM, about, f"{name} is not valid yet", "Set this host's clock.")
     if now > until:
-        return Remark(Grade.PROBLEM, about, f"it expired on {until:%Y-%m-%d}", mend)
+        return Remark(Grade.PROBLEM, about, f"{name} expired on {until:%Y-%m-%d}", mend)
     if (until - now).days < _WARN_DAYS:
-        return Remark(Grade.WARNING, about, f"it expires on {until:%Y-%m-%d}", mend)
-    return Remark(Grade.OK, about, f"it is valid until {until:%Y-%m-%d}")
+        return Remark(Grade.WARNING, about, f"{name} expires on {until:%Y-%m-%d}", mend)
+    return Remark(Grade.OK, about, f"{name} is valid until {until:%Y-%m-%d}")
 
 
 def subject_of(pem: str) -> str:

@@ -233,5 +233,4 @@ async def _of_certificate(config: Config) -> Remark | None:
         return None
     own = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
     writer.transport.abort()
-    remark = advice.of_certificate("broker", ssl.DER_cert_to_PEM_cert(own), time.time())
-    return remark._replace(text=remark.text.replace("it", "its certificate", 1))
+    return advice.of_certificate("broker", ssl.DER_cert_to_PEM_cert(own), time.time(), name="its certificate")

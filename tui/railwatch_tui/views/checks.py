@@ -9,6 +9,7 @@ from railwatch.faults import checks
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.text import clean, digits
 from railwatch.v1 import check_pb2, fleet_pb2
+from railwatch.wire import meanings
 from railwatch_tui import check_text, units
 from railwatch_tui.views.page import Page, Target
 from railwatch_tui.widgets.cursor import Cursor
@@ -45,7 +46,7 @@ class ChecksPage(Page):
         live, self.run_id, self._names = run.check, run.id, snapshot.names
         state: Span = (check_text.progress(live), GOOD)
         if live.outcome:
-            state = live.outcome, {"P": GOOD, "F": BAD}.get(live.outcome[0], DOUBT)
+            state = live.outcome, {"passed": GOOD, "failed": BAD}.get(meanings.check_result(live), DOUBT)
         elif all(each.id != run.id for each in snapshot.runs):
             state = "Its leader went before it had a verdict.", DOUBT
         title.fit(

@@ -48,7 +48,7 @@ class HistoryPage(Page):
         }
         self.shown = sum(map(len, kept.values())), sum(map(len, sections.values()))
         for title, own in ((title, own) for title, own in kept.items() if own):
-            look = WARN if title.startswith("Repeat") else PLAIN
+            look = WARN if title == history_text.REPEATS_TITLE else PLAIN
             lines += [[(title, BOLD)], *([(f"  {row}", look)] for row in own), []]
         text.show_all(lines + ([] if sections else wrapped(self._note, text.columns, DIM)))
 

@@ -9,7 +9,7 @@ from railwatch.fleet.snapshot import Detail, Snapshot
 from railwatch.readings import ACCELERATORS, Kind
 from railwatch.text import clean
 from railwatch.topology.fabric import Fabric, port_id
-from railwatch.topology.inside import Pair, Part, pairs
+from railwatch.topology.inside import Pair, Part, Path, pairs
 from railwatch_tui.views import describe
 from railwatch_tui.views.page import Page, Target
 from railwatch_tui.widgets import style
@@ -18,6 +18,15 @@ from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
 from railwatch_tui.widgets.style import DIM, PLAIN, WARN, Line
 
 _WIDE = 110
+
+# On a wide screen, and on a narrow one.
+_CROSSES = {
+    Path.ONE_SWITCH: ("one PCIe switch", "one switch"),
+    Path.SEVERAL_SWITCHES: ("several PCIe switches", "several switches"),
+    Path.PROCESSOR: ("the processor", "the processor"),
+    Path.OTHER_NUMA_NODE: ("another NUMA node", "another NUMA node"),
+    Path.UNKNOWN: ("", ""),
+}
 
 
 class InsidePage(Page):
@@ -71,12 +80,12 @@ class InsidePage(Page):
             own, nic, path = self._pairs[y]
             numa = next((part.numa for part in (own, nic) if part), None)
             values = detail.readings[own.label].values if own and own.label in detail.readings else {}
-            crosses = path if wide else path.replace("PCIe ", "")
+            crosses = _CROSSES[path][0 if wide else 1]
             return [
                 (cell("?" if numa is None else str(numa), 5), DIM),
                 *side(own, own_width),
                 (cell(_links(values, wide), 26 if wide else 7), PLAIN),
-                (cell(crosses, 23 if wide else 18), WARN if "NUMA" in path else DIM),
+                (cell(crosses, 23 if wide else 18), WARN if path is Path.OTHER_NUMA_NODE else DIM),
                 *side(nic, nic_width),
                 (
                     self._port(briefs[nic.label], known[nic.label].info, snapshot.topology.fabric)

@@ -63,7 +63,8 @@ class RunPage(Page):
         self.lines("ports").show_all(_ports(live, self.lines("ports").columns))
         ending = self.lines("outcome")
         ending.display = bool(outcome)
-        lines = [[(line, BAD if line.startswith("FAILED") else PLAIN)] for line in outcome]
+        verdict_look = BAD if self._own and self._own.failed else PLAIN
+        lines = [[(line, PLAIN if index else verdict_look)] for index, line in enumerate(outcome)]
         ending.styles.height = min(len(lines) + 1, max(3, self.size.height // 3))
         ending.show_all(lines)
 

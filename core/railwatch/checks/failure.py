@@ -1,0 +1,27 @@
+"""Why a test failed: words for the report, and a kind for the verdict."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from railwatch.v1 import probe_pb2 as pb
+from railwatch.wire import meanings
+
+
+class FailureKind(Enum):
+    WRONG_DATA = auto()
+    # NCCL fell back from RDMA.
+    SOCKETS = auto()
+    OTHER = auto()
+
+
+class Failure(NamedTuple):
+    text: str
+    kind: FailureKind = FailureKind.OTHER
+
+
+def failure_of(measurement: pb.Measurement, place: str) -> Failure:
+    """Of a measurement that has an error."""
+    text = f"{place}: {measurement.error}"
+    if meanings.has_wrong_data(measurement):
+        return Failure(text, FailureKind.WRONG_DATA)
+    return Failure(text, FailureKind.SOCKETS if measurement.collective.on_sockets else FailureKind.OTHER)
