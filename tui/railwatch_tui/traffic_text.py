@@ -9,6 +9,7 @@ from railwatch.fleet.paths import Path, Paths, State
 from railwatch.text import counted, digits
 from railwatch.topology import hostlist
 from railwatch.traffic.live import troubles
+from railwatch.traffic.report import cpu_note
 from railwatch.v1 import fleet_pb2
 from railwatch_tui import units
 from railwatch_tui.commands.output import table
@@ -84,7 +85,10 @@ def _sweep(measured: list[_Json], planned: int) -> Iterator[str]:
     yield from table([("EXPERIMENT", "THROUGHPUT", "P50", "P99", "LIMIT"), *rows])
     yield f"{len(measured)} of {planned} experiments, in {MEMORIES[measured[0]['memory']]}."
     for each in measured:
-        yield from (f"{each['name']}: {line}" for line in _remarks(each) if "CPU" not in line)
+        # The LIMIT column says that already.
+        shown = cpu_note({node for flow in each["flows"] for node in flow["cpu_limited"]})
+        notes = [note for note in each["notes"] if note != shown]
+        yield from (f"{each['name']}: {line}" for line in _remarks(each | {"notes": notes}))
 
 
 def _figures(of: _Json) -> tuple[str, str, str]:

@@ -269,9 +269,13 @@ def _common_end(slow: set[Flow]) -> Iterator[str]:
         yield f"all {len(slow):,} slow flows have an end at {node}, rail {rail}"
 
 
+def cpu_note(nodes: set[str]) -> str:
+    return f"the workers' own CPU was the limit on {hostlist.brief(nodes)}: blame no link for that"
+
+
 def _notes(flows: list[Flow], tasks: list[TaskTally]) -> Iterator[str]:
     if limited := {node for flow in flows for node in flow.cpu_limited}:
-        yield f"the workers' own CPU was the limit on {hostlist.brief(limited)}: blame no link for that"
+        yield cpu_note(limited)
     if lost := sum(flow.lost or 0 for flow in flows):
         own = {flow.peer.node for flow in flows if flow.lost and flow.peer.overrun}
         cause = (
