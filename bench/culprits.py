@@ -8,12 +8,12 @@ from collections import Counter
 from typing import NamedTuple
 
 from bench.fleets import Fleet
-from railwatch.checks import verdicts
-from railwatch.checks.gauge import Gauge
-from railwatch.checks.layout import Layout
-from railwatch.checks.search import MOST_ROUNDS, Search
+from railwatch.checks.search import verdicts
+from railwatch.checks.search.layout import Layout
+from railwatch.checks.search.metric import Metric
+from railwatch.checks.search.planner import MOST_ROUNDS, Search
 
-GAUGES = (Gauge("gpu", "", 1, "gpu"), Gauge("rail", "", 2, "nic"))
+GAUGES = (Metric("gpu", "", 1, "gpu"), Metric("rail", "", 2, "nic"))
 # The usual figure is 100. The stock threshold of the two-pass method lets a pair lose a fifth.
 TWO_PASS_THRESHOLD = 80
 

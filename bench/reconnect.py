@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 from railwatch.bus.reconnect import delay_s
-from railwatch.fleet.lost import RECONNECT_GRACE_S
+from railwatch.incidents.lost_nodes import RECONNECT_GRACE_S
 from tests.support.cluster import Cluster
 
 CLIENTS, DOWN_S = 10_000, 2.0

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import yaml
 
-from railwatch.topology import formats
-from railwatch.topology.capacity import Capacity
-from railwatch.topology.scheduler import Scheduler
+from railwatch.topology.formats import detect
+from railwatch.topology.placement.capacity import Capacity
+from railwatch.topology.placement.placer import Placer
 from railwatch.topology.tpu import Family
 
 TPU7X = Family("tpu7x", (2, 2, 1), (4, 4, 4), 2304)
@@ -37,9 +37,9 @@ def tree(nodes):
 
 def railwatch(path, family):
     """All that `railwatch topology capacity` works out."""
-    topology = formats.load(path)
+    topology = detect.load(path)
     out = random.Random(1).sample(topology.nodes, int(OUT_SHARE * len(topology.nodes)))
-    capacity = Capacity(Scheduler(topology, family), out)
+    capacity = Capacity(Placer(topology, family), out)
     assert capacity.rows and capacity.repairs and all(map(capacity.cost, out))
 
 

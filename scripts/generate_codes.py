@@ -6,9 +6,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from railwatch.cluster import rules as cluster_rules
-from railwatch.faults import ascend, catalogue, sxids, xid_table
-from railwatch.faults.ascend_levels import GRADES, Levels
+from railwatch.devices import catalogue
+from railwatch.devices.ascend import rules as ascend_rules
+from railwatch.devices.ascend.levels import GRADES, Levels
+from railwatch.devices.nvidia import sxids, xid_table
+from railwatch.faults import fleet_rules as cluster_rules
 from railwatch.faults.rules import Rule, span
 
 PAGE = Path(__file__).resolve().parent.parent / "docs/codes.md"
@@ -51,7 +53,7 @@ def page() -> str:
         replace(sxids.sxid_rule("N", *row), summary=f"any other number, if the line says it is a {row[1]}")
         for row in sxids.BY_WORD.values()
     ]
-    known = [ascend.code_rule(code, Levels(), "", 0, []) for code in ascend.CODES]
+    known = [ascend_rules.code_rule(code, Levels(), "", 0, []) for code in ascend_rules.CODES]
     levels = (
         (f"`{level}`", severity, f"`{action}`", step) for level, (severity, action, step) in GRADES.items()
     )

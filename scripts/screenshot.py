@@ -10,8 +10,8 @@ from pathlib import Path
 from railwatch import config
 from railwatch.bus.viewer import Viewer
 from railwatch.config import Config
+from railwatch.jobs.locate import Hints
 from railwatch_tui.app import RailwatchApp
-from railwatch_tui.whereabouts import Hints
 from tests.support import traces
 
 FAULTS = (

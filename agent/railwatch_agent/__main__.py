@@ -3,15 +3,16 @@
 import asyncio
 from pathlib import Path
 
-from railwatch import config, service
-from railwatch.files import service_state_dir
-from railwatch.names import require_name, this_host
+from railwatch import config
+from railwatch.files.disk import service_state_dir
+from railwatch.runtime import daemon
+from railwatch.util.names import require_name, this_host
 
 NAME = "railwatch-agent"
 
 
 def main() -> None:
-    parser = service.argument_parser(NAME, "Watches this node's accelerators and NICs, and runs probes.")
+    parser = daemon.argument_parser(NAME, "Watches this node's accelerators and NICs, and runs probes.")
     parser.add_argument("--node", metavar="NAME", help="this node's name (default: the short host name)")
     parser.add_argument(
         "--root", type=Path, default=Path("/"), metavar="DIR", help="where to find sys/, proc/ and dev/kmsg"
@@ -27,7 +28,7 @@ def main() -> None:
         state_dir = arguments.state_dir or settings.agent.state_dir or service_state_dir("agent")
         await run_agent(settings, node, real_hardware(arguments.root, settings.agent), state_dir, stop)
 
-    service.run(NAME, serve)
+    daemon.run(NAME, serve)
 
 
 if __name__ == "__main__":

@@ -4,25 +4,25 @@ import asyncio
 import functools
 from pathlib import Path
 
-from railwatch import service
 from railwatch.bus.connection import Broker
 from railwatch.bus.outbox import Outbox
 from railwatch.config import Config
-from railwatch.control import job_socket_path, socket_path
-from railwatch.serving import Listener, serving
-from railwatch.store import Store
-from railwatch.tasks import first_of
-from railwatch.tls import require_subject
+from railwatch.rpc.server import Listener, serving
+from railwatch.rpc.sockets import job_socket_path, socket_path
+from railwatch.runtime import daemon
+from railwatch.runtime.store import Store
+from railwatch.runtime.tasks import first_of
+from railwatch.runtime.tls import require_subject
 from railwatch.v1.control_pb2_grpc import add_AgentServiceServicer_to_server
 from railwatch.wire.topics import Topics
+from railwatch_agent.api.job_socket import serving_jobs
+from railwatch_agent.api.service import Service
 from railwatch_agent.hardware import Hardware
-from railwatch_agent.job_socket import serving_jobs
 from railwatch_agent.probes.lease import Lease
 from railwatch_agent.probes.pinger import Pinger
 from railwatch_agent.probes.round import Place
-from railwatch_agent.probes.service import Service
 from railwatch_agent.publisher import Publisher
-from railwatch_agent.sensing import Sensing
+from railwatch_agent.sampler import Sampler
 
 
 async def run_agent(
@@ -30,10 +30,10 @@ async def run_agent(
 ) -> None:
     require_subject(config.tls, node)
     broker, topics = Broker(config), Topics(config.cluster)
-    with service.own_state_dir(state_dir, "agent") as state_dir:
+    with daemon.own_state_dir(state_dir, "agent") as state_dir:
         store = Store(state_dir / "agent.db")
         outbox = Outbox(store, topics)
-        sensing = Sensing(node, hardware, config, store, outbox)
+        sensing = Sampler(node, hardware, config, store, outbox)
         listener = Listener(config, "agent", socket_path(state_dir))
         pinger = Pinger(hardware.launcher, sensing.view)
         publisher = Publisher(broker, topics, sensing, outbox, hardware, listener, pinger)
@@ -65,7 +65,7 @@ async def run_agent(
                 serving_jobs(sensing, config.agent.job_socket or job_socket_path(state_dir)),
             ):
                 await first_of(
-                    publisher.run(stop), sensing.run(), outbox.persist(), service.keep_watchdog_fed()
+                    publisher.run(stop), sensing.run(), outbox.persist(), daemon.keep_watchdog_fed()
                 )
         finally:
             await lease.release()

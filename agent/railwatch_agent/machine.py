@@ -6,13 +6,13 @@ from pathlib import Path
 
 from railwatch.config import AgentConfig
 from railwatch.errors import RailwatchError
-from railwatch.node.survey import PCI
+from railwatch.node.sources import PCI
 from railwatch.readings import Kind
 from railwatch_agent.collectors import ethernet, host, pci, rdma, tpu
 from railwatch_agent.collectors.kmsg import Kmsg
+from railwatch_agent.collectors.supervisor import VendorSupervisor
 from railwatch_agent.collectors.sysfs import read_once
 from railwatch_agent.collectors.threaded import Threaded
-from railwatch_agent.collectors.vendor import Vendor
 from railwatch_agent.hardware import Hardware
 from railwatch_agent.probes.processes import ProcessLauncher
 
@@ -23,8 +23,8 @@ def real_hardware(root: Path, config: AgentConfig) -> Hardware:
     uptime = read_once(root / "proc/uptime").partition(" ")[0]
     return Hardware(
         vendors={
-            "nvidia": Vendor("nvidia", config.vendor_deadline_s, lambda: pci.count(root, Kind.GPU)),
-            "ascend": Vendor("ascend", config.vendor_deadline_s, lambda: pci.count(root, Kind.NPU)),
+            "nvidia": VendorSupervisor("nvidia", config.vendor_deadline_s, lambda: pci.count(root, Kind.GPU)),
+            "ascend": VendorSupervisor("ascend", config.vendor_deadline_s, lambda: pci.count(root, Kind.NPU)),
         },
         passive={
             "tpu": Threaded(tpu.Collector(root, config.tpu_metrics_ports).sample),

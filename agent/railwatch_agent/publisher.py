@@ -12,14 +12,14 @@ from railwatch.bus.reconnect import keep_connected
 from railwatch.checks.results import badness
 from railwatch.node import messages
 from railwatch.node.view import NodeView
-from railwatch.serving import Listener
-from railwatch.tasks import wait_up_to
+from railwatch.rpc.server import Listener
+from railwatch.runtime.tasks import wait_up_to
 from railwatch.v1 import node_pb2, probe_pb2
 from railwatch.wire.presence import Presence, PresenceState
 from railwatch.wire.topics import HEARTBEAT_S, Topics
 from railwatch_agent.hardware import Hardware
 from railwatch_agent.probes.pinger import Pinger
-from railwatch_agent.sensing import Sensing
+from railwatch_agent.sampler import Sampler
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Publisher:
         self,
         broker: Broker,
         topics: Topics,
-        sensing: Sensing,
+        sensing: Sampler,
         outbox: Outbox,
         hardware: Hardware,
         listener: Listener,

@@ -7,24 +7,25 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from railwatch import config, service
+from railwatch import config
+from railwatch.devices.kernel_log import behind_unknown_prefix, read_saved
+from railwatch.devices.log_lines import LogReader
 from railwatch.errors import RailwatchError
-from railwatch.faults.kernel_log import behind_unknown_prefix, read_saved
 from railwatch.faults.ledger import Ledger
-from railwatch.faults.log_lines import LogReader
-from railwatch.jobs.registry import Registered, Registry
-from railwatch.names import this_host
 from railwatch.node import messages
-from railwatch.node.memory import DeviceMemory, Remembered
-from railwatch.node.survey import PCI
+from railwatch.node.expected_devices import ExpectedDevices, Remembered
+from railwatch.node.job_registry import Registered, Registry
+from railwatch.node.sources import PCI
 from railwatch.node.view import Moment
 from railwatch.node.watch import NodeWatch
 from railwatch.readings import Sample, SourceState
-from railwatch.text import clean
+from railwatch.runtime import daemon
+from railwatch.util.names import this_host
+from railwatch.util.text import clean
 from railwatch.v1 import node_pb2
 from railwatch_agent.hardware import Hardware, LogGap, LogState, Source
 from railwatch_agent.machine import real_hardware
-from railwatch_agent.sensing import now, setting_for
+from railwatch_agent.sampler import now, setting_for
 
 # Room for the run of NULs that a crash leaves in a log.
 _MAX_LINE_CHARACTERS = 1 << 24
@@ -35,7 +36,7 @@ _PATIENCE_DEADLINES = 24
 async def scan(settings: config.Config, root: Path, kernel_log: Path | None) -> node_pb2.Scan:
     node, hardware = settings.agent.node or this_host(), real_hardware(root, settings.agent)
     memory, jobs = (
-        DeviceMemory(Remembered(), hardware.boot_id),
+        ExpectedDevices(Remembered(), hardware.boot_id),
         Registry(Registered(), settings.faults.windows),
     )
     watch = NodeWatch(setting_for(node, hardware, settings), Ledger(), memory, jobs)
@@ -123,7 +124,7 @@ def main() -> None:
         result = await scan(config.load(arguments.config), arguments.root, arguments.kernel_log)
         sys.stdout.buffer.write(result.SerializeToString())
 
-    service.run("railwatch", once)
+    daemon.run("railwatch", once)
 
 
 if __name__ == "__main__":

@@ -12,17 +12,17 @@ from typing import Annotated, Any, ClassVar, Literal
 import msgspec
 from msgspec import Meta, field
 
-from railwatch.addresses import BrokerAddress, parse_broker, parse_host_port, require_url
-from railwatch.cluster.schedule import parse_time_of_day
+from railwatch.devices import catalogue
 from railwatch.errors import RailwatchError
-from railwatch.faults import catalogue
 from railwatch.faults.holds import Windows
 from railwatch.faults.model import Action, Severity
-from railwatch.faults.rulebook import Override
-from railwatch.files import MIB, read_text
-from railwatch.names import require_name
-from railwatch.text import clean, quoted
-from railwatch.topology import hostlist
+from railwatch.faults.overrides import Override
+from railwatch.files.disk import MIB, read_text
+from railwatch.util import hostlist
+from railwatch.util.addresses import BrokerAddress, parse_broker, parse_host_port, require_url
+from railwatch.util.names import require_name
+from railwatch.util.text import clean, quoted
+from railwatch.util.units import parse_time_of_day
 
 GRPC_PORT, MONITOR_PORT, METRICS_PORT = 7443, 7444, 7445
 # tomllib's time and memory grow with the square of a key's parts.
@@ -284,11 +284,8 @@ def _check(config: Config) -> None:
 
 
 def _check_override(code: str, fields: object) -> None:
-    # Imported here because it loads protobuf, which would slow the start of every command.
-    from railwatch.cluster import rules as monitor_rules
-
     try:
-        catalogue.check_override(code, msgspec.convert(fields, Override), monitor_rules.ALL)
+        catalogue.check_override(code, msgspec.convert(fields, Override))
     except msgspec.ValidationError as error:
         cause, _, name = str(error).replace("`", "").partition(" - at $.")
         hints = {"severity": f"use {', '.join(Severity)}", "action": f"use {', '.join(Action)}"}

@@ -4,14 +4,15 @@ import argparse
 import asyncio
 from pathlib import Path
 
-from railwatch import config, service
-from railwatch.files import service_state_dir
+from railwatch import config
+from railwatch.files.disk import service_state_dir
+from railwatch.runtime import daemon
 
 NAME = "railwatch-monitor"
 
 
 def main() -> None:
-    parser = service.argument_parser(
+    parser = daemon.argument_parser(
         NAME, "Turns a cluster's faults into incidents, pages, drains and history."
     )
     parser.add_argument(
@@ -29,7 +30,7 @@ def main() -> None:
         state_dir = arguments.state_dir or settings.monitor.state_dir or service_state_dir("monitor")
         await run_monitor(settings, state_dir, arguments.simulated, stop)
 
-    service.run(NAME, serve)
+    daemon.run(NAME, serve)
 
 
 if __name__ == "__main__":

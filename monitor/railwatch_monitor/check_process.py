@@ -15,14 +15,14 @@ import msgspec
 
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.files import write_private
-from railwatch.leader import checks
-from railwatch.leader.orders import Order
+from railwatch.files.disk import write_private
+from railwatch.leader.checks import run as check_run
+from railwatch.leader.checks.request import CheckRequest
 
 
-async def _lead(config: Config, order: Order, run_id: str) -> dict[str, Any]:
+async def _lead(config: Config, order: CheckRequest, run_id: str) -> dict[str, Any]:
     try:
-        run = await checks.plan(config, order.plan, order.options(run_id))
+        run = await check_run.plan(config, order.plan, order.options(run_id))
     except RailwatchError as error:
         return {"id": run_id, "error": str(error)}
     loop = asyncio.get_running_loop()
@@ -46,7 +46,9 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     given = msgspec.json.decode(
-        sys.stdin.buffer.readline(), type=tuple[Config, Order, str], dec_hook=lambda _, text: Path(text)
+        sys.stdin.buffer.readline(),
+        type=tuple[Config, CheckRequest, str],
+        dec_hook=lambda _, text: Path(text),
     )
     report = json.dumps(asyncio.run(_lead(*given)))
     # A full disk must not stop the pipe, nor a closed pipe the file.

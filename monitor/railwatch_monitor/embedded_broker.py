@@ -18,8 +18,9 @@ from amqtt.mqtt.connect import ConnectPacket
 from amqtt.mqtt.packet import MQTTFixedHeader
 from amqtt.session import Session
 
-from railwatch import config, service
+from railwatch import config
 from railwatch.config import BrokerConfig
+from railwatch.runtime import daemon
 
 _LOGIN_S = 10.0
 # Room for a will of MQTT's largest size.
@@ -114,4 +115,4 @@ async def serve(stop: asyncio.Event) -> None:
 
 
 if __name__ == "__main__":
-    service.run("railwatch broker", serve)
+    daemon.run("railwatch broker", serve)

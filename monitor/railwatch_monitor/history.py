@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from railwatch.database import Database
 from railwatch.errors import RailwatchError
 from railwatch.faults.rules import DAY_S, HOUR_S
-from railwatch.tasks import wait_up_to
+from railwatch.runtime.database import Database
+from railwatch.runtime.tasks import wait_up_to
 from railwatch.wire.faults import timestamp
 
 _T = TypeVar("_T")
@@ -50,7 +50,7 @@ _RECORD = """
 _COUNT = "INSERT INTO dropped VALUES (?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count"
 
 
-class History:
+class HistoryDb:
     def __init__(self, path: Path, keep_days: float) -> None:
         self._keep_days, self.refusal = keep_days, ""
         try:

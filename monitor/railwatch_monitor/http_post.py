@@ -6,7 +6,7 @@ import urllib.request
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from railwatch.text import clean
+from railwatch.util.text import clean
 
 TIMEOUT_S = 30.0
 # It will never take this body.

@@ -12,14 +12,14 @@ from railwatch.bus.connection import Broker, Connection, SubscriptionRefused
 from railwatch.bus.reconnect import keep_connected
 from railwatch.faults.model import State
 from railwatch.fleet.fleet import MAX_MESSAGE_BYTES, Fleet
-from railwatch.names import FLEET, is_name
+from railwatch.util.names import FLEET, is_name
 from railwatch.v1 import fleet_pb2
 from railwatch.wire.alerts import read_alert
 from railwatch.wire.decoding import Malformed, decode
 from railwatch.wire.faults import fault_json, timestamp
 from railwatch.wire.topics import BROKER_TEST
 from railwatch_monitor import verdicts
-from railwatch_monitor.desk import Desk
+from railwatch_monitor.evaluator import FleetEvaluator
 from railwatch_monitor.recorder import Recorder
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 class Inbox:
     def __init__(
-        self, fleet: Fleet, desk: Desk, recorder: Recorder, saved: Callable[[], Awaitable[None]]
+        self, fleet: Fleet, desk: FleetEvaluator, recorder: Recorder, saved: Callable[[], Awaitable[None]]
     ) -> None:
         """`saved` returns once all changes are on disk, or cannot be put there."""
         self._fleet = fleet

@@ -10,13 +10,13 @@ from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from railwatch.addresses import is_local_host, parse_host_port
-from railwatch.cluster.incidents import Incident
 from railwatch.config import METRICS_PORT, Config, TlsConfig
 from railwatch.errors import RailwatchError
 from railwatch.faults.model import Health, Severity
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.revoked import require_unrevoked
+from railwatch.incidents.tracker import Incident
+from railwatch.runtime.revoked import require_unrevoked
+from railwatch.util.addresses import is_local_host, parse_host_port
 
 _Rows = Iterable[tuple[Iterable[str], float]]
 # By a device's reading: the metric, and what turns it into base units.

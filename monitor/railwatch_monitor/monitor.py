@@ -8,38 +8,38 @@ import uuid
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from railwatch import service
 from railwatch.bus.connection import Broker
 from railwatch.bus.outbox import Outbox
 from railwatch.bus.reconnect import keep_connected
 from railwatch.bus.viewer import new_fleet
-from railwatch.cluster import rules
 from railwatch.config import Config
-from railwatch.control import socket_path
 from railwatch.errors import RailwatchError
+from railwatch.faults import fleet_rules
 from railwatch.faults.rules import Finding, Subject
-from railwatch.files import MIB
-from railwatch.leader import operate
-from railwatch.names import FLEET
-from railwatch.serving import Listener, serving
-from railwatch.store import Store
-from railwatch.tasks import all_of, first_of
+from railwatch.files.disk import MIB
+from railwatch.rpc import operations
+from railwatch.rpc.server import Listener, serving
+from railwatch.rpc.sockets import socket_path
+from railwatch.runtime import daemon
+from railwatch.runtime.store import Store
+from railwatch.runtime.tasks import all_of, first_of
+from railwatch.util.names import FLEET
 from railwatch.v1 import fleet_pb2
 from railwatch.v1.monitor_pb2_grpc import add_MonitorServiceServicer_to_server
 from railwatch.wire.faults import notice_message
 from railwatch.wire.topics import HEARTBEAT_S
 from railwatch_monitor import metrics
-from railwatch_monitor.checker import Checker
-from railwatch_monitor.desk import Desk
-from railwatch_monitor.echo import Echo
-from railwatch_monitor.history import History
+from railwatch_monitor.check_runner import CheckRunner
+from railwatch_monitor.cron import CheckCron
+from railwatch_monitor.drainer import Drainer
+from railwatch_monitor.evaluator import FleetEvaluator
+from railwatch_monitor.history import HistoryDb
 from railwatch_monitor.inbox import Inbox
+from railwatch_monitor.liveness import Liveness
+from railwatch_monitor.notifier import BROKER, HISTORY, Notifier
 from railwatch_monitor.pings import PingDirector
-from railwatch_monitor.post import BROKER, HISTORY, Post
 from railwatch_monitor.recorder import Recorder
 from railwatch_monitor.retained import Retained
-from railwatch_monitor.scheduler import Scheduler
-from railwatch_monitor.schedules import Schedules
 from railwatch_monitor.service import Service
 from railwatch_monitor.webhooks import Heartbeat, Webhook
 
@@ -57,17 +57,17 @@ class Monitor:
         fleet, store, own = self._fleet, Store(state_dir / "monitor.db", _RESERVED_BYTES), config.monitor
         self.outbox, self.history = (
             Outbox(store, fleet.topics),
-            History(state_dir / "history.db", own.keep_days),
+            HistoryDb(state_dir / "history.db", own.keep_days),
         )
         self.listener = Listener(config, "monitor", socket_path(state_dir))
-        self.desk = Desk(config, fleet, store, self.outbox, simulated)
-        self.checker = Checker(config, self.history, state_dir)
-        self.scheduler = Scheduler(config, fleet, self.desk, store, self.outbox, self.history, self.checker)
-        self._schedules = Schedules(own, store, self.outbox, fleet, self.checker)
+        self.desk = FleetEvaluator(config, fleet, store, self.outbox, simulated)
+        self.checker = CheckRunner(config, self.history, state_dir)
+        self.scheduler = Drainer(config, fleet, self.desk, store, self.outbox, self.history, self.checker)
+        self._schedules = CheckCron(own, store, self.outbox, fleet, self.checker)
         self._webhooks = {hook.name: hook for hook in map(Webhook, own.webhooks)}
         self._heartbeat = Heartbeat(own.heartbeat_url, config.cluster) if own.heartbeat_url else None
-        self._post = Post(store, self.outbox, self._webhooks)
-        self._echo, self._pings = Echo(fleet.topics.monitor, simulated), PingDirector(config, fleet)
+        self._post = Notifier(store, self.outbox, self._webhooks)
+        self._echo, self._pings = Liveness(fleet.topics.monitor, simulated), PingDirector(config, fleet)
         self._recorder = Recorder(self.history, fleet)
         self._inbox = Inbox(fleet, self.desk, self._recorder, self._saved)
         self._connected_s, self._broker_trouble = 0.0, ""
@@ -163,7 +163,7 @@ class Monitor:
     async def try_webhooks(self, by: str) -> dict[str, str]:
         """By a real incident. Returns each one's refusal, or nothing."""
         tries = {hook: hook.tries for hook in self._webhooks.values()}
-        subject, finding = f"test-{uuid.uuid4().hex[:6]}", Finding(rules.TEST_PAGE, f"sent by {by}")
+        subject, finding = f"test-{uuid.uuid4().hex[:6]}", Finding(fleet_rules.TEST_PAGE, f"sent by {by}")
         self.desk.ledger.report(
             FLEET, Subject(subject, subject), finding, time.time(), "", self.desk.simulated
         )
@@ -178,7 +178,7 @@ class Monitor:
             await asyncio.sleep(_JUDGE_S)
             if self._echo.broker_is_down or self._echo.horizon_s is not None:
                 trouble = self._broker_trouble or f"broker {self._broker.address}: nothing comes back from it"
-                self.desk.set_state(rules.BROKER_DOWN, "broker", trouble * self._echo.broker_is_down)
+                self.desk.set_state(fleet_rules.BROKER_DOWN, "broker", trouble * self._echo.broker_is_down)
             letters = []
             for incident in self.desk.judge(self._echo.horizon_s):
                 event = self.desk.event(incident)
@@ -193,7 +193,7 @@ class Monitor:
             await asyncio.sleep(HEARTBEAT_S)
             for fault in [fault for faults in known.forgotten.values() for fault in faults]:
                 try:
-                    if not await operate.restore(self._config, fault):
+                    if not await operations.restore(self._config, fault):
                         known.end(fault)
                 except RailwatchError as error:
                     known.believe(fault)
@@ -201,7 +201,7 @@ class Monitor:
             for kept in [kept for kept in known.nodes.values() if kept.acks]:
                 for identity, ack in list(kept.acks.items()) if self._fleet.node(kept.node).live else ():
                     try:
-                        await operate.hand_ack(self._config, kept.node, identity, ack)
+                        await operations.hand_ack(self._config, kept.node, identity, ack)
                     except RailwatchError as error:
                         log.warning("an ack waits: %s", error)
 
@@ -248,7 +248,7 @@ class Monitor:
 
 
 async def run_monitor(config: Config, state_dir: Path, simulated: bool, stop: asyncio.Event) -> None:
-    with service.own_state_dir(state_dir, "monitor") as state_dir:
+    with daemon.own_state_dir(state_dir, "monitor") as state_dir:
         monitor = Monitor(config, state_dir, simulated)
         add_service = functools.partial(add_MonitorServiceServicer_to_server, Service(monitor))
 
@@ -261,7 +261,7 @@ async def run_monitor(config: Config, state_dir: Path, simulated: bool, stop: as
             async with serving(add_service, monitor.listener):
                 with metrics.serving(config, monitor.metrics):
                     persisting = monitor.outbox.persist(), monitor.history.persist()
-                    await first_of(monitor.run(), *persisting, service.keep_watchdog_fed(), stopped())
+                    await first_of(monitor.run(), *persisting, daemon.keep_watchdog_fed(), stopped())
         finally:
             await monitor.history.close()
             await monitor.outbox.close()

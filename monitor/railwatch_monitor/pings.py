@@ -10,10 +10,10 @@ from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.fleet.fleet import Fleet
 from railwatch.fleet.node import Node
-from railwatch.leader.agents import errors_of, reach
-from railwatch.names import natural
-from railwatch.tls import credentials
-from railwatch.traffic.paths import Member, neighbours
+from railwatch.rpc.agent_client import errors_of, reach
+from railwatch.runtime.tls import credentials
+from railwatch.traffic.pings import Member, neighbours
+from railwatch.util.names import natural
 from railwatch.v1 import control_pb2, node_pb2, traffic_pb2
 from railwatch.wire.topics import HEARTBEAT_S
 

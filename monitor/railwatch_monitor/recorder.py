@@ -8,13 +8,13 @@ from typing import Any
 
 from railwatch.errors import RailwatchError
 from railwatch.fleet.fleet import Fleet
-from railwatch.tasks import wait_up_to
-from railwatch.text import clean
-from railwatch.topology import hostlist
+from railwatch.runtime.tasks import wait_up_to
+from railwatch.util import hostlist
+from railwatch.util.text import clean
 from railwatch.v1 import fleet_pb2
 from railwatch.wire.faults import timestamp
-from railwatch_monitor.history import History
-from railwatch_monitor.post import HISTORY, Post
+from railwatch_monitor.history import HistoryDb
+from railwatch_monitor.notifier import HISTORY, Notifier
 
 _LOOK_S, _LOOKS_IN_A_READING = 60.0, 10
 _RETRY_S = 5.0
@@ -31,7 +31,7 @@ def _names(nodes: str) -> list[str]:
 
 
 class Recorder:
-    def __init__(self, history: History, fleet: Fleet) -> None:
+    def __init__(self, history: HistoryDb, fleet: Fleet) -> None:
         self._history, self._fleet = history, fleet
 
     def fault(self, fault: dict[str, Any], cleared: str | None = None) -> None:
@@ -41,7 +41,7 @@ class Recorder:
         key = f"{fault['id']} {fault['first_seen']}"
         self._history.record("fault", key, fault["node"], document, final=bool(cleared))
 
-    async def follow_incidents(self, post: Post) -> None:
+    async def follow_incidents(self, post: Notifier) -> None:
         """Like any other destination, so that a crash or a full disk loses none."""
         while True:
             await wait_up_to(post.news[HISTORY], _RETRY_S)

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from railwatch.bus.connection import Connection
 from railwatch.faults.model import Fault
 from railwatch.fleet.fleet import Fleet
-from railwatch.names import natural
+from railwatch.util.names import natural
 from railwatch.v1 import fleet_pb2
 from railwatch.wire.faults import fault_message
 from railwatch.wire.topology import topology_message
-from railwatch_monitor.desk import Desk
+from railwatch_monitor.evaluator import FleetEvaluator
 
 _EVERY_S = 0.25
 _OF_A_NODE = ("presence", "status", "inventory")
@@ -21,7 +21,7 @@ class Retained:
     def __init__(
         self,
         fleet: Fleet,
-        desk: Desk,
+        desk: FleetEvaluator,
         standing: Callable[[], fleet_pb2.Standing],
         jobs: Callable[[], Mapping[str, bytes] | None],
     ) -> None:

@@ -3,11 +3,11 @@
 import json
 from typing import TYPE_CHECKING
 
-from railwatch import names
 from railwatch.errors import RailwatchError
-from railwatch.leader import orders
-from railwatch.serving import Context, guarded, notice_of
-from railwatch.text import clean
+from railwatch.leader.checks import request as check_request
+from railwatch.rpc.server import Context, guarded, notice_of
+from railwatch.util import names
+from railwatch.util.text import clean
 from railwatch.v1 import monitor_pb2 as pb
 from railwatch.v1 import monitor_pb2_grpc
 from railwatch.wire.faults import fault_message
@@ -67,7 +67,7 @@ class Service(monitor_pb2_grpc.MonitorServiceServicer):
 
     async def StartCheck(self, request: pb.StartCheckRequest, context: Context) -> pb.StartCheckResponse:
         async with guarded(context):
-            run_id = self._monitor.checker.start(orders.read(request.order), clean(request.by, 100))
+            run_id = self._monitor.checker.start(check_request.read(request.order), clean(request.by, 100))
             return pb.StartCheckResponse(run_id=run_id)
 
     async def CancelCheck(self, request: pb.CancelCheckRequest, context: Context) -> pb.CancelCheckResponse:

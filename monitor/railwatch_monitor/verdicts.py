@@ -1,13 +1,13 @@
 """Makes faults of a check's verdicts on switches and links, which no agent owns."""
 
-from railwatch.faults import checks
+from railwatch.faults import check_rules
 from railwatch.faults.ledger import Ledger
 from railwatch.faults.rules import Finding, Subject
-from railwatch.names import FLEET
-from railwatch.text import clean
+from railwatch.util.names import FLEET
+from railwatch.util.text import clean
 from railwatch.v1 import fleet_pb2
 
-_RULES = {rule.code: rule for rule in (checks.SLOW_SWITCH, checks.SLOW_LINK)}
+_RULES = {rule.code: rule for rule in (check_rules.SLOW_SWITCH, check_rules.SLOW_LINK)}
 
 
 def take(run: fleet_pb2.Run, ledger: Ledger, now_unix_s: float) -> None:

@@ -13,15 +13,14 @@ import time
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
-from railwatch.addresses import require_url
-from railwatch.cluster import pages
 from railwatch.config import WebhookConfig
 from railwatch.errors import RailwatchError
-from railwatch.files import MIB, read_text
-from railwatch.tasks import wait_up_to
-from railwatch_monitor import http_post
+from railwatch.files.disk import MIB, read_text
+from railwatch.runtime.tasks import wait_up_to
+from railwatch.util.addresses import require_url
+from railwatch_monitor import http_post, webhook_bodies
 from railwatch_monitor.http_post import PostFailed, Rejected, Throttled, Unanswered
-from railwatch_monitor.post import Event, Letter, Post
+from railwatch_monitor.notifier import Event, Notification, Notifier
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +56,7 @@ class Webhook:
     def wants(self, was_critical: bool) -> bool:
         return was_critical or self.config.severity == "warning"
 
-    async def deliver(self, post: Post, still_open: Callable[["Webhook"], list[Event]]) -> None:
+    async def deliver(self, post: Notifier, still_open: Callable[["Webhook"], list[Event]]) -> None:
         refresh_s = 0.0
         async with asyncio.TaskGroup() as requests:
             while True:
@@ -68,9 +67,9 @@ class Webhook:
                 is_idle = not letters and not self._requests
                 if is_idle and self.config.kind == "alertmanager" and time.monotonic() >= refresh_s:
                     events = still_open(self)
-                    refresh_s = time.monotonic() + pages.REFRESH_S
+                    refresh_s = time.monotonic() + webhook_bodies.REFRESH_S
                 if not events:
-                    await wait_up_to(post.news[self.name], pages.REFRESH_S)
+                    await wait_up_to(post.news[self.name], webhook_bodies.REFRESH_S)
                     continue
                 request = requests.create_task(self._send(post, letters, events))
                 self._requests[request] = {event["id"] for event in events}
@@ -79,7 +78,7 @@ class Webhook:
                 await asyncio.wait([request], timeout=_SLOW_S)
                 await asyncio.sleep(_GAPS_S.get(self.config.kind, 0))
 
-    def _next_letters(self, post: Post) -> list[Letter]:
+    def _next_letters(self, post: Notifier) -> list[Notification]:
         if len(self._requests) >= _MOST_AT_ONCE:
             return []
         busy = set[str]().union(*self._requests.values())
@@ -88,15 +87,17 @@ class Webhook:
             for letter in post.queues[self.name].values()
             if letter.event["id"] not in busy and letter.sequence > self._put_off.get(letter.event["id"], 0)
         )
-        letters = list(itertools.islice(due, pages.BATCH[self.config.kind]))
+        letters = list(itertools.islice(due, webhook_bodies.BATCH[self.config.kind]))
         if not letters and not busy and self._put_off:
             self._put_off.clear()
             return self._next_letters(post)
         return letters
 
-    async def _send(self, post: Post, letters: list[Letter], events: list[Event]) -> None:
+    async def _send(self, post: Notifier, letters: list[Notification], events: list[Event]) -> None:
         try:
-            await http_post.post(self._url, pages.body(self.config.kind, events, time.time()), self._headers)
+            await http_post.post(
+                self._url, webhook_bodies.body(self.config.kind, events, time.time()), self._headers
+            )
         except Unanswered as failure:
             self._note(failure)
             self._put_off |= {letter.event["id"]: letter.sequence for letter in letters}

@@ -4,13 +4,15 @@ import pytest
 
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch_tui.commands import job
+from railwatch_tui.commands import job_register
 
 
 def test_register_warns_of_a_gpu_that_the_job_cannot_see(monkeypatch, capsys, tmp_path):
     monkeypatch.setattr("os.environ", {"CUDA_VISIBLE_DEVICES": "3"})
     with pytest.raises(RailwatchError, match="cannot reach"):
-        job.register(job.Caller(Config(), "j", tmp_path / "none", False), ["0"], None, None, None, True, None)
+        job_register.register(
+            job_register.Caller(Config(), "j", tmp_path / "none", False), ["0"], None, None, None, True, None
+        )
     assert "this registers gpu0, but CUDA_VISIBLE_DEVICES is '3'" in capsys.readouterr().err
 
 
@@ -24,4 +26,4 @@ def test_register_warns_of_a_gpu_that_the_job_cannot_see(monkeypatch, capsys, tm
     ],
 )
 def test_the_jobs_own_gpu_gets_no_warning(device, environment):
-    assert job.numbering_warning([device], environment) == ""
+    assert job_register.numbering_warning([device], environment) == ""

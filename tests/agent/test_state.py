@@ -7,9 +7,9 @@ from pathlib import Path
 
 from railwatch.bus.outbox import Outbox
 from railwatch.config import Config
-from railwatch.store import Store
+from railwatch.runtime.store import Store
 from railwatch_agent.machine import real_hardware
-from railwatch_agent.sensing import Sensing
+from railwatch_agent.sampler import Sampler
 from tests.support.nodes import TOPICS
 from tests.support.waiting import until
 
@@ -22,7 +22,7 @@ async def started(root, path, **hardware):
     outbox = Outbox(store, TOPICS)
     edge = dataclasses.replace(real_hardware(root.path, config.agent), vendors={}, **hardware)
     try:
-        yield Sensing("node1", edge, config, store, outbox)
+        yield Sampler("node1", edge, config, store, outbox)
     finally:
         await outbox.close()
 

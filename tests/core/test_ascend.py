@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from railwatch.devices.ascend import levels as ascend_levels
 from railwatch.errors import RailwatchError
-from railwatch.faults import ascend_levels
 from railwatch.readings import Code
 from tests.support import needs
 from tests.support.nodes import Watched, npu

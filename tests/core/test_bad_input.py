@@ -4,13 +4,14 @@ from pathlib import Path
 
 import pytest
 
-from railwatch import config, documents
+from railwatch import config
 from railwatch.checks import plan_file
 from railwatch.errors import RailwatchError
-from railwatch.profiles import grid, layout
-from railwatch.topology import hostlist
-from railwatch.traces import folder, kineto, steps
+from railwatch.files import documents
+from railwatch.jobs.profiles import grid, layout
+from railwatch.jobs.traces import folder, kineto, steps
 from railwatch.traffic import script
+from railwatch.util import hostlist
 from tests.support import traces
 
 # Hours, if the time grew with its square.

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from railwatch.faults import ports
+from railwatch.devices import ports
 from railwatch.faults.rules import DAY_S, HOUR_S
 from railwatch.fleet.node import Contact, Node
 from railwatch.topology.graph import Group, Topology

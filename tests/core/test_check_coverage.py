@@ -9,10 +9,10 @@ import pytest
 from railwatch.checks import plan, report, trials
 from railwatch.checks.outcome import Outcome
 from railwatch.checks.plan import Method
-from railwatch.checks.search import Reach
+from railwatch.checks.search.planner import Reach
 from railwatch.checks.targets import Port, Target
-from railwatch.leader import burning, searching, tester
-from railwatch.topology import formats
+from railwatch.leader.checks import burn_in, search, tester
+from railwatch.topology.formats import detect
 from railwatch.topology.graph import Topology
 from railwatch.v1 import node_pb2
 
@@ -58,7 +58,7 @@ class Bench(tester.Tester):
         return self.give(test, group, [""])
 
     async def report(self):
-        await searching.run(self, self.ready())
+        await search.run(self, self.ready())
         self.outcome.add_gaps({}, False)
         return report.document(plan.quick(), [self.outcome], list(self.targets), self.targets, None)
 
@@ -96,7 +96,7 @@ async def test_an_accelerator_that_gave_no_result_is_untested():
 
 async def test_a_plan_that_samples_owes_nothing_to_the_nodes_that_it_does_not_draw():
     text = "SwitchName=l1 Nodes=n[1-4]\nSwitchName=l2 Nodes=n[5-8]\nSwitchName=s Switches=l[1-2]\n"
-    racks = formats.load(Path("t"), lambda _: text)
+    racks = detect.load(Path("t"), lambda _: text)
     check = replace(QUICK, method=Method.PAIRS, reach=Reach.BETWEEN_RACKS)
     done = await Bench([target(f"n{number}") for number in range(1, 9)], check, topology=racks).report()
     assert done["outcome"] == "passed"
@@ -124,12 +124,12 @@ async def test_a_run_that_tested_no_node_does_not_give_one_nodes_reason_for_all(
 
 async def test_a_burn_in_does_not_pass_a_rail_that_it_did_not_load(monkeypatch):
     async def load(bench, group, duration_s):
-        bench.give(burning.LOAD, group, ["rail0"])
+        bench.give(burn_in.LOAD, group, ["rail0"])
 
     async def no_new_faults(*_):
         pass
 
-    monkeypatch.setattr(burning, "_load", load)
-    monkeypatch.setattr(burning, "_add_new_faults", no_new_faults)
-    await burning.burn(bench := Bench([target("a", (0, 1)), target("b")], plan.burn_in(60).checks[0]))
+    monkeypatch.setattr(burn_in, "_load", load)
+    monkeypatch.setattr(burn_in, "_add_new_faults", no_new_faults)
+    await burn_in.burn(bench := Bench([target("a", (0, 1)), target("b")], plan.burn_in(60).checks[0]))
     assert [bench.outcome.status(node) for node in "ab"] == ["incomplete", "passed"]

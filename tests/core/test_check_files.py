@@ -3,9 +3,10 @@ import re
 
 import pytest
 
-from railwatch.checks import baseline, collective, dcgm, manifest, nccl_tests, plan_file, report, training
+from railwatch.checks import baseline, collective, manifest, plan_file, report
+from railwatch.checks.parsers import dcgm, nccl_tests, training
 from railwatch.checks.plan import Launch, Level, Method
-from railwatch.checks.search import Reach
+from railwatch.checks.search.planner import Reach
 from railwatch.errors import RailwatchError
 from railwatch.v1 import probe_pb2 as pb
 from tests.support import needs

@@ -9,7 +9,7 @@ from railwatch.errors import Busy, RailwatchError
 from railwatch.readings import SourceState
 from railwatch.v1 import node_pb2
 from railwatch_agent.probes.lease import Lease
-from railwatch_tui import check_text
+from railwatch_tui.text import checks
 from tests.support.nodes import healthy
 from tests.support.roots import xid
 
@@ -44,7 +44,7 @@ def test_a_run_passes_only_with_a_test_of_each_node_that_it_needs(skip, required
     is_passed = expected == "passed"
     assert (done["outcome"], done["passed"], done["failed"]) == (expected, is_passed, False)
     assert done["untested"] == ([] if is_passed else ["b"])
-    assert list(check_text.results(done)) == [
+    assert list(checks.results(done)) == [
         "Skipped: b: busy with its own reason",
         f"{expected.upper()}, in 0 rounds. Nodes: 1 passed, 1 skipped.",
     ]
@@ -55,7 +55,7 @@ def test_many_busy_nodes_share_a_line_after_the_one_that_matters():
     for pid, node in enumerate(busy):
         outcome.skip_busy(node, f"busy: gpu0 is in use by pid {pid}")
     outcome.skip_unavailable("z", "cannot tell")
-    first, second, _ = check_text.results(document(outcome, ["a", *busy, "z"]))
+    first, second, _ = checks.results(document(outcome, ["a", *busy, "z"]))
     assert first == "Skipped: z: cannot tell"
     assert second.startswith("Skipped: n[1-30]: busy")
 
@@ -89,7 +89,7 @@ def test_a_report_stored_by_the_first_release_is_read(reason, expected):
     stored |= {"culprits": [], "doubts": [], "targets": targets, "checks": []}
     done = report.upgraded(stored)
     assert done["passed"] == (expected == "passed")
-    assert list(check_text.results(done)) == [
+    assert list(checks.results(done)) == [
         f"Skipped: b: {reason}",
         f"{expected.upper()}, in 2 rounds. Nodes: 1 passed, 1 skipped.",
     ]

@@ -4,14 +4,17 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from railwatch.cluster import outliers, pages, schedule, versions
-from railwatch.faults import ports
+from railwatch.devices import ports
 from railwatch.faults.ledger import Ledger
 from railwatch.faults.model import Cabling, Hold, Notice, State
-from railwatch.fleet.annex import Annex, Job
+from railwatch.fleet import versions
+from railwatch.fleet.annotations import Annotations, ScheduledJob
+from railwatch.incidents import outliers
 from railwatch.topology.fabric import Cable, End, Fabric, PortId
 from railwatch.topology.graph import Topology
 from railwatch.v1 import node_pb2
+from railwatch_monitor import webhook_bodies
+from railwatch_monitor.cron import advance
 from tests.support.incidents import BLOCKS, JOB, NAMES, Night, down, fault, live, lost
 
 
@@ -120,9 +123,13 @@ def test_an_outlier_must_last_be_busy_and_stand_out_from_its_slot():
         "b": {"gpu1": {"clock_mhz": 1500}},
         "c": {"gpu2": {"clock_mhz": 300, "utilisation_percent": 0}},
     }
-    nodes = {n: live(n, devices=gpus(**at_the_back, **own), annex=Annex((JOB,))) for n, own in odd.items()}
+    nodes = {
+        n: live(n, devices=gpus(**at_the_back, **own), annex=Annotations((JOB,))) for n, own in odd.items()
+    }
     nodes["d"] = live(
-        "d", devices=gpus(**{f"gpu{n}": {"clock_mhz": 900} for n in range(4)}), annex=Annex((Job("8"),))
+        "d",
+        devices=gpus(**{f"gpu{n}": {"clock_mhz": 900} for n in range(4)}),
+        annex=Annotations((ScheduledJob("8"),)),
     )
     judge = outliers.Outliers(ledger := Ledger())
     for look in range(20):
@@ -138,17 +145,17 @@ def test_a_schedule_keeps_its_hour_and_skips_what_it_has_missed():
     def at(day, hour, minute=0):
         return time.mktime(datetime.datetime(2030, 1, day, hour, minute).timetuple())
 
-    assert schedule.advance("3:30", 48, None, at(1, 12)) == (False, at(2, 3, 30))
-    assert schedule.advance("3:30", 48, at(2, 3, 30), at(2, 3, 50)) == (True, at(4, 3, 30))
-    assert schedule.advance("3:30", 48, at(2, 3, 30), at(2, 14)) == (False, at(3, 3, 30))
-    assert schedule.advance("", 6, at(2, 0), at(9, 0)) == (True, at(9, 6))
-    assert schedule.advance("", 6, at(30, 0), at(9, 0)) == (False, at(9, 6))
+    assert advance("3:30", 48, None, at(1, 12)) == (False, at(2, 3, 30))
+    assert advance("3:30", 48, at(2, 3, 30), at(2, 3, 50)) == (True, at(4, 3, 30))
+    assert advance("3:30", 48, at(2, 3, 30), at(2, 14)) == (False, at(3, 3, 30))
+    assert advance("", 6, at(2, 0), at(9, 0)) == (True, at(9, 6))
+    assert advance("", 6, at(30, 0), at(9, 0)) == (False, at(9, 6))
 
 
 def test_a_nodes_text_stays_text_in_slack():
     night = Night()
     night.passes(1, [replace(fault("n0"), summary="<!channel> & *co*")])
-    body = pages.body("slack", night.events, 0)
+    body = webhook_bodies.body("slack", night.events, 0)
     assert (
         "&lt;!channel&gt; &amp; *co*" in body["text"]
         and "7 (llama, u1)" in body["text"]

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from railwatch import config
-from railwatch.addresses import parse_broker
 from railwatch.bus.connection import Broker
 from railwatch.errors import RailwatchError
+from railwatch.util.addresses import parse_broker
 from tests.support import needs
 
 

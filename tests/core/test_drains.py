@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from railwatch.cluster import drains, reserving
-from railwatch.cluster.slurm_text import Reservation, SlurmNode
 from railwatch.config import Config
 from railwatch.faults.model import Action, Hold, Severity
 from railwatch.faults.rules import DAY_S
 from railwatch.fleet.node import Contact, Node
+from railwatch.schedulers import drains, reservations
+from railwatch.schedulers.slurm_text import Reservation, SlurmNode
 from railwatch.v1 import fleet_pb2, node_pb2
 from railwatch_tui.commands import slurm as hooks
 from tests.support.scheduling import MemorySlurm, xid_fault
@@ -178,8 +178,8 @@ async def test_a_hook_that_cannot_count_the_drains_undrains_and_tells_the_truth(
 @pytest.mark.parametrize("simulated", [False, True])
 def test_the_list_of_drains_says_when_it_is_simulated(monkeypatch, capsys, simulated):
     standing = fleet_pb2.Standing(has_slurm=True, simulated=simulated)
-    monkeypatch.setattr(hooks.monitor, "find", AsyncMock(return_value=standing))
-    monkeypatch.setattr(hooks.monitor, "history", AsyncMock())
+    monkeypatch.setattr(hooks.monitor_client, "find", AsyncMock(return_value=standing))
+    monkeypatch.setattr(hooks.monitor_client, "history", AsyncMock())
     assert hooks.drains(Config(), as_json=False) == 0
     assert (hooks.output.SIMULATED in capsys.readouterr().out) == simulated
 
@@ -188,17 +188,17 @@ def test_probes_get_idle_nodes_up_to_a_limit_and_drained_ones_besides():
     slurm = dict.fromkeys(NAMES, IDLE)
     slurm |= {"n0": SlurmNode("mixed", ""), "n1": SlurmNode("draining", "x"), "n9": SlurmNode("drained", "x")}
     others = [Reservation("railwatch-1", 0, NAMES[10:13]), Reservation("course", 0, NAMES[13:])]
-    free, refused = reserving.admit([*NAMES[:10], "outside"], slurm, others, 0.5, 0)
+    free, refused = reservations.admit([*NAMES[:10], "outside"], slurm, others, 0.5, 0)
     assert (free, list(refused)) == (NAMES[2:7], ["n0", "n1", "n7", "n8"])
 
 
 def test_only_a_node_whose_reservation_is_near_is_refused():
     others = [Reservation("soon", 1170, ["n0"]), Reservation("later", 1600, ["n1"])]
-    free, refused = reserving.admit(NAMES[:3], dict.fromkeys(NAMES, IDLE), others, 1, 1000)
+    free, refused = reservations.admit(NAMES[:3], dict.fromkeys(NAMES, IDLE), others, 1, 1000)
     assert (free, list(refused)) == (["n1", "n2"], ["n0"])
 
 
 @pytest.mark.parametrize(("may_use_planned", "free"), [(False, []), (True, ["a"])])
 def test_planned_nodes_are_only_for_a_return_and_blocked_ones_for_nothing(may_use_planned, free):
     slurm = {"a": SlurmNode("planned", ""), "b": SlurmNode("blocked", "")}
-    assert reserving.admit("ab", slurm, [], 1, 0, may_use_planned=may_use_planned).to_reserve == free
+    assert reservations.admit("ab", slurm, [], 1, 0, may_use_planned=may_use_planned).to_reserve == free

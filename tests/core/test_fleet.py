@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from railwatch.faults.ledger import Ledger
 from railwatch.fleet.fleet import MAX_MESSAGE_BYTES, Fleet
-from railwatch.fleet.lost import LostNodes
+from railwatch.incidents.lost_nodes import LostNodes
 from railwatch.topology.graph import Group, Topology
 from railwatch.v1 import fleet_pb2, node_pb2, probe_pb2
 from tests.support.nodes import TOPICS, healthy, say

@@ -2,16 +2,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from railwatch.devices.ascend import rank_table
 from railwatch.errors import RailwatchError
-from railwatch.faults.holds import HCCL_RETRY, UCE, Job, Place, Raw, Report, Windows, judge
-from railwatch.jobs import rank_table
+from railwatch.faults.holds import HCCL_RETRY, UCE, Place, Raw, RegisteredJob, Report, Windows, judge
 from railwatch.readings import Process
 from tests.support import needs
 from tests.support.nodes import Watched, gpu, npu, rulebook
 from tests.support.roots import xid
 
 HERE = Place("node1", "Ascend910-0")
-TOLERANT = [Job("job1", True, frozenset([HERE]))]
+TOLERANT = [RegisteredJob("job1", True, frozenset([HERE]))]
 
 
 def phase(now, reports=(), jobs=TOLERANT, fault=100_000, code=UCE, by="job1"):

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from railwatch.errors import RailwatchError
-from railwatch.topology import hostlist
+from railwatch.util import hostlist
 
 EXPANSIONS = {
     "node[13,5]": "node13 node5",

@@ -2,8 +2,7 @@
 
 import pytest
 
-from railwatch.cluster import rules
-from railwatch.faults import checks
+from railwatch.faults import check_rules, fleet_rules
 from railwatch.fleet.fleet import Fleet
 from railwatch.topology.fabric import Cable, End, Fabric
 from railwatch.topology.graph import Group, Scheme, Switch, Topology
@@ -81,16 +80,16 @@ def test_what_a_silent_monitor_last_said_of_slurm_is_not_believed():
 @pytest.mark.parametrize(
     ("topology", "rule", "part", "nodes", "rail"),
     [
-        (TREE, checks.SLOW_SWITCH, "leaf-1", NAMES[4:], ""),
-        (TREE, checks.SLOW_SWITCH, "slurm/rail3", NAMES, "3"),
-        (TREE, checks.SLOW_LINK, "leaf-1-top", NAMES[:4], ""),
-        (TREE, checks.SLOW_LINK, "leaf-1-slurm/rail0", NAMES[4:], "0"),
-        (TREE, checks.SLOW_SWITCH, "removed", (), ""),
-        (TREE, rules.SWITCH_PORTS, "ib-rail3", ("node2",), ""),
-        (TREE, rules.SLURM_DOWN, "slurm", (), ""),
-        (BLOCKS, rules.SWITCH_PORTS, "rack-b", NAMES[4:], ""),
-        (BLOCKS, checks.SLOW_LINK, "rack-a-core", NAMES[:4], ""),
-        (BLOCKS, checks.SLOW_SWITCH, "core", NAMES, ""),
+        (TREE, check_rules.SLOW_SWITCH, "leaf-1", NAMES[4:], ""),
+        (TREE, check_rules.SLOW_SWITCH, "slurm/rail3", NAMES, "3"),
+        (TREE, check_rules.SLOW_LINK, "leaf-1-top", NAMES[:4], ""),
+        (TREE, check_rules.SLOW_LINK, "leaf-1-slurm/rail0", NAMES[4:], "0"),
+        (TREE, check_rules.SLOW_SWITCH, "removed", (), ""),
+        (TREE, fleet_rules.SWITCH_PORTS, "ib-rail3", ("node2",), ""),
+        (TREE, fleet_rules.SLURM_DOWN, "slurm", (), ""),
+        (BLOCKS, fleet_rules.SWITCH_PORTS, "rack-b", NAMES[4:], ""),
+        (BLOCKS, check_rules.SLOW_LINK, "rack-a-core", NAMES[:4], ""),
+        (BLOCKS, check_rules.SLOW_SWITCH, "core", NAMES, ""),
     ],
 )
 def test_a_switch_or_link_fault_affects_the_nodes_behind_it(topology, rule, part, nodes, rail):

@@ -4,10 +4,10 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from railwatch.cluster.known import Kept, KnownFaults
-from railwatch.faults import ports
+from railwatch.devices import ports
 from railwatch.faults.model import Cabling, Change, Clearing, Event, Hold, Notice, Severity, State
 from railwatch.fleet.node import Contact, Node
+from railwatch.incidents.known_faults import Kept, KnownFaults
 from railwatch.topology.fabric import PortId
 from railwatch.wire.alerts import read_alert
 from railwatch.wire.decoding import Malformed

@@ -6,9 +6,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from railwatch.topology import formats, inside
+from railwatch.topology import affinity
+from railwatch.topology.affinity import Part, pairs
 from railwatch.topology.fabric import PortId, port_id
-from railwatch.topology.inside import Part, pairs
+from railwatch.topology.formats import detect
 from railwatch.topology.lint import Port, lint
 from railwatch.wire.faults import fault_json
 from tests.core.test_placement import CUBE, TPU7X, V6E, blocks, evenly, read
@@ -51,8 +52,8 @@ PARTITIONS = """\
 
 @pytest.mark.parametrize("name", ["cpu", "g"])
 def test_every_topology_is_checked_and_separate_partitions_lack_nothing(name):
-    each = formats.load_each(Path("t"), lambda _: PARTITIONS)
-    problems = lint(formats.merge(each[name], each), None, each)
+    each = detect.load_each(Path("t"), lambda _: PARTITIONS)
+    problems = lint(detect.merge(each[name], each), None, each)
     assert [(code, message.partition(":")[0], nodes) for code, message, nodes in problems] == [
         ("two-blocks", "topology 'h'", ("h4",)),
         ("small-block", "topology 'h'", ()),
@@ -128,7 +129,7 @@ def test_real_fabrics_have_a_swapped_pair_and_a_slow_cable():
     def public(name):
         return [
             each
-            for each in codes(formats.load(needs.capture(f"topology/{name}")))
+            for each in codes(detect.load(needs.capture(f"topology/{name}")))
             if each[0] in ("wrong-rail", "slow-cable")
         ]
 
@@ -157,7 +158,7 @@ def test_an_older_adapters_port_is_found_by_its_cards_guid_in_either_form():
         ("ibtopotool-3.ibnetdiscover", "0002:c903:0006:ba5a"),
         ("plafrim2-subnet1.ibnetdiscover-p", "f452:1403:001b:7970"),
     ):
-        fabric = formats.load(needs.capture(f"topology/{name}")).fabric
+        fabric = detect.load(needs.capture(f"topology/{name}")).fabric
         assert fabric.cable_at("", port_id("mlx4_0", {"guid": card, "port": "1"})).near.host in (
             "r-ufm101",
             "bright",
@@ -173,9 +174,9 @@ def test_each_accelerator_is_paired_with_its_nearest_nic():
     ]
     nics = [Part("far", 0, ("r3",)), Part("near", 0, ("r0", "u0", "d1")), Part("spare", None, ())]
     assert [(a and a.label, nic and nic.label, path) for a, nic, path in pairs(gpus, nics)] == [
-        ("gpu0", "near", inside.Path.ONE_SWITCH),
-        ("gpu1", "far", inside.Path.PROCESSOR),
-        ("gpu2", "far", inside.Path.OTHER_NUMA_NODE),
-        ("gpu3", None, inside.Path.UNKNOWN),
-        (None, "spare", inside.Path.UNKNOWN),
+        ("gpu0", "near", affinity.Path.ONE_SWITCH),
+        ("gpu1", "far", affinity.Path.PROCESSOR),
+        ("gpu2", "far", affinity.Path.OTHER_NUMA_NODE),
+        ("gpu3", None, affinity.Path.UNKNOWN),
+        (None, "spare", affinity.Path.UNKNOWN),
     ]

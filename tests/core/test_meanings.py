@@ -8,7 +8,7 @@ import pytest
 from railwatch.checks import trials
 from railwatch.checks.outcome import Outcome
 from railwatch.checks.plan import Check, Method
-from railwatch.checks.verdicts import INCONCLUSIVE, Verdict
+from railwatch.checks.search.verdicts import INCONCLUSIVE, Verdict
 from railwatch.errors import ErrorAbout, cause_of
 from railwatch.v1 import check_pb2, fleet_pb2
 from railwatch.v1 import probe_pb2 as pb
@@ -16,7 +16,7 @@ from railwatch.wire import meanings
 
 
 def outcome_of(measurement, *verdicts):
-    taken = trials.Taken(1, "pair", ("a", "b"))
+    taken = trials.TestResult(1, "pair", ("a", "b"))
     asked = pb.CollectiveTask(smallest_bytes=4, message_bytes=4)
     trials.read_collective(taken, asked, [measurement])
     outcome = Outcome(Check("pair", Method.GROUPS), tests=[taken], verdicts=list(verdicts))

@@ -8,9 +8,9 @@ import pytest
 from railwatch.bus import outbox as outbox_module
 from railwatch.bus.outbox import Outbox
 from railwatch.bus.reconnect import MAX_DELAY_S, delay_s
-from railwatch.faults import ports
+from railwatch.devices import ports
 from railwatch.faults.rules import Finding, Subject
-from railwatch.store import Store
+from railwatch.runtime.store import Store
 from tests.support.nodes import TOPICS
 from tests.support.waiting import eventually
 

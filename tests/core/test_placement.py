@@ -9,10 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from railwatch.errors import RailwatchError
-from railwatch.topology import formats, hostlist, tpu_yaml
-from railwatch.topology.capacity import Capacity
-from railwatch.topology.scheduler import Scheduler
+from railwatch.topology.formats import detect, tpu_yaml
+from railwatch.topology.placement.capacity import Capacity
+from railwatch.topology.placement.placer import Placer
 from railwatch.topology.tpu import Family, parse_layout
+from railwatch.util import hostlist
 
 TPU7X = Family("tpu7x", (2, 2, 1), (4, 4, 4), 2304)
 SHORT = Family("tpu7x", (2, 2, 1), (2, 2, 4), 2304)
@@ -21,7 +22,7 @@ CUBE = [(13, 5), (10, 2), (16, 8), (4, 12), (1, 9), (6, 14), (3, 11), (15, 7)]
 
 
 def read(text):
-    return formats.load(Path("t"), lambda _: text)
+    return detect.load(Path("t"), lambda _: text)
 
 
 def blocks(members, sizes):
@@ -108,7 +109,7 @@ def test_tpu_yaml(tmp_path, old, new, words):
 def test_a_layout_within_a_cube_takes_one_aligned_block_of_its_size(size, out):
     order = [node for block in CUBE for node in block]
     aligned = [names(*order[at : at + size]) for at in range(0, 16, size)]
-    placed = Scheduler(blocks(CUBE, "2,4,8,16"), TPU7X).place(size, None, names(*out))
+    placed = Placer(blocks(CUBE, "2,4,8,16"), TPU7X).place(size, None, names(*out))
     if free := [block for block in aligned if not block & names(*out)]:
         assert set(placed.nodes) in free
     else:
@@ -124,7 +125,7 @@ def test_a_layout_within_a_cube_takes_one_aligned_block_of_its_size(size, out):
 def test_larger_layouts_take_whole_segments_only(sizes, size, out):
     base = int(sizes[0])
     scheduler, segments = (
-        Scheduler(blocks(evenly(16 // base, base), sizes), SHORT),
+        Placer(blocks(evenly(16 // base, base), sizes), SHORT),
         [names(*s) for s in evenly(4, 4)],
     )
     placed = scheduler.place(size, None, names(*out))
@@ -158,7 +159,7 @@ def test_the_block_rule_agrees_with_trying_every_set_of_nodes(counts, sizes, dat
     every = sorted(names(*range(1, ends[-1])))
     out = data.draw(st.sets(st.sampled_from(every), max_size=4)) if every else set()
     scheduler, free = (
-        Scheduler(blocks(members, ",".join(map(str, sizes)))),
+        Placer(blocks(members, ",".join(map(str, sizes)))),
         [n for n in every if n not in out],
     )
     # Sizes past the first that covers every block are dropped.
@@ -182,13 +183,13 @@ def test_the_block_rule_agrees_with_trying_every_set_of_nodes(counts, sizes, dat
 
 
 def test_the_tightest_container_is_chosen_and_the_later_of_equals():
-    scheduler = Scheduler(blocks(evenly(3, 4), "4"))
+    scheduler = Placer(blocks(evenly(3, 4), "4"))
     assert scheduler.place(2, None, ()).nodes == ["node9", "node10"]
     assert scheduler.place(2, None, names(5)).nodes == ["node6", "node7"]
 
 
 def test_segments_need_not_be_adjacent_and_may_share_a_block():
-    scheduler = Scheduler(blocks(evenly(4, 4), "4,8,16"))
+    scheduler = Placer(blocks(evenly(4, 4), "4,8,16"))
     assert scheduler.place(8, None, names(1, 16)).in_the_way == ["node1"]
     assert set(scheduler.place(8, 4, names(1, 16)).nodes) == names(*range(5, 13))
     assert len(scheduler.place(12, 2, names(1, 16)).segments) == 6
@@ -199,7 +200,7 @@ def test_segments_need_not_be_adjacent_and_may_share_a_block():
 
 def test_a_tree_takes_the_lowest_switch_that_suffices_and_never_spans_roots():
     leaves = "".join(f"SwitchName=l{i} Nodes=node[{4 * i + 1}-{4 * i + 4}]\n" for i in range(4))
-    scheduler = Scheduler(read(f"{leaves}SwitchName=top Switches=l[0-2]"))
+    scheduler = Placer(read(f"{leaves}SwitchName=top Switches=l[0-2]"))
     assert hostlist.compress(scheduler.place(3, None, names(2)).nodes) == "node[1,3-4]"
     assert hostlist.compress(scheduler.place(7, None, names(2)).nodes) == "node[1,3-4,9-12]"
     assert (scheduler.place(12, None, names(2)).in_the_way, scheduler.place(13, None, ())) == (
@@ -209,12 +210,12 @@ def test_a_tree_takes_the_lowest_switch_that_suffices_and_never_spans_roots():
 
 
 def test_a_largest_job_of_one_node_is_singular():
-    cost = Capacity(Scheduler(read("RingName=r Nodes=node[1-2]")), names(1)).cost("node1")
+    cost = Capacity(Placer(read("RingName=r Nodes=node[1-2]")), names(1)).cost("node1")
     assert cost.endswith("the largest job is now 1 node")
 
 
 def test_a_ring_takes_a_run_that_may_wrap():
-    scheduler = Scheduler(read("RingName=r Nodes=node[1-8]"))
+    scheduler = Placer(read("RingName=r Nodes=node[1-8]"))
     assert scheduler.place(4, None, names(3, 6)).segments == [["node7", "node8", "node1", "node2"]]
     assert (scheduler.largest(names(3, 6)), scheduler.fit(2, names(2)).count()) == (4, 3)
     assert (
@@ -226,7 +227,7 @@ def test_a_ring_takes_a_run_that_may_wrap():
 def test_a_torus_takes_only_its_placements_which_may_wrap():
     placement = "{dims: {x: 2, y: 2, z: 1}, anchor_seed: {x: 1, y: 0, z: 0}}"
     torus = f"{{name: p, dims: {{x: 4, y: 2, z: 1}}, nodes: 'node[1-8]', placements: [{placement}]}}"
-    scheduler = Scheduler(read(f"- {{topology: t, torus3d: {{toruses: [{torus}]}}}}"))
+    scheduler = Placer(read(f"- {{topology: t, torus3d: {{toruses: [{torus}]}}}}"))
     assert set(scheduler.place(4, None, names(2)).nodes) == names(4, 1, 8, 5)
     assert (scheduler.place(2, None, ()), scheduler.place(4, None, names(1, 2, 3)).in_the_way) == (
         ([], []),
@@ -235,13 +236,13 @@ def test_a_torus_takes_only_its_placements_which_may_wrap():
 
 
 def test_what_a_node_costs_a_cube():
-    capacity = Capacity(Scheduler(blocks(CUBE, "2,4,8,16"), TPU7X), names(5))
+    capacity = Capacity(Placer(blocks(CUBE, "2,4,8,16"), TPU7X), names(5))
     assert capacity.rows == [(1, 15, 16), (2, 7, 8), (4, 3, 4), (8, 1, 2), (16, 0, 1)]
     assert capacity.cost("node5") == "takes out the cube b[0-7]; the largest layout is now 2x4x4"
 
 
 def test_the_best_repair_is_the_one_that_makes_a_block_whole():
-    capacity = Capacity(Scheduler(blocks(evenly(4, 16), "16")), names(1, 2, 3, 20, 40, 41))
+    capacity = Capacity(Placer(blocks(evenly(4, 16), "16")), names(1, 2, 3, 20, 40, 41))
     assert [repair.nodes for repair in capacity.repairs[:3]] == [
         ("node20",),
         ("node40", "node41"),
@@ -255,7 +256,7 @@ def test_the_best_repair_is_the_one_that_makes_a_block_whole():
 
 
 def test_a_spare_node_costs_no_block():
-    capacity = Capacity(Scheduler(blocks(evenly(2, 18), "16")), names(1, 2))
+    capacity = Capacity(Placer(blocks(evenly(2, 18), "16")), names(1, 2))
     assert (capacity.rows[1], capacity.cost("node1").partition(";")[0]) == (
         (16, 2, 2),
         "one node, but b0 still fits a 16-node job",
@@ -281,7 +282,7 @@ def torus(x, y):
     ],
 )
 def test_segments_that_need_every_node_name_all_that_are_out(topology, size, segment, out):
-    assert set(Scheduler(topology).place(size, segment, names(*out)).in_the_way) == names(*out)
+    assert set(Placer(topology).place(size, segment, names(*out)).in_the_way) == names(*out)
 
 
 @pytest.mark.parametrize(
@@ -298,7 +299,7 @@ def test_segments_that_need_every_node_name_all_that_are_out(topology, size, seg
 )
 @given(st.sets(st.integers(1, 12)))
 def test_what_fits_when_healthy_fits_once_the_nodes_in_its_way_are_back(topology, numbers):
-    scheduler, out = Scheduler(topology), names(*numbers)
+    scheduler, out = Placer(topology), names(*numbers)
     for size, segment in ((n, s) for n in range(1, 13) for s in range(1, n + 1) if n % s == 0):
         placed = scheduler.place(size, segment, out)
         if placed.segments:
@@ -311,7 +312,7 @@ def test_what_fits_when_healthy_fits_once_the_nodes_in_its_way_are_back(topology
 
 
 def test_roots_that_share_leaves_each_keep_them():
-    scheduler = Scheduler(tree("l[0-1]", "l[1-2]"))
+    scheduler = Placer(tree("l[0-1]", "l[1-2]"))
     capacity = Capacity(scheduler, names(1, 2))
     assert (capacity.largest, capacity.rows) == (8, [(1, 10, 12), (2, 5, 6), (4, 2, 3), (8, 1, 1)])
     assert scheduler.place(8, None, names(1, 2, 3, 12)).in_the_way == ["node12"]
@@ -322,19 +323,19 @@ def test_roots_that_share_leaves_each_keep_them():
 
 
 def test_each_segment_on_a_tree_gets_the_lowest_switch():
-    placed = Scheduler(tree("l[0-1]", leaves=2)).place(4, 2, names(1, 2, 3))
+    placed = Placer(tree("l[0-1]", leaves=2)).place(4, 2, names(1, 2, 3))
     assert placed.segments == [["node5", "node6"], ["node7", "node8"]]
 
 
 @pytest.mark.parametrize("topology", [tree("l[0-1]", leaves=2), read("- {topology: f, flat: true}")])
 def test_repairs_are_grouped_where_there_are_no_blocks(topology):
-    best = Capacity(Scheduler(topology, None, names(*range(1, 9))), names(1, 2)).repairs[0]
+    best = Capacity(Placer(topology, None, names(*range(1, 9))), names(1, 2)).repairs[0]
     assert best == (("node1", "node2"), {1: 2, 2: 1, 4: 1, 8: 1})
 
 
 def test_a_repair_has_no_node_that_its_block_can_do_without():
     def repairs(*out):
-        return [r.nodes for r in Capacity(Scheduler(blocks(evenly(4, 18), "16,32,64")), names(*out)).repairs]
+        return [r.nodes for r in Capacity(Placer(blocks(evenly(4, 18), "16,32,64")), names(*out)).repairs]
 
     assert repairs(19, 20, 21) == [("node19",), ("node20",), ("node21",)]
     assert max(repairs(19, 20, 21, 22), key=len) == ("node19", "node20")
@@ -351,7 +352,7 @@ def test_a_repair_has_no_node_that_its_block_can_do_without():
     ],
 )
 def test_thousands_of_segments_take_no_scan_each(make):
-    scheduler, start_s = Scheduler(make()), time.process_time()
+    scheduler, start_s = Placer(make()), time.process_time()
     assert len(scheduler.place(8192, 2, ()).segments) == 4096
     assert scheduler.place(8192, 2, names(*range(1, 10_000, 3))).in_the_way
     assert time.process_time() - start_s < 5

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from railwatch.errors import RailwatchError
 from railwatch.fleet.node import Contact, Node
-from railwatch.fleet.paths import judge
+from railwatch.fleet.pings import judge
 from railwatch.traffic import live, perftest, presets, report
 from railwatch.traffic.histogram import Histogram
-from railwatch.traffic.paths import Member, PathLog, neighbours, with_former
+from railwatch.traffic.pings import Member, PathLog, neighbours, with_former
 from railwatch.traffic.plan import bind
 from railwatch.traffic.tally import Tally
 from railwatch.v1 import node_pb2

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from railwatch.faults.kernel_log import read_saved
-from railwatch.faults.log_lines import LogReader
+from railwatch.devices.kernel_log import read_saved
+from railwatch.devices.log_lines import LogReader
 from tests.support import needs
 from tests.support.kernel_lines import SAVED_FORMS, WITH_USER_TEXT
 from tests.support.roots import xid

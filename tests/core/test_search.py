@@ -5,18 +5,19 @@ import pytest
 
 from bench import culprits
 from bench.fleets import Fleet
-from railwatch.checks import groups, trials, verdicts
-from railwatch.checks.gauge import Gauge
-from railwatch.checks.layout import Layout
+from railwatch.checks import groups, trials
 from railwatch.checks.plan import Check, Level, Method
-from railwatch.checks.search import Reach, Search
+from railwatch.checks.search import verdicts
+from railwatch.checks.search.layout import Layout
+from railwatch.checks.search.metric import Metric
+from railwatch.checks.search.planner import Reach, Search
 from railwatch.topology.graph import Group, Switch, Topology
 from railwatch.v1 import probe_pb2
 
 GPU, RAIL, PAIR = (
-    Gauge("gpu", "T", 1, "gpu"),
-    Gauge("rail", "G", 2, "nic"),
-    Gauge("pair", "G", 2, by_distance=True),
+    Metric("gpu", "T", 1, "gpu"),
+    Metric("rail", "G", 2, "nic"),
+    Metric("pair", "G", 2, by_distance=True),
 )
 
 
@@ -136,7 +137,7 @@ def test_a_culprit_comes_with_its_figures():
 
 
 def test_two_nodes_cannot_be_told_apart():
-    floored = Gauge("rail", "G", 2, "nic", floor=70)
+    floored = Metric("rail", "G", 2, "nic", floor=70)
     assert Rig(Topology(), {"a/nic1": 0.3}, [floored], nodes="ab").found == {
         ("inconclusive", "a/nic1 or b/nic1")
     }
@@ -145,21 +146,21 @@ def test_two_nodes_cannot_be_told_apart():
 def test_floors_and_baselines_find_what_peers_cannot():
     assert not Rig(tree(1), {"leaf0": 0.6}).found
     for gauge in (
-        Gauge("rail", "G", 2, "nic", floor=70),
-        Gauge("rail", "G", 2, "nic", baselines={False: 100}),
+        Metric("rail", "G", 2, "nic", floor=70),
+        Metric("rail", "G", 2, "nic", baselines={False: 100}),
     ):
         assert Rig(tree(1), {"leaf0": 0.6}, [gauge]).found == {("switch", "leaf0")}
         assert not Rig(tree(1), {"leaf0": 0.95}, [gauge]).found
 
 
 def test_a_floor_that_everyone_misses_drains_no_one():
-    assert Rig(tree(2), gauges=[Gauge("gpu", "T", 1, "gpu", floor=200)]).found == {
+    assert Rig(tree(2), gauges=[Metric("gpu", "T", 1, "gpu", floor=200)]).found == {
         ("inconclusive", "n[0-15]")
     }
 
 
 def test_nor_does_it_of_two_nodes():
-    floored = [Gauge("gpu", "T", 1, "gpu", floor=200)]
+    floored = [Metric("gpu", "T", 1, "gpu", floor=200)]
     assert Rig(Topology(), gauges=floored, nodes="ab").found == {("inconclusive", "a,b")}
 
 
@@ -177,14 +178,14 @@ def test_a_mended_node_shows_that_the_only_other_pairs_are_slow(seed):
 
 
 def test_a_library_that_fails_calls_no_device_slow():
-    matmul, memory = (trials.Taken(1, name, ("a",)) for name in ("matmul", "memory"))
+    matmul, memory = (trials.TestResult(1, name, ("a",)) for name in ("matmul", "memory"))
     failed = probe_pb2.Measurement(probe="PROBE_DEVICE", node="a", device="gpu0", error="CUBLAS_STATUS")
     trials.read_devices(matmul, memory, [failed])
     assert (matmul.values, memory.values, [each[2] for each in matmul.troubles]) == ({}, {}, ["setup"])
 
 
 def test_a_slow_collective_is_traced_to_its_device():
-    finer = [Gauge(each.name, each.unit, each.arity, each.part, on_demand=True) for each in (GPU, RAIL)]
+    finer = [Metric(each.name, each.unit, each.arity, each.part, on_demand=True) for each in (GPU, RAIL)]
     rig = Rig(tree(2), {"n3/nic2": 0.5, "n9/gpu1": 0.5}, [PAIR, *finer])
     assert rig.found == {("nic", "n3/nic2"), ("gpu", "n9/gpu1")}
     assert {test.nodes for tests in rig.rounds for test in tests if "gpu" in test.gauges} <= {

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from railwatch.cluster import slurm_text
 from railwatch.errors import RailwatchError
-from railwatch.fleet import jobs
-from railwatch.fleet.annex import Annexes, Job
+from railwatch.fleet.annotations import FleetAnnotations, ScheduledJob
 from railwatch.fleet.node import Node
+from railwatch.jobs import suspects
+from railwatch.schedulers import slurm_text
 from railwatch.v1 import fleet_pb2
 
 LISTED = {"n1", "n2", "n3"}
@@ -39,7 +39,7 @@ def test_no_name_adds_or_changes_a_job(name):
         ("7", "u1", "n[1-2]"),
         ("8", "u2", "n3"),
     ]
-    assert list(found)[1] == Job("8", "llama", "u2", "q")
+    assert list(found)[1] == ScheduledJob("8", "llama", "u2", "q")
 
 
 @given(forgeries(b"|\nn2|drained|idle+drain|Unknown|railwatch: x", b"\nn9|idle|idle|Unknown|none"))
@@ -51,7 +51,7 @@ def test_no_reason_adds_or_changes_a_node(reason):
 
 def test_a_job_has_only_the_nodes_that_sinfo_lists():
     output = b"CLUSTER: a\n" + job_row("7|7|u|p|n[2-9]") + job_row("8|8|u|p|other1") + job_row("9|9|u|p|")
-    assert slurm_text.jobs(output, LISTED) == {Job("7", "llama", "u", "p"): "n[2-3]"}
+    assert slurm_text.jobs(output, LISTED) == {ScheduledJob("7", "llama", "u", "p"): "n[2-3]"}
 
 
 def test_output_in_another_format_is_an_error_and_not_an_empty_cluster():
@@ -95,10 +95,12 @@ def test_the_prologs_flags_are_read(prolog, flags, missing):
 
 def test_a_job_is_found_by_either_of_its_ids():
     ids = {"11": "10_1", "10": "10_2", "20": "20+0", "21": "20+1", "31": "30_0", "32": "30_1", "41": "40_7"}
-    running = {Job(key, squeue_id=shown): [Node(f"n{key}")] for key, shown in (ids | {"5": ""}).items()}
+    running = {
+        ScheduledJob(key, squeue_id=shown): [Node(f"n{key}")] for key, shown in (ids | {"5": ""}).items()
+    }
 
     def found(wanted):
-        job, nodes = jobs.find(running, wanted)
+        job, nodes = suspects.find(running, wanted)
         return str(job), [node.name for node in nodes]
 
     assert found("10_1") == found("11") == ("10_1", ["n11"])
@@ -113,11 +115,13 @@ def test_a_job_is_found_by_either_of_its_ids():
 
 
 def test_a_job_that_was_stored_without_its_squeue_id_still_opens():
-    assert msgspec.json.decode(b'["7", "llama", "u1", "p"]', type=Job) == Job("7", "llama", "u1", "p", "")
+    assert msgspec.json.decode(b'["7", "llama", "u1", "p"]', type=ScheduledJob) == ScheduledJob(
+        "7", "llama", "u1", "p", ""
+    )
 
 
 def test_viewers_get_a_jobs_squeue_id_and_a_nodes_outage_while_the_monitor_lives():
-    annexes = Annexes()
+    annexes = FleetAnnotations()
     annexes.set_job("11", fleet_pb2.Job(nodes="n1", name="x", user="u", squeue_id="10_1").SerializeToString())
     standing = fleet_pb2.Standing(nodes=[{"name": "n1", "out": "drained in Slurm: PSU\x1b"}])
     assert annexes.set_standing(standing.SerializeToString()) == {"n1"}

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from railwatch.errors import RailwatchError
-from railwatch.node.memory import Remembered
-from railwatch.store import SCHEMA_VERSION, Store
+from railwatch.node.expected_devices import Remembered
+from railwatch.runtime.store import SCHEMA_VERSION, Store
 
 
 def database(path, script):

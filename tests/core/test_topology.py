@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from railwatch.errors import RailwatchError
-from railwatch.topology import blocks, formats, outline, scontrol
+from railwatch.topology import blocks, outline
+from railwatch.topology.formats import detect, scontrol
 from railwatch.topology.graph import Group, Scheme, Switch, Topology
-from railwatch.topology.scheduler import Scheduler
+from railwatch.topology.placement.placer import Placer
 from railwatch.wire.topology import read_topology, topology_message
 from tests.support import needs
 
@@ -69,7 +70,7 @@ EXPECTED = Topology(
 def load(tmp_path):
     def load(content):
         (tmp_path / "topology").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return formats.load(tmp_path / "topology")
+        return detect.load(tmp_path / "topology")
 
     return load
 
@@ -237,7 +238,7 @@ def test_a_bad_file_gets_its_name_place_and_cause(load, tmp_path, content, messa
 def test_no_edit_causes_a_crash(text, at, cut, typed):
     edited = text[:at] + typed + text[at + cut :]
     try:
-        assert isinstance(formats.load(needs.REPOSITORY / "t", lambda _: edited), Topology)
+        assert isinstance(detect.load(needs.REPOSITORY / "t", lambda _: edited), Topology)
     except RailwatchError as error:
         assert "\n" not in str(error)
 
@@ -312,9 +313,9 @@ def test_a_gke_node_pool_is_a_block_if_it_is_one_slice(load):
 def test_labels_with_blocks_and_switches_are_two_topologies(load, tmp_path):
     leaf = {"network.topology.nvidia.com/leaf": "l"}
     merged = load(labelled(g=leaf | {"nvidia.com/gpu.clique": "u"}, h=leaf, bare={}))
-    each = formats.load_each(tmp_path / "topology")
+    each = detect.load_each(tmp_path / "topology")
     assert (merged.nodes, len(merged.warnings)) == (("g", "h", "bare"), 1)
-    assert [(name, Scheduler(part).largest(())) for name, part in each.items()] == [("block", 1), ("tree", 2)]
+    assert [(name, Placer(part).largest(())) for name, part in each.items()] == [("block", 1), ("tree", 2)]
 
 
 def test_an_inner_switchs_own_nodes_survive_scontrols_output(load):
@@ -351,7 +352,7 @@ FABRIC_FILES = {
 
 
 def public(name):
-    return formats.load(needs.capture(f"topology/{name}"))
+    return detect.load(needs.capture(f"topology/{name}"))
 
 
 def test_no_public_file_is_left_out():
@@ -405,9 +406,7 @@ def test_rates_rails_and_levels_are_kept():
 )
 def test_a_job_can_span_what_a_public_fabric_connects(name, largest, islands):
     topology = public(name)
-    assert (
-        len(Scheduler(topology).place(largest, None, ()).nodes) == Scheduler(topology).largest(()) == largest
-    )
+    assert len(Placer(topology).place(largest, None, ()).nodes) == Placer(topology).largest(()) == largest
     assert any("a job cannot span" in warning for warning in topology.warnings) == islands
 
 
@@ -417,7 +416,7 @@ def test_hosts_share_a_switch_exactly_if_cables_join_them(trunks, homes):
         *(f"SW 1 {n} 0x{a} 4x EDR - SW 1 {n} 0x{b} ( 's{a}' - 's{b}' )" for n, (a, b) in enumerate(trunks)),
         *(f"CA 1 1 0xf{n} 4x EDR - SW 1 {n} 0x{at} ( 'n{n} ib' - 's{at}' )" for n, at in enumerate(homes)),
     ]
-    topology, island = formats.load(needs.REPOSITORY / "t", lambda _: "\n".join(lines)), list(range(8))
+    topology, island = detect.load(needs.REPOSITORY / "t", lambda _: "\n".join(lines)), list(range(8))
     for a, b in trunks:
         island = [island[a] if each == island[b] else each for each in island]
     joined = {frozenset(f"n{n}" for n, at in enumerate(homes) if island[at] == island[one]) for one in homes}

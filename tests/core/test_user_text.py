@@ -1,7 +1,7 @@
 """No text that a user chooses matches a kernel-log rule, or changes how a real line is read.
 
-The attacks are made from the rules themselves: every compiled pattern in a module of `railwatch.faults`
-that deals in `Sighting`s gives texts that match it. Each is put into a process's name and a file's name,
+The attacks are made from the rules themselves: every compiled pattern in a module of `railwatch.devices`
+that deals in `LogMatch`es gives texts that match it. Each is put into a process's name and a file's name,
 whole and split between the two, in the messages that the kernel prints with those.
 """
 
@@ -15,10 +15,10 @@ from re import _compiler, _parser
 
 import pytest
 
-from railwatch import faults
-from railwatch.faults import host, log_lines
-from railwatch.faults.log_lines import LogReader
-from railwatch.faults.sightings import Sighting
+from railwatch import devices
+from railwatch.devices import host, log_lines
+from railwatch.devices.log_lines import LogReader
+from railwatch.faults.log_match import LogMatch
 from tests.support.kernel_lines import SAVED_FORMS, WITH_USER_TEXT, as_read, saved_message
 from tests.support.nodes import healthy
 from tests.support.roots import xid
@@ -51,9 +51,9 @@ def patterns_in(value):
 
 
 def rule_patterns():
-    names = (module.name for module in pkgutil.walk_packages(faults.__path__, f"{faults.__name__}."))
+    names = (module.name for module in pkgutil.walk_packages(devices.__path__, f"{devices.__name__}."))
     scopes = (vars(importlib.import_module(name)) for name in names)
-    readers = [scope for scope in scopes if scope.get("Sighting") is Sighting]
+    readers = [scope for scope in scopes if scope.get("LogMatch") is LogMatch]
     values = [value for scope in readers for name, value in scope.items() if not name.startswith("__")]
     return sorted(set(patterns_in(values)), key=lambda pattern: pattern.pattern)
 

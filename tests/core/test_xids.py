@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from railwatch.faults.kernel_log import parse_record
-from railwatch.faults.log_lines import LogReader
+from railwatch.devices.kernel_log import parse_record
+from railwatch.devices.log_lines import LogReader
 from tests.support.kernel_lines import saved_message
 from tests.support.nodes import Watched, gpu, healthy
 from tests.support.roots import xid

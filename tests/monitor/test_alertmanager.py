@@ -4,10 +4,9 @@ import time
 
 import pytest
 
-from railwatch.cluster import pages
-from railwatch.faults import ports
+from railwatch.devices import ports
 from railwatch.wire.faults import timestamp
-from railwatch_monitor import http_post
+from railwatch_monitor import http_post, webhook_bodies
 from tests.support.alertmanager import Alertmanager
 from tests.support.incidents import Night, fault
 from tests.support.waiting import eventually
@@ -27,7 +26,9 @@ async def test_it_resolves_and_sees_only_real_severities(cluster, webhook, ahead
     since = timestamp(time.time() + ahead_s - 120)
 
     async def send(*batch):
-        body = pages.body("alertmanager", [each | {"since": since} for each in batch], time.time() + ahead_s)
+        body = webhook_bodies.body(
+            "alertmanager", [each | {"since": since} for each in batch], time.time() + ahead_s
+        )
         await http_post.post(f"{alertmanager.url}/api/v2/alerts", body, {})
 
     warning = events([fault("n0", ports.SLOW)], [])
@@ -46,7 +47,7 @@ async def test_it_resolves_and_sees_only_real_severities(cluster, webhook, ahead
 
 def test_a_batch_still_ends_a_critical_incident_that_a_warning_has_followed():
     batch = events([fault("n0")], [], [fault("n0", ports.SLOW)])[1:]
-    alerts = pages.body("alertmanager", batch, 1000)
+    alerts = webhook_bodies.body("alertmanager", batch, 1000)
     assert {(a["labels"]["severity"], a["endsAt"] > timestamp(1000)) for a in alerts} == {
         ("critical", False),
         ("warning", True),

@@ -1,7 +1,7 @@
 import sqlite3
 
 from railwatch_monitor import history as module
-from railwatch_monitor.history import History
+from railwatch_monitor.history import HistoryDb
 
 
 def fault(first_seen, cleared=None):
@@ -23,12 +23,12 @@ def fault(first_seen, cleared=None):
 
 
 async def test_a_late_copy_reopens_nothing_and_repeats_are_counted(tmp_path):
-    history = History(tmp_path / "db", 90)
+    history = HistoryDb(tmp_path / "db", 90)
     for each in (fault("t1"), fault("t1", "t2"), fault("t1"), fault("t3")):
         history.record(*each)
     history.reading("a", [70, None, 1, 0])
     await history.close()
-    told = await History(tmp_path / "db", 90).tell(["a"], 60)
+    told = await HistoryDb(tmp_path / "db", 90).tell(["a"], 60)
     assert [(each["first_seen"], each["cleared"]) for each in told["faults"]] == [("t3", None), ("t1", "t2")]
     assert [(each["code"], each["times"], each["last"]) for each in told["repeats"]] == [("xid-48", 2, "t3")]
     assert [(each["hottest_c"], each["utilisation_percent"]) for each in told["readings"]] == [(70, None)]
@@ -36,7 +36,7 @@ async def test_a_late_copy_reopens_nothing_and_repeats_are_counted(tmp_path):
 
 async def test_its_bounds_drop_the_oldest_and_count_them(tmp_path, monkeypatch):
     monkeypatch.setitem(module.MOST_ROWS, "records", 2)
-    history = History(tmp_path / "db", 90)
+    history = HistoryDb(tmp_path / "db", 90)
     with monkeypatch.context() as long_ago:
         long_ago.setattr(module.time, "time", lambda: 0.0)
         history.reading("a", [1, 1, 1, 1])
@@ -49,7 +49,7 @@ async def test_its_bounds_drop_the_oldest_and_count_them(tmp_path, monkeypatch):
 
 async def test_a_newer_file_is_left_as_it_is(tmp_path):
     sqlite3.connect(tmp_path / "db").execute("PRAGMA user_version = 99").connection.close()
-    before, history = (tmp_path / "db").read_bytes(), History(tmp_path / "db", 90)
+    before, history = (tmp_path / "db").read_bytes(), HistoryDb(tmp_path / "db", 90)
     history.record(*fault("t0"))
     assert len((await history.tell(["a"], 1e12))["faults"]) == 1
     await history.close()

@@ -3,7 +3,7 @@
 import pytest
 
 from railwatch.config import Config
-from railwatch.fleet.annex import Annex, Job
+from railwatch.fleet.annotations import Annotations, ScheduledJob
 from railwatch.fleet.node import Contact, Node
 from railwatch_monitor.monitor import Monitor
 
@@ -12,10 +12,10 @@ from railwatch_monitor.monitor import Monitor
     ("contact", "jobs", "rules", "severity"),
     [
         (Contact.LOST, (), {}, "warning"),
-        (Contact.LOST, (Job("7"),), {}, "critical"),
-        (Contact.STOPPED, (Job("7"),), {}, "warning"),
+        (Contact.LOST, (ScheduledJob("7"),), {}, "critical"),
+        (Contact.STOPPED, (ScheduledJob("7"),), {}, "warning"),
         (Contact.LOST, (), {"node-lost": {"severity": "critical"}}, "critical"),
-        (Contact.LOST, (Job("7"),), {"node-lost": {"severity": "warning"}}, "warning"),
+        (Contact.LOST, (ScheduledJob("7"),), {"node-lost": {"severity": "warning"}}, "warning"),
     ],
 )
 def test_it_is_critical_with_a_job_or_by_the_sites_rule_and_never_drains(
@@ -25,7 +25,7 @@ def test_it_is_critical_with_a_job_or_by_the_sites_rule_and_never_drains(
     config.faults.rules = rules
     desk = Monitor(config, tmp_path, False).desk
     for horizon_s in (100, 2000):
-        desk.lost.judge({"a": Node("a", contact, annex=Annex(jobs))}, horizon_s, 0, False)
+        desk.lost.judge({"a": Node("a", contact, annex=Annotations(jobs))}, horizon_s, 0, False)
     (fault,) = desk.ledger.faults
     assert (fault.code, fault.severity, fault.drains) == ("node-lost", severity, False)
     assert "drain" not in fault.next_step.lower()

@@ -4,8 +4,8 @@ import contextlib
 import sqlite3
 from pathlib import Path
 
-from railwatch.cluster import pages
 from railwatch.config import Config, WebhookConfig
+from railwatch_monitor import webhook_bodies
 from railwatch_monitor.monitor import Monitor
 
 
@@ -24,7 +24,7 @@ async def test_what_version_1_stored_opens_whole(tmp_path):
     assert (incident["drain"], incident["severities"]) == (True, ["critical"])
     assert [fault.code for fault in monitor.desk.known.faults("a")] == ["xid-92", "xid-79"]
     *_, unsent = monitor._post.queues.values()
-    alerts = pages.body("alertmanager", [letter.event for letter in unsent.values()], 2e9)
+    alerts = webhook_bodies.body("alertmanager", [letter.event for letter in unsent.values()], 2e9)
     assert [(each["labels"]["severity"], each["endsAt"] > "2033-05-19") for each in alerts] == [
         ("warning", False),
         ("critical", True),

@@ -9,10 +9,10 @@ import pytest
 
 from railwatch.bus.outbox import Outbox
 from railwatch.config import WebhookConfig
-from railwatch.store import Store
+from railwatch.runtime.store import Store
 from railwatch.wire.topics import Topics
 from railwatch_monitor import http_post, webhooks
-from railwatch_monitor.post import Post
+from railwatch_monitor.notifier import Notifier
 from tests.support.waiting import eventually
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
@@ -48,7 +48,7 @@ async def rig(tmp_path, monkeypatch):
     server = await asyncio.start_server(rig.serve, "127.0.0.1", 0)
     url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/s3cret"
     rig.hook, outbox = webhooks.Webhook(WebhookConfig(url=url)), Outbox(store, Topics("c"))
-    rig.post = Post(store, outbox, [rig.hook.name])
+    rig.post = Notifier(store, outbox, [rig.hook.name])
     persisting = asyncio.create_task(outbox.persist())
     rig.delivering = asyncio.create_task(rig.hook.deliver(rig.post, lambda _: []))
     yield rig

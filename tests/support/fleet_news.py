@@ -4,7 +4,7 @@ import time
 
 from railwatch.faults.ledger import Ledger
 from railwatch.faults.rules import Finding, Subject
-from railwatch.names import FLEET
+from railwatch.util.names import FLEET
 from railwatch.v1 import fleet_pb2
 from railwatch.wire.faults import fault_message
 

@@ -2,22 +2,23 @@
 
 import msgspec
 
-from railwatch.cluster import incidents
-from railwatch.cluster.causes import Causes, Scene, Wait
-from railwatch.cluster.known import KnownFaults
-from railwatch.faults import ports, xid_table
+from railwatch.devices import ports
+from railwatch.devices.nvidia import xid_table
+from railwatch.faults.fleet_rules import NODE_LOST
 from railwatch.faults.ledger import Ledger
 from railwatch.faults.rules import Finding, Subject
-from railwatch.fleet.annex import Annex, Job
-from railwatch.fleet.lost import NODE_LOST
+from railwatch.fleet.annotations import Annotations, ScheduledJob
 from railwatch.fleet.node import Contact, Node
+from railwatch.incidents import tracker
+from railwatch.incidents.causes import Causes, Scene, Wait
+from railwatch.incidents.known_faults import KnownFaults
 from railwatch.topology.graph import Group, Topology
 from railwatch.v1 import node_pb2
 
 NAMES = [f"n{number}" for number in range(16)]
 BLOCKS = Topology(blocks=tuple(Group(f"b{k}", tuple(NAMES[4 * k : 4 * k + 4])) for k in range(4)))
 XID = xid_table.class_rule("xid-79", xid_table.XIDS[79][0], "Xid 79")
-JOB = Job("7", "llama", "u1", "p")
+JOB = ScheduledJob("7", "llama", "u1", "p")
 
 
 def fault(node, rule=XID, device="gpu0", cabling=None, at_s=0):
@@ -36,10 +37,10 @@ class Night:
     def __init__(self, topology=BLOCKS, stored=()):
         self.ledger, self.topology, self.now_s, self.reporting = Ledger(), topology, 0, set(NAMES)
         self.causes = Causes(ports.FLAPPING.limit, ())
-        self.incidents = incidents.Incidents(self.ledger, stored, self.causes, False)
+        self.incidents = tracker.IncidentTracker(self.ledger, stored, self.causes, False)
         self.known = KnownFaults([])
         self.unheard, self.clocks_ahead_s = set(), {}
-        self.nodes = {name: live(name) for name in NAMES} | {"n0": live("n0", annex=Annex((JOB,)))}
+        self.nodes = {name: live(name) for name in NAMES} | {"n0": live("n0", annex=Annotations((JOB,)))}
 
     def passes(self, seconds, faults):
         """The events of that time."""
@@ -54,7 +55,7 @@ class Night:
                 self.nodes, self.reporting, self.topology, self.now_s, self.now_s, self.known.port_losses
             )
             self.events += (
-                incidents.document(each, "c") for each in self.incidents.judge(faults, scene).events
+                tracker.document(each, "c") for each in self.incidents.judge(faults, scene).events
             )
         return [(each["event"], each["subject"], each["code"]) for each in self.events]
 
@@ -62,9 +63,9 @@ class Night:
         waits = msgspec.json.decode(msgspec.json.encode(self.causes.waits), type=list[Wait])
         self.causes = Causes(ports.FLAPPING.limit, waits)
         stored = msgspec.json.decode(
-            msgspec.json.encode(self.incidents.open), type=dict[str, incidents.Incident]
+            msgspec.json.encode(self.incidents.open), type=dict[str, tracker.Incident]
         )
-        self.incidents = incidents.Incidents(self.ledger, stored.values(), self.causes, False)
+        self.incidents = tracker.IncidentTracker(self.ledger, stored.values(), self.causes, False)
 
     def to_drain(self):
         return {each.subject for each in self.incidents.open.values() if each.lead.drains}

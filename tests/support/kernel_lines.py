@@ -3,7 +3,7 @@
 import itertools
 import re
 
-from railwatch.faults.kernel_log import parse_record, read_saved
+from railwatch.devices.kernel_log import parse_record, read_saved
 
 _CRASH = "ip 00007f7c7ac69996 sp 00007f7c12fd7c30 error 4"
 # As Linux 6.12 prints them. `name` is a process's 15 bytes, and `file` a file's 255.

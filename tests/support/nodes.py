@@ -5,13 +5,13 @@ import copy
 import msgspec
 
 from railwatch.config import FaultsConfig
-from railwatch.faults.history import History
 from railwatch.faults.holds import Windows
 from railwatch.faults.ledger import Entry, Ledger
-from railwatch.faults.rulebook import Rulebook
-from railwatch.jobs.registry import Registered, Registry
+from railwatch.faults.overrides import RuleOverrides
+from railwatch.faults.past import PastFaults
 from railwatch.node import messages
-from railwatch.node.memory import DeviceMemory, Remembered
+from railwatch.node.expected_devices import ExpectedDevices, Remembered
+from railwatch.node.job_registry import Registered, Registry
 from railwatch.node.setting import Setting
 from railwatch.node.view import Moment
 from railwatch.node.watch import NodeWatch
@@ -45,7 +45,7 @@ def npu(*codes, index=0, health=None, **values):
 
 
 def rulebook(rules):
-    return Rulebook(FaultsConfig(rules=rules).overrides)
+    return RuleOverrides(FaultsConfig(rules=rules).overrides)
 
 
 class Watched:
@@ -54,18 +54,18 @@ class Watched:
         self.now_s, self.boot_id = before.now_s if before else 1000.0, boot_id
         self.bus = None
         rebooted = before and before.boot_id != boot_id
-        entries, history, remembered, registered = [], History(), Remembered(), Registered()
+        entries, history, remembered, registered = [], PastFaults(), Remembered(), Registered()
         if before:
             kept = before.ledger, before.watch.memory.remembered, before.watch.jobs.registered
             stored = msgspec.json.encode((list(kept[0].entries.values()), kept[0].history, *kept[1:]))
-            shape = tuple[list[Entry], History, Remembered, Registered]
+            shape = tuple[list[Entry], PastFaults, Remembered, Registered]
             entries, history, remembered, registered = msgspec.json.decode(stored, type=shape)
         self.ledger = Ledger(entries, history)
         on_bus = lambda pci: None if self.bus is None else pci in self.bus  # noqa: E731
         self.watch = NodeWatch(
             Setting(name, sources, 5.0, on_bus, **setting),
             self.ledger,
-            DeviceMemory(remembered, boot_id),
+            ExpectedDevices(remembered, boot_id),
             Registry(Registered() if rebooted else registered, Windows()),
         )
         if rebooted:

@@ -2,12 +2,12 @@
 
 import asyncio
 
-from railwatch.cluster.slurm_text import SlurmNode
 from railwatch.config import Config
+from railwatch.devices.nvidia import xid_table
 from railwatch.errors import RailwatchError
-from railwatch.faults import xid_table
 from railwatch.faults.ledger import Ledger
 from railwatch.faults.rules import Finding, Subject
+from railwatch.schedulers.slurm_text import SlurmNode
 from railwatch_monitor.monitor import Monitor
 
 _XID_79 = xid_table.class_rule("xid-79", xid_table.XIDS[79][0], "Xid 79")

@@ -3,7 +3,7 @@
 import getpass
 import subprocess
 
-from railwatch.names import this_host
+from railwatch.util.names import this_host
 from tests.support import needs
 from tests.support.cluster import free_port
 from tests.support.waiting import until

@@ -11,17 +11,18 @@ import grpc
 import pytest
 from cryptography import x509
 
-from railwatch import config, revoked
+from railwatch import config
 from railwatch.bus.connection import Broker, BrokerError
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.leader.agents import errors_of
-from railwatch.serving import Listener, guarded, serving
-from railwatch.tls import client_context, credentials
+from railwatch.rpc.agent_client import errors_of
+from railwatch.rpc.server import Listener, guarded, serving
+from railwatch.runtime import revoked
+from railwatch.runtime.tls import client_context, credentials
 from railwatch.wire.topics import Topics
 from railwatch_monitor import metrics
 from railwatch_tui.commands import init, revoke
-from railwatch_tui.setup import advice, broker_trials, mosquitto
+from railwatch_tui.setup import broker_trials, doctor, mosquitto
 from tests.support.cluster import free_port
 from tests.support.waiting import eventually, until
 
@@ -190,8 +191,8 @@ async def test_grpc_refuses_an_open_channel_at_once_and_takes_the_next_certifica
         assert [await outcome_as(home) for home in ("viewer", "nodes/n2")] == ["PERMISSION_DENIED"] * 2
         with pytest.raises(RailwatchError, match="has been revoked") as refusal, errors_of("n1"):
             await channel.unary_unary("/test/Act")(b"", timeout=20)
-        assert "railwatch init" in advice.for_failed_call(refusal.value, "agent")
-        assert "Open its port" in advice.for_failed_call(RailwatchError("has been revoked"), "agent")
+        assert "railwatch init" in doctor.for_failed_call(refusal.value, "agent")
+        assert "Open its port" in doctor.for_failed_call(RailwatchError("has been revoked"), "agent")
         for damaged in ("role:oper", ""):
             (site.folder / "nodes/n1/revoked.txt").write_text(damaged)
             assert await outcome(channel) == "UNAUTHENTICATED"
@@ -283,7 +284,7 @@ def test_the_longest_names_get_new_subjects_of_their_own(site):
     for node in nodes:
         site.revoke(node)
     site.init(",".join(nodes))
-    assert len({advice.subject_of(site.config(f"nodes/{node}").tls.cert.read_text()) for node in nodes}) == 2
+    assert len({doctor.subject_of(site.config(f"nodes/{node}").tls.cert.read_text()) for node in nodes}) == 2
 
 
 def test_a_node_whose_folder_is_gone_can_be_revoked(site):

@@ -8,7 +8,7 @@ import grpc
 import pytest
 
 from railwatch.v1 import control_pb2, control_pb2_grpc, node_pb2
-from railwatch_tui.setup import advice, certificates
+from railwatch_tui.setup import certificates, doctor
 from railwatch_tui.setup.mosquitto import INSTALLED_AT
 from tests.support import needs
 from tests.support.cluster import ROOT_TOPIC
@@ -204,7 +204,7 @@ def test_doctor_sees_a_broker_with_no_acl_and_a_wrong_clock(cluster):
     cluster.broker(settings.replace("acl_file", "# acl_file"))
     done = cluster.railwatch("doctor", "--config", site / "nodes/n1/railwatch.toml")
     assert done.returncode == 1 and "a node could speak for another" in done.stdout
-    assert advice.of_clock(-3601)[:3] == ("problem", "clock", "it is 3,600 s behind this host's")
+    assert doctor.of_clock(-3601)[:3] == ("problem", "clock", "it is 3,600 s behind this host's")
 
 
 def test_init_makes_no_second_authority(cluster):

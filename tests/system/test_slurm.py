@@ -6,8 +6,9 @@ import subprocess
 
 import pytest
 
-from railwatch.names import this_host
-from railwatch.topology import formats, hostlist, scontrol
+from railwatch.topology.formats import detect, scontrol
+from railwatch.util import hostlist
+from railwatch.util.names import this_host
 from tests.core.test_hostlist import EXPANSIONS
 from tests.support import needs
 from tests.support.cluster import accepts
@@ -83,7 +84,7 @@ def test_trees(cluster, slurm, case):
         else needs.capture(f"topology/{case}.conf").read_text()
     )
     (cluster.folder / "topology.conf").write_text(text)
-    topology = formats.load(cluster.folder / "topology.conf")
+    topology = detect.load(cluster.folder / "topology.conf")
     settings = [
         *("ClusterName=test", f"SlurmctldHost={this_host()}(127.0.0.1)", f"SlurmctldPort={cluster.port}"),
         *("AuthType=auth/none", "CredType=cred/none", f"SlurmUser={getpass.getuser()}", "MailProg=/bin/true"),
@@ -101,6 +102,6 @@ def test_trees(cluster, slurm, case):
     until(lambda: accepts(cluster.port), what="slurmctld's start")
     theirs = slurm("topology")
     assert list(scontrol.lines(topology)) == theirs.splitlines()
-    assert formats.load(cluster.folder, lambda _: theirs) == topology
+    assert detect.load(cluster.folder, lambda _: theirs) == topology
     warned = any("no switch reaches" in warning for warning in topology.warnings)
     assert warned == ("no switch can reach" in cluster.log("slurmctld"))

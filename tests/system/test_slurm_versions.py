@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from railwatch import slurm as commands
-from railwatch.cluster import drains, reserving
 from railwatch.config import SlurmConfig
 from railwatch.errors import RailwatchError
+from railwatch.schedulers import drains, reservations
+from railwatch.schedulers import slurm as commands
 from railwatch_tui.commands.slurm import drain_within_limit
 from railwatch_tui.setup import prolog
 from tests.support import needs
@@ -160,7 +160,7 @@ async def test_a_reservation_leaves_out_only_the_nodes_that_are_booked_or_planne
     assert list(refused) == ["h1"] and "reservation soon" in refused["h1"]
     await scheduler.prolong("r")
     assert await reserved() == [["h2", "h3"]]
-    book("next", "h3", f"now+{reserving.RESERVED_S + 5}seconds")
+    book("next", "h3", f"now+{reservations.RESERVED_S + 5}seconds")
     await scheduler.prolong("r")
     assert await reserved() == [["h2"]]
     await scheduler.unreserve("r")
@@ -173,7 +173,7 @@ async def test_a_reservation_leaves_out_only_the_nodes_that_are_booked_or_planne
     submit(slurm, "-N4", "--time=10")
     until(lambda: slurm.nodes()["h2"][0] == "planned", 60, "backfill's plan")
     assert "planned" in (await scheduler.reserve("r", ["h2"]))["h2"]
-    admitted = reserving.admit(["h2"], await ours.nodes(), [], 1, time.time(), may_use_planned=True)
+    admitted = reservations.admit(["h2"], await ours.nodes(), [], 1, time.time(), may_use_planned=True)
     await ours.reserve("r", admitted.to_reserve)
     assert await reserved() == [["h2"]]
 

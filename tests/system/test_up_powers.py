@@ -16,10 +16,9 @@ from railwatch import config
 from railwatch.bus.connection import Broker, BrokerError, Will
 from railwatch.config import BrokerConfig, Config
 from railwatch.errors import RailwatchError
-from railwatch.files import write_private
-from railwatch.service import own_state_dir
-from railwatch_tui import up_login
-from railwatch_tui.commands import up
+from railwatch.files.disk import write_private
+from railwatch.runtime.daemon import own_state_dir
+from railwatch_tui.commands import up, up_login
 from railwatch_tui.setup.toml import config_toml, ignored_keys
 from tests.support import needs
 from tests.support.cluster import ROOT_TOPIC, command_of

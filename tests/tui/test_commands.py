@@ -2,8 +2,8 @@ import subprocess
 
 import pytest
 
-from railwatch.topology import formats
-from railwatch_tui import units
+from railwatch.topology.formats import detect
+from railwatch.util import units
 from railwatch_tui.commands.demo import topology_yaml
 from tests.support import needs
 from tests.support.roots import xid
@@ -98,7 +98,7 @@ def test_loading_a_config_does_not_load_protobuf():
 
 
 def test_the_demo_topology(tmp_path):
-    topology = formats.load(tmp_path, lambda _: topology_yaml(17))
+    topology = detect.load(tmp_path, lambda _: topology_yaml(17))
     assert (len(topology.nodes), topology.place_of("node17")) == (17, ["spine1", "leaf2", "block2"])
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from railwatch.bus.viewer import Viewer
 from railwatch.config import Config
-from railwatch.faults import checks
-from railwatch.topology import formats, scontrol
+from railwatch.faults import check_rules
+from railwatch.topology.formats import detect, scontrol
 from railwatch.topology.graph import Group, Scheme, Topology
 from railwatch.v1 import fleet_pb2
 from railwatch_tui.commands import capacity, faults, place, site, status
@@ -31,7 +31,7 @@ async def test_the_map_shows_a_slow_switch_and_a_node_drained_in_slurm(open_tui)
         for name in NAMES[:4]:
             tui.say(name, "status", machine(name).status())
         say_out(tui.viewer.fleet, node2=REASON)
-        say_fleet_fault(tui.viewer.fleet, checks.SLOW_SWITCH, "leaf2")
+        say_fleet_fault(tui.viewer.fleet, check_rules.SLOW_SWITCH, "leaf2")
         await tui.shows(
             "·d", "1/2", "ss", "Needs attention: 2", "! leaf2  A check found", f"d node2  {REASON}"
         )
@@ -54,7 +54,7 @@ def fleet(monkeypatch):
 
 
 def test_status_shows_a_switch_fault_to_those_that_it_affects(fleet, capsys):
-    say_fleet_fault(fleet, checks.SLOW_SWITCH, "leaf-1/rail2")
+    say_fleet_fault(fleet, check_rules.SLOW_SWITCH, "leaf-1/rail2")
     for wanted, is_shown in ((None, True), ("node5", True), ("node4", False)):
         for command in (status.run, faults.list_faults):
             assert command(Config(), wanted, False) == 0
@@ -80,12 +80,12 @@ def test_status_gives_a_drained_nodes_fault_and_its_drain_once(fleet, capsys):
 
 
 def placed(capsys, at, size, segment=None):
-    place.run(at, place.Job(None, size, segment), [], True)
+    place.run(at, place.JobShape(None, size, segment), [], True)
     return json.loads(capsys.readouterr().out)
 
 
 def test_a_job_goes_behind_a_slow_switch_only_if_it_must(fleet, capsys):
-    say_fleet_fault(fleet, checks.SLOW_SWITCH, "leaf")
+    say_fleet_fault(fleet, check_rules.SLOW_SWITCH, "leaf")
     at = site.Site(TREE, {}, None, fleet.snapshot(0, 0))
     answer = placed(capsys, at, 4)
     assert (answer["hostlist"], answer["notes"]) == ("node[5-8]", [])
@@ -106,7 +106,7 @@ def test_a_job_gets_one_segment_from_each_ring(capsys):
     at = site.Site(Topology(rings=(long, short), scheme=Scheme.RING), {})
     assert sorted(segment[0][0] for segment in placed(capsys, at, 8, 4)["segments"]) == ["n", "o"]
     assert "only 2 segments of 4 nodes (Slurm takes one" in placed(capsys, at, 12, 4)["reason"]
-    assert place.run(at, place.Job(None, 8, 4), ["other[1,4]"], True) == 1
+    assert place.run(at, place.JobShape(None, 8, 4), ["other[1,4]"], True) == 1
     assert json.loads(capsys.readouterr().out)["in_the_way"] in (["other1"], ["other4"])
 
 
@@ -120,5 +120,5 @@ def test_a_tree_from_yaml_has_no_link_speed(tmp_path):
     (path := tmp_path / "topology.yaml").write_text(
         "- {topology: t, tree: {switches: [{switch: s, nodes: n1}]}}"
     )
-    (topology,) = formats.load_each(path).values()
+    (topology,) = detect.load_each(path).values()
     assert list(scontrol.lines(topology)) == ["SwitchName=s Level=0 LinkSpeed=0 Nodes=n1"]

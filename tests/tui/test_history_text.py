@@ -1,4 +1,4 @@
-from railwatch_tui import history_text
+from railwatch_tui.text import history as history_text
 
 
 def fault(code, first_seen):

@@ -13,7 +13,7 @@ import termios
 import pytest
 
 from railwatch.leader import probes
-from railwatch_tui import cli
+from railwatch_tui.cli import main
 from tests.support import needs
 from tests.support.waiting import until
 
@@ -27,9 +27,9 @@ esac
 """
 COMMAND = """
 import sys
-from railwatch_tui import cli
+from railwatch_tui.cli import main
 
-@cli.app.command()
+@main.app.command()
 def talk(status: int):
     for _ in range(2000):
         print("a line of the answer")
@@ -37,7 +37,7 @@ def talk(status: int):
     open("finished", "w").close()
     sys.exit(status)
 
-cli.main()
+main.main()
 """
 
 
@@ -79,8 +79,8 @@ def test_no_error_gives_the_status_that_means_drain(monkeypatch, error):
     def app(**_):
         raise error
 
-    monkeypatch.setattr(cli, "app", app)
-    assert cli._run() == 2
+    monkeypatch.setattr(main, "app", app)
+    assert main._run() == 2
 
 
 def test_a_run_is_saved_elsewhere_if_its_folder_cannot_be_written(tmp_path, monkeypatch):

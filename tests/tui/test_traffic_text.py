@@ -1,5 +1,5 @@
 from railwatch.traffic.report import cpu_note
-from railwatch_tui import traffic_text
+from railwatch_tui.text import traffic
 
 
 def test_a_sweep_leaves_out_only_the_note_that_its_limit_column_gives():
@@ -14,7 +14,7 @@ def test_a_sweep_leaves_out_only_the_note_that_its_limit_column_gives():
         "ports": [],
         "notes": [cpu_note({"a"}), unpinned],
     }
-    _, row, _, *remarks = traffic_text.results(
+    _, row, _, *remarks = traffic.results(
         {"experiments": [experiment], "planned_experiments": 2, "error": None}
     )
     assert row.split()[-1] == "CPU" and remarks == [f"small: Note: {unpinned}."]

@@ -1,3 +1,3 @@
-from railwatch_tui.cli import main
+from railwatch_tui.cli.main import main
 
 main()

@@ -15,32 +15,32 @@ from textual.containers import Container, Horizontal
 from textual.widgets import Input, Label
 
 from railwatch.bus.viewer import Viewer
-from railwatch.cluster import rules
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
+from railwatch.faults import fleet_rules
 from railwatch.faults.model import Fault
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.text import clean, quoted
-from railwatch.topology import hostlist
-from railwatch_tui import units, wording
+from railwatch.jobs.locate import Hints
+from railwatch.util import hostlist, units
+from railwatch.util.text import clean, quoted
+from railwatch_tui.text import faults
 from railwatch_tui.views import frame
+from railwatch_tui.views.affinity import AffinityPage
 from railwatch_tui.views.checks import ChecksPage
 from railwatch_tui.views.device import DevicePage
 from railwatch_tui.views.faults import FaultPage, FaultsPage
 from railwatch_tui.views.help import HelpPage
 from railwatch_tui.views.history import HistoryPage
-from railwatch_tui.views.inside import InsidePage
 from railwatch_tui.views.jobs import JobsPage
 from railwatch_tui.views.node import NodePage
 from railwatch_tui.views.page import Filter, Page, Question, Target
 from railwatch_tui.views.run import RunPage
 from railwatch_tui.views.topology import TopologyPage
 from railwatch_tui.views.traffic import TrafficPage
-from railwatch_tui.whereabouts import Hints
 from railwatch_tui.widgets.lines import Lines
 
 if TYPE_CHECKING:
-    from railwatch_tui.own_run import OwnRun
+    from railwatch_tui.views.launcher import LaunchedRun
 
 _PAINT_S = 0.5
 _ALL_THE_WAY = 1_000_000
@@ -115,7 +115,7 @@ class RailwatchApp(App[None]):
         # What the entry line's answer is for, unless it is a filter.
         self._on_answer: Callable[[str], Awaitable[None]] | None = None
         self._message = ""
-        self._own_runs: dict[str, OwnRun] = {}
+        self._own_runs: dict[str, LaunchedRun] = {}
         self._last_traffic = ""
 
     def compose(self) -> ComposeResult:
@@ -240,7 +240,7 @@ class RailwatchApp(App[None]):
         await self._open_about_node(NodePage)
 
     async def action_inside(self) -> None:
-        await self._open_about_node(InsidePage)
+        await self._open_about_node(AffinityPage)
 
     async def action_history(self) -> None:
         await self._open_about_node(functools.partial(HistoryPage, self._config))
@@ -305,17 +305,17 @@ class RailwatchApp(App[None]):
         )
 
     async def _plan(self, request: str, checks: bool) -> None:
-        from railwatch_tui import own_run
+        from railwatch_tui.views import launcher
 
         async def confirm() -> str:
-            own = await (own_run.of_checks if checks else own_run.of_traffic)(self._config, request)
+            own = await (launcher.of_checks if checks else launcher.of_traffic)(self._config, request)
             self._ask(f"load {own.cost}? y/n: ", on_answer=lambda answer: self._start(own, checks, answer))
             return ""
 
         self._last_traffic = self._last_traffic if checks else request
         await self._in_background(confirm(), "Finding the nodes…")
 
-    async def _start(self, own: "OwnRun", checks: bool, answer: str) -> None:
+    async def _start(self, own: "LaunchedRun", checks: bool, answer: str) -> None:
         async def lead() -> str:
             await own.lead(self._config)
             return (
@@ -340,19 +340,19 @@ class RailwatchApp(App[None]):
         return DevicePage(target) if target.device else NodePage(target.node)
 
     async def _ack(self, fault: Fault, answer: str) -> str:
-        from railwatch.leader import operate
+        from railwatch.rpc import operations
 
         duration, _, note = answer.partition(" ")
         duration_s = units.parse_duration_s(duration)
-        await operate.ack(self._config, fault.node, _handle(fault), clean(note.strip()), duration_s)
-        return wording.acked(fault, duration_s)
+        await operations.ack(self._config, fault.node, _handle(fault), clean(note.strip()), duration_s)
+        return faults.acked(fault, duration_s)
 
     async def _clear(self, fault: Fault, answer: str) -> str:
-        from railwatch.leader import operate
+        from railwatch.rpc import operations
 
         if answer.casefold() not in ("y", "yes"):
             return "Not cleared."
-        return wording.cleared(await operate.clear(self._config, fault.node, _handle(fault)))
+        return faults.cleared(await operations.clear(self._config, fault.node, _handle(fault)))
 
     async def _in_background(self, call: Awaitable[str], meanwhile: str = "Asking the agent…") -> None:
         async def show_outcome() -> None:
@@ -407,4 +407,4 @@ def _name(fault: Fault) -> str:
 
 def _handle(fault: Fault) -> str:
     """A finding goes by its code, which says whose it is."""
-    return f"{fault.device}/{fault.code}" if fault.code in rules.CODES else fault.id
+    return f"{fault.device}/{fault.code}" if fault.code in fleet_rules.CODES else fault.id

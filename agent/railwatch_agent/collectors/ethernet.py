@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from railwatch.names import natural
 from railwatch.readings import Device, Kind, Sample, SourceState
+from railwatch.util.names import natural
 from railwatch_agent.collectors.sysfs import Attributes, pci_address, read_once
 
 _COUNTERS = [

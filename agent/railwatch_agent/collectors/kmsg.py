@@ -10,9 +10,9 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from pathlib import Path
 
-from railwatch.faults.kernel_log import parse_record, read_saved
+from railwatch.devices.kernel_log import parse_record, read_saved
 from railwatch.readings import SourceState
-from railwatch.tasks import wait_up_to
+from railwatch.runtime.tasks import wait_up_to
 from railwatch_agent.hardware import LogGap, LogItem, LogLine, LogState
 
 _RETRY_S = 2.0

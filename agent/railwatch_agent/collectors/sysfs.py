@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from railwatch.readings import Device
-from railwatch.text import clean
+from railwatch.util.text import clean
 
 # A failing counter read can be a failing firmware command, which logs a kernel line each time.
 _COUNTER_RETRY_S = 60.0

@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
-from railwatch.faults import tpus
+from railwatch.devices import tpu
 from railwatch.readings import Code, Device, Kind, Sample, SourceState
 from railwatch_agent.collectors import pci
 from railwatch_agent.collectors.sysfs import read_once
@@ -48,22 +48,20 @@ class Collector:
         chip = Device(address, f"tpu{index}", Kind.TPU, address, {"model": f"TPU {generation}"})
         if ids != ids[:1] * expected:
             text = f"it shows {', '.join(ids)}, and a {generation} chip has {expected} of {ids[0]}"
-            chip.codes[tpus.INCOMPLETE.code] = Code(text)
+            chip.codes[tpu.INCOMPLETE.code] = Code(text)
         for function in functions:
             if ids[0] in _WITHOUT_VFIO:
                 file = min((path.name for path in function.glob("accel/accel*")), default=f"accel{index}")
             elif (group := _group(function)) is None:
-                chip.codes[tpus.NOT_SET_UP.code] = Code(f"{function.name} has no IOMMU group")
+                chip.codes[tpu.NOT_SET_UP.code] = Code(f"{function.name} has no IOMMU group")
                 continue
             elif (driver := pci.driver_of(function)) != "vfio-pci":
-                chip.codes[tpus.NOT_SET_UP.code] = Code(
-                    f"{function.name} is bound to {driver or 'no driver'}"
-                )
+                chip.codes[tpu.NOT_SET_UP.code] = Code(f"{function.name} is bound to {driver or 'no driver'}")
                 continue
             else:
                 file = f"vfio/{group}"
             if not (self._root / "dev" / file).exists():
-                chip.codes[tpus.NO_DEVICE_FILE.code] = Code(f"/dev/{file} is not there")
+                chip.codes[tpu.NO_DEVICE_FILE.code] = Code(f"/dev/{file} is not there")
         return chip
 
 

@@ -10,7 +10,7 @@ import struct
 from typing import NamedTuple
 
 from railwatch.readings import Process
-from railwatch.text import clean
+from railwatch.util.text import clean
 
 _LAYOUT = struct.Struct("Q32p64p")
 CRUMB_BYTES = _LAYOUT.size

@@ -1,1 +1,1 @@
-"""The gRPC service, its lease, and the workers that it supervises."""
+"""Probes on this node: the lease, the rounds, and the workers that they start."""

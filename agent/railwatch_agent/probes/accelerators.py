@@ -3,11 +3,11 @@
 from typing import Any
 
 from railwatch.checks import collective
+from railwatch.devices.rates import ACCELERATOR_ERRORS
 from railwatch.errors import RailwatchError
-from railwatch.node.rates import ACCELERATOR_ERRORS
 from railwatch.node.view import NodeView
 from railwatch.readings import Device, Kind
-from railwatch.text import counted
+from railwatch.util.text import counted
 from railwatch.v1 import probe_pb2 as pb
 from railwatch_agent.probes.follower import Emit, Follower, Rises, accelerator, call
 

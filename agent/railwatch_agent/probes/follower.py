@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from railwatch.errors import RailwatchError
 from railwatch.node.view import NodeView
 from railwatch.readings import ACCELERATORS, Device
-from railwatch.text import quoted
+from railwatch.util.text import quoted
 from railwatch.v1 import probe_pb2 as pb
 from railwatch.v1 import traffic_pb2
 from railwatch_agent.hardware import TaskFailed, Worker

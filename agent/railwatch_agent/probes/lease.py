@@ -4,9 +4,9 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from railwatch.control import LEASE_S
 from railwatch.errors import Busy, RailwatchError
 from railwatch.node.view import NodeView
+from railwatch.rpc.sockets import LEASE_S
 from railwatch_agent.probes.idle import Own, job_on, why_unknown
 from railwatch_agent.probes.round import Round
 

@@ -8,14 +8,14 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from railwatch.devices import ports
 from railwatch.errors import RailwatchError
-from railwatch.faults import ports
-from railwatch.names import is_name
 from railwatch.node.view import NodeView
 from railwatch.readings import Kind
-from railwatch.tasks import first_of
-from railwatch.text import clean
-from railwatch.traffic.paths import PathLog, with_former
+from railwatch.runtime.tasks import first_of
+from railwatch.traffic.pings import PathLog, with_former
+from railwatch.util.names import is_name
+from railwatch.util.text import clean
 from railwatch.v1 import traffic_pb2 as pb
 from railwatch_agent.hardware import Launcher, TaskFailed, Worker
 from railwatch_agent.probes.follower import call, plain

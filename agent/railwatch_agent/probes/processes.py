@@ -12,7 +12,7 @@ from typing import Any
 
 from railwatch.config import AgentConfig
 from railwatch.errors import RailwatchError
-from railwatch.text import clean
+from railwatch.util.text import clean
 from railwatch_agent.hardware import OnProgress, TaskFailed
 
 _WORKERS = Path(__file__).parent.parent / "workers"

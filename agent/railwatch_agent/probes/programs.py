@@ -5,13 +5,13 @@ and names (promise 7).
 import shutil
 from typing import Any
 
-from railwatch.checks import dcgm, nccl_tests, training
 from railwatch.checks.collective import BENCHMARKS
+from railwatch.checks.parsers import dcgm, nccl_tests, training
 from railwatch.config import AgentConfig
 from railwatch.errors import RailwatchError
 from railwatch.node.view import NodeView
 from railwatch.readings import ACCELERATORS
-from railwatch.text import clean, quoted
+from railwatch.util.text import clean, quoted
 from railwatch.v1 import probe_pb2 as pb
 from railwatch_agent.hardware import TaskFailed
 from railwatch_agent.probes.accelerators import with_collective

@@ -6,10 +6,10 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from railwatch.config import AgentConfig
-from railwatch.control import START_LEAD_S
 from railwatch.errors import RailwatchError
 from railwatch.node.view import NodeView
-from railwatch.tasks import all_of
+from railwatch.rpc.sockets import START_LEAD_S
+from railwatch.runtime.tasks import all_of
 from railwatch.traffic import limits
 from railwatch.v1 import probe_pb2 as pb
 from railwatch.v1.control_pb2 import StartResponse

@@ -3,12 +3,12 @@
 import asyncio
 from typing import Any
 
+from railwatch.devices import ports
+from railwatch.devices.rates import CONGESTION_COUNTERS, ERROR_COUNTERS
 from railwatch.errors import RailwatchError
-from railwatch.faults import ports
-from railwatch.node.rates import CONGESTION_COUNTERS, ERROR_COUNTERS
 from railwatch.node.view import NodeView
 from railwatch.readings import Device
-from railwatch.tasks import wait_up_to
+from railwatch.runtime.tasks import wait_up_to
 from railwatch.traffic.plan import leads
 from railwatch.traffic.tally import TaskTally
 from railwatch.v1 import probe_pb2 as pb

@@ -7,9 +7,10 @@ import random
 import signal
 from pathlib import Path
 
-from railwatch import config, service
-from railwatch.tasks import first_of
-from railwatch.topology import formats
+from railwatch import config
+from railwatch.runtime import daemon
+from railwatch.runtime.tasks import first_of
+from railwatch.topology.formats import detect
 from railwatch_agent.simulation.crowd import Crowd
 from railwatch_agent.simulation.fabric import DEVICES_PER_NODE, TARGETS, Fabric, Injection, parse_injection
 from railwatch_agent.simulation.node import Machine
@@ -29,7 +30,7 @@ class Simulation:
         self, settings: config.Config, state_dir: Path, seed: int, weather: bool, faults: list[str]
     ) -> None:
         assert settings.topology
-        topology = formats.load(settings.topology)
+        topology = detect.load(settings.topology)
         # The first block is left idle, so that probes have somewhere to run; of a small fleet, half.
         idle = min(16, max(2, len(topology.nodes) // 2))
         self.fabric = Fabric(topology, seed, frozenset(topology.nodes[idle:] if weather else ()))
@@ -109,7 +110,7 @@ def main() -> None:
         )
         await first_of(simulation.run(), stop.wait())
 
-    service.run("railwatch", serve)
+    daemon.run("railwatch", serve)
 
 
 if __name__ == "__main__":

@@ -11,9 +11,9 @@ from railwatch.bus.reconnect import keep_connected
 from railwatch.config import Config
 from railwatch.faults.holds import Windows
 from railwatch.faults.ledger import Ledger, fault_id
-from railwatch.jobs.registry import Registered, Registry
 from railwatch.node import messages
-from railwatch.node.memory import DeviceMemory, Remembered
+from railwatch.node.expected_devices import ExpectedDevices, Remembered
+from railwatch.node.job_registry import Registered, Registry
 from railwatch.node.setting import Setting
 from railwatch.node.view import Moment
 from railwatch.node.watch import NodeWatch
@@ -35,7 +35,7 @@ class _Model:
         self._sources = {"nvidia": Gpus(fabric, name), "rdma": Ports(fabric, name)}
         setting = Setting(name, tuple(self._sources), math.inf, lambda _: True, simulated=True)
         self.watch = NodeWatch(
-            setting, Ledger(), DeviceMemory(Remembered(), ""), Registry(Registered(), Windows())
+            setting, Ledger(), ExpectedDevices(Remembered(), ""), Registry(Registered(), Windows())
         )
         self.watch.log_state(SourceState.OK)
 

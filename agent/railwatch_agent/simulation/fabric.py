@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from railwatch.errors import RailwatchError
-from railwatch.text import quoted
 from railwatch.topology.graph import Group, Topology
+from railwatch.util.text import quoted
 
 DEVICES_PER_NODE = 8
 

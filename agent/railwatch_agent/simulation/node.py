@@ -6,8 +6,8 @@ import uuid
 from pathlib import Path
 
 from railwatch.config import Config
-from railwatch.node.survey import PCI
-from railwatch.tasks import first_of
+from railwatch.node.sources import PCI
+from railwatch.runtime.tasks import first_of
 from railwatch_agent.agent import run_agent
 from railwatch_agent.hardware import Hardware
 from railwatch_agent.simulation.devices import Bus, Gpus, Log, Ports

@@ -4,7 +4,7 @@ import asyncio
 import random
 from typing import Any
 
-from railwatch.tasks import wait_up_to
+from railwatch.runtime.tasks import wait_up_to
 from railwatch_agent.hardware import OnProgress
 from railwatch_agent.simulation.fabric import NOISE, Fabric
 

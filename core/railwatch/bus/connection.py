@@ -15,10 +15,10 @@ import aiomqtt
 
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.files import MIB, read_text
-from railwatch.tasks import first_of
-from railwatch.text import clean
-from railwatch.tls import client_context
+from railwatch.files.disk import MIB, read_text
+from railwatch.runtime.tasks import first_of
+from railwatch.runtime.tls import client_context
+from railwatch.util.text import clean
 from railwatch.wire.topics import Topics
 
 _T = TypeVar("_T")

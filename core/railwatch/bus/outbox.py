@@ -13,11 +13,11 @@ from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 from railwatch.bus.connection import SAVED_AFTER_S, Connection
-from railwatch.faults.history import History
 from railwatch.faults.ledger import Ledger
 from railwatch.faults.model import Event
-from railwatch.store import Batch, Store, encode
-from railwatch.tasks import wait_up_to
+from railwatch.faults.past import PastFaults
+from railwatch.runtime.store import Batch, Store, encode
+from railwatch.runtime.tasks import wait_up_to
 from railwatch.wire.faults import alert_payload
 from railwatch.wire.topics import Topics
 
@@ -30,7 +30,7 @@ _SLOW_DISK_S = 2.0
 
 class Outbox:
     def __init__(self, store: Store, topics: Topics) -> None:
-        self.ledger = Ledger(store.entries(), store.fact("history", History()))
+        self.ledger = Ledger(store.entries(), store.fact("history", PastFaults()))
         self._store = store
         self._topics = topics
         self._waiting = deque(store.outbox())

@@ -12,8 +12,9 @@ from railwatch.config import Config
 from railwatch.fleet.fleet import Fleet
 from railwatch.fleet.node import Contact
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.topology import formats, hostlist
+from railwatch.topology.formats import detect
 from railwatch.topology.graph import Topology
+from railwatch.util import hostlist
 from railwatch.wire.topics import HEARTBEAT_S, SILENT_AFTER_S, Topics
 
 # MQTT does not mark the end of the retained messages.
@@ -24,7 +25,7 @@ _LOOK_S = HEARTBEAT_S + 1.5
 
 
 def new_fleet(config: Config, topology: Topology | None = None) -> Fleet:
-    topology = topology or formats.load_site(config.topology, config.fabric, config.tpu)
+    topology = topology or detect.load_site(config.topology, config.fabric, config.tpu)
     return Fleet(Topics(config.cluster), topology, hostlist.nodes(config.nodes))
 
 

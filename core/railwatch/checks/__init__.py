@@ -1,1 +1,1 @@
-"""Collective probes, and what a run's measurements add up to. Pure."""
+"""Health checks: plans, measurements and reports."""

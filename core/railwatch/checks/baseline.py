@@ -7,9 +7,9 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from railwatch import documents
 from railwatch.errors import RailwatchError
-from railwatch.files import user_state_dir
+from railwatch.files import documents
+from railwatch.files.disk import user_state_dir
 
 _FORMAT = 1
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from railwatch.checks import trials
-from railwatch.checks.layout import Layout, Part
 from railwatch.checks.outcome import Outcome
-from railwatch.checks.search import Reach, Search
+from railwatch.checks.search.layout import Layout, Part
+from railwatch.checks.search.planner import Reach, Search
 from railwatch.checks.targets import Target
-from railwatch.topology import hostlist
 from railwatch.topology.graph import Topology
+from railwatch.util import hostlist
 
 _NOT_DRAWN = {
     Reach.BETWEEN_RACKS: "not drawn to stand for its rack, or there is no other rack",

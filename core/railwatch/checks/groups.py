@@ -5,9 +5,9 @@ import random
 import statistics
 from collections.abc import Mapping, Sequence
 
-from railwatch.checks.layout import Layout
 from railwatch.checks.plan import Check, Level
-from railwatch.text import digits
+from railwatch.checks.search.layout import Layout
+from railwatch.util.text import digits
 
 _LEAST_PEERS = 3
 

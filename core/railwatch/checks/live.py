@@ -8,10 +8,10 @@ from typing import Any
 from railwatch.checks import report
 from railwatch.checks.baseline import Baseline
 from railwatch.checks.outcome import Outcome, rule_of
-from railwatch.checks.trials import Taken
-from railwatch.checks.verdicts import Verdict
-from railwatch.text import clean, counted
-from railwatch.topology import hostlist
+from railwatch.checks.search.verdicts import Verdict
+from railwatch.checks.trials import TestResult
+from railwatch.util import hostlist
+from railwatch.util.text import clean, counted
 from railwatch.v1 import check_pb2 as pb
 
 MAX_GROUPS, MAX_ROUNDS, MAX_VERDICTS = 32, 16, 200
@@ -94,7 +94,7 @@ class View:
         passes = outcome.passes.get("", ()) if message.outcome and not outcome.check.report_only else ()
         message.passes.extend(pb.Pass(gauge=gauge, part=part) for gauge, part in sorted(passes))
 
-    def _add_sizes(self, tests: list[Taken], baseline: Baseline) -> None:
+    def _add_sizes(self, tests: list[TestResult], baseline: Baseline) -> None:
         """Of the latest kind of test that has the most sizes."""
         if not tests:
             return

@@ -8,8 +8,8 @@ import yaml
 
 from railwatch.checks.plan import Launch
 from railwatch.errors import RailwatchError
-from railwatch.files import MIB, read_text
-from railwatch.text import clean
+from railwatch.files.disk import MIB, read_text
+from railwatch.util.text import clean
 
 RUN_LABEL = "railwatch/run"
 _REFERENCE = re.compile(r"\$\{(\w+)\}|\$(\w+)")

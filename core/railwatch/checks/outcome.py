@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 
 from railwatch.checks import trials
 from railwatch.checks.baseline import Baseline
-from railwatch.checks.explain import Explanation, Suspect
 from railwatch.checks.failure import FailureKind
-from railwatch.checks.gauge import Figure
-from railwatch.checks.layout import Part
 from railwatch.checks.plan import Check, Method
-from railwatch.checks.search import Search
+from railwatch.checks.search.inference import Explanation, Suspect
+from railwatch.checks.search.layout import Part
+from railwatch.checks.search.metric import Observation
+from railwatch.checks.search.planner import Search
+from railwatch.checks.search.verdicts import CULPRITS, FLAKY, INCONCLUSIVE, Verdict, name_of
 from railwatch.checks.targets import Target
-from railwatch.checks.trials import Taken
-from railwatch.checks.verdicts import CULPRITS, FLAKY, INCONCLUSIVE, Verdict, name_of
-from railwatch.faults import checks as rules
+from railwatch.checks.trials import TestResult
+from railwatch.faults import check_rules as rules
 from railwatch.faults.rules import Rule
-from railwatch.text import counted
+from railwatch.util.text import counted
 
 _BY_TROUBLE = {
     "wrong-values": rules.WRONG_VALUES,
@@ -48,7 +48,7 @@ class Outcome:
     mistrusted: frozenset[str] = frozenset()
     # The number of tests in each round.
     rounds: list[int] = field(default_factory=list)
-    tests: list[Taken] = field(default_factory=list)
+    tests: list[TestResult] = field(default_factory=list)
     tested: set[str] = field(default_factory=set)
     verdicts: list[Verdict] = field(default_factory=list)
     # By node: why it was left out, and why some of its tests could not be done.
@@ -160,7 +160,7 @@ class Outcome:
                         owner, told = (part.name, device) if part.kind == "node" else ("", identity)
                         self.passes[owner].add((name, told))
 
-    def add_usual(self, sound: Iterable[Taken]) -> None:
+    def add_usual(self, sound: Iterable[TestResult]) -> None:
         figures = defaultdict(list)
         for taken in (taken for taken in sound if self.mistrusted.isdisjoint(taken.nodes)):
             for size, value in taken.sizes.items() or ((0, each) for each in taken.values.values()):
@@ -200,14 +200,14 @@ class Outcome:
             return "skipped"
         return "incomplete" if node in self.skipped or self.gaps.get(node) or self.error else "passed"
 
-    def keep(self, taken: Taken) -> None:
+    def keep(self, taken: TestResult) -> None:
         self.tests.append(taken)
         self.tested.update(taken.nodes if taken.values or taken.troubles else ())
         for node in taken.nodes if not taken.values else ():
             self.gaps[node] |= dict.fromkeys(taken.notes)
 
 
-def _sound_lanes(part: Part, figures: list[Figure], explanation: Explanation) -> Iterator[str]:
+def _sound_lanes(part: Part, figures: list[Observation], explanation: Explanation) -> Iterator[str]:
     """Those whose better half of figures is sound, and that nothing still suspects."""
     scales, levels = explanation.scales, defaultdict(list)
     for figure in (figure for figure in figures if figure.far in scales):

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from railwatch.checks.collective import BACKENDS, BENCHMARKS
 from railwatch.checks.plan import Method
 from railwatch.errors import RailwatchError
-from railwatch.text import quoted
 from railwatch.traffic import limits
+from railwatch.util.text import quoted
 
 _SEARCHES = (Method.SINGLE_NODE, Method.PAIRS)
 _COLLECTIVES = (*_SEARCHES, "collectives")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from railwatch.checks.search import Reach
+from railwatch.checks.search.planner import Reach
 from railwatch.v1 import probe_pb2 as pb
 
 

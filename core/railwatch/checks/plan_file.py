@@ -7,15 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Final
 
-from railwatch import textproto, textproto_yaml
 from railwatch.checks import manifest, parameters
 from railwatch.checks.plan import Check, Launch, Level, Method, Plan
-from railwatch.checks.search import Reach
+from railwatch.checks.search.planner import Reach
 from railwatch.errors import RailwatchError
+from railwatch.files import textproto, textproto_yaml
 from railwatch.formats import health_runner_pb2 as hr
-from railwatch.names import is_name
-from railwatch.text import clean, quoted
-from railwatch.traffic import limits, rules
+from railwatch.traffic import limits, validate
+from railwatch.util.names import is_name
+from railwatch.util.text import clean, quoted
 from railwatch.v1 import probe_pb2
 
 _NODE, _COMMUNICATION, _PERFORMANCE = hr.Type.values()[1:]
@@ -85,7 +85,7 @@ def _check(given: hr.Check, folder: Path) -> Check:
         # The scanner runs these as whole groups too.
         method, types = Method.GROUPS, (_PERFORMANCE, _COMMUNICATION)
     _require(not given.type or given.type in types, "type", f"{name} is of the type {hr.Type.Name(types[0])}")
-    timeout_s = rules.seconds(given.timeout)
+    timeout_s = validate.seconds(given.timeout)
     _require(0 <= timeout_s <= 7 * limits.MAX_DURATION_S, "timeout", "timeout must be from 0 to a week")
     label = given.result_label
     _require(

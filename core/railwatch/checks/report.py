@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from railwatch.checks import trials
 from railwatch.checks.outcome import Outcome, rule_of
 from railwatch.checks.plan import Method, Plan
+from railwatch.checks.search.verdicts import CULPRITS, Verdict
 from railwatch.checks.targets import Target
-from railwatch.checks.verdicts import CULPRITS, Verdict
-from railwatch.text import clean, counted
-from railwatch.topology import hostlist
+from railwatch.util import hostlist
+from railwatch.util.text import clean, counted
 
 _Json = dict[str, Any]
 # Worst first. A node that one check skips and another passes has passed.

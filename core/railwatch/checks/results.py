@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from railwatch.checks.collective import backend_name, kind_name
-from railwatch.names import natural
-from railwatch.text import clean, digits
-from railwatch.topology import hostlist
+from railwatch.util import hostlist
+from railwatch.util.names import natural
+from railwatch.util.text import clean, digits
 from railwatch.v1 import probe_pb2 as pb
 
 _NAMES: dict[int, str] = {

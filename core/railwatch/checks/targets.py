@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from railwatch.faults.model import Fault
-from railwatch.text import clean
+from railwatch.util.text import clean
 from railwatch.v1 import node_pb2
 from railwatch.wire import meanings
 

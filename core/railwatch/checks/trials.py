@@ -8,7 +8,7 @@ from railwatch.checks.baseline import Key
 from railwatch.checks.failure import Failure, FailureKind, failure_of
 from railwatch.checks.plan import Check, Method
 from railwatch.checks.targets import Target
-from railwatch.node.rates import LINK_ERRORS
+from railwatch.devices.rates import LINK_ERRORS
 from railwatch.traffic import presets, report
 from railwatch.traffic.plan import Round, bind
 from railwatch.traffic.tally import Tally
@@ -23,7 +23,7 @@ _MIB = 1 << 20
 
 
 @dataclass
-class Taken:
+class TestResult:
     """One test of one group, as it is kept."""
 
     round: int
@@ -116,7 +116,7 @@ def program_round(probe: pb.Probe.ValueType, targets: Sequence[Target], program:
     return round_
 
 
-def read_devices(matmul: Taken, memory: Taken, measurements: Sequence[pb.Measurement]) -> None:
+def read_devices(matmul: TestResult, memory: TestResult, measurements: Sequence[pb.Measurement]) -> None:
     for each in (each for each in measurements if each.probe == pb.PROBE_DEVICE):
         if each.error and not each.figures.wrong_values:
             # A library that fails says nothing of the device's speed.
@@ -131,7 +131,7 @@ def read_devices(matmul: Taken, memory: Taken, measurements: Sequence[pb.Measure
             matmul.troubles.append((each.node, each.device, "wrong-values", f"it gave {each.error}"))
 
 
-def read_rails(taken: Taken, tally: Tally, measurements: Sequence[pb.Measurement]) -> None:
+def read_rails(taken: TestResult, tally: Tally, measurements: Sequence[pb.Measurement]) -> None:
     """A lane's figure is its slower direction's. Lanes that a failure cut short have none."""
     failed = [each for each in measurements if each.error and each.task_id in tally.tasks]
     taken.errors += [
@@ -169,7 +169,9 @@ def rising_errors(tally: Tally, measurements: Sequence[pb.Measurement]) -> list[
     ]
 
 
-def read_collective(taken: Taken, asked: pb.CollectiveTask, measurements: Sequence[pb.Measurement]) -> None:
+def read_collective(
+    taken: TestResult, asked: pb.CollectiveTask, measurements: Sequence[pb.Measurement]
+) -> None:
     """A group is as slow as its slowest rank. Its figure is the mean over its sizes, as nccl-tests' is."""
     wanted = collective.sizes(asked)
     for each in measurements:

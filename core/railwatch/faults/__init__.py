@@ -1,1 +1,1 @@
-"""Faults: rule tables over one lifecycle. Pure."""
+"""The fault model, the ledger of open faults, and holds."""

@@ -39,7 +39,7 @@ class Raw(NamedTuple):
     time_ms: int
 
 
-class Job(NamedTuple):
+class RegisteredJob(NamedTuple):
     id: str
     tolerant: bool
     places: frozenset[Place]
@@ -72,10 +72,14 @@ class Verdict(NamedTuple):
 
 
 def judge(
-    faults: Iterable[Raw], jobs: Iterable[Job], reports: Iterable[Report], now_ms: int, windows: Windows
+    faults: Iterable[Raw],
+    jobs: Iterable[RegisteredJob],
+    reports: Iterable[Report],
+    now_ms: int,
+    windows: Windows,
 ) -> dict[Raw, Verdict]:
     """A verdict for each fault whose code can be held. Any other is always visible."""
-    jobs_at: dict[Place, list[Job]] = defaultdict(list)
+    jobs_at: dict[Place, list[RegisteredJob]] = defaultdict(list)
     for job in jobs:
         for place in job.places:
             jobs_at[place].append(job)
@@ -116,7 +120,7 @@ def _companion(fault: Raw, causes_ms: list[int], now_ms: int) -> Verdict:
     return Verdict(None, "no uncorrectable HBM error came with it")
 
 
-def _retry(fault: Raw, job: Job, reports: list[Report], now_ms: int, windows: Windows) -> Verdict:
+def _retry(fault: Raw, job: RegisteredJob, reports: list[Report], now_ms: int, windows: Windows) -> Verdict:
     if not job.tolerant:
         return Verdict(None, f"job {job.id} does not tolerate it", job=job.id)
     deadline_ms = fault.time_ms + windows.report_ms

@@ -19,10 +19,10 @@ from collections.abc import Callable, Iterable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from railwatch.faults.history import History, Past
 from railwatch.faults.model import Change, Clearing, Event, Fault, Hold, Notice, Severity, State, worst_first
+from railwatch.faults.past import Past, PastFaults
 from railwatch.faults.rules import Finding, Rule, Subject, gravity
-from railwatch.text import clean
+from railwatch.util.text import clean
 
 _EVIDENCE_LINES = 4
 _RELATED_CODES = 8
@@ -71,14 +71,14 @@ def fault_id(node: str, device_key: str, code: str) -> str:
 
 
 class Ledger:
-    def __init__(self, entries: Iterable[Entry] = (), history: History | None = None) -> None:
+    def __init__(self, entries: Iterable[Entry] = (), history: PastFaults | None = None) -> None:
         self.entries = {entry.fault.id: entry for entry in entries}
         for entry in self.entries.values():
             # Version 1 stored it only in the entry.
             entry.fault = replace(entry.fault, clearing=entry.clearing)
         # The grade that a reported finding gets.
         self.grade: Callable[[Rule], Rule] = lambda rule: rule
-        self.history = history or History()
+        self.history = history or PastFaults()
         self.changes = Changes()
         # Rises with every change that could make an event, so that a reader can tell when to look again.
         self.version = 0

@@ -6,9 +6,9 @@ from enum import StrEnum
 from msgspec import Struct
 
 from railwatch.errors import RailwatchError
-from railwatch.names import FLEET
-from railwatch.text import quoted
 from railwatch.topology.fabric import Fabric, PortId
+from railwatch.util.names import FLEET
+from railwatch.util.text import quoted
 
 
 class Health(StrEnum):

@@ -6,15 +6,29 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from railwatch.faults.ascend_levels import Levels
-from railwatch.faults.escalation import Course
-from railwatch.faults.rulebook import Rulebook
+from railwatch.devices.ascend.levels import Levels
+from railwatch.faults.overrides import RuleOverrides
 from railwatch.faults.rules import Finding, Rule, span
-from railwatch.readings import Device, Function
+from railwatch.readings import Code, Device, Function
 
 # A window is kept in this many parts, so that its memory is bounded however often it is added to.
 _PARTS = 60
 _MAX_TIMES = 32
+
+
+class Course(Struct, frozen=True, omit_defaults=True):
+    # As the driver last reported it.
+    code: Code
+    listed: bool = False
+    # When it was last raised, and when it last went.
+    began_unix_s: float = 0.0
+    ended_unix_s: float = 0.0
+    # The occurrences within the frequency rule's window.
+    times_unix_s: tuple[float, ...] = ()
+    # The chip's health, as far as that can be put down to this code.
+    health: int = 0
+    too_often: bool = False
+    too_long: bool = False
 
 
 class Notes(Struct, omit_defaults=True):
@@ -24,8 +38,8 @@ class Notes(Struct, omit_defaults=True):
     courses: dict[str, Course] = {}
 
 
-class Track:
-    def __init__(self, rules: Rulebook, notes: Notes | None = None) -> None:
+class DeviceTracker:
+    def __init__(self, rules: RuleOverrides, notes: Notes | None = None) -> None:
         self.notes = notes or Notes()
         self._rules = rules
         self._now_s = 0.0
@@ -112,11 +126,11 @@ class Track:
             kept.clear()
 
 
-class Look(NamedTuple):
+class RuleContext(NamedTuple):
     """One device at one sample. A check returns all that it finds, or None if it cannot tell."""
 
     device: Device
-    track: Track
+    track: DeviceTracker
     # The devices of the same source that answered, with this one.
     peers: Sequence[Device] = ()
     functions: Sequence[Function] = ()

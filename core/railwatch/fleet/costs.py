@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from railwatch.faults.model import Health
 from railwatch.fleet.node import Contact, Node
-from railwatch.topology.capacity import Capacity
 from railwatch.topology.graph import Scheme, Topology
-from railwatch.topology.scheduler import Scheduler, usual_family
+from railwatch.topology.placement.capacity import Capacity
+from railwatch.topology.placement.placer import Placer, usual_family
 
 
 def is_awaited(node: Node, settled: bool) -> bool:
@@ -34,7 +34,7 @@ class Costs:
     def capacity(self, topology: Topology, nodes: Mapping[str, Node], out: frozenset[str]) -> Capacity:
         size, last = len(nodes) if topology.scheme is Scheme.FLAT else 0, self._last
         if last is None or last[0] is not topology or last[1] != size:
-            scheduler = Scheduler(topology, usual_family(topology), nodes)
+            scheduler = Placer(topology, usual_family(topology), nodes)
         elif last[2] != out:
             scheduler = last[3].scheduler
         else:

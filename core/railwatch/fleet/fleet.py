@@ -16,16 +16,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from railwatch.faults.model import Fault
-from railwatch.fleet.annex import Annexes
+from railwatch.fleet.annotations import FleetAnnotations
 from railwatch.fleet.costs import Costs
-from railwatch.fleet.history import History, RecentStatuses
 from railwatch.fleet.node import Contact, Node, read_faults
+from railwatch.fleet.series import RecentStatuses, Series
 from railwatch.fleet.snapshot import Detail, Snapshot
 from railwatch.fleet.twins import Twins
-from railwatch.names import FLEET, is_name, natural
-from railwatch.text import clean
 from railwatch.topology.graph import Topology
-from railwatch.topology.hostlist import MAX_NODES
+from railwatch.util.hostlist import MAX_NODES
+from railwatch.util.names import FLEET, is_name, natural
+from railwatch.util.text import clean
 from railwatch.v1 import fleet_pb2, node_pb2, probe_pb2
 from railwatch.wire.decoding import Malformed, decode
 from railwatch.wire.faults import read_fault
@@ -45,7 +45,7 @@ _ENDINGS = {PresenceState.LOST: Contact.LOST, PresenceState.STOPPED: Contact.STO
 
 @dataclass
 class _Watched:
-    history: History
+    history: Series
     inventory: node_pb2.Inventory | None = None
     readings: dict[str, node_pb2.DeviceReadings] = field(default_factory=dict)
 
@@ -75,7 +75,7 @@ class Fleet:
         self.expected = (*expected, *self.topology.nodes)
         self._roster: tuple[str, ...] | None = None
         self._retired: frozenset[str] = frozenset()
-        self.annexes = Annexes()
+        self.annexes = FleetAnnotations()
         self._names: tuple[str, ...] | None = None
         self._heard_s: float | None = None
         # By node, the newest connection that was seen alive, and the one that was last seen to end.

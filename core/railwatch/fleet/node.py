@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from railwatch.faults.fleet_rules import TWINNED
 from railwatch.faults.model import Clearing, Fault, Health, Notice, health_of, worst, worst_first
-from railwatch.fleet.annex import Annex, Job
+from railwatch.fleet.annotations import Annotations, ScheduledJob
 from railwatch.readings import ACCELERATORS, Kind, SourceState
-from railwatch.text import clean
 from railwatch.topology.fabric import Fabric
+from railwatch.util.text import clean
 from railwatch.v1 import node_pb2 as pb
 from railwatch.wire import enums
 from railwatch.wire.decoding import Malformed, number
@@ -30,7 +31,6 @@ class Contact(StrEnum):
 
 _ACCELERATORS = [enums.KIND.to_wire[kind] for kind in ACCELERATORS]
 _HEALTHY = enums.HEALTH.to_wire[Health.HEALTHY]
-TWIN_CODE = "node-twinned"
 _UNDER_A_SWITCH = "Many ports have failed together ({}). Look at their switch, and drain no node for this."
 _WHY_UNKNOWN = {
     Contact.UNCONFIRMED: "waiting for its next heartbeat",
@@ -83,7 +83,7 @@ class Node:
     heard_s: float | None = None
     # Two agents are reporting under its name.
     twinned: bool = False
-    annex: Annex = field(default_factory=Annex)
+    annex: Annotations = field(default_factory=Annotations)
 
     @property
     def live(self) -> bool:
@@ -136,7 +136,7 @@ class Node:
     @property
     def _is_two(self) -> bool:
         """A short look may hear only one of the two, so the monitor's word counts as well."""
-        return self.twinned or any(finding.code == TWIN_CODE for finding in self.findings)
+        return self.twinned or any(finding.code == TWINNED.code for finding in self.findings)
 
     @cached_property
     def drain(self) -> bool:
@@ -161,9 +161,9 @@ class Node:
         return list(map(str, self.jobs_hit if self.live else self.annex.jobs))
 
     @property
-    def jobs_hit(self) -> tuple[Job, ...]:
+    def jobs_hit(self) -> tuple[ScheduledJob, ...]:
         """Slurm's, or else those that it last reported."""
-        return self.annex.jobs or tuple(Job(clean(job, 100)) for job in self.status.jobs)
+        return self.annex.jobs or tuple(ScheduledJob(clean(job, 100)) for job in self.status.jobs)
 
     @cached_property
     def hottest_c(self) -> float | None:

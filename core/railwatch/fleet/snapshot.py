@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from railwatch.faults.fleet_rules import FINDING_CODES
 from railwatch.faults.model import Fault, Health, worst_first
-from railwatch.fleet.annex import Job
+from railwatch.fleet.annotations import ScheduledJob
 from railwatch.fleet.costs import Costs, is_awaited, why_out
-from railwatch.fleet.history import Series
-from railwatch.fleet.lost import FINDING_CODES
 from railwatch.fleet.node import Contact, Node
-from railwatch.fleet.paths import Paths, judge
+from railwatch.fleet.pings import Paths, judge
+from railwatch.fleet.series import Points
 from railwatch.fleet.switch_faults import Affected, affected_by
-from railwatch.names import natural
-from railwatch.text import counted
-from railwatch.topology.capacity import Capacity
 from railwatch.topology.graph import Scheme, Topology
+from railwatch.topology.placement.capacity import Capacity
+from railwatch.util.names import natural
+from railwatch.util.text import counted
 from railwatch.v1 import fleet_pb2, node_pb2, probe_pb2
 
 _URGENCY = {Health.UNHEALTHY: 0, Health.UNKNOWN: 1, Health.DEGRADED: 2, Health.HEALTHY: 3}
@@ -30,7 +30,7 @@ class Detail(NamedTuple):
     # By device id. Empty unless they are fresh.
     readings: dict[str, node_pb2.DeviceReadings] = {}  # noqa: RUF012
     # By device id, then by reading.
-    history: dict[str, dict[str, Series]] = {}  # noqa: RUF012
+    history: dict[str, dict[str, Points]] = {}  # noqa: RUF012
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Snapshot:
     def affected_by(self, fault: Fault) -> Affected:
         return affected_by(fault, self.topology)
 
-    def jobs_hit_by(self, fault: Fault) -> list[Job]:
+    def jobs_hit_by(self, fault: Fault) -> list[ScheduledJob]:
         names = sorted(self.affected_by(fault).nodes) or [fault.node]
         return list(dict.fromkeys(job for name in names for job in self.node(name).jobs_hit))
 

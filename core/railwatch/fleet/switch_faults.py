@@ -3,12 +3,12 @@
 import re
 from typing import NamedTuple
 
-from railwatch.faults import checks
+from railwatch.faults import check_rules
 from railwatch.faults.model import Fault
 from railwatch.topology.graph import CORE, Topology
 
 # The monitor's other faults have subjects such as "slurm", which a switch could be named too.
-SWITCH_CODES = (checks.SLOW_SWITCH.code, "switch-ports")
+SWITCH_CODES = (check_rules.SLOW_SWITCH.code, "switch-ports")
 _ON_ONE_RAIL = re.compile(r"(.+)/rail([0-9]+)")
 
 
@@ -25,7 +25,7 @@ def affected_by(fault: Fault, topology: Topology) -> Affected:
         part, rail = match.groups()
     if fault.code in SWITCH_CODES:
         return Affected(topology.nodes_behind.get(part, frozenset()), rail)
-    if fault.code == checks.SLOW_LINK.code:
+    if fault.code == check_rules.SLOW_LINK.code:
         return Affected(_below_link(part, topology), rail)
     return Affected()
 

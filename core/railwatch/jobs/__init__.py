@@ -1,1 +1,1 @@
-"""Jobs that run on a node, and the devices that they hold. Pure."""
+"""Why a training job is slow."""

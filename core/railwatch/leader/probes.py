@@ -13,12 +13,12 @@ from railwatch.checks.report import acceptance_csv
 from railwatch.checks.results import probe_name
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.files import user_state_dir, write_whole
-from railwatch.leader.agents import inventory_of
+from railwatch.files.disk import user_state_dir, write_whole
 from railwatch.leader.run import RoundsRun, Run
-from railwatch.topology import hostlist
+from railwatch.rpc.agent_client import inventory_of
 from railwatch.traffic import limits, presets
 from railwatch.traffic.plan import bind, common_rails
+from railwatch.util import hostlist
 from railwatch.v1 import node_pb2, probe_pb2
 from railwatch.wire.faults import timestamp
 

@@ -10,12 +10,12 @@ from railwatch.bus.connection import Broker, Will
 from railwatch.bus.reconnect import keep_connected
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.leader import monitor
-from railwatch.leader.agents import NodeError
-from railwatch.leader.crew import CALL_TIMEOUT_S, Crew, who_am_i
-from railwatch.leader.running import Running
-from railwatch.tasks import all_of, first_of, wait_up_to
-from railwatch.tls import credentials
+from railwatch.leader.participants import Participants
+from railwatch.leader.round import ActiveRound
+from railwatch.rpc import monitor_client
+from railwatch.rpc.agent_client import CALL_TIMEOUT_S, NodeError, who_am_i
+from railwatch.runtime.tasks import all_of, first_of, wait_up_to
+from railwatch.runtime.tls import credentials
 from railwatch.traffic import limits
 from railwatch.traffic.plan import Round
 from railwatch.traffic.tally import Tally
@@ -36,7 +36,7 @@ class Run:
         self.id, self.forced = run_id or new_run_id(), False
         self.title, self.nodes = title, list(inventories)
         self.simulated = any(inventory.simulated for inventory in inventories.values())
-        self.crew = Crew(self.id, inventories)
+        self.crew = Participants(self.id, inventories)
         # Whatever has been measured, even if the run then breaks off.
         self.measurements: list[probe_pb2.Measurement] = []
         self.begun = False
@@ -48,7 +48,7 @@ class Run:
 
     async def lead(self, config: Config) -> None:
         async def work() -> None:
-            reserving = monitor.reserved(config, self.id, [] if self.forced else self.nodes)
+            reserving = monitor_client.reserved(config, self.id, [] if self.forced else self.nodes)
             async with reserving as self.crew.refused, self.crew.reached(credentials(config.tls)):
                 await first_of(self._work(), self.crew.keep_leases(self._lose), self._await_a_break())
 
@@ -128,7 +128,7 @@ class RoundsRun(Run):
         # When the round in hand was started, if it has been.
         self.started_s: float | None = None
         self.gather_s = CALL_TIMEOUT_S
-        self._running: Running | None = None
+        self._running: ActiveRound | None = None
         self._rounds, self._rounds_done = rounds, 0
 
     def break_off(self, error: RailwatchError) -> None:

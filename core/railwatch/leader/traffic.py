@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.leader import probes
-from railwatch.leader.crew import CALL_TIMEOUT_S
 from railwatch.leader.run import RoundsRun
-from railwatch.topology import hostlist
+from railwatch.rpc.agent_client import CALL_TIMEOUT_S
 from railwatch.traffic import live, perftest, report
 from railwatch.traffic.plan import Round, bind, common_rails
 from railwatch.traffic.script import Script
+from railwatch.util import hostlist
 from railwatch.v1 import fleet_pb2, node_pb2
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from railwatch import __version__
 from railwatch.node.view import DeviceView, NodeView
 from railwatch.readings import Kind, SourceState
-from railwatch.text import clean
+from railwatch.util.text import clean
 from railwatch.v1 import node_pb2 as pb
 from railwatch.wire import enums
 from railwatch.wire.faults import fault_message, notice_message

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from railwatch.faults.ports import role
-from railwatch.names import natural
+from railwatch.devices.ports import role
 from railwatch.readings import Device
+from railwatch.util.names import natural
 
 
 def number_rails(

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from railwatch.faults.ascend_levels import Levels
-from railwatch.faults.rulebook import Rulebook
+from railwatch.devices.ascend.levels import Levels
+from railwatch.faults.overrides import RuleOverrides
 from railwatch.topology.fabric import Fabric
 
 
@@ -18,7 +18,7 @@ class Setting:
     booted_monotonic_s: float = -float("inf")
     rails: Sequence[str] = ()
     simulated: bool = False
-    rules: Rulebook = field(default_factory=Rulebook)
+    rules: RuleOverrides = field(default_factory=RuleOverrides)
     levels: Levels = field(default_factory=Levels)
     fabric: Fabric = field(default_factory=Fabric)
     # Zero where the config does not say.

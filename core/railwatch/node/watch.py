@@ -3,22 +3,23 @@
 import math
 from collections import defaultdict
 
-from railwatch.faults import ascend, devices, host, ports
+from railwatch.devices import common, host, ports
+from railwatch.devices.ascend import rules
 from railwatch.faults.ledger import Ledger, fault_id
 from railwatch.faults.model import Fault, Health, Notice, health_of
 from railwatch.faults.rules import Finding, Subject
-from railwatch.jobs.registry import Registry
-from railwatch.names import natural
-from railwatch.node.clerk import Clerk
-from railwatch.node.examiner import CHASSIS, Examiner
-from railwatch.node.hour import Hour
-from railwatch.node.incidents import Incidents
-from railwatch.node.memory import DeviceMemory
+from railwatch.node.evaluator import CHASSIS, DeviceEvaluator
+from railwatch.node.expected_devices import ExpectedDevices
+from railwatch.node.hourly_stats import HourlyStats
+from railwatch.node.job_registry import Registry
+from railwatch.node.log_bursts import LogBursts
+from railwatch.node.policy import FaultPolicy
 from railwatch.node.rails import number_rails
 from railwatch.node.setting import Setting
-from railwatch.node.survey import BLIND, Survey
+from railwatch.node.sources import BLIND, Sources
 from railwatch.node.view import DeviceView, Moment, NodeView, SourceView
 from railwatch.readings import ACCELERATORS, Device, Kind, Sample, SourceState
+from railwatch.util.names import natural
 from railwatch.wire.faults import occurrence
 
 KERNEL_LOG = "kernel-log"
@@ -27,17 +28,17 @@ _KIND_ORDER = {kind: order for order, kind in enumerate(Kind)}
 
 
 class NodeWatch:
-    def __init__(self, setting: Setting, ledger: Ledger, memory: DeviceMemory, jobs: Registry) -> None:
+    def __init__(self, setting: Setting, ledger: Ledger, memory: ExpectedDevices, jobs: Registry) -> None:
         self.ledger, self.memory, self.jobs = ledger, memory, jobs
         self.maintenance: Notice | None = None
         self._setting = setting
-        self._survey = Survey(setting, memory)
-        self._clerk = Clerk(setting.node, ledger, setting.rules, jobs, setting.simulated)
-        self._incidents = Incidents(self._clerk, self._survey.subject_at, self._remap_is_read)
-        self._examiner = Examiner(setting, self._survey, memory, self._clerk, self._incidents)
+        self._survey = Sources(setting, memory)
+        self._clerk = FaultPolicy(setting.node, ledger, setting.rules, jobs, setting.simulated)
+        self._incidents = LogBursts(self._clerk, self._survey.subject_at, self._remap_is_read)
+        self._examiner = DeviceEvaluator(setting, self._survey, memory, self._clerk, self._incidents)
         self._log = SourceView(KERNEL_LOG, SourceState.STALE, "not read yet")
         self._rails: dict[str, int] = {}
-        self._hours: dict[str, Hour] = defaultdict(Hour)
+        self._hours: dict[str, HourlyStats] = defaultdict(HourlyStats)
 
     def log_state(self, state: SourceState, detail: str = "") -> None:
         self._log = SourceView(KERNEL_LOG, state, detail)
@@ -45,23 +46,23 @@ class NodeWatch:
     def log_line(self, message: str, now: Moment, age_s: float = 0.0, stamp_s: float | None = None) -> bool:
         """Returns whether the line meant anything. `stamp_s` is a saved log's own time for it."""
         if sighting := self._incidents.read(message):
-            with self._clerk.sitting(now.unix_s):
+            with self._clerk.batch(now.unix_s):
                 stamp_s = now.monotonic_s - age_s if stamp_s is None else stamp_s
                 self._incidents.record(sighting, message, age_s, stamp_s)
         return sighting is not None
 
     def log_gap(self, records: int, now: Moment) -> None:
         evidence = f"records lost from the kernel's ring buffer: {records:,}"
-        with self._clerk.sitting(now.unix_s):
+        with self._clerk.batch(now.unix_s):
             self._clerk.found(_LOG_SUBJECT, KERNEL_LOG, [Finding(host.LOG_LOST, evidence)])
 
     def log_ended(self, now: Moment) -> None:
-        with self._clerk.sitting(now.unix_s):
+        with self._clerk.batch(now.unix_s):
             self._incidents.close_bursts(math.inf)
 
     def sample(self, name: str, sample: Sample, now: Moment) -> None:
         self.jobs.observe(sample.devices, now.unix_s)
-        with self._clerk.sitting(now.unix_s):
+        with self._clerk.batch(now.unix_s):
             self._examiner.examine(name, sample, now)
         for device in (each for each in sample.devices if each.kind in (*ACCELERATORS, Kind.RDMA)):
             self._hours[device.key].add_to(device, now.monotonic_s)
@@ -72,7 +73,7 @@ class NodeWatch:
 
     def tick(self, now: Moment) -> None:
         """Ends what only time ends. Call it often, and after changing the jobs."""
-        with self._clerk.sitting(now.unix_s):
+        with self._clerk.batch(now.unix_s):
             if self._log.state is SourceState.OK:
                 self._incidents.close_bursts(now.monotonic_s)
             self.ledger.expire(now.unix_s)
@@ -80,7 +81,7 @@ class NodeWatch:
     def rebooted(self, now: Moment) -> None:
         self.ledger.rebooted(now.unix_s)
         for key in list(self.memory.remembered.notes):
-            ascend.reset(notes := self._examiner.track(key).notes)
+            rules.reset(notes := self._examiner.track(key).notes)
             self.memory.keep(key, notes)
 
     def set_maintenance(self, maintenance: Notice | None) -> None:
@@ -89,7 +90,7 @@ class NodeWatch:
 
     def ack(self, identity: str, ack: Notice, now: Moment) -> bool:
         if entry := self.ledger.entries.get(identity):
-            with self._clerk.sitting(now.unix_s):
+            with self._clerk.batch(now.unix_s):
                 self.ledger.ack(entry, ack, now.unix_s)
         return entry is not None
 
@@ -128,7 +129,7 @@ class NodeWatch:
         """All that one of a health check's gauges has found of a device or, with no label, of the node."""
         device = next((device for device in self.devices() if device.label == label), None)
         if device or not label:
-            with self._clerk.sitting(now.unix_s):
+            with self._clerk.batch(now.unix_s):
                 self._clerk.found(
                     self._examiner.subject(device) if device else CHASSIS, f"check/{gauge}", findings
                 )
@@ -138,7 +139,7 @@ class NodeWatch:
         for port in (
             device for device in self.devices() if device.label == label and device.kind is Kind.RDMA
         ):
-            with self._clerk.sitting(now.unix_s):
+            with self._clerk.batch(now.unix_s):
                 self.ledger.replaced({port.key}, now.unix_s, reason)
             self._examiner.track(port.key).start_afresh()
             for source in self._survey.sources.values():
@@ -173,7 +174,7 @@ class NodeWatch:
         blind = (
             any(source.state in BLIND for source in sources)
             or any(view.health is Health.UNKNOWN for view in views)
-            or any(fault.code == devices.NOT_PROBED.code for fault in faults)
+            or any(fault.code == common.NOT_PROBED.code for fault in faults)
         )
         health = health_of(faults, blind)
         return NodeView(

@@ -1,1 +1,1 @@
-"""Hostlists, the topology graph, and the formats that are read into it. Pure."""
+"""The topology graph and its lint."""

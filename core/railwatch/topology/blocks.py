@@ -3,8 +3,8 @@
 import itertools
 from typing import NamedTuple
 
-from railwatch.topology import hostlist
 from railwatch.topology.graph import Topology
+from railwatch.util import hostlist
 
 _DEFAULT_SPANS = (1, 2, 4, 8, 16)
 

@@ -4,13 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from railwatch.text import quoted
-from railwatch.topology import blocks, hostlist
+from railwatch.topology import blocks
 from railwatch.topology.fabric import Cable, PortId
 from railwatch.topology.graph import Group, Scheme, Topology
-from railwatch.topology.scheduler import usual_family
+from railwatch.topology.placement.placer import usual_family
 from railwatch.topology.torus import shape_text
 from railwatch.topology.tpu import Family
+from railwatch.util import hostlist
+from railwatch.util.text import quoted
 
 _T = TypeVar("_T")
 _V = TypeVar("_V", bound=Hashable)

@@ -4,9 +4,10 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from railwatch.names import natural
-from railwatch.topology import blocks, hostlist
+from railwatch.topology import blocks
 from railwatch.topology.graph import Group, Topology
+from railwatch.util import hostlist
+from railwatch.util.names import natural
 
 _NODES_PER_NAMED_GROUP = 16
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from railwatch.errors import RailwatchError
-from railwatch.text import quoted
 from railwatch.topology.torus import shape_text
+from railwatch.util.text import quoted
 
 Shape = tuple[int, ...]
 _SHAPE = re.compile(r"[1-9][0-9]{0,9}(x[1-9][0-9]{0,9}){0,7}")

@@ -4,7 +4,7 @@ import ipaddress
 from collections.abc import Sequence
 
 from railwatch.errors import RailwatchError
-from railwatch.names import is_name
+from railwatch.util.names import is_name
 from railwatch.v1 import probe_pb2 as pb
 
 MAX_TASKS = 128

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from railwatch.text import clean
-from railwatch.topology import hostlist
 from railwatch.traffic.histogram import Histogram
 from railwatch.traffic.tally import Tally
+from railwatch.util import hostlist
+from railwatch.util.text import clean
 from railwatch.v1 import traffic_pb2 as pb
 
 MAX_GROUPS, MAX_POINTS, MAX_PORTS = 32, 300, 16

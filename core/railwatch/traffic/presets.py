@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from railwatch.errors import RailwatchError, cause_of
 from railwatch.formats import verbsmarks_pb2 as vm
-from railwatch.text import quoted
 from railwatch.traffic import limits
 from railwatch.traffic.script import Experiment, Script
 from railwatch.traffic.translate import translate
+from railwatch.util.text import quoted
 from railwatch.v1 import traffic_pb2 as pb
 
 PATTERNS = ("bandwidth", "ping-pong", "incast", "uniform-random", "explicit")

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from railwatch.text import clean, digits
-from railwatch.topology import hostlist
 from railwatch.traffic.histogram import Histogram
 from railwatch.traffic.presets import NO_END
 from railwatch.traffic.tally import WRITES, Tally, TaskTally
+from railwatch.util import hostlist
+from railwatch.util.text import clean, digits
 from railwatch.v1 import traffic_pb2 as pb
 
 _PERCENTILES = {"min_us": 0, "p50_us": 50, "p99_us": 99, "p999_us": 99.9, "p9999_us": 99.99, "max_us": 100}

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from railwatch import textproto
 from railwatch.errors import RailwatchError
+from railwatch.files import textproto
 from railwatch.formats import verbsmarks_pb2 as vm
-from railwatch.names import require_name
-from railwatch.text import clean, counted, quoted
-from railwatch.topology import hostlist
-from railwatch.traffic import limits, rules, sweeps
+from railwatch.traffic import limits, sweeps, validate
 from railwatch.traffic.translate import Plan, translate
+from railwatch.util import hostlist
+from railwatch.util.names import require_name
+from railwatch.util.text import clean, counted, quoted
 
 _SWEEP_FIELD = re.compile(
     rf"^[^#\"'\n]*\b({'|'.join(vm.ExperimentConfig.DESCRIPTOR.fields_by_name)})\s*[:{{<]", re.M
@@ -82,7 +82,7 @@ def _load_sweep(sweep: vm.ExperimentConfig, path: Path, given: Path | None) -> S
     hosts = tuple((host.name, host.follower_count or 1) for host in sweep.hosts)
     experiments, room, name = list[Experiment](), 2 * limits.MAX_LINKS, ""
     try:
-        rules.check_enums(sweep)
+        validate.check_enums(sweep)
         limits.within("group_size", template.group_size, 1, limits.MAX_FOLLOWERS)
         if field := next((field for field in _NOT_OURS if getattr(sweep, field)), None):
             raise RailwatchError(f"{field} is not supported: runs are saved by their leader")

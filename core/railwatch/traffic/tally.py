@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from railwatch.text import clean
 from railwatch.traffic.histogram import Histogram
 from railwatch.traffic.plan import leads
+from railwatch.util.text import clean
 from railwatch.v1 import probe_pb2
 from railwatch.v1 import traffic_pb2 as pb
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from railwatch.errors import ErrorAbout, RailwatchError
 from railwatch.formats import verbsmarks_pb2 as vm
-from railwatch.traffic import limits, rules, shapes
+from railwatch.traffic import limits, shapes, validate
 from railwatch.traffic.affinity import Affinity
 from railwatch.v1 import traffic_pb2 as pb
 
@@ -64,7 +64,7 @@ class Plan(NamedTuple):
 
 
 def translate(config: vm.LeaderConfig) -> Plan:
-    rules.check_enums(config)
+    validate.check_enums(config)
     limits.within("group_size", config.group_size, 1, limits.MAX_FOLLOWERS)
     limits.within("quorum_time_out_sec", config.quorum_time_out_sec, 0, 2**31)
     aliases = {follower: alias for alias, follower in config.follower_alias_to_id.items()}
@@ -91,7 +91,7 @@ def translate(config: vm.LeaderConfig) -> Plan:
     limits.within("the number of one follower's patterns", most_patterns, 1, limits.MAX_TASKS)
     if config.HasField("memory_resource_policy"):
         policy = config.memory_resource_policy
-        rules.check_memory(policy, most_patterns)
+        validate.check_memory(policy, most_patterns)
         for part in plan.parts:
             part.task.shared_domain = policy.pd_allocation_policy != vm.PD_PER_QP
             part.task.shared_regions = policy.num_mrs_per_pd * part.task.shared_domain
@@ -101,7 +101,7 @@ def translate(config: vm.LeaderConfig) -> Plan:
 def _add(plan: Plan, pattern: vm.Pattern, affinity: Affinity, room: int) -> int:
     """Returns its number of queue pairs."""
     participants = shapes.resolve("participants", pattern.participants, list(plan.followers), "followers")
-    rules.check_pattern(pattern)
+    validate.check_pattern(pattern)
     for op in pattern.traffic_characteristics.op_ratio:
         shapes.members("op_ratio.initiators", op.initiators, participants)
     links = list(itertools.islice(shapes.links(pattern, participants), room + 1))
@@ -145,7 +145,7 @@ def _pairs(links: list[shapes.Link], read_from: set[int] | None) -> dict[int, li
 def _work(pattern: vm.Pattern, follower: int, pairs: list[Pair]) -> list[pb.Work]:
     traffic = pattern.traffic_characteristics
     ratios: dict[tuple[int, int], float] = defaultdict(float)
-    for op, size in zip(traffic.op_ratio, rules.sizes(traffic), strict=True):
+    for op, size in zip(traffic.op_ratio, validate.sizes(traffic), strict=True):
         if not op.initiators or follower in op.initiators:
             ratios[op.op_code, size] += op.ratio
     by_ops = traffic.message_size_distribution_type == vm.MESSAGE_SIZE_DISTRIBUTION_BY_OPS
@@ -171,17 +171,17 @@ def _task(pattern: vm.Pattern, follower: int) -> pb.RdmaTask:
     task = pb.RdmaTask(
         follower=follower,
         pattern=pattern.global_traffic_id,
-        buffer_bytes=max(rules.sizes(traffic)),
+        buffer_bytes=max(validate.sizes(traffic)),
         datagram=pattern.connection_type == vm.CONNECTION_TYPE_UD,
         random_peers=kind == "uniform_random_traffic",
         seed=pattern.global_traffic_id % 2**32,
-        delay_s=rules.seconds(traffic.delay_time),
-        margin_s=rules.seconds(traffic.buffer_time),
-        duration_s=rules.seconds(traffic.experiment_time),
+        delay_s=validate.seconds(traffic.delay_time),
+        margin_s=validate.seconds(traffic.buffer_time),
+        duration_s=validate.seconds(traffic.experiment_time),
         iterations=pattern.pingpong_traffic.iterations or pattern.bandwidth_traffic.iterations,
         max_batches=traffic.max_ops_to_initiate,
         required_messages=traffic.required_completions_for_success,
-        max_outstanding=rules.window(pattern),
+        max_outstanding=validate.window(pattern),
         send_depth=pattern.override_queue_depth,
         receive_depth=traffic.num_prepost_receive_ops,
         batch=traffic.batch_size,
@@ -205,7 +205,7 @@ def _task(pattern: vm.Pattern, follower: int) -> pb.RdmaTask:
 
 def _pace(pattern: vm.Pattern, task: pb.RdmaTask, mean_bytes: float, incast: shapes.Incast | None) -> Timing:
     """Sets the task's pace. An incast's offered load is of all its sinks together."""
-    degree, rest_s = pattern.incast_traffic.degree, rules.seconds(pattern.incast_traffic.rest)
+    degree, rest_s = pattern.incast_traffic.degree, validate.seconds(pattern.incast_traffic.rest)
     if not pattern.HasField("open_loop_parameters"):
         if incast and degree < len(incast.sources) - set(incast.sinks).issubset(incast.sources):
             raise RailwatchError("incast_traffic.degree: in a closed loop every source sends, all the time")

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from railwatch.faults.model import Cabling, Event, Fault, Hold, Notice
-from railwatch.text import clean
 from railwatch.topology.fabric import PortId, guid_text
+from railwatch.util.text import clean
 from railwatch.v1 import fault_pb2 as pb
 from railwatch.wire import enums
 from railwatch.wire.decoding import Malformed

@@ -4,13 +4,13 @@ import graphlib
 import math
 from collections.abc import Iterable, Sequence
 
-from railwatch.names import is_name
-from railwatch.text import clean
 from railwatch.topology.fabric import Cable, End, Fabric
 from railwatch.topology.graph import Group, Scheme, Switch, Topology
-from railwatch.topology.hostlist import MAX_NODES
 from railwatch.topology.torus import Placement, Torus, Xyz
 from railwatch.topology.tpu import Family, divides
+from railwatch.util.hostlist import MAX_NODES
+from railwatch.util.names import is_name
+from railwatch.util.text import clean
 from railwatch.v1 import fleet_pb2 as pb
 from railwatch.wire.decoding import Malformed
 

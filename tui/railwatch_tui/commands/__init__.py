@@ -1,1 +1,1 @@
-"""What each command does. cli.py imports one only when it is run, so that all start quickly."""
+"""What each command does. `cli` imports one only when it is run, so that all start quickly."""

@@ -9,13 +9,13 @@ from typing import Any
 
 from railwatch.bus.connection import Broker, SubscriptionRefused
 from railwatch.bus.reconnect import keep_connected
-from railwatch.cluster import pages
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.tasks import first_of
-from railwatch.text import clean
+from railwatch.incidents.text import line
+from railwatch.runtime.tasks import first_of
+from railwatch.util.text import clean
 from railwatch.wire.topics import Topics
-from railwatch_tui import streams
+from railwatch_tui.commands import streams
 
 _REMEMBERED = 100_000
 
@@ -72,7 +72,7 @@ async def _follow(config: Config, incidents: bool, as_json: bool) -> None:
 
 def _line(event: dict[str, Any], is_incident: bool) -> str:
     if is_incident:
-        return f"{event['time']}  {pages.line(event)}"
+        return f"{event['time']}  {line(event)}"
     place = "/".join(filter(None, (event["node"], event["device"])))
     marks = {"SIMULATED": event["simulated"], "DRAIN": event["drain"], "held": event["hold"]}
     marks |= {f"acked by {event['ack']['by']}": True} if event["ack"] else {}

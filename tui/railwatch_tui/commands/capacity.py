@@ -1,11 +1,12 @@
 """railwatch topology capacity"""
 
 from railwatch.fleet.node import describe
-from railwatch.text import counted
-from railwatch.topology import hostlist
-from railwatch.topology.capacity import Capacity, Repair
-from railwatch.topology.scheduler import Scheduler
+from railwatch.topology.placement.capacity import Capacity, Repair
+from railwatch.topology.placement.placer import Placer
+from railwatch.util import hostlist
+from railwatch.util.text import counted
 from railwatch_tui.commands import output, site
+from railwatch_tui.text.table import table
 
 # The JSON has them all.
 _COSTS_SHOWN, _REPAIRS_SHOWN, _GAINS_SHOWN = 20, 5, 3
@@ -74,15 +75,15 @@ def run(at: site.Site, family_name: str | None, without: list[str], as_json: boo
         )
         for size, jobs, sound in capacity.rows
     ]
-    output.say(*output.table([heading, *rows]), "", _largest(capacity))
+    output.say(*table([heading, *rows]), "", _largest(capacity))
     if nodes:
         costs = [(node, out[node], capacity.cost(node)) for node in nodes[:_COSTS_SHOWN]]
-        output.say("", *output.table([("OUT", "WHY", "COSTS"), *costs]))
+        output.say("", *table([("OUT", "WHY", "COSTS"), *costs]))
         output.say(
             *[f"and {len(nodes) - _COSTS_SHOWN:,} more, which --json lists"] * (len(nodes) > _COSTS_SHOWN)
         )
     if repairs := [_repair(scheduler, repair) for repair in capacity.repairs[:_REPAIRS_SHOWN]]:
-        output.say("", *output.table([("REPAIR", "WINS BACK"), *repairs]))
+        output.say("", *table([("REPAIR", "WINS BACK"), *repairs]))
     output.say(*at.caveats())
     return 0
 
@@ -94,7 +95,7 @@ def _largest(capacity: Capacity) -> str:
     return f"Largest: {now}" + ("." if now == sound else f", against {sound} if healthy.")
 
 
-def _repair(scheduler: Scheduler, repair: Repair) -> tuple[str, str]:
+def _repair(scheduler: Placer, repair: Repair) -> tuple[str, str]:
     gains = sorted(repair.gains.items(), reverse=True)[:_GAINS_SHOWN]
     return hostlist.brief(repair.nodes), ", or ".join(
         f"{jobs:,} × {scheduler.describe(size)}" for size, jobs in gains

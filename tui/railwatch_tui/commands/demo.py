@@ -14,7 +14,7 @@ from railwatch.errors import RailwatchError
 from railwatch.fleet.node import Contact
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.leader import probes
-from railwatch.service import own_state_dir
+from railwatch.runtime.daemon import own_state_dir
 from railwatch_tui.commands import stack, watch
 from railwatch_tui.setup.toml import ignored_keys
 

@@ -10,22 +10,22 @@ import msgspec
 from railwatch.checks.report import upgraded
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.leader import monitor
-from railwatch.leader.crew import who_am_i
-from railwatch.leader.orders import Order
-from railwatch.names import require_name
+from railwatch.leader.checks.request import CheckRequest
+from railwatch.rpc import monitor_client
+from railwatch.rpc.agent_client import who_am_i
+from railwatch.util.names import require_name
 from railwatch.v1 import monitor_pb2 as pb
-from railwatch_tui import check_text
 from railwatch_tui.commands import leading, output
+from railwatch_tui.text import checks
 
 _POLL_S = 2.0
 _EXIT_STATUS = {"passed": 0, "failed": 1, "incomplete": 2}
 
 
-def start(config: Config, order: Order, simulated: bool, as_json: bool) -> int:
+def start(config: Config, order: CheckRequest, simulated: bool, as_json: bool) -> int:
     request = pb.StartCheckRequest(order=msgspec.json.encode(order), by=who_am_i())
     run_id = asyncio.run(
-        monitor.call(config, lambda stub: stub.StartCheck(request, timeout=monitor.TIMEOUT_S))
+        monitor_client.call(config, lambda stub: stub.StartCheck(request, timeout=monitor_client.TIMEOUT_S))
     ).run_id
     if as_json:
         output.print_json({"id": run_id, "detached": True, "simulated": simulated})
@@ -40,7 +40,9 @@ def report(config: Config, run_id: str, wait: bool, as_json: bool) -> int:
     request = pb.GetReportRequest(run_id=require_name(run_id, "run"))
     while not (
         text := asyncio.run(
-            monitor.call(config, lambda stub: stub.GetReport(request, timeout=monitor.TIMEOUT_S))
+            monitor_client.call(
+                config, lambda stub: stub.GetReport(request, timeout=monitor_client.TIMEOUT_S)
+            )
         ).json
     ):
         if not wait:
@@ -54,7 +56,7 @@ def report(config: Config, run_id: str, wait: bool, as_json: bool) -> int:
         output.print_json(document)
     else:
         # The monitor has just answered, whether or not it was reporting when the run ended.
-        lines = check_text.results(document | {"monitor_silent": False})
+        lines = checks.results(document | {"monitor_silent": False})
         output.say(*[output.SIMULATED] * document["simulated"], *lines)
     print(leading.save(document), file=sys.stderr)
     return _EXIT_STATUS[document["outcome"]]
@@ -62,6 +64,8 @@ def report(config: Config, run_id: str, wait: bool, as_json: bool) -> int:
 
 def cancel(config: Config, run_id: str) -> int:
     request = pb.CancelCheckRequest(run_id=require_name(run_id, "run"))
-    asyncio.run(monitor.call(config, lambda stub: stub.CancelCheck(request, timeout=monitor.TIMEOUT_S)))
+    asyncio.run(
+        monitor_client.call(config, lambda stub: stub.CancelCheck(request, timeout=monitor_client.TIMEOUT_S))
+    )
     output.say(f"Stopping it. For its results: railwatch check report {run_id} --wait")
     return 0

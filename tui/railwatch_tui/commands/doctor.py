@@ -6,26 +6,26 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING
 
-from railwatch import names, revoked
 from railwatch.bus.connection import Broker
 from railwatch.bus.viewer import Viewer
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.files import is_exposed, read_text
+from railwatch.files.disk import is_exposed, read_text
 from railwatch.fleet.node import Contact
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.leader import monitor, operate
-from railwatch.leader.agents import NodeError, RoleRefused
-from railwatch.text import clean
-from railwatch.tls import client_context, require_subject
-from railwatch.topology import hostlist
+from railwatch.rpc import monitor_client, operations
+from railwatch.rpc.agent_client import NodeError, RoleRefused
+from railwatch.runtime import revoked
+from railwatch.runtime.tls import client_context, require_subject
+from railwatch.util import hostlist, names
+from railwatch.util.text import clean
 from railwatch.v1 import control_pb2
 from railwatch_tui.commands import output
-from railwatch_tui.setup import advice, broker_trials, prolog
-from railwatch_tui.setup.advice import Grade, Remark
+from railwatch_tui.setup import broker_trials, doctor, prolog
+from railwatch_tui.setup.doctor import Grade, Remark
 
 if TYPE_CHECKING:
-    from railwatch.leader.agents import Stub
+    from railwatch.rpc.agent_client import Stub
 
 # Enough to load torch from a shared file system.
 _EXAMINE_S = 100.0
@@ -68,11 +68,11 @@ async def _examine(config: Config, named: list[str], everyone: bool, page: bool)
         Broker(config)
     except RailwatchError:
         return found, simulated
-    role = names.role_of(advice.subject_of(read_text(config.tls.cert))) if config.tls.cert else ""
+    role = names.role_of(doctor.subject_of(read_text(config.tls.cert))) if config.tls.cert else ""
     is_node = bool(role) and not role.startswith("role:")
     found += [("", remark) async for remark in broker_trials.examine(config, role)]
     is_reached = (Grade.OK, "broker") in (remark[:2] for _, remark in found)
-    if local := await operate.local_agent(config):
+    if local := await operations.local_agent(config):
         found += await _of_agents(config, [local[0]])
     elif is_node:
         mend = "Run this as root. If it is not running: systemctl enable --now railwatch-agent"
@@ -90,7 +90,7 @@ async def _examine(config: Config, named: list[str], everyone: bool, page: bool)
         found += _of_contact(snapshot, listed)
         live = [name for name in listed if snapshot.node(name).live and name != (local and local[0])]
         if live and (named or everyone):
-            standing = await monitor.find(config)
+            standing = await monitor_client.find(config)
             found += await _of_agents(config, live, standing.most_drained_share if standing else 0.0)
     elif named or everyone or page:
         text = "other nodes and pages take the broker, and an operator's config"
@@ -112,21 +112,21 @@ def _of_files(config: Config) -> Iterator[Remark]:
         return
     if tls.ca:
         mend = "Run `railwatch init` with a new --dir, and copy every folder again."
-        yield advice.of_certificate("authority", read_text(tls.ca), now_unix_s, mend)
+        yield doctor.of_certificate("authority", read_text(tls.ca), now_unix_s, mend)
     if tls.cert:
-        yield advice.of_certificate("certificate", read_text(tls.cert), now_unix_s)
+        yield doctor.of_certificate("certificate", read_text(tls.cert), now_unix_s)
         try:
-            revoked.require_unrevoked(tls, {advice.subject_of(read_text(tls.cert))})
+            revoked.require_unrevoked(tls, {doctor.subject_of(read_text(tls.cert))})
         except RailwatchError as error:
             fix = "Run `railwatch init` again where ca/ is, and copy this role's folder."
             yield Remark(Grade.PROBLEM, "revocation", str(error), fix)
     secrets = filter(None, (tls.key, config.broker.password_file))
-    yield from (advice.exposed(str(path)) for path in secrets if is_exposed(path))
+    yield from (doctor.exposed(str(path)) for path in secrets if is_exposed(path))
 
 
 async def _of_monitor(config: Config, snapshot: Snapshot, page: bool) -> AsyncIterator[Remark]:
     mend = "See `systemctl status railwatch-monitor`. Without it, no incident pages anyone."
-    if snapshot.monitor_silent or not (standing := await monitor.find(config)):
+    if snapshot.monitor_silent or not (standing := await monitor_client.find(config)):
         if all(node.contact is Contact.NEVER for node in snapshot.nodes.values()):
             mend = f"No node is heard either: is the cluster called '{config.cluster}'? If so: {mend}"
         yield Remark(
@@ -134,13 +134,13 @@ async def _of_monitor(config: Config, snapshot: Snapshot, page: bool) -> AsyncIt
         )
         return
     try:
-        await monitor.history(config, ["-"], 0)
+        await monitor_client.history(config, ["-"], 0)
     except RailwatchError as error:
-        yield Remark(Grade.PROBLEM, "monitor", str(error), advice.for_failed_call(error, "monitor"))
+        yield Remark(Grade.PROBLEM, "monitor", str(error), doctor.for_failed_call(error, "monitor"))
     else:
         yield Remark(Grade.OK, "monitor", "it answers")
-        for name, refusal in (await monitor.try_webhooks(config) if page else {}).items():
-            yield advice.of_webhook(name, refusal)
+        for name, refusal in (await monitor_client.try_webhooks(config) if page else {}).items():
+            yield doctor.of_webhook(name, refusal)
     for notice in standing.notices:
         yield Remark(Grade.PROBLEM, "monitor", clean(notice), "See `journalctl -u railwatch-monitor`.")
     if not standing.webhooks:
@@ -167,12 +167,12 @@ def _of_contact(snapshot: Snapshot, listed: list[str]) -> Iterator[tuple[str, Re
 async def _of_agents(config: Config, nodes: list[str], drained_share: float = 0.0) -> _Found:
     async def examine(node: str, agent: "Stub") -> list[Remark]:
         answer = await agent.Examine(control_pb2.ExamineRequest(node=node), timeout=_EXAMINE_S)
-        remarks = list(advice.of_agent(answer, time.time(), drained_share))
-        return [*remarks, *advice.of_revocations(answer.revoked, refused)]
+        remarks = list(doctor.of_agent(answer, time.time(), drained_share))
+        return [*remarks, *doctor.of_revocations(answer.revoked, refused)]
 
     refused = revoked.subjects(config.tls)
     found: _Found = []
-    for node, answer in (await operate.on_each(config, nodes, examine)).items():
+    for node, answer in (await operations.on_each(config, nodes, examine)).items():
         if not isinstance(answer, RailwatchError):
             found += [(node, remark) for remark in answer]
         elif isinstance(answer, RoleRefused):
@@ -181,6 +181,6 @@ async def _of_agents(config: Config, nodes: list[str], drained_share: float = 0.
             )
         else:
             text = answer.cause if isinstance(answer, NodeError) else str(answer)
-            mend = advice.for_failed_call(answer, "agent")
+            mend = doctor.for_failed_call(answer, "agent")
             found.append((node, Remark(Grade.PROBLEM, "agent", text, mend)))
     return found

@@ -10,13 +10,14 @@ from pathlib import Path
 
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.leader import operate
-from railwatch.names import require_name
-from railwatch.text import clean, counted
+from railwatch.rpc import operations
+from railwatch.util.names import require_name
+from railwatch.util.text import clean, counted
 from railwatch.v1 import control_pb2
 from railwatch.wire.faults import fault_json, read_fault, timestamp
-from railwatch_tui import wording
 from railwatch_tui.commands import output, scan
+from railwatch_tui.text import faults as fault_text
+from railwatch_tui.text.table import table
 
 _IDENTITY = ("model", "serial", "part_number", "uuid", "guid", "firmware")
 
@@ -24,7 +25,7 @@ _IDENTITY = ("model", "serial", "part_number", "uuid", "guid", "firmware")
 def run(config: Config, node: str, path: Path | None, as_json: bool) -> int:
     stem = f"{require_name(node, 'node')}-evidence-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}"
     path = path / f"{stem}.tar.gz" if path and path.is_dir() else path or Path(f"{stem}.tar.gz")
-    evidence = asyncio.run(operate.evidence(config, node))
+    evidence = asyncio.run(operations.evidence(config, node))
     files, simulated = _files(evidence), evidence.scan.status.simulated
     try:
         # It has serial numbers and users' process names, and must not replace an earlier one.
@@ -64,12 +65,15 @@ def _files(evidence: control_pb2.GetEvidenceResponse) -> dict[str, str]:
         "",
         *(f"{name} {version}" for name, version in sorted(taken.inventory.versions.items())),
         "",
-        *output.table([("device", "pci", *_IDENTITY), *identities]),
+        *table([("device", "pci", *_IDENTITY), *identities]),
         "",
         *(line for fault in node.faults for line in (*output.fault_lines(fault), "")),
         "Past faults:" if past else "No past faults.",
-        *output.table(
-            [(timestamp(f.first_seen_unix_s), wording.place(f), f.summary, f.evidence[-1]) for _, f in past]
+        *table(
+            [
+                (timestamp(f.first_seen_unix_s), fault_text.place(f), f.summary, f.evidence[-1])
+                for _, f in past
+            ]
         ),
     ]
     history = [fault_json(fault) | {"cleared": timestamp(cleared_s)} for cleared_s, fault in past]

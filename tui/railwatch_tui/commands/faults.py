@@ -4,11 +4,11 @@ import asyncio
 
 from railwatch.config import Config
 from railwatch.faults.model import Health, worst_first
-from railwatch.names import FLEET, require_name
-from railwatch.text import clean, counted
-from railwatch.topology import hostlist
-from railwatch_tui import units, wording
+from railwatch.util import hostlist, units
+from railwatch.util.names import FLEET, require_name
+from railwatch.util.text import clean, counted
 from railwatch_tui.commands import output, status
+from railwatch_tui.text import faults as fault_text
 
 
 def list_faults(config: Config, wanted: str | None, as_json: bool) -> int:
@@ -21,7 +21,7 @@ def list_faults(config: Config, wanted: str | None, as_json: bool) -> int:
         output.print_json({"simulated": snapshot.simulated, "faults": listed, "unknown_nodes": unknown})
     else:
         for fault in faults:
-            output.say(*output.fault_lines(fault, more=wording.effects(fault, snapshot)), "")
+            output.say(*output.fault_lines(fault, more=fault_text.effects(fault, snapshot)), "")
         output.say(f"{counted(len(faults), 'open fault')} on {counted(len(nodes), 'node')}.")
         if unknown:
             output.say(f"These may have faults that cannot be seen: {hostlist.compress(unknown)}")
@@ -30,18 +30,18 @@ def list_faults(config: Config, wanted: str | None, as_json: bool) -> int:
 
 
 def clear(config: Config, node: str, wanted: str, forget: bool) -> int:
-    from railwatch.leader import operate
+    from railwatch.rpc import operations
 
-    fault = asyncio.run(operate.clear(config, require_name(node, "node"), wanted, forget))
-    output.say(wording.cleared(fault, forget))
+    fault = asyncio.run(operations.clear(config, require_name(node, "node"), wanted, forget))
+    output.say(fault_text.cleared(fault, forget))
     return 0
 
 
 def ack(config: Config, node: str, wanted: str, note: str, duration: str) -> int:
-    from railwatch.leader import operate
+    from railwatch.rpc import operations
 
     duration_s = units.parse_duration_s(duration)
     node = node if node == FLEET else require_name(node, "node")
-    fault = asyncio.run(operate.ack(config, node, wanted, clean(note), duration_s))
-    output.say(wording.acked(fault, duration_s))
+    fault = asyncio.run(operations.ack(config, node, wanted, clean(note), duration_s))
+    output.say(fault_text.acked(fault, duration_s))
     return 0

@@ -4,10 +4,10 @@ import asyncio
 
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.leader import monitor
-from railwatch.topology import hostlist
-from railwatch_tui import history_text, units
+from railwatch.rpc import monitor_client
+from railwatch.util import hostlist, units
 from railwatch_tui.commands import output
+from railwatch_tui.text import history
 
 _LONGEST_DAYS = 3650
 
@@ -17,14 +17,14 @@ def run(config: Config, wanted: str | None, since: str, as_json: bool) -> int:
     if wanted is not None and not names:
         raise RailwatchError("the hostlist is empty")
     since_s = units.parse_duration_s(since, _LONGEST_DAYS)
-    document = history_text.arranged(asyncio.run(monitor.history(config, names, since_s)))
+    document = history.arranged(asyncio.run(monitor_client.history(config, names, since_s)))
     if strangers := document.pop("unknown_nodes"):
         raise RailwatchError(f"the monitor knows no node {hostlist.brief(strangers)}")
     if as_json:
         output.print_json(document)
         return 0
     output.say(*[output.SIMULATED] * document["simulated"])
-    sections = history_text.sections(document, with_nodes=len(names) != 1)
+    sections = history.sections(document, with_nodes=len(names) != 1)
     for title, lines in sections.items():
         output.say(title, *(f"  {line}" for line in lines), "")
     output.say(*[f"Nothing is recorded for the last {units.duration(since_s)}."] * (not sections))

@@ -6,19 +6,21 @@ from pathlib import Path
 
 import tomli_w
 
-from railwatch import config, names
-from railwatch.addresses import BrokerAddress, parse_host_port
+from railwatch import config
 from railwatch.config import AgentConfig, BrokerConfig, Config, MonitorConfig, SlurmConfig, TlsConfig
 from railwatch.errors import RailwatchError
-from railwatch.files import read_text, write_private
-from railwatch.service import own_state_dir
-from railwatch.text import counted
-from railwatch.topology import formats, hostlist
+from railwatch.files.disk import read_text, write_private
+from railwatch.runtime.daemon import own_state_dir
+from railwatch.topology.formats import detect
+from railwatch.util import hostlist, names
+from railwatch.util.addresses import BrokerAddress, parse_host_port
+from railwatch.util.text import counted
 from railwatch.wire.topics import Topics
 from railwatch_tui.commands import output
 from railwatch_tui.setup import mosquitto, revocations
 from railwatch_tui.setup.certificates import Authority
 from railwatch_tui.setup.toml import config_toml
+from railwatch_tui.text.table import table
 
 _TLS = TlsConfig(ca=Path("ca.crt"), cert=Path("tls.crt"), key=Path("tls.key"))
 _CONFIG = "railwatch.toml"
@@ -35,7 +37,7 @@ def run(given: Config, cluster: str | None, nodes: str, broker_host: str, folder
     except RailwatchError as error:
         raise RailwatchError(f"--broker-host: {error}") from None
     if given.topology:
-        formats.load(given.topology)
+        detect.load(given.topology)
     cluster = names.require_name(given.cluster if cluster is None else cluster, "cluster")
     try:
         _require_same_cluster(folder, cluster, broker)
@@ -47,7 +49,7 @@ def run(given: Config, cluster: str | None, nodes: str, broker_host: str, folder
     output.say(
         f"{folder}: cluster '{cluster}' on {broker}, with {counted(added, 'new node')}.",
         "",
-        *output.table(
+        *table(
             [
                 ("  Copy", "to", "on"),
                 ("  broker/", f"{mosquitto.INSTALLED_AT}/", broker.at.host),

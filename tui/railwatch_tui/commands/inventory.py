@@ -3,11 +3,12 @@
 import asyncio
 
 from railwatch.bus.viewer import Viewer
-from railwatch.cluster.versions import Variant, variants
 from railwatch.config import Config
-from railwatch.text import counted
-from railwatch.topology import hostlist
+from railwatch.fleet.versions import Variant, variants
+from railwatch.util import hostlist
+from railwatch.util.text import counted
 from railwatch_tui.commands import output, status
+from railwatch_tui.text.table import table
 
 
 def run(config: Config, wanted: str | None, diff: bool, as_json: bool) -> int:
@@ -23,7 +24,7 @@ def run(config: Config, wanted: str | None, diff: bool, as_json: bool) -> int:
         output.print_json({"simulated": snapshot.simulated, "variants": listed, "unknown_nodes": unknown})
     else:
         alike = [f"{counted(len(inventories), 'node')}, all alike."] * bool(inventories)
-        output.say(*output.table(list(map(_row, found))) or alike)
+        output.say(*table(list(map(_row, found))) or alike)
         output.say(*[f"Not known: {hostlist.brief(unknown)}"] * bool(unknown))
         output.say(*status.caveats(config, snapshot, nodes, snapshot.has_roster or wanted is not None))
     return 1 if diff and found else 2 if unknown or not nodes else 0

@@ -8,9 +8,9 @@ from typing import Any
 from railwatch.errors import RailwatchError
 from railwatch.leader import probes
 from railwatch.leader.run import Run
-from railwatch.service import on_stop_signals
-from railwatch.tasks import first_of
-from railwatch.text import clean
+from railwatch.runtime.daemon import on_stop_signals
+from railwatch.runtime.tasks import first_of
+from railwatch.util.text import clean
 from railwatch_tui.commands import output
 
 Report = dict[str, Any]

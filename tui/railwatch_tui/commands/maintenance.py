@@ -7,9 +7,9 @@ from collections import defaultdict
 
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.leader import operate
-from railwatch.text import clean
-from railwatch.topology import hostlist
+from railwatch.rpc import operations
+from railwatch.util import hostlist
+from railwatch.util.text import clean
 from railwatch.wire.faults import timestamp
 from railwatch_tui.commands import output
 
@@ -23,7 +23,7 @@ async def _run(config: Config, wanted: str | None, reason: str, duration_s: floa
     if wanted is not None:
         if not (nodes := hostlist.nodes(wanted)):
             raise RailwatchError("the hostlist is empty")
-    elif local := await operate.local_agent(config):
+    elif local := await operations.local_agent(config):
         nodes = [local[0]]
     else:
         raise RailwatchError(
@@ -31,7 +31,7 @@ async def _run(config: Config, wanted: str | None, reason: str, duration_s: floa
         )
     until = timestamp(time.time() + duration_s)[:16].replace("T", " ")
     outcomes: dict[str, list[str]] = defaultdict(list)
-    for node, answer in (await operate.set_maintenance(config, nodes, reason, duration_s)).items():
+    for node, answer in (await operations.set_maintenance(config, nodes, reason, duration_s)).items():
         if isinstance(answer, RailwatchError):
             print(f"railwatch: {clean(str(answer), 1000)}", file=sys.stderr)
         elif duration_s:

@@ -2,14 +2,14 @@
 
 import json
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from railwatch.faults.model import Fault, Health
 from railwatch.fleet.node import Node
-from railwatch.text import clean
+from railwatch.util.text import clean
 from railwatch.wire.faults import fault_json, notice_json
-from railwatch_tui import wording
+from railwatch_tui.text import faults
 
 SIMULATED = "SIMULATED: none of this is real hardware"
 
@@ -23,20 +23,15 @@ def print_json(document: dict[str, Any]) -> None:
     print(json.dumps(document, indent=2))
 
 
-def table(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
-
-
 def fault_lines(fault: Fault, timed: bool = True, more: Iterable[tuple[str, str]] = ()) -> list[str]:
     """A scan has no history, and cannot say when a state began or a saved line was logged."""
-    seen = wording.occurrences(fault, time.time()) if timed else wording.how_often(fault)
+    seen = faults.occurrences(fault, time.time()) if timed else faults.how_often(fault)
     return [
-        f"{fault.severity.upper()}  {wording.place(fault)}  {fault.summary}",
-        *(f"  {title:<10}{text}" for title, text in wording.standing(fault, time.time())),
-        f"  code      {wording.codes(fault)}, {seen}",
+        f"{fault.severity.upper()}  {faults.place(fault)}  {fault.summary}",
+        *(f"  {title:<10}{text}" for title, text in faults.standing(fault, time.time())),
+        f"  code      {faults.codes(fault)}, {seen}",
         *(f"  evidence  {line}" for line in fault.evidence),
-        *(f"  {title:<10}{text}" for title, text in (("cable", wording.cable(fault)), *more) if text),
+        *(f"  {title:<10}{text}" for title, text in (("cable", faults.cable(fault)), *more) if text),
         f"  next      {fault.next_step}",
         f"  clears    {fault.clears}",
     ]

@@ -4,9 +4,10 @@ import asyncio
 
 from railwatch.bus.viewer import Viewer
 from railwatch.config import Config
-from railwatch.fleet.paths import State
-from railwatch_tui import traffic_text
+from railwatch.fleet.pings import State
 from railwatch_tui.commands import output
+from railwatch_tui.text import traffic
+from railwatch_tui.text.table import table
 
 _SHOWN, _OK_SHOWN = 40, 8
 
@@ -29,13 +30,11 @@ def run(config: Config, as_json: bool) -> int:
         shown = [path for path in paths.paths if path.state is not State.OK][:_SHOWN] or paths.paths[
             :_OK_SHOWN
         ]
-        rows = [(path.state, *traffic_text.path_words(path)) for path in shown]
-        output.say(*[output.SIMULATED] * snapshot.simulated, *output.table(rows))
+        rows = [(path.state, *traffic.path_words(path)) for path in shown]
+        output.say(*[output.SIMULATED] * snapshot.simulated, *table(rows))
         output.say(
             *[f"and {len(paths.paths) - len(shown):,} more, none worse"] * (len(paths.paths) > len(shown))
         )
-        output.say(
-            f"Background pings: {traffic_text.paths_summary(paths)}", *traffic_text.paths_remarks(paths)
-        )
+        output.say(f"Background pings: {traffic.paths_summary(paths)}", *traffic.paths_remarks(paths))
     states = {path.state for path in paths.paths}
     return 1 if states & {State.LOSSY, State.SLOW} else 0 if states == {State.OK} else 2

@@ -5,21 +5,22 @@ from typing import NamedTuple
 
 from railwatch.errors import RailwatchError
 from railwatch.faults.model import Health
-from railwatch.text import counted
-from railwatch.topology import hostlist, lint, tpu
+from railwatch.topology import lint, tpu
 from railwatch.topology.graph import Scheme
-from railwatch.topology.scheduler import Placed, Scheduler
+from railwatch.topology.placement.placer import Placed, Placer
 from railwatch.topology.torus import shape_text
+from railwatch.util import hostlist
+from railwatch.util.text import counted
 from railwatch_tui.commands import output, site
 
 
-class Job(NamedTuple):
+class JobShape(NamedTuple):
     layout: str | None
     size: int | None
     segment: int | None
 
 
-def run(at: site.Site, job: Job, without: list[str], as_json: bool) -> int:
+def run(at: site.Site, job: JobShape, without: list[str], as_json: bool) -> int:
     scheduler, size, what = _understand(at, job)
     site.warn(at.topology)
     out = at.busy() | at.out(without)
@@ -74,7 +75,7 @@ def run(at: site.Site, job: Job, without: list[str], as_json: bool) -> int:
     return 1 if reason else 0
 
 
-def _understand(at: site.Site, job: Job) -> tuple[Scheduler, int, str]:
+def _understand(at: site.Site, job: JobShape) -> tuple[Placer, int, str]:
     if (job.layout is None) == (job.size is None):
         raise RailwatchError("give either --layout TYPE=SHAPE or --size N")
     if job.layout is None:
@@ -98,7 +99,7 @@ def _understand(at: site.Site, job: Job) -> tuple[Scheduler, int, str]:
     )
 
 
-def _slurm_versions(scheduler: Scheduler, size: int, segment: int | None) -> list[str]:
+def _slurm_versions(scheduler: Placer, size: int, segment: int | None) -> list[str]:
     """From Slurm's changelog, and the tests at the top of its eval_nodes_block()."""
     if segment is None or scheduler.topology.scheme is not Scheme.BLOCK:
         return []
@@ -110,7 +111,7 @@ def _slurm_versions(scheduler: Scheduler, size: int, segment: int | None) -> lis
     return []
 
 
-def _why_never(scheduler: Scheduler, size: int, segment: int) -> str:
+def _why_never(scheduler: Placer, size: int, segment: int) -> str:
     if scheduler.topology.scheme is Scheme.TORUS and segment not in scheduler.levels:
         sizes = ", ".join(map(str, scheduler.levels)) or "no"
         return f"the torus has placements only of {sizes} nodes"
@@ -125,9 +126,7 @@ def _why_never(scheduler: Scheduler, size: int, segment: int) -> str:
     return f"with every node free, the largest {piece} has {counted(largest, 'node')}"
 
 
-def _why_not(
-    scheduler: Scheduler, size: int, segment: int | None, placed: Placed, out: dict[str, str]
-) -> str:
+def _why_not(scheduler: Placer, size: int, segment: int | None, placed: Placed, out: dict[str, str]) -> str:
     if not placed.in_the_way:
         return _why_never(scheduler, size, min(size, segment or size))
     by_cause: dict[str, list[str]] = defaultdict(list)

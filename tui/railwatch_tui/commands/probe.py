@@ -7,10 +7,9 @@ from railwatch.checks.results import results
 from railwatch.config import Config
 from railwatch.leader import probes
 from railwatch.leader.run import RoundsRun
-from railwatch.names import require_name
-from railwatch.topology import hostlist
+from railwatch.util import hostlist, units
+from railwatch.util.names import require_name
 from railwatch.v1 import probe_pb2
-from railwatch_tui import units
 from railwatch_tui.commands import leading, output
 
 

@@ -4,9 +4,9 @@ import asyncio
 
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.leader import monitor
-from railwatch.leader.crew import who_am_i
-from railwatch.topology import hostlist
+from railwatch.rpc import monitor_client
+from railwatch.rpc.agent_client import who_am_i
+from railwatch.util import hostlist
 from railwatch.v1 import monitor_pb2
 from railwatch_tui.commands import output
 
@@ -15,6 +15,8 @@ def run(config: Config, wanted: str) -> int:
     if not (names := hostlist.nodes(wanted)):
         raise RailwatchError("the hostlist is empty")
     request = monitor_pb2.RetireRequest(nodes=names, by=who_am_i())
-    asyncio.run(monitor.call(config, lambda stub: stub.Retire(request, timeout=monitor.TIMEOUT_S)))
+    asyncio.run(
+        monitor_client.call(config, lambda stub: stub.Retire(request, timeout=monitor_client.TIMEOUT_S))
+    )
     output.say(f"Retired {hostlist.brief(names)}. A node that reports again is back.")
     return 0

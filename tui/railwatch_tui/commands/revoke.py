@@ -3,12 +3,13 @@
 import difflib
 from pathlib import Path
 
-from railwatch import config, names, revoked
+from railwatch import config
 from railwatch.errors import RailwatchError
-from railwatch.files import read_text
-from railwatch.service import own_state_dir
-from railwatch.text import quoted
-from railwatch.topology import hostlist
+from railwatch.files.disk import read_text
+from railwatch.runtime import revoked
+from railwatch.runtime.daemon import own_state_dir
+from railwatch.util import hostlist, names
+from railwatch.util.text import quoted
 from railwatch.wire.topics import Topics
 from railwatch_tui.commands import output
 from railwatch_tui.setup import mosquitto, revocations

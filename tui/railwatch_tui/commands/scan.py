@@ -9,8 +9,9 @@ from railwatch.faults.model import Health
 from railwatch.fleet.node import Contact, Node, read_faults
 from railwatch.readings import SourceState
 from railwatch.v1 import node_pb2
-from railwatch_tui import wording
 from railwatch_tui.commands import output
+from railwatch_tui.text import faults
+from railwatch_tui.text.table import table
 
 
 def run(config: Path | None, root: Path, kernel_log: Path | None, as_json: bool) -> int:
@@ -77,15 +78,15 @@ def _devices_json(node: Node, scan: node_pb2.Scan) -> list[dict[str, Any]]:
 
 
 def _print(node: Node, scan: node_pb2.Scan) -> None:
-    why = wording.advice(node) or (node.reason if node.health is Health.UNKNOWN else "")
+    why = faults.advice(node) or (node.reason if node.health is Health.UNKNOWN else "")
     output.say(f"{node.name}  {node.health.upper()}  {why}", "")
     for fault in node.faults:
         output.say(*output.fault_lines(fault, timed=False), "")
     rows = [
-        (brief.id, brief.health, identity.pci, identity.info.get("model", ""), wording.device_state(brief))
+        (brief.id, brief.health, identity.pci, identity.info.get("model", ""), faults.device_state(brief))
         for brief, identity in zip(node.devices, scan.inventory.devices, strict=True)
     ]
-    output.say(*output.table(rows))
+    output.say(*table(rows))
     for gap in node.gaps:
         output.say(
             f"{'Not found' if gap.state is SourceState.ABSENT else 'Not read '}  {gap.source}: {gap.detail}"

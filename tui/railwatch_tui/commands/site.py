@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from railwatch.config import BrokerConfig, Config
 from railwatch.errors import RailwatchError
-from railwatch.text import clean, counted
-from railwatch.topology import formats, hostlist, tpu
+from railwatch.topology import tpu
+from railwatch.topology.formats import detect
 from railwatch.topology.graph import Scheme, Topology
-from railwatch.topology.scheduler import Scheduler, usual_family
+from railwatch.topology.placement.placer import Placer, usual_family
+from railwatch.util import hostlist
+from railwatch.util.text import clean, counted
 
 if TYPE_CHECKING:
     from railwatch.bus.viewer import Viewer
@@ -38,8 +40,8 @@ class Site(NamedTuple):
             raise RailwatchError("--type needs Slurm's tpu.yaml: give --tpu FILE")
         return tpu.family_named(name, self.topology.tpus) if name else usual_family(self.topology)
 
-    def scheduler(self, family: tpu.Family | None) -> Scheduler:
-        scheduler = Scheduler(self.topology, family, self.fleet)
+    def scheduler(self, family: tpu.Family | None) -> Placer:
+        scheduler = Placer(self.topology, family, self.fleet)
         if scheduler.units.index:
             return scheduler
         if outside := self.outside(scheduler):
@@ -47,7 +49,7 @@ class Site(NamedTuple):
         hint = ": a flat topology takes them from a fleet, which --broker or --config names"
         raise RailwatchError(f"the file lists no nodes{hint * (self.topology.scheme is Scheme.FLAT)}")
 
-    def outside(self, scheduler: Scheduler) -> list[str]:
+    def outside(self, scheduler: Placer) -> list[str]:
         return hostlist.in_order({*self.topology.nodes, *self.fleet}.difference(scheduler.units.index))
 
     def about(self, outside: list[str]) -> list[str]:
@@ -58,7 +60,7 @@ class Site(NamedTuple):
         if others := [
             f"--name {clean(name, 64)}"
             for name, other in self.each.items()
-            if other.scheme is Scheme.FLAT or not nodes.isdisjoint(Scheduler(other).units.index)
+            if other.scheme is Scheme.FLAT or not nodes.isdisjoint(Placer(other).units.index)
         ]:
             return [f"{said} Choose another with {' or '.join(others)}."]
         if not self.each and not nodes.isdisjoint(self.topology.nodes):
@@ -80,12 +82,12 @@ class Site(NamedTuple):
         return {node.name: "busy" for node in nodes if node.jobs}
 
     def caveats(self) -> list[str]:
-        from railwatch_tui import wording
         from railwatch_tui.commands import output
+        from railwatch_tui.text import faults
 
         if self.snapshot is None:
             return ["No fleet was asked, so nodes count as healthy and free. --broker or --config names one."]
-        lines = wording.monitor_caveats(self.snapshot)
+        lines = faults.monitor_caveats(self.snapshot)
         if self.simulated:
             lines.append(output.SIMULATED)
         return lines
@@ -107,9 +109,9 @@ def survey(config: Config, file: Path | None, name: str | None, broker_given: bo
         raise RailwatchError("--name chooses among a file's topologies: name the file too")
     if offline and not file:
         raise RailwatchError("--offline needs a topology file")
-    each = formats.load_each(file) if file else {}
-    graph = formats.merge(formats.choose(each, name, file), each) if file else Topology()
-    own = formats.complete(graph, config.fabric, config.tpu)
+    each = detect.load_each(file) if file else {}
+    graph = detect.merge(detect.choose(each, name, file), each) if file else Topology()
+    own = detect.complete(graph, config.fabric, config.tpu)
     if offline or (file and not broker_given and config.broker == BrokerConfig()):
         return Site(own, each)
     from railwatch.bus.connection import BrokerError

@@ -4,19 +4,20 @@ import asyncio
 import os
 import sys
 
-from railwatch.cluster import drains as limits
-from railwatch.cluster.causes import PORT_CODES
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.faults.model import Fault
-from railwatch.leader import monitor, operate
-from railwatch.leader.agents import errors_of, reach
-from railwatch.slurm import Slurm
-from railwatch.text import clean
+from railwatch.incidents.causes import PORT_CODES
+from railwatch.rpc import monitor_client, operations
+from railwatch.rpc.agent_client import errors_of, reach
+from railwatch.schedulers import drains as limits
+from railwatch.schedulers.slurm import Slurm
+from railwatch.util.text import clean
 from railwatch.v1 import control_pb2
 from railwatch.wire import meanings
 from railwatch.wire.faults import read_fault
 from railwatch_tui.commands import output
+from railwatch_tui.text.table import table
 
 # The prolog fails a job on this word alone, since a crash has an exit status too.
 DRAINED = "drained"
@@ -25,18 +26,18 @@ _TIES_S = 1.1
 
 
 def drains(config: Config, as_json: bool) -> int:
-    standing = asyncio.run(monitor.find(config))
+    standing = asyncio.run(monitor_client.find(config))
     if not (standing and standing.has_slurm):
         raise RailwatchError("no monitor follows Slurm: set slurm.enabled = true in its config")
     # What it has left on the broker may be old, unless it answers.
-    asyncio.run(monitor.history(config, ["-"], 0))
+    asyncio.run(monitor_client.history(config, ["-"], 0))
     rows = [(clean(each.name, 64), clean(each.drain)) for each in standing.nodes if each.drain]
     notices = list(map(clean, standing.notices))
     if as_json:
         listed = [{"name": name, "drain": words} for name, words in rows]
         output.print_json({"simulated": standing.simulated, "nodes": listed, "notices": notices})
     else:
-        output.say(*output.table(rows) or ["No node is drained by Railwatch, and none should be."])
+        output.say(*table(rows) or ["No node is drained by Railwatch, and none should be."])
         output.say(*(f"The monitor says: {notice}" for notice in notices))
         if standing.simulated:
             output.say(output.SIMULATED)
@@ -51,7 +52,7 @@ def hook(config: Config, evict: bool) -> int:
 
 async def _hook(config: Config, evict: bool) -> bool:
     """It needs neither the broker nor the monitor."""
-    if not (local := await operate.local_agent(config)):
+    if not (local := await operations.local_agent(config)):
         raise RailwatchError("this node's agent does not answer, so nothing is known and nothing was done")
     node, inventory = local
     async with reach(node, inventory, None) as agent:

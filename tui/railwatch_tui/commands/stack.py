@@ -15,10 +15,10 @@ from msgspec.structs import replace
 from railwatch.bus.viewer import Viewer
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.files import write_private
+from railwatch.files.disk import write_private
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.service import on_stop_signals
-from railwatch.tasks import first_of
+from railwatch.runtime.daemon import on_stop_signals
+from railwatch.runtime.tasks import first_of
 from railwatch_tui.commands import watch
 from railwatch_tui.setup.toml import config_toml
 

@@ -11,11 +11,12 @@ from railwatch.errors import RailwatchError
 from railwatch.faults.model import Fault, Health
 from railwatch.fleet.node import Node, describe
 from railwatch.fleet.snapshot import Snapshot, urgency
-from railwatch.text import counted
-from railwatch.topology import hostlist
+from railwatch.util import hostlist
+from railwatch.util.text import counted
 from railwatch.wire.faults import fault_json
-from railwatch_tui import wording
 from railwatch_tui.commands import output
+from railwatch_tui.text import faults
+from railwatch_tui.text.table import table
 
 _WIDEST_HOSTLIST = 32
 
@@ -36,7 +37,7 @@ def caveats(config: Config, snapshot: Snapshot, nodes: list[Node], complete: boo
         )
     elif not complete:
         lines.append("Completeness unknown: there is no roster from a monitor, and no topology file.")
-    lines += wording.monitor_caveats(snapshot)
+    lines += faults.monitor_caveats(snapshot)
     if snapshot.dropped:
         lines.append(f"Dropped {counted(snapshot.dropped, 'message')} that could not be read.")
     return lines
@@ -72,12 +73,12 @@ def run(config: Config, wanted: str | None, as_json: bool) -> int:
             }
         )
     else:
-        tally = ", ".join(words for _, words in wording.tally(Counter(node.health for node in nodes)))
+        tally = ", ".join(words for _, words in faults.tally(Counter(node.health for node in nodes)))
         if out := sum(bool(node.annex.out) for node in nodes):
             tally += f"; {out:,} out of service in Slurm"
         output.say(f"{config.cluster}: {counted(len(nodes), 'node')}: {tally}")
-        rows = [(fault.device, fault.severity, wording.shared_fault(fault, snapshot)) for fault in shared]
-        output.say(*output.table(rows), *_rows(nodes))
+        rows = [(fault.device, fault.severity, faults.shared_fault(fault, snapshot)) for fault in shared]
+        output.say(*table(rows), *_rows(nodes))
         output.say(*caveats(config, snapshot, nodes, complete))
     return output.exit_status(nodes)
 
@@ -88,12 +89,12 @@ def _rows(nodes: list[Node]) -> list[str]:
     for node in sorted(nodes, key=urgency):
         reason = node.reason if node.health is not Health.HEALTHY and not node.maintenance else ""
         cause = next((describe(fault) for fault in node.faults if fault.drains), "")
-        maintenance = wording.maintenance(node, time.time())
+        maintenance = faults.maintenance(node, time.time())
         # With a note of its drain, Slurm's state and reason would only repeat that and the fault.
         slurm = node.annex.drain or node.annex.out
         said = (maintenance, reason, cause, slurm, *node.notices)
         why = "; ".join(dict.fromkeys(filter(None, said)))
-        alike[node.health, wording.advice(node), why].append(node.name)
+        alike[node.health, faults.advice(node), why].append(node.name)
     rows = [(hostlist.compress(names), *said) for said, names in alike.items()]
     # A long hostlist goes last in its row, where it pushes nothing aside.
     cells = [
@@ -102,4 +103,4 @@ def _rows(nodes: list[Node]) -> list[str]:
         else ("", health, advice, f"{why} {names}".strip())
         for names, health, advice, why in rows
     ]
-    return output.table(cells)
+    return table(cells)

@@ -8,18 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from railwatch.config import Config
-from railwatch.text import clean, counted
-from railwatch.topology import blocks, formats, hostlist, scontrol
+from railwatch.topology import blocks
 from railwatch.topology import lint as rules
 from railwatch.topology.fabric import End, guid_text, port_id
+from railwatch.topology.formats import detect, scontrol
 from railwatch.topology.graph import Scheme, Topology
+from railwatch.util import hostlist
+from railwatch.util.text import clean, counted
 from railwatch_tui.commands import output, site
+from railwatch_tui.text.table import table
 
 
 def show(config: Config, file: Path | None, name: str | None, offline: bool, as_json: bool) -> int:
     if file := file or config.topology:
-        each = formats.load_each(file)
-        topology, names = formats.choose(each, name, file), list(each)
+        each = detect.load_each(file)
+        topology, names = detect.choose(each, name, file), list(each)
         simulated = False
     else:
         # The monitor's map also has the units and nodes of its file's other topologies.
@@ -107,7 +110,7 @@ def lint(at: site.Site, family_name: str | None, as_json: bool) -> int:
         listed = [problem._asdict() for problem in problems]
         output.print_json({"problems": listed, "checked_against": checked, "simulated": at.simulated})
     else:
-        output.say(*output.table([problem[:2] for problem in problems]))
+        output.say(*table([problem[:2] for problem in problems]))
         output.say(f"{counted(len(problems), 'problem')}. Checked against {', '.join(checked)}.")
         output.say(*[output.SIMULATED] * at.simulated)
     return 1 if problems else 0

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from railwatch.errors import RailwatchError
-from railwatch.text import clean, counted, digits, quoted
-from railwatch.topology import hostlist
 from railwatch.traffic import presets, script
 from railwatch.traffic.plan import leads, messages_per_s
 from railwatch.traffic.report import op_name
 from railwatch.traffic.script import Script
 from railwatch.traffic.translate import Part, Plan
+from railwatch.util import hostlist, units
+from railwatch.util.text import clean, counted, digits, quoted
 from railwatch.v1 import traffic_pb2 as pb
-from railwatch_tui import units
 from railwatch_tui.commands import output
+from railwatch_tui.text.table import table
 
 _OF_A_PRESET = (
     *("sink", "flows", "op", "size", "seconds", "gbps", "iterations", "queue_pairs"),
@@ -177,7 +177,7 @@ def _lines(plan: Plan, cast: Mapping[int, str]) -> Iterator[str]:
                 )
             )
         yield from ("", f"Pattern {identity}: {_heading(leaders[0])}")
-        yield from output.table(rows if leaders[0].task.cpus else [row[:-1] for row in rows])
+        yield from table(rows if leaders[0].task.cpus else [row[:-1] for row in rows])
         if len(leaders) > _ROWS_SHOWN:
             yield f"and {len(leaders) - _ROWS_SHOWN:,} more, which --json lists"
     if len(by_pattern) > _ROWS_SHOWN:

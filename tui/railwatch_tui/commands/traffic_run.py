@@ -7,10 +7,10 @@ from typing import Any
 from railwatch.config import Config
 from railwatch.leader import traffic
 from railwatch.leader.traffic import Setting
-from railwatch.text import clean
 from railwatch.traffic.script import Script
-from railwatch_tui import traffic_text
+from railwatch.util.text import clean
 from railwatch_tui.commands import leading, output
+from railwatch_tui.text import traffic as traffic_text
 
 
 def run(config: Config, script: Script, nodes: list[str], setting: Setting, as_json: bool) -> int:

@@ -13,13 +13,12 @@ from msgspec.structs import replace
 from railwatch.bus.viewer import Viewer
 from railwatch.config import BrokerConfig, Config, MonitorConfig
 from railwatch.errors import RailwatchError
-from railwatch.files import write_private
-from railwatch.names import require_name, this_host
-from railwatch.service import own_state_dir
-from railwatch.text import clean
+from railwatch.files.disk import write_private
+from railwatch.runtime.daemon import own_state_dir
+from railwatch.util.names import require_name, this_host
+from railwatch.util.text import clean
 from railwatch.wire.topics import Topics
-from railwatch_tui import up_login
-from railwatch_tui.commands import stack, watch
+from railwatch_tui.commands import stack, up_login, watch
 from railwatch_tui.setup.toml import ignored_keys
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from railwatch.bus.viewer import Viewer
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.service import on_stop_signals
-from railwatch_tui.whereabouts import Hints
+from railwatch.jobs.locate import Hints
+from railwatch.runtime.daemon import on_stop_signals
 
 
 def require_terminal(instead: str) -> None:

@@ -1,1 +1,1 @@
-"""What `railwatch init` writes."""
+"""What `railwatch init` writes, and what `railwatch doctor` checks."""

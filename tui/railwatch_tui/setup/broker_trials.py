@@ -12,14 +12,14 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-from railwatch import names
 from railwatch.bus.connection import Broker, BrokerError, Connection, SubscriptionRefused, Will
 from railwatch.config import BrokerConfig, Config
-from railwatch.tls import client_context
+from railwatch.runtime.tls import client_context
+from railwatch.util import names
 from railwatch.v1 import fleet_pb2
 from railwatch.wire.topics import BROKER_TEST, Topics
-from railwatch_tui.setup import advice
-from railwatch_tui.setup.advice import Grade, Remark
+from railwatch_tui.setup import doctor
+from railwatch_tui.setup.doctor import Grade, Remark
 
 _ACL = "Copy broker/acl and broker/mosquitto.conf from `railwatch init` again, and restart Mosquitto."
 _NEEDS = "Use Mosquitto with the config from `railwatch init`. docs/mqtt.md lists what a broker must do."
@@ -173,7 +173,7 @@ async def examine(config: Config, role: str) -> AsyncIterator[Remark]:
         fix = "On the broker's host, see `systemctl status mosquitto`, its log, and its firewall."
         if config.tls.cert:
             # A broker ends the connection of a revoked certificate, and may give no reason.
-            fix += f" If its log says that this certificate is revoked, {advice.REISSUE}."
+            fix += f" If its log says that this certificate is revoked, {doctor.REISSUE}."
         if config.broker == BrokerConfig():
             fix = "No config names a broker. Give --config: a node's is /etc/railwatch/agent/railwatch.toml."
         yield Remark(Grade.PROBLEM, "broker", str(error), fix)
@@ -233,4 +233,4 @@ async def _of_certificate(config: Config) -> Remark | None:
         return None
     own = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
     writer.transport.abort()
-    return advice.of_certificate("broker", ssl.DER_cert_to_PEM_cert(own), time.time(), name="its certificate")
+    return doctor.of_certificate("broker", ssl.DER_cert_to_PEM_cert(own), time.time(), name="its certificate")

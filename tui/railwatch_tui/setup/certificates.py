@@ -16,9 +16,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from railwatch import names, revoked
 from railwatch.errors import RailwatchError
-from railwatch.files import read_text, write_private, write_whole
+from railwatch.files.disk import read_text, write_private, write_whole
+from railwatch.runtime import revoked
+from railwatch.util import names
 
 _AUTHORITY_DAYS = 20 * 365
 _MEMBER_DAYS = 5 * 365

@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Iterator
 
-from railwatch import names, revoked
 from railwatch.fleet.fleet import MAX_LISTING_BYTES
+from railwatch.runtime import revoked
+from railwatch.util import names
 from railwatch.wire.topics import Topics
 
 INSTALLED_AT = "/etc/mosquitto/railwatch"

@@ -2,8 +2,8 @@
 
 from railwatch.config import SlurmConfig
 from railwatch.errors import RailwatchError
-from railwatch.slurm import Slurm
-from railwatch_tui.setup.advice import Grade, Remark
+from railwatch.schedulers.slurm import Slurm
+from railwatch_tui.setup.doctor import Grade, Remark
 
 
 async def examine(config: SlurmConfig) -> list[Remark]:

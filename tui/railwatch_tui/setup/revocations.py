@@ -5,8 +5,8 @@ import os
 import stat
 from pathlib import Path
 
-from railwatch import revoked
-from railwatch.files import read_text, write_whole
+from railwatch.files.disk import read_text, write_whole
+from railwatch.runtime import revoked
 from railwatch.wire.topics import Topics
 from railwatch_tui.setup import mosquitto
 from railwatch_tui.setup.certificates import Authority

@@ -4,13 +4,14 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
 from railwatch.checks.live import LOW_SHARE, MAX_GROUPS, MAX_ROUNDS, MAX_VERDICTS
-from railwatch.checks.verdicts import CULPRITS
-from railwatch.faults import checks
+from railwatch.checks.search.verdicts import CULPRITS
+from railwatch.faults import check_rules
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.text import clean, digits
+from railwatch.util import units
+from railwatch.util.text import clean, digits
 from railwatch.v1 import check_pb2, fleet_pb2
 from railwatch.wire import meanings
-from railwatch_tui import check_text, units
+from railwatch_tui.text import checks
 from railwatch_tui.views.page import Page, Target
 from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
@@ -19,7 +20,9 @@ from railwatch_tui.widgets.style import BAD, BOLD, DIM, DOUBT, GOOD, PLAIN, WARN
 _NOTHING = "No check yet. In Topology, mark nodes with space or stand in a block, and press c."
 _SIZES_SHOWN, _ROOM_FOR_EVIDENCE = 10, 28
 _REASONS_SHOWN = 3
-_NEXT_STEPS = {rule.code: rule.next_step for rule in (*checks.RULES, checks.SLOW_SWITCH, checks.SLOW_LINK)}
+_NEXT_STEPS = {
+    rule.code: rule.next_step for rule in (*check_rules.RULES, check_rules.SLOW_SWITCH, check_rules.SLOW_LINK)
+}
 
 
 class ChecksPage(Page):
@@ -44,7 +47,7 @@ class ChecksPage(Page):
     def paint(self, snapshot: Snapshot) -> None:
         run, title = snapshot.last_check or fleet_pb2.Run(), self.lines("title")
         live, self.run_id, self._names = run.check, run.id, snapshot.names
-        state: Span = (check_text.progress(live), GOOD)
+        state: Span = (checks.progress(live), GOOD)
         if live.outcome:
             state = live.outcome, {"passed": GOOD, "failed": BAD}.get(meanings.check_result(live), DOUBT)
         elif all(each.id != run.id for each in snapshot.runs):
@@ -94,12 +97,10 @@ class ChecksPage(Page):
 def _left_out(live: check_pb2.LiveCheck, width: int) -> list[Line]:
     lines: list[Line] = []
     for each in live.left_out[:_REASONS_SHOWN]:
-        text = check_text.left_out_line(
-            clean(each.status, 20), clean(each.nodes, 60), clean(each.reason, 200)
-        )
+        text = checks.left_out_line(clean(each.status, 20), clean(each.nodes, 60), clean(each.reason, 200))
         lines += wrapped(text, width, DOUBT if each.required else DIM)
     if (more := len(live.left_out) - _REASONS_SHOWN) > 0:
-        lines.append([(check_text.more_reasons_line(more), DIM)])
+        lines.append([(checks.more_reasons_line(more), DIM)])
     return lines
 
 

@@ -5,7 +5,8 @@ from railwatch.faults.model import Fault, Health
 from railwatch.fleet.node import Node
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.readings import SourceState
-from railwatch_tui import units, wording
+from railwatch.util import units
+from railwatch_tui.text import faults as fault_text
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.lines import cell, wrapped
 from railwatch_tui.widgets.style import BAD, BOLD, DIM, DOUBT, PLAIN, WARN, Line
@@ -27,14 +28,14 @@ def search_words(node: Node) -> list[str]:
 
 
 def verdict(node: Node) -> Line:
-    advice = (wording.advice(node), BAD if node.drain else PLAIN)
+    advice = (fault_text.advice(node), BAD if node.drain else PLAIN)
     return [(f"{node.name}  ", BOLD), style.health_word(node.health), ("  ", PLAIN), advice]
 
 
 def blind_spots(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
     """Why the node is unknown, and what its agent did not find or may not read."""
     lines: list[Line] = []
-    if maintenance := wording.maintenance(node, snapshot.unix_s):
+    if maintenance := fault_text.maintenance(node, snapshot.unix_s):
         lines += wrapped(maintenance[0].upper() + maintenance[1:], width, WARN)
     if node.annex.drain:
         lines += wrapped(f"Slurm: {node.annex.drain}", width, WARN)
@@ -61,7 +62,7 @@ def surroundings(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
         lines += wrapped(out[0].upper() + out[1:], width, WARN)
     for fault in snapshot.shared_faults([node.name])[:_SHARED_SHOWN]:
         glyph, colour = style.fault_glyph(fault)
-        lines += wrapped(f"{glyph} {fault.device}: {wording.shared_fault(fault, snapshot)}", width, colour)
+        lines += wrapped(f"{glyph} {fault.device}: {fault_text.shared_fault(fault, snapshot)}", width, colour)
     return lines
 
 
@@ -79,17 +80,17 @@ def marks(fault: Fault, snapshot: Snapshot) -> str:
 def fault_detail(fault: Fault, snapshot: Snapshot, width: int) -> list[Line]:
     """The next step comes before the evidence, which can be long."""
     glyph, colour = style.fault_glyph(fault)
-    lines: list[Line] = [[(f"{glyph} {fault.severity.upper()}  ", colour), (wording.place(fault), BOLD)]]
+    lines: list[Line] = [[(f"{glyph} {fault.severity.upper()}  ", colour), (fault_text.place(fault), BOLD)]]
     lines += wrapped(fault.summary, width, BOLD, "what      ")
-    for title, text in wording.standing(fault, snapshot.unix_s):
+    for title, text in fault_text.standing(fault, snapshot.unix_s):
         lines += wrapped(text, width, WARN, cell(title, 10))
     lines += wrapped(fault.next_step, width, PLAIN, "next      ")
-    for title, text in (("cable", wording.cable(fault)), *wording.effects(fault, snapshot)):
+    for title, text in (("cable", fault_text.cable(fault)), *fault_text.effects(fault, snapshot)):
         lines += wrapped(text, width, PLAIN, cell(title, 10)) if text else []
     for index, line in enumerate(fault.evidence):
         lines += wrapped(line, width, PLAIN, " " * 10 if index else "evidence  ")
     lines += wrapped(fault.clears, width, PLAIN, "clears    ")
-    about = f"{wording.codes(fault)}, {wording.occurrences(fault, snapshot.unix_s)}"
+    about = f"{fault_text.codes(fault)}, {fault_text.occurrences(fault, snapshot.unix_s)}"
     return lines + wrapped(about, width, PLAIN, "code      ")
 
 

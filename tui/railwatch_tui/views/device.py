@@ -6,8 +6,8 @@ from textual.containers import Horizontal, Vertical
 from railwatch.faults.model import Health
 from railwatch.fleet.node import Brief
 from railwatch.fleet.snapshot import Detail, Snapshot
+from railwatch.util import units
 from railwatch.v1 import node_pb2
-from railwatch_tui import units
 from railwatch_tui.views.page import Page, Target
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped

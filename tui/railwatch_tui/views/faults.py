@@ -4,9 +4,9 @@ from textual.app import ComposeResult
 
 from railwatch.faults.model import Fault, Health
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.names import FLEET
-from railwatch.text import counted
-from railwatch_tui import units
+from railwatch.util import units
+from railwatch.util.names import FLEET
+from railwatch.util.text import counted
 from railwatch_tui.views import describe
 from railwatch_tui.views.page import Page, Target
 from railwatch_tui.widgets import style

@@ -6,9 +6,10 @@ from rich.cells import cell_len
 
 from railwatch.faults.model import Health
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.text import counted
+from railwatch.util import units
+from railwatch.util.text import counted
 from railwatch.wire.topics import HEARTBEAT_S
-from railwatch_tui import units, wording
+from railwatch_tui.text import faults
 from railwatch_tui.views.page import Page
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.lines import wrapped
@@ -23,7 +24,7 @@ def header(
     counts: Line = [
         (f"{counted(len(snapshot.names), 'node')}{'' if snapshot.has_roster else ' (no roster)'}", BOLD)
     ]
-    for health, words in wording.tally(snapshot.counts):
+    for health, words in faults.tally(snapshot.counts):
         matters = snapshot.counts[health] or health is Health.HEALTHY
         counts.append((f"  {words}", style.HEALTH[health][1] if matters else DIM))
     marks: Line = [(f" {snapshot.dropped:,} dropped", WARN)] if snapshot.dropped else []

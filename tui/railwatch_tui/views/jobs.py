@@ -8,20 +8,20 @@ from pathlib import Path
 
 from textual.app import ComposeResult
 
-from railwatch.fleet import jobs
-from railwatch.fleet.annex import Job
+from railwatch.fleet.annotations import ScheduledJob
 from railwatch.fleet.node import Node
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.names import natural
-from railwatch_tui.job_text import lines as text
-from railwatch_tui.job_text import live
+from railwatch.jobs import suspects
+from railwatch.jobs.locate import Hints
+from railwatch.util.names import natural
+from railwatch_tui.text.jobs import lines as text
+from railwatch_tui.text.jobs import live
 from railwatch_tui.views import describe
-from railwatch_tui.views.digest import Digest, Work, pieces
+from railwatch_tui.views.aggregate import Aggregate, Work, pieces
 from railwatch_tui.views.opened import Opened
 from railwatch_tui.views.page import Page, Question, Target
 from railwatch_tui.views.profile import ProfilePage
 from railwatch_tui.views.toned import TonedPage, toned
-from railwatch_tui.whereabouts import Hints
 from railwatch_tui.widgets.lines import Lines
 
 _MOST_LISTED = 500
@@ -34,8 +34,8 @@ class JobsPage(TonedPage):
         super().__init__("Jobs")
         self._repaint = repaint
         self._opened: dict[Path, Opened] = {}
-        self._items: list[Job | Path] = []
-        self._listing = Digest(self._list, (list[Job](), [text.Line()], 0))
+        self._items: list[ScheduledJob | Path] = []
+        self._listing = Aggregate(self._list, (list[ScheduledJob](), [text.Line()], 0))
 
     def compose(self) -> ComposeResult:
         yield Lines("heading")
@@ -58,17 +58,17 @@ class JobsPage(TonedPage):
         self._items, self.shown = [*running, *self._opened], (len(running), every)
         self.list_rows(rows, self._items)
 
-    def _list(self, snapshot: Snapshot) -> Work[tuple[list[Job], list[text.Line], int]]:
-        every, matching = defaultdict[Job, list[Node]](list), set[Job]()
+    def _list(self, snapshot: Snapshot) -> Work[tuple[list[ScheduledJob], list[text.Line], int]]:
+        every, matching = defaultdict[ScheduledJob, list[Node]](list), set[ScheduledJob]()
         for names in pieces(snapshot.names):
-            for job, nodes in jobs.running(map(snapshot.node, names)).items():
+            for job, nodes in suspects.running(map(snapshot.node, names)).items():
                 every[job] += nodes
                 matching |= {job} if any(self.filter.matches(node.name, job) for node in nodes) else set()
             yield
         running = {job: every[job] for job in sorted(matching, key=lambda job: natural(job.shown_id))}
         return list(running), live.listing(running, self.lines("list").columns), len(every)
 
-    def _item(self) -> Job | Path | None:
+    def _item(self) -> ScheduledJob | Path | None:
         return None if self.cursor.index is None else self._items[self.cursor.index]
 
     def child(self) -> Page | None:
@@ -92,10 +92,10 @@ class JobsPage(TonedPage):
 class JobPage(TonedPage):
     HINTS = (("c", "check"), ("o", "open its profile"))
 
-    def __init__(self, job: Job, listing: JobsPage) -> None:
+    def __init__(self, job: ScheduledJob, listing: JobsPage) -> None:
         super().__init__(job.shown_id)
         self._job, self._listing = job, listing
-        self._ranking = Digest(self._rank, (text.wrapped("Adding up…", 80, "dim"), list[text.Line](), 0))
+        self._ranking = Aggregate(self._rank, (text.wrapped("Adding up…", 80, "dim"), list[text.Line](), 0))
 
     def compose(self) -> ComposeResult:
         yield Lines("heading")
@@ -110,19 +110,19 @@ class JobPage(TonedPage):
     def _rank(self, snapshot: Snapshot) -> Work[tuple[list[text.Line], list[text.Line], int]]:
         nodes, devices, width, wanted = (
             list[Node](),
-            list[jobs.Json](),
+            list[suspects.Json](),
             self.lines("list").columns,
             self.filter,
         )
         for names in pieces(snapshot.names):
             nodes += (own := [node for node in map(snapshot.node, names) if self._job in node.jobs_hit])
-            devices += (row for node in own for row in jobs.devices_of(node))
+            devices += (row for node in own for row in suspects.devices_of(node))
             yield
-        usual = jobs.usual(devices)
+        usual = suspects.usual(devices)
         for some in pieces(devices):
-            jobs.weigh(some, usual)
+            suspects.weigh(some, usual)
             yield
-        every = jobs.ranked(devices)
+        every = suspects.ranked(devices)
         kept = (
             row
             for row in every

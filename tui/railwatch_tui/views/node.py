@@ -9,7 +9,8 @@ from railwatch.checks.results import results
 from railwatch.faults.model import Fault
 from railwatch.fleet.node import Node
 from railwatch.fleet.snapshot import Detail, Snapshot
-from railwatch_tui import units, wording
+from railwatch.util import units
+from railwatch_tui.text import faults
 from railwatch_tui.views import describe
 from railwatch_tui.views.page import Page, Target
 from railwatch_tui.widgets import style
@@ -90,7 +91,7 @@ class NodePage(Page):
         rows = []
         for fault in node.faults:
             glyph, colour = style.fault_glyph(fault)
-            when = f"  {wording.occurrences(fault, snapshot.unix_s)}"
+            when = f"  {faults.occurrences(fault, snapshot.unix_s)}"
             line = [
                 (
                     f"{glyph} {cell(fault.device, width)}{describe.marks(fault, snapshot)}{fault.summary}",
@@ -107,7 +108,7 @@ class NodePage(Page):
             line.append((cell(device.kind or "" if device.rail is None else f"rail {device.rail}", 9), DIM))
             if wide and (identity := identities.get(device.id)):
                 line.append((cell(identity.pci, 14) + cell(identity.info.get("model", ""), 24), DIM))
-            line.append((wording.device_state(device), PLAIN))
+            line.append((faults.device_state(device), PLAIN))
             values = detail.readings[device.id].values if device.id in detail.readings else {}
             shown = (
                 units.reading(name, values[name])

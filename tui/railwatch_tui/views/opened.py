@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 from railwatch.errors import RailwatchError
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.profiles.places import Place
-from railwatch.traces.profile import Profile
-from railwatch_tui import whereabouts
-from railwatch_tui.job_text import lines
-from railwatch_tui.whereabouts import Hints
+from railwatch.jobs import locate
+from railwatch.jobs.locate import Hints
+from railwatch.jobs.profiles.places import Place
+from railwatch.jobs.traces.profile import Profile
+from railwatch_tui.text.jobs import lines
 
 _T = TypeVar("_T")
 _ANSWERS_KEPT = 12
@@ -83,7 +83,7 @@ class Opened:
         if self._placed is None:
             try:
                 self._placed, self.place_trouble = (
-                    whereabouts.place(self.profile, self._hints, snapshot),
+                    locate.place(self.profile, self._hints, snapshot),
                     "",
                 )
             except RailwatchError as error:

@@ -9,7 +9,7 @@ from textual.containers import Vertical
 from railwatch.errors import RailwatchError
 from railwatch.faults.model import Fault
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.topology import hostlist
+from railwatch.util import hostlist
 from railwatch_tui.widgets.lines import Lines
 
 

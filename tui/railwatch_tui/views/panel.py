@@ -4,9 +4,10 @@ from collections import Counter
 
 from railwatch.fleet.node import Node, describe
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.text import counted
 from railwatch.topology.graph import Group
-from railwatch_tui import units, wording
+from railwatch.util import units
+from railwatch.util.text import counted
+from railwatch_tui.text import faults
 from railwatch_tui.views import describe as lines_of
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.lines import cell, widest, wrapped
@@ -18,7 +19,7 @@ _FAULTS_SHOWN = 3
 
 def of_group(group: Group, snapshot: Snapshot, width: int) -> list[Line]:
     counts = Counter(snapshot.node(name).health for name in group.nodes)
-    tally = ", ".join(words for health, words in wording.tally(counts) if counts[health])
+    tally = ", ".join(words for health, words in faults.tally(counts) if counts[health])
     return [[(group.name, BOLD)], *wrapped(tally, width), []]
 
 
@@ -31,12 +32,12 @@ def of_node(node: Node, snapshot: Snapshot, width: int, height: int) -> list[Lin
     for index, fault in enumerate(node.faults[:_FAULTS_SHOWN]):
         glyph, colour = style.fault_glyph(fault)
         lines += wrapped(f"{glyph} {describe(fault)}", width, colour)
-        lines += wrapped(wording.occurrences(fault, snapshot.unix_s), width, DIM, "  ")
-        for title, text in wording.standing(fault, snapshot.unix_s):
+        lines += wrapped(faults.occurrences(fault, snapshot.unix_s), width, DIM, "  ")
+        for title, text in faults.standing(fault, snapshot.unix_s):
             lines += wrapped(f"{title} {text}", width, WARN, "  ")
         if index == 0 and not fault.hold:
             lines += wrapped(fault.next_step, width, PLAIN, "  ")
-            lines += wrapped(cable, width, PLAIN, "  ") if (cable := wording.cable(fault)) else []
+            lines += wrapped(cable, width, PLAIN, "  ") if (cable := faults.cable(fault)) else []
     if (more := len(node.faults) - _FAULTS_SHOWN) > 0:
         lines.append([(f"and {counted(more, 'more fault')}", DIM)])
     lines += wrapped(cost, width, WARN, "costs ") if (cost := snapshot.cost(node.name)) else []
@@ -56,6 +57,6 @@ def of_node(node: Node, snapshot: Snapshot, width: int, height: int) -> list[Lin
         id_width = widest((device.id for device in node.devices), 6, 16)
         lines.append([])
         for device in node.devices:
-            state = f" {cell(device.id, id_width)}{wording.device_state(device)}"
+            state = f" {cell(device.id, id_width)}{faults.device_state(device)}"
             lines.append([style.HEALTH[device.health], (state, PLAIN)])
     return lines

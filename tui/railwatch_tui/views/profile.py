@@ -8,16 +8,17 @@ from textual.app import ComposeResult
 
 from railwatch.errors import RailwatchError
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.profiles import answers, grid
-from railwatch.profiles.answers import Json
-from railwatch.profiles.experts import Model
-from railwatch.profiles.times import MEASURES
-from railwatch.traces import profile as opening
-from railwatch.traces.profile import Profile
-from railwatch_tui import job_words, whereabouts
-from railwatch_tui.job_text import experts, summary, timeline
-from railwatch_tui.job_text import grid as grid_text
-from railwatch_tui.job_text import lines as text
+from railwatch.jobs import locate
+from railwatch.jobs.profiles import grid
+from railwatch.jobs.profiles import summary as profile_summary
+from railwatch.jobs.profiles.experts import Model
+from railwatch.jobs.profiles.summary import Json
+from railwatch.jobs.profiles.times import MEASURES
+from railwatch.jobs.traces import profile as opening
+from railwatch.jobs.traces.profile import Profile
+from railwatch_tui.text.jobs import arguments, experts, summary, timeline
+from railwatch_tui.text.jobs import grid as grid_text
+from railwatch_tui.text.jobs import lines as text
 from railwatch_tui.views.opened import NotReady, Opened
 from railwatch_tui.views.page import Page, Question
 from railwatch_tui.views.rank import RankPage
@@ -79,12 +80,13 @@ class ProfilePage(TonedPage):
         opened, snapshot, step, order = self._opened, self._snapshot, self._step, _ORDERS[self._order]
         profile, placed = opened.profile, opened.places(snapshot)
         document = opened.answer(
-            ("summary", step, order), lambda: answers.summary(profile.job, profile.layout, step, order)
+            ("summary", step, order),
+            lambda: profile_summary.summary(profile.job, profile.layout, step, order),
         )
-        whereabouts.join(document, placed, snapshot if snapshot.connected else None, "no cluster is heard")
+        locate.join(document, placed, snapshot if snapshot.connected else None, "no cluster is heard")
         head, *rows = opened.answer(
             ("ranks", step, order, width, len(placed), len(snapshot.names)),
-            lambda: summary.ranks(document, width, order, whereabouts.labels(placed, snapshot)),
+            lambda: summary.ranks(document, width, order, locate.labels(placed, snapshot)),
         )
         self._findings = [each["ranks"][0] for each in document["findings"] if each["ranks"]]
         if self._rank is None and self._findings:
@@ -247,7 +249,7 @@ class ProfilePage(TonedPage):
             given = dict(word.partition("=")[::2] for word in answer.split())
             if given.keys() - {"layers", "dense"}:
                 raise RailwatchError("Write such as layers=61 dense=0-2.")
-            own = {key: job_words.numbers(words, key) for key, words in given.items()}
+            own = {key: arguments.numbers(words, key) for key, words in given.items()}
             model = Model(next(iter(own.get("layers", ())), None), None, own.get("dense"))
             await asyncio.to_thread(opening.expert_heat, path, None, None, model)
         else:
@@ -256,7 +258,7 @@ class ProfilePage(TonedPage):
             loads = await asyncio.to_thread(
                 opening.import_experts, path, [Path(expanduser(source))], version, None
             )
-            said = job_words.imported(version, loads)
+            said = arguments.imported(version, loads)
         self._opened.forget_answers()
         self._start_afresh()
         self._part, self._dumps = 3, []

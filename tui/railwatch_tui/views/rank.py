@@ -3,9 +3,9 @@
 from textual.app import ComposeResult
 
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.profiles import answers
-from railwatch_tui.job_text import lines as text
-from railwatch_tui.job_text import summary
+from railwatch.jobs.profiles import summary as profile_summary
+from railwatch_tui.text.jobs import lines as text
+from railwatch_tui.text.jobs import summary
 from railwatch_tui.views.opened import NotReady, Opened
 from railwatch_tui.views.toned import TonedPage, toned
 from railwatch_tui.widgets.cursor import Cursor
@@ -30,7 +30,7 @@ class RankPage(TonedPage):
 
     def paint(self, snapshot: Snapshot) -> None:
         opened, rank, step, listing = self._opened, self._rank, self._step, self.lines("list")
-        profile, width, sort = opened.profile, listing.columns, list(answers.OP_ORDERS)[self._sort]
+        profile, width, sort = opened.profile, listing.columns, list(profile_summary.OP_ORDERS)[self._sort]
         self._node, foot = opened.node_of(rank, snapshot), list[text.Line]()
         about = f"  {summary.steps(step, profile.job.steps)}{f', by {sort}' * bool(self._part)}"
         about += f"  {self._node or ''}"
@@ -41,8 +41,8 @@ class RankPage(TonedPage):
             if self._part:
                 is_communication, wanted = self._part == 2, self.filter
 
-                def listed() -> tuple[list[answers.Json], int]:
-                    every = answers.op_rows(ops, is_communication, step, None, sort)
+                def listed() -> tuple[list[profile_summary.Json], int]:
+                    every = profile_summary.op_rows(ops, is_communication, step, None, sort)
                     return [
                         r for r in every if not wanted or wanted.matches("", (r["name"], r["core"]))
                     ], len(every)
@@ -57,7 +57,7 @@ class RankPage(TonedPage):
             else:
                 own = opened.answer(
                     (rank, step),
-                    lambda: answers.statistics(
+                    lambda: profile_summary.statistics(
                         profile.job, profile.layout, profile.job.rank(rank), ops, step
                     ),
                 )
@@ -71,7 +71,7 @@ class RankPage(TonedPage):
         self._part, self.cursor = (self._part + 1) % len(_PARTS), Cursor()
 
     def next_shade(self) -> None:
-        self._sort, self.cursor = (self._sort + 1) % len(answers.OP_ORDERS), Cursor()
+        self._sort, self.cursor = (self._sort + 1) % len(profile_summary.OP_ORDERS), Cursor()
 
     def suspect(self) -> str | None:
         return self._node or ""

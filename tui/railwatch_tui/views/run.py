@@ -6,17 +6,17 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.text import digits
 from railwatch.traffic.live import MAX_GROUPS, MAX_POINTS, MAX_PORTS
+from railwatch.util.text import digits
 from railwatch.v1 import fleet_pb2, traffic_pb2
-from railwatch_tui import traffic_text
+from railwatch_tui.text import traffic
 from railwatch_tui.views.page import Page
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
 from railwatch_tui.widgets.plot import LatencyPlot
 from railwatch_tui.widgets.style import BAD, BOLD, DIM, GOOD, PLAIN, WARN, Line, Span
 
 if TYPE_CHECKING:
-    from railwatch_tui.own_run import OwnRun
+    from railwatch_tui.views.launcher import LaunchedRun
 
 # Short of a full block, so that rows stay apart.
 _BARS = "▁▂▃▄▅▆▇"
@@ -28,7 +28,7 @@ class RunPage(Page):
     FILTERS = False
     HINTS = (("s", "stop"),)
 
-    def __init__(self, run_id: str, own: "OwnRun | None" = None) -> None:
+    def __init__(self, run_id: str, own: "LaunchedRun | None" = None) -> None:
         super().__init__("run")
         self.run_id, self._own = run_id, own
         # A run's message goes when it ends, and its last picture stays.
@@ -53,8 +53,8 @@ class RunPage(Page):
         outcome = (
             self._own.outcome if self._own else [] if seen else ["It has ended. Its leader has the results."]
         )
-        live, memory = run.traffic, traffic_text.MEMORIES.get(run.traffic.memory, "")
-        state: Line = [("ended" if outcome else traffic_text.progress(run), DIM if outcome else GOOD)]
+        live, memory = run.traffic, traffic.MEMORIES.get(run.traffic.memory, "")
+        state: Line = [("ended" if outcome else traffic.progress(run), DIM if outcome else GOOD)]
         heading: Line = [(run.title, BOLD), (f"  {run.leader}  {memory}", DIM)]
         self.lines("title").fit([heading, [*state, (f"  {live.experiment}", DIM)]])
         matrix = self.lines("matrix")
@@ -101,7 +101,7 @@ def _matrix(live: traffic_pb2.LiveTraffic, width: int) -> list[Line]:
         return text.rjust(span), DIM if found.cpu_limited else GOOD if share > 0.7 else WARN
 
     numbers = [str(n if span > 2 else n % 10).rjust(span) for n in range(1, len(names) + 1)]
-    key = unit if span == _FIGURE_WIDTH else f"▇ is {traffic_text.rate(top)}"
+    key = unit if span == _FIGURE_WIDTH else f"▇ is {traffic.rate(top)}"
     key += ", c: CPU-limited" * any(each.cpu_limited for each in cells.values())
     return [
         [(f"from row to column; {key}", DIM)],
@@ -120,5 +120,5 @@ def _matrix(live: traffic_pb2.LiveTraffic, width: int) -> list[Line]:
 def _ports(live: traffic_pb2.LiveTraffic, width: int) -> list[Line]:
     lines: list[Line] = [[("Errors and congestion", BOLD)]]
     for port in live.ports[:MAX_PORTS]:
-        lines += wrapped(f"{port.name} {traffic_text.counters_text(dict(port.counters))}", width, WARN)
+        lines += wrapped(f"{port.name} {traffic.counters_text(dict(port.counters))}", width, WARN)
     return lines if live.ports else [*lines, [("No counter has risen.", DIM)]]

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
-from railwatch_tui.job_text import lines as text
+from railwatch_tui.text.jobs import lines as text
 from railwatch_tui.views.page import Page
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.cursor import Cursor

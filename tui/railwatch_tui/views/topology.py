@@ -15,9 +15,9 @@ from railwatch.fleet.node import Contact, Node
 from railwatch.fleet.snapshot import Snapshot, urgency
 from railwatch.topology import outline
 from railwatch.topology.graph import Group
-from railwatch_tui import wording
+from railwatch_tui.text import faults
 from railwatch_tui.views import describe, panel
-from railwatch_tui.views.digest import Digest, Work, pieces
+from railwatch_tui.views.aggregate import Aggregate, Work, pieces
 from railwatch_tui.views.page import Page, Target
 from railwatch_tui.views.shades import SHADES, Shade
 from railwatch_tui.widgets import style
@@ -62,7 +62,7 @@ class TopologyPage(Page):
         self._outlined_for: tuple[object, ...] = ()
         self._levels: list[list[Group]] = [[]]
         self._laid_out_for: object = None
-        self._matching = Digest(self._filtered, tuple[str, ...]())
+        self._matching = Aggregate(self._filtered, tuple[str, ...]())
         self._rows: list[_Row] = []
         self._places: dict[str, tuple[int, int]] = {}
         self._label_width, self._pitch, self._map_width, self._count_width = 0, 1, 0, 0
@@ -199,7 +199,7 @@ class TopologyPage(Page):
                 return [(f"Needs attention: {count:,}", BOLD)] if y else []
             if y - 2 < len(shared):
                 fault, _ = shared[y - 2]
-                text = f" {cell(fault.device, name_width)}{wording.shared_fault(fault, snapshot)}"
+                text = f" {cell(fault.device, name_width)}{faults.shared_fault(fault, snapshot)}"
                 return [style.fault_glyph(fault), (text, PLAIN)]
             node = problems[y - 2 - len(shared)]
             name = (cell(node.name, name_width), BOLD if node.name == self._selected else PLAIN)
@@ -272,7 +272,7 @@ class TopologyPage(Page):
 def _why(node: Node, snapshot: Snapshot) -> str:
     if not (snapshot.connected or node.drain):
         return "not known, with no broker"
-    own = wording.maintenance(node, snapshot.unix_s)
+    own = faults.maintenance(node, snapshot.unix_s)
     if not own and node.health is not Health.HEALTHY:
         own = node.reason
     return "; ".join(filter(None, (own, node.annex.out)))

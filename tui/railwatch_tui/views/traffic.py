@@ -7,15 +7,16 @@ from textual.app import ComposeResult
 
 from railwatch.checks.results import Result, results
 from railwatch.faults.model import Health
-from railwatch.fleet import paths
+from railwatch.fleet import pings
 from railwatch.fleet.node import Brief, Node
-from railwatch.fleet.paths import State
+from railwatch.fleet.pings import State
 from railwatch.fleet.rails import RailTotals, add_rails
 from railwatch.fleet.snapshot import Snapshot
+from railwatch.util import units
 from railwatch.v1 import fleet_pb2
-from railwatch_tui import traffic_text, units
+from railwatch_tui.text import traffic
 from railwatch_tui.views import describe
-from railwatch_tui.views.digest import Digest, Work, pieces
+from railwatch_tui.views.aggregate import Aggregate, Work, pieces
 from railwatch_tui.views.page import Page, Target
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.cursor import Cursor
@@ -32,7 +33,7 @@ class _Survey(NamedTuple):
     names: list[str]
     name_width: int
     rails: list[RailTotals]
-    paths: paths.Paths
+    paths: pings.Paths
     problem_count: int = 0
 
 
@@ -45,7 +46,7 @@ class TrafficPage(Page):
         self._active = "nodes"
         self._listed: list[str] = []
         self._problem_count = 0
-        self._survey = Digest(self._look_over, _Survey([], 6, [], paths.conclude([], [], False)))
+        self._survey = Aggregate(self._look_over, _Survey([], 6, [], pings.conclude([], [], False)))
         self._results: list[Result] = []
         self._runs: tuple[fleet_pb2.Run, ...] = ()
 
@@ -68,9 +69,9 @@ class TrafficPage(Page):
         has_tpus = False
         for names in pieces(snapshot.names):
             nodes = [snapshot.nodes[name] for name in names]
-            has_tpus = has_tpus or any(map(paths.is_of_tpus, nodes))
-            pinging += (own := list(filter(paths.is_pinging, nodes)))
-            found += [path for node in own for path in paths.paths_of(node, snapshot.nodes)]
+            has_tpus = has_tpus or any(map(pings.is_of_tpus, nodes))
+            pinging += (own := list(filter(pings.is_pinging, nodes)))
+            found += [path for node in own for path in pings.paths_of(node, snapshot.nodes)]
             nodes = [
                 node for node in nodes if not wanted or wanted.matches(node.name, describe.search_words(node))
             ]
@@ -86,7 +87,7 @@ class TrafficPage(Page):
             listed,
             width,
             [rails[rail] for rail in sorted(rails)],
-            paths.conclude(pinging, found, has_tpus),
+            pings.conclude(pinging, found, has_tpus),
             len(listed) - len(ranks[-1]),
         )
 
@@ -139,9 +140,7 @@ class TrafficPage(Page):
             if y >= len(self._runs):
                 return describe.result_row(found[y - len(self._runs)], snapshot, where_width)
             run = self._runs[y]
-            state = (
-                traffic_text.progress(run) if run.HasField("traffic") else f"{run.rounds_done}/{run.rounds}"
-            )
+            state = traffic.progress(run) if run.HasField("traffic") else f"{run.rounds_done}/{run.rounds}"
             return [("> running: ", GOOD), (run.title, BOLD), (f"  {state}", PLAIN), (f"  {run.leader}", DIM)]
 
         if count:
@@ -149,15 +148,13 @@ class TrafficPage(Page):
         else:
             probes.show_all([[("  No results. Press r to run a pattern, or use `railwatch probe`.", DIM)]])
 
-    def _paint_paths(self, paths: paths.Paths, connected: bool) -> None:
+    def _paint_paths(self, paths: pings.Paths, connected: bool) -> None:
         bad = list(itertools.takewhile(lambda path: path.state in (State.LOSSY, State.SLOW), paths.paths))
-        rows: list[Line] = [[(f"  {remark}", WARN)] for remark in traffic_text.paths_remarks(paths)]
-        rows += [
-            [(f"! {'  '.join(traffic_text.path_words(path))}", WARN)] for path in bad[: self.size.height]
-        ]
+        rows: list[Line] = [[(f"  {remark}", WARN)] for remark in traffic.paths_remarks(paths)]
+        rows += [[(f"! {'  '.join(traffic.path_words(path))}", WARN)] for path in bad[: self.size.height]]
         heading: Line = [
             ("Background pings  ", BOLD),
-            (traffic_text.paths_summary(paths) if connected else "not known", WARN if bad else DIM),
+            (traffic.paths_summary(paths) if connected else "not known", WARN if bad else DIM),
         ]
         self.lines("paths").fit([heading, *rows[: max(1, (self.size.height - 14) // 3)]])
 

@@ -16,7 +16,7 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from railwatch.text import clean
+from railwatch.util.text import clean
 from railwatch_tui.widgets.style import CURSOR, DIM, PLAIN, Line, on_light
 
 _MOST_REMEMBERED = 1000

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from textual.content import Content
 from textual_plotext import PlotextPlot
 
-from railwatch.fleet.history import WINDOW_S, Series
+from railwatch.fleet.series import WINDOW_S, Points
 from railwatch.readings import Kind
-from railwatch.text import clean
+from railwatch.util import units
+from railwatch.util.text import clean
 from railwatch.v1 import traffic_pb2
-from railwatch_tui import units
-from railwatch_tui.traffic_text import micros
+from railwatch_tui.text.traffic import micros
 
 # Longer than two heartbeats: a line is not drawn across a time when nothing was known.
 _GAP_S = 11.0
@@ -49,7 +49,7 @@ CHARTS: dict[Kind | None, tuple[Chart, ...]] = {
 class Plot(PlotextPlot):
     _drawn: object = None
 
-    def draw(self, chart: Chart | None, series: Series, now_s: float) -> None:
+    def draw(self, chart: Chart | None, series: Points, now_s: float) -> None:
         self.display = chart is not None
         if chart is None or self._drawn == (drawing := (chart, series[-1:], int(now_s))):
             return

@@ -1,0 +1,1 @@
+"""The agent's gRPC calls and its job socket."""

@@ -1,0 +1,231 @@
+"""Supervises the child that calls one vendor's library (promise 5).
+
+A call that outlasts the deadline, or kills the child, is blamed on the device that it was about.
+That device is then skipped, so that the others are still read, and tried again after a pause.
+While a killed child lingers in the kernel, no other is started.
+"""
+
+import asyncio
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+
+from railwatch.readings import Device, Kind, Sample, SourceState, Trouble, TroubleKind
+from railwatch.util.text import counted
+from railwatch_agent.collectors.vendor_protocol import CRUMB_BYTES, INIT, Trail
+
+_KINDS = {"nvidia": Kind.GPU, "ascend": Kind.NPU}
+_MFD_CLOEXEC = 1
+_DRIVER = ""
+_ABSENT_RETRY_S = 300.0
+_PYTHON_START_S = 60.0
+# The rest are multiples of the deadline.
+_INIT_DEADLINES = 6
+_RETRY_DEADLINES = 2
+_PERSISTENT_DEADLINES = 6
+# With nothing held open, the driver's list is read afresh: DCMI keeps the one that it started with.
+_REOPEN_DEADLINES = 6
+
+
+@dataclass
+class _Suspect:
+    kind: TroubleKind
+    detail: str
+    first_s: float
+    latest_s: float
+
+
+class VendorSupervisor:
+    def __init__(self, name: str, deadline_s: float, count_fitted: Callable[[], int]) -> None:
+        self._name = name
+        self._deadline_s = deadline_s
+        self._count_fitted = count_fitted
+        self._child: asyncio.subprocess.Process | None = None
+        self._trail: Trail | None = None
+        self._killed = False
+        self._started_s = 0.0
+        # By device label, or _DRIVER.
+        self._suspects: dict[str, _Suspect] = {}
+        self._last_blamed = _DRIVER
+        # An answer that stands for a while, and when to ask again.
+        self._standing: tuple[Sample, float] | None = None
+
+    async def sample(self) -> Sample:
+        if self._standing and time.monotonic() < self._standing[1]:
+            return self._standing[0]
+        while True:
+            if self._killed and not await self._reaped():
+                return self._still_stuck()
+            skip = self._resting()
+            if _DRIVER in skip:
+                return Sample(
+                    SourceState.FAILED, self._suspects[_DRIVER].detail, trouble=self._trouble(_DRIVER)
+                )
+            try:
+                if sample := await self._ask(skip):
+                    return await self._complete(sample, skip)
+            except OSError as error:
+                return Sample(SourceState.FAILED, f"cannot start the collector: {error.strerror}")
+
+    async def close(self) -> None:
+        await self.let_go()
+
+    async def let_go(self) -> bool:
+        """Close the library until the next sample. False if its process is stuck in the kernel."""
+        self._kill()
+        self._suspects.clear()
+        if self._standing and self._standing[0].state is not SourceState.ABSENT:
+            self._standing = None
+        return await self._reaped()
+
+    def _resting(self) -> set[str]:
+        """One suspect is tried at a time, so that a sample takes a bounded time however many there are."""
+        oldest_s = time.monotonic() - _RETRY_DEADLINES * self._deadline_s
+        hung = {label: s for label, s in self._suspects.items() if s.kind is not TroubleKind.UNREADABLE}
+        if not hung or max(suspect.latest_s for suspect in hung.values()) > oldest_s:
+            return set(hung)
+        return hung.keys() - {_DRIVER, min(hung, key=lambda label: hung[label].latest_s)}
+
+    async def _ask(self, skip: set[str]) -> Sample | None:
+        """None if the child hung or died, in which case something has been blamed."""
+        child, trail = self._child or await self._start(), self._trail
+        assert child.stdin and child.stdout and trail
+        child.stdin.write(msgspec.json.encode(skip) + b"\n")
+        reply = asyncio.ensure_future(child.stdout.readline())
+        try:
+            # The deadline is for each call, so a driver that is slow but moving is left to finish.
+            crumb, since_s = trail.last(), time.monotonic()
+            while not (await asyncio.wait([reply], timeout=self._deadline_s / 10))[0]:
+                if (latest := trail.last()) != crumb:
+                    crumb, since_s = latest, time.monotonic()
+                limit_s = self._deadline_s * (_INIT_DEADLINES if crumb.call == INIT else 1)
+                if time.monotonic() - since_s > (limit_s if crumb.calls else _PYTHON_START_S):
+                    self._blame(
+                        crumb.device, TroubleKind.STALLED, f"{crumb.call} did not return in {limit_s:g} s"
+                    )
+                    return None
+        finally:
+            reply.cancel()
+        if reply.result().endswith(b"\n"):
+            return msgspec.json.decode(reply.result(), type=Sample)
+        status, crumb = await child.wait(), trail.last()
+        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        self._blame(
+            crumb.device, TroubleKind.CRASHED, f"the collector died in {crumb.call or 'start-up'}: {how}"
+        )
+        return None
+
+    async def _start(self) -> asyncio.subprocess.Process:
+        # conda-forge's Python has no os.memfd_create, and a job may have filled /dev/shm.
+        descriptor = ctypes.CDLL(None).memfd_create(b"trail", _MFD_CLOEXEC)
+        try:
+            os.ftruncate(descriptor, CRUMB_BYTES)
+            self._trail = Trail(descriptor)
+            self._child = await asyncio.create_subprocess_exec(
+                *(
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "railwatch_agent.collectors.vendor_child",
+                    self._name,
+                    str(descriptor),
+                ),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                pass_fds=[descriptor],
+                limit=16 << 20,
+                start_new_session=True,
+            )
+        finally:
+            os.close(descriptor)
+        self._started_s = time.monotonic()
+        return self._child
+
+    async def _complete(self, sample: Sample, skipped: set[str]) -> Sample:
+        self._suspects.pop(_DRIVER, None)
+        if sample.state is not SourceState.OK:
+            return await self._stand_down(sample)
+        unreadable = {
+            d.label: d.trouble
+            for d in sample.devices
+            if d.trouble and d.trouble.kind is TroubleKind.UNREADABLE
+        }
+        self._suspects = {
+            label: s for label, s in self._suspects.items() if label in skipped or label in unreadable
+        }
+        for device in sample.devices:
+            if device.label in unreadable:
+                self._suspect(device.label, TroubleKind.UNREADABLE, unreadable[device.label].detail)
+                device.trouble = self._trouble(device.label)
+        sample.devices += map(self._skipped_device, skipped)
+        old = time.monotonic() - self._started_s > _REOPEN_DEADLINES * self._deadline_s
+        if old and any(device.trouble for device in sample.devices):
+            self._kill()
+        return sample
+
+    async def _stand_down(self, sample: Sample) -> Sample:
+        """No child is kept for a library that cannot be used."""
+        self._kill()
+        self._suspects.clear()
+        if fitted := await asyncio.to_thread(self._count_fitted):
+            detail = f"the PCI bus shows {counted(fitted, _KINDS[self._name].upper())}, but {sample.detail}"
+            sample = Sample(SourceState.FAILED, detail, trouble=Trouble(TroubleKind.NO_DRIVER, detail))
+        pause_s = (
+            _ABSENT_RETRY_S if sample.state is SourceState.ABSENT else _RETRY_DEADLINES * self._deadline_s
+        )
+        self._standing = sample, time.monotonic() + pause_s
+        return sample
+
+    def _still_stuck(self) -> Sample:
+        """The call is still in the kernel. Every device is unknown, and the one in the call is at fault."""
+        label, detail = self._last_blamed, "the collector is stuck in the kernel, and cannot be killed"
+        self._suspect(label, TroubleKind.STALLED, detail)
+        if label == _DRIVER:
+            return Sample(SourceState.FAILED, detail, trouble=self._trouble(label))
+        return Sample(SourceState.FAILED, detail, devices=[self._skipped_device(label)])
+
+    def _skipped_device(self, label: str) -> Device:
+        return Device(label, label, _KINDS[self._name], trouble=self._trouble(label))
+
+    def _blame(self, label: str, kind: TroubleKind, detail: str) -> None:
+        self._suspect(label, kind, detail)
+        self._last_blamed = label
+        self._kill()
+
+    def _suspect(self, label: str, kind: TroubleKind, detail: str) -> None:
+        now_s, before = time.monotonic(), self._suspects.get(label)
+        first_s = before.first_s if before and before.kind is kind else now_s
+        self._suspects[label] = _Suspect(kind, detail, first_s, now_s)
+
+    def _trouble(self, label: str) -> Trouble:
+        suspect = self._suspects[label]
+        lasted_s = suspect.latest_s - suspect.first_s
+        return Trouble(
+            suspect.kind, suspect.detail, lasted_s, lasted_s >= _PERSISTENT_DEADLINES * self._deadline_s
+        )
+
+    def _kill(self) -> None:
+        # A second signal would reap the child behind asyncio's back.
+        if self._child and not self._killed:
+            self._killed = True
+            with contextlib.suppress(ProcessLookupError):
+                self._child.kill()
+
+    async def _reaped(self) -> bool:
+        if self._child:
+            try:
+                async with asyncio.timeout(self._deadline_s / 2):
+                    await self._child.wait()
+            except TimeoutError:
+                return False
+        if self._trail:
+            self._trail.close()
+        self._child, self._trail, self._killed = None, None, False
+        return True

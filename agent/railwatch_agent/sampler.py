@@ -1,0 +1,225 @@
+"""Feeds a node's watch from its hardware, and hands what changes to the outbox."""
+
+import asyncio
+import logging
+import time
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from railwatch.bus.outbox import Outbox
+from railwatch.config import Config
+from railwatch.devices.ascend import levels
+from railwatch.errors import RailwatchError
+from railwatch.faults.model import Notice
+from railwatch.faults.overrides import RuleOverrides
+from railwatch.node.expected_devices import ExpectedDevices, Remembered
+from railwatch.node.job_registry import Registered, Registry
+from railwatch.node.setting import Setting
+from railwatch.node.view import Moment, NodeView
+from railwatch.node.watch import NodeWatch
+from railwatch.readings import Sample, SourceState
+from railwatch.runtime.store import Store
+from railwatch.runtime.tasks import first_of
+from railwatch.topology.fabric import Fabric
+from railwatch_agent.hardware import Hardware, LogGap, LogLine, LogState, Source
+
+log = logging.getLogger(__name__)
+
+# After maintenance, alerts wait for the vendors' first samples, which show what the work has cured.
+_FIRST_SAMPLE_S = 60.0
+
+
+class _LogPosition(msgspec.Struct):
+    boot_id: str = ""
+    cursor: str = ""
+    # Whether the cursor is at the last record read. Version 1 stored only those that had a rule.
+    is_exact: bool = False
+
+
+class _Maintenance(msgspec.Struct):
+    notice: Notice | None = None
+
+
+def now() -> Moment:
+    return Moment(time.time(), time.monotonic())
+
+
+def setting_for(node: str, hardware: Hardware, config: Config) -> Setting:
+    return Setting(
+        node=node,
+        sources=list(hardware.sources),
+        stale_after_s=2 * config.agent.sample_interval_s + 3,
+        on_bus=hardware.on_bus,
+        booted_monotonic_s=hardware.booted_monotonic_s,
+        rails=config.agent.rails,
+        simulated=hardware.simulated,
+        rules=RuleOverrides(config.faults.overrides),
+        levels=levels.load(config.faults.ascend_codes, config.faults.ascend_customization),
+        fabric=_own_cables(node, config.fabric) if config.fabric else Fabric(),
+        accelerators=config.agent.accelerators,
+        nvlinks=config.agent.nvlinks,
+    )
+
+
+def _own_cables(node: str, path: Path) -> Fabric:
+    """Those that are, or may be, this node's: a whole fabric is too much for every agent to keep."""
+    from railwatch.topology.formats import detect
+
+    cables = detect.load_site(None, path, None).fabric.cables
+    return Fabric(
+        tuple(cable for cable in cables if not cable.near.is_switch and cable.near.host in (node, ""))
+    )
+
+
+class Sampler:
+    def __init__(self, node: str, hardware: Hardware, config: Config, store: Store, outbox: Outbox) -> None:
+        self.node, self.hardware, self.config, self.outbox = node, hardware, config, outbox
+        # Called after every round of samples, and at once when a fault changes.
+        self.on_round: Callable[[], None] = lambda: None
+        self.on_faults: Callable[[], None] = lambda: None
+        self._interval_s = config.agent.sample_interval_s
+        self.state_id = store.fact("state_id", uuid.uuid4().hex)
+        outbox.set_fact("state_id", self.state_id)
+        memory = ExpectedDevices(store.fact("devices", Remembered()), hardware.boot_id)
+        registered = store.fact("jobs", Registered())
+        if registered.boot_id != hardware.boot_id:
+            registered = Registered(hardware.boot_id)
+        jobs = Registry(registered, config.faults.windows)
+        self.watch = NodeWatch(setting_for(node, hardware, config), outbox.ledger, memory, jobs)
+        self._ledger_version = 0
+        self._states: dict[str, SourceState] = {}
+        self._pending: dict[str, asyncio.Task[None]] = {}
+        self._letting_go = asyncio.Lock()
+        # The vendors not yet sampled since maintenance, and how long alerts wait for them.
+        self._awaited: set[str] = set()
+        self._awaited_until_s = 0.0
+        self._set_maintenance(store.fact("maintenance", _Maintenance()).notice)
+        self._position = store.fact("kernel_log", _LogPosition(hardware.boot_id))
+        if self._position.boot_id != hardware.boot_id:
+            self.watch.rebooted(now())
+            self._position = _LogPosition(hardware.boot_id)
+        outbox.set_fact("kernel_log", self._position)
+
+    def view(self) -> NodeView:
+        return self.watch.view(now())
+
+    def settle(self) -> None:
+        """Call after changing the watch from outside."""
+        self.watch.tick(now())
+        self._changed()
+
+    async def start_maintenance(self, notice: Notice) -> None:
+        """Returns once no vendor's library is open (promise 9)."""
+        self._set_maintenance(notice)
+        self.on_faults()
+        async with self._letting_go:
+            vendors = self.hardware.vendors
+            sampling = [self._pending.pop(name) for name in vendors if name in self._pending]
+            for task in sampling:
+                task.cancel()
+            await asyncio.gather(*sampling, return_exceptions=True)
+            closed = await asyncio.gather(*(vendor.let_go() for vendor in vendors.values()))
+        if not all(closed):
+            raise RailwatchError(
+                "it is in maintenance, but a collector is stuck in the driver, which only a reboot frees"
+            )
+
+    def end_maintenance(self) -> None:
+        self._awaited, self._awaited_until_s = set(self.hardware.vendors), time.monotonic() + _FIRST_SAMPLE_S
+        self._set_maintenance(None)
+        self.on_faults()
+
+    async def run(self) -> None:
+        try:
+            await first_of(self._sample_rounds(), self._follow_log())
+        finally:
+            await asyncio.gather(*(source.close() for source in self.hardware.sources.values()))
+
+    def _set_maintenance(self, notice: Notice | None) -> None:
+        self.watch.set_maintenance(notice)
+        self.outbox.ledger.muted = bool(notice or self._awaited)
+        self.outbox.set_fact("maintenance", _Maintenance(notice))
+
+    async def _sample_rounds(self) -> None:
+        """A source that has not answered is left out of the next rounds, and holds up no other."""
+        pending = self._pending
+        try:
+            while True:
+                due_s = time.monotonic() + self._interval_s
+                if self.watch.maintenance and time.time() >= self.watch.maintenance.until_unix_s:
+                    self.end_maintenance()
+                for name, source in self.hardware.sources.items():
+                    if name in pending and pending[name].done():
+                        pending.pop(name).result()
+                    if name in self.hardware.vendors and (
+                        self.watch.maintenance or self._letting_go.locked()
+                    ):
+                        self._rest(name)
+                    elif name not in pending:
+                        pending[name] = asyncio.create_task(self._sample(name, source))
+                await asyncio.wait(list(pending.values()), timeout=min(1.0, 0.9 * self._interval_s))
+                if time.monotonic() > self._awaited_until_s:
+                    self._awaited.clear()
+                self.outbox.ledger.muted = bool(self.watch.maintenance or self._awaited)
+                self.settle()
+                self.on_round()
+                await asyncio.sleep(due_s - time.monotonic())
+        finally:
+            for task in pending.values():
+                task.cancel()
+            await asyncio.gather(*pending.values(), return_exceptions=True)
+
+    def _rest(self, name: str) -> None:
+        absent = self._states.get(name) is SourceState.ABSENT and not self.watch.memory.devices(name)
+        state = SourceState.ABSENT if absent else SourceState.STALE
+        self.watch.sample(name, Sample(state, "not read in maintenance"), now())
+
+    async def _sample(self, name: str, source: Source) -> None:
+        sample = await source.sample()
+        self._note(name, sample.state, sample.detail)
+        self.watch.sample(name, sample, now())
+        self._awaited.discard(name)
+        self._changed()
+
+    async def _follow_log(self) -> None:
+        async for item in self.hardware.kernel_log.follow(self._position.cursor):
+            match item:
+                case LogState():
+                    self._note("kernel log", *item)
+                    self.watch.log_state(*item)
+                    if item.state is SourceState.OK:
+                        self._read_up_to(self._position.cursor)
+                case LogGap() if self._position.is_exact:
+                    self.watch.log_gap(item.records, now())
+                    self._changed()
+                case LogLine():
+                    self._read_up_to(item.cursor)
+                    if self.watch.log_line(item.message, now(), item.age_s):
+                        self._changed()
+
+    def _read_up_to(self, cursor: str) -> None:
+        """Committed with the line's fault, so that a restart neither counts a line twice nor misses one."""
+        self._position = _LogPosition(self.hardware.boot_id, cursor, is_exact=True)
+        self.outbox.set_fact("kernel_log", self._position)
+
+    def _changed(self) -> None:
+        memory, jobs, ledger = self.watch.memory, self.watch.jobs, self.outbox.ledger
+        if memory.changed:
+            memory.changed = False
+            self.outbox.set_fact("devices", memory.remembered)
+        if jobs.changed:
+            jobs.changed = False
+            self.outbox.set_fact("jobs", jobs.registered)
+        if ledger.version != self._ledger_version:
+            self._ledger_version = ledger.version
+            self.outbox.notice_changes()
+            self.on_faults()
+
+    def _note(self, name: str, state: SourceState, detail: str) -> None:
+        if self._states.get(name, SourceState.OK) is not state and not self.hardware.simulated:
+            level = logging.WARNING if state is SourceState.FAILED else logging.INFO
+            log.log(level, "%s: %s", name, detail or state)
+        self._states[name] = state

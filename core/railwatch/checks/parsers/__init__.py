@@ -1,0 +1,1 @@
+"""Reads the output of DCGM, nccl-tests and training runs."""

@@ -1,0 +1,1 @@
+"""The rules for each kind of device, and the registry of accelerator vendors."""

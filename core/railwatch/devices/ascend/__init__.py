@@ -1,0 +1,1 @@
+"""Ascend NPUs: rules for DCMI's readings, and MindCluster's documents."""

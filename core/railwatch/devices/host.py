@@ -1,0 +1,125 @@
+"""Rules for the host's PCIe links, memory and kernel log."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from railwatch.faults.model import Action, Clearing, Severity
+from railwatch.faults.rules import HOUR_S, MINUTE_S, Finding, Rule
+from railwatch.faults.track import DeviceTracker, RuleContext
+from railwatch.readings import Function, Hop, Kind
+
+_RESEAT = "This needs no drain. Reseat the card or its riser at the next chance."
+
+AER_FATAL = Rule(
+    "aer-fatal",
+    Severity.CRITICAL,
+    Action.REBOOT,
+    "A fatal PCIe error",
+    "Drain the node, then reboot it. If this comes back, have the slot and riser inspected.",
+    Clearing.REBOOT,
+    follows=True,
+    symptom_of=("xid-79",),
+)
+AER_UNCORRECTED = Rule(
+    "aer-uncorrected",
+    Severity.WARNING,
+    Action.NONE,
+    "An uncorrected, non-fatal PCIe error",
+    "This needs no drain. If it repeats, reseat the card or its riser.",
+    Clearing.QUIET,
+    HOUR_S,
+    follows=True,
+)
+AER_CORRECTED = replace(
+    AER_UNCORRECTED,
+    code="aer-corrected",
+    summary="Many corrected PCIe errors",
+    next_step=_RESEAT,
+    limit=100,
+    window_s=10 * MINUTE_S,
+)
+LINK = Rule(
+    "pcie-link",
+    Severity.WARNING,
+    Action.NONE,
+    "A PCIe link has trained below what both of its ends can do",
+    _RESEAT,
+    Clearing.RECOVERY,
+    recovery="it trains at its best",
+    window_s=30,
+    when="above an accelerator or an adapter. Only an accelerator's speed has to last, and under load",
+)
+MEMORY_UNCORRECTED = Rule(
+    "memory-uncorrected",
+    Severity.CRITICAL,
+    Action.REPAIR,
+    "An uncorrected error in the host's memory",
+    "Drain the node and have the DIMM replaced.",
+    Clearing.OPERATOR,
+    when="EDAC logs one, or its count rises",
+)
+MEMORY_CORRECTED = Rule(
+    "memory-corrected",
+    Severity.WARNING,
+    Action.NONE,
+    "Many corrected errors in the host's memory",
+    "This needs no drain. Plan to replace the DIMM.",
+    Clearing.QUIET,
+    HOUR_S,
+    limit=100,
+    window_s=HOUR_S,
+)
+LOG_LOST = Rule(
+    "kernel-log-lost",
+    Severity.WARNING,
+    Action.NONE,
+    "Kernel log records were overwritten before they were read, so an Xid may have been missed",
+    "This needs no drain. Look for the lost records in `journalctl -k`, and stop what floods the log.",
+    Clearing.QUIET,
+    HOUR_S,
+    when="the node is unknown until this clears",
+)
+RULES = (AER_FATAL, AER_UNCORRECTED, AER_CORRECTED, LINK, MEMORY_UNCORRECTED, MEMORY_CORRECTED, LOG_LOST)
+
+
+def _rises(track: DeviceTracker, *rows: tuple[Rule, str]) -> list[Finding]:
+    return [Finding(rule, f"{name} rose by {rise:,.0f}") for rule, name in rows if (rise := track.rise(name))]
+
+
+def check_aer(track: DeviceTracker) -> list[Finding]:
+    return [
+        *_rises(track, (AER_FATAL, "aer_fatal_total"), (AER_UNCORRECTED, "aer_nonfatal_total")),
+        *track.count(AER_CORRECTED, track.rise("aer_corrected_total"), "corrected errors"),
+    ]
+
+
+def check_link(function: Function, track: DeviceTracker, awake: bool, standing: bool) -> list[Finding] | None:
+    """An idle accelerator slows its link, so its speed then neither raises a fault nor clears one."""
+    narrow = [hop for hop in function.hops if hop.width < hop.best_width]
+    slow = [hop for hop in function.hops if hop.gt_per_s < hop.best_gt_per_s]
+    # Load and link are not read at the same moment, so they must be seen together for a while.
+    spell_s = track.spell_s(LINK, awake and bool(slow))
+    is_nic = function.kind is Kind.RDMA
+    if narrow or (spell_s is not None and (is_nic or track.has_lasted(LINK, spell_s))):
+        return [Finding(LINK, _describe(narrow or slow))]
+    return None if slow and standing else []
+
+
+def _describe(hops: Sequence[Hop]) -> str:
+    return "; ".join(
+        f"the link above {hop.lower_end} runs at {hop.gt_per_s:g} GT/s x{hop.width}, "
+        f"and both ends can do {hop.best_gt_per_s:g} GT/s x{hop.best_width}"
+        for hop in hops
+    )
+
+
+def check_memory(look: RuleContext) -> list[Finding]:
+    track = look.track
+    return [
+        *_rises(track, (MEMORY_UNCORRECTED, "ecc_uncorrected_total")),
+        *track.count(MEMORY_CORRECTED, track.rise("ecc_corrected_total"), "corrected errors"),
+    ]
+
+
+CHECKS = {"memory": check_memory}

@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: rules for NVML's readings, Xids and SXids."""

@@ -1,0 +1,122 @@
+"""The NVIDIA driver's log lines about a GPU."""
+
+import re
+
+from msgspec.structs import replace
+
+from railwatch.devices.nvidia import xid_table
+from railwatch.devices.nvidia.xid_table import NOTE, RESET, WATCH, XidClass
+from railwatch.faults.log_match import PCI, Effect, LogMatch, address
+from railwatch.faults.rules import DAY_S, Rule
+
+# Anchored, because users choose the process names that appear later in a line.
+_XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{PCI}((?: GPU-C?I:\w+)*)\): ([0-9]{{1,4}})\b,? ?(.*)")
+_FELL_OFF = re.compile(rf"NVRM: GPU (?:at )?{PCI}:? (?:GPU )?has fallen off the bus")
+_RATE_LIMIT = re.compile(rf"NVRM: Rate limiting GSP RPC error prints for GPU at PCI:{PCI}")
+# At driver load the message has three lines, which a saved log keeps apart.
+_LOAD_OPENS = re.compile(rf"NVRM: The NVIDIA GPU {PCI}")
+_LOAD_CLOSES = re.compile(r"NVRM: fallen off the bus")
+
+# Each is longer than the fifteen characters of a process's name. i1 marks an injected error.
+_NVLINK5 = re.compile(
+    r"\b(Fatal|Nonfatal)\s+XC[01]\s+i([01])\s+Link\s+(-?[0-9]{1,3})(?:\s*\(0x([0-9a-fA-F]{1,8}))?"
+)
+_NVLINK = re.compile(r"detected on link ([0-9]{1,3}) ?\(((?:0x[0-9a-fA-F]{1,8},? ?){1,7})\)")
+_RESET_ASKED = re.compile(r"(?<!D-)RST: Yes, D-RST: (?:Yes|No)")
+_RECOVERY = re.compile(r"action changed from 0x([0-9a-fA-F]{1,8}) \([^)]{0,60}\) to 0x([0-9a-fA-F]{1,8})")
+_LOCATION = re.compile(r"Exception on \((GPC [0-9]+, TPC [0-9]+)")
+
+RECOVERY_CODE = "xid-154"
+_FAR_END_SUBCODES = (32, 35, 37)
+# Of Xid 74's first register, worst first.
+_PARITY_BITS = (4, 5)
+_LINK_BITS: tuple[tuple[tuple[int, ...], XidClass, str], ...] = (
+    ((8, 9, 12, 16, 17, 24, 28), RESET, "NVLink error that points to the connector"),
+    (_PARITY_BITS, WATCH, "NVLink ECC or parity error"),
+    ((21, 22), WATCH, "NVLink error from a marginal signal"),
+    ((1, 20), WATCH, "NVLink error that echoes another"),
+    ((0, 23, 30), NOTE, "harmless NVLink error"),
+)
+_KNOWN_BITS = sum(1 << bit for bits, _, _ in _LINK_BITS for bit in bits)
+
+THIRD_PARITY_ERROR = replace(
+    xid_table.class_rule("xid-74", RESET, "Xid 74, a third ECC or parity error on one NVLink"),
+    limit=3,
+    window_s=DAY_S,
+)
+REPEATS = replace(
+    xid_table.class_rule("xid-repeats", WATCH, "An application error keeps striking the same place"),
+    next_step="This needs no drain: a crash loop repeats too. Run diagnostics on the GPU when it is idle.",
+    limit=2,
+    window_s=DAY_S,
+    when="Xid 13 confined to one TPC, or Xid 31 on this GPU and no other, in separate incidents",
+)
+
+
+class XidReader:
+    def __init__(self) -> None:
+        self._loading_pci = ""
+
+    def read(self, message: str) -> LogMatch | None:
+        if match := _XID.match(message):
+            return _xid(address(match), int(match[6]), match[7], match[5])
+        if match := _FELL_OFF.match(message):
+            return _xid(address(match), 79)
+        if match := _RATE_LIMIT.match(message):
+            return _xid(address(match), 119)._replace(effect=Effect.DETAILS)
+        if match := _LOAD_OPENS.match(message):
+            self._loading_pci = address(match)
+        if self._loading_pci and (_LOAD_CLOSES.match(message) or (match and _LOAD_CLOSES.search(message))):
+            pci, self._loading_pci = self._loading_pci, ""
+            return _xid(pci, 79)
+        return None
+
+
+def _xid(pci: str, xid: int, body: str = "", instance: str = "") -> LogMatch:
+    xid_class, meaning = xid_table.XIDS.get(xid, (WATCH, "a code that Railwatch does not know"))
+    effect, spot = Effect.RAISES, ""
+    if 144 <= xid <= 150 and (line := _NVLINK5.search(body)):
+        xid_class, meaning = _nvlink5(xid, line)
+    elif xid == 74 and (line := _NVLINK.search(body)):
+        xid_class, meaning, spot = _nvlink(line, fatal=" fatal error detected" in body)
+    elif xid == 94 and _RESET_ASKED.search(body):
+        xid_class, meaning = RESET, "contained memory error that needs a reset"
+    elif xid == 154 and (line := _RECOVERY.search(body)):
+        was, now = int(line[1], 16), int(line[2], 16)
+        xid_class, meaning = xid_table.recovery_action(now)
+        if not now:
+            effect = Effect.RESETS if was in xid_table.RESET_ACTIONS else Effect.ENDS
+    elif xid == 162:
+        xid, effect = 163, Effect.ENDS
+    elif xid == 13 and (line := _LOCATION.search(body)):
+        spot = line[1]
+    summary = f"Xid {xid}, {meaning}" + (f" (MIG{instance[:40]})" if instance else "")
+    return LogMatch(pci, xid_table.class_rule(f"xid-{xid}", xid_class, summary), effect, spot=spot)
+
+
+def _nvlink5(xid: int, line: re.Match[str]) -> tuple[XidClass, str]:
+    if line[2] == "1":
+        return WATCH, "injected NVLink error"
+    fatal, link = line[1] == "Fatal", int(line[3])
+    meaning = f"{'fatal' if fatal else 'non-fatal'} NVLink error" + (f" on link {link}" if link >= 0 else "")
+    if xid == 149 and int(line[4] or "0", 16) >> 20 & 0x3F in _FAR_END_SUBCODES:
+        meaning += ", caused by the far end"
+    return RESET if fatal else WATCH, meaning
+
+
+def _nvlink(line: re.Match[str], fatal: bool) -> tuple[XidClass, str, str]:
+    """The last is the link, for an error that counts towards the third."""
+    first, *others = (int(word, 16) for word in re.findall(r"0x([0-9a-fA-F]+?)(?=0x|\b)", line[2]))
+    link = f"link {int(line[1])}"
+    if first and not first & ~_KNOWN_BITS and not any(others):
+        bits, xid_class, meaning = next(row for row in _LINK_BITS if any(first >> bit & 1 for bit in row[0]))
+        return xid_class, f"{meaning}, on {link}", link if bits is _PARITY_BITS else ""
+    return RESET if fatal else WATCH, f"NVLink error on {link}", ""
+
+
+def doubted(rule: Rule) -> Rule:
+    """The rule for an old line. The device may have been reset since, which leaves no trace in the log."""
+    summary = f"{rule.summary} (an old line: the device may have been reset since)"
+    next_step = "If the device has not been reset since, drain the node and reboot it. If it has, clear this."
+    mild = xid_table.class_rule(rule.code, WATCH, summary)
+    return replace(mild, next_step=next_step, clearing=rule.clearing)

@@ -1,0 +1,54 @@
+"""What a ledger recalls beyond its open faults: those that are over, and operators' acks."""
+
+from collections.abc import Container
+
+from msgspec import Struct
+
+from railwatch.faults.model import Fault
+from railwatch.faults.rules import DAY_S
+
+_MOST_OF_ONE_FAULT = 10
+_MOST = 300
+# A fault has come back if it had this many cures within this time.
+_RETURNS = ((1, DAY_S), (2, 7 * DAY_S))
+
+
+class Past(Struct, frozen=True):
+    fault: Fault
+    device_key: str
+    cleared_unix_s: float
+    # It ended by a reset or a reboot.
+    cured: bool
+    # The device has been replaced since.
+    replaced: bool = False
+
+
+class PastFaults(Struct):
+    # Oldest first.
+    past: list[Past] = []
+    # By id, each acked fault as it was then. An ack outlasts a fault that comes and goes.
+    acked: dict[str, Fault] = {}
+    # How many the bounds have pushed out of `past`.
+    dropped: int = 0
+
+    def add(self, past: Past) -> None:
+        """A fault that comes and goes pushes out its own episodes, and no others."""
+        before = len(self.past)
+        same = [each for each in self.past if each.fault.id == past.fault.id]
+        if len(same) >= _MOST_OF_ONE_FAULT:
+            self.past.remove(same[0])
+        self.past = [*self.past[1 - _MOST :], past]
+        self.dropped += before + 1 - len(self.past)
+
+    def of(self, device_key: str, codes: Container[str]) -> list[Past]:
+        return [
+            p for p in self.past if p.device_key == device_key and p.fault.code in codes and not p.replaced
+        ]
+
+    def came_back(self, device_key: str, codes: Container[str], at_s: float) -> bool:
+        # One reboot can cure several of the codes.
+        cures_s = {round(p.cleared_unix_s) for p in self.of(device_key, codes) if p.cured}
+        return any(
+            sum(-1 <= at_s - cure_s <= within_s for cure_s in cures_s) >= cures
+            for cures, within_s in _RETURNS
+        )

@@ -1,0 +1,74 @@
+"""JSON or YAML as protobuf's text format, line for line, so that one parser reads all three."""
+
+import json
+import re
+from pathlib import Path
+
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import Message
+
+from railwatch.errors import RailwatchError
+from railwatch.files import documents
+from railwatch.files.yaml_tree import Item, compose, pairs
+from railwatch.util.text import quoted
+
+# Aliases can make a small file a huge one.
+_MOST_FIELDS = 100_000
+_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([smh])")
+
+
+def rewrite(text: str, message: Message, path: Path) -> str:
+    if text.lstrip().startswith("{"):
+        documents.from_json(text, str(path))
+        # JSON is YAML, but for its tabs.
+        text = text.replace("\t", " ")
+    writer = _Writer(path)
+    writer.fields(compose(text, path), message.DESCRIPTOR, "the file")
+    return "".join(writer.pieces)
+
+
+class _Writer:
+    def __init__(self, path: Path) -> None:
+        self.pieces: list[str] = []
+        self._path, self._line = path, 1
+
+    def fields(self, item: Item, descriptor: object, name: str) -> None:
+        if not item.is_mapping:
+            raise self._error(item, f"{name} must be a mapping of fields")
+        known = {key: field for field in descriptor.fields for key in (field.name, field.json_name)}  # type: ignore[attr-defined]
+        for key, value in pairs(item):
+            field, many = known.get(str(key.value)), isinstance(value.value, list) and not value.is_mapping
+            if field is None:
+                # The parser names it, and suggests another.
+                self._write(key, f"{re.sub(r'[^A-Za-z0-9_]', '_', str(key.value))[:60] or '_'}: 0")
+            elif many and not field.is_repeated:
+                raise self._error(key, f"{field.name} takes one value, not a list")
+            elif value.value is not None:
+                for each in value.value if many and isinstance(value.value, list) else [value]:
+                    self._field(field, each if many else each._replace(line=key.line))
+
+    def _field(self, field: FieldDescriptor, item: Item) -> None:
+        if field.message_type and field.message_type.name == "Duration" and isinstance(item.value, str):
+            if not (found := _DURATION.fullmatch(item.value)):
+                raise self._error(item, f"{field.name} is {quoted(item.value)}: write it as 900s, 15m or 2h")
+            seconds = float(found[1]) * {"s": 1, "m": 60, "h": 3600}[found[2]]
+            self._write(item, f"{field.name} {{ seconds: {int(seconds)} nanos: {int(seconds % 1 * 1e9)} }}")
+        elif field.message_type:
+            self._write(item, f"{field.name} {{")
+            self.fields(item, field.message_type, field.name)
+            self.pieces.append("} ")
+        elif not isinstance(item.value, str):
+            raise self._error(item, f"{field.name} takes one plain value")
+        elif field.type == field.TYPE_STRING or not re.fullmatch(r"[\w.+-]+", item.value, re.ASCII):
+            self._write(item, f"{field.name}: {json.dumps(item.value, ensure_ascii=False)}")
+        else:
+            self._write(item, f"{field.name}: {item.value}")
+
+    def _write(self, item: Item, text: str) -> None:
+        if len(self.pieces) > _MOST_FIELDS:
+            raise self._error(item, f"more than the limit of {_MOST_FIELDS:,} fields")
+        self.pieces.append("\n" * (item.line - self._line) + f"{text} ")
+        self._line = max(self._line, item.line)
+
+    def _error(self, item: Item, cause: str) -> RailwatchError:
+        return RailwatchError(f"{self._path}:{item.line}: {cause}")

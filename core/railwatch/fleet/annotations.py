@@ -1,0 +1,102 @@
+"""What the monitor adds about nodes: Slurm's jobs and drains, and acks that wait for an agent."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from railwatch.errors import RailwatchError
+from railwatch.faults.model import Notice
+from railwatch.util import hostlist
+from railwatch.util.names import is_name
+from railwatch.util.text import clean
+from railwatch.v1 import fleet_pb2
+from railwatch.wire.decoding import Malformed, decode
+from railwatch.wire.faults import read_notice
+
+
+class ScheduledJob(NamedTuple):
+    """One that is not Slurm's has only an id."""
+
+    id: str
+    name: str = ""
+    user: str = ""
+    partition: str = ""
+    # As squeue shows an array's task (12_3) or a heterogeneous job's component (12+1). Empty for others.
+    squeue_id: str = ""
+
+    @property
+    def shown_id(self) -> str:
+        return self.squeue_id or self.id
+
+    def __str__(self) -> str:
+        return f"{self.shown_id} ({self.name}, {self.user})" if self.user else self.shown_id
+
+    def json(self) -> dict[str, str | None]:
+        return {key: value or None for key, value in self._asdict().items()}
+
+
+class Annotations(NamedTuple):
+    jobs: tuple[ScheduledJob, ...] = ()
+    # What its drain is, or would be.
+    drain: str = ""
+    acks: Mapping[str, Notice] = {}
+    # Such as "drained in Slurm: bad PSU". Empty if it is in service, or if nothing current is known.
+    out: str = ""
+    # By fault's id, the switch that is its cause.
+    switch_of: Mapping[str, str] = {}
+
+
+class FleetAnnotations:
+    """Each method returns the nodes whose annex may have changed."""
+
+    def __init__(self) -> None:
+        self.standing = fleet_pb2.Standing()
+        self.jobs: dict[str, list[str]] = {}
+        self._jobs_on: dict[str, dict[str, ScheduledJob]] = defaultdict(dict)
+        self._said: dict[str, Annotations] = {}
+        self._monitor_silent = False
+
+    def of(self, node: str) -> Annotations:
+        annex = self._said.get(node, Annotations())._replace(jobs=tuple(self._jobs_on.get(node, {}).values()))
+        if self._monitor_silent:
+            # The broker keeps a dead monitor's last message, and the node may have been resumed since.
+            return annex._replace(out="", switch_of={})
+        return annex
+
+    def set_monitor_silent(self, silent: bool) -> set[str]:
+        if silent == self._monitor_silent:
+            return set()
+        self._monitor_silent = silent
+        return set(self._said)
+
+    def set_standing(self, payload: bytes) -> set[str]:
+        standing, before = decode(fleet_pb2.Standing, payload), self._said
+        self._said = {
+            each.name: Annotations(
+                drain=clean(each.drain),
+                acks={key: ack for key in each.acks if (ack := read_notice(each.acks[key]))},
+                out=clean(each.out),
+                switch_of={key: clean(switch, 255) for key, switch in each.switch_of.items()},
+            )
+            for each in standing.nodes
+        }
+        self.standing = standing
+        return {*before, *self._said}
+
+    def set_job(self, identity: str, payload: bytes) -> set[str]:
+        message = decode(fleet_pb2.Job, payload)
+        try:
+            nodes = hostlist.nodes(message.nodes)
+        except RailwatchError as error:
+            raise Malformed(str(error)) from None
+        if not is_name(identity) or len(self.jobs) > 10 * hostlist.MAX_NODES:
+            raise Malformed("a job has no id, or is one too many")
+        before = self.jobs.pop(identity, [])
+        for node in before:
+            del self._jobs_on[node][identity]
+        words = (message.name, message.user, message.partition, message.squeue_id)
+        job = ScheduledJob(identity, *(clean(text, 100) for text in words))
+        for node in nodes:
+            self._jobs_on[node][identity] = job
+        self.jobs |= {identity: nodes} if payload else {}
+        return {*before, *nodes}

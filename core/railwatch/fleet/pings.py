@@ -1,0 +1,120 @@
+"""The fleet's background pings, judged."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import NamedTuple
+
+from railwatch.fleet.node import Node
+from railwatch.util.text import clean
+from railwatch.v1.node_pb2 import DEVICE_KIND_TPU
+
+# A round trip includes two interrupts, whose delay varies by tens of microseconds on sound hosts.
+_SLOW_FACTOR, _SLOW_BY_US = 3.0, 200.0
+# One datagram in a minute may be dropped by a sound fabric under load.
+_LOSSY = 2
+_LEAST_PINGS = 3
+
+
+class State(StrEnum):
+    LOSSY = "lossy"
+    SLOW = "slow"
+    UNKNOWN = "unknown"
+    OK = "ok"
+
+
+class Path(NamedTuple):
+    node: str
+    port: str
+    peer: str
+    # "rdma" or "icmp".
+    method: str
+    state: State
+    sent: int
+    lost: int
+    p50_us: float | None
+    max_us: float | None
+
+
+class Paths(NamedTuple):
+    # Worst first.
+    paths: list[Path]
+    # Each port whose paths in and out are both bad, and that no neighbour's would explain.
+    suspects: list[tuple[str, str]]
+    troubles: dict[str, str]
+    on: bool
+    has_tpus: bool
+
+
+def judge(nodes: Mapping[str, Node]) -> Paths:
+    pinging = list(filter(is_pinging, nodes.values()))
+    paths = [path for node in pinging for path in paths_of(node, nodes)]
+    return conclude(pinging, paths, any(map(is_of_tpus, nodes.values())))
+
+
+def is_of_tpus(node: Node) -> bool:
+    """Its accelerators come first."""
+    return any(device.kind == DEVICE_KIND_TPU for device in node.status.devices[:1])
+
+
+def is_pinging(node: Node) -> bool:
+    return node.live and node.status.HasField("pings")
+
+
+def conclude(pinging: list[Node], paths: list[Path], has_tpus: bool) -> Paths:
+    times: dict[str, list[float]] = defaultdict(list)
+    for path in paths:
+        if path.state is State.OK and path.p50_us is not None:
+            times[path.method].append(path.p50_us)
+    usual = {method: statistics.median_low(own) for method, own in times.items()}
+    for index, path in enumerate(paths):
+        usual_us = usual.get(path.method, math.inf)
+        if path.state is State.OK and (path.p50_us or 0) > max(
+            _SLOW_FACTOR * usual_us, usual_us + _SLOW_BY_US
+        ):
+            paths[index] = path._replace(state=State.SLOW)
+    order = {state: rank for rank, state in enumerate(State)}
+    paths.sort(key=lambda path: (order[path.state], -path.lost / max(1, path.sent), -(path.p50_us or 0)))
+    return Paths(
+        paths,
+        _suspects(paths),
+        {node.name: clean(node.status.pings.trouble) for node in pinging if node.status.pings.trouble},
+        bool(pinging),
+        has_tpus,
+    )
+
+
+def paths_of(node: Node, nodes: Mapping[str, Node]) -> list[Path]:
+    paths = []
+    for path in node.status.pings.paths:
+        peer = nodes.get(path.peer)
+        # A peer whose agent is gone or has restarted does not answer, and its path may be sound.
+        answers = peer and peer.live and peer.status.pings.generation == path.peer_generation
+        state = State.LOSSY if path.lost >= _LOSSY else State.OK
+        p50_us, max_us = (us if 0 < us < 1e9 else None for us in (path.p50_us, path.max_us))
+        paths.append(
+            Path(
+                node.name,
+                clean(path.port, 32),
+                clean(path.peer, 64),
+                "icmp" if path.icmp else "rdma",
+                state if answers and path.sent >= _LEAST_PINGS else State.UNKNOWN,
+                path.sent,
+                path.lost,
+                p50_us,
+                max_us,
+            )
+        )
+    return paths
+
+
+def _suspects(paths: list[Path]) -> list[tuple[str, str]]:
+    bad = [path for path in paths if path.state in (State.LOSSY, State.SLOW)]
+    ends = Counter((end, path.port) for path in bad for end in (path.node, path.peer))
+    both = {end for end, count in ends.items() if count > 1}
+    shared = {
+        (end, p.port) for p in bad if {(p.node, p.port), (p.peer, p.port)} <= both for end in (p.node, p.peer)
+    }
+    return sorted(both - shared)

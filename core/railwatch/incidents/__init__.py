@@ -1,0 +1,1 @@
+"""What the monitor pages on: incidents, shared causes, lost nodes and outliers."""

@@ -1,0 +1,305 @@
+"""One incident for each cause: a node with all its faults, or a fault of the fleet with its symptoms."""
+
+import hashlib
+import shlex
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from railwatch.devices import ports
+from railwatch.faults import fleet_rules
+from railwatch.faults.fleet_rules import NODE_LOST
+from railwatch.faults.ledger import Ledger, fault_id
+from railwatch.faults.model import Change, Fault, Notice, Severity, worst_first
+from railwatch.faults.rules import Finding, Subject
+from railwatch.fleet.annotations import ScheduledJob
+from railwatch.fleet.node import Node
+from railwatch.incidents import causes
+from railwatch.incidents.causes import Scene
+from railwatch.incidents.switches import LEAST_NODES, port_of
+from railwatch.util import hostlist
+from railwatch.util.names import FLEET
+from railwatch.util.text import counted
+from railwatch.wire.faults import fault_json, notice_json, timestamp
+
+# How long a fault waits for its like on other nodes. A lost node's also outlasts an agent's restart.
+_SETTLES_S = {NODE_LOST.code: 10.0} | dict.fromkeys(causes.PORT_CODES, 6.0)
+_CAN_FLAP = (ports.PORT_DOWN.code, fleet_rules.SWITCH_PORTS.code)
+_STEADY_AFTER_S = 120.0
+# The least time between the events that say that more ports have failed.
+_SPREAD_EVERY_S = 60.0
+_FAULTS_TOLD, _JOBS_TOLD = 20, 50
+_CHECK = "fold"
+_ABOUT_RAILWATCH = (fleet_rules.BROKER_DOWN.code, fleet_rules.FLEET_SILENT.code, fleet_rules.SLURM_DOWN.code)
+
+
+class Incident(Struct, frozen=True):
+    id: str
+    # The worst of a node's faults, or the fleet's fault.
+    lead: Fault
+    # The first few of the others.
+    others: tuple[Fault, ...]
+    fault_ids: frozenset[str]
+    # Those that page when they join it, and that an ack of the lead does not cover.
+    urgent_ids: frozenset[str]
+    ack: Notice | None
+    nodes: tuple[str, ...]
+    # Every job that it has hit, though a job may since have died of it.
+    jobs: tuple[ScheduledJob, ...]
+    since_unix_s: float
+    was_critical: bool
+    # Of its latest event.
+    event_id: str = ""
+    change: Change = Change.RAISED
+    event_unix_s: float = 0.0
+    # The incident that it has turned out to be a part of.
+    folded_into: str = ""
+    # Whether it was a warning before its present severity.
+    was_warning: bool = False
+    # The most that it has had at once.
+    most_nodes: int = 0
+    # Of a switch's incident, the nodes and ports that its events have covered.
+    ports: frozenset[tuple[str, str]] = frozenset()
+
+    @property
+    def severities(self) -> list[Severity]:
+        """Every severity that it has had."""
+        had = {
+            Severity.WARNING: self.was_warning or self.lead.severity is Severity.WARNING,
+            Severity.CRITICAL: self.was_critical,
+        }
+        return [severity for severity in had if had[severity]]
+
+    @property
+    def subject(self) -> str:
+        return self.lead.device if self.lead.node == FLEET else self.lead.node
+
+
+class Changes(NamedTuple):
+    events: list[Incident]
+    # The ids of those to be stored again, or removed.
+    touched: set[str]
+
+
+class IncidentTracker:
+    def __init__(
+        self, ledger: Ledger, stored: Iterable[Incident], grouping: causes.Causes, simulated: bool
+    ) -> None:
+        self._ledger, self._simulated = ledger, simulated
+        self.open = {incident.id: incident for incident in stored}
+        self._causes = grouping
+        # By node and fault's id, the switch whose incident the fault is part of.
+        self.switch_of: dict[str, dict[str, str]] = {}
+        self._first_s: dict[str, float] = {}
+        # By incident's id, since when its ports have been up again.
+        self._eased_s: dict[str, float] = {}
+
+    def judge(self, own_faults: Iterable[Fault], scene: Scene) -> Changes:
+        now_s = scene.now_s
+        told = {identity: each for each in self.open.values() for identity in each.fault_ids}
+        findings = (entry.fault for entry in self._ledger.entries.values() if entry.fault.node != FLEET)
+        faults = [
+            fault
+            for fault in (*own_faults, *findings)
+            if fault.severity is not Severity.INFO
+            and (fault.id in told or (fault.node in scene.reporting and not fault.hold))
+        ]
+        self._first_s = {fault.id: self._first_s.get(fault.id, now_s) for fault in faults}
+        shared = {
+            (each.lead.code, each.subject): each for each in self.open.values() if each.lead.node == FLEET
+        }
+        announced = causes.Announced(
+            told.keys(),
+            {identity: key for key, each in shared.items() for identity in each.fault_ids},
+            {key: max(each.most_nodes, len(each.nodes)) for key, each in shared.items()},
+        )
+        grouped = self._causes.shared(faults, scene, announced)
+        settled = self._settled(faults, now_s) | told.keys()
+        found = [
+            cause
+            for cause in grouped
+            if (cause.rule.code, cause.subject) in shared or any(f.id in settled for f in cause.symptoms)
+        ]
+        symptoms = self._report(found, scene.now_unix_s)
+        folded = {fault.id for cause in found for fault in cause.symptoms}
+        self.switch_of = {}
+        for cause in (cause for cause in found if cause.rule.code == fleet_rules.SWITCH_PORTS.code):
+            for fault in (fault for fault in cause.symptoms if fault.drains):
+                self.switch_of.setdefault(fault.node, {})[fault.id] = cause.subject
+        by_node = defaultdict(list)
+        for fault in faults:
+            if fault.id in settled and fault.id not in folded:
+                by_node[fault.node].append(fault)
+        groups = {_node_incident_id(node): _lead_first(own) for node, own in by_node.items()}
+        for fault in (entry.fault for entry in self._ledger.entries.values()):
+            if fault.node == FLEET and fault.severity is not Severity.INFO:
+                groups[fault.id] = [fault, *symptoms.get(fault.id, ())]
+        self._keep_flapping_critical(groups, {fault.id for fault in faults}, now_s)
+        return self._reconcile(groups, scene.nodes, scene.now_unix_s)
+
+    def _settled(self, faults: list[Fault], now_s: float) -> set[str]:
+        """The ids of the faults that have waited long enough for others with the same cause."""
+        own = (each for each in self.open.values() if each.lead.node != FLEET)
+        paged_ports = {
+            port_of(f) for each in own for f in (each.lead, *each.others) if f.code in causes.PORT_CODES
+        }
+        settled = set()
+        for fault in faults:
+            has_waited = now_s - self._first_s[fault.id] >= _SETTLES_S.get(fault.code, 0)
+            # It takes over from its port's `port-down`, and a gap between them would end the incident.
+            takes_over = fault.code == ports.BOUNCED.code and port_of(fault) in paged_ports
+            if takes_over or (has_waited and fault.id not in self._causes.awaiting_peers):
+                settled.add(fault.id)
+        return settled
+
+    def _keep_flapping_critical(self, groups: dict[str, list[Fault]], active: set[str], now_s: float) -> None:
+        """A port that has just come back may go down again, and that must not be another page."""
+        eased_s = {}
+        for identity, old in self.open.items():
+            lead, *others = groups.get(identity) or [old.lead]
+            # A fault that is still active has not recovered: it has moved to a wider incident.
+            has_recovered = old.lead.code in _CAN_FLAP and old.lead.id not in active
+            if has_recovered and old.lead.severity is Severity.CRITICAL and lead.severity is Severity.WARNING:
+                eased_s[identity] = self._eased_s.get(identity, now_s)
+                if now_s - eased_s[identity] < _STEADY_AFTER_S:
+                    groups[identity] = [old.lead, *(f for f in (lead, *others) if f.id != old.lead.id)]
+        self._eased_s = eased_s
+
+    def _report(self, found: list[causes.Cause], now_unix_s: float) -> dict[str, list[Fault]]:
+        symptoms = {fault_id(FLEET, each.subject, each.rule.code): each.symptoms for each in found}
+        for rule, subject, own in found:
+            nodes = {fault.node for fault in own}
+            finding = Finding(rule, f"{counted(len(nodes), 'node')}: {hostlist.brief(nodes, 200)}")
+            self._ledger.report(
+                FLEET, Subject(subject, subject), finding, now_unix_s, _CHECK, self._simulated
+            )
+        self._ledger.clear_where(
+            lambda entry: entry.check == _CHECK and entry.fault.id not in symptoms,
+            "its symptoms are gone, or have a wider cause",
+            now_unix_s,
+        )
+        return symptoms
+
+    def _reconcile(
+        self, groups: dict[str, list[Fault]], nodes: Mapping[str, Node], now_unix_s: float
+    ) -> Changes:
+        changes = Changes([], set())
+
+        def announce(incident: Incident, change: Change) -> Incident:
+            incident = replace(incident, event_id=uuid.uuid4().hex, change=change, event_unix_s=now_unix_s)
+            changes.events.append(incident)
+            changes.touched.add(incident.id)
+            return incident
+
+        for identity, (lead, *others) in groups.items():
+            old, fault_ids = self.open.get(identity), frozenset(fault.id for fault in (lead, *others))
+            urgent = [fault for fault in (lead, *others) if lead.node != FLEET and _is_urgent(fault)]
+            urgent_ids, ack = (
+                frozenset(f.id for f in urgent),
+                lead.ack if all(f.ack for f in urgent) else None,
+            )
+            is_news = (
+                not old or (_gist(old.lead), old.ack) != (_gist(lead), ack) or urgent_ids - old.urgent_ids
+            )
+            failed = frozenset(map(port_of, others) if lead.code == fleet_rules.SWITCH_PORTS.code else ())
+            if old and _has_spread(old, failed, now_unix_s):
+                is_news = True
+            if old and not is_news and (old.fault_ids, old.urgent_ids) == (fault_ids, urgent_ids):
+                continue
+            names = tuple(hostlist.in_order({fault.node for fault in (lead, *others)} - {FLEET}))
+            hit = (
+                *(old.jobs if old else ()),
+                *(job for n in names if n in nodes for job in nodes[n].jobs_hit),
+            )
+            parts = {
+                "lead": lead,
+                "others": tuple(others[:_FAULTS_TOLD]),
+                "fault_ids": fault_ids,
+                "urgent_ids": urgent_ids,
+                "ack": ack,
+                "was_critical": lead.severity is Severity.CRITICAL or bool(old and old.was_critical),
+                "was_warning": bool(old and Severity.WARNING in old.severities),
+                "nodes": names,
+                "most_nodes": max(len(names), old.most_nodes if old else 0),
+                "jobs": tuple(dict.fromkeys(hit))[:_JOBS_TOLD],
+            }
+            new = replace(old, **parts) if old else Incident(identity, since_unix_s=now_unix_s, **parts)  # type: ignore[arg-type]
+            if is_news:
+                new = announce(
+                    replace(new, ports=new.ports | failed), Change.CHANGED if old else Change.RAISED
+                )
+            self.open[identity] = new
+            changes.touched.add(identity)
+        for identity in [identity for identity in self.open if identity not in groups]:
+            over = self.open.pop(identity)
+            shared = (each for each in self.open.values() if each.lead.node == FLEET)
+            into = next((each.id for each in shared if not each.fault_ids.isdisjoint(over.fault_ids)), "")
+            announce(replace(over, folded_into=into), Change.CLEARED)
+        return changes
+
+
+def _node_incident_id(node: str) -> str:
+    return hashlib.sha256(f"incident\0{node}".encode()).hexdigest()[:12]
+
+
+def _has_spread(old: Incident, failed: frozenset[tuple[str, str]], now_unix_s: float) -> bool:
+    """Where switches are not known by name, a second one that fails joins the first one's incident."""
+    return len(failed - old.ports) >= LEAST_NODES and abs(now_unix_s - old.event_unix_s) >= _SPREAD_EVERY_S
+
+
+def _is_urgent(fault: Fault) -> bool:
+    return fault.drains or fault.code == NODE_LOST.code
+
+
+def _lead_first(faults: list[Fault]) -> list[Fault]:
+    """Among equals, one that no one has acked."""
+    return sorted(
+        worst_first(faults), key=lambda f: (not f.drains, f.severity is not Severity.CRITICAL, bool(f.ack))
+    )
+
+
+def _gist(lead: Fault) -> object:
+    """What subscribers hear of again when it changes."""
+    return lead.id, lead.severity, lead.state
+
+
+def _command(incident: Incident) -> str:
+    if incident.lead.code in _ABOUT_RAILWATCH:
+        return "railwatch doctor"
+    nodes = [hostlist.compress(incident.nodes)] * (incident.lead.node != FLEET)
+    return shlex.join(["railwatch", "faults", "list", *nodes])
+
+
+def document(incident: Incident, cluster: str) -> dict[str, Any]:
+    """Its latest event, as subscribers and webhooks get it."""
+    lead, is_shared = incident.lead, incident.lead.node == FLEET
+    place = incident.subject if is_shared else "/".join(filter(None, (lead.node, lead.device)))
+    more = [f"{f.device} {f.code}".strip() for f in incident.others if f.id in incident.urgent_ids][:3]
+    return {
+        "event": incident.change,
+        "event_id": incident.event_id,
+        "time": timestamp(incident.event_unix_s),
+        "id": incident.id,
+        "cluster": cluster,
+        "kind": "shared" if is_shared else "node",
+        "subject": incident.subject,
+        "code": lead.code,
+        "severity": lead.severity,
+        "severities": incident.severities,
+        "drain": lead.drains and incident.change is not Change.CLEARED,
+        "summary": f"{place}: {lead.summary}" + f"; also {', '.join(more)}" * bool(more),
+        "nodes": hostlist.compress(incident.nodes),
+        "node_count": len(incident.nodes),
+        "jobs": [job.json() for job in incident.jobs],
+        "next_step": lead.next_step,
+        "command": _command(incident),
+        "ack": notice_json(incident.ack),
+        "folded_into": incident.folded_into or None,
+        "since": timestamp(incident.since_unix_s),
+        "faults": [fault_json(fault) for fault in (lead, *incident.others)],
+        "simulated": lead.simulated,
+    }

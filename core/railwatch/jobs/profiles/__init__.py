@@ -1,0 +1,1 @@
+"""The analysis of a training job's profile."""

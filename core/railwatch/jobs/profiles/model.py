@@ -1,0 +1,176 @@
+"""A job's profile, whichever profiler wrote it. Times are whole nanoseconds."""
+
+from array import array
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from railwatch.errors import RailwatchError
+
+MAX_RANKS = 1_000_000
+
+
+class Kind(IntEnum):
+    COMPUTE = 0
+    COPY = 1
+    # On the device, but no work: a wait for another stream.
+    OTHER = 2
+    COLLECTIVE = 3
+    SEND = 4
+    RECEIVE = 5
+    # Sends and receives as one, or the wait for a send.
+    EXCHANGE = 6
+
+    @property
+    def is_point_to_point(self) -> bool:
+        return self > Kind.COLLECTIVE
+
+
+class Op(Struct, gc=False):
+    """One interval of a device's time."""
+
+    name: str
+    kind: Kind
+    step: int
+    start_ns: int
+    end_ns: int
+    core: str = ""
+    type: str = ""
+    # Ranks that share this are in the same collectives.
+    group: str = ""
+    # Of a send or a receive: the other's place in their group.
+    peer: int | None = None
+    # Shapes and the like, as the profiler has them.
+    more: dict[str, str] | None = None
+
+
+class Pair(NamedTuple):
+    """A forward operator and its backward one, on the host."""
+
+    forward_ns: int
+    forward_end_ns: int
+    backward_ns: int
+    backward_end_ns: int
+
+
+class Detail(Struct):
+    """All of one rank that is too large to keep for every rank."""
+
+    ops: list[Op] = []
+    pairs: list[Pair] = []
+    # By step, its start and end on the host.
+    steps: dict[int, tuple[int, int]] = {}
+
+
+class Times(Struct, frozen=True):
+    """Of one step of one rank, or the sum of several. None is what its files do not say."""
+
+    computing_ns: int
+    communication_ns: int
+    exposed_ns: int
+    free_ns: int
+    stage_ns: int
+    bubble_ns: int
+    preparing_ns: int | None = None
+    pipeline_wait_ns: int | None = None
+    # The part of the free time in which the device copies.
+    copying_ns: int | None = None
+
+    @property
+    def span_ns(self) -> int:
+        return self.computing_ns + self.exposed_ns + self.free_ns
+
+
+def total(steps: Iterable[Times]) -> Times | None:
+    rows = [[getattr(each, name) for name in Times.__struct_fields__] for each in steps]
+    sums = [None if None in column else sum(column) for column in zip(*rows, strict=True)]
+    return Times(*sums) if rows else None  # type: ignore[arg-type]
+
+
+class Group(NamedTuple):
+    # Such as tp or dp_cp. Empty if it is not recorded.
+    name: str
+    ranks: tuple[int, ...]
+
+
+class Rank(Struct):
+    number: int
+    # Its file or folder. Empty if only the cluster's summary has it.
+    path: str = ""
+    host: str = ""
+    device: str = ""
+    steps: dict[int, Times] = {}
+    # By step and group, each collective's duration in order.
+    collectives: dict[tuple[int, str], "array[int]"] = {}
+    # By step and group, the sum of all its operations.
+    group_ns: dict[tuple[int, str], int] = {}
+    # By step and kind of link, the bytes that it moved and how long they were in transit.
+    links: dict[tuple[int, str], tuple[int, int]] = {}
+    start_ns: int | None = None
+    end_ns: int | None = None
+    # There is no device, and the host's operators stand for it.
+    on_host: bool = False
+    # If nothing gives its number, it is taken for the job's only rank.
+    is_numbered: bool = True
+
+    def times(self, step: int | None) -> Times | None:
+        return total(self.steps.values()) if step is None else self.steps.get(step)
+
+    def count(self, ops: Iterable[Op]) -> None:
+        """Takes its communication, in the order of time."""
+        for op in (op for op in ops if op.kind >= Kind.COLLECTIVE):
+            key, duration_ns = (op.step, op.group), op.end_ns - op.start_ns
+            self.group_ns[key] = self.group_ns.get(key, 0) + duration_ns
+            if op.kind is Kind.COLLECTIVE:
+                self.collectives.setdefault(key, array("q")).append(duration_ns)
+
+
+class ProfiledJob(Struct):
+    """What one file or folder says, or all of them together."""
+
+    ranks: dict[int, Rank] = {}
+    groups: dict[str, Group] = {}
+    # The number of its ranks if that is recorded, and a number that it must at least have.
+    world: int | None = None
+    least_world: int = 0
+    # Such as {"tp": 2}, as the framework recorded them.
+    sizes: dict[str, int] = {}
+    # By rank, where the cluster's summary has it.
+    stages: dict[int, int] = {}
+    # Each names a file, and what is wrong with it or was left out.
+    problems: list[str] = []
+
+    @property
+    def size(self) -> int:
+        members = (max(group.ranks, default=0) + 1 for group in self.groups.values())
+        return max(self.world or 0, self.least_world, max(self.ranks, default=-1) + 1, *members)
+
+    @property
+    def missing(self) -> list[int]:
+        return [number for number in range(self.size) if number not in self.ranks]
+
+    @property
+    def steps(self) -> list[int]:
+        return sorted({step for rank in self.ranks.values() for step in rank.steps})
+
+    def require_step(self, step: int | None) -> None:
+        if step is not None and step not in self.steps:
+            raise RailwatchError(f"the profile has no step {step}: it has {ranges(self.steps)}")
+
+    def rank(self, number: int) -> Rank:
+        if number not in self.ranks:
+            raise RailwatchError(f"the profile has no rank {number}: it has {ranges(self.ranks)}")
+        return self.ranks[number]
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """Such as 0,1,4-7."""
+    runs: list[list[int]] = []
+    for number in sorted(numbers):
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ",".join(str(a) if a == b else f"{a}{',' if b == a + 1 else '-'}{b}" for a, b in runs)

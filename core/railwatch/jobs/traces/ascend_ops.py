@@ -1,0 +1,125 @@
+"""An Ascend rank's operations, from whichever of three files it has."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from railwatch.errors import RailwatchError
+from railwatch.jobs.profiles.model import Detail, Kind, Op, Pair
+from railwatch.jobs.traces import tables
+from railwatch.jobs.traces.ascend_parts import exchange, group_hash, step_of
+from railwatch.jobs.traces.events import Flows, Trace, ns
+from railwatch.jobs.traces.steps import MARK, MAX_OPS, Steps, require_within_limit
+from railwatch.jobs.traces.tables import Tables, key_of
+
+_SHOWN = {
+    key_of(title): title
+    for title in (
+        *("Block Dim", "Wait Time(us)", "Input Shapes", "Input Data Types", "Input Formats"),
+        *("Output Shapes", "Output Data Types", "Output Formats"),
+    )
+}
+_CORES = ("AI_CORE", "AI_VECTOR_CORE", "AI_CPU", "MIX_AIC", "MIX_AIV", "FFTS_PLUS", "DSA_SQE")
+_TASKS = "SELECT c.*, startNs, endNs FROM COMPUTE_TASK_INFO c JOIN TASK USING (globalTaskId)"
+# A forward operator and its backward one share a connection, and only the second has a forward thread.
+_ARROWS = """
+    SELECT c.connectionId AS arrow, startNs, endNs, fwdThreadId FROM PYTORCH_API p
+    JOIN CONNECTION_IDS c ON c.id = p.connectionId WHERE sequenceNumber >= 0
+"""
+
+
+def _bounded(ops: Iterator[Op]) -> list[Op]:
+    listed = [op for op, _ in zip(ops, range(MAX_OPS + 1), strict=False)]
+    require_within_limit(len(listed))
+    return sorted(listed, key=lambda op: op.start_ns)
+
+
+def of_csv(path: Path) -> Detail:
+    rounded = []
+
+    def read() -> Iterator[Op]:
+        for row in tables.rows(path, "Name", "Start Time(us)", "Duration(us)"):
+            start, name, core = row["starttimeus"], row["name"], row.get("acceleratorcore", "N/A")
+            step, start_ns = step_of(row.get("stepid")), ns(start)
+            end_ns = start_ns + ns(row["durationus"])
+            rounded.append("E" in start.upper() or ("." not in start and start_ns % 10_000 == 0))
+            if core in ("HCCL", "COMMUNICATION") or name.startswith("hcom_"):
+                op = exchange(name, step, start_ns, end_ns)
+            else:
+                op = Op(name, Kind.COMPUTE, step, start_ns, end_ns, core, row.get("type", ""))
+            op.more = {
+                title: row[key].strip('"') for key, title in _SHOWN.items() if row.get(key, "N/A") != "N/A"
+            }
+            yield op
+
+    if not (ops := _bounded(read())):
+        raise RailwatchError("it has no rows")
+    if all(rounded):
+        raise RailwatchError("a spreadsheet has rounded its start times: use the profiler's own file")
+    return Detail(ops)
+
+
+def of_database(path: Path) -> Detail:
+    with contextlib.closing(Tables(path)) as db:
+        words = {row["id"]: row["value"] for row in db.rows("STRING_IDS")}
+        spans = {row["id"]: (row["startns"], row["endns"] or 1 << 62) for row in db.rows("STEP_TIME")}
+        steps = Steps(spans)
+
+        def read() -> Iterator[Op]:
+            for row in db.rows("COMPUTE_TASK_INFO", _TASKS):
+                when = steps.latest(row["startns"]), row["startns"], row["endns"]
+                name, core, kind = (words.get(row.get(key), "N/A") for key in ("name", "tasktype", "optype"))
+                more = {
+                    title: words.get(row[key], "").strip('"') for key, title in _SHOWN.items() if key in row
+                }
+                yield Op(
+                    name,
+                    Kind.COMPUTE,
+                    *when,
+                    core,
+                    kind,
+                    more=more | {"Block Dim": str(row.get("blockdim", ""))},
+                )
+            for row in db.rows("COMMUNICATION_OP"):
+                when = steps.latest(row["startns"]), row["startns"], row["endns"]
+                op = exchange(words[row["opname"]], *when, group_hash(words.get(row["groupname"], "")))
+                op.more = {key: str(row[key]) for key in ("count", "retry", "relay") if key in row}
+                yield op
+
+        arrows: dict[int, dict[bool, tuple[int, int]]] = defaultdict(dict)
+        for row in db.rows("CONNECTION_IDS", _ARROWS):
+            arrows[row["arrow"]][bool(row["fwdthreadid"])] = int(row["startns"]), int(row["endns"])
+        return Detail(
+            _bounded(read()),
+            [Pair(*own[False], *own[True]) for own in arrows.values() if len(own) == 2],
+            spans,
+        )
+
+
+def of_trace(path: Path) -> Detail:
+    flows, spans, found = Flows(), {}, list[Op]()
+    for events in Trace(path):
+        for event in events:
+            if event.name.startswith(MARK) and event.ph == "X":
+                spans[int(event.name.removeprefix(MARK))] = (
+                    (start_ns := ns(event.ts)),
+                    start_ns + ns(event.dur),
+                )
+            elif event.cat in ("fwdbwd", "cpu_op"):
+                flows.add(event)
+            elif event.ph == "X" and not event.cat:
+                args, start_ns = msgspec.json.decode(event.args), ns(event.ts)
+                if (core := args.get("Task Type")) in _CORES:
+                    found.append(Op(event.name, Kind.COMPUTE, 0, start_ns, start_ns + ns(event.dur), core))
+                # The host's call has the same name, and none of the device's arguments.
+                elif event.name.startswith("hcom_") and "model id" in args:
+                    found.append(exchange(event.name, 0, start_ns, start_ns + ns(event.dur)))
+        if len(found) > MAX_OPS:
+            break
+    steps, ops = Steps(spans), _bounded(iter(found))
+    for op in ops:
+        op.step = steps.latest(op.start_ns)
+    return Detail(ops, [Pair(*each) for each in flows.pairs(0)], spans)

@@ -1,0 +1,96 @@
+"""A check for the monitor to lead. It carries what its files held, and names no file and no program."""
+
+import dataclasses
+import os
+import random
+from pathlib import Path
+
+import msgspec
+
+from railwatch.checks import plan, plan_file
+from railwatch.checks.baseline import Key
+from railwatch.checks.plan import Method, Plan
+from railwatch.errors import RailwatchError
+from railwatch.leader.checks.run import CheckRun, Options, baseline_of
+from railwatch.traffic import limits
+from railwatch.util import hostlist, units
+from railwatch.util.names import require_name
+from railwatch.util.text import clean, quoted
+
+
+class CheckRequest(msgspec.Struct):
+    plan: Plan
+    nodes: list[str]
+    force: bool
+    seed: int
+    # One for each check.
+    baselines: list[list[tuple[Key, float]]]
+    idle_only: bool = False
+
+    def options(self, run_id: str) -> Options:
+        return Options(
+            self.nodes,
+            self.force,
+            self.seed,
+            given=list(map(dict, self.baselines)),
+            run_id=run_id,
+            idle_only=self.idle_only,
+        )
+
+
+def request_of(plan: Plan, options: Options) -> CheckRequest:
+    _require_agents_only(plan)
+    baselines = [list(baseline_of(check, options).items()) for check in plan.checks]
+    checks = tuple(dataclasses.replace(check, baseline=None) for check in plan.checks)
+    return CheckRequest(Plan(plan.name, checks), list(options.nodes), options.force, options.seed, baselines)
+
+
+def read(payload: bytes) -> CheckRequest:
+    """A path is of a type that is not decoded, so an order that has one is refused."""
+    try:
+        order = msgspec.json.decode(payload, type=CheckRequest)
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise RailwatchError(f"not an order that this version reads: {clean(str(error))}") from None
+    if not 0 < len(order.plan.checks) == len(order.baselines):
+        raise RailwatchError("an order needs checks, and a baseline for each")
+    _require_agents_only(order.plan)
+    return order
+
+
+def _require_agents_only(plan: Plan) -> None:
+    if any(check.method is Method.KUBERNETES for check in plan.checks):
+        raise RailwatchError(
+            f"{clean(plan.name)}: the monitor launches nothing on Kubernetes: run this plan yourself"
+        )
+
+
+def plan_named(name: str, duration: str | None) -> plan.Plan:
+    if name == "burn-in":
+        return plan.burn_in(units.parse_duration_s(duration) if duration else plan.BURN_IN_S)
+    if duration:
+        raise RailwatchError("a duration is only for burn-in")
+    if name != "quick" and not os.path.exists(path := os.path.expanduser(name)):
+        raise RailwatchError(f"{quoted(name)} is neither a file nor one of {', '.join(plan.BUILT_IN)}")
+    return plan.quick() if name == "quick" else plan_file.load(Path(path))
+
+
+def link_plan(port: str, duration: str) -> plan.Plan:
+    node, _, label = port.partition("/")
+    if not label:
+        raise RailwatchError(f"{quoted(port)}: write the node and its port, such as node7/mlx5_3")
+    if (duration_s := units.parse_duration_s(duration)) > limits.MAX_DURATION_S:
+        raise RailwatchError("--duration must be a day at most")
+    return plan.link(require_name(node, "node"), clean(label, 64), duration_s)
+
+
+def options_of(nodes: str | None, force: bool, seed: int | None, baseline_path: Path | None) -> Options:
+    named = hostlist.nodes(nodes or "")
+    if nodes is not None and not named:
+        raise RailwatchError("the hostlist is empty")
+    return Options(named, force, random.randrange(10_000) if seed is None else seed, baseline_path)
+
+
+def require_nodes(planned: CheckRun) -> None:
+    if not planned.targets:
+        why = next((f": {node}: {cause}" for node, cause in planned.absent.items()), "")
+        raise RailwatchError(f"there is no node to check{why}")

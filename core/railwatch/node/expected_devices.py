@@ -1,0 +1,147 @@
+"""The devices that a node is expected to have: those that it has had in use."""
+
+from msgspec import Struct
+
+from railwatch.devices import ports
+from railwatch.faults.track import Notes
+from railwatch.readings import ACCELERATORS, Device, Kind
+
+
+class Known(Struct):
+    source: str
+    label: str
+    kind: Kind
+    pci: str
+    info: dict[str, str]
+    # The boot in which it was last seen working.
+    boot_id: str
+
+
+class Remembered(Struct):
+    """Stored, so that a device which is absent after a restart is noticed."""
+
+    devices: dict[str, Known] = {}
+    # Down ports that an operator has declared unused, whatever their siblings suggest.
+    unused: set[str] = set()
+    # What the rules keep of each device.
+    notes: dict[str, Notes] = {}
+
+
+class ExpectedDevices:
+    def __init__(self, remembered: Remembered, boot_id: str) -> None:
+        self.remembered = remembered
+        self.changed = False
+        self._known = remembered.devices
+        self._boot_id = boot_id
+
+    def knows(self, key: str) -> bool:
+        return key in self._known
+
+    def seen_this_boot(self, key: str) -> bool:
+        return key in self._known and self._known[key].boot_id == self._boot_id
+
+    def notes(self, key: str) -> Notes:
+        return _copy(self.remembered.notes.get(key, Notes()))
+
+    def keep(self, key: str, notes: Notes) -> None:
+        if notes != self.remembered.notes.get(key, Notes()):
+            self.remembered.notes[key] = _copy(notes)
+            self.changed = True
+
+    def replacements(self, listed: list[Device]) -> list[Device]:
+        """Those at the address of a known device that has left the node. Swapping two cures nothing."""
+        present = {_identity(device.info) for device in listed}
+        return [
+            device
+            for device in listed
+            if _identity(device.info)
+            and (known := self._known.get(device.key))
+            and _identity(known.info) not in ("", *present)
+        ]
+
+    def label(self, key: str) -> str | None:
+        return self._known[key].label if key in self._known else None
+
+    def devices(self, source: str) -> list[Device]:
+        """What is remembered of a source's devices, with no readings."""
+        return [_device(key, known) for key, known in self._known.items() if known.source == source]
+
+    def observe(self, source: str, listed: list[Device]) -> list[Device]:
+        """Learn from a source's listing, mend its identities in place, and return the missing devices."""
+        keys = {device.key for device in listed}
+        missing = {
+            key: known for key, known in self._known.items() if known.source == source and key not in keys
+        }
+        for device in listed:
+            if device.trouble and not device.pci:
+                self._identify(device, missing)
+        for device in listed:
+            if _is_in_use(device) and device.key not in self._known:
+                self._replace_moved(device, missing)
+        for key in [key for key, known in missing.items() if known.kind is Kind.ETHERNET]:
+            # Interfaces are created and renamed as a matter of course.
+            self._drop(key, missing)
+        if missing:
+            self._keep_labels(listed)
+        for device in filter(_is_in_use, listed):
+            self._learn(source, device)
+        return [_device(key, known) for key, known in missing.items()]
+
+    def forget(self, key: str) -> None:
+        self._known.pop(key, None)
+        self.remembered.notes.pop(key, None)
+        self.changed = True
+
+    def declare_unused(self, key: str) -> None:
+        self.forget(key)
+        self.remembered.unused.add(key)
+
+    def _identify(self, device: Device, missing: dict[str, Known]) -> None:
+        """A dead device cannot say where it is, but its place in the driver's list can."""
+        if key := next((key for key, known in missing.items() if known.label == device.label), None):
+            known = missing.pop(key)
+            device.key, device.pci, device.info = key, known.pci, known.info
+
+    def _replace_moved(self, newcomer: Device, missing: dict[str, Known]) -> None:
+        """PCI addresses can change at a reboot, above all in a VM. That is not a loss."""
+        for key, known in missing.items():
+            alike = all(known.info.get(name) == newcomer.info.get(name) for name in ("model", "board_id"))
+            same = known.label == newcomer.label or "" != _identity(known.info) == _identity(newcomer.info)
+            if alike and same and not self.seen_this_boot(key):
+                self._drop(key, missing)
+                return
+
+    def _drop(self, key: str, missing: dict[str, Known]) -> None:
+        del missing[key]
+        self.forget(key)
+
+    def _keep_labels(self, listed: list[Device]) -> None:
+        """Drivers close the gap that a missing device leaves. Its label must not pass to a sound one."""
+        taken = {known.label for known in self._known.values()}
+        for device in listed:
+            device.label = self.label(device.key) or (device.key if device.label in taken else device.label)
+
+    def _learn(self, source: str, device: Device) -> None:
+        known = Known(source, device.label, device.kind, device.pci, device.info, self._boot_id)
+        if self._known.get(device.key) != known:
+            self._known[device.key] = known
+            self.remembered.unused.discard(device.key)
+            self.changed = True
+
+
+def _identity(info: dict[str, str]) -> str:
+    return info.get("uuid") or info.get("guid", "")
+
+
+def _copy(notes: Notes) -> Notes:
+    return Notes(dict(notes.marks), dict(notes.courses))
+
+
+def _is_in_use(device: Device) -> bool:
+    if device.kind in ACCELERATORS:
+        return bool(device.pci) and device.trouble is None
+    return ports.is_up(device) and "virtual" not in device.info
+
+
+def _device(key: str, known: Known) -> Device:
+    return Device(key, known.label, known.kind, known.pci, known.info)

@@ -1,0 +1,108 @@
+"""Calls to the monitor, wherever the broker says that it is."""
+
+import asyncio
+import contextlib
+import json
+import os
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from railwatch.bus.connection import Broker
+from railwatch.config import Config
+from railwatch.errors import RailwatchError
+from railwatch.rpc.agent_client import channel_to, errors_of, who_am_i
+from railwatch.runtime.tasks import wait_up_to
+from railwatch.runtime.tls import credentials
+from railwatch.util import hostlist
+from railwatch.util.names import MONITOR_HOST
+from railwatch.util.text import clean
+from railwatch.v1 import fleet_pb2, monitor_pb2_grpc
+from railwatch.v1 import monitor_pb2 as pb
+from railwatch.wire.decoding import Malformed, decode
+from railwatch.wire.topics import Topics
+
+if TYPE_CHECKING:
+    from railwatch.v1.monitor_pb2_grpc import MonitorServiceAsyncStub as Stub
+
+_T = TypeVar("_T")
+_NAME = "the monitor"
+# Enough for a few of Slurm's commands.
+TIMEOUT_S = 70.0
+_PROLONG_S, _RETAINED_WAIT_S = 30.0, 0.2
+
+
+async def find(config: Config) -> fleet_pb2.Standing | None:
+    topics = Topics(config.cluster)
+    found: list[fleet_pb2.Standing] = []
+    arrived = asyncio.Event()
+
+    def receive(_: str, payload: bytes, retained: bool) -> None:
+        with contextlib.suppress(Malformed):
+            found.append(decode(fleet_pb2.Standing, payload))
+            arrived.set()
+
+    async with Broker(config).connect(f"railwatch-finder-{uuid.uuid4().hex[:16]}", receive) as connection:
+        await connection.subscribe([topics.standing], qos=1)
+        # However slow the link, what is retained is ahead of this answer, or just behind it.
+        await connection.catch_up(topics)
+        await wait_up_to(arrived, _RETAINED_WAIT_S)
+    return found[-1] if found else None
+
+
+async def call(
+    config: Config, request: Callable[["Stub"], Awaitable[_T]], standing: fleet_pb2.Standing | None = None
+) -> _T:
+    if not (standing := standing or await find(config)):
+        raise RailwatchError(f"that takes a monitor, and the cluster '{config.cluster}' has had none")
+    async with channel_to(_NAME, MONITOR_HOST, standing, credentials(config.tls)) as channel:
+        with errors_of(_NAME, "it"):
+            return await request(monitor_pb2_grpc.MonitorServiceStub(channel))
+
+
+async def history(config: Config, nodes: Sequence[str], since_s: float) -> dict[str, Any]:
+    request = pb.GetHistoryRequest(nodes=nodes, since_s=since_s)
+    return dict(
+        json.loads((await call(config, lambda stub: stub.GetHistory(request, timeout=TIMEOUT_S))).json)
+    )
+
+
+async def try_webhooks(config: Config) -> dict[str, str]:
+    request = pb.TryWebhooksRequest(by=who_am_i())
+    return dict((await call(config, lambda stub: stub.TryWebhooks(request, timeout=TIMEOUT_S))).refusals)
+
+
+@contextlib.asynccontextmanager
+async def reserved(config: Config, run_id: str, nodes: Sequence[str]) -> AsyncIterator[dict[str, str]]:
+    """Keeps Slurm's jobs off these nodes. Gives those that it could not, and why."""
+    own = set(hostlist.nodes(os.environ.get("SLURM_JOB_NODELIST", "")))
+    wanted = [node for node in nodes if node not in own]
+    standing = await find(config) if wanted else None
+    if not (standing and standing.has_slurm):
+        yield {}
+        return
+
+    async def reserve(**fields: Any) -> pb.ReserveResponse:
+        request = pb.ReserveRequest(run_id=run_id, **fields)
+        return await call(config, lambda stub: stub.Reserve(request, timeout=TIMEOUT_S), standing)
+
+    async def prolong() -> None:
+        while True:
+            await asyncio.sleep(_PROLONG_S)
+            # If it runs out, a job that starts still takes its nodes back.
+            with contextlib.suppress(RailwatchError):
+                await reserve(prolong=True)
+
+    try:
+        response = await reserve(nodes=wanted)
+    except RailwatchError as error:
+        raise RailwatchError(
+            f"{error}; so no node could be reserved in Slurm. Inside salloc, none need be"
+        ) from None
+    prolonging, request = asyncio.create_task(prolong()), pb.UnreserveRequest(run_id=run_id)
+    try:
+        yield {node: clean(why) for node, why in response.refused.items()}
+    finally:
+        prolonging.cancel()
+        with contextlib.suppress(RailwatchError):
+            await call(config, lambda stub: stub.Unreserve(request, timeout=10), standing)

@@ -1,0 +1,146 @@
+"""Where a service's gRPC listens, and who may call it (promise 7)."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import time
+from collections.abc import AsyncIterator, Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2_grpc
+
+from railwatch.config import Config, TlsConfig
+from railwatch.errors import Busy, RailwatchError
+from railwatch.faults.model import Notice
+from railwatch.files.disk import UNWRITABLE
+from railwatch.rpc.sockets import socket_target
+from railwatch.runtime.revoked import require_unrevoked
+from railwatch.runtime.tls import credentials
+from railwatch.util import names
+from railwatch.util.addresses import HostPort, parse_host_port
+from railwatch.util.text import clean
+from railwatch.util.units import MAX_NOTICE_S
+
+Context = grpc.aio.ServicerContext[Any, Any]
+_WILDCARDS = ("::", "0.0.0.0")
+# A server's calls run in tasks that descend from the one that started it, and so inherit this.
+_served_tls: ContextVar[TlsConfig] = ContextVar("served_tls")
+
+
+@dataclass
+class Listener:
+    config: Config
+    # The config's table: "agent" or "monitor".
+    role: str
+    socket_path: Path
+    # None without a certificate.
+    port: int | None = None
+    # What the node's peers and leaders reach it by.
+    ip: str = "127.0.0.1"
+    address: str = ""
+    # Why it has no Unix socket.
+    trouble: str = ""
+
+    @property
+    def listen(self) -> HostPort:
+        settings = getattr(self.config, self.role)
+        return parse_host_port(settings.listen, settings.USUAL_PORT)
+
+    async def locate(self) -> None:
+        """Call once the broker has been reached, when the network is known to be up."""
+        if self.port is not None:
+            with contextlib.suppress(OSError):
+                await asyncio.to_thread(self._locate, self.port)
+
+    def _locate(self, port: int) -> None:
+        listen, advertise = self.listen, getattr(self.config, self.role).advertise
+        if advertise:
+            advertised = parse_host_port(advertise, port)
+            self.address = str(advertised)
+            self.ip = _source_ip_towards(advertised)
+        else:
+            self.ip = (
+                _source_ip_towards(self.config.broker.address.at)
+                if listen.host in _WILDCARDS
+                else _ip_of(listen)
+            )
+            self.address = str(HostPort(self.ip, port))
+
+
+def _ip_of(at: HostPort) -> str:
+    return str(socket.getaddrinfo(*at, type=socket.SOCK_DGRAM)[0][4][0])
+
+
+def _source_ip_towards(at: HostPort) -> str:
+    """Connecting a UDP socket chooses a route, and sends nothing."""
+    family, kind, _, _, address = min(
+        socket.getaddrinfo(*at, type=socket.SOCK_DGRAM), key=lambda found: found[0]
+    )
+    with socket.socket(family, kind) as sock:
+        sock.connect(address)
+        return str(sock.getsockname()[0])
+
+
+@contextlib.asynccontextmanager
+async def serving(add_service: Callable[[grpc.aio.Server], None], listener: Listener) -> AsyncIterator[None]:
+    """On an owner-only Unix socket, and over mutual TLS too if there is a certificate."""
+    _served_tls.set(listener.config.tls)
+    server = grpc.aio.server(options=[("grpc.so_reuseport", 0)])
+    add_service(server)
+    health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
+    if own := credentials(listener.config.tls):
+        tls = grpc.ssl_server_credentials([(own.key, own.cert)], own.ca, require_client_auth=True)
+        try:
+            listener.port = server.add_secure_port(str(listener.listen), tls)
+        except RuntimeError:
+            raise RailwatchError(
+                f"{listener.role}.listen: cannot listen on {listener.listen}: is the port in use?"
+            ) from None
+    with contextlib.ExitStack() as stack:
+        folder = listener.socket_path.parent
+        try:
+            folder.mkdir(mode=0o700, exist_ok=True)
+            folder.chmod(0o700)
+            server.add_insecure_port(stack.enter_context(socket_target(listener.socket_path)))
+            os.chmod(listener.socket_path, 0o600)
+        except OSError as error:
+            if error.errno not in UNWRITABLE:
+                raise RailwatchError(f"{folder}: cannot listen there: {error.strerror}") from None
+            listener.trouble = f"it has no local control socket: {error.strerror}"
+        await server.start()
+        try:
+            yield
+        finally:
+            await server.stop(None)
+
+
+@contextlib.asynccontextmanager
+async def guarded(context: Context, *others: str) -> AsyncIterator[None]:
+    """Only the Unix socket's owner, an operator, the monitor and these other roles may call."""
+    if not context.peer().startswith("unix:"):
+        subjects = {
+            name.decode(errors="replace") for name in context.auth_context().get("x509_common_name", ())
+        }
+        try:
+            require_unrevoked(_served_tls.get(), subjects)
+        except RailwatchError as error:
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, str(error))
+        if not set(map(names.role_of, subjects)) & {names.OPERATOR, names.MONITOR, *others}:
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, "that takes an operator's certificate")
+    try:
+        yield
+    except Busy as error:
+        await context.abort(grpc.StatusCode.ABORTED, str(error))
+    except RailwatchError as error:
+        await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+
+
+def notice_of(by: str, note: str, duration_s: float) -> Notice:
+    if not 0 < duration_s <= MAX_NOTICE_S:
+        raise RailwatchError("the time must be more than zero, and at most 30 days")
+    return Notice(clean(by, 100), clean(note), time.time() + duration_s)

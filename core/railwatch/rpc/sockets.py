@@ -1,0 +1,34 @@
+"""What an agent's gRPC server and a leader agree on, besides the protos."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from railwatch import job_client
+
+LEASE_S = 10.0
+# How far ahead a leader sets the start, so that every agent has heard of it by then.
+START_LEAD_S = 0.25
+SOCKET_NAME = "control.sock"
+
+
+def socket_path(state_dir: Path) -> Path:
+    return state_dir / "control" / SOCKET_NAME
+
+
+def job_socket_path(state_dir: Path) -> Path:
+    """Any user must reach the service's. An agent that keeps its state elsewhere keeps this there too."""
+    return (
+        Path(job_client.SOCKET) if state_dir == Path("/var/lib/railwatch-agent") else state_dir / "jobs.sock"
+    )
+
+
+@contextlib.contextmanager
+def socket_target(path: Path) -> Iterator[str]:
+    """A gRPC target for a Unix socket, by way of its folder's descriptor: a socket's path has 107 bytes."""
+    folder = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"unix:/proc/self/fd/{folder}/{SOCKET_NAME}"
+    finally:
+        os.close(folder)

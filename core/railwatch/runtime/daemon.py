@@ -1,0 +1,97 @@
+"""What the agent and the monitor need of their host: systemd, signals and a state folder."""
+
+import argparse
+import asyncio
+import contextlib
+import fcntl
+import logging
+import os
+import resource
+import signal
+import socket
+import sys
+from collections.abc import Callable, Coroutine, Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+from railwatch import __version__
+from railwatch.errors import RailwatchError
+from railwatch.util.text import clean
+
+
+def _notify(message: str) -> None:
+    """sd_notify(3). Does nothing outside systemd."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
+        with socket.socket(socket.AF_UNIX, kind) as sock, contextlib.suppress(OSError):
+            sock.sendto(message.encode(), "\0" + address[1:] if address[0] == "@" else address)
+
+
+async def keep_watchdog_fed() -> None:
+    """Tell systemd that the service is up, and then that its loop still turns. Neither needs the broker."""
+    _notify("READY=1")
+    while True:
+        _notify("WATCHDOG=1")
+        await asyncio.sleep(5)
+
+
+@contextlib.contextmanager
+def own_state_dir(path: Path, owner: str) -> Iterator[Path]:
+    """Create the folder if need be, and keep any second process out of it."""
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # The folder itself, so that a disk which cannot be written is no obstacle.
+        lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        raise RailwatchError(f"{path}: cannot keep state there: {error.strerror}") from None
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise RailwatchError(f"{path}: another {owner} is using this folder") from None
+        yield path.absolute()
+    finally:
+        os.close(lock)
+
+
+def argument_parser(name: str, description: str) -> argparse.ArgumentParser:
+    """With the options that every service has. Not typer, which is a weight on every node."""
+    parser = argparse.ArgumentParser(name, description=description)
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    parser.add_argument(
+        "--config", type=Path, metavar="FILE", help="TOML config (default: $RAILWATCH_CONFIG)"
+    )
+    parser.add_argument("--broker", metavar="URL", help="mqtt://host:port or mqtts://host:port")
+    parser.add_argument(
+        "--state-dir", type=Path, metavar="DIR", help="where faults and unsent alerts are kept"
+    )
+    return parser
+
+
+def on_stop_signals(stop: Callable[[], object]) -> None:
+    """Ctrl-C; SIGTERM, from systemd, Slurm or `timeout`; and a terminal's hang-up, unless under nohup."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            asyncio.get_running_loop().add_signal_handler(number, stop)
+
+
+def run(name: str, main: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -> NoReturn:
+    """Run a service until a signal to stop sets the event that it is given."""
+
+    async def with_signals() -> None:
+        stop = asyncio.Event()
+        on_stop_signals(stop.set)
+        await main(stop)
+
+    # The journal stamps each line itself.
+    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
+    logging.basicConfig(level=logging.INFO, format=f"{stamp}%(levelname)s %(message)s")
+    os.umask(0o077)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
+    try:
+        asyncio.run(with_signals())
+    except RailwatchError as error:
+        print(f"{name}: {clean(str(error), 1000)}", file=sys.stderr)
+        sys.exit(2)
+    sys.exit(0)

@@ -1,0 +1,1 @@
+"""The interface to a job scheduler, the drain and reservation policies, and Slurm."""

@@ -1,0 +1,101 @@
+"""Slurm's own commands. Each takes its words as a list, and never a shell."""
+
+import asyncio
+import os
+from collections.abc import Container, Sequence
+
+from railwatch.config import SlurmConfig
+from railwatch.errors import RailwatchError
+from railwatch.fleet.annotations import ScheduledJob
+from railwatch.schedulers import slurm_text
+from railwatch.schedulers.reservations import RESERVED_S
+from railwatch.schedulers.slurm_text import NO_REASON, RESERVATION_PREFIX, Reservation, SlurmNode
+from railwatch.util import hostlist
+from railwatch.util.text import clean
+
+_TIMEOUT_S = 20.0
+_RESERVED_UNTIL = f"EndTime=now+{RESERVED_S}seconds"
+# Some versions keep the reason of a node that is back in service, and reuse it when they next drain
+# the node themselves. That drain would then look like ours. An empty reason is ignored.
+_WITHOUT_TAG = f"Reason={NO_REASON}"
+
+
+class Slurm:
+    def __init__(self, config: SlurmConfig) -> None:
+        self._bin_dir = config.bin_dir
+        # The others would filter or reshape what is printed.
+        self._environment = {
+            name: value for name, value in os.environ.items() if not name.startswith(("SINFO_", "SQUEUE_"))
+        }
+        self._environment["SLURM_TIME_FORMAT"] = "standard"
+        self._environment |= {"SLURM_CONF": str(config.conf)} if config.conf else {}
+
+    async def nodes(self) -> dict[str, SlurmNode]:
+        return slurm_text.nodes(await self._run("sinfo", "-h", "-a", "-N", "-O", slurm_text.NODES_FORMAT))
+
+    async def jobs(self, listed: Container[str]) -> dict[ScheduledJob, str]:
+        output = await self._run("squeue", "-h", "-a", "-t", "R,S", "-o", slurm_text.JOBS_FORMAT)
+        return slurm_text.jobs(output, listed)
+
+    async def missing_prolog_flags(self) -> list[str]:
+        return slurm_text.missing_prolog_flags(await self._run("scontrol", "show", "config"))
+
+    async def drain(self, node: str, reason: str) -> None:
+        await self._run("scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}")
+
+    async def undrain(self, node: str) -> None:
+        """Takes back a drain, and nothing else."""
+        await self._run("scontrol", "update", f"NodeName={node}", "State=UNDRAIN", _WITHOUT_TAG)
+
+    async def resume(self, node: str) -> None:
+        """By default Slurm also marks a node down for the reboot that has repaired it."""
+        await self._run("scontrol", "update", f"NodeName={node}", "State=RESUME", _WITHOUT_TAG)
+
+    async def remove_tag(self, nodes: Sequence[str]) -> None:
+        await self._run("scontrol", "update", f"NodeName={hostlist.compress(nodes)}", _WITHOUT_TAG)
+
+    async def reservations(self) -> list[Reservation]:
+        return slurm_text.reservations(await self._run("scontrol", "-o", "show", "reservation"))
+
+    async def reserve(self, run_id: str, nodes: Sequence[str]) -> None:
+        where = f"Nodes={hostlist.compress(nodes)}"
+        await self._run(
+            "scontrol", "create", _named(run_id), "StartTime=now", _RESERVED_UNTIL, "Users=root", where
+        )
+
+    async def prolong(self, run_id: str, only: Sequence[str] = ()) -> None:
+        """`only` is the nodes to keep, if not all."""
+        where = [f"Nodes={hostlist.compress(only)}"] if only else []
+        await self._run("scontrol", "update", _named(run_id), _RESERVED_UNTIL, *where)
+
+    async def unreserve(self, run_id: str) -> None:
+        await self._run("scontrol", "delete", _named(run_id))
+
+    async def _run(self, program: str, *words: str) -> bytes:
+        pipe = asyncio.subprocess.PIPE
+        try:
+            process = await asyncio.create_subprocess_exec(
+                self._bin_dir / program if self._bin_dir else program,
+                *words,
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=pipe,
+                stderr=pipe,
+                env=self._environment,
+            )
+        except OSError as error:
+            raise RailwatchError(f"cannot run {program}: {error.strerror}: see slurm.bin_dir") from None
+        try:
+            output, errors = await asyncio.wait_for(process.communicate(), _TIMEOUT_S)
+        except TimeoutError:
+            raise RailwatchError(f"{program} gave no answer in {_TIMEOUT_S:.0f} s") from None
+        finally:
+            if process.returncode is None:
+                process.kill()
+                await process.wait()
+        if process.returncode:
+            raise RailwatchError(f"{program}: {clean((errors or output).decode(errors='replace').strip())}")
+        return output
+
+
+def _named(run_id: str) -> str:
+    return f"ReservationName={RESERVATION_PREFIX}{run_id}"

@@ -1,0 +1,161 @@
+"""What Slurm's commands print, from 21.08 on.
+
+A job's name and a node's reason are free text. They can hold bars and line breaks, and so look like
+further rows. Each is therefore asked for last, cut and padded to a fixed number of bytes, and is
+read by that count alone.
+"""
+
+import datetime
+import re
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+from railwatch.errors import RailwatchError
+from railwatch.fleet.annotations import ScheduledJob
+from railwatch.util import hostlist
+from railwatch.util.text import clean, quoted
+
+_REASON_BYTES = 200
+_NAME_BYTES = 100
+# For `sinfo -O` and `squeue -o`.
+NODES_FORMAT = f"NodeList:0|,StateLong:0|,StateComplete:0|,TimeStamp:0|,Reason:{_REASON_BYTES}|"
+JOBS_FORMAT = f"%A|%i|%u|%P|%N|%{_NAME_BYTES}j|"
+TAG = "railwatch: "
+NO_REASON = "none"
+RESERVATION_PREFIX = "railwatch-"
+# Without Alloc a node runs its prolog only at the job's first step there. Without DeferBatch the
+# script starts as soon as its first node's prolog has ended.
+_PROLOG_FLAGS = ("Alloc", "DeferBatch")
+
+
+class SlurmNode(NamedTuple):
+    # With its flags, such as drained*.
+    state: str
+    # Slurm 23.11 to 25.11 without accounting keep it after the node has resumed.
+    reason: str
+    # When the reason was set, in whole seconds of the controller's clock.
+    reason_unix_s: float = 0.0
+
+    @property
+    def is_ours(self) -> bool:
+        return self.state.startswith("drain") and self.reason.startswith(TAG)
+
+    @property
+    def is_draining(self) -> bool:
+        """It takes no new job, and still has one."""
+        return self.state.startswith("draining")
+
+    @property
+    def can_resume(self) -> bool:
+        """It has no job, its slurmd answers, and no reboot is pending."""
+        return self.state.rstrip("$") == "drained"
+
+    @property
+    def is_out(self) -> bool:
+        """It takes no new job until someone or something returns it."""
+        return self.state.startswith(("drain", "down", "fail", "reboot", "inval"))
+
+    @property
+    def is_only_unreachable(self) -> bool:
+        """Slurm set it down by itself, and with ReturnToService would give it jobs once it answers."""
+        # Slurm has no flag for this. It appends these words to a stale reason, but never to
+        # that of a node that is down already, so they cannot follow an administrator's.
+        return self.state == "down*" and self.reason.rpartition(" : ")[2] == "Not responding"
+
+    @property
+    def has_stale_tag(self) -> bool:
+        return not self.is_out and self.reason.startswith(TAG)
+
+    @property
+    def outage(self) -> str:
+        """Its state and reason, if it is out."""
+        if not self.is_out:
+            return ""
+        state = self.state.rstrip("*$@^#%~!")
+        return f"{state} in Slurm: {self.reason}" if self.reason else f"{state} in Slurm"
+
+    @property
+    def is_empty_and_out(self) -> bool:
+        return self.state.rstrip("*$") == "drained"
+
+    @property
+    def is_changing(self) -> bool:
+        """It is rebooting, or powering up or down."""
+        if self.state.rstrip("@!") in ("allocated", "mixed", "completing"):
+            # That is only requested. Until the node happens to be empty, it gets new jobs.
+            return False
+        return self.state.startswith(("reboot", "power")) or self.state.endswith(tuple("@^#%~!"))
+
+
+class Reservation(NamedTuple):
+    name: str
+    start_unix_s: float
+    nodes: list[str]
+
+    @property
+    def is_ours(self) -> bool:
+        return self.name.startswith(RESERVATION_PREFIX)
+
+
+def nodes(output: bytes) -> dict[str, SlurmNode]:
+    found = {}
+    for name, state, flags, since, reason in _rows("sinfo", output, 4, _REASON_BYTES):
+        if state.startswith("reboot") and "drain" in flags.split("+"):
+            # `scontrol reboot` hides the drain. Slurm's marks for a reboot are ^ issued, @ requested.
+            state = "drained^" if state.endswith("^") else "drained@"
+        found[name] = SlurmNode(
+            clean(state, 40), "" if reason == NO_REASON else clean(reason), _unix_s(since)
+        )
+    return found
+
+
+def jobs(output: bytes, listed: Container[str]) -> dict[ScheduledJob, str]:
+    """Each with the hostlist of its nodes that are `listed`."""
+    found = {}
+    for number, shown, user, partition, where, name in _rows("squeue", output, 5, _NAME_BYTES):
+        if own := [node for node in hostlist.expand(where) if node in listed]:
+            words = (clean(text, 100) for text in (name, user, partition, "" if shown == number else shown))
+            found[ScheduledJob(number, *words)] = hostlist.compress(own)
+    return found
+
+
+def reservations(output: bytes) -> list[Reservation]:
+    rows = re.findall(
+        r"(?m)^ReservationName=(.*?) StartTime=(\S+) .*? Nodes=(\S*)", output.decode(errors="replace")
+    )
+    return [
+        Reservation(name, _unix_s(start), [] if where == "(null)" else hostlist.expand(where))
+        for name, start, where in rows
+    ]
+
+
+def missing_prolog_flags(output: bytes) -> list[str]:
+    """From `scontrol show config`: what a batch script needs to wait for the prologs of all its nodes."""
+    text = output.decode(errors="replace")
+    # Newer versions may have several, as Prolog[0] and so on.
+    if not re.search(r"(?m)^Prolog(\[\d+\])? += (?!\(null\))\S", text):
+        return []
+    return [flag for flag in _PROLOG_FLAGS if not re.search(rf"(?m)^PrologFlags += .*\b{flag}\b", text)]
+
+
+def _rows(program: str, output: bytes, fields: int, text_bytes: int) -> Iterator[list[str]]:
+    """Each row has that many fields of Slurm's own, and then the free text."""
+    # A line with no bar is a heading, such as a cluster's name in a federation.
+    row = re.compile(rb"[^|\n]*\n|" + rb"([^|\n]*)\|" * fields + rb"(.{%d})\|\n" % text_bytes, re.DOTALL)
+    position = 0
+    while position < len(output):
+        match = row.match(output, position)
+        if not match:
+            line = output[position : position + 100].decode(errors="replace")
+            raise RailwatchError(f"{program} printed {quoted(line)}, which is not in the format requested")
+        position = match.end()
+        if match.lastindex:
+            yield [field.decode(errors="replace").strip() for field in match.groups()]
+
+
+def _unix_s(local_time: str) -> float:
+    """Zero for `Unknown` and `None`."""
+    try:
+        return datetime.datetime.fromisoformat(local_time).timestamp()
+    except ValueError:
+        return 0.0

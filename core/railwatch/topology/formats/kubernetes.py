@@ -1,0 +1,151 @@
+"""The labels in the output of `kubectl get nodes -o json`."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from msgspec import Struct, field
+
+from railwatch.errors import RailwatchError
+from railwatch.files import documents
+from railwatch.topology.graph import Group, Scheme, Switch, Topology
+from railwatch.topology.tpu import parse_shape
+from railwatch.util import hostlist
+from railwatch.util.names import require_name
+from railwatch.util.text import clean
+
+_ZONE = "topology.kubernetes.io/zone"
+_NAMED_DEPTHS = {
+    "block": 0,
+    "subblock": 1,
+    "core": 0,
+    "spine": 1,
+    "leaf": 2,
+    "network_block_id": 0,
+    "rack_id": 1,
+}
+# Each family of labels, and how a key gives its depth. The first family that a node has wins.
+_FABRICS = (
+    (re.compile(r"fabric\.topograph\.run/tier-([0-9]{1,2})"), lambda tier: -int(tier)),
+    (re.compile(r"network\.topology\.nvidia\.com/(core|spine|leaf)"), _NAMED_DEPTHS.__getitem__),
+    (re.compile(r"cloud\.google\.com/gce-topology-(block|subblock)"), _NAMED_DEPTHS.__getitem__),
+    (re.compile(r"topology\.k8s\.aws/network-node-layer-([0-9]{1,2})"), int),
+    (re.compile(r"oci\.oraclecloud\.com/host\.(network_block_id|rack_id)"), _NAMED_DEPTHS.__getitem__),
+)
+# The accelerators' own domain. Again the first wins.
+_DOMAINS = (
+    "accelerator.topograph.run/sub-domain",
+    "accelerator.topograph.run/domain",
+    "network.topology.nvidia.com/accelerator",
+    "nvidia.com/gpu.clique",
+    "cloud.google.com/gke-tpu-partition-4x4x4-id",
+    "topology.k8s.aws/ultraserver-id",
+    "topology.k8s.aws/capacity-block-id",
+)
+_GKE = "cloud.google.com/gke-"
+_USUAL_CHIPS_PER_HOST = 4
+_Path = tuple[str, ...]
+
+
+class _Metadata(Struct):
+    name: str
+    labels: dict[str, str] = field(default_factory=dict)
+
+
+class _Node(Struct):
+    metadata: _Metadata
+    kind: str = "Node"
+
+
+def parse(document: dict[str, object], path: Path) -> Topology:
+    items = documents.convert(
+        document.get("items", [document]), list[_Node], str(path), "a list of Kubernetes nodes"
+    )
+    if not items or any(item.kind != "Node" for item in items):
+        raise RailwatchError(f"{path}: not a list of Kubernetes nodes: save `kubectl get nodes -o json`")
+    labels: dict[str, dict[str, str]] = {}
+    for item in items:
+        try:
+            if (
+                labels.setdefault(require_name(item.metadata.name, "node"), item.metadata.labels)
+                is not item.metadata.labels
+            ):
+                raise RailwatchError(f"the node {item.metadata.name} is listed twice")
+        except RailwatchError as error:
+            raise RailwatchError(f"{path}: {error}") from None
+    nodes = hostlist.in_order(labels)
+    switches = _switches({node: (labels[node].get(_ZONE, ""), *_fabric_path(labels[node])) for node in nodes})
+    blocks = _units({node: _domain_path(labels[node]) for node in nodes})
+    sizes = Counter(len(members) for _, members in blocks.values())
+    topology = Topology(
+        switches,
+        tuple(Group(name, tuple(members)) for name, members in blocks.values()),
+        # Nothing says which domains are near each other, so there is one size: the commonest.
+        (max(sizes, key=lambda size: (sizes[size], size)),) if sizes else (),
+        scheme=Scheme.BLOCK if blocks else Scheme.TREE if switches else Scheme.FLAT,
+    )
+    bare = tuple(hostlist.in_order(labels.keys() - set(topology.nodes)))
+    warnings = (f"{path}: no topology label is on {hostlist.brief(bare)}",) if bare else ()
+    return Topology(switches, topology.blocks, topology.block_sizes, bare, topology.scheme, warnings=warnings)
+
+
+def _fabric_path(labels: dict[str, str]) -> _Path:
+    for pattern, depth in _FABRICS:
+        found = [
+            (depth(match[1]), value)
+            for key, value in labels.items()
+            if value and (match := pattern.fullmatch(key))
+        ]
+        if found:
+            return tuple(value for _, value in sorted(found))
+    return ()
+
+
+def _domain_path(labels: dict[str, str]) -> _Path:
+    key = next((key for key in _DOMAINS if labels.get(key)), None)
+    outer = labels.get(_DOMAINS[1], "") if key == _DOMAINS[0] else ""
+    return tuple(filter(None, (outer, labels[key]))) if key else _slice_path(labels)
+
+
+def _slice_path(labels: dict[str, str]) -> _Path:
+    """A node pool is one TPU slice, unless a slice has one host: then its nodes share no link."""
+    shape, pool = parse_shape(labels.get(f"{_GKE}tpu-topology", "")), labels.get(f"{_GKE}nodepool")
+    (chips, *_) = parse_shape(labels.get(f"{_GKE}accelerator-count", "")) or (_USUAL_CHIPS_PER_HOST,)
+    return (pool,) if pool and shape and math.prod(shape) > chips else ()
+
+
+def _names(paths: set[_Path]) -> dict[_Path, str]:
+    """A unit is its whole path. Its last value names it only if no other has that too."""
+    uses = Counter(path[-1] for path in paths)
+    return {
+        path: re.sub(r"[^\w./-]", "_", clean(path[-1] if uses[path[-1]] == 1 else "/".join(path), 255))
+        for path in paths
+    }
+
+
+def _units(paths: dict[str, _Path]) -> dict[_Path, tuple[str, list[str]]]:
+    names = _names(set(filter(None, paths.values())))
+    units = {path: (names[path], list[str]()) for path in sorted(names)}
+    for node, path in paths.items():
+        if path:
+            units[path][1].append(node)
+    return units
+
+
+def _switches(zoned: dict[str, _Path]) -> tuple[Switch, ...]:
+    """A zone is a switch only where it joins several, or is all that a node has."""
+    tops: dict[str, set[_Path]] = defaultdict(set)
+    for path in zoned.values():
+        tops[path[0]].add(path[1:2])
+    paths = {
+        node: path if path[0] and tops[path[0]] != {path[1:2]} - {()} else path[1:]
+        for node, path in zoned.items()
+    }
+    names = _names({path[:depth] for path in paths.values() for depth in range(1, len(path) + 1)})
+    nodes, children = defaultdict(list), defaultdict(list)
+    for node, path in paths.items():
+        nodes[path].append(node)
+    for path in sorted(names):
+        children[path[:-1]].append(names[path])
+    return tuple(Switch(names[path], tuple(nodes[path]), tuple(children[path])) for path in sorted(names))

@@ -1,0 +1,1 @@
+"""Where jobs fit, and what capacity faults cost."""

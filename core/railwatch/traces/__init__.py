@@ -1,1 +1,0 @@
-"""Reads the files that profilers leave, into the model of `profiles`."""

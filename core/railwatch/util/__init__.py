@@ -1,0 +1,1 @@
+"""Text, names, addresses, hostlists and units."""

@@ -1,0 +1,48 @@
+"""Names of nodes and clusters. They become topic levels, file names and certificate subjects."""
+
+import functools
+import re
+import socket
+
+from railwatch.errors import RailwatchError
+from railwatch.util.text import quoted
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+
+# Subjects of the certificates that are not nodes'. No node's name can hold a colon.
+OPERATOR = "role:operator"
+MONITOR = "role:monitor"
+VIEWER = "role:viewer"
+# The host name in the monitor's certificate, wherever it runs.
+MONITOR_HOST = "railwatch-monitor.invalid"
+# In place of a node's name, for a fault of a switch or a link.
+FLEET = "_fleet"
+
+
+def is_name(text: str) -> bool:
+    return _NAME.fullmatch(text) is not None
+
+
+def require_name(text: str, what: str) -> str:
+    if not is_name(text):
+        raise RailwatchError(
+            f"{quoted(text)} is not a valid {what} name: use up to 64 letters, digits, '.', '_' and '-', "
+            "and start with a letter or digit"
+        )
+    return text
+
+
+def role_of(subject: str) -> str:
+    """A certificate's subject without the number that it gets after a revocation."""
+    return re.sub(r":[0-9]+\Z", "", subject)
+
+
+def this_host() -> str:
+    """The short host name, which is also Slurm's default name for a node."""
+    return socket.gethostname().partition(".")[0]
+
+
+@functools.lru_cache(1 << 15)
+def natural(name: str) -> tuple[str | int, ...]:
+    """A sort key that puts node2 before node10."""
+    return tuple(int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name)))

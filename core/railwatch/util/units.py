@@ -1,0 +1,111 @@
+"""Quantities as people read and type them."""
+
+import datetime
+import re
+
+from railwatch.errors import RailwatchError
+from railwatch.util.text import quoted
+
+MAX_NOTICE_S = 30 * 86_400.0
+
+
+UNKNOWN = "?"
+_DURATION = re.compile(
+    r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(days?|d|hours?|h|minutes?|mins?|m|seconds?|s)(?![a-z])"
+)
+_SECONDS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
+_BINARY = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
+
+
+def parse_size(text: str) -> int:
+    """K, M and G are binary, as in nccl-tests and perftest."""
+    match = re.fullmatch(r"([0-9]{1,12}) ?([KMG]?)(?:I?B)?", text.strip().upper())
+    if not match:
+        raise RailwatchError(f"--size {quoted(text)}: write a whole number of bytes, such as 4096, 64K or 1G")
+    return int(match[1]) * _BINARY[match[2]]
+
+
+def parse_rails(text: str | None) -> list[int] | None:
+    if text is None or text == "all":
+        return None if text is None else []
+    if not re.fullmatch(r" *[0-9]{1,3} *(, *[0-9]{1,3} *)*", text):
+        raise RailwatchError(f"--rail {quoted(text)}: write a number, several with commas, or all")
+    return sorted(set(map(int, text.split(","))))
+
+
+def _scaled(value: float, step: int, units: tuple[str, ...]) -> str:
+    for unit in units:
+        if abs(value) < 999.5 or unit is units[-1]:
+            break
+        value /= step
+    return f"{value:.3g} {unit}"
+
+
+def bit_rate(bytes_per_s: float | None) -> str:
+    if bytes_per_s is None:
+        return UNKNOWN
+    return _scaled(round(8 * bytes_per_s), 1000, ("b/s", "kb/s", "Mb/s", "Gb/s", "Tb/s", "Pb/s"))
+
+
+def size(count_bytes: float) -> str:
+    return _scaled(count_bytes, 1024, ("B", "KiB", "MiB", "GiB", "TiB", "PiB"))
+
+
+def whole(value: float | None, unit: str = "") -> str:
+    return UNKNOWN if value is None else f"{value:,.0f}{unit}"
+
+
+def parse_duration_s(text: str, most_days: float = MAX_NOTICE_S / 86_400) -> float:
+    """Such as 90m or 1h30m. A bare number is refused: Slurm would read minutes, and sleep seconds."""
+    lower = text.strip().lower()
+    if _DURATION.sub("", lower).strip() or not lower:
+        raise RailwatchError(f"{quoted(text)} is not a time: write it with a unit, such as 30m, 2h or 1d")
+    seconds = sum(float(number) * _SECONDS[unit[0]] for number, unit in _DURATION.findall(lower))
+    if not 0 < seconds <= most_days * 86_400:
+        raise RailwatchError(
+            f"{quoted(text)}: the time must be more than zero, and at most {most_days:,g} days"
+        )
+    return seconds
+
+
+def parse_time_of_day(text: str) -> datetime.time:
+    if not (found := re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])", text.strip())):
+        raise RailwatchError(f"{quoted(text)} is not a time of day such as 03:30")
+    return datetime.time(int(found[1]), int(found[2]))
+
+
+def duration(seconds: float) -> str:
+    for limit_s, unit_s, unit in ((90, 1, "s"), (5400, 60, "min"), (172_800, 3600, "h")):
+        if seconds < limit_s:
+            return f"{max(0, seconds) / unit_s:.0f} {unit}"
+    return f"{seconds / 86_400:.0f} days"
+
+
+def ago(seconds: float) -> str:
+    return f"{duration(seconds)} ago"
+
+
+def left(seconds: float) -> str:
+    return f"{duration(seconds)} left"
+
+
+def reading(name: str, value: float) -> str:
+    """By the unit that ends the reading's name."""
+    if value - value != 0:
+        return UNKNOWN
+    if name == "clock_reasons":
+        return hex(int(value))
+    if name.endswith("bytes_per_s"):
+        return bit_rate(value)
+    if name.endswith(("_bytes", "_bytes_total")):
+        return size(value)
+    if name.endswith("gbit_per_s"):
+        return f"{value:g} Gb/s"
+    return whole(value, next((unit for suffix, unit in _UNITS.items() if name.endswith(suffix)), ""))
+
+
+def reading_title(name: str) -> str:
+    return re.sub(r"_(bytes_per_s|gbit_per_s|bytes|c|w|mhz|percent)$", "", name).replace("_", " ")
+
+
+_UNITS = {"_c": " °C", "_w": " W", "_mhz": " MHz", "_percent": "%"}

@@ -1,0 +1,117 @@
+"""Checks that the monitor leads. Each has a process, since a large search would hold up the loop."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from railwatch.config import Config
+from railwatch.errors import RailwatchError
+from railwatch.leader.checks.request import CheckRequest
+from railwatch.leader.run import new_run_id
+from railwatch_monitor.history import HistoryDb
+
+log = logging.getLogger(__name__)
+
+_MOST_AT_ONCE = 8
+_LAST_WORDS_S = 30.0
+_REPORT_PREFIX = "report-"
+
+
+class CheckRunner:
+    def __init__(self, config: Config, history: HistoryDb, state_dir: Path) -> None:
+        self._config, self._history = config, history
+        self._state_dir = state_dir
+        self.running: dict[str, asyncio.Task[dict[str, Any]]] = {}
+        self._stops: dict[str, asyncio.Event] = {}
+        self._cancelled: set[str] = set()
+
+    def start(self, order: CheckRequest, by: str) -> str:
+        if len(self.running) >= _MOST_AT_ONCE:
+            raise RailwatchError(f"it is leading {_MOST_AT_ONCE} checks already: {', '.join(self.running)}")
+        run_id = new_run_id()
+        self._stops[run_id], self.running[run_id] = (
+            asyncio.Event(),
+            asyncio.create_task(self._lead(run_id, order)),
+        )
+        self._history.action("", f"started the check {order.plan.name} as {run_id}", by)
+        return run_id
+
+    def cancel(self, run_id: str) -> None:
+        if run_id not in self._stops:
+            raise RailwatchError("it is leading no such check")
+        self._cancelled.add(run_id)
+        self._stops[run_id].set()
+
+    async def report(self, run_id: str) -> bytes | None:
+        await self.collect_reports()
+        return await self._history.report_of(run_id)
+
+    async def collect_reports(self) -> None:
+        """Moves the reports that checks have left in files to the history."""
+        for path in self._state_dir.glob(f"{_REPORT_PREFIX}*"):
+            run_id = path.name.removeprefix(_REPORT_PREFIX)
+            if run_id in self.running:
+                continue
+            with contextlib.suppress(OSError):
+                self._history.report(run_id, path.read_bytes())
+                if await self._history.saved():
+                    path.unlink()
+
+    async def close(self) -> None:
+        for stop in self._stops.values():
+            stop.set()
+        if self.running:
+            await asyncio.wait(self.running.values(), timeout=_LAST_WORDS_S)
+
+    async def _lead(self, run_id: str, order: CheckRequest) -> dict[str, Any]:
+        try:
+            document = await self._run(run_id, order)
+            report: dict[str, Any] = json.loads(document)
+        except (OSError, ValueError):
+            report = {"id": run_id, "error": "its process died: see the monitor's log"}
+            document = json.dumps(report).encode()
+        finally:
+            del self.running[run_id], self._stops[run_id]
+            self._cancelled.discard(run_id)
+        self._history.report(run_id, document)
+        await self.collect_reports()
+        if "targets" not in report:
+            log.warning("the check %s: %s", run_id, report["error"])
+            self._history.action("", f"could not run the check {run_id}: {report['error']}")
+        return report
+
+    async def _end_input(self, run_id: str, pipe: asyncio.StreamWriter) -> None:
+        with contextlib.closing(pipe):
+            await self._stops[run_id].wait()
+            if run_id in self._cancelled:
+                pipe.write(b"cancel\n")
+
+    async def _run(self, run_id: str, order: CheckRequest) -> bytes:
+        pipe, module = asyncio.subprocess.PIPE, "railwatch_monitor.check_process"
+        process = await asyncio.create_subprocess_exec(
+            sys.executable,
+            "-P",
+            "-m",
+            module,
+            self._state_dir / f"{_REPORT_PREFIX}{run_id}",
+            stdin=pipe,
+            stdout=pipe,
+        )
+        assert process.stdin and process.stdout
+        process.stdin.write(msgspec.json.encode((self._config, order, run_id), enc_hook=str) + b"\n")
+        # It stops when its input ends, which it also does if the monitor dies.
+        stopping = asyncio.create_task(self._end_input(run_id, process.stdin))
+        try:
+            document = await process.stdout.read()
+            await process.wait()
+            return document
+        finally:
+            stopping.cancel()
+            with contextlib.suppress(ProcessLookupError):
+                process.kill()

@@ -1,0 +1,92 @@
+"""railwatch faults filter"""
+
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from railwatch.config import Config
+from railwatch.devices.ascend import clusterd, device_info
+from railwatch.devices.ascend.clusterd import Pass
+from railwatch.devices.ascend.device_info import NodeInfo
+from railwatch.devices.ascend.rules import PREFIX
+from railwatch.errors import RailwatchError
+from railwatch.faults import holds
+from railwatch.util.names import natural
+from railwatch.util.text import counted, quoted
+from railwatch_tui.commands import output
+from railwatch_tui.text.table import table
+
+
+class Options(NamedTuple):
+    device_info: Path
+    jobs: Path | None
+    tolerant: list[str]
+    reports: Path | None
+    at_ms: int
+    node: str | None
+    # Which document --json prints.
+    stage: str
+
+
+def run(config: Config, options: Options, as_json: bool) -> int:
+    servers = clusterd.load_servers(options.jobs) if options.jobs else {}
+    infos = [_named(info, options, servers) for info in device_info.load(options.device_info)]
+    tolerant = [job for given in options.tolerant for job in device_info.members(given)]
+    for job in tolerant:
+        if job not in servers:
+            print(f"railwatch: --jobs lists no job {quoted(job)}, so it holds nothing", file=sys.stderr)
+    reports = clusterd.load_reports(options.reports) if options.reports else []
+    jobs = clusterd.jobs_of(servers, tolerant, infos)
+    done = Pass(infos, jobs, reports, options.at_ms, config.faults.windows)
+    if not as_json:
+        output.say(*_by_node(done), *_by_job(done))
+    elif options.stage == "result":
+        output.print_json(device_info.document(done.filtered))
+    else:
+        output.print_json(done.retryable_devices() if options.stage == "devices" else done.tolerant_jobs())
+    return 1 if any(map(device_info.unhealthy, done.filtered)) else 0
+
+
+def _named(info: NodeInfo, options: Options, servers: clusterd.Servers) -> NodeInfo:
+    """A bare DeviceInfoCfg does not say whose it is, which matters only if a job could hold something."""
+    if info.node or options.node:
+        return info._replace(node=info.node or options.node or "")
+    nodes = {server.server_name or name for own in servers.values() for name, server in own.items()}
+    if len(nodes) == 1:
+        return info._replace(node=nodes.pop())
+    if nodes and any(PREFIX + code.code in holds.RETRYABLE for code in info.codes):
+        raise RailwatchError(f"{options.device_info}: does not say which node it is of: give --node")
+    return info._replace(node=options.device_info.stem)
+
+
+def _by_node(done: Pass) -> list[str]:
+    lines = []
+    for info, after in zip(done.infos, done.filtered, strict=True):
+        rows = []
+        for code in sorted(info.codes, key=lambda code: natural(code.device)):
+            verdict = done.verdicts.get(clusterd.raw_of(info, code), holds.Verdict(None, ""))
+            left = (
+                ""
+                if verdict.until_ms is None
+                else f", for {(verdict.until_ms - done.now_ms) / 1000:g} s more"
+            )
+            state = "held" if verdict.phase else "active"
+            rows.append((f"  {code.device}", code.code or "-", code.level, state, verdict.reason + left))
+        unhealthy = ", ".join(sorted(device_info.unhealthy(after), key=natural))
+        lines += [f"{info.node}: {f'unhealthy: {unhealthy}' if unhealthy else 'no device is unhealthy'}"]
+        lines += [*table(rows), ""]
+    return lines
+
+
+def _by_job(done: Pass) -> list[str]:
+    held = {raw.place for raw, verdict in done.verdicts.items() if verdict.phase}
+    sick = {
+        holds.Place(info.node, device) for info in done.filtered for device in device_info.unhealthy(info)
+    }
+    rows = []
+    for job in done.jobs:
+        hit = ", ".join(sorted(("/".join(place) for place in job.places & sick), key=natural))
+        outlook = f"hit by {hit}" if hit else "can go on" if job.places else "has no device on these nodes"
+        tolerance = "tolerant" if job.tolerant else "not tolerant"
+        rows.append((job.id, tolerance, f"holds on {counted(len(job.places & held), 'device')}", outlook))
+    return table(rows)

@@ -1,0 +1,151 @@
+"""From what `railwatch doctor` has seen to what is wrong, and how to mend it."""
+
+import datetime
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+from typing import NamedTuple
+
+from cryptography import x509
+
+from railwatch import __version__
+from railwatch.errors import RailwatchError
+from railwatch.fleet.node import Contact, Node
+from railwatch.readings import SourceState
+from railwatch.rpc.agent_client import CertificateRefused
+from railwatch.util.text import clean
+from railwatch.v1 import control_pb2
+from railwatch_tui.setup import certificates
+
+_WARN_DAYS = 60
+# Holds and acks go by the wall clock, and a run's agents start by it.
+_MOST_SKEW_S = 2.0
+_RENEW = "Run `railwatch init` again where ca/ is, copy the new tls.crt here, and restart what uses it."
+REISSUE = "run `railwatch init` again where ca/ is, and copy this role's new folder here"
+_LIBRARIES = {
+    "torch": "Checks need it: set agent.torch_python to the training jobs' interpreter.",
+    "pyverbs": (
+        "RDMA probes need it. Without it a node with RDMA ports cannot pass a check, so the monitor "
+        "cannot return it after a drain. Install python3-pyverbs, or set agent.verbs_python."
+    ),
+}
+
+
+class Grade(StrEnum):
+    PROBLEM = "problem"
+    UNKNOWN = "unknown"
+    WARNING = "warning"
+    OK = "ok"
+
+
+class Remark(NamedTuple):
+    grade: Grade
+    about: str
+    text: str
+    mend: str = ""
+
+
+def of_certificate(about: str, pem: str, now_unix_s: float, mend: str = _RENEW, name: str = "it") -> Remark:
+    try:
+        certificate = x509.load_pem_x509_certificate(pem.encode())
+    except ValueError:
+        return Remark(Grade.PROBLEM, about, f"{name} is not a PEM certificate", mend)
+    now, until = datetime.datetime.fromtimestamp(now_unix_s, datetime.UTC), certificate.not_valid_after_utc
+    if now < certificate.not_valid_before_utc:
+        return Remark(Grade.PROBLEM, about, f"{name} is not valid yet", "Set this host's clock.")
+    if now > until:
+        return Remark(Grade.PROBLEM, about, f"{name} expired on {until:%Y-%m-%d}", mend)
+    if (until - now).days < _WARN_DAYS:
+        return Remark(Grade.WARNING, about, f"{name} expires on {until:%Y-%m-%d}", mend)
+    return Remark(Grade.OK, about, f"{name} is valid until {until:%Y-%m-%d}")
+
+
+def subject_of(pem: str) -> str:
+    return clean(certificates.subject_of(x509.load_pem_x509_certificate(pem.encode())), 100)
+
+
+def of_revocations(known_there: Iterable[str], known_here: set[str]) -> Iterator[Remark]:
+    if lacking := known_here.difference(known_there):
+        text = clean(f"the agent still accepts the revoked certificate of {', '.join(sorted(lacking))}")
+        fix = "Copy ca/revoked.txt beside the agent's ca.crt. If it is there already, upgrade the agent."
+        yield Remark(Grade.PROBLEM, "revocation", text, fix)
+
+
+def for_failed_call(error: RailwatchError, service: str) -> str:
+    """What to do about a call that the agent or the monitor did not take."""
+    if isinstance(error, CertificateRefused):
+        return (
+            f"If this certificate is revoked, {REISSUE}. "
+            f"If the {service} cannot read its revoked.txt, copy that again."
+        )
+    return f"Open its port, or set {service}.advertise."
+
+
+def exposed(path: str) -> Remark:
+    return Remark(Grade.PROBLEM, "permissions", f"every user can read {clean(path)}", "Run chmod 600 on it.")
+
+
+def of_clock(skew_s: float) -> Remark:
+    if not abs(skew_s) <= _MOST_SKEW_S:
+        # To two digits, so that nodes on one wrong clock share a line.
+        text = (
+            f"it is {float(f'{abs(skew_s):.2g}'):,g} s {'ahead of' if skew_s > 0 else 'behind'} this host's"
+        )
+        return Remark(Grade.PROBLEM, "clock", text, "Have both follow the same NTP servers.")
+    return Remark(Grade.OK, "clock", "it agrees with this host's")
+
+
+def of_webhook(name: str, refusal: str) -> Remark:
+    if refusal:
+        return Remark(
+            Grade.PROBLEM, "webhook", clean(f"{name}: {refusal}"), "Look at its url, kind and token."
+        )
+    return Remark(Grade.OK, "webhook", clean(f"{name} has taken the test"))
+
+
+def of_agent(
+    answer: control_pb2.ExamineResponse, now_unix_s: float, drained_share: float
+) -> Iterator[Remark]:
+    """`drained_share` is the monitor's limit, or zero if that is not known."""
+    node = Node("", Contact.LIVE, answer.status)
+    if answer.version == __version__:
+        yield Remark(Grade.OK, "agent", "it answers")
+    else:
+        text = f"it is version {clean(answer.version, 40)}, and this is {__version__}"
+        yield Remark(Grade.WARNING, "agent", text, "Upgrade the older.")
+    if answer.broker_trouble:
+        yield Remark(
+            Grade.PROBLEM, "agent", clean(answer.broker_trouble), "Look at broker.url in its config."
+        )
+    if drained_share and answer.most_drained_share not in (0, drained_share):
+        text = f"its hooks' limit is {answer.most_drained_share:g}, and the monitor's {drained_share:g}"
+        yield Remark(Grade.PROBLEM, "slurm", text, "Give both the same slurm.most_drained_share.")
+    yield of_clock(answer.now_unix_s - now_unix_s)
+    yield from [of_certificate("certificate", answer.certificate, now_unix_s)] if answer.certificate else []
+    yield from map(exposed, answer.exposed_files)
+    for notice in node.notices:
+        yield Remark(Grade.WARNING, "agent", notice, "Look at `journalctl -u railwatch-agent` and its disk.")
+    blind = [gap for gap in node.gaps if gap.state is not SourceState.ABSENT and not node.maintenance]
+    for gap in blind:
+        is_log = gap.source == "kernel-log"
+        mend = (
+            "Run it as root, or with CAP_SYSLOG."
+            if is_log
+            else "Load the driver, and let the agent's user open it."
+        )
+        yield Remark(Grade.PROBLEM, "drivers", f"{gap.source}: {gap.detail}", mend)
+    if not blind:
+        yield Remark(
+            Grade.OK,
+            "drivers",
+            "it is in maintenance" if node.maintenance else "all that is there can be read",
+        )
+    for library, trouble in sorted(answer.libraries.items()):
+        if trouble:
+            yield Remark(
+                Grade.WARNING,
+                "workers",
+                f"{clean(library, 20)}: {clean(trouble)}",
+                _LIBRARIES.get(library, ""),
+            )
+        else:
+            yield Remark(Grade.OK, "workers", f"{clean(library, 20)} loads")

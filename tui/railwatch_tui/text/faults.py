@@ -1,0 +1,169 @@
+"""The words for verdicts. The TUI and the commands share them, so that they cannot disagree."""
+
+import functools
+
+from railwatch.faults.model import Action, Fault, Health, Notice
+from railwatch.fleet.node import Brief, Node
+from railwatch.fleet.snapshot import Snapshot
+from railwatch.readings import Kind
+from railwatch.topology.fabric import guid_text
+from railwatch.util import hostlist, units
+from railwatch.util.names import FLEET
+from railwatch.util.text import counted
+
+_AFTER_DRAINING = {
+    Action.RESTART_JOB: "restart the job",
+    Action.RESET_DEVICE: "reset the device",
+    Action.REBOOT: "reboot",
+    Action.REPAIR: "repair",
+}
+
+
+def advice(node: Node) -> str:
+    """What to do with the node, in a few words; empty if nothing."""
+    if draining := [fault for fault in node.faults if fault.drains]:
+        then = _AFTER_DRAINING.get(draining[0].action)
+        if node.annex.out:
+            return f"out of service: {then}" if then else "out of service"
+        return f"drain, then {then}" if then else "drain"
+    if node.annex.out:
+        return "out of service"
+    if node.annex.switch_of:
+        return "no drain: check the switch"
+    if any(fault.hold for fault in node.faults):
+        return "keep running while a fault is held"
+    return "keep running, look soon" if node.health is Health.DEGRADED else ""
+
+
+def tally(counts: dict[Health, int]) -> list[tuple[Health, str]]:
+    order = (Health.HEALTHY, Health.DEGRADED, Health.UNHEALTHY, Health.UNKNOWN)
+    return [(health, f"{counts.get(health, 0):,} {health}") for health in order]
+
+
+def occurrences(fault: Fault, now_unix_s: float) -> str:
+    first = units.ago(now_unix_s - fault.first_seen_unix_s)
+    if fault.count <= 1:
+        return f"first seen {first}"
+    return f"{how_often(fault)}, first {first}, last {units.ago(now_unix_s - fault.last_seen_unix_s)}"
+
+
+def how_often(fault: Fault) -> str:
+    times = f"seen {counted(fault.count, 'time')}"
+    return f"{times} in {fault.incidents:,} incidents" if fault.incidents > 1 else times
+
+
+def codes(fault: Fault) -> str:
+    level = f" ({fault.vendor_level})" if fault.vendor_level else ""
+    return f"{fault.code}{level}{' with ' if fault.related else ''}{', '.join(fault.related)}, id {fault.id}"
+
+
+def standing(fault: Fault, now_unix_s: float) -> list[tuple[str, str]]:
+    """Its hold and its ack, each as a title and a line."""
+    lines = []
+    if fault.hold:
+        lines.append(("held", f"{units.left(fault.hold.until_unix_s - now_unix_s)}: {fault.hold.reason}"))
+    if fault.ack:
+        lines.append(("acked", _notice(fault.ack, now_unix_s)))
+    return lines
+
+
+def effects(fault: Fault, snapshot: Snapshot) -> list[tuple[str, str]]:
+    """What it costs, whom it hits, and what is done about it, each as a title and a line."""
+    node = snapshot.node(fault.node)
+    lines = (
+        ("affects", affects(fault, snapshot)),
+        ("costs", snapshot.cost_of(fault)),
+        ("hits", ", ".join(map(str, snapshot.jobs_hit_by(fault)[:8]))),
+        ("slurm", node.annex.drain * fault.drains),
+    )
+    return [(title, text) for title, text in lines if text]
+
+
+def affects(fault: Fault, snapshot: Snapshot) -> str:
+    """The nodes behind a switch or a link; empty for any other fault."""
+    nodes, rail = snapshot.affected_by(fault)
+    if not nodes:
+        return ""
+    listed = f"{counted(len(nodes), 'node')}: {_brief(nodes)}"
+    return f"rail {rail} of {listed}" if rail else listed
+
+
+@functools.lru_cache(maxsize=64)
+def _brief(nodes: frozenset[str]) -> str:
+    """Cached, since a spine has thousands of nodes and the live view asks for each frame."""
+    return hostlist.brief(nodes, 60)
+
+
+def shared_fault(fault: Fault, snapshot: Snapshot) -> str:
+    """In a line, a fault that is no one node's."""
+    if nodes := affects(fault, snapshot):
+        return f"{fault.summary}; affects {nodes}"
+    return fault.summary
+
+
+def monitor_caveats(snapshot: Snapshot) -> list[str]:
+    lines = [f"The monitor says: {notice}" for notice in snapshot.monitor_notices]
+    if snapshot.monitor_silent:
+        lines.insert(0, "The monitor is silent, so a node that is lost pages no one.")
+    if snapshot.monitor_silent and snapshot.has_slurm:
+        lines.append("Without the monitor, nodes that are drained or down in Slurm count as available.")
+    return lines
+
+
+def cable(fault: Fault) -> str:
+    """Both ends, if the far one is known."""
+    if not (ends := fault.cabling) or not ends.switch:
+        return ""
+    near = f"{ends.port.adapter} port {ends.port.number} ({guid_text(ends.port.guid)})"
+    return f"{near} to {ends.switch} port {ends.switch_port} ({guid_text(ends.switch_guid)})"
+
+
+def maintenance(node: Node, now_unix_s: float) -> str:
+    notice = node.maintenance
+    return (
+        f"in maintenance {_notice(notice, now_unix_s)}" if notice and notice.until_unix_s > now_unix_s else ""
+    )
+
+
+def _notice(notice: Notice, now_unix_s: float) -> str:
+    return (
+        f"by {notice.by}, {units.left(notice.until_unix_s - now_unix_s)}{notice.note and ': '}{notice.note}"
+    )
+
+
+def cleared(fault: Fault, forgotten: bool = False) -> str:
+    then = (
+        "What is down or missing there is no longer expected."
+        if forgotten
+        else "If its cause is still there, it will come back."
+    )
+    return f"Cleared {fault.code} on {place(fault)}. {then}"
+
+
+def acked(fault: Fault, duration_s: float) -> str:
+    still = " The node should still be drained." if fault.drains else ""
+    return f"Silenced {fault.code} on {place(fault)} for {units.duration(duration_s)}.{still}"
+
+
+def place(fault: Fault) -> str:
+    where = "/".join(part for part in (fault.node, fault.device) if part not in ("", FLEET))
+    return f"{where} ({fault.pci})" if fault.pci and fault.pci != fault.device else where
+
+
+def device_state(device: Brief) -> str:
+    """A device's main readings, or why it has none."""
+    parts = [device.note]
+    if device.kind in (Kind.RDMA, Kind.ETHERNET):
+        if device.rate_gbit_per_s is not None:
+            parts.append(f"{device.rate_gbit_per_s:g}G")
+        if device.tx_bytes_per_s is not None or device.rx_bytes_per_s is not None:
+            sent, received = units.bit_rate(device.tx_bytes_per_s), units.bit_rate(device.rx_bytes_per_s)
+            parts.append(f"tx {sent:<9}  rx {received:<9}")
+        if device.recent_errors:
+            parts.append(f"{device.recent_errors:,.0f} errors")
+    else:
+        if device.utilisation_percent is not None:
+            parts.append(f"{device.utilisation_percent:3.0f}% busy")
+        if device.temperature_c is not None:
+            parts.append(f"{device.temperature_c:.0f} °C")
+    return "  ".join(filter(None, parts)).rstrip()

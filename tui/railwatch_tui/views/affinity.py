@@ -1,0 +1,130 @@
+"""A node's inside: each accelerator, the NIC that serves it, their NUMA node, and where the cable goes."""
+
+from collections.abc import Mapping
+
+from textual.app import ComposeResult
+
+from railwatch.fleet.node import Brief
+from railwatch.fleet.snapshot import Detail, Snapshot
+from railwatch.readings import ACCELERATORS, Kind
+from railwatch.topology.affinity import Pair, Part, Path, pairs
+from railwatch.topology.fabric import Fabric, port_id
+from railwatch.util.text import clean
+from railwatch_tui.views import describe
+from railwatch_tui.views.page import Page, Target
+from railwatch_tui.widgets import style
+from railwatch_tui.widgets.cursor import Cursor
+from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
+from railwatch_tui.widgets.style import DIM, PLAIN, WARN, Line
+
+_WIDE = 110
+
+# On a wide screen, and on a narrow one.
+_CROSSES = {
+    Path.ONE_SWITCH: ("one PCIe switch", "one switch"),
+    Path.SEVERAL_SWITCHES: ("several PCIe switches", "several switches"),
+    Path.PROCESSOR: ("the processor", "the processor"),
+    Path.OTHER_NUMA_NODE: ("another NUMA node", "another NUMA node"),
+    Path.UNKNOWN: ("", ""),
+}
+
+
+class AffinityPage(Page):
+    FILTERS = False
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name} inside", watches=name)
+        self._node = name
+        self._cursor = Cursor()
+        self._pairs: list[Pair] = []
+
+    def compose(self) -> ComposeResult:
+        yield Lines("heading")
+        yield Lines("list")
+
+    def paint(self, snapshot: Snapshot) -> None:
+        node, detail = snapshot.node(self._node), snapshot.details.get(self._node, Detail())
+        heading, listing = self.lines("heading"), self.lines("list")
+        briefs = {device.id: device for device in node.devices}
+        known = {clean(d.id, 64): d for d in detail.inventory.devices} if detail.inventory else {}
+        parts = [
+            (Part(name, each.numa if each.HasField("numa") else None, tuple(each.bridges)), briefs[name])
+            for name, each in known.items()
+            if name in briefs
+        ]
+        accelerators = [part for part, brief in parts if brief.kind in ACCELERATORS]
+        nics = [part for part, brief in parts if brief.kind is Kind.RDMA]
+        # Storage and management ports serve no accelerator.
+        rails = [part for part in nics if briefs[part.label].rail is not None] or nics
+        self._pairs = pairs(accelerators, rails) + [Pair(None, nic) for nic in nics if nic not in rails]
+        self._cursor.follow([pair[:2] for pair in self._pairs])
+
+        own_width, nic_width = (widest((part.label for part in own), 8, 16) for own in (accelerators, nics))
+        wide = listing.columns >= _WIDE
+        titles = [cell("NUMA", 5), cell("DEVICE", own_width + 2), cell("LINKS", 26 if wide else 7)]
+        titles += [
+            cell("THROUGH", 23 if wide else 18),
+            cell("NIC", nic_width + 2),
+            cell("RAIL", 5),
+            "CABLED TO",
+        ]
+        waiting = "No accelerator or RDMA port." if known else "Its inventory has not come."
+        heading.fit([describe.verdict(node), [], [("".join(titles), DIM)] if parts else []])
+
+        def side(part: Part | None, width: int) -> Line:
+            if part is None:
+                return [(" " * (width + 2), PLAIN)]
+            return [style.HEALTH[briefs[part.label].health], (f" {cell(part.label, width)}", PLAIN)]
+
+        def line(y: int) -> Line:
+            own, nic, path = self._pairs[y]
+            numa = next((part.numa for part in (own, nic) if part), None)
+            values = detail.readings[own.label].values if own and own.label in detail.readings else {}
+            crosses = _CROSSES[path][0 if wide else 1]
+            return [
+                (cell("?" if numa is None else str(numa), 5), DIM),
+                *side(own, own_width),
+                (cell(_links(values, wide), 26 if wide else 7), PLAIN),
+                (cell(crosses, 23 if wide else 18), WARN if path is Path.OTHER_NUMA_NODE else DIM),
+                *side(nic, nic_width),
+                (
+                    self._port(briefs[nic.label], known[nic.label].info, snapshot.topology.fabric)
+                    if nic
+                    else "",
+                    PLAIN,
+                ),
+            ]
+
+        if self._pairs:
+            listing.show(len(self._pairs), line, self._cursor.index)
+        else:
+            listing.show_all(wrapped(waiting, listing.columns, DIM))
+
+    def _port(self, port: Brief, info: Mapping[str, str], fabric: Fabric) -> str:
+        cable = fabric.cable_at(self._node, port_id(port.id, info))
+        rate = port.note if port.rate_gbit_per_s is None else f"{port.rate_gbit_per_s:g}G"
+        return f"{cell('' if port.rail is None else str(port.rail), 5)}{cable.far if cable else '?'}, {rate}"
+
+    def move(self, rows: int, columns: int = 0) -> None:
+        self._cursor.move(rows)
+
+    def point_at(self, lines: Lines, row: int, column: int) -> None:
+        if lines.id == "list":
+            self._cursor.go_to(row)
+
+    def target(self) -> Target | None:
+        if self._cursor.index is None:
+            return None
+        return Target(self._node, next(part.label for part in self._pairs[self._cursor.index][:2] if part))
+
+
+def _links(values: Mapping[str, float], wide: bool) -> str:
+    nvlinks = (
+        f"{values['nvlinks_up']:.0f}/{values['nvlinks']:.0f}"
+        if "nvlinks_up" in values and "nvlinks" in values
+        else ""
+    )
+    width = f"x{values['pcie_width']:.0f}" if "pcie_width" in values else ""
+    if not wide:
+        return nvlinks or width
+    return ", ".join(filter(None, (nvlinks and f"NVLink {nvlinks}", width and f"PCIe {width}")))
