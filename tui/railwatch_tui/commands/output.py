@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
+
 from railwatch.faults.model import Fault, Health
 from railwatch.fleet.node import Node
 from railwatch.util.text import clean
@@ -19,8 +21,8 @@ def say(*lines: str) -> None:
         print(clean(line, 1000).rstrip(), flush=True)
 
 
-def print_json(document: dict[str, Any]) -> None:
-    print(json.dumps(document, indent=2))
+def print_json(document: msgspec.Struct | dict[str, Any]) -> None:
+    print(json.dumps(msgspec.to_builtins(document), indent=2))
 
 
 def fault_lines(fault: Fault, timed: bool = True, more: Iterable[tuple[str, str]] = ()) -> list[str]:
