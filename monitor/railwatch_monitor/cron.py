@@ -10,13 +10,12 @@ from railwatch.bus.outbox import Outbox
 from railwatch.checks import plan, plan_file
 from railwatch.config import MonitorConfig, ScheduleConfig
 from railwatch.errors import RailwatchError
-from railwatch.faults.rules import DAY_S, HOUR_S
 from railwatch.fleet.fleet import Fleet
 from railwatch.leader.checks.request import CheckRequest, request_of
 from railwatch.leader.checks.run import Options
 from railwatch.runtime.store import Store
 from railwatch.util import hostlist
-from railwatch.util.units import parse_time_of_day
+from railwatch.util.units import DAY_S, HOUR_S, parse_time_of_day
 from railwatch_monitor.check_runner import CheckRunner
 
 log = logging.getLogger(__name__)

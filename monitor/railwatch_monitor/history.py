@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from railwatch.errors import RailwatchError
-from railwatch.faults.rules import DAY_S, HOUR_S
 from railwatch.runtime.database import Database
 from railwatch.runtime.tasks import wait_up_to
+from railwatch.util.units import DAY_S, HOUR_S
 from railwatch.wire.faults import timestamp
 
 _T = TypeVar("_T")

@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from railwatch.devices import ports
-from railwatch.faults.rules import DAY_S, HOUR_S
 from railwatch.fleet.node import Contact, Node
 from railwatch.topology.graph import Group, Topology
+from railwatch.util.units import DAY_S, HOUR_S
 from tests.support.incidents import BLOCKS, NAMES, Night, down, live, lost
 
 RACKS_OF_8 = Topology(blocks=(Group("r0", tuple(NAMES[:8])), Group("r1", tuple(NAMES[8:]))))

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from railwatch.config import Config
 from railwatch.faults.model import Action, Hold, Severity
-from railwatch.faults.rules import DAY_S
 from railwatch.fleet.node import Contact, Node
 from railwatch.schedulers import drains, reservations
 from railwatch.schedulers.slurm_text import Reservation, SlurmNode
+from railwatch.util.units import DAY_S
 from railwatch.v1 import fleet_pb2, node_pb2
 from railwatch_tui.commands import slurm as hooks
 from tests.support.scheduling import MemorySlurm, xid_fault

@@ -5,9 +5,10 @@ from collections.abc import Container, Sequence
 from msgspec.structs import replace
 
 from railwatch.faults.model import Action, Clearing, Severity
-from railwatch.faults.rules import MINUTE_S, Finding, Rule
+from railwatch.faults.rules import Finding, Rule
 from railwatch.faults.track import usual
 from railwatch.readings import Function, Kind, Trouble, TroubleKind
+from railwatch.util.units import MINUTE_S
 
 
 def _rule(code: str, severity: Severity, action: Action, summary: str, next_step: str) -> Rule:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from railwatch.faults.model import Action, Clearing, Severity
-from railwatch.faults.rules import HOUR_S, MINUTE_S, Finding, Rule
+from railwatch.faults.rules import Finding, Rule
 from railwatch.faults.track import DeviceTracker, RuleContext
 from railwatch.readings import Function, Hop, Kind
+from railwatch.util.units import HOUR_S, MINUTE_S
 
 _RESEAT = "This needs no drain. Reseat the card or its riser at the next chance."
 

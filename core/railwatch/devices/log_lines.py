@@ -16,7 +16,8 @@ from railwatch.devices.nvidia.xid_table import APP, class_rule
 from railwatch.devices.nvidia.xids import XidReader
 from railwatch.faults.log_match import PCI, Effect, LogMatch, address
 from railwatch.faults.model import Action, Clearing, Severity
-from railwatch.faults.rules import HOUR_S, Rule
+from railwatch.faults.rules import Rule
+from railwatch.util.units import HOUR_S
 
 
 def _warning(code: str, summary: str, next_step: str) -> Rule:

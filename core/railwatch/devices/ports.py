@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from railwatch.faults.model import Action, Clearing, Severity
-from railwatch.faults.rules import DAY_S, HOUR_S, MINUTE_S, Finding, Rule
+from railwatch.faults.rules import Finding, Rule
 from railwatch.faults.track import RuleContext, usual
 from railwatch.readings import Device, Kind
+from railwatch.util.units import DAY_S, HOUR_S, MINUTE_S
 
 _UP_AGAIN = "it is up again; if it is now unused, by `railwatch faults clear --forget`"
 _CHECK_CABLE = "Drain the node. Check the cable, both transceivers and the switch port."

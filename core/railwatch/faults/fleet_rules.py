@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from railwatch.faults import check_rules
 from railwatch.faults.model import Action, Clearing, Severity
-from railwatch.faults.rules import DAY_S, MINUTE_S, Rule
+from railwatch.faults.rules import Rule
+from railwatch.util.units import DAY_S, MINUTE_S
 
 
 def _shared(code: str, summary: str, next_step: str, recovery: str, when: str = "") -> Rule:

@@ -7,7 +7,8 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from railwatch.faults.model import Action, Clearing, Severity
-from railwatch.faults.rules import DAY_S, HOUR_S, Rule
+from railwatch.faults.rules import Rule
+from railwatch.util.units import DAY_S, HOUR_S
 
 _Seconds = Annotated[float, Meta(gt=0, le=30 * DAY_S)]
 _STEPS = {

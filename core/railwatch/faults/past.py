@@ -5,7 +5,7 @@ from collections.abc import Container
 from msgspec import Struct
 
 from railwatch.faults.model import Fault
-from railwatch.faults.rules import DAY_S
+from railwatch.util.units import DAY_S
 
 _MOST_OF_ONE_FAULT = 10
 _MOST = 300

@@ -5,8 +5,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from railwatch.faults.model import ACTION_RANK, SEVERITY_RANK, Action, Cabling, Clearing, Fault, Severity
-
-MINUTE_S, HOUR_S, DAY_S = 60.0, 3600.0, 86_400.0
+from railwatch.util.units import HOUR_S, MINUTE_S
 
 
 class Rule(Struct, frozen=True):

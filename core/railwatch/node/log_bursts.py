@@ -16,11 +16,12 @@ from railwatch.faults import holds
 from railwatch.faults.ledger import Entry
 from railwatch.faults.log_match import Effect, LogMatch
 from railwatch.faults.model import Clearing, Fault, Severity
-from railwatch.faults.rules import DAY_S, Finding, Rule, Subject, gravity
+from railwatch.faults.rules import Finding, Rule, Subject, gravity
 from railwatch.faults.track import DeviceTracker
 from railwatch.node.policy import FaultPolicy
 from railwatch.readings import Device
 from railwatch.util.text import clean
+from railwatch.util.units import DAY_S
 
 _BURST_GAP_S = 10.0
 _OLD_LINE_S = 2 * 3600.0

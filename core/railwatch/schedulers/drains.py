@@ -6,10 +6,10 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from railwatch.faults.model import Fault, Health
-from railwatch.faults.rules import DAY_S
 from railwatch.fleet.node import Node
 from railwatch.schedulers.slurm_text import TAG, SlurmNode
 from railwatch.util.text import counted
+from railwatch.util.units import DAY_S
 from railwatch.v1 import node_pb2
 
 _REPEAT_DAYS = 7

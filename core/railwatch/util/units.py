@@ -6,8 +6,10 @@ import re
 from railwatch.errors import RailwatchError
 from railwatch.util.text import quoted
 
-MAX_NOTICE_S = 30 * 86_400.0
-
+MINUTE_S = 60.0
+HOUR_S = 3600.0
+DAY_S = 86_400.0
+MAX_NOTICE_S = 30 * DAY_S
 
 UNKNOWN = "?"
 _DURATION = re.compile(

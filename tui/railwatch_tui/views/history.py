@@ -6,8 +6,8 @@ from textual.app import ComposeResult
 
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.faults.rules import DAY_S
 from railwatch.fleet.snapshot import Snapshot
+from railwatch.util.units import DAY_S
 from railwatch_tui.text import history
 from railwatch_tui.views.page import Page
 from railwatch_tui.widgets.lines import Lines, wrapped

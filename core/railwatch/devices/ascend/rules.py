@@ -6,9 +6,10 @@ from railwatch.devices.ascend import escalation
 from railwatch.devices.ascend.levels import GRADES, LINK_DOWN, RANK, Grade, Level, Levels, worst_level
 from railwatch.faults import holds
 from railwatch.faults.model import Action, Clearing, Severity
-from railwatch.faults.rules import HOUR_S, MINUTE_S, Finding, Rule, span
+from railwatch.faults.rules import Finding, Rule, span
 from railwatch.faults.track import Course, Notes, RuleContext, usual
 from railwatch.readings import RESET_FINISHED, Device
+from railwatch.util.units import HOUR_S, MINUTE_S
 
 PREFIX = "ascend-"
 # The codes that Railwatch knows without a site's table.

@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from railwatch.devices.nvidia import xid_table
 from railwatch.faults.model import Action, Clearing, Severity
-from railwatch.faults.rules import HOUR_S, MINUTE_S, Finding, Rule
+from railwatch.faults.rules import Finding, Rule
 from railwatch.faults.track import DeviceTracker, RuleContext, usual
 from railwatch.readings import Device, TroubleKind
+from railwatch.util.units import HOUR_S, MINUTE_S
 
 _WARNING, _CRITICAL = Severity.WARNING, Severity.CRITICAL
 _RESET = "Drain the node, then reset the GPU or reboot."

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from railwatch.devices.nvidia import xid_table
 from railwatch.devices.nvidia.xid_table import NOTE, RESET, WATCH, XidClass
 from railwatch.faults.log_match import PCI, Effect, LogMatch, address
-from railwatch.faults.rules import DAY_S, Rule
+from railwatch.faults.rules import Rule
+from railwatch.util.units import DAY_S
 
 # Anchored, because users choose the process names that appear later in a line.
 _XID = re.compile(rf"NVRM: Xid \((?:PCI:)?{PCI}((?: GPU-C?I:\w+)*)\): ([0-9]{{1,4}})\b,? ?(.*)")
