@@ -55,12 +55,12 @@ class Retained:
             await put(topics.standing, standing, standing.SerializeToString)
             own = (entry.fault for entry in desk.ledger.entries.values())
             findings = {fault.id: fault for fault in (*desk.known.unreported(), *own)}
-            await remove_others(topics.finding(""), list(fleet.findings), findings)
+            await remove_others(topics.finding(""), list(fleet.monitor_faults), findings)
             for identity, fault in findings.items():
                 version = fault.first_seen_unix_s, fault.severity, fault.summary, fault.evidence, fault.ack
                 await put(topics.finding(identity), version, functools.partial(_finding, fault))
             if (jobs := self._jobs()) is not None:
-                await remove_others(topics.job(""), list(fleet.annexes.jobs), jobs)
+                await remove_others(topics.job(""), list(fleet.annotations.jobs), jobs)
                 for identity, payload in jobs.items():
                     await put(topics.job(identity), payload, functools.partial(bytes, payload))
             await asyncio.sleep(_EVERY_S)

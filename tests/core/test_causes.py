@@ -202,7 +202,7 @@ def test_a_switchs_bounces_do_not_count_against_a_port(alone, to_drain):
     night, of_the_switch = Night(), [9000, 8000, 7000, 6000]
     for name in NAMES[:4]:
         ago_s = of_the_switch + [100 * n for n in range(alone) if name == "n0"]
-        night.nodes[name] = live(name, devices=[{"id": "nic0", "link_losses_ago_s": ago_s}], heard_s=0)
+        night.nodes[name] = live(name, devices=[{"id": "nic0", "link_losses_ago_s": ago_s}], reported_s=0)
     flapping = down("n0", rule=ports.FLAPPING)
     night.passes(1000, flapping)
     assert (len(night.events), night.to_drain()) == (1, to_drain)

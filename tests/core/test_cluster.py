@@ -124,12 +124,13 @@ def test_an_outlier_must_last_be_busy_and_stand_out_from_its_slot():
         "c": {"gpu2": {"clock_mhz": 300, "utilisation_percent": 0}},
     }
     nodes = {
-        n: live(n, devices=gpus(**at_the_back, **own), annex=Annotations((JOB,))) for n, own in odd.items()
+        n: live(n, devices=gpus(**at_the_back, **own), annotations=Annotations((JOB,)))
+        for n, own in odd.items()
     }
     nodes["d"] = live(
         "d",
         devices=gpus(**{f"gpu{n}": {"clock_mhz": 900} for n in range(4)}),
-        annex=Annotations((ScheduledJob("8"),)),
+        annotations=Annotations((ScheduledJob("8"),)),
     )
     judge = outliers.Outliers(ledger := Ledger())
     for look in range(20):

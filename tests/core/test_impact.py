@@ -42,9 +42,9 @@ def test_a_cost_leaves_out_only_nodes_that_have_had_their_chance_to_report():
     # One has only a retained status so far, and two not even that.
     say(fleet, "node2", "status", healthy().status(), retained=True)
     fleet.give_up_waiting(["node1"])
-    assert fleet.snapshot(0, 0).cost("node1") == f"{ALONE} (at best: still waiting for 3 nodes to report)"
+    assert fleet.snapshot(0, 0).impact("node1") == f"{ALONE} (at best: still waiting for 3 nodes to report)"
     fleet.give_up_waiting()
-    assert "4-node job (with node[2-4])" in fleet.snapshot(0, 0).cost("node1")
+    assert "4-node job (with node[2-4])" in fleet.snapshot(0, 0).impact("node1")
 
 
 def test_a_new_connection_waits_again():
@@ -60,7 +60,7 @@ def test_a_node_drained_in_slurm_is_out_until_it_is_resumed():
     say_out(fleet, node2="drained in Slurm: bad\x1b[2J PSU")
     snapshot = fleet.snapshot(0, 0)
     assert snapshot.out == {"node2": "drained in Slurm: bad [2J PSU"}
-    assert snapshot.cost("node2") == ALONE
+    assert snapshot.impact("node2") == ALONE
     assert [(node.name, node.health) for node in snapshot.problems] == [("node2", "healthy")]
     assert snapshot.counts["healthy"] == 8
     say_out(fleet)

@@ -29,7 +29,7 @@ class Watch:
     def sees(self, node, seconds=12, is_absent=True):
         for _ in range(seconds):
             self.now_s += 1
-            node.heard_s = self.now_s
+            node.reported_s = self.now_s
             self.unannounced += self.known.follow({"a": node}, lambda _: is_absent, self.now_s, self.now_s)
         return self.known.faults("a")
 
@@ -66,7 +66,7 @@ def test_a_port_that_is_up_again_is_believed_at_once_from_the_same_agent():
     watch, down = Watch(), fault("a", ports.PORT_DOWN)
     watch.sees(agent(XID, down))
     assert watch.sees(agent(state="twin"), 1) == [XID, down]
-    (clone := agent()).twinned = True
+    (clone := agent()).has_duplicate = True
     assert watch.sees(clone, 1) == [XID, down]
     assert watch.sees(agent(), 1) == [XID]
 
@@ -172,11 +172,14 @@ def test_a_repair_that_has_paged_from_an_alert_stays_open_when_the_node_is_back(
 
 
 def test_viewers_show_the_monitors_copy_until_the_node_has_its_say():
-    gone = Node("a", findings=(XID, DIMM))
+    gone = Node("a", monitor_faults=(XID, DIMM))
     assert gone.drain and len(gone.faults) == 2
-    assert Node("a", Contact.LOST, own_faults=(XID,), findings=(XID,)).faults == [XID]
-    assert (live("a", findings=(XID,)).health, live("a", findings=(XID,)).faults) == ("healthy", [])
-    back = live("a", findings=(XID, DIMM))
+    assert Node("a", Contact.LOST, own_faults=(XID,), monitor_faults=(XID,)).faults == [XID]
+    assert (live("a", monitor_faults=(XID,)).health, live("a", monitor_faults=(XID,)).faults) == (
+        "healthy",
+        [],
+    )
+    back = live("a", monitor_faults=(XID, DIMM))
     assert (back.health, back.faults, back.reason) == ("unhealthy", [DIMM], "gpu0: Xid 79")
 
 

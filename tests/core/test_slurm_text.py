@@ -121,12 +121,17 @@ def test_a_job_that_was_stored_without_its_squeue_id_still_opens():
 
 
 def test_viewers_get_a_jobs_squeue_id_and_a_nodes_outage_while_the_monitor_lives():
-    annexes = FleetAnnotations()
-    annexes.set_job("11", fleet_pb2.Job(nodes="n1", name="x", user="u", squeue_id="10_1").SerializeToString())
+    annotations = FleetAnnotations()
+    annotations.set_job(
+        "11", fleet_pb2.Job(nodes="n1", name="x", user="u", squeue_id="10_1").SerializeToString()
+    )
     standing = fleet_pb2.Standing(nodes=[{"name": "n1", "out": "drained in Slurm: PSU\x1b"}])
-    assert annexes.set_standing(standing.SerializeToString()) == {"n1"}
-    assert (str(annexes.of("n1").jobs[0]), annexes.of("n1").out) == ("10_1 (x, u)", "drained in Slurm: PSU ")
-    assert (annexes.set_monitor_silent(True), annexes.of("n1").out) == ({"n1"}, "")
-    assert annexes.set_monitor_silent(True) == set()
-    assert annexes.set_monitor_silent(False) == {"n1"} and annexes.of("n1").out
-    assert (annexes.set_standing(b""), annexes.of("n1").out) == ({"n1"}, "")
+    assert annotations.set_standing(standing.SerializeToString()) == {"n1"}
+    assert (str(annotations.of("n1").jobs[0]), annotations.of("n1").out) == (
+        "10_1 (x, u)",
+        "drained in Slurm: PSU ",
+    )
+    assert (annotations.set_monitor_silent(True), annotations.of("n1").out) == ({"n1"}, "")
+    assert annotations.set_monitor_silent(True) == set()
+    assert annotations.set_monitor_silent(False) == {"n1"} and annotations.of("n1").out
+    assert (annotations.set_standing(b""), annotations.of("n1").out) == ({"n1"}, "")

@@ -21,7 +21,7 @@ def run(watched, minutes, first=BUSY, errors=0, waits=100):
 
 def node(name, watched, contact=Contact.LIVE):
     status = watched.status()
-    return Node(name, contact, status, read_faults(status, name), annex=Annotations((JOB,)))
+    return Node(name, contact, status, read_faults(status, name), annotations=Annotations((JOB,)))
 
 
 def fresh():

@@ -40,7 +40,9 @@ class Night:
         self.incidents = tracker.IncidentTracker(self.ledger, stored, self.causes, False)
         self.known = KnownFaults([])
         self.unheard, self.clocks_ahead_s = set(), {}
-        self.nodes = {name: live(name) for name in NAMES} | {"n0": live("n0", annex=Annotations((JOB,)))}
+        self.nodes = {name: live(name) for name in NAMES} | {
+            "n0": live("n0", annotations=Annotations((JOB,)))
+        }
 
     def passes(self, seconds, faults):
         """The events of that time."""
@@ -49,7 +51,7 @@ class Night:
             self.now_s += 1
             for node in self.nodes.values():
                 if node.live and node.name not in self.unheard:
-                    node.heard_s = self.now_s
+                    node.reported_s = self.now_s
                     node.status.sent_unix_s = self.now_s + self.clocks_ahead_s.get(node.name, 0)
             scene = Scene(
                 self.nodes, self.reporting, self.topology, self.now_s, self.now_s, self.known.port_losses

@@ -39,7 +39,7 @@ async def test_one_nodes_cost_waits_for_the_other_nodes_heartbeats(cluster):
         return looking.result()
 
     beat(NAMES)
-    assert (await look("node1", others_report=True)).cost("node1") == ALONE
+    assert (await look("node1", others_report=True)).impact("node1") == ALONE
     # A healthy node has no cost, so the others are neither waited for nor called silent.
     assert (await look("node2", others_report=False)).node("node3").contact == "unconfirmed"
 

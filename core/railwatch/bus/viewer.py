@@ -72,7 +72,7 @@ class Viewer:
         fleet = self.fleet
 
         def needed() -> list[str] | None:
-            if names and with_costs and any(map(self.snapshot().has_cost, names)):
+            if names and with_costs and any(map(self.snapshot().has_impact, names)):
                 return None
             return names
 

@@ -47,7 +47,7 @@ class Annotations(NamedTuple):
 
 
 class FleetAnnotations:
-    """Each method returns the nodes whose annex may have changed."""
+    """Each method returns the nodes whose annotations may have changed."""
 
     def __init__(self) -> None:
         self.standing = fleet_pb2.Standing()
@@ -57,11 +57,13 @@ class FleetAnnotations:
         self._monitor_silent = False
 
     def of(self, node: str) -> Annotations:
-        annex = self._said.get(node, Annotations())._replace(jobs=tuple(self._jobs_on.get(node, {}).values()))
+        annotations = self._said.get(node, Annotations())._replace(
+            jobs=tuple(self._jobs_on.get(node, {}).values())
+        )
         if self._monitor_silent:
             # The broker keeps a dead monitor's last message, and the node may have been resumed since.
-            return annex._replace(out="", switch_of={})
-        return annex
+            return annotations._replace(out="", switch_of={})
+        return annotations
 
     def set_monitor_silent(self, silent: bool) -> set[str]:
         if silent == self._monitor_silent:

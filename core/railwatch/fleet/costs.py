@@ -18,8 +18,8 @@ def why_out(node: Node, settled: bool) -> str:
     """Why no new job should go there; empty if one may. A node whose heartbeat is awaited is not out yet."""
     if node.drain or node.health is Health.UNHEALTHY:
         return "unhealthy"
-    if node.annex.out:
-        return node.annex.out
+    if node.annotations.out:
+        return node.annotations.out
     if node.maintenance:
         return "in maintenance"
     if node.health is Health.UNKNOWN and not is_awaited(node, settled):

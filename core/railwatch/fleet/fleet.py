@@ -69,21 +69,21 @@ class Fleet:
         self._settled = False
         self.simulated = False
         self.dropped: Counter[str] = Counter()
-        self.findings: dict[str, Fault] = {}
+        self.monitor_faults: dict[str, Fault] = {}
         self.topology = self._own_topology = topology or Topology()
         self._costs = Costs()
         self.expected = (*expected, *self.topology.nodes)
         self._roster: tuple[str, ...] | None = None
         self._retired: frozenset[str] = frozenset()
-        self.annexes = FleetAnnotations()
+        self.annotations = FleetAnnotations()
         self._names: tuple[str, ...] | None = None
-        self._heard_s: float | None = None
+        self._reported_s: float | None = None
         # By node, the newest connection that was seen alive, and the one that was last seen to end.
         self._connections: dict[str, str] = {}
         self._ended: dict[str, str] = {}
         self._twins = Twins()
         # When the monitor was last heard; failing that, when there was first a chance to.
-        self.monitor_heard = False
+        self.monitor_reported = False
         self._monitor_s: float | None = None
         self._measurements: dict[tuple[str, str, int], probe_pb2.Measurement] = {}
         self._runs: dict[str, tuple[fleet_pb2.Run, float]] = {}
@@ -99,10 +99,10 @@ class Fleet:
 
     def monitor_silent(self, now_s: float) -> bool:
         waited_s = 0.0 if self._monitor_s is None or self._roster is None else now_s - self._monitor_s
-        return waited_s > (SILENT_AFTER_S if self.monitor_heard else _MONITOR_WAIT_S)
+        return waited_s > (SILENT_AFTER_S if self.monitor_reported else _MONITOR_WAIT_S)
 
     def awaits_monitor(self, now_s: float) -> bool:
-        return self._roster is not None and not self.monitor_heard and not self.monitor_silent(now_s)
+        return self._roster is not None and not self.monitor_reported and not self.monitor_silent(now_s)
 
     def node(self, name: str) -> Node:
         return self.nodes.get(name) or Node(name)
@@ -111,13 +111,13 @@ class Fleet:
         self.connected = connected
         self._settled = False
         self._connections.clear()
-        self.monitor_heard, self._monitor_s = False, None
+        self.monitor_reported, self._monitor_s = False, None
         if connected:
             # What is still retained comes again. What was removed meanwhile would otherwise stay.
-            for identity in list(self.findings):
+            for identity in list(self.monitor_faults):
                 self._finding(identity, b"")
-            for identity in list(self.annexes.jobs):
-                self._annex(self.annexes.set_job(identity, b""))
+            for identity in list(self.annotations.jobs):
+                self._annotate(self.annotations.set_job(identity, b""))
         for node in list(self.nodes.values()):
             if node.live:
                 self._put(replace(node, contact=Contact.UNCONFIRMED))
@@ -140,7 +140,7 @@ class Fleet:
                 ):
                     self._node_message(name, leaf, payload, retained, now_s)
                 case ["monitor"]:
-                    self.monitor_heard, self._monitor_s = True, now_s
+                    self.monitor_reported, self._monitor_s = True, now_s
                 case ["roster"]:
                     self._set_roster(payload)
                     self._monitor_s = self._monitor_s or now_s
@@ -150,9 +150,9 @@ class Fleet:
                     )
                     self._relist()
                 case ["standing"]:
-                    self._annex(self.annexes.set_standing(payload))
+                    self._annotate(self.annotations.set_standing(payload))
                 case ["jobs", identity]:
-                    self._annex(self.annexes.set_job(identity, payload))
+                    self._annotate(self.annotations.set_job(identity, payload))
                 case ["findings", identity]:
                     self._finding(identity, payload)
                 case ["runs", identity]:
@@ -167,7 +167,7 @@ class Fleet:
             if (node := self.node(self._last_heard.popitem(last=False)[0])).live:
                 self._put(replace(node, contact=Contact.SILENT))
         self._runs = {key: run for key, run in self._runs.items() if now_s - run[1] <= _RUN_EXPIRES_S}
-        self._annex(self.annexes.set_monitor_silent(self.monitor_silent(now_s)))
+        self._annotate(self.annotations.set_monitor_silent(self.monitor_silent(now_s)))
 
     def give_up_waiting(self, names: Iterable[str] | None = None) -> None:
         """After a heartbeat's time, each of these nodes, or of all, that is still unconfirmed is silent."""
@@ -195,14 +195,14 @@ class Fleet:
             has_roster=self.has_roster,
             monitor_silent=self.monitor_silent(now_s),
             simulated=self.simulated,
-            heard_s=self._heard_s,
+            reported_s=self._reported_s,
             dropped=self.dropped.total(),
             measurements=tuple(self._measurements.values()),
             runs=tuple(run for run, _ in self._runs.values()),
             last_check=self.last_check,
-            monitor_notices=tuple(map(clean, self.annexes.standing.notices[:8])),
-            has_slurm=self.annexes.standing.has_slurm,
-            shared=tuple(fault for fault in self.findings.values() if fault.node == FLEET),
+            monitor_notices=tuple(map(clean, self.annotations.standing.notices[:8])),
+            has_slurm=self.annotations.standing.has_slurm,
+            shared=tuple(fault for fault in self.monitor_faults.values() if fault.node == FLEET),
             details={
                 name: Detail(
                     each.inventory, each.readings if self.node(name).live else {}, each.history.frozen()
@@ -213,16 +213,16 @@ class Fleet:
 
     def _put(self, node: Node) -> None:
         if node.name not in self.nodes:
-            self._names, node = None, replace(node, annex=self.annexes.of(node.name))
+            self._names, node = None, replace(node, annotations=self.annotations.of(node.name))
         self.nodes[node.name] = node
         if node.is_plain:
             self._notable.pop(node.name, None)
         else:
             self._notable[node.name] = node
 
-    def _annex(self, names: set[str]) -> None:
+    def _annotate(self, names: set[str]) -> None:
         for name in names & self.nodes.keys():
-            self._put(replace(self.nodes[name], annex=self.annexes.of(name)))
+            self._put(replace(self.nodes[name], annotations=self.annotations.of(name)))
 
     def _relist(self) -> None:
         listed = {*self.expected, *(self._roster or ()), *self.topology.nodes} - self._retired
@@ -230,9 +230,11 @@ class Fleet:
             name: node
             for name, node in self.nodes.items()
             if node.live
-            or (name not in self._retired and (node.contact is not Contact.NEVER or node.findings))
+            or (name not in self._retired and (node.contact is not Contact.NEVER or node.monitor_faults))
         }
-        self.nodes = {name: Node(name, annex=self.annexes.of(name)) for name in listed - kept.keys()} | kept
+        self.nodes = {
+            name: Node(name, annotations=self.annotations.of(name)) for name in listed - kept.keys()
+        } | kept
         self._names, self._notable = (
             None,
             {name: node for name, node in self.nodes.items() if not node.is_plain},
@@ -281,10 +283,10 @@ class Fleet:
             (retained or ended) and node.live
         ):
             return
-        contact, heard_s = node.contact, node.heard_s
+        contact, reported_s = node.contact, node.reported_s
         if not retained and not ended:
-            contact, heard_s = Contact.LIVE, now_s
-            self._heard_s = self._last_heard[name] = now_s
+            contact, reported_s = Contact.LIVE, now_s
+            self._reported_s = self._last_heard[name] = now_s
             self._last_heard.move_to_end(name)
             self._connections[name] = connection_id
             self._recent.add(name, payload, now_s)
@@ -294,8 +296,19 @@ class Fleet:
                 status, faults = node.status, node.own_faults
         elif contact is Contact.NEVER:
             contact = Contact.UNCONFIRMED
-        twinned = self._twins.are_two(name, now_s)
-        self._put(Node(name, contact, status, faults, node.findings, heard_s, twinned, node.annex))
+        has_duplicate = self._twins.are_two(name, now_s)
+        self._put(
+            Node(
+                name,
+                contact,
+                status,
+                faults,
+                node.monitor_faults,
+                reported_s,
+                has_duplicate,
+                node.annotations,
+            )
+        )
         self.simulated |= status.simulated
         if status.last_probes:
             self._add_measurements(name, status.last_probes)
@@ -329,17 +342,21 @@ class Fleet:
         new = None
         if payload:
             finding = decode(fleet_pb2.Finding, payload)
-            if not (is_name(finding.node) or finding.node == FLEET) or len(self.findings) >= MAX_NODES:
+            if not (is_name(finding.node) or finding.node == FLEET) or len(self.monitor_faults) >= MAX_NODES:
                 raise Malformed("a finding names no node")
             new = read_fault(finding.fault, finding.node, finding.simulated)
-        if (old := self.findings.pop(identity, None)) and old.node in self.nodes:
+        if (old := self.monitor_faults.pop(identity, None)) and old.node in self.nodes:
             node = self.node(old.node)
-            self._put(replace(node, findings=tuple(fault for fault in node.findings if fault is not old)))
+            self._put(
+                replace(
+                    node, monitor_faults=tuple(fault for fault in node.monitor_faults if fault is not old)
+                )
+            )
         if new:
-            self.findings[identity] = new
+            self.monitor_faults[identity] = new
         if new and new.node != FLEET:
             node = self.node(new.node)
-            self._put(replace(node, findings=(*node.findings, new)))
+            self._put(replace(node, monitor_faults=(*node.monitor_faults, new)))
 
     def _run(self, identity: str, payload: bytes, now_s: float) -> None:
         if not payload or identity.startswith(BROKER_TEST):

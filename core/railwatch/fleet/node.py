@@ -41,7 +41,7 @@ _WHY_UNKNOWN = {
 }
 
 
-class Brief(NamedTuple):
+class DeviceSummary(NamedTuple):
     id: str
     kind: Kind | None
     health: Health
@@ -67,7 +67,7 @@ class Gap(NamedTuple):
     detail: str
 
 
-BRIEF_READINGS = Brief._fields[5:]
+SUMMARY_READINGS = DeviceSummary._fields[5:]
 
 
 # Not frozen, which would triple the cost of making one for each message.
@@ -78,12 +78,12 @@ class Node:
     status: pb.Status = field(default_factory=pb.Status)
     own_faults: tuple[Fault, ...] = ()
     # The monitor's faults about this node.
-    findings: tuple[Fault, ...] = ()
+    monitor_faults: tuple[Fault, ...] = ()
     # On the receiver's monotonic clock.
-    heard_s: float | None = None
+    reported_s: float | None = None
     # Two agents are reporting under its name.
-    twinned: bool = False
-    annex: Annotations = field(default_factory=Annotations)
+    has_duplicate: bool = False
+    annotations: Annotations = field(default_factory=Annotations)
 
     @property
     def live(self) -> bool:
@@ -95,15 +95,15 @@ class Node:
         is_well = self.contact is Contact.LIVE and self.status.health == _HEALTHY
         return is_well and not (
             self.own_faults
-            or self.findings
-            or self.twinned
-            or self.annex.out
+            or self.monitor_faults
+            or self.has_duplicate
+            or self.annotations.out
             or self.status.HasField("maintenance")
         )
 
     @property
     def needs_attention(self) -> bool:
-        return self.health is not Health.HEALTHY or bool(self.annex.out)
+        return self.health is not Health.HEALTHY or bool(self.annotations.out)
 
     @property
     def has_ended(self) -> bool:
@@ -111,16 +111,16 @@ class Node:
 
     @cached_property
     def faults(self) -> list[Fault]:
-        acks = self.annex.acks
+        acks = self.annotations.acks
         own = (replace(f, ack=acks[f.id]) if f.id in acks else f for f in self.own_faults)
         by_id = {fault.id: fault for fault in own}
-        for finding in self.findings:
+        for finding in self.monitor_faults:
             # The monitor repeats an absent node's faults. Once the node is back, only a repair is still due.
             is_outdated = self.live and finding.drains and finding.clearing is not Clearing.OPERATOR
             if not is_outdated and not (finding.id in by_id and by_id[finding.id].drains):
                 by_id[finding.id] = finding
-        for identity in by_id.keys() & self.annex.switch_of.keys():
-            step = _UNDER_A_SWITCH.format(self.annex.switch_of[identity])
+        for identity in by_id.keys() & self.annotations.switch_of.keys():
+            step = _UNDER_A_SWITCH.format(self.annotations.switch_of[identity])
             by_id[identity] = replace(by_id[identity], never_drains=True, next_step=step)
         return worst_first(by_id.values())
 
@@ -136,7 +136,7 @@ class Node:
     @property
     def _is_two(self) -> bool:
         """A short look may hear only one of the two, so the monitor's word counts as well."""
-        return self.twinned or any(finding.code == TWINNED.code for finding in self.findings)
+        return self.has_duplicate or any(finding.code == TWINNED.code for finding in self.monitor_faults)
 
     @cached_property
     def drain(self) -> bool:
@@ -144,9 +144,9 @@ class Node:
         return any(fault.drains for fault in self.faults)
 
     @cached_property
-    def devices(self) -> list[Brief]:
+    def devices(self) -> list[DeviceSummary]:
         """Decoded on demand, since most nodes' devices are never looked at."""
-        return [read_brief(device, self.live) for device in self.status.devices]
+        return [read_device(device, self.live) for device in self.status.devices]
 
     @cached_property
     def traffic(self) -> Traffic:
@@ -158,12 +158,12 @@ class Node:
 
     @cached_property
     def jobs(self) -> list[str]:
-        return list(map(str, self.jobs_hit if self.live else self.annex.jobs))
+        return list(map(str, self.known_jobs if self.live else self.annotations.jobs))
 
     @property
-    def jobs_hit(self) -> tuple[ScheduledJob, ...]:
+    def known_jobs(self) -> tuple[ScheduledJob, ...]:
         """Slurm's, or else those that it last reported."""
-        return self.annex.jobs or tuple(ScheduledJob(clean(job, 100)) for job in self.status.jobs)
+        return self.annotations.jobs or tuple(ScheduledJob(clean(job, 100)) for job in self.status.jobs)
 
     @cached_property
     def hottest_c(self) -> float | None:
@@ -226,14 +226,14 @@ def describe(fault: Fault) -> str:
     return f"{fault.device}: {fault.summary}" if fault.device else fault.summary
 
 
-def read_brief(device: pb.DeviceBrief, live: bool) -> Brief:
+def read_device(device: pb.DeviceBrief, live: bool) -> DeviceSummary:
     identity, kind = clean(device.id, 64), enums.KIND.from_wire.get(device.kind)
     rail = device.rail if device.HasField("rail") else None
     if not live:
-        return Brief(identity, kind, Health.UNKNOWN, "", rail)
+        return DeviceSummary(identity, kind, Health.UNKNOWN, "", rail)
     health = enums.HEALTH.from_wire.get(device.health, Health.UNKNOWN)
-    readings = (number(device, name) for name in BRIEF_READINGS)
-    return Brief(identity, kind, health, clean(device.note), rail, *readings)
+    readings = (number(device, name) for name in SUMMARY_READINGS)
+    return DeviceSummary(identity, kind, health, clean(device.note), rail, *readings)
 
 
 def read_faults(status: pb.Status, node: str, fabric: Fabric | None = None) -> tuple[Fault, ...]:

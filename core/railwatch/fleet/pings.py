@@ -18,29 +18,29 @@ _LOSSY = 2
 _LEAST_PINGS = 3
 
 
-class State(StrEnum):
+class PathState(StrEnum):
     LOSSY = "lossy"
     SLOW = "slow"
     UNKNOWN = "unknown"
     OK = "ok"
 
 
-class Path(NamedTuple):
+class PingPath(NamedTuple):
     node: str
     port: str
     peer: str
     # "rdma" or "icmp".
     method: str
-    state: State
+    state: PathState
     sent: int
     lost: int
     p50_us: float | None
     max_us: float | None
 
 
-class Paths(NamedTuple):
+class PingPaths(NamedTuple):
     # Worst first.
-    paths: list[Path]
+    paths: list[PingPath]
     # Each port whose paths in and out are both bad, and that no neighbour's would explain.
     suspects: list[tuple[str, str]]
     troubles: dict[str, str]
@@ -48,7 +48,7 @@ class Paths(NamedTuple):
     has_tpus: bool
 
 
-def judge(nodes: Mapping[str, Node]) -> Paths:
+def judge(nodes: Mapping[str, Node]) -> PingPaths:
     pinging = list(filter(is_pinging, nodes.values()))
     paths = [path for node in pinging for path in paths_of(node, nodes)]
     return conclude(pinging, paths, any(map(is_of_tpus, nodes.values())))
@@ -63,21 +63,21 @@ def is_pinging(node: Node) -> bool:
     return node.live and node.status.HasField("pings")
 
 
-def conclude(pinging: list[Node], paths: list[Path], has_tpus: bool) -> Paths:
+def conclude(pinging: list[Node], paths: list[PingPath], has_tpus: bool) -> PingPaths:
     times: dict[str, list[float]] = defaultdict(list)
     for path in paths:
-        if path.state is State.OK and path.p50_us is not None:
+        if path.state is PathState.OK and path.p50_us is not None:
             times[path.method].append(path.p50_us)
     usual = {method: statistics.median_low(own) for method, own in times.items()}
     for index, path in enumerate(paths):
         usual_us = usual.get(path.method, math.inf)
-        if path.state is State.OK and (path.p50_us or 0) > max(
+        if path.state is PathState.OK and (path.p50_us or 0) > max(
             _SLOW_FACTOR * usual_us, usual_us + _SLOW_BY_US
         ):
-            paths[index] = path._replace(state=State.SLOW)
-    order = {state: rank for rank, state in enumerate(State)}
+            paths[index] = path._replace(state=PathState.SLOW)
+    order = {state: rank for rank, state in enumerate(PathState)}
     paths.sort(key=lambda path: (order[path.state], -path.lost / max(1, path.sent), -(path.p50_us or 0)))
-    return Paths(
+    return PingPaths(
         paths,
         _suspects(paths),
         {node.name: clean(node.status.pings.trouble) for node in pinging if node.status.pings.trouble},
@@ -86,21 +86,21 @@ def conclude(pinging: list[Node], paths: list[Path], has_tpus: bool) -> Paths:
     )
 
 
-def paths_of(node: Node, nodes: Mapping[str, Node]) -> list[Path]:
+def paths_of(node: Node, nodes: Mapping[str, Node]) -> list[PingPath]:
     paths = []
     for path in node.status.pings.paths:
         peer = nodes.get(path.peer)
         # A peer whose agent is gone or has restarted does not answer, and its path may be sound.
         answers = peer and peer.live and peer.status.pings.generation == path.peer_generation
-        state = State.LOSSY if path.lost >= _LOSSY else State.OK
+        state = PathState.LOSSY if path.lost >= _LOSSY else PathState.OK
         p50_us, max_us = (us if 0 < us < 1e9 else None for us in (path.p50_us, path.max_us))
         paths.append(
-            Path(
+            PingPath(
                 node.name,
                 clean(path.port, 32),
                 clean(path.peer, 64),
                 "icmp" if path.icmp else "rdma",
-                state if answers and path.sent >= _LEAST_PINGS else State.UNKNOWN,
+                state if answers and path.sent >= _LEAST_PINGS else PathState.UNKNOWN,
                 path.sent,
                 path.lost,
                 p50_us,
@@ -110,8 +110,8 @@ def paths_of(node: Node, nodes: Mapping[str, Node]) -> list[Path]:
     return paths
 
 
-def _suspects(paths: list[Path]) -> list[tuple[str, str]]:
-    bad = [path for path in paths if path.state in (State.LOSSY, State.SLOW)]
+def _suspects(paths: list[PingPath]) -> list[tuple[str, str]]:
+    bad = [path for path in paths if path.state in (PathState.LOSSY, PathState.SLOW)]
     ends = Counter((end, path.port) for path in bad for end in (path.node, path.peer))
     both = {end for end, count in ends.items() if count > 1}
     shared = {

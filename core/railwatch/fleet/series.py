@@ -3,14 +3,14 @@
 from collections import deque
 from collections.abc import Iterable
 
-from railwatch.fleet.node import BRIEF_READINGS, read_brief
+from railwatch.fleet.node import SUMMARY_READINGS, read_device
 from railwatch.v1 import node_pb2 as pb
 
 # (monotonic seconds, value), oldest first.
 Points = tuple[tuple[float, float], ...]
 
 WINDOW_S = 300.0
-_PLOTTED = frozenset((*BRIEF_READINGS, "power_w", "memory_used_bytes"))
+_PLOTTED = frozenset((*SUMMARY_READINGS, "power_w", "memory_used_bytes"))
 # Keeps NaN, and what would overflow a plot, out of the history.
 _MAX_VALUE = 1e18
 _MAX_POINTS = 600
@@ -36,8 +36,8 @@ class RecentStatuses:
         for at_s, name, payload in self._statuses:
             if name == node:
                 for device in pb.Status.FromString(payload).devices:
-                    brief = read_brief(device, live=True)
-                    history.add(brief.id, ((name, getattr(brief, name)) for name in BRIEF_READINGS), at_s)
+                    brief = read_device(device, live=True)
+                    history.add(brief.id, ((name, getattr(brief, name)) for name in SUMMARY_READINGS), at_s)
         return history
 
 

@@ -11,7 +11,7 @@ from railwatch.faults.model import Fault, Health, worst_first
 from railwatch.fleet.annotations import ScheduledJob
 from railwatch.fleet.costs import Costs, is_awaited, why_out
 from railwatch.fleet.node import Contact, Node
-from railwatch.fleet.pings import Paths, judge
+from railwatch.fleet.pings import PingPaths, judge
 from railwatch.fleet.series import Points
 from railwatch.fleet.switch_faults import Affected, affected_by
 from railwatch.topology.graph import Scheme, Topology
@@ -54,7 +54,7 @@ class Snapshot:
     # The monitor follows Slurm, so it is how nodes that are out of service there are known.
     has_slurm: bool = False
     simulated: bool = False
-    heard_s: float | None = None
+    reported_s: float | None = None
     dropped: int = 0
     measurements: tuple[probe_pb2.Measurement, ...] = ()
     runs: tuple[fleet_pb2.Run, ...] = ()
@@ -78,21 +78,21 @@ class Snapshot:
         waiting = (name for name, node in self.notable.items() if is_awaited(node, self.settled))
         return [name for name in waiting if name not in self.out]
 
-    def has_cost(self, name: str) -> bool:
+    def has_impact(self, name: str) -> bool:
         return self.connected and self.topology.scheme is not Scheme.FLAT and name in self.out
 
-    def cost(self, name: str) -> str:
+    def impact(self, name: str) -> str:
         """What its being out costs; empty if it is not out, no topology places it, or nothing is heard."""
-        if not self.has_cost(name):
+        if not self.has_impact(name):
             return ""
         cost = self._capacity.cost(name)
         if cost and self.awaited:
             return f"{cost} (at best: still waiting for {counted(len(self.awaited), 'node')} to report)"
         return cost
 
-    def cost_of(self, fault: Fault) -> str:
+    def impact_of(self, fault: Fault) -> str:
         """A node's cost is that of the faults which keep it out."""
-        return self.cost(fault.node) if fault.drains or fault.code in FINDING_CODES else ""
+        return self.impact(fault.node) if fault.drains or fault.code in FINDING_CODES else ""
 
     @cached_property
     def _capacity(self) -> Capacity:
@@ -101,9 +101,9 @@ class Snapshot:
     def affected_by(self, fault: Fault) -> Affected:
         return affected_by(fault, self.topology)
 
-    def jobs_hit_by(self, fault: Fault) -> list[ScheduledJob]:
+    def jobs_affected_by(self, fault: Fault) -> list[ScheduledJob]:
         names = sorted(self.affected_by(fault).nodes) or [fault.node]
-        return list(dict.fromkeys(job for name in names for job in self.node(name).jobs_hit))
+        return list(dict.fromkeys(job for name in names for job in self.node(name).known_jobs))
 
     def shared_faults(self, names: Collection[str] | None = None) -> list[Fault]:
         """Worst first: all of them, or those of the switches and links that these nodes are behind."""
@@ -117,7 +117,7 @@ class Snapshot:
         return frozenset[str]().union(*(self.affected_by(fault).nodes for fault in self.shared))
 
     @cached_property
-    def paths(self) -> Paths:
+    def paths(self) -> PingPaths:
         return judge(self.nodes)
 
     @cached_property
@@ -140,4 +140,4 @@ class Snapshot:
 
 def urgency(node: Node) -> tuple[bool, bool, int, bool, tuple[str | int, ...]]:
     is_unconfirmed = node.contact is Contact.UNCONFIRMED
-    return not node.drain, is_unconfirmed, _URGENCY[node.health], not node.annex.out, natural(node.name)
+    return not node.drain, is_unconfirmed, _URGENCY[node.health], not node.annotations.out, natural(node.name)

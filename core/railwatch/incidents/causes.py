@@ -260,8 +260,8 @@ def _near(failures: Iterable[tuple[str, float]], at_s: float) -> set[str]:
 def _began_s(fault: Fault, scene: Scene) -> float:
     """From its age on its node's own clock, which may differ from the others'."""
     node = scene.nodes.get(fault.node)
-    if node and node.live and node.heard_s is not None:
-        return node.heard_s - max(0.0, node.status.sent_unix_s - fault.first_seen_unix_s)
+    if node and node.live and node.reported_s is not None:
+        return node.reported_s - max(0.0, node.status.sent_unix_s - fault.first_seen_unix_s)
     return scene.now_s - max(0.0, scene.now_unix_s - fault.first_seen_unix_s)
 
 

@@ -162,7 +162,7 @@ class KnownFaults:
     def _take_live(self, kept: Kept, node: Node, now_s: float) -> list[Fault]:
         is_trusted = now_s - self._connections[node.name][1] >= _TRUSTED_AFTER_S
         alerted_s = self._alerted_s.get(node.name)
-        if is_trusted and (alerted_s is None or (node.heard_s or 0.0) - alerted_s >= _ALERT_LEAD_S):
+        if is_trusted and (alerted_s is None or (node.reported_s or 0.0) - alerted_s >= _ALERT_LEAD_S):
             _take_alerts(kept)
         witness = _witness(node)
         shown = {fault.id: fault for fault in node.own_faults}
@@ -206,7 +206,7 @@ def _awaits_agent(kept: Kept, fault: Fault) -> bool:
 
 def _has_recovered(fault: Fault, last: Witness | None, node: Node) -> bool:
     """A state such as a down port ends at once, if the agent that showed it is the one that drops it."""
-    is_same_agent = bool(node.status.state_id) and last == _witness(node) and not node.twinned
+    is_same_agent = bool(node.status.state_id) and last == _witness(node) and not node.has_duplicate
     return is_same_agent and fault.clearing is Clearing.RECOVERY
 
 

@@ -65,12 +65,12 @@ class LostNodes:
             if node.live:
                 self._since.pop(name, None)
                 back.add(name)
-                if node.twinned:
+                if node.has_duplicate:
                     finding = Finding(TWINNED, "statuses come by turns from two connections")
                     self._ledger.report(name, Subject("", ""), finding, now_unix_s, "name", simulated)
                 continue
             # An agent that was stopped says nothing about the node, or about its job.
-            had_job = bool(node.jobs_hit) and node.contact is not Contact.STOPPED
+            had_job = bool(node.known_jobs) and node.contact is not Contact.STOPPED
             is_news = name not in self._lost or (had_job and self._lost[name] is not Severity.CRITICAL)
             if is_news and self._is_lost(node, horizon_s) and now_unix_s >= self.excused.get(name, 0):
                 finding = Finding(LOST_WITH_JOB if had_job else NODE_LOST, _PATIENCE[node.contact][1])
@@ -79,7 +79,8 @@ class LostNodes:
 
         def is_over(entry: Entry) -> bool:
             return entry.fault.node in back and (
-                entry.check == "contact" or (entry.check == "name" and not nodes[entry.fault.node].twinned)
+                entry.check == "contact"
+                or (entry.check == "name" and not nodes[entry.fault.node].has_duplicate)
             )
 
         self._ledger.clear_where(is_over, "the node reports as it should", now_unix_s)
@@ -89,7 +90,7 @@ class LostNodes:
         return node.name in self._lost or self._has_waited_for(node, horizon_s, HEARTBEAT_S + 1)
 
     def _has_waited_for(self, node: Node, horizon_s: float, grace_s: float) -> bool:
-        heard_on_this_connection = node.heard_s is not None and node.heard_s >= self._connected_s
+        heard_on_this_connection = node.reported_s is not None and node.reported_s >= self._connected_s
         return heard_on_this_connection or horizon_s - self._connected_s >= grace_s
 
     def _is_lost(self, node: Node, horizon_s: float) -> bool:

@@ -45,7 +45,7 @@ class Outliers:
         for node in (node for node in nodes.values() if node.live and len(node.jobs) == 1):
             busy = (each for each in node.status.devices if each.utilisation_percent >= _BUSY_PERCENT)
             # Without Slurm, a name may be only that of a program, which many jobs run.
-            job = node.jobs[0] if node.annex.jobs else f"{node.jobs[0]} on {node.name}"
+            job = node.jobs[0] if node.annotations.jobs else f"{node.jobs[0]} on {node.name}"
             jobs[job] |= {(node.name, each.id): each for each in busy if each.HasField("clock_mhz")}
         before, self._scores = self._scores, {key: n - 2 for key, n in self._scores.items() if n > 2}
         for job, devices in jobs.items():

@@ -129,7 +129,7 @@ class Switches:
         return name in self._lost or (name in self._nodes and self._nodes[name].has_ended)
 
     def _heard_s(self, name: str) -> float:
-        heard_s = self._nodes[name].heard_s if name in self._nodes else None
+        heard_s = self._nodes[name].reported_s if name in self._nodes else None
         return -math.inf if heard_s is None else heard_s
 
     def _rack_of(self, node: str) -> str:
@@ -162,7 +162,7 @@ def _switch_of(fault: Fault) -> str:
 
 def _loss_times_s(node: Node, device: str) -> list[float]:
     """On the monitor's clock, since the nodes' clocks may differ."""
-    if node.heard_s is None:
+    if node.reported_s is None:
         return []
     ports = (port for port in node.status.devices if port.id == device)
-    return [node.heard_s - ago_s for port in ports for ago_s in port.link_losses_ago_s[:64]]
+    return [node.reported_s - ago_s for port in ports for ago_s in port.link_losses_ago_s[:64]]

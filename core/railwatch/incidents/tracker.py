@@ -213,7 +213,7 @@ class IncidentTracker:
             names = tuple(hostlist.in_order({fault.node for fault in (lead, *others)} - {FLEET}))
             hit = (
                 *(old.jobs if old else ()),
-                *(job for n in names if n in nodes for job in nodes[n].jobs_hit),
+                *(job for n in names if n in nodes for job in nodes[n].known_jobs),
             )
             parts = {
                 "lead": lead,

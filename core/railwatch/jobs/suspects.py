@@ -28,7 +28,7 @@ def running(nodes: Iterable[Node]) -> dict[ScheduledJob, list[Node]]:
     """A node that has gone silent is still in the job that it last reported."""
     jobs = defaultdict(list)
     for node in nodes:
-        for job in node.jobs_hit:
+        for job in node.known_jobs:
             jobs[job].append(node)
     return dict(sorted(jobs.items(), key=lambda item: natural(item[0].shown_id)))
 

@@ -144,7 +144,8 @@ async def _faults_have_struck(log: Path) -> None:
 
 def _all_are_accounted_for(snapshot: Snapshot) -> bool:
     return all(
-        node.live or (node.contact is Contact.LOST and node.findings) for node in snapshot.nodes.values()
+        node.live or (node.contact is Contact.LOST and node.monitor_faults)
+        for node in snapshot.nodes.values()
     )
 
 

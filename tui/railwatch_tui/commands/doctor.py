@@ -153,7 +153,7 @@ async def _of_monitor(config: Config, snapshot: Snapshot, page: bool) -> AsyncIt
 
 def _of_contact(snapshot: Snapshot, listed: list[str]) -> Iterator[tuple[str, Remark]]:
     for node in map(snapshot.node, listed):
-        if node.twinned or any(each.code == "node-twinned" for each in node.findings):
+        if node.has_duplicate or any(each.code == "node-twinned" for each in node.monitor_faults):
             mend = "Give each node its own folder from `railwatch init`."
             yield node.name, Remark(Grade.PROBLEM, "reporting", "two agents have this name", mend)
         elif node.live:

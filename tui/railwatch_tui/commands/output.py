@@ -50,9 +50,9 @@ def node_json(node: Node) -> dict[str, Any]:
         "faults": [fault_json(fault) for fault in node.faults],
         "gaps": [gap._asdict() for gap in node.gaps],
         "notices": node.notices,
-        "jobs": [job.json() for job in node.jobs_hit],
-        "slurm": node.annex.drain or None,
-        "slurm_out": node.annex.out or None,
+        "jobs": [job.json() for job in node.known_jobs],
+        "slurm": node.annotations.drain or None,
+        "slurm_out": node.annotations.out or None,
         "maintenance": notice_json(node.maintenance),
     }
 

@@ -4,7 +4,7 @@ import asyncio
 
 from railwatch.bus.viewer import Viewer
 from railwatch.config import Config
-from railwatch.fleet.pings import State
+from railwatch.fleet.pings import PathState
 from railwatch_tui.commands import output
 from railwatch_tui.text import traffic
 from railwatch_tui.text.table import table
@@ -27,7 +27,7 @@ def run(config: Config, as_json: bool) -> int:
             }
         )
     else:
-        shown = [path for path in paths.paths if path.state is not State.OK][:_SHOWN] or paths.paths[
+        shown = [path for path in paths.paths if path.state is not PathState.OK][:_SHOWN] or paths.paths[
             :_OK_SHOWN
         ]
         rows = [(path.state, *traffic.path_words(path)) for path in shown]
@@ -37,4 +37,4 @@ def run(config: Config, as_json: bool) -> int:
         )
         output.say(f"Background pings: {traffic.paths_summary(paths)}", *traffic.paths_remarks(paths))
     states = {path.state for path in paths.paths}
-    return 1 if states & {State.LOSSY, State.SLOW} else 0 if states == {State.OK} else 2
+    return 1 if states & {PathState.LOSSY, PathState.SLOW} else 0 if states == {PathState.OK} else 2

@@ -49,8 +49,8 @@ def shared_faults(snapshot: Snapshot, nodes: list[Node], wanted: str | None) -> 
 
 def fault_with_effects(fault: Fault, snapshot: Snapshot) -> dict[str, Any]:
     return fault_json(fault) | {
-        "cost": snapshot.cost_of(fault) or None,
-        "jobs": [job.json() for job in snapshot.jobs_hit_by(fault)],
+        "cost": snapshot.impact_of(fault) or None,
+        "jobs": [job.json() for job in snapshot.jobs_affected_by(fault)],
         "affected_nodes": hostlist.in_order(snapshot.affected_by(fault).nodes),
     }
 
@@ -74,7 +74,7 @@ def run(config: Config, wanted: str | None, as_json: bool) -> int:
         )
     else:
         tally = ", ".join(words for _, words in faults.tally(Counter(node.health for node in nodes)))
-        if out := sum(bool(node.annex.out) for node in nodes):
+        if out := sum(bool(node.annotations.out) for node in nodes):
             tally += f"; {out:,} out of service in Slurm"
         output.say(f"{config.cluster}: {counted(len(nodes), 'node')}: {tally}")
         rows = [(fault.device, fault.severity, faults.shared_fault(fault, snapshot)) for fault in shared]
@@ -91,7 +91,7 @@ def _rows(nodes: list[Node]) -> list[str]:
         cause = next((describe(fault) for fault in node.faults if fault.drains), "")
         maintenance = faults.maintenance(node, time.time())
         # With a note of its drain, Slurm's state and reason would only repeat that and the fault.
-        slurm = node.annex.drain or node.annex.out
+        slurm = node.annotations.drain or node.annotations.out
         said = (maintenance, reason, cause, slurm, *node.notices)
         why = "; ".join(dict.fromkeys(filter(None, said)))
         alike[node.health, faults.advice(node), why].append(node.name)

@@ -3,7 +3,7 @@
 import functools
 
 from railwatch.faults.model import Action, Fault, Health, Notice
-from railwatch.fleet.node import Brief, Node
+from railwatch.fleet.node import DeviceSummary, Node
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.readings import Kind
 from railwatch.topology.fabric import guid_text
@@ -23,12 +23,12 @@ def advice(node: Node) -> str:
     """What to do with the node, in a few words; empty if nothing."""
     if draining := [fault for fault in node.faults if fault.drains]:
         then = _AFTER_DRAINING.get(draining[0].action)
-        if node.annex.out:
+        if node.annotations.out:
             return f"out of service: {then}" if then else "out of service"
         return f"drain, then {then}" if then else "drain"
-    if node.annex.out:
+    if node.annotations.out:
         return "out of service"
-    if node.annex.switch_of:
+    if node.annotations.switch_of:
         return "no drain: check the switch"
     if any(fault.hold for fault in node.faults):
         return "keep running while a fault is held"
@@ -72,9 +72,9 @@ def effects(fault: Fault, snapshot: Snapshot) -> list[tuple[str, str]]:
     node = snapshot.node(fault.node)
     lines = (
         ("affects", affects(fault, snapshot)),
-        ("costs", snapshot.cost_of(fault)),
-        ("hits", ", ".join(map(str, snapshot.jobs_hit_by(fault)[:8]))),
-        ("slurm", node.annex.drain * fault.drains),
+        ("costs", snapshot.impact_of(fault)),
+        ("hits", ", ".join(map(str, snapshot.jobs_affected_by(fault)[:8]))),
+        ("slurm", node.annotations.drain * fault.drains),
     )
     return [(title, text) for title, text in lines if text]
 
@@ -150,7 +150,7 @@ def place(fault: Fault) -> str:
     return f"{where} ({fault.pci})" if fault.pci and fault.pci != fault.device else where
 
 
-def device_state(device: Brief) -> str:
+def device_state(device: DeviceSummary) -> str:
     """A device's main readings, or why it has none."""
     parts = [device.note]
     if device.kind in (Kind.RDMA, Kind.ETHERNET):

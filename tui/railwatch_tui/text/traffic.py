@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from railwatch.fleet.pings import Path, Paths, State
+from railwatch.fleet.pings import PathState, PingPath, PingPaths
 from railwatch.traffic.live import troubles
 from railwatch.traffic.report import cpu_note
 from railwatch.util import hostlist, units
@@ -161,23 +161,23 @@ def _remarks(experiment: _Json) -> Iterator[str]:
     yield from (f"Note: {note}." for note in experiment["notes"][:_ROWS])
 
 
-def path_words(path: Path) -> tuple[str, str, str]:
+def path_words(path: PingPath) -> tuple[str, str, str]:
     where = f"{path.node} → {path.peer}, {path.port}{' (ICMP)' * (path.method == 'icmp')}"
-    if path.state is State.UNKNOWN:
+    if path.state is PathState.UNKNOWN:
         return where, "too few pings yet" if path.sent < 3 else "its peer is not answering pings", ""
     return where, f"{path.lost} of {path.sent} lost", f"p50 {micros(path.p50_us)}, max {micros(path.max_us)}"
 
 
-def paths_summary(paths: Paths) -> str:
+def paths_summary(paths: PingPaths) -> str:
     counts = Counter(path.state for path in paths.paths)
-    words = ", ".join(f"{counts[state]:,} {state}" for state in State if counts[state])
+    words = ", ".join(f"{counts[state]:,} {state}" for state in PathState if counts[state])
     if icmp := sum(path.method == "icmp" for path in paths.paths):
         words += f" ({icmp:,} by ICMP)"
     words = words or ("no path yet" if paths.on else "off; set ping = true under [monitor]")
     return words + "; TPU interconnect: not probed" * paths.has_tpus
 
 
-def paths_remarks(paths: Paths) -> Iterator[str]:
+def paths_remarks(paths: PingPaths) -> Iterator[str]:
     yield from (
         f"Suspect {node}'s {port}: its paths in and out are both bad." for node, port in paths.suspects[:8]
     )

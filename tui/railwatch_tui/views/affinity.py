@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from textual.app import ComposeResult
 
-from railwatch.fleet.node import Brief
+from railwatch.fleet.node import DeviceSummary
 from railwatch.fleet.snapshot import Detail, Snapshot
 from railwatch.readings import ACCELERATORS, Kind
 from railwatch.topology.affinity import Pair, Part, Path, pairs
@@ -100,7 +100,7 @@ class AffinityPage(Page):
         else:
             listing.show_all(wrapped(waiting, listing.columns, DIM))
 
-    def _port(self, port: Brief, info: Mapping[str, str], fabric: Fabric) -> str:
+    def _port(self, port: DeviceSummary, info: Mapping[str, str], fabric: Fabric) -> str:
         cable = fabric.cable_at(self._node, port_id(port.id, info))
         rate = port.note if port.rate_gbit_per_s is None else f"{port.rate_gbit_per_s:g}G"
         return f"{cell('' if port.rail is None else str(port.rail), 5)}{cable.far if cable else '?'}, {rate}"

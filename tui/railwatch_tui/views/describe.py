@@ -20,7 +20,7 @@ def search_words(node: Node) -> list[str]:
         node.health,
         "drain" if node.drain else "",
         "maintenance" if node.maintenance else "",
-        node.annex.out,
+        node.annotations.out,
         node.contact,
         *node.jobs,
         *faults,
@@ -37,11 +37,13 @@ def blind_spots(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
     lines: list[Line] = []
     if maintenance := fault_text.maintenance(node, snapshot.unix_s):
         lines += wrapped(maintenance[0].upper() + maintenance[1:], width, WARN)
-    if node.annex.drain:
-        lines += wrapped(f"Slurm: {node.annex.drain}", width, WARN)
+    if node.annotations.drain:
+        lines += wrapped(f"Slurm: {node.annotations.drain}", width, WARN)
     if not node.live:
         heard = (
-            "" if node.heard_s is None else f", last heard {units.ago(snapshot.monotonic_s - node.heard_s)}"
+            ""
+            if node.reported_s is None
+            else f", last heard {units.ago(snapshot.monotonic_s - node.reported_s)}"
         )
         why = node.reason if snapshot.connected else "there is no connection to the broker"
         return lines + wrapped(f"{why[0].upper()}{why[1:]}{heard}.", width, DOUBT)
@@ -58,7 +60,7 @@ def blind_spots(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
 def surroundings(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
     """What keeps jobs off the node or slows them, though it is not the node's own fault."""
     lines: list[Line] = []
-    if out := node.annex.out:
+    if out := node.annotations.out:
         lines += wrapped(out[0].upper() + out[1:], width, WARN)
     for fault in snapshot.shared_faults([node.name])[:_SHARED_SHOWN]:
         glyph, colour = style.fault_glyph(fault)

@@ -4,7 +4,7 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
 from railwatch.faults.model import Health
-from railwatch.fleet.node import Brief
+from railwatch.fleet.node import DeviceSummary
 from railwatch.fleet.snapshot import Detail, Snapshot
 from railwatch.util import units
 from railwatch.v1 import node_pb2
@@ -41,7 +41,7 @@ class DevicePage(Page):
             snapshot.details.get(name, Detail()),
             self.lines("readings"),
         )
-        unlisted = Brief(identity, None, Health.UNKNOWN, "the node no longer lists it")
+        unlisted = DeviceSummary(identity, None, Health.UNKNOWN, "the node no longer lists it")
         device, width = next((d for d in node.devices if d.id == identity), unlisted), readings.columns
         lines: list[Line] = [[(f"{name}/{identity}  ", BOLD), style.health_word(device.health)]]
         if note := device.note if node.live else node.reason:

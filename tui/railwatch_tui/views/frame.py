@@ -55,9 +55,9 @@ def _link(snapshot: Snapshot, paused: bool, trouble: str) -> Line:
         return [(" PAUSED ", WARN + CURSOR)]
     if not snapshot.connected:
         return [(" broker DOWN ", BAD + CURSOR) if trouble else ("connecting…", DIM)]
-    if snapshot.heard_s is None:
+    if snapshot.reported_s is None:
         return [("broker ok  no data", DIM)]
-    age_s = snapshot.monotonic_s - snapshot.heard_s
+    age_s = snapshot.monotonic_s - snapshot.reported_s
     age = f"{age_s:.1f} s" if age_s < 10 else units.duration(age_s)
     return [("broker ok  ", DIM), (f"data {age}", WARN if age_s > 2 * HEARTBEAT_S else DIM)]
 

@@ -115,7 +115,7 @@ class JobPage(TonedPage):
             self.filter,
         )
         for names in pieces(snapshot.names):
-            nodes += (own := [node for node in map(snapshot.node, names) if self._job in node.jobs_hit])
+            nodes += (own := [node for node in map(snapshot.node, names) if self._job in node.known_jobs])
             devices += (row for node in own for row in suspects.devices_of(node))
             yield
         usual = suspects.usual(devices)

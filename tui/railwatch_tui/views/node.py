@@ -58,7 +58,9 @@ class NodePage(Page):
         ]
         if node.faults and not node.faults[0].hold:
             lines += wrapped(node.faults[0].next_step, heading.columns, PLAIN, "next  ")
-        lines += wrapped(cost, heading.columns, PLAIN, "costs ") if (cost := snapshot.cost(node.name)) else []
+        lines += (
+            wrapped(cost, heading.columns, PLAIN, "costs ") if (cost := snapshot.impact(node.name)) else []
+        )
         lines += describe.not_found(node, heading.columns)
         if detail.inventory and listing.columns >= _WIDE:
             versions = sorted(detail.inventory.versions.items())

@@ -40,7 +40,7 @@ def of_node(node: Node, snapshot: Snapshot, width: int, height: int) -> list[Lin
             lines += wrapped(cable, width, PLAIN, "  ") if (cable := faults.cable(fault)) else []
     if (more := len(node.faults) - _FAULTS_SHOWN) > 0:
         lines.append([(f"and {counted(more, 'more fault')}", DIM)])
-    lines += wrapped(cost, width, WARN, "costs ") if (cost := snapshot.cost(node.name)) else []
+    lines += wrapped(cost, width, WARN, "costs ") if (cost := snapshot.impact(node.name)) else []
     lines += [[]] if lines[-1] else []
     for kind in dict.fromkeys(device.kind for device in node.devices):
         glyphs = [style.HEALTH[device.health] for device in node.devices if device.kind is kind]

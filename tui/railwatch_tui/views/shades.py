@@ -66,7 +66,7 @@ class Shade:
             keys = (span for job, letter in self._jobs.items() for span in (letter, (f" {job}  ", DIM)))
             return [("job  ", DIM), *keys, ("· idle", DIM)]
         keys_in_use: Line = []
-        if any(node.annex.out for node in self._snapshot.notable.values()):
+        if any(node.annotations.out for node in self._snapshot.notable.values()):
             keys_in_use += [style.OUT_IN_SLURM, (" out in Slurm  ", DIM)]
         if self._snapshot.behind_faults:
             keys_in_use += [style.BEHIND_A_FAULT, (" switch or link fault", DIM)]

@@ -275,4 +275,4 @@ def _why(node: Node, snapshot: Snapshot) -> str:
     own = faults.maintenance(node, snapshot.unix_s)
     if not own and node.health is not Health.HEALTHY:
         own = node.reason
-    return "; ".join(filter(None, (own, node.annex.out)))
+    return "; ".join(filter(None, (own, node.annotations.out)))

@@ -8,8 +8,8 @@ from textual.app import ComposeResult
 from railwatch.checks.results import Result, results
 from railwatch.faults.model import Health
 from railwatch.fleet import pings
-from railwatch.fleet.node import Brief, Node
-from railwatch.fleet.pings import State
+from railwatch.fleet.node import DeviceSummary, Node
+from railwatch.fleet.pings import PathState
 from railwatch.fleet.rails import RailTotals, add_rails
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.util import units
@@ -33,7 +33,7 @@ class _Survey(NamedTuple):
     names: list[str]
     name_width: int
     rails: list[RailTotals]
-    paths: pings.Paths
+    paths: pings.PingPaths
     problem_count: int = 0
 
 
@@ -148,8 +148,10 @@ class TrafficPage(Page):
         else:
             probes.show_all([[("  No results. Press r to run a pattern, or use `railwatch probe`.", DIM)]])
 
-    def _paint_paths(self, paths: pings.Paths, connected: bool) -> None:
-        bad = list(itertools.takewhile(lambda path: path.state in (State.LOSSY, State.SLOW), paths.paths))
+    def _paint_paths(self, paths: pings.PingPaths, connected: bool) -> None:
+        bad = list(
+            itertools.takewhile(lambda path: path.state in (PathState.LOSSY, PathState.SLOW), paths.paths)
+        )
         rows: list[Line] = [[(f"  {remark}", WARN)] for remark in traffic.paths_remarks(paths)]
         rows += [[(f"! {'  '.join(traffic.path_words(path))}", WARN)] for path in bad[: self.size.height]]
         heading: Line = [
@@ -185,7 +187,7 @@ class TrafficPage(Page):
         return Target("", run=self._runs[index].id) if self._runs[index].HasField("traffic") else None
 
 
-def _bar(port: Brief) -> Span:
+def _bar(port: DeviceSummary) -> Span:
     if port.health is not Health.HEALTHY:
         return style.HEALTH[port.health]
     if port.tx_bytes_per_s is None or not port.rate_gbit_per_s:

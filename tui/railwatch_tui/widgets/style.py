@@ -61,11 +61,11 @@ def fault_glyph(fault: Fault) -> Span:
 
 def node_glyph(node: Node) -> Span:
     # A node that is down cannot say that its maintenance has run out. The monitor's finding does.
-    if node.maintenance and not node.findings:
+    if node.maintenance and not node.monitor_faults:
         return IN_MAINTENANCE
     if node.contact is Contact.UNCONFIRMED:
         return AWAITED
-    if node.annex.out and node.health in (Health.HEALTHY, Health.DEGRADED):
+    if node.annotations.out and node.health in (Health.HEALTHY, Health.DEGRADED):
         return OUT_IN_SLURM
     return HEALTH[node.health]
 

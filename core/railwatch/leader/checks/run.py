@@ -68,7 +68,7 @@ class CheckRun(Run):
                 )
             except RailwatchError as error:
                 self.absent[name] = f"unreachable: {cause_of(error, name)}"
-        self.busy = {name for name in self.targets if snapshot.node(name).jobs_hit and not options.force}
+        self.busy = {name for name in self.targets if snapshot.node(name).known_jobs and not options.force}
         self.in_maintenance = {name for name in self.targets if snapshot.node(name).maintenance}
         self.baselines = options.given or [baseline_of(check, options) for check in plan.checks]
         title = (
@@ -277,7 +277,7 @@ def _neighbours(fleet: Snapshot, node: str) -> list[str]:
     ranked = sorted(
         others,
         key=lambda each: (
-            bool(each.faults or each.annex.out),
+            bool(each.faults or each.annotations.out),
             -len(home.intersection(fleet.topology.place_of(each.name))),
             each.name,
         ),

@@ -57,7 +57,7 @@ def heading(job: ScheduledJob, nodes: Sequence[Node], suspects: Sequence[Json], 
     lines = wrapped(
         f"{job}: of {devices} on {counted(len(nodes), 'node')}, {verdict}, over {period}.", width, "bold"
     )
-    if shared := [node.name for node in nodes if len(node.jobs_hit) > 1]:
+    if shared := [node.name for node in nodes if len(node.known_jobs) > 1]:
         lines += wrapped(
             f"Other jobs also run on {hostlist.brief(shared)}, whose devices are all listed.", width, "dim"
         )
