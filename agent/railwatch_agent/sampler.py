@@ -16,8 +16,8 @@ from railwatch.errors import RailwatchError
 from railwatch.faults.model import Notice
 from railwatch.faults.overrides import RuleOverrides
 from railwatch.node.expected_devices import ExpectedDevices, Remembered
-from railwatch.node.job_registry import Registered, Registry
-from railwatch.node.setting import Setting
+from railwatch.node.job_registry import JobRegistry, Registered
+from railwatch.node.setting import NodeSettings
 from railwatch.node.view import Moment, NodeView
 from railwatch.node.watch import NodeWatch
 from railwatch.readings import Sample, SourceState
@@ -47,8 +47,8 @@ def now() -> Moment:
     return Moment(time.time(), time.monotonic())
 
 
-def setting_for(node: str, hardware: Hardware, config: Config) -> Setting:
-    return Setting(
+def setting_for(node: str, hardware: Hardware, config: Config) -> NodeSettings:
+    return NodeSettings(
         node=node,
         sources=list(hardware.sources),
         stale_after_s=2 * config.agent.sample_interval_s + 3,
@@ -87,7 +87,7 @@ class Sampler:
         registered = store.fact("jobs", Registered())
         if registered.boot_id != hardware.boot_id:
             registered = Registered(hardware.boot_id)
-        jobs = Registry(registered, config.faults.windows)
+        jobs = JobRegistry(registered, config.faults.windows)
         self.watch = NodeWatch(setting_for(node, hardware, config), outbox.ledger, memory, jobs)
         self._ledger_version = 0
         self._states: dict[str, SourceState] = {}
@@ -173,7 +173,7 @@ class Sampler:
             await asyncio.gather(*pending.values(), return_exceptions=True)
 
     def _rest(self, name: str) -> None:
-        absent = self._states.get(name) is SourceState.ABSENT and not self.watch.memory.devices(name)
+        absent = self._states.get(name) is SourceState.ABSENT and not self.watch.expected.devices(name)
         state = SourceState.ABSENT if absent else SourceState.STALE
         self.watch.sample(name, Sample(state, "not read in maintenance"), now())
 
@@ -206,7 +206,7 @@ class Sampler:
         self.outbox.set_fact("kernel_log", self._position)
 
     def _changed(self) -> None:
-        memory, jobs, ledger = self.watch.memory, self.watch.jobs, self.outbox.ledger
+        memory, jobs, ledger = self.watch.expected, self.watch.jobs, self.outbox.ledger
         if memory.changed:
             memory.changed = False
             self.outbox.set_fact("devices", memory.remembered)

@@ -14,7 +14,7 @@ from railwatch.errors import RailwatchError
 from railwatch.faults.ledger import Ledger
 from railwatch.node import messages
 from railwatch.node.expected_devices import ExpectedDevices, Remembered
-from railwatch.node.job_registry import Registered, Registry
+from railwatch.node.job_registry import JobRegistry, Registered
 from railwatch.node.sources import PCI
 from railwatch.node.view import Moment
 from railwatch.node.watch import NodeWatch
@@ -37,7 +37,7 @@ async def scan(settings: config.Config, root: Path, kernel_log: Path | None) -> 
     node, hardware = settings.agent.node or this_host(), real_hardware(root, settings.agent)
     memory, jobs = (
         ExpectedDevices(Remembered(), hardware.boot_id),
-        Registry(Registered(), settings.faults.windows),
+        JobRegistry(Registered(), settings.faults.windows),
     )
     watch = NodeWatch(setting_for(node, hardware, settings), Ledger(), memory, jobs)
     patience_s = _PATIENCE_DEADLINES * settings.agent.vendor_deadline_s

@@ -15,7 +15,7 @@ from railwatch.readings import SourceState
 from railwatch_agent.collectors import kmsg
 from railwatch_agent.scan import scan
 from tests.agent.test_state import started
-from tests.support.nodes import Watched, gpu, healthy, rulebook
+from tests.support.nodes import Watched, gpu, healthy, site_rules
 from tests.support.roots import xid
 from tests.support.waiting import eventually
 
@@ -179,7 +179,7 @@ async def test_a_scan_has_lost_records_only_if_a_flood_overtakes_it(ring, root):
 
 @pytest.mark.parametrize(("rules", "unknown_s"), [({}, 3600), ({"kernel-log-lost": {"quiet_s": 60}}, 60)])
 def test_the_node_is_unknown_for_the_stated_time(rules, unknown_s):
-    node = Watched(rules=rulebook(rules)).sample(gpu(0))
+    node = Watched(rules=site_rules(rules)).sample(gpu(0))
     node.watch.log_gap(5, node.now)
     view = node.wait(unknown_s - 2).sample(gpu(0)).view
     assert (view.health, node.device("gpu0").health) == ("unknown", "unknown")

@@ -7,7 +7,7 @@ from railwatch.errors import RailwatchError
 from railwatch.faults.holds import HCCL_RETRY, UCE, Place, Raw, RegisteredJob, Report, Windows, judge
 from railwatch.readings import Process
 from tests.support import needs
-from tests.support.nodes import Watched, gpu, npu, rulebook
+from tests.support.nodes import Watched, gpu, npu, site_rules
 from tests.support.roots import xid
 
 HERE = Place("node1", "Ascend910-0")
@@ -147,7 +147,7 @@ def test_a_contained_nvidia_error_is_held_ends_with_the_recovery_and_escalates_o
 
 @pytest.mark.parametrize("line", [xid(48), xid(94, text="Contained: SM. RST: Yes, D-RST: No")])
 def test_no_drain_hides_within_a_held_fault(line):
-    rules = rulebook({"xid-94": {"severity": "critical", "action": "reset-device"}})
+    rules = site_rules({"xid-94": {"severity": "critical", "action": "reset-device"}})
     node = Host(rules=rules).sample(used(gpu(0))).job("register").log(xid(94))
     assert (node.view.health, node.log(line).view.health) == ("degraded", "unhealthy")
 

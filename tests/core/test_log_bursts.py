@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from railwatch.devices.log_lines import LogReader
 from tests.support.kernel_lines import saved_message
-from tests.support.nodes import Watched, gpu, healthy, port, rulebook
+from tests.support.nodes import Watched, gpu, healthy, port, site_rules
 from tests.support.roots import xid
 
 SXID = "nvidia-nvswitch2: SXid (PCI:0000:86:00.0):"
@@ -295,7 +295,7 @@ def test_an_unplugged_cable_is_only_evidence_for_a_port_that_was_in_use():
 
 
 def test_a_sites_grade_brings_advice_and_a_way_of_clearing_to_match():
-    rules = rulebook(
+    rules = site_rules(
         {"xid-109": {"severity": "critical", "action": "reset-device"}, "xid-79": {"severity": "warning"}}
     )
     node = Watched(rules=rules).sample(gpu(0)).log(xid(109), xid(79, bus=0x28))

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from railwatch.faults.model import Notice
 from railwatch.readings import Device, Kind, Trouble, TroubleKind
-from tests.support.nodes import Watched, gpu, healthy, port, rulebook
+from tests.support.nodes import Watched, gpu, healthy, port, site_rules
 from tests.support.roots import xid
 
 JOINED = {"fabric_state": 3, "fabric_status": 0}
@@ -153,7 +153,7 @@ def test_error_rates(counter, rise, code):
 
 def test_congestion_is_not_damage_and_a_site_can_move_a_limit():
     assert counts(ports(), "port_xmit_wait", 0, 10**9) == []
-    rules = rulebook({"port-symbol-errors": {"limit": 5, "severity": "critical"}})
+    rules = site_rules({"port-symbol-errors": {"limit": 5, "severity": "critical"}})
     assert counts(ports(rules=rules), "symbol_error", 0, 5) == [("port-symbol-errors", "critical")]
 
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from railwatch.node import messages
 from railwatch.readings import Device, Kind, SourceState, Trouble, TroubleKind
 from railwatch.v1 import node_pb2
-from tests.support.nodes import Watched, gpu, healthy, port, rulebook
+from tests.support.nodes import Watched, gpu, healthy, port, site_rules
 from tests.support.roots import xid
 
 
@@ -159,5 +159,5 @@ def test_a_slow_second_look_for_an_absent_library_does_not_blind_the_node():
 
 
 def test_a_fault_from_a_clock_that_was_a_day_ahead_clears_on_time():
-    node = Watched(rules=rulebook({"xid-31": {"quiet_s": 60}})).wait(86_400).log(xid(31)).wait(10)
+    node = Watched(rules=site_rules({"xid-31": {"quiet_s": 60}})).wait(86_400).log(xid(31)).wait(10)
     assert node.wait(-86_400).wait(59).ledger.faults and not node.wait(2).ledger.faults

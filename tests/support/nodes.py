@@ -11,8 +11,8 @@ from railwatch.faults.overrides import RuleOverrides
 from railwatch.faults.past import PastFaults
 from railwatch.node import messages
 from railwatch.node.expected_devices import ExpectedDevices, Remembered
-from railwatch.node.job_registry import Registered, Registry
-from railwatch.node.setting import Setting
+from railwatch.node.job_registry import JobRegistry, Registered
+from railwatch.node.setting import NodeSettings
 from railwatch.node.view import Moment
 from railwatch.node.watch import NodeWatch
 from railwatch.readings import Code, Device, Kind, Sample, SourceState
@@ -44,7 +44,7 @@ def npu(*codes, index=0, health=None, **values):
     return Device(f"{pci}/chip0", f"npu{index}", Kind.NPU, pci, values=values, codes=listed)
 
 
-def rulebook(rules):
+def site_rules(rules):
     return RuleOverrides(FaultsConfig(rules=rules).overrides)
 
 
@@ -56,17 +56,17 @@ class Watched:
         rebooted = before and before.boot_id != boot_id
         entries, history, remembered, registered = [], PastFaults(), Remembered(), Registered()
         if before:
-            kept = before.ledger, before.watch.memory.remembered, before.watch.jobs.registered
+            kept = before.ledger, before.watch.expected.remembered, before.watch.jobs.registered
             stored = msgspec.json.encode((list(kept[0].entries.values()), kept[0].history, *kept[1:]))
             shape = tuple[list[Entry], PastFaults, Remembered, Registered]
             entries, history, remembered, registered = msgspec.json.decode(stored, type=shape)
         self.ledger = Ledger(entries, history)
         on_bus = lambda pci: None if self.bus is None else pci in self.bus  # noqa: E731
         self.watch = NodeWatch(
-            Setting(name, sources, 5.0, on_bus, **setting),
+            NodeSettings(name, sources, 5.0, on_bus, **setting),
             self.ledger,
             ExpectedDevices(remembered, boot_id),
-            Registry(Registered() if rebooted else registered, Windows()),
+            JobRegistry(Registered() if rebooted else registered, Windows()),
         )
         if rebooted:
             self.watch.rebooted(self.now)

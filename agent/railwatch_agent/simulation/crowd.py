@@ -13,8 +13,8 @@ from railwatch.faults.holds import Windows
 from railwatch.faults.ledger import Ledger, fault_id
 from railwatch.node import messages
 from railwatch.node.expected_devices import ExpectedDevices, Remembered
-from railwatch.node.job_registry import Registered, Registry
-from railwatch.node.setting import Setting
+from railwatch.node.job_registry import JobRegistry, Registered
+from railwatch.node.setting import NodeSettings
 from railwatch.node.view import Moment
 from railwatch.node.watch import NodeWatch
 from railwatch.readings import SourceState
@@ -33,9 +33,9 @@ class _Model:
 
     def __init__(self, fabric: Fabric, name: str) -> None:
         self._sources = {"nvidia": Gpus(fabric, name), "rdma": Ports(fabric, name)}
-        setting = Setting(name, tuple(self._sources), math.inf, lambda _: True, simulated=True)
+        setting = NodeSettings(name, tuple(self._sources), math.inf, lambda _: True, simulated=True)
         self.watch = NodeWatch(
-            setting, Ledger(), ExpectedDevices(Remembered(), ""), Registry(Registered(), Windows())
+            setting, Ledger(), ExpectedDevices(Remembered(), ""), JobRegistry(Registered(), Windows())
         )
         self.watch.log_state(SourceState.OK)
 

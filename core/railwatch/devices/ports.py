@@ -74,7 +74,7 @@ SLOW = Rule(
     recovery="it is as fast again; if it is meant to be slower, by `railwatch faults clear --forget`",
     when="it is slower than before, or than most ports like it",
 )
-BLIND = Rule(
+SATURATED = Rule(
     "port-counters-blind",
     Severity.INFO,
     Action.NONE,
@@ -122,7 +122,7 @@ _RATES = {
 }
 _RATED = [f"{counter}_total" for counters in _RATES.values() for counter in counters]
 DOWN_CODES = (PORT_DOWN.code, PORT_INACTIVE.code, INTERFACE_DOWN.code)
-RULES = (PORT_DOWN, PORT_INACTIVE, INTERFACE_DOWN, FLAPPING, BOUNCED, SLOW, *_RATES, BLIND, UNREADABLE)
+RULES = (PORT_DOWN, PORT_INACTIVE, INTERFACE_DOWN, FLAPPING, BOUNCED, SLOW, *_RATES, SATURATED, UNREADABLE)
 
 
 def is_up(port: Device) -> bool:
@@ -211,7 +211,7 @@ def check_counters(look: RuleContext) -> list[Finding]:
     unreadable = [name for name in port.failed if name.endswith("_total") and name not in port.saturated]
     return [
         Finding(rule, "; ".join(f"{name.removesuffix('_total')} {port.failed[name]}" for name in names))
-        for rule, names in ((BLIND, port.saturated), (UNREADABLE, unreadable))
+        for rule, names in ((SATURATED, port.saturated), (UNREADABLE, unreadable))
         if names
     ]
 

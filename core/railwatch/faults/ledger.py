@@ -21,7 +21,7 @@ from msgspec.structs import replace
 
 from railwatch.faults.model import Change, Clearing, Event, Fault, Hold, Notice, Severity, State, worst_first
 from railwatch.faults.past import Past, PastFaults
-from railwatch.faults.rules import Finding, Rule, Subject, gravity
+from railwatch.faults.rules import Finding, Rule, Subject, seriousness
 from railwatch.util.text import clean
 
 _EVIDENCE_LINES = 4
@@ -159,7 +159,7 @@ class Ledger:
         else:
             self.add_line(entry, line, at_s)
         entry.holdable &= rule.holdable
-        was, now = gravity(entry.fault), gravity(rule)
+        was, now = seriousness(entry.fault), seriousness(rule)
         if now > was or rule.may_ease:
             self.regrade(entry, rule, line, at_s)
         return entry
@@ -214,7 +214,7 @@ class Ledger:
             # The first line is never pushed out, so it is the one that explains the grade.
             evidence=(line, *(other for other in fault.evidence if other != line))[:_EVIDENCE_LINES],
         )
-        if gravity(rule) != gravity(fault):
+        if seriousness(rule) != seriousness(fault):
             self._owe(entry, at_s)
         elif entry.fault != fault:
             self.save(entry)
@@ -322,7 +322,7 @@ class Ledger:
         if not entry.owed:
             return
         fault, acked = entry.fault, self.history.acked.get(entry.fault.id)
-        if acked and (fault.drains, gravity(fault)) > (acked.drains, gravity(acked)):
+        if acked and (fault.drains, seriousness(fault)) > (acked.drains, seriousness(acked)):
             self._end_ack(fault.id)
         if not self.muted and not entry.fault.ack:
             self._announce(entry, at_s)

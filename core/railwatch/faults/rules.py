@@ -69,7 +69,7 @@ class Finding(NamedTuple):
     related: tuple[str, ...] = ()
 
 
-def gravity(graded: Fault | Rule) -> tuple[int, int]:
+def seriousness(graded: Fault | Rule) -> tuple[int, int]:
     return SEVERITY_RANK[graded.severity], ACTION_RANK[graded.action]
 
 

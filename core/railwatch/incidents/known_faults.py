@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from railwatch.devices import ports
 from railwatch.faults.model import Clearing, Fault, Notice, Severity, State
-from railwatch.faults.rules import gravity
+from railwatch.faults.rules import seriousness
 from railwatch.fleet.node import Node
 from railwatch.wire.faults import occurrence
 from railwatch.wire.topics import HEARTBEAT_S
@@ -245,7 +245,7 @@ def _end(kept: Kept, fault: Fault) -> None:
 
 
 def _weight(fault: Fault) -> tuple[bool, tuple[int, int]]:
-    return fault.drains, gravity(fault)
+    return fault.drains, seriousness(fault)
 
 
 def _gist(kept: Kept) -> object:

@@ -12,7 +12,7 @@ from railwatch.faults.track import DeviceTracker, RuleContext
 from railwatch.node.expected_devices import ExpectedDevices
 from railwatch.node.log_bursts import LogBursts
 from railwatch.node.policy import FaultPolicy
-from railwatch.node.setting import Setting
+from railwatch.node.setting import NodeSettings
 from railwatch.node.sources import BLIND, PCI, Source, Sources
 from railwatch.node.view import Moment
 from railwatch.readings import ACCELERATORS, Device, Function, Kind, Sample, SourceState, Trouble, TroubleKind
@@ -40,7 +40,7 @@ CHASSIS = Subject("chassis", "chassis")
 class DeviceEvaluator:
     def __init__(
         self,
-        setting: Setting,
+        setting: NodeSettings,
         survey: Sources,
         memory: ExpectedDevices,
         clerk: FaultPolicy,

@@ -57,7 +57,7 @@ class Registered(Struct):
     jobs: list[Registration] = []
 
 
-class Registry:
+class JobRegistry:
     def __init__(self, registered: Registered, windows: holds.Windows) -> None:
         self.registered = registered
         self.windows = windows

@@ -16,7 +16,7 @@ from railwatch.faults import holds
 from railwatch.faults.ledger import Entry
 from railwatch.faults.log_match import Effect, LogMatch
 from railwatch.faults.model import Clearing, Fault, Severity
-from railwatch.faults.rules import Finding, Rule, Subject, gravity
+from railwatch.faults.rules import Finding, Rule, Subject, seriousness
 from railwatch.faults.track import DeviceTracker
 from railwatch.node.policy import FaultPolicy
 from railwatch.readings import Device
@@ -98,7 +98,7 @@ class LogBursts:
         if (
             details
             and (entry := clerk.entry(subject.key, rule.code))
-            and gravity(rule) <= gravity(entry.fault)
+            and seriousness(rule) <= seriousness(entry.fault)
         ):
             clerk.ledger.add_line(entry, message, at_s, count=0)
             return
@@ -196,7 +196,7 @@ class LogBursts:
     def _fold(self, leader: Entry, finding: Finding, at_s: float, count: int = 1) -> None:
         rule, members = finding.rule, leader.members
         if (
-            gravity(rule) > gravity(members[rule.code].rule)
+            seriousness(rule) > seriousness(members[rule.code].rule)
             if rule.code in members
             else _has_room(members, rule)
         ):
@@ -310,7 +310,7 @@ def _has_room(members: dict[str, Finding], rule: Rule) -> bool:
 
 
 def _rank(graded: Fault | Rule, follows: bool) -> tuple[int, int, bool]:
-    return *gravity(graded), not follows
+    return *seriousness(graded), not follows
 
 
 def _would_hide(leader: Entry, rule: Rule) -> bool:

@@ -10,8 +10,8 @@ from railwatch.faults import holds
 from railwatch.faults.ledger import Entry, Ledger, fault_id
 from railwatch.faults.model import Action, Clearing, Fault, Hold, Severity, State
 from railwatch.faults.overrides import RuleOverrides
-from railwatch.faults.rules import Finding, Rule, Subject, gravity
-from railwatch.node.job_registry import Registry
+from railwatch.faults.rules import Finding, Rule, Subject, seriousness
+from railwatch.node.job_registry import JobRegistry
 
 # The driver withdraws a UCE's side effects one by one, and perhaps after the UCE itself.
 _SIDE_EFFECTS_OUTLAST_S = 60.0
@@ -24,7 +24,7 @@ _INSPECT = (
 
 class FaultPolicy:
     def __init__(
-        self, node: str, ledger: Ledger, rules: RuleOverrides, jobs: Registry, simulated: bool
+        self, node: str, ledger: Ledger, rules: RuleOverrides, jobs: JobRegistry, simulated: bool
     ) -> None:
         self.ledger = ledger
         self.rules = rules
@@ -94,12 +94,12 @@ class FaultPolicy:
             if entry.device_key in (subject.key, subject.pci) and entry.fault.state is State.ACTIVE
         ]
         others += (state.rule for state in states)
-        least = gravity(self.rules.graded(rule))
+        least = seriousness(self.rules.graded(rule))
         for other in others:
             # Being one of a whole family of codes shows a connection only in a grave fault.
             grave = other.severity is Severity.CRITICAL
             named = other.code in rule.symptom_of or (grave and other.code.startswith(rule.symptom_of))
-            if named and other.code != rule.code and gravity(other) >= least:
+            if named and other.code != rule.code and seriousness(other) >= least:
                 return other.code
         return ""
 

@@ -9,7 +9,7 @@ from railwatch.topology.fabric import Fabric
 
 
 @dataclass(frozen=True)
-class Setting:
+class NodeSettings:
     node: str
     sources: Sequence[str]
     stale_after_s: float

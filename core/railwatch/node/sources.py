@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from railwatch.devices.rates import PortRates
 from railwatch.faults.rules import Subject
 from railwatch.node.expected_devices import ExpectedDevices
-from railwatch.node.setting import Setting
+from railwatch.node.setting import NodeSettings
 from railwatch.node.view import Moment, SourceView
 from railwatch.readings import Device, Function, Sample, SourceState
 
@@ -34,7 +34,7 @@ class Source:
 
 
 class Sources:
-    def __init__(self, setting: Setting, memory: ExpectedDevices) -> None:
+    def __init__(self, setting: NodeSettings, memory: ExpectedDevices) -> None:
         self.sources = {name: Source(devices=memory.devices(name)) for name in setting.sources}
         self._setting = setting
         # By address. One that has left the bus stays, since its bridge reports the loss afterwards.

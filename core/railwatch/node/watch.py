@@ -11,11 +11,11 @@ from railwatch.faults.rules import Finding, Subject
 from railwatch.node.evaluator import CHASSIS, DeviceEvaluator
 from railwatch.node.expected_devices import ExpectedDevices
 from railwatch.node.hourly_stats import HourlyStats
-from railwatch.node.job_registry import Registry
+from railwatch.node.job_registry import JobRegistry
 from railwatch.node.log_bursts import LogBursts
 from railwatch.node.policy import FaultPolicy
 from railwatch.node.rails import number_rails
-from railwatch.node.setting import Setting
+from railwatch.node.setting import NodeSettings
 from railwatch.node.sources import BLIND, Sources
 from railwatch.node.view import DeviceView, Moment, NodeView, SourceView
 from railwatch.readings import ACCELERATORS, Device, Kind, Sample, SourceState
@@ -28,8 +28,10 @@ _KIND_ORDER = {kind: order for order, kind in enumerate(Kind)}
 
 
 class NodeWatch:
-    def __init__(self, setting: Setting, ledger: Ledger, memory: ExpectedDevices, jobs: Registry) -> None:
-        self.ledger, self.memory, self.jobs = ledger, memory, jobs
+    def __init__(
+        self, setting: NodeSettings, ledger: Ledger, memory: ExpectedDevices, jobs: JobRegistry
+    ) -> None:
+        self.ledger, self.expected, self.jobs = ledger, memory, jobs
         self.maintenance: Notice | None = None
         self._setting = setting
         self._survey = Sources(setting, memory)
@@ -68,7 +70,7 @@ class NodeWatch:
             self._hours[device.key].add_to(device, now.monotonic_s)
         if rdma := [device for device in self._survey.sources[name].devices if device.kind is Kind.RDMA]:
             self._rails = number_rails(
-                rdma, lambda p: ports.is_up(p) or self.memory.knows(p.key), self._setting.rails
+                rdma, lambda p: ports.is_up(p) or self.expected.knows(p.key), self._setting.rails
             )
 
     def tick(self, now: Moment) -> None:
@@ -80,9 +82,9 @@ class NodeWatch:
 
     def rebooted(self, now: Moment) -> None:
         self.ledger.rebooted(now.unix_s)
-        for key in list(self.memory.remembered.notes):
+        for key in list(self.expected.remembered.notes):
             rules.reset(notes := self._examiner.track(key).notes)
-            self.memory.keep(key, notes)
+            self.expected.keep(key, notes)
 
     def set_maintenance(self, maintenance: Notice | None) -> None:
         self.maintenance, self._examiner.counting = maintenance, maintenance is None
@@ -104,13 +106,13 @@ class NodeWatch:
         (track := self._examiner.track(key)).forget(code)
         if forget:
             track.notes.marks.pop(code, None)
-        self.memory.keep(key, track.notes)
+        self.expected.keep(key, track.notes)
         if forget and code in ports.DOWN_CODES:
-            self.memory.declare_unused(key)
+            self.expected.declare_unused(key)
         elif forget:
             missing = (d for s in self._survey.sources.values() for d in s.devices if d.key in s.missing_for)
             for device in [device for device in missing if key in (device.key, device.pci)]:
-                self.memory.forget(device.key)
+                self.expected.forget(device.key)
         # No cure: nothing shows that a reset or a reboot was tried, so a repeat must not ask for repair.
         self.ledger.clear_where(lambda other: other is entry, f"by {by}", now.unix_s)
         return True

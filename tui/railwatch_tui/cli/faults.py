@@ -108,7 +108,7 @@ def filter_faults(
     """Apply the hold rule to MindCluster's documents, with no agent and no broker."""
     from railwatch_tui.commands import faults_filter
 
-    options = faults_filter.Options(device_info, jobs, tolerant or [], reports, at, node, stage)
+    options = faults_filter.FilterOptions(device_info, jobs, tolerant or [], reports, at, node, stage)
     raise typer.Exit(faults_filter.run(settings_of(context), options, as_json))
 
 

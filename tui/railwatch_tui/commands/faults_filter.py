@@ -17,7 +17,7 @@ from railwatch_tui.commands import output
 from railwatch_tui.text.table import table
 
 
-class Options(NamedTuple):
+class FilterOptions(NamedTuple):
     device_info: Path
     jobs: Path | None
     tolerant: list[str]
@@ -28,7 +28,7 @@ class Options(NamedTuple):
     stage: str
 
 
-def run(config: Config, options: Options, as_json: bool) -> int:
+def run(config: Config, options: FilterOptions, as_json: bool) -> int:
     servers = clusterd.load_servers(options.jobs) if options.jobs else {}
     infos = [_named(info, options, servers) for info in device_info.load(options.device_info)]
     tolerant = [job for given in options.tolerant for job in device_info.members(given)]
@@ -47,7 +47,7 @@ def run(config: Config, options: Options, as_json: bool) -> int:
     return 1 if any(map(device_info.unhealthy, done.filtered)) else 0
 
 
-def _named(info: NodeInfo, options: Options, servers: clusterd.Servers) -> NodeInfo:
+def _named(info: NodeInfo, options: FilterOptions, servers: clusterd.Servers) -> NodeInfo:
     """A bare DeviceInfoCfg does not say whose it is, which matters only if a job could hold something."""
     if info.node or options.node:
         return info._replace(node=info.node or options.node or "")
