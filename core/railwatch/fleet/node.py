@@ -10,12 +10,13 @@ from msgspec.structs import replace
 from railwatch.faults.fleet_rules import TWINNED
 from railwatch.faults.model import Clearing, Fault, Health, Notice, health_of, worst, worst_first
 from railwatch.fleet.annotations import Annotations, ScheduledJob
-from railwatch.readings import ACCELERATORS, Kind, SourceState
+from railwatch.readings import Kind, SourceState
 from railwatch.topology.fabric import Fabric
 from railwatch.util.text import clean
 from railwatch.v1 import node_pb2 as pb
 from railwatch.wire import enums
 from railwatch.wire.decoding import Malformed, number
+from railwatch.wire.enums import ACCELERATOR_KINDS
 from railwatch.wire.faults import read_fault, read_notice
 
 
@@ -29,7 +30,6 @@ class Contact(StrEnum):
     NEVER = "never-reported"
 
 
-_ACCELERATORS = [enums.KIND.to_wire[kind] for kind in ACCELERATORS]
 _HEALTHY = enums.HEALTH.to_wire[Health.HEALTHY]
 _UNDER_A_SWITCH = "Many ports have failed together ({}). Look at their switch, and drain no node for this."
 _WHY_UNKNOWN = {
@@ -183,7 +183,9 @@ class Node:
 
     def _of_accelerators(self, reading: str) -> list[float]:
         """Straight from the message, since the map asks this of every node."""
-        values = (number(d, reading) for d in self.status.devices if self.live and d.kind in _ACCELERATORS)
+        values = (
+            number(d, reading) for d in self.status.devices if self.live and d.kind in ACCELERATOR_KINDS
+        )
         return [value for value in values if value is not None]
 
     @property

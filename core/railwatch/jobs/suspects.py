@@ -10,6 +10,7 @@ from railwatch.errors import RailwatchError
 from railwatch.faults.model import Health, Severity
 from railwatch.fleet.annotations import ScheduledJob
 from railwatch.fleet.node import Node
+from railwatch.readings import ACCELERATORS
 from railwatch.util.names import natural
 from railwatch.util.text import clean, quoted
 from railwatch.wire.decoding import number
@@ -89,7 +90,7 @@ def devices_of(node: Node) -> list[Json]:
         return rows.setdefault(device, blank | dict.fromkeys(FIGURES) | {"reasons": []})
 
     for brief, message in zip(node.devices, node.status.devices, strict=True):
-        if brief.rail is not None or brief.kind in ("gpu", "npu", "tpu"):
+        if brief.rail is not None or brief.kind in ACCELERATORS:
             figures = {name: number(message, name) if node.live else None for name in FIGURES}
             row(brief.id).update(figures, kind=brief.kind, health=brief.health)
     for fault in (fault for fault in node.faults if fault.severity is not Severity.INFO):

@@ -10,10 +10,9 @@ from railwatch.fleet.node import Node
 from railwatch.schedulers.slurm_text import TAG, SlurmNode
 from railwatch.util.text import counted
 from railwatch.util.units import DAY_S
-from railwatch.v1 import node_pb2
+from railwatch.wire.enums import ACCELERATOR_KINDS
 
 _REPEAT_DAYS = 7
-_ACCELERATORS = (node_pb2.DEVICE_KIND_GPU, node_pb2.DEVICE_KIND_NPU, node_pb2.DEVICE_KIND_TPU)
 
 
 class Drains(NamedTuple):
@@ -145,4 +144,6 @@ class Record(Struct):
 
 def _parts(node: Node) -> tuple[int, int]:
     devices = node.status.devices
-    return sum(each.kind in _ACCELERATORS for each in devices), sum(each.HasField("rail") for each in devices)
+    return sum(each.kind in ACCELERATOR_KINDS for each in devices), sum(
+        each.HasField("rail") for each in devices
+    )
