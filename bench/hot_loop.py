@@ -68,7 +68,7 @@ def load_worker(done: deque[Request]) -> Any:
 
 
 def ours(verbs: Any, pattern: str, followers: int, batch: int | None) -> float:
-    plan = presets.script(presets.Options(pattern, SECONDS), followers).experiments[0].plan
+    plan = presets.script(presets.PresetOptions(pattern, SECONDS), followers).experiments[0].plan
     task = bind(plan, dict.fromkeys(plan.followers, "a"), [0])["a"][0]
     task.rdma.batch = batch or task.rdma.batch
     reports: list[dict[str, Any]] = []

@@ -85,7 +85,9 @@ def test_perftests_tables_are_read_by_their_headings(worker):
 
 
 def test_perftest_gets_the_same_options_at_both_ends(worker):
-    plan = presets.script(presets.Options("bandwidth", 3, "read", traffic_class=96), 2).experiments[0].plan
+    plan = (
+        presets.script(presets.PresetOptions("bandwidth", 3, "read", traffic_class=96), 2).experiments[0].plan
+    )
     client, server = (
         worker("perftest").command(spec, {"verbs_device": "d", "port": "1"}, 3) for spec in specs(plan)
     )

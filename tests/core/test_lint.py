@@ -7,10 +7,10 @@ import msgspec
 import pytest
 
 from railwatch.topology import affinity
-from railwatch.topology.affinity import Part, pairs
+from railwatch.topology.affinity import PciDevice, pairs
 from railwatch.topology.fabric import PortId, port_id
 from railwatch.topology.formats import detect
-from railwatch.topology.lint import Port, lint
+from railwatch.topology.lint import ReportedPort, lint
 from railwatch.wire.faults import fault_json
 from tests.core.test_placement import CUBE, TPU7X, V6E, blocks, evenly, read
 from tests.support import needs
@@ -90,7 +90,7 @@ def railed(swapped=(), slow=(), named="mlx5_{}"):
 def reports(slow=()):
     return {
         f"n{node}": [
-            Port(
+            ReportedPort(
                 f"ib{rail}",
                 PortId(f"ib{rail}", guid(node, rail), 1),
                 rail,
@@ -167,16 +167,20 @@ def test_an_older_adapters_port_is_found_by_its_cards_guid_in_either_form():
 
 def test_each_accelerator_is_paired_with_its_nearest_nic():
     gpus = [
-        Part("gpu0", 0, ("r0", "u0", "d0")),
-        Part("gpu1", 0, ("r1",)),
-        Part("gpu2", 1, ("r2",)),
-        Part("gpu3", None, ()),
+        PciDevice("gpu0", 0, ("r0", "u0", "d0")),
+        PciDevice("gpu1", 0, ("r1",)),
+        PciDevice("gpu2", 1, ("r2",)),
+        PciDevice("gpu3", None, ()),
     ]
-    nics = [Part("far", 0, ("r3",)), Part("near", 0, ("r0", "u0", "d1")), Part("spare", None, ())]
+    nics = [
+        PciDevice("far", 0, ("r3",)),
+        PciDevice("near", 0, ("r0", "u0", "d1")),
+        PciDevice("spare", None, ()),
+    ]
     assert [(a and a.label, nic and nic.label, path) for a, nic, path in pairs(gpus, nics)] == [
-        ("gpu0", "near", affinity.Path.ONE_SWITCH),
-        ("gpu1", "far", affinity.Path.PROCESSOR),
-        ("gpu2", "far", affinity.Path.OTHER_NUMA_NODE),
-        ("gpu3", None, affinity.Path.UNKNOWN),
-        (None, "spare", affinity.Path.UNKNOWN),
+        ("gpu0", "near", affinity.PciDistance.ONE_SWITCH),
+        ("gpu1", "far", affinity.PciDistance.PROCESSOR),
+        ("gpu2", "far", affinity.PciDistance.OTHER_NUMA_NODE),
+        ("gpu3", None, affinity.PciDistance.UNKNOWN),
+        (None, "spare", affinity.PciDistance.UNKNOWN),
     ]

@@ -124,15 +124,15 @@ def test_a_layout_within_a_cube_takes_one_aligned_block_of_its_size(size, out):
 @given(st.sets(st.integers(1, 16), max_size=3))
 def test_larger_layouts_take_whole_segments_only(sizes, size, out):
     base = int(sizes[0])
-    scheduler, segments = (
+    placer, segments = (
         Placer(blocks(evenly(16 // base, base), sizes), SHORT),
         [names(*s) for s in evenly(4, 4)],
     )
-    placed = scheduler.place(size, None, names(*out))
+    placed = placer.place(size, None, names(*out))
     if sizes == "2,4":
         assert bool(placed.nodes) == (4 * sum(not segment & names(*out) for segment in segments) >= size)
     if not placed.nodes:
-        placed = scheduler.place(size, None, names(*out).difference(placed.in_the_way))
+        placed = placer.place(size, None, names(*out).difference(placed.in_the_way))
     assert sum(segment <= set(placed.nodes) for segment in segments) * 4 == len(placed.nodes) == size
 
 
@@ -158,52 +158,52 @@ def test_the_block_rule_agrees_with_trying_every_set_of_nodes(counts, sizes, dat
     members = [range(start, end) for start, end in itertools.pairwise(ends)]
     every = sorted(names(*range(1, ends[-1])))
     out = data.draw(st.sets(st.sampled_from(every), max_size=4)) if every else set()
-    scheduler, free = (
+    placer, free = (
         Placer(blocks(members, ",".join(map(str, sizes)))),
         [n for n in every if n not in out],
     )
     # Sizes past the first that covers every block are dropped.
-    sizes = [size for size in sizes if size <= scheduler.levels[-1]]
+    sizes = [size for size in sizes if size <= placer.levels[-1]]
     possible = [
         n for n in range(1, 11) if any(allowed(members, sizes, c) for c in itertools.combinations(free, n))
     ]
     for size in range(1, 11):
-        placed, fit = scheduler.place(size, None, out), scheduler.fit(size, out)
+        placed, fit = placer.place(size, None, out), placer.fit(size, out)
         assert bool(placed.nodes) == (size in possible)
         if placed.nodes:
             assert allowed(members, sizes, placed.nodes) and len(set(placed.nodes) - out) == size
         elif placed.in_the_way:
-            assert scheduler.place(size, None, out.difference(placed.in_the_way)).nodes
+            assert placer.place(size, None, out.difference(placed.in_the_way)).nodes
         else:
-            assert not scheduler.place(size, None, ()).nodes
+            assert not placer.place(size, None, ()).nodes
         repaired = sorted(out)[:2]
-        assert fit.gain(repaired) == scheduler.fit(size, out.difference(repaired)).count() - fit.count()
+        assert fit.gain(repaired) == placer.fit(size, out.difference(repaired)).count() - fit.count()
         assert fit.count() == len(list(fit.jobs()))
-    assert len(free) > 10 or scheduler.largest(out) == max(possible, default=0)
+    assert len(free) > 10 or placer.largest(out) == max(possible, default=0)
 
 
 def test_the_tightest_container_is_chosen_and_the_later_of_equals():
-    scheduler = Placer(blocks(evenly(3, 4), "4"))
-    assert scheduler.place(2, None, ()).nodes == ["node9", "node10"]
-    assert scheduler.place(2, None, names(5)).nodes == ["node6", "node7"]
+    placer = Placer(blocks(evenly(3, 4), "4"))
+    assert placer.place(2, None, ()).nodes == ["node9", "node10"]
+    assert placer.place(2, None, names(5)).nodes == ["node6", "node7"]
 
 
 def test_segments_need_not_be_adjacent_and_may_share_a_block():
-    scheduler = Placer(blocks(evenly(4, 4), "4,8,16"))
-    assert scheduler.place(8, None, names(1, 16)).in_the_way == ["node1"]
-    assert set(scheduler.place(8, 4, names(1, 16)).nodes) == names(*range(5, 13))
-    assert len(scheduler.place(12, 2, names(1, 16)).segments) == 6
-    assert scheduler.place(16, 4, names(1, 16)).in_the_way == ["node1", "node16"]
+    placer = Placer(blocks(evenly(4, 4), "4,8,16"))
+    assert placer.place(8, None, names(1, 16)).in_the_way == ["node1"]
+    assert set(placer.place(8, 4, names(1, 16)).nodes) == names(*range(5, 13))
+    assert len(placer.place(12, 2, names(1, 16)).segments) == 6
+    assert placer.place(16, 4, names(1, 16)).in_the_way == ["node1", "node16"]
     with pytest.raises(RailwatchError, match="cannot be cut"):
-        scheduler.place(10, 4, ())
+        placer.place(10, 4, ())
 
 
 def test_a_tree_takes_the_lowest_switch_that_suffices_and_never_spans_roots():
     leaves = "".join(f"SwitchName=l{i} Nodes=node[{4 * i + 1}-{4 * i + 4}]\n" for i in range(4))
-    scheduler = Placer(read(f"{leaves}SwitchName=top Switches=l[0-2]"))
-    assert hostlist.compress(scheduler.place(3, None, names(2)).nodes) == "node[1,3-4]"
-    assert hostlist.compress(scheduler.place(7, None, names(2)).nodes) == "node[1,3-4,9-12]"
-    assert (scheduler.place(12, None, names(2)).in_the_way, scheduler.place(13, None, ())) == (
+    placer = Placer(read(f"{leaves}SwitchName=top Switches=l[0-2]"))
+    assert hostlist.compress(placer.place(3, None, names(2)).nodes) == "node[1,3-4]"
+    assert hostlist.compress(placer.place(7, None, names(2)).nodes) == "node[1,3-4,9-12]"
+    assert (placer.place(12, None, names(2)).in_the_way, placer.place(13, None, ())) == (
         ["node2"],
         ([], []),
     )
@@ -215,11 +215,11 @@ def test_a_largest_job_of_one_node_is_singular():
 
 
 def test_a_ring_takes_a_run_that_may_wrap():
-    scheduler = Placer(read("RingName=r Nodes=node[1-8]"))
-    assert scheduler.place(4, None, names(3, 6)).segments == [["node7", "node8", "node1", "node2"]]
-    assert (scheduler.largest(names(3, 6)), scheduler.fit(2, names(2)).count()) == (4, 3)
+    placer = Placer(read("RingName=r Nodes=node[1-8]"))
+    assert placer.place(4, None, names(3, 6)).segments == [["node7", "node8", "node1", "node2"]]
+    assert (placer.largest(names(3, 6)), placer.fit(2, names(2)).count()) == (4, 3)
     assert (
-        Capacity(scheduler, names(3)).cost("node3")
+        Capacity(placer, names(3)).cost("node3")
         == "r no longer fits an 8-node job; the largest job is now 7 nodes"
     )
 
@@ -227,9 +227,9 @@ def test_a_ring_takes_a_run_that_may_wrap():
 def test_a_torus_takes_only_its_placements_which_may_wrap():
     placement = "{dims: {x: 2, y: 2, z: 1}, anchor_seed: {x: 1, y: 0, z: 0}}"
     torus = f"{{name: p, dims: {{x: 4, y: 2, z: 1}}, nodes: 'node[1-8]', placements: [{placement}]}}"
-    scheduler = Placer(read(f"- {{topology: t, torus3d: {{toruses: [{torus}]}}}}"))
-    assert set(scheduler.place(4, None, names(2)).nodes) == names(4, 1, 8, 5)
-    assert (scheduler.place(2, None, ()), scheduler.place(4, None, names(1, 2, 3)).in_the_way) == (
+    placer = Placer(read(f"- {{topology: t, torus3d: {{toruses: [{torus}]}}}}"))
+    assert set(placer.place(4, None, names(2)).nodes) == names(4, 1, 8, 5)
+    assert (placer.place(2, None, ()), placer.place(4, None, names(1, 2, 3)).in_the_way) == (
         ([], []),
         ["node1"],
     )
@@ -299,24 +299,24 @@ def test_segments_that_need_every_node_name_all_that_are_out(topology, size, seg
 )
 @given(st.sets(st.integers(1, 12)))
 def test_what_fits_when_healthy_fits_once_the_nodes_in_its_way_are_back(topology, numbers):
-    scheduler, out = Placer(topology), names(*numbers)
+    placer, out = Placer(topology), names(*numbers)
     for size, segment in ((n, s) for n in range(1, 13) for s in range(1, n + 1) if n % s == 0):
-        placed = scheduler.place(size, segment, out)
+        placed = placer.place(size, segment, out)
         if placed.segments:
             assert {len(piece) for piece in placed.segments} == {segment}
             assert len(set(placed.nodes) - out) == size
-        elif scheduler.place(size, segment, ()).segments:
-            assert scheduler.place(size, segment, out.difference(placed.in_the_way)).segments
+        elif placer.place(size, segment, ()).segments:
+            assert placer.place(size, segment, out.difference(placed.in_the_way)).segments
         else:
             assert not placed.in_the_way
 
 
 def test_roots_that_share_leaves_each_keep_them():
-    scheduler = Placer(tree("l[0-1]", "l[1-2]"))
-    capacity = Capacity(scheduler, names(1, 2))
+    placer = Placer(tree("l[0-1]", "l[1-2]"))
+    capacity = Capacity(placer, names(1, 2))
     assert (capacity.largest, capacity.rows) == (8, [(1, 10, 12), (2, 5, 6), (4, 2, 3), (8, 1, 1)])
-    assert scheduler.place(8, None, names(1, 2, 3, 12)).in_the_way == ["node12"]
-    assert [hostlist.ordered(piece) for piece in scheduler.place(12, 6, ()).segments] == [
+    assert placer.place(8, None, names(1, 2, 3, 12)).in_the_way == ["node12"]
+    assert [hostlist.ordered(piece) for piece in placer.place(12, 6, ()).segments] == [
         "node[1-6]",
         "node[7-12]",
     ]
@@ -352,7 +352,7 @@ def test_a_repair_has_no_node_that_its_block_can_do_without():
     ],
 )
 def test_thousands_of_segments_take_no_scan_each(make):
-    scheduler, start_s = Placer(make()), time.process_time()
-    assert len(scheduler.place(8192, 2, ()).segments) == 4096
-    assert scheduler.place(8192, 2, names(*range(1, 10_000, 3))).in_the_way
+    placer, start_s = Placer(make()), time.process_time()
+    assert len(placer.place(8192, 2, ()).segments) == 4096
+    assert placer.place(8192, 2, names(*range(1, 10_000, 3))).in_the_way
     assert time.process_time() - start_s < 5

@@ -58,7 +58,7 @@ def test_a_group_is_as_slow_as_its_slowest_rank_and_fails_with_any():
 )
 def test_parameters_are_bounded(field, value):
     tasks = plan.bind(
-        presets.script(presets.Options("bandwidth"), 2).experiments[0].plan, {0: "a", 1: "b"}, [0]
+        presets.script(presets.PresetOptions("bandwidth"), 2).experiments[0].plan, {0: "a", 1: "b"}, [0]
     )["a"]
     limits.check_tasks(tasks)
     setattr(tasks[0].rdma, field, value)

@@ -32,7 +32,7 @@ def test_merged_histograms_give_the_percentiles_of_all_samples(parts, percent):
 def tally_of(nodes, reports, pattern="bandwidth", **options):
     """`reports` has, by node, each queue pair's messages in one second, and the time to spare."""
     plan = (
-        presets.script(presets.Options(pattern, message_bytes=125_000, **options), len(nodes))
+        presets.script(presets.PresetOptions(pattern, message_bytes=125_000, **options), len(nodes))
         .experiments[0]
         .plan
     )
@@ -80,7 +80,7 @@ def test_flows_that_take_turns_do_not_add_up():
 
 
 def test_each_peer_of_a_preset_has_a_window_of_its_own():
-    plan = presets.script(presets.Options("uniform-random"), 5).experiments[0].plan
+    plan = presets.script(presets.PresetOptions("uniform-random"), 5).experiments[0].plan
     assert {(p.task.own_windows, p.task.send_depth, p.task.max_outstanding) for p in plan.parts} == {
         (True, 32, 128)
     }
@@ -92,7 +92,7 @@ def test_read_data_moves_towards_its_initiator():
         (node["sent_gbit_per_s"], node["received_gbit_per_s"]) for node in report.experiment(tally)["nodes"]
     ]
     assert moved == [(0, 2), (1, 0), (1, 0)]
-    view = live.View("abc")
+    view = live.LiveSummary("abc")
     view.update(tally, 1.0)
     assert [(cell.source, cell.destination, cell.gbit_per_s) for cell in view.message.cells] == [
         (1, 0, 1),
@@ -105,7 +105,7 @@ def test_read_data_moves_towards_its_initiator():
 
 def test_the_live_view_of_a_large_run_is_small():
     nodes = [f"n{number}" for number in range(128)]
-    view = live.View(nodes)
+    view = live.LiveSummary(nodes)
     view.update(tally_of(nodes, dict.fromkeys(nodes, (1, 1)), "uniform-random"), 1.0)
     assert view.message.groups[0] == "n[0-3]" and view.message.ByteSize() < 16_000
     assert view.message.points[0].gbit_per_s == pytest.approx(128 * 127 / 1000)
@@ -125,12 +125,16 @@ def test_perftest_takes_the_gpu_beside_the_port_and_refuses_what_it_cannot_do():
     devices += [
         {"id": f"gpu{n}", "kind": "DEVICE_KIND_GPU", "bridges": [f"r{n}", f"s{n}", "p9"]} for n in range(3)
     ]
-    round_ = bind(presets.script(presets.Options("bandwidth"), 2).experiments[0].plan, {0: "a", 1: "a"}, [0])
+    round_ = bind(
+        presets.script(presets.PresetOptions("bandwidth"), 2).experiments[0].plan, {0: "a", 1: "a"}, [0]
+    )
     perftest.hand_over(round_, {"a": node_pb2.Inventory(devices=devices)}, gpu_memory=True)
     assert [task.rdma.gpu for task in round_["a"]] == ["gpu1"] * 2
     assert report.experiment(Tally(round_))["memory"] == "device"
     with pytest.raises(RailwatchError, match="validate_op_buffers"):
-        perftest.check(presets.script(presets.Options("bandwidth", validate=True), 2).experiments[0].plan)
+        perftest.check(
+            presets.script(presets.PresetOptions("bandwidth", validate=True), 2).experiments[0].plan
+        )
 
 
 def members(**ports):

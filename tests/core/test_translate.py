@@ -387,7 +387,7 @@ def test_queue_pairs_match_end_to_end(plan, nodes, rails):
     ],
 )
 def test_patterns_without_a_file(name, expected):
-    assert everyones(presets.script(presets.Options(name), 4).experiments[0].plan) == expected
+    assert everyones(presets.script(presets.PresetOptions(name), 4).experiments[0].plan) == expected
 
 
 def write(folder, **files):

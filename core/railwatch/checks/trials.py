@@ -82,7 +82,7 @@ def device_round(targets: Sequence[Target], duration_s: float, first_id: int = 0
 
 def rails_round(pair: Sequence[Target], lanes: Collection[str], duration_s: float, in_turn: bool) -> Round:
     """Both ways at once, since a port can be slow in only one."""
-    options = presets.Options("bandwidth", duration_s, message_bytes=256 << 10, bidirectional=True)
+    options = presets.PresetOptions("bandwidth", duration_s, message_bytes=256 << 10, bidirectional=True)
     rails = sorted(pair[0].ports[lane].rail for lane in lanes)
     round_ = bind(presets.script(options, 2).experiments[0].plan, {0: pair[0].name, 1: pair[1].name}, rails)
     for task in (task for tasks in round_.values() for task in tasks):

@@ -6,7 +6,7 @@ from railwatch.faults.model import Health
 from railwatch.fleet.node import Contact, Node
 from railwatch.topology.graph import Scheme, Topology
 from railwatch.topology.placement.capacity import Capacity
-from railwatch.topology.placement.placer import Placer, usual_family
+from railwatch.topology.placement.placer import Placer, default_family
 
 
 def is_awaited(node: Node, settled: bool) -> bool:
@@ -34,9 +34,9 @@ class Costs:
     def capacity(self, topology: Topology, nodes: Mapping[str, Node], out: frozenset[str]) -> Capacity:
         size, last = len(nodes) if topology.scheme is Scheme.FLAT else 0, self._last
         if last is None or last[0] is not topology or last[1] != size:
-            scheduler = Placer(topology, usual_family(topology), nodes)
+            scheduler = Placer(topology, default_family(topology), nodes)
         elif last[2] != out:
-            scheduler = last[3].scheduler
+            scheduler = last[3].placer
         else:
             return last[3]
         self._last = topology, size, out, Capacity(scheduler, out)

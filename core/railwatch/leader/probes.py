@@ -38,8 +38,8 @@ async def plan_rdma(
         raise RailwatchError("an RDMA probe needs two different nodes")
     limits.within("--rail", rail or 0, 0, 255)
     options = (
-        presets.Options("bandwidth", duration_s, message_bytes=message_bytes),
-        presets.Options("ping-pong", duration_s, iterations=_PINGS),
+        presets.PresetOptions("bandwidth", duration_s, message_bytes=message_bytes),
+        presets.PresetOptions("ping-pong", duration_s, iterations=_PINGS),
     )
     plans = [presets.script(each, 2).experiments[0].plan for each in options]
     inventories = await fetch_inventories(config, list(pair))

@@ -16,7 +16,7 @@ from railwatch.util import hostlist
 from railwatch.v1 import fleet_pb2, node_pb2
 
 
-class Setting(NamedTuple):
+class TrafficSettings(NamedTuple):
     # None is the first that the nodes share, and an empty list is all of them.
     rails: Sequence[int] | None = None
     perftest: bool = False
@@ -31,7 +31,7 @@ class TrafficRun(RoundsRun):
         script: Script,
         cast: dict[int, str],
         inventories: dict[str, node_pb2.Inventory],
-        setting: Setting,
+        setting: TrafficSettings,
     ) -> None:
         rails = common_rails(inventories, setting.rails or [])
         rounds: list[Round] = []
@@ -44,7 +44,7 @@ class TrafficRun(RoundsRun):
         super().__init__(f"{script.title} on {hostlist.brief(inventories, 80)}", rounds, inventories)
         self.gather_s = min(script.gather_s or CALL_TIMEOUT_S, CALL_TIMEOUT_S)
         self.script = script
-        self._view = live.View(self.nodes)
+        self._view = live.LiveSummary(self.nodes)
 
     @property
     def expected_s(self) -> float:
@@ -77,7 +77,7 @@ class TrafficRun(RoundsRun):
         )
 
 
-async def plan(config: Config, script: Script, named: Sequence[str], setting: Setting) -> TrafficRun:
+async def plan(config: Config, script: Script, named: Sequence[str], setting: TrafficSettings) -> TrafficRun:
     if setting.gpu_memory and not setting.perftest:
         raise RailwatchError("--memory gpu needs --engine perftest")
     for experiment in script.experiments if setting.perftest else ():

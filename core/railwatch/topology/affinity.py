@@ -5,14 +5,14 @@ from enum import IntEnum
 from typing import NamedTuple
 
 
-class Part(NamedTuple):
+class PciDevice(NamedTuple):
     label: str
     numa: int | None
     # From the root port down.
     bridges: tuple[str, ...]
 
 
-class Path(IntEnum):
+class PciDistance(IntEnum):
     """What traffic between two parts crosses, nearest first."""
 
     ONE_SWITCH = 0
@@ -22,32 +22,36 @@ class Path(IntEnum):
     UNKNOWN = 4
 
 
-class Pair(NamedTuple):
+class NicPairing(NamedTuple):
     # Either may be missing.
-    accelerator: Part | None
-    nic: Part | None
-    path: Path = Path.UNKNOWN
+    accelerator: PciDevice | None
+    nic: PciDevice | None
+    path: PciDistance = PciDistance.UNKNOWN
 
 
-def _distance(a: Part, b: Part) -> Path:
+def _distance(a: PciDevice, b: PciDevice) -> PciDistance:
     shared = sum(ours == theirs for ours, theirs in zip(a.bridges, b.bridges, strict=False))
     if shared:
         # Below a switch's upstream port, each has only its own downstream port.
-        return Path.ONE_SWITCH if max(len(a.bridges), len(b.bridges)) <= shared + 1 else Path.SEVERAL_SWITCHES
+        return (
+            PciDistance.ONE_SWITCH
+            if max(len(a.bridges), len(b.bridges)) <= shared + 1
+            else PciDistance.SEVERAL_SWITCHES
+        )
     if a.numa is None or b.numa is None:
-        return Path.UNKNOWN
-    return Path.PROCESSOR if a.numa == b.numa else Path.OTHER_NUMA_NODE
+        return PciDistance.UNKNOWN
+    return PciDistance.PROCESSOR if a.numa == b.numa else PciDistance.OTHER_NUMA_NODE
 
 
-def pairs(accelerators: Sequence[Part], nics: Sequence[Part]) -> list[Pair]:
+def pairs(accelerators: Sequence[PciDevice], nics: Sequence[PciDevice]) -> list[NicPairing]:
     """Each accelerator with its nearest NIC, and among equals the least shared. Then the NICs left over."""
     users, found = dict.fromkeys(nics, 0), []
     for part in accelerators:
         nic = min(nics, key=lambda nic: (_distance(part, nic), users[nic]), default=None)
         # With nothing to go by, no pairing is better than a guess.
-        if nic is None or _distance(part, nic) is Path.UNKNOWN:
-            found.append(Pair(part, None))
+        if nic is None or _distance(part, nic) is PciDistance.UNKNOWN:
+            found.append(NicPairing(part, None))
         else:
             users[nic] += 1
-            found.append(Pair(part, nic, _distance(part, nic)))
-    return found + [Pair(None, nic) for nic in nics if not users[nic]]
+            found.append(NicPairing(part, nic, _distance(part, nic)))
+    return found + [NicPairing(None, nic) for nic in nics if not users[nic]]

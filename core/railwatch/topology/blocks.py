@@ -9,7 +9,7 @@ from railwatch.util import hostlist
 _DEFAULT_SPANS = (1, 2, 4, 8, 16)
 
 
-class Aggregate(NamedTuple):
+class AggregatedBlock(NamedTuple):
     number: int
     # The indexes of its blocks.
     members: range
@@ -28,14 +28,16 @@ def spans(topology: Topology) -> list[int]:
     return [span for span in every if span <= covering]
 
 
-def aggregates(topology: Topology) -> list[Aggregate]:
+def aggregates(topology: Topology) -> list[AggregatedBlock]:
     """Numbered as they are made, and listed by level."""
     count, levels, base = len(topology.blocks), spans(topology), base_size(topology)
-    made: list[Aggregate] = []
+    made: list[AggregatedBlock] = []
     for first in range(count):
         for smaller, span in itertools.pairwise(levels):
             if first % span == 0 and count - first > smaller:
-                made.append(Aggregate(count + len(made), range(first, min(first + span, count)), base * span))
+                made.append(
+                    AggregatedBlock(count + len(made), range(first, min(first + span, count)), base * span)
+                )
     return sorted(made, key=lambda aggregate: aggregate.size)
 
 

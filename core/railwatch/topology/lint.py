@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 from railwatch.topology import blocks
 from railwatch.topology.fabric import Cable, PortId
 from railwatch.topology.graph import Group, Scheme, Topology
-from railwatch.topology.placement.placer import usual_family
+from railwatch.topology.placement.placer import default_family
 from railwatch.topology.torus import shape_text
 from railwatch.topology.tpu import Family
 from railwatch.util import hostlist
@@ -23,7 +23,7 @@ class Problem(NamedTuple):
     nodes: tuple[str, ...] = ()
 
 
-class Port(NamedTuple):
+class ReportedPort(NamedTuple):
     """An RDMA port, as its agent reports it."""
 
     label: str
@@ -34,7 +34,7 @@ class Port(NamedTuple):
 
 def lint(
     topology: Topology,
-    reported: Mapping[str, Sequence[Port]] | None = None,
+    reported: Mapping[str, Sequence[ReportedPort]] | None = None,
     each: Mapping[str, Topology] | None = None,
 ) -> list[Problem]:
     """`reported` has each node that an agent has spoken for; None if there is no fleet to ask.
@@ -47,7 +47,7 @@ def lint(
         prefix = f"topology {quoted(name)}: " if each and len(each) > 1 else ""
         problems += (problem._replace(message=prefix + problem.message) for problem in _alone(part))
     problems += _side_by_side(list(parts.values()), topology.scheme)
-    if family := usual_family(topology):
+    if family := default_family(topology):
         problems += against_tpus(topology, family)
     problems += _cables(topology)
     problems += _rails(topology, reported or {})
@@ -168,7 +168,7 @@ def _shape_of_name(name: str) -> str:
     return "".join(character for character in name if not character.isdigit())
 
 
-def _rails(topology: Topology, reported: Mapping[str, Sequence[Port]]) -> Iterator[Problem]:
+def _rails(topology: Topology, reported: Mapping[str, Sequence[ReportedPort]]) -> Iterator[Problem]:
     """A switch is a rail's if most of its hosts have that rail on it. A fabric may have no such switch."""
     fabric = topology.fabric
     # Where no agent says, the adapter's name stands for its rail. Names compare only within one style.
@@ -193,7 +193,7 @@ def _rails(topology: Topology, reported: Mapping[str, Sequence[Port]]) -> Iterat
             )
 
 
-def _fleet(topology: Topology, reported: Mapping[str, Sequence[Port]]) -> Iterator[Problem]:
+def _fleet(topology: Topology, reported: Mapping[str, Sequence[ReportedPort]]) -> Iterator[Problem]:
     if topology.nodes:
         yield from _about(
             "unknown-node", "report, and are not in the topology", reported.keys() - set(topology.nodes)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 Xyz = tuple[int, int, int]
 
 
-class Placement(NamedTuple):
+class TorusPlacement(NamedTuple):
     dims: Xyz
     seed: Xyz
     spacing: Xyz
@@ -21,9 +21,9 @@ class Torus:
     dims: Xyz
     # With x fastest, then y, then z. Empty where there is no node.
     cells: tuple[str, ...]
-    placements: tuple[Placement, ...] = ()
+    placements: tuple[TorusPlacement, ...] = ()
 
-    def anchors(self, placement: Placement) -> list[Xyz]:
+    def anchors(self, placement: TorusPlacement) -> list[Xyz]:
         x, y, z = (
             [(seed + step * spacing) % size for step in range(max(1, size // spacing))]
             for size, seed, spacing in zip(self.dims, placement.seed, placement.spacing, strict=True)

@@ -22,7 +22,7 @@ def troubles(counters: dict[str, int]) -> dict[str, int]:
     return {name: rise for name, rise in counters.items() if rise and name not in _TRAFFIC}
 
 
-class View:
+class LiveSummary:
     def __init__(self, nodes: Sequence[str]) -> None:
         span = -(-len(nodes) // MAX_GROUPS)
         self._group = {node: index // span for index, node in enumerate(nodes)}

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from railwatch.errors import RailwatchError
 from railwatch.traffic.plan import Round
-from railwatch.traffic.translate import Plan
+from railwatch.traffic.translate import TrafficPlan
 from railwatch.v1 import node_pb2
 from railwatch.v1 import traffic_pb2 as pb
 
 
-def check(plan: Plan) -> None:
+def check(plan: TrafficPlan) -> None:
     for part in plan.parts:
         task = part.task
         if part.kind not in ("bandwidth", "ping-pong"):

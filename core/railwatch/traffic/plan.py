@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from railwatch.errors import RailwatchError
-from railwatch.traffic.translate import Part, Plan
+from railwatch.traffic.translate import FollowerPart, TrafficPlan
 from railwatch.v1 import node_pb2, traffic_pb2
 from railwatch.v1 import probe_pb2 as pb
 
@@ -13,7 +13,7 @@ from railwatch.v1 import probe_pb2 as pb
 Round = dict[str, list[pb.Task]]
 
 
-def bind(plan: Plan, cast: Mapping[int, str], rails: Sequence[int], first_id: int = 0) -> Round:
+def bind(plan: TrafficPlan, cast: Mapping[int, str], rails: Sequence[int], first_id: int = 0) -> Round:
     """Each rail runs the whole plan."""
     parts = [part for part in plan.parts if any(pair.sends or pair.serves for pair in part.pairs)]
     places = list(itertools.product(rails, parts))
@@ -37,7 +37,7 @@ def bind(plan: Plan, cast: Mapping[int, str], rails: Sequence[int], first_id: in
     return dict(round_)
 
 
-def _probe(part: Part) -> pb.Probe.ValueType:
+def _probe(part: FollowerPart) -> pb.Probe.ValueType:
     operations = {*part.task.incoming, *(work.operation for work in part.task.work)}
     if part.kind == "bandwidth" and operations == {traffic_pb2.OPERATION_WRITE}:
         return pb.PROBE_RDMA_WRITE_BANDWIDTH

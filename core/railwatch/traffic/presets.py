@@ -25,7 +25,7 @@ _UD_BYTES = 1024
 NO_END = 10**15
 
 
-class Options(NamedTuple):
+class PresetOptions(NamedTuple):
     """None leaves it to the pattern."""
 
     pattern: str
@@ -43,7 +43,7 @@ class Options(NamedTuple):
     flows: tuple[tuple[int, int], ...] = ()
 
 
-def script(options: Options, followers: int) -> Script:
+def script(options: PresetOptions, followers: int) -> Script:
     """Bandwidth and ping-pong pair the followers off, and run all pairs at once."""
     name = options.pattern
     if name not in PATTERNS:
@@ -73,7 +73,7 @@ def _share_out(task: pb.RdmaTask, queue_pairs: int) -> None:
     task.max_outstanding, task.own_windows = task.send_depth * queue_pairs, True
 
 
-def _check(options: Options, followers: int) -> None:
+def _check(options: PresetOptions, followers: int) -> None:
     name, paired = options.pattern, options.pattern in ("bandwidth", "ping-pong")
     limits.within("the number of nodes", followers, 2, limits.MAX_FOLLOWERS)
     if paired and followers % 2:
@@ -109,7 +109,7 @@ def _check(options: Options, followers: int) -> None:
             limits.within(option, value, low, high)
 
 
-def _pattern(options: Options, first: int, followers: int) -> vm.Pattern:
+def _pattern(options: PresetOptions, first: int, followers: int) -> vm.Pattern:
     is_ping_pong = options.pattern == "ping-pong"
     size = options.message_bytes or (2 if is_ping_pong else _UD_BYTES if options.datagram else 64 << 10)
     window = 1 if is_ping_pong else min(_WINDOW, max(2, _WINDOW_BYTES // size))
@@ -140,7 +140,7 @@ def _pattern(options: Options, first: int, followers: int) -> vm.Pattern:
     return pattern
 
 
-def _shape(pattern: vm.Pattern, options: Options, first: int, followers: int) -> None:
+def _shape(pattern: vm.Pattern, options: PresetOptions, first: int, followers: int) -> None:
     if options.pattern in ("bandwidth", "ping-pong"):
         pattern.participants.specific_followers.participant.extend((first, first + 1))
     match options.pattern:

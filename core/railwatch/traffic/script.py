@@ -10,7 +10,7 @@ from railwatch.errors import RailwatchError
 from railwatch.files import textproto
 from railwatch.formats import verbsmarks_pb2 as vm
 from railwatch.traffic import limits, sweeps, validate
-from railwatch.traffic.translate import Plan, translate
+from railwatch.traffic.translate import TrafficPlan, translate
 from railwatch.util import hostlist
 from railwatch.util.names import require_name
 from railwatch.util.text import clean, counted, quoted
@@ -24,7 +24,7 @@ _NOT_OURS = ("remote_base_dir", "local_base_dir", "experiment_execution_log")
 class Experiment(NamedTuple):
     # Empty unless it is one of a sweep.
     name: str
-    plan: Plan
+    plan: TrafficPlan
 
 
 class Script(NamedTuple):

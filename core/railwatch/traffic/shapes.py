@@ -11,15 +11,15 @@ from railwatch.errors import RailwatchError
 from railwatch.formats import verbsmarks_pb2 as vm
 
 
-class End(NamedTuple):
+class LinkEnd(NamedTuple):
     follower: int
     initiator: bool
     target: bool
 
 
 class Link(NamedTuple):
-    near: End
-    far: End
+    near: LinkEnd
+    far: LinkEnd
 
 
 class Incast(NamedTuple):
@@ -85,7 +85,7 @@ def incast(pattern: vm.Pattern, participants: list[int]) -> Incast:
 
 
 def _flow(initiator: int, target: int, both_ways: bool) -> Link:
-    return Link(End(initiator, True, both_ways), End(target, both_ways, True))
+    return Link(LinkEnd(initiator, True, both_ways), LinkEnd(target, both_ways, True))
 
 
 def _explicit(traffic: vm.Explicit, participants: set[int]) -> Iterator[Link]:
@@ -127,7 +127,7 @@ def _read_incast(roles: Incast) -> Iterator[Link]:
     """verbsmarks' full mesh, so that ids are its own. Those that would carry nothing are never created."""
     sinks = set(roles.sinks)
     for a, b in itertools.combinations(sorted(sinks.union(roles.sources)), 2):
-        yield Link(End(a, a in sinks, True), End(b, b in sinks, True))
+        yield Link(LinkEnd(a, a in sinks, True), LinkEnd(b, b in sinks, True))
 
 
 def _write_incast(roles: Incast) -> Iterator[Link]:

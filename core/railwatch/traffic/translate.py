@@ -20,7 +20,7 @@ _KINDS = {
 _PING_PONG_DELAY_S = 2.0
 
 
-class Pair(NamedTuple):
+class PlannedQueuePair(NamedTuple):
     id: int
     peer: int
     initiator: bool
@@ -44,26 +44,26 @@ class Timing(NamedTuple):
     at_once: int = 1
 
 
-class Part(NamedTuple):
+class FollowerPart(NamedTuple):
     kind: str
-    pairs: list[Pair]
+    pairs: list[PlannedQueuePair]
     sizes: Sizes
     timing: Timing
     # Without queue pairs and rail, which wait for the nodes.
     task: pb.RdmaTask
 
 
-class Plan(NamedTuple):
+class TrafficPlan(NamedTuple):
     # By follower id, in order. One that has no role has no part.
-    followers: dict[int, list[Part]]
+    followers: dict[int, list[FollowerPart]]
     aliases: dict[int, str]
 
     @property
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[FollowerPart]:
         return [part for parts in self.followers.values() for part in parts]
 
 
-def translate(config: vm.LeaderConfig) -> Plan:
+def translate(config: vm.LeaderConfig) -> TrafficPlan:
     validate.check_enums(config)
     limits.within("group_size", config.group_size, 1, limits.MAX_FOLLOWERS)
     limits.within("quorum_time_out_sec", config.quorum_time_out_sec, 0, 2**31)
@@ -74,7 +74,7 @@ def translate(config: vm.LeaderConfig) -> Plan:
         )
     if not config.traffic_patterns:
         raise RailwatchError("it has no traffic_patterns")
-    plan = Plan({follower: [] for follower in sorted(aliases) or range(config.group_size)}, aliases)
+    plan = TrafficPlan({follower: [] for follower in sorted(aliases) or range(config.group_size)}, aliases)
     affinity, seen, room = Affinity(config), set[int](), limits.MAX_LINKS
     for pattern in config.traffic_patterns:
         try:
@@ -98,7 +98,7 @@ def translate(config: vm.LeaderConfig) -> Plan:
     return plan
 
 
-def _add(plan: Plan, pattern: vm.Pattern, affinity: Affinity, room: int) -> int:
+def _add(plan: TrafficPlan, pattern: vm.Pattern, affinity: Affinity, room: int) -> int:
     """Returns its number of queue pairs."""
     participants = shapes.resolve("participants", pattern.participants, list(plan.followers), "followers")
     validate.check_pattern(pattern)
@@ -122,27 +122,31 @@ def _add(plan: Plan, pattern: vm.Pattern, affinity: Affinity, room: int) -> int:
         timing = _pace(pattern, task, sizes.mean, incast)
         task.delay_s += timing.initial_delay_s
         plan.followers[follower].append(
-            Part(_KINDS[pattern.WhichOneof("kind") or ""], own, sizes, timing, task)
+            FollowerPart(_KINDS[pattern.WhichOneof("kind") or ""], own, sizes, timing, task)
         )
     return len(links)
 
 
-def _pairs(links: list[shapes.Link], read_from: set[int] | None) -> dict[int, list[Pair]]:
+def _pairs(links: list[shapes.Link], read_from: set[int] | None) -> dict[int, list[PlannedQueuePair]]:
     """A read incast's sinks may initiate on every queue pair, and do so only towards its sources."""
 
-    def sends(end: shapes.End, other: shapes.End) -> bool:
+    def sends(end: shapes.LinkEnd, other: shapes.LinkEnd) -> bool:
         return end.initiator and (read_from is None or other.follower in read_from)
 
-    pairs: dict[int, list[Pair]] = defaultdict(list)
+    pairs: dict[int, list[PlannedQueuePair]] = defaultdict(list)
     for identity, (near, far) in enumerate(links):
         out, back = sends(near, far), sends(far, near)
-        pairs[near.follower].append(Pair(identity, far.follower, near.initiator, near.target, out, back))
+        pairs[near.follower].append(
+            PlannedQueuePair(identity, far.follower, near.initiator, near.target, out, back)
+        )
         if far.follower != near.follower:
-            pairs[far.follower].append(Pair(identity, near.follower, far.initiator, far.target, back, out))
+            pairs[far.follower].append(
+                PlannedQueuePair(identity, near.follower, far.initiator, far.target, back, out)
+            )
     return pairs
 
 
-def _work(pattern: vm.Pattern, follower: int, pairs: list[Pair]) -> list[pb.Work]:
+def _work(pattern: vm.Pattern, follower: int, pairs: list[PlannedQueuePair]) -> list[pb.Work]:
     traffic = pattern.traffic_characteristics
     ratios: dict[tuple[int, int], float] = defaultdict(float)
     for op, size in zip(traffic.op_ratio, validate.sizes(traffic), strict=True):

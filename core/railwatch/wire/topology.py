@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from railwatch.topology.fabric import Cable, End, Fabric
 from railwatch.topology.graph import Group, Scheme, Switch, Topology
-from railwatch.topology.torus import Placement, Torus, Xyz
+from railwatch.topology.torus import Torus, TorusPlacement, Xyz
 from railwatch.topology.tpu import Family, divides
 from railwatch.util.hostlist import MAX_NODES
 from railwatch.util.names import is_name
@@ -104,7 +104,9 @@ def _xyz(axes: Sequence[int], least: int = 1) -> Xyz:
 
 def _torus(message: pb.Torus) -> Torus:
     dims = _xyz(message.dims)
-    placements = tuple(Placement(_xyz(p.dims), _xyz(p.seed, 0), _xyz(p.spacing)) for p in message.placements)
+    placements = tuple(
+        TorusPlacement(_xyz(p.dims), _xyz(p.seed, 0), _xyz(p.spacing)) for p in message.placements
+    )
     _require(
         len(message.cells) == math.prod(dims)
         and all(math.prod(p.dims) <= math.prod(dims) for p in placements)

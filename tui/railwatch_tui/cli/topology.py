@@ -40,7 +40,7 @@ Offline = Annotated[
 def _site(context: typer.Context, file: Path | None, name: str | None, offline: bool) -> "Site":
     from railwatch_tui.commands import site
 
-    return site.survey(settings_of(context), file, name, given(context, "broker") is not None, offline)
+    return site.load(settings_of(context), file, name, given(context, "broker") is not None, offline)
 
 
 @topology.command()

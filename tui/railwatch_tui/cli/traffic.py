@@ -121,11 +121,11 @@ def run(
     broker: BrokerUrl = None,
 ) -> None:
     """Load idle nodes with a pattern, and measure every flow."""
-    from railwatch.leader.traffic import Setting
+    from railwatch.leader.traffic import TrafficSettings
     from railwatch.util.units import parse_rails
     from railwatch_tui.commands import traffic_plan, traffic_run
 
-    setting = Setting(parse_rails(rail), engine is Engine.PERFTEST, memory is Memory.GPU)
+    setting = TrafficSettings(parse_rails(rail), engine is Engine.PERFTEST, memory is Memory.GPU)
     raise typer.Exit(
         traffic_run.run(settings_of(context), *traffic_plan.understand(context.params), setting, as_json)
     )

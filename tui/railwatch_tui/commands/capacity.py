@@ -15,10 +15,10 @@ _COSTS_SHOWN, _REPAIRS_SHOWN, _GAINS_SHOWN = 20, 5, 3
 def run(at: site.Site, family_name: str | None, without: list[str], as_json: bool) -> int:
     family = at.family(family_name)
     site.warn(at.topology)
-    scheduler, out = at.scheduler(family), at.out(without)
-    outside = at.outside(scheduler)
-    capacity, busy = Capacity(scheduler, out), at.busy()
-    idle = {size: scheduler.fit(size, out | busy).count() for size in scheduler.sizes} if at.snapshot else {}
+    placer, out = at.placer(family), at.out(without)
+    outside = at.outside(placer)
+    capacity, busy = Capacity(placer, out), at.busy()
+    idle = {size: placer.fit(size, out | busy).count() for size in placer.sizes} if at.snapshot else {}
     best: dict[str, int] = {}
     for rank, repair in enumerate(capacity.repairs):
         best |= {node: rank for node in repair.nodes if node not in best}
@@ -28,13 +28,13 @@ def run(at: site.Site, family_name: str | None, without: list[str], as_json: boo
             out[node] = describe(draining[0])
 
     def layout(size: int) -> str | None:
-        return scheduler.describe(size) if family and size else None
+        return placer.describe(size) if family and size else None
 
     if as_json:
         output.print_json(
             {
                 "type": family and family.name,
-                "nodes": len(scheduler.units.index),
+                "nodes": len(placer.units.index),
                 "outside": outside,
                 "sizes": [
                     {
@@ -48,7 +48,7 @@ def run(at: site.Site, family_name: str | None, without: list[str], as_json: boo
                 ],
                 "largest": {
                     "now": capacity.largest,
-                    "healthy": capacity.sound_largest,
+                    "healthy": capacity.healthy_largest,
                     "layout": layout(capacity.largest),
                 },
                 "costs": [{"node": node, "cause": out[node], "cost": capacity.cost(node)} for node in nodes],
@@ -63,7 +63,7 @@ def run(at: site.Site, family_name: str | None, without: list[str], as_json: boo
             }
         )
         return 0
-    output.say(f"{counted(len(scheduler.units.index), 'node')}, {len(nodes):,} out.", *at.about(outside), "")
+    output.say(f"{counted(len(placer.units.index), 'node')}, {len(nodes):,} out.", *at.about(outside), "")
     heading = ("NODES", *["LAYOUT"] * bool(family), "FIT NOW", "IF HEALTHY", *["COULD START"] * bool(idle))
     rows = [
         (
@@ -82,7 +82,7 @@ def run(at: site.Site, family_name: str | None, without: list[str], as_json: boo
         output.say(
             *[f"and {len(nodes) - _COSTS_SHOWN:,} more, which --json lists"] * (len(nodes) > _COSTS_SHOWN)
         )
-    if repairs := [_repair(scheduler, repair) for repair in capacity.repairs[:_REPAIRS_SHOWN]]:
+    if repairs := [_repair(placer, repair) for repair in capacity.repairs[:_REPAIRS_SHOWN]]:
         output.say("", *table([("REPAIR", "WINS BACK"), *repairs]))
     output.say(*at.caveats())
     return 0
@@ -90,13 +90,13 @@ def run(at: site.Site, family_name: str | None, without: list[str], as_json: boo
 
 def _largest(capacity: Capacity) -> str:
     now, sound = (
-        capacity.scheduler.describe(n) if n else "none" for n in (capacity.largest, capacity.sound_largest)
+        capacity.placer.describe(n) if n else "none" for n in (capacity.largest, capacity.healthy_largest)
     )
     return f"Largest: {now}" + ("." if now == sound else f", against {sound} if healthy.")
 
 
-def _repair(scheduler: Placer, repair: Repair) -> tuple[str, str]:
+def _repair(placer: Placer, repair: Repair) -> tuple[str, str]:
     gains = sorted(repair.gains.items(), reverse=True)[:_GAINS_SHOWN]
     return hostlist.brief(repair.nodes), ", or ".join(
-        f"{jobs:,} × {scheduler.describe(size)}" for size, jobs in gains
+        f"{jobs:,} × {placer.describe(size)}" for size, jobs in gains
     )

@@ -21,7 +21,7 @@ class JobShape(NamedTuple):
 
 
 def run(at: site.Site, job: JobShape, without: list[str], as_json: bool) -> int:
-    scheduler, size, what = _understand(at, job)
+    placer, size, what = _understand(at, job)
     site.warn(at.topology)
     out = at.busy() | at.out(without)
     nodes = at.snapshot.nodes.values() if at.snapshot else ()
@@ -29,14 +29,14 @@ def run(at: site.Site, job: JobShape, without: list[str], as_json: bool) -> int:
     behind = at.snapshot.behind_faults if at.snapshot else frozenset[str]()
     # Each try avoids fewer of the nodes that would slow the job.
     for avoided in dict.fromkeys((behind | degraded, frozenset(degraded), frozenset[str]())):
-        placed = scheduler.place(size, job.segment, out.keys() | avoided)
+        placed = placer.place(size, job.segment, out.keys() | avoided)
         if placed.segments:
             break
-    within = hostlist.compress(dict.fromkeys(map(scheduler.unit_of, placed.nodes)))
-    reason = None if placed.segments else _why_not(scheduler, size, job.segment, placed, out)
+    within = hostlist.compress(dict.fromkeys(map(placer.unit_of, placed.nodes)))
+    reason = None if placed.segments else _why_not(placer, size, job.segment, placed, out)
     notes = (
-        [problem.message for problem in lint.against_tpus(at.topology, scheduler.family)]
-        if scheduler.family
+        [problem.message for problem in lint.against_tpus(at.topology, placer.family)]
+        if placer.family
         else []
     )
     if used := degraded.intersection(placed.nodes):
@@ -44,8 +44,8 @@ def run(at: site.Site, job: JobShape, without: list[str], as_json: bool) -> int:
     if at.snapshot:
         for fault in at.snapshot.shared_faults(set(placed.nodes)):
             notes.append(f"it uses nodes behind {fault.device}, which has the fault {fault.code}")
-    notes += _slurm_versions(scheduler, size, job.segment)
-    outside = at.outside(scheduler)
+    notes += _slurm_versions(placer, size, job.segment)
+    outside = at.outside(placer)
     if as_json:
         output.print_json(
             {
@@ -85,7 +85,7 @@ def _understand(at: site.Site, job: JobShape) -> tuple[Placer, int, str]:
             for number in (job.size, 1 if job.segment is None else job.segment)
         ):
             raise RailwatchError("--size and --segment must be from 1 to a million")
-        return at.scheduler(None), job.size, f"A job of {counted(job.size, 'node')}"
+        return at.placer(None), job.size, f"A job of {counted(job.size, 'node')}"
     if job.segment is not None:
         raise RailwatchError("--segment goes with --size: a layout's segments come from tpu.yaml")
     if not at.topology.tpus:
@@ -93,42 +93,42 @@ def _understand(at: site.Site, job: JobShape) -> tuple[Placer, int, str]:
     family, shape = tpu.parse_layout(job.layout, at.topology.tpus)
     size = family.nodes(shape)
     return (
-        at.scheduler(family),
+        at.placer(family),
         size,
         f"{family.name}={shape_text(shape)} ({counted(size, 'node')})",
     )
 
 
-def _slurm_versions(scheduler: Placer, size: int, segment: int | None) -> list[str]:
+def _slurm_versions(placer: Placer, size: int, segment: int | None) -> list[str]:
     """From Slurm's changelog, and the tests at the top of its eval_nodes_block()."""
-    if segment is None or scheduler.topology.scheme is not Scheme.BLOCK:
+    if segment is None or placer.topology.scheme is not Scheme.BLOCK:
         return []
     if segment > size:
         return ["a segment larger than the job needs Slurm 26.05 or later, which ignores it"]
-    base = scheduler.levels[0]
+    base = placer.levels[0]
     if segment > base:
         return [f"a segment larger than the base block of {counted(base, 'node')} needs Slurm 25.11 or later"]
     return []
 
 
-def _why_never(scheduler: Placer, size: int, segment: int) -> str:
-    if scheduler.topology.scheme is Scheme.TORUS and segment not in scheduler.levels:
-        sizes = ", ".join(map(str, scheduler.levels)) or "no"
+def _why_never(placer: Placer, size: int, segment: int) -> str:
+    if placer.topology.scheme is Scheme.TORUS and segment not in placer.levels:
+        sizes = ", ".join(map(str, placer.levels)) or "no"
         return f"the torus has placements only of {sizes} nodes"
-    if room := scheduler.fit_segments(segment, ()).count():
+    if room := placer.fit_segments(segment, ()).count():
         pieces = f"{counted(room, 'segment')} of {counted(segment, 'node')}"
-        if scheduler.topology.scheme is Scheme.RING:
+        if placer.topology.scheme is Scheme.RING:
             pieces += " (Slurm takes one from each ring)"
         return f"with every node free, there is room for only {pieces}, and it needs {size // segment:,}"
-    if (largest := scheduler.largest(())) > segment:
+    if (largest := placer.largest(())) > segment:
         return f"with every node free, no place takes exactly {segment:,} nodes, though one takes {largest:,}"
     piece = "job" if segment == size else "segment"
     return f"with every node free, the largest {piece} has {counted(largest, 'node')}"
 
 
-def _why_not(scheduler: Placer, size: int, segment: int | None, placed: Placed, out: dict[str, str]) -> str:
+def _why_not(placer: Placer, size: int, segment: int | None, placed: Placed, out: dict[str, str]) -> str:
     if not placed.in_the_way:
-        return _why_never(scheduler, size, min(size, segment or size))
+        return _why_never(placer, size, min(size, segment or size))
     by_cause: dict[str, list[str]] = defaultdict(list)
     for node in placed.in_the_way:
         by_cause[out[node]].append(node)

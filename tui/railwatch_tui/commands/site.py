@@ -10,7 +10,7 @@ from railwatch.errors import RailwatchError
 from railwatch.topology import tpu
 from railwatch.topology.formats import detect
 from railwatch.topology.graph import Scheme, Topology
-from railwatch.topology.placement.placer import Placer, usual_family
+from railwatch.topology.placement.placer import Placer, default_family
 from railwatch.util import hostlist
 from railwatch.util.text import clean, counted
 
@@ -38,19 +38,19 @@ class Site(NamedTuple):
     def family(self, name: str | None) -> tpu.Family | None:
         if name and not self.topology.tpus:
             raise RailwatchError("--type needs Slurm's tpu.yaml: give --tpu FILE")
-        return tpu.family_named(name, self.topology.tpus) if name else usual_family(self.topology)
+        return tpu.family_named(name, self.topology.tpus) if name else default_family(self.topology)
 
-    def scheduler(self, family: tpu.Family | None) -> Placer:
-        scheduler = Placer(self.topology, family, self.fleet)
-        if scheduler.units.index:
-            return scheduler
-        if outside := self.outside(scheduler):
+    def placer(self, family: tpu.Family | None) -> Placer:
+        placer = Placer(self.topology, family, self.fleet)
+        if placer.units.index:
+            return placer
+        if outside := self.outside(placer):
             raise RailwatchError(f"the topology places no node. {self.about(outside)[0]}")
         hint = ": a flat topology takes them from a fleet, which --broker or --config names"
         raise RailwatchError(f"the file lists no nodes{hint * (self.topology.scheme is Scheme.FLAT)}")
 
-    def outside(self, scheduler: Placer) -> list[str]:
-        return hostlist.in_order({*self.topology.nodes, *self.fleet}.difference(scheduler.units.index))
+    def outside(self, placer: Placer) -> list[str]:
+        return hostlist.in_order({*self.topology.nodes, *self.fleet}.difference(placer.units.index))
 
     def about(self, outside: list[str]) -> list[str]:
         if not outside:
@@ -102,7 +102,7 @@ class Site(NamedTuple):
         }
 
 
-def survey(config: Config, file: Path | None, name: str | None, broker_given: bool, offline: bool) -> Site:
+def load(config: Config, file: Path | None, name: str | None, broker_given: bool, offline: bool) -> Site:
     """With a file, the fleet is asked only if an option or the config names a broker."""
     file = file or config.topology
     if name and not file:

@@ -26,7 +26,7 @@ def show(config: Config, file: Path | None, name: str | None, offline: bool, as_
         simulated = False
     else:
         # The monitor's map also has the units and nodes of its file's other topologies.
-        at = site.survey(config, None, name, True, offline)
+        at = site.load(config, None, name, True, offline)
         merged, names = at.topology, []
         simulated = at.simulated
         topology = merged.only(merged.scheme)
@@ -116,7 +116,7 @@ def lint(at: site.Site, family_name: str | None, as_json: bool) -> int:
     return 1 if problems else 0
 
 
-def _reported(at: site.Site) -> dict[str, list[rules.Port]]:
+def _reported(at: site.Site) -> dict[str, list[rules.ReportedPort]]:
     """GUIDs are in the inventories, which are fetched only if there are cables to match them to."""
     from railwatch.fleet.node import Contact
     from railwatch.readings import Kind
@@ -125,13 +125,15 @@ def _reported(at: site.Site) -> dict[str, list[rules.Port]]:
     nodes = [node for node in at.snapshot.nodes.values() if node.contact is not Contact.NEVER]
     cabled = [node.name for node in nodes] if at.topology.fabric.cables else []
     details = asyncio.run(at.viewer.locate(cabled)).details if cabled else {}
-    reported: dict[str, list[rules.Port]] = {}
+    reported: dict[str, list[rules.ReportedPort]] = {}
     for node in nodes:
         inventory = details[node.name].inventory if node.name in details else None
         infos = {device.id: dict(device.info) for device in inventory.devices} if inventory else {}
         ports = (port for port in node.devices if port.kind is Kind.RDMA)
         reported[node.name] = [
-            rules.Port(port.id, port_id(port.id, infos.get(port.id, {})), port.rail, port.rate_gbit_per_s)
+            rules.ReportedPort(
+                port.id, port_id(port.id, infos.get(port.id, {})), port.rail, port.rate_gbit_per_s
+            )
             for port in ports
         ]
     return reported

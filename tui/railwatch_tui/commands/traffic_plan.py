@@ -11,7 +11,7 @@ from railwatch.traffic import presets, script
 from railwatch.traffic.plan import leads, messages_per_s
 from railwatch.traffic.report import op_name
 from railwatch.traffic.script import Script
-from railwatch.traffic.translate import Part, Plan
+from railwatch.traffic.translate import FollowerPart, TrafficPlan
 from railwatch.util import hostlist, units
 from railwatch.util.text import clean, counted, digits, quoted
 from railwatch.v1 import traffic_pb2 as pb
@@ -56,7 +56,7 @@ def understand(given: Mapping[str, Any]) -> tuple[Script, list[str]]:
         raise RailwatchError("--pattern needs --nodes")
     if strangers := {node for flow in flows for node in flow}.difference(nodes):
         raise RailwatchError(f"--flow names {quoted(min(strangers))}, which --nodes does not")
-    options = presets.Options(
+    options = presets.PresetOptions(
         name,
         op=given["op"],
         message_bytes=None if given["size"] is None else units.parse_size(given["size"]),
@@ -99,14 +99,14 @@ def run(loaded: Script, nodes: list[str], as_json: bool) -> int:
     return 0
 
 
-def _followers(plan: Plan, cast: Mapping[int, str]) -> list[dict[str, Any]]:
+def _followers(plan: TrafficPlan, cast: Mapping[int, str]) -> list[dict[str, Any]]:
     return [
         {"id": follower, "node": cast.get(follower), "patterns": list(map(_part, parts))}
         for follower, parts in plan.followers.items()
     ]
 
 
-def _part(part: Part) -> dict[str, Any]:
+def _part(part: FollowerPart) -> dict[str, Any]:
     task = part.task
     return {
         "id": task.pattern,
@@ -155,11 +155,11 @@ def _arrivals(task: pb.RdmaTask) -> str:
     return pb.Arrivals.Name(task.pace.arrivals).removeprefix("ARRIVALS_").lower() * bool(task.pace.arrivals)
 
 
-def _lines(plan: Plan, cast: Mapping[int, str]) -> Iterator[str]:
+def _lines(plan: TrafficPlan, cast: Mapping[int, str]) -> Iterator[str]:
     def names(followers: list[int]) -> str:
         return hostlist.brief((cast.get(each, f"follower{each}") for each in followers), 50)
 
-    by_pattern: dict[int, list[Part]] = defaultdict(list)
+    by_pattern: dict[int, list[FollowerPart]] = defaultdict(list)
     for part in plan.parts:
         by_pattern[part.task.pattern].append(part)
     for identity, parts in list(by_pattern.items())[:_ROWS_SHOWN]:
@@ -186,7 +186,7 @@ def _lines(plan: Plan, cast: Mapping[int, str]) -> Iterator[str]:
         yield from ("", f"No role: {names(unused)}")
 
 
-def _heading(part: Part) -> str:
+def _heading(part: FollowerPart) -> str:
     task = part.task
     words = [f"{part.kind} on {'UD' if task.datagram else 'RC'}"]
     depth = task.send_depth * sum(pair.sends for pair in part.pairs)
@@ -206,7 +206,7 @@ def _heading(part: Part) -> str:
     return ", ".join(words)
 
 
-def _work(part: Part) -> str:
+def _work(part: FollowerPart) -> str:
     task = part.task
     ops = [f"{op_name(work.operation)} {units.size(work.message_bytes)}" for work in task.work]
     shared = (f"{work.share:.0%} {op}" for work, op in zip(task.work, ops, strict=True))

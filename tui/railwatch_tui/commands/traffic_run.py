@@ -6,18 +6,20 @@ from typing import Any
 
 from railwatch.config import Config
 from railwatch.leader import traffic
-from railwatch.leader.traffic import Setting
+from railwatch.leader.traffic import TrafficSettings
 from railwatch.traffic.script import Script
 from railwatch.util.text import clean
 from railwatch_tui.commands import leading, output
 from railwatch_tui.text import traffic as traffic_text
 
 
-def run(config: Config, script: Script, nodes: list[str], setting: Setting, as_json: bool) -> int:
+def run(config: Config, script: Script, nodes: list[str], setting: TrafficSettings, as_json: bool) -> int:
     return asyncio.run(_run(config, script, nodes, setting, as_json))
 
 
-async def _run(config: Config, script: Script, nodes: list[str], setting: Setting, as_json: bool) -> int:
+async def _run(
+    config: Config, script: Script, nodes: list[str], setting: TrafficSettings, as_json: bool
+) -> int:
     planned = await traffic.plan(config, script, nodes, setting)
     print(clean(f"{planned.title}: {traffic_text.cost(planned)}"), file=sys.stderr)
 

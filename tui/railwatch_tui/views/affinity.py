@@ -7,7 +7,7 @@ from textual.app import ComposeResult
 from railwatch.fleet.node import DeviceSummary
 from railwatch.fleet.snapshot import Detail, Snapshot
 from railwatch.readings import ACCELERATORS, Kind
-from railwatch.topology.affinity import Pair, Part, Path, pairs
+from railwatch.topology.affinity import NicPairing, PciDevice, PciDistance, pairs
 from railwatch.topology.fabric import Fabric, port_id
 from railwatch.util.text import clean
 from railwatch_tui.views import describe
@@ -21,11 +21,11 @@ _WIDE = 110
 
 # On a wide screen, and on a narrow one.
 _CROSSES = {
-    Path.ONE_SWITCH: ("one PCIe switch", "one switch"),
-    Path.SEVERAL_SWITCHES: ("several PCIe switches", "several switches"),
-    Path.PROCESSOR: ("the processor", "the processor"),
-    Path.OTHER_NUMA_NODE: ("another NUMA node", "another NUMA node"),
-    Path.UNKNOWN: ("", ""),
+    PciDistance.ONE_SWITCH: ("one PCIe switch", "one switch"),
+    PciDistance.SEVERAL_SWITCHES: ("several PCIe switches", "several switches"),
+    PciDistance.PROCESSOR: ("the processor", "the processor"),
+    PciDistance.OTHER_NUMA_NODE: ("another NUMA node", "another NUMA node"),
+    PciDistance.UNKNOWN: ("", ""),
 }
 
 
@@ -36,7 +36,7 @@ class AffinityPage(Page):
         super().__init__(f"{name} inside", watches=name)
         self._node = name
         self._cursor = Cursor()
-        self._pairs: list[Pair] = []
+        self._pairs: list[NicPairing] = []
 
     def compose(self) -> ComposeResult:
         yield Lines("heading")
@@ -48,7 +48,7 @@ class AffinityPage(Page):
         briefs = {device.id: device for device in node.devices}
         known = {clean(d.id, 64): d for d in detail.inventory.devices} if detail.inventory else {}
         parts = [
-            (Part(name, each.numa if each.HasField("numa") else None, tuple(each.bridges)), briefs[name])
+            (PciDevice(name, each.numa if each.HasField("numa") else None, tuple(each.bridges)), briefs[name])
             for name, each in known.items()
             if name in briefs
         ]
@@ -56,7 +56,7 @@ class AffinityPage(Page):
         nics = [part for part, brief in parts if brief.kind is Kind.RDMA]
         # Storage and management ports serve no accelerator.
         rails = [part for part in nics if briefs[part.label].rail is not None] or nics
-        self._pairs = pairs(accelerators, rails) + [Pair(None, nic) for nic in nics if nic not in rails]
+        self._pairs = pairs(accelerators, rails) + [NicPairing(None, nic) for nic in nics if nic not in rails]
         self._cursor.follow([pair[:2] for pair in self._pairs])
 
         own_width, nic_width = (widest((part.label for part in own), 8, 16) for own in (accelerators, nics))
@@ -71,7 +71,7 @@ class AffinityPage(Page):
         waiting = "No accelerator or RDMA port." if known else "Its inventory has not come."
         heading.fit([describe.verdict(node), [], [("".join(titles), DIM)] if parts else []])
 
-        def side(part: Part | None, width: int) -> Line:
+        def side(part: PciDevice | None, width: int) -> Line:
             if part is None:
                 return [(" " * (width + 2), PLAIN)]
             return [style.HEALTH[briefs[part.label].health], (f" {cell(part.label, width)}", PLAIN)]
@@ -85,7 +85,7 @@ class AffinityPage(Page):
                 (cell("?" if numa is None else str(numa), 5), DIM),
                 *side(own, own_width),
                 (cell(_links(values, wide), 26 if wide else 7), PLAIN),
-                (cell(crosses, 23 if wide else 18), WARN if path is Path.OTHER_NUMA_NODE else DIM),
+                (cell(crosses, 23 if wide else 18), WARN if path is PciDistance.OTHER_NUMA_NODE else DIM),
                 *side(nic, nic_width),
                 (
                     self._port(briefs[nic.label], known[nic.label].info, snapshot.topology.fabric)

@@ -70,11 +70,13 @@ async def of_traffic(config: Config, request: str) -> LaunchedRun:
         loaded = script.load(path)
     else:
         options = (
-            presets.Options(what, units.parse_duration_s(rest[1])) if rest[1:] else presets.Options(what)
+            presets.PresetOptions(what, units.parse_duration_s(rest[1]))
+            if rest[1:]
+            else presets.PresetOptions(what)
         )
         loaded = presets.script(options, len(nodes))
     run = await traffic.plan(
-        config, loaded, nodes, traffic.Setting(units.parse_rails(rails[-1] if rails else None))
+        config, loaded, nodes, traffic.TrafficSettings(units.parse_rails(rails[-1] if rails else None))
     )
     return LaunchedRun(run, traffic_text.cost(run), _traffic_ending)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from railwatch.errors import RailwatchError
 from railwatch.topology.graph import Group, Scheme, Switch, Topology
-from railwatch.topology.torus import Placement, Torus, Xyz, cells_of, shape_text
+from railwatch.topology.torus import Torus, TorusPlacement, Xyz, cells_of, shape_text
 from railwatch.util import hostlist
 from railwatch.util.text import quoted
 
@@ -104,7 +104,7 @@ class Builder:
                 self._in_a_torus.add(node)
         self._toruses[name] = Torus(name, dims, tuple(cells))
 
-    def placement(self, place: str, name: str, placement: Placement) -> Torus:
+    def placement(self, place: str, name: str, placement: TorusPlacement) -> Torus:
         if (torus := self._toruses.get(name)) is None:
             raise RailwatchError(f"{place}: the torus {quoted(name)} is not defined")
         if not all(0 < size <= whole for size, whole in zip(placement.dims, torus.dims, strict=True)):

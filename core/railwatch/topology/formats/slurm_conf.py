@@ -8,7 +8,7 @@ from pathlib import Path
 from railwatch.errors import RailwatchError
 from railwatch.topology.formats.builder import Budget, Builder, Region
 from railwatch.topology.graph import Topology
-from railwatch.topology.torus import Placement, Xyz
+from railwatch.topology.torus import TorusPlacement, Xyz
 from railwatch.util.text import quoted
 
 _PAIR = re.compile(r'\s*(\w+)\s*=\s*(?:"([^"]*)"|(\S*))')
@@ -119,7 +119,7 @@ def _add(builder: Builder, place: str, kind: str, name: str, values: dict[str, s
         case "ringname":
             builder.ring(place, name, nodes or "")
         case "torusname" if "placementdims" in values:
-            placement = Placement(box := _dims(place, values["placementdims"]), (0, 0, 0), box)
+            placement = TorusPlacement(box := _dims(place, values["placementdims"]), (0, 0, 0), box)
             anchors = len(builder.placement(place, name, placement).anchors(placement))
             if values.get("anchors", str(anchors)) != str(anchors):
                 builder.warn(place, "this output does not say where the anchors are: use topology.yaml")

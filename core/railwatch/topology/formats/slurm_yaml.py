@@ -6,7 +6,7 @@ from railwatch.errors import RailwatchError
 from railwatch.files.yaml_tree import Item, Map
 from railwatch.topology.formats.builder import Budget, Builder, Region
 from railwatch.topology.graph import Scheme, Topology
-from railwatch.topology.torus import Placement, Xyz
+from railwatch.topology.torus import TorusPlacement, Xyz
 from railwatch.util.text import quoted
 
 _MAX_TOPOLOGIES = 100
@@ -77,7 +77,7 @@ def _torus(torus: Map, builder: Builder) -> None:
         box, spacing = _xyz(each, "dims"), _xyz(each, "anchor_spacing", _ORIGIN)
         x, y, z = (given or own for given, own in zip(spacing, box, strict=True))
         builder.placement(
-            each.place, torus.text("name"), Placement(box, _xyz(each, "anchor_seed", _ORIGIN), (x, y, z))
+            each.place, torus.text("name"), TorusPlacement(box, _xyz(each, "anchor_seed", _ORIGIN), (x, y, z))
         )
 
 

@@ -17,10 +17,10 @@ _MOST_IN_ONE_REPAIR = 16
 _NAME_CHARACTERS = 60
 
 
-class Row(NamedTuple):
+class SizeCapacity(NamedTuple):
     size: int
     jobs: int
-    sound_jobs: int
+    healthy_jobs: int
 
 
 class Repair(NamedTuple):
@@ -30,45 +30,46 @@ class Repair(NamedTuple):
 
 
 class Capacity:
-    def __init__(self, scheduler: Placer, out: Collection[str]) -> None:
-        self.scheduler = scheduler
-        self.out = hostlist.in_order(node for node in out if node in scheduler.units.index)
+    def __init__(self, placer: Placer, out: Collection[str]) -> None:
+        self.placer = placer
+        self.out = hostlist.in_order(node for node in out if node in placer.units.index)
         self._homes: dict[int, dict[int, Home]] = {}
         self._made: dict[int, Fit] = {}
 
     def _fit(self, size: int) -> Fit:
         if size not in self._made:
-            self._made[size] = self.scheduler.fit(size, self.out)
+            self._made[size] = self.placer.fit(size, self.out)
         return self._made[size]
 
     @cached_property
     def _fits(self) -> dict[int, Fit]:
-        return {size: self._fit(size) for size in self.scheduler.sizes}
+        return {size: self._fit(size) for size in self.placer.sizes}
 
     @cached_property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[SizeCapacity]:
         rows = (
-            Row(size, fit.count(), self.scheduler.fit(size, ()).count()) for size, fit in self._fits.items()
+            SizeCapacity(size, fit.count(), self.placer.fit(size, ()).count())
+            for size, fit in self._fits.items()
         )
-        return [row for row in rows if row.jobs or row.sound_jobs]
+        return [row for row in rows if row.jobs or row.healthy_jobs]
 
     @cached_property
     def largest(self) -> int:
-        return self.scheduler.largest(self.out)
+        return self.placer.largest(self.out)
 
     @cached_property
-    def sound_largest(self) -> int:
-        return self.scheduler.largest(())
+    def healthy_largest(self) -> int:
+        return self.placer.largest(())
 
     @cached_property
     def _local_sizes(self) -> list[int]:
         """Those above one node that have a part of the fleet to themselves."""
-        scheduler = self.scheduler
-        most = scheduler.family.nodes_per_segment if scheduler.family else max(scheduler.levels, default=0)
-        return [size for size in scheduler.sizes if 1 < size <= most]
+        placer = self.placer
+        most = placer.family.nodes_per_segment if placer.family else max(placer.levels, default=0)
+        return [size for size in placer.sizes if 1 < size <= most]
 
     def _homes_of(self, node: str) -> dict[int, Home]:
-        unit = self.scheduler.units.index[node]
+        unit = self.placer.units.index[node]
         if unit not in self._homes:
             homes = ((size, self._fit(size).home(node)) for size in self._local_sizes)
             self._homes[unit] = {size: home for size, home in homes if home}
@@ -76,10 +77,10 @@ class Capacity:
 
     def cost(self, node: str) -> str:
         """In a line. Empty for a node that the topology does not place."""
-        if node not in self.scheduler.units.index:
+        if node not in self.placer.units.index:
             return ""
-        family, describe, homes = self.scheduler.family, self.scheduler.describe, self._homes_of(node)
-        losses = {size: home for size, home in homes.items() if home.jobs < home.sound_jobs}
+        family, describe, homes = self.placer.family, self.placer.describe, self._homes_of(node)
+        losses = {size: home for size, home in homes.items() if home.jobs < home.healthy_jobs}
         if not losses:
             said = "one node"
             if size := min((size for size in homes if homes[size].jobs), default=0):
@@ -88,17 +89,17 @@ class Capacity:
             segment = "cube" if len(family.node) == 3 else "segment"
             said = f"takes out the {segment} {_name(home)}{_with(node, home)}"
         else:
-            size = max(losses) if self.scheduler.topology.scheme is not Scheme.BLOCK else min(losses)
+            size = max(losses) if self.placer.topology.scheme is not Scheme.BLOCK else min(losses)
             home, job = losses[size], describe(size)
             fits = (
-                f"fits {home.jobs:,} of {home.sound_jobs:,} {job}s"
+                f"fits {home.jobs:,} of {home.healthy_jobs:,} {job}s"
                 if home.jobs
                 else f"no longer fits {_a(job)}"
             )
             said = f"{_name(home)} {fits}{_with(node, home)}"
             if (top := max(losses)) > size and not losses[top].jobs:
                 said += f", nor {_name(losses[top])} {_a(describe(top))}"
-        if self.largest == self.sound_largest:
+        if self.largest == self.healthy_largest:
             return said
         if not self.largest:
             return f"{said}; no job fits now"
@@ -108,7 +109,7 @@ class Capacity:
     @cached_property
     def repairs(self) -> list[Repair]:
         """Best first: by the nodes' worth of jobs that come back for each node that is repaired."""
-        sizes = self._local_sizes if self.scheduler.levels else self._fits
+        sizes = self._local_sizes if self.placer.levels else self._fits
         candidates = {(node,) for node in self.out} | {
             tuple(hostlist.in_order(obstacles.needed(self._fits[size], nodes, 1)))
             for size in sizes

@@ -20,7 +20,7 @@ class Home(NamedTuple):
     name: str
     # How many fit it now, and how many would if none of its nodes were out.
     jobs: int
-    sound_jobs: int
+    healthy_jobs: int
     out: list[str]
 
 

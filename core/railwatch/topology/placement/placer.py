@@ -148,7 +148,7 @@ class Placer:
         return {node: self.unit_of(node) for node in self.units.index}
 
 
-def usual_family(topology: Topology) -> Family | None:
+def default_family(topology: Topology) -> Family | None:
     """Of tpu.yaml's types, the one whose segment is the largest block, or else the first."""
     top = topology.block_sizes[-1:]
     return min(topology.tpus, key=lambda family: (family.nodes_per_segment,) != top, default=None)
