@@ -1,5 +1,8 @@
 """The options that commands share."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,6 +26,36 @@ AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
 SomeNodes = Annotated[str | None, Argument(metavar="[HOSTLIST]", help="Such as node[1-8]. By default, all.")]
 Headless = Annotated[bool, Option("--headless", help="No TUI: print 'ready', and run until interrupted.")]
 Folder = Annotated[Path | None, Option("--dir", metavar="DIR", help="Where its config, state and logs go.")]
+
+_Command = Callable[..., None]
+
+
+def shared_options(**builders: Callable[..., object]) -> Callable[[_Command], _Command]:
+    """Let several commands take one set of options as a single typed value.
+
+    With `@shared_options(request=build)`, the parameters of `build` become options of the command, and the
+    command's `request` is what `build` returns for them. Typer itself reads only a flat signature.
+    """
+    options_of = {name: inspect.signature(build).parameters for name, build in builders.items()}
+
+    def decorate(command: _Command) -> _Command:
+        @functools.wraps(command)
+        def call(**values: object) -> None:
+            for name, build in builders.items():
+                values[name] = build(**{option: values.pop(option) for option in options_of[name]})
+            command(**values)
+
+        flat: list[inspect.Parameter] = []
+        for name, parameter in inspect.signature(command).parameters.items():
+            if name in options_of:
+                flat.extend(options_of[name].values())
+            else:
+                flat.append(parameter)
+        call.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+        call.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+        return call
+
+    return decorate
 
 
 def given(context: typer.Context, name: str) -> str | None:

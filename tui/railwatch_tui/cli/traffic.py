@@ -2,12 +2,15 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from railwatch_tui.cli.options import AsJson, BrokerUrl, ConfigFile, settings_of
+from railwatch_tui.cli.options import AsJson, BrokerUrl, ConfigFile, settings_of, shared_options
+
+if TYPE_CHECKING:
+    from railwatch_tui.commands.traffic_plan import TrafficRequest
 
 traffic = typer.Typer(help="Plan and run RDMA traffic patterns.", no_args_is_help=True)
 
@@ -63,9 +66,7 @@ Bidirectional = Annotated[bool, Option("--bidirectional", help="Of bandwidth or 
 Validate = Annotated[bool, Option("--validate", help="Check the data as it arrives.")]
 
 
-@traffic.command()
-def plan(
-    context: typer.Context,
+def _request(
     file: File = None,
     nodes: Nodes = None,
     template: Template = None,
@@ -82,40 +83,47 @@ def plan(
     ud: Ud = False,
     bidirectional: Bidirectional = False,
     validate: Validate = False,
-    as_json: AsJson = False,
-    config: ConfigFile = None,
-) -> None:
-    """Who would send what to whom. It needs no hardware and no broker."""
-    from railwatch_tui.commands import traffic_plan
+) -> "TrafficRequest":
+    """The options of both `plan` and `run`."""
+    from railwatch_tui.commands.traffic_plan import PatternOptions, TrafficRequest
 
-    raise typer.Exit(traffic_plan.run(*traffic_plan.understand(context.params), as_json))
+    options = PatternOptions(
+        sink=sink,
+        flow=tuple(flows or ()),
+        op=op,
+        size=size,
+        seconds=seconds,
+        gbps=gbps,
+        iterations=iterations,
+        queue_pairs=queue_pairs,
+        traffic_class=traffic_class,
+        ud=ud,
+        bidirectional=bidirectional,
+        validate=validate,
+    )
+    return TrafficRequest(file, nodes, template, pattern, options)
 
 
 @traffic.command()
+@shared_options(request=_request)
+def plan(request: "TrafficRequest", as_json: AsJson = False, config: ConfigFile = None) -> None:
+    """Who would send what to whom. It needs no hardware and no broker."""
+    from railwatch_tui.commands import traffic_plan
+
+    raise typer.Exit(traffic_plan.run(*traffic_plan.understand(request), as_json))
+
+
+@traffic.command()
+@shared_options(request=_request)
 def run(
     context: typer.Context,
-    file: File = None,
-    nodes: Nodes = None,
-    template: Template = None,
+    request: "TrafficRequest",
     rail: Annotated[
         str | None,
         Option(metavar="N,N|all", help="Each runs the whole pattern, at once.  [default: the first]"),
     ] = None,
     engine: Annotated[Engine, Option(help="perftest can run bandwidth and ping-pong.")] = Engine.VERBS,
     memory: Annotated[Memory, Option(help="A GPU's takes perftest, built with CUDA.")] = Memory.HOST,
-    pattern: Pattern = None,
-    sink: Sink = None,
-    flows: Flows = None,
-    op: Op = None,
-    size: Size = None,
-    seconds: Seconds = None,
-    gbps: Gbps = None,
-    iterations: Iterations = None,
-    queue_pairs: QueuePairs = None,
-    traffic_class: TrafficClass = None,
-    ud: Ud = False,
-    bidirectional: Bidirectional = False,
-    validate: Validate = False,
     as_json: AsJson = False,
     config: ConfigFile = None,
     broker: BrokerUrl = None,
@@ -127,7 +135,7 @@ def run(
 
     setting = TrafficSettings(parse_rails(rail), engine is Engine.PERFTEST, memory is Memory.GPU)
     raise typer.Exit(
-        traffic_run.run(settings_of(context), *traffic_plan.understand(context.params), setting, as_json)
+        traffic_run.run(settings_of(context), *traffic_plan.understand(request), setting, as_json)
     )
 
 

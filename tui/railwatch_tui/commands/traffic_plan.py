@@ -4,7 +4,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from railwatch.errors import RailwatchError
 from railwatch.traffic import presets, script
@@ -18,39 +18,64 @@ from railwatch.v1 import traffic_pb2 as pb
 from railwatch_tui.commands import output
 from railwatch_tui.text.table import table
 
-_OF_A_PRESET = (
-    *("sink", "flows", "op", "size", "seconds", "gbps", "iterations", "queue_pairs"),
-    *("traffic_class", "ud", "bidirectional", "validate"),
-)
 _ROWS_SHOWN = 64
 
 
-def understand(given: Mapping[str, Any]) -> tuple[Script, list[str]]:
+class PatternOptions(NamedTuple):
+    """The options that shape a `--pattern`, as typed. Each default means that the option was not given."""
+
+    sink: str | None = None
+    flow: tuple[str, ...] = ()
+    op: str | None = None
+    size: str | None = None
+    seconds: float | None = None
+    gbps: float | None = None
+    iterations: int | None = None
+    queue_pairs: int | None = None
+    traffic_class: int | None = None
+    ud: bool = False
+    bidirectional: bool = False
+    validate: bool = False
+
+
+class TrafficRequest(NamedTuple):
+    """The traffic that the command line asks for: a file, or a built-in pattern."""
+
+    file: Path | None
+    nodes: str | None
+    template: Path | None
+    pattern: str | None
+    options: PatternOptions
+
+
+def understand(request: TrafficRequest) -> tuple[Script, list[str]]:
     """The script, and the nodes that were named for its followers."""
-    nodes, file, template = hostlist.expand(given["nodes"] or ""), given["file"], given["template"]
-    if bool(file) == bool(given["pattern"]):
+    nodes = hostlist.expand(request.nodes or "")
+    given = request.options
+    if bool(request.file) == bool(request.pattern):
         raise RailwatchError(
             f"give either a file or --pattern, which is one of {', '.join(presets.PATTERNS)}"
         )
-    if file:
-        for name in _OF_A_PRESET:
-            if given[name] is not False and given[name] not in (None, (), []):
-                option = name.replace("_", "-").replace("flows", "flow")
+    if request.file:
+        for name, value in given._asdict().items():
+            if value != PatternOptions._field_defaults[name]:
+                option = name.replace("_", "-")
                 raise RailwatchError(f"--{option} goes with --pattern: a file says that for itself")
-        loaded = script.load(Path(file), template and Path(template))
+        loaded = script.load(request.file, request.template)
         for warning in loaded.warnings:
             print(f"railwatch: warning: {clean(warning)}", file=sys.stderr)
         return loaded, nodes
-    if template:
+    if request.template:
         raise RailwatchError("--template is for a sweep's file")
-    name = given["pattern"].lower().replace("_", "-").replace("pingpong", "ping-pong")
-    if sink := given["sink"]:
+    assert request.pattern
+    name = request.pattern.lower().replace("_", "-").replace("pingpong", "ping-pong")
+    if sink := given.sink:
         if name != "incast":
             raise RailwatchError(f"--sink does not apply to {clean(name, 40)}")
         if sink in nodes:
             nodes.remove(sink)
         nodes.insert(0, sink)
-    flows = [_flow(text) for text in given["flows"] or ()]
+    flows = [_flow(text) for text in given.flow]
     nodes = nodes or list(dict.fromkeys(node for flow in flows for node in flow))
     if not nodes:
         raise RailwatchError("--pattern needs --nodes")
@@ -58,18 +83,18 @@ def understand(given: Mapping[str, Any]) -> tuple[Script, list[str]]:
         raise RailwatchError(f"--flow names {quoted(min(strangers))}, which --nodes does not")
     options = presets.PresetOptions(
         name,
-        op=given["op"],
-        message_bytes=None if given["size"] is None else units.parse_size(given["size"]),
-        gbit_per_s=given["gbps"],
-        iterations=given["iterations"],
-        queue_pairs=given["queue_pairs"],
-        datagram=given["ud"],
-        bidirectional=given["bidirectional"],
-        validate=given["validate"],
-        traffic_class=given["traffic_class"] or 0,
+        op=given.op,
+        message_bytes=None if given.size is None else units.parse_size(given.size),
+        gbit_per_s=given.gbps,
+        iterations=given.iterations,
+        queue_pairs=given.queue_pairs,
+        datagram=given.ud,
+        bidirectional=given.bidirectional,
+        validate=given.validate,
+        traffic_class=given.traffic_class or 0,
         flows=tuple((nodes.index(a), nodes.index(b)) for a, b in flows),
     )
-    timed = options if given["seconds"] is None else options._replace(duration_s=given["seconds"])
+    timed = options if given.seconds is None else options._replace(duration_s=given.seconds)
     return presets.script(timed, len(nodes)), nodes
 
 
