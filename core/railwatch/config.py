@@ -24,7 +24,13 @@ from railwatch.util.names import require_name
 from railwatch.util.text import clean, quoted
 from railwatch.util.units import parse_time_of_day
 
-GRPC_PORT, MONITOR_PORT, METRICS_PORT = 7443, 7444, 7445
+GRPC_PORT = 7443
+MONITOR_PORT = 7444
+METRICS_PORT = 7445
+# A client that has lost the broker waits a random time of up to the spread before its first attempt, so that
+# a fleet does not reconnect all at once. The wait doubles with each failure, up to the maximum. Our choices.
+RECONNECT_SPREAD_S = 2.0
+MAX_RECONNECT_DELAY_S = 10.0
 # tomllib's time and memory grow with the square of a key's parts.
 _MAX_KEY_PARTS = 32
 _KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
@@ -65,7 +71,7 @@ class AgentConfig(_Table):
     node: str | None = None
     state_dir: Path | None = None
     sample_interval_s: Annotated[float, Meta(ge=0.05, le=60)] = 1.0
-    reconnect_spread_s: Annotated[float, Meta(ge=0.1, le=10)] = 2.0
+    reconnect_spread_s: Annotated[float, Meta(ge=0.1, le=MAX_RECONNECT_DELAY_S)] = RECONNECT_SPREAD_S
     vendor_deadline_s: Annotated[float, Meta(ge=0.1, le=600)] = 10.0
     rails: list[str] = []
     accelerators: Annotated[int, Meta(ge=0, le=1024)] = 0

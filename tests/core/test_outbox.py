@@ -7,7 +7,8 @@ import pytest
 
 from railwatch.bus import outbox as outbox_module
 from railwatch.bus.outbox import Outbox
-from railwatch.bus.reconnect import MAX_DELAY_S, delay_s
+from railwatch.bus.reconnect import delay_s
+from railwatch.config import MAX_RECONNECT_DELAY_S
 from railwatch.devices import ports
 from railwatch.faults.rules import Finding, Subject
 from railwatch.runtime.store import Store
@@ -108,4 +109,4 @@ def test_back_off_is_jittered_grows_and_is_capped():
     uniform = random.Random(1).uniform
     first, late = ([delay_s(failures, uniform) for _ in range(200)] for failures in (0, 10**6))
     assert max(first) - min(first) > 1.5
-    assert max(first) < 0.9 * MAX_DELAY_S < max(late) <= MAX_DELAY_S
+    assert max(first) < 0.9 * MAX_RECONNECT_DELAY_S < max(late) <= MAX_RECONNECT_DELAY_S

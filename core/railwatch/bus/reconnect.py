@@ -6,22 +6,23 @@ import time
 from collections.abc import Awaitable, Callable
 
 from railwatch.bus.connection import BrokerError
+from railwatch.config import MAX_RECONNECT_DELAY_S, RECONNECT_SPREAD_S
 
-MAX_DELAY_S = 10.0
-FIRST_DELAY_S = 2.0
 # A connection that drops sooner than this does not reset the back-off.
 _STABLE_AFTER_S = 30.0
 
 
 def delay_s(
-    failures: int, uniform: Callable[[float, float], float] = random.uniform, first_s: float = FIRST_DELAY_S
+    failures: int,
+    uniform: Callable[[float, float], float] = random.uniform,
+    first_s: float = RECONNECT_SPREAD_S,
 ) -> float:
     """Exponential, with full jitter."""
-    return uniform(0.1, min(MAX_DELAY_S, first_s * 2 ** min(failures, 16)))
+    return uniform(0.1, min(MAX_RECONNECT_DELAY_S, first_s * 2 ** min(failures, 16)))
 
 
 async def keep_connected(
-    session: Callable[[], Awaitable[None]], report: Callable[[str], None], first_s: float = FIRST_DELAY_S
+    session: Callable[[], Awaitable[None]], report: Callable[[str], None], first_s: float = RECONNECT_SPREAD_S
 ) -> None:
     """Run sessions until one returns. Each new cause of failure is reported once."""
     failures, last_cause = 0, ""

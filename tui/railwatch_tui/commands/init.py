@@ -126,7 +126,7 @@ def _write(
     added, unit, scripts = 0, _unit("agent"), importlib.resources.files("railwatch_slurm")
     hooks = {name: scripts.joinpath(name).read_text() for name in ("prolog.sh", "health-check.sh")}
     # A thousand handshakes a second.
-    spread_s = min(10.0, max(2.0, len(members) // 1000))
+    spread_s = min(config.MAX_RECONNECT_DELAY_S, max(config.RECONNECT_SPREAD_S, len(members) // 1000))
     for node in members:
         home = private("nodes", node)
         added += role(
