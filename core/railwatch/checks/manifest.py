@@ -9,7 +9,7 @@ import yaml
 from railwatch.checks.plan import Launch
 from railwatch.errors import RailwatchError
 from railwatch.files.disk import MIB, read_text
-from railwatch.util.text import clean
+from railwatch.files.yaml_tree import syntax_errors
 
 RUN_LABEL = "railwatch/run"
 _REFERENCE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
@@ -40,24 +40,20 @@ def objects(launch: Launch, run_id: str, nodes: Sequence[str]) -> list[dict[str,
         return filled
 
     Loader.add_constructor("tag:yaml.org,2002:str", text)
+    source = read_text(path, MIB).replace("\xa0", " ")
     try:
-        documents = [
-            each
-            for each in yaml.load_all(read_text(path, MIB).replace("\xa0", " "), Loader)
-            if each is not None
-        ]
+        # Kubernetes needs YAML's numbers, booleans and merge keys, which a tree of text does not have.
+        with syntax_errors(source, path):
+            documents = [each for each in yaml.load_all(source, Loader) if each is not None]
         listed = [
             item for each in documents for item in (each["items"] if each["kind"] == "List" else [each])
         ]
         for item in listed:
             metadata = item["metadata"]
             metadata["labels"] = (metadata.get("labels") or {}) | {RUN_LABEL: run_id}
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise RailwatchError(f"{path}:{line}: not valid YAML: {clean(str(error.problem))}") from None
     except (ValueError, OverflowError):
         raise RailwatchError(f"{path}: not valid YAML: a number or an escape is out of range") from None
-    except (yaml.YAMLError, RecursionError, KeyError, TypeError, AttributeError):
+    except (RecursionError, KeyError, TypeError, AttributeError):
         listed = []
     if not listed:
         raise RailwatchError(f"{path}: not Kubernetes objects, each with a kind and metadata")

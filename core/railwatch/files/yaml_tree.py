@@ -1,9 +1,11 @@
-"""YAML as a tree of text with line numbers.
+"""The YAML reader: a file becomes a tree of text, with line numbers.
 
-It is not loaded, so that every error has a line and a name such as `01` or `no` stays the text
-that it is to Slurm.
+No scalar is converted to a number or a boolean. So a name such as `01` or `no` stays the text that it is to
+Slurm, and a fault code such as 80E01801 does not become a float.
 """
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,61 +14,88 @@ import yaml
 from railwatch.errors import RailwatchError
 from railwatch.util.text import clean, quoted
 
-_MAX_DEPTH = 32
+# Our choice: deeper than any real file, and shallow enough to walk by recursion.
+_MAX_DEPTH = 100
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 
 class Item(NamedTuple):
+    """A scalar, a list or a mapping, and the line where it starts."""
+
     line: int
-    # A mapping's keys and values come by turns.
+    # A mapping's keys and values alternate in one list. None is YAML's null.
     value: "str | list[Item] | None"
     is_mapping: bool = False
 
 
 def compose(text: str, path: Path) -> Item:
-    """From libyaml's events: PyYAML's own composer is ten times slower, and libyaml's has no depth limit."""
-    stack: list[list[Item]] = [[]]
-    anchors: dict[str, Item] = {}
-    try:
-        for event in yaml.parse(text, yaml.CSafeLoader):
-            line = event.start_mark.line + 1 if event.start_mark else 1
-            if isinstance(event, yaml.CollectionEndEvent):
-                stack.pop()
-            elif isinstance(event, yaml.AliasEvent):
-                if event.anchor not in anchors:
-                    raise RailwatchError(f"{path}:{line}: not valid YAML: an alias has no anchor")
-                stack[-1].append(anchors[event.anchor])
-            elif isinstance(event, yaml.ScalarEvent):
-                stack[-1].append(
-                    Item(line, None if not event.style and event.value in _NULLS else event.value)
-                )
-                anchors[event.anchor or ""] = stack[-1][-1]
-            elif isinstance(event, yaml.CollectionStartEvent):
-                if len(stack) > _MAX_DEPTH:
-                    raise RailwatchError(f"{path}:{line}: not valid YAML: nested too deeply")
-                members: list[Item] = []
-                stack[-1].append(Item(line, members, isinstance(event, yaml.MappingStartEvent)))
-                anchors[event.anchor or ""] = stack[-1][-1]
-                stack.append(members)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        tabbed = "".join(text.split("\n")[line - 1 : line]).lstrip(" ").startswith("\t")
-        cause = "indent with spaces, not tabs" if tabbed else clean(str(error.problem))
-        raise RailwatchError(f"{path}:{line}: not valid YAML: {cause}") from None
-    except yaml.YAMLError as error:
-        raise RailwatchError(f"{path}: not valid YAML: {clean(str(error).partition(chr(10))[0])}") from None
-    documents = [item for item in stack[0] if item.value is not None]
+    """The file's only document. An empty file gives a null."""
+    documents = [item for item in compose_all(text, path) if item.value is not None]
     if len(documents) > 1:
         raise RailwatchError(f"{path}:{documents[1].line}: a second YAML document; the file must have one")
     return documents[0] if documents else Item(1, None)
 
 
+def compose_all(text: str, path: Path, *, literal: bool = False) -> list[Item]:
+    """Each document in the file. With `literal`, `~` and `null` stay text too, and an alias is an error.
+
+    The tree is built from libyaml's events, because PyYAML's own composer is ten times slower, and libyaml's
+    has no depth limit.
+    """
+    # The members of each collection that is still open. The first list holds the documents.
+    stack: list[list[Item]] = [[]]
+    anchors: dict[str, Item] = {}
+    with syntax_errors(text, path):
+        for event in yaml.parse(text, yaml.CSafeLoader):
+            line = event.start_mark.line + 1 if event.start_mark else 1
+            if isinstance(event, yaml.ScalarEvent):
+                is_null = not literal and not event.style and event.value in _NULLS
+                item = Item(line, None if is_null else event.value)
+                stack[-1].append(item)
+                anchors[event.anchor or ""] = item
+            elif isinstance(event, yaml.CollectionStartEvent):
+                if len(stack) > _MAX_DEPTH:
+                    raise RailwatchError(f"{path}:{line}: not valid YAML: nested too deeply")
+                members: list[Item] = []
+                item = Item(line, members, isinstance(event, yaml.MappingStartEvent))
+                stack[-1].append(item)
+                anchors[event.anchor or ""] = item
+                stack.append(members)
+            elif isinstance(event, yaml.CollectionEndEvent):
+                stack.pop()
+            elif isinstance(event, yaml.AliasEvent):
+                if literal:
+                    raise RailwatchError(f"{path}:{line}: YAML aliases are not supported")
+                if event.anchor not in anchors:
+                    raise RailwatchError(f"{path}:{line}: not valid YAML: an alias has no anchor")
+                stack[-1].append(anchors[event.anchor])
+    return stack[0]
+
+
+@contextlib.contextmanager
+def syntax_errors(text: str, path: Path) -> Iterator[None]:
+    """Turn PyYAML's error about this text into one line that names the file and the line."""
+    try:
+        yield
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        is_tabbed = "".join(text.split("\n")[line - 1 : line]).lstrip(" ").startswith("\t")
+        cause = "indent with spaces, not tabs" if is_tabbed else clean(str(error.problem))
+        raise RailwatchError(f"{path}:{line}: not valid YAML: {cause}") from None
+    except yaml.YAMLError as error:
+        first_line = str(error).partition("\n")[0]
+        raise RailwatchError(f"{path}: not valid YAML: {clean(first_line)}") from None
+
+
 def pairs(item: Item) -> list[tuple[Item, Item]]:
+    """A mapping's keys and values. Any other item has none."""
     members = item.value if item.is_mapping and isinstance(item.value, list) else []
     return list(zip(members[::2], members[1::2], strict=True))
 
 
 class Map:
+    """A mapping with a fixed set of keys, whose values are read by type. Each error names its line."""
+
     def __init__(self, item: Item, path: Path, *allowed: str) -> None:
         self._path = path
         self.place = f"{path}:{item.line}"
@@ -88,7 +117,7 @@ class Map:
         return f"{self._path}:{self._values[key].line}" if key in self._values else self.place
 
     def is_set(self, key: str) -> bool:
-        """`scontrol show topoconf` prints {} or false under the kinds that a topology is not."""
+        """Empty and false count as not set: `scontrol show topoconf` prints them for unused kinds."""
         value = self._values[key].value if key in self._values else None
         return bool(value) and not (isinstance(value, str) and value.lower() in ("false", "no", "off"))
 
