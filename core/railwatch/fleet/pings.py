@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -48,22 +48,42 @@ class PingPaths(NamedTuple):
     has_tpus: bool
 
 
+class PingCollector:
+    """Collects the paths of a few nodes at a time, so that the live view can pause between them."""
+
+    def __init__(self, fleet: Mapping[str, Node]) -> None:
+        self._fleet = fleet
+        self._pinging: list[Node] = []
+        self._paths: list[PingPath] = []
+        self._has_tpus = False
+
+    def add(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            self._has_tpus = self._has_tpus or _is_tpu_node(node)
+            if _is_pinging(node):
+                self._pinging.append(node)
+                self._paths += _paths_of(node, self._fleet)
+
+    def judge(self) -> PingPaths:
+        return _judge(self._pinging, self._paths, self._has_tpus)
+
+
 def judge(nodes: Mapping[str, Node]) -> PingPaths:
-    pinging = list(filter(is_pinging, nodes.values()))
-    paths = [path for node in pinging for path in paths_of(node, nodes)]
-    return conclude(pinging, paths, any(map(is_of_tpus, nodes.values())))
+    collector = PingCollector(nodes)
+    collector.add(nodes.values())
+    return collector.judge()
 
 
-def is_of_tpus(node: Node) -> bool:
+def _is_tpu_node(node: Node) -> bool:
     """Its accelerators come first."""
     return any(device.kind == DEVICE_KIND_TPU for device in node.status.devices[:1])
 
 
-def is_pinging(node: Node) -> bool:
+def _is_pinging(node: Node) -> bool:
     return node.live and node.status.HasField("pings")
 
 
-def conclude(pinging: list[Node], paths: list[PingPath], has_tpus: bool) -> PingPaths:
+def _judge(pinging: list[Node], paths: list[PingPath], has_tpus: bool) -> PingPaths:
     times: dict[str, list[float]] = defaultdict(list)
     for path in paths:
         if path.state is PathState.OK and path.p50_us is not None:
@@ -86,7 +106,7 @@ def conclude(pinging: list[Node], paths: list[PingPath], has_tpus: bool) -> Ping
     )
 
 
-def paths_of(node: Node, nodes: Mapping[str, Node]) -> list[PingPath]:
+def _paths_of(node: Node, nodes: Mapping[str, Node]) -> list[PingPath]:
     paths = []
     for path in node.status.pings.paths:
         peer = nodes.get(path.peer)

@@ -1,6 +1,7 @@
 """Throughput and errors by rail and by node, background pings, and runs."""
 
 import itertools
+from collections import defaultdict
 from typing import NamedTuple
 
 from textual.app import ComposeResult
@@ -8,7 +9,7 @@ from textual.app import ComposeResult
 from railwatch.checks.results import Result, results
 from railwatch.faults.model import Health
 from railwatch.fleet import pings
-from railwatch.fleet.node import DeviceSummary, Node
+from railwatch.fleet.node import DeviceSummary
 from railwatch.fleet.pings import PathState
 from railwatch.fleet.rails import RailTotals, add_rails
 from railwatch.fleet.snapshot import Snapshot
@@ -27,14 +28,19 @@ _BARS = "▁▂▃▄▅▆▇█"
 _LABEL_WIDTH, _RAIL_WIDTH = 7, 10
 _FIGURES_WIDTH, _ROOMY_RAIL_WIDTH = 34, 13
 _MAX_RAILS = 32
+_MIN_NAME_WIDTH = 6
+_MAX_NAME_WIDTH = 24
 
 
-class _Survey(NamedTuple):
+class _Overview(NamedTuple):
+    """What the page needs from a pass over all nodes."""
+
+    # The nodes that match the filter. The first `problem_count` of them have errors or are not healthy.
     names: list[str]
+    problem_count: int
     name_width: int
     rails: list[RailTotals]
     paths: pings.PingPaths
-    problem_count: int = 0
 
 
 class TrafficPage(Page):
@@ -44,9 +50,9 @@ class TrafficPage(Page):
         super().__init__("Traffic")
         self._cursors = {"nodes": Cursor(), "probes": Cursor()}
         self._active = "nodes"
-        self._listed: list[str] = []
-        self._problem_count = 0
-        self._survey = Aggregate(self._look_over, _Survey([], 6, [], pings.conclude([], [], False)))
+        # The one on the screen, which the cursor refers to. The aggregate may already have a newer one.
+        self._overview = _Overview([], 0, _MIN_NAME_WIDTH, [], pings.judge({}))
+        self._aggregate = Aggregate(self._summarize, self._overview)
         self._results: list[Result] = []
         self._runs: tuple[fleet_pb2.Run, ...] = ()
 
@@ -55,47 +61,41 @@ class TrafficPage(Page):
             yield Lines(name)
 
     def paint(self, snapshot: Snapshot) -> None:
-        survey = self._survey.of(snapshot, self.filter.text)
-        self._listed, self.shown = survey.names, (len(survey.names), len(snapshot.names))
-        self._paint_nodes(snapshot, survey)
-        self._problem_count = survey.problem_count
-        self._paint_paths(survey.paths, snapshot.connected)
+        self._overview = self._aggregate.of(snapshot, self.filter.text)
+        self.shown = len(self._overview.names), len(snapshot.names)
+        self._paint_nodes(snapshot)
+        self._paint_paths(self._overview.paths, snapshot.connected)
         self._paint_probes(snapshot)
 
-    def _look_over(self, snapshot: Snapshot) -> Work[_Survey]:
-        # Never by throughput, which would shuffle the rows under the reader's eyes.
-        ranks: list[list[str]] = [[], [], [], []]
-        rails, pinging, found, width, wanted = dict[int, RailTotals](), list[Node](), [], 6, self.filter
-        has_tpus = False
+    def _summarize(self, snapshot: Snapshot) -> Work[_Overview]:
+        wanted = self.filter
+        # By whether a node is free of errors, and whether it is healthy. Nodes are never sorted by
+        # throughput, which would shuffle the rows at each refresh.
+        groups: dict[tuple[bool, bool], list[str]] = defaultdict(list)
+        rails: dict[int, RailTotals] = {}
+        paths = pings.PingCollector(snapshot.nodes)
+        width = _MIN_NAME_WIDTH
         for names in pieces(snapshot.names):
             nodes = [snapshot.nodes[name] for name in names]
-            has_tpus = has_tpus or any(map(pings.is_of_tpus, nodes))
-            pinging += (own := list(filter(pings.is_pinging, nodes)))
-            found += [path for node in own for path in pings.paths_of(node, snapshot.nodes)]
-            nodes = [
-                node for node in nodes if not wanted or wanted.matches(node.name, describe.search_words(node))
-            ]
+            paths.add(nodes)
+            if wanted:
+                nodes = [node for node in nodes if wanted.matches(node.name, describe.search_words(node))]
             add_rails(rails, nodes)
             for node in nodes:
-                ranks[2 * (not node.traffic.recent_errors) + (node.health is Health.HEALTHY)].append(
-                    node.name
-                )
-            width = widest(names, width, 24)
+                groups[not node.traffic.recent_errors, node.health is Health.HEALTHY].append(node.name)
+            width = widest(names, width, _MAX_NAME_WIDTH)
             yield
-        listed = [name for own in ranks for name in own]
-        return _Survey(
-            listed,
-            width,
-            [rails[rail] for rail in sorted(rails)],
-            pings.conclude(pinging, found, has_tpus),
-            len(listed) - len(ranks[-1]),
-        )
+        listed = [name for key in sorted(groups) for name in groups[key]]
+        problem_count = len(listed) - len(groups[True, True])
+        return _Overview(listed, problem_count, width, [rails[rail] for rail in sorted(rails)], paths.judge())
 
     def _cursor_row(self, name: str) -> int | None:
         return self._cursors[name].index if name == self._active else None
 
-    def _paint_nodes(self, snapshot: Snapshot, survey: _Survey) -> None:
-        nodes, rails, name_width = survey.names, self.lines("rails"), survey.name_width
+    def _paint_nodes(self, snapshot: Snapshot) -> None:
+        nodes = self._overview.names
+        name_width = self._overview.name_width
+        rails = self.lines("rails")
         self._cursors["nodes"].follow(nodes)
 
         def line(y: int) -> Line:
@@ -114,12 +114,12 @@ class TrafficPage(Page):
             return line
 
         heading = f"  {cell('NODE', name_width)}{'TX':>10}{'RX':>11}{'ERRORS':>8}  SENT BY RAIL"
-        rails.fit([*_rail_table(survey.rails[:_MAX_RAILS], rails.columns), [(heading, DIM)]])
+        rails.fit([*_rail_table(self._overview.rails[:_MAX_RAILS], rails.columns), [(heading, DIM)]])
         if nodes:
             self.lines("nodes").show(len(nodes), line, self._cursor_row("nodes"))
         else:
             why = "No node matches the filter." if snapshot.names else describe.nothing_yet(snapshot)
-            why = why if self._survey.has_answer else "Adding up…"
+            why = why if self._aggregate.has_answer else "Adding up…"
             self.lines("nodes").show_all([[(f"  {why}", DIM)]])
 
     def _paint_probes(self, snapshot: Snapshot) -> None:
@@ -172,7 +172,7 @@ class TrafficPage(Page):
         """They are listed first."""
         cursor, self._active = self._cursors["nodes"], "nodes"
         following = (cursor.index or 0) + 1
-        cursor.go_to(following if following < self._problem_count else 0)
+        cursor.go_to(following if following < self._overview.problem_count else 0)
 
     def switch(self) -> None:
         self._active = "probes" if self._active == "nodes" and (self._results or self._runs) else "nodes"
@@ -181,7 +181,7 @@ class TrafficPage(Page):
         if (index := self._cursors[self._active].index) is None:
             return None
         if self._active == "nodes":
-            return Target(self._listed[index])
+            return Target(self._overview.names[index])
         if index >= len(self._runs):
             return Target(self._results[index - len(self._runs)].nodes[0])
         return Target("", run=self._runs[index].id) if self._runs[index].HasField("traffic") else None
