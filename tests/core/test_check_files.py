@@ -59,6 +59,14 @@ def load(folder, text, name="plan"):
     return plan_file.load(folder / name)
 
 
+def test_a_timeout_is_written_as_on_the_command_line(tmp_path):
+    for text, seconds in (("0s", 0), ("1.5s", 1.5), ("1h30m", 5400), ("2 days", 172_800)):
+        assert load(tmp_path, YAML.replace("15m", text)).checks[1].timeout_s == seconds
+    for text in ("15", "15ms", "-1s"):
+        with pytest.raises(RailwatchError, match=f"plan:6: timeout is '{text}'"):
+            load(tmp_path, YAML.replace("15m", text))
+
+
 def test_the_three_formats_give_one_plan(tmp_path):
     plan = load(tmp_path, TEXT)
     assert (

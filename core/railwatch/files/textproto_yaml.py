@@ -11,10 +11,10 @@ from railwatch.errors import RailwatchError
 from railwatch.files import documents
 from railwatch.files.yaml_tree import Item, compose, pairs
 from railwatch.util.text import quoted
+from railwatch.util.units import seconds_in
 
 # Aliases can make a small file a huge one.
 _MOST_FIELDS = 100_000
-_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([smh])")
 
 
 def rewrite(text: str, message: Message, path: Path) -> str:
@@ -49,9 +49,9 @@ class _Writer:
 
     def _field(self, field: FieldDescriptor, item: Item) -> None:
         if field.message_type and field.message_type.name == "Duration" and isinstance(item.value, str):
-            if not (found := _DURATION.fullmatch(item.value)):
+            seconds = seconds_in(item.value)
+            if seconds is None:
                 raise self._error(item, f"{field.name} is {quoted(item.value)}: write it as 900s, 15m or 2h")
-            seconds = float(found[1]) * {"s": 1, "m": 60, "h": 3600}[found[2]]
             self._write(item, f"{field.name} {{ seconds: {int(seconds)} nanos: {int(seconds % 1 * 1e9)} }}")
         elif field.message_type:
             self._write(item, f"{field.name} {{")

@@ -15,7 +15,7 @@ UNKNOWN = "?"
 _DURATION = re.compile(
     r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(days?|d|hours?|h|minutes?|mins?|m|seconds?|s)(?![a-z])"
 )
-_SECONDS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
+_SECONDS = {"d": DAY_S, "h": HOUR_S, "m": MINUTE_S, "s": 1.0}
 _BINARY = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
 
@@ -57,15 +57,25 @@ def whole(value: float | None, unit: str = "") -> str:
     return UNKNOWN if value is None else f"{value:,.0f}{unit}"
 
 
-def parse_duration_s(text: str, most_days: float = MAX_NOTICE_S / 86_400) -> float:
-    """Such as 90m or 1h30m. A bare number is refused: Slurm would read minutes, and sleep seconds."""
+def seconds_in(text: str) -> float | None:
+    """The length of a duration such as 90m or 1h30m, or None if the text is not one.
+
+    A bare number is not one: Slurm would read it as minutes, and sleep as seconds.
+    """
     lower = text.strip().lower()
-    if _DURATION.sub("", lower).strip() or not lower:
+    if not lower or _DURATION.sub("", lower).strip():
+        return None
+    return sum(float(number) * _SECONDS[unit[0]] for number, unit in _DURATION.findall(lower))
+
+
+def parse_duration_s(text: str, max_days: float = MAX_NOTICE_S / DAY_S) -> float:
+    """A duration that a user typed, which must be above zero and within the limit."""
+    seconds = seconds_in(text)
+    if seconds is None:
         raise RailwatchError(f"{quoted(text)} is not a time: write it with a unit, such as 30m, 2h or 1d")
-    seconds = sum(float(number) * _SECONDS[unit[0]] for number, unit in _DURATION.findall(lower))
-    if not 0 < seconds <= most_days * 86_400:
+    if not 0 < seconds <= max_days * DAY_S:
         raise RailwatchError(
-            f"{quoted(text)}: the time must be more than zero, and at most {most_days:,g} days"
+            f"{quoted(text)}: the time must be more than zero, and at most {max_days:,g} days"
         )
     return seconds
 
