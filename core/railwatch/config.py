@@ -66,7 +66,7 @@ class ModelConfig(_Table):
 
 
 class AgentConfig(_Table):
-    USUAL_PORT: ClassVar[int] = GRPC_PORT
+    DEFAULT_PORT: ClassVar[int] = GRPC_PORT
 
     node: str | None = None
     state_dir: Path | None = None
@@ -123,7 +123,7 @@ class ScheduleConfig(_Table):
 
 
 class MonitorConfig(_Table):
-    USUAL_PORT: ClassVar[int] = MONITOR_PORT
+    DEFAULT_PORT: ClassVar[int] = MONITOR_PORT
 
     state_dir: Path | None = None
     ping: bool = False
@@ -181,7 +181,7 @@ class _KeyProblem(Exception):
 
 
 def load(path: Path | None, broker: str | None = None) -> Config:
-    """The named file, or else the first of the usual ones, or else the defaults."""
+    """Read the named file, or else $RAILWATCH_CONFIG, the user's file or /etc's. With none, the defaults."""
     path = path or _find()
     config = parse(read_text(path, MIB), path) if path else Config()
     if broker is not None:
@@ -201,6 +201,8 @@ def _find() -> Path | None:
 
 
 def parse(text: str, path: Path) -> Config:
+    """Each error names the file, the line and the key. A relative path starts from the file's folder."""
+
     def relative_to_file(_: type, value: Any) -> Path:
         if not isinstance(value, str) or not value or "\0" in value:
             raise TypeError("expected a path in quotes")
@@ -213,7 +215,8 @@ def parse(text: str, path: Path) -> Config:
         document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         cause, _, place = str(error).rpartition(" (at ")
-        line = int(found[1]) if (found := re.match(r"line (\d+)", place)) else text.rstrip().count("\n") + 1
+        found = re.match(r"line (\d+)", place)
+        line = int(found[1]) if found else text.rstrip().count("\n") + 1
         hint = " (text goes in plain double quotes)" if cause == "Invalid value" else ""
         if "\xa0" in text.split("\n")[line - 1]:
             hint = " (the line has a no-break space)"
@@ -235,13 +238,15 @@ def parse(text: str, path: Path) -> Config:
 
 
 def _explain(error: msgspec.ValidationError) -> _KeyProblem:
+    """Restate msgspec's error in TOML's terms, and suggest what an unknown key should have been."""
     cause, _, place = str(error).partition(" - at `$.")
     table = re.sub(r"\[[^]]*\]", "", place.rstrip("`"))
     unknown = re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL)
     if not unknown:
         cause = cause.replace(" | null", "").replace("`object`", "a table").replace("`str`", "text")
         return _KeyProblem(table, cause[0].lower() + cause[1:].replace("`", ""))
-    key, known = unknown[1], _TABLES[table].__struct_fields__
+    key = unknown[1]
+    known = _TABLES[table].__struct_fields__
     homes = [name for name, struct in _TABLES.items() if key in struct.__struct_fields__]
     if homes:
         hint = f"it belongs under [{homes[0]}]" if homes[0] else "it belongs above the first [table]"
@@ -253,7 +258,11 @@ def _explain(error: msgspec.ValidationError) -> _KeyProblem:
 
 
 def _check(config: Config) -> None:
-    agent, broker, tls, monitor = config.agent, config.broker, config.tls, config.monitor
+    """The rules that types alone cannot state."""
+    agent = config.agent
+    broker = config.broker
+    tls = config.tls
+    monitor = config.monitor
     checks: dict[str, Callable[[], object]] = {
         "cluster": lambda: require_name(config.cluster, "cluster"),
         "nodes": lambda: hostlist.nodes(config.nodes),
@@ -285,7 +294,8 @@ def _check(config: Config) -> None:
         raise _KeyProblem("broker.password", "give this or password_file, not both")
     if (broker.password is not None or broker.password_file) and not broker.username:
         raise _KeyProblem("broker.username", "a password needs a user name")
-    if (tls.cert or tls.key) and (missing := [key for key in ("ca", "cert", "key") if not getattr(tls, key)]):
+    missing = [key for key in ("ca", "cert", "key") if not getattr(tls, key)]
+    if (tls.cert or tls.key) and missing:
         raise _KeyProblem(f"tls.{missing[0]}", "missing: a certificate needs all of ca, cert and key")
 
 
@@ -303,11 +313,13 @@ def _check_override(code: str, fields: object) -> None:
 
 def _line_of(key: str, text: str) -> int:
     """Where a key is set, or else where its table starts. tomllib keeps no positions."""
-    table, fallback = "", 1
+    table = ""
+    fallback = 1
     for number, line in enumerate(text.replace('"', "").split("\n"), 1):
         if heading := re.match(r"\s*\[+\s*([\w.-]+)", line):
-            # It is repeated for each line below it.
-            name = table = heading[1][:200]
+            # The length is limited because the table's name is copied for each line below it.
+            table = heading[1][:200]
+            name = table
         else:
             name = f"{table}.{line.partition('=')[0].strip()}".lstrip(".")
         if name == key:

@@ -203,7 +203,7 @@ async def test_doctor_names_revocation_when_the_broker_refuses_a_certificate(sit
     site.revoke("operator")
     site.broker()
     (remark,) = [each async for each in broker_trials.examine(stolen, "role:operator")]
-    assert "revoked" in remark.mend and "railwatch init" in remark.mend
+    assert "revoked" in remark.fix and "railwatch init" in remark.fix
 
 
 def test_a_node_whose_certificate_is_replaced_is_not_new(site, capsys):

@@ -1,3 +1,5 @@
+"""`python -m railwatch_tui` is the same as `railwatch`."""
+
 from railwatch_tui.cli.main import main
 
 main()

@@ -1,4 +1,4 @@
-"""The one place where users' files become text."""
+"""Reads users' files as text, writes files atomically, and finds the state folders."""
 
 import contextlib
 import errno
@@ -8,7 +8,7 @@ from pathlib import Path
 from railwatch.errors import ErrorAbout
 
 MIB = 1 << 20
-# A service goes on without its disk.
+# The errors of a full or read-only disk. A service keeps running through them.
 UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 

@@ -1,4 +1,7 @@
-"""JSON or YAML as protobuf's text format, line for line, so that one parser reads all three."""
+"""Rewrites JSON or YAML in protobuf's text format, so that one parser reads all three.
+
+Each field stays on its original line, so the line numbers in that parser's errors are right for the file.
+"""
 
 import json
 import re
@@ -14,13 +17,13 @@ from railwatch.util.text import quoted
 from railwatch.util.units import seconds_in
 
 # Aliases can make a small file a huge one.
-_MOST_FIELDS = 100_000
+_MAX_FIELDS = 100_000
 
 
 def rewrite(text: str, message: Message, path: Path) -> str:
     if text.lstrip().startswith("{"):
         documents.from_json(text, str(path))
-        # JSON is YAML, but for its tabs.
+        # JSON is valid YAML, except that YAML allows no tabs in indentation.
         text = text.replace("\t", " ")
     writer = _Writer(path)
     writer.fields(compose(text, path), message.DESCRIPTOR, "the file")
@@ -28,24 +31,29 @@ def rewrite(text: str, message: Message, path: Path) -> str:
 
 
 class _Writer:
+    """Collects the text proto in `pieces`, with newlines that keep each field on its original line."""
+
     def __init__(self, path: Path) -> None:
         self.pieces: list[str] = []
-        self._path, self._line = path, 1
+        self._path = path
+        self._line = 1
 
     def fields(self, item: Item, descriptor: object, name: str) -> None:
         if not item.is_mapping:
             raise self._error(item, f"{name} must be a mapping of fields")
         known = {key: field for field in descriptor.fields for key in (field.name, field.json_name)}  # type: ignore[attr-defined]
         for key, value in pairs(item):
-            field, many = known.get(str(key.value)), isinstance(value.value, list) and not value.is_mapping
+            field = known.get(str(key.value))
             if field is None:
-                # The parser names it, and suggests another.
+                # Pass the unknown field on: the parser reports it, and suggests a known one.
                 self._write(key, f"{re.sub(r'[^A-Za-z0-9_]', '_', str(key.value))[:60] or '_'}: 0")
-            elif many and not field.is_repeated:
-                raise self._error(key, f"{field.name} takes one value, not a list")
+            elif isinstance(value.value, list) and not value.is_mapping:
+                if not field.is_repeated:
+                    raise self._error(key, f"{field.name} takes one value, not a list")
+                for member in value.value:
+                    self._field(field, member)
             elif value.value is not None:
-                for each in value.value if many and isinstance(value.value, list) else [value]:
-                    self._field(field, each if many else each._replace(line=key.line))
+                self._field(field, value._replace(line=key.line))
 
     def _field(self, field: FieldDescriptor, item: Item) -> None:
         if field.message_type and field.message_type.name == "Duration" and isinstance(item.value, str):
@@ -65,8 +73,8 @@ class _Writer:
             self._write(item, f"{field.name}: {item.value}")
 
     def _write(self, item: Item, text: str) -> None:
-        if len(self.pieces) > _MOST_FIELDS:
-            raise self._error(item, f"more than the limit of {_MOST_FIELDS:,} fields")
+        if len(self.pieces) > _MAX_FIELDS:
+            raise self._error(item, f"more than the limit of {_MAX_FIELDS:,} fields")
         self.pieces.append("\n" * (item.line - self._line) + f"{text} ")
         self._line = max(self._line, item.line)
 

@@ -23,7 +23,8 @@ from railwatch.v1 import control_pb2_grpc, fleet_pb2, node_pb2
 if TYPE_CHECKING:
     Stub = control_pb2_grpc.AgentServiceAsyncStub
 
-_Whereabouts = node_pb2.Inventory | fleet_pb2.Standing
+# Either message says where its service listens: a TCP address and a Unix socket.
+_Endpoint = node_pb2.Inventory | fleet_pb2.Standing
 
 
 CALL_TIMEOUT_S = 8.0
@@ -37,21 +38,23 @@ def who_am_i() -> str:
 
 
 class NodeError(ErrorAbout):
+    """A call to a node's agent, or to the monitor, failed."""
+
     def __init__(self, node: str, cause: str, message: str = "") -> None:
         super().__init__(node, cause, message)
         self.node = node
 
 
 class NodeRefused(NodeError):
-    """It answered, and would not do what was asked."""
+    """The agent answered, and refused the request."""
 
 
 class NodeBusy(NodeRefused):
-    """It is known to be in use, or set aside."""
+    """The node is in use or in maintenance."""
 
 
 class CertificateRefused(NodeError):
-    """It lists the caller's certificate as revoked, or cannot read that list."""
+    """The service lists the caller's certificate as revoked, or cannot read that list."""
 
 
 class RoleRefused(NodeError):
@@ -59,7 +62,8 @@ class RoleRefused(NodeError):
 
 
 def inventory_of(snapshot: Snapshot, name: str) -> node_pb2.Inventory:
-    node, inventory = snapshot.node(name), snapshot.details[name].inventory
+    node = snapshot.node(name)
+    inventory = snapshot.details[name].inventory
     if node.has_ended or node.contact is Contact.NEVER:
         raise ErrorAbout(name, node.reason, f"{name} cannot be reached: {node.reason}")
     if inventory is None:
@@ -77,8 +81,9 @@ async def reach(
 
 @contextlib.asynccontextmanager
 async def channel_to(
-    node: str, certified: str, inventory: _Whereabouts, credentials: Credentials | None
+    node: str, certificate_name: str, inventory: _Endpoint, credentials: Credentials | None
 ) -> AsyncIterator[grpc.aio.Channel]:
+    """Connect over mutual TLS if both ends have a certificate, and otherwise over the local Unix socket."""
     options: list[tuple[str, int | str]] = [
         ("grpc.enable_http_proxy", 0),
         ("grpc.max_receive_message_length", 64 << 20),
@@ -86,7 +91,7 @@ async def channel_to(
     with contextlib.ExitStack() as stack:
         if credentials and inventory.grpc_address:
             # Whatever the address, the agent must show the certificate of the node that is wanted.
-            options.append(("grpc.ssl_target_name_override", certified))
+            options.append(("grpc.ssl_target_name_override", certificate_name))
             tls = grpc.ssl_channel_credentials(credentials.ca, credentials.key, credentials.cert)
             target = f"dns:///{parse_host_port(inventory.grpc_address, GRPC_PORT)}"
             channel = grpc.aio.secure_channel(target, tls, options)
@@ -97,7 +102,7 @@ async def channel_to(
 
 
 @contextlib.contextmanager
-def _local_target(node: str, inventory: _Whereabouts) -> Iterator[str]:
+def _local_target(node: str, inventory: _Endpoint) -> Iterator[str]:
     path = Path(clean(inventory.grpc_socket, 4096))
     try:
         if path.name != SOCKET_NAME or not path.is_socket():

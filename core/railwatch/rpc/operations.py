@@ -29,11 +29,14 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 # Enough for an agent to find that its collector cannot be killed, or to read a long kernel log.
 _SLOW_CALL_S = 60.0
-_AT_ONCE = 64
+_MAX_CALLS_AT_ONCE = 64
 
 
 async def local_agent(config: Config) -> tuple[str, node_pb2.Inventory] | None:
-    """This machine's agent, which takes no broker. None if the config is another cluster's."""
+    """The name and address of this machine's agent, found without the broker.
+
+    None if no agent answers, or if the config is for a different cluster than the agent's.
+    """
     path = socket_path((config.agent.state_dir or service_state_dir("agent")).absolute())
     inventory = node_pb2.Inventory(grpc_socket=str(path))
     try:
@@ -41,30 +44,28 @@ async def local_agent(config: Config) -> tuple[str, node_pb2.Inventory] | None:
             own = await agent.Describe(pb.DescribeRequest(), timeout=CALL_TIMEOUT_S)
     except (RailwatchError, grpc.aio.AioRpcError):
         return None
-    meant, usual = (
-        (config.cluster, str(config.broker.address)),
-        (Config().cluster, str(Config().broker.address)),
-    )
-    return (
-        (own.node, inventory)
-        if config.agent.state_dir or meant in (usual, (own.cluster, own.broker))
-        else None
-    )
+    wanted = (config.cluster, str(config.broker.address))
+    is_default = wanted == (Config().cluster, str(Config().broker.address))
+    if config.agent.state_dir or is_default or wanted == (own.cluster, own.broker):
+        return own.node, inventory
+    return None
 
 
 async def on_each(
     config: Config, names: list[str], call: Callable[[str, "Stub"], Awaitable[_T]]
 ) -> dict[str, _T | RailwatchError]:
     """Each node's answer, or why it gave none. One that fails does not stop the others."""
-    local = dict(filter(None, [await local_agent(config)]))
+    found = await local_agent(config)
+    local = dict([found]) if found else {}
     remote = [name for name in names if name not in local]
     snapshot = await Viewer(config).locate(remote) if remote else None
-    own, turns = credentials(config.tls), asyncio.Semaphore(_AT_ONCE)
+    own = credentials(config.tls)
+    slots = asyncio.Semaphore(_MAX_CALLS_AT_ONCE)
 
     async def one(name: str) -> _T | RailwatchError:
         try:
             inventory = inventory_of(snapshot, name) if snapshot and name in remote else local[name]
-            async with turns, reach(name, inventory, own) as agent:
+            async with slots, reach(name, inventory, own) as agent:
                 with errors_of(name):
                     return await call(name, agent)
         except RailwatchError as error:
@@ -96,7 +97,7 @@ async def clear(config: Config, node: str, wanted: str, forget: bool = False) ->
         )
         return read_fault(response.fault, node, False)
 
-    if _is_the_monitors(node, wanted):
+    if _is_monitor_fault(node, wanted):
         raise RailwatchError(
             f"{clean(wanted).lstrip('/')} is the monitor's finding, and ends only when its cause does"
         )
@@ -121,7 +122,7 @@ async def ack(config: Config, node: str, wanted: str, note: str, duration_s: flo
         )
         return read_fault(response.fault, node, False)
 
-    if _is_the_monitors(node, wanted):
+    if _is_monitor_fault(node, wanted):
         return await at_monitor()
     return await _at_agent_or_monitor(on_one(config, node, call), at_monitor)
 
@@ -140,6 +141,7 @@ async def _at_agent_or_monitor(
 
 
 async def hand_ack(config: Config, node: str, fault_id: str, ack: Notice) -> None:
+    """Pass on to an agent an ack that the monitor accepted while the agent was unreachable."""
     left_s = ack.until_unix_s - time.time()
     request = pb.AckFaultRequest(node=node, fault_id=fault_id, by=ack.by, note=ack.note, duration_s=left_s)
     await on_one(config, node, lambda _, agent: agent.AckFault(request, timeout=CALL_TIMEOUT_S))
@@ -157,7 +159,7 @@ async def restore(config: Config, fault: Fault) -> bool:
 async def set_maintenance(
     config: Config, nodes: list[str], reason: str, duration_s: float
 ) -> dict[str, pb.SetMaintenanceResponse | RailwatchError]:
-    """A duration of zero ends it."""
+    """Start maintenance on the nodes, or end it if the duration is zero."""
 
     async def call(node: str, agent: "Stub") -> pb.SetMaintenanceResponse:
         request = pb.SetMaintenanceRequest(node=node, by=who_am_i(), reason=reason, duration_s=duration_s)
@@ -173,7 +175,7 @@ async def evidence(config: Config, node: str) -> pb.GetEvidenceResponse:
     return await on_one(config, node, call)
 
 
-def _is_the_monitors(node: str, wanted: str) -> bool:
+def _is_monitor_fault(node: str, wanted: str) -> bool:
     return node == FLEET or wanted.rpartition("/")[2] in fleet_rules.CODES
 
 

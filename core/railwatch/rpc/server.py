@@ -1,4 +1,4 @@
-"""Where a service's gRPC listens, and who may call it (promise 7)."""
+"""Where a service's gRPC server listens, and who may call it. No one can act without a credential."""
 
 import asyncio
 import contextlib
@@ -34,31 +34,34 @@ _served_tls: ContextVar[TlsConfig] = ContextVar("served_tls")
 
 @dataclass
 class Listener:
+    """The addresses of a service's gRPC server. `serving` and `locate` fill them in."""
+
     config: Config
     # The config's table: "agent" or "monitor".
     role: str
     socket_path: Path
     # None without a certificate.
     port: int | None = None
-    # What the node's peers and leaders reach it by.
+    # The address that peers and leaders use to reach this host.
     ip: str = "127.0.0.1"
     address: str = ""
-    # Why it has no Unix socket.
+    # Why the Unix socket could not be created, if it could not.
     trouble: str = ""
 
     @property
     def listen(self) -> HostPort:
         settings = getattr(self.config, self.role)
-        return parse_host_port(settings.listen, settings.USUAL_PORT)
+        return parse_host_port(settings.listen, settings.DEFAULT_PORT)
 
     async def locate(self) -> None:
-        """Call once the broker has been reached, when the network is known to be up."""
+        """Find the address to publish. Call this after reaching the broker, when the network is up."""
         if self.port is not None:
             with contextlib.suppress(OSError):
                 await asyncio.to_thread(self._locate, self.port)
 
     def _locate(self, port: int) -> None:
-        listen, advertise = self.listen, getattr(self.config, self.role).advertise
+        listen = self.listen
+        advertise = getattr(self.config, self.role).advertise
         if advertise:
             advertised = parse_host_port(advertise, port)
             self.address = str(advertised)
@@ -88,7 +91,7 @@ def _source_ip_towards(at: HostPort) -> str:
 
 @contextlib.asynccontextmanager
 async def serving(add_service: Callable[[grpc.aio.Server], None], listener: Listener) -> AsyncIterator[None]:
-    """On an owner-only Unix socket, and over mutual TLS too if there is a certificate."""
+    """Serve on an owner-only Unix socket, and over mutual TLS too if there is a certificate."""
     _served_tls.set(listener.config.tls)
     server = grpc.aio.server(options=[("grpc.so_reuseport", 0)])
     add_service(server)

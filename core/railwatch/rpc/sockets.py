@@ -8,7 +8,7 @@ from pathlib import Path
 from railwatch import job_client
 
 LEASE_S = 10.0
-# How far ahead a leader sets the start, so that every agent has heard of it by then.
+# How far ahead a leader sets the start, so that every agent has received it by then.
 START_LEAD_S = 0.25
 SOCKET_NAME = "control.sock"
 
@@ -18,15 +18,15 @@ def socket_path(state_dir: Path) -> Path:
 
 
 def job_socket_path(state_dir: Path) -> Path:
-    """Any user must reach the service's. An agent that keeps its state elsewhere keeps this there too."""
-    return (
-        Path(job_client.SOCKET) if state_dir == Path("/var/lib/railwatch-agent") else state_dir / "jobs.sock"
-    )
+    """The system service has its job socket where every user can reach it. Other agents use their folder."""
+    if state_dir == Path("/var/lib/railwatch-agent"):
+        return Path(job_client.SOCKET)
+    return state_dir / "jobs.sock"
 
 
 @contextlib.contextmanager
 def socket_target(path: Path) -> Iterator[str]:
-    """A gRPC target for a Unix socket, by way of its folder's descriptor: a socket's path has 107 bytes."""
+    """A gRPC target for a Unix socket. It uses the folder's descriptor, as a path may have only 107 bytes."""
     folder = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
     try:
         yield f"unix:/proc/self/fd/{folder}/{SOCKET_NAME}"

@@ -55,7 +55,7 @@ def parse_broker(url: str) -> BrokerAddress:
 
 
 def require_url(url: str) -> str:
-    """Returns its host. The URL is never repeated, since a webhook's is a secret."""
+    """Check an HTTP URL, and return its host. No error quotes the URL, since a webhook's is a secret."""
     found = re.fullmatch(r"https?://([^/?#]+)([/?][!-~]*)?", url)
     if not found:
         raise RailwatchError("it must start with http:// or https://, and have no spaces")

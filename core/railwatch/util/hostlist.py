@@ -18,6 +18,7 @@ _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 
 
 def expand(text: str) -> list[str]:
+    """Every name in a hostlist. A name with several brackets stands for all their combinations."""
     names: list[str] = []
     for item in _ITEM.finditer(text):
         if item["stray"]:
@@ -44,10 +45,12 @@ def nodes(text: str) -> list[str]:
 
 
 def _range(piece: str, item: str) -> tuple[range, int]:
+    """The numbers of one range such as 01-16, and the width that they are padded to."""
     match = _RANGE.fullmatch(piece.strip())
     if not match:
         raise RailwatchError(f"{quoted(piece)} in {quoted(item)} is not a number or a range such as 1-8")
-    low, high = int(match[1]), int(match[2] or match[1])
+    low = int(match[1])
+    high = int(match[2] or match[1])
     if low > high:
         raise RailwatchError(f"the range {quoted(piece)} in {quoted(item)} runs backwards")
     return range(low, high + 1), len(match[1])
@@ -86,6 +89,7 @@ def _prefix_order(prefix: str) -> tuple[tuple[int, ...], ...]:
 
 
 def ordered(names: Iterable[str]) -> str:
+    """The names as a sorted hostlist."""
     return compress(in_order(names))
 
 
@@ -97,7 +101,7 @@ def brief(names: Iterable[str], most_characters: int = 200) -> str:
 
 
 def compress(names: Iterable[str]) -> str:
-    """Folds neighbours by their trailing digits, and does not sort."""
+    """Join adjacent names into ranges, as in node[1-3]. It does not sort."""
     items = []
     split = map(split_number, names)
     for (prefix, numbered), group in itertools.groupby(split, lambda pair: (pair[0], bool(pair[1]))):

@@ -9,7 +9,7 @@ from railwatch.util.text import quoted
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 
-# Subjects of the certificates that are not nodes'. No node's name can hold a colon.
+# The certificate subjects of the roles. A node's name cannot contain a colon, so no node can pass for a role.
 OPERATOR = "role:operator"
 MONITOR = "role:monitor"
 VIEWER = "role:viewer"

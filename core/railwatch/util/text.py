@@ -15,7 +15,7 @@ def clean(text: str, limit: int = 400) -> str:
 
 
 def quoted(text: str) -> str:
-    """A user's own words, for an error message."""
+    """A user's input, shortened and in quotes, for an error message."""
     return f"'{clean(text, 60)}'"
 
 
@@ -24,7 +24,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def digits(value: float | None) -> str:
-    """Three of them, or all of a large number's."""
+    """A number to three significant digits. From 100 up, it is rounded to a whole number."""
     if value is None or not math.isfinite(value):
         return "?"
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

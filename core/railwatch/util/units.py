@@ -1,6 +1,7 @@
 """Quantities as people read and type them."""
 
 import datetime
+import math
 import re
 
 from railwatch.errors import RailwatchError
@@ -9,6 +10,7 @@ from railwatch.util.text import quoted
 MINUTE_S = 60.0
 HOUR_S = 3600.0
 DAY_S = 86_400.0
+# The longest ack or maintenance period. Our choice: a forgotten one must end by itself.
 MAX_NOTICE_S = 30 * DAY_S
 
 UNKNOWN = "?"
@@ -17,6 +19,7 @@ _DURATION = re.compile(
 )
 _SECONDS = {"d": DAY_S, "h": HOUR_S, "m": MINUTE_S, "s": 1.0}
 _BINARY = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
+_UNITS = {"_c": " °C", "_w": " W", "_mhz": " MHz", "_percent": "%"}
 
 
 def parse_size(text: str) -> int:
@@ -28,8 +31,11 @@ def parse_size(text: str) -> int:
 
 
 def parse_rails(text: str | None) -> list[int] | None:
-    if text is None or text == "all":
-        return None if text is None else []
+    """None if the option was not given, and an empty list for all rails."""
+    if text is None:
+        return None
+    if text == "all":
+        return []
     if not re.fullmatch(r" *[0-9]{1,3} *(, *[0-9]{1,3} *)*", text):
         raise RailwatchError(f"--rail {quoted(text)}: write a number, several with commas, or all")
     return sorted(set(map(int, text.split(","))))
@@ -81,16 +87,17 @@ def parse_duration_s(text: str, max_days: float = MAX_NOTICE_S / DAY_S) -> float
 
 
 def parse_time_of_day(text: str) -> datetime.time:
-    if not (found := re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])", text.strip())):
+    found = re.fullmatch(r"([01]?[0-9]|2[0-3]):([0-5][0-9])", text.strip())
+    if not found:
         raise RailwatchError(f"{quoted(text)} is not a time of day such as 03:30")
     return datetime.time(int(found[1]), int(found[2]))
 
 
 def duration(seconds: float) -> str:
-    for limit_s, unit_s, unit in ((90, 1, "s"), (5400, 60, "min"), (172_800, 3600, "h")):
+    for limit_s, unit_s, unit in ((90, 1, "s"), (90 * MINUTE_S, MINUTE_S, "min"), (2 * DAY_S, HOUR_S, "h")):
         if seconds < limit_s:
             return f"{max(0, seconds) / unit_s:.0f} {unit}"
-    return f"{seconds / 86_400:.0f} days"
+    return f"{seconds / DAY_S:.0f} days"
 
 
 def ago(seconds: float) -> str:
@@ -102,8 +109,8 @@ def left(seconds: float) -> str:
 
 
 def reading(name: str, value: float) -> str:
-    """By the unit that ends the reading's name."""
-    if value - value != 0:
+    """Format a reading in the unit that its name ends with."""
+    if not math.isfinite(value):
         return UNKNOWN
     if name == "clock_reasons":
         return hex(int(value))
@@ -118,6 +125,3 @@ def reading(name: str, value: float) -> str:
 
 def reading_title(name: str) -> str:
     return re.sub(r"_(bytes_per_s|gbit_per_s|bytes|c|w|mhz|percent)$", "", name).replace("_", " ")
-
-
-_UNITS = {"_c": " °C", "_w": " W", "_mhz": " MHz", "_percent": "%"}

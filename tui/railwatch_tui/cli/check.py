@@ -49,7 +49,8 @@ def run(
     from railwatch.leader.checks import request
     from railwatch_tui.commands import check
 
-    wanted, options = request.plan_named(plan, duration), request.options_of(nodes, force, seed, baseline)
+    wanted = request.plan_named(plan, duration)
+    options = request.options_of(nodes, force, seed, baseline)
     raise typer.Exit(
         check.run(settings_of(context), wanted, options, check.Manner(yes, dry_run, as_json, detach))
     )
@@ -97,7 +98,8 @@ def link(
     from railwatch.leader.checks import request
     from railwatch_tui.commands import check
 
-    wanted, options = request.link_plan(port, duration), request.options_of(partners, force, 0, None)
+    wanted = request.link_plan(port, duration)
+    options = request.options_of(partners, force, 0, None)
     raise typer.Exit(check.run(settings_of(context), wanted, options, check.Manner(yes, False, as_json)))
 
 

@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from railwatch_tui.cli.faults import StateDir
-from railwatch_tui.cli.options import AsJson, BrokerUrl, ConfigFile, SomeNodes, settings_of
+from railwatch_tui.cli.options import AsJson, BrokerUrl, ConfigFile, SomeNodes, StateDir, settings_of
 
 slurm = typer.Typer(help="What Railwatch does in Slurm, and its hooks.", no_args_is_help=True)
 

@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from railwatch_tui.cli.jobs import job
-from railwatch_tui.cli.options import AsJson, BrokerUrl, ConfigFile, SomeNodes, settings_of
+from railwatch_tui.cli.options import AsJson, BrokerUrl, ConfigFile, SomeNodes, StateDir, settings_of
 
 faults = typer.Typer(help="List, silence and clear faults.", no_args_is_help=True)
 maintenance = typer.Typer(help="Let go of nodes' drivers, and send no alerts for them.", no_args_is_help=True)
@@ -17,18 +16,6 @@ OneNode = Annotated[str, Argument(metavar="NODE")]
 WhichFault = Annotated[str, Argument(metavar="FAULT", help="Its id, its code, or DEVICE/CODE.")]
 Duration = Annotated[str, Option("--for", metavar="TIME", help="Such as 30m, 2h or 1d; at most 30 days.")]
 ThisOrSome = Annotated[str | None, Argument(metavar="[HOSTLIST]", help="By default, this node.")]
-StateDir = Annotated[
-    Path | None,
-    Option("--state-dir", metavar="DIR", help="That of this node's agent, if it is not the usual one."),
-]
-JobId = Annotated[str | None, Argument(metavar="[JOB]", help="[default: $SLURM_JOB_ID]")]
-Devices = Annotated[
-    list[str] | None, Option("--devices", "--device", metavar="LIST", help="Such as 0-3 or gpu0,gpu1.")
-]
-Ranks = Annotated[list[int] | None, Option("--rank", metavar="N", help="Of its rank table. Repeatable.")]
-JobSocket = Annotated[
-    Path | None, Option("--socket", metavar="PATH", help="[default: $RAILWATCH_JOB_SOCKET, or the service's]")
-]
 
 
 class Stage(StrEnum):
@@ -158,83 +145,3 @@ def evidence(
     from railwatch_tui.commands import evidence
 
     raise typer.Exit(evidence.run(settings_of(context), node, path, as_json))
-
-
-@job.command()
-def register(
-    context: typer.Context,
-    job_id: JobId = None,
-    devices: Devices = None,
-    rank_table: Annotated[Path | None, Option(metavar="FILE", help="HCCL's hccl.json.")] = None,
-    server: Annotated[str | None, Option(metavar="ID", help="This node's server_id in the table.")] = None,
-    rank: Annotated[int | None, Option(metavar="N", help="Or any rank that is on this node.")] = None,
-    tolerant: Annotated[bool, Option("--tolerant/--not-tolerant", help="Whether it can retry.")] = True,
-    user: Annotated[str | None, Option(metavar="NAME", help="Its owner, when root registers it.")] = None,
-    socket: JobSocket = None,
-    as_json: AsJson = False,
-    config: ConfigFile = None,
-) -> None:
-    """Name a job's devices on this node. By default, those that its user is using."""
-    from railwatch_tui.commands import job_register
-
-    caller = job_register.Caller(settings_of(context), job_id, socket, as_json)
-    raise typer.Exit(job_register.register(caller, devices or [], rank_table, server, rank, tolerant, user))
-
-
-@job.command()
-def report(
-    context: typer.Context,
-    job_id: JobId = None,
-    devices: Devices = None,
-    ranks: Ranks = None,
-    socket: JobSocket = None,
-    as_json: AsJson = False,
-    config: ConfigFile = None,
-) -> None:
-    """The job has met a fault, and is recovering."""
-    from railwatch_tui.commands import job_register
-
-    caller, named = (
-        job_register.Caller(settings_of(context), job_id, socket, as_json),
-        job_register.names(devices or []),
-    )
-    raise typer.Exit(
-        job_register.call(caller, "is recovering", lambda client: client.report(named, ranks or []))
-    )
-
-
-@job.command()
-def done(
-    context: typer.Context,
-    job_id: JobId = None,
-    devices: Devices = None,
-    ranks: Ranks = None,
-    socket: JobSocket = None,
-    as_json: AsJson = False,
-    config: ConfigFile = None,
-) -> None:
-    """The job has recovered from what it reported."""
-    from railwatch_tui.commands import job_register
-
-    caller, named = (
-        job_register.Caller(settings_of(context), job_id, socket, as_json),
-        job_register.names(devices or []),
-    )
-    raise typer.Exit(
-        job_register.call(caller, "has recovered", lambda client: client.done(named, ranks or []))
-    )
-
-
-@job.command("end")
-def end_job(
-    context: typer.Context,
-    job_id: JobId = None,
-    socket: JobSocket = None,
-    as_json: AsJson = False,
-    config: ConfigFile = None,
-) -> None:
-    """The job is over. One that never says so is forgotten after ten idle minutes."""
-    from railwatch_tui.commands import job_register
-
-    caller = job_register.Caller(settings_of(context), job_id, socket, as_json)
-    raise typer.Exit(job_register.call(caller, "has ended", lambda client: client.end()))

@@ -1,4 +1,4 @@
-"""The options and help of the commands that ask what slows a job."""
+"""The options and help of `railwatch job`."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -24,6 +24,14 @@ By = Annotated[str, Option(metavar="MEASURE", help="Such as computing, exposed, 
 Nodes = Annotated[str | None, Option(metavar="HOSTLIST", help="Those that it ran on, in the ranks' order.")]
 RankTable = Annotated[Path | None, Option(metavar="FILE", help="Or HCCL's hccl.json.")]
 JobId = Annotated[str | None, Option("--job", metavar="ID", help="Or its id, while it runs.")]
+OwnJobId = Annotated[str | None, Argument(metavar="[JOB]", help="[default: $SLURM_JOB_ID]")]
+Devices = Annotated[
+    list[str] | None, Option("--devices", "--device", metavar="LIST", help="Such as 0-3 or gpu0,gpu1.")
+]
+Ranks = Annotated[list[int] | None, Option("--rank", metavar="N", help="Of its rank table. Repeatable.")]
+JobSocket = Annotated[
+    Path | None, Option("--socket", metavar="PATH", help="[default: $RAILWATCH_JOB_SOCKET, or the service's]")
+]
 
 
 class ExpertStage(StrEnum):
@@ -237,3 +245,79 @@ def why(
     from railwatch_tui.commands import job_list
 
     raise typer.Exit(job_list.why(settings_of(context), job_id, as_json))
+
+
+@job.command()
+def register(
+    context: typer.Context,
+    job_id: OwnJobId = None,
+    devices: Devices = None,
+    rank_table: Annotated[Path | None, Option(metavar="FILE", help="HCCL's hccl.json.")] = None,
+    server: Annotated[str | None, Option(metavar="ID", help="This node's server_id in the table.")] = None,
+    rank: Annotated[int | None, Option(metavar="N", help="Or any rank that is on this node.")] = None,
+    tolerant: Annotated[bool, Option("--tolerant/--not-tolerant", help="Whether it can retry.")] = True,
+    user: Annotated[str | None, Option(metavar="NAME", help="Its owner, when root registers it.")] = None,
+    socket: JobSocket = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """Name a job's devices on this node. By default, those that its user is using."""
+    from railwatch_tui.commands import job_register
+
+    caller = job_register.Caller(settings_of(context), job_id, socket, as_json)
+    raise typer.Exit(job_register.register(caller, devices or [], rank_table, server, rank, tolerant, user))
+
+
+@job.command()
+def report(
+    context: typer.Context,
+    job_id: OwnJobId = None,
+    devices: Devices = None,
+    ranks: Ranks = None,
+    socket: JobSocket = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """The job has met a fault, and is recovering."""
+    from railwatch_tui.commands import job_register
+
+    caller = job_register.Caller(settings_of(context), job_id, socket, as_json)
+    named = job_register.names(devices or [])
+    raise typer.Exit(
+        job_register.call(caller, "is recovering", lambda client: client.report(named, ranks or []))
+    )
+
+
+@job.command()
+def done(
+    context: typer.Context,
+    job_id: OwnJobId = None,
+    devices: Devices = None,
+    ranks: Ranks = None,
+    socket: JobSocket = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """The job has recovered from what it reported."""
+    from railwatch_tui.commands import job_register
+
+    caller = job_register.Caller(settings_of(context), job_id, socket, as_json)
+    named = job_register.names(devices or [])
+    raise typer.Exit(
+        job_register.call(caller, "has recovered", lambda client: client.done(named, ranks or []))
+    )
+
+
+@job.command("end")
+def end_job(
+    context: typer.Context,
+    job_id: OwnJobId = None,
+    socket: JobSocket = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """The job is over. One that never says so is forgotten after ten idle minutes."""
+    from railwatch_tui.commands import job_register
+
+    caller = job_register.Caller(settings_of(context), job_id, socket, as_json)
+    raise typer.Exit(job_register.call(caller, "has ended", lambda client: client.end()))

@@ -86,7 +86,8 @@ def up(
     """Watch this machine: a broker, an agent, a monitor and the live view."""
     from railwatch_tui.commands import up
 
-    settings, named = settings_of(context, joins_up=False), path_of(context, "topology")
+    settings = settings_of(context, joins_up=False)
+    named = path_of(context, "topology")
     raise typer.Exit(up.run(settings, given(context, "broker"), named, headless, folder))
 
 
@@ -109,7 +110,7 @@ def demo(
     """Real agents on a simulated fleet, with faults that come and go."""
     from railwatch_tui.commands import demo
 
-    options = demo.Options(nodes, seed, fault or [], headless, folder)
+    options = demo.DemoOptions(nodes, seed, fault or [], headless, folder)
     raise typer.Exit(demo.run(settings_of(context, joins_up=False), given(context, "broker"), options))
 
 
@@ -223,14 +224,15 @@ def revoke(
 
 
 def _narrow(group: typer.Typer, words: list[str]) -> None:
-    """Typer would build every command, at each start, to run one."""
+    """Drop every command but the one that is named, since Typer would build them all at each start."""
     name = next(iter(words), None)
     groups = [each for each in group.registered_groups if each.name == name]
     commands = [
         c for c in group.registered_commands if c.callback and (c.name or c.callback.__name__) == name
     ]
     if groups or commands:
-        group.registered_groups, group.registered_commands = groups, commands
+        group.registered_groups = groups
+        group.registered_commands = commands
     if groups and groups[0].typer_instance:
         _narrow(groups[0].typer_instance, words[1:])
 
@@ -242,7 +244,7 @@ def main() -> None:
 
 
 def _run() -> int:
-    """Python would end any error with status 1, which here means that a node should be drained."""
+    """Every error gives status 2. Python's own status, 1, here means that a node should be drained."""
     try:
         app(prog_name="railwatch")
     except SystemExit as end:

@@ -26,6 +26,10 @@ AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
 SomeNodes = Annotated[str | None, Argument(metavar="[HOSTLIST]", help="Such as node[1-8]. By default, all.")]
 Headless = Annotated[bool, Option("--headless", help="No TUI: print 'ready', and run until interrupted.")]
 Folder = Annotated[Path | None, Option("--dir", metavar="DIR", help="Where its config, state and logs go.")]
+StateDir = Annotated[
+    Path | None,
+    Option("--state-dir", metavar="DIR", help="That of this node's agent, if it is not the usual one."),
+]
 
 _Command = Callable[..., None]
 
@@ -59,18 +63,23 @@ def shared_options(**builders: Callable[..., object]) -> Callable[[_Command], _C
 
 
 def given(context: typer.Context, name: str) -> str | None:
-    """A common option counts before the command's name as well as after it."""
+    """The value of a shared option, which may come before the command's name or after it."""
     value = context.params.get(name)
-    value = context.find_root().params.get(name) if value is None else value
+    if value is None:
+        value = context.find_root().params.get(name)
     return None if value is None else str(value)
 
 
 def path_of(context: typer.Context, name: str) -> Path | None:
-    return Path(text) if (text := given(context, name)) else None
+    text = given(context, name)
+    return Path(text) if text else None
 
 
 def settings_of(context: typer.Context, joins_up: bool = True) -> "Config":
-    """A command that makes a cluster of its own does not join a running `railwatch up`."""
+    """The config file, with the command line's options applied.
+
+    `joins_up` adds the login of a running `railwatch up`. A command that makes its own cluster turns it off.
+    """
     from railwatch import config
     from railwatch_tui.commands import up_login
 

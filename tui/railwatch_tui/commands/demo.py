@@ -1,4 +1,4 @@
-"""railwatch demo"""
+"""`railwatch demo`: runs a monitor and real agents on simulated hardware, and shows the live view."""
 
 import asyncio
 import contextlib
@@ -18,11 +18,14 @@ from railwatch.runtime.daemon import own_state_dir
 from railwatch_tui.commands import stack, watch
 from railwatch_tui.setup.toml import ignored_keys
 
-MAX_NODES, _MOST_AGENTS, _MOST_EMBEDDED = 20_000, 256, 1024
+MAX_NODES = 20_000
+# Up to this size, every node has a real agent. In a larger fleet, most nodes only publish a status.
+_MAX_AGENTS = 256
+_MAX_NODES_ON_EMBEDDED_BROKER = 1024
 _NODES_PER_BLOCK = 16
 
 
-class Options(NamedTuple):
+class DemoOptions(NamedTuple):
     nodes: int
     seed: int
     faults: list[str]
@@ -30,20 +33,22 @@ class Options(NamedTuple):
     folder: Path | None
 
 
-def run(given: Config, broker: str | None, options: Options) -> int:
+def run(given: Config, broker: str | None, options: DemoOptions) -> int:
     if not 1 <= options.nodes <= MAX_NODES:
         raise RailwatchError(f"--nodes must be from 1 to {MAX_NODES:,}")
-    if options.nodes > _MOST_EMBEDDED and not broker:
+    if options.nodes > _MAX_NODES_ON_EMBEDDED_BROKER and not broker:
         raise RailwatchError(
-            f"more than {_MOST_EMBEDDED:,} nodes take a broker such as Mosquitto: give --broker"
+            f"more than {_MAX_NODES_ON_EMBEDDED_BROKER:,} nodes take a broker such as Mosquitto: "
+            "give --broker"
         )
     if not options.headless:
         watch.require_terminal("--headless")
-    # One process samples for every node.
-    config = Config(agent=AgentConfig(sample_interval_s=max(1.0, min(options.nodes, _MOST_AGENTS) / 32)))
-    config.monitor.ping = options.nodes <= _MOST_AGENTS
+    # One process samples every node, so a larger fleet is sampled less often.
+    config = Config(agent=AgentConfig(sample_interval_s=max(1.0, min(options.nodes, _MAX_AGENTS) / 32)))
+    config.monitor.ping = options.nodes <= _MAX_AGENTS
     if broker:
-        config.broker, config.cluster = given.broker, given.cluster
+        config.broker = given.broker
+        config.cluster = given.cluster
         config.tls.ca = given.tls.ca
     ignored = ignored_keys(given, config)
     with contextlib.ExitStack() as cleanup:
@@ -55,6 +60,7 @@ def run(given: Config, broker: str | None, options: Options) -> int:
 
 
 def topology_yaml(nodes: int) -> str:
+    """Slurm's topology.yaml for the demo: a block and a leaf for each 16 nodes, under one spine."""
     firsts = range(1, nodes + 1, _NODES_PER_BLOCK)
     members = {
         k: f"node[{first}-{min(nodes, first + _NODES_PER_BLOCK - 1)}]" for k, first in enumerate(firsts, 1)
@@ -79,42 +85,40 @@ def fabric_text(nodes: int) -> str:
     """As `ibnetdiscover -p` would print it, without the spine."""
     lines = []
     for index in range(8 * nodes):
-        (node, nic), (leaf, port) = divmod(index, 8), divmod(index, 8 * _NODES_PER_BLOCK)
+        node, nic = divmod(index, 8)
+        leaf, port = divmod(index, 8 * _NODES_PER_BLOCK)
         ends = f"CA 1 1 0x{(index + 1) << 8:016x} 4x NDR - SW 1 {port + 1} 0x{1 << 60 | leaf:016x}"
         lines.append(f"{ends} ( 'node{node + 1} nic{nic}' - 'leaf{leaf + 1}' )\n")
     return "".join(lines)
 
 
-async def _demo(config: Config, own_broker: bool, options: Options, folder: Path, ignored: list[str]) -> int:
+async def _demo(
+    config: Config, own_broker: bool, options: DemoOptions, folder: Path, ignored: list[str]
+) -> int:
     async with stack.running(folder) as processes:
         if own_broker:
             processes.start_broker(config)
         else:
-            await _require_room(config)
+            await _require_no_real_cluster(config)
         config.topology = folder / "demo-topology.yaml"
         config.topology.write_text(topology_yaml(options.nodes))
         config.fabric = folder / "demo-fabric.ibnetdiscover"
-        config.fabric.write_text(fabric_text(min(options.nodes, _MOST_AGENTS)))
+        config.fabric.write_text(fabric_text(min(options.nodes, _MAX_AGENTS)))
         processes.write_config(config)
         arguments = [f"--seed={options.seed}", *(f"--fault={fault}" for fault in options.faults)]
-        for name, module, *rest in (
-            ("demo-monitor", "railwatch_monitor", "--simulated"),
-            (
-                "demo-agents",
-                "railwatch_agent.simulation",
-                *arguments,
-                *([] if options.headless else ["--weather"]),
-            ),
-        ):
-            # A demo starts afresh, or it would show the faults of the one before.
+        if not options.headless:
+            arguments.append("--weather")
+        # A demo starts with no state, or it would show the faults of the one before.
+        for name in ("demo-monitor", "demo-agents"):
             shutil.rmtree(folder / name, ignore_errors=True)
-            processes.start_service(name, module, *rest)
+        processes.start_service("demo-monitor", "railwatch_monitor", "--simulated")
+        processes.start_service("demo-agents", "railwatch_agent.simulation", *arguments)
         if not (options.headless and options.folder):
             print(
                 f"Starting. Other commands reach this demo with --config {processes.config_path}",
                 file=sys.stderr,
             )
-        await processes.unless_stopped(_faults_have_struck(processes.log_path("demo-agents")))
+        await processes.unless_stopped(_until_faults_are_injected(processes.log_path("demo-agents")))
         if ignored:
             print(f"The demo does not use these keys of the config: {', '.join(ignored)}", file=sys.stderr)
         probing = None if options.headless else asyncio.create_task(_probe_once(config))
@@ -126,8 +130,8 @@ async def _demo(config: Config, own_broker: bool, options: Options, folder: Path
     return 0
 
 
-async def _require_room(config: Config) -> None:
-    """Simulated nodes must never join a real cluster, whose monitor would miss them for ever."""
+async def _require_no_real_cluster(config: Config) -> None:
+    """Simulated nodes must never join a real cluster, whose monitor would then report them as lost."""
     snapshot = await Viewer(config).locate([])
     real = any(node.status.connection_id and not node.status.simulated for node in snapshot.nodes.values())
     if real or (snapshot.has_roster and not snapshot.simulated):
@@ -137,7 +141,7 @@ async def _require_room(config: Config) -> None:
         )
 
 
-async def _faults_have_struck(log: Path) -> None:
+async def _until_faults_are_injected(log: Path) -> None:
     while b"ready" not in log.read_bytes().split(b"\n"):
         await asyncio.sleep(0.1)
 
@@ -150,7 +154,7 @@ def _all_are_accounted_for(snapshot: Snapshot) -> bool:
 
 
 async def _probe_once(config: Config) -> None:
-    """So that the Traffic view has results to show. A fault that the user named may rule them out."""
+    """Run two probes, so that the Traffic view has results. An injected fault may keep them from running."""
     with contextlib.suppress(RailwatchError):
         pair = "node1", "node2"
         await (await probes.plan_all_reduce(config, list(pair), None, 1 << 30, 10)).lead(config)

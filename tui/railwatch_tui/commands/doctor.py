@@ -1,10 +1,12 @@
-"""railwatch doctor"""
+"""`railwatch doctor`: checks the files, the broker, the monitor and the agents, and prints the results."""
 
 import asyncio
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from railwatch.bus.connection import Broker
 from railwatch.bus.viewer import Viewer
@@ -29,77 +31,113 @@ if TYPE_CHECKING:
 
 # Enough to load torch from a shared file system.
 _EXAMINE_S = 100.0
+# In place of a node's name, for a remark about the host that runs the command.
+_HERE = ""
+# Each remark, with the node that it is about.
 _Found = list[tuple[str, Remark]]
 
 
+class _Result(msgspec.Struct):
+    """One remark, with every node that it applies to."""
+
+    grade: Grade
+    about: str
+    text: str
+    fix: str | None = msgspec.field(name="mend")
+    nodes: list[str]
+
+
+class _DoctorReport(msgspec.Struct):
+    remarks: list[_Result]
+    simulated: bool
+
+
 def run(config: Config, wanted: str | None, page: bool, as_json: bool) -> int:
-    named = [] if wanted in (None, "all") else hostlist.nodes(wanted or "")
-    if wanted not in (None, "all") and not named:
-        raise RailwatchError("the hostlist is empty")
-    alike: dict[Remark, list[str]] = defaultdict(list)
+    named = []
+    if wanted is not None and wanted != "all":
+        named = hostlist.nodes(wanted)
+        if not named:
+            raise RailwatchError("the hostlist is empty")
     found, simulated = asyncio.run(_examine(config, named, wanted == "all", page))
-    for node, remark in found:
-        alike[remark].append(node)
-    ranked = sorted(alike.items(), key=lambda item: (-list(Grade).index(item[0].grade), item[1] != [""]))
+    places: dict[Remark, list[str]] = defaultdict(list)
+    for place, remark in found:
+        places[remark].append(place)
+    # The worst come last, next to the prompt. Within a grade, those about this host alone come first.
+    ranked = sorted(places, key=lambda remark: (-list(Grade).index(remark.grade), places[remark] != [_HERE]))
     if as_json:
-        listed = [
-            r._asdict() | {"mend": r.mend or None, "nodes": list(filter(None, own))} for r, own in ranked
-        ]
-        output.print_json({"remarks": listed[::-1], "simulated": simulated})
-    elif simulated:
-        output.say(output.SIMULATED)
-    # The worst come last, where the eye is.
-    for remark, nodes in [] if as_json else ranked:
-        where = ", ".join(["here"] * ("" in nodes) + [hostlist.brief(filter(None, nodes), 60)] * any(nodes))
-        grade = remark.grade if remark.grade is Grade.OK else remark.grade.upper()
-        output.say(
-            f"{grade:<8} {remark.about:<12} {where}: {remark.text}",
-            *[f"{'':22}{remark.mend}"] * bool(remark.mend),
-        )
-    grades = {remark.grade for remark in alike}
-    return 1 if Grade.PROBLEM in grades else 2 if Grade.UNKNOWN in grades else 0
+        results = [_result(remark, places[remark]) for remark in reversed(ranked)]
+        output.print_json(_DoctorReport(results, simulated))
+    else:
+        if simulated:
+            output.say(output.SIMULATED)
+        for remark in ranked:
+            _say(remark, places[remark])
+    grades = {remark.grade for remark in places}
+    if Grade.PROBLEM in grades:
+        return 1
+    return 2 if Grade.UNKNOWN in grades else 0
+
+
+def _result(remark: Remark, places: list[str]) -> _Result:
+    nodes = [place for place in places if place != _HERE]
+    return _Result(remark.grade, remark.about, remark.text, remark.fix or None, nodes)
+
+
+def _say(remark: Remark, places: list[str]) -> None:
+    where = []
+    if _HERE in places:
+        where.append("here")
+    if nodes := [place for place in places if place != _HERE]:
+        where.append(hostlist.brief(nodes, 60))
+    grade = remark.grade if remark.grade is Grade.OK else remark.grade.upper()
+    output.say(f"{grade:<8} {remark.about:<12} {', '.join(where)}: {remark.text}")
+    if remark.fix:
+        output.say(f"{'':22}{remark.fix}")
 
 
 async def _examine(config: Config, named: list[str], everyone: bool, page: bool) -> tuple[_Found, bool]:
-    """Also returns whether the fleet is simulated."""
+    """Run every check that this config allows. Also returns whether the fleet is simulated."""
     simulated = False
-    found: _Found = [("", remark) for remark in _of_files(config)]
+    found: _Found = [(_HERE, remark) for remark in _of_files(config)]
     try:
         Broker(config)
     except RailwatchError:
         return found, simulated
     role = names.role_of(doctor.subject_of(read_text(config.tls.cert))) if config.tls.cert else ""
     is_node = bool(role) and not role.startswith("role:")
-    found += [("", remark) async for remark in broker_trials.examine(config, role)]
+    found += [(_HERE, remark) async for remark in broker_trials.examine(config, role)]
     is_reached = (Grade.OK, "broker") in (remark[:2] for _, remark in found)
     if local := await operations.local_agent(config):
         found += await _of_agents(config, [local[0]])
     elif is_node:
-        mend = "Run this as root. If it is not running: systemctl enable --now railwatch-agent"
-        found.append(("", Remark(Grade.PROBLEM, "agent", "it does not answer", mend)))
+        fix = "Run this as root. If it is not running: systemctl enable --now railwatch-agent"
+        found.append((_HERE, Remark(Grade.PROBLEM, "agent", "it does not answer", fix)))
     is_refused = (Grade.PROBLEM, "subscribe") in (remark[:2] for _, remark in found)
     snapshot = None
     if is_reached and not is_refused and not is_node:
         snapshot = await Viewer(config).look(named or None)
     if config.slurm.enabled or (snapshot and snapshot.has_slurm):
-        found += [("", remark) for remark in await prolog.examine(config.slurm)]
+        found += [(_HERE, remark) for remark in await prolog.examine(config.slurm)]
     if snapshot:
         simulated = snapshot.simulated
-        found += [("", remark) async for remark in _of_monitor(config, snapshot, page)]
+        found += [(_HERE, remark) async for remark in _of_monitor(config, snapshot, page)]
         listed = named or list(snapshot.names)
         found += _of_contact(snapshot, listed)
         live = [name for name in listed if snapshot.node(name).live and name != (local and local[0])]
         if live and (named or everyone):
-            standing = await monitor_client.find(config)
-            found += await _of_agents(config, live, standing.most_drained_share if standing else 0.0)
+            monitor_status = await monitor_client.find(config)
+            found += await _of_agents(
+                config, live, monitor_status.most_drained_share if monitor_status else 0.0
+            )
     elif named or everyone or page:
         text = "other nodes and pages take the broker, and an operator's config"
-        found.append(("", Remark(Grade.UNKNOWN, "nodes", text)))
+        found.append((_HERE, Remark(Grade.UNKNOWN, "nodes", text)))
     return found, simulated
 
 
 def _of_files(config: Config) -> Iterator[Remark]:
-    tls, now_unix_s = config.tls, time.time()
+    tls = config.tls
+    now_unix_s = time.time()
     try:
         client_context(tls)
         Broker(config)
@@ -111,8 +149,8 @@ def _of_files(config: Config) -> Iterator[Remark]:
         )
         return
     if tls.ca:
-        mend = "Run `railwatch init` with a new --dir, and copy every folder again."
-        yield doctor.of_certificate("authority", read_text(tls.ca), now_unix_s, mend)
+        fix = "Run `railwatch init` with a new --dir, and copy every folder again."
+        yield doctor.of_certificate("authority", read_text(tls.ca), now_unix_s, fix)
     if tls.cert:
         yield doctor.of_certificate("certificate", read_text(tls.cert), now_unix_s)
         try:
@@ -125,12 +163,13 @@ def _of_files(config: Config) -> Iterator[Remark]:
 
 
 async def _of_monitor(config: Config, snapshot: Snapshot, page: bool) -> AsyncIterator[Remark]:
-    mend = "See `systemctl status railwatch-monitor`. Without it, no incident pages anyone."
-    if snapshot.monitor_silent or not (standing := await monitor_client.find(config)):
+    fix = "See `systemctl status railwatch-monitor`. Without it, no incident pages anyone."
+    monitor_status = None if snapshot.monitor_silent else await monitor_client.find(config)
+    if not monitor_status:
         if all(node.contact is Contact.NEVER for node in snapshot.nodes.values()):
-            mend = f"No node is heard either: is the cluster called '{config.cluster}'? If so: {mend}"
+            fix = f"No node is heard either: is the cluster called '{config.cluster}'? If so: {fix}"
         yield Remark(
-            Grade.PROBLEM, "monitor", "it is silent" if snapshot.monitor_silent else "none is heard", mend
+            Grade.PROBLEM, "monitor", "it is silent" if snapshot.monitor_silent else "none is heard", fix
         )
         return
     try:
@@ -141,27 +180,28 @@ async def _of_monitor(config: Config, snapshot: Snapshot, page: bool) -> AsyncIt
         yield Remark(Grade.OK, "monitor", "it answers")
         for name, refusal in (await monitor_client.try_webhooks(config) if page else {}).items():
             yield doctor.of_webhook(name, refusal)
-    for notice in standing.notices:
+    for notice in monitor_status.notices:
         yield Remark(Grade.PROBLEM, "monitor", clean(notice), "See `journalctl -u railwatch-monitor`.")
-    if not standing.webhooks:
-        mend = (
+    if not monitor_status.webhooks:
+        fix = (
             "Add [[monitor.webhooks]] to the config of railwatch-monitor. `railwatch up` and `demo` "
             "use no webhooks: to get pages, set up the services as in docs/setup.md."
         )
-        yield Remark(Grade.WARNING, "monitor", "it has no webhook, so a dead broker would page no one", mend)
+        yield Remark(Grade.WARNING, "monitor", "it has no webhook, so a dead broker would page no one", fix)
 
 
 def _of_contact(snapshot: Snapshot, listed: list[str]) -> Iterator[tuple[str, Remark]]:
     for node in map(snapshot.node, listed):
         if node.has_duplicate or any(each.code == "node-twinned" for each in node.monitor_faults):
-            mend = "Give each node its own folder from `railwatch init`."
-            yield node.name, Remark(Grade.PROBLEM, "reporting", "two agents have this name", mend)
+            fix = "Give each node its own folder from `railwatch init`."
+            yield node.name, Remark(Grade.PROBLEM, "reporting", "two agents have this name", fix)
         elif node.live:
             yield node.name, Remark(Grade.OK, "reporting", "it is heard")
         else:
-            mend = "On it, run `railwatch doctor --config /etc/railwatch/agent/railwatch.toml`."
-            mend += " If it has left, `railwatch retire` it." * (node.contact is not Contact.NEVER)
-            yield node.name, Remark(Grade.PROBLEM, "reporting", node.reason, mend)
+            fix = "On it, run `railwatch doctor --config /etc/railwatch/agent/railwatch.toml`."
+            if node.contact is not Contact.NEVER:
+                fix += " If it has left, `railwatch retire` it."
+            yield node.name, Remark(Grade.PROBLEM, "reporting", node.reason, fix)
 
 
 async def _of_agents(config: Config, nodes: list[str], drained_share: float = 0.0) -> _Found:
@@ -181,6 +221,6 @@ async def _of_agents(config: Config, nodes: list[str], drained_share: float = 0.
             )
         else:
             text = answer.cause if isinstance(answer, NodeError) else str(answer)
-            mend = doctor.for_failed_call(answer, "agent")
-            found.append((node, Remark(Grade.PROBLEM, "agent", text, mend)))
+            fix = doctor.for_failed_call(answer, "agent")
+            found.append((node, Remark(Grade.PROBLEM, "agent", text, fix)))
     return found

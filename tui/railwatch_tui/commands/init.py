@@ -1,4 +1,4 @@
-"""railwatch init"""
+"""`railwatch init`: writes a folder of certificates and config for each role and each node."""
 
 import importlib.resources
 import re
@@ -81,7 +81,7 @@ def _require_same_cluster(folder: Path, cluster: str, broker: BrokerAddress) -> 
 
 
 def _require_same_authority(folder: Path) -> None:
-    """No one would accept the certificates of a second."""
+    """A second CA must not be created by mistake: no deployed host would accept its certificates."""
     own = folder / "ca/ca.crt"
     for path in (*folder.glob("*/ca.crt"), *folder.glob("nodes/*/ca.crt")):
         if not own.exists() or read_text(path) != read_text(own):
@@ -91,6 +91,8 @@ def _require_same_authority(folder: Path) -> None:
 def _write(
     folder: Path, cluster: str, members: list[str], broker: BrokerAddress, topology: Path | None, slurm: bool
 ) -> int:
+    """Write or update every folder. Returns the number of new nodes."""
+
     def private(*parts: str) -> Path:
         path = folder.joinpath(*parts)
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -101,7 +103,7 @@ def _write(
         _write_once(home / _CONFIG, config_toml(own, absolute=False))
         return authority.issue(home, subject, serves_as)
 
-    follows = SlurmConfig(enabled=slurm)
+    slurm_config = SlurmConfig(enabled=slurm)
     authority = Authority(private("ca"), cluster)
     authority.issue(private("broker"), "role:broker", broker.at.host)
     _write_once(folder / "broker/mosquitto.conf", mosquitto.config(broker.at.port))
@@ -113,7 +115,7 @@ def _write(
         names.MONITOR,
         names.MONITOR_HOST,
         monitor=MonitorConfig(metrics=f"127.0.0.1:{config.METRICS_PORT}"),
-        slurm=follows,
+        slurm=slurm_config,
         nodes=hostlist.compress(members),
         topology=topology and topology.absolute(),
     )
@@ -123,14 +125,16 @@ def _write(
             "--slurm changes no config that exists: add `enabled = true` under [slurm] in the monitor's."
         )
     write_private(folder / "monitor/railwatch-monitor.service", _unit("monitor"))
-    added, unit, scripts = 0, _unit("agent"), importlib.resources.files("railwatch_slurm")
+    added = 0
+    unit = _unit("agent")
+    scripts = importlib.resources.files("railwatch_slurm")
     hooks = {name: scripts.joinpath(name).read_text() for name in ("prolog.sh", "health-check.sh")}
-    # A thousand handshakes a second.
+    # After a restart, the broker should get about a thousand TLS handshakes a second at most. Our choice.
     spread_s = min(config.MAX_RECONNECT_DELAY_S, max(config.RECONNECT_SPREAD_S, len(members) // 1000))
     for node in members:
         home = private("nodes", node)
         added += role(
-            home, node, node, agent=AgentConfig(node=node, reconnect_spread_s=spread_s), slurm=follows
+            home, node, node, agent=AgentConfig(node=node, reconnect_spread_s=spread_s), slurm=slurm_config
         )
         write_private(home / "railwatch-agent.service", unit)
         for name, text in hooks.items():
@@ -150,11 +154,12 @@ def _write(
 
 
 def _update_monitor(path: Path, members: list[str], topology: Path | None) -> None:
-    """Its nodes and topology are lines above the first table. The site's other lines stay as they are."""
+    """Rewrite only the monitor's `nodes` and `topology` lines, and keep the site's other edits."""
     text = read_text(path)
     before = config.parse(text, path)
     wanted = {"nodes": hostlist.compress(list(dict.fromkeys([*hostlist.nodes(before.nodes), *members])))}
-    wanted |= {"topology": str(topology.absolute())} if topology else {}
+    if topology:
+        wanted["topology"] = str(topology.absolute())
     for key, value in wanted.items():
         if str(getattr(before, key)) != value:
             text = tomli_w.dumps({key: value}) + re.sub(rf"(?m)^{key} *=.*\n", "", text, count=1)
@@ -165,7 +170,7 @@ def _update_monitor(path: Path, members: list[str], topology: Path | None) -> No
 
 
 def _write_once(path: Path, text: str) -> None:
-    """A site may have edited the file since."""
+    """An existing file is kept, since the site may have edited it."""
     if not path.exists():
         write_private(path, text)
 

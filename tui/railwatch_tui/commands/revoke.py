@@ -1,4 +1,4 @@
-"""railwatch revoke"""
+"""`railwatch revoke`: revokes the certificates of a node or a role, and says which files to copy where."""
 
 import difflib
 from pathlib import Path
@@ -24,7 +24,7 @@ def run(name: str, folder: Path) -> int:
             f"{folder}: it has no ca/ca.crt: give --dir the folder that `railwatch init` wrote"
         )
     settings = config.load(folder / "monitor/railwatch.toml")
-    # Before anything changes, since a revocation that the broker never learns of is none.
+    # Check these before changing anything: without them, the broker would never learn of the revocation.
     for needed in ("acl", "mosquitto.conf"):
         read_text(folder / "broker" / needed)
     with own_state_dir(folder / "ca", "railwatch"):
@@ -44,7 +44,7 @@ def run(name: str, folder: Path) -> int:
 
 
 def _holder_named(name: str, nodes: set[str]) -> str:
-    """By its folder's name. `role:NAME` and `nodes/NAME` tell a role from a node of the same name."""
+    """The role or node that the user means. `role:NAME` and `nodes/NAME` say which, if both have the name."""
     name = name.removesuffix("/")
     if name in _ROLES and name in nodes:
         raise RailwatchError(f"{quoted(name)} is both a role and a node: write role:{name} or nodes/{name}")
@@ -84,7 +84,8 @@ def _say_what_follows(folder: Path, home: Path, holder: str, is_new: bool, broke
         "3. Copy it to ~/.config/railwatch/ too.",
         "   `railwatch doctor --nodes all` then names the nodes that lack it.",
     )
-    if not mosquitto.uses_crl(read_text(settings := folder / "broker/mosquitto.conf")):
+    settings = folder / "broker/mosquitto.conf"
+    if not mosquitto.uses_crl(read_text(settings)):
         output.say(
             "",
             f"{settings} has its own cafile or crlfile, so only the ACL denies {name} every topic.",

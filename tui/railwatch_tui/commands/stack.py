@@ -29,6 +29,8 @@ _HEADING = "# Written anew by each `railwatch up` or `railwatch demo` in this fo
 
 
 class Stack:
+    """The child processes, with their config, state and logs in one folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.config_path = folder / "railwatch.toml"
@@ -37,7 +39,7 @@ class Stack:
             raise RailwatchError(f"{self.config_path}: not ours to overwrite: choose another --dir")
 
     def start_broker(self, config: Config, preferred_port: int = 0) -> None:
-        """Gives the config the broker's URL, and writes it: the broker requires the login that is there.
+        """Start the embedded broker. Its URL is put in the config, from which the broker reads its login.
 
         Its socket listens before this returns, so that nothing has to wait for it.
         """
@@ -106,7 +108,7 @@ class Stack:
             await asyncio.sleep(0.1)
 
     def stop(self) -> None:
-        """In reverse, so that the broker is still there for the others' last words."""
+        """Stop the children in reverse order, so that the broker still carries the others' final messages."""
         for child in reversed(self._children.values()):
             child.terminate()
             try:
@@ -134,8 +136,9 @@ async def until(config: Config, ready: Callable[[Snapshot], bool]) -> None:
 
 @contextlib.asynccontextmanager
 async def running(folder: Path) -> AsyncIterator[Stack]:
-    """SIGTERM, SIGINT and SIGHUP end the block in good order, with status 0."""
-    stack, task = Stack(folder), asyncio.current_task()
+    """SIGTERM, SIGINT and SIGHUP end the block cleanly, with status 0."""
+    stack = Stack(folder)
+    task = asyncio.current_task()
     assert task
     on_stop_signals(task.cancel)
     try:

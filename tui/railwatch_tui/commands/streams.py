@@ -13,11 +13,14 @@ from typing import TYPE_CHECKING, TextIO
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
-_STDOUT, _STDERR = 1, 2
+_STDOUT = 1
+_STDERR = 2
 _failures: dict[int, OSError] = {}
 
 
 class _Tolerant(io.FileIO):
+    """A stream that records its first error, and discards all later output."""
+
     def __init__(self, descriptor: int) -> None:
         super().__init__(descriptor, "w", closefd=False)
         self._is_terminal = self.isatty()
@@ -57,7 +60,7 @@ def output_has_failed() -> bool:
 
 
 def final_status(status: int) -> int:
-    """A reader that has left wanted no more. Output that is lost otherwise turns only success into 2."""
+    """The exit status. A closed pipe does not change it. Any other loss of output turns 0 into 2."""
     sys.stdout.flush()
     error = _failures.get(_STDOUT)
     if error is None or isinstance(error, BrokenPipeError):

@@ -1,4 +1,4 @@
-"""railwatch up"""
+"""`railwatch up`: runs a broker, a monitor and an agent for this machine, and shows the live view."""
 
 import asyncio
 import os
@@ -34,7 +34,7 @@ def run(given: Config, broker: str | None, topology: Path | None, headless: bool
 
 
 def config_for(given: Config, own_broker: bool, topology: Path | None) -> Config:
-    """Lists what it takes of a site's config, so that nothing that drains, pages or schedules comes too."""
+    """Copy only the listed keys of a site's config, so that `up` never drains, pages or schedules checks."""
     config = Config(
         cluster=given.cluster,
         agent=replace(given.agent),
@@ -70,7 +70,7 @@ async def _up(
     given: Config, config: Config, node: str, own_broker: bool, headless: bool, folder: Path
 ) -> int:
     async with stack.running(folder) as processes:
-        # So that the commands find its sockets, and it does not take the service's.
+        # Other commands then find this agent's sockets, and it does not take the system service's job socket.
         config.agent.state_dir = folder / "agent"
         config.agent.job_socket = None
         if ignored := ignored_keys(given, config):

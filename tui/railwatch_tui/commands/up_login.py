@@ -16,9 +16,9 @@ def default_folder() -> Path:
 
 
 def add_to(settings: Config) -> None:
-    """Takes the login of the running `up`, if that is the broker and no other login is given.
+    """Use the login of the running `up`, if the settings name its broker and have no login of their own.
 
-    Takes its cluster too, unless another is named.
+    Use its cluster name too, unless the settings name another.
     """
     if settings.broker.username is not None:
         return

@@ -23,13 +23,15 @@ from railwatch_tui.setup.doctor import Grade, Remark
 
 _ACL = "Copy broker/acl and broker/mosquitto.conf from `railwatch init` again, and restart Mosquitto."
 _NEEDS = "Use Mosquitto with the config from `railwatch init`. docs/mqtt.md lists what a broker must do."
-# For a message that should come, and for one that should not.
+# How long to wait for a message that should arrive, and for one that should not.
 _ARRIVAL_S = 3.0
 _SILENCE_S = 0.5
 _PAYLOAD = fleet_pb2.Run(title="doctor's test of the broker").SerializeToString()
 
 
 class _Inbox:
+    """The topics on which messages have arrived."""
+
     def __init__(self) -> None:
         self.live: set[str] = set()
         self.retained: set[str] = set()
@@ -48,12 +50,12 @@ async def _soon(condition: Callable[[], bool], timeout_s: float = _ARRIVAL_S) ->
     return condition()
 
 
-class _Cut(Exception):
+class _Crash(Exception):
     """Ends a connection as a crash would."""
 
 
 class _Trials:
-    """A trial that returns text returns what is wrong, or an empty string."""
+    """The tests of a broker. Those that return text return what is wrong, or "" if they pass."""
 
     def __init__(self, config: Config) -> None:
         self.broker = Broker(config)
@@ -122,9 +124,9 @@ class _Trials:
         async with self._removing(topic):
             async with self.connect("present", present) as watcher:
                 await watcher.subscribe([topic], qos=1)
-                with contextlib.suppress(_Cut):
+                with contextlib.suppress(_Crash):
                     async with self.connect("dying", will=Will(topic, _PAYLOAD)):
-                        raise _Cut
+                        raise _Crash
                 if not await _soon(lambda: topic in present.live):
                     return "a client's will was not published, so a dead node is noticed late"
             async with self.connect("late", late) as watcher:
@@ -164,7 +166,7 @@ class _Trials:
 
 
 async def examine(config: Config, role: str) -> AsyncIterator[Remark]:
-    """`role` is that of the config's certificate, a node's name, or nothing."""
+    """Test the broker. `role` is the certificate's subject (a role or a node), or "" with no certificate."""
     trials = _Trials(config)
     try:
         async with trials.connect("login"):

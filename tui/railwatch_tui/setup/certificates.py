@@ -1,7 +1,7 @@
 """The cluster's certificate authority.
 
-Beside its key it keeps issued/, with a file for each certificate that has the serial number as its
-name and the subject as its text, and the list of revoked subjects. The CRL follows from those two.
+Its folder holds its key, the list of revoked subjects, and issued/. That has a file for each certificate,
+whose name is the serial number and whose text is the subject. The CRL is computed from the last two.
 """
 
 import contextlib
@@ -21,6 +21,7 @@ from railwatch.files.disk import read_text, write_private, write_whole
 from railwatch.runtime import revoked
 from railwatch.util import names
 
+# The lifetimes are our choice: nothing renews a certificate until someone runs `railwatch init` again.
 _AUTHORITY_DAYS = 20 * 365
 _MEMBER_DAYS = 5 * 365
 _RENEWED_WITHIN_DAYS = 365
@@ -29,8 +30,9 @@ _NEVER = datetime.datetime(9999, 12, 31, 23, 59, 59, tzinfo=datetime.UTC)
 
 
 class Authority:
+    """Issues and revokes certificates. It loads the CA in a folder, or creates one there."""
+
     def __init__(self, folder: Path, cluster: str) -> None:
-        """Loads the authority in the folder, or makes one there."""
         path = folder / "ca.crt"
         if path.exists() and not (folder / "ca.key").exists():
             raise RailwatchError(f"{folder / 'ca.key'}: missing, so no certificate can be issued")
@@ -42,7 +44,8 @@ class Authority:
                 builder.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
             )
         self.pem = read_text(path)
-        if (own := _certificate_at(path)) is None:
+        own = _certificate_at(path)
+        if own is None:
             raise RailwatchError(f"{path}: not a PEM certificate")
         self._certificate = own
         self._issued_folder = folder / "issued"
@@ -64,7 +67,7 @@ class Authority:
         }
 
     def nodes(self) -> set[str]:
-        """Those on record, whether or not they still have a folder."""
+        """The nodes that have had a certificate, whether or not they still have a folder."""
         return set(filter(names.is_name, (*self._issued.values(), *(entry.holder for entry in self.revoked))))
 
     def revoke(self, holder: str, folder: Path) -> bool:
@@ -109,7 +112,10 @@ class Authority:
             self._issued[certificate.serial_number] = subject_of(certificate)
 
     def issue(self, folder: Path, holder: str, serves_as: str | None) -> bool:
-        """Write ca.crt, tls.key and tls.crt, or renew the last. Returns whether its holder is new."""
+        """Write ca.crt, tls.key and tls.crt, or renew tls.crt. Returns whether the holder is new.
+
+        `serves_as` is the host name of a holder that also runs a server.
+        """
         held = _certificate_at(folder / "tls.crt")
         self._record(held)
         subject = revoked.current_subject(holder, self.revoked)
@@ -118,7 +124,7 @@ class Authority:
             self.reissued.append(folder)
         is_new = not (folder / "tls.key").exists()
         if not is_new:
-            if (folder / "ca.crt").exists() and held and _lasts(held):
+            if (folder / "ca.crt").exists() and held and _is_far_from_expiry(held):
                 return False
             self.renewed.append(folder / "tls.crt")
         builder = _builder(
@@ -140,7 +146,7 @@ class Authority:
         return is_new and subject == holder
 
     def _may_have_revoked_key(self, held: x509.Certificate | None, subject: str) -> bool:
-        """As a folder has that was restored from a backup."""
+        """Whether the folder's key may be a revoked one, as after a restore from a backup."""
         if held:
             return subject_of(held) != subject
         return subject not in self._issued.values()
@@ -158,7 +164,7 @@ def _certificate_at(path: Path) -> x509.Certificate | None:
         return None
 
 
-def _lasts(certificate: x509.Certificate) -> bool:
+def _is_far_from_expiry(certificate: x509.Certificate) -> bool:
     return (certificate.not_valid_after_utc - datetime.datetime.now(datetime.UTC)).days > _RENEWED_WITHIN_DAYS
 
 

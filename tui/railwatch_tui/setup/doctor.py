@@ -1,4 +1,4 @@
-"""From what `railwatch doctor` has seen to what is wrong, and how to mend it."""
+"""Judges what `railwatch doctor` has collected: what is wrong, and how to fix it."""
 
 import datetime
 from collections.abc import Iterable, Iterator
@@ -16,9 +16,10 @@ from railwatch.util.text import clean
 from railwatch.v1 import control_pb2
 from railwatch_tui.setup import certificates
 
+# Our choice: enough notice to renew a certificate and copy it to every node.
 _WARN_DAYS = 60
-# Holds and acks go by the wall clock, and a run's agents start by it.
-_MOST_SKEW_S = 2.0
+# Holds and acks go by the wall clock, and a run's agents start by it. The limit is our choice.
+_MAX_SKEW_S = 2.0
 _RENEW = "Run `railwatch init` again where ca/ is, copy the new tls.crt here, and restart what uses it."
 REISSUE = "run `railwatch init` again where ca/ is, and copy this role's new folder here"
 _LIBRARIES = {
@@ -38,24 +39,27 @@ class Grade(StrEnum):
 
 
 class Remark(NamedTuple):
+    """One result of `railwatch doctor`. `about` names the part that was checked, such as "broker"."""
+
     grade: Grade
     about: str
     text: str
-    mend: str = ""
+    fix: str = ""
 
 
-def of_certificate(about: str, pem: str, now_unix_s: float, mend: str = _RENEW, name: str = "it") -> Remark:
+def of_certificate(about: str, pem: str, now_unix_s: float, fix: str = _RENEW, name: str = "it") -> Remark:
     try:
         certificate = x509.load_pem_x509_certificate(pem.encode())
     except ValueError:
-        return Remark(Grade.PROBLEM, about, f"{name} is not a PEM certificate", mend)
-    now, until = datetime.datetime.fromtimestamp(now_unix_s, datetime.UTC), certificate.not_valid_after_utc
+        return Remark(Grade.PROBLEM, about, f"{name} is not a PEM certificate", fix)
+    now = datetime.datetime.fromtimestamp(now_unix_s, datetime.UTC)
+    until = certificate.not_valid_after_utc
     if now < certificate.not_valid_before_utc:
         return Remark(Grade.PROBLEM, about, f"{name} is not valid yet", "Set this host's clock.")
     if now > until:
-        return Remark(Grade.PROBLEM, about, f"{name} expired on {until:%Y-%m-%d}", mend)
+        return Remark(Grade.PROBLEM, about, f"{name} expired on {until:%Y-%m-%d}", fix)
     if (until - now).days < _WARN_DAYS:
-        return Remark(Grade.WARNING, about, f"{name} expires on {until:%Y-%m-%d}", mend)
+        return Remark(Grade.WARNING, about, f"{name} expires on {until:%Y-%m-%d}", fix)
     return Remark(Grade.OK, about, f"{name} is valid until {until:%Y-%m-%d}")
 
 
@@ -71,7 +75,7 @@ def of_revocations(known_there: Iterable[str], known_here: set[str]) -> Iterator
 
 
 def for_failed_call(error: RailwatchError, service: str) -> str:
-    """What to do about a call that the agent or the monitor did not take."""
+    """What to do about a call that the agent or the monitor did not accept."""
     if isinstance(error, CertificateRefused):
         return (
             f"If this certificate is revoked, {REISSUE}. "
@@ -85,7 +89,7 @@ def exposed(path: str) -> Remark:
 
 
 def of_clock(skew_s: float) -> Remark:
-    if not abs(skew_s) <= _MOST_SKEW_S:
+    if not abs(skew_s) <= _MAX_SKEW_S:
         # To two digits, so that nodes on one wrong clock share a line.
         text = (
             f"it is {float(f'{abs(skew_s):.2g}'):,g} s {'ahead of' if skew_s > 0 else 'behind'} this host's"
@@ -120,20 +124,21 @@ def of_agent(
         text = f"its hooks' limit is {answer.most_drained_share:g}, and the monitor's {drained_share:g}"
         yield Remark(Grade.PROBLEM, "slurm", text, "Give both the same slurm.most_drained_share.")
     yield of_clock(answer.now_unix_s - now_unix_s)
-    yield from [of_certificate("certificate", answer.certificate, now_unix_s)] if answer.certificate else []
+    if answer.certificate:
+        yield of_certificate("certificate", answer.certificate, now_unix_s)
     yield from map(exposed, answer.exposed_files)
     for notice in node.notices:
         yield Remark(Grade.WARNING, "agent", notice, "Look at `journalctl -u railwatch-agent` and its disk.")
-    blind = [gap for gap in node.gaps if gap.state is not SourceState.ABSENT and not node.maintenance]
-    for gap in blind:
+    unreadable = [gap for gap in node.gaps if gap.state is not SourceState.ABSENT and not node.maintenance]
+    for gap in unreadable:
         is_log = gap.source == "kernel-log"
-        mend = (
+        fix = (
             "Run it as root, or with CAP_SYSLOG."
             if is_log
             else "Load the driver, and let the agent's user open it."
         )
-        yield Remark(Grade.PROBLEM, "drivers", f"{gap.source}: {gap.detail}", mend)
-    if not blind:
+        yield Remark(Grade.PROBLEM, "drivers", f"{gap.source}: {gap.detail}", fix)
+    if not unreadable:
         yield Remark(
             Grade.OK,
             "drivers",

@@ -57,9 +57,10 @@ def uses_crl(text: str) -> bool:
 
 
 def _listeners(text: str) -> Iterator[tuple[str, str]]:
-    """Each one's lines, and the folder of its authority if that is the cluster's, which lies beside the ACL.
+    """Each listener's lines, and the folder of its CA file if that is the cluster's CA, or else "".
 
-    Mosquitto does not start if a listener names a CRL that is not there.
+    The cluster's CA file is the one beside the ACL. No other listener is given a CRL, because Mosquitto does
+    not start if a listener names a CRL that is not there.
     """
     folders = {INSTALLED_AT, *map(os.path.dirname, _values(text, "acl_file"))}
     for section in re.split(r"(?m)^(?=[ \t]*listener[ \t])", text):
@@ -82,7 +83,7 @@ def acl(topics: Topics) -> str:
 
 
 def acl_with(text: str, entries: list[revoked.Revoked], topics: Topics) -> str:
-    """Denies each revoked subject everything, and gives its rights to the holder's next.
+    """Denies each revoked subject everything, and gives its rights to the holder's next subject.
 
     This covers what a CRL does not: a connection that is open, and a certificate that is not on record.
     """
@@ -108,7 +109,11 @@ def _rights(topics: Topics, subject: str, holder: str) -> list[str]:
             topics.roster,
             topics.topology,
             topics.monitor,
-            *(topics.standing, topics.incidents, topics.finding("+"), topics.job("+"), topics.run("+")),
+            topics.standing,
+            topics.incidents,
+            topics.finding("+"),
+            topics.job("+"),
+            topics.run("+"),
             # To remove what a retired node has left.
             *(topics.node("+", leaf) for leaf in ("presence", "status", "inventory")),
             f"{topics.root}alerts/#",

@@ -13,7 +13,7 @@ from railwatch_tui.setup.certificates import Authority
 
 
 def publish(folder: Path, authority: Authority, topics: Topics) -> None:
-    """Changes only files that are out of date, and keeps the site's own lines in Mosquitto's."""
+    """Changes only files that are out of date, and keeps the site's own lines in Mosquitto's files."""
     listed = revoked.text_of(authority.revoked)
     for config in (*folder.glob("*/railwatch.toml"), *folder.glob("nodes/*/railwatch.toml")):
         _update(config.with_name(revoked.FILE_NAME), listed)
@@ -27,7 +27,7 @@ def _update(path: Path, text: str) -> None:
     if not path.exists():
         write_whole(path, text)
     elif read_text(path) != text:
-        # A broker may read this very file, as its own user.
+        # Keep the mode and the owner: a broker may read this file in place, as its own user.
         before = path.stat()
         write_whole(path.resolve(), text, stat.S_IMODE(before.st_mode))
         with contextlib.suppress(PermissionError):

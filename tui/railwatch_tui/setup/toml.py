@@ -28,9 +28,9 @@ def settings_in(config: Config, absolute: bool = True) -> dict[str, Any]:
 
 
 def ignored_keys(given: Config, used: Config) -> list[str]:
-    """Those that the user has set, and whose value is not the one in use."""
-    taken = _by_dotted_key(used)
-    return [key for key, value in _by_dotted_key(given).items() if taken.get(key) != value]
+    """The keys that the user has set, but whose values are not the ones in use."""
+    in_use = _by_dotted_key(used)
+    return [key for key, value in _by_dotted_key(given).items() if in_use.get(key) != value]
 
 
 def _by_dotted_key(config: Config) -> dict[str, object]:
