@@ -161,6 +161,11 @@ class Config(_Table):
     monitor: MonitorConfig = field(default_factory=MonitorConfig)
     slurm: SlurmConfig = field(default_factory=SlurmConfig)
 
+    @property
+    def is_default(self) -> bool:
+        """No file or option has set anything, so there may be no cluster at all."""
+        return self == Config()
+
 
 _TABLES: dict[str, type[_Table]] = {
     "": Config,

@@ -19,7 +19,7 @@ async def test_the_view_starts_a_run_draws_it_and_stops_it(cluster, monkeypatch)
 
         async def ask(request):
             await tui.press("r")
-            app._input.value = request
+            app.query_one("#entry Input").value = request
             await tui.press("enter")
 
         await tui.press("3")

@@ -56,9 +56,9 @@ def _look(settings: Callable[[], "Config"], is_needed: bool) -> "tuple[Snapshot 
     import asyncio
 
     from railwatch.bus.viewer import Viewer
-    from railwatch.config import Config
 
-    if (config := settings()) == Config() and not is_needed:
+    config = settings()
+    if config.is_default and not is_needed:
         return None, "no config or --broker names a cluster"
     try:
         return asyncio.run(Viewer(config).look()), ""

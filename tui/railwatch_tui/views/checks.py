@@ -12,6 +12,7 @@ from railwatch.util.text import clean, digits
 from railwatch.v1 import check_pb2, fleet_pb2
 from railwatch.wire import meanings
 from railwatch_tui.text import checks
+from railwatch_tui.views import keys
 from railwatch_tui.views.page import Page, Target
 from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
@@ -27,7 +28,7 @@ _NEXT_STEPS = {
 
 class ChecksPage(Page):
     FILTERS = False
-    HINTS = (("c", "check"), ("s", "stop"))
+    HINTS = (keys.CHECK, keys.STOP)
 
     def __init__(self) -> None:
         super().__init__("Checks")

@@ -1,4 +1,4 @@
-"""The lines above and below every page."""
+"""The header above every page, and the footer below it."""
 
 from collections.abc import Sequence
 
@@ -10,47 +10,46 @@ from railwatch.util import units
 from railwatch.util.text import counted
 from railwatch.wire.topics import HEARTBEAT_S
 from railwatch_tui.text import faults
+from railwatch_tui.views import keys
 from railwatch_tui.views.page import Page
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.lines import wrapped
 from railwatch_tui.widgets.style import BAD, BOLD, CURSOR, DIM, KEY, PLAIN, WARN, Line
 
+_LONGEST_CLUSTER_NAME = 14
+
+
+def tab_bar(tabs: Sequence[Page], current: Page) -> Line:
+    return [
+        (f" {number} {page.crumb} ", CURSOR if page is current else PLAIN)
+        for number, page in enumerate(tabs, 1)
+    ]
+
 
 def header(
-    cluster: str, snapshot: Snapshot, tabs: Sequence[Page], tab: Page, paused: bool, trouble: str, width: int
+    cluster: str, snapshot: Snapshot, tabs: Line, paused: bool, trouble: str, width: int
 ) -> list[Line]:
-    left: Line = [("railwatch ", KEY), (f"{cluster if len(cluster) <= 14 else cluster[:13] + '…'} ", BOLD)]
-    left += _tabs(tabs, tab)
-    counts: Line = [
-        (f"{counted(len(snapshot.names), 'node')}{'' if snapshot.has_roster else ' (no roster)'}", BOLD)
+    """`trouble` is why the last attempt to connect to the broker failed."""
+    if len(cluster) > _LONGEST_CLUSTER_NAME:
+        cluster = cluster[: _LONGEST_CLUSTER_NAME - 1] + "…"
+    title: Line = [("railwatch ", KEY), (f"{cluster} ", BOLD)]
+    connection = _connection(snapshot, paused, trouble)
+    while title and _width([*title, *tabs, *connection]) >= width:
+        del title[0]
+    lines = [
+        _spread([*title, *tabs], connection, width),
+        _spread(_counts(snapshot), _warnings(snapshot), width),
     ]
-    for health, words in faults.tally(snapshot.counts):
-        matters = snapshot.counts[health] or health is Health.HEALTHY
-        counts.append((f"  {words}", style.HEALTH[health][1] if matters else DIM))
-    marks: Line = [(f" {snapshot.dropped:,} dropped", WARN)] if snapshot.dropped else []
-    marks += [(" monitor DOWN", BAD)] if snapshot.monitor_silent else []
-    marks += [(" monitor: see doctor", WARN)] * (
-        bool(snapshot.monitor_notices) and not snapshot.monitor_silent
-    )
-    marks += [(" ", PLAIN), ("SIMULATED", WARN + CURSOR)] if snapshot.simulated else []
-    link = _link(snapshot, paused, trouble)
-    while len(left) > len(tabs) and sum(cell_len(text) for text, _ in (*left, *link)) >= width:
-        del left[0]
-    lines = [_spread(left, link, width), _spread(counts, marks, width)]
-    return lines + (wrapped(f"Retrying: {trouble}", width, BAD) if trouble else [])
+    if trouble:
+        lines += wrapped(f"Retrying: {trouble}", width, BAD)
+    return lines
 
 
-def header_alone(tabs: Sequence[Page], tab: Page, width: int) -> list[Line]:
-    return [_spread([("railwatch ", KEY), *_tabs(tabs, tab)], [("no cluster", DIM)], width)]
+def header_without_cluster(tabs: Line, width: int) -> list[Line]:
+    return [_spread([("railwatch ", KEY), *tabs], [("no cluster", DIM)], width)]
 
 
-def _tabs(tabs: Sequence[Page], tab: Page) -> Line:
-    return [
-        (f" {number} {page.crumb} ", CURSOR if page is tab else PLAIN) for number, page in enumerate(tabs, 1)
-    ]
-
-
-def _link(snapshot: Snapshot, paused: bool, trouble: str) -> Line:
+def _connection(snapshot: Snapshot, paused: bool, trouble: str) -> Line:
     if paused:
         return [(" PAUSED ", WARN + CURSOR)]
     if not snapshot.connected:
@@ -62,31 +61,61 @@ def _link(snapshot: Snapshot, paused: bool, trouble: str) -> Line:
     return [("broker ok  ", DIM), (f"data {age}", WARN if age_s > 2 * HEARTBEAT_S else DIM)]
 
 
+def _counts(snapshot: Snapshot) -> Line:
+    total = counted(len(snapshot.names), "node")
+    if not snapshot.has_roster:
+        total += " (no roster)"
+    line: Line = [(total, BOLD)]
+    for health, words in faults.tally(snapshot.counts):
+        matters = snapshot.counts[health] or health is Health.HEALTHY
+        line.append((f"  {words}", style.HEALTH[health][1] if matters else DIM))
+    return line
+
+
+def _warnings(snapshot: Snapshot) -> Line:
+    line: Line = []
+    if snapshot.dropped:
+        line.append((f" {snapshot.dropped:,} dropped", WARN))
+    if snapshot.monitor_silent:
+        line.append((" monitor DOWN", BAD))
+    elif snapshot.monitor_notices:
+        line.append((" monitor: see doctor", WARN))
+    if snapshot.simulated:
+        line += [(" ", PLAIN), ("SIMULATED", WARN + CURSOR)]
+    return line
+
+
 def footer(trail: Sequence[Page], message: str, width: int) -> list[Line]:
-    page = trail[-1]
+    """The message, or else as many of the page's hints as fit."""
     if message:
         return wrapped(message, width, WARN)[:3]
-    right: Line = [(" › ".join(each.crumb for each in trail), DIM)] if len(trail) > 1 else []
+    page = trail[-1]
+    right: Line = []
     if page.filter:
-        right = [(f"/{page.filter.text[:30]}  {page.shown[0]:,} of {page.shown[1]:,}", WARN)]
-    hints = [
-        ("?", "help"),
-        *([("esc", "back")] if right else []),
-        *([("enter", "open")] if page.can_open() else []),
-    ]
-    hints += [
-        *([("/", "filter")] if page.FILTERS else []),
-        *([("a", "ack"), ("x", "clear")] if page.fault() else []),
-        *page.hints(),
-        (":", "jump"),
-        ("p", "pause"),
-        ("q", "quit"),
-    ]
+        passed, total = page.shown
+        right.append((f"/{page.filter.text[:30]}  {passed:,} of {total:,}", WARN))
+    elif len(trail) > 1:
+        right.append((" › ".join(each.crumb for each in trail), DIM))
     left: Line = []
-    for key, meaning in hints:
-        if _width([*left, *right]) + len(key) + len(meaning) + 3 <= width:
-            left += [(key, KEY), (f" {meaning}  ", PLAIN)]
+    for key in _hinted_keys(page, can_go_back=bool(right)):
+        hint: Line = [(key.label, KEY), (f" {key.hint}  ", PLAIN)]
+        if _width([*left, *hint, *right]) <= width:
+            left += hint
     return [_spread(left, right, width)]
+
+
+def _hinted_keys(page: Page, can_go_back: bool) -> list[keys.Key]:
+    """The most useful first."""
+    hinted = [keys.SHOW_HELP]
+    if can_go_back:
+        hinted.append(keys.BACK)
+    if page.can_open():
+        hinted.append(keys.OPEN)
+    if page.FILTERS:
+        hinted.append(keys.FILTER)
+    if page.fault():
+        hinted += [keys.ACK, keys.CLEAR]
+    return [*hinted, *page.hints(), keys.JUMP, keys.PAUSE, keys.QUIT]
 
 
 def _width(line: Line) -> int:
@@ -94,9 +123,9 @@ def _width(line: Line) -> int:
 
 
 def _spread(left: Line, right: Line, width: int) -> Line:
-    """The right side is never the one to be cut: it holds the warnings."""
+    """Both sides on one line. Only the left is ever cut, since the right holds the warnings."""
     room = width - _width(right)
     kept: Line = []
-    for text, look in left:
-        kept.append((text[: max(0, room - _width(kept))], look))
+    for text, span_style in left:
+        kept.append((text[: max(0, room - _width(kept))], span_style))
     return [*kept, (" " * (room - _width(kept)), PLAIN), *right]

@@ -1,36 +1,18 @@
-"""The keys and the glyphs."""
+"""The help page: the keys and the glyphs."""
+
+from collections.abc import Sequence
 
 from textual.app import ComposeResult
 
 from railwatch.faults.model import Health
 from railwatch.fleet.snapshot import Snapshot
+from railwatch_tui.views import keys
 from railwatch_tui.views.page import Page
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.lines import Lines, cell
 from railwatch_tui.widgets.style import GOOD, KEY, PLAIN, WARN, Line, Span
 
-_KEYS = (
-    ("1 2 3 4 5", "Topology, Faults, Traffic, Checks, Jobs"),
-    ("arrows h j k l", "move; PgUp and PgDn by a page, g and G to the ends"),
-    ("enter", "open the node, device or fault"),
-    ("esc", "clear the filter, or else go back"),
-    ("n", "the next problem"),
-    ("a  x", "ack the fault, with a time and a note; clear it after a repair"),
-    ("-  +", "Topology: fold the map by a level, and unfold it"),
-    ("m", "Topology: colour by health, temperature, use, traffic or job"),
-    ("i  H", "a node's inside: accelerators, NICs and cables; its history"),
-    ("space  c", "Topology: mark a node or a group; check those, or the block"),
-    ("r  s", "run a traffic pattern; stop a run or a check"),
-    ("tab", "Topology: by block or by switch. Traffic: nodes, or runs"),
-    ("o  N", "Jobs: open a profile; go to a rank's node"),
-    ("tab  m  [ ]", "a profile: its next part; its next measure; another step"),
-    ("b  S  e", "a profile: its baseline; its strategy; import experts"),
-    ("/", "filter by words, !word or a hostlist: xid !node[1-8]"),
-    (":", "jump to a node by name"),
-    ("p  t", "pause the screen; light or dark"),
-    ("?", "this page"),
-    ("q ctrl+c", "quit"),
-)
+_LABEL_WIDTH = 16
 _GLYPHS: tuple[tuple[Span, str], ...] = (
     (style.HEALTH[Health.HEALTHY], "healthy"),
     (style.HEALTH[Health.DEGRADED], "degraded: keep running, look soon"),
@@ -45,20 +27,30 @@ _GLYPHS: tuple[tuple[Span, str], ...] = (
 
 
 class HelpPage(Page):
+    """The first line names the tabs that it is given."""
+
     FILTERS = False
 
-    def __init__(self) -> None:
+    def __init__(self, tabs: Sequence[Page]) -> None:
         super().__init__("help")
+        numbers = " ".join(str(index + 1) for index in range(len(tabs)))
+        self._keys = [(numbers, ", ".join(tab.crumb for tab in tabs))]
+        for listed, meaning in keys.HELP:
+            self._keys.append(("  ".join(key.label for key in listed).replace("q  ", "q "), meaning))
 
     def compose(self) -> ComposeResult:
         yield Lines("text")
 
     def paint(self, snapshot: Snapshot) -> None:
-        keys: list[Line] = [[(cell(key, 16), KEY), (meaning, PLAIN)] for key, meaning in _KEYS]
-        glyphs: list[Line] = [
-            [(cell(glyph, 16), look), (meaning, PLAIN)] for (glyph, look), meaning in _GLYPHS
-        ]
-        self.lines("text").show_all([*keys, [], *glyphs])
+        lines = [_row((label, KEY), meaning) for label, meaning in self._keys]
+        lines.append([])
+        lines += [_row(glyph, meaning) for glyph, meaning in _GLYPHS]
+        self.lines("text").show_all(lines)
 
     def move(self, rows: int, columns: int = 0) -> None:
         self.lines("text").scroll_relative(y=rows, animate=False)
+
+
+def _row(label: Span, meaning: str) -> Line:
+    text, label_style = label
+    return [(cell(text, _LABEL_WIDTH), label_style), (meaning, PLAIN)]

@@ -16,7 +16,7 @@ from railwatch.jobs.locate import Hints
 from railwatch.util.names import natural
 from railwatch_tui.text.jobs import lines as text
 from railwatch_tui.text.jobs import live
-from railwatch_tui.views import describe
+from railwatch_tui.views import describe, keys
 from railwatch_tui.views.aggregate import Aggregate, Work, pieces
 from railwatch_tui.views.opened import Opened
 from railwatch_tui.views.page import Page, Question, Target
@@ -28,7 +28,7 @@ _MOST_LISTED = 500
 
 
 class JobsPage(TonedPage):
-    HINTS = (("o", "open a profile"),)
+    HINTS = (keys.PROFILE,)
 
     def __init__(self, repaint: Callable[[], None]) -> None:
         super().__init__("Jobs")
@@ -90,7 +90,7 @@ class JobsPage(TonedPage):
 
 
 class JobPage(TonedPage):
-    HINTS = (("c", "check"), ("o", "open its profile"))
+    HINTS = (keys.CHECK, keys.PROFILE.with_hint("open its profile"))
 
     def __init__(self, job: ScheduledJob, listing: JobsPage) -> None:
         super().__init__(job.shown_id)
@@ -134,9 +134,6 @@ class JobPage(TonedPage):
 
     def target(self) -> Target | None:
         return Target(row.node, row.device) if (row := self.row()) else None
-
-    def suspect(self) -> str | None:
-        return row.node if (row := self.row()) else None
 
     def question(self, key: str) -> Question | None:
         return self._listing.question(key, self._job.id)

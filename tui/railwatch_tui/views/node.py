@@ -11,7 +11,7 @@ from railwatch.fleet.node import Node
 from railwatch.fleet.snapshot import Detail, Snapshot
 from railwatch.util import units
 from railwatch_tui.text import faults
-from railwatch_tui.views import describe
+from railwatch_tui.views import describe, keys
 from railwatch_tui.views.page import Page, Target
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.cursor import Cursor
@@ -33,7 +33,7 @@ class _Row(NamedTuple):
 
 
 class NodePage(Page):
-    HINTS = (("n", "next problem"), ("i", "inside"), ("H", "history"))
+    HINTS = (keys.NEXT_PROBLEM, keys.AFFINITY, keys.HISTORY)
 
     def __init__(self, name: str) -> None:
         super().__init__(name, watches=name)

@@ -1,4 +1,4 @@
-"""What every page does, so that one key means one thing on all of them."""
+"""The base of every page. It has a method for each key, so that one key means one thing on all pages."""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterable
@@ -10,6 +10,7 @@ from railwatch.errors import RailwatchError
 from railwatch.faults.model import Fault
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.util import hostlist
+from railwatch_tui.views.keys import Key
 from railwatch_tui.widgets.lines import Lines
 
 
@@ -20,7 +21,9 @@ class Filter:
         self.text = text.strip()
         self._words: list[tuple[bool, str, frozenset[str]]] = []
         for word in text.split():
-            wanted, word, names = not word.startswith("!"), word.removeprefix("!"), frozenset[str]()
+            wanted = not word.startswith("!")
+            word = word.removeprefix("!")
+            names = frozenset[str]()
             if "[" in word or "," in word:
                 # A hostlist that is half typed is just a word.
                 with contextlib.suppress(RailwatchError):
@@ -51,42 +54,53 @@ class Target(NamedTuple):
 
 
 class Question(NamedTuple):
-    """What a key asks on the entry line."""
+    """What a key asks at the prompt."""
 
     prompt: str
     suggestion: str
-    # It gives a message to show, or a page to open.
+    # Returns a message to show, or a page to open.
     on_answer: Callable[[str], Awaitable["str | Page"]]
 
 
 class Page(Vertical):
-    HINTS: ClassVar[tuple[tuple[str, str], ...]] = ()
+    """A subclass composes its widgets and paints them. A key whose method it leaves alone does nothing there.
+
+    `crumb` is its name in the tab bar or the footer's trail. `watches` is the node whose inventory and
+    telemetry it needs, which are fetched only while the page is open.
+    """
+
+    # The keys that the footer offers, besides those of every page.
+    HINTS: ClassVar[tuple[Key, ...]] = ()
+    # Whether `paint` applies `filter`.
     FILTERS: ClassVar[bool] = True
 
     def __init__(self, crumb: str, watches: str | None = None) -> None:
         super().__init__()
         self.crumb = crumb
-        # The node whose inventory and telemetry the page needs.
         self.watches = watches
         self.filter = Filter()
         # How many items pass the filter, and of how many.
         self.shown = (0, 0)
+        # The traffic run or the check that the page shows, if any.
+        self.run_id = ""
 
     def lines(self, id: str) -> Lines:
         return self.get_widget_by_id(id, Lines)
 
     def paint(self, snapshot: Snapshot) -> None:
+        """Called twice a second, and after every key."""
         raise NotImplementedError
 
-    def let_go(self) -> None:
-        """While it is hidden. A snapshot keeps every node's status of its moment alive."""
+    def drop_snapshot(self) -> None:
+        """Called when the page is hidden, since an old snapshot keeps every node's old status in memory."""
         for lines in self.query(Lines):
-            lines.let_go()
+            lines.drop_content()
 
-    def move(self, rows: int, columns: int = 0) -> None:
-        raise NotImplementedError
+    def hints(self) -> tuple[Key, ...]:
+        return self.HINTS
 
     def target(self) -> Target | None:
+        """What Enter opens."""
         return None
 
     def child(self) -> "Page | None":
@@ -96,37 +110,47 @@ class Page(Vertical):
     def can_open(self) -> bool:
         return self.target() is not None
 
-    def hints(self) -> tuple[tuple[str, str], ...]:
-        return self.HINTS
+    def selected_node(self) -> str | None:
+        """The node that the page or its cursor is on, or None if neither is on one.
 
-    def suspect(self) -> str | None:
-        """The node that the page is about, or empty if that is not known. None if it is about no one node."""
-        return self.watches
-
-    def question(self, key: str) -> Question | None:
-        return None
-
-    def turn(self, steps: int) -> None:
-        """To a later step or version, or an earlier."""
+        It is empty if the cursor is on a rank whose node is not known.
+        """
+        if self.watches:
+            return self.watches
+        target = self.target()
+        return target.node if target and target.node else None
 
     def fault(self) -> Fault | None:
-        """What an ack or a clear is about."""
+        """The fault that an ack or a clear applies to."""
         return None
 
+    def question(self, key: str) -> Question | None:
+        """What this key asks on this page."""
+        return None
+
+    def move(self, rows: int, columns: int = 0) -> None:
+        """Move the cursor, or scroll."""
+
+    def move_by_screens(self, screens: int) -> None:
+        self.move(screens * max(1, self.size.height // 2))
+
     def point_at(self, lines: Lines, row: int, column: int) -> None:
-        """A click."""
+        """Handle a click."""
+
+    def turn(self, steps: int) -> None:
+        """Go to a later step or version, or to an earlier one if `steps` is negative."""
 
     def switch(self) -> None:
-        """The page's other arrangement, or other list."""
+        """Go to the page's next arrangement or list."""
 
     def fold(self, levels: int) -> None:
-        """Or unfold, if negative."""
+        """Fold by so many levels, or unfold if `levels` is negative."""
 
     def mark(self) -> None:
-        pass
+        """Mark or unmark what is under the cursor."""
 
     def next_shade(self) -> None:
-        pass
+        """Color or sort by the next measure."""
 
     def next_problem(self) -> None:
-        pass
+        """Move the cursor to the next thing that needs attention."""

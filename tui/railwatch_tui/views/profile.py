@@ -19,6 +19,7 @@ from railwatch.jobs.traces.profile import Profile
 from railwatch_tui.text.jobs import arguments, experts, summary, timeline
 from railwatch_tui.text.jobs import grid as grid_text
 from railwatch_tui.text.jobs import lines as text
+from railwatch_tui.views import keys
 from railwatch_tui.views.opened import NotReady, Opened
 from railwatch_tui.views.page import Page, Question
 from railwatch_tui.views.rank import RankPage
@@ -28,10 +29,16 @@ from railwatch_tui.widgets.lines import Lines
 
 _PARTS = ("Summary", "Grid", "Timeline", "Experts")
 _HINTS = (
-    (("m", "sort"), ("[ ]", "step"), ("N", "node"), ("c", "check")),
-    (("m", "measure"), ("- +", "fold"), ("b", "baseline"), ("S", "strategy"), ("[ ]", "step")),
-    (("[ ]", "step"), ("N", "node")),
-    (("e", "import"), ("[ ]", "version")),
+    (keys.SHADE.with_hint("sort"), keys.STEP, keys.NODE, keys.CHECK),
+    (
+        keys.SHADE.with_hint("measure"),
+        keys.FOLD._replace(label="- +"),
+        keys.BASELINE,
+        keys.STRATEGY,
+        keys.STEP,
+    ),
+    (keys.STEP, keys.NODE),
+    (keys.EXPERTS, keys.STEP.with_hint("version")),
 )
 _ORDERS = ("rank", *summary.COLUMNS)
 # Its heading, its list and its foot.
@@ -57,8 +64,8 @@ class ProfilePage(TonedPage):
         yield Lines("list")
         yield Lines("foot")
 
-    def hints(self) -> tuple[tuple[str, str], ...]:
-        return (("tab", "part"), *_HINTS[self._part])
+    def hints(self) -> tuple[keys.Key, ...]:
+        return (keys.SWITCH, *_HINTS[self._part])
 
     def paint(self, snapshot: Snapshot) -> None:
         self._snapshot, width = snapshot, self.lines("list").columns
@@ -211,7 +218,7 @@ class ProfilePage(TonedPage):
         rank = self._rank_here()
         return RankPage(self._opened, rank, self._step) if rank is not None and self.can_open() else None
 
-    def suspect(self) -> str | None:
+    def selected_node(self) -> str | None:
         return self._opened.node_of(self._rank_here(), self._snapshot) or ""
 
     def question(self, key: str) -> Question | None:

@@ -6,6 +6,7 @@ from railwatch.fleet.snapshot import Snapshot
 from railwatch.jobs.profiles import summary as profile_summary
 from railwatch_tui.text.jobs import lines as text
 from railwatch_tui.text.jobs import summary
+from railwatch_tui.views import keys
 from railwatch_tui.views.opened import NotReady, Opened
 from railwatch_tui.views.toned import TonedPage, toned
 from railwatch_tui.widgets.cursor import Cursor
@@ -15,7 +16,7 @@ _PARTS = ("Statistics", "Compute", "Communication")
 
 
 class RankPage(TonedPage):
-    HINTS = (("tab", "part"), ("m", "sort"), ("N", "its node"), ("c", "check"))
+    HINTS = (keys.SWITCH, keys.SHADE.with_hint("sort"), keys.NODE.with_hint("its node"), keys.CHECK)
 
     def __init__(self, opened: Opened, rank: int, step: int | None) -> None:
         super().__init__(f"rank {rank}")
@@ -73,5 +74,5 @@ class RankPage(TonedPage):
     def next_shade(self) -> None:
         self._sort, self.cursor = (self._sort + 1) % len(profile_summary.OP_ORDERS), Cursor()
 
-    def suspect(self) -> str | None:
+    def selected_node(self) -> str | None:
         return self._node or ""

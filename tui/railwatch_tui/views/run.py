@@ -10,6 +10,7 @@ from railwatch.traffic.live import MAX_GROUPS, MAX_POINTS, MAX_PORTS
 from railwatch.util.text import digits
 from railwatch.v1 import fleet_pb2, traffic_pb2
 from railwatch_tui.text import traffic
+from railwatch_tui.views import keys
 from railwatch_tui.views.page import Page
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
 from railwatch_tui.widgets.plot import LatencyPlot
@@ -26,7 +27,7 @@ _UNITS = ((1e3, "Tb/s"), (1.0, "Gb/s"), (1e-3, "Mb/s"), (1e-6, "kb/s"), (1e-9, "
 
 class RunPage(Page):
     FILTERS = False
-    HINTS = (("s", "stop"),)
+    HINTS = (keys.STOP,)
 
     def __init__(self, run_id: str, own: "LaunchedRun | None" = None) -> None:
         super().__init__("run")

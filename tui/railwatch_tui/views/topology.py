@@ -16,7 +16,7 @@ from railwatch.fleet.snapshot import Snapshot, urgency
 from railwatch.topology import outline
 from railwatch.topology.graph import Group
 from railwatch_tui.text import faults
-from railwatch_tui.views import describe, panel
+from railwatch_tui.views import describe, keys, panel
 from railwatch_tui.views.aggregate import Aggregate, Work, pieces
 from railwatch_tui.views.page import Page, Target
 from railwatch_tui.views.shades import SHADES, Shade
@@ -36,12 +36,12 @@ class _Row(NamedTuple):
 
 class TopologyPage(Page):
     HINTS = (
-        ("c", "check"),
-        ("n", "next problem"),
-        ("-+", "fold"),
-        ("m", "colour"),
-        ("i", "inside"),
-        ("tab", "block/switch"),
+        keys.CHECK,
+        keys.NEXT_PROBLEM,
+        keys.FOLD,
+        keys.SHADE,
+        keys.AFFINITY,
+        keys.SWITCH.with_hint("block/switch"),
     )
 
     def __init__(self) -> None:
@@ -116,8 +116,8 @@ class TopologyPage(Page):
         yield from (node.name for node in self._problems)
         yield from (name for _, name in self._shared if name)
 
-    def let_go(self) -> None:
-        super().let_go()
+    def drop_snapshot(self) -> None:
+        super().drop_snapshot()
         self._snapshot, self._problems, self._listed_for = Snapshot(), [], (None, None)
         self._shared = []
         self._shade = Shade(self._shade_name, self._snapshot)

@@ -16,7 +16,7 @@ from railwatch.fleet.snapshot import Snapshot
 from railwatch.util import units
 from railwatch.v1 import fleet_pb2
 from railwatch_tui.text import traffic
-from railwatch_tui.views import describe
+from railwatch_tui.views import describe, keys
 from railwatch_tui.views.aggregate import Aggregate, Work, pieces
 from railwatch_tui.views.page import Page, Target
 from railwatch_tui.widgets import style
@@ -44,7 +44,7 @@ class _Overview(NamedTuple):
 
 
 class TrafficPage(Page):
-    HINTS = (("r", "run"), ("tab", "nodes/runs"))
+    HINTS = (keys.RUN, keys.SWITCH.with_hint("nodes/runs"))
 
     def __init__(self) -> None:
         super().__init__("Traffic")

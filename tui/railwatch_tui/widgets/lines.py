@@ -64,7 +64,7 @@ class Lines(ScrollView, can_focus=False):
         self.styles.height = len(lines)
         self.show_all(lines)
 
-    def let_go(self) -> None:
+    def drop_content(self) -> None:
         self._line = lambda _: []
 
     def on_resize(self) -> None:
