@@ -9,10 +9,10 @@ import json
 import signal
 import sys
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
+from railwatch.checks.report import CheckReport, NotRun
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.files.disk import write_private
@@ -20,11 +20,11 @@ from railwatch.leader.checks import run as check_run
 from railwatch.leader.checks.request import CheckRequest
 
 
-async def _lead(config: Config, order: CheckRequest, run_id: str) -> dict[str, Any]:
+async def _lead(config: Config, order: CheckRequest, run_id: str) -> CheckReport | NotRun:
     try:
         run = await check_run.plan(config, order.plan, order.options(run_id))
     except RailwatchError as error:
-        return {"id": run_id, "error": str(error)}
+        return NotRun(run_id, str(error))
     loop = asyncio.get_running_loop()
 
     def stop() -> None:
@@ -50,7 +50,7 @@ def main() -> None:
         type=tuple[Config, CheckRequest, str],
         dec_hook=lambda _, text: Path(text),
     )
-    report = json.dumps(asyncio.run(_lead(*given)))
+    report = json.dumps(msgspec.to_builtins(asyncio.run(_lead(*given))))
     # A full disk must not stop the pipe, nor a closed pipe the file.
     with contextlib.suppress(OSError):
         write_private(Path(sys.argv[1]), report)

@@ -2,14 +2,14 @@
 
 import asyncio
 import contextlib
-import json
 import logging
 import sys
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
+from railwatch.checks import report as check_report
+from railwatch.checks.report import CheckReport, NotRun
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.leader.checks.request import CheckRequest
@@ -27,7 +27,7 @@ class CheckRunner:
     def __init__(self, config: Config, history: HistoryDb, state_dir: Path) -> None:
         self._config, self._history = config, history
         self._state_dir = state_dir
-        self.running: dict[str, asyncio.Task[dict[str, Any]]] = {}
+        self.running: dict[str, asyncio.Task[CheckReport | NotRun]] = {}
         self._stops: dict[str, asyncio.Event] = {}
         self._cancelled: set[str] = set()
 
@@ -69,21 +69,21 @@ class CheckRunner:
         if self.running:
             await asyncio.wait(self.running.values(), timeout=_LAST_WORDS_S)
 
-    async def _lead(self, run_id: str, order: CheckRequest) -> dict[str, Any]:
+    async def _lead(self, run_id: str, order: CheckRequest) -> CheckReport | NotRun:
         try:
             document = await self._run(run_id, order)
-            report: dict[str, Any] = json.loads(document)
-        except (OSError, ValueError):
-            report = {"id": run_id, "error": "its process died: see the monitor's log"}
-            document = json.dumps(report).encode()
+            report = check_report.read(document)
+        except (OSError, RailwatchError):
+            report = NotRun(run_id, "its process died: see the monitor's log")
+            document = msgspec.json.encode(report)
         finally:
             del self.running[run_id], self._stops[run_id]
             self._cancelled.discard(run_id)
         self._history.report(run_id, document)
         await self.collect_reports()
-        if "targets" not in report:
-            log.warning("the check %s: %s", run_id, report["error"])
-            self._history.action("", f"could not run the check {run_id}: {report['error']}")
+        if isinstance(report, NotRun):
+            log.warning("the check %s: %s", run_id, report.error)
+            self._history.action("", f"could not run the check {run_id}: {report.error}")
         return report
 
     async def _end_input(self, run_id: str, pipe: asyncio.StreamWriter) -> None:

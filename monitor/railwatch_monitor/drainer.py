@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from railwatch.bus.outbox import Outbox
 from railwatch.checks import plan
+from railwatch.checks.report import CheckReport, NodeStatus
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.faults import fleet_rules
@@ -292,25 +293,25 @@ class Drainer:
         order = replace(self._quick, nodes=[*names, *partners], seed=random.randrange(10_000))
         self._return_run_id = self._checker.start(order, "the monitor, to return a node")
         report = await self._checker.running[self._return_run_id]
-        targets = {each["node"]: each for each in report.get("targets", ())}
+        targets = {each.node: each for each in report.targets} if isinstance(report, CheckReport) else {}
         async with self._acting:
             # An operator may have taken it over, or a fault come, in the meantime.
             self.nodes = await self._slurm.nodes()
             self._follow_records()
             for name in (name for name in names if name in self._returnable):
                 self._returnable.remove(name)
-                status = targets[name]["status"] if name in targets else ""
-                if status == "passed":
+                status = targets[name].status if name in targets else None
+                if status is NodeStatus.PASSED:
                     await self._slurm.resume(name)
                     # A hook may drain it again before the next poll, and that is a second drain.
                     self._records[name].is_drained = False
                     self._outbox.set_fact(f"drains/{name}", self._records[name])
-                    self._did(name, f"returned, having passed the check {report['id']}")
-                elif status in ("failed", "doubtful"):
+                    self._did(name, f"returned, having passed the check {report.id}")
+                elif status in (NodeStatus.FAILED, NodeStatus.SUSPECT):
                     self._records[name].failed_check = True
                     self._outbox.set_fact(f"drains/{name}", self._records[name])
                 else:
-                    cause = (targets[name]["reason"] if name in targets else None) or report["error"]
+                    cause = (targets[name].reason if name in targets else None) or report.error or "no result"
                     if not partners:
                         cause = f"{cause}; no other node is both idle and healthy"
                     self._retry([name], cause)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from railwatch.checks import plan, report, trials
+from railwatch.checks import plan, trials
 from railwatch.checks.outcome import Outcome
 from railwatch.checks.plan import Method
 from railwatch.checks.search.planner import Reach
@@ -15,6 +15,7 @@ from railwatch.leader.checks import burn_in, search, tester
 from railwatch.topology.formats import detect
 from railwatch.topology.graph import Topology
 from railwatch.v1 import node_pb2
+from tests.support.check_reports import report_of
 
 QUICK = plan.quick().checks[0]
 
@@ -60,10 +61,10 @@ class Bench(tester.Tester):
     async def report(self):
         await search.run(self, self.ready())
         self.outcome.add_gaps({}, False)
-        return report.document(plan.quick(), [self.outcome], list(self.targets), self.targets, None)
+        return report_of(self.outcome, list(self.targets), self.targets)
 
     async def results(self):
-        return {each["node"]: (each["status"], each["reason"]) for each in (await self.report())["targets"]}
+        return {each.node: (each.status, each.reason) for each in (await self.report()).targets}
 
 
 @pytest.mark.parametrize("count", [2, 3, 4, 5])
@@ -99,8 +100,8 @@ async def test_a_plan_that_samples_owes_nothing_to_the_nodes_that_it_does_not_dr
     racks = detect.load(Path("t"), lambda _: text)
     check = replace(QUICK, method=Method.PAIRS, reach=Reach.BETWEEN_RACKS)
     done = await Bench([target(f"n{number}") for number in range(1, 9)], check, topology=racks).report()
-    assert done["outcome"] == "passed"
-    assert {each["status"] for each in done["targets"]} == {"passed", "skipped"}
+    assert done.outcome == "passed"
+    assert {each.status for each in done.targets} == {"passed", "skipped"}
 
 
 @pytest.mark.parametrize(
@@ -119,7 +120,7 @@ async def test_a_node_with_no_partner_is_told_why(others, busy, cause):
 
 async def test_a_run_that_tested_no_node_does_not_give_one_nodes_reason_for_all():
     done = await Bench(map(target, "abc"), busy="bc").report()
-    assert done["error"] == "quick: it tested no node"
+    assert done.error == "quick: it tested no node"
 
 
 async def test_a_burn_in_does_not_pass_a_rail_that_it_did_not_load(monkeypatch):

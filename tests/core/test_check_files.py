@@ -284,5 +284,5 @@ def test_a_baseline_keeps_its_other_entries_and_never_replaces_what_it_cannot_re
 
 
 def test_a_nodes_text_is_no_formula_in_the_acceptance_report():
-    row = dict.fromkeys(report._OF_A_PART) | {"serial": "=1+1", "finding": "a,\nb"}
+    row = report.AcceptanceRow(node="", status="", serial="=1+1", finding="a,\nb")
     assert report.acceptance_csv([row]).splitlines()[1] == ',,,\'=1+1,,,,,,"a, b"'

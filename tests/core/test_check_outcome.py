@@ -1,5 +1,7 @@
 """When a run of checks is incomplete, and what it says of the nodes that it did not test."""
 
+import json
+
 import pytest
 
 from railwatch.checks import plan, report
@@ -10,6 +12,7 @@ from railwatch.readings import SourceState
 from railwatch.v1 import node_pb2
 from railwatch_agent.probes.lease import Lease
 from railwatch_tui.text import checks
+from tests.support.check_reports import report_of
 from tests.support.nodes import healthy
 from tests.support.roots import xid
 
@@ -21,7 +24,7 @@ def outcome_of(*tested, check=QUICK.checks[0]):
 
 
 def document(outcome, nodes=("a", "b"), required=()):
-    return report.document(QUICK, [outcome], nodes, {}, None, required) | {"monitor_silent": False}
+    return report_of(outcome, nodes, required=required)
 
 
 def by_the_plan(outcome, node, reason):
@@ -42,8 +45,8 @@ def test_a_run_passes_only_with_a_test_of_each_node_that_it_needs(skip, required
     skip(outcome := outcome_of("a"), "b", "busy with its own reason")
     done = document(outcome, required=required)
     is_passed = expected == "passed"
-    assert (done["outcome"], done["passed"], done["failed"]) == (expected, is_passed, False)
-    assert done["untested"] == ([] if is_passed else ["b"])
+    assert (done.outcome, done.passed, done.failed) == (expected, is_passed, False)
+    assert done.untested == ([] if is_passed else ["b"])
     assert list(checks.results(done)) == [
         "Skipped: b: busy with its own reason",
         f"{expected.upper()}, in 0 rounds. Nodes: 1 passed, 1 skipped.",
@@ -80,15 +83,16 @@ def test_a_node_with_a_fault_that_no_check_clears_does_not_pass():
         ("unreachable: it has never reported", "incomplete"),
     ],
 )
-def test_a_report_stored_by_the_first_release_is_read(reason, expected):
+def test_a_report_stored_without_its_untested_nodes_is_read(reason, expected):
     targets = [
         {"node": "a", "status": "passed", "reason": None},
         {"node": "b", "status": "skipped", "reason": reason},
     ]
-    stored = {"format": 1, "passed": True, "failed": False, "error": None, "rounds": 2}
+    stored = {"format": 1, "id": "r1", "title": "quick on a,b", "simulated": False, "seed": 1}
+    stored |= {"passed": True, "failed": False, "error": None, "rounds": 2}
     stored |= {"culprits": [], "doubts": [], "targets": targets, "checks": []}
-    done = report.upgraded(stored)
-    assert done["passed"] == (expected == "passed")
+    done = report.read(json.dumps(stored))
+    assert done.passed == (expected == "passed")
     assert list(checks.results(done)) == [
         f"Skipped: b: {reason}",
         f"{expected.upper()}, in 2 rounds. Nodes: 1 passed, 1 skipped.",

@@ -8,6 +8,7 @@ from railwatch.config import SlurmConfig
 from railwatch.errors import RailwatchError
 from railwatch.fleet.annotations import ScheduledJob
 from railwatch.schedulers.slurm_text import SlurmNode
+from tests.support.check_reports import report_giving
 from tests.support.nodes import Watched, gpu, say
 from tests.support.roots import xid
 from tests.support.scheduling import MemorySlurm, monitor_of
@@ -33,8 +34,7 @@ class Rig:
         async def check():
             refused = await self.scheduler.reserve("check", order.nodes)
             self.checked.append([name for name in order.nodes if name not in refused])
-            targets = [{"node": name, "status": self.verdict, "reason": "untested"} for name in order.nodes]
-            return {"id": "check", "targets": targets}
+            return report_giving(self.verdict, order.nodes, "untested")
 
         self.monitor.checker.running["check"] = asyncio.create_task(check())
         return "check"

@@ -12,7 +12,7 @@ import termios
 
 import pytest
 
-from railwatch.leader import probes
+from railwatch.files import runs
 from railwatch_tui.cli import main
 from tests.support import needs
 from tests.support.waiting import until
@@ -87,7 +87,8 @@ def test_a_run_is_saved_elsewhere_if_its_folder_cannot_be_written(tmp_path, monk
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "file"))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    assert json.loads(probes.save({"id": "r1"}).read_text()) == {"id": "r1"}
+    path = runs.save(runs.RunReport(id="r1", title="rdma", simulated=False))
+    assert json.loads(path.read_text()) == {"format": 1, "id": "r1", "title": "rdma", "simulated": False}
 
 
 class Terminal:

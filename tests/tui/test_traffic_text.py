@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 from railwatch.traffic.report import cpu_note
 from railwatch_tui.text import traffic
 
@@ -15,6 +17,6 @@ def test_a_sweep_leaves_out_only_the_note_that_its_limit_column_gives():
         "notes": [cpu_note({"a"}), unpinned],
     }
     _, row, _, *remarks = traffic.results(
-        {"experiments": [experiment], "planned_experiments": 2, "error": None}
+        SimpleNamespace(experiments=[experiment], planned_experiments=2, error=None)
     )
     assert row.split()[-1] == "CPU" and remarks == [f"small: Note: {unpinned}."]

@@ -3,7 +3,6 @@
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 from railwatch.checks import report
 from railwatch.checks.baseline import Baseline
@@ -25,7 +24,7 @@ def verdict_message(verdict: Verdict) -> pb.Verdict:
     return pb.Verdict(evidence=verdict.evidence, **texts)
 
 
-def left_out_messages(document: dict[str, Any]) -> list[pb.LiveCheck.LeftOut]:
+def left_out_messages(ending: report.CheckReport) -> list[pb.LiveCheck.LeftOut]:
     return [
         pb.LiveCheck.LeftOut(
             nodes=hostlist.compress(each.nodes),
@@ -33,7 +32,7 @@ def left_out_messages(document: dict[str, Any]) -> list[pb.LiveCheck.LeftOut]:
             reason=clean(each.reason),
             required=each.required,
         )
-        for each in report.left_out(document)[:MAX_VERDICTS]
+        for each in report.left_out(ending)[:MAX_VERDICTS]
     ]
 
 

@@ -10,6 +10,7 @@ from railwatch.checks import trials
 from railwatch.checks.baseline import Baseline
 from railwatch.checks.failure import FailureKind
 from railwatch.checks.plan import Check, Method
+from railwatch.checks.report import GroupEntry, NodeStatus
 from railwatch.checks.search.inference import Explanation, Suspect
 from railwatch.checks.search.layout import Part
 from railwatch.checks.search.metric import Observation
@@ -63,8 +64,7 @@ class Outcome:
     passes: dict[str, set[tuple[str, str]]] = field(default_factory=lambda: defaultdict(set))
     # What the sound ones measured.
     usual: Baseline = field(default_factory=dict)
-    # Of whole groups: each one's name, nodes, test and status.
-    groups: list[dict[str, object]] = field(default_factory=list)
+    groups: list[GroupEntry] = field(default_factory=list)
     # The node and the port that a check of a link has proved.
     proven: tuple[str, str] = ("", "")
     error: str = ""
@@ -191,14 +191,16 @@ class Outcome:
             return f"it tested no node: {reasons.pop()}"
         return "it tested no node"
 
-    def status(self, node: str) -> str:
+    def status(self, node: str) -> NodeStatus:
         """Beneath a slow switch or link, a node itself has passed."""
         kinds = {verdict.kind for verdict in self.verdicts if node in verdict.nodes} - {"switch", "link"}
         if kinds:
-            return "failed" if kinds.intersection(CULPRITS) else "doubtful"
+            return NodeStatus.FAILED if kinds.intersection(CULPRITS) else NodeStatus.SUSPECT
         if node not in self.tested:
-            return "skipped"
-        return "incomplete" if node in self.skipped or self.gaps.get(node) or self.error else "passed"
+            return NodeStatus.SKIPPED
+        if node in self.skipped or self.gaps.get(node) or self.error:
+            return NodeStatus.INCOMPLETE
+        return NodeStatus.PASSED
 
     def keep(self, taken: TestResult) -> None:
         self.tests.append(taken)

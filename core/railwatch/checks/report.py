@@ -1,291 +1,266 @@
-"""A run of checks, as it is printed and saved."""
+"""The report of a run of checks, as `--json` prints it and as it is saved. `reporting` builds it.
+
+The names of the fields are the JSON keys, and reports on disk have them.
+"""
 
 import csv
 import io
-import itertools
-import statistics
+import json
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
+from enum import StrEnum
 from typing import Any, NamedTuple
 
-from railwatch.checks import trials
-from railwatch.checks.outcome import Outcome, rule_of
-from railwatch.checks.plan import Method, Plan
-from railwatch.checks.search.verdicts import CULPRITS, Verdict
-from railwatch.checks.targets import Target
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
+
+from railwatch.errors import RailwatchError
+from railwatch.files.runs import RunReport
 from railwatch.util import hostlist
 from railwatch.util.text import clean, counted
 
-_Json = dict[str, Any]
-# Worst first. A node that one check skips and another passes has passed.
-_STATUSES = ("failed", "doubtful", "incomplete", "passed", "skipped")
-_OF_A_PART = (
-    "node",
-    "device",
-    "model",
-    "serial",
-    "firmware",
-    "status",
-    "tflops",
-    "memory_gbyte_per_s",
-    "gbit_per_s",
-    "finding",
-)
-_FIGURES = {trials.MATMUL: "tflops", trials.MEMORY: "memory_gbyte_per_s", trials.RAIL: "gbit_per_s"}
 _MOST_BUSY_REASONS = 5
 # How a report that has no `untested` says that a node could not be tested. Such reports are on disk
 # already, so these words stay when today's reasons are reworded.
 _OLD_UNAVAILABLE = ("unreachable", "busy: cannot tell")
 
 
-class LeftOut(NamedTuple):
-    nodes: list[str]
+class NodeStatus(StrEnum):
+    """Worst first. A node that one check skips and another passes has passed."""
+
+    FAILED = "failed"
+    SUSPECT = "doubtful"
+    INCOMPLETE = "incomplete"
+    PASSED = "passed"
+    SKIPPED = "skipped"
+
+
+class RunStatus(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    INCOMPLETE = "incomplete"
+
+    @classmethod
+    def of(cls, has_verdicts: bool, is_complete: bool) -> "RunStatus":
+        if has_verdicts:
+            return cls.FAILED
+        return cls.PASSED if is_complete else cls.INCOMPLETE
+
+
+class VerdictEntry(Struct):
+    """A culprit or a suspect."""
+
+    kind: str
+    id: str
+    check: str
+    summary: str
+    evidence: Sequence[str]
+    nodes: Sequence[str]
+    # Of the fault that it raises, if it raises one.
+    code: str | None
+    next_step: str | None
+
+
+class NodeEntry(Struct):
+    node: str
+    status: NodeStatus
+    # Why it was skipped, or only partly tested.
+    reason: str | None = None
+    # Whether it was skipped because it was in use.
+    busy: bool = False
+
+
+class MedianEntry(Struct):
+    """The median result of the healthy nodes, under its key in a baseline."""
+
+    test: str
+    hardware: str
+    nodes: int
+    message_bytes: int
+    between_racks: bool
+    value: float
+
+
+class SizeEntry(Struct):
+    message_bytes: int
+    busbw_gbyte_per_s: float
+
+
+class TestEntry(Struct):
+    round: int
+    test: str
+    nodes: Sequence[str]
+    # By accelerator or rail. A collective has one value, under the empty name.
+    values: dict[str, float]
+    sizes: list[SizeEntry]
+    errors: list[str]
+
+
+class GroupEntry(Struct):
+    """One collective or one training run, on a whole rack, block or cluster."""
+
+    id: str
+    test: str
+    nodes: Sequence[str]
+    status: NodeStatus
+    busbw_gbyte_per_s: float | None = None
+    step_s: float | None = None
+    tflops: float | None = None
+    mfu: float | None = None
+
+
+class CheckEntry(Struct):
+    name: str
+    rounds: int
+    error: str | None
+    result_label: str | None
+    # By node, the value that `result_label` should have: "pass" or "fail".
+    labels: dict[str, str]
+    notes: list[str]
+    groups: list[GroupEntry]
+    medians: list[MedianEntry] = msgspec.field(name="usual")
+    tests: list[TestEntry]
+
+
+class AcceptanceRow(Struct, kw_only=True):
+    """One accelerator or rail after a burn-in. The fields are in the order of the CSV's columns."""
+
+    node: str
+    device: str | None = None
+    model: str | None = None
+    serial: str | None = None
+    firmware: str | None = None
+    # "accepted", "failed", "doubtful" or "incomplete".
     status: str
+    tflops: float | None = None
+    memory_gbyte_per_s: float | None = None
+    gbit_per_s: float | None = None
+    finding: str | None = None
+
+
+class CheckReport(RunReport, kw_only=True):
+    seed: int
+    # Whether no monitor was reporting when the run ended.
+    monitor_silent: bool = False
+    outcome: RunStatus
+    passed: bool
+    failed: bool
+    # Why the run, or one of its checks, was cut short.
+    error: str | None
+    rounds: int
+    culprits: list[VerdictEntry]
+    suspects: list[VerdictEntry] = msgspec.field(name="doubts")
+    targets: list[NodeEntry]
+    # The nodes that keep the run from passing, because they were not fully tested.
+    untested: list[str]
+    checks: list[CheckEntry]
+    # Only a burn-in has it.
+    acceptance: list[AcceptanceRow] | UnsetType = UNSET
+
+    @property
+    def exit_status(self) -> int:
+        return {RunStatus.PASSED: 0, RunStatus.FAILED: 1, RunStatus.INCOMPLETE: 2}[self.outcome]
+
+    def attachments(self) -> dict[str, str]:
+        return {} if self.acceptance is UNSET else {".csv": acceptance_csv(self.acceptance)}
+
+
+class NotRun(Struct):
+    """What the monitor stores in place of a report, if a run could not start or its process died."""
+
+    id: str
+    error: str
+
+
+def read(stored: str | bytes) -> CheckReport | NotRun:
+    """Reads a report that this version or an earlier one wrote."""
+    try:
+        document = json.loads(stored)
+        if "targets" not in document:
+            return msgspec.convert(document, NotRun)
+        if "untested" not in document:
+            document |= _fields_added_with_untested(document)
+        return msgspec.convert(document, CheckReport)
+    except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
+        raise RailwatchError(f"not a check report that this version can read: {clean(str(error))}") from None
+
+
+def _fields_added_with_untested(document: dict[str, Any]) -> dict[str, Any]:
+    """A report from before `untested` has only its nodes' reasons to go by."""
+    untested = [
+        each.node
+        for each in msgspec.convert(document["targets"], list[NodeEntry])
+        if each.status is NodeStatus.INCOMPLETE
+        or (each.status is NodeStatus.SKIPPED and (each.reason or "").startswith(_OLD_UNAVAILABLE))
+    ]
+    passed = document["passed"] and not untested
+    return {"outcome": RunStatus.of(document["failed"], passed), "passed": passed, "untested": untested}
+
+
+class LeftOut(NamedTuple):
+    """Nodes that were skipped, or only partly tested, for one reason."""
+
+    nodes: list[str]
+    status: NodeStatus
     reason: str
-    # Whether it keeps the run from passing.
+    # Whether they keep the run from passing.
     required: bool
 
 
-def document(
-    plan: Plan,
-    outcomes: Sequence[Outcome],
-    nodes: Sequence[str],
-    targets: Mapping[str, Target],
-    error: str | None,
-    required: Collection[str] = (),
-) -> _Json:
-    """The `required` nodes were asked for by name, so the run cannot pass without a test of each."""
-    verdicts: dict[tuple[bool, str], _Json] = {}
-    for outcome in outcomes:
-        for verdict in outcome.verdicts:
-            verdicts.setdefault((verdict.kind in CULPRITS, verdict.id), _verdict(verdict, outcome))
-    culprits = [each for (sure, _), each in verdicts.items() if sure]
-    doubts = [
-        each for (sure, identity), each in verdicts.items() if not sure and (True, identity) not in verdicts
-    ]
-    cut_short = len(outcomes) < len(plan.checks)
-    listed = [_target(node, outcomes, cut_short) for node in nodes]
-    if plan.checks[0].method is Method.LINK:
-        listed = [each for each in listed if each["status"] != "skipped"]
-    error = error or next((f"{each.check.name}: {each.error}" for each in outcomes if each.error), None)
-    needed = set(required).union(*(outcome.unavailable for outcome in outcomes))
-    untested = [
-        each["node"]
-        for each in listed
-        if each["status"] == "incomplete" or (each["status"] == "skipped" and each["node"] in needed)
-    ]
-    whole = any(each["status"] == "passed" for each in listed) and not untested and not error
-    result = {
-        "outcome": _outcome(bool(verdicts), whole),
-        "passed": whole and not verdicts,
-        "failed": bool(verdicts),
-        "error": error,
-        "rounds": sum(len(outcome.rounds) for outcome in outcomes),
-        "culprits": culprits,
-        "doubts": doubts,
-        "targets": listed,
-        "untested": untested,
-        "checks": [_check(outcome, nodes) for outcome in outcomes],
-    }
-    if any(check.method is Method.BURN for check in plan.checks):
-        result["acceptance"] = _acceptance(outcomes, listed, targets)
-    return result
-
-
-def _outcome(failed: bool, whole: bool) -> str:
-    if failed:
-        return "failed"
-    return "passed" if whole else "incomplete"
-
-
-def upgraded(report: _Json) -> _Json:
-    """A stored report with today's keys. One from before `untested` has only its reasons to go by."""
-    if "untested" in report:
-        return report
-    untested = [
-        each["node"]
-        for each in report["targets"]
-        if each["status"] == "incomplete"
-        or (each["status"] == "skipped" and (each["reason"] or "").startswith(_OLD_UNAVAILABLE))
-    ]
-    passed = report["passed"] and not untested
-    return report | {
-        "outcome": _outcome(report["failed"], passed),
-        "passed": passed,
-        "untested": untested,
-        "monitor_silent": False,
-        "targets": [each | {"busy": False} for each in report["targets"]],
-    }
-
-
-def left_out(report: _Json) -> list[LeftOut]:
-    """The nodes that were skipped or only partly tested, by reason. Those that the run needed come first."""
-    untested = set(report["untested"])
-    targets = [each for each in report["targets"] if each["status"] in ("skipped", "incomplete")]
+def left_out(report: CheckReport) -> list[LeftOut]:
+    """The nodes that the run needed come first."""
+    untested = set(report.untested)
+    targets = [each for each in report.targets if each.status in (NodeStatus.SKIPPED, NodeStatus.INCOMPLETE)]
     # Each busy node names its own process, and a busy cluster would take a line for every node.
-    many_busy = len({each["reason"] for each in targets if each["busy"]}) > _MOST_BUSY_REASONS
+    many_busy = len({each.reason for each in targets if each.busy}) > _MOST_BUSY_REASONS
     groups = defaultdict(list)
     for each in targets:
-        reason = each["reason"] or report["error"] or "no test reached it"
-        if each["busy"] and many_busy:
+        reason = each.reason or report.error or "no test reached it"
+        if each.busy and many_busy:
             reason = "busy or in maintenance; the saved run has each node's reason"
-        groups[each["status"], reason, each["node"] in untested].append(each["node"])
+        groups[each.status, reason, each.node in untested].append(each.node)
     found = [LeftOut(nodes, *key) for key, nodes in groups.items()]
     return sorted(found, key=lambda each: not each.required)
 
 
-def headline(report: _Json) -> str:
-    counts = Counter(each["status"] for each in report["targets"])
-    tally = ", ".join(f"{counts[status]:,} {status}" for status in _STATUSES if counts[status])
-    found = [counted(len(report[key]), key[:-1]) for key in ("culprits", "doubts") if report[key]]
-    word = report["outcome"].upper()
+def headline(report: CheckReport) -> str:
+    """The run in one line. It starts with the outcome, by which an older viewer chooses its color."""
+    counts = Counter(each.status for each in report.targets)
+    tally = ", ".join(f"{counts[status]:,} {status}" for status in NodeStatus if counts[status])
+    found = []
+    if report.culprits:
+        found.append(counted(len(report.culprits), "culprit"))
+    if report.suspects:
+        found.append(counted(len(report.suspects), "doubt"))
+    word = report.outcome.upper()
     if found:
         word += f" with {' and '.join(found)}"
-    return f"{word}, in {counted(report['rounds'], 'round')}. Nodes: {tally or 'none tested'}."
+    return f"{word}, in {counted(report.rounds, 'round')}. Nodes: {tally or 'none tested'}."
 
 
-def by_status(report: _Json) -> dict[str, str]:
-    """As hostlists. A skipped node that was needed is incomplete here, so that its history has the run."""
-    untested = set(report["untested"])
+def by_status(report: CheckReport) -> dict[str, str]:
+    """A hostlist for each status. A needed node that was skipped is incomplete, so history lists the run."""
+    untested = set(report.untested)
     nodes = defaultdict(list)
-    for each in report["targets"]:
-        nodes["incomplete" if each["node"] in untested else each["status"]].append(each["node"])
+    for each in report.targets:
+        nodes[NodeStatus.INCOMPLETE if each.node in untested else each.status].append(each.node)
     return {status: hostlist.compress(names) for status, names in nodes.items()}
 
 
-def _verdict(verdict: Verdict, outcome: Outcome) -> _Json:
-    rule = rule_of(verdict)
-    return {
-        "kind": verdict.kind,
-        "id": verdict.id,
-        "check": outcome.check.name,
-        "summary": clean(verdict.summary, 1000),
-        "evidence": verdict.evidence,
-        "nodes": verdict.nodes,
-        "code": rule and rule.code,
-        "next_step": rule and rule.next_step,
-    }
-
-
-def _target(node: str, outcomes: Sequence[Outcome], cut_short: bool) -> _Json:
-    statuses = [outcome.status(node) for outcome in outcomes]
-    causes = [cause for each in outcomes for cause in each.reasons(node)]
-    missed = cut_short or any(
-        each.error or each.gaps.get(node) or node in each.busy or node in each.unavailable
-        for each in outcomes
-    )
-    status = min(statuses, key=_STATUSES.index, default="skipped")
-    status = "incomplete" if status == "passed" and missed else status
-    return {
-        "node": node,
-        "status": status,
-        "reason": "; ".join(dict.fromkeys(causes)) or None if status != "passed" else None,
-        "busy": status == "skipped" and all(node in each.busy for each in outcomes) and bool(outcomes),
-    }
-
-
-def _check(outcome: Outcome, nodes: Sequence[str]) -> _Json:
-    check, words = outcome.check, {"passed": "pass", "failed": "fail", "doubtful": "fail"}
-    labels = {
-        node: words[status]
-        for node in nodes
-        if check.result_label and (status := outcome.status(node)) in words
-    }
-    return {
-        "name": check.name,
-        "rounds": len(outcome.rounds),
-        "error": outcome.error or None,
-        "result_label": check.result_label or None,
-        "labels": labels,
-        "notes": list(dict.fromkeys(outcome.notes)),
-        "groups": outcome.groups,
-        "usual": [key._asdict() | {"value": value} for key, value in outcome.usual.items()],
-        "tests": [
-            {
-                "round": taken.round,
-                "test": taken.test,
-                "nodes": taken.nodes,
-                "values": taken.values,
-                "sizes": [
-                    {"message_bytes": size, "busbw_gbyte_per_s": value}
-                    for size, value in taken.sizes.items()
-                    if size
-                ],
-                "errors": [*(error.text for error in taken.errors), *(text for *_, text in taken.troubles)],
-            }
-            for taken in outcome.tests
-        ],
-    }
-
-
-def _acceptance(
-    outcomes: Sequence[Outcome], listed: Sequence[_Json], targets: Mapping[str, Target]
-) -> list[_Json]:
-    """A row for each accelerator and each rail. A port has no serial number, and goes by its GUID."""
-    figures: dict[tuple[str, str, str], list[float]] = defaultdict(list)
-    blamed = {verdict.id for outcome in outcomes for verdict in outcome.verdicts}
-    for taken in (taken for outcome in outcomes for taken in outcome.tests if taken.test in _FIGURES):
-        for node, (lane, value) in itertools.product(taken.nodes, taken.values.items()):
-            others = (each for each in taken.nodes if each != node)
-            if all(blamed.isdisjoint((each, f"{each}/{targets[each].label(lane)}")) for each in others):
-                figures[node, targets[node].label(lane), _FIGURES[taken.test]].append(value)
-    verdicts = [
-        verdict
-        for outcome in outcomes
-        for verdict in outcome.verdicts
-        if verdict.kind not in ("switch", "link")
-    ]
-    rows = []
-    for entry in listed:
-        node, target = entry["node"], targets.get(entry["node"])
-        own = [verdict for verdict in verdicts if node in verdict.nodes]
-        parts = (
-            [d for d in target.inventory.devices if d.id in target.accelerators or d.HasField("rail")]
-            if target
-            else []
-        )
-        for device in parts:
-            found = next((verdict for verdict in own if verdict.device in (device.id, "")), None)
-            measured = {
-                name: statistics.median(v) if (v := figures.get((node, device.id, name))) else None
-                for name in _FIGURES.values()
-            }
-            whole = (
-                not entry["reason"]
-                and entry["status"] not in ("incomplete", "skipped")
-                and any(measured.values())
-            )
-            status = (
-                ("failed" if found.kind in CULPRITS else "doubtful")
-                if found
-                else "accepted"
-                if whole
-                else "incomplete"
-            )
-            info = {name: device.info.get(name) for name in ("model", "firmware")}
-            serial = device.info.get("serial") or device.info.get("guid") or device.info.get("uuid")
-            finding = found.summary if found else entry["reason"]
-            rows.append(
-                {"node": node, "device": device.id, "serial": serial, "status": status, "finding": finding}
-                | info
-                | measured
-            )
-        rows += [
-            dict.fromkeys(_OF_A_PART) | {"node": node, "status": "incomplete", "finding": entry["reason"]}
-        ] * (not target)
-    return rows
-
-
-def acceptance_csv(rows: Sequence[_Json]) -> str:
-    def cell(value: object) -> object:
-        # A spreadsheet would run a node's text that starts so.
-        text = (
-            clean(value) if isinstance(value, str) else round(value, 1) if isinstance(value, float) else value
-        )
-        return (
-            f"'{text}" if isinstance(text, str) and text.lstrip().startswith(("=", "+", "-", "@")) else text
-        )
-
-    writer = csv.writer(text := io.StringIO())
-    writer.writerows([_OF_A_PART, *([cell(row[name]) for name in _OF_A_PART] for row in rows)])
+def acceptance_csv(rows: Sequence[AcceptanceRow]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(AcceptanceRow.__struct_fields__)
+    for row in rows:
+        writer.writerow(map(_csv_cell, msgspec.structs.astuple(row)))
     return text.getvalue()
+
+
+def _csv_cell(value: str | float | None) -> str | float | None:
+    if value is None:
+        return None
+    if not isinstance(value, str):
+        return round(value, 1)
+    text = clean(value)
+    # A spreadsheet would run such text as a formula, and the text comes from a node.
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,19 +1,14 @@
 """The probes that a user can ask for, from a look at the fleet to saved results."""
 
-import contextlib
 import itertools
-import json
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from railwatch.bus.viewer import Viewer
 from railwatch.checks import collective
-from railwatch.checks.report import acceptance_csv
 from railwatch.checks.results import probe_name
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.files.disk import user_state_dir, write_whole
+from railwatch.files.runs import RunReport
 from railwatch.leader.run import RoundsRun, Run
 from railwatch.rpc.agent_client import inventory_of
 from railwatch.traffic import limits, presets
@@ -23,6 +18,20 @@ from railwatch.v1 import node_pb2, probe_pb2
 from railwatch.wire.faults import timestamp
 
 _PINGS = 1000
+
+
+class ProbeReport(RunReport, kw_only=True):
+    passed: bool
+    # Why the run broke off.
+    error: str | None
+    # The keys of each are the fields of its message in probe.proto, which vary with the kind of probe.
+    measurements: list[dict[str, Any]]
+
+    @property
+    def exit_status(self) -> int:
+        if self.error:
+            return 2
+        return 0 if self.passed else 1
 
 
 async def fetch_inventories(config: Config, names: list[str]) -> dict[str, node_pb2.Inventory]:
@@ -69,38 +78,15 @@ async def plan_all_reduce(
     return RoundsRun(f"all-reduce {hostlist.compress(names)}"[:200], [round_], inventories)
 
 
-def report(run: Run, error: str | None) -> dict[str, Any]:
-    """The run as `--json` prints it and as it is saved. `error` says why it broke off."""
-    return {
-        "format": 1,
-        "id": run.id,
-        "title": run.title,
-        "simulated": run.simulated,
-        "passed": error is None and not any(measurement.error for measurement in run.measurements),
-        "error": error,
-        "measurements": [_measurement_json(measurement) for measurement in run.measurements],
-    }
-
-
-def save(document: dict[str, Any]) -> Path:
-    """In the user's state folder, or if that cannot be written, in a new temporary one."""
-    folder = user_state_dir() / "runs"
-    try:
-        return _save_in(folder, document)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            return _save_in(Path(tempfile.mkdtemp(prefix="railwatch-run-")), document)
-        raise RailwatchError(f"{folder}: cannot save the run: {error.strerror}") from None
-
-
-def _save_in(folder: Path, document: dict[str, Any]) -> Path:
-    """A burn-in's acceptance report goes beside it, as CSV."""
-    path = folder / f"{document['id']}.json"
-    folder.mkdir(parents=True, exist_ok=True)
-    write_whole(path, json.dumps(document, indent=2) + "\n")
-    if "acceptance" in document:
-        write_whole(path.with_suffix(".csv"), acceptance_csv(document["acceptance"]))
-    return path
+def report(run: Run, error: str | None) -> ProbeReport:
+    return ProbeReport(
+        id=run.id,
+        title=run.title,
+        simulated=run.simulated,
+        passed=error is None and not any(measurement.error for measurement in run.measurements),
+        error=error,
+        measurements=[_measurement_json(measurement) for measurement in run.measurements],
+    )
 
 
 def _measurement_json(measurement: probe_pb2.Measurement) -> dict[str, Any]:

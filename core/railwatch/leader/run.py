@@ -10,6 +10,7 @@ from railwatch.bus.connection import Broker, Will
 from railwatch.bus.reconnect import keep_connected
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
+from railwatch.files.runs import RunReport
 from railwatch.leader.participants import Participants
 from railwatch.leader.round import ActiveRound
 from railwatch.rpc import monitor_client
@@ -60,6 +61,9 @@ class Run:
 
     def message(self) -> fleet_pb2.Run:
         return fleet_pb2.Run(simulated=self.simulated, title=self.title, leader=who_am_i(), id=self.id)
+
+    def head(self) -> RunReport:
+        return RunReport(id=self.id, title=self.title, simulated=self.simulated)
 
     async def tell(self) -> bool:
         """Whether the broker has taken the message as it is now."""

@@ -4,6 +4,8 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import msgspec
+
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.leader import probes
@@ -21,6 +23,16 @@ class TrafficSettings(NamedTuple):
     rails: Sequence[int] | None = None
     perftest: bool = False
     gpu_memory: bool = False
+
+
+class TrafficReport(probes.ProbeReport, kw_only=True):
+    failed: bool
+    planned_experiments: int
+    experiments: list[dict[str, Any]]
+
+    @property
+    def exit_status(self) -> int:
+        return 1 if self.failed else super().exit_status
 
 
 class TrafficRun(RoundsRun):
@@ -60,11 +72,15 @@ class TrafficRun(RoundsRun):
         message.traffic.experiment = name
         return message
 
-    def report(self, error: str | None) -> dict[str, Any]:
+    def report(self, error: str | None) -> TrafficReport:
         named = zip(self.script.experiments, self.tallies, strict=False)
         experiments = [{"name": each.name or None} | report.experiment(tally) for each, tally in named]
-        document = probes.report(self, self._failure() or error) | {"failed": bool(self._failure())}
-        return document | {"planned_experiments": len(self.script.experiments), "experiments": experiments}
+        return TrafficReport(
+            **msgspec.structs.asdict(probes.report(self, self._failure() or error)),
+            failed=bool(self._failure()),
+            planned_experiments=len(self.script.experiments),
+            experiments=experiments,
+        )
 
     def _goes_on(self) -> bool:
         return not self._failure()

@@ -4,9 +4,10 @@ import asyncio
 import os
 import sys
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from railwatch.checks import baseline, plan
+from railwatch.checks.report import CheckReport
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.leader.checks import request
@@ -37,7 +38,7 @@ def run(config: Config, wanted: plan.Plan, options: Options, manner: Manner) -> 
     ahead = forecast(planned)
     if manner.dry_run:
         if manner.as_json:
-            output.print_json(checks.forecast_json(planned, ahead))
+            output.print_json(ahead)
         else:
             if planned.simulated:
                 output.say(output.SIMULATED)
@@ -80,7 +81,7 @@ def _record_in(wanted: plan.Plan, options: Options) -> Path:
 
 
 async def _lead(config: Config, run: CheckRun, as_json: bool) -> int:
-    def show(report: dict[str, Any]) -> None:
+    def show(report: CheckReport) -> None:
         if not as_json:
             output.say(*[output.SIMULATED] * run.simulated, *checks.results(report))
 

@@ -1,13 +1,12 @@
 """Checks that the monitor leads: railwatch check run --detach, report and cancel."""
 
 import asyncio
-import json
 import sys
 import time
 
 import msgspec
 
-from railwatch.checks.report import upgraded
+from railwatch.checks import report as check_report
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.leader.checks.request import CheckRequest
@@ -19,7 +18,12 @@ from railwatch_tui.commands import leading, output
 from railwatch_tui.text import checks
 
 _POLL_S = 2.0
-_EXIT_STATUS = {"passed": 0, "failed": 1, "incomplete": 2}
+
+
+class _Started(msgspec.Struct):
+    id: str
+    detached: bool
+    simulated: bool
 
 
 def start(config: Config, order: CheckRequest, simulated: bool, as_json: bool) -> int:
@@ -28,7 +32,7 @@ def start(config: Config, order: CheckRequest, simulated: bool, as_json: bool) -
         monitor_client.call(config, lambda stub: stub.StartCheck(request, timeout=monitor_client.TIMEOUT_S))
     ).run_id
     if as_json:
-        output.print_json({"id": run_id, "detached": True, "simulated": simulated})
+        output.print_json(_Started(run_id, detached=True, simulated=simulated))
     else:
         if simulated:
             output.say(output.SIMULATED)
@@ -48,18 +52,20 @@ def report(config: Config, run_id: str, wait: bool, as_json: bool) -> int:
         if not wait:
             raise RailwatchError(f"{run_id} is still running: give --wait, or watch it in the Checks view")
         time.sleep(_POLL_S)
-    document = json.loads(text) | {"id": run_id}
-    if "targets" not in document:
-        raise RailwatchError(f"{run_id} could not be run: {document['error']}")
-    document = upgraded(document)
+    stored = check_report.read(text)
+    if isinstance(stored, check_report.NotRun):
+        raise RailwatchError(f"{run_id} could not be run: {stored.error}")
+    # The id becomes a file's name, so it must be the one that was validated.
+    stored.id = run_id
     if as_json:
-        output.print_json(document)
+        output.print_json(stored)
     else:
+        if stored.simulated:
+            output.say(output.SIMULATED)
         # The monitor has just answered, whether or not it was reporting when the run ended.
-        lines = checks.results(document | {"monitor_silent": False})
-        output.say(*[output.SIMULATED] * document["simulated"], *lines)
-    print(leading.save(document), file=sys.stderr)
-    return _EXIT_STATUS[document["outcome"]]
+        output.say(*checks.results(msgspec.structs.replace(stored, monitor_silent=False)))
+    print(leading.save(stored), file=sys.stderr)
+    return stored.exit_status
 
 
 def cancel(config: Config, run_id: str) -> int:

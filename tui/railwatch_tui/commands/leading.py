@@ -3,17 +3,17 @@
 import asyncio
 import sys
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import TypeVar
 
 from railwatch.errors import RailwatchError
-from railwatch.leader import probes
+from railwatch.files import runs
 from railwatch.leader.run import Run
 from railwatch.runtime.daemon import on_stop_signals
 from railwatch.runtime.tasks import first_of
 from railwatch.util.text import clean
 from railwatch_tui.commands import output
 
-Report = dict[str, Any]
+_Report = TypeVar("_Report", bound=runs.RunReport)
 # In a log, a line for every second would drown the results.
 _LOGGED_EVERY_S = 10
 
@@ -36,10 +36,10 @@ async def with_progress(leading: Awaitable[None], line: Callable[[], str]) -> No
         print("\r\x1b[K" * live, end="", file=sys.stderr, flush=True)
 
 
-def save(report: Report) -> str:
+def save(report: runs.RunReport) -> str:
     """Says where it is, or why it is not saved. That does not change the run's exit status."""
     try:
-        return f"Saved as {probes.save(report)}"
+        return f"Saved as {runs.save(report)}"
     except RailwatchError as cause:
         return f"railwatch: {cause}"
 
@@ -47,9 +47,9 @@ def save(report: Report) -> str:
 async def conclude(
     run: Run,
     leading: Awaitable[None],
-    report_of: Callable[[str | None], Report],
+    report_of: Callable[[str | None], _Report],
     as_json: bool,
-    show: Callable[[Report], None] = lambda _: None,
+    show: Callable[[_Report], None] = lambda _: None,
 ) -> int:
     """What was measured is shown and saved even if the run breaks off."""
     on_stop_signals(lambda: run.break_off(RailwatchError("interrupted")))
@@ -65,6 +65,7 @@ async def conclude(
         output.print_json(report)
     if saved:
         print(saved, file=sys.stderr)
-    if error and not report.get("failed"):
+    # A failure that was found matters more than why the run broke off.
+    if error and report.exit_status != 1:
         raise error
-    return 0 if report["passed"] else 1 if report.get("failed", True) else 2
+    return report.exit_status

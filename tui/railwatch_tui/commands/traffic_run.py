@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-from typing import Any
 
 from railwatch.config import Config
 from railwatch.leader import traffic
@@ -23,7 +22,7 @@ async def _run(
     planned = await traffic.plan(config, script, nodes, setting)
     print(clean(f"{planned.title}: {traffic_text.cost(planned)}"), file=sys.stderr)
 
-    def show(report: dict[str, Any]) -> None:
+    def show(report: traffic.TrafficReport) -> None:
         if not as_json:
             output.say(*[output.SIMULATED] * planned.simulated, *traffic_text.results(report))
 

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from msgspec import UNSET
 
 from railwatch.checks.plan import Method
-from railwatch.checks.report import headline, left_out
+from railwatch.checks.report import CheckEntry, CheckReport, headline, left_out
 from railwatch.util import hostlist, units
 from railwatch.util.text import counted, digits
 from railwatch.v1 import check_pb2
@@ -15,14 +17,13 @@ if TYPE_CHECKING:
     from railwatch.leader.checks.estimate import Estimate
     from railwatch.leader.checks.run import CheckRun
 
-_Json = dict[str, Any]
 _SHOWN = 20
 
 
 def cost(run: "CheckRun", ahead: "Estimate") -> str:
     nodes = {node for step in ahead.steps for group in step.groups for node in group}
     forced = ", busy or not," * run.options.force
-    return f"{counted(len(nodes), 'node')}{forced} for about {units.duration(ahead.seconds)}"
+    return f"{counted(len(nodes), 'node')}{forced} for about {units.duration(ahead.estimate_s)}"
 
 
 def forecast_lines(run: "CheckRun", ahead: "Estimate") -> Iterator[str]:
@@ -60,21 +61,6 @@ def forecast_lines(run: "CheckRun", ahead: "Estimate") -> Iterator[str]:
             yield f"{target.name} cannot pass: {target.cannot_pass}."
 
 
-def forecast_json(run: "CheckRun", ahead: "Estimate") -> _Json:
-    return {
-        "dry_run": True,
-        "simulated": run.simulated,
-        "seed": run.options.seed,
-        "rounds": len(ahead.steps),
-        "steps": [step._asdict() for step in ahead.steps],
-        "estimate_s": ahead.seconds,
-        "more_rounds": ahead.more_rounds,
-        "more_s": ahead.more_s,
-        "busy": hostlist.in_order(run.busy | run.in_maintenance),
-        "unreachable": list(run.absent),
-    }
-
-
 def progress(live: check_pb2.LiveCheck) -> str:
     if not live.rounds:
         return "taking leases"
@@ -83,30 +69,30 @@ def progress(live: check_pb2.LiveCheck) -> str:
     return f"round {number}, {last.check}: {last.done:,} of {counted(last.tests, 'test')}"
 
 
-def results(report: _Json) -> Iterator[str]:
-    found = [*report["culprits"], *report["doubts"]]
+def results(report: CheckReport) -> Iterator[str]:
+    found = [*report.culprits, *report.suspects]
     for each in found[:_SHOWN]:
-        yield f"{each['kind'].upper()}  {each['id']}  {each['summary']}"
-        yield from (f"  evidence  {line}" for line in each["evidence"])
-        yield from [f"  next      {each['next_step']}"] * bool(each["next_step"])
+        yield f"{each.kind.upper()}  {each.id}  {each.summary}"
+        yield from (f"  evidence  {line}" for line in each.evidence)
+        yield from [f"  next      {each.next_step}"] * bool(each.next_step)
     yield from [f"And {len(found) - _SHOWN:,} more, in the saved run."] * (len(found) > _SHOWN)
     yield from [""] * bool(found)
-    for check in report["checks"]:
+    for check in report.checks:
         yield from _usual(check)
-        yield from (f"Note: {note}." for note in check["notes"][:_SHOWN])
+        yield from (f"Note: {note}." for note in check.notes[:_SHOWN])
     groups = left_out(report)
     for group in groups[:_SHOWN]:
         yield left_out_line(group.status, hostlist.brief(group.nodes, 60), group.reason)
     if len(groups) > _SHOWN:
         yield more_reasons_line(len(groups) - _SHOWN)
-    if "acceptance" in report:
-        counts = Counter(row["status"] for row in report["acceptance"])
+    if report.acceptance is not UNSET:
+        counts = Counter(row.status for row in report.acceptance)
         tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
         yield f"Parts: {tally}. The report by serial number is a .csv beside the saved run."
-    if report["monitor_silent"]:
+    if report.monitor_silent:
         yield "No monitor is reporting, so this run is not in history, and no switch or link has an alert."
         yield "A monitor that has run before will get the results from the broker when it is back."
-    yield from [f"Incomplete: {report['error']}"] * bool(report["error"])
+    yield from [f"Incomplete: {report.error}"] * bool(report.error)
     yield headline(report)
 
 
@@ -118,26 +104,26 @@ def more_reasons_line(count: int) -> str:
     return f"And {counted(count, 'other reason')}, in the saved run."
 
 
-def _usual(check: _Json) -> Iterator[str]:
+def _usual(check: CheckEntry) -> Iterator[str]:
     """Of each test, what sound nodes gave at its largest size."""
     largest = {
-        (each["test"], each["hardware"], each["nodes"], each["between_racks"]): each
-        for each in sorted(check["usual"], key=lambda e: e["message_bytes"])
+        (each.test, each.hardware, each.nodes, each.between_racks): each
+        for each in sorted(check.medians, key=lambda e: e.message_bytes)
     }
     rows = []
     for (test, _, nodes, far), each in sorted(largest.items()):
         unit = {"matmul": "TFLOPS", "rail": "Gb/s"}.get(
             test, "steps/s" if test.startswith("training") else "GB/s"
         )
-        size = f", {units.size(each['message_bytes'])}" * bool(each["message_bytes"])
+        size = f", {units.size(each.message_bytes)}" * bool(each.message_bytes)
         rows.append(
             (
                 f"  {test}, {counted(nodes, 'node')}{' across racks' * far}{size}",
-                f"{digits(each['value'])} {unit}",
+                f"{digits(each.value)} {unit}",
             )
         )
-    yield from [f"{check['name']}: usual figures", *table(rows)] * bool(rows)
-    for group in (group for group in check["groups"][:_SHOWN] if group["step_s"]):
-        mfu = f", MFU {group['mfu']:.1%}" if group["mfu"] else ""
-        figures = f"{digits(group['step_s'])} s a step, {digits(group['tflops'])} TFLOPS{mfu}"
-        yield f"  {group['id']}, {group['test']}: {figures}"
+    yield from [f"{check.name}: usual figures", *table(rows)] * bool(rows)
+    for group in (group for group in check.groups[:_SHOWN] if group.step_s):
+        mfu = f", MFU {group.mfu:.1%}" if group.mfu else ""
+        figures = f"{digits(group.step_s)} s a step, {digits(group.tflops)} TFLOPS{mfu}"
+        yield f"  {group.id}, {group.test}: {figures}"

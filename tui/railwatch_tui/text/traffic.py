@@ -14,7 +14,7 @@ from railwatch.v1 import fleet_pb2
 from railwatch_tui.text.table import table
 
 if TYPE_CHECKING:
-    from railwatch.leader.traffic import TrafficRun
+    from railwatch.leader.traffic import TrafficReport, TrafficRun
 
 _Json = dict[str, Any]
 _ROWS = 16
@@ -62,17 +62,17 @@ class Results(NamedTuple):
     error: list[str]
 
 
-def results(report: _Json) -> Iterator[str]:
+def results(report: "TrafficReport") -> Iterator[str]:
     return itertools.chain(*sections(report))
 
 
-def sections(report: _Json) -> Results:
-    measured = [each for each in report["experiments"] if each["gbit_per_s"] is not None]
-    error = [f"{'FAILED' if report['failed'] else 'ENDED'}: {report['error']}"] if report["error"] else []
+def sections(report: "TrafficReport") -> Results:
+    measured = [each for each in report.experiments if each["gbit_per_s"] is not None]
+    error = [f"{'FAILED' if report.failed else 'ENDED'}: {report.error}"] if report.error else []
     if not measured:
         return Results([], [], error)
-    if report["planned_experiments"] > 1:
-        return Results(list(_sweep(measured, report["planned_experiments"])), [], error)
+    if report.planned_experiments > 1:
+        return Results(list(_sweep(measured, report.planned_experiments)), [], error)
     return Results([*_tables(measured[0]), ""], list(_summary(measured[0])), error)
 
 

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from railwatch.checks.report import CheckReport
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.leader import probes, traffic
+from railwatch.files import runs
+from railwatch.leader import traffic
 from railwatch.leader.checks import run as check_run
 from railwatch.leader.checks.estimate import forecast
 from railwatch.leader.checks.request import options_of, plan_named, require_nodes
@@ -27,7 +29,7 @@ class LaunchedRun:
         self,
         run: traffic.TrafficRun | check_run.CheckRun,
         cost: str,
-        ending_of: Callable[[dict[str, Any]], _Ending],
+        ending_of: Callable[[Any], _Ending],
     ) -> None:
         self.run, self.cost, self._ending_of = run, cost, ending_of
         # Empty until it has ended. The verdict comes first.
@@ -47,7 +49,7 @@ class LaunchedRun:
             report = self.run.report(error)
             self.outcome, self.failed = self._ending_of(report)
             try:
-                self.outcome += [f"Saved as {probes.save(report)}"] if self.run.begun else []
+                self.outcome += [f"Saved as {runs.save(report)}"] if self.run.begun else []
             except RailwatchError as cause:
                 self.outcome.append(str(cause))
 
@@ -81,13 +83,13 @@ async def of_traffic(config: Config, request: str) -> LaunchedRun:
     return LaunchedRun(run, traffic_text.cost(run), _traffic_ending)
 
 
-def _traffic_ending(report: dict[str, Any]) -> _Ending:
+def _traffic_ending(report: traffic.TrafficReport) -> _Ending:
     details, summary, error = traffic_text.sections(report)
-    return [*error, *summary, "", *details], bool(error and report["failed"])
+    return [*error, *summary, "", *details], bool(error and report.failed)
 
 
-def _check_ending(report: dict[str, Any]) -> _Ending:
-    return list(checks.results(report))[::-1], report["outcome"] == "failed"
+def _check_ending(report: CheckReport) -> _Ending:
+    return list(checks.results(report))[::-1], report.failed
 
 
 async def of_checks(config: Config, request: str) -> LaunchedRun:

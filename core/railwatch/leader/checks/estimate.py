@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+
+import msgspec
 
 from railwatch.checks import collective, trials
 from railwatch.checks.outcome import Outcome
@@ -13,6 +14,7 @@ from railwatch.leader.checks import burn_in, dcgm, kubernetes
 from railwatch.leader.checks import groups as check_groups
 from railwatch.leader.checks import search as check_search
 from railwatch.leader.checks.run import CheckRun
+from railwatch.util import hostlist
 
 # Guesses, most of them the time to start torch and to form a group.
 _GUESSES_S = {
@@ -24,22 +26,27 @@ _GUESSES_S = {
 _GROUP_S, _TRAINING_S = 60.0, 600.0
 
 
-class Step(NamedTuple):
+class Step(msgspec.Struct):
     check: str
     what: str
     groups: Sequence[tuple[str, ...]]
     seconds: float
 
 
-class Estimate(NamedTuple):
+class Estimate(msgspec.Struct, kw_only=True):
+    """What `check run --dry-run --json` prints."""
+
+    dry_run: bool = True
+    simulated: bool
+    seed: int
+    rounds: int
     steps: list[Step]
+    estimate_s: float
     # The rounds that suspects could add, and their time.
     more_rounds: int
     more_s: float
-
-    @property
-    def seconds(self) -> float:
-        return sum(step.seconds for step in self.steps)
+    busy: list[str]
+    unreachable: list[str]
 
 
 def forecast(run: CheckRun) -> Estimate:
@@ -49,7 +56,7 @@ def forecast(run: CheckRun) -> Estimate:
     for index, check in enumerate(run.plan.checks):
         own = _steps(run, index, check, idle)
         scale = min(1.0, check.timeout_s / sum(s.seconds for s in own)) if check.timeout_s and own else 1.0
-        steps += (step._replace(seconds=step.seconds * scale) for step in own)
+        steps += (msgspec.structs.replace(step, seconds=step.seconds * scale) for step in own)
         if own and check.retries and check.method not in (Method.KUBERNETES, Method.BURN):
             rounds = (
                 1
@@ -60,7 +67,17 @@ def forecast(run: CheckRun) -> Estimate:
             )
             each_s = own[0].seconds if check.method is Method.LINK else max(_GUESSES_S.values())
             more_rounds, more_s = more_rounds + rounds, more_s + rounds * each_s
-    return Estimate(steps, more_rounds, more_s)
+    return Estimate(
+        simulated=run.simulated,
+        seed=run.options.seed,
+        rounds=len(steps),
+        steps=steps,
+        estimate_s=sum(step.seconds for step in steps),
+        more_rounds=more_rounds,
+        more_s=more_s,
+        busy=hostlist.in_order(in_use),
+        unreachable=list(run.absent),
+    )
 
 
 def _steps(run: CheckRun, index: int, check: Check, idle: list[Target]) -> list[Step]:

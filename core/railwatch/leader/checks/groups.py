@@ -8,6 +8,7 @@ from typing import TypeAlias
 from railwatch.checks import collective, groups, metrics, trials
 from railwatch.checks.failure import FailureKind, failure_of
 from railwatch.checks.plan import Method
+from railwatch.checks.report import GroupEntry, NodeStatus
 from railwatch.checks.search.layout import Layout
 from railwatch.checks.search.planner import Reach
 from railwatch.checks.search.verdicts import CULPRITS, FLAKY, INCONCLUSIVE, Verdict
@@ -179,18 +180,20 @@ class _Trial:
                 )
             else:
                 sound.append(tests[-1])
-            training = self._training.get(name)
-            outcome.groups.append(
-                {
-                    "id": name,
-                    "test": self._name,
-                    "nodes": tests[0].nodes,
-                    "status": "failed" if fails else "passed" if tests[-1].values else "skipped",
-                    "busbw_gbyte_per_s": None if isinstance(self._work, str) else tests[-1].values.get(""),
-                    **{
-                        f: getattr(training, f) or None if training else None
-                        for f in ("step_s", "tflops", "mfu")
-                    },
-                }
-            )
+            outcome.groups.append(self._entry(name, fails))
         outcome.add_usual(sound)
+
+    def _entry(self, name: str, fails: bool) -> GroupEntry:
+        last = self._tests[name][-1]
+        entry = GroupEntry(name, self._name, last.nodes, NodeStatus.SKIPPED)
+        if fails:
+            entry.status = NodeStatus.FAILED
+        elif last.values:
+            entry.status = NodeStatus.PASSED
+        if not isinstance(self._work, str):
+            entry.busbw_gbyte_per_s = last.values.get("")
+        if training := self._training.get(name):
+            entry.step_s = training.step_s or None
+            entry.tflops = training.tflops or None
+            entry.mfu = training.mfu or None
+        return entry

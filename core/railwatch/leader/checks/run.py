@@ -4,13 +4,14 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from railwatch.bus.viewer import Viewer
-from railwatch.checks import baseline, live, report
+from railwatch.checks import baseline, live, report, reporting
 from railwatch.checks.baseline import Baseline
 from railwatch.checks.outcome import Outcome, rule_of
 from railwatch.checks.plan import Check, Method, Plan
+from railwatch.checks.report import CheckReport
 from railwatch.checks.targets import Target, target_of, why_cannot_pass
 from railwatch.config import Config
 from railwatch.errors import RailwatchError, cause_of
@@ -87,7 +88,7 @@ class CheckRun(Run):
         self._stop: asyncio.Queue[RailwatchError] = asyncio.Queue()
         self._view = live.View(self.named)
         # The report, once the run has ended.
-        self._ending: dict[str, Any] | None = None
+        self._ending: CheckReport | None = None
 
     def break_off(self, error: RailwatchError) -> None:
         """But first, what has been found is told."""
@@ -103,23 +104,24 @@ class CheckRun(Run):
         headline = report.headline(self._ending) if self._ending else ""
         message.check.CopyFrom(self._view.update(self.outcomes, self.baselines, headline))
         if self._ending:
-            message.check.result = self._ending["outcome"]
+            message.check.result = self._ending.outcome
             message.check.targets.update(report.by_status(self._ending))
             message.check.left_out.extend(live.left_out_messages(self._ending))
         return message
 
-    def report(self, error: str | None) -> dict[str, Any]:
-        head = {
-            "format": 1,
-            "id": self.id,
-            "title": self.title,
-            "simulated": self.simulated,
-            "seed": self.options.seed,
-            "monitor_silent": self._monitor_silent,
-        }
-        return head | report.document(
-            self.plan, self.outcomes, self.named, self.targets, error, self._required
+    def report(self, error: str | None) -> CheckReport:
+        built = reporting.build(
+            self.head(),
+            self.options.seed,
+            self.plan,
+            self.outcomes,
+            self.named,
+            self.targets,
+            error,
+            self._required,
         )
+        built.monitor_silent = self._monitor_silent
+        return built
 
     async def _work(self) -> None:
         async def stopped() -> None:

@@ -6,6 +6,7 @@ from railwatch.checks import metrics, trials
 from railwatch.checks.baseline import Baseline
 from railwatch.checks.coverage import Coverage, lanes_of
 from railwatch.checks.plan import Check
+from railwatch.checks.report import NodeStatus
 from railwatch.checks.search import verdicts
 from railwatch.checks.search.layout import Layout
 from railwatch.checks.search.planner import Search, Test
@@ -100,7 +101,7 @@ def _conclude(
         if target.down and trials.RAIL in search.judges:
             outcome.gaps[target.name][f"{', '.join(target.down)} down, and not tested"] = None
         # A culprit's remaining tests are left out on purpose.
-        if outcome.status(target.name) != "failed":
+        if outcome.status(target.name) is not NodeStatus.FAILED:
             coverage.add_gaps(target, finished)
     blamed = {node for verdict in found for node in verdict.nodes}
     outcome.add_usual(

@@ -1,0 +1,210 @@
+"""Builds a run's report from the outcomes of its checks."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from railwatch.checks import trials
+from railwatch.checks.outcome import Outcome, rule_of
+from railwatch.checks.plan import Method, Plan
+from railwatch.checks.report import (
+    AcceptanceRow,
+    CheckEntry,
+    CheckReport,
+    MedianEntry,
+    NodeEntry,
+    NodeStatus,
+    RunStatus,
+    SizeEntry,
+    TestEntry,
+    VerdictEntry,
+)
+from railwatch.checks.search.verdicts import CULPRITS, Verdict
+from railwatch.checks.targets import Target
+from railwatch.checks.trials import TestResult
+from railwatch.files.runs import RunReport
+from railwatch.util.text import clean
+from railwatch.v1 import node_pb2
+
+_WORST_FIRST = list(NodeStatus)
+_LABEL_VALUES = {NodeStatus.PASSED: "pass", NodeStatus.FAILED: "fail", NodeStatus.SUSPECT: "fail"}
+# By node, device and test.
+_Medians = Mapping[tuple[str, str, str], float]
+
+
+def build(
+    head: RunReport,
+    seed: int,
+    plan: Plan,
+    outcomes: Sequence[Outcome],
+    nodes: Sequence[str],
+    targets: Mapping[str, Target],
+    error: str | None,
+    required: Collection[str] = (),
+) -> CheckReport:
+    """The `required` nodes were asked for by name, so the run cannot pass without a test of each."""
+    culprits, suspects = _verdict_entries(outcomes)
+    cut_short = len(outcomes) < len(plan.checks)
+    entries = [_node_entry(node, outcomes, cut_short) for node in nodes]
+    if plan.checks[0].method is Method.LINK:
+        entries = [each for each in entries if each.status is not NodeStatus.SKIPPED]
+    error = error or next((f"{each.check.name}: {each.error}" for each in outcomes if each.error), None)
+    needed = set(required).union(*(outcome.unavailable for outcome in outcomes))
+    untested = [
+        each.node
+        for each in entries
+        if each.status is NodeStatus.INCOMPLETE or (each.status is NodeStatus.SKIPPED and each.node in needed)
+    ]
+    is_complete = any(each.status is NodeStatus.PASSED for each in entries) and not untested and not error
+    status = RunStatus.of(bool(culprits or suspects), is_complete)
+    report = CheckReport(
+        id=head.id,
+        title=head.title,
+        simulated=head.simulated,
+        seed=seed,
+        outcome=status,
+        passed=status is RunStatus.PASSED,
+        failed=status is RunStatus.FAILED,
+        error=error,
+        rounds=sum(len(outcome.rounds) for outcome in outcomes),
+        culprits=culprits,
+        suspects=suspects,
+        targets=entries,
+        untested=untested,
+        checks=[_check_entry(outcome, nodes) for outcome in outcomes],
+    )
+    if any(check.method is Method.BURN for check in plan.checks):
+        report.acceptance = _acceptance(outcomes, entries, targets)
+    return report
+
+
+def _verdict_entries(outcomes: Sequence[Outcome]) -> tuple[list[VerdictEntry], list[VerdictEntry]]:
+    """The culprits and the suspects. Each part is listed once, with the first check that named it."""
+    culprits: dict[str, VerdictEntry] = {}
+    suspects: dict[str, VerdictEntry] = {}
+    for outcome in outcomes:
+        for verdict in outcome.verdicts:
+            listing = culprits if verdict.kind in CULPRITS else suspects
+            listing.setdefault(verdict.id, _verdict_entry(verdict, outcome))
+    return list(culprits.values()), [each for each in suspects.values() if each.id not in culprits]
+
+
+def _verdict_entry(verdict: Verdict, outcome: Outcome) -> VerdictEntry:
+    rule = rule_of(verdict)
+    return VerdictEntry(
+        kind=verdict.kind,
+        id=verdict.id,
+        check=outcome.check.name,
+        summary=clean(verdict.summary, 1000),
+        evidence=verdict.evidence,
+        nodes=verdict.nodes,
+        code=rule.code if rule else None,
+        next_step=rule.next_step if rule else None,
+    )
+
+
+def _node_entry(node: str, outcomes: Sequence[Outcome], cut_short: bool) -> NodeEntry:
+    statuses = [outcome.status(node) for outcome in outcomes]
+    status = min(statuses, key=_WORST_FIRST.index, default=NodeStatus.SKIPPED)
+    if status is NodeStatus.PASSED:
+        missed_a_test = cut_short or any(
+            each.error or each.gaps.get(node) or node in each.busy or node in each.unavailable
+            for each in outcomes
+        )
+        if not missed_a_test:
+            return NodeEntry(node, status)
+        status = NodeStatus.INCOMPLETE
+    reasons = dict.fromkeys(reason for each in outcomes for reason in each.reasons(node))
+    was_busy = bool(outcomes) and all(node in each.busy for each in outcomes)
+    return NodeEntry(node, status, "; ".join(reasons) or None, status is NodeStatus.SKIPPED and was_busy)
+
+
+def _check_entry(outcome: Outcome, nodes: Sequence[str]) -> CheckEntry:
+    labels = {}
+    if outcome.check.result_label:
+        statuses = {node: outcome.status(node) for node in nodes}
+        labels = {node: _LABEL_VALUES[status] for node, status in statuses.items() if status in _LABEL_VALUES}
+    return CheckEntry(
+        name=outcome.check.name,
+        rounds=len(outcome.rounds),
+        error=outcome.error or None,
+        result_label=outcome.check.result_label or None,
+        labels=labels,
+        notes=list(dict.fromkeys(outcome.notes)),
+        groups=outcome.groups,
+        medians=[MedianEntry(*key, value) for key, value in outcome.usual.items()],
+        tests=[_test_entry(result) for result in outcome.tests],
+    )
+
+
+def _test_entry(result: TestResult) -> TestEntry:
+    return TestEntry(
+        round=result.round,
+        test=result.test,
+        nodes=result.nodes,
+        values=result.values,
+        sizes=[SizeEntry(size, value) for size, value in result.sizes.items() if size],
+        errors=[error.text for error in result.errors] + [text for *_, text in result.troubles],
+    )
+
+
+def _acceptance(
+    outcomes: Sequence[Outcome], entries: Sequence[NodeEntry], targets: Mapping[str, Target]
+) -> list[AcceptanceRow]:
+    """A row for each accelerator and each rail, and one for each node that could not be asked for them."""
+    medians = _device_medians(outcomes, targets)
+    verdicts = [
+        each for outcome in outcomes for each in outcome.verdicts if each.kind not in ("switch", "link")
+    ]
+    rows = []
+    for entry in entries:
+        target = targets.get(entry.node)
+        if not target:
+            rows.append(AcceptanceRow(node=entry.node, status="incomplete", finding=entry.reason))
+            continue
+        own = [verdict for verdict in verdicts if entry.node in verdict.nodes]
+        for device in target.inventory.devices:
+            if device.id in target.accelerators or device.HasField("rail"):
+                rows.append(_acceptance_row(entry, device, own, medians))
+    return rows
+
+
+def _device_medians(outcomes: Sequence[Outcome], targets: Mapping[str, Target]) -> _Medians:
+    """A result is left out if the partner in that test was blamed, since the partner may have slowed it."""
+    blamed = {verdict.id for outcome in outcomes for verdict in outcome.verdicts}
+    values = defaultdict(list)
+    for result in (result for outcome in outcomes for result in outcome.tests):
+        if result.test not in (trials.MATMUL, trials.MEMORY, trials.RAIL):
+            continue
+        for node in result.nodes:
+            partners = [each for each in result.nodes if each != node]
+            for lane, value in result.values.items():
+                if all(blamed.isdisjoint((each, f"{each}/{targets[each].label(lane)}")) for each in partners):
+                    values[node, targets[node].label(lane), result.test].append(value)
+    return {key: statistics.median(own) for key, own in values.items()}
+
+
+def _acceptance_row(
+    entry: NodeEntry, device: node_pb2.DeviceIdentity, verdicts: Sequence[Verdict], medians: _Medians
+) -> AcceptanceRow:
+    row = AcceptanceRow(
+        node=entry.node,
+        device=device.id,
+        model=device.info.get("model"),
+        # A port has no serial number, and goes by its GUID.
+        serial=device.info.get("serial") or device.info.get("guid") or device.info.get("uuid"),
+        firmware=device.info.get("firmware"),
+        status="incomplete",
+        tflops=medians.get((entry.node, device.id, trials.MATMUL)),
+        memory_gbyte_per_s=medians.get((entry.node, device.id, trials.MEMORY)),
+        gbit_per_s=medians.get((entry.node, device.id, trials.RAIL)),
+        finding=entry.reason,
+    )
+    verdict = next((each for each in verdicts if each.device in (device.id, "")), None)
+    node_was_tested = not entry.reason and entry.status not in (NodeStatus.INCOMPLETE, NodeStatus.SKIPPED)
+    if verdict:
+        row.status = NodeStatus.FAILED if verdict.kind in CULPRITS else NodeStatus.SUSPECT
+        row.finding = verdict.summary
+    elif node_was_tested and (row.tflops or row.memory_gbyte_per_s or row.gbit_per_s):
+        row.status = "accepted"
+    return row

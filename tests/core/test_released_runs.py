@@ -1,0 +1,53 @@
+"""Reports and a baseline that the first release saved must open whole."""
+
+import json
+
+import msgspec
+import pytest
+
+from railwatch.checks import baseline, report
+from railwatch.errors import RailwatchError
+from railwatch.files import runs
+from railwatch.leader.checks.estimate import Estimate
+from railwatch.leader.probes import ProbeReport
+from railwatch_tui.text import checks
+from tests.support.check_reports import RELEASED
+
+
+@pytest.mark.parametrize(
+    ("name", "exit_status"), [("passed", 0), ("failed", 1), ("skipped", 2), ("burn-in", 2), ("groups", 0)]
+)
+def test_a_check_report_is_shown_and_written_back_unchanged(name, exit_status):
+    text = (RELEASED / f"{name}.json").read_text()
+    opened = report.read(text)
+    assert json.loads(opened.to_json()) == json.loads(text)
+    assert opened.exit_status == exit_status
+    assert list(checks.results(opened))[-1].startswith(json.loads(text)["outcome"].upper())
+
+
+def test_a_burn_in_is_saved_with_the_same_csv(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    path = runs.save(report.read((RELEASED / "burn-in.json").read_text()))
+    assert path.with_suffix(".csv").read_text() == (RELEASED / "burn-in.csv").read_text()
+
+
+@pytest.mark.parametrize(("name", "shape"), [("probe", ProbeReport), ("dry-run", Estimate)])
+def test_other_reports_keep_their_keys(name, shape):
+    text = (RELEASED / f"{name}.json").read_text()
+    assert json.loads(msgspec.json.encode(msgspec.json.decode(text, type=shape))) == json.loads(text)
+
+
+def test_a_baseline_has_the_medians_of_the_run_that_recorded_it():
+    (check,) = report.read((RELEASED / "passed.json").read_text()).checks
+    recorded = {key.test: value for key, value in baseline.load(RELEASED / "baseline.json").items()}
+    assert recorded == pytest.approx({each.test: each.value for each in check.medians}, rel=1e-4)
+
+
+def test_a_run_that_never_started_has_only_its_error():
+    assert report.read(b'{"id": "r1", "error": "no node"}') == report.NotRun("r1", "no node")
+
+
+@pytest.mark.parametrize("text", ["", "7", "[]", '{"targets": []}', '{"targets": [], "untested": []}'])
+def test_anything_else_is_refused(text):
+    with pytest.raises(RailwatchError, match="not a check report"):
+        report.read(text)
