@@ -83,7 +83,7 @@ def test_a_node_with_a_fault_that_no_check_clears_does_not_pass():
         ("unreachable: it has never reported", "incomplete"),
     ],
 )
-def test_a_report_stored_without_its_untested_nodes_is_read(reason, expected):
+def test_a_report_stored_by_the_first_release_is_read(reason, expected):
     targets = [
         {"node": "a", "status": "passed", "reason": None},
         {"node": "b", "status": "skipped", "reason": reason},

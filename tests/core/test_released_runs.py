@@ -15,14 +15,32 @@ from tests.support.check_reports import RELEASED
 
 
 @pytest.mark.parametrize(
-    ("name", "exit_status"), [("passed", 0), ("failed", 1), ("skipped", 2), ("burn-in", 2), ("groups", 0)]
+    ("name", "outcome", "exit_status", "untested"),
+    [
+        ("passed", "passed", 0, []),
+        ("groups", "passed", 0, []),
+        ("failed", "failed", 1, []),
+        ("skipped", "incomplete", 2, ["node6"]),
+        ("burn-in", "incomplete", 2, ["node9"]),
+    ],
 )
-def test_a_check_report_is_shown_and_written_back_unchanged(name, exit_status):
+def test_a_check_report_keeps_every_value_and_gains_the_newer_keys(name, outcome, exit_status, untested):
     text = (RELEASED / f"{name}.json").read_text()
+    expected = json.loads(text)
+    # That release let a run pass although a node could not be tested.
+    expected |= {
+        "outcome": outcome,
+        "passed": outcome == "passed",
+        "untested": untested,
+        "monitor_silent": False,
+    }
+    for target in expected["targets"]:
+        target["busy"] = False
     opened = report.read(text)
-    assert json.loads(opened.to_json()) == json.loads(text)
+    assert json.loads(opened.to_json()) == expected
+    assert report.read(opened.to_json()) == opened
     assert opened.exit_status == exit_status
-    assert list(checks.results(opened))[-1].startswith(json.loads(text)["outcome"].upper())
+    assert list(checks.results(opened))[-1].startswith(outcome.upper())
 
 
 def test_a_burn_in_is_saved_with_the_same_csv(tmp_path, monkeypatch):
