@@ -3,7 +3,6 @@
 import asyncio
 from pathlib import Path
 
-from railwatch import config
 from railwatch.files.disk import service_state_dir
 from railwatch.runtime import daemon
 from railwatch.util.names import require_name, this_host
@@ -23,10 +22,11 @@ def main() -> None:
         from railwatch_agent.agent import run_agent
         from railwatch_agent.machine import real_hardware
 
-        settings = config.load(arguments.config, arguments.broker)
+        settings, config_path = daemon.load_config(arguments)
         node = require_name(arguments.node or settings.agent.node or this_host(), "node")
         state_dir = arguments.state_dir or settings.agent.state_dir or service_state_dir("agent")
-        await run_agent(settings, node, real_hardware(arguments.root, settings.agent), state_dir, stop)
+        hardware = real_hardware(arguments.root, settings.agent)
+        await run_agent(settings, node, hardware, state_dir, stop, config_path)
 
     daemon.run(NAME, serve)
 

@@ -2,11 +2,13 @@
 
 import asyncio
 import functools
+import logging
 from pathlib import Path
 
 from railwatch.bus.connection import Broker
 from railwatch.bus.outbox import Outbox
 from railwatch.config import Config
+from railwatch.node.view import NodeView
 from railwatch.rpc.server import Listener, serving
 from railwatch.rpc.sockets import job_socket_path, socket_path
 from railwatch.runtime import daemon
@@ -24,9 +26,16 @@ from railwatch_agent.probes.round import Place
 from railwatch_agent.publisher import Publisher
 from railwatch_agent.sampler import Sampler
 
+log = logging.getLogger(__name__)
+
 
 async def run_agent(
-    config: Config, node: str, hardware: Hardware, state_dir: Path, stop: asyncio.Event
+    config: Config,
+    node: str,
+    hardware: Hardware,
+    state_dir: Path,
+    stop: asyncio.Event,
+    config_path: Path | None = None,
 ) -> None:
     require_subject(config.tls, node)
     broker, topics = Broker(config), Topics(config.cluster)
@@ -39,10 +48,10 @@ async def run_agent(
         publisher = Publisher(broker, topics, sensing, outbox, hardware, listener, pinger)
         lease = Lease(sensing.view)
 
-        def on_round() -> None:
+        def on_round(view: NodeView) -> None:
             lease.sampled()
             pinger.sampled()
-            publisher.round_done()
+            publisher.round_done(view)
 
         def place_for(run_id: str) -> Place:
             return Place(
@@ -59,14 +68,21 @@ async def run_agent(
 
         sensing.on_round, sensing.on_faults = on_round, publisher.faults_changed
         servicer = Service(sensing, lease, pinger, publisher, place_for)
+        job_socket = config.agent.job_socket or job_socket_path(state_dir)
         try:
             async with (
                 serving(functools.partial(add_AgentServiceServicer_to_server, servicer), listener),
-                serving_jobs(sensing, config.agent.job_socket or job_socket_path(state_dir)),
+                serving_jobs(sensing, job_socket) as jobs_can_register,
             ):
+                daemon.log_start("railwatch-agent", config, config_path, state_dir)
+                log.info("this node is %s", node)
+                log.info("%s", listener.describe())
+                if jobs_can_register:
+                    log.info("jobs can register on %s", job_socket)
                 await first_of(
                     publisher.run(stop), sensing.run(), outbox.persist(), daemon.keep_watchdog_fed()
                 )
+                log.info("stopping")
         finally:
             await lease.release()
             await pinger.turn_off()

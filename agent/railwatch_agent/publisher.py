@@ -56,9 +56,10 @@ class Publisher:
     def faults_changed(self) -> None:
         self._status_due.set()
 
-    def round_done(self) -> None:
-        before, self._view = self._view, self._sensing.view()
-        if before is None or _healths(before) != _healths(self._view):
+    def round_done(self, view: NodeView) -> None:
+        before = self._view
+        self._view = view
+        if before is None or _healths(before) != _healths(view):
             self._status_due.set()
         self._round_done.set()
 
@@ -107,7 +108,7 @@ class Publisher:
         return status
 
     def _note(self, trouble: str) -> None:
-        log.warning(trouble)
+        log.warning("%s (the agent keeps trying to connect)", trouble)
         self._trouble = trouble
 
     def _topic(self, leaf: str) -> str:
@@ -131,8 +132,7 @@ class Publisher:
             self._connected = True
             try:
                 await connection.publish(topic, presence(PresenceState.ONLINE), qos=1, retain=True)
-                if not self._hardware.simulated:
-                    log.info("connected to %s as %s", self._broker.address, self._sensing.node)
+                log.info("connected to %s as %s", self._broker.address, self._sensing.node)
                 await connection.run(
                     self._outbox.deliver(connection),
                     self._readings(connection),

@@ -24,6 +24,7 @@ from railwatch.readings import Sample, SourceState
 from railwatch.runtime.store import Store
 from railwatch.runtime.tasks import first_of
 from railwatch.topology.fabric import Fabric
+from railwatch_agent.change_log import ChangeLog
 from railwatch_agent.hardware import Hardware, LogGap, LogLine, LogState, Source
 
 log = logging.getLogger(__name__)
@@ -78,7 +79,7 @@ class Sampler:
     def __init__(self, node: str, hardware: Hardware, config: Config, store: Store, outbox: Outbox) -> None:
         self.node, self.hardware, self.config, self.outbox = node, hardware, config, outbox
         # Called after every round of samples, and at once when a fault changes.
-        self.on_round: Callable[[], None] = lambda: None
+        self.on_round: Callable[[NodeView], None] = lambda view: None
         self.on_faults: Callable[[], None] = lambda: None
         self._interval_s = config.agent.sample_interval_s
         self.state_id = store.fact("state_id", uuid.uuid4().hex)
@@ -89,6 +90,7 @@ class Sampler:
             registered = Registered(hardware.boot_id)
         jobs = JobRegistry(registered, config.faults.windows)
         self.watch = NodeWatch(setting_for(node, hardware, config), outbox.ledger, memory, jobs)
+        self._change_log = ChangeLog(outbox.ledger)
         self._ledger_version = 0
         self._states: dict[str, SourceState] = {}
         self._pending: dict[str, asyncio.Task[None]] = {}
@@ -114,6 +116,7 @@ class Sampler:
     async def start_maintenance(self, notice: Notice) -> None:
         """Returns once no vendor's library is open (promise 9)."""
         self._set_maintenance(notice)
+        self._change_log.maintenance(notice)
         self.on_faults()
         async with self._letting_go:
             vendors = self.hardware.vendors
@@ -130,9 +133,11 @@ class Sampler:
     def end_maintenance(self) -> None:
         self._awaited, self._awaited_until_s = set(self.hardware.vendors), time.monotonic() + _FIRST_SAMPLE_S
         self._set_maintenance(None)
+        self._change_log.maintenance(None)
         self.on_faults()
 
     async def run(self) -> None:
+        self._change_log.started(self.watch.maintenance)
         try:
             await first_of(self._sample_rounds(), self._follow_log())
         finally:
@@ -165,7 +170,9 @@ class Sampler:
                     self._awaited.clear()
                 self.outbox.ledger.muted = bool(self.watch.maintenance or self._awaited)
                 self.settle()
-                self.on_round()
+                view = self.view()
+                self._change_log.round_done(view)
+                self.on_round(view)
                 await asyncio.sleep(due_s - time.monotonic())
         finally:
             for task in pending.values():
@@ -178,9 +185,13 @@ class Sampler:
         self.watch.sample(name, Sample(state, "not read in maintenance"), now())
 
     async def _sample(self, name: str, source: Source) -> None:
+        started_s = time.monotonic()
         sample = await source.sample()
-        self._note(name, sample.state, sample.detail)
-        self.watch.sample(name, sample, now())
+        sampled = now()
+        log.debug("collector %s: a sample took %.1f ms", name, 1000 * (sampled.monotonic_s - started_s))
+        self._states[name] = sample.state
+        self._change_log.sampled(name, sample, sampled.monotonic_s)
+        self.watch.sample(name, sample, sampled)
         self._awaited.discard(name)
         self._changed()
 
@@ -188,7 +199,6 @@ class Sampler:
         async for item in self.hardware.kernel_log.follow(self._position.cursor):
             match item:
                 case LogState():
-                    self._note("kernel log", *item)
                     self.watch.log_state(*item)
                     if item.state is SourceState.OK:
                         self._read_up_to(self._position.cursor)
@@ -215,11 +225,6 @@ class Sampler:
             self.outbox.set_fact("jobs", jobs.registered)
         if ledger.version != self._ledger_version:
             self._ledger_version = ledger.version
+            self._change_log.faults_changed()
             self.outbox.notice_changes()
             self.on_faults()
-
-    def _note(self, name: str, state: SourceState, detail: str) -> None:
-        if self._states.get(name, SourceState.OK) is not state and not self.hardware.simulated:
-            level = logging.WARNING if state is SourceState.FAILED else logging.INFO
-            log.log(level, "%s: %s", name, detail or state)
-        self._states[name] = state

@@ -31,6 +31,7 @@ METRICS_PORT = 7445
 # a fleet does not reconnect all at once. The wait doubles with each failure, up to the maximum. Our choices.
 RECONNECT_SPREAD_S = 2.0
 MAX_RECONNECT_DELAY_S = 10.0
+LogLevel = Literal["debug", "info", "warning", "error"]
 # tomllib's time and memory grow with the square of a key's parts.
 _MAX_KEY_PARTS = 32
 _KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
@@ -154,6 +155,7 @@ class Config(_Table):
     topology: Path | None = None
     fabric: Path | None = None
     tpu: Path | None = None
+    log_level: LogLevel = "info"
     broker: BrokerConfig = field(default_factory=BrokerConfig)
     tls: TlsConfig = field(default_factory=TlsConfig)
     agent: AgentConfig = field(default_factory=AgentConfig)
@@ -187,7 +189,7 @@ class _KeyProblem(Exception):
 
 def load(path: Path | None, broker: str | None = None) -> Config:
     """Read the named file, or else $RAILWATCH_CONFIG, the user's file or /etc's. With none, the defaults."""
-    path = path or _find()
+    path = path or find()
     config = parse(read_text(path, MIB), path) if path else Config()
     if broker is not None:
         try:
@@ -198,7 +200,8 @@ def load(path: Path | None, broker: str | None = None) -> Config:
     return config
 
 
-def _find() -> Path | None:
+def find() -> Path | None:
+    """The file to read when `--config` names none."""
     if named := os.environ.get("RAILWATCH_CONFIG"):
         return Path(named)
     folders = (Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"), Path("/etc"))

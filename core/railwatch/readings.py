@@ -126,6 +126,8 @@ class Sample(Struct, omit_defaults=True):
     devices: list[Device] = []
     functions: list[Function] = []
     versions: dict[str, str] = {}
+    # For the log: the vendor's library that was loaded.
+    library: str = ""
     trouble: Trouble | None = None
 
 

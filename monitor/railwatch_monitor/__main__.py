@@ -4,7 +4,6 @@ import argparse
 import asyncio
 from pathlib import Path
 
-from railwatch import config
 from railwatch.files.disk import service_state_dir
 from railwatch.runtime import daemon
 
@@ -25,10 +24,10 @@ def main() -> None:
     async def serve(stop: asyncio.Event) -> None:
         from railwatch_monitor.monitor import run_monitor
 
-        settings = config.load(arguments.config, arguments.broker)
+        settings, config_path = daemon.load_config(arguments)
         settings.topology = arguments.topology or settings.topology
         state_dir = arguments.state_dir or settings.monitor.state_dir or service_state_dir("monitor")
-        await run_monitor(settings, state_dir, arguments.simulated, stop)
+        await run_monitor(settings, state_dir, arguments.simulated, stop, config_path)
 
     daemon.run(NAME, serve)
 

@@ -247,7 +247,9 @@ class Monitor:
         )
 
 
-async def run_monitor(config: Config, state_dir: Path, simulated: bool, stop: asyncio.Event) -> None:
+async def run_monitor(
+    config: Config, state_dir: Path, simulated: bool, stop: asyncio.Event, config_path: Path | None = None
+) -> None:
     with daemon.own_state_dir(state_dir, "monitor") as state_dir:
         monitor = Monitor(config, state_dir, simulated)
         add_service = functools.partial(add_MonitorServiceServicer_to_server, Service(monitor))
@@ -260,6 +262,7 @@ async def run_monitor(config: Config, state_dir: Path, simulated: bool, stop: as
         try:
             async with serving(add_service, monitor.listener):
                 with metrics.serving(config, monitor.metrics):
+                    daemon.log_start("railwatch-monitor", config, config_path, state_dir)
                     persisting = monitor.outbox.persist(), monitor.history.persist()
                     await first_of(monitor.run(), *persisting, daemon.keep_watchdog_fed(), stopped())
         finally:

@@ -16,6 +16,7 @@ typedef unsigned long long u64;
 int nvmlInitWithFlags(u32 flags) { attach("STAND_IN_NVML"); return COUNT ? OK : DRIVER_NOT_LOADED; }
 const char *nvmlErrorString(int code) { return "stand-in error"; }
 int nvmlSystemGetDriverVersion(char *out, u32 size) { snprintf(out, size, "580.65.06"); return OK; }
+int nvmlSystemGetNVMLVersion(char *out, u32 size) { snprintf(out, size, "13.580.65.06"); return OK; }
 int nvmlDeviceGetCount_v2(u32 *count) { *count = COUNT; return OK; }
 
 int nvmlDeviceGetHandleByIndex_v2(u32 index, intptr_t *handle) {

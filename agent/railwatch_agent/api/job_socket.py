@@ -44,7 +44,8 @@ class _Request(msgspec.Struct, forbid_unknown_fields=True):
 
 
 @contextlib.asynccontextmanager
-async def serving_jobs(sensing: Sampler, path: Path) -> AsyncIterator[None]:
+async def serving_jobs(sensing: Sampler, path: Path) -> AsyncIterator[bool]:
+    """Yields whether the socket could be made."""
     connections: Counter[int] = Counter()
 
     async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -71,11 +72,11 @@ async def serving_jobs(sensing: Sampler, path: Path) -> AsyncIterator[None]:
             writer.close()
 
     if (listener := _bind(path)) is None:
-        yield
+        yield False
         return
     server = await asyncio.start_unix_server(converse, sock=listener, limit=_MAX_LINE_BYTES, backlog=1024)
     try:
-        yield
+        yield True
     finally:
         server.close()
         with contextlib.suppress(OSError):

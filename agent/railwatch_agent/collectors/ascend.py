@@ -66,9 +66,8 @@ class Collector:
             except DcmiError as error:
                 hint = "; Ascend 950's interface is not supported" if error.code == dcmi.UNSUPPORTED else ""
                 return Sample(SourceState.FAILED, f"DCMI does not start: {error}{hint}")
-        return Sample(
-            devices=[self._read(c) for c in self._chips if c.label not in skip], versions=self._versions
-        )
+        npus = [self._read(chip) for chip in self._chips if chip.label not in skip]
+        return Sample(devices=npus, versions=self._versions, library=f"DCMI from {self._library.name}")
 
     def _call(self, function: str, *arguments: object) -> None:
         self._trail.mark(self._label, INIT if function == "init" else f"dcmi_{function}")

@@ -81,6 +81,7 @@ class Library:
         for name in _LIBRARIES:
             try:
                 self._library = ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
+                self.name = name
                 return
             except OSError:
                 continue

@@ -1,5 +1,6 @@
 """NVIDIA GPUs, through NVML. Runs in the vendor child."""
 
+import contextlib
 import ctypes
 import itertools
 from collections.abc import Iterable
@@ -41,6 +42,7 @@ class Collector:
     def __init__(self, trail: Trail) -> None:
         self._trail = trail
         self._versions: dict[str, str] | None = None
+        self._library = "NVML"
         # A dead GPU answers nothing, so each one's identity is kept from when it did.
         self._identities: dict[int, tuple[str, dict[str, str]]] = {}
         self._samples = 0
@@ -52,6 +54,8 @@ class Collector:
                 self._trail.mark("", INIT)
                 nvml.nvmlInit()
                 self._versions = {"nvidia_driver": nvml.nvmlSystemGetDriverVersion()}
+                with contextlib.suppress(nvml.NVMLError):
+                    self._library = f"NVML {nvml.nvmlSystemGetNVMLVersion()}"
             self._trail.mark("", "nvmlDeviceGetCount")
             count = nvml.nvmlDeviceGetCount()
         except nvml.NVMLError as error:
@@ -63,7 +67,7 @@ class Collector:
             raise Unavailable("the NVIDIA driver lists no GPU")
         self._samples += 1
         gpus = [self._read(index) for index in range(count) if f"gpu{index}" not in skip]
-        return Sample(devices=gpus, versions=self._versions)
+        return Sample(devices=gpus, versions=self._versions, library=self._library)
 
     def _read(self, index: int) -> Device:
         label = f"gpu{index}"

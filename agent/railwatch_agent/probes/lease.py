@@ -42,8 +42,9 @@ class Lease:
             raise Busy(f"busy: {job}")
         if not force and (unknown := why_unknown(view)):
             raise RailwatchError(unknown)
+        if run_id != self._run_id:
+            log.info("run %s: %s took the lease%s", run_id, holder, ", with --force" if force else "")
         self._run_id, self._holder, self._forced = run_id, holder, force
-        log.info("run %s by %s has the lease", run_id, holder)
         self.renew(run_id)
 
     def renew(self, run_id: str) -> None:
@@ -104,7 +105,7 @@ class Lease:
         await self._closed()
 
     def _end(self, why: str) -> None:
-        log.info("run %s ends: %s", self._run_id, why)
+        log.info("run %s: the lease ended: %s", self._run_id, why)
         self._ended, self._run_id = (self._run_id, why), ""
         if self._timer:
             self._timer.cancel()

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import json
+import logging
 import os
+import shlex
 import shutil
 import signal
 import sys
@@ -15,6 +17,8 @@ from railwatch.errors import RailwatchError
 from railwatch.util.text import clean
 from railwatch_agent.hardware import OnProgress, TaskFailed
 
+log = logging.getLogger(__name__)
+
 _WORKERS = Path(__file__).parent.parent / "workers"
 # What a program needs, and the key that names an interpreter which has it. The others need nothing.
 _LIBRARIES = {
@@ -24,6 +28,7 @@ _LIBRARIES = {
     "ping": ("pyverbs", "verbs_python"),
 }
 _DESCENDANTS_S = 4.0
+_KILLED_S = 5.0
 _HAS_MODULE = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys.argv[1]) is None)"
 _LOADS = """
 import importlib, sys
@@ -48,8 +53,9 @@ class ProcessLauncher:
         python = (getattr(self._config, key) or await self._find(library)) if library else sys.executable
         if python is None:
             raise RailwatchError(f"no Python here has {library}: install it, or set agent.{key}")
+        command = [str(python), str(_WORKERS / "channel.py"), program]
         try:
-            process = await self._spawn(python, _WORKERS / "channel.py", program)
+            process = await self._spawn(*command)
         except OSError as error:
             raise RailwatchError(f"agent.{key}: cannot run {python}: {error.strerror}") from None
         settings = {
@@ -57,7 +63,10 @@ class ProcessLauncher:
             "service_level": self._config.service_level,
             "hccn_tool": str(self._config.hccn_tool),
         }
-        return ProcessWorker(process, settings, has_descendants=program == "program")
+        log.info("%s worker %d started", program, process.pid)
+        # Never its environment: agent.worker_env may hold a token.
+        log.debug("%s worker %d runs: %s", program, process.pid, shlex.join(command))
+        return ProcessWorker(program, process, settings)
 
     async def why_not(self, library: str) -> str:
         python = getattr(self._config, dict(_LIBRARIES.values())[library]) or await self._find(library)
@@ -100,13 +109,15 @@ class ProcessLauncher:
 
 
 class ProcessWorker:
-    def __init__(
-        self, process: asyncio.subprocess.Process, settings: dict[str, Any], has_descendants: bool
-    ) -> None:
+    def __init__(self, program: str, process: asyncio.subprocess.Process, settings: dict[str, Any]) -> None:
         assert process.stdin and process.stdout
         self.pid = process.pid
         self._process, self._requests, self._replies = process, process.stdin, process.stdout
-        self._settings, self._answered, self._has_descendants = settings, False, has_descendants
+        self._name = f"{program} worker {process.pid}"
+        self._settings = settings
+        self._has_descendants = program == "program"
+        self._answered = False
+        self._end_is_logged = False
 
     async def call(
         self, operation: str, arguments: dict[str, Any], on_progress: OnProgress | None = None
@@ -116,8 +127,10 @@ class ProcessWorker:
             if on_progress:
                 on_progress(reply["progress"])
         if "unavailable" in reply:
+            log.warning("%s cannot %s: %s", self._name, operation, reply["unavailable"])
             raise RailwatchError(clean(reply["unavailable"]))
         if "failed" in reply:
+            log.warning("%s failed in %s: %s", self._name, operation, reply["failed"])
             raise TaskFailed(clean(reply["failed"]))
         return dict(reply["result"])
 
@@ -134,8 +147,8 @@ class ProcessWorker:
         while line and not line.startswith(b'{"'):
             line = await self._replies.readline()
         if not line.endswith(b"\n"):
-            status = await self._process.wait()
-            how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            how = _exit_cause(await self._process.wait())
+            self._log_end(logging.WARNING, f"died: {how}")
             error = TaskFailed if self._answered else RailwatchError
             raise error(f"the worker died ({how}): see the agent's log")
         self._answered = True
@@ -145,7 +158,16 @@ class ProcessWorker:
         if not self._requests.is_closing():
             self._requests.write(b"\n")
 
+    def _log_end(self, level: int, how: str) -> None:
+        if not self._end_is_logged:
+            self._end_is_logged = True
+            log.log(level, "%s %s", self._name, how)
+
     async def close(self) -> None:
+        if self._process.returncode is None:
+            self._log_end(logging.INFO, "is no longer needed, and is being stopped")
+        else:
+            self._log_end(logging.WARNING, f"died: {_exit_cause(self._process.returncode)}")
         if self._process.returncode is None and self._has_descendants:
             # It ends them when its input ends.
             self._requests.close()
@@ -155,7 +177,16 @@ class ProcessWorker:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.pid, signal.SIGKILL)
         self._requests.close()
-        # A worker that is stuck in a driver cannot be waited for.
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(5):
+        try:
+            async with asyncio.timeout(_KILLED_S):
                 await self._process.wait()
+        except TimeoutError:
+            log.warning(
+                "%s is still running %.0f s after SIGKILL: it is stuck in a driver", self._name, _KILLED_S
+            )
+
+
+def _exit_cause(status: int) -> str:
+    if status < 0:
+        return signal.strsignal(-status) or f"signal {-status}"
+    return f"exit status {status}"

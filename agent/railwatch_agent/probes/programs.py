@@ -2,6 +2,7 @@
 and names (promise 7).
 """
 
+import logging
 import shutil
 from typing import Any
 
@@ -16,6 +17,8 @@ from railwatch.v1 import probe_pb2 as pb
 from railwatch_agent.hardware import TaskFailed
 from railwatch_agent.probes.accelerators import with_collective
 from railwatch_agent.probes.follower import Emit, Follower, call
+
+log = logging.getLogger(__name__)
 
 
 class Program(Follower):
@@ -42,8 +45,11 @@ class Program(Follower):
     async def run(self, emit: Emit) -> pb.Measurement | None:
         if not self.command:
             return None
+        # Never its arguments: those from the config, such as a training command's, may hold a token.
+        log.info("program worker %d runs %s", self.worker.pid, self.command[0])
         arguments = {"command": self.command, "environment": self.environment}
         result = await call(self.worker, "start", arguments, self.asked.timeout_s)
+        log.info("%s exited with status %d", self.command[0], result["status"])
         return self.read(result["status"], result["output"])
 
     def failure(self, status: int, output: str) -> TaskFailed:
@@ -98,15 +104,15 @@ class NcclTests(Program):
 
     def read(self, status: int, output: str) -> pb.Measurement:
         try:
-            log = nccl_tests.parse(output)
+            parsed = nccl_tests.parse(output)
         except RailwatchError:
             raise self.failure(status, output) from None
-        result = pb.Collective(wrong_values=log.wrong_values, on_sockets=log.on_sockets)
-        for size, time_us in {row.message_bytes: row.out_of_place.time_us for row in log.rows}.items():
+        result = pb.Collective(wrong_values=parsed.wrong_values, on_sockets=parsed.on_sockets)
+        for size, time_us in {row.message_bytes: row.out_of_place.time_us for row in parsed.rows}.items():
             result.sizes.extend(
                 [pb.Collective.Size(message_bytes=size, time_us=time_us)] * bool(size and time_us)
             )
-        if status and not log.wrong_values:
+        if status and not parsed.wrong_values:
             raise self.failure(status, output)
         return with_collective(self.measurement(), self.asked.collective, result)
 

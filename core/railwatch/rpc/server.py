@@ -53,6 +53,16 @@ class Listener:
         settings = getattr(self.config, self.role)
         return parse_host_port(settings.listen, settings.DEFAULT_PORT)
 
+    def describe(self) -> str:
+        """For the log, once the server has started."""
+        places = [] if self.trouble else [str(self.socket_path)]
+        if self.port is not None:
+            places.append(f"{HostPort(self.listen.host, self.port)} (mutual TLS)")
+        text = f"gRPC listens on {' and '.join(places) or 'nothing'}"
+        if self.port is None:
+            text += "; other hosts cannot call it, because the config has no tls.cert"
+        return f"{text}; {self.trouble}" if self.trouble else text
+
     async def locate(self) -> None:
         """Find the address to publish. Call this after reaching the broker, when the network is up."""
         if self.port is not None:

@@ -12,11 +12,14 @@ import socket
 import sys
 from collections.abc import Callable, Coroutine, Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
-from railwatch import __version__
+from railwatch import __version__, config
 from railwatch.errors import RailwatchError
+from railwatch.runtime import logs
 from railwatch.util.text import clean
+
+log = logging.getLogger(__name__)
 
 
 def _notify(message: str) -> None:
@@ -65,7 +68,33 @@ def argument_parser(name: str, description: str) -> argparse.ArgumentParser:
     parser.add_argument(
         "--state-dir", type=Path, metavar="DIR", help="where faults and unsent alerts are kept"
     )
+    parser.add_argument(
+        "--log-level",
+        choices=get_args(config.LogLevel),
+        help="how much to log to stderr (default: log_level in the config, or info)",
+    )
     return parser
+
+
+def load_config(arguments: argparse.Namespace) -> tuple[config.Config, Path | None]:
+    """The config that the options of `argument_parser` give, and its file. Sets the log level."""
+    path = arguments.config or config.find()
+    settings = config.load(path, arguments.broker)
+    logs.set_level(arguments.log_level or settings.log_level)
+    return settings, path
+
+
+def log_start(service: str, settings: config.Config, config_path: Path | None, state_dir: Path) -> None:
+    """Call once the service is set up, so that bad input still gets a single line: its error."""
+    source = f"config file {config_path.absolute()}" if config_path else "no config file, so the defaults"
+    log.info(
+        "%s %s started: cluster %s, %s, state in %s",
+        service,
+        __version__,
+        settings.cluster,
+        source,
+        state_dir,
+    )
 
 
 def on_stop_signals(stop: Callable[[], object]) -> None:
@@ -83,9 +112,7 @@ def run(name: str, main: Callable[[asyncio.Event], Coroutine[Any, Any, None]]) -
         on_stop_signals(stop.set)
         await main(stop)
 
-    # The journal stamps each line itself.
-    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
-    logging.basicConfig(level=logging.INFO, format=f"{stamp}%(levelname)s %(message)s")
+    logs.start()
     os.umask(0o077)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))

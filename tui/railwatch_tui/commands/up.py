@@ -37,6 +37,7 @@ def config_for(given: Config, own_broker: bool, topology: Path | None) -> Config
     """Copy only the listed keys of a site's config, so that `up` never drains, pages or schedules checks."""
     config = Config(
         cluster=given.cluster,
+        log_level=given.log_level,
         agent=replace(given.agent),
         faults=given.faults,
         monitor=MonitorConfig(ping=given.monitor.ping, keep_days=given.monitor.keep_days),
