@@ -1,10 +1,11 @@
-"""Follows Slurm's jobs and nodes, drains and returns nodes, and reserves them for probes."""
+"""Follows the scheduler's jobs and nodes, drains and returns nodes, and reserves them for probes."""
 
 import asyncio
 import logging
 import random
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -14,7 +15,6 @@ from railwatch.checks.report import CheckReport, NodeStatus
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.faults import fleet_rules
-from railwatch.faults.fleet_rules import NODE_LOST
 from railwatch.faults.model import Fault, Health
 from railwatch.fleet.fleet import Fleet
 from railwatch.fleet.node import Contact, Node
@@ -22,10 +22,9 @@ from railwatch.leader.checks.request import request_of
 from railwatch.leader.checks.run import Options
 from railwatch.runtime.store import Store
 from railwatch.runtime.tasks import first_of, wait_up_to
-from railwatch.schedulers import drains
-from railwatch.schedulers import reservations as scheduler_reservations
-from railwatch.schedulers.slurm import Slurm
-from railwatch.schedulers.slurm_text import RESERVATION_PREFIX, TAG, SlurmNode
+from railwatch.schedulers import drains, reservations
+from railwatch.schedulers.base import TAG, NodeState, Scheduler
+from railwatch.schedulers.drains import DrainRecord, Obstacle
 from railwatch.util import hostlist
 from railwatch.v1 import fleet_pb2
 from railwatch_monitor.check_runner import CheckRunner
@@ -34,140 +33,172 @@ from railwatch_monitor.history import HistoryDb
 
 log = logging.getLogger(__name__)
 
+# Our choice: a restart of the scheduler's controller fails one or two polls, and should page no one.
 _FAILURES_TO_ALERT = 3
+# With these, a returning node makes the group of four that a search needs.
 _PARTNERS = 3
 _RETRY_POLLS = 60
 # A monitor that has just started or reconnected has every node as one of these.
 _MAY_ANSWER = (Contact.UNCONFIRMED, Contact.NEVER)
 
 
+class _LastPoll(NamedTuple):
+    """What the next poll needs in order to find the drains that went beyond the limit."""
+
+    # As read before it drained anything.
+    states: dict[str, NodeState]
+    # The nodes that it then drained.
+    drained: list[str]
+    # The new drains that it found beyond the limit, whoever had made them.
+    surplus: list[str]
+
+
 class Drainer:
+    """Drains the nodes whose incidents call for it, and returns each one after it has passed a check."""
+
     def __init__(
         self,
         config: Config,
+        scheduler: Scheduler,
         fleet: Fleet,
-        desk: FleetEvaluator,
+        evaluator: FleetEvaluator,
         store: Store,
         outbox: Outbox,
         history: HistoryDb,
-        checker: CheckRunner,
+        checks: CheckRunner,
     ) -> None:
-        self._config, self._slurm = config.slurm, Slurm(config.slurm)
-        self._fleet, self._desk, self._outbox, self._history, self._checker = (
-            fleet,
-            desk,
-            outbox,
-            history,
-            checker,
-        )
-        self._records = {record.node: record for record in store.facts("drains/", drains.Record)}
+        self._config = config.slurm
+        self._scheduler = scheduler
+        self._fleet = fleet
+        self._evaluator = evaluator
+        self._outbox = outbox
+        self._history = history
+        self._checks = checks
+        self._records = {record.node: record for record in store.facts("drains/", DrainRecord)}
         self._quick = request_of(plan.quick(), Options(baseline=config.monitor.baseline))
-        # By id, each running job's message. None until Slurm has answered.
+        # By id, each running job's message. None until the scheduler has answered.
         self.jobs: dict[str, bytes] | None = None
-        self.nodes: dict[str, SlurmNode] = {}
+        self.states: dict[str, NodeState] = {}
         # By node, what its drain is or would be.
         self.notes: dict[str, str] = {}
         self.trouble = ""
         # By node, why its last check could not return it, and when to try again.
-        self._unproven: dict[str, tuple[str, float]] = {}
+        self._retries: dict[str, tuple[str, float]] = {}
         self._returnable: list[str] = []
         # The run that is checking those.
         self._return_run_id = ""
-        # The nodes that the last poll drained, and Slurm's nodes as it had read them.
-        self._just_drained: list[str] = []
-        self._before_drains: dict[str, SlurmNode] = {}
-        # The new drains that the last poll found beyond the limit.
-        self._surplus: list[str] = []
+        self._last_poll = _LastPoll({}, [], [])
         self._acting = asyncio.Lock()
 
     @property
-    def out(self) -> dict[str, str]:
-        """By node, Slurm's state and reason for each that is out of service."""
-        return {name: node.outage for name, node in self.nodes.items() if node.outage}
+    def outages(self) -> dict[str, str]:
+        """By node, the state and reason of each that is out of service."""
+        return {name: state.outage(self._scheduler.name) for name, state in self.states.items() if state.out}
 
     async def run(self) -> None:
-        await first_of(self._follow(), self._return_nodes())
+        await first_of(self._keep_polling(), self._keep_returning())
 
     def forget(self, names: Sequence[str]) -> None:
         for name in self._records.keys() & names:
             del self._records[name]
-            self._outbox.set_fact(f"drains/{name}", None)
+            self._store_record(name)
 
     async def reserve(self, run_id: str, wanted: Sequence[str]) -> dict[str, str]:
-        """Returns those that are refused. Slurm's own list is the only record, so it outlives a restart."""
+        """Returns the nodes that are refused. Only the scheduler keeps a record, which outlives a restart."""
         async with self._acting:
-            nodes = await self._slurm.nodes()
-            free, refused = scheduler_reservations.admit(
+            states = await self._scheduler.nodes()
+            free, refused = reservations.admit(
                 wanted,
-                nodes,
-                await self._slurm.reservations(),
+                states,
+                await self._scheduler.reservations(),
                 self._config.most_probed_share,
                 time.time(),
-                # It is short, and the waiting job may well be waiting for the node that it returns.
+                self._scheduler.name,
+                # That run is short, and the waiting job may well be waiting for the node that it returns.
                 may_use_planned=run_id == self._return_run_id,
             )
             if free:
-                await self._slurm.reserve(run_id, free)
+                await self._scheduler.reserve(run_id, free)
             return refused
 
     async def prolong(self, run_id: str) -> None:
-        """It gives up the nodes that another reservation is about to take, and keeps the rest."""
-        reservations = {each.name: each for each in await self._slurm.reservations()}
-        if not (own := reservations.pop(RESERVATION_PREFIX + run_id, None)):
+        """Gives up the nodes that another reservation is about to take, and keeps the rest."""
+        listed = await self._scheduler.reservations()
+        own = next((each for each in listed if each.run_id == run_id), None)
+        if not own:
             return
-        taken = scheduler_reservations.booked(reservations.values(), time.time())
-        kept = [name for name in own.nodes if name not in taken]
+        booked = reservations.booked((each for each in listed if each is not own), time.time())
+        kept = [name for name in own.nodes if name not in booked]
         if kept == own.nodes:
-            await self._slurm.prolong(run_id)
+            await self._scheduler.prolong(run_id)
         elif kept:
-            await self._slurm.prolong(run_id, kept)
+            await self._scheduler.prolong(run_id, kept)
 
     async def unreserve(self, run_id: str) -> None:
-        if any(each.name == RESERVATION_PREFIX + run_id for each in await self._slurm.reservations()):
-            await self._slurm.unreserve(run_id)
+        if any(each.run_id == run_id for each in await self._scheduler.reservations()):
+            await self._scheduler.unreserve(run_id)
 
     async def poll(self) -> None:
-        """Reads Slurm once, and drains what is due."""
+        """Reads the scheduler once, and drains what is due."""
         async with self._acting:
             try:
-                self.nodes = await self._slurm.nodes()
+                self.states = await self._scheduler.nodes()
             except RailwatchError:
-                self.nodes = {}
+                self.states = {}
                 raise
             try:
+                await self._undo_surplus()
                 await self._drain()
             finally:
                 await self._read_jobs()
 
-    async def _follow(self) -> None:
+    async def return_due(self) -> None:
+        """Checks the nodes that the last poll found ready, and returns those that pass."""
+        if names := list(self._returnable):
+            try:
+                await self._check_and_return(names)
+            except RailwatchError as error:
+                self._retry_later(names, str(error))
+
+    async def _keep_polling(self) -> None:
         failures = 0
         while True:
             try:
                 await self.poll()
-                self.trouble, failures = "", 0
+                self.trouble = ""
+                failures = 0
             except RailwatchError as error:
                 if str(error) != self.trouble:
                     log.warning("%s", error)
-                self.trouble, self._returnable, failures = str(error), [], failures + 1
-            if not 0 < failures < _FAILURES_TO_ALERT:
-                self._desk.set_state(fleet_rules.SLURM_DOWN, "slurm", self.trouble)
-            # Each call loads the controller, whatever storm of incidents there is.
-            await asyncio.sleep(least_s := min(2.0, self._config.poll_s))
-            await wait_up_to(self._desk.news, self._config.poll_s - least_s)
+                self.trouble = str(error)
+                self._returnable = []
+                failures += 1
+            if failures == 0 or failures >= _FAILURES_TO_ALERT:
+                self._evaluator.set_state(fleet_rules.SLURM_DOWN, "slurm", self.trouble)
+            # An incident brings the next poll forward. But each poll loads the scheduler, so there is a gap.
+            gap_s = min(2.0, self._config.poll_s)
+            await asyncio.sleep(gap_s)
+            await wait_up_to(self._evaluator.news, self._config.poll_s - gap_s)
+
+    async def _keep_returning(self) -> None:
+        while True:
+            await asyncio.sleep(min(1.0, self._config.poll_s))
+            await self.return_due()
 
     async def _read_jobs(self) -> None:
         self.jobs = {
             job.id: fleet_pb2.Job(
                 name=job.name, user=job.user, partition=job.partition, nodes=nodes, squeue_id=job.squeue_id
             ).SerializeToString()
-            for job, nodes in (await self._slurm.jobs(self.nodes)).items()
+            for job, nodes in (await self._scheduler.jobs(self.states)).items()
         }
 
     def _faults(self) -> dict[str, Fault]:
-        """Only a node's own incident counts, and only while the node's last word agrees with it."""
-        lost = {e.fault.node for e in self._desk.ledger.entries.values() if e.fault.code == NODE_LOST.code}
+        """Only a node's own incident counts, and only while the node's last status agrees with it."""
+        known = self._evaluator.known
+        lost = self._evaluator.lost.severities()
         faults = {}
-        for incident in sorted(self._desk.incidents.open.values(), key=lambda each: each.since_unix_s):
+        for incident in sorted(self._evaluator.incidents.open.values(), key=lambda each: each.since_unix_s):
             lead = incident.lead
             if not lead.drains:
                 continue
@@ -176,168 +207,164 @@ class Drainer:
             if node.contact in _MAY_ANSWER and lead.node not in lost:
                 continue
             # After a reboot the known faults lag, until the new connection is trusted.
-            current = (*node.own_faults, *self._desk.known.forgotten.get(lead.node, ()))
+            current = (*node.own_faults, *known.forgotten.get(lead.node, ()))
             if node.live and not any(fault.id == lead.id for fault in current):
                 continue
-            if any(fault.id == lead.id and fault.drains for fault in self._desk.known.faults(lead.node)):
+            if any(fault.id == lead.id and fault.drains for fault in known.faults(lead.node)):
                 faults[lead.node] = lead
         return faults
 
     async def _drain(self) -> None:
-        await self._undo_surplus()
         config = self._config
         refusals = []
         faults = self._faults()
-        due, over_limit, left = drains.plan(faults, self.nodes, config.most_drained_share)
+        due, over_limit, left = drains.plan(
+            faults, self.states, config.most_drained_share, self._scheduler.name
+        )
         notes = {name: f"not drained: {why}" for name, why in left.items()}
-        reached = drains.limit_reached(config.most_drained_share, len(self.nodes))
+        reached = drains.limit_reached(config.most_drained_share, len(self.states))
         notes |= dict.fromkeys(over_limit, f"{'not' if config.drain else 'would not be'} drained: {reached}")
         for name, reason in due.items():
             if not config.drain:
                 notes[name] = f"would be drained, if slurm.drain were on: {reason.removeprefix(TAG)}"
                 continue
             try:
-                await self._slurm.drain(name, reason)
+                await self._scheduler.drain(name, reason)
             except RailwatchError as error:
                 refusals.append(error)
                 notes[name] = f"not drained: {error}"
             else:
-                self.nodes[name] = SlurmNode("draining", reason)
-                self._just_drained.append(name)
-                self._did(name, f"drained: {reason.removeprefix(TAG)}")
+                # Whether it still has a job is not known until the next poll.
+                self.states[name] = NodeState("draining", reason=reason, out=True, draining=True, ours=True)
+                self._last_poll.drained.append(name)
+                self._record_action(name, f"drained: {reason.removeprefix(TAG)}")
         if self._fleet.connected:
-            waiting = hostlist.brief(over_limit) if config.drain and over_limit else ""
-            self._desk.set_state(
-                fleet_rules.DRAIN_LIMIT, "slurm", waiting and f"not drained: {waiting}; {reached}"
-            )
-        self.notes = notes | self._follow_records()
+            evidence = ""
+            if config.drain and over_limit:
+                evidence = f"not drained: {hostlist.brief(over_limit)}; {reached}"
+            self._evaluator.set_state(fleet_rules.DRAIN_LIMIT, "slurm", evidence)
+        self.notes = notes | self._review_drained()
         if refusals:
             raise refusals[0]
         # A node with a fault is left, since its hook may be draining it just now.
-        stale = [name for name, node in self.nodes.items() if node.has_stale_tag and name not in faults]
+        stale = [name for name, state in self.states.items() if state.has_stale_tag and name not in faults]
         if stale and config.drain:
-            await self._slurm.remove_tag(stale)
+            await self._scheduler.remove_tag(stale)
 
     async def _undo_surplus(self) -> None:
-        """Nodes' hooks may have taken the same room as the last poll did."""
-        before = self._before_drains
-        new = [name for name in self.nodes if not (name in before and before[name].is_ours)]
-        surplus = drains.surplus(new, before, self.nodes, self._config.most_drained_share)
-        own = [name for name in surplus if name in self._just_drained]
+        """Nodes' hooks may have taken the same room under the limit as the last poll did."""
+        last = self._last_poll
+        surplus = drains.surplus(last.states, self.states, self._config.most_drained_share)
+        own = [name for name in surplus if name in last.drained]
         for name in own:
-            await self._slurm.undrain(name)
-            self._did(name, "undrained: other nodes reached the limit first")
+            await self._scheduler.undrain(name)
+            self._record_action(name, "undrained: other nodes reached the limit first")
         if own:
-            self.nodes = await self._slurm.nodes()
+            self.states = await self._scheduler.nodes()
         # A hook undoes its own surplus drain within seconds, which the next poll sees.
-        for name in self._records.keys() & self.nodes.keys() & {*own, *self._surplus}:
-            if not self.nodes[name].is_ours:
+        for name in self._records.keys() & self.states.keys() & {*own, *last.surplus}:
+            if not self.states[name].ours:
                 self._records[name].take_back_drain()
-                self._outbox.set_fact(f"drains/{name}", self._records[name])
-        self._surplus = surplus
-        self._just_drained = []
-        self._before_drains = dict(self.nodes)
+                self._store_record(name)
+        self._last_poll = _LastPoll(dict(self.states), [], surplus)
 
-    def _follow_records(self) -> dict[str, str]:
-        notes, stuck, self._returnable = {}, {}, []
+    def _review_drained(self) -> dict[str, str]:
+        """Updates the records, and finds the nodes that are ready for a check. Returns the drains' notes."""
+        notes = {}
+        stuck = {}
+        self._returnable = []
         for name, node in self._fleet.nodes.items():
-            record, slurm = self._records.setdefault(name, drains.Record(name)), self.nodes.get(name)
+            record = self._records.setdefault(name, DrainRecord(name))
+            state = self.states.get(name)
             before = replace(record)
-            record.follow(node, slurm, time.time())
+            record.follow(node, state, time.time())
             if record != before:
-                self._outbox.set_fact(f"drains/{name}", record)
-            if not (slurm and slurm.is_ours):
-                self._unproven.pop(name, None)
+                self._store_record(name)
+            if not (state and state.ours):
+                self._retries.pop(name, None)
                 continue
-            unproven, retry_s = self._unproven.get(name, ("", 0.0))
-            if obstacle := self._obstacle(record, node, slurm):
+            if obstacle := self._obstacle(record, node, state):
                 why = obstacle.text
-                is_stuck = obstacle.needs_person
+                if obstacle.needs_person:
+                    why += f". If it is healthy, run: {self._scheduler.resume_command(name)}"
+                    stuck[name] = why
             else:
-                why = unproven or "it returns once it passes a check"
-                is_stuck = bool(unproven)
+                why, retry_s = self._retries.get(name, ("it returns once it passes a check", 0.0))
+                if name in self._retries:
+                    stuck[name] = why
                 if time.monotonic() >= retry_s:
                     self._returnable.append(name)
-            if is_stuck:
-                stuck[name] = why
-            notes[name] = f"{'being drained' if slurm.is_draining else 'drained'} by Railwatch; {why}"
-        self._desk.set_stuck(stuck, {*notes})
+            notes[name] = f"{'being drained' if state.draining else 'drained'} by Railwatch; {why}"
+        self._evaluator.set_stuck(stuck, notes.keys())
         return notes
 
-    def _obstacle(self, record: drains.Record, node: Node, slurm: SlurmNode) -> drains.Obstacle | None:
-        if obstacle := record.why_not_return(node, slurm):
+    def _obstacle(self, record: DrainRecord, node: Node, state: NodeState) -> Obstacle | None:
+        if obstacle := record.why_not_return(node, state, self._scheduler.name):
             return obstacle
-        if any(fault.drains for fault in self._desk.known.faults(node.name)):
-            return drains.Obstacle(
+        if any(fault.drains for fault in self._evaluator.known.faults(node.name)):
+            return Obstacle(
                 "its agent no longer reports the fault, but the monitor has not confirmed that it cleared"
             )
         if not self._config.undrain:
-            return drains.for_a_person(node.name, "slurm.undrain is off")
+            return Obstacle("slurm.undrain is off", needs_person=True)
         return None
 
-    async def _return_nodes(self) -> None:
-        while True:
-            await asyncio.sleep(min(1.0, self._config.poll_s))
-            await self.return_due()
-
-    async def return_due(self) -> None:
-        """Checks the nodes that the last poll found ready, and returns those that pass."""
-        if names := list(self._returnable):
-            try:
-                await self._prove(names)
-            except RailwatchError as error:
-                self._retry(names, str(error))
-
-    async def _prove(self, names: list[str]) -> None:
+    async def _check_and_return(self, names: list[str]) -> None:
         partners = self._partners(names)
-        order = replace(self._quick, nodes=[*names, *partners], seed=random.randrange(10_000))
-        self._return_run_id = self._checker.start(order, "the monitor, to return a node")
-        report = await self._checker.running[self._return_run_id]
+        request = replace(self._quick, nodes=[*names, *partners], seed=random.randrange(10_000))
+        self._return_run_id = self._checks.start(request, "the monitor, to return a node")
+        report = await self._checks.running[self._return_run_id]
         targets = {each.node: each for each in report.targets} if isinstance(report, CheckReport) else {}
         async with self._acting:
-            # An operator may have taken it over, or a fault come, in the meantime.
-            self.nodes = await self._slurm.nodes()
-            self._follow_records()
-            for name in (name for name in names if name in self._returnable):
+            # In the meantime an operator may have taken a node over, or a new fault may have come.
+            self.states = await self._scheduler.nodes()
+            self._review_drained()
+            for name in names:
+                if name not in self._returnable:
+                    continue
                 self._returnable.remove(name)
                 status = targets[name].status if name in targets else None
                 if status is NodeStatus.PASSED:
-                    await self._slurm.resume(name)
+                    await self._scheduler.resume(name)
                     # A hook may drain it again before the next poll, and that is a second drain.
                     self._records[name].is_drained = False
-                    self._outbox.set_fact(f"drains/{name}", self._records[name])
-                    self._did(name, f"returned, having passed the check {report.id}")
+                    self._store_record(name)
+                    self._record_action(name, f"returned, having passed the check {report.id}")
                 elif status in (NodeStatus.FAILED, NodeStatus.SUSPECT):
                     self._records[name].failed_check = True
-                    self._outbox.set_fact(f"drains/{name}", self._records[name])
+                    self._store_record(name)
                 else:
                     cause = (targets[name].reason if name in targets else None) or report.error or "no result"
                     if not partners:
                         cause = f"{cause}; no other node is both idle and healthy"
-                    self._retry([name], cause)
-        self._desk.news.set()
+                    self._retry_later([name], cause)
+        self._evaluator.news.set()
 
-    def _retry(self, names: list[str], cause: str) -> None:
+    def _retry_later(self, names: list[str], cause: str) -> None:
         retry_s = time.monotonic() + _RETRY_POLLS * self._config.poll_s
-        self._unproven |= dict.fromkeys(names, (f"its check will be tried again: {cause}", retry_s))
+        self._retries |= dict.fromkeys(names, (f"its check will be tried again: {cause}", retry_s))
         self._returnable = [name for name in self._returnable if name not in names]
 
     def _partners(self, names: list[str]) -> list[str]:
-        """For each, a few empty and healthy nodes, the nearest first."""
-        fleet, partners = self._fleet, dict[str, None]()
-        idle = [
+        """For each node, a few healthy ones with no job, the nearest first."""
+        topology = self._fleet.topology
+        partners: dict[str, None] = {}
+        free = [
             name
-            for name, node in self.nodes.items()
-            if node.state in ("idle", "planned") and fleet.node(name).health is Health.HEALTHY
+            for name, state in self.states.items()
+            if (state.idle or state.planned) and self._fleet.node(name).health is Health.HEALTHY
         ]
         for name in names:
-            home = set(fleet.topology.place_of(name))
-            idle.sort(key=lambda other: -len(home.intersection(fleet.topology.place_of(other))))
+            home = set(topology.place_of(name))
+            free.sort(key=lambda other: -len(home.intersection(topology.place_of(other))))
             # Planned nodes only make up the number.
-            idle.sort(key=lambda other: self.nodes[other].state != "idle")
-            partners |= dict.fromkeys(idle[:_PARTNERS])
+            free.sort(key=lambda other: self.states[other].planned)
+            partners |= dict.fromkeys(free[:_PARTNERS])
         return list(partners)
 
-    def _did(self, node: str, what: str) -> None:
+    def _store_record(self, name: str) -> None:
+        self._outbox.set_fact(f"drains/{name}", self._records.get(name))
+
+    def _record_action(self, node: str, what: str) -> None:
         log.info("%s %s", node, what)
         self._history.action(node, what)

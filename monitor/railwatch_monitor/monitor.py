@@ -23,6 +23,8 @@ from railwatch.rpc.sockets import socket_path
 from railwatch.runtime import daemon
 from railwatch.runtime.store import Store
 from railwatch.runtime.tasks import all_of, first_of
+from railwatch.schedulers.base import Scheduler
+from railwatch.schedulers.slurm import Slurm
 from railwatch.util.names import FLEET
 from railwatch.v1 import fleet_pb2
 from railwatch.v1.monitor_pb2_grpc import add_MonitorServiceServicer_to_server
@@ -52,7 +54,7 @@ _RESERVED_BYTES = 4 * MIB
 
 
 class Monitor:
-    def __init__(self, config: Config, state_dir: Path, simulated: bool) -> None:
+    def __init__(self, config: Config, scheduler: Scheduler, state_dir: Path, simulated: bool) -> None:
         self._config, self._broker, self._fleet = config, Broker(config), new_fleet(config)
         fleet, store, own = self._fleet, Store(state_dir / "monitor.db", _RESERVED_BYTES), config.monitor
         self.outbox, self.history = (
@@ -62,7 +64,9 @@ class Monitor:
         self.listener = Listener(config, "monitor", socket_path(state_dir))
         self.desk = FleetEvaluator(config, fleet, store, self.outbox, simulated)
         self.checker = CheckRunner(config, self.history, state_dir)
-        self.scheduler = Drainer(config, fleet, self.desk, store, self.outbox, self.history, self.checker)
+        self.drainer = Drainer(
+            config, scheduler, fleet, self.desk, store, self.outbox, self.history, self.checker
+        )
         self._schedules = CheckCron(own, store, self.outbox, fleet, self.checker)
         self._webhooks = {hook.name: hook for hook in map(Webhook, own.webhooks)}
         self._heartbeat = Heartbeat(own.heartbeat_url, config.cluster) if own.heartbeat_url else None
@@ -80,7 +84,7 @@ class Monitor:
         when_leading: list[Callable[[], Awaitable[None]]] = [
             functools.partial(self._inbox.follow, self._broker),
             *(self._schedules.run, self._hand_over),
-            *[self.scheduler.run] * self._config.slurm.enabled,
+            *[self.drainer.run] * self._config.slurm.enabled,
         ]
 
         async def lead() -> None:
@@ -100,7 +104,7 @@ class Monitor:
         )
 
     def metrics(self) -> metrics.State:
-        hooks, slurm = self._webhooks.items(), self.scheduler
+        hooks, slurm = self._webhooks.items(), self.drainer
         dropped = {"messages": self._fleet.dropped.total(), "alerts": self.outbox.dropped}
         dropped |= {"incidents": self._post.dropped.total()}
         return metrics.State(
@@ -111,7 +115,7 @@ class Monitor:
                 for name, hook in hooks
             },
             dropped | {f"history_{name}": count for name, count in self.history.dropped.items()},
-            sum(node.is_ours for node in slurm.nodes.values()) if slurm.nodes and not slurm.trouble else None,
+            sum(node.ours for node in slurm.states.values()) if slurm.states and not slurm.trouble else None,
             len(self._notices()),
         )
 
@@ -134,7 +138,7 @@ class Monitor:
 
     async def _session(self) -> None:
         fleet, topics = self._fleet, self._fleet.topics
-        jobs = (lambda: self.scheduler.jobs) if self._config.slurm.enabled else dict[str, bytes]
+        jobs = (lambda: self.drainer.jobs) if self._config.slurm.enabled else dict[str, bytes]
         try:
             async with self._broker.connect(
                 f"railwatch-monitor-{self._echo.instance}", self._receive
@@ -211,7 +215,7 @@ class Monitor:
             "its heartbeat fails": self._heartbeat.trouble if self._heartbeat else "",
             "its history is not being saved": self.history.refusal or self.history.trouble,
             "it gets no alerts": self._inbox.trouble if self._fleet.connected else "",
-            "it cannot use Slurm": self.scheduler.trouble,
+            "it cannot use Slurm": self.drainer.trouble,
         }
         dropped = (
             f"{count:,} incidents' events for {name} were dropped"
@@ -222,8 +226,8 @@ class Monitor:
         return [*self.outbox.notices, *own, *dropped, *filter(None, [self.listener.trouble])]
 
     def _standing(self) -> fleet_pb2.Standing:
-        notes, acks = self.scheduler.notes, {k.node: k.acks for k in self.desk.known.nodes.values() if k.acks}
-        out = self.scheduler.out
+        notes, acks = self.drainer.notes, {k.node: k.acks for k in self.desk.known.nodes.values() if k.acks}
+        out = self.drainer.outages
         switch_of = self.desk.incidents.switch_of
         return fleet_pb2.Standing(
             simulated=self.desk.simulated,
@@ -231,7 +235,7 @@ class Monitor:
             grpc_socket=str(self.listener.socket_path),
             has_slurm=self._config.slurm.enabled,
             notices=self._notices(),
-            cannot_use_slurm=bool(self.scheduler.trouble),
+            cannot_use_slurm=bool(self.drainer.trouble),
             webhooks=len(self._webhooks),
             most_drained_share=self._config.slurm.most_drained_share,
             nodes=[
@@ -251,7 +255,7 @@ async def run_monitor(
     config: Config, state_dir: Path, simulated: bool, stop: asyncio.Event, config_path: Path | None = None
 ) -> None:
     with daemon.own_state_dir(state_dir, "monitor") as state_dir:
-        monitor = Monitor(config, state_dir, simulated)
+        monitor = Monitor(config, Slurm(config.slurm), state_dir, simulated)
         add_service = functools.partial(add_MonitorServiceServicer_to_server, Service(monitor))
 
         async def stopped() -> None:

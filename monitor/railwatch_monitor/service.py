@@ -48,7 +48,7 @@ class Service(monitor_pb2_grpc.MonitorServiceServicer):
                     "it has only just reached the broker, or not at all: try again in a moment"
                 )
             monitor.desk.retire(leaving, by)
-            monitor.scheduler.forget(leaving)
+            monitor.drainer.forget(leaving)
             for name in leaving:
                 monitor.history.action(name, "retired", by)
             await self._save()
@@ -85,7 +85,7 @@ class Service(monitor_pb2_grpc.MonitorServiceServicer):
 
     async def Reserve(self, request: pb.ReserveRequest, context: Context) -> pb.ReserveResponse:
         async with guarded(context):
-            run_id, scheduler = names.require_name(request.run_id, "run"), self._monitor.scheduler
+            run_id, scheduler = names.require_name(request.run_id, "run"), self._monitor.drainer
             if request.prolong:
                 await scheduler.prolong(run_id)
                 return pb.ReserveResponse()
@@ -93,7 +93,7 @@ class Service(monitor_pb2_grpc.MonitorServiceServicer):
 
     async def Unreserve(self, request: pb.UnreserveRequest, context: Context) -> pb.UnreserveResponse:
         async with guarded(context):
-            await self._monitor.scheduler.unreserve(names.require_name(request.run_id, "run"))
+            await self._monitor.drainer.unreserve(names.require_name(request.run_id, "run"))
         return pb.UnreserveResponse()
 
     async def _save(self) -> None:

@@ -10,6 +10,7 @@ from railwatch.fleet.annotations import FleetAnnotations, ScheduledJob
 from railwatch.fleet.node import Node
 from railwatch.jobs import suspects
 from railwatch.schedulers import slurm_text
+from railwatch.schedulers.base import NodeState
 from railwatch.v1 import fleet_pb2
 
 LISTED = {"n1", "n2", "n3"}
@@ -46,7 +47,11 @@ def test_no_name_adds_or_changes_a_job(name):
 def test_no_reason_adds_or_changes_a_node(reason):
     output = node_row("n2|idle|idle|Unknown") + node_row("n1|drained|idle+drain|Unknown", reason)
     found = slurm_text.nodes(output)
-    assert (list(found), found["n2"], found["n1"].state) == (["n2", "n1"], ("idle", "", 0), "drained")
+    assert (list(found), found["n2"], found["n1"].shown) == (
+        ["n2", "n1"],
+        NodeState("idle", idle=True),
+        "drained",
+    )
 
 
 def test_a_job_has_only_the_nodes_that_sinfo_lists():
@@ -75,8 +80,8 @@ def test_output_in_another_format_is_an_error_and_not_an_empty_cluster():
 )
 def test_a_node_is_ours_while_it_has_both_the_tag_and_a_drain(states, is_ours, can_resume, outage):
     node = slurm_text.nodes(node_row(f"n1|{states}|2026-03-01T10:00:00", b"railwatch: x"))["n1"]
-    assert (node.is_ours, node.can_resume) == (is_ours, can_resume)
-    assert node.outage == (outage and f"{outage} in Slurm: railwatch: x")
+    assert (node.ours, node.can_resume) == (is_ours, can_resume)
+    assert node.outage("Slurm") == (outage and f"{outage} in Slurm: railwatch: x")
 
 
 @pytest.mark.parametrize(
@@ -91,6 +96,11 @@ def test_a_node_is_ours_while_it_has_both_the_tag_and_a_drain(states, is_ours, c
 def test_the_prologs_flags_are_read(prolog, flags, missing):
     text = f"{prolog}\nPrologEpilogTimeout = 65534\nPrologSlurmctld = /q\nPrologFlags   = {flags}\n"
     assert slurm_text.missing_prolog_flags(text.encode()) == missing
+
+
+def test_a_reservation_of_ours_names_its_run():
+    rows = (f"ReservationName={name} StartTime=None Duration=1 Nodes=n1\n" for name in ("railwatch-r7", "r7"))
+    assert [each.run_id for each in slurm_text.reservations("".join(rows).encode())] == ["r7", None]
 
 
 def test_a_job_is_found_by_either_of_its_ids():

@@ -5,7 +5,7 @@ import pytest
 from railwatch.config import Config
 from railwatch.fleet.annotations import Annotations, ScheduledJob
 from railwatch.fleet.node import Contact, Node
-from railwatch_monitor.monitor import Monitor
+from tests.support.scheduling import monitor_of
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ def test_it_is_critical_with_a_job_or_by_the_sites_rule_and_never_drains(
 ):
     config = Config()
     config.faults.rules = rules
-    desk = Monitor(config, tmp_path, False).desk
+    desk = monitor_of(tmp_path, config).desk
     for horizon_s in (100, 2000):
         desk.lost.judge({"a": Node("a", contact, annotations=Annotations(jobs))}, horizon_s, 0, False)
     (fault,) = desk.ledger.faults

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from railwatch.config import Config, WebhookConfig
 from railwatch_monitor import webhook_bodies
-from railwatch_monitor.monitor import Monitor
+from tests.support.scheduling import monitor_of
 
 
 async def test_what_version_1_stored_opens_whole(tmp_path):
@@ -16,7 +16,7 @@ async def test_what_version_1_stored_opens_whole(tmp_path):
     config = Config()
     config.monitor.keep_days = 36_500
     config.monitor.webhooks = [WebhookConfig(url="http://127.0.0.1:9", kind="alertmanager")]
-    monitor = Monitor(config, tmp_path, False)
+    monitor = monitor_of(tmp_path, config)
 
     assert monitor.desk.judge(None) == []
     (incident,) = monitor.desk.events()

@@ -1,4 +1,4 @@
-"""A monitor that is driven by hand, and a Slurm in memory."""
+"""A monitor that is driven by hand, and a scheduler in memory."""
 
 import asyncio
 
@@ -7,58 +7,82 @@ from railwatch.devices.nvidia import xid_table
 from railwatch.errors import RailwatchError
 from railwatch.faults.ledger import Ledger
 from railwatch.faults.rules import Finding, Subject
-from railwatch.schedulers.slurm_text import SlurmNode
+from railwatch.schedulers.base import TAG, NodeState, Reservation
 from railwatch_monitor.monitor import Monitor
 
 _XID_79 = xid_table.class_rule("xid-79", xid_table.XIDS[79][0], "Xid 79")
+IDLE = NodeState("free", idle=True)
+BUSY = NodeState("busy")
+PLANNED = NodeState("promised", planned=True)
 
 
 def xid_fault(node, device="0000:18:00.0"):
     return Ledger().report(node, Subject(device, device), Finding(_XID_79, "evidence"), 0).fault
 
 
-def monitor_of(state_dir, slurm_config):
-    return Monitor(Config(slurm=slurm_config), state_dir, simulated=False)
+def drained(reason, at_unix_s=0):
+    """A node that is drained and has no job."""
+    flags = {"out": True, "empty": True, "can_resume": True, "ours": reason.startswith(TAG)}
+    return NodeState("closed", reason=reason, reason_unix_s=at_unix_s, **flags)
 
 
-class MemorySlurm:
-    """In place of `railwatch.slurm.Slurm`. tests/system/test_slurm_versions.py has the real one."""
+def monitor_of(state_dir, config=None, scheduler=None):
+    return Monitor(config or Config(), scheduler or FakeScheduler([]), state_dir, simulated=False)
+
+
+class FakeScheduler:
+    """A `Scheduler` with none of Slurm's words. tests/system/test_slurm_versions.py has the real one."""
+
+    name = "Fake"
 
     def __init__(self, names):
-        self.state = dict.fromkeys(names, SlurmNode("idle", ""))
+        self.state = dict.fromkeys(names, IDLE)
         self.running = {}
+        self.booked = []
         # The names of the methods that fail.
         self.broken = set()
 
-    async def call(self, name):
+    def call(self, name):
         if name in self.broken:
             raise RailwatchError(f"{name} failed")
 
+    def resume_command(self, node):
+        return f"fake open {node}"
+
     async def nodes(self):
-        await self.call("nodes")
+        self.call("nodes")
         return dict(self.state)
 
     async def jobs(self, listed):
-        await self.call("jobs")
+        self.call("jobs")
         return self.running
 
     async def drain(self, node, reason):
-        await self.call("drain")
-        self.state[node] = SlurmNode("drained", reason, int(asyncio.get_running_loop().time()))
+        self.call("drain")
+        self.state[node] = drained(reason, int(asyncio.get_running_loop().time()))
 
     async def undrain(self, node):
-        await self.call("undrain")
-        self.state[node] = SlurmNode("idle", "")
+        self.call("undrain")
+        self.state[node] = IDLE
 
     async def resume(self, node):
-        self.state[node] = SlurmNode("idle", "")
+        self.state[node] = IDLE
 
     async def remove_tag(self, nodes):
         for node in nodes:
             self.state[node] = self.state[node]._replace(reason="")
 
     async def reservations(self):
-        return []
+        return list(self.booked)
 
     async def reserve(self, run_id, nodes):
-        await self.call("reserve")
+        self.booked.append(Reservation(f"for {run_id}", 0, list(nodes), run_id))
+
+    async def prolong(self, run_id, only=()):
+        self.booked = [
+            each._replace(nodes=list(only)) if only and each.run_id == run_id else each
+            for each in self.booked
+        ]
+
+    async def unreserve(self, run_id):
+        self.booked = [each for each in self.booked if each.run_id != run_id]

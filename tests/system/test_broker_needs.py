@@ -7,11 +7,11 @@ from railwatch.bus.connection import Broker
 from railwatch.config import BrokerConfig, Config
 from railwatch.fleet.fleet import Fleet
 from railwatch.wire.topics import BROKER_TEST, Topics
-from railwatch_monitor.monitor import Monitor
 from railwatch_tui.commands import init
 from railwatch_tui.setup import broker_trials, mosquitto
 from tests.support import brokers
 from tests.support.cluster import ROOT_TOPIC
+from tests.support.scheduling import monitor_of
 from tests.support.waiting import until
 
 TRIALS = {"subscribe", "retained", "wills", "sessions"}
@@ -66,7 +66,7 @@ def test_a_refused_subscription_is_a_problem_and_not_the_end_of_the_report(clust
 
 
 async def test_the_test_is_no_run_to_a_viewer_or_the_monitor(tmp_path):
-    fleet, monitor = Fleet(Topics("default")), Monitor(Config(), tmp_path, False)
+    fleet, monitor = Fleet(Topics("default")), monitor_of(tmp_path)
     for identity in (f"{BROKER_TEST}1.rack1", "real"):
         fleet.receive(fleet.topics.run(identity), b"\x08\x01", False, 0.0)
         monitor._inbox._receive(fleet.topics.run(identity), b"\x08\x01", False)

@@ -7,11 +7,11 @@ import time
 
 import pytest
 
-from railwatch.config import SlurmConfig
+from railwatch.config import Config, SlurmConfig
 from railwatch.errors import RailwatchError
 from railwatch.schedulers import drains, reservations
 from railwatch.schedulers import slurm as commands
-from railwatch_tui.commands.slurm import drain_within_limit
+from railwatch.schedulers.self_drain import drain_within_limit
 from railwatch_tui.setup import prolog
 from tests.support import needs
 from tests.support.hosts import HUB, NODES
@@ -90,14 +90,14 @@ async def test_names_and_reasons_stay_text_and_jobs_have_the_ids_that_squeue_sho
     reason = "fan|\nh2|drained|idle+drain|Unknown|railwatch: x|\n" + "é" * 200
     slurm.run("scontrol", "update", "NodeName=h1", "State=DRAIN", f"Reason={reason}")
     nodes = await ours.nodes()
-    assert [node.state for node in nodes.values()] == ["draining", "allocated", "allocated", "allocated"]
+    assert [node.shown for node in nodes.values()] == ["draining", "allocated", "allocated", "allocated"]
     assert nodes["h1"].reason.startswith("fan| h2|") and abs(nodes["h1"].reason_unix_s - time.time()) < 600
 
 
 async def test_a_drain_stays_ours_through_a_reboot_and_leaves_no_tag_behind(start):
     slurm, ours = start()
     faults = {name: xid_fault(name) for name in NODES}
-    for name, reason in drains.plan(faults, await ours.nodes(), 1).due.items():
+    for name, reason in drains.plan(faults, await ours.nodes(), 1, "Slurm").due.items():
         await ours.drain(name, reason)
     assert "railwatch: xid-79 00" in slurm.run("sinfo", "-R")
     assert (await ours.nodes())["h1"].reason == "railwatch: xid-79 0000:18:00.0, Xid 79"
@@ -108,13 +108,13 @@ async def test_a_drain_stays_ours_through_a_reboot_and_leaves_no_tag_behind(star
     nodes = await ours.nodes()
     assert nodes["h2"].reason == nodes["h3"].reason == ""
     assert nodes["h4"].has_stale_tag == ("24.11" in slurm.run("sinfo", "--version"))
-    assert list(drains.plan(faults, nodes, 1).due) == ["h2", "h3", "h4"]
+    assert list(drains.plan(faults, nodes, 1, "Slurm").due) == ["h2", "h3", "h4"]
 
     until(lambda: "*" not in slurm.run("sinfo", "-ho", "%T"), 60, "their answer to the controller")
     slurm.run("scontrol", "reboot", "h1,h4")
     until(lambda: slurm.nodes()["h1"][0] == slurm.nodes()["h4"][0] == "reboot^", 60, "the reboot")
     nodes = await ours.nodes()
-    assert (nodes["h1"].is_ours, nodes["h1"].can_resume, nodes["h4"].is_ours) == (True, False, False)
+    assert (nodes["h1"].ours, nodes["h1"].can_resume, nodes["h4"].ours) == (True, False, False)
 
     slurm.run("scontrol", "update", "NodeName=h2", "Reason=railwatch: left over")
     await ours.remove_tag(["h2"])
@@ -130,14 +130,17 @@ async def test_hooks_that_drain_at_once_end_exactly_at_the_limit(start):
             await all_have_read.wait()
             await super().drain(node, reason)
 
-    kept = await asyncio.gather(*(drain_within_limit(Racing(slurm.config), xid_fault(n), 0.5) for n in NODES))
+    outcomes = await asyncio.gather(
+        *(drain_within_limit(Racing(slurm.config), xid_fault(n), 0.5) for n in NODES)
+    )
+    kept = [outcome.is_drained for outcome in outcomes]
     assert sum(kept) == 2
     assert list(slurm.drained()) == [node for node, is_kept in zip(NODES, kept, strict=True) if is_kept]
 
 
 async def test_a_reservation_leaves_out_only_the_nodes_that_are_booked_or_planned(start, tmp_path):
     slurm, ours = start()
-    scheduler = monitor_of(tmp_path, slurm.config).scheduler
+    drainer = monitor_of(tmp_path, Config(slurm=slurm.config), ours).drainer
 
     def book(name, node, start):
         words = (
@@ -150,20 +153,20 @@ async def test_a_reservation_leaves_out_only_the_nodes_that_are_booked_or_planne
         slurm.run("scontrol", "create", *words)
 
     async def reserved():
-        return [each.nodes for each in await ours.reservations() if each.is_ours]
+        return [each.nodes for each in await ours.reservations() if each.run_id]
 
     book("soon", "h1", "now+2minutes")
     book("later", "h2", "now+1hours")
     with pytest.raises(RailwatchError, match="overlaps"):
         await ours.reserve("r", ["h1", "h2"])
-    refused = await scheduler.reserve("r", ["h1", "h2", "h3"])
+    refused = await drainer.reserve("r", ["h1", "h2", "h3"])
     assert list(refused) == ["h1"] and "reservation soon" in refused["h1"]
-    await scheduler.prolong("r")
+    await drainer.prolong("r")
     assert await reserved() == [["h2", "h3"]]
     book("next", "h3", f"now+{reservations.RESERVED_S + 5}seconds")
-    await scheduler.prolong("r")
+    await drainer.prolong("r")
     assert await reserved() == [["h2"]]
-    await scheduler.unreserve("r")
+    await drainer.unreserve("r")
     assert await reserved() == []
 
     for name in ("soon", "later", "next"):
@@ -172,8 +175,10 @@ async def test_a_reservation_leaves_out_only_the_nodes_that_are_booked_or_planne
     wait_for_running(slurm, 1)
     submit(slurm, "-N4", "--time=10")
     until(lambda: slurm.nodes()["h2"][0] == "planned", 60, "backfill's plan")
-    assert "planned" in (await scheduler.reserve("r", ["h2"]))["h2"]
-    admitted = reservations.admit(["h2"], await ours.nodes(), [], 1, time.time(), may_use_planned=True)
+    assert "planned" in (await drainer.reserve("r", ["h2"]))["h2"]
+    admitted = reservations.admit(
+        ["h2"], await ours.nodes(), [], 1, time.time(), "Slurm", may_use_planned=True
+    )
     await ours.reserve("r", admitted.to_reserve)
     assert await reserved() == [["h2"]]
 
@@ -201,13 +206,13 @@ async def test_a_busy_node_that_waits_to_reboot_or_power_down_is_drained(start):
     slurm.run("scontrol", "reboot", "h1")
     slurm.run("scontrol", "update", "NodeName=h2", "State=POWER_DOWN")
     nodes = await ours.nodes()
-    assert (nodes["h1"].state, nodes["h2"].state) == ("allocated@", "allocated!")
-    due = drains.plan({name: xid_fault(name) for name in ("h1", "h2")}, nodes, 1).due
+    assert (nodes["h1"].shown, nodes["h2"].shown) == ("allocated@", "allocated!")
+    due = drains.plan({name: xid_fault(name) for name in ("h1", "h2")}, nodes, 1, "Slurm").due
     assert list(due) == ["h1", "h2"]
     await ours.drain("h1", due["h1"])
     slurm.run("scancel", job)
     until(lambda: slurm.nodes()["h1"][0] == "reboot^", 60, "the reboot")
-    assert (await ours.nodes())["h1"].is_ours
+    assert (await ours.nodes())["h1"].ours
 
 
 async def test_a_node_that_has_returned_once_is_drained_when_it_dies(start):
@@ -218,4 +223,4 @@ async def test_a_node_that_has_returned_once_is_drained_when_it_dies(start):
     slurm.daemons["h1"].kill()
     until(lambda: slurm.nodes()["h1"][0] == "down", 90, "Slurm's setting it down")
     nodes = await ours.nodes()
-    assert list(drains.plan({"h1": xid_fault("h1")}, nodes, 1).due) == ["h1"], nodes["h1"]
+    assert list(drains.plan({"h1": xid_fault("h1")}, nodes, 1, "Slurm").due) == ["h1"], nodes["h1"]

@@ -37,7 +37,7 @@ class LostNodes:
         # Until when a node is in maintenance. Kept, since the broker may forget a node that is powered off.
         self.excused = excused
         self._connected_s = 0.0
-        # By lost node, the severity of its fault.
+        # The severities as they were before the last evaluation.
         self._lost: dict[str, Severity] = {}
         self._since: dict[str, tuple[Contact, float]] = {}
 
@@ -50,11 +50,14 @@ class LostNodes:
             self.excused.pop(name, None)
             self._since.pop(name, None)
 
+    def severities(self) -> dict[str, Severity]:
+        """By lost node, the severity of its fault."""
+        entries = self._ledger.entries.values()
+        return {entry.fault.node: entry.fault.severity for entry in entries if entry.check == "contact"}
+
     def judge(self, nodes: Mapping[str, Node], horizon_s: float, now_unix_s: float, simulated: bool) -> None:
         self.seen.update(name for name, node in nodes.items() if node.contact is not Contact.NEVER)
-        self._lost = {
-            e.fault.node: e.fault.severity for e in self._ledger.entries.values() if e.check == "contact"
-        }
+        self._lost = self.severities()
         back = set()
         for name in self.seen:
             node = nodes.get(name) or Node(name)

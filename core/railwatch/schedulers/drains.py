@@ -1,22 +1,23 @@
-"""Which nodes to drain in Slurm, and which may come back. The monitor and the hooks share this."""
+"""Which nodes to drain, and which may return to service. The monitor and the nodes' hooks share this."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from railwatch.faults.model import Fault, Health
 from railwatch.fleet.node import Node
-from railwatch.schedulers.slurm_text import TAG, SlurmNode
+from railwatch.schedulers.base import TAG, NodeState
 from railwatch.util.text import counted
 from railwatch.util.units import DAY_S
 from railwatch.wire.enums import ACCELERATOR_KINDS
 
+# Our choice: a second drain this soon suggests that the repair failed, and that a check misses the cause.
 _REPEAT_DAYS = 7
 
 
-class Drains(NamedTuple):
-    # By node, Slurm's reason.
+class DrainPlan(NamedTuple):
+    # By node, the reason to give the scheduler.
     due: dict[str, str]
     over_limit: list[str]
     # By node, why it is left as it is.
@@ -32,22 +33,24 @@ def limit_reached(share: float, nodes: int) -> str:
     return f"the drain limit of {most} is reached (slurm.most_drained_share = {share:g})"
 
 
-def plan(faults: Mapping[str, Fault], slurm: Mapping[str, SlurmNode], share: float) -> Drains:
+def plan(
+    faults: Mapping[str, Fault], states: Mapping[str, NodeState], share: float, scheduler_name: str
+) -> DrainPlan:
     """`faults` has each node's fault that calls for a drain, the most urgent first."""
-    drains = Drains({}, [], {})
-    room = limit(share, len(slurm)) - sum(node.is_ours for node in slurm.values())
+    drains = DrainPlan({}, [], {})
+    room = limit(share, len(states)) - sum(state.ours for state in states.values())
     for name, fault in faults.items():
-        node = slurm.get(name)
+        state = states.get(name)
         if fault.simulated:
             drains.left[name] = "it is simulated"
-        elif node is None:
-            drains.left[name] = "Slurm has no node of this name"
-        elif node.is_ours:
+        elif state is None:
+            drains.left[name] = f"{scheduler_name} has no node of this name"
+        elif state.ours:
             continue
-        elif node.is_out and not node.is_only_unreachable:
-            drains.left[name] = f"it is already out of service for another reason: {node.reason}"
-        elif node.is_changing:
-            drains.left[name] = "Slurm is rebooting it or changing its power"
+        elif state.out and not state.unreachable:
+            drains.left[name] = f"it is already out of service for another reason: {state.reason}"
+        elif state.changing:
+            drains.left[name] = f"{scheduler_name} is rebooting it or changing its power"
         elif len(drains.due) < room:
             drains.due[name] = _reason(fault)
         else:
@@ -55,48 +58,42 @@ def plan(faults: Mapping[str, Fault], slurm: Mapping[str, SlurmNode], share: flo
     return drains
 
 
-def surplus(
-    drained: Iterable[str], before: Mapping[str, SlurmNode], after: Mapping[str, SlurmNode], share: float
-) -> list[str]:
-    """Which of the nodes that the caller has just drained it must undrain, to keep to the limit.
+def surplus(before: Mapping[str, NodeState], after: Mapping[str, NodeState], share: float) -> list[str]:
+    """The new drains that are beyond the limit. Whoever made one of them must undo it.
 
-    The hooks of many nodes and the monitor may all see room at once. So each reads Slurm again after
-    its drain, and all put the drains in the same order: by the controller's time, then by name. The
+    The hooks of many nodes and the monitor may all see room at once. So each reads the states again after
+    its drain, and all put the drains in the same order: by the scheduler's time, then by name. The
     first ones stay. `after` must be read over a second after the drain, so that it has every tie.
     """
+    old = {name for name, state in before.items() if state.ours}
 
-    def order(name: str) -> tuple[float, str]:
+    def place(name: str) -> tuple[float, str]:
         # A reboot renews the time of an old drain.
-        was_ours = name in before and before[name].is_ours
-        return (before if was_ours else after)[name].reason_unix_s, name
+        state = before[name] if name in old else after[name]
+        return state.reason_unix_s, name
 
-    ours = sorted((name for name, node in after.items() if node.is_ours), key=order)
-    beyond = set(ours[limit(share, len(after)) :])
-    return [name for name in drained if name in beyond]
+    ours = sorted((name for name, state in after.items() if state.ours), key=place)
+    return [name for name in ours[limit(share, len(after)) :] if name not in old]
 
 
 def _reason(fault: Fault) -> str:
-    # The code goes first, since `sinfo -R` shows only 20 characters.
+    # The code goes first, since a listing such as `sinfo -R` shows only 20 characters.
     words = f"{fault.code} {fault.device}".strip() + f", {fault.summary}"
-    # scontrol drops quotes at a reason's ends, and tools that read it back split at bars.
+    # A scheduler may drop quotes at a reason's ends, and tools that read it back split at bars.
     kept = "".join(each if each.isalnum() or each in "-_.,:;/()%" else " " for each in words[:150])
     return TAG + " ".join(kept.split())
 
 
 class Obstacle(NamedTuple):
-    """What keeps a drained node from its return."""
+    """What keeps a drained node from returning to service."""
 
     text: str
     # It does not go away by itself.
     needs_person: bool = False
 
 
-def for_a_person(node: str, cause: str) -> Obstacle:
-    return Obstacle(f"{cause}. If it is healthy, run: scontrol update NodeName={node} State=RESUME", True)
-
-
-class Record(Struct):
-    """What the monitor remembers of one node."""
+class DrainRecord(Struct):
+    """What the monitor stores about one node, to decide whether it may return after a drain."""
 
     node: str
     # The most that it has had.
@@ -107,12 +104,15 @@ class Record(Struct):
     is_drained: bool = False
     failed_check: bool = False
 
-    def follow(self, node: Node, slurm: SlurmNode | None, now_unix_s: float) -> None:
+    def follow(self, node: Node, state: NodeState | None, now_unix_s: float) -> None:
         if node.live:
-            self.accelerators, self.rails = map(max, (self.accelerators, self.rails), _parts(node))
-        is_ours = bool(slurm and slurm.is_ours)
+            accelerators, rails = _count_parts(node)
+            self.accelerators = max(self.accelerators, accelerators)
+            self.rails = max(self.rails, rails)
+        is_ours = bool(state and state.ours)
         if is_ours and not self.is_drained:
-            self.drains_unix_s, self.failed_check = (*self.drains_unix_s[-1:], now_unix_s), False
+            self.drains_unix_s = (*self.drains_unix_s[-1:], now_unix_s)
+            self.failed_check = False
         self.is_drained = is_ours
 
     def take_back_drain(self) -> None:
@@ -121,29 +121,29 @@ class Record(Struct):
             self.drains_unix_s = self.drains_unix_s[:-1]
             self.is_drained = False
 
-    def why_not_return(self, node: Node, slurm: SlurmNode) -> Obstacle | None:
-        """None if only a check stands between it and its jobs."""
-        accelerators, rails = _parts(node)
+    def why_not_return(self, node: Node, state: NodeState, scheduler_name: str) -> Obstacle | None:
+        """None if the node only has to pass a check."""
+        accelerators, rails = _count_parts(node)
         times = self.drains_unix_s
         if active := [fault.code for fault in node.faults if fault.drains]:
             return Obstacle(f"{active[0]} is still active")
         if len(times) > 1 and times[1] - times[0] < _REPEAT_DAYS * DAY_S:
-            return for_a_person(self.node, f"this is its second drain in {_REPEAT_DAYS} days")
+            return Obstacle(f"this is its second drain in {_REPEAT_DAYS} days", needs_person=True)
         if self.failed_check:
-            return for_a_person(self.node, "it failed its check")
+            return Obstacle("it failed its check", needs_person=True)
         obstacles = (
             (node.maintenance, "it is in maintenance"),
             (node.health is Health.UNKNOWN, "its health is unknown"),
             (any(fault.hold for fault in node.faults), "a fault is held"),
             (accelerators < self.accelerators, f"it has {accelerators} of {self.accelerators} accelerators"),
             (rails < self.rails, f"it has {rails} of {self.rails} rails"),
-            (not slurm.can_resume, f"Slurm has it as {slurm.state}"),
+            (not state.can_resume, f"{scheduler_name} has it as {state.shown}"),
         )
         return next((Obstacle(words) for applies, words in obstacles if applies), None)
 
 
-def _parts(node: Node) -> tuple[int, int]:
+def _count_parts(node: Node) -> tuple[int, int]:
+    """Its accelerators and its rails."""
     devices = node.status.devices
-    return sum(each.kind in ACCELERATOR_KINDS for each in devices), sum(
-        each.HasField("rail") for each in devices
-    )
+    accelerators = sum(each.kind in ACCELERATOR_KINDS for each in devices)
+    return accelerators, sum(each.HasField("rail") for each in devices)

@@ -1,15 +1,13 @@
-"""Which of a run's nodes may be loaded under Slurm."""
+"""Which of a run's nodes may be tested, and which of those must first be reserved in the scheduler."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from railwatch.schedulers.slurm_text import Reservation, SlurmNode
+from railwatch.schedulers.base import RESERVED_S, NodeState, Reservation
 
-# Slurm ends a reservation by itself, if both its leader and the monitor die.
-RESERVED_S = 180
-# scontrol reads the clock later than we do, by at most the timeouts of the commands in between.
+# The scheduler reads the clock later than we do, by at most the timeouts of the two calls in between.
 _MARGIN_S = 40
-# A search needs this many to tell a node from its partners.
+# A search needs this many nodes to tell a slow one from its partners.
 _LEAST_LIMIT = 4
 
 
@@ -20,41 +18,43 @@ class Admission(NamedTuple):
 
 
 def booked(reservations: Iterable[Reservation], now_unix_s: float) -> dict[str, str]:
-    """By node, a reservation that one made now would overlap. Slurm then refuses all of the new one."""
+    """By node, a reservation that one made now would overlap. One overlap fails all of a new reservation."""
     end_unix_s = now_unix_s + RESERVED_S + _MARGIN_S
     return {node: each.name for each in reservations if each.start_unix_s < end_unix_s for node in each.nodes}
 
 
 def admit(
     wanted: Sequence[str],
-    slurm: Mapping[str, SlurmNode],
+    states: Mapping[str, NodeState],
     reservations: Sequence[Reservation],
     share: float,
     now_unix_s: float,
+    scheduler_name: str,
     *,
     may_use_planned: bool = False,
 ) -> Admission:
-    """Drained nodes, and nodes outside Slurm, cost no job its place.
+    """A node that is drained, down or unknown to the scheduler gets no job, and needs no reservation.
 
-    A `planned` node is empty, and kept so for a waiting job that a long run would delay. A `blocked`
-    one is empty because a running job has asked to have its switch or block to itself.
+    A planned node is normally refused, since a long run would delay the job that is waiting for it.
     """
     admission = Admission([], {})
-    limit = max(_LEAST_LIMIT, int(share * len(slurm)))
-    reserved = sum(len(each.nodes) for each in reservations if each.is_ours)
-    taken = booked(reservations, now_unix_s)
+    limit = max(_LEAST_LIMIT, int(share * len(states)))
+    reserved = sum(len(each.nodes) for each in reservations if each.run_id is not None)
+    bookings = booked(reservations, now_unix_s)
     for name in dict.fromkeys(wanted):
-        node = slurm.get(name)
-        if node is None or node.is_empty_and_out or node.state.rstrip("*") == "down":
+        state = states.get(name)
+        if state is None or state.empty or state.down:
             continue
-        if node.state == "planned" and not may_use_planned:
-            admission.refused[name] = "Slurm has it as planned, for a job that is waiting"
-        elif node.state not in ("idle", "planned"):
-            admission.refused[name] = f"Slurm has it as {node.state}"
-        elif name in taken:
-            admission.refused[name] = f"the Slurm reservation {taken[name]} has it now or within minutes"
+        if state.planned and not may_use_planned:
+            admission.refused[name] = f"{scheduler_name} has it as {state.shown}, for a job that is waiting"
+        elif not (state.idle or state.planned):
+            admission.refused[name] = f"{scheduler_name} has it as {state.shown}"
+        elif name in bookings:
+            admission.refused[name] = (
+                f"the {scheduler_name} reservation {bookings[name]} has it now or within minutes"
+            )
         elif reserved + len(admission.to_reserve) >= limit:
-            admission.refused[name] = f"probes may hold only {limit:,} of Slurm's nodes at once"
+            admission.refused[name] = f"probes may hold only {limit:,} of {scheduler_name}'s nodes at once"
         else:
             admission.to_reserve.append(name)
     return admission

@@ -1,4 +1,4 @@
-"""Slurm's own commands. Each takes its words as a list, and never a shell."""
+"""Slurm as a `Scheduler`, through its own commands. None of them goes through a shell."""
 
 import asyncio
 import os
@@ -8,8 +8,8 @@ from railwatch.config import SlurmConfig
 from railwatch.errors import RailwatchError
 from railwatch.fleet.annotations import ScheduledJob
 from railwatch.schedulers import slurm_text
-from railwatch.schedulers.reservations import RESERVED_S
-from railwatch.schedulers.slurm_text import NO_REASON, RESERVATION_PREFIX, Reservation, SlurmNode
+from railwatch.schedulers.base import RESERVED_S, NodeState, Reservation
+from railwatch.schedulers.slurm_text import NO_REASON, RESERVATION_PREFIX
 from railwatch.util import hostlist
 from railwatch.util.text import clean
 
@@ -21,16 +21,24 @@ _WITHOUT_TAG = f"Reason={NO_REASON}"
 
 
 class Slurm:
+    """Runs sinfo, squeue and scontrol. `Scheduler` says what each method does."""
+
+    name = "Slurm"
+
     def __init__(self, config: SlurmConfig) -> None:
         self._bin_dir = config.bin_dir
-        # The others would filter or reshape what is printed.
+        # These variables would filter or reshape what is printed.
         self._environment = {
             name: value for name, value in os.environ.items() if not name.startswith(("SINFO_", "SQUEUE_"))
         }
         self._environment["SLURM_TIME_FORMAT"] = "standard"
-        self._environment |= {"SLURM_CONF": str(config.conf)} if config.conf else {}
+        if config.conf:
+            self._environment["SLURM_CONF"] = str(config.conf)
 
-    async def nodes(self) -> dict[str, SlurmNode]:
+    def resume_command(self, node: str) -> str:
+        return f"scontrol update NodeName={node} State=RESUME"
+
+    async def nodes(self) -> dict[str, NodeState]:
         return slurm_text.nodes(await self._run("sinfo", "-h", "-a", "-N", "-O", slurm_text.NODES_FORMAT))
 
     async def jobs(self, listed: Container[str]) -> dict[ScheduledJob, str]:
@@ -44,11 +52,9 @@ class Slurm:
         await self._run("scontrol", "update", f"NodeName={node}", "State=DRAIN", f"Reason={reason}")
 
     async def undrain(self, node: str) -> None:
-        """Takes back a drain, and nothing else."""
         await self._run("scontrol", "update", f"NodeName={node}", "State=UNDRAIN", _WITHOUT_TAG)
 
     async def resume(self, node: str) -> None:
-        """By default Slurm also marks a node down for the reboot that has repaired it."""
         await self._run("scontrol", "update", f"NodeName={node}", "State=RESUME", _WITHOUT_TAG)
 
     async def remove_tag(self, nodes: Sequence[str]) -> None:
@@ -64,7 +70,6 @@ class Slurm:
         )
 
     async def prolong(self, run_id: str, only: Sequence[str] = ()) -> None:
-        """`only` is the nodes to keep, if not all."""
         where = [f"Nodes={hostlist.compress(only)}"] if only else []
         await self._run("scontrol", "update", _named(run_id), _RESERVED_UNTIL, *where)
 

@@ -1,4 +1,4 @@
-"""What Slurm's commands print, from 21.08 on.
+"""Reads what Slurm's commands print, from 21.08 on.
 
 A job's name and a node's reason are free text. They can hold bars and line breaks, and so look like
 further rows. Each is therefore asked for last, cut and padded to a fixed number of bytes, and is
@@ -8,10 +8,10 @@ read by that count alone.
 import datetime
 import re
 from collections.abc import Container, Iterator
-from typing import NamedTuple
 
 from railwatch.errors import RailwatchError
 from railwatch.fleet.annotations import ScheduledJob
+from railwatch.schedulers.base import TAG, NodeState, Reservation
 from railwatch.util import hostlist
 from railwatch.util.text import clean, quoted
 
@@ -20,7 +20,6 @@ _NAME_BYTES = 100
 # For `sinfo -O` and `squeue -o`.
 NODES_FORMAT = f"NodeList:0|,StateLong:0|,StateComplete:0|,TimeStamp:0|,Reason:{_REASON_BYTES}|"
 JOBS_FORMAT = f"%A|%i|%u|%P|%N|%{_NAME_BYTES}j|"
-TAG = "railwatch: "
 NO_REASON = "none"
 RESERVATION_PREFIX = "railwatch-"
 # Without Alloc a node runs its prolog only at the job's first step there. Without DeferBatch the
@@ -28,82 +27,48 @@ RESERVATION_PREFIX = "railwatch-"
 _PROLOG_FLAGS = ("Alloc", "DeferBatch")
 
 
-class SlurmNode(NamedTuple):
-    # With its flags, such as drained*.
-    state: str
-    # Slurm 23.11 to 25.11 without accounting keep it after the node has resumed.
-    reason: str
-    # When the reason was set, in whole seconds of the controller's clock.
-    reason_unix_s: float = 0.0
+def node_state(state: str, reason: str = "", reason_unix_s: float = 0.0) -> NodeState:
+    """`state` is as sinfo prints it, with its marks, such as drained* for a node that does not respond.
 
-    @property
-    def is_ours(self) -> bool:
-        return self.state.startswith("drain") and self.reason.startswith(TAG)
-
-    @property
-    def is_draining(self) -> bool:
-        """It takes no new job, and still has one."""
-        return self.state.startswith("draining")
-
-    @property
-    def can_resume(self) -> bool:
-        """It has no job, its slurmd answers, and no reboot is pending."""
-        return self.state.rstrip("$") == "drained"
-
-    @property
-    def is_out(self) -> bool:
-        """It takes no new job until someone or something returns it."""
-        return self.state.startswith(("drain", "down", "fail", "reboot", "inval"))
-
-    @property
-    def is_only_unreachable(self) -> bool:
-        """Slurm set it down by itself, and with ReturnToService would give it jobs once it answers."""
+    A `blocked` node is empty because a running job has asked to have its switch or block to itself.
+    So it is neither idle nor planned. Slurm 23.11 to 25.11 without accounting keep a node's reason
+    after it has resumed.
+    """
+    word = state.rstrip("*$@^#%~!")
+    return NodeState(
+        word,
+        state.removeprefix(word),
+        reason,
+        reason_unix_s,
+        idle=state == "idle",
+        planned=state == "planned",
+        out=state.startswith(("drain", "down", "fail", "reboot", "inval")),
+        empty=state.rstrip("*$") == "drained",
+        draining=state.startswith("draining"),
+        down=state.rstrip("*") == "down",
         # Slurm has no flag for this. It appends these words to a stale reason, but never to
         # that of a node that is down already, so they cannot follow an administrator's.
-        return self.state == "down*" and self.reason.rpartition(" : ")[2] == "Not responding"
-
-    @property
-    def has_stale_tag(self) -> bool:
-        return not self.is_out and self.reason.startswith(TAG)
-
-    @property
-    def outage(self) -> str:
-        """Its state and reason, if it is out."""
-        if not self.is_out:
-            return ""
-        state = self.state.rstrip("*$@^#%~!")
-        return f"{state} in Slurm: {self.reason}" if self.reason else f"{state} in Slurm"
-
-    @property
-    def is_empty_and_out(self) -> bool:
-        return self.state.rstrip("*$") == "drained"
-
-    @property
-    def is_changing(self) -> bool:
-        """It is rebooting, or powering up or down."""
-        if self.state.rstrip("@!") in ("allocated", "mixed", "completing"):
-            # That is only requested. Until the node happens to be empty, it gets new jobs.
-            return False
-        return self.state.startswith(("reboot", "power")) or self.state.endswith(tuple("@^#%~!"))
+        unreachable=state == "down*" and reason.rpartition(" : ")[2] == "Not responding",
+        changing=_is_changing(state),
+        ours=state.startswith("drain") and reason.startswith(TAG),
+        can_resume=state.rstrip("$") == "drained",
+    )
 
 
-class Reservation(NamedTuple):
-    name: str
-    start_unix_s: float
-    nodes: list[str]
-
-    @property
-    def is_ours(self) -> bool:
-        return self.name.startswith(RESERVATION_PREFIX)
+def _is_changing(state: str) -> bool:
+    if state.rstrip("@!") in ("allocated", "mixed", "completing"):
+        # The change is only requested. Until the node happens to be empty, it gets new jobs.
+        return False
+    return state.startswith(("reboot", "power")) or state.endswith(tuple("@^#%~!"))
 
 
-def nodes(output: bytes) -> dict[str, SlurmNode]:
+def nodes(output: bytes) -> dict[str, NodeState]:
     found = {}
     for name, state, flags, since, reason in _rows("sinfo", output, 4, _REASON_BYTES):
         if state.startswith("reboot") and "drain" in flags.split("+"):
             # `scontrol reboot` hides the drain. Slurm's marks for a reboot are ^ issued, @ requested.
             state = "drained^" if state.endswith("^") else "drained@"
-        found[name] = SlurmNode(
+        found[name] = node_state(
             clean(state, 40), "" if reason == NO_REASON else clean(reason), _unix_s(since)
         )
     return found
@@ -123,10 +88,12 @@ def reservations(output: bytes) -> list[Reservation]:
     rows = re.findall(
         r"(?m)^ReservationName=(.*?) StartTime=(\S+) .*? Nodes=(\S*)", output.decode(errors="replace")
     )
-    return [
-        Reservation(name, _unix_s(start), [] if where == "(null)" else hostlist.expand(where))
-        for name, start, where in rows
-    ]
+    found = []
+    for name, start, where in rows:
+        names = [] if where == "(null)" else hostlist.expand(where)
+        run_id = name.removeprefix(RESERVATION_PREFIX) if name.startswith(RESERVATION_PREFIX) else None
+        found.append(Reservation(name, _unix_s(start), names, run_id))
+    return found
 
 
 def missing_prolog_flags(output: bytes) -> list[str]:

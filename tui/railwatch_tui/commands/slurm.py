@@ -1,4 +1,4 @@
-"""railwatch slurm"""
+"""railwatch slurm: the list of drains, and the hooks that Slurm runs on each node."""
 
 import asyncio
 import os
@@ -6,11 +6,9 @@ import sys
 
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.faults.model import Fault
-from railwatch.incidents.causes import PORT_CODES
 from railwatch.rpc import monitor_client, operations
 from railwatch.rpc.agent_client import errors_of, reach
-from railwatch.schedulers import drains as limits
+from railwatch.schedulers.self_drain import SelfDrain, drain_within_limit, fault_to_drain_for
 from railwatch.schedulers.slurm import Slurm
 from railwatch.util.text import clean
 from railwatch.v1 import control_pb2
@@ -21,8 +19,6 @@ from railwatch_tui.text.table import table
 
 # The prolog fails a job on this word alone, since a crash has an exit status too.
 DRAINED = "drained"
-# Slurm dates a drain in whole seconds.
-_TIES_S = 1.1
 
 
 def drains(config: Config, as_json: bool) -> int:
@@ -45,13 +41,15 @@ def drains(config: Config, as_json: bool) -> int:
 
 
 def hook(config: Config, evict: bool) -> int:
-    is_drained = asyncio.run(_hook(config, evict))
-    output.say(*[DRAINED] * is_drained)
+    is_drained, remark = asyncio.run(_hook(config, evict))
+    if remark:
+        print(f"railwatch: {clean(remark)}", file=sys.stderr)
+    if is_drained:
+        output.say(DRAINED)
     return int(is_drained)
 
 
-async def _hook(config: Config, evict: bool) -> bool:
-    """It needs neither the broker nor the monitor."""
+async def _hook(config: Config, evict: bool) -> SelfDrain:
     if not (local := await operations.local_agent(config)):
         raise RailwatchError("this node's agent does not answer, so nothing is known and nothing was done")
     node, inventory = local
@@ -62,45 +60,11 @@ async def _hook(config: Config, evict: bool) -> bool:
                     control_pb2.EvictRequest(job=os.environ.get("SLURM_JOB_ID", "")), timeout=12
                 )
             own = await agent.Describe(control_pb2.DescribeRequest(), timeout=5)
-    faults = (read_fault(fault, node, own.simulated) for fault in own.faults)
-    # Only the monitor can tell a port's fault from its switch's.
-    fault = next((each for each in faults if each.drains and each.code not in PORT_CODES), None)
-    if not fault or not config.slurm.drain or os.environ.get("SLURMD_NODENAME", node) != node:
-        return _left(
-            f"{node} has {fault.code}, but slurm.drain is off, or Slurm has another name for it"
-            if fault
-            else ""
+    fault = fault_to_drain_for(read_fault(fault, node, own.simulated) for fault in own.faults)
+    if not fault:
+        return SelfDrain(False)
+    if not config.slurm.drain or os.environ.get("SLURMD_NODENAME", node) != node:
+        return SelfDrain(
+            False, f"{node} has {fault.code}, but slurm.drain is off, or Slurm has another name for it"
         )
     return await drain_within_limit(Slurm(config.slurm), fault, config.slurm.most_drained_share)
-
-
-async def drain_within_limit(slurm: Slurm, fault: Fault, share: float) -> bool:
-    """Whether Railwatch has the node drained afterwards. Every node may be doing this at once."""
-    node = fault.node
-    before = await slurm.nodes()
-    due, over_limit, left = limits.plan({node: fault}, before, share)
-    reached = limits.limit_reached(share, len(before))
-    if over_limit or left:
-        return _left(f"{node} was not drained: {left.get(node, reached)}")
-    if not due:
-        return True
-    await slurm.drain(node, due[node])
-    await asyncio.sleep(_TIES_S)
-    try:
-        if not limits.surplus([node], before, await slurm.nodes(), share):
-            return True
-        why = reached
-    except RailwatchError as error:
-        why = f"the drained nodes could not be counted: {error}"
-    try:
-        await slurm.undrain(node)
-    except RailwatchError as error:
-        _left(f"{node} stays drained, though {why}; {error}")
-        return True
-    return _left(f"{node} was not drained: {why}")
-
-
-def _left(why: str) -> bool:
-    if why:
-        print(f"railwatch: {clean(why)}", file=sys.stderr)
-    return False

@@ -1,0 +1,51 @@
+"""A node drains itself, from one of the scheduler's hooks. This needs neither the broker nor the monitor."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from railwatch.errors import RailwatchError
+from railwatch.faults.model import Fault
+from railwatch.incidents.causes import PORT_CODES
+from railwatch.schedulers import drains
+from railwatch.schedulers.base import Scheduler
+
+# A drain is dated in whole seconds, so every drain that ties with ours is visible after this long.
+_TIES_S = 1.1
+
+
+class SelfDrain(NamedTuple):
+    # Whether Railwatch has the node drained afterwards.
+    is_drained: bool
+    # For the hook's log, if something kept the node from being drained or undrained.
+    remark: str = ""
+
+
+def fault_to_drain_for(faults: Iterable[Fault]) -> Fault | None:
+    """Never a port's fault, since only the monitor can tell whether the switch is its cause."""
+    return next((fault for fault in faults if fault.drains and fault.code not in PORT_CODES), None)
+
+
+async def drain_within_limit(scheduler: Scheduler, fault: Fault, share: float) -> SelfDrain:
+    """Every node may be doing this at once. So it counts the drains again after its own, and may undo it."""
+    node = fault.node
+    before = await scheduler.nodes()
+    due, over_limit, left = drains.plan({node: fault}, before, share, scheduler.name)
+    reached = drains.limit_reached(share, len(before))
+    if over_limit or left:
+        return SelfDrain(False, f"{node} was not drained: {left.get(node, reached)}")
+    if not due:
+        return SelfDrain(True)
+    await scheduler.drain(node, due[node])
+    await asyncio.sleep(_TIES_S)
+    try:
+        if node not in drains.surplus(before, await scheduler.nodes(), share):
+            return SelfDrain(True)
+        why = reached
+    except RailwatchError as error:
+        why = f"the drained nodes could not be counted: {error}"
+    try:
+        await scheduler.undrain(node)
+    except RailwatchError as error:
+        return SelfDrain(True, f"{node} stays drained, though {why}; {error}")
+    return SelfDrain(False, f"{node} was not drained: {why}")
