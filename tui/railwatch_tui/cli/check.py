@@ -8,21 +8,45 @@ from typer import Argument, Option
 
 from railwatch_tui.cli.options import AsJson, BrokerUrl, ConfigFile, settings_of
 
-check = typer.Typer(help="Load idle nodes, and name what is slow or wrong.", no_args_is_help=True)
+check = typer.Typer(
+    help="""Test idle nodes, and name the slow or faulty parts.
+
+    \b
+    Examples:
+      railwatch check run --nodes 'node[1-4]'
+      railwatch check run burn-in --nodes 'node[1-4]' --detach
+    """,
+    no_args_is_help=True,
+)
 
 PlanName = Annotated[
     str,
     Argument(
         metavar="[PLAN]",
-        help="quick, burn-in, or a HealthRunnerConfig as a text proto, JSON or YAML.",
         autocompletion=lambda: ["quick", "burn-in"],
+        help="quick, burn-in, or a plan file: a HealthRunnerConfig as a text proto, JSON or YAML.",
     ),
 ]
-Nodes = Annotated[str | None, Option(metavar="HOSTLIST", help="[default: all]")]
-Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
-Force = Annotated[bool, Option("--force", help="Load busy nodes too. Their jobs will suffer.")]
-RunId = Annotated[str, Argument(metavar="RUN", help="As --detach or `railwatch history` gave it.")]
-Seed = Annotated[int | None, Option(metavar="S", help="For the pairs.  [default: drawn, and reported]")]
+Nodes = Annotated[
+    str | None,
+    Option(metavar="HOSTLIST", help="The nodes to test, such as 'node[1-8]'.  [default: all idle nodes]"),
+]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask for confirmation.")]
+Force = Annotated[bool, Option("--force", help="Also test busy nodes. This disturbs their jobs.")]
+RunId = Annotated[
+    str,
+    Argument(
+        metavar="RUN", help="The ID of a check that the monitor ran, as `check run --detach` printed it."
+    ),
+]
+Seed = Annotated[
+    int | None,
+    Option(
+        metavar="S",
+        help="The random seed for pairing nodes. Give an earlier run's seed to repeat its pairs.  "
+        "[default: random]",
+    ),
+]
 
 
 @check.command()
@@ -30,14 +54,27 @@ def run(
     context: typer.Context,
     plan: PlanName = "quick",
     nodes: Nodes = None,
-    duration: Annotated[str | None, Option(metavar="TIME", help="Of burn-in.  [default: 1h]")] = None,
+    duration: Annotated[
+        str | None,
+        Option(metavar="TIME", help="How long a burn-in lasts, such as 30m or 12h.  [default: 1h]"),
+    ] = None,
     baseline: Annotated[
-        Path | None, Option(metavar="FILE", help="[default: the plan's, or the one recorded]")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Compare the results with this baseline file.  [default: the plan's, or the one that `check "
+            "baseline` recorded]",
+        ),
     ] = None,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Show the rounds and their time, and load nothing.")
+        bool, Option("--dry-run", help="Show the rounds and the estimated time, and test nothing.")
     ] = False,
-    detach: Annotated[bool, Option("--detach", help="Have the monitor lead it, and return at once.")] = False,
+    detach: Annotated[
+        bool,
+        Option(
+            "--detach", help="Let the monitor run the check, so that you can log out. Prints the run's ID."
+        ),
+    ] = False,
     yes: Yes = False,
     force: Force = False,
     seed: Seed = None,
@@ -45,7 +82,17 @@ def run(
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Run health checks. Each culprit becomes a fault, which a later pass clears."""
+    """Run a health check on idle nodes.
+
+    Each slow or faulty part gets a fault, which clears when the part passes a later check. The exit status is
+    0 if the check passed, 1 if it failed, and 2 if it is incomplete.
+
+    \b
+    Examples:
+      railwatch check run --dry-run
+      railwatch check run --nodes 'node[1-4]' --yes
+      railwatch check run burn-in --duration 12h --nodes 'node[1-4]' --detach
+    """
     from railwatch.leader.checks import request
     from railwatch_tui.commands import check
 
@@ -61,14 +108,29 @@ def record(
     context: typer.Context,
     plan: PlanName = "quick",
     nodes: Nodes = None,
-    output: Annotated[Path | None, Option(metavar="FILE", help="[default: the one that checks read]")] = None,
+    output: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="The baseline file to write. "
+            " [default: the plan's, or ~/.local/state/railwatch/baseline.json]",
+        ),
+    ] = None,
     yes: Yes = False,
     seed: Seed = None,
     as_json: AsJson = False,
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Run a plan, and record what its sound nodes measure, for later runs to be judged by."""
+    """Record the results of healthy nodes as a baseline.
+
+    It runs a plan, and saves the median results. Later checks are compared with them, and so can notice when
+    all nodes slow down together.
+
+    \b
+    Example:
+      railwatch check baseline --nodes 'node[1-4]'
+    """
     from railwatch.leader.checks import request
     from railwatch_tui.commands import check
 
@@ -83,10 +145,16 @@ def record(
 @check.command()
 def link(
     context: typer.Context,
-    port: Annotated[str, Argument(metavar="NODE/NIC", help="Such as node7/mlx5_3.")],
-    duration: Annotated[str, Option(metavar="TIME")] = "1m",
+    port: Annotated[str, Argument(metavar="NODE/NIC", help="The port to test, such as node7/mlx5_3.")],
+    duration: Annotated[
+        str, Option(metavar="TIME", help="How long to send traffic, such as 30s or 5m.")
+    ] = "1m",
     partners: Annotated[
-        str | None, Option(metavar="HOSTLIST", help="[default: idle nodes of its rack]")
+        str | None,
+        Option(
+            metavar="HOSTLIST",
+            help="The nodes to exchange traffic with.  [default: idle nodes in the same rack]",
+        ),
     ] = None,
     yes: Yes = False,
     force: Force = False,
@@ -94,7 +162,15 @@ def link(
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Prove a swapped cable under load. If it passes, the port's faults and their history go."""
+    """Stress-test one port, such as after a cable swap.
+
+    If the port passes, its faults and its error history are cleared.
+
+    \b
+    Examples:
+      railwatch check link node2/mlx5_3 --duration 5m
+      railwatch check link node2/nic3      # on the demo
+    """
     from railwatch.leader.checks import request
     from railwatch_tui.commands import check
 
@@ -107,12 +183,21 @@ def link(
 def report(
     context: typer.Context,
     run_id: RunId,
-    wait: Annotated[bool, Option("--wait", help="Until it has ended.")] = False,
+    wait: Annotated[
+        bool, Option("--wait", help="If the check is still running, wait for it to end.")
+    ] = False,
     as_json: AsJson = False,
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """The results of a check that the monitor has led. A burn-in's CSV is saved too."""
+    """Show the results of a detached or scheduled check.
+
+    For a burn-in, it also saves the CSV file.
+
+    \b
+    Example:
+      railwatch check report 20270102-030405-a1b2c3 --wait
+    """
     from railwatch_tui.commands import detached
 
     raise typer.Exit(detached.report(settings_of(context), run_id, wait, as_json))
@@ -122,7 +207,14 @@ def report(
 def cancel(
     context: typer.Context, run_id: RunId, config: ConfigFile = None, broker: BrokerUrl = None
 ) -> None:
-    """Stop a check that the monitor leads, and keep its results."""
+    """Stop a detached or scheduled check.
+
+    The monitor keeps the results so far.
+
+    \b
+    Example:
+      railwatch check cancel 20270102-030405-a1b2c3
+    """
     from railwatch_tui.commands import detached
 
     raise typer.Exit(detached.cancel(settings_of(context), run_id))

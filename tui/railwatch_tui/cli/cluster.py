@@ -7,19 +7,40 @@ from typer import Argument, Option
 
 from railwatch_tui.cli.options import AsJson, BrokerUrl, ConfigFile, SomeNodes, StateDir, settings_of
 
-slurm = typer.Typer(help="What Railwatch does in Slurm, and its hooks.", no_args_is_help=True)
+slurm = typer.Typer(
+    help="""Show drains in Slurm, and run the hooks that Slurm calls.
+
+    \b
+    Example:
+      railwatch slurm drains
+    """,
+    no_args_is_help=True,
+)
 
 
 def doctor(
     context: typer.Context,
-    nodes: Annotated[str | None, Option(metavar="HOSTLIST", help="Their agents too, or 'all'.")] = None,
-    page: Annotated[bool, Option("--page", help="Page everyone with a test incident.")] = False,
+    nodes: Annotated[
+        str | None, Option(metavar="HOSTLIST", help="Also check the agents of these nodes, or of 'all'.")
+    ] = None,
+    page: Annotated[
+        bool, Option("--page", help="Send a test incident to every webhook. This pages whoever is on call.")
+    ] = False,
     as_json: AsJson = False,
     state_dir: StateDir = None,
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """What is wrong with the set-up, and how to mend it."""
+    """Check the installation, and say how to fix each problem.
+
+    It checks the certificates, the broker and its ACL, the monitor, which nodes are reporting, and this
+    node's agent. The exit status is 1 if there is a problem, or else 2 if something could not be checked.
+
+    \b
+    Examples:
+      railwatch doctor
+      railwatch doctor --nodes all
+    """
     from railwatch_tui.commands import doctor
 
     raise typer.Exit(doctor.run(settings_of(context), nodes, page, as_json))
@@ -28,12 +49,23 @@ def doctor(
 def inventory(
     context: typer.Context,
     nodes: SomeNodes = None,
-    diff: Annotated[bool, Option("--diff", help="Only what differs from most nodes.")] = False,
+    diff: Annotated[
+        bool,
+        Option(
+            "--diff", help="Show only the values that differ from most nodes. Exit with 1 if there are any."
+        ),
+    ] = False,
     as_json: AsJson = False,
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Versions of the agent, drivers and firmware, and numbers of devices."""
+    """List driver and firmware versions, and device counts.
+
+    \b
+    Examples:
+      railwatch inventory
+      railwatch inventory 'node[1-8]' --diff
+    """
     from railwatch_tui.commands import inventory
 
     raise typer.Exit(inventory.run(settings_of(context), nodes, diff, as_json))
@@ -42,13 +74,23 @@ def inventory(
 def alerts(
     context: typer.Context,
     incidents: Annotated[
-        bool, Option("--incidents", help="One for each cause, in place of each fault.")
+        bool,
+        Option(
+            "--incidents",
+            help="Print incidents instead of alerts. An incident groups the faults that have one cause.",
+        ),
     ] = False,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON document on each line.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON document per line.")] = False,
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Print alerts as they come, until interrupted."""
+    """Print alerts as they arrive, until interrupted.
+
+    \b
+    Examples:
+      railwatch alerts
+      railwatch alerts --incidents --json
+    """
     from railwatch_tui.commands import alerts
 
     raise typer.Exit(alerts.run(settings_of(context), incidents, as_json))
@@ -57,12 +99,20 @@ def alerts(
 def history(
     context: typer.Context,
     nodes: SomeNodes = None,
-    since: Annotated[str, Option(metavar="TIME", help="How far back.")] = "7d",
+    since: Annotated[str, Option(metavar="TIME", help="How far back to look, such as 12h or 30d.")] = "7d",
     as_json: AsJson = False,
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Past faults, repeat offences, checks and drains, as the monitor has kept them."""
+    """Show past faults, checks and drains.
+
+    The history comes from the monitor. It also lists the faults that keep recurring.
+
+    \b
+    Examples:
+      railwatch history
+      railwatch history node7 --since 30d
+    """
     from railwatch_tui.commands import history
 
     raise typer.Exit(history.run(settings_of(context), nodes, since, as_json))
@@ -70,11 +120,19 @@ def history(
 
 def retire(
     context: typer.Context,
-    nodes: Annotated[str, Argument(metavar="HOSTLIST")],
+    nodes: Annotated[str, Argument(metavar="HOSTLIST", help="The nodes to remove, such as 'node[63-64]'.")],
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Forget nodes that have left for good. Stop their agents first."""
+    """Remove nodes that have left the cluster permanently.
+
+    The monitor stops expecting them to report. Stop their agents first: a node that reports again is added
+    back.
+
+    \b
+    Example:
+      railwatch retire node8
+    """
     from railwatch_tui.commands import retire
 
     raise typer.Exit(retire.run(settings_of(context), nodes))
@@ -84,7 +142,14 @@ def retire(
 def drains(
     context: typer.Context, as_json: AsJson = False, config: ConfigFile = None, broker: BrokerUrl = None
 ) -> None:
-    """What the monitor has drained, would drain, or will not, and why."""
+    """List the nodes that Railwatch has drained, or would drain.
+
+    It also says why a node that should be drained has not been.
+
+    \b
+    Example:
+      railwatch slurm drains
+    """
     from railwatch_tui.commands import slurm
 
     raise typer.Exit(slurm.drains(settings_of(context), as_json))
@@ -92,7 +157,15 @@ def drains(
 
 @slurm.command()
 def prolog(context: typer.Context, state_dir: StateDir = None, config: ConfigFile = None) -> None:
-    """For the shipped Prolog: stop any probe on this node, then do as health-check does."""
+    """Stop any probe on this node before a job starts.
+
+    It then does the same as `railwatch slurm health-check`. Slurm runs it through the prolog.sh that
+    `railwatch init` writes.
+
+    \b
+    Example:
+      railwatch slurm prolog --config /etc/railwatch/agent/railwatch.toml
+    """
     from railwatch_tui.commands import slurm
 
     raise typer.Exit(slurm.hook(settings_of(context), evict=True))
@@ -100,7 +173,15 @@ def prolog(context: typer.Context, state_dir: StateDir = None, config: ConfigFil
 
 @slurm.command("health-check")
 def health_check(context: typer.Context, state_dir: StateDir = None, config: ConfigFile = None) -> None:
-    """For the shipped HealthCheckProgram: drain this node, if its agent and the limits say so."""
+    """Drain this node if its agent reports a critical fault.
+
+    It drains only if slurm.drain is set, and within the limit on drained nodes. Slurm runs it through the
+    health-check.sh that `railwatch init` writes.
+
+    \b
+    Example:
+      railwatch slurm health-check --config /etc/railwatch/agent/railwatch.toml
+    """
     from railwatch_tui.commands import slurm
 
     raise typer.Exit(slurm.hook(settings_of(context), evict=False))

@@ -9,13 +9,39 @@ from typer import Argument, Option
 
 from railwatch_tui.cli.options import AsJson, BrokerUrl, ConfigFile, SomeNodes, StateDir, settings_of
 
-faults = typer.Typer(help="List, silence and clear faults.", no_args_is_help=True)
-maintenance = typer.Typer(help="Let go of nodes' drivers, and send no alerts for them.", no_args_is_help=True)
+faults = typer.Typer(
+    help="""List, acknowledge and clear faults.
 
-OneNode = Annotated[str, Argument(metavar="NODE")]
-WhichFault = Annotated[str, Argument(metavar="FAULT", help="Its id, its code, or DEVICE/CODE.")]
-Duration = Annotated[str, Option("--for", metavar="TIME", help="Such as 30m, 2h or 1d; at most 30 days.")]
-ThisOrSome = Annotated[str | None, Argument(metavar="[HOSTLIST]", help="By default, this node.")]
+    \b
+    Examples:
+      railwatch faults list
+      railwatch faults ack node7 xid-79 --note 'RMA requested'
+    """,
+    no_args_is_help=True,
+)
+maintenance = typer.Typer(
+    help="""Release a node's devices and pause its alerts for a repair.
+
+    \b
+    Examples:
+      railwatch maintenance start node7 --for 4h --reason 'reseat gpu3'
+      railwatch maintenance end node7
+    """,
+    no_args_is_help=True,
+)
+
+OneNode = Annotated[str, Argument(metavar="NODE", help="The node's name.")]
+WhichFault = Annotated[
+    str,
+    Argument(
+        metavar="FAULT",
+        help="The fault's ID, or its code, such as xid-79. "
+        "If several devices have that code, give DEVICE/CODE.",
+    ),
+]
+ThisOrSome = Annotated[
+    str | None, Argument(metavar="[HOSTLIST]", help="The nodes, such as 'node[1-8]'.  [default: this node]")
+]
 
 
 class Stage(StrEnum):
@@ -32,7 +58,15 @@ def list_faults(
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Every open fault, worst first, with its evidence and next step."""
+    """List the open faults, with evidence and next steps.
+
+    The most severe come first. The exit status is that of `railwatch status`.
+
+    \b
+    Examples:
+      railwatch faults list
+      railwatch faults list node7 --json
+    """
     from railwatch_tui.commands import faults
 
     raise typer.Exit(faults.list_faults(settings_of(context), nodes, as_json))
@@ -43,13 +77,31 @@ def ack(
     context: typer.Context,
     node: OneNode,
     fault: WhichFault,
-    note: Annotated[str, Option(metavar="TEXT", help="Such as a ticket's number.")] = "",
-    duration: Duration = "24h",
+    note: Annotated[
+        str, Option(metavar="TEXT", help="A note to show with the fault, such as a ticket number.")
+    ] = "",
+    duration: Annotated[
+        str,
+        Option(
+            "--for",
+            metavar="TIME",
+            help="How long to silence the fault, such as 30m, 2h or 1d. At most 30 days.",
+        ),
+    ] = "24h",
     state_dir: StateDir = None,
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Silence a fault for a time, unless it gets worse. A node that should be drained still should."""
+    """Acknowledge a fault, to silence it for a time.
+
+    The ack ends early if the fault gets worse. It does not change the node's health, or whether the node
+    should be drained.
+
+    \b
+    Examples:
+      railwatch faults ack node7 xid-79
+      railwatch faults ack node7 gpu3/xid-79 --for 2d --note 'RMA requested'
+    """
     from railwatch_tui.commands import faults
 
     raise typer.Exit(faults.ack(settings_of(context), node, fault, note, duration))
@@ -61,13 +113,26 @@ def clear(
     node: OneNode,
     fault: WhichFault,
     forget: Annotated[
-        bool, Option("--forget", help="The port, device or link is meant to stay as it is now.")
+        bool,
+        Option(
+            "--forget",
+            help="Accept the hardware as it is now: stop expecting a missing device, an unused port or a "
+            "link's earlier speed.",
+        ),
     ] = False,
     state_dir: StateDir = None,
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Clear a fault after a reset or a repair. One that is still there comes back."""
+    """Clear a fault after a reset or a repair.
+
+    If the problem is still there, the agent raises the fault again.
+
+    \b
+    Examples:
+      railwatch faults clear node7 xid-79
+      railwatch faults clear node5 nic3/port-down --forget
+    """
     from railwatch_tui.commands import faults
 
     raise typer.Exit(faults.clear(settings_of(context), node, fault, forget))
@@ -76,23 +141,46 @@ def clear(
 @faults.command("filter")
 def filter_faults(
     context: typer.Context,
-    device_info: Annotated[Path, Option(metavar="FILE", help="clusterd's form, or the ConfigMap's JSON.")],
-    at: Annotated[int, Option(metavar="MILLISECONDS", help="The time, on the faults' clock.")],
-    jobs: Annotated[
-        Path | None, Option(metavar="FILE", help="Each job_register's devices on each node.")
+    device_info: Annotated[
+        Path,
+        Option(metavar="FILE", help="The device info: clusterd's document, or the ConfigMaps from kubectl."),
+    ],
+    at: Annotated[
+        int, Option(metavar="MILLISECONDS", help="The time to evaluate, on the same clock as the faults.")
+    ],
+    jobs: Annotated[Path | None, Option(metavar="FILE", help="The devices of each job on each node.")] = None,
+    tolerant: Annotated[
+        list[str] | None,
+        Option(metavar="JOB,...", help="The jobs that can recover from a fault by retrying."),
     ] = None,
-    tolerant: Annotated[list[str] | None, Option(metavar="JOB,...", help="The jobs that can retry.")] = None,
-    reports: Annotated[Path | None, Option(metavar="FILE", help="The jobs' reports: a RetryMap.")] = None,
+    reports: Annotated[
+        Path | None, Option(metavar="FILE", help="The jobs' recovery reports, as a RetryMap.")
+    ] = None,
     node: Annotated[
-        str | None, Option(metavar="NAME", help="Whose it is, if the device info does not say.")
+        str | None,
+        Option(metavar="NAME", help="The node that the device info describes, if the file does not name it."),
     ] = None,
     stage: Annotated[
-        Stage, Option(help="For --json: the result, or the retryable devices of each node or job_register.")
+        Stage,
+        Option(
+            help="What --json prints: the filtered device info (result), or the retryable devices "
+            "of each node "
+            "(devices) or of each job (jobs)."
+        ),
     ] = Stage.RESULT,
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
-    """Apply the hold rule to MindCluster's documents, with no agent and no broker."""
+    """Apply the hold rule to Ascend MindCluster's files.
+
+    It shows which NPU faults are held while a job recovers from them. It needs no agent and no broker. Each
+    file is JSON or YAML.
+
+    \b
+    Example:
+      railwatch faults filter --device-info info.yaml --jobs jobs.yaml \\
+          --tolerant job1 --at 109000
+    """
     from railwatch_tui.commands import faults_filter
 
     options = faults_filter.FilterOptions(device_info, jobs, tolerant or [], reports, at, node, stage)
@@ -103,13 +191,30 @@ def filter_faults(
 def start(
     context: typer.Context,
     nodes: ThisOrSome = None,
-    duration: Duration = "2h",
-    reason: Annotated[str, Option(metavar="TEXT")] = "",
+    duration: Annotated[
+        str,
+        Option(
+            "--for",
+            metavar="TIME",
+            help="How long the maintenance lasts, such as 30m, 2h or 1d. At most 30 days.",
+        ),
+    ] = "2h",
+    reason: Annotated[
+        str, Option(metavar="TEXT", help="Why the nodes are in maintenance. It is shown in their status.")
+    ] = "",
     state_dir: StateDir = None,
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Once this returns, a GPU can be reset or a driver unloaded. It lasts through reboots."""
+    """Put nodes into maintenance.
+
+    Their agents release the devices, send no new alerts and refuse probes. When the command returns, you can
+    reset a GPU or unload a driver. Maintenance lasts through reboots.
+
+    \b
+    Example:
+      railwatch maintenance start node7 --for 4h --reason 'reseat gpu3'
+    """
     from railwatch.util import units
     from railwatch_tui.commands import maintenance
 
@@ -124,7 +229,14 @@ def end_maintenance(
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Watch the nodes again, and alert on what is still wrong."""
+    """Take nodes out of maintenance.
+
+    Their agents read the devices again, and send alerts for the faults that remain.
+
+    \b
+    Example:
+      railwatch maintenance end node7
+    """
     from railwatch_tui.commands import maintenance
 
     raise typer.Exit(maintenance.run(settings_of(context), nodes, "", 0))
@@ -134,14 +246,29 @@ def evidence(
     context: typer.Context,
     node: OneNode,
     path: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="Or a folder. [default: here]")
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="The archive to write, or a folder to put it in.  [default: the current folder]",
+        ),
     ] = None,
     as_json: AsJson = False,
     state_dir: StateDir = None,
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Save what a vendor asks for in a return: serials, versions, logs, counters and history."""
+    """Save a node's serial numbers, logs and faults for an RMA.
+
+    It writes a .tar.gz for the vendor, which also has firmware versions and counters. The node's agent must
+    be running.
+
+    \b
+    Examples:
+      railwatch evidence node7
+      railwatch evidence node7 --output node7-rma.tar.gz
+    """
     from railwatch_tui.commands import evidence
 
     raise typer.Exit(evidence.run(settings_of(context), node, path, as_json))

@@ -1,7 +1,6 @@
-"""The command line: options and help only."""
+"""The `railwatch` command: its entry point, its list of commands, and those that belong to no group."""
 
 import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -11,14 +10,13 @@ from typer import Argument, Option
 from railwatch import __version__
 from railwatch.errors import RailwatchError
 from railwatch.util.text import clean
-from railwatch_tui.cli import check, faults, jobs, traffic
+from railwatch_tui.cli import check, faults, jobs, probe, traffic
 from railwatch_tui.cli import cluster as cluster_cli
 from railwatch_tui.cli import topology as topology_cli
 from railwatch_tui.cli.options import (
     AsJson,
     BrokerUrl,
     ConfigFile,
-    Folder,
     Headless,
     SomeNodes,
     TopologyFile,
@@ -26,11 +24,23 @@ from railwatch_tui.cli.options import (
     path_of,
     settings_of,
 )
+from railwatch_tui.cli.sections import listed_by_task
 from railwatch_tui.commands import streams
 
-app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=True)
-probe = typer.Typer(help="Load idle nodes and measure them.", no_args_is_help=True)
-app.add_typer(probe, name="probe")
+_TASKS = {
+    "Try Railwatch": ("demo", "up"),
+    "Watch the fleet": ("status", "alerts", "history", "inventory", "topology"),
+    "Repair a node": ("faults", "scan", "maintenance", "evidence"),
+    "Test hardware": ("check", "probe", "traffic"),
+    "Jobs and Slurm": ("job", "slurm"),
+    "Set up a cluster": ("init", "doctor", "revoke", "retire"),
+}
+
+# A command's docstring is its help. The first line is its summary, and a paragraph after \b is not wrapped.
+app = typer.Typer(
+    cls=listed_by_task(_TASKS), rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=True
+)
+app.add_typer(probe.probe, name="probe")
 app.add_typer(faults.faults, name="faults")
 app.add_typer(faults.maintenance, name="maintenance")
 app.add_typer(jobs.job, name="job")
@@ -46,24 +56,31 @@ app.command()(cluster_cli.inventory)
 app.command()(cluster_cli.retire)
 
 
-class Backend(StrEnum):
-    GLOO = "gloo"
-    NCCL = "nccl"
-    HCCL = "hccl"
-
-
 @app.callback(invoke_without_command=True)
 def tui(
     context: typer.Context,
     config: ConfigFile = None,
     broker: BrokerUrl = None,
     topology: TopologyFile = None,
-    version: Annotated[bool, Option("--version", help="Print the version.")] = False,
+    version: Annotated[bool, Option("--version", help="Print the version and exit.")] = False,
 ) -> None:
-    """Which part of the cluster is broken, and what to do next. With no command, the live view.
+    """Railwatch watches GPU, NPU and TPU clusters. It shows which part is broken, and what to do next.
 
-    Exit status: 0 fine, 1 something should be drained or a probe failed, 2 bad input, or it could
-    not be done or known.
+    With no command, it opens the live view. Start with `railwatch demo`, which needs no hardware. For a
+    command's options and examples, run `railwatch COMMAND --help`.
+
+    \b
+    Exit status:
+      0  Success. Nodes are healthy, or only degraded.
+      1  A node is unhealthy or should be drained, or a test failed.
+      2  Invalid input, the command could not run, or the answer is unknown.
+
+    \b
+    Examples:
+      railwatch demo            # explore a simulated cluster
+      railwatch up              # watch this machine
+      railwatch status          # is any node unhealthy?
+      railwatch faults list     # what is wrong, and what to do
     """
     if version:
         print(f"railwatch {__version__}")
@@ -81,9 +98,25 @@ def up(
     broker: BrokerUrl = None,
     topology: TopologyFile = None,
     headless: Headless = False,
-    folder: Folder = None,
+    folder: Annotated[
+        Path | None,
+        Option(
+            "--dir",
+            metavar="DIR",
+            help="The folder for the config, state and logs.  [default: ~/.local/state/railwatch/up]",
+        ),
+    ] = None,
 ) -> None:
-    """Watch this machine: a broker, an agent, a monitor and the live view."""
+    """Watch this machine, with no setup.
+
+    This runs a broker, an agent and a monitor, and opens the live view. They all stop when you quit. It never
+    pages anyone or drains a node.
+
+    \b
+    Examples:
+      railwatch up
+      railwatch up --headless
+    """
     from railwatch_tui.commands import up
 
     settings = settings_of(context, joins_up=False)
@@ -94,20 +127,65 @@ def up(
 @app.command()
 def demo(
     context: typer.Context,
-    nodes: Annotated[int, Option(metavar="N", help="How many, up to 20,000.")] = 64,
-    seed: Annotated[int, Option(metavar="S")] = 0,
+    nodes: Annotated[
+        int,
+        Option(
+            metavar="N", help="The number of simulated nodes, up to 20,000. More than 1,024 need --broker."
+        ),
+    ] = 64,
+    seed: Annotated[int, Option(metavar="S", help="The random seed for the simulation.")] = 0,
     fault: Annotated[
         list[str] | None,
-        Option(
-            metavar="KIND:TARGET", help="Such as xid79:node7/gpu3, flap:node2/nic0 or lost:node9. Repeatable."
-        ),
+        Option(metavar="KIND:TARGET", help="Inject a fault from the list above. Repeatable."),
     ] = None,
     headless: Headless = False,
-    folder: Folder = None,
+    folder: Annotated[
+        Path | None,
+        Option(
+            "--dir",
+            metavar="DIR",
+            help="The folder for the demo's config, state and logs.  [default: a temporary folder]",
+        ),
+    ] = None,
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Real agents on a simulated fleet, with faults that come and go."""
+    """Explore a simulated cluster. No hardware is needed.
+
+    Real agents and a real monitor run on simulated nodes: node1, node2 and so on, each with gpu0 to gpu7 and
+    nic0 to nic7. In the live view, faults come and go. With --headless, there are only the faults that you
+    inject. Other commands reach the demo with --config DIR/railwatch.toml.
+
+    \b
+    Faults that the agents and the monitor detect:
+      xid79:node7/gpu3        a GPU falls off the bus (Xid 79)
+      uce:node7/gpu3          an uncorrectable ECC error (DBE, Xid 48)
+      contained:node7/gpu3    a contained ECC error (Xid 94)
+      single-bit:node7/gpu3   single-bit ECC errors (Xid 92)
+      remap:node7/gpu3        a memory row is waiting to be remapped
+      app-error:node7/gpu3    an application error (Xid 31)
+      nvlink:node7/gpu3       two NVLinks are down
+      stall:node7/gpu3        a driver call hangs
+      port-down:node7/nic3    a port is down
+      flap:node7/nic3         a port keeps going down and up
+      noisy-nic:node7/nic3    symbol errors and lost pings
+      power-brake:node7       the power brake throttles every GPU
+      lost:node7              a node stops reporting
+
+    \b
+    Faults that only `railwatch check run` finds:
+      slow-gpu:node7/gpu3     a GPU runs at 40% of its speed
+      slow-nic:node7/nic3     a NIC runs at 40% of its speed
+      slow-node:node7         a node runs at 40% of its speed
+      slow-switch:leaf1       a switch runs at 40% of its speed
+      slow-link:leaf1         a switch's uplink runs at 40% of its speed
+      wrong-gpu:node7/gpu3    a GPU computes wrong results
+
+    \b
+    Examples:
+      railwatch demo
+      railwatch demo --headless --dir demo --nodes 8 --fault xid79:node7/gpu3
+    """
     from railwatch_tui.commands import demo
 
     options = demo.DemoOptions(nodes, seed, fault or [], headless, folder)
@@ -117,14 +195,26 @@ def demo(
 @app.command()
 def scan(
     context: typer.Context,
-    root: Annotated[Path, Option(metavar="DIR", help="Where to find sys/, proc/ and dev/kmsg.")] = Path("/"),
+    root: Annotated[
+        Path, Option(metavar="DIR", help="The folder that holds sys/, proc/ and dev/kmsg.")
+    ] = Path("/"),
     kernel_log: Annotated[
-        Path | None, Option(metavar="FILE", help="A saved log, in place of dev/kmsg.")
+        Path | None,
+        Option(metavar="FILE", help="Read this saved log (dmesg, syslog or journal) instead of dev/kmsg."),
     ] = None,
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
-    """One look at this node, with no broker and no stored state."""
+    """Check this node once, with no agent or broker.
+
+    It lists the node's devices and faults, and stores nothing. Run it as root, so that it can read the kernel
+    log.
+
+    \b
+    Examples:
+      railwatch scan
+      railwatch scan --kernel-log dmesg.txt --json
+    """
     from railwatch_tui.commands import scan
 
     raise typer.Exit(scan.run(path_of(context, "config"), root, kernel_log, as_json))
@@ -139,65 +229,65 @@ def status(
     broker: BrokerUrl = None,
     topology: TopologyFile = None,
 ) -> None:
-    """The fleet now. Waits for a heartbeat from each node, which takes up to seven seconds."""
+    """Show the health of every node, worst first.
+
+    It waits up to 6.5 s for a heartbeat from each node. The exit status is 1 if a node is unhealthy or should
+    be drained, or else 2 if a node's health is unknown.
+
+    \b
+    Examples:
+      railwatch status
+      railwatch status 'node[1-8]' --json
+    """
     from railwatch_tui.commands import status
 
     raise typer.Exit(status.run(settings_of(context), nodes, as_json))
 
 
-@probe.command()
-def rdma(
-    context: typer.Context,
-    initiator: Annotated[str, Argument(metavar="A", help="The node that writes.")],
-    target: Annotated[str, Argument(metavar="B")],
-    rail: Annotated[int | None, Option(metavar="N", help="By default, each rail in turn.")] = None,
-    size: Annotated[str, Option(metavar="BYTES", help="Of each write.")] = "64K",
-    seconds: Annotated[float, Option(metavar="S", help="For each measurement.")] = 2.0,
-    as_json: AsJson = False,
-    config: ConfigFile = None,
-    broker: BrokerUrl = None,
-) -> None:
-    """RC write bandwidth and ping-pong latency from A to B."""
-    from railwatch_tui.commands import probe
-
-    raise typer.Exit(probe.rdma(settings_of(context), initiator, target, rail, size, seconds, as_json))
-
-
-@probe.command()
-def collective(
-    context: typer.Context,
-    nodes: Annotated[str, Argument(metavar="HOSTLIST")],
-    backend: Annotated[
-        Backend | None, Option(help="By default the accelerators' own, or gloo without any.")
-    ] = None,
-    size: Annotated[str, Option(metavar="BYTES", help="Of each rank's buffer.")] = "64M",
-    iterations: Annotated[int, Option(metavar="N")] = 10,
-    as_json: AsJson = False,
-    config: ConfigFile = None,
-    broker: BrokerUrl = None,
-) -> None:
-    """An all-reduce with checked values, and its bus bandwidth."""
-    from railwatch_tui.commands import probe
-
-    raise typer.Exit(probe.collective(settings_of(context), nodes, backend, size, iterations, as_json))
-
-
 @app.command()
 def init(
     context: typer.Context,
-    nodes: Annotated[str, Option(metavar="HOSTLIST")],
-    broker_host: Annotated[str, Option(metavar="HOST[:PORT]", help="As the nodes reach it.")],
-    cluster: Annotated[str | None, Option(metavar="NAME", help="[default: default]")] = None,
-    folder: Annotated[Path, Option("--dir", metavar="DIR")] = Path("railwatch-cluster"),
+    nodes: Annotated[
+        str, Option(metavar="HOSTLIST", help="The nodes to issue certificates for, such as 'node[1-64]'.")
+    ],
+    broker_host: Annotated[
+        str,
+        Option(
+            metavar="HOST[:PORT]",
+            help="The broker's host name or address, as the nodes reach it. The default port is 8883.",
+        ),
+    ],
+    cluster: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="The cluster's name, which is part of every MQTT topic. "
+            " [default: from the config, or 'default']",
+        ),
+    ] = None,
+    folder: Annotated[Path, Option("--dir", metavar="DIR", help="The folder to write to.")] = Path(
+        "railwatch-cluster"
+    ),
     topology: TopologyFile = None,
     slurm: Annotated[
-        bool, Option("--slurm", help="Have the monitor follow Slurm. It drains nothing yet.")
+        bool,
+        Option(
+            "--slurm",
+            help="Let the monitor read jobs and node states from Slurm. Draining stays off until you set "
+            "slurm.drain.",
+        ),
     ] = False,
     config: ConfigFile = None,
 ) -> None:
-    """Write certificates, Mosquitto's config and ACL, and each role's config for a real cluster.
+    """Write the certificates and config files for a cluster.
 
-    Run it again to add nodes, or to renew certificates in their last year. It overwrites no key.
+    It writes a folder for the Mosquitto broker, the monitor, operators, viewers and each node, and prints
+    where to copy each one. Run it again to add nodes, or to renew certificates that expire within a year. It
+    never overwrites a private key that is still valid.
+
+    \b
+    Example:
+      railwatch init --nodes 'node[1-64]' --broker-host head1 --slurm
     """
     from railwatch_tui.commands import init
 
@@ -208,15 +298,23 @@ def init(
 
 @app.command()
 def revoke(
-    name: Annotated[str, Argument(metavar="NAME", help="A node, or operator, viewer or monitor.")],
-    folder: Annotated[Path, Option("--dir", metavar="DIR", help="The folder that init wrote.")] = Path(
-        "railwatch-cluster"
-    ),
+    name: Annotated[
+        str, Argument(metavar="NAME", help="A node's name, or a role: operator, viewer or monitor.")
+    ],
+    folder: Annotated[
+        Path, Option("--dir", metavar="DIR", help="The folder that `railwatch init` wrote.")
+    ] = Path("railwatch-cluster"),
     config: ConfigFile = None,
 ) -> None:
-    """Withdraw every certificate that a node or a role has had, on the broker and over gRPC.
+    """Revoke the certificates of a node or a role.
 
-    It prints which files to copy where. Example: railwatch revoke node7 --dir cluster
+    It prints which files to copy where. Once you have copied them, the broker, the agents and the monitor
+    refuse every certificate that NAME has had.
+
+    \b
+    Examples:
+      railwatch revoke node7
+      railwatch revoke operator --dir railwatch-cluster
     """
     from railwatch_tui.commands import revoke
 

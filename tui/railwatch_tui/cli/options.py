@@ -13,22 +13,45 @@ if TYPE_CHECKING:
     from railwatch.config import Config
 
 ConfigFile = Annotated[
-    Path | None, Option("--config", metavar="FILE", help="TOML config.  [default: $RAILWATCH_CONFIG]")
+    Path | None,
+    Option(
+        "--config",
+        metavar="FILE",
+        help="The TOML config file.  [default: $RAILWATCH_CONFIG, or railwatch/railwatch.toml in ~/.config "
+        "or /etc]",
+    ),
 ]
 BrokerUrl = Annotated[
-    str | None, Option("--broker", metavar="URL", help="mqtt://host:port or mqtts://host:port.")
+    str | None,
+    Option(
+        "--broker",
+        metavar="URL",
+        help="The MQTT broker, as mqtt://host:port or mqtts://host:port.  [default: from the config]",
+    ),
 ]
 TopologyFile = Annotated[
     Path | None,
-    Option("--topology", metavar="FILE", help="Slurm's, scontrol's, ibnetdiscover's or kubectl's."),
+    Option(
+        "--topology",
+        metavar="FILE",
+        help="The cluster's topology: Slurm's topology.conf or topology.yaml, or the output of scontrol, "
+        "ibnetdiscover or kubectl.",
+    ),
 ]
-AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
-SomeNodes = Annotated[str | None, Argument(metavar="[HOSTLIST]", help="Such as node[1-8]. By default, all.")]
-Headless = Annotated[bool, Option("--headless", help="No TUI: print 'ready', and run until interrupted.")]
-Folder = Annotated[Path | None, Option("--dir", metavar="DIR", help="Where its config, state and logs go.")]
+AsJson = Annotated[bool, Option("--json", help="Print the result as one JSON document.")]
+SomeNodes = Annotated[
+    str | None, Argument(metavar="[HOSTLIST]", help="The nodes to show, such as 'node[1-8]'.  [default: all]")
+]
+Headless = Annotated[
+    bool, Option("--headless", help="Do not open the live view. Print 'ready', and run until interrupted.")
+]
 StateDir = Annotated[
     Path | None,
-    Option("--state-dir", metavar="DIR", help="That of this node's agent, if it is not the usual one."),
+    Option(
+        "--state-dir",
+        metavar="DIR",
+        help="The state folder of this node's agent, if the agent does not use the default one.",
+    ),
 ]
 
 _Command = Callable[..., None]

@@ -12,28 +12,48 @@ if TYPE_CHECKING:
     from railwatch_tui.commands.site import Site
 
 topology = typer.Typer(
-    help="Where nodes sit, where a job fits, and what a fault costs.", no_args_is_help=True
+    help="""Show the topology, where a job fits, and lost capacity.
+
+    \b
+    Examples:
+      railwatch topology show
+      railwatch topology capacity
+    """,
+    no_args_is_help=True,
 )
 
 File = Annotated[
     Path | None,
     Argument(
-        metavar="[FILE]", help="Slurm's, scontrol's, ibnetdiscover's or kubectl's. By default, the cluster's."
+        metavar="[FILE]",
+        help="A topology: Slurm's topology.conf or topology.yaml, or the output of scontrol, ibnetdiscover "
+        "or kubectl.  [default: the cluster's]",
     ),
 ]
 Name = Annotated[
-    str | None, Option(metavar="TOPOLOGY", help="Of the file's several. By default, its default.")
+    str | None,
+    Option(
+        metavar="TOPOLOGY",
+        help="Which topology to use, if the file has several.  [default: the file's default]",
+    ),
 ]
-Tpu = Annotated[Path | None, Option(metavar="FILE", help="Slurm's tpu.yaml.")]
+Tpu = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Slurm's tpu.yaml, which defines the TPU types and their shapes."),
+]
 Family = Annotated[
     str | None,
     Option(
-        "--type", metavar="TYPE", help="Of tpu.yaml's several. By default, the one that the blocks match."
+        "--type",
+        metavar="TYPE",
+        help="Which TPU type of tpu.yaml to use.  [default: the type that matches the block size]",
     ),
 ]
-Without = Annotated[list[str] | None, Option(metavar="HOSTLIST", help="Count these nodes as out too.")]
+Without = Annotated[
+    list[str] | None, Option(metavar="HOSTLIST", help="Treat these nodes as out of service too. Repeatable.")
+]
 Offline = Annotated[
-    bool, Option("--offline", help="Do not ask the fleet: count every node as healthy and free.")
+    bool, Option("--offline", help="Ignore the fleet's live state, and treat every node as healthy and free.")
 ]
 
 
@@ -53,7 +73,13 @@ def show(
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Print a topology of any format as `scontrol show topology` does."""
+    """Print a topology as `scontrol show topology` does.
+
+    \b
+    Examples:
+      railwatch topology show
+      railwatch topology show topology.conf --offline
+    """
     from railwatch_tui.commands import topology
 
     raise typer.Exit(topology.show(settings_of(context), file, name, offline, as_json))
@@ -64,12 +90,15 @@ def place(
     context: typer.Context,
     file: File = None,
     layout: Annotated[
-        str | None, Option(metavar="TYPE=SHAPE", help="Such as tpu7x=2x2x4. It needs --tpu.")
+        str | None,
+        Option(metavar="TYPE=SHAPE", help="The job's TPU layout, such as tpu7x=2x2x4. Needs --tpu."),
     ] = None,
     tpu: Tpu = None,
-    size: Annotated[int | None, Option(metavar="N", help="Or a number of nodes.")] = None,
+    size: Annotated[
+        int | None, Option(metavar="N", help="The job's size in nodes. Give this or --layout.")
+    ] = None,
     segment: Annotated[
-        int | None, Option(metavar="S", help="With --size: place it in pieces of this many.")
+        int | None, Option(metavar="S", help="Place the job in segments of this many nodes. Needs --size.")
     ] = None,
     without: Without = None,
     name: Name = None,
@@ -78,7 +107,15 @@ def place(
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Where a job fits by Slurm's rules. If nowhere, it names the nodes in the way, and exits with 1."""
+    """Show where a job would fit, by Slurm's rules.
+
+    If the job fits nowhere, it names the unavailable nodes that keep it from fitting, and exits with 1.
+
+    \b
+    Examples:
+      railwatch topology place --size 4
+      railwatch topology place --size 4 --segment 2 --without node1
+    """
     from railwatch_tui.commands import place
 
     job = place.JobShape(layout, size, segment)
@@ -98,7 +135,16 @@ def capacity(
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """How many jobs of each size fit, what each node that is out costs, and which repair wins back most."""
+    """Show how many jobs of each size fit.
+
+    It also shows the impact of each node that is out of service, and which repair would regain the most
+    capacity.
+
+    \b
+    Examples:
+      railwatch topology capacity
+      railwatch topology capacity topology.conf --offline --without node5
+    """
     from railwatch_tui.commands import capacity
 
     raise typer.Exit(capacity.run(_site(context, file, name, offline), family, without or [], as_json))
@@ -110,14 +156,26 @@ def lint(
     file: File = None,
     tpu: Tpu = None,
     family: Family = None,
-    fabric: Annotated[Path | None, Option(metavar="FILE", help="The output of ibnetdiscover.")] = None,
+    fabric: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="The output of ibnetdiscover, to compare the topology with the cabling."),
+    ] = None,
     name: Name = None,
     offline: Offline = False,
     as_json: AsJson = False,
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Check a topology against itself, against tpu.yaml, and against what agents report."""
+    """Check a topology for mistakes.
+
+    It checks the topology itself, and compares it with tpu.yaml, the cabling and what the agents report. The
+    exit status is 1 if it finds a problem.
+
+    \b
+    Examples:
+      railwatch topology lint
+      railwatch topology lint topology.conf --offline
+    """
     from railwatch_tui.commands import topology
 
     raise typer.Exit(topology.lint(_site(context, file, name, offline), family, as_json))
