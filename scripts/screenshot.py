@@ -28,7 +28,8 @@ TOUR = {"topology": "", "faults": "2", "traffic": "3"}
 
 
 async def photograph(config_path: Path) -> dict[str, str]:
-    settings, pictures = config.load(config_path), {}
+    settings = config.load(config_path)
+    pictures = {}
     app = RailwatchApp(settings, Viewer(settings))
     async with app.run_test(size=(100, 24)) as pilot:
         await pilot.pause(8)

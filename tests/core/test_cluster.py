@@ -179,7 +179,7 @@ def test_outliers_are_of_one_model(odd_nodes, usual):
         "c": inventory("570" if odd_nodes > 1 else "580"),
         "d": inventory("570", firmware="11"),
     }
-    found = {(v.what, v.value): (v.places, v.usual) for v in versions.variants(fleet) if v.stands_out}
+    found = {(v.what, v.value): (v.places, v.most_common) for v in versions.variants(fleet) if v.differs}
     assert found.pop(("nvidia driver", "570"))[1] == usual
     assert (found.pop(("nvidia driver", "580"), None) is None) == bool(usual)
     assert found == {("H firmware", "2"): (["a/gpu2"], "1"), ("number of H", "2"): (["d"], "3")}

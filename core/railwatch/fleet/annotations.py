@@ -15,7 +15,7 @@ from railwatch.wire.faults import read_notice
 
 
 class ScheduledJob(NamedTuple):
-    """One that is not Slurm's has only an id."""
+    """A job that is running on a node. One that the scheduler did not report has only an id."""
 
     id: str
     name: str = ""
@@ -36,9 +36,12 @@ class ScheduledJob(NamedTuple):
 
 
 class Annotations(NamedTuple):
+    """What the monitor says about one node."""
+
     jobs: tuple[ScheduledJob, ...] = ()
-    # What its drain is, or would be.
+    # In words, whether the monitor has drained the node, or why it has not.
     drain: str = ""
+    # By fault's id, the acks that the node's agent has not yet received.
     acks: Mapping[str, Notice] = {}
     # Such as "drained in Slurm: bad PSU". Empty if it is in service, or if nothing current is known.
     out: str = ""
@@ -47,19 +50,19 @@ class Annotations(NamedTuple):
 
 
 class FleetAnnotations:
-    """Each method returns the nodes whose annotations may have changed."""
+    """Every node's annotations. Each `set_` method returns the nodes whose annotations may have changed."""
 
     def __init__(self) -> None:
         self.standing = fleet_pb2.Standing()
+        # By job's id, its nodes.
         self.jobs: dict[str, list[str]] = {}
         self._jobs_on: dict[str, dict[str, ScheduledJob]] = defaultdict(dict)
-        self._said: dict[str, Annotations] = {}
+        self._from_monitor: dict[str, Annotations] = {}
         self._monitor_silent = False
 
     def of(self, node: str) -> Annotations:
-        annotations = self._said.get(node, Annotations())._replace(
-            jobs=tuple(self._jobs_on.get(node, {}).values())
-        )
+        jobs = tuple(self._jobs_on.get(node, {}).values())
+        annotations = self._from_monitor.get(node, Annotations())._replace(jobs=jobs)
         if self._monitor_silent:
             # The broker keeps a dead monitor's last message, and the node may have been resumed since.
             return annotations._replace(out="", switch_of={})
@@ -69,11 +72,13 @@ class FleetAnnotations:
         if silent == self._monitor_silent:
             return set()
         self._monitor_silent = silent
-        return set(self._said)
+        return set(self._from_monitor)
 
     def set_standing(self, payload: bytes) -> set[str]:
-        standing, before = decode(fleet_pb2.Standing, payload), self._said
-        self._said = {
+        """From the monitor's status, whose topic is `standing`."""
+        standing = decode(fleet_pb2.Standing, payload)
+        before = self._from_monitor
+        self._from_monitor = {
             each.name: Annotations(
                 drain=clean(each.drain),
                 acks={key: ack for key in each.acks if (ack := read_notice(each.acks[key]))},
@@ -83,7 +88,7 @@ class FleetAnnotations:
             for each in standing.nodes
         }
         self.standing = standing
-        return {*before, *self._said}
+        return {*before, *self._from_monitor}
 
     def set_job(self, identity: str, payload: bytes) -> set[str]:
         message = decode(fleet_pb2.Job, payload)
@@ -100,5 +105,6 @@ class FleetAnnotations:
         job = ScheduledJob(identity, *(clean(text, 100) for text in words))
         for node in nodes:
             self._jobs_on[node][identity] = job
-        self.jobs |= {identity: nodes} if payload else {}
+        if payload:
+            self.jobs[identity] = nodes
         return {*before, *nodes}

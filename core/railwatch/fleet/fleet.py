@@ -1,13 +1,15 @@
 """Builds the fleet's state from MQTT messages.
 
 Invariants:
-- A node is live only on the word of a status that was not retained, heard on the present connection
-  to the broker, within the last three heartbeats.
-- A will ends only the connection that it names, and a status cannot revive that connection.
+- A node is live only if a status that was not retained has come on the present connection to the
+  broker, within the last three heartbeats.
+- An MQTT will ends only the connection that it names, and a status cannot revive that connection.
 - An older status never replaces a newer one.
 - Of two agents that report under one name, the one with a drain is shown.
-- What is done for each message or each snapshot does not grow with the number of sound nodes.
 - A message is applied whole, or counted and dropped.
+
+The work for a node's message does not grow with the fleet. A snapshot makes one shallow copy of the dict of
+nodes, and sorts their names when those have changed. It looks at no healthy node.
 """
 
 import math
@@ -17,11 +19,11 @@ from dataclasses import dataclass, field, replace
 
 from railwatch.faults.model import Fault
 from railwatch.fleet.annotations import FleetAnnotations
-from railwatch.fleet.costs import Costs
+from railwatch.fleet.availability import CapacityCache
+from railwatch.fleet.duplicates import DuplicateNames
 from railwatch.fleet.node import Contact, Node, read_faults
 from railwatch.fleet.series import RecentStatuses, Series
 from railwatch.fleet.snapshot import Detail, Snapshot
-from railwatch.fleet.twins import Twins
 from railwatch.topology.graph import Topology
 from railwatch.util.hostlist import MAX_NODES
 from railwatch.util.names import FLEET, is_name, natural
@@ -37,7 +39,7 @@ MAX_MESSAGE_BYTES = 512 << 10
 MAX_LISTING_BYTES = 16 << 20
 _MAX_MEASUREMENTS = 5000
 _MAX_RUNS = 1000
-# It speaks twice a second.
+# How long to wait for the monitor's first heartbeat. It sends two a second.
 _MONITOR_WAIT_S = 3.0
 _RUN_EXPIRES_S = 10 * RUN_REFRESH_S
 _ENDINGS = {PresenceState.LOST: Contact.LOST, PresenceState.STOPPED: Contact.STOPPED}
@@ -45,6 +47,8 @@ _ENDINGS = {PresenceState.LOST: Contact.LOST, PresenceState.STOPPED: Contact.STO
 
 @dataclass
 class _Watched:
+    """What is kept only for a node that someone is looking at."""
+
     history: Series
     inventory: node_pb2.Inventory | None = None
     readings: dict[str, node_pb2.DeviceReadings] = field(default_factory=dict)
@@ -56,41 +60,57 @@ def _overlay(own: Topology, published: Topology) -> Topology:
 
 
 class Fleet:
+    """Every node's state, with what the monitor says about it and the runs in progress.
+
+    `topology` comes from the viewer's own files, and each part of it replaces that part of the monitor's.
+    `expected` names nodes to list even if they never report.
+    """
+
     def __init__(
         self, topics: Topics, topology: Topology | None = None, expected: Iterable[str] = ()
     ) -> None:
-        """What a topology given here has, from files, is used in place of the monitor's."""
         self.topics = topics
-        self.nodes: dict[str, Node] = {}
-        self._notable: dict[str, Node] = {}
-        # The longest ago first.
-        self._last_heard: OrderedDict[str, float] = OrderedDict()
         self.connected = False
         self._settled = False
         self.simulated = False
+        # By cause, the messages that could not be used.
         self.dropped: Counter[str] = Counter()
-        self.monitor_faults: dict[str, Fault] = {}
-        self.topology = self._own_topology = topology or Topology()
-        self._costs = Costs()
+
+        self._own_topology = topology or Topology()
+        self.topology = self._own_topology
         self.expected = (*expected, *self.topology.nodes)
         self._roster: tuple[str, ...] | None = None
         self._retired: frozenset[str] = frozenset()
-        self.annotations = FleetAnnotations()
+
+        self.nodes: dict[str, Node] = {}
+        self._notable: dict[str, Node] = {}
+        # None when they must be sorted again.
         self._names: tuple[str, ...] | None = None
+        # Nodes in the order of their last status, so that `tick` looks only at those that may be silent.
+        self._report_order: OrderedDict[str, None] = OrderedDict()
+        # When any node last reported.
         self._reported_s: float | None = None
         # By node, the newest connection that was seen alive, and the one that was last seen to end.
         self._connections: dict[str, str] = {}
         self._ended: dict[str, str] = {}
-        self._twins = Twins()
-        # When the monitor was last heard; failing that, when there was first a chance to.
+        self._duplicates = DuplicateNames()
+
+        # By the id in their topic.
+        self.monitor_faults: dict[str, Fault] = {}
+        self.annotations = FleetAnnotations()
         self.monitor_reported = False
+        # When the monitor last reported. Until it has, when its retained roster came.
         self._monitor_s: float | None = None
+
+        # By node, run and task, oldest first.
         self._measurements: dict[tuple[str, str, int], probe_pb2.Measurement] = {}
+        # By id, each run and when its message came.
         self._runs: dict[str, tuple[fleet_pb2.Run, float]] = {}
         # It stays when its run has ended.
         self.last_check: fleet_pb2.Run | None = None
         self._recent = RecentStatuses()
         self._watched: dict[str, _Watched] = {}
+        self._capacity_cache = CapacityCache()
         self._relist()
 
     @property
@@ -98,8 +118,10 @@ class Fleet:
         return self._roster is not None or bool(self.expected)
 
     def monitor_silent(self, now_s: float) -> bool:
-        waited_s = 0.0 if self._monitor_s is None or self._roster is None else now_s - self._monitor_s
-        return waited_s > (SILENT_AFTER_S if self.monitor_reported else _MONITOR_WAIT_S)
+        """A monitor has published a roster, and is not reporting."""
+        if self._monitor_s is None or self._roster is None:
+            return False
+        return now_s - self._monitor_s > (SILENT_AFTER_S if self.monitor_reported else _MONITOR_WAIT_S)
 
     def awaits_monitor(self, now_s: float) -> bool:
         return self._roster is not None and not self.monitor_reported and not self.monitor_silent(now_s)
@@ -111,11 +133,12 @@ class Fleet:
         self.connected = connected
         self._settled = False
         self._connections.clear()
-        self.monitor_reported, self._monitor_s = False, None
+        self.monitor_reported = False
+        self._monitor_s = None
         if connected:
             # What is still retained comes again. What was removed meanwhile would otherwise stay.
             for identity in list(self.monitor_faults):
-                self._finding(identity, b"")
+                self._set_monitor_fault(identity, b"")
             for identity in list(self.annotations.jobs):
                 self._annotate(self.annotations.set_job(identity, b""))
         for node in list(self.nodes.values()):
@@ -140,7 +163,8 @@ class Fleet:
                 ):
                     self._node_message(name, leaf, payload, retained, now_s)
                 case ["monitor"]:
-                    self.monitor_reported, self._monitor_s = True, now_s
+                    self.monitor_reported = True
+                    self._monitor_s = now_s
                 case ["roster"]:
                     self._set_roster(payload)
                     self._monitor_s = self._monitor_s or now_s
@@ -154,23 +178,28 @@ class Fleet:
                 case ["jobs", identity]:
                     self._annotate(self.annotations.set_job(identity, payload))
                 case ["findings", identity]:
-                    self._finding(identity, payload)
+                    self._set_monitor_fault(identity, payload)
                 case ["runs", identity]:
-                    self._run(identity, payload, now_s)
+                    self._set_run(identity, payload, now_s)
                 case _:
                     self.dropped["unknown"] += 1
         except Malformed:
             self.dropped["malformed"] += 1
 
     def tick(self, now_s: float) -> None:
-        while self._last_heard and now_s - next(iter(self._last_heard.values())) > SILENT_AFTER_S:
-            if (node := self.node(self._last_heard.popitem(last=False)[0])).live:
+        """Apply the time-outs of nodes, runs and the monitor."""
+        while self._report_order:
+            node = self.node(next(iter(self._report_order)))
+            if node.live:
+                if node.reported_s is not None and now_s - node.reported_s <= SILENT_AFTER_S:
+                    break
                 self._put(replace(node, contact=Contact.SILENT))
+            del self._report_order[node.name]
         self._runs = {key: run for key, run in self._runs.items() if now_s - run[1] <= _RUN_EXPIRES_S}
         self._annotate(self.annotations.set_monitor_silent(self.monitor_silent(now_s)))
 
     def give_up_waiting(self, names: Iterable[str] | None = None) -> None:
-        """After a heartbeat's time, each of these nodes, or of all, that is still unconfirmed is silent."""
+        """Call the unconfirmed among these nodes, or among all, silent: their heartbeats are overdue."""
         if names is None:
             self._settled = True
             names = list(self._notable)
@@ -191,7 +220,7 @@ class Fleet:
             nodes=self.nodes.copy(),
             notable=self._notable.copy(),
             topology=self.topology,
-            costs=self._costs,
+            capacity_cache=self._capacity_cache,
             has_roster=self.has_roster,
             monitor_silent=self.monitor_silent(now_s),
             simulated=self.simulated,
@@ -213,36 +242,37 @@ class Fleet:
 
     def _put(self, node: Node) -> None:
         if node.name not in self.nodes:
-            self._names, node = None, replace(node, annotations=self.annotations.of(node.name))
+            self._names = None
+            node = replace(node, annotations=self.annotations.of(node.name))
         self.nodes[node.name] = node
-        if node.is_plain:
-            self._notable.pop(node.name, None)
-        else:
+        if node.is_notable:
             self._notable[node.name] = node
+        else:
+            self._notable.pop(node.name, None)
 
     def _annotate(self, names: set[str]) -> None:
         for name in names & self.nodes.keys():
             self._put(replace(self.nodes[name], annotations=self.annotations.of(name)))
 
     def _relist(self) -> None:
+        """Make the set of nodes those that should report, and those of which something is known."""
+
+        def is_known(node: Node) -> bool:
+            if node.name in self._retired:
+                return node.live
+            return node.contact is not Contact.NEVER or bool(node.monitor_faults)
+
         listed = {*self.expected, *(self._roster or ()), *self.topology.nodes} - self._retired
-        kept = {
-            name: node
-            for name, node in self.nodes.items()
-            if node.live
-            or (name not in self._retired and (node.contact is not Contact.NEVER or node.monitor_faults))
-        }
-        self.nodes = {
-            name: Node(name, annotations=self.annotations.of(name)) for name in listed - kept.keys()
-        } | kept
-        self._names, self._notable = (
-            None,
-            {name: node for name, node in self.nodes.items() if not node.is_plain},
-        )
+        known = {name: node for name, node in self.nodes.items() if is_known(node)}
+        others = {name: Node(name, annotations=self.annotations.of(name)) for name in listed - known.keys()}
+        self.nodes = others | known
+        self._names = None
+        self._notable = {name: node for name, node in self.nodes.items() if node.is_notable}
 
     def _set_roster(self, payload: bytes) -> None:
         roster = decode(fleet_pb2.Roster, payload)
-        self._roster, self._retired = read_names(roster.nodes) if payload else None, frozenset(roster.retired)
+        self._roster = read_names(roster.nodes) if payload else None
+        self._retired = frozenset(roster.retired)
         self.simulated |= roster.simulated
         self._relist()
 
@@ -253,9 +283,9 @@ class Fleet:
                 # Someone has removed a retained message, which says nothing of the node.
                 pass
             case "status":
-                self._status(name, payload, retained, now_s)
+                self._set_status(name, payload, retained, now_s)
             case "presence":
-                self._presence(name, payload, retained)
+                self._set_presence(name, payload, retained)
             case "probes":
                 self._add_measurements(name, decode(probe_pb2.ProbeReport, payload).measurements)
             case "inventory":
@@ -270,33 +300,31 @@ class Fleet:
             case _:
                 self.dropped["unknown"] += 1
 
-    def _status(self, name: str, payload: bytes, retained: bool, now_s: float) -> None:
+    def _set_status(self, name: str, payload: bytes, retained: bool, now_s: float) -> None:
         status = decode(node_pb2.Status, payload)
-        if not (connection_id := status.connection_id):
+        connection_id = status.connection_id
+        if not connection_id:
             raise Malformed("a status names no connection")
-        faults, node = read_faults(status, name, self.topology.fabric), self.node(name)
-        same_connection, ended = (
-            connection_id == node.status.connection_id,
-            connection_id == self._ended.get(name),
-        )
-        if (same_connection and status.sequence < node.status.sequence) or (
-            (retained or ended) and node.live
-        ):
+        faults = read_faults(status, name, self.topology.fabric)
+        node = self.node(name)
+        same_connection = connection_id == node.status.connection_id
+        if same_connection and status.sequence < node.status.sequence:
             return
-        contact, reported_s = node.contact, node.reported_s
-        if not retained and not ended:
-            contact, reported_s = Contact.LIVE, now_s
-            self._reported_s = self._last_heard[name] = now_s
-            self._last_heard.move_to_end(name)
-            self._connections[name] = connection_id
-            self._recent.add(name, payload, now_s)
-            self._twins.hear(name, connection_id, now_s)
-            hides_drain = not same_connection and node.drain and not any(fault.drains for fault in faults)
-            if hides_drain and self._twins.are_two(name, now_s):
-                status, faults = node.status, node.own_faults
-        elif contact is Contact.NEVER:
-            contact = Contact.UNCONFIRMED
-        has_duplicate = self._twins.are_two(name, now_s)
+        is_fresh = not retained and connection_id != self._ended.get(name)
+        if is_fresh:
+            contact = Contact.LIVE
+            self._record_report(name, connection_id, payload, now_s)
+        elif node.live:
+            return
+        else:
+            contact = Contact.UNCONFIRMED if node.contact is Contact.NEVER else node.contact
+        has_duplicate = self._duplicates.is_duplicated(name, now_s)
+        is_from_duplicate = is_fresh and has_duplicate and not same_connection
+        if is_from_duplicate and node.drain and not any(fault.drains for fault in faults):
+            # The healthy one of the two must not hide the other's drain.
+            status = node.status
+            faults = node.own_faults
+        reported_s = now_s if is_fresh else node.reported_s
         self._put(
             Node(
                 name,
@@ -313,15 +341,22 @@ class Fleet:
         if status.last_probes:
             self._add_measurements(name, status.last_probes)
 
-    def _presence(self, name: str, payload: bytes, retained: bool) -> None:
-        presence, node = read_presence(payload), self.node(name)
+    def _record_report(self, name: str, connection_id: str, payload: bytes, now_s: float) -> None:
+        self._reported_s = now_s
+        self._report_order[name] = None
+        self._report_order.move_to_end(name)
+        self._connections[name] = connection_id
+        self._recent.add(name, payload, now_s)
+        self._duplicates.record(name, connection_id, now_s)
+
+    def _set_presence(self, name: str, payload: bytes, retained: bool) -> None:
+        presence = read_presence(payload)
+        node = self.node(name)
         if presence.state is PresenceState.ONLINE:
             if not retained:
                 self._connections[name] = presence.connection_id
-            if not node.live and presence.connection_id not in (
-                self._ended.get(name),
-                node.status.connection_id,
-            ):
+            is_new = presence.connection_id not in (self._ended.get(name), node.status.connection_id)
+            if is_new and not node.live:
                 self._put(replace(node, contact=Contact.UNCONFIRMED))
         elif self._connections.get(name, presence.connection_id) == presence.connection_id:
             self._ended[name] = presence.connection_id
@@ -332,33 +367,33 @@ class Fleet:
             key = (name, measurement.run_id, measurement.task_id)
             if key not in self._measurements and math.isfinite(measurement.finished_unix_s):
                 # A copy, or it would keep the whole message that it came in alive.
-                kept = self._measurements[key] = probe_pb2.Measurement()
+                kept = probe_pb2.Measurement()
                 kept.CopyFrom(measurement)
                 kept.node = name
+                self._measurements[key] = kept
                 if len(self._measurements) > _MAX_MEASUREMENTS:
                     del self._measurements[next(iter(self._measurements))]
 
-    def _finding(self, identity: str, payload: bytes) -> None:
+    def _set_monitor_fault(self, identity: str, payload: bytes) -> None:
+        """An empty payload removes it."""
         new = None
         if payload:
             finding = decode(fleet_pb2.Finding, payload)
             if not (is_name(finding.node) or finding.node == FLEET) or len(self.monitor_faults) >= MAX_NODES:
                 raise Malformed("a finding names no node")
             new = read_fault(finding.fault, finding.node, finding.simulated)
-        if (old := self.monitor_faults.pop(identity, None)) and old.node in self.nodes:
+        old = self.monitor_faults.pop(identity, None)
+        if old and old.node in self.nodes:
             node = self.node(old.node)
-            self._put(
-                replace(
-                    node, monitor_faults=tuple(fault for fault in node.monitor_faults if fault is not old)
-                )
-            )
+            others = tuple(fault for fault in node.monitor_faults if fault is not old)
+            self._put(replace(node, monitor_faults=others))
         if new:
             self.monitor_faults[identity] = new
         if new and new.node != FLEET:
             node = self.node(new.node)
             self._put(replace(node, monitor_faults=(*node.monitor_faults, new)))
 
-    def _run(self, identity: str, payload: bytes, now_s: float) -> None:
+    def _set_run(self, identity: str, payload: bytes, now_s: float) -> None:
         if not payload or identity.startswith(BROKER_TEST):
             self._runs.pop(identity, None)
         elif identity in self._runs or len(self._runs) < _MAX_RUNS:

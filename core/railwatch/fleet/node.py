@@ -21,10 +21,14 @@ from railwatch.wire.faults import read_fault, read_notice
 
 
 class Contact(StrEnum):
+    """Whether a node's agent is reporting."""
+
     LIVE = "live"
     # Known only from a retained message, whose age nobody can tell.
     UNCONFIRMED = "unconfirmed"
+    # Its heartbeats have stopped.
     SILENT = "silent"
+    # The broker has published its will.
     LOST = "lost"
     STOPPED = "stopped"
     NEVER = "never-reported"
@@ -42,6 +46,8 @@ _WHY_UNKNOWN = {
 
 
 class DeviceSummary(NamedTuple):
+    """What every status says about a device. The fields after `rail` are readings."""
+
     id: str
     kind: Kind | None
     health: Health
@@ -61,7 +67,9 @@ class Traffic(NamedTuple):
     recent_errors: float | None = None
 
 
-class Gap(NamedTuple):
+class CollectorGap(NamedTuple):
+    """A collector that found no hardware, or could not read it."""
+
     source: str
     state: SourceState
     detail: str
@@ -73,13 +81,15 @@ SUMMARY_READINGS = DeviceSummary._fields[5:]
 # Not frozen, which would triple the cost of making one for each message.
 @dataclass
 class Node:
+    """A node's last status, with what the monitor adds. Everything else is derived when first asked for."""
+
     name: str
     contact: Contact = Contact.NEVER
     status: pb.Status = field(default_factory=pb.Status)
     own_faults: tuple[Fault, ...] = ()
     # The monitor's faults about this node.
     monitor_faults: tuple[Fault, ...] = ()
-    # On the receiver's monotonic clock.
+    # When its last fresh status came, on the receiver's monotonic clock.
     reported_s: float | None = None
     # Two agents are reporting under its name.
     has_duplicate: bool = False
@@ -90,16 +100,22 @@ class Node:
         return self.contact is Contact.LIVE
 
     @property
-    def is_plain(self) -> bool:
-        """Healthy, and with nothing to tell."""
-        is_well = self.contact is Contact.LIVE and self.status.health == _HEALTHY
-        return is_well and not (
-            self.own_faults
+    def is_notable(self) -> bool:
+        """False for a node that is healthy and has nothing else to show. It is asked for every message."""
+        return bool(
+            self.contact is not Contact.LIVE
+            or self.status.health != _HEALTHY
+            or self.own_faults
             or self.monitor_faults
             or self.has_duplicate
             or self.annotations.out
             or self.status.HasField("maintenance")
         )
+
+    @property
+    def is_broken(self) -> bool:
+        """It is unhealthy, or it needs a drain though its health is unknown."""
+        return self.drain or self.health is Health.UNHEALTHY
 
     @property
     def needs_attention(self) -> bool:
@@ -111,14 +127,18 @@ class Node:
 
     @cached_property
     def faults(self) -> list[Fault]:
+        """Its own faults and the monitor's, worst first."""
         acks = self.annotations.acks
-        own = (replace(f, ack=acks[f.id]) if f.id in acks else f for f in self.own_faults)
-        by_id = {fault.id: fault for fault in own}
-        for finding in self.monitor_faults:
+        by_id = {
+            fault.id: replace(fault, ack=acks[fault.id]) if fault.id in acks else fault
+            for fault in self.own_faults
+        }
+        for fault in self.monitor_faults:
             # The monitor repeats an absent node's faults. Once the node is back, only a repair is still due.
-            is_outdated = self.live and finding.drains and finding.clearing is not Clearing.OPERATOR
-            if not is_outdated and not (finding.id in by_id and by_id[finding.id].drains):
-                by_id[finding.id] = finding
+            is_outdated = self.live and fault.drains and fault.clearing is not Clearing.OPERATOR
+            already_drains = fault.id in by_id and by_id[fault.id].drains
+            if not is_outdated and not already_drains:
+                by_id[fault.id] = fault
         for identity in by_id.keys() & self.annotations.switch_of.keys():
             step = _UNDER_A_SWITCH.format(self.annotations.switch_of[identity])
             by_id[identity] = replace(by_id[identity], never_drains=True, next_step=step)
@@ -126,21 +146,24 @@ class Node:
 
     @cached_property
     def health(self) -> Health:
-        if self.is_plain or not self.live:
-            return Health.HEALTHY if self.live else Health.UNKNOWN
+        if not self.live:
+            return Health.UNKNOWN
+        if not self.is_notable:
+            return Health.HEALTHY
         if self.drain:
             return Health.UNHEALTHY
-        # A finding outlives its cause if the monitor is down, so the node's own word decides.
-        return worst((enums.HEALTH.from_wire[self.status.health], health_of(self.own_faults, self._is_two)))
+        # The monitor's faults outlive their causes if the monitor is down, so only the node's own count here.
+        reported = enums.HEALTH.from_wire[self.status.health]
+        return worst((reported, health_of(self.own_faults, self._name_is_shared)))
 
     @property
-    def _is_two(self) -> bool:
-        """A short look may hear only one of the two, so the monitor's word counts as well."""
-        return self.has_duplicate or any(finding.code == TWINNED.code for finding in self.monitor_faults)
+    def _name_is_shared(self) -> bool:
+        """A short command may get a status from only one of two agents, so the monitor's fault counts too."""
+        return self.has_duplicate or any(fault.code == TWINNED.code for fault in self.monitor_faults)
 
     @cached_property
     def drain(self) -> bool:
-        """Silence cures nothing: the last faults reported stand."""
+        """Whether the node should be drained. A node that stops reporting keeps its last faults."""
         return any(fault.drains for fault in self.faults)
 
     @cached_property
@@ -150,19 +173,18 @@ class Node:
 
     @cached_property
     def traffic(self) -> Traffic:
-        return (
-            Traffic(*(number(self.status.traffic, name) for name in Traffic._fields))
-            if self.live
-            else Traffic()
-        )
+        if not self.live:
+            return Traffic()
+        return Traffic(*(number(self.status.traffic, name) for name in Traffic._fields))
 
     @cached_property
     def jobs(self) -> list[str]:
+        """The jobs that are running now, as text."""
         return list(map(str, self.known_jobs if self.live else self.annotations.jobs))
 
     @property
     def known_jobs(self) -> tuple[ScheduledJob, ...]:
-        """Slurm's, or else those that it last reported."""
+        """The scheduler's jobs on the node, or else those that the node last reported."""
         return self.annotations.jobs or tuple(ScheduledJob(clean(job, 100)) for job in self.status.jobs)
 
     @cached_property
@@ -176,24 +198,28 @@ class Node:
 
     @cached_property
     def sent_percent(self) -> float | None:
-        """Of the rate of its busiest port."""
+        """What its busiest port sends, as a share of that port's link rate."""
+        if not self.live:
+            return None
         rates = [(number(d, "tx_bytes_per_s"), number(d, "rate_gbit_per_s")) for d in self.status.devices]
-        shares = (8e-7 * sent / rate for sent, rate in rates if self.live and sent is not None and rate)
+        # 8 bits a byte, times 100 percent, over 1e9 bits a gigabit.
+        shares = (8e-7 * sent / rate for sent, rate in rates if sent is not None and rate)
         return max(shares, default=None)
 
     def _of_accelerators(self, reading: str) -> list[float]:
         """Straight from the message, since the map asks this of every node."""
-        values = (
-            number(d, reading) for d in self.status.devices if self.live and d.kind in ACCELERATOR_KINDS
-        )
+        if not self.live:
+            return []
+        values = (number(d, reading) for d in self.status.devices if d.kind in ACCELERATOR_KINDS)
         return [value for value in values if value is not None]
 
     @property
-    def gaps(self) -> list[Gap]:
-        """The collectors that found nothing, or could not look."""
+    def gaps(self) -> list[CollectorGap]:
         states = enums.SOURCE_STATE.from_wire
         return [
-            Gap(clean(source.name, 32), states.get(source.state, SourceState.FAILED), clean(source.detail))
+            CollectorGap(
+                clean(source.name, 32), states.get(source.state, SourceState.FAILED), clean(source.detail)
+            )
             for source in self.status.sources
         ]
 
@@ -214,14 +240,14 @@ class Node:
             return describe(causes[0]) if causes else ""
         if not self.live:
             return _WHY_UNKNOWN[self.contact]
-        if self._is_two:
+        if self._name_is_shared:
             return "two agents report under this name"
-        doubts = [f"{gap.source}: {gap.detail}" for gap in self.gaps if gap.state is not SourceState.ABSENT]
-        doubts += [
+        reasons = [f"{gap.source}: {gap.detail}" for gap in self.gaps if gap.state is not SourceState.ABSENT]
+        reasons += [
             f"{device.id}: {device.note}" for device in self.devices if device.health is Health.UNKNOWN
         ]
-        doubts += map(describe, self.own_faults)
-        return doubts[0] if doubts else "its agent gave no reason"
+        reasons += map(describe, self.own_faults)
+        return reasons[0] if reasons else "its agent gave no reason"
 
 
 def describe(fault: Fault) -> str:
@@ -229,7 +255,8 @@ def describe(fault: Fault) -> str:
 
 
 def read_device(device: pb.DeviceBrief, live: bool) -> DeviceSummary:
-    identity, kind = clean(device.id, 64), enums.KIND.from_wire.get(device.kind)
+    identity = clean(device.id, 64)
+    kind = enums.KIND.from_wire.get(device.kind)
     rail = device.rail if device.HasField("rail") else None
     if not live:
         return DeviceSummary(identity, kind, Health.UNKNOWN, "", rail)
@@ -239,6 +266,7 @@ def read_device(device: pb.DeviceBrief, live: bool) -> DeviceSummary:
 
 
 def read_faults(status: pb.Status, node: str, fabric: Fabric | None = None) -> tuple[Fault, ...]:
+    """Worst first. It also checks the status, so that no property of a Node raises Malformed later."""
     if status.health not in enums.HEALTH.from_wire:
         raise Malformed("a status has no known health")
     if status.HasField("maintenance"):

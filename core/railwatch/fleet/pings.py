@@ -1,4 +1,4 @@
-"""The fleet's background pings, judged."""
+"""Finds the lossy and the slow paths among the fleet's background pings."""
 
 import math
 import statistics
@@ -11,11 +11,13 @@ from railwatch.fleet.node import Node
 from railwatch.util.text import clean
 from railwatch.v1.node_pb2 import DEVICE_KIND_TPU
 
-# A round trip includes two interrupts, whose delay varies by tens of microseconds on sound hosts.
-_SLOW_FACTOR, _SLOW_BY_US = 3.0, 200.0
-# One datagram in a minute may be dropped by a sound fabric under load.
+# The thresholds are our choice. A slow path exceeds the fleet's median by both of these, because a round
+# trip includes two interrupts, whose delay varies by tens of microseconds on healthy hosts.
+_SLOW_FACTOR = 3.0
+_SLOW_BY_US = 200.0
+# Lost pings that make a path lossy. A healthy fabric under load may drop one datagram in a minute.
 _LOSSY = 2
-_LEAST_PINGS = 3
+_MIN_PINGS = 3
 
 
 class PathState(StrEnum):
@@ -43,7 +45,9 @@ class PingPaths(NamedTuple):
     paths: list[PingPath]
     # Each port whose paths in and out are both bad, and that no neighbour's would explain.
     suspects: list[tuple[str, str]]
+    # By node, the error that keeps it from pinging.
     troubles: dict[str, str]
+    # Whether any node is pinging.
     on: bool
     has_tpus: bool
 
@@ -75,7 +79,7 @@ def judge(nodes: Mapping[str, Node]) -> PingPaths:
 
 
 def _is_tpu_node(node: Node) -> bool:
-    """Its accelerators come first."""
+    """A status lists the accelerators first."""
     return any(device.kind == DEVICE_KIND_TPU for device in node.status.devices[:1])
 
 
@@ -88,12 +92,11 @@ def _judge(pinging: list[Node], paths: list[PingPath], has_tpus: bool) -> PingPa
     for path in paths:
         if path.state is PathState.OK and path.p50_us is not None:
             times[path.method].append(path.p50_us)
-    usual = {method: statistics.median_low(own) for method, own in times.items()}
+    medians_us = {method: statistics.median_low(own) for method, own in times.items()}
     for index, path in enumerate(paths):
-        usual_us = usual.get(path.method, math.inf)
-        if path.state is PathState.OK and (path.p50_us or 0) > max(
-            _SLOW_FACTOR * usual_us, usual_us + _SLOW_BY_US
-        ):
+        median_us = medians_us.get(path.method, math.inf)
+        limit_us = max(_SLOW_FACTOR * median_us, median_us + _SLOW_BY_US)
+        if path.state is PathState.OK and (path.p50_us or 0) > limit_us:
             paths[index] = path._replace(state=PathState.SLOW)
     order = {state: rank for rank, state in enumerate(PathState)}
     paths.sort(key=lambda path: (order[path.state], -path.lost / max(1, path.sent), -(path.p50_us or 0)))
@@ -110,7 +113,7 @@ def _paths_of(node: Node, nodes: Mapping[str, Node]) -> list[PingPath]:
     paths = []
     for path in node.status.pings.paths:
         peer = nodes.get(path.peer)
-        # A peer whose agent is gone or has restarted does not answer, and its path may be sound.
+        # A peer whose agent is gone or has restarted does not answer, and its path may be healthy.
         answers = peer and peer.live and peer.status.pings.generation == path.peer_generation
         state = PathState.LOSSY if path.lost >= _LOSSY else PathState.OK
         p50_us, max_us = (us if 0 < us < 1e9 else None for us in (path.p50_us, path.max_us))
@@ -120,7 +123,7 @@ def _paths_of(node: Node, nodes: Mapping[str, Node]) -> list[PingPath]:
                 clean(path.port, 32),
                 clean(path.peer, 64),
                 "icmp" if path.icmp else "rdma",
-                state if answers and path.sent >= _LEAST_PINGS else PathState.UNKNOWN,
+                state if answers and path.sent >= _MIN_PINGS else PathState.UNKNOWN,
                 path.sent,
                 path.lost,
                 p50_us,
@@ -133,8 +136,11 @@ def _paths_of(node: Node, nodes: Mapping[str, Node]) -> list[PingPath]:
 def _suspects(paths: list[PingPath]) -> list[tuple[str, str]]:
     bad = [path for path in paths if path.state in (PathState.LOSSY, PathState.SLOW)]
     ends = Counter((end, path.port) for path in bad for end in (path.node, path.peer))
-    both = {end for end, count in ends.items() if count > 1}
-    shared = {
-        (end, p.port) for p in bad if {(p.node, p.port), (p.peer, p.port)} <= both for end in (p.node, p.peer)
-    }
-    return sorted(both - shared)
+    repeated = {end for end, count in ends.items() if count > 1}
+    # If a bad path joins two such ports, either of them could explain it.
+    ambiguous: set[tuple[str, str]] = set()
+    for path in bad:
+        pair = {(path.node, path.port), (path.peer, path.port)}
+        if pair <= repeated:
+            ambiguous |= pair
+    return sorted(repeated - ambiguous)

@@ -26,14 +26,19 @@ class RailTotals:
 
 
 def add_rails(totals: dict[int, RailTotals], nodes: Iterable[Node]) -> None:
-    """Straight from the messages, since it is asked of every node."""
+    """Add these nodes' ports to the totals. It reads the raw messages, since it runs for every node."""
     for node in nodes:
         for port in (device for device in node.status.devices if device.HasField("rail")):
             rail = totals.get(port.rail) or totals.setdefault(port.rail, RailTotals(port.rail))
             rail.ports += 1
-            if node.live and port.health in _KNOWN:
-                is_up = meanings.port_state(port.note) in ("active", "active_defer")
-                rail.up, rail.down = rail.up + is_up, rail.down + (not is_up)
-            for name in _SUMMED if node.live else ():
-                if (value := number(port, name)) is not None:
+            if not node.live:
+                continue
+            if port.health in _KNOWN:
+                if meanings.port_state(port.note) in ("active", "active_defer"):
+                    rail.up += 1
+                else:
+                    rail.down += 1
+            for name in _SUMMED:
+                value = number(port, name)
+                if value is not None:
                     setattr(rail, name, (getattr(rail, name) or 0) + value)

@@ -36,8 +36,10 @@ class RecentStatuses:
         for at_s, name, payload in self._statuses:
             if name == node:
                 for device in pb.Status.FromString(payload).devices:
-                    brief = read_device(device, live=True)
-                    history.add(brief.id, ((name, getattr(brief, name)) for name in SUMMARY_READINGS), at_s)
+                    summary = read_device(device, live=True)
+                    history.add(
+                        summary.id, ((name, getattr(summary, name)) for name in SUMMARY_READINGS), at_s
+                    )
         return history
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from railwatch.faults.fleet_rules import FINDING_CODES
 from railwatch.faults.model import Fault, Health, worst_first
 from railwatch.fleet.annotations import ScheduledJob
-from railwatch.fleet.costs import Costs, is_awaited, why_out
+from railwatch.fleet.availability import CapacityCache, is_awaited, why_out
 from railwatch.fleet.node import Contact, Node
 from railwatch.fleet.pings import PingPaths, judge
 from railwatch.fleet.series import Points
@@ -43,26 +43,28 @@ class Snapshot:
     # In natural order. The tuple is the same object for as long as the names are the same.
     names: tuple[str, ...] = ()
     nodes: dict[str, Node] = field(default_factory=dict)
-    # Those that are not plain.
+    # The nodes that are not healthy or have something else to show. Most views need look at no others.
     notable: dict[str, Node] = field(default_factory=dict)
     topology: Topology = field(default_factory=Topology)
     # Whether a roster or a topology says which nodes there should be.
     has_roster: bool = False
-    # A monitor has published a roster, and is not heard now.
+    # A monitor has published a roster, and is not reporting now.
     monitor_silent: bool = False
     monitor_notices: tuple[str, ...] = ()
-    # The monitor follows Slurm, so it is how nodes that are out of service there are known.
+    # The monitor follows Slurm, and is the only source of which nodes are out of service there.
     has_slurm: bool = False
     simulated: bool = False
+    # When any node last reported.
     reported_s: float | None = None
+    # How many messages could not be used.
     dropped: int = 0
     measurements: tuple[probe_pb2.Measurement, ...] = ()
     runs: tuple[fleet_pb2.Run, ...] = ()
     last_check: fleet_pb2.Run | None = None
-    # The faults of switches and links, which are no one node's.
+    # The faults of switches and links, which belong to no single node.
     shared: tuple[Fault, ...] = ()
     details: dict[str, Detail] = field(default_factory=dict)
-    costs: Costs = field(default_factory=Costs)
+    capacity_cache: CapacityCache = field(default_factory=CapacityCache)
 
     def node(self, name: str) -> Node:
         return self.nodes.get(name) or Node(name)
@@ -82,21 +84,21 @@ class Snapshot:
         return self.connected and self.topology.scheme is not Scheme.FLAT and name in self.out
 
     def impact(self, name: str) -> str:
-        """What its being out costs; empty if it is not out, no topology places it, or nothing is heard."""
+        """The capacity lost while the node is out, in words. Empty without a topology or a broker."""
         if not self.has_impact(name):
             return ""
-        cost = self._capacity.cost(name)
-        if cost and self.awaited:
-            return f"{cost} (at best: still waiting for {counted(len(self.awaited), 'node')} to report)"
-        return cost
+        impact = self._capacity.cost(name)
+        if impact and self.awaited:
+            return f"{impact} (at best: still waiting for {counted(len(self.awaited), 'node')} to report)"
+        return impact
 
     def impact_of(self, fault: Fault) -> str:
-        """A node's cost is that of the faults which keep it out."""
+        """The node's impact, if this is one of the faults that keep it out."""
         return self.impact(fault.node) if fault.drains or fault.code in FINDING_CODES else ""
 
     @cached_property
     def _capacity(self) -> Capacity:
-        return self.costs.capacity(self.topology, self.nodes, frozenset(self.out))
+        return self.capacity_cache.capacity(self.topology, self.nodes, frozenset(self.out))
 
     def affected_by(self, fault: Fault) -> Affected:
         return affected_by(fault, self.topology)
@@ -139,5 +141,6 @@ class Snapshot:
 
 
 def urgency(node: Node) -> tuple[bool, bool, int, bool, tuple[str | int, ...]]:
+    """A sort key that puts the worst node first."""
     is_unconfirmed = node.contact is Contact.UNCONFIRMED
     return not node.drain, is_unconfirmed, _URGENCY[node.health], not node.annotations.out, natural(node.name)

@@ -14,13 +14,14 @@ _ON_ONE_RAIL = re.compile(r"(.+)/rail([0-9]+)")
 
 class Affected(NamedTuple):
     nodes: frozenset[str] = frozenset()
-    # Set if only this rail is.
+    # Set if only this rail of those nodes is affected.
     rail: str = ""
 
 
 def affected_by(fault: Fault, topology: Topology) -> Affected:
     """No node, if the fault is not a switch's or a link's, or if the topology lacks that part."""
-    part, rail = fault.device, ""
+    part = fault.device
+    rail = ""
     if match := _ON_ONE_RAIL.fullmatch(part):
         part, rail = match.groups()
     if fault.code in SWITCH_CODES:
@@ -33,7 +34,8 @@ def affected_by(fault: Fault, topology: Topology) -> Affected:
 def _below_link(link: str, topology: Topology) -> frozenset[str]:
     """A link is named LOWER-UPPER, and either name may have hyphens of its own."""
     for hyphen in re.finditer("-", link):
-        lower, upper = link[: hyphen.start()], link[hyphen.end() :]
+        lower = link[: hyphen.start()]
+        upper = link[hyphen.end() :]
         if lower in topology.nodes_behind and topology.parents.get(lower, CORE) == upper:
             return topology.nodes_behind[lower]
     return frozenset()

@@ -1,4 +1,4 @@
-"""railwatch faults"""
+"""railwatch faults list, clear and ack."""
 
 import asyncio
 

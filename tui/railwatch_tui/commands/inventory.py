@@ -1,4 +1,4 @@
-"""railwatch inventory"""
+"""railwatch inventory: the nodes' versions and devices, and which of them differ."""
 
 import asyncio
 
@@ -10,6 +10,8 @@ from railwatch.util.text import counted
 from railwatch_tui.commands import output, status
 from railwatch_tui.text.table import table
 
+_DEVICES_SHOWN = 8
+
 
 def run(config: Config, wanted: str | None, diff: bool, as_json: bool) -> int:
     snapshot, nodes = status.look(config, wanted)
@@ -18,23 +20,41 @@ def run(config: Config, wanted: str | None, diff: bool, as_json: bool) -> int:
     details = asyncio.run(Viewer(config).locate(live)).details
     inventories = {name: inventory for name in live if (inventory := details[name].inventory)}
     unknown = [node.name for node in nodes if node.name not in inventories]
-    found = [each for each in variants(inventories) if each.stands_out or not diff]
+    found = [each for each in variants(inventories) if each.differs or not diff]
     if as_json:
-        listed = [each._asdict() | {"stands_out": each.stands_out} for each in found]
+        listed = list(map(_variant_json, found))
         output.print_json({"simulated": snapshot.simulated, "variants": listed, "unknown_nodes": unknown})
     else:
-        alike = [f"{counted(len(inventories), 'node')}, all alike."] * bool(inventories)
-        output.say(*table(list(map(_row, found))) or alike)
-        output.say(*[f"Not known: {hostlist.brief(unknown)}"] * bool(unknown))
+        if found:
+            output.say(*table(list(map(_row, found))))
+        elif inventories:
+            output.say(f"{counted(len(inventories), 'node')}, all alike.")
+        if unknown:
+            output.say(f"Not known: {hostlist.brief(unknown)}")
         output.say(*status.caveats(config, snapshot, nodes, snapshot.has_roster or wanted is not None))
-    return 1 if diff and found else 2 if unknown or not nodes else 0
+    if diff and found:
+        return 1
+    return 2 if unknown or not nodes else 0
+
+
+def _variant_json(variant: Variant) -> dict[str, object]:
+    return {
+        "what": variant.what,
+        "value": variant.value,
+        "places": variant.places,
+        "usual": variant.most_common,
+        "stands_out": variant.differs,
+    }
 
 
 def _row(variant: Variant) -> tuple[str, ...]:
     nodes = [place for place in variant.places if "/" not in place]
     devices = [place for place in variant.places if "/" in place]
-    places = " ".join(
-        [*[hostlist.brief(nodes, 100)] * bool(nodes), *devices[:8], *["…"] * (len(devices) > 8)]
-    )
-    usual = f"most have {variant.usual}" if variant.usual else "no value is usual"
-    return variant.what, variant.value, usual * variant.stands_out, places
+    places = [hostlist.brief(nodes, 100)] if nodes else []
+    places += devices[:_DEVICES_SHOWN]
+    if len(devices) > _DEVICES_SHOWN:
+        places.append("…")
+    remark = ""
+    if variant.differs:
+        remark = f"most have {variant.most_common}" if variant.most_common else "no value is usual"
+    return variant.what, variant.value, remark, " ".join(places)

@@ -26,11 +26,11 @@ def print_json(document: msgspec.Struct | dict[str, Any]) -> None:
 
 
 def fault_lines(fault: Fault, timed: bool = True, more: Iterable[tuple[str, str]] = ()) -> list[str]:
-    """A scan has no history, and cannot say when a state began or a saved line was logged."""
+    """A fault in full. A scan is not `timed`: it cannot say when a state began or a saved line was logged."""
     seen = faults.occurrences(fault, time.time()) if timed else faults.how_often(fault)
     return [
         f"{fault.severity.upper()}  {faults.place(fault)}  {fault.summary}",
-        *(f"  {title:<10}{text}" for title, text in faults.standing(fault, time.time())),
+        *(f"  {title:<10}{text}" for title, text in faults.hold_and_ack(fault, time.time())),
         f"  code      {faults.codes(fault)}, {seen}",
         *(f"  evidence  {line}" for line in fault.evidence),
         *(f"  {title:<10}{text}" for title, text in (("cable", faults.cable(fault)), *more) if text),
@@ -58,7 +58,8 @@ def node_json(node: Node) -> dict[str, Any]:
 
 
 def exit_status(nodes: Iterable[Node]) -> int:
+    """1 if any node is broken. Otherwise 2 if any is unknown or there is none, and 0 if all can run jobs."""
     listed = list(nodes)
-    if any(node.drain or node.health is Health.UNHEALTHY for node in listed):
+    if any(node.is_broken for node in listed):
         return 1
     return 2 if not listed or any(node.health is Health.UNKNOWN for node in listed) else 0

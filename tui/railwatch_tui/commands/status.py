@@ -1,4 +1,4 @@
-"""railwatch status"""
+"""railwatch status: each node's health, and what to do about it."""
 
 import asyncio
 import time
@@ -22,6 +22,7 @@ _WIDEST_HOSTLIST = 32
 
 
 def look(config: Config, nodes: str | None, with_costs: bool = False) -> tuple[Snapshot, list[Node]]:
+    """Read the fleet once. Returns it with the nodes of the hostlist, or with all if there is none."""
     names = None if nodes is None else hostlist.nodes(nodes)
     if names == []:
         raise RailwatchError("the hostlist is empty")
@@ -30,6 +31,7 @@ def look(config: Config, nodes: str | None, with_costs: bool = False) -> tuple[S
 
 
 def caveats(config: Config, snapshot: Snapshot, nodes: list[Node], complete: bool) -> list[str]:
+    """Why a report may not be the whole truth. It is `complete` if every node that exists is known."""
     lines = [output.SIMULATED] if snapshot.simulated else []
     if not nodes:
         lines.append(
@@ -84,7 +86,7 @@ def run(config: Config, wanted: str | None, as_json: bool) -> int:
 
 
 def _rows(nodes: list[Node]) -> list[str]:
-    """Worst first. Nodes of which the same is said share a row."""
+    """Worst first. Nodes whose rows would be the same share one."""
     alike: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for node in sorted(nodes, key=urgency):
         reason = node.reason if node.health is not Health.HEALTHY and not node.maintenance else ""
@@ -95,12 +97,12 @@ def _rows(nodes: list[Node]) -> list[str]:
         said = (maintenance, reason, cause, slurm, *node.notices)
         why = "; ".join(dict.fromkeys(filter(None, said)))
         alike[node.health, faults.advice(node), why].append(node.name)
-    rows = [(hostlist.compress(names), *said) for said, names in alike.items()]
-    # A long hostlist goes last in its row, where it pushes nothing aside.
-    cells = [
-        (names, health, advice, why)
-        if len(names) <= _WIDEST_HOSTLIST
-        else ("", health, advice, f"{why} {names}".strip())
-        for names, health, advice, why in rows
-    ]
-    return table(cells)
+    rows = []
+    for (health, advice, why), names in alike.items():
+        listed = hostlist.compress(names)
+        if len(listed) <= _WIDEST_HOSTLIST:
+            rows.append((listed, health, advice, why))
+        else:
+            # A long hostlist goes last in its row, where it pushes nothing aside.
+            rows.append(("", health, advice, f"{why} {listed}".strip()))
+    return table(rows)

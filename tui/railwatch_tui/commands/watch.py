@@ -1,4 +1,4 @@
-"""railwatch, with no command."""
+"""railwatch with no command, which opens the live view."""
 
 import asyncio
 import gc
@@ -35,7 +35,7 @@ async def show(config: Config, profile: tuple[Path, Hints] | None = None) -> int
 
 
 def run(config: Config, profile: tuple[Path, Hints] | None = None) -> int:
-    # A bad file is the first thing to say, terminal or not.
+    # Report an error in a topology file first, even without a terminal.
     Viewer(config)
     require_terminal("`railwatch job summary`" if profile else "`railwatch status`")
     return asyncio.run(show(config, profile))

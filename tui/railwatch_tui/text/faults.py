@@ -1,4 +1,4 @@
-"""The words for verdicts. The TUI and the commands share them, so that they cannot disagree."""
+"""Faults and health in words. The live view and the commands share them, so that they cannot disagree."""
 
 import functools
 
@@ -53,11 +53,15 @@ def how_often(fault: Fault) -> str:
 
 
 def codes(fault: Fault) -> str:
-    level = f" ({fault.vendor_level})" if fault.vendor_level else ""
-    return f"{fault.code}{level}{' with ' if fault.related else ''}{', '.join(fault.related)}, id {fault.id}"
+    text = fault.code
+    if fault.vendor_level:
+        text += f" ({fault.vendor_level})"
+    if fault.related:
+        text += f" with {', '.join(fault.related)}"
+    return f"{text}, id {fault.id}"
 
 
-def standing(fault: Fault, now_unix_s: float) -> list[tuple[str, str]]:
+def hold_and_ack(fault: Fault, now_unix_s: float) -> list[tuple[str, str]]:
     """Its hold and its ack, each as a title and a line."""
     lines = []
     if fault.hold:
@@ -68,13 +72,13 @@ def standing(fault: Fault, now_unix_s: float) -> list[tuple[str, str]]:
 
 
 def effects(fault: Fault, snapshot: Snapshot) -> list[tuple[str, str]]:
-    """What it costs, whom it hits, and what is done about it, each as a title and a line."""
+    """The nodes, capacity and jobs that it affects, and its drain in Slurm, each as a title and a line."""
     node = snapshot.node(fault.node)
     lines = (
         ("affects", affects(fault, snapshot)),
         ("costs", snapshot.impact_of(fault)),
         ("hits", ", ".join(map(str, snapshot.jobs_affected_by(fault)[:8]))),
-        ("slurm", node.annotations.drain * fault.drains),
+        ("slurm", node.annotations.drain if fault.drains else ""),
     )
     return [(title, text) for title, text in lines if text]
 
@@ -95,7 +99,7 @@ def _brief(nodes: frozenset[str]) -> str:
 
 
 def shared_fault(fault: Fault, snapshot: Snapshot) -> str:
-    """In a line, a fault that is no one node's."""
+    """In a line, a fault of a switch, a link or the fleet."""
     if nodes := affects(fault, snapshot):
         return f"{fault.summary}; affects {nodes}"
     return fault.summary
@@ -112,7 +116,8 @@ def monitor_caveats(snapshot: Snapshot) -> list[str]:
 
 def cable(fault: Fault) -> str:
     """Both ends, if the far one is known."""
-    if not (ends := fault.cabling) or not ends.switch:
+    ends = fault.cabling
+    if not ends or not ends.switch:
         return ""
     near = f"{ends.port.adapter} port {ends.port.number} ({guid_text(ends.port.guid)})"
     return f"{near} to {ends.switch} port {ends.switch_port} ({guid_text(ends.switch_guid)})"
@@ -120,15 +125,14 @@ def cable(fault: Fault) -> str:
 
 def maintenance(node: Node, now_unix_s: float) -> str:
     notice = node.maintenance
-    return (
-        f"in maintenance {_notice(notice, now_unix_s)}" if notice and notice.until_unix_s > now_unix_s else ""
-    )
+    if notice and notice.until_unix_s > now_unix_s:
+        return f"in maintenance {_notice(notice, now_unix_s)}"
+    return ""
 
 
 def _notice(notice: Notice, now_unix_s: float) -> str:
-    return (
-        f"by {notice.by}, {units.left(notice.until_unix_s - now_unix_s)}{notice.note and ': '}{notice.note}"
-    )
+    text = f"by {notice.by}, {units.left(notice.until_unix_s - now_unix_s)}"
+    return f"{text}: {notice.note}" if notice.note else text
 
 
 def cleared(fault: Fault, forgotten: bool = False) -> str:
@@ -157,7 +161,8 @@ def device_state(device: DeviceSummary) -> str:
         if device.rate_gbit_per_s is not None:
             parts.append(f"{device.rate_gbit_per_s:g}G")
         if device.tx_bytes_per_s is not None or device.rx_bytes_per_s is not None:
-            sent, received = units.bit_rate(device.tx_bytes_per_s), units.bit_rate(device.rx_bytes_per_s)
+            sent = units.bit_rate(device.tx_bytes_per_s)
+            received = units.bit_rate(device.rx_bytes_per_s)
             parts.append(f"tx {sent:<9}  rx {received:<9}")
         if device.recent_errors:
             parts.append(f"{device.recent_errors:,.0f} errors")

@@ -1,4 +1,4 @@
-"""A node's inside: each accelerator, the NIC that serves it, their NUMA node, and where the cable goes."""
+"""A node's wiring: each accelerator, the NIC that serves it, their NUMA node, and where the cable goes."""
 
 from collections.abc import Mapping
 
@@ -19,7 +19,7 @@ from railwatch_tui.widgets.style import DIM, PLAIN, WARN, Line
 
 _WIDE = 110
 
-# On a wide screen, and on a narrow one.
+# What the path from an accelerator to its NIC crosses, for a wide screen and for a narrow one.
 _CROSSES = {
     PciDistance.ONE_SWITCH: ("one PCIe switch", "one switch"),
     PciDistance.SEVERAL_SWITCHES: ("several PCIe switches", "several switches"),
@@ -30,6 +30,8 @@ _CROSSES = {
 
 
 class AffinityPage(Page):
+    """A row for each accelerator with its NIC, and then one for each NIC that serves none."""
+
     FILTERS = False
 
     def __init__(self, name: str) -> None:
@@ -43,56 +45,64 @@ class AffinityPage(Page):
         yield Lines("list")
 
     def paint(self, snapshot: Snapshot) -> None:
-        node, detail = snapshot.node(self._node), snapshot.details.get(self._node, Detail())
-        heading, listing = self.lines("heading"), self.lines("list")
-        briefs = {device.id: device for device in node.devices}
+        node = snapshot.node(self._node)
+        detail = snapshot.details.get(self._node, Detail())
+        heading = self.lines("heading")
+        listing = self.lines("list")
+        summaries = {device.id: device for device in node.devices}
         known = {clean(d.id, 64): d for d in detail.inventory.devices} if detail.inventory else {}
         parts = [
-            (PciDevice(name, each.numa if each.HasField("numa") else None, tuple(each.bridges)), briefs[name])
+            (
+                PciDevice(name, each.numa if each.HasField("numa") else None, tuple(each.bridges)),
+                summaries[name],
+            )
             for name, each in known.items()
-            if name in briefs
+            if name in summaries
         ]
-        accelerators = [part for part, brief in parts if brief.kind in ACCELERATORS]
-        nics = [part for part, brief in parts if brief.kind is Kind.RDMA]
+        accelerators = [part for part, summary in parts if summary.kind in ACCELERATORS]
+        nics = [part for part, summary in parts if summary.kind is Kind.RDMA]
         # Storage and management ports serve no accelerator.
-        rails = [part for part in nics if briefs[part.label].rail is not None] or nics
+        rails = [part for part in nics if summaries[part.label].rail is not None] or nics
         self._pairs = pairs(accelerators, rails) + [NicPairing(None, nic) for nic in nics if nic not in rails]
         self._cursor.follow([pair[:2] for pair in self._pairs])
 
-        own_width, nic_width = (widest((part.label for part in own), 8, 16) for own in (accelerators, nics))
+        own_width = widest((part.label for part in accelerators), 8, 16)
+        nic_width = widest((part.label for part in nics), 8, 16)
         wide = listing.columns >= _WIDE
-        titles = [cell("NUMA", 5), cell("DEVICE", own_width + 2), cell("LINKS", 26 if wide else 7)]
-        titles += [
-            cell("THROUGH", 23 if wide else 18),
+        links_width = 26 if wide else 7
+        path_width = 23 if wide else 18
+        titles = [
+            cell("NUMA", 5),
+            cell("DEVICE", own_width + 2),
+            cell("LINKS", links_width),
+            cell("THROUGH", path_width),
             cell("NIC", nic_width + 2),
             cell("RAIL", 5),
             "CABLED TO",
         ]
         waiting = "No accelerator or RDMA port." if known else "Its inventory has not come."
-        heading.fit([describe.verdict(node), [], [("".join(titles), DIM)] if parts else []])
+        heading.fit([describe.headline(node), [], [("".join(titles), DIM)] if parts else []])
 
         def side(part: PciDevice | None, width: int) -> Line:
             if part is None:
                 return [(" " * (width + 2), PLAIN)]
-            return [style.HEALTH[briefs[part.label].health], (f" {cell(part.label, width)}", PLAIN)]
+            return [style.HEALTH[summaries[part.label].health], (f" {cell(part.label, width)}", PLAIN)]
 
         def line(y: int) -> Line:
             own, nic, path = self._pairs[y]
             numa = next((part.numa for part in (own, nic) if part), None)
             values = detail.readings[own.label].values if own and own.label in detail.readings else {}
             crosses = _CROSSES[path][0 if wide else 1]
+            port = ""
+            if nic:
+                port = self._port(summaries[nic.label], known[nic.label].info, snapshot.topology.fabric)
             return [
                 (cell("?" if numa is None else str(numa), 5), DIM),
                 *side(own, own_width),
-                (cell(_links(values, wide), 26 if wide else 7), PLAIN),
-                (cell(crosses, 23 if wide else 18), WARN if path is PciDistance.OTHER_NUMA_NODE else DIM),
+                (cell(_links(values, wide), links_width), PLAIN),
+                (cell(crosses, path_width), WARN if path is PciDistance.OTHER_NUMA_NODE else DIM),
                 *side(nic, nic_width),
-                (
-                    self._port(briefs[nic.label], known[nic.label].info, snapshot.topology.fabric)
-                    if nic
-                    else "",
-                    PLAIN,
-                ),
+                (port, PLAIN),
             ]
 
         if self._pairs:
@@ -119,11 +129,9 @@ class AffinityPage(Page):
 
 
 def _links(values: Mapping[str, float], wide: bool) -> str:
-    nvlinks = (
-        f"{values['nvlinks_up']:.0f}/{values['nvlinks']:.0f}"
-        if "nvlinks_up" in values and "nvlinks" in values
-        else ""
-    )
+    nvlinks = ""
+    if "nvlinks_up" in values and "nvlinks" in values:
+        nvlinks = f"{values['nvlinks_up']:.0f}/{values['nvlinks']:.0f}"
     width = f"x{values['pcie_width']:.0f}" if "pcie_width" in values else ""
     if not wide:
         return nvlinks or width

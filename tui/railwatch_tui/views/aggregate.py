@@ -1,4 +1,4 @@
-"""What takes a pass over every node, worked out a little at a time so that no key waits for it."""
+"""Runs a pass over every node in short slices, so that no key press waits for it."""
 
 import asyncio
 import time
@@ -10,10 +10,11 @@ from railwatch.fleet.snapshot import Snapshot
 _T = TypeVar("_T")
 Work = Generator[None, None, _T]
 _PIECE = 25
-# A small fleet's is done within the first slice, and so is never late.
-_FIRST_SLICE_S, _SLICE_S = 0.015, 0.001
-# It rests for this many times what a pass has taken.
-_REST = 8
+# A small fleet's pass is done within the first slice, so its result is never late.
+_FIRST_SLICE_S = 0.015
+_SLICE_S = 0.001
+# After a long pass, the next waits for this many times as long, which leaves the CPU to the messages.
+_REST_FACTOR = 8
 
 
 def pieces(items: Sequence[_T]) -> Iterator[Sequence[_T]]:
@@ -21,44 +22,58 @@ def pieces(items: Sequence[_T]) -> Iterator[Sequence[_T]]:
 
 
 class Aggregate(Generic[_T]):
+    """The latest result of `work`, which is `at_first` until a pass has ended.
+
+    `work` is a generator that yields after each of `pieces`, and returns the result. A pass that does not end
+    within its first slice goes on in the background, and the previous result is shown meanwhile.
+    """
+
     def __init__(self, work: Callable[[Snapshot], Work[_T]], at_first: _T) -> None:
-        self._work, self._result = work, at_first
-        self._taken_s: float | None = None
+        self._work = work
+        self._result = at_first
+        self.has_answer = False
+        # What the latest pass was started for.
+        self._snapshot_s: float | None = None
         self._question: object = None
         self._running: asyncio.Task[None] | None = None
-        self._spent_s, self._due_s = 0.0, 0.0
-        self.has_answer = False
+        self._spent_s = 0.0
+        # When the next pass may start. Zero after a short pass.
+        self._due_s = 0.0
 
     def of(self, snapshot: Snapshot, question: object = "") -> _T:
-        """The latest result. A new `question`, such as a filter, starts a pass at once."""
-        is_due = (
-            snapshot.monotonic_s != self._taken_s and not self._running and time.monotonic() >= self._due_s
-        )
+        """A new `question`, such as a filter, starts a pass at once."""
+        is_new = snapshot.monotonic_s != self._snapshot_s
+        is_due = is_new and not self._running and time.monotonic() >= self._due_s
         if question != self._question or is_due:
-            if self._running:
-                self._running.cancel()
-            self._taken_s, self._question, self._spent_s = snapshot.monotonic_s, question, 0.0
-            is_done = self._advance(work := self._work(snapshot), _SLICE_S if self._due_s else _FIRST_SLICE_S)
-            self._running = None if is_done else asyncio.create_task(self._finish(work))
+            self._start(snapshot, question)
         return self._result
+
+    def _start(self, snapshot: Snapshot, question: object) -> None:
+        if self._running:
+            self._running.cancel()
+        self._snapshot_s = snapshot.monotonic_s
+        self._question = question
+        self._spent_s = 0.0
+        work = self._work(snapshot)
+        is_done = self._advance(work, _SLICE_S if self._due_s else _FIRST_SLICE_S)
+        self._running = None if is_done else asyncio.create_task(self._finish(work))
 
     async def _finish(self, work: Work[_T]) -> None:
         while not self._advance(work, _SLICE_S):
             await asyncio.sleep(_SLICE_S)
         self._running = None
 
-    def _advance(self, work: Work[_T], most_s: float) -> bool:
+    def _advance(self, work: Work[_T], slice_s: float) -> bool:
+        """Returns whether the pass has ended."""
         start_s = time.monotonic()
         try:
-            while time.monotonic() - start_s < most_s:
+            while time.monotonic() - start_s < slice_s:
                 next(work)
         except StopIteration as end:
-            self._result, self.has_answer, spent_s = (
-                end.value,
-                True,
-                self._spent_s + time.monotonic() - start_s,
-            )
-            self._due_s = time.monotonic() + _REST * spent_s if spent_s > _FIRST_SLICE_S else 0.0
+            self._result = end.value
+            self.has_answer = True
+            spent_s = self._spent_s + time.monotonic() - start_s
+            self._due_s = time.monotonic() + _REST_FACTOR * spent_s if spent_s > _FIRST_SLICE_S else 0.0
             return True
         self._spent_s += time.monotonic() - start_s
         return False

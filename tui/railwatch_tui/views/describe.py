@@ -15,6 +15,7 @@ _SHARED_SHOWN = 3
 
 
 def search_words(node: Node) -> list[str]:
+    """What a filter can find the node by."""
     faults = (word for fault in node.faults for word in (fault.code, fault.device, fault.summary))
     return [
         node.health,
@@ -27,26 +28,24 @@ def search_words(node: Node) -> list[str]:
     ]
 
 
-def verdict(node: Node) -> Line:
+def headline(node: Node) -> Line:
+    """Its name, its health and what to do."""
     advice = (fault_text.advice(node), BAD if node.drain else PLAIN)
     return [(f"{node.name}  ", BOLD), style.health_word(node.health), ("  ", PLAIN), advice]
 
 
-def blind_spots(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
-    """Why the node is unknown, and what its agent did not find or may not read."""
+def caveats(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
+    """Its maintenance and its drain, why it is unknown, and its agent's notices."""
     lines: list[Line] = []
     if maintenance := fault_text.maintenance(node, snapshot.unix_s):
-        lines += wrapped(maintenance[0].upper() + maintenance[1:], width, WARN)
+        lines += wrapped(_capitalized(maintenance), width, WARN)
     if node.annotations.drain:
         lines += wrapped(f"Slurm: {node.annotations.drain}", width, WARN)
     if not node.live:
-        heard = (
-            ""
-            if node.reported_s is None
-            else f", last heard {units.ago(snapshot.monotonic_s - node.reported_s)}"
-        )
         why = node.reason if snapshot.connected else "there is no connection to the broker"
-        return lines + wrapped(f"{why[0].upper()}{why[1:]}{heard}.", width, DOUBT)
+        if node.reported_s is not None:
+            why += f", last heard {units.ago(snapshot.monotonic_s - node.reported_s)}"
+        return lines + wrapped(f"{_capitalized(why)}.", width, DOUBT)
     for gap in node.gaps:
         if gap.state is not SourceState.ABSENT:
             lines += wrapped(f"{gap.source}: {gap.detail}", width, DOUBT)
@@ -61,7 +60,7 @@ def surroundings(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
     """What keeps jobs off the node or slows them, though it is not the node's own fault."""
     lines: list[Line] = []
     if out := node.annotations.out:
-        lines += wrapped(out[0].upper() + out[1:], width, WARN)
+        lines += wrapped(_capitalized(out), width, WARN)
     for fault in snapshot.shared_faults([node.name])[:_SHARED_SHOWN]:
         glyph, colour = style.fault_glyph(fault)
         lines += wrapped(f"{glyph} {fault.device}: {fault_text.shared_fault(fault, snapshot)}", width, colour)
@@ -69,8 +68,9 @@ def surroundings(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
 
 
 def not_found(node: Node, width: int) -> list[Line]:
+    """The kinds of hardware that its agent looked for and did not find."""
     absent = "; ".join(gap.detail for gap in node.gaps if gap.state is SourceState.ABSENT)
-    return wrapped(f"{absent[0].upper()}{absent[1:]}.", width, DIM) if absent else []
+    return wrapped(f"{_capitalized(absent)}.", width, DIM) if absent else []
 
 
 def marks(fault: Fault, snapshot: Snapshot) -> str:
@@ -84,11 +84,12 @@ def fault_detail(fault: Fault, snapshot: Snapshot, width: int) -> list[Line]:
     glyph, colour = style.fault_glyph(fault)
     lines: list[Line] = [[(f"{glyph} {fault.severity.upper()}  ", colour), (fault_text.place(fault), BOLD)]]
     lines += wrapped(fault.summary, width, BOLD, "what      ")
-    for title, text in fault_text.standing(fault, snapshot.unix_s):
+    for title, text in fault_text.hold_and_ack(fault, snapshot.unix_s):
         lines += wrapped(text, width, WARN, cell(title, 10))
     lines += wrapped(fault.next_step, width, PLAIN, "next      ")
     for title, text in (("cable", fault_text.cable(fault)), *fault_text.effects(fault, snapshot)):
-        lines += wrapped(text, width, PLAIN, cell(title, 10)) if text else []
+        if text:
+            lines += wrapped(text, width, PLAIN, cell(title, 10))
     for index, line in enumerate(fault.evidence):
         lines += wrapped(line, width, PLAIN, " " * 10 if index else "evidence  ")
     lines += wrapped(fault.clears, width, PLAIN, "clears    ")
@@ -110,3 +111,8 @@ def nothing_yet(snapshot: Snapshot) -> str:
     if not snapshot.connected:
         return "Not connected to the broker, so nothing is known."
     return "No node has reported yet. Start railwatch-agent on one, or try `railwatch demo`."
+
+
+def _capitalized(text: str) -> str:
+    """Unlike str.capitalize, it leaves the other letters alone."""
+    return text[:1].upper() + text[1:]

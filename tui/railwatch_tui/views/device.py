@@ -11,11 +11,11 @@ from railwatch.v1 import node_pb2
 from railwatch_tui.views.page import Page, Target
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
-from railwatch_tui.widgets.plot import CHARTS, Plot
+from railwatch_tui.widgets.plot import CHARTS, Plot, draw_charts
 from railwatch_tui.widgets.style import BOLD, DIM, DOUBT, PLAIN, Line, Span
 
 _PLOTS = 4
-_LEAST_PLOT_HEIGHT = 6
+_MIN_PLOT_HEIGHT = 6
 _GAPS: dict[int, Span] = {
     node_pb2.GAP_KIND_UNSUPPORTED: ("unsupported", DIM),
     node_pb2.GAP_KIND_FAILED: ("failed", DOUBT),
@@ -24,6 +24,8 @@ _GAPS: dict[int, Span] = {
 
 
 class DevicePage(Page):
+    """The readings on the left, and as many plots as fit on the right."""
+
     def __init__(self, target: Target) -> None:
         super().__init__(target.device, watches=target.node)
         self._target = target
@@ -35,16 +37,17 @@ class DevicePage(Page):
                 yield from (Plot() for _ in range(_PLOTS))
 
     def paint(self, snapshot: Snapshot) -> None:
-        name, identity = self._target.node, self._target.device
-        node, detail, readings = (
-            snapshot.node(name),
-            snapshot.details.get(name, Detail()),
-            self.lines("readings"),
-        )
+        name = self._target.node
+        identity = self._target.device
+        node = snapshot.node(name)
+        detail = snapshot.details.get(name, Detail())
+        readings = self.lines("readings")
+        width = readings.columns
         unlisted = DeviceSummary(identity, None, Health.UNKNOWN, "the node no longer lists it")
-        device, width = next((d for d in node.devices if d.id == identity), unlisted), readings.columns
+        device = next((each for each in node.devices if each.id == identity), unlisted)
         lines: list[Line] = [[(f"{name}/{identity}  ", BOLD), style.health_word(device.health)]]
-        if note := device.note if node.live else node.reason:
+        note = device.note if node.live else node.reason
+        if note:
             lines += wrapped(note, width)
         for fault in node.faults:
             if fault.device == identity:
@@ -55,23 +58,21 @@ class DevicePage(Page):
         self.shown = len(facts), len(every)
         title_width = widest((title for title, _ in facts), 10, width * 3 // 5)
         lines.append([])
-        for title, (text, look) in facts:
-            lines += wrapped(text, width, look, cell(title, title_width))
+        for title, (text, text_style) in facts:
+            lines += wrapped(text, width, text_style, cell(title, title_width))
         if node.live and identity not in detail.readings:
             lines.append([("Waiting for readings…", DIM)])
         readings.show_all(lines)
 
-        charts = iter(CHARTS[device.kind][: max(1, self.size.height // _LEAST_PLOT_HEIGHT)])
-        history = detail.history.get(identity, {})
-        for plot in self.query(Plot):
-            chart = next(charts, None)
-            plot.draw(chart, history.get(chart.reading, ()) if chart else (), snapshot.monotonic_s)
+        charts = CHARTS[device.kind][: max(1, self.size.height // _MIN_PLOT_HEIGHT)]
+        draw_charts(self.query(Plot), charts, detail.history.get(identity, {}), snapshot.monotonic_s)
 
     def move(self, rows: int, columns: int = 0) -> None:
         self.lines("readings").scroll_relative(y=rows, animate=False)
 
 
 def _facts(identity: str, detail: Detail) -> list[tuple[str, Span]]:
+    """Its identity, readings, processes and missing readings, each as a title and a value."""
     facts: list[tuple[str, Span]] = []
     for known in detail.inventory.devices if detail.inventory else ():
         if known.id == identity:
@@ -85,6 +86,8 @@ def _facts(identity: str, detail: Detail) -> list[tuple[str, Span]]:
             memory = units.size(process.memory_bytes) if process.HasField("memory_bytes") else ""
             facts.append((f"pid {process.pid}", (f"{process.name} {memory}", PLAIN)))
         for name, gap in sorted(readings.gaps.items(), key=lambda item: (-item[1].kind, item[0])):
-            word, look = _GAPS.get(gap.kind, ("unknown", DOUBT))
-            facts.append((units.reading_title(name), (f"{word}: {gap.detail}" if gap.detail else word, look)))
+            word, text_style = _GAPS.get(gap.kind, ("unknown", DOUBT))
+            facts.append(
+                (units.reading_title(name), (f"{word}: {gap.detail}" if gap.detail else word, text_style))
+            )
     return facts

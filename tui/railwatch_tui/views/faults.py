@@ -18,6 +18,8 @@ _WIDE = 110
 
 
 class FaultsPage(Page):
+    """The list, above the detail of the fault under the cursor."""
+
     def __init__(self) -> None:
         super().__init__("Faults")
         self._cursor = Cursor()
@@ -29,45 +31,39 @@ class FaultsPage(Page):
         yield Lines("detail")
 
     def paint(self, snapshot: Snapshot) -> None:
-        faults = self._faults = [
-            f for f in snapshot.faults if not self.filter or self.filter.matches(f.node, _words(f))
-        ]
+        faults = [f for f in snapshot.faults if not self.filter or self.filter.matches(f.node, _words(f))]
+        self._faults = faults
         self.shown = len(faults), len(snapshot.faults)
         self._cursor.follow([(fault.node, fault.id) for fault in faults])
-        listing, detail = self.lines("list"), self.lines("detail")
+        listing = self.lines("list")
+        detail = self.lines("detail")
         node_width = widest((fault.node for fault in faults), 6, 22)
         device_width = widest((fault.device for fault in faults), 8, 14)
         code_width = widest((fault.code for fault in faults), 6, 20) if listing.columns >= _WIDE else 0
 
         def row(node: str, device: str, code: str, action: str, since: str, summary: str) -> str:
-            place = (
-                cell(node, node_width)
-                + cell(device, device_width)
-                + (cell(code, code_width) if code_width else "")
-            )
+            place = cell(node, node_width) + cell(device, device_width)
+            if code_width:
+                place += cell(code, code_width)
             return f" {place}{cell(action, 14)}{cell(since, 8)}{summary}"
 
         def line(y: int) -> Line:
             fault = faults[y]
             since = units.duration(snapshot.unix_s - fault.first_seen_unix_s)
-            summary = fault.summary if fault.count == 1 else f"{fault.summary} ×{fault.count:,}"
-            text = row(
-                fault.node,
-                fault.device,
-                fault.code,
-                fault.action,
-                since,
-                describe.marks(fault, snapshot) + summary,
-            )
+            summary = describe.marks(fault, snapshot) + fault.summary
+            if fault.count != 1:
+                summary += f" ×{fault.count:,}"
+            text = row(fault.node, fault.device, fault.code, fault.action, since, summary)
             return [style.fault_glyph(fault), (text, PLAIN)]
 
-        heading: list[Line] = [[(" " + row("NODE", "DEVICE", "CODE", "ACTION", "FOR", "WHAT"), DIM)]]
+        heading: list[Line] = []
         if unknown := snapshot.counts[Health.UNKNOWN]:
-            heading.insert(
-                0, [(f"? {counted(unknown, 'unknown node')} may have faults that are not listed.", DOUBT)]
-            )
+            caveat = f"? {counted(unknown, 'unknown node')} may have faults that are not listed."
+            heading.append([(caveat, DOUBT)])
+        heading.append([(" " + row("NODE", "DEVICE", "CODE", "ACTION", "FOR", "WHAT"), DIM)])
         self.lines("heading").fit(heading)
-        if (index := self._cursor.index) is None:
+        index = self._cursor.index
+        if index is None:
             empty = "No fault matches the filter." if snapshot.faults else "No open faults."
             listing.show_all([[(f"  {empty if snapshot.names else describe.nothing_yet(snapshot)}", DIM)]])
             detail.show_all([])
@@ -89,10 +85,12 @@ class FaultsPage(Page):
         return None if self._cursor.index is None else self._faults[self._cursor.index]
 
     def target(self) -> Target | None:
-        return Target(fault.node) if (fault := self.fault()) and fault.node != FLEET else None
+        fault = self.fault()
+        return Target(fault.node) if fault and fault.node != FLEET else None
 
 
 def _words(fault: Fault) -> tuple[str, ...]:
+    """What a filter can find the fault by."""
     return (
         fault.device,
         fault.pci,
@@ -109,6 +107,8 @@ def _words(fault: Fault) -> tuple[str, ...]:
 
 
 class FaultPage(Page):
+    """One fault. It stays on the screen after it has cleared."""
+
     FILTERS = False
 
     def __init__(self, target: Target) -> None:
@@ -121,13 +121,18 @@ class FaultPage(Page):
         yield Lines("text")
 
     def paint(self, snapshot: Snapshot) -> None:
-        text, faults = self.lines("text"), snapshot.node(self._target.node).faults
-        fault = next((fault for fault in faults if fault.id == self._target.fault), None)
-        self._open, self._last = fault, fault or self._last
-        lines = [] if fault else [*wrapped("This fault has cleared.", text.columns, style.GOOD), []]
-        text.show_all(
-            lines + (describe.fault_detail(self._last, snapshot, text.columns) if self._last else [])
-        )
+        text = self.lines("text")
+        faults = snapshot.node(self._target.node).faults
+        self._open = next((fault for fault in faults if fault.id == self._target.fault), None)
+        lines: list[Line] = []
+        if self._open:
+            self._last = self._open
+        else:
+            lines += wrapped("This fault has cleared.", text.columns, style.GOOD)
+            lines.append([])
+        if self._last:
+            lines += describe.fault_detail(self._last, snapshot, text.columns)
+        text.show_all(lines)
 
     def fault(self) -> Fault | None:
         return self._open

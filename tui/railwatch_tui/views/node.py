@@ -1,12 +1,13 @@
 """One node: its faults, devices and probe results, with plots of the device under the cursor."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 
 from railwatch.checks.results import results
-from railwatch.faults.model import Fault
+from railwatch.faults.model import Fault, Health
 from railwatch.fleet.node import Node
 from railwatch.fleet.snapshot import Detail, Snapshot
 from railwatch.util import units
@@ -16,7 +17,7 @@ from railwatch_tui.views.page import Page, Target
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
-from railwatch_tui.widgets.plot import CHARTS, Plot
+from railwatch_tui.widgets.plot import CHARTS, Plot, draw_charts
 from railwatch_tui.widgets.style import DIM, PLAIN, Line
 
 _WIDE = 110
@@ -33,6 +34,8 @@ class _Row(NamedTuple):
 
 
 class NodePage(Page):
+    """One list, so that the cursor can rest on a fault, a device or a result."""
+
     HINTS = (keys.NEXT_PROBLEM, keys.AFFINITY, keys.HISTORY)
 
     def __init__(self, name: str) -> None:
@@ -48,87 +51,37 @@ class NodePage(Page):
             yield from (Plot() for _ in range(_PLOTS))
 
     def paint(self, snapshot: Snapshot) -> None:
-        node, detail = snapshot.node(self._node), snapshot.details.get(self._node, Detail())
-        heading, listing = self.lines("heading"), self.lines("list")
-        place = " › ".join(snapshot.topology.place_of(node.name))
-        lines = [
-            [*describe.verdict(node), (f"  {place}", DIM)],
-            *describe.blind_spots(node, snapshot, heading.columns),
-            *describe.surroundings(node, snapshot, heading.columns),
-        ]
-        if node.faults and not node.faults[0].hold:
-            lines += wrapped(node.faults[0].next_step, heading.columns, PLAIN, "next  ")
-        lines += (
-            wrapped(cost, heading.columns, PLAIN, "costs ") if (cost := snapshot.impact(node.name)) else []
-        )
-        lines += describe.not_found(node, heading.columns)
-        if detail.inventory and listing.columns >= _WIDE:
-            versions = sorted(detail.inventory.versions.items())
-            lines.append(
-                [(", ".join(f"{name.replace('_', ' ')} {version}" for name, version in versions), DIM)]
-            )
-        heading.fit([*lines, []])
+        node = snapshot.node(self._node)
+        detail = snapshot.details.get(self._node, Detail())
+        listing = self.lines("list")
+        wide = listing.columns >= _WIDE
+        heading = self.lines("heading")
+        heading.fit([*_heading(node, detail, snapshot, heading.columns, wide), []])
 
-        every = self._list(node, detail, snapshot, listing.columns >= _WIDE)
-        rows = self._rows = [row for row in every if self.filter.matches("", (text for text, _ in row.line))]
+        labels = [*(device.id for device in node.devices), *(fault.device for fault in node.faults)]
+        label_width = widest(labels, 6, 20)
+        every = [
+            *_fault_rows(node, snapshot, label_width),
+            *_device_rows(node, detail, label_width, wide),
+            *_result_rows(node, snapshot),
+        ]
+        rows = [row for row in every if self.filter.matches("", (text for text, _ in row.line))]
+        self._rows = rows
         self.shown = len(rows), len(every)
         self._cursor.follow([row.key for row in rows])
         listing.show(len(rows), lambda y: rows[y].line, self._cursor.index)
+        self._paint_plots(node, detail, snapshot.monotonic_s, _PLOTS if wide else 2)
 
-        wanted = "" if self._cursor.index is None else rows[self._cursor.index].device
-        device = next(
-            (device for device in node.devices if device.id == wanted), next(iter(node.devices), None)
-        )
-        charts = iter(CHARTS[device.kind][: _PLOTS if listing.columns >= _WIDE else 2] if device else ())
-        history = detail.history.get(device.id, {}) if device else {}
-        for plot in self.query(Plot):
-            chart = next(charts, None)
-            named = chart._replace(title=f"{device.id} {chart.title}") if chart and device else None
-            plot.draw(named, history.get(chart.reading, ()) if chart else (), snapshot.monotonic_s)
-
-    def _list(self, node: Node, detail: Detail, snapshot: Snapshot, wide: bool) -> list[_Row]:
-        width = widest(
-            [*(device.id for device in node.devices), *(fault.device for fault in node.faults)], 6, 20
-        )
-        rows = []
-        for fault in node.faults:
-            glyph, colour = style.fault_glyph(fault)
-            when = f"  {faults.occurrences(fault, snapshot.unix_s)}"
-            line = [
-                (
-                    f"{glyph} {cell(fault.device, width)}{describe.marks(fault, snapshot)}{fault.summary}",
-                    colour,
-                ),
-                (when, DIM),
-            ]
-            rows.append(
-                _Row(("fault", fault.id), line, Target(node.name, fault=fault.id), fault.device, True, fault)
-            )
-        identities = {device.id: device for device in detail.inventory.devices} if detail.inventory else {}
-        for device in node.devices:
-            line = [style.HEALTH[device.health], (f" {cell(device.id, width)}", PLAIN)]
-            line.append((cell(device.kind or "" if device.rail is None else f"rail {device.rail}", 9), DIM))
-            if wide and (identity := identities.get(device.id)):
-                line.append((cell(identity.pci, 14) + cell(identity.info.get("model", ""), 24), DIM))
-            line.append((faults.device_state(device), PLAIN))
-            values = detail.readings[device.id].values if device.id in detail.readings else {}
-            shown = (
-                units.reading(name, values[name])
-                for name in ("power_w", "memory_used_bytes")
-                if name in values
-            )
-            line.append(("".join(f"  {text}" for text in shown), PLAIN))
-            is_problem = style.HEALTH[device.health][1] is not style.GOOD
-            rows.append(
-                _Row(("device", device.id), line, Target(node.name, device.id), device.id, is_problem)
-            )
-        own = [result for result in results(snapshot.measurements) if node.name in result.nodes]
-        where_width = widest((result.where for result in own), 10, 44)
-        for result in sorted(own, key=lambda result: -result.finished_unix_s):
-            rows.append(
-                _Row(result.key, describe.result_row(result, snapshot, where_width), None, "", result.failed)
-            )
-        return rows
+    def _paint_plots(self, node: Node, detail: Detail, now_s: float, count: int) -> None:
+        """Those of the device under the cursor, or else of the first device."""
+        wanted = "" if self._cursor.index is None else self._rows[self._cursor.index].device
+        first = next(iter(node.devices), None)
+        device = next((each for each in node.devices if each.id == wanted), first)
+        if device is None:
+            draw_charts(self.query(Plot), [], {}, now_s)
+            return
+        charts = [chart._replace(title=f"{device.id} {chart.title}") for chart in CHARTS[device.kind][:count]]
+        draw_charts(self.query(Plot), charts, detail.history.get(device.id, {}), now_s)
 
     def move(self, rows: int, columns: int = 0) -> None:
         self._cursor.move(rows)
@@ -138,13 +91,66 @@ class NodePage(Page):
             self._cursor.go_to(row)
 
     def next_problem(self) -> None:
-        if problems := [index for index, row in enumerate(self._rows) if row.is_problem]:
-            self._cursor.go_to(
-                next((index for index in problems if index > (self._cursor.index or 0)), problems[0])
-            )
+        problems = [index for index, row in enumerate(self._rows) if row.is_problem]
+        later = [index for index in problems if index > (self._cursor.index or 0)]
+        if problems:
+            self._cursor.go_to((later or problems)[0])
 
     def fault(self) -> Fault | None:
         return None if self._cursor.index is None else self._rows[self._cursor.index].fault
 
     def target(self) -> Target | None:
         return None if self._cursor.index is None else self._rows[self._cursor.index].target
+
+
+def _heading(node: Node, detail: Detail, snapshot: Snapshot, width: int, wide: bool) -> list[Line]:
+    place = " › ".join(snapshot.topology.place_of(node.name))
+    lines = [[*describe.headline(node), (f"  {place}", DIM)]]
+    lines += describe.caveats(node, snapshot, width)
+    lines += describe.surroundings(node, snapshot, width)
+    if node.faults and not node.faults[0].hold:
+        lines += wrapped(node.faults[0].next_step, width, PLAIN, "next  ")
+    if impact := snapshot.impact(node.name):
+        lines += wrapped(impact, width, PLAIN, "costs ")
+    lines += describe.not_found(node, width)
+    if detail.inventory and wide:
+        versions = sorted(detail.inventory.versions.items())
+        lines.append([(", ".join(f"{name.replace('_', ' ')} {version}" for name, version in versions), DIM)])
+    return lines
+
+
+def _fault_rows(node: Node, snapshot: Snapshot, label_width: int) -> Iterator[_Row]:
+    for fault in node.faults:
+        glyph, colour = style.fault_glyph(fault)
+        text = f"{glyph} {cell(fault.device, label_width)}{describe.marks(fault, snapshot)}{fault.summary}"
+        line = [(text, colour), (f"  {faults.occurrences(fault, snapshot.unix_s)}", DIM)]
+        yield _Row(("fault", fault.id), line, Target(node.name, fault=fault.id), fault.device, True, fault)
+
+
+def _device_rows(node: Node, detail: Detail, label_width: int, wide: bool) -> Iterator[_Row]:
+    identities = {device.id: device for device in detail.inventory.devices} if detail.inventory else {}
+    for device in node.devices:
+        role = (device.kind or "") if device.rail is None else f"rail {device.rail}"
+        line = [
+            style.HEALTH[device.health],
+            (f" {cell(device.id, label_width)}", PLAIN),
+            (cell(role, 9), DIM),
+        ]
+        identity = identities.get(device.id)
+        if wide and identity:
+            line.append((cell(identity.pci, 14) + cell(identity.info.get("model", ""), 24), DIM))
+        line.append((faults.device_state(device), PLAIN))
+        values = detail.readings[device.id].values if device.id in detail.readings else {}
+        for name in ("power_w", "memory_used_bytes"):
+            if name in values:
+                line.append((f"  {units.reading(name, values[name])}", PLAIN))
+        is_problem = device.health is not Health.HEALTHY
+        yield _Row(("device", device.id), line, Target(node.name, device.id), device.id, is_problem)
+
+
+def _result_rows(node: Node, snapshot: Snapshot) -> Iterator[_Row]:
+    """Newest first."""
+    own = [result for result in results(snapshot.measurements) if node.name in result.nodes]
+    where_width = widest((result.where for result in own), 10, 44)
+    for result in sorted(own, key=lambda result: -result.finished_unix_s):
+        yield _Row(result.key, describe.result_row(result, snapshot, where_width), None, "", result.failed)

@@ -24,24 +24,50 @@ def of_group(group: Group, snapshot: Snapshot, width: int) -> list[Line]:
 
 
 def of_node(node: Node, snapshot: Snapshot, width: int, height: int) -> list[Line]:
-    name, health, _, advice = lines_of.verdict(node)
-    lines: list[Line] = [[name, health], *([[advice]] if advice[0] else [])]
+    name, health, _, advice = lines_of.headline(node)
+    lines: list[Line] = [[name, health]]
+    if advice[0]:
+        lines.append([advice])
     if place := snapshot.topology.place_of(node.name):
         lines += wrapped(" › ".join(place), width, DIM)
-    lines += [[], *lines_of.blind_spots(node, snapshot, width), *lines_of.surroundings(node, snapshot, width)]
+    lines.append([])
+    lines += lines_of.caveats(node, snapshot, width)
+    lines += lines_of.surroundings(node, snapshot, width)
+    lines += _faults(node, snapshot, width)
+    if impact := snapshot.impact(node.name):
+        lines += wrapped(impact, width, WARN, "costs ")
+    if lines[-1]:
+        lines.append([])
+    lines += _overview(node)
+    lines += lines_of.not_found(node, width)
+    if width >= _WIDE and len(lines) + len(node.devices) < height:
+        lines.append([])
+        lines += _devices(node)
+    return lines
+
+
+def _faults(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
+    """The worst few, and the next step for the first."""
+    lines: list[Line] = []
     for index, fault in enumerate(node.faults[:_FAULTS_SHOWN]):
         glyph, colour = style.fault_glyph(fault)
         lines += wrapped(f"{glyph} {describe(fault)}", width, colour)
         lines += wrapped(faults.occurrences(fault, snapshot.unix_s), width, DIM, "  ")
-        for title, text in faults.standing(fault, snapshot.unix_s):
+        for title, text in faults.hold_and_ack(fault, snapshot.unix_s):
             lines += wrapped(f"{title} {text}", width, WARN, "  ")
         if index == 0 and not fault.hold:
             lines += wrapped(fault.next_step, width, PLAIN, "  ")
-            lines += wrapped(cable, width, PLAIN, "  ") if (cable := faults.cable(fault)) else []
-    if (more := len(node.faults) - _FAULTS_SHOWN) > 0:
+            if cable := faults.cable(fault):
+                lines += wrapped(cable, width, PLAIN, "  ")
+    more = len(node.faults) - _FAULTS_SHOWN
+    if more > 0:
         lines.append([(f"and {counted(more, 'more fault')}", DIM)])
-    lines += wrapped(cost, width, WARN, "costs ") if (cost := snapshot.impact(node.name)) else []
-    lines += [[]] if lines[-1] else []
+    return lines
+
+
+def _overview(node: Node) -> list[Line]:
+    """A glyph for each device, and the node's main readings."""
+    lines: list[Line] = []
     for kind in dict.fromkeys(device.kind for device in node.devices):
         glyphs = [style.HEALTH[device.health] for device in node.devices if device.kind is kind]
         lines.append([(cell(kind or "other", 10), DIM), *glyphs])
@@ -50,13 +76,14 @@ def of_node(node: Node, snapshot: Snapshot, width: int, height: int) -> list[Lin
     if node.hottest_c is not None:
         lines.append([("hottest   ", DIM), (units.whole(node.hottest_c, " °C"), PLAIN)])
     if node.traffic.tx_bytes_per_s is not None:
-        sent, received = map(units.bit_rate, node.traffic[:2])
-        lines += [[("sent      ", DIM), (sent, PLAIN)], [("received  ", DIM), (received, PLAIN)]]
-    lines += lines_of.not_found(node, width)
-    if width >= _WIDE and len(lines) + len(node.devices) < height:
-        id_width = widest((device.id for device in node.devices), 6, 16)
-        lines.append([])
-        for device in node.devices:
-            state = f" {cell(device.id, id_width)}{faults.device_state(device)}"
-            lines.append([style.HEALTH[device.health], (state, PLAIN)])
+        lines.append([("sent      ", DIM), (units.bit_rate(node.traffic.tx_bytes_per_s), PLAIN)])
+        lines.append([("received  ", DIM), (units.bit_rate(node.traffic.rx_bytes_per_s), PLAIN)])
     return lines
+
+
+def _devices(node: Node) -> list[Line]:
+    id_width = widest((device.id for device in node.devices), 6, 16)
+    return [
+        [style.HEALTH[device.health], (f" {cell(device.id, id_width)}{faults.device_state(device)}", PLAIN)]
+        for device in node.devices
+    ]

@@ -13,7 +13,7 @@ from railwatch.fleet.snapshot import Snapshot, urgency
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.style import DIM, DOUBT, RAMP, Line, Span
 
-_JOB_LOOKS = [Style(color=colour) for colour in ("#5fafff", "#ffaf3f", "#c7cfa8", "#c79bff", "#fff0a8")]
+_JOB_STYLES = [Style(color=colour) for colour in ("#5fafff", "#ffaf3f", "#c7cfa8", "#c79bff", "#fff0a8")]
 # X is a node to drain.
 _JOB_LETTERS = string.ascii_uppercase.replace("X", "")
 _NO_READING: Span = ("?", DOUBT)
@@ -35,8 +35,11 @@ SHADES = ("health", *_SCALES, "job")
 
 
 class Shade:
+    """Draws the cells of one snapshot by one of `SHADES`."""
+
     def __init__(self, name: str, snapshot: Snapshot) -> None:
-        self._name, self._snapshot = name, snapshot
+        self._name = name
+        self._snapshot = snapshot
 
     def glyph(self, nodes: Sequence[Node]) -> Span:
         """Of several nodes, the worst or the highest: a mean would hide the one that matters."""
@@ -50,7 +53,8 @@ class Shade:
                 return self._jobs.get(running.most_common(1)[0][0], ("+", DIM))
             return ("·", DIM) if any(node.live for node in nodes) else _NO_READING
         reading, low, high, _ = _SCALES[self._name]
-        if (value := max((v for v in map(reading, nodes) if v is not None), default=None)) is None:
+        value = max((each for each in map(reading, nodes) if each is not None), default=None)
+        if value is None:
             return _NO_READING
         return RAMP[max(0, min(len(RAMP) - 1, int((value - low) / (high - low) * len(RAMP))))]
 
@@ -77,4 +81,4 @@ class Shade:
         """The largest jobs, lettered by name so that a letter stays while they grow and shrink."""
         sizes = Counter(node.jobs[0] for node in self._snapshot.nodes.values() if node.jobs)
         names = sorted(job for job, _ in sizes.most_common(len(_JOB_LETTERS)))
-        return {job: (_JOB_LETTERS[n], _JOB_LOOKS[n % len(_JOB_LOOKS)]) for n, job in enumerate(names)}
+        return {job: (_JOB_LETTERS[n], _JOB_STYLES[n % len(_JOB_STYLES)]) for n, job in enumerate(names)}

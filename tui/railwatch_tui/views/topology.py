@@ -24,17 +24,26 @@ from railwatch_tui.widgets import style
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
 from railwatch_tui.widgets.style import BOLD, CURSOR, DIM, PLAIN, WARN, Line
 
+# Cells come in runs of this many, with a blank between runs.
 _RUN = 8
+# From this many columns, and up to this many cells, there is also a blank between cells.
 _WIDE_MAP = 70
+_MAX_SPACED_CELLS = 1024
+# A blank line and the title, above the list of what needs attention.
+_ATTENTION_HEADING = 2
 
 
 class _Row(NamedTuple):
+    """A line of the map. A large group takes several."""
+
     group: Group
     is_first: bool
     cells: list[Group]
 
 
 class TopologyPage(Page):
+    """`paint` runs at every key, so each costly step keeps its inputs and is skipped if they are the same."""
+
     HINTS = (
         keys.CHECK,
         keys.NEXT_PROBLEM,
@@ -52,11 +61,12 @@ class TopologyPage(Page):
         self._folds = 0
         self._shade_name = SHADES[0]
         self._shade = Shade(self._shade_name, self._snapshot)
-        # A node, which stands for its cell. None until the user moves: the cursor then rests on the worst.
+        # The node that the user has moved to, which stands for its cell.
         self._chosen: str | None = None
+        # The node under the cursor: the chosen one if it is on the map, or else the worst.
         self._selected: str | None = None
         self._problems: list[Node] = []
-        # The faults that are no one node's, each with the first node on the map that it affects.
+        # The faults of switches and links, each with the first node on the map that it affects.
         self._shared: list[tuple[Fault, str | None]] = []
         self._listed_for: tuple[object, object] = None, None
         self._outlined_for: tuple[object, ...] = ()
@@ -64,8 +74,13 @@ class TopologyPage(Page):
         self._laid_out_for: object = None
         self._matching = Aggregate(self._filtered, tuple[str, ...]())
         self._rows: list[_Row] = []
+        # By node, the row and the index of its cell.
         self._places: dict[str, tuple[int, int]] = {}
-        self._label_width, self._pitch, self._map_width, self._count_width = 0, 1, 0, 0
+        # In columns. The pitch is from one cell to the next.
+        self._label_width = 0
+        self._pitch = 1
+        self._map_width = 0
+        self._count_width = 0
 
     def compose(self) -> ComposeResult:
         with Horizontal():
@@ -76,36 +91,53 @@ class TopologyPage(Page):
             yield Lines("panel")
 
     def paint(self, snapshot: Snapshot) -> None:
-        self._snapshot, self._shade = snapshot, Shade(self._shade_name, snapshot)
+        self._snapshot = snapshot
+        self._shade = Shade(self._shade_name, snapshot)
         self._lay_out(snapshot)
+        self._list_problems(snapshot)
         self.shown = len(self._places), len(snapshot.names)
-        if self._listed_for[0] is not snapshot or self._listed_for[1] is not self._places:
-            self._listed_for = snapshot, self._places
-            self._problems = [
-                node
-                for node in snapshot.problems
-                if node.name in self._places and (node.drain or node.contact is not Contact.UNCONFIRMED)
-            ]
-            shared = snapshot.shared_faults(self._places if self.filter else None)
-            self._shared = [(fault, self._first_affected(fault)) for fault in shared]
-        first = next(itertools.chain(self._stops(), self._places), None)
-        self._selected = self._chosen if self._chosen in self._places else first
-        fleet_map, side = self.lines("map"), self.lines("panel")
+        worst = next(itertools.chain(self._stops(), self._places), None)
+        self._selected = self._chosen if self._chosen in self._places else worst
+        self._paint_map_and_panel(snapshot)
+        self._paint_legend()
+        self._paint_attention()
+
+    def _list_problems(self, snapshot: Snapshot) -> None:
+        if self._listed_for[0] is snapshot and self._listed_for[1] is self._places:
+            return
+        self._listed_for = snapshot, self._places
+        self._problems = [
+            node
+            for node in snapshot.problems
+            if node.name in self._places and (node.drain or node.contact is not Contact.UNCONFIRMED)
+        ]
+        shared = snapshot.shared_faults(self._places if self.filter else None)
+        self._shared = [(fault, self._first_affected(fault)) for fault in shared]
+
+    def _paint_map_and_panel(self, snapshot: Snapshot) -> None:
+        fleet_map = self.lines("map")
+        side = self.lines("panel")
         if self._selected is None:
             why = "No node matches the filter." if snapshot.names else describe.nothing_yet(snapshot)
             fleet_map.fit(wrapped(why, fleet_map.columns, DIM))
             side.show_all([])
-        else:
-            y, x = self._places[self._selected]
-            fleet_map.styles.height = len(self._rows)
-            fleet_map.show(len(self._rows), self._map_line, y, mark=False)
-            lines = panel.of_group(self._rows[y].cells[x], snapshot, side.columns) if self._folds else []
-            node = snapshot.node(self._selected)
-            side.show_all(lines + panel.of_node(node, snapshot, side.columns, self.size.height - len(lines)))
-        folded: Line = [("a cell: a group's worst or highest", DIM)] if self._folds else []
-        marked: Line = [(f"{len(self.marked):,} marked; c checks them", WARN)] if self.marked else []
-        self.lines("legend").fit(list(filter(None, (self._shade.legend(), folded, marked))))
-        self._paint_attention()
+            return
+        y, x = self._places[self._selected]
+        fleet_map.styles.height = len(self._rows)
+        fleet_map.show(len(self._rows), self._map_line, y, mark=False)
+        lines = panel.of_group(self._rows[y].cells[x], snapshot, side.columns) if self._folds else []
+        node = snapshot.node(self._selected)
+        side.show_all(lines + panel.of_node(node, snapshot, side.columns, self.size.height - len(lines)))
+
+    def _paint_legend(self) -> None:
+        lines: list[Line] = []
+        if legend := self._shade.legend():
+            lines.append(legend)
+        if self._folds:
+            lines.append([("a cell: a group's worst or highest", DIM)])
+        if self.marked:
+            lines.append([(f"{len(self.marked):,} marked; c checks them", WARN)])
+        self.lines("legend").fit(lines)
 
     def _first_affected(self, fault: Fault) -> str | None:
         on_map = self._snapshot.affected_by(fault).nodes.intersection(self._places)
@@ -118,34 +150,43 @@ class TopologyPage(Page):
 
     def drop_snapshot(self) -> None:
         super().drop_snapshot()
-        self._snapshot, self._problems, self._listed_for = Snapshot(), [], (None, None)
+        self._snapshot = Snapshot()
+        self._listed_for = None, None
+        self._problems = []
         self._shared = []
         self._shade = Shade(self._shade_name, self._snapshot)
 
     def _lay_out(self, snapshot: Snapshot) -> None:
         names = self._matching.of(snapshot, self.filter.text) if self.filter else snapshot.names
-        if self._outlined_for != (outlined := (names, snapshot.topology, self._by_switch)):
-            self._outlined_for, self._laid_out_for = outlined, None
+        outlined_for = (names, snapshot.topology, self._by_switch)
+        if outlined_for != self._outlined_for:
+            self._outlined_for = outlined_for
+            self._laid_out_for = None
             self._levels = outline.levels(snapshot.topology, names, self._by_switch)
-        self._folds, columns = min(self._folds, len(self._levels) - 1), self.lines("map").columns
-        if self._laid_out_for == (key := (self._folds, columns)):
+        self._folds = min(self._folds, len(self._levels) - 1)
+        columns = self.lines("map").columns
+        if self._laid_out_for == (self._folds, columns):
             return
-        self._laid_out_for, groups = key, self._levels[self._folds]
+        self._laid_out_for = self._folds, columns
+
+        # Each group is a row, and each group of the level below it is a cell.
+        groups = self._levels[self._folds]
         below = self._levels[self._folds - 1] if self._folds else [Group(name, (name,)) for name in names]
         starts = {group.nodes[0]: group for group in below}
-        self._pitch = 2 if columns >= _WIDE_MAP and len(below) <= 1024 else 1
+        self._pitch = 2 if columns >= _WIDE_MAP and len(below) <= _MAX_SPACED_CELLS else 1
         self._label_width = widest((group.name for group in groups), 8, max(8, min(28, columns - 25)))
-        self._count_width = max(8, 2 * len(str(max((len(group.nodes) for group in groups), default=0))) + 3)
-        per_row = _RUN * max(1, (columns - self._label_width - self._count_width) // (_RUN * self._pitch + 1))
+        largest = max((len(group.nodes) for group in groups), default=0)
+        self._count_width = max(8, 2 * len(str(largest)) + 3)
+        room = columns - self._label_width - self._count_width
+        per_row = _RUN * max(1, room // (_RUN * self._pitch + 1))
         self._rows = []
         for group in groups:
             cells = [starts[name] for name in group.nodes if name in starts]
             self._rows += (
                 _Row(group, at == 0, cells[at : at + per_row]) for at in range(0, len(cells), per_row)
             )
-        self._map_width = (
-            self._offset(max((len(row.cells) for row in self._rows), default=0) - 1) + self._pitch
-        )
+        longest = max((len(row.cells) for row in self._rows), default=0)
+        self._map_width = self._offset(longest - 1) + self._pitch
         self._places = {
             name: (y, x)
             for y, row in enumerate(self._rows)
@@ -157,29 +198,35 @@ class TopologyPage(Page):
         def words(name: str) -> list[str]:
             return [*snapshot.topology.place_of(name), *describe.search_words(snapshot.nodes[name])]
 
-        found, wanted = list[str](), self.filter
+        found: list[str] = []
+        wanted = self.filter
         for names in pieces(snapshot.names):
             found += (name for name in names if wanted.matches(name, words(name)))
             yield
         return tuple(found)
 
     def _offset(self, index: int) -> int:
+        """The column of a row's cell, counted from its first."""
         return index * self._pitch + index // _RUN
 
     def _map_line(self, y: int) -> Line:
-        row, node = self._rows[y], self._snapshot.node
+        row = self._rows[y]
+        node = self._snapshot.node
         line: Line = [(cell(row.group.name if row.is_first else "", self._label_width), PLAIN)]
-        drawn, cursor = 0, self._places.get(self._selected or "")
+        drawn = 0
+        cursor = self._places.get(self._selected or "")
         for x, each in enumerate(row.cells):
             glyph, colour = self._shade.glyph(list(map(node, each.nodes)))
-            colour += style.MARKED if not self.marked.isdisjoint(each.nodes) else PLAIN
+            if not self.marked.isdisjoint(each.nodes):
+                colour += style.MARKED
             line += [
                 (" " * (self._offset(x) - drawn), PLAIN),
                 (glyph, colour + CURSOR if (y, x) == cursor else colour),
             ]
             drawn = self._offset(x) + 1
         if row.is_first:
-            size, notable = len(row.group.nodes), self._snapshot.notable
+            size = len(row.group.nodes)
+            notable = self._snapshot.notable
             healthy = sum(
                 name not in notable or not notable[name].needs_attention for name in row.group.nodes
             )
@@ -189,24 +236,27 @@ class TopologyPage(Page):
 
     def _paint_attention(self) -> None:
         """A switch comes before the nodes, or a long list of them would hide what affects the most."""
-        shared, problems, snapshot = self._shared, self._problems, self._snapshot
+        shared = self._shared
+        problems = self._problems
+        snapshot = self._snapshot
         count = len(shared) + len(problems)
         names = [*(fault.device for fault, _ in shared), *(node.name for node in problems[:100])]
         name_width = widest(names, 6, 22)
 
         def line(y: int) -> Line:
-            if y < 2:
+            index = y - _ATTENTION_HEADING
+            if index < 0:
                 return [(f"Needs attention: {count:,}", BOLD)] if y else []
-            if y - 2 < len(shared):
-                fault, _ = shared[y - 2]
+            if index < len(shared):
+                fault, _ = shared[index]
                 text = f" {cell(fault.device, name_width)}{faults.shared_fault(fault, snapshot)}"
                 return [style.fault_glyph(fault), (text, PLAIN)]
-            node = problems[y - 2 - len(shared)]
+            node = problems[index - len(shared)]
             name = (cell(node.name, name_width), BOLD if node.name == self._selected else PLAIN)
             return [style.node_glyph(node), (" ", PLAIN), name, (_why(node, snapshot), PLAIN)]
 
         attention = self.lines("attention")
-        attention.show(min(count + 2, attention.size.height) if count else 0, line)
+        attention.show(min(count + _ATTENTION_HEADING, attention.size.height) if count else 0, line)
 
     def _choose(self, group: Group) -> None:
         self._chosen = min(map(self._snapshot.node, group.nodes), key=urgency).name
@@ -217,7 +267,7 @@ class TopologyPage(Page):
         y, x = self._places[self._selected]
         if columns:
             order = [each for row in self._rows[max(0, y - 1) : y + 2] for each in row.cells]
-            index = len(self._rows[y - 1].cells) * bool(y) + x
+            index = x + (len(self._rows[y - 1].cells) if y else 0)
             self._choose(order[max(0, min(index + columns, len(order) - 1))])
         else:
             cells = self._rows[max(0, min(y + rows, len(self._rows) - 1))].cells
@@ -225,18 +275,21 @@ class TopologyPage(Page):
 
     def point_at(self, lines: Lines, row: int, column: int) -> None:
         if lines.id == "map" and row < len(self._rows):
-            cells, x = self._rows[row].cells, column - self._label_width
+            cells = self._rows[row].cells
+            x = column - self._label_width
             self._choose(cells[min(range(len(cells)), key=lambda index: abs(self._offset(index) - x))])
         elif lines.id == "attention":
             names = [*(name for _, name in self._shared), *(node.name for node in self._problems)]
-            if 0 <= row - 2 < len(names):
-                self._chosen = names[row - 2] or self._chosen
+            index = row - _ATTENTION_HEADING
+            if 0 <= index < len(names):
+                self._chosen = names[index] or self._chosen
 
     def next_problem(self) -> None:
-        if names := list(dict.fromkeys(self._stops())):
-            self._chosen = names[
-                (names.index(self._selected) + 1) % len(names) if self._selected in names else 0
-            ]
+        names = list(dict.fromkeys(self._stops()))
+        if self._selected in names:
+            self._chosen = names[(names.index(self._selected) + 1) % len(names)]
+        elif names:
+            self._chosen = names[0]
 
     def switch(self) -> None:
         self._by_switch = not self._by_switch

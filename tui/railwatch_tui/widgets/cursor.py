@@ -1,8 +1,10 @@
+"""The cursor of a list whose items come, go and change places."""
+
 from collections.abc import Hashable, Sequence
 
 
 class Cursor:
-    """A place in a list that changes under it. It stays on the top until moved, and then on its item."""
+    """It stays on the first row until it is moved. After that it stays on its item, wherever that goes."""
 
     def __init__(self) -> None:
         self._keys: Sequence[Hashable] = ()
@@ -18,10 +20,11 @@ class Cursor:
         return self._held is not None
 
     def hold(self, key: Hashable) -> None:
-        """It goes there when it next follows the list."""
+        """Go to this item at the next `follow`."""
         self._held = key
 
     def follow(self, keys: Sequence[Hashable]) -> None:
+        """Give it the list as it now is, as a key for each item."""
         self._keys = keys
         if self._held is not None and keys:
             self.go_to(keys.index(self._held) if self._held in keys else self._index)

@@ -1,7 +1,7 @@
 """The one widget that puts text on the screen.
 
-It asks only for the lines that are in view, and cleans each as it draws it. So no view can let a
-node's text act as markup or as an escape code, or cost more for a fleet that is larger.
+It asks only for the lines that are in view, and cleans each as it draws it. So a node's text
+never acts as markup or as an escape code, and a larger fleet takes no longer to draw.
 """
 
 import textwrap
@@ -19,14 +19,20 @@ from textual.strip import Strip
 from railwatch.util.text import clean
 from railwatch_tui.widgets.style import CURSOR, DIM, PLAIN, Line, on_light
 
-_MOST_REMEMBERED = 1000
+_MAX_REMEMBERED_ROWS = 1000
 
 
 class Lines(ScrollView, can_focus=False):
+    """Scrolls through lines of styled text, which a function gives it one at a time."""
+
     class Clicked(Message):
+        """The row counts from the first line, whether or not that is in view."""
+
         def __init__(self, lines: "Lines", row: int, column: int) -> None:
             super().__init__()
-            self.lines, self.row, self.column = lines, row, column
+            self.lines = lines
+            self.row = row
+            self.column = column
 
     def __init__(self, id: str) -> None:
         super().__init__(id=id)
@@ -46,7 +52,10 @@ class Lines(ScrollView, can_focus=False):
     ) -> None:
         """The view follows the cursor's row when that moves, and marks the row unless told not to."""
         moved = cursor != self._cursor
-        self._count, self._line, self._cursor, self._marks_cursor = count, line, cursor, mark
+        self._count = count
+        self._line = line
+        self._cursor = cursor
+        self._marks_cursor = mark
         # A new size lays the whole screen out again, and means nothing while all of it is in view.
         self.virtual_size = Size(0, count if count > self.size.height else 0)
         if moved:
@@ -79,14 +88,18 @@ class Lines(ScrollView, can_focus=False):
         return self._line(row) if row < self._count else [], row == self._cursor and self._marks_cursor
 
     def render_line(self, y: int) -> Strip:
-        row, base, width = y + self.scroll_offset.y, self.rich_style, self.scrollable_content_region.width
-        if len(self._drawn) > _MOST_REMEMBERED:
+        row = y + self.scroll_offset.y
+        base = self.rich_style
+        width = self.scrollable_content_region.width
+        if len(self._drawn) > _MAX_REMEMBERED_ROWS:
             self._drawn.clear()
-        spans, is_marked = self._drawn[row] = self._content(row)
+        self._drawn[row] = self._content(row)
+        spans, is_marked = self._drawn[row]
         if is_marked:
-            base, spans = base + CURSOR, [(text, PLAIN) for text, _ in spans]
+            base += CURSOR
+            spans = [(text, PLAIN) for text, _ in spans]
         if self.app.no_color:
-            # As greys, the gravest colour would be the faintest.
+            # As a gray, the color of the most severe faults would be the faintest.
             spans = [(text, style.without_color) for text, style in spans]
         elif not self.app.current_theme.dark:
             spans = [(text, on_light(style)) for text, style in spans]

@@ -1,7 +1,7 @@
 """A device's recent readings, and a run's latency, plotted."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from textual.content import Content
@@ -18,7 +18,8 @@ from railwatch_tui.text.traffic import micros
 _GAP_S = 11.0
 _SPANS_S = (60.0, 120.0, WINDOW_S)
 # They show on a dark background and on a light one.
-_COLOUR, _TAIL_COLOUR = (56, 140, 235), (222, 130, 20)
+_COLOUR = (56, 140, 235)
+_TAIL_COLOUR = (222, 130, 20)
 
 
 class Chart(NamedTuple):
@@ -33,7 +34,8 @@ _PORT = (
     Chart("received", "rx_bytes_per_s", 125),
     Chart("errors in 5 min", "recent_errors", 10),
 )
-_BUSY, _MEMORY = Chart("busy", "utilisation_percent", 100), Chart("memory used", "memory_used_bytes", 1 << 30)
+_BUSY = Chart("busy", "utilisation_percent", 100)
+_MEMORY = Chart("memory used", "memory_used_bytes", 1 << 30)
 _ACCELERATOR = (_BUSY, Chart("temperature", "temperature_c", 100), Chart("power", "power_w", 100), _MEMORY)
 CHARTS: dict[Kind | None, tuple[Chart, ...]] = {
     Kind.GPU: _ACCELERATOR,
@@ -47,11 +49,14 @@ CHARTS: dict[Kind | None, tuple[Chart, ...]] = {
 
 
 class Plot(PlotextPlot):
+    """One reading of one device, over the last few minutes."""
+
     _drawn: object = None
 
     def draw(self, chart: Chart | None, series: Points, now_s: float) -> None:
         self.display = chart is not None
-        if chart is None or self._drawn == (drawing := (chart, series[-1:], int(now_s))):
+        drawing = (chart, series[-1:], int(now_s))
+        if chart is None or drawing == self._drawn:
             return
         self._drawn = drawing
         points = [(at_s - now_s, value) for at_s, value in series if now_s - at_s <= WINDOW_S]
@@ -73,6 +78,16 @@ class Plot(PlotextPlot):
         self.refresh()
 
 
+def draw_charts(
+    plots: Iterable[Plot], charts: Sequence[Chart], history: Mapping[str, Points], now_s: float
+) -> None:
+    """Draw a chart in each plot, and hide the plots that are left over."""
+    remaining = iter(charts)
+    for plot in plots:
+        chart = next(remaining, None)
+        plot.draw(chart, history.get(chart.reading, ()) if chart else (), now_s)
+
+
 def _unbroken(points: list[tuple[float, float]]) -> Iterator[list[tuple[float, float]]]:
     breaks = [index for index in range(1, len(points)) if points[index][0] - points[index - 1][0] > _GAP_S]
     for start, end in itertools.pairwise([0, *breaks, len(points)]):
@@ -85,19 +100,20 @@ class LatencyPlot(PlotextPlot):
 
     def draw(self, points: Sequence[traffic_pb2.LiveTraffic.Point]) -> None:
         timed = [p for p in points if 0 < p.p50_us <= p.p99_us < 1e12 and 0 <= p.at_s < 1e9]
-        latest = (
-            f"p50 {micros(timed[-1].p50_us)}, p99 {micros(timed[-1].p99_us)}" if timed else "latency: unknown"
-        )
-        self.border_title = Content(latest)
+        if timed:
+            self.border_title = Content(f"p50 {micros(timed[-1].p50_us)}, p99 {micros(timed[-1].p99_us)}")
+        else:
+            self.border_title = Content("latency: unknown")
         top = max((point.p99_us for point in timed), default=1.0)
-        first_s, last_s = (timed[0].at_s, max(timed[-1].at_s, timed[0].at_s + 10)) if timed else (0, 10)
+        first_s = timed[0].at_s if timed else 0
+        last_s = max(timed[-1].at_s, first_s + 10) if timed else 10
         plot = self.plt
         plot.clear_data()
         plot.frame(False)
-        for name, colour in (("p99_us", _TAIL_COLOUR), ("p50_us", _COLOUR)) if timed else ():
-            plot.plot(
-                [p.at_s for p in timed], [getattr(p, name) for p in timed], marker="braille", color=colour
-            )
+        if timed:
+            times_s = [point.at_s for point in timed]
+            plot.plot(times_s, [point.p99_us for point in timed], marker="braille", color=_TAIL_COLOUR)
+            plot.plot(times_s, [point.p50_us for point in timed], marker="braille", color=_COLOUR)
         plot.xlim(first_s, last_s)
         plot.ylim(0, top)
         plot.xticks([first_s, last_s], [f"{first_s:.0f} s", f"{last_s:.0f} s"])

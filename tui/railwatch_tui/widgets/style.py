@@ -46,13 +46,13 @@ BEHIND_A_FAULT: Span = ("s", WARN)
 
 
 @functools.cache
-def on_light(look: Style) -> Style:
+def on_light(style: Style) -> Style:
     """The same hue, dark enough to read on a light background. What was lighter becomes darker."""
-    if look.color and look.color.triplet:
-        hue, lightness, saturation = colorsys.rgb_to_hls(*look.color.triplet.normalized)
+    if style.color and style.color.triplet:
+        hue, lightness, saturation = colorsys.rgb_to_hls(*style.color.triplet.normalized)
         red, green, blue = colorsys.hls_to_rgb(hue, 0.8 - 0.65 * lightness, saturation)
-        look += Style(color=Color.from_rgb(255 * red, 255 * green, 255 * blue))
-    return look + Style(bgcolor="#c5d5f5") if look.bgcolor else look
+        style += Style(color=Color.from_rgb(255 * red, 255 * green, 255 * blue))
+    return style + Style(bgcolor="#c5d5f5") if style.bgcolor else style
 
 
 def fault_glyph(fault: Fault) -> Span:
@@ -60,7 +60,7 @@ def fault_glyph(fault: Fault) -> Span:
 
 
 def node_glyph(node: Node) -> Span:
-    # A node that is down cannot say that its maintenance has run out. The monitor's finding does.
+    # A node that is down cannot say that its maintenance has run out. The monitor then raises a fault.
     if node.maintenance and not node.monitor_faults:
         return IN_MAINTENANCE
     if node.contact is Contact.UNCONFIRMED:

@@ -1,4 +1,4 @@
-"""A live fleet's capacity. It is worked out only when asked for, and kept until a node goes or returns."""
+"""Which nodes of a live fleet can take a new job, and the capacity that they leave."""
 
 from collections.abc import Mapping
 
@@ -16,7 +16,7 @@ def is_awaited(node: Node, settled: bool) -> bool:
 
 def why_out(node: Node, settled: bool) -> str:
     """Why no new job should go there; empty if one may. A node whose heartbeat is awaited is not out yet."""
-    if node.drain or node.health is Health.UNHEALTHY:
+    if node.is_broken:
         return "unhealthy"
     if node.annotations.out:
         return node.annotations.out
@@ -27,17 +27,24 @@ def why_out(node: Node, settled: bool) -> str:
     return ""
 
 
-class Costs:
+class CapacityCache:
+    """Keeps the fleet's capacity from one snapshot to the next, until a node goes out or returns."""
+
     def __init__(self) -> None:
-        self._last: tuple[Topology, int, frozenset[str], Capacity] | None = None
+        self._capacity: Capacity | None = None
+        # What it was computed for.
+        self._topology: Topology | None = None
+        self._flat_size = 0
+        self._out: frozenset[str] = frozenset()
 
     def capacity(self, topology: Topology, nodes: Mapping[str, Node], out: frozenset[str]) -> Capacity:
-        size, last = len(nodes) if topology.scheme is Scheme.FLAT else 0, self._last
-        if last is None or last[0] is not topology or last[1] != size:
-            scheduler = Placer(topology, default_family(topology), nodes)
-        elif last[2] != out:
-            scheduler = last[3].placer
-        else:
-            return last[3]
-        self._last = topology, size, out, Capacity(scheduler, out)
-        return self._last[3]
+        # A flat topology lists no nodes, so its placer depends on the fleet's.
+        flat_size = len(nodes) if topology.scheme is Scheme.FLAT else 0
+        if self._capacity is None or topology is not self._topology or flat_size != self._flat_size:
+            self._capacity = Capacity(Placer(topology, default_family(topology), nodes), out)
+        elif out != self._out:
+            self._capacity = Capacity(self._capacity.placer, out)
+        self._topology = topology
+        self._flat_size = flat_size
+        self._out = out
+        return self._capacity
