@@ -20,9 +20,9 @@ from railwatch.leader.checks import run as check_run
 from railwatch.leader.checks.request import CheckRequest
 
 
-async def _lead(config: Config, order: CheckRequest, run_id: str) -> CheckReport | NotRun:
+async def _lead(config: Config, request: CheckRequest, run_id: str) -> CheckReport | NotRun:
     try:
-        run = await check_run.plan(config, order.plan, order.options(run_id))
+        run = await check_run.plan(config, request.plan, request.options(run_id))
     except RailwatchError as error:
         return NotRun(run_id, str(error))
     loop = asyncio.get_running_loop()

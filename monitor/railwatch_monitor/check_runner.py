@@ -31,15 +31,15 @@ class CheckRunner:
         self._stops: dict[str, asyncio.Event] = {}
         self._cancelled: set[str] = set()
 
-    def start(self, order: CheckRequest, by: str) -> str:
+    def start(self, request: CheckRequest, by: str) -> str:
         if len(self.running) >= _MOST_AT_ONCE:
             raise RailwatchError(f"it is leading {_MOST_AT_ONCE} checks already: {', '.join(self.running)}")
         run_id = new_run_id()
         self._stops[run_id], self.running[run_id] = (
             asyncio.Event(),
-            asyncio.create_task(self._lead(run_id, order)),
+            asyncio.create_task(self._lead(run_id, request)),
         )
-        self._history.action("", f"started the check {order.plan.name} as {run_id}", by)
+        self._history.action("", f"started the check {request.plan.name} as {run_id}", by)
         return run_id
 
     def cancel(self, run_id: str) -> None:
@@ -69,9 +69,9 @@ class CheckRunner:
         if self.running:
             await asyncio.wait(self.running.values(), timeout=_LAST_WORDS_S)
 
-    async def _lead(self, run_id: str, order: CheckRequest) -> CheckReport | NotRun:
+    async def _lead(self, run_id: str, request: CheckRequest) -> CheckReport | NotRun:
         try:
-            document = await self._run(run_id, order)
+            document = await self._run(run_id, request)
             report = check_report.read(document)
         except (OSError, RailwatchError):
             report = NotRun(run_id, "its process died: see the monitor's log")
@@ -92,7 +92,7 @@ class CheckRunner:
             if run_id in self._cancelled:
                 pipe.write(b"cancel\n")
 
-    async def _run(self, run_id: str, order: CheckRequest) -> bytes:
+    async def _run(self, run_id: str, request: CheckRequest) -> bytes:
         pipe, module = asyncio.subprocess.PIPE, "railwatch_monitor.check_process"
         process = await asyncio.create_subprocess_exec(
             sys.executable,
@@ -104,7 +104,7 @@ class CheckRunner:
             stdout=pipe,
         )
         assert process.stdin and process.stdout
-        process.stdin.write(msgspec.json.encode((self._config, order, run_id), enc_hook=str) + b"\n")
+        process.stdin.write(msgspec.json.encode((self._config, request, run_id), enc_hook=str) + b"\n")
         # It stops when its input ends, which it also does if the monitor dies.
         stopping = asyncio.create_task(self._end_input(run_id, process.stdin))
         try:

@@ -23,9 +23,9 @@ log = logging.getLogger(__name__)
 
 class CheckCron:
     def __init__(
-        self, config: MonitorConfig, store: Store, outbox: Outbox, fleet: Fleet, checker: CheckRunner
+        self, config: MonitorConfig, store: Store, outbox: Outbox, fleet: Fleet, checks: CheckRunner
     ) -> None:
-        self._outbox, self._fleet, self._checker = outbox, fleet, checker
+        self._outbox, self._fleet, self._checks = outbox, fleet, checks
         # Read now, so that a mistake stops the monitor and not a run at night.
         self._orders = {_key(each): (each, _order(each, config)) for each in config.schedules}
         stored = store.fact("schedules", dict[str, float]())
@@ -40,7 +40,7 @@ class CheckCron:
                 is_due, self._due_unix_s[key] = advance(config.at, config.every_h, before, time.time())
                 if self._due_unix_s[key] != before:
                     self._outbox.set_fact("schedules", self._due_unix_s)
-                if is_due and self._last_runs.get(key) not in self._checker.running:
+                if is_due and self._last_runs.get(key) not in self._checks.running:
                     self._start(key, order)
 
     def _start(self, key: str, order: CheckRequest) -> None:
@@ -59,7 +59,7 @@ class CheckCron:
             idle_only=True,
         )
         try:
-            self._last_runs[key] = self._checker.start(drawn, "the schedule")
+            self._last_runs[key] = self._checks.start(drawn, "the schedule")
         except RailwatchError as error:
             log.warning("a scheduled check was not started: %s", error)
 

@@ -27,11 +27,15 @@ log = logging.getLogger(__name__)
 
 class Inbox:
     def __init__(
-        self, fleet: Fleet, desk: FleetEvaluator, recorder: Recorder, saved: Callable[[], Awaitable[None]]
+        self,
+        fleet: Fleet,
+        evaluator: FleetEvaluator,
+        recorder: Recorder,
+        saved: Callable[[], Awaitable[None]],
     ) -> None:
         """`saved` returns once all changes are on disk, or cannot be put there."""
         self._fleet = fleet
-        self._desk = desk
+        self._evaluator = evaluator
         self._recorder = recorder
         self._saved = saved
         self.trouble = ""
@@ -74,7 +78,7 @@ class Inbox:
                     fault, at_unix_s = read_alert(payload, node)
                     cleared = timestamp(at_unix_s) if fault.state is State.CLEARED else None
                     self._recorder.fault(fault_json(fault), cleared)
-                    self._desk.take_alert(fault)
+                    self._evaluator.take_alert(fault)
                 case ["runs", run_id]:
                     self._run(run_id, payload)
                 case _:
@@ -96,4 +100,4 @@ class Inbox:
             self._recorder.run(run)
         self._runs_under_way.add(run_id)
         if run.check.outcome:
-            verdicts.take(run, self._desk.ledger, time.time())
+            verdicts.take(run, self._evaluator.ledger, time.time())

@@ -62,23 +62,23 @@ class Monitor:
             HistoryDb(state_dir / "history.db", own.keep_days),
         )
         self.listener = Listener(config, "monitor", socket_path(state_dir))
-        self.desk = FleetEvaluator(config, fleet, store, self.outbox, simulated)
-        self.checker = CheckRunner(config, self.history, state_dir)
+        self.evaluator = FleetEvaluator(config, fleet, store, self.outbox, simulated)
+        self.checks = CheckRunner(config, self.history, state_dir)
         self.drainer = Drainer(
-            config, scheduler, fleet, self.desk, store, self.outbox, self.history, self.checker
+            config, scheduler, fleet, self.evaluator, store, self.outbox, self.history, self.checks
         )
-        self._schedules = CheckCron(own, store, self.outbox, fleet, self.checker)
+        self._schedules = CheckCron(own, store, self.outbox, fleet, self.checks)
         self._webhooks = {hook.name: hook for hook in map(Webhook, own.webhooks)}
         self._heartbeat = Heartbeat(own.heartbeat_url, config.cluster) if own.heartbeat_url else None
-        self._post = Notifier(store, self.outbox, self._webhooks)
-        self._echo, self._pings = Liveness(fleet.topics.monitor, simulated), PingDirector(config, fleet)
+        self._notifier = Notifier(store, self.outbox, self._webhooks)
+        self._liveness, self._pings = Liveness(fleet.topics.monitor, simulated), PingDirector(config, fleet)
         self._recorder = Recorder(self.history, fleet)
-        self._inbox = Inbox(fleet, self.desk, self._recorder, self._saved)
+        self._inbox = Inbox(fleet, self.evaluator, self._recorder, self._saved)
         self._connected_s, self._broker_trouble = 0.0, ""
 
     @property
     def knows_who_is_live(self) -> bool:
-        return (self._echo.horizon_s or 0) - self._connected_s > HEARTBEAT_S + 1
+        return (self._liveness.horizon_s or 0) - self._connected_s > HEARTBEAT_S + 1
 
     async def run(self) -> None:
         when_leading: list[Callable[[], Awaitable[None]]] = [
@@ -88,16 +88,16 @@ class Monitor:
         ]
 
         async def lead() -> None:
-            await self.checker.collect_reports()
-            await self._echo.leading.wait()
+            await self.checks.collect_reports()
+            await self._liveness.leading.wait()
             await first_of(*(job() for job in when_leading))
 
         await first_of(
             keep_connected(self._session, self._note),
-            *(self._echo.count_silence(), self._judge(), lead(), self._recorder.thin_out_readings()),
-            self._recorder.follow_incidents(self._post),
+            *(self._liveness.count_silence(), self._judge(), lead(), self._recorder.thin_out_readings()),
+            self._recorder.follow_incidents(self._notifier),
             *(
-                hook.deliver(self._post, lambda own: self.desk.events(own.wants))
+                hook.deliver(self._notifier, lambda own: self.evaluator.events(own.wants))
                 for hook in self._webhooks.values()
             ),
             *([self._heartbeat.beat(self._can_page)] if self._heartbeat else []),
@@ -106,12 +106,12 @@ class Monitor:
     def metrics(self) -> metrics.State:
         hooks, slurm = self._webhooks.items(), self.drainer
         dropped = {"messages": self._fleet.dropped.total(), "alerts": self.outbox.dropped}
-        dropped |= {"incidents": self._post.dropped.total()}
+        dropped |= {"incidents": self._notifier.dropped.total()}
         return metrics.State(
-            self._fleet.snapshot(self._echo.horizon_s or time.monotonic(), time.time()),
-            list(self.desk.incidents.open.values()),
+            self._fleet.snapshot(self._liveness.horizon_s or time.monotonic(), time.time()),
+            list(self.evaluator.incidents.open.values()),
             {
-                name: (len(self._post.queues[name]), bool(hook.trouble) if hook.tries else None)
+                name: (len(self._notifier.queues[name]), bool(hook.trouble) if hook.tries else None)
                 for name, hook in hooks
             },
             dropped | {f"history_{name}": count for name, count in self.history.dropped.items()},
@@ -125,12 +125,12 @@ class Monitor:
 
     def _can_page(self) -> bool:
         hooks = self._webhooks.values()
-        return not all(hook.trouble for hook in hooks) if hooks else not self._echo.broker_is_down
+        return not all(hook.trouble for hook in hooks) if hooks else not self._liveness.broker_is_down
 
     def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
         if topic != self._fleet.topics.monitor:
             self._fleet.receive(topic, payload, retained, time.monotonic())
-        elif not self._echo.receive(payload, retained):
+        elif not self._liveness.receive(payload, retained):
             self._fleet.dropped["malformed"] += 1
 
     async def _saved(self) -> None:
@@ -141,35 +141,35 @@ class Monitor:
         jobs = (lambda: self.drainer.jobs) if self._config.slurm.enabled else dict[str, bytes]
         try:
             async with self._broker.connect(
-                f"railwatch-monitor-{self._echo.instance}", self._receive
+                f"railwatch-monitor-{self._liveness.instance}", self._receive
             ) as connection:
                 fleet.set_connected(True)
                 self._connected_s, self._broker_trouble = time.monotonic(), ""
-                self.desk.lost.connected(self._connected_s)
+                self.evaluator.lost.connected(self._connected_s)
                 await connection.subscribe(
                     [topics.monitor, topics.standing, topics.finding("+"), topics.job("+")]
                 )
                 await connection.subscribe([topics.roster], qos=1)
                 await connection.subscribe([topics.node("+", "presence"), topics.node("+", "status")])
-                await all_of([self._echo.take_the_lead(), self.listener.locate()])
+                await all_of([self._liveness.take_the_lead(), self.listener.locate()])
                 log.info("connected to %s", self._broker.address)
                 await connection.run(
-                    self._echo.speak(connection),
-                    Retained(fleet, self.desk, self._standing, jobs).keep(connection),
+                    self._liveness.speak(connection),
+                    Retained(fleet, self.evaluator, self._standing, jobs).keep(connection),
                     self._pings.run(),
                     self.outbox.deliver(connection),
-                    self._post.deliver(connection, topics.incidents, self.desk.events),
+                    self._notifier.deliver(connection, topics.incidents, self.evaluator.events),
                 )
         finally:
-            self._echo.horizon_s = None
+            self._liveness.horizon_s = None
             fleet.set_connected(False)
 
     async def try_webhooks(self, by: str) -> dict[str, str]:
         """By a real incident. Returns each one's refusal, or nothing."""
         tries = {hook: hook.tries for hook in self._webhooks.values()}
         subject, finding = f"test-{uuid.uuid4().hex[:6]}", Finding(fleet_rules.TEST_PAGE, f"sent by {by}")
-        self.desk.ledger.report(
-            FLEET, Subject(subject, subject), finding, time.time(), "", self.desk.simulated
+        self.evaluator.ledger.report(
+            FLEET, Subject(subject, subject), finding, time.time(), "", self.evaluator.simulated
         )
         deadline_s = time.monotonic() + _TRIAL_S
         while any(hook.tries == before for hook, before in tries.items()) and time.monotonic() < deadline_s:
@@ -177,22 +177,24 @@ class Monitor:
         return {hook.name: hook.refusal or "no answer yet" * (hook.tries == n) for hook, n in tries.items()}
 
     async def _judge(self) -> None:
-        await self._post.follow_config(lambda name: self.desk.events(self._webhooks[name].wants))
+        await self._notifier.follow_config(lambda name: self.evaluator.events(self._webhooks[name].wants))
         while True:
             await asyncio.sleep(_JUDGE_S)
-            if self._echo.broker_is_down or self._echo.horizon_s is not None:
+            if self._liveness.broker_is_down or self._liveness.horizon_s is not None:
                 trouble = self._broker_trouble or f"broker {self._broker.address}: nothing comes back from it"
-                self.desk.set_state(fleet_rules.BROKER_DOWN, "broker", trouble * self._echo.broker_is_down)
-            letters = []
-            for incident in self.desk.judge(self._echo.horizon_s):
-                event = self.desk.event(incident)
+                self.evaluator.set_state(
+                    fleet_rules.BROKER_DOWN, "broker", trouble * self._liveness.broker_is_down
+                )
+            notifications = []
+            for incident in self.evaluator.judge(self._liveness.horizon_s):
+                event = self.evaluator.event(incident)
                 wanting = (name for name, hook in self._webhooks.items() if hook.wants(incident.was_critical))
-                letters.append((event, [BROKER, HISTORY, *wanting]))
-            await self._post.send(letters)
+                notifications.append((event, [BROKER, HISTORY, *wanting]))
+            await self._notifier.send(notifications)
 
     async def _hand_over(self) -> None:
         """Gives agents the acks and faults that only the monitor has."""
-        known = self.desk.known
+        known = self.evaluator.known
         while True:
             await asyncio.sleep(HEARTBEAT_S)
             for fault in [fault for faults in known.forgotten.values() for fault in faults]:
@@ -219,18 +221,21 @@ class Monitor:
         }
         dropped = (
             f"{count:,} incidents' events for {name} were dropped"
-            for name, count in self._post.dropped.items()
+            for name, count in self._notifier.dropped.items()
             if count
         )
         own = (f"{what}: {cause}" for what, cause in troubles.items() if cause)
         return [*self.outbox.notices, *own, *dropped, *filter(None, [self.listener.trouble])]
 
     def _standing(self) -> fleet_pb2.Standing:
-        notes, acks = self.drainer.notes, {k.node: k.acks for k in self.desk.known.nodes.values() if k.acks}
+        notes, acks = (
+            self.drainer.notes,
+            {k.node: k.acks for k in self.evaluator.known.nodes.values() if k.acks},
+        )
         out = self.drainer.outages
-        switch_of = self.desk.incidents.switch_of
+        switch_of = self.evaluator.incidents.switch_of
         return fleet_pb2.Standing(
-            simulated=self.desk.simulated,
+            simulated=self.evaluator.simulated,
             grpc_address=self.listener.address,
             grpc_socket=str(self.listener.socket_path),
             has_slurm=self._config.slurm.enabled,
@@ -261,7 +266,7 @@ async def run_monitor(
         async def stopped() -> None:
             await stop.wait()
             # While it can still release their reservations.
-            await monitor.checker.close()
+            await monitor.checks.close()
 
         try:
             async with serving(add_service, monitor.listener):

@@ -45,68 +45,72 @@ class Notifier:
             self.queues.keys() - {BROKER, HISTORY, *store.fact("webhooks", list[str]())},
             list[Notification](),
         )
-        for letter in store.facts("letter/", Notification):
-            self._sequence = letter.sequence
-            _upgrade(letter.event)
-            if letter.waiting - self.queues.keys():
-                self._orphans.append(letter)
-            self._queue(letter)
+        for notification in store.facts("letter/", Notification):
+            self._sequence = notification.sequence
+            _upgrade(notification.event)
+            if notification.waiting - self.queues.keys():
+                self._orphans.append(notification)
+            self._queue(notification)
 
     async def follow_config(self, still_open: Callable[[str], list[Event]]) -> None:
         """A webhook that is new, or has a mended URL, gets every open incident."""
         events = [(event, [name]) for name in self._new for event in still_open(name)]
         await self.send(events)
         resent = {event["id"] for event, _ in events}
-        for letter in self._orphans:
-            self.dropped["a webhook that was removed"] += letter.event["id"] not in resent
-            letter.waiting &= self.queues.keys()
-            self._store(letter)
+        for notification in self._orphans:
+            self.dropped["a webhook that was removed"] += notification.event["id"] not in resent
+            notification.waiting &= self.queues.keys()
+            self._store(notification)
         self._outbox.set_fact("webhooks", sorted(self.queues))
 
     async def send(self, events: Iterable[tuple[Event, Iterable[str]]]) -> None:
         """Each with its destinations."""
-        letters = []
+        notifications = []
         for event, destinations in events:
             self._sequence += 1
-            letters.append(Notification(self._sequence, event, set(destinations)))
-            self._store(letters[-1])
-        if letters:
-            self._saving = letters
+            notifications.append(Notification(self._sequence, event, set(destinations)))
+            self._store(notifications[-1])
+        if notifications:
+            self._saving = notifications
             await self._outbox.saved()
             self._saving = []
-        for letter in letters:
-            self._queue(letter)
+        for notification in notifications:
+            self._queue(notification)
 
-    def done(self, destination: str, letter: Notification) -> None:
-        if self.queues[destination].pop(letter.sequence, None):
-            letter.waiting.remove(destination)
-            self._store(letter)
+    def done(self, destination: str, notification: Notification) -> None:
+        if self.queues[destination].pop(notification.sequence, None):
+            notification.waiting.remove(destination)
+            self._store(notification)
 
     async def deliver(
         self, connection: Connection, topic: str, still_open: Callable[[], list[Event]]
     ) -> None:
         """To the broker, as the outbox delivers alerts: what it may not have saved is sent again."""
         queue, sent, last = self.queues[BROKER], deque[tuple[float, Notification]](), 0
-        queued = {letter.event["id"] for letter in (*queue.values(), *self._saving)}
+        queued = {notification.event["id"] for notification in (*queue.values(), *self._saving)}
         for event in (event for event in still_open() if event["id"] not in queued):
             await connection.publish(topic, json.dumps(event).encode(), qos=1)
         while True:
-            for letter in [letter for letter in queue.values() if letter.sequence > last]:
-                await connection.publish(topic, json.dumps(letter.event).encode(), qos=1)
-                sent.append((time.monotonic(), letter))
-                last = letter.sequence
+            for notification in [
+                notification for notification in queue.values() if notification.sequence > last
+            ]:
+                await connection.publish(topic, json.dumps(notification.event).encode(), qos=1)
+                sent.append((time.monotonic(), notification))
+                last = notification.sequence
             while sent and connection.has_saved(sent[0][0]):
                 self.done(BROKER, sent.popleft()[1])
             await wait_up_to(self.news[BROKER], SAVED_AFTER_S / 4)
 
-    def _queue(self, letter: Notification) -> None:
-        for name in letter.waiting & self.queues.keys():
+    def _queue(self, notification: Notification) -> None:
+        for name in notification.waiting & self.queues.keys():
             queue = self.queues[name]
-            queue[letter.sequence] = letter
+            queue[notification.sequence] = notification
             if len(queue) > MAX_EVENTS:
                 self.done(name, next(iter(queue.values())))
                 self.dropped[name] += 1
             self.news[name].set()
 
-    def _store(self, letter: Notification) -> None:
-        self._outbox.set_fact(f"letter/{letter.sequence:015}", letter if letter.waiting else None)
+    def _store(self, notification: Notification) -> None:
+        self._outbox.set_fact(
+            f"letter/{notification.sequence:015}", notification if notification.waiting else None
+        )

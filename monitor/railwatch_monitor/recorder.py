@@ -41,17 +41,17 @@ class Recorder:
         key = f"{fault['id']} {fault['first_seen']}"
         self._history.record("fault", key, fault["node"], document, final=bool(cleared))
 
-    async def follow_incidents(self, post: Notifier) -> None:
+    async def follow_incidents(self, notifier: Notifier) -> None:
         """Like any other destination, so that a crash or a full disk loses none."""
         while True:
-            await wait_up_to(post.news[HISTORY], _RETRY_S)
-            letters = list(post.queues[HISTORY].values())
-            for letter in letters:
-                self._incident(letter.event)
-            while letters and not await self._history.saved() and not self._history.refusal:
+            await wait_up_to(notifier.news[HISTORY], _RETRY_S)
+            notifications = list(notifier.queues[HISTORY].values())
+            for notification in notifications:
+                self._incident(notification.event)
+            while notifications and not await self._history.saved() and not self._history.refusal:
                 await asyncio.sleep(_RETRY_S)
-            for letter in letters:
-                post.done(HISTORY, letter)
+            for notification in notifications:
+                notifier.done(HISTORY, notification)
 
     def _incident(self, event: dict[str, Any]) -> None:
         is_over, key = event["event"] == "cleared", f"{event['id']} {event['since']}"

@@ -21,15 +21,20 @@ class Retained:
     def __init__(
         self,
         fleet: Fleet,
-        desk: FleetEvaluator,
+        evaluator: FleetEvaluator,
         standing: Callable[[], fleet_pb2.Standing],
         jobs: Callable[[], Mapping[str, bytes] | None],
     ) -> None:
         """`jobs` gives each one's message by its id, or None while they are not known."""
-        self._fleet, self._desk, self._standing, self._jobs = fleet, desk, standing, jobs
+        self._fleet, self._evaluator, self._standing, self._jobs = fleet, evaluator, standing, jobs
 
     async def keep(self, connection: Connection) -> None:
-        fleet, desk, topics, published = self._fleet, self._desk, self._fleet.topics, dict[str, object]()
+        fleet, evaluator, topics, published = (
+            self._fleet,
+            self._evaluator,
+            self._fleet.topics,
+            dict[str, object](),
+        )
 
         async def put(topic: str, version: object, payload: Callable[[], bytes]) -> None:
             if published.get(topic) != version:
@@ -43,18 +48,20 @@ class Retained:
                 await connection.publish(prefix + identity, b"", qos=1, retain=True)
                 published.pop(prefix + identity, None)
 
-        await put(topics.topology, True, topology_message(fleet.topology, desk.simulated).SerializeToString)
+        await put(
+            topics.topology, True, topology_message(fleet.topology, evaluator.simulated).SerializeToString
+        )
         erased: set[str] = set()
         while True:
-            for name in (retired := set(desk.retired)) - erased:
+            for name in (retired := set(evaluator.retired)) - erased:
                 for leaf in _OF_A_NODE:
                     await connection.publish(topics.node(name, leaf), b"", qos=1, retain=True)
             erased = retired
-            await put(topics.roster, (len(desk.lost.seen), retired), self._roster)
+            await put(topics.roster, (len(evaluator.lost.seen), retired), self._roster)
             standing = self._standing()
             await put(topics.standing, standing, standing.SerializeToString)
-            own = (entry.fault for entry in desk.ledger.entries.values())
-            findings = {fault.id: fault for fault in (*desk.known.unreported(), *own)}
+            own = (entry.fault for entry in evaluator.ledger.entries.values())
+            findings = {fault.id: fault for fault in (*evaluator.known.unreported(), *own)}
             await remove_others(topics.finding(""), list(fleet.monitor_faults), findings)
             for identity, fault in findings.items():
                 version = fault.first_seen_unix_s, fault.severity, fault.summary, fault.evidence, fault.ack
@@ -66,10 +73,10 @@ class Retained:
             await asyncio.sleep(_EVERY_S)
 
     def _roster(self) -> bytes:
-        desk = self._desk
-        names = sorted(desk.lost.seen.union(self._fleet.expected) - desk.retired, key=natural)
+        evaluator = self._evaluator
+        names = sorted(evaluator.lost.seen.union(self._fleet.expected) - evaluator.retired, key=natural)
         return fleet_pb2.Roster(
-            simulated=desk.simulated, nodes=names, retired=desk.retired
+            simulated=evaluator.simulated, nodes=names, retired=evaluator.retired
         ).SerializeToString()
 
 

@@ -23,7 +23,7 @@ class Service(monitor_pb2_grpc.MonitorServiceServicer):
     async def AckFinding(self, request: pb.AckFindingRequest, context: Context) -> pb.AckFindingResponse:
         async with guarded(context):
             ack = notice_of(request.by, request.note, request.duration_s)
-            fault = self._monitor.desk.ack(clean(request.node, 64), clean(request.fault, 200), ack)
+            fault = self._monitor.evaluator.ack(clean(request.node, 64), clean(request.fault, 200), ack)
             note = f": {ack.note}" if ack.note else ""
             self._monitor.history.action(fault.node, f"acked {fault.code}{note}", ack.by)
             await self._save()
@@ -34,7 +34,7 @@ class Service(monitor_pb2_grpc.MonitorServiceServicer):
     ) -> pb.ClearFindingResponse:
         async with guarded(context):
             by = clean(request.by, 100)
-            fault = self._monitor.desk.clear(clean(request.node, 64), clean(request.fault, 200), by)
+            fault = self._monitor.evaluator.clear(clean(request.node, 64), clean(request.fault, 200), by)
             self._monitor.history.action(fault.node, f"cleared {fault.code}", by)
             await self._save()
             return pb.ClearFindingResponse(fault=fault_message(fault))
@@ -47,7 +47,7 @@ class Service(monitor_pb2_grpc.MonitorServiceServicer):
                 raise RailwatchError(
                     "it has only just reached the broker, or not at all: try again in a moment"
                 )
-            monitor.desk.retire(leaving, by)
+            monitor.evaluator.retire(leaving, by)
             monitor.drainer.forget(leaving)
             for name in leaving:
                 monitor.history.action(name, "retired", by)
@@ -61,25 +61,28 @@ class Service(monitor_pb2_grpc.MonitorServiceServicer):
     async def GetHistory(self, request: pb.GetHistoryRequest, context: Context) -> pb.GetHistoryResponse:
         async with guarded(context, names.VIEWER):
             document = await self._monitor.history.tell(request.nodes, request.since_s)
-            desk = self._monitor.desk
-            document |= {"simulated": desk.simulated, "unknown_nodes": desk.strangers(request.nodes)}
+            evaluator = self._monitor.evaluator
+            document |= {
+                "simulated": evaluator.simulated,
+                "unknown_nodes": evaluator.strangers(request.nodes),
+            }
             return pb.GetHistoryResponse(json=json.dumps(document).encode())
 
     async def StartCheck(self, request: pb.StartCheckRequest, context: Context) -> pb.StartCheckResponse:
         async with guarded(context):
-            run_id = self._monitor.checker.start(check_request.read(request.order), clean(request.by, 100))
+            run_id = self._monitor.checks.start(check_request.read(request.order), clean(request.by, 100))
             return pb.StartCheckResponse(run_id=run_id)
 
     async def CancelCheck(self, request: pb.CancelCheckRequest, context: Context) -> pb.CancelCheckResponse:
         async with guarded(context):
-            self._monitor.checker.cancel(request.run_id)
+            self._monitor.checks.cancel(request.run_id)
         return pb.CancelCheckResponse()
 
     async def GetReport(self, request: pb.GetReportRequest, context: Context) -> pb.GetReportResponse:
         async with guarded(context, names.VIEWER):
-            if request.run_id in self._monitor.checker.running:
+            if request.run_id in self._monitor.checks.running:
                 return pb.GetReportResponse()
-            if not (document := await self._monitor.checker.report(request.run_id)):
+            if not (document := await self._monitor.checks.report(request.run_id)):
                 raise RailwatchError("it has no report of that run: it keeps those of checks that it has led")
             return pb.GetReportResponse(json=document)
 

@@ -56,55 +56,58 @@ class Webhook:
     def wants(self, was_critical: bool) -> bool:
         return was_critical or self.config.severity == "warning"
 
-    async def deliver(self, post: Notifier, still_open: Callable[["Webhook"], list[Event]]) -> None:
+    async def deliver(self, notifier: Notifier, still_open: Callable[["Webhook"], list[Event]]) -> None:
         refresh_s = 0.0
         async with asyncio.TaskGroup() as requests:
             while True:
                 while (pause_s := self._paused_until_s - time.monotonic()) > 0:
                     await asyncio.sleep(pause_s)
-                letters = self._next_letters(post)
-                events = [letter.event for letter in letters]
-                is_idle = not letters and not self._requests
+                notifications = self._next_notifications(notifier)
+                events = [notification.event for notification in notifications]
+                is_idle = not notifications and not self._requests
                 if is_idle and self.config.kind == "alertmanager" and time.monotonic() >= refresh_s:
                     events = still_open(self)
                     refresh_s = time.monotonic() + webhook_bodies.REFRESH_S
                 if not events:
-                    await wait_up_to(post.news[self.name], webhook_bodies.REFRESH_S)
+                    await wait_up_to(notifier.news[self.name], webhook_bodies.REFRESH_S)
                     continue
-                request = requests.create_task(self._send(post, letters, events))
+                request = requests.create_task(self._send(notifier, notifications, events))
                 self._requests[request] = {event["id"] for event in events}
                 request.add_done_callback(self._requests.pop)
-                request.add_done_callback(lambda _: post.news[self.name].set())
+                request.add_done_callback(lambda _: notifier.news[self.name].set())
                 await asyncio.wait([request], timeout=_SLOW_S)
                 await asyncio.sleep(_GAPS_S.get(self.config.kind, 0))
 
-    def _next_letters(self, post: Notifier) -> list[Notification]:
+    def _next_notifications(self, notifier: Notifier) -> list[Notification]:
         if len(self._requests) >= _MOST_AT_ONCE:
             return []
         busy = set[str]().union(*self._requests.values())
         due = (
-            letter
-            for letter in post.queues[self.name].values()
-            if letter.event["id"] not in busy and letter.sequence > self._put_off.get(letter.event["id"], 0)
+            notification
+            for notification in notifier.queues[self.name].values()
+            if notification.event["id"] not in busy
+            and notification.sequence > self._put_off.get(notification.event["id"], 0)
         )
-        letters = list(itertools.islice(due, webhook_bodies.BATCH[self.config.kind]))
-        if not letters and not busy and self._put_off:
+        notifications = list(itertools.islice(due, webhook_bodies.BATCH[self.config.kind]))
+        if not notifications and not busy and self._put_off:
             self._put_off.clear()
-            return self._next_letters(post)
-        return letters
+            return self._next_notifications(notifier)
+        return notifications
 
-    async def _send(self, post: Notifier, letters: list[Notification], events: list[Event]) -> None:
+    async def _send(self, notifier: Notifier, notifications: list[Notification], events: list[Event]) -> None:
         try:
             await http_post.post(
                 self._url, webhook_bodies.body(self.config.kind, events, time.time()), self._headers
             )
         except Unanswered as failure:
             self._note(failure)
-            self._put_off |= {letter.event["id"]: letter.sequence for letter in letters}
+            self._put_off |= {
+                notification.event["id"]: notification.sequence for notification in notifications
+            }
             return
         except Rejected as failure:
             self._note(failure)
-            post.dropped[self.name] += len(letters)
+            notifier.dropped[self.name] += len(notifications)
         except PostFailed as failure:
             self._note(failure)
             wait_s = min(_LONGEST_RETRY_S, 2.0 ** min(self._failures - 1, 10))
@@ -116,11 +119,11 @@ class Webhook:
             self.tries += 1
             self._failures = 0
             self.refusal = self.trouble = ""
-        for letter in letters:
-            if letter.event["id"] in self._put_off:
-                self._put_off[letter.event["id"]] = letter.sequence
+        for notification in notifications:
+            if notification.event["id"] in self._put_off:
+                self._put_off[notification.event["id"]] = notification.sequence
             else:
-                post.done(self.name, letter)
+                notifier.done(self.name, notification)
 
     def _note(self, failure: PostFailed) -> None:
         if str(failure) != self.refusal:

@@ -31,7 +31,7 @@ class Rig:
         self.monitor = monitor_of(folder, Config(slurm=self.config), self.scheduler)
         self.drainer = self.monitor.drainer
         self.fleet = self.monitor._fleet
-        monkeypatch.setattr(self.monitor.checker, "start", self._start_check)
+        monkeypatch.setattr(self.monitor.checks, "start", self._start_check)
         self.fleet.set_connected(True)
         self.state_id = "first"
         self.agents = {}
@@ -39,15 +39,15 @@ class Rig:
         for name in NAMES:
             self.boot(name)
 
-    def _start_check(self, order, by):
+    def _start_check(self, request, by):
         async def check():
-            refused = await self.drainer.reserve("check", order.nodes)
-            self.checked.append([name for name in order.nodes if name not in refused])
+            refused = await self.drainer.reserve("check", request.nodes)
+            self.checked.append([name for name in request.nodes if name not in refused])
             self.during_check()
             await self.drainer.unreserve("check")
-            return report_giving(self.verdict, order.nodes, "untested")
+            return report_giving(self.verdict, request.nodes, "untested")
 
-        self.monitor.checker.running["check"] = asyncio.create_task(check())
+        self.monitor.checks.running["check"] = asyncio.create_task(check())
         return "check"
 
     def boot(self, name):
@@ -68,7 +68,7 @@ class Rig:
                 if name in self.edits:
                     self.edits[name](status)
                 say(self.fleet, name, "status", status, self.now_s)
-            self.monitor.desk.judge(self.now_s)
+            self.monitor.evaluator.judge(self.now_s)
 
     async def step(self, seconds=1):
         self.listen(seconds)
@@ -267,7 +267,7 @@ async def test_a_hooks_drain_just_after_a_return_is_a_repeat(rig):
     assert rig.drainer.notes["n0"] == (
         "drained by Railwatch; this is its second drain in 7 days. If it is healthy, run: fake open n0"
     )
-    assert "still-drained" in {entry.fault.code for entry in rig.monitor.desk.ledger.entries.values()}
+    assert "still-drained" in {entry.fault.code for entry in rig.monitor.evaluator.ledger.entries.values()}
 
 
 async def test_a_return_with_no_idle_partner_says_so(rig):

@@ -23,9 +23,9 @@ def test_it_is_critical_with_a_job_or_by_the_sites_rule_and_never_drains(
 ):
     config = Config()
     config.faults.rules = rules
-    desk = monitor_of(tmp_path, config).desk
+    evaluator = monitor_of(tmp_path, config).evaluator
     for horizon_s in (100, 2000):
-        desk.lost.judge({"a": Node("a", contact, annotations=Annotations(jobs))}, horizon_s, 0, False)
-    (fault,) = desk.ledger.faults
+        evaluator.lost.judge({"a": Node("a", contact, annotations=Annotations(jobs))}, horizon_s, 0, False)
+    (fault,) = evaluator.ledger.faults
     assert (fault.code, fault.severity, fault.drains) == ("node-lost", severity, False)
     assert "drain" not in fault.next_step.lower()

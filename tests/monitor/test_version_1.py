@@ -18,13 +18,15 @@ async def test_what_version_1_stored_opens_whole(tmp_path):
     config.monitor.webhooks = [WebhookConfig(url="http://127.0.0.1:9", kind="alertmanager")]
     monitor = monitor_of(tmp_path, config)
 
-    assert monitor.desk.judge(None) == []
-    (incident,) = monitor.desk.events()
+    assert monitor.evaluator.judge(None) == []
+    (incident,) = monitor.evaluator.events()
     assert [fault["code"] for fault in incident["faults"]] == ["xid-79", "xid-92", "node-lost"]
     assert (incident["drain"], incident["severities"]) == (True, ["critical"])
-    assert [fault.code for fault in monitor.desk.known.faults("a")] == ["xid-92", "xid-79"]
-    *_, unsent = monitor._post.queues.values()
-    alerts = webhook_bodies.body("alertmanager", [letter.event for letter in unsent.values()], 2e9)
+    assert [fault.code for fault in monitor.evaluator.known.faults("a")] == ["xid-92", "xid-79"]
+    *_, unsent = monitor._notifier.queues.values()
+    alerts = webhook_bodies.body(
+        "alertmanager", [notification.event for notification in unsent.values()], 2e9
+    )
     assert [(each["labels"]["severity"], each["endsAt"] > "2033-05-19") for each in alerts] == [
         ("warning", False),
         ("critical", True),

@@ -34,11 +34,11 @@ class Rig:
             await self.answer(self.got[-1], writer)
 
     async def send(self, *names):
-        """A name's first letter is its incident."""
-        await self.post.send(({"id": name[0], "name": name}, [self.hook.name]) for name in names)
+        """A name's first notification is its incident."""
+        await self.notifier.send(({"id": name[0], "name": name}, [self.hook.name]) for name in names)
 
     def is_delivered(self):
-        return not self.post.queues[self.hook.name]
+        return not self.notifier.queues[self.hook.name]
 
 
 @pytest.fixture
@@ -48,9 +48,9 @@ async def rig(tmp_path, monkeypatch):
     server = await asyncio.start_server(rig.serve, "127.0.0.1", 0)
     url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/s3cret"
     rig.hook, outbox = webhooks.Webhook(WebhookConfig(url=url)), Outbox(store, Topics("c"))
-    rig.post = Notifier(store, outbox, [rig.hook.name])
+    rig.notifier = Notifier(store, outbox, [rig.hook.name])
     persisting = asyncio.create_task(outbox.persist())
-    rig.delivering = asyncio.create_task(rig.hook.deliver(rig.post, lambda _: []))
+    rig.delivering = asyncio.create_task(rig.hook.deliver(rig.notifier, lambda _: []))
     yield rig
     for task in (persisting, rig.delivering):
         task.cancel()
