@@ -25,7 +25,7 @@ from railwatch.incidents.tracker import Incident, IncidentTracker
 from railwatch.runtime.store import Store
 from railwatch.util import hostlist
 from railwatch.util.names import FLEET
-from railwatch_monitor.notifier import Event
+from railwatch.wire.incidents import IncidentEvent
 
 
 class _Seen(msgspec.Struct):
@@ -103,12 +103,12 @@ class FleetEvaluator:
             self.lost.seen.add(fault.node)
             self._store_seen()
 
-    def events(self, wanted: Callable[[bool], bool] = lambda _: True) -> list[Event]:
+    def events(self, wanted: Callable[[bool], bool] = lambda _: True) -> list[IncidentEvent]:
         """The latest of each open incident that is wanted, by whether it has been critical."""
         return [self.event(each) for each in self.incidents.open.values() if wanted(each.was_critical)]
 
-    def event(self, incident: Incident) -> Event:
-        return tracker.document(incident, self._cluster)
+    def event(self, incident: Incident) -> IncidentEvent:
+        return tracker.latest_event(incident, self._cluster)
 
     def set_state(self, rule: Rule, subject: str, evidence: str) -> None:
         """A fault of the whole fleet, which ends with empty evidence."""

@@ -8,16 +8,26 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
+
+import msgspec
 
 from railwatch.errors import RailwatchError
 from railwatch.runtime.database import Database
 from railwatch.runtime.tasks import wait_up_to
 from railwatch.util.units import DAY_S, HOUR_S
 from railwatch.wire.faults import timestamp
+from railwatch.wire.history import (
+    ActionRecord,
+    FaultRecord,
+    History,
+    IncidentRecord,
+    NodeReadings,
+    RecurringFault,
+    RunRecord,
+)
 
 _T = TypeVar("_T")
-_Json = dict[str, Any]
 
 # Released steps are never edited.
 _MIGRATIONS = (
@@ -36,16 +46,25 @@ _MIGRATIONS = (
     CREATE TABLE dropped (name TEXT PRIMARY KEY, count INTEGER NOT NULL);
     """,
 )
-READINGS = ("hottest_c", "utilisation_percent", "tx_bytes_per_s", "recent_errors")
 MOST_ROWS = {"records": 1_000_000, "reports": 200, "readings": 5_000_000}
 _READINGS_DAYS = 14
 _LAZY_WRITE_S, _SLOW_DISK_S = 1.0, 2.0
-_MOST_UNWRITTEN, _MOST_TOLD = 200_000, 1000
-_KINDS = ("fault", "incident", "run", "action")
+_MOST_UNWRITTEN = 200_000
+_MOST_LISTED = 1000
 _RECORD = """
     INSERT INTO records VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
     SET unix_s = excluded.unix_s, final = excluded.final, json = excluded.json
     WHERE NOT final AND json != excluded.json
+"""
+# With max() in a query, SQLite takes `json` from the newest row of each group.
+_REPEATS = """
+    SELECT json, count(*), max(unix_s) FROM records WHERE kind = 'fault'
+    AND {whose} AND json_extract(json, '$.severity') != 'info'
+    GROUP BY node, json_extract(json, '$.id') HAVING count(*) > 1 ORDER BY count(*) DESC LIMIT :most
+"""
+_READINGS = """
+    SELECT unix_s, hottest_c, utilisation_percent, tx_bytes_per_s, recent_errors FROM readings
+    WHERE node = ? AND unix_s >= ? ORDER BY unix_s
 """
 _COUNT = "INSERT INTO dropped VALUES (?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count"
 
@@ -67,15 +86,13 @@ class HistoryDb:
         self.dropped: dict[str, int] = {}
         self.trouble = ""
 
-    def record(self, kind: str, key: str, node: str, document: _Json, final: bool = True) -> None:
+    def record(self, kind: str, key: str, node: str, record: msgspec.Struct, final: bool = True) -> None:
         """Until it is final, a later one of the same kind, key and node replaces it."""
-        self._add(_RECORD, kind, key, node, time.time(), final, json.dumps(document))
+        self._add(_RECORD, kind, key, node, time.time(), final, json.dumps(msgspec.to_builtins(record)))
 
     def action(self, node: str, what: str, by: str = "the monitor") -> None:
         now = timestamp(time.time())
-        self.record(
-            "action", f"{now} {what}", node, {"time": now, "node": node or None, "what": what, "by": by}
-        )
+        self.record("action", f"{now} {what}", node, ActionRecord(now, node or None, what, by))
         self._wanted.set()
 
     def report(self, run_id: str, document: bytes) -> None:
@@ -120,8 +137,9 @@ class HistoryDb:
         await self._in_thread(lambda: self._database.connection.close())
         self._thread.shutdown()
 
-    async def tell(self, nodes: Sequence[str], since_s: float) -> _Json:
-        return await self._read(lambda: self._tell(nodes, time.time() - since_s))
+    async def query(self, nodes: Sequence[str], since_s: float) -> History:
+        """Of these nodes, or of the whole fleet if there are none."""
+        return await self._read(lambda: self._query(nodes, time.time() - since_s))
 
     async def report_of(self, run_id: str) -> bytes | None:
         query = "SELECT json FROM reports WHERE id = ?"
@@ -141,7 +159,7 @@ class HistoryDb:
         await self.flush()
         try:
             return await self._in_thread(call)
-        except sqlite3.Error as error:
+        except (sqlite3.Error, msgspec.DecodeError) as error:
             raise RailwatchError(f"its history cannot be read: {error}") from None
 
     def _write(
@@ -161,32 +179,34 @@ class HistoryDb:
                 db.execute(_COUNT, (table, count))
             return dict(db.execute("SELECT name, count FROM dropped"))
 
-    def _tell(self, nodes: Sequence[str], after_unix_s: float) -> _Json:
-        db, document = self._database.connection, {"dropped": self.dropped, "cut": False}
-        given = {"nodes": json.dumps(list(nodes)), "after": after_unix_s, "most": _MOST_TOLD + 1}
+    def _query(self, nodes: Sequence[str], after_unix_s: float) -> History:
+        db = self._database.connection
+        given = {"nodes": json.dumps(list(nodes)), "after": after_unix_s, "most": _MOST_LISTED + 1}
         named = "node IN (SELECT value FROM json_each(:nodes))"
-        for kind in _KINDS:
-            # A run and an incident have a record of their own, and one for each of their nodes.
-            whose = named if nodes else "node = ''" if kind in ("run", "incident") else "TRUE"
+        of_any_node = named if nodes else "TRUE"
+        # A run and an incident have a record of their own, and one for each of their nodes.
+        of_the_whole = named if nodes else "node = ''"
+        is_cut = False
+
+        def records(kind: str, whose: str, shape: type[_T]) -> list[_T]:
+            nonlocal is_cut
             query = f"SELECT json FROM records WHERE kind = '{kind}' AND unix_s >= :after AND {whose}"
             found = db.execute(f"{query} ORDER BY unix_s DESC LIMIT :most", given).fetchall()
-            document["cut"] = document["cut"] or len(found) > _MOST_TOLD
-            document[f"{kind}s"] = [json.loads(text) for (text,) in found[:_MOST_TOLD]]
-        repeats = f"""
-            SELECT json, count(*), max(unix_s) FROM records WHERE kind = 'fault'
-            AND {named if nodes else "TRUE"} AND json_extract(json, '$.severity') != 'info'
-            GROUP BY node, json_extract(json, '$.id') HAVING count(*) > 1 ORDER BY count(*) DESC LIMIT :most
-        """
-        document["repeats"] = [
-            {key: fault[key] for key in ("node", "device", "code", "summary")}
-            | {"times": times, "last": fault["first_seen"]}
-            for fault, times in ((json.loads(text), times) for text, times, _ in db.execute(repeats, given))
-        ]
-        readings = f"SELECT unix_s, {', '.join(READINGS)} FROM readings WHERE {named} AND unix_s >= :after"
-        document["readings"] = [
-            {"time": timestamp(unix_s)} | dict(zip(READINGS, values, strict=True))
-            for unix_s, *values in (
-                db.execute(f"{readings} ORDER BY unix_s", given) if len(nodes) == 1 else ()
+            is_cut = is_cut or len(found) > _MOST_LISTED
+            return [msgspec.json.decode(text, type=shape) for (text,) in found[:_MOST_LISTED]]
+
+        faults = records("fault", of_any_node, FaultRecord)
+        incidents = records("incident", of_the_whole, IncidentRecord)
+        runs = records("run", of_the_whole, RunRecord)
+        actions = records("action", of_any_node, ActionRecord)
+        repeats = []
+        for text, times, _ in db.execute(_REPEATS.format(whose=of_any_node), given):
+            last = msgspec.json.decode(text, type=FaultRecord)
+            repeats.append(
+                RecurringFault(last.node, last.device, last.code, last.summary, times, last.first_seen)
             )
-        ]
-        return document
+        readings = []
+        if len(nodes) == 1:
+            rows = db.execute(_READINGS, (nodes[0], after_unix_s))
+            readings = [NodeReadings(timestamp(unix_s), *values) for unix_s, *values in rows]
+        return History(self.dropped, is_cut, faults, incidents, runs, actions, repeats, readings)

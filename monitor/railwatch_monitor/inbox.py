@@ -16,7 +16,7 @@ from railwatch.util.names import FLEET, is_name
 from railwatch.v1 import fleet_pb2
 from railwatch.wire.alerts import read_alert
 from railwatch.wire.decoding import Malformed, decode
-from railwatch.wire.faults import fault_json, timestamp
+from railwatch.wire.faults import fault_document, timestamp
 from railwatch.wire.topics import BROKER_TEST
 from railwatch_monitor import verdicts
 from railwatch_monitor.evaluator import FleetEvaluator
@@ -77,7 +77,7 @@ class Inbox:
                 case ["alerts", _, node] if is_name(node) or node == FLEET:
                     fault, at_unix_s = read_alert(payload, node)
                     cleared = timestamp(at_unix_s) if fault.state is State.CLEARED else None
-                    self._recorder.fault(fault_json(fault), cleared)
+                    self._recorder.fault(fault_document(fault), cleared)
                     self._evaluator.take_alert(fault)
                 case ["runs", run_id]:
                     self._run(run_id, payload)

@@ -1,11 +1,10 @@
 """Incidents' events on their way out. Each stays on disk until every destination has had it."""
 
 import asyncio
-import json
+import logging
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from msgspec import Struct
 
@@ -13,58 +12,57 @@ from railwatch.bus.connection import SAVED_AFTER_S, Connection
 from railwatch.bus.outbox import MAX_EVENTS, Outbox
 from railwatch.runtime.store import Store
 from railwatch.runtime.tasks import wait_up_to
+from railwatch.wire.incidents import IncidentEvent
 
-BROKER, HISTORY = "broker", "history"
-Event = dict[str, Any]
+log = logging.getLogger(__name__)
+
+# The destinations beside the webhooks. These names are stored.
+BROKER = "broker"
+HISTORY = "history"
+# Begins the name of each notification's fact in monitor.db.
+_FACT_PREFIX = "letter/"
 
 
 class Notification(Struct):
     sequence: int
-    event: Event
+    event: IncidentEvent
+    # The destinations that have not had it.
     waiting: set[str]
 
 
-def _upgrade(event: Event) -> None:
-    """Version 1 did not store the severities. After its first event, an incident may have had either."""
-    event.setdefault(
-        "severities", [event["severity"]] if event["event"] == "raised" else ["warning", "critical"]
-    )
-
-
 class Notifier:
-    def __init__(self, store: Store, outbox: Outbox, destinations: Iterable[str]) -> None:
+    """Keeps a queue for each destination. A destination reads its queue, and calls `done` for each event."""
+
+    def __init__(self, store: Store, outbox: Outbox, webhooks: Iterable[str]) -> None:
         self._outbox = outbox
-        self.queues: dict[str, dict[int, Notification]] = {
-            name: {} for name in (BROKER, HISTORY, *destinations)
-        }
+        self.queues: dict[str, dict[int, Notification]] = {name: {} for name in (BROKER, HISTORY, *webhooks)}
         self.news = {name: asyncio.Event() for name in self.queues}
         self.dropped: Counter[str] = Counter()
         self._sequence = 0
         self._saving: list[Notification] = []
-        self._new, self._orphans = (
-            self.queues.keys() - {BROKER, HISTORY, *store.fact("webhooks", list[str]())},
-            list[Notification](),
-        )
-        for notification in store.facts("letter/", Notification):
+        self._new_webhooks = self.queues.keys() - {BROKER, HISTORY, *store.fact("webhooks", list[str]())}
+        # Those that wait for a webhook which is no longer in the config.
+        self._orphans: list[Notification] = []
+        for notification in store.facts(_FACT_PREFIX, Notification):
             self._sequence = notification.sequence
-            _upgrade(notification.event)
             if notification.waiting - self.queues.keys():
                 self._orphans.append(notification)
             self._queue(notification)
 
-    async def follow_config(self, still_open: Callable[[str], list[Event]]) -> None:
-        """A webhook that is new, or has a mended URL, gets every open incident."""
-        events = [(event, [name]) for name in self._new for event in still_open(name)]
+    async def follow_config(self, still_open: Callable[[str], list[IncidentEvent]]) -> None:
+        """A webhook that is new, or has a corrected URL, gets every open incident."""
+        events = [(event, [name]) for name in self._new_webhooks for event in still_open(name)]
         await self.send(events)
-        resent = {event["id"] for event, _ in events}
+        resent = {event.id for event, _ in events}
         for notification in self._orphans:
-            self.dropped["a webhook that was removed"] += notification.event["id"] not in resent
+            if notification.event.id not in resent:
+                self.dropped["a webhook that was removed"] += 1
             notification.waiting &= self.queues.keys()
             self._store(notification)
         self._outbox.set_fact("webhooks", sorted(self.queues))
 
-    async def send(self, events: Iterable[tuple[Event, Iterable[str]]]) -> None:
-        """Each with its destinations."""
+    async def send(self, events: Iterable[tuple[IncidentEvent, Iterable[str]]]) -> None:
+        """Saves each event with its destinations, and then queues it."""
         notifications = []
         for event, destinations in events:
             self._sequence += 1
@@ -83,20 +81,24 @@ class Notifier:
             self._store(notification)
 
     async def deliver(
-        self, connection: Connection, topic: str, still_open: Callable[[], list[Event]]
+        self, connection: Connection, topic: str, still_open: Callable[[], list[IncidentEvent]]
     ) -> None:
-        """To the broker, as the outbox delivers alerts: what it may not have saved is sent again."""
-        queue, sent, last = self.queues[BROKER], deque[tuple[float, Notification]](), 0
-        queued = {notification.event["id"] for notification in (*queue.values(), *self._saving)}
-        for event in (event for event in still_open() if event["id"] not in queued):
-            await connection.publish(topic, json.dumps(event).encode(), qos=1)
+        """To the broker. An event is done only once the broker has had time to save it."""
+        queue = self.queues[BROKER]
+        queued = {notification.event.id for notification in (*queue.values(), *self._saving)}
+        for event in still_open():
+            if event.id not in queued:
+                await connection.publish(topic, event.payload(), qos=1)
+        sent: deque[tuple[float, Notification]] = deque()
+        last_sequence = 0
         while True:
-            for notification in [
-                notification for notification in queue.values() if notification.sequence > last
-            ]:
-                await connection.publish(topic, json.dumps(notification.event).encode(), qos=1)
+            for notification in [each for each in queue.values() if each.sequence > last_sequence]:
+                await connection.publish(topic, notification.event.payload(), qos=1)
+                log.debug(
+                    "published event %s of incident %s", notification.event.event_id, notification.event.id
+                )
                 sent.append((time.monotonic(), notification))
-                last = notification.sequence
+                last_sequence = notification.sequence
             while sent and connection.has_saved(sent[0][0]):
                 self.done(BROKER, sent.popleft()[1])
             await wait_up_to(self.news[BROKER], SAVED_AFTER_S / 4)
@@ -111,6 +113,5 @@ class Notifier:
             self.news[name].set()
 
     def _store(self, notification: Notification) -> None:
-        self._outbox.set_fact(
-            f"letter/{notification.sequence:015}", notification if notification.waiting else None
-        )
+        name = f"{_FACT_PREFIX}{notification.sequence:015}"
+        self._outbox.set_fact(name, notification if notification.waiting else None)

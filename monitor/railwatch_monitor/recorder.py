@@ -4,45 +4,62 @@ import asyncio
 import statistics
 import time
 from collections import defaultdict
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from railwatch.errors import RailwatchError
+from railwatch.faults.model import Change
 from railwatch.fleet.fleet import Fleet
 from railwatch.runtime.tasks import wait_up_to
 from railwatch.util import hostlist
 from railwatch.util.text import clean
 from railwatch.v1 import fleet_pb2
-from railwatch.wire.faults import timestamp
+from railwatch.wire.faults import FaultDocument, timestamp
+from railwatch.wire.history import FaultRecord, IncidentRecord, RunRecord, Untested, VerdictRecord
+from railwatch.wire.incidents import IncidentEvent
 from railwatch_monitor.history import HistoryDb
 from railwatch_monitor.notifier import HISTORY, Notifier
 
-_LOOK_S, _LOOKS_IN_A_READING = 60.0, 10
+_SAMPLE_EVERY_S = 60.0
+_SAMPLES_IN_A_ROW = 10
 _RETRY_S = 5.0
-_OF_A_FAULT = ("node", "id", "device", "code", "severity", "summary", "first_seen", "simulated")
-_OF_AN_INCIDENT = ("id", "subject", "code", "severity", "summary", "node_count", "jobs", "since", "simulated")
+_MOST_EVIDENCE_LINES = 8
 
 
-def _names(nodes: str) -> list[str]:
-    """None, if a run's hostlist cannot be read."""
-    try:
-        return hostlist.nodes(nodes)
-    except RailwatchError:
-        return []
+class _Sample(NamedTuple):
+    hottest_c: float | None
+    utilisation_percent: float | None
+    tx_bytes_per_s: float | None
+    recent_errors: float | None
 
 
 class Recorder:
-    def __init__(self, history: HistoryDb, fleet: Fleet) -> None:
-        self._history, self._fleet = history, fleet
+    """Records faults, incidents, runs and a summary of each node's readings."""
 
-    def fault(self, fault: dict[str, Any], cleared: str | None = None) -> None:
-        """Takes a fault's JSON, and the time at which it ended."""
-        document = {key: fault[key] for key in _OF_A_FAULT}
-        document |= {"evidence": fault["evidence"][:8], "cleared": cleared}
-        key = f"{fault['id']} {fault['first_seen']}"
-        self._history.record("fault", key, fault["node"], document, final=bool(cleared))
+    def __init__(self, history: HistoryDb, fleet: Fleet) -> None:
+        self._history = history
+        self._fleet = fleet
+
+    def fault(self, fault: FaultDocument, cleared: str | None = None) -> None:
+        """`cleared` is the time at which it ended."""
+        record = FaultRecord(
+            node=fault.node,
+            id=fault.id,
+            device=fault.device,
+            code=fault.code,
+            severity=fault.severity,
+            summary=fault.summary,
+            first_seen=fault.first_seen,
+            simulated=fault.simulated,
+            evidence=fault.evidence[:_MOST_EVIDENCE_LINES],
+            cleared=cleared,
+        )
+        self._history.record("fault", fault.occurrence, fault.node, record, final=bool(cleared))
 
     async def follow_incidents(self, notifier: Notifier) -> None:
-        """Like any other destination, so that a crash or a full disk loses none."""
+        """The history is a destination like any other, so that a crash or a full disk loses no event."""
         while True:
             await wait_up_to(notifier.news[HISTORY], _RETRY_S)
             notifications = list(notifier.queues[HISTORY].values())
@@ -53,59 +70,93 @@ class Recorder:
             for notification in notifications:
                 notifier.done(HISTORY, notification)
 
-    def _incident(self, event: dict[str, Any]) -> None:
-        is_over, key = event["event"] == "cleared", f"{event['id']} {event['since']}"
-        document = {name: event[name] for name in _OF_AN_INCIDENT}
-        document["cleared"] = event["time"] if is_over else None
-        for node in ("", event["subject"]) if event["kind"] == "node" else ("",):
-            self._history.record("incident", key, node, document, is_over)
-        # Their alerts may be from before the monitor's first start.
-        for fault in () if is_over else event["faults"]:
-            self.fault(fault)
+    def _incident(self, event: IncidentEvent) -> None:
+        is_over = event.event is Change.CLEARED
+        key = f"{event.id} {event.since}"
+        record = IncidentRecord(
+            id=event.id,
+            subject=event.subject,
+            code=event.code,
+            severity=event.severity,
+            summary=event.summary,
+            node_count=event.node_count,
+            jobs=event.jobs,
+            since=event.since,
+            simulated=event.simulated,
+            cleared=event.time if is_over else None,
+        )
+        self._history.record("incident", key, "", record, is_over)
+        if event.kind == "node":
+            self._history.record("incident", key, event.subject, record, is_over)
+        if not is_over:
+            # Their alerts may be from before the monitor's first start.
+            for fault in event.faults:
+                self.fault(fault)
 
     def run(self, run: fleet_pb2.Run) -> None:
         """Call when it begins, and with a check's last message."""
         check = run.check
-        document: dict[str, Any] = {key: clean(getattr(run, key)) for key in ("id", "title", "leader")}
-        document |= {"time": timestamp(time.time()), "outcome": clean(check.outcome) or None}
-        document |= {"simulated": run.simulated, "node": None, "status": None}
-        verdicts = [
-            {key: clean(getattr(each, key)) for key in ("kind", "id", "summary")} for each in check.verdicts
-        ]
         required = [each for each in check.left_out if each.required]
-        untested = [{"nodes": clean(each.nodes), "reason": clean(each.reason)} for each in required]
-        reasons = {node: clean(each.reason) for each in required for node in _names(each.nodes)}
-        whole = document | {"verdicts": verdicts, "untested": untested}
+        whole = RunRecord(
+            id=clean(run.id),
+            title=clean(run.title),
+            leader=clean(run.leader),
+            time=timestamp(time.time()),
+            outcome=clean(check.outcome) or None,
+            simulated=run.simulated,
+            node=None,
+            status=None,
+            verdicts=[VerdictRecord(clean(v.kind), clean(v.id), clean(v.summary)) for v in check.verdicts],
+            untested=[Untested(clean(each.nodes), clean(each.reason)) for each in required],
+        )
         self._history.record("run", run.id, "", whole, bool(check.outcome))
+        reasons = {node: clean(each.reason) for each in required for node in _names(each.nodes)}
         for status, nodes in check.targets.items():
-            for node in _names(nodes) if status != "skipped" else ():
-                own = [each for each in verdicts if each["id"].partition("/")[0] == node]
-                about = {"node": node, "status": clean(status, 20), "verdicts": own}
-                about["untested"] = [{"nodes": node, "reason": reasons[node]}] if node in reasons else []
-                self._history.record("run", run.id, node, document | about)
+            if status == "skipped":
+                continue
+            for node in _names(nodes):
+                part = replace(
+                    whole,
+                    node=node,
+                    status=clean(status, 20),
+                    verdicts=[each for each in whole.verdicts if each.id.partition("/")[0] == node],
+                    untested=[Untested(node, reasons[node])] if node in reasons else [],
+                )
+                self._history.record("run", run.id, node, part)
 
     async def thin_out_readings(self) -> None:
         while True:
-            looks = defaultdict(list)
-            for _ in range(_LOOKS_IN_A_READING):
-                await asyncio.sleep(_LOOK_S)
+            samples = defaultdict(list)
+            for _ in range(_SAMPLES_IN_A_ROW):
+                await asyncio.sleep(_SAMPLE_EVERY_S)
                 for name, node in self._fleet.nodes.items():
                     if node.live:
                         traffic = node.traffic
-                        looks[name].append(
-                            (
-                                node.hottest_c,
-                                node.utilisation_percent,
-                                traffic.tx_bytes_per_s,
-                                traffic.recent_errors,
-                            )
+                        sample = _Sample(
+                            node.hottest_c,
+                            node.utilisation_percent,
+                            traffic.tx_bytes_per_s,
+                            traffic.recent_errors,
                         )
-            for name, own in looks.items():
-                columns = (
-                    [value for value in column if value is not None] for column in zip(*own, strict=True)
+                        samples[name].append(sample)
+            for name, own in samples.items():
+                summary = _Sample(
+                    _of_known(max, (each.hottest_c for each in own)),
+                    _of_known(statistics.fmean, (each.utilisation_percent for each in own)),
+                    _of_known(statistics.fmean, (each.tx_bytes_per_s for each in own)),
+                    _of_known(max, (each.recent_errors for each in own)),
                 )
-                summaries = (max, statistics.fmean, statistics.fmean, max)
-                self._history.reading(
-                    name,
-                    [of(known) if known else None for of, known in zip(summaries, columns, strict=True)],  # type: ignore[operator]
-                )
+                self._history.reading(name, summary)
+
+
+def _of_known(summarize: Callable[[list[float]], float], values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return summarize(known) if known else None
+
+
+def _names(nodes: str) -> list[str]:
+    """The names in a run's hostlist. The list is empty if the hostlist cannot be read."""
+    try:
+        return hostlist.nodes(nodes)
+    except RailwatchError:
+        return []

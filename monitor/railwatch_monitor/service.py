@@ -1,7 +1,8 @@
 """The monitor's gRPC calls."""
 
-import json
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from railwatch.errors import RailwatchError
 from railwatch.leader.checks import request as check_request
@@ -60,13 +61,10 @@ class Service(monitor_pb2_grpc.MonitorServiceServicer):
 
     async def GetHistory(self, request: pb.GetHistoryRequest, context: Context) -> pb.GetHistoryResponse:
         async with guarded(context, names.VIEWER):
-            document = await self._monitor.history.tell(request.nodes, request.since_s)
-            evaluator = self._monitor.evaluator
-            document |= {
-                "simulated": evaluator.simulated,
-                "unknown_nodes": evaluator.strangers(request.nodes),
-            }
-            return pb.GetHistoryResponse(json=json.dumps(document).encode())
+            history = await self._monitor.history.query(request.nodes, request.since_s)
+            history.simulated = self._monitor.evaluator.simulated
+            history.unknown_nodes = self._monitor.evaluator.strangers(request.nodes)
+            return pb.GetHistoryResponse(json=msgspec.json.encode(history))
 
     async def StartCheck(self, request: pb.StartCheckRequest, context: Context) -> pb.StartCheckResponse:
         async with guarded(context):

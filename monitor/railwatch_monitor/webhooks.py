@@ -18,9 +18,10 @@ from railwatch.errors import RailwatchError
 from railwatch.files.disk import MIB, read_text
 from railwatch.runtime.tasks import wait_up_to
 from railwatch.util.addresses import require_url
+from railwatch.wire.incidents import IncidentEvent
 from railwatch_monitor import http_post, webhook_bodies
 from railwatch_monitor.http_post import PostFailed, Rejected, Throttled, Unanswered
-from railwatch_monitor.notifier import Event, Notification, Notifier
+from railwatch_monitor.notifier import Notification, Notifier
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,9 @@ class Webhook:
     def wants(self, was_critical: bool) -> bool:
         return was_critical or self.config.severity == "warning"
 
-    async def deliver(self, notifier: Notifier, still_open: Callable[["Webhook"], list[Event]]) -> None:
+    async def deliver(
+        self, notifier: Notifier, still_open: Callable[["Webhook"], list[IncidentEvent]]
+    ) -> None:
         refresh_s = 0.0
         async with asyncio.TaskGroup() as requests:
             while True:
@@ -72,7 +75,7 @@ class Webhook:
                     await wait_up_to(notifier.news[self.name], webhook_bodies.REFRESH_S)
                     continue
                 request = requests.create_task(self._send(notifier, notifications, events))
-                self._requests[request] = {event["id"] for event in events}
+                self._requests[request] = {event.id for event in events}
                 request.add_done_callback(self._requests.pop)
                 request.add_done_callback(lambda _: notifier.news[self.name].set())
                 await asyncio.wait([request], timeout=_SLOW_S)
@@ -85,8 +88,8 @@ class Webhook:
         due = (
             notification
             for notification in notifier.queues[self.name].values()
-            if notification.event["id"] not in busy
-            and notification.sequence > self._put_off.get(notification.event["id"], 0)
+            if notification.event.id not in busy
+            and notification.sequence > self._put_off.get(notification.event.id, 0)
         )
         notifications = list(itertools.islice(due, webhook_bodies.BATCH[self.config.kind]))
         if not notifications and not busy and self._put_off:
@@ -94,16 +97,16 @@ class Webhook:
             return self._next_notifications(notifier)
         return notifications
 
-    async def _send(self, notifier: Notifier, notifications: list[Notification], events: list[Event]) -> None:
+    async def _send(
+        self, notifier: Notifier, notifications: list[Notification], events: list[IncidentEvent]
+    ) -> None:
         try:
             await http_post.post(
                 self._url, webhook_bodies.body(self.config.kind, events, time.time()), self._headers
             )
         except Unanswered as failure:
             self._note(failure)
-            self._put_off |= {
-                notification.event["id"]: notification.sequence for notification in notifications
-            }
+            self._put_off |= {notification.event.id: notification.sequence for notification in notifications}
             return
         except Rejected as failure:
             self._note(failure)
@@ -120,8 +123,8 @@ class Webhook:
             self._failures = 0
             self.refusal = self.trouble = ""
         for notification in notifications:
-            if notification.event["id"] in self._put_off:
-                self._put_off[notification.event["id"]] = notification.sequence
+            if notification.event.id in self._put_off:
+                self._put_off[notification.event.id] = notification.sequence
             else:
                 notifier.done(self.name, notification)
 

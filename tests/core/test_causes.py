@@ -31,7 +31,7 @@ def test_cables_that_stay_dead_after_their_switch_recovers_drain(topology, under
     assert set(night.passes(10, faults)) == {("raised", name, "port-down") for name in NAMES[:left]}
     night.restart()
     night.passes(200, faults)
-    assert [(each["code"], each["severity"]) for each in night.events] == [("switch-ports", "warning")]
+    assert [(each.code, each.severity) for each in night.events] == [("switch-ports", "warning")]
     assert [event for event, *_ in night.passes(400, down(*NAMES[:left]))] == ["cleared"]
     assert night.to_drain() == set(NAMES[:left])
 
@@ -80,7 +80,7 @@ def test_the_last_word_of_a_silent_node_is_not_evidence_of_a_dead_cable():
     night.nodes["n1"] = Node("n1", Contact.LOST)
     night.passes(600, down("n0", "n1"))
     assert night.to_drain() == {"n0"}
-    assert (night.events[-1]["code"], night.events[-1]["severity"]) == ("switch-ports", "warning")
+    assert (night.events[-1].code, night.events[-1].severity) == ("switch-ports", "warning")
 
 
 def test_without_a_topology_the_last_of_several_dead_switches_drains_nothing():
@@ -187,7 +187,7 @@ def test_a_flapping_port_or_switch_is_one_page(nodes, subject):
         events += night.passes(40, back(*nodes))
     assert [event[:2] for event in events] == [("raised", subject)]
     night.passes(90, back(*nodes))
-    assert [(each["event"], each["severity"]) for each in night.events] == [("changed", "warning")]
+    assert [(each.event, each.severity) for each in night.events] == [("changed", "warning")]
 
 
 def test_a_port_that_has_moved_to_its_switchs_incident_no_longer_asks_for_a_drain():

@@ -21,13 +21,12 @@ from tests.support.incidents import BLOCKS, JOB, NAMES, Night, down, fault, live
 def test_a_nodes_faults_are_one_incident_that_keeps_the_jobs_it_hit():
     night, first = Night(), fault("n0")
     assert night.passes(1, [first]) == [("raised", "n0", "xid-79")]
-    assert (night.events[0]["command"], night.events[0]["drain"]) == ("railwatch faults list n0", True)
+    assert (night.events[0].command, night.events[0].drain) == ("railwatch faults list n0", True)
     night.nodes = {}
     assert night.passes(20, [first, *lost("n0")]) == [("changed", "n0", "xid-79")]
-    assert night.events[0]["summary"] == "n0/gpu0: Xid 79; also node-lost"
-    assert [job["name"] for job in night.events[0]["jobs"]] == ["llama"] and len(
-        night.events[0]["faults"]
-    ) == 2
+    assert night.events[0].summary == "n0/gpu0: Xid 79; also node-lost"
+    assert [job.name for job in night.events[0].jobs] == ["llama"]
+    assert len(night.events[0].faults) == 2
     assert night.passes(1, []) == [("cleared", "n0", "xid-79")]
 
 
@@ -44,7 +43,7 @@ def test_an_ack_does_not_silence_what_comes_after_it():
         ([first, acked(second), *lost("n0")], "gpu0", False),
     ):
         assert len(night.passes(15, faults)) == 1
-        assert (night.events[0]["faults"][0]["device"], bool(night.events[0]["ack"])) == (device, is_acked)
+        assert (night.events[0].faults[0].device, bool(night.events[0].ack)) == (device, is_acked)
 
 
 @pytest.mark.parametrize(("apart_s", "subjects"), [(10, {"the cluster"}), (600, {"n0", "n1", "n2"})])
@@ -65,7 +64,11 @@ def test_a_rail_of_a_rack_is_one_incident_until_the_last_is_left():
     assert night.passes(3, down("n0")) + night.passes(10, down(*NAMES[:4])) == [
         ("raised", "b0", "switch-ports")
     ]
-    assert [night.events[0][key] for key in ("nodes", "severity", "drain")] == ["n[0-3]", "critical", False]
+    assert (night.events[0].nodes, night.events[0].severity, night.events[0].drain) == (
+        "n[0-3]",
+        "critical",
+        False,
+    )
     assert night.passes(10, down("n0", "n1")) + night.passes(299, down("n0")) == []
     assert set(night.passes(20, down("n0"))) == {
         ("raised", "n0", "port-down"),
@@ -95,7 +98,7 @@ def test_silence_is_a_nodes_a_blocks_or_the_fleets():
         ("raised", "b0", "block-silent"),
         ("cleared", "n0", "node-lost"),
     ]
-    assert night.events[1]["folded_into"] == night.events[0]["id"]
+    assert night.events[1].folded_into == night.events[0].id
     assert night.passes(12, lost(*NAMES[:12])) == [
         ("raised", "the cluster", "fleet-silent"),
         ("cleared", "b0", "block-silent"),

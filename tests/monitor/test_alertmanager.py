@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from msgspec.structs import replace
 
 from railwatch.devices import ports
 from railwatch.wire.faults import timestamp
@@ -27,7 +28,7 @@ async def test_it_resolves_and_sees_only_real_severities(cluster, webhook, ahead
 
     async def send(*batch):
         body = webhook_bodies.body(
-            "alertmanager", [each | {"since": since} for each in batch], time.time() + ahead_s
+            "alertmanager", [replace(each, since=since) for each in batch], time.time() + ahead_s
         )
         await http_post.post(f"{alertmanager.url}/api/v2/alerts", body, {})
 

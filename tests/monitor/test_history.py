@@ -1,25 +1,13 @@
 import sqlite3
 
+from railwatch.wire.history import FaultRecord
 from railwatch_monitor import history as module
 from railwatch_monitor.history import HistoryDb
 
 
 def fault(first_seen, cleared=None):
-    names = {
-        "id": "f",
-        "node": "a",
-        "device": "gpu0",
-        "code": "xid-48",
-        "severity": "critical",
-        "summary": "s",
-    }
-    return (
-        "fault",
-        f"f {first_seen}",
-        "a",
-        names | {"first_seen": first_seen, "cleared": cleared},
-        bool(cleared),
-    )
+    record = FaultRecord("a", "f", "gpu0", "xid-48", "critical", "s", first_seen, False, [], cleared)
+    return "fault", f"f {first_seen}", "a", record, bool(cleared)
 
 
 async def test_a_late_copy_reopens_nothing_and_repeats_are_counted(tmp_path):
@@ -28,10 +16,10 @@ async def test_a_late_copy_reopens_nothing_and_repeats_are_counted(tmp_path):
         history.record(*each)
     history.reading("a", [70, None, 1, 0])
     await history.close()
-    told = await HistoryDb(tmp_path / "db", 90).tell(["a"], 60)
-    assert [(each["first_seen"], each["cleared"]) for each in told["faults"]] == [("t3", None), ("t1", "t2")]
-    assert [(each["code"], each["times"], each["last"]) for each in told["repeats"]] == [("xid-48", 2, "t3")]
-    assert [(each["hottest_c"], each["utilisation_percent"]) for each in told["readings"]] == [(70, None)]
+    past = await HistoryDb(tmp_path / "db", 90).query(["a"], 60)
+    assert [(each.first_seen, each.cleared) for each in past.faults] == [("t3", None), ("t1", "t2")]
+    assert [(each.code, each.times, each.last) for each in past.repeats] == [("xid-48", 2, "t3")]
+    assert [(each.hottest_c, each.utilisation_percent) for each in past.readings] == [(70, None)]
 
 
 async def test_its_bounds_drop_the_oldest_and_count_them(tmp_path, monkeypatch):
@@ -42,15 +30,15 @@ async def test_its_bounds_drop_the_oldest_and_count_them(tmp_path, monkeypatch):
         history.reading("a", [1, 1, 1, 1])
     for number in range(5):
         history.record(*fault(f"t{number}"))
-    told = await history.tell(["a"], 1e12)
-    assert ([each["first_seen"] for each in told["faults"]], told["readings"]) == (["t4", "t3"], [])
-    assert (told["dropped"]["records"], told["dropped"]["readings"]) == (3, 1)
+    past = await history.query(["a"], 1e12)
+    assert ([each.first_seen for each in past.faults], past.readings) == (["t4", "t3"], [])
+    assert (past.dropped["records"], past.dropped["readings"]) == (3, 1)
 
 
 async def test_a_newer_file_is_left_as_it_is(tmp_path):
     sqlite3.connect(tmp_path / "db").execute("PRAGMA user_version = 99").connection.close()
     before, history = (tmp_path / "db").read_bytes(), HistoryDb(tmp_path / "db", 90)
     history.record(*fault("t0"))
-    assert len((await history.tell(["a"], 1e12))["faults"]) == 1
+    assert len((await history.query(["a"], 1e12)).faults) == 1
     await history.close()
     assert "a newer Railwatch" in history.refusal and (tmp_path / "db").read_bytes() == before

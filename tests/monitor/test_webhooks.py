@@ -6,6 +6,7 @@ import json
 import time
 
 import pytest
+from msgspec.structs import replace
 
 from railwatch.bus.outbox import Outbox
 from railwatch.config import WebhookConfig
@@ -13,9 +14,11 @@ from railwatch.runtime.store import Store
 from railwatch.wire.topics import Topics
 from railwatch_monitor import http_post, webhooks
 from railwatch_monitor.notifier import Notifier
+from tests.support.incidents import event_of, fault
 from tests.support.waiting import eventually
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
+EVENT = event_of(fault("n0"))
 
 
 class Rig:
@@ -29,13 +32,15 @@ class Rig:
             head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
             self.heads.append(head)
             length = int(head.partition("content-length:")[2].split()[0])
-            self.got.append(json.loads(await reader.readexactly(length))["name"])
+            self.got.append(json.loads(await reader.readexactly(length))["summary"])
             self.times_s.append(time.monotonic())
             await self.answer(self.got[-1], writer)
 
     async def send(self, *names):
         """A name's first notification is its incident."""
-        await self.notifier.send(({"id": name[0], "name": name}, [self.hook.name]) for name in names)
+        await self.notifier.send(
+            (replace(EVENT, id=name[0], summary=name), [self.hook.name]) for name in names
+        )
 
     def is_delivered(self):
         return not self.notifier.queues[self.hook.name]
@@ -151,7 +156,7 @@ async def test_it_follows_the_proxy_variables_and_not_netrc(rig, tmp_path, monke
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     monkeypatch.setenv("http_proxy", rig.hook.config.url)
     monkeypatch.setenv("no_proxy", "")
-    await http_post.post("http://127.0.0.1:9/hook?sig=a%2Fb", {"name": "a1"}, {})
+    await http_post.post("http://127.0.0.1:9/hook?sig=a%2Fb", {"summary": "a1"}, {})
     assert (
         rig.heads[0].startswith("post http://127.0.0.1:9/hook?sig=a%2fb ")
         and "authorization" not in rig.heads[0]

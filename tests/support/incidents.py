@@ -57,9 +57,9 @@ class Night:
                 self.nodes, self.reporting, self.topology, self.now_s, self.now_s, self.known.port_losses
             )
             self.events += (
-                tracker.document(each, "c") for each in self.incidents.judge(faults, scene).events
+                tracker.latest_event(each, "c") for each in self.incidents.judge(faults, scene).events
             )
-        return [(each["event"], each["subject"], each["code"]) for each in self.events]
+        return [(each.event, each.subject, each.code) for each in self.events]
 
     def restart(self):
         waits = msgspec.json.decode(msgspec.json.encode(self.causes.waits), type=list[Wait])
@@ -76,3 +76,9 @@ class Night:
 def live(name, faults=(), connection="c1", devices=(), **more):
     status = node_pb2.Status(connection_id=connection, health="HEALTH_HEALTHY", devices=devices)
     return Node(name, Contact.LIVE, status, tuple(faults), **more)
+
+
+def event_of(*faults):
+    night = Night()
+    night.passes(1, faults)
+    return night.events[0]

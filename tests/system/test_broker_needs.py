@@ -71,5 +71,5 @@ async def test_the_test_is_no_run_to_a_viewer_or_the_monitor(tmp_path):
         fleet.receive(fleet.topics.run(identity), b"\x08\x01", False, 0.0)
         monitor._inbox._receive(fleet.topics.run(identity), b"\x08\x01", False)
     assert [run.id for run in fleet.snapshot(0, 0).runs] == ["real"]
-    assert [run["id"] for run in (await monitor.history.tell([], 60))["runs"]] == ["real"]
+    assert [run.id for run in (await monitor.history.query([], 60)).runs] == ["real"]
     await monitor.history.close()

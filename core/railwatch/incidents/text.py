@@ -1,22 +1,27 @@
-"""An incident's event as one line, for chat and for `railwatch alerts`."""
+"""An incident's event as one line, for chat, for the monitor's log and for `railwatch alerts`."""
 
-from typing import Any
-
+from railwatch.faults.model import Change
 from railwatch.fleet.annotations import ScheduledJob
-
-_Json = dict[str, Any]
-
-
-def line(event: _Json) -> str:
-    head = f"[{event['cluster']}{', SIMULATED' * event['simulated']}]"
-    if event["event"] == "cleared":
-        return f"{head} {'Part of a wider incident' if event['folded_into'] else 'Over'}: {event['summary']}"
-    if ack := event["ack"]:
-        return f"{head} Acked by {ack['by']}: {event['summary']}. {ack['note']}".strip()
-    nodes = f" Nodes: {event['nodes'][:200]}." * (event["kind"] == "shared" and bool(event["nodes"]))
-    jobs = f" Jobs: {job_names(event)}." * bool(event["jobs"])
-    return f"{head} {event['severity'].upper()} {event['summary']}.{nodes}{jobs} {event['next_step']}"
+from railwatch.wire.incidents import IncidentEvent
 
 
-def job_names(event: _Json) -> str:
-    return ", ".join(str(ScheduledJob(**job)) for job in event["jobs"][:10])
+def line(event: IncidentEvent) -> str:
+    head = f"[{event.cluster}, SIMULATED]" if event.simulated else f"[{event.cluster}]"
+    if event.event is Change.CLEARED:
+        return f"{head} {'Part of a wider incident' if event.folded_into else 'Over'}: {event.summary}"
+    if event.ack:
+        return f"{head} Acked by {event.ack.by}: {event.summary}. {event.ack.note}".strip()
+    sentences = [f"{head} {event.severity.upper()} {event.summary}."]
+    if event.kind == "shared" and event.nodes:
+        sentences.append(f"Nodes: {event.nodes[:200]}.")
+    if event.jobs:
+        sentences.append(f"Jobs: {job_names(event)}.")
+    return " ".join([*sentences, event.next_step])
+
+
+def job_names(event: IncidentEvent) -> str:
+    jobs = (
+        ScheduledJob(job.id or "", job.name or "", job.user or "", squeue_id=job.squeue_id or "")
+        for job in event.jobs[:10]
+    )
+    return ", ".join(map(str, jobs))

@@ -5,7 +5,7 @@ import shlex
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -24,7 +24,8 @@ from railwatch.incidents.switches import LEAST_NODES, port_of
 from railwatch.util import hostlist
 from railwatch.util.names import FLEET
 from railwatch.util.text import counted
-from railwatch.wire.faults import fault_json, notice_json, timestamp
+from railwatch.wire.faults import fault_document, notice_document, timestamp
+from railwatch.wire.incidents import IncidentEvent, JobDocument
 
 # How long a fault waits for its like on other nodes. A lost node's also outlasts an agent's restart.
 _SETTLES_S = {NODE_LOST.code: 10.0} | dict.fromkeys(causes.PORT_CODES, 6.0)
@@ -270,36 +271,40 @@ def _gist(lead: Fault) -> object:
 def _command(incident: Incident) -> str:
     if incident.lead.code in _ABOUT_RAILWATCH:
         return "railwatch doctor"
-    nodes = [hostlist.compress(incident.nodes)] * (incident.lead.node != FLEET)
-    return shlex.join(["railwatch", "faults", "list", *nodes])
+    words = ["railwatch", "faults", "list"]
+    if incident.lead.node != FLEET:
+        words.append(hostlist.compress(incident.nodes))
+    return shlex.join(words)
 
 
-def document(incident: Incident, cluster: str) -> dict[str, Any]:
-    """Its latest event, as subscribers and webhooks get it."""
-    lead, is_shared = incident.lead, incident.lead.node == FLEET
+def latest_event(incident: Incident, cluster: str) -> IncidentEvent:
+    lead = incident.lead
+    is_shared = lead.node == FLEET
     place = incident.subject if is_shared else "/".join(filter(None, (lead.node, lead.device)))
-    more = [f"{f.device} {f.code}".strip() for f in incident.others if f.id in incident.urgent_ids][:3]
-    return {
-        "event": incident.change,
-        "event_id": incident.event_id,
-        "time": timestamp(incident.event_unix_s),
-        "id": incident.id,
-        "cluster": cluster,
-        "kind": "shared" if is_shared else "node",
-        "subject": incident.subject,
-        "code": lead.code,
-        "severity": lead.severity,
-        "severities": incident.severities,
-        "drain": lead.drains and incident.change is not Change.CLEARED,
-        "summary": f"{place}: {lead.summary}" + f"; also {', '.join(more)}" * bool(more),
-        "nodes": hostlist.compress(incident.nodes),
-        "node_count": len(incident.nodes),
-        "jobs": [job.json() for job in incident.jobs],
-        "next_step": lead.next_step,
-        "command": _command(incident),
-        "ack": notice_json(incident.ack),
-        "folded_into": incident.folded_into or None,
-        "since": timestamp(incident.since_unix_s),
-        "faults": [fault_json(fault) for fault in (lead, *incident.others)],
-        "simulated": lead.simulated,
-    }
+    summary = f"{place}: {lead.summary}"
+    if more := [f"{f.device} {f.code}".strip() for f in incident.others if f.id in incident.urgent_ids]:
+        summary += f"; also {', '.join(more[:3])}"
+    return IncidentEvent(
+        event=incident.change,
+        event_id=incident.event_id,
+        time=timestamp(incident.event_unix_s),
+        id=incident.id,
+        cluster=cluster,
+        kind="shared" if is_shared else "node",
+        subject=incident.subject,
+        code=lead.code,
+        severity=lead.severity,
+        severities=incident.severities,
+        drain=lead.drains and incident.change is not Change.CLEARED,
+        summary=summary,
+        nodes=hostlist.compress(incident.nodes),
+        node_count=len(incident.nodes),
+        jobs=[JobDocument(**job.json()) for job in incident.jobs],
+        next_step=lead.next_step,
+        command=_command(incident),
+        ack=notice_document(incident.ack),
+        folded_into=incident.folded_into or None,
+        since=timestamp(incident.since_unix_s),
+        faults=[fault_document(fault) for fault in (lead, *incident.others)],
+        simulated=lead.simulated,
+    )

@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
 
 from railwatch.bus.connection import Broker
 from railwatch.config import Config
@@ -20,6 +21,7 @@ from railwatch.util.text import clean
 from railwatch.v1 import fleet_pb2, monitor_pb2_grpc
 from railwatch.v1 import monitor_pb2 as pb
 from railwatch.wire.decoding import Malformed, decode
+from railwatch.wire.history import History
 from railwatch.wire.topics import Topics
 
 if TYPE_CHECKING:
@@ -60,11 +62,15 @@ async def call(
             return await request(monitor_pb2_grpc.MonitorServiceStub(channel))
 
 
-async def history(config: Config, nodes: Sequence[str], since_s: float) -> dict[str, Any]:
+async def history(config: Config, nodes: Sequence[str], since_s: float) -> History:
     request = pb.GetHistoryRequest(nodes=nodes, since_s=since_s)
-    return dict(
-        json.loads((await call(config, lambda stub: stub.GetHistory(request, timeout=TIMEOUT_S))).json)
-    )
+    response = await call(config, lambda stub: stub.GetHistory(request, timeout=TIMEOUT_S))
+    try:
+        return msgspec.json.decode(response.json, type=History)
+    except msgspec.DecodeError as error:
+        raise RailwatchError(
+            f"the monitor's history cannot be read ({error}): use the same Railwatch version as the monitor"
+        ) from None
 
 
 async def try_webhooks(config: Config) -> dict[str, str]:

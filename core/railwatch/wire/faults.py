@@ -4,7 +4,10 @@ import json
 from datetime import UTC, datetime
 from typing import Any
 
-from railwatch.faults.model import Cabling, Event, Fault, Hold, Notice
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
+
+from railwatch.faults.model import Action, Cabling, Clearing, Event, Fault, Hold, Notice, Severity, State
 from railwatch.topology.fabric import PortId, guid_text
 from railwatch.util.text import clean
 from railwatch.v1 import fault_pb2 as pb
@@ -13,6 +16,62 @@ from railwatch.wire.decoding import Malformed
 
 _YEAR_3000_UNIX_S = 32_503_680_000
 _MAX_EVIDENCE_LINES = 16
+
+
+class HoldDocument(Struct):
+    reason: str
+    until: str
+
+
+class NoticeDocument(Struct):
+    """An ack, or a period of maintenance."""
+
+    by: str
+    note: str
+    until: str
+
+
+class CableDocument(Struct):
+    adapter: str
+    guid: str | None
+    port: int
+    switch: str | None
+    switch_guid: str | None
+    switch_port: int | None
+
+
+class FaultDocument(Struct, kw_only=True):
+    """A fault in JSON. docs/mqtt.md describes each field. Times are in RFC 3339."""
+
+    id: str
+    node: str
+    device: str
+    pci: str | None
+    code: str
+    severity: Severity
+    action: Action
+    state: State
+    drain: bool
+    summary: str
+    evidence: list[str]
+    count: int
+    incidents: int
+    related: list[str]
+    vendor_level: str | None
+    hold: HoldDocument | None
+    ack: NoticeDocument | None
+    cable: CableDocument | None
+    first_seen: str
+    last_seen: str
+    next_step: str
+    clears: str
+    # Version 0.1.0 did not write it.
+    clearing: Clearing | UnsetType | None = UNSET
+    simulated: bool
+
+    @property
+    def occurrence(self) -> str:
+        return _occurrence(self.id, self.first_seen)
 
 
 def fault_message(fault: Fault) -> pb.Fault:
@@ -44,8 +103,14 @@ def fault_message(fault: Fault) -> pb.Fault:
 
 def _cabling_message(cabling: Cabling) -> pb.Cabling:
     adapter, guid, port = cabling.port
-    far = {"switch_guid": cabling.switch_guid, "switch_port": cabling.switch_port}
-    return pb.Cabling(adapter=adapter, guid=guid, port=port, switch=cabling.switch, **far)
+    return pb.Cabling(
+        adapter=adapter,
+        guid=guid,
+        port=port,
+        switch=cabling.switch,
+        switch_guid=cabling.switch_guid,
+        switch_port=cabling.switch_port,
+    )
 
 
 def _read_cabling(message: pb.Cabling) -> Cabling:
@@ -53,16 +118,16 @@ def _read_cabling(message: pb.Cabling) -> Cabling:
     return Cabling(port, clean(message.switch, 255), message.switch_guid, message.switch_port)
 
 
-def _cabling_json(cabling: Cabling) -> dict[str, Any]:
+def _cable_document(cabling: Cabling) -> CableDocument:
     adapter, guid, port = cabling.port
-    return {
-        "adapter": adapter,
-        "guid": guid_text(guid) if guid else None,
-        "port": port,
-        "switch": cabling.switch or None,
-        "switch_guid": guid_text(cabling.switch_guid) if cabling.switch else None,
-        "switch_port": cabling.switch_port if cabling.switch else None,
-    }
+    return CableDocument(
+        adapter=adapter,
+        guid=guid_text(guid) if guid else None,
+        port=port,
+        switch=cabling.switch or None,
+        switch_guid=guid_text(cabling.switch_guid) if cabling.switch else None,
+        switch_port=cabling.switch_port if cabling.switch else None,
+    )
 
 
 def notice_message(notice: Notice | None) -> pb.Notice | None:
@@ -120,40 +185,49 @@ def timestamp(unix_s: float) -> str:
 
 def occurrence(fault: Fault) -> str:
     """Tells one episode of a fault from the next. It is the same in a status and in an alert."""
-    return f"{fault.id} {timestamp(fault.first_seen_unix_s)}"
+    return _occurrence(fault.id, timestamp(fault.first_seen_unix_s))
 
 
-def notice_json(notice: Notice | None) -> dict[str, Any] | None:
-    return {"by": notice.by, "note": notice.note, "until": timestamp(notice.until_unix_s)} if notice else None
+def _occurrence(fault_id: str, first_seen: str) -> str:
+    return f"{fault_id} {first_seen}"
+
+
+def notice_document(notice: Notice | None) -> NoticeDocument | None:
+    return NoticeDocument(notice.by, notice.note, timestamp(notice.until_unix_s)) if notice else None
+
+
+def fault_document(fault: Fault) -> FaultDocument:
+    return FaultDocument(
+        id=fault.id,
+        node=fault.node,
+        device=fault.device,
+        pci=fault.pci or None,
+        code=fault.code,
+        severity=fault.severity,
+        action=fault.action,
+        state=fault.state,
+        drain=fault.drains,
+        summary=fault.summary,
+        evidence=list(fault.evidence),
+        count=fault.count,
+        incidents=fault.incidents,
+        related=list(fault.related),
+        vendor_level=fault.vendor_level or None,
+        hold=HoldDocument(fault.hold.reason, timestamp(fault.hold.until_unix_s)) if fault.hold else None,
+        ack=notice_document(fault.ack),
+        cable=_cable_document(fault.cabling) if fault.cabling else None,
+        first_seen=timestamp(fault.first_seen_unix_s),
+        last_seen=timestamp(fault.last_seen_unix_s),
+        next_step=fault.next_step,
+        clears=fault.clears,
+        clearing=fault.clearing,
+        simulated=fault.simulated,
+    )
 
 
 def fault_json(fault: Fault) -> dict[str, Any]:
-    return {
-        "id": fault.id,
-        "node": fault.node,
-        "device": fault.device,
-        "pci": fault.pci or None,
-        "code": fault.code,
-        "severity": fault.severity,
-        "action": fault.action,
-        "state": fault.state,
-        "drain": fault.drains,
-        "summary": fault.summary,
-        "evidence": list(fault.evidence),
-        "count": fault.count,
-        "incidents": fault.incidents,
-        "related": list(fault.related),
-        "vendor_level": fault.vendor_level or None,
-        "hold": fault.hold and {"reason": fault.hold.reason, "until": timestamp(fault.hold.until_unix_s)},
-        "ack": notice_json(fault.ack),
-        "cable": _cabling_json(fault.cabling) if fault.cabling else None,
-        "first_seen": timestamp(fault.first_seen_unix_s),
-        "last_seen": timestamp(fault.last_seen_unix_s),
-        "next_step": fault.next_step,
-        "clears": fault.clears,
-        "clearing": fault.clearing,
-        "simulated": fault.simulated,
-    }
+    """For a caller that adds keys of its own."""
+    return dict(msgspec.to_builtins(fault_document(fault)))
 
 
 def alert_payload(event: Event) -> bytes:

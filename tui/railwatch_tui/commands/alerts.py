@@ -1,11 +1,12 @@
-"""railwatch alerts"""
+"""railwatch alerts: prints each alert, or each event of an incident, as it is published."""
 
 import asyncio
 import contextlib
 import json
 import sys
 import uuid
-from typing import Any
+
+import msgspec
 
 from railwatch.bus.connection import Broker, SubscriptionRefused
 from railwatch.bus.reconnect import keep_connected
@@ -14,10 +15,18 @@ from railwatch.errors import RailwatchError
 from railwatch.incidents.text import line
 from railwatch.runtime.tasks import first_of
 from railwatch.util.text import clean
+from railwatch.wire.faults import FaultDocument
+from railwatch.wire.incidents import IncidentEvent
 from railwatch.wire.topics import Topics
 from railwatch_tui.commands import streams
 
 _REMEMBERED = 100_000
+
+
+class _Alert(FaultDocument, kw_only=True):
+    event: str
+    event_id: str
+    time: str
 
 
 def run(config: Config, incidents: bool, as_json: bool) -> int:
@@ -27,26 +36,36 @@ def run(config: Config, incidents: bool, as_json: bool) -> int:
 
 
 async def _follow(config: Config, incidents: bool, as_json: bool) -> None:
-    topics, broker, seen, closed = (
-        Topics(config.cluster),
-        Broker(config),
-        dict[object, None](),
-        asyncio.Event(),
-    )
+    topics = Topics(config.cluster)
+    broker = Broker(config)
+    # The events that have been printed, oldest first. A new connection repeats some.
+    seen: dict[tuple[str | None, str], None] = {}
+    closed = asyncio.Event()
 
     def receive(topic: str, payload: bytes, retained: bool) -> None:
+        # Only the topic is authenticated, so an alert's own `node` is not believed.
+        node = None if incidents else topic.rpartition("/")[2]
         try:
-            event = json.loads(payload) | ({} if incidents else {"node": topic.rpartition("/")[2]})
-            key, text = (event.get("node"), event["event_id"]), _line(event, incidents)
-            if key in seen:
-                return
-        except (ValueError, TypeError, LookupError, RecursionError):
+            # The JSON is passed on as it came, with any keys that a newer sender has added.
+            document = json.loads(payload)
+            if incidents:
+                event = msgspec.convert(document, IncidentEvent)
+                key = (node, event.event_id)
+                text = f"{event.time}  {line(event)}"
+            else:
+                document |= {"node": node}
+                alert = msgspec.convert(document, _Alert)
+                key = (node, alert.event_id)
+                text = _alert_line(alert)
+        except (ValueError, TypeError, RecursionError, msgspec.ValidationError):
             _note(f"dropped a message on {topic} that could not be read")
+            return
+        if key in seen:
             return
         seen[key] = None
         if len(seen) > _REMEMBERED:
             del seen[next(iter(seen))]
-        print(json.dumps(event) if as_json else clean(text, 1000), flush=True)
+        print(json.dumps(document) if as_json else clean(text, 1000), flush=True)
         if streams.output_has_failed():
             closed.set()
 
@@ -70,14 +89,18 @@ async def _follow(config: Config, incidents: bool, as_json: bool) -> None:
     await first_of(keep_connected(session, _note), closed.wait())
 
 
-def _line(event: dict[str, Any], is_incident: bool) -> str:
-    if is_incident:
-        return f"{event['time']}  {line(event)}"
-    place = "/".join(filter(None, (event["node"], event["device"])))
-    marks = {"SIMULATED": event["simulated"], "DRAIN": event["drain"], "held": event["hold"]}
-    marks |= {f"acked by {event['ack']['by']}": True} if event["ack"] else {}
-    head = f"{event['time']}  {event['event']:<7}  {event['severity']:<8}  {place}  {event['summary']}"
-    return "  ".join((head, *(word for word, applies in marks.items() if applies)))
+def _alert_line(alert: _Alert) -> str:
+    place = "/".join(filter(None, (alert.node, alert.device)))
+    parts = [alert.time, f"{alert.event:<7}", f"{alert.severity:<8}", place, alert.summary]
+    if alert.simulated:
+        parts.append("SIMULATED")
+    if alert.drain:
+        parts.append("DRAIN")
+    if alert.hold:
+        parts.append("held")
+    if alert.ack:
+        parts.append(f"acked by {alert.ack.by}")
+    return "  ".join(parts)
 
 
 def _note(text: str) -> None:

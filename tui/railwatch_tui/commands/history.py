@@ -1,4 +1,4 @@
-"""railwatch history"""
+"""railwatch history: past faults, runs and actions, from the monitor."""
 
 import asyncio
 
@@ -17,16 +17,20 @@ def run(config: Config, wanted: str | None, since: str, as_json: bool) -> int:
     if wanted is not None and not names:
         raise RailwatchError("the hostlist is empty")
     since_s = units.parse_duration_s(since, _LONGEST_DAYS)
-    document = history.arranged(asyncio.run(monitor_client.history(config, names, since_s)))
-    if strangers := document.pop("unknown_nodes"):
-        raise RailwatchError(f"the monitor knows no node {hostlist.brief(strangers)}")
+    answer = asyncio.run(monitor_client.history(config, names, since_s))
+    if answer.unknown_nodes:
+        raise RailwatchError(f"the monitor knows no node {hostlist.brief(answer.unknown_nodes)}")
+    past = history.arranged(answer)
     if as_json:
-        output.print_json(document)
+        output.print_json(past)
         return 0
-    output.say(*[output.SIMULATED] * document["simulated"])
-    sections = history.sections(document, with_nodes=len(names) != 1)
+    if past.simulated:
+        output.say(output.SIMULATED)
+    sections = history.sections(past, with_nodes=len(names) != 1)
     for title, lines in sections.items():
         output.say(title, *(f"  {line}" for line in lines), "")
-    output.say(*[f"Nothing is recorded for the last {units.duration(since_s)}."] * (not sections))
-    output.say(*["Only the latest are shown: name fewer nodes, or a shorter time."] * document["cut"])
+    if not sections:
+        output.say(f"Nothing is recorded for the last {units.duration(since_s)}.")
+    if past.cut:
+        output.say("Only the latest are shown: name fewer nodes, or a shorter time.")
     return 0

@@ -10,7 +10,7 @@ import msgspec
 from railwatch.faults.model import Fault, Health
 from railwatch.fleet.node import Node
 from railwatch.util.text import clean
-from railwatch.wire.faults import fault_json, notice_json
+from railwatch.wire.faults import fault_json, notice_document
 from railwatch_tui.text import faults
 
 SIMULATED = "SIMULATED: none of this is real hardware"
@@ -53,7 +53,7 @@ def node_json(node: Node) -> dict[str, Any]:
         "jobs": [job.json() for job in node.known_jobs],
         "slurm": node.annotations.drain or None,
         "slurm_out": node.annotations.out or None,
-        "maintenance": notice_json(node.maintenance),
+        "maintenance": notice_document(node.maintenance),
     }
 
 

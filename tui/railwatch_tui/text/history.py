@@ -2,79 +2,75 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
-from typing import Any
+from typing import TypeVar
+
+from msgspec import UNSET
+from msgspec.structs import replace
 
 from railwatch.faults.fleet_rules import TEST_PAGE
 from railwatch.util import units
 from railwatch.util.names import FLEET
 from railwatch.util.text import clean, counted
+from railwatch.wire.history import ActionRecord, FaultRecord, History, NodeReadings, RecurringFault, RunRecord
 from railwatch_tui.text.table import table
 
-_Json = dict[str, Any]
+_Row = TypeVar("_Row")
 REPEATS_TITLE = "Repeat offences"
-_TIME_KEYS = {
-    "faults": "first_seen",
-    "incidents": "since",
-    "test_pages": "first_seen",
-    "runs": "time",
-    "actions": "time",
-}
 
 
-def arranged(history: _Json) -> _Json:
+def arranged(history: History) -> History:
     """Newest first by the time that each row shows, and with test pages apart from real faults.
 
     The monitor gives records in the order of their last change, such as a fault's clearing.
     """
-    tests = [each for each in history["faults"] if each["code"] == TEST_PAGE.code]
-    lists = {
-        "faults": [each for each in history["faults"] if each["code"] != TEST_PAGE.code],
-        "incidents": [each for each in history["incidents"] if each["code"] != TEST_PAGE.code],
-        "test_pages": tests,
-        "runs": history["runs"],
-        "actions": history["actions"],
-    }
-    return history | {name: _newest_first(rows, _TIME_KEYS[name]) for name, rows in lists.items()}
+    faults = _newest_first(history.faults, lambda each: each.first_seen)
+    incidents = _newest_first(history.incidents, lambda each: each.since)
+    return replace(
+        history,
+        faults=[each for each in faults if each.code != TEST_PAGE.code],
+        incidents=[each for each in incidents if each.code != TEST_PAGE.code],
+        test_pages=[each for each in faults if each.code == TEST_PAGE.code],
+        runs=_newest_first(history.runs, lambda each: each.time),
+        actions=_newest_first(history.actions, lambda each: each.time),
+        unknown_nodes=UNSET,
+    )
 
 
-def _newest_first(rows: list[_Json], key: str) -> list[_Json]:
-    def unix_s(row: _Json) -> float:
-        moment = _moment(row[key])
+def _newest_first(rows: list[_Row], time_of: Callable[[_Row], str]) -> list[_Row]:
+    def unix_s(row: _Row) -> float:
+        moment = _moment(time_of(row))
         return moment.timestamp() if moment else -math.inf
 
     return sorted(rows, key=unix_s, reverse=True)
 
 
-def sections(history: _Json, with_nodes: bool) -> dict[str, list[str]]:
+def sections(history: History, with_nodes: bool) -> dict[str, list[str]]:
     """By title, of what `arranged` gives. Those with nothing in them are left out."""
 
-    def place(each: _Json) -> str:
-        return "/".join(
-            part for part in (each["node"] * with_nodes, each["device"]) if part not in ("", FLEET)
-        )
+    def place(each: FaultRecord | RecurringFault) -> str:
+        parts = (each.node, each.device) if with_nodes else (each.device,)
+        return "/".join(part for part in parts if part not in ("", FLEET))
+
+    def node_of(action: ActionRecord) -> str:
+        return action.node if with_nodes and action.node else ""
 
     rows: dict[str, list[tuple[str, ...]]] = {
         REPEATS_TITLE: [
-            (f"{each['times']:,} times", place(each), each["code"], f"last {_when(each['last'])}")
-            for each in history["repeats"]
+            (f"{each.times:,} times", place(each), each.code, f"last {_when(each.last)}")
+            for each in history.repeats
         ],
         "Faults": [
-            (_when(each["first_seen"]), _lasted(each), each["severity"], place(each), each["summary"])
-            for each in history["faults"]
+            (_when(each.first_seen), _lasted(each), each.severity, place(each), each.summary)
+            for each in history.faults
         ],
-        "Checks and probes": [
-            (_when(each["time"]), each["title"], _outcome(each)) for each in history["runs"]
-        ],
-        "Done": [
-            (_when(each["time"]), (each["node"] or "") * with_nodes, each["what"], f"by {each['by']}")
-            for each in history["actions"]
-        ],
+        "Checks and probes": [(_when(each.time), each.title, _outcome(each)) for each in history.runs],
+        "Done": [(_when(each.time), node_of(each), each.what, f"by {each.by}") for each in history.actions],
         "Test pages": [
-            (_when(each["first_seen"]), "; ".join(each["evidence"])) for each in history["test_pages"]
+            (_when(each.first_seen), "; ".join(each.evidence)) for each in history.test_pages or ()
         ],
-        "Readings by day": list(_days(history["readings"])),
+        "Readings by day": list(_days(history.readings)),
     }
     return {title: table(own) for title, own in rows.items() if own}
 
@@ -91,34 +87,33 @@ def _when(text: str) -> str:
     return f"{moment:%b %d %H:%M}" if (moment := _moment(text)) else units.UNKNOWN
 
 
-def _lasted(fault: _Json) -> str:
-    if not fault["cleared"]:
+def _lasted(fault: FaultRecord) -> str:
+    if not fault.cleared:
         return "not cleared"
-    began, ended = _moment(fault["first_seen"]), _moment(fault["cleared"])
+    began = _moment(fault.first_seen)
+    ended = _moment(fault.cleared)
     return f"for {units.duration((ended - began).total_seconds())}" if began and ended else "cleared"
 
 
-def _outcome(run: _Json) -> str:
-    # A run that version 0.1.0 recorded has no such key.
-    untested = run.get("untested", [])
-    if not run["status"]:
-        reasons = [f"{clean(each['nodes'], 60)}: {each['reason']}" for each in untested[:1]]
+def _outcome(run: RunRecord) -> str:
+    untested = run.untested or []
+    if not run.status:
+        reasons = [f"{clean(each.nodes, 60)}: {each.reason}" for each in untested[:1]]
         if len(untested) > 1:
             reasons.append(f"(and {counted(len(untested) - 1, 'other reason')})")
-        return "  ".join((run["outcome"] or "no verdict", run["id"], *reasons))
-    details = [each["summary"] for each in run["verdicts"]] or [each["reason"] for each in untested]
-    return ": ".join((run["status"], *details[:1]))
+        return "  ".join((run.outcome or "no verdict", run.id, *reasons))
+    details = [each.summary for each in run.verdicts] or [each.reason for each in untested]
+    return ": ".join((run.status, *details[:1]))
 
 
-def _days(readings: list[_Json]) -> Iterator[tuple[str, ...]]:
+def _days(readings: list[NodeReadings]) -> Iterator[tuple[str, ...]]:
     by_day = defaultdict(list)
     for each in reversed(readings):
-        by_day[_when(each["time"])[:6]].append(each)
+        by_day[_when(each.time)[:6]].append(each)
     for day, own in by_day.items():
-        hottest, used, sent = (
-            [each[name] for each in own if each[name] is not None]
-            for name in ("hottest_c", "utilisation_percent", "tx_bytes_per_s")
-        )
+        hottest = [each.hottest_c for each in own if each.hottest_c is not None]
+        used = [each.utilisation_percent for each in own if each.utilisation_percent is not None]
+        sent = [each.tx_bytes_per_s for each in own if each.tx_bytes_per_s is not None]
         yield (
             day,
             f"hottest {units.whole(max(hottest, default=None), ' °C')}",

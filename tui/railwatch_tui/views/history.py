@@ -1,13 +1,12 @@
 """A node's past, as the monitor has kept it."""
 
-from typing import Any
-
 from textual.app import ComposeResult
 
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.util.units import DAY_S
+from railwatch.wire.history import History
 from railwatch_tui.text import history
 from railwatch_tui.views.page import Page
 from railwatch_tui.widgets.lines import Lines, wrapped
@@ -17,10 +16,13 @@ _DAYS = 90
 
 
 class HistoryPage(Page):
+    """Asks the monitor once, when it opens."""
+
     def __init__(self, config: Config, node: str) -> None:
         super().__init__("history", watches=node)
-        self._config, self._node = config, node
-        self._history: dict[str, Any] | None = None
+        self._config = config
+        self._node = node
+        self._history: History | None = None
         self._note = "Asking the monitor…"
 
     def compose(self) -> ComposeResult:
@@ -47,10 +49,13 @@ class HistoryPage(Page):
             title: [row for row in own if self.filter.matches("", [row])] for title, own in sections.items()
         }
         self.shown = sum(map(len, kept.values())), sum(map(len, sections.values()))
-        for title, own in ((title, own) for title, own in kept.items() if own):
-            look = WARN if title == history.REPEATS_TITLE else PLAIN
-            lines += [[(title, BOLD)], *([(f"  {row}", look)] for row in own), []]
-        text.show_all(lines + ([] if sections else wrapped(self._note, text.columns, DIM)))
+        for title, own in kept.items():
+            if own:
+                style = WARN if title == history.REPEATS_TITLE else PLAIN
+                lines += [[(title, BOLD)], *([(f"  {row}", style)] for row in own), []]
+        if not sections:
+            lines += wrapped(self._note, text.columns, DIM)
+        text.show_all(lines)
 
     def move(self, rows: int, columns: int = 0) -> None:
         self.lines("text").scroll_relative(y=rows, animate=False)

@@ -1,0 +1,112 @@
+"""The monitor's history: the JSON of each record in history.db, and the answer to GetHistory.
+
+Records are kept for months, so a field may be added only with a default. Times are in RFC 3339. A time that
+a node gave may be any text.
+"""
+
+from msgspec import UNSET, Struct, UnsetType
+
+from railwatch.wire.incidents import JobDocument
+
+
+class FaultRecord(Struct):
+    """One occurrence of a fault."""
+
+    node: str
+    id: str
+    device: str
+    code: str
+    severity: str
+    summary: str
+    first_seen: str
+    simulated: bool
+    evidence: list[str]
+    cleared: str | None
+
+
+class IncidentRecord(Struct):
+    id: str
+    subject: str
+    code: str
+    severity: str
+    summary: str
+    node_count: int
+    jobs: list[JobDocument]
+    since: str
+    simulated: bool
+    cleared: str | None
+
+
+class VerdictRecord(Struct):
+    kind: str
+    id: str
+    summary: str
+
+
+class Untested(Struct):
+    # A hostlist.
+    nodes: str
+    reason: str
+
+
+class RunRecord(Struct):
+    """A run as a whole, or with `node` and `status`, one node's part in a check."""
+
+    id: str
+    title: str
+    leader: str
+    time: str
+    outcome: str | None
+    simulated: bool
+    node: str | None
+    status: str | None
+    verdicts: list[VerdictRecord]
+    # Version 0.1.0 did not record it.
+    untested: list[Untested] | UnsetType = UNSET
+
+
+class ActionRecord(Struct):
+    """Something that the monitor did, or that an operator did through it."""
+
+    time: str
+    node: str | None
+    what: str
+    by: str
+
+
+class RecurringFault(Struct):
+    node: str
+    device: str
+    code: str
+    summary: str
+    times: int
+    last: str
+
+
+class NodeReadings(Struct):
+    """Ten minutes of one node: the maximum temperature and errors, and the mean load and traffic."""
+
+    time: str
+    hottest_c: float | None
+    utilisation_percent: float | None
+    tx_bytes_per_s: float | None
+    recent_errors: float | None
+
+
+class History(Struct):
+    # By table, the rows that were too old or too many.
+    dropped: dict[str, int]
+    # Whether any list is truncated.
+    cut: bool
+    faults: list[FaultRecord]
+    incidents: list[IncidentRecord]
+    runs: list[RunRecord]
+    actions: list[ActionRecord]
+    repeats: list[RecurringFault]
+    # Only if exactly one node was asked for.
+    readings: list[NodeReadings]
+    simulated: bool = False
+    # Only in the monitor's answer: the nodes asked for that it has never known.
+    unknown_nodes: list[str] | UnsetType = UNSET
+    # Only in what `railwatch history` prints, which takes them out of `faults`.
+    test_pages: list[FaultRecord] | UnsetType = UNSET
