@@ -11,7 +11,7 @@ import msgspec
 
 from railwatch.bus.outbox import Outbox
 from railwatch.config import Config
-from railwatch.devices.ascend import levels
+from railwatch.devices.vendor import VendorSettings
 from railwatch.errors import RailwatchError
 from railwatch.faults.model import Notice
 from railwatch.faults.overrides import RuleOverrides
@@ -58,10 +58,13 @@ def setting_for(node: str, hardware: Hardware, config: Config) -> NodeSettings:
         rails=config.agent.rails,
         simulated=hardware.simulated,
         rules=RuleOverrides(config.faults.overrides),
-        levels=levels.load(config.faults.ascend_codes, config.faults.ascend_customization),
+        vendors=VendorSettings(
+            nvlinks=config.agent.nvlinks,
+            ascend_codes=config.faults.ascend_codes,
+            ascend_customization=config.faults.ascend_customization,
+        ),
         fabric=_own_cables(node, config.fabric) if config.fabric else Fabric(),
         accelerators=config.agent.accelerators,
-        nvlinks=config.agent.nvlinks,
     )
 
 

@@ -104,10 +104,10 @@ class Hop(Struct):
 
 
 class Function(Struct):
-    """A PCI function of an accelerator, a Mellanox adapter or an NVSwitch."""
+    """A PCI function of an accelerator, a Mellanox adapter, or a switch between accelerators."""
 
     address: str
-    # None for an NVSwitch.
+    # None for a switch, such as an NVSwitch.
     kind: Kind | None
     # Vendor and device id.
     model: str
@@ -118,6 +118,8 @@ class Function(Struct):
     hops: list[Hop] = []
     # AER totals, with those of the port that it is plugged into.
     values: dict[str, float] = {}
+    # The source whose collector should list it, such as "nvidia" or "rdma".
+    source: str = ""
 
 
 class Sample(Struct, omit_defaults=True):

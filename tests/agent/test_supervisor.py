@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from railwatch.devices import registry
 from railwatch.readings import Code
 from railwatch_agent.collectors.supervisor import VendorSupervisor
 from tests.support.libraries import Mode
@@ -19,7 +20,7 @@ async def vendor(monkeypatch):
     def vendor(name, library=None, fitted=0):
         for variable, value in library.environment.items() if library else ():
             monkeypatch.setenv(variable, value)
-        made.append(VendorSupervisor(name, DEADLINE_S, lambda: fitted))
+        made.append(VendorSupervisor(registry.vendor_of(name), DEADLINE_S, lambda: fitted))
         return made[-1]
 
     yield vendor

@@ -1,6 +1,5 @@
 import os
 
-from railwatch.readings import Kind
 from railwatch_agent.collectors import ethernet, host, pci, rdma
 
 
@@ -88,4 +87,4 @@ def test_only_gpus_that_this_host_drives_are_counted(root):
     ):
         root.add_pci(address, "0x10de", device_class)
     (root.path / "sys/bus/pci/devices/0000:03:00.0/driver").symlink_to("../../drivers/vfio-pci")
-    assert pci.count(root.path, Kind.GPU) == 1
+    assert pci.count(root.path, "nvidia") == 1

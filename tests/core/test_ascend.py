@@ -3,6 +3,7 @@ import json
 import pytest
 
 from railwatch.devices.ascend import levels as ascend_levels
+from railwatch.devices.vendor import VendorSettings
 from railwatch.errors import RailwatchError
 from railwatch.readings import Code
 from tests.support import needs
@@ -21,8 +22,9 @@ def grades(node):
 
 @pytest.fixture
 def shipped():
-    return ascend_levels.load(
-        *(needs.capture(f"ascend/config/fault{name}.json") for name in ("Code", "Customization"))
+    return VendorSettings(
+        ascend_codes=needs.capture("ascend/config/faultCode.json"),
+        ascend_customization=needs.capture("ascend/config/faultCustomization.json"),
     )
 
 
@@ -39,13 +41,14 @@ def test_without_a_table_an_unknown_code_is_shown_raw_with_the_drivers_severity_
 
 
 def test_mindclusters_own_table(shipped):
-    assert (len(shipped.table), shipped.table["A2301001"], "020001002" in shipped.table) == (
+    table = ascend_levels.load(shipped.ascend_codes, None).table
+    assert (len(table), table["A2301001"], "020001002" in table) == (
         802,
         "SeparateNPU",
         True,
     )
     codes = ("80E18401", "81A3880C", UCE, "8C0E4E00", "80E18402", "ABCD0001", ("ABCD0002", Code("", 1)))
-    assert grades(ascend(levels=shipped).sample(npu(*codes))) == {
+    assert grades(ascend(vendors=shipped).sample(npu(*codes))) == {
         "80E18401": ("info", "none", "NotHandleFault"),
         "81A3880C": ("warning", "none", "SubHealthFault"),
         UCE: ("critical", "restart-job", "RestartBusiness"),
@@ -58,7 +61,7 @@ def test_mindclusters_own_table(shipped):
 
 
 def test_a_sites_frequency_rule(shipped):
-    node, levels = ascend(levels=shipped), []
+    node, levels = ascend(vendors=shipped), []
     for _ in range(3):
         levels.append(node.sample(npu("80E18005"), times=5).fault.vendor_level)
         node.sample(npu())

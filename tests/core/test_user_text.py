@@ -1,8 +1,9 @@
 """No text that a user chooses matches a kernel-log rule, or changes how a real line is read.
 
-The attacks are made from the rules themselves: every compiled pattern in a module of `railwatch.devices`
-that deals in `LogMatch`es gives texts that match it. Each is put into a process's name and a file's name,
-whole and split between the two, in the messages that the kernel prints with those.
+The attacks are made from the rules themselves: every vendor's `log_rules`, and every compiled pattern in a
+module of `railwatch.devices` that deals in `LogMatch`es, give texts that match them. Each is put into a
+process's name and a file's name, whole and split between the two, in the messages that the kernel prints
+with those.
 """
 
 import functools
@@ -14,11 +15,13 @@ import string
 from re import _compiler, _parser
 
 import pytest
+from msgspec.structs import replace
 
 from railwatch import devices
-from railwatch.devices import host, log_lines
+from railwatch.devices import host, log_lines, registry
 from railwatch.devices.log_lines import LogReader
-from railwatch.faults.log_match import LogMatch
+from railwatch.faults.log_match import LogMatch, LogRule
+from tests.support.acme import ACME
 from tests.support.kernel_lines import SAVED_FORMS, WITH_USER_TEXT, as_read, saved_message
 from tests.support.nodes import healthy
 from tests.support.roots import xid
@@ -55,6 +58,7 @@ def rule_patterns():
     scopes = (vars(importlib.import_module(name)) for name in names)
     readers = [scope for scope in scopes if scope.get("LogMatch") is LogMatch]
     values = [value for scope in readers for name, value in scope.items() if not name.startswith("__")]
+    values += [vendor.log_rules for vendor in registry.VENDORS]
     return sorted(set(patterns_in(values)), key=lambda pattern: pattern.pattern)
 
 
@@ -126,9 +130,14 @@ def test_no_user_text_matches_a_rule(form):
     "weak",
     [r"EDAC MC[0-9]+: [0-9]+ UE ", r"nvme\w+: .*Disabling device", r"md/raid\d:\w+ invoked", r".*I/O error"],
 )
-def test_a_new_rule_that_a_user_could_match_is_found(weak, monkeypatch):
+@pytest.mark.parametrize("owner", ["the host", "a new vendor"])
+def test_a_new_rule_that_a_user_could_match_is_found(weak, owner, monkeypatch):
     pattern = re.compile(weak)
-    monkeypatch.setattr(log_lines, "_ROWS", [*log_lines._ROWS, (pattern, "host", host.MEMORY_UNCORRECTED)])
+    row = LogRule(pattern, host.MEMORY_UNCORRECTED, "host")
+    if owner == "the host":
+        monkeypatch.setattr(log_lines, "LOG_RULES", (*log_lines.LOG_RULES, row))
+    else:
+        monkeypatch.setattr(registry, "VENDORS", (*registry.VENDORS, replace(ACME, log_rules=(row,))))
     assert pattern in rule_patterns()
     assert forgeries("live", texts_matching(pattern))
 

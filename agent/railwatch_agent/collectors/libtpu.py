@@ -7,7 +7,7 @@ from collections.abc import Callable
 import grpc
 from google.protobuf.message import DecodeError
 
-from railwatch.devices import tpu
+from railwatch.devices.tpu import rules
 from railwatch.formats import libtpu_pb2 as pb
 from railwatch.readings import Code, Device
 from railwatch.util.text import clean
@@ -57,9 +57,9 @@ def read(chips: list[Device], ports: list[int]) -> None:
     if len(errors) == len(chips):
         for chip, (_, message) in zip(chips, sorted(errors.items()), strict=True):
             if message:
-                chip.codes[tpu.CORE_ERROR.code] = Code(message)
+                chip.codes[rules.CORE_ERROR.code] = Code(message)
     elif messages := [f"on one of the job's chips: {message}" for message in errors.values() if message]:
-        chips[0].codes[tpu.CORE_ERROR.code] = Code(messages[0])
+        chips[0].codes[rules.CORE_ERROR.code] = Code(messages[0])
 
 
 def _is_open(port: int) -> bool:

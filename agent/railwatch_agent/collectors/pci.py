@@ -4,30 +4,15 @@ import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+from railwatch.devices import registry
+from railwatch.devices.vendor import PciId
 from railwatch.readings import Function, Hop, Kind, Sample
 from railwatch_agent.collectors.sysfs import PCI_ADDRESS, read_once
 
 DEVICES = "sys/bus/pci/devices"
-TPU_VENDOR = "0x1ae0"
-# By device id, a TPU's generation and how many functions a chip has. Google's virtual NIC shares the vendor.
-TPUS = {
-    "0x0027": ("v2 or v3", 1),
-    "0x005e": ("v4", 1),
-    "0x0063": ("v5e", 1),
-    "0x0062": ("v5p", 1),
-    "0x006f": ("v6e", 1),
-    "0x0076": ("tpu7x", 2),
-}
-_ASCEND_CHIPS = ("0xd500", "0xd801", "0xd802", "0xd803", "0xd806")
-# vendor, the file that tells, how its text starts, and the kind; None is an NVSwitch
-_WATCHED: list[tuple[str, str, tuple[str, ...], Kind | None]] = [
-    ("0x10de", "class", ("0x03",), Kind.GPU),
-    ("0x10de", "class", ("0x0680",), None),
-    ("0x19e5", "device", _ASCEND_CHIPS, Kind.NPU),
-    (TPU_VENDOR, "device", tuple(TPUS), Kind.TPU),
-    ("0x15b3", "class", ("0x0200", "0x0207"), Kind.RDMA),
-]
+_MELLANOX = PciId("0x15b3", "class", ("0x0200", "0x0207"))
 # QEMU, VMware, Hyper-V and Nitro. Their ports' limits are made up.
 _HYPERVISORS = ("0x1b36", "0x15ad", "0x1414", "0x1d0f")
 _AER = {
@@ -37,23 +22,39 @@ _AER = {
 }
 
 
+class _Watched(NamedTuple):
+    pci_id: PciId
+    source: str
+    # None for a switch.
+    kind: Kind | None
+    uses_vfio: bool = False
+
+
 def driver_of(function: Path) -> str:
     return (function / "driver").resolve().name if (function / "driver").is_symlink() else ""
 
 
-def _watched(root: Path) -> Iterator[tuple[Path, Kind | None]]:
+def _watched(root: Path) -> Iterator[tuple[Path, _Watched]]:
+    rows = [
+        _Watched(pci_id, vendor.source, None if pci_id.is_switch else vendor.kind, vendor.uses_vfio)
+        for vendor in registry.VENDORS
+        for pci_id in vendor.pci_ids
+    ]
+    rows.append(_Watched(_MELLANOX, "rdma", Kind.RDMA))
     for function in sorted((root / DEVICES).glob("*")):
-        vendor = read_once(function / "vendor")
-        for wanted, file, starts, kind in _WATCHED:
-            if vendor == wanted and read_once(function / file).startswith(starts):
+        vendor_id = read_once(function / "vendor")
+        for row in rows:
+            wanted = row.pci_id
+            if vendor_id == wanted.vendor and read_once(function / wanted.file).startswith(wanted.starts):
                 # A virtual function, or one that is passed through to a guest, is not this host's to watch.
-                passed = kind is not Kind.TPU and driver_of(function) in ("vfio-pci", "pci-stub")
-                if not passed and not (function / "physfn").exists():
-                    yield function, kind
+                passed_through = not row.uses_vfio and driver_of(function) in ("vfio-pci", "pci-stub")
+                if not passed_through and not (function / "physfn").exists():
+                    yield function, row
 
 
-def count(root: Path, kind: Kind) -> int:
-    return sum(found is kind for _, found in _watched(root))
+def count(root: Path, source: str) -> int:
+    """How many devices on the bus the source's collector should list."""
+    return sum(row.source == source and row.kind is not None for _, row in _watched(root))
 
 
 def on_bus(root: Path, address: str) -> bool | None:
@@ -70,17 +71,22 @@ class Collector:
     def sample(self) -> Sample:
         """A walk of the bus is hundreds of files, so one answer stands for a while."""
         if time.monotonic() >= self._due_s:
-            self._sample = Sample(functions=[_read(path, kind) for path, kind in _watched(self._root)])
+            self._sample = Sample(functions=[_read(path, row) for path, row in _watched(self._root)])
             self._due_s = time.monotonic() + self._interval_s
         return self._sample
 
 
-def _read(link: Path, kind: Kind | None) -> Function:
+def _read(link: Path, row: _Watched) -> Function:
     folder = link.resolve()
     bridges = [parent for parent in folder.parents if PCI_ADDRESS.fullmatch(parent.name)]
     model = f"{read_once(folder / 'vendor')}:{read_once(folder / 'device')}".replace("0x", "")
     function = Function(
-        link.name, kind, model, driver_of(folder), bridges=[bridge.name for bridge in bridges]
+        link.name,
+        row.kind,
+        model,
+        driver_of(folder),
+        bridges=[each.name for each in bridges],
+        source=row.source,
     )
     # It reads -1 where the firmware does not say.
     function.numa = int(numa) if (numa := read_once(folder / "numa_node", 6)).isdecimal() else None

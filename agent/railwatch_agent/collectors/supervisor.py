@@ -17,11 +17,11 @@ from dataclasses import dataclass
 
 import msgspec
 
-from railwatch.readings import Device, Kind, Sample, SourceState, Trouble, TroubleKind
+from railwatch.devices.vendor import Vendor
+from railwatch.readings import Device, Sample, SourceState, Trouble, TroubleKind
 from railwatch.util.text import counted
 from railwatch_agent.collectors.vendor_protocol import CRUMB_BYTES, INIT, Trail
 
-_KINDS = {"nvidia": Kind.GPU, "ascend": Kind.NPU}
 _MFD_CLOEXEC = 1
 _DRIVER = ""
 _ABSENT_RETRY_S = 300.0
@@ -43,8 +43,8 @@ class _Suspect:
 
 
 class VendorSupervisor:
-    def __init__(self, name: str, deadline_s: float, count_fitted: Callable[[], int]) -> None:
-        self._name = name
+    def __init__(self, vendor: Vendor, deadline_s: float, count_fitted: Callable[[], int]) -> None:
+        self._vendor = vendor
         self._deadline_s = deadline_s
         self._count_fitted = count_fitted
         self._child: asyncio.subprocess.Process | None = None
@@ -134,7 +134,7 @@ class VendorSupervisor:
                     "-P",
                     "-m",
                     "railwatch_agent.collectors.vendor_child",
-                    self._name,
+                    self._vendor.source,
                     str(descriptor),
                 ),
                 stdin=asyncio.subprocess.PIPE,
@@ -175,7 +175,7 @@ class VendorSupervisor:
         self._kill()
         self._suspects.clear()
         if fitted := await asyncio.to_thread(self._count_fitted):
-            detail = f"the PCI bus shows {counted(fitted, _KINDS[self._name].upper())}, but {sample.detail}"
+            detail = f"the PCI bus shows {counted(fitted, self._vendor.kind.upper())}, but {sample.detail}"
             sample = Sample(SourceState.FAILED, detail, trouble=Trouble(TroubleKind.NO_DRIVER, detail))
         pause_s = (
             _ABSENT_RETRY_S if sample.state is SourceState.ABSENT else _RETRY_DEADLINES * self._deadline_s
@@ -192,7 +192,7 @@ class VendorSupervisor:
         return Sample(SourceState.FAILED, detail, devices=[self._skipped_device(label)])
 
     def _skipped_device(self, label: str) -> Device:
-        return Device(label, label, _KINDS[self._name], trouble=self._trouble(label))
+        return Device(label, label, self._vendor.kind, trouble=self._trouble(label))
 
     def _blame(self, label: str, kind: TroubleKind, detail: str) -> None:
         self._suspect(label, kind, detail)

@@ -4,7 +4,9 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
-from railwatch.devices import tpu
+from railwatch.config import AgentConfig
+from railwatch.devices.tpu import rules
+from railwatch.devices.tpu.vendor import GENERATIONS, PCI_VENDOR
 from railwatch.readings import Code, Device, Kind, Sample, SourceState
 from railwatch_agent.collectors import pci
 from railwatch_agent.collectors.sysfs import read_once
@@ -15,9 +17,9 @@ _V2_OR_V3 = {"0x004e": "v2", "0x004f": "v3"}
 
 
 class Collector:
-    def __init__(self, root: Path, metrics_ports: list[int]) -> None:
+    def __init__(self, root: Path, config: AgentConfig) -> None:
         self._root = root
-        self._ports = metrics_ports
+        self._ports = config.tpu_metrics_ports
         # By function, its device id if it is a TPU's. Most hosts have none, and pay only for a listing.
         self._ids: dict[str, str] = {}
 
@@ -41,33 +43,35 @@ class Collector:
 
     def _chip(self, index: int, functions: list[Path]) -> Device:
         first, ids = functions[0], [self._ids[function.name] for function in functions]
-        generation, expected = pci.TPUS[ids[0]]
+        generation, expected = GENERATIONS[ids[0]]
         if ids[0] == _WITHOUT_VFIO[0]:
             generation = _V2_OR_V3.get(read_once(first / "subsystem_device"), generation)
         address = f"{first.name[:-2]}.0"
         chip = Device(address, f"tpu{index}", Kind.TPU, address, {"model": f"TPU {generation}"})
         if ids != ids[:1] * expected:
             text = f"it shows {', '.join(ids)}, and a {generation} chip has {expected} of {ids[0]}"
-            chip.codes[tpu.INCOMPLETE.code] = Code(text)
+            chip.codes[rules.INCOMPLETE.code] = Code(text)
         for function in functions:
             if ids[0] in _WITHOUT_VFIO:
                 file = min((path.name for path in function.glob("accel/accel*")), default=f"accel{index}")
             elif (group := _group(function)) is None:
-                chip.codes[tpu.NOT_SET_UP.code] = Code(f"{function.name} has no IOMMU group")
+                chip.codes[rules.NOT_SET_UP.code] = Code(f"{function.name} has no IOMMU group")
                 continue
             elif (driver := pci.driver_of(function)) != "vfio-pci":
-                chip.codes[tpu.NOT_SET_UP.code] = Code(f"{function.name} is bound to {driver or 'no driver'}")
+                chip.codes[rules.NOT_SET_UP.code] = Code(
+                    f"{function.name} is bound to {driver or 'no driver'}"
+                )
                 continue
             else:
                 file = f"vfio/{group}"
             if not (self._root / "dev" / file).exists():
-                chip.codes[tpu.NO_DEVICE_FILE.code] = Code(f"/dev/{file} is not there")
+                chip.codes[rules.NO_DEVICE_FILE.code] = Code(f"/dev/{file} is not there")
         return chip
 
 
 def _tpu_id(function: Path) -> str:
-    device = read_once(function / "device") if read_once(function / "vendor") == pci.TPU_VENDOR else ""
-    return device if device in pci.TPUS else ""
+    device = read_once(function / "device") if read_once(function / "vendor") == PCI_VENDOR else ""
+    return device if device in GENERATIONS else ""
 
 
 def _group(function: Path) -> int | None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from railwatch.checks import collective
-from railwatch.devices.rates import ACCELERATOR_ERRORS
+from railwatch.devices import registry
 from railwatch.errors import RailwatchError
 from railwatch.node.view import NodeView
 from railwatch.readings import Device, Kind
@@ -73,7 +73,7 @@ class DeviceTest(Follower):
 
     def sampled(self, view: NodeView) -> None:
         if now := next((each.device for each in view.devices if each.device.key == self.device.key), None):
-            self._rises.add(ACCELERATOR_ERRORS, self.device, now)
+            self._rises.add(registry.error_counters(), self.device, now)
             self.device = now
 
     async def run(self, emit: Emit) -> pb.Measurement:

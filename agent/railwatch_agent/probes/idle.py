@@ -4,11 +4,10 @@ import contextlib
 from collections import deque
 from pathlib import Path
 
+from railwatch.devices import registry
 from railwatch.node.view import NodeView
-from railwatch.readings import ACCELERATORS, Kind, Process, SourceState
+from railwatch.readings import ACCELERATORS, Process, SourceState
 from railwatch.traffic.limits import MAX_TASKS
-
-_ACCELERATOR_SOURCES = ("nvidia", "ascend", "tpu")
 
 
 class Own:
@@ -46,7 +45,8 @@ def job_on(view: NodeView, own: Own) -> str:
     if view.jobs:
         return f"job {view.jobs[0]} is registered"
     for each in view.devices:
-        if each.device.kind is Kind.TPU and each.device.values.get("processes"):
+        # Some collectors can count the processes but cannot list them.
+        if each.device.values.get("processes") and not each.device.processes:
             return f"{each.device.label} is in use"
         for process in each.device.processes:
             if not own.has(process):
@@ -57,7 +57,7 @@ def job_on(view: NodeView, own: Own) -> str:
 def why_unknown(view: NodeView) -> str:
     """Why a job could be there unseen; empty if none could."""
     for source in view.sources:
-        if source.name in _ACCELERATOR_SOURCES and source.state in (SourceState.FAILED, SourceState.STALE):
+        if registry.vendor_of(source.name) and source.state in (SourceState.FAILED, SourceState.STALE):
             return f"cannot tell whether it is idle: {source.name}: {source.detail}"
     for each in view.devices:
         if each.device.kind in ACCELERATORS and "processes" not in each.device.values:

@@ -148,10 +148,10 @@ class Bus:
         self._sample = Sample()
         for index, bus in enumerate(_BUSES):
             switch = [pci_address(0, bus - 2, 0), pci_address(0, bus - 3, 1)]
-            for port, kind in enumerate((Kind.GPU, Kind.RDMA)):
+            for port, (kind, source) in enumerate(((Kind.GPU, "nvidia"), (Kind.RDMA, "rdma"))):
                 address, bridges = pci_address(0, bus + port, 0), [pci_address(0, bus - 1, port), *switch]
                 self._sample.functions.append(
-                    Function(address, kind, "simulated", "simulated", index // 4, bridges)
+                    Function(address, kind, "simulated", "simulated", index // 4, bridges, source=source)
                 )
 
     async def sample(self) -> Sample:

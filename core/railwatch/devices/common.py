@@ -13,7 +13,7 @@ from railwatch.util.units import MINUTE_S
 
 def _rule(code: str, severity: Severity, action: Action, summary: str, next_step: str) -> Rule:
     rule = Rule(code, severity, action, summary, next_step, Clearing.RECOVERY, recovery="it answers again")
-    return replace(rule, symptom_of=("xid-", "aer-fatal", "mlx5-"))
+    return replace(rule, symptom_of=("aer-fatal", "mlx5-"))
 
 
 _REBOOT = "Drain the node, then reboot it. If this comes back, have the slot, riser and power inspected."
@@ -97,6 +97,8 @@ _PERSISTENT = {
     )
 }
 RULES = (*_FIRST.values(), UNLISTED, NOT_PROBED, TOO_FEW)
+# A vendor's `failure_prefixes` can explain these too.
+NOT_ANSWERING_CODES = frozenset(rule.code for rule in RULES if rule is not TOO_FEW)
 
 
 def proven(rule: Rule) -> Rule:

@@ -20,7 +20,6 @@ AER_FATAL = Rule(
     "Drain the node, then reboot it. If this comes back, have the slot and riser inspected.",
     Clearing.REBOOT,
     follows=True,
-    symptom_of=("xid-79",),
 )
 AER_UNCORRECTED = Rule(
     "aer-uncorrected",

@@ -6,10 +6,13 @@ take off what the tool put before the line, and join the lines into which a line
 split one message. dmesg and journalctl indent such lines, and syslog repeats the kernel's timestamp.
 """
 
+import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
+
+from railwatch.devices import registry
 
 # Longer than any line of the kernel's.
 _MAX_CHARACTERS = 2048
@@ -18,13 +21,12 @@ _MAX_LINES = 1024
 _HEADER = re.compile(r"[0-9]{1,9},([0-9]{1,19}),([0-9]{1,19}),[^;]*;")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
-# How the messages that have a rule begin. This finds them behind a prefix that has no known end.
-_SOURCE = (
-    r"(?:NVRM: |nvidia-nvswitch[0-9]|SXid \(|detected NVSwitch |EDAC |systemd-networkd\["
-    r"|(?<![\w-])[\w-]{1,32} [0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])"
+# How the messages of the host's rules begin. Most drivers start with their name and a PCI address.
+_MESSAGE_STARTS = (
+    "EDAC ",
+    r"systemd-networkd\[",
+    r"(?<![\w-])[\w-]{1,32} [0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]",
 )
-# What comes before the time, such as a host, a level or a date. A pid or a quotation is part of a message.
-_LEAD = rf"(?:(?!{_SOURCE}|(?<!kernel)\[[0-9]+\]|[ =]'| in |COMMAND=).){{0,1000}}?"
 _TIME = (
     r"(?:\[[^\[\]]{0,30}[0-9][.:][0-9][^\[\]]{0,30}\]:?"
     r"|(?<![0-9a-f:])[0-9]{2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?(?:Z| ?[+-][0-9:]{2,5})?(?: [AP]M)?:?"
@@ -39,16 +41,8 @@ _FIELD = (
     rf"| +(?:<[\w.]+> )?(?:{_HOST}){{0,3}}(?:kernel|klogd|\[kernel\])(?:\[[0-9]+\])?(?::| - - -|(?= ))"
     rf"| (?:{_HOST}){{1,3}}\[ *[0-9]+\.[0-9]{{6}}\])"
 )
-_PREFIX = re.compile(
-    # After the time comes the rest of a row of CSV or JSON, or else only known fields.
-    rf'(?>{_LEAD}(?P<time>{_TIME}))(?:[",;|\t]{_LEAD}(?={_SOURCE})|{_FIELD}*(?: {_HOST}(?={_SOURCE})| *))'
-    rf"|{_LEAD}(?={_SOURCE})"
-)
-_UNKNOWN_PREFIX = re.compile(rf"{_LEAD}(?={_SOURCE})")
 # As `journalctl -o verbose` writes it.
 _JOURNAL_FIELD = "    MESSAGE="
-# A process's name has at most 15 bytes, which a tool may escape. The kernel puts "[" or "," after it.
-_WHOLE_MESSAGE = re.compile(rf"(?=[^\[,\\#]{{16}}){_SOURCE}")
 # With print-fatal-signals set, kernel/signal.c begins this message with the name of the program's file.
 _STARTS_WITH_FILE_NAME = ": potentially unexpected fatal signal "
 _TIME_OF_DAY = re.compile(r"(?:([0-9]{1,2})[ T](?:[0-9]{4} )?)?([0-9]{2}):([0-9]{2}):([0-9]{2})")
@@ -56,6 +50,34 @@ _SINCE_BOOT = re.compile(r"\[ *([0-9]{1,10}\.[0-9]+)\]")
 _MICROSECOND = re.compile(r"[0-9:]+[.,](?!0{6})[0-9]{6}")
 # The time since the line before, as `dmesg -H` and `dmesg -d` show it. Separate messages often share it.
 _DELTA = re.compile(r"\[ *\+[0-9.]+\]|< *[0-9.]+[ *]?>")
+
+
+class _Patterns(NamedTuple):
+    """Those that depend on how the messages with a rule begin."""
+
+    prefix: re.Pattern[str]
+    # Finds a driver's message behind a prefix that has no known end.
+    unknown_prefix: re.Pattern[str]
+    whole_message: re.Pattern[str]
+
+
+def _patterns() -> _Patterns:
+    return _compile(tuple(start for vendor in registry.VENDORS for start in vendor.log_prefixes))
+
+
+@functools.cache
+def _compile(vendor_starts: tuple[str, ...]) -> _Patterns:
+    start = f"(?:{'|'.join(vendor_starts + _MESSAGE_STARTS)})"
+    # What comes before the time, such as a host, a level or a date. A pid or a quotation is in a message.
+    lead = rf"(?:(?!{start}|(?<!kernel)\[[0-9]+\]|[ =]'| in |COMMAND=).){{0,1000}}?"
+    # After the time comes the rest of a row of CSV or JSON, or else only known fields.
+    after_time = rf'(?:[",;|\t]{lead}(?={start})|{_FIELD}*(?: {_HOST}(?={start})| *))'
+    return _Patterns(
+        prefix=re.compile(rf"(?>{lead}(?P<time>{_TIME})){after_time}|{lead}(?={start})"),
+        unknown_prefix=re.compile(rf"{lead}(?={start})"),
+        # A process's name has at most 15 bytes, which a tool may escape. The kernel puts "[" or "," after it.
+        whole_message=re.compile(rf"(?=[^\[,\\#]{{16}}){start}"),
+    )
 
 
 class Record(NamedTuple):
@@ -85,7 +107,7 @@ class _Line(NamedTuple):
     @property
     def is_whole(self) -> bool:
         """It begins a driver's message, with more than a process's name could."""
-        return bool(self.margin and _WHOLE_MESSAGE.match(self.message))
+        return bool(self.margin and _patterns().whole_message.match(self.message))
 
     @property
     def indent(self) -> int:
@@ -107,7 +129,7 @@ def behind_unknown_prefix(saved: Saved) -> str:
     """The driver's message in a line, after text that is neither a known prefix nor a quotation."""
     if saved.lines > 1 or starts_with_file_name(saved.message):
         return ""
-    prefix = _UNKNOWN_PREFIX.match(saved.message)
+    prefix = _patterns().unknown_prefix.match(saved.message)
     return saved.message[prefix.end() :] if prefix and prefix.end() else ""
 
 
@@ -144,7 +166,8 @@ def _parse_line(text: str) -> _Line:
         return _Line(text, header[0])
     if text.startswith(_JOURNAL_FIELD):
         return _Line(text, _JOURNAL_FIELD, len(_JOURNAL_FIELD))
-    if not (prefix := _PREFIX.match(text)):
+    prefix = _patterns().prefix.match(text)
+    if not prefix:
         return _Line(text)
     if prefix["time"] is None:
         return _Line(text, prefix[0])

@@ -34,10 +34,6 @@ LINK_ERRORS = ERROR_COUNTERS.difference(
     f"{name}_total"
     for name in ("port_xmit_discards", "local_ack_timeout_err", "packet_seq_err", "out_of_sequence")
 )
-ACCELERATOR_ERRORS = tuple(
-    f"{name}_total"
-    for name in ("ecc_uncorrected", "nvlink_crc_errors", "nvlink_recoveries", "hccs_crc_errors")
-)
 _THROUGHPUT = {"tx_bytes_total": "tx_bytes_per_s", "rx_bytes_total": "rx_bytes_per_s"}
 
 

@@ -258,15 +258,22 @@ class Ledger:
         self, matches: Callable[[Entry], bool], reason: str, now_s: float, cured: bool = False
     ) -> None:
         for entry in [entry for entry in self.entries.values() if matches(entry)]:
-            was_cured = entry.fault.drains and (cured or entry.rebooted)
-            evidence = (*entry.fault.evidence, clean(f"cleared: {reason}"))
-            entry.fault = replace(entry.fault, state=State.CLEARED, evidence=evidence, hold=None)
-            if entry.event_id:
-                self._announce(entry, now_s)
-            self.history.add(Past(entry.fault, entry.device_key, now_s, was_cured))
-            del self.entries[entry.fault.id]
-            self.changes.entries[entry.fault.id], self.changes.history = None, True
-            self.version += 1
+            self.clear(entry, reason, now_s, cured)
+
+    def clear(self, entry: Entry, reason: str, now_s: float, cured: bool = False) -> None:
+        """Does nothing if the entry has been cleared already. `cured` means by a reset or a reboot."""
+        if self.entries.get(entry.fault.id) is not entry:
+            return
+        was_cured = entry.fault.drains and (cured or entry.rebooted)
+        evidence = (*entry.fault.evidence, clean(f"cleared: {reason}"))
+        entry.fault = replace(entry.fault, state=State.CLEARED, evidence=evidence, hold=None)
+        if entry.event_id:
+            self._announce(entry, now_s)
+        self.history.add(Past(entry.fault, entry.device_key, now_s, was_cured))
+        del self.entries[entry.fault.id]
+        self.changes.entries[entry.fault.id] = None
+        self.changes.history = True
+        self.version += 1
 
     def expire(self, now_s: float) -> None:
         # A clock that has been put back would keep a fault for as long as it was ahead.

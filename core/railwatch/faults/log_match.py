@@ -31,7 +31,31 @@ class LogMatch(NamedTuple):
     # How many occurrences the line stands for.
     amount: int = 1
     # The part of the device that it names, such as a link.
-    spot: str = ""
+    part: str = ""
+    # The source of the vendor whose line it is, or "". `LogReader` fills this in.
+    source: str = ""
+
+
+class LogRule(NamedTuple):
+    """A kernel log message that one pattern is enough for.
+
+    The pattern names the device with `PCI` as its first groups, or with a group called "label". A group
+    called "amount" gives the number of occurrences that the line stands for.
+    """
+
+    pattern: re.Pattern[str]
+    rule: Rule
+    # The device's label, if the message names none.
+    where: str = ""
+    effect: Effect = Effect.RAISES
+
+    def read(self, message: str) -> LogMatch | None:
+        line = self.pattern.match(message)
+        if line is None:
+            return None
+        named = line.groupdict()
+        where = self.where or named.get("label") or address(line)
+        return LogMatch(where, self.rule, self.effect, int(named.get("amount", 1)))
 
 
 def address(match: re.Match[str]) -> str:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from railwatch.devices.ascend.levels import Levels
 from railwatch.faults.overrides import RuleOverrides
 from railwatch.faults.rules import Finding, Rule, span
 from railwatch.readings import Code, Device, Function
@@ -133,13 +132,11 @@ class RuleContext(NamedTuple):
     track: DeviceTracker
     # The devices of the same source that answered, with this one.
     peers: Sequence[Device] = ()
+    # The PCI functions of the same source.
     functions: Sequence[Function] = ()
     now_unix_s: float = 0.0
     # Links and fabrics are still coming up.
     booting: bool = False
-    levels: Levels = Levels()
-    # From the config; 0 if it does not say.
-    expected_nvlinks: int = 0
 
 
 def usual(values: Sequence[float]) -> float:

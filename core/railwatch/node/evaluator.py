@@ -1,11 +1,14 @@
-"""Puts each sample through the checks."""
+"""Runs the checks of each source on the devices in its samples, and notices devices that are missing.
 
-from collections.abc import Callable, Mapping
+A fault from a check is stored under the key "SOURCE/CHECK", such as "nvidia/memory". A later run of
+the same check clears it, so those keys must not change.
+"""
 
-from railwatch.devices import common, host, ports, tpu
-from railwatch.devices.ascend import rules as ascend_rules
-from railwatch.devices.nvidia import rules as nvidia_rules
+from collections.abc import Mapping
+
+from railwatch.devices import common, host, ports, registry
 from railwatch.devices.rates import PortRates
+from railwatch.devices.vendor import Check
 from railwatch.faults.model import Cabling
 from railwatch.faults.rules import Finding, Subject
 from railwatch.faults.track import DeviceTracker, RuleContext
@@ -13,85 +16,100 @@ from railwatch.node.expected_devices import ExpectedDevices
 from railwatch.node.log_bursts import LogBursts
 from railwatch.node.policy import FaultPolicy
 from railwatch.node.setting import NodeSettings
-from railwatch.node.sources import BLIND, PCI, Source, Sources
+from railwatch.node.sources import PCI, UNREADABLE_STATES, Sources, SourceStatus
 from railwatch.node.view import Moment
 from railwatch.readings import ACCELERATORS, Device, Function, Kind, Sample, SourceState, Trouble, TroubleKind
 from railwatch.topology.fabric import port_id
 
-_CHECKS: dict[Kind, Mapping[str, Callable[[RuleContext], list[Finding] | None]]] = {
-    Kind.GPU: nvidia_rules.CHECKS,
-    Kind.NPU: ascend_rules.CHECKS,
-    Kind.TPU: tpu.CHECKS,
-    Kind.RDMA: ports.CHECKS,
-    Kind.HOST: host.CHECKS,
-}
-# Readings that carry a verdict. A device that fails one cannot be called healthy.
-_VITAL = (
-    *("recovery_action", "ecc_uncorrected_total", "remap_failed", "nvlinks_up", "fabric_state"),
-    *("vendor_health", "error_codes", "state"),
-)
-_SOURCE_OF = {Kind.GPU: "nvidia", Kind.NPU: "ascend", Kind.TPU: "tpu", Kind.RDMA: "rdma"}
-_WITH_PORTS = (Kind.RDMA, Kind.ETHERNET, Kind.NPU)
+# These two are for the sources that are no vendor's.
+_CHECKS: dict[str, Mapping[str, Check]] = {"rdma": ports.CHECKS, "host": host.CHECKS}
+_VITAL_READINGS = {"rdma": ("state",), "ethernet": ("state",), "host": ("ecc_uncorrected_total",)}
+_PORTS = (Kind.RDMA, Kind.ETHERNET)
+# Our choice: one or two samples can catch a driver or a link in the middle of a change.
 _SAMPLES_TO_SETTLE = 3
+# Our choice: an accelerator that is this busy has left its power-saving link speed.
 _UNDER_LOAD_PERCENT = 50
 CHASSIS = Subject("chassis", "chassis")
 
 
 class DeviceEvaluator:
+    """Turns one node's samples into findings for its policy."""
+
     def __init__(
         self,
-        setting: NodeSettings,
-        survey: Sources,
-        memory: ExpectedDevices,
-        clerk: FaultPolicy,
-        incidents: LogBursts,
+        settings: NodeSettings,
+        sources: Sources,
+        expected: ExpectedDevices,
+        policy: FaultPolicy,
+        bursts: LogBursts,
     ) -> None:
-        self._setting, self._survey, self._memory = setting, survey, memory
-        self._clerk, self._incidents = clerk, incidents
-        self._tracks: dict[str, DeviceTracker] = {}
-        # While someone works on the node, links and counters do things that are nobody's fault.
+        self._settings = settings
+        self._sources = sources
+        self._expected = expected
+        self._policy = policy
+        self._bursts = bursts
+        # These three are by source.
+        self._vendors = {vendor.source: vendor for vendor in registry.VENDORS}
+        self._checks = dict(_CHECKS)
+        self._vital_readings: dict[str, tuple[str, ...]] = dict(_VITAL_READINGS)
+        for vendor in registry.VENDORS:
+            self._checks[vendor.source] = vendor.checks(settings.vendors)
+            self._vital_readings[vendor.source] = vendor.vital_readings
+        self._trackers: dict[str, DeviceTracker] = {}
+        # False in maintenance, when someone's work makes links drop and counters rise.
         self.counting = True
 
-    def track(self, key: str) -> DeviceTracker:
-        if key not in self._tracks:
-            self._tracks[key] = DeviceTracker(self._setting.rules, self._memory.notes(key))
-        return self._tracks[key]
+    def tracker(self, key: str) -> DeviceTracker:
+        if key not in self._trackers:
+            self._trackers[key] = DeviceTracker(self._settings.rules, self._expected.notes(key))
+        return self._trackers[key]
 
     def start_afresh(self) -> None:
-        for track in self._tracks.values():
-            track.start_afresh()
+        for tracker in self._trackers.values():
+            tracker.start_afresh()
 
-    def examine(self, name: str, sample: Sample, now: Moment) -> None:
-        source = self._survey.sources[name]
-        source.sample, source.monotonic_s = sample, now.monotonic_s
+    def evaluate(self, name: str, sample: Sample, now: Moment) -> None:
+        source = self._sources.by_name[name]
+        source.sample = sample
+        source.monotonic_s = now.monotonic_s
         source.versions = sample.versions or source.versions
-        if sample.state in BLIND:
-            self._examine_failure(name, now)
+        if sample.state in UNREADABLE_STATES:
+            self._evaluate_failure(name, now)
         elif name == PCI:
-            self._examine_bus(now)
+            self._evaluate_bus(now)
         else:
-            self._examine_devices(name, now)
+            self._evaluate_devices(name, now)
 
-    def _examine_failure(self, name: str, now: Moment) -> None:
-        """A source that has failed may still know what it is stuck on."""
-        source = self._survey.sources[name]
+    def subject(self, device: Device) -> Subject:
+        if device.kind is not Kind.RDMA:
+            return Subject(device.key, device.label, device.pci)
+        cabling = Cabling(port_id(device.label, device.info))
+        traced = cabling.traced(self._settings.node, self._settings.fabric)
+        return Subject(device.key, device.label, device.pci, traced)
+
+    def _evaluate_failure(self, name: str, now: Moment) -> None:
+        """A source that has failed may still know which device it is stuck on."""
+        source = self._sources.by_name[name]
         troubles = {device.label: device.trouble for device in source.sample.devices}
         for device in source.devices:
             if trouble := troubles.pop(device.label, None):
                 self._judge_trouble(name, self.subject(device), trouble)
         trouble = source.sample.trouble or next(iter(troubles.values()), None)
-        if trouble and not (trouble.kind is TroubleKind.NO_DRIVER and self._survey.just_booted(now)):
+        if trouble and not (trouble.kind is TroubleKind.NO_DRIVER and self._sources.just_booted(now)):
             self._judge_trouble(name, Subject(name, f"{name}-driver"), trouble)
 
-    def _examine_devices(self, name: str, now: Moment) -> None:
-        source, ledger = self._survey.sources[name], self._clerk.ledger
+    def _evaluate_devices(self, name: str, now: Moment) -> None:
+        source = self._sources.by_name[name]
+        vendor = self._vendors.get(name)
+        ledger = self._policy.ledger
         listed = source.sample.devices
-        for device in self._memory.replacements(listed):
+        for device in self._expected.replacements(listed):
             ledger.replaced({device.key, device.pci}, now.unix_s)
-            self._memory.forget(device.key)
-            self._tracks.pop(device.key, None)
-        missing = self._memory.observe(name, listed)
-        source.devices, source.doubts = [*listed, *missing], {}
+            self._expected.forget(device.key)
+            self._trackers.pop(device.key, None)
+        missing = self._expected.observe(name, listed)
+        source.devices = [*listed, *missing]
+        source.why_unknown = {}
         keys = {CHASSIS.key, *(device.key for device in source.devices)}
         ledger.clear_where(
             lambda entry: entry.check.startswith(f"{name}/") and entry.device_key not in keys,
@@ -100,173 +118,194 @@ class DeviceEvaluator:
         )
         source.up_for = {d.key: source.up_for.get(d.key, 0) + 1 for d in listed if ports.is_up(d)}
         source.missing_for = {device.key: source.missing_for.get(device.key, 0) + 1 for device in missing}
-        source.rates = {
-            d.key: source.rates.get(d.key) or PortRates() for d in listed if d.kind in _WITH_PORTS
-        }
+        with_ports = [device for device in listed if device.kind in _PORTS or (vendor and vendor.has_port)]
+        source.rates = {device.key: source.rates.get(device.key) or PortRates() for device in with_ports}
         peers = [device for device in listed if not device.trouble]
         for device in listed:
             self._judge_listed(name, device, peers, now)
         for device in missing:
             self._judge_missing(name, device, now)
-        if peers and peers[0].kind is Kind.GPU:
-            (track := self.track(CHASSIS.key)).advance(now.monotonic_s, {})
-            self._clerk.found(CHASSIS, f"{name}/chassis", nvidia_rules.check_chassis(peers, track))
-        if name in (_SOURCE_OF[kind] for kind in ACCELERATORS):
+        if vendor and vendor.check_chassis and peers:
+            tracker = self.tracker(CHASSIS.key)
+            tracker.advance(now.monotonic_s, {})
+            self._policy.found(CHASSIS, f"{name}/chassis", vendor.check_chassis(peers, tracker))
+        if vendor:
             self._judge_count(now)
 
     def _judge_trouble(self, name: str, subject: Subject, trouble: Trouble) -> None:
-        """One trouble after another is not a recovery, so each kind stands until the device answers."""
-        self._clerk.found(subject, f"{name}/answers/{trouble.kind}", common.check_trouble(trouble))
+        """One kind of trouble after another is not a recovery, so each has a key of its own."""
+        self._policy.found(subject, f"{name}/answers/{trouble.kind}", common.check_trouble(trouble))
 
     def _judge_listed(self, name: str, device: Device, peers: list[Device], now: Moment) -> None:
-        source, subject, clerk = self._survey.sources[name], self.subject(device), self._clerk
-        entries = clerk.ledger.entries.values()
-        if any(e.device_key in (device.key, device.pci) and e.fault.device != device.label for e in entries):
-            clerk.ledger.relabel(subject)
-            clerk.ledger.relabel(self._survey.subject_at(device.pci))
-        track = self.track(device.key)
-        if device.kind is Kind.GPU:
-            self._incidents.compare_with_driver(device)
+        source = self._sources.by_name[name]
+        subject = self.subject(device)
+        self._relabel_faults(subject)
+        self._bursts.sampled(name, device)
         if device.trouble:
-            source.doubts[device.key] = device.trouble.detail
+            source.why_unknown[device.key] = device.trouble.detail
             self._judge_trouble(name, subject, device.trouble)
             return
-        clerk.ledger.clear_where(
+        self._policy.ledger.clear_where(
             lambda entry: entry.device_key == device.key and entry.check.startswith(f"{name}/answers"),
             "it answers again",
             now.unix_s,
         )
-        if failed := next((reading for reading in _VITAL if reading in device.failed), None):
-            source.doubts[device.key] = f"cannot read {failed}: {device.failed[failed]}"
+        for reading in self._vital_readings.get(name, ()):
+            if reading in device.failed:
+                source.why_unknown[device.key] = f"cannot read {reading}: {device.failed[reading]}"
+                break
         if device.key in source.rates:
             source.rates[device.key].add_to(device, now.monotonic_s)
+        self._run_checks(name, subject, device, peers, now)
+
+    def _relabel_faults(self, subject: Subject) -> None:
+        ledger = self._policy.ledger
+        keys = (subject.key, subject.pci)
+        if any(e.device_key in keys and e.fault.device != subject.label for e in ledger.entries.values()):
+            ledger.relabel(subject)
+            ledger.relabel(self._sources.subject_at(subject.pci))
+
+    def _run_checks(
+        self, name: str, subject: Subject, device: Device, peers: list[Device], now: Moment
+    ) -> None:
+        tracker = self.tracker(device.key)
         if not self.counting:
-            track.start_afresh()
-        up = ports.is_up(device)
-        track.advance(
-            now.monotonic_s, device.values | {"up": up, "down": not up} if device.state else device.values
-        )
+            tracker.start_afresh()
+        values = device.values
+        if device.state:
+            # As counters, these two rise when the port changes state.
+            values = values | {"up": ports.is_up(device), "down": not ports.is_up(device)}
+        tracker.advance(now.monotonic_s, values)
+        if device.kind in _PORTS:
+            findings = self._check_link(self._sources.by_name[name], device, now)
+            self._policy.found(subject, f"{name}/link", findings)
+        functions = self._sources.functions_of(name)
+        context = RuleContext(device, tracker, peers, functions, now.unix_s, self._sources.just_booted(now))
+        for check_name, check in self._checks.get(name, {}).items():
+            self._policy.found(subject, f"{name}/{check_name}", check(context))
+        self._expected.keep(device.key, tracker.notes)
 
-        if device.kind in (Kind.RDMA, Kind.ETHERNET):
-            clerk.found(subject, f"{name}/link", self._check_link(source, device, now))
-        setting, booting = self._setting, self._survey.just_booted(now)
-        look = RuleContext(
-            device, track, peers, self._survey.functions, now.unix_s, booting, setting.levels, setting.nvlinks
-        )
-        for check, function in _CHECKS.get(device.kind, {}).items():
-            clerk.found(subject, f"{name}/{check}", function(look))
-        self._memory.keep(device.key, track.notes)
-
-    def _check_link(self, source: Source, port: Device, now: Moment) -> list[Finding] | None:
+    def _check_link(self, source: SourceStatus, port: Device, now: Moment) -> list[Finding] | None:
         if not port.state:
             return None
         if ports.is_up(port):
-            self._incidents.explanations.pop(port.pci, None)
+            self._bursts.explanations.pop(port.pci, None)
             return [] if source.up_for[port.key] >= _SAMPLES_TO_SETTLE else None
         why_in_use = self._why_in_use(port, source.devices)
         if why_in_use and self._is_booting(port, now):
-            source.doubts[port.key] = "waiting for the link after boot"
+            source.why_unknown[port.key] = "waiting for the link after boot"
             return None
-        if why_in_use and (line := self._incidents.explanations.get(port.pci)):
-            why_in_use += f"; the kernel logged: {line}"
+        if why_in_use and port.pci in self._bursts.explanations:
+            why_in_use += f"; the kernel logged: {self._bursts.explanations[port.pci]}"
         return ports.check_port(port, why_in_use)
 
     def _why_in_use(self, port: Device, siblings: list[Device]) -> str:
+        """Why the port is expected to be up, or "" if it is not."""
         if port.kind is Kind.ETHERNET and self._carries_rdma(port):
             return ""
-        if port.kind is Kind.RDMA and port.label in self._setting.rails:
+        if port.kind is Kind.RDMA and port.label in self._settings.rails:
             return "the config names it as a rail"
-        if self._memory.knows(port.key):
+        if self._expected.knows(port.key):
             return "it has been up before"
-        if port.key not in self._memory.remembered.unused and ports.siblings_say_in_use(port, siblings):
+        if port.key not in self._expected.remembered.unused and ports.siblings_say_in_use(port, siblings):
             return "most ports like it are up"
         return ""
 
     def _carries_rdma(self, interface: Device) -> bool:
-        """The RDMA port's fault speaks for the cable that they share."""
+        """If so, the RDMA port's fault covers the cable that they share."""
         return any(
             device.kind is Kind.RDMA
             and (device.info.get("netdev") == interface.label or (device.pci and device.pci == interface.pci))
-            for device in self._survey.devices()
+            for device in self._sources.devices()
         )
 
     def _judge_missing(self, name: str, device: Device, now: Moment) -> None:
-        source, track = self._survey.sources[name], self.track(device.key)
-        source.doubts[device.key] = "its driver does not list it"
+        source = self._sources.by_name[name]
+        tracker = self.tracker(device.key)
+        source.why_unknown[device.key] = "its driver does not list it"
         if source.missing_for[device.key] == 1:
-            track.start_afresh()
+            tracker.start_afresh()
         if source.missing_for[device.key] < _SAMPLES_TO_SETTLE or self._is_booting(device, now):
             return
-        on_bus = self._setting.on_bus(device.pci) if device.pci else None
+        subject = self.subject(device)
+        on_bus = self._settings.on_bus(device.pci) if device.pci else None
         # Without the bus to ask, only a driver that still lists the others shows that this one is gone.
         if on_bus is False or (on_bus is None and source.sample.devices):
             where = "its driver's list" if on_bus is None else "the PCI bus"
-            check, finding = "lost", Finding(common.LOST, f"{device.label} was here, and has left {where}")
-        else:
-            track.advance(now.monotonic_s, {})
-            rule, others_work = common.UNLISTED, any(not other.trouble for other in source.sample.devices)
-            spell_s = track.spell_s(rule, others_work)
-            rule = common.proven(rule) if spell_s is not None and track.has_lasted(rule, spell_s) else rule
-            check, finding = "unlisted", Finding(rule, f"{device.label} was listed before")
-        self._clerk.found(self.subject(device), f"{name}/answers/{check}", [finding])
+            finding = Finding(common.LOST, f"{device.label} was here, and has left {where}")
+            self._policy.found(subject, f"{name}/answers/lost", [finding])
+            return
+        tracker.advance(now.monotonic_s, {})
+        rule = common.UNLISTED
+        others_work = any(not other.trouble for other in source.sample.devices)
+        lasted_s = tracker.spell_s(rule, others_work)
+        if lasted_s is not None and tracker.has_lasted(rule, lasted_s):
+            rule = common.proven(rule)
+        finding = Finding(rule, f"{device.label} was listed before")
+        self._policy.found(subject, f"{name}/answers/unlisted", [finding])
 
     def _is_booting(self, device: Device, now: Moment) -> bool:
-        return self._survey.just_booted(now) and not self._memory.seen_this_boot(device.key)
+        return self._sources.just_booted(now) and not self._expected.seen_this_boot(device.key)
 
     def _judge_count(self, now: Moment) -> None:
-        """A device that is known to be missing has its own fault, and so is counted."""
-        sources, expected = self._survey.sources, self._setting.accelerators
-        states = [
-            sources[name].sample.state for kind in ACCELERATORS if (name := _SOURCE_OF[kind]) in sources
-        ]
-        if any(state in BLIND for state in states) or self._survey.just_booted(now):
+        """A device that is known to be missing has its own fault, and so is counted as present."""
+        sources = self._sources
+        states = [source.sample.state for name, source in sources.by_name.items() if name in self._vendors]
+        if any(state in UNREADABLE_STATES for state in states) or sources.just_booted(now):
             return
-        count = sum(device.kind in ACCELERATORS for device in self._survey.devices())
-        findings = [Finding(common.TOO_FEW, f"it has {count}, and the config expects {expected}")]
-        self._clerk.found(CHASSIS, "count", findings if count < expected else [])
+        count = sum(device.kind in ACCELERATORS for device in sources.devices())
+        expected = self._settings.accelerators
+        findings = []
+        if count < expected:
+            findings.append(Finding(common.TOO_FEW, f"it has {count}, and the config expects {expected}"))
+        self._policy.found(CHASSIS, "count", findings)
 
-    def _examine_bus(self, now: Moment) -> None:
-        survey, clerk = self._survey, self._clerk
-        survey.learn_paths()
-        addresses = {function.address for function in survey.functions}
-        clerk.ledger.clear_where(
+    def _evaluate_bus(self, now: Moment) -> None:
+        sources = self._sources
+        sources.learn_paths()
+        addresses = {function.address for function in sources.functions}
+        self._policy.ledger.clear_where(
             lambda entry: entry.check.startswith(f"{PCI}/") and entry.device_key not in addresses,
             "it has left the bus",
             now.unix_s,
         )
-        at = {device.pci: device for device in survey.devices()}
+        by_address = {device.pci: device for device in sources.devices()}
         cards = set()
-        for function in survey.functions:
-            subject = survey.subject_at(function.address)
+        for function in sources.functions:
+            subject = sources.subject_at(function.address)
             # A card's functions share its link and its port.
             if function.address[:-2] not in cards:
                 cards.add(function.address[:-2])
-                self._judge_card(subject, function, at.get(function.address), now)
-            clerk.found(subject, f"{PCI}/probed", self._check_probed(function, at, now))
+                self._judge_card(subject, function, by_address.get(function.address), now)
+            self._policy.found(subject, f"{PCI}/probed", self._check_probed(function, by_address, now))
 
     def _judge_card(self, subject: Subject, function: Function, device: Device | None, now: Moment) -> None:
-        clerk, track = self._clerk, self.track(f"{PCI}/{function.address}")
+        tracker = self.tracker(f"{PCI}/{function.address}")
         if not self.counting:
-            track.start_afresh()
-        track.advance(now.monotonic_s, function.values)
-        clerk.found(subject, f"{PCI}/aer", host.check_aer(track))
-        busy = device and device.values.get("utilisation_percent", 0) >= _UNDER_LOAD_PERCENT
-        awake = bool(device and (busy or ports.is_up(device)))
-        standing = clerk.entry(subject.key, host.LINK.code) is not None
-        clerk.found(subject, f"{PCI}/link", host.check_link(function, track, awake, standing))
+            tracker.start_afresh()
+        tracker.advance(now.monotonic_s, function.values)
+        self._policy.found(subject, f"{PCI}/aer", host.check_aer(tracker))
+        awake = device is not None and (
+            device.values.get("utilisation_percent", 0) >= _UNDER_LOAD_PERCENT or ports.is_up(device)
+        )
+        is_open = self._policy.entry(subject.key, host.LINK.code) is not None
+        self._policy.found(subject, f"{PCI}/link", host.check_link(function, tracker, awake, is_open))
 
-    def _check_probed(self, function: Function, at: dict[str, Device], now: Moment) -> list[Finding] | None:
-        source = self._survey.sources.get(_SOURCE_OF[function.kind]) if function.kind else None
-        if source is None or function.kind is Kind.TPU:
+    def _check_probed(
+        self, function: Function, by_address: dict[str, Device], now: Moment
+    ) -> list[Finding] | None:
+        source = self._sources.by_name.get(function.source)
+        vendor = self._vendors.get(function.source)
+        if source is None or function.kind is None or (vendor and vendor.uses_vfio):
             return []
-        # A device that is too sick to give its address may be this one, and has its own fault.
-        nameless = any(not device.pci for device in source.devices if device.kind in ACCELERATORS)
-        unread = source.sample.state is not SourceState.OK and function.kind is not Kind.RDMA
-        if unread or nameless or source.monotonic_s is None or self._survey.just_booted(now):
+        if source.monotonic_s is None or self._sources.just_booted(now):
             return None
-        return common.check_probed(function, self._survey.functions, at)
-
-    def subject(self, device: Device) -> Subject:
-        cabling = Cabling(port_id(device.label, device.info)) if device.kind is Kind.RDMA else None
-        traced = cabling.traced(self._setting.node, self._setting.fabric) if cabling else None
-        return Subject(device.key, device.label, device.pci, traced)
+        if vendor:
+            state = source.sample.state
+            # The supervisor raises a fault of its own for a library that is absent.
+            if state in UNREADABLE_STATES or (state is SourceState.ABSENT and vendor.uses_library):
+                return None
+            # A device that is too broken to give its address may be this one, and has its own fault.
+            if any(not device.pci for device in source.devices):
+                return None
+        return common.check_probed(function, self._sources.functions, by_address)

@@ -1,318 +1,221 @@
-"""Turns log lines into incidents.
+"""Turns kernel log lines into faults.
 
 One failure logs many lines of several codes. Lines about one device, with no gap of over ten
-seconds, are one burst, and make one fault under the worst code among them.
+seconds, are one burst. A burst makes one fault, its *leader*, under the most severe code among
+them. The other codes are the fault's *members*: if the leading code is withdrawn, the most severe
+member takes over. A vendor's special cases are in its `LogPolicy`.
 """
-
-from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from railwatch.devices import host
+from railwatch.devices import host, registry
 from railwatch.devices.log_lines import LogReader
-from railwatch.devices.nvidia import rules, xids
+from railwatch.devices.vendor import Burst, LogPolicy
 from railwatch.faults import holds
 from railwatch.faults.ledger import Entry
 from railwatch.faults.log_match import Effect, LogMatch
-from railwatch.faults.model import Clearing, Fault, Severity
+from railwatch.faults.model import Action, Clearing, Severity
 from railwatch.faults.rules import Finding, Rule, Subject, seriousness
 from railwatch.faults.track import DeviceTracker
-from railwatch.node.policy import FaultPolicy
+from railwatch.node.policy import FaultPolicy, burst_rank
+from railwatch.node.sources import Sources
 from railwatch.readings import Device
 from railwatch.util.text import clean
-from railwatch.util.units import DAY_S
+from railwatch.util.units import DAY_S, HOUR_S
 
+# Our choice: the lines of one failure come within a few seconds of each other.
 _BURST_GAP_S = 10.0
-_OLD_LINE_S = 2 * 3600.0
+# Our choice: long enough for someone to have reset the device while no agent was running.
+_OLD_LINE_S = 2 * HOUR_S
 # Root can write any line to the log, so even the number of devices that lines name is bounded.
-_MOST_PLACES = 1024
-_MOST_MEMBERS = 16
-_COUNTED_WITHIN_S = 60.0
-# Xid 154, the driver's own word, overrides what these lines say of themselves.
-_OVERRIDDEN = {f"xid-{xid}" for xid in (74, 109, *range(144, 151))}
+_MAX_DEVICES = 1024
 _AGAIN = "This needs no drain. Restart the job that was hit, and reset the GPU when it is next idle."
 
 
-@dataclass
-class _Burst:
-    subject: Subject
-    leader: Entry
-    follows: bool
-    # Whether this burst raised its leader, which may then give way to a worse code.
-    raised: bool
-    last_s: float
-    codes: set[str] = field(default_factory=set)
-    # The TPCs that its Xid 13 lines name.
-    spots: set[str] = field(default_factory=set)
-
-
 class LogBursts:
-    def __init__(
-        self, clerk: FaultPolicy, subject_at: Callable[[str], Subject], remap_is_read: Callable[[str], bool]
-    ) -> None:
-        self._clerk = clerk
-        self._subject_at = subject_at
-        self._remap_is_read = remap_is_read
+    """The open bursts of one node, and the counts that rules with a rate need."""
+
+    def __init__(self, policy: FaultPolicy, sources: Sources) -> None:
+        self._policy = policy
+        self._sources = sources
         self._reader = LogReader()
-        self._bursts: dict[str, _Burst] = {}
-        self._tracks: dict[str, DeviceTracker] = {}
-        self._page_faults_s: dict[str, float] = {}
-        # By address, the latest line that would explain a port's being down.
+        # By source. Lines that are no vendor's have the source "".
+        self._hooks = {vendor.source: vendor.log_policy(policy) for vendor in registry.VENDORS}
+        self._hooks[""] = LogPolicy(policy)
+        self._bus_loss_codes = {code for vendor in registry.VENDORS for code in vendor.bus_loss_codes}
+        # These two are by device key.
+        self._bursts: dict[str, Burst] = {}
+        self._trackers: dict[str, DeviceTracker] = {}
+        # By address, the latest line that would explain why a port is down.
         self.explanations: dict[str, str] = {}
 
     def read(self, message: str) -> LogMatch | None:
         return self._reader.read(message)
 
-    def record(self, sighting: LogMatch, message: str, age_s: float, stamp_s: float) -> None:
+    def record(self, match: LogMatch, message: str, age_s: float, stamp_s: float) -> None:
         """`stamp_s` gives the time between lines. `age_s` is how long ago this one was logged."""
-        clerk, rule, subject = self._clerk, sighting.rule, self._subject_at(sighting.where)
-        at_s = clerk.now_s - age_s
-        if subject.key not in self._tracks and len(self._tracks) >= _MOST_PLACES:
+        subject = self._sources.subject_at(match.where)
+        if subject.key not in self._trackers and len(self._trackers) >= _MAX_DEVICES:
             subject = Subject("host", "host")
-        track = self._tracks.setdefault(subject.key, DeviceTracker(clerk.rules))
-        track.advance(stamp_s, {})
-        if sighting.effect is Effect.EXPLAINS:
+        tracker = self._trackers.setdefault(subject.key, DeviceTracker(self._policy.rules))
+        tracker.advance(stamp_s, {})
+        if match.effect is Effect.EXPLAINS:
             self.explanations[subject.key] = clean(message)
-            return
-        if sighting.effect in (Effect.ENDS, Effect.RESETS):
-            self._end(subject, sighting, message)
-            return
-        if rule.limit:
-            self._count(subject, sighting, message, age_s)
-            return
-        if rule.code == "xid-63" and subject.key not in self._bursts and self._remap_is_read(subject.key):
-            return
-        if rule.code == "xid-74" and sighting.spot:
-            limit, window_s = clerk.rules.threshold(xids.THIRD_PARITY_ERROR)
-            rule = xids.THIRD_PARITY_ERROR if track.total(sighting.spot, 1, window_s) >= limit else rule
-        rule = clerk.graded(subject.key, rule)
-        if rule.clearing is Clearing.QUIET and age_s >= rule.quiet_s:
-            return
-        # A reset may have gone unseen. A reboot cannot have: it would have emptied the log.
-        if rule.clearing is Clearing.RESET and age_s > _OLD_LINE_S:
-            rule = xids.doubted(rule)
-
-        self.close_bursts(stamp_s)
-        finding, details = Finding(rule, clean(message)), sighting.effect is Effect.DETAILS
-        if (
-            details
-            and (entry := clerk.entry(subject.key, rule.code))
-            and seriousness(rule) <= seriousness(entry.fault)
-        ):
-            clerk.ledger.add_line(entry, message, at_s, count=0)
-            return
-        burst = self._bursts.get(subject.key) if subject.pci else None
-        if burst is None or burst.leader.fault.id not in clerk.ledger.entries:
-            burst = self._bursts[subject.key] = self._open(subject, finding, at_s, stamp_s)
-        else:
-            self._join(burst, finding, at_s)
-        burst.last_s = stamp_s
-        burst.codes.add(rule.code)
-        if rule.code == "xid-13" and sighting.spot and len(burst.spots) < 2:
-            burst.spots.add(sighting.spot)
-        if rule.code == "xid-79":
-            self._absorb_surprise_down(burst, at_s)
+        elif match.effect in (Effect.ENDS, Effect.RESETS):
+            self._end(subject, match, message)
+        elif match.rule.limit:
+            self._count(subject, match, message, age_s)
+        elif rule := self._rule_for(subject, match, age_s):
+            self.close_bursts(stamp_s)
+            self._add(subject, match, Finding(rule, clean(message)), self._policy.now_s - age_s, stamp_s)
 
     def close_bursts(self, stamp_s: float) -> None:
-        for key in [key for key, burst in self._bursts.items() if abs(stamp_s - burst.last_s) > _BURST_GAP_S]:
-            self._judge_repeats(self._bursts.pop(key))
+        over = [key for key, burst in self._bursts.items() if abs(stamp_s - burst.last_s) > _BURST_GAP_S]
+        for key in over:
+            burst = self._bursts.pop(key)
+            for source in sorted(burst.sources):
+                self._hooks[source].burst_closed(burst, self._trackers[key])
 
     def forget(self, key: str, code: str) -> None:
-        if key in self._tracks:
-            self._tracks[key].forget(code)
+        if key in self._trackers:
+            self._trackers[key].forget(code)
 
-    def compare_with_driver(self, gpu: Device) -> None:
-        """A reset leaves no line in the log. It shows as the end of all that asked for one."""
-        ledger, asks = self._clerk.ledger, rules.asks_for_reset(gpu)
-        for entry in self._entries_of(gpu.key):
-            if entry.clearing is not Clearing.RESET or asks is None:
-                continue
-            if not asks and (entry.reset_asked or self._was_cured_unseen(entry, gpu)):
-                self._cure(entry, "the GPU has been reset")
-            elif entry.reset_asked != asks:
-                entry.reset_asked = asks
-                ledger.save(entry)
-        # Where NVML shows how remapping stands, that decides, and the lines raise no second alarm.
-        if "remap_failed" in gpu.values:
-            codes = {"xid-63", "xid-64"} if gpu.values["remap_failed"] else {"xid-63"}
-            for entry in self._entries_of(gpu.key):
-                if entry.fault.code in codes:
-                    self._withdraw(entry, codes, "NVML's remapping state speaks for it")
+    def sampled(self, source: str, device: Device) -> None:
+        """Lets the device's vendor compare its readings with the faults from the log."""
+        if source in self._hooks:
+            self._hooks[source].sampled(device)
 
-    def _was_cured_unseen(self, entry: Entry, gpu: Device) -> bool:
-        """Xid 48 raises a count that only a reset zeroes, which may have happened before anyone looked."""
-        grave = {code for code, member in entry.members.items() if member.rule.severity is Severity.CRITICAL}
-        late = (
-            entry.reset_asked is None and self._clerk.now_s - entry.fault.last_seen_unix_s > _COUNTED_WITHIN_S
-        )
-        return late and grave == {"xid-48"} and "ecc_uncorrected_total" in gpu.values
+    def _rule_for(self, subject: Subject, match: LogMatch, age_s: float) -> Rule | None:
+        """The line's rule, graded for this site and for the line's age. None if it raises nothing."""
+        key = subject.key
+        device = self._sources.current(match.source, key)
+        rule = self._hooks[match.source].rule_for(match, self._trackers[key], device, key in self._bursts)
+        if rule is None:
+            return None
+        rule = self._policy.graded(key, rule)
+        if rule.clearing is Clearing.QUIET and age_s >= rule.quiet_s:
+            return None
+        # A reset may have gone unseen. A reboot cannot have: it would have emptied the log.
+        if rule.clearing is Clearing.RESET and age_s > _OLD_LINE_S:
+            return _for_old_line(rule)
+        return rule
 
-    def _entries_of(self, key: str) -> list[Entry]:
-        return [
-            entry
-            for entry in self._clerk.ledger.entries.values()
-            if entry.device_key == key and not entry.check
-        ]
-
-    def _cure(self, entry: Entry, reason: str) -> None:
-        self._clerk.ledger.clear_where(lambda other: other is entry, reason, self._clerk.now_s, cured=True)
-
-    def _count(self, subject: Subject, sighting: LogMatch, message: str, age_s: float) -> None:
-        """A line whose rule is a rate belongs to no burst."""
-        clerk = self._clerk
-        for finding in self._tracks[subject.key].count(sighting.rule, sighting.amount, "logged"):
-            rule = clerk.graded(subject.key, finding.rule)
-            if rule.clearing is not Clearing.QUIET or age_s < rule.quiet_s:
-                clerk.occurred(subject, Finding(rule, f"{finding.evidence}: {message}"), clerk.now_s - age_s)
-
-    def _end(self, subject: Subject, sighting: LogMatch, message: str) -> None:
-        code = sighting.rule.code
-        for entry in self._entries_of(subject.key):
-            if sighting.effect is Effect.RESETS and entry.clearing is Clearing.RESET:
-                self._cure(entry, message)
-            elif code in entry.members:
-                self._withdraw(entry, {code, *(_OVERRIDDEN if code == xids.RECOVERY_CODE else ())}, message)
-
-    def _withdraw(self, entry: Entry, codes: set[str], reason: str) -> None:
-        entry.members = {code: member for code, member in entry.members.items() if code not in codes}
-        self._follow_members(entry, reason)
-
-    def _follow_members(self, entry: Entry, reason: str) -> None:
-        """After its members have changed, an incident is under the gravest of them, or is over."""
-        clerk, fault = self._clerk, entry.fault
-        best = max(entry.members.values(), key=lambda m: _rank(m.rule, m.rule.follows), default=None)
-        if best and best.rule.code == fault.code:
-            clerk.ledger.regrade(entry, best.rule, best.evidence, clerk.now_s)
-            clerk.ledger.save(entry)
+    def _add(self, subject: Subject, match: LogMatch, finding: Finding, at_s: float, stamp_s: float) -> None:
+        policy = self._policy
+        rule = finding.rule
+        entry = policy.entry(subject.key, rule.code)
+        if match.effect is Effect.DETAILS and entry and seriousness(rule) <= seriousness(entry.fault):
+            policy.ledger.add_line(entry, finding.evidence, at_s, count=0)
             return
-        clerk.ledger.clear_where(lambda other: other is entry, reason, clerk.now_s)
-        if best:
-            subject, at_s = Subject(entry.device_key, fault.device, fault.pci), fault.last_seen_unix_s
-            heir = clerk.occurred(subject, best, at_s)
-            for member in entry.members.values():
-                self._fold(heir, member, at_s, count=0)
+        burst = self._bursts.get(subject.key) if subject.pci else None
+        if burst is None or burst.leader.fault.id not in policy.ledger.entries:
+            leader = self._lead(subject, finding, at_s)
+            burst = Burst(subject, leader, rule.follows, raised=entry is None, last_s=stamp_s)
+            self._bursts[subject.key] = burst
+        else:
+            self._join(burst, finding, at_s, self._hooks[match.source])
+        burst.last_s = stamp_s
+        burst.sources.add(match.source)
+        parts = burst.parts.setdefault(rule.code, set())
+        if match.part and len(parts) < 2:
+            parts.add(match.part)
+        if rule.code in self._bus_loss_codes:
+            self._absorb_surprise_down(burst, at_s)
 
-    def _fold(self, leader: Entry, finding: Finding, at_s: float, count: int = 1) -> None:
-        rule, members = finding.rule, leader.members
-        if (
-            seriousness(rule) > seriousness(members[rule.code].rule)
-            if rule.code in members
-            else _has_room(members, rule)
-        ):
-            members[rule.code] = finding
-        self._clerk.ledger.add_line(leader, finding.evidence, at_s, [rule.code], count)
+    def _count(self, subject: Subject, match: LogMatch, message: str, age_s: float) -> None:
+        """A line whose rule is a rate belongs to no burst."""
+        policy = self._policy
+        for finding in self._trackers[subject.key].count(match.rule, match.amount, "logged"):
+            rule = policy.graded(subject.key, finding.rule)
+            if rule.clearing is not Clearing.QUIET or age_s < rule.quiet_s:
+                evidence = f"{finding.evidence}: {message}"
+                policy.occurred(subject, Finding(rule, evidence), policy.now_s - age_s)
 
-    def _open(self, subject: Subject, finding: Finding, at_s: float, stamp_s: float) -> _Burst:
-        raised = self._clerk.entry(subject.key, finding.rule.code) is None
-        return _Burst(subject, self._lead(subject, finding, at_s), finding.rule.follows, raised, stamp_s)
+    def _end(self, subject: Subject, match: LogMatch, message: str) -> None:
+        code = match.rule.code
+        for entry in self._policy.logged_on(subject.key):
+            if match.effect is Effect.RESETS and entry.clearing is Clearing.RESET:
+                self._policy.cure(entry, message)
+            elif code in entry.members:
+                self._policy.withdraw(entry, self._hooks[match.source].codes_ended_by(code), message)
 
     def _lead(self, subject: Subject, finding: Finding, at_s: float) -> Entry:
-        clerk, rule = self._clerk, finding.rule
-        standing = clerk.entry(subject.key, rule.code)
-        # While a fault waits for its cure, its lines are more of the same incident.
-        is_another = standing is not None and standing.clearing is Clearing.QUIET
-        if rule.holdable and (standing or self._was_here_today(subject, rule, at_s)):
-            severity = Severity.CRITICAL if rule.severity is Severity.CRITICAL else Severity.WARNING
-            next_step = rule.next_step if rule.severity is Severity.CRITICAL else _AGAIN
-            summary = f"{rule.summary}, again within a day"
-            rule = replace(rule, severity=severity, summary=summary, next_step=next_step, holdable=False)
-        entry = clerk.occurred(subject, finding._replace(rule=rule), at_s)
-        clerk.ledger.add_line(entry, finding.evidence, at_s, count=0, incidents=is_another)
-        self._fold(entry, finding._replace(rule=rule), at_s, count=0)
+        """Raises the finding as a burst's leader, or adds it to the open fault of its code."""
+        policy = self._policy
+        rule = finding.rule
+        already_open = policy.entry(subject.key, rule.code)
+        # While a fault waits for a reset, a reboot or a repair, further lines belong to its first burst.
+        is_new_burst = already_open is not None and already_open.clearing is Clearing.QUIET
+        if rule.holdable and (already_open or self._occurred_within_a_day(subject, rule, at_s)):
+            finding = finding._replace(rule=_for_repeat(rule))
+        entry = policy.occurred(subject, finding, at_s)
+        policy.ledger.add_line(entry, finding.evidence, at_s, count=0, incidents=is_new_burst)
+        policy.add_member(entry, finding, at_s, count=0)
         return entry
 
-    def _was_here_today(self, subject: Subject, rule: Rule, at_s: float) -> bool:
-        earlier = self._clerk.ledger.history.of(subject.key, {rule.code})
+    def _occurred_within_a_day(self, subject: Subject, rule: Rule, at_s: float) -> bool:
+        earlier = self._policy.ledger.history.of(subject.key, {rule.code})
         return any(at_s - past.fault.first_seen_unix_s <= DAY_S for past in earlier)
 
-    def _join(self, burst: _Burst, finding: Finding, at_s: float) -> None:
-        rule, leader = finding.rule, burst.leader
+    def _join(self, burst: Burst, finding: Finding, at_s: float, hooks: LogPolicy) -> None:
+        policy = self._policy
+        rule = finding.rule
+        leader = burst.leader
+        outranks = burst_rank(rule, rule.follows) > burst_rank(leader.fault, burst.follows)
         if rule.code == leader.fault.code:
-            self._clerk.occurred(burst.subject, finding, at_s)
-            self._fold(leader, finding, at_s, count=0)
-        elif _rank(rule, rule.follows) > _rank(leader.fault, burst.follows) or _would_hide(leader, rule):
-            absorbs, burst.raised = burst.raised, self._clerk.entry(burst.subject.key, rule.code) is None
-            burst.leader, burst.follows = self._lead(burst.subject, finding, at_s), rule.follows
-            if absorbs:
+            policy.occurred(burst.subject, finding, at_s)
+            policy.add_member(leader, finding, at_s, count=0)
+        elif outranks or _would_hide(leader, rule):
+            raised_old_leader = burst.raised
+            burst.raised = policy.entry(burst.subject.key, rule.code) is None
+            burst.leader = self._lead(burst.subject, finding, at_s)
+            burst.follows = rule.follows
+            if raised_old_leader:
                 self._absorb(burst.leader, leader, at_s)
         else:
-            self._fold(leader, finding, at_s)
-            if rule.code == xids.RECOVERY_CODE and leader.fault.code in _OVERRIDDEN:
-                own = leader.members[leader.fault.code]
-                eased = replace(rule, code=own.rule.code, summary=own.rule.summary, follows=False)
-                leader.members[eased.code] = own._replace(rule=eased)
-                self._follow_members(leader, finding.evidence)
+            policy.add_member(leader, finding, at_s)
+            hooks.joined(leader, finding)
 
     def _absorb(self, leader: Entry, other: Entry, at_s: float) -> None:
-        ledger, fault = self._clerk.ledger, other.fault
-        ledger.add_line(leader, fault.evidence[0], at_s, count=fault.count)
+        ledger = self._policy.ledger
+        ledger.add_line(leader, other.fault.evidence[0], at_s, count=other.fault.count)
         for member in other.members.values():
-            self._fold(leader, member, at_s, count=0)
-        ledger.clear_where(lambda entry: entry is other, f"it is part of {leader.fault.code}", at_s)
+            self._policy.add_member(leader, member, at_s, count=0)
+        ledger.clear(other, f"it is part of {leader.fault.code}", at_s)
 
-    def _absorb_surprise_down(self, burst: _Burst, at_s: float) -> None:
-        """With no PCI tree to ask, as in a saved log, only the time shows whose bridge reported it."""
+    def _absorb_surprise_down(self, burst: Burst, at_s: float) -> None:
+        """A device that leaves the bus causes a fatal error on its bridge.
+
+        With no PCI tree to ask, as in a saved log, only the time shows whose bridge that was.
+        """
         for other in list(self._bursts.values()):
             unmapped = other.subject.label == other.subject.pci and other is not burst
             if unmapped and other.raised and other.leader.fault.code == host.AER_FATAL.code:
                 self._absorb(burst.leader, self._bursts.pop(other.subject.key).leader, at_s)
 
-    def _judge_repeats(self, burst: _Burst) -> None:
-        """Errors that are scattered, or on several GPUs, point to the application."""
-        clerk, key = self._clerk, burst.subject.key
-        limit, window_s = clerk.rules.threshold(xids.REPEATS)
-        if "xid-31" in burst.codes:
-            self._page_faults_s[key] = burst.last_s
-            if sum(abs(burst.last_s - at_s) <= window_s for at_s in self._page_faults_s.values()) > 1:
-                reason = "other GPUs have it too"
-                clerk.ledger.clear_where(_is_page_fault_repeat, reason, clerk.now_s)
-                return
-            what = "Xid 31"
-        elif len(burst.spots) == 1:
-            what = f"Xid 13 on {min(burst.spots)}"
-        else:
-            return
-        if burst.leader.fault.severity is Severity.INFO:
-            self._tracks[key].advance(burst.last_s, {})
-            if (times := self._tracks[key].total(what, 1, window_s)) >= limit:
-                finding = Finding(
-                    clerk.graded(key, xids.REPEATS), f"{what}, in {times:.0f} separate incidents"
-                )
-                self._report_repeat(burst, finding)
 
-    def _report_repeat(self, burst: _Burst, finding: Finding) -> None:
-        clerk = self._clerk
-        only_page_faults = "xid-31" in burst.codes and all(
-            _is_page_fault_repeat(entry)
-            for entry in clerk.ledger.entries.values()
-            if entry.device_key == burst.subject.key and entry.fault.code == xids.REPEATS.code
-        )
-        entry = clerk.occurred(burst.subject, finding, clerk.now_s)
-        entry.only_page_faults = only_page_faults
-        clerk.ledger.save(entry)
-
-
-def _is_page_fault_repeat(entry: Entry) -> bool:
-    if entry.fault.code != xids.REPEATS.code:
-        return False
-    if entry.only_page_faults is None:
-        # An older agent stored it, in words that stay as they are whatever today's evidence says.
-        return all(line.startswith("Xid 31,") for line in entry.fault.evidence)
-    return entry.only_page_faults
-
-
-def _has_room(members: dict[str, Finding], rule: Rule) -> bool:
-    """Only a few dozen codes can be critical, and none of those may be forgotten."""
-    return len(members) < _MOST_MEMBERS or (
-        rule.severity is Severity.CRITICAL and len(members) < 8 * _MOST_MEMBERS
+def _for_old_line(rule: Rule) -> Rule:
+    """Only a warning: the device may have been reset since, which leaves no trace in the log."""
+    return Rule(
+        rule.code,
+        Severity.WARNING,
+        Action.NONE,
+        f"{rule.summary} (an old line: the device may have been reset since)",
+        "If the device has not been reset since, drain the node and reboot it. If it has, clear this.",
+        rule.clearing,
+        HOUR_S,
+        follows=rule.follows,
     )
 
 
-def _rank(graded: Fault | Rule, follows: bool) -> tuple[int, int, bool]:
-    return *seriousness(graded), not follows
+def _for_repeat(rule: Rule) -> Rule:
+    """A fault that a job may survive is not held a second time within a day, and is at least a warning."""
+    rule = replace(rule, summary=f"{rule.summary}, again within a day", holdable=False)
+    if rule.severity is Severity.CRITICAL:
+        return rule
+    return replace(rule, severity=Severity.WARNING, next_step=_AGAIN)
 
 
 def _would_hide(leader: Entry, rule: Rule) -> bool:
-    """A drain must not be folded into a fault that a job can have held."""
+    """A critical line must not be grouped into a fault that can be held for a job."""
     return leader.holdable and rule.severity is Severity.CRITICAL and rule.code not in holds.RETRYABLE

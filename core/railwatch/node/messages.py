@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from railwatch import __version__
+from railwatch.devices import registry
 from railwatch.node.view import DeviceView, NodeView
 from railwatch.readings import Kind, SourceState
 from railwatch.util.text import clean
@@ -65,12 +66,18 @@ def status(view: NodeView, simulated: bool) -> pb.Status:
 
 
 def _jobs(view: NodeView) -> list[str]:
-    """The registered ones. Failing that, what is on the accelerators stands for them."""
-    busy = [each.device for each in view.devices if not each.stale and each.device.values.get("processes")]
-    names = (
-        name for device in busy for name in [p.name or "unnamed" for p in device.processes] or ["libtpu"]
-    )
-    return (view.jobs or sorted(set(names)))[:_MAX_JOBS]
+    """The registered jobs. If there are none, the names of the processes on the accelerators."""
+    if view.jobs:
+        return view.jobs[:_MAX_JOBS]
+    names = set()
+    for each in view.devices:
+        if each.stale or not each.device.values.get("processes"):
+            continue
+        if each.device.processes:
+            names |= {process.name or "unnamed" for process in each.device.processes}
+        elif vendor := registry.vendor_of(each.source):
+            names.add(vendor.runtime)
+    return sorted(names)[:_MAX_JOBS]
 
 
 def _sum(briefs: Iterable[pb.DeviceBrief], name: str) -> float | None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from railwatch.devices.ascend.levels import Levels
+from railwatch.devices.vendor import VendorSettings
 from railwatch.faults.overrides import RuleOverrides
 from railwatch.topology.fabric import Fabric
 
@@ -19,8 +19,7 @@ class NodeSettings:
     rails: Sequence[str] = ()
     simulated: bool = False
     rules: RuleOverrides = field(default_factory=RuleOverrides)
-    levels: Levels = field(default_factory=Levels)
+    vendors: VendorSettings = field(default_factory=VendorSettings)
     fabric: Fabric = field(default_factory=Fabric)
     # Zero where the config does not say.
     accelerators: int = 0
-    nvlinks: int = 0

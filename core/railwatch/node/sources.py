@@ -1,4 +1,4 @@
-"""What each source last said, and so which devices a node has."""
+"""The latest sample from each source, and so which devices a node has."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,22 +11,23 @@ from railwatch.node.view import Moment, SourceView
 from railwatch.readings import Device, Function, Sample, SourceState
 
 PCI = "pci"
-BLIND = (SourceState.FAILED, SourceState.STALE)
-# Drivers load and links train well after the agent has started.
+# A source in one of these states could be hiding a fault.
+UNREADABLE_STATES = (SourceState.FAILED, SourceState.STALE)
+# Our choice: drivers load and links train well after the agent has started.
 _BOOT_GRACE_S = 180.0
-# Looking again for a library that was absent starts a process, which is slow on a loaded node.
-_LOOK_AGAIN_S = 60.0
+# Searching again for a library that was absent starts a process, which is slow on a loaded node.
+_LIBRARY_SEARCH_S = 60.0
 
 
 @dataclass
-class Source:
+class SourceStatus:
     sample: Sample = field(default_factory=lambda: Sample(SourceState.STALE, "not read yet"))
     monotonic_s: float | None = None
     # Listed and missing devices. Of a source that has failed, the last ones known.
     devices: list[Device] = field(default_factory=list)
     versions: dict[str, str] = field(default_factory=dict)
-    # By key, why a device's state cannot be judged.
-    doubts: dict[str, str] = field(default_factory=dict)
+    # By key, why a device's health cannot be judged.
+    why_unknown: dict[str, str] = field(default_factory=dict)
     # By key, for how many samples in a row a device has been up, or missing.
     up_for: dict[str, int] = field(default_factory=dict)
     missing_for: dict[str, int] = field(default_factory=dict)
@@ -34,24 +35,53 @@ class Source:
 
 
 class Sources:
-    def __init__(self, setting: NodeSettings, memory: ExpectedDevices) -> None:
-        self.sources = {name: Source(devices=memory.devices(name)) for name in setting.sources}
-        self._setting = setting
+    """All of a node's sources. Until one has been read, it has the devices that it had last time."""
+
+    def __init__(self, settings: NodeSettings, expected: ExpectedDevices) -> None:
+        self.by_name = {name: SourceStatus(devices=expected.devices(name)) for name in settings.sources}
+        self._settings = settings
         # By address. One that has left the bus stays, since its bridge reports the loss afterwards.
         self._paths: dict[str, list[str]] = {}
 
     @property
     def functions(self) -> list[Function]:
-        return self.sources[PCI].sample.functions if PCI in self.sources else []
+        return self.by_name[PCI].sample.functions if PCI in self.by_name else []
+
+    def functions_of(self, name: str) -> list[Function]:
+        return [function for function in self.functions if function.source == name]
 
     def devices(self) -> Iterator[Device]:
-        return (device for source in self.sources.values() for device in source.devices)
+        return (device for source in self.by_name.values() for device in source.devices)
+
+    def current(self, name: str, key: str) -> Device | None:
+        """The device as the source last read it. None if the source cannot be read now."""
+        source = self.by_name.get(name)
+        if source is None or source.sample.state is not SourceState.OK:
+            return None
+        return next((device for device in source.devices if device.key == key), None)
+
+    def make_labels_unique(self, name: str, listed: list[Device]) -> None:
+        """Each vendor numbers its devices from zero. If two have the same kind, the later adds its name.
+
+        So a node can have both gpu0 and gpu0-acme. The devices are changed in place.
+        """
+        earlier_kinds = set()
+        for other_name, other in self.by_name.items():
+            if other_name == name:
+                break
+            earlier_kinds |= {device.kind for device in other.devices}
+        suffix = f"-{name}"
+        for device in listed:
+            if device.kind in earlier_kinds and not device.label.endswith(suffix):
+                if device.key == device.label:
+                    device.key += suffix
+                device.label += suffix
 
     def learn_paths(self) -> None:
         self._paths |= {function.address: function.bridges for function in self.functions}
 
     def subject_at(self, where: str) -> Subject:
-        """What a log line or the bus names. A bridge stands for the one card beneath it."""
+        """The device that a log line or the bus names. A bridge with one card beneath it means that card."""
         if ":" not in where:
             return Subject(where, where)
         beneath = sorted(address for address, bridges in self._paths.items() if where in bridges)
@@ -59,12 +89,13 @@ class Sources:
         return Subject(pci, next((device.label for device in self.devices() if device.pci == pci), pci), pci)
 
     def just_booted(self, now: Moment) -> bool:
-        return now.monotonic_s - self._setting.booted_monotonic_s < _BOOT_GRACE_S
+        return now.monotonic_s - self._settings.booted_monotonic_s < _BOOT_GRACE_S
 
     def summary(self, name: str, now: Moment) -> SourceView:
-        source = self.sources[name]
-        read_s = source.monotonic_s
-        patience_s = self._setting.stale_after_s + _LOOK_AGAIN_S * (source.sample.state is SourceState.ABSENT)
-        if read_s is not None and now.monotonic_s - read_s > patience_s:
+        source = self.by_name[name]
+        stale_after_s = self._settings.stale_after_s
+        if source.sample.state is SourceState.ABSENT:
+            stale_after_s += _LIBRARY_SEARCH_S
+        if source.monotonic_s is not None and now.monotonic_s - source.monotonic_s > stale_after_s:
             return SourceView(name, SourceState.STALE, "a read has not returned")
         return SourceView(name, source.sample.state, source.sample.detail)

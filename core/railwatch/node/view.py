@@ -19,6 +19,7 @@ class DeviceView(NamedTuple):
     # Its readings are old, and must not be shown as current.
     stale: bool
     link_losses_ago_s: tuple[float, ...] = ()
+    source: str = ""
 
 
 class SourceView(NamedTuple):

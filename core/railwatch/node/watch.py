@@ -1,10 +1,9 @@
-"""One node's samples and log lines in, and its verdict out. The agent and `scan` both run this."""
+"""Takes one node's samples and log lines, and gives its health. The agent and `scan` both run this."""
 
 import math
 from collections import defaultdict
 
-from railwatch.devices import common, host, ports
-from railwatch.devices.ascend import rules
+from railwatch.devices import common, host, ports, registry
 from railwatch.faults.ledger import Ledger, fault_id
 from railwatch.faults.model import Fault, Health, Notice, health_of
 from railwatch.faults.rules import Finding, Subject
@@ -16,7 +15,7 @@ from railwatch.node.log_bursts import LogBursts
 from railwatch.node.policy import FaultPolicy
 from railwatch.node.rails import number_rails
 from railwatch.node.setting import NodeSettings
-from railwatch.node.sources import BLIND, Sources
+from railwatch.node.sources import UNREADABLE_STATES, Sources
 from railwatch.node.view import DeviceView, Moment, NodeView, SourceView
 from railwatch.readings import ACCELERATORS, Device, Kind, Sample, SourceState
 from railwatch.util.names import natural
@@ -24,98 +23,125 @@ from railwatch.wire.faults import occurrence
 
 KERNEL_LOG = "kernel-log"
 _LOG_SUBJECT = Subject(KERNEL_LOG, KERNEL_LOG)
-_KIND_ORDER = {kind: order for order, kind in enumerate(Kind)}
+_KIND_ORDER = {kind: position for position, kind in enumerate(Kind)}
 
 
 class NodeWatch:
+    """The health of one node. The caller stores the ledger, the expected devices and the jobs."""
+
     def __init__(
-        self, setting: NodeSettings, ledger: Ledger, memory: ExpectedDevices, jobs: JobRegistry
+        self, settings: NodeSettings, ledger: Ledger, expected: ExpectedDevices, jobs: JobRegistry
     ) -> None:
-        self.ledger, self.expected, self.jobs = ledger, memory, jobs
+        self.ledger = ledger
+        self.expected = expected
+        self.jobs = jobs
         self.maintenance: Notice | None = None
-        self._setting = setting
-        self._survey = Sources(setting, memory)
-        self._clerk = FaultPolicy(setting.node, ledger, setting.rules, jobs, setting.simulated)
-        self._incidents = LogBursts(self._clerk, self._survey.subject_at, self._remap_is_read)
-        self._examiner = DeviceEvaluator(setting, self._survey, memory, self._clerk, self._incidents)
+        self._settings = settings
+        self._sources = Sources(settings, expected)
+        self._policy = FaultPolicy(settings.node, ledger, settings.rules, jobs, settings.simulated)
+        self._bursts = LogBursts(self._policy, self._sources)
+        self._evaluator = DeviceEvaluator(settings, self._sources, expected, self._policy, self._bursts)
         self._log = SourceView(KERNEL_LOG, SourceState.STALE, "not read yet")
+        # These two are by device key.
         self._rails: dict[str, int] = {}
-        self._hours: dict[str, HourlyStats] = defaultdict(HourlyStats)
+        self._hourly: dict[str, HourlyStats] = {}
 
     def log_state(self, state: SourceState, detail: str = "") -> None:
         self._log = SourceView(KERNEL_LOG, state, detail)
 
     def log_line(self, message: str, now: Moment, age_s: float = 0.0, stamp_s: float | None = None) -> bool:
-        """Returns whether the line meant anything. `stamp_s` is a saved log's own time for it."""
-        if sighting := self._incidents.read(message):
-            with self._clerk.batch(now.unix_s):
-                stamp_s = now.monotonic_s - age_s if stamp_s is None else stamp_s
-                self._incidents.record(sighting, message, age_s, stamp_s)
-        return sighting is not None
+        """Returns whether a rule matched the line. `stamp_s` is a saved log's own time for it."""
+        match = self._bursts.read(message)
+        if match is None:
+            return False
+        if stamp_s is None:
+            stamp_s = now.monotonic_s - age_s
+        with self._policy.batch(now.unix_s):
+            self._bursts.record(match, message, age_s, stamp_s)
+        return True
 
     def log_gap(self, records: int, now: Moment) -> None:
         evidence = f"records lost from the kernel's ring buffer: {records:,}"
-        with self._clerk.batch(now.unix_s):
-            self._clerk.found(_LOG_SUBJECT, KERNEL_LOG, [Finding(host.LOG_LOST, evidence)])
+        with self._policy.batch(now.unix_s):
+            self._policy.found(_LOG_SUBJECT, KERNEL_LOG, [Finding(host.LOG_LOST, evidence)])
 
     def log_ended(self, now: Moment) -> None:
-        with self._clerk.batch(now.unix_s):
-            self._incidents.close_bursts(math.inf)
+        with self._policy.batch(now.unix_s):
+            self._bursts.close_bursts(math.inf)
 
     def sample(self, name: str, sample: Sample, now: Moment) -> None:
+        vendor = registry.vendor_of(name)
+        if vendor:
+            self._sources.make_labels_unique(name, sample.devices)
         self.jobs.observe(sample.devices, now.unix_s)
-        with self._clerk.batch(now.unix_s):
-            self._examiner.examine(name, sample, now)
-        for device in (each for each in sample.devices if each.kind in (*ACCELERATORS, Kind.RDMA)):
-            self._hours[device.key].add_to(device, now.monotonic_s)
-        if rdma := [device for device in self._survey.sources[name].devices if device.kind is Kind.RDMA]:
+        with self._policy.batch(now.unix_s):
+            self._evaluator.evaluate(name, sample, now)
+        for device in sample.devices:
+            if device.kind in ACCELERATORS or device.kind is Kind.RDMA:
+                if device.key not in self._hourly:
+                    self._hourly[device.key] = HourlyStats(vendor)
+                self._hourly[device.key].add_to(device, now.monotonic_s)
+        rdma = [device for device in self._sources.by_name[name].devices if device.kind is Kind.RDMA]
+        if rdma:
             self._rails = number_rails(
-                rdma, lambda p: ports.is_up(p) or self.expected.knows(p.key), self._setting.rails
+                rdma, lambda port: ports.is_up(port) or self.expected.knows(port.key), self._settings.rails
             )
 
     def tick(self, now: Moment) -> None:
-        """Ends what only time ends. Call it often, and after changing the jobs."""
-        with self._clerk.batch(now.unix_s):
+        """Ends the bursts, holds and faults whose time is up. Call it often, and after changing the jobs."""
+        with self._policy.batch(now.unix_s):
             if self._log.state is SourceState.OK:
-                self._incidents.close_bursts(now.monotonic_s)
+                self._bursts.close_bursts(now.monotonic_s)
             self.ledger.expire(now.unix_s)
 
     def rebooted(self, now: Moment) -> None:
         self.ledger.rebooted(now.unix_s)
         for key in list(self.expected.remembered.notes):
-            rules.reset(notes := self._examiner.track(key).notes)
+            notes = self._evaluator.tracker(key).notes
+            for vendor in registry.VENDORS:
+                if vendor.on_reboot:
+                    vendor.on_reboot(notes)
             self.expected.keep(key, notes)
 
     def set_maintenance(self, maintenance: Notice | None) -> None:
-        self.maintenance, self._examiner.counting = maintenance, maintenance is None
-        self._examiner.start_afresh()
+        self.maintenance = maintenance
+        self._evaluator.counting = maintenance is None
+        self._evaluator.start_afresh()
 
     def ack(self, identity: str, ack: Notice, now: Moment) -> bool:
-        if entry := self.ledger.entries.get(identity):
-            with self._clerk.batch(now.unix_s):
-                self.ledger.ack(entry, ack, now.unix_s)
-        return entry is not None
-
-    def clear(self, identity: str, by: str, now: Moment, forget: bool = False) -> bool:
-        """An operator's word. With `forget`, it also ends the expectation that the fault fell short of."""
         entry = self.ledger.entries.get(identity)
         if entry is None:
             return False
-        key, code = entry.device_key, entry.fault.code
-        self._incidents.forget(key, code)
-        (track := self._examiner.track(key)).forget(code)
+        with self._policy.batch(now.unix_s):
+            self.ledger.ack(entry, ack, now.unix_s)
+        return True
+
+    def clear(self, identity: str, by: str, now: Moment, forget: bool = False) -> bool:
+        """Clears a fault for an operator. With `forget`, the missing device or link is no longer expected."""
+        entry = self.ledger.entries.get(identity)
+        if entry is None:
+            return False
+        key = entry.device_key
+        code = entry.fault.code
+        self._bursts.forget(key, code)
+        tracker = self._evaluator.tracker(key)
+        tracker.forget(code)
         if forget:
-            track.notes.marks.pop(code, None)
-        self.expected.keep(key, track.notes)
+            tracker.notes.marks.pop(code, None)
+        self.expected.keep(key, tracker.notes)
         if forget and code in ports.DOWN_CODES:
             self.expected.declare_unused(key)
         elif forget:
-            missing = (d for s in self._survey.sources.values() for d in s.devices if d.key in s.missing_for)
-            for device in [device for device in missing if key in (device.key, device.pci)]:
-                self.expected.forget(device.key)
-        # No cure: nothing shows that a reset or a reboot was tried, so a repeat must not ask for repair.
-        self.ledger.clear_where(lambda other: other is entry, f"by {by}", now.unix_s)
+            self._forget_if_missing(key)
+        # Not a cure: nothing shows that a reset or a reboot was tried, so a repeat must not ask for repair.
+        self.ledger.clear(entry, f"by {by}", now.unix_s)
         return True
+
+    def _forget_if_missing(self, key: str) -> None:
+        for source in self._sources.by_name.values():
+            for device in source.devices:
+                if device.key in source.missing_for and key in (device.key, device.pci):
+                    self.expected.forget(device.key)
 
     def restore(self, fault: Fault, now: Moment) -> bool:
         """Take back a fault that was lost with the state file. False if it has been cleared since."""
@@ -127,81 +153,81 @@ class NodeWatch:
         self.ledger.restore(fault, next(matching, fault.pci or fault.device), now.unix_s)
         return True
 
-    def checked(self, gauge: str, label: str, findings: list[Finding], now: Moment) -> None:
-        """All that one of a health check's gauges has found of a device or, with no label, of the node."""
+    def checked(self, metric: str, label: str, findings: list[Finding], now: Moment) -> None:
+        """Records all that a health check found by one metric, for a device or, with no label, the node."""
         device = next((device for device in self.devices() if device.label == label), None)
-        if device or not label:
-            with self._clerk.batch(now.unix_s):
-                self._clerk.found(
-                    self._examiner.subject(device) if device else CHASSIS, f"check/{gauge}", findings
-                )
+        if label and not device:
+            return
+        subject = self._evaluator.subject(device) if device else CHASSIS
+        with self._policy.batch(now.unix_s):
+            self._policy.found(subject, f"check/{metric}", findings)
 
     def prove_link(self, label: str, reason: str, now: Moment) -> None:
-        """A new cable owes nothing to the old one's faults and counters. The adapter's own faults stay."""
-        for port in (
-            device for device in self.devices() if device.label == label and device.kind is Kind.RDMA
-        ):
-            with self._clerk.batch(now.unix_s):
+        """Drops the faults and counters of a port's old cable. The adapter's own faults stay."""
+        for port in self.devices():
+            if port.label != label or port.kind is not Kind.RDMA:
+                continue
+            with self._policy.batch(now.unix_s):
                 self.ledger.replaced({port.key}, now.unix_s, reason)
-            self._examiner.track(port.key).start_afresh()
-            for source in self._survey.sources.values():
+            self._evaluator.tracker(port.key).start_afresh()
+            for source in self._sources.by_name.values():
                 source.rates.pop(port.key, None)
 
     def devices(self) -> list[Device]:
-        return list(self._survey.devices())
+        return list(self._sources.devices())
 
     def view(self, now: Moment) -> NodeView:
-        faults_by_key: dict[str, list[Fault]] = defaultdict(list)
-        for entry in self.ledger.entries.values():
-            faults_by_key[entry.device_key].append(entry.fault)
-        sources, views, versions = [], [], {}
         log = self._log_view()
-        for name, source in self._survey.sources.items():
-            sources.append(summary := self._survey.summary(name, now))
-            versions.update(source.versions)
-            stale = summary.state in BLIND
-            for device in source.devices:
-                doubt = summary.detail if stale else source.doubts.get(device.key, "")
-                if not doubt and device.kind is Kind.GPU and log.state is not SourceState.OK:
-                    doubt = "its Xids cannot be seen without the kernel log"
-                own = (fault for key in {device.key, device.pci} for fault in faults_by_key.get(key, ()))
-                health = health_of(own, blind=bool(doubt))
-                note = doubt or _port_note(device, health)
-                losses_ago_s = self._examiner.track(device.key).ages_s(ports.FLAPPING, now.monotonic_s)
-                rail = self._rails.get(device.key)
-                views.append(DeviceView(device, health, note, rail, stale, losses_ago_s))
+        sources = [self._sources.summary(name, now) for name in self._sources.by_name]
+        devices = self._device_views(sources, log, now)
         sources.append(log)
-        views.sort(key=lambda view: (_KIND_ORDER[view.device.kind], natural(view.device.label)))
+        versions: dict[str, str] = {}
+        for source in self._sources.by_name.values():
+            versions |= source.versions
         faults = self.ledger.faults
-        blind = (
-            any(source.state in BLIND for source in sources)
-            or any(view.health is Health.UNKNOWN for view in views)
+        unreadable = (
+            any(source.state in UNREADABLE_STATES for source in sources)
+            or any(device.health is Health.UNKNOWN for device in devices)
             or any(fault.code == common.NOT_PROBED.code for fault in faults)
         )
-        health = health_of(faults, blind)
         return NodeView(
-            health,
+            health_of(faults, unreadable),
             faults,
-            views,
+            devices,
             sources,
             versions,
             self.jobs.running(),
             self.maintenance,
-            self._survey.functions,
+            self._sources.functions,
         )
 
+    def _device_views(self, summaries: list[SourceView], log: SourceView, now: Moment) -> list[DeviceView]:
+        faults_by_key: dict[str, list[Fault]] = defaultdict(list)
+        for entry in self.ledger.entries.values():
+            faults_by_key[entry.device_key].append(entry.fault)
+        views = []
+        for summary in summaries:
+            source = self._sources.by_name[summary.name]
+            vendor = registry.vendor_of(summary.name)
+            stale = summary.state in UNREADABLE_STATES
+            for device in source.devices:
+                why_unknown = summary.detail if stale else source.why_unknown.get(device.key, "")
+                if not why_unknown and vendor and vendor.reads_log and log.state is not SourceState.OK:
+                    why_unknown = f"its {vendor.log_events} cannot be seen without the kernel log"
+                own = (fault for key in {device.key, device.pci} for fault in faults_by_key.get(key, ()))
+                health = health_of(own, bool(why_unknown))
+                note = why_unknown or _port_note(device, health)
+                losses_ago_s = self._evaluator.tracker(device.key).ages_s(ports.FLAPPING, now.monotonic_s)
+                rail = self._rails.get(device.key)
+                views.append(DeviceView(device, health, note, rail, stale, losses_ago_s, summary.name))
+        return sorted(views, key=lambda view: (_KIND_ORDER[view.device.kind], natural(view.device.label)))
+
     def _log_view(self) -> SourceView:
-        lost = self._clerk.entry(KERNEL_LOG, host.LOG_LOST.code)
+        lost = self._policy.entry(KERNEL_LOG, host.LOG_LOST.code)
         if lost and self._log.state is SourceState.OK:
             detail = f"records were overwritten before they were read; this ends {lost.fault.clears}"
             return SourceView(KERNEL_LOG, SourceState.STALE, detail)
         return self._log
-
-    def _remap_is_read(self, key: str) -> bool:
-        sources = (
-            source for source in self._survey.sources.values() if source.sample.state is SourceState.OK
-        )
-        return any(d.key == key and "remap_failed" in d.values for source in sources for d in source.devices)
 
 
 def _port_note(device: Device, health: Health) -> str:

@@ -1,9 +1,12 @@
 """Rules for Ascend NPUs: DCMI's health, its error codes, and the chip's own RoCE port."""
 
+import functools
+
 from msgspec.structs import replace
 
 from railwatch.devices.ascend import escalation
-from railwatch.devices.ascend.levels import GRADES, LINK_DOWN, RANK, Grade, Level, Levels, worst_level
+from railwatch.devices.ascend.levels import GRADES, LINK_DOWN, RANK, Grade, Level, Levels, load, worst_level
+from railwatch.devices.vendor import Check, VendorSettings
 from railwatch.faults import holds
 from railwatch.faults.model import Action, Clearing, Severity
 from railwatch.faults.rules import Finding, Rule, span
@@ -82,7 +85,7 @@ HCCS_ERRORS = replace(
 RULES = (HEALTH, UNREACHABLE, PORT_ERRORS, HCCS_ERRORS)
 
 
-def check_codes(look: RuleContext) -> list[Finding] | None:
+def check_codes(look: RuleContext, levels: Levels) -> list[Finding] | None:
     npu, courses = look.device, look.track.notes.courses
     if "vendor_health" not in npu.values:
         return None
@@ -103,8 +106,8 @@ def check_codes(look: RuleContext) -> list[Finding] | None:
             course,
             npu.codes.get(code) or (course.code if stands else None),
             look.now_unix_s,
-            look.levels.frequencies.get(code) if escalates else None,
-            look.levels.durations.get(code) if escalates else None,
+            levels.frequencies.get(code) if escalates else None,
+            levels.durations.get(code) if escalates else None,
         )
     newest_s = max((course.began_unix_s for course in courses.values() if course.listed), default=0)
     findings = []
@@ -112,7 +115,7 @@ def check_codes(look: RuleContext) -> list[Finding] | None:
         # DCMI's poll grades the chip and not each code, so a worse health is put down to the newest.
         share = health if course.began_unix_s >= newest_s else min(health, course.health)
         course = courses[name] = replace(course, health=share) if course.listed else course
-        if finding := _finding(name.removeprefix(PREFIX), course, health, look):
+        if finding := _finding(name.removeprefix(PREFIX), course, health, levels, look.now_unix_s):
             findings.append(finding)
         elif not course.times_unix_s:
             del courses[name]
@@ -135,7 +138,8 @@ def _has_recovered(npu: Device, code: str) -> bool:
 def reset(notes: Notes) -> None:
     """A reset or a reboot ends what only an event reported. It does not end an escalation."""
     for name, course in notes.courses.items():
-        notes.courses[name] = replace(course, code=replace(course.code, once=False, unpolled=False))
+        if name.startswith(PREFIX):
+            notes.courses[name] = replace(course, code=replace(course.code, once=False, unpolled=False))
 
 
 def code_rule(code: str, levels: Levels, text: str, severity: int, escalated: list[Level]) -> Rule:
@@ -169,8 +173,8 @@ def _graded(rule: Rule, grade: Grade) -> Rule:
     return replace(rule, severity=grade[0], action=grade[1], next_step=grade[2])
 
 
-def _finding(code: str, course: Course, health: int, look: RuleContext) -> Finding | None:
-    frequency, duration = look.levels.frequencies.get(code), look.levels.durations.get(code)
+def _finding(code: str, course: Course, health: int, levels: Levels, now_s: float) -> Finding | None:
+    frequency, duration = levels.frequencies.get(code), levels.durations.get(code)
     escalated, why, recovery = [], "", ""
     if course.too_long and duration:
         escalated.append(duration.fault_handling)
@@ -184,7 +188,7 @@ def _finding(code: str, course: Course, health: int, look: RuleContext) -> Findi
             f"it has been gone for {span(release_s)}" if release_s else "`railwatch faults clear` releases it"
         )
 
-    rule = code_rule(code, look.levels, course.code.text, _severity(course), escalated)
+    rule = code_rule(code, levels, course.code.text, _severity(course), escalated)
     if escalated:
         rule = replace(rule, summary=rule.summary + why, recovery=recovery)
     elif course.listed and course.code.unpolled:
@@ -193,7 +197,7 @@ def _finding(code: str, course: Course, health: int, look: RuleContext) -> Findi
         if not course.code.once:
             return None
         if rule.action in (Action.NONE, Action.RESTART_JOB):
-            if look.now_unix_s - course.ended_unix_s > _ONCE_SHOWN_S:
+            if now_s - course.ended_unix_s > _ONCE_SHOWN_S:
                 return None
             rule = replace(rule, recovery=f"it has not come again for {span(_ONCE_SHOWN_S)}")
             rule = _graded(rule, _JOB_ONLY) if rule.action is Action.RESTART_JOB else rule
@@ -241,4 +245,10 @@ def check_errors(look: RuleContext) -> list[Finding]:
     ]
 
 
-CHECKS = {"codes": check_codes, "network": check_network, "errors": check_errors}
+def checks(settings: VendorSettings) -> dict[str, Check]:
+    levels = load(settings.ascend_codes, settings.ascend_customization)
+    return {
+        "codes": functools.partial(check_codes, levels=levels),
+        "network": check_network,
+        "errors": check_errors,
+    }

@@ -1,10 +1,12 @@
 """Rules for what NVML says of a GPU."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
 from railwatch.devices.nvidia import xid_table
+from railwatch.devices.vendor import Check, VendorSettings
 from railwatch.faults.model import Action, Clearing, Severity
 from railwatch.faults.rules import Finding, Rule
 from railwatch.faults.track import DeviceTracker, RuleContext, usual
@@ -197,7 +199,7 @@ _MEMORY_STATES = (
 )
 # NVML's clock reasons that are not normal. Idling and the power cap are.
 _HW_SLOWDOWN, _SW_THERMAL, _HW_THERMAL, _POWER_BRAKE = 0x8, 0x20, 0x40, 0x80
-THROTTLED = _HW_SLOWDOWN | _SW_THERMAL | _HW_THERMAL | _POWER_BRAKE
+_THROTTLED = _HW_SLOWDOWN | _SW_THERMAL | _HW_THERMAL | _POWER_BRAKE
 _REASONS = {_HW_SLOWDOWN: "hardware slowdown", _HW_THERMAL: "thermal slowdown", _POWER_BRAKE: "power brake"}
 # These accumulate, and so catch a spell that fell between two samples.
 _REASON_TIMES = {
@@ -211,6 +213,12 @@ _JOINING = (1, 2)
 _GT_PER_S = {1: 2.5, 2: 5, 3: 8, 4: 16, 5: 32, 6: 64}
 # What only a reset brings back to zero.
 _RESET_SIGNS = ("ecc_uncorrected_total", "remap_pending", "retirement_pending")
+
+
+def is_throttled(values: Mapping[str, float]) -> bool | None:
+    if "clock_reasons" not in values:
+        return None
+    return bool(int(values["clock_reasons"]) & _THROTTLED)
 
 
 def asks_for_reset(gpu: Device) -> bool | None:
@@ -341,7 +349,8 @@ def check_fabric(look: RuleContext) -> list[Finding] | None:
     return [Finding(doubted, evidence)] if len(look.peers) > 1 else []
 
 
-def check_nvlinks(look: RuleContext) -> list[Finding] | None:
+def check_nvlinks(look: RuleContext, configured: int) -> list[Finding] | None:
+    """`configured` is the number of links in the config, or 0 if it does not say."""
     values = look.device.values
     # MIG turns a GPU's links off.
     if "nvlinks_up" not in values or values.get("mig_enabled"):
@@ -351,13 +360,13 @@ def check_nvlinks(look: RuleContext) -> list[Finding] | None:
     if switched and values.get("fabric_state") in _JOINING:
         return None
     expectations = (
-        (look.expected_nvlinks, "the config expects"),
+        (configured, "the config expects"),
         (look.track.best(NVLINK_DOWN, up), "it has had"),
         (values["nvlinks"] if switched else 0, "an NVSwitch wires"),
         # Among PCIe cards, one with no link up may just have no bridge.
         (usual(_alike(look, "nvlinks_up")) if up else 0, "most of its siblings have"),
     )
-    expected, why = expectations[0] if look.expected_nvlinks else max(expectations, key=lambda each: each[0])
+    expected, why = expectations[0] if configured else max(expectations, key=lambda each: each[0])
     if up >= expected:
         return []
     return (
@@ -388,13 +397,14 @@ def check_errors(look: RuleContext) -> list[Finding]:
     ]
 
 
-# Causes come before what can be their symptoms.
-CHECKS = {
-    "memory": check_memory,
-    "recovery": check_recovery_action,
-    "slowdown": check_slowdown,
-    "fabric": check_fabric,
-    "nvlinks": check_nvlinks,
-    "width": check_width,
-    "errors": check_errors,
-}
+def checks(settings: VendorSettings) -> dict[str, Check]:
+    # Causes come before what can be their symptoms.
+    return {
+        "memory": check_memory,
+        "recovery": check_recovery_action,
+        "slowdown": check_slowdown,
+        "fabric": check_fabric,
+        "nvlinks": functools.partial(check_nvlinks, configured=settings.nvlinks),
+        "width": check_width,
+        "errors": check_errors,
+    }

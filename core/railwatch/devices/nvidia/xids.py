@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from railwatch.devices.nvidia import xid_table
 from railwatch.devices.nvidia.xid_table import NOTE, RESET, WATCH, XidClass
 from railwatch.faults.log_match import PCI, Effect, LogMatch, address
-from railwatch.faults.rules import Rule
 from railwatch.util.units import DAY_S
 
 # Anchored, because users choose the process names that appear later in a line.
@@ -75,11 +74,11 @@ class XidReader:
 
 def _xid(pci: str, xid: int, body: str = "", instance: str = "") -> LogMatch:
     xid_class, meaning = xid_table.XIDS.get(xid, (WATCH, "a code that Railwatch does not know"))
-    effect, spot = Effect.RAISES, ""
+    effect, part = Effect.RAISES, ""
     if 144 <= xid <= 150 and (line := _NVLINK5.search(body)):
         xid_class, meaning = _nvlink5(xid, line)
     elif xid == 74 and (line := _NVLINK.search(body)):
-        xid_class, meaning, spot = _nvlink(line, fatal=" fatal error detected" in body)
+        xid_class, meaning, part = _nvlink(line, fatal=" fatal error detected" in body)
     elif xid == 94 and _RESET_ASKED.search(body):
         xid_class, meaning = RESET, "contained memory error that needs a reset"
     elif xid == 154 and (line := _RECOVERY.search(body)):
@@ -90,9 +89,9 @@ def _xid(pci: str, xid: int, body: str = "", instance: str = "") -> LogMatch:
     elif xid == 162:
         xid, effect = 163, Effect.ENDS
     elif xid == 13 and (line := _LOCATION.search(body)):
-        spot = line[1]
+        part = line[1]
     summary = f"Xid {xid}, {meaning}" + (f" (MIG{instance[:40]})" if instance else "")
-    return LogMatch(pci, xid_table.class_rule(f"xid-{xid}", xid_class, summary), effect, spot=spot)
+    return LogMatch(pci, xid_table.class_rule(f"xid-{xid}", xid_class, summary), effect, part=part)
 
 
 def _nvlink5(xid: int, line: re.Match[str]) -> tuple[XidClass, str]:
@@ -113,11 +112,3 @@ def _nvlink(line: re.Match[str], fatal: bool) -> tuple[XidClass, str, str]:
         bits, xid_class, meaning = next(row for row in _LINK_BITS if any(first >> bit & 1 for bit in row[0]))
         return xid_class, f"{meaning}, on {link}", link if bits is _PARITY_BITS else ""
     return RESET if fatal else WATCH, f"NVLink error on {link}", ""
-
-
-def doubted(rule: Rule) -> Rule:
-    """The rule for an old line. The device may have been reset since, which leaves no trace in the log."""
-    summary = f"{rule.summary} (an old line: the device may have been reset since)"
-    next_step = "If the device has not been reset since, drain the node and reboot it. If it has, clear this."
-    mild = xid_table.class_rule(rule.code, WATCH, summary)
-    return replace(mild, next_step=next_step, clearing=rule.clearing)

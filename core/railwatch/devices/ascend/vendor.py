@@ -1,0 +1,37 @@
+"""The registry's entry for Ascend NPUs."""
+
+from msgspec.structs import replace
+
+from railwatch.devices.ascend import rules
+from railwatch.devices.ascend.levels import GRADES, Levels
+from railwatch.devices.vendor import NumberedCodes, PciId, TextTable, Vendor
+from railwatch.faults.rules import Rule
+from railwatch.readings import Kind
+
+
+def _code_tables() -> dict[str, list[Rule] | TextTable]:
+    known = [rules.code_rule(code, Levels(), "", 0, []) for code in rules.CODES]
+    levels = [
+        (f"`{level}`", severity, f"`{action}`", step) for level, (severity, action, step) in GRADES.items()
+    ]
+    return {
+        "Ascend's codes": [replace(rule, when=f"`{rule.vendor_level}`") for rule in known],
+        "MindCluster's levels": TextTable(("Level", "Severity", "Action", "Next step"), levels),
+    }
+
+
+ASCEND = Vendor(
+    source="ascend",
+    title="Ascend NPUs",
+    kind=Kind.NPU,
+    pci_ids=(PciId("0x19e5", "device", ("0xd500", "0xd801", "0xd802", "0xd803", "0xd806")),),
+    rules=rules.RULES,
+    checks=rules.checks,
+    uses_library=True,
+    has_port=True,
+    vital_readings=("ecc_uncorrected_total", "vendor_health", "error_codes"),
+    error_counters=("ecc_uncorrected_total", "hccs_crc_errors_total"),
+    on_reboot=rules.reset,
+    numbered_codes=NumberedCodes(r"ascend-[0-9A-F]{8,9}", "ascend-80E01801", are_states=True),
+    code_tables=_code_tables,
+)

@@ -1,0 +1,1 @@
+"""Google TPUs: rules for their PCI functions and for what libtpu reports."""
