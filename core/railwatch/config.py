@@ -12,7 +12,6 @@ from typing import Annotated, Any, ClassVar, Literal
 import msgspec
 from msgspec import Meta, field
 
-from railwatch.devices import catalogue
 from railwatch.errors import RailwatchError
 from railwatch.faults.holds import Windows
 from railwatch.faults.model import Action, Severity
@@ -308,6 +307,9 @@ def _check(config: Config) -> None:
 
 
 def _check_override(code: str, fields: object) -> None:
+    # Imported here, so that a config without overrides does not load every rule.
+    from railwatch.devices import catalogue
+
     try:
         catalogue.check_override(code, msgspec.convert(fields, Override))
     except msgspec.ValidationError as error:
