@@ -56,12 +56,9 @@ class CheckRunner:
         """Moves the reports that checks have left in files to the history."""
         for path in self._state_dir.glob(f"{_REPORT_PREFIX}*"):
             run_id = path.name.removeprefix(_REPORT_PREFIX)
-            if run_id in self.running:
-                continue
-            with contextlib.suppress(OSError):
-                self._history.report(run_id, path.read_bytes())
-                if await self._history.saved():
-                    path.unlink()
+            if run_id not in self.running:
+                with contextlib.suppress(OSError):
+                    await self._save(run_id, path.read_bytes())
 
     async def close(self) -> None:
         for stop in self._stops.values():
@@ -69,18 +66,32 @@ class CheckRunner:
         if self.running:
             await asyncio.wait(self.running.values(), timeout=_LAST_WORDS_S)
 
+    def _report_path(self, run_id: str) -> Path:
+        return self._state_dir / f"{_REPORT_PREFIX}{run_id}"
+
+    async def _save(self, run_id: str, document: bytes) -> None:
+        """The check's own file is the only copy on disk until the history has the report."""
+        self._history.report(run_id, document)
+        if await self._history.saved():
+            with contextlib.suppress(OSError):
+                self._report_path(run_id).unlink()
+
     async def _lead(self, run_id: str, request: CheckRequest) -> CheckReport | NotRun:
         try:
             document = await self._run(run_id, request)
             report = check_report.read(document)
         except (OSError, RailwatchError):
+            document = None
             report = NotRun(run_id, "its process died: see the monitor's log")
-            document = msgspec.json.encode(report)
         finally:
             del self.running[run_id], self._stops[run_id]
             self._cancelled.discard(run_id)
-        self._history.report(run_id, document)
-        await self.collect_reports()
+        if document:
+            await self._save(run_id, document)
+        else:
+            self._history.report(run_id, msgspec.json.encode(report))
+            # It may have written its file before it died, and that report then replaces this one.
+            await self.collect_reports()
         if isinstance(report, NotRun):
             log.warning("the check %s: %s", run_id, report.error)
             self._history.action("", f"could not run the check {run_id}: {report.error}")
@@ -99,7 +110,7 @@ class CheckRunner:
             "-P",
             "-m",
             module,
-            self._state_dir / f"{_REPORT_PREFIX}{run_id}",
+            self._report_path(run_id),
             stdin=pipe,
             stdout=pipe,
         )

@@ -49,6 +49,7 @@ class FleetEvaluator:
             self.ledger, store.facts("incident/", Incident), self._causes, simulated
         )
         self._outliers, self._outliers_s = outliers.Outliers(self.ledger), 0.0
+        self._seen_has_changed = False
         # Set whenever an incident is raised, changes or ends.
         self.news = asyncio.Event()
 
@@ -66,7 +67,7 @@ class FleetEvaluator:
             )
             lost.judge(nodes, horizon_s, now_unix_s, self.simulated)
             if (len(lost.seen), lost.excused, len(self.retired)) != before:
-                self._store_seen()
+                self._seen_has_changed = True
             is_absent = functools.partial(lost.is_absent, horizon_s=horizon_s)
             for fault in self.known.follow(nodes, is_absent, horizon_s, now_unix_s):
                 self._announce_end(fault, "its agent restarted without its state file, and does not find it")
@@ -80,28 +81,28 @@ class FleetEvaluator:
             fleet.nodes, reporting, fleet.topology, time.monotonic(), now_unix_s, self.known.port_losses
         )
         events, touched = self.incidents.judge(faults, scene)
-        if self._causes.waits != self._waits:
-            self._waits = self._causes.waits
-            self._outbox.set_fact("waits", self._waits)
+        waits = self._causes.waits
+        if waits != self._waits:
+            self._waits = waits
+            self._outbox.set_fact("waits", waits)
         for identity in touched:
             self._outbox.set_fact(f"incident/{identity}", self.incidents.open.get(identity))
-        self._store_known()
+        self.store_changes()
         self._outbox.notice_changes()
         if events:
             self.news.set()
         return events
 
     def take_alert(self, fault: Fault) -> None:
-        """The monitor's own alerts come back to it as well, and tell it nothing."""
+        """Call `store_changes` after a batch of these. The monitor's own alerts tell it nothing."""
         if fault.code in fleet_rules.CODES or fault.node == FLEET or fault.node in self.retired:
             return
         if fault.cabling:
             fault = replace(fault, cabling=fault.cabling.traced(fault.node, self._fleet.topology.fabric))
         self.known.alert(fault, time.monotonic())
-        self._store_known()
         if fault.node not in self.lost.seen:
             self.lost.seen.add(fault.node)
-            self._store_seen()
+            self._seen_has_changed = True
 
     def events(self, wanted: Callable[[bool], bool] = lambda _: True) -> list[IncidentEvent]:
         """The latest of each open incident that is wanted, by whether it has been critical."""
@@ -135,7 +136,7 @@ class FleetEvaluator:
             self.ledger.ack(entry, ack, time.time())
             return entry.fault
         self.ledger.relay(acked := self.known.ack(fault, ack), time.time())
-        self._store_known()
+        self.store_changes()
         return acked
 
     def clear(self, node: str, wanted: str, by: str) -> Fault:
@@ -143,7 +144,7 @@ class FleetEvaluator:
         fault = find(node, self.known.forgotten.get(node, ()), wanted)
         self.known.end(fault)
         self._announce_end(fault, f"by {by}")
-        self._store_known()
+        self.store_changes()
         return fault
 
     def strangers(self, names: Sequence[str]) -> list[str]:
@@ -160,17 +161,18 @@ class FleetEvaluator:
             self._announce_end(fault, reason)
         self.lost.forget(leaving)
         self.retired |= leaving
-        self._store_seen()
-        self._store_known()
+        self._seen_has_changed = True
+        self.store_changes()
 
     def _announce_end(self, fault: Fault, reason: str) -> None:
         evidence = (*fault.evidence, f"cleared: {reason}")
         self.ledger.relay(replace(fault, state=State.CLEARED, evidence=evidence, hold=None), time.time())
 
-    def _store_seen(self) -> None:
-        self._outbox.set_fact("seen", _Seen(self.lost.seen, self.lost.excused, self.retired))
-
-    def _store_known(self) -> None:
+    def store_changes(self) -> None:
+        """Hands the changes to the outbox. A node is encoded once, however many alerts it had."""
+        if self._seen_has_changed:
+            self._seen_has_changed = False
+            self._outbox.set_fact("seen", _Seen(self.lost.seen, self.lost.excused, self.retired))
         while self.known.changed:
             name = self.known.changed.pop()
             self._outbox.set_fact(f"known/{name}", self.known.nodes.get(name))

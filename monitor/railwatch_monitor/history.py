@@ -14,7 +14,7 @@ import msgspec
 
 from railwatch.errors import RailwatchError
 from railwatch.runtime.database import Database
-from railwatch.runtime.tasks import wait_up_to
+from railwatch.runtime.write_behind import SLOW_DISK_S, WriteBehind
 from railwatch.util.units import DAY_S, HOUR_S
 from railwatch.wire.faults import timestamp
 from railwatch.wire.history import (
@@ -48,7 +48,6 @@ _MIGRATIONS = (
 )
 MOST_ROWS = {"records": 1_000_000, "reports": 200, "readings": 5_000_000}
 _READINGS_DAYS = 14
-_LAZY_WRITE_S, _SLOW_DISK_S = 1.0, 2.0
 _MOST_UNWRITTEN = 200_000
 _MOST_LISTED = 1000
 _RECORD = """
@@ -80,8 +79,7 @@ class HistoryDb:
         self._thread = ThreadPoolExecutor(1, "history")
         self._unwritten: deque[tuple[str, tuple[object, ...]]] = deque()
         self._flushing = asyncio.Lock()
-        self._wanted = asyncio.Event()
-        self._waiting: list[asyncio.Future[None]] = []
+        self._writer = WriteBehind(self.flush)
         self._overflow, self._pruned_s = 0, -HOUR_S
         self.dropped: dict[str, int] = {}
         self.trouble = ""
@@ -93,7 +91,7 @@ class HistoryDb:
     def action(self, node: str, what: str, by: str = "the monitor") -> None:
         now = timestamp(time.time())
         self.record("action", f"{now} {what}", node, ActionRecord(now, node or None, what, by))
-        self._wanted.set()
+        self._writer.hurry()
 
     def report(self, run_id: str, document: bytes) -> None:
         self._add("INSERT OR REPLACE INTO reports VALUES (?, ?, ?)", run_id, time.time(), document)
@@ -102,19 +100,13 @@ class HistoryDb:
         self._add("INSERT INTO readings VALUES (?, ?, ?, ?, ?, ?)", node, time.time(), *values)
 
     async def persist(self) -> None:
-        while True:
-            waiting, self._waiting = self._waiting, []
-            await self.flush()
-            for flushed in waiting:
-                flushed.set_result(None)
-            await wait_up_to(self._wanted, _LAZY_WRITE_S)
+        # The first flush prunes, and reads the counts of what has been dropped.
+        self._writer.hurry()
+        await self._writer.run()
 
     async def saved(self) -> bool:
         """Waits until all that has been recorded is on disk. False if the disk fails, or is slow."""
-        self._waiting.append(flushed := asyncio.get_running_loop().create_future())
-        self._wanted.set()
-        await asyncio.wait([flushed], timeout=_SLOW_DISK_S)
-        return flushed.done() and not (self.trouble or self.refusal)
+        return await self._writer.flushed(SLOW_DISK_S) and not (self.trouble or self.refusal)
 
     async def flush(self) -> None:
         async with self._flushing:

@@ -64,6 +64,7 @@ class Inbox:
             await self._arrived.wait()
             self._arrived.clear()
             mark = connection.received()
+            self._evaluator.store_changes()
             await self._saved()
             connection.acknowledge(mark)
 

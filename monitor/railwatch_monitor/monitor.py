@@ -275,5 +275,6 @@ async def run_monitor(
                     persisting = monitor.outbox.persist(), monitor.history.persist()
                     await first_of(monitor.run(), *persisting, daemon.keep_watchdog_fed(), stopped())
         finally:
+            monitor.evaluator.store_changes()
             await monitor.history.close()
             await monitor.outbox.close()

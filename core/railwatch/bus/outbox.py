@@ -18,14 +18,13 @@ from railwatch.faults.model import Event
 from railwatch.faults.past import PastFaults
 from railwatch.runtime.store import Batch, Store, encode
 from railwatch.runtime.tasks import wait_up_to
+from railwatch.runtime.write_behind import SLOW_DISK_S, WriteBehind
 from railwatch.wire.faults import alert_payload
 from railwatch.wire.topics import Topics
 
 log = logging.getLogger(__name__)
 
 MAX_EVENTS = 10_000
-_LAZY_WRITE_S = 1.0
-_SLOW_DISK_S = 2.0
 
 
 class Outbox:
@@ -36,11 +35,10 @@ class Outbox:
         self._waiting = deque(store.outbox())
         self._acknowledged: deque[tuple[float, Event]] = deque()
         self._committing: list[Event] = []
-        self._commits: list[asyncio.Future[None]] = []
         self._unwritten = Batch()
         self._writing: asyncio.Future[None] | None = None
         self._thread = ThreadPoolExecutor(1, "store")
-        self._to_write = asyncio.Event()
+        self._writer = WriteBehind(self._commit)
         self._to_send = asyncio.Event()
         self._disk_trouble = ""
         self.dropped = 0
@@ -59,22 +57,14 @@ class Outbox:
     def notice_changes(self) -> None:
         """Call after using the ledger. Events are written at once, and all else within a second."""
         if self.ledger.changes.events:
-            self._to_write.set()
+            self._writer.hurry()
 
     async def persist(self) -> None:
-        while True:
-            await wait_up_to(self._to_write, _LAZY_WRITE_S)
-            waiting, self._commits = self._commits, []
-            await self._commit()
-            for commit in waiting:
-                if not commit.done():
-                    commit.set_result(None)
+        await self._writer.run()
 
     async def saved(self) -> bool:
         """Waits until all that has changed is on disk, or cannot be put there."""
-        self._commits.append(commit := asyncio.get_running_loop().create_future())
-        self._to_write.set()
-        await commit
+        await self._writer.flushed()
         return not self._disk_trouble
 
     async def close(self) -> None:
@@ -138,7 +128,7 @@ class Outbox:
             batch, self._unwritten = self._unwritten, Batch()
             self._writing = asyncio.get_running_loop().run_in_executor(self._thread, self._store.write, batch)
             self._writing.add_done_callback(lambda written: self._written(batch, written))
-        await asyncio.wait([self._writing], timeout=_SLOW_DISK_S)
+        await asyncio.wait([self._writing], timeout=SLOW_DISK_S)
         if self._writing is not None:
             self._set_disk_trouble("a write has not returned")
 

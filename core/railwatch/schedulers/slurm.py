@@ -1,12 +1,12 @@
 """Slurm as a `Scheduler`, through its own commands. None of them goes through a shell."""
 
-import asyncio
 import os
 from collections.abc import Container, Sequence
 
 from railwatch.config import SlurmConfig
 from railwatch.errors import RailwatchError
 from railwatch.fleet.annotations import ScheduledJob
+from railwatch.runtime.commands import run_command
 from railwatch.schedulers import slurm_text
 from railwatch.schedulers.base import RESERVED_S, NodeState, Reservation
 from railwatch.schedulers.slurm_text import NO_REASON, RESERVATION_PREFIX
@@ -77,27 +77,16 @@ class Slurm:
         await self._run("scontrol", "delete", _named(run_id))
 
     async def _run(self, program: str, *words: str) -> bytes:
-        pipe = asyncio.subprocess.PIPE
+        path = str(self._bin_dir / program) if self._bin_dir else program
         try:
-            process = await asyncio.create_subprocess_exec(
-                self._bin_dir / program if self._bin_dir else program,
-                *words,
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=pipe,
-                stderr=pipe,
-                env=self._environment,
+            status, output, errors = await run_command(
+                [path, *words], _TIMEOUT_S, environment=self._environment
             )
-        except OSError as error:
-            raise RailwatchError(f"cannot run {program}: {error.strerror}: see slurm.bin_dir") from None
-        try:
-            output, errors = await asyncio.wait_for(process.communicate(), _TIMEOUT_S)
         except TimeoutError:
             raise RailwatchError(f"{program} gave no answer in {_TIMEOUT_S:.0f} s") from None
-        finally:
-            if process.returncode is None:
-                process.kill()
-                await process.wait()
-        if process.returncode:
+        except OSError as error:
+            raise RailwatchError(f"cannot run {program}: {error.strerror}: see slurm.bin_dir") from None
+        if status:
             raise RailwatchError(f"{program}: {clean((errors or output).decode(errors='replace').strip())}")
         return output
 

@@ -14,6 +14,7 @@ from railwatch.checks.plan import Launch
 from railwatch.checks.search.verdicts import Verdict
 from railwatch.checks.trials import TestResult
 from railwatch.errors import RailwatchError
+from railwatch.runtime.commands import run_command
 from railwatch.util.text import clean, quoted
 
 TIMEOUT_S = 600.0
@@ -123,17 +124,9 @@ async def _command(*words: str, text: str = "") -> str:
 
 
 async def _execute(words: Sequence[str], text: str) -> tuple[int | None, str, str]:
-    pipe = asyncio.subprocess.PIPE
-    # In a session of its own, so that Ctrl-C does not cut a creation short of telling what it made.
-    process = await asyncio.create_subprocess_exec(
-        *words, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
-    )
     try:
-        output, errors = await asyncio.wait_for(process.communicate(text.encode()), _COMMAND_S)
+        # In a session of its own, so that Ctrl-C does not stop it before it prints what it has created.
+        status, output, errors = await run_command(words, _COMMAND_S, stdin=text.encode(), own_session=True)
     except TimeoutError:
         return 1, "", f"no answer in {_COMMAND_S:.0f} s"
-    finally:
-        if process.returncode is None:
-            process.kill()
-            await process.wait()
-    return process.returncode, output.decode(errors="replace"), errors.decode(errors="replace")
+    return status, output.decode(errors="replace"), errors.decode(errors="replace")

@@ -1,0 +1,35 @@
+import asyncio
+
+from railwatch.faults.model import Change, Event
+from railwatch.incidents.known_faults import Kept
+from railwatch.runtime.store import Store
+from railwatch.wire.faults import alert_payload
+from tests.support.nodes import TOPICS
+from tests.support.scheduling import monitor_of, xid_fault
+from tests.support.waiting import eventually
+
+
+async def test_an_alert_is_acknowledged_to_the_broker_only_once_it_is_on_disk(tmp_path):
+    monitor = monitor_of(tmp_path)
+    disk = Store(tmp_path / "monitor.db")
+    on_disk = []
+
+    class Broker:
+        def received(self):
+            return 1
+
+        def acknowledge(self, mark):
+            (record,) = disk.facts("known/", Kept)
+            on_disk.append((list(record.alerted), disk.fact("seen", {})["nodes"]))
+
+    fault = xid_fault("a")
+    payload = alert_payload(Event("e", Change.RAISED, fault, (fault.severity,), 7))
+    monitor._inbox._receive(TOPICS.alert(fault.severity, "a"), payload, False)
+    jobs = (monitor.outbox.persist(), monitor.history.persist(), monitor._inbox._acknowledge(Broker()))
+    running = asyncio.gather(*jobs)
+    await eventually(lambda: on_disk or running.done())
+    assert on_disk == [([fault.id], ["a"])]
+    running.cancel()
+    await asyncio.wait([running])
+    await monitor.history.close()
+    await monitor.outbox.close()
