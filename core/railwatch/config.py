@@ -224,9 +224,9 @@ def parse(text: str, path: Path) -> Config:
         cause, _, place = str(error).rpartition(" (at ")
         found = re.match(r"line (\d+)", place)
         line = int(found[1]) if found else text.rstrip().count("\n") + 1
-        hint = " (text goes in plain double quotes)" if cause == "Invalid value" else ""
+        hint = " (put text in straight double quotes)" if cause == "Invalid value" else ""
         if "\xa0" in text.split("\n")[line - 1]:
-            hint = " (the line has a no-break space)"
+            hint = " (the line has a no-break space: replace it with a normal space)"
         raise RailwatchError(f"{path}:{line}: not valid TOML: {clean(cause)}{hint}") from None
     except ValueError:
         raise RailwatchError(f"{path}: not valid TOML: a number has too many digits") from None
@@ -260,7 +260,7 @@ def _explain(error: msgspec.ValidationError) -> _KeyProblem:
     elif close := difflib.get_close_matches(key, known, 1):
         hint = f"did you mean {quoted(close[0])}?"
     else:
-        hint = f"the keys here are {', '.join(known)}"
+        hint = f"the valid keys are {', '.join(known)}"
     return _KeyProblem(f"{table}.{key}".lstrip("."), f"unknown key; {hint}")
 
 
@@ -294,13 +294,13 @@ def _check(config: Config) -> None:
             raise _KeyProblem(key, str(error)) from None
     for key, needed in (("drain", "enabled"), ("undrain", "drain")):
         if getattr(config.slurm, key) and not getattr(config.slurm, needed):
-            raise _KeyProblem(f"slurm.{key}", f"it needs slurm.{needed} = true as well")
+            raise _KeyProblem(f"slurm.{key}", f"this setting also needs slurm.{needed} = true")
     if any(each.at and each.every_h % 24 for each in monitor.schedules):
-        raise _KeyProblem("monitor.schedules.every_h", "with `at`, it must be a multiple of 24")
+        raise _KeyProblem("monitor.schedules.every_h", "must be a multiple of 24 when `at` is set")
     if broker.password is not None and broker.password_file:
-        raise _KeyProblem("broker.password", "give this or password_file, not both")
+        raise _KeyProblem("broker.password", "set either password or password_file, not both")
     if (broker.password is not None or broker.password_file) and not broker.username:
-        raise _KeyProblem("broker.username", "a password needs a user name")
+        raise _KeyProblem("broker.username", "missing: a password needs a username")
     missing = [key for key in ("ca", "cert", "key") if not getattr(tls, key)]
     if (tls.cert or tls.key) and missing:
         raise _KeyProblem(f"tls.{missing[0]}", "missing: a certificate needs all of ca, cert and key")

@@ -31,7 +31,7 @@ def test_a_file_saved_on_windows_reads_and_its_paths_are_relative_to_it(load, tm
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("\ncluster = lab", ":2: not valid TOML: Invalid value (text goes in plain double quotes)"),
+        ("\ncluster = lab", ":2: not valid TOML: Invalid value (put text in straight double quotes)"),
         ('clutser = "a"', ":1: clutser: unknown key; did you mean 'cluster'?"),
         ('[broker]\n\ncluster = "a"', ":3: broker.cluster: unknown key; it belongs above the first [table]"),
         ('url = "mqtt://a"', ":1: url: unknown key; it belongs under [broker]"),
@@ -45,7 +45,7 @@ def test_a_file_saved_on_windows_reads_and_its_paths_are_relative_to_it(load, tm
         ('cluster = "a/#"', ":1: cluster: 'a/#' is not a valid cluster name"),
         ('nodes = "n[2-1]"', ":1: nodes: the range '2-1' in 'n[2-1]' runs backwards"),
         ('[broker]\nurl = "localhost"', ":2: broker.url: 'localhost' must start with mqtt://"),
-        ('[broker]\npassword = "p"', ":1: broker.username: a password needs a user name"),
+        ('[broker]\npassword = "p"', ":1: broker.username: missing: a password needs a username"),
         ('[faults.rules]\n"port-dwn" = {}', ":2: faults.rules.port-dwn: no rule has this code; did you mean"),
         (
             '[faults.rules.xid-9]\nseverity = "bad"',

@@ -214,7 +214,7 @@ def test_a_schedule_runs_its_plan(cluster, nvml):
         ({"monitor": {"metrics": "0.0.0.0:0"}}, "must be on loopback"),
         (
             {"monitor": {"webhooks": [{"url": "hooks/s3cret"}]}},
-            "monitor.webhooks.url: it must start with http",
+            "monitor.webhooks.url: the URL must start with http",
         ),
         ({"monitor": {"webhooks": [{"ulr": ""}]}}, "did you mean 'url'"),
         ({"monitor": {"schedules": [{"at": "25:00"}]}}, "not a time of day"),

@@ -181,4 +181,4 @@ def test_the_job_socket_answers_nonsense_with_an_error(cluster, bus, dcmi):
 def test_a_demo_keeps_out_of_a_real_cluster(cluster, bus, nvml):
     start(cluster, bus, nvml)
     done = cluster.railwatch("demo", "--nodes", "2", "--headless", "--broker", cluster.url)
-    assert (done.returncode, "is a real one" in done.stderr, bus.on("nodes/node1/presence")) == (2, True, [])
+    assert (done.returncode, "has real nodes" in done.stderr, bus.on("nodes/node1/presence")) == (2, True, [])

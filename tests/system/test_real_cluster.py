@@ -132,7 +132,7 @@ def test_a_fault_drains_a_node_and_its_clearing_and_a_check_return_it(cluster, h
     hosts.agents["h4"].terminate()
     hosts.agents["h4"].wait()
     cluster.spawn("h4", *hosts.agents["h4"].args)
-    until(lambda: "its hooks' limit is 0.5" in hosts.command("doctor", "--nodes", "h4").stdout, 60)
+    until(lambda: "is 0.5 in the agent's" in hosts.command("doctor", "--nodes", "h4").stdout, 60)
 
     for role, command in (
         ("viewer", "retire h4"),
@@ -140,7 +140,7 @@ def test_a_fault_drains_a_node_and_its_clearing_and_a_check_return_it(cluster, h
         ("viewer", "check run --detach --yes"),
         ("viewer", "probe collective h[3-4]"),
     ):
-        assert "that takes an operator's certificate" in hosts.command(*command.split(), role=role).stderr
+        assert "this needs an operator's certificate" in hosts.command(*command.split(), role=role).stderr
     for role, code in (("viewer", "OK"), ("nodes/h2", "PERMISSION_DENIED"), ("", "UNAVAILABLE")):
         words = hosts.inside("h2", sys.executable, "-c", ASK_FOR_HISTORY, hosts.site, role)
         assert subprocess.check_output(words, text=True).strip() == code

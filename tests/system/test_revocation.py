@@ -192,7 +192,7 @@ async def test_grpc_refuses_an_open_channel_at_once_and_takes_the_next_certifica
         with pytest.raises(RailwatchError, match="has been revoked") as refusal, errors_of("n1"):
             await channel.unary_unary("/test/Act")(b"", timeout=20)
         assert "railwatch init" in doctor.for_failed_call(refusal.value, "agent")
-        assert "Open its port" in doctor.for_failed_call(RailwatchError("has been revoked"), "agent")
+        assert "gRPC port" in doctor.for_failed_call(RailwatchError("has been revoked"), "agent")
         for damaged in ("role:oper", ""):
             (site.folder / "nodes/n1/revoked.txt").write_text(damaged)
             assert await outcome(channel) == "UNAUTHENTICATED"

@@ -203,13 +203,17 @@ def test_doctor_sees_a_broker_with_no_acl_and_a_wrong_clock(cluster):
     settings = settings.replace(f"listener {cluster.port}", f"listener {cluster.port} 127.0.0.1")
     cluster.broker(settings.replace("acl_file", "# acl_file"))
     done = cluster.railwatch("doctor", "--config", site / "nodes/n1/railwatch.toml")
-    assert done.returncode == 1 and "a node could speak for another" in done.stdout
-    assert doctor.of_clock(-3601)[:3] == ("problem", "clock", "it is 3,600 s behind this host's")
+    assert done.returncode == 1 and "one node could impersonate another" in done.stdout
+    assert doctor.of_clock(-3601)[:3] == (
+        "problem",
+        "clock",
+        "the node's clock is 3,600 s behind this host's; the limit is 2 s",
+    )
 
 
 def test_init_makes_no_second_authority(cluster):
     options = ("--broker-host", "127.0.0.1", "--dir", "site")
     cluster.railwatch("init", "--nodes", "a", *options)
     (cluster.folder / "site/ca").rename(cluster.folder / "safe")
-    assert "put that back" in cluster.railwatch("init", "--nodes", "b", *options).stderr
+    assert "restore the original ca/" in cluster.railwatch("init", "--nodes", "b", *options).stderr
     assert not (cluster.folder / "site/ca").exists() and not (cluster.folder / "site/nodes/b").exists()

@@ -57,7 +57,7 @@ def test_scan_cannot_call_a_node_healthy_without_its_log(cluster, root):
         ("railwatch demo --headless --dir d --fault xid79:node1", "write it as xid79:node7/gpu3"),
         ("railwatch init --nodes a --broker-host mqtts://b", "--broker-host"),
         ("railwatch faults ack a b --for 2", "write it with a unit"),
-        ("railwatch faults clear a node-lost", "the monitor's finding"),
+        ("railwatch faults clear a node-lost", "is raised by the monitor"),
         ("railwatch maintenance start a --for 31d", "at most 30 days"),
         ("railwatch maintenance start --state-dir none", "no agent answers on this machine"),
         ("railwatch job register j --socket none/s", "cannot reach the node's agent"),

@@ -69,5 +69,5 @@ def _from_yaml(text: str, path: Path) -> Any:
 
     found = [item for item in yaml_tree.compose_all(text, path, literal=True) if item.value != ""]
     if len(found) != 1:
-        raise RailwatchError(f"{path}: has {len(found)} YAML documents, and must have one")
+        raise RailwatchError(f"{path}: has {len(found)} YAML documents, but must have exactly one")
     return plain(found[0])

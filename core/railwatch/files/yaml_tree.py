@@ -32,7 +32,9 @@ def compose(text: str, path: Path) -> Item:
     """The file's only document. An empty file gives a null."""
     documents = [item for item in compose_all(text, path) if item.value is not None]
     if len(documents) > 1:
-        raise RailwatchError(f"{path}:{documents[1].line}: a second YAML document; the file must have one")
+        raise RailwatchError(
+            f"{path}:{documents[1].line}: a second YAML document starts here; only one is allowed"
+        )
     return documents[0] if documents else Item(1, None)
 
 
@@ -107,7 +109,7 @@ class Map:
             if name not in allowed:
                 known = ", ".join(allowed)
                 raise RailwatchError(
-                    f"{path}:{key.line}: unknown key {quoted(name)}; the keys here are {known}"
+                    f"{path}:{key.line}: unknown key {quoted(name)}; the valid keys are {known}"
                 )
             if name in self._values:
                 raise RailwatchError(f"{path}:{key.line}: {name} is given twice (is a '-' missing?)")

@@ -67,7 +67,7 @@ def inventory_of(snapshot: Snapshot, name: str) -> node_pb2.Inventory:
     if node.has_ended or node.contact is Contact.NEVER:
         raise ErrorAbout(name, node.reason, f"{name} cannot be reached: {node.reason}")
     if inventory is None:
-        raise RailwatchError(f"{name} has published no inventory")
+        raise RailwatchError(f"{name} cannot be reached: its agent has not published its address yet")
     return inventory
 
 
@@ -108,9 +108,11 @@ def _local_target(node: str, inventory: _Endpoint) -> Iterator[str]:
         if path.name != SOCKET_NAME or not path.is_socket():
             raise FileNotFoundError
     except PermissionError:
-        raise NodeError(node, f"only the user who runs its service may use {path}") from None
+        raise NodeError(
+            node, f"permission denied for {path}: run this as the user who runs the service"
+        ) from None
     except OSError:
-        lacks = "this config" if inventory.grpc_address else "its service"
+        lacks = "this config" if inventory.grpc_address else "the service there"
         cause = f"{node} is another host, and {lacks} has no certificate: see `railwatch init --help`"
         raise NodeError(node, cause, message=cause) from None
     with socket_target(path) as target:
@@ -135,5 +137,5 @@ def errors_of(node: str, who: str = "its agent") -> Iterator[None]:
         if error.code() is grpc.StatusCode.UNAVAILABLE:
             cause = f"{who} cannot be reached, or the certificates do not match ({cause})"
         elif error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
-            cause = f"{who} did not answer in time"
+            cause = f"{who} did not answer before the timeout"
         raise NodeError(node, cause) from None

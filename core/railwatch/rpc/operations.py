@@ -99,7 +99,8 @@ async def clear(config: Config, node: str, wanted: str, forget: bool = False) ->
 
     if _is_monitor_fault(node, wanted):
         raise RailwatchError(
-            f"{clean(wanted).lstrip('/')} is the monitor's finding, and ends only when its cause does"
+            f"{clean(wanted).lstrip('/')} is raised by the monitor, and clears only when its cause is gone. "
+            "To silence it, use `railwatch faults ack`"
         )
     return await _at_agent_or_monitor(on_one(config, node, call), at_monitor)
 

@@ -123,8 +123,12 @@ async def serving(add_service: Callable[[grpc.aio.Server], None], listener: List
             os.chmod(listener.socket_path, 0o600)
         except OSError as error:
             if error.errno not in UNWRITABLE:
-                raise RailwatchError(f"{folder}: cannot listen there: {error.strerror}") from None
-            listener.trouble = f"it has no local control socket: {error.strerror}"
+                raise RailwatchError(
+                    f"{folder}: cannot create the control socket in this folder: {error.strerror}"
+                ) from None
+            listener.trouble = (
+                f"the {listener.role} could not create its local control socket: {error.strerror}"
+            )
         await server.start()
         try:
             yield
@@ -144,7 +148,8 @@ async def guarded(context: Context, *others: str) -> AsyncIterator[None]:
         except RailwatchError as error:
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, str(error))
         if not set(map(names.role_of, subjects)) & {names.OPERATOR, names.MONITOR, *others}:
-            await context.abort(grpc.StatusCode.PERMISSION_DENIED, "that takes an operator's certificate")
+            # Released versions of `railwatch doctor` look for the words "operator's certificate".
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, "this needs an operator's certificate")
     try:
         yield
     except Busy as error:
@@ -155,5 +160,5 @@ async def guarded(context: Context, *others: str) -> AsyncIterator[None]:
 
 def notice_of(by: str, note: str, duration_s: float) -> Notice:
     if not 0 < duration_s <= MAX_NOTICE_S:
-        raise RailwatchError("the time must be more than zero, and at most 30 days")
+        raise RailwatchError("the duration must be more than zero, and at most 30 days")
     return Notice(clean(by, 100), clean(note), time.time() + duration_s)

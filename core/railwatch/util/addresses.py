@@ -36,14 +36,14 @@ def parse_host_port(text: str, default_port: int) -> HostPort:
     if port is None:
         return HostPort(host, default_port)
     if not re.fullmatch(r"[0-9]{1,5}", port) or int(port) > 65535:
-        raise RailwatchError(f"the port {quoted(port)} is not a number up to 65535")
+        raise RailwatchError(f"the port {quoted(port)} must be a number, at most 65535")
     return HostPort(host, int(port))
 
 
 def parse_broker(url: str) -> BrokerAddress:
     # The URL is not repeated here, since it holds a password.
     if "@" in url:
-        raise RailwatchError("a user and password go in the config's [broker] table, not in the address")
+        raise RailwatchError("put the username and password in the config's [broker] table, not in the URL")
     scheme, separator, rest = url.strip().partition("://")
     scheme = scheme.lower()
     if not separator or scheme not in _DEFAULT_PORTS:
@@ -58,9 +58,9 @@ def require_url(url: str) -> str:
     """Check an HTTP URL, and return its host. No error quotes the URL, since a webhook's is a secret."""
     found = re.fullmatch(r"https?://([^/?#]+)([/?][!-~]*)?", url)
     if not found:
-        raise RailwatchError("it must start with http:// or https://, and have no spaces")
+        raise RailwatchError("the URL must start with http:// or https://, and contain no spaces")
     if "@" in found[1]:
-        raise RailwatchError("a user and password do not go in the address: use token_file")
+        raise RailwatchError("the URL must not contain a username or password: use token_file")
     return parse_host_port(found[1], 0).host
 
 

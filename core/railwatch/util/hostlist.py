@@ -30,7 +30,9 @@ def expand(text: str) -> list[str]:
             raise RailwatchError(f"the hostlist {quoted(text)} has more than {MAX_NODES:,} names")
         longest = sum(map(len, parts[::2])) + sum(map(_widest, brackets))
         if longest > _MAX_NAME_CHARACTERS:
-            raise RailwatchError(f"{quoted(item[0])} is too long for a name")
+            raise RailwatchError(
+                f"{quoted(item[0])} is too long for a name: the limit is {_MAX_NAME_CHARACTERS} characters"
+            )
         choices = [[part] for part in parts]
         choices[1::2] = [
             [f"{number:0{width}}" for numbers, width in bracket for number in numbers] for bracket in brackets

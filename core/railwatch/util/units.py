@@ -37,7 +37,7 @@ def parse_rails(text: str | None) -> list[int] | None:
     if text == "all":
         return []
     if not re.fullmatch(r" *[0-9]{1,3} *(, *[0-9]{1,3} *)*", text):
-        raise RailwatchError(f"--rail {quoted(text)}: write a number, several with commas, or all")
+        raise RailwatchError(f"--rail {quoted(text)}: write a rail number, a list such as 0,3, or all")
     return sorted(set(map(int, text.split(","))))
 
 
@@ -78,10 +78,10 @@ def parse_duration_s(text: str, max_days: float = MAX_NOTICE_S / DAY_S) -> float
     """A duration that a user typed, which must be above zero and within the limit."""
     seconds = seconds_in(text)
     if seconds is None:
-        raise RailwatchError(f"{quoted(text)} is not a time: write it with a unit, such as 30m, 2h or 1d")
+        raise RailwatchError(f"{quoted(text)} is not a duration: write it with a unit, such as 30m, 2h or 1d")
     if not 0 < seconds <= max_days * DAY_S:
         raise RailwatchError(
-            f"{quoted(text)}: the time must be more than zero, and at most {max_days:,g} days"
+            f"{quoted(text)}: the duration must be more than zero, and at most {max_days:,g} days"
         )
     return seconds
 

@@ -38,8 +38,8 @@ def run(given: Config, broker: str | None, options: DemoOptions) -> int:
         raise RailwatchError(f"--nodes must be from 1 to {MAX_NODES:,}")
     if options.nodes > _MAX_NODES_ON_EMBEDDED_BROKER and not broker:
         raise RailwatchError(
-            f"more than {_MAX_NODES_ON_EMBEDDED_BROKER:,} nodes take a broker such as Mosquitto: "
-            "give --broker"
+            f"more than {_MAX_NODES_ON_EMBEDDED_BROKER:,} nodes need an external broker, "
+            "such as Mosquitto: give --broker"
         )
     if not options.headless:
         watch.require_terminal("--headless")
@@ -115,7 +115,7 @@ async def _demo(
         processes.start_service("demo-agents", "railwatch_agent.simulation", *arguments)
         if not (options.headless and options.folder):
             print(
-                f"Starting. Other commands reach this demo with --config {processes.config_path}",
+                f"Starting the demo. To use it from other commands, give --config {processes.config_path}",
                 file=sys.stderr,
             )
         await processes.unless_stopped(_until_faults_are_injected(processes.log_path("demo-agents")))
@@ -136,7 +136,7 @@ async def _require_no_real_cluster(config: Config) -> None:
     real = any(node.status.connection_id and not node.status.simulated for node in snapshot.nodes.values())
     if real or (snapshot.has_roster and not snapshot.simulated):
         raise RailwatchError(
-            f"the cluster '{config.cluster}' on {config.broker.address} is a real one: "
+            f"the cluster '{config.cluster}' on {config.broker.address} has real nodes: "
             "give the demo a config with another `cluster`"
         )
 

@@ -57,7 +57,7 @@ def run(config: Config, wanted: str | None, page: bool, as_json: bool) -> int:
     if wanted is not None and wanted != "all":
         named = hostlist.nodes(wanted)
         if not named:
-            raise RailwatchError("the hostlist is empty")
+            raise RailwatchError("--nodes is empty: give a hostlist such as 'node[1-8]', or all")
     found, simulated = asyncio.run(_examine(config, named, wanted == "all", page))
     places: dict[Remark, list[str]] = defaultdict(list)
     for place, remark in found:
@@ -110,8 +110,8 @@ async def _examine(config: Config, named: list[str], everyone: bool, page: bool)
     if local := await operations.local_agent(config):
         found += await _of_agents(config, [local[0]])
     elif is_node:
-        fix = "Run this as root. If it is not running: systemctl enable --now railwatch-agent"
-        found.append((_HERE, Remark(Grade.PROBLEM, "agent", "it does not answer", fix)))
+        fix = "Run doctor as root. If the agent is stopped, run `systemctl enable --now railwatch-agent`."
+        found.append((_HERE, Remark(Grade.PROBLEM, "agent", "this node's agent is not responding", fix)))
     is_refused = (Grade.PROBLEM, "subscribe") in (remark[:2] for _, remark in found)
     snapshot = None
     if is_reached and not is_refused and not is_node:
@@ -130,7 +130,7 @@ async def _examine(config: Config, named: list[str], everyone: bool, page: bool)
                 config, live, monitor_status.most_drained_share if monitor_status else 0.0
             )
     elif named or everyone or page:
-        text = "other nodes and pages take the broker, and an operator's config"
+        text = "--nodes and --page were skipped: they need a working broker and an operator's config"
         found.append((_HERE, Remark(Grade.UNKNOWN, "nodes", text)))
     return found, simulated
 
@@ -145,62 +145,69 @@ def _of_files(config: Config) -> Iterator[Remark]:
             require_subject(tls, config.agent.node)
     except RailwatchError as error:
         yield Remark(
-            Grade.PROBLEM, "certificate", str(error), "Copy this role's folder from `railwatch init` again."
+            Grade.PROBLEM,
+            "certificate",
+            str(error),
+            "Copy this role's folder, as `railwatch init` wrote it, here again.",
         )
         return
     if tls.ca:
         fix = "Run `railwatch init` with a new --dir, and copy every folder again."
-        yield doctor.of_certificate("authority", read_text(tls.ca), now_unix_s, fix)
+        yield doctor.of_certificate("authority", read_text(tls.ca), now_unix_s, fix, "the CA certificate")
     if tls.cert:
         yield doctor.of_certificate("certificate", read_text(tls.cert), now_unix_s)
         try:
             revoked.require_unrevoked(tls, {doctor.subject_of(read_text(tls.cert))})
         except RailwatchError as error:
-            fix = "Run `railwatch init` again where ca/ is, and copy this role's folder."
+            fix = "Run `railwatch init` again on the host that has ca/, and copy this role's folder here."
             yield Remark(Grade.PROBLEM, "revocation", str(error), fix)
     secrets = filter(None, (tls.key, config.broker.password_file))
     yield from (doctor.exposed(str(path)) for path in secrets if is_exposed(path))
 
 
 async def _of_monitor(config: Config, snapshot: Snapshot, page: bool) -> AsyncIterator[Remark]:
-    fix = "See `systemctl status railwatch-monitor`. Without it, no incident pages anyone."
+    fix = "Check `systemctl status railwatch-monitor`. Without the monitor, no one is paged."
     monitor_status = None if snapshot.monitor_silent else await monitor_client.find(config)
     if not monitor_status:
         if all(node.contact is Contact.NEVER for node in snapshot.nodes.values()):
-            fix = f"No node is heard either: is the cluster called '{config.cluster}'? If so: {fix}"
-        yield Remark(
-            Grade.PROBLEM, "monitor", "it is silent" if snapshot.monitor_silent else "none is heard", fix
-        )
+            fix = f"No node is reporting either. Is '{config.cluster}' the right cluster name? {fix}"
+        text = "the monitor is not reporting" if snapshot.monitor_silent else "no monitor has reported"
+        yield Remark(Grade.PROBLEM, "monitor", text, fix)
         return
     try:
         await monitor_client.history(config, ["-"], 0)
     except RailwatchError as error:
         yield Remark(Grade.PROBLEM, "monitor", str(error), doctor.for_failed_call(error, "monitor"))
     else:
-        yield Remark(Grade.OK, "monitor", "it answers")
+        yield Remark(Grade.OK, "monitor", "the monitor is responding")
         for name, refusal in (await monitor_client.try_webhooks(config) if page else {}).items():
             yield doctor.of_webhook(name, refusal)
     for notice in monitor_status.notices:
-        yield Remark(Grade.PROBLEM, "monitor", clean(notice), "See `journalctl -u railwatch-monitor`.")
+        yield Remark(Grade.PROBLEM, "monitor", clean(notice), "Check `journalctl -u railwatch-monitor`.")
     if not monitor_status.webhooks:
         fix = (
             "Add [[monitor.webhooks]] to the config of railwatch-monitor. `railwatch up` and `demo` "
-            "use no webhooks: to get pages, set up the services as in docs/setup.md."
+            "use no webhooks: to get pages, set up the services as in docs/guides/set-up.md."
         )
-        yield Remark(Grade.WARNING, "monitor", "it has no webhook, so a dead broker would page no one", fix)
+        yield Remark(
+            Grade.WARNING,
+            "monitor",
+            "the monitor has no webhook, so no one is paged if the broker goes down",
+            fix,
+        )
 
 
 def _of_contact(snapshot: Snapshot, listed: list[str]) -> Iterator[tuple[str, Remark]]:
     for node in map(snapshot.node, listed):
         if node.has_duplicate or any(each.code == "node-twinned" for each in node.monitor_faults):
-            fix = "Give each node its own folder from `railwatch init`."
-            yield node.name, Remark(Grade.PROBLEM, "reporting", "two agents have this name", fix)
+            fix = "Give each node its own nodes/NAME folder from `railwatch init`."
+            yield node.name, Remark(Grade.PROBLEM, "reporting", "two agents use this node name", fix)
         elif node.live:
-            yield node.name, Remark(Grade.OK, "reporting", "it is heard")
+            yield node.name, Remark(Grade.OK, "reporting", "heartbeats are arriving")
         else:
-            fix = "On it, run `railwatch doctor --config /etc/railwatch/agent/railwatch.toml`."
+            fix = "On the node, run `railwatch doctor --config /etc/railwatch/agent/railwatch.toml`."
             if node.contact is not Contact.NEVER:
-                fix += " If it has left, `railwatch retire` it."
+                fix += " If the node has left the cluster, run `railwatch retire NODE`."
             yield node.name, Remark(Grade.PROBLEM, "reporting", node.reason, fix)
 
 
@@ -217,7 +224,14 @@ async def _of_agents(config: Config, nodes: list[str], drained_share: float = 0.
             found += [(node, remark) for remark in answer]
         elif isinstance(answer, RoleRefused):
             found.append(
-                (node, Remark(Grade.UNKNOWN, "agent", "examining it takes an operator's certificate"))
+                (
+                    node,
+                    Remark(
+                        Grade.UNKNOWN,
+                        "agent",
+                        "not checked: checking an agent needs an operator's certificate",
+                    ),
+                )
             )
         else:
             text = answer.cause if isinstance(answer, NodeError) else str(answer)

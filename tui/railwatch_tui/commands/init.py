@@ -29,9 +29,11 @@ _CONFIG = "railwatch.toml"
 def run(given: Config, cluster: str | None, nodes: str, broker_host: str, folder: Path, slurm: bool) -> int:
     members = hostlist.nodes(nodes)
     if not members:
-        raise RailwatchError("--nodes: the hostlist is empty")
+        raise RailwatchError("--nodes is empty: give a hostlist such as 'node[1-8]'")
     if names.MONITOR_HOST in members:
-        raise RailwatchError(f"--nodes: {names.MONITOR_HOST} is the monitor's own name")
+        raise RailwatchError(
+            f"--nodes: {names.MONITOR_HOST} is reserved for the monitor, and cannot be a node"
+        )
     try:
         broker = BrokerAddress(parse_host_port(broker_host, 8883), tls=True)
     except RailwatchError as error:
@@ -53,18 +55,19 @@ def run(given: Config, cluster: str | None, nodes: str, broker_host: str, folder
             [
                 ("  Copy", "to", "on"),
                 ("  broker/", f"{mosquitto.INSTALLED_AT}/", broker.at.host),
-                ("  monitor/", "/etc/railwatch/monitor/", "one host"),
+                ("  monitor/", "/etc/railwatch/monitor/", "the host that runs the monitor"),
                 ("  nodes/NAME/", "/etc/railwatch/agent/", "each node"),
                 (
                     "  operator/",
                     "~/.config/railwatch/",
-                    "an operator's machine: may run probes and clear faults",
+                    "operators' machines (can run checks and clear faults)",
                 ),
-                ("  viewer/", "~/.config/railwatch/", "anyone's machine: may only watch"),
+                ("  viewer/", "~/.config/railwatch/", "other users' machines (read-only)"),
             ]
         ),
         "",
-        "Keep ca/ private and backed up: it adds nodes. docs/setup.md has the steps that follow.",
+        "Keep ca/ private, and back it up: you need it to add nodes and to renew or revoke certificates.",
+        "The next steps are in docs/guides/set-up.md.",
     )
     return 0
 
@@ -76,7 +79,7 @@ def _require_same_cluster(folder: Path, cluster: str, broker: BrokerAddress) -> 
         if (before.cluster, before.broker.address) != (cluster, broker):
             raise RailwatchError(
                 f"{folder} is for the cluster '{before.cluster}' on {before.broker.address.at}: "
-                "name those, or another --dir"
+                "give the same --cluster and --broker-host, or another --dir"
             )
 
 
@@ -85,7 +88,9 @@ def _require_same_authority(folder: Path) -> None:
     own = folder / "ca/ca.crt"
     for path in (*folder.glob("*/ca.crt"), *folder.glob("nodes/*/ca.crt")):
         if not own.exists() or read_text(path) != read_text(own):
-            raise RailwatchError(f"{own.parent} is missing, or is not the authority of {path}: put that back")
+            raise RailwatchError(
+                f"{own.parent} is missing, or is not the CA of {path}: restore the original ca/ from a backup"
+            )
 
 
 def _write(
@@ -122,7 +127,8 @@ def _write(
     _update_monitor(folder / "monitor" / _CONFIG, members, topology)
     if slurm and not config.load(folder / "monitor" / _CONFIG).slurm.enabled:
         output.say(
-            "--slurm changes no config that exists: add `enabled = true` under [slurm] in the monitor's."
+            "--slurm does not change an existing config. "
+            f"Add `enabled = true` under [slurm] in {folder / 'monitor' / _CONFIG}."
         )
     write_private(folder / "monitor/railwatch-monitor.service", _unit("monitor"))
     added = 0
@@ -143,11 +149,13 @@ def _write(
     revocations.publish(folder, authority, Topics(cluster))
     for home in authority.reissued:
         output.say(
-            f"{home} was revoked, and has a new key and certificate. Copy it, and restart what uses it."
+            f"{home} was revoked, and has a new key and certificate. "
+            "Copy the folder to its host, and restart the service that uses it."
         )
     if authority.renewed:
         output.say(
-            f"Renewed {counted(len(authority.renewed), 'certificate')}. Copy each, and restart what uses it:"
+            f"Renewed {counted(len(authority.renewed), 'certificate')}. "
+            "Copy each to its host, and restart the service that uses it:"
         )
         output.say(*(f"  {path}" for path in authority.renewed))
     return added

@@ -21,7 +21,7 @@ _ROLES = {"operator": names.OPERATOR, "viewer": names.VIEWER, "monitor": names.M
 def run(name: str, folder: Path) -> int:
     if not (folder / "ca/ca.crt").exists():
         raise RailwatchError(
-            f"{folder}: it has no ca/ca.crt: give --dir the folder that `railwatch init` wrote"
+            f"{folder} has no ca/ca.crt: set --dir to the folder that `railwatch init` wrote"
         )
     settings = config.load(folder / "monitor/railwatch.toml")
     # Check these before changing anything: without them, the broker would never learn of the revocation.
@@ -54,8 +54,8 @@ def _holder_named(name: str, nodes: set[str]) -> str:
         return names.require_name(node, "node")
     if name == "broker":
         raise RailwatchError(
-            "the broker's certificate cannot be revoked, since its clients read no CRL: "
-            "run `railwatch init` with a new --dir"
+            "the broker's certificate cannot be revoked, because clients do not read the CRL: "
+            "to replace it, run `railwatch init` with a new --dir"
         )
     hint = "give a node's name, operator, viewer or monitor"
     if close := difflib.get_close_matches(name[:100], [*_ROLES, *nodes], 1):
@@ -69,25 +69,26 @@ def _say_what_follows(folder: Path, home: Path, holder: str, is_new: bool, broke
     if is_new:
         output.say(f"Revoked every certificate of {name}, and deleted its key from {home}.")
     else:
-        output.say(f"Every certificate of {name} was revoked already.")
+        output.say(f"Every certificate of {name} was already revoked.")
     output.say(
         f"For a new key and certificate, run `railwatch init` again, and copy {home}/.",
         "",
-        "The old ones keep working until you have done steps 1 and 2.",
-        f"1. Copy {folder / 'broker'}/ to {broker_host}, and run this there.",
+        "The revoked certificates keep working until you have done steps 1 and 2.",
+        f"1. Copy {folder / 'broker'}/ to {broker_host}, and run these commands there.",
         "   The restart also ends the connections that are open.",
         f"     cp -rT broker {mosquitto.INSTALLED_AT}",
         f"     chown -R mosquitto: {mosquitto.INSTALLED_AT}",
         "     systemctl restart mosquitto",
         f"2. Copy {listed} to /etc/railwatch/agent/ on every node,",
         "   and to /etc/railwatch/monitor/ on the monitor's host. It applies at once, with no restart.",
-        "3. Copy it to ~/.config/railwatch/ too.",
-        "   `railwatch doctor --nodes all` then names the nodes that lack it.",
+        "3. Copy the same file to your ~/.config/railwatch/.",
+        "   `railwatch doctor --nodes all` then names the nodes that still lack the file.",
     )
     settings = folder / "broker/mosquitto.conf"
     if not mosquitto.uses_crl(read_text(settings)):
         output.say(
             "",
-            f"{settings} has its own cafile or crlfile, so only the ACL denies {name} every topic.",
+            f"{settings} has its own cafile or crlfile, so {name} can still connect.",
+            "The ACL denies it every topic.",
             f"To refuse the connection too, add {mosquitto.CRL} to that listener's crlfile.",
         )

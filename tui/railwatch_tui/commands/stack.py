@@ -36,7 +36,10 @@ class Stack:
         self.config_path = folder / "railwatch.toml"
         self._children: dict[str, subprocess.Popen[bytes]] = {}
         if self.config_path.exists() and not self.config_path.read_bytes().startswith(_HEADING.encode()):
-            raise RailwatchError(f"{self.config_path}: not ours to overwrite: choose another --dir")
+            raise RailwatchError(
+                f"{self.config_path} would be overwritten, and `up` or `demo` did not write it: "
+                "choose another --dir"
+            )
 
     def start_broker(self, config: Config, preferred_port: int = 0) -> None:
         """Start the embedded broker. Its URL is put in the config, from which the broker reads its login.
@@ -130,7 +133,7 @@ async def until(config: Config, ready: Callable[[Snapshot], bool]) -> None:
             await first_of(viewer.follow(), poll())
     except TimeoutError:
         raise RailwatchError(
-            f"not ready after {_START_S:.0f} s: {viewer.trouble or 'see the logs'}"
+            f"not ready after {_START_S:.0f} s: {viewer.trouble or 'see the .log files in the --dir folder'}"
         ) from None
 
 

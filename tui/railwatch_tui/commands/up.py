@@ -97,7 +97,7 @@ def _say_how_to_subscribe(config: Config, config_path: Path) -> None:
     )
     alerts = f"{Topics(config.cluster).root}alerts/#"
     for line in (
-        f"The broker is {broker.url}. Its login is in {config_path}. To subscribe, run one of:",
+        f"The broker is {broker.url}. Its login is in {config_path}. To follow alerts, run one of:",
         f"  railwatch alerts --config {shlex.quote(str(config_path))}",
         f"  XDG_CONFIG_HOME={shlex.quote(str(folder))} mosquitto_sub -t {shlex.quote(alerts)}",
     ):

@@ -128,11 +128,11 @@ class _Trials:
                     async with self.connect("dying", will=Will(topic, _PAYLOAD)):
                         raise _Crash
                 if not await _soon(lambda: topic in present.live):
-                    return "a client's will was not published, so a dead node is noticed late"
+                    return "a client's last will was not published, so a lost node is detected late"
             async with self.connect("late", late) as watcher:
                 await watcher.subscribe([topic], qos=1)
                 if not await _soon(lambda: topic in late.retained):
-                    return "a client's will was not retained, so a new viewer misses that a node is lost"
+                    return "a client's last will was not retained, so a new viewer misses that a node is lost"
         return ""
 
     async def sessions(self) -> str:
@@ -172,15 +172,15 @@ async def examine(config: Config, role: str) -> AsyncIterator[Remark]:
         async with trials.connect("login"):
             pass
     except BrokerError as error:
-        fix = "On the broker's host, see `systemctl status mosquitto`, its log, and its firewall."
+        fix = "On the broker's host, check `systemctl status mosquitto`, Mosquitto's log, and the firewall."
         if config.tls.cert:
             # A broker ends the connection of a revoked certificate, and may give no reason.
-            fix += f" If its log says that this certificate is revoked, {doctor.REISSUE}."
+            fix += f" If the log says that this certificate is revoked, {doctor.REISSUE}."
         if config.broker == BrokerConfig():
-            fix = "No config names a broker. Give --config: a node's is /etc/railwatch/agent/railwatch.toml."
+            fix = "No broker is configured. Give --config, such as /etc/railwatch/agent/railwatch.toml."
         yield Remark(Grade.PROBLEM, "broker", str(error), fix)
         return
-    yield Remark(Grade.OK, "broker", f"{trials.broker.address} takes this login")
+    yield Remark(Grade.OK, "broker", f"connected to {trials.broker.address}")
     if remark := await _of_certificate(config):
         yield remark
     is_open = await trials.may_write_anywhere()
@@ -188,21 +188,27 @@ async def examine(config: Config, role: str) -> AsyncIterator[Remark]:
     may_write = (is_open or must_write or not role) and await trials.may_write_runs()
     yield _of_acl(config, role, is_open, must_write and not may_write)
     if not role or role.startswith("role:"):
-        yield await _tried("subscribe", trials.subscriptions, "a viewer's subscriptions are accepted", _ACL)
+        yield await _tried(
+            "subscribe", trials.subscriptions, "the broker accepts a viewer's subscriptions", _ACL
+        )
     if may_write:
-        yield await _tried("retained", trials.retained_messages, "a wildcard fetches retained messages")
-        yield await _tried("wills", trials.wills, "a client's will is published and retained")
-        yield await _tried("sessions", trials.sessions, "messages are queued for a persistent session")
+        yield await _tried(
+            "retained",
+            trials.retained_messages,
+            "the broker delivers retained messages to wildcard subscriptions",
+        )
+        yield await _tried("wills", trials.wills, "the broker publishes and retains a client's last will")
+        yield await _tried("sessions", trials.sessions, "the broker queues messages for a persistent session")
     elif not role:
-        text = "retained messages, wills and sessions were not tested: this login may not write runs/"
-        yield Remark(Grade.WARNING, "retained", text, "Run this with an operator's login.")
+        text = "retained messages, wills and sessions were not tested: this login may not write to runs/"
+        yield Remark(Grade.WARNING, "retained", text, "Run doctor with an operator's config.")
 
 
 async def _tried(about: str, trial: Callable[[], Awaitable[str]], passed: str, fix: str = _NEEDS) -> Remark:
     try:
         trouble = await trial()
     except BrokerError as error:
-        trouble = f"the test that {passed} failed: {error}"
+        trouble = f"could not verify that {passed}: {error}"
     if trouble:
         return Remark(Grade.PROBLEM, about, trouble, fix)
     return Remark(Grade.OK, about, passed)
@@ -211,15 +217,21 @@ async def _tried(about: str, trial: Callable[[], Awaitable[str]], passed: str, f
 def _of_acl(config: Config, role: str, is_open: bool, is_shut_out: bool) -> Remark:
     if is_open and role:
         return Remark(
-            Grade.PROBLEM, "acl", "this role may write anywhere, so a node could speak for another", _ACL
+            Grade.PROBLEM,
+            "acl",
+            "this role may write to any topic, so one node could impersonate another",
+            _ACL,
         )
     if is_open:
         return Remark(
-            Grade.WARNING, "acl", "there is none", "For more than one machine, use `railwatch init`."
+            Grade.WARNING,
+            "acl",
+            "the broker has no ACL, so this login may write to any topic",
+            "For a cluster, use the broker config that `railwatch init` writes.",
         )
     if is_shut_out:
-        text = f"this role may not read or write the cluster '{config.cluster}'"
-        return Remark(Grade.PROBLEM, "acl", text, f"Look at `cluster` in the config. {_ACL}")
+        text = f"this role may not read or write the topics of the cluster '{config.cluster}'"
+        return Remark(Grade.PROBLEM, "acl", text, f"Check `cluster` in the config. {_ACL}")
     return Remark(Grade.OK, "acl", "this role cannot write outside its own topics")
 
 
@@ -235,4 +247,6 @@ async def _of_certificate(config: Config) -> Remark | None:
         return None
     own = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
     writer.transport.abort()
-    return doctor.of_certificate("broker", ssl.DER_cert_to_PEM_cert(own), time.time(), name="its certificate")
+    return doctor.of_certificate(
+        "broker", ssl.DER_cert_to_PEM_cert(own), time.time(), name="the broker's certificate"
+    )

@@ -35,7 +35,7 @@ class Authority:
     def __init__(self, folder: Path, cluster: str) -> None:
         path = folder / "ca.crt"
         if path.exists() and not (folder / "ca.key").exists():
-            raise RailwatchError(f"{folder / 'ca.key'}: missing, so no certificate can be issued")
+            raise RailwatchError(f"{folder / 'ca.key'}: the CA's key is missing: restore it from a backup")
         self._key = _key_at(folder / "ca.key")
         if not path.exists():
             name = _name(f"Railwatch CA for {cluster}"[:64])

@@ -20,13 +20,16 @@ from railwatch_tui.setup import certificates
 _WARN_DAYS = 60
 # Holds and acks go by the wall clock, and a run's agents start by it. The limit is our choice.
 _MAX_SKEW_S = 2.0
-_RENEW = "Run `railwatch init` again where ca/ is, copy the new tls.crt here, and restart what uses it."
-REISSUE = "run `railwatch init` again where ca/ is, and copy this role's new folder here"
+_RENEW = (
+    "Run `railwatch init` again on the host that has ca/. "
+    "Then copy the new tls.crt into place, and restart the service that uses it."
+)
+REISSUE = "run `railwatch init` again on the host that has ca/, and copy this role's new folder here"
 _LIBRARIES = {
-    "torch": "Checks need it: set agent.torch_python to the training jobs' interpreter.",
+    "torch": "Checks need PyTorch. Set agent.torch_python to the Python that training jobs use.",
     "pyverbs": (
-        "RDMA probes need it. Without it a node with RDMA ports cannot pass a check, so the monitor "
-        "cannot return it after a drain. Install python3-pyverbs, or set agent.verbs_python."
+        "Install python3-pyverbs, or set agent.verbs_python. Without pyverbs, a node with RDMA ports cannot "
+        "run RDMA probes or pass a check, so the monitor cannot return it to service after a drain."
     ),
 }
 
@@ -47,7 +50,9 @@ class Remark(NamedTuple):
     fix: str = ""
 
 
-def of_certificate(about: str, pem: str, now_unix_s: float, fix: str = _RENEW, name: str = "it") -> Remark:
+def of_certificate(
+    about: str, pem: str, now_unix_s: float, fix: str = _RENEW, name: str = "the certificate"
+) -> Remark:
     try:
         certificate = x509.load_pem_x509_certificate(pem.encode())
     except ValueError:
@@ -55,7 +60,8 @@ def of_certificate(about: str, pem: str, now_unix_s: float, fix: str = _RENEW, n
     now = datetime.datetime.fromtimestamp(now_unix_s, datetime.UTC)
     until = certificate.not_valid_after_utc
     if now < certificate.not_valid_before_utc:
-        return Remark(Grade.PROBLEM, about, f"{name} is not valid yet", "Set this host's clock.")
+        text = f"{name} is not valid until {certificate.not_valid_before_utc:%Y-%m-%d %H:%M} UTC"
+        return Remark(Grade.PROBLEM, about, text, "Check this host's clock.")
     if now > until:
         return Remark(Grade.PROBLEM, about, f"{name} expired on {until:%Y-%m-%d}", fix)
     if (until - now).days < _WARN_DAYS:
@@ -70,7 +76,7 @@ def subject_of(pem: str) -> str:
 def of_revocations(known_there: Iterable[str], known_here: set[str]) -> Iterator[Remark]:
     if lacking := known_here.difference(known_there):
         text = clean(f"the agent still accepts the revoked certificate of {', '.join(sorted(lacking))}")
-        fix = "Copy ca/revoked.txt beside the agent's ca.crt. If it is there already, upgrade the agent."
+        fix = "Copy ca/revoked.txt to the agent's config folder. If it is there already, upgrade the agent."
         yield Remark(Grade.PROBLEM, "revocation", text, fix)
 
 
@@ -79,31 +85,33 @@ def for_failed_call(error: RailwatchError, service: str) -> str:
     if isinstance(error, CertificateRefused):
         return (
             f"If this certificate is revoked, {REISSUE}. "
-            f"If the {service} cannot read its revoked.txt, copy that again."
+            f"If the {service} cannot read its revoked.txt, copy ca/revoked.txt to it again."
         )
-    return f"Open its port, or set {service}.advertise."
+    return (
+        f"Open the {service}'s gRPC port, or set {service}.advertise to an address that this host can reach."
+    )
 
 
 def exposed(path: str) -> Remark:
-    return Remark(Grade.PROBLEM, "permissions", f"every user can read {clean(path)}", "Run chmod 600 on it.")
+    text = f"every user can read the secret file {clean(path)}"
+    return Remark(Grade.PROBLEM, "permissions", text, "Run `chmod 600` on the file.")
 
 
 def of_clock(skew_s: float) -> Remark:
     if not abs(skew_s) <= _MAX_SKEW_S:
         # To two digits, so that nodes on one wrong clock share a line.
-        text = (
-            f"it is {float(f'{abs(skew_s):.2g}'):,g} s {'ahead of' if skew_s > 0 else 'behind'} this host's"
-        )
-        return Remark(Grade.PROBLEM, "clock", text, "Have both follow the same NTP servers.")
-    return Remark(Grade.OK, "clock", "it agrees with this host's")
+        rounded_s = float(f"{abs(skew_s):.2g}")
+        direction = "ahead of" if skew_s > 0 else "behind"
+        text = f"the node's clock is {rounded_s:,g} s {direction} this host's; the limit is {_MAX_SKEW_S:g} s"
+        return Remark(Grade.PROBLEM, "clock", text, "Synchronize both hosts with the same NTP servers.")
+    return Remark(Grade.OK, "clock", f"the node's clock is within {_MAX_SKEW_S:g} s of this host's")
 
 
 def of_webhook(name: str, refusal: str) -> Remark:
     if refusal:
-        return Remark(
-            Grade.PROBLEM, "webhook", clean(f"{name}: {refusal}"), "Look at its url, kind and token."
-        )
-    return Remark(Grade.OK, "webhook", clean(f"{name} has taken the test"))
+        fix = "Check the webhook's url, kind and token_file in the monitor's config."
+        return Remark(Grade.PROBLEM, "webhook", clean(f"{name}: {refusal}"), fix)
+    return Remark(Grade.OK, "webhook", clean(f"{name} accepted the test page"))
 
 
 def of_agent(
@@ -112,37 +120,45 @@ def of_agent(
     """`drained_share` is the monitor's limit, or zero if that is not known."""
     node = Node("", Contact.LIVE, answer.status)
     if answer.version == __version__:
-        yield Remark(Grade.OK, "agent", "it answers")
+        yield Remark(Grade.OK, "agent", "the agent is responding")
     else:
-        text = f"it is version {clean(answer.version, 40)}, and this is {__version__}"
-        yield Remark(Grade.WARNING, "agent", text, "Upgrade the older.")
+        text = f"the agent is version {clean(answer.version, 40)}, but this command is version {__version__}"
+        yield Remark(Grade.WARNING, "agent", text, "Upgrade whichever is older.")
     if answer.broker_trouble:
         yield Remark(
-            Grade.PROBLEM, "agent", clean(answer.broker_trouble), "Look at broker.url in its config."
+            Grade.PROBLEM, "agent", clean(answer.broker_trouble), "Check broker.url in the agent's config."
         )
     if drained_share and answer.most_drained_share not in (0, drained_share):
-        text = f"its hooks' limit is {answer.most_drained_share:g}, and the monitor's {drained_share:g}"
-        yield Remark(Grade.PROBLEM, "slurm", text, "Give both the same slurm.most_drained_share.")
+        text = (
+            f"slurm.most_drained_share is {answer.most_drained_share:g} in the agent's config, "
+            f"but {drained_share:g} in the monitor's"
+        )
+        yield Remark(Grade.PROBLEM, "slurm", text, "Set the same value in both configs.")
     yield of_clock(answer.now_unix_s - now_unix_s)
     if answer.certificate:
         yield of_certificate("certificate", answer.certificate, now_unix_s)
     yield from map(exposed, answer.exposed_files)
     for notice in node.notices:
-        yield Remark(Grade.WARNING, "agent", notice, "Look at `journalctl -u railwatch-agent` and its disk.")
+        yield Remark(
+            Grade.WARNING,
+            "agent",
+            notice,
+            "On the node, check `journalctl -u railwatch-agent` and the free disk space.",
+        )
     unreadable = [gap for gap in node.gaps if gap.state is not SourceState.ABSENT and not node.maintenance]
     for gap in unreadable:
         is_log = gap.source == "kernel-log"
         fix = (
-            "Run it as root, or with CAP_SYSLOG."
+            "Run the agent as root, or with CAP_SYSLOG."
             if is_log
-            else "Load the driver, and let the agent's user open it."
+            else "Load the driver, and give the agent's user access to its devices."
         )
         yield Remark(Grade.PROBLEM, "drivers", f"{gap.source}: {gap.detail}", fix)
     if not unreadable:
         yield Remark(
             Grade.OK,
             "drivers",
-            "it is in maintenance" if node.maintenance else "all that is there can be read",
+            "not checked, because of maintenance" if node.maintenance else "all detected devices can be read",
         )
     for library, trouble in sorted(answer.libraries.items()):
         if trouble:
@@ -153,4 +169,4 @@ def of_agent(
                 _LIBRARIES.get(library, ""),
             )
         else:
-            yield Remark(Grade.OK, "workers", f"{clean(library, 20)} loads")
+            yield Remark(Grade.OK, "workers", f"{clean(library, 20)} can be imported")

@@ -13,13 +13,13 @@ INSTALLED_AT = "/etc/mosquitto/railwatch"
 CRL = "crl.pem"
 _CAFILE = re.compile(r"(?m)^[ \t]*cafile[ \t]+(.*/)ca\.crt[ \t]*$")
 TUNING = f"""\
-# Keeps subscribers' sessions, and the alerts queued for them, across a restart.
-# Agents repeat their last minute's alerts, which covers the time between saves.
+# Keep subscribers' sessions, and the alerts queued for them, across a restart.
+# A crash between two saves loses no alert, because agents resend those of the last minute.
 persistence true
 autosave_interval 20
 
-# The default of 1,000 silently cuts short the retained messages that a new viewer gets.
-# This is enough for 100,000 nodes, and takes no memory until it is used.
+# With the default of 1,000, a new viewer would get only some of the retained messages, and no error.
+# This limit is enough for 100,000 nodes. The queue takes memory only when it is used.
 max_queued_messages 1000000
 max_packet_size {MAX_LISTING_BYTES}
 set_tcp_nodelay true
@@ -28,7 +28,7 @@ set_tcp_nodelay true
 
 def config(port: int) -> str:
     return f"""\
-# Mosquitto 2.0 or later. This folder is expected at {INSTALLED_AT}.
+# Written by `railwatch init`, for Mosquitto 2.0 or later. Copy this folder to {INSTALLED_AT}.
 listener {port}
 cafile {INSTALLED_AT}/ca.crt
 certfile {INSTALLED_AT}/tls.crt
@@ -74,7 +74,7 @@ def _values(text: str, key: str) -> list[str]:
 
 def acl(topics: Topics) -> str:
     lines = [
-        "# A node speaks only for itself, under the name in its certificate, and reads nothing.",
+        "# A node may publish only under the name in its certificate (%u), and may read nothing.",
         *(f"pattern write {topic}" for topic in _of_node(topics, "%u")),
     ]
     for role in (names.VIEWER, names.OPERATOR, names.MONITOR):
