@@ -1,4 +1,4 @@
-"""Which NIC serves which accelerator, from where they sit on the PCI bus."""
+"""Pairs each accelerator with its nearest NIC, by their positions on the PCI bus."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -13,7 +13,7 @@ class PciDevice(NamedTuple):
 
 
 class PciDistance(IntEnum):
-    """What traffic between two parts crosses, nearest first."""
+    """What traffic between two devices crosses, nearest first."""
 
     ONE_SWITCH = 0
     SEVERAL_SWITCHES = 1
@@ -23,7 +23,7 @@ class PciDistance(IntEnum):
 
 
 class NicPairing(NamedTuple):
-    # Either may be missing.
+    # An accelerator may have no NIC, and a NIC no accelerator.
     accelerator: PciDevice | None
     nic: PciDevice | None
     path: PciDistance = PciDistance.UNKNOWN
@@ -44,14 +44,15 @@ def _distance(a: PciDevice, b: PciDevice) -> PciDistance:
 
 
 def pairs(accelerators: Sequence[PciDevice], nics: Sequence[PciDevice]) -> list[NicPairing]:
-    """Each accelerator with its nearest NIC, and among equals the least shared. Then the NICs left over."""
-    users, found = dict.fromkeys(nics, 0), []
-    for part in accelerators:
-        nic = min(nics, key=lambda nic: (_distance(part, nic), users[nic]), default=None)
-        # With nothing to go by, no pairing is better than a guess.
-        if nic is None or _distance(part, nic) is PciDistance.UNKNOWN:
-            found.append(NicPairing(part, None))
+    """Each accelerator with its nearest NIC (the least shared, in a tie), and then the unused NICs."""
+    users = dict.fromkeys(nics, 0)
+    found = []
+    for accelerator in accelerators:
+        nic = min(nics, key=lambda nic: (_distance(accelerator, nic), users[nic]), default=None)
+        # If the distance is unknown, a pairing would only be a guess.
+        if nic is None or _distance(accelerator, nic) is PciDistance.UNKNOWN:
+            found.append(NicPairing(accelerator, None))
         else:
             users[nic] += 1
-            found.append(NicPairing(part, nic, _distance(part, nic)))
+            found.append(NicPairing(accelerator, nic, _distance(accelerator, nic)))
     return found + [NicPairing(None, nic) for nic in nics if not users[nic]]

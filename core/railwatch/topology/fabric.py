@@ -20,6 +20,8 @@ _LANE_GBIT_PER_S = {
 
 
 class End(NamedTuple):
+    """One end of a cable."""
+
     guid: int
     port: int
     # A switch's name or an adapter's, such as mlx5_0. Empty for an adapter that has only factory text.
@@ -37,7 +39,7 @@ class PortId(NamedTuple):
     """A port as its own host knows it."""
 
     adapter: str
-    # The adapter's; zero if it is not known.
+    # The adapter's GUID, or zero if it is not known.
     guid: int
     number: int
 
@@ -62,7 +64,11 @@ class Fabric:
     adapters: tuple[tuple[int, str], ...] = ()
 
     def cable_at(self, node: str, at: PortId) -> Cable | None:
-        """`ibnetdiscover -p` gives a port's GUID, which on older adapters is the card's plus its number."""
+        """The cable at a node's port, found by GUID or else by name.
+
+        `ibnetdiscover -p` gives the port's GUID. On older adapters that is the card's GUID plus the port
+        number.
+        """
         adapter, guid, port = at
         keys = ((guid, port), (guid + port, port), (node, adapter, port))
         return next(filter(None, map(self._by_near_end.get, keys)), None)
@@ -85,8 +91,9 @@ def guid_text(guid: int) -> str:
 
 
 def port_id(label: str, info: Mapping[str, str]) -> PortId:
-    """From what the RDMA collector says of a port."""
-    guid, number = info.get("guid", "").replace(":", ""), info.get("port", "")
+    """Reads a port's identity from the `info` that the RDMA collector reports."""
+    guid = info.get("guid", "").replace(":", "")
+    number = info.get("port", "")
     return PortId(
         info.get("verbs_device", label),
         int(guid, 16) if re.fullmatch(r"[0-9a-fA-F]{1,16}", guid) else 0,

@@ -1,4 +1,4 @@
-"""The one topology model. Every format is read into it, and checks, capacity and views know nothing else."""
+"""The topology model. Every format is read into it, and checks, capacity and views use only it."""
 
 import graphlib
 import itertools
@@ -57,7 +57,7 @@ class Topology:
     toruses: tuple[Torus, ...] = ()
     fabric: Fabric = field(default_factory=Fabric)
     tpus: tuple[Family, ...] = ()
-    # What is odd about its file, though it loads.
+    # Problems in its file that did not stop it from loading.
     warnings: tuple[str, ...] = field(default=(), compare=False)
 
     @cached_property
@@ -76,7 +76,7 @@ class Topology:
 
     @cached_property
     def parents(self) -> dict[str, str]:
-        """Of several, the first."""
+        """Each switch's parent. If it has several, the first."""
         return {child: switch.name for switch in reversed(self.switches) for child in switch.switches}
 
     @cached_property
@@ -106,7 +106,7 @@ class Topology:
 
     @cached_property
     def nodes_behind(self) -> dict[str, frozenset[str]]:
-        """By any name that a switch's fault may have. A block, ring or torus stands for its own switch."""
+        """The nodes behind each name that a switch fault may have, including blocks, rings and toruses."""
         cabled = defaultdict(set)
         for cable in self.fabric.cables:
             if cable.near.host:
@@ -120,13 +120,14 @@ class Topology:
 
     @cached_property
     def islands(self) -> list[str]:
-        """The roots that have nodes, if none has them all."""
-        below, wired = self.nodes_below, {node for leaf in self.leaves for node in leaf.nodes}
+        """The roots that have nodes, if no root reaches every node. Otherwise empty."""
+        below = self.nodes_below
+        wired = {node for leaf in self.leaves for node in leaf.nodes}
         roots = [root for root in self.roots if below[root]]
         return roots if all(len(below[root]) < len(wired) for root in roots) else []
 
     def only(self, scheme: Scheme) -> "Topology":
-        """Without the units of other schemes."""
+        """A copy with only the switches, blocks, rings or toruses that `scheme` uses."""
         return replace(
             self,
             scheme=scheme,
@@ -138,7 +139,7 @@ class Topology:
         )
 
     def by_scheme(self) -> dict[Scheme, "Topology"]:
-        """One for each kind of unit that it has, its own scheme first."""
+        """One topology for each kind of unit that this one has, with its own scheme first."""
         units = {
             Scheme.BLOCK: self.blocks,
             Scheme.TREE: self.switches,
@@ -151,11 +152,14 @@ class Topology:
         """The switches from a root down to the node, then its block, ring or torus."""
         leaves, homes = self._homes
         path = [leaves[node]] if node in leaves else []
-        while path and (parent := self.parents.get(path[0])):
-            path.insert(0, parent)
-        return path + ([homes[node]] if node in homes else [])
+        while path and path[0] in self.parents:
+            path.insert(0, self.parents[path[0]])
+        if node in homes:
+            path.append(homes[node])
+        return path
 
     @cached_property
     def _homes(self) -> list[dict[str, str]]:
+        """By node: its leaf switch, and its block, ring or torus."""
         kinds = (self.leaves, (*self.blocks, *self.rings, *self.torus_groups))
         return [{node: group.name for group in reversed(groups) for node in group.nodes} for groups in kinds]

@@ -1,4 +1,4 @@
-"""A fleet as nested groups, for a map that folds."""
+"""Arranges a fleet's nodes in nested groups, for the Topology view's map."""
 
 import itertools
 from collections import defaultdict
@@ -13,10 +13,13 @@ _NODES_PER_NAMED_GROUP = 16
 
 
 def groups(topology: Topology, nodes: Iterable[str], by_switch: bool = False) -> list[Group]:
-    """Each of `nodes` once: by block, ring, torus or leaf switch where it has one, and by name otherwise."""
-    left, found = set(nodes), []
+    """Groups nodes by block, ring, torus or leaf switch, and the rest by name. Each node is in one group."""
+    left = set(nodes)
+    found = []
     own = (*topology.blocks, *topology.rings, *topology.torus_groups)
-    for group in topology.leaves if by_switch and topology.leaves else own or topology.leaves:
+    if not own or (by_switch and topology.leaves):
+        own = topology.leaves
+    for group in own:
         if members := tuple(node for node in group.nodes if node in left):
             found.append(Group(group.name, members))
             left.difference_update(members)
@@ -61,6 +64,7 @@ def levels(topology: Topology, nodes: Iterable[str], by_switch: bool = False) ->
 
 
 def _upwards(topology: Topology, name: str) -> list[str]:
+    """The switches from this one up to its root."""
     path = [name]
     while path[-1] in topology.parents:
         path.append(topology.parents[path[-1]])

@@ -10,6 +10,8 @@ Xyz = tuple[int, int, int]
 
 
 class TorusPlacement(NamedTuple):
+    """A box shape that jobs may have. Its anchors start at `seed`, and are `spacing` apart."""
+
     dims: Xyz
     seed: Xyz
     spacing: Xyz
@@ -33,15 +35,16 @@ class Torus:
     def boxes(self, volume: int) -> Iterator[tuple[str, ...]]:
         """The nodes of each box of this volume that has no empty cell."""
         for placement in self.placements:
-            for anchor in self.anchors(placement) if math.prod(placement.dims) == volume else ():
-                if all(
-                    nodes := tuple(self.cells[cell] for cell in cells_of(self.dims, anchor, placement.dims))
-                ):
+            if math.prod(placement.dims) != volume:
+                continue
+            for anchor in self.anchors(placement):
+                nodes = tuple(self.cells[cell] for cell in cells_of(self.dims, anchor, placement.dims))
+                if all(nodes):
                     yield nodes
 
 
 def cells_of(torus: Xyz, anchor: Xyz, box: Xyz) -> list[int]:
-    """In the order in which nodes fill a box. It may wrap."""
+    """The indexes of a box's cells, in the order in which nodes fill it. The box may wrap around."""
     x, y, z = (
         [(at + step) % size for step in range(n)] for size, at, n in zip(torus, anchor, box, strict=True)
     )

@@ -1,6 +1,5 @@
 """TPU families, and the layouts that Slurm accepts for them."""
 
-import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -16,6 +15,8 @@ _LOOKS_LIKE_A_SHAPE = re.compile(r"[0-9]+([xX×][0-9]+)+")
 
 
 class Family(NamedTuple):
+    """A TPU type from tpu.yaml. `node` and `segment` are shapes, in chips."""
+
     name: str
     node: Shape
     segment: Shape
@@ -30,12 +31,14 @@ class Family(NamedTuple):
 
     def broken_rule(self, shape: Shape) -> str:
         """The first of Slurm's rules that the shape breaks, by its number; empty if none."""
-        node, segment = shape_text(self.node), shape_text(self.segment)
+        node = shape_text(self.node)
+        segment = shape_text(self.segment)
         if len(shape) != len(self.node):
             return f"rule 1: a {self.name} shape has {len(self.node)} axes"
         if not divides(self.node, shape):
             return f"rule 2: each axis must be a multiple of the node's, {node}"
-        if (nodes := self.nodes(shape)) == 1:
+        nodes = self.nodes(shape)
+        if nodes == 1:
             return ""
         if list(shape) != sorted(shape):
             return "rule 4: axes must not decrease"
@@ -72,6 +75,7 @@ def _divisors(number: int) -> list[int]:
 
 
 def _factorings(number: int, parts: int) -> Iterator[Shape]:
+    """Every way to write `number` as an ordered product of `parts` factors."""
     if parts == 1:
         yield (number,)
         return
@@ -93,16 +97,15 @@ def family_named(name: str, families: Sequence[Family]) -> Family:
 
 
 def parse_layout(text: str, families: Sequence[Family]) -> tuple[Family, Shape]:
-    """Slurm's --layout: key=value pairs, of which one is a TPU's and the others are someone else's."""
+    """Reads Slurm's --layout. Exactly one key=value pair must be a TPU's, and the others are ignored."""
     names = {family.name for family in families}
     pairs = (pair.partition("=")[::2] for pair in text.split(","))
-    own = list(
-        itertools.filterfalse(lambda p: p[0] not in names and not _LOOKS_LIKE_A_SHAPE.match(p[1]), pairs)
-    )
+    own = [(key, value) for key, value in pairs if key in names or _LOOKS_LIKE_A_SHAPE.match(value)]
     if len(own) != 1:
         example = f"{families[0].name}={shape_text(families[0].segment)}"
         raise RailwatchError(f"--layout {quoted(text)}: give exactly one TYPE=SHAPE, such as {example}")
-    family, shape = family_named(own[0][0], families), parse_shape(own[0][1])
+    family = family_named(own[0][0], families)
+    shape = parse_shape(own[0][1])
     if shape is None:
         rule = "a shape is positive numbers joined by a lower-case x, with a product below 2^32"
         raise RailwatchError(f"invalid layout {quoted(own[0][1])}: {rule}")

@@ -1,4 +1,4 @@
-"""railwatch topology capacity"""
+"""`railwatch topology capacity`: how many jobs fit, the impact of each node that is out, and repairs."""
 
 from railwatch.fleet.node import describe
 from railwatch.topology.placement.capacity import Capacity, Repair
@@ -9,23 +9,26 @@ from railwatch_tui.commands import output, site
 from railwatch_tui.text.table import table
 
 # The JSON has them all.
-_COSTS_SHOWN, _REPAIRS_SHOWN, _GAINS_SHOWN = 20, 5, 3
+_COSTS_SHOWN = 20
+_REPAIRS_SHOWN = 5
+_GAINS_SHOWN = 3
 
 
 def run(at: site.Site, family_name: str | None, without: list[str], as_json: bool) -> int:
     family = at.family(family_name)
     site.warn(at.topology)
-    placer, out = at.placer(family), at.out(without)
+    placer = at.placer(family)
+    out = at.out(without)
     outside = at.outside(placer)
-    capacity, busy = Capacity(placer, out), at.busy()
+    capacity = Capacity(placer, out)
+    busy = at.busy()
     idle = {size: placer.fit(size, out | busy).count() for size in placer.sizes} if at.snapshot else {}
-    best: dict[str, int] = {}
-    for rank, repair in enumerate(capacity.repairs):
-        best |= {node: rank for node in repair.nodes if node not in best}
-    nodes = sorted(capacity.out, key=lambda node: best.get(node, len(capacity.repairs)))
-    for node in nodes if at.snapshot else ():
-        if at.snapshot and (draining := [fault for fault in at.snapshot.node(node).faults if fault.drains]):
-            out[node] = describe(draining[0])
+    nodes = _by_best_repair(capacity)
+    if at.snapshot:
+        for node in nodes:
+            draining = [fault for fault in at.snapshot.node(node).faults if fault.drains]
+            if draining:
+                out[node] = describe(draining[0])
 
     def layout(size: int) -> str | None:
         return placer.describe(size) if family and size else None
@@ -41,10 +44,10 @@ def run(at: site.Site, family_name: str | None, without: list[str], as_json: boo
                         "nodes": size,
                         "layout": layout(size),
                         "now": jobs,
-                        "healthy": sound,
+                        "healthy": healthy,
                         "idle": idle.get(size),
                     }
-                    for size, jobs, sound in capacity.rows
+                    for size, jobs, healthy in capacity.rows
                 ],
                 "largest": {
                     "now": capacity.largest,
@@ -63,40 +66,51 @@ def run(at: site.Site, family_name: str | None, without: list[str], as_json: boo
             }
         )
         return 0
-    output.say(f"{counted(len(placer.units.index), 'node')}, {len(nodes):,} out.", *at.about(outside), "")
-    heading = ("NODES", *["LAYOUT"] * bool(family), "FIT NOW", "IF HEALTHY", *["COULD START"] * bool(idle))
-    rows = [
-        (
-            f"{size:,}",
-            *filter(None, [layout(size)]),
-            f"{jobs:,}",
-            f"{sound:,}",
-            *([f"{idle[size]:,}"] if idle else []),
-        )
-        for size, jobs, sound in capacity.rows
-    ]
-    output.say(*table([heading, *rows]), "", _largest(capacity))
+    output.say(
+        f"{counted(len(placer.units.index), 'node')}, {len(nodes):,} out.", *at.not_counted(outside), ""
+    )
+    output.say(*_size_table(capacity, idle), "", _largest(capacity))
     if nodes:
         costs = [(node, out[node], capacity.cost(node)) for node in nodes[:_COSTS_SHOWN]]
         output.say("", *table([("OUT", "WHY", "COSTS"), *costs]))
-        output.say(
-            *[f"and {len(nodes) - _COSTS_SHOWN:,} more, which --json lists"] * (len(nodes) > _COSTS_SHOWN)
-        )
+        if len(nodes) > _COSTS_SHOWN:
+            output.say(f"and {len(nodes) - _COSTS_SHOWN:,} more, which --json lists")
     if repairs := [_repair(placer, repair) for repair in capacity.repairs[:_REPAIRS_SHOWN]]:
         output.say("", *table([("REPAIR", "WINS BACK"), *repairs]))
     output.say(*at.caveats())
     return 0
 
 
+def _by_best_repair(capacity: Capacity) -> list[str]:
+    """The nodes that are out, in the order of the best repair that includes each."""
+    best: dict[str, int] = {}
+    for rank, repair in enumerate(capacity.repairs):
+        for node in repair.nodes:
+            best.setdefault(node, rank)
+    return sorted(capacity.out, key=lambda node: best.get(node, len(capacity.repairs)))
+
+
+def _size_table(capacity: Capacity, idle: dict[int, int]) -> list[str]:
+    """`idle` has, by size, the jobs that fit on idle nodes. It is empty if no fleet was asked."""
+    rows = capacity.rows
+    columns = [["NODES", *(f"{row.size:,}" for row in rows)]]
+    if capacity.placer.family:
+        columns.append(["LAYOUT", *(capacity.placer.describe(row.size) for row in rows)])
+    columns.append(["FIT NOW", *(f"{row.jobs:,}" for row in rows)])
+    columns.append(["IF HEALTHY", *(f"{row.healthy_jobs:,}" for row in rows)])
+    if idle:
+        columns.append(["COULD START", *(f"{idle[row.size]:,}" for row in rows)])
+    return table(list(zip(*columns, strict=True)))
+
+
 def _largest(capacity: Capacity) -> str:
-    now, sound = (
+    now, healthy = (
         capacity.placer.describe(n) if n else "none" for n in (capacity.largest, capacity.healthy_largest)
     )
-    return f"Largest: {now}" + ("." if now == sound else f", against {sound} if healthy.")
+    return f"Largest: {now}" + ("." if now == healthy else f", against {healthy} if healthy.")
 
 
 def _repair(placer: Placer, repair: Repair) -> tuple[str, str]:
     gains = sorted(repair.gains.items(), reverse=True)[:_GAINS_SHOWN]
-    return hostlist.brief(repair.nodes), ", or ".join(
-        f"{jobs:,} × {placer.describe(size)}" for size, jobs in gains
-    )
+    regained = ", or ".join(f"{jobs:,} × {placer.describe(size)}" for size, jobs in gains)
+    return hostlist.brief(repair.nodes), regained

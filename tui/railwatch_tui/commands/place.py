@@ -1,4 +1,4 @@
-"""railwatch topology place"""
+"""`railwatch topology place`: where one job fits, or which nodes keep it from fitting."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -15,6 +15,8 @@ from railwatch_tui.commands import output, site
 
 
 class JobShape(NamedTuple):
+    """The job as the options give it: a TPU layout, or a number of nodes."""
+
     layout: str | None
     size: int | None
     segment: int | None
@@ -34,11 +36,9 @@ def run(at: site.Site, job: JobShape, without: list[str], as_json: bool) -> int:
             break
     within = hostlist.compress(dict.fromkeys(map(placer.unit_of, placed.nodes)))
     reason = None if placed.segments else _why_not(placer, size, job.segment, placed, out)
-    notes = (
-        [problem.message for problem in lint.against_tpus(at.topology, placer.family)]
-        if placer.family
-        else []
-    )
+    notes = []
+    if placer.family:
+        notes += [problem.message for problem in lint.against_tpus(at.topology, placer.family)]
     if used := degraded.intersection(placed.nodes):
         notes.append(f"it fits only with nodes that are degraded: {hostlist.brief(used)}")
     if at.snapshot:
@@ -63,26 +63,24 @@ def run(at: site.Site, job: JobShape, without: list[str], as_json: bool) -> int:
         )
     else:
         # The hostlist is for pasting, and is not cut.
-        print(
-            f"{what} does not fit. {reason[0].upper()}{reason[1:]}."
-            if reason
-            else f"{what} fits on {hostlist.compress(placed.nodes)}"
-        )
-        output.say(
-            *[f"In {within}."] * (bool(within) and at.topology.scheme not in (Scheme.TREE, Scheme.FLAT))
-        )
-        output.say(*(f"Note: {note}." for note in notes), *at.about(outside), *at.caveats())
+        if reason:
+            print(f"{what} does not fit. {reason[0].upper()}{reason[1:]}.")
+        else:
+            print(f"{what} fits on {hostlist.compress(placed.nodes)}")
+        if within and at.topology.scheme not in (Scheme.TREE, Scheme.FLAT):
+            output.say(f"In {within}.")
+        output.say(*(f"Note: {note}." for note in notes), *at.not_counted(outside), *at.caveats())
     return 1 if reason else 0
 
 
 def _understand(at: site.Site, job: JobShape) -> tuple[Placer, int, str]:
+    """The placer for the job, its number of nodes, and its description."""
     if (job.layout is None) == (job.size is None):
         raise RailwatchError("give either --layout TYPE=SHAPE or --size N")
     if job.layout is None:
         assert job.size is not None
         if not all(
-            0 < number <= hostlist.MAX_NODES
-            for number in (job.size, 1 if job.segment is None else job.segment)
+            0 < number <= hostlist.MAX_NODES for number in (job.size, job.segment) if number is not None
         ):
             raise RailwatchError("--size and --segment must be from 1 to a million")
         return at.placer(None), job.size, f"A job of {counted(job.size, 'node')}"
@@ -100,7 +98,7 @@ def _understand(at: site.Site, job: JobShape) -> tuple[Placer, int, str]:
 
 
 def _slurm_versions(placer: Placer, size: int, segment: int | None) -> list[str]:
-    """From Slurm's changelog, and the tests at the top of its eval_nodes_block()."""
+    """Notes on the Slurm version that a segment needs, from Slurm's changelog and its eval_nodes_block()."""
     if segment is None or placer.topology.scheme is not Scheme.BLOCK:
         return []
     if segment > size:
@@ -112,6 +110,7 @@ def _slurm_versions(placer: Placer, size: int, segment: int | None) -> list[str]
 
 
 def _why_never(placer: Placer, size: int, segment: int) -> str:
+    """Why the job would not fit even if every node were free."""
     if placer.topology.scheme is Scheme.TORUS and segment not in placer.levels:
         sizes = ", ".join(map(str, placer.levels)) or "no"
         return f"the torus has placements only of {sizes} nodes"
@@ -120,7 +119,8 @@ def _why_never(placer: Placer, size: int, segment: int) -> str:
         if placer.topology.scheme is Scheme.RING:
             pieces += " (Slurm takes one from each ring)"
         return f"with every node free, there is room for only {pieces}, and it needs {size // segment:,}"
-    if (largest := placer.largest(())) > segment:
+    largest = placer.largest(())
+    if largest > segment:
         return f"with every node free, no place takes exactly {segment:,} nodes, though one takes {largest:,}"
     piece = "job" if segment == size else "segment"
     return f"with every node free, the largest {piece} has {counted(largest, 'node')}"

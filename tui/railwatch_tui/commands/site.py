@@ -1,4 +1,4 @@
-"""What the topology commands work on: a graph, and the fleet's state if there is a fleet to ask."""
+"""Loads what the topology commands work on: a topology, and the fleet's state if a fleet can be asked."""
 
 import asyncio
 import sys
@@ -45,33 +45,39 @@ class Site(NamedTuple):
         if placer.units.index:
             return placer
         if outside := self.outside(placer):
-            raise RailwatchError(f"the topology places no node. {self.about(outside)[0]}")
-        hint = ": a flat topology takes them from a fleet, which --broker or --config names"
-        raise RailwatchError(f"the file lists no nodes{hint * (self.topology.scheme is Scheme.FLAT)}")
+            raise RailwatchError(f"the topology places no node. {self.not_counted(outside)[0]}")
+        message = "the file lists no nodes"
+        if self.topology.scheme is Scheme.FLAT:
+            message += ": a flat topology takes them from a fleet, which --broker or --config names"
+        raise RailwatchError(message)
 
     def outside(self, placer: Placer) -> list[str]:
+        """The known nodes on which this topology places no jobs."""
         return hostlist.in_order({*self.topology.nodes, *self.fleet}.difference(placer.units.index))
 
-    def about(self, outside: list[str]) -> list[str]:
+    def not_counted(self, outside: list[str]) -> list[str]:
+        """The line that tells the user about the `outside` nodes, if there are any."""
         if not outside:
             return []
-        nodes, listed = set(outside), hostlist.brief(outside, 60)
-        said = f"Not counted: {counted(len(outside), 'node')} outside this topology ({listed})."
-        if others := [
+        nodes = set(outside)
+        listed = hostlist.brief(outside, 60)
+        line = f"Not counted: {counted(len(outside), 'node')} outside this topology ({listed})."
+        others = [
             f"--name {clean(name, 64)}"
             for name, other in self.each.items()
             if other.scheme is Scheme.FLAT or not nodes.isdisjoint(Placer(other).units.index)
-        ]:
-            return [f"{said} Choose another with {' or '.join(others)}."]
+        ]
+        if others:
+            return [f"{line} Choose another with {' or '.join(others)}."]
         if not self.each and not nodes.isdisjoint(self.topology.nodes):
-            return [f"{said} To choose another, give the file and --name."]
-        return [said]
+            return [f"{line} To choose another, give the file and --name."]
+        return [line]
 
     def out(self, without: list[str]) -> dict[str, str]:
-        """By node, why no job can go there."""
+        """The nodes that are out of service or named by --without, each with the reason."""
         named = hostlist.nodes(",".join(without))
-        if strangers := set(named).difference(self.topology.nodes, self.fleet):
-            raise RailwatchError(f"--without: the topology has no {hostlist.brief(strangers)}")
+        if unknown := set(named).difference(self.topology.nodes, self.fleet):
+            raise RailwatchError(f"--without: the topology has no {hostlist.brief(unknown)}")
         out = dict.fromkeys(named, "left out")
         if self.snapshot:
             out |= self.snapshot.out
@@ -93,7 +99,7 @@ class Site(NamedTuple):
         return lines
 
     def source_json(self) -> dict[str, object]:
-        """What an answer rests on."""
+        """The JSON keys that say what data an answer is based on."""
         return {
             "live": self.snapshot is not None,
             "simulated": self.simulated,

@@ -1,4 +1,4 @@
-"""railwatch topology show and lint"""
+"""`railwatch topology show` and `railwatch topology lint`."""
 
 import asyncio
 import math
@@ -20,14 +20,17 @@ from railwatch_tui.text.table import table
 
 
 def show(config: Config, file: Path | None, name: str | None, offline: bool, as_json: bool) -> int:
-    if file := file or config.topology:
+    file = file or config.topology
+    if file:
         each = detect.load_each(file)
-        topology, names = detect.choose(each, name, file), list(each)
+        topology = detect.choose(each, name, file)
+        names = list(each)
         simulated = False
     else:
         # The monitor's map also has the units and nodes of its file's other topologies.
         at = site.load(config, None, name, True, offline)
-        merged, names = at.topology, []
+        merged = at.topology
+        names = []
         simulated = at.simulated
         topology = merged.only(merged.scheme)
         if merged.scheme is not Scheme.FLAT:
@@ -43,7 +46,7 @@ def show(config: Config, file: Path | None, name: str | None, offline: bool, as_
         for line in scontrol.lines(topology):
             print(clean(line, len(line)))
         if simulated:
-            # Apart from the topology, which can be saved and read back.
+            # Not on stdout, so that the topology can be saved and read back.
             print(output.SIMULATED, file=sys.stderr)
     return 0
 
@@ -112,12 +115,13 @@ def lint(at: site.Site, family_name: str | None, as_json: bool) -> int:
     else:
         output.say(*table([problem[:2] for problem in problems]))
         output.say(f"{counted(len(problems), 'problem')}. Checked against {', '.join(checked)}.")
-        output.say(*[output.SIMULATED] * at.simulated)
+        if at.simulated:
+            output.say(output.SIMULATED)
     return 1 if problems else 0
 
 
 def _reported(at: site.Site) -> dict[str, list[rules.ReportedPort]]:
-    """GUIDs are in the inventories, which are fetched only if there are cables to match them to."""
+    """Each node's RDMA ports. GUIDs need the inventories, which are fetched only if there are cables."""
     from railwatch.fleet.node import Contact
     from railwatch.readings import Kind
 

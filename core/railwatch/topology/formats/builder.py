@@ -1,4 +1,4 @@
-"""Slurm's checks on a topology, shared by its formats. `place` is always file:line."""
+"""Builds a topology with Slurm's checks, for both of Slurm's formats. `place` is always file:line."""
 
 import dataclasses
 import graphlib
@@ -17,6 +17,8 @@ _MAX_BLOCK_SPAN = 1 << 15
 
 
 class Region(NamedTuple):
+    """A box of a torus, with the hostlist that fills it."""
+
     place: str
     anchor: Xyz
     dims: Xyz
@@ -24,7 +26,7 @@ class Region(NamedTuple):
 
 
 class Budget:
-    """The names that one file may expand to, in all of its topologies."""
+    """Limits the number of names that one file may expand to, in all of its topologies."""
 
     def __init__(self) -> None:
         self._left = hostlist.MAX_NODES
@@ -36,6 +38,8 @@ class Budget:
 
 
 class Builder:
+    """Takes one topology's definitions in the order of the file, and checks each."""
+
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
         self._switches: dict[str, Switch] = {}
@@ -52,12 +56,14 @@ class Builder:
         self._warnings.append(f"{place}: {text}")
 
     def switch(self, place: str, name: str, nodes: str | None, children: str, link_speed: int) -> None:
-        """With children, `nodes` are all that are below it, as scontrol prints them."""
+        """If there are `children`, `nodes` lists every node below the switch, as scontrol prints it."""
         _check_name(place, "switch", name, name in self._switches)
         if nodes and children:
-            self._printed[name], nodes = nodes, None
+            self._printed[name] = nodes
+            nodes = None
         below = self._expand(place, nodes or ""), self._expand(place, children, are_nodes=False)
-        self._switches[name], self._places[name] = Switch(name, *below, children or nodes, link_speed), place
+        self._switches[name] = Switch(name, *below, children or nodes, link_speed)
+        self._places[name] = place
 
     def block(self, place: str, name: str, nodes: str | None) -> None:
         _check_name(place, "block", name, name in self._blocks)
@@ -105,18 +111,20 @@ class Builder:
         self._toruses[name] = Torus(name, dims, tuple(cells))
 
     def placement(self, place: str, name: str, placement: TorusPlacement) -> Torus:
-        if (torus := self._toruses.get(name)) is None:
+        torus = self._toruses.get(name)
+        if torus is None:
             raise RailwatchError(f"{place}: the torus {quoted(name)} is not defined")
         if not all(0 < size <= whole for size, whole in zip(placement.dims, torus.dims, strict=True)):
-            box, whole = shape_text(placement.dims), shape_text(torus.dims)
+            box = shape_text(placement.dims)
+            whole = shape_text(torus.dims)
             raise RailwatchError(f"{place}: a {box} placement does not fit the {whole} torus")
-        # Its boxes are expanded only to place a job, so a tenth of their cells is a fair price.
+        # Its boxes are expanded only to place a job, so only a tenth of their cells are counted.
         self._budget.spend(place, len(torus.anchors(placement)) * math.prod(placement.dims) // 10)
         self._toruses[name] = dataclasses.replace(torus, placements=(*torus.placements, placement))
         return torus
 
     def build(self, place: str, scheme: Scheme | None = None) -> Topology:
-        """Without a scheme, it is that of what has been defined."""
+        """If no scheme is given, it follows from what has been defined."""
         units = {
             Scheme.BLOCK: self._blocks,
             Scheme.TREE: self._switches,
@@ -143,7 +151,8 @@ class Builder:
             topology = self._with_own_nodes(topology) if self._printed else topology
             self._warn_of_the_tree(topology)
         except graphlib.CycleError as error:
-            name, cycle = error.args[1][0], " > ".join(reversed(error.args[1][-8:]))
+            name = error.args[1][0]
+            cycle = " > ".join(reversed(error.args[1][-8:]))
             raise RailwatchError(
                 f"{self._places[name]}: the switch {quoted(name)} is below itself: {cycle}"
             ) from None
@@ -158,7 +167,7 @@ class Builder:
             self.warn(self._places[topology.islands[1]], text)
 
     def _with_own_nodes(self, topology: Topology) -> Topology:
-        """What scontrol prints of an inner switch beyond its children's nodes is on the switch itself."""
+        """A node that is printed for an inner switch, and for none of its children, is on that switch."""
         below: dict[str, frozenset[str]] = {}
         for name in (switch.name for switch in topology.upwards):
             switch = self._switches[name]
@@ -184,10 +193,10 @@ def islands_warning(topology: Topology) -> list[str]:
     return [f"no switch reaches every node, so a job cannot span {roots}"] if roots else []
 
 
-def _check_name(place: str, kind: str, name: str, taken: bool) -> None:
+def _check_name(place: str, kind: str, name: str, is_defined: bool) -> None:
     if not 0 < len(name) <= 64:
         raise RailwatchError(f"{place}: a {kind} needs a name of 1 to 64 characters")
     if "=" in name:
         raise RailwatchError(f"{place}: the name {quoted(name)} has swallowed a key: check the quotes")
-    if taken:
+    if is_defined:
         raise RailwatchError(f"{place}: the {kind} {quoted(name)} is defined twice")

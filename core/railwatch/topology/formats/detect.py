@@ -1,4 +1,4 @@
-"""Reads a topology file of any supported format, which its content tells."""
+"""Reads a topology file, and detects its format from its content."""
 
 import re
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from railwatch.util.text import quoted
 
 _FIRST_WORDS = re.compile(r"^[ \t]*([^#\s].*)", re.MULTILINE)
 _LOOKS_LIKE_YAML = re.compile(r"[-\[{%]|\w+\s*:")
-# Kubernetes says some 20 kB of each node.
+# kubectl prints about 20 kB for each node.
 _MAX_BYTES = 256 * MIB
 _Read = Callable[[Path], str]
 
@@ -47,14 +47,17 @@ def _parse(text: str, path: Path, read: _Read) -> dict[str, Topology]:
         if key.value == "items":
             raise RailwatchError(f"{path}: save Kubernetes' nodes as JSON: `kubectl get nodes -o json`")
         # Helm's values for Slurm, or the ConfigMap that they become.
-        for name, content in yaml_tree.pairs(files) if key.value in ("configFiles", "data") else ():
+        if key.value not in ("configFiles", "data"):
+            continue
+        for name, content in yaml_tree.pairs(files):
             if name.value in ("topology.yaml", "topology.conf") and isinstance(content.value, str):
+                # The blank lines keep the line numbers in errors right.
                 return _parse("\n" * content.line + content.value, path, read)
     return slurm_yaml.parse(root, path)
 
 
 def _named(topology: Topology) -> dict[str, Topology]:
-    """Jobs go by one scheme, so blocks beside switches are two topologies."""
+    """Jobs are placed by one scheme, so a file with both blocks and switches gives two topologies."""
     parts = topology.by_scheme()
     return {scheme.value: part for scheme, part in parts.items()} if len(parts) > 1 else {"default": topology}
 
@@ -96,7 +99,7 @@ def load_site(topology: Path | None, fabric: Path | None, tpu: Path | None) -> T
 
 
 def complete(graph: Topology, fabric: Path | None, tpu: Path | None) -> Topology:
-    """The fabric adds its cables, and no node."""
+    """Adds the fabric's cables and tpu.yaml's types to a topology. The fabric adds no node."""
     if fabric:
         cabled = load(fabric)
         if not cabled.fabric.adapters and not cabled.fabric.cables:

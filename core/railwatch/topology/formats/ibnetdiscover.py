@@ -1,4 +1,4 @@
-"""The output of `ibnetdiscover`, with or without -p."""
+"""Reads the output of `ibnetdiscover`, with or without -p."""
 
 import re
 from collections import Counter
@@ -25,8 +25,8 @@ _HEADER = re.compile(rf'(?:Switch|Ca|Rt)\s+[0-9]+\s+"([SHR])-{_GUID}"\s+#\s*"(.*
 _LINK = re.compile(rf'{_PORT}\s*"([SHR])-{_GUID}"{_PORT}\s*#[^"]*"(.*)"\s+lid\s+[0-9]+(?:\s+(\S+))?')
 _END = rf"(CA|SW|RT) +[0-9]+ +([0-9]{{1,3}}) +0x{_GUID}"
 _PORT_LINE = re.compile(rf"{_END} +(\S+) +(\S+) +(?:- +{_END} +\( *'(.*)' - '(.*)' *\)|'(.*)')")
-# All else is the tool's own noise. A line that starts so and cannot be read would be a lost cable.
-_MEANS_SOMETHING = re.compile(r"\[[0-9]|(?:Switch|Ca|Rt|CA|SW|RT)\s")
+# Other lines are skipped. A line that starts like this must parse, or a cable would be silently lost.
+_RECORD_START = re.compile(r"\[[0-9]|(?:Switch|Ca|Rt|CA|SW|RT)\s")
 _FACTORY_TEXT = re.compile(r"MT[0-9]{4,5}\b|.*Mellanox Technologies|.*\bHCA\b(?!-)")
 _NOT_HOSTS = ("localhost", "ubuntu")
 _MANAGED = re.compile(r"MF[0-9]+;([^:]+):.*")
@@ -61,10 +61,11 @@ def parse(text: str, path: Path) -> Topology:
 
     cables = tuple(Cable(end(*near), end(*far), rate) for (near, far), rate in rates.items())
     adapters = tuple((device.guid, clean(descriptions[device].strip(), 64)) for device in hosts)
-    # Every switch has one of these, spines too, so they say nothing of its level.
+    # Spines have an aggregation node too, so one does not make a switch a leaf.
     engines = {guid for guid, description in adapters if "Aggregation Node" in description}
     warnings = []
-    if nameless := sum(not host for host, _ in hosts.values()) - len(engines):
+    nameless = sum(not host for host, _ in hosts.values()) - len(engines)
+    if nameless:
         warnings.append(
             f"{path}: {counted(nameless, 'adapter')} with factory text or a placeholder for a host"
         )
@@ -87,7 +88,7 @@ def _records(text: str, path: Path) -> Iterator[tuple[list[tuple[_Device, str]],
     local = None
     for number, line in enumerate(text.split("\n"), 1):
         line = line.strip()
-        if not _MEANS_SOMETHING.match(line):
+        if not _RECORD_START.match(line):
             continue
         if local and (match := _LINK.match(line)):
             peer = _Device(int(match[3], 16), match[2] == "S")
@@ -117,7 +118,7 @@ def _host_and_name(description: str) -> tuple[str, str]:
 
 
 def _switch_names(descriptions: dict[_Device, str]) -> dict[_Device, str]:
-    """Its own name if that is one word and no other's, and else its GUID."""
+    """A switch's name is its description if that is one word and unique, and otherwise its GUID."""
     own = {
         device: managed[1] if (managed := _MANAGED.fullmatch(text.strip())) else text.strip()
         for device, text in descriptions.items()

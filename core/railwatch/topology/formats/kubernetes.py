@@ -1,4 +1,4 @@
-"""The labels in the output of `kubectl get nodes -o json`."""
+"""Reads a topology from the node labels in the output of `kubectl get nodes -o json`."""
 
 import math
 import re
@@ -33,7 +33,7 @@ _FABRICS = (
     (re.compile(r"topology\.k8s\.aws/network-node-layer-([0-9]{1,2})"), int),
     (re.compile(r"oci\.oraclecloud\.com/host\.(network_block_id|rack_id)"), _NAMED_DEPTHS.__getitem__),
 )
-# The accelerators' own domain. Again the first wins.
+# The labels that name an accelerator domain, such as an NVLink rack. The first that a node has wins.
 _DOMAINS = (
     "accelerator.topograph.run/sub-domain",
     "accelerator.topograph.run/domain",
@@ -44,7 +44,7 @@ _DOMAINS = (
     "topology.k8s.aws/capacity-block-id",
 )
 _GKE = "cloud.google.com/gke-"
-_USUAL_CHIPS_PER_HOST = 4
+_DEFAULT_CHIPS_PER_HOST = 4
 _Path = tuple[str, ...]
 
 
@@ -67,23 +67,23 @@ def parse(document: dict[str, object], path: Path) -> Topology:
     labels: dict[str, dict[str, str]] = {}
     for item in items:
         try:
-            if (
-                labels.setdefault(require_name(item.metadata.name, "node"), item.metadata.labels)
-                is not item.metadata.labels
-            ):
-                raise RailwatchError(f"the node {item.metadata.name} is listed twice")
+            name = require_name(item.metadata.name, "node")
         except RailwatchError as error:
             raise RailwatchError(f"{path}: {error}") from None
+        if name in labels:
+            raise RailwatchError(f"{path}: the node {name} is listed twice")
+        labels[name] = item.metadata.labels
     nodes = hostlist.in_order(labels)
     switches = _switches({node: (labels[node].get(_ZONE, ""), *_fabric_path(labels[node])) for node in nodes})
     blocks = _units({node: _domain_path(labels[node]) for node in nodes})
     sizes = Counter(len(members) for _, members in blocks.values())
+    scheme = Scheme.TREE if switches else Scheme.FLAT
     topology = Topology(
         switches,
         tuple(Group(name, tuple(members)) for name, members in blocks.values()),
         # Nothing says which domains are near each other, so there is one size: the commonest.
         (max(sizes, key=lambda size: (sizes[size], size)),) if sizes else (),
-        scheme=Scheme.BLOCK if blocks else Scheme.TREE if switches else Scheme.FLAT,
+        scheme=Scheme.BLOCK if blocks else scheme,
     )
     bare = tuple(hostlist.in_order(labels.keys() - set(topology.nodes)))
     warnings = (f"{path}: no topology label is on {hostlist.brief(bare)}",) if bare else ()
@@ -110,13 +110,14 @@ def _domain_path(labels: dict[str, str]) -> _Path:
 
 def _slice_path(labels: dict[str, str]) -> _Path:
     """A node pool is one TPU slice, unless a slice has one host: then its nodes share no link."""
-    shape, pool = parse_shape(labels.get(f"{_GKE}tpu-topology", "")), labels.get(f"{_GKE}nodepool")
-    (chips, *_) = parse_shape(labels.get(f"{_GKE}accelerator-count", "")) or (_USUAL_CHIPS_PER_HOST,)
+    shape = parse_shape(labels.get(f"{_GKE}tpu-topology", ""))
+    pool = labels.get(f"{_GKE}nodepool")
+    (chips, *_) = parse_shape(labels.get(f"{_GKE}accelerator-count", "")) or (_DEFAULT_CHIPS_PER_HOST,)
     return (pool,) if pool and shape and math.prod(shape) > chips else ()
 
 
 def _names(paths: set[_Path]) -> dict[_Path, str]:
-    """A unit is its whole path. Its last value names it only if no other has that too."""
+    """A unit is identified by its whole path. It is named by the last value, if that is unique."""
     uses = Counter(path[-1] for path in paths)
     return {
         path: re.sub(r"[^\w./-]", "_", clean(path[-1] if uses[path[-1]] == 1 else "/".join(path), 255))
@@ -134,16 +135,15 @@ def _units(paths: dict[str, _Path]) -> dict[_Path, tuple[str, list[str]]]:
 
 
 def _switches(zoned: dict[str, _Path]) -> tuple[Switch, ...]:
-    """A zone is a switch only where it joins several, or is all that a node has."""
+    """A zone becomes a switch only if it joins several switches, or if it is a node's only label."""
     tops: dict[str, set[_Path]] = defaultdict(set)
     for path in zoned.values():
         tops[path[0]].add(path[1:2])
-    paths = {
-        node: path if path[0] and tops[path[0]] != {path[1:2]} - {()} else path[1:]
-        for node, path in zoned.items()
-    }
+    kept = {zone for zone, below in tops.items() if zone and (len(below) > 1 or () in below)}
+    paths = {node: path if path[0] in kept else path[1:] for node, path in zoned.items()}
     names = _names({path[:depth] for path in paths.values() for depth in range(1, len(path) + 1)})
-    nodes, children = defaultdict(list), defaultdict(list)
+    nodes = defaultdict(list)
+    children = defaultdict(list)
     for node, path in paths.items():
         nodes[path].append(node)
     for path in sorted(names):

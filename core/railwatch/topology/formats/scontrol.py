@@ -1,4 +1,4 @@
-"""A topology as `scontrol show topology` prints it."""
+"""Prints a topology as `scontrol show topology` does."""
 
 import math
 from collections.abc import Iterator

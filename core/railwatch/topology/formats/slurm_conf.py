@@ -1,4 +1,4 @@
-"""Slurm's topology.conf, and the output of `scontrol show topology`, which is nearly one."""
+"""Reads Slurm's topology.conf, and the output of `scontrol show topology`, which is almost the same."""
 
 import itertools
 import re
@@ -42,7 +42,10 @@ def parse(text: str, path: Path, read: Callable[[Path], str]) -> Topology:
 def _lines(
     text: str, paths: list[Path], read: Callable[[Path], str], includes: Iterator[int]
 ) -> Iterator[tuple[str, str]]:
-    """Comments cut, continuations joined, includes read in place. `paths` lead down to the text's own."""
+    """Each logical line with its place: comments are cut, continuations joined and includes read.
+
+    `paths` is the chain of includes, from the top file to the file of `text`.
+    """
     path = paths[-1]
     pieces: list[str] = []
     # The blank line added here ends a continuation that the file leaves open.
@@ -51,7 +54,8 @@ def _lines(
         if (len(piece) - len(piece.rstrip("\\"))) % 2:
             pieces.append(piece[:-1])
             continue
-        place, line = f"{path}:{number - len(pieces)}", re.sub(r"\\(.)", r"\1", "".join([*pieces, piece]))
+        place = f"{path}:{number - len(pieces)}"
+        line = re.sub(r"\\(.)", r"\1", "".join([*pieces, piece]))
         pieces.clear()
         if include := _INCLUDE.fullmatch(line):
             other = paths[0].parent / include[1]
@@ -94,15 +98,17 @@ def _values(place: str, pairs: list[tuple[str, str]]) -> dict[str, str]:
     configured, printed = _RECORDS[opener.lower()]
     values = {key.lower(): value for key, value in pairs[1:] if value != "(null)"}
     is_printed = not configured or any(key in values for key in ("level", "blockindex", "ringsize"))
+    known = configured + printed if is_printed else configured
     for key, _ in pairs[1:]:
-        if key.lower() not in map(str.lower, configured + printed * is_printed):
+        if key.lower() not in map(str.lower, known):
             allowed = ", ".join(configured or printed) or "no other key"
             raise RailwatchError(f"{place}: unknown key {quoted(key)}; {opener} takes {allowed}")
     return values
 
 
 def _add(builder: Builder, place: str, kind: str, name: str, values: dict[str, str]) -> None:
-    nodes, children = values.get("nodes"), values.get("switches", "")
+    nodes = values.get("nodes")
+    children = values.get("switches", "")
     match kind:
         case "switchname":
             # scontrol also prints all the nodes that are below an inner switch.
@@ -119,7 +125,8 @@ def _add(builder: Builder, place: str, kind: str, name: str, values: dict[str, s
         case "ringname":
             builder.ring(place, name, nodes or "")
         case "torusname" if "placementdims" in values:
-            placement = TorusPlacement(box := _dims(place, values["placementdims"]), (0, 0, 0), box)
+            box = _dims(place, values["placementdims"])
+            placement = TorusPlacement(box, (0, 0, 0), box)
             anchors = len(builder.placement(place, name, placement).anchors(placement))
             if values.get("anchors", str(anchors)) != str(anchors):
                 builder.warn(place, "this output does not say where the anchors are: use topology.yaml")
@@ -129,6 +136,7 @@ def _add(builder: Builder, place: str, kind: str, name: str, values: dict[str, s
 
 
 def _dims(place: str, text: str) -> Xyz:
-    if not (match := re.fullmatch(r"([0-9]{1,7})x([0-9]{1,7})x([0-9]{1,7})(?:\([0-9]+\))?", text)):
+    match = re.fullmatch(r"([0-9]{1,7})x([0-9]{1,7})x([0-9]{1,7})(?:\([0-9]+\))?", text)
+    if not match:
         raise RailwatchError(f"{place}: expected dimensions such as 4x4x2, found {quoted(text)}")
     return int(match[1]), int(match[2]), int(match[3])

@@ -1,4 +1,4 @@
-"""Slurm's topology.yaml."""
+"""Reads Slurm's topology.yaml."""
 
 from pathlib import Path
 
@@ -14,15 +14,17 @@ _ORIGIN = (0, 0, 0)
 
 
 def parse(root: Item, path: Path) -> dict[str, Topology]:
-    """By name, the default first."""
+    """The file's topologies by name, the default first."""
     if root.is_mapping or not isinstance(root.value, list) or not 0 < len(root.value) <= _MAX_TOPOLOGIES:
         raise RailwatchError(
             f"{path}:{root.line}: expected a list of 1 to {_MAX_TOPOLOGIES} '- topology:' items"
         )
-    items, budget = [Map(item, path, "topology", "cluster_default", *Scheme) for item in root.value], Budget()
+    items = [Map(item, path, "topology", "cluster_default", *Scheme) for item in root.value]
+    budget = Budget()
     topologies: dict[str, Topology] = {}
     for item in items:
-        if not (name := item.text("topology")):
+        name = item.text("topology")
+        if not name:
             raise RailwatchError(f"{item.place}: an item needs a name, as in 'topology: main'")
         if name in topologies:
             raise RailwatchError(f"{item.place}: the topology {quoted(name)} is defined twice")
@@ -38,11 +40,9 @@ def _topology(item: Map, builder: Builder) -> Topology:
     match schemes[0]:
         case Scheme.TREE:
             for switch in item.map("tree", "switches").maps("switches", "switch", "children", "nodes"):
-                name, nodes, children = (
-                    switch.text("switch"),
-                    switch.optional_text("nodes"),
-                    switch.text("children"),
-                )
+                name = switch.text("switch")
+                nodes = switch.optional_text("nodes")
+                children = switch.text("children")
                 if nodes and children:
                     builder.warn(
                         switch.place, f"the switch {quoted(name)} has nodes, so its children are ignored"
@@ -74,7 +74,8 @@ def _torus(torus: Map, builder: Builder) -> None:
         regions.append(Region(torus.place_of("nodes"), _ORIGIN, dims, torus.text("nodes")))
     builder.torus(torus.place, torus.text("name"), dims, regions)
     for each in torus.maps("placements", "dims", "anchor_seed", "anchor_spacing"):
-        box, spacing = _xyz(each, "dims"), _xyz(each, "anchor_spacing", _ORIGIN)
+        box = _xyz(each, "dims")
+        spacing = _xyz(each, "anchor_spacing", _ORIGIN)
         x, y, z = (given or own for given, own in zip(spacing, box, strict=True))
         builder.placement(
             each.place, torus.text("name"), TorusPlacement(box, _xyz(each, "anchor_seed", _ORIGIN), (x, y, z))

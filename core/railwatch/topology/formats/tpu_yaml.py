@@ -1,4 +1,4 @@
-"""Slurm's tpu.yaml. As in Slurm, one bad entry voids the file."""
+"""Reads Slurm's tpu.yaml. As in Slurm, one bad entry makes the whole file invalid."""
 
 import re
 from pathlib import Path
@@ -31,7 +31,8 @@ def _family(entry: Map) -> Family:
     for key in _KEYS[4:]:
         if entry.text(key) and not re.fullmatch(r"0x[0-9a-f]{4}", entry.text(key).lower()):
             raise RailwatchError(f"{entry.place_of(key)}: write {key} as sysfs does, such as 0x0076")
-    node, segment = _shape(entry, "shape_per_node"), _shape(entry, "shape_per_segment")
+    node = _shape(entry, "shape_per_node")
+    segment = _shape(entry, "shape_per_segment")
     if len(node) != len(segment) or not divides(node, segment):
         place = entry.place_of("shape_per_segment")
         raise RailwatchError(f"{place}: each axis of a segment must be a multiple of the node's")

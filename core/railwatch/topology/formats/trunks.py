@@ -1,4 +1,10 @@
-"""A tree of switches from cables, which do not say which end is up."""
+"""Derives a tree of switches from cables, which do not say which end is up.
+
+The switches that carry hosts are the leaves. Each other switch's level is its distance from the nearest leaf,
+and its children are its neighbors on lower levels. In an irregular fabric that may leave no root above all
+the hosts that cables join. The most central root is then chosen, and the other switches with hosts are put
+below it by the shortest paths.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -11,7 +17,7 @@ _Links = dict[str, set[str]]
 
 
 def tree(names: list[str], cables: list[Cable]) -> tuple[Switch, ...]:
-    """Levels are distances from the leaves, but all hosts that cables join are under one switch."""
+    """The switches, such that all hosts that cables join are below one of them."""
     adapters: dict[str, list[str]] = defaultdict(list)
     neighbours: _Links = defaultdict(set)
     for near, far, _ in cables:
@@ -36,7 +42,8 @@ def tree(names: list[str], cables: list[Cable]) -> tuple[Switch, ...]:
     waves = enumerate(_waves(filter(is_leaf, names), neighbours))
     levels = defaultdict(int, {name: level for level, wave in waves for name in wave})
     children = {name: {other for other in neighbours[name] if levels[other] < levels[name]} for name in names}
-    layered, left = Topology(switches()), set(names)
+    layered = Topology(switches())
+    left = set(names)
     while left:
         joined = _reach(left.pop(), neighbours)
         left -= joined
@@ -48,10 +55,12 @@ def tree(names: list[str], cables: list[Cable]) -> tuple[Switch, ...]:
 
 
 def _hang(upper: set[str], wanted: set[str], neighbours: _Links, children: _Links) -> None:
-    """Put `wanted` below `upper` by the shortest way. The new links all lead outwards, so none loops."""
-    waves, needed = list(_waves(upper, neighbours)), set[str]()
+    """Puts `wanted` below `upper` by the shortest paths. New links lead outwards, so none makes a loop."""
+    waves = list(_waves(upper, neighbours))
+    needed = set[str]()
     for depth in range(len(waves) - 1, -1, -1):
-        outer, needed = needed, set()
+        outer = needed
+        needed = set()
         for name in waves[depth]:
             own = neighbours[name] & outer
             if not depth:
@@ -62,8 +71,9 @@ def _hang(upper: set[str], wanted: set[str], neighbours: _Links, children: _Link
 
 
 def _waves(first: Iterable[str], links: _Links) -> Iterator[set[str]]:
-    """Switches by their distance from the first."""
-    seen, wave = set[str](), set(first)
+    """Breadth-first search: the switches at distance 0, 1, 2 and so on from `first`."""
+    seen = set[str]()
+    wave = set(first)
     while wave:
         yield wave
         seen |= wave

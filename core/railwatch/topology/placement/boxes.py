@@ -1,4 +1,10 @@
-"""Where jobs of one size fit a ring or a torus: in one of a list of boxes, with every node free."""
+"""Where jobs of one size fit a ring or a torus.
+
+A job must take a whole *box*: a run of consecutive nodes on a ring, or one of the configured placements on a
+torus. The boxes of each ring or torus are listed in advance. Those with a node that is out are dropped, and
+the rest are taken first-fit, skipping any that overlaps a box already taken. The scan starts just after a
+blocked box, so that a ring's free run is filled from its start.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -11,13 +17,21 @@ Box = tuple[str, ...]
 
 
 def runs(ring: Group, size: int) -> list[Box]:
-    """A run may wrap."""
+    """Every run of `size` consecutive nodes. A run may wrap around."""
     length = len(ring.nodes)
-    starts = range(length if size < length else size == length)
-    return [(ring.nodes * 2)[start : start + size] for start in starts]
+    if size >= length:
+        return [ring.nodes] if size == length else []
+    twice = ring.nodes + ring.nodes
+    return [twice[start : start + size] for start in range(length)]
 
 
 class Boxed:
+    """A `Fit` for rings or toruses.
+
+    `boxes` is by the name of a ring or torus, and `homes` gives that name for each node. One ring or torus
+    holds at most `most_each` jobs.
+    """
+
     def __init__(
         self,
         boxes: Mapping[str, list[Box]],
@@ -25,8 +39,8 @@ class Boxed:
         out: Iterable[str],
         most_each: int | None = None,
     ) -> None:
-        """Both are by, or give, the name of a ring or a torus. None of those gives over `most_each` boxes."""
-        self._boxes, self._homes = boxes, homes
+        self._boxes = boxes
+        self._homes = homes
         self._most_each = most_each
         self._out = self._by_home(out)
 
@@ -35,14 +49,15 @@ class Boxed:
 
     def gain(self, repaired: Collection[str]) -> int:
         return sum(
-            len(self._taken(name, self._out[name] - back)) - len(self._placed(name))
+            len(self._placed_without(name, self._out[name] - back)) - len(self._placed(name))
             for name, back in self._by_home(repaired).items()
         )
 
     def home(self, node: str) -> Home | None:
-        if (name := self._homes.get(node)) is None:
+        name = self._homes.get(node)
+        if name is None:
             return None
-        in_service = self._taken(name, set())
+        in_service = self._placed_without(name, set())
         return Home(name, len(self._placed(name)), len(in_service), hostlist.in_order(self._out[name]))
 
     def jobs(self) -> Iterator[list[str]]:
@@ -54,24 +69,25 @@ class Boxed:
         return self._homes[node]
 
     def nearest(self) -> Iterator[list[str]]:
-        return (nodes for name in self._boxes for nodes in self._spoilt(name)[:1])
+        return (nodes for name in self._boxes for nodes in self._blockers(name)[:1])
 
     def out(self) -> list[str]:
-        spoilt = sorted((nodes for name in self._boxes for nodes in self._spoilt(name)), key=len)
+        blockers = sorted((nodes for name in self._boxes for nodes in self._blockers(name)), key=len)
         every = hostlist.in_order(node for nodes in self._out.values() for node in nodes)
-        return list(dict.fromkeys(node for nodes in (*spoilt, every) for node in nodes))
+        return list(dict.fromkeys(node for nodes in (*blockers, every) for node in nodes))
 
-    def _spoilt(self, name: str) -> list[list[str]]:
-        """The nodes that are out in each further box, the box with fewest first."""
-        if not (out := self._out[name]):
+    def _blockers(self, name: str) -> list[list[str]]:
+        """The nodes that are out in each further box that a job could take, the fewest first."""
+        out = self._out[name]
+        if not out:
             return []
         boxes = sorted(_from_an_edge(self._boxes[name], out), key=lambda box: len(out.intersection(box)))
         return [hostlist.in_order(nodes) for box in _first_fit(boxes) if (nodes := out.intersection(box))]
 
     def _placed(self, name: str) -> list[Box]:
-        return self._taken(name, self._out[name])
+        return self._placed_without(name, self._out[name])
 
-    def _taken(self, name: str, out: set[str]) -> list[Box]:
+    def _placed_without(self, name: str, out: set[str]) -> list[Box]:
         return _disjoint(self._boxes[name], out)[: self._most_each]
 
     def _by_home(self, nodes: Iterable[str]) -> dict[str, set[str]]:
@@ -82,13 +98,13 @@ class Boxed:
 
 
 def _from_an_edge(boxes: list[Box], blocked: set[str]) -> list[Box]:
-    """Starting just after a box that is blocked, so that a ring's free run is not cut in its middle."""
+    """Rotates the list to start after a blocked box, so that a ring's free run is not cut in its middle."""
     edge = next((at for at, box in enumerate(boxes) if not blocked.isdisjoint(box)), -1) + 1
     return boxes[edge:] + boxes[:edge]
 
 
 def _disjoint(boxes: list[Box], out: set[str]) -> list[Box]:
-    """That is the most on a ring, and on a torus whose boxes do not overlap."""
+    """Free boxes that share no node. It is the maximum on a ring, and on a torus with disjoint boxes."""
     return list(_first_fit(filter(out.isdisjoint, _from_an_edge(boxes, out))))
 
 

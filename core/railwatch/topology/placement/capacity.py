@@ -1,4 +1,10 @@
-"""What the nodes that are out cost in jobs, and which repair wins back most."""
+"""How many jobs fit while some nodes are out, the impact of each node, and which repairs regain most.
+
+For each job size, the jobs are counted twice: with the nodes that are out, and with every node healthy. A
+node's impact is the difference within its own block, ring or torus. A repair is one node, or a small set of
+nodes that together let one more job in. Repairs are ranked by the capacity that they regain for each node
+repaired.
+"""
 
 import re
 from collections.abc import Collection
@@ -12,12 +18,14 @@ from railwatch.topology.placement.placer import Placer
 from railwatch.util import hostlist
 from railwatch.util.text import counted
 
-# A job that waits on more repairs than this is not worth ranking them for.
+# Our choice: a set of more nodes than this is too large to suggest as one repair.
 _MOST_IN_ONE_REPAIR = 16
 _NAME_CHARACTERS = 60
 
 
 class SizeCapacity(NamedTuple):
+    """How many jobs of one size fit now, and how many would fit if every node were healthy."""
+
     size: int
     jobs: int
     healthy_jobs: int
@@ -30,6 +38,8 @@ class Repair(NamedTuple):
 
 
 class Capacity:
+    """The capacity of a topology without the nodes in `out`. Each answer is worked out when first used."""
+
     def __init__(self, placer: Placer, out: Collection[str]) -> None:
         self.placer = placer
         self.out = hostlist.in_order(node for node in out if node in placer.units.index)
@@ -63,7 +73,7 @@ class Capacity:
 
     @cached_property
     def _local_sizes(self) -> list[int]:
-        """Those above one node that have a part of the fleet to themselves."""
+        """The sizes above one node whose jobs must stay within one block, ring, torus or TPU segment."""
         placer = self.placer
         most = placer.family.nodes_per_segment if placer.family else max(placer.levels, default=0)
         return [size for size in placer.sizes if 1 < size <= most]
@@ -76,39 +86,47 @@ class Capacity:
         return self._homes[unit]
 
     def cost(self, node: str) -> str:
-        """In a line. Empty for a node that the topology does not place."""
+        """The impact of a node that is out, in one line. Empty if the topology does not place the node."""
         if node not in self.placer.units.index:
             return ""
-        family, describe, homes = self.placer.family, self.placer.describe, self._homes_of(node)
+        impact = self._local_impact(node)
+        if self.largest == self.healthy_largest:
+            return impact
+        if not self.largest:
+            return f"{impact}; no job fits now"
+        if self.placer.family:
+            return f"{impact}; the largest layout is now {self.placer.describe(self.largest)}"
+        return f"{impact}; the largest job is now {counted(self.largest, 'node')}"
+
+    def _local_impact(self, node: str) -> str:
+        family = self.placer.family
+        describe = self.placer.describe
+        homes = self._homes_of(node)
         losses = {size: home for size, home in homes.items() if home.jobs < home.healthy_jobs}
         if not losses:
-            said = "one node"
-            if size := min((size for size in homes if homes[size].jobs), default=0):
-                said += f", but {_name(homes[size])} still fits {_a(describe(size))}"
-        elif family and (home := losses.get(family.nodes_per_segment)):
+            size = min((size for size in homes if homes[size].jobs), default=0)
+            if not size:
+                return "one node"
+            return f"one node, but {_name(homes[size])} still fits {_a(describe(size))}"
+        if family and family.nodes_per_segment in losses:
+            home = losses[family.nodes_per_segment]
             segment = "cube" if len(family.node) == 3 else "segment"
-            said = f"takes out the {segment} {_name(home)}{_with(node, home)}"
+            return f"takes out the {segment} {_name(home)}{_with(node, home)}"
+        top = max(losses)
+        size = min(losses) if self.placer.topology.scheme is Scheme.BLOCK else top
+        home = losses[size]
+        if home.jobs:
+            impact = f"{_name(home)} fits {home.jobs:,} of {home.healthy_jobs:,} {describe(size)}s"
         else:
-            size = max(losses) if self.placer.topology.scheme is not Scheme.BLOCK else min(losses)
-            home, job = losses[size], describe(size)
-            fits = (
-                f"fits {home.jobs:,} of {home.healthy_jobs:,} {job}s"
-                if home.jobs
-                else f"no longer fits {_a(job)}"
-            )
-            said = f"{_name(home)} {fits}{_with(node, home)}"
-            if (top := max(losses)) > size and not losses[top].jobs:
-                said += f", nor {_name(losses[top])} {_a(describe(top))}"
-        if self.largest == self.healthy_largest:
-            return said
-        if not self.largest:
-            return f"{said}; no job fits now"
-        largest = describe(self.largest) if family else counted(self.largest, "node")
-        return f"{said}; the largest {'layout' if family else 'job'} is now {largest}"
+            impact = f"{_name(home)} no longer fits {_a(describe(size))}"
+        impact += _with(node, home)
+        if top > size and not losses[top].jobs:
+            impact += f", nor {_name(losses[top])} {_a(describe(top))}"
+        return impact
 
     @cached_property
     def repairs(self) -> list[Repair]:
-        """Best first: by the nodes' worth of jobs that come back for each node that is repaired."""
+        """Best first, by the nodes in regained jobs for each node that is repaired."""
         sizes = self._local_sizes if self.placer.levels else self._fits
         candidates = {(node,) for node in self.out} | {
             tuple(hostlist.in_order(obstacles.needed(self._fits[size], nodes, 1)))
@@ -122,13 +140,12 @@ class Capacity:
             if nodes
         ]
         order = {node: position for position, node in enumerate(self.out)}
-        repairs.sort(
-            key=lambda r: (
-                -sum(s * g for s, g in r.gains.items()) / len(r.nodes),
-                len(r.nodes),
-                [order[node] for node in r.nodes],
-            )
-        )
+
+        def rank(repair: Repair) -> tuple[float, int, list[int]]:
+            regained_nodes = sum(size * jobs for size, jobs in repair.gains.items())
+            return -regained_nodes / len(repair.nodes), len(repair.nodes), [order[n] for n in repair.nodes]
+
+        repairs.sort(key=rank)
         return [repair for repair in repairs if repair.gains]
 
 

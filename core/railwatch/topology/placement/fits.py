@@ -1,7 +1,12 @@
 """Where jobs of one size fit, by the rules of Slurm's block, tree and flat schemes.
 
-All three are one rule. The nodes are in *units* (base blocks), the units in *groups*, and the groups
-in *containers*. A job must be within one container, and may touch only so many of its groups.
+All three are one rule. The nodes are in *units* (base blocks), the units in *groups*, and the groups in
+*containers*. A job must be within one container, and may touch only so many of its groups.
+
+Only the number of free nodes in each unit matters. Jobs are placed one after another, in the container that
+has the fewest free nodes first. A job takes whole groups, those with the most free nodes first, until one
+group can hold the rest. The rest goes to the tightest group that can. Within a group, the units are chosen in
+the same way.
 """
 
 import bisect
@@ -15,7 +20,7 @@ from railwatch.util import hostlist
 
 
 class Home(NamedTuple):
-    """The part of the fleet within which a node's jobs of some size must be."""
+    """The block, ring, torus or root switch that a job of some size must stay within, if it uses a node."""
 
     name: str
     # How many fit it now, and how many would if none of its nodes were out.
@@ -25,13 +30,13 @@ class Home(NamedTuple):
 
 
 class Fit(Protocol):
-    """Jobs of one size, with some nodes out."""
+    """How jobs of one size fit while some nodes are out."""
 
     def count(self) -> int:
-        """How many can run at once."""
+        """How many jobs can run at once."""
 
     def gain(self, repaired: Collection[str]) -> int:
-        """How many more could, with these nodes back."""
+        """How many more jobs could run if these nodes were back."""
 
     def home(self, node: str) -> Home | None: ...
 
@@ -39,17 +44,17 @@ class Fit(Protocol):
         """The nodes of each of `count` jobs, in the order in which they would be placed."""
 
     def part(self, node: str) -> object:
-        """The gains of nodes of different parts add up."""
+        """A key for the node's independent part of the fleet. The gains of different parts add up."""
 
     def nearest(self) -> Iterable[list[str]]:
-        """For each home, nodes that would let one more job in. They are the fewest if it fits none now."""
+        """For each home, nodes whose return lets one more job in. The fewest, if no job fits it now."""
 
     def out(self) -> list[str]:
-        """Within a part, those that are likely to win most come first."""
+        """The nodes that are out. Within a part, those that are likely to regain most come first."""
 
 
 class Units:
-    """Disjoint sets of nodes, in order. A node that several list belongs to the first."""
+    """Disjoint sets of nodes, in order. A node that is in several groups belongs to the first."""
 
     def __init__(self, groups: Iterable[Group]) -> None:
         self.names: list[str] = []
@@ -62,6 +67,7 @@ class Units:
         self.sizes = [len(members) for members in self.members]
 
     def merged(self, span: int) -> "Units":
+        """Larger units, each made of `span` consecutive units."""
         starts = range(0, len(self.names), span)
         nodes = (tuple(itertools.chain(*self.members[at : at + span])) for at in starts)
         return Units(
@@ -71,17 +77,23 @@ class Units:
 
 
 class Bounds(NamedTuple):
-    # Both in units.
+    """The limits on where one job may go."""
+
+    # The sizes of a container and of a group, in units.
     container: int = 1
     group: int = 1
     most_groups: int = 1
-    # A unit gives this many nodes or none, as a TPU's segment does. One lets it give any number.
+    # A unit gives this many nodes or none, as a TPU segment does. With 1, it can give any number.
     grain: int = 1
 
 
 class Pooled:
+    """A `Fit` for schemes in which any free node of a unit is as good as another."""
+
     def __init__(self, units: Units, size: int, bounds: Bounds, out: Iterable[str]) -> None:
-        self._units, self._size, self._bounds = units, size, bounds
+        self._units = units
+        self._size = size
+        self._bounds = bounds
         self._out: dict[int, set[str]] = defaultdict(set)
         self._free = list(units.sizes)
         for node in out:
@@ -101,7 +113,7 @@ class Pooled:
         return sum(self._gain(container, +more) for container, more in added.items())
 
     def _gain(self, container: int, more: Counter[int]) -> int:
-        """Groups that are as full are alike, so one answer serves a thousand faults in a large container."""
+        """Cached by the groups' free counts, so one answer serves a thousand faults in a large container."""
         span = self._bounds.group
         before = {group: self._sum(range(group * span, (group + 1) * span), self._free) for group in more}
         key = container, *sorted((before[group], more[group]) for group in more)
@@ -124,7 +136,7 @@ class Pooled:
         )
 
     def largest(self, more_than: int, per_group: int) -> int:
-        """The largest job of these bounds' kind: one that may touch a group for each `per_group` nodes."""
+        """The largest job above `more_than` nodes, if it may touch one group per `per_group` nodes."""
         best = 0
         for container in self._containers():
             totals = list(itertools.accumulate(sorted(self._groups(container), reverse=True)))
@@ -136,7 +148,8 @@ class Pooled:
         return best
 
     def jobs(self) -> Iterator[list[str]]:
-        free, left = list(self._free), dict[int, Iterator[str]]()
+        free = list(self._free)
+        left: dict[int, Iterator[str]] = {}
         # A container only gets tighter as it fills, so it stays the choice while it has room.
         for container in sorted(self._containers(), key=lambda c: (sum(self._groups(c)), -c)):
             for shares in self._fill(container, free):
@@ -146,8 +159,9 @@ class Pooled:
                 yield [node for unit in shares for node in itertools.islice(left[unit], shares[unit])]
 
     def _fill(self, container: int, free: list[int]) -> Iterator[dict[int, int]]:
-        """For each job, how many nodes each unit gives. They are taken off `free`."""
-        span, groups = self._bounds.group, _Pools(self._groups(container, free))
+        """For each job, how many nodes each unit gives. They are subtracted from `free`."""
+        span = self._bounds.group
+        groups = _Pools(self._groups(container, free))
         while groups.can_give(self._size, self._bounds.most_groups):
             shares = {}
             for group, share in groups.draw(self._size):
@@ -180,12 +194,15 @@ class Pooled:
         return [node for unit in units for node in hostlist.in_order(self._out[unit])]
 
     def _in_the_way(self, container: int, free: list[int]) -> list[str] | None:
-        grain, span, most = self._bounds.grain, self._bounds.group, self._bounds.most_groups
+        """The nodes whose return lets one more job into the container. None if no return would."""
+        grain = self._bounds.grain
+        span = self._bounds.group
+        most = self._bounds.most_groups
         groups = [self._range(at, span) for at in self._range(container, self._bounds.container)[::span]]
-        sound = {unit: free[unit] + len(self._out.get(unit, ())) for group in groups for unit in group}
+        if_healthy = {unit: free[unit] + len(self._out.get(unit, ())) for group in groups for unit in group}
 
         def room(group: range) -> int:
-            return sum(self._usable(sound[unit]) for unit in group)
+            return sum(self._usable(if_healthy[unit]) for unit in group)
 
         groups.sort(key=lambda group: -sum(free[unit] for unit in group))
         if sum(map(room, groups[:most])) < self._size:
@@ -196,13 +213,13 @@ class Pooled:
         short = self._size - sum(self._usable(free[unit]) for unit in units)
         if grain == 1:
             return [node for unit in units for node in hostlist.in_order(self._out.get(unit, ()))][:short]
-        broken = sorted((u for u in units if free[u] < grain <= sound[u]), key=lambda u: -free[u])
+        broken = sorted((u for u in units if free[u] < grain <= if_healthy[u]), key=lambda u: -free[u])
         return [
             n for u in broken[: short // grain] for n in hostlist.in_order(self._out[u])[: grain - free[u]]
         ]
 
     def _containers(self) -> range:
-        """Each by its first unit."""
+        """The index of each container's first unit."""
         return range(0, len(self._free), self._bounds.container)
 
     def _range(self, first: int, span: int) -> range:
@@ -210,22 +227,28 @@ class Pooled:
 
     def _usable(self, free: int) -> int:
         grain = self._bounds.grain
-        return free if grain == 1 else grain * (free >= grain)
+        if grain == 1:
+            return free
+        return grain if free >= grain else 0
 
     def _sum(self, units: range, free: list[int]) -> int:
         own = free[units.start : units.stop]
         return sum(own if self._bounds.grain == 1 else map(self._usable, own))
 
     def _groups(self, container: int, free: list[int] | None = None) -> list[int]:
-        span, starts = self._bounds.group, self._range(container, self._bounds.container)
+        """The number of usable free nodes in each group of a container."""
+        span = self._bounds.group
+        starts = self._range(container, self._bounds.container)
         return [self._sum(range(at, at + span), free or self._free) for at in starts[::span]]
 
     def _jobs(self, groups: list[int]) -> int:
-        """As many as Slurm would place, one after another."""
-        size, most = self._size, self._bounds.most_groups
+        """How many jobs Slurm would place in these groups, one after another."""
+        size = self._size
+        most = self._bounds.most_groups
         if most >= len(groups):
             return sum(groups) // size
-        free, jobs = sorted(groups), 0
+        free = sorted(groups)
+        jobs = 0
         while sum(free[-most:]) >= size:
             left = size
             while free[-1] < left:
@@ -236,6 +259,8 @@ class Pooled:
 
 
 class _Pools:
+    """Counts of free nodes, kept sorted, from which jobs are drawn."""
+
     def __init__(self, free: Sequence[int]) -> None:
         self._order = sorted((count, index) for index, count in enumerate(free))
 
@@ -244,8 +269,13 @@ class _Pools:
         return any(total >= wanted for total in itertools.accumulate(emptiest))
 
     def draw(self, wanted: int) -> list[tuple[int, int]]:
-        """The emptiest pools until one can give the rest, and then the tightest such. Later wins a tie."""
-        order, shares = self._order, []
+        """Takes `wanted` nodes, and returns (pool index, count) pairs.
+
+        It takes the pools with the most free nodes until one pool can give the rest, and then the tightest
+        pool that can. The later pool wins a tie.
+        """
+        order = self._order
+        shares = []
         while order[-1][0] < wanted:
             count, index = order.pop()
             shares.append((index, count))

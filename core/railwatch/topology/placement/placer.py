@@ -1,4 +1,9 @@
-"""What Slurm would do with a topology: which sizes it has, and which rule places each."""
+"""Places jobs on a topology as Slurm would, by choosing the algorithm for its scheme.
+
+Rings and toruses use `boxes`. A tree whose roots share nodes uses `trees`. All else uses `fits`, where a tree
+has one unit for each root, and a flat topology has one unit. With blocks, a job must stay within one block of
+the smallest size that holds it. It may touch only as many blocks of the next smaller size as it needs.
+"""
 
 import itertools
 import math
@@ -28,9 +33,11 @@ class Placed(NamedTuple):
 
 
 class Placer:
+    """Places jobs on one topology. A flat topology lists no nodes, so it takes them from `fleet`."""
+
     def __init__(self, topology: Topology, family: Family | None = None, fleet: Iterable[str] = ()) -> None:
-        """A flat topology lists no node, so there it is the `fleet` that counts."""
-        self.topology, self.family = topology, family
+        self.topology = topology
+        self.family = family
         self._spans = blocks.spans(topology)
         self._base = blocks.base_size(topology) or 1
         self._roots = trees.Roots(topology) if topology.scheme is Scheme.TREE else None
@@ -38,7 +45,7 @@ class Placer:
 
     @cached_property
     def levels(self) -> list[int]:
-        """The sizes that have a part of the fleet to themselves."""
+        """The job sizes that match a block size, a ring or a torus placement, smallest first."""
         match self.topology.scheme:
             case Scheme.BLOCK:
                 return [self._base * span for span in self._spans]
@@ -52,16 +59,17 @@ class Placer:
 
     @cached_property
     def sizes(self) -> list[int]:
-        """Those worth a row in a table of capacity."""
+        """The job sizes that a table of capacity lists."""
         total = len(self.units.index)
         if family := self.family:
             multiples = _doublings(family.nodes_per_segment, min(total, family.nodes_per_pod))
             return [size for size in sorted({*family.sizes_within_a_segment(), *multiples}) if size <= total]
         if self.topology.scheme is Scheme.TORUS:
             return self.levels
-        beyond = _doublings(self.levels[-1] if self.levels else 1, total)
-        bounded = self.topology.scheme is Scheme.RING
-        return [size for size in sorted({1, *self.levels, *([] if bounded else beyond)}) if size <= total]
+        sizes = {1, *self.levels}
+        if self.topology.scheme is not Scheme.RING:
+            sizes.update(_doublings(self.levels[-1] if self.levels else 1, total))
+        return [size for size in sorted(sizes) if size <= total]
 
     def unit_of(self, node: str) -> str:
         return self.units.names[self.units.index[node]]
@@ -83,7 +91,7 @@ class Placer:
         return self._pooled(size, out)
 
     def fit_segments(self, size: int, out: Iterable[str]) -> Fit:
-        """Of one job. Slurm's `_test_ring` offers it one segment from each ring, however long the ring."""
+        """For one job's segments. Slurm's `_test_ring` offers one from each ring, however long the ring."""
         if self.topology.scheme is Scheme.RING:
             return boxes.Boxed(self._runs(size), self._homes, out, most_each=1)
         return self.fit(size, out)
@@ -92,7 +100,7 @@ class Placer:
         return {ring.name: boxes.runs(ring, size) for ring in self.topology.rings}
 
     def largest(self, out: Collection[str]) -> int:
-        """A larger job may fit where a smaller one does not, so no search can skip a size."""
+        """The largest job that fits. A job may fit where a smaller one does not, so bisection will not do."""
         if family := self.family:
             most = min(
                 family.nodes_per_pod, len(self.units.index) - sum(node in self.units.index for node in out)
@@ -106,18 +114,23 @@ class Placer:
         elif self.topology.scheme in (Scheme.RING, Scheme.TORUS):
             sizes = self.levels if self.topology.toruses else list(range(1, max(self.units.sizes) + 1))
         elif self._roots:
-            blocked, below = set(out), self.topology.nodes_below
+            blocked = set(out)
+            below = self.topology.nodes_below
             return max((len(below[root] - blocked) for root in self._roots.under), default=0)
         else:
-            return self._pooled(total := len(self.units.index) or 1, out).largest(0, total)
+            total = len(self.units.index) or 1
+            return self._pooled(total, out).largest(0, total)
         return next((size for size in reversed(sizes) if self.fit(size, out).count()), 0)
 
     def place(self, size: int, segment: int | None, out: Collection[str]) -> Placed:
+        """Places one job, in segments of `segment` nodes if that is given."""
         segment = min(size, segment or size)
         if size % segment:
             raise RailwatchError(f"a job of {size:,} nodes cannot be cut into segments of {segment:,}")
-        fit, wanted = self.fit_segments(segment, out), size // segment
-        if (short := wanted - fit.count()) > 0:
+        fit = self.fit_segments(segment, out)
+        wanted = size // segment
+        short = wanted - fit.count()
+        if short > 0:
             return Placed([], hostlist.in_order(obstacles.in_the_way(fit, short)))
         if self._roots:
             lowest = list(itertools.islice(trees.lowest_first(self.topology, segment, out), wanted))
@@ -129,14 +142,22 @@ class Placer:
     def _pooled(self, size: int, out: Iterable[str]) -> Pooled:
         if self.topology.scheme is not Scheme.BLOCK:
             return Pooled(self.units, size, Bounds(), out)
-        units, base, spans, grain = self.units, self._base, self._spans, 1
-        if self.family and size > (segment := self.family.nodes_per_segment) and segment in self.levels:
+        units = self.units
+        base = self._base
+        spans = self._spans
+        grain = 1
+        segment = self.family.nodes_per_segment if self.family else 0
+        if segment and size > segment and segment in self.levels:
             # Slurm passes no geometry to its allocator, but part of a segment is of no use to such a job.
-            per_segment, units, base, grain = segment // base, self._segments, segment, segment
+            per_segment = segment // base
+            units = self._segments
+            base = segment
+            grain = segment
             spans = [span // per_segment for span in spans if span >= per_segment]
         container = next((span for span in spans if base * span >= size), max(1, len(units.names)))
         group = max((span for span in spans if base * span < size), default=1)
-        return Pooled(units, size, Bounds(container, group, -(-size // (base * group)), grain), out)
+        most_groups = math.ceil(size / (base * group))
+        return Pooled(units, size, Bounds(container, group, most_groups, grain), out)
 
     @cached_property
     def _segments(self) -> Units:

@@ -1,4 +1,10 @@
-"""Where jobs fit a tree: under one root, and there under the lowest switch that suffices."""
+"""Where jobs fit a tree of switches.
+
+A job must be below one root. If the roots share no nodes, each root is a plain pool, which `fits` counts. If
+they share nodes, the nodes are split into units by the set of roots above them. The roots are then filled in
+turn, largest first, and each uses first the units that the fewest later roots could use. To choose a job's
+nodes, `lowest_first` takes the lowest switch that has enough free nodes.
+"""
 
 import itertools
 from collections import Counter, defaultdict
@@ -10,10 +16,11 @@ from railwatch.util import hostlist
 
 
 class Roots:
-    """The roots that no other covers. A unit is the nodes that are under the same ones."""
+    """The roots whose nodes are not all below another root. A unit is the nodes below the same roots."""
 
     def __init__(self, topology: Topology) -> None:
-        below, names = topology.nodes_below, list[str]()
+        below = topology.nodes_below
+        names = list[str]()
         above: dict[str, tuple[int, ...]] = {}
         for root in sorted(filter(below.__getitem__, topology.roots), key=lambda root: -len(below[root])):
             if not any(below[root] <= below[names[other]] for other in above.get(min(below[root]), ())):
@@ -37,10 +44,12 @@ class Roots:
 
 
 class Shared:
-    """Roots that share nodes. Whether one job fits is exact, and the count of several is first fit."""
+    """A `Fit` for roots that share nodes. It is exact for one job, and first-fit for several."""
 
     def __init__(self, roots: Roots, size: int, out: Iterable[str]) -> None:
-        self._roots, self._units, self._size = roots, roots.units, size
+        self._roots = roots
+        self._units = roots.units
+        self._size = size
         self._out: list[set[str]] = [set() for _ in roots.above]
         for node in filter(self._units.index.__contains__, out):
             self._out[self._units.index[node]].add(node)
@@ -58,9 +67,10 @@ class Shared:
     def home(self, node: str) -> Home | None:
         if node not in self._units.index:
             return None
-        units = self._roots.under[root := self._units.names[self._units.index[node]]]
-        jobs, sound = (_sum(units, free) // self._size for free in (self._free, self._units.sizes))
-        return Home(root, jobs, sound, self._out_of(units))
+        root = self._units.names[self._units.index[node]]
+        units = self._roots.under[root]
+        jobs, healthy_jobs = (_sum(units, free) // self._size for free in (self._free, self._units.sizes))
+        return Home(root, jobs, healthy_jobs, self._out_of(units))
 
     def jobs(self) -> Iterator[list[str]]:
         left = [
@@ -76,9 +86,12 @@ class Shared:
         return None
 
     def nearest(self) -> Iterator[list[str]]:
-        self._fill(free := list(self._free))
+        free = list(self._free)
+        self._fill(free)
         for units in self._large:
-            if len(out := self._out_of(units)) >= (short := self._size - _sum(units, free)):
+            out = self._out_of(units)
+            short = self._size - _sum(units, free)
+            if len(out) >= short:
                 yield out[:short]
 
     def out(self) -> list[str]:
@@ -96,12 +109,13 @@ class Shared:
         return self._known[back]
 
     def _fill(self, free: list[int]) -> list[tuple[int, int]]:
-        """Root by root, the nodes that each unit gives to whole jobs. They are taken off `free`."""
+        """Root by root, the nodes that each unit gives to whole jobs. They are subtracted from `free`."""
         shares = []
         for units in self._large:
             wanted = _sum(units, free) // self._size * self._size
             for unit in units:
-                shares.append((unit, share := min(wanted, free[unit])))
+                share = min(wanted, free[unit])
+                shares.append((unit, share))
                 free[unit] -= share
                 wanted -= share
         return shares
@@ -112,8 +126,9 @@ def _sum(units: list[int], counts: list[int]) -> int:
 
 
 def lowest_first(topology: Topology, size: int, out: Iterable[str]) -> Iterator[list[str]]:
-    """Jobs, each under the lowest and then tightest switch that suffices, on as few leaves as can be."""
-    blocked, leaves = set(out), Units(topology.leaves)
+    """Jobs, each below the lowest and then tightest switch that has room, on as few leaves as possible."""
+    blocked = set(out)
+    leaves = Units(topology.leaves)
     # The nodes on an inner switch itself are as near each other as a leaf's.
     levels = defaultdict(list, {0: [frozenset(leaf.nodes) for leaf in topology.leaves]})
     for name, level in topology.levels.items():
@@ -121,7 +136,8 @@ def lowest_first(topology: Topology, size: int, out: Iterable[str]) -> Iterator[
             levels[level].append(topology.nodes_below[name])
     for level in sorted(levels):
         for below in sorted(levels[level], key=lambda below: len(below - blocked)):
-            if len(free := below - blocked) < size:
+            free = below - blocked
+            if len(free) < size:
                 continue
             members = defaultdict(list)
             for node in free:
