@@ -1,5 +1,6 @@
 import math
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -51,22 +52,31 @@ def tally_of(nodes, reports, pattern="bandwidth", **options):
 def test_a_slow_flow_is_named_unless_a_cpu_held_it_back():
     reports = {"a": (1000, 0.9), "c": (400, 0.9), "e": (400, 0.02), "g": (990, 0.9), "h": (0, 0.02)}
     writes = report.experiment(tally_of("abcdefgh", reports))
-    verdicts = [(flow["gbit_per_s"], flow["slow"], flow["cpu_limited"]) for flow in writes["flows"]]
+    verdicts = [(flow.gbit_per_s, flow.slow, flow.cpu_limited) for flow in writes.flows]
     assert verdicts == [
         (1, False, []),
         (0.4, True, []),
         (0.4, False, ["e"]),
         (pytest.approx(0.99), False, []),
     ]
-    assert writes["gbit_per_s"] == pytest.approx(2.79) and "limit on e:" in writes["notes"][0]
+    assert writes.gbit_per_s == pytest.approx(2.79) and "limit on e:" in writes.notes[0]
     # A send costs its receiver's worker too.
-    assert report.experiment(tally_of("abcdefgh", reports, op="send"))["flows"][3]["cpu_limited"] == ["h"]
+    assert report.experiment(tally_of("abcdefgh", reports, op="send")).flows[3].cpu_limited == ["h"]
+
+
+def test_perftests_latency_has_nulls_for_its_missing_percentiles_and_no_mean():
+    tally = tally_of("ab", {"a": (5, 1)}, "ping-pong")
+    summary = {"min_us": 1, "p50_us": 2, "p99_us": 3, "max_us": 4}
+    tally.add("a", pb.Progress(task_id=0, counts=[{"summary": summary}]))
+    document = msgspec.to_builtins(report.experiment(tally))
+    assert document["latency"] == summary | {"p999_us": None, "p9999_us": None}
+    assert document["flows"][0]["latency"] == document["latency"]
 
 
 def test_too_few_messages_call_no_flow_slow():
     few = report.experiment(tally_of("abcdef", {"a": (50, 1), "c": (10, 1), "e": (50, 1)}))
     stalled = report.experiment(tally_of("abcdef", {"a": (500, 1), "c": (1, 1), "e": (500, 1)}))
-    assert [[flow["slow"] for flow in each["flows"]] for each in (few, stalled)] == [
+    assert [[flow.slow for flow in each.flows] for each in (few, stalled)] == [
         [False] * 3,
         [False, True, False],
     ]
@@ -74,9 +84,9 @@ def test_too_few_messages_call_no_flow_slow():
 
 def test_flows_that_take_turns_do_not_add_up():
     tally = tally_of("abcd", {"a": (1000, 1), "c": (1000, 1)})
-    assert report.experiment(tally)["gbit_per_s"] == pytest.approx(2)
+    assert report.experiment(tally).gbit_per_s == pytest.approx(2)
     next(task for task in tally.tasks.values() if task.node == "c").spec.delay_s = 1
-    assert report.experiment(tally)["gbit_per_s"] == pytest.approx(1)
+    assert report.experiment(tally).gbit_per_s == pytest.approx(1)
 
 
 def test_each_peer_of_a_preset_has_a_window_of_its_own():
@@ -88,9 +98,7 @@ def test_each_peer_of_a_preset_has_a_window_of_its_own():
 
 def test_read_data_moves_towards_its_initiator():
     tally = tally_of("abc", {"a": (1000, 1)}, "incast", op="read")
-    moved = [
-        (node["sent_gbit_per_s"], node["received_gbit_per_s"]) for node in report.experiment(tally)["nodes"]
-    ]
+    moved = [(node.sent_gbit_per_s, node.received_gbit_per_s) for node in report.experiment(tally).nodes]
     assert moved == [(0, 2), (1, 0), (1, 0)]
     view = live.LiveSummary("abc")
     view.update(tally, 1.0)
@@ -117,7 +125,7 @@ def test_a_node_cannot_report_for_another():
     tally.add(
         "a", pb.Progress(task_id=0, counts=[{"messages": 99, "work": 3}, {"messages": 9, "queue_pair": 4}])
     )
-    assert report.experiment(tally)["messages"] == 5
+    assert report.experiment(tally).messages == 5
 
 
 def test_perftest_takes_the_gpu_beside_the_port_and_refuses_what_it_cannot_do():
@@ -130,7 +138,7 @@ def test_perftest_takes_the_gpu_beside_the_port_and_refuses_what_it_cannot_do():
     )
     perftest.hand_over(round_, {"a": node_pb2.Inventory(devices=devices)}, gpu_memory=True)
     assert [task.rdma.gpu for task in round_["a"]] == ["gpu1"] * 2
-    assert report.experiment(Tally(round_))["memory"] == "device"
+    assert report.experiment(Tally(round_)).memory == "device"
     with pytest.raises(RailwatchError, match="validate_op_buffers"):
         perftest.check(
             presets.script(presets.PresetOptions("bandwidth", validate=True), 2).experiments[0].plan

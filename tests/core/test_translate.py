@@ -52,8 +52,8 @@ def test_every_example_loads_and_suits_an_agent():
     assert [name for name, each in scripts.items() if each.warnings] == ["sweep_pingpong_over_msg_size"]
     for each in scripts.values():
         for experiment in each.experiments:
-            cast = {follower: f"n{follower}" for follower in experiment.plan.followers}
-            for tasks in bind(experiment.plan, cast, [0]).values():
+            node_of = {follower: f"n{follower}" for follower in experiment.plan.followers}
+            for tasks in bind(experiment.plan, node_of, [0]).values():
                 limits.check_tasks(tasks)
 
 
@@ -455,16 +455,16 @@ def test_a_sweep_is_refused_by_the_fields_name(tmp_path, parameters, more, named
 def test_followers_find_their_nodes(tmp_path):
     aliases = "follower_alias_to_id { key: 'b' value: 0 } follower_alias_to_id { key: 'a' value: 1 }"
     aliased = script.load(write(tmp_path, one=config_text(pattern_text(BANDWIDTH), size=2, more=aliases)))
-    assert aliased.cast([]) == aliased.cast(["a", "b"]) == {0: "b", 1: "a"}
-    assert aliased.cast(["x", "x"]) == {0: "x", 1: "x"}
+    assert aliased.assign_nodes([]) == aliased.assign_nodes(["a", "b"]) == {0: "b", 1: "a"}
+    assert aliased.assign_nodes(["x", "x"]) == {0: "x", 1: "x"}
     hosted = sweep(tmp_path, "", "hosts { name: 'h' follower_count: 2 }")
-    assert (hosted.cast([]), hosted.cast(["x"])) == ({0: "h", 1: "h"}, {0: "x", 1: "x"})
+    assert (hosted.assign_nodes([]), hosted.assign_nodes(["x"])) == ({0: "h", 1: "h"}, {0: "x", 1: "x"})
     for nodes, cause in (
         (["a", "x"], "all of the file's aliases or none"),
         (["x"], "each of 2 followers, not 1"),
     ):
         with pytest.raises(RailwatchError, match=cause):
-            aliased.cast(nodes)
+            aliased.assign_nodes(nodes)
 
 
 @pytest.mark.parametrize(

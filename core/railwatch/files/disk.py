@@ -30,6 +30,16 @@ def read_text(path: Path, limit_bytes: int = 8 * MIB) -> str:
         raise ErrorAbout(path, cause, f"{path}:{cause}") from None
 
 
+def files_in(folder: Path, pattern: str) -> list[Path]:
+    """The regular files in a folder whose names match a glob pattern, sorted."""
+    return sorted(path for path in folder.glob(pattern) if path.is_file())
+
+
+def is_another_file(path: Path, other: Path) -> bool:
+    """Whether `path` is a regular file, and not the same file as `other`."""
+    return os.path.isfile(path) and not path.samefile(other)
+
+
 def write_private(path: Path, text: str) -> None:
     """Write a file that was never readable by anyone but its owner."""
     write_whole(path, text, 0o600)

@@ -1,8 +1,8 @@
-"""A run of traffic patterns: its rounds are a script's experiments."""
+"""Leads a traffic run. Each experiment of its script is one round."""
 
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,22 +13,26 @@ from railwatch.leader.run import RoundsRun
 from railwatch.rpc.agent_client import CALL_TIMEOUT_S
 from railwatch.traffic import live, perftest, report
 from railwatch.traffic.plan import Round, bind, common_rails
+from railwatch.traffic.results import ExperimentResult
 from railwatch.traffic.script import Script
 from railwatch.util import hostlist
 from railwatch.v1 import fleet_pb2, node_pb2
 
 
 class TrafficSettings(NamedTuple):
-    # None is the first that the nodes share, and an empty list is all of them.
+    # None means the first rail that the nodes share, and an empty list means all of them.
     rails: Sequence[int] | None = None
     perftest: bool = False
     gpu_memory: bool = False
 
 
 class TrafficReport(probes.ProbeReport, kw_only=True):
+    """A traffic run as `--json` prints it and as it is saved."""
+
+    # Whether the traffic itself failed. A run that could not start, or was stopped, has only an error.
     failed: bool
     planned_experiments: int
-    experiments: list[dict[str, Any]]
+    experiments: list[ExperimentResult]
 
     @property
     def exit_status(self) -> int:
@@ -36,48 +40,53 @@ class TrafficReport(probes.ProbeReport, kw_only=True):
 
 
 class TrafficRun(RoundsRun):
+    """A script on real nodes. `node_of` gives each follower's node."""
+
     SETTLES = True
 
     def __init__(
         self,
         script: Script,
-        cast: dict[int, str],
+        node_of: dict[int, str],
         inventories: dict[str, node_pb2.Inventory],
-        setting: TrafficSettings,
+        settings: TrafficSettings,
     ) -> None:
-        rails = common_rails(inventories, setting.rails or [])
+        rails = common_rails(inventories, settings.rails or [])
+        if settings.rails is None:
+            rails = rails[:1]
         rounds: list[Round] = []
-        tasks = 0
+        first_id = 0
         for experiment in script.experiments:
-            rounds.append(bind(experiment.plan, cast, rails[:1] if setting.rails is None else rails, tasks))
-            tasks += sum(map(len, rounds[-1].values()))
-            if setting.perftest:
-                perftest.hand_over(rounds[-1], inventories, setting.gpu_memory)
+            rounds.append(bind(experiment.plan, node_of, rails, first_id))
+            first_id += sum(map(len, rounds[-1].values()))
+            if settings.perftest:
+                perftest.hand_over(rounds[-1], inventories, settings.gpu_memory)
         super().__init__(f"{script.title} on {hostlist.brief(inventories, 80)}", rounds, inventories)
         self.gather_s = min(script.gather_s or CALL_TIMEOUT_S, CALL_TIMEOUT_S)
         self.script = script
-        self._view = live.LiveSummary(self.nodes)
+        self._summary = live.LiveSummary(self.nodes)
 
     @property
     def expected_s(self) -> float:
-        """At most."""
+        """The longest that the traffic can run, without the time to set it up."""
         return sum(live.length_s(part.task for part in each.plan.parts) for each in self.script.experiments)
 
     def message(self) -> fleet_pb2.Run:
         message = super().message()
         name = self.script.experiments[max(0, len(self.tallies) - 1)].name
         if self.tallies and self.started_s is not None:
-            self._view.update(self.tallies[-1], time.monotonic() - self.started_s)
-        message.traffic.CopyFrom(self._view.message)
+            self._summary.update(self.tallies[-1], time.monotonic() - self.started_s)
+        message.traffic.CopyFrom(self._summary.message)
         message.traffic.experiment = name
         return message
 
     def report(self, error: str | None) -> TrafficReport:
         named = zip(self.script.experiments, self.tallies, strict=False)
-        experiments = [{"name": each.name or None} | report.experiment(tally) for each, tally in named]
+        experiments = [report.experiment(tally, each.name or None) for each, tally in named]
+        failure = self._failure()
         return TrafficReport(
-            **msgspec.structs.asdict(probes.report(self, self._failure() or error)),
-            failed=bool(self._failure()),
+            **msgspec.structs.asdict(probes.report(self, failure or error)),
+            failed=bool(failure),
             planned_experiments=len(self.script.experiments),
             experiments=experiments,
         )
@@ -86,22 +95,23 @@ class TrafficRun(RoundsRun):
         return not self._failure()
 
     def _failure(self) -> str:
-        """The first, since one failure brings others after it."""
-        failed = (f"{each.node}: {each.error}" for each in self.measurements if each.error)
-        return next(failed, "") or next(
-            (why for tally in self.tallies[-1:] for why in report.undelivered(tally)), ""
-        )
+        """The first failure, because it usually causes the others. Empty if there is none."""
+        for measurement in self.measurements:
+            if measurement.error:
+                return f"{measurement.node}: {measurement.error}"
+        return next(report.undelivered(self.tallies[-1]), "") if self.tallies else ""
 
 
-async def plan(config: Config, script: Script, named: Sequence[str], setting: TrafficSettings) -> TrafficRun:
-    if setting.gpu_memory and not setting.perftest:
+async def plan(config: Config, script: Script, named: Sequence[str], settings: TrafficSettings) -> TrafficRun:
+    if settings.gpu_memory and not settings.perftest:
         raise RailwatchError("--memory gpu needs --engine perftest")
-    for experiment in script.experiments if setting.perftest else ():
-        perftest.check(experiment.plan)
-    cast = script.cast(named)
+    if settings.perftest:
+        for experiment in script.experiments:
+            perftest.check(experiment.plan)
+    node_of = script.assign_nodes(named)
     # A follower with no role needs no node.
     used = (
         follower for each in script.experiments for follower, parts in each.plan.followers.items() if parts
     )
-    names = list(dict.fromkeys(cast[follower] for follower in sorted(set(used))))
-    return TrafficRun(script, cast, await probes.fetch_inventories(config, names), setting)
+    names = list(dict.fromkeys(node_of[follower] for follower in sorted(set(used))))
+    return TrafficRun(script, node_of, await probes.fetch_inventories(config, names), settings)

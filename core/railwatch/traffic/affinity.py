@@ -1,4 +1,4 @@
-"""The CPUs of each follower's worker."""
+"""Which CPUs each worker is pinned to, by verbsmarks' thread affinity settings."""
 
 from typing import NamedTuple
 
@@ -19,8 +19,11 @@ class Pin(NamedTuple):
 
 
 class Affinity:
+    """A config's thread affinity settings, checked when it is made."""
+
     def __init__(self, config: vm.LeaderConfig) -> None:
-        self._kind, self._ranges = config.thread_affinity_type, config.thread_affinity_param
+        self._kind = config.thread_affinity_type
+        self._ranges = config.thread_affinity_param
         given = {field.name for field, _ in config.ListFields()}
         for field, kind in _PARAMETERS.items():
             if (field in given) != (self._kind == kind):

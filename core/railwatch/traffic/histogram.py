@@ -1,4 +1,4 @@
-"""Latencies, each cut to its first seven bits. Histograms merge exactly, and percentiles are within 0.8%."""
+"""Latency histograms. A value keeps its top seven bits, so merging is exact and the error is under 0.8%."""
 
 import bisect
 import itertools
@@ -12,6 +12,8 @@ _BITS = 7
 
 
 class Histogram:
+    """Counts of latencies by bucket. It starts as the sum of `parts`."""
+
     def __init__(self, parts: Iterable["Histogram"] = ()) -> None:
         self._counts: Counter[int] = Counter()
         for part in parts:
@@ -28,7 +30,7 @@ class Histogram:
         return self._counts.total()
 
     def percentiles_us(self, *percents: float) -> list[float]:
-        """By nearest rank, each as the middle of its bucket. It must have a sample."""
+        """Nearest-rank percentiles, each as the middle of its bucket. The histogram must not be empty."""
         values = sorted(self._counts)
         ranks = list(itertools.accumulate(self._counts[value] for value in values))
         wanted = (math.ceil(round(percent / 100 * ranks[-1], 6)) for percent in percents)

@@ -1,4 +1,7 @@
-"""The bounds on what a leader may ask of an agent. Both check them."""
+"""The limits on what a leader may ask of an agent. The leader and the agent both check them.
+
+The values are our choice. They bound the memory and the time that one request can take on a node.
+"""
 
 import ipaddress
 from collections.abc import Sequence
@@ -10,7 +13,7 @@ from railwatch.v1 import probe_pb2 as pb
 MAX_TASKS = 128
 MAX_FOLLOWERS = 4096
 MAX_EXPERIMENTS = 1000
-# Queue pairs: of a plan, of one task, and of one node.
+# The most queue pairs in a plan, in one task, and on one node.
 MAX_LINKS = 250_000
 MAX_QUEUE_PAIRS = 8192
 MAX_NODE_QUEUE_PAIRS = 32_768
@@ -70,27 +73,21 @@ def check_rendezvous(rendezvous: pb.Rendezvous, loopback_only: bool) -> None:
 
 
 def _check_rdma(task: pb.Task) -> None:
-    rdma, pace = task.rdma, task.rdma.pace
+    rdma = task.rdma
+    pace = task.rdma.pace
     is_ping_pong = task.probe == pb.PROBE_RDMA_PING_PONG
+    max_queue_pairs = 1 if is_ping_pong or rdma.perftest else MAX_QUEUE_PAIRS
+    min_ops = 1 if any(pair.initiator for pair in rdma.queue_pairs) else 0
+    is_paced = bool(pace.arrivals)
     for what, value, low, high in (
-        (
-            "the number of queue pairs",
-            len(rdma.queue_pairs),
-            1,
-            1 if is_ping_pong or rdma.perftest else MAX_QUEUE_PAIRS,
-        ),
-        (
-            "the number of ops",
-            len(rdma.work),
-            int(any(pair.initiator for pair in rdma.queue_pairs)),
-            MAX_WORK,
-        ),
+        ("the number of queue pairs", len(rdma.queue_pairs), 1, max_queue_pairs),
+        ("the number of ops", len(rdma.work), min_ops, MAX_WORK),
         ("the buffer in bytes", rdma.buffer_bytes, 1, MAX_RDMA_BYTES),
         ("the duration in seconds", rdma.duration_s, 1e-9, MAX_DURATION_S),
         ("the margin in seconds", rdma.margin_s, 0, MAX_DURATION_S),
         ("the delay in seconds", rdma.delay_s, 0, 2 * MAX_DURATION_S),
-        ("the gap between bursts in seconds", pace.gap_s, 1e-18 * bool(pace.arrivals), 1e18),
-        ("the burst", max(pace.burst, pace.turns.degree), int(bool(pace.arrivals)), MAX_FOLLOWERS),
+        ("the gap between bursts in seconds", pace.gap_s, 1e-18 if is_paced else 0.0, 1e18),
+        ("the burst", max(pace.burst, pace.turns.degree), 1 if is_paced else 0, MAX_FOLLOWERS),
         ("the batch", rdma.batch, 1, min(MAX_BATCH, rdma.max_outstanding or MAX_BATCH)),
         ("a queue's depth", max(rdma.max_outstanding, rdma.send_depth, rdma.receive_depth), 0, MAX_DEPTH),
         *(("a message in bytes", work.message_bytes, 1, rdma.buffer_bytes) for work in rdma.work),
@@ -103,13 +100,15 @@ def _check_rdma(task: pb.Task) -> None:
 
 
 def _pinned_bytes(task: pb.Task) -> int:
-    """At most: a queue pair has up to three buffers, and one for each receive if they are validated."""
+    """An upper bound. A queue pair has up to three buffers, and with validation one for each receive."""
     rdma = task.rdma
     operations = {work.operation for work in rdma.work}
-    buffers = min(3, len(operations) + len(rdma.incoming)) + rdma.validate * max(rdma.receive_depth, 2)
-    # A rank on Gloo has two, in the host's memory.
-    ranks = 2 * task.collective.message_bytes * (not task.collective.device)
-    return ranks + len(rdma.queue_pairs) * rdma.buffer_bytes * buffers
+    buffers = min(3, len(operations) + len(rdma.incoming))
+    if rdma.validate:
+        buffers += max(rdma.receive_depth, 2)
+    # A rank on Gloo has two buffers, in host memory.
+    rank_bytes = 0 if task.collective.device else 2 * task.collective.message_bytes
+    return rank_bytes + len(rdma.queue_pairs) * rdma.buffer_bytes * buffers
 
 
 def _check_collective(task: pb.CollectiveTask) -> None:
@@ -127,7 +126,10 @@ def _check_program(task: pb.Task) -> None:
     program = task.program
     within("the node's place", program.index, 0, min(len(program.nodes), MAX_FOLLOWERS) - 1)
     within("the time-out in seconds", program.timeout_s, 1, MAX_DURATION_S)
-    if not all(map(is_name, [*program.nodes, *[program.model] * (task.probe == pb.PROBE_TRAINING)])):
+    names = list(program.nodes)
+    if task.probe == pb.PROBE_TRAINING:
+        names.append(program.model)
+    if not all(map(is_name, names)):
         raise RailwatchError("a node's or a model's name is not a name")
     if task.probe == pb.PROBE_DCGM:
         within("DCGM's level", program.dcgm_level, 1, 4)

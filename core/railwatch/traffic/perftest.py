@@ -10,6 +10,7 @@ from railwatch.v1 import traffic_pb2 as pb
 
 
 def check(plan: TrafficPlan) -> None:
+    """Refuses a plan that asks for anything that perftest cannot do."""
     for part in plan.parts:
         task = part.task
         if part.kind not in ("bandwidth", "ping-pong"):
@@ -39,6 +40,7 @@ def hand_over(round_: Round, inventories: Mapping[str, node_pb2.Inventory], gpu_
 
 
 def _nearest_gpu(node: str, inventory: node_pb2.Inventory, task: pb.RdmaTask) -> str:
+    """The GPU that shares the most PCI bridges with the task's port."""
     port = next(
         device for device in inventory.devices if device.HasField("rail") and device.rail == task.rail
     )

@@ -1,4 +1,4 @@
-"""A plan on real nodes and rails: the tasks of one round."""
+"""Binds a traffic plan to real nodes and rails, which gives the tasks of one round."""
 
 import itertools
 from collections import defaultdict
@@ -13,8 +13,8 @@ from railwatch.v1 import probe_pb2 as pb
 Round = dict[str, list[pb.Task]]
 
 
-def bind(plan: TrafficPlan, cast: Mapping[int, str], rails: Sequence[int], first_id: int = 0) -> Round:
-    """Each rail runs the whole plan."""
+def bind(plan: TrafficPlan, node_of: Mapping[int, str], rails: Sequence[int], first_id: int = 0) -> Round:
+    """`node_of` gives each follower's node. Each rail runs the whole plan."""
     parts = [part for part in plan.parts if any(pair.sends or pair.serves for pair in part.pairs)]
     places = list(itertools.product(rails, parts))
     ids = {
@@ -28,12 +28,12 @@ def bind(plan: TrafficPlan, cast: Mapping[int, str], rails: Sequence[int], first
             if pair.sends or pair.serves:
                 task.rdma.queue_pairs.add(
                     id=pair.id,
-                    peer=cast[pair.peer],
+                    peer=node_of[pair.peer],
                     initiator=pair.sends,
                     target=pair.serves,
                     peer_task=ids[rail, part.task.pattern, pair.peer],
                 )
-        round_[cast[part.task.follower]].append(task)
+        round_[node_of[part.task.follower]].append(task)
     return dict(round_)
 
 
@@ -45,7 +45,7 @@ def _probe(part: FollowerPart) -> pb.Probe.ValueType:
 
 
 def common_rails(inventories: Mapping[str, node_pb2.Inventory], wanted: Sequence[int]) -> list[int]:
-    """Those wanted, which every node must have; with none, all that they share."""
+    """The `wanted` rails, which every node must have. If none is wanted, all rails that the nodes share."""
     layers = {
         name: {
             device.rail: device.info.get("link_layer")
@@ -65,13 +65,14 @@ def common_rails(inventories: Mapping[str, node_pb2.Inventory], wanted: Sequence
     if not rails:
         raise RailwatchError("the nodes have no rail in common")
     for rail in rails:
-        if len(kinds := {own[rail]: name for name, own in layers.items()}) > 1:
+        kinds = {own[rail]: name for name, own in layers.items()}
+        if len(kinds) > 1:
             raise RailwatchError(f"rail {rail} is " + " and ".join(f"{k} on {n}" for k, n in kinds.items()))
     return rails
 
 
 def peers_of(round_: Round, endpoints: Mapping[str, Sequence[pb.Endpoint]]) -> dict[str, list[pb.Endpoint]]:
-    """From every task's own addresses, what each task must be told of the others'."""
+    """By node, the peers' addresses that each task needs. `endpoints` has each task's own addresses."""
     own = {endpoint.task_id: endpoint for listed in endpoints.values() for endpoint in listed}
     addresses = {(task, pair.id): pair for task, endpoint in own.items() for pair in endpoint.queue_pairs}
     ranks = (task for tasks in round_.values() for task in tasks if task.HasField("collective"))
@@ -96,18 +97,19 @@ def peers_of(round_: Round, endpoints: Mapping[str, Sequence[pb.Endpoint]]) -> d
 
 
 def leads(task: traffic_pb2.RdmaTask) -> bool:
-    """Whether it starts traffic, and measures it. The others only serve."""
+    """Whether the task initiates and measures traffic. Other tasks only respond."""
     return task.ping_pong.serves if task.HasField("ping_pong") else bool(task.work)
 
 
 def messages_per_s(task: traffic_pb2.RdmaTask) -> float:
-    """What an open loop offers."""
-    pace, turns = task.pace, task.pace.turns
+    """The offered load of an open loop."""
+    pace = task.pace
+    turns = task.pace.turns
     return task.batch * (turns.degree / turns.sources if turns.sources else pace.burst) / pace.gap_s
 
 
 def renumber(round_: Round, first_id: int) -> int:
-    """So that viewers can tell its results from another round's. Returns the next free id."""
+    """Shifts task ids, so that viewers can tell rounds apart. Returns the next free id."""
     tasks = [task for own in round_.values() for task in own]
     for task in tasks:
         task.id += first_id

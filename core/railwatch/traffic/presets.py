@@ -1,4 +1,4 @@
-"""Each pattern from a few options, with no file. Follower 0 is the first node, or the sink."""
+"""The built-in patterns, made from a few options. Follower 0 is the first node, or an incast's sink."""
 
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from railwatch.util.text import quoted
 from railwatch.v1 import traffic_pb2 as pb
 
 PATTERNS = ("bandwidth", "ping-pong", "incast", "uniform-random", "explicit")
+_PAIRED = ("bandwidth", "ping-pong")
 OPS = {
     "write": vm.RDMA_OP_WRITE,
     "read": vm.RDMA_OP_READ,
@@ -18,15 +19,16 @@ OPS = {
     "write-immediate": vm.RDMA_OP_WRITE_IMMEDIATE,
     "send-immediate": vm.RDMA_OP_SEND_WITH_IMMEDIATE_RECEIVE,
 }
-# Enough in flight to fill 400 Gb/s across a fabric, and no more than a slow link drains in a moment.
-_WINDOW, _WINDOW_BYTES, _BATCH = 128, 8 << 20, 16
-_UD_BYTES = 1024
+# Our choice: enough in flight to fill 400 Gb/s across a fabric, and little enough to drain on a slow link.
+_WINDOW = 128
+_WINDOW_BYTES = 8 << 20
+_BATCH = 16
 # A ping-pong must have a number of iterations. With this one, only its time ends it.
 NO_END = 10**15
 
 
 class PresetOptions(NamedTuple):
-    """None leaves it to the pattern."""
+    """A pattern and its options. None means the pattern's default."""
 
     pattern: str
     duration_s: float = 10.0
@@ -50,7 +52,8 @@ def script(options: PresetOptions, followers: int) -> Script:
         raise RailwatchError(f"there is no pattern {quoted(name)}: use {', '.join(PATTERNS)}")
     _check(options, followers)
     config = vm.LeaderConfig(group_size=followers)
-    for first in range(0, followers, 2) if name in ("bandwidth", "ping-pong") else [0]:
+    firsts = range(0, followers, 2) if name in _PAIRED else [0]
+    for first in firsts:
         config.traffic_patterns.append(_pattern(options, first, followers))
     try:
         plan = translate(config)
@@ -58,47 +61,40 @@ def script(options: PresetOptions, followers: int) -> Script:
         # The user wrote no file, so the first pattern's number would tell them nothing.
         raise RailwatchError(f"{name}: {cause_of(error, subject=1)}") from None
     for part in plan.parts:
-        # Agents start together, so a ping-pong has no need of its usual delay.
+        # Agents start together, so a ping-pong does not need its default delay.
         part.task.delay_s = 0
-        if (peers := sum(pair.sends for pair in part.pairs)) > 1 and not options.gbit_per_s:
-            _share_out(part.task, peers)
+        peers = sum(pair.sends for pair in part.pairs)
+        if peers > 1 and not options.gbit_per_s:
+            _split_window(part.task, peers)
     return Script(name, [Experiment("", plan)])
 
 
-def _share_out(task: pb.RdmaTask, queue_pairs: int) -> None:
-    """With one window for all, as a file has it, the slowest peer would set every flow's pace."""
+def _split_window(task: pb.RdmaTask, queue_pairs: int) -> None:
+    """Gives each peer its own window. With one shared window, the slowest peer would pace every flow."""
     depth = max(task.max_outstanding // queue_pairs, min(_BATCH, task.max_outstanding))
     task.batch = min(task.batch, depth // 2)
     task.send_depth = depth - depth % task.batch
-    task.max_outstanding, task.own_windows = task.send_depth * queue_pairs, True
+    task.max_outstanding = task.send_depth * queue_pairs
+    task.own_windows = True
 
 
 def _check(options: PresetOptions, followers: int) -> None:
-    name, paired = options.pattern, options.pattern in ("bandwidth", "ping-pong")
+    name = options.pattern
+    paired = options.pattern in _PAIRED
     limits.within("the number of nodes", followers, 2, limits.MAX_FOLLOWERS)
     if paired and followers % 2:
         raise RailwatchError(f"{name} pairs the nodes off, and needs an even number of them")
     if options.op not in (None, *OPS):
         raise RailwatchError(f"--op must be one of {', '.join(OPS)}")
+    max_bytes = limits.MAX_MTU if options.datagram else limits.MAX_RDMA_BYTES
+    has_many_pairs = name in ("uniform-random", "explicit")
     for option, value, low, high, applies in (
         ("--seconds", options.duration_s, 0.1, limits.MAX_DURATION_S, True),
-        (
-            "--size",
-            options.message_bytes,
-            1,
-            limits.MAX_MTU if options.datagram else limits.MAX_RDMA_BYTES,
-            True,
-        ),
+        ("--size", options.message_bytes, 1, max_bytes, True),
         ("--traffic-class", options.traffic_class, 0, 255, True),
         ("--gbps", options.gbit_per_s, 1e-9, 1_000_000, name != "ping-pong"),
         ("--iterations", options.iterations, 1, NO_END, paired),
-        (
-            "--queue-pairs",
-            options.queue_pairs,
-            1,
-            limits.MAX_QUEUE_PAIRS,
-            name in ("uniform-random", "explicit"),
-        ),
+        ("--queue-pairs", options.queue_pairs, 1, limits.MAX_QUEUE_PAIRS, has_many_pairs),
         ("--bidirectional", options.bidirectional or None, 0, 1, name in ("bandwidth", "explicit")),
         ("--flow", len(options.flows) or None, 1, limits.MAX_LINKS, name == "explicit"),
         ("--ud", options.datagram or None, 0, 1, name != "incast"),
@@ -109,9 +105,16 @@ def _check(options: PresetOptions, followers: int) -> None:
             limits.within(option, value, low, high)
 
 
+def _default_message_bytes(options: PresetOptions) -> int:
+    if options.pattern == "ping-pong":
+        return 2
+    # A datagram must fit the port's MTU.
+    return 1024 if options.datagram else 64 << 10
+
+
 def _pattern(options: PresetOptions, first: int, followers: int) -> vm.Pattern:
     is_ping_pong = options.pattern == "ping-pong"
-    size = options.message_bytes or (2 if is_ping_pong else _UD_BYTES if options.datagram else 64 << 10)
+    size = options.message_bytes or _default_message_bytes(options)
     window = 1 if is_ping_pong else min(_WINDOW, max(2, _WINDOW_BYTES // size))
     op = OPS[options.op or ("send" if is_ping_pong or options.datagram else "write")]
     pattern = vm.Pattern(
@@ -129,11 +132,13 @@ def _pattern(options: PresetOptions, first: int, followers: int) -> vm.Pattern:
     traffic.delay_time.SetInParent()
     traffic.buffer_time.SetInParent()
     traffic.experiment_time.FromNanoseconds(round(options.duration_s * 1e9))
-    traffic.batch_size, traffic.signal_only_last_op_in_batch = max(1, min(_BATCH, window // 4)), True
+    traffic.batch_size = max(1, min(_BATCH, window // 4))
+    traffic.signal_only_last_op_in_batch = True
     traffic.traffic_class = options.traffic_class
     if options.gbit_per_s:
         # One at a time, since a batch would be a burst that was not asked for.
-        traffic.batch_size, pattern.override_queue_depth = 1, window
+        traffic.batch_size = 1
+        pattern.override_queue_depth = window
         pattern.open_loop_parameters.offered_load_gbps = options.gbit_per_s
         pattern.open_loop_parameters.arrival_time_distribution_type = vm.ARRIVAL_TIME_DISTRIBUTION_FIXED
     _shape(pattern, options, first, followers)
@@ -141,7 +146,7 @@ def _pattern(options: PresetOptions, first: int, followers: int) -> vm.Pattern:
 
 
 def _shape(pattern: vm.Pattern, options: PresetOptions, first: int, followers: int) -> None:
-    if options.pattern in ("bandwidth", "ping-pong"):
+    if options.pattern in _PAIRED:
         pattern.participants.specific_followers.participant.extend((first, first + 1))
     match options.pattern:
         case "bandwidth":
@@ -149,8 +154,8 @@ def _shape(pattern: vm.Pattern, options: PresetOptions, first: int, followers: i
             pair.iterations = options.iterations or 0
             pattern.bandwidth_traffic.CopyFrom(pair)
         case "ping-pong":
-            game = vm.PingPong(initiator=first, target=first + 1, iterations=options.iterations or NO_END)
-            pattern.pingpong_traffic.CopyFrom(game)
+            pings = vm.PingPong(initiator=first, target=first + 1, iterations=options.iterations or NO_END)
+            pattern.pingpong_traffic.CopyFrom(pings)
         case "incast":
             incast = vm.Incast(sinks=[0], degree=followers - 1, sources=vm.Participants(all=True))
             pattern.incast_traffic.CopyFrom(incast)

@@ -1,23 +1,45 @@
-"""One experiment's results, by flow, node, pattern and port, as they are printed and saved."""
+"""Turns an experiment's tally into results by flow, node, pattern and port, and finds the slow flows."""
 
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 from railwatch.traffic.histogram import Histogram
 from railwatch.traffic.presets import NO_END
+from railwatch.traffic.results import (
+    ExperimentResult,
+    FlowResult,
+    Latency,
+    NodeResult,
+    OpResult,
+    PatternResult,
+    PortResult,
+    QueuePairResult,
+)
 from railwatch.traffic.tally import WRITES, Tally, TaskTally
 from railwatch.util import hostlist
 from railwatch.util.text import clean, digits
 from railwatch.v1 import traffic_pb2 as pb
 
-_PERCENTILES = {"min_us": 0, "p50_us": 50, "p99_us": 99, "p999_us": 99.9, "p9999_us": 99.99, "max_us": 100}
-# A flow is slow below this share of the median of its like.
-_SLOW = 0.7
-# Where peers share a window, all go at one pace, and the slow one shows by this many times the latency.
-_LATE = 5
-_Json = dict[str, Any]
+_T = TypeVar("_T")
+_K = TypeVar("_K")
+
+# These three thresholds are our choice. They are wide, because flows that share a port vary.
+# A flow is slow below this share of the median throughput of comparable flows.
+_SLOW_SHARE = 0.7
+# Flows that share a window all go at one pace. The slow one has this many times the median latency.
+_SLOW_LATENCY_FACTOR = 5
+# With fewer messages in a flow, throughputs differ by chance alone.
+_MIN_MESSAGES = 100
+
+
+class _Totals(NamedTuple):
+    """The three fields that most results have, in their order."""
+
+    messages: int
+    gbit_per_s: float | None
+    latency: Latency | None
 
 
 def op_name(operation: int) -> str:
@@ -25,75 +47,76 @@ def op_name(operation: int) -> str:
 
 
 class Flow:
-    """All that one follower started towards another, in one pattern on one rail."""
+    """The traffic that one follower initiated towards another, in one pattern on one rail."""
 
     def __init__(self, tally: Tally, task: TaskTally, peer: TaskTally, pairs: list[int]) -> None:
-        self.task, self.peer, self.pairs = task, peer, pairs
+        self.task = task
+        self.peer = peer
+        self.pairs = pairs
         self.works = range(len(task.spec.work))
-        self.latency = self._latency(pairs, self.works)
+        self.latency = self._histogram(pairs, self.works)
         self.cpu_limited = tally.cpu_limited(task, peer)
         # A datagram completes when it is sent, so only its receiver knows of a loss.
-        counter = task if task.spec.HasField("ping_pong") else peer
+        receiver = task if task.spec.HasField("ping_pong") else peer
         self.sent = sum(task.totals[pair].sent for pair in pairs if pair in task.totals)
         self.lost: int | None = None if task.spec.datagram else 0
-        if task.spec.datagram and task.totals and counter.totals and task.done:
-            self.lost = max(
-                0, self.sent - sum(counter.totals[p].received for p in pairs if p in counter.totals)
-            )
-        if self.lost and counter is peer and peer.overrun and peer.node not in self.cpu_limited:
-            self.cpu_limited.append(peer.node)
-        self._delivered = 1 - self.lost / self.sent if self.lost and counter is peer else 1.0
+        if task.spec.datagram and task.totals and receiver.totals and task.done:
+            received = sum(receiver.totals[pair].received for pair in pairs if pair in receiver.totals)
+            self.lost = max(0, self.sent - received)
+        self._delivered_share = 1.0
+        if self.lost and receiver is peer:
+            self._delivered_share = 1 - self.lost / self.sent
+            if peer.overrun and peer.node not in self.cpu_limited:
+                self.cpu_limited.append(peer.node)
         self.gbit_per_s = self.rate(pairs, self.works)
 
-    def rate(self, pairs: Iterable[int], works: Iterable[int]) -> float | None:
-        task, listed = self.task, list(works)
-        moved = sum(task.bytes_of(work, task.messages[pair, work]) for pair in pairs for work in listed)
-        return task.gbit_per_s(moved * self._delivered)
+    def rate(self, pairs: Sequence[int], works: Sequence[int]) -> float | None:
+        task = self.task
+        moved = sum(task.bytes_of(work, task.messages[pair, work]) for pair in pairs for work in works)
+        return task.gbit_per_s(moved * self._delivered_share)
 
-    def json(self) -> _Json:
-        task, spec = self.task, self.task.spec
-        summary = task.summary and {name: getattr(task.summary, name, None) for name in _PERCENTILES}
-        return {
-            "pattern": spec.pattern,
-            "rail": spec.rail,
-            "initiator": task.node,
-            "target": self.peer.node,
-            "followers": [spec.follower, self.peer.spec.follower],
-            "connection": "ud" if spec.datagram else "rc",
-            "memory": "device" if spec.gpu else "host",
-            "seconds": task.measured_s,
-            **self._figures(self.pairs, self.works),
-            **({"latency": summary} if summary else {}),
-            "latency_of": latency_of(spec),
-            "lost": self.lost,
-            "cpu_limited": self.cpu_limited,
-            "ops": [
-                {"op": op_name(work.operation), "message_bytes": work.message_bytes}
-                | self._figures(self.pairs, [n])
-                for n, work in enumerate(spec.work)
+    def result(self, slow: bool) -> FlowResult:
+        spec = self.task.spec
+        totals = self._totals(self.pairs, self.works)
+        return FlowResult(
+            pattern=spec.pattern,
+            rail=spec.rail,
+            initiator=self.task.node,
+            target=self.peer.node,
+            followers=(spec.follower, self.peer.spec.follower),
+            connection="ud" if spec.datagram else "rc",
+            memory="device" if spec.gpu else "host",
+            seconds=self.task.measured_s,
+            messages=totals.messages,
+            gbit_per_s=totals.gbit_per_s,
+            latency=_perftest_latency(self.task) or totals.latency,
+            latency_of=latency_of(spec),
+            lost=self.lost,
+            cpu_limited=self.cpu_limited,
+            ops=[
+                OpResult(op_name(work.operation), work.message_bytes, *self._totals(self.pairs, [index]))
+                for index, work in enumerate(spec.work)
             ],
-            "queue_pairs": [{"id": pair} | self._figures([pair], self.works) for pair in self.pairs],
-        }
+            queue_pairs=[QueuePairResult(pair, *self._totals([pair], self.works)) for pair in self.pairs],
+            slow=slow,
+        )
 
-    def _figures(self, pairs: list[int], works: Iterable[int]) -> _Json:
-        listed = list(works)
-        return {
-            "messages": sum(self.task.messages[pair, work] for pair in pairs for work in listed),
-            "gbit_per_s": self.rate(pairs, listed),
-            "latency": _latency_json(self._latency(pairs, listed)),
-        }
+    def _totals(self, pairs: Sequence[int], works: Sequence[int]) -> _Totals:
+        messages = sum(self.task.messages[pair, work] for pair in pairs for work in works)
+        return _Totals(messages, self.rate(pairs, works), _latency(self._histogram(pairs, works)))
 
-    def _latency(self, pairs: list[int], works: Iterable[int]) -> Histogram:
+    def _histogram(self, pairs: Sequence[int], works: Sequence[int]) -> Histogram:
         known = self.task.latencies
-        return Histogram(known[key] for work in works for pair in pairs if (key := (pair, work)) in known)
+        return Histogram(known[pair, work] for work in works for pair in pairs if (pair, work) in known)
 
 
 def latency_of(spec: pb.RdmaTask) -> str:
+    """What a task's latency measures. It is a value in the JSON, so its words must not change."""
     if spec.HasField("ping_pong"):
         return "half the round trip"
-    return (
-        f"{'due time' if spec.pace.arrivals else 'post'} to {'local send' if spec.datagram else 'completion'}"
-    )
+    start = "due time" if spec.pace.arrivals else "post"
+    end = "local send" if spec.datagram else "completion"
+    return f"{start} to {end}"
 
 
 def flows_of(tally: Tally) -> list[Flow]:
@@ -101,13 +124,15 @@ def flows_of(tally: Tally) -> list[Flow]:
     for task in tally.tasks.values():
         by_peer: dict[int, list[int]] = defaultdict(list)
         for pair in task.pairs.values():
-            by_peer[pair.peer_task] += [pair.id] * (pair.initiator and task.leads)
+            pairs = by_peer[pair.peer_task]
+            if pair.initiator and task.leads:
+                pairs.append(pair.id)
         flows += [Flow(tally, task, tally.tasks[peer], pairs) for peer, pairs in by_peer.items() if pairs]
     return flows
 
 
 def undelivered(tally: Tally) -> Iterator[str]:
-    """What only both ends together can tell."""
+    """The failures that show only when the reports of both ends are compared."""
     yield from missing_writes(tally)
     yield from lost_flows(tally)
 
@@ -126,45 +151,47 @@ def missing_writes(tally: Tally) -> Iterator[str]:
 
 
 def lost_flows(tally: Tally) -> Iterator[str]:
-    for flow in flows_of(tally) if any(task.spec.datagram for task in tally.tasks.values()) else ():
+    if not any(task.spec.datagram for task in tally.tasks.values()):
+        return
+    for flow in flows_of(tally):
         if flow.sent and flow.lost == flow.sent:
             yield f"{flow.peer.node}: none of {flow.sent:,} datagrams from {flow.task.node} arrived"
 
 
-def experiment(tally: Tally) -> _Json:
-    flows, tasks = flows_of(tally), list(tally.tasks.values())
-    slow = _slow(flows)
+def experiment(tally: Tally, name: str | None = None) -> ExperimentResult:
+    flows = flows_of(tally)
+    tasks = list(tally.tasks.values())
     specs = [task.spec for task in tasks]
-    return {
-        "engine": "perftest" if any(spec.perftest for spec in specs) else "verbs",
-        "memory": "device" if any(spec.gpu for spec in specs) else "host",
-        "validated": all(spec.validate for spec in specs),
-        **_sum(flows, tasks),
-        "busiest_port_share": _busiest_port_share(flows, tasks),
-        "patterns": [
-            {"id": pattern, "latency_of": latency_of(own[0].spec)}
-            | _sum([f for f in flows if f.task.spec.pattern == pattern], own)
-            for pattern, own in _grouped(tasks, lambda task: task.spec.pattern).items()
+    slow = _slow(flows)
+    totals = _totals(flows, tasks)
+    return ExperimentResult(
+        name=name,
+        engine="perftest" if any(spec.perftest for spec in specs) else "verbs",
+        memory="device" if any(spec.gpu for spec in specs) else "host",
+        validated=all(spec.validate for spec in specs),
+        messages=totals.messages,
+        gbit_per_s=totals.gbit_per_s,
+        latency=totals.latency,
+        busiest_port_share=_busiest_port_share(flows, tasks),
+        patterns=_patterns(flows, tasks),
+        nodes=_nodes(flows, tasks),
+        flows=[flow.result(flow in slow) for flow in flows],
+        ports=[
+            PortResult(node, clean(port, 32), counters) for (node, port), counters in tally.ports().items()
         ],
-        "nodes": _nodes(flows, tasks),
-        "flows": [flow.json() | {"slow": flow in slow} for flow in flows],
-        "ports": [
-            {"node": node, "port": clean(port, 32), "counters": counters}
-            for (node, port), counters in tally.ports().items()
-        ],
-        "notes": [*_common_end(slow), *_notes(flows, tasks)],
-    }
+        notes=[*_common_end(slow), *_notes(flows, tasks)],
+    )
 
 
-def _grouped(items: Iterable[Any], key: Any) -> dict[Any, list[Any]]:
+def _grouped(items: Iterable[_T], key: Callable[[_T], _K]) -> dict[_K, list[_T]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
     return groups
 
 
-def _together(rates: list[tuple[TaskTally, float | None]]) -> float | None:
-    """Over the time from the first one's start to the last one's end, since they need not overlap."""
+def _combined_rate(rates: list[tuple[TaskTally, float | None]]) -> float | None:
+    """The mean from the first task's start to the last task's end, because tasks need not overlap."""
     known = [
         (task.spec.delay_s + task.spec.margin_s, task.measured_s, rate)
         for task, rate in rates
@@ -176,59 +203,67 @@ def _together(rates: list[tuple[TaskTally, float | None]]) -> float | None:
     return sum(length_s * rate for _, length_s, rate in known) / span_s
 
 
-def _sum(flows: list[Flow], tasks: list[TaskTally]) -> _Json:
-    # Those of each second, which a follower that died has sent too.
-    latency = _latency_json(Histogram(task.latency for task in tasks))
-    return {
-        "messages": sum(task.messages.total() for task in tasks),
-        "gbit_per_s": _together([(flow.task, flow.gbit_per_s) for flow in flows]),
-        "latency": flows[0].json()["latency"] if len(flows) == 1 and flows[0].task.summary else latency,
-    }
+def _totals(flows: list[Flow], tasks: list[TaskTally]) -> _Totals:
+    # These histograms are reported every second, so they also cover a worker that died.
+    latency = _latency(Histogram(task.latency for task in tasks))
+    if len(flows) == 1:
+        latency = _perftest_latency(flows[0].task) or latency
+    messages = sum(task.messages.total() for task in tasks)
+    return _Totals(messages, _combined_rate([(flow.task, flow.gbit_per_s) for flow in flows]), latency)
 
 
-def _moved(flows: list[Flow], key: Callable[[TaskTally], object]) -> dict[tuple[object, str], float]:
-    """By an end's key and "sent" or "received", in the direction of the data."""
+def _rates_by_end(flows: list[Flow], key: Callable[[TaskTally], _K]) -> dict[tuple[_K, str], float]:
+    """Gb/s by the key of a flow's end, and by "sent" or "received". The initiator of a read receives."""
     rates = defaultdict(list)
     for flow in flows:
         for index, work in enumerate(flow.task.spec.work):
             ways = ("received", "sent") if work.operation == pb.OPERATION_READ else ("sent", "received")
             for end, way in zip((flow.task, flow.peer), ways, strict=True):
                 rates[key(end), way].append((flow.task, flow.rate(flow.pairs, [index])))
-    return {place: _together(own) or 0.0 for place, own in rates.items()}
+    return {place: _combined_rate(own) or 0.0 for place, own in rates.items()}
 
 
 def _busiest_port_share(flows: list[Flow], tasks: list[TaskTally]) -> float | None:
-    """Of its rate. It shows what comparing flows cannot: that all are slow."""
-    rates = {(task.node, task.spec.rail): task.port_gbit_per_s for task in tasks}
-    moved = _moved(
-        [flow for flow in flows if flow.task.node != flow.peer.node], lambda end: (end.node, end.spec.rail)
-    )
-    return max((rate / rates[port] for (port, _), rate in moved.items() if rates[port] > 0), default=None)  # type: ignore[index]
+    """A share of the link rate. It shows that all flows are slow, which comparing flows cannot."""
+    link_rates = {(task.node, task.spec.rail): task.port_gbit_per_s for task in tasks}
+    between_nodes = [flow for flow in flows if flow.task.node != flow.peer.node]
+    rates = _rates_by_end(between_nodes, lambda end: (end.node, end.spec.rail))
+    shares = (rate / link_rates[port] for (port, _), rate in rates.items() if link_rates[port] > 0)
+    return max(shares, default=None)
 
 
-def _nodes(flows: list[Flow], tasks: list[TaskTally]) -> list[_Json]:
-    moved = _moved(flows, lambda end: end.node)
-    started = _grouped(flows, lambda flow: flow.task.node)
+def _patterns(flows: list[Flow], tasks: list[TaskTally]) -> list[PatternResult]:
+    by_pattern = _grouped(flows, lambda flow: flow.task.spec.pattern)
     return [
-        {
-            "name": node,
-            **_sum(started[node], own),
-            "sent_gbit_per_s": moved.get((node, "sent"), 0.0),
-            "received_gbit_per_s": moved.get((node, "received"), 0.0),
-            "busy_share": max((task.busy_share for task in own if task.busy_share is not None), default=None),
-            "cpu_limited": any(task.cpu_limited for task in own),
-            "seconds": [
-                {"pattern": task.spec.pattern, "rail": task.spec.rail} | second._asdict()
-                for task in own
-                for second in task.seconds
-            ],
-        }
+        PatternResult(pattern, latency_of(own[0].spec), *_totals(by_pattern[pattern], own))
+        for pattern, own in _grouped(tasks, lambda task: task.spec.pattern).items()
+    ]
+
+
+def _nodes(flows: list[Flow], tasks: list[TaskTally]) -> list[NodeResult]:
+    rates = _rates_by_end(flows, lambda end: end.node)
+    initiated = _grouped(flows, lambda flow: flow.task.node)
+    return [
+        NodeResult(
+            node,
+            *_totals(initiated[node], own),
+            sent_gbit_per_s=rates.get((node, "sent"), 0.0),
+            received_gbit_per_s=rates.get((node, "received"), 0.0),
+            busy_share=max((task.busy_share for task in own if task.busy_share is not None), default=None),
+            cpu_limited=any(task.cpu_limited for task in own),
+            seconds=[second for task in own for second in task.seconds],
+        )
         for node, own in _grouped(tasks, lambda task: task.node).items()
     ]
 
 
 def _slow(flows: list[Flow]) -> set[Flow]:
-    """Among flows that were asked for the same, and none that its workers' CPUs held back."""
+    """The flows that are much slower than comparable flows.
+
+    Flows are comparable if they were asked for the same work, and have the same fan-in and fan-out.
+    CPU-limited flows are left out. A flow that has its own window is judged by its throughput. Flows that
+    share a window all go at the slowest one's pace, so they are judged by their latency.
+    """
     fan_in = _grouped(flows, lambda flow: flow.peer.id)
     fan_out = _grouped(flows, lambda flow: flow.task.id)
 
@@ -238,33 +273,33 @@ def _slow(flows: list[Flow]) -> set[Flow]:
         shape = len(flow.pairs), len(fan_in[flow.peer.id]), len(fan_out[flow.task.id])
         return asked, shape, spec.max_outstanding, spec.batch, spec.datagram, flow.task.node == flow.peer.node
 
-    slow = set()
-    for like in _grouped(
-        (flow for flow in flows if flow.gbit_per_s is not None and not flow.cpu_limited), kind
-    ).values():
-        spec, usual = like[0].task.spec, statistics.median_high(flow.gbit_per_s for flow in like)
-        # Too few messages differ by chance alone.
-        if (
-            statistics.median_high(flow.task.messages.total() / len(fan_out[flow.task.id]) for flow in like)
-            < 100
-        ):
+    rates = {flow: flow.gbit_per_s for flow in flows if flow.gbit_per_s is not None and not flow.cpu_limited}
+    slow: set[Flow] = set()
+    for comparable in _grouped(rates, kind).values():
+        messages = (flow.task.messages.total() / len(fan_out[flow.task.id]) for flow in comparable)
+        if statistics.median_high(messages) < _MIN_MESSAGES:
             continue
-        if len(fan_out[like[0].task.id]) == 1 or spec.own_windows:
-            slow |= {flow for flow in like if flow.gbit_per_s < _SLOW * usual}
-            continue
-        for own in _grouped(
-            (flow for flow in like if flow.latency.samples), lambda flow: flow.task.id
-        ).values():
-            waits_us = {flow: flow.latency.percentiles_us(50)[0] for flow in own}
-            slow |= {
-                flow for flow in own if waits_us[flow] > _LATE * statistics.median_low(waits_us.values())
-            }
+        first = comparable[0].task
+        if len(fan_out[first.id]) == 1 or first.spec.own_windows:
+            median = statistics.median_high(rates[flow] for flow in comparable)
+            slow.update(flow for flow in comparable if rates[flow] < _SLOW_SHARE * median)
+        else:
+            slow.update(_slow_by_latency(comparable))
     return slow
+
+
+def _slow_by_latency(flows: list[Flow]) -> Iterator[Flow]:
+    """Each flow is compared with the others of its initiator."""
+    p50_us = {flow: flow.latency.percentiles_us(50)[0] for flow in flows if flow.latency.samples}
+    for own in _grouped(p50_us, lambda flow: flow.task.id).values():
+        median_us = statistics.median_low(p50_us[flow] for flow in own)
+        yield from (flow for flow in own if p50_us[flow] > _SLOW_LATENCY_FACTOR * median_us)
 
 
 def _common_end(slow: set[Flow]) -> Iterator[str]:
     ends = [{(end.node, end.spec.rail) for end in (flow.task, flow.peer)} for flow in slow]
-    if len(slow) > 1 and len(common := set.intersection(*ends)) == 1:
+    common = set.intersection(*ends) if len(slow) > 1 else set()
+    if len(common) == 1:
         ((node, rail),) = common
         yield f"all {len(slow):,} slow flows have an end at {node}, rail {rail}"
 
@@ -286,7 +321,8 @@ def _notes(flows: list[Flow], tasks: list[TaskTally]) -> Iterator[str]:
     if any(flow.lost is None and flow.gbit_per_s for flow in flows):
         yield "some datagrams count as they were sent, since their receivers did not report"
     for task in tasks:
-        done, spec = task.messages.total(), task.spec
+        done = task.messages.total()
+        spec = task.spec
         if task.unsent > max(spec.batch * max(1, spec.pace.burst), 0.01 * done):
             percent = digits(100 * task.unsent / (task.unsent + done))
             yield f"{task.node} fell behind its offered load, and left {percent}% unsent"
@@ -295,8 +331,16 @@ def _notes(flows: list[Flow], tasks: list[TaskTally]) -> Iterator[str]:
     yield from dict.fromkeys(f"{task.node}: {task.note}" for task in tasks if task.note)
 
 
-def _latency_json(histogram: Histogram) -> _Json | None:
+def _latency(histogram: Histogram) -> Latency | None:
     if not histogram.samples:
         return None
-    figures = dict(zip(_PERCENTILES, histogram.percentiles_us(*_PERCENTILES.values()), strict=True))
-    return figures | {"mean_us": histogram.mean_us(), "samples": histogram.samples}
+    least, p50, p99, p999, p9999, most = histogram.percentiles_us(0, 50, 99, 99.9, 99.99, 100)
+    return Latency(least, p50, p99, p999, p9999, most, histogram.mean_us(), histogram.samples)
+
+
+def _perftest_latency(task: TaskTally) -> Latency | None:
+    """perftest reports a summary in place of a histogram."""
+    summary = task.summary
+    if summary is None:
+        return None
+    return Latency(summary.min_us, summary.p50_us, summary.p99_us, None, None, summary.max_us)

@@ -1,13 +1,12 @@
-"""What is to be run: the experiments of a LeaderConfig or of an ExperimentConfig, and on which nodes."""
+"""Loads a verbsmarks LeaderConfig or ExperimentConfig (a sweep) as a list of experiments."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from railwatch.errors import RailwatchError
-from railwatch.files import textproto
+from railwatch.files import disk, textproto
 from railwatch.formats import verbsmarks_pb2 as vm
 from railwatch.traffic import limits, sweeps, validate
 from railwatch.traffic.translate import TrafficPlan, translate
@@ -18,7 +17,7 @@ from railwatch.util.text import clean, counted, quoted
 _SWEEP_FIELD = re.compile(
     rf"^[^#\"'\n]*\b({'|'.join(vm.ExperimentConfig.DESCRIPTOR.fields_by_name)})\s*[:{{<]", re.M
 )
-_NOT_OURS = ("remote_base_dir", "local_base_dir", "experiment_execution_log")
+_UNSUPPORTED_FIELDS = ("remote_base_dir", "local_base_dir", "experiment_execution_log")
 
 
 class Experiment(NamedTuple):
@@ -28,21 +27,21 @@ class Experiment(NamedTuple):
 
 
 class Script(NamedTuple):
+    """The experiments of one run, which run in turn."""
+
     title: str
     # All have the same followers.
     experiments: list[Experiment]
-    # A sweep's own, with the number of followers on each.
+    # The hosts that a sweep names, with the number of followers on each.
     hosts: tuple[tuple[str, int], ...] = ()
     gather_s: float = 0.0
     warnings: tuple[str, ...] = ()
 
-    def cast(self, named: Sequence[str]) -> dict[int, str]:
-        """Each follower's node. A node that is named twice has two."""
+    def assign_nodes(self, named: Sequence[str]) -> dict[int, str]:
+        """Each follower's node. A node that is named twice runs two followers."""
         plan = self.experiments[0].plan
-        followers, aliases = (
-            list(plan.followers),
-            [plan.aliases[each] for each in plan.followers if plan.aliases],
-        )
+        followers = list(plan.followers)
+        aliases = [plan.aliases[each] for each in followers] if plan.aliases else []
         nodes = list(named) or aliases or [name for name, _ in self.hosts]
         if aliases and set(nodes) == set(aliases):
             nodes = aliases
@@ -77,15 +76,21 @@ def load(path: Path, template: Path | None = None) -> Script:
 
 
 def _load_sweep(sweep: vm.ExperimentConfig, path: Path, given: Path | None) -> Script:
-    given, warnings = (given, ()) if given else _find_template(sweep.traffic_pattern_template_file_path, path)
+    warnings: tuple[str, ...] = ()
+    if given is None:
+        given, warnings = _find_template(sweep.traffic_pattern_template_file_path, path)
     template = textproto.parse(textproto.read(given), vm.LeaderConfig(), given)
     hosts = tuple((host.name, host.follower_count or 1) for host in sweep.hosts)
-    experiments, room, name = list[Experiment](), 2 * limits.MAX_LINKS, ""
+    experiments: list[Experiment] = []
+    room = 2 * limits.MAX_LINKS
+    # The experiment that an error is about, if any.
+    name = ""
     try:
         validate.check_enums(sweep)
         limits.within("group_size", template.group_size, 1, limits.MAX_FOLLOWERS)
-        if field := next((field for field in _NOT_OURS if getattr(sweep, field)), None):
-            raise RailwatchError(f"{field} is not supported: runs are saved by their leader")
+        for field in _UNSUPPORTED_FIELDS:
+            if getattr(sweep, field):
+                raise RailwatchError(f"{field} is not supported: runs are saved by their leader")
         if any(host.ip for host in sweep.hosts):
             raise RailwatchError("hosts.ip is not supported: agents are found by their nodes' names")
         counts = [count for _, count in hosts]
@@ -95,8 +100,9 @@ def _load_sweep(sweep: vm.ExperimentConfig, path: Path, given: Path | None) -> S
             sweep.verbsmarks_sweep_parameters, template, sweep.experiment_iterations
         ):
             experiments.append(Experiment(name, translate(config)))
-            # A part takes as long to make as many of its queue pairs.
-            if (room := room - sum(len(part.pairs) + 20 for part in experiments[-1].plan.parts)) < 0:
+            # Making a part takes about as long as making 20 queue pairs.
+            room -= sum(len(part.pairs) + 20 for part in experiments[-1].plan.parts)
+            if room < 0:
                 raise RailwatchError(f"the sweep has more than the limit of {limits.MAX_LINKS:,} queue pairs")
             name = ""
     except RailwatchError as error:
@@ -106,7 +112,7 @@ def _load_sweep(sweep: vm.ExperimentConfig, path: Path, given: Path | None) -> S
 
 
 def _find_template(named: str, path: Path) -> tuple[Path, tuple[str, ...]]:
-    """Sweeps name it from the top of their own tree, wherever that was."""
+    """Returns the template and any warnings. Its path is relative to an unknown root, so try several."""
     if not named or not named.isprintable() or len(named) > 1000:
         raise RailwatchError(f"{path}: give a traffic_pattern_template_file_path, or --template")
     folder = path.absolute().parent
@@ -116,9 +122,10 @@ def _find_template(named: str, path: Path) -> tuple[Path, tuple[str, ...]]:
         *(parent / named for parent in folder.parents),
         folder / Path(named).name,
     ]
-    if found := next((place for place in places if os.path.isfile(place) and not place.samefile(path)), None):
-        return found, ()
-    beside = [other for other in folder.glob(f"*{path.suffix}") if other.is_file() and _is_template(other)]
+    for place in places:
+        if disk.is_another_file(place, path):
+            return place, ()
+    beside = [other for other in disk.files_in(folder, f"*{path.suffix}") if _is_template(other)]
     if len(beside) != 1:
         raise RailwatchError(f"{path}: its template {quoted(named)} is not found: give it with --template")
     return beside[0], (

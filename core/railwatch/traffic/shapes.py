@@ -1,4 +1,4 @@
-"""Who has a queue pair with whom, in each of the five patterns.
+"""Which followers have a queue pair with each other, in each of the five patterns.
 
 Each queue pair is made once, as a link with two ends, so its ends cannot disagree.
 """
@@ -25,11 +25,12 @@ class Link(NamedTuple):
 class Incast(NamedTuple):
     sinks: list[int]
     sources: list[int]
-    # Its sinks read. Or else its sources write.
+    # True if the sinks read, and False if the sources write.
     pulls: bool
 
 
 def resolve(field: str, who: vm.Participants, among: Sequence[int], of: str) -> list[int]:
+    """The followers that `who` selects from `among`. `field` and `of` name the two in an error."""
     match who.WhichOneof("who"):
         case "any_subset":
             if not 0 < who.any_subset <= len(among):
@@ -43,7 +44,8 @@ def resolve(field: str, who: vm.Participants, among: Sequence[int], of: str) -> 
 
 
 def members(field: str, named: Iterable[int], among: Collection[int], of: str = "participants") -> list[int]:
-    listed, known = list(named), among if isinstance(among, set) else set(among)
+    listed = list(named)
+    known = among if isinstance(among, set) else set(among)
     for follower in listed:
         if follower not in known:
             raise RailwatchError(f"{field} names follower {follower}, which is not one of the {of}")
@@ -53,7 +55,7 @@ def members(field: str, named: Iterable[int], among: Collection[int], of: str = 
 
 
 def links(pattern: vm.Pattern, participants: list[int]) -> Iterator[Link]:
-    """In the order of their ids."""
+    """A pattern's queue pairs, in the order of their ids."""
     match pattern.WhichOneof("kind"):
         case "explicit_traffic":
             return _explicit(pattern.explicit_traffic, set(participants))
@@ -72,7 +74,8 @@ def links(pattern: vm.Pattern, participants: list[int]) -> Iterator[Link]:
 
 
 def incast(pattern: vm.Pattern, participants: list[int]) -> Incast:
-    traffic, ops = pattern.incast_traffic, pattern.traffic_characteristics.op_ratio
+    traffic = pattern.incast_traffic
+    ops = pattern.traffic_characteristics.op_ratio
     if not traffic.sinks:
         raise RailwatchError("incast_traffic has no sinks")
     sinks = members("incast_traffic.sinks", traffic.sinks, participants)
@@ -110,13 +113,16 @@ def _pair(
 
 def _uniform(traffic: vm.UniformRandom, participants: list[int]) -> Iterator[Link]:
     def side(name: str, who: vm.Participants) -> list[int]:
-        field, given = f"uniform_random_traffic.{name}", who.WhichOneof("who")
+        field = f"uniform_random_traffic.{name}"
+        given = who.WhichOneof("who")
         return sorted(resolve(field, who, participants, "participants") if given else participants)
 
-    initiators, targets = side("initiators", traffic.initiators), side("targets", traffic.targets)
+    initiators = side("initiators", traffic.initiators)
+    targets = side("targets", traffic.targets)
     if initiators == targets and len(targets) == 1:
         raise RailwatchError("uniform_random_traffic has no target but its one initiator")
-    initiates, is_target = set(initiators), set(targets)
+    initiates = set(initiators)
+    is_target = set(targets)
     for a, b in itertools.product(initiators, targets):
         both_ways = b in initiates and a in is_target
         if a != b and not (both_ways and b < a):
@@ -124,7 +130,7 @@ def _uniform(traffic: vm.UniformRandom, participants: list[int]) -> Iterator[Lin
 
 
 def _read_incast(roles: Incast) -> Iterator[Link]:
-    """verbsmarks' full mesh, so that ids are its own. Those that would carry nothing are never created."""
+    """A full mesh, so that the ids match verbsmarks'. Links that would carry nothing are never created."""
     sinks = set(roles.sinks)
     for a, b in itertools.combinations(sorted(sinks.union(roles.sources)), 2):
         yield Link(LinkEnd(a, a in sinks, True), LinkEnd(b, b in sinks, True))

@@ -1,4 +1,4 @@
-"""An ExperimentConfig's product of values, each applied to a template."""
+"""Expands a sweep: applies each combination of its values to its template."""
 
 import itertools
 import math
@@ -9,7 +9,7 @@ from railwatch.errors import RailwatchError
 from railwatch.formats import verbsmarks_pb2 as vm
 from railwatch.traffic import limits
 
-# In the order of an experiment's name, and of their application.
+# In the order in which they are applied, and in which they appear in an experiment's name.
 _PARAMETERS = (
     "number_of_threads",
     "number_of_qps",
@@ -29,6 +29,7 @@ _OP_NAMES = ("unknown", "send", "read", "write", "sendimm", "writeimm")
 
 
 def expand(sweep: vm.Sweep, template: vm.LeaderConfig, repeats: int) -> Iterator[tuple[str, vm.LeaderConfig]]:
+    """Each experiment's name and config."""
     if sweep.offered_loads and sweep.max_outstanding_ops:
         raise RailwatchError("offered_loads and max_outstanding_ops cannot both be swept")
     limits.within("experiment_iterations", repeats, 0, limits.MAX_EXPERIMENTS)
@@ -58,7 +59,7 @@ def _title(name: str, value: Any) -> str:
 
 
 def _set_threads(config: vm.LeaderConfig, count: int) -> None:
-    """A pattern is a thread. They are pinned from CPU 1 up."""
+    """In verbsmarks each pattern is a thread. The threads are pinned to CPU 1, 2 and so on."""
     limits.within("number_of_threads", count, 1, limits.MAX_TASKS)
     patterns = config.traffic_patterns
     del patterns[count:]
@@ -77,11 +78,9 @@ def _set_threads(config: vm.LeaderConfig, count: int) -> None:
 
 
 def _set(pattern: vm.Pattern, name: str, value: Any) -> None:
-    traffic, flows, kind = (
-        pattern.traffic_characteristics,
-        pattern.explicit_traffic.flows,
-        pattern.WhichOneof("kind"),
-    )
+    traffic = pattern.traffic_characteristics
+    flows = pattern.explicit_traffic.flows
+    kind = pattern.WhichOneof("kind")
     if name in ("number_of_qps", "number_of_repeats"):
         limits.within(name, value, 1, limits.MAX_QUEUE_PAIRS)
         if not flows:
@@ -109,7 +108,8 @@ def _set(pattern: vm.Pattern, name: str, value: Any) -> None:
         case "max_outstanding_ops":
             pattern.closed_loop_max_outstanding = value
         case "experiment_time_seconds":
-            traffic.experiment_time.seconds, traffic.experiment_time.nanos = value, 0
+            traffic.experiment_time.seconds = value
+            traffic.experiment_time.nanos = 0
         case "iterations" if kind in ("pingpong_traffic", "bandwidth_traffic"):
             getattr(pattern, kind).iterations = value
         case "iterations":

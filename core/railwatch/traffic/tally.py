@@ -1,34 +1,33 @@
-"""What a round's RDMA tasks have reported, added up. Agents and the leader both keep one."""
+"""Adds up what a round's RDMA tasks report. Agents and the leader each keep a tally."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from railwatch.traffic.histogram import Histogram
 from railwatch.traffic.plan import leads
+from railwatch.traffic.results import SecondResult
 from railwatch.util.text import clean
 from railwatch.v1 import probe_pb2
 from railwatch.v1 import traffic_pb2 as pb
 
-# The operations that cost their target's worker a receive.
+# The operations for which the target's worker must post a receive.
 RECEIVED = (pb.OPERATION_SEND, pb.OPERATION_SEND_IMMEDIATE, pb.OPERATION_WRITE_IMMEDIATE)
 WRITES = (pb.OPERATION_WRITE, pb.OPERATION_WRITE_IMMEDIATE)
-# The share of its time that a worker must have had to spare, for its figures to be the link's. With
-# messages queued, any will do. With one batch in flight, its own time adds to the link's; in a
-# ping-pong, so does its peer's.
-_SPARE_QUEUED, _SPARE_IN_TURN, _SPARE_PING_PONG = 0.1, 0.5, 0.75
-
-
-class Second(NamedTuple):
-    at_s: float
-    gbit_per_s: float
-    p50_us: float | None
-    p99_us: float | None
+# A result counts as the link's only if the worker had this share of its time to spare. The values are our
+# choice. With messages queued, a little is enough. With one batch in flight, the worker's own time adds to
+# the link's. In a ping-pong, so does its peer's.
+_SPARE_QUEUED = 0.1
+_SPARE_IN_TURN = 0.5
+_SPARE_PING_PONG = 0.75
 
 
 class TaskTally:
+    """The sum of one task's progress reports."""
+
     def __init__(self, node: str, task: probe_pb2.Task) -> None:
-        self.node, self.id, self.spec = node, task.id, task.rdma
+        self.node = node
+        self.id = task.id
+        self.spec = task.rdma
         self.pairs = {pair.id: pair for pair in task.rdma.queue_pairs}
         self.leads = leads(task.rdma)
         self.measured_s = 0.0
@@ -38,22 +37,26 @@ class TaskTally:
         self.latencies: dict[tuple[int, int], Histogram] = defaultdict(Histogram)
         self.summary: pb.Latency | None = None
         self.latency = Histogram()
-        self.seconds: list[Second] = []
+        self.seconds: list[SecondResult] = []
         # The last report that measured anything.
         self.recent = pb.Progress()
-        self.port, self.counters = "", dict[str, int]()
+        self.port = ""
+        self.counters: dict[str, int] = {}
         self.totals: dict[int, pb.Totals] = {}
         self.done = False
-        self.unsent, self.note, self.overrun, self.port_gbit_per_s = 0, "", False, 0.0
+        self.unsent = 0
+        self.note = ""
+        self.overrun = False
+        self.port_gbit_per_s = 0.0
 
     def add(self, progress: pb.Progress) -> None:
-        self.done, self.note = self.done or progress.done, self.note or clean(progress.note)
-        self.port, self.counters = (
-            progress.port,
-            {clean(name, 64): n for name, n in progress.counters.items()},
-        )
+        self.done = self.done or progress.done
+        self.note = self.note or clean(progress.note)
+        self.port = progress.port
+        self.counters = {clean(name, 64): n for name, n in progress.counters.items()}
         self.unsent += progress.unsent
-        self.overrun, self.port_gbit_per_s = self.overrun or progress.overrun, progress.port_gbit_per_s
+        self.overrun = self.overrun or progress.overrun
+        self.port_gbit_per_s = progress.port_gbit_per_s
         self.totals |= {totals.queue_pair: totals for totals in progress.totals}
         self.latency.add(progress.latency)
         for count in self.counts(progress):
@@ -64,7 +67,7 @@ class TaskTally:
                 self.summary = count.summary
         if not 0 < progress.measured_s < 1e9:
             return
-        # The sliver of time before an end has no rate worth showing.
+        # The last report may cover too short a time to give a meaningful rate.
         if progress.measured_s > 0.2 or not self.measured_s:
             self.recent = progress
         self.measured_s += progress.measured_s
@@ -74,7 +77,10 @@ class TaskTally:
             moved = sum(self.bytes_of(count.work, count.messages) for count in self.counts(progress))
             latency = Histogram().add(progress.latency)
             p50_us, p99_us = latency.percentiles_us(50, 99) if latency.samples else (None, None)
-            self.seconds.append(Second(self.measured_s, moved * 8e-9 / progress.measured_s, p50_us, p99_us))
+            gbit_per_s = moved * 8e-9 / progress.measured_s
+            self.seconds.append(
+                SecondResult(self.spec.pattern, self.spec.rail, self.measured_s, gbit_per_s, p50_us, p99_us)
+            )
 
     def counts(self, progress: pb.Progress) -> Iterable[pb.Count]:
         return (c for c in progress.counts if c.queue_pair in self.pairs and c.work < len(self.spec.work))
@@ -95,7 +101,8 @@ class TaskTally:
 
     @property
     def cpu_limited(self) -> bool:
-        spec, spare = self.spec, _SPARE_QUEUED
+        spec = self.spec
+        spare = _SPARE_QUEUED
         if spec.HasField("ping_pong"):
             spare = _SPARE_PING_PONG
         elif spec.work and not spec.pace.arrivals and 0 < spec.max_outstanding < 2 * spec.batch:
@@ -105,7 +112,8 @@ class TaskTally:
     @property
     def shortfall(self) -> str:
         """Why a task that ran to its end has failed; empty if it has not."""
-        spec, done = self.spec, self.messages.total()
+        spec = self.spec
+        done = self.messages.total()
         is_ping_pong = spec.HasField("ping_pong")
         if not self.leads:
             return ""
@@ -119,12 +127,14 @@ class TaskTally:
 
 
 class Tally:
+    """The tallies of a round's RDMA tasks, by task id."""
+
     def __init__(self, round_: dict[str, list[probe_pb2.Task]]) -> None:
         placed = ((node, task) for node, tasks in round_.items() for task in tasks)
         self.tasks = {task.id: TaskTally(node, task) for node, task in placed if task.HasField("rdma")}
 
     def add(self, node: str, progress: pb.Progress) -> None:
-        """A node speaks only for its own tasks."""
+        """A report about another node's task is ignored."""
         if (task := self.tasks.get(progress.task_id)) and task.node == node:
             task.add(progress)
 
@@ -133,14 +143,17 @@ class Tally:
         return all(task.done for task in self.tasks.values() if task.leads)
 
     def ports(self) -> dict[tuple[str, str], dict[str, int]]:
-        """By node and port, the rise of each counter. Tasks that share a port have each seen all of it."""
+        """The increase of each counter, by node and port. Tasks that share a port each report all of it."""
         ports: dict[tuple[str, str], dict[str, int]] = {}
         for task in self.tasks.values():
-            known = ports.setdefault((task.node, task.port), {}) if task.port else {}
+            if not task.port:
+                continue
+            known = ports.setdefault((task.node, task.port), {})
             known |= {name: max(rise, known.get(name, 0)) for name, rise in sorted(task.counters.items())}
         return ports
 
     def cpu_limited(self, task: TaskTally, peer: TaskTally) -> list[str]:
-        """The nodes whose workers held this flow back."""
-        works_too = task.spec.HasField("ping_pong") or any(w.operation in RECEIVED for w in task.spec.work)
-        return list(dict.fromkeys(end.node for end in (task, *[peer] * works_too) if end.cpu_limited))
+        """The nodes whose worker's CPU limited this flow."""
+        peer_works = task.spec.HasField("ping_pong") or any(w.operation in RECEIVED for w in task.spec.work)
+        ends = (task, peer) if peer_works else (task,)
+        return list(dict.fromkeys(end.node for end in ends if end.cpu_limited))

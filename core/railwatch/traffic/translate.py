@@ -1,4 +1,4 @@
-"""A LeaderConfig, as each follower's part in each pattern."""
+"""Translates a verbsmarks LeaderConfig into each follower's part in each pattern."""
 
 import itertools
 from collections import defaultdict
@@ -21,11 +21,13 @@ _PING_PONG_DELAY_S = 2.0
 
 
 class PlannedQueuePair(NamedTuple):
+    """One end of a queue pair. `peer` is the follower at the other end."""
+
     id: int
     peer: int
     initiator: bool
     target: bool
-    # Whether this end, and the other, will in fact start anything on it.
+    # Whether this end will in fact initiate traffic, and whether the other end will.
     sends: bool
     serves: bool
 
@@ -37,7 +39,7 @@ class Sizes(NamedTuple):
 
 
 class Timing(NamedTuple):
-    """In verbsmarks' terms. The task's pace follows from it."""
+    """A part's pace in verbsmarks' terms. `traffic plan --json` prints all three fields."""
 
     interval_s: float | None = None
     initial_delay_s: float = 0.0
@@ -45,11 +47,13 @@ class Timing(NamedTuple):
 
 
 class FollowerPart(NamedTuple):
+    """What one follower does in one pattern."""
+
     kind: str
     pairs: list[PlannedQueuePair]
     sizes: Sizes
     timing: Timing
-    # Without queue pairs and rail, which wait for the nodes.
+    # It has no queue pairs and no rail until it is bound to nodes.
     task: pb.RdmaTask
 
 
@@ -75,7 +79,9 @@ def translate(config: vm.LeaderConfig) -> TrafficPlan:
     if not config.traffic_patterns:
         raise RailwatchError("it has no traffic_patterns")
     plan = TrafficPlan({follower: [] for follower in sorted(aliases) or range(config.group_size)}, aliases)
-    affinity, seen, room = Affinity(config), set[int](), limits.MAX_LINKS
+    affinity = Affinity(config)
+    seen = set[int]()
+    room = limits.MAX_LINKS
     for pattern in config.traffic_patterns:
         try:
             if pattern.global_traffic_id in seen:
@@ -94,12 +100,12 @@ def translate(config: vm.LeaderConfig) -> TrafficPlan:
         validate.check_memory(policy, most_patterns)
         for part in plan.parts:
             part.task.shared_domain = policy.pd_allocation_policy != vm.PD_PER_QP
-            part.task.shared_regions = policy.num_mrs_per_pd * part.task.shared_domain
+            part.task.shared_regions = policy.num_mrs_per_pd if part.task.shared_domain else 0
     return plan
 
 
 def _add(plan: TrafficPlan, pattern: vm.Pattern, affinity: Affinity, room: int) -> int:
-    """Returns its number of queue pairs."""
+    """Adds a pattern to the plan, and returns its number of queue pairs, which may be at most `room`."""
     participants = shapes.resolve("participants", pattern.participants, list(plan.followers), "followers")
     validate.check_pattern(pattern)
     for op in pattern.traffic_characteristics.op_ratio:
@@ -114,7 +120,8 @@ def _add(plan: TrafficPlan, pattern: vm.Pattern, affinity: Affinity, room: int) 
         used = sum(pair.sends or pair.serves for pair in own)
         limits.within(f"the number of follower {follower}'s queue pairs", used, 0, limits.MAX_QUEUE_PAIRS)
         task = _task(pattern, follower)
-        task.work.extend(work[follower] if any(pair.sends for pair in own) else ())
+        if any(pair.sends for pair in own):
+            task.work.extend(work[follower])
         peers = {pair.peer for pair in own if pair.serves}
         task.incoming.extend(sorted({each.operation for peer in peers for each in work[peer]}))
         task.cpus[:], task.must_pin = affinity.pin(follower, task.pattern)
@@ -128,14 +135,15 @@ def _add(plan: TrafficPlan, pattern: vm.Pattern, affinity: Affinity, room: int) 
 
 
 def _pairs(links: list[shapes.Link], read_from: set[int] | None) -> dict[int, list[PlannedQueuePair]]:
-    """A read incast's sinks may initiate on every queue pair, and do so only towards its sources."""
+    """By follower. In a read incast, the sinks send only to `read_from`, which are its sources."""
 
     def sends(end: shapes.LinkEnd, other: shapes.LinkEnd) -> bool:
         return end.initiator and (read_from is None or other.follower in read_from)
 
     pairs: dict[int, list[PlannedQueuePair]] = defaultdict(list)
     for identity, (near, far) in enumerate(links):
-        out, back = sends(near, far), sends(far, near)
+        out = sends(near, far)
+        back = sends(far, near)
         pairs[near.follower].append(
             PlannedQueuePair(identity, far.follower, near.initiator, near.target, out, back)
         )
@@ -171,7 +179,8 @@ def _sizes(traffic: vm.Characteristics, work: list[pb.Work]) -> Sizes:
 
 
 def _task(pattern: vm.Pattern, follower: int) -> pb.RdmaTask:
-    traffic, kind = pattern.traffic_characteristics, pattern.WhichOneof("kind")
+    traffic = pattern.traffic_characteristics
+    kind = pattern.WhichOneof("kind")
     task = pb.RdmaTask(
         follower=follower,
         pattern=pattern.global_traffic_id,
@@ -201,28 +210,40 @@ def _task(pattern: vm.Pattern, follower: int) -> pb.RdmaTask:
         per_second=pattern.metrics_collection.enable_per_second_stats,
     )
     if kind == "pingpong_traffic":
-        game = pattern.pingpong_traffic
-        task.ping_pong.serves, task.ping_pong.by_event = follower == game.initiator, game.use_event
-        task.ping_pong.no_latency = game.skip_latency_stats
+        pings = pattern.pingpong_traffic
+        task.ping_pong.serves = follower == pings.initiator
+        task.ping_pong.by_event = pings.use_event
+        task.ping_pong.no_latency = pings.skip_latency_stats
     return task
 
 
+def _sources_per_sink(incast: shapes.Incast) -> int:
+    """A sink that is also a source does not send to itself."""
+    if set(incast.sinks).issubset(incast.sources):
+        return len(incast.sources) - 1
+    return len(incast.sources)
+
+
 def _pace(pattern: vm.Pattern, task: pb.RdmaTask, mean_bytes: float, incast: shapes.Incast | None) -> Timing:
-    """Sets the task's pace. An incast's offered load is of all its sinks together."""
-    degree, rest_s = pattern.incast_traffic.degree, validate.seconds(pattern.incast_traffic.rest)
+    """Sets the task's pace. An incast's offered load is the sum over all its sinks."""
+    degree = pattern.incast_traffic.degree
+    rest_s = validate.seconds(pattern.incast_traffic.rest)
     if not pattern.HasField("open_loop_parameters"):
-        if incast and degree < len(incast.sources) - set(incast.sinks).issubset(incast.sources):
+        if incast and degree < _sources_per_sink(incast):
             raise RailwatchError("incast_traffic.degree: in a closed loop every source sends, all the time")
-        return Timing(initial_delay_s=_PING_PONG_DELAY_S * task.HasField("ping_pong"))
-    load, pace = pattern.open_loop_parameters, task.pace
+        return Timing(initial_delay_s=_PING_PONG_DELAY_S if task.HasField("ping_pong") else 0.0)
+    load = pattern.open_loop_parameters
+    pace = task.pace
     interval_s = mean_bytes * 8e-9 / load.offered_load_gbps
     pace.MergeFrom(pb.Pace(arrivals=pb.Arrivals.ValueType(load.arrival_time_distribution_type), burst=1))
     pace.gap_s = interval_s * task.batch
     if not incast or not task.work:
         return Timing(interval_s)
-    sinks, pace.gap_s = incast.sinks, pace.gap_s * degree + rest_s
+    sinks = incast.sinks
+    pace.gap_s = pace.gap_s * degree + rest_s
     if incast.pulls:
-        pace.burst, pace.gap_s = degree, pace.gap_s * len(sinks)
+        pace.burst = degree
+        pace.gap_s = pace.gap_s * len(sinks)
         return Timing(interval_s * len(sinks), sinks.index(task.follower) * (interval_s + rest_s), degree)
     pace.turns.MergeFrom(
         pb.Turns(

@@ -1,4 +1,4 @@
-"""What a pattern must not say. A field that cannot be honoured is refused by its name."""
+"""Checks a verbsmarks pattern. A field that is invalid or not supported is refused by name."""
 
 from collections.abc import Iterator
 
@@ -11,13 +11,13 @@ from railwatch.traffic import limits
 from railwatch.traffic.limits import within
 
 SENDS = (vm.RDMA_OP_SEND_RECEIVE, vm.RDMA_OP_SEND_WITH_IMMEDIATE_RECEIVE)
-# The patterns that take one op, and which.
+# The patterns that take exactly one op, and the ops that each allows.
 _ONE_OP = {
     "pingpong_traffic": (vm.RDMA_OP_SEND_RECEIVE, vm.RDMA_OP_WRITE),
     "bandwidth_traffic": (vm.RDMA_OP_WRITE, vm.RDMA_OP_READ, vm.RDMA_OP_SEND_RECEIVE),
     "incast_traffic": (vm.RDMA_OP_READ, vm.RDMA_OP_WRITE),
 }
-# A broken rule, and what to say of it.
+# For each rule, whether it is broken, and the message if it is.
 _Rules = Iterator[tuple[object, str]]
 
 
@@ -26,13 +26,13 @@ def seconds(duration: Duration) -> float:
 
 
 def window(pattern: vm.Pattern) -> int:
-    """The most messages in flight, or 0 for as many as can be."""
+    """The most messages in flight, or 0 for no limit."""
     is_open = pattern.HasField("open_loop_parameters")
     return pattern.override_queue_depth if is_open else pattern.closed_loop_max_outstanding
 
 
 def sizes(traffic: vm.Characteristics) -> list[int]:
-    """Of each op."""
+    """The message size of each op, in bytes."""
     fixed = traffic.message_size_distribution_type == vm.MESSAGE_SIZE_DISTRIBUTION_FIXED
     return [
         int(traffic.size_distribution_params_in_bytes.mean) if fixed else op.op_size
@@ -57,7 +57,7 @@ def check_pattern(pattern: vm.Pattern) -> None:
 
 
 def check_memory(policy: vm.MemoryPolicy, most_patterns: int) -> None:
-    """`most_patterns` is of any one follower."""
+    """`most_patterns` is the largest number of patterns that any one follower has."""
     _enforce(_memory(policy, most_patterns))
 
 
@@ -84,7 +84,8 @@ def _ops(pattern: vm.Pattern) -> _Rules:
 
 def _sizes(pattern: vm.Pattern) -> _Rules:
     traffic = pattern.traffic_characteristics
-    kind, given = traffic.message_size_distribution_type, traffic.size_distribution_params_in_bytes
+    kind = traffic.message_size_distribution_type
+    given = traffic.size_distribution_params_in_bytes
     yield not kind, "message_size_distribution_type must be MESSAGE_SIZE_DISTRIBUTION_FIXED or _BY_OPS"
     field = "op_ratio.op_size"
     if kind == vm.MESSAGE_SIZE_DISTRIBUTION_FIXED:
@@ -149,7 +150,8 @@ def _load(pattern: vm.Pattern) -> _Rules:
 
 
 def _kind(pattern: vm.Pattern) -> _Rules:
-    kind, traffic = pattern.WhichOneof("kind") or "", pattern.traffic_characteristics
+    kind = pattern.WhichOneof("kind") or ""
+    traffic = pattern.traffic_characteristics
     is_open = pattern.HasField("open_loop_parameters")
     if allowed := _ONE_OP.get(kind):
         wrong = len(traffic.op_ratio) > 1 or traffic.op_ratio[0].op_code not in allowed
@@ -157,9 +159,8 @@ def _kind(pattern: vm.Pattern) -> _Rules:
     if kind in ("pingpong_traffic", "bandwidth_traffic"):
         private = pattern.completion_queue_policy == vm.COMPLETION_QUEUE_POLICY_PRIVATE_CQ
         yield private, f"completion_queue_policy: {kind} cannot have a private CQ"
-        within(
-            f"{kind}.iterations", getattr(pattern, kind).iterations, int(kind == "pingpong_traffic"), 10**15
-        )
+        min_iterations = 1 if kind == "pingpong_traffic" else 0
+        within(f"{kind}.iterations", getattr(pattern, kind).iterations, min_iterations, 10**15)
     if kind == "pingpong_traffic":
         yield (
             is_open,
@@ -176,7 +177,8 @@ def _kind(pattern: vm.Pattern) -> _Rules:
 
 
 def _unsupported(pattern: vm.Pattern) -> _Rules:
-    metrics, traffic = pattern.metrics_collection, pattern.traffic_characteristics
+    metrics = pattern.metrics_collection
+    traffic = pattern.traffic_characteristics
     yield metrics.enable_tracing, "metrics_collection.enable_tracing is not supported"
     yield metrics.tracing_warmup_iterations, "metrics_collection.tracing_warmup_iterations is not supported"
     computed = any(op.expected_offered_load_ratio for op in traffic.op_ratio)
@@ -187,7 +189,8 @@ def _unsupported(pattern: vm.Pattern) -> _Rules:
 
 
 def _memory(policy: vm.MemoryPolicy, most_patterns: int) -> _Rules:
-    field, shared = "memory_resource_policy", policy.qp_mr_mapping == vm.QP_USES_MRS_IN_PD
+    field = "memory_resource_policy"
+    shared = policy.qp_mr_mapping == vm.QP_USES_MRS_IN_PD
     yield not policy.pd_allocation_policy, f"{field} has no pd_allocation_policy"
     yield not policy.qp_mr_mapping, f"{field} has no qp_mr_mapping"
     name, count = (

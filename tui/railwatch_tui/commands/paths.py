@@ -1,15 +1,16 @@
-"""railwatch traffic paths"""
+"""`railwatch traffic paths`: the loss and latency of the background pings."""
 
 import asyncio
 
 from railwatch.bus.viewer import Viewer
 from railwatch.config import Config
-from railwatch.fleet.pings import PathState
+from railwatch.fleet.pings import PathState, PingPaths
 from railwatch_tui.commands import output
 from railwatch_tui.text import traffic
 from railwatch_tui.text.table import table
 
-_SHOWN, _OK_SHOWN = 40, 8
+_SHOWN = 40
+_OK_SHOWN = 8
 
 
 def run(config: Config, as_json: bool) -> int:
@@ -23,18 +24,23 @@ def run(config: Config, as_json: bool) -> int:
                 "paths": [path._asdict() for path in paths.paths],
                 "suspects": [{"node": node, "port": port} for node, port in paths.suspects],
                 "troubles": paths.troubles,
-                "not_probed": ["tpu-interconnect"] * paths.has_tpus,
+                "not_probed": ["tpu-interconnect"] if paths.has_tpus else [],
             }
         )
     else:
-        shown = [path for path in paths.paths if path.state is not PathState.OK][:_SHOWN] or paths.paths[
-            :_OK_SHOWN
-        ]
-        rows = [(path.state, *traffic.path_words(path)) for path in shown]
-        output.say(*[output.SIMULATED] * snapshot.simulated, *table(rows))
-        output.say(
-            *[f"and {len(paths.paths) - len(shown):,} more, none worse"] * (len(paths.paths) > len(shown))
-        )
-        output.say(f"Background pings: {traffic.paths_summary(paths)}", *traffic.paths_remarks(paths))
+        if snapshot.simulated:
+            output.say(output.SIMULATED)
+        _print(paths)
     states = {path.state for path in paths.paths}
-    return 1 if states & {PathState.LOSSY, PathState.SLOW} else 0 if states == {PathState.OK} else 2
+    if states & {PathState.LOSSY, PathState.SLOW}:
+        return 1
+    return 0 if states == {PathState.OK} else 2
+
+
+def _print(paths: PingPaths) -> None:
+    not_ok = [path for path in paths.paths if path.state is not PathState.OK]
+    shown = not_ok[:_SHOWN] or paths.paths[:_OK_SHOWN]
+    output.say(*table([(path.state, *traffic.path_words(path)) for path in shown]))
+    if len(paths.paths) > len(shown):
+        output.say(f"and {len(paths.paths) - len(shown):,} more, none worse")
+    output.say(f"Background pings: {traffic.paths_summary(paths)}", *traffic.paths_remarks(paths))

@@ -1,4 +1,4 @@
-"""railwatch traffic plan, and the options that it shares with run."""
+"""`railwatch traffic plan`, and the reading of the options that it shares with `traffic run`."""
 
 import sys
 from collections import Counter, defaultdict
@@ -79,8 +79,8 @@ def understand(request: TrafficRequest) -> tuple[Script, list[str]]:
     nodes = nodes or list(dict.fromkeys(node for flow in flows for node in flow))
     if not nodes:
         raise RailwatchError("--pattern needs --nodes")
-    if strangers := {node for flow in flows for node in flow}.difference(nodes):
-        raise RailwatchError(f"--flow names {quoted(min(strangers))}, which --nodes does not")
+    if unknown := {node for flow in flows for node in flow}.difference(nodes):
+        raise RailwatchError(f"--flow names {quoted(min(unknown))}, which --nodes does not")
     options = presets.PresetOptions(
         name,
         op=given.op,
@@ -107,11 +107,11 @@ def _flow(text: str) -> tuple[str, str]:
 
 def run(loaded: Script, nodes: list[str], as_json: bool) -> int:
     first = loaded.experiments[0]
-    cast = loaded.cast(nodes) if nodes else first.plan.aliases
+    node_of = loaded.assign_nodes(nodes) if nodes else first.plan.aliases
     is_sweep = bool(first.name) or len(loaded.experiments) > 1
     if as_json:
         experiments = [
-            {"name": each.name, "followers": _followers(each.plan, cast)} for each in loaded.experiments
+            {"name": each.name, "followers": _followers(each.plan, node_of)} for each in loaded.experiments
         ]
         document = {"title": loaded.title, "followers": experiments[0]["followers"]}
         output.print_json(document | {"experiments": experiments if is_sweep else []})
@@ -120,13 +120,13 @@ def run(loaded: Script, nodes: list[str], as_json: bool) -> int:
     if is_sweep:
         names = (f"  {each.name}" for each in loaded.experiments)
         output.say(f"{counted(len(loaded.experiments), 'experiment')}, in turn:", *names, "", "The first:")
-    output.say(*_lines(first.plan, cast))
+    output.say(*_lines(first.plan, node_of))
     return 0
 
 
-def _followers(plan: TrafficPlan, cast: Mapping[int, str]) -> list[dict[str, Any]]:
+def _followers(plan: TrafficPlan, node_of: Mapping[int, str]) -> list[dict[str, Any]]:
     return [
-        {"id": follower, "node": cast.get(follower), "patterns": list(map(_part, parts))}
+        {"id": follower, "node": node_of.get(follower), "patterns": list(map(_part, parts))}
         for follower, parts in plan.followers.items()
     ]
 
@@ -150,18 +150,13 @@ def _part(part: FollowerPart) -> dict[str, Any]:
         "arrivals": _arrivals(task) or None,
         **part.timing._asdict(),
         "serves": task.ping_pong.serves if task.HasField("ping_pong") else None,
-        **{
-            name: getattr(task, name)
-            for name in (
-                "duration_s",
-                "iterations",
-                "max_outstanding",
-                "batch",
-                "receive_depth",
-                "shared_completions",
-                "must_pin",
-            )
-        },
+        "duration_s": task.duration_s,
+        "iterations": task.iterations,
+        "max_outstanding": task.max_outstanding,
+        "batch": task.batch,
+        "receive_depth": task.receive_depth,
+        "shared_completions": task.shared_completions,
+        "must_pin": task.must_pin,
         "cpus": list(task.cpus),
         "queue_pairs": [
             {
@@ -177,21 +172,25 @@ def _part(part: FollowerPart) -> dict[str, Any]:
 
 
 def _arrivals(task: pb.RdmaTask) -> str:
-    return pb.Arrivals.Name(task.pace.arrivals).removeprefix("ARRIVALS_").lower() * bool(task.pace.arrivals)
+    """Empty for a closed loop."""
+    if not task.pace.arrivals:
+        return ""
+    return pb.Arrivals.Name(task.pace.arrivals).removeprefix("ARRIVALS_").lower()
 
 
-def _lines(plan: TrafficPlan, cast: Mapping[int, str]) -> Iterator[str]:
+def _lines(plan: TrafficPlan, node_of: Mapping[int, str]) -> Iterator[str]:
     def names(followers: list[int]) -> str:
-        return hostlist.brief((cast.get(each, f"follower{each}") for each in followers), 50)
+        return hostlist.brief((node_of.get(each, f"follower{each}") for each in followers), 50)
 
     by_pattern: dict[int, list[FollowerPart]] = defaultdict(list)
     for part in plan.parts:
         by_pattern[part.task.pattern].append(part)
     for identity, parts in list(by_pattern.items())[:_ROWS_SHOWN]:
-        leaders = [part for part in parts if leads(part.task)]
+        initiators = [part for part in parts if leads(part.task)]
         rows = [("FROM", "TO", "QUEUE PAIRS", "STARTS", "CPU")]
-        for part in leaders[:_ROWS_SHOWN]:
-            task, peers = part.task, Counter(pair.peer for pair in part.pairs if pair.sends)
+        for part in initiators[:_ROWS_SHOWN]:
+            task = part.task
+            peers = Counter(pair.peer for pair in part.pairs if pair.sends)
             rows.append(
                 (
                     names([task.follower]),
@@ -201,10 +200,10 @@ def _lines(plan: TrafficPlan, cast: Mapping[int, str]) -> Iterator[str]:
                     ",".join(map(str, task.cpus)),
                 )
             )
-        yield from ("", f"Pattern {identity}: {_heading(leaders[0])}")
-        yield from table(rows if leaders[0].task.cpus else [row[:-1] for row in rows])
-        if len(leaders) > _ROWS_SHOWN:
-            yield f"and {len(leaders) - _ROWS_SHOWN:,} more, which --json lists"
+        yield from ("", f"Pattern {identity}: {_heading(initiators[0])}")
+        yield from table(rows if initiators[0].task.cpus else [row[:-1] for row in rows])
+        if len(initiators) > _ROWS_SHOWN:
+            yield f"and {len(initiators) - _ROWS_SHOWN:,} more, which --json lists"
     if len(by_pattern) > _ROWS_SHOWN:
         yield from ("", f"And {len(by_pattern) - _ROWS_SHOWN:,} more patterns, which --json lists.")
     if unused := [follower for follower, parts in plan.followers.items() if not parts]:
@@ -220,14 +219,16 @@ def _heading(part: FollowerPart) -> str:
     words.append(
         f"{task.iterations:,} iterations within {task.duration_s:g} s" if counts else f"{task.duration_s:g} s"
     )
-    for given, text in (
-        (task.delay_s, f"after {task.delay_s:g} s"),
-        (task.margin_s, f"{task.margin_s:g} s unmeasured at each end"),
-        (in_flight and not task.HasField("ping_pong"), f"{in_flight:,} in flight"),
-        (task.batch > 1, f"batches of {task.batch}"),
-        (task.validate, "validated"),
-    ):
-        words += [text] * bool(given)
+    if task.delay_s:
+        words.append(f"after {task.delay_s:g} s")
+    if task.margin_s:
+        words.append(f"{task.margin_s:g} s unmeasured at each end")
+    if in_flight and not task.HasField("ping_pong"):
+        words.append(f"{in_flight:,} in flight")
+    if task.batch > 1:
+        words.append(f"batches of {task.batch}")
+    if task.validate:
+        words.append("validated")
     return ", ".join(words)
 
 

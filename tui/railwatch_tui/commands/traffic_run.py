@@ -1,4 +1,4 @@
-"""railwatch traffic run"""
+"""`railwatch traffic run`: leads a traffic run and prints its results."""
 
 import asyncio
 import sys
@@ -12,19 +12,22 @@ from railwatch_tui.commands import leading, output
 from railwatch_tui.text import traffic as traffic_text
 
 
-def run(config: Config, script: Script, nodes: list[str], setting: TrafficSettings, as_json: bool) -> int:
-    return asyncio.run(_run(config, script, nodes, setting, as_json))
+def run(config: Config, script: Script, nodes: list[str], settings: TrafficSettings, as_json: bool) -> int:
+    return asyncio.run(_run(config, script, nodes, settings, as_json))
 
 
 async def _run(
-    config: Config, script: Script, nodes: list[str], setting: TrafficSettings, as_json: bool
+    config: Config, script: Script, nodes: list[str], settings: TrafficSettings, as_json: bool
 ) -> int:
-    planned = await traffic.plan(config, script, nodes, setting)
+    planned = await traffic.plan(config, script, nodes, settings)
     print(clean(f"{planned.title}: {traffic_text.cost(planned)}"), file=sys.stderr)
 
     def show(report: traffic.TrafficReport) -> None:
-        if not as_json:
-            output.say(*[output.SIMULATED] * planned.simulated, *traffic_text.results(report))
+        if as_json:
+            return
+        if planned.simulated:
+            output.say(output.SIMULATED)
+        output.say(*traffic_text.results(report))
 
     work = leading.with_progress(planned.lead(config), lambda: traffic_text.progress(planned.message()))
     return await leading.conclude(planned, work, planned.report, as_json, show)

@@ -3,11 +3,12 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from railwatch.fleet.pings import PathState, PingPath, PingPaths
-from railwatch.traffic.live import troubles
+from railwatch.traffic.live import error_counters
 from railwatch.traffic.report import cpu_note
+from railwatch.traffic.results import ExperimentResult, FlowResult, NodeResult
 from railwatch.util import hostlist, units
 from railwatch.util.text import counted, digits
 from railwatch.v1 import fleet_pb2
@@ -16,8 +17,8 @@ from railwatch_tui.text.table import table
 if TYPE_CHECKING:
     from railwatch.leader.traffic import TrafficReport, TrafficRun
 
-_Json = dict[str, Any]
-_ROWS = 16
+_MAX_ROWS = 16
+_MAX_REMARKS = 8
 MEMORIES = {"host": "host memory", "device": "GPU memory"}
 
 
@@ -28,25 +29,32 @@ def rate(gbit_per_s: float | None) -> str:
 def micros(value_us: float | None) -> str:
     if value_us is None:
         return "-"
-    scale, unit = (1e6, "s") if value_us >= 1e6 else (1e3, "ms") if value_us >= 1e3 else (1, "µs")
-    return f"{digits(value_us / scale)} {unit}"
+    if value_us >= 1e6:
+        return f"{digits(value_us / 1e6)} s"
+    if value_us >= 1e3:
+        return f"{digits(value_us / 1e3)} ms"
+    return f"{digits(value_us)} µs"
 
 
 def cost(run: "TrafficRun") -> str:
+    """How many nodes the run will load, and for how long."""
     return f"{counted(len(run.nodes), 'node')} for up to {units.duration(run.expected_s)}"
 
 
 def progress(run: fleet_pb2.Run) -> str:
     live = run.traffic
-    words = [f"{run.rounds_done + 1} of {run.rounds}"] * (run.rounds_done < run.rounds > 1)
-    if 0 <= live.elapsed_s <= live.expected_s > 0:
+    words = []
+    if run.rounds > 1 and run.rounds_done < run.rounds:
+        words.append(f"{run.rounds_done + 1} of {run.rounds}")
+    if live.expected_s > 0 and 0 <= live.elapsed_s <= live.expected_s:
         words.append(f"{digits(live.elapsed_s // 1)} of {digits(live.expected_s)} s")
     else:
         words.append("finishing" if live.expected_s else "setting up")
     if live.points and live.cells:
         last = live.points[-1]
-        words.append(rate(last.gbit_per_s) + " as sent" * live.as_sent)
-        words += [f"p50 {micros(last.p50_us)}, p99 {micros(last.p99_us)}"] * last.HasField("p50_us")
+        words.append(rate(last.gbit_per_s) + (" as sent" if live.as_sent else ""))
+        if last.HasField("p50_us"):
+            words.append(f"p50 {micros(last.p50_us)}, p99 {micros(last.p99_us)}")
     return "  ".join(words)
 
 
@@ -54,8 +62,8 @@ def counters_text(counters: dict[str, int]) -> str:
     return ", ".join(f"{name} +{rise:,}" for name, rise in sorted(counters.items()))
 
 
-class Results(NamedTuple):
-    """In the order in which a command prints them. Any may be empty."""
+class Sections(NamedTuple):
+    """A run's results as lines, in the order in which a command prints them. Any section may be empty."""
 
     details: list[str]
     summary: list[str]
@@ -66,103 +74,135 @@ def results(report: "TrafficReport") -> Iterator[str]:
     return itertools.chain(*sections(report))
 
 
-def sections(report: "TrafficReport") -> Results:
-    measured = [each for each in report.experiments if each["gbit_per_s"] is not None]
+def sections(report: "TrafficReport") -> Sections:
+    measured = [each for each in report.experiments if each.gbit_per_s is not None]
     error = [f"{'FAILED' if report.failed else 'ENDED'}: {report.error}"] if report.error else []
     if not measured:
-        return Results([], [], error)
+        return Sections([], [], error)
     if report.planned_experiments > 1:
-        return Results(list(_sweep(measured, report.planned_experiments)), [], error)
-    return Results([*_tables(measured[0]), ""], list(_summary(measured[0])), error)
+        return Sections(list(_sweep(measured, report.planned_experiments)), [], error)
+    experiment = measured[0]
+    return Sections(
+        [*_flow_table(experiment), *_node_table(experiment), ""], list(_summary(experiment)), error
+    )
 
 
-def _sweep(measured: list[_Json], planned: int) -> Iterator[str]:
-    rows = [
-        (each["name"] or "", *_figures(each), "CPU" * any(n["cpu_limited"] for n in each["nodes"]))
-        for each in measured
-    ]
-    yield from table([("EXPERIMENT", "THROUGHPUT", "P50", "P99", "LIMIT"), *rows])
-    yield f"{len(measured)} of {planned} experiments, in {MEMORIES[measured[0]['memory']]}."
+def _sweep(measured: list[ExperimentResult], planned: int) -> Iterator[str]:
+    rows = [("EXPERIMENT", "THROUGHPUT", "P50", "P99", "LIMIT")]
+    for each in measured:
+        limit = "CPU" if any(node.cpu_limited for node in each.nodes) else ""
+        rows.append((each.name or "", rate(each.gbit_per_s), *_p50_and_p99(each), limit))
+    yield from table(rows)
+    yield f"{len(measured)} of {planned} experiments, in {MEMORIES[measured[0].memory]}."
     for each in measured:
         # The LIMIT column says that already.
-        shown = cpu_note({node for flow in each["flows"] for node in flow["cpu_limited"]})
-        notes = [note for note in each["notes"] if note != shown]
-        yield from (f"{each['name']}: {line}" for line in _remarks(each | {"notes": notes}))
+        shown = cpu_note({node for flow in each.flows for node in flow.cpu_limited})
+        notes = [note for note in each.notes if note != shown]
+        yield from (f"{each.name}: {line}" for line in _remarks(each, notes))
 
 
-def _figures(of: _Json) -> tuple[str, str, str]:
-    latency = of["latency"] or {}
-    return rate(of["gbit_per_s"]), micros(latency.get("p50_us")), micros(latency.get("p99_us"))
+def _p50_and_p99(result: ExperimentResult | FlowResult | NodeResult) -> tuple[str, str]:
+    if result.latency is None:
+        return micros(None), micros(None)
+    return micros(result.latency.p50_us), micros(result.latency.p99_us)
 
 
-def _ends(flow: _Json) -> Iterator[tuple[str, int]]:
-    return zip((flow["initiator"], flow["target"]), flow["followers"], strict=True)
+def _ends(flow: FlowResult) -> Iterator[tuple[str, int]]:
+    """The node and the follower id of the initiator, and then of the target."""
+    return zip((flow.initiator, flow.target), flow.followers, strict=True)
 
 
-def _in_order(flows: list[_Json]) -> list[_Json]:
+def _in_order(flows: list[FlowResult]) -> list[FlowResult]:
     """The slowest first, if there are too many to show."""
-    if len(flows) <= _ROWS:
+    if len(flows) <= _MAX_ROWS:
         return flows
-    return sorted(flows, key=lambda flow: (not flow["slow"], flow["gbit_per_s"] or 0))
+    return sorted(flows, key=lambda flow: (not flow.slow, flow.gbit_per_s or 0))
 
 
-def _tables(experiment: _Json) -> Iterator[str]:
-    flows, nodes = _in_order(experiment["flows"]), experiment["nodes"]
+def _flow_table(experiment: ExperimentResult) -> Iterator[str]:
+    flows = _in_order(experiment.flows)
     followers: dict[str, set[int]] = defaultdict(set)
-    for node, follower in (end for flow in flows for end in _ends(flow)):
-        followers[node].add(follower)
-    several = len(experiment["patterns"]) > 1
-    rows = [
-        (
-            *[str(flow["pattern"])] * several,
-            " → ".join(
-                f"{node}#{follower}" if len(followers[node]) > 1 else node for node, follower in _ends(flow)
-            ),
-            str(flow["rail"]),
-            "+".join(dict.fromkeys(op["op"] for op in flow["ops"])),
-            *_figures(flow),
-            "SLOW" if flow["slow"] else "CPU-limited" * bool(flow["cpu_limited"]),
+    for flow in flows:
+        for node, follower in _ends(flow):
+            followers[node].add(follower)
+    rows = [("PATTERN", "FLOW", "RAIL", "OP", "THROUGHPUT", "P50", "P99", "")]
+    for flow in flows[:_MAX_ROWS]:
+        ends = (f"{node}#{follower}" if len(followers[node]) > 1 else node for node, follower in _ends(flow))
+        ops = "+".join(dict.fromkeys(op.op for op in flow.ops))
+        rows.append(
+            (
+                str(flow.pattern),
+                " → ".join(ends),
+                str(flow.rail),
+                ops,
+                rate(flow.gbit_per_s),
+                *_p50_and_p99(flow),
+                _mark(flow),
+            )
         )
-        for flow in flows[:_ROWS]
+    yield from table(rows if len(experiment.patterns) > 1 else [row[1:] for row in rows])
+    if len(flows) > _MAX_ROWS:
+        yield f"The slowest {_MAX_ROWS} of {len(flows):,} flows. The saved run has them all."
+
+
+def _mark(flow: FlowResult) -> str:
+    if flow.slow:
+        return "SLOW"
+    return "CPU-limited" if flow.cpu_limited else ""
+
+
+def _node_table(experiment: ExperimentResult) -> list[str]:
+    """Empty if the nodes are only paired off, because the table of flows then says the same."""
+    nodes = experiment.nodes
+    if not 2 < len(nodes) <= _MAX_ROWS or len(experiment.flows) <= len(nodes) // 2:
+        return []
+    rows = [
+        (node.name, rate(node.sent_gbit_per_s), rate(node.received_gbit_per_s), *_p50_and_p99(node))
+        for node in nodes
     ]
-    yield from table([(*["PATTERN"] * several, "FLOW", "RAIL", "OP", "THROUGHPUT", "P50", "P99", ""), *rows])
-    if len(flows) > _ROWS:
-        yield f"The slowest {_ROWS} of {len(flows):,} flows. The saved run has them all."
-    if 2 < len(nodes) <= _ROWS and len(flows) > len(nodes) // 2:
-        moved = [
-            (n["name"], rate(n["sent_gbit_per_s"]), rate(n["received_gbit_per_s"]), *_figures(n)[1:])
-            for n in nodes
-        ]
-        yield from ("", *table([("NODE", "SENT", "RECEIVED", "P50", "P99"), *moved]))
+    return ["", *table([("NODE", "SENT", "RECEIVED", "P50", "P99"), *rows])]
 
 
-def _summary(experiment: _Json) -> Iterator[str]:
-    flows = _in_order(experiment["flows"])
-    total, p50, p99 = _figures(experiment)
-    how = [MEMORIES[experiment["memory"]], *["by perftest"] * (experiment["engine"] == "perftest")]
-    yield f"Total {total} in {', '.join(how + ['validated'] * experiment['validated'])}."
-    if slow := sorted((flow for flow in flows if flow["slow"]), key=lambda flow: flow["gbit_per_s"] or 0):
-        worst = "{initiator} → {target} on rail {rail}".format(**slow[0])
-        more = f", and {len(slow) - 1:,} more" * (len(slow) > 1)
-        yield f"The slow flow{'s' * bool(more)}: {worst}, at {rate(slow[0]['gbit_per_s'])}{more}."
-    if (share := experiment["busiest_port_share"] or 0) >= 0.005:
+def _summary(experiment: ExperimentResult) -> Iterator[str]:
+    flows = _in_order(experiment.flows)
+    how = [MEMORIES[experiment.memory]]
+    if experiment.engine == "perftest":
+        how.append("by perftest")
+    if experiment.validated:
+        how.append("validated")
+    yield f"Total {rate(experiment.gbit_per_s)} in {', '.join(how)}."
+    if slow := [flow for flow in flows if flow.slow]:
+        worst = min(slow, key=lambda flow: flow.gbit_per_s or 0)
+        named = f"{worst.initiator} → {worst.target} on rail {worst.rail}, at {rate(worst.gbit_per_s)}"
+        if len(slow) > 1:
+            yield f"The slow flows: {named}, and {len(slow) - 1:,} more."
+        else:
+            yield f"The slow flow: {named}."
+    share = experiment.busiest_port_share or 0
+    # Less would be printed as 0%.
+    if share >= 0.005:
         yield f"The busiest port carried {share:.0%} of its rate."
-    if experiment["latency"]:
-        yield f"Latency p50 {p50}, p99 {p99}: {' or '.join(dict.fromkeys(f['latency_of'] for f in flows))}."
-    yield from _remarks(experiment)
+    if experiment.latency:
+        p50, p99 = _p50_and_p99(experiment)
+        measured = " or ".join(dict.fromkeys(flow.latency_of for flow in flows))
+        yield f"Latency p50 {p50}, p99 {p99}: {measured}."
+    yield from _remarks(experiment, experiment.notes)
 
 
-def _remarks(experiment: _Json) -> Iterator[str]:
-    risen = [(port, troubles(port["counters"])) for port in experiment["ports"]]
+def _remarks(experiment: ExperimentResult, notes: list[str]) -> Iterator[str]:
+    risen = [(port, error_counters(port.counters)) for port in experiment.ports]
     risen = sorted((each for each in risen if each[1]), key=lambda each: -sum(each[1].values()))
-    yield from (f"{port['node']}/{port['port']}: {counters_text(own)}" for port, own in risen[: _ROWS // 2])
-    if len(risen) > _ROWS // 2:
-        yield f"Counters rose on {len(risen) - _ROWS // 2:,} more ports."
-    yield from (f"Note: {note}." for note in experiment["notes"][:_ROWS])
+    yield from (f"{port.node}/{port.port}: {counters_text(own)}" for port, own in risen[:_MAX_REMARKS])
+    if len(risen) > _MAX_REMARKS:
+        yield f"Counters rose on {len(risen) - _MAX_REMARKS:,} more ports."
+    yield from (f"Note: {note}." for note in notes[:_MAX_ROWS])
 
 
 def path_words(path: PingPath) -> tuple[str, str, str]:
-    where = f"{path.node} → {path.peer}, {path.port}{' (ICMP)' * (path.method == 'icmp')}"
+    """Three columns: the path, its loss and its latency."""
+    where = f"{path.node} → {path.peer}, {path.port}"
+    if path.method == "icmp":
+        where += " (ICMP)"
     if path.state is PathState.UNKNOWN:
         return where, "too few pings yet" if path.sent < 3 else "its peer is not answering pings", ""
     return where, f"{path.lost} of {path.sent} lost", f"p50 {micros(path.p50_us)}, max {micros(path.max_us)}"
@@ -174,14 +214,19 @@ def paths_summary(paths: PingPaths) -> str:
     if icmp := sum(path.method == "icmp" for path in paths.paths):
         words += f" ({icmp:,} by ICMP)"
     words = words or ("no path yet" if paths.on else "off; set ping = true under [monitor]")
-    return words + "; TPU interconnect: not probed" * paths.has_tpus
+    if paths.has_tpus:
+        words += "; TPU interconnect: not probed"
+    return words
 
 
 def paths_remarks(paths: PingPaths) -> Iterator[str]:
     yield from (
-        f"Suspect {node}'s {port}: its paths in and out are both bad." for node, port in paths.suspects[:8]
+        f"Suspect {node}'s {port}: its paths in and out are both bad."
+        for node, port in paths.suspects[:_MAX_REMARKS]
     )
     by_cause: dict[str, list[str]] = defaultdict(list)
     for node, cause in paths.troubles.items():
         by_cause[cause].append(node)
-    yield from (f"{hostlist.brief(nodes, 40)}: {cause}" for cause, nodes in list(by_cause.items())[:8])
+    yield from (
+        f"{hostlist.brief(nodes, 40)}: {cause}" for cause, nodes in list(by_cause.items())[:_MAX_REMARKS]
+    )

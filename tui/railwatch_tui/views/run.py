@@ -21,18 +21,23 @@ if TYPE_CHECKING:
 
 # Short of a full block, so that rows stay apart.
 _BARS = "▁▂▃▄▅▆▇"
-_FIGURE_WIDTH = 6
+_NUMBER_WIDTH = 6
+# A cell is drawn as a warning up to this share of the fastest cell.
+_GOOD_SHARE = 0.7
 _UNITS = ((1e3, "Tb/s"), (1.0, "Gb/s"), (1e-3, "Mb/s"), (1e-6, "kb/s"), (1e-9, "b/s"))
 
 
 class RunPage(Page):
+    """The page of one run. `own` is given if this live view leads the run."""
+
     FILTERS = False
     HINTS = (keys.STOP,)
 
     def __init__(self, run_id: str, own: "LaunchedRun | None" = None) -> None:
         super().__init__("run")
-        self.run_id, self._own = run_id, own
-        # A run's message goes when it ends, and its last picture stays.
+        self.run_id = run_id
+        self._own = own
+        # The broker drops a run's message when the run ends, so the page keeps the last one.
         self._last = fleet_pb2.Run()
 
     def compose(self) -> ComposeResult:
@@ -45,16 +50,16 @@ class RunPage(Page):
         yield Lines("outcome")
 
     def paint(self, snapshot: Snapshot) -> None:
-        seen = (
-            self._own.run.message()
-            if self._own
-            else next((r for r in snapshot.runs if r.id == self.run_id), None)
-        )
-        run = self._last = seen or self._last
-        outcome = (
-            self._own.outcome if self._own else [] if seen else ["It has ended. Its leader has the results."]
-        )
-        live, memory = run.traffic, traffic.MEMORIES.get(run.traffic.memory, "")
+        if self._own:
+            current: fleet_pb2.Run | None = self._own.run.message()
+            outcome = self._own.outcome
+        else:
+            current = next((run for run in snapshot.runs if run.id == self.run_id), None)
+            outcome = [] if current else ["It has ended. Its leader has the results."]
+        self._last = current or self._last
+        run = self._last
+        live = run.traffic
+        memory = traffic.MEMORIES.get(run.traffic.memory, "")
         state: Line = [("ended" if outcome else traffic.progress(run), DIM if outcome else GOOD)]
         heading: Line = [(run.title, BOLD), (f"  {run.leader}  {memory}", DIM)]
         self.lines("title").fit([heading, [*state, (f"  {live.experiment}", DIM)]])
@@ -64,8 +69,8 @@ class RunPage(Page):
         self.lines("ports").show_all(_ports(live, self.lines("ports").columns))
         ending = self.lines("outcome")
         ending.display = bool(outcome)
-        verdict_look = BAD if self._own and self._own.failed else PLAIN
-        lines = [[(line, PLAIN if index else verdict_look)] for index, line in enumerate(outcome)]
+        verdict_style = BAD if self._own and self._own.failed else PLAIN
+        lines = [[(line, PLAIN if index else verdict_style)] for index, line in enumerate(outcome)]
         ending.styles.height = min(len(lines) + 1, max(3, self.size.height // 3))
         ending.show_all(lines)
 
@@ -83,27 +88,24 @@ def _matrix(live: traffic_pb2.LiveTraffic, width: int) -> list[Line]:
     top = max(each.gbit_per_s for each in cells.values())
     scale, unit = next((pair for pair in _UNITS if top >= pair[0]), _UNITS[-1])
     label = 3 + widest(names, 4, max(8, min(20, width - len(names) - 3)))
-    span = (
-        _FIGURE_WIDTH
-        if label + _FIGURE_WIDTH * len(names) <= width
-        else 2
-        if label + 2 * len(names) <= width
-        else 1
-    )
+    span = next((each for each in (_NUMBER_WIDTH, 2) if label + each * len(names) <= width), 1)
 
     def shown(found: traffic_pb2.LiveTraffic.Cell | None) -> Span:
         if found is None:
             return "·".rjust(span), DIM
         share = found.gbit_per_s / top if top else 0
-        if span == _FIGURE_WIDTH:
-            text = digits(round(found.gbit_per_s / scale, 2)) + "c" * found.cpu_limited
+        if span == _NUMBER_WIDTH:
+            text = digits(round(found.gbit_per_s / scale, 2)) + ("c" if found.cpu_limited else "")
         else:
             text = "c" if found.cpu_limited else _BARS[min(len(_BARS) - 1, int(share * len(_BARS)))]
-        return text.rjust(span), DIM if found.cpu_limited else GOOD if share > 0.7 else WARN
+        if found.cpu_limited:
+            return text.rjust(span), DIM
+        return text.rjust(span), GOOD if share > _GOOD_SHARE else WARN
 
     numbers = [str(n if span > 2 else n % 10).rjust(span) for n in range(1, len(names) + 1)]
-    key = unit if span == _FIGURE_WIDTH else f"▇ is {traffic.rate(top)}"
-    key += ", c: CPU-limited" * any(each.cpu_limited for each in cells.values())
+    key = unit if span == _NUMBER_WIDTH else f"▇ is {traffic.rate(top)}"
+    if any(each.cpu_limited for each in cells.values()):
+        key += ", c: CPU-limited"
     return [
         [(f"from row to column; {key}", DIM)],
         [(" " * label + "".join(numbers), DIM)],

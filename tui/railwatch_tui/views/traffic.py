@@ -1,4 +1,4 @@
-"""Throughput and errors by rail and by node, background pings, and runs."""
+"""The Traffic view: throughput and errors by rail and by node, background pings, and runs."""
 
 import itertools
 from collections import defaultdict
@@ -25,8 +25,10 @@ from railwatch_tui.widgets.lines import Lines, cell, widest
 from railwatch_tui.widgets.style import BAD, BOLD, DIM, DOUBT, GOOD, PLAIN, WARN, Line, Span
 
 _BARS = "▁▂▃▄▅▆▇█"
-_LABEL_WIDTH, _RAIL_WIDTH = 7, 10
-_FIGURES_WIDTH, _ROOMY_RAIL_WIDTH = 34, 13
+_LABEL_WIDTH = 7
+_RAIL_WIDTH = 10
+_TOTALS_WIDTH = 34
+_ROOMY_RAIL_WIDTH = 13
 _MAX_RAILS = 32
 _MIN_NAME_WIDTH = 6
 _MAX_NAME_WIDTH = 24
@@ -44,6 +46,8 @@ class _Overview(NamedTuple):
 
 
 class TrafficPage(Page):
+    """It has two lists, the nodes and the runs with the probe results. Tab moves between them."""
+
     HINTS = (keys.RUN, keys.SWITCH.with_hint("nodes/runs"))
 
     def __init__(self) -> None:
@@ -99,14 +103,15 @@ class TrafficPage(Page):
         self._cursors["nodes"].follow(nodes)
 
         def line(y: int) -> Line:
-            sent, received, errors = (node := snapshot.node(nodes[y])).traffic
+            node = snapshot.node(nodes[y])
+            sent, received, errors = node.traffic
             text = f" {cell(node.name, name_width)}{units.bit_rate(sent):>10}{units.bit_rate(received):>11}"
             ports = sorted(
                 (port for port in node.devices if port.rail is not None), key=lambda port: port.rail or 0
             )
-            figures = [(text, PLAIN), (f"{units.whole(errors):>8}  ", WARN if errors else DIM)]
-            line = [style.node_glyph(node), *figures]
-            roomy = rails.columns - name_width - _FIGURES_WIDTH >= _ROOMY_RAIL_WIDTH * len(ports)
+            totals = [(text, PLAIN), (f"{units.whole(errors):>8}  ", WARN if errors else DIM)]
+            line = [style.node_glyph(node), *totals]
+            roomy = rails.columns - name_width - _TOTALS_WIDTH >= _ROOMY_RAIL_WIDTH * len(ports)
             for port in ports:
                 line.append(_bar(port))
                 if roomy:
@@ -119,7 +124,8 @@ class TrafficPage(Page):
             self.lines("nodes").show(len(nodes), line, self._cursor_row("nodes"))
         else:
             why = "No node matches the filter." if snapshot.names else describe.nothing_yet(snapshot)
-            why = why if self._aggregate.has_answer else "Adding up…"
+            if not self._aggregate.has_answer:
+                why = "Adding up…"
             self.lines("nodes").show_all([[(f"  {why}", DIM)]])
 
     def _paint_probes(self, snapshot: Snapshot) -> None:
@@ -129,10 +135,12 @@ class TrafficPage(Page):
             found = [
                 each for each, texts in words if any(self.filter.matches(node, texts) for node in each.nodes)
             ]
-        self._results, self._runs = found, snapshot.runs
+        self._results = found
+        self._runs = snapshot.runs
         self._cursors["probes"].follow([*(run.id for run in self._runs), *(result.key for result in found)])
         self.lines("probes-heading").fit([[("Runs and probes", BOLD)]])
-        probes, where_width = self.lines("probes"), widest((result.where for result in found), 10, 44)
+        probes = self.lines("probes")
+        where_width = widest((result.where for result in found), 10, 44)
         count = len(self._runs) + len(found)
         probes.styles.height = max(1, min(count, self.size.height // (2 if self._active == "probes" else 6)))
 
@@ -169,8 +177,9 @@ class TrafficPage(Page):
             self._cursors[lines.id].go_to(row)
 
     def next_problem(self) -> None:
-        """They are listed first."""
-        cursor, self._active = self._cursors["nodes"], "nodes"
+        """Nodes with problems are listed first."""
+        cursor = self._cursors["nodes"]
+        self._active = "nodes"
         following = (cursor.index or 0) + 1
         cursor.go_to(following if following < self._overview.problem_count else 0)
 
@@ -209,7 +218,9 @@ def _rail_table(rails: list[RailTotals], width: int) -> list[Line]:
         return units.bit_rate(bytes_per_s).replace(" ", "" if tight else " "), PLAIN
 
     def cells(rail: RailTotals) -> list[Span]:
-        state = BAD if rail.down else DOUBT if rail.up < rail.ports else DIM
+        state = DOUBT if rail.up < rail.ports else DIM
+        if rail.down:
+            state = BAD
         return [
             (f"rail {rail.rail}", BOLD),
             rate(rail.tx_bytes_per_s),
@@ -224,6 +235,6 @@ def _rail_table(rails: list[RailTotals], width: int) -> list[Line]:
         columns = [cells(rail) for rail in rails[start : start + per_band]]
         for label, *spans in zip(("", "tx", "rx", "errors", "up"), *columns, strict=True):
             lines.append(
-                [(cell(label, _LABEL_WIDTH), DIM), *((text.rjust(column), look) for text, look in spans)]
+                [(cell(label, _LABEL_WIDTH), DIM), *((text.rjust(column), color) for text, color in spans)]
             )
     return [*lines, []]
