@@ -16,6 +16,11 @@ def main() -> None:
     parser.add_argument(
         "--root", type=Path, default=Path("/"), metavar="DIR", help="where to find sys/, proc/ and dev/kmsg"
     )
+    daemon.add_examples(
+        parser,
+        "--config /etc/railwatch/agent/railwatch.toml",
+        "--broker mqtt://127.0.0.1:1883 --log-level debug",
+    )
     arguments = parser.parse_args()
 
     async def serve(stop: asyncio.Event) -> None:

@@ -15,10 +15,19 @@ def main() -> None:
         NAME, "Turns a cluster's faults into incidents, pages, drains and history."
     )
     parser.add_argument(
-        "--topology", type=Path, metavar="FILE", help="Slurm's, scontrol's, ibnetdiscover's or kubectl's"
+        "--topology",
+        type=Path,
+        metavar="FILE",
+        help="the cluster's topology: Slurm's topology.conf or topology.yaml, "
+        "or the output of scontrol, ibnetdiscover or kubectl",
     )
     # For `railwatch demo`: marks what the monitor publishes.
     parser.add_argument("--simulated", action="store_true", help=argparse.SUPPRESS)
+    daemon.add_examples(
+        parser,
+        "--config /etc/railwatch/monitor/railwatch.toml",
+        "--broker mqtt://127.0.0.1:1883 --topology topology.conf",
+    )
     arguments = parser.parse_args()
 
     async def serve(stop: asyncio.Event) -> None:

@@ -2,13 +2,17 @@
 
 import re
 import shlex
+import sys
 
 import pytest
 import typer
 from typer.testing import CliRunner
 
+from railwatch.runtime import daemon
 from railwatch.topology.formats import detect
+from railwatch_agent import __main__ as agent
 from railwatch_agent.simulation.fabric import TARGETS, parse_injection
+from railwatch_monitor import __main__ as monitor
 from railwatch_tui.cli.main import app
 from railwatch_tui.commands.demo import topology_yaml
 
@@ -79,3 +83,17 @@ def test_the_demo_lists_every_kind_of_fault_as_it_is_typed(tmp_path):
     topology = detect.load(tmp_path, lambda _: topology_yaml(64))
     listed = re.findall(r"(?m)^ {4}([\w-]+:\S+)  ", help_of("railwatch demo"))
     assert sorted(parse_injection(text, topology).kind for text in listed) == sorted(TARGETS)
+
+
+@pytest.mark.parametrize("service", [agent, monitor])
+def test_each_service_has_examples_that_parse(service, monkeypatch, capsys):
+    started = []
+    monkeypatch.setattr(daemon, "run", lambda name, _: started.append(name))
+    monkeypatch.setattr(sys, "argv", [service.NAME, "--help"])
+    with pytest.raises(SystemExit):
+        service.main()
+    examples = capsys.readouterr().out.partition("\nexamples:\n")[2].splitlines()
+    for example in examples:
+        monkeypatch.setattr(sys, "argv", shlex.split(example))
+        service.main()
+    assert started and started == [example.split()[0] for example in examples]

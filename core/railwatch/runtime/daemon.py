@@ -62,9 +62,11 @@ def argument_parser(name: str, description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(name, description=description)
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     parser.add_argument(
-        "--config", type=Path, metavar="FILE", help="TOML config (default: $RAILWATCH_CONFIG)"
+        "--config", type=Path, metavar="FILE", help="the TOML config file (default: $RAILWATCH_CONFIG)"
     )
-    parser.add_argument("--broker", metavar="URL", help="mqtt://host:port or mqtts://host:port")
+    parser.add_argument(
+        "--broker", metavar="URL", help="the MQTT broker, as mqtt://host:port or mqtts://host:port"
+    )
     parser.add_argument(
         "--state-dir", type=Path, metavar="DIR", help="where faults and unsent alerts are kept"
     )
@@ -74,6 +76,12 @@ def argument_parser(name: str, description: str) -> argparse.ArgumentParser:
         help="how much to log to stderr (default: log_level in the config, or info)",
     )
     return parser
+
+
+def add_examples(parser: argparse.ArgumentParser, *examples: str) -> None:
+    """End the help with these command lines, each given without the program's name."""
+    parser.epilog = "\n".join(["examples:", *(f"  {parser.prog} {example}" for example in examples)])
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
 
 
 def load_config(arguments: argparse.Namespace) -> tuple[config.Config, Path | None]:
