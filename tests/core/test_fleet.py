@@ -38,6 +38,29 @@ def test_a_drain_outlasts_the_node(fleet):
     say(fleet, "node1", "status", healthy().log(xid(79)).status())
     say(fleet, "node1", "presence", ("lost", "c1"))
     assert state(fleet) == ("unknown", "lost", True)
+    assert fleet.snapshot(0, 0).out == {"node1": "unhealthy"}
+
+
+def test_a_node_goes_silent_though_one_that_reported_before_it_carries_on(fleet):
+    for name, at_s in (("node1", 0), ("node2", 1), ("node1", 10)):
+        say(fleet, name, "status", healthy().status(), at_s)
+    assert (state(fleet, 17, "node1")[1], state(fleet, 17, "node2")[1]) == ("live", "silent")
+
+
+def test_with_no_broker_no_agent_is_blamed():
+    fleet = Fleet(TOPICS, expected=["node1", "node2"])
+
+    def reasons():
+        return [fleet.node(name).reason for name in ("node1", "node2")]
+
+    assert reasons() == ["no connection to the broker"] * 2
+    fleet.set_connected(True)
+    say(fleet, "node1", "status", healthy().status())
+    assert reasons() == ["", "it has never reported"]
+    fleet.set_connected(False)
+    assert reasons() == ["no connection to the broker"] * 2
+    fleet.set_connected(True)
+    assert reasons() == ["waiting for its next heartbeat", "it has never reported"]
 
 
 def test_a_will_ends_only_its_own_connection_and_for_good(fleet):

@@ -143,7 +143,9 @@ class Fleet:
                 self._annotate(self.annotations.set_job(identity, b""))
         for node in list(self.nodes.values()):
             if node.live:
-                self._put(replace(node, contact=Contact.UNCONFIRMED))
+                self._put(replace(node, contact=Contact.UNCONFIRMED, no_broker=not connected))
+            elif node.no_broker == connected:
+                self._put(replace(node, no_broker=not connected))
 
     def watch(self, names: Iterable[str]) -> None:
         """Keep inventory, telemetry and history for these nodes, and for no others."""
@@ -264,7 +266,10 @@ class Fleet:
 
         listed = {*self.expected, *(self._roster or ()), *self.topology.nodes} - self._retired
         known = {name: node for name, node in self.nodes.items() if is_known(node)}
-        others = {name: Node(name, annotations=self.annotations.of(name)) for name in listed - known.keys()}
+        others = {
+            name: Node(name, annotations=self.annotations.of(name), no_broker=not self.connected)
+            for name in listed - known.keys()
+        }
         self.nodes = others | known
         self._names = None
         self._notable = {name: node for name, node in self.nodes.items() if node.is_notable}

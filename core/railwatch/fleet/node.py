@@ -94,6 +94,8 @@ class Node:
     # Two agents are reporting under its name.
     has_duplicate: bool = False
     annotations: Annotations = field(default_factory=Annotations)
+    # The receiver is not connected to the broker, so `contact` is no news of the agent.
+    no_broker: bool = False
 
     @property
     def live(self) -> bool:
@@ -238,6 +240,8 @@ class Node:
         if self.health is not Health.UNKNOWN:
             causes = [fault for fault in self.faults if fault.drains] or self.own_faults
             return describe(causes[0]) if causes else ""
+        if self.no_broker:
+            return "no connection to the broker"
         if not self.live:
             return _WHY_UNKNOWN[self.contact]
         if self._name_is_shared:

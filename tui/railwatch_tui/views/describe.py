@@ -42,7 +42,7 @@ def caveats(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
     if node.annotations.drain:
         lines += wrapped(f"Slurm: {node.annotations.drain}", width, WARN)
     if not node.live:
-        why = node.reason if snapshot.connected else "there is no connection to the broker"
+        why = node.reason
         if node.reported_s is not None:
             why += f", last heard {units.ago(snapshot.monotonic_s - node.reported_s)}"
         return lines + wrapped(f"{_capitalized(why)}.", width, DOUBT)

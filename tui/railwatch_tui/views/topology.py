@@ -323,8 +323,6 @@ class TopologyPage(Page):
 
 
 def _why(node: Node, snapshot: Snapshot) -> str:
-    if not (snapshot.connected or node.drain):
-        return "not known, with no broker"
     own = faults.maintenance(node, snapshot.unix_s)
     if not own and node.health is not Health.HEALTHY:
         own = node.reason
