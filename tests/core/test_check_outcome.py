@@ -80,7 +80,7 @@ def test_a_node_with_a_fault_that_no_check_clears_does_not_pass():
     [
         ("busy: job 7 is registered", "passed"),
         ("busy: cannot tell whether gpu3 is idle: its processes cannot be read", "incomplete"),
-        ("unreachable: it has never reported", "incomplete"),
+        ("unreachable: the agent has never reported", "incomplete"),
     ],
 )
 def test_a_report_stored_by_the_first_release_is_read(reason, expected):

@@ -56,11 +56,11 @@ def test_with_no_broker_no_agent_is_blamed():
     assert reasons() == ["no connection to the broker"] * 2
     fleet.set_connected(True)
     say(fleet, "node1", "status", healthy().status())
-    assert reasons() == ["", "it has never reported"]
+    assert reasons() == ["", "the agent has never reported"]
     fleet.set_connected(False)
     assert reasons() == ["no connection to the broker"] * 2
     fleet.set_connected(True)
-    assert reasons() == ["waiting for its next heartbeat", "it has never reported"]
+    assert reasons() == ["waiting for the agent's heartbeat", "the agent has never reported"]
 
 
 def test_a_will_ends_only_its_own_connection_and_for_good(fleet):

@@ -43,7 +43,7 @@ def test_a_jobs_devices_are_ranked_by_what_the_hour_held():
         (row["node"], row["device"], row["reasons"]) for row in suspects.suspects(nodes) if row["score"]
     ] == [
         ("broken", "gpu1", ["Xid 79, fell off the bus"]),
-        ("silent", None, ["its health is unknown: its agent has gone silent"]),
+        ("silent", None, ["its health is unknown: the agent has stopped reporting"]),
         (
             "throttled",
             "gpu0",

@@ -44,7 +44,7 @@ def test_up_and_demo_work_in_a_terminal(cluster, source):
     subprocess.run([*tmux, *session], env=environment, check=True)
     try:
         for command, words in (
-            ("up", ("1 node ", "broker ok", "host ")),
+            ("up", ("1 node ", "last report", "host ")),
             ("demo", ("64 nodes", "SIMULATED", "Xid 79")),
         ):
             subprocess.run(

@@ -188,5 +188,5 @@ def test_status_asks_for_no_drain_under_a_dead_switch(cluster, webhook):
     )
     text = cluster.railwatch("faults", "list", "b").stdout
     print(text, cluster.railwatch("status").stdout)
-    assert "drain no node" in text and "Drain the node" not in text
+    assert "do not drain this node" in text and "Drain the node" not in text
     assert cluster.railwatch("topology", "place", "--size", "2").returncode == 1

@@ -62,7 +62,7 @@ def test_an_ack_reaches_subscribers_and_runs_out(cluster, bus, nvml):
     bus.alert(device="gpu1")
     assert "name one of gpu0/xid-48, gpu1/xid-48" in cluster.railwatch("faults", "ack", "n", "xid-48").stderr
     done = cluster.railwatch("faults", "ack", "n", "gpu1/xid-48", "--for", "2s", "--note", "ticket 7")
-    assert "should still be drained" in done.stdout
+    assert "keep jobs off the node" in done.stdout
     until(lambda: len(bus.alerts(device="gpu1")) == 3, what="the ack's end")
     story = [(a["event"], a["drain"], a["ack"] and a["ack"]["note"]) for a in bus.alerts(device="gpu1")]
     assert story == [("raised", True, None), ("changed", True, "ticket 7"), ("changed", True, None)]
@@ -81,7 +81,7 @@ async def test_ack_and_clear_from_the_tui(cluster, bus, nvml):
         await press("2", "double-bit")
         await press(["a", *"[b]t7", "enter"], "acked: Xid 48")
         assert bus.alert(event="changed")["ack"]["note"] == "[b]t7"
-        await press(["x", "n", "enter"], "Not cleared")
+        await press(["x", "n", "enter"], "was not cleared")
         await press(["x", "y", "enter"], "No open faults")
 
 

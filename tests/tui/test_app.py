@@ -20,7 +20,9 @@ async def test_the_worst_node_and_its_next_step_are_on_the_first_screen(open_tui
         await tui.shows(
             "3 healthy  1 degraded  1 unhealthy  1 unknown", "node3  UNHEALTHY", "drain, then reboot"
         )
-        await tui.shows("gpu1: Xid 79, fell off the bus", "spine › leaf1 › rack-a", "it has never reported")
+        await tui.shows(
+            "gpu1: Xid 79, fell off the bus", "spine › leaf1 › rack-a", "the agent has never reported"
+        )
         squeezed = tui.text.replace(" ", "")
         assert "rack-a·!X·2/4" in squeezed and "rack-b·?1/2" in squeezed
         await tui.press("tab")
@@ -41,7 +43,7 @@ async def test_no_colour_loses_no_state(open_tui, monkeypatch):
 
 async def test_without_a_topology_nodes_are_grouped_by_name(open_tui):
     async with open_tui(topology=None) as tui:
-        await tui.shows("node[1-5]", "5 nodes (no roster)")
+        await tui.shows("node[1-5]", "5 nodes (may be more)")
 
 
 async def test_moving_and_the_next_problem(open_tui):
@@ -97,7 +99,7 @@ async def test_drilling_down_fetches_a_nodes_detail_and_plots_it(open_tui):
     async with open_tui((120, 40)) as tui:
         node = machine("node1")
         await tui.press("colon", *"e1", "enter")
-        await tui.shows("node1  HEALTHY", "gpu0 busy: 50%")
+        await tui.shows("node1  HEALTHY", "gpu0 utilization: 50%")
         assert list(tui.viewer.snapshot().details) == ["node1"]
         tui.say("node1", "inventory", messages.inventory(node.view, False))
         for ago_s in (8, 4, 0):
@@ -129,11 +131,13 @@ async def test_empty_disconnected_and_help(open_tui):
             await tui.shows("No node has reported yet")
         tui.say("node1", "status", machine("node1").status(simulated=True))
         tui.say("node1", "status", b"\xff")
-        await tui.shows("1 healthy", "SIMULATED", "1 dropped")
+        await tui.shows("1 healthy", "SIMULATED", "1 bad message")
         tui.viewer.fleet.set_connected(False)
         tui.viewer.trouble = "broker mqtt://b: connection refused"
         await tui.press("question_mark")
         await tui.shows("broker DOWN", "connection refused", "0 healthy", "jump to a node")
+        await tui.press("1", "enter", "enter")
+        await tui.shows("node1/gpu0", "no connection to the broker")
 
 
 @pytest.mark.parametrize("size", [(80, 24), (150, 40), (20, 6)])
@@ -197,11 +201,11 @@ async def test_only_what_is_on_screen_is_drawn(open_tui, monkeypatch):
     assert len(rows) < 50
 
 
-async def test_a_faults_cost_is_beside_it(open_tui):
+async def test_a_faults_impact_is_beside_it(open_tui):
     async with open_tui((120, 30)) as tui:
-        await tui.shows("costs rack-a no longer fits a 4-node job")
+        await tui.shows("impact rack-a no longer fits a 4-node job")
         await tui.press("2")
-        await tui.shows("costs     rack-a no longer fits a 4-node job; the largest job is now 3 nodes")
+        await tui.shows("impact    rack-a no longer fits a 4-node job; the largest job is now 3 nodes")
 
 
 async def test_the_map_folds_and_a_cell_then_shows_its_worst(open_tui):
@@ -221,7 +225,7 @@ async def test_each_colouring_has_its_glyphs_and_a_legend(open_tui):
         tui.say("node1", "status", machine("node1").sample(busy, gpu(1)).status(sequence=2))
         for cells, legend in (
             ("█▂X▂", "temperature  30"),
-            ("▅▅X▅", "utilisation"),
+            ("▅▅X▅", "utilization"),
             ("▅▅X▅", "traffic"),
             ("A·X·", "A [b]train"),
         ):
@@ -229,7 +233,7 @@ async def test_each_colouring_has_its_glyphs_and_a_legend(open_tui):
             await tui.shows(cells, legend)
 
 
-async def test_a_nodes_inside(open_tui):
+async def test_a_nodes_wiring(open_tui):
     async with open_tui() as tui:
         await tui.press("i")
         node = (
@@ -254,6 +258,6 @@ async def test_a_nodes_inside(open_tui):
             "inventory",
             messages.inventory(node.sample(source="pci", functions=functions).view, False),
         )
-        await eventually(lambda: "0 · gpu0 one switch · mlx5_1 1" in " ".join(tui.text.split()))
+        await eventually(lambda: "0 · gpu0 one PCIe switch · mlx5_1 1" in " ".join(tui.text.split()))
         await tui.press("down", "enter")
         await tui.shows("node3/gpu1")

@@ -24,7 +24,7 @@ async def test_marked_nodes_are_checked_and_the_verdict_leads_to_its_node(cluste
         await tui.press("escape", "g", "left", *["space"] * 4, "c")
         await tui.shows("4 marked", "quick node[1-4]")
         await tui.press("enter")
-        await tui.shows("load 4 nodes for about")
+        await tui.shows("load on 4 nodes for about")
         await tui.press("y", "enter")
         await tui.shows("Rounds", "4/4", "1 low", "all-reduce by nccl", "| baseline", "1 GiB")
         await eventually(lambda: "FAILED with 1 culprit" in tui.text, 60)

@@ -168,7 +168,7 @@ def test_the_live_view_saves_its_run_and_removes_its_workload(cluster, ending):
         b"Topology": b"c",
         b"PLAN|FILE": b"plan.textpb k1",
         b"plan.textpb k1": b"\x1b[H" + b"\x1b[3~" * 6 + b"\r",
-        b"y/n": b"y\r",
+        b"then Enter": b"y\r",
     }
     for awaited, keys in steps.items():
         terminal.until(lambda awaited=awaited: awaited in terminal.shown)

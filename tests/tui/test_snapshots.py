@@ -15,14 +15,14 @@ TOUR = {
     "topology": ("", "Needs attention"),
     "node": ("enter", "Topology › node3"),
     "fault": ("enter", "› fault"),
-    "inside": ("escape i", "node3 inside"),
-    "faults": ("2", "WHAT"),
+    "wiring": ("escape i", "node3 › wiring"),
+    "faults": ("2", "SUMMARY"),
     "traffic": ("3", "SENT BY RAIL"),
     "checks": ("4", "No check yet"),
     "jobs": ("5", "No job"),
     "help": ("?", "ack the fault"),
 }
-_AGES = re.compile(r"data [0-9.]+ s|(?<![-0-9])[0-9,]+ (s|min|h|days)\b")
+_AGES = re.compile(r"(broker ok, )?last report [0-9.]+ s ago|(?<![-0-9])[0-9,]+ (s|min|h|days)\b")
 
 
 def timeless(text):

@@ -41,8 +41,8 @@ if TYPE_CHECKING:
     from railwatch_tui.views.launcher import LaunchedRun
 
 _PAINT_S = 0.5
-_PAUSED = "Paused, so its plots and inventory are not fetched: press p."
-_NODE_NOT_KNOWN = "Its node is not known. Open the profile from its job, or with `job view --nodes`."
+_PAUSED = "The screen is paused. Press p to fetch this node's plots and inventory."
+_NODE_NOT_KNOWN = "This rank's node is not known. Open the profile from its job, or use `job view --nodes`."
 
 
 class RailwatchApp(App[None]):
@@ -221,7 +221,7 @@ class RailwatchApp(App[None]):
                 await self._pages.push(page)
 
     def action_jump(self) -> None:
-        self._prompt.ask("node: ", self._jump)
+        self._prompt.ask("Jump to node: ", self._jump)
 
     async def _jump(self, wanted: str) -> None:
         if wanted in self._snapshot.nodes:

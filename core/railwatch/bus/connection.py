@@ -63,6 +63,7 @@ class Broker:
         if config.broker.password_file:
             self._password = read_text(config.broker.password_file, MIB).rstrip("\n")
         self._tls = client_context(config.tls) if self.address.tls else None
+        self._is_default = config.is_default
 
     @contextlib.asynccontextmanager
     async def connect(
@@ -113,6 +114,11 @@ class Broker:
         if isinstance(cause, socket.gaierror):
             return "the host name does not resolve"
         if isinstance(cause, OSError) and cause.errno == errno.ECONNREFUSED:
+            if self._is_default:
+                return (
+                    "connection refused. Give --config or --broker to name your cluster's broker. "
+                    "Or run `railwatch up` to watch this machine, or `railwatch demo` for a simulated cluster"
+                )
             return "connection refused: is a broker running there?"
         reason = clean(str(error))
         if str(self.address) in _answered:

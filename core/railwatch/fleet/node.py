@@ -35,13 +35,13 @@ class Contact(StrEnum):
 
 
 _HEALTHY = enums.HEALTH.to_wire[Health.HEALTHY]
-_UNDER_A_SWITCH = "Many ports have failed together ({}). Look at their switch, and drain no node for this."
+_UNDER_A_SWITCH = "Many ports failed together ({}). Check their switch, and do not drain this node."
 _WHY_UNKNOWN = {
-    Contact.UNCONFIRMED: "waiting for its next heartbeat",
-    Contact.SILENT: "its agent has gone silent",
-    Contact.LOST: "its agent's connection was lost",
-    Contact.STOPPED: "its agent was stopped",
-    Contact.NEVER: "it has never reported",
+    Contact.UNCONFIRMED: "waiting for the agent's heartbeat",
+    Contact.SILENT: "the agent has stopped reporting",
+    Contact.LOST: "the agent's connection was lost",
+    Contact.STOPPED: "the agent was stopped",
+    Contact.NEVER: "the agent has never reported",
 }
 
 
@@ -251,7 +251,7 @@ class Node:
             f"{device.id}: {device.note}" for device in self.devices if device.health is Health.UNKNOWN
         ]
         reasons += map(describe, self.own_faults)
-        return reasons[0] if reasons else "its agent gave no reason"
+        return reasons[0] if reasons else "the agent gave no reason"
 
 
 def describe(fault: Fault) -> str:

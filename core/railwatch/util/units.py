@@ -112,8 +112,6 @@ def reading(name: str, value: float) -> str:
     """Format a reading in the unit that its name ends with."""
     if not math.isfinite(value):
         return UNKNOWN
-    if name == "clock_reasons":
-        return hex(int(value))
     if name.endswith("bytes_per_s"):
         return bit_rate(value)
     if name.endswith(("_bytes", "_bytes_total")):
@@ -121,7 +119,3 @@ def reading(name: str, value: float) -> str:
     if name.endswith("gbit_per_s"):
         return f"{value:g} Gb/s"
     return whole(value, next((unit for suffix, unit in _UNITS.items() if name.endswith(suffix)), ""))
-
-
-def reading_title(name: str) -> str:
-    return re.sub(r"_(bytes_per_s|gbit_per_s|bytes|c|w|mhz|percent)$", "", name).replace("_", " ")

@@ -2,6 +2,8 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
 from railwatch.config import Config
 from railwatch.faults.model import Health, worst_first
 from railwatch.util import hostlist, units
@@ -21,10 +23,11 @@ def list_faults(config: Config, wanted: str | None, as_json: bool) -> int:
         output.print_json({"simulated": snapshot.simulated, "faults": listed, "unknown_nodes": unknown})
     else:
         for fault in faults:
-            output.say(*output.fault_lines(fault, more=fault_text.effects(fault, snapshot)), "")
+            advised = replace(fault, next_step=fault_text.next_step(fault, snapshot.node(fault.node)))
+            output.say(*output.fault_lines(advised, more=fault_text.effects(fault, snapshot)), "")
         output.say(f"{counted(len(faults), 'open fault')} on {counted(len(nodes), 'node')}.")
         if unknown:
-            output.say(f"These may have faults that cannot be seen: {hostlist.compress(unknown)}")
+            output.say(f"These nodes are unknown, and may have more faults: {hostlist.compress(unknown)}")
         output.say(*status.caveats(config, snapshot, nodes, snapshot.has_roster or wanted is not None))
     return output.exit_status(nodes)
 

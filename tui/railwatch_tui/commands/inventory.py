@@ -28,9 +28,9 @@ def run(config: Config, wanted: str | None, diff: bool, as_json: bool) -> int:
         if found:
             output.say(*table(list(map(_row, found))))
         elif inventories:
-            output.say(f"{counted(len(inventories), 'node')}, all alike.")
+            output.say(f"No differences among {counted(len(inventories), 'node')}.")
         if unknown:
-            output.say(f"Not known: {hostlist.brief(unknown)}")
+            output.say(f"No current inventory from: {hostlist.brief(unknown)}")
         output.say(*status.caveats(config, snapshot, nodes, snapshot.has_roster or wanted is not None))
     if diff and found:
         return 1
@@ -56,5 +56,5 @@ def _row(variant: Variant) -> tuple[str, ...]:
         places.append("…")
     remark = ""
     if variant.differs:
-        remark = f"most have {variant.most_common}" if variant.most_common else "no value is usual"
+        remark = f"most have {variant.most_common}" if variant.most_common else "no value is the most common"
     return variant.what, variant.value, remark, " ".join(places)

@@ -25,7 +25,7 @@ def look(config: Config, nodes: str | None, with_costs: bool = False) -> tuple[S
     """Read the fleet once. Returns it with the nodes of the hostlist, or with all if there is none."""
     names = None if nodes is None else hostlist.nodes(nodes)
     if names == []:
-        raise RailwatchError("the hostlist is empty")
+        raise RailwatchError("the hostlist is empty: name at least one node, such as node[1-4]")
     snapshot = asyncio.run(Viewer(config).look(names, with_costs))
     return snapshot, [snapshot.node(name) for name in names or snapshot.names]
 
@@ -35,13 +35,14 @@ def caveats(config: Config, snapshot: Snapshot, nodes: list[Node], complete: boo
     lines = [output.SIMULATED] if snapshot.simulated else []
     if not nodes:
         lines.append(
-            f"No node has reported in the cluster '{config.cluster}', or this login may not read it."
+            f"No node has reported in the cluster '{config.cluster}'. "
+            "Check that the agents are running, and that this login may read the cluster's topics."
         )
     elif not complete:
-        lines.append("Completeness unknown: there is no roster from a monitor, and no topology file.")
+        lines.append("There may be more nodes: no monitor, topology file or `nodes` setting lists them all.")
     lines += faults.monitor_caveats(snapshot)
     if snapshot.dropped:
-        lines.append(f"Dropped {counted(snapshot.dropped, 'message')} that could not be read.")
+        lines.append(f"Dropped {counted(snapshot.dropped, 'MQTT message')} that could not be read.")
     return lines
 
 

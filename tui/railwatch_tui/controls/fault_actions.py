@@ -12,7 +12,7 @@ from railwatch.util.text import clean
 from railwatch_tui.controls.prompt import Prompt
 from railwatch_tui.text import faults
 
-_WAITING = "Asking the agent…"
+_WAITING = "Sending the request…"
 
 
 def ask_to_ack(prompt: Prompt, config: Config, fault: Fault) -> None:
@@ -27,7 +27,7 @@ def ask_to_ack(prompt: Prompt, config: Config, fault: Fault) -> None:
     async def start(answer: str) -> None:
         prompt.say_outcome(ack(answer), _WAITING)
 
-    prompt.ask(f"ack {_title(fault)}, time and note: ", start, "24h ")
+    prompt.ask(f"Ack {_title(fault)} for TIME [NOTE]: ", start, "24h ")
 
 
 def ask_to_clear(prompt: Prompt, config: Config, fault: Fault) -> None:
@@ -39,7 +39,7 @@ def ask_to_clear(prompt: Prompt, config: Config, fault: Fault) -> None:
     async def start() -> None:
         prompt.say_outcome(clear(), _WAITING)
 
-    prompt.confirm(f"clear {_title(fault)}?", start, "Not cleared.")
+    prompt.confirm(f"Clear {_title(fault)}?", start, "The fault was not cleared.")
 
 
 def _title(fault: Fault) -> str:

@@ -64,7 +64,7 @@ class Prompt(Horizontal):
             else:
                 self.say(message_if_no)
 
-        self.ask(f"{question} y/n: ", decide)
+        self.ask(f"{question} y or n, then Enter: ", decide)
 
     def edit_filter(self, text: str) -> None:
         """A filter has no handler: the app applies it at every key."""

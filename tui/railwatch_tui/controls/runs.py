@@ -41,7 +41,7 @@ class Runs:
             self._confirm(launcher.of_traffic(self._config, request), show)
 
         suggestion = self._last_traffic_request or _suggested_traffic(snapshot)
-        self._prompt.ask("run PATTERN|FILE NODES [TIME]: ", plan, suggestion)
+        self._prompt.ask("Run traffic PATTERN|FILE NODES [TIME]: ", plan, suggestion)
 
     def ask_for_check(self, nodes: Sequence[str], show: ShowRun) -> None:
         async def plan(request: str) -> None:
@@ -49,7 +49,7 @@ class Runs:
 
             self._confirm(launcher.of_checks(self._config, request), show)
 
-        self._prompt.ask("check PLAN|FILE NODES [TIME]: ", plan, f"quick {hostlist.ordered(nodes)}")
+        self._prompt.ask("Run check PLAN|FILE NODES [TIME]: ", plan, f"quick {hostlist.ordered(nodes)}")
 
     def stop(self) -> None:
         """Stop the run that the page shows. On a page that shows none, stop the newest."""
@@ -59,12 +59,13 @@ class Runs:
             running[run_id].stop()
             self._prompt.say("Stopping…")
         else:
-            self._prompt.say("Only a run that this view leads can be stopped here.")
+            self._prompt.say("Nothing to stop: only a run that was started in this view can be stopped here.")
 
     def _confirm(self, planning: Awaitable["LaunchedRun"], show: ShowRun) -> None:
         async def ask_when_planned() -> str:
             planned = await planning
-            self._prompt.confirm(f"load {planned.cost}?", lambda: self._start(planned, show), "Not run.")
+            question = f"Put load on {planned.cost}?"
+            self._prompt.confirm(question, lambda: self._start(planned, show), "Nothing was started.")
             return ""
 
         self._prompt.say_outcome(ask_when_planned(), "Finding the nodes…")

@@ -1,6 +1,7 @@
 """Faults and health in words. The live view and the commands share them, so that they cannot disagree."""
 
 import functools
+import re
 
 from railwatch.faults.model import Action, Fault, Health, Notice
 from railwatch.fleet.node import DeviceSummary, Node
@@ -17,6 +18,8 @@ _AFTER_DRAINING = {
     Action.REBOOT: "reboot",
     Action.REPAIR: "repair",
 }
+# How the next step of a fault that drains begins. A test holds every rule to it.
+_DRAIN_FIRST = re.compile(r"\ADrain the node(?:\.|,? then|,? and|,) ")
 
 
 def advice(node: Node) -> str:
@@ -29,10 +32,28 @@ def advice(node: Node) -> str:
     if node.annotations.out:
         return "out of service"
     if node.annotations.switch_of:
-        return "no drain: check the switch"
+        return "do not drain: check the switch"
     if any(fault.hold for fault in node.faults):
         return "keep running while a fault is held"
-    return "keep running, look soon" if node.health is Health.DEGRADED else ""
+    return "keep running; investigate soon" if node.health is Health.DEGRADED else ""
+
+
+def next_step(fault: Fault, node: Node) -> str:
+    """The fault's next step, less the drain if the scheduler already has the node out of service.
+
+    A step in other words, such as a site's own, is kept whole.
+    """
+    if not (fault.drains and node.annotations.out):
+        return fault.next_step
+    rest = capitalized(_DRAIN_FIRST.sub("", fault.next_step))
+    if node.jobs:
+        return f"The node is already out of service, but a job is still running. {rest}"
+    return f"The node is already out of service. {rest}"
+
+
+def capitalized(text: str) -> str:
+    """Unlike str.capitalize, it leaves the other letters alone."""
+    return text[:1].upper() + text[1:]
 
 
 def tally(counts: dict[Health, int]) -> list[tuple[Health, str]]:
@@ -49,7 +70,7 @@ def occurrences(fault: Fault, now_unix_s: float) -> str:
 
 def how_often(fault: Fault) -> str:
     times = f"seen {counted(fault.count, 'time')}"
-    return f"{times} in {fault.incidents:,} incidents" if fault.incidents > 1 else times
+    return f"{times} in {fault.incidents:,} bursts" if fault.incidents > 1 else times
 
 
 def codes(fault: Fault) -> str:
@@ -76,8 +97,8 @@ def effects(fault: Fault, snapshot: Snapshot) -> list[tuple[str, str]]:
     node = snapshot.node(fault.node)
     lines = (
         ("affects", affects(fault, snapshot)),
-        ("costs", snapshot.impact_of(fault)),
-        ("hits", ", ".join(map(str, snapshot.jobs_affected_by(fault)[:8]))),
+        ("impact", snapshot.impact_of(fault)),
+        ("jobs", ", ".join(map(str, snapshot.jobs_affected_by(fault)[:8]))),
         ("slurm", node.annotations.drain if fault.drains else ""),
     )
     return [(title, text) for title, text in lines if text]
@@ -106,9 +127,9 @@ def shared_fault(fault: Fault, snapshot: Snapshot) -> str:
 
 
 def monitor_caveats(snapshot: Snapshot) -> list[str]:
-    lines = [f"The monitor says: {notice}" for notice in snapshot.monitor_notices]
+    lines = [f"The monitor has a problem: {notice}" for notice in snapshot.monitor_notices]
     if snapshot.monitor_silent:
-        lines.insert(0, "The monitor is silent, so a node that is lost pages no one.")
+        lines.insert(0, "The monitor is not reporting, so no one is paged for a fault or a lost node.")
     if snapshot.monitor_silent and snapshot.has_slurm:
         lines.append("Without the monitor, nodes that are drained or down in Slurm count as available.")
     return lines
@@ -137,15 +158,15 @@ def _notice(notice: Notice, now_unix_s: float) -> str:
 
 def cleared(fault: Fault, forgotten: bool = False) -> str:
     then = (
-        "What is down or missing there is no longer expected."
+        "Devices and links that are missing or down there are no longer expected."
         if forgotten
-        else "If its cause is still there, it will come back."
+        else "If the cause remains, the fault will be raised again."
     )
     return f"Cleared {fault.code} on {place(fault)}. {then}"
 
 
 def acked(fault: Fault, duration_s: float) -> str:
-    still = " The node should still be drained." if fault.drains else ""
+    still = " The fault is still active, so keep jobs off the node." if fault.drains else ""
     return f"Silenced {fault.code} on {place(fault)} for {units.duration(duration_s)}.{still}"
 
 
@@ -159,13 +180,13 @@ def device_state(device: DeviceSummary) -> str:
     parts = [device.note]
     if device.kind in (Kind.RDMA, Kind.ETHERNET):
         if device.rate_gbit_per_s is not None:
-            parts.append(f"{device.rate_gbit_per_s:g}G")
+            parts.append(f"{device.rate_gbit_per_s:g} Gb/s")
         if device.tx_bytes_per_s is not None or device.rx_bytes_per_s is not None:
             sent = units.bit_rate(device.tx_bytes_per_s)
             received = units.bit_rate(device.rx_bytes_per_s)
             parts.append(f"tx {sent:<9}  rx {received:<9}")
         if device.recent_errors:
-            parts.append(f"{device.recent_errors:,.0f} errors")
+            parts.append(f"{device.recent_errors:,.0f} errors in 5 min")
     else:
         if device.utilisation_percent is not None:
             parts.append(f"{device.utilisation_percent:3.0f}% busy")

@@ -21,9 +21,9 @@ _WIDE = 110
 
 # What the path from an accelerator to its NIC crosses, for a wide screen and for a narrow one.
 _CROSSES = {
-    PciDistance.ONE_SWITCH: ("one PCIe switch", "one switch"),
+    PciDistance.ONE_SWITCH: ("one PCIe switch", "one PCIe switch"),
     PciDistance.SEVERAL_SWITCHES: ("several PCIe switches", "several switches"),
-    PciDistance.PROCESSOR: ("the processor", "the processor"),
+    PciDistance.PROCESSOR: ("the CPU", "the CPU"),
     PciDistance.OTHER_NUMA_NODE: ("another NUMA node", "another NUMA node"),
     PciDistance.UNKNOWN: ("", ""),
 }
@@ -35,7 +35,7 @@ class AffinityPage(Page):
     FILTERS = False
 
     def __init__(self, name: str) -> None:
-        super().__init__(f"{name} inside", watches=name)
+        super().__init__("wiring", watches=name)
         self._node = name
         self._cursor = Cursor()
         self._pairs: list[NicPairing] = []
@@ -75,12 +75,14 @@ class AffinityPage(Page):
             cell("NUMA", 5),
             cell("DEVICE", own_width + 2),
             cell("LINKS", links_width),
-            cell("THROUGH", path_width),
+            cell("PATH TO NIC", path_width),
             cell("NIC", nic_width + 2),
             cell("RAIL", 5),
             "CABLED TO",
         ]
-        waiting = "No accelerator or RDMA port." if known else "Its inventory has not come."
+        waiting = (
+            "The node has no accelerator or RDMA port." if known else "Waiting for the node's inventory…"
+        )
         heading.fit([describe.headline(node), [], [("".join(titles), DIM)] if parts else []])
 
         def side(part: PciDevice | None, width: int) -> Line:
@@ -112,7 +114,7 @@ class AffinityPage(Page):
 
     def _port(self, port: DeviceSummary, info: Mapping[str, str], fabric: Fabric) -> str:
         cable = fabric.cable_at(self._node, port_id(port.id, info))
-        rate = port.note if port.rate_gbit_per_s is None else f"{port.rate_gbit_per_s:g}G"
+        rate = port.note if port.rate_gbit_per_s is None else f"{port.rate_gbit_per_s:g} Gb/s"
         return f"{cell('' if port.rail is None else str(port.rail), 5)}{cable.far if cable else '?'}, {rate}"
 
     def move(self, rows: int, columns: int = 0) -> None:

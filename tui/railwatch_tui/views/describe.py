@@ -38,14 +38,14 @@ def caveats(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
     """Its maintenance and its drain, why it is unknown, and its agent's notices."""
     lines: list[Line] = []
     if maintenance := fault_text.maintenance(node, snapshot.unix_s):
-        lines += wrapped(_capitalized(maintenance), width, WARN)
+        lines += wrapped(fault_text.capitalized(maintenance), width, WARN)
     if node.annotations.drain:
         lines += wrapped(f"Slurm: {node.annotations.drain}", width, WARN)
     if not node.live:
         why = node.reason
         if node.reported_s is not None:
-            why += f", last heard {units.ago(snapshot.monotonic_s - node.reported_s)}"
-        return lines + wrapped(f"{_capitalized(why)}.", width, DOUBT)
+            why += f"; the last report was {units.ago(snapshot.monotonic_s - node.reported_s)}"
+        return lines + wrapped(f"{fault_text.capitalized(why)}.", width, DOUBT)
     for gap in node.gaps:
         if gap.state is not SourceState.ABSENT:
             lines += wrapped(f"{gap.source}: {gap.detail}", width, DOUBT)
@@ -60,7 +60,7 @@ def surroundings(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
     """What keeps jobs off the node or slows them, though it is not the node's own fault."""
     lines: list[Line] = []
     if out := node.annotations.out:
-        lines += wrapped(_capitalized(out), width, WARN)
+        lines += wrapped(fault_text.capitalized(out), width, WARN)
     for fault in snapshot.shared_faults([node.name])[:_SHARED_SHOWN]:
         glyph, colour = style.fault_glyph(fault)
         lines += wrapped(f"{glyph} {fault.device}: {fault_text.shared_fault(fault, snapshot)}", width, colour)
@@ -70,12 +70,12 @@ def surroundings(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
 def not_found(node: Node, width: int) -> list[Line]:
     """The kinds of hardware that its agent looked for and did not find."""
     absent = "; ".join(gap.detail for gap in node.gaps if gap.state is SourceState.ABSENT)
-    return wrapped(f"{_capitalized(absent)}.", width, DIM) if absent else []
+    return wrapped(f"{fault_text.capitalized(absent)}.", width, DIM) if absent else []
 
 
 def marks(fault: Fault, snapshot: Snapshot) -> str:
     """What goes before a fault's summary in a list."""
-    held = f"held {units.duration(fault.hold.until_unix_s - snapshot.unix_s)}: " if fault.hold else ""
+    held = f"held, {units.left(fault.hold.until_unix_s - snapshot.unix_s)}: " if fault.hold else ""
     return held + ("acked: " if fault.ack else "")
 
 
@@ -83,10 +83,10 @@ def fault_detail(fault: Fault, snapshot: Snapshot, width: int) -> list[Line]:
     """The next step comes before the evidence, which can be long."""
     glyph, colour = style.fault_glyph(fault)
     lines: list[Line] = [[(f"{glyph} {fault.severity.upper()}  ", colour), (fault_text.place(fault), BOLD)]]
-    lines += wrapped(fault.summary, width, BOLD, "what      ")
+    lines += wrapped(fault.summary, width, BOLD, "summary   ")
     for title, text in fault_text.hold_and_ack(fault, snapshot.unix_s):
         lines += wrapped(text, width, WARN, cell(title, 10))
-    lines += wrapped(fault.next_step, width, PLAIN, "next      ")
+    lines += wrapped(fault_text.next_step(fault, snapshot.node(fault.node)), width, PLAIN, "next      ")
     for title, text in (("cable", fault_text.cable(fault)), *fault_text.effects(fault, snapshot)):
         if text:
             lines += wrapped(text, width, PLAIN, cell(title, 10))
@@ -109,10 +109,5 @@ def result_row(result: Result, snapshot: Snapshot, where_width: int) -> Line:
 
 def nothing_yet(snapshot: Snapshot) -> str:
     if not snapshot.connected:
-        return "Not connected to the broker, so nothing is known."
-    return "No node has reported yet. Start railwatch-agent on one, or try `railwatch demo`."
-
-
-def _capitalized(text: str) -> str:
-    """Unlike str.capitalize, it leaves the other letters alone."""
-    return text[:1].upper() + text[1:]
+        return "Not connected to the broker, so no nodes are known."
+    return "No node has reported yet. Start railwatch-agent on a node, or try `railwatch demo`."

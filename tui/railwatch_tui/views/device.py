@@ -1,5 +1,8 @@
 """One device: its identity, faults, every reading, and plots."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
@@ -8,6 +11,7 @@ from railwatch.fleet.node import DeviceSummary
 from railwatch.fleet.snapshot import Detail, Snapshot
 from railwatch.util import units
 from railwatch.v1 import node_pb2
+from railwatch_tui.text.readings import title, value_text
 from railwatch_tui.views.page import Page, Target
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
@@ -16,11 +20,19 @@ from railwatch_tui.widgets.style import BOLD, DIM, DOUBT, PLAIN, Line, Span
 
 _PLOTS = 4
 _MIN_PLOT_HEIGHT = 6
+_MIN_VALUE_WIDTH = 12
 _GAPS: dict[int, Span] = {
-    node_pb2.GAP_KIND_UNSUPPORTED: ("unsupported", DIM),
-    node_pb2.GAP_KIND_FAILED: ("failed", DOUBT),
+    node_pb2.GAP_KIND_UNSUPPORTED: ("not supported", DIM),
+    node_pb2.GAP_KIND_FAILED: ("read failed", DOUBT),
     node_pb2.GAP_KIND_STALE: ("stale", DOUBT),
 }
+
+
+class _Fact(NamedTuple):
+    # As JSON and a fault's evidence spell it. A filter finds the fact by this too.
+    name: str
+    title: str
+    value: Span
 
 
 class DevicePage(Page):
@@ -43,7 +55,7 @@ class DevicePage(Page):
         detail = snapshot.details.get(name, Detail())
         readings = self.lines("readings")
         width = readings.columns
-        unlisted = DeviceSummary(identity, None, Health.UNKNOWN, "the node no longer lists it")
+        unlisted = DeviceSummary(identity, None, Health.UNKNOWN, "the node no longer reports this device")
         device = next((each for each in node.devices if each.id == identity), unlisted)
         lines: list[Line] = [[(f"{name}/{identity}  ", BOLD), style.health_word(device.health)]]
         note = device.note if node.live else node.reason
@@ -53,13 +65,14 @@ class DevicePage(Page):
             if fault.device == identity:
                 glyph, colour = style.fault_glyph(fault)
                 lines += wrapped(f"{glyph} {fault.summary}", width, colour)
-        every = _facts(identity, detail)
-        facts = [fact for fact in every if self.filter.matches("", (fact[0], fact[1][0]))]
+        every = list(_facts(identity, detail))
+        facts = [fact for fact in every if self.filter.matches("", (fact.name, fact.title, fact.value[0]))]
         self.shown = len(facts), len(every)
-        title_width = widest((title for title, _ in facts), 10, width * 3 // 5)
+        title_width = widest((fact.title for fact in facts), 10, width - _MIN_VALUE_WIDTH)
         lines.append([])
-        for title, (text, text_style) in facts:
-            lines += wrapped(text, width, text_style, cell(title, title_width))
+        for fact in facts:
+            text, text_style = fact.value
+            lines += wrapped(text, width, text_style, cell(fact.title, title_width))
         if node.live and identity not in detail.readings:
             lines.append([("Waiting for readings…", DIM)])
         readings.show_all(lines)
@@ -71,23 +84,21 @@ class DevicePage(Page):
         self.lines("readings").scroll_relative(y=rows, animate=False)
 
 
-def _facts(identity: str, detail: Detail) -> list[tuple[str, Span]]:
-    """Its identity, readings, processes and missing readings, each as a title and a value."""
-    facts: list[tuple[str, Span]] = []
+def _facts(identity: str, detail: Detail) -> Iterator[_Fact]:
+    """Its identity, readings, processes and missing readings."""
     for known in detail.inventory.devices if detail.inventory else ():
         if known.id == identity:
             info = {"pci": known.pci, **dict(sorted(known.info.items()))}
-            facts += [(name.replace("_", " "), (value, PLAIN)) for name, value in info.items() if value]
-    if readings := detail.readings.get(identity):
-        # What changes comes before the totals.
-        for name in sorted(readings.values, key=lambda name: (name.endswith("_total"), name)):
-            facts.append((units.reading_title(name), (units.reading(name, readings.values[name]), BOLD)))
-        for process in readings.processes:
-            memory = units.size(process.memory_bytes) if process.HasField("memory_bytes") else ""
-            facts.append((f"pid {process.pid}", (f"{process.name} {memory}", PLAIN)))
-        for name, gap in sorted(readings.gaps.items(), key=lambda item: (-item[1].kind, item[0])):
-            word, text_style = _GAPS.get(gap.kind, ("unknown", DOUBT))
-            facts.append(
-                (units.reading_title(name), (f"{word}: {gap.detail}" if gap.detail else word, text_style))
-            )
-    return facts
+            yield from (_Fact(name, title(name), (value, PLAIN)) for name, value in info.items() if value)
+    readings = detail.readings.get(identity)
+    if not readings:
+        return
+    # What changes comes before the totals.
+    for name in sorted(readings.values, key=lambda name: (name.endswith("_total"), name)):
+        yield _Fact(name, title(name), (value_text(name, readings.values[name]), BOLD))
+    for process in readings.processes:
+        memory = units.size(process.memory_bytes) if process.HasField("memory_bytes") else ""
+        yield _Fact("pid", f"process {process.pid}", (f"{process.name} {memory}", PLAIN))
+    for name, gap in sorted(readings.gaps.items(), key=lambda item: (-item[1].kind, item[0])):
+        word, text_style = _GAPS.get(gap.kind, ("unknown", DOUBT))
+        yield _Fact(name, title(name), (f"{word}: {gap.detail}" if gap.detail else word, text_style))

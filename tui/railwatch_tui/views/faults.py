@@ -2,7 +2,7 @@
 
 from textual.app import ComposeResult
 
-from railwatch.faults.model import Fault, Health
+from railwatch.faults.model import Action, Fault, Health
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.util import units
 from railwatch.util.names import FLEET
@@ -53,14 +53,16 @@ class FaultsPage(Page):
             summary = describe.marks(fault, snapshot) + fault.summary
             if fault.count != 1:
                 summary += f" ×{fault.count:,}"
-            text = row(fault.node, fault.device, fault.code, fault.action, since, summary)
+            # "none" would read as "do nothing", though the fault has a next step.
+            action = "-" if fault.action is Action.NONE else fault.action
+            text = row(fault.node, fault.device, fault.code, action, since, summary)
             return [style.fault_glyph(fault), (text, PLAIN)]
 
         heading: list[Line] = []
         if unknown := snapshot.counts[Health.UNKNOWN]:
             caveat = f"? {counted(unknown, 'unknown node')} may have faults that are not listed."
             heading.append([(caveat, DOUBT)])
-        heading.append([(" " + row("NODE", "DEVICE", "CODE", "ACTION", "FOR", "WHAT"), DIM)])
+        heading.append([(" " + row("NODE", "DEVICE", "CODE", "ACTION", "AGE", "SUMMARY"), DIM)])
         self.lines("heading").fit(heading)
         index = self._cursor.index
         if index is None:

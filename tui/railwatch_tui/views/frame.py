@@ -17,6 +17,8 @@ from railwatch_tui.widgets.lines import wrapped
 from railwatch_tui.widgets.style import BAD, BOLD, CURSOR, DIM, KEY, PLAIN, WARN, Line
 
 _LONGEST_CLUSTER_NAME = 14
+# From this many columns, the header has room to say that the broker is connected.
+_WIDE = 110
 
 
 def tab_bar(tabs: Sequence[Page], current: Page) -> Line:
@@ -33,7 +35,7 @@ def header(
     if len(cluster) > _LONGEST_CLUSTER_NAME:
         cluster = cluster[: _LONGEST_CLUSTER_NAME - 1] + "…"
     title: Line = [("railwatch ", KEY), (f"{cluster} ", BOLD)]
-    connection = _connection(snapshot, paused, trouble)
+    connection = _connection(snapshot, paused, trouble, width >= _WIDE)
     while title and _width([*title, *tabs, *connection]) >= width:
         del title[0]
     lines = [
@@ -46,25 +48,26 @@ def header(
 
 
 def header_without_cluster(tabs: Line, width: int) -> list[Line]:
-    return [_spread([("railwatch ", KEY), *tabs], [("no cluster", DIM)], width)]
+    return [_spread([("railwatch ", KEY), *tabs], [("no cluster configured", DIM)], width)]
 
 
-def _connection(snapshot: Snapshot, paused: bool, trouble: str) -> Line:
+def _connection(snapshot: Snapshot, paused: bool, trouble: str, wide: bool) -> Line:
     if paused:
         return [(" PAUSED ", WARN + CURSOR)]
     if not snapshot.connected:
         return [(" broker DOWN ", BAD + CURSOR) if trouble else ("connecting…", DIM)]
     if snapshot.reported_s is None:
-        return [("broker ok  no data", DIM)]
+        return [("broker ok, no reports", DIM)]
     age_s = snapshot.monotonic_s - snapshot.reported_s
     age = f"{age_s:.1f} s" if age_s < 10 else units.duration(age_s)
-    return [("broker ok  ", DIM), (f"data {age}", WARN if age_s > 2 * HEARTBEAT_S else DIM)]
+    report = (f"last report {age} ago", WARN if age_s > 2 * HEARTBEAT_S else DIM)
+    return [("broker ok, ", DIM), report] if wide else [report]
 
 
 def _counts(snapshot: Snapshot) -> Line:
     total = counted(len(snapshot.names), "node")
     if not snapshot.has_roster:
-        total += " (no roster)"
+        total += " (may be more)"
     line: Line = [(total, BOLD)]
     for health, words in faults.tally(snapshot.counts):
         matters = snapshot.counts[health] or health is Health.HEALTHY
@@ -75,11 +78,11 @@ def _counts(snapshot: Snapshot) -> Line:
 def _warnings(snapshot: Snapshot) -> Line:
     line: Line = []
     if snapshot.dropped:
-        line.append((f" {snapshot.dropped:,} dropped", WARN))
+        line.append((f" {counted(snapshot.dropped, 'bad message')}", WARN))
     if snapshot.monitor_silent:
         line.append((" monitor DOWN", BAD))
     elif snapshot.monitor_notices:
-        line.append((" monitor: see doctor", WARN))
+        line.append((" monitor problem", WARN))
     if snapshot.simulated:
         line += [(" ", PLAIN), ("SIMULATED", WARN + CURSOR)]
     return line
@@ -106,7 +109,7 @@ def footer(trail: Sequence[Page], message: str, width: int) -> list[Line]:
 
 def _hinted_keys(page: Page, can_go_back: bool) -> list[keys.Key]:
     """The most useful first."""
-    hinted = [keys.SHOW_HELP]
+    hinted = [keys.SHOW_HELP, keys.QUIT]
     if can_go_back:
         hinted.append(keys.BACK)
     if page.can_open():
@@ -115,7 +118,7 @@ def _hinted_keys(page: Page, can_go_back: bool) -> list[keys.Key]:
         hinted.append(keys.FILTER)
     if page.fault():
         hinted += [keys.ACK, keys.CLEAR]
-    return [*hinted, *page.hints(), keys.JUMP, keys.PAUSE, keys.QUIT]
+    return [*hinted, *page.hints(), keys.JUMP, keys.PAUSE]
 
 
 def _width(line: Line) -> int:

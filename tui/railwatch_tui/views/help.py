@@ -1,34 +1,45 @@
-"""The help page: the keys and the glyphs."""
+"""The help page: the keys, the symbols and the words of the header."""
 
 from collections.abc import Sequence
 
 from textual.app import ComposeResult
 
-from railwatch.faults.model import Health
+from railwatch.faults.model import Health, Severity
 from railwatch.fleet.snapshot import Snapshot
 from railwatch_tui.views import keys
 from railwatch_tui.views.page import Page
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.lines import Lines, cell
-from railwatch_tui.widgets.style import GOOD, KEY, PLAIN, WARN, Line, Span
+from railwatch_tui.widgets.style import BAD, DIM, GOOD, KEY, PLAIN, WARN, Line, Span
 
 _LABEL_WIDTH = 16
 _GLYPHS: tuple[tuple[Span, str], ...] = (
     (style.HEALTH[Health.HEALTHY], "healthy"),
-    (style.HEALTH[Health.DEGRADED], "degraded: keep running, look soon"),
-    (style.HEALTH[Health.UNHEALTHY], "unhealthy: drain"),
-    (style.HEALTH[Health.UNKNOWN], "unknown: silent, or something on it cannot be read"),
-    (style.AWAITED, "unknown until its next heartbeat is heard"),
-    (("m  h", WARN), "a node in maintenance; a fault that is held for a job"),
-    (("d  s", WARN), "drained or down in Slurm; behind a faulty switch or link"),
-    (("▁▄█", GOOD), "what a rail sends, as a share of its rate"),
+    (style.HEALTH[Health.DEGRADED], "degraded, or a warning: jobs can run, but investigate soon"),
+    (style.HEALTH[Health.UNHEALTHY], "unhealthy, or a critical fault: drain the node"),
+    (style.HEALTH[Health.UNKNOWN], "unknown: not reporting, or a device cannot be read"),
+    (style.AWAITED, "unknown until the node's next heartbeat arrives"),
+    (style.SEVERITY[Severity.INFO], "a fault that is only for information"),
+    (style.HELD, "a held fault: the drain is delayed while a job recovers"),
+    (style.IN_MAINTENANCE, "in maintenance"),
+    (style.OUT_IN_SLURM, "drained or down in Slurm"),
+    (style.BEHIND_A_FAULT, "healthy, but behind a switch or a link that has a fault"),
+    (("▁▄█", GOOD), "what a rail sends, as a share of its link rate"),
     (("e", WARN), "a rail with errors in the last five minutes"),
+)
+_HEADER: tuple[tuple[Span, str], ...] = (
+    (("last report", DIM), "the time since any node last reported"),
+    (("may be more", PLAIN), "no monitor or config lists the nodes, so some may be missing"),
+    (("monitor DOWN", BAD), "the monitor is not reporting, so no one is being paged"),
+    (("monitor problem", WARN), "the monitor has a problem, which `railwatch status` shows"),
+    (("bad messages", WARN), "MQTT messages that were dropped as malformed or too large"),
 )
 
 
 class HelpPage(Page):
     """The first line names the tabs that it is given."""
 
+    HINTS = (keys.MOVE.with_hint("scroll"),)
     FILTERS = False
 
     def __init__(self, tabs: Sequence[Page]) -> None:
@@ -36,7 +47,7 @@ class HelpPage(Page):
         numbers = " ".join(str(index + 1) for index in range(len(tabs)))
         self._keys = [(numbers, ", ".join(tab.crumb for tab in tabs))]
         for listed, meaning in keys.HELP:
-            self._keys.append(("  ".join(key.label for key in listed).replace("q  ", "q "), meaning))
+            self._keys.append(("  ".join(key.label for key in listed), meaning))
 
     def compose(self) -> ComposeResult:
         yield Lines("text")
@@ -45,6 +56,8 @@ class HelpPage(Page):
         lines = [_row((label, KEY), meaning) for label, meaning in self._keys]
         lines.append([])
         lines += [_row(glyph, meaning) for glyph, meaning in _GLYPHS]
+        lines.append([])
+        lines += [_row(words, meaning) for words, meaning in _HEADER]
         self.lines("text").show_all(lines)
 
     def move(self, rows: int, columns: int = 0) -> None:

@@ -47,15 +47,15 @@ BACK = Key("esc", "back", {"escape": "go_back"})
 NEXT_PROBLEM = Key("n", "next problem", {"n": "page('next_problem')"})
 ACK = Key("a", "ack", {"a": "ack"})
 CLEAR = Key("x", "clear", {"x": "clear"})
-FOLD = Key("-+", "fold", {"minus": "page('fold', [1])", "plus,equals_sign": "page('fold', [-1])"})
-SHADE = Key("m", "colour", {"m": "page('next_shade')"})
-AFFINITY = Key("i", "inside", {"i": "affinity"})
+FOLD = Key("- +", "collapse/expand", {"minus": "page('fold', [1])", "plus,equals_sign": "page('fold', [-1])"})
+SHADE = Key("m", "color", {"m": "page('next_shade')"})
+AFFINITY = Key("i", "wiring", {"i": "affinity"})
 HISTORY = Key("H", "history", {"H": "history"})
 MARK = Key("space", "mark", {"space": "page('mark')"})
 CHECK = Key("c", "check", {"c": "check"})
 RUN = Key("r", "run", {"r": "run"})
 STOP = Key("s", "stop", {"s": "stop"})
-SWITCH = Key("tab", "part", {"tab": "page('switch')"}, priority=True)
+SWITCH = Key("tab", "next part", {"tab": "page('switch')"}, priority=True)
 PROFILE = Key("o", "open a profile", {"o": "question('o')"})
 NODE = Key("N", "node", {"N": "node"})
 STEP = Key(
@@ -63,7 +63,7 @@ STEP = Key(
 )
 BASELINE = Key("b", "baseline", {"b": "question('b')"})
 STRATEGY = Key("S", "strategy", {"S": "question('S')"})
-EXPERTS = Key("e", "import", {"e": "question('e')"})
+EXPERTS = Key("e", "import experts", {"e": "question('e')"})
 FILTER = Key("/", "filter", {"slash": "filter"})
 JUMP = Key(":", "jump", {"colon": "jump"})
 PAUSE = Key("p", "pause", {"p": "pause"})
@@ -72,27 +72,32 @@ SHOW_HELP = Key("?", "help", {"question_mark": "help"})
 QUIT = Key("q", "quit", {"q": "quit"})
 INTERRUPT = Key("ctrl+c", "quit", {"ctrl+c": "quit"}, priority=True)
 
-# The help page's lines, after the one for the tabs. Each fits in 64 columns.
+# The help page's lines, after the one for the tabs. Each fits in 63 columns.
 HELP: tuple[tuple[tuple[Key, ...], str], ...] = (
-    ((MOVE,), "move; PgUp and PgDn by a page, g and G to the ends"),
-    ((OPEN,), "open the node, device or fault"),
+    ((MOVE,), "move; PgUp and PgDn by a page, g and G to the start and end"),
+    ((OPEN,), "open the node, device, fault, job or run under the cursor"),
     ((BACK,), "clear the filter, or else go back"),
-    ((NEXT_PROBLEM,), "the next problem"),
-    ((ACK, CLEAR), "ack the fault, with a time and a note; clear it after a repair"),
-    ((FOLD._replace(label="-  +"),), "Topology: fold the map by a level, and unfold it"),
-    ((SHADE,), "Topology: colour by health, temperature, use, traffic or job"),
-    ((AFFINITY, HISTORY), "a node's inside: accelerators, NICs and cables; its history"),
-    ((MARK, CHECK), "Topology: mark a node or a group; check those, or the block"),
-    ((RUN, STOP), "run a traffic pattern; stop a run or a check"),
-    ((SWITCH,), "Topology: by block or by switch. Traffic: nodes, or runs"),
-    ((PROFILE, NODE), "Jobs: open a profile; go to a rank's node"),
-    ((SWITCH, SHADE, STEP), "a profile: its next part; its next measure; another step"),
-    ((BASELINE, STRATEGY, EXPERTS), "a profile: its baseline; its strategy; import experts"),
-    ((FILTER,), "filter by words, !word or a hostlist: xid !node[1-8]"),
+    ((NEXT_PROBLEM,), "go to the next problem"),
+    ((FILTER,), "filter by words or a hostlist; ! excludes: xid !node[1-8]"),
     ((JUMP,), "jump to a node by name"),
-    ((PAUSE, THEME), "pause the screen; light or dark"),
-    ((SHOW_HELP,), "this page"),
+    ((PAUSE, THEME), "pause the screen; switch between light and dark"),
+    ((SHOW_HELP,), "show or close this page"),
     ((QUIT, INTERRUPT), "quit"),
+    ((ACK,), "ack the fault: silence it for a time, with a note"),
+    ((CLEAR,), "clear the fault, after a repair"),
+    ((AFFINITY,), "show the node's wiring: accelerators, NICs and their cables"),
+    ((HISTORY,), "show the node's past faults, checks and drains"),
+    ((CHECK,), "run a health check on the node, the row or the marked nodes"),
+    ((RUN, STOP), "run a traffic pattern; stop a traffic run or a check"),
+    ((MARK,), "Topology: mark a node or a group for a check"),
+    ((FOLD,), "Topology, a profile's grid: collapse by one level; expand"),
+    ((SHADE,), "Topology: color by temperature, utilization, traffic or job"),
+    ((SWITCH,), "Topology: group by block or by switch. Traffic: nodes or runs"),
+    ((PROFILE, NODE), "Jobs: open a profiler's traces; go to the rank's node"),
+    ((SWITCH, SHADE), "Profile: show the next part; the next metric or sort order"),
+    ((STEP,), "Profile: show the previous or the next step, or version"),
+    ((BASELINE, STRATEGY), "Profile: compare with a baseline; set the parallel strategy"),
+    ((EXPERTS,), "Profile: import the load of MoE experts"),
 )
 
 

@@ -1,4 +1,4 @@
-"""The runs that the live view leads, from a line that the user types."""
+"""Plans a traffic run or a check from a line that the user types in the live view, and leads it."""
 
 import os
 import shlex
@@ -25,13 +25,17 @@ _Ending = tuple[list[str], bool]
 
 
 class LaunchedRun:
+    """A planned run. `cost` says which nodes it takes and for how long. `ending_of` words its report."""
+
     def __init__(
         self,
         run: traffic.TrafficRun | check_run.CheckRun,
         cost: str,
         ending_of: Callable[[Any], _Ending],
     ) -> None:
-        self.run, self.cost, self._ending_of = run, cost, ending_of
+        self.run = run
+        self.cost = cost
+        self._ending_of = ending_of
         # Empty until it has ended. The verdict comes first.
         self.outcome: list[str] = []
         # Whether that verdict is a failure.
@@ -49,7 +53,8 @@ class LaunchedRun:
             report = self.run.report(error)
             self.outcome, self.failed = self._ending_of(report)
             try:
-                self.outcome += [f"Saved as {runs.save(report)}"] if self.run.begun else []
+                if self.run.begun:
+                    self.outcome.append(f"Saved as {runs.save(report)}")
             except RailwatchError as cause:
                 self.outcome.append(str(cause))
 
@@ -62,21 +67,22 @@ async def of_traffic(config: Config, request: str) -> LaunchedRun:
     what, *rest = _words(request)
     rails = [word.removeprefix("rail=") for word in rest if word.startswith("rail=")]
     rest = [word for word in rest if not word.startswith("rail=")]
-    is_file, path = what not in presets.PATTERNS, Path(os.path.expanduser(what))
-    if len(rest) > 2 - is_file or (is_file and not os.path.isfile(path)):
+    is_file = what not in presets.PATTERNS
+    path = Path(os.path.expanduser(what))
+    # A file gives its own time.
+    max_words = 1 if is_file else 2
+    if len(rest) > max_words or (is_file and not os.path.isfile(path)):
         raise RailwatchError(
-            f"Write one of {', '.join(presets.PATTERNS)} or a file, then nodes, a time and rail=N."
+            "Type a pattern, nodes, a time and a rail, such as: incast node[1-8] 30s rail=3. "
+            f"Or type a file and nodes. The patterns are {', '.join(presets.PATTERNS)}."
         )
     nodes = hostlist.expand(rest[0]) if rest else []
     if is_file:
         loaded = script.load(path)
+    elif len(rest) > 1:
+        loaded = presets.script(presets.PresetOptions(what, units.parse_duration_s(rest[1])), len(nodes))
     else:
-        options = (
-            presets.PresetOptions(what, units.parse_duration_s(rest[1]))
-            if rest[1:]
-            else presets.PresetOptions(what)
-        )
-        loaded = presets.script(options, len(nodes))
+        loaded = presets.script(presets.PresetOptions(what), len(nodes))
     run = await traffic.plan(
         config, loaded, nodes, traffic.TrafficSettings(units.parse_rails(rails[-1] if rails else None))
     )
@@ -94,9 +100,12 @@ def _check_ending(report: CheckReport) -> _Ending:
 
 async def of_checks(config: Config, request: str) -> LaunchedRun:
     """From "PLAN [HOSTLIST] [TIME]"."""
-    name, nodes, duration, *rest = *_words(request), None, None
-    if any(rest):
-        raise RailwatchError("Write quick, burn-in or a file, then nodes, and for burn-in a time.")
+    words = _words(request)
+    if len(words) > 3:
+        raise RailwatchError("Type a plan and nodes, such as: quick node[1-8], or: burn-in node[1-8] 2h")
+    name = words[0]
+    nodes = words[1] if len(words) > 1 else None
+    duration = words[2] if len(words) > 2 else None
     run = await check_run.plan(config, plan_named(name, duration), options_of(nodes, False, None, None))
     require_nodes(run)
     return LaunchedRun(run, checks.cost(run, forecast(run)), _check_ending)

@@ -1,6 +1,6 @@
 """One node: its faults, devices and probe results, with plots of the device under the cursor."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from textual.app import ComposeResult
@@ -9,6 +9,7 @@ from textual.containers import Horizontal
 from railwatch.checks.results import results
 from railwatch.faults.model import Fault, Health
 from railwatch.fleet.node import Node
+from railwatch.fleet.node import describe as describe_fault
 from railwatch.fleet.snapshot import Detail, Snapshot
 from railwatch.util import units
 from railwatch_tui.text import faults
@@ -109,13 +110,17 @@ def _heading(node: Node, detail: Detail, snapshot: Snapshot, width: int, wide: b
     lines += describe.caveats(node, snapshot, width)
     lines += describe.surroundings(node, snapshot, width)
     if node.faults and not node.faults[0].hold:
-        lines += wrapped(node.faults[0].next_step, width, PLAIN, "next  ")
+        # The cursor may be far from the worst fault, so its next step is shown with it.
+        worst = node.faults[0]
+        lines += wrapped(describe_fault(worst), width, style.fault_glyph(worst)[1], "fault   ")
+        lines += wrapped(faults.next_step(worst, node), width, PLAIN, "next    ")
     if impact := snapshot.impact(node.name):
-        lines += wrapped(impact, width, PLAIN, "costs ")
+        lines += wrapped(impact, width, PLAIN, "impact  ")
     lines += describe.not_found(node, width)
     if detail.inventory and wide:
         versions = sorted(detail.inventory.versions.items())
-        lines.append([(", ".join(f"{name.replace('_', ' ')} {version}" for name, version in versions), DIM)])
+        listed = ", ".join(f"{name.replace('_', ' ')} {version}" for name, version in versions)
+        lines.append([(f"Versions: {listed}", DIM)])
     return lines
 
 
@@ -141,11 +146,17 @@ def _device_rows(node: Node, detail: Detail, label_width: int, wide: bool) -> It
             line.append((cell(identity.pci, 14) + cell(identity.info.get("model", ""), 24), DIM))
         line.append((faults.device_state(device), PLAIN))
         values = detail.readings[device.id].values if device.id in detail.readings else {}
-        for name in ("power_w", "memory_used_bytes"):
-            if name in values:
-                line.append((f"  {units.reading(name, values[name])}", PLAIN))
+        line += ((f"  {text}", PLAIN) for text in _power_and_memory(values))
         is_problem = device.health is not Health.HEALTHY
         yield _Row(("device", device.id), line, Target(node.name, device.id), device.id, is_problem)
+
+
+def _power_and_memory(values: Mapping[str, float]) -> Iterator[str]:
+    if "power_w" in values:
+        yield units.reading("power_w", values["power_w"])
+    memory = [name for name in ("memory_used_bytes", "memory_total_bytes") if name in values]
+    if "memory_used_bytes" in memory:
+        yield " of ".join(units.reading(name, values[name]) for name in memory) + " used"
 
 
 def _result_rows(node: Node, snapshot: Snapshot) -> Iterator[_Row]:

@@ -35,7 +35,7 @@ def of_node(node: Node, snapshot: Snapshot, width: int, height: int) -> list[Lin
     lines += lines_of.surroundings(node, snapshot, width)
     lines += _faults(node, snapshot, width)
     if impact := snapshot.impact(node.name):
-        lines += wrapped(impact, width, WARN, "costs ")
+        lines += wrapped(impact, width, WARN, "impact ")
     if lines[-1]:
         lines.append([])
     lines += _overview(node)
@@ -56,7 +56,7 @@ def _faults(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
         for title, text in faults.hold_and_ack(fault, snapshot.unix_s):
             lines += wrapped(f"{title} {text}", width, WARN, "  ")
         if index == 0 and not fault.hold:
-            lines += wrapped(fault.next_step, width, PLAIN, "  ")
+            lines += wrapped(faults.next_step(fault, node), width, PLAIN, "  ")
             if cable := faults.cable(fault):
                 lines += wrapped(cable, width, PLAIN, "  ")
     more = len(node.faults) - _FAULTS_SHOWN
@@ -72,7 +72,7 @@ def _overview(node: Node) -> list[Line]:
         glyphs = [style.HEALTH[device.health] for device in node.devices if device.kind is kind]
         lines.append([(cell(kind or "other", 10), DIM), *glyphs])
     if node.jobs:
-        lines.append([("runs      ", DIM), (", ".join(node.jobs), PLAIN)])
+        lines.append([("jobs      ", DIM), (", ".join(node.jobs), PLAIN)])
     if node.hottest_c is not None:
         lines.append([("hottest   ", DIM), (units.whole(node.hottest_c, " °C"), PLAIN)])
     if node.traffic.tx_bytes_per_s is not None:

@@ -32,7 +32,7 @@ _HINTS = (
     (keys.SHADE.with_hint("sort"), keys.STEP, keys.NODE, keys.CHECK),
     (
         keys.SHADE.with_hint("measure"),
-        keys.FOLD._replace(label="- +"),
+        keys.FOLD,
         keys.BASELINE,
         keys.STRATEGY,
         keys.STEP,

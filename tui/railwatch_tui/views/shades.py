@@ -28,7 +28,7 @@ class _Scale(NamedTuple):
 
 _SCALES = {
     "temperature": _Scale(lambda node: node.hottest_c, 30, 90, " °C"),
-    "utilisation": _Scale(lambda node: node.utilisation_percent, 0, 100, "%"),
+    "utilization": _Scale(lambda node: node.utilisation_percent, 0, 100, "%"),
     "traffic": _Scale(lambda node: node.sent_percent, 0, 100, "%"),
 }
 SHADES = ("health", *_SCALES, "job")
@@ -62,6 +62,11 @@ class Shade:
         behind = self._snapshot.behind_faults
         return bool(behind) and any(node.name in behind for node in nodes)
 
+    def meaning_for_group(self) -> str:
+        if self._name in _SCALES:
+            return "the highest value in a group"
+        return "the main job of a group" if self._name == "job" else "the worst node of a group"
+
     def legend(self) -> Line:
         if self._name in _SCALES:
             _, low, high, unit = _SCALES[self._name]
@@ -71,7 +76,7 @@ class Shade:
             return [("job  ", DIM), *keys, ("· idle", DIM)]
         keys_in_use: Line = []
         if any(node.annotations.out for node in self._snapshot.notable.values()):
-            keys_in_use += [style.OUT_IN_SLURM, (" out in Slurm  ", DIM)]
+            keys_in_use += [style.OUT_IN_SLURM, (" drained or down  ", DIM)]
         if self._snapshot.behind_faults:
             keys_in_use += [style.BEHIND_A_FAULT, (" switch or link fault", DIM)]
         return keys_in_use

@@ -134,9 +134,11 @@ class TopologyPage(Page):
         if legend := self._shade.legend():
             lines.append(legend)
         if self._folds:
-            lines.append([("a cell: a group's worst or highest", DIM)])
+            lines.append([(f"Cell: {self._shade.meaning_for_group()}.", DIM)])
+        elif self._rows and not lines:
+            lines.append([("Cell: a node. Count: healthy/all nodes.", DIM)])
         if self.marked:
-            lines.append([(f"{len(self.marked):,} marked; c checks them", WARN)])
+            lines.append([(f"{len(self.marked):,} marked: press c to check them", WARN)])
         self.lines("legend").fit(lines)
 
     def _first_affected(self, fault: Fault) -> str | None:

@@ -34,7 +34,7 @@ _PORT = (
     Chart("received", "rx_bytes_per_s", 125),
     Chart("errors in 5 min", "recent_errors", 10),
 )
-_BUSY = Chart("busy", "utilisation_percent", 100)
+_BUSY = Chart("utilization", "utilisation_percent", 100)
 _MEMORY = Chart("memory used", "memory_used_bytes", 1 << 30)
 _ACCELERATOR = (_BUSY, Chart("temperature", "temperature_c", 100), Chart("power", "power_w", 100), _MEMORY)
 CHARTS: dict[Kind | None, tuple[Chart, ...]] = {

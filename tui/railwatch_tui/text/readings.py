@@ -1,0 +1,149 @@
+"""A device's readings in words: a title for each, and its value with a unit or by name.
+
+A reading that is not listed here is shown by its own name, so a new collector needs no entry.
+"""
+
+import math
+import re
+
+from railwatch.util import units
+
+# Each fits in 25 columns, which is what the device's page has for it on an 80-column screen.
+_TITLES = {
+    # Identity.
+    "board_id": "board ID",
+    "guid": "GUID",
+    "mac": "MAC address",
+    "netdev": "network interface",
+    "pci": "PCI address",
+    "uuid": "UUID",
+    # Accelerators and hosts.
+    "clock_reasons": "clock limited by",
+    "ecc_corrected_total": "corrected ECC errors",
+    "ecc_uncorrected_total": "uncorrected ECC errors",
+    "ecc_corrected_lifetime": "corrected ECC, lifetime",
+    "ecc_uncorrected_lifetime": "uncorrected ECC, lifetime",
+    "memory_total_bytes": "memory size",
+    "utilisation_percent": "utilization",
+    # PCIe.
+    "aer_corrected_total": "PCIe corrected errors",
+    "aer_nonfatal_total": "PCIe non-fatal errors",
+    "aer_fatal_total": "PCIe fatal errors",
+    "pcie_generation": "PCIe generation",
+    "pcie_max_generation": "PCIe generation, maximum",
+    "pcie_replays_total": "PCIe replays",
+    "pcie_width": "PCIe lanes",
+    # NVIDIA.
+    "fabric_health": "NVLink fabric health",
+    "fabric_state": "NVLink fabric setup",
+    "fabric_status": "NVLink fabric result",
+    "hw_thermal_ns_total": "HW thermal throttling",
+    "sw_thermal_ns_total": "SW thermal throttling",
+    "power_brake_ns_total": "power brake throttling",
+    "mig_enabled": "MIG enabled",
+    "nvlink_crc_errors_total": "NVLink CRC errors",
+    "nvlink_recoveries_total": "NVLink recoveries",
+    "nvlinks": "NVLinks",
+    "nvlinks_up": "NVLinks up",
+    "recovery_action": "recovery needed",
+    "remap_failed": "row remapping failed",
+    "remap_pending": "row remapping pending",
+    "retirement_pending": "page retirement pending",
+    "rows_remapped_corrected": "rows remapped for SBEs",
+    "rows_remapped_uncorrected": "rows remapped for DBEs",
+    "sram_threshold_exceeded": "SRAM errors over limit",
+    # Ascend.
+    "error_codes": "active error codes",
+    "hccs_crc_errors_total": "HCCS CRC errors",
+    "hccs_retries_total": "HCCS retries",
+    "network_health": "network health code",
+    "vendor_health": "health by the driver",
+    # Ports.
+    "rate_gbit_per_s": "link rate",
+    "recent_errors": "errors, last 5 min",
+    "rx_bytes_per_s": "receive rate",
+    "tx_bytes_per_s": "send rate",
+    "rx_bytes_total": "data received",
+    "tx_bytes_total": "data sent",
+    "rx_dropped_total": "received packets dropped",
+    "rx_errors_total": "receive errors",
+    "tx_errors_total": "send errors",
+    "rx_pauses_total": "pause frames received",
+    "tx_pauses_total": "pause frames sent",
+    "excessive_buffer_overrun_errors_total": "buffer overruns",
+    "link_downed_total": "link down events",
+    "link_error_recovery_total": "link error recoveries",
+    "local_ack_timeout_err_total": "RDMA ack timeouts",
+    "local_link_integrity_errors_total": "link integrity errors",
+    "np_ecn_marked_roce_packets_total": "ECN-marked packets",
+    "out_of_buffer_total": "out-of-buffer drops",
+    "out_of_sequence_total": "out-of-sequence packets",
+    "packet_seq_err_total": "sequence error NAKs",
+    "port_rcv_errors_total": "port receive errors",
+    "port_rcv_remote_physical_errors_total": "remote physical errors",
+    "port_xmit_discards_total": "packets discarded unsent",
+    "port_xmit_wait_total": "ticks waiting to send",
+    "retrans_timeout_events_total": "retransmission timeouts",
+    "rp_cnp_handled_total": "CNPs handled",
+    "symbol_error_total": "symbol errors",
+    # The agent's own sums.
+    "hour_clock_mhz": "last hour: clock if busy",
+    "hour_congestion": "last hour: congestion",
+    "hour_errors": "last hour: errors",
+    "hour_throttled_percent": "last hour: throttled",
+    "hour_watched_s": "last hour: monitored for",
+}
+
+_NO_YES = ("no", "yes")
+# By reading, the name of each value from 0 up. NVML's are those of its Python bindings.
+_VALUE_NAMES = {
+    "fabric_health": ("not reported", "healthy", "unhealthy", "limited capacity"),
+    "fabric_state": ("not supported", "not started", "in progress", "completed"),
+    "fabric_status": ("no error",),
+    "mig_enabled": _NO_YES,
+    "recovery_action": ("none", "GPU reset", "node reboot", "drain P2P", "drain and reset"),
+    "remap_failed": _NO_YES,
+    "remap_pending": _NO_YES,
+    "retirement_pending": _NO_YES,
+    "sram_threshold_exceeded": _NO_YES,
+    "vendor_health": ("OK", "minor alarm", "major alarm", "critical alarm"),
+}
+_CLOCK_REASONS = {
+    0x1: "idle",
+    0x2: "application clocks",
+    0x4: "power cap",
+    0x8: "HW slowdown",
+    0x10: "sync boost",
+    0x20: "SW thermal slowdown",
+    0x40: "HW thermal slowdown",
+    0x80: "power brake",
+    0x100: "display clock",
+}
+_UNIT_SUFFIX = re.compile(r"_(bytes_per_s|gbit_per_s|bytes|c|w|mhz|percent|total)$")
+
+
+def title(name: str) -> str:
+    return _TITLES.get(name) or _UNIT_SUFFIX.sub("", name).replace("_", " ")
+
+
+def value_text(name: str, value: float) -> str:
+    if not math.isfinite(value):
+        return units.UNKNOWN
+    if name in _VALUE_NAMES:
+        names = _VALUE_NAMES[name]
+        return names[int(value)] if 0 <= value < len(names) else f"code {value:.0f}"
+    if name == "clock_reasons":
+        return _clock_reasons(int(value))
+    if name.endswith("_ns_total"):
+        return units.duration(value / 1e9)
+    if name == "hour_watched_s":
+        return units.duration(value)
+    return units.reading(name, value)
+
+
+def _clock_reasons(mask: int) -> str:
+    reasons = [reason for bit, reason in _CLOCK_REASONS.items() if mask & bit]
+    unnamed = mask & ~sum(_CLOCK_REASONS)
+    if unnamed:
+        reasons.append(hex(unnamed))
+    return ", ".join(reasons) or "nothing"
