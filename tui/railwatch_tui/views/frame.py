@@ -17,8 +17,8 @@ from railwatch_tui.widgets.lines import wrapped
 from railwatch_tui.widgets.style import BAD, BOLD, CURSOR, DIM, KEY, PLAIN, WARN, Line
 
 _LONGEST_CLUSTER_NAME = 14
-# From this many columns, the header has room to say that the broker is connected.
-_WIDE = 110
+# With this many columns beside the tabs, the header also says that the broker is connected.
+_AMPLE_ROOM = 58
 
 
 def tab_bar(tabs: Sequence[Page], current: Page) -> Line:
@@ -35,7 +35,7 @@ def header(
     if len(cluster) > _LONGEST_CLUSTER_NAME:
         cluster = cluster[: _LONGEST_CLUSTER_NAME - 1] + "…"
     title: Line = [("railwatch ", KEY), (f"{cluster} ", BOLD)]
-    connection = _connection(snapshot, paused, trouble, width >= _WIDE)
+    connection = _connection(snapshot, paused, trouble, width - _width(tabs))
     while title and _width([*title, *tabs, *connection]) >= width:
         del title[0]
     lines = [
@@ -51,7 +51,7 @@ def header_without_cluster(tabs: Line, width: int) -> list[Line]:
     return [_spread([("railwatch ", KEY), *tabs], [("no cluster configured", DIM)], width)]
 
 
-def _connection(snapshot: Snapshot, paused: bool, trouble: str, wide: bool) -> Line:
+def _connection(snapshot: Snapshot, paused: bool, trouble: str, room: int) -> Line:
     if paused:
         return [(" PAUSED ", WARN + CURSOR)]
     if not snapshot.connected:
@@ -60,8 +60,12 @@ def _connection(snapshot: Snapshot, paused: bool, trouble: str, wide: bool) -> L
         return [("broker ok, no reports", DIM)]
     age_s = snapshot.monotonic_s - snapshot.reported_s
     age = f"{age_s:.1f} s" if age_s < 10 else units.duration(age_s)
-    report = (f"last report {age} ago", WARN if age_s > 2 * HEARTBEAT_S else DIM)
-    return [("broker ok, ", DIM), report] if wide else [report]
+    label = "last report "
+    if room >= _AMPLE_ROOM:
+        label = "broker ok, last report "
+    elif room < len(f"{label}{age} ago"):
+        label = ""
+    return [(label, DIM), (f"{age} ago", WARN if age_s > 2 * HEARTBEAT_S else DIM)]
 
 
 def _counts(snapshot: Snapshot) -> Line:
