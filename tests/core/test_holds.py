@@ -200,3 +200,8 @@ def test_rank_tables(tmp_path):
     path.write_text('{"status": "initializing"}')
     with pytest.raises(RailwatchError, match="wait until it is 'completed'"):
         rank_table.devices(path, (), None, None)
+
+
+def test_a_clock_that_steps_back_does_not_lengthen_a_hold():
+    node = Host().wait(86_400).sample(used(gpu(0))).job("register").log(xid(94)).wait(-86_400)
+    assert (node.wait(10).states, node.wait(1).states) == ({"xid-94": "held"}, {"xid-94": "active"})

@@ -276,10 +276,8 @@ class Ledger:
         self.version += 1
 
     def expire(self, now_s: float) -> None:
-        # A clock that has been put back would keep a fault for as long as it was ahead.
-        for early in (each for each in self.entries.values() if each.fault.last_seen_unix_s > now_s + 1):
-            early.fault = replace(early.fault, last_seen_unix_s=now_s)
-            self.save(early)
+        """Ends the faults whose quiet period is over, and the acks that have run out."""
+        self._follow_clock_back(now_s)
         self.clear_where(
             lambda e: e.clearing is Clearing.QUIET and now_s - e.fault.last_seen_unix_s >= e.quiet_s,
             "it did not repeat",
@@ -289,6 +287,18 @@ class Ledger:
             self._end_ack(acked.id)
             if entry := self.entries.get(acked.id):
                 self._owe(entry, now_s)
+
+    def _follow_clock_back(self, now_s: float) -> None:
+        """A clock that steps back must not lengthen a quiet period or a hold."""
+        for entry in self.entries.values():
+            fault = entry.fault
+            if fault.last_seen_unix_s > now_s + 1:
+                entry.fault = replace(entry.fault, last_seen_unix_s=now_s)
+            # A hold is timed from this. Other faults keep theirs, which identifies them to the monitor.
+            if fault.first_seen_unix_s > now_s and (entry.holdable or fault.hold):
+                entry.fault = replace(entry.fault, first_seen_unix_s=now_s)
+            if entry.fault is not fault:
+                self.save(entry)
 
     def rebooted(self, now_s: float) -> None:
         cures = (Clearing.RESET, Clearing.REBOOT)

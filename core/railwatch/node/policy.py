@@ -222,10 +222,6 @@ class FaultPolicy:
             for past in self.ledger.history.past
             if past.fault.code == holds.UCE and self.now_s - past.cleared_unix_s <= _SIDE_EFFECTS_OUTLAST_S
         ]
-        for entry in entries:
-            # A clock that steps back must not lengthen a hold.
-            if entry.fault.first_seen_unix_s > self.now_s:
-                entry.fault = replace(entry.fault, first_seen_unix_s=self.now_s)
         raws = [self._raw(e.device_key, e.fault.code, e.fault.first_seen_unix_s) for e in entries]
         ended = [self._raw(p.device_key, holds.UCE, p.fault.first_seen_unix_s) for p in recent_uces]
         verdicts = self._judge(raws + ended)
