@@ -81,7 +81,7 @@ class Device(Struct, omit_defaults=True):
     values: dict[str, float] = {}
     unsupported: list[str] = []
     failed: dict[str, str] = {}
-    # The failed readings that are counters at their ceiling.
+    # The failed readings that are saturated counters.
     saturated: list[str] = []
     processes: list[Process] = []
     # A port's logical and physical state, in lower case; empty if they could not be read. A TPU may be idle.

@@ -77,7 +77,7 @@ def test_aer_counts_only_as_it_rises(switched):
     assert step(node, 4, 90_100).codes[0] == ("aer-fatal", "gpu0", "critical")
 
 
-def test_a_bridges_report_blames_the_gpu_beneath_and_its_fall_is_the_same_incident(switched):
+def test_a_bridges_report_blames_the_gpu_beneath_and_its_fall_is_the_same_burst(switched):
     line = f"pcieport {SWITCH_DOWN}: PCIe Bus Error: severity=Uncorrectable (Fatal), type=Transaction Layer"
     node = watch(switched).log(line)
     assert node.codes == [("aer-fatal", "gpu0", "critical")]

@@ -115,7 +115,7 @@ def test_a_one_off_event_is_shown_for_a_while_or_until_its_cure():
     assert list(grades(node.sample(npu(("8C2FA009", Code("", 0, True)), health=0)))) == ["8C2FA009"]
 
 
-def test_a_mild_code_does_not_explain_a_critical_chip():
+def test_a_minor_code_does_not_explain_a_critical_chip():
     node = ascend().sample(npu(("AAAA0001", Code("", 0)), health=3))
     assert node.codes[0] == ("ascend-health", "npu0", "critical")
 

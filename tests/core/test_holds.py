@@ -4,19 +4,28 @@ from hypothesis import strategies as st
 
 from railwatch.devices.ascend import rank_table
 from railwatch.errors import RailwatchError
-from railwatch.faults.holds import HCCL_RETRY, UCE, Place, Raw, RegisteredJob, Report, Windows, judge
+from railwatch.faults.holds import (
+    HCCL_RETRY,
+    UCE,
+    DeviceRef,
+    JobReport,
+    RawFault,
+    RegisteredJob,
+    Windows,
+    judge,
+)
 from railwatch.readings import Process
 from tests.support import needs
 from tests.support.nodes import Watched, gpu, npu, site_rules
 from tests.support.roots import xid
 
-HERE = Place("node1", "Ascend910-0")
+HERE = DeviceRef("node1", "Ascend910-0")
 TOLERANT = [RegisteredJob("job1", True, frozenset([HERE]))]
 
 
 def phase(now, reports=(), jobs=TOLERANT, fault=100_000, code=UCE, by="job1"):
-    raw = Raw(HERE, code, fault)
-    verdict = judge([raw], jobs, [Report(by, HERE, *times) for times in reports], now, Windows()).get(raw)
+    raw = RawFault(HERE, code, fault)
+    verdict = judge([raw], jobs, [JobReport(by, HERE, *times) for times in reports], now, Windows()).get(raw)
     return verdict and verdict.phase
 
 
@@ -125,7 +134,7 @@ def test_other_codes_stay_and_a_repeat_is_not_held(host):
     assert (fault.state, fault.action) == ("active", "repair")
 
 
-def test_core_errors_fold_into_the_uce_before_or_after_it_and_may_outlast_it(host):
+def test_core_errors_are_grouped_into_the_uce_before_or_after_it_and_may_outlast_it(host):
     assert host.sick(AIC, seconds=3).states == {AIC: "held"}
     assert host.sick(AIC, "80E01801", "80CB8009").fault.related == (f"ascend-{AIC}", "ascend-80CB8009")
     assert host.sick(AIC, seconds=50).states == {AIC: "held"}
@@ -152,7 +161,7 @@ def test_no_drain_hides_within_a_held_fault(line):
     assert (node.view.health, node.log(line).view.health) == ("degraded", "unhealthy")
 
 
-def test_only_its_owner_or_root_speaks_for_a_job(host):
+def test_only_its_owner_or_root_acts_for_a_job(host):
     for operation, options, refusal in (
         ("report", {}, "belongs to another user"),
         ("register", {"devices": ["Ascend910-0"]}, "in use by another user"),

@@ -59,7 +59,7 @@ def mute(node, muted):
     return node.wait(0)
 
 
-def test_an_ack_is_heard_once_silences_a_fault_that_comes_and_goes_and_never_lifts_a_drain():
+def test_an_ack_is_sent_once_silences_a_fault_that_comes_and_goes_and_never_lifts_a_drain():
     node = ack(Watched(["rdma"]).sample(port(0)).sample(port(0, "down")))
     assert (node.view.health, node.fault.ack.note) == ("unhealthy", "ticket 7")
     node.sample(port(0), times=3)

@@ -157,7 +157,7 @@ def test_a_burst_is_one_fault_under_its_worst_code_in_any_order(order):
     assert (fault.code, fault.count, fault.incidents, len(fault.related)) == ("xid-48", 7, 1, 6)
 
 
-def test_other_gpus_and_later_lines_are_other_incidents():
+def test_other_gpus_and_later_lines_are_other_bursts():
     node = (
         healthy()
         .log(xid(13), xid(43), xid(92, bus=0x28))
@@ -197,14 +197,14 @@ def test_the_drivers_recovery_action_overrides_an_nvlink_line_both_ways():
 
 @pytest.mark.parametrize("asks", [[(0, 3), (3, 0)], [(0, 5)]])
 @given(order=st.permutations([FATAL_149, xid(95), xid(13)]))
-def test_it_overrides_nothing_else_in_the_incident(order, asks):
+def test_it_overrides_nothing_else_in_the_burst(order, asks):
     node = Watched(before=healthy().log(*order, xid(154, text=ASKS.format(*asks[0]))))
     assert node.log(*(xid(154, text=ASKS.format(*ask)) for ask in asks[1:])).codes == [
         ("xid-95", "gpu0", "critical")
     ]
 
 
-def test_what_was_folded_into_a_withdrawn_code_comes_back():
+def test_what_was_grouped_into_a_withdrawn_code_comes_back():
     assert (
         healthy().log(xid(92), *(xid(154, text=ASKS.format(*ask)) for ask in ((0, 3), (3, 0)))).fault.code
         == "xid-92"
@@ -223,7 +223,7 @@ def test_a_reset_does_not_cure_what_was_logged_after_it(boot_id):
 @pytest.mark.parametrize(
     ("lines", "count", "drains"), [([48, 94], 0, False), ([48], 1, True), ([48, 119], 0, True)]
 )
-def test_an_xid_48_from_before_anyone_looked_is_over_if_its_count_is_zero(lines, count, drains):
+def test_an_xid_48_from_before_the_first_sample_is_over_if_its_count_is_zero(lines, count, drains):
     node = Watched().log(*map(xid, lines), age_s=3000).sample(gpu(0, ecc_uncorrected_total=count))
     assert (node.view.health == "unhealthy") == drains
 
@@ -270,16 +270,16 @@ def test_page_faults_on_other_gpus_do_not_excuse_repeats_on_one_tpc():
 
 def test_repeats_that_an_older_agent_stored_are_told_apart_by_their_evidence():
     here = xid(13, text="Graphics SM Warp Exception on (GPC 8, TPC 5, SM 0)")
-    for line, stands in ((xid(31), False), (here, True)):
+    for line, stays in ((xid(31), False), (here, True)):
         node = healthy().log(line).wait(60).log(line).wait(60)
-        stored = "Xid 13 on GPC 8, TPC 5" if stands else "Xid 31"
+        stored = "Xid 13 on GPC 8, TPC 5" if stays else "Xid 31"
         for entry in node.watch.ledger.entries.values():
             entry.only_page_faults = None
             entry.fault = replace(entry.fault, evidence=(f"{stored}, in 2 separate incidents",))
-        if stands:
+        if stays:
             node.log(xid(31)).wait(60)
         node.log(xid(31, bus=0x28)).wait(60)
-        assert any(code == "xid-repeats" for code, *_ in node.codes) == stands
+        assert any(code == "xid-repeats" for code, *_ in node.codes) == stays
 
 
 def test_corrected_errors_warn_by_rate():

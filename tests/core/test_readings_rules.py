@@ -25,7 +25,7 @@ JOINED = {"fabric_state": 3, "fabric_status": 0}
         (JOINED | {"fabric_health": 3}, "fabric-limited", "warning", "none"),
     ],
 )
-def test_gpu_states_stand_through_a_restart_and_clear_when_seen_good(readings, code, severity, action):
+def test_gpu_states_last_through_a_restart_and_clear_when_seen_good(readings, code, severity, action):
     node = Watched(before=Watched().sample(gpu(0, **readings)))
     assert (node.fault.code, node.fault.severity, node.fault.action) == (code, severity, action)
     assert node.sample(gpu(0, clock_reasons=0)).codes == []
@@ -63,7 +63,7 @@ def test_a_lost_gpu_and_its_xid_are_one_fault_in_either_order():
     assert healthy().log(xid(92)).sample(lost).view.faults[0].code == "device-lost"
 
 
-def test_a_slowdown_drains_only_if_it_lasts_and_short_spells_count():
+def test_a_slowdown_drains_only_if_it_lasts_and_short_ones_count():
     node = healthy().sample(gpu(0, clock_reasons=0x48)).sample(gpu(0, clock_reasons=0), times=30)
     assert node.events() == [("raised", "gpu-slowdown"), ("cleared", "gpu-slowdown")]
     # The first sample gives the counter's baseline, and the spell begins at the second.

@@ -13,7 +13,7 @@ from tests.support.roots import xid
 
 def codes(text):
     read = map(LogReader().read, (saved.message for saved in read_saved(text.split("\n"))))
-    return [sighting.rule.code for sighting in read if sighting]
+    return [match.rule.code for match in read if match]
 
 
 @pytest.mark.parametrize("options", ["--human", "--reltime", "--show-delta", "-Td", "--time-format=delta"])

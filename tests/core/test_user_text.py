@@ -114,11 +114,11 @@ def forgeries(form, texts):
             messages.update(template.format(name=name, file=file[:FILE_BYTES]) for name, file in attacks)
     reader = LogReader()
     read = ((message, reader.read(message)) for message in as_read(form, sorted(messages)))
-    return [message for message, sighting in read if sighting and sighting.rule.code != ABOUT_A_USERS_FILE]
+    return [message for message, match in read if match and match.rule.code != ABOUT_A_USERS_FILE]
 
 
 def readings(form, messages):
-    return [sighting for sighting in map(LogReader().read, as_read(form, messages)) if sighting]
+    return [match for match in map(LogReader().read, as_read(form, messages)) if match]
 
 
 @pytest.mark.parametrize("form", FORMS)

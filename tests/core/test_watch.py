@@ -153,7 +153,7 @@ def test_old_readings_are_published_as_stale_and_not_as_values():
     assert not node.status().devices[0].HasField("temperature_c")
 
 
-def test_a_slow_second_look_for_an_absent_library_does_not_blind_the_node():
+def test_a_slow_search_for_an_absent_library_does_not_make_the_node_unknown():
     node = Watched().sample(state=SourceState.ABSENT)
     assert (node.wait(30).view.health, node.wait(60).view.health) == ("healthy", "unknown")
 

@@ -1,4 +1,4 @@
-"""The PCI bus, which says what is fitted whatever the drivers say."""
+"""The PCI bus, which shows what is installed whatever the drivers say."""
 
 import re
 import time
@@ -62,6 +62,8 @@ def on_bus(root: Path, address: str) -> bool | None:
 
 
 class Collector:
+    """Reads the links and error counts of every accelerator, switch and adapter on the bus."""
+
     def __init__(self, root: Path, interval_s: float) -> None:
         self._root = root
         self._interval_s = interval_s
@@ -69,7 +71,7 @@ class Collector:
         self._sample = Sample()
 
     def sample(self) -> Sample:
-        """A walk of the bus is hundreds of files, so one answer stands for a while."""
+        """A walk of the bus is hundreds of files, so one answer is reused for a while."""
         if time.monotonic() >= self._due_s:
             self._sample = Sample(functions=[_read(path, row) for path, row in _watched(self._root)])
             self._due_s = time.monotonic() + self._interval_s
@@ -89,7 +91,8 @@ def _read(link: Path, row: _Watched) -> Function:
         source=row.source,
     )
     # It reads -1 where the firmware does not say.
-    function.numa = int(numa) if (numa := read_once(folder / "numa_node", 6)).isdecimal() else None
+    numa = read_once(folder / "numa_node", 6)
+    function.numa = int(numa) if numa.isdecimal() else None
     # A switch is an upstream and a downstream port with no link between them, so links are every other step.
     chain = [folder, *bridges]
     hops = (_hop(lower, upper) for lower, upper in zip(chain[::2], chain[1::2], strict=False))
@@ -108,7 +111,8 @@ def _number(path: Path) -> float:
 
 
 def _hop(lower: Path, upper: Path) -> Hop | None:
-    width, speed = _number(lower / "current_link_width"), _number(lower / "current_link_speed")
+    width = _number(lower / "current_link_width")
+    speed = _number(lower / "current_link_speed")
     best_width = min(_number(end / "max_link_width") for end in (lower, upper))
     best_speed = min(_number(end / "max_link_speed") for end in (lower, upper))
     if not (width and speed and best_width and best_speed) or read_once(upper / "vendor") in _HYPERVISORS:

@@ -1,4 +1,4 @@
-"""Supervises the child that calls one vendor's library (promise 5).
+"""Supervises the child that calls one vendor's library, so that the agent outlives a hang or a crash.
 
 A call that outlasts the deadline, or kills the child, is blamed on the device that it was about.
 That device is then skipped, so that the others are still read, and tried again after a pause.
@@ -20,7 +20,7 @@ import msgspec
 from railwatch.devices.vendor import Vendor
 from railwatch.readings import Device, Sample, SourceState, Trouble, TroubleKind
 from railwatch.util.text import counted
-from railwatch_agent.collectors.vendor_protocol import CRUMB_BYTES, INIT, Trail
+from railwatch_agent.collectors.vendor_protocol import INIT, TRAIL_BYTES, Trail
 
 _MFD_CLOEXEC = 1
 _DRIVER = ""
@@ -43,10 +43,12 @@ class _Suspect:
 
 
 class VendorSupervisor:
-    def __init__(self, vendor: Vendor, deadline_s: float, count_fitted: Callable[[], int]) -> None:
+    """The source for a vendor with a library. `count_on_bus` counts its devices on the PCI bus."""
+
+    def __init__(self, vendor: Vendor, deadline_s: float, count_on_bus: Callable[[], int]) -> None:
         self._vendor = vendor
         self._deadline_s = deadline_s
-        self._count_fitted = count_fitted
+        self._count_on_bus = count_on_bus
         self._child: asyncio.subprocess.Process | None = None
         self._trail: Trail | None = None
         self._killed = False
@@ -54,16 +56,16 @@ class VendorSupervisor:
         # By device label, or _DRIVER.
         self._suspects: dict[str, _Suspect] = {}
         self._last_blamed = _DRIVER
-        # An answer that stands for a while, and when to ask again.
-        self._standing: tuple[Sample, float] | None = None
+        # An answer that is reused for a while, and when to ask again.
+        self._cached: tuple[Sample, float] | None = None
 
     async def sample(self) -> Sample:
-        if self._standing and time.monotonic() < self._standing[1]:
-            return self._standing[0]
+        if self._cached and time.monotonic() < self._cached[1]:
+            return self._cached[0]
         while True:
             if self._killed and not await self._reaped():
                 return self._still_stuck()
-            skip = self._resting()
+            skip = self._devices_to_skip()
             if _DRIVER in skip:
                 return Sample(
                     SourceState.FAILED, self._suspects[_DRIVER].detail, trouble=self._trouble(_DRIVER)
@@ -81,11 +83,11 @@ class VendorSupervisor:
         """Close the library until the next sample. False if its process is stuck in the kernel."""
         self._kill()
         self._suspects.clear()
-        if self._standing and self._standing[0].state is not SourceState.ABSENT:
-            self._standing = None
+        if self._cached and self._cached[0].state is not SourceState.ABSENT:
+            self._cached = None
         return await self._reaped()
 
-    def _resting(self) -> set[str]:
+    def _devices_to_skip(self) -> set[str]:
         """One suspect is tried at a time, so that a sample takes a bounded time however many there are."""
         oldest_s = time.monotonic() - _RETRY_DEADLINES * self._deadline_s
         hung = {label: s for label, s in self._suspects.items() if s.kind is not TroubleKind.UNREADABLE}
@@ -95,30 +97,34 @@ class VendorSupervisor:
 
     async def _ask(self, skip: set[str]) -> Sample | None:
         """None if the child hung or died, in which case something has been blamed."""
-        child, trail = self._child or await self._start(), self._trail
+        child = self._child or await self._start()
+        trail = self._trail
         assert child.stdin and child.stdout and trail
         child.stdin.write(msgspec.json.encode(skip) + b"\n")
         reply = asyncio.ensure_future(child.stdout.readline())
         try:
             # The deadline is for each call, so a driver that is slow but moving is left to finish.
-            crumb, since_s = trail.last(), time.monotonic()
+            last = trail.last()
+            since_s = time.monotonic()
             while not (await asyncio.wait([reply], timeout=self._deadline_s / 10))[0]:
-                if (latest := trail.last()) != crumb:
-                    crumb, since_s = latest, time.monotonic()
-                limit_s = self._deadline_s * (_INIT_DEADLINES if crumb.call == INIT else 1)
-                if time.monotonic() - since_s > (limit_s if crumb.calls else _PYTHON_START_S):
+                if (latest := trail.last()) != last:
+                    last = latest
+                    since_s = time.monotonic()
+                limit_s = self._deadline_s * (_INIT_DEADLINES if last.call == INIT else 1)
+                if time.monotonic() - since_s > (limit_s if last.calls else _PYTHON_START_S):
                     self._blame(
-                        crumb.device, TroubleKind.STALLED, f"{crumb.call} did not return in {limit_s:g} s"
+                        last.device, TroubleKind.STALLED, f"{last.call} did not return in {limit_s:g} s"
                     )
                     return None
         finally:
             reply.cancel()
         if reply.result().endswith(b"\n"):
             return msgspec.json.decode(reply.result(), type=Sample)
-        status, crumb = await child.wait(), trail.last()
+        status = await child.wait()
+        last = trail.last()
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         self._blame(
-            crumb.device, TroubleKind.CRASHED, f"the collector died in {crumb.call or 'start-up'}: {how}"
+            last.device, TroubleKind.CRASHED, f"the collector died in {last.call or 'start-up'}: {how}"
         )
         return None
 
@@ -126,17 +132,12 @@ class VendorSupervisor:
         # conda-forge's Python has no os.memfd_create, and a job may have filled /dev/shm.
         descriptor = ctypes.CDLL(None).memfd_create(b"trail", _MFD_CLOEXEC)
         try:
-            os.ftruncate(descriptor, CRUMB_BYTES)
+            os.ftruncate(descriptor, TRAIL_BYTES)
             self._trail = Trail(descriptor)
+            module = "railwatch_agent.collectors.vendor_child"
+            command = [sys.executable, "-P", "-m", module, self._vendor.source, str(descriptor)]
             self._child = await asyncio.create_subprocess_exec(
-                *(
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "railwatch_agent.collectors.vendor_child",
-                    self._vendor.source,
-                    str(descriptor),
-                ),
+                *command,
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 pass_fds=[descriptor],
@@ -151,7 +152,7 @@ class VendorSupervisor:
     async def _complete(self, sample: Sample, skipped: set[str]) -> Sample:
         self._suspects.pop(_DRIVER, None)
         if sample.state is not SourceState.OK:
-            return await self._stand_down(sample)
+            return await self._without_library(sample)
         unreadable = {
             d.label: d.trouble
             for d in sample.devices
@@ -170,22 +171,23 @@ class VendorSupervisor:
             self._kill()
         return sample
 
-    async def _stand_down(self, sample: Sample) -> Sample:
+    async def _without_library(self, sample: Sample) -> Sample:
         """No child is kept for a library that cannot be used."""
         self._kill()
         self._suspects.clear()
-        if fitted := await asyncio.to_thread(self._count_fitted):
-            detail = f"the PCI bus shows {counted(fitted, self._vendor.kind.upper())}, but {sample.detail}"
+        if on_bus := await asyncio.to_thread(self._count_on_bus):
+            detail = f"the PCI bus shows {counted(on_bus, self._vendor.kind.upper())}, but {sample.detail}"
             sample = Sample(SourceState.FAILED, detail, trouble=Trouble(TroubleKind.NO_DRIVER, detail))
         pause_s = (
             _ABSENT_RETRY_S if sample.state is SourceState.ABSENT else _RETRY_DEADLINES * self._deadline_s
         )
-        self._standing = sample, time.monotonic() + pause_s
+        self._cached = sample, time.monotonic() + pause_s
         return sample
 
     def _still_stuck(self) -> Sample:
         """The call is still in the kernel. Every device is unknown, and the one in the call is at fault."""
-        label, detail = self._last_blamed, "the collector is stuck in the kernel, and cannot be killed"
+        label = self._last_blamed
+        detail = "the collector is stuck in the kernel, and cannot be killed"
         self._suspect(label, TroubleKind.STALLED, detail)
         if label == _DRIVER:
             return Sample(SourceState.FAILED, detail, trouble=self._trouble(label))
@@ -200,7 +202,8 @@ class VendorSupervisor:
         self._kill()
 
     def _suspect(self, label: str, kind: TroubleKind, detail: str) -> None:
-        now_s, before = time.monotonic(), self._suspects.get(label)
+        now_s = time.monotonic()
+        before = self._suspects.get(label)
         first_s = before.first_s if before and before.kind is kind else now_s
         self._suspects[label] = _Suspect(kind, detail, first_s, now_s)
 
@@ -227,5 +230,7 @@ class VendorSupervisor:
                 return False
         if self._trail:
             self._trail.close()
-        self._child, self._trail, self._killed = None, None, False
+        self._child = None
+        self._trail = None
+        self._killed = False
         return True

@@ -1,4 +1,4 @@
-"""The only process that loads a vendor's library (promise 5)."""
+"""The only process that loads a vendor's library, so that a hang or a crash there spares the agent."""
 
 import importlib
 import signal

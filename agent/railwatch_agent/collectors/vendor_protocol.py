@@ -13,12 +13,12 @@ from railwatch.readings import Process
 from railwatch.util.text import clean
 
 _LAYOUT = struct.Struct("Q32p64p")
-CRUMB_BYTES = _LAYOUT.size
+TRAIL_BYTES = _LAYOUT.size
 # The call that loads a driver. Without persistence mode it wakes every GPU in turn.
 INIT = "init"
 
 
-class Crumb(NamedTuple):
+class LastCall(NamedTuple):
     calls: int
     # Empty for a call that is about no one device.
     device: str
@@ -26,17 +26,19 @@ class Crumb(NamedTuple):
 
 
 class Trail:
+    """The shared memory in which the child notes its latest library call."""
+
     def __init__(self, descriptor: int) -> None:
-        self._memory = mmap.mmap(descriptor, CRUMB_BYTES)
+        self._memory = mmap.mmap(descriptor, TRAIL_BYTES)
         self._calls = 0
 
     def mark(self, device: str, call: str) -> None:
         self._calls += 1
         _LAYOUT.pack_into(self._memory, 0, self._calls, device.encode(), call.encode())
 
-    def last(self) -> Crumb:
+    def last(self) -> LastCall:
         calls, device, call = _LAYOUT.unpack_from(self._memory)
-        return Crumb(calls, device.decode(errors="replace"), call.decode(errors="replace"))
+        return LastCall(calls, device.decode(errors="replace"), call.decode(errors="replace"))
 
     def close(self) -> None:
         self._memory.close()

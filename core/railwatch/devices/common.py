@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from railwatch.faults.model import Action, Clearing, Severity
 from railwatch.faults.rules import Finding, Rule
-from railwatch.faults.track import usual
+from railwatch.faults.track import majority
 from railwatch.readings import Function, Kind, Trouble, TroubleKind
 from railwatch.util.units import MINUTE_S
 
@@ -32,6 +32,7 @@ UNLISTED = replace(
     action=Action.NONE,
     summary="Its driver no longer lists the device",
     next_step="Check that the driver is loaded and bound to the device, and look at the kernel log.",
+    # Our choice: time for a driver to be unbound and bound again.
     window_s=MINUTE_S,
     when="it is still on the bus. Critical once it has lasted, if the driver lists the others",
 )
@@ -102,7 +103,7 @@ NOT_ANSWERING_CODES = frozenset(rule.code for rule in RULES if rule is not TOO_F
 
 
 def proven(rule: Rule) -> Rule:
-    """The rule once its siblings show that the driver is sound, and so that this device is not."""
+    """The rule once its siblings show that the driver works, so that the device must be at fault."""
     return replace(rule, severity=Severity.CRITICAL, action=Action.REBOOT, next_step=_REBOOT)
 
 
@@ -116,7 +117,7 @@ def check_probed(function: Function, functions: Sequence[Function], listed: Cont
         return [] if function.kind is Kind.RDMA else [hidden]
     alike = [bool(other.driver) for other in functions if other.model == function.model]
     evidence = f"{function.model} has no driver, and {sum(alike)} of the {len(alike)} like it have one"
-    return [Finding(proven(NOT_PROBED) if usual(alike) else NOT_PROBED, evidence)]
+    return [Finding(proven(NOT_PROBED) if majority(alike) else NOT_PROBED, evidence)]
 
 
 def check_trouble(trouble: Trouble) -> list[Finding] | None:

@@ -36,6 +36,7 @@ AER_CORRECTED = replace(
     code="aer-corrected",
     summary="Many corrected PCIe errors",
     next_step=_RESEAT,
+    # Our choice: healthy links correct a few errors.
     limit=100,
     window_s=10 * MINUTE_S,
 )
@@ -67,6 +68,7 @@ MEMORY_CORRECTED = Rule(
     "This needs no drain. Plan to replace the DIMM.",
     Clearing.QUIET,
     HOUR_S,
+    # Our choice: healthy memory corrects a few errors.
     limit=100,
     window_s=HOUR_S,
 )
@@ -83,27 +85,31 @@ LOG_LOST = Rule(
 RULES = (AER_FATAL, AER_UNCORRECTED, AER_CORRECTED, LINK, MEMORY_UNCORRECTED, MEMORY_CORRECTED, LOG_LOST)
 
 
-def _rises(track: DeviceTracker, *rows: tuple[Rule, str]) -> list[Finding]:
-    return [Finding(rule, f"{name} rose by {rise:,.0f}") for rule, name in rows if (rise := track.rise(name))]
-
-
-def check_aer(track: DeviceTracker) -> list[Finding]:
+def _rises(tracker: DeviceTracker, *rows: tuple[Rule, str]) -> list[Finding]:
     return [
-        *_rises(track, (AER_FATAL, "aer_fatal_total"), (AER_UNCORRECTED, "aer_nonfatal_total")),
-        *track.count(AER_CORRECTED, track.rise("aer_corrected_total"), "corrected errors"),
+        Finding(rule, f"{name} rose by {rise:,.0f}") for rule, name in rows if (rise := tracker.rise(name))
     ]
 
 
-def check_link(function: Function, track: DeviceTracker, awake: bool, standing: bool) -> list[Finding] | None:
+def check_aer(tracker: DeviceTracker) -> list[Finding]:
+    return [
+        *_rises(tracker, (AER_FATAL, "aer_fatal_total"), (AER_UNCORRECTED, "aer_nonfatal_total")),
+        *tracker.count(AER_CORRECTED, tracker.rise("aer_corrected_total"), "corrected errors"),
+    ]
+
+
+def check_link(
+    function: Function, tracker: DeviceTracker, awake: bool, is_open: bool
+) -> list[Finding] | None:
     """An idle accelerator slows its link, so its speed then neither raises a fault nor clears one."""
     narrow = [hop for hop in function.hops if hop.width < hop.best_width]
     slow = [hop for hop in function.hops if hop.gt_per_s < hop.best_gt_per_s]
     # Load and link are not read at the same moment, so they must be seen together for a while.
-    spell_s = track.spell_s(LINK, awake and bool(slow))
+    lasted_s = tracker.active_for_s(LINK, awake and bool(slow))
     is_nic = function.kind is Kind.RDMA
-    if narrow or (spell_s is not None and (is_nic or track.has_lasted(LINK, spell_s))):
+    if narrow or (lasted_s is not None and (is_nic or tracker.has_lasted(LINK, lasted_s))):
         return [Finding(LINK, _describe(narrow or slow))]
-    return None if slow and standing else []
+    return None if slow and is_open else []
 
 
 def _describe(hops: Sequence[Hop]) -> str:
@@ -114,11 +120,11 @@ def _describe(hops: Sequence[Hop]) -> str:
     )
 
 
-def check_memory(look: RuleContext) -> list[Finding]:
-    track = look.track
+def check_memory(context: RuleContext) -> list[Finding]:
+    tracker = context.tracker
     return [
-        *_rises(track, (MEMORY_UNCORRECTED, "ecc_uncorrected_total")),
-        *track.count(MEMORY_CORRECTED, track.rise("ecc_corrected_total"), "corrected errors"),
+        *_rises(tracker, (MEMORY_UNCORRECTED, "ecc_uncorrected_total")),
+        *tracker.count(MEMORY_CORRECTED, tracker.rise("ecc_corrected_total"), "corrected errors"),
     ]
 
 

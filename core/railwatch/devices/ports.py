@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from railwatch.faults.model import Action, Clearing, Severity
 from railwatch.faults.rules import Finding, Rule
-from railwatch.faults.track import RuleContext, usual
+from railwatch.faults.track import RuleContext, majority
 from railwatch.readings import Device, Kind
 from railwatch.util.units import DAY_S, HOUR_S, MINUTE_S
 
@@ -51,6 +51,7 @@ FLAPPING = Rule(
     _CHECK_CABLE,
     Clearing.QUIET,
     HOUR_S,
+    # Our choice: a few losses a day can be maintenance, but five are a bad link.
     limit=5,
     window_s=DAY_S,
 )
@@ -100,7 +101,8 @@ def _rate(code: str, summary: str, limit: float, window_s: float, next_step: str
 
 
 _ON_THE_PATH = "This needs no drain. The cause may be anywhere on the path: compare other nodes on this rail."
-# Each rule, and the counters whose rises it adds up.
+# Each rule, and the counters whose rises it adds up. The limits follow the defaults of the NIC health
+# monitor in NVIDIA's NVSentinel (docs/configuration/nic-health-monitor.md).
 _RATES = {
     _rate("port-symbol-errors", "The link has many symbol errors", 121, HOUR_S): ("symbol_error",),
     _rate("port-link-integrity", "The link has integrity or buffer overrun errors", 1, HOUR_S): (
@@ -138,7 +140,7 @@ def role(port: Device) -> tuple[str, ...]:
 def siblings_say_in_use(port: Device, ports: Sequence[Device]) -> bool:
     """Whether three quarters of the ports of its role, and at least three, are up."""
     alike = [other for other in ports if role(other) == role(port) and "virtual" not in other.info]
-    return port.kind is Kind.RDMA and bool(usual([is_up(other) for other in alike]))
+    return port.kind is Kind.RDMA and bool(majority([is_up(other) for other in alike]))
 
 
 def check_port(port: Device, why_in_use: str) -> list[Finding]:
@@ -152,60 +154,67 @@ def check_port(port: Device, why_in_use: str) -> list[Finding]:
     return [Finding(PORT_INACTIVE if waits_for_subnet_manager else PORT_DOWN, evidence)]
 
 
-def check_flaps(look: RuleContext) -> list[Finding]:
-    """The counters also catch an outage between two samples. The state serves where they are blind."""
-    port, track = look.device, look.track
-    seen = track.rise("down")
-    counted = track.rise("link_downed_total") or track.rise("carrier_losses_total")
+def check_flaps(context: RuleContext) -> list[Finding]:
+    """The counters also catch an outage between two samples. Without them, the port's state is used."""
+    port = context.device
+    tracker = context.tracker
+    seen = tracker.rise("down")
+    counted = tracker.rise("link_downed_total") or tracker.rise("carrier_losses_total")
     # A counter may rise a sample before or after the state shows it, so it alone counts if it can.
     can_count = not port.values.keys().isdisjoint(("link_downed_total", "carrier_losses_total"))
     losses = counted if can_count else seen
-    came_up = track.rise("up")
-    if not (losses or came_up) or look.booting or "virtual" in port.info:
+    came_up = tracker.rise("up")
+    if not (losses or came_up) or context.booting or "virtual" in port.info:
         return []
-    track.note_times(FLAPPING, losses)
-    findings = track.count(FLAPPING, losses, "losses of the link")
+    tracker.note_times(FLAPPING, losses)
+    findings = tracker.count(FLAPPING, losses, "losses of the link")
     # Raised as the port comes back, while port-down is still open, so the node is never healthy between
     # flaps. A port that comes up for the first time has lost nothing.
-    if is_up(port) and track.ages_s(FLAPPING):
+    if is_up(port) and tracker.ages_s(FLAPPING):
         evidence = "was down, and is up again" if came_up else "lost its link between two samples"
         findings.append(Finding(BOUNCED, f"{port.label} {evidence}"))
     return findings
 
 
-def check_rate(look: RuleContext) -> list[Finding] | None:
-    port = look.device
-    if not is_up(port) or not (rate := port.values.get("rate_gbit_per_s")):
-        return None if is_up(port) else []
+def check_rate(context: RuleContext) -> list[Finding] | None:
+    port = context.device
+    if not is_up(port):
+        return []
+    rate = port.values.get("rate_gbit_per_s")
+    if not rate:
+        return None
     if "virtual" in port.info:
         return []
     # Only faster ports could make this one slow.
-    faster = any(peer.values.get("rate_gbit_per_s", 0) > rate for peer in look.peers)
+    faster = any(peer.values.get("rate_gbit_per_s", 0) > rate for peer in context.peers)
     rates = [
         p.values.get("rate_gbit_per_s", 0)
-        for p in look.peers
+        for p in context.peers
         if faster and is_up(p) and role(p) == role(port)
     ]
-    before, siblings = look.track.best(SLOW, rate), usual(rates)
+    before = context.tracker.best(SLOW, rate)
+    siblings = majority(rates)
+    if rate >= max(before, siblings):
+        return []
     why = f"it has run at {before:g}" if before > rate else f"most ports like it run at {siblings:g}"
-    return [Finding(SLOW, f"it runs at {rate:g} Gb/s, and {why}")] if rate < max(before, siblings) else []
+    return [Finding(SLOW, f"it runs at {rate:g} Gb/s, and {why}")]
 
 
-def check_errors(look: RuleContext) -> list[Finding]:
+def check_errors(context: RuleContext) -> list[Finding]:
     """A link that is going down or training makes errors that say nothing new."""
-    track = look.track
-    if look.booting or not is_up(look.device) or track.rise("up") or not track.rise(*_RATED):
+    tracker = context.tracker
+    if context.booting or not is_up(context.device) or tracker.rise("up") or not tracker.rise(*_RATED):
         return []
     return [
         finding
         for rule, counters in _RATES.items()
         for counter in counters
-        for finding in track.count(rule, track.rise(f"{counter}_total"), f"of {counter}")
+        for finding in tracker.count(rule, tracker.rise(f"{counter}_total"), f"of {counter}")
     ]
 
 
-def check_counters(look: RuleContext) -> list[Finding]:
-    port = look.device
+def check_counters(context: RuleContext) -> list[Finding]:
+    port = context.device
     if not port.failed or not is_up(port):
         return []
     unreadable = [name for name in port.failed if name.endswith("_total") and name not in port.saturated]

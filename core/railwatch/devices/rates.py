@@ -29,7 +29,7 @@ CONGESTION_COUNTERS = frozenset(
     f"{name}_total"
     for name in ("port_xmit_wait", "out_of_buffer", "np_ecn_marked_roce_packets", "rp_cnp_handled")
 )
-# Those that only damage raises, and so that a sound part keeps still under any load.
+# Those that only damage raises. On a healthy link they do not rise under any load.
 LINK_ERRORS = ERROR_COUNTERS.difference(
     f"{name}_total"
     for name in ("port_xmit_discards", "local_ack_timeout_err", "packet_seq_err", "out_of_sequence")
@@ -38,6 +38,8 @@ _THROUGHPUT = {"tx_bytes_total": "tx_bytes_per_s", "rx_bytes_total": "rx_bytes_p
 
 
 class PortRates:
+    """One port's throughput, and its errors within the last `ERROR_WINDOW_S`."""
+
     def __init__(self) -> None:
         self._last: dict[str, float] = {}
         self._last_s = 0.0
@@ -45,8 +47,11 @@ class PortRates:
 
     def add_to(self, port: Device, now_s: float) -> None:
         """Add the rates since the last call to the port's readings. `now_s` is monotonic."""
-        values, last, elapsed_s = port.values, self._last, now_s - self._last_s
-        self._last, self._last_s = dict(values), now_s
+        values = port.values
+        last = self._last
+        elapsed_s = now_s - self._last_s
+        self._last = dict(values)
+        self._last_s = now_s
         if elapsed_s <= 0:
             return
         for counter, rate in _THROUGHPUT.items():

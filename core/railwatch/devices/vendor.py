@@ -15,7 +15,7 @@ from railwatch.faults.ledger import Entry, Ledger
 from railwatch.faults.log_match import LogMatch, LogRule
 from railwatch.faults.overrides import RuleOverrides
 from railwatch.faults.rules import Finding, Rule, Subject
-from railwatch.faults.track import DeviceTracker, Notes, RuleContext
+from railwatch.faults.track import DeviceNotes, DeviceTracker, RuleContext
 from railwatch.readings import Device, Kind
 
 # A check returns all that it finds now, or None if it cannot tell.
@@ -157,7 +157,7 @@ class Vendor(Struct, frozen=True, kw_only=True):
     # A check of all its devices together, for a cause that they share.
     check_chassis: ChassisCheck | None = None
     # Called after a reboot with each device's stored notes, to update those under its own codes.
-    on_reboot: Callable[[Notes], None] | None = None
+    on_reboot: Callable[[DeviceNotes], None] | None = None
 
     # Kernel log lines that one pattern is enough for.
     log_rules: tuple[LogRule, ...] = ()

@@ -28,13 +28,15 @@ class Windows(NamedTuple):
         return self.complete_ms + 30_000
 
 
-class Place(NamedTuple):
+class DeviceRef(NamedTuple):
     node: str
     device: str
 
 
-class Raw(NamedTuple):
-    place: Place
+class RawFault(NamedTuple):
+    """A fault as the driver reported it, before any hold."""
+
+    place: DeviceRef
     code: str
     time_ms: int
 
@@ -42,14 +44,14 @@ class Raw(NamedTuple):
 class RegisteredJob(NamedTuple):
     id: str
     tolerant: bool
-    places: frozenset[Place]
+    places: frozenset[DeviceRef]
 
 
-class Report(NamedTuple):
+class JobReport(NamedTuple):
     """A job noticed a fault on a device, and perhaps has recovered from it."""
 
     job: str
-    place: Place
+    place: DeviceRef
     reported_ms: int
     completed_ms: int | None = None
 
@@ -62,7 +64,7 @@ class Phase(StrEnum):
     SIDE_EFFECT = "side-effect"
 
 
-class Verdict(NamedTuple):
+class HoldVerdict(NamedTuple):
     # None if the fault is not held.
     phase: Phase | None
     reason: str
@@ -72,19 +74,19 @@ class Verdict(NamedTuple):
 
 
 def judge(
-    faults: Iterable[Raw],
+    faults: Iterable[RawFault],
     jobs: Iterable[RegisteredJob],
-    reports: Iterable[Report],
+    reports: Iterable[JobReport],
     now_ms: int,
     windows: Windows,
-) -> dict[Raw, Verdict]:
+) -> dict[RawFault, HoldVerdict]:
     """A verdict for each fault whose code can be held. Any other is always visible."""
-    jobs_at: dict[Place, list[RegisteredJob]] = defaultdict(list)
+    jobs_at: dict[DeviceRef, list[RegisteredJob]] = defaultdict(list)
     for job in jobs:
         for place in job.places:
             jobs_at[place].append(job)
-    reports_at: dict[Place, list[Report]] = defaultdict(list)
-    causes_ms: dict[Place, list[int]] = defaultdict(list)
+    reports_at: dict[DeviceRef, list[JobReport]] = defaultdict(list)
+    causes_ms: dict[DeviceRef, list[int]] = defaultdict(list)
     for report in reports:
         owned = any(job.id == report.job for job in jobs_at[report.place])
         if owned and 0 <= now_ms - report.reported_ms <= windows.report_life_ms:
@@ -104,25 +106,27 @@ def judge(
                 _retry(fault, job, reports_at[fault.place], now_ms, windows) for job in jobs_at[fault.place]
             ]
             # Every job on the device must survive it.
-            verdicts[fault] = min(each, key=_length, default=Verdict(None, "no job has the device"))
+            verdicts[fault] = min(each, key=_length, default=HoldVerdict(None, "no job has the device"))
     return verdicts
 
 
-def _length(verdict: Verdict) -> int:
+def _length(verdict: HoldVerdict) -> int:
     return -1 if verdict.until_ms is None else verdict.until_ms
 
 
-def _companion(fault: Raw, causes_ms: list[int], now_ms: int) -> Verdict:
+def _companion(fault: RawFault, causes_ms: list[int], now_ms: int) -> HoldVerdict:
     if any(abs(cause_ms - fault.time_ms) <= COMPANION_MS for cause_ms in causes_ms):
-        return Verdict(Phase.SIDE_EFFECT, "it is a side effect of an uncorrectable HBM error")
+        return HoldVerdict(Phase.SIDE_EFFECT, "it is a side effect of an uncorrectable HBM error")
     if now_ms <= (until_ms := fault.time_ms + COMPANION_MS):
-        return Verdict(Phase.UNDECIDED, "an uncorrectable HBM error may yet explain it", until_ms)
-    return Verdict(None, "no uncorrectable HBM error came with it")
+        return HoldVerdict(Phase.UNDECIDED, "an uncorrectable HBM error may yet explain it", until_ms)
+    return HoldVerdict(None, "no uncorrectable HBM error came with it")
 
 
-def _retry(fault: Raw, job: RegisteredJob, reports: list[Report], now_ms: int, windows: Windows) -> Verdict:
+def _retry(
+    fault: RawFault, job: RegisteredJob, reports: list[JobReport], now_ms: int, windows: Windows
+) -> HoldVerdict:
     if not job.tolerant:
-        return Verdict(None, f"job {job.id} does not tolerate it", job=job.id)
+        return HoldVerdict(None, f"job {job.id} does not tolerate it", job=job.id)
     deadline_ms = fault.time_ms + windows.report_ms
     own = [report for report in reports if report.job == job.id]
     timely = [report for report in own if report.reported_ms <= deadline_ms]
@@ -130,15 +134,19 @@ def _retry(fault: Raw, job: RegisteredJob, reports: list[Report], now_ms: int, w
     for _, _, reported_ms, completed_ms in timely:
         overrun_ms = reported_ms + windows.complete_ms
         holds.append((Phase.RECOVERING, f"job {job.id} is recovering from it", overrun_ms))
-        if completed_ms is not None and max(fault.time_ms, reported_ms) <= completed_ms <= min(
-            overrun_ms, now_ms
-        ):
+        earliest_ms = max(fault.time_ms, reported_ms)
+        if completed_ms is not None and earliest_ms <= completed_ms <= min(overrun_ms, now_ms):
             holds.append(
                 (Phase.RECOVERED, f"job {job.id} has recovered", reported_ms + windows.report_life_ms)
             )
     # The longest, so that one report cannot shorten what the wait or another report gives.
     phase, reason, until_ms = max(holds, key=lambda hold: hold[2])
     if now_ms <= until_ms:
-        return Verdict(phase, reason, until_ms, job.id)
-    failure = "did not recover in time" if timely else "reported too late" if own else "has no current report"
-    return Verdict(None, f"job {job.id} {failure}", job=job.id)
+        return HoldVerdict(phase, reason, until_ms, job.id)
+    if timely:
+        failure = "did not recover in time"
+    elif own:
+        failure = "reported too late"
+    else:
+        failure = "has no current report"
+    return HoldVerdict(None, f"job {job.id} {failure}", job=job.id)

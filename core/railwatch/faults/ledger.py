@@ -2,13 +2,13 @@
 
 Log lines are *occurrences*: each adds to a count, and the fault ends by its rule's clearing.
 Readings are *states*: a check reports all that it finds on a device, and whatever it found before
-and finds no longer is cleared. A check that cannot tell reports nothing, and its faults stand.
+and finds no longer is cleared. A check that cannot tell reports nothing, and its faults stay open.
 
 A fault makes an event when it is raised, when its severity, action, state or ack changes, and when
 it is cleared. A rising count makes none, so a flood of lines is not a flood of alerts.
 
-An event can be *owed*: during a batch, in maintenance and under an ack. It is made once that is
-over, from the fault as it then stands. Only a fault that subscribers know of makes a `cleared`.
+An event is deferred (`Entry.owed`) during a batch, in maintenance and under an ack. It is made once
+that is over, from the fault as it is then. Only a fault that subscribers know of makes a `cleared`.
 """
 
 import contextlib
@@ -46,7 +46,7 @@ class Entry(Struct):
     holdable: bool = False
     # A state that was raised before the last reboot.
     rebooted: bool = False
-    # Of an incident: by code, its gravest line. If the leading code is withdrawn, another takes over.
+    # Of a burst: by code, its most severe line. If the leading code is withdrawn, another takes over.
     members: dict[str, Finding] = {}
     # Whether the driver has asked for a reset since the last line. None until it has been read.
     reset_asked: bool | None = None
@@ -71,6 +71,8 @@ def fault_id(node: str, device_key: str, code: str) -> str:
 
 
 class Ledger:
+    """The open faults of one node, or of the monitor. The caller stores and sends its `changes`."""
+
     def __init__(self, entries: Iterable[Entry] = (), history: PastFaults | None = None) -> None:
         self.entries = {entry.fault.id: entry for entry in entries}
         for entry in self.entries.values():
@@ -80,7 +82,7 @@ class Ledger:
         self.grade: Callable[[Rule], Rule] = lambda rule: rule
         self.history = history or PastFaults()
         self.changes = Changes()
-        # Rises with every change that could make an event, so that a reader can tell when to look again.
+        # Rises with every change that could make an event, so that a reader can tell when to read again.
         self.version = 0
         self.muted = False
         self._batched = False
@@ -89,13 +91,14 @@ class Ledger:
     def faults(self) -> list[Fault]:
         return worst_first(entry.fault for entry in self.entries.values())
 
-    def stands(self, check: str, device_key: str) -> bool:
+    def has_open(self, check: str, device_key: str) -> bool:
         return bool(self.entries) and any(
             e.check == check and e.device_key == device_key for e in self.entries.values()
         )
 
     def take_changes(self) -> Changes:
-        changes, self.changes = self.changes, Changes()
+        changes = self.changes
+        self.changes = Changes()
         return changes
 
     @contextlib.contextmanager
@@ -107,7 +110,7 @@ class Ledger:
         finally:
             self._batched = False
             for entry in self.entries.values():
-                self._pay(entry, now_s)
+                self._announce_if_due(entry, now_s)
 
     def report(
         self,
@@ -119,8 +122,10 @@ class Ledger:
         simulated: bool = False,
     ) -> Entry:
         """Record an occurrence or, given its check, a state."""
-        rule, line = self.grade(finding.rule), clean(finding.evidence)
-        entry = self.entries.get(identity := fault_id(node, subject.key, rule.code))
+        rule = self.grade(finding.rule)
+        line = clean(finding.evidence)
+        identity = fault_id(node, subject.key, rule.code)
+        entry = self.entries.get(identity)
         if entry is None:
             acked = self.history.acked.get(identity)
             fault = Fault(
@@ -149,7 +154,7 @@ class Ledger:
             )
             entry = Entry(fault, subject.key, check, rule.clearing, rule.quiet_s, holdable=rule.holdable)
             self.entries[identity] = entry
-            self._owe(entry, at_s)
+            self._mark_changed(entry, at_s)
             return entry
 
         if check:
@@ -159,8 +164,7 @@ class Ledger:
         else:
             self.add_line(entry, line, at_s)
         entry.holdable &= rule.holdable
-        was, now = seriousness(entry.fault), seriousness(rule)
-        if now > was or rule.may_ease:
+        if seriousness(rule) > seriousness(entry.fault) or rule.may_ease:
             self.regrade(entry, rule, line, at_s)
         return entry
 
@@ -195,12 +199,16 @@ class Ledger:
             incidents=fault.incidents + incidents,
             related=tuple(related)[:_RELATED_CODES],
         )
-        entry.reset_asked = None if count else entry.reset_asked
+        if count:
+            entry.reset_asked = None
         self.save(entry)
 
     def regrade(self, entry: Entry, rule: Rule, line: str, at_s: float) -> None:
-        fault, line = entry.fault, clean(line)
-        entry.clearing, entry.quiet_s, entry.holdable = rule.clearing, rule.quiet_s, rule.holdable
+        fault = entry.fault
+        line = clean(line)
+        entry.clearing = rule.clearing
+        entry.quiet_s = rule.quiet_s
+        entry.holdable = rule.holdable
         entry.fault = replace(
             fault,
             severity=rule.severity,
@@ -215,7 +223,7 @@ class Ledger:
             evidence=(line, *(other for other in fault.evidence if other != line))[:_EVIDENCE_LINES],
         )
         if seriousness(rule) != seriousness(fault):
-            self._owe(entry, at_s)
+            self._mark_changed(entry, at_s)
         elif entry.fault != fault:
             self.save(entry)
 
@@ -239,13 +247,14 @@ class Ledger:
     def hold(self, entry: Entry, hold: Hold | None, now_s: float) -> None:
         if hold != (fault := entry.fault).hold:
             entry.fault = replace(fault, hold=hold, state=State.HELD if hold else State.ACTIVE)
-            self._owe(entry, now_s)
+            self._mark_changed(entry, now_s)
 
     def ack(self, entry: Entry, ack: Notice, now_s: float) -> None:
-        """Subscribers hear of the ack, and then nothing unless the fault gets worse or clears."""
-        entry.fault = self.history.acked[entry.fault.id] = replace(entry.fault, ack=ack)
+        """Subscribers are told of the ack, and then nothing unless the fault gets worse or clears."""
+        entry.fault = replace(entry.fault, ack=ack)
+        self.history.acked[entry.fault.id] = entry.fault
         self.changes.history = True
-        self._owe(entry, now_s)
+        self._mark_changed(entry, now_s)
         if not self.muted:
             self._announce(entry, now_s)
 
@@ -286,7 +295,7 @@ class Ledger:
         for acked in [f for f in self.history.acked.values() if f.ack and f.ack.until_unix_s <= now_s]:
             self._end_ack(acked.id)
             if entry := self.entries.get(acked.id):
-                self._owe(entry, now_s)
+                self._mark_changed(entry, now_s)
 
     def _follow_clock_back(self, now_s: float) -> None:
         """A clock that steps back must not lengthen a quiet period or a hold."""
@@ -308,7 +317,7 @@ class Ledger:
             self.save(entry)
 
     def replaced(self, keys: set[str], now_s: float, reason: str = "the device was replaced") -> None:
-        """A new device owes nothing to the faults of the one whose place it took."""
+        """Clears the old device's faults, and keeps its history from counting against the new one."""
         self.clear_where(lambda e: e.device_key in keys, reason, now_s)
         self.history.acked = {
             key: fault for key, fault in self.history.acked.items() if fault.pci not in keys
@@ -328,17 +337,18 @@ class Ledger:
     def save(self, entry: Entry) -> None:
         self.changes.entries[entry.fault.id] = entry
 
-    def _owe(self, entry: Entry, at_s: float) -> None:
+    def _mark_changed(self, entry: Entry, at_s: float) -> None:
         entry.owed = True
         self.version += 1
         self.save(entry)
         if not self._batched:
-            self._pay(entry, at_s)
+            self._announce_if_due(entry, at_s)
 
-    def _pay(self, entry: Entry, at_s: float) -> None:
+    def _announce_if_due(self, entry: Entry, at_s: float) -> None:
         if not entry.owed:
             return
-        fault, acked = entry.fault, self.history.acked.get(entry.fault.id)
+        fault = entry.fault
+        acked = self.history.acked.get(entry.fault.id)
         if acked and (fault.drains, seriousness(fault)) > (acked.drains, seriousness(acked)):
             self._end_ack(fault.id)
         if not self.muted and not entry.fault.ack:
@@ -358,7 +368,9 @@ class Ledger:
             entry.change = Change.CLEARED
         else:
             entry.change = Change.CHANGED if entry.event_id else Change.RAISED
-        entry.event_id, entry.event_unix_s, entry.owed = uuid.uuid4().hex, at_s, False
+        entry.event_id = uuid.uuid4().hex
+        entry.event_unix_s = at_s
+        entry.owed = False
         self.changes.events.append(entry.event)
         self.save(entry)
         self.version += 1
@@ -368,4 +380,5 @@ def _with_line(evidence: tuple[str, ...], line: str) -> tuple[str, ...]:
     """The first line and the latest few."""
     if line in evidence:
         return evidence
-    return (evidence[0], *(*evidence[1:], line)[1 - _EVIDENCE_LINES :])
+    later = (*evidence[1:], line)
+    return (evidence[0], *later[1 - _EVIDENCE_LINES :])

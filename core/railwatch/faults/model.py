@@ -68,7 +68,7 @@ class Hold(Struct, frozen=True):
 
 
 class Notice(Struct, frozen=True):
-    """An operator's word that holds for a time: an ack of a fault, or a node's maintenance."""
+    """An operator's decision that lasts for a set time: an ack of a fault, or a node's maintenance."""
 
     by: str
     note: str
@@ -109,9 +109,9 @@ class Fault(Struct, frozen=True, kw_only=True):
     next_step: str
     clears: str
     simulated: bool
-    # `count` is of lines or occurrences. Those that came together are one incident.
+    # `count` is of lines or occurrences. This is the number of bursts that they came in.
     incidents: int = 1
-    # The other codes of the same incident.
+    # The other codes of the same burst.
     related: tuple[str, ...] = ()
     # MindCluster's level of an Ascend code.
     vendor_level: str = ""
@@ -132,7 +132,7 @@ class Event(Struct, frozen=True):
     id: str
     change: Change
     fault: Fault
-    # Every severity that the fault has had: whoever heard of it also hears how it ends.
+    # Every severity that the fault has had: whoever was told of it is also told how it ends.
     severities: tuple[Severity, ...]
     at_unix_s: float
 
@@ -168,12 +168,12 @@ def worst(healths: Iterable[Health]) -> Health:
     return max(healths, key=HEALTH_RANK.__getitem__, default=Health.HEALTHY)
 
 
-def health_of(faults: Iterable[Fault], blind: bool = False) -> Health:
-    """`blind` says that something which could hide a fault cannot be read."""
+def health_of(faults: Iterable[Fault], unreadable: bool = False) -> Health:
+    """`unreadable` says that something which could hide a fault cannot be read."""
     health = Health.HEALTHY
     for fault in faults:
         if fault.drains:
             return Health.UNHEALTHY
         if fault.severity is not Severity.INFO:
             health = Health.DEGRADED
-    return Health.UNKNOWN if blind else health
+    return Health.UNKNOWN if unreadable else health

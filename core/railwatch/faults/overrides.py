@@ -30,6 +30,8 @@ class Override(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class RuleOverrides:
+    """Applies the config's `[faults.rules]`, which are by code."""
+
     def __init__(self, overrides: Mapping[str, Override] | None = None) -> None:
         self._overrides = overrides or {}
 
@@ -42,9 +44,11 @@ class RuleOverrides:
         site = self._overrides.get(rule.code)
         if site is None:
             return rule
-        severity, action = site.severity or rule.severity, site.action or rule.action
+        severity = site.severity or rule.severity
+        action = site.action or rule.action
         drains = severity is Severity.CRITICAL
-        next_step, clearing = rule.next_step, rule.clearing
+        next_step = rule.next_step
+        clearing = rule.clearing
         # The stock advice and way of clearing must not contradict the site's grade.
         is_regraded = drains != (rule.severity is Severity.CRITICAL) or action is not rule.action
         if is_regraded and not rule.never_drains:

@@ -1,4 +1,4 @@
-"""What a ledger recalls beyond its open faults: those that are over, and operators' acks."""
+"""What a ledger keeps besides its open faults: the cleared ones, and operators' acks."""
 
 from collections.abc import Container
 
@@ -7,9 +7,9 @@ from msgspec import Struct
 from railwatch.faults.model import Fault
 from railwatch.util.units import DAY_S
 
-_MOST_OF_ONE_FAULT = 10
-_MOST = 300
-# A fault has come back if it had this many cures within this time.
+_MAX_OF_ONE_FAULT = 10
+_MAX_PAST = 300
+# Our choice: a fault has recurred if it was cured once within a day, or twice within a week.
 _RETURNS = ((1, DAY_S), (2, 7 * DAY_S))
 
 
@@ -35,9 +35,9 @@ class PastFaults(Struct):
         """A fault that comes and goes pushes out its own episodes, and no others."""
         before = len(self.past)
         same = [each for each in self.past if each.fault.id == past.fault.id]
-        if len(same) >= _MOST_OF_ONE_FAULT:
+        if len(same) >= _MAX_OF_ONE_FAULT:
             self.past.remove(same[0])
-        self.past = [*self.past[1 - _MOST :], past]
+        self.past = [*self.past[1 - _MAX_PAST :], past]
         self.dropped += before + 1 - len(self.past)
 
     def of(self, device_key: str, codes: Container[str]) -> list[Past]:

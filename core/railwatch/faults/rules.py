@@ -9,7 +9,7 @@ from railwatch.util.units import HOUR_S, MINUTE_S
 
 
 class Rule(Struct, frozen=True):
-    """One that clears by RECOVERY is about a state, and any other about occurrences."""
+    """One fault code. A rule that clears by RECOVERY is about a state, and any other about occurrences."""
 
     code: str
     severity: Severity
@@ -20,21 +20,21 @@ class Rule(Struct, frozen=True):
     quiet_s: float = 0.0
     # What RECOVERY means for this rule, such as "the port is active again".
     recovery: str = ""
-    # Whether a milder finding of the same code lowers the fault, or only adds to its count.
+    # Whether a less severe finding of the same code lowers the fault, or only adds to its count.
     may_ease: bool = False
     # It takes `limit` occurrences within `window_s`. Without a limit, a state must last `window_s`.
     limit: float = 0.0
     window_s: float = 0.0
-    # A state is only a symptom while the device has a fault, at least as grave, whose code starts so.
+    # A state is only a symptom while the device has a fault with such a code that is at least as severe.
     symptom_of: tuple[str, ...] = ()
-    # Among equals in one incident, it is the effect and not the cause.
+    # It reports the effect of another error, so among equals it does not lead a burst.
     follows: bool = False
     # Whether a job that tolerates it may have it held.
     holdable: bool = False
     vendor_level: str = ""
     # Even when it is critical, it pages and takes no node out.
     never_drains: bool = False
-    # For the page of codes: when it is raised, where the summary does not say.
+    # For docs/codes.md: when it is raised, where the summary does not say.
     when: str = ""
 
     @property
@@ -70,6 +70,7 @@ class Finding(NamedTuple):
 
 
 def seriousness(graded: Fault | Rule) -> tuple[int, int]:
+    """For comparing faults and rules: by severity, and then by action."""
     return SEVERITY_RANK[graded.severity], ACTION_RANK[graded.action]
 
 

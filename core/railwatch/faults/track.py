@@ -1,5 +1,6 @@
-"""What the rules remember of one device between samples, and all else that a check may look at."""
+"""What the rules remember of one device between samples, and the context that a check is given."""
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -15,7 +16,9 @@ _PARTS = 60
 _MAX_TIMES = 32
 
 
-class Course(Struct, frozen=True, omit_defaults=True):
+class CodeHistory(Struct, frozen=True, omit_defaults=True):
+    """The history of one of a driver's error codes on one device. Escalation rules need it."""
+
     # As the driver last reported it.
     code: Code
     listed: bool = False
@@ -30,29 +33,32 @@ class Course(Struct, frozen=True, omit_defaults=True):
     too_long: bool = False
 
 
-class Notes(Struct, omit_defaults=True):
+class DeviceNotes(Struct, omit_defaults=True):
     """The part that is stored. By fault code: the best that the device has done, and its escalations."""
 
     marks: dict[str, float] = {}
-    courses: dict[str, Course] = {}
+    courses: dict[str, CodeHistory] = {}
 
 
 class DeviceTracker:
-    def __init__(self, rules: RuleOverrides, notes: Notes | None = None) -> None:
-        self.notes = notes or Notes()
+    """One device's counter rises, windowed totals and durations. Only its `notes` outlive the agent."""
+
+    def __init__(self, rules: RuleOverrides, notes: DeviceNotes | None = None) -> None:
+        self.notes = notes or DeviceNotes()
         self._rules = rules
         self._now_s = 0.0
         self._last: dict[str, float] = {}
         self._rises: dict[str, float] = {}
         self._windows: dict[str, deque[list[float]]] = defaultdict(deque)
-        # By code, when a spell began and when it was last seen.
-        self._spells: dict[str, tuple[float, float]] = {}
+        # By code, when a condition began and when it was last seen.
+        self._conditions: dict[str, tuple[float, float]] = {}
         # By code, the exact times of the newest occurrences.
         self._times_s: dict[str, list[float]] = {}
 
     def advance(self, now_s: float, values: Mapping[str, float]) -> None:
         """A counter that fell was reset, and only gives a new baseline. One that is unread keeps its old."""
-        last, self._now_s = self._last, now_s
+        last = self._last
+        self._now_s = now_s
         self._rises = {
             name: rise for name, value in values.items() if (rise := value - last.get(name, value)) > 0
         }
@@ -74,14 +80,14 @@ class DeviceTracker:
         return sum(part for _, part in window)
 
     def count(self, rule: Rule, amount: float, what: str, scale: float = 1.0) -> list[Finding]:
-        """A finding whenever something is added to a window that holds the rule's limit."""
+        """Adds to the rule's window. Returns a finding if something was added and the limit is reached."""
         if not amount:
             return []
         limit, window_s = self._rules.threshold(rule)
         total = self.total(rule.code, amount, window_s)
-        return (
-            [Finding(rule, f"{total:,.0f} {what} within {span(window_s)}")] if total >= limit * scale else []
-        )
+        if total < limit * scale:
+            return []
+        return [Finding(rule, f"{total:,.0f} {what} within {span(window_s)}")]
 
     def note_times(self, rule: Rule, occurrences: float) -> None:
         times_s = self._times_s.setdefault(rule.code, [])
@@ -96,18 +102,18 @@ class DeviceTracker:
         _, window_s = self._rules.threshold(rule)
         return tuple(now_s - at_s for at_s in self._times_s[rule.code] if now_s - at_s <= window_s)
 
-    def spell_s(self, rule: Rule, active: bool, bridge_s: float = 0.0) -> float | None:
-        """How long a condition has been seen, across lulls shorter than `bridge_s`. None once it is over."""
+    def active_for_s(self, rule: Rule, active: bool, bridge_s: float = 0.0) -> float | None:
+        """How long a condition has been seen, across gaps shorter than `bridge_s`. None once it is over."""
         if active:
-            self._spells[rule.code] = self._spells.get(rule.code, (self._now_s,))[0], self._now_s
-        elif rule.code not in self._spells or self._now_s - self._spells[rule.code][1] >= bridge_s:
-            self._spells.pop(rule.code, None)
+            self._conditions[rule.code] = self._conditions.get(rule.code, (self._now_s,))[0], self._now_s
+        elif rule.code not in self._conditions or self._now_s - self._conditions[rule.code][1] >= bridge_s:
+            self._conditions.pop(rule.code, None)
             return None
-        began_s, seen_s = self._spells[rule.code]
+        began_s, seen_s = self._conditions[rule.code]
         return seen_s - began_s
 
-    def has_lasted(self, rule: Rule, spell_s: float) -> bool:
-        return spell_s >= self._rules.threshold(rule)[1]
+    def has_lasted(self, rule: Rule, lasted_s: float) -> bool:
+        return lasted_s >= self._rules.threshold(rule)[1]
 
     def best(self, rule: Rule, value: float) -> float:
         """The highest that the value has ever been."""
@@ -116,12 +122,12 @@ class DeviceTracker:
         return marks[rule.code]
 
     def forget(self, code: str) -> None:
-        for kept in (self.notes.courses, self._windows, self._spells, self._times_s):
+        for kept in (self.notes.courses, self._windows, self._conditions, self._times_s):
             kept.pop(code, None)
 
-    def start_afresh(self) -> None:
+    def reset_counts(self) -> None:
         """Whatever the counters have done until now is not held against the device."""
-        for kept in (self._last, self._rises, self._windows, self._spells, self._times_s):
+        for kept in (self._last, self._rises, self._windows, self._conditions, self._times_s):
             kept.clear()
 
 
@@ -129,7 +135,7 @@ class RuleContext(NamedTuple):
     """One device at one sample. A check returns all that it finds, or None if it cannot tell."""
 
     device: Device
-    track: DeviceTracker
+    tracker: DeviceTracker
     # The devices of the same source that answered, with this one.
     peers: Sequence[Device] = ()
     # The PCI functions of the same source.
@@ -139,7 +145,7 @@ class RuleContext(NamedTuple):
     booting: bool = False
 
 
-def usual(values: Sequence[float]) -> float:
+def majority(values: Sequence[float]) -> float:
     """The highest value that three quarters of these, and at least three, reach. Zero if too few."""
-    needed = max(3, -(-3 * len(values) // 4))
+    needed = max(3, math.ceil(0.75 * len(values)))
     return sorted(values, reverse=True)[needed - 1] if len(values) >= needed else 0

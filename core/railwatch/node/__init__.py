@@ -1,1 +1,1 @@
-"""One node's verdict, from its samples and its kernel log. Pure."""
+"""One node's health, from its samples and its kernel log."""

@@ -64,9 +64,9 @@ class DeviceEvaluator:
             self._trackers[key] = DeviceTracker(self._settings.rules, self._expected.notes(key))
         return self._trackers[key]
 
-    def start_afresh(self) -> None:
+    def reset_counts(self) -> None:
         for tracker in self._trackers.values():
-            tracker.start_afresh()
+            tracker.reset_counts()
 
     def evaluate(self, name: str, sample: Sample, now: Moment) -> None:
         source = self._sources.by_name[name]
@@ -170,7 +170,7 @@ class DeviceEvaluator:
     ) -> None:
         tracker = self.tracker(device.key)
         if not self.counting:
-            tracker.start_afresh()
+            tracker.reset_counts()
         values = device.values
         if device.state:
             # As counters, these two rise when the port changes state.
@@ -224,7 +224,7 @@ class DeviceEvaluator:
         tracker = self.tracker(device.key)
         source.why_unknown[device.key] = "its driver does not list it"
         if source.missing_for[device.key] == 1:
-            tracker.start_afresh()
+            tracker.reset_counts()
         if source.missing_for[device.key] < _SAMPLES_TO_SETTLE or self._is_booting(device, now):
             return
         subject = self.subject(device)
@@ -238,7 +238,7 @@ class DeviceEvaluator:
         tracker.advance(now.monotonic_s, {})
         rule = common.UNLISTED
         others_work = any(not other.trouble for other in source.sample.devices)
-        lasted_s = tracker.spell_s(rule, others_work)
+        lasted_s = tracker.active_for_s(rule, others_work)
         if lasted_s is not None and tracker.has_lasted(rule, lasted_s):
             rule = common.proven(rule)
         finding = Finding(rule, f"{device.label} was listed before")
@@ -282,7 +282,7 @@ class DeviceEvaluator:
     def _judge_card(self, subject: Subject, function: Function, device: Device | None, now: Moment) -> None:
         tracker = self.tracker(f"{PCI}/{function.address}")
         if not self.counting:
-            tracker.start_afresh()
+            tracker.reset_counts()
         tracker.advance(now.monotonic_s, function.values)
         self._policy.found(subject, f"{PCI}/aer", host.check_aer(tracker))
         awake = device is not None and (

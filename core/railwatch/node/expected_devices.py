@@ -3,11 +3,11 @@
 from msgspec import Struct
 
 from railwatch.devices import ports
-from railwatch.faults.track import Notes
+from railwatch.faults.track import DeviceNotes
 from railwatch.readings import ACCELERATORS, Device, Kind
 
 
-class Known(Struct):
+class KnownDevice(Struct):
     source: str
     label: str
     kind: Kind
@@ -20,14 +20,16 @@ class Known(Struct):
 class Remembered(Struct):
     """Stored, so that a device which is absent after a restart is noticed."""
 
-    devices: dict[str, Known] = {}
+    devices: dict[str, KnownDevice] = {}
     # Down ports that an operator has declared unused, whatever their siblings suggest.
     unused: set[str] = set()
     # What the rules keep of each device.
-    notes: dict[str, Notes] = {}
+    notes: dict[str, DeviceNotes] = {}
 
 
 class ExpectedDevices:
+    """Learns devices from samples, and says which are missing. Store `remembered` when `changed` is set."""
+
     def __init__(self, remembered: Remembered, boot_id: str) -> None:
         self.remembered = remembered
         self.changed = False
@@ -40,16 +42,16 @@ class ExpectedDevices:
     def seen_this_boot(self, key: str) -> bool:
         return key in self._known and self._known[key].boot_id == self._boot_id
 
-    def notes(self, key: str) -> Notes:
-        return _copy(self.remembered.notes.get(key, Notes()))
+    def notes(self, key: str) -> DeviceNotes:
+        return _copy(self.remembered.notes.get(key, DeviceNotes()))
 
-    def keep(self, key: str, notes: Notes) -> None:
-        if notes != self.remembered.notes.get(key, Notes()):
+    def keep(self, key: str, notes: DeviceNotes) -> None:
+        if notes != self.remembered.notes.get(key, DeviceNotes()):
             self.remembered.notes[key] = _copy(notes)
             self.changed = True
 
     def replacements(self, listed: list[Device]) -> list[Device]:
-        """Those at the address of a known device that has left the node. Swapping two cures nothing."""
+        """Those at the address of a known device that has left the node. Swapping two is no repair."""
         present = {_identity(device.info) for device in listed}
         return [
             device
@@ -67,7 +69,7 @@ class ExpectedDevices:
         return [_device(key, known) for key, known in self._known.items() if known.source == source]
 
     def observe(self, source: str, listed: list[Device]) -> list[Device]:
-        """Learn from a source's listing, mend its identities in place, and return the missing devices."""
+        """Learns from a source's listing, corrects its keys and labels in place, and returns the missing."""
         keys = {device.key for device in listed}
         missing = {
             key: known for key, known in self._known.items() if known.source == source and key not in keys
@@ -96,13 +98,15 @@ class ExpectedDevices:
         self.forget(key)
         self.remembered.unused.add(key)
 
-    def _identify(self, device: Device, missing: dict[str, Known]) -> None:
+    def _identify(self, device: Device, missing: dict[str, KnownDevice]) -> None:
         """A dead device cannot say where it is, but its place in the driver's list can."""
         if key := next((key for key, known in missing.items() if known.label == device.label), None):
             known = missing.pop(key)
-            device.key, device.pci, device.info = key, known.pci, known.info
+            device.key = key
+            device.pci = known.pci
+            device.info = known.info
 
-    def _replace_moved(self, newcomer: Device, missing: dict[str, Known]) -> None:
+    def _replace_moved(self, newcomer: Device, missing: dict[str, KnownDevice]) -> None:
         """PCI addresses can change at a reboot, above all in a VM. That is not a loss."""
         for key, known in missing.items():
             alike = all(known.info.get(name) == newcomer.info.get(name) for name in ("model", "board_id"))
@@ -111,18 +115,21 @@ class ExpectedDevices:
                 self._drop(key, missing)
                 return
 
-    def _drop(self, key: str, missing: dict[str, Known]) -> None:
+    def _drop(self, key: str, missing: dict[str, KnownDevice]) -> None:
         del missing[key]
         self.forget(key)
 
     def _keep_labels(self, listed: list[Device]) -> None:
-        """Drivers close the gap that a missing device leaves. Its label must not pass to a sound one."""
-        taken = {known.label for known in self._known.values()}
+        """Drivers close the gap that a missing device leaves. Its label must not pass to a healthy one."""
+        in_use = {known.label for known in self._known.values()}
         for device in listed:
-            device.label = self.label(device.key) or (device.key if device.label in taken else device.label)
+            if label := self.label(device.key):
+                device.label = label
+            elif device.label in in_use:
+                device.label = device.key
 
     def _learn(self, source: str, device: Device) -> None:
-        known = Known(source, device.label, device.kind, device.pci, device.info, self._boot_id)
+        known = KnownDevice(source, device.label, device.kind, device.pci, device.info, self._boot_id)
         if self._known.get(device.key) != known:
             self._known[device.key] = known
             self.remembered.unused.discard(device.key)
@@ -133,8 +140,8 @@ def _identity(info: dict[str, str]) -> str:
     return info.get("uuid") or info.get("guid", "")
 
 
-def _copy(notes: Notes) -> Notes:
-    return Notes(dict(notes.marks), dict(notes.courses))
+def _copy(notes: DeviceNotes) -> DeviceNotes:
+    return DeviceNotes(dict(notes.marks), dict(notes.courses))
 
 
 def _is_in_use(device: Device) -> bool:
@@ -143,5 +150,5 @@ def _is_in_use(device: Device) -> bool:
     return ports.is_up(device) and "virtual" not in device.info
 
 
-def _device(key: str, known: Known) -> Device:
+def _device(key: str, known: KnownDevice) -> Device:
     return Device(key, known.label, known.kind, known.pci, known.info)

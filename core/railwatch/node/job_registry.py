@@ -2,8 +2,9 @@
 
 A job script registers before its processes open their devices. So a registration is accepted for a
 device that nobody else is using, and *counts* only once a process of its user has been seen there.
-Root's counts at once. It then goes on counting, since a recovering job restarts its processes,
-until other processes take the device over or the job has had none for ten minutes.
+Root's registration counts at once.
+A registration goes on counting while a recovering job restarts its processes. It stops when other
+processes take the device over, or when the job has had none for ten minutes.
 
 A process of its user is the job's if it appears beside one that is, or within ten minutes of the job's
 last call. So the user's next job does not keep a dead one alive.
@@ -19,15 +20,16 @@ from railwatch.faults import holds
 from railwatch.readings import ACCELERATORS, Device
 from railwatch.util.text import quoted
 
+# Our choice: longer than a job takes to restart its processes.
 IDLE_S = 600.0
-_MOST_JOBS_OF_A_USER = 32
+_MAX_JOBS_OF_A_USER = 32
 # Every rank may report the same fault.
 _REPORT_GAP_S = 1.0
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+:@-]{0,99}")
 _ROOT = 0
 
 
-class Report(Struct):
+class FaultReport(Struct):
     reported_unix_s: float
     completed_unix_s: float | None = None
 
@@ -36,7 +38,7 @@ class Claim(Struct):
     label: str
     counts: bool
     ranks: list[int] = []
-    reports: list[Report] = []
+    reports: list[FaultReport] = []
     pids: set[int] = set()
 
 
@@ -58,6 +60,8 @@ class Registered(Struct):
 
 
 class JobRegistry:
+    """Answers the calls of one node's jobs. Store `registered` when `changed` is set."""
+
     def __init__(self, registered: Registered, windows: holds.Windows) -> None:
         self.registered = registered
         self.windows = windows
@@ -83,9 +87,10 @@ class JobRegistry:
         if uid not in (_ROOT, owner_uid):
             raise RailwatchError("only root may register a job for another user")
         accelerators = [device for device in devices if device.kind in ACCELERATORS]
-        chosen = [(_named(name, accelerators), ranks) for name, ranks in wanted.items()] or [
-            (device, []) for device in accelerators if owner_uid in _users(device)
-        ]
+        if wanted:
+            chosen = [(_named(name, accelerators), ranks) for name, ranks in wanted.items()]
+        else:
+            chosen = [(device, []) for device in accelerators if owner_uid in _users(device)]
         if not chosen:
             raise RailwatchError("its user has no process on any accelerator yet: name the job's devices")
         for device, _ in chosen:
@@ -95,17 +100,17 @@ class JobRegistry:
         own = [job for job in self.registered.jobs if job.uid == owner_uid]
         job = next((job for job in own if job.id == job_id), None)
         if job is None:
-            if len(own) >= _MOST_JOBS_OF_A_USER:
+            if len(own) >= _MAX_JOBS_OF_A_USER:
                 self.registered.jobs.remove(min(own, key=lambda job: job.active_unix_s))
             job = Registration(job_id, owner_uid, tolerant, {}, now_s)
             self.registered.jobs.append(job)
         # Each rank may register its own device.
-        job.tolerant, job.active_unix_s, job.called_unix_s = tolerant, now_s, now_s
+        job.tolerant = tolerant
         for device, ranks in chosen:
             claim = job.claims.setdefault(device.key, Claim(device.label, False))
             claim.counts |= uid == _ROOT or owner_uid in _users(device)
             claim.ranks = ranks or claim.ranks
-        self.changed = True
+        self._note_call(job, now_s)
         return job
 
     def report(
@@ -124,8 +129,8 @@ class JobRegistry:
                 report for report in claim.reports if 0 <= now_s - report.reported_unix_s <= life_s
             ]
             if not claim.reports or now_s - claim.reports[-1].reported_unix_s >= _REPORT_GAP_S:
-                claim.reports.append(Report(now_s))
-        job.active_unix_s, job.called_unix_s, self.changed = now_s, now_s, True
+                claim.reports.append(FaultReport(now_s))
+        self._note_call(job, now_s)
         return job
 
     def complete(
@@ -145,11 +150,12 @@ class JobRegistry:
             )
         for report in reports:
             report.completed_unix_s = report.completed_unix_s or now_s
-        job.active_unix_s, job.called_unix_s, self.changed = now_s, now_s, True
+        self._note_call(job, now_s)
         return job
 
     def end(self, job_id: str, uid: int) -> Registration:
-        self.registered.jobs.remove(job := self._job(job_id, uid))
+        job = self._job(job_id, uid)
+        self.registered.jobs.remove(job)
         self.changed = True
         return job
 
@@ -164,45 +170,56 @@ class JobRegistry:
             self.registered.jobs = [job for job in self.registered.jobs if job not in idle]
             self.changed = True
 
+    def _note_call(self, job: Registration, now_s: float) -> None:
+        job.active_unix_s = now_s
+        job.called_unix_s = now_s
+        self.changed = True
+
     def _follow(self, job: Registration, claim: Claim, device: Device, now_s: float) -> None:
-        # Root speaks for whoever runs on the device, as a launcher in a container does.
+        # Root acts for whoever runs on the device, as a launcher in a container does.
         pids = {process.pid for process in device.processes if job.uid in (_ROOT, process.uid)}
         counts = bool(pids) and (bool(pids & claim.pids) or now_s - job.called_unix_s <= IDLE_S)
         if counts != claim.counts or (
             counts and (pids != claim.pids or now_s - job.active_unix_s > IDLE_S / 10)
         ):
-            claim.counts, self.changed = counts, True
+            claim.counts = counts
+            self.changed = True
             if counts:
-                claim.pids, job.active_unix_s = pids, now_s
+                claim.pids = pids
+                job.active_unix_s = now_s
 
     def running(self) -> list[str]:
         return [job.id for job in self.registered.jobs if any(claim.counts for claim in job.claims.values())]
 
     def for_holds(self, node: str) -> Iterator[holds.RegisteredJob]:
         for job in self.registered.jobs:
-            places = (holds.Place(node, key) for key, claim in job.claims.items() if claim.counts)
+            places = (holds.DeviceRef(node, key) for key, claim in job.claims.items() if claim.counts)
             yield holds.RegisteredJob(job.id, job.tolerant, frozenset(places))
         for key, users in self._users.items():
             owners = {job.uid for job in self.registered.jobs if key in job.claims and job.claims[key].counts}
+            if not owners or _ROOT in owners:
+                continue
             # Root's own processes are services, such as MPS.
-            for uid in users - owners - {_ROOT} if owners and _ROOT not in owners else ():
-                yield holds.RegisteredJob(f"of uid {uid}", False, frozenset([holds.Place(node, key)]))
+            for uid in users - owners - {_ROOT}:
+                yield holds.RegisteredJob(f"of uid {uid}", False, frozenset([holds.DeviceRef(node, key)]))
 
-    def reports(self, node: str) -> Iterator[holds.Report]:
+    def reports(self, node: str) -> Iterator[holds.JobReport]:
         for job in self.registered.jobs:
             for key, claim in job.claims.items():
-                for report in claim.reports if claim.counts else ():
-                    done_s = report.completed_unix_s
-                    reported_ms, completed_ms = (
-                        round(report.reported_unix_s * 1000),
-                        done_s and round(done_s * 1000),
-                    )
-                    yield holds.Report(job.id, holds.Place(node, key), reported_ms, completed_ms or None)
+                if not claim.counts:
+                    continue
+                for report in claim.reports:
+                    reported_ms = round(report.reported_unix_s * 1000)
+                    completed_ms = round(report.completed_unix_s * 1000) if report.completed_unix_s else None
+                    yield holds.JobReport(job.id, holds.DeviceRef(node, key), reported_ms, completed_ms)
 
     def _job(self, job_id: str, uid: int) -> Registration:
         """Ids are each user's own, so that nobody can take another's by registering it first."""
         named = [job for job in self.registered.jobs if job.id == job_id]
-        if allowed := [job for job in named if job.uid == uid] or (named if uid == _ROOT else []):
+        allowed = [job for job in named if job.uid == uid]
+        if not allowed and uid == _ROOT:
+            allowed = named
+        if allowed:
             return max(allowed, key=lambda job: sum(claim.counts for claim in job.claims.values()))
         problem = "belongs to another user" if named else "is not registered on this node"
         raise RailwatchError(f"job {quoted(job_id)} {problem}")

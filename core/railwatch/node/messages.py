@@ -25,18 +25,23 @@ _BRIEF_READINGS = (
     "rx_bytes_per_s",
     "rate_gbit_per_s",
     "clock_mhz",
-    *("hour_throttled_percent", "hour_clock_mhz", "hour_errors", "hour_congestion"),
+    "hour_throttled_percent",
+    "hour_clock_mhz",
+    "hour_errors",
+    "hour_congestion",
 )
 
 
 def status(view: NodeView, simulated: bool) -> pb.Status:
     briefs = [_brief(device) for device in view.devices]
-    carriers = [brief for brief in briefs if brief.HasField("rail")] or [
-        brief
-        for brief, device in zip(briefs, view.devices, strict=True)
+    carriers = [brief for brief in briefs if brief.HasField("rail")]
+    if not carriers:
         # A bond's bytes are its members' bytes.
-        if device.device.kind is Kind.ETHERNET and "bond" not in device.device.info
-    ]
+        carriers = [
+            brief
+            for brief, device in zip(briefs, view.devices, strict=True)
+            if device.device.kind is Kind.ETHERNET and "bond" not in device.device.info
+        ]
     errors = _sum(carriers, "recent_errors")
     message = pb.Status(
         simulated=simulated,

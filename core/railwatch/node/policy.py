@@ -93,7 +93,7 @@ class FaultPolicy:
 
     def found(self, subject: Subject, check: str, findings: list[Finding] | None) -> None:
         """Records all that a check finds on a device now. None means that it cannot tell."""
-        if findings is None or not (findings or self.ledger.stands(check, subject.key)):
+        if findings is None or not (findings or self.ledger.has_open(check, subject.key)):
             return
         states: list[Finding] = []
         for finding in self._group_side_effects(subject, findings):
@@ -188,10 +188,10 @@ class FaultPolicy:
         if entry and rule.clearing is Clearing.RECOVERY:
             self.ledger.clear(entry, f"it is part of {cause}", self.now_s)
 
-    def _raw(self, key: str, code: str, since_s: float) -> holds.Raw:
-        return holds.Raw(holds.Place(self._node, key), code, round(since_s * 1000))
+    def _raw(self, key: str, code: str, since_s: float) -> holds.RawFault:
+        return holds.RawFault(holds.DeviceRef(self._node, key), code, round(since_s * 1000))
 
-    def _judge(self, raws: list[holds.Raw]) -> dict[holds.Raw, holds.Verdict]:
+    def _judge(self, raws: list[holds.RawFault]) -> dict[holds.RawFault, holds.HoldVerdict]:
         jobs = self._jobs
         return holds.judge(
             raws, jobs.for_holds(self._node), jobs.reports(self._node), round(self.now_s * 1000), jobs.windows

@@ -1,4 +1,4 @@
-"""What a watch needs to know of its node, besides samples."""
+"""What a `NodeWatch` needs to know about its node, besides samples."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -106,7 +106,7 @@ class NodeWatch:
     def set_maintenance(self, maintenance: Notice | None) -> None:
         self.maintenance = maintenance
         self._evaluator.counting = maintenance is None
-        self._evaluator.start_afresh()
+        self._evaluator.reset_counts()
 
     def ack(self, identity: str, ack: Notice, now: Moment) -> bool:
         entry = self.ledger.entries.get(identity)
@@ -169,7 +169,7 @@ class NodeWatch:
                 continue
             with self._policy.batch(now.unix_s):
                 self.ledger.replaced({port.key}, now.unix_s, reason)
-            self._evaluator.tracker(port.key).start_afresh()
+            self._evaluator.tracker(port.key).reset_counts()
             for source in self._sources.by_name.values():
                 source.rates.pop(port.key, None)
 

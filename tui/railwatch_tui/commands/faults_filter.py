@@ -1,4 +1,4 @@
-"""railwatch faults filter"""
+"""`railwatch faults filter`: applies the hold rules to MindCluster's documents, with no cluster."""
 
 import sys
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from railwatch.config import Config
 from railwatch.devices.ascend import clusterd, device_info
-from railwatch.devices.ascend.clusterd import Pass
+from railwatch.devices.ascend.clusterd import FilterPass
 from railwatch.devices.ascend.device_info import NodeInfo
 from railwatch.devices.ascend.rules import PREFIX
 from railwatch.errors import RailwatchError
@@ -37,14 +37,16 @@ def run(config: Config, options: FilterOptions, as_json: bool) -> int:
             print(f"railwatch: --jobs lists no job {quoted(job)}, so it holds nothing", file=sys.stderr)
     reports = clusterd.load_reports(options.reports) if options.reports else []
     jobs = clusterd.jobs_of(servers, tolerant, infos)
-    done = Pass(infos, jobs, reports, options.at_ms, config.faults.windows)
+    result = FilterPass(infos, jobs, reports, options.at_ms, config.faults.windows)
     if not as_json:
-        output.say(*_by_node(done), *_by_job(done))
+        output.say(*_by_node(result), *_by_job(result))
     elif options.stage == "result":
-        output.print_json(device_info.document(done.filtered))
+        output.print_json(device_info.document(result.filtered))
     else:
-        output.print_json(done.retryable_devices() if options.stage == "devices" else done.tolerant_jobs())
-    return 1 if any(map(device_info.unhealthy, done.filtered)) else 0
+        output.print_json(
+            result.retryable_devices() if options.stage == "devices" else result.tolerant_jobs()
+        )
+    return 1 if any(map(device_info.unhealthy, result.filtered)) else 0
 
 
 def _named(info: NodeInfo, options: FilterOptions, servers: clusterd.Servers) -> NodeInfo:
@@ -59,34 +61,40 @@ def _named(info: NodeInfo, options: FilterOptions, servers: clusterd.Servers) ->
     return info._replace(node=options.device_info.stem)
 
 
-def _by_node(done: Pass) -> list[str]:
+def _by_node(result: FilterPass) -> list[str]:
     lines = []
-    for info, after in zip(done.infos, done.filtered, strict=True):
+    for info, after in zip(result.infos, result.filtered, strict=True):
         rows = []
         for code in sorted(info.codes, key=lambda code: natural(code.device)):
-            verdict = done.verdicts.get(clusterd.raw_of(info, code), holds.Verdict(None, ""))
-            left = (
-                ""
-                if verdict.until_ms is None
-                else f", for {(verdict.until_ms - done.now_ms) / 1000:g} s more"
-            )
+            verdict = result.verdicts.get(clusterd.raw_of(info, code), holds.HoldVerdict(None, ""))
+            left = ""
+            if verdict.until_ms is not None:
+                left = f", for {(verdict.until_ms - result.now_ms) / 1000:g} s more"
             state = "held" if verdict.phase else "active"
             rows.append((f"  {code.device}", code.code or "-", code.level, state, verdict.reason + left))
         unhealthy = ", ".join(sorted(device_info.unhealthy(after), key=natural))
-        lines += [f"{info.node}: {f'unhealthy: {unhealthy}' if unhealthy else 'no device is unhealthy'}"]
+        summary = f"unhealthy: {unhealthy}" if unhealthy else "no device is unhealthy"
+        lines.append(f"{info.node}: {summary}")
         lines += [*table(rows), ""]
     return lines
 
 
-def _by_job(done: Pass) -> list[str]:
-    held = {raw.place for raw, verdict in done.verdicts.items() if verdict.phase}
-    sick = {
-        holds.Place(info.node, device) for info in done.filtered for device in device_info.unhealthy(info)
+def _by_job(result: FilterPass) -> list[str]:
+    held = {raw.place for raw, verdict in result.verdicts.items() if verdict.phase}
+    unhealthy = {
+        holds.DeviceRef(info.node, device)
+        for info in result.filtered
+        for device in device_info.unhealthy(info)
     }
     rows = []
-    for job in done.jobs:
-        hit = ", ".join(sorted(("/".join(place) for place in job.places & sick), key=natural))
-        outlook = f"hit by {hit}" if hit else "can go on" if job.places else "has no device on these nodes"
+    for job in result.jobs:
+        hit = ", ".join(sorted(("/".join(place) for place in job.places & unhealthy), key=natural))
+        if hit:
+            outlook = f"hit by {hit}"
+        elif job.places:
+            outlook = "can go on"
+        else:
+            outlook = "has no device on these nodes"
         tolerance = "tolerant" if job.tolerant else "not tolerant"
         rows.append((job.id, tolerance, f"holds on {counted(len(job.places & held), 'device')}", outlook))
     return table(rows)

@@ -14,7 +14,7 @@ from railwatch.devices.ascend.device_info import DeviceCode, NodeInfo
 from railwatch.devices.ascend.rank_table import Server
 from railwatch.devices.ascend.rules import PREFIX
 from railwatch.faults import holds
-from railwatch.faults.holds import Place, Raw, RegisteredJob, Report, Verdict
+from railwatch.faults.holds import DeviceRef, HoldVerdict, JobReport, RawFault, RegisteredJob
 from railwatch.files import documents
 
 # clusterd's time for what has not happened.
@@ -37,14 +37,17 @@ def load_servers(path: Path) -> Servers:
     return documents.load(path, Servers, "a list of jobs and their devices")
 
 
-def load_reports(path: Path) -> list[Report]:
+def load_reports(path: Path) -> list[JobReport]:
     document = documents.read(path)
     if isinstance(document, dict) and document.keys() == {"RetryMap"}:
         document = document["RetryMap"] or {}
     by_job = documents.convert(document, dict[str, dict[str, dict[str, _Report]]], str(path), "a RetryMap")
     return [
-        Report(
-            job, Place(node, device), r.recover_time, None if r.complete_time == _NEVER else r.complete_time
+        JobReport(
+            job,
+            DeviceRef(node, device),
+            r.recover_time,
+            None if r.complete_time == _NEVER else r.complete_time,
         )
         for job, nodes in by_job.items()
         for node, devices in nodes.items()
@@ -60,7 +63,7 @@ def jobs_of(servers: Servers, tolerant: list[str], infos: list[NodeInfo]) -> lis
             job,
             job in tolerant,
             frozenset(
-                Place(server.server_name or name, f"{kind}-{rank.device_id}")
+                DeviceRef(server.server_name or name, f"{kind}-{rank.device_id}")
                 for name, server in own.items()
                 for kind in types.get(server.server_name or name, ())
                 for rank in server.device
@@ -70,26 +73,26 @@ def jobs_of(servers: Servers, tolerant: list[str], infos: list[NodeInfo]) -> lis
     ]
 
 
-def raw_of(info: NodeInfo, code: DeviceCode) -> Raw:
-    return Raw(Place(info.node, code.device), PREFIX + code.code, code.time_ms)
+def raw_of(info: NodeInfo, code: DeviceCode) -> RawFault:
+    return RawFault(DeviceRef(info.node, code.device), PREFIX + code.code, code.time_ms)
 
 
 @dataclass(frozen=True)
-class Pass:
+class FilterPass:
     """One pass over the documents, at one time."""
 
     infos: list[NodeInfo]
     jobs: list[RegisteredJob]
-    reports: list[Report]
+    reports: list[JobReport]
     now_ms: int
     windows: holds.Windows
 
     @cached_property
-    def raws(self) -> list[Raw]:
+    def raws(self) -> list[RawFault]:
         return [raw_of(info, code) for info in self.infos for code in info.codes]
 
     @cached_property
-    def verdicts(self) -> dict[Raw, Verdict]:
+    def verdicts(self) -> dict[RawFault, HoldVerdict]:
         return holds.judge(self.raws, self.jobs, self.reports, self.now_ms, self.windows)
 
     @cached_property
@@ -114,11 +117,11 @@ class Pass:
             if job.tolerant
         }
 
-    def _by_node(self, places: Container[Place], reports: dict[Place, Report]) -> dict[str, Any]:
+    def _by_node(self, places: Container[DeviceRef], reports: dict[DeviceRef, JobReport]) -> dict[str, Any]:
         devices: dict[str, dict[str, Any]] = defaultdict(dict)
         for place, code, time_ms in self.raws:
             if code in _FAULT_TYPES and place in places:
-                report = reports.get(place, Report("", place, _NEVER))
+                report = reports.get(place, JobReport("", place, _NEVER))
                 detail = {
                     "FaultTime": time_ms,
                     "RecoverTime": report.reported_ms,

@@ -134,7 +134,8 @@ def _split(resource: str, record: _Record, place: str) -> Iterable[DeviceCode]:
 
 def without(info: NodeInfo, hidden: set[DeviceCode]) -> NodeInfo:
     """A device that has lost a code leaves each list that its other codes do not keep it on."""
-    codes, lists = [code for code in info.codes if code not in hidden], dict(info.lists)
+    codes = [code for code in info.codes if code not in hidden]
+    lists = dict(info.lists)
     changed = {code.device for code in info.codes if code in hidden}
     for resource in info.resources:
         for suffix, types in _LISTS.items():

@@ -14,7 +14,7 @@ from railwatch.util.text import quoted
 
 
 class Level(StrEnum):
-    """Mildest first."""
+    """From least to most severe."""
 
     NORMAL = "NormalNPU"
     NORMAL_NETWORK = "NormalNetwork"
@@ -105,6 +105,12 @@ LINK_DOWN = "81078603"
 
 
 class Levels(NamedTuple):
+    """A site's grading of the codes.
+
+    The default rules for 80E01801 and 81078603 are those of MindCluster's faultCustomization.json. The
+    one for 8C1F860B is our choice.
+    """
+
     # The site's table. None leaves a code that Railwatch does not know to the driver's severity.
     table: Mapping[str, Level] | None = None
     frequencies: Mapping[str, Frequency] = _by_code(

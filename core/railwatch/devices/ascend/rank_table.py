@@ -10,13 +10,13 @@ from railwatch.files import documents
 from railwatch.util.text import counted, quoted
 
 
-class Rank(Struct):
+class RankEntry(Struct):
     device_id: int
     rank_id: int | None = None
 
 
 class Server(Struct):
-    device: list[Rank]
+    device: list[RankEntry]
     server_id: str = ""
     server_name: str = ""
     host_ip: str = ""
@@ -32,7 +32,7 @@ class _Table(Struct):
     # Versions 1.0 and 1.2.
     server_list: list[Server] = []
     # Version 2.0, which does not say what server a rank is on.
-    rank_list: list[Rank] = []
+    rank_list: list[RankEntry] = []
 
 
 def _servers(path: Path) -> list[Server]:
@@ -61,9 +61,11 @@ def devices(
     """Each physical id's ranks, on the server that is named, that has `rank`, or that is this host."""
     servers = _servers(path)
     if rank is not None:
-        found, how = [s for s in servers if any(d.rank_id == rank for d in s.device)], f"rank {rank}"
+        found = [s for s in servers if any(d.rank_id == rank for d in s.device)]
+        how = f"rank {rank}"
     elif server is not None:
-        found, how = [s for s in servers if server in s.names], f"the name {quoted(server)}"
+        found = [s for s in servers if server in s.names]
+        how = f"the name {quoted(server)}"
     else:
         found = [
             s for s in servers if len(servers) == 1 or any(name and name in own_names for name in s.names)

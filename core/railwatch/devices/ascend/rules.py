@@ -10,7 +10,7 @@ from railwatch.devices.vendor import Check, VendorSettings
 from railwatch.faults import holds
 from railwatch.faults.model import Action, Clearing, Severity
 from railwatch.faults.rules import Finding, Rule, span
-from railwatch.faults.track import Course, Notes, RuleContext, usual
+from railwatch.faults.track import CodeHistory, DeviceNotes, RuleContext, majority
 from railwatch.readings import RESET_FINISHED, Device
 from railwatch.util.units import HOUR_S, MINUTE_S
 
@@ -39,8 +39,11 @@ _JOB_ONLY: Grade = (
     Action.RESTART_JOB,
     "This needs no drain. Restart the job that was hit.",
 )
+# Our choice: how long a mild one-time event stays open, as for an application's Xid.
 _ONCE_SHOWN_S = 10 * MINUTE_S
-_REACHABLE, _INITIALISING = 0, 6
+# Values of DCMI's network health.
+_REACHABLE = 0
+_INITIALISING = 6
 
 HEALTH = Rule(
     "ascend-health",
@@ -61,6 +64,7 @@ UNREACHABLE = Rule(
     "Check the port with `hccn_tool -i N -link -g`, then the switch and the gateway.",
     Clearing.RECOVERY,
     recovery="it can again",
+    # Our choice, so that one failed test raises nothing.
     window_s=30,
     symptom_of=(f"{PREFIX}{LINK_DOWN}",),
     when="it could before, or most of its siblings can",
@@ -73,6 +77,7 @@ PORT_ERRORS = Rule(
     "This needs no drain yet. Clean or replace the transceivers and the cable.",
     Clearing.QUIET,
     HOUR_S,
+    # Our choice: the same rate as for an RDMA port's receive errors.
     limit=600,
     window_s=MINUTE_S,
 )
@@ -85,49 +90,61 @@ HCCS_ERRORS = replace(
 RULES = (HEALTH, UNREACHABLE, PORT_ERRORS, HCCS_ERRORS)
 
 
-def check_codes(look: RuleContext, levels: Levels) -> list[Finding] | None:
-    npu, courses = look.device, look.track.notes.courses
+def check_codes(context: RuleContext, levels: Levels) -> list[Finding] | None:
+    """A finding for each error code that is listed or still escalated, and one for any unexplained alarm.
+
+    Each code's history is advanced by the site's frequency and duration rules, and is dropped once
+    neither a fault nor a rule needs it.
+    """
+    npu = context.device
+    histories = context.tracker.notes.courses
     if "vendor_health" not in npu.values:
         return None
     health = min(int(npu.values["vendor_health"]), len(SEVERITIES) - 1)
-    # With its codes unreadable a sick chip is still a fault, but a code that stood cannot be cleared.
+    # With its codes unreadable an unhealthy chip is still a fault, but an open code cannot be cleared.
     unreadable = "error_codes" in npu.failed
     if unreadable and not health:
         return None
     if RESET_FINISHED in npu.codes:
-        reset(look.track.notes)
-    link_in_use = _link_in_use(look)
-    for name in dict.fromkeys([*courses, *(PREFIX + code for code in npu.codes)]):
+        reset(context.tracker.notes)
+    link_in_use = _link_in_use(context)
+    for name in dict.fromkeys([*histories, *(PREFIX + code for code in npu.codes)]):
         code = name.removeprefix(PREFIX)
-        course = courses.get(name) or Course(npu.codes[code])
-        stands = course.listed and (unreadable or (course.code.unpolled and not _has_recovered(npu, code)))
+        history = histories.get(name) or CodeHistory(npu.codes[code])
+        still_listed = history.listed and (
+            unreadable or (history.code.unpolled and not _has_recovered(npu, code))
+        )
         escalates = link_in_use or code != LINK_DOWN
-        courses[name] = escalation.advance(
-            course,
-            npu.codes.get(code) or (course.code if stands else None),
-            look.now_unix_s,
+        histories[name] = escalation.advance(
+            history,
+            npu.codes.get(code) or (history.code if still_listed else None),
+            context.now_unix_s,
             levels.frequencies.get(code) if escalates else None,
             levels.durations.get(code) if escalates else None,
         )
-    newest_s = max((course.began_unix_s for course in courses.values() if course.listed), default=0)
+    newest_s = max((history.began_unix_s for history in histories.values() if history.listed), default=0)
     findings = []
-    for name, course in list(courses.items()):
+    for name, history in list(histories.items()):
         # DCMI's poll grades the chip and not each code, so a worse health is put down to the newest.
-        share = health if course.began_unix_s >= newest_s else min(health, course.health)
-        course = courses[name] = replace(course, health=share) if course.listed else course
-        if finding := _finding(name.removeprefix(PREFIX), course, health, levels, look.now_unix_s):
+        share = health if history.began_unix_s >= newest_s else min(health, history.health)
+        if history.listed:
+            history = replace(history, health=share)
+            histories[name] = history
+        if finding := _finding(name.removeprefix(PREFIX), history, health, levels, context.now_unix_s):
             findings.append(finding)
-        elif not course.times_unix_s:
-            del courses[name]
-    if health > max((_severity(course) for course in courses.values() if course.listed), default=0):
+        elif not history.times_unix_s:
+            del histories[name]
+    if health > max((_severity(history) for history in histories.values() if history.listed), default=0):
         word, grade = SEVERITIES[health]
         rule = _graded(replace(HEALTH, summary=f"The driver reports a {word} alarm"), grade)
         findings.append(Finding(rule, f"DCMI health is {word}, and no error code explains that"))
     return findings
 
 
-def _severity(course: Course) -> int:
-    return min(course.health if course.code.severity is None else course.code.severity, len(SEVERITIES) - 1)
+def _severity(history: CodeHistory) -> int:
+    return min(
+        history.health if history.code.severity is None else history.code.severity, len(SEVERITIES) - 1
+    )
 
 
 def _has_recovered(npu: Device, code: str) -> bool:
@@ -135,11 +152,11 @@ def _has_recovered(npu: Device, code: str) -> bool:
     return code in npu.recovered or (code == LINK_DOWN and npu.values.get("network_health") == _REACHABLE)
 
 
-def reset(notes: Notes) -> None:
+def reset(notes: DeviceNotes) -> None:
     """A reset or a reboot ends what only an event reported. It does not end an escalation."""
-    for name, course in notes.courses.items():
+    for name, history in notes.courses.items():
         if name.startswith(PREFIX):
-            notes.courses[name] = replace(course, code=replace(course.code, once=False, unpolled=False))
+            notes.courses[name] = replace(history, code=replace(history.code, once=False, unpolled=False))
 
 
 def code_rule(code: str, levels: Levels, text: str, severity: int, escalated: list[Level]) -> Rule:
@@ -173,14 +190,17 @@ def _graded(rule: Rule, grade: Grade) -> Rule:
     return replace(rule, severity=grade[0], action=grade[1], next_step=grade[2])
 
 
-def _finding(code: str, course: Course, health: int, levels: Levels, now_s: float) -> Finding | None:
-    frequency, duration = levels.frequencies.get(code), levels.durations.get(code)
-    escalated, why, recovery = [], "", ""
-    if course.too_long and duration:
+def _finding(code: str, history: CodeHistory, health: int, levels: Levels, now_s: float) -> Finding | None:
+    frequency = levels.frequencies.get(code)
+    duration = levels.durations.get(code)
+    escalated = []
+    why = ""
+    recovery = ""
+    if history.too_long and duration:
         escalated.append(duration.fault_handling)
         why = f", for over {span(duration.fault_timeout)}"
         recovery = f"it has been gone for {span(duration.recover_timeout)}"
-    if course.too_often and frequency:
+    if history.too_often and frequency:
         escalated.append(frequency.fault_handling)
         why = f", {frequency.times} times within {span(frequency.time_window)}"
         release_s = frequency.release_time_window
@@ -188,24 +208,29 @@ def _finding(code: str, course: Course, health: int, levels: Levels, now_s: floa
             f"it has been gone for {span(release_s)}" if release_s else "`railwatch faults clear` releases it"
         )
 
-    rule = code_rule(code, levels, course.code.text, _severity(course), escalated)
+    rule = code_rule(code, levels, history.code.text, _severity(history), escalated)
     if escalated:
         rule = replace(rule, summary=rule.summary + why, recovery=recovery)
-    elif course.listed and course.code.unpolled:
+    elif history.listed and history.code.unpolled:
         rule = replace(rule, recovery="the driver reports its end, the NPU is reset or the node reboots")
-    elif not course.listed:
-        if not course.code.once:
+    elif not history.listed:
+        if not history.code.once:
             return None
         if rule.action in (Action.NONE, Action.RESTART_JOB):
-            if now_s - course.ended_unix_s > _ONCE_SHOWN_S:
+            if now_s - history.ended_unix_s > _ONCE_SHOWN_S:
                 return None
             rule = replace(rule, recovery=f"it has not come again for {span(_ONCE_SHOWN_S)}")
             rule = _graded(rule, _JOB_ONLY) if rule.action is Action.RESTART_JOB else rule
         else:
             rule = replace(rule, recovery="the NPU is reset or the node reboots")
-    state = "is active" if course.listed else "came once" if course.code.once else "has gone"
-    evidence = f"DCMI health is {SEVERITIES[health][0]}; code {code} {state}: {course.code.text}"
-    return Finding(rule, evidence, course.began_unix_s)
+    if history.listed:
+        state = "is active"
+    elif history.code.once:
+        state = "came once"
+    else:
+        state = "has gone"
+    evidence = f"DCMI health is {SEVERITIES[health][0]}; code {code} {state}: {history.code.text}"
+    return Finding(rule, evidence, history.began_unix_s)
 
 
 def _is_linked(npu: Device) -> bool:
@@ -214,34 +239,34 @@ def _is_linked(npu: Device) -> bool:
     return bool(alive) and LINK_DOWN not in npu.codes
 
 
-def _link_in_use(look: RuleContext) -> bool:
-    marks = look.track.notes.marks
-    if _is_linked(look.device):
+def _link_in_use(context: RuleContext) -> bool:
+    marks = context.tracker.notes.marks
+    if _is_linked(context.device):
         marks[PREFIX + LINK_DOWN] = 1
-    in_use = PREFIX + LINK_DOWN in marks or usual([_is_linked(peer) for peer in look.peers])
-    return bool(in_use) and not look.booting
+    in_use = PREFIX + LINK_DOWN in marks or majority([_is_linked(peer) for peer in context.peers])
+    return bool(in_use) and not context.booting
 
 
-def check_network(look: RuleContext) -> list[Finding] | None:
+def check_network(context: RuleContext) -> list[Finding] | None:
     """The test fails on any port that has no detection address, so it counts only where it has passed."""
-    value = look.device.values.get("network_health")
-    if value is None or value == _INITIALISING or look.booting:
+    value = context.device.values.get("network_health")
+    if value is None or value == _INITIALISING or context.booting:
         return None
-    siblings = [peer.values.get("network_health") == _REACHABLE for peer in look.peers]
-    expected = look.track.best(UNREACHABLE, value == _REACHABLE) or usual(siblings)
+    siblings = [peer.values.get("network_health") == _REACHABLE for peer in context.peers]
+    expected = context.tracker.best(UNREACHABLE, value == _REACHABLE) or majority(siblings)
     failing = bool(expected) and value != _REACHABLE
-    spell_s = look.track.spell_s(UNREACHABLE, failing)
-    if spell_s is None:
+    lasted_s = context.tracker.active_for_s(UNREACHABLE, failing)
+    if lasted_s is None:
         return []
-    lasted = look.track.has_lasted(UNREACHABLE, spell_s)
+    lasted = context.tracker.has_lasted(UNREACHABLE, lasted_s)
     return [Finding(UNREACHABLE, f"DCMI's network health is {value:.0f}")] if lasted else None
 
 
-def check_errors(look: RuleContext) -> list[Finding]:
-    track = look.track
+def check_errors(context: RuleContext) -> list[Finding]:
+    tracker = context.tracker
     return [
-        *track.count(PORT_ERRORS, track.rise("rx_errors_total"), "damaged frames"),
-        *track.count(HCCS_ERRORS, track.rise("hccs_crc_errors_total"), "CRC errors"),
+        *tracker.count(PORT_ERRORS, tracker.rise("rx_errors_total"), "damaged frames"),
+        *tracker.count(HCCS_ERRORS, tracker.rise("hccs_crc_errors_total"), "CRC errors"),
     ]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from railwatch.devices.nvidia import log_lines, rules, sxids, xid_policy, xid_table, xids
+from railwatch.devices.nvidia import checks, log_lines, rules, sxids, xid_policy, xid_table, xids
 from railwatch.devices.vendor import LineReader, NumberedCodes, PciId, TextTable, Vendor
 from railwatch.faults import holds
 from railwatch.faults.rules import Rule
@@ -44,12 +44,12 @@ NVIDIA = Vendor(
     kind=Kind.GPU,
     pci_ids=(PciId("0x10de", "class", ("0x03",)), PciId("0x10de", "class", ("0x0680",), is_switch=True)),
     rules=(*rules.RULES, xids.REPEATS, *log_lines.RULES),
-    checks=rules.checks,
+    checks=checks.build,
     uses_library=True,
     vital_readings=("recovery_action", "ecc_uncorrected_total", "remap_failed", "nvlinks_up", "fabric_state"),
     error_counters=("ecc_uncorrected_total", "nvlink_crc_errors_total", "nvlink_recoveries_total"),
-    is_throttled=rules.is_throttled,
-    check_chassis=rules.check_chassis,
+    is_throttled=checks.is_throttled,
+    check_chassis=checks.check_chassis,
     log_rules=log_lines.LOG_RULES,
     log_reader=_log_reader,
     log_prefixes=("NVRM: ", "nvidia-nvswitch[0-9]", r"SXid \(", "detected NVSwitch "),

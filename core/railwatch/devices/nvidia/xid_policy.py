@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from railwatch.devices.nvidia import rules, xids
+from railwatch.devices.nvidia import checks, rules, xids
 from railwatch.devices.vendor import Burst, Faults, LogPolicy
 from railwatch.faults import holds
 from railwatch.faults.ledger import Entry, Ledger
@@ -57,7 +57,7 @@ class XidPolicy(LogPolicy):
 
     def _follow_reset(self, gpu: Device) -> None:
         """A reset leaves no line in the log. It shows only in that the driver no longer asks for one."""
-        needs_reset = rules.asks_for_reset(gpu)
+        needs_reset = checks.asks_for_reset(gpu)
         if needs_reset is None:
             return
         for entry in self.faults.logged_on(gpu.key):

@@ -106,7 +106,7 @@ ROWS: list[tuple[tuple[int, ...], XidClass, str]] = [
 XIDS = {xid: (xid_class, meaning) for xids, xid_class, meaning in ROWS for xid in xids}
 NVLINK_XIDS = (74, 136, *range(144, 151), 155)
 MEMORY_CODES = tuple(f"xid-{xid}" for xid in (48, 64, 94, 95, 140))
-# These report what an earlier line set off.
+# These report the effect of an earlier error.
 _FOLLOWERS = {f"xid-{xid}" for xid in (43, 45, 154, 171, 172)}
 
 # The driver's recovery action, which both Xid 154 and NVML report. Zero asks for nothing.

@@ -47,6 +47,7 @@ THIRD_PARITY_ERROR = replace(
 REPEATS = replace(
     xid_table.class_rule("xid-repeats", WATCH, "An application error keeps striking the same place"),
     next_step="This needs no drain: a crash loop repeats too. Run diagnostics on the GPU when it is idle.",
+    # Our choice: this is only a warning, so the first repeat is enough.
     limit=2,
     window_s=DAY_S,
     when="Xid 13 confined to one TPC, or Xid 31 on this GPU and no other, in separate incidents",
@@ -54,6 +55,8 @@ REPEATS = replace(
 
 
 class XidReader:
+    """Reads the driver's messages in order, since the one for a GPU lost at load time has several lines."""
+
     def __init__(self) -> None:
         self._loading_pci = ""
 
@@ -67,37 +70,45 @@ class XidReader:
         if match := _LOAD_OPENS.match(message):
             self._loading_pci = address(match)
         if self._loading_pci and (_LOAD_CLOSES.match(message) or (match and _LOAD_CLOSES.search(message))):
-            pci, self._loading_pci = self._loading_pci, ""
+            pci = self._loading_pci
+            self._loading_pci = ""
             return _xid(pci, 79)
         return None
 
 
 def _xid(pci: str, xid: int, body: str = "", instance: str = "") -> LogMatch:
     xid_class, meaning = xid_table.XIDS.get(xid, (WATCH, "a code that Railwatch does not know"))
-    effect, part = Effect.RAISES, ""
+    effect = Effect.RAISES
+    part = ""
     if 144 <= xid <= 150 and (line := _NVLINK5.search(body)):
         xid_class, meaning = _nvlink5(xid, line)
     elif xid == 74 and (line := _NVLINK.search(body)):
         xid_class, meaning, part = _nvlink(line, fatal=" fatal error detected" in body)
     elif xid == 94 and _RESET_ASKED.search(body):
-        xid_class, meaning = RESET, "contained memory error that needs a reset"
+        xid_class = RESET
+        meaning = "contained memory error that needs a reset"
     elif xid == 154 and (line := _RECOVERY.search(body)):
-        was, now = int(line[1], 16), int(line[2], 16)
+        was = int(line[1], 16)
+        now = int(line[2], 16)
         xid_class, meaning = xid_table.recovery_action(now)
         if not now:
             effect = Effect.RESETS if was in xid_table.RESET_ACTIONS else Effect.ENDS
     elif xid == 162:
-        xid, effect = 163, Effect.ENDS
+        xid = 163
+        effect = Effect.ENDS
     elif xid == 13 and (line := _LOCATION.search(body)):
         part = line[1]
-    summary = f"Xid {xid}, {meaning}" + (f" (MIG{instance[:40]})" if instance else "")
+    summary = f"Xid {xid}, {meaning}"
+    if instance:
+        summary += f" (MIG{instance[:40]})"
     return LogMatch(pci, xid_table.class_rule(f"xid-{xid}", xid_class, summary), effect, part=part)
 
 
 def _nvlink5(xid: int, line: re.Match[str]) -> tuple[XidClass, str]:
     if line[2] == "1":
         return WATCH, "injected NVLink error"
-    fatal, link = line[1] == "Fatal", int(line[3])
+    fatal = line[1] == "Fatal"
+    link = int(line[3])
     meaning = f"{'fatal' if fatal else 'non-fatal'} NVLink error" + (f" on link {link}" if link >= 0 else "")
     if xid == 149 and int(line[4] or "0", 16) >> 20 & 0x3F in _FAR_END_SUBCODES:
         meaning += ", caused by the far end"
@@ -105,7 +116,7 @@ def _nvlink5(xid: int, line: re.Match[str]) -> tuple[XidClass, str]:
 
 
 def _nvlink(line: re.Match[str], fatal: bool) -> tuple[XidClass, str, str]:
-    """The last is the link, for an error that counts towards the third."""
+    """The class, the meaning and, for an error that counts towards `THIRD_PARITY_ERROR`, the link."""
     first, *others = (int(word, 16) for word in re.findall(r"0x([0-9a-fA-F]+?)(?=0x|\b)", line[2]))
     link = f"link {int(line[1])}"
     if first and not first & ~_KNOWN_BITS and not any(others):

@@ -45,9 +45,9 @@ RULES = (NO_DEVICE_FILE, INCOMPLETE, NOT_SET_UP, CORE_ERROR)
 _BY_CODE = {rule.code: rule for rule in RULES}
 
 
-def check_codes(look: RuleContext) -> list[Finding] | None:
-    findings = [Finding(_BY_CODE[code], found.text) for code, found in look.device.codes.items()]
-    return None if findings and look.booting else findings
+def check_codes(context: RuleContext) -> list[Finding] | None:
+    findings = [Finding(_BY_CODE[code], found.text) for code, found in context.device.codes.items()]
+    return None if findings and context.booting else findings
 
 
 CHECKS = {"codes": check_codes}
