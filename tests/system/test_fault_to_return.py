@@ -57,8 +57,8 @@ http.server.HTTPServer(("127.0.0.1", 9099), Pager).serve_forever()
 
 
 def step(containing):
-    """A step of docs/setup.md, but for systemctl."""
-    return re.sub(r"(?m)^ *systemctl .*", "", from_docs("setup.md", containing))
+    """A step of docs/guides/set-up.md, but for systemctl."""
+    return re.sub(r"(?m)^ *systemctl .*", "", from_docs("guides/set-up.md", containing))
 
 
 class Site:
@@ -92,7 +92,8 @@ class Site:
             self._boot(name)
 
         webhook = re.search(
-            r'\[\[monitor.webhooks]]\nkind = "alertmanager"\n.*', from_docs("monitor.md", "webhooks")
+            r'\[\[monitor.webhooks]]\nkind = "alertmanager"\n.*',
+            from_docs("guides/page-someone.md", 'kind = "alertmanager"'),
         )
         self._configure("monitor", "slurm", "drain = true\nundrain = true")
         with (self.cluster.folder / "cluster/monitor/railwatch.toml").open("a") as config:

@@ -1,4 +1,4 @@
-"""Runs the commands of docs/setup.md, on nodes that have no network and no usable Python."""
+"""Runs the commands of docs/guides/set-up.md, on nodes that have no network and no usable Python."""
 
 import json
 import os
@@ -37,7 +37,7 @@ def test_the_recipe_installs_every_node_with_only_its_own_key(cluster):
         needs.lacking("root, to make namespaces")
     for program in ("micromamba", "pdsh", "unshare"):
         needs.program(program)
-    folder, manual = cluster.folder, (needs.REPOSITORY / "docs/setup.md").read_text()
+    folder, manual = cluster.folder, (needs.REPOSITORY / "docs/guides/set-up.md").read_text()
     section = manual.partition("## Many nodes")[2].partition("\n## ")[0]
     pack, install = re.findall(r"^```sh\n(.*?)^```", section, re.MULTILINE | re.DOTALL)
     (folder / "bin/node").mkdir(parents=True)
