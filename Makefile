@@ -8,7 +8,7 @@ OLD_TORCH := pytorch=2.4.1=cpu_generic*
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)
 KUBERNETES := $(CACHE)/railwatch-kubernetes
 
-.PHONY: run demo test test-vm test-hosts test-install chaos kubernetes slurm lint torch old-torch bench bench-vm protos codes screenshot pins
+.PHONY: run demo test test-vm test-hosts test-install chaos kubernetes slurm lint torch old-torch bench bench-vm protos codes examples screenshot pins
 
 run: $(VENV)/has-package
 	$(BIN)/railwatch up $(ARGS)
@@ -55,6 +55,9 @@ protos: $(VENV)/has-lint
 
 codes: $(VENV)/has-package
 	$(BIN)/python scripts/generate_codes.py
+
+examples: $(VENV)/has-package
+	$(BIN)/python scripts/render_examples.py
 
 # Every one is run, even after one has missed its target. The footprint's has no network, since
 # nvitop-exporter looks for a route to find its own address.
