@@ -1,4 +1,4 @@
-"""What docs/setup.md and docs/slurm.md say to do, with real Mosquitto, TLS, slurmctld and slurmd."""
+"""What docs/guides/set-up.md and docs/slurm.md say to do, with real Mosquitto, TLS, slurmctld and slurmd."""
 
 import os
 import subprocess

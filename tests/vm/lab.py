@@ -1,4 +1,4 @@
-"""Two guests that run the installed services on Soft-RoCE, set up as docs/setup.md says."""
+"""Two guests that run the installed services on Soft-RoCE, set up as docs/guides/set-up.md says."""
 
 import contextlib
 import json

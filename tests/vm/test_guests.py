@@ -1,4 +1,4 @@
-"""The installed agent under real systemd, on Soft-RoCE and /dev/kmsg, set up as docs/setup.md says."""
+"""The installed agent under real systemd, on Soft-RoCE and /dev/kmsg, set up by docs/guides/set-up.md."""
 
 import json
 import time
