@@ -1,4 +1,4 @@
-"""railwatch-monitor"""
+"""The command line of railwatch-monitor."""
 
 import argparse
 import asyncio

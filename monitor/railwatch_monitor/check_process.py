@@ -1,4 +1,4 @@
-"""Leads one check for the monitor: its order in, and its report out.
+"""Leads one check for the monitor: the request comes on stdin, and the report goes to stdout.
 
 The report is also left in a file, for the next monitor to find if this one has crashed.
 """

@@ -19,13 +19,17 @@ from railwatch_monitor.history import HistoryDb
 log = logging.getLogger(__name__)
 
 _MOST_AT_ONCE = 8
-_LAST_WORDS_S = 30.0
+# How long a stopping monitor waits for its checks' reports.
+_STOP_WAIT_S = 30.0
 _REPORT_PREFIX = "report-"
 
 
 class CheckRunner:
+    """Starts and stops the checks' processes, and keeps their reports in the history."""
+
     def __init__(self, config: Config, history: HistoryDb, state_dir: Path) -> None:
-        self._config, self._history = config, history
+        self._config = config
+        self._history = history
         self._state_dir = state_dir
         self.running: dict[str, asyncio.Task[CheckReport | NotRun]] = {}
         self._stops: dict[str, asyncio.Event] = {}
@@ -35,10 +39,8 @@ class CheckRunner:
         if len(self.running) >= _MOST_AT_ONCE:
             raise RailwatchError(f"it is leading {_MOST_AT_ONCE} checks already: {', '.join(self.running)}")
         run_id = new_run_id()
-        self._stops[run_id], self.running[run_id] = (
-            asyncio.Event(),
-            asyncio.create_task(self._lead(run_id, request)),
-        )
+        self._stops[run_id] = asyncio.Event()
+        self.running[run_id] = asyncio.create_task(self._lead(run_id, request))
         self._history.action("", f"started the check {request.plan.name} as {run_id}", by)
         return run_id
 
@@ -64,7 +66,7 @@ class CheckRunner:
         for stop in self._stops.values():
             stop.set()
         if self.running:
-            await asyncio.wait(self.running.values(), timeout=_LAST_WORDS_S)
+            await asyncio.wait(self.running.values(), timeout=_STOP_WAIT_S)
 
     def _report_path(self, run_id: str) -> Path:
         return self._state_dir / f"{_REPORT_PREFIX}{run_id}"
@@ -104,15 +106,14 @@ class CheckRunner:
                 pipe.write(b"cancel\n")
 
     async def _run(self, run_id: str, request: CheckRequest) -> bytes:
-        pipe, module = asyncio.subprocess.PIPE, "railwatch_monitor.check_process"
         process = await asyncio.create_subprocess_exec(
             sys.executable,
             "-P",
             "-m",
-            module,
+            "railwatch_monitor.check_process",
             self._report_path(run_id),
-            stdin=pipe,
-            stdout=pipe,
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
         )
         assert process.stdin and process.stdout
         process.stdin.write(msgspec.json.encode((self._config, request, run_id), enc_hook=str) + b"\n")

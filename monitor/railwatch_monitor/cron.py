@@ -22,40 +22,48 @@ log = logging.getLogger(__name__)
 
 
 class CheckCron:
+    """Stores when each schedule is next due, so that a restart neither repeats nor skips a run."""
+
     def __init__(
         self, config: MonitorConfig, store: Store, outbox: Outbox, fleet: Fleet, checks: CheckRunner
     ) -> None:
-        self._outbox, self._fleet, self._checks = outbox, fleet, checks
+        self._outbox = outbox
+        self._fleet = fleet
+        self._checks = checks
         # Read now, so that a mistake stops the monitor and not a run at night.
-        self._orders = {_key(each): (each, _order(each, config)) for each in config.schedules}
+        self._requests = {_key(each): (each, _request(each, config)) for each in config.schedules}
         stored = store.fact("schedules", dict[str, float]())
-        self._due_unix_s: dict[str, float] = {key: stored[key] for key in stored.keys() & self._orders.keys()}
+        self._due_unix_s: dict[str, float] = {
+            key: stored[key] for key in stored.keys() & self._requests.keys()
+        }
         self._last_runs: dict[str, str] = {}
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(1)
-            for key, (config, order) in self._orders.items() if self._fleet.connected else ():
+            if not self._fleet.connected:
+                continue
+            for key, (config, request) in self._requests.items():
                 before = self._due_unix_s.get(key)
                 is_due, self._due_unix_s[key] = advance(config.at, config.every_h, before, time.time())
                 if self._due_unix_s[key] != before:
                     self._outbox.set_fact("schedules", self._due_unix_s)
                 if is_due and self._last_runs.get(key) not in self._checks.running:
-                    self._start(key, order)
+                    self._start(key, request)
 
-    def _start(self, key: str, order: CheckRequest) -> None:
-        """From a place drawn at random: where only some may be held, each run takes others, of few racks."""
+    def _start(self, key: str, request: CheckRequest) -> None:
+        """Starts at a random node. If only some can be reserved, each run then tests other neighbors."""
         topology_order = {name: place for place, name in enumerate(self._fleet.topology.nodes)}
         names = sorted(
-            order.nodes or hostlist.in_order(self._fleet.nodes), key=lambda n: topology_order.get(n, -1)
+            request.nodes or hostlist.in_order(self._fleet.nodes), key=lambda n: topology_order.get(n, -1)
         )
         first = random.randrange(len(names) or 1)
         drawn = CheckRequest(
-            order.plan,
+            request.plan,
             [*names[first:], *names[:first]],
             False,
             random.randrange(10_000),
-            order.baselines,
+            request.baselines,
             idle_only=True,
         )
         try:
@@ -68,7 +76,7 @@ def _key(config: ScheduleConfig) -> str:
     return f"{config.plan or 'quick'} {config.nodes} {config.at} {config.every_h:g}"
 
 
-def _order(config: ScheduleConfig, monitor: MonitorConfig) -> CheckRequest:
+def _request(config: ScheduleConfig, monitor: MonitorConfig) -> CheckRequest:
     path = config.plan
     wanted = plan_file.load(path) if path and (path.name != "quick" or path.exists()) else plan.quick()
     own = all(check.baseline for check in wanted.checks)
@@ -78,7 +86,7 @@ def _order(config: ScheduleConfig, monitor: MonitorConfig) -> CheckRequest:
 
 
 def advance(at: str, every_h: float, due_unix_s: float | None, now_unix_s: float) -> tuple[bool, float]:
-    """Whether to run now, and when it is next due. One that has missed its hour of the day waits."""
+    """Whether to run now, and when it is next due. One that missed its time of day by an hour waits."""
     every_s = every_h * HOUR_S
     # A time that far ahead was set by a clock that has since been put back.
     if due_unix_s is None or due_unix_s > now_unix_s + every_s + HOUR_S:
@@ -94,6 +102,7 @@ def advance(at: str, every_h: float, due_unix_s: float | None, now_unix_s: float
 
 def _next(at: str, after_unix_s: float) -> float:
     """In local time."""
-    today, time = datetime.date.fromtimestamp(after_unix_s), parse_time_of_day(at)
-    moments = (datetime.datetime.combine(today + datetime.timedelta(days), time) for days in (0, 1))
+    today = datetime.date.fromtimestamp(after_unix_s)
+    time_of_day = parse_time_of_day(at)
+    moments = (datetime.datetime.combine(today + datetime.timedelta(days), time_of_day) for days in (0, 1))
     return next(unix_s for each in moments if (unix_s := each.timestamp()) > after_unix_s)

@@ -47,6 +47,8 @@ class _Replay(ReaderAdapter):
 
 
 class EmbeddedBroker(Broker):
+    """amqtt, with our own listening socket and our own check of the login."""
+
     def __init__(self, listener: socket.socket, login: BrokerConfig) -> None:
         """It is open to everyone if the login has no password."""
         self._login = login
@@ -94,7 +96,7 @@ class EmbeddedBroker(Broker):
         return None
 
     async def _authenticate(self, *_: Any) -> bool:
-        """That is done. amqtt's own plugin would call the session anonymous, and queue nothing for it."""
+        """Done already. amqtt's own plugin would call the session anonymous, and queue nothing for it."""
         return True
 
     async def _publish_retained_messages_for_subscription(

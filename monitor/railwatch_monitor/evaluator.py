@@ -1,8 +1,9 @@
-"""The monitor's verdicts, from the fleet to the ledger, the incidents and the disk."""
+"""Turns the state of the fleet into the monitor's faults and incidents, and stores them."""
 
 import asyncio
 import functools
 import time
+import uuid
 from collections.abc import Callable, Mapping, Sequence, Set
 
 import msgspec
@@ -18,8 +19,8 @@ from railwatch.faults.overrides import RuleOverrides
 from railwatch.faults.rules import Finding, Rule, Subject
 from railwatch.fleet.fleet import Fleet
 from railwatch.incidents import outliers, tracker
-from railwatch.incidents.causes import Causes, Scene, Wait
-from railwatch.incidents.known_faults import Kept, KnownFaults
+from railwatch.incidents.causes import Causes, FleetMoment, Wait
+from railwatch.incidents.known_faults import KnownFaults, NodeRecord
 from railwatch.incidents.lost_nodes import LostNodes
 from railwatch.incidents.tracker import Incident, IncidentTracker
 from railwatch.runtime.store import Store
@@ -29,58 +30,56 @@ from railwatch.wire.incidents import IncidentEvent
 
 
 class _Seen(msgspec.Struct):
+    """The stored list of nodes that have ever reported."""
+
     nodes: set[str] = set()
     in_maintenance_until: dict[str, float] = {}
     retired: set[str] = set()
 
 
 class FleetEvaluator:
+    """Holds the monitor's own faults, what it knows of each node's, and the open incidents."""
+
     def __init__(self, config: Config, fleet: Fleet, store: Store, outbox: Outbox, simulated: bool) -> None:
-        self._cluster, self._fleet, self._outbox, self.simulated = config.cluster, fleet, outbox, simulated
-        self.ledger, seen = outbox.ledger, store.fact("seen", _Seen())
-        rulebook = RuleOverrides(config.faults.overrides)
-        # However a site grades them, the monitor's own faults are no evidence against a node (promise 2).
-        self.ledger.grade = lambda rule: rulebook.graded(replace(rule, never_drains=True))
-        self.lost, self.retired = LostNodes(self.ledger, seen.nodes, seen.in_maintenance_until), seen.retired
-        self.known = KnownFaults(store.facts("known/", Kept))
+        self._cluster = config.cluster
+        self._fleet = fleet
+        self._outbox = outbox
+        self.simulated = simulated
+        self.ledger = outbox.ledger
+        seen = store.fact("seen", _Seen())
+        overrides = RuleOverrides(config.faults.overrides)
+        # No drain without evidence against that node: no site's rule makes the monitor's faults drain.
+        self.ledger.grade = lambda rule: overrides.graded(replace(rule, never_drains=True))
+        self.lost = LostNodes(self.ledger, seen.nodes, seen.in_maintenance_until)
+        self.retired = seen.retired
+        self.known = KnownFaults(store.facts("known/", NodeRecord))
         self._waits = [wait for waits in store.facts("waits", list[Wait]) for wait in waits]
-        self._causes = Causes(rulebook.threshold(ports.FLAPPING)[0], self._waits)
+        self._causes = Causes(overrides.threshold(ports.FLAPPING)[0], self._waits)
         self.incidents = IncidentTracker(
             self.ledger, store.facts("incident/", Incident), self._causes, simulated
         )
-        self._outliers, self._outliers_s = outliers.Outliers(self.ledger), 0.0
+        self._outliers = outliers.Outliers(self.ledger)
+        self._outliers_s = 0.0
         self._seen_has_changed = False
         # Set whenever an incident is raised, changes or ends.
         self.news = asyncio.Event()
 
-    def judge(self, horizon_s: float | None) -> list[Incident]:
-        """Returns the incidents' events. Without a horizon, what is known of nodes stands still."""
-        fleet, lost, now_unix_s = self._fleet, self.lost, time.time()
+    def evaluate(self, horizon_s: float | None) -> list[Incident]:
+        """Returns the incidents that have a new event. With no horizon, no node's state is reconsidered.
+
+        `incidents.lost_nodes` explains the horizon.
+        """
+        fleet = self._fleet
+        now_unix_s = time.time()
         if horizon_s is not None:
-            before = len(lost.seen), dict(lost.excused), len(self.retired)
-            fleet.tick(horizon_s)
-            self.retired -= {name for name in self.retired if fleet.node(name).live}
-            nodes = (
-                {n: node for n, node in fleet.nodes.items() if n not in self.retired}
-                if self.retired
-                else fleet.nodes
-            )
-            lost.judge(nodes, horizon_s, now_unix_s, self.simulated)
-            if (len(lost.seen), lost.excused, len(self.retired)) != before:
-                self._seen_has_changed = True
-            is_absent = functools.partial(lost.is_absent, horizon_s=horizon_s)
-            for fault in self.known.follow(nodes, is_absent, horizon_s, now_unix_s):
-                self._announce_end(fault, "its agent restarted without its state file, and does not find it")
-            if horizon_s - self._outliers_s >= outliers.EVERY_S:
-                self._outliers_s = horizon_s
-                self._outliers.judge(nodes, now_unix_s)
+            self._evaluate_nodes(horizon_s, now_unix_s)
         self.ledger.expire(now_unix_s)
-        reporting = lost.seen - {name for name, until_s in lost.excused.items() if now_unix_s < until_s}
+        reporting = self.lost.expected_to_report(now_unix_s)
         faults = (fault for name in self.known.nodes for fault in self.known.faults(name))
-        scene = Scene(
+        moment = FleetMoment(
             fleet.nodes, reporting, fleet.topology, time.monotonic(), now_unix_s, self.known.port_losses
         )
-        events, touched = self.incidents.judge(faults, scene)
+        events, touched = self.incidents.evaluate(faults, moment)
         waits = self._causes.waits
         if waits != self._waits:
             self._waits = waits
@@ -92,6 +91,24 @@ class FleetEvaluator:
         if events:
             self.news.set()
         return events
+
+    def _evaluate_nodes(self, horizon_s: float, now_unix_s: float) -> None:
+        lost = self.lost
+        before = len(lost.seen), dict(lost.maintenance_until), len(self.retired)
+        self._fleet.tick(horizon_s)
+        self.retired -= {name for name in self.retired if self._fleet.node(name).live}
+        nodes = self._fleet.nodes
+        if self.retired:
+            nodes = {name: node for name, node in nodes.items() if name not in self.retired}
+        lost.evaluate(nodes, horizon_s, now_unix_s, self.simulated)
+        if (len(lost.seen), lost.maintenance_until, len(self.retired)) != before:
+            self._seen_has_changed = True
+        is_absent = functools.partial(lost.is_absent, horizon_s=horizon_s)
+        for fault in self.known.follow(nodes, is_absent, horizon_s, now_unix_s):
+            self._announce_end(fault, "its agent restarted without its state file, and does not find it")
+        if horizon_s - self._outliers_s >= outliers.EVERY_S:
+            self._outliers_s = horizon_s
+            self._outliers.evaluate(nodes, now_unix_s)
 
     def take_alert(self, fault: Fault) -> None:
         """Call `store_changes` after a batch of these. The monitor's own alerts tell it nothing."""
@@ -112,15 +129,21 @@ class FleetEvaluator:
         return tracker.latest_event(incident, self._cluster)
 
     def set_state(self, rule: Rule, subject: str, evidence: str) -> None:
-        """A fault of the whole fleet, which ends with empty evidence."""
-        findings = [Finding(rule, evidence)] * bool(evidence)
+        """Raises or updates a fault of the whole fleet. Empty evidence clears it."""
+        findings = [Finding(rule, evidence)] if evidence else []
         self.ledger.reconcile(
             FLEET, Subject(subject, subject), rule.code, findings, time.time(), self.simulated
         )
 
+    def raise_test_page(self, by: str) -> None:
+        subject = f"test-{uuid.uuid4().hex[:6]}"
+        finding = Finding(fleet_rules.TEST_PAGE, f"sent by {by}")
+        self.ledger.report(FLEET, Subject(subject, subject), finding, time.time(), "", self.simulated)
+
     def set_stuck(self, stuck: Mapping[str, str], drained: Set[str]) -> None:
-        """By node, why it does not return. The fault is active for as long as the drain does."""
-        rule, now_unix_s = fleet_rules.STILL_DRAINED, time.time()
+        """`stuck` says why each node does not return. Its fault lasts until it is no longer `drained`."""
+        rule = fleet_rules.STILL_DRAINED
+        now_unix_s = time.time()
         for name, why in stuck.items():
             self.ledger.report(name, Subject("slurm", "slurm"), Finding(rule, why), now_unix_s, rule.code)
         self.ledger.clear_where(
@@ -135,7 +158,8 @@ class FleetEvaluator:
         if entry := self.ledger.entries.get(fault.id):
             self.ledger.ack(entry, ack, time.time())
             return entry.fault
-        self.ledger.relay(acked := self.known.ack(fault, ack), time.time())
+        acked = self.known.ack(fault, ack)
+        self.ledger.relay(acked, time.time())
         self.store_changes()
         return acked
 
@@ -147,18 +171,21 @@ class FleetEvaluator:
         self.store_changes()
         return fault
 
-    def strangers(self, names: Sequence[str]) -> list[str]:
+    def unknown_nodes(self, names: Sequence[str]) -> list[str]:
         return hostlist.in_order(set(names) - self._fleet.nodes.keys() - self.lost.seen - self.retired)
 
     def retire(self, names: Sequence[str], by: str) -> None:
         if live := [name for name in names if self._fleet.node(name).live]:
             raise RailwatchError(f"{hostlist.brief(live)} still reports: stop and disable its agent first")
-        if strangers := self.strangers(names):
-            raise RailwatchError(f"it knows no node {hostlist.brief(strangers)}")
-        reason, now_unix_s, leaving = f"retired by {by}", time.time(), set(names)
+        if unknown_nodes := self.unknown_nodes(names):
+            raise RailwatchError(f"it knows no node {hostlist.brief(unknown_nodes)}")
+        reason = f"retired by {by}"
+        now_unix_s = time.time()
+        leaving = set(names)
         self.ledger.clear_where(lambda entry: entry.fault.node in leaving, reason, now_unix_s)
-        for fault in (fault for name in leaving for fault in self.known.forget(name)):
-            self._announce_end(fault, reason)
+        for name in leaving:
+            for fault in self.known.forget(name):
+                self._announce_end(fault, reason)
         self.lost.forget(leaving)
         self.retired |= leaving
         self._seen_has_changed = True
@@ -172,7 +199,7 @@ class FleetEvaluator:
         """Hands the changes to the outbox. A node is encoded once, however many alerts it had."""
         if self._seen_has_changed:
             self._seen_has_changed = False
-            self._outbox.set_fact("seen", _Seen(self.lost.seen, self.lost.excused, self.retired))
+            self._outbox.set_fact("seen", _Seen(self.lost.seen, self.lost.maintenance_until, self.retired))
         while self.known.changed:
             name = self.known.changed.pop()
             self._outbox.set_fact(f"known/{name}", self.known.nodes.get(name))

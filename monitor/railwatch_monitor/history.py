@@ -46,6 +46,7 @@ _MIGRATIONS = (
     CREATE TABLE dropped (name TEXT PRIMARY KEY, count INTEGER NOT NULL);
     """,
 )
+# Our choice, to bound the file's size. At 10,000 nodes the readings last 3.5 days.
 MOST_ROWS = {"records": 1_000_000, "reports": 200, "readings": 5_000_000}
 _READINGS_DAYS = 14
 _MOST_UNWRITTEN = 200_000
@@ -69,20 +70,26 @@ _COUNT = "INSERT INTO dropped VALUES (?, ?) ON CONFLICT DO UPDATE SET count = co
 
 
 class HistoryDb:
+    """Writes in a thread, behind a bounded queue. If the file cannot be used, it works in memory."""
+
     def __init__(self, path: Path, keep_days: float) -> None:
-        self._keep_days, self.refusal = keep_days, ""
+        self._keep_days = keep_days
+        # Why the file could not be opened, and why the last write failed.
+        self.refusal = ""
+        self.trouble = ""
         try:
             self._database = Database(path, _MIGRATIONS)
         except RailwatchError as error:
             # Paging matters more than the past.
-            self._database, self.refusal = Database(Path(":memory:"), _MIGRATIONS), str(error)
+            self._database = Database(Path(":memory:"), _MIGRATIONS)
+            self.refusal = str(error)
         self._thread = ThreadPoolExecutor(1, "history")
         self._unwritten: deque[tuple[str, tuple[object, ...]]] = deque()
         self._flushing = asyncio.Lock()
         self._writer = WriteBehind(self.flush)
-        self._overflow, self._pruned_s = 0, -HOUR_S
+        self._overflow = 0
+        self._pruned_s = -HOUR_S
         self.dropped: dict[str, int] = {}
-        self.trouble = ""
 
     def record(self, kind: str, key: str, node: str, record: msgspec.Struct, final: bool = True) -> None:
         """Until it is final, a later one of the same kind, key and node replaces it."""
@@ -110,19 +117,25 @@ class HistoryDb:
 
     async def flush(self) -> None:
         async with self._flushing:
-            rows, self._unwritten, overflow = self._unwritten, deque(), self._overflow
+            rows = self._unwritten
+            self._unwritten = deque()
+            overflow = self._overflow
             prunes = time.monotonic() - self._pruned_s >= HOUR_S
             if not rows and not prunes:
                 return
             try:
                 self.dropped = await self._in_thread(lambda: self._write(rows, overflow, prunes))
             except sqlite3.Error as error:
-                self.trouble, newer, self._unwritten = str(error), self._unwritten, rows
+                self.trouble = str(error)
+                newer = self._unwritten
+                self._unwritten = rows
                 for statement, values in newer:
                     self._add(statement, *values)
             else:
-                self.trouble, self._overflow = "", self._overflow - overflow
-                self._pruned_s = time.monotonic() if prunes else self._pruned_s
+                self.trouble = ""
+                self._overflow = self._overflow - overflow
+                if prunes:
+                    self._pruned_s = time.monotonic()
 
     async def close(self) -> None:
         await self.flush()
@@ -161,15 +174,19 @@ class HistoryDb:
             for statement, values in rows:
                 db.execute(statement, values)
             db.execute(_COUNT, ("unwritten", overflow))
-            for table, most in MOST_ROWS.items() if prunes else ():
-                days = min(self._keep_days, _READINGS_DAYS) if table == "readings" else self._keep_days
-                count = db.execute(
-                    f"DELETE FROM {table} WHERE unix_s < ?", (time.time() - days * DAY_S,)
-                ).rowcount
-                beyond = f"SELECT rowid FROM {table} ORDER BY rowid DESC LIMIT 1 OFFSET {most}"
-                count += db.execute(f"DELETE FROM {table} WHERE rowid <= ({beyond})").rowcount
-                db.execute(_COUNT, (table, count))
+            if prunes:
+                self._prune(db)
             return dict(db.execute("SELECT name, count FROM dropped"))
+
+    def _prune(self, db: sqlite3.Connection) -> None:
+        for table, most in MOST_ROWS.items():
+            days = min(self._keep_days, _READINGS_DAYS) if table == "readings" else self._keep_days
+            count = db.execute(
+                f"DELETE FROM {table} WHERE unix_s < ?", (time.time() - days * DAY_S,)
+            ).rowcount
+            beyond = f"SELECT rowid FROM {table} ORDER BY rowid DESC LIMIT 1 OFFSET {most}"
+            count += db.execute(f"DELETE FROM {table} WHERE rowid <= ({beyond})").rowcount
+            db.execute(_COUNT, (table, count))
 
     def _query(self, nodes: Sequence[str], after_unix_s: float) -> History:
         db = self._database.connection

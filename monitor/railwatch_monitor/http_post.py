@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from railwatch.util.text import clean
 
 TIMEOUT_S = 30.0
-# It will never take this body.
+# The statuses which mean that the service will never take this body.
 _REJECTIONS = (400, 413, 422)
 # A mistaken header must not hold back pages for longer.
 _LONGEST_WAIT_S = 900.0
@@ -29,6 +29,8 @@ class Unanswered(PostFailed):
 
 
 class Throttled(PostFailed):
+    """The service has refused, with a Retry-After header."""
+
     def __init__(self, status: int, wait_s: float) -> None:
         super().__init__(f"it answers with status {status}, and asks for a wait of {wait_s:.0f} s")
         self.wait_s = wait_s
@@ -64,15 +66,17 @@ async def post(url: str, body: object, headers: Mapping[str, str]) -> None:
     if status in _REJECTIONS:
         raise Rejected(f"it answers with status {status}")
     if not 200 <= status < 300:
-        raise Throttled(status, wait_s) if wait_s else PostFailed(f"it answers with status {status}")
+        if wait_s:
+            raise Throttled(status, wait_s)
+        raise PostFailed(f"it answers with status {status}")
 
 
 def _proxy_for(url: str) -> str | None:
     """aiohttp's own use of the environment would also send the logins in `.netrc`."""
     parts = urlsplit(url)
-    return (
-        None if urllib.request.proxy_bypass(parts.netloc) else urllib.request.getproxies().get(parts.scheme)
-    )
+    if urllib.request.proxy_bypass(parts.netloc):
+        return None
+    return urllib.request.getproxies().get(parts.scheme)
 
 
 def retry_after_s(header: str, now_unix_s: float) -> float:

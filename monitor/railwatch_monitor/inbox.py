@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 
 
 class Inbox:
+    """Has a connection of its own, so that the broker does not also queue statuses for a stopped monitor."""
+
     def __init__(
         self,
         fleet: Fleet,

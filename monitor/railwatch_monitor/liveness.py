@@ -1,4 +1,8 @@
-"""The `monitor` topic. A monitor reads its own message back as a clock, and any other's as a rival."""
+"""The `monitor` topic, on which a monitor publishes twice a second.
+
+When its own message comes back, the broker works, and has passed on all that it got before. A message
+from another monitor means that one of the two must stop.
+"""
 
 import asyncio
 import time
@@ -10,7 +14,7 @@ from railwatch.bus.connection import Connection
 from railwatch.errors import RailwatchError
 from railwatch.util.names import this_host
 from railwatch.util.text import clean
-from railwatch.wire.topics import SILENT_AFTER_S
+from railwatch.wire.topics import HEARTBEAT_S, SILENT_AFTER_S
 
 _EVERY_S = 0.5
 # How long a new monitor listens for another before it says anything.
@@ -26,10 +30,15 @@ class _Message(msgspec.Struct):
 
 
 class Liveness:
+    """Tells whether the broker is passing messages, and makes sure that a cluster has one monitor."""
+
     def __init__(self, topic: str, simulated: bool) -> None:
-        self._topic, self._simulated = topic, simulated
-        self.instance, self._started_unix_s = uuid.uuid4().hex[:16], time.time()
+        self._topic = topic
+        self._simulated = simulated
+        self.instance = uuid.uuid4().hex[:16]
+        self._started_unix_s = time.time()
         self.leading = asyncio.Event()
+        self.connected_s = 0.0
         # When it sent the last message that has come back on this connection.
         self.horizon_s: float | None = None
         self._rival: _Message | None = None
@@ -37,21 +46,27 @@ class Liveness:
 
     @property
     def broker_is_down(self) -> bool:
-        """By turns and not by time, so that a monitor which was itself frozen blames no broker."""
+        """Counts loop turns, not time, so that a monitor that was frozen does not blame the broker."""
         return self._unanswered * _EVERY_S >= SILENT_AFTER_S
+
+    @property
+    def knows_who_is_live(self) -> bool:
+        """Whether every live agent has had time to send a heartbeat on this connection."""
+        return (self.horizon_s or 0) - self.connected_s > HEARTBEAT_S + 1
 
     def receive(self, payload: bytes, retained: bool) -> bool:
         """Returns whether it could be read."""
         try:
-            echo = msgspec.json.decode(payload, type=_Message)
+            message = msgspec.json.decode(payload, type=_Message)
         except (ValueError, RecursionError, msgspec.DecodeError):
             return False
-        is_older = (echo.started_unix_s, echo.instance) < (self._started_unix_s, self.instance)
-        if echo.instance == self.instance:
-            self.horizon_s, self._unanswered = echo.monotonic_s, 0
-        # Two that started apart, as across a broker's outage, meet as leaders: the younger yields.
+        is_older = (message.started_unix_s, message.instance) < (self._started_unix_s, self.instance)
+        if message.instance == self.instance:
+            self.horizon_s = message.monotonic_s
+            self._unanswered = 0
+        # Two that started during a broker's outage may both be leading. Then the younger one stops.
         elif not retained and (is_older or not self.leading.is_set()):
-            self._rival = echo
+            self._rival = message
         return True
 
     async def take_the_lead(self) -> None:
@@ -60,12 +75,12 @@ class Liveness:
             self._yield_to_rival()
             self.leading.set()
 
-    async def speak(self, connection: Connection) -> None:
+    async def publish(self, connection: Connection) -> None:
         while True:
-            echo = _Message(
+            message = _Message(
                 self.instance, this_host(), self._started_unix_s, time.monotonic(), self._simulated
             )
-            await connection.publish(self._topic, msgspec.json.encode(echo), qos=1)
+            await connection.publish(self._topic, msgspec.json.encode(message), qos=1)
             await asyncio.sleep(_EVERY_S)
             self._yield_to_rival()
 

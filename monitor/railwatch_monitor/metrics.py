@@ -29,25 +29,30 @@ _DEVICE_METRICS = {
 }
 
 
-class State(NamedTuple):
+class Scrape(NamedTuple):
+    """What the monitor gives for one request, so that the server's thread shares nothing with the loop."""
+
     snapshot: Snapshot
     incidents: list[Incident]
-    # By destination: the events that wait, and whether it fails, once it has been tried.
-    webhooks: dict[str, tuple[int, bool | None]]
+    # By webhook, the events that wait for it.
+    backlogs: dict[str, int]
+    # By webhook, once it has been tried.
+    failing: dict[str, bool]
     dropped: dict[str, int]
     # The nodes that Slurm has drained under Railwatch's tag. None without Slurm, or its answer.
     drained: int | None
     notices: int
 
 
-def families(state: State) -> Iterator[Metric]:
+def families(state: Scrape) -> Iterator[Metric]:
     def gauge(name: str, meaning: str, labels: str, rows: _Rows) -> Metric:
         family = GaugeMetricFamily(f"railwatch_{name}", meaning, labels=labels.split())
         for values, value in rows:
             family.add_metric(list(values), value)
         return family
 
-    snapshot, nodes = state.snapshot, state.snapshot.nodes
+    snapshot = state.snapshot
+    nodes = state.snapshot.nodes
     yield gauge("broker_up", "Whether the monitor hears the broker.", "", [((), snapshot.connected)])
     yield gauge("simulated", "Whether any of this is simulated.", "", [((), snapshot.simulated)])
     yield gauge("monitor_notices", "The monitor's own troubles.", "", [((), state.notices)])
@@ -72,11 +77,10 @@ def families(state: State) -> Iterator[Metric]:
         yield gauge(
             name, meaning, "node device", ((place, factor * v) for place, v in values if v is not None)
         )
-    for index, (name, meaning) in enumerate(
-        (("backlog", "Events that wait for it."), ("failing", "Whether it fails."))
-    ):
-        rows = (([hook], value) for hook, own in state.webhooks.items() if (value := own[index]) is not None)
-        yield gauge(f"webhook_{name}", meaning, "webhook", rows)
+    backlogs = (([name], count) for name, count in state.backlogs.items())
+    yield gauge("webhook_backlog", "Events that wait for it.", "webhook", backlogs)
+    failing = (([name], fails) for name, fails in state.failing.items())
+    yield gauge("webhook_failing", "Whether it fails.", "webhook", failing)
     drained = [] if state.drained is None else [((), state.drained)]
     yield gauge("slurm_drained_nodes", "Nodes that Railwatch has drained.", "", drained)
     dropped = CounterMetricFamily(
@@ -99,36 +103,43 @@ def _is_unrevoked(request: Any, tls: TlsConfig) -> bool:
 
 
 @contextlib.contextmanager
-def serving(config: Config, state: Callable[[], State]) -> Iterator[None]:
-    """Beyond loopback it takes a certificate of the cluster (promise 7)."""
+def serving(config: Config, state: Callable[[], Scrape]) -> Iterator[None]:
+    """Beyond loopback, a client needs one of the cluster's certificates."""
     if config.monitor.metrics is None:
         yield
         return
-    at, tls, loop = (
-        parse_host_port(config.monitor.metrics, METRICS_PORT),
-        config.tls,
-        asyncio.get_running_loop(),
-    )
+    at = parse_host_port(config.monitor.metrics, METRICS_PORT)
+    tls = config.tls
+    loop = asyncio.get_running_loop()
     if not is_local_host(at.host) and not tls.cert:
         raise RailwatchError("monitor.metrics: without tls.cert it must be on loopback, such as 127.0.0.1")
 
-    async def look() -> State:
+    async def collect_state() -> Scrape:
         return state()
 
     class Scraped(Collector):
         def collect(self) -> Iterator[Metric]:
-            """In the server's thread. Only the look itself takes the loop's time."""
-            return families(asyncio.run_coroutine_threadsafe(look(), loop).result(30))
+            """Runs in the server's thread, so that only `state` takes the event loop's time."""
+            return families(asyncio.run_coroutine_threadsafe(collect_state(), loop).result(30))
 
     registry = CollectorRegistry()
     registry.register(Scraped())
-    files = [] if is_local_host(at.host) else [str(tls.cert), str(tls.key), str(tls.ca)]
     try:
-        server, _ = start_http_server(at.port, at.host, registry, *files, client_auth_required=bool(files))  # type: ignore[misc, arg-type]
+        if is_local_host(at.host):
+            server, _ = start_http_server(at.port, at.host, registry)
+        else:
+            server, _ = start_http_server(
+                at.port,
+                at.host,
+                registry,
+                str(tls.cert),
+                str(tls.key),
+                str(tls.ca),
+                client_auth_required=True,
+            )
+            server.verify_request = lambda request, _: _is_unrevoked(request, tls)  # type: ignore[method-assign, assignment]
     except OSError as error:
         raise RailwatchError(f"monitor.metrics: cannot listen on {at}: {error.strerror}") from None
-    if files:
-        server.verify_request = lambda request, _: _is_unrevoked(request, tls)  # type: ignore[method-assign, assignment]
     try:
         yield
     finally:

@@ -1,11 +1,15 @@
-"""The monitor, put together. All but its session with the broker goes on while the broker is down."""
+"""Builds the monitor's parts, and runs their loops.
+
+There are three groups of loops. Some run from the start. Those that act on the cluster wait until this
+is known to be the cluster's only monitor. The rest belong to one connection to the broker, and only they
+stop while the broker is down.
+"""
 
 import asyncio
 import functools
 import logging
 import time
-import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Mapping
 from pathlib import Path
 
 from railwatch.bus.connection import Broker
@@ -13,11 +17,8 @@ from railwatch.bus.outbox import Outbox
 from railwatch.bus.reconnect import keep_connected
 from railwatch.bus.viewer import new_fleet
 from railwatch.config import Config
-from railwatch.errors import RailwatchError
 from railwatch.faults import fleet_rules
-from railwatch.faults.rules import Finding, Subject
 from railwatch.files.disk import MIB
-from railwatch.rpc import operations
 from railwatch.rpc.server import Listener, serving
 from railwatch.rpc.sockets import socket_path
 from railwatch.runtime import daemon
@@ -25,12 +26,11 @@ from railwatch.runtime.store import Store
 from railwatch.runtime.tasks import all_of, first_of
 from railwatch.schedulers.base import Scheduler
 from railwatch.schedulers.slurm import Slurm
-from railwatch.util.names import FLEET
 from railwatch.v1 import fleet_pb2
 from railwatch.v1.monitor_pb2_grpc import add_MonitorServiceServicer_to_server
 from railwatch.wire.faults import notice_message
-from railwatch.wire.topics import HEARTBEAT_S
-from railwatch_monitor import metrics
+from railwatch.wire.incidents import IncidentEvent
+from railwatch_monitor import handover, metrics
 from railwatch_monitor.check_runner import CheckRunner
 from railwatch_monitor.cron import CheckCron
 from railwatch_monitor.drainer import Drainer
@@ -41,111 +41,118 @@ from railwatch_monitor.liveness import Liveness
 from railwatch_monitor.notifier import BROKER, HISTORY, Notifier
 from railwatch_monitor.pings import PingDirector
 from railwatch_monitor.recorder import Recorder
-from railwatch_monitor.retained import Retained
+from railwatch_monitor.retained import RetainedTopics
 from railwatch_monitor.service import Service
 from railwatch_monitor.webhooks import Heartbeat, Webhook
 
 log = logging.getLogger(__name__)
 
-_JUDGE_S, _TRIAL_S = 0.5, 12.0
+_EVALUATE_EVERY_S = 0.5
 # A page that has been sent must be remembered, or a restart would never resolve it. This much room in
 # monitor.db is taken in advance, so that saving goes on after something else has filled the disk.
 _RESERVED_BYTES = 4 * MIB
 
 
 class Monitor:
+    """Opens the state files when it is built. Nothing connects or runs until `run`."""
+
     def __init__(self, config: Config, scheduler: Scheduler, state_dir: Path, simulated: bool) -> None:
-        self._config, self._broker, self._fleet = config, Broker(config), new_fleet(config)
-        fleet, store, own = self._fleet, Store(state_dir / "monitor.db", _RESERVED_BYTES), config.monitor
-        self.outbox, self.history = (
-            Outbox(store, fleet.topics),
-            HistoryDb(state_dir / "history.db", own.keep_days),
-        )
+        self._config = config
+        self._broker = Broker(config)
+        self._fleet = fleet = new_fleet(config)
+        store = Store(state_dir / "monitor.db", _RESERVED_BYTES)
+        self.outbox = Outbox(store, fleet.topics)
+        self.history = HistoryDb(state_dir / "history.db", config.monitor.keep_days)
         self.listener = Listener(config, "monitor", socket_path(state_dir))
         self.evaluator = FleetEvaluator(config, fleet, store, self.outbox, simulated)
         self.checks = CheckRunner(config, self.history, state_dir)
         self.drainer = Drainer(
             config, scheduler, fleet, self.evaluator, store, self.outbox, self.history, self.checks
         )
-        self._schedules = CheckCron(own, store, self.outbox, fleet, self.checks)
-        self._webhooks = {hook.name: hook for hook in map(Webhook, own.webhooks)}
-        self._heartbeat = Heartbeat(own.heartbeat_url, config.cluster) if own.heartbeat_url else None
+        self._cron = CheckCron(config.monitor, store, self.outbox, fleet, self.checks)
+        self._webhooks = {hook.name: hook for hook in map(Webhook, config.monitor.webhooks)}
+        self._heartbeat = None
+        if config.monitor.heartbeat_url:
+            self._heartbeat = Heartbeat(config.monitor.heartbeat_url, config.cluster)
         self._notifier = Notifier(store, self.outbox, self._webhooks)
-        self._liveness, self._pings = Liveness(fleet.topics.monitor, simulated), PingDirector(config, fleet)
+        self._liveness = Liveness(fleet.topics.monitor, simulated)
+        self._pings = PingDirector(config, fleet)
         self._recorder = Recorder(self.history, fleet)
         self._inbox = Inbox(fleet, self.evaluator, self._recorder, self._saved)
-        self._connected_s, self._broker_trouble = 0.0, ""
-
-    @property
-    def knows_who_is_live(self) -> bool:
-        return (self._liveness.horizon_s or 0) - self._connected_s > HEARTBEAT_S + 1
+        self._broker_trouble = ""
+        self.service = Service(
+            self.evaluator,
+            self.drainer,
+            self.checks,
+            self.history,
+            self.outbox,
+            self._liveness,
+            list(self._webhooks.values()),
+        )
 
     async def run(self) -> None:
-        when_leading: list[Callable[[], Awaitable[None]]] = [
-            functools.partial(self._inbox.follow, self._broker),
-            *(self._schedules.run, self._hand_over),
-            *[self.drainer.run] * self._config.slurm.enabled,
-        ]
-
-        async def lead() -> None:
-            await self.checks.collect_reports()
-            await self._liveness.leading.wait()
-            await first_of(*(job() for job in when_leading))
-
-        await first_of(
-            keep_connected(self._session, self._note),
-            *(self._liveness.count_silence(), self._judge(), lead(), self._recorder.thin_out_readings()),
+        loops: list[Awaitable[None]] = [
+            keep_connected(self._session, self._note_broker_trouble),
+            self._liveness.count_silence(),
+            self._keep_evaluating(),
+            self._act_once_leading(),
+            self._recorder.thin_out_readings(),
             self._recorder.follow_incidents(self._notifier),
-            *(
-                hook.deliver(self._notifier, lambda own: self.evaluator.events(own.wants))
-                for hook in self._webhooks.values()
-            ),
-            *([self._heartbeat.beat(self._can_page)] if self._heartbeat else []),
+        ]
+        for hook in self._webhooks.values():
+            loops.append(hook.deliver(self._notifier, self._open_events_for))
+        if self._heartbeat:
+            loops.append(self._heartbeat.beat(self._can_page))
+        await first_of(*loops, self.outbox.persist(), self.history.persist())
+
+    async def close(self) -> None:
+        self.evaluator.store_changes()
+        await self.history.close()
+        await self.outbox.close()
+
+    def scrape(self) -> metrics.Scrape:
+        dropped = {
+            "messages": self._fleet.dropped.total(),
+            "alerts": self.outbox.dropped,
+            "incidents": self._notifier.dropped.total(),
+        }
+        for name, count in self.history.dropped.items():
+            dropped[f"history_{name}"] = count
+        drained = None
+        if self.drainer.states and not self.drainer.trouble:
+            drained = sum(state.ours for state in self.drainer.states.values())
+        return metrics.Scrape(
+            snapshot=self._fleet.snapshot(self._liveness.horizon_s or time.monotonic(), time.time()),
+            incidents=list(self.evaluator.incidents.open.values()),
+            backlogs={name: len(self._notifier.queues[name]) for name in self._webhooks},
+            failing={name: bool(hook.trouble) for name, hook in self._webhooks.items() if hook.tries},
+            dropped=dropped,
+            drained=drained,
+            notices=len(self._notices()),
         )
 
-    def metrics(self) -> metrics.State:
-        hooks, slurm = self._webhooks.items(), self.drainer
-        dropped = {"messages": self._fleet.dropped.total(), "alerts": self.outbox.dropped}
-        dropped |= {"incidents": self._notifier.dropped.total()}
-        return metrics.State(
-            self._fleet.snapshot(self._liveness.horizon_s or time.monotonic(), time.time()),
-            list(self.evaluator.incidents.open.values()),
-            {
-                name: (len(self._notifier.queues[name]), bool(hook.trouble) if hook.tries else None)
-                for name, hook in hooks
-            },
-            dropped | {f"history_{name}": count for name, count in self.history.dropped.items()},
-            sum(node.ours for node in slurm.states.values()) if slurm.states and not slurm.trouble else None,
-            len(self._notices()),
-        )
-
-    def _note(self, trouble: str) -> None:
-        log.warning(trouble)
-        self._broker_trouble = trouble
-
-    def _can_page(self) -> bool:
-        hooks = self._webhooks.values()
-        return not all(hook.trouble for hook in hooks) if hooks else not self._liveness.broker_is_down
-
-    def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
-        if topic != self._fleet.topics.monitor:
-            self._fleet.receive(topic, payload, retained, time.monotonic())
-        elif not self._liveness.receive(payload, retained):
-            self._fleet.dropped["malformed"] += 1
-
-    async def _saved(self) -> None:
-        await all_of([self.outbox.saved(), self.history.saved()])
+    async def _act_once_leading(self) -> None:
+        await self.checks.collect_reports()
+        await self._liveness.leading.wait()
+        loops = [
+            self._inbox.follow(self._broker),
+            self._cron.run(),
+            handover.run(self._config, self._fleet, self.evaluator.known),
+        ]
+        if self._config.slurm.enabled:
+            loops.append(self.drainer.run())
+        await first_of(*loops)
 
     async def _session(self) -> None:
-        fleet, topics = self._fleet, self._fleet.topics
-        jobs = (lambda: self.drainer.jobs) if self._config.slurm.enabled else dict[str, bytes]
+        fleet = self._fleet
+        topics = fleet.topics
+        client_id = f"railwatch-monitor-{self._liveness.instance}"
         try:
-            async with self._broker.connect(
-                f"railwatch-monitor-{self._liveness.instance}", self._receive
-            ) as connection:
+            async with self._broker.connect(client_id, self._receive) as connection:
                 fleet.set_connected(True)
-                self._connected_s, self._broker_trouble = time.monotonic(), ""
-                self.evaluator.lost.connected(self._connected_s)
+                self._broker_trouble = ""
+                self._liveness.connected_s = time.monotonic()
+                self.evaluator.lost.connected(self._liveness.connected_s)
                 await connection.subscribe(
                     [topics.monitor, topics.standing, topics.finding("+"), topics.job("+")]
                 )
@@ -154,8 +161,8 @@ class Monitor:
                 await all_of([self._liveness.take_the_lead(), self.listener.locate()])
                 log.info("connected to %s", self._broker.address)
                 await connection.run(
-                    self._liveness.speak(connection),
-                    Retained(fleet, self.evaluator, self._standing, jobs).keep(connection),
+                    self._liveness.publish(connection),
+                    RetainedTopics(connection, fleet, self.evaluator, self._standing, self._jobs).keep(),
                     self._pings.run(),
                     self.outbox.deliver(connection),
                     self._notifier.deliver(connection, topics.incidents, self.evaluator.events),
@@ -164,75 +171,71 @@ class Monitor:
             self._liveness.horizon_s = None
             fleet.set_connected(False)
 
-    async def try_webhooks(self, by: str) -> dict[str, str]:
-        """By a real incident. Returns each one's refusal, or nothing."""
-        tries = {hook: hook.tries for hook in self._webhooks.values()}
-        subject, finding = f"test-{uuid.uuid4().hex[:6]}", Finding(fleet_rules.TEST_PAGE, f"sent by {by}")
-        self.evaluator.ledger.report(
-            FLEET, Subject(subject, subject), finding, time.time(), "", self.evaluator.simulated
-        )
-        deadline_s = time.monotonic() + _TRIAL_S
-        while any(hook.tries == before for hook, before in tries.items()) and time.monotonic() < deadline_s:
-            await asyncio.sleep(_JUDGE_S)
-        return {hook.name: hook.refusal or "no answer yet" * (hook.tries == n) for hook, n in tries.items()}
-
-    async def _judge(self) -> None:
-        await self._notifier.follow_config(lambda name: self.evaluator.events(self._webhooks[name].wants))
+    async def _keep_evaluating(self) -> None:
+        await self._notifier.follow_config(lambda name: self._open_events_for(self._webhooks[name]))
         while True:
-            await asyncio.sleep(_JUDGE_S)
-            if self._liveness.broker_is_down or self._liveness.horizon_s is not None:
+            await asyncio.sleep(_EVALUATE_EVERY_S)
+            if self._liveness.broker_is_down:
                 trouble = self._broker_trouble or f"broker {self._broker.address}: nothing comes back from it"
-                self.evaluator.set_state(
-                    fleet_rules.BROKER_DOWN, "broker", trouble * self._liveness.broker_is_down
-                )
-            notifications = []
-            for incident in self.evaluator.judge(self._liveness.horizon_s):
-                event = self.evaluator.event(incident)
-                wanting = (name for name, hook in self._webhooks.items() if hook.wants(incident.was_critical))
-                notifications.append((event, [BROKER, HISTORY, *wanting]))
-            await self._notifier.send(notifications)
+                self.evaluator.set_state(fleet_rules.BROKER_DOWN, "broker", trouble)
+            elif self._liveness.horizon_s is not None:
+                self.evaluator.set_state(fleet_rules.BROKER_DOWN, "broker", "")
+            addressed = []
+            for incident in self.evaluator.evaluate(self._liveness.horizon_s):
+                hooks = [name for name, hook in self._webhooks.items() if hook.wants(incident.was_critical)]
+                addressed.append((self.evaluator.event(incident), [BROKER, HISTORY, *hooks]))
+            await self._notifier.send(addressed)
 
-    async def _hand_over(self) -> None:
-        """Gives agents the acks and faults that only the monitor has."""
-        known = self.evaluator.known
-        while True:
-            await asyncio.sleep(HEARTBEAT_S)
-            for fault in [fault for faults in known.forgotten.values() for fault in faults]:
-                try:
-                    if not await operations.restore(self._config, fault):
-                        known.end(fault)
-                except RailwatchError as error:
-                    known.believe(fault)
-                    log.warning("%s could not be given back to its agent: %s", fault.code, error)
-            for kept in [kept for kept in known.nodes.values() if kept.acks]:
-                for identity, ack in list(kept.acks.items()) if self._fleet.node(kept.node).live else ():
-                    try:
-                        await operations.hand_ack(self._config, kept.node, identity, ack)
-                    except RailwatchError as error:
-                        log.warning("an ack waits: %s", error)
+    def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
+        if topic != self._fleet.topics.monitor:
+            self._fleet.receive(topic, payload, retained, time.monotonic())
+        elif not self._liveness.receive(payload, retained):
+            self._fleet.dropped["malformed"] += 1
+
+    def _note_broker_trouble(self, trouble: str) -> None:
+        log.warning("%s", trouble)
+        self._broker_trouble = trouble
+
+    def _open_events_for(self, hook: Webhook) -> list[IncidentEvent]:
+        return self.evaluator.events(hook.wants)
+
+    def _can_page(self) -> bool:
+        if self._webhooks:
+            return not all(hook.trouble for hook in self._webhooks.values())
+        return not self._liveness.broker_is_down
+
+    def _jobs(self) -> Mapping[str, bytes] | None:
+        return self.drainer.jobs if self._config.slurm.enabled else {}
+
+    async def _saved(self) -> None:
+        await all_of([self.outbox.saved(), self.history.saved()])
 
     def _notices(self) -> list[str]:
-        troubles = {f"the webhook {name} fails": hook.trouble for name, hook in self._webhooks.items()}
-        troubles |= {
-            "its heartbeat fails": self._heartbeat.trouble if self._heartbeat else "",
-            "its history is not being saved": self.history.refusal or self.history.trouble,
-            "it gets no alerts": self._inbox.trouble if self._fleet.connected else "",
-            "it cannot use Slurm": self.drainer.trouble,
-        }
-        dropped = (
-            f"{count:,} incidents' events for {name} were dropped"
-            for name, count in self._notifier.dropped.items()
-            if count
-        )
-        own = (f"{what}: {cause}" for what, cause in troubles.items() if cause)
-        return [*self.outbox.notices, *own, *dropped, *filter(None, [self.listener.trouble])]
+        notices = list(self.outbox.notices)
+        for name, hook in self._webhooks.items():
+            if hook.trouble:
+                notices.append(f"the webhook {name} fails: {hook.trouble}")
+        if self._heartbeat and self._heartbeat.trouble:
+            notices.append(f"its heartbeat fails: {self._heartbeat.trouble}")
+        if cause := self.history.refusal or self.history.trouble:
+            notices.append(f"its history is not being saved: {cause}")
+        if self._inbox.trouble and self._fleet.connected:
+            notices.append(f"it gets no alerts: {self._inbox.trouble}")
+        if self.drainer.trouble:
+            # Version 0.1.0 of `railwatch slurm drains` looks for "Slurm", so no other notice may have it.
+            notices.append(f"it cannot use Slurm: {self.drainer.trouble}")
+        for name, count in self._notifier.dropped.items():
+            if count:
+                notices.append(f"{count:,} incidents' events for {name} were dropped")
+        if self.listener.trouble:
+            notices.append(self.listener.trouble)
+        return notices
 
     def _standing(self) -> fleet_pb2.Standing:
-        notes, acks = (
-            self.drainer.notes,
-            {k.node: k.acks for k in self.evaluator.known.nodes.values() if k.acks},
-        )
-        out = self.drainer.outages
+        """The monitor's own status message."""
+        notes = self.drainer.notes
+        outages = self.drainer.outages
+        acks = {name: record.acks for name, record in self.evaluator.known.nodes.items() if record.acks}
         switch_of = self.evaluator.incidents.switch_of
         return fleet_pb2.Standing(
             simulated=self.evaluator.simulated,
@@ -247,11 +250,11 @@ class Monitor:
                 fleet_pb2.Standing.Node(
                     name=name,
                     drain=notes.get(name, ""),
-                    out=out.get(name, ""),
+                    out=outages.get(name, ""),
                     switch_of=switch_of.get(name, {}),
                     acks={key: notice_message(ack) for key, ack in acks.get(name, {}).items()},  # type: ignore[misc]
                 )
-                for name in sorted({*notes, *acks, *out, *switch_of})
+                for name in sorted({*notes, *acks, *outages, *switch_of})
             ],
         )
 
@@ -261,20 +264,17 @@ async def run_monitor(
 ) -> None:
     with daemon.own_state_dir(state_dir, "monitor") as state_dir:
         monitor = Monitor(config, Slurm(config.slurm), state_dir, simulated)
-        add_service = functools.partial(add_MonitorServiceServicer_to_server, Service(monitor))
+        add_service = functools.partial(add_MonitorServiceServicer_to_server, monitor.service)
 
         async def stopped() -> None:
             await stop.wait()
-            # While it can still release their reservations.
+            # While the monitor can still release their reservations.
             await monitor.checks.close()
 
         try:
             async with serving(add_service, monitor.listener):
-                with metrics.serving(config, monitor.metrics):
+                with metrics.serving(config, monitor.scrape):
                     daemon.log_start("railwatch-monitor", config, config_path, state_dir)
-                    persisting = monitor.outbox.persist(), monitor.history.persist()
-                    await first_of(monitor.run(), *persisting, daemon.keep_watchdog_fed(), stopped())
+                    await first_of(monitor.run(), daemon.keep_watchdog_fed(), stopped())
         finally:
-            monitor.evaluator.store_changes()
-            await monitor.history.close()
-            await monitor.outbox.close()
+            await monitor.close()

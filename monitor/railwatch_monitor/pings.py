@@ -26,8 +26,12 @@ _RETRY_S = 30.0
 
 
 class PingDirector:
+    """A first call learns a node's addresses. Later calls give it its peers, or turn its pings off."""
+
     def __init__(self, config: Config, fleet: Fleet) -> None:
-        self._config, self._enabled, self._fleet = config, config.monitor.ping, fleet
+        self._config = config
+        self._enabled = config.monitor.ping
+        self._fleet = fleet
         self._credentials = credentials(config.tls)
         self._members: dict[str, Member] = {}
         self._wanted: dict[str, list[traffic_pb2.PingPeer]] = {}
@@ -63,13 +67,15 @@ class PingDirector:
         if not self._enabled:
             return [node.name for node in settled if node.status.HasField("pings")]
         fresh = [node.name for node in settled if self._has_moved(node)]
-        for name in self._members.keys() & {*fresh, *(self._members.keys() - able.keys())}:
+        gone = self._members.keys() - able.keys()
+        for name in self._members.keys() & gone.union(fresh):
             del self._members[name]
             self._changed = True
         if self._changed:
             places = {name: place for place, name in enumerate(self._fleet.topology.nodes)}
             order = sorted(self._members, key=lambda name: (places.get(name, len(places)), natural(name)))
-            self._wanted, self._changed = neighbours({name: self._members[name] for name in order}), False
+            self._wanted = neighbours({name: self._members[name] for name in order})
+            self._changed = False
             # Lists that hold the same objects compare at once.
             self._told |= {
                 name: peers for name, peers in self._wanted.items() if peers == self._told.get(name)
@@ -88,13 +94,16 @@ class PingDirector:
             response = await self._call(name, inventory, peers)
         except RailwatchError as error:
             log.warning("background pings: %s", error)
-            self._changed |= self._members.pop(name, None) is not None
+            if self._members.pop(name, None) is not None:
+                self._changed = True
             self._quiet_until_s[name] = time.monotonic() + _RETRY_S
         else:
             known = self._members.get(name)
             if self._enabled and (known is None or known.generation != response.generation):
-                self._members[name], self._changed = Member(response.generation, response.addresses), True
-            self._told[name], self._quiet_until_s[name] = peers, time.monotonic() + HEARTBEAT_S + 2
+                self._members[name] = Member(response.generation, response.addresses)
+                self._changed = True
+            self._told[name] = peers
+            self._quiet_until_s[name] = time.monotonic() + HEARTBEAT_S + 2
         finally:
             self._calling.discard(name)
 

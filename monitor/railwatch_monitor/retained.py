@@ -1,8 +1,8 @@
-"""Keeps what the broker retains equal to what the monitor knows."""
+"""Keeps the messages that the broker retains equal to what the monitor knows."""
 
 import asyncio
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from railwatch.bus.connection import Connection
 from railwatch.faults.model import Fault
@@ -14,70 +14,88 @@ from railwatch.wire.topology import topology_message
 from railwatch_monitor.evaluator import FleetEvaluator
 
 _EVERY_S = 0.25
-_OF_A_NODE = ("presence", "status", "inventory")
+_TOPICS_OF_A_NODE = ("presence", "status", "inventory")
 
 
-class Retained:
+class RetainedTopics:
+    """For one connection. It publishes everything at first, and then only what changes."""
+
     def __init__(
         self,
+        connection: Connection,
         fleet: Fleet,
         evaluator: FleetEvaluator,
         standing: Callable[[], fleet_pb2.Standing],
         jobs: Callable[[], Mapping[str, bytes] | None],
     ) -> None:
         """`jobs` gives each one's message by its id, or None while they are not known."""
-        self._fleet, self._evaluator, self._standing, self._jobs = fleet, evaluator, standing, jobs
+        self._connection = connection
+        self._fleet = fleet
+        self._topics = fleet.topics
+        self._evaluator = evaluator
+        self._standing = standing
+        self._jobs = jobs
+        # By topic, a value that changes whenever its message should be sent again.
+        self._versions: dict[str, object] = {}
+        self._erased: set[str] = set()
 
-    async def keep(self, connection: Connection) -> None:
-        fleet, evaluator, topics, published = (
-            self._fleet,
-            self._evaluator,
-            self._fleet.topics,
-            dict[str, object](),
-        )
-
-        async def put(topic: str, version: object, payload: Callable[[], bytes]) -> None:
-            if published.get(topic) != version:
-                await connection.publish(topic, payload(), qos=1, retain=True)
-                published[topic] = version
-
-        async def remove_others(prefix: str, retained: list[str], wanted: Mapping[str, object]) -> None:
-            # What the broker retains includes what an earlier monitor left behind.
-            ours = (topic.removeprefix(prefix) for topic in published if topic.startswith(prefix))
-            for identity in {*retained, *ours} - wanted.keys():
-                await connection.publish(prefix + identity, b"", qos=1, retain=True)
-                published.pop(prefix + identity, None)
-
-        await put(
-            topics.topology, True, topology_message(fleet.topology, evaluator.simulated).SerializeToString
-        )
-        erased: set[str] = set()
+    async def keep(self) -> None:
+        topology = topology_message(self._fleet.topology, self._evaluator.simulated)
+        await self._put(self._topics.topology, True, topology.SerializeToString)
         while True:
-            for name in (retired := set(evaluator.retired)) - erased:
-                for leaf in _OF_A_NODE:
-                    await connection.publish(topics.node(name, leaf), b"", qos=1, retain=True)
-            erased = retired
-            await put(topics.roster, (len(evaluator.lost.seen), retired), self._roster)
+            await self._update_roster()
             standing = self._standing()
-            await put(topics.standing, standing, standing.SerializeToString)
-            own = (entry.fault for entry in evaluator.ledger.entries.values())
-            findings = {fault.id: fault for fault in (*evaluator.known.unreported(), *own)}
-            await remove_others(topics.finding(""), list(fleet.monitor_faults), findings)
-            for identity, fault in findings.items():
-                version = fault.first_seen_unix_s, fault.severity, fault.summary, fault.evidence, fault.ack
-                await put(topics.finding(identity), version, functools.partial(_finding, fault))
-            if (jobs := self._jobs()) is not None:
-                await remove_others(topics.job(""), list(fleet.annotations.jobs), jobs)
-                for identity, payload in jobs.items():
-                    await put(topics.job(identity), payload, functools.partial(bytes, payload))
+            await self._put(self._topics.standing, standing, standing.SerializeToString)
+            await self._update_faults()
+            await self._update_jobs()
             await asyncio.sleep(_EVERY_S)
+
+    async def _update_roster(self) -> None:
+        retired = set(self._evaluator.retired)
+        for name in retired - self._erased:
+            for leaf in _TOPICS_OF_A_NODE:
+                await self._remove(self._topics.node(name, leaf))
+        self._erased = retired
+        await self._put(self._topics.roster, (len(self._evaluator.lost.seen), retired), self._roster)
+
+    async def _update_faults(self) -> None:
+        own = (entry.fault for entry in self._evaluator.ledger.entries.values())
+        faults = {fault.id: fault for fault in (*self._evaluator.known.unreported(), *own)}
+        await self._remove_others(self._topics.finding(""), self._fleet.monitor_faults, faults)
+        for identity, fault in faults.items():
+            version = fault.first_seen_unix_s, fault.severity, fault.summary, fault.evidence, fault.ack
+            await self._put(self._topics.finding(identity), version, functools.partial(_finding, fault))
+
+    async def _update_jobs(self) -> None:
+        jobs = self._jobs()
+        if jobs is None:
+            return
+        await self._remove_others(self._topics.job(""), self._fleet.annotations.jobs, jobs)
+        for identity, payload in jobs.items():
+            await self._put(self._topics.job(identity), payload, functools.partial(bytes, payload))
+
+    async def _put(self, topic: str, version: object, payload: Callable[[], bytes]) -> None:
+        if self._versions.get(topic) != version:
+            await self._connection.publish(topic, payload(), qos=1, retain=True)
+            self._versions[topic] = version
+
+    async def _remove(self, topic: str) -> None:
+        await self._connection.publish(topic, b"", qos=1, retain=True)
+        self._versions.pop(topic, None)
+
+    async def _remove_others(
+        self, prefix: str, retained: Iterable[str], wanted: Mapping[str, object]
+    ) -> None:
+        """`retained` has the ids that the broker has sent, and so those that an earlier monitor left."""
+        ours = (topic.removeprefix(prefix) for topic in self._versions if topic.startswith(prefix))
+        for identity in {*retained, *ours} - wanted.keys():
+            await self._remove(prefix + identity)
 
     def _roster(self) -> bytes:
         evaluator = self._evaluator
         names = sorted(evaluator.lost.seen.union(self._fleet.expected) - evaluator.retired, key=natural)
-        return fleet_pb2.Roster(
-            simulated=evaluator.simulated, nodes=names, retired=evaluator.retired
-        ).SerializeToString()
+        roster = fleet_pb2.Roster(simulated=evaluator.simulated, nodes=names, retired=evaluator.retired)
+        return roster.SerializeToString()
 
 
 def _finding(fault: Fault) -> bytes:

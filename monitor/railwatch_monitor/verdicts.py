@@ -21,10 +21,8 @@ def take(run: fleet_pb2.Run, ledger: Ledger, now_unix_s: float) -> None:
         lambda entry: (entry.check, entry.device_key) in passed, "the same check passed", now_unix_s
     )
     for verdict in verdicts:
-        part, finding = (
-            clean(verdict.id, 150),
-            Finding(_RULES[verdict.code], f"{verdict.summary} (run {run.id})"),
-        )
+        part = clean(verdict.id, 150)
+        finding = Finding(_RULES[verdict.code], f"{verdict.summary} (run {run.id})")
         ledger.report(
             FLEET,
             Subject(part, part),

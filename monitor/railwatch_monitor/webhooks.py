@@ -34,19 +34,25 @@ _GAPS_S = {"slack": 1.0}
 
 
 class Webhook:
+    """One entry of `monitor.webhooks`. It sends the events that the notifier queues under its name."""
+
     def __init__(self, config: WebhookConfig) -> None:
-        self.config, self._url = config, config.url
-        # Its URL is a secret, so it is known by a digest, and shown by its host.
-        digest = hashlib.sha256(f"{config.kind} {config.url}".encode()).hexdigest()[:6]
-        self.name = f"{config.kind} at {require_url(config.url)} ({digest})"
+        self.config = config
+        self._url = config.url
+        # Its URL is a secret, so it is known by a hash, and shown by its host.
+        url_hash = hashlib.sha256(f"{config.kind} {config.url}".encode()).hexdigest()[:6]
+        self.name = f"{config.kind} at {require_url(config.url)} ({url_hash})"
         if config.kind == "alertmanager" and not urlsplit(config.url).path.endswith("/alerts"):
             self._url = f"{config.url.rstrip('/')}/api/v2/alerts"
         token = read_text(config.token_file, MIB).strip() if config.token_file else ""
         if not (token.isascii() and token.isprintable()):
             raise RailwatchError(f"{config.token_file}: a token is one line of ASCII")
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
-        # Why the last try failed, and why it is taken to be unable to page.
-        self.tries, self.refusal, self.trouble = 0, "", ""
+        self.tries = 0
+        # Why the last try failed.
+        self.refusal = ""
+        # The same, but only if the failure means that this webhook cannot page.
+        self.trouble = ""
         self._failures = 0
         self._paused_until_s = 0.0
         # Each request under way, with the ids of its incidents.
@@ -105,14 +111,14 @@ class Webhook:
                 self._url, webhook_bodies.body(self.config.kind, events, time.time()), self._headers
             )
         except Unanswered as failure:
-            self._note(failure)
+            self._note_failure(failure)
             self._put_off |= {notification.event.id: notification.sequence for notification in notifications}
             return
         except Rejected as failure:
-            self._note(failure)
+            self._note_failure(failure)
             notifier.dropped[self.name] += len(notifications)
         except PostFailed as failure:
-            self._note(failure)
+            self._note_failure(failure)
             wait_s = min(_LONGEST_RETRY_S, 2.0 ** min(self._failures - 1, 10))
             if isinstance(failure, Throttled):
                 wait_s = failure.wait_s
@@ -121,14 +127,15 @@ class Webhook:
         else:
             self.tries += 1
             self._failures = 0
-            self.refusal = self.trouble = ""
+            self.refusal = ""
+            self.trouble = ""
         for notification in notifications:
             if notification.event.id in self._put_off:
                 self._put_off[notification.event.id] = notification.sequence
             else:
                 notifier.done(self.name, notification)
 
-    def _note(self, failure: PostFailed) -> None:
+    def _note_failure(self, failure: PostFailed) -> None:
         if str(failure) != self.refusal:
             log.warning("the webhook %s: %s", self.name, failure)
         self.tries += 1
@@ -141,8 +148,12 @@ class Webhook:
 
 
 class Heartbeat:
+    """Posts to `monitor.heartbeat_url` once a minute, for a service that pages when the posts stop."""
+
     def __init__(self, url: str, cluster: str) -> None:
-        self._url, self._cluster, self.trouble = url, cluster, ""
+        self._url = url
+        self._cluster = cluster
+        self.trouble = ""
 
     async def beat(self, can_page: Callable[[], bool]) -> None:
         """It also stops while the monitor lives and cannot page."""

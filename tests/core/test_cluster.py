@@ -15,19 +15,19 @@ from railwatch.topology.graph import Topology
 from railwatch.v1 import node_pb2
 from railwatch_monitor import webhook_bodies
 from railwatch_monitor.cron import advance
-from tests.support.incidents import BLOCKS, JOB, NAMES, Night, down, fault, live, lost
+from tests.support.incidents import BLOCKS, JOB, NAMES, Timeline, down, fault, live, lost
 
 
 def test_a_nodes_faults_are_one_incident_that_keeps_the_jobs_it_hit():
-    night, first = Night(), fault("n0")
-    assert night.passes(1, [first]) == [("raised", "n0", "xid-79")]
-    assert (night.events[0].command, night.events[0].drain) == ("railwatch faults list n0", True)
-    night.nodes = {}
-    assert night.passes(20, [first, *lost("n0")]) == [("changed", "n0", "xid-79")]
-    assert night.events[0].summary == "n0/gpu0: Xid 79; also node-lost"
-    assert [job.name for job in night.events[0].jobs] == ["llama"]
-    assert len(night.events[0].faults) == 2
-    assert night.passes(1, []) == [("cleared", "n0", "xid-79")]
+    timeline, first = Timeline(), fault("n0")
+    assert timeline.passes(1, [first]) == [("raised", "n0", "xid-79")]
+    assert (timeline.events[0].command, timeline.events[0].drain) == ("railwatch faults list n0", True)
+    timeline.nodes = {}
+    assert timeline.passes(20, [first, *lost("n0")]) == [("changed", "n0", "xid-79")]
+    assert timeline.events[0].summary == "n0/gpu0: Xid 79; also node-lost"
+    assert [job.name for job in timeline.events[0].jobs] == ["llama"]
+    assert len(timeline.events[0].faults) == 2
+    assert timeline.passes(1, []) == [("cleared", "n0", "xid-79")]
 
 
 def acked(own):
@@ -35,42 +35,42 @@ def acked(own):
 
 
 def test_an_ack_does_not_silence_what_comes_after_it():
-    night, first, second = Night(), acked(fault("n0")), fault("n0", device="gpu1")
+    timeline, first, second = Timeline(), acked(fault("n0")), fault("n0", device="gpu1")
     for faults, device, is_acked in (
         ([first], "gpu0", True),
         ([first, second], "gpu1", False),
         ([first, acked(second)], "gpu0", True),
         ([first, acked(second), *lost("n0")], "gpu0", False),
     ):
-        assert len(night.passes(15, faults)) == 1
-        assert (night.events[0].faults[0].device, bool(night.events[0].ack)) == (device, is_acked)
+        assert len(timeline.passes(15, faults)) == 1
+        assert (timeline.events[0].faults[0].device, bool(timeline.events[0].ack)) == (device, is_acked)
 
 
 @pytest.mark.parametrize(("apart_s", "subjects"), [(10, {"the cluster"}), (600, {"n0", "n1", "n2"})])
 def test_without_a_topology_ports_that_fail_together_have_one_cause(apart_s, subjects):
     faults = [replace(each, first_seen_unix_s=-n * apart_s) for n, each in enumerate(down(*NAMES[:3]))]
-    assert {subject for _, subject, _ in Night(Topology()).passes(10, faults)} == subjects
+    assert {subject for _, subject, _ in Timeline(Topology()).passes(10, faults)} == subjects
 
 
 def test_what_is_held_brief_or_in_maintenance_pages_no_one():
-    night = Night()
-    night.reporting.remove("n2")
+    timeline = Timeline()
+    timeline.reporting.remove("n2")
     held = replace(fault("n0"), state=State.HELD, hold=Hold("", 9))
-    assert night.passes(8, [held, *lost("n1"), fault("n2")]) + night.passes(20, []) == []
+    assert timeline.passes(8, [held, *lost("n1"), fault("n2")]) + timeline.passes(20, []) == []
 
 
 def test_a_rail_of_a_rack_is_one_incident_until_the_last_is_left():
-    night = Night()
-    assert night.passes(3, down("n0")) + night.passes(10, down(*NAMES[:4])) == [
+    timeline = Timeline()
+    assert timeline.passes(3, down("n0")) + timeline.passes(10, down(*NAMES[:4])) == [
         ("raised", "b0", "switch-ports")
     ]
-    assert (night.events[0].nodes, night.events[0].severity, night.events[0].drain) == (
+    assert (timeline.events[0].nodes, timeline.events[0].severity, timeline.events[0].drain) == (
         "n[0-3]",
         "critical",
         False,
     )
-    assert night.passes(10, down("n0", "n1")) + night.passes(299, down("n0")) == []
-    assert set(night.passes(20, down("n0"))) == {
+    assert timeline.passes(10, down("n0", "n1")) + timeline.passes(299, down("n0")) == []
+    assert set(timeline.passes(20, down("n0"))) == {
         ("raised", "n0", "port-down"),
         ("cleared", "b0", "switch-ports"),
     }
@@ -78,7 +78,7 @@ def test_a_rail_of_a_rack_is_one_incident_until_the_last_is_left():
 
 def test_scattered_ports_and_one_nodes_ports_are_no_switch():
     faults = [*down("n0", "n4", "n8"), *(down("n12", device=f"nic{n}")[0] for n in range(8))]
-    assert {subject for _, subject, _ in Night().passes(10, faults)} == {"n0", "n4", "n8", "n12"}
+    assert {subject for _, subject, _ in Timeline().passes(10, faults)} == {"n0", "n4", "n8", "n12"}
 
 
 def test_the_fabric_names_the_switch_across_racks():
@@ -87,31 +87,31 @@ def test_the_fabric_names_the_switch_across_racks():
         Cable(End(n, 1, "nic0", False, node), End(99, n, "sw7", True), "") for n, node in enumerate(ends)
     )
     faults = [fault(node, ports.PORT_DOWN, "nic0", Cabling(PortId("nic0", 0, 1), "sw7")) for node in ends]
-    night = Night(Topology(blocks=BLOCKS.blocks, fabric=Fabric(cables)))
-    assert night.passes(10, faults) == [("raised", "sw7", "switch-ports")]
+    timeline = Timeline(Topology(blocks=BLOCKS.blocks, fabric=Fabric(cables)))
+    assert timeline.passes(10, faults) == [("raised", "sw7", "switch-ports")]
 
 
 def test_silence_is_a_nodes_a_blocks_or_the_fleets():
-    night = Night()
-    assert night.passes(12, lost("n0")) == [("raised", "n0", "node-lost")]
-    assert night.passes(12, lost(*NAMES[:4])) == [
+    timeline = Timeline()
+    assert timeline.passes(12, lost("n0")) == [("raised", "n0", "node-lost")]
+    assert timeline.passes(12, lost(*NAMES[:4])) == [
         ("raised", "b0", "block-silent"),
         ("cleared", "n0", "node-lost"),
     ]
-    assert night.events[1].folded_into == night.events[0].id
-    assert night.passes(12, lost(*NAMES[:12])) == [
+    assert timeline.events[1].folded_into == timeline.events[0].id
+    assert timeline.passes(12, lost(*NAMES[:12])) == [
         ("raised", "the cluster", "fleet-silent"),
         ("cleared", "b0", "block-silent"),
     ]
-    assert night.passes(5, lost(*NAMES[:4])) + night.passes(1, []) == [
+    assert timeline.passes(5, lost(*NAMES[:4])) + timeline.passes(1, []) == [
         ("cleared", "the cluster", "fleet-silent")
     ]
 
 
 def test_a_restart_of_the_monitor_pages_no_one_again():
-    faults, night = [fault("n9"), *down(*NAMES[:4])], Night()
-    assert len(night.passes(10, faults)) == 2
-    assert Night(stored=night.incidents.open.values()).passes(10, faults) == []
+    faults, timeline = [fault("n9"), *down(*NAMES[:4])], Timeline()
+    assert len(timeline.passes(10, faults)) == 2
+    assert Timeline(stored=timeline.incidents.open.values()).passes(10, faults) == []
 
 
 def gpus(**odd):
@@ -138,7 +138,7 @@ def test_an_outlier_must_last_be_busy_and_stand_out_from_its_slot():
     judge = outliers.Outliers(ledger := Ledger())
     for look in range(20):
         assert not ledger.faults
-        judge.judge(nodes, look)
+        judge.evaluate(nodes, look)
     assert [(f.node, f.device, f.code, f.drains) for f in ledger.faults] == [
         ("a", "gpu0", "peer-hot", False),
         ("b", "gpu1", "peer-slow", False),
@@ -157,9 +157,9 @@ def test_a_schedule_keeps_its_hour_and_skips_what_it_has_missed():
 
 
 def test_a_nodes_text_stays_text_in_slack():
-    night = Night()
-    night.passes(1, [replace(fault("n0"), summary="<!channel> & *co*")])
-    body = webhook_bodies.body("slack", night.events, 0)
+    timeline = Timeline()
+    timeline.passes(1, [replace(fault("n0"), summary="<!channel> & *co*")])
+    body = webhook_bodies.body("slack", timeline.events, 0)
     assert (
         "&lt;!channel&gt; &amp; *co*" in body["text"]
         and "7 (llama, u1)" in body["text"]

@@ -189,7 +189,7 @@ def test_two_agents_under_one_name_hide_no_drain_and_are_never_healthy(fleet):
         "unknown",
         "two agents report under this name",
     )
-    LostNodes(ledger, set(), {}).judge(fleet.nodes, 12, 0, False)
+    LostNodes(ledger, set(), {}).evaluate(fleet.nodes, 12, 0, False)
     assert [fault.code for fault in ledger.faults] == ["node-twinned"] * 2
     for second, name in itertools.product((20, 30), ("node1", "node2")):
         say(fleet, name, "status", sound.status("b", second), second)
@@ -213,7 +213,7 @@ class TestLostNodes:
 
         def lost_at(horizon_s):
             fleet.tick(horizon_s)
-            self.monitor.judge(fleet.nodes, horizon_s, horizon_s, False)
+            self.monitor.evaluate(fleet.nodes, horizon_s, horizon_s, False)
             return [fault.node for fault in ledger.faults]
 
         return lost_at

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from railwatch.devices import ports
 from railwatch.faults.model import Cabling, Change, Clearing, Event, Hold, Notice, Severity, State
 from railwatch.fleet.node import Contact, Node
-from railwatch.incidents.known_faults import Kept, KnownFaults
+from railwatch.incidents.known_faults import KnownFaults, NodeRecord
 from railwatch.topology.fabric import PortId
 from railwatch.wire.alerts import read_alert
 from railwatch.wire.decoding import Malformed
@@ -39,7 +39,7 @@ class Watch:
 
     def restart(self):
         stored = msgspec.json.encode(list(self.known.nodes.values()))
-        self.known = KnownFaults(msgspec.json.decode(stored, type=list[Kept]))
+        self.known = KnownFaults(msgspec.json.decode(stored, type=list[NodeRecord]))
 
 
 def agent(*faults, state="s1", boot="b1"):

@@ -9,15 +9,15 @@ from railwatch.devices import ports
 from railwatch.wire.faults import timestamp
 from railwatch_monitor import http_post, webhook_bodies
 from tests.support.alertmanager import Alertmanager
-from tests.support.incidents import Night, fault
+from tests.support.incidents import Timeline, fault
 from tests.support.waiting import eventually
 
 
 def events(*steps):
-    night, found = Night(), []
+    timeline, found = Timeline(), []
     for faults in steps:
-        night.passes(1, faults)
-        found += night.events
+        timeline.passes(1, faults)
+        found += timeline.events
     return found
 
 

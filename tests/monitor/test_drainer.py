@@ -68,7 +68,7 @@ class Rig:
                 if name in self.edits:
                     self.edits[name](status)
                 say(self.fleet, name, "status", status, self.now_s)
-            self.monitor.evaluator.judge(self.now_s)
+            self.monitor.evaluator.evaluate(self.now_s)
 
     async def step(self, seconds=1):
         self.listen(seconds)

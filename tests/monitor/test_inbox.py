@@ -1,7 +1,7 @@
 import asyncio
 
 from railwatch.faults.model import Change, Event
-from railwatch.incidents.known_faults import Kept
+from railwatch.incidents.known_faults import NodeRecord
 from railwatch.runtime.store import Store
 from railwatch.wire.faults import alert_payload
 from tests.support.nodes import TOPICS
@@ -19,7 +19,7 @@ async def test_an_alert_is_acknowledged_to_the_broker_only_once_it_is_on_disk(tm
             return 1
 
         def acknowledge(self, mark):
-            (record,) = disk.facts("known/", Kept)
+            (record,) = disk.facts("known/", NodeRecord)
             on_disk.append((list(record.alerted), disk.fact("seen", {})["nodes"]))
 
     fault = xid_fault("a")

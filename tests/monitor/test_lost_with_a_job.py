@@ -25,7 +25,7 @@ def test_it_is_critical_with_a_job_or_by_the_sites_rule_and_never_drains(
     config.faults.rules = rules
     evaluator = monitor_of(tmp_path, config).evaluator
     for horizon_s in (100, 2000):
-        evaluator.lost.judge({"a": Node("a", contact, annotations=Annotations(jobs))}, horizon_s, 0, False)
+        evaluator.lost.evaluate({"a": Node("a", contact, annotations=Annotations(jobs))}, horizon_s, 0, False)
     (fault,) = evaluator.ledger.faults
     assert (fault.code, fault.severity, fault.drains) == ("node-lost", severity, False)
     assert "drain" not in fault.next_step.lower()

@@ -33,7 +33,7 @@ async def test_what_version_1_stored_opens_whole(tmp_path):
     config.monitor.webhooks = [WebhookConfig(url="http://127.0.0.1:9", kind="alertmanager")]
     monitor = monitor_of(tmp_path, config)
 
-    assert monitor.evaluator.judge(None) == []
+    assert monitor.evaluator.evaluate(None) == []
     (incident,) = monitor.evaluator.events()
     assert [fault.code for fault in incident.faults] == ["xid-79", "xid-92", "node-lost"]
     assert (incident.drain, incident.severities) == (True, ["critical"])

@@ -10,7 +10,7 @@ from railwatch.faults.rules import Finding, Subject
 from railwatch.fleet.annotations import Annotations, ScheduledJob
 from railwatch.fleet.node import Contact, Node
 from railwatch.incidents import tracker
-from railwatch.incidents.causes import Causes, Scene, Wait
+from railwatch.incidents.causes import Causes, FleetMoment, Wait
 from railwatch.incidents.known_faults import KnownFaults
 from railwatch.topology.graph import Group, Topology
 from railwatch.v1 import node_pb2
@@ -33,13 +33,13 @@ def lost(*nodes):
     return [fault(node, NODE_LOST, "") for node in nodes]
 
 
-class Night:
+class Timeline:
     def __init__(self, topology=BLOCKS, stored=()):
         self.ledger, self.topology, self.now_s, self.reporting = Ledger(), topology, 0, set(NAMES)
         self.causes = Causes(ports.FLAPPING.limit, ())
         self.incidents = tracker.IncidentTracker(self.ledger, stored, self.causes, False)
         self.known = KnownFaults([])
-        self.unheard, self.clocks_ahead_s = set(), {}
+        self.silent, self.clocks_ahead_s = set(), {}
         self.nodes = {name: live(name) for name in NAMES} | {
             "n0": live("n0", annotations=Annotations((JOB,)))
         }
@@ -50,14 +50,14 @@ class Night:
         for _ in range(seconds):
             self.now_s += 1
             for node in self.nodes.values():
-                if node.live and node.name not in self.unheard:
+                if node.live and node.name not in self.silent:
                     node.reported_s = self.now_s
                     node.status.sent_unix_s = self.now_s + self.clocks_ahead_s.get(node.name, 0)
-            scene = Scene(
+            moment = FleetMoment(
                 self.nodes, self.reporting, self.topology, self.now_s, self.now_s, self.known.port_losses
             )
             self.events += (
-                tracker.latest_event(each, "c") for each in self.incidents.judge(faults, scene).events
+                tracker.latest_event(each, "c") for each in self.incidents.evaluate(faults, moment).events
             )
         return [(each.event, each.subject, each.code) for each in self.events]
 
@@ -79,6 +79,6 @@ def live(name, faults=(), connection="c1", devices=(), **more):
 
 
 def event_of(*faults):
-    night = Night()
-    night.passes(1, faults)
-    return night.events[0]
+    timeline = Timeline()
+    timeline.passes(1, faults)
+    return timeline.events[0]

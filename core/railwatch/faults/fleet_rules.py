@@ -10,9 +10,16 @@ from railwatch.util.units import DAY_S, MINUTE_S
 
 def _shared(code: str, summary: str, next_step: str, recovery: str, when: str = "") -> Rule:
     return Rule(
-        code, Severity.CRITICAL, Action.NONE, summary, next_step, Clearing.RECOVERY,
-        recovery=recovery, may_ease=True, when=when,
-    )  # fmt: skip
+        code,
+        Severity.CRITICAL,
+        Action.NONE,
+        summary,
+        next_step,
+        Clearing.RECOVERY,
+        recovery=recovery,
+        may_ease=True,
+        when=when,
+    )
 
 
 NODE_LOST = Rule(
@@ -113,9 +120,16 @@ TEST_PAGE = Rule(
 
 def _outlier(code: str, summary: str, next_step: str, when: str) -> Rule:
     return Rule(
-        code, Severity.WARNING, Action.NONE, summary, next_step, Clearing.QUIET,
-        quiet_s=DAY_S, window_s=10 * MINUTE_S, when=when,
-    )  # fmt: skip
+        code,
+        Severity.WARNING,
+        Action.NONE,
+        summary,
+        next_step,
+        Clearing.QUIET,
+        quiet_s=DAY_S,
+        window_s=10 * MINUTE_S,
+        when=when,
+    )
 
 
 HOT = _outlier(
@@ -131,15 +145,19 @@ SLOW = _outlier(
     "by 10%",
 )
 ALL = (
-    *(NODE_LOST, TWINNED, HOT, SLOW, SWITCH_PORTS, BLOCK_SILENT, FLEET_SILENT),
-    *(
-        BROKER_DOWN,
-        DRAIN_LIMIT,
-        SLURM_DOWN,
-        STILL_DRAINED,
-        TEST_PAGE,
-        check_rules.SLOW_SWITCH,
-        check_rules.SLOW_LINK,
-    ),
+    NODE_LOST,
+    TWINNED,
+    HOT,
+    SLOW,
+    SWITCH_PORTS,
+    BLOCK_SILENT,
+    FLEET_SILENT,
+    BROKER_DOWN,
+    DRAIN_LIMIT,
+    SLURM_DOWN,
+    STILL_DRAINED,
+    TEST_PAGE,
+    check_rules.SLOW_SWITCH,
+    check_rules.SLOW_LINK,
 )
 CODES = frozenset(rule.code for rule in ALL)

@@ -1,8 +1,13 @@
 """Groups many nodes' faults under one cause: a switch, a silent block or a silent fleet.
 
 A symptom stays with its cause while the rest recover, so that a recovery pages no one again. Once too few
-are left to show the cause, and no more have recovered for five minutes, they are stragglers. Each is then
+are left to show the cause, and no more have recovered for five minutes, they are leftovers. Each is then
 its node's own fault, and is not grouped again.
+
+`Causes.shared` works in this order. It starts from the groups of the open incidents, and takes the
+leftovers out. It adds lost nodes to their silent block or fleet, and new port faults to their switch
+(see `switches`). It drops any new group of one node. Last, it gives a switch the flapping ports that its
+bounces explain, and notes which new port faults must wait for their neighbors to report.
 """
 
 from collections import defaultdict
@@ -19,7 +24,8 @@ from railwatch.incidents.switches import LEAST_NODES, TOGETHER_S, WHOLE, Rail, S
 from railwatch.topology.graph import Topology
 
 PORT_CODES = frozenset((*ports.DOWN_CODES, ports.FLAPPING.code, ports.BOUNCED.code))
-_STRAGGLES_S = 300.0
+# Our choice: ports and nodes that share a cause should come back within minutes of each other.
+_LEFTOVER_AFTER_S = 300.0
 # The longest that a live node's port waits for silent nodes to say whether theirs is down too.
 _AWAITS_PEERS_S = 300.0
 # Agents sample once a second, each at its own moment.
@@ -34,7 +40,7 @@ class Cause(NamedTuple):
     symptoms: list[Fault]
 
 
-class Scene(NamedTuple):
+class FleetMoment(NamedTuple):
     """The fleet at one moment."""
 
     nodes: Mapping[str, Node]
@@ -67,6 +73,8 @@ class Wait(NamedTuple):
 
 
 class Causes:
+    """Remembers between evaluations when each symptom began, and how long each cause has waited."""
+
     def __init__(self, flap_limit: float, waits: Iterable[Wait]) -> None:
         self._flap_limit = flap_limit
         # The ids of new port faults whose rack has yet to report that the same port is up elsewhere.
@@ -78,7 +86,7 @@ class Causes:
         # A port has one fault while it is down, and another once it is back.
         self._port_causes: dict[tuple[str, str], Key] = {}
         self._waits = {(wait.key, wait.kind): wait for wait in waits}
-        self._judged_s: float | None = None
+        self._evaluated_s: float | None = None
         # By id and count, the flapping faults that a switch's bounces explain, with the switch.
         self._explained: dict[tuple[str, int], str] = {}
 
@@ -87,12 +95,12 @@ class Causes:
         """Stored, so that a restart does not begin them again. Rounded down, so that they seldom change."""
         return [wait._replace(waited_s=wait.waited_s // 20 * 20) for wait in self._waits.values()]
 
-    def shared(self, faults: Iterable[Fault], scene: Scene, announced: Announced) -> list[Cause]:
+    def shared(self, faults: Iterable[Fault], moment: FleetMoment, announced: Announced) -> list[Cause]:
         symptoms = [fault for fault in faults if fault.code == NODE_LOST.code or fault.code in PORT_CODES]
         of_ports = [fault for fault in symptoms if fault.code in PORT_CODES]
         lost = [fault for fault in symptoms if fault.code == NODE_LOST.code]
-        switches = Switches(scene.topology, scene.nodes, scene.reporting, {fault.node for fault in lost})
-        self._began_s = {f.id: self._began_s.get(f.id) or _began_s(f, scene) for f in of_ports}
+        switches = Switches(moment.topology, moment.nodes, moment.reporting, {fault.node for fault in lost})
+        self._began_s = {f.id: self._began_s.get(f.id) or _began_s(f, moment) for f in of_ports}
         new = {fault.id for fault in of_ports} - announced.fault_ids
         # A port that flaps by itself will now and then fail at the same time as others.
         own_ids = announced.fault_ids - announced.causes.keys()
@@ -102,18 +110,18 @@ class Causes:
         for fault in of_ports:
             if fault.id in new and port_of(fault) in self._port_causes:
                 found[fault.id] = self._port_causes[port_of(fault)]
-        silences = list(_silences(lost, scene))
-        overdue = self._overdue(_by_key(symptoms, found), {key for key, _ in silences}, scene, announced)
-        stragglers = {f.id for f in overdue if f.code == NODE_LOST.code or _is_current(f, scene)}
-        found = {identity: key for identity, key in found.items() if identity not in stragglers}
+        silences = list(_silences(lost, moment))
+        overdue = self._overdue(_by_key(symptoms, found), {key for key, _ in silences}, moment, announced)
+        leftovers = {f.id for f in overdue if f.code == NODE_LOST.code or _is_current(f, moment)}
+        found = {identity: key for identity, key in found.items() if identity not in leftovers}
 
         for key, own in silences:
             for fault in own:
                 if fault.id not in found or key[0] == fleet_rules.FLEET_SILENT.code:
                     found[fault.id] = key
-        suspected = [f for f in of_ports if f.id not in stragglers and port_of(f) not in bad_cables]
-        if new and len(suspected) >= LEAST_NODES:
-            self._group_ports(suspected, new, found, switches)
+        groupable = [f for f in of_ports if f.id not in leftovers and port_of(f) not in bad_cables]
+        if new and len(groupable) >= LEAST_NODES:
+            self._group_ports(groupable, new, found, switches)
         by_key = {
             key: own
             for key, own in _by_key(symptoms, found).items()
@@ -121,7 +129,7 @@ class Causes:
         }
 
         grouped = {fault.id for own in by_key.values() for fault in own}
-        loose = [f for f in of_ports if f.id not in grouped and (f.id in new or f.id in stragglers)]
+        loose = [f for f in of_ports if f.id not in grouped and (f.id in new or f.id in leftovers)]
         for switch, fault in self._explained_by_bounces(loose, switches, bad_cables):
             by_key.setdefault((fleet_rules.SWITCH_PORTS.code, switch), []).append(fault)
         self._port_causes = {
@@ -130,7 +138,7 @@ class Causes:
             for fault in own
             if fault.code in PORT_CODES and key in announced.most_nodes
         }
-        self.awaiting_peers = self._awaiting_peers(loose, suspected, switches, scene, announced)
+        self.awaiting_peers = self._awaiting_peers(loose, groupable, switches, moment, announced)
         stale = {fault.id for fault in overdue}
         return [
             Cause(_rule(code, [fault for fault in own if fault.id not in stale]), subject, own)
@@ -142,22 +150,25 @@ class Causes:
         loose: list[Fault],
         of_ports: list[Fault],
         switches: Switches,
-        scene: Scene,
+        moment: FleetMoment,
         announced: Announced,
     ) -> set[str]:
         new = [fault for fault in loose if fault.id not in announced.fault_ids]
-        self._new_s = {f.id: self._new_s.get(f.id, scene.now_s) for f in new if _is_current(f, scene)}
+        self._new_s = {f.id: self._new_s.get(f.id, moment.now_s) for f in new if _is_current(f, moment)}
         failures: dict[Rail, list[tuple[str, float]]] = defaultdict(list)
-        for fault in of_ports if new else ():
+        if not new:
+            return set()
+        for fault in of_ports:
             failures[switches.rail_of(fault)].append((fault.node, self._began_s[fault.id]))
         # The other ports may have come back while the monitor was down, or this node was.
         past = {switches.rail_of(fault): fault for fault in new}
-        past_failures = {rail: _past_failures(fault, switches, scene) for rail, fault in past.items()}
+        past_failures = {rail: _past_failures(fault, switches, moment) for rail, fault in past.items()}
         waiting = set()
         for fault in new:
-            rail, began_s = switches.rail_of(fault), self._began_s[fault.id]
+            rail = switches.rail_of(fault)
+            began_s = self._began_s[fault.id]
             failed = _near(failures[rail], began_s) | _near(past_failures[rail], fault.first_seen_unix_s)
-            may_wait = scene.now_s - self._new_s.get(fault.id, scene.now_s) < _AWAITS_PEERS_S
+            may_wait = moment.now_s - self._new_s.get(fault.id, moment.now_s) < _AWAITS_PEERS_S
             if may_wait and switches.could_be_down(fault, {fault.node, *failed}, began_s + _NOTICED_WITHIN_S):
                 waiting.add(fault.id)
         return waiting
@@ -165,36 +176,37 @@ class Causes:
     def _group_ports(
         self, faults: list[Fault], new: Set[str], found: dict[str, Key], switches: Switches
     ) -> None:
-        """Only a new fault starts a cause, or stragglers would start theirs again."""
-        for suspect in switches.suspects(faults):
-            key = fleet_rules.SWITCH_PORTS.code, suspect.name
-            for burst in suspect.bursts(lambda fault: self._began_s[fault.id]):
-                if any(fault.id in new for fault in burst):
-                    found |= {fault.id: key for fault in burst if fault.id not in found}
+        """Only a new fault starts a cause, or leftovers would start theirs again."""
+        for candidate in switches.candidates(faults):
+            key = fleet_rules.SWITCH_PORTS.code, candidate.name
+            for wave in candidate.waves(lambda fault: self._began_s[fault.id]):
+                if any(fault.id in new for fault in wave):
+                    found |= {fault.id: key for fault in wave if fault.id not in found}
             # A node that boots under a dead switch has its fault much later than the others.
-            down = [f for f in suspect.faults if found.get(f.id) == key and f.code in ports.DOWN_CODES]
-            if count_nodes(down) >= LEAST_NODES and 2 * len(down) >= suspect.ports > 0:
-                found |= {f.id: key for f in suspect.faults if f.id in new and f.id not in found}
+            down = [f for f in candidate.faults if found.get(f.id) == key and f.code in ports.DOWN_CODES]
+            if count_nodes(down) >= LEAST_NODES and 2 * len(down) >= candidate.ports > 0:
+                found |= {f.id: key for f in candidate.faults if f.id in new and f.id not in found}
 
     def _overdue(
-        self, by_key: Mapping[Key, list[Fault]], silent: Set[Key], scene: Scene, announced: Announced
+        self, by_key: Mapping[Key, list[Fault]], silent: Set[Key], moment: FleetMoment, announced: Announced
     ) -> list[Fault]:
         """The symptoms that have outlasted their cause."""
-        passed_s = 0.0 if self._judged_s is None else scene.now_s - self._judged_s
-        self._judged_s = scene.now_s
-        waits, overdue = {}, []
+        passed_s = 0.0 if self._evaluated_s is None else moment.now_s - self._evaluated_s
+        self._evaluated_s = moment.now_s
+        waits = {}
+        overdue = []
         for key, own in by_key.items():
             for kind, left, evidence in _kinds(key, own):
                 count = count_nodes(evidence)
                 if not left or key in silent or _is_switch_down(key, count, announced):
                     continue
                 wait = self._waits.get((key, kind))
-                if wait is None or (count < wait.fewest_nodes and wait.waited_s < _STRAGGLES_S):
+                if wait is None or (count < wait.fewest_nodes and wait.waited_s < _LEFTOVER_AFTER_S):
                     wait = Wait(key, kind, count, 0.0)
                 else:
-                    wait = wait._replace(waited_s=min(wait.waited_s + passed_s, _STRAGGLES_S))
+                    wait = wait._replace(waited_s=min(wait.waited_s + passed_s, _LEFTOVER_AFTER_S))
                 waits[key, kind] = wait
-                if wait.waited_s >= _STRAGGLES_S:
+                if wait.waited_s >= _LEFTOVER_AFTER_S:
                     overdue += left
         self._waits = waits
         return overdue
@@ -203,10 +215,12 @@ class Causes:
         self, faults: list[Fault], switches: Switches, bad_cables: Set[tuple[str, str]]
     ) -> list[tuple[str, Fault]]:
         """A port's agent counts the switch's bounces against it, and only the monitor can tell."""
-        before, self._explained = self._explained, {}
+        before = self._explained
+        self._explained = {}
         flapping = [fault for fault in faults if fault.code == ports.FLAPPING.code]
         for fault in flapping:
-            if (episode := (fault.id, fault.count)) in before:
+            episode = fault.id, fault.count
+            if episode in before:
                 self._explained[episode] = before[episode]
                 continue
             alone, shared = switches.losses(fault, bad_cables)
@@ -232,7 +246,7 @@ def _is_switch_down(key: Key, nodes: int, announced: Announced) -> bool:
 
 
 def _kinds(key: Key, symptoms: list[Fault]) -> Iterator[tuple[str, list[Fault], list[Fault]]]:
-    """Each kind of symptom that can straggle, with its faults and those that show the cause."""
+    """Each kind of symptom that can be left over, with its faults and those that show the cause."""
     if key[0] != fleet_rules.SWITCH_PORTS.code:
         yield "lost", symptoms, symptoms
         return
@@ -242,14 +256,14 @@ def _kinds(key: Key, symptoms: list[Fault]) -> Iterator[tuple[str, list[Fault], 
     yield "flapping", [fault for fault in symptoms if fault.code == ports.FLAPPING.code], symptoms
 
 
-def _is_current(fault: Fault, scene: Scene) -> bool:
+def _is_current(fault: Fault, moment: FleetMoment) -> bool:
     """The port of a node that has gone silent may have come back with the others."""
-    return fault.node in scene.nodes and scene.nodes[fault.node].live
+    return fault.node in moment.nodes and moment.nodes[fault.node].live
 
 
-def _past_failures(fault: Fault, switches: Switches, scene: Scene) -> list[tuple[str, float]]:
+def _past_failures(fault: Fault, switches: Switches, moment: FleetMoment) -> list[tuple[str, float]]:
     """The nodes of a port's rail that have lost that port, and when."""
-    losses = ((name, *loss) for name in switches.rack_nodes(fault) for loss in scene.port_losses(name))
+    losses = ((name, *loss) for name in switches.rack_nodes(fault) for loss in moment.port_losses(name))
     return [(name, at_unix_s) for name, device, at_unix_s in losses if device == fault.device]
 
 
@@ -257,12 +271,12 @@ def _near(failures: Iterable[tuple[str, float]], at_s: float) -> set[str]:
     return {name for name, failed_s in failures if abs(failed_s - at_s) <= TOGETHER_S}
 
 
-def _began_s(fault: Fault, scene: Scene) -> float:
+def _began_s(fault: Fault, moment: FleetMoment) -> float:
     """From its age on its node's own clock, which may differ from the others'."""
-    node = scene.nodes.get(fault.node)
+    node = moment.nodes.get(fault.node)
     if node and node.live and node.reported_s is not None:
         return node.reported_s - max(0.0, node.status.sent_unix_s - fault.first_seen_unix_s)
-    return scene.now_s - max(0.0, scene.now_unix_s - fault.first_seen_unix_s)
+    return moment.now_s - max(0.0, moment.now_unix_s - fault.first_seen_unix_s)
 
 
 def _rule(code: str, symptoms: list[Fault]) -> Rule:
@@ -272,18 +286,20 @@ def _rule(code: str, symptoms: list[Fault]) -> Rule:
     return fleet_rules.BLOCK_SILENT if code == fleet_rules.BLOCK_SILENT.code else fleet_rules.FLEET_SILENT
 
 
-def _silences(lost: list[Fault], scene: Scene) -> Iterator[tuple[Key, list[Fault]]]:
-    by_node, widest = {fault.node: fault for fault in lost}, 0
+def _silences(lost: list[Fault], moment: FleetMoment) -> Iterator[tuple[Key, list[Fault]]]:
+    """Three quarters of a block is our choice, since a few of its nodes may have another power feed."""
+    if len(lost) <= 1:
+        return
+    by_node = {fault.node: fault for fault in lost}
+    widest = 0
     # Leaves first, since a leaf that holds several blocks is the one cause of their silence.
-    groups = sorted((*scene.topology.blocks, *scene.topology.leaves), key=lambda group: -len(group.nodes))
-    for group in groups if len(lost) > 1 else ():
+    groups = sorted((*moment.topology.blocks, *moment.topology.leaves), key=lambda group: -len(group.nodes))
+    for group in groups:
         own = [by_node[node] for node in group.nodes if node in by_node]
-        if len(own) > 1 and 4 * len(own) >= 3 * sum(node in scene.reporting for node in group.nodes):
+        if len(own) > 1 and 4 * len(own) >= 3 * sum(node in moment.reporting for node in group.nodes):
             widest = max(widest, len(own))
             yield (fleet_rules.BLOCK_SILENT.code, group.name), own
-    if (
-        len(lost) >= LEAST_NODES
-        and 2 * len(lost) > len(scene.reporting)
-        and len(lost) > widest + bool(widest)
-    ):
+    # One silent block and one other node are not a silent fleet.
+    is_wider = len(lost) > widest + 1
+    if len(lost) >= LEAST_NODES and 2 * len(lost) > len(moment.reporting) and is_wider:
         yield (fleet_rules.FLEET_SILENT.code, WHOLE), lost

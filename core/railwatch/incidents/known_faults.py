@@ -25,7 +25,8 @@ _TRUSTED_AFTER_S = 2 * HEARTBEAT_S + 1
 # Alerts come on a connection of their own, so a status that arrives just after one may be older.
 _ALERT_LEAD_S = 1.0
 # For each node. Only the last minute's events are ever repeated.
-_MOST_ENDED, _MOST_ALERTED = 64, 256
+_MOST_ENDED = 64
+_MOST_ALERTED = 256
 
 
 class Witness(NamedTuple):
@@ -39,7 +40,9 @@ class Witness(NamedTuple):
 _NO_WITNESS = Witness("", "")
 
 
-class Kept(Struct):
+class NodeRecord(Struct):
+    """What the monitor stores about one node's faults."""
+
     node: str
     faults: tuple[Fault, ...] = ()
     # By fault's id, acks that its agent has not been given.
@@ -55,8 +58,10 @@ class Kept(Struct):
 
 
 class KnownFaults:
-    def __init__(self, stored: Iterable[Kept]) -> None:
-        self.nodes = {kept.node: kept for kept in stored}
+    """Takes each alert through `alert`, and the nodes' statuses through `follow`."""
+
+    def __init__(self, stored: Iterable[NodeRecord]) -> None:
+        self.nodes = {record.node: record for record in stored}
         # The nodes to be stored again.
         self.changed: set[str] = set()
         # By live node, the faults that its agent should be given back.
@@ -68,18 +73,18 @@ class KnownFaults:
     def alert(self, fault: Fault, now_s: float) -> None:
         if fault.severity is Severity.INFO and fault.node not in self.nodes:
             return
-        kept = self.nodes.setdefault(fault.node, Kept(fault.node))
+        record = self.nodes.setdefault(fault.node, NodeRecord(fault.node))
         loss = fault.device, fault.first_seen_unix_s
-        if fault.code in ports.DOWN_CODES and loss not in kept.port_losses:
-            kept.port_losses = [*kept.port_losses[1 - _MOST_ENDED :], loss]
+        if fault.code in ports.DOWN_CODES and loss not in record.port_losses:
+            record.port_losses = [*record.port_losses[1 - _MOST_ENDED :], loss]
             self.changed.add(fault.node)
         if fault.state is State.CLEARED:
-            _end(kept, fault)
-        elif occurrence(fault) in kept.ended:
+            _end(record, fault)
+        elif occurrence(fault) in record.ended:
             return
-        kept.alerted[fault.id] = fault
-        if len(kept.alerted) > _MOST_ALERTED:
-            del kept.alerted[min(kept.alerted.values(), key=_weight).id]
+        record.alerted[fault.id] = fault
+        if len(record.alerted) > _MOST_ALERTED:
+            del record.alerted[min(record.alerted.values(), key=_weight).id]
         self._alerted_s[fault.node] = now_s
         self.changed.add(fault.node)
 
@@ -93,44 +98,48 @@ class KnownFaults:
         for name, node in nodes.items():
             if node.live and self._connections.get(name, ("",))[0] != node.status.connection_id:
                 self._connections[name] = node.status.connection_id, now_s
-            kept = self.nodes.get(name)
-            if not (node.own_faults or (kept and (kept.faults or kept.alerted))):
+            record = self.nodes.get(name)
+            if not (node.own_faults or (record and (record.faults or record.alerted))):
                 continue
-            kept = self.nodes.setdefault(name, Kept(name))
-            before = _gist(kept)
+            record = self.nodes.setdefault(name, NodeRecord(name))
+            before = _essentials(record)
             if node.live:
-                unannounced += self._take_live(kept, node, now_s)
+                unannounced += self._take_live(record, node, now_s)
             elif is_absent(node):
                 self.absent.add(name)
-                _take_retained(kept, node)
-                _take_alerts(kept)
-                kept.witnesses = {f.id: kept.witnesses.get(f.id, _NO_WITNESS) for f in kept.faults}
-            if _gist(kept) != before:
+                _take_retained(record, node)
+                _take_alerts(record)
+                record.witnesses = {f.id: record.witnesses.get(f.id, _NO_WITNESS) for f in record.faults}
+            if _essentials(record) != before:
                 self.changed.add(name)
-        for kept in (kept for kept in self.nodes.values() if kept.acks):
-            waiting = {fault.id for fault in kept.faults if not fault.ack}
+        for record in self.nodes.values():
+            if not record.acks:
+                continue
+            waiting = {fault.id for fault in record.faults if not fault.ack}
             acks = {
-                key: ack for key, ack in kept.acks.items() if key in waiting and ack.until_unix_s > now_unix_s
+                key: ack
+                for key, ack in record.acks.items()
+                if key in waiting and ack.until_unix_s > now_unix_s
             }
-            if acks != kept.acks:
-                self.changed.add(kept.node)
-            kept.acks = acks
+            if acks != record.acks:
+                self.changed.add(record.node)
+            record.acks = acks
         return unannounced
 
     def faults(self, name: str) -> list[Fault]:
-        if not (kept := self.nodes.get(name)):
+        if not (record := self.nodes.get(name)):
             return []
-        counted = (fault for fault in kept.faults if not _awaits_agent(kept, fault))
-        return [replace(f, ack=kept.acks[f.id]) if f.id in kept.acks else f for f in counted]
+        counted = (fault for fault in record.faults if not _awaits_agent(record, fault))
+        return [replace(f, ack=record.acks[f.id]) if f.id in record.acks else f for f in counted]
 
     def port_losses(self, name: str) -> list[tuple[str, float]]:
         return self.nodes[name].port_losses if name in self.nodes else []
 
     def believe(self, fault: Fault) -> None:
         """Call when an agent could not be asked about a fault that it does not show."""
-        kept = self.nodes.get(fault.node)
-        if kept and fault in kept.faults and _awaits_agent(kept, fault):
-            kept.witnesses[fault.id] = _NO_WITNESS
+        record = self.nodes.get(fault.node)
+        if record and fault in record.faults and _awaits_agent(record, fault):
+            record.witnesses[fault.id] = _NO_WITNESS
             self.changed.add(fault.node)
 
     def unreported(self) -> list[Fault]:
@@ -140,37 +149,40 @@ class KnownFaults:
         return [f for f in faults if f.drains and (f.node in self.absent or f.id in forgotten)]
 
     def ack(self, fault: Fault, ack: Notice) -> Fault:
-        kept = self.nodes[fault.node]
+        record = self.nodes[fault.node]
         # A new ack replaces the one that the agent last reported.
-        kept.faults = tuple(replace(f, ack=None) if f.id == fault.id else f for f in kept.faults)
-        kept.acks[fault.id] = ack
+        record.faults = tuple(replace(f, ack=None) if f.id == fault.id else f for f in record.faults)
+        record.acks[fault.id] = ack
         self.changed.add(fault.node)
         return replace(fault, ack=ack)
 
     def end(self, fault: Fault) -> None:
-        if kept := self.nodes.get(fault.node):
-            _end(kept, fault)
-            _keep(kept, (each for each in kept.faults if each.id != fault.id))
+        if record := self.nodes.get(fault.node):
+            _end(record, fault)
+            _set_faults(record, (each for each in record.faults if each.id != fault.id))
             self.changed.add(fault.node)
 
     def forget(self, name: str) -> list[Fault]:
         self.changed.add(name)
         self._connections.pop(name, None)
         self.forgotten.pop(name, None)
-        return list(self.nodes.pop(name, Kept(name)).faults)
+        return list(self.nodes.pop(name, NodeRecord(name)).faults)
 
-    def _take_live(self, kept: Kept, node: Node, now_s: float) -> list[Fault]:
+    def _take_live(self, record: NodeRecord, node: Node, now_s: float) -> list[Fault]:
         is_trusted = now_s - self._connections[node.name][1] >= _TRUSTED_AFTER_S
         alerted_s = self._alerted_s.get(node.name)
         if is_trusted and (alerted_s is None or (node.reported_s or 0.0) - alerted_s >= _ALERT_LEAD_S):
-            _take_alerts(kept)
+            _take_alerts(record)
         witness = _witness(node)
         shown = {fault.id: fault for fault in node.own_faults}
-        kept.witnesses |= dict.fromkeys(shown, witness)
-        still_open, unannounced = [], []
-        for fault in (fault for fault in kept.faults if fault.id not in shown):
-            last = kept.witnesses.get(fault.id)
-            if occurrence(fault) in kept.ended:
+        record.witnesses |= dict.fromkeys(shown, witness)
+        still_open = []
+        unannounced = []
+        for fault in record.faults:
+            if fault.id in shown:
+                continue
+            last = record.witnesses.get(fault.id)
+            if occurrence(fault) in record.ended:
                 # Its agent has sent the `cleared` alert.
                 continue
             if _is_forgotten(fault, last, witness):
@@ -181,8 +193,8 @@ class KnownFaults:
             else:
                 if last and last.state_id not in ("", witness.state_id):
                     unannounced.append(fault)
-                _end(kept, fault)
-        _keep(kept, (*shown.values(), *still_open))
+                _end(record, fault)
+        _set_faults(record, (*shown.values(), *still_open))
         return unannounced
 
 
@@ -199,9 +211,9 @@ def _is_forgotten(fault: Fault, last: Witness | None, now: Witness) -> bool:
     return fault.clearing is Clearing.OPERATOR
 
 
-def _awaits_agent(kept: Kept, fault: Fault) -> bool:
+def _awaits_agent(record: NodeRecord, fault: Fault) -> bool:
     """A live agent does not show an alert's fault. It may have lost it, or the broker its `cleared` alert."""
-    return fault.clearing is Clearing.OPERATOR and fault.id not in kept.witnesses
+    return fault.clearing is Clearing.OPERATOR and fault.id not in record.witnesses
 
 
 def _has_recovered(fault: Fault, last: Witness | None, node: Node) -> bool:
@@ -210,45 +222,46 @@ def _has_recovered(fault: Fault, last: Witness | None, node: Node) -> bool:
     return is_same_agent and fault.clearing is Clearing.RECOVERY
 
 
-def _take_retained(kept: Kept, node: Node) -> None:
+def _take_retained(record: NodeRecord, node: Node) -> None:
     for fault in node.own_faults:
-        if _add(kept, fault):
-            kept.witnesses[fault.id] = _witness(node)
+        if _add(record, fault):
+            record.witnesses[fault.id] = _witness(node)
 
 
-def _take_alerts(kept: Kept) -> None:
-    alerted, kept.alerted = kept.alerted, {}
-    _keep(kept, (f for f in kept.faults if not (f.id in alerted and occurrence(f) in kept.ended)))
+def _take_alerts(record: NodeRecord) -> None:
+    alerted = record.alerted
+    record.alerted = {}
+    _set_faults(record, (f for f in record.faults if not (f.id in alerted and occurrence(f) in record.ended)))
     for fault in alerted.values():
         if fault.state is not State.CLEARED:
-            _add(kept, fault)
+            _add(record, fault)
 
 
-def _add(kept: Kept, fault: Fault) -> bool:
+def _add(record: NodeRecord, fault: Fault) -> bool:
     """A copy of unknown age can add a fault or make it worse, and no more."""
-    faults = {each.id: each for each in kept.faults}
+    faults = {each.id: each for each in record.faults}
     known = faults.get(fault.id)
-    if (known and _weight(known) >= _weight(fault)) or occurrence(fault) in kept.ended:
+    if (known and _weight(known) >= _weight(fault)) or occurrence(fault) in record.ended:
         return False
-    _keep(kept, (faults | {fault.id: fault}).values())
+    _set_faults(record, (faults | {fault.id: fault}).values())
     return True
 
 
-def _keep(kept: Kept, faults: Iterable[Fault]) -> None:
-    kept.faults = tuple(faults)
-    kept.witnesses = {f.id: kept.witnesses[f.id] for f in kept.faults if f.id in kept.witnesses}
+def _set_faults(record: NodeRecord, faults: Iterable[Fault]) -> None:
+    record.faults = tuple(faults)
+    record.witnesses = {f.id: record.witnesses[f.id] for f in record.faults if f.id in record.witnesses}
 
 
-def _end(kept: Kept, fault: Fault) -> None:
-    if occurrence(fault) not in kept.ended:
-        kept.ended = [*kept.ended[1 - _MOST_ENDED :], occurrence(fault)]
+def _end(record: NodeRecord, fault: Fault) -> None:
+    if occurrence(fault) not in record.ended:
+        record.ended = [*record.ended[1 - _MOST_ENDED :], occurrence(fault)]
 
 
 def _weight(fault: Fault) -> tuple[bool, tuple[int, int]]:
     return fault.drains, seriousness(fault)
 
 
-def _gist(kept: Kept) -> object:
+def _essentials(record: NodeRecord) -> object:
     """All but what changes with every sample."""
-    faults = [(f.id, f.first_seen_unix_s, f.severity, f.action, f.state, f.ack) for f in kept.faults]
-    return faults, dict(kept.witnesses), len(kept.alerted)
+    faults = [(f.id, f.first_seen_unix_s, f.severity, f.action, f.state, f.ack) for f in record.faults]
+    return faults, dict(record.witnesses), len(record.alerted)

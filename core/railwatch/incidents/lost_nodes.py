@@ -2,7 +2,7 @@
 
 A broker's outage must not read as the loss of every node. So time is the monitor's *horizon*: the
 moment at which it sent the last message that the broker has echoed back. It stands still while the
-monitor hears nothing. After each connection, agents also get time to find the broker again.
+monitor receives nothing. After each connection, agents also get time to find the broker again.
 """
 
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ from railwatch.wire.topics import HEARTBEAT_S, SILENT_AFTER_S
 RECONNECT_GRACE_S = 20.0
 
 # How long a node may be out of contact in each way, and the evidence once that has passed.
-_PATIENCE = {
+_LOST_AFTER = {
     # A broker that is shutting down sends every will, and a reconnecting agent sets off its own.
     Contact.LOST: (1.0, "the broker lost its connection to the agent"),
     # Long enough for an upgrade or a reboot.
@@ -30,12 +30,14 @@ _PATIENCE = {
 
 
 class LostNodes:
-    def __init__(self, ledger: Ledger, seen: set[str], excused: dict[str, float]) -> None:
+    """Raises and clears `node-lost` and `node-twinned` in the monitor's ledger."""
+
+    def __init__(self, ledger: Ledger, seen: set[str], maintenance_until: dict[str, float]) -> None:
         self._ledger = ledger
         # Only a node that has reported can be lost. One that is merely listed stays unknown.
         self.seen = seen
-        # Until when a node is in maintenance. Kept, since the broker may forget a node that is powered off.
-        self.excused = excused
+        # When each node's maintenance ends. Stored, since the broker may forget a node that is powered off.
+        self.maintenance_until = maintenance_until
         self._connected_s = 0.0
         # The severities as they were before the last evaluation.
         self._lost: dict[str, Severity] = {}
@@ -47,24 +49,29 @@ class LostNodes:
     def forget(self, names: set[str]) -> None:
         self.seen -= names
         for name in names:
-            self.excused.pop(name, None)
+            self.maintenance_until.pop(name, None)
             self._since.pop(name, None)
+
+    def expected_to_report(self, now_unix_s: float) -> set[str]:
+        return self.seen - {name for name, until_s in self.maintenance_until.items() if now_unix_s < until_s}
 
     def severities(self) -> dict[str, Severity]:
         """By lost node, the severity of its fault."""
         entries = self._ledger.entries.values()
         return {entry.fault.node: entry.fault.severity for entry in entries if entry.check == "contact"}
 
-    def judge(self, nodes: Mapping[str, Node], horizon_s: float, now_unix_s: float, simulated: bool) -> None:
+    def evaluate(
+        self, nodes: Mapping[str, Node], horizon_s: float, now_unix_s: float, simulated: bool
+    ) -> None:
         self.seen.update(name for name, node in nodes.items() if node.contact is not Contact.NEVER)
         self._lost = self.severities()
         back = set()
         for name in self.seen:
             node = nodes.get(name) or Node(name)
             if maintenance := node.maintenance:
-                self.excused[name] = maintenance.until_unix_s
+                self.maintenance_until[name] = maintenance.until_unix_s
             elif node.live:
-                self.excused.pop(name, None)
+                self.maintenance_until.pop(name, None)
             if node.live:
                 self._since.pop(name, None)
                 back.add(name)
@@ -75,8 +82,12 @@ class LostNodes:
             # An agent that was stopped says nothing about the node, or about its job.
             had_job = bool(node.known_jobs) and node.contact is not Contact.STOPPED
             is_news = name not in self._lost or (had_job and self._lost[name] is not Severity.CRITICAL)
-            if is_news and self._is_lost(node, horizon_s) and now_unix_s >= self.excused.get(name, 0):
-                finding = Finding(LOST_WITH_JOB if had_job else NODE_LOST, _PATIENCE[node.contact][1])
+            if (
+                is_news
+                and self._is_lost(node, horizon_s)
+                and now_unix_s >= self.maintenance_until.get(name, 0)
+            ):
+                finding = Finding(LOST_WITH_JOB if had_job else NODE_LOST, _LOST_AFTER[node.contact][1])
                 marked = simulated or node.status.simulated
                 self._ledger.report(name, Subject("", ""), finding, now_unix_s, "contact", marked)
 
@@ -93,13 +104,13 @@ class LostNodes:
         return node.name in self._lost or self._has_waited_for(node, horizon_s, HEARTBEAT_S + 1)
 
     def _has_waited_for(self, node: Node, horizon_s: float, grace_s: float) -> bool:
-        heard_on_this_connection = node.reported_s is not None and node.reported_s >= self._connected_s
-        return heard_on_this_connection or horizon_s - self._connected_s >= grace_s
+        reported_on_this_connection = node.reported_s is not None and node.reported_s >= self._connected_s
+        return reported_on_this_connection or horizon_s - self._connected_s >= grace_s
 
     def _is_lost(self, node: Node, horizon_s: float) -> bool:
         if node.name not in self._since or self._since[node.name][0] is not node.contact:
             self._since[node.name] = node.contact, horizon_s
         out_s = horizon_s - self._since[node.name][1]
         return (
-            self._has_waited_for(node, horizon_s, RECONNECT_GRACE_S) and out_s >= _PATIENCE[node.contact][0]
+            self._has_waited_for(node, horizon_s, RECONNECT_GRACE_S) and out_s >= _LOST_AFTER[node.contact][0]
         )

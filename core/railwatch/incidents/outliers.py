@@ -26,28 +26,34 @@ class _Measure(NamedTuple):
     stands_out: Callable[[float, float], bool]
 
 
+# Our choices, meant to be well beyond the spread of healthy devices. Neither is fitted to real hardware.
 _MEASURES = (
-    _Measure(fleet_rules.HOT, "temperature_c", "°C", lambda own, usual: own >= usual + 15),
-    _Measure(fleet_rules.SLOW, "clock_mhz", "MHz", lambda own, usual: own <= 0.9 * usual),
+    _Measure(fleet_rules.HOT, "temperature_c", "°C", lambda own, median: own >= median + 15),
+    _Measure(fleet_rules.SLOW, "clock_mhz", "MHz", lambda own, median: own <= 0.9 * median),
 )
 
 
 class Outliers:
+    """Raises a fault for a device that stands out most of the time, over its rule's window."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        # By job, place and code: the looks that found it so, less twice those that did not.
+        # By job, place and code: the samples in which it stood out, less twice those in which it did not.
         self._scores: dict[tuple[str, _Place, str], int] = {}
 
-    def judge(self, nodes: Mapping[str, Node], now_unix_s: float) -> None:
+    def evaluate(self, nodes: Mapping[str, Node], now_unix_s: float) -> None:
         """Call once in EVERY_S."""
         jobs: dict[str, dict[_Place, DeviceBrief]] = defaultdict(dict)
-        # Which of a shared node's devices are whose is not known.
-        for node in (node for node in nodes.values() if node.live and len(node.jobs) == 1):
+        # On a node with several jobs, it is not known which devices are whose.
+        for node in nodes.values():
+            if not (node.live and len(node.jobs) == 1):
+                continue
             busy = (each for each in node.status.devices if each.utilisation_percent >= _BUSY_PERCENT)
             # Without Slurm, a name may be only that of a program, which many jobs run.
             job = node.jobs[0] if node.annotations.jobs else f"{node.jobs[0]} on {node.name}"
             jobs[job] |= {(node.name, each.id): each for each in busy if each.HasField("clock_mhz")}
-        before, self._scores = self._scores, {key: n - 2 for key, n in self._scores.items() if n > 2}
+        before = self._scores
+        self._scores = {key: n - 2 for key, n in self._scores.items() if n > 2}
         for job, devices in jobs.items():
             for measure in _MEASURES:
                 for (name, label), evidence in _standing_out(devices, measure):
@@ -61,7 +67,7 @@ class Outliers:
 
 
 def _standing_out(devices: Mapping[_Place, DeviceBrief], measure: _Measure) -> Iterator[tuple[_Place, str]]:
-    """A slot at the back of a chassis is hotter on every node, so it must also stand out from its like."""
+    """A slot at the back of a chassis is hotter on every node, so it must stand out from its slot too."""
     name = measure.reading
     values = {place: getattr(each, name) for place, each in devices.items() if each.HasField(name)}  # type: ignore[arg-type]
     by_slot = defaultdict(list)
@@ -69,8 +75,8 @@ def _standing_out(devices: Mapping[_Place, DeviceBrief], measure: _Measure) -> I
         by_slot[label].append(value)
     if len(values) < _LEAST_PEERS:
         return
-    usual = statistics.median(values.values())
+    median = statistics.median(values.values())
     slots = {label: statistics.median(own) for label, own in by_slot.items() if len(own) > 2}
     for place, value in values.items():
-        if measure.stands_out(value, usual) and measure.stands_out(value, slots.get(place[1], usual)):
-            yield place, f"{value:,.0f} {measure.unit}, against {usual:,.0f} for its peers"
+        if measure.stands_out(value, median) and measure.stands_out(value, slots.get(place[1], median)):
+            yield place, f"{value:,.0f} {measure.unit}, against {median:,.0f} for its peers"

@@ -1,6 +1,9 @@
 """Tells a switch's fault from its cables', by where and when ports have failed.
 
-Ports share a switch by the fabric's cables. Without those, the same port of a rack's nodes is taken to.
+Ports share a switch by the fabric's cables. Without those, the same port of a rack's nodes is assumed
+to share one. A switch is blamed when ports fail together on three nodes or more, and they are at least half
+of its ports. Both numbers are our choice: two bad cables at once are plausible, and a dead switch may
+have ports that were already down.
 """
 
 import bisect
@@ -24,7 +27,7 @@ _AT_ONCE_S = 30.0
 Rail = tuple[str, str]
 
 
-class Suspect(NamedTuple):
+class Candidate(NamedTuple):
     """A switch, or what stands for one, with the faults of its ports."""
 
     name: str
@@ -33,24 +36,24 @@ class Suspect(NamedTuple):
     ports: int
     together_s: float = TOGETHER_S
 
-    def bursts(self, began_s: Callable[[Fault], float]) -> Iterator[list[Fault]]:
+    def waves(self, began_s: Callable[[Fault], float]) -> Iterator[list[Fault]]:
         """Each set of ports that failed together, on three nodes or more and half of those that were up."""
-        bursts: list[list[Fault]] = []
+        waves: list[list[Fault]] = []
         for fault in sorted(self.faults, key=began_s):
-            if not bursts or began_s(fault) - began_s(bursts[-1][-1]) > self.together_s:
-                bursts.append([])
-            bursts[-1].append(fault)
+            if not waves or began_s(fault) - began_s(waves[-1][-1]) > self.together_s:
+                waves.append([])
+            waves[-1].append(fault)
         failed_before: set[tuple[str, str]] = set()
-        for burst in bursts:
-            failed = set(map(port_of, burst))
+        for wave in waves:
+            failed = set(map(port_of, wave))
             were_up = self.ports - len(failed_before - failed)
-            if count_nodes(burst) >= LEAST_NODES and 2 * len(failed) >= were_up:
-                yield burst
-            failed_before |= {port_of(fault) for fault in burst if fault.drains}
+            if count_nodes(wave) >= LEAST_NODES and 2 * len(failed) >= were_up:
+                yield wave
+            failed_before |= {port_of(fault) for fault in wave if fault.drains}
 
 
 class Switches:
-    """For one moment. What takes a pass over a rack is worked out once, when it is first needed."""
+    """The fleet's ports at one moment. Each pass over a rack is made once, when it is first needed."""
 
     def __init__(
         self, topology: Topology, nodes: Mapping[str, Node], reporting: Set[str], lost: Set[str]
@@ -59,11 +62,12 @@ class Switches:
         self._nodes = nodes
         self._reporting = reporting
         self._lost = lost
-        self._heard_by_rack: dict[str, list[float]] = {}
+        self._reported_by_rack: dict[str, list[float]] = {}
         self._losses_by_rail: dict[Rail, dict[str, list[float]]] = {}
 
-    def suspects(self, faults: Iterable[Fault]) -> Iterator[Suspect]:
-        by_switch, by_rail = defaultdict(list), defaultdict(list)
+    def candidates(self, faults: Iterable[Fault]) -> Iterator[Candidate]:
+        by_switch = defaultdict(list)
+        by_rail = defaultdict(list)
         for fault in faults:
             by_switch[_switch_of(fault)].append(fault)
             by_rail[self.rail_of(fault)].append(fault)
@@ -71,13 +75,13 @@ class Switches:
         cabled = Counter(cable.far.name for cable in cables if not self._is_off(cable.near.host))
         for switch, own in by_switch.items():
             if switch:
-                yield Suspect(switch, own, cabled[switch])
+                yield Candidate(switch, own, cabled[switch])
         racks = {rack for rack, _ in by_rail}
         sizes = {rack: sum(not self._is_off(name) for name in self._rack_nodes[rack]) for rack in racks}
         for (rack, _), own in by_rail.items():
-            yield Suspect(self.name_for(own), own, sizes[rack])
+            yield Candidate(self.name_for(own), own, sizes[rack])
             if rack == WHOLE:
-                yield Suspect(rack, own, 0, _AT_ONCE_S)
+                yield Candidate(rack, own, 0, _AT_ONCE_S)
 
     def rail_of(self, fault: Fault) -> Rail:
         return self._rack_of(fault.node), fault.device
@@ -96,10 +100,10 @@ class Switches:
         That is its rail's `failed` nodes, and those that have not reported since the given time.
         """
         rack = self._rack_of(fault.node)
-        if rack not in self._heard_by_rack:
-            self._heard_by_rack[rack] = sorted(map(self._heard_s, self._rack_nodes[rack]))
-        count = bisect.bisect_left(self._heard_by_rack[rack], since_s)
-        count += sum(self._heard_s(name) >= since_s for name in failed)
+        if rack not in self._reported_by_rack:
+            self._reported_by_rack[rack] = sorted(map(self._reported_s, self._rack_nodes[rack]))
+        count = bisect.bisect_left(self._reported_by_rack[rack], since_s)
+        count += sum(self._reported_s(name) >= since_s for name in failed)
         return count >= LEAST_NODES and 2 * count >= len(self._rack_nodes[rack])
 
     def losses(self, fault: Fault, bad_cables: Set[tuple[str, str]]) -> tuple[int, int]:
@@ -128,9 +132,9 @@ class Switches:
         """Its ports say nothing about their switch."""
         return name in self._lost or (name in self._nodes and self._nodes[name].has_ended)
 
-    def _heard_s(self, name: str) -> float:
-        heard_s = self._nodes[name].reported_s if name in self._nodes else None
-        return -math.inf if heard_s is None else heard_s
+    def _reported_s(self, name: str) -> float:
+        reported_s = self._nodes[name].reported_s if name in self._nodes else None
+        return -math.inf if reported_s is None else reported_s
 
     def _rack_of(self, node: str) -> str:
         return self._racks.get(node, WHOLE)

@@ -1,4 +1,10 @@
-"""One incident for each cause: a node with all its faults, or a fault of the fleet with its symptoms."""
+"""One incident for each cause: a node with all its faults, or a fault of the fleet with its symptoms.
+
+Each evaluation starts again from all open faults. `causes` groups those that share a switch, a block or
+the fleet. The rest are grouped by node. Each group is then compared with its open incident, and only a
+difference that a person should know of makes an event: a new lead fault, severity or ack, or a further
+fault that drains.
+"""
 
 import hashlib
 import shlex
@@ -19,7 +25,7 @@ from railwatch.faults.rules import Finding, Subject
 from railwatch.fleet.annotations import ScheduledJob
 from railwatch.fleet.node import Node
 from railwatch.incidents import causes
-from railwatch.incidents.causes import Scene
+from railwatch.incidents.causes import FleetMoment
 from railwatch.incidents.switches import LEAST_NODES, port_of
 from railwatch.util import hostlist
 from railwatch.util.names import FLEET
@@ -27,18 +33,25 @@ from railwatch.util.text import counted
 from railwatch.wire.faults import fault_document, notice_document, timestamp
 from railwatch.wire.incidents import IncidentEvent, JobDocument
 
-# How long a fault waits for its like on other nodes. A lost node's also outlasts an agent's restart.
+# Our choice of how long a fault is delayed, so that it can be grouped with the same fault on other nodes.
+# A port's delay is longer than a heartbeat. A lost node's also outlasts a restart of its agent.
 _SETTLES_S = {NODE_LOST.code: 10.0} | dict.fromkeys(causes.PORT_CODES, 6.0)
 _CAN_FLAP = (ports.PORT_DOWN.code, fleet_rules.SWITCH_PORTS.code)
+# Our choice: a port that has stayed up this long is taken to be back.
 _STEADY_AFTER_S = 120.0
 # The least time between the events that say that more ports have failed.
 _SPREAD_EVERY_S = 60.0
-_FAULTS_TOLD, _JOBS_TOLD = 20, 50
+# Our choice, to keep an event small enough for any webhook.
+_MOST_FAULTS = 20
+_MOST_JOBS = 50
+# The ledger's key for the faults of shared causes. It is stored.
 _CHECK = "fold"
 _ABOUT_RAILWATCH = (fleet_rules.BROKER_DOWN.code, fleet_rules.FLEET_SILENT.code, fleet_rules.SLURM_DOWN.code)
 
 
 class Incident(Struct, frozen=True):
+    """Stored in monitor.db. `latest_event` gives what is published."""
+
     id: str
     # The worst of a node's faults, or the fleet's fault.
     lead: Fault
@@ -49,7 +62,7 @@ class Incident(Struct, frozen=True):
     urgent_ids: frozenset[str]
     ack: Notice | None
     nodes: tuple[str, ...]
-    # Every job that it has hit, though a job may since have died of it.
+    # Every job that it has affected, though a job may since have died of it.
     jobs: tuple[ScheduledJob, ...]
     since_unix_s: float
     was_critical: bool
@@ -80,17 +93,20 @@ class Incident(Struct, frozen=True):
         return self.lead.device if self.lead.node == FLEET else self.lead.node
 
 
-class Changes(NamedTuple):
+class IncidentChanges(NamedTuple):
     events: list[Incident]
     # The ids of those to be stored again, or removed.
     touched: set[str]
 
 
 class IncidentTracker:
+    """Holds the open incidents. It raises the faults of shared causes in the monitor's ledger."""
+
     def __init__(
         self, ledger: Ledger, stored: Iterable[Incident], grouping: causes.Causes, simulated: bool
     ) -> None:
-        self._ledger, self._simulated = ledger, simulated
+        self._ledger = ledger
+        self._simulated = simulated
         self.open = {incident.id: incident for incident in stored}
         self._causes = grouping
         # By node and fault's id, the switch whose incident the fault is part of.
@@ -99,48 +115,49 @@ class IncidentTracker:
         # By incident's id, since when its ports have been up again.
         self._eased_s: dict[str, float] = {}
 
-    def judge(self, own_faults: Iterable[Fault], scene: Scene) -> Changes:
-        now_s = scene.now_s
-        told = {identity: each for each in self.open.values() for identity in each.fault_ids}
+    def evaluate(self, own_faults: Iterable[Fault], moment: FleetMoment) -> IncidentChanges:
+        now_s = moment.now_s
+        open_by_fault = {identity: each for each in self.open.values() for identity in each.fault_ids}
         findings = (entry.fault for entry in self._ledger.entries.values() if entry.fault.node != FLEET)
         faults = [
             fault
             for fault in (*own_faults, *findings)
             if fault.severity is not Severity.INFO
-            and (fault.id in told or (fault.node in scene.reporting and not fault.hold))
+            and (fault.id in open_by_fault or (fault.node in moment.reporting and not fault.hold))
         ]
         self._first_s = {fault.id: self._first_s.get(fault.id, now_s) for fault in faults}
         shared = {
             (each.lead.code, each.subject): each for each in self.open.values() if each.lead.node == FLEET
         }
         announced = causes.Announced(
-            told.keys(),
+            open_by_fault.keys(),
             {identity: key for key, each in shared.items() for identity in each.fault_ids},
             {key: max(each.most_nodes, len(each.nodes)) for key, each in shared.items()},
         )
-        grouped = self._causes.shared(faults, scene, announced)
-        settled = self._settled(faults, now_s) | told.keys()
+        grouped = self._causes.shared(faults, moment, announced)
+        settled = self._settled(faults, now_s) | open_by_fault.keys()
         found = [
             cause
             for cause in grouped
             if (cause.rule.code, cause.subject) in shared or any(f.id in settled for f in cause.symptoms)
         ]
-        symptoms = self._report(found, scene.now_unix_s)
-        folded = {fault.id for cause in found for fault in cause.symptoms}
+        symptoms = self._report(found, moment.now_unix_s)
+        symptom_ids = {fault.id for cause in found for fault in cause.symptoms}
         self.switch_of = {}
-        for cause in (cause for cause in found if cause.rule.code == fleet_rules.SWITCH_PORTS.code):
-            for fault in (fault for fault in cause.symptoms if fault.drains):
-                self.switch_of.setdefault(fault.node, {})[fault.id] = cause.subject
+        for cause in found:
+            for fault in cause.symptoms:
+                if fault.drains and cause.rule.code == fleet_rules.SWITCH_PORTS.code:
+                    self.switch_of.setdefault(fault.node, {})[fault.id] = cause.subject
         by_node = defaultdict(list)
         for fault in faults:
-            if fault.id in settled and fault.id not in folded:
+            if fault.id in settled and fault.id not in symptom_ids:
                 by_node[fault.node].append(fault)
         groups = {_node_incident_id(node): _lead_first(own) for node, own in by_node.items()}
         for fault in (entry.fault for entry in self._ledger.entries.values()):
             if fault.node == FLEET and fault.severity is not Severity.INFO:
                 groups[fault.id] = [fault, *symptoms.get(fault.id, ())]
         self._keep_flapping_critical(groups, {fault.id for fault in faults}, now_s)
-        return self._reconcile(groups, scene.nodes, scene.now_unix_s)
+        return self._reconcile(groups, moment.nodes, moment.now_unix_s)
 
     def _settled(self, faults: list[Fault], now_s: float) -> set[str]:
         """The ids of the faults that have waited long enough for others with the same cause."""
@@ -187,8 +204,9 @@ class IncidentTracker:
 
     def _reconcile(
         self, groups: dict[str, list[Fault]], nodes: Mapping[str, Node], now_unix_s: float
-    ) -> Changes:
-        changes = Changes([], set())
+    ) -> IncidentChanges:
+        """Makes the open incidents match `groups`, which has each incident's faults with the lead first."""
+        changes = IncidentChanges([], set())
 
         def announce(incident: Incident, change: Change) -> Incident:
             incident = replace(incident, event_id=uuid.uuid4().hex, change=change, event_unix_s=now_unix_s)
@@ -197,38 +215,37 @@ class IncidentTracker:
             return incident
 
         for identity, (lead, *others) in groups.items():
-            old, fault_ids = self.open.get(identity), frozenset(fault.id for fault in (lead, *others))
+            old = self.open.get(identity)
+            fault_ids = frozenset(fault.id for fault in (lead, *others))
             urgent = [fault for fault in (lead, *others) if lead.node != FLEET and _is_urgent(fault)]
-            urgent_ids, ack = (
-                frozenset(f.id for f in urgent),
-                lead.ack if all(f.ack for f in urgent) else None,
-            )
-            is_news = (
-                not old or (_gist(old.lead), old.ack) != (_gist(lead), ack) or urgent_ids - old.urgent_ids
-            )
+            urgent_ids = frozenset(fault.id for fault in urgent)
+            ack = lead.ack if all(fault.ack for fault in urgent) else None
             failed = frozenset(map(port_of, others) if lead.code == fleet_rules.SWITCH_PORTS.code else ())
-            if old and _has_spread(old, failed, now_unix_s):
-                is_news = True
+            is_news = (
+                not old
+                or (_essentials(old.lead), old.ack) != (_essentials(lead), ack)
+                or not urgent_ids <= old.urgent_ids
+                or _has_spread(old, failed, now_unix_s)
+            )
             if old and not is_news and (old.fault_ids, old.urgent_ids) == (fault_ids, urgent_ids):
                 continue
             names = tuple(hostlist.in_order({fault.node for fault in (lead, *others)} - {FLEET}))
-            hit = (
-                *(old.jobs if old else ()),
-                *(job for n in names if n in nodes for job in nodes[n].known_jobs),
+            jobs = [job for name in names if name in nodes for job in nodes[name].known_jobs]
+            new = Incident(
+                id=identity,
+                lead=lead,
+                others=tuple(others[:_MOST_FAULTS]),
+                fault_ids=fault_ids,
+                urgent_ids=urgent_ids,
+                ack=ack,
+                nodes=names,
+                jobs=tuple(dict.fromkeys(jobs))[:_MOST_JOBS],
+                since_unix_s=now_unix_s,
+                was_critical=lead.severity is Severity.CRITICAL,
+                most_nodes=len(names),
             )
-            parts = {
-                "lead": lead,
-                "others": tuple(others[:_FAULTS_TOLD]),
-                "fault_ids": fault_ids,
-                "urgent_ids": urgent_ids,
-                "ack": ack,
-                "was_critical": lead.severity is Severity.CRITICAL or bool(old and old.was_critical),
-                "was_warning": bool(old and Severity.WARNING in old.severities),
-                "nodes": names,
-                "most_nodes": max(len(names), old.most_nodes if old else 0),
-                "jobs": tuple(dict.fromkeys(hit))[:_JOBS_TOLD],
-            }
-            new = replace(old, **parts) if old else Incident(identity, since_unix_s=now_unix_s, **parts)  # type: ignore[arg-type]
+            if old:
+                new = _continued(old, new)
             if is_news:
                 new = announce(
                     replace(new, ports=new.ports | failed), Change.CHANGED if old else Change.RAISED
@@ -241,6 +258,22 @@ class IncidentTracker:
             into = next((each.id for each in shared if not each.fault_ids.isdisjoint(over.fault_ids)), "")
             announce(replace(over, folded_into=into), Change.CLEARED)
         return changes
+
+
+def _continued(old: Incident, now: Incident) -> Incident:
+    """The present faults, with the incident's past and its latest event."""
+    return replace(
+        now,
+        jobs=tuple(dict.fromkeys((*old.jobs, *now.jobs)))[:_MOST_JOBS],
+        since_unix_s=old.since_unix_s,
+        was_critical=old.was_critical or now.was_critical,
+        was_warning=Severity.WARNING in old.severities,
+        most_nodes=max(old.most_nodes, now.most_nodes),
+        ports=old.ports,
+        event_id=old.event_id,
+        change=old.change,
+        event_unix_s=old.event_unix_s,
+    )
 
 
 def _node_incident_id(node: str) -> str:
@@ -263,8 +296,8 @@ def _lead_first(faults: list[Fault]) -> list[Fault]:
     )
 
 
-def _gist(lead: Fault) -> object:
-    """What subscribers hear of again when it changes."""
+def _essentials(lead: Fault) -> object:
+    """A change in any of these is a new event."""
     return lead.id, lead.severity, lead.state
 
 

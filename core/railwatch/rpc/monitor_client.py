@@ -31,10 +31,12 @@ _T = TypeVar("_T")
 _NAME = "the monitor"
 # Enough for a few of Slurm's commands.
 TIMEOUT_S = 70.0
-_PROLONG_S, _RETAINED_WAIT_S = 30.0, 0.2
+_PROLONG_S = 30.0
+_RETAINED_WAIT_S = 0.2
 
 
 async def find(config: Config) -> fleet_pb2.Standing | None:
+    """The monitor's last status, which the broker retains even after the monitor has stopped."""
     topics = Topics(config.cluster)
     found: list[fleet_pb2.Standing] = []
     arrived = asyncio.Event()
@@ -55,7 +57,8 @@ async def find(config: Config) -> fleet_pb2.Standing | None:
 async def call(
     config: Config, request: Callable[["Stub"], Awaitable[_T]], standing: fleet_pb2.Standing | None = None
 ) -> _T:
-    if not (standing := standing or await find(config)):
+    standing = standing or await find(config)
+    if not standing:
         raise RailwatchError(f"that takes a monitor, and the cluster '{config.cluster}' has had none")
     async with channel_to(_NAME, MONITOR_HOST, standing, credentials(config.tls)) as channel:
         with errors_of(_NAME, "it"):
@@ -105,7 +108,8 @@ async def reserved(config: Config, run_id: str, nodes: Sequence[str]) -> AsyncIt
         raise RailwatchError(
             f"{error}; so no node could be reserved in Slurm. Inside salloc, none need be"
         ) from None
-    prolonging, request = asyncio.create_task(prolong()), pb.UnreserveRequest(run_id=run_id)
+    prolonging = asyncio.create_task(prolong())
+    request = pb.UnreserveRequest(run_id=run_id)
     try:
         yield {node: clean(why) for node, why in response.refused.items()}
     finally:

@@ -1,4 +1,4 @@
-"""railwatch retire"""
+"""railwatch retire: removes nodes from the monitor's roster."""
 
 import asyncio
 

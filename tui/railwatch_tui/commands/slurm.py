@@ -37,7 +37,9 @@ def drains(config: Config, as_json: bool) -> int:
         output.say(*(f"The monitor says: {notice}" for notice in notices))
         if standing.simulated:
             output.say(output.SIMULATED)
-    return 1 if rows else 2 if meanings.cannot_use_slurm(standing) else 0
+    if rows:
+        return 1
+    return 2 if meanings.cannot_use_slurm(standing) else 0
 
 
 def hook(config: Config, evict: bool) -> int:
