@@ -41,6 +41,7 @@ class CheckRunner:
         run_id = new_run_id()
         self._stops[run_id] = asyncio.Event()
         self.running[run_id] = asyncio.create_task(self._lead(run_id, request))
+        log.info("check %s (%s) was started by %s", run_id, request.plan.name, by)
         self._history.action("", f"started the check {request.plan.name} as {run_id}", by)
         return run_id
 
@@ -97,6 +98,8 @@ class CheckRunner:
         if isinstance(report, NotRun):
             log.warning("the check %s: %s", run_id, report.error)
             self._history.action("", f"could not run the check {run_id}: {report.error}")
+        else:
+            log.info("check %s has ended", run_id)
         return report
 
     async def _end_input(self, run_id: str, pipe: asyncio.StreamWriter) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ from railwatch.schedulers import drains, reservations
 from railwatch.schedulers.base import TAG, NodeState, Scheduler
 from railwatch.schedulers.drains import DrainRecord, Obstacle
 from railwatch.util import hostlist
+from railwatch.util.text import counted
 from railwatch.v1 import fleet_pb2
 from railwatch_monitor.check_runner import CheckRunner
 from railwatch_monitor.evaluator import FleetEvaluator
@@ -38,6 +40,7 @@ _FAILURES_TO_ALERT = 3
 # With these, a returning node makes the group of four that a search needs.
 _PARTNERS = 3
 _RETRY_POLLS = 60
+_MOST_NOTES_LOGGED = 20
 # A monitor that has just started or reconnected has every node as one of these.
 _MAY_ANSWER = (Contact.UNCONFIRMED, Contact.NEVER)
 
@@ -162,14 +165,20 @@ class Drainer:
 
     async def _keep_polling(self) -> None:
         failures = 0
+        has_answered = False
         while True:
             try:
                 await self.poll()
+                if self.trouble or not has_answered:
+                    log.info(
+                        "%s answers, and lists %s", self._scheduler.name, counted(len(self.states), "node")
+                    )
+                has_answered = True
                 self.trouble = ""
                 failures = 0
             except RailwatchError as error:
                 if str(error) != self.trouble:
-                    log.warning("%s", error)
+                    log.warning("cannot use %s: %s", self._scheduler.name, error)
                 self.trouble = str(error)
                 self._returnable = []
                 failures += 1
@@ -243,7 +252,9 @@ class Drainer:
             if config.drain and over_limit:
                 evidence = f"not drained: {hostlist.brief(over_limit)}; {reached}"
             self._evaluator.set_state(fleet_rules.DRAIN_LIMIT, "slurm", evidence)
-        self.notes = notes | self._review_drained()
+        notes |= self._review_drained()
+        self._log_changes(notes)
+        self.notes = notes
         if refusals:
             raise refusals[0]
         # A node with a fault is left, since its hook may be draining it just now.
@@ -361,6 +372,17 @@ class Drainer:
             free.sort(key=lambda other: self.states[other].planned)
             partners |= dict.fromkeys(free[:_PARTNERS])
         return list(partners)
+
+    def _log_changes(self, notes: dict[str, str]) -> None:
+        """Says why a node was not drained, or has not returned. Nodes with the same note share a line."""
+        by_note = defaultdict(list)
+        for name, note in notes.items():
+            if note != self.notes.get(name):
+                by_note[note].append(name)
+        for note, names in list(by_note.items())[:_MOST_NOTES_LOGGED]:
+            log.info("%s: %s", hostlist.brief(names), note)
+        if len(by_note) > _MOST_NOTES_LOGGED:
+            log.info("the drains of more nodes have changed: see `railwatch slurm drains`")
 
     def _store_record(self, name: str) -> None:
         self._outbox.set_fact(f"drains/{name}", self._records.get(name))

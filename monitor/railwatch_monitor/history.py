@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import sqlite3
 import time
 from collections import deque
@@ -26,6 +27,8 @@ from railwatch.wire.history import (
     RecurringFault,
     RunRecord,
 )
+
+log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 
@@ -107,6 +110,8 @@ class HistoryDb:
         self._add("INSERT INTO readings VALUES (?, ?, ?, ?, ?, ?)", node, time.time(), *values)
 
     async def persist(self) -> None:
+        if self.refusal:
+            log.warning("the history is kept only in memory: %s", self.refusal)
         # The first flush prunes, and reads the counts of what has been dropped.
         self._writer.hurry()
         await self._writer.run()
@@ -126,6 +131,8 @@ class HistoryDb:
             try:
                 self.dropped = await self._in_thread(lambda: self._write(rows, overflow, prunes))
             except sqlite3.Error as error:
+                if str(error) != self.trouble:
+                    log.warning("history.db cannot be written: %s", error)
                 self.trouble = str(error)
                 newer = self._unwritten
                 self._unwritten = rows

@@ -26,11 +26,12 @@ from railwatch.runtime.store import Store
 from railwatch.runtime.tasks import all_of, first_of
 from railwatch.schedulers.base import Scheduler
 from railwatch.schedulers.slurm import Slurm
+from railwatch.util.text import counted
 from railwatch.v1 import fleet_pb2
 from railwatch.v1.monitor_pb2_grpc import add_MonitorServiceServicer_to_server
 from railwatch.wire.faults import notice_message
 from railwatch.wire.incidents import IncidentEvent
-from railwatch_monitor import handover, metrics
+from railwatch_monitor import fleet_log, handover, metrics
 from railwatch_monitor.check_runner import CheckRunner
 from railwatch_monitor.cron import CheckCron
 from railwatch_monitor.drainer import Drainer
@@ -110,6 +111,15 @@ class Monitor:
         await self.history.close()
         await self.outbox.close()
 
+    def log_config(self) -> None:
+        fleet_log.log_config(self._config, self._fleet, self._webhooks)
+        log.info("%s", self.listener.describe())
+        log.info(
+            "monitor.db has %s and %s",
+            counted(len(self.evaluator.lost.seen), "known node"),
+            counted(len(self.evaluator.incidents.open), "open incident"),
+        )
+
     def scrape(self) -> metrics.Scrape:
         dropped = {
             "messages": self._fleet.dropped.total(),
@@ -159,7 +169,7 @@ class Monitor:
                 await connection.subscribe([topics.roster], qos=1)
                 await connection.subscribe([topics.node("+", "presence"), topics.node("+", "status")])
                 await all_of([self._liveness.take_the_lead(), self.listener.locate()])
-                log.info("connected to %s", self._broker.address)
+                log.info("connected to the broker at %s", self._broker.address)
                 await connection.run(
                     self._liveness.publish(connection),
                     RetainedTopics(connection, fleet, self.evaluator, self._standing, self._jobs).keep(),
@@ -172,6 +182,8 @@ class Monitor:
             fleet.set_connected(False)
 
     async def _keep_evaluating(self) -> None:
+        lost = self.evaluator.lost
+        node_log = fleet_log.NodeLog(lost.seen, lost.severities().keys())
         await self._notifier.follow_config(lambda name: self._open_events_for(self._webhooks[name]))
         while True:
             await asyncio.sleep(_EVALUATE_EVERY_S)
@@ -184,6 +196,8 @@ class Monitor:
             for incident in self.evaluator.evaluate(self._liveness.horizon_s):
                 hooks = [name for name, hook in self._webhooks.items() if hook.wants(incident.was_critical)]
                 addressed.append((self.evaluator.event(incident), [BROKER, HISTORY, *hooks]))
+            node_log.follow(lost.seen, lost.severities().keys())
+            fleet_log.log_incidents([event for event, _ in addressed])
             await self._notifier.send(addressed)
 
     def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
@@ -193,7 +207,7 @@ class Monitor:
             self._fleet.dropped["malformed"] += 1
 
     def _note_broker_trouble(self, trouble: str) -> None:
-        log.warning("%s", trouble)
+        log.warning("%s (the monitor keeps trying to connect)", trouble)
         self._broker_trouble = trouble
 
     def _open_events_for(self, hook: Webhook) -> list[IncidentEvent]:
@@ -275,6 +289,7 @@ async def run_monitor(
             async with serving(add_service, monitor.listener):
                 with metrics.serving(config, monitor.scrape):
                     daemon.log_start("railwatch-monitor", config, config_path, state_dir)
+                    monitor.log_config()
                     await first_of(monitor.run(), daemon.keep_watchdog_fed(), stopped())
         finally:
             await monitor.close()

@@ -18,6 +18,7 @@ from railwatch.errors import RailwatchError
 from railwatch.files.disk import MIB, read_text
 from railwatch.runtime.tasks import wait_up_to
 from railwatch.util.addresses import require_url
+from railwatch.util.text import counted
 from railwatch.wire.incidents import IncidentEvent
 from railwatch_monitor import http_post, webhook_bodies
 from railwatch_monitor.http_post import PostFailed, Rejected, Throttled, Unanswered
@@ -106,6 +107,7 @@ class Webhook:
     async def _send(
         self, notifier: Notifier, notifications: list[Notification], events: list[IncidentEvent]
     ) -> None:
+        started_s = time.monotonic()
         try:
             await http_post.post(
                 self._url, webhook_bodies.body(self.config.kind, events, time.time()), self._headers
@@ -125,6 +127,14 @@ class Webhook:
             self._paused_until_s = max(self._paused_until_s, time.monotonic() + wait_s)
             return
         else:
+            log.debug(
+                "webhook %s took %s in %.2f s",
+                self.name,
+                counted(len(events), "event"),
+                time.monotonic() - started_s,
+            )
+            if self.refusal:
+                log.info("webhook %s works again", self.name)
             self.tries += 1
             self._failures = 0
             self.refusal = ""
@@ -137,7 +147,7 @@ class Webhook:
 
     def _note_failure(self, failure: PostFailed) -> None:
         if str(failure) != self.refusal:
-            log.warning("the webhook %s: %s", self.name, failure)
+            log.warning("webhook %s failed: %s", self.name, failure)
         self.tries += 1
         self._failures += 1
         self.refusal = str(failure)
@@ -159,9 +169,18 @@ class Heartbeat:
         """It also stops while the monitor lives and cannot page."""
         while True:
             if can_page():
-                try:
-                    await http_post.post(self._url, {"cluster": self._cluster}, {})
-                    self.trouble = ""
-                except PostFailed as failure:
-                    self.trouble = str(failure)
+                await self._post()
             await asyncio.sleep(HEARTBEAT_S)
+
+    async def _post(self) -> None:
+        try:
+            await http_post.post(self._url, {"cluster": self._cluster}, {})
+        except PostFailed as failure:
+            if str(failure) != self.trouble:
+                log.warning("the post to monitor.heartbeat_url failed: %s", failure)
+            self.trouble = str(failure)
+        else:
+            log.debug("posted to monitor.heartbeat_url")
+            if self.trouble:
+                log.info("monitor.heartbeat_url works again")
+            self.trouble = ""

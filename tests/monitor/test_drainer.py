@@ -230,12 +230,15 @@ async def test_a_fault_that_comes_during_the_check_keeps_the_node_drained(rig):
     assert (len(rig.checked), rig.drained) == (1, ["n0"])
 
 
-async def test_with_drain_off_nothing_is_drained(rig):
+async def test_with_drain_off_nothing_is_drained_and_the_log_says_so_once(rig, caplog):
+    caplog.set_level("INFO", "railwatch_monitor")
     rig.config.drain = False
     rig.agents["n0"].log(xid(79))
     await rig.step()
+    await rig.step()
     assert rig.drained == []
     assert rig.drainer.notes["n0"].startswith("would be drained")
+    assert caplog.messages == [f"n0: {rig.drainer.notes['n0']}"]
 
 
 async def test_a_reservation_gives_up_the_nodes_that_another_is_about_to_take(rig):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import logging
 import time
 
 import pytest
@@ -145,6 +146,18 @@ async def test_what_is_not_http_is_a_failure_that_keeps_the_url_secret(rig):
     await rig.send("a1")
     await eventually(lambda: rig.hook.trouble)
     assert "no valid HTTP" in rig.hook.trouble and "s3cret" not in rig.hook.trouble
+
+
+async def test_a_failure_and_the_recovery_are_logged_without_the_url(rig, caplog):
+    async def answer(_, writer):
+        writer.write(OK if len(rig.got) > 1 else b"HTTP/1.1 400 No\r\n\r\n")
+
+    caplog.set_level(logging.DEBUG, "railwatch_monitor")
+    rig.answer = answer
+    await rig.send("a1", "a2")
+    await eventually(rig.is_delivered)
+    assert [record.levelname for record in caplog.records] == ["WARNING", "DEBUG", "INFO"]
+    assert "status 400" in caplog.text and "works again" in caplog.text and "s3cret" not in caplog.text
 
 
 async def test_it_follows_the_proxy_variables_and_not_netrc(rig, tmp_path, monkeypatch):

@@ -1,6 +1,9 @@
 """Slurm as a `Scheduler`, through its own commands. None of them goes through a shell."""
 
+import logging
 import os
+import shlex
+import time
 from collections.abc import Container, Sequence
 
 from railwatch.config import SlurmConfig
@@ -12,6 +15,8 @@ from railwatch.schedulers.base import RESERVED_S, NodeState, Reservation
 from railwatch.schedulers.slurm_text import NO_REASON, RESERVATION_PREFIX
 from railwatch.util import hostlist
 from railwatch.util.text import clean
+
+log = logging.getLogger(__name__)
 
 _TIMEOUT_S = 20.0
 _RESERVED_UNTIL = f"EndTime=now+{RESERVED_S}seconds"
@@ -78,6 +83,7 @@ class Slurm:
 
     async def _run(self, program: str, *words: str) -> bytes:
         path = str(self._bin_dir / program) if self._bin_dir else program
+        started_s = time.monotonic()
         try:
             status, output, errors = await run_command(
                 [path, *words], _TIMEOUT_S, environment=self._environment
@@ -86,6 +92,8 @@ class Slurm:
             raise RailwatchError(f"{program} gave no answer in {_TIMEOUT_S:.0f} s") from None
         except OSError as error:
             raise RailwatchError(f"cannot run {program}: {error.strerror}: see slurm.bin_dir") from None
+        finally:
+            log.debug("%.2f s for %s", time.monotonic() - started_s, shlex.join([program, *words]))
         if status:
             raise RailwatchError(f"{program}: {clean((errors or output).decode(errors='replace').strip())}")
         return output

@@ -1,0 +1,75 @@
+"""The monitor's log lines about its config, its nodes and its incidents. Each is bounded for any fleet."""
+
+import logging
+from collections.abc import Iterable, Sequence, Set
+
+from railwatch.config import Config, SlurmConfig
+from railwatch.fleet.fleet import Fleet
+from railwatch.util import hostlist
+from railwatch.util.text import counted
+from railwatch.wire.incidents import IncidentEvent
+
+log = logging.getLogger(__name__)
+
+_MOST_INCIDENTS_AT_ONCE = 20
+
+
+def log_config(config: Config, fleet: Fleet, webhooks: Iterable[str]) -> None:
+    """`webhooks` has their names, which hold no secret."""
+    own = config.monitor
+    topology = "no topology"
+    if fleet.topology.nodes:
+        topology = f"a topology of {counted(len(fleet.topology.nodes), 'node')}"
+    log.info(
+        "broker %s; %s expected; %s", config.broker.address, counted(len(fleet.expected), "node"), topology
+    )
+    log.info("webhooks: %s", ", ".join(webhooks) or "none, so incidents go only to the broker")
+    log.info("Slurm: %s", _slurm_mode(config.slurm))
+    log.info(
+        "heartbeat URL: %s; metrics: %s; background pings: %s; scheduled checks: %d; history: %g days",
+        "set" if own.heartbeat_url else "none",
+        own.metrics or "off",
+        "on" if own.ping else "off",
+        len(own.schedules),
+        own.keep_days,
+    )
+
+
+def _slurm_mode(config: SlurmConfig) -> str:
+    if not config.enabled:
+        return "off (slurm.enabled)"
+    drains = "a dry run, which drains no node (slurm.drain)"
+    if config.drain:
+        drains = f"drains up to {100 * config.most_drained_share:g}% of its nodes"
+    returns = "returns repaired nodes" if config.undrain else "returns no node (slurm.undrain)"
+    return f"polled every {config.poll_s:g} s; {drains}; {returns}"
+
+
+def log_incidents(events: Sequence[IncidentEvent]) -> None:
+    for event in events[:_MOST_INCIDENTS_AT_ONCE]:
+        log.info(
+            "incident %s %s (%s, %s): %s", event.id, event.event, event.severity, event.code, event.summary
+        )
+    if rest := events[_MOST_INCIDENTS_AT_ONCE:]:
+        log.info("and %s: see `railwatch history`", counted(len(rest), "more incident event"))
+
+
+class NodeLog:
+    """Logs the nodes that have appeared, been lost or come back since the last call, in a line for each."""
+
+    def __init__(self, seen: Set[str], lost: Set[str]) -> None:
+        self._seen = set(seen)
+        self._lost = set(lost)
+
+    def follow(self, seen: Set[str], lost: Set[str]) -> None:
+        _log_nodes("seen for the first time", seen - self._seen)
+        _log_nodes("lost", lost - self._lost)
+        # A node that is retired is no longer lost either, but it has left `seen`.
+        _log_nodes("reporting again", seen & (self._lost - lost))
+        self._seen = set(seen)
+        self._lost = set(lost)
+
+
+def _log_nodes(what: str, names: Set[str]) -> None:
+    if names:
+        log.info("%s %s: %s", counted(len(names), "node"), what, hostlist.brief(names))
