@@ -12,7 +12,7 @@ from typing import Any
 from railwatch.traffic import presets
 from railwatch.traffic.plan import bind
 from railwatch_agent import workers
-from railwatch_agent.probes.follower import plain
+from railwatch_agent.probes.runner import plain
 
 # What 64 KiB messages need to fill 400 Gb/s.
 TARGET_US = 1.3

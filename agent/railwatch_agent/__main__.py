@@ -1,4 +1,4 @@
-"""railwatch-agent"""
+"""The `railwatch-agent` command."""
 
 import asyncio
 from pathlib import Path

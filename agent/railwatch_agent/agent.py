@@ -1,4 +1,4 @@
-"""One agent, put together. The service and the demo both run this."""
+"""Puts one agent together and runs it. The service and the demo both use this."""
 
 import asyncio
 import functools
@@ -22,7 +22,7 @@ from railwatch_agent.api.service import Service
 from railwatch_agent.hardware import Hardware
 from railwatch_agent.probes.lease import Lease
 from railwatch_agent.probes.pinger import Pinger
-from railwatch_agent.probes.round import Place
+from railwatch_agent.probes.round import RoundContext
 from railwatch_agent.publisher import Publisher
 from railwatch_agent.sampler import Sampler
 
@@ -38,23 +38,24 @@ async def run_agent(
     config_path: Path | None = None,
 ) -> None:
     require_subject(config.tls, node)
-    broker, topics = Broker(config), Topics(config.cluster)
+    broker = Broker(config)
+    topics = Topics(config.cluster)
     with daemon.own_state_dir(state_dir, "agent") as state_dir:
         store = Store(state_dir / "agent.db")
         outbox = Outbox(store, topics)
-        sensing = Sampler(node, hardware, config, store, outbox)
+        sampler = Sampler(node, hardware, config, store, outbox)
         listener = Listener(config, "agent", socket_path(state_dir))
-        pinger = Pinger(hardware.launcher, sensing.view)
-        publisher = Publisher(broker, topics, sensing, outbox, hardware, listener, pinger)
-        lease = Lease(sensing.view)
+        pinger = Pinger(hardware.launcher, sampler.view)
+        publisher = Publisher(broker, topics, sampler, outbox, hardware, listener, pinger)
+        lease = Lease(sampler.view)
 
         def on_round(view: NodeView) -> None:
             lease.sampled()
             pinger.sampled()
             publisher.round_done(view)
 
-        def place_for(run_id: str) -> Place:
-            return Place(
+        def context_for(run_id: str) -> RoundContext:
+            return RoundContext(
                 run_id=run_id,
                 node=node,
                 ip=listener.ip,
@@ -66,13 +67,14 @@ async def run_agent(
                 on_measured=publisher.measured,
             )
 
-        sensing.on_round, sensing.on_faults = on_round, publisher.faults_changed
-        servicer = Service(sensing, lease, pinger, publisher, place_for)
+        sampler.on_round = on_round
+        sampler.on_faults = publisher.faults_changed
+        servicer = Service(sampler, lease, pinger, publisher, context_for)
         job_socket = config.agent.job_socket or job_socket_path(state_dir)
         try:
             async with (
                 serving(functools.partial(add_AgentServiceServicer_to_server, servicer), listener),
-                serving_jobs(sensing, job_socket) as jobs_can_register,
+                serving_jobs(sampler, job_socket) as jobs_can_register,
             ):
                 daemon.log_start("railwatch-agent", config, config_path, state_dir)
                 log.info("this node is %s", node)
@@ -80,7 +82,7 @@ async def run_agent(
                 if jobs_can_register:
                     log.info("jobs can register on %s", job_socket)
                 await first_of(
-                    publisher.run(stop), sensing.run(), outbox.persist(), daemon.keep_watchdog_fed()
+                    publisher.run(stop), sampler.run(), outbox.persist(), daemon.keep_watchdog_fed()
                 )
                 log.info("stopping")
         finally:

@@ -1,4 +1,4 @@
-"""The hardware edge: all that the simulation replaces."""
+"""The interfaces to a node's hardware. The simulation replaces these, and nothing else."""
 
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, Protocol
 from railwatch.readings import Sample, SourceState
 
 
-class Source(Protocol):
+class SampleSource(Protocol):
     async def sample(self) -> Sample:
-        """Never blocks the loop and never raises. It may take long: the readings then go stale."""
+        """Never blocks the event loop and never raises. If it takes long, the readings become stale."""
 
     async def close(self) -> None: ...
 
 
-class VendorSource(Source, Protocol):
+class VendorSource(SampleSource, Protocol):
     async def let_go(self) -> bool:
         """Close the vendor's library until the next sample. False if that cannot be done."""
 
@@ -47,7 +47,7 @@ class KernelLog(Protocol):
 
 
 class TaskFailed(Exception):
-    """The probe ran, and the hardware or the path failed it."""
+    """The probe ran and failed, because of the hardware or the network path."""
 
 
 OnProgress = Callable[[dict[str, Any]], None]
@@ -62,7 +62,7 @@ class Worker(Protocol):
         """Raises TaskFailed, or RailwatchError if the task cannot be tried at all."""
 
     def stop(self, complete: bool = False) -> None:
-        """Ask the call in hand to return."""
+        """Ask the current call to return. `complete` means that every task of the round has finished."""
 
     def renew(self) -> None: ...
 
@@ -71,17 +71,19 @@ class Worker(Protocol):
 
 class Launcher(Protocol):
     async def launch(self, program: str) -> Worker:
-        """By the name of its module in `workers`."""
+        """`program` is the name of a module in `workers`."""
 
     async def why_not(self, library: str) -> str:
-        """Why no worker could load it; empty if one could."""
+        """Why no worker can load the library; empty if one can."""
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """Everything that the agent reads or starts on a node."""
+
     vendors: Mapping[str, VendorSource]
-    # Those that hold nothing open which could block a reset.
-    passive: Mapping[str, Source]
+    # The sources that keep nothing open which could block a device reset.
+    passive: Mapping[str, SampleSource]
     kernel_log: KernelLog
     launcher: Launcher
     boot_id: str
@@ -90,5 +92,5 @@ class Hardware:
     simulated: bool = False
 
     @property
-    def sources(self) -> dict[str, Source]:
+    def sources(self) -> dict[str, SampleSource]:
         return {**self.vendors, **self.passive}

@@ -1,4 +1,4 @@
-"""Everything that an agent says on the bus."""
+"""Everything that an agent publishes over MQTT."""
 
 import asyncio
 import logging
@@ -30,20 +30,27 @@ _LAST_PROBES_S = 3600.0
 
 
 class Publisher:
+    """Stays connected to the broker, and publishes presence, status, readings, alerts and probe results."""
+
     def __init__(
         self,
         broker: Broker,
         topics: Topics,
-        sensing: Sampler,
+        sampler: Sampler,
         outbox: Outbox,
         hardware: Hardware,
         listener: Listener,
         pinger: Pinger,
     ) -> None:
-        self._broker, self._topics, self._sensing, self._outbox = broker, topics, sensing, outbox
-        self._hardware, self._listener, self._pinger = hardware, listener, pinger
-        # Its own for each process, so that two agents of one name do not evict each other for ever.
-        self._client_id = f"railwatch-{sensing.node}-{uuid.uuid4().hex[:8]}"
+        self._broker = broker
+        self._topics = topics
+        self._sampler = sampler
+        self._outbox = outbox
+        self._hardware = hardware
+        self._listener = listener
+        self._pinger = pinger
+        # Unique to this process, so that two agents with one name do not keep disconnecting each other.
+        self._client_id = f"railwatch-{sampler.node}-{uuid.uuid4().hex[:8]}"
         self._connected = False
         self._trouble = "it has not yet reached the broker"
         self._status_due = asyncio.Event()
@@ -69,18 +76,22 @@ class Publisher:
         )
         self._measured.set()
         for new in measurements:
-            kept = self._last_probes.get(new.probe)
-            kept = kept if kept and kept.run_id == new.run_id else probe_pb2.Measurement()
-            stands_for = kept.stands_for + 1
-            if stands_for == 1 or badness(new) > badness(kept):
-                kept.CopyFrom(new)
-            kept.stands_for, self._last_probes[new.probe] = stands_for, kept
+            worst = self._last_probes.get(new.probe)
+            if worst is None or worst.run_id != new.run_id:
+                worst = probe_pb2.Measurement()
+            stands_for = worst.stands_for + 1
+            if stands_for == 1 or badness(new) > badness(worst):
+                worst.CopyFrom(new)
+            worst.stands_for = stands_for
+            self._last_probes[new.probe] = worst
         self._status_due.set()
 
     async def run(self, stop: asyncio.Event) -> None:
-        """Returns once `stop` is set, having said so if there is a connection to say it on."""
-        spread_s = self._sensing.config.agent.reconnect_spread_s
-        sessions = asyncio.create_task(keep_connected(lambda: self._session(stop), self._note, spread_s))
+        """Returns once `stop` is set. If connected, it first publishes that the agent has stopped."""
+        spread_s = self._sampler.config.agent.reconnect_spread_s
+        sessions = asyncio.create_task(
+            keep_connected(lambda: self._session(stop), self._connection_failed, spread_s)
+        )
         stopping = asyncio.create_task(stop.wait())
         try:
             await asyncio.wait([sessions, stopping], return_when=asyncio.FIRST_COMPLETED)
@@ -97,8 +108,8 @@ class Publisher:
         return "" if self._connected else self._trouble
 
     def status(self) -> node_pb2.Status:
-        status = messages.status(self._sensing.view(), self._hardware.simulated)
-        status.state_id = self._sensing.state_id
+        status = messages.status(self._sampler.view(), self._hardware.simulated)
+        status.state_id = self._sampler.state_id
         status.boot_id = self._hardware.boot_id
         fresh = (m for m in self._last_probes.values() if time.time() - m.finished_unix_s < _LAST_PROBES_S)
         status.last_probes.extend(fresh)
@@ -107,12 +118,12 @@ class Publisher:
         status.notices.extend(filter(None, (*self._outbox.notices, self._listener.trouble)))
         return status
 
-    def _note(self, trouble: str) -> None:
+    def _connection_failed(self, trouble: str) -> None:
         log.warning("%s (the agent keeps trying to connect)", trouble)
         self._trouble = trouble
 
     def _topic(self, leaf: str) -> str:
-        return self._topics.node(self._sensing.node, leaf)
+        return self._topics.node(self._sampler.node, leaf)
 
     async def _session(self, stop: asyncio.Event) -> None:
         connection_id = uuid.uuid4().hex[:16]
@@ -132,7 +143,7 @@ class Publisher:
             self._connected = True
             try:
                 await connection.publish(topic, presence(PresenceState.ONLINE), qos=1, retain=True)
-                log.info("connected to %s as %s", self._broker.address, self._sensing.node)
+                log.info("connected to %s as %s", self._broker.address, self._sampler.node)
                 await connection.run(
                     self._outbox.deliver(connection),
                     self._readings(connection),
@@ -147,23 +158,27 @@ class Publisher:
 
     async def _statuses(self, connection: Connection, connection_id: str) -> None:
         if self._view is None:
-            # The first round is at most a second away, and spares viewers a flash of unknown.
+            # Wait for the first round, at most a second away, so that viewers do not briefly show unknown.
             await wait_up_to(self._status_due, 1.5)
         for sequence in range(1, 2**63):
             self._status_due.clear()
             status = self.status()
-            status.connection_id, status.sequence, status.sent_unix_s = connection_id, sequence, time.time()
+            status.connection_id = connection_id
+            status.sequence = sequence
+            status.sent_unix_s = time.time()
             await connection.publish(self._topic("status"), status.SerializeToString(), retain=True)
             await asyncio.sleep(_MIN_STATUS_GAP_S)
             await wait_up_to(self._status_due, HEARTBEAT_S - _MIN_STATUS_GAP_S)
 
     async def _readings(self, connection: Connection) -> None:
         await self._listener.locate()
-        simulated, published = self._hardware.simulated, None
+        simulated = self._hardware.simulated
+        published = None
         while True:
             self._round_done.clear()
             if view := self._view:
-                if (identities := _identities(view)) != published:
+                identities = _identities(view)
+                if identities != published:
                     inventory = messages.inventory(view, simulated)
                     inventory.grpc_address = self._listener.address
                     inventory.grpc_socket = str(self._listener.socket_path)

@@ -1,4 +1,4 @@
-"""Feeds a node's watch from its hardware, and hands what changes to the outbox."""
+"""Feeds samples and kernel log lines to the node's watch, and hands the changes to the outbox."""
 
 import asyncio
 import logging
@@ -25,11 +25,11 @@ from railwatch.runtime.store import Store
 from railwatch.runtime.tasks import first_of
 from railwatch.topology.fabric import Fabric
 from railwatch_agent.change_log import ChangeLog
-from railwatch_agent.hardware import Hardware, LogGap, LogLine, LogState, Source
+from railwatch_agent.hardware import Hardware, LogGap, LogLine, LogState, SampleSource
 
 log = logging.getLogger(__name__)
 
-# After maintenance, alerts wait for the vendors' first samples, which show what the work has cured.
+# After maintenance, alerts wait up to this long for the vendors' first samples, which show what was fixed.
 _FIRST_SAMPLE_S = 60.0
 
 
@@ -69,7 +69,7 @@ def setting_for(node: str, hardware: Hardware, config: Config) -> NodeSettings:
 
 
 def _own_cables(node: str, path: Path) -> Fabric:
-    """Those that are, or may be, this node's: a whole fabric is too much for every agent to keep."""
+    """The cables that are, or may be, this node's. A whole fabric is too large for every agent to keep."""
     from railwatch.topology.formats import detect
 
     cables = detect.load_site(None, path, None).fabric.cables
@@ -79,8 +79,13 @@ def _own_cables(node: str, path: Path) -> Fabric:
 
 
 class Sampler:
+    """Samples every source at each interval, follows the kernel log, and keeps the maintenance state."""
+
     def __init__(self, node: str, hardware: Hardware, config: Config, store: Store, outbox: Outbox) -> None:
-        self.node, self.hardware, self.config, self.outbox = node, hardware, config, outbox
+        self.node = node
+        self.hardware = hardware
+        self.config = config
+        self.outbox = outbox
         # Called after every round of samples, and at once when a fault changes.
         self.on_round: Callable[[NodeView], None] = lambda view: None
         self.on_faults: Callable[[], None] = lambda: None
@@ -97,7 +102,7 @@ class Sampler:
         self._ledger_version = 0
         self._states: dict[str, SourceState] = {}
         self._pending: dict[str, asyncio.Task[None]] = {}
-        self._letting_go = asyncio.Lock()
+        self._releasing = asyncio.Lock()
         # The vendors not yet sampled since maintenance, and how long alerts wait for them.
         self._awaited: set[str] = set()
         self._awaited_until_s = 0.0
@@ -112,16 +117,16 @@ class Sampler:
         return self.watch.view(now())
 
     def settle(self) -> None:
-        """Call after changing the watch from outside."""
+        """Call after changing the watch from outside, to save and publish the result."""
         self.watch.tick(now())
         self._changed()
 
     async def start_maintenance(self, notice: Notice) -> None:
-        """Returns once no vendor's library is open (promise 9)."""
+        """Returns once no vendor's library is open, so that the agent never blocks a repair."""
         self._set_maintenance(notice)
         self._change_log.maintenance(notice)
         self.on_faults()
-        async with self._letting_go:
+        async with self._releasing:
             vendors = self.hardware.vendors
             sampling = [self._pending.pop(name) for name in vendors if name in self._pending]
             for task in sampling:
@@ -134,7 +139,8 @@ class Sampler:
             )
 
     def end_maintenance(self) -> None:
-        self._awaited, self._awaited_until_s = set(self.hardware.vendors), time.monotonic() + _FIRST_SAMPLE_S
+        self._awaited = set(self.hardware.vendors)
+        self._awaited_until_s = time.monotonic() + _FIRST_SAMPLE_S
         self._set_maintenance(None)
         self._change_log.maintenance(None)
         self.on_faults()
@@ -152,7 +158,7 @@ class Sampler:
         self.outbox.set_fact("maintenance", _Maintenance(notice))
 
     async def _sample_rounds(self) -> None:
-        """A source that has not answered is left out of the next rounds, and holds up no other."""
+        """A source that has not answered is skipped until it does, so it delays no other source."""
         pending = self._pending
         try:
             while True:
@@ -162,10 +168,8 @@ class Sampler:
                 for name, source in self.hardware.sources.items():
                     if name in pending and pending[name].done():
                         pending.pop(name).result()
-                    if name in self.hardware.vendors and (
-                        self.watch.maintenance or self._letting_go.locked()
-                    ):
-                        self._rest(name)
+                    if name in self.hardware.vendors and (self.watch.maintenance or self._releasing.locked()):
+                        self._report_paused(name)
                     elif name not in pending:
                         pending[name] = asyncio.create_task(self._sample(name, source))
                 await asyncio.wait(list(pending.values()), timeout=min(1.0, 0.9 * self._interval_s))
@@ -182,12 +186,12 @@ class Sampler:
                 task.cancel()
             await asyncio.gather(*pending.values(), return_exceptions=True)
 
-    def _rest(self, name: str) -> None:
+    def _report_paused(self, name: str) -> None:
         absent = self._states.get(name) is SourceState.ABSENT and not self.watch.expected.devices(name)
         state = SourceState.ABSENT if absent else SourceState.STALE
         self.watch.sample(name, Sample(state, "not read in maintenance"), now())
 
-    async def _sample(self, name: str, source: Source) -> None:
+    async def _sample(self, name: str, source: SampleSource) -> None:
         started_s = time.monotonic()
         sample = await source.sample()
         sampled = now()
@@ -214,12 +218,14 @@ class Sampler:
                         self._changed()
 
     def _read_up_to(self, cursor: str) -> None:
-        """Committed with the line's fault, so that a restart neither counts a line twice nor misses one."""
+        """The cursor is committed with the line's fault, so a restart neither repeats nor misses a line."""
         self._position = _LogPosition(self.hardware.boot_id, cursor, is_exact=True)
         self.outbox.set_fact("kernel_log", self._position)
 
     def _changed(self) -> None:
-        memory, jobs, ledger = self.watch.expected, self.watch.jobs, self.outbox.ledger
+        memory = self.watch.expected
+        jobs = self.watch.jobs
+        ledger = self.outbox.ledger
         if memory.changed:
             memory.changed = False
             self.outbox.set_fact("devices", memory.remembered)

@@ -1,4 +1,4 @@
-"""One look at this node, for `railwatch scan`. Writes a railwatch.v1.Scan to stdout, and stores nothing."""
+"""Reads this node once, for `railwatch scan`. Writes a railwatch.v1.Scan to stdout, and stores nothing."""
 
 import argparse
 import asyncio
@@ -23,27 +23,29 @@ from railwatch.runtime import daemon
 from railwatch.util.names import this_host
 from railwatch.util.text import clean
 from railwatch.v1 import node_pb2
-from railwatch_agent.hardware import Hardware, LogGap, LogState, Source
+from railwatch_agent.hardware import Hardware, LogGap, LogState, SampleSource
 from railwatch_agent.machine import real_hardware
 from railwatch_agent.sampler import now, setting_for
 
 # Room for the run of NULs that a crash leaves in a log.
 _MAX_LINE_CHARACTERS = 1 << 24
-# Enough for a driver's start, and then for every device to hang in turn.
-_PATIENCE_DEADLINES = 24
+# In multiples of agent.vendor_deadline_s: enough for a driver to start, and then for every device to hang in
+# turn.
+_TIMEOUT_DEADLINES = 24
 
 
 async def scan(settings: config.Config, root: Path, kernel_log: Path | None) -> node_pb2.Scan:
-    node, hardware = settings.agent.node or this_host(), real_hardware(root, settings.agent)
-    memory, jobs = (
-        ExpectedDevices(Remembered(), hardware.boot_id),
-        JobRegistry(Registered(), settings.faults.windows),
-    )
+    node = settings.agent.node or this_host()
+    hardware = real_hardware(root, settings.agent)
+    memory = ExpectedDevices(Remembered(), hardware.boot_id)
+    jobs = JobRegistry(Registered(), settings.faults.windows)
     watch = NodeWatch(setting_for(node, hardware, settings), Ledger(), memory, jobs)
-    patience_s = _PATIENCE_DEADLINES * settings.agent.vendor_deadline_s
-    taken = await asyncio.gather(*(_sample_once(source, patience_s) for source in hardware.sources.values()))
-    samples, sampled = dict(zip(hardware.sources, taken, strict=True)), now()
-    # The bus says whose bridge a line names, and the log says what a state is a symptom of.
+    timeout_s = _TIMEOUT_DEADLINES * settings.agent.vendor_deadline_s
+    results = await asyncio.gather(*(_sample_once(source, timeout_s) for source in hardware.sources.values()))
+    samples = dict(zip(hardware.sources, results, strict=True))
+    sampled = now()
+    # The order matters. The PCI sample maps a bridge in a log line to its device, and the log explains what
+    # the other samples show.
     watch.sample(PCI, samples[PCI], sampled)
     if kernel_log:
         _read_saved_log(kernel_log, watch, sampled)
@@ -55,9 +57,9 @@ async def scan(settings: config.Config, root: Path, kernel_log: Path | None) -> 
     return messages.scan(node, watch.view(sampled), False, sampled.unix_s)
 
 
-async def _sample_once(source: Source, patience_s: float) -> Sample:
+async def _sample_once(source: SampleSource, timeout_s: float) -> Sample:
     try:
-        async with asyncio.timeout(patience_s):
+        async with asyncio.timeout(timeout_s):
             return await source.sample()
     except TimeoutError:
         return Sample(SourceState.STALE, "a read has not returned")
@@ -76,12 +78,16 @@ async def _read_backlog(hardware: Hardware, watch: NodeWatch) -> None:
 
 
 def _read_saved_log(path: Path, watch: NodeWatch, at: Moment) -> None:
-    stamp_s, reader, first_unread = 0.0, LogReader(), ""
+    stamp_s = 0.0
+    reader = LogReader()
+    first_unread = ""
     for saved in read_saved(_saved_lines(path)):
-        stamp_s = stamp_s if saved.stamp_s is None else saved.stamp_s
+        if saved.stamp_s is not None:
+            stamp_s = saved.stamp_s
         if watch.log_line(saved.message, at, stamp_s=stamp_s) or first_unread:
             continue
-        # A user may have written it, so it cannot raise a fault. It may be real, so the node is not healthy.
+        # A user may have written the line, so it raises no fault. It may be real, so the node is not called
+        # healthy either.
         if (hidden := behind_unknown_prefix(saved)) and reader.read(hidden):
             first_unread = saved.message
     if first_unread:

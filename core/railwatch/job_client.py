@@ -22,7 +22,7 @@ SOCKET = "/run/railwatch/jobs.sock"
 
 
 class JobError(Exception):
-    """The agent refused, or could not be reached."""
+    """The agent refused the request, or could not be reached."""
 
 
 class Job:
@@ -39,25 +39,26 @@ class Job:
         tolerant: bool = True,
         uid: int | None = None,
     ) -> dict[str, Any]:
-        """By default, the devices that the user is using. A mapping also gives each one's ranks."""
+        """By default, registers the devices that the user is using. A mapping also gives their ranks."""
         ranks = devices if isinstance(devices, Mapping) else {device: [] for device in devices}
         named = {str(device): list(own) for device, own in ranks.items()}
         return self._call("register", claims=named, tolerant=tolerant, uid=uid)
 
     def report(self, devices: Iterable[str | int] = (), ranks: Iterable[int] = ()) -> dict[str, Any]:
-        """The job has met a fault, on these of its devices or on any, and is recovering."""
+        """Report that the job hit a fault, on these devices or on any of its own, and is recovering."""
         return self._call("report", devices=list(map(str, devices)), ranks=list(ranks))
 
     def done(self, devices: Iterable[str | int] = (), ranks: Iterable[int] = ()) -> dict[str, Any]:
-        """The job has recovered."""
+        """Report that the job has recovered."""
         return self._call("done", devices=list(map(str, devices)), ranks=list(ranks))
 
     def end(self) -> dict[str, Any]:
+        """End the registration."""
         return self._call("end")
 
     @contextlib.contextmanager
     def recovering(self, devices: Iterable[str | int] = ()) -> Iterator[None]:
-        """Reports now, and is done if the block succeeds."""
+        """Calls `report` now, and `done` if the block succeeds."""
         listed = list(devices)
         self.report(listed)
         yield

@@ -87,13 +87,13 @@ def agent(root, tmp_path, ring):
     @contextlib.asynccontextmanager
     async def agent(boot_id="boot-1"):
         """One life of an agent, from the moment that it has read all of the log."""
-        async with started(root, tmp_path / "agent.db", boot_id=boot_id) as sensing:
-            running = asyncio.create_task(sensing.run())
+        async with started(root, tmp_path / "agent.db", boot_id=boot_id) as sampler:
+            running = asyncio.create_task(sampler.run())
             try:
                 await eventually(
-                    lambda: all(each.detail != "not read yet" for each in sensing.view().sources)
+                    lambda: all(each.detail != "not read yet" for each in sampler.view().sources)
                 )
-                yield sensing
+                yield sampler
             finally:
                 running.cancel()
                 await asyncio.gather(running, return_exceptions=True)
@@ -101,20 +101,20 @@ def agent(root, tmp_path, ring):
     return agent
 
 
-def verdict(sensing):
-    view = sensing.view()
+def verdict(sampler):
+    view = sampler.view()
     return view.health, [(fault.code, fault.count) for fault in view.faults]
 
 
 async def test_records_lost_while_the_agent_runs_make_the_node_unknown_with_an_alert(agent, ring):
     ring.flood(3)
-    async with agent() as sensing:
-        assert verdict(sensing) == ("healthy", [])
+    async with agent() as sampler:
+        assert verdict(sampler) == ("healthy", [])
         ring.log(xid(79))
         ring.flood(10)
         await eventually(lambda: ring.is_read)
-        assert verdict(sensing) == ("unknown", [("kernel-log-lost", 1)])
-        (alert,) = sensing.outbox.ledger.changes.events
+        assert verdict(sampler) == ("unknown", [("kernel-log-lost", 1)])
+        (alert,) = sampler.outbox.ledger.changes.events
         assert alert.fault.evidence == ("records lost from the kernel's ring buffer: 1",)
         assert not alert.fault.drains
 
@@ -125,9 +125,9 @@ async def test_records_lost_while_it_is_stopped_count_once_and_outlive_a_restart
         pass
     ring.flood(50_009)
     for _ in range(2):
-        async with agent() as sensing:
-            assert verdict(sensing) == ("unknown", [("kernel-log-lost", 1)])
-            assert sensing.view().faults[0].evidence[0].endswith(": 49,999")
+        async with agent() as sampler:
+            assert verdict(sampler) == ("unknown", [("kernel-log-lost", 1)])
+            assert sampler.view().faults[0].evidence[0].endswith(": 49,999")
 
 
 async def test_records_that_were_read_before_they_were_overwritten_are_not_lost(agent, ring):
@@ -137,8 +137,8 @@ async def test_records_that_were_read_before_they_were_overwritten_are_not_lost(
             ring.flood(10)
             await eventually(lambda: ring.is_read)
     ring.flood(10)
-    async with agent() as sensing:
-        assert verdict(sensing) == ("healthy", [("xid-13", 1)])
+    async with agent() as sampler:
+        assert verdict(sampler) == ("healthy", [("xid-13", 1)])
 
 
 @pytest.mark.parametrize("rebooted", [False, True])
@@ -148,8 +148,8 @@ async def test_a_first_start_in_a_boot_has_lost_nothing(agent, ring, rebooted):
         async with agent("boot-0"):
             pass
     ring.flood(50_000)
-    async with agent() as sensing:
-        assert verdict(sensing) == ("healthy", [])
+    async with agent() as sampler:
+        assert verdict(sampler) == ("healthy", [])
 
 
 @pytest.mark.parametrize(("cursor", "records"), [("", 50_000), ("150", 50_000), ("150", 151)])
@@ -161,11 +161,11 @@ async def test_a_version_1_state_file_raises_nothing_until_records_are_lost_late
     with contextlib.closing(sqlite3.connect(tmp_path / "agent.db")) as db:
         db.executescript(schema.replace("2326791:150", cursor))
     ring.flood(records)
-    async with agent() as sensing:
-        assert "kernel-log-lost" not in dict(verdict(sensing)[1])
+    async with agent() as sampler:
+        assert "kernel-log-lost" not in dict(verdict(sampler)[1])
     ring.flood(11)
-    async with agent() as sensing:
-        assert ("kernel-log-lost", 1) in verdict(sensing)[1]
+    async with agent() as sampler:
+        assert ("kernel-log-lost", 1) in verdict(sampler)[1]
 
 
 async def test_a_scan_has_lost_records_only_if_a_flood_overtakes_it(ring, root):

@@ -28,8 +28,8 @@ async def started(root, path, **hardware):
 
 
 async def state_id(root, path, boot_id="boot-1"):
-    async with started(root, path, boot_id=boot_id) as sensing:
-        return sensing.state_id
+    async with started(root, path, boot_id=boot_id) as sampler:
+        return sampler.state_id
 
 
 async def test_a_state_file_keeps_its_id_through_restarts_and_reboots(root, tmp_path):

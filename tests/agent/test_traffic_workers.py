@@ -12,7 +12,7 @@ import pytest
 from railwatch.traffic import presets
 from railwatch.traffic.plan import bind
 from railwatch_agent import workers
-from railwatch_agent.probes.follower import plain
+from railwatch_agent.probes.runner import plain
 from tests.core.test_translate import plan_of
 from tests.support import needs
 from tests.support.patterns import BANDWIDTH, open_loop, pattern_text
@@ -72,16 +72,16 @@ def test_a_source_does_not_write_to_itself(worker):
 
 
 def test_perftests_tables_are_read_by_their_headings(worker):
-    figures = worker("perftest").figures
-    row = figures(needs.capture("traffic-patterns/perftest/ib_loopback_8M_size.log").read_text())
+    parse_result = worker("perftest").parse_result
+    row = parse_result(needs.capture("traffic-patterns/perftest/ib_loopback_8M_size.log").read_text())
     assert (row["#iterations"], row["gbit_per_s"]) == (20_000, pytest.approx(201.8, abs=0.01))
     heading = " #bytes #iterations    t_min[usec]    t_max[usec]  t_typical[usec]   99% percentile[usec]\n"
-    row = figures(
+    row = parse_result(
         f"{heading}CPU frequency is not max.\n 2       1000          1.10   4.00   1.20  \t 1.90\n---\n"
     )
     assert (row["t_typical[usec]"], row["99% percentile[usec]"]) == (1.2, 1.9)
     with pytest.raises(RuntimeError, match="Completion with error at client"):
-        figures(f"{heading} Completion with error at client\n")
+        parse_result(f"{heading} Completion with error at client\n")
 
 
 def test_perftest_gets_the_same_options_at_both_ends(worker):

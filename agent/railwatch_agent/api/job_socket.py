@@ -1,4 +1,6 @@
-"""The socket that any user's job may use: JSON lines, and the kernel's word on who is calling."""
+"""The Unix socket on which any user's job can register. It speaks JSON lines, and the kernel identifies the
+caller.
+"""
 
 import asyncio
 import contextlib
@@ -25,8 +27,8 @@ from railwatch_agent.sampler import Sampler
 log = logging.getLogger(__name__)
 
 _MAX_LINE_BYTES = 64 << 10
-_MOST_CONNECTIONS_OF_A_USER = 128
-_SILENCE_S = 10.0
+_MAX_CONNECTIONS_PER_USER = 128
+_IDLE_TIMEOUT_S = 10.0
 _CREDENTIALS = struct.Struct("iII")
 _Ranks = Annotated[list[Annotated[int, Meta(ge=0, le=2**31)]], Meta(max_length=64)]
 
@@ -44,22 +46,22 @@ class _Request(msgspec.Struct, forbid_unknown_fields=True):
 
 
 @contextlib.asynccontextmanager
-async def serving_jobs(sensing: Sampler, path: Path) -> AsyncIterator[bool]:
+async def serving_jobs(sampler: Sampler, path: Path) -> AsyncIterator[bool]:
     """Yields whether the socket could be made."""
     connections: Counter[int] = Counter()
 
-    async def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def serve_connection(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         peer = writer.get_extra_info("socket").getsockopt(
             socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size
         )
         _, uid, _ = _CREDENTIALS.unpack(peer)
         connections[uid] += 1
         try:
-            while connections[uid] <= _MOST_CONNECTIONS_OF_A_USER:
-                async with asyncio.timeout(_SILENCE_S):
+            while connections[uid] <= _MAX_CONNECTIONS_PER_USER:
+                async with asyncio.timeout(_IDLE_TIMEOUT_S):
                     if not (line := await reader.readline()):
                         break
-                    writer.write(msgspec.json.encode(_answer(sensing, line, uid)) + b"\n")
+                    writer.write(msgspec.json.encode(_answer(sampler, line, uid)) + b"\n")
                     await writer.drain()
                 # Lines that are already buffered would otherwise be served without a pause.
                 await asyncio.sleep(0.001)
@@ -74,7 +76,9 @@ async def serving_jobs(sensing: Sampler, path: Path) -> AsyncIterator[bool]:
     if (listener := _bind(path)) is None:
         yield False
         return
-    server = await asyncio.start_unix_server(converse, sock=listener, limit=_MAX_LINE_BYTES, backlog=1024)
+    server = await asyncio.start_unix_server(
+        serve_connection, sock=listener, limit=_MAX_LINE_BYTES, backlog=1024
+    )
     try:
         yield True
     finally:
@@ -84,7 +88,7 @@ async def serving_jobs(sensing: Sampler, path: Path) -> AsyncIterator[bool]:
 
 
 def _bind(path: Path) -> socket.socket | None:
-    """None on a disk that cannot be written."""
+    """Returns None if the disk cannot be written."""
     listener = socket.socket(socket.AF_UNIX)
     try:
         if not path.parent.exists():
@@ -112,28 +116,30 @@ def _bind(path: Path) -> socket.socket | None:
     return listener
 
 
-def _answer(sensing: Sampler, line: bytes, uid: int) -> dict[str, Any]:
+def _answer(sampler: Sampler, line: bytes, uid: int) -> dict[str, Any]:
     try:
-        job = _apply(sensing, msgspec.json.decode(line, type=_Request), uid)
+        job = _apply(sampler, msgspec.json.decode(line, type=_Request), uid)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         return {"error": clean(f"not a valid request: {error}")}
     except RailwatchError as error:
         return {"error": clean(str(error))}
-    sensing.settle()
+    sampler.settle()
     counting = {key for key, claim in job.claims.items() if claim.counts}
-    entries = sensing.watch.ledger.entries.values()
+    entries = sampler.watch.ledger.entries.values()
     return {
         "job": job.id,
         "tolerant": job.tolerant,
-        "simulated": sensing.hardware.simulated,
+        "simulated": sampler.hardware.simulated,
         "devices": [claim.label for claim in job.claims.values() if claim.counts],
         "awaited_devices": [claim.label for claim in job.claims.values() if not claim.counts],
         "faults": [fault_json(entry.fault) for entry in entries if entry.device_key in counting],
     }
 
 
-def _apply(sensing: Sampler, request: _Request, uid: int) -> Registration:
-    jobs, devices, now_s = sensing.watch.jobs, sensing.watch.devices(), time.time()
+def _apply(sampler: Sampler, request: _Request, uid: int) -> Registration:
+    jobs = sampler.watch.jobs
+    devices = sampler.watch.devices()
+    now_s = time.time()
     match request.operation:
         case "register":
             owner_uid = uid if request.uid is None else request.uid

@@ -1,4 +1,4 @@
-"""What an agent can tell `railwatch doctor` of its own set-up."""
+"""What an agent tells `railwatch doctor` about its own setup."""
 
 import contextlib
 import time
@@ -13,12 +13,14 @@ from railwatch_agent.publisher import Publisher
 from railwatch_agent.sampler import Sampler
 
 
-async def examine(sensing: Sampler, publisher: Publisher) -> pb.ExamineResponse:
-    config, kinds = sensing.config, {each.device.kind for each in sensing.view().devices}
+async def examine(sampler: Sampler, publisher: Publisher) -> pb.ExamineResponse:
+    config = sampler.config
+    kinds = {each.device.kind for each in sampler.view().devices}
     response = pb.ExamineResponse(
         status=publisher.status(), version=__version__, broker_trouble=publisher.broker_trouble
     )
-    response.most_drained_share = config.slurm.most_drained_share * config.slurm.drain
+    if config.slurm.drain:
+        response.most_drained_share = config.slurm.most_drained_share
     with contextlib.suppress(OSError, RailwatchError):
         response.certificate = read_text(config.tls.cert) if config.tls.cert else ""
         response.revoked.extend(sorted(revoked.subjects(config.tls)))
@@ -28,7 +30,8 @@ async def examine(sensing: Sampler, publisher: Publisher) -> pb.ExamineResponse:
         "torch": config.agent.torch_python or kinds & {Kind.GPU, Kind.NPU},
         "pyverbs": config.agent.verbs_python or Kind.RDMA in kinds,
     }
-    for library in (library for library, needed in needs.items() if needed):
-        response.libraries[library] = await sensing.hardware.launcher.why_not(library)
+    for library, needed in needs.items():
+        if needed:
+            response.libraries[library] = await sampler.hardware.launcher.why_not(library)
     response.now_unix_s = time.time()
     return response

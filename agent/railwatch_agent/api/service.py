@@ -1,33 +1,45 @@
-"""The gRPC calls of a probe's leader, and the monitor's for background pings."""
+"""The agent's gRPC calls. control.proto says what each one does."""
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
 
 from railwatch.errors import RailwatchError
-from railwatch.rpc.server import Context, guarded
+from railwatch.faults import check_rules
+from railwatch.faults.rules import Finding
+from railwatch.rpc.server import Context, guarded, notice_of
 from railwatch.traffic import limits
 from railwatch.util import names
-from railwatch.util.text import clean
+from railwatch.util.text import clean, quoted
 from railwatch.v1 import control_pb2 as pb
-from railwatch_agent.api.operations import Operations
+from railwatch.v1 import control_pb2_grpc
+from railwatch.wire.decoding import Malformed
+from railwatch.wire.faults import fault_message, read_fault
+from railwatch_agent.api import evidence, self_check
 from railwatch_agent.probes.lease import Lease
 from railwatch_agent.probes.pinger import Pinger
-from railwatch_agent.probes.round import Place, Round
+from railwatch_agent.probes.round import Round, RoundContext
 from railwatch_agent.publisher import Publisher
-from railwatch_agent.sampler import Sampler
+from railwatch_agent.sampler import Sampler, now
+
+_CHECK_RULES = {rule.code: rule for rule in check_rules.RULES}
 
 
-class Service(Operations):
+class Service(control_pb2_grpc.AgentServiceServicer):
+    """Checks each request's caller and node, and hands it to the part of the agent that does the work."""
+
     def __init__(
         self,
-        sensing: Sampler,
+        sampler: Sampler,
         lease: Lease,
         pinger: Pinger,
         publisher: Publisher,
-        place_for: Callable[[str], Place],
+        context_for: Callable[[str], RoundContext],
     ) -> None:
-        super().__init__(sensing, lease, pinger, publisher)
-        self._place_for = place_for
+        self._sampler = sampler
+        self._publisher = publisher
+        self._lease = lease
+        self._pinger = pinger
+        self._context_for = context_for
 
     async def AcquireLease(
         self, request: pb.AcquireLeaseRequest, context: Context
@@ -55,7 +67,7 @@ class Service(Operations):
         async with guarded(context):
             self._lease.require(request.run_id)
             limits.check_tasks(request.tasks)
-            round_ = Round(self._place_for(request.run_id), request.tasks, self._sensing.view())
+            round_ = Round(self._context_for(request.run_id), request.tasks, self._sampler.view())
             await self._lease.begin(request.run_id, round_)
             async with self._during(request.run_id, round_):
                 endpoints, failures = await round_.prepare()
@@ -84,17 +96,124 @@ class Service(Operations):
     async def SetPings(self, request: pb.SetPingsRequest, context: Context) -> pb.SetPingsResponse:
         async with guarded(context):
             self._require_this_node(request.node)
-            await self._pinger.aim(request.peers) if request.enabled else await self._pinger.turn_off()
+            if request.enabled:
+                await self._pinger.set_peers(request.peers)
+            else:
+                await self._pinger.turn_off()
         return pb.SetPingsResponse(generation=self._pinger.generation, addresses=self._pinger.addresses)
+
+    async def Describe(self, request: pb.DescribeRequest, context: Context) -> pb.DescribeResponse:
+        async with guarded(context):
+            sampler = self._sampler
+            faults = map(fault_message, sampler.watch.ledger.faults)
+            return pb.DescribeResponse(
+                cluster=sampler.config.cluster,
+                broker=str(sampler.config.broker.address),
+                node=sampler.node,
+                simulated=sampler.hardware.simulated,
+                faults=faults,
+            )
+
+    async def Examine(self, request: pb.ExamineRequest, context: Context) -> pb.ExamineResponse:
+        async with guarded(context):
+            self._require_this_node(request.node)
+            return await self_check.examine(self._sampler, self._publisher)
+
+    async def Evict(self, request: pb.EvictRequest, context: Context) -> pb.EvictResponse:
+        async with guarded(context):
+            await self._lease.evict(f"a job has started: {clean(request.job, 64)}")
+        return pb.EvictResponse()
+
+    async def ClearFault(self, request: pb.ClearFaultRequest, context: Context) -> pb.ClearFaultResponse:
+        async with self._changing(request.node, context):
+            if not self._sampler.watch.clear(request.fault_id, clean(request.by, 100), now(), request.forget):
+                raise RailwatchError(f"it has no fault {quoted(request.fault_id)}")
+        return pb.ClearFaultResponse()
+
+    async def RestoreFault(
+        self, request: pb.RestoreFaultRequest, context: Context
+    ) -> pb.RestoreFaultResponse:
+        async with self._changing(request.node, context):
+            try:
+                fault = read_fault(request.fault, request.node, self._sampler.hardware.simulated)
+            except Malformed as error:
+                raise RailwatchError(str(error)) from None
+            was_restored = self._sampler.watch.restore(fault, now())
+        return pb.RestoreFaultResponse(was_cleared=not was_restored)
+
+    async def AckFault(self, request: pb.AckFaultRequest, context: Context) -> pb.AckFaultResponse:
+        async with self._changing(request.node, context):
+            ack = notice_of(request.by, request.note, request.duration_s)
+            if not self._sampler.watch.ack(request.fault_id, ack, now()):
+                raise RailwatchError(f"it has no fault {quoted(request.fault_id)}")
+        return pb.AckFaultResponse()
+
+    async def SetVerdicts(self, request: pb.SetVerdictsRequest, context: Context) -> pb.SetVerdictsResponse:
+        async with self._changing(request.node, context):
+            watch = self._sampler.watch
+            run = f"run {names.require_name(request.run_id, 'run')}"
+            found: dict[tuple[str, str], list[Finding]] = {
+                (each.gauge, each.part): [] for each in request.passes
+            }
+            for verdict in request.verdicts:
+                if verdict.code not in _CHECK_RULES:
+                    raise RailwatchError(f"no rule has the code {quoted(verdict.code)}")
+                finding = Finding(_CHECK_RULES[verdict.code], f"{verdict.summary} ({run})")
+                found.setdefault((verdict.gauge, verdict.device), []).append(finding)
+            for (metric, label), findings in found.items():
+                watch.checked(clean(metric, 64), label, findings, now())
+            if request.proven_port:
+                watch.prove_link(request.proven_port, f"its cable was proved under load ({run})", now())
+        return pb.SetVerdictsResponse()
+
+    async def SetMaintenance(
+        self, request: pb.SetMaintenanceRequest, context: Context
+    ) -> pb.SetMaintenanceResponse:
+        async with self._changing(request.node, context):
+            was_in_maintenance = self._sampler.watch.maintenance is not None
+            if request.duration_s:
+                notice = notice_of(request.by, request.reason, request.duration_s)
+                try:
+                    await self._sampler.start_maintenance(notice)
+                finally:
+                    await self._lease.release(why="the node went into maintenance")
+                    await self._pinger.turn_off()
+            elif was_in_maintenance:
+                self._sampler.end_maintenance()
+        return pb.SetMaintenanceResponse(was_in_maintenance=was_in_maintenance)
+
+    async def GetEvidence(self, request: pb.GetEvidenceRequest, context: Context) -> pb.GetEvidenceResponse:
+        async with guarded(context):
+            self._require_this_node(request.node)
+            return await evidence.collect(self._sampler)
+
+    def _require_this_node(self, node: str) -> None:
+        if node != self._sampler.node:
+            raise RailwatchError(f"that address is {self._sampler.node}'s: is {quoted(node)} another host?")
+
+    @contextlib.asynccontextmanager
+    async def _changing(self, node: str, context: Context) -> AsyncIterator[None]:
+        """Wraps a call that changes state, and waits for the disk: the operator may reboot the node next."""
+        async with guarded(context):
+            self._require_this_node(node)
+            try:
+                yield
+            finally:
+                self._sampler.settle()
+                saved = await self._sampler.outbox.saved()
+            if not saved:
+                raise RailwatchError(
+                    "that is done, but could not be saved, so a restart of the agent will undo it"
+                )
 
     @contextlib.asynccontextmanager
     async def _during(self, run_id: str, round_: Round) -> AsyncIterator[None]:
-        """A phase that breaks off, or whose leader hangs up, takes the round's workers with it."""
+        """Ends the round's workers if this phase fails, or if its leader hangs up."""
         try:
             yield
         except BaseException as error:
             self._lease.abandon(round_)
             if isinstance(error, RailwatchError):
-                # If the lease has gone, that is the cause to report.
+                # If the lease has ended, report that as the cause instead.
                 self._lease.require(run_id)
             raise

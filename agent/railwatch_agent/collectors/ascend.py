@@ -13,8 +13,16 @@ from railwatch_agent.collectors.vendor_protocol import INIT, Trail, Unavailable,
 
 _MIB = 1 << 20
 _ABSENT = 0xFFFFFFFF
-_MAX_CARDS, _MAX_CODES, _MAX_PROCESSES = 64, 128, 256
-_AI_CORE, _AI_CORE_CLOCK, _HBM, _DDR, _VDIE, _HCCS, _HCCS_COUNTERS = 2, 7, 2, 0, 1, 16, 3
+_MAX_CARDS = 64
+_MAX_CODES = 128
+_MAX_PROCESSES = 256
+_AI_CORE = 2
+_AI_CORE_CLOCK = 7
+_HBM = 2
+_DDR = 0
+_VDIE = 1
+_HCCS = 16
+_HCCS_COUNTERS = 3
 _TROUBLES = {
     dcmi.NOT_READY: TroubleKind.LOST,
     dcmi.NO_SUCH_DEVICE: TroubleKind.LOST,
@@ -44,19 +52,21 @@ _PORT_COUNTERS = {
 class _Chip(NamedTuple):
     card: int
     slot: int
-    # After its physical id, as hccn_tool and rank tables know it.
+    # Named for its physical id, which hccn_tool and rank tables use.
     label: str
     logic_id: int
 
 
 class Collector:
+    """Lists the chips once, and then reads each one. Every call is marked in the trail first."""
+
     def __init__(self, trail: Trail) -> None:
         self._trail = trail
         self._chips: list[_Chip] = []
         self._versions: dict[str, str] = {}
         self._events = Events()
         self._identities: dict[_Chip, tuple[str, str, dict[str, str]]] = {}
-        # The device that calls are blamed on.
+        # The device to blame if the current call hangs or crashes.
         self._label = ""
 
     def sample(self, skip: set[str]) -> Sample:
@@ -74,7 +84,8 @@ class Collector:
         self._library.call(function, *arguments)
 
     def _get(self, function: str, chip: _Chip, *arguments: object) -> Out:
-        self._call(function, chip.card, chip.slot, *arguments, out := Out())
+        out = Out()
+        self._call(function, chip.card, chip.slot, *arguments, out)
         return out
 
     def _start(self) -> None:
@@ -82,9 +93,12 @@ class Collector:
         self._library = dcmi.Library()
         self._call("init")
         with contextlib.suppress(DcmiError):
-            self._call("get_driver_version", version := Out(), 256)
+            version = Out()
+            self._call("get_driver_version", version, 256)
             self._versions = {"ascend_driver": version.text()}
-        self._call("get_card_list", count := Out(), cards := Out(), _MAX_CARDS)
+        count = Out()
+        cards = Out()
+        self._call("get_card_list", count, cards, _MAX_CARDS)
         for card in cards.unpack(f"{min(count.number(), _MAX_CARDS)}i"):
             self._chips += self._chips_of(card)
         if not self._chips:
@@ -102,8 +116,10 @@ class Collector:
             self._call("get_device_id_in_card", card, count, Out(), Out())
         for index in range(min(max(1, count.number("i")), 8)):
             try:
-                self._call("get_device_logic_id", logic := Out(), card, index)
-                self._call("get_device_phyid_from_logicid", logic.number(), physical := Out())
+                logic = Out()
+                self._call("get_device_logic_id", logic, card, index)
+                physical = Out()
+                self._call("get_device_phyid_from_logicid", logic.number(), physical)
                 yield _Chip(card, index, f"npu{physical.number()}", logic.number())
             except DcmiError:
                 yield _Chip(card, index, f"card{card}.{index}", -1)
@@ -178,7 +194,8 @@ class Collector:
 
     def _hccs(self, chip: _Chip, npu: Device) -> tuple[float, ...]:
         size = ctypes.byref(ctypes.c_uint(512))
-        self._call("get_device_info", chip.card, chip.slot, _HCCS, _HCCS_COUNTERS, counters := Out(), size)
+        counters = Out()
+        self._call("get_device_info", chip.card, chip.slot, _HCCS, _HCCS_COUNTERS, counters, size)
         return sum(counters.unpack("16I", 128)), sum(counters.unpack("16I", 192))
 
     def _port(self, chip: _Chip, npu: Device) -> tuple[float, ...]:
@@ -186,15 +203,17 @@ class Collector:
         return tuple(counters[position] for position in _PORT_COUNTERS.values())
 
     def _processes(self, chip: _Chip, npu: Device) -> tuple[float, ...]:
-        self._call("get_device_resource_info", chip.card, chip.slot, entries := Out(), count := Out())
+        entries = Out()
+        count = Out()
+        self._call("get_device_resource_info", chip.card, chip.slot, entries, count)
         listed = range(min(count.number(), _MAX_PROCESSES))
         npu.processes = [process(*entries.unpack("I4xQ", 16 * position)) for position in listed]
         return (len(npu.processes),)
 
     def _codes(self, chip: _Chip, npu: Device) -> tuple[float, ...]:
-        self._call(
-            "get_device_errorcode_v2", chip.card, chip.slot, count := Out(), codes := Out(), _MAX_CODES
-        )
+        count = Out()
+        codes = Out()
+        self._call("get_device_errorcode_v2", chip.card, chip.slot, count, codes, _MAX_CODES)
         for code in codes.unpack(f"{min(count.number(), _MAX_CODES)}I"):
             text = Out()
             with contextlib.suppress(DcmiError):

@@ -31,6 +31,8 @@ _ERRORS = {
 
 
 class DcmiError(Exception):
+    """A DCMI function returned an error code."""
+
     def __init__(self, function: str, code: int) -> None:
         super().__init__(f"dcmi_{function}: {_ERRORS.get(code, 'error')} ({code})")
         self.code = code
@@ -57,7 +59,7 @@ class Out:
         )
 
 
-class Event(NamedTuple):
+class FaultEvent(NamedTuple):
     code: str
     logic_id: int
     severity: int
@@ -77,6 +79,8 @@ class _Filter(ctypes.Structure):
 
 
 class Library:
+    """libdcmi, loaded from the first place that has it."""
+
     def __init__(self) -> None:
         for name in _LIBRARIES:
             try:
@@ -90,16 +94,17 @@ class Library:
     def call(self, function: str, *arguments: object) -> None:
         # Symbols vary by driver.
         symbol = getattr(self._library, f"dcmi_{function}", None)
-        if code := symbol(*arguments) if symbol else UNSUPPORTED:
+        code = symbol(*arguments) if symbol else UNSUPPORTED
+        if code:
             raise DcmiError(function, code)
 
-    def subscribe(self, deliver: Callable[[Event], None]) -> None:
-        """Once in a process, for all chips. `deliver` is called on a thread of the library's."""
+    def subscribe(self, deliver: Callable[[FaultEvent], None]) -> None:
+        """Call once in a process, for all chips. `deliver` is called on one of the library's threads."""
 
         def copy(event: int) -> None:
             code, logic_id, severity, assertion, name = _EVENT.unpack(ctypes.string_at(event, _EVENT.size))
             text = name.partition(b"\0")[0].decode(errors="replace").strip()
-            deliver(Event(f"{code:08X}", logic_id, severity, assertion, text))
+            deliver(FaultEvent(f"{code:08X}", logic_id, severity, assertion, text))
 
         # The library keeps only the pointer.
         self._callback = _Callback(copy)

@@ -6,28 +6,32 @@ from collections import defaultdict
 from railwatch.readings import RESET_FINISHED, Code
 from railwatch_agent.collectors import dcmi
 
-_MOST_CODES_OF_A_CHIP = 128
+_MAX_CODES_PER_CHIP = 128
 
 
 class Events:
+    """Collects events on the library's thread, until the next sample takes them."""
+
     def __init__(self) -> None:
-        # Why there are none, if the subscription failed.
+        # Set if the subscription failed, so that no event will come.
         self.trouble: dcmi.DcmiError | None = None
         self._lock = threading.Lock()
         # Both by logic id. A code that came and went between two samples is in both.
         self._raised: dict[int, dict[str, Code]] = defaultdict(dict)
         self._recovered: dict[int, set[str]] = defaultdict(set)
 
-    def add(self, event: dcmi.Event) -> None:
+    def add(self, event: dcmi.FaultEvent) -> None:
         with self._lock:
-            raised, recovered = self._raised[event.logic_id], self._recovered[event.logic_id]
+            raised = self._raised[event.logic_id]
+            recovered = self._recovered[event.logic_id]
             if event.code == RESET_FINISHED:
                 raised.clear()
-            if len(raised) + len(recovered) >= _MOST_CODES_OF_A_CHIP and event.code not in raised:
+            if len(raised) + len(recovered) >= _MAX_CODES_PER_CHIP and event.code not in raised:
                 return
             if event.assertion == dcmi.RECOVERED:
                 recovered.add(event.code)
-                raised.get(event.code, Code("")).unpolled = False
+                if event.code in raised:
+                    raised[event.code].unpolled = False
             else:
                 once = event.assertion == dcmi.ONCE or event.code == RESET_FINISHED
                 raised[event.code] = Code(event.name, event.severity, once, unpolled=not once)

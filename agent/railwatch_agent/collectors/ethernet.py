@@ -16,6 +16,8 @@ _MAX_INTERFACES = 64
 
 
 class _Interface:
+    """One interface, with its sysfs files kept open."""
+
     def __init__(self, folder: Path) -> None:
         self.files = Attributes(folder)
         self.name = folder.name
@@ -49,6 +51,8 @@ class _Interface:
 
 
 class Collector:
+    """Reads the physical Ethernet interfaces or, if there are none, the virtual ones."""
+
     def __init__(self, root: Path) -> None:
         self._folder = root / "sys/class/net"
         self._interfaces: dict[tuple[str, int], _Interface] = {}

@@ -12,6 +12,8 @@ _MEMORY = re.compile(r"MemTotal: +(\d+) kB.*MemAvailable: +(\d+) kB", re.DOTALL)
 
 
 class Collector:
+    """Reports the host as one device, with its CPU load, memory use and ECC counts."""
+
     def __init__(self, root: Path) -> None:
         self._proc = Attributes(root / "proc")
         kernel = read_once(root / "proc/sys/kernel/osrelease")
@@ -24,13 +26,15 @@ class Collector:
 
     def sample(self) -> Sample:
         try:
-            stat, meminfo = self._proc.text("stat"), self._proc.text("meminfo")
+            stat = self._proc.text("stat")
+            meminfo = self._proc.text("meminfo")
         except FileNotFoundError:
             return Sample(SourceState.ABSENT, "no proc file system")
         host = Device("host", "host", Kind.HOST, info=self._info)
         # user nice system idle iowait irq softirq steal
         ticks = [int(field) for field in stat.split()[1:9]]
-        total, idle = sum(ticks), sum(ticks[3:5])
+        total = sum(ticks)
+        idle = sum(ticks[3:5])
         if self._ticks and total > self._ticks[0]:
             idle_share = (idle - self._ticks[1]) / (total - self._ticks[0])
             host.values["utilisation_percent"] = 100 * (1 - min(1, max(0, idle_share)))
@@ -43,7 +47,7 @@ class Collector:
         return Sample(devices=[host], versions=self._versions)
 
     def _read_edac(self, host: Device, reading: str, name: str) -> None:
-        """All of the controllers or none, since a sum that regained a part would look like a rise."""
+        """Sums all memory controllers or none. A sum that regained one would look like new errors."""
         try:
             if self._controllers:
                 host.values[reading] = sum(int(self._edac.text(f"{mc}/{name}")) for mc in self._controllers)

@@ -23,12 +23,14 @@ _IN_MODIFY = 2
 
 
 class Kmsg:
+    """Yields the log's lines with a cursor, and reopens the log if it cannot be read."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._cursor = ""
 
     async def follow(self, cursor: str) -> AsyncGenerator[LogItem, None]:
-        """The log is OK only once all that it already held has been read."""
+        """Reports the state OK only after all the lines that the log already held."""
         self._cursor = cursor
         while True:
             try:
@@ -36,11 +38,12 @@ class Kmsg:
                     descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK)
                     stack.callback(os.close, descriptor)
                     if stat.S_ISCHR(os.fstat(descriptor).st_mode):
-                        lines, wakes = self._records(descriptor), descriptor
+                        lines = self._records(descriptor)
+                        wake_descriptor = descriptor
                     else:
-                        wakes = stack.enter_context(_modifications(self._path))
-                        lines = self._file_lines(descriptor, wakes)
-                    async for item in _paced(lines, wakes):
+                        wake_descriptor = stack.enter_context(_modifications(self._path))
+                        lines = self._file_lines(descriptor, wake_descriptor)
+                    async for item in _paced(lines, wake_descriptor):
                         yield item
             except OSError as error:
                 hint = " (it takes root or CAP_SYSLOG)" if isinstance(error, PermissionError) else ""
@@ -56,7 +59,7 @@ class Kmsg:
                     return
 
     def _records(self, descriptor: int) -> Iterator[LogItem | None]:
-        """None whenever there is nothing more for now.
+        """Yields None whenever there is nothing more to read for now.
 
         The kernel numbers a boot's records from zero, and a reader starts at the oldest that is left.
         """
@@ -83,7 +86,9 @@ class Kmsg:
             yield LogLine(record.text, max(0.0, time.monotonic() - record.since_boot_s), self._cursor)
 
     def _file_lines(self, descriptor: int, modifications: int) -> Iterator[LogLine | None]:
-        """Ends if the file is replaced or cut short. A file's lines have no age that can be trusted."""
+        """Ends if the file is replaced or truncated. The lines get no age: a file's timestamps cannot be
+        trusted.
+        """
         inode = os.fstat(descriptor).st_ino
         cursor_inode, _, cursor_offset = self._cursor.partition(":")
         offset = int(cursor_offset) if cursor_inode == str(inode) and cursor_offset else 0
@@ -113,8 +118,10 @@ class Kmsg:
                 yield None
 
 
-async def _paced(lines: Iterator[LogItem | None], wakes: int) -> AsyncIterator[LogItem]:
-    loop, readable, caught_up = asyncio.get_running_loop(), asyncio.Event(), False
+async def _paced(lines: Iterator[LogItem | None], wake_descriptor: int) -> AsyncIterator[LogItem]:
+    loop = asyncio.get_running_loop()
+    readable = asyncio.Event()
+    caught_up = False
     for count, line in enumerate(lines, 1):
         if line:
             yield line
@@ -124,11 +131,11 @@ async def _paced(lines: Iterator[LogItem | None], wakes: int) -> AsyncIterator[L
         if not caught_up:
             caught_up = True
             yield LogState(SourceState.OK)
-        loop.add_reader(wakes, readable.set)
+        loop.add_reader(wake_descriptor, readable.set)
         try:
             await wait_up_to(readable, _RETRY_S)
         finally:
-            loop.remove_reader(wakes)
+            loop.remove_reader(wake_descriptor)
 
 
 @contextlib.contextmanager

@@ -25,7 +25,7 @@ _ABSENT = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.UNIMPLEMENTED)
 
 
 def read(chips: list[Device], ports: list[int]) -> None:
-    """Add the workload's readings to the chips. Whatever goes wrong here is no fault of theirs."""
+    """Add the workload's readings to the chips. A failure to read them is not a fault of the chips."""
     serving = list(filter(_is_open, ports))
     for chip in chips:
         chip.values["processes"] = len(serving)
@@ -41,9 +41,9 @@ def read(chips: list[Device], ports: list[int]) -> None:
                         channel, "GetRuntimeMetric", pb.MetricRequest(metric_name=metric).SerializeToString()
                     )
                     for row in pb.MetricResponse.FromString(answer).metric.rows:
-                        if (kind := row.gauge.WhichOneof("value")) and math.isfinite(
-                            value := getattr(row.gauge, kind)
-                        ):
+                        kind = row.gauge.WhichOneof("value")
+                        value = getattr(row.gauge, kind) if kind else math.nan
+                        if math.isfinite(value):
                             rows[reading][row.attribute.value.number, port] = value
                 cores = pb.StatusResponse.FromString(_call(channel, "GetTpuRuntimeStatus", b"")).cores
                 for core in cores.values():
@@ -52,7 +52,9 @@ def read(chips: list[Device], ports: list[int]) -> None:
                 trouble = f"libtpu's service does not answer: {error.code().name.lower()}"
             except DecodeError:
                 trouble = "libtpu's answer cannot be read"
-    for reading, _, combine in _METRICS if serving else ():
+    if not serving:
+        return
+    for reading, _, combine in _METRICS:
         _spread(chips, reading, [value for _, value in sorted(rows[reading].items())], combine, trouble)
     if len(errors) == len(chips):
         for chip, (_, message) in zip(chips, sorted(errors.items()), strict=True):
@@ -86,7 +88,9 @@ def _spread(
     combine: Callable[[list[float]], float],
     trouble: str,
 ) -> None:
-    """Ids may be the slice's and not the host's, so rows go to chips by rank, and only if all are there."""
+    """Assigns rows to chips in order, and only if they divide evenly: the ids may be the slice's, not the
+    host's.
+    """
     each, left_over = divmod(len(rows), len(chips))
     for index, chip in enumerate(chips):
         if trouble or left_over:

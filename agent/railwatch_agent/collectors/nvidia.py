@@ -31,7 +31,7 @@ _IDENTITY = {
     "part_number": "GetBoardPartNumber",
     "firmware": "GetVbiosVersion",
 }
-# What changes seldom, or takes a call for each link, is read at every so many samples.
+# Readings that seldom change, or take a call for each link, are read once in this many samples.
 _SELDOM_SAMPLES = 10
 _MAX_NVLINKS = 36
 # The member of nvmlValue_t for each nvmlValueType_t.
@@ -39,6 +39,8 @@ _MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
 
 
 class Collector:
+    """Starts NVML once, and then reads each GPU. Every call is marked in the trail first."""
+
     def __init__(self, trail: Trail) -> None:
         self._trail = trail
         self._versions: dict[str, str] | None = None
@@ -91,7 +93,8 @@ class Collector:
         self._trail.mark(gpu.label, f"nvmlDevice{call.name}")
         function = getattr(nvml, f"nvmlDevice{call.name}")
         if call.fills:
-            function(handle, ctypes.byref(result := call.fills()))
+            result = call.fills()
+            function(handle, ctypes.byref(result))
             return result
         return function(handle, *call.arguments)
 
@@ -120,9 +123,9 @@ class Collector:
         if gpu.label not in self._seldom or self._samples % _SELDOM_SAMPLES == 0:
             seldom = Device(gpu.key, gpu.label, gpu.kind)
             self._query(seldom, handle, queries.SELDOM)
-            links = range(int(gpu.values.get("nvlinks", 0)))
-            for reading, generations in queries.LINK_FIELDS.items() if links else ():
-                self._link_field(seldom, handle, reading, generations, links)
+            if links := range(int(gpu.values.get("nvlinks", 0))):
+                for reading, generations in queries.LINK_FIELDS.items():
+                    self._link_field(seldom, handle, reading, generations, links)
             self._seldom[gpu.label] = seldom
         seldom = self._seldom[gpu.label]
         gpu.values |= seldom.values
@@ -146,7 +149,8 @@ class Collector:
             own = [(field, field.nvmlReturn) for field in itertools.islice(answers, len(fields))]
             known = [getattr(field.value, _MEMBERS[field.valueType]) for field, code in own if not code]
             failures = [code for _, code in own if code and not (known and code in _NO_SUCH_FIELD)]
-            if (failure := failures[0] if failures else None) in _NO_SUCH_FIELD:
+            failure = failures[0] if failures else None
+            if failure in _NO_SUCH_FIELD:
                 gpu.unsupported.append(reading)
             elif failure:
                 _record(gpu, (reading,), nvml.NVMLError(failure))
@@ -163,7 +167,7 @@ class Collector:
                 return
 
     def _nvlinks(self, gpu: Device, handle: object) -> None:
-        """The first index that is unsupported is the end of the links, and not of the GPU's support."""
+        """Reads links until the first unsupported index. Only if that is 0 does the GPU have no NVLink."""
         states = []
         self._trail.mark(gpu.label, "nvmlDeviceGetNvLinkState")
         for link in range(_MAX_NVLINKS):
@@ -171,13 +175,13 @@ class Collector:
                 states.append(nvml.nvmlDeviceGetNvLinkState(handle, link))
             except nvml.NVMLError as error:
                 if error.value not in _NO_SUCH_FIELD:
-                    return _record(gpu, ("nvlinks", "nvlinks_up"), error)
+                    _record(gpu, ("nvlinks", "nvlinks_up"), error)
+                    return
                 break
         if states:
             gpu.values |= {"nvlinks": len(states), "nvlinks_up": sum(states)}
         else:
             gpu.unsupported += ("nvlinks", "nvlinks_up")
-        return None
 
 
 def _record(gpu: Device, readings: tuple[str, ...], error: Any) -> None:

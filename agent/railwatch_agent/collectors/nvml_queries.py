@@ -7,7 +7,7 @@ import pynvml as nvml
 
 
 class Call(NamedTuple):
-    # After "nvmlDevice".
+    # The function's name, without "nvmlDevice".
     name: str
     arguments: tuple[object, ...] = ()
     # The struct, for a call that fills one in.
@@ -22,7 +22,8 @@ def _one(reading: str, name: str, *arguments: object) -> Query:
     return (reading,), (Call(name, arguments),), lambda value: (value,)
 
 
-_CORRECTED, _UNCORRECTED = nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED
+_CORRECTED = nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED
+_UNCORRECTED = nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED
 
 EVERY_SAMPLE: list[Query] = [
     (("utilisation_percent",), (Call("GetUtilizationRates"),), lambda rates: (rates.gpu,)),
@@ -80,11 +81,18 @@ FIELDS = {
 # Summed over the links: NVLink 5's field, and then that of earlier generations.
 LINK_FIELDS = {"nvlink_recoveries_total": (215, 162), "nvlink_crc_errors_total": (163,)}
 
-_TRUE, _UNHEALTHY, _LIMITED = 1, 2, 3
+_TRUE = 1
+_UNHEALTHY = 2
+_LIMITED = 3
 
 
 def _fabric_health(fabric: Any) -> int:
     """Older drivers have no summary, and at most a mask of two bits for each question."""
+    if summary := getattr(fabric, "healthSummary", 0):
+        return int(summary)
     mask = getattr(fabric, "healthMask", 0)
-    degraded, unroutable = mask & 3 == _TRUE, mask >> 4 & 3 == _TRUE
-    return getattr(fabric, "healthSummary", 0) or (_UNHEALTHY if unroutable else _LIMITED if degraded else 0)
+    unroutable = mask >> 4 & 3 == _TRUE
+    if unroutable:
+        return _UNHEALTHY
+    degraded = mask & 3 == _TRUE
+    return _LIMITED if degraded else 0

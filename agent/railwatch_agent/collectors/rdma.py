@@ -7,7 +7,7 @@ from pathlib import Path
 from railwatch.readings import Device, Kind, Sample, SourceState
 from railwatch_agent.collectors.sysfs import Attributes, pci_address, read_once
 
-# reading, file, scale, and the value at which the counter stops
+# The reading, its file, its scale, and the value at which the counter saturates.
 _Counter = tuple[str, str, int, int]
 
 _ERRORS: list[_Counter] = [
@@ -26,15 +26,20 @@ _ERRORS: list[_Counter] = [
 ] + [
     (f"{name}_total", f"hw_counters/{name}", 1, -1)
     for name in (
-        *("local_ack_timeout_err", "packet_seq_err", "out_of_sequence"),
-        *("out_of_buffer", "np_ecn_marked_roce_packets", "rp_cnp_handled"),
+        "local_ack_timeout_err",
+        "packet_seq_err",
+        "out_of_sequence",
+        "out_of_buffer",
+        "np_ecn_marked_roce_packets",
+        "rp_cnp_handled",
         # EFA's.
         "retrans_timeout_events",
     )
 ]
 _CARRIER_CHANGES = "carrier_changes_total"
 
-# The first that a port has. The standard data counters count four-byte words, whatever the lane count.
+# A port uses the first row that it has. The standard data counters count four-byte words, whatever the lane
+# count.
 _TRAFFIC = [
     ("counters_ext/port_xmit_data_64", "counters_ext/port_rcv_data_64", 4, -1),
     ("counters/port_xmit_data", "counters/port_rcv_data", 4, 2**32 - 1),
@@ -43,6 +48,8 @@ _TRAFFIC = [
 
 
 class _Port:
+    """One port, with its sysfs files kept open."""
+
     def __init__(self, adapter: Path, number: str, has_siblings: bool) -> None:
         folder = adapter / "ports" / number
         self.files = Attributes(folder)
@@ -107,14 +114,17 @@ class _Port:
         for counter in self._counters:
             self.files.read_counter(port, *counter)
         if _CARRIER_CHANGES in port.values:
-            # Two changes make a flap, and the first half of one is a loss already.
-            port.values["carrier_losses_total"] = (
-                port.values.pop(_CARRIER_CHANGES) + (port.state == "down")
-            ) // 2
+            # A flap is two carrier changes. A link that is down now has lost its carrier once more.
+            changes = port.values.pop(_CARRIER_CHANGES)
+            if port.state == "down":
+                changes += 1
+            port.values["carrier_losses_total"] = changes // 2
         return port
 
 
 class Collector:
+    """Lists the adapters at each sample, and reads all of their ports."""
+
     def __init__(self, root: Path) -> None:
         self._folder = root.absolute() / "sys/class/infiniband"
         # By name and inode, since an adapter that is probed again is a new folder.

@@ -1,4 +1,4 @@
-"""Reading sysfs each second, cheaply."""
+"""Helpers for reading sysfs every second at little cost."""
 
 import os
 import re
@@ -22,7 +22,7 @@ def read_once(path: Path, limit: int = 400) -> str:
 
 
 def pci_address(device_dir: Path) -> str:
-    """Of the PCI function behind a class device. A virtio device is one level below its function."""
+    """The address of a class device's PCI function. A virtio device is one level below its function."""
     for part in reversed(Path(os.path.realpath(device_dir / "device")).parts[-2:]):
         if PCI_ADDRESS.fullmatch(part):
             return part
@@ -35,7 +35,7 @@ class Attributes:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._descriptors: dict[str, int] = {}
-        self._resting: dict[str, tuple[float, str | None]] = {}
+        self._paused: dict[str, tuple[float, str | None]] = {}
 
     def text(self, name: str) -> str:
         """Raises OSError, and opens the file anew the next time."""
@@ -52,14 +52,14 @@ class Attributes:
         self, device: Device, reading: str, name: str, scale: int = 1, ceiling: int = -1
     ) -> None:
         """Record a counter as a value, as unsupported or as failed."""
-        rest = self._resting.get(name)
-        if rest is None or time.monotonic() >= rest[0]:
+        pause = self._paused.get(name)
+        if pause is None or time.monotonic() >= pause[0]:
             try:
                 text = self.text(name)
             except FileNotFoundError:
-                rest = self._resting[name] = time.monotonic() + _COUNTER_RETRY_S, None
+                pause = self._paused[name] = time.monotonic() + _COUNTER_RETRY_S, None
             except OSError as error:
-                rest = self._resting[name] = time.monotonic() + _COUNTER_RETRY_S, str(error.strerror)
+                pause = self._paused[name] = time.monotonic() + _COUNTER_RETRY_S, str(error.strerror)
             else:
                 if not text.isdecimal() or len(text) > 20:
                     device.failed[reading] = f"reads '{text[:40]}'"
@@ -69,10 +69,10 @@ class Attributes:
                 else:
                     device.values[reading] = value * scale
                 return
-        if rest[1] is None:
+        if pause[1] is None:
             device.unsupported.append(reading)
         else:
-            device.failed[reading] = rest[1]
+            device.failed[reading] = pause[1]
 
     def close(self) -> None:
         while self._descriptors:

@@ -1,4 +1,4 @@
-"""Runs a collector off the loop. A sysfs read can be a firmware command, and can hang."""
+"""Runs a collector outside the event loop. A sysfs read can be a firmware command, and can hang."""
 
 import asyncio
 import queue
@@ -10,6 +10,8 @@ from railwatch.readings import Sample, SourceState
 
 
 class Threaded:
+    """A source whose samples are taken by a thread of its own."""
+
     def __init__(self, collect: Callable[[], Sample]) -> None:
         self._collect = collect
         self._requests: queue.SimpleQueue[Future[Sample] | None] = queue.SimpleQueue()

@@ -17,6 +17,8 @@ _V2_OR_V3 = {"0x004e": "v2", "0x004f": "v3"}
 
 
 class Collector:
+    """Finds the chips, checks their drivers and device files, and adds libtpu's readings."""
+
     def __init__(self, root: Path, config: AgentConfig) -> None:
         self._root = root
         self._ports = config.tpu_metrics_ports
@@ -42,7 +44,8 @@ class Collector:
         return Sample(devices=chips)
 
     def _chip(self, index: int, functions: list[Path]) -> Device:
-        first, ids = functions[0], [self._ids[function.name] for function in functions]
+        first = functions[0]
+        ids = [self._ids[function.name] for function in functions]
         generation, expected = GENERATIONS[ids[0]]
         if ids[0] == _WITHOUT_VFIO[0]:
             generation = _V2_OR_V3.get(read_once(first / "subsystem_device"), generation)

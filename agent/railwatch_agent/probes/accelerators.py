@@ -9,15 +9,18 @@ from railwatch.node.view import NodeView
 from railwatch.readings import Device, Kind
 from railwatch.util.text import counted
 from railwatch.v1 import probe_pb2 as pb
-from railwatch_agent.probes.follower import Emit, Follower, Rises, accelerator, call
+from railwatch_agent.probes.runner import CounterIncreases, Emit, TaskRunner, accelerator, call
 
 _COLLECTIVE_S = 1800.0
-# Its test of the memory comes on top of its duration.
+# Added to a device test's duration, for its memory test.
 _DEVICE_S = 300.0
 
 
-class Rank(Follower):
-    program, meets = "collective", True
+class CollectiveRunner(TaskRunner):
+    """One rank of a collective."""
+
+    program = "collective"
+    uses_rendezvous = True
 
     def __init__(self, task: pb.Task, view: NodeView) -> None:
         super().__init__(task)
@@ -38,17 +41,21 @@ class Rank(Follower):
 def with_collective(
     measurement: pb.Measurement, asked: pb.CollectiveTask, result: pb.Collective
 ) -> pb.Measurement:
-    """`result` has each size's time."""
-    measurement.group, measurement.message_bytes = asked.group, asked.message_bytes
+    """Completes the measurement from `result`, which has the time of each message size."""
+    measurement.group = asked.group
+    measurement.message_bytes = asked.message_bytes
     measurement.memory = "host" if asked.backend == pb.BACKEND_GLOO else "device"
     result.MergeFrom(
         pb.Collective(kind=asked.kind, backend=asked.backend, rank=asked.rank, ranks=asked.ranks)
     )
     for size in result.sizes:
-        figures = collective.gbyte_per_s(asked.kind, size.message_bytes, size.time_us, asked.ranks)
-        result.algbw_gbyte_per_s, result.busbw_gbyte_per_s = figures
-        result.time_us, size.busbw_gbyte_per_s = size.time_us, result.busbw_gbyte_per_s
-        measurement.message_bytes, measurement.iterations = size.message_bytes, asked.iterations
+        result.algbw_gbyte_per_s, result.busbw_gbyte_per_s = collective.gbyte_per_s(
+            asked.kind, size.message_bytes, size.time_us, asked.ranks
+        )
+        result.time_us = size.time_us
+        size.busbw_gbyte_per_s = result.busbw_gbyte_per_s
+        measurement.message_bytes = size.message_bytes
+        measurement.iterations = asked.iterations
     result.on_sockets &= asked.needs_rdma
     measurement.collective.CopyFrom(result)
     if result.wrong_values:
@@ -58,13 +65,16 @@ def with_collective(
     return measurement
 
 
-class DeviceTest(Follower):
+class DeviceRunner(TaskRunner):
+    """The compute and memory test of one accelerator."""
+
     program = "device"
     device: Device
 
     def __init__(self, task: pb.Task, view: NodeView) -> None:
         super().__init__(task)
-        self.device, self._rises = accelerator(task.device.device, view), Rises()
+        self.device = accelerator(task.device.device, view)
+        self._increases = CounterIncreases()
         if self.device.kind is Kind.TPU:
             raise RailwatchError("torch has no test of a TPU")
 
@@ -73,15 +83,15 @@ class DeviceTest(Follower):
 
     def sampled(self, view: NodeView) -> None:
         if now := next((each.device for each in view.devices if each.device.key == self.device.key), None):
-            self._rises.add(registry.error_counters(), self.device, now)
+            self._increases.add(registry.error_counters(), self.device, now)
             self.device = now
 
     async def run(self, emit: Emit) -> pb.Measurement:
-        figures = pb.DeviceFigures(
+        result = pb.DeviceFigures(
             **await call(self.worker, "start", {}, self.task.device.duration_s + _DEVICE_S)
         )
         measurement = self.measurement(
-            counted(figures.wrong_values, "wrong value") * bool(figures.wrong_values)
+            counted(result.wrong_values, "wrong value") if result.wrong_values else ""
         )
-        measurement.MergeFrom(pb.Measurement(figures=figures, memory="device", counters=+self._rises))
+        measurement.MergeFrom(pb.Measurement(figures=result, memory="device", counters=+self._increases))
         return measurement

@@ -1,4 +1,4 @@
-"""Whether a node may be loaded (promise 6). Unknown means busy."""
+"""Decides whether a node is idle, so that a probe never disturbs a job. Unknown counts as busy."""
 
 import contextlib
 from collections import deque
@@ -10,9 +10,9 @@ from railwatch.readings import ACCELERATORS, Process, SourceState
 from railwatch.traffic.limits import MAX_TASKS
 
 
-class Own:
-    """A run's own processes: its workers, all that those start, and the helper that a program starts
-    elsewhere, as DCGM's daemon and a remote mpirun do.
+class OwnProcesses:
+    """A run's own processes: its workers, their descendants, and a helper that another process starts for
+    them, as DCGM's daemon and a remote mpirun do.
     """
 
     def __init__(self) -> None:
@@ -23,7 +23,8 @@ class Own:
     def add(self, pid: int, helper: str) -> None:
         self._pids.append(pid)
         # The kernel keeps 15 characters of a name.
-        self._helpers.update([helper[:15]] * bool(helper))
+        if helper:
+            self._helpers.add(helper[:15])
 
     def expect_no_helper(self) -> None:
         self._helpers.clear()
@@ -36,11 +37,12 @@ class Own:
             while pid > 1 and pid not in self._pids:
                 pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
         ours = (pid > 1 and pid in self._pids) or process.name.rpartition("/")[2][:15] in self._helpers
-        self._pids.extend([process.pid] * ours)
+        if ours:
+            self._pids.append(process.pid)
         return ours
 
 
-def job_on(view: NodeView, own: Own) -> str:
+def job_on(view: NodeView, own: OwnProcesses) -> str:
     """Names a job, or a process on an accelerator that is not a probe's; empty if none is seen."""
     if view.jobs:
         return f"job {view.jobs[0]} is registered"
@@ -55,7 +57,7 @@ def job_on(view: NodeView, own: Own) -> str:
 
 
 def why_unknown(view: NodeView) -> str:
-    """Why a job could be there unseen; empty if none could."""
+    """Why a job could be running unseen; empty if none could."""
     for source in view.sources:
         if registry.vendor_of(source.name) and source.state in (SourceState.FAILED, SourceState.STALE):
             return f"cannot tell whether it is idle: {source.name}: {source.detail}"

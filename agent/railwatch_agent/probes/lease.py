@@ -1,4 +1,4 @@
-"""The right to load this node (promise 6): exclusive, short, and gone when a job starts."""
+"""A leader's exclusive right to run tests on this node."""
 
 import asyncio
 import logging
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from railwatch.errors import Busy, RailwatchError
 from railwatch.node.view import NodeView
 from railwatch.rpc.sockets import LEASE_S
-from railwatch_agent.probes.idle import Own, job_on, why_unknown
+from railwatch_agent.probes.idle import OwnProcesses, job_on, why_unknown
 from railwatch_agent.probes.round import Round
 
 log = logging.getLogger(__name__)
@@ -16,6 +16,8 @@ _IN_MAINTENANCE = "it is in maintenance"
 
 
 class Lease:
+    """Held by one run at a time. It ends, with the run's workers, when it is not renewed or a job starts."""
+
     def __init__(self, view: Callable[[], NodeView], duration_s: float = LEASE_S) -> None:
         self._view = view
         self._duration_s = duration_s
@@ -24,7 +26,7 @@ class Lease:
         self._timer: asyncio.TimerHandle | None = None
         self._round: Round | None = None
         self._closing: set[asyncio.Task[None]] = set()
-        self._own = Own()
+        self._own = OwnProcesses()
         # The last run to lose the lease, and why.
         self._ended = ("", "")
         self._evicted = ""
@@ -44,7 +46,9 @@ class Lease:
             raise RailwatchError(unknown)
         if run_id != self._run_id:
             log.info("run %s: %s took the lease%s", run_id, holder, ", with --force" if force else "")
-        self._run_id, self._holder, self._forced = run_id, holder, force
+        self._run_id = run_id
+        self._holder = holder
+        self._forced = force
         self.renew(run_id)
 
     def renew(self, run_id: str) -> None:
@@ -81,7 +85,7 @@ class Lease:
         self._own.add(pid, helper)
 
     def sampled(self) -> None:
-        """Call after each sample: a job that has started takes the node back."""
+        """Call after each round of samples, to end the lease if a job has started."""
         if not self._run_id:
             return
         view = self._view()
@@ -99,14 +103,15 @@ class Lease:
         await self.release(why=why)
 
     async def release(self, run_id: str | None = None, why: str = "its lease was released") -> None:
-        """End this run's lease, or whichever run's it is."""
+        """End this run's lease or, with no run given, any run's."""
         if self._run_id and run_id in (None, self._run_id):
             self._end(why)
         await self._closed()
 
     def _end(self, why: str) -> None:
         log.info("run %s: the lease ended: %s", self._run_id, why)
-        self._ended, self._run_id = (self._run_id, why), ""
+        self._ended = (self._run_id, why)
+        self._run_id = ""
         if self._timer:
             self._timer.cancel()
         self._close_round()

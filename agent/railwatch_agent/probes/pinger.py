@@ -1,4 +1,4 @@
-"""Background pings on this node. The monitor names the neighbours; the rate is the workers' own."""
+"""Background pings on this node. The monitor names the neighbors, and the workers set the rate."""
 
 import asyncio
 import contextlib
@@ -18,30 +18,36 @@ from railwatch.util.names import is_name
 from railwatch.util.text import clean
 from railwatch.v1 import traffic_pb2 as pb
 from railwatch_agent.hardware import Launcher, TaskFailed, Worker
-from railwatch_agent.probes.follower import call, plain
+from railwatch_agent.probes.runner import call, plain
 
-# One that it pings, and one that pings it.
-_PEERS_OF_A_PORT = 2
+# The neighbor that a port pings, and the one that pings the port.
+_PEERS_PER_PORT = 2
 _SET_UP_S = 60.0
 _RENEW_S = 2.0
-# Between fresh starts, so that a flapping port or a broken worker costs little.
-_RETRY_S, _RETRY_TROUBLE_S = 30.0, 600.0
+# The minimum time between restarts, so that a flapping port or a broken worker costs little.
+_RETRY_S = 30.0
+_RETRY_TROUBLE_S = 600.0
 
 
 class Pinger:
-    """Whenever its addresses are gone it turns itself off, which the monitor sees, and turns it on again."""
+    """Runs the ping workers. When their addresses are lost it turns itself off, and the monitor turns it on
+    again.
+    """
 
     def __init__(self, launcher: Launcher, view: Callable[[], NodeView]) -> None:
-        self._launcher, self._view = launcher, view
+        self._launcher = launcher
+        self._view = view
         self.generation = 0
         self.addresses: list[pb.PingAddress] = []
         self._peers: list[pb.PingPeer] = []
         self._workers: list[tuple[Worker, set[str]]] = []
-        self._log, self._troubles = PathLog(), list[str]()
+        self._log = PathLog()
+        self._troubles = list[str]()
         self._running: asyncio.Task[None] | None = None
         self._lock = asyncio.Lock()
         self._tried: set[str] = set()
-        self._broken, self._opened_s = False, 0.0
+        self._broken = False
+        self._opened_s = 0.0
 
     def status(self) -> pb.Pings | None:
         if not self.generation:
@@ -51,7 +57,7 @@ class Pinger:
             generation=self.generation, paths=paths, trouble=clean("; ".join(self._troubles), 200)
         )
 
-    async def aim(self, peers: Sequence[pb.PingPeer]) -> None:
+    async def set_peers(self, peers: Sequence[pb.PingPeer]) -> None:
         _check(peers)
         async with self._lock:
             if self._view().maintenance:
@@ -65,7 +71,7 @@ class Pinger:
             self._running = self._running or asyncio.create_task(self._run())
 
     async def turn_off(self) -> None:
-        """Returns once no verbs handle is open (promise 9)."""
+        """Returns once no verbs handle is open, so that the agent never blocks a repair."""
         async with self._lock:
             self.generation = 0
             if self._running:
@@ -74,13 +80,15 @@ class Pinger:
             await self._close()
 
     def sampled(self) -> None:
-        if self.generation and self._running and (age_s := time.monotonic() - self._opened_s) > _RETRY_S:
+        """Call after each round of samples. Restarts the workers if one broke or a port has come up."""
+        age_s = time.monotonic() - self._opened_s
+        if self.generation and self._running and age_s > _RETRY_S:
             wanted = {name for own in self._ports().values() for name in own}
             if self._broken or wanted - self._tried or (self._troubles and age_s > _RETRY_TROUBLE_S):
                 self._running.cancel()
 
     def _ports(self) -> dict[str, dict[str, dict[str, str]]]:
-        """By worker, then by name."""
+        """The ports to ping from, by worker and then by name."""
         devices = self._view().devices
         rails = (each for each in devices if each.rail is not None and ports.is_up(each.device))
         return {
@@ -91,7 +99,9 @@ class Pinger:
     async def _open(self) -> None:
         await self._close()
         self._opened_s = time.monotonic()
-        self._troubles, self._tried, self._broken = [], set(), False
+        self._troubles = []
+        self._tried = set()
+        self._broken = False
         for program, own in self._ports().items():
             self._tried.update(own)
             if not own:
@@ -110,7 +120,10 @@ class Pinger:
         self.generation = random.randrange(1, 2**32)
 
     async def _close(self) -> None:
-        workers, self._workers, self.addresses, self._running = self._workers, [], [], None
+        workers = self._workers
+        self._workers = []
+        self.addresses = []
+        self._running = None
         await asyncio.gather(*(worker.close() for worker, _ in workers))
 
     async def _run(self) -> None:
@@ -122,19 +135,20 @@ class Pinger:
             await asyncio.gather(*(worker.close() for worker, _ in self._workers))
 
     async def _serve(self, worker: Worker, own: set[str]) -> None:
-        def heard(progress: dict[str, Any]) -> None:
+        def on_progress(progress: dict[str, Any]) -> None:
             for result in progress["results"]:
                 self._log.add(result["port"], result["generation"], result["round_trip_us"], time.monotonic())
 
         try:
             while True:
                 peers = [plain(peer) for peer in self._peers if peer.address.port in own]
-                await worker.call("start", {"generation": self.generation, "peers": peers}, heard)
+                await worker.call("start", {"generation": self.generation, "peers": peers}, on_progress)
         except (RailwatchError, TaskFailed) as error:
-            # Its neighbours' pings now go unanswered, which a new generation tells them to discount.
+            # Pings from its neighbors now go unanswered. A new generation tells them to ignore those losses.
             self._troubles.append(str(error))
             self.addresses = [address for address in self.addresses if address.port not in own]
-            self.generation, self._broken = self.generation % (2**32 - 1) + 1, True
+            self.generation = self.generation % (2**32 - 1) + 1
+            self._broken = True
             await worker.close()
         await asyncio.Event().wait()
 
@@ -151,7 +165,7 @@ def _check(peers: Sequence[pb.PingPeer]) -> None:
     if (
         len(peers) > 256
         or len(set(pinged)) < len(pinged)
-        or any(names.count(n) > _PEERS_OF_A_PORT for n in names)
+        or any(names.count(n) > _PEERS_PER_PORT for n in names)
     ):
         raise RailwatchError("a port pings one neighbour, and answers one more")
     for peer in peers:

@@ -1,4 +1,6 @@
-"""Real workers. The program, its interpreter and its environment all come from this node (promise 7)."""
+"""Starts workers as processes. The program, its interpreter and its environment all come from this node, so
+nothing from the network is executed.
+"""
 
 import asyncio
 import contextlib
@@ -20,7 +22,7 @@ from railwatch_agent.hardware import OnProgress, TaskFailed
 log = logging.getLogger(__name__)
 
 _WORKERS = Path(__file__).parent.parent / "workers"
-# What a program needs, and the key that names an interpreter which has it. The others need nothing.
+# By worker, the library that it needs and the config key that names a Python with that library.
 _LIBRARIES = {
     "collective": ("torch", "torch_python"),
     "device": ("torch", "torch_python"),
@@ -38,10 +40,13 @@ try:
 except Exception as error:
     sys.exit(print(error, end="") or 1)
 """
-_ENTRIES, _LOAD_S = {"torch": "torch.distributed", "pyverbs": "pyverbs.device"}, 45.0
+_ENTRIES = {"torch": "torch.distributed", "pyverbs": "pyverbs.device"}
+_LOAD_S = 45.0
 
 
 class ProcessLauncher:
+    """Starts each worker under a Python that has the worker's library."""
+
     def __init__(self, config: AgentConfig) -> None:
         self._config = config
         self._environment = {name: value for name, value in os.environ.items() if name != "NOTIFY_SOCKET"}
@@ -50,7 +55,9 @@ class ProcessLauncher:
 
     async def launch(self, program: str) -> "ProcessWorker":
         library, key = _LIBRARIES.get(program, ("", ""))
-        python = (getattr(self._config, key) or await self._find(library)) if library else sys.executable
+        python: str | Path | None = sys.executable
+        if library:
+            python = getattr(self._config, key) or await self._find(library)
         if python is None:
             raise RailwatchError(f"no Python here has {library}: install it, or set agent.{key}")
         command = [str(python), str(_WORKERS / "channel.py"), program]
@@ -83,7 +90,9 @@ class ProcessLauncher:
         finally:
             if process.returncode is None:
                 process.kill()
-        return f"{python} cannot load it: {clean(output.decode(errors='replace'))}" * bool(process.returncode)
+        if process.returncode:
+            return f"{python} cannot load it: {clean(output.decode(errors='replace'))}"
+        return ""
 
     async def _find(self, library: str) -> str | None:
         if library not in self._found:
@@ -109,10 +118,14 @@ class ProcessLauncher:
 
 
 class ProcessWorker:
+    """The agent's end of the JSON lines that workers/channel.py describes."""
+
     def __init__(self, program: str, process: asyncio.subprocess.Process, settings: dict[str, Any]) -> None:
         assert process.stdin and process.stdout
         self.pid = process.pid
-        self._process, self._requests, self._replies = process, process.stdin, process.stdout
+        self._process = process
+        self._requests = process.stdin
+        self._replies = process.stdout
         self._name = f"{program} worker {process.pid}"
         self._settings = settings
         self._has_descendants = program == "program"
@@ -169,7 +182,7 @@ class ProcessWorker:
         else:
             self._log_end(logging.WARNING, f"died: {_exit_cause(self._process.returncode)}")
         if self._process.returncode is None and self._has_descendants:
-            # It ends them when its input ends.
+            # The worker ends its descendants when its stdin closes.
             self._requests.close()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._process.wait(), _DESCENDANTS_S)

@@ -1,5 +1,7 @@
-"""DCGM, nccl-tests and training. A request chooses among the node's own programs, and gives only numbers
-and names (promise 7).
+"""The tasks that run a program: DCGM, nccl-tests and training.
+
+A request only chooses among the programs in this node's config, and gives numbers and names. Nothing from the
+network is executed.
 """
 
 import logging
@@ -16,19 +18,22 @@ from railwatch.util.text import clean, quoted
 from railwatch.v1 import probe_pb2 as pb
 from railwatch_agent.hardware import TaskFailed
 from railwatch_agent.probes.accelerators import with_collective
-from railwatch_agent.probes.follower import Emit, Follower, call
+from railwatch_agent.probes.runner import Emit, TaskRunner, call
 
 log = logging.getLogger(__name__)
 
 
-class Program(Follower):
+class ProgramRunner(TaskRunner):
+    """Runs the command that a subclass plans, and has the subclass read its output."""
+
     program = "program"
-    # Empty on a node that only makes room for what another starts.
+    # Empty on a node whose processes are started by another node's mpirun.
     command: list[str]
 
     def __init__(self, task: pb.Task, view: NodeView, config: AgentConfig) -> None:
         super().__init__(task)
-        self.asked, self.config = task.program, config
+        self.asked = task.program
+        self.config = config
         self.accelerators = [each.device for each in view.devices if each.device.kind in ACCELERATORS]
         self.environment: dict[str, str] = {}
         self.command = self.plan()
@@ -40,7 +45,7 @@ class Program(Follower):
         raise NotImplementedError
 
     def arguments(self) -> dict[str, Any]:
-        return {"hosts_rendezvous": self.meets and self.asked.index == 0}
+        return {"hosts_rendezvous": self.uses_rendezvous and self.asked.index == 0}
 
     async def run(self, emit: Emit) -> pb.Measurement | None:
         if not self.command:
@@ -57,7 +62,7 @@ class Program(Follower):
         return TaskFailed(clean(f"{self.command[0]} ended with status {status}: {' '.join(lines[-2:])}"))
 
 
-class Dcgm(Program):
+class Dcgm(ProgramRunner):
     helper = "nvvs"
 
     def plan(self) -> list[str]:
@@ -76,17 +81,22 @@ class Dcgm(Program):
         return measurement
 
 
-class NcclTests(Program):
+class NcclTests(ProgramRunner):
     def plan(self) -> list[str]:
-        asked, nodes, config = self.asked.collective, self.asked.nodes, self.config
+        asked = self.asked.collective
+        nodes = self.asked.nodes
+        config = self.config
         self.helper = next(name for name, kind in BENCHMARKS.items() if kind == asked.kind)
         if self.asked.index:
             return []
         if not config.nccl_tests or (len(nodes) > 1 and not config.mpirun):
             raise RailwatchError(f"its config has no agent.{'mpirun' if config.nccl_tests else 'nccl_tests'}")
         self.environment = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET"}
-        each = asked.ranks // len(nodes)
-        slots = {"{hosts}": ",".join(f"{node}:{each}" for node in nodes), "{ranks}": str(asked.ranks)}
+        ranks_per_node = asked.ranks // len(nodes)
+        slots = {
+            "{hosts}": ",".join(f"{node}:{ranks_per_node}" for node in nodes),
+            "{ranks}": str(asked.ranks),
+        }
         launcher = [slots.get(word, word) for word in config.mpirun] if len(nodes) > 1 else []
         options = {
             "-b": asked.smallest_bytes or asked.message_bytes,
@@ -94,13 +104,12 @@ class NcclTests(Program):
             "-f": 2,
             "-n": asked.iterations,
             "-c": 1,
-            "-g": 1 if launcher else each,
+            "-g": 1 if launcher else ranks_per_node,
         }
-        return [
-            *launcher,
-            str(config.nccl_tests / self.helper),
-            *(str(w) for pair in options.items() for w in pair),
-        ]
+        command = [*launcher, str(config.nccl_tests / self.helper)]
+        for option, value in options.items():
+            command += [option, str(value)]
+        return command
 
     def read(self, status: int, output: str) -> pb.Measurement:
         try:
@@ -109,45 +118,45 @@ class NcclTests(Program):
             raise self.failure(status, output) from None
         result = pb.Collective(wrong_values=parsed.wrong_values, on_sockets=parsed.on_sockets)
         for size, time_us in {row.message_bytes: row.out_of_place.time_us for row in parsed.rows}.items():
-            result.sizes.extend(
-                [pb.Collective.Size(message_bytes=size, time_us=time_us)] * bool(size and time_us)
-            )
+            if size and time_us:
+                result.sizes.add(message_bytes=size, time_us=time_us)
         if status and not parsed.wrong_values:
             raise self.failure(status, output)
         return with_collective(self.measurement(), self.asked.collective, result)
 
 
-class Training(Program):
-    meets = True
+class Training(ProgramRunner):
+    uses_rendezvous = True
 
     def plan(self) -> list[str]:
         if self.asked.model not in self.config.models:
             raise RailwatchError(f"its config has no model {quoted(self.asked.model)} under agent.models")
         self._model = self.config.models[self.asked.model]
-        figures = {
+        variables = {
             "NNODES": len(self.asked.nodes),
             "NODE_RANK": self.asked.index,
             "GPUS_PER_NODE": len(self.accelerators),
         }
-        self.environment = {name: str(value) for name, value in figures.items()}
+        self.environment = {name: str(value) for name, value in variables.items()}
         return self._model.command
 
     def read(self, status: int, output: str) -> pb.Measurement | None:
         if status:
             raise self.failure(status, output)
-        model, name = self._model, self.accelerators[0].info.get("model", "") if self.accelerators else ""
+        model = self._model
+        name = self.accelerators[0].info.get("model", "") if self.accelerators else ""
         flops = model.flops_per_sample or training.FLOPS_PER_SAMPLE.get(self.asked.model, 0)
-        figures = training.parse(
+        result = training.parse(
             output, flops * model.samples_per_accelerator, model.peak_tflops or training.peak_tflops(name)
         )
-        if figures is None:
+        if result is None:
             return None
         measurement = self.measurement()
-        measurement.training.CopyFrom(figures)
+        measurement.training.CopyFrom(result)
         return measurement
 
 
-PROGRAMS: dict[int, type[Program]] = {
+PROGRAMS: dict[int, type[ProgramRunner]] = {
     pb.PROBE_DCGM: Dcgm,
     pb.PROBE_NCCL_TESTS: NcclTests,
     pb.PROBE_TRAINING: Training,

@@ -14,19 +14,19 @@ from railwatch.traffic import limits
 from railwatch.v1 import probe_pb2 as pb
 from railwatch.v1.control_pb2 import StartResponse
 from railwatch_agent.hardware import Launcher, TaskFailed, Worker
-from railwatch_agent.probes.accelerators import DeviceTest, Rank
-from railwatch_agent.probes.follower import Follower, call, plain
+from railwatch_agent.probes.accelerators import CollectiveRunner, DeviceRunner
 from railwatch_agent.probes.programs import PROGRAMS
-from railwatch_agent.probes.traffic import Traffic
+from railwatch_agent.probes.runner import TaskRunner, call, plain
+from railwatch_agent.probes.traffic import TrafficRunner
 
 # Importing torch from a shared file system, or forming a large group, can take minutes.
 _SET_UP_S = 300.0
-_Step = Callable[[Follower], Awaitable[pb.Measurement | None]]
+_Step = Callable[[TaskRunner], Awaitable[pb.Measurement | None]]
 
 
 @dataclass(frozen=True)
-class Place:
-    """Where a round runs, and who hears of its measurements."""
+class RoundContext:
+    """What a round needs from its node, and where its measurements go."""
 
     run_id: str
     node: str
@@ -40,31 +40,34 @@ class Place:
 
 
 class Round:
-    def __init__(self, place: Place, tasks: Sequence[pb.Task], view: NodeView) -> None:
-        self._place = place
-        self._followers = [_follower(task, view, place.config) for task in tasks]
+    """Takes all of this node's tasks through each phase together. The phases must come in order."""
+
+    def __init__(self, context: RoundContext, tasks: Sequence[pb.Task], view: NodeView) -> None:
+        self._context = context
+        self._runners = [_runner_for(task, view, context.config) for task in tasks]
         self._workers: list[Worker] = []
         self._next_phase = "prepare"
         self._closed = self._finished = False
 
     async def prepare(self) -> tuple[list[pb.Endpoint], list[pb.Measurement]]:
         self._enter("prepare", then="connect")
-        place, endpoints = self._place, list[pb.Endpoint]()
-        for follower in self._followers:
-            if obstacle := follower.obstacle():
-                return [], [self._measured(follower.measurement(obstacle))]
-        for follower in self._followers:
-            follower.worker = await place.launcher.launch(follower.program)
-            self._workers.append(follower.worker)
-            place.on_worker(follower.worker.pid, follower.helper)
+        context = self._context
+        endpoints = list[pb.Endpoint]()
+        for runner in self._runners:
+            if obstacle := runner.obstacle():
+                return [], [self._measured(runner.measurement(obstacle))]
+        for runner in self._runners:
+            runner.worker = await context.launcher.launch(runner.program)
+            self._workers.append(runner.worker)
+            context.on_worker(runner.worker.pid, runner.helper)
             if self._closed:
                 await self.close()
                 raise RailwatchError("the round was ended")
 
-        async def prepare_one(follower: Follower) -> None:
-            arguments = follower.arguments() | {"ip": place.ip, "loopback_only": place.loopback_only}
-            result = await call(follower.worker, "prepare", arguments, _SET_UP_S)
-            endpoints.append(pb.Endpoint(task_id=follower.task.id, **result))
+        async def prepare_one(runner: TaskRunner) -> None:
+            arguments = runner.arguments() | {"ip": context.ip, "loopback_only": context.loopback_only}
+            result = await call(runner.worker, "prepare", arguments, _SET_UP_S)
+            endpoints.append(pb.Endpoint(task_id=runner.task.id, **result))
 
         failures: list[pb.Measurement] = []
         await self._each(prepare_one, failures.append)
@@ -73,14 +76,14 @@ class Round:
     async def connect(self, peers: Sequence[pb.Endpoint]) -> list[pb.Measurement]:
         self._enter("connect", then="start")
         by_task = {endpoint.task_id: endpoint for endpoint in peers}
-        if by_task.keys() != {follower.task.id for follower in self._followers}:
+        if by_task.keys() != {runner.task.id for runner in self._runners}:
             raise RailwatchError("the peers do not match the tasks")
-        for follower in self._followers:
-            if follower.meets:
-                limits.check_rendezvous(by_task[follower.task.id].rendezvous, self._place.loopback_only)
+        for runner in self._runners:
+            if runner.uses_rendezvous:
+                limits.check_rendezvous(by_task[runner.task.id].rendezvous, self._context.loopback_only)
 
-        async def connect_one(follower: Follower) -> None:
-            await call(follower.worker, "connect", plain(by_task[follower.task.id]), _SET_UP_S)
+        async def connect_one(runner: TaskRunner) -> None:
+            await call(runner.worker, "connect", plain(by_task[runner.task.id]), _SET_UP_S)
 
         failures: list[pb.Measurement] = []
         await self._each(connect_one, failures.append)
@@ -90,13 +93,14 @@ class Round:
         self._enter("start", then="")
         if at_unix_s:
             wait_s = at_unix_s - time.time()
+            # A start time that is far off means that the clocks disagree.
             await asyncio.sleep(wait_s if -START_LEAD_S <= wait_s <= START_LEAD_S else START_LEAD_S)
         if self._finished:
             return
         responses: asyncio.Queue[StartResponse | None] = asyncio.Queue()
         running = asyncio.create_task(
             self._each(
-                lambda follower: follower.run(lambda now: responses.put_nowait(StartResponse(progress=now))),
+                lambda runner: runner.run(lambda now: responses.put_nowait(StartResponse(progress=now))),
                 lambda measurement: responses.put_nowait(StartResponse(measurements=[measurement])),
             )
         )
@@ -111,12 +115,12 @@ class Round:
 
     def finish(self, complete: bool, settle: bool) -> None:
         self._finished = True
-        for follower in self._followers:
-            follower.finish(complete, settle)
+        for runner in self._runners:
+            runner.finish(complete, settle)
 
     def sampled(self, view: NodeView) -> None:
-        for follower in self._followers:
-            follower.sampled(view)
+        for runner in self._runners:
+            runner.sampled(view)
 
     def renew(self) -> None:
         for worker in self._workers:
@@ -132,31 +136,33 @@ class Round:
         self._next_phase = then
 
     async def _each(self, step: _Step, on_measured: Callable[[pb.Measurement], None]) -> None:
-        async def guarded(follower: Follower) -> None:
+        async def guarded(runner: TaskRunner) -> None:
             try:
-                measurement = await step(follower)
+                measurement = await step(runner)
             except TaskFailed as failure:
                 # A worker that the agent ended has measured nothing, and has not failed.
                 if self._closed:
                     raise RailwatchError("the round was ended") from None
-                measurement = follower.measurement(str(failure))
+                measurement = runner.measurement(str(failure))
             if measurement:
                 on_measured(self._measured(measurement))
 
-        await all_of(map(guarded, self._followers))
+        await all_of(map(guarded, self._runners))
 
     def _measured(self, measurement: pb.Measurement) -> pb.Measurement:
-        place = self._place
-        measurement.run_id, measurement.node, measurement.simulated = (
-            place.run_id,
-            place.node,
-            place.simulated,
-        )
-        place.on_measured([measurement])
+        context = self._context
+        measurement.run_id = context.run_id
+        measurement.node = context.node
+        measurement.simulated = context.simulated
+        context.on_measured([measurement])
         return measurement
 
 
-def _follower(task: pb.Task, view: NodeView, config: AgentConfig) -> Follower:
+def _runner_for(task: pb.Task, view: NodeView, config: AgentConfig) -> TaskRunner:
     if task.HasField("program"):
         return PROGRAMS[task.probe](task, view, config)
-    return (Traffic if task.HasField("rdma") else DeviceTest if task.HasField("device") else Rank)(task, view)
+    if task.HasField("rdma"):
+        return TrafficRunner(task, view)
+    if task.HasField("device"):
+        return DeviceRunner(task, view)
+    return CollectiveRunner(task, view)

@@ -1,4 +1,4 @@
-"""An RDMA task on this node: its progress, its port, and its measurement."""
+"""An RDMA task on this node: its progress, the state of its port, and its measurement."""
 
 import asyncio
 from typing import Any
@@ -14,7 +14,7 @@ from railwatch.traffic.tally import TaskTally
 from railwatch.v1 import probe_pb2 as pb
 from railwatch.v1 import traffic_pb2
 from railwatch_agent.hardware import TaskFailed
-from railwatch_agent.probes.follower import Emit, Follower, Rises, accelerator
+from railwatch_agent.probes.runner import CounterIncreases, Emit, TaskRunner, accelerator
 
 # A worker reports each second, unless it is starved or stuck in its driver.
 _SILENCE_S = 30.0
@@ -22,7 +22,9 @@ _SETTLE_S = 2.5
 _COUNTERS = ("tx_bytes_total", "rx_bytes_total", *sorted(ERROR_COUNTERS | CONGESTION_COUNTERS))
 
 
-class Traffic(Follower):
+class TrafficRunner(TaskRunner):
+    """Relays the worker's progress with the port's counters, and stops the worker if the port goes down."""
+
     device: Device
 
     def __init__(self, task: pb.Task, view: NodeView) -> None:
@@ -31,10 +33,13 @@ class Traffic(Follower):
         port = next((each.device for each in view.devices if each.rail == task.rdma.rail), None)
         if port is None:
             raise RailwatchError(f"there is no rail {task.rdma.rail}")
-        self.device, self._gpu = port, accelerator(task.rdma.gpu, view) if task.rdma.gpu else None
+        self.device = port
+        self._gpu = accelerator(task.rdma.gpu, view) if task.rdma.gpu else None
         self._tally = TaskTally("", task)
         self._running = self._complete = self._settles = False
-        self._rises, self._cut, self.meets = Rises(), "", task.rdma.perftest
+        self._increases = CounterIncreases()
+        self._port_failure = ""
+        self.uses_rendezvous = task.rdma.perftest
         self._sampled = asyncio.Event()
 
     def arguments(self) -> dict[str, Any]:
@@ -50,40 +55,44 @@ class Traffic(Follower):
         port = next((each.device for each in view.devices if each.device.key == self.device.key), None)
         if port is None:
             return
-        self.device, before = port, self.device
+        before = self.device
+        self.device = port
         if self._running:
-            self._rises.add(_COUNTERS, before, port)
+            self._increases.add(_COUNTERS, before, port)
             # A state that could not be read is no reason to stop.
-            if port.state and not self._cut and (obstacle := self.obstacle()):
-                self._cut = obstacle
+            if port.state and not self._port_failure and (obstacle := self.obstacle()):
+                self._port_failure = obstacle
                 self.worker.stop()
         self._sampled.set()
 
     def finish(self, complete: bool, settle: bool) -> None:
         if self._running:
-            self._complete, self._settles = complete, settle
+            self._complete = complete
+            self._settles = settle
             self.worker.stop(complete)
 
     async def run(self, emit: Emit) -> pb.Measurement | None:
         def report(progress: traffic_pb2.Progress) -> None:
-            progress.task_id, progress.port = self.task.id, self.device.label
+            progress.task_id = self.task.id
+            progress.port = self.device.label
             progress.port_gbit_per_s = self.device.values.get("rate_gbit_per_s", 0)
-            progress.counters.update(self._rises)
+            progress.counters.update(self._increases)
             self._tally.add(progress)
             emit(progress)
 
-        def heard(fields: dict[str, Any]) -> None:
+        def on_progress(fields: dict[str, Any]) -> None:
             deadline.reschedule(asyncio.get_running_loop().time() + _SILENCE_S)
             report(traffic_pb2.Progress(**fields))
 
         self._running = True
         try:
             async with asyncio.timeout(_SILENCE_S) as deadline:
-                last = traffic_pb2.Progress(**await self.worker.call("start", {}, heard))
+                last = traffic_pb2.Progress(**await self.worker.call("start", {}, on_progress))
         except TimeoutError:
             raise TaskFailed(f"its worker has said nothing for {_SILENCE_S:.0f} s") from None
-        if self._cut:
-            last.error, last.wrong_data = self._cut, False
+        if self._port_failure:
+            last.error = self._port_failure
+            last.wrong_data = False
         report(last)
         if self._settles and not last.error:
             self._sampled.clear()
@@ -97,11 +106,15 @@ class Traffic(Follower):
         return measurement
 
     def measurement(self, error: str = "") -> pb.Measurement:
-        measurement, spec, tally = super().measurement(error), self.task.rdma, self._tally
+        measurement = super().measurement(error)
+        spec = self.task.rdma
+        tally = self._tally
         peers = {pair.peer for pair in spec.queue_pairs}
         measurement.peer = peers.pop() if len(peers) == 1 else ""
-        measurement.message_bytes, measurement.iterations = spec.buffer_bytes, tally.messages.total()
-        measurement.memory, measurement.cpu_limited = "device" if spec.gpu else "host", tally.cpu_limited
+        measurement.message_bytes = spec.buffer_bytes
+        measurement.iterations = tally.messages.total()
+        measurement.memory = "device" if spec.gpu else "host"
+        measurement.cpu_limited = tally.cpu_limited
         if error or not leads(spec):
             return measurement
         if not spec.HasField("ping_pong"):

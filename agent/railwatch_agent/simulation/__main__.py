@@ -1,4 +1,4 @@
-"""All of the demo's agents, in one process. Prints `ready` once the named faults have struck."""
+"""All of the demo's agents, in one process. Prints `ready` once the named faults have been injected."""
 
 import argparse
 import asyncio
@@ -12,33 +12,44 @@ from railwatch.runtime import daemon
 from railwatch.runtime.tasks import first_of
 from railwatch.topology.formats import detect
 from railwatch_agent.simulation.crowd import Crowd
-from railwatch_agent.simulation.fabric import DEVICES_PER_NODE, TARGETS, Fabric, Injection, parse_injection
+from railwatch_agent.simulation.fabric import (
+    DEVICES_PER_NODE,
+    TARGETS,
+    Injection,
+    SimulatedFabric,
+    parse_injection,
+)
 from railwatch_agent.simulation.node import Machine
 
-_MOST_AGENTS, _AGENTS_OF_A_CROWD = 256, 32
+_MAX_AGENTS = 256
+_AGENTS_BESIDE_A_CROWD = 32
 # Agents start over this time, so that their heartbeats are spread as a real fleet's are.
 _SPREAD_S_PER_NODE = 0.02
-# The monitor can only miss a node that it has heard.
+# The monitor can only lose a node that has reported first.
 _BEFORE_LOSS_S = 3.0
-_OPENING = ("xid79", "flap", "single-bit", "app-error", "noisy-nic", "lost")
+_FIRST_FAULTS = ("xid79", "flap", "single-bit", "app-error", "noisy-nic", "lost")
 _WEATHER = ("xid79", "uce", "stall", "port-down", "flap", "lost", "nvlink", "remap", "power-brake")
 _WEATHER_EVERY_S = 25.0
 
 
 class Simulation:
+    """Runs a real agent on each simulated machine, and injects faults. In a large fleet, a crowd stands in
+    for most of the agents.
+    """
+
     def __init__(
         self, settings: config.Config, state_dir: Path, seed: int, weather: bool, faults: list[str]
     ) -> None:
         assert settings.topology
         topology = detect.load(settings.topology)
-        # The first block is left idle, so that probes have somewhere to run; of a small fleet, half.
+        # The first block, or half of a small fleet, is left idle so that probes have somewhere to run.
         idle = min(16, max(2, len(topology.nodes) // 2))
-        self.fabric = Fabric(topology, seed, frozenset(topology.nodes[idle:] if weather else ()))
+        self.fabric = SimulatedFabric(topology, seed, frozenset(topology.nodes[idle:] if weather else ()))
         self._named = [parse_injection(text, topology) for text in faults]
-        # One process is every agent, and would read the fabric's file for each. Viewers name the cables.
+        # Each agent in this process would read the whole fabric file. Viewers name the cables instead.
         settings.fabric = None
         real = set(
-            topology.nodes if len(topology.nodes) <= _MOST_AGENTS else topology.nodes[:_AGENTS_OF_A_CROWD]
+            topology.nodes if len(topology.nodes) <= _MAX_AGENTS else topology.nodes[:_AGENTS_BESIDE_A_CROWD]
         )
         real |= {injection.host for injection in self._named}
         self._machines = {
@@ -47,7 +58,8 @@ class Simulation:
             if name in real
         }
         others = [name for name in topology.nodes if name not in real]
-        self._crowd, self._weather = Crowd(others, self.fabric, settings) if others else None, weather
+        self._crowd = Crowd(others, self.fabric, settings) if others else None
+        self._weather = weather
 
     async def run(self) -> None:
         jobs = [
@@ -56,42 +68,41 @@ class Simulation:
         if self._crowd:
             asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, self._crowd.toggle_failure)
             jobs.append(self._crowd.run())
-        await first_of(*jobs, self._direct(self._named))
+        await first_of(*jobs, self._inject_faults(self._named))
 
-    async def _direct(self, named: list[Injection]) -> None:
+    async def _inject_faults(self, named: list[Injection]) -> None:
         await asyncio.sleep(len(self._machines) * _SPREAD_S_PER_NODE + 0.5)
         for injection in sorted(named, key=lambda injection: injection.kind == "lost"):
-            await self._strike(injection)
+            await self._inject(injection)
         print("ready", flush=True)
-        await (
-            self._come_and_go({injection.host for injection in named})
-            if self._weather
-            else asyncio.Event().wait()
-        )
+        if self._weather:
+            await self._come_and_go({injection.host for injection in named})
+        else:
+            await asyncio.Event().wait()
 
-    async def _strike(self, injection: Injection) -> None:
+    async def _inject(self, injection: Injection) -> None:
         if injection.kind == "lost":
             await asyncio.sleep(_BEFORE_LOSS_S)
         self.fabric.injected.add(injection)
         if machine := self._machines.get(injection.host):
-            machine.strike(injection)
+            machine.inject(injection)
 
     async def _come_and_go(self, spared: set[str]) -> None:
-        """Each new fault mends the oldest, so that a few stand at any time."""
-        chance = random.Random(self.fabric.seed)
+        """Repairs the oldest fault before injecting each new one, so that a few are active at any time."""
+        rng = random.Random(self.fabric.seed)
         hosts = [name for name in self._machines if name in self.fabric.busy - spared] or list(self._machines)
-        most = min(len(_OPENING), max(1, len(hosts) // 2))
-        standing: list[Injection] = []
-        for kind in itertools.chain(_OPENING, iter(lambda: chance.choice(_WEATHER), "")):
-            if len(standing) == most:
+        most = min(len(_FIRST_FAULTS), max(1, len(hosts) // 2))
+        active: list[Injection] = []
+        for kind in itertools.chain(_FIRST_FAULTS, iter(lambda: rng.choice(_WEATHER), "")):
+            if len(active) == most:
                 await asyncio.sleep(_WEATHER_EVERY_S)
-                self.fabric.injected.discard(mended := standing.pop(0))
-                self._machines[mended.host].mend(mended)
+                self.fabric.injected.discard(repaired := active.pop(0))
+                self._machines[repaired.host].repair(repaired)
                 await asyncio.sleep(_WEATHER_EVERY_S / 2)
-            host = chance.choice([name for name in hosts if all(name != other.host for other in standing)])
-            index = -1 if TARGETS[kind] == "node" else chance.randrange(DEVICES_PER_NODE)
-            standing.append(Injection(kind, host, index))
-            await self._strike(standing[-1])
+            host = rng.choice([name for name in hosts if all(name != other.host for other in active)])
+            index = -1 if TARGETS[kind] == "node" else rng.randrange(DEVICES_PER_NODE)
+            active.append(Injection(kind, host, index))
+            await self._inject(active[-1])
 
 
 def main() -> None:

@@ -5,26 +5,30 @@ import asyncio
 from railwatch.checks.collective import gbyte_per_s
 from railwatch.v1 import probe_pb2 as pb
 from railwatch_agent.hardware import OnProgress
-from railwatch_agent.simulation.worker import Fields, Worker
+from railwatch_agent.simulation.worker import Fields, SimulatedWorker
 
-_BUSBW_GBYTE_PER_S, _LATENCY_US = 360.0, 20.0
-_TFLOPS, _MEMORY_GBYTE_PER_S = 680.0, 2900.0
+_BUSBW_GBYTE_PER_S = 360.0
+_LATENCY_US = 20.0
+_TFLOPS = 680.0
+_MEMORY_GBYTE_PER_S = 2900.0
 _RUN_S = 0.3
-# A short test is shorter still. A burn-in takes its time.
+# A test of up to this duration takes only _RUN_S. A longer one, as in a burn-in, takes its full time.
 _SHORT_S = 2.0
-_FIRST_PORT, _PORTS = 20000, 10_000
+_FIRST_PORT = 20000
+_PORTS = 10_000
 
 
-class Rank(Worker):
+class SimulatedRank(SimulatedWorker):
     _groups_made = 0
 
     def prepare(self, arguments: Fields) -> Fields:
-        self._spec, self._sizes = arguments["task"]["collective"], arguments["sizes"]
+        self._spec = arguments["task"]["collective"]
+        self._sizes = arguments["sizes"]
         if self._spec["rank"]:
             return {}
         # Nothing listens there: the number only tells the ranks which group is theirs.
-        Rank._groups_made += 1
-        port = _FIRST_PORT + Rank._groups_made % _PORTS
+        SimulatedRank._groups_made += 1
+        port = _FIRST_PORT + SimulatedRank._groups_made % _PORTS
         self.fabric.groups[port] = []
         return {"rendezvous": {"ip": "127.0.0.1", "port": port}}
 
@@ -49,17 +53,18 @@ class Rank(Worker):
         }
 
 
-class DeviceTest(Worker):
+class SimulatedDeviceTest(SimulatedWorker):
     def prepare(self, arguments: Fields) -> Fields:
         self._spec = arguments["task"]["device"]
         return {}
 
     async def start(self, arguments: Fields, report: OnProgress) -> Fields:
-        duration_s, index = self._spec["duration_s"], int(self._spec["device"].removeprefix("gpu"))
+        duration_s = self._spec["duration_s"]
+        index = int(self._spec["device"].removeprefix("gpu"))
         await asyncio.sleep(duration_s if duration_s > _SHORT_S else _RUN_S)
         own = self.fabric.own_speed(self.node, f"gpu{index}")
         return {
             "tflops": _TFLOPS * self.fabric.group_speed([(self.node, index)]) * own * self.jitter(),
             "memory_gbyte_per_s": _MEMORY_GBYTE_PER_S * own * self.jitter(),
-            "wrong_values": 3 * self.fabric.has("wrong-gpu", self.node, index),
+            "wrong_values": 3 if self.fabric.has("wrong-gpu", self.node, index) else 0,
         }

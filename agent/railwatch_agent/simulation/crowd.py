@@ -22,7 +22,7 @@ from railwatch.v1 import node_pb2
 from railwatch.wire.presence import Presence, PresenceState
 from railwatch.wire.topics import HEARTBEAT_S, Topics
 from railwatch_agent.simulation.devices import Gpus, Ports, xid_line
-from railwatch_agent.simulation.fabric import Fabric
+from railwatch_agent.simulation.fabric import SimulatedFabric
 
 _TURNS = 100
 _FAILING_ONE_IN = 10
@@ -31,7 +31,7 @@ _FAILING_ONE_IN = 10
 class _Model:
     """A real watch over simulated devices, whose messages many nodes send as theirs."""
 
-    def __init__(self, fabric: Fabric, name: str) -> None:
+    def __init__(self, fabric: SimulatedFabric, name: str) -> None:
         self._sources = {"nvidia": Gpus(fabric, name), "rdma": Ports(fabric, name)}
         setting = NodeSettings(name, tuple(self._sources), math.inf, lambda _: True, simulated=True)
         self.watch = NodeWatch(
@@ -50,14 +50,18 @@ def _now() -> Moment:
 
 
 class Crowd:
-    def __init__(self, names: Sequence[str], fabric: Fabric, config: Config) -> None:
-        self._names, self._broker, self._topics = names, Broker(config), Topics(config.cluster)
-        self._sound, self._broken = (_Model(fabric, names[-1]) for _ in range(2))
+    """Publishes a healthy or a failing status for each node, spread over the heartbeat interval."""
+
+    def __init__(self, names: Sequence[str], fabric: SimulatedFabric, config: Config) -> None:
+        self._names = names
+        self._broker = Broker(config)
+        self._topics = Topics(config.cluster)
+        self._healthy, self._broken = (_Model(fabric, names[-1]) for _ in range(2))
         self._failing: frozenset[str] = frozenset()
         self._changed: list[str] = []
 
     def toggle_failure(self) -> None:
-        """A tenth of them lose a GPU at once, or have it back."""
+        """Make a tenth of the nodes lose a GPU at once, or undo that."""
         self._changed = list(self._names[::_FAILING_ONE_IN])
         self._failing = frozenset(() if self._failing else self._changed)
 
@@ -74,23 +78,24 @@ class Crowd:
         async def put(name: str, leaf: str, payload: bytes) -> None:
             await connection.publish(self._topics.node(name, leaf), payload, retain=True)
 
-        await self._sound.status()
-        inventory = messages.inventory(self._sound.watch.view(_now()), simulated=True).SerializeToString()
-        presence, start_s = Presence(PresenceState.ONLINE, connection_id, True).encode(), time.monotonic()
+        await self._healthy.status()
+        inventory = messages.inventory(self._healthy.watch.view(_now()), simulated=True).SerializeToString()
+        presence = Presence(PresenceState.ONLINE, connection_id, True).encode()
+        start_s = time.monotonic()
         for turn in itertools.count():
             if turn % _TURNS == 0:
-                sound, broken = await self._sound.status(), await self._broken.status()
-            names, self._changed = [*self._changed, *self._names[turn % _TURNS :: _TURNS]], []
+                healthy = await self._healthy.status()
+                broken = await self._broken.status()
+            names = [*self._changed, *self._names[turn % _TURNS :: _TURNS]]
+            self._changed = []
             for name in names:
                 if turn < _TURNS:
                     await put(name, "presence", presence)
                     await put(name, "inventory", inventory)
-                status = broken if name in self._failing else sound
-                status.connection_id, status.sequence, status.sent_unix_s = (
-                    connection_id,
-                    turn + 1,
-                    time.time(),
-                )
+                status = broken if name in self._failing else healthy
+                status.connection_id = connection_id
+                status.sequence = turn + 1
+                status.sent_unix_s = time.time()
                 for fault in status.faults:
                     fault.id = fault_id(name, fault.pci, fault.code)
                 await put(name, "status", status.SerializeToString())

@@ -19,15 +19,16 @@ from railwatch.readings import (
     pci_address,
 )
 from railwatch_agent.hardware import LogLine, LogState
-from railwatch_agent.simulation.fabric import DEVICES_PER_NODE, Fabric
+from railwatch_agent.simulation.fabric import DEVICES_PER_NODE, SimulatedFabric
 
 RATE_GBIT_PER_S = 400.0
 _GIB = 1 << 30
 _BUSES = (0x18, 0x2A, 0x3A, 0x5D, 0x9A, 0xAB, 0xBA, 0xDB)
-_FLAP_PERIOD_S, _FLAP_DOWN_S = 40, 12
+_FLAP_PERIOD_S = 40
+_FLAP_DOWN_S = 12
 _STEP_S = 40
 
-# By kind of fault, what the driver logs when it strikes.
+# By kind of fault, the line that the driver logs.
 _XID_LINES = {
     "xid79": "79, GPU has fallen off the bus.",
     "uce": "48, An uncorrectable double bit error (DBE) has been detected on GPU in the framebuffer.",
@@ -45,14 +46,17 @@ def xid_line(kind: str, index: int) -> str:
     return f"NVRM: Xid (PCI:{gpu_pci(index).removesuffix('.0')}): {_XID_LINES[kind]}"
 
 
-def port_is_down(fabric: Fabric, node: str, index: int) -> bool:
+def port_is_down(fabric: SimulatedFabric, node: str, index: int) -> bool:
     flapped = fabric.has("flap", node, index) and time.monotonic() % _FLAP_PERIOD_S < _FLAP_DOWN_S
     return flapped or fabric.has("port-down", node, index)
 
 
 class _Source:
-    def __init__(self, fabric: Fabric, node: str) -> None:
-        self._fabric, self._node = fabric, node
+    """Eight simulated devices of one kind."""
+
+    def __init__(self, fabric: SimulatedFabric, node: str) -> None:
+        self._fabric = fabric
+        self._node = node
         self._random = random.Random(f"{fabric.seed}/{node}/{type(self).__name__}")
 
     async def sample(self) -> Sample:
@@ -78,7 +82,9 @@ class _Source:
 
 class Gpus(_Source):
     def _device(self, index: int) -> Device:
-        fabric, node, pci = self._fabric, self._node, gpu_pci(index)
+        fabric = self._fabric
+        node = self._node
+        pci = gpu_pci(index)
         gpu = Device(
             pci, f"gpu{index}", Kind.GPU, pci, {"model": "Simulated GPU", "serial": f"SIM-{node}-{index}"}
         )
@@ -87,13 +93,16 @@ class Gpus(_Source):
         elif fabric.has("stall", node, index):
             gpu.trouble = Trouble(TroubleKind.STALLED, "nvmlDeviceGetTemperature did not return in 10 s")
         else:
-            load, slow = self._load(), fabric.has("slow-gpu", node, index)
+            load = self._load()
+            slow = fabric.has("slow-gpu", node, index)
             gpu.processes = [Process(41870 + index, "train.py", 68 * _GIB)] if load else []
             gpu.values = {
                 "utilisation_percent": round(100 * load),
                 "memory_used_bytes": 68 * _GIB if load else 0,
                 "memory_total_bytes": 80 * _GIB,
-                "temperature_c": round(31 + index % 4 + 42 * load + 12 * slow + self._random.random()),
+                "temperature_c": round(
+                    31 + index % 4 + 42 * load + (12 if slow else 0) + self._random.random()
+                ),
                 "power_w": round(70 + 600 * load + self._random.uniform(0, 4), 1),
                 "clock_mhz": 810 if slow else 1980,
                 "ecc_uncorrected_total": int(fabric.has("uce", node, index)),
@@ -111,22 +120,28 @@ class Gpus(_Source):
 
 
 class Ports(_Source):
-    def __init__(self, fabric: Fabric, node: str) -> None:
+    """RDMA ports whose counters follow the node's load and the simulated traffic."""
+
+    def __init__(self, fabric: SimulatedFabric, node: str) -> None:
         super().__init__(fabric, node)
         names = ("tx_bytes_total", "rx_bytes_total", "symbol_error_total", "port_xmit_wait_total")
         self._counters = [dict.fromkeys(names, 0.0) for _ in range(DEVICES_PER_NODE)]
         self._read_s = [time.monotonic()] * DEVICES_PER_NODE
 
     def _device(self, index: int) -> Device:
-        fabric, node, pci = self._fabric, self._node, pci_address(0, _BUSES[index] + 1, 0)
+        fabric = self._fabric
+        node = self._node
+        pci = pci_address(0, _BUSES[index] + 1, 0)
         info = {"model": "Simulated NIC", "link_layer": "InfiniBand", "port": "1"}
         port = Device(
             f"{pci}/port1", f"nic{index}", Kind.RDMA, pci, info, state="down", physical_state="polling"
         )
-        counters, elapsed_s = self._counters[index], time.monotonic() - self._read_s[index]
+        counters = self._counters[index]
+        elapsed_s = time.monotonic() - self._read_s[index]
         self._read_s[index] += elapsed_s
         if not port_is_down(fabric, node, index):
-            port.state, port.physical_state = "active", "linkup"
+            port.state = "active"
+            port.physical_state = "linkup"
             port.values["rate_gbit_per_s"] = RATE_GBIT_PER_S
             slow = fabric.has("slow-nic", node, index)
             # An idle node still moves a little, for storage.
@@ -149,7 +164,8 @@ class Bus:
         for index, bus in enumerate(_BUSES):
             switch = [pci_address(0, bus - 2, 0), pci_address(0, bus - 3, 1)]
             for port, (kind, source) in enumerate(((Kind.GPU, "nvidia"), (Kind.RDMA, "rdma"))):
-                address, bridges = pci_address(0, bus + port, 0), [pci_address(0, bus - 1, port), *switch]
+                address = pci_address(0, bus + port, 0)
+                bridges = [pci_address(0, bus - 1, port), *switch]
                 self._sample.functions.append(
                     Function(address, kind, "simulated", "simulated", index // 4, bridges, source=source)
                 )
@@ -162,11 +178,13 @@ class Bus:
 
 
 class Log:
+    """A kernel log that gets an Xid line for each injected GPU fault."""
+
     def __init__(self) -> None:
         self._lines: asyncio.Queue[str] = asyncio.Queue()
         self._read: deque[tuple[float, str]] = deque(maxlen=100)
 
-    def strike(self, kind: str, index: int) -> None:
+    def inject(self, kind: str, index: int) -> None:
         if kind in _XID_LINES:
             self._lines.put_nowait(xid_line(kind, index))
 

@@ -14,7 +14,7 @@ from railwatch.util.text import quoted
 
 DEVICES_PER_NODE = 8
 
-# By kind of fault, what it strikes.
+# By kind of fault, the kind of part that gets it.
 TARGETS = {
     "xid79": "gpu",
     "uce": "gpu",
@@ -38,8 +38,9 @@ TARGETS = {
 }
 _EXAMPLES = {"gpu": "node7/gpu3", "nic": "node7/nic3", "node": "node7", "switch": "leaf1"}
 _SLOW = 0.4
-# Of each measurement, and between devices.
-NOISE, _SPREAD = 0.015, 0.005
+# The relative standard deviation of each measurement, and that between devices.
+NOISE = 0.015
+_SPREAD = 0.005
 # A leaf's links upwards carry half of what its nodes can send.
 _OVERSUBSCRIPTION = 2
 
@@ -55,20 +56,20 @@ def parse_injection(text: str, topology: Topology) -> Injection:
     kind, _, target = text.partition(":")
     if kind not in TARGETS:
         raise RailwatchError(f"--fault {quoted(text)}: the kinds are {', '.join(TARGETS)}")
-    strikes = TARGETS[kind]
-    on_device = strikes in ("gpu", "nic")
-    match = re.fullmatch(rf"([^/]+)/{strikes}([0-7])" if on_device else r"([^/]+)", target)
+    target_kind = TARGETS[kind]
+    on_device = target_kind in ("gpu", "nic")
+    match = re.fullmatch(rf"([^/]+)/{target_kind}([0-7])" if on_device else r"([^/]+)", target)
     if not match:
         numbered = ", with a device from 0 to 7" if on_device else ""
-        raise RailwatchError(f"--fault {quoted(text)}: write it as {kind}:{_EXAMPLES[strikes]}{numbered}")
-    names = [switch.name for switch in topology.switches] if strikes == "switch" else topology.nodes
+        raise RailwatchError(f"--fault {quoted(text)}: write it as {kind}:{_EXAMPLES[target_kind]}{numbered}")
+    names = [switch.name for switch in topology.switches] if target_kind == "switch" else topology.nodes
     if match[1] not in names:
         raise RailwatchError(f"--fault {quoted(text)}: the demo has no {quoted(match[1])}")
     return Injection(kind, match[1], int(match[2]) if on_device else -1)
 
 
 @dataclass
-class Fabric:
+class SimulatedFabric:
     topology: Topology
     seed: int
     # The nodes that run a job, and so refuse probes.
@@ -90,17 +91,19 @@ class Fabric:
         return random.Random(f"{self.seed}/{node}/{device}").gauss(1, _SPREAD)
 
     def jitter_of(self, group: int) -> float:
-        """The same for all of its ranks."""
+        """The noise of a group's measurement, which is the same for all of its ranks."""
         return random.Random(f"{self.seed}/{group}").gauss(1, NOISE)
 
     def uplink(self, source: str, destination: str) -> str:
-        """The leaf that traffic leaves by its links upwards; empty if it stays within one."""
-        ours, theirs = self._leaves[source], self._leaves[destination]
+        """The source's leaf, if the traffic goes up to a spine; empty if it stays within one leaf."""
+        ours = self._leaves[source]
+        theirs = self._leaves[destination]
         return ours.name if ours is not theirs else ""
 
     def uplink_share(self, source: str, destination: str, rail: int) -> float:
-        """Of a port's rate, what each of the flows that share those links gets."""
-        flows = self.rising[self.uplink(source, destination), rail] * bool(self.uplink(source, destination))
+        """The share of a port's rate that each flow on the leaf's uplinks gets."""
+        leaf = self.uplink(source, destination)
+        flows = self.rising[leaf, rail] if leaf else 0
         return min(1.0, max(1, len(self._leaves[source].nodes) / _OVERSUBSCRIPTION) / max(1, flows))
 
     def rail_speed(self, places: Iterable[tuple[str, int]]) -> float:

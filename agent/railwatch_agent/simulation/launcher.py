@@ -1,27 +1,30 @@
-"""Simulated workers. Their figures come from the fabric, so a slow part shows in a probe."""
+"""Starts simulated workers. Their results come from the simulated fabric, so a slow part shows in a probe."""
 
 import random
 
 from railwatch.errors import RailwatchError
-from railwatch_agent.simulation.collective import DeviceTest, Rank
-from railwatch_agent.simulation.fabric import Fabric
-from railwatch_agent.simulation.traffic import Follower, Pings
-from railwatch_agent.simulation.worker import Worker
+from railwatch_agent.simulation.collective import SimulatedDeviceTest, SimulatedRank
+from railwatch_agent.simulation.fabric import SimulatedFabric
+from railwatch_agent.simulation.traffic import SimulatedFollower, SimulatedPings
+from railwatch_agent.simulation.worker import SimulatedWorker
 
-_PROGRAMS: dict[str, type[Worker]] = {
-    "collective": Rank,
-    "device": DeviceTest,
-    "verbs": Follower,
-    "ping": Pings,
+_PROGRAMS: dict[str, type[SimulatedWorker]] = {
+    "collective": SimulatedRank,
+    "device": SimulatedDeviceTest,
+    "verbs": SimulatedFollower,
+    "ping": SimulatedPings,
 }
 
 
-class Launcher:
-    def __init__(self, fabric: Fabric, node: str) -> None:
-        self._fabric, self._node = fabric, node
+class SimulatedLauncher:
+    """Starts the stand-in for each real worker, in this process."""
+
+    def __init__(self, fabric: SimulatedFabric, node: str) -> None:
+        self._fabric = fabric
+        self._node = node
         self._random = random.Random(f"{fabric.seed}/{node}/workers")
 
-    async def launch(self, program: str) -> Worker:
+    async def launch(self, program: str) -> SimulatedWorker:
         if program not in _PROGRAMS:
             raise RailwatchError("a simulated node has no such program")
         return _PROGRAMS[program](self._fabric, self._node, self._random)

@@ -11,26 +11,31 @@ from railwatch.runtime.tasks import first_of
 from railwatch_agent.agent import run_agent
 from railwatch_agent.hardware import Hardware
 from railwatch_agent.simulation.devices import Bus, Gpus, Log, Ports
-from railwatch_agent.simulation.fabric import Fabric, Injection
-from railwatch_agent.simulation.launcher import Launcher
+from railwatch_agent.simulation.fabric import Injection, SimulatedFabric
+from railwatch_agent.simulation.launcher import SimulatedLauncher
 
 _REBOOT_S = 6.0
 _CURED_BY_REBOOT = ("xid79", "uce")
 
 
 class Machine:
-    def __init__(self, name: str, fabric: Fabric, config: Config, state_dir: Path) -> None:
-        self._name, self._fabric, self._config, self._state_dir = name, fabric, config, state_dir
+    """Runs an agent on simulated hardware, and starts it again after each crash or reboot."""
+
+    def __init__(self, name: str, fabric: SimulatedFabric, config: Config, state_dir: Path) -> None:
+        self._name = name
+        self._fabric = fabric
+        self._config = config
+        self._state_dir = state_dir
         self._log = Log()
         self._shut_down = asyncio.Event()
         self._crashed = asyncio.Event()
 
-    def strike(self, injection: Injection) -> None:
-        self._log.strike(injection.kind, injection.device)
+    def inject(self, injection: Injection) -> None:
+        self._log.inject(injection.kind, injection.device)
         if injection.kind == "lost":
             self._crashed.set()
 
-    def mend(self, injection: Injection) -> None:
+    def repair(self, injection: Injection) -> None:
         if injection.kind == "lost":
             self._crashed.clear()
         elif injection.kind in _CURED_BY_REBOOT:
@@ -39,12 +44,13 @@ class Machine:
     async def run(self, start_after_s: float) -> None:
         await asyncio.sleep(start_after_s)
         while True:
-            fabric, name = self._fabric, self._name
+            fabric = self._fabric
+            name = self._name
             hardware = Hardware(
                 vendors={"nvidia": Gpus(fabric, name)},
                 passive={"rdma": Ports(fabric, name), PCI: Bus()},
                 kernel_log=self._log,
-                launcher=Launcher(fabric, name),
+                launcher=SimulatedLauncher(fabric, name),
                 boot_id=uuid.uuid4().hex,
                 booted_monotonic_s=-math.inf,
                 on_bus=lambda _: True,

@@ -6,20 +6,21 @@ from collections import Counter, defaultdict
 
 from railwatch_agent.hardware import OnProgress
 from railwatch_agent.simulation.devices import RATE_GBIT_PER_S, port_is_down
-from railwatch_agent.simulation.worker import Fields, Worker
+from railwatch_agent.simulation.worker import Fields, SimulatedWorker
 
 _LINE_BYTES_PER_S = 0.95 * RATE_GBIT_PER_S / 8e-9
 _LATENCY_S = 1.9e-6
 # How latency spreads: a factor, and the share of the samples that have it.
 _SPREAD = ((0.95, 0.3), (1.0, 0.5), (1.1, 0.18), (1.3, 0.019), (2.5, 0.001))
-_PING_US, _PING_LOSS = 28.0, 0.15
+_PING_US = 28.0
+_PING_LOSS = 0.15
 
 
 def _histogram(counts: Counter[int]) -> Fields:
     return {"values_ns": list(counts), "counts": list(counts.values())}
 
 
-class Follower(Worker):
+class SimulatedFollower(SimulatedWorker):
     def prepare(self, arguments: Fields) -> Fields:
         self._spec = spec = arguments["task"]["rdma"]
         leads = spec.get("ping_pong", {}).get("serves", True)
@@ -30,14 +31,19 @@ class Follower(Worker):
             for index, work in enumerate(spec["work"] if pair["initiator"] and leads else ()):
                 self._flows[pair["id"], index] = ends[::-1] if work["operation"] == "OPERATION_READ" else ends
         self._latencies: dict[tuple[int, int], Counter[int]] = defaultdict(Counter)
+        # How many times each message crosses the link.
+        self._trips = 2 if "ping_pong" in spec else 1
         self._held_back: set[tuple[int, int]] = set()
         self._left = int(spec["iterations"]) or math.inf
         self._owed: dict[tuple[int, int], float] = defaultdict(float)
         return {"queue_pairs": [{"id": pair["id"]} for pair in spec["queue_pairs"]]}
 
     async def start(self, arguments: Fields, report: OnProgress) -> Fields:
-        spec, fabric, flows = self._spec, self.fabric, self._flows.values()
-        leaving, entering = Counter(ends[0] for ends in flows), Counter(ends[1] for ends in flows)
+        spec = self._spec
+        fabric = self.fabric
+        flows = self._flows.values()
+        leaving = Counter(ends[0] for ends in flows)
+        entering = Counter(ends[1] for ends in flows)
         rising = Counter((fabric.uplink(a, b), rail) for (a, rail), (b, _) in flows)
         fabric.rising.update(rising)
         fabric.leaving.update(leaving)
@@ -47,12 +53,14 @@ class Follower(Worker):
             left_s = spec["duration_s"]
             while left_s > 1e-9 and self._left > 0 and await self.sleep(min(0.05, left_s)):
                 # By now the others have started too.
-                rates, began_s = self._rates(), time.monotonic()
+                rates = self._rates()
+                began_s = time.monotonic()
                 step_s = min(1.0, left_s, self._left / (sum(rates.values()) or 1e-9))
                 if await self.sleep(began_s + step_s - 0.05 - time.monotonic()):
                     report(self._step(rates, step_s))
                 left_s -= step_s
-            await self._pass(spec["margin_s"] * (self._left > 0), report)
+            if self._left > 0:
+                await self._pass(spec["margin_s"], report)
         finally:
             fabric.rising.subtract(rising)
             fabric.leaving.subtract(leaving)
@@ -73,8 +81,11 @@ class Follower(Worker):
 
     def _rates(self) -> dict[tuple[int, int], float]:
         """In messages a second."""
-        spec, fabric, rates = self._spec, self.fabric, {}
-        pace, window = spec.get("pace"), spec["max_outstanding"] or math.inf
+        spec = self._spec
+        fabric = self.fabric
+        rates = {}
+        pace = spec.get("pace")
+        window = spec["max_outstanding"] or math.inf
         offered = math.inf
         if pace:
             turns = pace.get("turns")
@@ -84,11 +95,13 @@ class Follower(Worker):
                 / pace["gap_s"]
             )
         for key, ends in self._flows.items():
-            work, speed = spec["work"][key[1]], fabric.rail_speed(ends) * self.jitter()
+            work = spec["work"][key[1]]
+            speed = fabric.rail_speed(ends) * self.jitter()
             own = min(fabric.own_speed(node, f"nic{rail}") for node, rail in ends)
             sharing = max(fabric.leaving[ends[0]], fabric.entering[ends[1]])
-            share, size = work["share"] * len(spec["work"]) / len(self._flows), work["message_bytes"]
-            round_trip_s = (2 * _LATENCY_S + size * (1 + ("ping_pong" in spec)) / _LINE_BYTES_PER_S) / speed
+            share = work["share"] * len(spec["work"]) / len(self._flows)
+            size = work["message_bytes"]
+            round_trip_s = (2 * _LATENCY_S + size * self._trips / _LINE_BYTES_PER_S) / speed
             uplink = fabric.uplink_share(ends[0][0], ends[1][0], spec["rail"])
             link = _LINE_BYTES_PER_S * speed * own * min(1 / sharing, uplink) / size
             down = any(port_is_down(fabric, *end) for end in ends)
@@ -102,10 +115,14 @@ class Follower(Worker):
         return {key: slowest * shares[key[1]] for key in rates}
 
     def _step(self, rates: dict[tuple[int, int], float], step_s: float) -> Fields:
-        spec, fabric, counts, recent = self._spec, self.fabric, [], Counter[int]()
+        spec = self._spec
+        fabric = self.fabric
+        counts = []
+        recent = Counter[int]()
         for key, rate in rates.items():
             self._owed[key] += rate * step_s
-            messages, ends = round(self._owed[key]), self._flows[key]
+            messages = round(self._owed[key])
+            ends = self._flows[key]
             self._owed[key] -= messages
             self._left -= messages
             size = spec["work"][key[1]]["message_bytes"]
@@ -123,7 +140,7 @@ class Follower(Worker):
                     (spec["max_outstanding"] or 4096)
                     / (len(rates) - len(self._held_back))
                     / rate
-                    / (1 + ("ping_pong" in spec))
+                    / self._trips
                 )
             for factor, share in _SPREAD if messages else ():
                 value_ns = int(typical_s * 1e9 * factor * self.noise.uniform(0.98, 1.02))
@@ -138,7 +155,7 @@ class Follower(Worker):
         }
 
 
-class Pings(Worker):
+class SimulatedPings(SimulatedWorker):
     def prepare(self, arguments: Fields) -> Fields:
         return {
             "addresses": [{"port": name, "gid": "fe80::1"} for name in arguments["ports"]],
@@ -151,7 +168,8 @@ class Pings(Worker):
         return {}
 
     def _ping(self, peer: Fields) -> Fields:
-        name, fabric = peer["address"]["port"], self.fabric
+        name = peer["address"]["port"]
+        fabric = self.fabric
         ends = [(node, int(name.removeprefix("rail "))) for node in (self.node, peer["node"])]
         noisy = any(fabric.has("noisy-nic", *end) for end in ends) and self.noise.random() < _PING_LOSS
         lost = noisy or any(port_is_down(fabric, *end) for end in ends)

@@ -6,16 +6,20 @@ from typing import Any
 
 from railwatch.runtime.tasks import wait_up_to
 from railwatch_agent.hardware import OnProgress
-from railwatch_agent.simulation.fabric import NOISE, Fabric
+from railwatch_agent.simulation.fabric import NOISE, SimulatedFabric
 
 Fields = dict[str, Any]
 
 
-class Worker:
+class SimulatedWorker:
+    """Has a real worker's interface. A subclass overrides prepare, connect and start."""
+
     pid = 0
 
-    def __init__(self, fabric: Fabric, node: str, noise: random.Random) -> None:
-        self.fabric, self.node, self.noise = fabric, node, noise
+    def __init__(self, fabric: SimulatedFabric, node: str, noise: random.Random) -> None:
+        self.fabric = fabric
+        self.node = node
+        self.noise = noise
         self.stopped = self.complete = False
         self._woken = asyncio.Event()
 
@@ -24,7 +28,9 @@ class Worker:
         self._woken.clear()
         if operation == "start":
             return await self.start(arguments, on_progress or (lambda _: None))
-        return self.prepare(arguments) if operation == "prepare" else self.connect(arguments)
+        if operation == "prepare":
+            return self.prepare(arguments)
+        return self.connect(arguments)
 
     def prepare(self, arguments: Fields) -> Fields:
         return {}
@@ -45,7 +51,8 @@ class Worker:
         return not self.stopped
 
     def stop(self, complete: bool = False) -> None:
-        self.stopped, self.complete = True, complete
+        self.stopped = True
+        self.complete = complete
         self._woken.set()
 
     def renew(self) -> None:

@@ -12,17 +12,19 @@ else:
 
 
 def choose(torch: Any, kind: str, info: dict[str, str]) -> tuple[Any, str]:
-    """torch's module for it and its name there; with no kind, None and the CPU."""
+    """Returns torch's module for the accelerator and its device name. With no kind, None and the CPU."""
     if kind == "gpu":
         # CUDA numbers GPUs in another order than NVML does.
         os.environ["CUDA_VISIBLE_DEVICES"] = info["uuid"]
         if not torch.cuda.is_available():
             raise channel.Unavailable("this torch cannot use CUDA: set agent.torch_python")
-        module, name = torch.cuda, "cuda:0"
+        module = torch.cuda
+        name = "cuda:0"
     elif kind == "npu":
         import torch_npu  # noqa: F401
 
-        module, name = torch.npu, f"npu:{int(info['logic_id'])}"
+        module = torch.npu
+        name = f"npu:{int(info['logic_id'])}"
     else:
         return None, "cpu"
     module.set_device(name)

@@ -1,10 +1,10 @@
-"""A worker's end of the line to its agent. `channel.py MODULE` serves that module's Task.
+"""A worker's end of the connection to its agent. `channel.py MODULE` serves that module's Task.
 
 Requests and replies are JSON lines on stdin and stdout. A request is {"operation", "arguments"};
 a reply is {"result"}, {"failed"} or {"unavailable"}, after any number of {"progress"}. An empty line
-renews the lease. {"stop"} has no reply of its own: it asks the operation in hand to return.
+renews the lease. {"stop"} has no reply of its own: it asks the current operation to return.
 
-A worker cannot outlive its run (promise 6). The kernel kills it if its agent dies, and SIGALRM
+A worker never outlives its run. The kernel kills it if its agent dies, and SIGALRM
 does if renewals stop, even inside a library call that never returns.
 """
 
@@ -22,7 +22,7 @@ from collections.abc import Callable
 from typing import Any, BinaryIO
 
 _PR_SET_PDEATHSIG = 1
-# The lease, and a little, so that the agent normally acts first.
+# A little longer than the lease, so that the agent normally acts first.
 _ALARM_S = 12
 
 
@@ -31,7 +31,7 @@ class Unavailable(Exception):
 
 
 class Line:
-    """What an operation has of the agent while it runs."""
+    """Lets a running operation report progress, and see whether the agent has asked it to stop."""
 
     def __init__(self, send: Callable[[dict[str, Any]], None]) -> None:
         self._send = send
@@ -64,7 +64,8 @@ def serve(make_task: Callable[[Line], Any]) -> None:
         replies.write(json.dumps(reply).encode() + b"\n")
         replies.flush()
 
-    line, task = Line(send), None
+    line = Line(send)
+    task = None
     requests: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, line), daemon=True).start()
     while True:
@@ -72,7 +73,8 @@ def serve(make_task: Callable[[Line], Any]) -> None:
         try:
             if task is None:
                 task = make_task(line)
-                # Not before: loading a large library can keep the listener from running, and loads nothing.
+                # Armed only now, because importing a large library can keep the listener from running. The
+                # import puts no load on the hardware.
                 _armed.set()
                 signal.alarm(_ALARM_S)
             reply = {"result": getattr(task, request["operation"])(request["arguments"])}
@@ -94,7 +96,8 @@ def _listen(requests: queue.SimpleQueue[dict[str, Any]], line: Line) -> None:
     for text in sys.stdin:
         if text.strip():
             request = json.loads(text)
-            line.complete, line.stopped = request.get("stop", False), "stop" in request
+            line.complete = request.get("stop", False)
+            line.stopped = "stop" in request
             if "operation" in request:
                 requests.put(request)
         elif _armed.is_set():

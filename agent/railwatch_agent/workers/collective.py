@@ -40,23 +40,28 @@ def interface_of(ip: str) -> str | None:
 
 
 class Task:
+    """Joins a process group, and times the collective at each message size."""
+
     def __init__(self, line: channel.Line) -> None:
         import torch
         import torch.distributed
 
-        self.torch, self.distributed = torch, torch.distributed
+        self.torch = torch
+        self.distributed = torch.distributed
 
     def prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        self.spec, ip = arguments["task"]["collective"], arguments["ip"]
+        self.spec = arguments["task"]["collective"]
+        ip = arguments["ip"]
         self.backend = self.spec["backend"].removeprefix("BACKEND_").lower()
         if interface := interface_of(ip):
             for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "HCCL_SOCKET_IFNAME"):
                 # Without a certificate nothing may listen beyond loopback, whatever the environment says.
                 if arguments["loopback_only"] or variable not in os.environ:
                     os.environ[variable] = interface
-        self.sizes, self.log = arguments["sizes"], None
+        self.sizes = arguments["sizes"]
+        self.log = None
         if self.spec["needs_rdma"]:
-            # Only its log says which network it chose. With no name, the file goes with the process.
+            # Only NCCL's log says which network it chose. The file has no name, so it goes with the process.
             self.log = tempfile.TemporaryFile()  # noqa: SIM115
             path = f"/proc/{os.getpid()}/fd/{self.log.fileno()}"
             os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET", NCCL_DEBUG_FILE=path)

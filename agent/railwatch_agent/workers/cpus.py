@@ -1,4 +1,4 @@
-"""Pins a worker."""
+"""Pins a worker to CPUs."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ else:
 
 
 def pin(spec: dict[str, Any], device: dict[str, str]) -> str:
-    """Where it is told, or else beside its adapter. Returns a note if it could not be, and need not be."""
+    """Pins to the task's CPUs, or else near the adapter. Returns a note if optional pinning failed."""
     cpus = sorted({cpu % (os.cpu_count() or 1) for cpu in spec["cpus"]})
     try:
         if cpus:

@@ -1,4 +1,4 @@
-"""One accelerator's speed and correctness, by matrix products and patterns in its memory."""
+"""Tests one accelerator's speed and correctness, with matrix products and patterns in its memory."""
 
 from __future__ import annotations
 
@@ -14,12 +14,15 @@ else:
 
 # With this many terms of -1, 0 or 1, every partial sum is exact in bf16, in any order.
 _TERMS = 128
-_PRODUCTS, _COPIES = 20, 10
+_PRODUCTS = 20
+_COPIES = 10
 _MEMORY_SHARE = 0.8
 _PATTERNS = (0x55555555, -0x55555556)
 
 
 class Task:
+    """Multiplies matrices for the task's duration, and then tests the memory."""
+
     def __init__(self, line: channel.Line) -> None:
         import torch
 
@@ -56,8 +59,11 @@ class Task:
             self._module.synchronize()
 
     def _multiply(self) -> tuple[float, int]:
-        """Dense products give the speed and the heat. Between them, an exact one must come out the same."""
-        torch, side = self.torch, self._side
+        """Dense products measure the speed and heat the device. Between them, an exact product must not
+        change.
+        """
+        torch = self.torch
+        side = self._side
         # Before Ampere, a GPU only emulates bf16.
         older = self._name.startswith("cuda") and self._module.get_device_capability() < (8, 0)
         kind = {"dtype": torch.float16 if older else torch.bfloat16, "device": self._name}
@@ -72,21 +78,25 @@ class Task:
         wrong = int(
             torch.count_nonzero(first.cpu().double() @ probe != left.double() @ (right.double() @ probe))
         )
-        dense, product = [torch.randn(side, side, **kind) for _ in range(2)], torch.empty(side, side, **kind)
-        times_s, end_s = list[float](), time.monotonic() + self._duration_s
+        dense = [torch.randn(side, side, **kind) for _ in range(2)]
+        product = torch.empty(side, side, **kind)
+        times_s = list[float]()
+        end_s = time.monotonic() + self._duration_s
         while len(times_s) < 2 or time.monotonic() < end_s:
             times_s.append(self._timed_s(lambda: torch.matmul(*dense, out=product), _PRODUCTS))
             wrong += int(torch.count_nonzero(torch.matmul(*exact) != first))
-        # The later half, when its clocks have settled.
+        # Only the later half counts, when the clocks have settled.
         return 2 * side**3 / statistics.median(times_s[len(times_s) // 2 :]) / 1e12, wrong
 
     def _test_memory(self) -> tuple[float, int]:
-        torch, words = self.torch, self._chunk_bytes // 4
+        torch = self.torch
+        words = self._chunk_bytes // 4
         free_bytes = self._module.mem_get_info()[0] if self._module else 8 * self._chunk_bytes
-        # One more holds each word's place.
+        # `places`, which holds each word's index, takes the room of one chunk.
         count = max(2, int(_MEMORY_SHARE * free_bytes / self._chunk_bytes) - 1)
         places = torch.arange(words, dtype=torch.int32, device=self._name)
-        chunks, wrong = [torch.empty_like(places) for _ in range(count)], 0
+        chunks = [torch.empty_like(places) for _ in range(count)]
+        wrong = 0
         for pattern in _PATTERNS:
             # All are written before any is read, so that two addresses of one cell show.
             for index, chunk in enumerate(chunks):

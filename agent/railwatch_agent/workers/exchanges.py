@@ -9,10 +9,16 @@ _PERIOD = 13
 
 
 class Exchange:
-    """Sizes are as nccl-tests means them. A value depends on its rank, its chunk, its place and the round."""
+    """One collective at one size, as nccl-tests defines sizes.
+
+    Each value depends on its rank, its chunk, its position and the round, so that misplaced data is detected.
+    """
 
     def __init__(self, torch: Any, device: str, kind: str, rank: int, ranks: int, message_bytes: int) -> None:
-        self._torch, self._kind, self._rank, self._ranks = torch, kind, rank, ranks
+        self._torch = torch
+        self._kind = kind
+        self._rank = rank
+        self._ranks = ranks
         chunked = kind in ("all_gather", "reduce_scatter", "all_to_all")
         self._chunk = max(1, message_bytes // 4 // (ranks if chunked else 1))
         sent = self._chunk * (ranks if kind in ("reduce_scatter", "all_to_all") else 1)
@@ -24,7 +30,9 @@ class Exchange:
         self._salt: int | None = 0
 
     def run(self) -> None:
-        distributed, sent, received = self._torch.distributed, self._sent, self._received
+        distributed = self._torch.distributed
+        sent = self._sent
+        received = self._received
         if self._kind == "all_reduce":
             distributed.all_reduce(sent)
         elif self._kind == "broadcast":
@@ -42,7 +50,7 @@ class Exchange:
                 request.wait()
 
     def checked(self, salt: int) -> int:
-        """How many values one round gives wrong."""
+        """Runs one round, and returns the number of wrong values."""
         self._salt = salt
         self._received.zero_()
         for index, chunk in enumerate(self._sent.split(self._chunk)):
@@ -52,7 +60,7 @@ class Exchange:
         return self.wrong()
 
     def settle(self) -> None:
-        """Before many rounds. Zeros stay zeros, where repeated sums of anything else would overflow."""
+        """Call before many rounds. Zeros stay zeros, while repeated sums of anything else would overflow."""
         if self._kind == "all_reduce":
             self._salt = None
             self._sent.zero_()
@@ -63,7 +71,8 @@ class Exchange:
         return sum(int(self._torch.count_nonzero(piece != period)) for piece, period in tiles)
 
     def _expected(self, index: int) -> list[int]:
-        everyone, rank = range(self._ranks), self._rank
+        everyone = range(self._ranks)
+        rank = self._rank
         senders, chunk = {
             "all_reduce": (everyone, 0),
             "reduce_scatter": (everyone, rank),
@@ -81,8 +90,6 @@ class Exchange:
 
     def _tiles(self, chunk: Any, period: list[int]) -> list[tuple[Any, Any]]:
         """Views of the chunk, each with what broadcasts over it, so that no second buffer is needed."""
-        tile, whole = (
-            self._torch.tensor(period, dtype=chunk.dtype, device=chunk.device),
-            len(chunk) // _PERIOD * _PERIOD,
-        )
+        tile = self._torch.tensor(period, dtype=chunk.dtype, device=chunk.device)
+        whole = len(chunk) // _PERIOD * _PERIOD
         return [(chunk[:whole].view(-1, _PERIOD), tile), (chunk[whole:], tile[: len(chunk) - whole])]

@@ -13,13 +13,13 @@ if TYPE_CHECKING:
 else:
     import channel
 
-# A run sends three, so each port sends about one every three seconds.
+# Each call of hccn_tool sends three pings, so a port sends about one every three seconds.
 _PERIOD_S = 10.0
 _TIMEOUT_S = 20
 
 
 def round_trips_us(output: str) -> list[float | None]:
-    """None for each that was lost. The exit status is not to be trusted."""
+    """None for each ping that was lost. hccn_tool's exit status cannot be trusted."""
     summary = re.search(r"(\d+) packets transmitted, (\d+) received", output)
     if not summary:
         raise RuntimeError(f"hccn_tool: {output.strip().partition(chr(10))[0] or 'it printed nothing'}")
@@ -28,11 +28,15 @@ def round_trips_us(output: str) -> list[float | None]:
 
 
 class Task:
+    """Reads each NPU's address, and then pings its neighbor in turn."""
+
     def __init__(self, line: channel.Line) -> None:
         self._line = line
 
     def prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        self._tool, addresses, troubles = arguments["hccn_tool"], [], []
+        self._tool = arguments["hccn_tool"]
+        addresses = []
+        troubles = []
         for name in arguments["ports"]:
             found = re.search(r"ipaddr:\s*([\d.]+)", self._run(name, "-ip", "-g"))
             if found and found[1] != "0.0.0.0":
@@ -48,7 +52,8 @@ class Task:
             for peer in pinged:
                 if self._line.stopped:
                     break
-                name, ip = peer["address"]["port"], str(ipaddress.IPv4Address(peer["address"]["ip"]))
+                name = peer["address"]["port"]
+                ip = str(ipaddress.IPv4Address(peer["address"]["ip"]))
                 # Its default payload is beyond many ports' MTU.
                 times = round_trips_us(self._run(name, "-ping", "-g", "address", ip, "pkt", "64"))
                 results = [

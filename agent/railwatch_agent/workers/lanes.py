@@ -17,18 +17,20 @@ else:
 
 _RECEIVED = {"send", "send_immediate", "write_immediate"}
 _WRITES = {"write", "write_immediate"}
-# It reads the same in either byte order.
+# The immediate value reads the same in either byte order.
 _IMMEDIATE = 0x5AA5A55A
-_WC_WITH_IMMEDIATE, _WC_RECEIVED_WRITE = 2, 129
+_WC_WITH_IMMEDIATE = 2
+_WC_RECEIVED_WRITE = 129
 # A prime, so that data which lands at a wrong offset does not match.
 _PERIOD = 251
 _DEEPEST = 4096
-# Shared among the queue pairs, where the task leaves depths to the worker.
-_ALL_REQUESTS, _SLOT_BYTES = 65_536, 64 << 20
+# Divided among the queue pairs, if the task leaves the depths to the worker.
+_ALL_REQUESTS = 65_536
+_SLOT_BYTES = 64 << 20
 
 
 class WrongData(RuntimeError):
-    """Other data arrived than was sent."""
+    """The data that arrived differs from the data that was sent."""
 
 
 def name_of(operation: str) -> str:
@@ -38,13 +40,19 @@ def name_of(operation: str) -> str:
 class Shape:
     """What all of a task's queue pairs have in common."""
 
-    def __init__(self, spec: dict[str, Any], task_id: int, opened: port.Port) -> None:
-        self.spec, self.task_id, self.port = spec, task_id, opened
-        self.size, self.batch, self.validate = int(spec["buffer_bytes"]), int(spec["batch"]), spec["validate"]
+    def __init__(self, spec: dict[str, Any], task_id: int, opened: port.OpenPort) -> None:
+        self.spec = spec
+        self.task_id = task_id
+        self.port = opened
+        self.size = int(spec["buffer_bytes"])
+        self.batch = int(spec["batch"])
+        self.validate = spec["validate"]
         self.outgoing = {name_of(work["operation"]) for work in spec["work"]}
         self.incoming = set(map(name_of, spec["incoming"]))
-        self.is_ping_pong, self.header = "ping_pong" in spec, port.GRH_BYTES * spec["datagram"]
-        pairs, most = len(spec["queue_pairs"]), opened.limits.max_qp_wr
+        self.is_ping_pong = "ping_pong" in spec
+        self.header = port.GRH_BYTES if spec["datagram"] else 0
+        pairs = len(spec["queue_pairs"])
+        most = opened.limits.max_qp_wr
         self.window = int(spec["max_outstanding"] or min(most, _DEEPEST))
         share = max(2 * self.batch, _ALL_REQUESTS // pairs)
         # A ping-pong signals only now and then, and what it has not signalled keeps its place.
@@ -67,41 +75,49 @@ class Shape:
         self.content = period * (self.size // _PERIOD + 2)
 
     def lengths(self, pair: dict[str, Any]) -> list[int]:
-        """Of a queue pair's source, of where writes land, where reads land, and each receive's slot."""
-        outgoing, incoming = (
-            self.outgoing if pair["initiator"] else set(),
-            self.incoming if pair["target"] else set(),
-        )
+        """A queue pair's buffer sizes: the source, where writes land, where reads land, and each receive
+        slot.
+        """
+        outgoing = self.outgoing if pair["initiator"] else set()
+        incoming = self.incoming if pair["target"] else set()
         needs = (outgoing - {"read"} or "read" in incoming, incoming & _WRITES, "read" in outgoing)
         slots = (self.receive_depth if self.validate else 1) if incoming & _RECEIVED else 0
-        return [self.size * bool(needed) for needed in needs] + [self.header + self.size] * slots
+        return [self.size if needed else 0 for needed in needs] + [self.header + self.size] * slots
 
 
 class Lane:
-    """One queue pair."""
+    """One queue pair, with its buffers and its completion queue."""
 
     def __init__(
         self, shape: Shape, pair: dict[str, Any], domain: Any, region: port.Region, queue: Any
     ) -> None:
-        self.shape, self.id, self.peer, self.initiator = shape, pair["id"], pair["peer"], pair["initiator"]
-        self._domain, self._region, self.queue = domain, region, queue
+        self.shape = shape
+        self.id = pair["id"]
+        self.peer = pair["peer"]
+        self.initiator = pair["initiator"]
+        self._domain = domain
+        self._region = region
+        self.queue = queue
         source, landing, fetched, *self._slots = map(region.take, shape.lengths(pair))
-        (self._source_at, self.source), (self._landing_at, self.landing) = source, landing
+        (self._source_at, self.source) = source
+        (self._landing_at, self.landing) = landing
         self._fetched_at, self._fetched = fetched
         # Each direction of each queue pair has its own content.
-        self._own, self._theirs = (
-            (self.id + 7 * task) % _PERIOD for task in (shape.task_id, pair["peer_task"])
-        )
+        self._own = (self.id + 7 * shape.task_id) % _PERIOD
+        self._theirs = (self.id + 7 * pair["peer_task"]) % _PERIOD
         self.populate(len(self.source))
         self.receives = bool(self._slots)
-        depths = shape.send_depth * self.initiator, shape.receive_depth * self.receives
+        sends = shape.send_depth if self.initiator else 0
+        receives = shape.receive_depth if self.receives else 0
         self.pair = shape.port.queue_pair(
-            domain, queue, shape.spec["datagram"], *depths, shape.spec["inline_bytes"]
+            domain, queue, shape.spec["datagram"], sends, receives, shape.spec["inline_bytes"]
         )
-        self.poll, self.post_receive = queue.poll, self.pair.post_recv
+        self.poll = queue.poll
+        self.post_receive = self.pair.post_recv
         # Its queue need not be polled while it has nothing in flight.
         self.rests = not self.receives and not shape.spec["shared_completions"]
-        self.room, self.received = shape.send_depth, 0
+        self.room = shape.send_depth
+        self.received = 0
         # When each batch in flight was posted, or was due.
         self.started_ns: deque[int] = deque()
 
@@ -113,7 +129,8 @@ class Lane:
 
     def connect(self, peer: dict[str, Any], table: list[Any]) -> None:
         """A work request's id is its place in `table`, which says what its completion means."""
-        shape, self._far = self.shape, peer
+        shape = self.shape
+        self._far = peer
         for address, view in self._slots:
             pieces = [SGE(address, len(view), self._region.handle.lkey)]
             request = RecvWR(wr_id=len(table), num_sge=1, sg=pieces)
@@ -126,10 +143,11 @@ class Lane:
             shape.port.connect(self.pair, peer, shape.spec)
 
     def request(self, operation: str, size: int, identity: int, signalled: bool) -> Any:
-        reads, far = operation == "read", self._far
+        reads = operation == "read"
+        far = self._far
         inline = not reads and size <= self.shape.spec["inline_bytes"]
         pieces = [SGE(self._fetched_at if reads else self._source_at, size, self._region.handle.lkey)]
-        flags = port.SIGNALED * signalled | port.INLINE * inline
+        flags = (port.SIGNALED if signalled else 0) | (port.INLINE if inline else 0)
         request = SendWR(
             wr_id=identity, opcode=port.OPCODES[operation], num_sge=1, sg=pieces, send_flags=flags
         )
@@ -172,19 +190,21 @@ class Move:
     """One kind of work on one queue pair: a chain of requests that one call posts, and its counts."""
 
     def __init__(self, lane: Lane, index: int, table: list[Any]) -> None:
-        shape, self.lane, self.index, self.post = lane.shape, lane, index, lane.pair.post_send
+        shape = lane.shape
+        self.lane = lane
+        self.index = index
+        self.post = lane.pair.post_send
         work = shape.spec["work"][index]
-        self.operation, self.size, self.share = (
-            name_of(work["operation"]),
-            work["message_bytes"],
-            work["share"],
-        )
+        self.operation = name_of(work["operation"])
+        self.size = work["message_bytes"]
+        self.share = work["share"]
         self.completed = self.reported = 0
         self.latency: dict[int, int] = {}
         self.checks = shape.validate and self.operation == "read"
         self.populates = shape.spec["populate"] and self.operation != "read"
         # An entry says how many messages a completion stands for, and whether it ends its batch.
-        sparse, last = shape.spec["signal_last_only"], len(table)
+        sparse = shape.spec["signal_last_only"]
+        last = len(table)
         table += [(lane, self, shape.batch if sparse else 1, True), (lane, self, 1, False)]
         # pyverbs links them by address alone, so all must be kept.
         self._chain = [lane.request(self.operation, self.size, last, True)]
@@ -195,11 +215,16 @@ class Move:
 
 
 def build(shape: Shape, events: port.Events | None) -> list[Lane]:
-    spec, opened, pairs = shape.spec, shape.port, shape.spec["queue_pairs"]
-    depth = shape.send_depth + shape.receive_depth * bool(shape.incoming & _RECEIVED) + 2
+    spec = shape.spec
+    opened = shape.port
+    pairs = shape.spec["queue_pairs"]
+    depth = shape.send_depth + 2
+    if shape.incoming & _RECEIVED:
+        depth += shape.receive_depth
     shared_queue = opened.completions(depth * len(pairs), events) if spec["shared_completions"] else None
     shared_domain = PD(opened.context) if spec["shared_domain"] else None
-    groups, lanes = min(len(pairs), spec["shared_regions"] or len(pairs)), {}
+    groups = min(len(pairs), spec["shared_regions"] or len(pairs))
+    lanes = {}
     for group in (pairs[first::groups] for first in range(groups)):
         domain = shared_domain or PD(opened.context)
         length = sum(port.aligned(each) for pair in group for each in shape.lengths(pair))

@@ -1,4 +1,9 @@
-"""The hot loop of every pattern but ping-pong. It is one function, since each call would cost every batch."""
+"""The hot loop of every traffic pattern except ping-pong.
+
+Each turn lets the meter report if it is time, posts every batch that is due and has room in the window, and
+then polls for completions. It is one function, and keeps its state in local variables, because every call or
+attribute lookup here is paid for each batch. bench/hot_loop.py measures it.
+"""
 
 from __future__ import annotations
 
@@ -21,32 +26,44 @@ _REAP = 32
 def run(
     lanes: list[Lane], table: list[Any], batches: Iterator[tuple[int, Move]], meter: metering.Meter
 ) -> int:
-    """Until it is stopped. Returns when the first batch that it did not post was due, or 0."""
-    shape, clock, recent = lanes[0].shape, metering.clock, meter.latency
-    batch, room, validate, receive_depth = shape.batch, shape.window, shape.validate, shape.receive_depth
+    """Runs until it is stopped. Returns when the first batch that it did not post was due, or 0."""
+    shape = lanes[0].shape
+    clock = metering.clock
+    recent = meter.latency
+    batch = shape.batch
+    room = shape.window
+    validate = shape.validate
+    receive_depth = shape.receive_depth
     upcoming: Callable[[], Any] = itertools.chain(batches, itertools.repeat((metering.NEVER, None))).__next__
     ready: deque[Move] = deque()
-    if refills := shape.spec["own_windows"]:
+    refills = shape.spec["own_windows"]
+    if refills:
         ready.extend(move for _, move in itertools.islice(batches, room // batch))
         upcoming = lambda: (0, ready.popleft()) if ready else (metering.NEVER, None)  # noqa: E731
-    # Only the queues that can have something.
+    # Poll only the queues that can have a completion.
     polls = dict.fromkeys(lane.poll for lane in lanes if not lane.rests)
     move: Any
     due, move = upcoming()
-    # `streak` is of receives, since the queues were last found empty.
+    # `streak` counts the receives since the queues were last found empty.
     allowance = next_ns = idle_since = streak = 0
-    now, posts = clock(), move is not None
+    now = clock()
+    posts = move is not None
     while True:
         if now >= next_ns:
             meter.allowance = allowance
             if idle_since:
-                meter.idle_ns, idle_since = meter.idle_ns + now - idle_since, now
+                meter.idle_ns = meter.idle_ns + now - idle_since
+                idle_since = now
             if not meter.attend(now, shape.window - room, due >= meter.end_ns):
                 return int(due) if move else 0
-            allowance, next_ns, measuring = meter.allowance, meter.next_ns, meter.measuring
-            paused_until, dwarfs = meter.paused_until_ns, meter.dwarfs_ns
+            allowance = meter.allowance
+            next_ns = meter.next_ns
+            measuring = meter.measuring
+            paused_until = meter.paused_until_ns
+            dwarfs = meter.dwarfs_ns
             now = clock()
-        began, worked = now, False
+        began = now
+        worked = False
         while room >= batch and allowance > 0 and due <= now < next_ns and move.lane.room >= batch:
             lane = move.lane
             if move.populates:
@@ -60,12 +77,14 @@ def run(
             if lane.rests:
                 polls[lane.poll] = None
             due, move = upcoming()
-            now, worked = clock(), True
+            now = clock()
+            worked = True
         for poll in [*polls]:
             count, completions = poll(_REAP)
             if not count:
                 continue
-            now, worked = clock(), True
+            now = clock()
+            worked = True
             for completion in completions:
                 lane, done, messages, last = table[completion.wr_id]
                 if completion.status:
@@ -106,5 +125,6 @@ def run(
             waits_for = metering.NEVER if allowance <= 0 else due
             meter.wait(now - idle_since, waits_for if room == shape.window else 0)
         elif idle_since:
-            meter.idle_ns, idle_since = meter.idle_ns + began - idle_since, 0
+            meter.idle_ns = meter.idle_ns + began - idle_since
+            idle_since = 0
         now = clock()

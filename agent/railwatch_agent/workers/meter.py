@@ -14,13 +14,14 @@ clock = time.perf_counter_ns
 NEVER = 1 << 80
 _SECOND_NS = 10**9
 _ATTEND_NS = 20_000_000
-# For what its peers have sent, and it has not yet taken from its queue.
+# How long to go on receiving after the end, for messages that are still in the queue.
 _LINGER_NS = _SECOND_NS // 4
 _STALL_NS = 30 * _SECOND_NS
-# A report holds the loop up. A latency that spans one is kept only if it is this many times as long.
+# A report pauses the loop. A latency that spans a pause is kept only if it is this many times as long.
 _DWARFS = 20
-# Waiting this long, a worker gives way to others; and with nothing in flight, it sleeps.
-_YIELD_NS, _SLEEP_NS = 50_000, 3_000_000
+# After waiting this long, a worker yields the CPU. After the longer time, with nothing in flight, it sleeps.
+_YIELD_NS = 50_000
+_SLEEP_NS = 3_000_000
 
 
 def _histogram(counts: dict[int, int]) -> dict[str, list[int]]:
@@ -28,19 +29,25 @@ def _histogram(counts: dict[int, int]) -> dict[str, list[int]]:
 
 
 class Meter:
-    """With a margin, it measures what completes between the margins. With none, from the first post
+    """Tells the loop when it may post and when it is measured, and reports the counts.
+
+    With a margin, it measures what completes between the margins. With none, it measures from the first post
     to the last completion.
     """
 
     def __init__(self, spec: dict[str, Any], line: Line, lanes: list[Lane], moves: list[Move]) -> None:
-        self._line, self._lanes, self._moves = line, lanes, moves
-        self._margin_ns, self._iterations = int(spec["margin_s"] * 1e9), int(spec["iterations"])
+        self._line = line
+        self._lanes = lanes
+        self._moves = moves
+        self._margin_ns = int(spec["margin_s"] * 1e9)
+        self._iterations = int(spec["iterations"])
         self.start_ns = clock() + int(spec["delay_s"] * 1e9)
         self._open_ns = self.start_ns + self._margin_ns
         self._close_ns = self._open_ns + int(spec["duration_s"] * 1e9)
         self.end_ns = self._close_ns + self._margin_ns
         self.next_ns = self._stopped_ns = 0
-        self._ends_early, self.overrun = bool(moves) and "pace" not in spec, False
+        self._ends_early = bool(moves) and "pace" not in spec
+        self.overrun = False
         # A datagram that finds no receive is dropped, so their receiver never sleeps.
         self._sleeps = not (spec["datagram"] and any(lane.receives for lane in lanes))
         self._listens = any(lane.receives for lane in lanes)
@@ -48,19 +55,21 @@ class Meter:
         self.measuring = self._opened = self._done = False
         # How many more messages may be posted.
         self.allowance = 0
-        # The loop's own: this second's latencies, and the time in which it found nothing to do.
+        # Written by the loop: this second's latencies, and the time in which it had nothing to do.
         self.latency: dict[int, int] = {}
         self.idle_ns = self._slept_ns = 0
         self.paused_until_ns = self.dwarfs_ns = 0
         self._since_ns = self._moved_ns = clock()
         self._report_ns = self._since_ns + _SECOND_NS
-        self._cpu_ns, self._completed = time.thread_time_ns(), 0
+        self._cpu_ns = time.thread_time_ns()
+        self._completed = 0
 
     def attend(self, now: int, in_flight: int, exhausted: bool) -> bool:
         """Call at `next_ns`, and when the last message completes. Returns whether to go on."""
         if self._line.stopped:
             self._stopped_ns = self._stopped_ns or now
-            self.allowance, self.next_ns = 0, now + _ATTEND_NS
+            self.allowance = 0
+            self.next_ns = now + _ATTEND_NS
             return self._line.complete and self._lingers and now < self._stopped_ns + _LINGER_NS
         if not self._opened and now >= self._open_ns:
             self._report(now)
@@ -68,12 +77,12 @@ class Meter:
             self.allowance = self._iterations or NEVER
             self._since_ns = self.paused_until_ns = now = clock()
         elif not self._opened:
-            self.allowance = NEVER * (now >= self.start_ns)
+            self.allowance = NEVER if now >= self.start_ns else 0
         if now >= self.end_ns:
             self.allowance = 0
         counted_out = self._opened and self._iterations and self.allowance <= 0
         drained = self._opened and not in_flight and (exhausted or self.allowance <= 0)
-        # A schedule with nothing more due has still to see its time out, or its rate would read high.
+        # A paced task with nothing more due still runs to its end time, or its rate would read too high.
         finished = drained and (counted_out or now >= self.end_ns or self._ends_early)
         if in_flight and now > self.end_ns + _STALL_NS:
             raise RuntimeError(
@@ -93,8 +102,9 @@ class Meter:
         """Call while there is nothing to do. It may sleep until a little before `until_ns`."""
         if waited_ns > _YIELD_NS:
             now = clock()
-            if self._sleeps and min(until_ns, self.next_ns) - now > _SLEEP_NS < waited_ns:
-                self.sleep(time.sleep, 2e-4 if self._listens else (min(until_ns, self.next_ns) - now) / 2e9)
+            left_ns = min(until_ns, self.next_ns) - now
+            if self._sleeps and left_ns > _SLEEP_NS and waited_ns > _SLEEP_NS:
+                self.sleep(time.sleep, 2e-4 if self._listens else left_ns / 2e9)
             else:
                 os.sched_yield()
 
@@ -124,7 +134,8 @@ class Meter:
     def _watch_for_a_stall(self, now: int, in_flight: int) -> None:
         completed = sum(move.completed for move in self._moves)
         if completed != self._completed or not in_flight:
-            self._completed, self._moved_ns = completed, now
+            self._completed = completed
+            self._moved_ns = now
         elif now - self._moved_ns > _STALL_NS:
             raise RuntimeError(
                 f"nothing has completed for {_STALL_NS / 1e9:.0f} s: {self._waited_for()} does not answer"
@@ -135,11 +146,13 @@ class Meter:
 
     def _report(self, now: int) -> None:
         self._line.report(self._take(now))
-        self._report_ns, self.paused_until_ns = now + _SECOND_NS, clock()
+        self._report_ns = now + _SECOND_NS
+        self.paused_until_ns = clock()
         self.dwarfs_ns = _DWARFS * (self.paused_until_ns - now)
 
     def _take(self, now: int) -> dict[str, Any]:
-        elapsed_ns, cpu_ns = now - self._since_ns, time.thread_time_ns()
+        elapsed_ns = now - self._since_ns
+        cpu_ns = time.thread_time_ns()
         # Time in which something else had the CPU was not the worker's to spare.
         taken_ns = max(0, elapsed_ns - (cpu_ns - self._cpu_ns) - self._slept_ns)
         progress: dict[str, Any] = {"done": self._done, "counts": []}
@@ -156,5 +169,8 @@ class Meter:
                 )
             move.reported = move.completed
         self.latency.clear()
-        self._since_ns, self._cpu_ns, self.idle_ns, self._slept_ns = now, cpu_ns, 0, 0
+        self._since_ns = now
+        self._cpu_ns = cpu_ns
+        self.idle_ns = 0
+        self._slept_ns = 0
         return progress

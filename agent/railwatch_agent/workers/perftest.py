@@ -21,16 +21,18 @@ else:
 
 _LISTENING = "0A"
 # A latency test keeps every sample, and gives no percentile if it runs by time.
-_MOST_PINGS, _LEAST_ITERATIONS = 1_000_000, 5
+_MAX_PINGS = 1_000_000
+_MIN_ITERATIONS = 5
 _PINGS_PER_S = 1000
 
 
 def command(spec: dict[str, Any], device: dict[str, str], gid_index: int | None) -> list[str]:
-    """The same at both ends, but for the device."""
+    """perftest's command line, which is the same at both ends except for the device."""
     operation = (spec["incoming"] or [spec["work"][0]["operation"]])[0].removeprefix("OPERATION_").lower()
-    iterations, game = int(spec["iterations"]), spec.get("ping_pong")
+    iterations = int(spec["iterations"])
+    ping_pong = spec.get("ping_pong")
     words = [
-        f"ib_{operation}_{'lat' if game else 'bw'}",
+        f"ib_{operation}_{'lat' if ping_pong else 'bw'}",
         "-F",
         "-d",
         device["verbs_device"],
@@ -40,29 +42,35 @@ def command(spec: dict[str, Any], device: dict[str, str], gid_index: int | None)
     options = {"-s": spec["buffer_bytes"], "-u": spec["timeout"] or 18, "-x": gid_index}
     if operation == "send" and spec["receive_depth"]:
         options["-r"] = spec["receive_depth"]
-    if operation != "read" and (spec["inline_bytes"] or not game):
+    if operation != "read" and (spec["inline_bytes"] or not ping_pong):
         options["-I"] = spec["inline_bytes"]
-    if game:
+    if ping_pong:
         by_time = int(spec["duration_s"] * _PINGS_PER_S)
         options["-n"] = max(
-            _LEAST_ITERATIONS, iterations if iterations <= _MOST_PINGS else min(by_time, _MOST_PINGS)
+            _MIN_ITERATIONS, iterations if iterations <= _MAX_PINGS else min(by_time, _MAX_PINGS)
         )
-        words += ["-e"] * game["by_event"]
+        if ping_pong["by_event"]:
+            words.append("-e")
     else:
         batch = spec["batch"]
         depth = spec["send_depth"] or spec["max_outstanding"] or 128
         options.update({"-t": depth, "-l": batch, "-Q": batch if spec["signal_last_only"] else 1})
         words += ["--report_gbits", "-N"]
         if iterations:
-            options["-n"] = -(-max(iterations, _LEAST_ITERATIONS) // batch) * batch
+            options["-n"] = -(-max(iterations, _MIN_ITERATIONS) // batch) * batch
         else:
             options["-D"] = max(1, round(spec["duration_s"]))
-    words += [f"--tclass={spec['traffic_class']}"] * bool(spec["traffic_class"])
-    words += ["--use_cuda=0"] * bool(spec["gpu"])
-    return words + [str(word) for pair in options.items() if pair[1] is not None for word in pair]
+    if spec["traffic_class"]:
+        words.append(f"--tclass={spec['traffic_class']}")
+    if spec["gpu"]:
+        words.append("--use_cuda=0")
+    for option, value in options.items():
+        if value is not None:
+            words += [option, str(value)]
+    return words
 
 
-def figures(output: str) -> dict[str, float]:
+def parse_result(output: str) -> dict[str, float]:
     """The first row of results, by its heading. Bandwidth is under "gbit_per_s"."""
     found = re.search(r"^ *#bytes(.*)\n(?:[^\d\n].*\n)*? *\d+\s+([\d.\s]+)$", output, re.MULTILINE)
     if not found:
@@ -78,6 +86,8 @@ def figures(output: str) -> dict[str, float]:
 
 
 class Task:
+    """The listening end starts perftest's server in `prepare`. The other end runs the client in `start`."""
+
     def __init__(self, line: channel.Line) -> None:
         self._line = line
         self._process: subprocess.Popen[bytes] | None = None
@@ -88,7 +98,8 @@ class Task:
             raise channel.Unavailable(
                 "perftest listens on the network, which takes an agent with a certificate"
             )
-        device, self._note = arguments["device"], cpus.pin(spec, arguments["device"])
+        device = arguments["device"]
+        self._note = cpus.pin(spec, arguments["device"])
         self._command = command(
             spec, device, _gid_index(device, arguments["gid_index"], spec["traffic_class"])
         )
@@ -108,7 +119,7 @@ class Task:
         server = self._launch("-p", str(number))
         while not _is_listening(number):
             if server.poll() is not None:
-                figures(self._output())
+                parse_result(self._output())
             time.sleep(0.02)
         return {"rendezvous": {"ip": arguments["ip"], "port": number}}
 
@@ -118,7 +129,8 @@ class Task:
 
     def start(self, arguments: dict[str, Any]) -> dict[str, Any]:
         result: dict[str, Any] = {"done": True, "note": self._note}
-        client, due_s = self._process is None, time.monotonic() + self._spec["delay_s"]
+        client = self._process is None
+        due_s = time.monotonic() + self._spec["delay_s"]
         while client and time.monotonic() < due_s and self._wait(min(1, due_s - time.monotonic()), False):
             pass
         process = self._process or self._launch("-p", str(self._server["port"]), self._server["ip"])
@@ -129,12 +141,13 @@ class Task:
                     f"perftest had no result {give_up_s - due_s:.0f} s after its start: give it more time"
                 )
         if client and process.poll() is not None:
-            result.update(self._result(figures(self._output())))
+            result.update(self._result(parse_result(self._output())))
         process.kill()
         return result
 
     def _wait(self, duration_s: float, done: bool) -> bool:
-        end_s, process = time.monotonic() + duration_s, self._process
+        end_s = time.monotonic() + duration_s
+        process = self._process
         while (
             time.monotonic() < end_s
             and not self._line.stopped
@@ -148,7 +161,7 @@ class Task:
         messages = int(row["#iterations"])
         count: dict[str, Any] = {"queue_pair": self._spec["queue_pairs"][0]["id"], "messages": messages}
         if "gbit_per_s" in row:
-            # Of its two rates, the larger number has more digits.
+            # perftest prints two rates. Use the larger number, which has more digits.
             per_s = row["MsgRate[Mpps]"] * 1e6
             if per_s < row["gbit_per_s"] * 100:
                 per_s = row["gbit_per_s"] / 8e-9 / self._spec["buffer_bytes"]
@@ -176,10 +189,13 @@ class Task:
 
 
 def _gid_index(device: dict[str, str], configured: int | None, traffic_class: int) -> int | None:
-    """Older releases of perftest choose badly."""
-    if configured is not None or device.get("link_layer") != "Ethernet":
-        return 0 if configured is None and traffic_class else configured
-    folder, entries = Path("/sys/class/infiniband", device["verbs_device"], "ports", device["port"]), []
+    """Chooses the GID index here, because older releases of perftest choose badly."""
+    if configured is not None:
+        return configured
+    if device.get("link_layer") != "Ethernet":
+        return 0 if traffic_class else None
+    folder = Path("/sys/class/infiniband", device["verbs_device"], "ports", device["port"])
+    entries = []
     for path in folder.glob("gids/*"):
         try:
             is_v2 = "v2" in (folder / "gid_attrs/types" / path.name).read_text()
@@ -193,6 +209,6 @@ def _gid_index(device: dict[str, str], configured: int | None, traffic_class: in
 
 
 def _is_listening(number: int) -> bool:
-    """It takes the first connection for its client's, so it cannot be tried."""
+    """Reads /proc, because perftest would take a test connection for its client."""
     rows = (line.split() for path in Path("/proc/net").glob("tcp*") for line in path.read_text().splitlines())
     return any(row[1].endswith(f":{number:04X}") and row[3] == _LISTENING for row in rows)

@@ -27,9 +27,14 @@ _MOST_SENT = 4
 
 
 class Rail:
+    """One port's UD queue pair, which pings one neighbor and answers the pings of its peers."""
+
     def __init__(self, name: str, device: dict[str, str], settings: dict[str, Any]) -> None:
-        self.name, self.generation, self._port = name, 0, port.Port(device, settings)
-        self._events, self._domain = port.Events(self._port), PD(self._port.context)
+        self.name = name
+        self.generation = 0
+        self._port = port.OpenPort(device, settings)
+        self._events = port.Events(self._port)
+        self._domain = PD(self._port.context)
         self._queue = self._port.completions(4 * _SLOTS, self._events)
         self._pair = self._port.queue_pair(self._domain, self._queue, True, _SLOTS, _SLOTS, 0)
         length = port.GRH_BYTES + _MESSAGE.size
@@ -51,7 +56,8 @@ class Rail:
         return {"port": self.name, "number": self._pair.qp_num, "lid": self._port.lid, "gid": self._port.gid}
 
     def aim(self, peers: list[dict[str, Any]]) -> None:
-        self._peers, self._awaited = {}, {}
+        self._peers = {}
+        self._awaited = {}
         for peer in peers:
             try:
                 handle = self._port.address_handle(self._domain, peer["address"])
@@ -67,14 +73,16 @@ class Rail:
             self._peers[peer["generation"]] = peer, requests
 
     def ping(self) -> None:
-        """The last one is lost if it is still unanswered."""
+        """Sends the next ping. The previous one is lost if it is still unanswered."""
         if self._port.has_moved():
             raise RuntimeError(f"{self.name} has a new address")
         for generation in self._awaited:
             self._record(generation, None)
         if not all(requests for _, requests in self._peers.values()):
             self.aim([peer for peer, _ in self._peers.values()])
-        self._number, self._sent, self._awaited = (self._number + 1) % 2**32, 0, {}
+        self._number = (self._number + 1) % 2**32
+        self._sent = 0
+        self._awaited = {}
         for generation, (peer, _) in self._peers.items():
             if peer["pinged"]:
                 self._awaited[generation] = time.perf_counter_ns()
@@ -100,18 +108,22 @@ class Rail:
             self._pair.post_recv(self._receives[completion.wr_id])
 
     def _send(self, generation: int, *fields: int) -> None:
-        requests, slot = self._peers[generation][1], self._posted % _SLOTS
+        requests = self._peers[generation][1]
+        slot = self._posted % _SLOTS
         # A port that is down or paused completes nothing, and its queue fills.
         if requests and self._sent < _MOST_SENT and self._posted - self._completed < _SLOTS:
             _MESSAGE.pack_into(self._slots[_SLOTS + slot][1], 0, self.generation, *fields)
             self._pair.post_send(requests[slot])
-            self._sent, self._posted = self._sent + 1, self._posted + 1
+            self._sent = self._sent + 1
+            self._posted = self._posted + 1
 
     def _record(self, generation: int, round_trip_us: float | None) -> None:
         self.results.append({"port": self.name, "generation": generation, "round_trip_us": round_trip_us})
 
 
 class Task:
+    """Serves all rails in one thread."""
+
     def __init__(self, line: channel.Line) -> None:
         self._line = line
         self._rails: list[Rail] = []
@@ -126,12 +138,13 @@ class Task:
         return {"addresses": [rail.address() for rail in self._rails], "troubles": troubles}
 
     def start(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """It is stopped, and started again, when the peers change."""
+        """The agent stops this, and calls it again, when the peers change."""
         for rail in self._rails:
             rail.generation = arguments["generation"]
             rail.aim([peer for peer in arguments["peers"] if peer["address"]["port"] == rail.name])
         # The rails take turns, so that one's ping does not hold up another's answer.
-        turn, next_s = 0, time.monotonic() + _PERIOD_S
+        turn = 0
+        next_s = time.monotonic() + _PERIOD_S
         while not self._line.stopped:
             ready = select.select(self._rails, [], [], max(0, next_s - time.monotonic()))[0]
             woken_ns = time.perf_counter_ns()
@@ -145,5 +158,6 @@ class Task:
                     for rail in self._rails:
                         rail.results = []
                 self._rails[turn].ping()
-                turn, next_s = (turn + 1) % len(self._rails), time.monotonic() + _PERIOD_S / len(self._rails)
+                turn = (turn + 1) % len(self._rails)
+                next_s = time.monotonic() + _PERIOD_S / len(self._rails)
         return {}

@@ -19,15 +19,21 @@ _LOST_NS = 10**9
 _SPINS = 64
 
 
-class Game:
+class PingPong:
+    """One end of a ping-pong. `serve` sends first and measures, and `answer` echoes."""
+
     def __init__(
         self, move: Move, table: list[Any], meter: metering.Meter, events: port.Events | None
     ) -> None:
-        self._move, self._lane, self._table, self._meter, self._events = move, move.lane, table, meter, events
+        self._move = move
+        self._lane = move.lane
+        self._table = table
+        self._meter = meter
+        self._events = events
         self._shape = shape = move.lane.shape
-        self._quiet = move.lane.request(move.operation, move.size, move.head.wr_id, False)
+        self._unsignalled = move.lane.request(move.operation, move.size, move.head.wr_id, False)
         self._signal_every = max(1, min(_SIGNAL_EVERY, shape.send_depth // 2))
-        self._in_flight = self._seen = self._said = 0
+        self._in_flight = self._seen = self._sent = 0
         # The receive to post again, once that is not in a message's way.
         self._spent: Any = None
         self._left = shape.spec["max_batches"] or metering.NEVER
@@ -36,24 +42,31 @@ class Game:
             move.lane.queue.req_notify()
 
     def serve(self) -> None:
-        meter, move, clock = self._meter, self._move, metering.clock
-        timed, patience = (
-            not self._shape.spec["ping_pong"]["no_latency"],
-            _LOST_NS if self._shape.header else None,
-        )
+        meter = self._meter
+        move = self._move
+        clock = metering.clock
+        timed = not self._shape.spec["ping_pong"]["no_latency"]
+        timeout_ns = _LOST_NS if self._shape.header else None
         while self._attend():
             if meter.allowance <= 0 or not self._left:
                 meter.wait(metering.NEVER, metering.NEVER)
                 continue
             meter.allowance -= 1
             self._left -= 1
-            number, self._in_flight, started = self._said % 255 + 1, 1, clock()
-            self._say(number)
-            while (heard := self._hear(started + (patience or metering.NEVER))) not in (number, 0):
-                pass
-            took, self._in_flight = (clock() - started) // 2, 0
-            if not heard:
-                self.lost += patience is not None and 2 * took >= patience
+            number = self._sent % 255 + 1
+            self._in_flight = 1
+            started = clock()
+            self._send(number)
+            deadline_ns = started + (timeout_ns or metering.NEVER)
+            answer = self._receive(deadline_ns)
+            # Any other number is the late answer to an earlier message.
+            while answer not in (number, 0):
+                answer = self._receive(deadline_ns)
+            took = (clock() - started) // 2
+            self._in_flight = 0
+            if not answer:
+                if timeout_ns is not None and 2 * took >= timeout_ns:
+                    self.lost += 1
                 continue
             move.completed += 1
             if timed and meter.measuring and (started >= meter.paused_until_ns or 2 * took > meter.dwarfs_ns):
@@ -64,20 +77,22 @@ class Game:
                 meter.next_ns = 0
 
     def answer(self) -> None:
-        while number := self._hear(metering.NEVER):
-            self._say(number)
+        while number := self._receive(metering.NEVER):
+            self._send(number)
 
     def _attend(self) -> bool:
-        now, meter = metering.clock(), self._meter
+        now = metering.clock()
+        meter = self._meter
         return now < meter.next_ns or meter.attend(now, self._in_flight, not self._left)
 
-    def _say(self, number: int) -> None:
-        lane, move = self._lane, self._move
+    def _send(self, number: int) -> None:
+        lane = self._lane
+        move = self._move
         if move.populates:
             lane.populate(move.size)
         lane.source[-1] = number
-        self._said += 1
-        move.post(self._quiet if self._said % self._signal_every else move.head)
+        self._sent += 1
+        move.post(self._unsignalled if self._sent % self._signal_every else move.head)
         self._repost()
 
     def _repost(self) -> None:
@@ -85,10 +100,14 @@ class Game:
             self._lane.post_receive(self._spent)
             self._spent = None
 
-    def _hear(self, deadline_ns: int) -> int:
+    def _receive(self, deadline_ns: int) -> int:
         """The next message's number; 0 at the deadline, or once it is stopped."""
-        lane, meter, clock = self._lane, self._meter, metering.clock
-        poll, landing, seen = lane.poll, lane.landing, self._seen
+        lane = self._lane
+        meter = self._meter
+        clock = metering.clock
+        poll = lane.poll
+        landing = lane.landing
+        seen = self._seen
         self._repost()
         began = since = clock()
         while True:
@@ -104,7 +123,8 @@ class Game:
                         if self._shape.validate:
                             lane.check(data[:-1], "from", wipe=True)
                         return self._seen
-            meter.idle_ns, since = meter.idle_ns + now - since, now
+            meter.idle_ns = meter.idle_ns + now - since
+            since = now
             if not self._attend() or now > deadline_ns:
                 return 0
             if not self._events:
@@ -113,7 +133,7 @@ class Game:
                 self._events.take(lane.queue)
 
     def _read(self, completion: Any) -> memoryview | None:
-        """A receive's data."""
+        """The data of a completed receive; None for a completed send."""
         if completion.status:
             raise port.failure(completion.status, self._lane.peer)
         _, move, request, slot = self._table[completion.wr_id]

@@ -19,11 +19,15 @@ else:
     import channel
     import gids
 
-# Of libibverbs' enums, which are ABI. pyverbs has moved their names between releases.
+# The values of libibverbs' enums, which are ABI. pyverbs has moved their names between releases.
 OPCODES = {"write": 0, "write_immediate": 1, "send": 2, "send_immediate": 3, "read": 4}
-SIGNALED, INLINE = 2, 8
-_LOCAL_WRITE, _REMOTE, _RELAXED_ORDERING = 1, 2 | 4, 1 << 20
-_RC, _UD = 2, 4
+SIGNALED = 2
+INLINE = 8
+_LOCAL_WRITE = 1
+_REMOTE = 2 | 4
+_RELAXED_ORDERING = 1 << 20
+_RC = 2
+_UD = 4
 _GID_TYPE_ROCE_V2 = 1
 _LINK_LAYER_ETHERNET = 2
 # A datagram arrives behind the space for its routing header.
@@ -46,16 +50,18 @@ def failure(status: int, peer: str) -> RuntimeError:
     )
 
 
-class Port:
+class OpenPort:
+    """A verbs context, with the LID, GID and limits of one of its ports."""
+
     def __init__(self, device: dict[str, str], settings: dict[str, Any]) -> None:
-        gid_index, self._service_level = settings["gid_index"], settings["service_level"]
-        self.context, self.number = Context(name=device["verbs_device"]), int(device["port"])
+        gid_index = settings["gid_index"]
+        self._service_level = settings["service_level"]
+        self.context = Context(name=device["verbs_device"])
+        self.number = int(device["port"])
         state = self.context.query_port(self.number)
-        self.lid, self.mtu, self.is_roce = (
-            state.lid,
-            state.active_mtu,
-            state.link_layer == _LINK_LAYER_ETHERNET,
-        )
+        self.lid = state.lid
+        self.mtu = state.active_mtu
+        self.is_roce = state.link_layer == _LINK_LAYER_ETHERNET
         self.mtu_bytes = 128 << self.mtu
         self.limits = self.context.query_device()
         # More reads in flight than this gain nothing, and some drivers claim more than they grant.
@@ -88,12 +94,14 @@ class Port:
     def queue_pair(
         self, domain: Any, queue: Any, datagram: bool, sends: int, receives: int, inline: int
     ) -> Any:
-        """A datagram's is ready. A connected one waits for `connect`."""
+        """A datagram queue pair is ready at once. A connected one still needs `connect`."""
         capacity = QPCap(max_send_wr=max(1, sends), max_recv_wr=max(1, receives), max_inline_data=inline)
         init = QPInitAttr(qp_type=_UD if datagram else _RC, scq=queue, rcq=queue, cap=capacity, sq_sig_all=0)
-        pair, attributes = QP(domain, init), QPAttr(port_num=self.number)
+        pair = QP(domain, init)
+        attributes = QPAttr(port_num=self.number)
         if datagram:
-            attributes.qkey, attributes.sq_psn = Q_KEY, 0
+            attributes.qkey = Q_KEY
+            attributes.sq_psn = 0
             pair.to_rts(attributes)
         else:
             attributes.qp_access_flags = _LOCAL_WRITE | _REMOTE
@@ -102,13 +110,17 @@ class Port:
 
     def connect(self, pair: Any, peer: dict[str, Any], spec: dict[str, Any]) -> None:
         attributes = QPAttr(port_num=self.number)
-        attributes.ah_attr, attributes.dest_qp_num = self._path(peer, spec["traffic_class"]), peer["number"]
+        attributes.ah_attr = self._path(peer, spec["traffic_class"])
+        attributes.dest_qp_num = peer["number"]
         attributes.path_mtu = min(self.mtu, peer["mtu"])
         attributes.rq_psn = attributes.sq_psn = 0
-        attributes.max_rd_atomic, attributes.max_dest_rd_atomic = min(self.reads, peer["reads"]), self.reads
+        attributes.max_rd_atomic = min(self.reads, peer["reads"])
+        attributes.max_dest_rd_atomic = self.reads
         # Eight tries of 4.096 us x 2^18: a dead path is reported in about nine seconds.
-        attributes.timeout, attributes.retry_cnt = spec["timeout"] or 18, 7
-        attributes.min_rnr_timer, attributes.rnr_retry = spec["min_rnr_timer"] or 12, 7
+        attributes.timeout = spec["timeout"] or 18
+        attributes.retry_cnt = 7
+        attributes.min_rnr_timer = spec["min_rnr_timer"] or 12
+        attributes.rnr_retry = 7
         pair.to_rts(attributes)
 
     def address_handle(self, domain: Any, peer: dict[str, Any], traffic_class: int = 0) -> Any:
@@ -127,7 +139,7 @@ class Port:
 class Events:
     """A completion channel that can be waited for with a time-out, and without holding the GIL."""
 
-    def __init__(self, port: Port) -> None:
+    def __init__(self, port: OpenPort) -> None:
         # pyverbs does not tell its descriptor, but a new one is always the lowest that is free.
         self._descriptor = os.open(os.devnull, os.O_RDONLY)
         os.close(self._descriptor)
@@ -147,16 +159,22 @@ class Region:
     """Registered memory, handed out in pieces."""
 
     def __init__(self, domain: Any, length: int, remote: bool, in_order: bool = True) -> None:
-        """Many hosts reach their PCIe's rate only if writes may land out of order."""
-        self.handle = MR(domain, length, _LOCAL_WRITE | _REMOTE * remote | _RELAXED_ORDERING * (not in_order))
+        """Many hosts reach their full PCIe rate only if writes may land out of order."""
+        access = _LOCAL_WRITE
+        if remote:
+            access |= _REMOTE
+        if not in_order:
+            access |= _RELAXED_ORDERING
+        self.handle = MR(domain, length, access)
         self._view = memoryview((ctypes.c_char * length).from_address(self.handle.buf)).cast("B")
         self._used = 0
 
     def take(self, length: int) -> tuple[int, memoryview]:
-        start, self._used = self._used, self._used + aligned(length)
+        start = self._used
+        self._used = self._used + aligned(length)
         return self.handle.buf + start, self._view[start : start + length]
 
 
 def aligned(length: int) -> int:
-    """To a cache line, so that no two buffers share one."""
+    """Rounds up to a cache line, so that no two buffers share one."""
     return -(-length // 64) * 64

@@ -19,15 +19,19 @@ else:
     import channel
 
 _PR_SET_CHILD_SUBREAPER = 36
-# dcgmi stops its diagnostic, and mpirun its remote ranks, only if they are given the chance.
+# dcgmi stops its diagnostic, and mpirun its remote ranks, only if they are given the rng.
 _GRACE_S = 2.0
-_KEPT_CHUNKS, _CHUNK_BYTES = 128, 64 << 10
+_KEPT_CHUNKS = 128
+_CHUNK_BYTES = 64 << 10
 
 
 class Task:
+    """Runs one command, and returns its exit status with the start and the end of its output."""
+
     def __init__(self, line: channel.Line) -> None:
-        self._line, line.at_end = line, _end_descendants
-        # So that what is orphaned, in whatever session, is still found.
+        self._line = line
+        line.at_end = _end_descendants
+        # As a subreaper, this process inherits orphaned descendants from any session, and can end them.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
         channel.die_with_parent(signal.SIGTERM)
         for number in (signal.SIGTERM, signal.SIGALRM):
@@ -40,12 +44,13 @@ class Task:
             return {"rendezvous": {"ip": arguments["ip"], "port": free.getsockname()[1]}}
 
     def connect(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        at = arguments.get("rendezvous")
-        os.environ.update({"MASTER_ADDR": at["ip"], "MASTER_PORT": str(at["port"])} if at else {})
+        if at := arguments.get("rendezvous"):
+            os.environ.update(MASTER_ADDR=at["ip"], MASTER_PORT=str(at["port"]))
         return {}
 
     def start(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        words, environment = arguments["command"], {**os.environ, **arguments["environment"]}
+        words = arguments["command"]
+        environment = {**os.environ, **arguments["environment"]}
         try:
             process = subprocess.Popen(
                 words,
@@ -57,14 +62,19 @@ class Task:
         except OSError as error:
             raise channel.Unavailable(f"cannot run {words[0]}: {error.strerror}") from None
         assert process.stdout
-        output, kept, tail = process.stdout.fileno(), bytearray(), deque[bytes](maxlen=8)
+        output = process.stdout.fileno()
+        kept = bytearray()
+        tail = deque[bytes](maxlen=8)
         os.set_blocking(output, False)
         while True:
             # A daemon that it leaves would hold the pipe open for ever.
             ended = process.poll() is not None
             with contextlib.suppress(BlockingIOError):
                 while chunk := os.read(output, _CHUNK_BYTES):
-                    kept.extend(chunk) if len(kept) < _KEPT_CHUNKS * _CHUNK_BYTES else tail.append(chunk)
+                    if len(kept) < _KEPT_CHUNKS * _CHUNK_BYTES:
+                        kept.extend(chunk)
+                    else:
+                        tail.append(chunk)
             if ended:
                 break
             time.sleep(0.02)
@@ -82,7 +92,8 @@ def _descendants() -> list[int]:
     for path in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError, ValueError):
             state, parent = path.read_bytes().rpartition(b")")[2].split()[:2]
-            parents.update({int(path.parent.name): int(parent)} if state != b"Z" else {})
+            if state != b"Z":
+                parents[int(path.parent.name)] = int(parent)
     found = [os.getpid()]
     for pid in found:
         found += [child for child, parent in parents.items() if parent == pid]
@@ -90,7 +101,8 @@ def _descendants() -> list[int]:
 
 
 def _end_descendants() -> None:
-    asked, kill_s = set[int](), time.monotonic() + _GRACE_S
+    asked = set[int]()
+    kill_s = time.monotonic() + _GRACE_S
     while time.monotonic() < kill_s + 1 and (pids := _descendants()):
         late = time.monotonic() > kill_s
         for pid in pids if late else set(pids) - asked:

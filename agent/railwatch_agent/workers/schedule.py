@@ -13,26 +13,27 @@ _DRAWS = 256
 
 def batches(spec: dict[str, Any], moves: Sequence[Sequence[_T]], start_ns: int) -> Iterator[tuple[int, _T]]:
     """`moves` is by queue pair, then by work. A closed loop's are all due at 0, which is at once."""
-    pace, chance = spec.get("pace", {}), random.Random(f"{spec['seed']}/{spec['follower']}")
+    pace = spec.get("pace", {})
+    rng = random.Random(f"{spec['seed']}/{spec['follower']}")
     if "turns" in pace:
         # The sources share their seed, and so their bursts.
         planned = _turns(pace["turns"], moves, _times(pace, start_ns, random.Random(spec["seed"])))
     else:
         times: Iterator[int] = itertools.repeat(0)
         if pace:
-            times = (at for at in _times(pace, start_ns, chance) for _ in range(pace["burst"]))
-        planned = zip(times, _picks(spec, moves, chance))
+            times = (at for at in _times(pace, start_ns, rng) for _ in range(pace["burst"]))
+        planned = zip(times, _picks(spec, moves, rng))
     return itertools.islice(planned, spec["max_batches"]) if spec["max_batches"] else planned
 
 
-def _picks(spec: dict[str, Any], moves: Sequence[Sequence[_T]], chance: random.Random) -> Iterator[_T]:
+def _picks(spec: dict[str, Any], moves: Sequence[Sequence[_T]], rng: random.Random) -> Iterator[_T]:
     """Made of iterators that run in C, with random draws taken many at a time."""
 
     def draws(population: Sequence[Any], weights: list[float] | None) -> Iterator[Any]:
         if len(population) == 1:
             return itertools.repeat(population[0])
         return itertools.chain.from_iterable(
-            chance.choices(population, weights, k=_DRAWS) for _ in itertools.count()
+            rng.choices(population, weights, k=_DRAWS) for _ in itertools.count()
         )
 
     pairs = draws(moves, None) if spec["random_peers"] and not spec["own_windows"] else itertools.cycle(moves)
@@ -40,27 +41,34 @@ def _picks(spec: dict[str, Any], moves: Sequence[Sequence[_T]], chance: random.R
     return map(list.__getitem__, pairs, draws(range(len(shares)), shares))  # type: ignore[arg-type]
 
 
-def _times(pace: dict[str, Any], start_ns: int, chance: random.Random) -> Iterator[int]:
+def _times(pace: dict[str, Any], start_ns: int, rng: random.Random) -> Iterator[int]:
     """The schedule is absolute: what is posted late does not put off what follows."""
-    gap_ns, at_ns = pace["gap_s"] * 1e9, 0.0
+    gap_ns = pace["gap_s"] * 1e9
+    at_ns = 0.0
     while True:
         yield start_ns + int(at_ns)
         if pace["arrivals"] == "ARRIVALS_POISSON":
-            at_ns += gap_ns * chance.expovariate(1)
+            at_ns += gap_ns * rng.expovariate(1)
         else:
-            at_ns += gap_ns * (2 * chance.random() if pace["arrivals"] == "ARRIVALS_UNIFORM" else 1)
+            at_ns += gap_ns * (2 * rng.random() if pace["arrivals"] == "ARRIVALS_UNIFORM" else 1)
 
 
 def _turns(
     turns: dict[str, int], moves: Sequence[Sequence[_T]], times: Iterator[int]
 ) -> Iterator[tuple[int, _T]]:
-    sources, degree, sinks = turns["sources"], turns["degree"], turns["sinks"]
-    own, silent = turns.get("own_sink", sinks), 0
+    sources = turns["sources"]
+    degree = turns["degree"]
+    sinks = turns["sinks"]
+    own = turns.get("own_sink", sinks)
+    silent = 0
     for burst, at_ns in enumerate(times):
-        sink, first = burst % sinks, (turns["position"] - burst * degree) % sources
-        count = len(range(first, degree, sources)) * (sink != own)
-        yield from itertools.repeat((at_ns, moves[(sink - (sink > own)) % len(moves)][0]), count)
-        # Its turn may always fall when it is the sink.
+        sink = burst % sinks
+        first = (turns["position"] - burst * degree) % sources
+        count = 0 if sink == own else len(range(first, degree, sources))
+        # A source has no queue pair to itself.
+        pair = sink - 1 if sink > own else sink
+        yield from itertools.repeat((at_ns, moves[pair % len(moves)][0]), count)
+        # This source's turn may always come when it is the sink. Then it never sends.
         silent = 0 if count else silent + 1
         if silent > sources * sinks:
             return

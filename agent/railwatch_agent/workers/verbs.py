@@ -22,19 +22,22 @@ else:
 
 
 class Task:
+    """Creates the queue pairs, connects them to the peers', and runs the pattern's loop."""
+
     def __init__(self, line: channel.Line) -> None:
         self._line = line
 
     def prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
         self._spec = spec = arguments["task"]["rdma"]
-        # First, so that its memory is near its CPU.
+        # Pin first, so that the buffers are allocated near the CPU.
         self._note = cpus.pin(spec, arguments["device"])
         try:
-            opened = port.Port(arguments["device"], arguments)
+            opened = port.OpenPort(arguments["device"], arguments)
             self._events = port.Events(opened) if spec.get("ping_pong", {}).get("by_event") else None
             self._lanes = lanes.build(lanes.Shape(spec, arguments["task"]["id"], opened), self._events)
         except PyverbsError as error:
-            code, hint = getattr(error, "error_code", 0), ""
+            code = getattr(error, "error_code", 0)
+            hint = ""
             if code == errno.ENOMEM:
                 hint = " (is `ulimit -l` too low?)"
             elif code == errno.EINVAL and spec["inline_bytes"]:
@@ -51,7 +54,7 @@ class Task:
         self._moves = [
             [lanes.Move(lane, n, self._table) for n in work] for lane in self._lanes if lane.initiator
         ]
-        # A collection would show as a stall of the link.
+        # A garbage collection would look like a stall of the link.
         gc.disable()
         return {}
 
@@ -64,13 +67,14 @@ class Task:
         written = {}
         try:
             if "ping_pong" in self._spec:
-                self._play(measured)
+                self._ping_pong(measured)
             else:
                 more["unsent"] = self._load(measured)
                 if self._line.complete:
                     written = {lane.id: lane.written_bytes() for lane in self._lanes if lane.landing}
         except Exception as error:
-            more["error"], more["wrong_data"] = channel.cause(error), isinstance(error, lanes.WrongData)
+            more["error"] = channel.cause(error)
+            more["wrong_data"] = isinstance(error, lanes.WrongData)
         report = measured.last_report()
         for totals in report["totals"]:
             totals["written_bytes"] = written.get(totals["queue_pair"])
@@ -78,15 +82,19 @@ class Task:
                 totals["sent"] += self._lost
         return {**report, **more}
 
-    def _play(self, measured: meter.Meter) -> None:
-        game = pingpong.Game(self._moves[0][0], self._table, measured, self._events)
-        game.serve() if self._spec["ping_pong"]["serves"] else game.answer()
-        self._lost = game.lost
+    def _ping_pong(self, measured: meter.Meter) -> None:
+        ping_pong = pingpong.PingPong(self._moves[0][0], self._table, measured, self._events)
+        if self._spec["ping_pong"]["serves"]:
+            ping_pong.serve()
+        else:
+            ping_pong.answer()
+        self._lost = ping_pong.lost
 
     def _load(self, measured: meter.Meter) -> int:
         """Returns about how many messages were due, and never posted."""
         batches = schedule.batches(self._spec, self._moves, measured.start_ns) if self._moves else iter(())
-        due_ns, pace = load.run(self._lanes, self._table, batches, measured), self._spec.get("pace")
+        due_ns = load.run(self._lanes, self._table, batches, measured)
+        pace = self._spec.get("pace")
         if not pace or not due_ns or not self._line.complete or int(self._spec["iterations"]):
             return 0
         turns = pace.get("turns")

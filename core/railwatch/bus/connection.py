@@ -23,12 +23,12 @@ from railwatch.wire.topics import Topics
 
 _T = TypeVar("_T")
 
-# topic, payload, and whether the broker had retained it
+# Called with the topic, the payload, and whether the message was retained.
 Receiver = Callable[[str, bytes, bool], None]
 
 _KEEPALIVE_S = 10
 _TIMEOUT_S = 10
-# Three of the intervals between saves that `railwatch init` gives a broker.
+# Three times the interval between saves that `railwatch init` configures for a broker.
 SAVED_AFTER_S = 60.0
 
 # paho logs every packet, and each failure is reported here in any case.
@@ -55,11 +55,12 @@ class Will(NamedTuple):
 
 
 class Broker:
-    """Where the broker is, and how to log in. Bad credentials files are found here, once."""
+    """The broker's address and the login. A bad credentials file is reported here, once."""
 
     def __init__(self, config: Config) -> None:
         self.address = config.broker.address
-        self._username, self._password = config.broker.username, config.broker.password
+        self._username = config.broker.username
+        self._password = config.broker.password
         if config.broker.password_file:
             self._password = read_text(config.broker.password_file, MIB).rstrip("\n")
         self._tls = client_context(config.tls) if self.address.tls else None
@@ -129,20 +130,23 @@ class Broker:
 
 
 class Connection:
+    """An open connection, from `Broker.connect`."""
+
     def __init__(self, client: "_Client", address: str) -> None:
         self._client = client
         self._address = address
         self._alive_s = 0.0
 
     def has_saved(self, acknowledged_s: float) -> bool:
-        """Whether the broker has been heard from long enough after that, on the monotonic clock."""
+        """Whether the broker has stayed up long enough after that monotonic time to have saved to disk."""
         return self._alive_s - acknowledged_s > SAVED_AFTER_S
 
     async def publish(self, topic: str, payload: bytes, qos: int = 0, retain: bool = False) -> None:
         """At QoS 1, returns when the broker has acknowledged the message."""
         sent_s = time.monotonic()
         await self._client.publish(topic, payload, qos, retain)
-        self._alive_s = sent_s if qos else self._alive_s
+        if qos:
+            self._alive_s = sent_s
 
     async def subscribe(self, topics: Iterable[str], qos: int = 0) -> None:
         """Raises SubscriptionRefused if the broker refuses any of the filters."""
@@ -178,13 +182,17 @@ class Connection:
         if filters := list(topics):
             await self._client.unsubscribe(filters)
 
-    async def run(self, *jobs: Awaitable[object]) -> None:
-        """Run the jobs until one of them ends or the connection does."""
-        await first_of(*jobs, anext(self._client.messages))
+    async def run(self, *awaitables: Awaitable[object]) -> None:
+        """Run the awaitables until one of them ends or the connection does."""
+        await first_of(*awaitables, anext(self._client.messages))
 
 
 class _Client(aiomqtt.Client):
-    """Mends what aiomqtt 2 does when a connection fails, which takes some of its private parts."""
+    """Fixes how aiomqtt handles a failing connection.
+
+    That takes private methods of aiomqtt and paho, so pyproject.toml pins both to the releases that were
+    checked.
+    """
 
     def hand_messages_to(self, receive: Receiver | None, manual_ack: bool) -> None:
         self.received = 0

@@ -1,4 +1,4 @@
-"""Stays connected, without joining a storm when the broker comes back."""
+"""Reconnects to the broker after a random delay, so that a fleet does not reconnect all at once."""
 
 import asyncio
 import random
@@ -17,7 +17,7 @@ def delay_s(
     uniform: Callable[[float, float], float] = random.uniform,
     first_s: float = RECONNECT_SPREAD_S,
 ) -> float:
-    """Exponential, with full jitter."""
+    """Exponential backoff, with full jitter."""
     return uniform(0.1, min(MAX_RECONNECT_DELAY_S, first_s * 2 ** min(failures, 16)))
 
 
@@ -25,15 +25,18 @@ async def keep_connected(
     session: Callable[[], Awaitable[None]], report: Callable[[str], None], first_s: float = RECONNECT_SPREAD_S
 ) -> None:
     """Run sessions until one returns. Each new cause of failure is reported once."""
-    failures, last_cause = 0, ""
+    failures = 0
+    last_cause = ""
     while True:
         started_s = time.monotonic()
         try:
             return await session()
         except BrokerError as error:
             if time.monotonic() - started_s > _STABLE_AFTER_S:
-                failures, last_cause = 0, ""
+                failures = 0
+                last_cause = ""
             if str(error) != last_cause:
-                report(last_cause := str(error))
+                last_cause = str(error)
+                report(last_cause)
         await asyncio.sleep(delay_s(failures, first_s=first_s))
         failures += 1

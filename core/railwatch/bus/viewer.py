@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 
 from railwatch.bus.connection import Broker, Connection
 from railwatch.bus.reconnect import keep_connected
@@ -21,7 +21,7 @@ from railwatch.wire.topics import HEARTBEAT_S, SILENT_AFTER_S, Topics
 _RETAINED_WAIT_S = 0.3
 _POLL_S = 0.05
 _BATCH = 500
-_LOOK_S = HEARTBEAT_S + 1.5
+_HEARTBEAT_WAIT_S = HEARTBEAT_S + 1.5
 
 
 def new_fleet(config: Config, topology: Topology | None = None) -> Fleet:
@@ -30,6 +30,8 @@ def new_fleet(config: Config, topology: Topology | None = None) -> Fleet:
 
 
 class Viewer:
+    """Reads the fleet's state, either once (`look`, `locate`) or continuously (`follow`)."""
+
     def __init__(self, config: Config, topology: Topology | None = None) -> None:
         self.broker = Broker(config)
         self.fleet = new_fleet(config, topology)
@@ -44,7 +46,8 @@ class Viewer:
 
     def watch(self, names: Iterable[str]) -> None:
         """Fetch these nodes' inventory and telemetry, and no others'."""
-        if (wanted := set(names)) != self._watched:
+        wanted = set(names)
+        if wanted != self._watched:
             self._watched = wanted
             self.fleet.watch(self._watched)
             self._watched_changed.set()
@@ -62,12 +65,16 @@ class Viewer:
             finally:
                 self.fleet.set_connected(False)
 
-        await keep_connected(session, lambda cause: setattr(self, "trouble", cause))
+        def report(cause: str) -> None:
+            self.trouble = cause
+
+        await keep_connected(session, report)
 
     async def look(self, names: list[str] | None = None, with_costs: bool = False) -> Snapshot:
-        """One look at these nodes or at all, which waits for a heartbeat from each that may be alive.
+        """One snapshot of these nodes, or of all. Waits for a heartbeat from each node that may be alive.
 
-        A node's cost depends on all the others, so `with_costs` waits for all if one of these has a cost.
+        A node's impact depends on all the others, so `with_costs` waits for all if one of these has an
+        impact.
         """
         fleet = self.fleet
 
@@ -87,7 +94,7 @@ class Viewer:
         async with self._once([], accounted_for) as connection:
             # If the time ran out, every node has had its chance. Otherwise only those that were needed have.
             waited_for = needed() if accounted_for() else None
-            await self._fetch_what_was_cut(connection, waited_for)
+            await self._fetch_dropped(connection, waited_for)
         fleet.give_up_waiting(waited_for)
         return self.snapshot()
 
@@ -106,10 +113,9 @@ class Viewer:
     async def _once(self, more_topics: list[str], done: Callable[[], bool]) -> AsyncIterator[Connection]:
         async with self.broker.connect(self._client_id, self._receive) as connection:
             await self._subscribe(connection)
-            # In batches that a broker with default limits does not cut short.
-            for start in range(0, len(more_topics), _BATCH):
-                await connection.subscribe(more_topics[start : start + _BATCH])
-            await connection.run(_until(done, _LOOK_S))
+            for batch in _batches(more_topics):
+                await connection.subscribe(batch)
+            await connection.run(_until(done, _HEARTBEAT_WAIT_S))
             yield connection
 
     def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
@@ -135,29 +141,38 @@ class Viewer:
             wanted = {self.fleet.topics.node(name, leaf) for name in self._watched for leaf in leaves}
             await connection.unsubscribe(subscribed - wanted)
             # Subscribing again makes the broker send the retained inventory again.
-            await connection.subscribe(subscribed := wanted)
+            await connection.subscribe(wanted)
+            subscribed = wanted
             await self._watched_changed.wait()
 
     async def _time_out_unconfirmed(self, connection: Connection) -> None:
-        await asyncio.sleep(_LOOK_S)
-        await self._fetch_what_was_cut(connection, None)
-        await asyncio.sleep(SILENT_AFTER_S - _LOOK_S)
+        await asyncio.sleep(_HEARTBEAT_WAIT_S)
+        await self._fetch_dropped(connection, None)
+        await asyncio.sleep(SILENT_AFTER_S - _HEARTBEAT_WAIT_S)
         while True:
             self.fleet.give_up_waiting()
             await asyncio.sleep(SILENT_AFTER_S)
 
-    async def _fetch_what_was_cut(self, connection: Connection, names: list[str] | None) -> None:
-        """A node that is down sends no heartbeat to make up for the last word that a broker has dropped."""
+    async def _fetch_dropped(self, connection: Connection, names: list[str] | None) -> None:
+        """Asks again for the retained messages that the broker dropped. A node that is down will not resend
+        them.
+        """
         fleet = self.fleet
         # A viewer that has fallen behind still has heartbeats to read.
         await connection.catch_up(fleet.topics)
         wanted = fleet.nodes if names is None else names
         missed = (name for name in wanted if not fleet.node(name).status.connection_id)
         topics = [fleet.topics.node(name, leaf) for name in missed for leaf in ("presence", "status")]
-        for batch in (topics[start : start + _BATCH] for start in range(0, len(topics), _BATCH)):
+        for batch in _batches(topics):
             await connection.subscribe(batch)
-            # Its answer comes after the retained messages.
+            # The answer to this arrives after the retained messages.
             await connection.unsubscribe(batch)
+
+
+def _batches(topics: list[str]) -> Iterator[list[str]]:
+    """Small enough that a broker with default limits sends all of a batch's retained messages."""
+    for start in range(0, len(topics), _BATCH):
+        yield topics[start : start + _BATCH]
 
 
 async def _until(condition: Callable[[], bool], timeout_s: float) -> None:

@@ -31,7 +31,7 @@ def _notify(message: str) -> None:
 
 
 async def keep_watchdog_fed() -> None:
-    """Tell systemd that the service is up, and then that its loop still turns. Neither needs the broker."""
+    """Tell systemd that the service is ready, and then that its event loop runs. Neither needs the broker."""
     _notify("READY=1")
     while True:
         _notify("WATCHDOG=1")
@@ -43,7 +43,7 @@ def own_state_dir(path: Path, owner: str) -> Iterator[Path]:
     """Create the folder if need be, and keep any second process out of it."""
     try:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # The folder itself, so that a disk which cannot be written is no obstacle.
+        # Lock the folder itself, which works even on a disk that cannot be written.
         lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     except OSError as error:
         raise RailwatchError(f"{path}: cannot keep state there: {error.strerror}") from None
@@ -58,7 +58,9 @@ def own_state_dir(path: Path, owner: str) -> Iterator[Path]:
 
 
 def argument_parser(name: str, description: str) -> argparse.ArgumentParser:
-    """With the options that every service has. Not typer, which is a weight on every node."""
+    """A parser with the options that every service has. It is argparse, because typer costs memory on every
+    node.
+    """
     parser = argparse.ArgumentParser(name, description=description)
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     parser.add_argument(

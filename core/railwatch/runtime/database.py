@@ -15,26 +15,33 @@ _IN_MEMORY = "/dev/shm"
 
 
 class Database:
+    """An SQLite connection whose schema is up to date."""
+
     def __init__(self, path: Path, migrations: Sequence[str]) -> None:
         """Step N of `migrations` takes the schema from version N to N + 1.
 
         While the disk is full or read-only, `connection` is to a copy in memory.
         """
-        self._path, self._migrations = path, migrations
+        self._path = path
+        self._migrations = migrations
         try:
             try:
-                self.connection, self._on_disk = self._open(path), True
+                self.connection = self._open(path)
+                self._on_disk = True
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode & 0xFF not in _DISK_TROUBLES:
                     raise
-                self.connection, self._on_disk = self._copy(), False
+                self.connection = self._copy()
+                self._on_disk = False
         except (sqlite3.Error, OSError) as error:
             raise self.unusable(error) from None
 
     def writable(self) -> sqlite3.Connection:
         """Raises sqlite3.Error while the file still cannot be opened."""
         if not self._on_disk:
-            copy, self.connection, self._on_disk = self.connection, self._open(self._path), True
+            copy = self.connection
+            self.connection = self._open(self._path)
+            self._on_disk = True
             copy.close()
         return self.connection
 
@@ -48,7 +55,7 @@ class Database:
             page_bytes = db.execute("PRAGMA page_size").fetchone()[0]
             # The log starts again from its beginning after a checkpoint, well before its room is used up.
             db.execute(f"PRAGMA wal_autocheckpoint = {size_bytes // page_bytes // 4}")
-            # On a disk that is nearly full already, this would use up the room that an earlier start took.
+            # On a nearly full disk, this would use up the space that an earlier start reserved.
             if shutil.disk_usage(self._path.parent).free >= 3 * size_bytes:
                 db.execute(f"CREATE TABLE IF NOT EXISTS reserve AS SELECT zeroblob({size_bytes})")
             db.execute("DROP TABLE IF EXISTS reserve")
@@ -61,7 +68,8 @@ class Database:
     def _open(self, path: Path) -> sqlite3.Connection:
         with contextlib.ExitStack() as on_failure:
             db = on_failure.enter_context(contextlib.closing(sqlite3.connect(path, check_same_thread=False)))
-            version, newest = db.execute("PRAGMA user_version").fetchone()[0], len(self._migrations)
+            version = db.execute("PRAGMA user_version").fetchone()[0]
+            newest = len(self._migrations)
             if version > newest:
                 raise RailwatchError(
                     f"{self._path}: written by a newer Railwatch (schema {version}; this has {newest})"

@@ -24,7 +24,7 @@ class Revoked(NamedTuple):
 
 def parse(text: str, place: object) -> list[Revoked]:
     if not text.strip():
-        # A list of none has its heading. This is what a copy to a full disk leaves.
+        # Even an empty list has its heading. An empty file is what a copy to a full disk leaves.
         raise RailwatchError(f"{place}: the file is empty: copy it again")
     entries = []
     for number, line in enumerate(text.split("\n"), 1):
@@ -41,7 +41,7 @@ def text_of(entries: list[Revoked]) -> str:
 
 
 def subjects(tls: TlsConfig) -> set[str]:
-    """Read anew each time, so that a copied list applies at once, to open connections too."""
+    """Reads the file each time, so that a new list applies at once, to open connections too."""
     if tls.ca is None or not os.path.lexists(path := tls.ca.with_name(FILE_NAME)):
         return set()
     return {entry.subject for entry in parse(read_text(path), path)}
@@ -54,6 +54,8 @@ def require_unrevoked(tls: TlsConfig, presented: set[str]) -> None:
 
 
 def current_subject(holder: str, entries: list[Revoked]) -> str:
-    """The holder's name, and after a revocation a number that is new in the list. A subject has 64 bytes."""
+    """The holder's name and, after a revocation, a number not yet in the list. A subject has at most 64
+    bytes.
+    """
     numbers = [number for number, entry in enumerate(entries, 2) if entry.holder == holder]
     return f"{holder[:56]}:{numbers[-1]}" if numbers else holder

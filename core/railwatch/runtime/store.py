@@ -39,6 +39,8 @@ def encode(value: object) -> str:
 
 
 class Store:
+    """Reads the state at startup, and writes each batch of changes in one transaction."""
+
     def __init__(self, path: Path, reserved_bytes: int = 0) -> None:
         self._database = Database(path, _MIGRATIONS)
         if reserved_bytes:

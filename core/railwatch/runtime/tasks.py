@@ -1,3 +1,5 @@
+"""Runs awaitables together. Unlike asyncio.TaskGroup, these raise the first error itself, not a group."""
+
 import asyncio
 from collections.abc import Awaitable, Iterable
 from typing import TypeVar
@@ -5,9 +7,9 @@ from typing import TypeVar
 _T = TypeVar("_T")
 
 
-async def first_of(*jobs: Awaitable[object]) -> None:
-    """Run the jobs until one ends, cancel the rest, and raise whatever that one raised."""
-    tasks = [asyncio.ensure_future(job) for job in jobs]
+async def first_of(*awaitables: Awaitable[object]) -> None:
+    """Run them until one ends, cancel the rest, and raise whatever that one raised."""
+    tasks = [asyncio.ensure_future(each) for each in awaitables]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in done:
@@ -18,9 +20,9 @@ async def first_of(*jobs: Awaitable[object]) -> None:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def all_of(jobs: Iterable[Awaitable[_T]]) -> list[_T]:
-    """Every job's result. The first error cancels the rest, and is raised as it is."""
-    tasks = [asyncio.ensure_future(job) for job in jobs]
+async def all_of(awaitables: Iterable[Awaitable[_T]]) -> list[_T]:
+    """The result of each. The first error cancels the rest, and is raised unchanged."""
+    tasks = [asyncio.ensure_future(each) for each in awaitables]
     try:
         return await asyncio.gather(*tasks)
     finally:

@@ -40,9 +40,11 @@ def require_subject(tls: TlsConfig, node: str) -> None:
     if not (tls.cert and tls.key):
         return
     # The standard library reads a certificate only in a handshake, so this holds one in memory.
-    client, server = client_context(tls), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    client = client_context(tls)
+    server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     server.load_cert_chain(tls.cert, tls.key, password="")
-    to_server, to_client = ssl.MemoryBIO(), ssl.MemoryBIO()
+    to_server = ssl.MemoryBIO()
+    to_client = ssl.MemoryBIO()
     caller = client.wrap_bio(to_client, to_server, server_hostname=node)
     for end in (caller, server.wrap_bio(to_server, to_client, server_side=True), caller):
         try:

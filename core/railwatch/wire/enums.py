@@ -11,6 +11,8 @@ _E = TypeVar("_E", bound=Enum)
 
 
 class _Pairing(Generic[_E]):
+    """Maps one enum of the model to its protobuf enum and back."""
+
     def __init__(self, enum: type[_E], wire: Any, prefix: str) -> None:
         self.to_wire: dict[_E, Any] = {member: wire.Value(prefix + member.name) for member in enum}
         self.from_wire: dict[int, _E] = {number: member for member, number in self.to_wire.items()}

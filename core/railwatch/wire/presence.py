@@ -1,4 +1,4 @@
-"""nodes/<node>/presence, and the monitor's own."""
+"""The presence message of a node (nodes/<node>/presence) or of the monitor."""
 
 from enum import StrEnum
 

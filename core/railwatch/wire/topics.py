@@ -6,11 +6,13 @@ HEARTBEAT_S = 5.0
 # Three missed heartbeats.
 SILENT_AFTER_S = 15.0
 RUN_REFRESH_S = 1.0
-# Under runs/, an id that starts so is no run but `railwatch doctor`'s test of the broker.
+# Under runs/, an id with this prefix is not a run. It is `railwatch doctor`'s test of the broker.
 BROKER_TEST = "_doctor-"
 
 
 class Topics:
+    """The topics of one cluster."""
+
     def __init__(self, cluster: str) -> None:
         self.root = f"railwatch/v1/{cluster}/"
         self.roster = f"{self.root}roster"

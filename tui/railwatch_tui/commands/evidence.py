@@ -1,4 +1,4 @@
-"""railwatch evidence"""
+"""railwatch evidence: saves what a vendor needs for an RMA, as a tar.gz file."""
 
 import asyncio
 import io
@@ -24,18 +24,23 @@ _IDENTITY = ("model", "serial", "part_number", "uuid", "guid", "firmware")
 
 def run(config: Config, node: str, path: Path | None, as_json: bool) -> int:
     stem = f"{require_name(node, 'node')}-evidence-{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}"
-    path = path / f"{stem}.tar.gz" if path and path.is_dir() else path or Path(f"{stem}.tar.gz")
+    path = path or Path()
+    if path.is_dir():
+        path /= f"{stem}.tar.gz"
     evidence = asyncio.run(operations.evidence(config, node))
-    files, simulated = _files(evidence), evidence.scan.status.simulated
+    files = _files(evidence)
+    simulated = evidence.scan.status.simulated
     try:
-        # It has serial numbers and users' process names, and must not replace an earlier one.
+        # The archive is private, since it has serial numbers and process names. It never replaces a file.
         with (
             open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file,
             tarfile.open(fileobj=file, mode="w:gz") as archive,
         ):
             for name, text in files.items():
-                member, data = tarfile.TarInfo(f"{stem}/{name}"), text.encode()
-                member.size, member.mtime = len(data), int(time.time())
+                member = tarfile.TarInfo(f"{stem}/{name}")
+                data = text.encode()
+                member.size = len(data)
+                member.mtime = int(time.time())
                 archive.addfile(member, io.BytesIO(data))
     except OSError as error:
         raise RailwatchError(f"{path}: cannot write: {error.strerror}") from None
@@ -43,27 +48,31 @@ def run(config: Config, node: str, path: Path | None, as_json: bool) -> int:
         output.print_json({"path": str(path), "files": list(files), "simulated": simulated})
     else:
         faults = f"{counted(len(evidence.scan.status.faults), 'open fault')}, {len(evidence.history):,} past"
-        faults += f" ({evidence.dropped_history:,} older ones were not kept)" * bool(evidence.dropped_history)
+        if evidence.dropped_history:
+            faults += f" ({evidence.dropped_history:,} older ones were not kept)"
         lines = counted(len(evidence.kernel_log), "kernel log line")
-        output.say(f"Saved {path}: {faults}, {lines}.", *([output.SIMULATED] if simulated else []))
+        output.say(f"Saved {path}: {faults}, {lines}.")
+        if simulated:
+            output.say(output.SIMULATED)
     return 0
 
 
 def _files(evidence: control_pb2.GetEvidenceResponse) -> dict[str, str]:
-    node, taken = scan.node_of(evidence.scan), evidence.scan
+    node = scan.node_of(evidence.scan)
+    scanned = evidence.scan
     past = [
-        (each.cleared_unix_s, read_fault(each.fault, node.name, taken.status.simulated))
+        (each.cleared_unix_s, read_fault(each.fault, node.name, scanned.status.simulated))
         for each in evidence.history
     ]
     identities = [
         (device.id, device.pci, *(device.info.get(name, "") for name in _IDENTITY))
-        for device in taken.inventory.devices
+        for device in scanned.inventory.devices
     ]
     summary = [
-        f"{node.name}  {node.health.upper()}  at {timestamp(taken.telemetry.sent_unix_s)}",
-        *([output.SIMULATED] if taken.status.simulated else []),
+        f"{node.name}  {node.health.upper()}  at {timestamp(scanned.telemetry.sent_unix_s)}",
+        *([output.SIMULATED] if scanned.status.simulated else []),
         "",
-        *(f"{name} {version}" for name, version in sorted(taken.inventory.versions.items())),
+        *(f"{name} {version}" for name, version in sorted(scanned.inventory.versions.items())),
         "",
         *table([("device", "pci", *_IDENTITY), *identities]),
         "",
@@ -79,7 +88,7 @@ def _files(evidence: control_pb2.GetEvidenceResponse) -> dict[str, str]:
     history = [fault_json(fault) | {"cleared": timestamp(cleared_s)} for cleared_s, fault in past]
     return {
         "summary.txt": "".join(f"{clean(line, 1000).rstrip()}\n" for line in summary),
-        "node.json": json.dumps(scan.document(taken), indent=2) + "\n",
+        "node.json": json.dumps(scan.document(scanned), indent=2) + "\n",
         "history.json": json.dumps(history, indent=2) + "\n",
         "kernel.log": "".join(f"{clean(line, 1000)}\n" for line in evidence.kernel_log),
     }

@@ -27,16 +27,18 @@ class Caller(NamedTuple):
 
 
 def names(devices: list[str]) -> list[str]:
-    """Separated by commas, with ranges such as 0-3."""
+    """The devices of `--devices`, which are separated by commas and may be ranges such as 0-3."""
     words = [word for given in devices for word in re.findall(r"[^,\s]+", given)]
     if devices and not words:
         raise RailwatchError("--devices is empty")
-    spans = [(word, re.fullmatch(r"([0-9]{1,2})-([0-9]{1,2})", word)) for word in words]
-    return [
-        str(name)
-        for word, span in spans
-        for name in (range(int(span[1]), int(span[2]) + 1) or [word] if span else [word])
-    ]
+    expanded: list[str] = []
+    for word in words:
+        span = re.fullmatch(r"([0-9]{1,2})-([0-9]{1,2})", word)
+        if span and int(span[1]) <= int(span[2]):
+            expanded += map(str, range(int(span[1]), int(span[2]) + 1))
+        else:
+            expanded.append(word)
+    return expanded
 
 
 def numbering_warning(devices: list[str], environment: Mapping[str, str]) -> str:
@@ -68,18 +70,18 @@ def register(
         raise RailwatchError("give --devices or --rank-table, not both")
     if not table and (server is not None or rank is not None):
         raise RailwatchError("--server and --rank choose from a --rank-table")
-    claims = (
-        rank_table.devices(table, _ThisHost(), server, rank)
-        if table
-        else {name: [] for name in names(devices)}
-    )
+    if table:
+        claims = rank_table.devices(table, _ThisHost(), server, rank)
+    else:
+        claims = {name: [] for name in names(devices)}
     if warning := numbering_warning(names(devices), os.environ):
         print(f"railwatch: warning: {warning}", file=sys.stderr)
     return call(caller, "is registered", lambda job: job.register(claims, tolerant, _uid(user)))
 
 
 def call(caller: Caller, outcome: str, operation: Callable[[Job], dict[str, Any]]) -> int:
-    if not (job_id := caller.job_id or os.environ.get("SLURM_JOB_ID")):
+    job_id = caller.job_id or os.environ.get("SLURM_JOB_ID")
+    if not job_id:
         raise RailwatchError("name the job: SLURM_JOB_ID is not set")
     agent = caller.config.agent
     path = caller.socket or agent.job_socket or (agent.state_dir and job_socket_path(agent.state_dir))
@@ -100,14 +102,18 @@ def call(caller: Caller, outcome: str, operation: Callable[[Job], dict[str, Any]
 
 
 def _uid(user: str | None) -> int | None:
+    if user is None:
+        return None
     try:
-        return None if user is None else int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid
+        return int(user) if user.isdecimal() else pwd.getpwnam(user).pw_uid
     except (KeyError, ValueError):
-        raise RailwatchError(f"--user: there is no user {quoted(clean(user or ''))}") from None
+        raise RailwatchError(f"--user: there is no user {quoted(clean(user))}") from None
 
 
 class _ThisHost:
-    """Its name and its IPv4 addresses. An address is ours if we can bind to it, which sends nothing."""
+    """Contains this host's names and IPv4 addresses. An address is ours if we can bind to it, which sends
+    nothing.
+    """
 
     def __contains__(self, name: object) -> bool:
         if not re.fullmatch(r"[1-9][0-9]{0,2}(\.[0-9]{1,3}){3}", str(name)):

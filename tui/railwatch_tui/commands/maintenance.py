@@ -15,13 +15,14 @@ from railwatch_tui.commands import output
 
 
 def run(config: Config, wanted: str | None, reason: str, duration_s: float) -> int:
-    """A duration of zero ends it."""
+    """A duration of zero ends the maintenance."""
     return asyncio.run(_run(config, wanted, clean(reason), duration_s))
 
 
 async def _run(config: Config, wanted: str | None, reason: str, duration_s: float) -> int:
     if wanted is not None:
-        if not (nodes := hostlist.nodes(wanted)):
+        nodes = hostlist.nodes(wanted)
+        if not nodes:
             raise RailwatchError("the hostlist is empty")
     elif local := await operations.local_agent(config):
         nodes = [local[0]]

@@ -1,4 +1,4 @@
-"""railwatch scan. The agent's code does the looking, in a process of its own."""
+"""railwatch scan. The agent's code reads the hardware, in a process of its own."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""What every kind of task does on this node."""
+"""The base class of the agent's side of a task, and helpers for calling a worker."""
 
 import asyncio
 import time
@@ -20,15 +20,18 @@ from railwatch_agent.hardware import TaskFailed, Worker
 Emit = Callable[[traffic_pb2.Progress], None]
 
 
-class Follower:
-    """A request only chooses among the node's own devices. Their names for a worker come from the node."""
+class TaskRunner:
+    """Checks one task, gives its worker the arguments, and turns the result into a measurement.
+
+    A request can only choose among this node's devices. The names that reach a worker come from the node.
+    """
 
     program: str
     worker: Worker
     device: Device | None = None
-    # Whether it is told of a rendezvous.
-    meets = False
-    # The name of a process that works for it, and is no child of its worker.
+    # Whether `connect` gives it an address at which its group meets.
+    uses_rendezvous = False
+    # The name of a process that works for the task but is not a descendant of its worker.
     helper = ""
 
     def __init__(self, task: pb.Task) -> None:
@@ -38,7 +41,7 @@ class Follower:
         return {"task": plain(self.task), "device": self.device.info if self.device else {}}
 
     def obstacle(self) -> str:
-        """Why the hardware would fail it."""
+        """Why the hardware would fail the task, such as a port that is down; empty if it would not."""
         return ""
 
     def sampled(self, view: NodeView) -> None:
@@ -60,8 +63,8 @@ class Follower:
         )
 
 
-class Rises(Counter[str]):
-    """Of a device's counters, from sample to sample. One that falls was reset."""
+class CounterIncreases(Counter[str]):
+    """How much a device's counters have risen, summed over samples. A counter that falls was reset."""
 
     def add(self, names: Iterable[str], before: Device, now: Device) -> None:
         for name in names:
