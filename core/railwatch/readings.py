@@ -128,8 +128,9 @@ class Sample(Struct, omit_defaults=True):
     devices: list[Device] = []
     functions: list[Function] = []
     versions: dict[str, str] = {}
-    # For the log: the vendor's library that was loaded.
+    # For the log: the vendor's library that was loaded and, at the debug level, its slowest call.
     library: str = ""
+    slowest_call: str = ""
     trouble: Trouble | None = None
 
 

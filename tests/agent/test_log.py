@@ -1,13 +1,18 @@
 """What the agent logs: enough for a first run on new hardware, and nothing while nothing changes."""
 
 import logging
+import os
+import signal
 
 import pytest
 
+from railwatch.config import AgentConfig
+from railwatch.errors import RailwatchError
 from railwatch.faults.ledger import Ledger
 from railwatch.readings import Device, Kind, Sample
 from railwatch.runtime import daemon, logs
 from railwatch_agent.change_log import ChangeLog
+from railwatch_agent.probes.processes import ProcessLauncher
 from tests.support.roots import xid
 from tests.support.waiting import until
 
@@ -74,6 +79,26 @@ def test_a_reading_that_fails_now_and_then_is_logged_once(caplog):
     ]
 
 
+async def test_each_worker_is_logged_with_how_it_ended(caplog):
+    caplog.set_level(logging.DEBUG, "railwatch_agent")
+    launcher = ProcessLauncher(AgentConfig(worker_env={"TOKEN": "not-for-the-log"}))
+    crashed = await launcher.launch("hccn")
+    os.kill(crashed.pid, signal.SIGKILL)
+    with pytest.raises(RailwatchError):
+        await crashed.call("prepare", {"ports": []})
+    await crashed.close()
+    stopped = await launcher.launch("hccn")
+    await stopped.close()
+    ours = [record for record in caplog.records if record.name.startswith("railwatch_agent")]
+    assert [record.message for record in ours if record.levelno > logging.DEBUG] == [
+        f"hccn worker {crashed.pid} started",
+        f"hccn worker {crashed.pid} died: Killed",
+        f"hccn worker {stopped.pid} started",
+        f"hccn worker {stopped.pid} is no longer needed, and is being stopped",
+    ]
+    assert "workers/channel.py hccn" in caplog.text and "not-for-the-log" not in caplog.text
+
+
 def test_a_first_run_tells_what_was_found_and_then_only_what_changes(cluster, nvml):
     def logged(words):
         until(lambda: words in cluster.log("node1"), 30, words)
@@ -93,6 +118,7 @@ def test_a_first_run_tells_what_was_found_and_then_only_what_changes(cluster, nv
     for words in (
         f"config file {config}",
         "collector nvidia: ok: NVML 13.580.65.06, nvidia driver 580.65.06",
+        "DEBUG collector nvidia: the slowest call was nvmlDevice",
         "collector ascend: absent: ",
         "collector kernel-log: ok",
         "found gpu7: NVIDIA H100 80GB HBM3, PCI 0000:88:00.0",

@@ -8,6 +8,7 @@ While a killed child lingers in the kernel, no other is started.
 import asyncio
 import contextlib
 import ctypes
+import logging
 import os
 import signal
 import sys
@@ -21,6 +22,8 @@ from railwatch.devices.vendor import Vendor
 from railwatch.readings import Device, Sample, SourceState, Trouble, TroubleKind
 from railwatch.util.text import counted
 from railwatch_agent.collectors.vendor_protocol import INIT, TRAIL_BYTES, Trail
+
+log = logging.getLogger(__name__)
 
 _MFD_CLOEXEC = 1
 _DRIVER = ""
@@ -119,7 +122,10 @@ class VendorSupervisor:
         finally:
             reply.cancel()
         if reply.result().endswith(b"\n"):
-            return msgspec.json.decode(reply.result(), type=Sample)
+            sample = msgspec.json.decode(reply.result(), type=Sample)
+            if sample.slowest_call:
+                log.debug("collector %s: the slowest call was %s", self._vendor.source, sample.slowest_call)
+            return sample
         status = await child.wait()
         last = trail.last()
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
@@ -136,6 +142,8 @@ class VendorSupervisor:
             self._trail = Trail(descriptor)
             module = "railwatch_agent.collectors.vendor_child"
             command = [sys.executable, "-P", "-m", module, self._vendor.source, str(descriptor)]
+            if log.isEnabledFor(logging.DEBUG):
+                command.append("--timed")
             self._child = await asyncio.create_subprocess_exec(
                 *command,
                 stdin=asyncio.subprocess.PIPE,

@@ -7,25 +7,26 @@ import sys
 import msgspec
 
 from railwatch.readings import Sample, SourceState
-from railwatch_agent.collectors.vendor_protocol import Trail, Unavailable
+from railwatch_agent.collectors.vendor_protocol import TimedTrail, Trail, Unavailable
 from railwatch_agent.workers.channel import detach
 
 
-def main(vendor: str, trail_descriptor: int) -> None:
+def main(vendor: str, trail_descriptor: int, timed: bool) -> None:
     # If the agent dies in the middle of a sample, there is nobody left to tell.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     replies = detach()
-    collector = importlib.import_module(f"railwatch_agent.collectors.{vendor}").Collector(
-        Trail(trail_descriptor)
-    )
+    trail = TimedTrail(trail_descriptor) if timed else Trail(trail_descriptor)
+    collector = importlib.import_module(f"railwatch_agent.collectors.{vendor}").Collector(trail)
     for request in sys.stdin.buffer:
         try:
             sample = collector.sample(msgspec.json.decode(request, type=set[str]))
         except Unavailable as error:
             sample = Sample(SourceState.ABSENT, str(error))
+        if isinstance(trail, TimedTrail):
+            sample.slowest_call = trail.take_slowest()
         replies.write(msgspec.json.encode(sample) + b"\n")
         replies.flush()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    main(sys.argv[1], int(sys.argv[2]), "--timed" in sys.argv[3:])

@@ -5,8 +5,10 @@ holding a Sample. Before each library call the child notes the device and the ca
 memory: that costs no system call, and the supervisor can read it after a hang or a crash.
 """
 
+import itertools
 import mmap
 import struct
+import time
 from typing import NamedTuple
 
 from railwatch.readings import Process
@@ -42,6 +44,30 @@ class Trail:
 
     def close(self) -> None:
         self._memory.close()
+
+
+class TimedTrail(Trail):
+    """Also finds the slowest call, for the debug log. A call counts as lasting until the next one begins."""
+
+    def __init__(self, descriptor: int) -> None:
+        super().__init__(descriptor)
+        self._marks: list[tuple[float, str, str]] = []
+
+    def mark(self, device: str, call: str) -> None:
+        super().mark(device, call)
+        self._marks.append((time.monotonic(), device, call))
+
+    def take_slowest(self) -> str:
+        """Describes the slowest call since the last time, if there was any call."""
+        marks = [*self._marks, (time.monotonic(), "", "")]
+        self._marks.clear()
+        calls = [
+            (end[0] - start_s, device, call) for (start_s, device, call), end in itertools.pairwise(marks)
+        ]
+        if not calls:
+            return ""
+        duration_s, device, call = max(calls)
+        return f"{call} on {device or 'the driver'}, {1000 * duration_s:.2f} ms"
 
 
 class Unavailable(Exception):
