@@ -1,8 +1,8 @@
-"""Takes a ledger's events to the disk, and from there to the broker (promise 4).
+"""Takes a ledger's events to the disk, and from there to the broker, so that no alert is lost.
 
-An event is committed together with the fault that it is about, and deleted only once the broker
-has acknowledged it and outlived it by a minute: a broker that is killed loses what it has not saved. Each
-new connection repeats those, and the latest event of every open fault.
+An event is committed together with its fault. It is deleted only when the broker has acknowledged it and then
+stayed up for a minute, because a broker that is killed loses what it has not saved. Each new connection sends
+again the events not yet deleted, and the latest event of every open fault.
 """
 
 import asyncio
@@ -28,6 +28,10 @@ MAX_EVENTS = 10_000
 
 
 class Outbox:
+    """Owns the ledger. `persist` saves its changes, and `deliver` publishes its events
+    once they are saved.
+    """
+
     def __init__(self, store: Store, topics: Topics) -> None:
         self.ledger = Ledger(store.entries(), store.fact("history", PastFaults()))
         self._store = store
@@ -45,10 +49,12 @@ class Outbox:
 
     @property
     def notices(self) -> list[str]:
-        notices = [f"alerts are not being saved to disk: {self._disk_trouble}"] if self._disk_trouble else []
-        return notices + (
-            [f"{self.dropped:,} alerts were dropped from a full outbox"] if self.dropped else []
-        )
+        notices = []
+        if self._disk_trouble:
+            notices.append(f"alerts are not being saved to disk: {self._disk_trouble}")
+        if self.dropped:
+            notices.append(f"{self.dropped:,} alerts were dropped from a full outbox")
+        return notices
 
     def set_fact(self, name: str, value: object) -> None:
         """The fact is committed with the ledger's next changes. None deletes it."""
@@ -101,7 +107,8 @@ class Outbox:
             await connection.publish(self._topics.alert(severity, event.fault.node), payload, qos=1)
 
     async def _commit(self) -> None:
-        changes, batch = self.ledger.take_changes(), self._unwritten
+        changes = self.ledger.take_changes()
+        batch = self._unwritten
         batch.entries |= {
             identity: encode(entry) if entry else None for identity, entry in changes.entries.items()
         }
@@ -114,8 +121,11 @@ class Outbox:
         # If the disk has failed, an alert that is late or unsaved is still better than none.
         self._waiting += changes.events
         while len(self._acknowledged) + len(self._waiting) > MAX_EVENTS:
-            self.dropped += not self._acknowledged
-            oldest = self._acknowledged.popleft()[1] if self._acknowledged else self._waiting.popleft()
+            if self._acknowledged:
+                _, oldest = self._acknowledged.popleft()
+            else:
+                oldest = self._waiting.popleft()
+                self.dropped += 1
             self._unwritten.delivered.add(oldest.id)
         if changes.events:
             self._to_send.set()
@@ -125,7 +135,8 @@ class Outbox:
         if self._writing is None:
             if self._unwritten == Batch():
                 return
-            batch, self._unwritten = self._unwritten, Batch()
+            batch = self._unwritten
+            self._unwritten = Batch()
             self._writing = asyncio.get_running_loop().run_in_executor(self._thread, self._store.write, batch)
             self._writing.add_done_callback(lambda written: self._written(batch, written))
         await asyncio.wait([self._writing], timeout=SLOW_DISK_S)
@@ -140,7 +151,8 @@ class Outbox:
         except sqlite3.Error as error:
             self._set_disk_trouble(str(error))
             newer = self._unwritten
-            delivered, events = batch.delivered | newer.delivered, batch.events | newer.events
+            delivered = batch.delivered | newer.delivered
+            events = batch.events | newer.events
             self._unwritten = Batch(
                 batch.entries | newer.entries,
                 {identity: event for identity, event in events.items() if identity not in delivered},
