@@ -7,7 +7,7 @@ import paho.mqtt.client as mqtt
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("host", help="the broker's host")
-parser.add_argument("port", type=int, help="its port, such as 8883")
+parser.add_argument("port", type=int, help="the broker's port, such as 8883")
 parser.add_argument("cluster", help="the cluster's name")
 options = parser.parse_args()
 seen = set()
@@ -20,7 +20,7 @@ def on_message(client, userdata, message):
         print(incident["event"], incident["summary"], "->", incident["command"], flush=True)
 
 
-# With a fixed id and a lasting session, the broker keeps what comes while this is away.
+# With a fixed id and a persistent session, the broker keeps the incidents that come while this is down.
 client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, "my-pager", clean_session=False)
 client.on_connect = lambda *_: client.subscribe(f"railwatch/v1/{options.cluster}/incidents", qos=1)
 client.on_message = on_message

@@ -1,4 +1,4 @@
-# Record a baseline while the cluster is known to be sound: railwatch check baseline performance.yaml
+# Record a baseline while the cluster is known to be healthy: railwatch check baseline performance.yaml
 name: performance
 health_checks:
   - name: HEALTH_CHECK_NCCL_PERFORMANCE

@@ -33,12 +33,12 @@ class Verdict(_message.Message):
     """gpu, nic, node, link, switch, flaky or inconclusive."""
     id: _builtins.str
     gauge: _builtins.str
-    """The kind of test that found it, and whose pass clears it."""
+    """The kind of test that found it. Passing that test clears it."""
     summary: _builtins.str
     device: _builtins.str
     """Empty for a whole node."""
     code: _builtins.str
-    """Of the fault that it is to become, if any."""
+    """The code of the fault that it raises, if any."""
     @_builtins.property
     def evidence(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -68,7 +68,7 @@ class Pass(_message.Message):
     PART_FIELD_NUMBER: _builtins.int
     gauge: _builtins.str
     part: _builtins.str
-    """To an agent, as in a verdict. To the monitor, a switch's or a link's id."""
+    """For an agent, a device as in a verdict. For the monitor, the id of a switch or a link."""
     def __init__(
         self,
         *,
@@ -100,7 +100,7 @@ class LiveCheck(_message.Message):
         """Indexes of `groups`. They are equal for a node tested alone."""
         second: _builtins.int
         share: _builtins.float
-        """The lowest figure of their latest test, over what is usual."""
+        """The lowest result of their latest test, as a share of the expected value."""
         def __init__(
             self,
             *,
@@ -151,7 +151,7 @@ class LiveCheck(_message.Message):
         tests: _builtins.int
         done: _builtins.int
         low: _builtins.int
-        """The figures that were low, or failed."""
+        """The number of results that were low, or failed."""
         def __init__(
             self,
             *,
@@ -233,16 +233,16 @@ class LiveCheck(_message.Message):
     collective: _builtins.str
     """The median of the latest collective's tests."""
     outcome: _builtins.str
-    """Set in its last message, with the switches and links that passed."""
+    """Set in the run's last message, as is `passes`: the switches and links that passed."""
     result: _builtins.str
-    """Also in its last message: passed, failed or incomplete. `outcome` says it in words."""
+    """Also in the last message: passed, failed or incomplete. `outcome` says the same in words."""
     @_builtins.property
     def rounds(self) -> _containers.RepeatedCompositeFieldContainer[Global___LiveCheck.Round]:
-        """The last few."""
+        """The last few rounds."""
 
     @_builtins.property
     def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Hostlists: a node each, or several where there are many."""
+        """Hostlists, each of one node, or of several in a large run."""
 
     @_builtins.property
     def cells(self) -> _containers.RepeatedCompositeFieldContainer[Global___LiveCheck.Cell]: ...
@@ -254,11 +254,11 @@ class LiveCheck(_message.Message):
     def passes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Pass]: ...
     @_builtins.property
     def targets(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """Also in its last message: by status, a hostlist of the nodes that have it."""
+        """Also in the last message: for each status, a hostlist of the nodes that have it."""
 
     @_builtins.property
     def left_out(self) -> _containers.RepeatedCompositeFieldContainer[Global___LiveCheck.LeftOut]:
-        """Also in its last message, the required nodes first."""
+        """Also in the last message. The required nodes come first."""
 
     def __init__(
         self,

@@ -36,7 +36,7 @@ class AcquireLeaseRequest(_message.Message):
     run_id: _builtins.str
     holder: _builtins.str
     force: _builtins.bool
-    """On a busy node too, and no job takes it back."""
+    """Take the lease on a busy node too. A process on an accelerator then does not end it."""
     def __init__(
         self,
         *,
@@ -195,7 +195,9 @@ Global___PrepareRequest: _TypeAlias = PrepareRequest  # noqa: Y015
 
 @_typing.final
 class PrepareResponse(_message.Message):
-    """A task that the hardware fails is a failed measurement. One that cannot be tried is an RPC error."""
+    """A task that fails because of the hardware gives a failed measurement. A task that cannot be tried gives an
+    RPC error.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -270,7 +272,7 @@ class StartRequest(_message.Message):
     AT_UNIX_S_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     at_unix_s: _builtins.float
-    """A moment from now. An agent whose clock disagrees waits for about as long."""
+    """When to start, a moment from now. An agent whose clock disagrees waits about as long."""
     def __init__(
         self,
         *,
@@ -499,7 +501,7 @@ class SetVerdictsRequest(_message.Message):
     node: _builtins.str
     run_id: _builtins.str
     proven_port: _builtins.str
-    """A port whose cable has been proved under load. Its faults and their history go."""
+    """A port whose cable passed a test under load. Its faults and their history are dropped."""
     @_builtins.property
     def verdicts(self) -> _containers.RepeatedCompositeFieldContainer[_check_pb2.Verdict]: ...
     @_builtins.property
@@ -594,7 +596,7 @@ class SetMaintenanceRequest(_message.Message):
     by: _builtins.str
     reason: _builtins.str
     duration_s: _builtins.float
-    """Zero ends it."""
+    """Zero ends the maintenance."""
     def __init__(
         self,
         *,
@@ -660,7 +662,7 @@ class DescribeResponse(_message.Message):
     broker: _builtins.str
     @_builtins.property
     def faults(self) -> _containers.RepeatedCompositeFieldContainer[_fault_pb2.Fault]:
-        """All of them, where a status has only the worst."""
+        """All open faults. A status has only the worst."""
 
     def __init__(
         self,
@@ -736,11 +738,11 @@ class ExamineResponse(_message.Message):
     now_unix_s: _builtins.float
     version: _builtins.str
     certificate: _builtins.str
-    """PEM. Empty if it has none."""
+    """PEM. Empty if the agent has no certificate."""
     broker_trouble: _builtins.str
-    """Empty while it is connected."""
+    """Empty while the agent is connected."""
     most_drained_share: _builtins.float
-    """The limit of its Slurm hooks. Zero if they may not drain."""
+    """The drain limit of the node's Slurm hooks. Zero if they may not drain."""
     @_builtins.property
     def status(self) -> _node_pb2.Status: ...
     @_builtins.property
@@ -749,11 +751,11 @@ class ExamineResponse(_message.Message):
 
     @_builtins.property
     def libraries(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """For each library that its hardware's probes need, why no worker can load it, or nothing."""
+        """For each library that the node's probes need: why no worker can load it, or empty."""
 
     @_builtins.property
     def revoked(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The certificate subjects that it refuses."""
+        """The certificate subjects that the agent refuses."""
 
     def __init__(
         self,
@@ -827,7 +829,7 @@ class GetEvidenceResponse(_message.Message):
     KERNEL_LOG_FIELD_NUMBER: _builtins.int
     DROPPED_HISTORY_FIELD_NUMBER: _builtins.int
     dropped_history: _builtins.int
-    """Cleared faults that the history's bounds have pushed out."""
+    """The number of cleared faults that were dropped to keep the history small."""
     @_builtins.property
     def scan(self) -> _node_pb2.Scan: ...
     @_builtins.property
@@ -836,7 +838,7 @@ class GetEvidenceResponse(_message.Message):
 
     @_builtins.property
     def kernel_log(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The end of this boot's log, and before that each line that has a rule."""
+        """The end of this boot's log, preceded by earlier lines that match a rule."""
 
     def __init__(
         self,

@@ -129,7 +129,7 @@ class AgentServiceServicer:
     """
 
     def AcquireLease(self, request, context):
-        """Exclusive, for ten seconds, and only on an idle node.
+        """The lease is exclusive, lasts ten seconds, and is given only on an idle node.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -208,14 +208,14 @@ class AgentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ClearFault(self, request, context):
-        """These four return once the change is on disk.
+        """This call and the four below return once the change is on disk.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def RestoreFault(self, request, context):
-        """The monitor gives back a fault that the agent has lost with its state file.
+        """The monitor restores a fault that the agent lost with its state file.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -234,7 +234,7 @@ class AgentServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def SetMaintenance(self, request, context):
-        """Starting it also waits until the vendors' libraries are closed.
+        """Starting maintenance also waits until the vendors' libraries are closed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -36,7 +36,7 @@ class AgentServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> AgentServiceAsyncStub: ...
     AcquireLease: _grpc.UnaryUnaryMultiCallable[_control_pb2.AcquireLeaseRequest, _control_pb2.AcquireLeaseResponse]
-    """Exclusive, for ten seconds, and only on an idle node."""
+    """The lease is exclusive, lasts ten seconds, and is given only on an idle node."""
     RenewLease: _grpc.UnaryUnaryMultiCallable[_control_pb2.RenewLeaseRequest, _control_pb2.RenewLeaseResponse]
     ReleaseLease: _grpc.UnaryUnaryMultiCallable[_control_pb2.ReleaseLeaseRequest, _control_pb2.ReleaseLeaseResponse]
     """Ends the run's workers, as expiry does."""
@@ -55,13 +55,13 @@ class AgentServiceStub:
     Examine: _grpc.UnaryUnaryMultiCallable[_control_pb2.ExamineRequest, _control_pb2.ExamineResponse]
     GetEvidence: _grpc.UnaryUnaryMultiCallable[_control_pb2.GetEvidenceRequest, _control_pb2.GetEvidenceResponse]
     ClearFault: _grpc.UnaryUnaryMultiCallable[_control_pb2.ClearFaultRequest, _control_pb2.ClearFaultResponse]
-    """These four return once the change is on disk."""
+    """This call and the four below return once the change is on disk."""
     RestoreFault: _grpc.UnaryUnaryMultiCallable[_control_pb2.RestoreFaultRequest, _control_pb2.RestoreFaultResponse]
-    """The monitor gives back a fault that the agent has lost with its state file."""
+    """The monitor restores a fault that the agent lost with its state file."""
     SetVerdicts: _grpc.UnaryUnaryMultiCallable[_control_pb2.SetVerdictsRequest, _control_pb2.SetVerdictsResponse]
     AckFault: _grpc.UnaryUnaryMultiCallable[_control_pb2.AckFaultRequest, _control_pb2.AckFaultResponse]
     SetMaintenance: _grpc.UnaryUnaryMultiCallable[_control_pb2.SetMaintenanceRequest, _control_pb2.SetMaintenanceResponse]
-    """Starting it also waits until the vendors' libraries are closed."""
+    """Starting maintenance also waits until the vendors' libraries are closed."""
 
 @_typing.type_check_only
 class AgentServiceAsyncStub(AgentServiceStub):
@@ -71,7 +71,7 @@ class AgentServiceAsyncStub(AgentServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     AcquireLease: _aio.UnaryUnaryMultiCallable[_control_pb2.AcquireLeaseRequest, _control_pb2.AcquireLeaseResponse]  # type: ignore[assignment]
-    """Exclusive, for ten seconds, and only on an idle node."""
+    """The lease is exclusive, lasts ten seconds, and is given only on an idle node."""
     RenewLease: _aio.UnaryUnaryMultiCallable[_control_pb2.RenewLeaseRequest, _control_pb2.RenewLeaseResponse]  # type: ignore[assignment]
     ReleaseLease: _aio.UnaryUnaryMultiCallable[_control_pb2.ReleaseLeaseRequest, _control_pb2.ReleaseLeaseResponse]  # type: ignore[assignment]
     """Ends the run's workers, as expiry does."""
@@ -90,13 +90,13 @@ class AgentServiceAsyncStub(AgentServiceStub):
     Examine: _aio.UnaryUnaryMultiCallable[_control_pb2.ExamineRequest, _control_pb2.ExamineResponse]  # type: ignore[assignment]
     GetEvidence: _aio.UnaryUnaryMultiCallable[_control_pb2.GetEvidenceRequest, _control_pb2.GetEvidenceResponse]  # type: ignore[assignment]
     ClearFault: _aio.UnaryUnaryMultiCallable[_control_pb2.ClearFaultRequest, _control_pb2.ClearFaultResponse]  # type: ignore[assignment]
-    """These four return once the change is on disk."""
+    """This call and the four below return once the change is on disk."""
     RestoreFault: _aio.UnaryUnaryMultiCallable[_control_pb2.RestoreFaultRequest, _control_pb2.RestoreFaultResponse]  # type: ignore[assignment]
-    """The monitor gives back a fault that the agent has lost with its state file."""
+    """The monitor restores a fault that the agent lost with its state file."""
     SetVerdicts: _aio.UnaryUnaryMultiCallable[_control_pb2.SetVerdictsRequest, _control_pb2.SetVerdictsResponse]  # type: ignore[assignment]
     AckFault: _aio.UnaryUnaryMultiCallable[_control_pb2.AckFaultRequest, _control_pb2.AckFaultResponse]  # type: ignore[assignment]
     SetMaintenance: _aio.UnaryUnaryMultiCallable[_control_pb2.SetMaintenanceRequest, _control_pb2.SetMaintenanceResponse]  # type: ignore[assignment]
-    """Starting it also waits until the vendors' libraries are closed."""
+    """Starting maintenance also waits until the vendors' libraries are closed."""
 
 class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
     """A run is a lease and any number of rounds. A round is Prepare, Connect, Start and Finish; the
@@ -109,7 +109,7 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _control_pb2.AcquireLeaseRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_control_pb2.AcquireLeaseResponse, _abc.Awaitable[_control_pb2.AcquireLeaseResponse]]:
-        """Exclusive, for ten seconds, and only on an idle node."""
+        """The lease is exclusive, lasts ten seconds, and is given only on an idle node."""
 
     @_abc_1.abstractmethod
     def RenewLease(
@@ -200,7 +200,7 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _control_pb2.ClearFaultRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_control_pb2.ClearFaultResponse, _abc.Awaitable[_control_pb2.ClearFaultResponse]]:
-        """These four return once the change is on disk."""
+        """This call and the four below return once the change is on disk."""
 
     @_abc_1.abstractmethod
     def RestoreFault(
@@ -208,7 +208,7 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _control_pb2.RestoreFaultRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_control_pb2.RestoreFaultResponse, _abc.Awaitable[_control_pb2.RestoreFaultResponse]]:
-        """The monitor gives back a fault that the agent has lost with its state file."""
+        """The monitor restores a fault that the agent lost with its state file."""
 
     @_abc_1.abstractmethod
     def SetVerdicts(
@@ -230,6 +230,6 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _control_pb2.SetMaintenanceRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_control_pb2.SetMaintenanceResponse, _abc.Awaitable[_control_pb2.SetMaintenanceResponse]]:
-        """Starting it also waits until the vendors' libraries are closed."""
+        """Starting maintenance also waits until the vendors' libraries are closed."""
 
 def add_AgentServiceServicer_to_server(servicer: AgentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -28,9 +28,9 @@ class _HealthEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Health.ValueTy
     HEALTH_UNSPECIFIED: _Health.ValueType  # 0
     HEALTH_HEALTHY: _Health.ValueType  # 1
     HEALTH_DEGRADED: _Health.ValueType  # 2
-    """Keep running, look soon."""
+    """Jobs can keep running, but someone should look soon."""
     HEALTH_UNHEALTHY: _Health.ValueType  # 3
-    """Drain."""
+    """The node should be drained."""
     HEALTH_UNKNOWN: _Health.ValueType  # 4
 
 class Health(_Health, metaclass=_HealthEnumTypeWrapper): ...
@@ -38,9 +38,9 @@ class Health(_Health, metaclass=_HealthEnumTypeWrapper): ...
 HEALTH_UNSPECIFIED: Health.ValueType  # 0
 HEALTH_HEALTHY: Health.ValueType  # 1
 HEALTH_DEGRADED: Health.ValueType  # 2
-"""Keep running, look soon."""
+"""Jobs can keep running, but someone should look soon."""
 HEALTH_UNHEALTHY: Health.ValueType  # 3
-"""Drain."""
+"""The node should be drained."""
 HEALTH_UNKNOWN: Health.ValueType  # 4
 Global___Health: _TypeAlias = Health  # noqa: Y015
 
@@ -119,7 +119,7 @@ class _ClearingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Clearing.Val
     CLEARING_OPERATOR: _Clearing.ValueType  # 5
 
 class Clearing(_Clearing, metaclass=_ClearingEnumTypeWrapper):
-    """An operator may clear any fault. This is what else does."""
+    """What clears a fault, besides an operator."""
 
 CLEARING_UNSPECIFIED: Clearing.ValueType  # 0
 CLEARING_RECOVERY: Clearing.ValueType  # 1
@@ -153,7 +153,7 @@ Global___Hold: _TypeAlias = Hold  # noqa: Y015
 
 @_typing.final
 class Notice(_message.Message):
-    """An operator's word that holds for a time: an ack, or maintenance."""
+    """An ack or a maintenance period, which an operator sets for a time."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -216,7 +216,7 @@ Global___Cabling: _TypeAlias = Cabling  # noqa: Y015
 
 @_typing.final
 class Fault(_message.Message):
-    """The node is the topic's, and the simulated mark is the enclosing message's."""
+    """The topic names the node, and the enclosing message says whether the fault is simulated."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -259,7 +259,7 @@ class Fault(_message.Message):
     vendor_level: _builtins.str
     clearing: Global___Clearing.ValueType
     never_drains: _builtins.bool
-    """Even when it is critical, it takes no node out. So it is with all of the monitor's own faults."""
+    """The fault drains no node, even when it is critical. This is true of all the monitor's own faults."""
     @_builtins.property
     def evidence(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property

@@ -35,7 +35,7 @@ class Roster(_message.Message):
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def retired(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """They have left, whatever a topology file says."""
+        """Nodes that have left the fleet, even if a topology file still lists them."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ Global___Roster: _TypeAlias = Roster  # noqa: Y015
 
 @_typing.final
 class Standing(_message.Message):
-    """standing: where the monitor is, and what it has to add about some nodes."""
+    """standing: the monitor's status. It says how to reach the monitor, and what it knows about some nodes."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -110,18 +110,18 @@ class Standing(_message.Message):
         SWITCH_OF_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         drain: _builtins.str
-        """What Slurm's drain is, or would be, in a line."""
+        """One line on the node's drain: what was done, or what would be."""
         out: _builtins.str
-        """Slurm's state and reason, in a line, if Slurm has it out of service for anyone's reason.
-        Empty while Slurm does not answer.
+        """One line with Slurm's state and reason, if Slurm has the node out of service for any reason. Empty
+        while Slurm does not answer.
         """
         @_builtins.property
         def acks(self) -> _containers.MessageMap[_builtins.str, _fault_pb2.Notice]:
-            """By fault's id: acks that wait for the node's agent."""
+            """By fault id: acks that wait for the node's agent."""
 
         @_builtins.property
         def switch_of(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-            """By fault's id, the switch that is its cause. Such a fault does not drain the node."""
+            """By fault id: the switch that causes the fault. Such a fault does not drain the node."""
 
         def __init__(
             self,
@@ -152,16 +152,16 @@ class Standing(_message.Message):
     """As in an inventory."""
     grpc_socket: _builtins.str
     has_slurm: _builtins.bool
-    """Heavy probes need its reservation."""
+    """If so, probes that load a node need a reservation from the monitor."""
     webhooks: _builtins.int
     most_drained_share: _builtins.float
     cannot_use_slurm: _builtins.bool
-    """Its last call to Slurm failed, and a notice says why. Unset by older monitors."""
+    """The monitor's last call to Slurm failed, and a notice says why. Unset by older monitors."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Standing.Node]: ...
     @_builtins.property
     def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What the monitor itself suffers from."""
+        """Problems of the monitor itself."""
 
     def __init__(
         self,
@@ -188,7 +188,7 @@ Global___Standing: _TypeAlias = Standing  # noqa: Y015
 
 @_typing.final
 class Job(_message.Message):
-    """jobs/<id>: one that Slurm is running."""
+    """jobs/<id>: a job that Slurm is running."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -317,7 +317,7 @@ class Torus(_message.Message):
     def dims(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
     def cells(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """With x fastest. Empty where there is no node."""
+        """Node names, with x varying fastest. Empty where there is no node."""
 
     @_builtins.property
     def placements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Placement]: ...
@@ -445,7 +445,7 @@ class Topology(_message.Message):
     TPUS_FIELD_NUMBER: _builtins.int
     simulated: _builtins.bool
     scheme: _builtins.str
-    """What jobs are placed by: flat, tree, block, ring or torus3d."""
+    """How jobs are placed: flat, tree, block, ring or torus3d."""
     @_builtins.property
     def switches(self) -> _containers.RepeatedCompositeFieldContainer[Global___Switch]: ...
     @_builtins.property

@@ -30,7 +30,7 @@ class AckFindingRequest(_message.Message):
     DURATION_S_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     fault: _builtins.str
-    """Its id, its code, or DEVICE/CODE."""
+    """The fault's id, its code, or DEVICE/CODE."""
     by: _builtins.str
     note: _builtins.str
     duration_s: _builtins.float
@@ -80,7 +80,7 @@ class ClearFindingRequest(_message.Message):
     BY_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     fault: _builtins.str
-    """Its id, its code, or DEVICE/CODE."""
+    """The fault's id, its code, or DEVICE/CODE."""
     by: _builtins.str
     def __init__(
         self,
@@ -201,7 +201,7 @@ class TryWebhooksResponse(_message.Message):
     REFUSALS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def refusals(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """By webhook, why it did not take it, or nothing."""
+        """By webhook: why it did not accept the incident, or empty."""
 
     def __init__(
         self,
@@ -225,7 +225,7 @@ class GetHistoryRequest(_message.Message):
     since_s: _builtins.float
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Empty for all."""
+        """Empty for all nodes."""
 
     def __init__(
         self,
@@ -362,7 +362,7 @@ class GetReportResponse(_message.Message):
 
     JSON_FIELD_NUMBER: _builtins.int
     json: _builtins.bytes
-    """Empty while it runs."""
+    """Empty while the check runs."""
     def __init__(
         self,
         *,
@@ -387,7 +387,7 @@ class ReserveRequest(_message.Message):
     prolong: _builtins.bool
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Where there are too many, the first are taken."""
+        """If there are more than the limit, the first ones are reserved."""
 
     def __init__(
         self,
@@ -431,7 +431,7 @@ class ReserveResponse(_message.Message):
     REFUSED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def refused(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """By node, why it may not be loaded."""
+        """By node: why it may not be tested."""
 
     def __init__(
         self,

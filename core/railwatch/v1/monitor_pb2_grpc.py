@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class MonitorServiceStub:
-    """A viewer's certificate may call GetHistory and GetReport. The rest take an operator's.
+    """A viewer's certificate may call GetHistory and GetReport. The other calls need an operator's.
     """
 
     def __init__(self, channel):
@@ -88,18 +88,18 @@ class MonitorServiceStub:
 
 
 class MonitorServiceServicer:
-    """A viewer's certificate may call GetHistory and GetReport. The rest take an operator's.
+    """A viewer's certificate may call GetHistory and GetReport. The other calls need an operator's.
     """
 
     def AckFinding(self, request, context):
-        """One of the monitor's own faults, or one of a node whose agent is not there to take it.
+        """Acks one of the monitor's own faults, or a fault of a node whose agent is down.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ClearFinding(self, request, context):
-        """A fault that its agent has lost with its state file, and has not taken back.
+        """Clears a fault that its agent lost with its state file, and that has not been restored.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -112,7 +112,7 @@ class MonitorServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def TryWebhooks(self, request, context):
-        """Raises an incident that is only a test.
+        """Raises a test incident.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -125,7 +125,7 @@ class MonitorServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def StartCheck(self, request, context):
-        """A check that the monitor leads.
+        """Starts a check that the monitor leads.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -144,7 +144,7 @@ class MonitorServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Reserve(self, request, context):
-        """Keeps Slurm's jobs off a run's nodes for a few minutes, or prolongs that.
+        """Keeps Slurm's jobs off a run's nodes for a few minutes, or extends that time.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -218,7 +218,7 @@ def add_MonitorServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class MonitorService:
-    """A viewer's certificate may call GetHistory and GetReport. The rest take an operator's.
+    """A viewer's certificate may call GetHistory and GetReport. The other calls need an operator's.
     """
 
     @staticmethod

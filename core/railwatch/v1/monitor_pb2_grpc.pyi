@@ -27,51 +27,51 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class MonitorServiceStub:
-    """A viewer's certificate may call GetHistory and GetReport. The rest take an operator's."""
+    """A viewer's certificate may call GetHistory and GetReport. The other calls need an operator's."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> MonitorServiceAsyncStub: ...
     AckFinding: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.AckFindingRequest, _monitor_pb2.AckFindingResponse]
-    """One of the monitor's own faults, or one of a node whose agent is not there to take it."""
+    """Acks one of the monitor's own faults, or a fault of a node whose agent is down."""
     ClearFinding: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.ClearFindingRequest, _monitor_pb2.ClearFindingResponse]
-    """A fault that its agent has lost with its state file, and has not taken back."""
+    """Clears a fault that its agent lost with its state file, and that has not been restored."""
     Retire: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.RetireRequest, _monitor_pb2.RetireResponse]
     TryWebhooks: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.TryWebhooksRequest, _monitor_pb2.TryWebhooksResponse]
-    """Raises an incident that is only a test."""
+    """Raises a test incident."""
     GetHistory: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.GetHistoryRequest, _monitor_pb2.GetHistoryResponse]
     StartCheck: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.StartCheckRequest, _monitor_pb2.StartCheckResponse]
-    """A check that the monitor leads."""
+    """Starts a check that the monitor leads."""
     CancelCheck: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.CancelCheckRequest, _monitor_pb2.CancelCheckResponse]
     GetReport: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.GetReportRequest, _monitor_pb2.GetReportResponse]
     Reserve: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.ReserveRequest, _monitor_pb2.ReserveResponse]
-    """Keeps Slurm's jobs off a run's nodes for a few minutes, or prolongs that."""
+    """Keeps Slurm's jobs off a run's nodes for a few minutes, or extends that time."""
     Unreserve: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.UnreserveRequest, _monitor_pb2.UnreserveResponse]
 
 @_typing.type_check_only
 class MonitorServiceAsyncStub(MonitorServiceStub):
-    """A viewer's certificate may call GetHistory and GetReport. The rest take an operator's."""
+    """A viewer's certificate may call GetHistory and GetReport. The other calls need an operator's."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     AckFinding: _aio.UnaryUnaryMultiCallable[_monitor_pb2.AckFindingRequest, _monitor_pb2.AckFindingResponse]  # type: ignore[assignment]
-    """One of the monitor's own faults, or one of a node whose agent is not there to take it."""
+    """Acks one of the monitor's own faults, or a fault of a node whose agent is down."""
     ClearFinding: _aio.UnaryUnaryMultiCallable[_monitor_pb2.ClearFindingRequest, _monitor_pb2.ClearFindingResponse]  # type: ignore[assignment]
-    """A fault that its agent has lost with its state file, and has not taken back."""
+    """Clears a fault that its agent lost with its state file, and that has not been restored."""
     Retire: _aio.UnaryUnaryMultiCallable[_monitor_pb2.RetireRequest, _monitor_pb2.RetireResponse]  # type: ignore[assignment]
     TryWebhooks: _aio.UnaryUnaryMultiCallable[_monitor_pb2.TryWebhooksRequest, _monitor_pb2.TryWebhooksResponse]  # type: ignore[assignment]
-    """Raises an incident that is only a test."""
+    """Raises a test incident."""
     GetHistory: _aio.UnaryUnaryMultiCallable[_monitor_pb2.GetHistoryRequest, _monitor_pb2.GetHistoryResponse]  # type: ignore[assignment]
     StartCheck: _aio.UnaryUnaryMultiCallable[_monitor_pb2.StartCheckRequest, _monitor_pb2.StartCheckResponse]  # type: ignore[assignment]
-    """A check that the monitor leads."""
+    """Starts a check that the monitor leads."""
     CancelCheck: _aio.UnaryUnaryMultiCallable[_monitor_pb2.CancelCheckRequest, _monitor_pb2.CancelCheckResponse]  # type: ignore[assignment]
     GetReport: _aio.UnaryUnaryMultiCallable[_monitor_pb2.GetReportRequest, _monitor_pb2.GetReportResponse]  # type: ignore[assignment]
     Reserve: _aio.UnaryUnaryMultiCallable[_monitor_pb2.ReserveRequest, _monitor_pb2.ReserveResponse]  # type: ignore[assignment]
-    """Keeps Slurm's jobs off a run's nodes for a few minutes, or prolongs that."""
+    """Keeps Slurm's jobs off a run's nodes for a few minutes, or extends that time."""
     Unreserve: _aio.UnaryUnaryMultiCallable[_monitor_pb2.UnreserveRequest, _monitor_pb2.UnreserveResponse]  # type: ignore[assignment]
 
 class MonitorServiceServicer(metaclass=_abc_1.ABCMeta):
-    """A viewer's certificate may call GetHistory and GetReport. The rest take an operator's."""
+    """A viewer's certificate may call GetHistory and GetReport. The other calls need an operator's."""
 
     @_abc_1.abstractmethod
     def AckFinding(
@@ -79,7 +79,7 @@ class MonitorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _monitor_pb2.AckFindingRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_monitor_pb2.AckFindingResponse, _abc.Awaitable[_monitor_pb2.AckFindingResponse]]:
-        """One of the monitor's own faults, or one of a node whose agent is not there to take it."""
+        """Acks one of the monitor's own faults, or a fault of a node whose agent is down."""
 
     @_abc_1.abstractmethod
     def ClearFinding(
@@ -87,7 +87,7 @@ class MonitorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _monitor_pb2.ClearFindingRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_monitor_pb2.ClearFindingResponse, _abc.Awaitable[_monitor_pb2.ClearFindingResponse]]:
-        """A fault that its agent has lost with its state file, and has not taken back."""
+        """Clears a fault that its agent lost with its state file, and that has not been restored."""
 
     @_abc_1.abstractmethod
     def Retire(
@@ -102,7 +102,7 @@ class MonitorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _monitor_pb2.TryWebhooksRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_monitor_pb2.TryWebhooksResponse, _abc.Awaitable[_monitor_pb2.TryWebhooksResponse]]:
-        """Raises an incident that is only a test."""
+        """Raises a test incident."""
 
     @_abc_1.abstractmethod
     def GetHistory(
@@ -117,7 +117,7 @@ class MonitorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _monitor_pb2.StartCheckRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_monitor_pb2.StartCheckResponse, _abc.Awaitable[_monitor_pb2.StartCheckResponse]]:
-        """A check that the monitor leads."""
+        """Starts a check that the monitor leads."""
 
     @_abc_1.abstractmethod
     def CancelCheck(
@@ -139,7 +139,7 @@ class MonitorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _monitor_pb2.ReserveRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_monitor_pb2.ReserveResponse, _abc.Awaitable[_monitor_pb2.ReserveResponse]]:
-        """Keeps Slurm's jobs off a run's nodes for a few minutes, or prolongs that."""
+        """Keeps Slurm's jobs off a run's nodes for a few minutes, or extends that time."""
 
     @_abc_1.abstractmethod
     def Unreserve(

@@ -91,7 +91,7 @@ Global___GapKind: _TypeAlias = GapKind  # noqa: Y015
 
 @_typing.final
 class Source(_message.Message):
-    """One collector, and why it gives nothing if it doesn't."""
+    """One collector's state and, if it gives no readings, the reason."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -143,8 +143,8 @@ class DeviceBrief(_message.Message):
     kind: Global___DeviceKind.ValueType
     health: _fault_pb2.Health.ValueType
     note: _builtins.str
-    """A port's state, or why the device's health is unknown.
-    A port's begins with its state as sysfs names it, if that is known.
+    """A port's state, or why the device's health is unknown. For a port, it begins with the state as sysfs
+    names it, if that is known.
     """
     rail: _builtins.int
     temperature_c: _builtins.float
@@ -156,15 +156,15 @@ class DeviceBrief(_message.Message):
     """The rise of the port's error counters in the last five minutes."""
     clock_mhz: _builtins.float
     hour_throttled_percent: _builtins.float
-    """Over the last hour. The first two are of the time in which it was busy."""
+    """Over the last hour. The first two cover only the time in which the device was busy."""
     hour_clock_mhz: _builtins.float
     hour_errors: _builtins.float
-    """The rises of its counters of errors, and of congestion."""
+    """How much its error counters and its congestion counters rose."""
     hour_congestion: _builtins.float
     @_builtins.property
     def link_losses_ago_s(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """How long ago each loss of the link was, for the newest 32 that count towards `port-flapping`.
-        Losses that a switch's other ports had at the same time are the switch's, and not this cable's.
+        """How long ago each loss of the link was, for the newest 32 that count towards `port-flapping`. Losses that
+        the switch's other ports had at the same time are blamed on the switch, not on this cable.
         """
 
     def __init__(
@@ -311,13 +311,13 @@ class Status(_message.Message):
     simulated: _builtins.bool
     health: _fault_pb2.Health.ValueType
     hour_watched_s: _builtins.float
-    """How much of the last hour its agent has watched."""
+    """How much of the last hour the agent has covered."""
     state_id: _builtins.str
-    """Made once for the agent's state file, and the same across restarts and reboots. A new value means
-    that the agent has lost what it knew, as on a diskless node. Empty from an older agent.
+    """Identifies the agent's state file, and is the same across restarts and reboots. A new value means that
+    the agent has lost its state, as on a diskless node. Empty from an older agent.
     """
     boot_id: _builtins.str
-    """The kernel's, which is new at each boot."""
+    """The kernel's boot id, which is new at each boot."""
     @_builtins.property
     def faults(self) -> _containers.RepeatedCompositeFieldContainer[_fault_pb2.Fault]:
         """Worst first."""
@@ -336,7 +336,7 @@ class Status(_message.Message):
 
     @_builtins.property
     def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What the agent itself suffers from, such as a disk that it cannot write."""
+        """Problems of the agent itself, such as a disk that it cannot write."""
 
     @_builtins.property
     def maintenance(self) -> _fault_pb2.Notice: ...

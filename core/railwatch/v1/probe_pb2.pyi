@@ -125,7 +125,7 @@ class CollectiveTask(_message.Message):
     kind: Global___CollectiveKind.ValueType
     smallest_bytes: _builtins.int
     needs_rdma: _builtins.bool
-    """A fall back to sockets is a failure."""
+    """Falling back from RDMA to sockets is a failure."""
     def __init__(
         self,
         *,
@@ -174,7 +174,7 @@ Global___DeviceTask: _TypeAlias = DeviceTask  # noqa: Y015
 
 @_typing.final
 class ProgramTask(_message.Message):
-    """One node's part in a program of the site's."""
+    """One node's part in a program that the site configures."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -190,7 +190,7 @@ class ProgramTask(_message.Message):
     model: _builtins.str
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """All of its nodes, and this one's place among them."""
+        """All of the program's nodes, and this node's index among them."""
 
     @_builtins.property
     def collective(self) -> Global___CollectiveTask: ...
@@ -275,7 +275,7 @@ class QueuePairAddress(_message.Message):
     """enum ibv_mtu"""
     rkey: _builtins.int
     buffer: _builtins.int
-    """Where its peer writes, and where it reads."""
+    """The address that the peer writes to, and the one that it reads from."""
     source: _builtins.int
     reads: _builtins.int
     """How many reads it can answer at once."""
@@ -326,7 +326,7 @@ Global___Rendezvous: _TypeAlias = Rendezvous  # noqa: Y015
 
 @_typing.final
 class Endpoint(_message.Message):
-    """From Prepare, a task's own addresses. To Connect, those of its peers."""
+    """In Prepare's response, a task's own addresses. In Connect's request, those of its peers."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -424,7 +424,7 @@ class Collective(_message.Message):
     on_sockets: _builtins.bool
     @_builtins.property
     def sizes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Collective.Size]:
-        """The figures above are the last one's."""
+        """The results above are those of the last size."""
 
     def __init__(
         self,
@@ -457,7 +457,7 @@ class DeviceFigures(_message.Message):
     WRONG_VALUES_FIELD_NUMBER: _builtins.int
     tflops: _builtins.float
     memory_gbyte_per_s: _builtins.float
-    """Read and written, in a copy."""
+    """Bytes read plus bytes written, during a copy."""
     wrong_values: _builtins.int
     def __init__(
         self,
@@ -490,7 +490,7 @@ class Diagnosis(_message.Message):
     """passed, skipped, warned, setup (a failure of software), failed, or isolate."""
     text: _builtins.str
     gpu: _builtins.str
-    """DCGM's number for it, which the agent replaces with its label."""
+    """DCGM's number for the GPU, which the agent replaces with the GPU's label."""
     serial: _builtins.str
     def __init__(
         self,
@@ -518,7 +518,7 @@ class Training(_message.Message):
     MFU_FIELD_NUMBER: _builtins.int
     step_s: _builtins.float
     tflops: _builtins.float
-    """Of each accelerator."""
+    """Per accelerator."""
     mfu: _builtins.float
     def __init__(
         self,
@@ -592,10 +592,10 @@ class Measurement(_message.Message):
     run_id: _builtins.str
     task_id: _builtins.int
     group: _builtins.int
-    """Of a collective task."""
+    """The group of a collective task."""
     node: _builtins.str
     peer: _builtins.str
-    """Empty if it has several."""
+    """Empty if the task has several peers."""
     device: _builtins.str
     probe: Global___Probe.ValueType
     finished_unix_s: _builtins.float
@@ -607,11 +607,11 @@ class Measurement(_message.Message):
     error: _builtins.str
     """Not empty if the probe failed."""
     stands_for: _builtins.int
-    """In a status: it is the worst of this many of the node's measurements in the run."""
+    """In a status: this is the worst of this many measurements of the node in the run."""
     cpu_limited: _builtins.bool
-    """The worker's own CPU was the limit, so the figures say nothing against the link."""
+    """The worker's CPU was the limit, so the result says nothing about the link."""
     wrong_data: _builtins.bool
-    """The error is that RDMA delivered other data than was sent."""
+    """The error is that the data which arrived differs from the data that was sent."""
     @_builtins.property
     def bandwidth(self) -> Global___Bandwidth: ...
     @_builtins.property
@@ -626,7 +626,7 @@ class Measurement(_message.Message):
     def training(self) -> Global___Training: ...
     @_builtins.property
     def counters(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """The error counters of an accelerator that rose."""
+        """How much the accelerator's error counters rose."""
 
     def __init__(
         self,

@@ -65,7 +65,7 @@ Global___Arrivals: _TypeAlias = Arrivals  # noqa: Y015
 
 @_typing.final
 class QueuePair(_message.Message):
-    """Its other end has the same id, in the peer's task."""
+    """The queue pair at the other end, in the peer's task, has the same id."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -106,7 +106,7 @@ class Work(_message.Message):
     operation: Global___Operation.ValueType
     message_bytes: _builtins.int
     share: _builtins.float
-    """Of the messages, not of the bytes."""
+    """The share of the messages, not of the bytes."""
     def __init__(
         self,
         *,
@@ -140,7 +140,7 @@ class Turns(_message.Message):
     degree: _builtins.int
     sinks: _builtins.int
     own_sink: _builtins.int
-    """If it is a sink too, which one."""
+    """Which sink this source is, if it is also a sink."""
     def __init__(
         self,
         *,
@@ -170,9 +170,9 @@ class Pace(_message.Message):
     TURNS_FIELD_NUMBER: _builtins.int
     arrivals: Global___Arrivals.ValueType
     gap_s: _builtins.float
-    """On average, from one burst to the next."""
+    """The mean time from one burst to the next."""
     burst: _builtins.int
-    """In batches."""
+    """The size of a burst, in batches."""
     @_builtins.property
     def turns(self) -> Global___Turns: ...
     def __init__(
@@ -268,10 +268,12 @@ class RdmaTask(_message.Message):
     """The largest message of any follower."""
     datagram: _builtins.bool
     random_peers: _builtins.bool
-    """Or else in rotation."""
+    """Choose peers at random, instead of in rotation."""
     seed: _builtins.int
     delay_s: _builtins.float
-    """It waits, sends unmeasured for the margin, is measured, and sends for the margin again."""
+    """The task waits for the delay, sends unmeasured for the margin, is measured for the duration, and sends
+    for the margin again.
+    """
     margin_s: _builtins.float
     duration_s: _builtins.float
     iterations: _builtins.int
@@ -300,12 +302,12 @@ class RdmaTask(_message.Message):
     """In a closed loop, each queue pair is refilled as it completes, so that a slow peer holds no other back."""
     perftest: _builtins.bool
     gpu: _builtins.str
-    """With perftest: the GPU whose memory it uses."""
+    """With perftest: the GPU whose memory is used."""
     @_builtins.property
     def queue_pairs(self) -> _containers.RepeatedCompositeFieldContainer[Global___QueuePair]: ...
     @_builtins.property
     def work(self) -> _containers.RepeatedCompositeFieldContainer[Global___Work]:
-        """What it starts, and what its peers may."""
+        """The operations that it starts, and those that its peers may start."""
 
     @_builtins.property
     def incoming(self) -> _containers.RepeatedScalarFieldContainer[Global___Operation.ValueType]: ...
@@ -423,7 +425,7 @@ Global___Latency: _TypeAlias = Latency  # noqa: Y015
 
 @_typing.final
 class Count(_message.Message):
-    """Of one kind of work on one queue pair."""
+    """The count of one kind of work on one queue pair."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -442,7 +444,7 @@ class Count(_message.Message):
 
     @_builtins.property
     def summary(self) -> Global___Latency:
-        """In its place, from perftest."""
+        """From perftest, in place of `latency`."""
 
     def __init__(
         self,
@@ -540,17 +542,17 @@ class Progress(_message.Message):
     """Since the last report: the time that was measured, and how much of it the worker had to spare."""
     spare_s: _builtins.float
     done: _builtins.bool
-    """It has no more to send, and goes on serving its peers until it is told to finish."""
+    """The task has no more to send, and serves its peers until it is told to finish."""
     port: _builtins.str
     unsent: _builtins.int
-    """Messages whose time had come, and that were never posted."""
+    """Messages that were due but were never posted."""
     note: _builtins.str
     error: _builtins.str
     overrun: _builtins.bool
     """Datagrams may have come while it had no receive posted."""
     port_gbit_per_s: _builtins.float
     wrong_data: _builtins.bool
-    """The error is that other data arrived than was sent."""
+    """The error is that the data which arrived differs from the data that was sent."""
     @_builtins.property
     def counts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Count]: ...
     @_builtins.property
@@ -716,7 +718,7 @@ class LiveTraffic(_message.Message):
     """Datagrams count as they are sent. What was lost is known only at the end."""
     @_builtins.property
     def groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Hostlists: a node each, or several where there are many."""
+        """Hostlists, each of one node, or of several in a large run."""
 
     @_builtins.property
     def cells(self) -> _containers.RepeatedCompositeFieldContainer[Global___LiveTraffic.Cell]: ...
@@ -724,7 +726,7 @@ class LiveTraffic(_message.Message):
     def points(self) -> _containers.RepeatedCompositeFieldContainer[Global___LiveTraffic.Point]: ...
     @_builtins.property
     def ports(self) -> _containers.RepeatedCompositeFieldContainer[Global___LiveTraffic.Port]:
-        """Those whose error and congestion counters have risen, worst first."""
+        """The ports whose error or congestion counters have risen, worst first."""
 
     def __init__(
         self,
@@ -764,7 +766,7 @@ class PingAddress(_message.Message):
     lid: _builtins.int
     gid: _builtins.str
     ip: _builtins.str
-    """Of an NPU, in place of the others."""
+    """For an NPU, in place of the fields above."""
     def __init__(
         self,
         *,
@@ -793,7 +795,7 @@ class PingPeer(_message.Message):
     node: _builtins.str
     generation: _builtins.int
     pinged: _builtins.bool
-    """Or else it is only answered."""
+    """Whether to ping this peer. If not, its pings are only answered."""
     @_builtins.property
     def address(self) -> Global___PingAddress: ...
     def __init__(
@@ -829,7 +831,7 @@ class Path(_message.Message):
     port: _builtins.str
     peer: _builtins.str
     peer_generation: _builtins.int
-    """The peer's, when it was pinged. If it has another now, losses say nothing of the path."""
+    """The peer's generation when it was pinged. If that has changed since, losses say nothing about the path."""
     icmp: _builtins.bool
     sent: _builtins.int
     lost: _builtins.int
