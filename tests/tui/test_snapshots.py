@@ -22,7 +22,9 @@ TOUR = {
     "jobs": ("5", "No job"),
     "help": ("?", "ack the fault"),
 }
-_AGES = re.compile(r"(broker ok, )?last report [0-9.]+ s ago|(?<![-0-9])[0-9,]+ (s|min|h|days)\b")
+_AGES = re.compile(
+    r"(broker ok, )?last report [0-9.]+ s ago|[0-9]\.[0-9] s ago|(?<![-0-9])[0-9,]+ (s|min|h|days)\b"
+)
 
 
 def timeless(text):

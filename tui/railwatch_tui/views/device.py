@@ -94,7 +94,7 @@ def _facts(identity: str, detail: Detail) -> Iterator[_Fact]:
     if not readings:
         return
     # What changes comes before the totals.
-    for name in sorted(readings.values, key=lambda name: (name.endswith("_total"), name)):
+    for name in sorted(readings.values, key=lambda name: (name.endswith("_total"), title(name).casefold())):
         yield _Fact(name, title(name), (value_text(name, readings.values[name]), BOLD))
     for process in readings.processes:
         memory = units.size(process.memory_bytes) if process.HasField("memory_bytes") else ""
