@@ -14,7 +14,11 @@ def main() -> None:
     parser = daemon.argument_parser(NAME, "Watches this node's accelerators and NICs, and runs probes.")
     parser.add_argument("--node", metavar="NAME", help="this node's name (default: the short host name)")
     parser.add_argument(
-        "--root", type=Path, default=Path("/"), metavar="DIR", help="where to find sys/, proc/ and dev/kmsg"
+        "--root",
+        type=Path,
+        default=Path("/"),
+        metavar="DIR",
+        help="read sys/, proc/ and dev/kmsg under this folder (default: /)",
     )
     daemon.add_examples(
         parser,

@@ -52,7 +52,7 @@ class Publisher:
         # Unique to this process, so that two agents with one name do not keep disconnecting each other.
         self._client_id = f"railwatch-{sampler.node}-{uuid.uuid4().hex[:8]}"
         self._connected = False
-        self._trouble = "it has not yet reached the broker"
+        self._trouble = "the agent has not yet reached the broker"
         self._status_due = asyncio.Event()
         self._round_done = asyncio.Event()
         self._measured = asyncio.Event()

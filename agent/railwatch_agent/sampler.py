@@ -135,7 +135,7 @@ class Sampler:
             closed = await asyncio.gather(*(vendor.let_go() for vendor in vendors.values()))
         if not all(closed):
             raise RailwatchError(
-                "it is in maintenance, but a collector is stuck in the driver, which only a reboot frees"
+                "maintenance has started, but a collector is stuck in the driver: reboot the node to free it"
             )
 
     def end_maintenance(self) -> None:
@@ -189,7 +189,7 @@ class Sampler:
     def _report_paused(self, name: str) -> None:
         absent = self._states.get(name) is SourceState.ABSENT and not self.watch.expected.devices(name)
         state = SourceState.ABSENT if absent else SourceState.STALE
-        self.watch.sample(name, Sample(state, "not read in maintenance"), now())
+        self.watch.sample(name, Sample(state, "not read during maintenance"), now())
 
     async def _sample(self, name: str, source: SampleSource) -> None:
         started_s = time.monotonic()

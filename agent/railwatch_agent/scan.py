@@ -62,7 +62,7 @@ async def _sample_once(source: SampleSource, timeout_s: float) -> Sample:
         async with asyncio.timeout(timeout_s):
             return await source.sample()
     except TimeoutError:
-        return Sample(SourceState.STALE, "a read has not returned")
+        return Sample(SourceState.STALE, f"no answer in {timeout_s:g} s")
     finally:
         await source.close()
 
@@ -91,8 +91,11 @@ def _read_saved_log(path: Path, watch: NodeWatch, at: Moment) -> None:
         if (hidden := behind_unknown_prefix(saved)) and reader.read(hidden):
             first_unread = saved.message
     if first_unread:
-        advice = "remove its prefix, or save the log with `dmesg`"
-        watch.log_state(SourceState.FAILED, f"a line was not read: {advice}: {clean(first_unread, 120)}")
+        advice = "remove the prefix, or save the log with `dmesg`"
+        watch.log_state(
+            SourceState.FAILED,
+            f"a line has an unknown prefix and was not read: {advice}: {clean(first_unread, 120)}",
+        )
     else:
         watch.log_state(SourceState.OK)
 
@@ -102,7 +105,7 @@ def _saved_lines(path: Path) -> Iterator[str]:
         with path.open("rb") as raw:
             start = raw.peek()
             if not start:
-                raise RailwatchError(f"{path}: empty, so it shows nothing (did saving it need root?)")
+                raise RailwatchError(f"{path}: the log is empty (did saving it need root?)")
             # A crash leaves runs of NULs within a log, so only its start can tell that a file is not one.
             if b"\0" in start[:64].lstrip(b"\0"):
                 raise RailwatchError(f"{path}: not UTF-8 text (is it UTF-16, or compressed?)")

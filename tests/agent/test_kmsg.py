@@ -54,7 +54,7 @@ async def test_what_is_not_a_log_is_said_to_be_unreadable(tmp_path):
     for path, cause in (
         (tmp_path / "none", "No such file"),
         (tmp_path, "directory"),
-        (Path("/dev/null"), "not the kernel's log"),
+        (Path("/dev/null"), "not a kernel log"),
     ):
         async with following(path) as (_, states):
             assert states[0].state == "failed" and cause in states[0].detail

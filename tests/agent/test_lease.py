@@ -43,7 +43,7 @@ async def test_a_lease_that_is_not_renewed_ends_its_workers():
     lease.acquire("run", "a")
     await lease.begin("run", round_)
     await eventually(lambda: round_.closed)
-    with pytest.raises(RailwatchError, match="its lease ran out"):
+    with pytest.raises(RailwatchError, match="did not renew the lease"):
         lease.renew("run")
 
 

@@ -130,7 +130,7 @@ async def test_dcmi_readings(vendor, dcmi):
     }
     assert (npu.codes, npu.unsupported) == ({"80E01801": Code("text of 80e01801")}, ["clock_mhz"])
     assert (npu.processes[0].pid, npu.processes[0].memory_bytes) == (os.getpid(), 5 << 30)
-    assert sample.devices[2].failed == {"utilisation_percent": "reads 255"}
+    assert sample.devices[2].failed == {"utilisation_percent": "out of range: 255%"}
 
 
 async def test_dcmi_events_give_codes_that_no_poll_lists(vendor, dcmi):

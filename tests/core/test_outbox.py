@@ -102,7 +102,7 @@ async def test_the_bound_drops_the_oldest_and_counts_them(tmp_path, monkeypatch)
     for name in "abcde":
         set_port(outbox, name, True)
     await outbox.close()
-    assert outbox.notices == ["3 alerts were dropped from a full outbox"]
+    assert outbox.notices == ["3 alerts were dropped: the queue for the broker holds only 2"]
 
 
 def test_back_off_is_jittered_grows_and_is_capped():

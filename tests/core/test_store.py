@@ -39,7 +39,7 @@ def test_a_file_of_schema_1_opens_whole(tmp_path):
     [
         (lambda path: database(path, f"PRAGMA user_version = {SCHEMA_VERSION + 1}"), "a newer Railwatch"),
         (lambda path: database(path, "CREATE TABLE other (x)"), "not a Railwatch database"),
-        (lambda path: path.write_bytes(b"not a database" * 100), "left as it is"),
+        (lambda path: path.write_bytes(b"not a database" * 100), "The file is unchanged"),
     ],
 )
 def test_a_file_that_cannot_be_used_is_refused_and_untouched(tmp_path, make, cause):

@@ -79,7 +79,11 @@ def test_a_busy_node_is_needed_only_if_it_is_named(cluster, nvml):
     ahead = cluster.railwatch("check", "run", path, "--nodes", "a,b", "--dry-run").stdout
     assert "1 node for about" in ahead and "In maintenance, and left out: b" in ahead
     status, report = check(cluster, path, "--nodes", "a,b")
-    assert (status, report["untested"], report["targets"][1]["reason"]) == (2, ["b"], "it is in maintenance")
+    assert (status, report["untested"], report["targets"][1]["reason"]) == (
+        2,
+        ["b"],
+        "the node is in maintenance",
+    )
     schedule = {"plan": str(path), "nodes": "a,b", "every_h": 0.002}
     cluster.monitor("--config", cluster.config("monitor", monitor={"schedules": [schedule]}))
     until(lambda: bus.on("standing"))

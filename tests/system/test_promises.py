@@ -233,7 +233,7 @@ def test_nothing_from_the_network_is_executed(cluster, bus):
     )
     refusals = (
         (oversized, "must be from"),
-        (probe_pb2.Task(probe="PROBE_COLLECTIVE", collective=named), "there is no accelerator"),
+        (probe_pb2.Task(probe="PROBE_COLLECTIVE", collective=named), "the node has no accelerator"),
         (probe_pb2.Task(probe=99), "no probe"),
     )
     with grpc.insecure_channel(f"unix:{path}") as channel:
@@ -280,10 +280,10 @@ def test_the_agent_never_blocks_the_repair(cluster, request, vendor):
     bus, agent = cluster.subscriber(), cluster.agent("n", library.environment)
     until(lambda: len(bus.on("nodes/n/telemetry")) > 5 and bus.statuses("n")[-1].faults)
     assert (bus.statuses("n")[-1].maintenance.note, holders_of(agent, library)) == ("new [b]riser", set())
-    assert "it is in maintenance" in cluster.railwatch("probe", "collective", "n").stderr
+    assert "the node is in maintenance" in cluster.railwatch("probe", "collective", "n").stderr
     assert bus.alerts() == []
 
-    assert cluster.railwatch("maintenance", "end", "n").stdout == "n: watched again.\n"
+    assert cluster.railwatch("maintenance", "end", "n").stdout == "n: maintenance ended.\n"
     assert bus.alert(code="xid-79")["event"] == "raised"
     assert holders_of(agent, library)
 

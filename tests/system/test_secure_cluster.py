@@ -140,7 +140,7 @@ def test_each_way_of_failing_to_log_in_is_told_apart(cluster, site):
 
     assert "need mqtts://" in failure("mqtt")
     assert "not trusted" in failure("mqtts", ca=other / "ca/ca.crt")
-    assert "does it accept tls.cert" in failure("mqtts", ca=site / "ca/ca.crt")
+    assert "tls.cert is valid and not revoked" in failure("mqtts", ca=site / "ca/ca.crt")
 
 
 def test_a_password(cluster):

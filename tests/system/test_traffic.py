@@ -180,7 +180,7 @@ def test_what_a_node_cannot_do_is_refused_by_name(rig):
         status, report = rig.run("a,b", pattern)
         assert status == 2 and named in report["error"]
     for options, named in (
-        ("--engine perftest", "takes an agent with a certificate"),
+        ("--engine perftest", "the agent needs a certificate"),
         ("--rail 1", "a has no rail 1"),
     ):
         refused = rig.cluster.railwatch(

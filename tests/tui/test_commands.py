@@ -41,7 +41,7 @@ def test_scan_cannot_call_a_node_healthy_without_its_log(cluster, root):
         ("railwatch scan --config none.toml", "none.toml: cannot read"),
         ("railwatch scan --root none", "not a folder"),
         ("railwatch scan --kernel-log utf16.log", "utf16.log: not UTF-8 text"),
-        ("railwatch scan --kernel-log /dev/null", "empty, so it shows nothing"),
+        ("railwatch scan --kernel-log /dev/null", "the log is empty"),
         ("railwatch probe rdma a a", "two different nodes"),
         ("railwatch probe rdma a b --size big", "--size 'big'"),
         ("railwatch probe rdma a b --size 99G", "must be from"),

@@ -39,7 +39,7 @@ async def _log_lines(kernel_log: KernelLog) -> list[str]:
             if item.detail:
                 last.append((clean(item.detail), False))
         elif isinstance(item, LogGap):
-            last.append((f"({item.records:,} records were overwritten while this was read)", True))
+            last.append((f"({item.records:,} records were overwritten while the log was read)", True))
         elif item.message:
             line = f"{timestamp(time.time() - item.age_s)} {clean(item.message, 600)}"
             last.append((line, reader.read(item.message) is not None))

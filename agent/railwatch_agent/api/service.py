@@ -127,7 +127,7 @@ class Service(control_pb2_grpc.AgentServiceServicer):
     async def ClearFault(self, request: pb.ClearFaultRequest, context: Context) -> pb.ClearFaultResponse:
         async with self._changing(request.node, context):
             if not self._sampler.watch.clear(request.fault_id, clean(request.by, 100), now(), request.forget):
-                raise RailwatchError(f"it has no fault {quoted(request.fault_id)}")
+                raise RailwatchError(f"the node has no fault {quoted(request.fault_id)}")
         return pb.ClearFaultResponse()
 
     async def RestoreFault(
@@ -145,7 +145,7 @@ class Service(control_pb2_grpc.AgentServiceServicer):
         async with self._changing(request.node, context):
             ack = notice_of(request.by, request.note, request.duration_s)
             if not self._sampler.watch.ack(request.fault_id, ack, now()):
-                raise RailwatchError(f"it has no fault {quoted(request.fault_id)}")
+                raise RailwatchError(f"the node has no fault {quoted(request.fault_id)}")
         return pb.AckFaultResponse()
 
     async def SetVerdicts(self, request: pb.SetVerdictsRequest, context: Context) -> pb.SetVerdictsResponse:
@@ -163,7 +163,9 @@ class Service(control_pb2_grpc.AgentServiceServicer):
             for (metric, label), findings in found.items():
                 watch.checked(clean(metric, 64), label, findings, now())
             if request.proven_port:
-                watch.prove_link(request.proven_port, f"its cable was proved under load ({run})", now())
+                watch.prove_link(
+                    request.proven_port, f"the cable passed a link check under load ({run})", now()
+                )
         return pb.SetVerdictsResponse()
 
     async def SetMaintenance(
@@ -189,7 +191,7 @@ class Service(control_pb2_grpc.AgentServiceServicer):
 
     def _require_this_node(self, node: str) -> None:
         if node != self._sampler.node:
-            raise RailwatchError(f"that address is {self._sampler.node}'s: is {quoted(node)} another host?")
+            raise RailwatchError(f"the agent at that address is {self._sampler.node}, not {quoted(node)}")
 
     @contextlib.asynccontextmanager
     async def _changing(self, node: str, context: Context) -> AsyncIterator[None]:
@@ -203,7 +205,7 @@ class Service(control_pb2_grpc.AgentServiceServicer):
                 saved = await self._sampler.outbox.saved()
             if not saved:
                 raise RailwatchError(
-                    "that is done, but could not be saved, so a restart of the agent will undo it"
+                    "the change was made, but could not be saved to disk: restarting the agent will undo it"
                 )
 
     @contextlib.asynccontextmanager

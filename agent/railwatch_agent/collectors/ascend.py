@@ -160,7 +160,7 @@ class Collector:
             with _recording(npu, reading):
                 npu.values[reading] = round(self._get(function, chip, *selector).number(layout) * unit, 1)
         if npu.values.get("utilisation_percent", 0) > 100:
-            npu.failed["utilisation_percent"] = f"reads {npu.values.pop('utilisation_percent')}"
+            npu.failed["utilisation_percent"] = f"out of range: {npu.values.pop('utilisation_percent')}%"
         readers: list[tuple[tuple[str, ...], Callable[[_Chip, Device], tuple[float, ...]]]] = [
             (("memory_used_bytes", "memory_total_bytes"), self._memory),
             (("ecc_corrected_total", "ecc_uncorrected_total"), self._ecc),

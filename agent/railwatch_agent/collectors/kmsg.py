@@ -46,7 +46,7 @@ class Kmsg:
                     async for item in _paced(lines, wake_descriptor):
                         yield item
             except OSError as error:
-                hint = " (it takes root or CAP_SYSLOG)" if isinstance(error, PermissionError) else ""
+                hint = " (this needs root or CAP_SYSLOG)" if isinstance(error, PermissionError) else ""
                 yield LogState(SourceState.FAILED, f"cannot read {self._path}: {error.strerror}{hint}")
                 await asyncio.sleep(_RETRY_S)
 
@@ -76,7 +76,7 @@ class Kmsg:
             record = parse_record(raw.decode(errors="replace"))
             if record is None:
                 # Containers often have /dev/null or a console here.
-                raise OSError(0, "it is not the kernel's log")
+                raise OSError(0, "the file is not a kernel log")
             if last is not None and record.sequence <= last:
                 continue
             if last is not None and record.sequence > last + 1:

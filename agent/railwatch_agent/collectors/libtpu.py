@@ -94,7 +94,7 @@ def _spread(
     each, left_over = divmod(len(rows), len(chips))
     for index, chip in enumerate(chips):
         if trouble or left_over:
-            chip.failed[reading] = trouble or f"{len(rows)} rows cannot be matched to {len(chips)} chips"
+            chip.failed[reading] = trouble or f"libtpu gave {len(rows)} values for {len(chips)} chips"
         elif each:
             chip.values[reading] = combine(rows[index * each : (index + 1) * each])
         else:

@@ -99,7 +99,7 @@ class _Port:
             if match := re.fullmatch(r"\d: (\w+)", state):
                 port.state = match[1].lower()
             else:
-                port.failed["state"] = f"reads '{state[:40]}'"
+                port.failed["state"] = f"not a port state: '{state[:40]}'"
             if self._is_efa and self._interface and self.files.text(f"{self._interface}/operstate") == "down":
                 port.state = "down"
         except OSError as error:

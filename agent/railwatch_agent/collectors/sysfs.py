@@ -62,9 +62,9 @@ class Attributes:
                 pause = self._paused[name] = time.monotonic() + _COUNTER_RETRY_S, str(error.strerror)
             else:
                 if not text.isdecimal() or len(text) > 20:
-                    device.failed[reading] = f"reads '{text[:40]}'"
+                    device.failed[reading] = f"not a number: '{text[:40]}'"
                 elif (value := int(text)) == ceiling:
-                    device.failed[reading] = f"is stuck at its ceiling of {ceiling}"
+                    device.failed[reading] = f"saturated at {ceiling}"
                     device.saturated.append(reading)
                 else:
                     device.values[reading] = value * scale

@@ -52,7 +52,10 @@ class Collector:
         address = f"{first.name[:-2]}.0"
         chip = Device(address, f"tpu{index}", Kind.TPU, address, {"model": f"TPU {generation}"})
         if ids != ids[:1] * expected:
-            text = f"it shows {', '.join(ids)}, and a {generation} chip has {expected} of {ids[0]}"
+            text = (
+                f"{chip.label} shows the PCI device ids {', '.join(ids)}; "
+                f"a {generation} chip has {expected} of {ids[0]}"
+            )
             chip.codes[rules.INCOMPLETE.code] = Code(text)
         for function in functions:
             if ids[0] in _WITHOUT_VFIO:
@@ -68,7 +71,7 @@ class Collector:
             else:
                 file = f"vfio/{group}"
             if not (self._root / "dev" / file).exists():
-                chip.codes[rules.NO_DEVICE_FILE.code] = Code(f"/dev/{file} is not there")
+                chip.codes[rules.NO_DEVICE_FILE.code] = Code(f"/dev/{file} does not exist")
         return chip
 
 

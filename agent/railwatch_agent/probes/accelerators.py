@@ -76,7 +76,7 @@ class DeviceRunner(TaskRunner):
         self.device = accelerator(task.device.device, view)
         self._increases = CounterIncreases()
         if self.device.kind is Kind.TPU:
-            raise RailwatchError("torch has no test of a TPU")
+            raise RailwatchError("the device test does not support TPUs")
 
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | {"kind": self.device.kind}

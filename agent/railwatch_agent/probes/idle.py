@@ -60,7 +60,7 @@ def why_unknown(view: NodeView) -> str:
     """Why a job could be running unseen; empty if none could."""
     for source in view.sources:
         if registry.vendor_of(source.name) and source.state in (SourceState.FAILED, SourceState.STALE):
-            return f"cannot tell whether it is idle: {source.name}: {source.detail}"
+            return f"cannot tell whether the node is idle: {source.name}: {source.detail}"
     for each in view.devices:
         if each.device.kind in ACCELERATORS and "processes" not in each.device.values:
             return f"cannot tell whether {each.device.label} is idle: its processes cannot be read"

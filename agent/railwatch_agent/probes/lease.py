@@ -12,7 +12,7 @@ from railwatch_agent.probes.round import Round
 
 log = logging.getLogger(__name__)
 
-_IN_MAINTENANCE = "it is in maintenance"
+_IN_MAINTENANCE = "the node is in maintenance"
 
 
 class Lease:
@@ -32,6 +32,7 @@ class Lease:
         self._evicted = ""
 
     def acquire(self, run_id: str, holder: str, force: bool = False) -> None:
+        # A released leader tells a busy node by the first word of the error.
         if self._run_id not in ("", run_id):
             raise Busy(f"busy: {self._holder} is running {self._run_id}")
         if run_id == self._evicted:
@@ -55,13 +56,15 @@ class Lease:
         self.require(run_id)
         if self._timer:
             self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(self._duration_s, self._end, "its lease ran out")
+        self._timer = asyncio.get_running_loop().call_later(
+            self._duration_s, self._end, f"the leader did not renew the lease in {self._duration_s:g} s"
+        )
         if self._round:
             self._round.renew()
 
     def require(self, run_id: str) -> None:
         if not run_id or run_id != self._run_id:
-            why = self._ended[1] if run_id and run_id == self._ended[0] else "it holds no lease"
+            why = self._ended[1] if run_id and run_id == self._ended[0] else "it holds no lease on this node"
             raise RailwatchError(f"the run was stopped: {why}")
 
     def round(self, run_id: str) -> Round:
@@ -102,14 +105,14 @@ class Lease:
         self._evicted = self._run_id or self._evicted
         await self.release(why=why)
 
-    async def release(self, run_id: str | None = None, why: str = "its lease was released") -> None:
+    async def release(self, run_id: str | None = None, why: str = "the lease was released") -> None:
         """End this run's lease or, with no run given, any run's."""
         if self._run_id and run_id in (None, self._run_id):
             self._end(why)
         await self._closed()
 
     def _end(self, why: str) -> None:
-        log.info("run %s: the lease ended: %s", self._run_id, why)
+        log.info("run %s has ended on this node: %s", self._run_id, why)
         self._ended = (self._run_id, why)
         self._run_id = ""
         if self._timer:

@@ -61,7 +61,7 @@ class Pinger:
         _check(peers)
         async with self._lock:
             if self._view().maintenance:
-                raise RailwatchError("it is in maintenance")
+                raise RailwatchError("the node is in maintenance")
             if not self.generation:
                 await self._open()
             self._peers = with_former(peers, self._peers)
@@ -167,9 +167,9 @@ def _check(peers: Sequence[pb.PingPeer]) -> None:
         or len(set(pinged)) < len(pinged)
         or any(names.count(n) > _PEERS_PER_PORT for n in names)
     ):
-        raise RailwatchError("a port pings one neighbour, and answers one more")
+        raise RailwatchError("too many neighbors: a port can ping one, and answer one more")
     for peer in peers:
         with contextlib.suppress(ValueError):
             if is_name(peer.node) and ipaddress.ip_address(peer.address.ip or peer.address.gid):
                 continue
-        raise RailwatchError("a neighbour has no name or no address")
+        raise RailwatchError("a neighbor has no valid name or no valid address")

@@ -35,7 +35,7 @@ _HAS_MODULE = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys
 _LOADS = """
 import importlib, sys
 try:
-    assert sys.version_info >= (3, 9), "it is older than 3.9"
+    assert sys.version_info >= (3, 9), "this Python is older than 3.9"
     importlib.import_module(sys.argv[1])
 except Exception as error:
     sys.exit(print(error, end="") or 1)
@@ -59,7 +59,7 @@ class ProcessLauncher:
         if library:
             python = getattr(self._config, key) or await self._find(library)
         if python is None:
-            raise RailwatchError(f"no Python here has {library}: install it, or set agent.{key}")
+            raise RailwatchError(f"no Python on this node has {library}: install it, or set agent.{key}")
         command = [str(python), str(_WORKERS / "channel.py"), program]
         try:
             process = await self._spawn(*command)
@@ -78,7 +78,7 @@ class ProcessLauncher:
     async def why_not(self, library: str) -> str:
         python = getattr(self._config, dict(_LIBRARIES.values())[library]) or await self._find(library)
         if python is None:
-            return "no Python here has it"
+            return f"no Python on this node has {library}"
         try:
             process = await self._spawn(python, "-c", _LOADS, _ENTRIES[library])
         except OSError as error:
@@ -86,12 +86,12 @@ class ProcessLauncher:
         try:
             output, _ = await asyncio.wait_for(process.communicate(), _LOAD_S)
         except TimeoutError:
-            return f"{python} has not loaded it in {_LOAD_S:.0f} s"
+            return f"{python} did not import {library} in {_LOAD_S:.0f} s"
         finally:
             if process.returncode is None:
                 process.kill()
         if process.returncode:
-            return f"{python} cannot load it: {clean(output.decode(errors='replace'))}"
+            return f"{python} cannot import {library}: {clean(output.decode(errors='replace'))}"
         return ""
 
     async def _find(self, library: str) -> str | None:

@@ -59,7 +59,7 @@ class ProgramRunner(TaskRunner):
 
     def failure(self, status: int, output: str) -> TaskFailed:
         lines = [line.strip() for line in output[-2000:].splitlines() if line.strip()]
-        return TaskFailed(clean(f"{self.command[0]} ended with status {status}: {' '.join(lines[-2:])}"))
+        return TaskFailed(clean(f"{self.command[0]} exited with status {status}: {' '.join(lines[-2:])}"))
 
 
 class Dcgm(ProgramRunner):
@@ -90,7 +90,9 @@ class NcclTests(ProgramRunner):
         if self.asked.index:
             return []
         if not config.nccl_tests or (len(nodes) > 1 and not config.mpirun):
-            raise RailwatchError(f"its config has no agent.{'mpirun' if config.nccl_tests else 'nccl_tests'}")
+            raise RailwatchError(
+                f"the node's config has no agent.{'mpirun' if config.nccl_tests else 'nccl_tests'}"
+            )
         self.environment = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET"}
         ranks_per_node = asked.ranks // len(nodes)
         slots = {
@@ -130,7 +132,9 @@ class Training(ProgramRunner):
 
     def plan(self) -> list[str]:
         if self.asked.model not in self.config.models:
-            raise RailwatchError(f"its config has no model {quoted(self.asked.model)} under agent.models")
+            raise RailwatchError(
+                f"the node's config has no model {quoted(self.asked.model)} under agent.models"
+            )
         self._model = self.config.models[self.asked.model]
         variables = {
             "NNODES": len(self.asked.nodes),

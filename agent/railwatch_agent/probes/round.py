@@ -132,7 +132,7 @@ class Round:
 
     def _enter(self, phase: str, then: str) -> None:
         if phase != self._next_phase:
-            raise RailwatchError(f"{phase} is out of turn")
+            raise RailwatchError(f"the leader called {phase} out of order")
         self._next_phase = then
 
     async def _each(self, step: _Step, on_measured: Callable[[pb.Measurement], None]) -> None:

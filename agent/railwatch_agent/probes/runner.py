@@ -77,7 +77,7 @@ async def call(worker: Worker, operation: str, arguments: dict[str, Any], timeou
         async with asyncio.timeout(timeout_s):
             return await worker.call(operation, arguments)
     except TimeoutError:
-        raise TaskFailed(f"no answer to {operation} in {timeout_s:.0f} s") from None
+        raise TaskFailed(f"the worker did not finish its {operation} step in {timeout_s:.0f} s") from None
 
 
 def plain(message: Message) -> dict[str, Any]:
@@ -88,4 +88,4 @@ def accelerator(label: str, view: NodeView) -> Device:
     for each in view.devices:
         if each.device.kind in ACCELERATORS and each.device.label == label:
             return each.device
-    raise RailwatchError(f"there is no accelerator {quoted(label)}")
+    raise RailwatchError(f"the node has no accelerator {quoted(label)}")

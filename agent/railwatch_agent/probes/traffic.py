@@ -32,7 +32,7 @@ class TrafficRunner(TaskRunner):
         self.program = "perftest" if task.rdma.perftest else "verbs"
         port = next((each.device for each in view.devices if each.rail == task.rdma.rail), None)
         if port is None:
-            raise RailwatchError(f"there is no rail {task.rdma.rail}")
+            raise RailwatchError(f"the node has no rail {task.rdma.rail}")
         self.device = port
         self._gpu = accelerator(task.rdma.gpu, view) if task.rdma.gpu else None
         self._tally = TaskTally("", task)
@@ -89,7 +89,7 @@ class TrafficRunner(TaskRunner):
             async with asyncio.timeout(_SILENCE_S) as deadline:
                 last = traffic_pb2.Progress(**await self.worker.call("start", {}, on_progress))
         except TimeoutError:
-            raise TaskFailed(f"its worker has said nothing for {_SILENCE_S:.0f} s") from None
+            raise TaskFailed(f"the RDMA worker has reported no progress for {_SILENCE_S:.0f} s") from None
         if self._port_failure:
             last.error = self._port_failure
             last.wrong_data = False

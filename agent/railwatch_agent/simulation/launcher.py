@@ -26,7 +26,7 @@ class SimulatedLauncher:
 
     async def launch(self, program: str) -> SimulatedWorker:
         if program not in _PROGRAMS:
-            raise RailwatchError("a simulated node has no such program")
+            raise RailwatchError(f"a simulated node cannot run the {program} worker")
         return _PROGRAMS[program](self._fabric, self._node, self._random)
 
     async def why_not(self, library: str) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ipaddress
 from collections.abc import Iterable
 
-NONE = "the port has no GID: give its interface an IP address, or mend agent.gid_index"
+NONE = "the port has no GID: give its interface an IP address, or correct agent.gid_index"
 
 
 def best_gid(entries: Iterable[tuple[int, str, bool]]) -> tuple[int, str] | None:

@@ -67,9 +67,13 @@ class Shape:
             ("num_prepost_receive_ops", self.receive_depth),
         ):
             if depth > most:
-                raise channel.Unavailable(f"{field} is beyond this device's queues, of {most:,}")
+                raise channel.Unavailable(
+                    f"{field} needs a queue depth of {depth:,}; this device allows {most:,}"
+                )
         if spec["datagram"] and self.size > opened.mtu_bytes:
-            raise channel.Unavailable(f"a UD message cannot exceed this port's MTU, of {opened.mtu_bytes:,}")
+            raise channel.Unavailable(
+                f"a UD message of {self.size:,} bytes exceeds this port's MTU of {opened.mtu_bytes:,}"
+            )
         # No byte is zero, so what has not arrived never matches.
         period = bytes(random.Random(0).sample(range(1, 256), _PERIOD))
         self.content = period * (self.size // _PERIOD + 2)

@@ -86,7 +86,8 @@ class Meter:
         finished = drained and (counted_out or now >= self.end_ns or self._ends_early)
         if in_flight and now > self.end_ns + _STALL_NS:
             raise RuntimeError(
-                f"messages to {self._waited_for()} were in flight {_STALL_NS / 1e9:.0f} s after its end"
+                f"messages to {self._waited_for()} were still in flight "
+                f"{_STALL_NS / 1e9:.0f} s after the traffic ended"
             )
         closes = self.measuring and (finished or (self._margin_ns and now >= self._close_ns))
         if closes or now >= self._report_ns or (finished and not self._done):
@@ -138,7 +139,7 @@ class Meter:
             self._moved_ns = now
         elif now - self._moved_ns > _STALL_NS:
             raise RuntimeError(
-                f"nothing has completed for {_STALL_NS / 1e9:.0f} s: {self._waited_for()} does not answer"
+                f"no message has completed for {_STALL_NS / 1e9:.0f} s: {self._waited_for()} does not answer"
             )
 
     def _waited_for(self) -> str:

@@ -96,7 +96,7 @@ class Task:
         self._spec = spec = arguments["task"]["rdma"]
         if arguments["loopback_only"]:
             raise channel.Unavailable(
-                "perftest listens on the network, which takes an agent with a certificate"
+                "perftest listens on the network, so the agent needs a certificate (tls.cert)"
             )
         device = arguments["device"]
         self._note = cpus.pin(spec, arguments["device"])
@@ -105,7 +105,7 @@ class Task:
         )
         self._command += ["-S", str(arguments["service_level"])]
         if not shutil.which(self._command[0]):
-            raise channel.Unavailable(f"{self._command[0]} is not on the agent's path: install perftest")
+            raise channel.Unavailable(f"{self._command[0]} is not on the agent's PATH: install perftest")
         if spec["gpu"]:
             os.environ["CUDA_VISIBLE_DEVICES"] = arguments["gpu"]["uuid"]
             if b"--use_cuda" not in subprocess.run([self._command[0], "--help"], capture_output=True).stdout:
@@ -138,7 +138,7 @@ class Task:
         while (not client or process.poll() is None) and self._wait(1, not client):
             if client and time.monotonic() > give_up_s:
                 raise RuntimeError(
-                    f"perftest had no result {give_up_s - due_s:.0f} s after its start: give it more time"
+                    f"perftest had no result {give_up_s - due_s:.0f} s after its start: use a longer duration"
                 )
         if client and process.poll() is not None:
             result.update(self._result(parse_result(self._output())))

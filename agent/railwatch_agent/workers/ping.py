@@ -1,4 +1,4 @@
-"""Background pings: one small datagram a second on each rail, and an answer to each neighbour's."""
+"""Background pings: one small datagram a second on each rail, and an answer to each neighbor's."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ class Rail:
         self._events.take(self._queue)
         for completion in self._queue.poll(4 * _SLOTS)[1]:
             if completion.status:
-                raise port.failure(completion.status, "a neighbour")
+                raise port.failure(completion.status, "a neighbor")
             if completion.wr_id == _SEND:
                 self._completed += 1
                 continue

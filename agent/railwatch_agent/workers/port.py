@@ -40,7 +40,7 @@ _STATUSES = {
     5: "the queue pair to {} was flushed",
     10: "{} refused access to its memory",
     12: "retries ran out: {} or the path to it does not answer",
-    13: "{} was never ready to receive",
+    13: "RNR retries ran out: {} was never ready to receive",
 }
 
 

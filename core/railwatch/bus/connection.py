@@ -111,7 +111,7 @@ class Broker:
         if client.accepted:
             return "the connection was lost"
         if isinstance(cause, ssl.SSLCertVerificationError):
-            return f"its certificate is not trusted ({clean(cause.verify_message)}): check tls.ca"
+            return f"the broker's certificate is not trusted ({clean(cause.verify_message)}): check tls.ca"
         if isinstance(cause, socket.gaierror):
             return "the host name does not resolve"
         if isinstance(cause, OSError) and cause.errno == errno.ECONNREFUSED:
@@ -125,7 +125,7 @@ class Broker:
         if str(self.address) in _answered:
             return reason
         if self._tls:
-            return f"{reason}: is that a TLS port, and does it accept tls.cert? It refuses a revoked one"
+            return f"{reason}: check that this is a TLS port, and that tls.cert is valid and not revoked"
         return f"{reason}: does that port need mqtts://?"
 
 
@@ -160,7 +160,8 @@ class Connection:
             if len(refused) > 1:
                 named += f" and {len(refused) - 1} more"
             raise SubscriptionRefused(
-                f"broker {self._address}: refused the subscription to {named}: check its ACL for this login"
+                f"broker {self._address}: refused the subscription to {named}: "
+                "check the broker's ACL for this login"
             )
 
     async def catch_up(self, topics: Topics) -> None:
@@ -239,7 +240,9 @@ class _Client(aiomqtt.Client):
             if waiter.done():
                 return waiter.result()
             raise aiomqtt.MqttError(
-                "it closed the connection" if self._disconnected.done() else "it did not answer"
+                "the broker closed the connection"
+                if self._disconnected.done()
+                else f"no answer in {_TIMEOUT_S} s"
             )
         finally:
             if waiter is not fut:

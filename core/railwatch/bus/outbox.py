@@ -53,7 +53,9 @@ class Outbox:
         if self._disk_trouble:
             notices.append(f"alerts are not being saved to disk: {self._disk_trouble}")
         if self.dropped:
-            notices.append(f"{self.dropped:,} alerts were dropped from a full outbox")
+            notices.append(
+                f"{self.dropped:,} alerts were dropped: the queue for the broker holds only {MAX_EVENTS:,}"
+            )
         return notices
 
     def set_fact(self, name: str, value: object) -> None:
@@ -141,7 +143,7 @@ class Outbox:
             self._writing.add_done_callback(lambda written: self._written(batch, written))
         await asyncio.wait([self._writing], timeout=SLOW_DISK_S)
         if self._writing is not None:
-            self._set_disk_trouble("a write has not returned")
+            self._set_disk_trouble(f"a write has taken more than {SLOW_DISK_S:g} s")
 
     def _written(self, batch: Batch, written: asyncio.Future[None]) -> None:
         self._writing = None

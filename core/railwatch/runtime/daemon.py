@@ -51,7 +51,9 @@ def own_state_dir(path: Path, owner: str) -> Iterator[Path]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise RailwatchError(f"{path}: another {owner} is using this folder") from None
+            raise RailwatchError(
+                f"{path}: another {owner} is using this folder: stop it, or give another --state-dir"
+            ) from None
         yield path.absolute()
     finally:
         os.close(lock)
@@ -70,7 +72,10 @@ def argument_parser(name: str, description: str) -> argparse.ArgumentParser:
         "--broker", metavar="URL", help="the MQTT broker, as mqtt://host:port or mqtts://host:port"
     )
     parser.add_argument(
-        "--state-dir", type=Path, metavar="DIR", help="where faults and unsent alerts are kept"
+        "--state-dir",
+        type=Path,
+        metavar="DIR",
+        help="the folder that keeps faults and unsent alerts across restarts",
     )
     parser.add_argument(
         "--log-level",
@@ -96,7 +101,7 @@ def load_config(arguments: argparse.Namespace) -> tuple[config.Config, Path | No
 
 def log_start(service: str, settings: config.Config, config_path: Path | None, state_dir: Path) -> None:
     """Call once the service is set up, so that bad input still gets a single line: its error."""
-    source = f"config file {config_path.absolute()}" if config_path else "no config file, so the defaults"
+    source = f"config file {config_path.absolute()}" if config_path else "no config file (using the defaults)"
     log.info(
         "%s %s started: cluster %s, %s, state in %s",
         service,

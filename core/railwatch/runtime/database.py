@@ -62,7 +62,8 @@ class Database:
 
     def unusable(self, error: Exception) -> RailwatchError:
         return RailwatchError(
-            f"{self._path}: cannot be used ({error}); it is left as it is. To start afresh, move it aside"
+            f"{self._path}: cannot be used ({error}). The file is unchanged. "
+            "To start with no state, move it aside"
         )
 
     def _open(self, path: Path) -> sqlite3.Connection:
@@ -72,7 +73,9 @@ class Database:
             newest = len(self._migrations)
             if version > newest:
                 raise RailwatchError(
-                    f"{self._path}: written by a newer Railwatch (schema {version}; this has {newest})"
+                    f"{self._path}: written by a newer Railwatch "
+                    f"(schema {version}; this version reads up to {newest}). "
+                    "Upgrade Railwatch, or move the file aside"
                 )
             if version == 0 and db.execute("SELECT 1 FROM sqlite_master").fetchone():
                 raise RailwatchError(f"{self._path}: not a Railwatch database")

@@ -90,7 +90,7 @@ def read_names(field: Iterable[str]) -> tuple[str, ...]:
 
 def _require(holds: bool) -> None:
     if not holds:
-        raise Malformed("a topology that no file could give")
+        raise Malformed("the topology is inconsistent")
 
 
 def _name(text: str) -> str:

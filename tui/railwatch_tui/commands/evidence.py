@@ -47,7 +47,9 @@ def run(config: Config, node: str, path: Path | None, as_json: bool) -> int:
     if as_json:
         output.print_json({"path": str(path), "files": list(files), "simulated": simulated})
     else:
-        faults = f"{counted(len(evidence.scan.status.faults), 'open fault')}, {len(evidence.history):,} past"
+        faults = (
+            f"{counted(len(evidence.scan.status.faults), 'open fault')}, {len(evidence.history):,} cleared"
+        )
         if evidence.dropped_history:
             faults += f" ({evidence.dropped_history:,} older ones were not kept)"
         lines = counted(len(evidence.kernel_log), "kernel log line")

@@ -52,7 +52,7 @@ def numbering_warning(devices: list[str], environment: Mapping[str, str]) -> str
     if not others:
         return ""
     return (
-        f"--devices takes the node's numbers, so this registers {', '.join(others)}, but "
+        f"--devices uses the node's GPU numbers, so this registers {', '.join(others)}, but "
         f"CUDA_VISIBLE_DEVICES is {quoted(clean(visible))}. To be certain, give a UUID or a PCI address."
     )
 
@@ -69,7 +69,7 @@ def register(
     if table and devices:
         raise RailwatchError("give --devices or --rank-table, not both")
     if not table and (server is not None or rank is not None):
-        raise RailwatchError("--server and --rank choose from a --rank-table")
+        raise RailwatchError("--server and --rank need --rank-table")
     if table:
         claims = rank_table.devices(table, _ThisHost(), server, rank)
     else:
@@ -82,7 +82,7 @@ def register(
 def call(caller: Caller, outcome: str, operation: Callable[[Job], dict[str, Any]]) -> int:
     job_id = caller.job_id or os.environ.get("SLURM_JOB_ID")
     if not job_id:
-        raise RailwatchError("name the job: SLURM_JOB_ID is not set")
+        raise RailwatchError("give the job's id: SLURM_JOB_ID is not set")
     agent = caller.config.agent
     path = caller.socket or agent.job_socket or (agent.state_dir and job_socket_path(agent.state_dir))
     try:
@@ -92,9 +92,11 @@ def call(caller: Caller, outcome: str, operation: Callable[[Job], dict[str, Any]
     if caller.as_json:
         output.print_json(answer)
         return 0
-    output.say(f"Job {answer['job']} {outcome}. Its devices: {', '.join(answer['devices']) or 'none yet'}.")
+    output.say(f"Job {answer['job']} {outcome}. Devices: {', '.join(answer['devices']) or 'none yet'}.")
     if awaited := answer["awaited_devices"]:
-        output.say(f"These count once its user has a process on them: {', '.join(awaited)}.")
+        output.say(
+            f"These devices count only once the job's user has a process on them: {', '.join(awaited)}."
+        )
     for fault in answer["faults"]:
         hold = fault["hold"] and f"held until {fault['hold']['until']}: {fault['hold']['reason']}"
         output.say(f"{fault['device']}  {fault['summary']}  {hold or 'not held'}")

@@ -37,9 +37,9 @@ async def _run(config: Config, wanted: str | None, reason: str, duration_s: floa
             print(f"railwatch: {clean(str(answer), 1000)}", file=sys.stderr)
         elif duration_s:
             outcomes[
-                f"in maintenance until {until} UTC: no driver is held open, and no alert is sent"
+                f"in maintenance until {until} UTC: the agent has released the devices and sends no alerts"
             ].append(node)
         else:
-            outcomes["watched again" if answer.was_in_maintenance else "not in maintenance"].append(node)
+            outcomes["maintenance ended" if answer.was_in_maintenance else "not in maintenance"].append(node)
     output.say(*(f"{hostlist.compress(names)}: {outcome}." for outcome, names in outcomes.items()))
     return 0 if sum(map(len, outcomes.values())) == len(nodes) else 2
