@@ -12,7 +12,7 @@ NAME = "railwatch-monitor"
 
 def main() -> None:
     parser = daemon.argument_parser(
-        NAME, "Turns a cluster's faults into incidents, pages, drains and history."
+        NAME, "Watch the whole cluster: group faults into incidents, page, drain nodes and keep history."
     )
     parser.add_argument(
         "--topology",

@@ -14,6 +14,7 @@ from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.leader.checks.request import CheckRequest
 from railwatch.leader.run import new_run_id
+from railwatch.util.text import quoted
 from railwatch_monitor.history import HistoryDb
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,10 @@ class CheckRunner:
 
     def start(self, request: CheckRequest, by: str) -> str:
         if len(self.running) >= _MOST_AT_ONCE:
-            raise RailwatchError(f"it is leading {_MOST_AT_ONCE} checks already: {', '.join(self.running)}")
+            raise RailwatchError(
+                f"{_MOST_AT_ONCE} checks are already running, which is the limit. "
+                f"Wait for one, or cancel one: {', '.join(self.running)}"
+            )
         run_id = new_run_id()
         self._stops[run_id] = asyncio.Event()
         self.running[run_id] = asyncio.create_task(self._lead(run_id, request))
@@ -47,7 +51,7 @@ class CheckRunner:
 
     def cancel(self, run_id: str) -> None:
         if run_id not in self._stops:
-            raise RailwatchError("it is leading no such check")
+            raise RailwatchError(f"check {quoted(run_id)} is not running on the monitor")
         self._cancelled.add(run_id)
         self._stops[run_id].set()
 
@@ -85,7 +89,7 @@ class CheckRunner:
             report = check_report.read(document)
         except (OSError, RailwatchError):
             document = None
-            report = NotRun(run_id, "its process died: see the monitor's log")
+            report = NotRun(run_id, "the check's process died: see the monitor's log")
         finally:
             del self.running[run_id], self._stops[run_id]
             self._cancelled.discard(run_id)
@@ -96,7 +100,7 @@ class CheckRunner:
             # It may have written its file before it died, and that report then replaces this one.
             await self.collect_reports()
         if isinstance(report, NotRun):
-            log.warning("the check %s: %s", run_id, report.error)
+            log.warning("check %s could not run: %s", run_id, report.error)
             self._history.action("", f"could not run the check {run_id}: {report.error}")
         else:
             log.info("check %s has ended", run_id)

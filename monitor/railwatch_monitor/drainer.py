@@ -235,7 +235,7 @@ class Drainer:
         notes |= dict.fromkeys(over_limit, f"{'not' if config.drain else 'would not be'} drained: {reached}")
         for name, reason in due.items():
             if not config.drain:
-                notes[name] = f"would be drained, if slurm.drain were on: {reason.removeprefix(TAG)}"
+                notes[name] = f"would be drained if slurm.drain were true: {reason.removeprefix(TAG)}"
                 continue
             try:
                 await self._scheduler.drain(name, reason)
@@ -269,7 +269,7 @@ class Drainer:
         own = [name for name in surplus if name in last.drained]
         for name in own:
             await self._scheduler.undrain(name)
-            self._record_action(name, "undrained: other nodes reached the limit first")
+            self._record_action(name, "undrained: other nodes reached the drain limit first")
         if own:
             self.states = await self._scheduler.nodes()
         # A hook undoes its own surplus drain within seconds, which the next poll sees.
@@ -297,10 +297,12 @@ class Drainer:
             if obstacle := self._obstacle(record, node, state):
                 why = obstacle.text
                 if obstacle.needs_person:
-                    why += f". If it is healthy, run: {self._scheduler.resume_command(name)}"
+                    why += f". If the node is healthy, run: {self._scheduler.resume_command(name)}"
                     stuck[name] = why
             else:
-                why, retry_s = self._retries.get(name, ("it returns once it passes a check", 0.0))
+                why, retry_s = self._retries.get(
+                    name, ("the node returns to service when it passes a health check", 0.0)
+                )
                 if name in self._retries:
                     stuck[name] = why
                 if time.monotonic() >= retry_s:
@@ -314,10 +316,10 @@ class Drainer:
             return obstacle
         if any(fault.drains for fault in self._evaluator.known.faults(node.name)):
             return Obstacle(
-                "its agent no longer reports the fault, but the monitor has not confirmed that it cleared"
+                "the agent no longer reports the fault, but the monitor has not confirmed that it cleared"
             )
         if not self._config.undrain:
-            return Obstacle("slurm.undrain is off", needs_person=True)
+            return Obstacle("automatic return is off (slurm.undrain)", needs_person=True)
         return None
 
     async def _check_and_return(self, names: list[str]) -> None:
@@ -340,12 +342,16 @@ class Drainer:
                     # A hook may drain it again before the next poll, and that is a second drain.
                     self._records[name].is_drained = False
                     self._store_record(name)
-                    self._record_action(name, f"returned, having passed the check {report.id}")
+                    self._record_action(name, f"returned to service after passing check {report.id}")
                 elif status in (NodeStatus.FAILED, NodeStatus.SUSPECT):
                     self._records[name].failed_check = True
                     self._store_record(name)
                 else:
-                    cause = (targets[name].reason if name in targets else None) or report.error or "no result"
+                    cause = (
+                        (targets[name].reason if name in targets else None)
+                        or report.error
+                        or "the check gave no result"
+                    )
                     if not partners:
                         cause = f"{cause}; no other node is both idle and healthy"
                     self._retry_later([name], cause)
@@ -353,7 +359,7 @@ class Drainer:
 
     def _retry_later(self, names: list[str], cause: str) -> None:
         retry_s = time.monotonic() + _RETRY_POLLS * self._config.poll_s
-        self._retries |= dict.fromkeys(names, (f"its check will be tried again: {cause}", retry_s))
+        self._retries |= dict.fromkeys(names, (f"the health check will be retried: {cause}", retry_s))
         self._returnable = [name for name in self._returnable if name not in names]
 
     def _partners(self, names: list[str]) -> list[str]:

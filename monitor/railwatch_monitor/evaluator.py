@@ -105,7 +105,9 @@ class FleetEvaluator:
             self._seen_has_changed = True
         is_absent = functools.partial(lost.is_absent, horizon_s=horizon_s)
         for fault in self.known.follow(nodes, is_absent, horizon_s, now_unix_s):
-            self._announce_end(fault, "its agent restarted without its state file, and does not find it")
+            self._announce_end(
+                fault, "the agent restarted without its state file, and no longer sees the fault"
+            )
         if horizon_s - self._outliers_s >= outliers.EVERY_S:
             self._outliers_s = horizon_s
             self._outliers.evaluate(nodes, now_unix_s)
@@ -148,7 +150,7 @@ class FleetEvaluator:
             self.ledger.report(name, Subject("slurm", "slurm"), Finding(rule, why), now_unix_s, rule.code)
         self.ledger.clear_where(
             lambda entry: entry.fault.code == rule.code and entry.fault.node not in drained,
-            "Railwatch's drain is gone",
+            "the node is no longer drained by Railwatch",
             now_unix_s,
         )
 
@@ -176,9 +178,14 @@ class FleetEvaluator:
 
     def retire(self, names: Sequence[str], by: str) -> None:
         if live := [name for name in names if self._fleet.node(name).live]:
-            raise RailwatchError(f"{hostlist.brief(live)} still reports: stop and disable its agent first")
+            raise RailwatchError(
+                f"cannot retire {hostlist.brief(live)}: the agent is still reporting. "
+                "Stop and disable it first"
+            )
         if unknown_nodes := self.unknown_nodes(names):
-            raise RailwatchError(f"it knows no node {hostlist.brief(unknown_nodes)}")
+            raise RailwatchError(
+                f"unknown node {hostlist.brief(unknown_nodes)}: `railwatch status` lists the nodes"
+            )
         reason = f"retired by {by}"
         now_unix_s = time.time()
         leaving = set(names)

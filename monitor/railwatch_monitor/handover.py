@@ -27,7 +27,9 @@ async def _restore_faults(config: Config, known: KnownFaults) -> None:
                 known.end(fault)
         except RailwatchError as error:
             known.believe(fault)
-            log.warning("%s could not be given back to its agent: %s", fault.code, error)
+            log.warning(
+                "could not restore the fault %s to the agent on %s: %s", fault.code, fault.node, error
+            )
 
 
 async def _hand_over_acks(config: Config, fleet: Fleet, known: KnownFaults) -> None:
@@ -38,4 +40,6 @@ async def _hand_over_acks(config: Config, fleet: Fleet, known: KnownFaults) -> N
             try:
                 await operations.hand_ack(config, record.node, fault_id, ack)
             except RailwatchError as error:
-                log.warning("an ack waits: %s", error)
+                log.warning(
+                    "could not pass an ack to the agent on %s, and will retry: %s", record.node, error
+                )

@@ -172,7 +172,7 @@ class HistoryDb:
         try:
             return await self._in_thread(call)
         except (sqlite3.Error, msgspec.DecodeError) as error:
-            raise RailwatchError(f"its history cannot be read: {error}") from None
+            raise RailwatchError(f"history.db cannot be read: {error}") from None
 
     def _write(
         self, rows: Sequence[tuple[str, tuple[object, ...]]], overflow: int, prunes: bool

@@ -32,7 +32,7 @@ class Throttled(PostFailed):
     """The service has refused, with a Retry-After header."""
 
     def __init__(self, status: int, wait_s: float) -> None:
-        super().__init__(f"it answers with status {status}, and asks for a wait of {wait_s:.0f} s")
+        super().__init__(f"HTTP status {status}, with Retry-After {wait_s:.0f} s")
         self.wait_s = wait_s
 
 
@@ -56,19 +56,19 @@ async def post(url: str, body: object, headers: Mapping[str, str]) -> None:
             status = response.status
             wait_s = retry_after_s(response.headers.get("Retry-After", ""), time.time())
     except aiohttp.ConnectionTimeoutError:
-        raise PostFailed("connecting to it timed out") from None
+        raise PostFailed("the connection timed out") from None
     except TimeoutError:
-        raise Unanswered(f"it did not answer within {TIMEOUT_S:.0f} s") from None
+        raise Unanswered(f"no HTTP response within {TIMEOUT_S:.0f} s") from None
     except aiohttp.ClientConnectorError as error:
         raise PostFailed(clean(str(error), 200)) from None
     except (aiohttp.ClientError, OSError, ValueError) as error:
-        raise PostFailed(f"it gave no valid HTTP response ({type(error).__name__})") from None
+        raise PostFailed(f"no valid HTTP response ({type(error).__name__})") from None
     if status in _REJECTIONS:
-        raise Rejected(f"it answers with status {status}")
+        raise Rejected(f"HTTP status {status}")
     if not 200 <= status < 300:
         if wait_s:
             raise Throttled(status, wait_s)
-        raise PostFailed(f"it answers with status {status}")
+        raise PostFailed(f"HTTP status {status}")
 
 
 def _proxy_for(url: str) -> str | None:

@@ -90,7 +90,7 @@ class Inbox:
             self._fleet.dropped["malformed"] += 1
         except Exception:
             # Unacknowledged, it would come first on every connection, and nothing after it would be read.
-            log.exception("a message on %r was dropped", topic)
+            log.exception("dropped a message on the topic %r after an internal error", topic)
             self._fleet.dropped["malformed"] += 1
 
     def _run(self, run_id: str, payload: bytes) -> None:

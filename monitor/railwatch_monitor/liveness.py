@@ -91,4 +91,6 @@ class Liveness:
 
     def _yield_to_rival(self) -> None:
         if self._rival:
-            raise RailwatchError(f"this cluster already has a monitor, on {clean(self._rival.host, 64)}")
+            raise RailwatchError(
+                f"this cluster already has a monitor, on {clean(self._rival.host, 64)}. Stop that one first"
+            )

@@ -22,10 +22,10 @@ _Rows = Iterable[tuple[Iterable[str], float]]
 # By a device's reading: the metric, and what turns it into base units.
 _DEVICE_METRICS = {
     "temperature_c": ("device_temperature_celsius", 1, "An accelerator's temperature."),
-    "utilisation_percent": ("device_utilisation_ratio", 0.01, "How busy a device is."),
-    "tx_bytes_per_s": ("port_transmit_bytes_per_second", 1, "What a port sends."),
-    "rx_bytes_per_s": ("port_receive_bytes_per_second", 1, "What a port receives."),
-    "recent_errors": ("port_recent_errors", 1, "The rise of a port's error counters in five minutes."),
+    "utilisation_percent": ("device_utilisation_ratio", 0.01, "An accelerator's utilization, from 0 to 1."),
+    "tx_bytes_per_s": ("port_transmit_bytes_per_second", 1, "A port's transmit rate."),
+    "rx_bytes_per_s": ("port_receive_bytes_per_second", 1, "A port's receive rate."),
+    "recent_errors": ("port_recent_errors", 1, "A port's errors in the last five minutes."),
 }
 
 
@@ -53,17 +53,20 @@ def families(state: Scrape) -> Iterator[Metric]:
 
     snapshot = state.snapshot
     nodes = state.snapshot.nodes
-    yield gauge("broker_up", "Whether the monitor hears the broker.", "", [((), snapshot.connected)])
-    yield gauge("simulated", "Whether any of this is simulated.", "", [((), snapshot.simulated)])
-    yield gauge("monitor_notices", "The monitor's own troubles.", "", [((), state.notices)])
+    yield gauge("broker_up", "1 if the monitor is connected to the broker.", "", [((), snapshot.connected)])
+    yield gauge("simulated", "1 if any of the data is simulated.", "", [((), snapshot.simulated)])
+    yield gauge("monitor_notices", "Problems of the monitor itself.", "", [((), state.notices)])
     yield gauge("nodes", "Nodes, by health.", "health", (([each], snapshot.counts[each]) for each in Health))
     yield gauge(
-        "node_health", "1, for its health.", "node health", (([n, x.health], 1) for n, x in nodes.items())
+        "node_health",
+        "1 for the node's current health.",
+        "node health",
+        (([n, x.health], 1) for n, x in nodes.items()),
     )
     known = (([n], x.drain) for n, x in nodes.items() if x.drain or x.health is not Health.UNKNOWN)
-    yield gauge("node_drain", "Whether it should be drained.", "node", known)
+    yield gauge("node_drain", "1 if the node should be drained.", "node", known)
     notices = (([name], len(node.notices)) for name, node in nodes.items() if node.live)
-    yield gauge("node_notices", "Its agent's own troubles, such as a full disk.", "node", notices)
+    yield gauge("node_notices", "Problems of the node's agent, such as a full disk.", "node", notices)
     faults = Counter((f.node, f.device, f.code, f.severity, f.state) for f in snapshot.faults)
     yield gauge("fault", "Open faults.", "node device code severity state", faults.items())
     incidents = Counter((each.lead.severity, str(bool(each.ack)).lower()) for each in state.incidents)
@@ -78,13 +81,15 @@ def families(state: Scrape) -> Iterator[Metric]:
             name, meaning, "node device", ((place, factor * v) for place, v in values if v is not None)
         )
     backlogs = (([name], count) for name, count in state.backlogs.items())
-    yield gauge("webhook_backlog", "Events that wait for it.", "webhook", backlogs)
+    yield gauge("webhook_backlog", "Incident events waiting for the webhook.", "webhook", backlogs)
     failing = (([name], fails) for name, fails in state.failing.items())
-    yield gauge("webhook_failing", "Whether it fails.", "webhook", failing)
+    yield gauge("webhook_failing", "1 if the webhook is failing.", "webhook", failing)
     drained = [] if state.drained is None else [((), state.drained)]
     yield gauge("slurm_drained_nodes", "Nodes that Railwatch has drained.", "", drained)
     dropped = CounterMetricFamily(
-        "railwatch_dropped", "What a bound or a fault of form has dropped.", labels=["what"]
+        "railwatch_dropped",
+        "Items dropped because a queue was full or a message was malformed.",
+        labels=["what"],
     )
     for what, count in state.dropped.items():
         dropped.add_metric([what], count)
@@ -112,7 +117,7 @@ def serving(config: Config, state: Callable[[], Scrape]) -> Iterator[None]:
     tls = config.tls
     loop = asyncio.get_running_loop()
     if not is_local_host(at.host) and not tls.cert:
-        raise RailwatchError("monitor.metrics: without tls.cert it must be on loopback, such as 127.0.0.1")
+        raise RailwatchError("monitor.metrics: set tls.cert, or use a loopback address such as 127.0.0.1")
 
     async def collect_state() -> Scrape:
         return state()

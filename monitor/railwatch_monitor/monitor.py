@@ -188,7 +188,7 @@ class Monitor:
         while True:
             await asyncio.sleep(_EVALUATE_EVERY_S)
             if self._liveness.broker_is_down:
-                trouble = self._broker_trouble or f"broker {self._broker.address}: nothing comes back from it"
+                trouble = self._broker_trouble or f"broker {self._broker.address}: no messages are arriving"
                 self.evaluator.set_state(fleet_rules.BROKER_DOWN, "broker", trouble)
             elif self._liveness.horizon_s is not None:
                 self.evaluator.set_state(fleet_rules.BROKER_DOWN, "broker", "")
@@ -228,19 +228,19 @@ class Monitor:
         notices = list(self.outbox.notices)
         for name, hook in self._webhooks.items():
             if hook.trouble:
-                notices.append(f"the webhook {name} fails: {hook.trouble}")
+                notices.append(f"webhook {name} is failing: {hook.trouble}")
         if self._heartbeat and self._heartbeat.trouble:
-            notices.append(f"its heartbeat fails: {self._heartbeat.trouble}")
+            notices.append(f"posts to monitor.heartbeat_url are failing: {self._heartbeat.trouble}")
         if cause := self.history.refusal or self.history.trouble:
-            notices.append(f"its history is not being saved: {cause}")
+            notices.append(f"history is not being saved: {cause}")
         if self._inbox.trouble and self._fleet.connected:
-            notices.append(f"it gets no alerts: {self._inbox.trouble}")
+            notices.append(f"alerts are not being received: {self._inbox.trouble}")
         if self.drainer.trouble:
             # Version 0.1.0 of `railwatch slurm drains` looks for "Slurm", so no other notice may have it.
-            notices.append(f"it cannot use Slurm: {self.drainer.trouble}")
+            notices.append(f"cannot use Slurm: {self.drainer.trouble}")
         for name, count in self._notifier.dropped.items():
             if count:
-                notices.append(f"{count:,} incidents' events for {name} were dropped")
+                notices.append(f"dropped {counted(count, 'incident event')} for {name}")
         if self.listener.trouble:
             notices.append(self.listener.trouble)
         return notices

@@ -93,7 +93,7 @@ class PingDirector:
         try:
             response = await self._call(name, inventory, peers)
         except RailwatchError as error:
-            log.warning("background pings: %s", error)
+            log.warning("could not set up background pings: %s", error)
             if self._members.pop(name, None) is not None:
                 self._changed = True
             self._quiet_until_s[name] = time.monotonic() + _RETRY_S
@@ -111,7 +111,7 @@ class PingDirector:
         self, name: str, inventory: node_pb2.Inventory | None, peers: Sequence[traffic_pb2.PingPeer]
     ) -> control_pb2.SetPingsResponse:
         if inventory is None:
-            raise RailwatchError(f"{name} has published no inventory")
+            raise RailwatchError(f"{name} has not published its inventory, so its address is unknown")
         request = control_pb2.SetPingsRequest(node=name, enabled=self._enabled, peers=peers)
         async with self._turn, reach(name, inventory, self._credentials) as agent:
             with errors_of(name):

@@ -11,7 +11,7 @@ from railwatch.errors import RailwatchError
 from railwatch.leader.checks import request as check_request
 from railwatch.rpc.server import Context, guarded, notice_of
 from railwatch.util import names
-from railwatch.util.text import clean
+from railwatch.util.text import clean, quoted
 from railwatch.v1 import monitor_pb2 as pb
 from railwatch.v1 import monitor_pb2_grpc
 from railwatch.wire.faults import fault_message
@@ -71,7 +71,8 @@ class Service(monitor_pb2_grpc.MonitorServiceServicer):
             leaving = [names.require_name(name, "node") for name in request.nodes]
             if not self._liveness.knows_who_is_live:
                 raise RailwatchError(
-                    "it has only just reached the broker, or not at all: try again in a moment"
+                    "cannot yet tell which nodes are reporting, because the connection to the broker is new "
+                    "or down. Try again in 10 s"
                 )
             self._evaluator.retire(leaving, by)
             self._drainer.forget(leaving)
@@ -94,7 +95,7 @@ class Service(monitor_pb2_grpc.MonitorServiceServicer):
                 await asyncio.sleep(0.5)
             refusals = {hook.name: hook.refusal for hook in self._webhooks}
             for hook in untried():
-                refusals[hook.name] = hook.refusal or "no answer yet"
+                refusals[hook.name] = hook.refusal or f"no answer within {_TEST_PAGE_WAIT_S:.0f} s"
             return pb.TryWebhooksResponse(refusals=refusals)
 
     async def GetHistory(self, request: pb.GetHistoryRequest, context: Context) -> pb.GetHistoryResponse:
@@ -119,7 +120,9 @@ class Service(monitor_pb2_grpc.MonitorServiceServicer):
             if request.run_id in self._checks.running:
                 return pb.GetReportResponse()
             if not (document := await self._checks.report(request.run_id)):
-                raise RailwatchError("it has no report of that run: it keeps those of checks that it has led")
+                raise RailwatchError(
+                    f"no report of run {quoted(request.run_id)}. Only checks that the monitor ran are kept"
+                )
             return pb.GetReportResponse(json=document)
 
     async def Reserve(self, request: pb.ReserveRequest, context: Context) -> pb.ReserveResponse:
@@ -137,4 +140,7 @@ class Service(monitor_pb2_grpc.MonitorServiceServicer):
 
     async def _save(self) -> None:
         if not await self._outbox.saved():
-            raise RailwatchError("that is done, but could not be saved, so its restart will undo it")
+            raise RailwatchError(
+                "the change was made but could not be saved, so a restart of the monitor will undo it. "
+                "Check the monitor's disk"
+            )

@@ -18,7 +18,7 @@ def take(run: fleet_pb2.Run, ledger: Ledger, now_unix_s: float) -> None:
         if all(each.part != v.id for v in verdicts)
     }
     ledger.clear_where(
-        lambda entry: (entry.check, entry.device_key) in passed, "the same check passed", now_unix_s
+        lambda entry: (entry.check, entry.device_key) in passed, "the same check has now passed", now_unix_s
     )
     for verdict in verdicts:
         part = clean(verdict.id, 150)

@@ -47,7 +47,9 @@ class Webhook:
             self._url = f"{config.url.rstrip('/')}/api/v2/alerts"
         token = read_text(config.token_file, MIB).strip() if config.token_file else ""
         if not (token.isascii() and token.isprintable()):
-            raise RailwatchError(f"{config.token_file}: a token is one line of ASCII")
+            raise RailwatchError(
+                f"{config.token_file}: a webhook's token must be one line of printable ASCII"
+            )
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self.tries = 0
         # Why the last try failed.

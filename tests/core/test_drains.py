@@ -93,15 +93,15 @@ HELD = replace(
     ("now", "state", "why"),
     [
         (node(), "drained", ""),
-        (node(faults=(xid_fault("a"),)), "drained", "xid-79 is still active"),
-        (node(maintenance={"by": "me", "until_unix_s": 4e9}), "drained", "it is in maintenance"),
-        (node(contact=Contact.SILENT), "drained", "its health is unknown"),
-        (node(faults=(HELD,)), "drained", "a fault is held"),
-        (node(gpus=3), "drained", "it has 3 of 4 accelerators"),
-        (node(rails=1), "drained", "it has 1 of 2 rails"),
-        (node(), "draining", "Slurm has it as draining"),
-        (node(), "drained*", "Slurm has it as drained*"),
-        (node(), "drained^", "Slurm has it as drained^"),
+        (node(faults=(xid_fault("a"),)), "drained", "the fault xid-79 is still active"),
+        (node(maintenance={"by": "me", "until_unix_s": 4e9}), "drained", "the node is in maintenance"),
+        (node(contact=Contact.SILENT), "drained", "the node's health is unknown"),
+        (node(faults=(HELD,)), "drained", "the node has a held fault"),
+        (node(gpus=3), "drained", "the node has 3 of 4 accelerators"),
+        (node(rails=1), "drained", "the node has 1 of 2 rails"),
+        (node(), "draining", "the node cannot resume while its Slurm state is draining"),
+        (node(), "drained*", "the node cannot resume while its Slurm state is drained*"),
+        (node(), "drained^", "the node cannot resume while its Slurm state is drained^"),
     ],
 )
 def test_each_obstacle_alone_keeps_a_node_out(now, state, why):
@@ -118,7 +118,9 @@ def test_a_failed_check_keeps_a_node_out_until_a_person_has_returned_it():
     record.follow(node(), OURS, 0)
     record.failed_check = True
     record.follow(node(), OURS, 1)
-    assert record.why_not_return(node(), OURS, "Slurm") == drains.Obstacle("it failed its check", True)
+    assert record.why_not_return(node(), OURS, "Slurm") == drains.Obstacle(
+        "the node failed its health check", True
+    )
     record.follow(node(), IDLE, 2)
     record.follow(node(), OURS, 8 * DAY_S)
     assert record.why_not_return(node(), OURS, "Slurm") is None

@@ -167,10 +167,10 @@ def lose_the_gpu(status):
 @pytest.mark.parametrize(
     ("edit", "why"),
     [
-        (start_maintenance, "it is in maintenance"),
-        (lose_sight, "its health is unknown"),
-        (hold_a_fault, "a fault is held"),
-        (lose_the_gpu, "it has 0 of 1 accelerators"),
+        (start_maintenance, "the node is in maintenance"),
+        (lose_sight, "the node's health is unknown"),
+        (hold_a_fault, "the node has a held fault"),
+        (lose_the_gpu, "the node has 0 of 1 accelerators"),
     ],
 )
 async def test_a_repaired_node_stays_drained_only_while_its_status_has_an_obstacle(rig, edit, why):
@@ -188,28 +188,30 @@ async def test_a_node_that_has_lost_a_rail_stays_drained(rig):
     await rig.break_and_reboot("n0")
     rig.edits.clear()
     await rig.step(15)
-    rig.assert_stays_drained("it has 0 of 1 rails")
+    rig.assert_stays_drained("the node has 0 of 1 rails")
 
 
 async def test_a_node_whose_fault_is_active_stays_drained(rig):
     rig.agents["n0"].log(xid(79))
     await rig.step()
     await rig.step(15)
-    rig.assert_stays_drained("xid-79 is still active")
+    rig.assert_stays_drained("the fault xid-79 is still active")
 
 
 async def test_a_node_that_the_scheduler_cannot_resume_stays_drained(rig):
     await rig.break_and_reboot("n0")
     rig.scheduler.state["n0"] = rig.scheduler.state["n0"]._replace(marks="?", can_resume=False)
     await rig.step(15)
-    rig.assert_stays_drained("Fake has it as closed?")
+    rig.assert_stays_drained("the node cannot resume while its Fake state is closed?")
 
 
 async def test_with_undrain_off_a_person_is_told_how_to_return_the_node(rig):
     rig.config.undrain = False
     await rig.break_and_reboot("n0")
     await rig.step(15)
-    rig.assert_stays_drained("slurm.undrain is off. If it is healthy, run: fake open n0")
+    rig.assert_stays_drained(
+        "automatic return is off (slurm.undrain). If the node is healthy, run: fake open n0"
+    )
 
 
 async def test_a_drain_that_an_operator_takes_over_during_the_check_is_left_alone(rig):
@@ -259,7 +261,7 @@ async def test_a_node_that_fails_its_check_is_not_checked_again_until_it_passes(
     rig.verdict = "passed"
     await rig.step(15)
     assert (rig.drained, len(rig.checked)) == (["n0"], 1)
-    assert "it failed its check" in rig.drainer.notes["n0"]
+    assert "the node failed its health check" in rig.drainer.notes["n0"]
 
 
 async def test_a_hooks_drain_just_after_a_return_is_a_repeat(rig):
@@ -268,7 +270,8 @@ async def test_a_hooks_drain_just_after_a_return_is_a_repeat(rig):
     await rig.scheduler.drain("n0", "railwatch: xid-79")
     await rig.step()
     assert rig.drainer.notes["n0"] == (
-        "drained by Railwatch; this is its second drain in 7 days. If it is healthy, run: fake open n0"
+        "drained by Railwatch; this is the node's second drain in 7 days. "
+        "If the node is healthy, run: fake open n0"
     )
     assert "still-drained" in {entry.fault.code for entry in rig.monitor.evaluator.ledger.entries.values()}
 

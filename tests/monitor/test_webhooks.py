@@ -101,7 +101,7 @@ async def test_an_endless_answer_is_a_failure_and_later_events_get_past_it(rig, 
     await rig.send("a1", "a2")
     await eventually(rig.is_delivered)
     assert rig.got == ["a1", "a2", "a1", "a2"]
-    assert troubles == ["", "it did not answer within 1 s", "", ""]
+    assert troubles == ["", "no HTTP response within 1 s", "", ""]
 
 
 async def test_a_request_under_way_does_not_delay_a_stop(rig):

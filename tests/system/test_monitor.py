@@ -70,7 +70,7 @@ def test_a_mended_webhook_gets_what_is_open_even_with_history_damaged(cluster, w
     monitor = cluster.monitor("--config", cluster.config("monitor", monitor=wrong))
     until(lambda: bus.on("incidents"))
     until(lambda: [each["code"] for each in cluster.json("history", "a")[1]["faults"]] == ["xid-79"])
-    assert "knows no node b" in cluster.railwatch("history", "b").stderr
+    assert "unknown node b" in cluster.railwatch("history", "b").stderr
     monitor.terminate()
     monitor.wait()
     (history := cluster.folder / "monitor/history.db").write_text("damaged" * 99)
@@ -136,10 +136,10 @@ def test_a_restarted_agent_pages_no_one_and_a_retired_one_leaves_nothing(cluster
     heard, agents["a"] = len(bus.statuses("a")), cluster.agent("a")
     until(lambda: len(bus.statuses("a")) > heard + 2)
     assert (len(bus.on("incidents")), len({each["event_id"] for each in bus.alerts()})) == (1, 1)
-    assert "still reports" in cluster.railwatch("retire", "a").stderr
+    assert "is still reporting" in cluster.railwatch("retire", "a").stderr
     agents["a"].kill()
     bus.alert(code="node-lost")
-    assert "knows no node c" in cluster.railwatch("retire", "a,c").stderr
+    assert "unknown node c" in cluster.railwatch("retire", "a,c").stderr
     assert cluster.railwatch("retire", "a").returncode == 0
     until(lambda: {each["code"] for each in bus.alerts(event="cleared")} == {"xid-79", "node-lost"})
     until(lambda: json.loads(bus.on("incidents")[-1].payload)["event"] == "cleared")
@@ -172,7 +172,7 @@ async def test_history_has_what_happened_while_the_monitor_was_down(cluster):
     async with (app := RailwatchApp(settings, Viewer(settings))).run_test() as pilot:
         await eventually(lambda: "1 node" in text_of(app))
         await pilot.press("H")
-        await eventually(lambda: "Repeat offences" in text_of(app) and "2 times" in text_of(app))
+        await eventually(lambda: "Recurring faults" in text_of(app) and "2 times" in text_of(app))
 
 
 def test_a_detached_check_is_reported_cancelled_and_remembered(cluster):
@@ -211,7 +211,7 @@ def test_a_schedule_runs_its_plan(cluster, nvml):
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"monitor": {"metrics": "0.0.0.0:0"}}, "must be on loopback"),
+        ({"monitor": {"metrics": "0.0.0.0:0"}}, "use a loopback address"),
         (
             {"monitor": {"webhooks": [{"url": "hooks/s3cret"}]}},
             "monitor.webhooks.url: the URL must start with http",

@@ -80,7 +80,7 @@ def test_a_fault_drains_a_node_and_its_clearing_and_a_check_return_it(cluster, h
     (fault,) = hosts.railwatch("faults", "list")[1]["faults"]
     assert [(each["id"], each["name"]) for each in fault["jobs"]] == [(job, "llama|70b")]
     assert "fell off the bus -> railwatch faults list h1" in cluster.log("pager")
-    assert "Slurm has it as allocated" in hosts.command("probe", "collective", "h[1-2]").stderr
+    assert "the node is allocated in Slurm" in hosts.command("probe", "collective", "h[1-2]").stderr
 
     hosts.configure("monitor", "slurm", "drain = true\nundrain = true")
     monitor.terminate()
@@ -92,7 +92,7 @@ def test_a_fault_drains_a_node_and_its_clearing_and_a_check_return_it(cluster, h
         cluster.root(node).log(xid(79))
     said("h3  not drained: the drain limit of 1 of 4 nodes is reached")
     until(lambda: "More nodes should be drained" in cluster.log("pager"))
-    assert slurm.drained().keys() == {"h1", "h2"} and "for another reason: ticket 7" in notes()
+    assert slurm.drained().keys() == {"h1", "h2"} and "already out of service: ticket 7" in notes()
 
     said("xid-79 is still active")
     slurm.run("scancel", job)
@@ -116,13 +116,13 @@ def test_a_fault_drains_a_node_and_its_clearing_and_a_check_return_it(cluster, h
         "scontrol", "show", "res"
     )
     past = hosts.railwatch("history", "h1", role="viewer", host="h4")[1]
-    assert [each["what"].split()[0] for each in past["actions"]] == ["returned,", "drained:"]
+    assert [each["what"].split()[0] for each in past["actions"]] == ["returned", "drained:"]
     assert [each["status"] for each in past["runs"]] == ["passed"]
 
     cluster.root("h1").log(xid(79, bus=0x28))
     until(lambda: "h1" in slurm.drained(), 40)
     hosts.command("faults", "clear", "h1", "xid-79")
-    said("this is its second drain in 7 days")
+    said("this is the node's second drain in 7 days")
     until(
         lambda: (
             "h1/slurm: The node's fault has cleared, but the node is still drained" in cluster.log("pager")

@@ -27,10 +27,10 @@ NODE_LOST = Rule(
     Severity.WARNING,
     Action.NONE,
     "The node has stopped reporting",
-    "Check that the node has power and network, then `systemctl status railwatch-agent` on it.",
+    "Check the node's power and network. Then run `systemctl status railwatch-agent` on the node.",
     Clearing.RECOVERY,
     recovery="the node reports again",
-    when="critical, with no drain, if it was running a job",
+    when="critical, with no drain, if the node was running a job",
 )
 LOST_WITH_JOB = replace(
     NODE_LOST, severity=Severity.CRITICAL, summary="The node stopped reporting while it was running a job"
@@ -39,59 +39,59 @@ TWINNED = Rule(
     "node-twinned",
     Severity.WARNING,
     Action.NONE,
-    "Two agents report under this name",
+    "Two agents are reporting under this node's name",
     "Look for a cloned image or a copied config, and give each node its own name and certificate.",
     Clearing.RECOVERY,
-    recovery="only one does",
+    recovery="only one agent reports under the name",
 )
 FINDING_CODES = (NODE_LOST.code, TWINNED.code)
 
 
-_NODES_ARE_BACK = "its nodes report; any still lost 5 minutes after the rest are back get their own incidents"
+_NODES_ARE_BACK = "the nodes report again; a node still lost 5 minutes after the rest gets its own incident"
 
 SWITCH_PORTS = _shared(
     "switch-ports",
-    "Many ports under one switch are down or unsteady",
-    "Look at the switch, its power and the subnet manager. Drain no node for this.",
-    "its ports are up; any still down 5 minutes after the rest recover become their nodes' own faults",
-    "on three nodes or more, and half of the switch's or of one rail of its rack, each within five minutes "
-    "of the last, or with no topology within 30 s; a warning once all are up",
+    "Many ports under one switch are down or flapping",
+    "Check the switch, its power and the subnet manager. Do not drain any node for this fault.",
+    "the ports are up; a port still down 5 minutes after the rest becomes its node's own fault",
+    "half of the ports of a switch, or of one rail of a rack, on three or more nodes; each fails within "
+    "5 minutes of the last, or within 30 s if there is no topology; a warning once all are up",
 )
 SWITCH_BOUNCED = replace(SWITCH_PORTS, severity=Severity.WARNING)
 BLOCK_SILENT = _shared(
     "block-silent",
-    "A whole block has stopped reporting",
-    "Look at the block's power and its management switch.",
+    "Most nodes of this block or leaf have stopped reporting",
+    "Check the power and the management switch of these nodes.",
     _NODES_ARE_BACK,
-    "two nodes or more, and three quarters of a block or a leaf",
+    "at least three quarters of them, and at least two",
 )
 FLEET_SILENT = _shared(
     "fleet-silent",
     "Most of the fleet has stopped reporting",
-    "Look at the network between the nodes and the broker, and run `railwatch doctor`.",
+    "Check the network between the nodes and the broker, and run `railwatch doctor`.",
     _NODES_ARE_BACK,
-    "three nodes or more, over half of all, and in more than one block",
+    "over half of the nodes, at least three, and in more than one block",
 )
 BROKER_DOWN = _shared(
     "broker-down",
-    "The monitor cannot reach the broker",
-    "Look at the broker's service and its host. Agents keep their alerts until it is back.",
-    "it can",
+    "The monitor cannot reach the MQTT broker",
+    "Check the broker's service and its host. Agents keep their alerts until the broker is back.",
+    "the monitor reaches the broker again",
     "for 15 s",
 )
 DRAIN_LIMIT = _shared(
     "drain-limit",
-    "More nodes should be drained than the limit allows",
-    "Look for a common cause. Then drain the rest by hand, or raise slurm.most_drained_share.",
+    "More nodes should be drained than the drain limit allows",
+    "Look for a common cause. Then drain the other nodes by hand, or raise slurm.most_drained_share.",
     "no more nodes are waiting to be drained",
 )
 SLURM_DOWN = replace(
     _shared(
         "slurm-down",
         "The monitor cannot use Slurm",
-        "Run `sinfo` as the monitor does. Until it works, no node is drained.",
+        "Run `sinfo` as root on the monitor's host. The monitor cannot drain nodes until Slurm answers.",
         "Slurm answers again",
-        "three times in a row",
+        "three polls in a row have failed",
     ),
     severity=Severity.WARNING,
 )
@@ -110,8 +110,8 @@ TEST_PAGE = Rule(
     "test-page",
     Severity.CRITICAL,
     Action.NONE,
-    "This is a test, and nothing is wrong",
-    "Nothing.",
+    "This is a test page from Railwatch, and nothing is wrong",
+    "No action is needed.",
     Clearing.QUIET,
     MINUTE_S,
     when="`railwatch doctor --page` is run",
@@ -134,15 +134,15 @@ def _outlier(code: str, summary: str, next_step: str, when: str) -> Rule:
 
 HOT = _outlier(
     "peer-hot",
-    "It runs hotter than its peers in the same job",
-    "Look at its cooling, before it slows the job.",
-    "by 15 °C",
+    "The accelerator is 15 °C or more hotter than its peers in the same job",
+    "Check the accelerator's cooling, before throttling slows the job.",
+    "compared with the peers' median",
 )
 SLOW = _outlier(
     "peer-slow",
-    "Its clock is slower than its peers' in the same job",
-    "Look at its power limit and cooling. Once the node is idle, run `railwatch check run` on it.",
-    "by 10%",
+    "The accelerator's clock is 10% or more below that of its peers in the same job",
+    "Check its power limit and cooling. When the node is idle, test it with `railwatch check run`.",
+    "compared with the peers' median",
 )
 ALL = (
     NODE_LOST,

@@ -22,10 +22,10 @@ _LOST_AFTER = {
     # A broker that is shutting down sends every will, and a reconnecting agent sets off its own.
     Contact.LOST: (1.0, "the broker lost its connection to the agent"),
     # Long enough for an upgrade or a reboot.
-    Contact.STOPPED: (900.0, "its agent was stopped, and has not come back in 15 minutes"),
+    Contact.STOPPED: (900.0, "the agent was stopped, and has not restarted in 15 minutes"),
     Contact.SILENT: (0.0, f"no heartbeat for {SILENT_AFTER_S:.0f} s"),
-    Contact.UNCONFIRMED: (SILENT_AFTER_S, "no heartbeat since it or the monitor connected to the broker"),
-    Contact.NEVER: (0.0, "it has reported before, and the broker now knows nothing of it"),
+    Contact.UNCONFIRMED: (SILENT_AFTER_S, "no heartbeat since the agent or the monitor connected"),
+    Contact.NEVER: (0.0, "the node has reported before, but the broker has no message from it"),
 }
 
 
@@ -76,7 +76,7 @@ class LostNodes:
                 self._since.pop(name, None)
                 back.add(name)
                 if node.has_duplicate:
-                    finding = Finding(TWINNED, "statuses come by turns from two connections")
+                    finding = Finding(TWINNED, "status messages alternate between two MQTT connections")
                     self._ledger.report(name, Subject("", ""), finding, now_unix_s, "name", simulated)
                 continue
             # An agent that was stopped says nothing about the node, or about its job.
@@ -97,7 +97,7 @@ class LostNodes:
                 or (entry.check == "name" and not nodes[entry.fault.node].has_duplicate)
             )
 
-        self._ledger.clear_where(is_over, "the node reports as it should", now_unix_s)
+        self._ledger.clear_where(is_over, "the node is reporting normally", now_unix_s)
 
     def is_absent(self, node: Node, horizon_s: float) -> bool:
         """Whether a node that is not live has had a heartbeat's time to report on this connection."""

@@ -79,4 +79,4 @@ def _standing_out(devices: Mapping[_Place, DeviceBrief], measure: _Measure) -> I
     slots = {label: statistics.median(own) for label, own in by_slot.items() if len(own) > 2}
     for place, value in values.items():
         if measure.stands_out(value, median) and measure.stands_out(value, slots.get(place[1], median)):
-            yield place, f"{value:,.0f} {measure.unit}, against {median:,.0f} for its peers"
+            yield place, f"{value:,.0f} {measure.unit}, against a median of {median:,.0f} {measure.unit}"

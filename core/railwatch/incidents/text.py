@@ -8,14 +8,16 @@ from railwatch.wire.incidents import IncidentEvent
 def line(event: IncidentEvent) -> str:
     head = f"[{event.cluster}, SIMULATED]" if event.simulated else f"[{event.cluster}]"
     if event.event is Change.CLEARED:
-        return f"{head} {'Part of a wider incident' if event.folded_into else 'Over'}: {event.summary}"
+        return (
+            f"{head} {'Grouped into a wider incident' if event.folded_into else 'Resolved'}: {event.summary}"
+        )
     if event.ack:
         return f"{head} Acked by {event.ack.by}: {event.summary}. {event.ack.note}".strip()
     sentences = [f"{head} {event.severity.upper()} {event.summary}."]
     if event.kind == "shared" and event.nodes:
         sentences.append(f"Nodes: {event.nodes[:200]}.")
     if event.jobs:
-        sentences.append(f"Jobs: {job_names(event)}.")
+        sentences.append(f"Affected jobs: {job_names(event)}.")
     return " ".join([*sentences, event.next_step])
 
 

@@ -197,7 +197,7 @@ class IncidentTracker:
             )
         self._ledger.clear_where(
             lambda entry: entry.check == _CHECK and entry.fault.id not in symptoms,
-            "its symptoms are gone, or have a wider cause",
+            "the symptoms have ended, or belong to a wider incident",
             now_unix_s,
         )
         return symptoms

@@ -59,9 +59,9 @@ async def call(
 ) -> _T:
     standing = standing or await find(config)
     if not standing:
-        raise RailwatchError(f"that takes a monitor, and the cluster '{config.cluster}' has had none")
+        raise RailwatchError(f"the cluster '{config.cluster}' has no monitor: start railwatch-monitor")
     async with channel_to(_NAME, MONITOR_HOST, standing, credentials(config.tls)) as channel:
-        with errors_of(_NAME, "it"):
+        with errors_of(_NAME, "its gRPC service"):
             return await request(monitor_pb2_grpc.MonitorServiceStub(channel))
 
 
@@ -106,7 +106,7 @@ async def reserved(config: Config, run_id: str, nodes: Sequence[str]) -> AsyncIt
         response = await reserve(nodes=wanted)
     except RailwatchError as error:
         raise RailwatchError(
-            f"{error}; so no node could be reserved in Slurm. Inside salloc, none need be"
+            f"cannot reserve the nodes in Slurm: {error}. Inside salloc, no reservation is needed"
         ) from None
     prolonging = asyncio.create_task(prolong())
     request = pb.UnreserveRequest(run_id=run_id)

@@ -42,15 +42,15 @@ def plan(
     for name, fault in faults.items():
         state = states.get(name)
         if fault.simulated:
-            drains.left[name] = "it is simulated"
+            drains.left[name] = "the fault is simulated"
         elif state is None:
             drains.left[name] = f"{scheduler_name} has no node of this name"
         elif state.ours:
             continue
         elif state.out and not state.unreachable:
-            drains.left[name] = f"it is already out of service for another reason: {state.reason}"
+            drains.left[name] = f"the node is already out of service: {state.reason}"
         elif state.changing:
-            drains.left[name] = f"{scheduler_name} is rebooting it or changing its power"
+            drains.left[name] = f"{scheduler_name} is rebooting the node, or powering it up or down"
         elif len(drains.due) < room:
             drains.due[name] = _reason(fault)
         else:
@@ -126,18 +126,24 @@ class DrainRecord(Struct):
         accelerators, rails = _count_parts(node)
         times = self.drains_unix_s
         if active := [fault.code for fault in node.faults if fault.drains]:
-            return Obstacle(f"{active[0]} is still active")
+            return Obstacle(f"the fault {active[0]} is still active")
         if len(times) > 1 and times[1] - times[0] < _REPEAT_DAYS * DAY_S:
-            return Obstacle(f"this is its second drain in {_REPEAT_DAYS} days", needs_person=True)
+            return Obstacle(f"this is the node's second drain in {_REPEAT_DAYS} days", needs_person=True)
         if self.failed_check:
-            return Obstacle("it failed its check", needs_person=True)
+            return Obstacle("the node failed its health check", needs_person=True)
         obstacles = (
-            (node.maintenance, "it is in maintenance"),
-            (node.health is Health.UNKNOWN, "its health is unknown"),
-            (any(fault.hold for fault in node.faults), "a fault is held"),
-            (accelerators < self.accelerators, f"it has {accelerators} of {self.accelerators} accelerators"),
-            (rails < self.rails, f"it has {rails} of {self.rails} rails"),
-            (not state.can_resume, f"{scheduler_name} has it as {state.shown}"),
+            (node.maintenance, "the node is in maintenance"),
+            (node.health is Health.UNKNOWN, "the node's health is unknown"),
+            (any(fault.hold for fault in node.faults), "the node has a held fault"),
+            (
+                accelerators < self.accelerators,
+                f"the node has {accelerators} of {self.accelerators} accelerators",
+            ),
+            (rails < self.rails, f"the node has {rails} of {self.rails} rails"),
+            (
+                not state.can_resume,
+                f"the node cannot resume while its {scheduler_name} state is {state.shown}",
+            ),
         )
         return next((Obstacle(words) for applies, words in obstacles if applies), None)
 

@@ -46,15 +46,17 @@ def admit(
         if state is None or state.empty or state.down:
             continue
         if state.planned and not may_use_planned:
-            admission.refused[name] = f"{scheduler_name} has it as {state.shown}, for a job that is waiting"
+            admission.refused[name] = f"{scheduler_name} has planned a waiting job on the node"
         elif not (state.idle or state.planned):
-            admission.refused[name] = f"{scheduler_name} has it as {state.shown}"
+            admission.refused[name] = f"the node is {state.shown} in {scheduler_name}, not idle"
         elif name in bookings:
             admission.refused[name] = (
-                f"the {scheduler_name} reservation {bookings[name]} has it now or within minutes"
+                f"the node is in the {scheduler_name} reservation {bookings[name]}, now or within minutes"
             )
         elif reserved + len(admission.to_reserve) >= limit:
-            admission.refused[name] = f"probes may hold only {limit:,} of {scheduler_name}'s nodes at once"
+            admission.refused[name] = (
+                f"tests may reserve only {limit:,} nodes at once (slurm.most_probed_share = {share:g})"
+            )
         else:
             admission.to_reserve.append(name)
     return admission

@@ -47,5 +47,5 @@ async def drain_within_limit(scheduler: Scheduler, fault: Fault, share: float) -
     try:
         await scheduler.undrain(node)
     except RailwatchError as error:
-        return SelfDrain(True, f"{node} stays drained, though {why}; {error}")
+        return SelfDrain(True, f"{node} stays drained although {why}. The undrain failed: {error}")
     return SelfDrain(False, f"{node} was not drained: {why}")

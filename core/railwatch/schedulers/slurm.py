@@ -89,9 +89,11 @@ class Slurm:
                 [path, *words], _TIMEOUT_S, environment=self._environment
             )
         except TimeoutError:
-            raise RailwatchError(f"{program} gave no answer in {_TIMEOUT_S:.0f} s") from None
+            raise RailwatchError(f"{program} timed out after {_TIMEOUT_S:.0f} s") from None
         except OSError as error:
-            raise RailwatchError(f"cannot run {program}: {error.strerror}: see slurm.bin_dir") from None
+            raise RailwatchError(
+                f"cannot run {program}: {error.strerror}. Put it on the PATH, or set slurm.bin_dir"
+            ) from None
         finally:
             log.debug("%.2f s for %s", time.monotonic() - started_s, shlex.join([program, *words]))
         if status:

@@ -114,7 +114,10 @@ def _rows(program: str, output: bytes, fields: int, text_bytes: int) -> Iterator
         match = row.match(output, position)
         if not match:
             line = output[position : position + 100].decode(errors="replace")
-            raise RailwatchError(f"{program} printed {quoted(line)}, which is not in the format requested")
+            raise RailwatchError(
+                f"{program} printed {quoted(line)}, which is not the requested format. "
+                "Railwatch needs Slurm 21.08 or later"
+            )
         position = match.end()
         if match.lastindex:
             yield [field.decode(errors="replace").strip() for field in match.groups()]

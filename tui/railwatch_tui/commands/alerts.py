@@ -58,7 +58,7 @@ async def _follow(config: Config, incidents: bool, as_json: bool) -> None:
                 key = (node, alert.event_id)
                 text = _alert_line(alert)
         except (ValueError, TypeError, RecursionError, msgspec.ValidationError):
-            _note(f"dropped a message on {topic} that could not be read")
+            _note(f"ignored a malformed message on {topic}")
             return
         if key in seen:
             return
@@ -83,7 +83,9 @@ async def _follow(config: Config, incidents: bool, as_json: bool) -> None:
                     raise
                 raise RailwatchError(str(error)) from None
             has_followed = True
-            _note(f"following {broker.address}; `railwatch faults list` has what is open already")
+            _note(
+                f"following {broker.address}. For faults that are already open, run `railwatch faults list`"
+            )
             await connection.run()
 
     await first_of(keep_connected(session, _note), closed.wait())

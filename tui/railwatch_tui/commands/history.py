@@ -15,11 +15,13 @@ _LONGEST_DAYS = 3650
 def run(config: Config, wanted: str | None, since: str, as_json: bool) -> int:
     names = hostlist.nodes(wanted or "")
     if wanted is not None and not names:
-        raise RailwatchError("the hostlist is empty")
+        raise RailwatchError("the hostlist is empty: name nodes, such as node[1-4]")
     since_s = units.parse_duration_s(since, _LONGEST_DAYS)
     answer = asyncio.run(monitor_client.history(config, names, since_s))
     if answer.unknown_nodes:
-        raise RailwatchError(f"the monitor knows no node {hostlist.brief(answer.unknown_nodes)}")
+        raise RailwatchError(
+            f"unknown node {hostlist.brief(answer.unknown_nodes)}: `railwatch status` lists the nodes"
+        )
     past = history.arranged(answer)
     if as_json:
         output.print_json(past)
@@ -32,5 +34,5 @@ def run(config: Config, wanted: str | None, since: str, as_json: bool) -> int:
     if not sections:
         output.say(f"Nothing is recorded for the last {units.duration(since_s)}.")
     if past.cut:
-        output.say("Only the latest are shown: name fewer nodes, or a shorter time.")
+        output.say("Only the latest records are shown. Name fewer nodes, or give a shorter --since.")
     return 0

@@ -24,7 +24,7 @@ DRAINED = "drained"
 def drains(config: Config, as_json: bool) -> int:
     standing = asyncio.run(monitor_client.find(config))
     if not (standing and standing.has_slurm):
-        raise RailwatchError("no monitor follows Slurm: set slurm.enabled = true in its config")
+        raise RailwatchError("no monitor is using Slurm: set slurm.enabled = true in the monitor's config")
     # What it has left on the broker may be old, unless it answers.
     asyncio.run(monitor_client.history(config, ["-"], 0))
     rows = [(clean(each.name, 64), clean(each.drain)) for each in standing.nodes if each.drain]
@@ -34,7 +34,7 @@ def drains(config: Config, as_json: bool) -> int:
         output.print_json({"simulated": standing.simulated, "nodes": listed, "notices": notices})
     else:
         output.say(*table(rows) or ["No node is drained by Railwatch, and none should be."])
-        output.say(*(f"The monitor says: {notice}" for notice in notices))
+        output.say(*(f"The monitor has a problem: {notice}" for notice in notices))
         if standing.simulated:
             output.say(output.SIMULATED)
     if rows:
@@ -53,7 +53,10 @@ def hook(config: Config, evict: bool) -> int:
 
 async def _hook(config: Config, evict: bool) -> SelfDrain:
     if not (local := await operations.local_agent(config)):
-        raise RailwatchError("this node's agent does not answer, so nothing is known and nothing was done")
+        raise RailwatchError(
+            "this node's agent does not answer, so the node was not checked. "
+            "Run `systemctl status railwatch-agent`"
+        )
     node, inventory = local
     async with reach(node, inventory, None) as agent:
         with errors_of(node):
@@ -65,8 +68,10 @@ async def _hook(config: Config, evict: bool) -> SelfDrain:
     fault = fault_to_drain_for(read_fault(fault, node, own.simulated) for fault in own.faults)
     if not fault:
         return SelfDrain(False)
-    if not config.slurm.drain or os.environ.get("SLURMD_NODENAME", node) != node:
-        return SelfDrain(
-            False, f"{node} has {fault.code}, but slurm.drain is off, or Slurm has another name for it"
-        )
+    not_drained = f"{node} has the fault {fault.code}, but was not drained"
+    if not config.slurm.drain:
+        return SelfDrain(False, f"{not_drained}: slurm.drain is off in the node's config")
+    slurm_name = os.environ.get("SLURMD_NODENAME", node)
+    if slurm_name != node:
+        return SelfDrain(False, f"{not_drained}: Slurm calls the node {slurm_name}")
     return await drain_within_limit(Slurm(config.slurm), fault, config.slurm.most_drained_share)

@@ -17,7 +17,7 @@ from railwatch.wire.history import ActionRecord, FaultRecord, History, NodeReadi
 from railwatch_tui.text.table import table
 
 _Row = TypeVar("_Row")
-REPEATS_TITLE = "Repeat offences"
+REPEATS_TITLE = "Recurring faults"
 
 
 def arranged(history: History) -> History:
@@ -66,7 +66,9 @@ def sections(history: History, with_nodes: bool) -> dict[str, list[str]]:
             for each in history.faults
         ],
         "Checks and probes": [(_when(each.time), each.title, _outcome(each)) for each in history.runs],
-        "Done": [(_when(each.time), node_of(each), each.what, f"by {each.by}") for each in history.actions],
+        "Actions": [
+            (_when(each.time), node_of(each), each.what, f"by {each.by}") for each in history.actions
+        ],
         "Test pages": [
             (_when(each.first_seen), "; ".join(each.evidence)) for each in history.test_pages or ()
         ],
@@ -101,7 +103,7 @@ def _outcome(run: RunRecord) -> str:
         reasons = [f"{clean(each.nodes, 60)}: {each.reason}" for each in untested[:1]]
         if len(untested) > 1:
             reasons.append(f"(and {counted(len(untested) - 1, 'other reason')})")
-        return "  ".join((run.outcome or "no verdict", run.id, *reasons))
+        return "  ".join((run.outcome or "no verdict recorded", run.id, *reasons))
     details = [each.summary for each in run.verdicts] or [each.reason for each in untested]
     return ": ".join((run.status, *details[:1]))
 
@@ -116,7 +118,7 @@ def _days(readings: list[NodeReadings]) -> Iterator[tuple[str, ...]]:
         sent = [each.tx_bytes_per_s for each in own if each.tx_bytes_per_s is not None]
         yield (
             day,
-            f"hottest {units.whole(max(hottest, default=None), ' °C')}",
-            f"busy {units.whole(sum(used) / len(used) if used else None, '%')}",
-            f"sent {units.bit_rate(sum(sent) / len(sent) if sent else None)}",
+            f"max temperature {units.whole(max(hottest, default=None), ' °C')}",
+            f"mean utilization {units.whole(sum(used) / len(used) if used else None, '%')}",
+            f"mean transmit {units.bit_rate(sum(sent) / len(sent) if sent else None)}",
         )

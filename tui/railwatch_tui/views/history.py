@@ -37,9 +37,9 @@ class HistoryPage(Page):
         try:
             recorded = await monitor_client.history(self._config, [self._node], _DAYS * DAY_S)
             self._history = history.arranged(recorded)
-            self._note = "Nothing is recorded."
+            self._note = "Nothing is recorded for this node."
         except RailwatchError as error:
-            self._note = f"It is not known: {error}"
+            self._note = f"Cannot get the history: {error}"
 
     def paint(self, snapshot: Snapshot) -> None:
         text = self.lines("text")
