@@ -20,9 +20,8 @@ def log_config(config: Config, fleet: Fleet, webhooks: Iterable[str]) -> None:
     topology = "no topology"
     if fleet.topology.nodes:
         topology = f"a topology of {counted(len(fleet.topology.nodes), 'node')}"
-    log.info(
-        "broker %s; %s expected; %s", config.broker.address, counted(len(fleet.expected), "node"), topology
-    )
+    expected = f"{counted(len(fleet.expected), 'node')} expected" if fleet.expected else "no node list"
+    log.info("broker %s; %s; %s", config.broker.address, expected, topology)
     log.info("webhooks: %s", ", ".join(webhooks) or "none, so incidents go only to the broker")
     log.info("Slurm: %s", _slurm_mode(config.slurm))
     log.info(
