@@ -2,28 +2,22 @@
 
 import asyncio
 import json
-from pathlib import Path
 
 import pytest
-from msgspec.structs import replace
 
 from railwatch.bus.viewer import Viewer
 from railwatch.config import Config
 from railwatch.faults import check_rules
-from railwatch.fleet.annotations import Annotations
-from railwatch.fleet.node import Node
 from railwatch.topology.formats import detect, scontrol
 from railwatch.topology.graph import Group, Scheme, Topology
 from railwatch.v1 import fleet_pb2
 from railwatch_tui.commands import capacity, faults, place, site, status
-from railwatch_tui.text.faults import next_step
 from tests.core.test_impact import BLOCKS, NAMES, TREE, fleet_of
 from tests.support.fleet_news import say_fleet_fault, say_out
 from tests.support.nodes import healthy, say
 from tests.support.roots import xid
 from tests.support.tui import machine
 
-CODES = Path(__file__).parents[2] / "docs/codes.md"
 REASON = "drained in Slurm: [bold]PSU[/] {x} 55"
 TWO_LEAVES = """\
 SwitchName=leaf1 Nodes=node[1-2]
@@ -85,26 +79,16 @@ def test_status_gives_a_drained_nodes_fault_and_its_drain_once(fleet, capsys):
     assert (row.count(summary), row.count("drained")) == (1, 1)
 
 
-def test_a_node_that_is_out_of_service_is_not_told_to_drain(fleet, capsys):
+def test_the_next_step_says_when_the_drain_has_been_done(fleet, capsys):
     say(fleet, "node1", "status", healthy().log(xid(79)).status(sequence=2))
     faults.list_faults(Config(), "node1", False)
-    assert "Drain the node" in capsys.readouterr().out
+    assert "no drain is needed" not in capsys.readouterr().out
     say_out(fleet, node1=REASON)
     faults.list_faults(Config(), "node1", False)
-    text = capsys.readouterr().out
-    assert "already out of service. Reboot" in text and "Drain the node" not in text
+    assert "no drain is needed" in capsys.readouterr().out
     faults.list_faults(Config(), "node1", True)
-    assert json.loads(capsys.readouterr().out)["faults"][0]["next_step"].startswith("Drain the node")
-
-
-def test_no_rule_advises_a_second_drain():
-    (fault,) = healthy().log(xid(79)).view.faults
-    node = Node("node1", annotations=Annotations(out=REASON))
-    rows = (line.split(" | ") for line in CODES.read_text().splitlines())
-    steps = {cell for row in rows if "critical" in row for cell in row if "drain the node" in cell.lower()}
-    assert len(steps) > 10
-    for step in steps:
-        assert "drain the node" not in next_step(replace(fault, next_step=step), node).lower(), step
+    (listed,) = json.loads(capsys.readouterr().out)["faults"]
+    assert listed["next_step"] == fleet.node("node1").faults[0].next_step
 
 
 def placed(capsys, at, size, segment=None):

@@ -1,7 +1,6 @@
 """Faults and health in words. The live view and the commands share them, so that they cannot disagree."""
 
 import functools
-import re
 
 from railwatch.faults.model import Action, Fault, Health, Notice
 from railwatch.fleet.node import DeviceSummary, Node
@@ -18,8 +17,6 @@ _AFTER_DRAINING = {
     Action.REBOOT: "reboot",
     Action.REPAIR: "repair",
 }
-# How the next step of a fault that drains begins. A test holds every rule to it.
-_DRAIN_FIRST = re.compile(r"\ADrain the node(?:\.|,? then|,? and|,) ")
 
 
 def advice(node: Node) -> str:
@@ -39,16 +36,12 @@ def advice(node: Node) -> str:
 
 
 def next_step(fault: Fault, node: Node) -> str:
-    """The fault's next step, less the drain if the scheduler already has the node out of service.
-
-    A step in other words, such as a site's own, is kept whole.
-    """
+    """The fault's next step. If that begins with a drain which has been done, it says so."""
     if not (fault.drains and node.annotations.out):
         return fault.next_step
-    rest = capitalized(_DRAIN_FIRST.sub("", fault.next_step))
     if node.jobs:
-        return f"The node is already out of service, but a job is still running. {rest}"
-    return f"The node is already out of service. {rest}"
+        return f"{fault.next_step} (Already out of service, but a job is still running.)"
+    return f"{fault.next_step} (Already out of service: no drain is needed.)"
 
 
 def capitalized(text: str) -> str:
