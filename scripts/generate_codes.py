@@ -21,9 +21,9 @@ def table(heading: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
 def rules_table(rules: Iterable[Rule]) -> str:
     def row(rule: Rule) -> tuple[str, ...]:
         window = (
-            f"{rule.limit:,g} within {span(rule.window_s)}"
+            f"limit: {rule.limit:,g} in {span(rule.window_s)}"
             if rule.limit
-            else f"it must last {span(rule.window_s)}"
+            else f"the condition must last {span(rule.window_s)}"
         )
         notes = "; ".join(filter(None, (rule.when, window if rule.window_s else "")))
         meaning = rule.summary + (f" ({notes})" if notes else "")

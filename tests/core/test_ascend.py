@@ -142,7 +142,7 @@ RULE = {"EventId": [UCE], "TimeWindow": 60, "Times": 2, "FaultHandling": "Separa
         ("", None, "the file is empty"),
         ("{}", None, "lists no fault code"),
         ('{"SeparateNPUCodes": ["80E01801",]}', None, ":1: not valid JSON"),
-        ('{"SeperateNPUCodes": []}', None, "is not a level's list"),
+        ('{"SeperateNPUCodes": []}', None, "is not a known list of codes"),
         ('{"SeparateNPUCodes": ["0x80E01801"]}', None, "is not a fault code"),
         ('{"SeparateNPUCodes": ["80E01801"], "SeparateNPUCodes": []}', None, "is given twice"),
         (None, {"FaultFrequency": [RULE]}, "needs a ReleaseTimeWindow"),

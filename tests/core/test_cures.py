@@ -28,7 +28,7 @@ def test_a_line_that_only_a_reboot_cures_is_critical_at_any_age(line, age_s):
 
 def test_a_gpu_that_is_still_lost_after_a_clear_asks_for_a_reboot():
     fault = healthy().log(xid(79)).sample(LOST).clear().sample(LOST).fault
-    assert (fault.code, fault.action, fault.summary) == ("device-lost", "reboot", "The device is gone")
+    assert (fault.code, fault.action, fault.summary) == ("device-lost", "reboot", "The device is missing")
 
 
 @pytest.mark.parametrize("code", [79, 119])
@@ -43,4 +43,24 @@ def test_a_line_that_repeats_after_a_clear_asks_for_what_it_did_before(code):
 def test_a_gpu_that_is_lost_again_after_a_reboot_asks_for_repair():
     fault = Watched(before=healthy().log(xid(79)), boot_id="boot-2").sample(gpu(0)).sample(LOST).fault
     assert fault.action == "repair"
-    assert fault.summary == "The device is gone; this happened again after a reset or a reboot"
+    assert fault.summary == "The device is missing again after a reboot"
+
+
+def reset_after_xid_119():
+    """No reboot: the driver asks for a reset, and then stops asking."""
+    return healthy().log(xid(119)).sample(gpu(0, recovery_action=1)).sample(gpu(0)).wait(60)
+
+
+def test_a_fault_that_recurs_after_a_reset_does_not_claim_a_reboot():
+    fault = reset_after_xid_119().log(xid(119)).fault
+    assert fault.summary == "Xid 119, GSP firmware timed out; recurred after a reset or reboot"
+
+
+def test_a_gpu_that_had_another_fault_before_is_not_said_to_be_missing_again():
+    fault = reset_after_xid_119().sample(LOST).fault
+    assert fault.summary == "The device is missing; the device also had xid-119 before a reset or reboot"
+
+
+def test_a_gpu_that_is_still_lost_after_a_reboot_is_not_said_to_have_come_back():
+    fault = Watched(before=healthy().sample(LOST), boot_id="boot-2").sample(LOST).fault
+    assert (fault.action, fault.summary) == ("repair", "The device is missing; a reboot did not fix this")

@@ -104,7 +104,7 @@ def host():
 def test_a_job_that_recovers_is_never_announced_as_a_drain(host):
     assert (host.sick("80E01801").view.health, host.fault.hold.reason) == (
         "degraded",
-        "waiting for job j to report it",
+        "waiting for job j to report the fault",
     )
     host.sick("80E01801", seconds=9).job("report").sick("80E01801", seconds=29)
     assert host.fault.hold.until_unix_s == host.now.unix_s + 1
@@ -174,7 +174,7 @@ def test_only_its_owner_or_root_acts_for_a_job(host):
 
 def test_a_claim_on_an_idle_device_counts_only_once_its_user_is_on_it():
     node = Host(["ascend"]).sample(npu()).job("register", BOB, ["0"])
-    with pytest.raises(RailwatchError, match="only for devices on which its user has a process"):
+    with pytest.raises(RailwatchError, match="only on devices where its user has a process"):
         node.job("report", BOB)
     assert (node.sick("80E01801").states, node.view.jobs) == ({"80E01801": "active"}, [])
     assert node.sample(used(npu("80E01801"), BOB)).states == {"80E01801": "held"}

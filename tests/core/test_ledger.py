@@ -95,7 +95,7 @@ def test_a_fault_that_comes_back_within_a_day_of_its_cure_asks_for_repair():
     node = reboot(healthy().log(xid(79))).sample(gpu(0))
     assert node.codes == []
     fault = node.wait(3600).log(xid(79)).fault
-    assert (fault.action, "happened again" in fault.summary) == ("repair", True)
+    assert (fault.action, "recurred after" in fault.summary) == ("repair", True)
     assert reboot(node).fault.action == "repair"
 
 

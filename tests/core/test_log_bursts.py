@@ -299,5 +299,5 @@ def test_a_sites_grade_brings_advice_and_a_way_of_clearing_to_match():
         {"xid-109": {"severity": "critical", "action": "reset-device"}, "xid-79": {"severity": "warning"}}
     )
     node = Watched(rules=rules).sample(gpu(0)).log(xid(109), xid(79, bus=0x28))
-    assert [fault.next_step[:14] for fault in node.view.faults] == ["Drain the node", "This needs no "]
+    assert [fault.next_step[:14] for fault in node.view.faults] == ["Drain the node", "No drain is ne"]
     assert node.wait(86_400).codes == [("xid-109", "gpu0", "critical")]

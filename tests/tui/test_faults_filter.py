@@ -57,9 +57,12 @@ def test_the_scenarios(tmp_path):
     fields = ("fault_type", "npu_name", "fault_code", "fault_time_and_level_map")
     assert decoded(run(*given, "--at", 100_000, "--json"), fields) == expected(docs[2], fields)
     text = " ".join(run(*given, "--at", 100_000).split())
-    assert "Ascend910-2 80E01801 RestartBusiness held job job3 is recovering from it, for 25 s more" in text
-    assert "job1 tolerant holds on 2 devices can go on" in text
-    assert "job3 tolerant holds on 1 device hit by node2/Ascend910-2" in text
+    assert (
+        "Ascend910-2 80E01801 RestartBusiness held job job3 is recovering from the fault, for 25 s more"
+        in text
+    )
+    assert "job1 tolerant faults held on 2 devices can continue" in text
+    assert "job3 tolerant faults held on 1 device affected by node2/Ascend910-2" in text
 
 
 def test_accompanying_faults(tmp_path):

@@ -195,7 +195,7 @@ class VendorSupervisor:
     def _still_stuck(self) -> Sample:
         """The call is still in the kernel. Every device is unknown, and the one in the call is at fault."""
         label = self._last_blamed
-        detail = "the collector is stuck in the kernel, and cannot be killed"
+        detail = "the collector is stuck in a driver call and cannot be killed"
         self._suspect(label, TroubleKind.STALLED, detail)
         if label == _DRIVER:
             return Sample(SourceState.FAILED, detail, trouble=self._trouble(label))

@@ -41,9 +41,11 @@ def check_override(code: str, override: Override) -> None:
         raise RailwatchError(f"no rule has this code; did you mean {quoted(close[0])}?")
     else:
         examples = " or ".join(each.example for each in families)
-        raise RailwatchError(f"no rule has this code; write it as alerts do, such as {examples}")
+        raise RailwatchError(
+            f"no rule has this code; write the code as it appears in alerts, such as {examples}"
+        )
     if override.quiet_s and is_state:
-        raise RailwatchError("quiet_s does not apply: this fault clears when its cause is gone")
+        raise RailwatchError("quiet_s does not apply: this fault clears when the reading is normal again")
     for name in ("limit", "window_s"):
         if getattr(override, name) and not (rule and getattr(rule, name)):
             raise RailwatchError(f"this rule has no {name}")

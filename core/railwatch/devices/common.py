@@ -5,44 +5,46 @@ from collections.abc import Container, Sequence
 from msgspec.structs import replace
 
 from railwatch.faults.model import Action, Clearing, Severity
-from railwatch.faults.rules import Finding, Rule
+from railwatch.faults.rules import FORGET, Finding, Rule
 from railwatch.faults.track import majority
 from railwatch.readings import Function, Kind, Trouble, TroubleKind
 from railwatch.util.units import MINUTE_S
 
+_RESPONDS = "the device responds again"
+
 
 def _rule(code: str, severity: Severity, action: Action, summary: str, next_step: str) -> Rule:
-    rule = Rule(code, severity, action, summary, next_step, Clearing.RECOVERY, recovery="it answers again")
+    rule = Rule(code, severity, action, summary, next_step, Clearing.RECOVERY, recovery=_RESPONDS)
     return replace(rule, symptom_of=("aer-fatal", "mlx5-"))
 
 
-_REBOOT = "Drain the node, then reboot it. If this comes back, have the slot, riser and power inspected."
-_WAIT = "Look at the node's kernel log. This becomes a drain if it lasts."
+_REBOOT = "Drain the node, then reboot it. If the fault recurs, have the slot, riser and power inspected."
+_WAIT = "Read the node's kernel log. If the fault lasts, it becomes critical and the node must be drained."
 _IF_IT_LASTS = "critical after six times `agent.vendor_deadline_s`"
 
 LOST = replace(
-    _rule("device-lost", Severity.CRITICAL, Action.REBOOT, "The device is gone", _REBOOT),
-    recovery="it answers again; if it was removed on purpose, by `railwatch faults clear --forget`",
-    when="the driver says so, or a device that was in use has left the PCI bus for three samples",
+    _rule("device-lost", Severity.CRITICAL, Action.REBOOT, "The device is missing", _REBOOT),
+    recovery=f"{_RESPONDS}; if it was removed on purpose, {FORGET}",
+    when="the driver reports it lost, or it was in use and has been off the PCI bus for three samples",
 )
 UNLISTED = replace(
     LOST,
     code="device-unlisted",
     severity=Severity.WARNING,
     action=Action.NONE,
-    summary="Its driver no longer lists the device",
-    next_step="Check that the driver is loaded and bound to the device, and look at the kernel log.",
+    summary="The driver no longer lists the device",
+    next_step="Check that the driver is loaded and bound to the device, and read the kernel log.",
     # Our choice: time for a driver to be unbound and bound again.
     window_s=MINUTE_S,
-    when="it is still on the bus. Critical once it has lasted, if the driver lists the others",
+    when="it is still on the PCI bus. A warning at first, then critical if the driver lists the others",
 )
 NOT_PROBED = replace(
     UNLISTED,
     code="device-not-probed",
-    summary="The device is on the PCI bus, but no driver has taken it",
-    recovery="a driver lists it",
+    summary="The device is on the PCI bus, but no driver lists it",
+    recovery="a driver lists the device",
     window_s=0,
-    when="critical if it has no driver and most devices like it work",
+    when="critical if it has no driver and most devices of its model have one",
 )
 TOO_FEW = Rule(
     "devices-missing",
@@ -51,7 +53,7 @@ TOO_FEW = Rule(
     "The node has too few accelerators",
     _REBOOT,
     Clearing.RECOVERY,
-    recovery="they are all there",
+    recovery="the expected number of accelerators is present",
     when="fewer than `agent.accelerators`",
 )
 
@@ -61,8 +63,8 @@ _FIRST = {
         "device-needs-reset",
         Severity.CRITICAL,
         Action.RESET_DEVICE,
-        "The driver will not use the device until it is reset",
-        "Drain the node, then reset it or reboot.",
+        "The device is unusable until it is reset",
+        "Drain the node, then reset the device or reboot.",
     ),
     TroubleKind.STALLED: replace(
         _rule("device-stalled", Severity.WARNING, Action.NONE, "A driver call hung", _WAIT), when=_IF_IT_LASTS
@@ -76,16 +78,16 @@ _FIRST = {
         "driver-not-loaded",
         Severity.WARNING,
         Action.NONE,
-        "The PCI bus shows accelerators, and their driver does not start",
-        "Check that the driver's modules are loaded, and that its library has the same version.",
+        "Accelerators are on the PCI bus, but their driver does not start",
+        "Check that the kernel modules are loaded, and that the vendor library has the same version.",
     ),
     # A library can crash through its own bugs, so this alone never drains.
     TroubleKind.CRASHED: _rule(
         "driver-crashed",
         Severity.WARNING,
         Action.NONE,
-        "The vendor's library crashed",
-        "Look at the node's kernel log, and check that the library matches the driver.",
+        "The vendor library crashed",
+        "Read the node's kernel log, and check that the library version matches the driver.",
     ),
 }
 _PERSISTENT = {
@@ -113,10 +115,12 @@ def check_probed(function: Function, functions: Sequence[Function], listed: Cont
         return []
     if function.driver:
         # An adapter may be a bond's member, or be used for Ethernet alone.
-        hidden = Finding(NOT_PROBED, f"it is bound to {function.driver}, which does not list it")
+        hidden = Finding(NOT_PROBED, f"bound to the driver {function.driver}, which does not list it")
         return [] if function.kind is Kind.RDMA else [hidden]
     alike = [bool(other.driver) for other in functions if other.model == function.model]
-    evidence = f"{function.model} has no driver, and {sum(alike)} of the {len(alike)} like it have one"
+    evidence = (
+        f"no driver is bound; {sum(alike)} of {len(alike)} devices with PCI id {function.model} have one"
+    )
     return [Finding(proven(NOT_PROBED) if majority(alike) else NOT_PROBED, evidence)]
 
 
@@ -124,5 +128,7 @@ def check_trouble(trouble: Trouble) -> list[Finding] | None:
     if trouble.kind is TroubleKind.FORBIDDEN:
         return None
     if trouble.persistent and trouble.kind in _PERSISTENT:
-        return [Finding(_PERSISTENT[trouble.kind], f"{trouble.detail}, for {trouble.lasted_s:.0f} s now")]
+        return [
+            Finding(_PERSISTENT[trouble.kind], f"{trouble.detail} (failing for {trouble.lasted_s:.0f} s)")
+        ]
     return [Finding(_FIRST[trouble.kind], trouble.detail)]

@@ -10,14 +10,14 @@ from railwatch.faults.track import DeviceTracker, RuleContext
 from railwatch.readings import Function, Hop, Kind
 from railwatch.util.units import HOUR_S, MINUTE_S
 
-_RESEAT = "This needs no drain. Reseat the card or its riser at the next chance."
+_RESEAT = "No drain is needed. Reseat the card or its riser at the next maintenance."
 
 AER_FATAL = Rule(
     "aer-fatal",
     Severity.CRITICAL,
     Action.REBOOT,
-    "A fatal PCIe error",
-    "Drain the node, then reboot it. If this comes back, have the slot and riser inspected.",
+    "Fatal PCIe error (AER)",
+    "Drain the node, then reboot it. If the fault recurs, have the slot and riser inspected.",
     Clearing.REBOOT,
     follows=True,
 )
@@ -25,8 +25,8 @@ AER_UNCORRECTED = Rule(
     "aer-uncorrected",
     Severity.WARNING,
     Action.NONE,
-    "An uncorrected, non-fatal PCIe error",
-    "This needs no drain. If it repeats, reseat the card or its riser.",
+    "Uncorrected, non-fatal PCIe error (AER)",
+    "No drain is needed. If the error recurs, reseat the card or its riser.",
     Clearing.QUIET,
     HOUR_S,
     follows=True,
@@ -34,7 +34,7 @@ AER_UNCORRECTED = Rule(
 AER_CORRECTED = replace(
     AER_UNCORRECTED,
     code="aer-corrected",
-    summary="Many corrected PCIe errors",
+    summary="Too many corrected PCIe errors",
     next_step=_RESEAT,
     # Our choice: healthy links correct a few errors.
     limit=100,
@@ -44,18 +44,18 @@ LINK = Rule(
     "pcie-link",
     Severity.WARNING,
     Action.NONE,
-    "A PCIe link has trained below what both of its ends can do",
+    "A PCIe link runs below the width or speed that both ends support",
     _RESEAT,
     Clearing.RECOVERY,
-    recovery="it trains at its best",
+    recovery="the link runs at its full width and speed",
     window_s=30,
-    when="above an accelerator or an adapter. Only an accelerator's speed has to last, and under load",
+    when="any link above an accelerator or an adapter. An accelerator's low speed counts only under load",
 )
 MEMORY_UNCORRECTED = Rule(
     "memory-uncorrected",
     Severity.CRITICAL,
     Action.REPAIR,
-    "An uncorrected error in the host's memory",
+    "Uncorrectable ECC error in host memory",
     "Drain the node and have the DIMM replaced.",
     Clearing.OPERATOR,
     when="EDAC logs one, or its count rises",
@@ -64,8 +64,8 @@ MEMORY_CORRECTED = Rule(
     "memory-corrected",
     Severity.WARNING,
     Action.NONE,
-    "Many corrected errors in the host's memory",
-    "This needs no drain. Plan to replace the DIMM.",
+    "Too many corrected ECC errors in host memory",
+    "No drain is needed. Plan to replace the DIMM.",
     Clearing.QUIET,
     HOUR_S,
     # Our choice: healthy memory corrects a few errors.
@@ -76,11 +76,11 @@ LOG_LOST = Rule(
     "kernel-log-lost",
     Severity.WARNING,
     Action.NONE,
-    "Kernel log records were overwritten before they were read, so an Xid may have been missed",
-    "This needs no drain. Look for the lost records in `journalctl -k`, and stop what floods the log.",
+    "Kernel log records were overwritten before they were read, so an error may have been missed",
+    "No drain is needed. Look for the lost records in `journalctl -k`, and stop whatever floods the log.",
     Clearing.QUIET,
     HOUR_S,
-    when="the node is unknown until this clears",
+    when="the node's health is unknown until this clears",
 )
 RULES = (AER_FATAL, AER_UNCORRECTED, AER_CORRECTED, LINK, MEMORY_UNCORRECTED, MEMORY_CORRECTED, LOG_LOST)
 
@@ -94,7 +94,7 @@ def _rises(tracker: DeviceTracker, *rows: tuple[Rule, str]) -> list[Finding]:
 def check_aer(tracker: DeviceTracker) -> list[Finding]:
     return [
         *_rises(tracker, (AER_FATAL, "aer_fatal_total"), (AER_UNCORRECTED, "aer_nonfatal_total")),
-        *tracker.count(AER_CORRECTED, tracker.rise("aer_corrected_total"), "corrected errors"),
+        *tracker.count_rise(AER_CORRECTED, "aer_corrected_total", "corrected PCIe error"),
     ]
 
 
@@ -108,14 +108,20 @@ def check_link(
     lasted_s = tracker.active_for_s(LINK, awake and bool(slow))
     is_nic = function.kind is Kind.RDMA
     if narrow or (lasted_s is not None and (is_nic or tracker.has_lasted(LINK, lasted_s))):
-        return [Finding(LINK, _describe(narrow or slow))]
+        hops = narrow or slow
+        hop = hops[0]
+        summary = (
+            f"A PCIe link runs at {hop.gt_per_s:g} GT/s x{hop.width} "
+            f"(expected {hop.best_gt_per_s:g} GT/s x{hop.best_width})"
+        )
+        return [Finding(LINK.with_summary(summary), _describe(hops))]
     return None if slow and is_open else []
 
 
 def _describe(hops: Sequence[Hop]) -> str:
     return "; ".join(
         f"the link above {hop.lower_end} runs at {hop.gt_per_s:g} GT/s x{hop.width}, "
-        f"and both ends can do {hop.best_gt_per_s:g} GT/s x{hop.best_width}"
+        f"but both ends support {hop.best_gt_per_s:g} GT/s x{hop.best_width}"
         for hop in hops
     )
 
@@ -124,7 +130,7 @@ def check_memory(context: RuleContext) -> list[Finding]:
     tracker = context.tracker
     return [
         *_rises(tracker, (MEMORY_UNCORRECTED, "ecc_uncorrected_total")),
-        *tracker.count(MEMORY_CORRECTED, tracker.rise("ecc_corrected_total"), "corrected errors"),
+        *tracker.count_rise(MEMORY_CORRECTED, "ecc_corrected_total", "corrected ECC error"),
     ]
 
 

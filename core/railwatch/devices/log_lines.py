@@ -23,18 +23,20 @@ _FIRMWARE = Rule(
     "mlx5-firmware",
     Severity.CRITICAL,
     Action.REBOOT,
-    "The adapter's firmware has failed",
-    "Drain the node, then reboot it. If this comes back, update the firmware or replace the adapter.",
+    "The NIC firmware has failed",
+    "Drain the node, then reboot it. If the fault recurs, update the firmware or replace the NIC.",
     Clearing.REBOOT,
     when="a command times out, a health poll fails, or an error is unrecoverable",
 )
 _MODULE_HOT = _warning(
-    "mlx5-module-hot", "A transceiver is too hot", "Check the airflow, then the transceiver."
+    "mlx5-module-hot",
+    "The transceiver is too hot",
+    "Check the airflow around the NIC. If that is normal, replace the transceiver.",
 )
 _TX_TIMEOUT = _warning(
     "mlx5-transmit-timeout",
-    "The adapter's transmit queue timed out",
-    "This needs no drain. If this repeats, update the driver and the firmware.",
+    "Transmit timeout on the NIC",
+    "No drain is needed. If the timeout recurs, update the driver and the firmware.",
 )
 MLX5_RULES = (_FIRMWARE, _MODULE_HOT, _TX_TIMEOUT)
 
@@ -54,12 +56,14 @@ LOG_RULES = (
     ),
     LogRule(re.compile(rf"{_AER}Uncorrect\w+ \(Fatal\)"), host.AER_FATAL),
     LogRule(re.compile(rf"{_AER}Uncorrect\w+ \(Non-Fatal\)"), host.AER_UNCORRECTED),
-    LogRule(re.compile(rf"{_AER}Correct"), host.AER_CORRECTED),
+    LogRule(re.compile(rf"{_AER}Correct"), host.AER_CORRECTED, noun="corrected PCIe error"),
     LogRule(re.compile(rf"{_EDAC}UE{_ON_DIMM}"), host.MEMORY_UNCORRECTED, "host"),
-    LogRule(re.compile(rf"{_EDAC}CE{_ON_DIMM}"), host.MEMORY_CORRECTED, "host"),
+    LogRule(re.compile(rf"{_EDAC}CE{_ON_DIMM}"), host.MEMORY_CORRECTED, "host", noun="corrected ECC error"),
     # Only in a saved syslog or journal. A running agent reads the port's counters.
     LogRule(
-        re.compile(r"systemd-networkd\[[0-9]+\]: (?P<label>ib[\w.]{1,13}): [Ll]ost carrier"), ports.FLAPPING
+        re.compile(r"systemd-networkd\[[0-9]+\]: (?P<label>ib[\w.]{1,13}): [Ll]ost carrier"),
+        ports.FLAPPING,
+        noun="link flap",
     ),
 )
 

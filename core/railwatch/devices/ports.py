@@ -1,18 +1,20 @@
 """Rules for RDMA ports and Ethernet interfaces."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from railwatch.faults.model import Action, Clearing, Severity
-from railwatch.faults.rules import Finding, Rule
+from railwatch.faults.rules import FORGET, Finding, Rule
 from railwatch.faults.track import RuleContext, majority
 from railwatch.readings import Device, Kind
+from railwatch.util.text import counted
 from railwatch.util.units import DAY_S, HOUR_S, MINUTE_S
 
-_UP_AGAIN = "it is up again; if it is now unused, by `railwatch faults clear --forget`"
+_UP_AGAIN = f"the port is up again; if it is no longer used, {FORGET}"
 _CHECK_CABLE = "Drain the node. Check the cable, both transceivers and the switch port."
-_CLEAN_CABLE = "This needs no drain yet. Clean or replace the cable and both transceivers."
+_CLEAN_CABLE = "No drain is needed yet. Clean or replace the cable and both transceivers."
 
 PORT_DOWN = Rule(
     "port-down",
@@ -47,7 +49,7 @@ FLAPPING = Rule(
     "port-flapping",
     Severity.CRITICAL,
     Action.REPAIR,
-    "The link keeps going down",
+    "The link is flapping",
     _CHECK_CABLE,
     Clearing.QUIET,
     HOUR_S,
@@ -60,7 +62,7 @@ BOUNCED = Rule(
     Severity.WARNING,
     Action.NONE,
     "The link went down and came back",
-    "This becomes a drain if it repeats. Jobs that were using the port may have failed.",
+    "Check the jobs that used the port. If the link keeps flapping, the node must be drained.",
     Clearing.QUIET,
     10 * MINUTE_S,
     symptom_of=(FLAPPING.code,),
@@ -69,62 +71,72 @@ SLOW = Rule(
     "port-slow",
     Severity.WARNING,
     Action.NONE,
-    "The port has trained below its rate",
-    "Collectives will wait for this rail. Reseat or replace the cable, and check the switch port's speed.",
+    "The link runs below its expected rate",
+    "This rail will slow collectives. Reseat or replace the cable, and check the switch port's speed.",
     Clearing.RECOVERY,
-    recovery="it is as fast again; if it is meant to be slower, by `railwatch faults clear --forget`",
-    when="it is slower than before, or than most ports like it",
+    recovery=f"the link is at its expected rate again; if the lower rate is intended, {FORGET}",
+    when="slower than it was before, or than most ports of the same type",
 )
 SATURATED = Rule(
     "port-counters-blind",
     Severity.INFO,
     Action.NONE,
-    "Counters are stuck at their ceiling, and show no new errors",
-    "Reset them, such as with `perfquery -R`. Until then the port is judged without them.",
+    "Port counters are saturated and cannot show new errors",
+    "Reset the port's counters, for example with `perfquery -R`. Until then, those errors are missed.",
     Clearing.RECOVERY,
-    recovery="they have been reset",
+    recovery="the counters have been reset",
 )
 UNREADABLE = Rule(
     "port-counters-unreadable",
     Severity.INFO,
     Action.NONE,
-    "Counters cannot be read",
-    "Nothing, if the firmware does not offer them. The port is judged without them.",
+    "Some port counters cannot be read",
+    "No action is needed if the firmware lacks these counters. The errors that they count are missed.",
     Clearing.RECOVERY,
-    recovery="they can be read",
+    recovery="the counters can be read",
 )
 
 
-def _rate(code: str, summary: str, limit: float, window_s: float, next_step: str = _CLEAN_CABLE) -> Rule:
-    rule = Rule(code, Severity.WARNING, Action.NONE, summary, next_step, Clearing.QUIET, HOUR_S)
-    return replace(rule, limit=limit, window_s=window_s)
+class _Rate(NamedTuple):
+    rule: Rule
+    # What one occurrence is called, and the counters whose rises are added up.
+    noun: str
+    counters: tuple[str, ...]
 
 
-_ON_THE_PATH = "This needs no drain. The cause may be anywhere on the path: compare other nodes on this rail."
-# Each rule, and the counters whose rises it adds up. The limits follow the defaults of the NIC health
-# monitor in NVIDIA's NVSentinel (docs/configuration/nic-health-monitor.md).
-_RATES = {
-    _rate("port-symbol-errors", "The link has many symbol errors", 121, HOUR_S): ("symbol_error",),
-    _rate("port-link-integrity", "The link has integrity or buffer overrun errors", 1, HOUR_S): (
-        "local_link_integrity_errors",
-        "excessive_buffer_overrun_errors",
-    ),
-    _rate("port-link-recoveries", "The link keeps retraining", 6, MINUTE_S): ("link_error_recovery",),
-    _rate("port-receive-errors", "The port receives many bad packets", 600, MINUTE_S): (
-        "port_rcv_errors",
-        "rx_errors",
-    ),
-    _rate("port-timeouts", "The port's packets go unanswered", 60, MINUTE_S, _ON_THE_PATH): (
-        "local_ack_timeout_err",
-        "retrans_timeout_events",
-    ),
-    _rate("port-discards", "The port discards many packets", 6000, MINUTE_S, _ON_THE_PATH): (
-        "port_xmit_discards",
-    ),
-}
-_RATED = [f"{counter}_total" for counters in _RATES.values() for counter in counters]
+def _rate(
+    code: str, noun: str, counters: tuple[str, ...], limit: float, window_s: float, step: str = _CLEAN_CABLE
+) -> _Rate:
+    rule = Rule(code, Severity.WARNING, Action.NONE, f"Too many {noun}s", step, Clearing.QUIET, HOUR_S)
+    return _Rate(replace(rule, limit=limit, window_s=window_s), noun, counters)
+
+
+_ON_THE_PATH = "No drain is needed. The cause may be anywhere on the path: compare other nodes on this rail."
+_INTEGRITY_COUNTERS = ("local_link_integrity_errors", "excessive_buffer_overrun_errors")
+_TIMEOUT_COUNTERS = ("local_ack_timeout_err", "retrans_timeout_events")
+# The limits follow the defaults of the NIC health monitor in NVIDIA's NVSentinel
+# (docs/configuration/nic-health-monitor.md).
+_RATES = (
+    _rate("port-symbol-errors", "symbol error", ("symbol_error",), 121, HOUR_S),
+    _rate("port-link-integrity", "link integrity or buffer overrun error", _INTEGRITY_COUNTERS, 1, HOUR_S),
+    _rate("port-link-recoveries", "link recovery event", ("link_error_recovery",), 6, MINUTE_S),
+    _rate("port-receive-errors", "receive error", ("port_rcv_errors", "rx_errors"), 600, MINUTE_S),
+    _rate("port-timeouts", "ACK timeout", _TIMEOUT_COUNTERS, 60, MINUTE_S, _ON_THE_PATH),
+    _rate("port-discards", "discarded packet", ("port_xmit_discards",), 6000, MINUTE_S, _ON_THE_PATH),
+)
+_RATED = [f"{counter}_total" for rate in _RATES for counter in rate.counters]
 DOWN_CODES = (PORT_DOWN.code, PORT_INACTIVE.code, INTERFACE_DOWN.code)
-RULES = (PORT_DOWN, PORT_INACTIVE, INTERFACE_DOWN, FLAPPING, BOUNCED, SLOW, *_RATES, SATURATED, UNREADABLE)
+RULES = (
+    PORT_DOWN,
+    PORT_INACTIVE,
+    INTERFACE_DOWN,
+    FLAPPING,
+    BOUNCED,
+    SLOW,
+    *(rate.rule for rate in _RATES),
+    SATURATED,
+    UNREADABLE,
+)
 
 
 def is_up(port: Device) -> bool:
@@ -148,7 +160,7 @@ def check_port(port: Device, why_in_use: str) -> list[Finding]:
     if is_up(port) or not why_in_use:
         return []
     if port.kind is Kind.ETHERNET:
-        return [Finding(INTERFACE_DOWN, f"{port.label} is {port.state}; {why_in_use}")]
+        return [Finding(INTERFACE_DOWN, f"state {port.state}; {why_in_use}")]
     waits_for_subnet_manager = port.state in ("init", "armed") and port.physical_state == "linkup"
     evidence = f"state {port.state}, physical state {port.physical_state or 'unknown'}; {why_in_use}"
     return [Finding(PORT_INACTIVE if waits_for_subnet_manager else PORT_DOWN, evidence)]
@@ -159,20 +171,22 @@ def check_flaps(context: RuleContext) -> list[Finding]:
     port = context.device
     tracker = context.tracker
     seen = tracker.rise("down")
-    counted = tracker.rise("link_downed_total") or tracker.rise("carrier_losses_total")
+    from_counter = tracker.rise("link_downed_total") or tracker.rise("carrier_losses_total")
     # A counter may rise a sample before or after the state shows it, so it alone counts if it can.
     can_count = not port.values.keys().isdisjoint(("link_downed_total", "carrier_losses_total"))
-    losses = counted if can_count else seen
+    losses = from_counter if can_count else seen
     came_up = tracker.rise("up")
     if not (losses or came_up) or context.booting or "virtual" in port.info:
         return []
     tracker.note_times(FLAPPING, losses)
-    findings = tracker.count(FLAPPING, losses, "losses of the link")
+    findings = tracker.count(
+        FLAPPING, losses, "link flap", f"the link went down {counted(int(losses), 'time')}"
+    )
     # Raised as the port comes back, while port-down is still open, so the node is never healthy between
     # flaps. A port that comes up for the first time has lost nothing.
     if is_up(port) and tracker.ages_s(FLAPPING):
-        evidence = "was down, and is up again" if came_up else "lost its link between two samples"
-        findings.append(Finding(BOUNCED, f"{port.label} {evidence}"))
+        evidence = "the port was down and is up again" if came_up else "the link dropped between two samples"
+        findings.append(Finding(BOUNCED, evidence))
     return findings
 
 
@@ -194,10 +208,12 @@ def check_rate(context: RuleContext) -> list[Finding] | None:
     ]
     before = context.tracker.best(SLOW, rate)
     siblings = majority(rates)
-    if rate >= max(before, siblings):
+    expected = max(before, siblings)
+    if rate >= expected:
         return []
-    why = f"it has run at {before:g}" if before > rate else f"most ports like it run at {siblings:g}"
-    return [Finding(SLOW, f"it runs at {rate:g} Gb/s, and {why}")]
+    why = "this port has run" if before >= siblings else "most ports of the same type run"
+    rule = SLOW.with_summary(f"The link runs at {rate:g} Gb/s (expected {expected:g})")
+    return [Finding(rule, f"the rate is {rate:g} Gb/s; {why} at {expected:g} Gb/s")]
 
 
 def check_errors(context: RuleContext) -> list[Finding]:
@@ -207,9 +223,9 @@ def check_errors(context: RuleContext) -> list[Finding]:
         return []
     return [
         finding
-        for rule, counters in _RATES.items()
+        for rule, noun, counters in _RATES
         for counter in counters
-        for finding in tracker.count(rule, tracker.rise(f"{counter}_total"), f"of {counter}")
+        for finding in tracker.count_rise(rule, f"{counter}_total", noun)
     ]
 
 

@@ -106,7 +106,9 @@ def judge(
                 _retry(fault, job, reports_at[fault.place], now_ms, windows) for job in jobs_at[fault.place]
             ]
             # Every job on the device must survive it.
-            verdicts[fault] = min(each, key=_length, default=HoldVerdict(None, "no job has the device"))
+            verdicts[fault] = min(
+                each, key=_length, default=HoldVerdict(None, "no registered job uses the device")
+            )
     return verdicts
 
 
@@ -116,24 +118,26 @@ def _length(verdict: HoldVerdict) -> int:
 
 def _companion(fault: RawFault, causes_ms: list[int], now_ms: int) -> HoldVerdict:
     if any(abs(cause_ms - fault.time_ms) <= COMPANION_MS for cause_ms in causes_ms):
-        return HoldVerdict(Phase.SIDE_EFFECT, "it is a side effect of an uncorrectable HBM error")
+        return HoldVerdict(Phase.SIDE_EFFECT, "a side effect of an uncorrectable HBM error")
     if now_ms <= (until_ms := fault.time_ms + COMPANION_MS):
-        return HoldVerdict(Phase.UNDECIDED, "an uncorrectable HBM error may yet explain it", until_ms)
-    return HoldVerdict(None, "no uncorrectable HBM error came with it")
+        return HoldVerdict(
+            Phase.UNDECIDED, "waiting for an uncorrectable HBM error that would explain the fault", until_ms
+        )
+    return HoldVerdict(None, "no uncorrectable HBM error explains the fault")
 
 
 def _retry(
     fault: RawFault, job: RegisteredJob, reports: list[JobReport], now_ms: int, windows: Windows
 ) -> HoldVerdict:
     if not job.tolerant:
-        return HoldVerdict(None, f"job {job.id} does not tolerate it", job=job.id)
+        return HoldVerdict(None, f"job {job.id} is not registered as tolerant", job=job.id)
     deadline_ms = fault.time_ms + windows.report_ms
     own = [report for report in reports if report.job == job.id]
     timely = [report for report in own if report.reported_ms <= deadline_ms]
-    holds = [(Phase.WAITING, f"waiting for job {job.id} to report it", deadline_ms)]
+    holds = [(Phase.WAITING, f"waiting for job {job.id} to report the fault", deadline_ms)]
     for _, _, reported_ms, completed_ms in timely:
         overrun_ms = reported_ms + windows.complete_ms
-        holds.append((Phase.RECOVERING, f"job {job.id} is recovering from it", overrun_ms))
+        holds.append((Phase.RECOVERING, f"job {job.id} is recovering from the fault", overrun_ms))
         earliest_ms = max(fault.time_ms, reported_ms)
         if completed_ms is not None and earliest_ms <= completed_ms <= min(overrun_ms, now_ms):
             holds.append(
@@ -146,7 +150,7 @@ def _retry(
     if timely:
         failure = "did not recover in time"
     elif own:
-        failure = "reported too late"
+        failure = "reported the fault too late"
     else:
-        failure = "has no current report"
+        failure = "did not report the fault in time"
     return HoldVerdict(None, f"job {job.id} {failure}", job=job.id)

@@ -166,6 +166,9 @@ class Ledger:
         entry.holdable &= rule.holdable
         if seriousness(rule) > seriousness(entry.fault) or rule.may_ease:
             self.regrade(entry, rule, line, at_s)
+        elif (check or rule.limit) and seriousness(rule) == seriousness(entry.fault):
+            # The summary of a state or a rate has the measured value. A new value makes no event.
+            entry.fault = replace(entry.fault, summary=clean(rule.summary))
         return entry
 
     def restore(self, fault: Fault, device_key: str, now_s: float) -> None:
@@ -240,7 +243,7 @@ class Ledger:
         found = {self.report(node, subject, each, now_s, check, simulated).fault.id for each in findings}
         self.clear_where(
             lambda e: e.check == check and e.device_key == subject.key and e.fault.id not in found,
-            "seen good again",
+            "the reading is normal again",
             now_s,
         )
 
@@ -289,7 +292,7 @@ class Ledger:
         self._follow_clock_back(now_s)
         self.clear_where(
             lambda e: e.clearing is Clearing.QUIET and now_s - e.fault.last_seen_unix_s >= e.quiet_s,
-            "it did not repeat",
+            "no repeat within the quiet period",
             now_s,
         )
         for acked in [f for f in self.history.acked.values() if f.ack and f.ack.until_unix_s <= now_s]:

@@ -32,6 +32,8 @@ class LogMatch(NamedTuple):
     amount: int = 1
     # The part of the device that it names, such as a link.
     part: str = ""
+    # What one occurrence is called, if the rule has a limit.
+    noun: str = "error"
     # The source of the vendor whose line it is, or "". `LogReader` fills this in.
     source: str = ""
 
@@ -48,6 +50,7 @@ class LogRule(NamedTuple):
     # The device's label, if the message names none.
     where: str = ""
     effect: Effect = Effect.RAISES
+    noun: str = "error"
 
     def read(self, message: str) -> LogMatch | None:
         line = self.pattern.match(message)
@@ -55,7 +58,7 @@ class LogRule(NamedTuple):
             return None
         named = line.groupdict()
         where = self.where or named.get("label") or address(line)
-        return LogMatch(where, self.rule, self.effect, int(named.get("amount", 1)))
+        return LogMatch(where, self.rule, self.effect, int(named.get("amount", 1)), noun=self.noun)
 
 
 def address(match: re.Match[str]) -> str:

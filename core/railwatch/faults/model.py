@@ -160,7 +160,7 @@ def find(node: str, faults: Sequence[Fault], wanted: str) -> Fault:
     if len(matches) == 1:
         return matches[0]
     choices = ", ".join(f"{fault.device}/{fault.code}".lstrip("/") for fault in matches or faults)
-    problem = f"has more than one {wanted}" if matches else f"has no fault {quoted(wanted)}"
+    problem = f"has {wanted} on more than one device" if matches else f"has no fault {quoted(wanted)}"
     raise RailwatchError(f"{node} {problem}; name one of {choices}" if choices else f"{node} has no faults")
 
 

@@ -12,8 +12,8 @@ from railwatch.util.units import DAY_S, HOUR_S
 
 _Seconds = Annotated[float, Meta(gt=0, le=30 * DAY_S)]
 _STEPS = {
-    Action.NONE: "look into it",
-    Action.RESTART_JOB: "restart the job that was hit",
+    Action.NONE: "investigate the fault",
+    Action.RESTART_JOB: "restart the affected job",
     Action.RESET_DEVICE: "reset the device or reboot",
     Action.REBOOT: "reboot",
     Action.REPAIR: "have the hardware repaired",
@@ -52,8 +52,8 @@ class RuleOverrides:
         # The stock advice and way of clearing must not contradict the site's grade.
         is_regraded = drains != (rule.severity is Severity.CRITICAL) or action is not rule.action
         if is_regraded and not rule.never_drains:
-            start = "Drain the node, then" if drains else "This needs no drain:"
-            next_step = f"{start} {_STEPS[action]} (this site's rule)."
+            start = "Drain the node, then" if drains else "No drain is needed, but"
+            next_step = f"{start} {_STEPS[action]} (set by this site's config)."
             if clearing is not Clearing.RECOVERY:
                 clearing = _clearing(drains, action)
         if site.quiet_s and clearing is not Clearing.RECOVERY:

@@ -45,10 +45,12 @@ class PastFaults(Struct):
             p for p in self.past if p.device_key == device_key and p.fault.code in codes and not p.replaced
         ]
 
-    def came_back(self, device_key: str, codes: Container[str], at_s: float) -> bool:
-        # One reboot can cure several of the codes.
-        cures_s = {round(p.cleared_unix_s) for p in self.of(device_key, codes) if p.cured}
-        return any(
-            sum(-1 <= at_s - cure_s <= within_s for cure_s in cures_s) >= cures
-            for cures, within_s in _RETURNS
-        )
+    def failed_cure(self, device_key: str, codes: Container[str], at_s: float) -> Past | None:
+        """The latest fault that a reset or a reboot cleared, if one raised at `at_s` counts as recurring."""
+        cured = [past for past in self.of(device_key, codes) if past.cured]
+        for cures, within_s in _RETURNS:
+            recent = [past for past in cured if -1 <= at_s - round(past.cleared_unix_s) <= within_s]
+            # One reboot can cure several of the codes.
+            if len({round(past.cleared_unix_s) for past in recent}) >= cures:
+                return recent[-1]
+        return None

@@ -3,9 +3,14 @@
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from railwatch.faults.model import ACTION_RANK, SEVERITY_RANK, Action, Cabling, Clearing, Fault, Severity
 from railwatch.util.units import HOUR_S, MINUTE_S
+
+# Phrases that several rules share.
+SAVE_EVIDENCE = "For an RMA, save the logs with `railwatch evidence NODE`."
+FORGET = "use `railwatch faults clear --forget`"
 
 
 class Rule(Struct, frozen=True):
@@ -14,6 +19,8 @@ class Rule(Struct, frozen=True):
     code: str
     severity: Severity
     action: Action
+    # Always shown after the node and the device, so it names neither. A check can put its measured and
+    # expected values here with `with_summary`. A Slurm reason keeps no quotation marks or apostrophes.
     summary: str
     next_step: str
     clearing: Clearing
@@ -37,6 +44,9 @@ class Rule(Struct, frozen=True):
     # For docs/codes.md: when it is raised, where the summary does not say.
     when: str = ""
 
+    def with_summary(self, summary: str) -> "Rule":
+        return replace(self, summary=summary)
+
     @property
     def clears(self) -> str:
         match self.clearing:
@@ -45,11 +55,11 @@ class Rule(Struct, frozen=True):
             case Clearing.QUIET:
                 return f"after {span(self.quiet_s)} without a repeat"
             case Clearing.RESET:
-                return "at a reboot, at a reset that the driver shows, or by `railwatch faults clear`"
+                return "at a reboot or a detected device reset, or with `railwatch faults clear`"
             case Clearing.REBOOT:
-                return "at the next reboot, or by `railwatch faults clear`"
+                return "at the next reboot, or with `railwatch faults clear`"
             case Clearing.OPERATOR:
-                return "by `railwatch faults clear`, after the repair"
+                return "only with `railwatch faults clear`, after the repair"
 
 
 class Subject(NamedTuple):

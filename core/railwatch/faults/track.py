@@ -10,6 +10,7 @@ from msgspec import Struct
 from railwatch.faults.overrides import RuleOverrides
 from railwatch.faults.rules import Finding, Rule, span
 from railwatch.readings import Code, Device, Function
+from railwatch.util.text import counted
 
 # A window is kept in this many parts, so that its memory is bounded however often it is added to.
 _PARTS = 60
@@ -79,15 +80,27 @@ class DeviceTracker:
             window.append([self._now_s, amount])
         return sum(part for _, part in window)
 
-    def count(self, rule: Rule, amount: float, what: str, scale: float = 1.0) -> list[Finding]:
-        """Adds to the rule's window. Returns a finding if something was added and the limit is reached."""
+    def count(self, rule: Rule, amount: float, noun: str, evidence: str, scale: float = 1.0) -> list[Finding]:
+        """Adds to the rule's window. Returns a finding if something was added and the limit is reached.
+
+        `noun` is the singular of what is counted. The rule's limit is multiplied by `scale`.
+        """
         if not amount:
             return []
         limit, window_s = self._rules.threshold(rule)
         total = self.total(rule.code, amount, window_s)
         if total < limit * scale:
             return []
-        return [Finding(rule, f"{total:,.0f} {what} within {span(window_s)}")]
+        summary = f"{counted(round(total), noun)} in {span(window_s)} (limit {math.ceil(limit * scale):,})"
+        return [Finding(rule.with_summary(summary), evidence)]
+
+    def count_rise(self, rule: Rule, counter: str, noun: str, scale: float = 1.0) -> list[Finding]:
+        """`count`, for the rise of one counter since the last sample."""
+        rise = self.rise(counter)
+        if not rise:
+            return []
+        evidence = f"{counter} rose by {rise:,.0f}, to {self._last[counter]:,.0f}"
+        return self.count(rule, rise, noun, evidence, scale)
 
     def note_times(self, rule: Rule, occurrences: float) -> None:
         times_s = self._times_s.setdefault(rule.code, [])

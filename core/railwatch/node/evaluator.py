@@ -113,7 +113,7 @@ class DeviceEvaluator:
         keys = {CHASSIS.key, *(device.key for device in source.devices)}
         ledger.clear_where(
             lambda entry: entry.check.startswith(f"{name}/") and entry.device_key not in keys,
-            "seen good again, or no longer expected",
+            "the device is healthy again, or no longer expected",
             now.unix_s,
         )
         source.up_for = {d.key: source.up_for.get(d.key, 0) + 1 for d in listed if ports.is_up(d)}
@@ -147,7 +147,7 @@ class DeviceEvaluator:
             return
         self._policy.ledger.clear_where(
             lambda entry: entry.device_key == device.key and entry.check.startswith(f"{name}/answers"),
-            "it answers again",
+            "the device responds again",
             now.unix_s,
         )
         for reading in self._vital_readings.get(name, ()):
@@ -204,11 +204,11 @@ class DeviceEvaluator:
         if port.kind is Kind.ETHERNET and self._carries_rdma(port):
             return ""
         if port.kind is Kind.RDMA and port.label in self._settings.rails:
-            return "the config names it as a rail"
+            return "the port is in agent.rails"
         if self._expected.knows(port.key):
-            return "it has been up before"
+            return "the port has been up before"
         if port.key not in self._expected.remembered.unused and ports.siblings_say_in_use(port, siblings):
-            return "most ports like it are up"
+            return "most ports of the same type are up"
         return ""
 
     def _carries_rdma(self, interface: Device) -> bool:
@@ -222,7 +222,7 @@ class DeviceEvaluator:
     def _judge_missing(self, name: str, device: Device, now: Moment) -> None:
         source = self._sources.by_name[name]
         tracker = self.tracker(device.key)
-        source.why_unknown[device.key] = "its driver does not list it"
+        source.why_unknown[device.key] = "not listed by the driver"
         if source.missing_for[device.key] == 1:
             tracker.reset_counts()
         if source.missing_for[device.key] < _SAMPLES_TO_SETTLE or self._is_booting(device, now):
@@ -231,8 +231,8 @@ class DeviceEvaluator:
         on_bus = self._settings.on_bus(device.pci) if device.pci else None
         # Without the bus to ask, only a driver that still lists the others shows that this one is gone.
         if on_bus is False or (on_bus is None and source.sample.devices):
-            where = "its driver's list" if on_bus is None else "the PCI bus"
-            finding = Finding(common.LOST, f"{device.label} was here, and has left {where}")
+            where = "the driver's list" if on_bus is None else "the PCI bus"
+            finding = Finding(common.LOST, f"the device was in use, and has disappeared from {where}")
             self._policy.found(subject, f"{name}/answers/lost", [finding])
             return
         tracker.advance(now.monotonic_s, {})
@@ -241,7 +241,7 @@ class DeviceEvaluator:
         lasted_s = tracker.active_for_s(rule, others_work)
         if lasted_s is not None and tracker.has_lasted(rule, lasted_s):
             rule = common.proven(rule)
-        finding = Finding(rule, f"{device.label} was listed before")
+        finding = Finding(rule, "the driver listed the device before")
         self._policy.found(subject, f"{name}/answers/unlisted", [finding])
 
     def _is_booting(self, device: Device, now: Moment) -> bool:
@@ -257,7 +257,8 @@ class DeviceEvaluator:
         expected = self._settings.accelerators
         findings = []
         if count < expected:
-            findings.append(Finding(common.TOO_FEW, f"it has {count}, and the config expects {expected}"))
+            rule = common.TOO_FEW.with_summary(f"{count} of {expected} accelerators are present")
+            findings.append(Finding(rule, f"the drivers list {count}, but agent.accelerators is {expected}"))
         self._policy.found(CHASSIS, "count", findings)
 
     def _evaluate_bus(self, now: Moment) -> None:
@@ -266,7 +267,7 @@ class DeviceEvaluator:
         addresses = {function.address for function in sources.functions}
         self._policy.ledger.clear_where(
             lambda entry: entry.check.startswith(f"{PCI}/") and entry.device_key not in addresses,
-            "it has left the bus",
+            "the device is no longer on the PCI bus",
             now.unix_s,
         )
         by_address = {device.pci: device for device in sources.devices()}

@@ -82,7 +82,7 @@ class JobRegistry:
         """`wanted` gives each named device's ranks. With none, it is those that the owner is using."""
         if not _ID.fullmatch(job_id):
             raise RailwatchError(
-                f"{quoted(job_id)} is not a job id: use up to 100 letters, digits and ._+:@-"
+                f"{quoted(job_id)} is not a valid job id: use up to 100 letters, digits and ._+:@-"
             )
         if uid not in (_ROOT, owner_uid):
             raise RailwatchError("only root may register a job for another user")
@@ -92,7 +92,9 @@ class JobRegistry:
         else:
             chosen = [(device, []) for device in accelerators if owner_uid in _users(device)]
         if not chosen:
-            raise RailwatchError("its user has no process on any accelerator yet: name the job's devices")
+            raise RailwatchError(
+                "the job's user has no process on any accelerator yet: name the job's devices"
+            )
         for device, _ in chosen:
             if uid != _ROOT and _users(device) and uid not in _users(device):
                 raise RailwatchError(f"{device.label} is in use by another user")
@@ -146,7 +148,7 @@ class JobRegistry:
         reports = [report for claim in _claims(job, names, ranks, devices) for report in claim.reports]
         if not reports:
             raise RailwatchError(
-                f"job {job.id} has reported no fault; at a job's end, use `railwatch job end`"
+                f"job {job.id} has reported no fault to recover from; to end the job, use `railwatch job end`"
             )
         for report in reports:
             report.completed_unix_s = report.completed_unix_s or now_s
@@ -252,5 +254,5 @@ def _claims(job: Registration, names: list[str], ranks: list[int], devices: Sequ
             raise RailwatchError(f"job {job.id} has not registered {quoted(name)} on this node")
     claims = [claim for claim in (chosen or job.claims).values() if claim and claim.counts]
     if len(claims) < max(1, len(chosen)):
-        raise RailwatchError(f"job {job.id} may speak only for devices on which its user has a process")
+        raise RailwatchError(f"job {job.id} can report only on devices where its user has a process")
     return claims

@@ -29,7 +29,7 @@ _BURST_GAP_S = 10.0
 _OLD_LINE_S = 2 * HOUR_S
 # Root can write any line to the log, so even the number of devices that lines name is bounded.
 _MAX_DEVICES = 1024
-_AGAIN = "This needs no drain. Restart the job that was hit, and reset the GPU when it is next idle."
+_AGAIN = "No drain is needed. Restart the affected job, and reset the device when it is next idle."
 
 
 class LogBursts:
@@ -125,11 +125,10 @@ class LogBursts:
     def _count(self, subject: Subject, match: LogMatch, message: str, age_s: float) -> None:
         """A line whose rule is a rate belongs to no burst."""
         policy = self._policy
-        for finding in self._trackers[subject.key].count(match.rule, match.amount, "logged"):
+        for finding in self._trackers[subject.key].count(match.rule, match.amount, match.noun, message):
             rule = policy.graded(subject.key, finding.rule)
             if rule.clearing is not Clearing.QUIET or age_s < rule.quiet_s:
-                evidence = f"{finding.evidence}: {message}"
-                policy.occurred(subject, Finding(rule, evidence), policy.now_s - age_s)
+                policy.occurred(subject, Finding(rule, message), policy.now_s - age_s)
 
     def _end(self, subject: Subject, match: LogMatch, message: str) -> None:
         code = match.rule.code
@@ -181,7 +180,7 @@ class LogBursts:
         ledger.add_line(leader, other.fault.evidence[0], at_s, count=other.fault.count)
         for member in other.members.values():
             self._policy.add_member(leader, member, at_s, count=0)
-        ledger.clear(other, f"it is part of {leader.fault.code}", at_s)
+        ledger.clear(other, f"grouped into {leader.fault.code}", at_s)
 
     def _absorb_surprise_down(self, burst: Burst, at_s: float) -> None:
         """A device that leaves the bus causes a fatal error on its bridge.
@@ -200,8 +199,8 @@ def _for_old_line(rule: Rule) -> Rule:
         rule.code,
         Severity.WARNING,
         Action.NONE,
-        f"{rule.summary} (an old line: the device may have been reset since)",
-        "If the device has not been reset since, drain the node and reboot it. If it has, clear this.",
+        f"{rule.summary} (an old log line; the device may have been reset since)",
+        "If the device has been reset since, clear this fault. Otherwise drain and reboot the node.",
         rule.clearing,
         HOUR_S,
         follows=rule.follows,
@@ -210,7 +209,7 @@ def _for_old_line(rule: Rule) -> Rule:
 
 def _for_repeat(rule: Rule) -> Rule:
     """A fault that a job may survive is not held a second time within a day, and is at least a warning."""
-    rule = replace(rule, summary=f"{rule.summary}, again within a day", holdable=False)
+    rule = replace(rule, summary=f"{rule.summary}; recurred within a day", holdable=False)
     if rule.severity is Severity.CRITICAL:
         return rule
     return replace(rule, severity=Severity.WARNING, next_step=_AGAIN)

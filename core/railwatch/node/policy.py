@@ -27,7 +27,7 @@ from railwatch.faults import holds
 from railwatch.faults.ledger import Entry, Ledger, fault_id
 from railwatch.faults.model import Action, Clearing, Fault, Hold, Severity, State
 from railwatch.faults.overrides import RuleOverrides
-from railwatch.faults.rules import Finding, Rule, Subject, seriousness
+from railwatch.faults.rules import SAVE_EVIDENCE, Finding, Rule, Subject, seriousness
 from railwatch.node.job_registry import JobRegistry
 
 # Our choice. The driver withdraws a UCE's side effects one by one, and perhaps after the UCE itself.
@@ -35,9 +35,7 @@ _SIDE_EFFECTS_OUTLAST_S = 60.0
 # These bound the size of a fault. Only a few dozen codes can be critical, and none of those may be lost.
 _MAX_MEMBERS = 16
 _MAX_MEMBERS_IF_CRITICAL = 128
-_INSPECT = (
-    "Drain the node and have the hardware inspected. `railwatch evidence` saves what the vendor asks for."
-)
+_INSPECT = f"Drain the node and have the hardware inspected. {SAVE_EVIDENCE}"
 
 
 class FaultPolicy:
@@ -78,13 +76,12 @@ class FaultPolicy:
         causes = {past.fault.code for past in history.past if past.fault.code.startswith(prefixes)}
         may_recur = any(rule.code in vendor.recurring_codes for vendor in self._vendors)
         if entry and entry.rebooted:
-            why = "a reboot did not cure it"
-        elif not may_recur and history.came_back(key, {rule.code, *causes}, began_s):
-            why = "this happened again after a reset or a reboot"
+            summary = f"{rule.summary}; a reboot did not fix this"
+        elif not may_recur and (earlier := history.failed_cure(key, {rule.code, *causes}, began_s)):
+            summary = self._recurrence_summary(rule, earlier.fault)
         else:
             return rule
         clearing = rule.clearing if rule.clearing is Clearing.RECOVERY else Clearing.OPERATOR
-        summary = f"{rule.summary}; {why}"
         return replace(rule, action=Action.REPAIR, summary=summary, next_step=_INSPECT, clearing=clearing)
 
     def occurred(self, subject: Subject, finding: Finding, at_s: float) -> Entry:
@@ -150,6 +147,17 @@ class FaultPolicy:
             for member in members:
                 self.add_member(successor, member, fault.last_seen_unix_s, count=0)
 
+    def _recurrence_summary(self, rule: Rule, earlier: Fault) -> str:
+        # Of a fault that a reset could also have cleared, the history does not say which of the two did.
+        by_reboot = earlier.clearing in (Clearing.REBOOT, Clearing.RECOVERY)
+        cure = "a reboot" if by_reboot else "a reset or reboot"
+        missing_codes = {common.LOST.code}.union(*(vendor.bus_loss_codes for vendor in self._vendors))
+        if rule.code == common.LOST.code and earlier.code in missing_codes:
+            return f"{rule.summary} again after {cure}"
+        if earlier.code == rule.code:
+            return f"{rule.summary}; recurred after {cure}"
+        return f"{rule.summary}; the device also had {earlier.code} before {cure}"
+
     def _possible_causes(self, rule: Rule) -> tuple[str, ...]:
         """The rule's `symptom_of`, with each vendor's codes if the rule applies to any device."""
         causes = rule.symptom_of
@@ -186,7 +194,7 @@ class FaultPolicy:
     def _clear_symptom(self, subject: Subject, rule: Rule, cause: str) -> None:
         entry = self.entry(subject.key, rule.code)
         if entry and rule.clearing is Clearing.RECOVERY:
-            self.ledger.clear(entry, f"it is part of {cause}", self.now_s)
+            self.ledger.clear(entry, f"a symptom of {cause}", self.now_s)
 
     def _raw(self, key: str, code: str, since_s: float) -> holds.RawFault:
         return holds.RawFault(holds.DeviceRef(self._node, key), code, round(since_s * 1000))

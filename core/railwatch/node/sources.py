@@ -97,5 +97,5 @@ class Sources:
         if source.sample.state is SourceState.ABSENT:
             stale_after_s += _LIBRARY_SEARCH_S
         if source.monotonic_s is not None and now.monotonic_s - source.monotonic_s > stale_after_s:
-            return SourceView(name, SourceState.STALE, "a read has not returned")
+            return SourceView(name, SourceState.STALE, "a read timed out and is still running")
         return SourceView(name, source.sample.state, source.sample.detail)

@@ -213,7 +213,7 @@ class NodeWatch:
             for device in source.devices:
                 why_unknown = summary.detail if stale else source.why_unknown.get(device.key, "")
                 if not why_unknown and vendor and vendor.reads_log and log.state is not SourceState.OK:
-                    why_unknown = f"its {vendor.log_events} cannot be seen without the kernel log"
+                    why_unknown = f"{vendor.log_events} cannot be seen without the kernel log"
                 own = (fault for key in {device.key, device.pci} for fault in faults_by_key.get(key, ()))
                 health = health_of(own, bool(why_unknown))
                 note = why_unknown or _port_note(device, health)
@@ -225,7 +225,7 @@ class NodeWatch:
     def _log_view(self) -> SourceView:
         lost = self._policy.entry(KERNEL_LOG, host.LOG_LOST.code)
         if lost and self._log.state is SourceState.OK:
-            detail = f"records were overwritten before they were read; this ends {lost.fault.clears}"
+            detail = f"records were overwritten before they were read; this clears {lost.fault.clears}"
             return SourceView(KERNEL_LOG, SourceState.STALE, detail)
         return self._log
 

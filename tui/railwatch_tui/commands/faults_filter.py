@@ -34,7 +34,9 @@ def run(config: Config, options: FilterOptions, as_json: bool) -> int:
     tolerant = [job for given in options.tolerant for job in device_info.members(given)]
     for job in tolerant:
         if job not in servers:
-            print(f"railwatch: --jobs lists no job {quoted(job)}, so it holds nothing", file=sys.stderr)
+            print(
+                f"railwatch: --jobs lists no job {quoted(job)}, so no fault is held for it", file=sys.stderr
+            )
     reports = clusterd.load_reports(options.reports) if options.reports else []
     jobs = clusterd.jobs_of(servers, tolerant, infos)
     result = FilterPass(infos, jobs, reports, options.at_ms, config.faults.windows)
@@ -57,7 +59,7 @@ def _named(info: NodeInfo, options: FilterOptions, servers: clusterd.Servers) ->
     if len(nodes) == 1:
         return info._replace(node=nodes.pop())
     if nodes and any(PREFIX + code.code in holds.RETRYABLE for code in info.codes):
-        raise RailwatchError(f"{options.device_info}: does not say which node it is of: give --node")
+        raise RailwatchError(f"{options.device_info}: the document does not name its node: give --node")
     return info._replace(node=options.device_info.stem)
 
 
@@ -90,11 +92,13 @@ def _by_job(result: FilterPass) -> list[str]:
     for job in result.jobs:
         hit = ", ".join(sorted(("/".join(place) for place in job.places & unhealthy), key=natural))
         if hit:
-            outlook = f"hit by {hit}"
+            outlook = f"affected by {hit}"
         elif job.places:
-            outlook = "can go on"
+            outlook = "can continue"
         else:
             outlook = "has no device on these nodes"
         tolerance = "tolerant" if job.tolerant else "not tolerant"
-        rows.append((job.id, tolerance, f"holds on {counted(len(job.places & held), 'device')}", outlook))
+        rows.append(
+            (job.id, tolerance, f"faults held on {counted(len(job.places & held), 'device')}", outlook)
+        )
     return table(rows)

@@ -41,30 +41,30 @@ def is_benign(level: Level) -> bool:
 
 
 Grade = tuple[Severity, Action, str]
-_NOTE: Grade = (Severity.INFO, Action.NONE, "Nothing.")
+_NOTE: Grade = (Severity.INFO, Action.NONE, "No action is needed.")
 _RERUN: Grade = (
     Severity.CRITICAL,
     Action.RESTART_JOB,
-    "Drain the node and restart the job that was hit. If the code stays, reset the NPU.",
+    "Drain the node and restart the affected job. If the error remains, reset the NPU.",
 )
 _SERVICE: Grade = (Severity.CRITICAL, Action.REPAIR, "Drain the node and have the NPU serviced.")
 GRADES: dict[Level, Grade] = {
     Level.NORMAL: _NOTE,
     Level.NORMAL_NETWORK: _NOTE,
     Level.NOT_HANDLE: _NOTE,
-    Level.SUB_HEALTH: (Severity.WARNING, Action.NONE, "This needs no drain. Test the NPU when it is idle."),
+    Level.SUB_HEALTH: (Severity.WARNING, Action.NONE, "No drain is needed. Test the NPU when it is idle."),
     Level.RESTART_REQUEST: _RERUN,
     Level.RESTART_BUSINESS: _RERUN,
     Level.FREE_RESTART: (
         Severity.CRITICAL,
         Action.RESET_DEVICE,
-        "Drain the node, let its work finish, then reset the NPU.",
+        "Drain the node, let running jobs finish, then reset the NPU.",
     ),
     Level.RESTART: (Severity.CRITICAL, Action.RESET_DEVICE, "Drain the node, then reset the NPU or reboot."),
     Level.PRE_SEPARATE: (
         Severity.CRITICAL,
         Action.REPAIR,
-        "Drain the node, let its work finish, then have the NPU and its link inspected.",
+        "Drain the node, let running jobs finish, then have the NPU and its link inspected.",
     ),
     Level.SEPARATE: _SERVICE,
     Level.MANUALLY_SEPARATE: _SERVICE,
@@ -146,7 +146,9 @@ def _table(path: Path) -> dict[str, Level]:
     table: dict[str, Level] = {}
     for key, codes in documents.load(path, dict[str, list[str]], "faultCode.json").items():
         if key not in keys:
-            raise RailwatchError(f"{path}: {quoted(key)} is not a level's list, such as SeparateNPUCodes")
+            raise RailwatchError(
+                f"{path}: {quoted(key)} is not a known list of codes, such as SeparateNPUCodes"
+            )
         _check_codes(path, codes)
         for code in map(str.upper, codes):
             table[code] = worst_level((keys[key], table.get(code, keys[key])))

@@ -38,7 +38,7 @@ class _Table(Struct):
 def _servers(path: Path) -> list[Server]:
     table = documents.load(path, _Table, "a rank table")
     if table.status != "completed":
-        raise RailwatchError(f"{path}: its status is {quoted(table.status)}: wait until it is 'completed'")
+        raise RailwatchError(f"{path}: the status is {quoted(table.status)}: wait until it is 'completed'")
     servers = table.server_list or [Server([each]) for each in table.rank_list]
     if not any(each.device for each in servers):
         raise RailwatchError(f"{path}: not a rank table: it has no server_list or rank_list with devices")

@@ -17,11 +17,11 @@ from railwatch.util.units import HOUR_S, MINUTE_S
 PREFIX = "ascend-"
 # The codes that Railwatch knows without a site's table.
 CODES = {
-    "80E01801": ("uncorrectable HBM error", Level.RESTART_BUSINESS),
+    "80E01801": ("uncorrectable HBM error (UCE)", Level.RESTART_BUSINESS),
     "80C98009": ("cube core error", Level.RESTART_REQUEST),
     "80CB8009": ("vector core error", Level.RESTART_REQUEST),
-    "8C1F860B": ("an HCCL operator's retry failed", Level.NOT_HANDLE),
-    "40F84E00": ("the card dropped", Level.RESTART),
+    "8C1F860B": ("the retry of an HCCL operator failed", Level.NOT_HANDLE),
+    "40F84E00": ("the card dropped off the bus", Level.RESTART),
     LINK_DOWN: ("the RoCE link is down", Level.NOT_HANDLE),
     RESET_FINISHED: ("a reset has finished", Level.NOT_HANDLE),
 }
@@ -37,7 +37,7 @@ SEVERITIES = (
 _JOB_ONLY: Grade = (
     Severity.WARNING,
     Action.RESTART_JOB,
-    "This needs no drain. Restart the job that was hit.",
+    "No drain is needed. Restart the affected job.",
 )
 # Our choice: how long a mild one-time event stays open, as for an application's Xid.
 _ONCE_SHOWN_S = 10 * MINUTE_S
@@ -49,10 +49,10 @@ HEALTH = Rule(
     "ascend-health",
     Severity.CRITICAL,
     Action.RESET_DEVICE,
-    "The driver reports an alarm",
+    "The driver reports a health alarm",
     GRADES[Level.RESTART][2],
     Clearing.RECOVERY,
-    recovery="the driver no longer reports it",
+    recovery="the driver no longer reports the error",
     may_ease=True,
     when="DCMI's health is not OK, and no code explains that. A minor alarm is a warning",
 )
@@ -60,21 +60,21 @@ UNREACHABLE = Rule(
     "npu-port-unreachable",
     Severity.WARNING,
     Action.NONE,
-    "The NPU's RoCE port cannot reach its detection address",
+    "The RoCE port cannot reach its network detection address",
     "Check the port with `hccn_tool -i N -link -g`, then the switch and the gateway.",
     Clearing.RECOVERY,
-    recovery="it can again",
+    recovery="the port reaches the address again",
     # Our choice, so that one failed test raises nothing.
     window_s=30,
     symptom_of=(f"{PREFIX}{LINK_DOWN}",),
-    when="it could before, or most of its siblings can",
+    when="only if this port could reach it before, or most siblings can",
 )
 PORT_ERRORS = Rule(
     "npu-port-errors",
     Severity.WARNING,
     Action.NONE,
-    "The NPU's RoCE port receives damaged frames",
-    "This needs no drain yet. Clean or replace the transceivers and the cable.",
+    "Too many RoCE receive errors",
+    "No drain is needed yet. Clean or replace the transceivers and the cable.",
     Clearing.QUIET,
     HOUR_S,
     # Our choice: the same rate as for an RDMA port's receive errors.
@@ -84,8 +84,8 @@ PORT_ERRORS = Rule(
 HCCS_ERRORS = replace(
     PORT_ERRORS,
     code="hccs-errors",
-    summary="The links between NPUs have CRC errors",
-    next_step="This needs no drain yet. Find the link with `npu-smi info -t hccs`.",
+    summary="Too many CRC errors on the HCCS links between NPUs",
+    next_step="No drain is needed yet. Find the link with `npu-smi info -t hccs`.",
 )
 RULES = (HEALTH, UNREACHABLE, PORT_ERRORS, HCCS_ERRORS)
 
@@ -136,7 +136,7 @@ def check_codes(context: RuleContext, levels: Levels) -> list[Finding] | None:
             del histories[name]
     if health > max((_severity(history) for history in histories.values() if history.listed), default=0):
         word, grade = SEVERITIES[health]
-        rule = _graded(replace(HEALTH, summary=f"The driver reports a {word} alarm"), grade)
+        rule = _graded(replace(HEALTH, summary=f"The driver reports a {word} health alarm"), grade)
         findings.append(Finding(rule, f"DCMI health is {word}, and no error code explains that"))
     return findings
 
@@ -199,36 +199,37 @@ def _finding(code: str, history: CodeHistory, health: int, levels: Levels, now_s
     if history.too_long and duration:
         escalated.append(duration.fault_handling)
         why = f", for over {span(duration.fault_timeout)}"
-        recovery = f"it has been gone for {span(duration.recover_timeout)}"
+        recovery = f"the error has been absent for {span(duration.recover_timeout)}"
     if history.too_often and frequency:
         escalated.append(frequency.fault_handling)
         why = f", {frequency.times} times within {span(frequency.time_window)}"
         release_s = frequency.release_time_window
-        recovery = (
-            f"it has been gone for {span(release_s)}" if release_s else "`railwatch faults clear` releases it"
-        )
+        if release_s:
+            recovery = f"the error has been absent for {span(release_s)}"
+        else:
+            recovery = "an operator runs `railwatch faults clear`"
 
     rule = code_rule(code, levels, history.code.text, _severity(history), escalated)
     if escalated:
         rule = replace(rule, summary=rule.summary + why, recovery=recovery)
     elif history.listed and history.code.unpolled:
-        rule = replace(rule, recovery="the driver reports its end, the NPU is reset or the node reboots")
+        rule = replace(rule, recovery="the driver ends the error, the NPU is reset or the node reboots")
     elif not history.listed:
         if not history.code.once:
             return None
         if rule.action in (Action.NONE, Action.RESTART_JOB):
             if now_s - history.ended_unix_s > _ONCE_SHOWN_S:
                 return None
-            rule = replace(rule, recovery=f"it has not come again for {span(_ONCE_SHOWN_S)}")
+            rule = replace(rule, recovery=f"the error has not recurred for {span(_ONCE_SHOWN_S)}")
             rule = _graded(rule, _JOB_ONLY) if rule.action is Action.RESTART_JOB else rule
         else:
             rule = replace(rule, recovery="the NPU is reset or the node reboots")
     if history.listed:
         state = "is active"
     elif history.code.once:
-        state = "came once"
+        state = "was reported once"
     else:
-        state = "has gone"
+        state = "has ended"
     evidence = f"DCMI health is {SEVERITIES[health][0]}; code {code} {state}: {history.code.text}"
     return Finding(rule, evidence, history.began_unix_s)
 
@@ -259,14 +260,15 @@ def check_network(context: RuleContext) -> list[Finding] | None:
     if lasted_s is None:
         return []
     lasted = context.tracker.has_lasted(UNREACHABLE, lasted_s)
-    return [Finding(UNREACHABLE, f"DCMI's network health is {value:.0f}")] if lasted else None
+    evidence = f"DCMI's network health is {value:.0f} ({_REACHABLE} is reachable)"
+    return [Finding(UNREACHABLE, evidence)] if lasted else None
 
 
 def check_errors(context: RuleContext) -> list[Finding]:
     tracker = context.tracker
     return [
-        *tracker.count(PORT_ERRORS, tracker.rise("rx_errors_total"), "damaged frames"),
-        *tracker.count(HCCS_ERRORS, tracker.rise("hccs_crc_errors_total"), "CRC errors"),
+        *tracker.count_rise(PORT_ERRORS, "rx_errors_total", "RoCE receive error"),
+        *tracker.count_rise(HCCS_ERRORS, "hccs_crc_errors_total", "HCCS CRC error"),
     ]
 
 

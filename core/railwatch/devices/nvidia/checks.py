@@ -11,6 +11,7 @@ from railwatch.faults.model import Action, Severity
 from railwatch.faults.rules import Finding, Rule
 from railwatch.faults.track import DeviceTracker, RuleContext, majority
 from railwatch.readings import Device, TroubleKind
+from railwatch.util.text import counted
 
 # Each reading, the lowest value that is a fault, and the rule.
 _MEMORY_STATES = (
@@ -85,15 +86,18 @@ def check_recovery_action(context: RuleContext) -> list[Finding] | None:
 
 def check_memory(context: RuleContext) -> list[Finding] | None:
     gpu = context.device
-    findings = [
-        Finding(rule, f"NVML's {reading} is {gpu.values[reading]:.0f}")
-        for reading, least, rule in _MEMORY_STATES
-        if gpu.values.get(reading, 0) >= least
-    ]
+    findings = []
     if rise := context.tracker.rise("ecc_uncorrected_total"):
-        findings.insert(
-            0, Finding(rules.UNCORRECTED, f"NVML's count of uncorrected errors rose by {rise:.0f}")
-        )
+        findings.append(Finding(rules.UNCORRECTED, f"NVML's ecc_uncorrected_total rose by {rise:.0f}"))
+    for reading, least, rule in _MEMORY_STATES:
+        value = int(gpu.values.get(reading, 0))
+        if value < least:
+            continue
+        if rule is rules.RETIRED:
+            rule = rule.with_summary(f"{value} memory pages are retired (limit {least})")
+        elif rule is rules.UNCORRECTED_EARLIER:
+            rule = rule.with_summary(f"{counted(value, 'uncorrectable ECC error')} since the driver loaded")
+        findings.append(Finding(rule, f"NVML's {reading} is {value}"))
     if not findings and any(reading in gpu.failed for reading, _, _ in _MEMORY_STATES):
         return None
     return findings
@@ -108,7 +112,7 @@ def _lasting(rule: Rule, advice: str, tracker: DeviceTracker, active: bool, evid
     if lasted_s is None:
         return []
     if not tracker.has_lasted(rule, lasted_s):
-        step = f"This becomes a drain if it lasts. {advice}"
+        step = f"{advice} If the throttling lasts, the node must be drained."
         rule = replace(rule, severity=Severity.WARNING, action=Action.NONE, next_step=step)
     return [Finding(rule, f"{evidence}, for {lasted_s:.0f} s" if lasted_s >= 1 else evidence)]
 
@@ -122,18 +126,15 @@ def check_slowdown(context: RuleContext) -> list[Finding] | None:
     if _braked_together(context.peers):
         reasons &= ~(_POWER_BRAKE | _HW_SLOWDOWN)
     causes = ", ".join(words for bit, words in _REASONS.items() if reasons & bit)
-    findings = _lasting(
-        rules.SLOWDOWN,
-        rules.CHECK_COOLING,
-        tracker,
-        bool(causes),
-        f"NVML reports {causes or 'a slowdown that has just ended'}",
-    )
-    if (
-        tracker.active_for_s(rules.HOT, bool(reasons & _SW_THERMAL), _SLOWDOWN_GAP_S) is not None
-        and not findings
-    ):
-        findings.append(Finding(rules.HOT, "NVML reports software thermal slowdown"))
+    rule = rules.SLOWDOWN.with_summary(f"Hardware throttling ({causes})") if causes else rules.SLOWDOWN
+    evidence = f"NVML reports {causes or 'throttling that has just ended'}"
+    findings = _lasting(rule, rules.CHECK_COOLING, tracker, bool(causes), evidence)
+    hot_s = tracker.active_for_s(rules.HOT, bool(reasons & _SW_THERMAL), _SLOWDOWN_GAP_S)
+    if hot_s is not None and not findings:
+        evidence = "NVML reports software thermal slowdown"
+        if "temperature_c" in context.device.values:
+            evidence += f"; the GPU is at {context.device.values['temperature_c']:.0f} °C"
+        findings.append(Finding(rules.HOT, evidence))
     return findings
 
 
@@ -141,11 +142,11 @@ def check_chassis(gpus: Sequence[Device], tracker: DeviceTracker) -> list[Findin
     if not all("clock_reasons" in gpu.values for gpu in gpus):
         return None
     return _lasting(
-        rules.CHASSIS_POWER,
+        rules.CHASSIS_POWER.with_summary(f"The power brake is throttling all {len(gpus)} GPUs"),
         rules.CHECK_POWER,
         tracker,
         _braked_together(gpus),
-        f"NVML reports the brake on all {len(gpus)} GPUs",
+        f"NVML reports the power brake on all {len(gpus)} GPUs",
     )
 
 
@@ -178,14 +179,18 @@ def check_fabric(context: RuleContext) -> list[Finding] | None:
         return []
     switched = _is_switched(context)
     evidence = (
-        f"NVML's fabric state is {state:.0f}, with status {status or 0:.0f} and health {health or 0:.0f}"
+        f"NVML's fabric state is {state:.0f} ({_COMPLETED} is completed), "
+        f"status {status or 0:.0f} (0 is success), health {health or 0:.0f} (1 is healthy)"
     )
     if _has_joined(context.device) and health != _UNHEALTHY:
         return [Finding(rules.FABRIC_LIMITED, evidence)] if health == _LIMITED else []
+    rule = rules.FABRIC_NOT_READY
+    if _has_joined(context.device):
+        rule = rule.with_summary("The NVLink fabric is unhealthy")
     if switched:
-        return [Finding(rules.FABRIC_NOT_READY, evidence)]
+        return [Finding(rule, evidence)]
     step = "If the node has NVSwitches, check that the fabric manager runs."
-    unconfirmed = replace(rules.FABRIC_NOT_READY, severity=Severity.WARNING, next_step=step)
+    unconfirmed = replace(rule, severity=Severity.WARNING, next_step=step)
     return [Finding(unconfirmed, evidence)] if len(context.peers) > 1 else []
 
 
@@ -201,18 +206,19 @@ def check_nvlinks(context: RuleContext, configured: int) -> list[Finding] | None
     if switched and values.get("fabric_state") in _JOINING:
         return None
     expectations = (
-        (configured, "the config expects"),
-        (context.tracker.best(rules.NVLINK_DOWN, up), "it has had"),
-        (values["nvlinks"] if switched else 0, "an NVSwitch wires"),
+        (configured, "agent.nvlinks is"),
+        (context.tracker.best(rules.NVLINK_DOWN, up), "this GPU previously had"),
+        (values["nvlinks"] if switched else 0, "a GPU on NVSwitches should have"),
         # Among PCIe cards, one with no link up may just have no bridge.
-        (majority(_alike(context, "nvlinks_up")) if up else 0, "most of its siblings have"),
+        (majority(_alike(context, "nvlinks_up")) if up else 0, "most GPUs of the same model have"),
     )
     expected, why = expectations[0] if configured else max(expectations, key=lambda each: each[0])
     if up >= expected:
         return []
     if context.booting:
         return None
-    return [Finding(rules.NVLINK_DOWN, f"{up:.0f} links are up, and {why} {expected:.0f}")]
+    rule = rules.NVLINK_DOWN.with_summary(f"{up:.0f} of {expected:.0f} NVLinks are up")
+    return [Finding(rule, f"NVML reports {up:.0f} up; {why} {expected:.0f}")]
 
 
 def check_width(context: RuleContext) -> list[Finding] | None:
@@ -222,12 +228,12 @@ def check_width(context: RuleContext) -> list[Finding] | None:
         return None
     before = context.tracker.best(rules.NARROW, width)
     siblings = majority(_alike(context, "pcie_width"))
-    why = f"it has been x{before:.0f}" if before > width else f"most of its siblings are x{siblings:.0f}"
-    return (
-        [Finding(rules.NARROW, f"the link is x{width:.0f}, and {why}")]
-        if width < max(before, siblings)
-        else []
-    )
+    expected = max(before, siblings)
+    if width >= expected:
+        return []
+    why = "this link has run" if before >= siblings else "most GPUs of the same model run"
+    rule = rules.NARROW.with_summary(f"The PCIe link runs at x{width:.0f} (expected x{expected:.0f})")
+    return [Finding(rule, f"NVML reports x{width:.0f}; {why} at x{expected:.0f}")]
 
 
 def check_errors(context: RuleContext) -> list[Finding]:
@@ -235,10 +241,10 @@ def check_errors(context: RuleContext) -> list[Finding]:
     values = context.device.values
     gt_per_s = _GT_PER_S.get(int(values.get("pcie_max_generation", 0)), 64)
     lanes = values.get("pcie_width") or 16
-    findings = tracker.count(rules.REPLAYS, tracker.rise("pcie_replays_total"), "replays", gt_per_s * lanes)
+    findings = tracker.count_rise(rules.REPLAYS, "pcie_replays_total", "PCIe replay", gt_per_s * lanes)
     if not context.booting:
-        findings += tracker.count(
-            rules.NVLINK_RECOVERIES, tracker.rise("nvlink_recoveries_total"), "recoveries"
+        findings += tracker.count_rise(
+            rules.NVLINK_RECOVERIES, "nvlink_recoveries_total", "NVLink recovery event"
         )
     return findings
 

@@ -8,15 +8,15 @@ from railwatch.devices.nvidia.xid_table import APP, WATCH, class_rule
 from railwatch.faults.log_match import PCI, LogRule
 
 _INIT_FAILED = replace(
-    class_rule("gpu-init-failed", WATCH, "The driver could not initialise the GPU"),
+    class_rule("gpu-init-failed", WATCH, "The driver could not initialize the GPU"),
     next_step="If NVML does not list the GPU, drain the node and reboot it.",
 )
 _DISCOVERY = replace(
     class_rule("nvlink-discovery", WATCH, "The driver could not discover NVLinks"),
-    next_step="If links are down or jobs hang as they start, drain the node and reboot it.",
+    next_step="If NVLinks are down or jobs hang as they start, drain the node and reboot it.",
 )
 _NCCL = replace(
-    class_rule("nccl-segfault", APP, "A process crashed inside NCCL"),
+    class_rule("nccl-segfault", APP, "A process crashed with a segfault in NCCL"),
     when="the kernel logs a segfault in libnccl",
 )
 RULES = (_INIT_FAILED, _DISCOVERY, _NCCL)

@@ -4,14 +4,14 @@ from msgspec.structs import replace
 
 from railwatch.devices.nvidia import xid_table
 from railwatch.faults.model import Action, Clearing, Severity
-from railwatch.faults.rules import Rule
+from railwatch.faults.rules import FORGET, SAVE_EVIDENCE, Rule
 from railwatch.util.units import HOUR_S, MINUTE_S
 
 _RESET = "Drain the node, then reset the GPU or reboot."
 CHECK_COOLING = "Check the GPU's cooling and power cables."
-CHECK_POWER = "Check its power supplies and feeds: the GPUs are not the cause."
-_SERVICE = "Drain the node and have the GPU replaced. `railwatch evidence` saves what the vendor asks for."
-_IDLE_RESET = "Running work is safe. Reset the GPU, or reboot, when it is next idle."
+CHECK_POWER = "Check the node's power supplies and feeds. The GPUs are not the cause."
+_SERVICE = f"Drain the node and have the GPU replaced. {SAVE_EVIDENCE}"
+_IDLE_RESET = "Running jobs are safe. Reset the GPU, or reboot, when it is next idle."
 
 
 def _state(
@@ -27,7 +27,7 @@ RECOVERY_ACTION = replace(
         Action.RESET_DEVICE,
         "The driver asks for a recovery action",
         _RESET,
-        "the driver no longer asks for it",
+        "the driver no longer asks for a recovery action",
     ),
     may_ease=True,
     symptom_of=("xid-",),
@@ -37,20 +37,20 @@ UNCORRECTED = Rule(
     "ecc-uncorrected",
     Severity.CRITICAL,
     Action.RESET_DEVICE,
-    "An uncorrectable memory error",
+    "Uncorrectable ECC error (DBE)",
     _RESET,
     Clearing.RESET,
     symptom_of=xid_table.MEMORY_CODES,
-    when="the count since the driver loaded rises, and no Xid says more",
+    when="NVML's volatile count rises, and no Xid explains it",
 )
 UNCORRECTED_EARLIER = replace(
     _state(
         "ecc-uncorrected-earlier",
         Severity.WARNING,
         Action.RESET_DEVICE,
-        "The GPU has had uncorrectable memory errors since the driver loaded",
+        "Uncorrectable ECC errors since the driver loaded",
         _IDLE_RESET,
-        "a reset has zeroed the count",
+        "a GPU reset has zeroed the error count",
     ),
     symptom_of=(*xid_table.MEMORY_CODES, "ecc-uncorrected", "remap-pending", "remap-failed"),
 )
@@ -59,18 +59,18 @@ REMAP_PENDING = replace(
         "remap-pending",
         Severity.WARNING,
         Action.RESET_DEVICE,
-        "Bad memory is waiting to be remapped or retired",
+        "A row remapping or page retirement is pending",
         _IDLE_RESET,
-        "a reset has applied it",
+        "a GPU reset has remapped or retired the bad memory",
     ),
     symptom_of=(*xid_table.MEMORY_CODES, "ecc-uncorrected", "remap-failed"),
 )
-_NOT_REPORTED = "NVML no longer reports it"
+_NOT_REPORTED = "NVML no longer reports the condition"
 REMAP_FAILED = _state(
     "remap-failed",
     Severity.CRITICAL,
     Action.REPAIR,
-    "A memory row could not be remapped",
+    "Row remapping failed in GPU memory",
     _SERVICE,
     _NOT_REPORTED,
 )
@@ -78,7 +78,7 @@ SRAM = _state(
     "sram-errors",
     Severity.CRITICAL,
     Action.REPAIR,
-    "SRAM errors have passed NVIDIA's threshold",
+    "Uncorrectable SRAM ECC errors exceed the NVIDIA threshold",
     _SERVICE,
     _NOT_REPORTED,
 )
@@ -91,34 +91,34 @@ RETIRED = _state(
     _NOT_REPORTED,
 )
 
-_GONE_30_S = "it has been gone for 30 s"
+_NOT_THROTTLED = "there has been no throttling for 30 s"
 HOT = _state(
     "gpu-hot",
     Severity.WARNING,
     Action.NONE,
-    "The driver is slowing the GPU to cool it",
-    "This needs no drain. Check the airflow or coolant, and the inlet temperature.",
-    _GONE_30_S,
+    "Thermal throttling by the driver",
+    "No drain is needed. Check the airflow or coolant, and the inlet temperature.",
+    _NOT_THROTTLED,
 )
 SLOWDOWN = replace(
     _state(
         "gpu-slowdown",
         Severity.CRITICAL,
         Action.REPAIR,
-        "The hardware is slowing the GPU",
+        "Hardware throttling",
         f"Drain the node. {CHECK_COOLING}",
-        _GONE_30_S,
+        _NOT_THROTTLED,
     ),
     # Our choice: long enough to rule out a passing spike of heat or power.
     window_s=2 * MINUTE_S,
-    when="hardware slowdown, thermal slowdown or the power brake. A warning until it has lasted",
+    when="hardware slowdown, thermal slowdown or the power brake. Only a warning at first",
 )
 CHASSIS_POWER = replace(
     SLOWDOWN,
     code="chassis-power",
-    summary="The power brake is slowing every GPU",
+    summary="The power brake is throttling all GPUs",
     next_step=f"Drain the node. {CHECK_POWER}",
-    when="in place of a fault on each GPU. A warning until it has lasted",
+    when="in place of a fault on each GPU. Only a warning at first",
 )
 NVLINK_DOWN = replace(
     _state(
@@ -127,17 +127,17 @@ NVLINK_DOWN = replace(
         Action.RESET_DEVICE,
         "NVLinks are down",
         _RESET,
-        "they are up again; if they were removed on purpose, by `railwatch faults clear --forget`",
+        f"the NVLinks are up again; if they were removed on purpose, {FORGET}",
     ),
     symptom_of=tuple(f"xid-{xid}" for xid in xid_table.NVLINK_XIDS),
-    when="fewer are up than before, than on most siblings, than an NVSwitch wires, or than `agent.nvlinks`",
+    when="fewer are up than before, than on most siblings, than NVSwitches connect, or than `agent.nvlinks`",
 )
 NVLINK_RECOVERIES = Rule(
     "nvlink-recoveries",
     Severity.WARNING,
     Action.NONE,
-    "An NVLink had to be retrained",
-    "This needs no drain, but can come days before a failure. Test the GPU's links when it is idle.",
+    "Too many NVLink recovery events",
+    "No drain is needed yet, but the link may fail within days. Test the NVLinks when the GPU is idle.",
     Clearing.QUIET,
     HOUR_S,
     # Our choice: one recovery can be chance.
@@ -150,17 +150,17 @@ FABRIC_NOT_READY = replace(
         Severity.CRITICAL,
         Action.NONE,
         "The GPU has not joined its NVLink fabric",
-        "Drain the node. Check that the fabric manager runs, and read its log. Failing that, reboot.",
-        "it has joined",
+        "Drain the node. Check that the fabric manager runs and read its log. If that does not help, reboot.",
+        "the GPU has joined the fabric and the fabric is healthy",
     ),
-    when="or its fabric health is unhealthy. A warning where nothing shows that there is an NVSwitch",
+    when="or NVML reports the fabric as unhealthy. Only a warning if no NVSwitch has been detected",
 )
 FABRIC_LIMITED = _state(
     "fabric-limited",
     Severity.WARNING,
     Action.NONE,
-    "The GPU's NVLink fabric has limited capacity",
-    "This needs no drain. Look at the NVSwitch trays and the fabric manager's log.",
+    "The NVLink fabric has limited capacity",
+    "No drain is needed. Check the NVSwitch trays and read the fabric manager's log.",
     _NOT_REPORTED,
 )
 NARROW = replace(
@@ -168,19 +168,19 @@ NARROW = replace(
         "pcie-width",
         Severity.WARNING,
         Action.NONE,
-        "The GPU's PCIe link has lost lanes",
-        "This needs no drain, but slows transfers. Reseat the GPU or its riser at the next chance.",
-        "it is as wide again; if it is meant to be narrow, by `railwatch faults clear --forget`",
+        "The PCIe link has lost lanes",
+        "No drain is needed, but transfers are slower. Reseat the GPU or its riser at the next maintenance.",
+        f"the link is at its expected width again; if the lower width is intended, {FORGET}",
     ),
     symptom_of=("pcie-link",),
-    when="it is narrower than before, or than most siblings'",
+    when="narrower than it was before, or than on most siblings",
 )
 REPLAYS = Rule(
     "pcie-replays",
     Severity.WARNING,
     Action.NONE,
-    "The GPU's PCIe link is resending many packets",
-    "This needs no drain. Reseat the GPU or its riser at the next chance.",
+    "Too many PCIe replays",
+    "No drain is needed. Reseat the GPU or its riser at the next maintenance.",
     Clearing.QUIET,
     HOUR_S,
     # Gives about 8 a minute on Gen3 x16, which is DCGM_LIMIT_MAX_PCIREPLAY_RATE in NVIDIA's DCGM.

@@ -20,13 +20,13 @@ ROWS: list[tuple[tuple[int, ...], XidClass, str]] = [
     ((10003, 12020, 22003, 22011, *range(23001, 23018)), REBOOT, "fatal NVSwitch error"),
     (_HARMLESS, NOTE, "harmless NVSwitch error"),
     ((10004,), WATCH, "an NVSwitch is too hot"),
-    ((10005,), NOTE, "an NVSwitch has cooled, which ends 10004"),
+    ((10005,), NOTE, "an NVSwitch has cooled down, which clears SXid 10004"),
 ]
 _SXIDS = {sxid: (xid_class, meaning) for sxids, xid_class, meaning in ROWS for sxid in sxids}
 # For any other number, by whether its line says that it is fatal.
 BY_WORD = {True: (REBOOT, "fatal NVSwitch error"), False: (WATCH, "non-fatal NVSwitch error")}
 _NEXT_STEPS = {
-    WATCH: "This needs no drain. If this repeats, read the fabric manager's log.",
+    WATCH: "No drain is needed. If the error recurs, read the fabric manager's log.",
     REBOOT: "Drain the node, then reset its GPUs and NVSwitches together, or reboot.",
 }
 

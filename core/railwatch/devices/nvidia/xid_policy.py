@@ -87,7 +87,7 @@ class XidPolicy(LogPolicy):
         codes = {"xid-63", "xid-64"} if gpu.values["remap_failed"] else {"xid-63"}
         for entry in self.faults.logged_on(gpu.key):
             if entry.fault.code in codes:
-                self.faults.withdraw(entry, codes, "NVML's remapping state speaks for it")
+                self.faults.withdraw(entry, codes, "NVML now reports the remapping state")
 
     def burst_closed(self, burst: Burst, tracker: DeviceTracker) -> None:
         """Application errors point to the hardware only if they recur in one place, on one GPU."""
@@ -97,7 +97,11 @@ class XidPolicy(LogPolicy):
         if "xid-31" in burst.parts:
             self._page_faults_s[burst.subject.key] = burst.last_s
             if sum(abs(burst.last_s - at_s) <= window_s for at_s in self._page_faults_s.values()) > 1:
-                faults.ledger.clear_where(_is_page_fault_repeat, "other GPUs have it too", faults.now_s)
+                faults.ledger.clear_where(
+                    _is_page_fault_repeat,
+                    "other GPUs have Xid 31 too, so the application is the likely cause",
+                    faults.now_s,
+                )
                 return
             what = "Xid 31"
         elif len(tpcs) == 1:
@@ -109,7 +113,7 @@ class XidPolicy(LogPolicy):
         tracker.advance(burst.last_s, {})
         times = tracker.total(what, 1, window_s)
         if times >= limit:
-            self._report_repeat(burst, f"{what}, in {times:.0f} separate incidents")
+            self._report_repeat(burst, f"{what}, in {times:.0f} separate bursts (limit {limit:g})")
 
     def _report_repeat(self, burst: Burst, evidence: str) -> None:
         faults = self.faults

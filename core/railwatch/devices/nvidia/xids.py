@@ -34,23 +34,23 @@ _LINK_BITS: tuple[tuple[tuple[int, ...], XidClass, str], ...] = (
     ((8, 9, 12, 16, 17, 24, 28), RESET, "NVLink error that points to the connector"),
     (_PARITY_BITS, WATCH, "NVLink ECC or parity error"),
     ((21, 22), WATCH, "NVLink error from a marginal signal"),
-    ((1, 20), WATCH, "NVLink error that echoes another"),
+    ((1, 20), WATCH, "NVLink error caused by another error"),
     ((0, 23, 30), NOTE, "harmless NVLink error"),
 )
 _KNOWN_BITS = sum(1 << bit for bits, _, _ in _LINK_BITS for bit in bits)
 
 THIRD_PARITY_ERROR = replace(
-    xid_table.class_rule("xid-74", RESET, "Xid 74, a third ECC or parity error on one NVLink"),
+    xid_table.class_rule("xid-74", RESET, "Xid 74, repeated ECC or parity errors on one NVLink"),
     limit=3,
     window_s=DAY_S,
 )
 REPEATS = replace(
-    xid_table.class_rule("xid-repeats", WATCH, "An application error keeps striking the same place"),
-    next_step="This needs no drain: a crash loop repeats too. Run diagnostics on the GPU when it is idle.",
+    xid_table.class_rule("xid-repeats", WATCH, "An application error (Xid 13 or 31) recurs on the same GPU"),
+    next_step="No drain is needed: a crash loop can cause this. Run diagnostics on the GPU when idle.",
     # Our choice: this is only a warning, so the first repeat is enough.
     limit=2,
     window_s=DAY_S,
-    when="Xid 13 confined to one TPC, or Xid 31 on this GPU and no other, in separate incidents",
+    when="Xid 13 confined to one TPC, or Xid 31 on this GPU and no other, in separate bursts",
 )
 
 
@@ -77,7 +77,7 @@ class XidReader:
 
 
 def _xid(pci: str, xid: int, body: str = "", instance: str = "") -> LogMatch:
-    xid_class, meaning = xid_table.XIDS.get(xid, (WATCH, "a code that Railwatch does not know"))
+    xid_class, meaning = xid_table.XIDS.get(xid, (WATCH, "a number that Railwatch does not know"))
     effect = Effect.RAISES
     part = ""
     if 144 <= xid <= 150 and (line := _NVLINK5.search(body)):
@@ -86,7 +86,7 @@ def _xid(pci: str, xid: int, body: str = "", instance: str = "") -> LogMatch:
         xid_class, meaning, part = _nvlink(line, fatal=" fatal error detected" in body)
     elif xid == 94 and _RESET_ASKED.search(body):
         xid_class = RESET
-        meaning = "contained memory error that needs a reset"
+        meaning = "contained ECC error that needs a GPU reset"
     elif xid == 154 and (line := _RECOVERY.search(body)):
         was = int(line[1], 16)
         now = int(line[2], 16)
@@ -111,7 +111,7 @@ def _nvlink5(xid: int, line: re.Match[str]) -> tuple[XidClass, str]:
     link = int(line[3])
     meaning = f"{'fatal' if fatal else 'non-fatal'} NVLink error" + (f" on link {link}" if link >= 0 else "")
     if xid == 149 and int(line[4] or "0", 16) >> 20 & 0x3F in _FAR_END_SUBCODES:
-        meaning += ", caused by the far end"
+        meaning += ", caused by the far end of the link"
     return RESET if fatal else WATCH, meaning
 
 

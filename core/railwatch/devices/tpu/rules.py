@@ -10,25 +10,25 @@ NO_DEVICE_FILE = Rule(
     "tpu-device-file",
     Severity.CRITICAL,
     Action.REBOOT,
-    "The chip's device file is missing",
-    "Drain the node, then reboot it. A slice needs every one of its hosts.",
+    "The device file of the TPU chip is missing",
+    "Drain the node, then reboot it. The whole slice is unusable until this host is back.",
     Clearing.RECOVERY,
-    recovery="the file is back",
+    recovery="the device file is back",
 )
 INCOMPLETE = replace(
     NO_DEVICE_FILE,
     code="tpu-functions",
-    summary="The chip does not show the PCI functions of its generation",
-    recovery="it does",
+    summary="The TPU chip does not have the PCI functions expected for its generation",
+    recovery="the chip has the expected PCI functions",
 )
 NOT_SET_UP = Rule(
     "tpu-not-set-up",
     Severity.CRITICAL,
     Action.NONE,
-    "No job can open the chip",
+    "The TPU chip is not set up for VFIO, so no job can open it",
     "Drain the node. Turn the IOMMU on and bind the chip to vfio-pci.",
     Clearing.RECOVERY,
-    recovery="it has an IOMMU group and is bound to vfio-pci",
+    recovery="the chip has an IOMMU group and is bound to vfio-pci",
     when="a generation that needs VFIO has no IOMMU group, or another driver",
 )
 CORE_ERROR = Rule(
@@ -36,9 +36,9 @@ CORE_ERROR = Rule(
     Severity.WARNING,
     Action.NONE,
     "libtpu reports an error on a core",
-    "This needs no drain, and may be the job's own fault. Read the job's log.",
+    "No drain is needed. Read the job's log, since the job itself may be the cause.",
     Clearing.RECOVERY,
-    recovery="libtpu no longer reports it",
+    recovery="libtpu no longer reports the error",
 )
 RULES = (NO_DEVICE_FILE, INCOMPLETE, NOT_SET_UP, CORE_ERROR)
 

@@ -1,0 +1,62 @@
+"""A fault's summary has the current value and the limit, and is shown after the device's name."""
+
+import pytest
+
+from railwatch.devices import catalogue
+from railwatch.devices.nvidia import xid_table
+from railwatch.faults import check_rules
+from railwatch.readings import Device, Kind
+from tests.support.nodes import Watched, gpu, healthy, port, site_rules
+
+
+def links(up):
+    return gpu(0, nvlinks=18, nvlinks_up=up)
+
+
+def test_a_states_summary_follows_the_reading_without_a_new_alert():
+    node = Watched().sample(links(18)).sample(links(16))
+    assert (node.fault.summary, node.events()) == ("16 of 18 NVLinks are up", [("raised", "nvlink-down")])
+    assert (node.sample(links(9)).fault.summary, node.events()) == ("9 of 18 NVLinks are up", [])
+
+
+def test_a_rates_summary_has_the_total_in_its_window_and_the_sites_limit():
+    node = Watched(["rdma"], rules=site_rules({"port-symbol-errors": {"limit": 100}}))
+    for total in (1000, 1090, 1128):
+        node.sample(port(0, symbol_error_total=total))
+    assert node.fault.summary == "128 symbol errors in 1 hour (limit 100)"
+    assert node.fault.evidence == ("symbol_error_total rose by 38, to 1,128",)
+    node.sample(port(0, symbol_error_total=1130))
+    assert node.fault.summary == "130 symbol errors in 1 hour (limit 100)"
+
+
+def test_a_limit_that_depends_on_the_link_is_shown_as_it_applies():
+    node = Watched()
+    for total in (0, 40):
+        node.sample(gpu(0, pcie_replays_total=total, pcie_max_generation=5, pcie_width=16))
+    assert node.fault.summary == "40 PCIe replays in 1 minute (limit 31)"
+
+
+def test_the_log_and_the_counter_give_a_rate_the_same_summary():
+    counted = Watched(["host"])
+    for total in (0, 120):
+        counted.sample(Device("host", "host", Kind.HOST, values={"ecc_corrected_total": total}))
+    logged = healthy().log("EDAC MC0: 120 CE memory read error on DIMM#0")
+    assert counted.fault.summary == logged.fault.summary == "120 corrected ECC errors in 1 hour (limit 100)"
+
+
+def test_a_slow_port_names_the_highest_rate_that_is_expected_and_where_that_comes_from():
+    others = [port(index, rate_gbit_per_s=400) for index in range(1, 4)]
+    node = Watched(["rdma"]).sample(port(0, rate_gbit_per_s=200))
+    fault = node.sample(port(0, rate_gbit_per_s=100), *others).fault
+    assert fault.summary == "The link runs at 100 Gb/s (expected 400)"
+    assert fault.evidence == ("the rate is 100 Gb/s; most ports of the same type run at 400 Gb/s",)
+
+
+def critical_summaries():
+    named = [rule for rules in catalogue.named_rules().values() for rule in rules]
+    return [rule.summary for rule in named if rule.severity == "critical" and rule not in check_rules.RULES]
+
+
+@pytest.mark.parametrize("summaries", [critical_summaries(), [row[2] for row in xid_table.ROWS]])
+def test_no_summary_needs_a_character_that_a_slurm_reason_drops(summaries):
+    assert [summary for summary in summaries if set(summary) & set("'\"`|")] == []
