@@ -120,5 +120,5 @@ def _days(readings: list[NodeReadings]) -> Iterator[tuple[str, ...]]:
             day,
             f"max temperature {units.whole(max(hottest, default=None), ' °C')}",
             f"mean utilization {units.whole(sum(used) / len(used) if used else None, '%')}",
-            f"mean transmit {units.bit_rate(sum(sent) / len(sent) if sent else None)}",
+            f"mean TX {units.bit_rate(sum(sent) / len(sent) if sent else None)}",
         )
