@@ -13,23 +13,23 @@ from railwatch.checks.search.layout import Layout
 from railwatch.checks.search.metric import Metric
 from railwatch.checks.search.planner import MOST_ROUNDS, Search
 
-GAUGES = (Metric("gpu", "", 1, "gpu"), Metric("rail", "", 2, "nic"))
-# The usual figure is 100. The stock threshold of the two-pass method lets a pair lose a fifth.
+METRICS = (Metric("gpu", "", 1, "gpu"), Metric("rail", "", 2, "nic"))
+# A healthy result is 100. The stock threshold of the two-pass method lets a pair lose a fifth.
 TWO_PASS_THRESHOLD = 80
 
 
 class Outcome(NamedTuple):
     # Of kind and id.
     named: set[tuple[str, str]]
-    doubted: set[tuple[str, str]]
+    suspected: set[tuple[str, str]]
     rounds: int
 
 
 def search(fleet: Fleet) -> Outcome:
-    searching = Search(Layout(fleet.topology, fleet.nodes), GAUGES, seed=0)
+    searching = Search(Layout(fleet.topology, fleet.nodes), METRICS, seed=0)
     while tests := searching.next_round():
-        for test, figures in zip(tests, fleet.measure([test.nodes for test in tests]), strict=True):
-            searching.record(test.gauges[0], test.nodes, figures)
+        for test, values in zip(tests, fleet.measure([test.nodes for test in tests]), strict=True):
+            searching.record(test.metrics[0], test.nodes, values)
     found = {(verdict.kind, verdict.id) for verdict in verdicts.conclude(searching)}
     named = {each for each in found if each[0] in verdicts.CULPRITS}
     return Outcome(named, found - named, searching.rounds)
@@ -37,28 +37,28 @@ def search(fleet: Fleet) -> Outcome:
 
 def two_pass(fleet: Fleet) -> Outcome:
     """Pairs within racks, each as fast as its slowest part; then each suspect with a node that passed."""
-    chance = random.Random(0)
+    rng = random.Random(0)
 
     def passes(pair: tuple[str, ...]) -> bool:
-        # A collective gives one figure, and so has one draw of the noise.
+        # A collective gives one result, and so has one draw of the noise.
         slowest = min(
             (
                 fault.speed
                 for fault in fleet.faults.values()
-                if fault.nodes & set(pair) and chance.random() < fault.duty
+                if fault.nodes & set(pair) and rng.random() < fault.duty
             ),
             default=1,
         )
         fleet.measurements += 2
         return (
-            100 * slowest * chance.gauss(1, 0.03) * (0.5 if chance.random() < 1 / 200 else 1)
-            >= TWO_PASS_THRESHOLD
+            100 * slowest * rng.gauss(1, 0.03) * (0.5 if rng.random() < 1 / 200 else 1) >= TWO_PASS_THRESHOLD
         )
 
     failed = set()
     for leaf in fleet.topology.leaves:
-        nodes = chance.sample(leaf.nodes, len(leaf.nodes))
-        nodes += nodes[:1] * (len(nodes) % 2)
+        nodes = rng.sample(leaf.nodes, len(leaf.nodes))
+        if len(nodes) % 2:
+            nodes.append(nodes[0])
         passed = [node for pair in zip(nodes[::2], nodes[1::2], strict=True) if passes(pair) for node in pair]
         for index, node in enumerate(node for node in leaf.nodes if node not in passed):
             if not passed or not passes((node, passed[index % len(passed)])):
@@ -85,9 +85,9 @@ def score(job: tuple[str, str, int]) -> tuple[str, str, Counter[str]]:
         recalled=len(recalled),
         # More than the two-pass method claims to do, for a fair look at it.
         node_named=sum(fault in recalled or bool(fault.nodes & named_nodes) for fault in faults),
-        flaky=sum(fault not in recalled and ("flaky", fault.id) in outcome.doubted for fault in faults),
+        flaky=sum(fault not in recalled and ("flaky", fault.id) in outcome.suspected for fault in faults),
         accused=bool(outcome.named),
-        doubted=bool(outcome.doubted),
+        suspected=bool(outcome.suspected),
         rounds=outcome.rounds,
         nodes=len(fleet.nodes),
         measurements=fleet.measurements,
@@ -97,28 +97,34 @@ def score(job: tuple[str, str, int]) -> tuple[str, str, Counter[str]]:
         VERBOSE
         and method == "Railwatch"
         and case != "intermittent"
-        and (len(recalled), len(found), outcome.doubted) != (len(faults), len(outcome.named), set())
+        and (len(recalled), len(found), outcome.suspected) != (len(faults), len(outcome.named), set())
     ):
         print(seed, len(fleet.nodes), [(f.id, round(f.speed, 2)) for f in faults], outcome, flush=True)
     return method, case, counts
 
 
 def report(method: str, totals: dict[str, Counter[str]]) -> bool:
-    faulty, sound, fitful = totals["faulty"], totals["sound"], totals["intermittent"]
-    both = faulty + sound
-    precision, recall = faulty["right"] / max(1, faulty["named"]), faulty["recalled"] / faulty["faults"]
-    rounds = max(int(key.split()[0]) for key in both + fitful if key.endswith(" rounds"))
-    named, flaky = (fitful[key] / fitful["faults"] for key in ("recalled", "flaky"))
+    faulty = totals["faulty"]
+    healthy = totals["sound"]
+    intermittent = totals["intermittent"]
+    both = faulty + healthy
+    precision = faulty["right"] / max(1, faulty["named"])
+    recall = faulty["recalled"] / faulty["faults"]
+    rounds = max(int(key.split()[0]) for key in both + intermittent if key.endswith(" rounds"))
+    named, flaky = (intermittent[key] / intermittent["faults"] for key in ("recalled", "flaky"))
+    wrong_names = intermittent["named"] - intermittent["right"]
     print(f"""{method}
   precision {precision:.4f}, recall {recall:.4f}: {faulty["faults"]:,} faults in {faulty["fleets"]:,} fleets
   recall if naming the fault's node were enough: {faulty["node_named"] / faulty["faults"]:.4f}
-  of {sound["fleets"]:,} sound fleets, {sound["accused"]} had a culprit and {sound["doubted"]} a doubt
+  of {healthy["fleets"]:,} sound fleets, {healthy["accused"]} had a culprit and {healthy["suspected"]} a doubt
   rounds: at most {rounds}, and {both["rounds"] / both["fleets"]:.1f} on average
   tests of each node: {both["measurements"] / both["nodes"]:.2f}
-  of {fitful["faults"]:,} faults that show half of the time: {named:.1%} named, {flaky:.1%} called flaky, \
-and {fitful["named"] - fitful["right"]} wrong names""")
+  of {intermittent["faults"]:,} faults that show half of the time: {named:.1%} named, \
+{flaky:.1%} called flaky, and {wrong_names} wrong names""")
     return (
-        min(precision, recall) >= 0.99 and 200 * sound["accused"] < sound["fleets"] and rounds <= MOST_ROUNDS
+        min(precision, recall) >= 0.99
+        and 200 * healthy["accused"] < healthy["fleets"]
+        and rounds <= MOST_ROUNDS
     )
 
 
@@ -131,7 +137,9 @@ def main() -> int:
     parser.add_argument("--faulty", type=int, default=1000)
     parser.add_argument("--verbose", action="store_true", help="print each fleet that was judged wrongly")
     options = parser.parse_args()
-    SEEDS, VERBOSE = options.seeds, options.verbose
+    SEEDS = options.seeds
+    VERBOSE = options.verbose
+    # These names are part of each fleet's seed.
     cases = {"faulty": options.faulty, "sound": 2 * options.faulty, "intermittent": options.faulty // 4}
     totals = {method: {case: Counter[str]() for case in cases} for method in ("Railwatch", "Two passes")}
     jobs = [
@@ -148,7 +156,8 @@ def main() -> int:
     return int(not met)
 
 
-SEEDS, VERBOSE = "", False
+SEEDS = ""
+VERBOSE = False
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -12,7 +12,7 @@ from railwatch.config import MonitorConfig, ScheduleConfig
 from railwatch.errors import RailwatchError
 from railwatch.fleet.fleet import Fleet
 from railwatch.leader.checks.request import CheckRequest, request_of
-from railwatch.leader.checks.run import Options
+from railwatch.leader.checks.run import CheckOptions
 from railwatch.runtime.store import Store
 from railwatch.util import hostlist
 from railwatch.util.units import DAY_S, HOUR_S, parse_time_of_day
@@ -81,7 +81,7 @@ def _request(config: ScheduleConfig, monitor: MonitorConfig) -> CheckRequest:
     wanted = plan_file.load(path) if path and (path.name != "quick" or path.exists()) else plan.quick()
     own = all(check.baseline for check in wanted.checks)
     return request_of(
-        wanted, Options(hostlist.nodes(config.nodes), baseline=None if own else monitor.baseline)
+        wanted, CheckOptions(hostlist.nodes(config.nodes), baseline=None if own else monitor.baseline)
     )
 
 

@@ -20,7 +20,7 @@ from railwatch.faults.model import Fault, Health
 from railwatch.fleet.fleet import Fleet
 from railwatch.fleet.node import Contact, Node
 from railwatch.leader.checks.request import request_of
-from railwatch.leader.checks.run import Options
+from railwatch.leader.checks.run import CheckOptions
 from railwatch.runtime.store import Store
 from railwatch.runtime.tasks import first_of, wait_up_to
 from railwatch.schedulers import drains, reservations
@@ -78,7 +78,7 @@ class Drainer:
         self._history = history
         self._checks = checks
         self._records = {record.node: record for record in store.facts("drains/", DrainRecord)}
-        self._quick = request_of(plan.quick(), Options(baseline=config.monitor.baseline))
+        self._quick = request_of(plan.quick(), CheckOptions(baseline=config.monitor.baseline))
         # By id, each running job's message. None until the scheduler has answered.
         self.jobs: dict[str, bytes] | None = None
         self.states: dict[str, NodeState] = {}

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from railwatch.checks import plan, trials
+from railwatch.checks import kinds, plan
 from railwatch.checks.outcome import Outcome
 from railwatch.checks.plan import Method
 from railwatch.checks.search.planner import Reach
-from railwatch.checks.targets import Port, Target
+from railwatch.checks.targets import RailPort, Target
 from railwatch.leader.checks import burn_in, search, tester
 from railwatch.topology.formats import detect
 from railwatch.topology.graph import Topology
@@ -21,7 +21,7 @@ QUICK = plan.quick().checks[0]
 
 
 def target(name, rails=(0,), gpus=0, hardware="H100"):
-    ports = {f"rail{rail}": Port(rail, f"mlx5_{rail}", 400.0) for rail in rails}
+    ports = {f"rail{rail}": RailPort(rail, f"mlx5_{rail}", 400.0) for rail in rails}
     return Target(name, node_pb2.Inventory(), [f"gpu{n}" for n in range(gpus)], ports, [], hardware, False)
 
 
@@ -30,37 +30,37 @@ class Bench(tester.Tester):
 
     def __init__(self, targets, check=QUICK, busy=(), no_verbs=(), silent=(), topology=None):
         by_name = {each.name: each for each in targets}
-        crew = SimpleNamespace(leased=by_name.keys() - set(busy))
-        super().__init__(crew, Outcome(check), by_name, topology or Topology(), {}, 1)
+        participants = SimpleNamespace(leased=by_name.keys() - set(busy))
+        super().__init__(participants, Outcome(check), by_name, topology or Topology(), {}, 1)
         self.no_verbs = no_verbs
         self.silent = silent
         for node in busy:
             self.outcome.skip_busy(node, f"busy: the job of {node}")
 
     def give(self, test, group, lanes):
-        taken = self.taken(test, group)
-        taken.values = {lane: 390.0 for lane in lanes if lane not in self.silent}
-        return self.keep(taken)
+        result = self.new_result(test, group)
+        result.values = {lane: 390.0 for lane in lanes if lane not in self.silent}
+        return self.keep(result)
 
     async def devices(self, own):
         return [
-            *self.give(trials.MATMUL, [own], own.accelerators),
-            *self.give(trials.MEMORY, [own], own.accelerators),
+            *self.give(kinds.MATMUL, [own], own.accelerators),
+            *self.give(kinds.MEMORY, [own], own.accelerators),
         ]
 
     async def rails(self, pair):
         for each in pair:
             if each.name in self.no_verbs:
-                self.outcome.gaps[each.name]["rail: no pyverbs"] = None
-                raise tester.NotTaken(each.name)
-        return self.give(trials.RAIL, pair, pair[0].ports.keys() & pair[1].ports.keys())
+                self.outcome.add_gap(each.name, "rail: no pyverbs")
+                raise tester.NotTested(each.name)
+        return self.give(kinds.RAIL, pair, pair[0].ports.keys() & pair[1].ports.keys())
 
     async def collective(self, test, group, kind):
         return self.give(test, group, [""])
 
     async def report(self):
-        await search.run(self, self.ready())
-        self.outcome.add_gaps({}, False)
+        await search.run(self, self.leased())
+        self.outcome.require_a_test()
         return report_of(self.outcome, list(self.targets), self.targets)
 
     async def results(self):
@@ -125,12 +125,12 @@ async def test_a_run_that_tested_no_node_does_not_give_one_nodes_reason_for_all(
 
 async def test_a_burn_in_does_not_pass_a_rail_that_it_did_not_load(monkeypatch):
     async def load(bench, group, duration_s):
-        bench.give(burn_in.LOAD, group, ["rail0"])
+        bench.give(kinds.LOAD, group, ["rail0"])
 
     async def no_new_faults(*_):
         pass
 
     monkeypatch.setattr(burn_in, "_load", load)
     monkeypatch.setattr(burn_in, "_add_new_faults", no_new_faults)
-    await burn_in.burn(bench := Bench([target("a", (0, 1)), target("b")], plan.burn_in(60).checks[0]))
+    await burn_in.run(bench := Bench([target("a", (0, 1)), target("b")], plan.burn_in(60).checks[0]))
     assert [bench.outcome.status(node) for node in "ab"] == ["incomplete", "passed"]

@@ -24,7 +24,7 @@ health_checks {
     topology_level: TOPOLOGY_LEVEL_BLOCK
     min_node_count: 4
     max_node_count: 8
-    baseline_file: "usual.json"
+    baseline_file: "expected.json"
     nccl_performance_health_check_config { benchmarks: ["all_gather_perf", "alltoall_perf"] }
   }
 }
@@ -42,7 +42,7 @@ health_checks:
       topology_level: TOPOLOGY_LEVEL_BLOCK
       min_node_count: 4
       max_node_count: 8
-      baseline_file: usual.json
+      baseline_file: expected.json
       nccl_performance_health_check_config: {benchmarks: [all_gather_perf, alltoall_perf]}
 """
 
@@ -82,7 +82,7 @@ def test_the_three_formats_give_one_plan(tmp_path):
         Level.BLOCK,
         4,
         8,
-        tmp_path / "usual.json",
+        tmp_path / "expected.json",
     )
     assert whole.collectives == (pb.COLLECTIVE_KIND_ALL_GATHER, pb.COLLECTIVE_KIND_ALL_TO_ALL)
 
@@ -260,18 +260,18 @@ def test_dcgms_captures_blame_no_hardware(name, worst):
 )
 def test_training_is_measured_over_steps_10_to_30(line):
     log = "\n".join(line.format(s=s, ms=1000 * s) for s in [9.0] * 10 + [2.0] * 21 + [7.0] * 5)
-    figures = training.parse(
+    values = training.parse(
         log, 4 * training.FLOPS_PER_SAMPLE["llama2-7b"], training.peak_tflops("NVIDIA H100 80GB HBM3")
     )
-    assert (figures.step_s, figures.tflops, figures.mfu) == pytest.approx((2, 378, 378 / 989))
+    assert (values.step_s, values.tflops, values.mfu) == pytest.approx((2, 378, 378 / 989))
     assert not training.parse(log, 0, 0).HasField("tflops") and training.parse("started", 1, 1) is None
 
 
 def test_a_baseline_keeps_its_other_entries_and_never_replaces_what_it_cannot_read(tmp_path):
     path, first, second = (
         tmp_path / "new/b.json",
-        baseline.Key("rail", "X", 2),
-        baseline.Key("a", "X", 2, 64, True),
+        baseline.BaselineKey("rail", "X", 2),
+        baseline.BaselineKey("a", "X", 2, 64, True),
     )
     baseline.record(path, {first: 1, second: 2})
     baseline.record(path, {first: 3})

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from railwatch.checks import plan, report
+from railwatch.checks import baseline, plan, recording, report
 from railwatch.checks.outcome import Outcome
 from railwatch.checks.targets import target_of
 from railwatch.errors import Busy, RailwatchError
@@ -104,3 +104,31 @@ def test_an_agent_that_cannot_tell_does_not_say_busy():
     with pytest.raises(RailwatchError, match=r"^cannot tell") as refusal:
         Lease(lambda: node.view).acquire("run", "me")
     assert not isinstance(refusal.value, Busy)
+
+
+MATMUL = baseline.BaselineKey("matmul", "H100", 1)
+RAIL = baseline.BaselineKey("rail", "H100", 2)
+
+
+def test_recording_warns_of_results_well_below_the_old_ones_and_keeps_a_link(tmp_path):
+    link = tmp_path / "baseline.json"
+    link.symlink_to(tmp_path / "shared/real.json")
+    baseline.record(link, {MATMUL: 100, RAIL: 100})
+    recorded = recording.record(link, [Outcome(QUICK.checks[0], medians={MATMUL: 86, RAIL: 84})])
+    assert recorded == (2, ["rail"])
+    assert link.is_symlink() and baseline.load(link) == {MATMUL: 86, RAIL: 84}
+
+
+@pytest.mark.parametrize("fields", [{"medians": {MATMUL: 1}, "error": "interrupted"}, {}])
+def test_a_run_that_was_cut_short_or_had_no_healthy_result_records_nothing(tmp_path, fields):
+    with pytest.raises(RailwatchError, match="no baseline was recorded"):
+        recording.record(tmp_path / "baseline.json", [Outcome(QUICK.checks[0], **fields)])
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_baseline_that_cannot_be_read_is_refused_before_the_run(tmp_path):
+    path = tmp_path / "baseline.json"
+    assert recording.destination(QUICK, path) == path
+    path.write_text("{")
+    with pytest.raises(RailwatchError, match="not valid JSON"):
+        recording.destination(QUICK, path)

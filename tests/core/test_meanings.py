@@ -8,7 +8,7 @@ import pytest
 from railwatch.checks import trials
 from railwatch.checks.outcome import Outcome
 from railwatch.checks.plan import Check, Method
-from railwatch.checks.search.verdicts import INCONCLUSIVE, Verdict
+from railwatch.checks.search.verdicts import INCONCLUSIVE, Defect, Verdict
 from railwatch.errors import ErrorAbout, cause_of
 from railwatch.v1 import check_pb2, fleet_pb2
 from railwatch.v1 import probe_pb2 as pb
@@ -16,16 +16,16 @@ from railwatch.wire import meanings
 
 
 def outcome_of(measurement, *verdicts):
-    taken = trials.TestResult(1, "pair", ("a", "b"))
+    result = trials.TestResult(1, "pair", ("a", "b"))
     asked = pb.CollectiveTask(smallest_bytes=4, message_bytes=4)
-    trials.read_collective(taken, asked, [measurement])
-    outcome = Outcome(Check("pair", Method.GROUPS), tests=[taken], verdicts=list(verdicts))
-    outcome.add_failures()
+    trials.read_collective(result, asked, [measurement])
+    outcome = Outcome(Check("pair", Method.GROUPS), tests=[result], verdicts=list(verdicts))
+    outcome.add_test_errors()
     return outcome
 
 
 @pytest.mark.parametrize(
-    ("fields", "doubted"),
+    ("fields", "is_suspect"),
     [
         ({"error": "any words", "collective": {"wrong_values": 3}}, True),
         ({"error": "any words", "wrong_data": True}, True),
@@ -33,16 +33,19 @@ def outcome_of(measurement, *verdicts):
         ({"error": "wrong interface"}, False),
     ],
 )
-def test_wrong_data_never_passes_as_chance(fields, doubted):
+def test_wrong_data_never_passes_as_chance(fields, is_suspect):
     verdicts = outcome_of(pb.Measurement(node="a", **fields)).verdicts
-    assert [each.kind for each in verdicts] == [INCONCLUSIVE] * doubted
+    assert [each.kind for each in verdicts] == [INCONCLUSIVE] * is_suspect
 
 
 @pytest.mark.parametrize(("on_sockets", "error"), [(True, "any words"), (False, "too many sockets")])
 def test_only_a_fall_back_to_sockets_excuses_a_nodes_hardware(on_sockets, error):
     measurement = pb.Measurement(node="a", error=error, collective={"on_sockets": on_sockets})
     (verdict,) = outcome_of(measurement, Verdict("node", "a", "pair", "fails", ("a",))).verdicts
-    assert (verdict.trouble, verdict.summary) == ("sockets" * on_sockets, f"fails (a: {error})")
+    assert (verdict.defect, verdict.summary) == (
+        Defect.SOCKETS if on_sockets else None,
+        f"fails (a: {error})",
+    )
 
 
 def test_a_monitor_that_cannot_use_slurm_old_or_new():

@@ -38,10 +38,9 @@ def test_a_group_is_as_slow_as_its_slowest_rank_and_fails_with_any():
         return pb.Measurement(node=node, probe=pb.PROBE_COLLECTIVE, collective=figures, error=error)
 
     (result,) = results([rank("n1", 10), rank("n2", 50)])
-    assert (result.where, result.figures, result.failed) == ("n[1-2]", "busbw 2 GB/s, gloo, 2 ranks", False)
+    assert (result.where, result.text, result.failed) == ("n[1-2]", "busbw 2 GB/s, gloo, 2 ranks", False)
     assert (
-        results([rank("n1", 10, "3 wrong values"), rank("n2", 50)])[0].figures
-        == "FAILED on n1: 3 wrong values"
+        results([rank("n1", 10, "3 wrong values"), rank("n2", 50)])[0].text == "FAILED on n1: 3 wrong values"
     )
 
 

@@ -30,36 +30,36 @@ def tree(leaves, size=8, spines=1):
 class Rig:
     """`slow` has each part's speed, or a function of the round that gives it."""
 
-    def __init__(self, topology, slow=None, gauges=(GPU, RAIL), nodes=None, seed=1, **options):
+    def __init__(self, topology, slow=None, metrics=(GPU, RAIL), nodes=None, seed=1, **options):
         self.layout, self._slow, self._noise = (
             Layout(topology, nodes or topology.nodes),
             slow or {},
             random.Random(seed),
         )
-        self.search, self.rounds = Search(self.layout, gauges, seed, **options), []
+        self.search, self.rounds = Search(self.layout, metrics, seed, **options), []
         while tests := self.search.next_round():
             self.rounds.append(tests)
             assert max(Counter(node for test in tests for node in test.nodes).values()) == 1
             for test in tests:
-                for gauge in test.gauges:
-                    self.search.record(gauge, test.nodes, self._measure(gauge, test.nodes))
+                for metric in test.metrics:
+                    self.search.record(metric, test.nodes, self._measure(metric, test.nodes))
         self.verdicts = verdicts.conclude(self.search, retried=options.get("retries", True))
         self.found = {(verdict.kind, verdict.id) for verdict in self.verdicts}
 
-    def _measure(self, gauge, nodes):
+    def _measure(self, metric, nodes):
         shared = [f"{part.name}{'^' * (part.kind == 'link')}" for part in self.layout.parts(nodes)]
-        figures = {}
+        values = {}
         for lane in [
             f"{kind}{n}"
-            for kind in {"gpu": ["gpu"], "rail": ["nic"]}.get(gauge, ["gpu", "nic"])
+            for kind in {"gpu": ["gpu"], "rail": ["nic"]}.get(metric, ["gpu", "nic"])
             for n in range(4)
         ]:
             speeds = (self._slow.get(name, 1) for part in shared for name in (part, f"{part}/{lane}"))
-            figures[lane] = 100 * min(
+            values[lane] = 100 * min(
                 speed(len(self.rounds)) if callable(speed) else speed for speed in speeds
             )
-        figures = {"": min(figures.values())} if gauge == "pair" else figures
-        return {lane: value * self._noise.gauss(1, 0.015) for lane, value in figures.items()}
+        values = {"": min(values.values())} if metric == "pair" else values
+        return {lane: value * self._noise.gauss(1, 0.015) for lane, value in values.items()}
 
     @property
     def pairs(self):
@@ -103,18 +103,18 @@ def test_the_verdict_is_the_smallest_explanation(slow, found):
 def test_a_rack_of_two_sends_out_both_of_its_nodes(slow, found, seed):
     leaves = (*tree(3).switches[:3], Switch("tiny", ("a", "b")))
     topology = Topology((*leaves, Switch("spine", (), tuple(leaf.name for leaf in leaves))))
-    assert Rig(topology, slow, gauges=[RAIL], seed=seed).found == found
+    assert Rig(topology, slow, metrics=[RAIL], seed=seed).found == found
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_a_culprit_does_not_hide_its_partners_lesser_fault(seed):
-    first = next(pair for pair in Rig(tree(2), gauges=[RAIL], seed=seed).pairs if "n3" in pair)
+    first = next(pair for pair in Rig(tree(2), metrics=[RAIL], seed=seed).pairs if "n3" in pair)
     (partner,) = set(first) - {"n3"}
     rig = Rig(tree(2), {"n3": 0.4, f"{partner}/nic1": 0.7}, [RAIL], seed=seed)
     assert rig.found == {("node", "n3"), ("nic", f"{partner}/nic1")}
 
 
-def test_a_doubt_about_a_switch_does_not_swallow_a_culprit_beneath_it():
+def test_a_suspect_switch_does_not_swallow_a_culprit_beneath_it():
     found = Rig(tree(3), {"leaf2": 0.8, "spine0": 0.8, "n3/nic1": 0.4}, [RAIL]).found
     assert {("switch", "leaf2"), ("nic", "n3/nic1")} < found
     assert Counter(kind for kind, _ in found)["inconclusive"] == 1
@@ -127,7 +127,7 @@ def test_slow_links_do_not_pass_for_their_switch(seed):
     assert both == {("link", "leaf0-spine0"), ("link", "leaf3-spine0")}
 
 
-def test_a_culprit_comes_with_its_figures():
+def test_a_culprit_comes_with_its_results():
     (verdict,) = Rig(tree(2), {"n3/nic2": 0.5}).verdicts
     assert (verdict.nodes, verdict.device) == (("n3",), "nic2")
     assert "for peers, in 3 of 3 tests" in verdict.summary and " 50" in verdict.summary.replace("49.", "50.")
@@ -137,43 +137,43 @@ def test_a_culprit_comes_with_its_figures():
 
 
 def test_two_nodes_cannot_be_told_apart():
-    floored = Metric("rail", "G", 2, "nic", floor=70)
-    assert Rig(Topology(), {"a/nic1": 0.3}, [floored], nodes="ab").found == {
+    with_minimum = Metric("rail", "G", 2, "nic", minimum=70)
+    assert Rig(Topology(), {"a/nic1": 0.3}, [with_minimum], nodes="ab").found == {
         ("inconclusive", "a/nic1 or b/nic1")
     }
 
 
-def test_floors_and_baselines_find_what_peers_cannot():
+def test_minimums_and_baselines_find_what_peers_cannot():
     assert not Rig(tree(1), {"leaf0": 0.6}).found
-    for gauge in (
-        Metric("rail", "G", 2, "nic", floor=70),
+    for metric in (
+        Metric("rail", "G", 2, "nic", minimum=70),
         Metric("rail", "G", 2, "nic", baselines={False: 100}),
     ):
-        assert Rig(tree(1), {"leaf0": 0.6}, [gauge]).found == {("switch", "leaf0")}
-        assert not Rig(tree(1), {"leaf0": 0.95}, [gauge]).found
+        assert Rig(tree(1), {"leaf0": 0.6}, [metric]).found == {("switch", "leaf0")}
+        assert not Rig(tree(1), {"leaf0": 0.95}, [metric]).found
 
 
-def test_a_floor_that_everyone_misses_drains_no_one():
-    assert Rig(tree(2), gauges=[Metric("gpu", "T", 1, "gpu", floor=200)]).found == {
+def test_a_minimum_that_everyone_misses_drains_no_one():
+    assert Rig(tree(2), metrics=[Metric("gpu", "T", 1, "gpu", minimum=200)]).found == {
         ("inconclusive", "n[0-15]")
     }
 
 
 def test_nor_does_it_of_two_nodes():
-    floored = [Metric("gpu", "T", 1, "gpu", floor=200)]
-    assert Rig(Topology(), gauges=floored, nodes="ab").found == {("inconclusive", "a,b")}
+    with_minimum = [Metric("gpu", "T", 1, "gpu", minimum=200)]
+    assert Rig(Topology(), metrics=with_minimum, nodes="ab").found == {("inconclusive", "a,b")}
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_nodes_that_were_slow_before_set_no_standard(seed):
+def test_nodes_that_were_slow_before_are_no_reference(seed):
     slow = dict.fromkeys("abc", 0.8)
-    rig = Rig(Topology(), slow, [RAIL], nodes="abcdef", seed=seed, mistrusted=set(slow))
+    rig = Rig(Topology(), slow, [RAIL], nodes="abcdef", seed=seed, failed_before=set(slow))
     assert rig.found == {("node", name) for name in slow}
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_a_mended_node_shows_that_the_only_other_pairs_are_slow(seed):
-    rig = Rig(Topology(), {"b": 0.3}, [PAIR], nodes="abcd", seed=seed, mistrusted={"c"})
+def test_a_repaired_node_shows_that_the_only_other_pairs_are_slow(seed):
+    rig = Rig(Topology(), {"b": 0.3}, [PAIR], nodes="abcd", seed=seed, failed_before={"c"})
     assert rig.found == {("node", "b")}
 
 
@@ -181,14 +181,20 @@ def test_a_library_that_fails_calls_no_device_slow():
     matmul, memory = (trials.TestResult(1, name, ("a",)) for name in ("matmul", "memory"))
     failed = probe_pb2.Measurement(probe="PROBE_DEVICE", node="a", device="gpu0", error="CUBLAS_STATUS")
     trials.read_devices(matmul, memory, [failed])
-    assert (matmul.values, memory.values, [each[2] for each in matmul.troubles]) == ({}, {}, ["setup"])
+    assert (matmul.values, memory.values, [each.defect for each in matmul.defects]) == (
+        {},
+        {},
+        [verdicts.Defect.SETUP],
+    )
 
 
 def test_a_slow_collective_is_traced_to_its_device():
-    finer = [Metric(each.name, each.unit, each.arity, each.part, on_demand=True) for each in (GPU, RAIL)]
+    finer = [
+        Metric(each.name, each.unit, each.arity, each.device_kind, on_demand=True) for each in (GPU, RAIL)
+    ]
     rig = Rig(tree(2), {"n3/nic2": 0.5, "n9/gpu1": 0.5}, [PAIR, *finer])
     assert rig.found == {("nic", "n3/nic2"), ("gpu", "n9/gpu1")}
-    assert {test.nodes for tests in rig.rounds for test in tests if "gpu" in test.gauges} <= {
+    assert {test.nodes for tests in rig.rounds for test in tests if "gpu" in test.metrics} <= {
         ("n3",),
         ("n9",),
     }
@@ -203,7 +209,7 @@ def test_each_reach_has_its_pairs():
     topology = tree(4, size=5, spines=2)
 
     def crossings(reach):
-        rig = Rig(topology, gauges=[PAIR], reach=reach)
+        rig = Rig(topology, metrics=[PAIR], reach=reach)
         return {len(rig.layout.uplinks(*pair)) for pair in rig.pairs}, {
             node for pair in rig.pairs for node in pair
         }
@@ -254,12 +260,12 @@ def test_whole_groups_keep_to_their_counts():
 
 
 def test_a_group_falls_short_by_its_largest_size_or_by_half_of_them():
-    usual = {1: 10, 2: 20, 4: 40, 8: 80}
+    expected = {1: 10, 2: 20, 4: 40, 8: 80}
 
     def short(peers=(), baseline=(), **low):
-        own = usual | {int(size[1:]): value for size, value in low.items()}
+        own = expected | {int(size[1:]): value for size, value in low.items()}
         return groups.shortfall(own, [own, *peers], dict(baseline), 0.1, "GB/s")
 
-    assert short(baseline=usual, s8=60) == "gives 60 GB/s at 8 bytes, against 80 for the baseline"
-    assert short([usual] * 2, s1=5, s2=5).endswith("against 20 for its peers")
-    assert short([usual] * 2, usual, s1=5) == short(s8=1) == ""
+    assert short(baseline=expected, s8=60) == "gives 60 GB/s at 8 bytes, against 80 for the baseline"
+    assert short([expected] * 2, s1=5, s2=5).endswith("against 20 for its peers")
+    assert short([expected] * 2, expected, s1=5) == short(s8=1) == ""

@@ -71,7 +71,7 @@ def test_planted_faults_are_named_and_become_alerts(cluster):
 
 
 @pytest.mark.hosts
-def test_a_sound_fleet_passes_and_a_pass_clears_what_a_check_raised(cluster):
+def test_a_healthy_fleet_passes_and_a_pass_clears_what_a_check_raised(cluster):
     config = demo(cluster, 4)
     status, ahead = cluster.json("check", "run", "--dry-run", *config)
     assert (status, [len(step["groups"]) for step in ahead["steps"]]) == (0, [4, 2]) and ahead[
@@ -81,15 +81,15 @@ def test_a_sound_fleet_passes_and_a_pass_clears_what_a_check_raised(cluster):
     status, report = check(cluster, *config, command="baseline")
     assert (status, report["passed"], named(report)) == (0, True, set())
     path = cluster.folder / "state/railwatch/baseline.json"
-    usual = baseline.load(path)
-    assert {key.test for key in usual} == {"matmul", "memory", "rail", "all-reduce by nccl"}
+    expected = baseline.load(path)
+    assert {key.test for key in expected} == {"matmul", "memory", "rail", "all-reduce by nccl"}
 
     def faults():
         return {(each["node"], each["code"]) for each in cluster.json("faults", "list", *config)[1]["faults"]}
 
     # By this baseline, their rails and one node's GPUs have slowed.
     baseline.record(
-        path.with_name("high.json"), {k: 1.5 * v for k, v in usual.items() if k.test in ("matmul", "rail")}
+        path.with_name("high.json"), {k: 1.5 * v for k, v in expected.items() if k.test in ("matmul", "rail")}
     )
     high = ("--baseline", path.with_name("high.json"), *config)
     assert named(check(cluster, "--nodes", "node1", *high)[1]) == {("node", "node1")}
@@ -123,7 +123,7 @@ def test_a_slow_group_is_searched_and_a_time_out_keeps_what_was_measured(cluster
 
 
 @pytest.mark.hosts
-def test_a_burn_in_fails_on_counters_and_a_link_is_proved(cluster):
+def test_a_burn_in_fails_on_counters_and_a_link_is_verified(cluster):
     config = demo(cluster, 4, "noisy-nic:node2/nic1", "wrong-gpu:node3/gpu5", "slow-nic:node4/nic0")
     status, report = check(cluster, "burn-in", "--duration", "3s", *config)
     assert (status, named(report)) == (
@@ -163,7 +163,7 @@ def test_slow_nodes_prove_nothing_by_each_other(cluster):
     ]
 
 
-def test_what_has_no_peer_is_held_to_a_floor(cluster):
+def test_what_has_no_peer_is_held_to_a_minimum(cluster):
     config = demo(cluster, 20, "slow-link:leaf2", "slow-gpu:node3/gpu2")
     lone = plan(cluster, whole("NCCL", "CLUSTER", "benchmarks: 'all_reduce_perf'"))
     assert named(check(cluster, lone, "--nodes", "node[1-4]", *config)[1]) == {("gpu", "node3/gpu2")}

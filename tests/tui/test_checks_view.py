@@ -12,7 +12,7 @@ from tests.system.test_checks import demo
 
 async def test_marked_nodes_are_checked_and_the_verdict_leads_to_its_node(cluster, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(cluster.folder / "state"))
-    key = baseline.Key("all-reduce by nccl", "Simulated GPU and Simulated NIC", 2, 1 << 30)
+    key = baseline.BaselineKey("all-reduce by nccl", "Simulated GPU and Simulated NIC", 2, 1 << 30)
     baseline.record(baseline.default_path(), {key: 355, key._replace(nodes=1): 355})
     settings = config.load(demo(cluster, 6, "slow-gpu:node2/gpu3")[1])
     async with (app := RailwatchApp(settings, viewer := Viewer(settings))).run_test(size=(80, 24)) as pilot:
@@ -33,8 +33,8 @@ async def test_marked_nodes_are_checked_and_the_verdict_leads_to_its_node(cluste
         await tui.shows("gpu  node2/gpu3  matmul gives", " 2 node2", "!")
         await tui.press("enter")
         await tui.shows("Checks › node2", "A check found it slow")
-        collectives = [each for each in results(viewer.snapshot().measurements) if "ranks" in each.figures]
-        assert {(len(each.nodes), each.figures.split(", ")[-1]) for each in collectives} == {
+        collectives = [each for each in results(viewer.snapshot().measurements) if "ranks" in each.text]
+        assert {(len(each.nodes), each.text.split(", ")[-1]) for each in collectives} == {
             (1, "8 ranks"),
             (2, "16 ranks"),
         }

@@ -1,6 +1,5 @@
-"""What sound hardware has measured, by kind of test, size and hardware."""
+"""Baselines: the results of healthy hardware by test, size and hardware, which later checks compare with."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -8,13 +7,15 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from railwatch.errors import RailwatchError
-from railwatch.files import documents
-from railwatch.files.disk import user_state_dir
+from railwatch.files import disk, documents
 
 _FORMAT = 1
+# Recording a result below this share of the one that it replaces gives a warning. Our choice: it is well
+# beyond the noise between runs.
+_WARN_BELOW_SHARE = 0.85
 
 
-class Key(NamedTuple):
+class BaselineKey(NamedTuple):
     test: str
     hardware: str
     # In one test.
@@ -37,30 +38,40 @@ class _File(msgspec.Struct):
     entries: list[_Entry]
 
 
-Baseline = dict[Key, float]
+Baseline = dict[BaselineKey, float]
 
 
 def default_path() -> Path:
-    return user_state_dir() / "baseline.json"
+    return disk.user_state_dir() / "baseline.json"
 
 
 def load(path: Path) -> Baseline:
     document = documents.read(path)
     if isinstance(document, dict) and document.get("format", _FORMAT) not in (_FORMAT, str(_FORMAT)):
         raise RailwatchError(f"{path}: a baseline from another version of Railwatch")
-    entries = documents.convert(document, _File, str(path), "a baseline").entries
-    return {Key(*(getattr(entry, name) for name in Key._fields)): entry.value for entry in entries}
+    return {
+        BaselineKey(each.test, each.hardware, each.nodes, each.message_bytes, each.between_racks): each.value
+        for each in documents.convert(document, _File, str(path), "a baseline").entries
+    }
 
 
-def record(path: Path, figures: Mapping[Key, float]) -> None:
-    """Other entries stay. A file that cannot be read is never replaced."""
-    merged = (load(path) if os.path.exists(path) else {}) | dict(figures)
+def load_if_present(path: Path) -> Baseline:
+    return load(path) if disk.exists(path) else {}
+
+
+def record(path: Path, results: Mapping[BaselineKey, float]) -> list[str]:
+    """Adds these results to the file. Returns the tests that are now much slower than the file had them.
+
+    A file that cannot be read is never replaced.
+    """
+    before = load_if_present(path)
+    merged = before | dict(results)
     entries = [_Entry(**key._asdict(), value=float(f"{value:.5g}")) for key, value in sorted(merged.items())]
-    path = path.resolve()
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    text = msgspec.json.format(msgspec.json.encode(_File(_FORMAT, entries))).decode() + "\n"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(msgspec.json.format(msgspec.json.encode(_File(_FORMAT, entries))) + b"\n")
-        draft.replace(path)
+        disk.write_through_links(path, text)
     except OSError as error:
         raise RailwatchError(f"{path}: cannot save the baseline: {error.strerror}") from None
+    return sorted(
+        {key.test for key, value in results.items() if value < _WARN_BELOW_SHARE * before.get(key, 0)}
+    )

@@ -1,4 +1,4 @@
-"""Plans a collective, and turns its time into nccl-tests' figures."""
+"""Plans a collective, and converts its time to bandwidth as nccl-tests does."""
 
 from collections.abc import Mapping
 
@@ -27,11 +27,9 @@ def backend_name(backend: int) -> str:
 
 def kind_name(kind: int) -> str:
     value = pb.CollectiveKind.DESCRIPTOR.values_by_number.get(kind)
-    return (
-        value.name.removeprefix("COLLECTIVE_KIND_").lower().replace("_", "-")
-        if value and kind
-        else "collective"
-    )
+    if not value or not kind:
+        return "collective"
+    return value.name.removeprefix("COLLECTIVE_KIND_").lower().replace("_", "-")
 
 
 def choose_backend(inventories: Inventories) -> pb.Backend.ValueType:
@@ -46,40 +44,44 @@ def devices_for(inventory: node_pb2.Inventory, backend: pb.Backend.ValueType) ->
     return [device.id for device in inventory.devices if device.kind == kind] if kind else [""]
 
 
-def group(inventories: Inventories, asked: pb.CollectiveTask) -> Round:
+def group(inventories: Inventories, wanted: pb.CollectiveTask) -> Round:
     """One group of all these nodes' ranks."""
     places = []
     for node, inventory in inventories.items():
-        if not (devices := devices_for(inventory, asked.backend)):
-            raise RailwatchError(f"{node} has no device for {backend_name(asked.backend)}; gloo needs none")
+        devices = devices_for(inventory, wanted.backend)
+        if not devices:
+            raise RailwatchError(f"{node} has no device for {backend_name(wanted.backend)}; gloo needs none")
         places += [(node, device) for device in devices]
     if len(places) < 2:
         raise RailwatchError("a collective needs at least two ranks: name more nodes")
     round_: Round = {node: [] for node in inventories}
     for rank, (node, device) in enumerate(places):
-        task = pb.Task(id=rank, probe=pb.PROBE_COLLECTIVE, collective=asked)
+        task = pb.Task(id=rank, probe=pb.PROBE_COLLECTIVE, collective=wanted)
         own = pb.CollectiveTask(rank=rank, ranks=len(places), device=device)
         task.collective.MergeFrom(own)
-        task.collective.needs_rdma = needs_rdma(inventories, asked.backend)
+        task.collective.needs_rdma = needs_rdma(inventories, wanted.backend)
         round_[node].append(task)
     return round_
 
 
 def needs_rdma(inventories: Inventories, backend: int) -> bool:
-    railed = (any(device.HasField("rail") for device in own.devices) for own in inventories.values())
-    return backend == pb.BACKEND_NCCL and len(inventories) > 1 and all(railed)
+    has_rails = (any(device.HasField("rail") for device in own.devices) for own in inventories.values())
+    return backend == pb.BACKEND_NCCL and len(inventories) > 1 and all(has_rails)
 
 
-def sizes(asked: pb.CollectiveTask) -> list[int]:
-    """Doubling, as nccl-tests' `-f 2` has them."""
-    smallest = asked.smallest_bytes or asked.message_bytes
-    return [smallest << power for power in range((asked.message_bytes // smallest).bit_length())]
+def sizes(wanted: pb.CollectiveTask) -> list[int]:
+    """The message sizes. Each is twice the last, as with nccl-tests' `-f 2`."""
+    smallest = wanted.smallest_bytes or wanted.message_bytes
+    return [smallest << power for power in range((wanted.message_bytes // smallest).bit_length())]
 
 
 def gbyte_per_s(kind: int, message_bytes: int, time_us: float, ranks: int) -> tuple[float, float]:
     """Algorithm bandwidth and bus bandwidth."""
-    algorithm, share = message_bytes / time_us / 1e3, (ranks - 1) / ranks
-    whole = kind in (pb.COLLECTIVE_KIND_BROADCAST, pb.COLLECTIVE_KIND_SEND_RECEIVE)
-    return algorithm, algorithm * (
-        2 * share if kind == pb.COLLECTIVE_KIND_ALL_REDUCE else 1 if whole else share
-    )
+    algorithm = message_bytes / time_us / 1e3
+    if kind in (pb.COLLECTIVE_KIND_BROADCAST, pb.COLLECTIVE_KIND_SEND_RECEIVE):
+        return algorithm, algorithm
+    # The share of the data that each rank must exchange with the others. An all-reduce does so twice.
+    share = (ranks - 1) / ranks
+    if kind == pb.COLLECTIVE_KIND_ALL_REDUCE:
+        share *= 2
+    return algorithm, algorithm * share

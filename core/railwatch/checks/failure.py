@@ -1,4 +1,4 @@
-"""Why a test failed: words for the report, and a kind for the verdict."""
+"""Why a test failed: the text for the report, and the kind of failure, which decides the verdict."""
 
 from enum import Enum, auto
 from typing import NamedTuple
@@ -24,4 +24,6 @@ def failure_of(measurement: pb.Measurement, place: str) -> Failure:
     text = f"{place}: {measurement.error}"
     if meanings.has_wrong_data(measurement):
         return Failure(text, FailureKind.WRONG_DATA)
-    return Failure(text, FailureKind.SOCKETS if measurement.collective.on_sockets else FailureKind.OTHER)
+    if measurement.collective.on_sockets:
+        return Failure(text, FailureKind.SOCKETS)
+    return Failure(text)

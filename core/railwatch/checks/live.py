@@ -1,27 +1,40 @@
-"""A run of checks so far, small enough to publish whatever its size."""
+"""Summarizes a run of checks for viewers and the monitor, in a message that is small at any fleet size."""
 
+import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from railwatch.checks import report
+from railwatch.checks import kinds, report
 from railwatch.checks.baseline import Baseline
-from railwatch.checks.outcome import Outcome, rule_of
+from railwatch.checks.outcome import FABRIC, Outcome, rule_of
 from railwatch.checks.search.verdicts import Verdict
 from railwatch.checks.trials import TestResult
 from railwatch.util import hostlist
 from railwatch.util.text import clean, counted
 from railwatch.v1 import check_pb2 as pb
 
-MAX_GROUPS, MAX_ROUNDS, MAX_VERDICTS = 32, 16, 200
-# For the screen only: verdicts allow for each gauge's own noise.
-LOW_SHARE = 0.85
+MAX_GROUPS = 32
+MAX_ROUNDS = 16
+MAX_VERDICTS = 200
 _MAX_PASSES = 5000
+# The screen marks a result below this share of the typical one. Our choice: verdicts do not use it, since
+# they allow for each metric's own noise.
+LOW_SHARE = 0.85
+# By a test's nodes and its round, its lowest result as a share of the typical one.
+_Shares = dict[tuple[tuple[str, ...], int], float]
 
 
-def verdict_message(verdict: Verdict) -> pb.Verdict:
-    texts = {name: clean(getattr(verdict, name)) for name in ("kind", "id", "gauge", "summary", "device")}
-    return pb.Verdict(evidence=verdict.evidence, **texts)
+def verdict_message(verdict: Verdict, code: str) -> pb.Verdict:
+    return pb.Verdict(
+        kind=clean(verdict.kind),
+        id=clean(verdict.id),
+        gauge=clean(verdict.test),
+        summary=clean(verdict.summary),
+        evidence=verdict.evidence,
+        device=clean(verdict.device),
+        code=code,
+    )
 
 
 def left_out_messages(ending: report.CheckReport) -> list[pb.LiveCheck.LeftOut]:
@@ -36,73 +49,105 @@ def left_out_messages(ending: report.CheckReport) -> list[pb.LiveCheck.LeftOut]:
     ]
 
 
-class View:
+class LiveSummary:
+    """Builds the message, and keeps it until the run changes. Nodes share the matrix's rows if they must."""
+
     def __init__(self, nodes: Sequence[str]) -> None:
-        span = -(-len(nodes) // MAX_GROUPS)
-        self._group = {node: index // span for index, node in enumerate(nodes)}
-        self._names = [hostlist.brief(nodes[at : at + span], 60) for at in range(0, len(nodes), span)]
+        per_row = math.ceil(len(nodes) / MAX_GROUPS)
+        self._row_of = {node: index // per_row for index, node in enumerate(nodes)}
+        self._row_names = [
+            hostlist.brief(nodes[at : at + per_row], 60) for at in range(0, len(nodes), per_row)
+        ]
         self._made_for: object = None
         self._message = pb.LiveCheck()
 
-    def update(self, outcomes: Sequence[Outcome], baselines: Sequence[Baseline], ending: str) -> pb.LiveCheck:
-        if self._made_for != (state := (ending, [(len(each.tests), len(each.rounds)) for each in outcomes])):
-            self._made_for, self._message = state, pb.LiveCheck(groups=self._names, outcome=ending)
-            for outcome, baseline in zip(outcomes, baselines, strict=False):
-                self._add(outcome, baseline)
-            self._message.rounds_before = max(0, len(self._message.rounds) - MAX_ROUNDS)
-            del self._message.rounds[:-MAX_ROUNDS], self._message.verdicts[MAX_VERDICTS:]
-            del self._message.passes[_MAX_PASSES:]
+    def update(
+        self, outcomes: Sequence[Outcome], baselines: Sequence[Baseline], headline: str
+    ) -> pb.LiveCheck:
+        """`headline` is empty until the run has ended."""
+        state = (headline, [(len(each.tests), len(each.rounds)) for each in outcomes])
+        if state == self._made_for:
+            return self._message
+        self._made_for = state
+        self._message = pb.LiveCheck(groups=self._row_names, outcome=headline)
+        for outcome, baseline in zip(outcomes, baselines, strict=False):
+            shares = _shares(outcome.tests)
+            self._add_rounds(outcome, shares)
+            self._set_cells(shares)
+            self._set_sizes([result for result in outcome.tests if any(result.sizes)], baseline)
+            if headline:
+                self._add_verdicts(outcome)
+        self._message.rounds_before = max(0, len(self._message.rounds) - MAX_ROUNDS)
+        del self._message.rounds[:-MAX_ROUNDS]
+        del self._message.verdicts[MAX_VERDICTS:]
+        del self._message.passes[_MAX_PASSES:]
         return self._message
 
-    def _add(self, outcome: Outcome, baseline: Baseline) -> None:
-        message, by_test = self._message, defaultdict[str, list[float]](list)
-        for taken in outcome.tests:
-            by_test[taken.test] += taken.values.values()
-        usual = {
-            test: sorted(values)[len(values) * 2 // 3] or 1.0 for test, values in by_test.items() if values
-        }
-        latest: dict[tuple[tuple[str, ...], int], float] = {}
-        for taken in (taken for taken in outcome.tests if taken.values):
-            share = (
-                min(taken.values.values()) / usual[taken.test]
-                if taken.test != "load"
-                else float(not taken.troubles)
-            )
-            latest[taken.nodes, taken.round] = min(share, latest.get((taken.nodes, taken.round), share))
-        done = Counter(round_ for _, round_ in {(taken.nodes, taken.round) for taken in outcome.tests})
-        low = Counter(round_ for (_, round_), share in latest.items() if share < LOW_SHARE)
+    def _add_rounds(self, outcome: Outcome, shares: _Shares) -> None:
+        finished = Counter(round_ for _, round_ in {(result.nodes, result.round) for result in outcome.tests})
+        low = Counter(round_ for (_, round_), share in shares.items() if share < LOW_SHARE)
         for number, tests in enumerate(outcome.rounds, 1):
-            own = done[number] if number == len(outcome.rounds) and not message.outcome else tests
-            message.rounds.add(check=outcome.check.name, tests=tests, done=min(tests, own), low=low[number])
-        cells: dict[tuple[int, int], float] = {}
-        for nodes, share in {nodes: share for (nodes, _), share in latest.items()}.items():
-            for pair in [(nodes[0], nodes[-1])] if len(nodes) < 3 else zip(nodes, nodes, strict=True):
-                key = self._group[pair[0]], self._group[pair[1]]
-                cells[min(key), max(key)] = min(share, cells.get((min(key), max(key)), share))
-        if cells:
-            del message.cells[:]
-            message.cells.extend(
-                pb.LiveCheck.Cell(first=a, second=b, share=share) for (a, b), share in cells.items()
-            )
-        self._add_sizes([taken for taken in outcome.tests if any(taken.sizes)], baseline)
-        for verdict in outcome.verdicts if message.outcome else ():
-            message.verdicts.append(verdict_message(verdict))
-            message.verdicts[-1].code = (
-                "" if outcome.check.report_only or not (rule := rule_of(verdict)) else rule.code
-            )
-        passes = outcome.passes.get("", ()) if message.outcome and not outcome.check.report_only else ()
-        message.passes.extend(pb.Pass(gauge=gauge, part=part) for gauge, part in sorted(passes))
+            is_running = number == len(outcome.rounds) and not self._message.outcome
+            done = min(tests, finished[number]) if is_running else tests
+            self._message.rounds.add(check=outcome.check.name, tests=tests, done=done, low=low[number])
 
-    def _add_sizes(self, tests: list[TestResult], baseline: Baseline) -> None:
-        """Of the latest kind of test that has the most sizes."""
-        if not tests:
+    def _set_cells(self, shares: _Shares) -> None:
+        """A cell has the lowest of its nodes' latest results. A test of over two nodes is on the diagonal."""
+        latest = {nodes: share for (nodes, _), share in shares.items()}
+        cells: dict[tuple[int, int], float] = {}
+        for nodes, share in latest.items():
+            rows = [self._row_of[node] for node in nodes]
+            places = [(min(rows), max(rows))] if len(rows) <= 2 else [(row, row) for row in rows]
+            for place in places:
+                cells[place] = min(share, cells.get(place, share))
+        if cells:
+            del self._message.cells[:]
+        for (first, second), share in cells.items():
+            self._message.cells.add(first=first, second=second, share=share)
+
+    def _set_sizes(self, results: list[TestResult], baseline: Baseline) -> None:
+        """Shows the latest of the collectives that have the most message sizes."""
+        if not results:
             return
-        last, message = max(reversed(tests), key=lambda taken: len(taken.sizes)), self._message
-        like = [taken for taken in tests if taken.key == last.key]
-        assert last.key
-        message.collective = f"{last.key.test}, {counted(len(last.nodes), 'node')}"
-        del message.sizes[:]
-        for size in last.sizes:
-            middle = statistics.median(taken.sizes[size] for taken in like if size in taken.sizes)
-            known = baseline.get(last.key._replace(message_bytes=size))
-            message.sizes.add(message_bytes=size, busbw_gbyte_per_s=middle, baseline_gbyte_per_s=known)
+        shown = max(reversed(results), key=lambda result: len(result.sizes))
+        alike = [result for result in results if result.key == shown.key]
+        assert shown.key
+        self._message.collective = f"{shown.key.test}, {counted(len(shown.nodes), 'node')}"
+        del self._message.sizes[:]
+        for size in shown.sizes:
+            self._message.sizes.add(
+                message_bytes=size,
+                busbw_gbyte_per_s=statistics.median(each.sizes[size] for each in alike if size in each.sizes),
+                baseline_gbyte_per_s=baseline.get(shown.key._replace(message_bytes=size)),
+            )
+
+    def _add_verdicts(self, outcome: Outcome) -> None:
+        """From the codes and the passes, the monitor raises and clears the faults of switches and links."""
+        changes_faults = not outcome.check.report_only
+        for verdict in outcome.verdicts:
+            rule = rule_of(verdict)
+            self._message.verdicts.append(
+                verdict_message(verdict, rule.code if rule and changes_faults else "")
+            )
+        if changes_faults:
+            for test, part in sorted(outcome.passes.get(FABRIC, ())):
+                self._message.passes.add(gauge=test, part=part)
+
+
+def _shares(results: Sequence[TestResult]) -> _Shares:
+    measured = [result for result in results if result.values]
+    by_test: dict[str, list[float]] = defaultdict(list)
+    for result in measured:
+        by_test[result.test] += result.values.values()
+    # Above the median, since faults only lower results.
+    typical = {test: sorted(values)[len(values) * 2 // 3] or 1.0 for test, values in by_test.items()}
+    shares: _Shares = {}
+    for result in measured:
+        if result.test == kinds.LOAD:
+            # Its values have different units, and are not judged for speed.
+            share = 0.0 if result.defects else 1.0
+        else:
+            share = min(result.values.values()) / typical[result.test]
+        key = (result.nodes, result.round)
+        shares[key] = min(share, shares.get(key, share))
+    return shares

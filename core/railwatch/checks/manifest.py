@@ -13,12 +13,14 @@ from railwatch.files.yaml_tree import syntax_errors
 
 RUN_LABEL = "railwatch/run"
 _REFERENCE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
+_NUMBER_OR_BOOLEAN = re.compile(r"0|-?[1-9][0-9]{0,17}|true|false")
 
 
 def objects(launch: Launch, run_id: str, nodes: Sequence[str]) -> list[dict[str, Any]]:
     """`$NAME` and `${NAME}` are replaced within scalars. Other names stay, for the containers' own shells."""
     assert launch.manifest
-    path, known = launch.manifest, {"RUN_ID": run_id, "NODES": ",".join(nodes), "NODE_COUNT": str(len(nodes))}
+    path = launch.manifest
+    known = {"RUN_ID": run_id, "NODES": ",".join(nodes), "NODE_COUNT": str(len(nodes))}
     known |= launch.parameters
 
     class Loader(yaml.SafeLoader):
@@ -30,12 +32,8 @@ def objects(launch: Launch, run_id: str, nodes: Sequence[str]) -> list[dict[str,
 
     def text(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> object:
         filled = _REFERENCE.sub(lambda found: known.get(found[1] or found[2], found[0]), node.value)
-        # Unquoted, a reference can stand where a number or a truth is due.
-        if (
-            filled != node.value
-            and not node.style
-            and re.fullmatch(r"0|-?[1-9][0-9]{0,17}|true|false", filled)
-        ):
+        # Unquoted, a reference can stand for a number or a boolean.
+        if filled != node.value and not node.style and _NUMBER_OR_BOOLEAN.fullmatch(filled):
             return yaml.safe_load(filled)
         return filled
 
@@ -61,14 +59,12 @@ def objects(launch: Launch, run_id: str, nodes: Sequence[str]) -> list[dict[str,
 
 
 def values(launch: Launch) -> dict[str, Any]:
-    """For Helm. A dot in a name nests it, as in `--set`; numbers and truths are typed as they are there."""
+    """For Helm. A dot in a name nests it, as in `--set`; numbers and booleans are typed as there."""
     root: dict[str, Any] = {}
     for name, value in launch.parameters.items():
         *tables, key = name.split(".")
         table = root
         for each in tables:
             table = table.setdefault(each, {})
-        table[key] = (
-            yaml.safe_load(value) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}|true|false", value) else value
-        )
+        table[key] = yaml.safe_load(value) if _NUMBER_OR_BOOLEAN.fullmatch(value) else value
     return root

@@ -1,72 +1,85 @@
-"""All that one check has found, and what agents and the monitor are to be told of it."""
+"""Collects what one check finds: its results, its verdicts, what passed, and what it could not test."""
 
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from railwatch.checks import trials
+from railwatch.checks import kinds
 from railwatch.checks.baseline import Baseline
 from railwatch.checks.failure import FailureKind
-from railwatch.checks.plan import Check, Method
+from railwatch.checks.plan import Check
 from railwatch.checks.report import GroupEntry, NodeStatus
-from railwatch.checks.search.inference import Explanation, Suspect
-from railwatch.checks.search.layout import Part
+from railwatch.checks.search.inference import Candidate, Explanation, Inference
+from railwatch.checks.search.layout import PathPart
 from railwatch.checks.search.metric import Observation
 from railwatch.checks.search.planner import Search
-from railwatch.checks.search.verdicts import CULPRITS, FLAKY, INCONCLUSIVE, Verdict, name_of
-from railwatch.checks.targets import Target
+from railwatch.checks.search.verdicts import FLAKY, INCONCLUSIVE, Defect, Verdict, name_of
+from railwatch.checks.targets import Target, blocked_nodes
 from railwatch.checks.trials import TestResult
-from railwatch.faults import check_rules as rules
+from railwatch.faults import check_rules
 from railwatch.faults.rules import Rule
 from railwatch.util.text import counted
 
-_BY_TROUBLE = {
-    "wrong-values": rules.WRONG_VALUES,
-    "errors": rules.ERRORS,
-    "failed": rules.DIAGNOSTIC,
-    "sockets": rules.SOCKETS,
-    "setup": rules.SETUP,
+_RULES_BY_DEFECT = {
+    Defect.WRONG_VALUES: check_rules.WRONG_VALUES,
+    Defect.ERROR_COUNTERS: check_rules.ERRORS,
+    Defect.DIAGNOSTIC: check_rules.DIAGNOSTIC,
+    Defect.SOCKETS: check_rules.SOCKETS,
+    Defect.SETUP: check_rules.SETUP,
 }
-_BY_KIND = {
-    "gpu": rules.SLOW_GPU,
-    "nic": rules.SLOW_NIC,
-    "switch": rules.SLOW_SWITCH,
-    "link": rules.SLOW_LINK,
-    FLAKY: rules.FLAKY,
+_RULES_BY_KIND = {
+    "gpu": check_rules.SLOW_GPU,
+    "nic": check_rules.SLOW_NIC,
+    "switch": check_rules.SLOW_SWITCH,
+    "link": check_rules.SLOW_LINK,
+    FLAKY: check_rules.FLAKY,
 }
-# With fewer, and no baseline, a node that is slow throughout would pass for usual.
-_PEERS = 3
-_ONE_BAD_TEST = 3.0
-_NO_STANDARD = "it has a fault from a check, and clearing that takes two sound peers or a baseline"
+# With fewer nodes and no baseline, a node that is slow throughout would set the expected value itself.
+_LEAST_PEERS = 3
+# The evidence from about one slow test. A part that has this much against it does not pass.
+_EVIDENCE_TO_WITHHOLD_A_PASS = 3.0
+_NO_REFERENCE = "it has a fault from a check, and clearing that takes two sound peers or a baseline"
+# In `Outcome.passes`, switches and links are under this name in place of a node's.
+FABRIC = ""
+
+
+class Pass(NamedTuple):
+    """A part passed a test, which clears any fault that the same test raised."""
+
+    test: str
+    # A device, or empty for the whole node. Under FABRIC, the id of a switch or a link.
+    part: str
 
 
 @dataclass
 class Outcome:
     check: Check
     # The nodes that have a fault from an earlier check.
-    mistrusted: frozenset[str] = frozenset()
+    failed_before: frozenset[str] = frozenset()
     # The number of tests in each round.
     rounds: list[int] = field(default_factory=list)
     tests: list[TestResult] = field(default_factory=list)
     tested: set[str] = field(default_factory=set)
     verdicts: list[Verdict] = field(default_factory=list)
-    # By node: why it was left out, and why some of its tests could not be done.
+    # By node, why it was left out.
     skipped: dict[str, str] = field(default_factory=dict)
-    gaps: dict[str, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
     # Of the skipped nodes, those that were in use, and those that could not be asked or were lost.
     # The plan itself left out the rest.
     busy: set[str] = field(default_factory=set)
     unavailable: set[str] = field(default_factory=set)
+    # By node, why some of its tests could not be done. A node that has a gap cannot pass.
+    gaps: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    # By node, each gauge and device that is sound. Switches and links are under the empty name.
-    passes: dict[str, set[tuple[str, str]]] = field(default_factory=lambda: defaultdict(set))
-    # What the sound ones measured.
-    usual: Baseline = field(default_factory=dict)
+    # By node, or under FABRIC.
+    passes: dict[str, set[Pass]] = field(default_factory=lambda: defaultdict(set))
+    # The median results of the healthy nodes.
+    medians: Baseline = field(default_factory=dict)
     groups: list[GroupEntry] = field(default_factory=list)
-    # The node and the port that a check of a link has proved.
-    proven: tuple[str, str] = ("", "")
+    # By node, the port that passed `check link`.
+    verified_ports: dict[str, str] = field(default_factory=dict)
     error: str = ""
 
     def skip_busy(self, node: str, reason: str) -> None:
@@ -77,154 +90,179 @@ class Outcome:
         self.skipped.setdefault(node, reason)
         self.unavailable.add(node)
 
-    def add_active_faults(self, targets: Mapping[str, Target]) -> None:
-        """Good measurements do not make a node pass while a fault that no check clears says to drain it."""
-        if self.check.method is Method.LINK:
-            # It is about one port, and is what clears that port's faults.
-            return
-        for node in self.tested & targets.keys():
-            if reason := targets[node].cannot_pass:
-                self.gaps[node][reason] = None
+    def add_gap(self, node: str, reason: str) -> None:
+        reasons = self.gaps.setdefault(node, [])
+        if reason not in reasons:
+            reasons.append(reason)
 
-    def add_troubles(self) -> None:
-        """Those that need no search. A device's first stands, in place of any verdict that it is slow."""
-        found: dict[str, Verdict] = {}
-        for taken in self.tests:
-            for node, device, trouble, text in taken.troubles:
-                kind = "node" if not device else "gpu" if device.startswith(("gpu", "npu")) else "nic"
-                identity = f"{node}/{device}" if device else node
-                found.setdefault(
-                    identity, Verdict(kind, identity, taken.test, text, (node,), device, (), trouble)
-                )
-        self.verdicts = [*found.values(), *(verdict for verdict in self.verdicts if verdict.id not in found)]
-
-    def add_failures(self) -> None:
-        """Wrong values must never pass as chance, and a node's sockets are no fault of its hardware."""
-        blamed = {
-            node
-            for verdict in self.verdicts
-            if verdict.kind not in ("switch", "link")
-            for node in verdict.nodes
-        }
-        for taken in self.tests:
-            wrong = next((error.text for error in taken.errors if error.kind is FailureKind.WRONG_DATA), None)
-            if wrong and blamed.isdisjoint(taken.nodes):
-                blamed.update(taken.nodes)
-                self.verdicts.append(
-                    Verdict(INCONCLUSIVE, " or ".join(taken.nodes), taken.test, wrong, taken.nodes)
-                )
-        for index, verdict in enumerate(self.verdicts):
-            own = [
-                taken
-                for taken in self.tests
-                if taken.errors
-                and taken.test == verdict.gauge
-                and not set(taken.nodes).isdisjoint(verdict.nodes)
-            ]
-            if own and not verdict.trouble and verdict.summary != own[-1].errors[0].text:
-                sockets = verdict.kind == "node" and all(
-                    taken.errors[0].kind is FailureKind.SOCKETS for taken in own
-                )
-                summary = f"{verdict.summary} ({own[-1].errors[0].text})"
-                self.verdicts[index] = verdict._replace(
-                    summary=summary, trouble="sockets" if sockets else verdict.trouble
-                )
-
-    def add_passes(self, search: Search, targets: Mapping[str, Target]) -> None:
-        doubted = {verdict.id for verdict in self.verdicts}
-        blamed = {
-            node
-            for verdict in self.verdicts
-            for node in verdict.nodes
-            if verdict.kind not in ("switch", "link")
-        }
-        for name, judge in search.judges.items():
-            explanation, tested = (
-                search.explained[name],
-                {node for figure in judge.figures for node in figure.nodes},
-            )
-            comparable = len(tested) >= _PEERS or bool(judge.gauge.baselines or judge.gauge.floor)
-            has_standard = bool(judge.gauge.baselines) or any(map(judge.is_trusted, judge.figures))
-            for part, figures in judge.by_part.items():
-                if not has_standard:
-                    if part.kind == "node" and part.name in self.mistrusted:
-                        self.gaps[part.name][_NO_STANDARD] = None
-                    continue
-                sound = set(_sound_lanes(part, figures, explanation))
-                whole = comparable and sound == {lane for figure in figures for lane in figure.logs}
-                for lane in (*filter(None, sound), *[None] * whole):
-                    _, identity, device = name_of(
-                        search, judge.gauge, Suspect(part, lane), lambda n, ln: targets[n].label(ln)
-                    )
-                    if identity not in doubted and (lane or part.name not in blamed):
-                        owner, told = (part.name, device) if part.kind == "node" else ("", identity)
-                        self.passes[owner].add((name, told))
-
-    def add_usual(self, sound: Iterable[TestResult]) -> None:
-        figures = defaultdict(list)
-        for taken in (taken for taken in sound if self.mistrusted.isdisjoint(taken.nodes)):
-            for size, value in taken.sizes.items() or ((0, each) for each in taken.values.values()):
-                if taken.key and value and not taken.errors:
-                    figures[taken.key._replace(message_bytes=size)].append(value)
-        self.usual |= {key: statistics.median(values) for key, values in figures.items()}
-
-    def add_gaps(self, baseline: Baseline, is_named: bool) -> None:
-        """What would otherwise pass for a pass: no test at all, or a baseline that has nothing for any."""
-        if not self.tested:
-            self.error = self.error or self._why_none_was_tested()
-        keys = {
-            taken.key for taken in self.tests if taken.key and not taken.test.startswith(("dcgm", "load"))
-        }
-        if (baseline or is_named) and (lacking := keys - {key._replace(message_bytes=0) for key in baseline}):
-            names = sorted({f"{key.test} on {counted(key.nodes, 'node')}" for key in lacking})
-            self.notes.append(f"the baseline has nothing for {', '.join(names)}")
-            self.error = self.error or self.notes[-1] * (is_named and lacking == keys)
-
-    def reasons(self, node: str) -> list[str]:
-        """Why it was left out, or only partly tested."""
-        return [reason for reason in (*self.gaps.get(node, ()), self.skipped.get(node)) if reason]
-
-    def _why_none_was_tested(self) -> str:
-        """A reason is given only if it is every node's. Each node has its own in the report."""
-        reasons = {"; ".join(self.reasons(node)) for node in (*self.skipped, *self.gaps)} - {""}
-        if len(reasons) == 1:
-            return f"it tested no node: {reasons.pop()}"
-        return "it tested no node"
+    def add_result(self, result: TestResult) -> None:
+        self.tests.append(result)
+        if result.values or result.defects:
+            self.tested.update(result.nodes)
+        if not result.values:
+            for node in result.nodes:
+                for note in result.notes:
+                    self.add_gap(node, note)
 
     def status(self, node: str) -> NodeStatus:
-        """Beneath a slow switch or link, a node itself has passed."""
-        kinds = {verdict.kind for verdict in self.verdicts if node in verdict.nodes} - {"switch", "link"}
-        if kinds:
-            return NodeStatus.FAILED if kinds.intersection(CULPRITS) else NodeStatus.SUSPECT
+        """A slow switch or link does not fail the nodes beneath it."""
+        own = [verdict for verdict in self.verdicts if node in verdict.nodes and not verdict.is_of_fabric]
+        if own:
+            return NodeStatus.FAILED if any(verdict.is_culprit for verdict in own) else NodeStatus.SUSPECT
         if node not in self.tested:
             return NodeStatus.SKIPPED
-        if node in self.skipped or self.gaps.get(node) or self.error:
+        if node in self.skipped or node in self.gaps or self.error:
             return NodeStatus.INCOMPLETE
         return NodeStatus.PASSED
 
-    def keep(self, taken: TestResult) -> None:
-        self.tests.append(taken)
-        self.tested.update(taken.nodes if taken.values or taken.troubles else ())
-        for node in taken.nodes if not taken.values else ():
-            self.gaps[node] |= dict.fromkeys(taken.notes)
+    def reasons(self, node: str) -> list[str]:
+        """Why the node was left out, or only partly tested."""
+        return [reason for reason in (*self.gaps.get(node, ()), self.skipped.get(node)) if reason]
+
+    def add_active_faults(self, targets: Mapping[str, Target]) -> None:
+        """Good results do not pass a node while a fault that no check clears says to drain it."""
+        for node, reason in blocked_nodes(self.check, targets.values()).items():
+            if node in self.tested:
+                self.add_gap(node, reason)
+
+    def add_defect_verdicts(self) -> None:
+        """A defect needs no search. A device's first defect replaces any verdict that the device is slow."""
+        found: dict[str, Verdict] = {}
+        for result in self.tests:
+            for node, device, defect, text in result.defects:
+                identity = f"{node}/{device}" if device else node
+                verdict = Verdict(
+                    _kind_of(device), identity, result.test, text, (node,), device, defect=defect
+                )
+                found.setdefault(identity, verdict)
+        self.verdicts = [*found.values(), *(verdict for verdict in self.verdicts if verdict.id not in found)]
+
+    def add_test_errors(self) -> None:
+        """Wrong data always gives a verdict, even if it came only once. Other errors explain a verdict."""
+        blamed = self._blamed_nodes()
+        for result in self.tests:
+            wrong = [error.text for error in result.errors if error.kind is FailureKind.WRONG_DATA]
+            if wrong and blamed.isdisjoint(result.nodes):
+                blamed.update(result.nodes)
+                identity = " or ".join(result.nodes)
+                self.verdicts.append(Verdict(INCONCLUSIVE, identity, result.test, wrong[0], result.nodes))
+        self.verdicts = [self._with_its_error(verdict) for verdict in self.verdicts]
+
+    def _with_its_error(self, verdict: Verdict) -> Verdict:
+        errors = [
+            result.errors[0]
+            for result in self.tests
+            if result.errors
+            and result.test == verdict.test
+            and not set(result.nodes).isdisjoint(verdict.nodes)
+        ]
+        if not errors or verdict.defect or verdict.summary == errors[-1].text:
+            return verdict
+        verdict = verdict._replace(summary=f"{verdict.summary} ({errors[-1].text})")
+        if verdict.kind == "node" and all(error.kind is FailureKind.SOCKETS for error in errors):
+            # NCCL's fallback to sockets is no fault of the node's hardware.
+            return verdict._replace(defect=Defect.SOCKETS)
+        return verdict
+
+    def _blamed_nodes(self) -> set[str]:
+        return {node for verdict in self.verdicts if not verdict.is_of_fabric for node in verdict.nodes}
+
+    def add_passes(self, search: Search, targets: Mapping[str, Target]) -> None:
+        for inference in search.inferences.values():
+            if inference.metric.baselines or any(map(inference.is_reference, inference.observations)):
+                self._add_passes_by(inference, search, targets)
+                continue
+            for part in inference.by_part:
+                if part.kind == "node" and part.name in self.failed_before:
+                    self.add_gap(part.name, _NO_REFERENCE)
+
+    def _add_passes_by(self, inference: Inference, search: Search, targets: Mapping[str, Target]) -> None:
+        def label(node: str, lane: str) -> str:
+            return targets[node].label(lane)
+
+        metric = inference.metric
+        named = {verdict.id for verdict in self.verdicts}
+        blamed_nodes = self._blamed_nodes()
+        tested = {node for observation in inference.observations for node in observation.nodes}
+        can_judge_whole_parts = len(tested) >= _LEAST_PEERS or bool(metric.baselines or metric.minimum)
+        for part, observations in inference.by_part.items():
+            healthy = _healthy_lanes(part, observations, search.explained[metric.name])
+            passed = [Candidate(part, lane) for lane in healthy if lane]
+            all_healthy = healthy == {lane for observation in observations for lane in observation.logs}
+            if can_judge_whole_parts and all_healthy and part.name not in blamed_nodes:
+                passed.append(Candidate(part, None))
+            for candidate in passed:
+                name = name_of(search, metric, candidate, label)
+                if name.id in named:
+                    continue
+                if part.kind == "node":
+                    self.passes[part.name].add(Pass(metric.name, name.device))
+                else:
+                    self.passes[FABRIC].add(Pass(metric.name, name.id))
+
+    def add_medians(self, healthy: Iterable[TestResult]) -> None:
+        values = defaultdict(list)
+        for result in healthy:
+            if not result.key or result.errors or not self.failed_before.isdisjoint(result.nodes):
+                continue
+            by_size = result.sizes.items() or [(0, value) for value in result.values.values()]
+            for size, value in by_size:
+                if value:
+                    values[result.key._replace(message_bytes=size)].append(value)
+        self.medians |= {key: statistics.median(own) for key, own in values.items()}
+
+    def require_a_test(self) -> None:
+        """A check that tested no node must not look like a pass."""
+        if self.tested or self.error:
+            return
+        self.error = "it tested no node"
+        # A reason is given only if it is every node's. Each node has its own in the report.
+        reasons = {"; ".join(self.reasons(node)) for node in (*self.skipped, *self.gaps)} - {""}
+        if len(reasons) == 1:
+            self.error += f": {reasons.pop()}"
+
+    def note_missing_baselines(self, baseline: Baseline, is_named: bool) -> None:
+        """It is an error if the user or the plan named the baseline, and it covers none of the tests."""
+        if not baseline and not is_named:
+            return
+        keys = {result.key for result in self.tests if result.key}
+        missing = keys - {key._replace(message_bytes=0) for key in baseline}
+        if not missing:
+            return
+        names = sorted({f"{key.test} on {counted(key.nodes, 'node')}" for key in missing})
+        note = f"the baseline has nothing for {', '.join(names)}"
+        self.notes.append(note)
+        if is_named and missing == keys and not self.error:
+            self.error = note
 
 
-def _sound_lanes(part: Part, figures: list[Observation], explanation: Explanation) -> Iterator[str]:
-    """Those whose better half of figures is sound, and that nothing still suspects."""
-    scales, levels = explanation.scales, defaultdict(list)
-    for figure in (figure for figure in figures if figure.far in scales):
-        for lane, value in figure.logs.items():
-            levels[lane].append(value - scales[figure.far].usual - scales[figure.far].limit)
-    for lane, own in levels.items():
-        evidence = max(explanation.open.get(Suspect(part, each), -math.inf) for each in (lane, None))
-        if statistics.median_high(own) > 0 and evidence < _ONE_BAD_TEST:
-            yield lane
+def _kind_of(device: str) -> str:
+    if not device:
+        return "node"
+    return "gpu" if device.startswith(("gpu", "npu")) else "nic"
+
+
+def _healthy_lanes(part: PathPart, observations: list[Observation], explanation: Explanation) -> set[str]:
+    """The lanes whose median result is good enough, and that the search does not still suspect."""
+    margins = defaultdict(list)
+    for observation in observations:
+        if scale := explanation.scales.get(observation.between_racks):
+            for lane, value in observation.logs.items():
+                margins[lane].append(value - scale.expected_log - scale.limit)
+    healthy = set()
+    for lane, own in margins.items():
+        evidence = max(explanation.undecided.get(Candidate(part, each), -math.inf) for each in (lane, None))
+        if statistics.median_high(own) > 0 and evidence < _EVIDENCE_TO_WITHHOLD_A_PASS:
+            healthy.add(lane)
+    return healthy
 
 
 def rule_of(verdict: Verdict) -> Rule | None:
-    """None for a verdict that is about no one part, or that is a fault already."""
-    if verdict.trouble or verdict.kind != "node":
-        return _BY_TROUBLE.get(verdict.trouble) if verdict.trouble else _BY_KIND.get(verdict.kind)
-    return (
-        rules.SLOW_NODE if verdict.gauge in (trials.MATMUL, trials.MEMORY, trials.RAIL) else rules.COLLECTIVE
-    )
+    """The fault that a verdict raises. None if it is about no single part, or is a fault already."""
+    if verdict.defect:
+        return _RULES_BY_DEFECT.get(verdict.defect)
+    if verdict.kind != "node":
+        return _RULES_BY_KIND.get(verdict.kind)
+    if verdict.test in (kinds.MATMUL, kinds.MEMORY, kinds.RAIL):
+        return check_rules.SLOW_NODE
+    return check_rules.COLLECTIVE

@@ -1,5 +1,6 @@
-"""A check's `health_check_params`, under the scanner's names where it has them."""
+"""Reads a check's `health_check_params`. The names are the cluster health scanner's, where it has one."""
 
+import contextlib
 import difflib
 import re
 from collections.abc import Callable, Container
@@ -9,20 +10,23 @@ from railwatch.checks.collective import BACKENDS, BENCHMARKS
 from railwatch.checks.plan import Method
 from railwatch.errors import RailwatchError
 from railwatch.traffic import limits
+from railwatch.util import units
 from railwatch.util.text import quoted
 
+# The checks that a parameter applies to. Whole groups are "collectives" or "training".
 _SEARCHES = (Method.SINGLE_NODE, Method.PAIRS)
 _COLLECTIVES = (*_SEARCHES, "collectives")
+_WITH_RAILS = (Method.PAIRS, "collectives")
 _ALL = (*_COLLECTIVES, Method.DIAGNOSTIC, "training")
 
 
 def _number(low: float, high: float, kind: type = float) -> Callable[[str], Any]:
+    pattern = r"[0-9]{1,12}" if kind is int else r"[0-9]{1,12}(\.[0-9]{1,12})?"
+    noun = "whole number" if kind is int else "number"
+
     def read(text: str) -> Any:
-        if (
-            not re.fullmatch(r"[0-9]{1,12}" + r"(\.[0-9]{1,12})?" * (kind is float), text)
-            or not low <= float(text) <= high
-        ):
-            raise RailwatchError(f"must be a {'whole ' * (kind is int)}number from {low:,} to {high:,}")
+        if not re.fullmatch(pattern, text) or not low <= float(text) <= high:
+            raise RailwatchError(f"must be a {noun} from {low:,} to {high:,}")
         return kind(text)
 
     return read
@@ -38,23 +42,21 @@ def _one_of(choices: dict[str, Any]) -> Callable[[str], Any]:
 
 
 def _size(text: str) -> int:
-    found = re.fullmatch(r"([0-9]{1,12}) ?(?:([KMG])I?)?B?", text.upper())
-    size = int(found[1]) << 10 * " KMG".index(found[2] or " ") if found else 0
-    if not 4 <= size <= limits.MAX_COLLECTIVE_BYTES:
-        raise RailwatchError(
-            f"must be a size such as 64M or 8G, from 4 to {limits.MAX_COLLECTIVE_BYTES >> 30}G"
-        )
-    return size
+    with contextlib.suppress(RailwatchError):
+        size = units.parse_size(text)
+        if 4 <= size <= limits.MAX_COLLECTIVE_BYTES:
+            return size
+    raise RailwatchError(f"must be a size such as 64M or 8G, from 4 to {limits.MAX_COLLECTIVE_BYTES >> 30}G")
 
 
 benchmark = _one_of(BENCHMARKS)
-_TRUTH = _one_of({"true": True, "false": False})
+_BOOLEAN = _one_of({"true": True, "false": False})
 
 
 class Parameter(NamedTuple):
     field: str
     read: Callable[[str], Any]
-    of: Container[str]
+    checks: Container[str]
 
 
 _PARAMETERS = {
@@ -65,16 +67,16 @@ _PARAMETERS = {
     "BANDWIDTH_THRESHOLD": Parameter("least_busbw_gbyte_per_s", _number(0, 100_000), _COLLECTIVES),
     "BACKEND": Parameter("backend", _one_of(BACKENDS), _COLLECTIVES),
     "ENGINE": Parameter("by_nccl_tests", _one_of({"torch": False, "nccl-tests": True}), _COLLECTIVES),
-    "TEST_ITERATIONS": Parameter("passes", _number(1, 20, int), _ALL[:3]),
-    "SECOND_PASS_ENABLED": Parameter("retries", _TRUTH, _ALL),
-    "LINK_SHARE": Parameter("link_share", _number(0, 1), _ALL[1:3]),
+    "TEST_ITERATIONS": Parameter("passes", _number(1, 20, int), _COLLECTIVES),
+    "SECOND_PASS_ENABLED": Parameter("retries", _BOOLEAN, _ALL),
+    "LINK_SHARE": Parameter("link_share", _number(0, 1), _WITH_RAILS),
     "R_LEVEL": Parameter("diagnostic_level", _number(1, 4, int), (Method.DIAGNOSTIC,)),
-    "STRICT_MODE": Parameter("strict", _TRUTH, (Method.DIAGNOSTIC,)),
+    "STRICT_MODE": Parameter("strict", _BOOLEAN, (Method.DIAGNOSTIC,)),
     "MIN_TFLOPS": Parameter("least_tflops", _number(0, 100_000), (Method.DIAGNOSTIC,)),
     "MIN_MFU": Parameter("least_mfu", _number(0, 1), ("training",)),
     "MAX_STEP_TIME_SECONDS": Parameter("longest_step_s", _number(0, 86_400), ("training",)),
     "TEST_TIMEOUT_SECONDS": Parameter("test_timeout_s", _number(1, limits.MAX_DURATION_S), _ALL),
-    "DRY_RUN": Parameter("report_only", _TRUTH, _ALL),
+    "DRY_RUN": Parameter("report_only", _BOOLEAN, _ALL),
 }
 _ELSEWHERE = {
     "DCGM_PARAMS": "it reaches a command line, so it belongs in each node's agent.dcgmi",
@@ -84,13 +86,16 @@ _ELSEWHERE = {
 
 
 def read(name: str, value: str, check: str) -> dict[str, Any]:
-    """`check` is its method or, for whole groups, "collectives" or "training"."""
-    known = [each for each, parameter in _PARAMETERS.items() if check in parameter.of]
+    """The field of `Check` that it sets. `check` is the method, or "collectives" or "training"."""
+    known = [each for each, parameter in _PARAMETERS.items() if check in parameter.checks]
     if name not in known:
         close = difflib.get_close_matches(name.upper(), known, 1)
-        hint = _ELSEWHERE.get(name) or (
-            f"did you mean {close[0]}?" if close else f"it has {', '.join(known)}"
-        )
+        if name in _ELSEWHERE:
+            hint = _ELSEWHERE[name]
+        elif close:
+            hint = f"did you mean {close[0]}?"
+        else:
+            hint = f"it has {', '.join(known)}"
         raise RailwatchError(f"this check has no parameter {quoted(name)}; {hint}")
     try:
         return {_PARAMETERS[name].field: _PARAMETERS[name].read(value.strip())}

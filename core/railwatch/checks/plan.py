@@ -40,18 +40,25 @@ class Launch:
 
 @dataclass(frozen=True)
 class Check:
-    """Zero leaves a setting to the hardware, or turns a limit off."""
+    """One check of a plan. Zero leaves a setting to the hardware, or turns a limit off.
+
+    A request to the monitor carries these fields by name.
+    """
 
     name: str
     method: Method
     timeout_s: float = 0.0
     result_label: str = ""
+    # If set, its verdicts raise and clear no faults.
     report_only: bool = False
     test_timeout_s: float = 0.0
 
     reach: Reach = Reach.ALL
+    # How many times everything is tested.
     passes: int = 1
+    # Whether suspects are retested.
     retries: bool = True
+    # The share of its link rate that a rail must reach. Our choice: a link at half width falls below it.
     link_share: float = 0.7
 
     collectives: tuple[pb.CollectiveKind.ValueType, ...] = (pb.COLLECTIVE_KIND_ALL_REDUCE,)
@@ -85,9 +92,14 @@ class Plan:
     name: str
     checks: tuple[Check, ...]
 
+    @property
+    def is_of_one_port(self) -> bool:
+        """Whether it is `check link`, whose other nodes are only partners."""
+        return self.checks[0].method is Method.LINK
+
 
 BUILT_IN = ("quick", "burn-in")
-BURN_IN_S, LINK_S = 3600.0, 60.0
+BURN_IN_S = 3600.0
 
 
 def quick() -> Plan:
@@ -95,7 +107,7 @@ def quick() -> Plan:
 
 
 def burn_in(duration_s: float) -> Plan:
-    """The survey comes last, while everything is hot."""
+    """The measurements come after the load, while everything is hot."""
     return Plan(
         "burn-in",
         (Check("load", Method.BURN, duration_s=duration_s), Check("survey", Method.SURVEY, passes=2)),

@@ -1,6 +1,5 @@
-"""A HealthRunnerConfig, as a text proto, JSON or YAML."""
+"""Reads a plan from a file: a HealthRunnerConfig, as a text proto, JSON or YAML."""
 
-import os
 import re
 import shlex
 from dataclasses import replace
@@ -11,7 +10,7 @@ from railwatch.checks import manifest, parameters
 from railwatch.checks.plan import Check, Launch, Level, Method, Plan
 from railwatch.checks.search.planner import Reach
 from railwatch.errors import RailwatchError
-from railwatch.files import textproto, textproto_yaml
+from railwatch.files import disk, textproto, textproto_yaml
 from railwatch.formats import health_runner_pb2 as hr
 from railwatch.traffic import limits, validate
 from railwatch.util.names import is_name
@@ -39,11 +38,16 @@ _MOST_CHECKS = 100
 
 
 class _Problem(Exception):
-    """The words that show where it is, and the cause."""
+    """A mistake in one check. `words` are searched for in the file, to find its line."""
+
+    def __init__(self, words: str, cause: str) -> None:
+        self.words = words
+        self.cause = cause
 
 
 def load(path: Path) -> Plan:
-    text, config = textproto.read(path), hr.HealthRunnerConfig()
+    text = textproto.read(path)
+    config = hr.HealthRunnerConfig()
     # A text proto never has a line that starts with a dash, nor starts with a brace.
     if path.suffix in (".json", ".yaml", ".yml") or re.search(r"\A\s*\{|^[ \t]*- ", text, re.MULTILINE):
         text = textproto_yaml.rewrite(text, config, path)
@@ -55,19 +59,21 @@ def load(path: Path) -> Plan:
         try:
             checks.append(_check(given, path.absolute().parent))
         except _Problem as problem:
-            raise RailwatchError(
-                f"{path}:{_line_of(text, index, problem.args[0])}: {problem.args[1]}"
-            ) from None
+            raise RailwatchError(f"{path}:{_line_of(text, index, problem.words)}: {problem.cause}") from None
     return Plan(clean(config.name or path.stem, 100), tuple(checks))
 
 
 def _line_of(text: str, index: int, words: str) -> int:
-    """Of the words in that check, or else of its start. The parser keeps no positions."""
-    bare, depth, starts = _NOT_CODE.sub(lambda found: " " * len(found[0]), text), 0, []
+    """The line of the words in that check, or else of its start. The parser keeps no positions."""
+    bare = _NOT_CODE.sub(lambda found: " " * len(found[0]), text)
+    depth = 0
+    starts = []
     for bracket in re.finditer(r"[{<}>]", bare):
-        starts += [bracket.start()] * (not depth and bracket[0] in "{<")
-        depth += 1 if bracket[0] in "{<" else -1
-    start, end = starts[index], (*starts, len(text))[index + 1]
+        opens = bracket[0] in "{<"
+        if opens and not depth:
+            starts.append(bracket.start())
+        depth += 1 if opens else -1
+    start, end = [*starts, len(text)][index : index + 2]
     uncommented = _NOT_CODE.sub(lambda found: " " * len(found[0]) if found[0][0] == "#" else found[0], text)
     found = re.search(rf"(?<!\w){re.escape(words)}(?!\w)", uncommented[start:end])
     return text.count("\n", 0, start + (found.start() if found else 0)) + 1
@@ -80,10 +86,12 @@ def _require(holds: object, words: str, cause: str) -> None:
 
 def _check(given: hr.Check, folder: Path) -> Check:
     _require(given.name in _CHECKS, "name", f"a check needs a name: {', '.join(hr.Name.keys()[1:])}")
-    (method, reach, types), name = _CHECKS[given.name], hr.Name.Name(given.name)
+    method, reach, types = _CHECKS[given.name]
+    name = hr.Name.Name(given.name)
     if given.HasField(_CONFIG) and reach is not Reach.ALL:
         # The scanner runs these as whole groups too.
-        method, types = Method.GROUPS, (_PERFORMANCE, _COMMUNICATION)
+        method = Method.GROUPS
+        types = (_PERFORMANCE, _COMMUNICATION)
     _require(not given.type or given.type in types, "type", f"{name} is of the type {hr.Type.Name(types[0])}")
     timeout_s = validate.seconds(given.timeout)
     _require(0 <= timeout_s <= 7 * limits.MAX_DURATION_S, "timeout", "timeout must be from 0 to a week")
@@ -101,8 +109,11 @@ def _check(given: hr.Check, folder: Path) -> Check:
     _require(method is Method.GROUPS or not given.HasField(_CONFIG), _CONFIG, f"{name} takes no {_CONFIG}")
     if given.WhichOneof("launcher"):
         return replace(check, method=Method.KUBERNETES, launch=_launch(given, values, folder))
-    fields = _groups(given, name, folder) if method is Method.GROUPS else {}
-    kind = method if method is not Method.GROUPS else "training" if "models" in fields else "collectives"
+    fields: dict[str, Any] = {}
+    kind: str = method
+    if method is Method.GROUPS:
+        fields = _groups(given, name, folder)
+        kind = "training" if "models" in fields else "collectives"
     for key, value in values.items():
         try:
             fields |= parameters.read(key, value, kind)
@@ -121,30 +132,30 @@ def _check(given: hr.Check, folder: Path) -> Check:
 
 
 def _groups(given: hr.Check, name: str, folder: Path) -> dict[str, Any]:
-    config, trains = given.performance_health_check_config, given.name == hr.HEALTH_CHECK_NEMO_PERFORMANCE
+    config = given.performance_health_check_config
+    trains = given.name == hr.HEALTH_CHECK_NEMO_PERFORMANCE
     _require(given.HasField(_CONFIG), "name", f"{name} needs a {_CONFIG}")
     levels = dict(zip(hr.Level.values()[1:], Level, strict=True))
     _require(
         config.topology_level in levels, _CONFIG, f"topology_level must be {', '.join(hr.Level.keys()[1:])}"
     )
-    fewest, most = config.min_node_count, config.max_node_count
-    _require(fewest >= 0, "min_node_count", "min_node_count must not be negative")
+    fewest = max(config.min_node_count, 1 if trains else 2)
+    most = config.max_node_count
+    _require(config.min_node_count >= 0, "min_node_count", "min_node_count must not be negative")
     _require(
-        most == 0 or most >= max(fewest, 2 - trains),
+        most == 0 or most >= fewest,
         "max_node_count",
         "max_node_count is below min_node_count, or below two",
     )
     fields: dict[str, Any] = {
         "level": levels[config.topology_level],
-        "fewest_nodes": max(fewest, 1 if trains else 2),
+        "fewest_nodes": fewest,
         "most_nodes": most,
         "baseline": folder / config.baseline_file if config.baseline_file else None,
     }
     _require("\0" not in config.baseline_file, "baseline_file", "baseline_file is not a path")
-    models, benchmarks = (
-        config.nemo_performance_health_check_config.models,
-        config.nccl_performance_health_check_config.benchmarks,
-    )
+    models = config.nemo_performance_health_check_config.models
+    benchmarks = config.nccl_performance_health_check_config.benchmarks
     wanted = (
         "nemo_performance_health_check_config.models"
         if trains
@@ -158,11 +169,14 @@ def _groups(given: hr.Check, name: str, folder: Path) -> dict[str, Any]:
             fields["collectives"] = (*fields.get("collectives", ()), parameters.benchmark(benchmark))
         except RailwatchError as error:
             raise _Problem(benchmark, f"a benchmark {error}, not {quoted(benchmark)}") from None
-    return fields | ({"models": tuple(models)} if trains else {})
+    if trains:
+        fields["models"] = tuple(models)
+    return fields
 
 
 def _launch(given: hr.Check, values: dict[str, str], folder: Path) -> Launch:
-    field, helm = given.WhichOneof("launcher") or "", given.helm_config
+    field = given.WhichOneof("launcher") or ""
+    helm = given.helm_config
     _require(given.result_label, field, f"a check with {field} needs a result_label, which gives its verdict")
     _require(
         not given.HasField(_CONFIG),
@@ -197,5 +211,5 @@ def _launch(given: hr.Check, values: dict[str, str], folder: Path) -> Launch:
         flags = tuple(shlex.split(helm.install_flags.replace("\0", " ")))
     except ValueError:
         raise _Problem("install_flags", "install_flags has a quote that is not closed") from None
-    chart = str(folder / helm.chart) if os.path.exists(folder / helm.chart) else helm.chart
+    chart = str(folder / helm.chart) if disk.exists(folder / helm.chart) else helm.chart
     return Launch(chart=chart, version=helm.chart_version, flags=flags, parameters=values)

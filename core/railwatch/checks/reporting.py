@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from railwatch.checks import trials
+from railwatch.checks import kinds
 from railwatch.checks.outcome import Outcome, rule_of
 from railwatch.checks.plan import Method, Plan
 from railwatch.checks.report import (
@@ -19,7 +19,7 @@ from railwatch.checks.report import (
     TestEntry,
     VerdictEntry,
 )
-from railwatch.checks.search.verdicts import CULPRITS, Verdict
+from railwatch.checks.search.verdicts import Verdict
 from railwatch.checks.targets import Target
 from railwatch.checks.trials import TestResult
 from railwatch.files.runs import RunReport
@@ -46,7 +46,7 @@ def build(
     culprits, suspects = _verdict_entries(outcomes)
     cut_short = len(outcomes) < len(plan.checks)
     entries = [_node_entry(node, outcomes, cut_short) for node in nodes]
-    if plan.checks[0].method is Method.LINK:
+    if plan.is_of_one_port:
         entries = [each for each in entries if each.status is not NodeStatus.SKIPPED]
     error = error or next((f"{each.check.name}: {each.error}" for each in outcomes if each.error), None)
     needed = set(required).union(*(outcome.unavailable for outcome in outcomes))
@@ -84,7 +84,7 @@ def _verdict_entries(outcomes: Sequence[Outcome]) -> tuple[list[VerdictEntry], l
     suspects: dict[str, VerdictEntry] = {}
     for outcome in outcomes:
         for verdict in outcome.verdicts:
-            listing = culprits if verdict.kind in CULPRITS else suspects
+            listing = culprits if verdict.is_culprit else suspects
             listing.setdefault(verdict.id, _verdict_entry(verdict, outcome))
     return list(culprits.values()), [each for each in suspects.values() if each.id not in culprits]
 
@@ -108,7 +108,7 @@ def _node_entry(node: str, outcomes: Sequence[Outcome], cut_short: bool) -> Node
     status = min(statuses, key=_WORST_FIRST.index, default=NodeStatus.SKIPPED)
     if status is NodeStatus.PASSED:
         missed_a_test = cut_short or any(
-            each.error or each.gaps.get(node) or node in each.busy or node in each.unavailable
+            each.error or node in each.gaps or node in each.busy or node in each.unavailable
             for each in outcomes
         )
         if not missed_a_test:
@@ -132,7 +132,7 @@ def _check_entry(outcome: Outcome, nodes: Sequence[str]) -> CheckEntry:
         labels=labels,
         notes=list(dict.fromkeys(outcome.notes)),
         groups=outcome.groups,
-        medians=[MedianEntry(*key, value) for key, value in outcome.usual.items()],
+        medians=[MedianEntry(*key, value) for key, value in outcome.medians.items()],
         tests=[_test_entry(result) for result in outcome.tests],
     )
 
@@ -144,7 +144,7 @@ def _test_entry(result: TestResult) -> TestEntry:
         nodes=result.nodes,
         values=result.values,
         sizes=[SizeEntry(size, value) for size, value in result.sizes.items() if size],
-        errors=[error.text for error in result.errors] + [text for *_, text in result.troubles],
+        errors=[error.text for error in result.errors] + [found.text for found in result.defects],
     )
 
 
@@ -153,9 +153,7 @@ def _acceptance(
 ) -> list[AcceptanceRow]:
     """A row for each accelerator and each rail, and one for each node that could not be asked for them."""
     medians = _device_medians(outcomes, targets)
-    verdicts = [
-        each for outcome in outcomes for each in outcome.verdicts if each.kind not in ("switch", "link")
-    ]
+    verdicts = [each for outcome in outcomes for each in outcome.verdicts if not each.is_of_fabric]
     rows = []
     for entry in entries:
         target = targets.get(entry.node)
@@ -174,7 +172,7 @@ def _device_medians(outcomes: Sequence[Outcome], targets: Mapping[str, Target]) 
     blamed = {verdict.id for outcome in outcomes for verdict in outcome.verdicts}
     values = defaultdict(list)
     for result in (result for outcome in outcomes for result in outcome.tests):
-        if result.test not in (trials.MATMUL, trials.MEMORY, trials.RAIL):
+        if result.test not in (kinds.MATMUL, kinds.MEMORY, kinds.RAIL):
             continue
         for node in result.nodes:
             partners = [each for each in result.nodes if each != node]
@@ -195,15 +193,15 @@ def _acceptance_row(
         serial=device.info.get("serial") or device.info.get("guid") or device.info.get("uuid"),
         firmware=device.info.get("firmware"),
         status="incomplete",
-        tflops=medians.get((entry.node, device.id, trials.MATMUL)),
-        memory_gbyte_per_s=medians.get((entry.node, device.id, trials.MEMORY)),
-        gbit_per_s=medians.get((entry.node, device.id, trials.RAIL)),
+        tflops=medians.get((entry.node, device.id, kinds.MATMUL)),
+        memory_gbyte_per_s=medians.get((entry.node, device.id, kinds.MEMORY)),
+        gbit_per_s=medians.get((entry.node, device.id, kinds.RAIL)),
         finding=entry.reason,
     )
     verdict = next((each for each in verdicts if each.device in (device.id, "")), None)
     node_was_tested = not entry.reason and entry.status not in (NodeStatus.INCOMPLETE, NodeStatus.SKIPPED)
     if verdict:
-        row.status = NodeStatus.FAILED if verdict.kind in CULPRITS else NodeStatus.SUSPECT
+        row.status = NodeStatus.FAILED if verdict.is_culprit else NodeStatus.SUSPECT
         row.finding = verdict.summary
     elif node_was_tested and (row.tflops or row.memory_gbyte_per_s or row.gbit_per_s):
         row.status = "accepted"

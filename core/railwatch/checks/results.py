@@ -18,17 +18,18 @@ _NAMES: dict[int, str] = {
     pb.PROBE_TRAINING: "training",
     pb.PROBE_RDMA_TRAFFIC: "rdma-traffic",
 }
-_ALONE = (pb.PROBE_DEVICE, pb.PROBE_DCGM, pb.PROBE_NCCL_TESTS, pb.PROBE_TRAINING)
+_WITHOUT_PEER = (pb.PROBE_DEVICE, pb.PROBE_DCGM, pb.PROBE_NCCL_TESTS, pb.PROBE_TRAINING)
 
 
-class Result(NamedTuple):
+class ProbeResult(NamedTuple):
     """One RDMA task, or one group of ranks."""
 
     key: tuple[str, int, int]
     probe: str
     nodes: tuple[str, ...]
     where: str
-    figures: str
+    # What it measured, or why it failed.
+    text: str
     failed: bool
     finished_unix_s: float
     simulated: bool
@@ -45,47 +46,53 @@ def badness(measurement: pb.Measurement) -> tuple[bool, float]:
     return bool(measurement.error), slowness
 
 
-def results(measurements: Iterable[pb.Measurement]) -> list[Result]:
+def results(measurements: Iterable[pb.Measurement]) -> list[ProbeResult]:
     """In the order in which they were measured. A group is as slow as its slowest rank."""
     grouped: dict[tuple[str, int, int], list[pb.Measurement]] = defaultdict(list)
     for each in measurements:
-        grouped[
-            each.run_id, each.probe, each.group if each.probe == pb.PROBE_COLLECTIVE else each.task_id
-        ].append(each)
+        number = each.group if each.probe == pb.PROBE_COLLECTIVE else each.task_id
+        grouped[each.run_id, each.probe, number].append(each)
     return [_result(key, group) for key, group in grouped.items()]
 
 
-def _result(key: tuple[str, int, int], group: list[pb.Measurement]) -> Result:
+def _result(key: tuple[str, int, int], group: list[pb.Measurement]) -> ProbeResult:
     worst = max(group, key=badness)
     if worst.probe == pb.PROBE_COLLECTIVE:
         nodes = tuple(sorted({each.node for each in group}, key=natural))
         # A viewer that came late has only each node's last run, and the missing rank may be the slow one.
         partial = sum(each.stands_for or 1 for each in group) < worst.collective.ranks
         where = hostlist.compress(nodes) + (" and others" if partial else "")
-    elif worst.probe in _ALONE:
-        nodes, where = (worst.node,), "/".join(filter(None, (worst.node, clean(worst.device, 32))))
+    elif worst.probe in _WITHOUT_PEER:
+        nodes = (worst.node,)
+        where = "/".join(filter(None, (worst.node, clean(worst.device, 32))))
     else:
         nodes = tuple(filter(None, (worst.node, clean(worst.peer, 64))))
         peer = nodes[-1] if worst.peer else "several"
         where = f"{worst.node}/{clean(worst.device, 32)} {'↔' if worst.error else '→'} {peer}"
-    figures = f"FAILED on {worst.node}: {clean(worst.error)}" if worst.error else _figures(worst)
-    figures += ", limited by its CPU" * (worst.cpu_limited and not worst.error)
+    if worst.error:
+        text = f"FAILED on {worst.node}: {clean(worst.error)}"
+    elif worst.cpu_limited:
+        text = f"{_values_text(worst)}, limited by its CPU"
+    else:
+        text = _values_text(worst)
     name = probe_name(worst)
-    return Result(key, name, nodes, where, figures, bool(worst.error), worst.finished_unix_s, worst.simulated)
+    return ProbeResult(
+        key, name, nodes, where, text, bool(worst.error), worst.finished_unix_s, worst.simulated
+    )
 
 
-def _figures(measurement: pb.Measurement) -> str:
+def _values_text(measurement: pb.Measurement) -> str:
     if measurement.HasField("bandwidth"):
         return f"{digits(measurement.bandwidth.gbit_per_s)} Gb/s"
     if measurement.HasField("latency"):
         return f"p50 {digits(measurement.latency.p50_us)} µs, p99 {digits(measurement.latency.p99_us)} µs"
     if measurement.HasField("collective"):
         collective = measurement.collective
-        busbw, backend = digits(collective.busbw_gbyte_per_s), backend_name(collective.backend)
-        return f"busbw {busbw} GB/s, {backend}, {collective.ranks} ranks"
+        backend = backend_name(collective.backend)
+        return f"busbw {digits(collective.busbw_gbyte_per_s)} GB/s, {backend}, {collective.ranks} ranks"
     if measurement.HasField("figures"):
-        figures = measurement.figures
-        return f"{digits(figures.tflops)} TFLOPS, {digits(figures.memory_gbyte_per_s)} GB/s"
+        device = measurement.figures
+        return f"{digits(device.tflops)} TFLOPS, {digits(device.memory_gbyte_per_s)} GB/s"
     if measurement.HasField("training"):
         return f"{digits(measurement.training.step_s)} s a step"
     counts = Counter(clean(each.status, 12) for each in measurement.diagnoses)

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from railwatch.checks.plan import Check, Method
 from railwatch.faults.model import Fault
 from railwatch.util.text import clean
 from railwatch.v1 import node_pb2
@@ -14,7 +15,7 @@ CODE_PREFIX = "check-"
 _DOWN_STATES = ("down", "init", "armed")
 
 
-class Port(NamedTuple):
+class RailPort(NamedTuple):
     rail: int
     label: str
     gbit_per_s: float
@@ -25,13 +26,14 @@ class Target(NamedTuple):
     inventory: node_pb2.Inventory
     # Those that torch can use.
     accelerators: list[str]
-    # By lane, the rails that are up. One that is down has a fault already.
-    ports: dict[str, Port]
+    # By lane, the rails that are up.
+    ports: dict[str, RailPort]
+    # The ports that are down. Each has a fault already.
     down: list[str]
     # Only nodes of the same hardware are compared.
     hardware: str
-    # It has a fault from an earlier check.
-    mistrusted: bool
+    # Whether it has a fault from an earlier check.
+    failed_before: bool
     # Names a fault that drains it and that no check clears; empty if it has none.
     cannot_pass: str = ""
 
@@ -39,26 +41,38 @@ class Target(NamedTuple):
         return self.ports[lane].label if lane in self.ports else lane
 
 
+def rail_lane(rail: int) -> str:
+    """A rail's name in results. It is the same on every node, whatever the port's own name is."""
+    return f"rail{rail}"
+
+
 def target_of(
     name: str, inventory: node_pb2.Inventory, status: node_pb2.Status, faults: Iterable[Fault] = ()
 ) -> Target:
     kinds = (node_pb2.DEVICE_KIND_GPU, node_pb2.DEVICE_KIND_NPU)
     accelerators = [device for device in inventory.devices if device.kind in kinds]
+    rails = [device for device in inventory.devices if device.HasField("rail")]
     briefs = {device.id: device for device in status.devices}
-    rails = [(device, briefs.get(device.id)) for device in inventory.devices if device.HasField("rail")]
-    down = [device.id for device, brief in rails if brief and meanings.port_state(brief.note) in _DOWN_STATES]
-    ports = {
-        f"rail{device.rail}": Port(device.rail, device.id, brief.rate_gbit_per_s if brief else 0.0)
-        for device, brief in rails
-        if device.id not in down
-    }
-    models = [
-        device.info.get("model", "") for device in (*accelerators[:1], *(device for device, _ in rails[:1]))
-    ]
-    hardware = clean(" and ".join(filter(None, models)), 120) or "no accelerator"
-    mistrusted = any(fault.code.startswith(CODE_PREFIX) for fault in status.faults)
-    labels = [device.id for device in accelerators]
-    return Target(name, inventory, labels, ports, down, hardware, mistrusted, why_cannot_pass(faults))
+    ports = {}
+    down = []
+    for device in rails:
+        brief = briefs.get(device.id, node_pb2.DeviceBrief())
+        if meanings.port_state(brief.note) in _DOWN_STATES:
+            down.append(device.id)
+        else:
+            ports[rail_lane(device.rail)] = RailPort(device.rail, device.id, brief.rate_gbit_per_s)
+    models = [device.info.get("model", "") for device in accelerators[:1] + rails[:1]]
+    return Target(
+        name=name,
+        inventory=inventory,
+        accelerators=[device.id for device in accelerators],
+        ports=ports,
+        down=down,
+        # Baselines store this text.
+        hardware=clean(" and ".join(filter(None, models)), 120) or "no accelerator",
+        failed_before=any(fault.code.startswith(CODE_PREFIX) for fault in status.faults),
+        cannot_pass=why_cannot_pass(faults),
+    )
 
 
 def why_cannot_pass(faults: Iterable[Fault]) -> str:
@@ -69,6 +83,14 @@ def why_cannot_pass(faults: Iterable[Fault]) -> str:
     return ""
 
 
+def blocked_nodes(check: Check, targets: Iterable[Target]) -> dict[str, str]:
+    """By node, the active fault that keeps it from passing this check, whatever its results."""
+    if check.method is Method.LINK:
+        # That check is about one port, and is what clears the port's faults.
+        return {}
+    return {target.name: target.cannot_pass for target in targets if target.cannot_pass}
+
+
 def by_hardware(targets: Iterable[Target]) -> dict[str, list[Target]]:
     classes = defaultdict(list)
     for target in targets:
@@ -76,6 +98,6 @@ def by_hardware(targets: Iterable[Target]) -> dict[str, list[Target]]:
     return dict(classes)
 
 
-def usual_rate(targets: Iterable[Target]) -> float:
+def most_common_rate(targets: Iterable[Target]) -> float:
     rates = Counter(port.gbit_per_s for target in targets for port in target.ports.values())
     return rates.most_common(1)[0][0] if rates else 0.0

@@ -73,7 +73,7 @@ FLAKY = _rule(
 )
 RULES = (SLOW_GPU, SLOW_NIC, SLOW_NODE, WRONG_VALUES, ERRORS, DIAGNOSTIC, COLLECTIVE, SOCKETS, SETUP, FLAKY)
 
-# The monitor's. Draining the nodes beneath would mend neither.
+# The monitor's. Draining the nodes beneath would fix neither.
 SLOW_SWITCH = _rule(
     "slow-switch",
     False,

@@ -58,6 +58,18 @@ def write_whole(path: Path, text: str, mode: int = 0o666) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from None
 
 
+def write_through_links(path: Path, text: str) -> None:
+    """As `write_whole`, but it makes the file's folder, and a symbolic link goes on pointing to the file."""
+    real = path.resolve()
+    real.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(real, text)
+
+
+def exists(path: Path) -> bool:
+    """Unlike `Path.exists`, it raises nothing for a name that is too long or a folder that cannot be read."""
+    return os.path.exists(path)
+
+
 def is_exposed(path: Path) -> bool:
     """Whether every user can read it."""
     real = path.resolve()

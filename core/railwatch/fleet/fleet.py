@@ -32,15 +32,13 @@ from railwatch.v1 import fleet_pb2, node_pb2, probe_pb2
 from railwatch.wire.decoding import Malformed, decode
 from railwatch.wire.faults import read_fault
 from railwatch.wire.presence import PresenceState, read_presence
-from railwatch.wire.topics import BROKER_TEST, RUN_REFRESH_S, SILENT_AFTER_S, Topics
+from railwatch.wire.topics import BROKER_TEST, RUN_REFRESH_S, SILENT_AFTER_S, Topics, monitor_silent_after_s
 from railwatch.wire.topology import read_names, read_topology
 
 MAX_MESSAGE_BYTES = 512 << 10
 MAX_LISTING_BYTES = 16 << 20
 _MAX_MEASUREMENTS = 5000
 _MAX_RUNS = 1000
-# How long to wait for the monitor's first heartbeat. It sends two a second.
-_MONITOR_WAIT_S = 3.0
 _RUN_EXPIRES_S = 10 * RUN_REFRESH_S
 _ENDINGS = {PresenceState.LOST: Contact.LOST, PresenceState.STOPPED: Contact.STOPPED}
 
@@ -121,7 +119,7 @@ class Fleet:
         """A monitor has published a roster, and is not reporting."""
         if self._monitor_s is None or self._roster is None:
             return False
-        return now_s - self._monitor_s > (SILENT_AFTER_S if self.monitor_reported else _MONITOR_WAIT_S)
+        return now_s - self._monitor_s > monitor_silent_after_s(self.monitor_reported)
 
     def awaits_monitor(self, now_s: float) -> bool:
         return self._roster is not None and not self.monitor_reported and not self.monitor_silent(now_s)

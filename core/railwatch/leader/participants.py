@@ -24,13 +24,16 @@ _T = TypeVar("_T")
 
 
 class Participants:
+    """The connections to a run's agents, and the leases that the run holds on them."""
+
     def __init__(self, run_id: str, inventories: Mapping[str, node_pb2.Inventory]) -> None:
-        self._run_id, self._inventories = run_id, inventories
+        self._run_id = run_id
+        self._inventories = inventories
         self._agents: dict[str, Stub] = {}
         self._unreachable: dict[str, NodeError] = {}
         self.leased: set[str] = set()
         self.next_task_id = 0
-        # By node, why Slurm's jobs could not be kept off it.
+        # By node, why the scheduler could not keep jobs off it.
         self.refused: Mapping[str, str] = {}
 
     @contextlib.asynccontextmanager
@@ -64,7 +67,8 @@ class Participants:
 
     async def release(self, nodes: Iterable[str]) -> None:
         """A lease that cannot be released runs out by itself."""
-        request, names = pb.ReleaseLeaseRequest(run_id=self._run_id), list(nodes)
+        request = pb.ReleaseLeaseRequest(run_id=self._run_id)
+        names = list(nodes)
         self.leased.difference_update(names)
         calls = (self._agents[node].ReleaseLease(request, timeout=5) for node in names)
         await asyncio.gather(*calls, return_exceptions=True)

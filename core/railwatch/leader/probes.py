@@ -1,4 +1,4 @@
-"""The probes that a user can ask for, from a look at the fleet to saved results."""
+"""Plans the probes that a user can ask for, and builds their reports."""
 
 import itertools
 from typing import Any
@@ -42,7 +42,7 @@ async def fetch_inventories(config: Config, names: list[str]) -> dict[str, node_
 async def plan_rdma(
     config: Config, pair: tuple[str, str], rail: int | None, message_bytes: int, duration_s: float
 ) -> RoundsRun:
-    """Bandwidth, then latency, one rail at a time, so that no figure is taken under another's load."""
+    """Bandwidth, then latency, one rail at a time, so that nothing is measured under another's load."""
     if pair[0] == pair[1]:
         raise RailwatchError("an RDMA probe needs two different nodes")
     limits.within("--rail", rail or 0, 0, 255)

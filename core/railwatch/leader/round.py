@@ -1,4 +1,4 @@
-"""A round between its start and its end. Whatever ends it, everyone who can is heard out."""
+"""Runs a round that has been set up. However it ends, each agent gets time to report its measurements."""
 
 import asyncio
 import contextlib
@@ -25,6 +25,8 @@ Keep = Callable[[Iterable[probe_pb2.Measurement]], bool]
 
 
 class ActiveRound:
+    """Starts the agents' tasks, passes their measurements to `keep`, and tells the agents when to finish."""
+
     def __init__(
         self,
         run_id: str,
@@ -32,15 +34,19 @@ class ActiveRound:
         tally: Tally,
         keep: Keep,
     ) -> None:
-        self._run_id, self._agents, self.tally, self._keep = run_id, agents, tally, keep
-        self._failed, self._news = asyncio.Event(), asyncio.Event()
+        self._run_id = run_id
+        self._agents = agents
+        self.tally = tally
+        self._keep = keep
+        self._failed = asyncio.Event()
+        self._progressed = asyncio.Event()
         self._error: RailwatchError | None = None
-        self._unheard = set(agents)
+        self._unfinished = set(agents)
 
     def break_off(self, error: RailwatchError) -> None:
         self._error = self._error or error
         self._failed.set()
-        self._news.set()
+        self._progressed.set()
 
     async def run(self, settle: bool) -> None:
         request = pb.StartRequest(
@@ -59,8 +65,8 @@ class ActiveRound:
                         self.tally.add(node, response.progress)
                     if self._keep(response.measurements):
                         self._failed.set()
-                    self._news.set()
-            self._unheard.discard(node)
+                    self._progressed.set()
+            self._unfinished.discard(node)
         except RailwatchError as error:
             self.break_off(error)
         finally:
@@ -68,8 +74,8 @@ class ActiveRound:
 
     async def _finish(self, settle: bool) -> None:
         while not self._failed.is_set() and not (self.tally.tasks and self.tally.done):
-            await self._news.wait()
-            self._news.clear()
+            await self._progressed.wait()
+            self._progressed.clear()
         complete = not self._failed.is_set()
         request = pb.FinishRequest(run_id=self._run_id, complete=complete, settle=settle and complete)
 
@@ -82,11 +88,11 @@ class ActiveRound:
             await all_of(map(tell, self._agents))
             await asyncio.Event().wait()
 
-        async def be_patient() -> None:
+        async def time_out() -> None:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._failed.wait(), _FINISH_S)
             if not self._failed.is_set():
-                self.break_off(NodeError(min(self._unheard), "its workers did not finish"))
+                self.break_off(NodeError(min(self._unfinished), "its workers did not finish"))
             await asyncio.sleep(_AFTER_FAILURE_S)
 
-        await first_of(tell_all(), be_patient())
+        await first_of(tell_all(), time_out())

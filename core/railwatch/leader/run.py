@@ -1,4 +1,4 @@
-"""A run, with its leases and its message on the bus; and one of set rounds, which needs all its nodes."""
+"""What all runs share: leasing nodes, showing the run to viewers, and stopping it."""
 
 import asyncio
 import contextlib
@@ -21,11 +21,9 @@ from railwatch.traffic import limits
 from railwatch.traffic.plan import Round
 from railwatch.traffic.tally import Tally
 from railwatch.v1 import fleet_pb2, node_pb2, probe_pb2
-from railwatch.wire.topics import RUN_REFRESH_S, Topics
+from railwatch.wire.topics import RUN_REFRESH_S, Topics, monitor_silent_after_s
 
-_LAST_WORD_S = 3.0
-# The monitor publishes its heartbeat twice a second.
-_MONITOR_SILENT_S = 3.0
+_PUBLISH_TIMEOUT_S = 3.0
 
 
 def new_run_id() -> str:
@@ -33,16 +31,22 @@ def new_run_id() -> str:
 
 
 class Run:
+    """A subclass does its tests in `_work`, while this class keeps the leases and publishes the run."""
+
     def __init__(self, title: str, inventories: Mapping[str, node_pb2.Inventory], run_id: str = "") -> None:
-        self.id, self.forced = run_id or new_run_id(), False
-        self.title, self.nodes = title, list(inventories)
+        self.id = run_id or new_run_id()
+        self.title = title
+        self.nodes = list(inventories)
+        # Whether it loads busy nodes too, and so reserves none in the scheduler.
+        self.forced = False
         self.simulated = any(inventory.simulated for inventory in inventories.values())
-        self.crew = Participants(self.id, inventories)
+        self.participants = Participants(self.id, inventories)
         # Whatever has been measured, even if the run then breaks off.
         self.measurements: list[probe_pb2.Measurement] = []
         self.begun = False
         self._broken_off: asyncio.Queue[RailwatchError] = asyncio.Queue()
-        self._news, self._told = asyncio.Event(), asyncio.Event()
+        self._changed = asyncio.Event()
+        self._published = asyncio.Event()
         # When the monitor last reported; failing that, when there was first a chance for it to.
         self._monitor_s = time.monotonic()
         self._monitor_reported = asyncio.Event()
@@ -50,8 +54,15 @@ class Run:
     async def lead(self, config: Config) -> None:
         async def work() -> None:
             reserving = monitor_client.reserved(config, self.id, [] if self.forced else self.nodes)
-            async with reserving as self.crew.refused, self.crew.reached(credentials(config.tls)):
-                await first_of(self._work(), self.crew.keep_leases(self._lose), self._await_a_break())
+            async with (
+                reserving as self.participants.refused,
+                self.participants.reached(credentials(config.tls)),
+            ):
+                await first_of(
+                    self._work(),
+                    self.participants.keep_leases(self._on_lease_lost),
+                    self._raise_when_broken_off(),
+                )
 
         await first_of(work(), self._announce(Broker(config), Topics(config.cluster)))
 
@@ -65,29 +76,30 @@ class Run:
     def head(self) -> RunReport:
         return RunReport(id=self.id, title=self.title, simulated=self.simulated)
 
-    async def tell(self) -> bool:
-        """Whether the broker has taken the message as it is now."""
-        self._told.clear()
-        self._news.set()
-        await asyncio.wait([waiting := asyncio.create_task(self._told.wait())], timeout=_LAST_WORD_S)
-        waiting.cancel()
-        return self._told.is_set()
+    async def publish_now(self) -> bool:
+        """Returns whether the broker has taken the run's message as it is now."""
+        self._published.clear()
+        self._changed.set()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._published.wait(), _PUBLISH_TIMEOUT_S)
+        return self._published.is_set()
 
     async def monitor_is_reporting(self) -> bool:
-        """Whether it reports once more. There is no wait for one that has been silent for long."""
+        """Waits for the monitor's next heartbeat, until a viewer would show the monitor as down."""
+        limit_s = monitor_silent_after_s(has_reported=self._monitor_reported.is_set())
         self._monitor_reported.clear()
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self._monitor_s + _MONITOR_SILENT_S - time.monotonic()):
+            async with asyncio.timeout(self._monitor_s + limit_s - time.monotonic()):
                 await self._monitor_reported.wait()
         return self._monitor_reported.is_set()
 
     async def _work(self) -> None:
         raise NotImplementedError
 
-    def _lose(self, error: NodeError) -> None:
+    def _on_lease_lost(self, error: NodeError) -> None:
         self.break_off(error)
 
-    async def _await_a_break(self) -> None:
+    async def _raise_when_broken_off(self) -> None:
         raise await self._broken_off.get()
 
     async def _announce(self, broker: Broker, topics: Topics) -> None:
@@ -104,16 +116,18 @@ class Run:
                 await connection.subscribe([topics.monitor])
                 self._monitor_s = time.monotonic()
                 while True:
-                    self._news.clear()
+                    self._changed.clear()
                     await connection.publish(topic, self.message().SerializeToString(), qos=1, retain=True)
-                    if not self._news.is_set():
-                        self._told.set()
-                    await wait_up_to(self._news, RUN_REFRESH_S)
+                    if not self._changed.is_set():
+                        self._published.set()
+                    await wait_up_to(self._changed, RUN_REFRESH_S)
 
         await keep_connected(session, lambda _: None)
 
 
 class RoundsRun(Run):
+    """A run whose rounds are fixed in advance. It needs all of its nodes."""
+
     # Whether each round waits at its end for its ports' counters.
     SETTLES = False
 
@@ -129,36 +143,40 @@ class RoundsRun(Run):
         self.on_round: Callable[[list[probe_pb2.Measurement]], None] = lambda _: None
         # One for each round that has begun.
         self.tallies: list[Tally] = []
-        # When the round in hand was started, if it has been.
+        # When the current round was started, if it has been.
         self.started_s: float | None = None
         self.gather_s = CALL_TIMEOUT_S
-        self._running: ActiveRound | None = None
-        self._rounds, self._rounds_done = rounds, 0
+        self._active: ActiveRound | None = None
+        self._rounds = rounds
+        self._rounds_done = 0
 
     def break_off(self, error: RailwatchError) -> None:
-        """But first, the workers that can will say what they measured."""
-        if self._running and self._running.tally.tasks:
-            self._running.break_off(error)
+        """The workers first report what they have measured so far."""
+        if self._active and self._active.tally.tasks:
+            self._active.break_off(error)
         else:
             super().break_off(error)
 
     def message(self) -> fleet_pb2.Run:
         message = super().message()
-        message.rounds, message.rounds_done = len(self._rounds), self._rounds_done
+        message.rounds = len(self._rounds)
+        message.rounds_done = self._rounds_done
         return message
 
     async def _work(self) -> None:
-        await all_of(self.crew.acquire(node, timeout_s=self.gather_s) for node in self.nodes)
+        await all_of(self.participants.acquire(node, timeout_s=self.gather_s) for node in self.nodes)
         self.begun = True
         for round_ in self._rounds:
             before = len(self.measurements)
             self.tallies.append(Tally(round_))
-            if running := await self.crew.set_up(round_, self.tallies[-1], self._keep):
-                self._running, self.started_s = running, time.monotonic()
+            if active := await self.participants.set_up(round_, self.tallies[-1], self._keep):
+                self._active = active
+                self.started_s = time.monotonic()
                 try:
-                    await running.run(self.SETTLES)
+                    await active.run(self.SETTLES)
                 finally:
-                    self._running = self.started_s = None
+                    self._active = None
+                    self.started_s = None
             self._rounds_done += 1
             self.on_round(self.measurements[before:])
             if not self._goes_on():

@@ -24,10 +24,10 @@ _UNITS = {"_c": " °C", "_w": " W", "_mhz": " MHz", "_percent": "%"}
 
 def parse_size(text: str) -> int:
     """K, M and G are binary, as in nccl-tests and perftest."""
-    match = re.fullmatch(r"([0-9]{1,12}) ?([KMG]?)(?:I?B)?", text.strip().upper())
+    match = re.fullmatch(r"([0-9]{1,12}) ?(?:([KMG])I?)?B?", text.strip().upper())
     if not match:
         raise RailwatchError(f"--size {quoted(text)}: write a whole number of bytes, such as 4096, 64K or 1G")
-    return int(match[1]) * _BINARY[match[2]]
+    return int(match[1]) * _BINARY[match[2] or ""]
 
 
 def parse_rails(text: str | None) -> list[int] | None:

@@ -10,6 +10,11 @@ RUN_REFRESH_S = 1.0
 BROKER_TEST = "_doctor-"
 
 
+def monitor_silent_after_s(has_reported: bool) -> float:
+    """When to count the monitor as down. It reports twice a second, so its first heartbeat comes quickly."""
+    return SILENT_AFTER_S if has_reported else 3.0
+
+
 class Topics:
     """The topics of one cluster."""
 

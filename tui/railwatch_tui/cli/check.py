@@ -99,7 +99,7 @@ def run(
     wanted = request.plan_named(plan, duration)
     options = request.options_of(nodes, force, seed, baseline)
     raise typer.Exit(
-        check.run(settings_of(context), wanted, options, check.Manner(yes, dry_run, as_json, detach))
+        check.run(settings_of(context), wanted, options, check.Flags(yes, dry_run, as_json, detach))
     )
 
 
@@ -137,7 +137,7 @@ def record(
     options = request.options_of(nodes, False, seed, output)._replace(recording=True)
     raise typer.Exit(
         check.run(
-            settings_of(context), request.plan_named(plan, None), options, check.Manner(yes, False, as_json)
+            settings_of(context), request.plan_named(plan, None), options, check.Flags(yes, False, as_json)
         )
     )
 
@@ -176,7 +176,7 @@ def link(
 
     wanted = request.link_plan(port, duration)
     options = request.options_of(partners, force, 0, None)
-    raise typer.Exit(check.run(settings_of(context), wanted, options, check.Manner(yes, False, as_json)))
+    raise typer.Exit(check.run(settings_of(context), wanted, options, check.Flags(yes, False, as_json)))
 
 
 @check.command()

@@ -1,89 +1,83 @@
-"""railwatch check"""
+"""The commands `railwatch check run`, `check baseline` and `check link`."""
 
 import asyncio
-import os
 import sys
-from pathlib import Path
 from typing import NamedTuple
 
-from railwatch.checks import baseline, plan
+from railwatch.checks import plan, recording
 from railwatch.checks.report import CheckReport
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.leader.checks import request
 from railwatch.leader.checks import run as check_run
-from railwatch.leader.checks.estimate import forecast
-from railwatch.leader.checks.request import require_nodes
-from railwatch.leader.checks.run import CheckRun, Options
+from railwatch.leader.checks.estimate import Estimate, forecast
+from railwatch.leader.checks.run import CheckOptions, CheckRun
 from railwatch.util.text import clean, counted
 from railwatch_tui.commands import detached, leading, output
 from railwatch_tui.text import checks
 
 
-class Manner(NamedTuple):
+class Flags(NamedTuple):
     yes: bool
     dry_run: bool
     as_json: bool
     detach: bool = False
 
 
-def run(config: Config, wanted: plan.Plan, options: Options, manner: Manner) -> int:
-    if not (manner.yes or manner.dry_run or sys.stdin.isatty()):
+def run(config: Config, wanted: plan.Plan, options: CheckOptions, flags: Flags) -> int:
+    if not (flags.yes or flags.dry_run or sys.stdin.isatty()):
         raise RailwatchError(
             "this loads nodes, so it asks first: give --yes, or --dry-run to see what it would do"
         )
-    record_in = _record_in(wanted, options) if options.recording else None
-    order = request.request_of(wanted, options) if manner.detach else None
+    baseline_path = recording.destination(wanted, options.baseline) if options.recording else None
+    for_monitor = request.request_of(wanted, options) if flags.detach else None
     planned = asyncio.run(check_run.plan(config, wanted, options))
-    ahead = forecast(planned)
-    if manner.dry_run:
-        if manner.as_json:
-            output.print_json(ahead)
-        else:
-            if planned.simulated:
-                output.say(output.SIMULATED)
-            output.say(*checks.forecast_lines(planned, ahead))
+    estimate = forecast(planned)
+    if flags.dry_run:
+        _show_estimate(planned, estimate, flags.as_json)
         return 0
-    if order:
-        require_nodes(planned)
-    intent = clean(f"{planned.title}: {checks.cost(planned, ahead)}")
-    print(intent, end=". Go ahead? [y/N] " if not manner.yes else "\n", file=sys.stderr, flush=True)
-    if not manner.yes and sys.stdin.readline().strip().casefold() not in ("y", "yes"):
-        raise RailwatchError("not run")
-    if order:
-        return detached.start(config, order, planned.simulated, manner.as_json)
-    status = asyncio.run(_lead(config, planned, manner.as_json))
-    if record_in:
-        figures = {key: value for outcome in planned.outcomes for key, value in outcome.usual.items()}
-        if any(outcome.error for outcome in planned.outcomes):
-            raise RailwatchError("the run was cut short, so no baseline was recorded")
-        if not figures:
-            raise RailwatchError(
-                "nothing was measured that no fault could have slowed, so no baseline was recorded"
+    if for_monitor:
+        request.require_nodes(planned)
+    _confirm(clean(f"{planned.title}: {checks.cost(planned, estimate)}"), flags.yes)
+    if for_monitor:
+        return detached.start(config, for_monitor, planned.simulated, flags.as_json)
+    status = asyncio.run(_lead(config, planned, flags.as_json))
+    if baseline_path:
+        recorded = recording.record(baseline_path, planned.outcomes)
+        if recorded.slower_tests:
+            print(
+                f"Well below what was recorded before: {clean(', '.join(recorded.slower_tests))}",
+                file=sys.stderr,
             )
-        before = baseline.load(record_in) if os.path.exists(record_in) else {}
-        baseline.record(record_in, figures)
-        if fallen := {key.test for key, value in figures.items() if value < 0.85 * before.get(key, 0)}:
-            print(f"Well below what was recorded before: {clean(', '.join(sorted(fallen)))}", file=sys.stderr)
-        print(f"Recorded {counted(len(figures), 'figure')} in {record_in}", file=sys.stderr)
+        print(f"Recorded {counted(recorded.count_of_results, 'figure')} in {baseline_path}", file=sys.stderr)
     return status
 
 
-def _record_in(wanted: plan.Plan, options: Options) -> Path:
-    named = {check.baseline for check in wanted.checks if check.baseline}
-    if len(named) > 1 and not options.baseline:
-        raise RailwatchError("the plan has several baseline files: choose one with --output")
-    path = options.baseline or next(iter(named), baseline.default_path())
-    # Now, and not once the run is over.
-    if os.path.exists(path):
-        baseline.load(path)
-    return path
+def _show_estimate(planned: CheckRun, estimate: Estimate, as_json: bool) -> None:
+    if as_json:
+        output.print_json(estimate)
+        return
+    if planned.simulated:
+        output.say(output.SIMULATED)
+    output.say(*checks.forecast_lines(planned, estimate))
+
+
+def _confirm(intent: str, is_confirmed: bool) -> None:
+    if is_confirmed:
+        print(intent, file=sys.stderr, flush=True)
+        return
+    print(f"{intent}. Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().casefold() not in ("y", "yes"):
+        raise RailwatchError("not run")
 
 
 async def _lead(config: Config, run: CheckRun, as_json: bool) -> int:
     def show(report: CheckReport) -> None:
-        if not as_json:
-            output.say(*[output.SIMULATED] * run.simulated, *checks.results(report))
+        if as_json:
+            return
+        if run.simulated:
+            output.say(output.SIMULATED)
+        output.say(*checks.results(report))
 
     work = leading.with_progress(run.lead(config), lambda: checks.progress(run.message().check))
     return await leading.conclude(run, work, run.report, as_json, show)

@@ -26,8 +26,8 @@ class _Started(msgspec.Struct):
     simulated: bool
 
 
-def start(config: Config, order: CheckRequest, simulated: bool, as_json: bool) -> int:
-    request = pb.StartCheckRequest(order=msgspec.json.encode(order), by=who_am_i())
+def start(config: Config, check: CheckRequest, simulated: bool, as_json: bool) -> int:
+    request = pb.StartCheckRequest(order=msgspec.json.encode(check), by=who_am_i())
     run_id = asyncio.run(
         monitor_client.call(config, lambda stub: stub.StartCheck(request, timeout=monitor_client.TIMEOUT_S))
     ).run_id
@@ -42,13 +42,15 @@ def start(config: Config, order: CheckRequest, simulated: bool, as_json: bool) -
 
 def report(config: Config, run_id: str, wait: bool, as_json: bool) -> int:
     request = pb.GetReportRequest(run_id=require_name(run_id, "run"))
-    while not (
-        text := asyncio.run(
-            monitor_client.call(
-                config, lambda stub: stub.GetReport(request, timeout=monitor_client.TIMEOUT_S)
-            )
-        ).json
-    ):
+
+    def fetch() -> bytes:
+        """Empty while the check is running."""
+        call = monitor_client.call(
+            config, lambda stub: stub.GetReport(request, timeout=monitor_client.TIMEOUT_S)
+        )
+        return asyncio.run(call).json
+
+    while not (text := fetch()):
         if not wait:
             raise RailwatchError(f"{run_id} is still running: give --wait, or watch it in the Checks view")
         time.sleep(_POLL_S)

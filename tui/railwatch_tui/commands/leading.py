@@ -16,24 +16,24 @@ from railwatch_tui.commands import output
 _Report = TypeVar("_Report", bound=runs.RunReport)
 # In a log, a line for every second would drown the results.
 _LOGGED_EVERY_S = 10
+_CLEAR_LINE = "\r\x1b[K"
 
 
 async def with_progress(leading: Awaitable[None], line: Callable[[], str]) -> None:
+    """Awaits the run, and shows its progress on stderr. On a terminal, each line replaces the last."""
+    on_terminal = sys.stderr.isatty()
+
     async def show() -> None:
         while True:
-            await asyncio.sleep(1 if live else _LOGGED_EVERY_S)
-            print(
-                f"\r\x1b[K{clean(line(), 79)}" if live else f"{clean(line())}\n",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
+            await asyncio.sleep(1 if on_terminal else _LOGGED_EVERY_S)
+            text = f"{_CLEAR_LINE}{clean(line(), 79)}" if on_terminal else f"{clean(line())}\n"
+            print(text, end="", file=sys.stderr, flush=True)
 
-    live = sys.stderr.isatty()
     try:
         await first_of(leading, show())
     finally:
-        print("\r\x1b[K" * live, end="", file=sys.stderr, flush=True)
+        if on_terminal:
+            print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
 
 
 def save(report: runs.RunReport) -> str:

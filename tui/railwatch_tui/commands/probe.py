@@ -1,4 +1,4 @@
-"""railwatch probe"""
+"""The commands `railwatch probe rdma` and `probe collective`."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -33,7 +33,7 @@ async def _lead(config: Config, plan: Awaitable[RoundsRun], as_json: bool) -> in
 
     def show(measurements: list[probe_pb2.Measurement]) -> None:
         if not as_json:
-            output.say(*(f"{each.probe:<14}  {each.where}  {each.figures}" for each in results(measurements)))
+            output.say(*(f"{each.probe:<14}  {each.where}  {each.text}" for each in results(measurements)))
 
     run.on_round = show
     if run.simulated and not as_json:

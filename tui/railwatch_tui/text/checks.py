@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 from msgspec import UNSET
 
-from railwatch.checks.plan import Method
+from railwatch.checks import kinds
 from railwatch.checks.report import CheckEntry, CheckReport, headline, left_out
+from railwatch.checks.targets import blocked_nodes
 from railwatch.util import hostlist, units
 from railwatch.util.text import counted, digits
 from railwatch.v1 import check_pb2
@@ -18,47 +19,50 @@ if TYPE_CHECKING:
     from railwatch.leader.checks.run import CheckRun
 
 _SHOWN = 20
+_GROUPS_SHOWN = 3
 
 
-def cost(run: "CheckRun", ahead: "Estimate") -> str:
-    nodes = {node for step in ahead.steps for group in step.groups for node in group}
-    forced = ", busy or not," * run.options.force
-    return f"{counted(len(nodes), 'node')}{forced} for about {units.duration(ahead.estimate_s)}"
+def cost(run: "CheckRun", estimate: "Estimate") -> str:
+    nodes = {node for step in estimate.steps for group in step.groups for node in group}
+    forced = ", busy or not," if run.options.force else ""
+    return f"{counted(len(nodes), 'node')}{forced} for about {units.duration(estimate.estimate_s)}"
 
 
-def forecast_lines(run: "CheckRun", ahead: "Estimate") -> Iterator[str]:
-    def groups(own: Sequence[tuple[str, ...]]) -> str:
-        alone = [group[0] for group in own if len(group) == 1]
-        some = [hostlist.brief(group, 30) for group in own if len(group) > 1]
-        return "; ".join(
-            [*[f"{hostlist.brief(alone, 40)} alone"] * bool(alone), *some[:3], *["…"] * (len(some) > 3)]
+def forecast_lines(run: "CheckRun", estimate: "Estimate") -> Iterator[str]:
+    rows = [("ROUND", "CHECK", "TESTS", "GROUPS", "TIME", "")]
+    for number, step in enumerate(estimate.steps, 1):
+        duration = units.duration(step.seconds)
+        rows.append(
+            (str(number), step.check, step.what, f"{len(step.groups):,}", duration, _groups(step.groups))
         )
-
-    rows = [
-        (
-            str(number),
-            step.check,
-            step.what,
-            f"{len(step.groups):,}",
-            units.duration(step.seconds),
-            groups(step.groups),
-        )
-        for number, step in enumerate(ahead.steps, 1)
-    ]
-    yield from table([("ROUND", "CHECK", "TESTS", "GROUPS", "TIME", ""), *rows])
-    yield f"{run.title}: {cost(run, ahead)}, by rough guesses."
+    yield from table(rows)
+    yield f"{run.title}: {cost(run, estimate)}, by rough guesses."
     for name in dict.fromkeys(check.name for check in run.plan.checks):
-        if all(step.check != name for step in ahead.steps):
+        if all(step.check != name for step in estimate.steps):
             yield f"{name} would test no node: too few are idle, or have the hardware or the racks for it."
-    if ahead.more_rounds:
-        yield f"Suspects can add {counted(ahead.more_rounds, 'round')} and {units.duration(ahead.more_s)}."
-    causes = (("Busy", run.busy), ("In maintenance", run.in_maintenance), ("Unreachable", run.absent))
-    for cause, nodes in causes:
-        yield from [f"{cause}, and left out: {hostlist.brief(nodes)}"] * bool(nodes)
-    faulty = [target for target in run.targets.values() if target.cannot_pass]
-    if run.plan.checks[0].method is not Method.LINK:
-        for target in faulty[:_SHOWN]:
-            yield f"{target.name} cannot pass: {target.cannot_pass}."
+    if estimate.more_rounds:
+        rounds = counted(estimate.more_rounds, "round")
+        yield f"Suspects can add {rounds} and {units.duration(estimate.more_s)}."
+    for cause, nodes in (
+        ("Busy", run.busy),
+        ("In maintenance", run.in_maintenance),
+        ("Unreachable", run.absent),
+    ):
+        if nodes:
+            yield f"{cause}, and left out: {hostlist.brief(nodes)}"
+    blocked = blocked_nodes(run.plan.checks[0], run.targets.values())
+    for node, reason in list(blocked.items())[:_SHOWN]:
+        yield f"{node} cannot pass: {reason}."
+
+
+def _groups(groups: Sequence[tuple[str, ...]]) -> str:
+    alone = [group[0] for group in groups if len(group) == 1]
+    together = [group for group in groups if len(group) > 1]
+    parts = [f"{hostlist.brief(alone, 40)} alone"] if alone else []
+    parts += [hostlist.brief(group, 30) for group in together[:_GROUPS_SHOWN]]
+    if len(together) > _GROUPS_SHOWN:
+        parts.append("…")
+    return "; ".join(parts)
 
 
 def progress(live: check_pb2.LiveCheck) -> str:
@@ -74,11 +78,15 @@ def results(report: CheckReport) -> Iterator[str]:
     for each in found[:_SHOWN]:
         yield f"{each.kind.upper()}  {each.id}  {each.summary}"
         yield from (f"  evidence  {line}" for line in each.evidence)
-        yield from [f"  next      {each.next_step}"] * bool(each.next_step)
-    yield from [f"And {len(found) - _SHOWN:,} more, in the saved run."] * (len(found) > _SHOWN)
-    yield from [""] * bool(found)
+        if each.next_step:
+            yield f"  next      {each.next_step}"
+    if len(found) > _SHOWN:
+        yield f"And {len(found) - _SHOWN:,} more, in the saved run."
+    if found:
+        yield ""
     for check in report.checks:
-        yield from _usual(check)
+        yield from _median_lines(check)
+        yield from _training_lines(check)
         yield from (f"Note: {note}." for note in check.notes[:_SHOWN])
     groups = left_out(report)
     for group in groups[:_SHOWN]:
@@ -92,7 +100,8 @@ def results(report: CheckReport) -> Iterator[str]:
     if report.monitor_silent:
         yield "No monitor is reporting, so this run is not in history, and no switch or link has an alert."
         yield "A monitor that has run before will get the results from the broker when it is back."
-    yield from [f"Incomplete: {report.error}"] * bool(report.error)
+    if report.error:
+        yield f"Incomplete: {report.error}"
     yield headline(report)
 
 
@@ -104,26 +113,28 @@ def more_reasons_line(count: int) -> str:
     return f"And {counted(count, 'other reason')}, in the saved run."
 
 
-def _usual(check: CheckEntry) -> Iterator[str]:
-    """Of each test, what sound nodes gave at its largest size."""
+def _median_lines(check: CheckEntry) -> Iterator[str]:
+    """For each test, the median of the healthy nodes at its largest message size."""
     largest = {
         (each.test, each.hardware, each.nodes, each.between_racks): each
-        for each in sorted(check.medians, key=lambda e: e.message_bytes)
+        for each in sorted(check.medians, key=lambda each: each.message_bytes)
     }
     rows = []
-    for (test, _, nodes, far), each in sorted(largest.items()):
-        unit = {"matmul": "TFLOPS", "rail": "Gb/s"}.get(
-            test, "steps/s" if test.startswith("training") else "GB/s"
-        )
-        size = f", {units.size(each.message_bytes)}" * bool(each.message_bytes)
-        rows.append(
-            (
-                f"  {test}, {counted(nodes, 'node')}{' across racks' * far}{size}",
-                f"{digits(each.value)} {unit}",
-            )
-        )
-    yield from [f"{check.name}: usual figures", *table(rows)] * bool(rows)
-    for group in (group for group in check.groups[:_SHOWN] if group.step_s):
-        mfu = f", MFU {group.mfu:.1%}" if group.mfu else ""
-        figures = f"{digits(group.step_s)} s a step, {digits(group.tflops)} TFLOPS{mfu}"
-        yield f"  {group.id}, {group.test}: {figures}"
+    for _, each in sorted(largest.items()):
+        title = f"  {each.test}, {counted(each.nodes, 'node')}"
+        if each.between_racks:
+            title += " across racks"
+        if each.message_bytes:
+            title += f", {units.size(each.message_bytes)}"
+        rows.append((title, f"{digits(each.value)} {kinds.unit_of(each.test)}"))
+    if rows:
+        yield f"{check.name}: usual figures"
+        yield from table(rows)
+
+
+def _training_lines(check: CheckEntry) -> Iterator[str]:
+    for group in check.groups[:_SHOWN]:
+        if group.step_s:
+            mfu = f", MFU {group.mfu:.1%}" if group.mfu else ""
+            speed = f"{digits(group.step_s)} s a step, {digits(group.tflops)} TFLOPS{mfu}"
+            yield f"  {group.id}, {group.test}: {speed}"

@@ -19,7 +19,9 @@ from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
 from railwatch_tui.widgets.style import BAD, BOLD, DIM, DOUBT, GOOD, PLAIN, WARN, Line, Span
 
 _NOTHING = "No check yet. In Topology, mark nodes with space or stand in a block, and press c."
-_SIZES_SHOWN, _ROOM_FOR_EVIDENCE = 10, 28
+_SIZES_SHOWN = 10
+# A lower page has no room for the selected verdict's evidence.
+_HEIGHT_FOR_EVIDENCE = 28
 _REASONS_SHOWN = 3
 _NEXT_STEPS = {
     rule.code: rule.next_step for rule in (*check_rules.RULES, check_rules.SLOW_SWITCH, check_rules.SLOW_LINK)
@@ -27,13 +29,17 @@ _NEXT_STEPS = {
 
 
 class ChecksPage(Page):
+    """Shows the latest check that anyone started, while it runs and after it has ended."""
+
     FILTERS = False
     HINTS = (keys.CHECK, keys.STOP)
 
     def __init__(self) -> None:
         super().__init__("Checks")
         self.run_id = ""
-        self._cursor, self._verdicts, self._names = Cursor(), list[check_pb2.Verdict](), tuple[str, ...]()
+        self._cursor = Cursor()
+        self._verdicts: list[check_pb2.Verdict] = []
+        self._names: tuple[str, ...] = ()
 
     def compose(self) -> ComposeResult:
         yield Lines("title")
@@ -46,39 +52,51 @@ class ChecksPage(Page):
                 yield Lines("sizes")
 
     def paint(self, snapshot: Snapshot) -> None:
-        run, title = snapshot.last_check or fleet_pb2.Run(), self.lines("title")
-        live, self.run_id, self._names = run.check, run.id, snapshot.names
+        run = snapshot.last_check or fleet_pb2.Run()
+        live = run.check
+        self.run_id = run.id
+        self._names = snapshot.names
+        title = self.lines("title")
         state: Span = (checks.progress(live), GOOD)
         if live.outcome:
             state = live.outcome, {"passed": GOOD, "failed": BAD}.get(meanings.check_result(live), DOUBT)
         elif all(each.id != run.id for each in snapshot.runs):
             state = "Its leader went before it had a verdict.", DOUBT
-        title.fit(
-            [[(run.title, BOLD), (f"  {run.leader}", DIM)], [state], *_left_out(live, title.columns)]
-            if run.id
-            else wrapped(_NOTHING, title.columns, DIM)
-        )
+        if run.id:
+            title.fit(
+                [[(run.title, BOLD), (f"  {run.leader}", DIM)], [state], *_left_out(live, title.columns)]
+            )
+        else:
+            title.fit(wrapped(_NOTHING, title.columns, DIM))
         self._paint_verdicts(list(live.verdicts[:MAX_VERDICTS]))
         self.lines("matrix").show_all(_matrix(live, self.lines("matrix").columns))
         self.lines("rounds").fit(_rounds(live, max(2, self.size.height // 4)))
         self.lines("sizes").show_all(_sizes(live, self.lines("sizes").columns))
 
     def _paint_verdicts(self, verdicts: list[check_pb2.Verdict]) -> None:
-        self._verdicts, listing = verdicts, self.lines("verdicts")
+        self._verdicts = verdicts
+        listing = self.lines("verdicts")
         self._cursor.follow([each.id for each in verdicts])
         listing.styles.height = min(len(verdicts), max(2, self.size.height // 4))
-        kind, name = (widest((getattr(each, field) for each in verdicts), 4, 30) for field in ("kind", "id"))
+        kind_width = widest((each.kind for each in verdicts), 4, 30)
+        id_width = widest((each.id for each in verdicts), 4, 30)
 
         def line(y: int) -> Line:
             each = verdicts[y]
             glyph = ("X ", BAD) if each.kind in CULPRITS else ("? ", DOUBT)
-            return [glyph, (cell(each.kind, kind), DIM), (cell(each.id, name), BOLD), (each.summary, PLAIN)]
+            return [
+                glyph,
+                (cell(each.kind, kind_width), DIM),
+                (cell(each.id, id_width), BOLD),
+                (each.summary, PLAIN),
+            ]
 
         listing.show(len(verdicts), line, self._cursor.index)
-        evidence, at = self.lines("evidence"), self._cursor.index
-        said = [] if at is None else [*verdicts[at].evidence[:3], _NEXT_STEPS.get(verdicts[at].code, "")]
-        lines = [each for text in filter(None, said) for each in wrapped(text, evidence.columns, DIM, "  ")]
-        evidence.fit(lines if self.size.height >= _ROOM_FOR_EVIDENCE else [])
+        evidence = self.lines("evidence")
+        at = self._cursor.index
+        texts = [] if at is None else [*verdicts[at].evidence[:3], _NEXT_STEPS.get(verdicts[at].code, "")]
+        lines = [each for text in filter(None, texts) for each in wrapped(text, evidence.columns, DIM, "  ")]
+        evidence.fit(lines if self.size.height >= _HEIGHT_FOR_EVIDENCE else [])
 
     def move(self, rows: int, columns: int = 0) -> None:
         if len(self._verdicts) > 1 and not columns:
@@ -119,16 +137,13 @@ def _matrix(live: check_pb2.LiveCheck, width: int) -> list[Line]:
     span = 2 if label + 2 * len(names) <= width else 1
 
     def shown(share: float | None) -> Span:
-        glyph, look = (
-            (" ", DIM)
-            if share is None
-            else ("·", GOOD)
-            if share >= LOW_SHARE
-            else ("!", WARN)
-            if share > 0
-            else ("X", BAD)
-        )
-        return glyph.rjust(span), look
+        if share is None:
+            return " ".rjust(span), DIM
+        if share >= LOW_SHARE:
+            return "·".rjust(span), GOOD
+        if share > 0:
+            return "!".rjust(span), WARN
+        return "X".rjust(span), BAD
 
     return [
         [
@@ -157,7 +172,7 @@ def _rounds(live: check_pb2.LiveCheck, most: int) -> list[Line]:
         [
             (f"{number:>2} ", DIM),
             (f"{each.done:,}/{each.tests:,}".ljust(8), PLAIN),
-            (f"{each.low:,} low " * bool(each.low), WARN),
+            (f"{each.low:,} low " if each.low else "", WARN),
             (each.check, DIM),
         ]
         for number, each in enumerate(live.rounds[:MAX_ROUNDS], live.rounds_before + 1)
@@ -174,10 +189,11 @@ def _sizes(live: check_pb2.LiveCheck, width: int) -> list[Line]:
     top = max((max(each.busbw_gbyte_per_s, each.baseline_gbyte_per_s) for each in sizes), default=0)
     if top <= 0:
         return []
-    room, known = max(4, width - 15), any(each.baseline_gbyte_per_s for each in sizes)
+    room = max(4, width - 15)
+    has_baseline = any(each.baseline_gbyte_per_s for each in sizes)
     lines: list[Line] = [
         [(live.collective, BOLD)],
-        [(f"bus GB/s; {'| baseline' if known else 'no baseline'}", DIM)],
+        [(f"bus GB/s; {'| baseline' if has_baseline else 'no baseline'}", DIM)],
     ]
     for each in sizes:
         length, mark = (

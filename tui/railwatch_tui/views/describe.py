@@ -1,6 +1,6 @@
 """Nodes, faults and results as lines, for the pages that share them."""
 
-from railwatch.checks.results import Result
+from railwatch.checks.results import ProbeResult
 from railwatch.faults.model import Fault, Health
 from railwatch.fleet.node import Node
 from railwatch.fleet.snapshot import Snapshot
@@ -97,12 +97,12 @@ def fault_detail(fault: Fault, snapshot: Snapshot, width: int) -> list[Line]:
     return lines + wrapped(about, width, PLAIN, "code      ")
 
 
-def result_row(result: Result, snapshot: Snapshot, where_width: int) -> Line:
+def result_row(result: ProbeResult, snapshot: Snapshot, where_width: int) -> Line:
     return [
         ("X " if result.failed else "  ", BAD),
         (cell(result.probe, 15), PLAIN),
         (cell(result.where, where_width), PLAIN),
-        (result.figures, BAD if result.failed else BOLD),
+        (result.text, BAD if result.failed else BOLD),
         (f"  {units.ago(snapshot.unix_s - result.finished_unix_s)}", DIM),
     ]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from textual.app import ComposeResult
 
-from railwatch.checks.results import Result, results
+from railwatch.checks.results import ProbeResult, results
 from railwatch.faults.model import Health
 from railwatch.fleet import pings
 from railwatch.fleet.node import DeviceSummary
@@ -57,7 +57,7 @@ class TrafficPage(Page):
         # The one on the screen, which the cursor refers to. The aggregate may already have a newer one.
         self._overview = _Overview([], 0, _MIN_NAME_WIDTH, [], pings.judge({}))
         self._aggregate = Aggregate(self._summarize, self._overview)
-        self._results: list[Result] = []
+        self._results: list[ProbeResult] = []
         self._runs: tuple[fleet_pb2.Run, ...] = ()
 
     def compose(self) -> ComposeResult:
@@ -131,7 +131,7 @@ class TrafficPage(Page):
     def _paint_probes(self, snapshot: Snapshot) -> None:
         found = sorted(results(snapshot.measurements), key=lambda result: -result.finished_unix_s)
         if self.filter:
-            words = ((each, (each.probe, each.where, each.figures)) for each in found)
+            words = ((each, (each.probe, each.where, each.text)) for each in found)
             found = [
                 each for each, texts in words if any(self.filter.matches(node, texts) for node in each.nodes)
             ]

@@ -11,12 +11,17 @@ from railwatch.util.text import clean
 from railwatch.v1.probe_pb2 import Diagnosis
 
 _ROOTS = ("DCGM GPU Diagnostic", "DCGM Diagnostic")
-# DCGM's own numbers.
-_MONITOR, _ISOLATE, _CONFIG, _RESET = 1, 2, 5, 6
+# DCGM's numbers for an error's severity, and for the categories of error that software causes.
+_MONITOR = 1
+_ISOLATE = 2
+_CONFIG = 5
+_RESET = 6
 _SOFTWARE_CATEGORIES = range(3, 9)
 # Of its deployment tests, the ones that are about the hardware.
 _HARDWARE = re.compile(r"page retirement|row remap|inforom", re.IGNORECASE)
-_MOST = 200
+_MOST_DIAGNOSES = 200
+# Least severe first.
+_GRADES = ("warned", "setup", "failed", "isolate")
 
 
 def parse(text: str) -> list[Diagnosis]:
@@ -30,7 +35,7 @@ def parse(text: str) -> list[Diagnosis]:
             for each in _run(run, _serials(document) | _serials(run))
         }
         if found:
-            return sorted(found.values(), key=lambda each: each.status in ("passed", "skipped"))[:_MOST]
+            return sorted(found.values(), key=lambda each: not _is_problem(each))[:_MOST_DIAGNOSES]
     raise RailwatchError(
         f"dcgmi gave no result: {clean(text.strip().partition(chr(10))[0], 200) or 'nothing'}"
     )
@@ -53,56 +58,55 @@ def _run(run: dict[str, Any], serials: dict[str, str]) -> Iterator[Diagnosis]:
         raise RailwatchError(f"dcgmi could not run: {clean(str(error), 200)}")
     for category in root.get("test_categories", ()):
         for test in category.get("tests", ()):
-            name, results = clean(str(test.get("name")), 60), test.get("results", [])
+            name = clean(str(test.get("name")), 60)
+            results = test.get("results", [])
             deployment = category.get("category") == "Deployment"
             own = [each for result in results for each in _result(name, result, deployment, serials)]
             yield from own
             # An error need not belong to any device.
             if summary := test.get("test_summary"):
-                told = {each.status for each in own}
-                whole = _result(name, summary, deployment, serials)
-                explained = not summary.get("warnings") and told - {"passed", "skipped"}
-                yield from (
-                    each
-                    for each in whole
-                    if not own or (each.status not in ("passed", "skipped") and not explained)
-                )
+                is_explained = not summary.get("warnings") and any(map(_is_problem, own))
+                for each in _result(name, summary, deployment, serials):
+                    if not own or (_is_problem(each) and not is_explained):
+                        yield each
+
+
+def _is_problem(diagnosis: Diagnosis) -> bool:
+    return diagnosis.status in _GRADES
 
 
 def _result(
     name: str, result: dict[str, Any], deployment: bool, serials: dict[str, str]
 ) -> Iterator[Diagnosis]:
     warnings = result.get("warnings") or []
-    warnings = [{"warning": warnings}] if isinstance(warnings, str) else warnings
+    if isinstance(warnings, str):
+        warnings = [{"warning": warnings}]
     text = "; ".join(str(each.get("warning") or each.get("warnings") or "") for each in warnings)
-    said = str(result.get("status")).lower()
-    if said == "pass" and not warnings:
+    dcgm_status = str(result.get("status")).lower()
+    if dcgm_status == "pass" and not warnings:
         status = "passed"
-    elif said == "skip" or said == "not run":
+    elif dcgm_status in ("skip", "not run"):
         status = "skipped"
     else:
         status = max(
-            (_grade(each, said, deployment, f"{name} {text}") for each in warnings or [{}]), key=_GRADES.index
+            (_grade(each, dcgm_status, deployment, f"{name} {text}") for each in warnings or [{}]),
+            key=_GRADES.index,
         )
-    device = (
-        result.get("entity_id")
-        if result.get("entity_group") == "GPU"
-        else result.get("gpu_id", result.get("gpu_ids"))
-    )
+    if result.get("entity_group") == "GPU":
+        device = result.get("entity_id")
+    else:
+        device = result.get("gpu_id", result.get("gpu_ids"))
     for gpu in re.findall(r"\d+", str(device if device is not None else "")) or [""]:
         yield Diagnosis(
             test=name, status=status, text=clean(text, 300), gpu=gpu, serial=str(serials.get(gpu, ""))
         )
 
 
-_GRADES = ("warned", "setup", "failed", "isolate")
-
-
-def _grade(warning: dict[str, Any], said: str, deployment: bool, words: str) -> str:
+def _grade(warning: dict[str, Any], dcgm_status: str, deployment: bool, words: str) -> str:
     severity = warning.get("error_severity")
     if severity in (_ISOLATE, _RESET):
         return "isolate"
-    if severity == _MONITOR or said in ("warn", "pass"):
+    if severity == _MONITOR or dcgm_status in ("warn", "pass"):
         return "warned"
     software = severity == _CONFIG or warning.get("error_category") in _SOFTWARE_CATEGORIES
     return "setup" if software or (deployment and not _HARDWARE.search(words)) else "failed"

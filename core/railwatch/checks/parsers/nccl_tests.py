@@ -6,13 +6,15 @@ from typing import NamedTuple
 from railwatch.errors import RailwatchError
 
 _NUMBER = r"\d+\.?\d*(?:e[-+]?\d+)?"
-# Its time, two bandwidths and its wrong values, and with `-I 1` four more figures.
+# Its time, two bandwidths and its wrong values, and with `-I 1` four more columns.
 _PLACEMENT = rf"\s+({_NUMBER})\s+({_NUMBER})\s+({_NUMBER})\s+({_NUMBER}|N/A)"
 _START = r"^[ \t]*(\d+)\s+\d+\s+[a-z]\w*(?:\s+[a-z]+)?(?:\s+-?\d+)?"
 _END = r"(?:[ \t]+\d{4}-\S+[ \t]+\S+)?[ \t]*$"
 _ROWS = [
     re.compile(_START + (_PLACEMENT + more) * 2 + _END) for more in ("", rf"(?:\s+(?:{_NUMBER}%?|N/A)){{4}}")
 ]
+# Longer lines are not matched, since the patterns could be slow on them.
+_LONGEST_ROW = 400
 _SOCKETS = re.compile(r"NCCL INFO (?:Using network Socket|.* via NET/Socket)")
 
 
@@ -37,9 +39,13 @@ class Log(NamedTuple):
 
 
 def parse(text: str) -> Log:
-    rows, wrong = [], 0
+    rows = []
+    wrong = 0
     for line in text.splitlines():
-        if found := next(filter(None, (row.match(line) for row in _ROWS if len(line) < 400)), None):
+        if len(line) >= _LONGEST_ROW:
+            continue
+        found = next(filter(None, (row.match(line) for row in _ROWS)), None)
+        if found:
             size, *fields = found.groups()
             rows.append(Row(int(size), *(Placement(*map(float, fields[at : at + 3])) for at in (0, 4))))
             # The older column is the largest error, which the footer judges.

@@ -14,7 +14,7 @@ _STEP = re.compile(
 _MEASURED = slice(10, 31)
 # Dense, in bf16, as their makers state them.
 _PEAK_TFLOPS = {"H100": 989.0, "H200": 989.0, "A100": 312.0}
-# The operations of one sample, at each recipe's usual length of sequence.
+# The operations of one sample, at each recipe's default sequence length.
 FLOPS_PER_SAMPLE = {
     "gpt3-5b": 6.69e13,
     "gpt3-175b": 2.2e15,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from railwatch.topology.graph import CORE, Topology
 
 
-class Part(NamedTuple):
+class PathPart(NamedTuple):
     """A node, a switch, or the link from a switch to the one above it."""
 
     kind: str
@@ -16,9 +16,12 @@ class Part(NamedTuple):
 
 
 class Layout:
+    """The tree of switches above these nodes. A *rack* is the nodes that are cabled to one switch."""
+
     def __init__(self, topology: Topology, nodes: Iterable[str]) -> None:
         # By node, the switches from its own up to a root. Nodes that the topology lacks share a nameless one.
         self.above = {node: _switches(topology, node) for node in nodes}
+        # By switch: all the nodes beneath it, the switches just beneath it, and the switch just above it.
         self.below: dict[str, list[str]] = defaultdict(list)
         self.children: dict[str, list[str]] = defaultdict(list)
         self.parents: dict[str, str] = {}
@@ -46,34 +49,37 @@ class Layout:
 
     def uplinks(self, a: str, b: str) -> list[str]:
         """The switches whose link upwards the two nodes' traffic takes."""
-        ours, theirs = self.above[a], self.above[b]
+        ours = self.above[a]
+        theirs = self.above[b]
         return [] if ours is theirs else [s for s in (*ours, *theirs) if (s in ours) != (s in theirs)]
 
     def sides(self, a: str, b: str) -> frozenset[str]:
-        """The highest switch of each whose link upwards their traffic takes."""
+        """For each of the two nodes, the highest switch whose link upwards their traffic takes."""
         uplinks = self.uplinks(a, b)
         return frozenset(switch for switch in uplinks if self.parents.get(switch) not in uplinks)
 
-    def parts(self, nodes: tuple[str, ...]) -> list[Part]:
+    def parts(self, nodes: tuple[str, ...]) -> list[PathPart]:
         """All that a test depends on. Of parts that no test could tell apart, only one is named."""
-        parts = [Part("node", node) for node in nodes]
+        parts = [PathPart("node", node) for node in nodes]
         if len(nodes) == 1:
             return parts
         uplinks = self.uplinks(*nodes)
         top = next(switch for switch in self.above[nodes[0]] if switch not in uplinks)
-        parts += [Part("switch", s) for s in (*uplinks, top) if s and self._branches(s) > 1]
-        return parts + [Part("link", switch) for switch in uplinks if self._link_stands_out(switch)]
+        parts += [PathPart("switch", s) for s in (*uplinks, top) if s and self._branches(s) > 1]
+        return parts + [PathPart("link", switch) for switch in uplinks if self._link_can_be_isolated(switch)]
 
     def _branches(self, switch: str) -> int:
         return len(self.children.get(switch, ())) + len(self.racks.get(switch, ()))
 
-    def _link_stands_out(self, switch: str) -> bool:
+    def _link_can_be_isolated(self, switch: str) -> bool:
+        """Whether tests could tell the switch's link upwards from the parts at its ends."""
         parent = self.parents[switch]
-        # A switch with two ways in all is as slow as either of them.
-        ways = self._branches(parent) + (
-            len(self.below[parent]) < len(self.below[self.above[self.below[parent][0]][-1]])
-        )
-        return len(self.below[switch]) > 1 and ways > 2
+        root = self.above[self.below[parent][0]][-1]
+        links = self._branches(parent)
+        if len(self.below[parent]) < len(self.below[root]):
+            links += 1
+        # All traffic through a switch that has only two links crosses both.
+        return len(self.below[switch]) > 1 and links > 2
 
 
 def _switches(topology: Topology, node: str) -> tuple[str, ...]:
@@ -81,7 +87,10 @@ def _switches(topology: Topology, node: str) -> tuple[str, ...]:
     switches = [name for name in place if name in topology.levels]
     if switches:
         return tuple(dict.fromkeys(reversed(switches)))
-    return (place[-1], CORE) if place and not topology.switches else ("",)
+    if place and not topology.switches:
+        # The scheduler's blocks stand in for leaves.
+        return place[-1], CORE
+    return ("",)
 
 
 def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:

@@ -1,4 +1,9 @@
-"""One kind of figure, and what is usual for it. Figures are compared as logarithms, so costs are ratios."""
+"""A kind of measurement, its observations, and the value to expect of healthy hardware.
+
+Results are compared as logarithms, so that a difference between two is a ratio. A *level* is such a
+difference from the expected value: 0 is as expected, and -0.1 is about 10% slower. The constants are our
+choice, tuned on the simulator in bench/culprits.py.
+"""
 
 import bisect
 import math
@@ -8,91 +13,114 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-# Below a seventh of the usual, a figure is no more telling than an outright failure.
-DEEPEST = -2.0
+# A result below a seventh of the expected value says no more than an outright failure does.
+LOWEST_LEVEL = -2.0
+# Stands for the logarithm of 0.
 _FAILED = -1e3
-_SAMPLE = 4000
+# The expected value is estimated from about this many results at most.
+_SAMPLE_SIZE = 4000
 
 
 @dataclass(frozen=True)
 class Metric:
-    """Higher is better."""
+    """What one kind of test measures. Higher is better."""
 
     name: str
     unit: str
-    # How many nodes one test takes.
+    # How many nodes one test takes: 1 or 2.
     arity: int
-    # "gpu" or "nic" if a test gives a figure for each; empty if it gives one for all.
-    part: str = ""
-    # A part is not blamed for less than this share of the usual figure, unless it is below the floor.
-    least_cost: float = 0.1
-    # However alike the figures seem, each is taken to vary by this much.
+    # "gpu" or "nic" if a test gives a result for each device. Empty if it gives one result for all.
+    device_kind: str = ""
+    # A loss of less than this share of the expected value is no fault, unless it is below `minimum`.
+    least_loss: float = 0.1
+    # However alike the results seem, each is assumed to vary by this share.
     least_noise: float = 0.02
-    floor: float = 0.0
-    # By `far`.
+    minimum: float = 0.0
+    # By whether the test is between racks.
     baselines: Mapping[bool, float] = field(default_factory=dict)
-    # Sound figures differ between racks and within one.
+    # Whether healthy results between racks differ from those within one.
     by_distance: bool = False
-    # It is taken only of what another gauge suspects.
+    # Whether it is measured only on nodes that another metric suspects.
     on_demand: bool = False
 
 
 class Observation:
-    """One test's figures by lane, which is a GPU, a rail, or empty. A lane that failed has 0."""
+    """One test's results by lane. A lane is a GPU, a rail, or empty for a collective. A failure is 0."""
 
-    __slots__ = ("far", "logs", "nodes", "round", "values")
+    __slots__ = ("between_racks", "logs", "nodes", "round", "values")
 
-    def __init__(self, round_: int, nodes: tuple[str, ...], values: Mapping[str, float], far: bool) -> None:
-        self.round, self.nodes, self.values, self.far = round_, nodes, values, far
+    def __init__(
+        self, round_: int, nodes: tuple[str, ...], values: Mapping[str, float], between_racks: bool
+    ) -> None:
+        self.round = round_
+        self.nodes = nodes
+        self.values = values
+        self.between_racks = between_racks
         self.logs = {lane: math.log(value) if value > 0 else _FAILED for lane, value in values.items()}
 
 
-class Source(StrEnum):
-    """What a usual figure comes from, as a verdict names it."""
+class Reference(StrEnum):
+    """Where an expected value comes from, as a verdict names it."""
 
     PEERS = "peers"
     BASELINE = "the baseline"
-    FLOOR = "the floor"
+    MINIMUM = "the floor"
 
 
 class Scale(NamedTuple):
-    usual: float
-    source: Source
+    """What a metric's results are judged by."""
+
+    expected_log: float
+    reference: Reference
+    # The standard deviation of healthy levels.
     noise: float
     # The highest level that is a fault.
     limit: float
 
     @property
     def expected(self) -> float:
-        return math.exp(self.usual)
+        return math.exp(self.expected_log)
 
 
-def scale_of(gauge: Metric, figures: Iterable[Observation], far: bool) -> Scale:
+def scale_of(metric: Metric, observations: Iterable[Observation], between_racks: bool) -> Scale:
+    """The peers set the expected value, unless they fall short of the baseline or of the minimum."""
     logs: list[float] = []
-    for figure in figures:
-        logs += (value for value in figure.logs.values() if value != _FAILED)
-        if len(logs) > _SAMPLE:
+    for observation in observations:
+        logs += (value for value in observation.logs.values() if value != _FAILED)
+        if len(logs) > _SAMPLE_SIZE:
             break
-    usual, noise = _top_cluster(sorted(logs), gauge.least_noise) if logs else (0.0, gauge.least_noise)
-    source, limit = Source.PEERS, math.log(1 - gauge.least_cost)
-    if (baseline := gauge.baselines.get(far)) and (not logs or usual < math.log(baseline) + limit):
-        usual, source = math.log(baseline), Source.BASELINE
-    if gauge.floor and (not logs or usual < math.log(gauge.floor)):
-        # So far above the floor that whatever is below it stands out of the noise.
-        usual, source = math.log(gauge.floor) + max(-limit, 4 * noise), Source.FLOOR
-    return Scale(usual, source, noise, max(limit, math.log(gauge.floor) - usual) if gauge.floor else limit)
+    expected_log = 0.0
+    noise = metric.least_noise
+    if logs:
+        expected_log, noise = _top_cluster(sorted(logs), metric.least_noise)
+    reference = Reference.PEERS
+    limit = math.log(1 - metric.least_loss)
+    baseline = metric.baselines.get(between_racks)
+    if baseline and (not logs or expected_log < math.log(baseline) + limit):
+        expected_log = math.log(baseline)
+        reference = Reference.BASELINE
+    if metric.minimum:
+        minimum_log = math.log(metric.minimum)
+        if not logs or expected_log < minimum_log:
+            # So far above the minimum that a result below the minimum stands out of the noise.
+            expected_log = minimum_log + max(-limit, 4 * noise)
+            reference = Reference.MINIMUM
+        limit = max(limit, minimum_log - expected_log)
+    return Scale(expected_log, reference, noise, limit)
 
 
 def _top_cluster(logs: list[float], least_noise: float) -> tuple[float, float]:
-    """Its middle and its spread. Faults only lower a figure, and a few slow nodes can lower most pairs'."""
-    middle, noise = logs[len(logs) * 9 // 10], max(least_noise, 0.03)
+    """The median and the spread of the highest cluster of these sorted results.
+
+    The overall median would not do: faults only lower a result, and a few slow nodes can be in most pairs.
+    """
+    middle = logs[len(logs) * 9 // 10]
+    noise = max(least_noise, 0.03)
     for _ in range(6):
         cluster = logs[bisect.bisect_left(logs, middle - 2.5 * noise) :]
         middle = statistics.median(cluster)
         upper = cluster[len(cluster) // 2 :]
-        # A few figures often agree by chance, so they count beside some of the gauge's own noise.
-        spread = math.sqrt(
-            (sum((each - middle) ** 2 for each in upper) + 4 * (1.5 * least_noise) ** 2) / (len(upper) + 4)
-        )
-        noise = max(least_noise, spread)
+        # A few results often agree by chance, so four imaginary ones with the metric's own noise are added.
+        squares = sum((each - middle) ** 2 for each in upper) + 4 * (1.5 * least_noise) ** 2
+        noise = max(least_noise, math.sqrt(squares / (len(upper) + 4)))
     return middle, noise

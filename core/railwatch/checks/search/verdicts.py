@@ -1,144 +1,202 @@
-"""A search's causes, as the verdicts that people and agents are given."""
+"""Turns the causes that a search has found into verdicts for people and agents."""
 
 import math
+import statistics
 from collections.abc import Callable, Iterator
+from enum import Enum, auto
 from typing import NamedTuple
 
-from railwatch.checks.search.inference import Cause, Suspect
-from railwatch.checks.search.metric import Metric, Source
+from railwatch.checks.search.inference import Candidate, Cause
+from railwatch.checks.search.metric import Metric, Observation, Reference
 from railwatch.checks.search.planner import Search
 from railwatch.util import hostlist
 from railwatch.util.text import counted, digits
 
 CULPRITS = ("gpu", "nic", "node", "link", "switch")
-FLAKY, INCONCLUSIVE = "flaky", "inconclusive"
-# Two clear tests.
-_WORTH_TELLING = 8.0
+FLAKY = "flaky"
+INCONCLUSIVE = "inconclusive"
+# The evidence from about two clearly slow tests. With less, a suspect is not reported.
+_EVIDENCE_TO_REPORT = 8.0
 _TESTS_QUOTED = 3
 # From a node and a lane, the device's label.
 Labels = Callable[[str, str], str]
+
+
+class Defect(Enum):
+    """What is wrong with a part, if it is not simply slow."""
+
+    WRONG_VALUES = auto()
+    ERROR_COUNTERS = auto()
+    DIAGNOSTIC = auto()
+    SOCKETS = auto()
+    # The test itself ended with an error.
+    SETUP = auto()
+    # The agent has raised a fault for it already.
+    OWN_FAULT = auto()
+    # A whole group fell short.
+    GROUP = auto()
 
 
 class Verdict(NamedTuple):
     # One of CULPRITS, FLAKY or INCONCLUSIVE.
     kind: str
     id: str
-    gauge: str
+    # The test that found it. The fault clears when this test passes.
+    test: str
     summary: str
-    # Those that it is about. Of a switch or a link, those beneath it.
+    # The nodes that it is about. For a switch or a link, the nodes beneath it.
     nodes: tuple[str, ...]
     device: str = ""
     evidence: tuple[str, ...] = ()
-    # What is wrong, where it is not just slow: "wrong-values", "errors", "sockets", "setup" or "failed".
-    trouble: str = ""
+    defect: Defect | None = None
+
+    @property
+    def is_culprit(self) -> bool:
+        return self.kind in CULPRITS
+
+    @property
+    def is_of_fabric(self) -> bool:
+        """Whether it blames a switch or a link, and so none of its nodes."""
+        return self.kind in ("switch", "link")
+
+
+class PartName(NamedTuple):
+    """As in a verdict."""
+
+    kind: str
+    id: str
+    device: str = ""
 
 
 def conclude(search: Search, label: Labels = lambda _, lane: lane, retried: bool = True) -> list[Verdict]:
-    """Culprits first."""
+    """One verdict for each part, culprits first."""
     verdicts: dict[str, Verdict] = {}
-    for name, judge in search.judges.items():
-        own, shared = list[Verdict](), list[Verdict]()
-        for cause in search.explained[name].causes:
-            if cause.sure or cause.flaky or (cause.evidence >= _WORTH_TELLING and not cause.slight):
-                verdict = _verdict(search, judge.gauge, cause, label)
-                (own if cause.suspect.part.kind == "node" else shared).append(verdict)
-        own += _unretried(search, judge.gauge, label) if not retried else ()
-        for verdict in (*_unless_everyone(own, search, judge.gauge), *shared):
+    for inference in search.inferences.values():
+        for verdict in _verdicts_by(search, inference.metric, label, retried):
             known = verdicts.get(verdict.id)
-            verdicts[verdict.id] = (
-                known if known and (known.kind in CULPRITS or verdict.kind not in CULPRITS) else verdict
-            )
-    whole = {verdict.id for verdict in verdicts.values() if verdict.kind == "node"}
-    kept = (v for v in verdicts.values() if v.kind in CULPRITS or not whole.issuperset(v.nodes))
-    return sorted(kept, key=lambda verdict: (verdict.kind not in CULPRITS, -len(verdict.nodes), verdict.id))
+            if not known or (verdict.is_culprit and not known.is_culprit):
+                verdicts[verdict.id] = verdict
+    slow_nodes = {verdict.id for verdict in verdicts.values() if verdict.kind == "node"}
+    kept = [each for each in verdicts.values() if each.is_culprit or not slow_nodes.issuperset(each.nodes)]
+    return sorted(kept, key=lambda verdict: (not verdict.is_culprit, -len(verdict.nodes), verdict.id))
 
 
-def name_of(search: Search, gauge: Metric, suspect: Suspect, label: Labels) -> tuple[str, str, str]:
-    """Its kind, its id and its device."""
-    (kind, name), lane = suspect
+def name_of(search: Search, metric: Metric, candidate: Candidate, label: Labels) -> PartName:
+    (kind, name), lane = candidate
     if kind == "node":
         device = label(name, lane) if lane else ""
-        return (gauge.part, f"{name}/{device}", device) if device else (kind, name, "")
-    name = f"{name}-{search.layout.parents[name]}" if kind == "link" else name
-    several = any(len(figure.values) > 1 for figure in search.judges[gauge.name].figures[:8])
-    return kind, f"{name}/{lane}" if lane and several else name, ""
+        return PartName(metric.device_kind, f"{name}/{device}", device) if device else PartName(kind, name)
+    if kind == "link":
+        name = f"{name}-{search.layout.parents[name]}"
+    has_several_lanes = any(len(each.values) > 1 for each in search.inferences[metric.name].observations[:8])
+    return PartName(kind, f"{name}/{lane}" if lane and has_several_lanes else name)
 
 
-def _verdict(search: Search, gauge: Metric, cause: Cause, label: Labels) -> Verdict:
-    part, lane = cause.suspect
-    kind, identity, device = name_of(search, gauge, cause.suspect, label)
-    scale, tests = (
-        search.explained[gauge.name].scales[cause.support[0].far],
-        search.judges[gauge.name].by_part[part],
+def _verdicts_by(search: Search, metric: Metric, label: Labels, retried: bool) -> list[Verdict]:
+    of_nodes: list[Verdict] = []
+    of_fabric: list[Verdict] = []
+    for cause in search.explained[metric.name].causes:
+        if (
+            cause.is_certain
+            or cause.is_flaky
+            or (cause.evidence >= _EVIDENCE_TO_REPORT and not cause.is_slight)
+        ):
+            listing = of_nodes if cause.candidate.part.kind == "node" else of_fabric
+            listing.append(_verdict(search, metric, cause, label))
+    if not retried:
+        of_nodes += _not_retested(search, metric)
+    return _merge_if_most_nodes(of_nodes, search, metric) + of_fabric
+
+
+def _verdict(search: Search, metric: Metric, cause: Cause, label: Labels) -> Verdict:
+    name = name_of(search, metric, cause.candidate, label)
+    nodes = _nodes_of(search, cause.candidate)
+    summary = _summary(search, metric, cause)
+    evidence = tuple(_evidence_line(each, metric, cause) for each in cause.support[-_TESTS_QUOTED:])
+    if cause.is_flaky or cause.is_certain:
+        kind = FLAKY if cause.is_flaky else name.kind
+        return Verdict(kind, name.id, metric.name, summary, nodes, name.device, evidence)
+    rivals = [name_of(search, metric, rival, label).id for rival in cause.rivals]
+    summary += "; no test tells these apart" if rivals else "; that is too few to be sure"
+    for rival in cause.rivals:
+        # A rack's nodes do not all become suspects because their leaf is a rival of one of them.
+        if rival.part.kind == cause.candidate.part.kind:
+            nodes += _nodes_of(search, rival)
+    return Verdict(
+        INCONCLUSIVE, " or ".join(sorted([name.id, *rivals])), metric.name, summary, nodes, "", evidence
     )
-    values = [
-        sorted(f.values.values())[len(f.values) // 2] if lane is None else f.values[lane]
-        for f in cause.support
-    ]
-    typical = sorted(values)[len(values) // 2]
-    against = gauge.floor if scale.source is Source.FLOOR else scale.expected
+
+
+def _summary(search: Search, metric: Metric, cause: Cause) -> str:
+    part = cause.candidate.part
+    scale = search.explained[metric.name].scales[cause.support[0].between_racks]
+    median = statistics.median_high(_value_in(each, cause) for each in cause.support)
+    expected = metric.minimum if scale.reference is Reference.MINIMUM else scale.expected
     how = (
-        f"gives {digits(typical)} {gauge.unit}, against {digits(against)} for {scale.source}"
-        if typical
+        f"gives {digits(median)} {metric.unit}, against {digits(expected)} for {scale.reference}"
+        if median
         else "fails"
     )
-    summary = f"{gauge.name} {how}, in {len(cause.support)} of {counted(len(tests), 'test')}"
-    evidence = tuple(
-        f"round {figure.round}, {' with '.join(figure.nodes)}: "
-        + (f"{digits(value)} {gauge.unit}" if value else "failed")
-        for figure, value in list(zip(cause.support, values, strict=True))[-_TESTS_QUOTED:]
-    )
-    nodes, below = _nodes(search, cause.suspect), search.layout.children.get(part.name, ())
-    if part.kind == "switch" and len(below) == 2 and part.name not in search.layout.parents:
-        summary += f"; its links to {' and '.join(below)} cannot be told from it"
-    if cause.flaky or cause.sure:
-        return Verdict(FLAKY if cause.flaky else kind, identity, gauge.name, summary, nodes, device, evidence)
-    rivals = [name_of(search, gauge, rival, label)[1] for rival in cause.rivals]
-    summary += "; no test tells these apart" if rivals else "; that is too few to be sure"
-    # A rack's nodes are not all in doubt because two of them are.
-    nodes += tuple(
-        node for rival in cause.rivals if rival.part.kind == part.kind for node in _nodes(search, rival)
-    )
-    return Verdict(
-        INCONCLUSIVE, " or ".join(sorted([identity, *rivals])), gauge.name, summary, nodes, "", evidence
-    )
+    tests = len(search.inferences[metric.name].by_part[part])
+    summary = f"{metric.name} {how}, in {len(cause.support)} of {counted(tests, 'test')}"
+    children = search.layout.children.get(part.name, ())
+    if part.kind == "switch" and len(children) == 2 and part.name not in search.layout.parents:
+        summary += f"; its links to {' and '.join(children)} cannot be told from it"
+    return summary
 
 
-def _nodes(search: Search, suspect: Suspect) -> tuple[str, ...]:
-    kind, name = suspect.part
+def _value_in(observation: Observation, cause: Cause) -> float:
+    lane = cause.candidate.lane
+    return statistics.median_high(observation.values.values()) if lane is None else observation.values[lane]
+
+
+def _evidence_line(observation: Observation, metric: Metric, cause: Cause) -> str:
+    value = _value_in(observation, cause)
+    result = f"{digits(value)} {metric.unit}" if value else "failed"
+    return f"round {observation.round}, {' with '.join(observation.nodes)}: {result}"
+
+
+def _nodes_of(search: Search, candidate: Candidate) -> tuple[str, ...]:
+    kind, name = candidate.part
     return (name,) if kind == "node" else tuple(search.layout.below[name])
 
 
-def _unretried(search: Search, gauge: Metric, label: Labels) -> Iterator[Verdict]:
-    explanation = search.explained[gauge.name]
-    told = {
-        figure for cause in explanation.causes for figure in cause.support if cause.evidence >= _WORTH_TELLING
+def _not_retested(search: Search, metric: Metric) -> Iterator[Verdict]:
+    """Without retests, each clearly low result that no cause explains makes its nodes suspects."""
+    explanation = search.explained[metric.name]
+    reported = {
+        each
+        for cause in explanation.causes
+        if cause.evidence >= _EVIDENCE_TO_REPORT
+        for each in cause.support
     }
-    for figure in search.judges[gauge.name].figures:
-        scale, lowest = explanation.scales.get(figure.far), min(figure.values.values())
-        if (
-            scale
-            and figure not in told
-            and lowest < scale.expected * math.exp(min(scale.limit, -4 * scale.noise))
-        ):
-            summary = f"{gauge.name} gives {digits(lowest)} {gauge.unit}, and was not tried again"
-            yield Verdict(INCONCLUSIVE, " or ".join(figure.nodes), gauge.name, summary, figure.nodes)
+    for observation in search.inferences[metric.name].observations:
+        scale = explanation.scales.get(observation.between_racks)
+        if not scale or observation in reported:
+            continue
+        lowest = min(observation.values.values())
+        if lowest < scale.expected * math.exp(min(scale.limit, -4 * scale.noise)):
+            summary = f"{metric.name} gives {digits(lowest)} {metric.unit}, and was not tried again"
+            yield Verdict(
+                INCONCLUSIVE, " or ".join(observation.nodes), metric.name, summary, observation.nodes
+            )
 
 
-def _unless_everyone(each: list[Verdict], search: Search, gauge: Metric) -> list[Verdict]:
-    """When most nodes fall short, their software or what is expected is likelier to be wrong."""
-    tested = {node for figure in search.judges[gauge.name].figures for node in figure.nodes}
-    blamed = {node for verdict in each if not verdict.device for node in verdict.nodes}
-    devices = sum(bool(verdict.device) for verdict in each)
-    lanes = max((len(figure.values) for figure in search.judges[gauge.name].figures), default=1)
-    # Of two nodes, one doubt about their pair covers both.
-    if len(tested) < 2 or len(each) + len(tested) < 4 or len(blamed) + devices / lanes <= len(tested) / 2:
-        return each
-    nodes = tuple(hostlist.in_order({node for verdict in each for node in verdict.nodes}))
+def _merge_if_most_nodes(verdicts: list[Verdict], search: Search, metric: Metric) -> list[Verdict]:
+    """If most nodes fall short, their software or the expected value is more likely wrong than they are."""
+    observations = search.inferences[metric.name].observations
+    tested = {node for each in observations for node in each.nodes}
+    # With only two nodes, one verdict about their pair covers both, and needs no merging.
+    if len(tested) < 2 or len(verdicts) + len(tested) < 4:
+        return verdicts
+    whole_nodes = {node for verdict in verdicts if not verdict.device for node in verdict.nodes}
+    devices = sum(bool(verdict.device) for verdict in verdicts)
+    devices_per_node = max(len(each.values) for each in observations)
+    if len(whole_nodes) + devices / devices_per_node <= len(tested) / 2:
+        return verdicts
+    nodes = tuple(hostlist.in_order({node for verdict in verdicts for node in verdict.nodes}))
+    first = verdicts[0]
     summary = (
-        f"most nodes fall short, so look first at their software and at what is expected: {each[0].summary}"
+        f"most nodes fall short, so look first at their software and at what is expected: {first.summary}"
     )
-    everyone = Verdict(
-        INCONCLUSIVE, hostlist.brief(nodes, 60), gauge.name, summary, nodes, "", each[0].evidence
-    )
-    return [everyone]
+    return [Verdict(INCONCLUSIVE, hostlist.brief(nodes, 60), metric.name, summary, nodes, "", first.evidence)]

@@ -1,14 +1,13 @@
-"""What a run of checks would do on a sound fleet, and about how long it would take."""
+"""What a run of checks would do on a healthy fleet, and about how long it would take."""
 
-import math
 from collections.abc import Sequence
 
 import msgspec
 
-from railwatch.checks import collective, trials
+from railwatch.checks import kinds
 from railwatch.checks.outcome import Outcome
 from railwatch.checks.plan import Check, Method
-from railwatch.checks.search.planner import MOST_ROUNDS, Test
+from railwatch.checks.search.planner import MOST_ROUNDS
 from railwatch.checks.targets import Target, by_hardware
 from railwatch.leader.checks import burn_in, dcgm, kubernetes
 from railwatch.leader.checks import groups as check_groups
@@ -18,12 +17,13 @@ from railwatch.util import hostlist
 
 # Guesses, most of them the time to start torch and to form a group.
 _GUESSES_S = {
-    trials.MATMUL: 15.0,
-    trials.RAIL: 5.0,
-    trials.NODE_COLLECTIVE: 20.0,
-    trials.PAIR_COLLECTIVE: 25.0,
+    kinds.MATMUL: 15.0,
+    kinds.RAIL: 5.0,
+    kinds.NODE_COLLECTIVE: 20.0,
+    kinds.PAIR_COLLECTIVE: 25.0,
 }
-_GROUP_S, _TRAINING_S = 60.0, 600.0
+_GROUP_S = 60.0
+_TRAINING_S = 600.0
 
 
 class Step(msgspec.Struct):
@@ -52,21 +52,18 @@ class Estimate(msgspec.Struct, kw_only=True):
 def forecast(run: CheckRun) -> Estimate:
     in_use = run.busy | run.in_maintenance
     idle = [target for name, target in run.targets.items() if name not in in_use]
-    steps, more_rounds, more_s = list[Step](), 0, 0.0
+    steps: list[Step] = []
+    more_rounds = 0
+    more_s = 0.0
     for index, check in enumerate(run.plan.checks):
         own = _steps(run, index, check, idle)
-        scale = min(1.0, check.timeout_s / sum(s.seconds for s in own)) if check.timeout_s and own else 1.0
+        if not own:
+            continue
+        scale = min(1.0, check.timeout_s / sum(step.seconds for step in own)) if check.timeout_s else 1.0
         steps += (msgspec.structs.replace(step, seconds=step.seconds * scale) for step in own)
-        if own and check.retries and check.method not in (Method.KUBERNETES, Method.BURN):
-            rounds = (
-                1
-                if check.method is Method.LINK
-                else MOST_ROUNDS
-                if check.method is Method.GROUPS
-                else max(0, MOST_ROUNDS - len(own))
-            )
-            each_s = own[0].seconds if check.method is Method.LINK else max(_GUESSES_S.values())
-            more_rounds, more_s = more_rounds + rounds, more_s + rounds * each_s
+        rounds, each_s = _retests(check, own)
+        more_rounds += rounds
+        more_s += rounds * each_s
     return Estimate(
         simulated=run.simulated,
         seed=run.options.seed,
@@ -80,8 +77,17 @@ def forecast(run: CheckRun) -> Estimate:
     )
 
 
+def _retests(check: Check, steps: Sequence[Step]) -> tuple[int, float]:
+    """How many rounds suspects could add, and the time of each."""
+    if not check.retries or check.method in (Method.KUBERNETES, Method.BURN):
+        return 0, 0.0
+    if check.method is Method.LINK:
+        return 1, steps[0].seconds
+    rounds = MOST_ROUNDS if check.method is Method.GROUPS else max(0, MOST_ROUNDS - len(steps))
+    return rounds, max(_GUESSES_S.values())
+
+
 def _steps(run: CheckRun, index: int, check: Check, idle: list[Target]) -> list[Step]:
-    alone = [(each.name,) for each in idle]
     match check.method:
         case Method.KUBERNETES:
             nodes = [(name,) for name in run.named if name not in run.busy]
@@ -89,44 +95,38 @@ def _steps(run: CheckRun, index: int, check: Check, idle: list[Target]) -> list[
         case Method.DIAGNOSTIC:
             level = check.diagnostic_level
             nodes = [(each.name,) for each in idle if each.accelerators]
-            return [Step(check.name, f"dcgm-{level}", nodes, dcgm.LONGEST_S[level] / 4)] * bool(nodes)
+            return [Step(check.name, kinds.dcgm(level), nodes, dcgm.TIMEOUTS_S[level] / 4)] if nodes else []
         case Method.BURN:
-            slices = math.ceil(check.duration_s / burn_in.SLICE_S)
-            return [
-                Step(
-                    check.name,
-                    f"devices and rails, with {slices:,} turns of partners",
-                    alone,
-                    check.duration_s,
-                )
-            ] * bool(idle)
+            what = f"devices and rails, with {burn_in.count_of_slices(check.duration_s):,} turns of partners"
+            nodes = [(each.name,) for each in idle]
+            return [Step(check.name, what, nodes, check.duration_s)] if nodes else []
         case Method.LINK:
-            return [Step(check.name, trials.RAIL, [tuple(each.name for each in idle[:2])], check.duration_s)]
+            return [Step(check.name, kinds.RAIL, [tuple(each.name for each in idle[:2])], check.duration_s)]
         case Method.GROUPS:
             planned = check_groups.plan(run.tester(index, Outcome(check)), idle)
             groups = [tuple(each.name for each in group) for group in planned.values()]
-            works = [(f"training {model}", _TRAINING_S) for model in check.models]
-            works = works or [(collective.kind_name(kind), _GROUP_S) for kind in check.collectives]
-            return [
-                Step(check.name, what, groups, s)
-                for what, s in works
-                for _ in range(check.passes * bool(groups))
-            ]
+            if not groups:
+                return []
+            seconds = _TRAINING_S if check.models else _GROUP_S
+            names = map(check_groups.name_of, check_groups.workloads(check))
+            return [Step(check.name, name, groups, seconds) for name in names for _ in range(check.passes)]
+    return _search_steps(run, check, idle)
+
+
+def _search_steps(run: CheckRun, check: Check, idle: list[Target]) -> list[Step]:
+    """Runs the real planner, and answers every test with the same good result."""
     searches = [
         check_search.search_for(check, own, run.topology, {}, run.options.seed)
         for own in by_hardware(idle).values()
     ]
     steps = []
-    while tests := [(search, test) for search in searches for test in search.next_round()]:
-        for search, test in tests:
-            for gauge in test.gauges:
-                lanes = set.intersection(*(search.lanes[node, gauge] for node in test.nodes)) or {""}
-                search.record(gauge, test.nodes, dict.fromkeys(lanes, 1e9))
-        steps.append(_step(check, [test for _, test in tests]))
+    while planned := check_search.next_round(searches):
+        for search, test in planned:
+            for metric in test.metrics:
+                lanes = set.intersection(*(search.lanes[node, metric] for node in test.nodes)) or {""}
+                search.record(metric, test.nodes, dict.fromkeys(lanes, 1e9))
+        tests = [test for _, test in planned]
+        metrics = dict.fromkeys(metric for test in tests for metric in test.metrics)
+        seconds = max(sum(_GUESSES_S.get(metric, 0) for metric in test.metrics) for test in tests)
+        steps.append(Step(check.name, ", ".join(metrics), [test.nodes for test in tests], seconds))
     return steps
-
-
-def _step(check: Check, tests: list[Test]) -> Step:
-    gauges = dict.fromkeys(gauge for test in tests for gauge in test.gauges)
-    seconds = max(sum(_GUESSES_S.get(gauge, 0) for gauge in test.gauges) for test in tests)
-    return Step(check.name, ", ".join(gauges), [test.nodes for test in tests], seconds)

@@ -1,196 +1,239 @@
-"""Leads collectives and training on whole groups, and then a search within those that fall short."""
+"""Runs collectives or training on whole groups, and then searches for culprits if any group falls short."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from railwatch.checks import collective, groups, metrics, trials
+from railwatch.checks import collective, groups, kinds, metrics, trials
 from railwatch.checks.failure import FailureKind, failure_of
-from railwatch.checks.plan import Method
+from railwatch.checks.plan import Check, Method
 from railwatch.checks.report import GroupEntry, NodeStatus
 from railwatch.checks.search.layout import Layout
 from railwatch.checks.search.planner import Reach
-from railwatch.checks.search.verdicts import CULPRITS, FLAKY, INCONCLUSIVE, Verdict
+from railwatch.checks.search.verdicts import FLAKY, INCONCLUSIVE, Defect, Verdict
 from railwatch.checks.targets import Target, by_hardware
 from railwatch.checks.trials import TestResult
 from railwatch.leader.checks import search
-from railwatch.leader.checks.tester import NotTaken, Tester
+from railwatch.leader.checks.tester import NotTested, Tester
 from railwatch.runtime.tasks import all_of
 from railwatch.util.text import digits
 from railwatch.v1 import probe_pb2 as pb
 
-TRAINING_S = 3600.0
-_TRAINING_COST = 0.1
-# A collective, or a model.
-_Work: TypeAlias = "pb.CollectiveKind.ValueType | str"
+# Both are our choice. The loss that is allowed is the same as for collectives on accelerators.
+_TRAINING_TIMEOUT_S = 3600.0
+_TRAINING_ALLOWED_LOSS = 0.1
+# A collective, or the name of a model to train.
+_Workload: TypeAlias = "pb.CollectiveKind.ValueType | str"
+
+
+def workloads(check: Check) -> Sequence[_Workload]:
+    return check.models or check.collectives
+
+
+def name_of(workload: _Workload) -> str:
+    return kinds.training(workload) if isinstance(workload, str) else collective.kind_name(workload)
 
 
 def plan(tester: Tester, targets: Sequence[Target]) -> dict[str, list[Target]]:
-    classes, planned = by_hardware(targets), dict[str, list[Target]]()
+    """The groups, by name. Nodes that are in none are marked as skipped."""
+    classes = by_hardware(targets)
+    planned: dict[str, list[Target]] = {}
     for hardware, own in classes.items():
         layout = Layout(tester.topology, [each.name for each in own])
         found, skipped = groups.groups_of(tester.check, layout, tester.seed)
         tester.outcome.skipped |= skipped
-        suffix = f" ({hardware})" * (len(classes) > 1)
+        suffix = f" ({hardware})" if len(classes) > 1 else ""
         planned |= {name + suffix: [tester.targets[node] for node in nodes] for name, nodes in found.items()}
     return planned
 
 
 async def run(tester: Tester) -> None:
-    check, outcome, planned = tester.check, tester.outcome, plan(tester, tester.ready())
-    works: Sequence[_Work] = check.models or check.collectives
-    unjudged: dict[str, None] = {}
-    for work in works if planned else ():
-        await (trial := _Trial(tester, planned, work)).run()
-        unjudged |= dict.fromkeys(trial.unjudged)
-    short = [verdict for verdict in outcome.verdicts if verdict.kind == INCONCLUSIVE]
-    if unjudged:
-        instead = "its parts were judged instead" if check.retries else "its speed was not judged"
-        outcome.notes.append(f"{', '.join(unjudged)}: with no peer, baseline or threshold, {instead}")
-    if not (short or unjudged) or not check.retries:
+    outcome = tester.outcome
+    planned = plan(tester, tester.leased())
+    if not planned:
         return
-    of_groups = list(outcome.usual)
-    # Sound groups take part too, as peers and as partners across their links.
-    drawn = [target for group in planned.values() for target in group if target.name in tester.crew.leased]
-    survey = replace(
-        check, method=Method.SURVEY, reach=Reach.ALL, passes=1, least_busbw_gbyte_per_s=0, smallest_bytes=0
+    without_reference: dict[str, None] = {}
+    for workload in workloads(tester.check):
+        benchmark = _Benchmark(tester, planned, workload)
+        await benchmark.run()
+        without_reference |= benchmark.without_reference
+    slow_groups = [verdict for verdict in outcome.verdicts if verdict.kind == INCONCLUSIVE]
+    if without_reference:
+        instead = "its parts were judged instead" if tester.check.retries else "its speed was not judged"
+        outcome.notes.append(
+            f"{', '.join(without_reference)}: with no peer, baseline or threshold, {instead}"
+        )
+    if tester.check.retries and (slow_groups or without_reference):
+        await _search_within(tester, planned, slow_groups)
+
+
+async def _search_within(
+    tester: Tester, planned: dict[str, list[Target]], slow_groups: list[Verdict]
+) -> None:
+    """A culprit replaces the verdict on its group. Healthy groups take part too, as peers and partners."""
+    outcome = tester.outcome
+    group_medians = list(outcome.medians)
+    drawn = [each for group in planned.values() for each in group if each.name in tester.participants.leased]
+    tester.check = replace(
+        tester.check,
+        method=Method.SURVEY,
+        reach=Reach.ALL,
+        passes=1,
+        least_busbw_gbyte_per_s=0,
+        smallest_bytes=0,
     )
-    tester.check = survey
     try:
         await search.run(tester, drawn)
     finally:
-        culprits = {
-            node for verdict in outcome.verdicts if verdict.kind in CULPRITS for node in verdict.nodes
-        }
-        for key in of_groups if culprits else ():
-            del outcome.usual[key]
+        culprits = {node for verdict in outcome.verdicts if verdict.is_culprit for node in verdict.nodes}
+        if culprits:
+            # A culprit may have lowered the groups' results, so they must not become a baseline.
+            for key in group_medians:
+                del outcome.medians[key]
         outcome.verdicts = [
-            each for each in outcome.verdicts if each not in short or culprits.isdisjoint(each.nodes)
+            each for each in outcome.verdicts if each not in slow_groups or culprits.isdisjoint(each.nodes)
         ]
 
 
-class _Trial:
-    """One benchmark or model, on every group at once."""
+class _Benchmark:
+    """One collective or model, on every group at once."""
 
-    def __init__(self, tester: Tester, planned: dict[str, list[Target]], work: _Work) -> None:
-        self._tester, self._check, self._planned, self._work = tester, tester.check, planned, work
-        self._name = f"training {work}" if isinstance(work, str) else collective.kind_name(work)
-        self._tests: dict[str, list[TestResult]] = defaultdict(list)
+    def __init__(self, tester: Tester, planned: dict[str, list[Target]], workload: _Workload) -> None:
+        self._tester = tester
+        self._check = tester.check
+        self._planned = planned
+        self._workload = workload
+        self._test = name_of(workload)
+        # Both by group.
+        self._results: dict[str, list[TestResult]] = defaultdict(list)
         self._training: dict[str, pb.Training] = {}
         # The groups that have nothing to be compared with.
-        self.unjudged: dict[str, None] = {}
+        self.without_reference: dict[str, None] = {}
 
     async def run(self) -> None:
         try:
             for _ in range(self._check.passes):
                 await self._round(list(self._planned))
             if self._check.retries:
-                await self._round(
-                    [name for name, own in self._tests.items() if any(self._shortfall(name, t) for t in own)]
-                )
+                await self._round([name for name in self._results if self._shortfalls(name)])
         finally:
             self._conclude()
 
     async def _round(self, names: list[str]) -> None:
         if names:
-            self._tester.begin(len(names))
-            await all_of(map(self._take, names))
+            self._tester.begin_round(len(names))
+            await all_of(map(self._measure, names))
 
-    async def _take(self, name: str) -> None:
-        tester, group = self._tester, self._planned[name]
+    async def _measure(self, name: str) -> None:
+        group = self._planned[name]
         try:
-            if isinstance(self._work, str):
-                results = await self._train(name, self._work)
+            if isinstance(self._workload, str):
+                results = await self._train(name, self._workload)
             else:
-                results = await tester.collective(self._name, group, self._work)
-            self._tests[name] += results
-        except NotTaken as cause:
-            for target in (target for target in group if target.name != cause.node):
-                tester.outcome.gaps[target.name][f"{self._name}: {cause.node} could not take part"] = None
+                results = await self._tester.collective(self._test, group, self._workload)
+            self._results[name] += results
+        except NotTested as cause:
+            for target in group:
+                if target.name != cause.node:
+                    self._tester.outcome.add_gap(
+                        target.name, f"{self._test}: {cause.node} could not take part"
+                    )
 
     async def _train(self, name: str, model: str) -> list[TestResult]:
-        tester, group = self._tester, self._planned[name]
-        taken, timeout_s = tester.taken(self._name, group), self._check.test_timeout_s or TRAINING_S
+        group = self._planned[name]
+        timeout_s = self._check.test_timeout_s or _TRAINING_TIMEOUT_S
+        result = self._tester.new_result(self._test, group)
         round_ = trials.program_round(
             pb.PROBE_TRAINING, group, pb.ProgramTask(model=model, timeout_s=timeout_s)
         )
-        measurements, _ = await tester.perform(round_, taken, timeout_s)
-        taken.errors += (failure_of(each, each.node) for each in measurements if each.error)
-        if taken.errors:
-            taken.values[""] = 0.0
+        measurements, _ = await self._tester.perform(round_, result, timeout_s)
+        result.errors += (failure_of(each, each.node) for each in measurements if each.error)
+        if result.errors:
+            result.values[""] = 0.0
         elif measurements:
-            self._training[name] = slowest = max(
-                (each.training for each in measurements), key=lambda each: each.step_s
-            )
-            taken.values = {"": 1 / slowest.step_s} | (
-                {"mfu": slowest.mfu} if slowest.HasField("mfu") else {}
-            )
-            taken.sizes[0] = 1 / slowest.step_s
+            slowest = max((each.training for each in measurements), key=lambda each: each.step_s)
+            self._training[name] = slowest
+            result.values[""] = 1 / slowest.step_s
+            result.sizes[0] = 1 / slowest.step_s
+            if slowest.HasField("mfu"):
+                result.values["mfu"] = slowest.mfu
+            elif self._check.least_mfu:
+                for node in result.nodes:
+                    self._tester.outcome.add_gap(node, f"{self._test}: its MFU is not known")
         else:
-            taken.notes.append(f"{self._name}: no node's log has a step time")
-        if self._check.least_mfu and taken.sizes and "mfu" not in taken.values:
-            for node in taken.nodes:
-                tester.outcome.gaps[node][f"{self._name}: its MFU is not known"] = None
-        return tester.keep(taken)
+            result.notes.append(f"{self._test}: no node's log has a step time")
+        return self._tester.keep(result)
 
-    def _shortfall(self, name: str, taken: TestResult) -> str:
-        check, trains = self._check, isinstance(self._work, str)
-        if taken.errors or not taken.sizes:
-            return f"fails ({taken.errors[0].text})" if taken.errors else ""
-        figure = taken.values[""]
-        if figure < check.least_busbw_gbyte_per_s:
-            return f"gives {digits(figure)} GB/s, against a threshold of {check.least_busbw_gbyte_per_s:g}"
-        if trains and 0 < check.longest_step_s < 1 / figure:
-            return f"takes {digits(1 / figure)} s a step, against a limit of {check.longest_step_s:g}"
-        if taken.values.get("mfu", 1) < check.least_mfu:
-            return f"has an MFU of {taken.values['mfu']:.1%}, against a threshold of {check.least_mfu:.1%}"
-        key = taken.key
-        assert key
-        baseline = {
-            size: value
-            for size in taken.sizes
-            if (value := self._tester.baseline.get(key._replace(message_bytes=size)))
-        }
-        peers = [own[0].sizes for own in self._tests.values() if own[0].key == key and not own[0].errors]
-        if len(peers) < 2 and not (
-            baseline or check.least_busbw_gbyte_per_s or check.least_mfu or check.longest_step_s
-        ):
-            self.unjudged[name] = None
-        cost = (
-            _TRAINING_COST
-            if trains
-            else metrics.tolerances(trials.backend_of(check, self._planned[name]))["least_cost"]
-        )
-        return groups.shortfall(taken.sizes, peers, baseline, cost, "steps/s" if trains else "GB/s")
+    def _shortfalls(self, name: str) -> list[str]:
+        """One for each of the group's results that falls short."""
+        return list(filter(None, (self._shortfall(name, result) for result in self._results[name])))
+
+    def _shortfall(self, name: str, result: TestResult) -> str:
+        if result.errors:
+            return f"fails ({result.errors[0].text})"
+        if not result.sizes:
+            return ""
+        return self._missed_threshold(result) or self._below_expected(name, result)
+
+    def _missed_threshold(self, result: TestResult) -> str:
+        check = self._check
+        value = result.values[""]
+        if value < check.least_busbw_gbyte_per_s:
+            return f"gives {digits(value)} GB/s, against a threshold of {check.least_busbw_gbyte_per_s:g}"
+        if isinstance(self._workload, str) and 0 < check.longest_step_s < 1 / value:
+            return f"takes {digits(1 / value)} s a step, against a limit of {check.longest_step_s:g}"
+        if result.values.get("mfu", 1) < check.least_mfu:
+            return f"has an MFU of {result.values['mfu']:.1%}, against a threshold of {check.least_mfu:.1%}"
+        return ""
+
+    def _below_expected(self, name: str, result: TestResult) -> str:
+        check = self._check
+        assert result.key
+        baseline = {}
+        for size in result.sizes:
+            if value := self._tester.baseline.get(result.key._replace(message_bytes=size)):
+                baseline[size] = value
+        first_results = (own[0] for own in self._results.values())
+        peers = [each.sizes for each in first_results if each.key == result.key and not each.errors]
+        has_threshold = check.least_busbw_gbyte_per_s or check.least_mfu or check.longest_step_s
+        if len(peers) < 2 and not baseline and not has_threshold:
+            self.without_reference[name] = None
+        if isinstance(self._workload, str):
+            allowed_loss = _TRAINING_ALLOWED_LOSS
+        else:
+            allowed_loss = metrics.collective_tolerance(
+                trials.backend_of(check, self._planned[name])
+            ).least_loss
+        return groups.shortfall(result.sizes, peers, baseline, allowed_loss, kinds.unit_of(self._test))
 
     def _conclude(self) -> None:
-        outcome, sound = self._tester.outcome, list[TestResult]()
-        for name, tests in self._tests.items():
-            causes = [cause for taken in tests if (cause := self._shortfall(name, taken))]
-            # One low figure is chance, if the next is sound. Wrong values never are.
-            is_wrong = any(taken.errors[0].kind is FailureKind.WRONG_DATA for taken in tests if taken.errors)
-            fails = len(causes) >= min(2, len(tests)) or is_wrong
+        outcome = self._tester.outcome
+        healthy = []
+        for name, results in self._results.items():
+            shortfalls = self._shortfalls(name)
+            # One low result may be chance, if the next is good. Wrong values never are.
+            is_wrong = any(each.errors[0].kind is FailureKind.WRONG_DATA for each in results if each.errors)
+            fails = len(shortfalls) >= min(2, len(results)) or is_wrong
             if fails:
-                kind = INCONCLUSIVE if len(causes) == len(tests) else FLAKY
+                kind = INCONCLUSIVE if len(shortfalls) == len(results) else FLAKY
+                summary = f"{self._test} {shortfalls[-1]}"
                 outcome.verdicts.append(
-                    Verdict(
-                        kind, name, self._name, f"{self._name} {causes[-1]}", tests[0].nodes, trouble="group"
-                    )
+                    Verdict(kind, name, self._test, summary, results[0].nodes, defect=Defect.GROUP)
                 )
             else:
-                sound.append(tests[-1])
+                healthy.append(results[-1])
             outcome.groups.append(self._entry(name, fails))
-        outcome.add_usual(sound)
+        outcome.add_medians(healthy)
 
     def _entry(self, name: str, fails: bool) -> GroupEntry:
-        last = self._tests[name][-1]
-        entry = GroupEntry(name, self._name, last.nodes, NodeStatus.SKIPPED)
+        last = self._results[name][-1]
+        entry = GroupEntry(name, self._test, last.nodes, NodeStatus.SKIPPED)
         if fails:
             entry.status = NodeStatus.FAILED
         elif last.values:
             entry.status = NodeStatus.PASSED
-        if not isinstance(self._work, str):
+        if not isinstance(self._workload, str):
             entry.busbw_gbyte_per_s = last.values.get("")
         if training := self._training.get(name):
             entry.step_s = training.step_s or None

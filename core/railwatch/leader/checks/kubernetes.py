@@ -9,36 +9,44 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from railwatch.checks import manifest
-from railwatch.checks.outcome import Outcome
+from railwatch.checks.outcome import Outcome, Pass
 from railwatch.checks.plan import Launch
-from railwatch.checks.search.verdicts import Verdict
+from railwatch.checks.search.verdicts import Defect, Verdict
 from railwatch.checks.trials import TestResult
 from railwatch.errors import RailwatchError
 from railwatch.runtime.commands import run_command
 from railwatch.util.text import clean, quoted
 
 TIMEOUT_S = 600.0
-_POLL_S, _COMMAND_S = 2.0, 180.0
+_POLL_S = 2.0
+_COMMAND_S = 180.0
 # Of `helm install`'s flags, those that say where the release is, and kubectl's name for any that it needs.
-_PLACES = {"-n": "", "--namespace": "", "--kube-context": "--context", "--kubeconfig": "--kubeconfig"}
+_DESTINATION_FLAGS = {
+    "-n": "",
+    "--namespace": "",
+    "--kube-context": "--context",
+    "--kubeconfig": "--kubeconfig",
+}
 
 
 def require_tools(launch: Launch) -> None:
-    for tool in ("kubectl", *["helm"] * bool(launch.chart)):
+    for tool in ("kubectl", "helm") if launch.chart else ("kubectl",):
         if not shutil.which(tool):
             raise RailwatchError(f"this plan launches a check on Kubernetes, and {tool} is not on the path")
 
 
 async def run(outcome: Outcome, run_id: str, nodes: Sequence[str]) -> None:
-    check, launch = outcome.check, outcome.check.launch
-    label, kubectl = check.result_label, ["kubectl", *_places(launch, for_kubectl=True)]
+    launch = outcome.check.launch
+    label = outcome.check.result_label
+    kubectl = ["kubectl", *_destination_flags(launch, for_kubectl=True)]
     known = await _labels(kubectl, label)
     for node in nodes:
         if node not in known:
             outcome.skip_unavailable(node, "unreachable: Kubernetes has no such node")
-    if not (wanted := [node for node in nodes if node in known]):
+    wanted = [node for node in nodes if node in known]
+    if not wanted:
         return
-    # Whatever it says now is from another run.
+    # A label that a node has now is from an earlier run.
     if stale := [node for node in wanted if known[node] is not None]:
         await _command(*kubectl, "label", "nodes", *stale, f"{label}-")
     outcome.rounds.append(len(wanted))
@@ -49,22 +57,23 @@ async def run(outcome: Outcome, run_id: str, nodes: Sequence[str]) -> None:
                 for node, value in (await _labels(kubectl, label)).items():
                     if node in waiting and value is not None:
                         waiting.remove(node)
-                        _judge(outcome, node, value)
-                await asyncio.sleep(_POLL_S * bool(waiting))
+                        _add_result(outcome, node, value)
+                if waiting:
+                    await asyncio.sleep(_POLL_S)
     finally:
         for node in waiting:
             outcome.skip_unavailable(node, f"no {label} came")
 
 
-def _judge(outcome: Outcome, node: str, value: str) -> None:
+def _add_result(outcome: Outcome, node: str, value: str) -> None:
     label = outcome.check.result_label
-    outcome.keep(TestResult(1, label, (node,), {"": float(value == "pass")}))
+    outcome.add_result(TestResult(1, label, (node,), {"": float(value == "pass")}))
     if value == "pass":
-        outcome.passes[node].add((label, ""))
+        outcome.passes[node].add(Pass(label, ""))
     else:
         # What the workload tested, and so whether the hardware is to blame, is not known here.
         outcome.verdicts.append(
-            Verdict("node", node, label, f"{label} is {quoted(value)}", (node,), trouble="setup")
+            Verdict("node", node, label, f"{label} is {quoted(value)}", (node,), defect=Defect.SETUP)
         )
 
 
@@ -78,7 +87,8 @@ async def _launched(
         document = {"apiVersion": "v1", "kind": "List", "items": manifest.objects(launch, run_id, nodes)}
         words = [*kubectl, "create", "-f", "-", "-o", "json"]
     else:
-        document, version = manifest.values(launch), [f"--version={launch.version}"] * bool(launch.version)
+        document = manifest.values(launch)
+        version = [f"--version={launch.version}"] if launch.version else []
         words = ["helm", "install", release, launch.chart, "-f", "-", *version, *launch.flags]
     creating = asyncio.create_task(_execute(words, json.dumps(document, default=str)))
     try:
@@ -91,7 +101,9 @@ async def _launched(
         _, created, _ = await creating
         try:
             if launch.chart:
-                await _command("helm", "uninstall", release, "--wait", "--ignore-not-found", *_places(launch))
+                await _command(
+                    "helm", "uninstall", release, "--wait", "--ignore-not-found", *_destination_flags(launch)
+                )
             elif created.strip():
                 await _command(*kubectl, "delete", "--ignore-not-found", "-f", "-", text=created)
         except RailwatchError as error:
@@ -103,12 +115,18 @@ async def _launched(
             raise RailwatchError(f"remove {left} by hand: {error}") from None
 
 
-def _places(launch: Launch, for_kubectl: bool = False) -> list[str]:
-    words = [
-        part for flag in launch.flags for part in (flag.split("=", 1) if flag.startswith("-") else [flag])
-    ]
-    named = [(flag, value) for flag, value in itertools.pairwise(words) if flag in _PLACES]
-    return [f"{_PLACES[f] if for_kubectl else f}={v}" for f, v in named if _PLACES[f] or not for_kubectl]
+def _destination_flags(launch: Launch, for_kubectl: bool = False) -> list[str]:
+    words = []
+    for word in launch.flags:
+        words += word.split("=", 1) if word.startswith("-") else [word]
+    flags = []
+    for flag, value in itertools.pairwise(words):
+        if flag not in _DESTINATION_FLAGS:
+            continue
+        name = _DESTINATION_FLAGS[flag] if for_kubectl else flag
+        if name:
+            flags.append(f"{name}={value}")
+    return flags
 
 
 async def _labels(kubectl: list[str], label: str) -> dict[str, str | None]:

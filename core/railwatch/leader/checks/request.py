@@ -1,4 +1,4 @@
-"""A check for the monitor to lead. It carries what its files held, and names no file and no program."""
+"""What a user asks a check to do, and the request that asks the monitor to lead it."""
 
 import dataclasses
 import os
@@ -8,10 +8,10 @@ from pathlib import Path
 import msgspec
 
 from railwatch.checks import plan, plan_file
-from railwatch.checks.baseline import Key
+from railwatch.checks.baseline import BaselineKey
 from railwatch.checks.plan import Method, Plan
 from railwatch.errors import RailwatchError
-from railwatch.leader.checks.run import CheckRun, Options, baseline_of
+from railwatch.leader.checks.run import CheckOptions, CheckRun, baseline_of
 from railwatch.traffic import limits
 from railwatch.util import hostlist, units
 from railwatch.util.names import require_name
@@ -19,26 +19,28 @@ from railwatch.util.text import clean, quoted
 
 
 class CheckRequest(msgspec.Struct):
+    """It carries the contents of its files, so it names no file and no program for the monitor to open."""
+
     plan: Plan
     nodes: list[str]
     force: bool
     seed: int
     # One for each check.
-    baselines: list[list[tuple[Key, float]]]
+    baselines: list[list[tuple[BaselineKey, float]]]
     idle_only: bool = False
 
-    def options(self, run_id: str) -> Options:
-        return Options(
+    def options(self, run_id: str) -> CheckOptions:
+        return CheckOptions(
             self.nodes,
             self.force,
             self.seed,
-            given=list(map(dict, self.baselines)),
+            baselines=list(map(dict, self.baselines)),
             run_id=run_id,
             idle_only=self.idle_only,
         )
 
 
-def request_of(plan: Plan, options: Options) -> CheckRequest:
+def request_of(plan: Plan, options: CheckOptions) -> CheckRequest:
     _require_agents_only(plan)
     baselines = [list(baseline_of(check, options).items()) for check in plan.checks]
     checks = tuple(dataclasses.replace(check, baseline=None) for check in plan.checks)
@@ -46,15 +48,15 @@ def request_of(plan: Plan, options: Options) -> CheckRequest:
 
 
 def read(payload: bytes) -> CheckRequest:
-    """A path is of a type that is not decoded, so an order that has one is refused."""
+    """A request that has a path is refused, since no decoder for paths is given."""
     try:
-        order = msgspec.json.decode(payload, type=CheckRequest)
+        request = msgspec.json.decode(payload, type=CheckRequest)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise RailwatchError(f"not an order that this version reads: {clean(str(error))}") from None
-    if not 0 < len(order.plan.checks) == len(order.baselines):
+    if not 0 < len(request.plan.checks) == len(request.baselines):
         raise RailwatchError("an order needs checks, and a baseline for each")
-    _require_agents_only(order.plan)
-    return order
+    _require_agents_only(request.plan)
+    return request
 
 
 def _require_agents_only(plan: Plan) -> None:
@@ -69,25 +71,29 @@ def plan_named(name: str, duration: str | None) -> plan.Plan:
         return plan.burn_in(units.parse_duration_s(duration) if duration else plan.BURN_IN_S)
     if duration:
         raise RailwatchError("a duration is only for burn-in")
-    if name != "quick" and not os.path.exists(path := os.path.expanduser(name)):
+    if name == "quick":
+        return plan.quick()
+    path = os.path.expanduser(name)
+    if not os.path.exists(path):
         raise RailwatchError(f"{quoted(name)} is neither a file nor one of {', '.join(plan.BUILT_IN)}")
-    return plan.quick() if name == "quick" else plan_file.load(Path(path))
+    return plan_file.load(Path(path))
 
 
 def link_plan(port: str, duration: str) -> plan.Plan:
     node, _, label = port.partition("/")
     if not label:
         raise RailwatchError(f"{quoted(port)}: write the node and its port, such as node7/mlx5_3")
-    if (duration_s := units.parse_duration_s(duration)) > limits.MAX_DURATION_S:
+    duration_s = units.parse_duration_s(duration)
+    if duration_s > limits.MAX_DURATION_S:
         raise RailwatchError("--duration must be a day at most")
     return plan.link(require_name(node, "node"), clean(label, 64), duration_s)
 
 
-def options_of(nodes: str | None, force: bool, seed: int | None, baseline_path: Path | None) -> Options:
+def options_of(nodes: str | None, force: bool, seed: int | None, baseline_path: Path | None) -> CheckOptions:
     named = hostlist.nodes(nodes or "")
     if nodes is not None and not named:
         raise RailwatchError("the hostlist is empty")
-    return Options(named, force, random.randrange(10_000) if seed is None else seed, baseline_path)
+    return CheckOptions(named, force, random.randrange(10_000) if seed is None else seed, baseline_path)
 
 
 def require_nodes(planned: CheckRun) -> None:

@@ -1,7 +1,6 @@
 """A run of health checks: each in turn, on the nodes that can be leased for it."""
 
 import asyncio
-import os
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -17,47 +16,53 @@ from railwatch.config import Config
 from railwatch.errors import RailwatchError, cause_of
 from railwatch.faults.model import Severity
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.leader.checks import burn_in, dcgm, groups, kubernetes, search
+from railwatch.leader.checks import burn_in, dcgm, groups, kubernetes, link, search
 from railwatch.leader.checks.tester import Tester
 from railwatch.leader.run import Run
 from railwatch.rpc.agent_client import CALL_TIMEOUT_S, NodeBusy, NodeError, NodeRefused, inventory_of
 from railwatch.runtime.tasks import all_of, first_of
 from railwatch.util import hostlist
 from railwatch.util.text import quoted
-from railwatch.v1 import check_pb2, control_pb2, fleet_pb2
+from railwatch.v1 import control_pb2, fleet_pb2
 from railwatch.wire.decoding import Malformed
 from railwatch.wire.faults import read_fault
 
 _LEADERS: dict[Method, Callable[[Tester], Awaitable[None]]] = {
     Method.DIAGNOSTIC: dcgm.run,
     Method.GROUPS: groups.run,
-    Method.BURN: burn_in.burn,
-    Method.LINK: burn_in.link,
+    Method.BURN: burn_in.run,
+    Method.LINK: link.run,
 }
-# Idle ones are not known until they are asked.
-_NEIGHBOURS_OF_A_LINK = 6
-# A warning goes under a gauge of its own, or it would take the place of a fault that drains.
-_MILD = " (mild)"
+# A check of a link needs two partners, but which nodes are idle is not known until they are asked.
+_LINK_PARTNERS_ASKED = 6
+# An agent keeps one fault for each test and part. A warning is stored under the test's name with this suffix,
+# so that it cannot replace a fault that drains.
+_WARNING_SUFFIX = " (mild)"
 
 
-class Options(NamedTuple):
+class CheckOptions(NamedTuple):
     # Empty for every node.
     nodes: Sequence[str] = ()
     force: bool = False
     seed: int = 0
     baseline: Path | None = None
-    # It measures for a baseline, and so is not judged by one.
+    # Whether it measures for a baseline, and so is not compared with one.
     recording: bool = False
-    # From an order: each check's baseline, in place of any file's.
-    given: Sequence[Baseline] = ()
+    # From a request to the monitor: each check's baseline, in place of any file's.
+    baselines: Sequence[Baseline] = ()
     run_id: str = ""
     # As for a schedule: `nodes` are only where to look for idle ones, and none of them is required.
     idle_only: bool = False
 
 
 class CheckRun(Run):
-    def __init__(self, plan: Plan, snapshot: Snapshot, names: Sequence[str], options: Options) -> None:
-        self.plan, self.options, self.topology, self.named = plan, options, snapshot.topology, list(names)
+    """Runs a plan. Unlike a probe, it goes on without the nodes that are busy or lost."""
+
+    def __init__(self, plan: Plan, snapshot: Snapshot, names: Sequence[str], options: CheckOptions) -> None:
+        self.plan = plan
+        self.options = options
+        self.topology = snapshot.topology
+        self.named = list(names)
         self.targets: dict[str, Target] = {}
         # By node, why no agent can be asked.
         self.absent: dict[str, str] = {}
@@ -71,12 +76,8 @@ class CheckRun(Run):
                 self.absent[name] = f"unreachable: {cause_of(error, name)}"
         self.busy = {name for name in self.targets if snapshot.node(name).known_jobs and not options.force}
         self.in_maintenance = {name for name in self.targets if snapshot.node(name).maintenance}
-        self.baselines = options.given or [baseline_of(check, options) for check in plan.checks]
-        title = (
-            f"{plan.name} on {hostlist.brief(names, 80)}"
-            if plan.checks[0].method is not Method.LINK
-            else plan.name
-        )
+        self.baselines = options.baselines or [baseline_of(check, options) for check in plan.checks]
+        title = plan.name if plan.is_of_one_port else f"{plan.name} on {hostlist.brief(names, 80)}"
         super().__init__(
             title, {name: target.inventory for name, target in self.targets.items()}, options.run_id
         )
@@ -86,23 +87,23 @@ class CheckRun(Run):
         self._monitor_silent = False
         self.outcomes: list[Outcome] = []
         self._stop: asyncio.Queue[RailwatchError] = asyncio.Queue()
-        self._view = live.View(self.named)
+        self._live = live.LiveSummary(self.named)
         # The report, once the run has ended.
         self._ending: CheckReport | None = None
 
     def break_off(self, error: RailwatchError) -> None:
-        """But first, what has been found is told."""
+        """The verdicts from the results so far are still sent to the agents and the monitor."""
         self._stop.put_nowait(error)
 
     def tester(self, index: int, outcome: Outcome) -> Tester:
         return Tester(
-            self.crew, outcome, self.targets, self.topology, self.baselines[index], self.options.seed
+            self.participants, outcome, self.targets, self.topology, self.baselines[index], self.options.seed
         )
 
     def message(self) -> fleet_pb2.Run:
         message = super().message()
         headline = report.headline(self._ending) if self._ending else ""
-        message.check.CopyFrom(self._view.update(self.outcomes, self.baselines, headline))
+        message.check.CopyFrom(self._live.update(self.outcomes, self.baselines, headline))
         if self._ending:
             message.check.result = self._ending.outcome
             message.check.targets.update(report.by_status(self._ending))
@@ -132,19 +133,20 @@ class CheckRun(Run):
             await first_of(self._checks(), stopped())
         except RailwatchError as cause:
             error = cause
-            for outcome in self.outcomes[-1:]:
-                outcome.error = outcome.error or str(cause)
-        await all_of(map(self._read_faults_again, self.crew.leased))
-        await self.crew.release(self.crew.leased)
+            if self.outcomes and not self.outcomes[-1].error:
+                self.outcomes[-1].error = str(cause)
+        await all_of(map(self._read_faults_again, self.participants.leased))
+        await self.participants.release(self.participants.leased)
         for outcome, known in zip(self.outcomes, self.baselines, strict=False):
             named = not self.options.recording and (self.options.baseline or outcome.check.baseline)
-            outcome.add_gaps(known, bool(named))
+            outcome.require_a_test()
+            outcome.note_missing_baselines(known, bool(named))
             outcome.add_active_faults(self.targets)
-            outcome.add_troubles()
-            outcome.add_failures()
-        await all_of(map(self._hand_verdicts, self.targets))
+            outcome.add_defect_verdicts()
+            outcome.add_test_errors()
+        await all_of(map(self._send_verdicts, self.targets))
         self._ending = self.report(str(error) if error else None)
-        if await self.tell():
+        if await self.publish_now():
             self._monitor_silent = not await self.monitor_is_reporting()
         elif self.outcomes:
             self.outcomes[-1].notes.append(
@@ -154,34 +156,38 @@ class CheckRun(Run):
             raise error
 
     async def _checks(self) -> None:
+        failed_before = frozenset(name for name, target in self.targets.items() if target.failed_before)
         for index, check in enumerate(self.plan.checks):
-            mistrusted = frozenset(name for name, target in self.targets.items() if target.mistrusted)
-            self.outcomes.append(outcome := Outcome(check, mistrusted))
-            self.begun, limit_s = True, check.timeout_s
-            try:
-                if check.method is Method.KUBERNETES:
-                    # Its workload is a job like any other, and needs no agent.
-                    await self.crew.release(self.crew.leased)
-                    for node in self.busy:
-                        outcome.skip_busy(node, "busy: it runs a job")
-                    async with asyncio.timeout(limit_s := limit_s or kubernetes.TIMEOUT_S):
-                        await kubernetes.run(
-                            outcome, self.id, [node for node in self.named if node not in self.busy]
-                        )
-                    continue
-                for node, reason in self.absent.items():
-                    outcome.skip_unavailable(node, reason)
-                await all_of(self._enlist(node, outcome) for node in self.targets.keys() - self.crew.leased)
-                tester = self.tester(index, outcome)
-                async with asyncio.timeout(limit_s or None):
-                    leader = _LEADERS.get(check.method)
-                    await (leader(tester) if leader else search.run(tester, tester.ready()))
-            except TimeoutError:
-                outcome.error = f"its time-out of {limit_s:g} s ran out"
+            outcome = Outcome(check, failed_before)
+            self.outcomes.append(outcome)
+            self.begun = True
+            if check.method is Method.KUBERNETES:
+                await self._check_on_kubernetes(outcome)
+            else:
+                await self._check_by_agents(self.tester(index, outcome))
 
-    async def _enlist(self, node: str, outcome: Outcome) -> None:
+    async def _check_on_kubernetes(self, outcome: Outcome) -> None:
+        # Its workload is a job like any other, and needs no agent.
+        await self.participants.release(self.participants.leased)
+        for node in self.busy:
+            outcome.skip_busy(node, "busy: it runs a job")
+        idle = [node for node in self.named if node not in self.busy]
+        await _within(
+            outcome.check.timeout_s or kubernetes.TIMEOUT_S, outcome, kubernetes.run(outcome, self.id, idle)
+        )
+
+    async def _check_by_agents(self, tester: Tester) -> None:
+        outcome = tester.outcome
+        for node, reason in self.absent.items():
+            outcome.skip_unavailable(node, reason)
+        await all_of(self._lease(node, outcome) for node in self.targets.keys() - self.participants.leased)
+        leader = _LEADERS.get(outcome.check.method)
+        work = leader(tester) if leader else search.run(tester, tester.leased())
+        await _within(outcome.check.timeout_s, outcome, work)
+
+    async def _lease(self, node: str, outcome: Outcome) -> None:
         try:
-            await self.crew.acquire(node, self.options.force)
+            await self.participants.acquire(node, self.options.force)
         except NodeBusy as error:
             outcome.skip_busy(node, error.cause)
         except NodeRefused as error:
@@ -193,87 +199,98 @@ class CheckRun(Run):
         """A fault that came during the check must keep its node from passing, too."""
         request = control_pb2.DescribeRequest()
         try:
-            own = await self.crew.call(node, lambda agent: agent.Describe(request, timeout=CALL_TIMEOUT_S))
+            own = await self.participants.call(
+                node, lambda agent: agent.Describe(request, timeout=CALL_TIMEOUT_S)
+            )
             reason = why_cannot_pass(read_fault(fault, node, own.simulated) for fault in own.faults)
         except (NodeError, Malformed) as error:
             reason = f"its faults could not be read after the check: {error}"
         self.targets[node] = self.targets[node]._replace(cannot_pass=self.targets[node].cannot_pass or reason)
 
-    def _lose(self, error: NodeError) -> None:
+    def _on_lease_lost(self, error: NodeError) -> None:
         self.outcomes[-1].skip_unavailable(error.node, error.cause)
 
-    async def _hand_verdicts(self, node: str) -> None:
+    async def _send_verdicts(self, node: str) -> None:
         request = control_pb2.SetVerdictsRequest(node=node, run_id=self.id)
         outcomes = [each for each in self.outcomes if not each.check.report_only and node in each.tested]
         for outcome in outcomes:
             for verdict in outcome.verdicts:
-                if (
-                    verdict.nodes == (node,)
-                    and verdict.kind not in ("switch", "link")
-                    and (rule := rule_of(verdict))
-                ):
-                    request.verdicts.append(live.verdict_message(verdict))
-                    request.verdicts[-1].code = rule.code
-                    request.verdicts[-1].gauge += _MILD * (rule.severity is not Severity.CRITICAL)
-            if outcome.proven[0] == node:
-                request.proven_port = outcome.proven[1]
-        blamed = {each.device for each in request.verdicts}
-        passes = {
-            each for outcome in outcomes for each in outcome.passes.get(node, ()) if each[1] not in blamed
-        }
+                rule = rule_of(verdict)
+                if rule and verdict.nodes == (node,) and not verdict.is_of_fabric:
+                    message = live.verdict_message(verdict, rule.code)
+                    if rule.severity is not Severity.CRITICAL:
+                        message.gauge += _WARNING_SUFFIX
+                    request.verdicts.append(message)
+            if node in outcome.verified_ports:
+                request.proven_port = outcome.verified_ports[node]
         # A node that has no fault from a check has none to clear.
-        request.passes.extend(
-            check_pb2.Pass(gauge=gauge + suffix, part=part)
-            for gauge, part in sorted(passes)
-            for suffix in ("", _MILD)
-            if self.targets[node].mistrusted
-        )
+        if self.targets[node].failed_before:
+            blamed = {each.device for each in request.verdicts}
+            for test, part in sorted({each for outcome in outcomes for each in outcome.passes.get(node, ())}):
+                if part not in blamed:
+                    request.passes.add(gauge=test, part=part)
+                    request.passes.add(gauge=test + _WARNING_SUFFIX, part=part)
         if request.verdicts or request.passes or request.proven_port:
             try:
-                await self.crew.call(node, lambda agent: agent.SetVerdicts(request, timeout=15))
+                await self.participants.call(node, lambda agent: agent.SetVerdicts(request, timeout=15))
             except NodeError as error:
                 outcomes[-1].notes.append(f"{node} could not be told its verdict: {error.cause}")
 
 
-def baseline_of(check: Check, options: Options) -> baseline.Baseline:
-    path = options.baseline or check.baseline
-    if options.recording or options.given or not (path or os.path.exists(baseline.default_path())):
+async def _within(timeout_s: float, outcome: Outcome, work: Awaitable[None]) -> None:
+    """A timeout of 0 is no limit."""
+    try:
+        async with asyncio.timeout(timeout_s or None):
+            await work
+    except TimeoutError:
+        outcome.error = f"its time-out of {timeout_s:g} s ran out"
+
+
+def baseline_of(check: Check, options: CheckOptions) -> Baseline:
+    if options.recording or options.baselines:
         return {}
-    return baseline.load(path or baseline.default_path())
+    path = options.baseline or check.baseline
+    return baseline.load(path) if path else baseline.load_if_present(baseline.default_path())
 
 
-async def plan(config: Config, wanted: Plan, options: Options) -> CheckRun:
+async def plan(config: Config, wanted: Plan, options: CheckOptions) -> CheckRun:
+    # What is wrong on this machine is reported before the broker is asked.
     for check in wanted.checks:
         baseline_of(check, options)
         if check.method is Method.KUBERNETES:
             kubernetes.require_tools(check.launch)
-    viewer, (node, label) = Viewer(config), wanted.checks[0].port
+    viewer = Viewer(config)
+    link_node, label = wanted.checks[0].port
     names = list(options.nodes)
     if not names:
         fleet = await viewer.look()
-        names = _neighbours(fleet, node) if node else list(fleet.names)
+        names = _link_nodes(fleet, link_node) if link_node else list(fleet.names)
     if not names:
         raise RailwatchError(f"no node of the cluster '{config.cluster}' has reported")
-    run = CheckRun(
-        wanted,
-        await viewer.locate(names := list(dict.fromkeys([*filter(None, [node]), *names]))),
-        names,
-        options,
-    )
-    if node in run.absent:
-        raise RailwatchError(f"{node} is {run.absent[node]}")
-    if node and label not in (labels := [port.label for port in run.targets[node].ports.values()]):
-        cause = (
-            "is down"
-            if label in run.targets[node].down
-            else f"is not one of its rails, which are {', '.join(labels) or 'none'}"
-        )
-        raise RailwatchError(f"{node}: {quoted(label)} {cause}")
+    if link_node:
+        names.insert(0, link_node)
+    names = list(dict.fromkeys(names))
+    run = CheckRun(wanted, await viewer.locate(names), names, options)
+    if link_node:
+        _require_port(run, link_node, label)
     return run
 
 
-def _neighbours(fleet: Snapshot, node: str) -> list[str]:
-    """Idle and sound, and nearest first."""
+def _require_port(run: CheckRun, node: str, label: str) -> None:
+    if node in run.absent:
+        raise RailwatchError(f"{node} is {run.absent[node]}")
+    target = run.targets[node]
+    if label in target.down:
+        raise RailwatchError(f"{node}: {quoted(label)} is down")
+    labels = [port.label for port in target.ports.values()]
+    if label not in labels:
+        raise RailwatchError(
+            f"{node}: {quoted(label)} is not one of its rails, which are {', '.join(labels) or 'none'}"
+        )
+
+
+def _link_nodes(fleet: Snapshot, node: str) -> list[str]:
+    """The node, and partners for it: idle ones, the healthy and the nearest first."""
     home = set(fleet.topology.place_of(node))
     others = (each for each in fleet.nodes.values() if each.name != node and each.live and not each.jobs)
     ranked = sorted(
@@ -284,4 +301,4 @@ def _neighbours(fleet: Snapshot, node: str) -> list[str]:
             each.name,
         ),
     )
-    return [node, *(each.name for each in ranked[:_NEIGHBOURS_OF_A_LINK])]
+    return [node, *(each.name for each in ranked[:_LINK_PARTNERS_ASKED])]

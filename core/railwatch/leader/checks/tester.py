@@ -1,15 +1,16 @@
-"""Runs one check's tests on groups of nodes. What goes wrong in one group stays there."""
+"""Runs one check's tests on groups of nodes. What goes wrong in one group does not affect the others."""
 
 import asyncio
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from railwatch.checks import trials
-from railwatch.checks.baseline import Baseline, Key
+from railwatch.checks import kinds, trials
+from railwatch.checks.baseline import Baseline, BaselineKey
 from railwatch.checks.failure import Failure
 from railwatch.checks.outcome import Outcome
 from railwatch.checks.search.layout import Layout
+from railwatch.checks.search.verdicts import Defect
 from railwatch.checks.targets import Target
-from railwatch.checks.trials import TestResult
+from railwatch.checks.trials import FoundDefect, TestResult
 from railwatch.errors import RailwatchError
 from railwatch.leader.participants import Participants
 from railwatch.rpc.agent_client import NodeError
@@ -19,130 +20,143 @@ from railwatch.traffic.plan import Round, renumber
 from railwatch.traffic.tally import Tally
 from railwatch.v1 import probe_pb2 as pb
 
-# Starting torch from a shared file system, and forming a group, can take minutes.
-TEST_S = 300.0
-_LOOK_S = 0.5
+# The time that a test may take beyond its load. Our choice: starting torch from a shared file system, and
+# forming a group, can take minutes.
+START_UP_S = 300.0
+_LEASE_POLL_S = 0.5
 
 
-class NotTaken(Exception):
-    """The test could not be done, for a cause that is this node's and says nothing of its hardware."""
+class NotTested(Exception):
+    """This node kept a test from being done, for a reason that says nothing about its hardware."""
 
     def __init__(self, node: str) -> None:
         self.node = node
 
 
 class Tester:
+    """Runs tests on the leased nodes, and adds their results to one check's outcome."""
+
     def __init__(
         self,
-        crew: Participants,
+        participants: Participants,
         outcome: Outcome,
         targets: Mapping[str, Target],
         topology: Topology,
         baseline: Baseline,
         seed: int,
     ) -> None:
-        self.crew, self.outcome, self.check = crew, outcome, outcome.check
-        self.targets, self.topology, self.baseline, self.seed = targets, topology, baseline, seed
+        self.participants = participants
+        self.outcome = outcome
+        self.check = outcome.check
+        self.targets = targets
+        self.topology = topology
+        self.baseline = baseline
+        self.seed = seed
 
-    def ready(self) -> list[Target]:
-        return [target for name, target in self.targets.items() if name in self.crew.leased]
+    def leased(self) -> list[Target]:
+        return [target for name, target in self.targets.items() if name in self.participants.leased]
 
-    def begin(self, tests: int) -> None:
+    def begin_round(self, tests: int) -> None:
         self.outcome.rounds.append(tests)
 
-    def taken(self, test: str, group: Sequence[Target]) -> TestResult:
-        nodes = tuple(target.name for target in group)
-        return TestResult(len(self.outcome.rounds), test, nodes, key=Key(test, group[0].hardware, len(group)))
+    def new_result(self, test: str, group: Sequence[Target], in_baselines: bool = True) -> TestResult:
+        key = BaselineKey(test, group[0].hardware, len(group)) if in_baselines else None
+        return TestResult(len(self.outcome.rounds), test, tuple(target.name for target in group), key=key)
 
-    def keep(self, *tests: TestResult) -> list[TestResult]:
-        for taken in tests:
-            self.outcome.keep(taken)
-        return list(tests)
+    def keep(self, *results: TestResult) -> list[TestResult]:
+        for result in results:
+            self.outcome.add_result(result)
+        return list(results)
 
     async def perform(
-        self, round_: Round, taken: TestResult, timeout_s: float, settle: bool = False
+        self, round_: Round, result: TestResult, timeout_s: float, settle: bool = False
     ) -> tuple[list[pb.Measurement], Tally]:
-        """A test that outlasts its time has failed, which `taken` is told."""
-        self.crew.next_task_id = renumber(round_, self.crew.next_task_id)
-        measurements, tally = list[pb.Measurement](), Tally(round_)
+        """A timeout is added to the `result` as an error. With `settle`, it waits for the ports' counters."""
+        self.participants.next_task_id = renumber(round_, self.participants.next_task_id)
+        timeout_s = self.check.test_timeout_s or timeout_s
+        measurements: list[pb.Measurement] = []
+        tally = Tally(round_)
 
         def keep(new: Iterable[pb.Measurement]) -> bool:
             measurements.extend(new)
             return any(each.error for each in measurements)
 
         async def work() -> None:
-            if running := await self.crew.set_up(round_, tally, keep):
-                await running.run(settle)
+            if active := await self.participants.set_up(round_, tally, keep):
+                await active.run(settle)
 
         async def watch_leases() -> None:
-            while not (lost := round_.keys() - self.crew.leased):
-                await asyncio.sleep(_LOOK_S)
-            raise NotTaken(min(lost))
+            while not (lost := round_.keys() - self.participants.leased):
+                await asyncio.sleep(_LEASE_POLL_S)
+            raise NotTested(min(lost))
 
         try:
-            async with asyncio.timeout(timeout_s := self.check.test_timeout_s or timeout_s):
+            async with asyncio.timeout(timeout_s):
                 await first_of(work(), watch_leases())
         except TimeoutError:
-            taken.errors.append(Failure(f"no result in {timeout_s:.0f} s"))
+            result.errors.append(Failure(f"no result in {timeout_s:.0f} s"))
         except NodeError as error:
-            await self._take_note(error, taken.test)
-            raise NotTaken(error.node) from None
+            await self._record_node_error(error, result.test)
+            raise NotTested(error.node) from None
         return measurements, tally
 
-    async def _take_note(self, error: NodeError, test: str) -> None:
+    async def _record_node_error(self, error: NodeError, test: str) -> None:
+        """A node that still holds its lease has missed only this test. Any other leaves the run."""
         try:
-            await self.crew.renew(error.node)
-            self.outcome.gaps[error.node][f"{test}: {error.cause}"] = None
+            await self.participants.renew(error.node)
+            self.outcome.add_gap(error.node, f"{test}: {error.cause}")
         except NodeError as lost:
-            self.crew.leased.discard(error.node)
+            self.participants.leased.discard(error.node)
             self.outcome.skip_unavailable(error.node, lost.cause)
 
-    async def devices(self, target: Target, duration_s: float = trials.DEVICE_S) -> list[TestResult]:
-        matmul, memory = (self.taken(name, [target]) for name in (trials.MATMUL, trials.MEMORY))
-        measurements, _ = await self.perform(
-            trials.device_round([target], duration_s), matmul, TEST_S + duration_s
-        )
-        for label in (
-            set(target.accelerators) - {each.device for each in measurements} if matmul.errors else ()
-        ):
-            matmul.troubles.append((target.name, label, "setup", f"its test gave {matmul.errors[0].text}"))
+    async def devices(self, target: Target) -> list[TestResult]:
+        matmul = self.new_result(kinds.MATMUL, [target])
+        memory = self.new_result(kinds.MEMORY, [target])
+        round_ = trials.device_round([target], trials.DEVICE_S)
+        measurements, _ = await self.perform(round_, matmul, START_UP_S + trials.DEVICE_S)
+        if matmul.errors:
+            for label in set(target.accelerators) - {each.device for each in measurements}:
+                text = f"its test gave {matmul.errors[0].text}"
+                matmul.defects.append(FoundDefect(target.name, label, Defect.SETUP, text))
         trials.read_devices(matmul, memory, measurements)
         return self.keep(matmul, memory)
 
     async def rails(
         self, pair: Sequence[Target], lanes: Collection[str] = (), duration_s: float = trials.RAIL_S
     ) -> list[TestResult]:
-        """Given lanes, it is a test of those under a long load, and their counters matter."""
-        taken, long = self.taken(trials.RAIL, pair), bool(lanes)
+        """Measures each shared rail briefly. Given `lanes`, it loads those and reads their counters."""
+        result = self.new_result(kinds.RAIL, pair)
+        is_load = bool(lanes)
         left = set(lanes) or pair[0].ports.keys() & pair[1].ports.keys()
         while left:
-            round_, errors = trials.rails_round(pair, left, duration_s, in_turn=not long), len(taken.errors)
-            measurements, tally = await self.perform(round_, taken, TEST_S + duration_s, settle=long)
-            trials.read_rails(taken, tally, measurements)
-            taken.troubles += trials.rising_errors(tally, measurements) * long
-            # Those that a failure cut short are run again without it.
-            left = (
-                left - taken.values.keys()
-                if len(taken.errors) > errors and left & taken.values.keys()
-                else set()
-            )
-        return self.keep(taken)
+            errors_before = len(result.errors)
+            round_ = trials.rails_round(pair, left, duration_s, in_turn=not is_load)
+            measurements, tally = await self.perform(round_, result, START_UP_S + duration_s, settle=is_load)
+            trials.read_rails(result, tally, measurements)
+            if is_load:
+                result.defects += trials.rising_errors(tally, measurements)
+            if len(result.errors) == errors_before or left.isdisjoint(result.values):
+                break
+            # The rails that a failure cut short are run again, without the rail that failed.
+            left = left - result.values.keys()
+        return self.keep(result)
 
     async def collective(
         self, test: str, group: Sequence[Target], kind: pb.CollectiveKind.ValueType
     ) -> list[TestResult]:
-        taken, check = self.taken(test, group), self.check
-        asked, timeout_s = (
-            trials.asked_of(check, kind, trials.backend_of(check, group)),
-            TEST_S + 2 * len(group),
+        check = self.check
+        task = trials.collective_task(check, kind, trials.backend_of(check, group))
+        timeout_s = START_UP_S + 2 * len(group)
+        result = self.new_result(test, group)
+        between_racks = len(Layout(self.topology, result.nodes).racks) > 1
+        result.key = BaselineKey(
+            trials.collective_name(check, task), group[0].hardware, len(group), 0, between_racks
         )
-        far = len(Layout(self.topology, taken.nodes).racks) > 1
-        taken.key = Key(trials.collective_name(check, asked), group[0].hardware, len(group), 0, far)
         try:
-            round_ = trials.collective_round(check, group, asked, check.test_timeout_s or timeout_s)
+            round_ = trials.collective_round(check, group, task, check.test_timeout_s or timeout_s)
         except RailwatchError as error:
-            taken.notes.append(f"{test}: {error}")
-            return self.keep(taken)
-        measurements, _ = await self.perform(round_, taken, timeout_s)
-        trials.read_collective(taken, asked, measurements)
-        return self.keep(taken)
+            result.notes.append(f"{test}: {error}")
+            return self.keep(result)
+        measurements, _ = await self.perform(round_, result, timeout_s)
+        trials.read_collective(result, task, measurements)
+        return self.keep(result)

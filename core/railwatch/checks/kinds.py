@@ -1,0 +1,25 @@
+"""The names of the kinds of test, and their units. Reports, baselines and faults store these names."""
+
+MATMUL = "matmul"
+MEMORY = "memory"
+RAIL = "rail"
+NODE_COLLECTIVE = "node-collective"
+PAIR_COLLECTIVE = "pair-collective"
+# A burn-in's load on accelerators and rails together.
+LOAD = "load"
+_TRAINING = "training "
+
+
+def dcgm(level: int) -> str:
+    return f"dcgm-{level}"
+
+
+def training(model: str) -> str:
+    return _TRAINING + model
+
+
+def unit_of(test: str) -> str:
+    """A report and a baseline store a test's name without its unit."""
+    if test.startswith(_TRAINING):
+        return "steps/s"
+    return {MATMUL: "TFLOPS", RAIL: "Gb/s"}.get(test, "GB/s")

@@ -1,0 +1,84 @@
+"""Runs `check link`: loads one port, to verify a cable that has been replaced."""
+
+from collections.abc import Sequence
+
+from railwatch.checks import kinds
+from railwatch.checks.outcome import Pass
+from railwatch.checks.search.layout import Layout
+from railwatch.checks.search.verdicts import INCONCLUSIVE, Verdict
+from railwatch.checks.targets import Target, most_common_rate
+from railwatch.errors import RailwatchError
+from railwatch.leader.checks.tester import NotTested, Tester
+from railwatch.util.text import digits
+
+_PARTNERS = 2
+
+
+async def run(tester: Tester) -> None:
+    """The port is blamed only if it falls short with two partners that do well with each other."""
+    node, label = tester.check.port
+    outcome = tester.outcome
+    if node not in tester.participants.leased:
+        raise RailwatchError(f"{node}: {outcome.skipped[node]}")
+    own = tester.targets[node]
+    lane = next(lane for lane, port in own.ports.items() if port.label == label)
+    partners = [each for each in tester.leased() if each is not own and lane in each.ports][:_PARTNERS]
+    minimum = tester.check.link_share * max(own.ports[lane].gbit_per_s, most_common_rate(partners))
+    shortfalls: list[str] = []
+    for partner in partners:
+        tester.begin_round(1)
+        try:
+            (result,) = await tester.rails([own, partner], [lane], tester.check.duration_s)
+        except NotTested:
+            continue
+        risen_counters = {found.node: found.text for found in result.defects}
+        if node in risen_counters:
+            # That defect becomes the verdict.
+            return
+        # Errors that the partner counted may come from either cable, so they are no verdict on the partner.
+        result.defects.clear()
+        gbit_per_s = result.values.get(lane)
+        if gbit_per_s is None:
+            continue
+        if risen_counters:
+            shortfall = risen_counters[partner.name]
+        elif gbit_per_s >= minimum:
+            outcome.passes[node].add(Pass(kinds.RAIL, label))
+            outcome.verified_ports[node] = label
+            outcome.notes.append(
+                f"{node}/{label} gave {digits(gbit_per_s)} Gb/s each way with {partner.name}, and no error"
+            )
+            return
+        elif result.errors:
+            shortfall = result.errors[0].text
+        else:
+            shortfall = f"{digits(gbit_per_s)} Gb/s, against {digits(minimum)} for the floor"
+        shortfalls.append(f"with {partner.name}: {shortfall}")
+    if not shortfalls:
+        why = "" if partners else ": it has no idle partner on that rail"
+        raise RailwatchError(f"{node}/{label} could not be tested{why}")
+    kind = INCONCLUSIVE
+    if len(shortfalls) >= _PARTNERS:
+        if other_cause := await _other_possible_cause(tester, own, partners, lane, minimum):
+            shortfalls.append(other_cause)
+        else:
+            kind = "nic"
+    outcome.verdicts.append(
+        Verdict(kind, f"{node}/{label}", kinds.RAIL, "; ".join(shortfalls), (node,), label)
+    )
+
+
+async def _other_possible_cause(
+    tester: Tester, own: Target, partners: Sequence[Target], lane: str, minimum: float
+) -> str:
+    """Why the partners or the fabric may be the cause. Empty if they are not."""
+    if len(Layout(tester.topology, [each.name for each in (own, *partners)]).racks) > 1:
+        return "its partners are not of its rack, so a switch may be the cause"
+    tester.begin_round(1)
+    try:
+        (result,) = await tester.rails(partners, [lane], tester.check.duration_s)
+    except NotTested:
+        return "its partners could not be tested with each other"
+    is_healthy = result.values.get(lane, 0) >= minimum and not result.defects
+    result.defects.clear()
+    return "" if is_healthy else "its partners fall short with each other too"
