@@ -25,7 +25,10 @@ TREE = Topology(
     scheme=Scheme.TREE,
     fabric=Fabric((Cable(End(1, 1, "mlx5_3", False, "node2"), End(2, 1, "ib-rail3", True), "4xNDR"),)),
 )
-ALONE = "rack-a no longer fits a 4-node job, nor rack-a,rack-b an 8-node job; the largest job is now 7 nodes"
+ALONE = (
+    "rack-a no longer fits a 4-node job; rack-a,rack-b no longer fits an 8-node job; "
+    "the largest job is now 7 nodes"
+)
 
 
 def fleet_of(topology, live=NAMES):
@@ -44,7 +47,7 @@ def test_a_cost_leaves_out_only_nodes_that_have_had_their_chance_to_report():
     fleet.give_up_waiting(["node1"])
     assert fleet.snapshot(0, 0).impact("node1") == f"{ALONE} (or worse: still waiting for 3 nodes to report)"
     fleet.give_up_waiting()
-    assert "4-node job (with node[2-4])" in fleet.snapshot(0, 0).impact("node1")
+    assert "4-node job (node[2-4] are also unavailable)" in fleet.snapshot(0, 0).impact("node1")
 
 
 def test_a_new_connection_waits_again():

@@ -105,9 +105,9 @@ def reports(slow=()):
 def test_a_slow_cable_and_a_nic_on_the_wrong_rails_switch():
     assert codes(railed()) == codes(railed(), reports()) == []
     assert [problem.message for problem in lint(railed(swapped=[3], slow=[(5, 1)]))] == [
-        "n5/mlx5_1 port 1 to leaf1 port 5 runs at 4xHDR (200 Gb/s), and its peers at 400",
-        "n3/mlx5_1 port 1 is on leaf0 port 3, the switch of mlx5_0",
-        "n3/mlx5_0 port 1 is on leaf1 port 3, the switch of mlx5_1",
+        "the cable from n5/mlx5_1 port 1 to leaf1 port 5 runs at 4xHDR (200 Gb/s); its peers run at 400 Gb/s",
+        "n3/mlx5_1 port 1 is cabled to leaf0 port 3, but that switch serves mlx5_0",
+        "n3/mlx5_0 port 1 is cabled to leaf1 port 3, but that switch serves mlx5_1",
     ]
 
 

@@ -89,11 +89,11 @@ tpu_types:
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("4x4x4", "4x3x4", ":4: each axis of a segment must be a multiple"),
+        ("4x4x4", "4x3x4", ":4: each axis of shape_per_segment must be a multiple"),
         ("2304", "2300", ":5: nodes_per_pod must be a positive multiple of a segment's 16"),
         ("2x2x1", "4", ":3: shape_per_node must have two or three axes"),
         ("0x0076", "0x76", ":6: write pci_device_id as sysfs does"),
-        ("    nodes_per_pod: 2304\n", "", ":2: a type needs nodes_per_pod"),
+        ("    nodes_per_pod: 2304\n", "", ":2: a TPU type needs nodes_per_pod"),
     ],
 )
 def test_tpu_yaml(tmp_path, old, new, words):
@@ -194,7 +194,7 @@ def test_segments_need_not_be_adjacent_and_may_share_a_block():
     assert set(placer.place(8, 4, names(1, 16)).nodes) == names(*range(5, 13))
     assert len(placer.place(12, 2, names(1, 16)).segments) == 6
     assert placer.place(16, 4, names(1, 16)).in_the_way == ["node1", "node16"]
-    with pytest.raises(RailwatchError, match="cannot be cut"):
+    with pytest.raises(RailwatchError, match="cannot be split"):
         placer.place(10, 4, ())
 
 
@@ -238,7 +238,7 @@ def test_a_torus_takes_only_its_placements_which_may_wrap():
 def test_what_a_node_costs_a_cube():
     capacity = Capacity(Placer(blocks(CUBE, "2,4,8,16"), TPU7X), names(5))
     assert capacity.rows == [(1, 15, 16), (2, 7, 8), (4, 3, 4), (8, 1, 2), (16, 0, 1)]
-    assert capacity.cost("node5") == "takes out the cube b[0-7]; the largest layout is now 2x4x4"
+    assert capacity.cost("node5") == "the cube b[0-7] is incomplete; the largest layout is now 2x4x4"
 
 
 def test_the_best_repair_is_the_one_that_makes_a_block_whole():
@@ -251,7 +251,7 @@ def test_the_best_repair_is_the_one_that_makes_a_block_whole():
     assert capacity.repairs[0].gains == {1: 1, 16: 1, 32: 1}
     assert (
         capacity.cost("node40")
-        == "b2 no longer fits a 16-node job (with node41); the largest job is now 58 nodes"
+        == "b2 no longer fits a 16-node job (node41 is also unavailable); the largest job is now 58 nodes"
     )
 
 
@@ -259,7 +259,7 @@ def test_a_spare_node_costs_no_block():
     capacity = Capacity(Placer(blocks(evenly(2, 18), "16")), names(1, 2))
     assert (capacity.rows[1], capacity.cost("node1").partition(";")[0]) == (
         (16, 2, 2),
-        "one node, but b0 still fits a 16-node job",
+        "1 node unavailable, but b0 still fits a 16-node job",
     )
 
 

@@ -59,7 +59,7 @@ def test_a_slow_flow_is_named_unless_a_cpu_held_it_back():
         (0.4, False, ["e"]),
         (pytest.approx(0.99), False, []),
     ]
-    assert writes.gbit_per_s == pytest.approx(2.79) and "limit on e:" in writes.notes[0]
+    assert writes.gbit_per_s == pytest.approx(2.79) and writes.notes == [report.cpu_note({"e"})]
     # A send costs its receiver's worker too.
     assert report.experiment(tally_of("abcdefgh", reports, op="send")).flows[3].cpu_limited == ["h"]
 

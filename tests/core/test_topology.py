@@ -123,7 +123,7 @@ def test_rings_and_toruses(load):
         ),
         (
             "SwitchName=r Switches=a,b\nSwitchName=a Nodes=n[1-2]\nSwitchName=b Nodes=n2",
-            ":3: on more than one leaf switch: n2",
+            ":3: nodes on more than one leaf switch: n2",
         ),
         (
             YAML.replace("n3,n4", "n3,n4\n        children: leaf1"),
@@ -181,7 +181,7 @@ def test_includes_are_read_in_place_and_cannot_loop(load, tmp_path):
         ("SwitchName=a Nodes=n1\nSwitchName=a Nodes=n2", ":2: the switch 'a' is defined twice"),
         ("\nSwitchName=a Switches=b", ":2: the switch 'b' is not defined"),
         ("SwitchName=a Switches=b\nSwitchName=b Switches=a", "is below itself"),
-        ("SwitchName=a Nodes=n1 Switches=b", ":1: a switch has Nodes or Switches, not both"),
+        ("SwitchName=a Nodes=n1 Switches=b", ":1: a switch may have Nodes or Switches, but not both"),
         ("SwitchName=a Node=n1", ":1: unknown key 'Node'"),
         ("SwitchName=a Nodes=n1, n2", ":1: expected Key=Value, found 'n2'"),
         ("BlockName=b Nodes=\\\nn[1-", ":1: unmatched"),
@@ -200,7 +200,7 @@ def test_includes_are_read_in_place_and_cannot_loop(load, tmp_path):
         ("BlockName=b\nBlockSizes=1,65536", ":2: the block size 65536 is not"),
         ("BlockSizes=4", "defines no switch, block"),
         ("RingName=r Nodes=n[1-17]", ":1: a ring may have at most 16"),
-        ("Include *.conf", ":1: Slurm takes no wildcard"),
+        ("Include *.conf", ":1: Slurm does not allow a wildcard"),
         (
             "BlockName=a Nodes=a[1-600000]\nBlockName=b Nodes=b[1-600000]",
             ":2: the file lists more than 1,000,000",
@@ -208,9 +208,9 @@ def test_includes_are_read_in_place_and_cannot_loop(load, tmp_path):
         (RING + RING, ":2: the topology 'r' is defined twice"),
         (TORUS.replace("x: 2, y: 0", "x: 1, y: 0"), ":8: b5 overlaps another region"),
         (TORUS.replace("x: 2, y: 0", "x: 3, y: 0"), ":8: the region reaches outside"),
-        (TORUS.replace("b[5-8]", "b[5-7]"), ":8: 2x2x1 takes 4 nodes, not 3"),
+        (TORUS.replace("b[5-8]", "b[5-7]"), ":8: 2x2x1 needs 4 nodes, but 3 are listed"),
         (TORUS.replace("- dims: {x: 2", "- dims: {x: 5"), ":10: a 5x2x1 placement does not fit"),
-        ('Switch 8 "S-1" # "a"\n[1] "H-2"[1](3) # "n1 mlx', ":2: not a line of ibnetdiscover's"),
+        ('Switch 8 "S-1" # "a"\n[1] "H-2"[1](3) # "n1 mlx', ":2: not valid ibnetdiscover output"),
         ('{"items": [{"kind": "Pod", "metadata": {"name": "a"}}]}', "not a list of Kubernetes nodes"),
         ("apiVersion: v1\nitems: []", "kubectl get nodes -o json"),
         (
@@ -285,7 +285,10 @@ def test_kubernetes_labels_give_a_tree_whose_switches_are_whole_paths(load, keys
         ["z", "s2"],
         [],
     ]
-    assert ("cpu" in topology.nodes, "no topology label is on cpu" in topology.warnings[0]) == (True, True)
+    assert ("cpu" in topology.nodes, "nodes with no topology label: cpu" in topology.warnings[0]) == (
+        True,
+        True,
+    )
 
 
 @pytest.mark.parametrize(

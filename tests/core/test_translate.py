@@ -72,7 +72,7 @@ def test_the_examples_queue_pairs(name, expected):
     assert everyones(planned(name)) == expected
 
 
-def test_the_examples_other_figures():
+def test_the_examples_other_values():
     latency, pingpong, bandwidth = map(
         planned, ("latency_base_config", "pingpong_base_config", "bandwidth_base_config")
     )
@@ -238,7 +238,7 @@ POLICY = "memory_resource_policy {{ pd_allocation_policy: {} qp_mr_mapping: {} }
             {"participants": "specific_followers { participant: [0, 2] }"},
             "bandwidth_traffic names follower 1",
         ),
-        ({"kind": ""}, "none of incast_traffic"),
+        ({"kind": ""}, "give one of incast_traffic"),
         ({"kind": "explicit_traffic {}"}, "no flows"),
         ({"kind": "explicit_traffic { flows { target: 9 } }"}, "follower 9"),
         ({"kind": "explicit_traffic { flows { target: 1 repeat: 2000000000 } }"}, "limit of 250,000"),
@@ -258,7 +258,7 @@ POLICY = "memory_resource_policy {{ pd_allocation_policy: {} qp_mr_mapping: {} }
         ({"size": 1.5}, "whole number"),
         ({"size": "8 max: 4"}, "between its min and its max"),
         ({"connection": "UNKNOWN"}, "connection_type"),
-        ({"connection": "UD"}, "UD can only send"),
+        ({"connection": "UD"}, "UD supports only sends"),
         ({"connection": "UD", "ops": ["SEND_RECEIVE"], "size": 4097}, "MTU"),
         ({"times": "experiment_time { seconds: 1 } buffer_time {}"}, "no delay_time"),
         ({"times": "delay_time {} buffer_time {}"}, "no experiment_time"),
@@ -266,7 +266,7 @@ POLICY = "memory_resource_policy {{ pd_allocation_policy: {} qp_mr_mapping: {} }
         ({"times": "delay_time {} experiment_time {} buffer_time {}"}, "experiment_time must be above 0"),
         ({"batch": 0}, "batch_size"),
         ({"batch": 9}, "batch_size is larger than closed_loop_max_outstanding"),
-        ({"load": ""}, "neither open_loop_parameters"),
+        ({"load": ""}, "load is missing: give open_loop_parameters"),
         ({"load": "closed_loop_max_outstanding: -1"}, "closed_loop_max_outstanding"),
         ({"load": "open_loop_parameters { offered_load_gbps: 1 }"}, "arrival_time_distribution_type"),
         ({"load": OPEN.replace("0.008", "0")}, "offered_load_gbps"),
@@ -280,7 +280,7 @@ POLICY = "memory_resource_policy {{ pd_allocation_policy: {} qp_mr_mapping: {} }
         ({"kind": INCAST.replace("sinks: 0", "")}, "no sinks"),
         ({"kind": INCAST.replace("sources { all: true }", "")}, "sources is missing"),
         ({"kind": INCAST.replace("3", "0")}, "degree"),
-        ({"kind": INCAST.replace("3", "2")}, "degree: in a closed loop"),
+        ({"kind": INCAST.replace("3", "2")}, "degree is below the number of sources"),
         ({"kind": INCAST, "ops": ["SEND_RECEIVE"]}, "exactly one op_ratio"),
     ],
 )
@@ -292,7 +292,7 @@ def test_a_pattern_is_refused_by_the_fields_name(fields, named):
 @pytest.mark.parametrize(
     ("more", "named"),
     [
-        (pattern_text(BANDWIDTH, identity=2), "another pattern has that global_traffic_id"),
+        (pattern_text(BANDWIDTH, identity=2), "another pattern has the same global_traffic_id"),
         ("follower_alias_to_id { key: 'a' value: 0 }", "follower_alias_to_id must give 4"),
         ("thread_affinity_type: THREAD_AFFINITY_EXPLICIT", "explicit_thread_affinity_param"),
         ("thread_affinity_type: 9", "thread_affinity_type has no value 9"),
@@ -460,8 +460,8 @@ def test_followers_find_their_nodes(tmp_path):
     hosted = sweep(tmp_path, "", "hosts { name: 'h' follower_count: 2 }")
     assert (hosted.assign_nodes([]), hosted.assign_nodes(["x"])) == ({0: "h", 1: "h"}, {0: "x", 1: "x"})
     for nodes, cause in (
-        (["a", "x"], "all of the file's aliases or none"),
-        (["x"], "each of 2 followers, not 1"),
+        (["a", "x"], "only some of the names in follower_alias_to_id"),
+        (["x"], "needs 2 nodes, but --nodes names 1"),
     ):
         with pytest.raises(RailwatchError, match=cause):
             aliased.assign_nodes(nodes)

@@ -234,7 +234,7 @@ def test_nothing_from_the_network_is_executed(cluster, bus):
     refusals = (
         (oversized, "must be from"),
         (probe_pb2.Task(probe="PROBE_COLLECTIVE", collective=named), "the node has no accelerator"),
-        (probe_pb2.Task(probe=99), "no probe"),
+        (probe_pb2.Task(probe=99), "the probe is unknown"),
     )
     with grpc.insecure_channel(f"unix:{path}") as channel:
         stub = control_pb2_grpc.AgentServiceStub(channel)

@@ -158,7 +158,7 @@ def test_open_loops_keep_their_schedule_and_datagrams_count_their_loss(rig):
         ("corrupt", "--op send --validate", "b: data sent by a arrived wrong"),
         ("corrupt", "--op read --validate", "a: data read from b arrived wrong"),
         ("corrupt", "", "b: data written by a arrived wrong"),
-        ("swallow", "", "b: writes from a completed, and their data is not there"),
+        ("swallow", "", "b: writes from a completed, but their data did not arrive"),
         ("cut", "", "a: retries ran out: b or the path to it does not answer"),
         ("cut", "--ud", "datagrams from a arrived"),
         ("none", "--iterations 1000000000", "of 1,000,000,000 iterations completed in 0.3 s"),

@@ -49,7 +49,7 @@ def test_scan_cannot_call_a_node_healthy_without_its_log(cluster, root):
         ("railwatch probe collective a,b --iterations -1", "must be from"),
         ("railwatch traffic plan", "either a file or --pattern"),
         ("railwatch traffic plan bad.conf", "bad.conf:1: unknown field 'SwitchName'"),
-        ("railwatch traffic run bad.conf --seconds 0", "--seconds goes with --pattern"),
+        ("railwatch traffic run bad.conf --seconds 0", "--seconds works only with --pattern"),
         ("railwatch traffic run --pattern bandwidth --nodes n[1-3]", "an even number"),
         ("railwatch traffic run --pattern incast --nodes a,b --queue-pairs 2", "does not apply to incast"),
         ("railwatch traffic run --pattern incast --nodes a,b --memory gpu", "needs --engine perftest"),

@@ -40,7 +40,7 @@ async def test_the_view_starts_a_run_draws_it_and_stops_it(cluster, monkeypatch)
         await tui.press("escape", "tab")
         await tui.shows("running: incast on node[1-4]")
         await tui.press("enter", "s")
-        await tui.shows("ENDED: stopped", "Total")
+        await tui.shows("ENDED EARLY: stopped", "Total")
         await tui.press("escape")
         await tui.shows("Background pings", without=["off", "running:"])
     (saved,) = cluster.folder.glob("state/railwatch/runs/*")
@@ -69,6 +69,6 @@ def test_the_commands_say_who_sends_what_and_where_it_hurts(cluster):
         "SIMULATED",
         "of 240 flows",
         "in host memory",
-        "all 10 slow flows have an end at node3, rail 5",
+        "all 10 slow flows start or end at node3, rail 5",
     ):
         assert words in done.stdout

@@ -85,20 +85,25 @@ def _node_counts(groups: Iterable[Group]) -> Counter[str]:
 
 def _within_one(topology: Topology) -> Iterator[Problem]:
     for code, message, homes in (
-        ("two-blocks", "in more than one block, which Slurm does not check", _node_counts(topology.blocks)),
-        ("two-rings", "in more than one ring", _node_counts(topology.rings)),
+        (
+            "two-blocks",
+            "nodes in more than one block (Slurm does not check this)",
+            _node_counts(topology.blocks),
+        ),
+        ("two-rings", "nodes in more than one ring", _node_counts(topology.rings)),
     ):
         yield from _problem_with(code, message, (node for node in homes if homes[node] > 1))
     base = blocks.base_size(topology)
     if small := [block.name for block in topology.blocks if 0 < len(block.nodes) < base]:
         yield Problem(
             "small-block",
-            f"fewer nodes than the base size of {base}, so no job of that size fits: {hostlist.brief(small)}",
+            f"blocks with fewer nodes than the base size of {base}, so a job of that size does not fit them: "
+            + hostlist.brief(small),
         )
     least = min((len(block.nodes) for block in topology.blocks if block.nodes), default=0)
     if base > 0 and least >= 2 * base:
-        text = f"the base size is {base}, and every block has {least} or more"
-        yield Problem("base-size", f"{text}: a job of {least} may be spread over blocks")
+        text = f"the base block size is {base}, but every block has at least {least} nodes"
+        yield Problem("base-size", f"{text}: a job of {least} nodes may be split across blocks")
 
 
 def _between_topologies(parts: list[Topology], scheme: Scheme) -> Iterator[Problem]:
@@ -107,7 +112,7 @@ def _between_topologies(parts: list[Topology], scheme: Scheme) -> Iterator[Probl
     wired = _node_counts(leaves).keys()
     in_blocks = (_node_counts(part.blocks).keys() for part in parts)
     shared = {node for nodes in in_blocks if not wired.isdisjoint(nodes) for node in nodes}
-    yield from _problem_with("no-switch", "in a block, and on no switch", shared - wired)
+    yield from _problem_with("no-switch", "nodes that are in a block but on no switch", shared - wired)
     if scheme is Scheme.BLOCK:
         # One tree often serves a partition without blocks too, whose nodes have other names and leaves.
         shapes = set(map(_without_digits, shared))
@@ -116,26 +121,30 @@ def _between_topologies(parts: list[Topology], scheme: Scheme) -> Iterator[Probl
         placed = _node_counts(
             group for part in parts for group in (*part.blocks, *part.rings, *part.torus_groups)
         )
-        yield from _problem_with("no-block", "on a switch, and in no block", similar - placed.keys())
+        yield from _problem_with(
+            "no-block", "nodes that are on a switch but in no block", similar - placed.keys()
+        )
 
 
 def against_tpus(topology: Topology, family: Family) -> Iterator[Problem]:
     segment = family.nodes_per_segment
     shape = shape_text(family.segment)
     if not topology.blocks:
-        yield Problem("tpu-blocks", f"{family.name} layouts need a block topology, and this has no block")
+        yield Problem("tpu-blocks", f"{family.name} layouts need blocks, but the topology has none")
         return
     sizes = list(topology.block_sizes) or [
         blocks.base_size(topology) * span for span in blocks.spans(topology)
     ]
     if sizes[-1] != segment:
-        text = f"the largest block size is {sizes[-1]}, and a {family.name} segment ({shape}) takes {segment}"
-        yield Problem("tpu-segment", f"{text}: Slurm may give a layout parts of segments")
+        text = f"the largest block size is {sizes[-1]}, "
+        text += f"but a {family.name} segment ({shape}) has {segment} nodes"
+        yield Problem("tpu-segment", f"{text}: Slurm may give a job incomplete segments")
     unsized = [size for size in family.sizes_within_a_segment() if 1 < size < segment and size not in sizes]
     if unsized:
         layouts = ", ".join(f"{shape_text(family.shape_for(size) or ())} ({size} nodes)" for size in unsized)
         yield Problem(
-            "tpu-sizes", f"no block size matches {layouts}, which may get nodes that are not wired together"
+            "tpu-sizes",
+            f"no block size matches {layouts}: such a job may get nodes that are not wired together",
         )
 
 
@@ -147,7 +156,7 @@ def _cables(topology: Topology) -> Iterator[Problem]:
     cables = topology.fabric.cables
     ends = Counter(end for cable in cables for end in cable[:2])
     for end in (end for end, count in ends.items() if count > 1):
-        yield Problem("two-cables", f"{end} is claimed by more than one cable", _host_of(end))
+        yield Problem("two-cables", f"{end} has more than one cable in the fabric file", _host_of(end))
     # A host's peers are the adapters on its switch. A trunk's are the other trunks of its two switches.
     rated = [cable for cable in cables if cable.gbit_per_s]
     sides = [(cable, end) for cable in rated for end in cable[:2] if end.is_switch]
@@ -162,20 +171,20 @@ def _cables(topology: Topology) -> Iterator[Problem]:
         if (cable.gbit_per_s or 0) < min(
             expected, *(fastest[end.guid] for end in cable[:2] if end.is_switch)
         ):
-            text = f"{cable.near} to {cable.far} runs at {cable.rate}"
-            text += f" ({cable.gbit_per_s:g} Gb/s), and its peers at {expected:g}"
+            text = f"the cable from {cable.near} to {cable.far} runs at {cable.rate}"
+            text += f" ({cable.gbit_per_s:g} Gb/s); its peers run at {expected:g} Gb/s"
             yield Problem("slow-cable", text, _host_of(cable.near))
     if cabled := {cable.near.host for cable in cables if cable.near.host}:
         listed = set(topology.nodes)
         counts = Counter(cable.near.host for cable in cables if cable.near.host in listed)
-        yield from _problem_with("no-cable", "the fabric names no adapter of", listed - cabled)
+        yield from _problem_with("no-cable", "nodes with no adapter in the fabric file", listed - cabled)
         few = [
             (host, expected)
             for host, expected in _outliers(counts, _without_digits, counts.__getitem__)
             if counts[host] < expected
         ]
         for expected in sorted({expected for _, expected in few}):
-            text = f"fewer named adapters in the fabric than the {expected} of like nodes"
+            text = f"nodes with fewer adapters in the fabric file than the {expected} of similar nodes"
             yield from _problem_with("few-cables", text, (host for host, own in few if own == expected))
 
 
@@ -209,17 +218,23 @@ def _rails(topology: Topology, reported: Mapping[str, Sequence[ReportedPort]]) -
         if (owners[cable], expected) in fitted:
             role = "" if own == cable.near.name else f" ({own})"
             yield Problem(
-                "wrong-rail", f"{adapter}{role} is on {cable.far}, the switch of {expected}", (owners[cable],)
+                "wrong-rail",
+                f"{adapter}{role} is cabled to {cable.far}, but that switch serves {expected}",
+                (owners[cable],),
             )
 
 
 def _fleet(topology: Topology, reported: Mapping[str, Sequence[ReportedPort]]) -> Iterator[Problem]:
     if topology.nodes:
         yield from _problem_with(
-            "unknown-node", "report, and are not in the topology", reported.keys() - set(topology.nodes)
+            "unknown-node",
+            "nodes that are reporting but are not in the topology",
+            reported.keys() - set(topology.nodes),
         )
     yield from _problem_with(
-        "missing-node", "in the topology, and have never reported", set(topology.nodes) - reported.keys()
+        "missing-node",
+        "nodes in the topology that have never reported",
+        set(topology.nodes) - reported.keys(),
     )
     rated = [
         (node, port)
@@ -234,6 +249,6 @@ def _fleet(topology: Topology, reported: Mapping[str, Sequence[ReportedPort]]) -
         if (port.gbit_per_s or 0) < expected:
             cable = topology.fabric.cable_at(node, port.id)
             far = f" to {cable.far}" if cable else ""
-            text = f"{node}/{port.label}{far} runs at {port.gbit_per_s:g} Gb/s now"
-            text += f", and rail {port.rail} elsewhere at {expected:g}"
+            text = f"{node}/{port.label}{far} runs at {port.gbit_per_s:g} Gb/s"
+            text += f"; rail {port.rail} of similar nodes runs at {expected:g} Gb/s"
             yield Problem("slow-port", text, (node,))

@@ -36,21 +36,21 @@ class Family(NamedTuple):
         if len(shape) != len(self.node):
             return f"rule 1: a {self.name} shape has {len(self.node)} axes"
         if not divides(self.node, shape):
-            return f"rule 2: each axis must be a multiple of the node's, {node}"
+            return f"rule 2: each axis must be a multiple of the node shape, {node}"
         nodes = self.nodes(shape)
         if nodes == 1:
             return ""
         if list(shape) != sorted(shape):
-            return "rule 4: axes must not decrease"
+            return "rule 4: the axes must be in ascending order"
         if nodes > self.nodes_per_segment:
             if not divides(self.segment, shape):
-                return f"rule 6: beyond one segment, each axis must be a multiple of the segment's, {segment}"
+                return f"rule 6: above one segment, each axis must be a multiple of the segment, {segment}"
         elif not divides(shape, self.segment):
-            return f"rule 5: within one segment, each axis must divide the segment's, {segment}"
+            return f"rule 5: within one segment, each axis must divide the segment shape, {segment}"
         elif shape[-1] > 2 * shape[0]:
             return "rule 5: within one segment, the largest axis may be at most twice the smallest"
         if nodes > self.nodes_per_pod:
-            return f"rule 7: it takes {nodes:,} nodes, and a pod has {self.nodes_per_pod:,}"
+            return f"rule 7: the shape needs {nodes:,} nodes, but a pod has only {self.nodes_per_pod:,}"
         return ""
 
     def shape_for(self, nodes: int) -> Shape | None:

@@ -28,14 +28,16 @@ class Affinity:
         for field, kind in _PARAMETERS.items():
             if (field in given) != (self._kind == kind):
                 name = vm.Affinity.Name(kind)
-                raise RailwatchError(f"{field} and thread_affinity_type: {name} go together, or not at all")
+                raise RailwatchError(f"{field} and thread_affinity_type: {name} must be set together")
         pins = config.explicit_thread_affinity_param.explicit_thread_affinity_configs
         self._explicit = {(pin.follower_id, pin.traffic_pattern_id): pin.cpu_core_id for pin in pins}
 
     def pin(self, follower: int, pattern: int) -> Pin:
         pin = self._pin(follower, pattern)
         if any(not 0 <= cpu < 2**31 for cpu in pin.cpus):
-            raise RailwatchError(f"thread_affinity_type gives follower {follower} the CPU {pin.cpus[0]}")
+            raise RailwatchError(
+                f"thread_affinity_type gives follower {follower} the invalid CPU {pin.cpus[0]}"
+            )
         return pin
 
     def _pin(self, follower: int, pattern: int) -> Pin:
@@ -51,7 +53,7 @@ class Affinity:
                 low = self._ranges.follower_id_to_cpu_min.get(follower)
                 high = self._ranges.follower_id_to_cpu_max.get(follower)
                 if low is None or high is None or low > high:
-                    wanted = "a follower_id_to_cpu_min and a follower_id_to_cpu_max that is no lower"
+                    wanted = "a follower_id_to_cpu_min, and a follower_id_to_cpu_max at least as high"
                     raise RailwatchError(f"thread_affinity_param: follower {follower} needs {wanted}")
                 return Pin((low + pattern % (high - low + 1),), True)
             case vm.THREAD_AFFINITY_EXPLICIT:

@@ -29,6 +29,7 @@ MAX_COLLECTIVE_BYTES = 32 << 30
 MAX_DURATION_S = 86_400
 MAX_COLLECTIVE_ITERATIONS = 1000
 MAX_RANKS = 1 << 17
+_UPGRADE = "run the same version of Railwatch on the leader and the agent"
 _PROGRAMS = (pb.PROBE_DCGM, pb.PROBE_NCCL_TESTS, pb.PROBE_TRAINING)
 _RDMA_PROBES = (pb.PROBE_RDMA_WRITE_BANDWIDTH, pb.PROBE_RDMA_PING_PONG, pb.PROBE_RDMA_TRAFFIC)
 
@@ -47,14 +48,14 @@ def check_tasks(tasks: Sequence[pb.Task]) -> None:
         elif task.probe in _PROGRAMS and task.HasField("program"):
             _check_program(task)
         else:
-            raise RailwatchError("a task names no probe that this version has")
-    within("the bytes of a node's buffers", sum(map(_pinned_bytes, tasks)), 0, MAX_NODE_BYTES)
+            raise RailwatchError(f"the probe is unknown: {_UPGRADE}")
+    within("the total size of a node's buffers in bytes", sum(map(_pinned_bytes, tasks)), 0, MAX_NODE_BYTES)
     rdma = [task.rdma for task in tasks]
     within(
         "the number of a node's queue pairs", sum(len(t.queue_pairs) for t in rdma), 0, MAX_NODE_QUEUE_PAIRS
     )
     requests = sum(len(task.queue_pairs) * len(task.work) * task.batch for task in rdma)
-    within("a node's queue pairs times ops times batch_size", requests, 0, MAX_NODE_REQUESTS)
+    within("a node's work requests (queue pairs × ops × batch_size)", requests, 0, MAX_NODE_REQUESTS)
 
 
 def check_collective_options(message_bytes: int, iterations: int) -> None:
@@ -67,7 +68,7 @@ def check_rendezvous(rendezvous: pb.Rendezvous, loopback_only: bool) -> None:
     try:
         address = ipaddress.ip_address(rendezvous.ip)
     except ValueError:
-        raise RailwatchError("the rendezvous is not an IP address") from None
+        raise RailwatchError("the collective's rendezvous address is not an IP address") from None
     if loopback_only and not address.is_loopback:
         raise RailwatchError("an agent with no certificate runs collectives only on loopback")
 
@@ -82,21 +83,21 @@ def _check_rdma(task: pb.Task) -> None:
     for what, value, low, high in (
         ("the number of queue pairs", len(rdma.queue_pairs), 1, max_queue_pairs),
         ("the number of ops", len(rdma.work), min_ops, MAX_WORK),
-        ("the buffer in bytes", rdma.buffer_bytes, 1, MAX_RDMA_BYTES),
+        ("the buffer size in bytes", rdma.buffer_bytes, 1, MAX_RDMA_BYTES),
         ("the duration in seconds", rdma.duration_s, 1e-9, MAX_DURATION_S),
         ("the margin in seconds", rdma.margin_s, 0, MAX_DURATION_S),
         ("the delay in seconds", rdma.delay_s, 0, 2 * MAX_DURATION_S),
         ("the gap between bursts in seconds", pace.gap_s, 1e-18 if is_paced else 0.0, 1e18),
-        ("the burst", max(pace.burst, pace.turns.degree), 1 if is_paced else 0, MAX_FOLLOWERS),
-        ("the batch", rdma.batch, 1, min(MAX_BATCH, rdma.max_outstanding or MAX_BATCH)),
-        ("a queue's depth", max(rdma.max_outstanding, rdma.send_depth, rdma.receive_depth), 0, MAX_DEPTH),
-        *(("a message in bytes", work.message_bytes, 1, rdma.buffer_bytes) for work in rdma.work),
+        ("the burst size", max(pace.burst, pace.turns.degree), 1 if is_paced else 0, MAX_FOLLOWERS),
+        ("the batch size", rdma.batch, 1, min(MAX_BATCH, rdma.max_outstanding or MAX_BATCH)),
+        ("the queue depth", max(rdma.max_outstanding, rdma.send_depth, rdma.receive_depth), 0, MAX_DEPTH),
+        *(("the message size in bytes", work.message_bytes, 1, rdma.buffer_bytes) for work in rdma.work),
     ):
         within(what, value, low, high)
     if is_ping_pong != rdma.HasField("ping_pong") or (rdma.gpu and not rdma.perftest):
-        raise RailwatchError("a task's parameters do not suit its probe")
+        raise RailwatchError("a task's parameters do not match its probe")
     if not all(is_name(pair.peer) for pair in rdma.queue_pairs):
-        raise RailwatchError("a queue pair's peer is not a node's name")
+        raise RailwatchError("a queue pair's peer is not a valid node name")
 
 
 def _pinned_bytes(task: pb.Task) -> int:
@@ -117,22 +118,22 @@ def _check_collective(task: pb.CollectiveTask) -> None:
     check_collective_options(task.message_bytes, task.iterations)
     within("the smallest size in bytes", task.smallest_bytes or 4, 4, task.message_bytes)
     if task.kind not in pb.CollectiveKind.values()[1:]:
-        raise RailwatchError("a task names no collective that this version has")
+        raise RailwatchError(f"the collective is unknown: {_UPGRADE}")
     if task.backend not in (pb.BACKEND_GLOO, pb.BACKEND_NCCL, pb.BACKEND_HCCL):
-        raise RailwatchError("a task names no back end that this version has")
+        raise RailwatchError(f"the collective backend is unknown: {_UPGRADE}")
 
 
 def _check_program(task: pb.Task) -> None:
     program = task.program
-    within("the node's place", program.index, 0, min(len(program.nodes), MAX_FOLLOWERS) - 1)
-    within("the time-out in seconds", program.timeout_s, 1, MAX_DURATION_S)
+    within("the node's index", program.index, 0, min(len(program.nodes), MAX_FOLLOWERS) - 1)
+    within("the timeout in seconds", program.timeout_s, 1, MAX_DURATION_S)
     names = list(program.nodes)
     if task.probe == pb.PROBE_TRAINING:
         names.append(program.model)
     if not all(map(is_name, names)):
-        raise RailwatchError("a node's or a model's name is not a name")
+        raise RailwatchError("a task has an invalid node name or model name")
     if task.probe == pb.PROBE_DCGM:
-        within("DCGM's level", program.dcgm_level, 1, 4)
+        within("the DCGM level", program.dcgm_level, 1, 4)
     elif task.probe == pb.PROBE_NCCL_TESTS:
         _check_collective(program.collective)
 

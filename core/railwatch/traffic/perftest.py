@@ -14,7 +14,9 @@ def check(plan: TrafficPlan) -> None:
     for part in plan.parts:
         task = part.task
         if part.kind not in ("bandwidth", "ping-pong"):
-            raise RailwatchError(f"perftest runs only bandwidth and ping-pong, and not {part.kind}")
+            raise RailwatchError(
+                f"perftest runs only bandwidth and ping-pong: use --engine verbs for {part.kind}"
+            )
         for field, given in (
             ("open_loop_parameters (--gbps)", task.pace.arrivals),
             ("bidirectional", part.kind == "bandwidth" and task.work and task.incoming),
@@ -25,10 +27,10 @@ def check(plan: TrafficPlan) -> None:
             ("buffer_time", task.margin_s),
             ("enable_per_second_stats", task.per_second),
             ("skip_latency_stats", task.ping_pong.no_latency),
-            ("UD, of which it counts no loss", task.datagram),
+            ("UD (--ud), because it does not count lost datagrams", task.datagram),
         ):
             if given:
-                raise RailwatchError(f"perftest cannot honour {field}")
+                raise RailwatchError(f"perftest does not support {field}: use --engine verbs")
 
 
 def hand_over(round_: Round, inventories: Mapping[str, node_pb2.Inventory], gpu_memory: bool) -> None:

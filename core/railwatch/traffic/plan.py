@@ -59,7 +59,7 @@ def common_rails(inventories: Mapping[str, node_pb2.Inventory], wanted: Sequence
             raise RailwatchError(f"{name} has no RDMA port in use")
         if missing := [rail for rail in wanted if rail not in own]:
             raise RailwatchError(
-                f"{name} has no rail {missing[0]}: it has {', '.join(map(str, sorted(own)))}"
+                f"{name} has no rail {missing[0]}: its rails are {', '.join(map(str, sorted(own)))}"
             )
     rails = list(wanted) or sorted(set.intersection(*map(set, layers.values())))
     if not rails:
@@ -67,7 +67,8 @@ def common_rails(inventories: Mapping[str, node_pb2.Inventory], wanted: Sequence
     for rail in rails:
         kinds = {own[rail]: name for name, own in layers.items()}
         if len(kinds) > 1:
-            raise RailwatchError(f"rail {rail} is " + " and ".join(f"{k} on {n}" for k, n in kinds.items()))
+            listed = " and ".join(f"{layer} on {node}" for layer, node in kinds.items())
+            raise RailwatchError(f"rail {rail} has different link layers: {listed}")
     return rails
 
 

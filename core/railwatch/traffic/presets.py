@@ -83,7 +83,7 @@ def _check(options: PresetOptions, followers: int) -> None:
     paired = options.pattern in _PAIRED
     limits.within("the number of nodes", followers, 2, limits.MAX_FOLLOWERS)
     if paired and followers % 2:
-        raise RailwatchError(f"{name} pairs the nodes off, and needs an even number of them")
+        raise RailwatchError(f"{name} runs on pairs of nodes: give an even number of nodes, not {followers}")
     if options.op not in (None, *OPS):
         raise RailwatchError(f"--op must be one of {', '.join(OPS)}")
     max_bytes = limits.MAX_MTU if options.datagram else limits.MAX_RDMA_BYTES

@@ -147,7 +147,7 @@ def missing_writes(tally: Tally) -> Iterator[str]:
             longest = max((size for work, size in writes if task.messages[pair.id, work]), default=0)
             landed = peer.totals.get(pair.id)
             if landed and landed.HasField("written_bytes") and landed.written_bytes < longest:
-                yield f"{peer.node}: writes from {task.node} completed, and their data is not there"
+                yield f"{peer.node}: writes from {task.node} completed, but their data did not arrive"
 
 
 def lost_flows(tally: Tally) -> Iterator[str]:
@@ -301,11 +301,11 @@ def _common_end(slow: set[Flow]) -> Iterator[str]:
     common = set.intersection(*ends) if len(slow) > 1 else set()
     if len(common) == 1:
         ((node, rail),) = common
-        yield f"all {len(slow):,} slow flows have an end at {node}, rail {rail}"
+        yield f"all {len(slow):,} slow flows start or end at {node}, rail {rail}"
 
 
 def cpu_note(nodes: set[str]) -> str:
-    return f"the workers' own CPU was the limit on {hostlist.brief(nodes)}: blame no link for that"
+    return f"the workers' CPU, not the network, limited the results on {hostlist.brief(nodes)}"
 
 
 def _notes(flows: list[Flow], tasks: list[TaskTally]) -> Iterator[str]:
@@ -313,21 +313,19 @@ def _notes(flows: list[Flow], tasks: list[TaskTally]) -> Iterator[str]:
         yield cpu_note(limited)
     if lost := sum(flow.lost or 0 for flow in flows):
         own = {flow.peer.node for flow in flows if flow.lost and flow.peer.overrun}
-        cause = (
-            f", perhaps all by the workers on {hostlist.brief(own)}, which ran out of receives" if own else ""
-        )
+        cause = f", perhaps because {hostlist.brief(own)} ran out of receive buffers" if own else ""
         sent = sum(flow.sent for flow in flows if flow.lost is not None)
         yield f"{lost:,} of {sent:,} datagrams were lost{cause}"
     if any(flow.lost is None and flow.gbit_per_s for flow in flows):
-        yield "some datagrams count as they were sent, since their receivers did not report"
+        yield "some receivers did not report, so the throughput may include lost datagrams"
     for task in tasks:
         done = task.messages.total()
         spec = task.spec
         if task.unsent > max(spec.batch * max(1, spec.pace.burst), 0.01 * done):
             percent = digits(100 * task.unsent / (task.unsent + done))
-            yield f"{task.node} fell behind its offered load, and left {percent}% unsent"
+            yield f"{task.node} could not keep up with the offered load: {percent}% was not sent"
         if task.leads and task.done and 0 < done < spec.iterations < NO_END and not task.shortfall:
-            yield f"{task.node}'s time ran out after {done:,} of {spec.iterations:,} iterations"
+            yield f"{task.node} reached the time limit after {done:,} of {spec.iterations:,} iterations"
     yield from dict.fromkeys(f"{task.node}: {task.note}" for task in tasks if task.note)
 
 

@@ -47,14 +47,15 @@ class Script(NamedTuple):
             nodes = aliases
         elif both := set(nodes).intersection(aliases):
             raise RailwatchError(
-                f"--nodes must be all of the file's aliases or none, and has {hostlist.brief(both)}"
+                f"--nodes has only some of the names in follower_alias_to_id ({hostlist.brief(both)}): "
+                "give all of them, or none"
             )
         elif len(nodes) == len(self.hosts):
             nodes = [node for node, (_, count) in zip(nodes, self.hosts, strict=True) for _ in range(count)]
         if len(nodes) != len(followers):
-            given = f"not {len(nodes):,}" if nodes else "in the order of their ids"
             raise RailwatchError(
-                f"--nodes must name a node for each of {counted(len(followers), 'follower')}, {given}"
+                f"the traffic needs {counted(len(followers), 'node')}, but --nodes names {len(nodes):,}: "
+                "give one for each follower id, in order"
             )
         return {follower: require_name(node, "node") for follower, node in zip(followers, nodes, strict=True)}
 
@@ -90,9 +91,11 @@ def _load_sweep(sweep: vm.ExperimentConfig, path: Path, given: Path | None) -> S
         limits.within("group_size", template.group_size, 1, limits.MAX_FOLLOWERS)
         for field in _UNSUPPORTED_FIELDS:
             if getattr(sweep, field):
-                raise RailwatchError(f"{field} is not supported: runs are saved by their leader")
+                raise RailwatchError(
+                    f"{field} is not supported: Railwatch saves each run in its own state folder"
+                )
         if any(host.ip for host in sweep.hosts):
-            raise RailwatchError("hosts.ip is not supported: agents are found by their nodes' names")
+            raise RailwatchError("hosts.ip is not supported: give each node's name in hosts.name")
         counts = [count for _, count in hosts]
         if hosts and (min(counts) < 0 or sum(counts) != template.group_size):
             raise RailwatchError(f"hosts.follower_count must add up to the group_size, {template.group_size}")
@@ -127,9 +130,9 @@ def _find_template(named: str, path: Path) -> tuple[Path, tuple[str, ...]]:
             return place, ()
     beside = [other for other in disk.files_in(folder, f"*{path.suffix}") if _is_template(other)]
     if len(beside) != 1:
-        raise RailwatchError(f"{path}: its template {quoted(named)} is not found: give it with --template")
+        raise RailwatchError(f"{path}: the template {quoted(named)} was not found: give --template")
     return beside[0], (
-        f"{quoted(named)} is not found, so the template is {beside[0].name}, beside the sweep",
+        f"the template {quoted(named)} was not found, so {beside[0].name} from the sweep's folder is used",
     )
 
 

@@ -70,7 +70,7 @@ def links(pattern: vm.Pattern, participants: list[int]) -> Iterator[Link]:
             roles = incast(pattern, participants)
             return _read_incast(roles) if roles.pulls else _write_incast(roles)
     kinds = ", ".join(field.name for field in vm.Pattern.DESCRIPTOR.oneofs_by_name["kind"].fields)
-    raise RailwatchError(f"it has none of {kinds}")
+    raise RailwatchError(f"the kind of traffic is missing: give one of {kinds}")
 
 
 def incast(pattern: vm.Pattern, participants: list[int]) -> Incast:

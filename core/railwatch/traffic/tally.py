@@ -118,12 +118,12 @@ class TaskTally:
         if not self.leads:
             return ""
         if done < spec.required_messages:
-            return f"{done:,} messages completed, and {spec.required_messages:,} are required"
+            return f"only {done:,} of the {spec.required_messages:,} required messages completed"
         if done < spec.iterations and not is_ping_pong and not spec.incoming:
             return f"only {done:,} of {spec.iterations:,} iterations completed in {spec.duration_s:g} s"
         if done or spec.pace.arrivals:
             return ""
-        return "no ping was answered" if is_ping_pong else "nothing completed in the time that was measured"
+        return "no ping was answered" if is_ping_pong else "no message completed during the measurement"
 
 
 class Tally:

@@ -77,7 +77,7 @@ def translate(config: vm.LeaderConfig) -> TrafficPlan:
             f"follower_alias_to_id must give {config.group_size} different ids, as group_size says"
         )
     if not config.traffic_patterns:
-        raise RailwatchError("it has no traffic_patterns")
+        raise RailwatchError("traffic_patterns is missing")
     plan = TrafficPlan({follower: [] for follower in sorted(aliases) or range(config.group_size)}, aliases)
     affinity = Affinity(config)
     seen = set[int]()
@@ -86,7 +86,7 @@ def translate(config: vm.LeaderConfig) -> TrafficPlan:
         try:
             if pattern.global_traffic_id in seen:
                 raise RailwatchError(
-                    "another pattern has that global_traffic_id (which is 0 if it is left out)"
+                    "another pattern has the same global_traffic_id (which is 0 if it is left out)"
                 )
             seen.add(pattern.global_traffic_id)
             room -= _add(plan, pattern, affinity, room)
@@ -94,7 +94,7 @@ def translate(config: vm.LeaderConfig) -> TrafficPlan:
             number = pattern.global_traffic_id
             raise ErrorAbout(number, str(error), f"pattern {number}: {error}") from None
     most_patterns = max(map(len, plan.followers.values()))
-    limits.within("the number of one follower's patterns", most_patterns, 1, limits.MAX_TASKS)
+    limits.within("the number of patterns of one follower", most_patterns, 1, limits.MAX_TASKS)
     if config.HasField("memory_resource_policy"):
         policy = config.memory_resource_policy
         validate.check_memory(policy, most_patterns)
@@ -230,7 +230,9 @@ def _pace(pattern: vm.Pattern, task: pb.RdmaTask, mean_bytes: float, incast: sha
     rest_s = validate.seconds(pattern.incast_traffic.rest)
     if not pattern.HasField("open_loop_parameters"):
         if incast and degree < _sources_per_sink(incast):
-            raise RailwatchError("incast_traffic.degree: in a closed loop every source sends, all the time")
+            raise RailwatchError(
+                "incast_traffic.degree is below the number of sources, which needs open_loop_parameters"
+            )
         return Timing(initial_delay_s=_PING_PONG_DELAY_S if task.HasField("ping_pong") else 0.0)
     load = pattern.open_loop_parameters
     pace = task.pace

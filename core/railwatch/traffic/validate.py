@@ -78,7 +78,7 @@ def _ops(pattern: vm.Pattern) -> _Rules:
         datagram = pattern.connection_type == vm.CONNECTION_TYPE_UD
         yield (
             datagram and op.op_code not in SENDS,
-            f"UD can only send, and cannot do {vm.Op.Name(op.op_code)}",
+            f"UD supports only sends, not {vm.Op.Name(op.op_code)}",
         )
 
 
@@ -97,7 +97,10 @@ def _sizes(pattern: vm.Pattern) -> _Rules:
         other = any(op.op_size not in (0, given.mean) for op in traffic.op_ratio)
         yield other, "op_ratio.op_size has no effect without MESSAGE_SIZE_DISTRIBUTION_BY_OPS"
     else:
-        yield given.ListFields(), "size_distribution_params_in_bytes has no effect with sizes by ops"
+        yield (
+            given.ListFields(),
+            "size_distribution_params_in_bytes has no effect with sizes that are set BY_OPS",
+        )
     for size in sizes(traffic):
         within(field, size, 1, limits.MAX_RDMA_BYTES)
         too_long = pattern.connection_type == vm.CONNECTION_TYPE_UD and size > limits.MAX_MTU
@@ -138,7 +141,7 @@ def _queues(pattern: vm.Pattern) -> _Rules:
 def _load(pattern: vm.Pattern) -> _Rules:
     yield (
         not pattern.WhichOneof("load"),
-        "it has neither open_loop_parameters nor closed_loop_max_outstanding",
+        "the load is missing: give open_loop_parameters or closed_loop_max_outstanding",
     )
     if pattern.HasField("open_loop_parameters"):
         load = pattern.open_loop_parameters
@@ -164,11 +167,11 @@ def _kind(pattern: vm.Pattern) -> _Rules:
     if kind == "pingpong_traffic":
         yield (
             is_open,
-            "open_loop_parameters: a ping waits for its pong, so use closed_loop_max_outstanding: 1",
+            "a ping-pong cannot have open_loop_parameters: use closed_loop_max_outstanding: 1",
         )
         yield traffic.batch_size > 1, "batch_size must be 1 in a ping-pong"
         silent = pattern.pingpong_traffic.use_event and traffic.op_ratio[0].op_code == vm.RDMA_OP_WRITE
-        yield silent, "pingpong_traffic.use_event: a write gives its target no event"
+        yield silent, "pingpong_traffic.use_event needs a send, because a write raises no event"
     if kind == "incast_traffic":
         incast = pattern.incast_traffic
         within("incast_traffic.degree", incast.degree, 1, limits.MAX_FOLLOWERS)
@@ -182,7 +185,7 @@ def _unsupported(pattern: vm.Pattern) -> _Rules:
     yield metrics.enable_tracing, "metrics_collection.enable_tracing is not supported"
     yield metrics.tracing_warmup_iterations, "metrics_collection.tracing_warmup_iterations is not supported"
     computed = any(op.expected_offered_load_ratio for op in traffic.op_ratio)
-    yield computed, "op_ratio.expected_offered_load_ratio is worked out, and cannot be set"
+    yield computed, "op_ratio.expected_offered_load_ratio is computed, and cannot be set"
     if pattern.connection_type == vm.CONNECTION_TYPE_UD:
         yield traffic.timeout, "timeout has no effect on UD"
         yield traffic.min_rnr_timer, "min_rnr_timer has no effect on UD"
@@ -202,5 +205,5 @@ def _memory(policy: vm.MemoryPolicy, most_patterns: int) -> _Rules:
     apart = policy.pd_allocation_policy == vm.PD_PER_FOLLOWER and most_patterns > 1
     yield (
         apart,
-        f"{field}: PD_PER_FOLLOWER is not supported with several patterns, which run as processes apart",
+        f"{field}: PD_PER_FOLLOWER is not supported with several patterns, because each is its own process",
     )

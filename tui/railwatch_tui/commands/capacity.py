@@ -67,16 +67,18 @@ def run(at: site.Site, family_name: str | None, without: list[str], as_json: boo
         )
         return 0
     output.say(
-        f"{counted(len(placer.units.index), 'node')}, {len(nodes):,} out.", *at.not_counted(outside), ""
+        f"{counted(len(placer.units.index), 'node')}, {len(nodes):,} unavailable.",
+        *at.not_counted(outside),
+        "",
     )
     output.say(*_size_table(capacity, idle), "", _largest(capacity))
     if nodes:
         costs = [(node, out[node], capacity.cost(node)) for node in nodes[:_COSTS_SHOWN]]
-        output.say("", *table([("OUT", "WHY", "COSTS"), *costs]))
+        output.say("", *table([("NODE", "REASON", "IMPACT"), *costs]))
         if len(nodes) > _COSTS_SHOWN:
-            output.say(f"and {len(nodes) - _COSTS_SHOWN:,} more, which --json lists")
+            output.say(f"and {len(nodes) - _COSTS_SHOWN:,} more nodes, which --json lists")
     if repairs := [_repair(placer, repair) for repair in capacity.repairs[:_REPAIRS_SHOWN]]:
-        output.say("", *table([("REPAIR", "WINS BACK"), *repairs]))
+        output.say("", *table([("REPAIR", "CAPACITY REGAINED"), *repairs]))
     output.say(*at.caveats())
     return 0
 
@@ -93,13 +95,13 @@ def _by_best_repair(capacity: Capacity) -> list[str]:
 def _size_table(capacity: Capacity, idle: dict[int, int]) -> list[str]:
     """`idle` has, by size, the jobs that fit on idle nodes. It is empty if no fleet was asked."""
     rows = capacity.rows
-    columns = [["NODES", *(f"{row.size:,}" for row in rows)]]
+    columns = [["JOB SIZE", *(f"{row.size:,}" for row in rows)]]
     if capacity.placer.family:
         columns.append(["LAYOUT", *(capacity.placer.describe(row.size) for row in rows)])
-    columns.append(["FIT NOW", *(f"{row.jobs:,}" for row in rows)])
-    columns.append(["IF HEALTHY", *(f"{row.healthy_jobs:,}" for row in rows)])
+    columns.append(["JOBS THAT FIT", *(f"{row.jobs:,}" for row in rows)])
+    columns.append(["IF ALL HEALTHY", *(f"{row.healthy_jobs:,}" for row in rows)])
     if idle:
-        columns.append(["COULD START", *(f"{idle[row.size]:,}" for row in rows)])
+        columns.append(["ON IDLE NODES", *(f"{idle[row.size]:,}" for row in rows)])
     return table(list(zip(*columns, strict=True)))
 
 
@@ -107,7 +109,7 @@ def _largest(capacity: Capacity) -> str:
     now, healthy = (
         capacity.placer.describe(n) if n else "none" for n in (capacity.largest, capacity.healthy_largest)
     )
-    return f"Largest: {now}" + ("." if now == healthy else f", against {healthy} if healthy.")
+    return f"Largest that fits: {now}" + ("." if now == healthy else f" ({healthy} if all were healthy).")
 
 
 def _repair(placer: Placer, repair: Repair) -> tuple[str, str]:

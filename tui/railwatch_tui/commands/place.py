@@ -40,10 +40,10 @@ def run(at: site.Site, job: JobShape, without: list[str], as_json: bool) -> int:
     if placer.family:
         notes += [problem.message for problem in lint.against_tpus(at.topology, placer.family)]
     if used := degraded.intersection(placed.nodes):
-        notes.append(f"it fits only with nodes that are degraded: {hostlist.brief(used)}")
+        notes.append(f"the job fits only if it uses degraded nodes: {hostlist.brief(used)}")
     if at.snapshot:
         for fault in at.snapshot.shared_faults(set(placed.nodes)):
-            notes.append(f"it uses nodes behind {fault.device}, which has the fault {fault.code}")
+            notes.append(f"the job uses nodes behind {fault.device}, which has the fault {fault.code}")
     notes += _slurm_versions(placer, size, job.segment)
     outside = at.outside(placer)
     if as_json:
@@ -68,7 +68,7 @@ def run(at: site.Site, job: JobShape, without: list[str], as_json: bool) -> int:
         else:
             print(f"{what} fits on {hostlist.compress(placed.nodes)}")
         if within and at.topology.scheme not in (Scheme.TREE, Scheme.FLAT):
-            output.say(f"In {within}.")
+            output.say(f"These nodes are in {within}.")
         output.say(*(f"Note: {note}." for note in notes), *at.not_counted(outside), *at.caveats())
     return 1 if reason else 0
 
@@ -85,7 +85,7 @@ def _understand(at: site.Site, job: JobShape) -> tuple[Placer, int, str]:
             raise RailwatchError("--size and --segment must be from 1 to a million")
         return at.placer(None), job.size, f"A job of {counted(job.size, 'node')}"
     if job.segment is not None:
-        raise RailwatchError("--segment goes with --size: a layout's segments come from tpu.yaml")
+        raise RailwatchError("--segment needs --size, not --layout: a layout's segments come from tpu.yaml")
     if not at.topology.tpus:
         raise RailwatchError("--layout needs Slurm's tpu.yaml: give --tpu FILE")
     family, shape = tpu.parse_layout(job.layout, at.topology.tpus)
@@ -112,18 +112,23 @@ def _slurm_versions(placer: Placer, size: int, segment: int | None) -> list[str]
 def _why_never(placer: Placer, size: int, segment: int) -> str:
     """Why the job would not fit even if every node were free."""
     if placer.topology.scheme is Scheme.TORUS and segment not in placer.levels:
-        sizes = ", ".join(map(str, placer.levels)) or "no"
-        return f"the torus has placements only of {sizes} nodes"
+        if not placer.levels:
+            return "the torus defines no placements"
+        return f"the torus allows only jobs of {', '.join(map(str, placer.levels))} nodes"
     if room := placer.fit_segments(segment, ()).count():
         pieces = f"{counted(room, 'segment')} of {counted(segment, 'node')}"
         if placer.topology.scheme is Scheme.RING:
             pieces += " (Slurm takes one from each ring)"
-        return f"with every node free, there is room for only {pieces}, and it needs {size // segment:,}"
+        return (
+            f"even with every node free, there is room for only {pieces}; the job needs {size // segment:,}"
+        )
     largest = placer.largest(())
     if largest > segment:
-        return f"with every node free, no place takes exactly {segment:,} nodes, though one takes {largest:,}"
+        return (
+            f"no placement has exactly {segment:,} nodes, although a job of {largest:,} fits if all are free"
+        )
     piece = "job" if segment == size else "segment"
-    return f"with every node free, the largest {piece} has {counted(largest, 'node')}"
+    return f"even with every node free, the largest {piece} that fits has {counted(largest, 'node')}"
 
 
 def _why_not(placer: Placer, size: int, segment: int | None, placed: Placed, out: dict[str, str]) -> str:
@@ -133,4 +138,4 @@ def _why_not(placer: Placer, size: int, segment: int | None, placed: Placed, out
     for node in placed.in_the_way:
         by_cause[out[node]].append(node)
     listed = ", ".join(f"{hostlist.brief(nodes)} ({cause})" for cause, nodes in by_cause.items())
-    return f"in the way of the nearest place: {listed}"
+    return f"it would fit if these nodes were available: {listed}"

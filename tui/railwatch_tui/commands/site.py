@@ -45,10 +45,12 @@ class Site(NamedTuple):
         if placer.units.index:
             return placer
         if outside := self.outside(placer):
-            raise RailwatchError(f"the topology places no node. {self.not_counted(outside)[0]}")
+            raise RailwatchError(
+                f"the topology has no nodes to place jobs on. {self.not_counted(outside)[0]}"
+            )
         message = "the file lists no nodes"
         if self.topology.scheme is Scheme.FLAT:
-            message += ": a flat topology takes them from a fleet, which --broker or --config names"
+            message += ": a flat topology uses the live fleet's nodes, so give --broker or --config"
         raise RailwatchError(message)
 
     def outside(self, placer: Placer) -> list[str]:
@@ -68,9 +70,9 @@ class Site(NamedTuple):
             if other.scheme is Scheme.FLAT or not nodes.isdisjoint(Placer(other).units.index)
         ]
         if others:
-            return [f"{line} Choose another with {' or '.join(others)}."]
+            return [f"{line} Choose another topology with {' or '.join(others)}."]
         if not self.each and not nodes.isdisjoint(self.topology.nodes):
-            return [f"{line} To choose another, give the file and --name."]
+            return [f"{line} To choose another topology, give the file and --name."]
         return [line]
 
     def out(self, without: list[str]) -> dict[str, str]:
@@ -78,7 +80,7 @@ class Site(NamedTuple):
         named = hostlist.nodes(",".join(without))
         if unknown := set(named).difference(self.topology.nodes, self.fleet):
             raise RailwatchError(f"--without: the topology has no {hostlist.brief(unknown)}")
-        out = dict.fromkeys(named, "left out")
+        out = dict.fromkeys(named, "named in --without")
         if self.snapshot:
             out |= self.snapshot.out
         return out
@@ -92,7 +94,7 @@ class Site(NamedTuple):
         from railwatch_tui.text import faults
 
         if self.snapshot is None:
-            return ["No fleet was asked, so nodes count as healthy and free. --broker or --config names one."]
+            return ["No live data (see --broker and --config), so nodes count as healthy and idle."]
         lines = faults.monitor_caveats(self.snapshot)
         if self.simulated:
             lines.append(output.SIMULATED)
@@ -112,7 +114,7 @@ def load(config: Config, file: Path | None, name: str | None, broker_given: bool
     """With a file, the fleet is asked only if an option or the config names a broker."""
     file = file or config.topology
     if name and not file:
-        raise RailwatchError("--name chooses among a file's topologies: name the file too")
+        raise RailwatchError("--name selects one topology of a file: give the file too")
     if offline and not file:
         raise RailwatchError("--offline needs a topology file")
     each = detect.load_each(file) if file else {}
@@ -127,11 +129,12 @@ def load(config: Config, file: Path | None, name: str | None, broker_given: bool
     try:
         snapshot = asyncio.run(viewer.look())
     except BrokerError as error:
-        raise RailwatchError(
-            f"{error} ({'--offline does without it' if file else 'or name a file'})"
-        ) from None
+        hint = "use --offline to work without the broker" if file else "or give a topology file"
+        raise RailwatchError(f"{error} ({hint})") from None
     if not snapshot.names:
-        raise RailwatchError(f"the cluster '{config.cluster}' has no topology and no node: name a file")
+        raise RailwatchError(
+            f"the cluster '{config.cluster}' has no topology and no nodes: give a topology file"
+        )
     # A file that lists no nodes gives way to the monitor's topology.
     return Site(snapshot.topology, each if own.nodes else {}, viewer, snapshot)
 

@@ -60,13 +60,13 @@ def understand(request: TrafficRequest) -> tuple[Script, list[str]]:
         for name, value in given._asdict().items():
             if value != PatternOptions._field_defaults[name]:
                 option = name.replace("_", "-")
-                raise RailwatchError(f"--{option} goes with --pattern: a file says that for itself")
+                raise RailwatchError(f"--{option} works only with --pattern: set it in the file instead")
         loaded = script.load(request.file, request.template)
         for warning in loaded.warnings:
             print(f"railwatch: warning: {clean(warning)}", file=sys.stderr)
         return loaded, nodes
     if request.template:
-        raise RailwatchError("--template is for a sweep's file")
+        raise RailwatchError("--template works only with a sweep file, not with --pattern")
     assert request.pattern
     name = request.pattern.lower().replace("_", "-").replace("pingpong", "ping-pong")
     if sink := given.sink:
@@ -80,7 +80,7 @@ def understand(request: TrafficRequest) -> tuple[Script, list[str]]:
     if not nodes:
         raise RailwatchError("--pattern needs --nodes")
     if unknown := {node for flow in flows for node in flow}.difference(nodes):
-        raise RailwatchError(f"--flow names {quoted(min(unknown))}, which --nodes does not")
+        raise RailwatchError(f"--flow names {quoted(min(unknown))}, which is not in --nodes")
     options = presets.PresetOptions(
         name,
         op=given.op,
@@ -116,12 +116,27 @@ def run(loaded: Script, nodes: list[str], as_json: bool) -> int:
         document = {"title": loaded.title, "followers": experiments[0]["followers"]}
         output.print_json(document | {"experiments": experiments if is_sweep else []})
         return 0
-    output.say(f"{loaded.title}: {counted(len(first.plan.followers), 'follower')}")
+    output.say(f"{loaded.title}: {_size(first.plan, node_of)}")
     if is_sweep:
         names = (f"  {each.name}" for each in loaded.experiments)
-        output.say(f"{counted(len(loaded.experiments), 'experiment')}, in turn:", *names, "", "The first:")
+        output.say(
+            f"{counted(len(loaded.experiments), 'experiment')}, run one after another:",
+            *names,
+            "",
+            "The first experiment:",
+        )
     output.say(*_lines(first.plan, node_of))
     return 0
+
+
+def _size(plan: TrafficPlan, node_of: Mapping[int, str]) -> str:
+    followers = len(plan.followers)
+    if not node_of:
+        return f"{counted(followers, 'node')}, shown by follower id (--nodes names them)"
+    nodes = len(set(node_of.values()))
+    if nodes < followers:
+        return f"{counted(nodes, 'node')}, acting as {followers:,} followers"
+    return counted(nodes, "node")
 
 
 def _followers(plan: TrafficPlan, node_of: Mapping[int, str]) -> list[dict[str, Any]]:
@@ -187,7 +202,7 @@ def _lines(plan: TrafficPlan, node_of: Mapping[int, str]) -> Iterator[str]:
         by_pattern[part.task.pattern].append(part)
     for identity, parts in list(by_pattern.items())[:_ROWS_SHOWN]:
         initiators = [part for part in parts if leads(part.task)]
-        rows = [("FROM", "TO", "QUEUE PAIRS", "STARTS", "CPU")]
+        rows = [("FROM", "TO", "QUEUE PAIRS", "OPERATIONS", "CPU")]
         for part in initiators[:_ROWS_SHOWN]:
             task = part.task
             peers = Counter(pair.peer for pair in part.pairs if pair.sends)
@@ -203,11 +218,11 @@ def _lines(plan: TrafficPlan, node_of: Mapping[int, str]) -> Iterator[str]:
         yield from ("", f"Pattern {identity}: {_heading(initiators[0])}")
         yield from table(rows if initiators[0].task.cpus else [row[:-1] for row in rows])
         if len(initiators) > _ROWS_SHOWN:
-            yield f"and {len(initiators) - _ROWS_SHOWN:,} more, which --json lists"
+            yield f"and {len(initiators) - _ROWS_SHOWN:,} more rows, which --json lists"
     if len(by_pattern) > _ROWS_SHOWN:
         yield from ("", f"And {len(by_pattern) - _ROWS_SHOWN:,} more patterns, which --json lists.")
     if unused := [follower for follower, parts in plan.followers.items() if not parts]:
-        yield from ("", f"No role: {names(unused)}")
+        yield from ("", f"Not used by any pattern: {names(unused)}")
 
 
 def _heading(part: FollowerPart) -> str:
@@ -220,11 +235,11 @@ def _heading(part: FollowerPart) -> str:
         f"{task.iterations:,} iterations within {task.duration_s:g} s" if counts else f"{task.duration_s:g} s"
     )
     if task.delay_s:
-        words.append(f"after {task.delay_s:g} s")
+        words.append(f"starting after {task.delay_s:g} s")
     if task.margin_s:
-        words.append(f"{task.margin_s:g} s unmeasured at each end")
+        words.append(f"{task.margin_s:g} s of warm-up and of cool-down")
     if in_flight and not task.HasField("ping_pong"):
-        words.append(f"{in_flight:,} in flight")
+        words.append(f"{counted(in_flight, 'message')} in flight")
     if task.batch > 1:
         words.append(f"batches of {task.batch}")
     if task.validate:

@@ -45,14 +45,14 @@ def progress(run: fleet_pb2.Run) -> str:
     live = run.traffic
     words = []
     if run.rounds > 1 and run.rounds_done < run.rounds:
-        words.append(f"{run.rounds_done + 1} of {run.rounds}")
+        words.append(f"experiment {run.rounds_done + 1} of {run.rounds}")
     if live.expected_s > 0 and 0 <= live.elapsed_s <= live.expected_s:
         words.append(f"{digits(live.elapsed_s // 1)} of {digits(live.expected_s)} s")
     else:
         words.append("finishing" if live.expected_s else "setting up")
     if live.points and live.cells:
         last = live.points[-1]
-        words.append(rate(last.gbit_per_s) + (" as sent" if live.as_sent else ""))
+        words.append(rate(last.gbit_per_s) + (" sent (losses not counted)" if live.as_sent else ""))
         if last.HasField("p50_us"):
             words.append(f"p50 {micros(last.p50_us)}, p99 {micros(last.p99_us)}")
     return "  ".join(words)
@@ -76,7 +76,7 @@ def results(report: "TrafficReport") -> Iterator[str]:
 
 def sections(report: "TrafficReport") -> Sections:
     measured = [each for each in report.experiments if each.gbit_per_s is not None]
-    error = [f"{'FAILED' if report.failed else 'ENDED'}: {report.error}"] if report.error else []
+    error = [f"{'FAILED' if report.failed else 'ENDED EARLY'}: {report.error}"] if report.error else []
     if not measured:
         return Sections([], [], error)
     if report.planned_experiments > 1:
@@ -88,14 +88,14 @@ def sections(report: "TrafficReport") -> Sections:
 
 
 def _sweep(measured: list[ExperimentResult], planned: int) -> Iterator[str]:
-    rows = [("EXPERIMENT", "THROUGHPUT", "P50", "P99", "LIMIT")]
+    rows = [("EXPERIMENT", "THROUGHPUT", "P50", "P99", "LIMITED BY")]
     for each in measured:
         limit = "CPU" if any(node.cpu_limited for node in each.nodes) else ""
         rows.append((each.name or "", rate(each.gbit_per_s), *_p50_and_p99(each), limit))
     yield from table(rows)
-    yield f"{len(measured)} of {planned} experiments, in {MEMORIES[measured[0].memory]}."
+    yield f"{len(measured)} of {planned} experiments were measured, in {MEMORIES[measured[0].memory]}."
     for each in measured:
-        # The LIMIT column says that already.
+        # The LIMITED BY column says that already.
         shown = cpu_note({node for flow in each.flows for node in flow.cpu_limited})
         notes = [note for note in each.notes if note != shown]
         yield from (f"{each.name}: {line}" for line in _remarks(each, notes))
@@ -142,7 +142,7 @@ def _flow_table(experiment: ExperimentResult) -> Iterator[str]:
         )
     yield from table(rows if len(experiment.patterns) > 1 else [row[1:] for row in rows])
     if len(flows) > _MAX_ROWS:
-        yield f"The slowest {_MAX_ROWS} of {len(flows):,} flows. The saved run has them all."
+        yield f"These are the slowest {_MAX_ROWS} of {len(flows):,} flows. The saved run has them all."
 
 
 def _mark(flow: FlowResult) -> str:
@@ -167,25 +167,25 @@ def _summary(experiment: ExperimentResult) -> Iterator[str]:
     flows = _in_order(experiment.flows)
     how = [MEMORIES[experiment.memory]]
     if experiment.engine == "perftest":
-        how.append("by perftest")
+        how.append("measured by perftest")
     if experiment.validated:
-        how.append("validated")
-    yield f"Total {rate(experiment.gbit_per_s)} in {', '.join(how)}."
+        how.append("data validated")
+    yield f"Total throughput {rate(experiment.gbit_per_s)}, in {', '.join(how)}."
     if slow := [flow for flow in flows if flow.slow]:
         worst = min(slow, key=lambda flow: flow.gbit_per_s or 0)
         named = f"{worst.initiator} → {worst.target} on rail {worst.rail}, at {rate(worst.gbit_per_s)}"
         if len(slow) > 1:
-            yield f"The slow flows: {named}, and {len(slow) - 1:,} more."
+            yield f"{len(slow):,} flows are slow. The slowest is {named}."
         else:
-            yield f"The slow flow: {named}."
+            yield f"1 flow is slow: {named}."
     share = experiment.busiest_port_share or 0
     # Less would be printed as 0%.
     if share >= 0.005:
-        yield f"The busiest port carried {share:.0%} of its rate."
+        yield f"The busiest port carried {share:.0%} of its link rate."
     if experiment.latency:
         p50, p99 = _p50_and_p99(experiment)
         measured = " or ".join(dict.fromkeys(flow.latency_of for flow in flows))
-        yield f"Latency p50 {p50}, p99 {p99}: {measured}."
+        yield f"Latency p50 {p50}, p99 {p99} ({measured})."
     yield from _remarks(experiment, experiment.notes)
 
 
@@ -194,7 +194,7 @@ def _remarks(experiment: ExperimentResult, notes: list[str]) -> Iterator[str]:
     risen = sorted((each for each in risen if each[1]), key=lambda each: -sum(each[1].values()))
     yield from (f"{port.node}/{port.port}: {counters_text(own)}" for port, own in risen[:_MAX_REMARKS])
     if len(risen) > _MAX_REMARKS:
-        yield f"Counters rose on {len(risen) - _MAX_REMARKS:,} more ports."
+        yield f"Error or congestion counters increased on {len(risen) - _MAX_REMARKS:,} more ports."
     yield from (f"Note: {note}." for note in notes[:_MAX_ROWS])
 
 
@@ -204,8 +204,12 @@ def path_words(path: PingPath) -> tuple[str, str, str]:
     if path.method == "icmp":
         where += " (ICMP)"
     if path.state is PathState.UNKNOWN:
-        return where, "too few pings yet" if path.sent < 3 else "its peer is not answering pings", ""
-    return where, f"{path.lost} of {path.sent} lost", f"p50 {micros(path.p50_us)}, max {micros(path.max_us)}"
+        return where, "too few pings yet" if path.sent < 3 else f"{path.peer} is not answering pings", ""
+    return (
+        where,
+        f"{path.lost} of {path.sent} pings lost",
+        f"p50 {micros(path.p50_us)}, max {micros(path.max_us)}",
+    )
 
 
 def paths_summary(paths: PingPaths) -> str:
@@ -213,7 +217,7 @@ def paths_summary(paths: PingPaths) -> str:
     words = ", ".join(f"{counts[state]:,} {state}" for state in PathState if counts[state])
     if icmp := sum(path.method == "icmp" for path in paths.paths):
         words += f" ({icmp:,} by ICMP)"
-    words = words or ("no path yet" if paths.on else "off; set ping = true under [monitor]")
+    words = words or ("no results yet" if paths.on else "off; set ping = true under [monitor]")
     if paths.has_tpus:
         words += "; TPU interconnect: not probed"
     return words
@@ -221,7 +225,7 @@ def paths_summary(paths: PingPaths) -> str:
 
 def paths_remarks(paths: PingPaths) -> Iterator[str]:
     yield from (
-        f"Suspect {node}'s {port}: its paths in and out are both bad."
+        f"Check {port} of {node}: pings to it and from it are lossy or slow."
         for node, port in paths.suspects[:_MAX_REMARKS]
     )
     by_cause: dict[str, list[str]] = defaultdict(list)

@@ -55,7 +55,11 @@ class RunPage(Page):
             outcome = self._own.outcome
         else:
             current = next((run for run in snapshot.runs if run.id == self.run_id), None)
-            outcome = [] if current else ["It has ended. Its leader has the results."]
+            outcome = (
+                []
+                if current
+                else ["The run has ended. Its results are saved on the machine that started it."]
+            )
         self._last = current or self._last
         run = self._last
         live = run.traffic
@@ -124,4 +128,4 @@ def _ports(live: traffic_pb2.LiveTraffic, width: int) -> list[Line]:
     lines: list[Line] = [[("Errors and congestion", BOLD)]]
     for port in live.ports[:MAX_PORTS]:
         lines += wrapped(f"{port.name} {traffic.counters_text(dict(port.counters))}", width, WARN)
-    return lines if live.ports else [*lines, [("No counter has risen.", DIM)]]
+    return lines if live.ports else [*lines, [("No counter has increased.", DIM)]]

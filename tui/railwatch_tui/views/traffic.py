@@ -125,7 +125,7 @@ class TrafficPage(Page):
         else:
             why = "No node matches the filter." if snapshot.names else describe.nothing_yet(snapshot)
             if not self._aggregate.has_answer:
-                why = "Adding up…"
+                why = "Loading…"
             self.lines("nodes").show_all([[(f"  {why}", DIM)]])
 
     def _paint_probes(self, snapshot: Snapshot) -> None:
@@ -154,7 +154,7 @@ class TrafficPage(Page):
         if count:
             probes.show(count, line, self._cursor_row("probes"))
         else:
-            probes.show_all([[("  No results. Press r to run a pattern, or use `railwatch probe`.", DIM)]])
+            probes.show_all([[("  No results. Press r to run traffic, or use `railwatch probe`.", DIM)]])
 
     def _paint_paths(self, paths: pings.PingPaths, connected: bool) -> None:
         bad = list(
@@ -164,7 +164,10 @@ class TrafficPage(Page):
         rows += [[(f"! {'  '.join(traffic.path_words(path))}", WARN)] for path in bad[: self.size.height]]
         heading: Line = [
             ("Background pings  ", BOLD),
-            (traffic.paths_summary(paths) if connected else "not known", WARN if bad else DIM),
+            (
+                traffic.paths_summary(paths) if connected else "unknown: not connected to the broker",
+                WARN if bad else DIM,
+            ),
         ]
         self.lines("paths").fit([heading, *rows[: max(1, (self.size.height - 14) // 3)]])
 

@@ -89,7 +89,7 @@ class Builder:
         _check_name(place, "torus", name, name in self._toruses)
         if not 0 < math.prod(dims) <= hostlist.MAX_NODES:
             raise RailwatchError(
-                f"{place}: a torus has from one to a million cells, and this is {shape_text(dims)}"
+                f"{place}: a torus must have from 1 to a million cells, not {shape_text(dims)}"
             )
         if not regions:
             self._budget.spend(place, math.prod(dims))
@@ -100,11 +100,11 @@ class Builder:
                 raise RailwatchError(f"{at}: the region reaches outside the {shape_text(dims)} torus")
             if len(nodes) != math.prod(box):
                 raise RailwatchError(
-                    f"{at}: {shape_text(box)} takes {math.prod(box):,} nodes, not {len(nodes):,}"
+                    f"{at}: {shape_text(box)} needs {math.prod(box):,} nodes, but {len(nodes):,} are listed"
                 )
             for cell, node in zip(cells_of(dims, anchor, box), nodes, strict=True):
                 if cells[cell] or node in self._in_a_torus:
-                    problem = "overlaps another region" if cells[cell] else "is in a torus already"
+                    problem = "overlaps another region" if cells[cell] else "is already in a torus"
                     raise RailwatchError(f"{at}: {node} {problem}")
                 cells[cell] = node
                 self._in_a_torus.add(node)
@@ -154,7 +154,7 @@ class Builder:
             name = error.args[1][0]
             cycle = " > ".join(reversed(error.args[1][-8:]))
             raise RailwatchError(
-                f"{self._places[name]}: the switch {quoted(name)} is below itself: {cycle}"
+                f"{self._places[name]}: the switch {quoted(name)} is below itself, in the cycle {cycle}"
             ) from None
         return dataclasses.replace(topology, warnings=tuple(self._warnings))
 
@@ -162,7 +162,7 @@ class Builder:
         leaves = Counter(node for leaf in topology.leaves for node in leaf.nodes)
         if twice := [node for node, count in leaves.items() if count > 1]:
             last = next(leaf for leaf in reversed(topology.leaves) if twice[0] in leaf.nodes)
-            self.warn(self._places[last.name], f"on more than one leaf switch: {hostlist.brief(twice)}")
+            self.warn(self._places[last.name], f"nodes on more than one leaf switch: {hostlist.brief(twice)}")
         for text in islands_warning(topology):
             self.warn(self._places[topology.islands[1]], text)
 
@@ -197,6 +197,6 @@ def _check_name(place: str, kind: str, name: str, is_defined: bool) -> None:
     if not 0 < len(name) <= 64:
         raise RailwatchError(f"{place}: a {kind} needs a name of 1 to 64 characters")
     if "=" in name:
-        raise RailwatchError(f"{place}: the name {quoted(name)} has swallowed a key: check the quotes")
+        raise RailwatchError(f"{place}: the name {quoted(name)} contains '=': check the quotes and spaces")
     if is_defined:
         raise RailwatchError(f"{place}: the {kind} {quoted(name)} is defined twice")

@@ -45,7 +45,7 @@ def _parse(text: str, path: Path, read: _Read) -> dict[str, Topology]:
     root = yaml_tree.compose(text, path)
     for key, files in yaml_tree.pairs(root):
         if key.value == "items":
-            raise RailwatchError(f"{path}: save Kubernetes' nodes as JSON: `kubectl get nodes -o json`")
+            raise RailwatchError(f"{path}: Kubernetes nodes must be JSON: use `kubectl get nodes -o json`")
         # Helm's values for Slurm, or the ConfigMap that they become.
         if key.value not in ("configFiles", "data"):
             continue

@@ -67,10 +67,10 @@ def parse(text: str, path: Path) -> Topology:
     nameless = sum(not host for host, _ in hosts.values()) - len(engines)
     if nameless:
         warnings.append(
-            f"{path}: {counted(nameless, 'adapter')} with factory text or a placeholder for a host"
+            f"{path}: no node is known for {counted(nameless, 'adapter')}, whose description has no host name"
         )
     if not cables:
-        warnings.append(f"{path}: has no cable: ibnetdiscover reached no fabric")
+        warnings.append(f"{path}: lists no cables: ibnetdiscover did not reach a fabric")
     topology = Topology(
         trunks.tree(
             list(names.values()),
@@ -106,7 +106,7 @@ def _records(text: str, path: Path) -> Iterator[tuple[list[tuple[_Device, str]],
                 yield [(own, match[9]), (peer, match[10])], ports, match[4] + match[5]
         else:
             raise RailwatchError(
-                f"{path}:{number}: not a line of ibnetdiscover's (is it cut short?): {quoted(line)}"
+                f"{path}:{number}: not valid ibnetdiscover output (is the file truncated?): {quoted(line)}"
             )
 
 

@@ -86,7 +86,7 @@ def parse(document: dict[str, object], path: Path) -> Topology:
         scheme=Scheme.BLOCK if blocks else scheme,
     )
     bare = tuple(hostlist.in_order(labels.keys() - set(topology.nodes)))
-    warnings = (f"{path}: no topology label is on {hostlist.brief(bare)}",) if bare else ()
+    warnings = (f"{path}: nodes with no topology label: {hostlist.brief(bare)}",) if bare else ()
     return Topology(switches, topology.blocks, topology.block_sizes, bare, topology.scheme, warnings=warnings)
 
 

@@ -60,7 +60,7 @@ def _lines(
         if include := _INCLUDE.fullmatch(line):
             other = paths[0].parent / include[1]
             if "*" in include[1]:
-                raise RailwatchError(f"{place}: Slurm takes no wildcard in an Include")
+                raise RailwatchError(f"{place}: Slurm does not allow a wildcard in an Include")
             if other.resolve() in map(Path.resolve, paths):
                 raise RailwatchError(f"{place}: {quoted(include[1])} includes itself")
             if next(includes) > _MAX_INCLUDES:
@@ -80,7 +80,7 @@ def _pairs(place: str, line: str) -> list[tuple[str, str]]:
     while position < len(line):
         match = _PAIR.match(line, position)
         if not match:
-            hint = " (a list has no blanks in it)" if pairs else ""
+            hint = " (a list must not contain spaces)" if pairs else ""
             raise RailwatchError(
                 f"{place}: expected Key=Value, found {quoted(line[position:].strip())}{hint}"
             )
@@ -93,7 +93,8 @@ def _values(place: str, pairs: list[tuple[str, str]]) -> dict[str, str]:
     opener = pairs[0][0]
     if opener.lower() not in _RECORDS:
         raise RailwatchError(
-            f"{place}: a line starts with SwitchName, BlockName, BlockSizes or RingName, not {quoted(opener)}"
+            f"{place}: a line must start with SwitchName, BlockName, BlockSizes or RingName, "
+            f"not {quoted(opener)}"
         )
     configured, printed = _RECORDS[opener.lower()]
     values = {key.lower(): value for key, value in pairs[1:] if value != "(null)"}
@@ -113,7 +114,7 @@ def _add(builder: Builder, place: str, kind: str, name: str, values: dict[str, s
         case "switchname":
             # scontrol also prints all the nodes that are below an inner switch.
             if nodes and children and "level" not in values:
-                raise RailwatchError(f"{place}: a switch has Nodes or Switches, not both")
+                raise RailwatchError(f"{place}: a switch may have Nodes or Switches, but not both")
             speed = values.get("linkspeed", "1")
             if not re.fullmatch(r"[0-9]{1,10}", speed):
                 raise RailwatchError(f"{place}: LinkSpeed must be a whole number, not {quoted(speed)}")
@@ -129,7 +130,7 @@ def _add(builder: Builder, place: str, kind: str, name: str, values: dict[str, s
             placement = TorusPlacement(box, (0, 0, 0), box)
             anchors = len(builder.placement(place, name, placement).anchors(placement))
             if values.get("anchors", str(anchors)) != str(anchors):
-                builder.warn(place, "this output does not say where the anchors are: use topology.yaml")
+                builder.warn(place, "scontrol does not print the torus's anchor positions: use topology.yaml")
         case "torusname":
             dims = _dims(place, values.get("dims", ""))
             builder.torus(place, name, dims, [Region(place, (0, 0, 0), dims, nodes)] if nodes else [])

@@ -27,7 +27,7 @@ def load(path: Path) -> tuple[Family, ...]:
 
 def _family(entry: Map) -> Family:
     if missing := [key for key in _KEYS[:4] if not entry.text(key)]:
-        raise RailwatchError(f"{entry.place}: a type needs {missing[0]}")
+        raise RailwatchError(f"{entry.place}: a TPU type needs {missing[0]}")
     for key in _KEYS[4:]:
         if entry.text(key) and not re.fullmatch(r"0x[0-9a-f]{4}", entry.text(key).lower()):
             raise RailwatchError(f"{entry.place_of(key)}: write {key} as sysfs does, such as 0x0076")
@@ -35,7 +35,9 @@ def _family(entry: Map) -> Family:
     segment = _shape(entry, "shape_per_segment")
     if len(node) != len(segment) or not divides(node, segment):
         place = entry.place_of("shape_per_segment")
-        raise RailwatchError(f"{place}: each axis of a segment must be a multiple of the node's")
+        raise RailwatchError(
+            f"{place}: each axis of shape_per_segment must be a multiple of shape_per_node's"
+        )
     family = Family(clean(entry.text("type"), 64), node, segment, entry.number("nodes_per_pod"))
     if not 0 < family.nodes_per_pod <= hostlist.MAX_NODES or family.nodes_per_pod % family.nodes_per_segment:
         problem = f"a positive multiple of a segment's {family.nodes_per_segment:,} nodes, up to a million"
@@ -46,5 +48,5 @@ def _family(entry: Map) -> Family:
 def _shape(entry: Map, key: str) -> Shape:
     shape = parse_shape(entry.text(key))
     if shape is None or len(shape) not in (2, 3):
-        raise RailwatchError(f"{entry.place_of(key)}: {key} must have two or three axes, as 2x2x1 has")
+        raise RailwatchError(f"{entry.place_of(key)}: {key} must have two or three axes, such as 2x2x1")
     return shape

@@ -106,22 +106,24 @@ class Capacity:
         if not losses:
             size = min((size for size in homes if homes[size].jobs), default=0)
             if not size:
-                return "one node"
-            return f"one node, but {_name(homes[size])} still fits {_a(describe(size))}"
+                return "1 node unavailable"
+            return f"1 node unavailable, but {_name(homes[size])} still fits {_a(describe(size))}"
         if family and family.nodes_per_segment in losses:
             home = losses[family.nodes_per_segment]
             segment = "cube" if len(family.node) == 3 else "segment"
-            return f"takes out the {segment} {_name(home)}{_with(node, home)}"
+            return f"the {segment} {_name(home)} is incomplete{_others_out(node, home)}"
         top = max(losses)
         size = min(losses) if self.placer.topology.scheme is Scheme.BLOCK else top
         home = losses[size]
         if home.jobs:
-            impact = f"{_name(home)} fits {home.jobs:,} of {home.healthy_jobs:,} {describe(size)}s"
+            impact = (
+                f"{_name(home)} now fits {home.jobs:,} × {describe(size)}, down from {home.healthy_jobs:,}"
+            )
         else:
             impact = f"{_name(home)} no longer fits {_a(describe(size))}"
-        impact += _with(node, home)
+        impact += _others_out(node, home)
         if top > size and not losses[top].jobs:
-            impact += f", nor {_name(losses[top])} {_a(describe(top))}"
+            impact += f"; {_name(losses[top])} no longer fits {_a(describe(top))}"
         return impact
 
     @cached_property
@@ -157,6 +159,9 @@ def _name(home: Home) -> str:
     return home.name if len(home.name) <= _NAME_CHARACTERS else f"{home.name[:_NAME_CHARACTERS]}…"
 
 
-def _with(node: str, home: Home) -> str:
+def _others_out(node: str, home: Home) -> str:
     others = [other for other in home.out if other != node]
-    return f" (with {hostlist.brief(others, _NAME_CHARACTERS)})" if others else ""
+    if not others:
+        return ""
+    verb = "is" if len(others) == 1 else "are"
+    return f" ({hostlist.brief(others, _NAME_CHARACTERS)} {verb} also unavailable)"

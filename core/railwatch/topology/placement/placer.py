@@ -126,7 +126,9 @@ class Placer:
         """Places one job, in segments of `segment` nodes if that is given."""
         segment = min(size, segment or size)
         if size % segment:
-            raise RailwatchError(f"a job of {size:,} nodes cannot be cut into segments of {segment:,}")
+            raise RailwatchError(
+                f"a job of {size:,} nodes cannot be split into equal segments of {segment:,}"
+            )
         fit = self.fit_segments(segment, out)
         wanted = size // segment
         short = wanted - fit.count()
