@@ -63,3 +63,52 @@ def test_parameters_are_bounded(field, value):
     setattr(tasks[0].rdma, field, value)
     with pytest.raises(RailwatchError, match="must be from"):
         limits.check_tasks(tasks)
+
+
+def bandwidth_task(**rdma):
+    planned = presets.script(presets.PresetOptions("bandwidth"), 2).experiments[0].plan
+    (task,) = plan.bind(planned, {0: "a", 1: "b"}, [0])["a"]
+    task.rdma.MergeFrom(type(task.rdma)(**rdma))
+    return task
+
+
+def test_an_initiator_needs_an_op():
+    task = bandwidth_task()
+    del task.rdma.work[:]
+    with pytest.raises(RailwatchError, match="number of ops"):
+        limits.check_tasks([task])
+
+
+@pytest.mark.parametrize(
+    ("rdma", "cause"),
+    [
+        ({"pace": {"arrivals": 1, "burst": 1}}, "gap between bursts"),
+        ({"pace": {"arrivals": 1, "gap_s": 1}}, "burst size"),
+        ({"perftest": True, "queue_pairs": [{"id": 1, "peer": "b"}]}, "number of queue pairs"),
+    ],
+)
+def test_an_open_loop_needs_a_pace_and_perftest_one_queue_pair(rdma, cause):
+    with pytest.raises(RailwatchError, match=cause):
+        limits.check_tasks([bandwidth_task(**rdma)])
+
+
+def test_the_memory_limit_counts_validated_receives_and_ranks_in_host_memory():
+    deep = {"buffer_bytes": 64 << 20, "receive_depth": 1000}
+    rank = {"kind": "COLLECTIVE_KIND_ALL_REDUCE", "backend": "BACKEND_GLOO", "ranks": 2, "iterations": 1}
+    on_host, on_gpu = (
+        pb.Task(probe=pb.PROBE_COLLECTIVE, collective=rank | {"message_bytes": 9 << 30, "device": device})
+        for device in ("", "gpu0")
+    )
+    limits.check_tasks([bandwidth_task(**deep)])
+    limits.check_tasks([on_gpu])
+    for task in (bandwidth_task(validate=True, **deep), on_host):
+        with pytest.raises(RailwatchError, match="total size of a node's buffers"):
+            limits.check_tasks([task])
+
+
+def test_a_training_models_name_is_checked():
+    task = pb.Task(probe=pb.PROBE_TRAINING, program={"nodes": ["a"], "timeout_s": 9, "model": "small"})
+    limits.check_tasks([task])
+    task.program.model = "two words"
+    with pytest.raises(RailwatchError, match="invalid node name or model name"):
+        limits.check_tasks([task])
