@@ -175,7 +175,7 @@ def test_what_a_node_cannot_do_is_refused_by_name(rig):
     rig.start("a", "b")
     for pattern, named in (
         (pattern_text(BANDWIDTH, load="closed_loop_max_outstanding: 9000"), "closed_loop_max_outstanding"),
-        (pattern_text(BANDWIDTH, connection="UD", ops=["SEND_RECEIVE"], size=2000), "MTU, of 1,024"),
+        (pattern_text(BANDWIDTH, connection="UD", ops=["SEND_RECEIVE"], size=2000), "MTU of 1,024"),
     ):
         status, report = rig.run("a,b", pattern)
         assert status == 2 and named in report["error"]
