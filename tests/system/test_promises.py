@@ -240,7 +240,7 @@ def test_nothing_from_the_network_is_executed(cluster, bus):
         stub = control_pb2_grpc.AgentServiceStub(channel)
         with pytest.raises(grpc.RpcError, match="holds no lease"):
             stub.Prepare(control_pb2.PrepareRequest(tasks=[oversized]))
-        with pytest.raises(grpc.RpcError, match="that address is n's"):
+        with pytest.raises(grpc.RpcError, match="the agent at that address is n, not 'other'"):
             stub.AcquireLease(control_pb2.AcquireLeaseRequest(node="other", run_id="r"))
         stub.AcquireLease(control_pb2.AcquireLeaseRequest(node="n", run_id="r"))
         for task, cause in refusals:
