@@ -3,6 +3,7 @@ from msgspec.structs import replace
 
 from railwatch.errors import RailwatchError
 from railwatch.readings import Process, SourceState
+from railwatch_agent.probes.idle import OwnProcesses
 from railwatch_agent.probes.lease import Lease
 from tests.support.nodes import gpu, healthy
 from tests.support.waiting import eventually
@@ -82,3 +83,13 @@ async def test_a_registered_job_keeps_probes_off_though_it_has_no_process_yet():
         lease.acquire("run", "a")
     node.watch.jobs.end("42", 0)
     lease.acquire("run", "a")
+
+
+@pytest.mark.parametrize(("helper", "name", "is_ours"), [("nvvs", "/usr/bin/nvvs", True), ("", "", False)])
+def test_only_a_named_helper_counts_as_the_runs_own(helper, name, is_ours):
+    own = OwnProcesses()
+    own.add(2**30, helper)
+    assert own.has(Process(2**30 + 1, name, None)) is is_ours
+    # A helper that was seen stays ours while it exits, and a stranger never becomes ours.
+    own.expect_no_helper()
+    assert own.has(Process(2**30 + 1, name, None)) is is_ours
