@@ -2,6 +2,7 @@
 
 import compileall
 import gzip
+import itertools
 import re
 import statistics
 import subprocess
@@ -16,7 +17,9 @@ ROOT = Path(__file__).resolve().parents[1]
 TRACES = ROOT.parent / "shared/data/job-profiles/kineto"
 # HTA fails on the one other set.
 SETS = ("two-of-128-ranks", "a100-nccl-metadata", "mtia")
-REPEATS, LEAST_TIMES = 5, 5
+REPEATS = 5
+# The target: this many times as fast as HTA, in no more memory.
+MIN_SPEEDUP = 5
 HTA = """
 import sys
 from hta.trace_analysis import TraceAnalysis
@@ -45,8 +48,9 @@ def wall_s(command):
 
 
 def peak_mib(command):
-    """Of the process and its children together, in a run of its own, since looking takes time."""
-    process, most_bytes = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL), 0
+    """Of the process and its children together, in a run of its own, since sampling slows it."""
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    most_bytes = 0
     while process.poll() is None:
         try:
             family = (process, *process.children(recursive=True))
@@ -67,16 +71,17 @@ def main():
     print("traces                 ranks  railwatch s   HTA s  times  railwatch MiB  HTA MiB")
     missed = False
     with tempfile.TemporaryDirectory() as scratch:
-        for name, times in ((name, times) for name in sys.argv[1:] or SETS for times in (1, 10)):
-            ranks = multiply(TRACES / name, folder := Path(scratch, f"{name}-{times}"), times)
+        for name, times in itertools.product(sys.argv[1:] or SETS, (1, 10)):
+            folder = Path(scratch, f"{name}-{times}")
+            ranks = multiply(TRACES / name, folder, times)
             own = [Path(sys.executable).with_name("railwatch"), "job", "summary", folder, "--json"]
             commands = own, [hta_python, "-c", HTA, folder]
             own_mib, peer_mib = map(peak_mib, commands)
             runs = [list(map(wall_s, commands)) for _ in range(REPEATS if name != "mtia" else 1)]
             own_s, peer_s = map(statistics.median, zip(*runs, strict=True))
-            figures = f"{own_s:>13.2f}{peer_s:>8.2f}{peer_s / own_s:>7.1f}{own_mib:>15.0f}{peer_mib:>9.0f}"
-            print(f"{name:<22}{ranks:>6}{figures}", flush=True)
-            missed |= peer_s < LEAST_TIMES * own_s or own_mib > peer_mib
+            results = f"{own_s:>13.2f}{peer_s:>8.2f}{peer_s / own_s:>7.1f}{own_mib:>15.0f}{peer_mib:>9.0f}"
+            print(f"{name:<22}{ranks:>6}{results}", flush=True)
+            missed |= peer_s < MIN_SPEEDUP * own_s or own_mib > peer_mib
     sys.exit("missed a target" if missed else 0)
 
 

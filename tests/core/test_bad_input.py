@@ -80,4 +80,4 @@ def test_a_trace_that_does_not_fit_in_memory_is_named(tmp_path, monkeypatch):
 def test_one_trace_cannot_claim_a_grid_of_a_million_cells(tmp_path):
     job = folder.load(traces.kineto(tmp_path, 0, [[("compute", 1)]], world=1_000_000))
     with pytest.raises(RailwatchError, match="1,000,000 cells"):
-        grid.arrange(job, layout.of(job, None), grid.BY_RANK, None)
+        grid.arrange(job, layout.of(job, None), grid.dimension_named("tp"), None)

@@ -2,14 +2,14 @@ import json
 
 import pytest
 
+from railwatch.jobs.places import RankPlace
 from railwatch.jobs.profiles import grid, stragglers, summary, timeline
-from railwatch.jobs.profiles.model import Pair
-from railwatch.jobs.profiles.places import Place
+from railwatch.jobs.profiles.model import OpPair
 from railwatch.jobs.traces.profile import Profile
 from tests.support import traces
 
 TP_DP = [("tp", [0, 1]), ("tp", [2, 3]), ("dp", [0, 2]), ("dp", [1, 3])]
-SOUND, WAITING = [("compute", 50), ("dp", 10)], [("compute", 50), ("dp", 40)]
+HEALTHY, WAITING = [("compute", 50), ("dp", 10)], [("compute", 50), ("dp", 40)]
 
 
 def found(tmp_path, ranks, groups=(), world=None):
@@ -24,14 +24,17 @@ def found(tmp_path, ranks, groups=(), world=None):
 @pytest.mark.parametrize(
     ("ranks", "wanted"),
     [
-        ([[SOUND], [[("compute", 52), ("dp", 8)]]], []),
+        ([[HEALTHY], [[("compute", 52), ("dp", 8)]]], []),
         ([[WAITING], [[("compute", 80), ("dp", 10)]]], [("slow-rank", "compute", (1,))]),
         (
             [[[("compute", 25), ("idle", 30), ("compute", 25), ("dp", 10)]], [WAITING]],
             [("slow-rank", "host", (0,))],
         ),
-        ([[[("idle", 30), *SOUND]], [WAITING]], [("slow-rank", "host", (0,))]),
-        ([[SOUND, SOUND, WAITING], [SOUND, SOUND, [("idle", 30), *SOUND]]], [("occasional", "host", (1,))]),
+        ([[[("idle", 30), *HEALTHY]], [WAITING]], [("slow-rank", "host", (0,))]),
+        (
+            [[HEALTHY, HEALTHY, WAITING], [HEALTHY, HEALTHY, [("idle", 30), *HEALTHY]]],
+            [("occasional", "host", (1,))],
+        ),
         (
             [[[("compute", 70), ("dp", 20)]], [WAITING], [[("compute", 80), ("dp", 10)]], [WAITING]],
             [("slow-rank", "compute", (2,)), ("slow-rank", "compute", (0,))],
@@ -99,22 +102,22 @@ def test_what_cannot_be_told_is_unsure(tmp_path):
 
 
 def test_the_profiles_host_is_believed_where_the_fleet_has_it():
-    place = Place(("given",), "gpu0", "own.example")
+    place = RankPlace(("given",), "gpu0", "own.example")
     assert [place.node(known) for known in ({"own", "given"}, {"given"}, ())] == ["own", "given", "given"]
 
 
 def test_missing_ranks_are_named_and_may_be_the_culprit(tmp_path):
     assert found(tmp_path, [[WAITING]] * 2, world=4) == [("unprofiled", "", ())]
     profile = Profile(tmp_path)
-    assert summary.summary(profile.job, profile.layout, None)["missing_ranks"] == [2, 3]
+    assert summary.summary(profile.job, profile.layout, None).missing_ranks == [2, 3]
 
 
 def test_a_baseline_is_compared_by_its_mean_step_and_a_missing_side_is_missing(tmp_path):
     now, before = traces.job(tmp_path / "now"), traces.job(tmp_path / "before", slow_ms=50, steps=3)
     (before / "w1.pt.trace.json").unlink()
-    elements = Profile(now).compare(Profile(before), grid.BY_RANK, None, None)["elements"]
-    assert [each["difference"]["computing_us"] for each in elements] == [0, None, 0, 30_000]
-    assert [each["baseline"]["computing_us"] for each in elements] == [50_000, None, 50_000, 50_000]
+    elements = Profile(now).compare(Profile(before), grid.dimension_named("tp"), None, None).elements
+    assert [each.difference["computing_us"] for each in elements] == [0, None, 0, 30_000]
+    assert [each.baseline["computing_us"] for each in elements] == [50_000, None, 50_000, 50_000]
 
 
 @pytest.mark.parametrize(
@@ -126,10 +129,10 @@ def test_passes_are_numbered_also_when_interleaved_or_recomputed(schedule, numbe
     pairs = []
     for forward, backward in ((at, starts[f"B{word[1]}"]) for word, at in starts.items() if word[0] == "F"):
         pairs += [
-            Pair(forward, forward + 10, backward + 50, backward + 60),
-            Pair(forward + 20, forward + 30, backward, backward + 40),
+            OpPair(forward, forward + 10, backward + 50, backward + 60),
+            OpPair(forward + 20, forward + 30, backward, backward + 40),
         ]
-        pairs.append(Pair(backward + 5, backward + 10, backward + 20, backward + 30))
+        pairs.append(OpPair(backward + 5, backward + 10, backward + 20, backward + 30))
     passes = timeline.passes(pairs, None)
     assert " ".join(str(each.micro_batch) for each in passes) == numbers
     assert [(each.direction[0].upper(), each.start_ns) for each in passes] == [

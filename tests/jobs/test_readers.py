@@ -138,14 +138,14 @@ def test_sglangs_counts_on_a_deployment(tmp_path, placed, imbalance):
     (tmp_path / "expert_map.json").write_text(
         json.dumps({"layer_list": [{"layer_id": 0, "device_list": devices}]})
     )
-    heat = profile.expert_heat(tmp_path, None, None, experts.Model())
-    assert (heat["dense_layers"], heat["imbalance"]["worst"]) == ([0], imbalance)
-    assert heat["hot_experts"][0] == {"layer": 1, "expert": 0, "tokens": 60, "times_mean": 2.4}
+    heat = profile.expert_heat(tmp_path, None, None, experts.ModelShape())
+    assert (heat.dense_layers, heat.imbalance.worst) == ([0], imbalance)
+    assert heat.hot_experts[0] == experts.HotExpert(layer=1, expert=0, tokens=60, times_mean=2.4)
 
 
 def test_versions_and_the_model_are_kept_and_a_bad_import_loses_nothing(tmp_path):
     def heat(version=None, stage=None, **model):
-        return profile.expert_heat(tmp_path, version, stage, experts.Model(**model))
+        return profile.expert_heat(tmp_path, version, stage, experts.ModelShape(**model))
 
     uneven = traces.dumps(tmp_path / "a", decode=[[[9, 9], [3, 0], [1, 1]], [[9, 9], [1, 0], [1, 1]]])
     profile.import_experts(tmp_path, [uneven], "before", None)
@@ -153,11 +153,9 @@ def test_versions_and_the_model_are_kept_and_a_bad_import_loses_nothing(tmp_path
     (pickle := tmp_path / "expert_distribution_recorder_1.pt").write_bytes(b"cos\nabort\n(tR.")
     with pytest.raises(RailwatchError, match="a pickle"):
         profile.import_experts(tmp_path, [pickle], "before", None)
-    assert (heat()["stage"], heat(layers=4, dense=[0])["imbalance"]["mean"]) == ("prefill", 1)
+    assert (heat().stage, heat(layers=4, dense=[0]).imbalance.mean) == ("prefill", 1)
     before = heat("before")
-    assert [before["imbalance"][key] for key in ("worst", "worst_layer")] == [1.5, 1] and before[
-        "layers"
-    ] == 4
+    assert (before.imbalance.worst, before.imbalance.worst_layer, before.layers) == (1.5, 1, 4)
     for arguments, cause in (
         ({"layers": 2}, "more than 2"),
         ({"dense": [9]}, "0 to 3"),
@@ -171,9 +169,9 @@ def test_imports_add_up_and_a_short_dump_is_left_out(tmp_path):
     whole, short = [[1], [5], [1], [5]], [[1], [5], [1]]
     profile.import_experts(tmp_path, [traces.dumps(tmp_path / "a", decode=[whole, short, whole])], "v", None)
     profile.import_experts(tmp_path, [traces.dumps(tmp_path / "b", prefill=[whole])], "v", None)
-    heat = profile.expert_heat(tmp_path, None, "decode", experts.Model())
-    assert (heat["versions"], heat["missing_ranks"]) == ({"v": ["decode", "prefill"]}, [1])
-    assert heat["imbalance"]["worst"] == 1 and "decode_1.csv" in heat["problems"][0]
+    heat = profile.expert_heat(tmp_path, None, "decode", experts.ModelShape())
+    assert (heat.versions, heat.missing_ranks) == ({"v": ["decode", "prefill"]}, [1])
+    assert heat.imbalance.worst == 1 and "decode_1.csv" in heat.problems[0]
 
 
 def test_a_folder_with_no_rank_takes_no_ones_place(tmp_path):

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from railwatch.errors import RailwatchError
 from railwatch.jobs.profiles import layout, strategy
-from railwatch.jobs.profiles.model import Group, ProfiledJob, Rank
+from railwatch.jobs.profiles.model import ProfiledJob, ProfiledRank, RankGroup
 from railwatch.jobs.profiles.strategy import Strategy
 from railwatch.jobs.traces import saved
 from railwatch.jobs.traces.profile import Profile
@@ -76,8 +76,8 @@ def test_a_broken_rule_is_named(text, rule):
 
 
 def test_recorded_groups_decide_the_order():
-    groups = {"a": Group("pp", (0, 1)), "b": Group("dp", (0, 2))}
-    found = layout.of(ProfiledJob({n: Rank(n) for n in range(4)}, groups, 4), None)
+    groups = {"a": RankGroup("pp", (0, 1)), "b": RankGroup("dp", (0, 2))}
+    found = layout.of(ProfiledJob({n: ProfiledRank(n) for n in range(4)}, groups, 4), None)
     assert (found.strategy.order, found.stages) == ("megatron-dp-last", {0: 0, 1: 1, 2: 0, 3: 1})
 
 
@@ -93,12 +93,12 @@ def test_a_strategy_is_remembered_if_it_fits(tmp_path):
 
 
 def test_format_1_opens_and_a_newer_one_is_left_alone(tmp_path):
-    saved.save(tmp_path, saved.Chosen())
+    saved.save(tmp_path, saved.SavedStrategy())
     (path,) = (tmp_path / "state").rglob("*.json")
     path.write_text(
         '{"format":1,"folder":"x","strategy":{"order":"vllm","tp":2,"cp":1,"dp":1,"pp":1,"ep":1,"moe_tp":1}}'
     )
-    assert saved.load(tmp_path, saved.Chosen).strategy == Strategy("vllm", tp=2)
+    assert saved.load(tmp_path, saved.SavedStrategy).strategy == Strategy("vllm", tp=2)
     path.write_text('{"format":2,"strategy":[]}')
     with pytest.raises(RailwatchError, match="a newer Railwatch"):
-        saved.load(tmp_path, saved.Chosen)
+        saved.load(tmp_path, saved.SavedStrategy)

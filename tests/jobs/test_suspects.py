@@ -39,9 +39,7 @@ def test_a_jobs_devices_are_ranked_by_what_the_hour_held():
         node("broken", run(fresh(), 30).log(xid(79, bus=0x28))),
     ]
     assert suspects.running(nodes) == {JOB: nodes} and 1700 < suspects.watched_s(nodes) < 1800
-    assert [
-        (row["node"], row["device"], row["reasons"]) for row in suspects.suspects(nodes) if row["score"]
-    ] == [
+    assert [(row.node, row.device, row.reasons) for row in suspects.suspects(nodes) if row.score] == [
         ("broken", "gpu1", ["Xid 79, fell off the bus"]),
         ("silent", None, ["its health is unknown: the agent has stopped reporting"]),
         (
@@ -52,5 +50,5 @@ def test_a_jobs_devices_are_ranked_by_what_the_hour_held():
         ("lossy", "mlx5_0", ["178 errors"]),
         ("congested", "mlx5_0", ["44,500 signs of congestion, against 8,900"]),
     ]
-    assert suspects.beside(node("a", throttled), "gpu0")["device"]["hour_throttled_percent"] > 0
-    assert suspects.beside(node("a", run(throttled, 47)), "gpu0")["device"]["reasons"] == []
+    assert suspects.hardware_of(node("a", throttled), "gpu0").device.hour_throttled_percent > 0
+    assert suspects.hardware_of(node("a", run(throttled, 47)), "gpu0").device.reasons == []

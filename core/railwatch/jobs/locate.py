@@ -1,24 +1,32 @@
-"""Puts a profile's ranks on the fleet's nodes, and what is known of those beside its findings."""
+"""Finds a job's ranks in the fleet, and reports the present state of their hardware.
+
+The fleet's modules are imported only where they are used. They are slow to import, and a profile is often
+read without a cluster.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from railwatch.jobs.profiles import places
-from railwatch.jobs.profiles.places import Place
+from msgspec.structs import replace
+
+from railwatch.jobs import places
+from railwatch.jobs.places import RankLocation, RankPlace
 
 if TYPE_CHECKING:
     from railwatch.fleet.annotations import ScheduledJob
     from railwatch.fleet.node import Node
     from railwatch.fleet.snapshot import Snapshot
-    from railwatch.jobs.traces.profile import Profile
+    from railwatch.jobs.profiles.summary import FindingDocument, ProfileSummary
 
-Json = dict[str, Any]
-_PLACES_TOLD, _PEERS_ASKED = 4, 16
+_F = TypeVar("_F", bound="FindingDocument")
+# Both are our choice: the live view locates every finding twice a second, whatever the job's size.
+_RANKS_LOCATED_PER_FINDING = 4
+_PEERS_SAMPLED = 16
 
 
 class Hints(NamedTuple):
-    """What a user says of where the ranks ran."""
+    """What the user says about where the ranks ran."""
 
     nodes: str | None = None
     rank_table: Path | None = None
@@ -31,48 +39,76 @@ def running_job(snapshot: "Snapshot", job_id: str) -> "tuple[ScheduledJob, list[
     return suspects.find(suspects.running(map(snapshot.node, snapshot.names)), job_id)
 
 
-def place(profile: "Profile", hints: Hints, snapshot: "Snapshot | None") -> dict[int, Place]:
+def place(
+    recorded: Mapping[int, RankPlace], world_size: int | None, hints: Hints, snapshot: "Snapshot | None"
+) -> dict[int, RankPlace]:
+    """The node and device of each rank. `recorded` has the host and device that each rank knew of."""
     nodes: Sequence[str] = ()
-    table = {}
     if hints.nodes:
         from railwatch.util import hostlist
 
         nodes = hostlist.nodes(hints.nodes)
     elif hints.job_id and snapshot:
-        nodes = [node.name for node in running_job(snapshot, hints.job_id)[1]]
+        _, running_on = running_job(snapshot, hints.job_id)
+        nodes = [node.name for node in running_on]
+    table = {}
     if hints.rank_table:
         from railwatch.devices.ascend import rank_table
 
-        table = {
-            rank: Place(names, f"npu{device}") for rank, names, device in rank_table.ranks(hints.rank_table)
-        }
-    return places.of(profile.job, profile.layout, nodes, table)
+        for rank, names, device in rank_table.ranks(hints.rank_table):
+            table[rank] = RankPlace(names, f"npu{device}")
+    return places.assign(recorded, world_size, nodes, table)
 
 
-def labels(placed: Mapping[int, Place], snapshot: "Snapshot | None") -> dict[int, str]:
+def label(node: str, device: str | None) -> str:
+    """Such as node4/gpu1."""
+    return "/".join(filter(None, (node, device)))
+
+
+def labels(placed: Mapping[int, RankPlace], snapshot: "Snapshot | None") -> dict[int, str]:
     known = snapshot.nodes if snapshot else {}
-    return {rank: "/".join(filter(None, (own.node(known), own.device))) for rank, own in placed.items()}
+    return {rank: label(place.node(known), place.device) for rank, place in placed.items()}
 
 
-def suspected(summary: Json) -> list[int]:
-    return [rank for each in summary["findings"] if each["cause"] for rank in each["ranks"][:_PLACES_TOLD]]
+def location(
+    rank: int, placed: Mapping[int, RankPlace], snapshot: "Snapshot | None", why_no_snapshot: str
+) -> RankLocation:
+    """Where the rank ran, and how that hardware now compares with a sample of the job's other nodes."""
+    place = placed.get(rank, RankPlace())
+    name = place.node(snapshot.nodes if snapshot else ()) or None
+    device = place.device or None
+    if not snapshot:
+        return RankLocation(rank, name, device, None, why_no_snapshot)
+    if name is None or name not in snapshot.nodes:
+        return RankLocation(rank, name, device, None, "the fleet has no node of that name")
+    from railwatch.jobs import suspects
+
+    sample = list(placed.values())[:: max(1, len(placed) // _PEERS_SAMPLED)]
+    peers = map(snapshot.node, {each.node(snapshot.nodes) for each in sample} - {name})
+    return RankLocation(
+        rank, name, device, suspects.hardware_of(snapshot.node(name), place.device, peers), None
+    )
 
 
-def join(summary: Json, placed: Mapping[int, Place], snapshot: "Snapshot | None", trouble: str) -> None:
-    """`trouble` is why there is no snapshot."""
+def ranks_to_locate(finding: "FindingDocument") -> tuple[int, ...]:
+    """None, if the finding does not point to hardware."""
+    return finding.ranks[:_RANKS_LOCATED_PER_FINDING] if finding.cause else ()
 
-    def about(rank: int) -> Json:
-        own = placed.get(rank)
-        name = own and own.node(snapshot.nodes if snapshot else ())
-        found = {"rank": rank, "node": name, "device": (own and own.device) or None, "fleet": None}
-        if not (own and snapshot and name in snapshot.nodes):
-            return found | {"unknown_because": "the fleet has no node of that name" if snapshot else trouble}
-        from railwatch.jobs import suspects
 
-        spread = list(placed.values())[:: max(1, len(placed) // _PEERS_ASKED)]
-        peers = map(snapshot.node, {each.node(snapshot.nodes) for each in spread} - {name})
-        fleet = suspects.beside(snapshot.node(str(name)), own.device, peers)
-        return found | {"fleet": fleet, "unknown_because": None}
+def with_locations(
+    summary: "ProfileSummary",
+    placed: Mapping[int, RankPlace],
+    snapshot: "Snapshot | None",
+    why_no_snapshot: str,
+) -> "ProfileSummary":
+    """A copy of the summary in which each finding has its `places`."""
 
-    for each in (*summary["findings"], *summary["slow_ranks"]):
-        each["places"] = list(map(about, each["ranks"][:_PLACES_TOLD] if each["cause"] else ()))
+    def located(finding: _F) -> _F:
+        ranks = ranks_to_locate(finding)
+        return replace(finding, places=[location(rank, placed, snapshot, why_no_snapshot) for rank in ranks])
+
+    return replace(
+        summary,
+        findings=[located(each) for each in summary.findings],
+        slow_ranks=[located(each) for each in summary.slow_ranks],
+    )

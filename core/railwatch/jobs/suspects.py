@@ -1,10 +1,20 @@
-"""The running jobs, and which of their devices are likeliest to slow them."""
+"""The running jobs, and which of their devices are most likely to slow them.
+
+Each accelerator and rail gets points for every reason to suspect it, and devices are ranked by their sum.
+One point stands for about 1% of the device's speed: a clock 10% below the median of the job's devices of
+that kind scores 10. Throttling, errors and congestion over the last hour score on the same scale. A
+warning scores 20, a node whose health is unknown 100, and a critical fault 1,000, so that those two come
+before what readings alone suggest. The weights are our choice, and serve only to order the list.
+"""
 
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from railwatch.errors import RailwatchError
 from railwatch.faults.model import Health, Severity
@@ -15,18 +25,65 @@ from railwatch.util.names import natural
 from railwatch.util.text import clean, quoted
 from railwatch.wire.decoding import number
 
-Json = dict[str, Any]
-FIGURES = ("hour_throttled_percent", "hour_clock_mhz", "hour_errors", "hour_congestion")
-# By kind of device and figure. Of two, the better one is the standard.
-_Usual = dict[tuple[str, str], float]
-_MIDDLES = {"hour_clock_mhz": statistics.median_high, "hour_congestion": statistics.median_low}
-_LEAST_PERCENT = 3.0
-# Every loaded fabric has some congestion, and its counters have no common unit.
-_CONGESTED_TIMES, _LEAST_CONGESTION = 3, 1000
+_FAULT_POINTS = {Severity.CRITICAL: 1000, Severity.WARNING: 20}
+_UNKNOWN_POINTS = 100
+# Our choice, so that small differences between healthy devices are not listed.
+_MIN_CLOCK_SHORTFALL_PERCENT = 3.0
+# Our choice. Every loaded fabric has some congestion, and its counters have no common unit.
+_CONGESTED_TIMES_MEDIAN = 3
+_MIN_CONGESTION = 1000
+_MAX_CONGESTION_POINTS = 20
+
+
+class RankedDevice(Struct):
+    """A device of a job, with its readings over the last hour. A `device` of None is the node itself."""
+
+    node: str
+    device: str | None
+    kind: str | None
+    health: Health
+    hour_throttled_percent: float | None = None
+    hour_clock_mhz: float | None = None
+    hour_errors: float | None = None
+    hour_congestion: float | None = None
+    # The one with the most points first.
+    reasons: list[str] = []
+    score: float = 0
+
+
+class RankHardware(Struct):
+    """The present state of a rank's device, and of the rest of its node."""
+
+    node: str
+    health: Health
+    watched_s: int
+    device: RankedDevice | None
+    # The node's other devices that there is a reason to suspect.
+    others: list[RankedDevice]
+    simulated: bool
+
+
+class Reason(NamedTuple):
+    points: float
+    text: str
+
+
+class Candidate(NamedTuple):
+    """A device that has not been scored yet, with the reasons that need no comparison with its peers."""
+
+    device: RankedDevice
+    reasons: list[Reason]
+
+
+class Medians(NamedTuple):
+    """By kind of device."""
+
+    clock_mhz: dict[str | None, float]
+    congestion: dict[str | None, float]
 
 
 def running(nodes: Iterable[Node]) -> dict[ScheduledJob, list[Node]]:
-    """A node that has gone silent is still in the job that it last reported."""
+    """Each job with its nodes. A node that has stopped reporting stays in the job that it last reported."""
     jobs = defaultdict(list)
     for node in nodes:
         for job in node.known_jobs:
@@ -35,7 +92,7 @@ def running(nodes: Iterable[Node]) -> dict[ScheduledJob, list[Node]]:
 
 
 def find(jobs: Mapping[ScheduledJob, list[Node]], wanted: str) -> tuple[ScheduledJob, list[Node]]:
-    """By its id as squeue shows it, or as $SLURM_JOB_ID has it."""
+    """The job and its nodes, by its id as squeue shows it, or as $SLURM_JOB_ID has it."""
     # A heterogeneous job's own id means all of its components, as it does to Slurm.
     if components := [job for job in jobs if job.squeue_id.startswith(f"{wanted}+")]:
         nodes = {node.name: node for job in components for node in jobs[job]}
@@ -53,87 +110,100 @@ def find(jobs: Mapping[ScheduledJob, list[Node]], wanted: str) -> tuple[Schedule
     raise RailwatchError(f"no job {quoted(wanted)} is known to be running; {others}")
 
 
-def suspects(nodes: Sequence[Node]) -> list[Json]:
-    """Every accelerator and port, and whatever else has a fault, the likeliest first."""
-    rows = [row for node in nodes for row in devices_of(node)]
-    weigh(rows, usual(rows))
-    return ranked(rows)
+def suspects(nodes: Sequence[Node]) -> list[RankedDevice]:
+    """Every accelerator and rail, and whatever else has a fault, the most likely cause first."""
+    candidates = [each for node in nodes for each in candidates_of(node)]
+    medians = medians_of(candidates)
+    return ranked(scored(each, medians) for each in candidates)
 
 
-def usual(rows: Sequence[Json]) -> _Usual:
-    known: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for name in _MIDDLES:
-        for row in (row for row in rows if row[name] is not None):
-            known[row["kind"], name].append(row[name])
-    return {key: _MIDDLES[key[1]](own) for key, own in known.items()}
-
-
-def weigh(rows: Iterable[Json], usual: _Usual) -> None:
-    for row in rows:
-        reasons = [*row["reasons"], *_reasons(row, *(usual.get((row["kind"], name), 0) for name in _MIDDLES))]
-        reasons.sort(key=lambda reason: -reason[0])
-        row |= {
-            "score": round(sum(points for points, _ in reasons), 1),
-            "reasons": [words for _, words in reasons],
-        }
-
-
-def ranked(rows: Iterable[Json]) -> list[Json]:
-    return sorted(rows, key=lambda row: -row["score"])
-
-
-def devices_of(node: Node) -> list[Json]:
-    rows: dict[str, Json] = {}
-
-    def row(device: str) -> Json:
-        blank = {"node": node.name, "device": device or None, "kind": None, "health": node.health}
-        return rows.setdefault(device, blank | dict.fromkeys(FIGURES) | {"reasons": []})
-
+def candidates_of(node: Node) -> list[Candidate]:
+    devices = {}
     for brief, message in zip(node.devices, node.status.devices, strict=True):
-        if brief.rail is not None or brief.kind in ACCELERATORS:
-            figures = {name: number(message, name) if node.live else None for name in FIGURES}
-            row(brief.id).update(figures, kind=brief.kind, health=brief.health)
-    for fault in (fault for fault in node.faults if fault.severity is not Severity.INFO):
-        row(fault.device)["reasons"].append(
-            (1000 if fault.severity is Severity.CRITICAL else 20, clean(fault.summary))
-        )
+        if brief.rail is None and brief.kind not in ACCELERATORS:
+            continue
+        device = RankedDevice(node.name, brief.id or None, brief.kind, brief.health)
+        if node.live:
+            device.hour_throttled_percent = number(message, "hour_throttled_percent")
+            device.hour_clock_mhz = number(message, "hour_clock_mhz")
+            device.hour_errors = number(message, "hour_errors")
+            device.hour_congestion = number(message, "hour_congestion")
+        devices[brief.id] = device
+    reasons = defaultdict(list)
+    for fault in node.faults:
+        if fault.severity in _FAULT_POINTS:
+            reasons[fault.device].append(Reason(_FAULT_POINTS[fault.severity], clean(fault.summary)))
     if node.health is Health.UNKNOWN:
-        row("")["reasons"].append((100, f"its health is unknown: {node.reason}"))
-    return list(rows.values())
+        reasons[""].append(Reason(_UNKNOWN_POINTS, f"its health is unknown: {node.reason}"))
+    for name in reasons:
+        devices.setdefault(name, RankedDevice(node.name, name or None, None, node.health))
+    return [Candidate(device, reasons[name]) for name, device in devices.items()]
 
 
-def _reasons(row: Json, usual_mhz: float, usual_congestion: float) -> Iterable[tuple[float, str]]:
-    """A point is about one percent of the device's speed."""
-    throttled, clock_mhz, errors, congestion = (row[name] for name in FIGURES)
-    if clock_mhz is not None and usual_mhz and (short := 100 * (1 - clock_mhz / usual_mhz)) >= _LEAST_PERCENT:
-        yield short, f"its clock is {short:.0f}% below its peers' {usual_mhz:,.0f} MHz"
-    if throttled and throttled >= 1:
-        yield throttled / 2, f"throttled for {throttled:.0f}% of its busy time"
-    if errors:
-        yield 2 + 5 * math.log10(max(1, errors)), f"{errors:,.0f} error{'s' * (errors != 1)}"
-    if congestion and congestion >= max(_LEAST_CONGESTION, _CONGESTED_TIMES * usual_congestion):
-        times = congestion / max(usual_congestion, _LEAST_CONGESTION / _CONGESTED_TIMES)
-        yield (
-            min(20, 10 * math.log10(times)),
-            f"{congestion:,.0f} signs of congestion, against {usual_congestion:,.0f}",
-        )
-
-
-def watched_s(nodes: Iterable[Node]) -> float:
-    """How much of the hour most that are heard have seen."""
-    return statistics.median(
-        [number(node.status, "hour_watched_s") or 0 for node in nodes if node.live] or [0]
+def medians_of(candidates: Iterable[Candidate]) -> Medians:
+    """Of two middle values the better one is taken, so that a job of two devices shows its slow one."""
+    clocks = defaultdict(list)
+    congestion = defaultdict(list)
+    for device, _ in candidates:
+        if device.hour_clock_mhz is not None:
+            clocks[device.kind].append(device.hour_clock_mhz)
+        if device.hour_congestion is not None:
+            congestion[device.kind].append(device.hour_congestion)
+    return Medians(
+        {kind: statistics.median_high(values) for kind, values in clocks.items()},
+        {kind: statistics.median_low(values) for kind, values in congestion.items()},
     )
 
 
-def beside(node: Node, device: str, peers: Iterable[Node] = ()) -> Json:
-    """What is known now of a rank's device, and of the rest of its node."""
-    rows = [row for row in suspects([node, *peers]) if row["node"] == node.name]
-    return {
-        "node": node.name,
-        "health": node.health,
-        "watched_s": round(watched_s([node])),
-        "device": next((row for row in rows if device and row["device"] == device), None),
-        "others": [row for row in rows if row["reasons"] and (not device or row["device"] != device)],
-        "simulated": node.status.simulated,
-    }
+def scored(candidate: Candidate, medians: Medians) -> RankedDevice:
+    reasons = [*candidate.reasons, *_reasons_from_readings(candidate.device, medians)]
+    reasons.sort(key=lambda reason: -reason.points)
+    return replace(
+        candidate.device,
+        reasons=[reason.text for reason in reasons],
+        score=round(sum(reason.points for reason in reasons), 1),
+    )
+
+
+def ranked(devices: Iterable[RankedDevice]) -> list[RankedDevice]:
+    return sorted(devices, key=lambda device: -device.score)
+
+
+def _reasons_from_readings(device: RankedDevice, medians: Medians) -> Iterator[Reason]:
+    clock_mhz = device.hour_clock_mhz
+    median_mhz = medians.clock_mhz.get(device.kind)
+    if clock_mhz is not None and median_mhz:
+        shortfall = 100 * (1 - clock_mhz / median_mhz)
+        if shortfall >= _MIN_CLOCK_SHORTFALL_PERCENT:
+            yield Reason(shortfall, f"its clock is {shortfall:.0f}% below its peers' {median_mhz:,.0f} MHz")
+    throttled = device.hour_throttled_percent
+    if throttled and throttled >= 1:
+        yield Reason(throttled / 2, f"throttled for {throttled:.0f}% of its busy time")
+    if errors := device.hour_errors:
+        noun = "error" if errors == 1 else "errors"
+        yield Reason(2 + 5 * math.log10(max(1, errors)), f"{errors:,.0f} {noun}")
+    congestion = device.hour_congestion
+    median = medians.congestion.get(device.kind, 0)
+    if congestion and congestion >= max(_MIN_CONGESTION, _CONGESTED_TIMES_MEDIAN * median):
+        times = congestion / max(median, _MIN_CONGESTION / _CONGESTED_TIMES_MEDIAN)
+        points = min(_MAX_CONGESTION_POINTS, 10 * math.log10(times))
+        yield Reason(points, f"{congestion:,.0f} signs of congestion, against {median:,.0f}")
+
+
+def watched_s(nodes: Iterable[Node]) -> float:
+    """How much of the last hour the readings cover: the median of the nodes that are reporting."""
+    periods_s = [number(node.status, "hour_watched_s") or 0 for node in nodes if node.live]
+    return statistics.median(periods_s) if periods_s else 0
+
+
+def hardware_of(node: Node, device: str, peers: Iterable[Node] = ()) -> RankHardware:
+    """The state of a rank's device and node. `device` is empty if it is not known."""
+    rows = [row for row in suspects([node, *peers]) if row.node == node.name]
+    return RankHardware(
+        node=node.name,
+        health=node.health,
+        watched_s=round(watched_s([node])),
+        device=next((row for row in rows if row.device == device), None),
+        others=[row for row in rows if row.reasons and row.device != device],
+        simulated=node.status.simulated,
+    )

@@ -1,15 +1,47 @@
-"""railwatch job list, and why."""
+"""railwatch job list and railwatch job why."""
 
 import shutil
 
+from msgspec import Struct
+
 from railwatch.config import Config
+from railwatch.faults.model import Health
 from railwatch.jobs import locate
 from railwatch.jobs import suspects as job_suspects
+from railwatch.jobs.suspects import RankedDevice
 from railwatch.util import hostlist
+from railwatch.wire.incidents import JobDocument
 from railwatch_tui.commands import output, status
-from railwatch_tui.text.jobs import live
+from railwatch_tui.text.jobs import lines, live
 
 _LISTED = 20
+
+
+class JobNode(Struct):
+    name: str
+    health: Health
+
+
+class ListedJob(JobDocument, kw_only=True, frozen=True):
+    nodes: list[JobNode]
+
+
+class JobList(Struct):
+    """The answer of `job list`."""
+
+    simulated: bool
+    jobs: list[ListedJob]
+
+
+class JobSuspects(Struct):
+    """The answer of `job why`."""
+
+    simulated: bool
+    job: JobDocument
+    # A hostlist.
+    nodes: str
+    watched_s: int
+    devices: list[RankedDevice]
 
 
 def list_all(config: Config, as_json: bool) -> int:
@@ -17,32 +49,43 @@ def list_all(config: Config, as_json: bool) -> int:
     running = job_suspects.running(nodes)
     if as_json:
         listed = [
-            job.json() | {"nodes": [{"name": node.name, "health": node.health} for node in own]}
+            ListedJob(**job.json(), nodes=[JobNode(node.name, node.health) for node in own])
             for job, own in running.items()
         ]
-        output.print_json({"simulated": snapshot.simulated, "jobs": listed})
+        output.print_json(JobList(snapshot.simulated, listed))
     else:
-        output.say(*map(str, live.listing(running, 1000)) if running else ["No job is known to be running."])
+        if running:
+            output.say(*map(str, live.listing(running)))
+        else:
+            output.say("No job is known to be running.")
         output.say(*status.caveats(config, snapshot, nodes, snapshot.has_roster))
-    return (
-        output.exit_status([node for own in running.values() for node in own]) if running else 2 * (not nodes)
-    )
+    if running:
+        return output.exit_status([node for own in running.values() for node in own])
+    return 0 if nodes else 2
 
 
 def why(config: Config, job_id: str, as_json: bool) -> int:
     snapshot, _ = status.look(config, None)
     job, nodes = locate.running_job(snapshot, job_id)
-    suspects, width = job_suspects.suspects(nodes), shutil.get_terminal_size((110, 24)).columns
+    devices = job_suspects.suspects(nodes)
     if as_json:
-        about = {
-            "nodes": hostlist.compress([node.name for node in nodes]),
-            "watched_s": round(job_suspects.watched_s(nodes)),
-        }
-        output.print_json({"simulated": snapshot.simulated, "job": job.json(), **about, "devices": suspects})
-    else:
-        odd = [row for row in suspects if row["reasons"]]
-        output.say(*map(str, live.heading(job, nodes, suspects, width)))
-        output.say(*map(str, live.suspects(odd[:_LISTED], width) if odd else ()))
-        output.say(*[f"and {len(odd) - _LISTED:,} more, which --json lists"] * (len(odd) > _LISTED))
-        output.say(*[output.SIMULATED] * snapshot.simulated)
+        output.print_json(
+            JobSuspects(
+                simulated=snapshot.simulated,
+                job=JobDocument(**job.json()),
+                nodes=hostlist.compress([node.name for node in nodes]),
+                watched_s=round(job_suspects.watched_s(nodes)),
+                devices=devices,
+            )
+        )
+        return output.exit_status(nodes)
+    width = shutil.get_terminal_size((110, 24)).columns
+    output.say(*map(str, live.heading(job, nodes, devices, width)))
+    flagged = [device for device in devices if device.reasons]
+    if flagged:
+        output.say(*map(str, live.suspects(flagged[:_LISTED])))
+    if len(flagged) > _LISTED:
+        output.say(lines.more_in_json(len(flagged) - _LISTED))
+    if snapshot.simulated:
+        output.say(output.SIMULATED)
     return output.exit_status(nodes)

@@ -1,19 +1,22 @@
-"""railwatch job summary, and its siblings that read a profile."""
+"""railwatch job summary, and the other job commands that read a profile."""
 
 import json
 import shutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from railwatch.errors import RailwatchError
 from railwatch.jobs import locate
 from railwatch.jobs.locate import Hints
 from railwatch.jobs.profiles import grid
 from railwatch.jobs.profiles import summary as profile_summary
-from railwatch.jobs.profiles.experts import Model
-from railwatch.jobs.profiles.summary import Json
+from railwatch.jobs.profiles.experts import ModelShape
 from railwatch.jobs.profiles.times import MEASURES
 from railwatch.jobs.traces import profile as opening
 from railwatch.jobs.traces.profile import Profile
@@ -32,26 +35,45 @@ if TYPE_CHECKING:
 _LISTED = 32
 
 
+class ImportedStage(Struct):
+    layers: int
+    experts: int
+    ranks: list[int]
+    deployment: bool
+
+
+class ExpertImport(Struct):
+    """The answer of `job import-experts`."""
+
+    version: str
+    stages: dict[str, ImportedStage]
+
+
 def _progress(done: int, total: int) -> None:
     if sys.stderr.isatty():
-        print(f"\r\x1b[K{lines.progress(done, total) * (done < total)}", end="", file=sys.stderr, flush=True)
+        bar = lines.progress(done, total) if done < total else ""
+        print(f"\r\x1b[K{bar}", end="", file=sys.stderr, flush=True)
 
 
 def _open(path: Path) -> Profile:
     return Profile(path, _progress)
 
 
-def _show(document: Json, as_json: bool, text: Callable[[int], Iterable[Line]]) -> int:
+def _show(
+    document: Struct, as_json: bool, text: Callable[[int], Iterable[Line]], problems: Sequence[str]
+) -> int:
+    """`text` is given the terminal's width."""
     if as_json:
-        print(json.dumps(document, indent=2))
+        # Not output.print_json: importing that module loads the fleet's, which a profile does not need.
+        print(json.dumps(msgspec.to_builtins(document), indent=2))
         return 0
     width = max(40, shutil.get_terminal_size((110, 24)).columns)
-    for line in (*text(width), *lines.problems(document.get("problems", ()), width)):
+    for line in (*text(width), *lines.problems(problems, width)):
         print(clean(str(line), 2000).rstrip())
     return 0
 
 
-def _look(settings: Callable[[], "Config"], is_needed: bool) -> "tuple[Snapshot | None, str]":
+def _read_fleet(settings: Callable[[], "Config"], is_needed: bool) -> "tuple[Snapshot | None, str]":
     """The fleet, or why it is not known. A profile is often read far from any cluster."""
     import asyncio
 
@@ -71,35 +93,41 @@ def _look(settings: Callable[[], "Config"], is_needed: bool) -> "tuple[Snapshot 
 def summary(
     path: Path, step: int | None, sort: str, hints: Hints, settings: Callable[[], "Config"], as_json: bool
 ) -> int:
-    profile, sort = _open(path), profile_summary.choose(sort, ("rank", *MEASURES), "--sort")
+    profile = _open(path)
+    sort = profile_summary.choose(sort, ("rank", *MEASURES), "--sort")
     document = profile_summary.summary(profile.job, profile.layout, step, sort)
-    placed = locate.place(profile, hints, None)
-    is_placed = any(rank in placed for rank in locate.suspected(document))
-    snapshot, trouble = _look(settings, bool(hints.job_id)) if hints.job_id or is_placed else (None, "")
-    placed = locate.place(profile, hints, snapshot) if hints.job_id else placed
-    locate.join(document, placed, snapshot, trouble)
+    placed = locate.place(profile.recorded_places, profile.world_size, hints, None)
+    snapshot = None
+    why_no_snapshot = ""
+    if hints.job_id:
+        snapshot, why_no_snapshot = _read_fleet(settings, is_needed=True)
+        placed = locate.place(profile.recorded_places, profile.world_size, hints, snapshot)
+    elif any(rank in placed for each in document.findings for rank in locate.ranks_to_locate(each)):
+        snapshot, why_no_snapshot = _read_fleet(settings, is_needed=False)
     labels = locate.labels(placed, snapshot)
-    for row in document["ranks"]:
-        row["place"] = labels.get(row["rank"])
-    return _show(
-        document,
-        as_json,
-        lambda width: (
-            *(*summary_text.heading(document, width), Line()),
-            *(*summary_text.ranks(document, width, sort, labels), Line()),
+    document = locate.with_locations(document, placed, snapshot, why_no_snapshot)
+    document = replace(document, ranks=[replace(row, place=labels.get(row.rank)) for row in document.ranks])
+
+    def text(width: int) -> list[Line]:
+        return [
+            *summary_text.heading(document, width),
+            Line(),
+            *summary_text.ranks(document, width, sort, labels),
+            Line(),
             *summary_text.findings(document, width),
-        ),
-    )
+        ]
+
+    return _show(document, as_json, text, document.problems)
 
 
 def rank(path: Path, number: int, step: int | None, as_json: bool) -> int:
     profile = _open(path)
     profile.job.require_step(step)
     ops, problems = profile.ops(number)
-    document = profile_summary.statistics(profile.job, profile.layout, profile.job.rank(number), ops, step)
-    return _show(
-        document | {"problems": problems}, as_json, lambda width: summary_text.statistics(document, width)
+    document = profile_summary.statistics(
+        profile.job, profile.layout, profile.job.rank(number), ops, step, problems
     )
+    return _show(document, as_json, lambda width: summary_text.statistics(document, width), problems)
 
 
 def ops(
@@ -115,17 +143,20 @@ def ops(
     profile = _open(path)
     profile.job.require_step(step)
     own, problems = profile.ops(number)
-    if core and core.casefold() not in (cores := {op.core.casefold(): op.core for op in own}):
+    cores = {op.core.casefold(): op.core for op in own}
+    if core and core.casefold() not in cores:
         raise RailwatchError(f"--core: rank {number} has {', '.join(sorted(cores.values())) or 'none'}")
-    document = profile_summary.page(profile_summary.op_rows(own, is_communication, step, core, sort), *page)
-    foot = "Page {page:,} of {pages:,}, with {total:,} in all.".format(**document)
-    text = [summary_text.OPS_HEAD, *map(summary_text.op, document["ops"]), Line([(foot, "dim")])]
-    fits = sys.stdout.isatty()
-    return _show(
-        {"rank": number, "step": step} | document | {"problems": problems},
-        as_json,
-        lambda width: (Line([(clean(str(each), width), "")]) if fits else each for each in text),
-    )
+    rows = profile_summary.op_rows(own, is_communication, step, core, sort)
+    document = profile_summary.page(number, step, rows, *page, problems)
+    foot = f"Page {document.page:,} of {document.pages:,}, with {document.total:,} in all."
+
+    def text(width: int) -> list[Line]:
+        whole = [summary_text.OPS_HEAD, *map(summary_text.op, document.ops), Line([(foot, "dim")])]
+        if sys.stdout.isatty():
+            return [Line([(clean(str(line), width), "")]) for line in whole]
+        return whole
+
+    return _show(document, as_json, text, problems)
 
 
 def strategy(path: Path, chosen: str | None, forget: bool, as_json: bool) -> int:
@@ -134,22 +165,15 @@ def strategy(path: Path, chosen: str | None, forget: bool, as_json: bool) -> int
     profile = _open(path)
     if chosen is not None or forget:
         profile.choose(chosen)
-    layout = profile.layout
-    groups = layout.strategy.groups() if layout.source != "unknown" else {}
-    recorded = [
-        {"name": each.name or None, "ranks": each.ranks} for each in sorted(set(profile.job.groups.values()))
-    ]
-    document = profile_summary.strategy(layout) | {
-        "groups": groups,
-        "recorded_groups": recorded,
-        "problems": layout.notes,
-    }
-    said = summary_text.strategy(document) + ": give one, such as --set 'tp=8 pp=4'" * (
-        layout.source == "unknown"
-    )
-    return _show(
-        document, as_json, lambda width: (*lines.wrapped(said, width), *grid_text.groups(groups, width))
-    )
+    document = profile_summary.strategy_groups(profile.job, profile.layout)
+    heading = summary_text.strategy(document)
+    if document.source == "unknown":
+        heading += ": give one, such as --set 'tp=8 pp=4'"
+
+    def text(width: int) -> list[Line]:
+        return lines.paragraph(heading, width) + grid_text.groups(document.derived_groups, width)
+
+    return _show(document, as_json, text, document.problems)
 
 
 def arranged(
@@ -160,34 +184,34 @@ def arranged(
     baseline: tuple[Path | None, int | None] | None,
     as_json: bool,
 ) -> int:
-    dimension, by = grid.dimension_named(dimension), profile_summary.choose(by, MEASURES, "--by")
+    """`job grid`, or with a `baseline` folder and step, `job compare`."""
+    dimension = grid.dimension_named(dimension)
+    by = profile_summary.choose(by, MEASURES, "--by")
     if baseline == (None, None):
         raise RailwatchError("compare it with what? Give a baseline's folder, --baseline-step, or both")
     profile = _open(path)
     if baseline:
-        document = profile.compare(
-            _open(baseline[0]) if baseline[0] else profile, dimension, step, baseline[1]
-        )
+        baseline_path, baseline_step = baseline
+        other = _open(baseline_path) if baseline_path else profile
+        document = profile.compare(other, dimension, step, baseline_step)
     else:
         document = grid.arrange(profile.job, profile.layout, dimension, step)
-        document["problems"] = [*profile.job.problems, *profile.layout.notes]
-    period = "the mean step" if baseline and step is None else summary_text.steps(step, profile.job.steps)
-    return _show(
-        document,
-        as_json,
-        lambda width: (
-            *lines.wrapped(f"{summary_text.strategy(document['strategy'])}, {period}", width),
-            *(*grid_text.picture(document, by, width), Line()),
-            *grid_text.listing(document, by, width, _LISTED),
-            *[Line(), *grid_text.groups(document["groups"], width)]
-            * bool(document["groups"] and not baseline),
-        ),
-    )
+
+    def text(width: int) -> list[Line]:
+        period = summary_text.grid_period(step, profile.job.steps, document.is_comparison)
+        shown = lines.paragraph(f"{summary_text.strategy(document.strategy)}, {period}", width)
+        shown += [*grid_text.picture(document, by, width), Line()]
+        shown += grid_text.listing(document, by, width, _LISTED)
+        if document.groups and not document.is_comparison:
+            shown += [Line(), *grid_text.groups(document.groups, width)]
+        return shown
+
+    return _show(document, as_json, text, document.problems)
 
 
 def timeline(path: Path, number: int | None, ranks: str | None, step: int | None, as_json: bool) -> int:
     document = _open(path).timeline(number, step, arguments.numbers(ranks or "", "--ranks"))
-    return _show(document, as_json, lambda width: timeline_text.picture(document, width))
+    return _show(document, as_json, lambda width: timeline_text.picture(document, width), document.problems)
 
 
 def experts(
@@ -199,21 +223,16 @@ def experts(
     dense: str | None,
     as_json: bool,
 ) -> int:
-    model = Model(layers, count, None if dense is None else arguments.numbers(dense, "--dense"))
+    model = ModelShape(layers, count, None if dense is None else arguments.numbers(dense, "--dense"))
     document = opening.expert_heat(path, version, stage, model)
-    return _show(document, as_json, lambda width: experts_text.picture(document, width))
+    return _show(document, as_json, lambda width: experts_text.picture(document, width), document.problems)
 
 
 def import_experts(path: Path, sources: list[Path], version: str, stage: str | None, as_json: bool) -> int:
     loads = opening.import_experts(path, sources, version, stage)
     stages = {
-        name: {
-            "layers": load.layers,
-            "experts": load.experts,
-            "ranks": sorted(load.by_slot),
-            "deployment": bool(load.deployment),
-        }
+        name: ImportedStage(load.layers, load.experts, sorted(load.by_slot), bool(load.deployment))
         for name, load in loads.items()
     }
-    said = arguments.imported(version, loads)
-    return _show({"version": version, "stages": stages}, as_json, lambda width: lines.wrapped(said, width))
+    message = arguments.imported(version, loads)
+    return _show(ExpertImport(version, stages), as_json, lambda width: lines.paragraph(message, width), ())

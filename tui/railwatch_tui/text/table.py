@@ -2,7 +2,20 @@
 
 from collections.abc import Sequence
 
+_GAP = "  "
 
-def table(rows: Sequence[Sequence[str]]) -> list[str]:
+
+def table(rows: Sequence[Sequence[str]], right_aligned: int = 0, max_width: int | None = None) -> list[str]:
+    """The first `right_aligned` columns are numbers. Columns past `max_width` are left out, down to two."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
+    while (
+        max_width is not None and len(widths) > 2 and sum(widths) + len(_GAP) * (len(widths) - 1) > max_width
+    ):
+        widths.pop()
+    return [
+        _GAP.join(
+            row[at].rjust(width) if at < right_aligned else row[at].ljust(width)
+            for at, width in enumerate(widths)
+        )
+        for row in rows
+    ]

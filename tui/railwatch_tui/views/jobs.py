@@ -18,7 +18,7 @@ from railwatch_tui.text.jobs import lines as text
 from railwatch_tui.text.jobs import live
 from railwatch_tui.views import describe, keys
 from railwatch_tui.views.aggregate import Aggregate, Work, pieces
-from railwatch_tui.views.opened import Opened
+from railwatch_tui.views.opened import OpenedProfile
 from railwatch_tui.views.page import Page, Question, Target
 from railwatch_tui.views.profile import ProfilePage
 from railwatch_tui.views.toned import TonedPage, toned
@@ -27,13 +27,21 @@ from railwatch_tui.widgets.lines import Lines
 _MOST_LISTED = 500
 
 
+def _why_empty(snapshot: Snapshot, job_count: int) -> str:
+    if job_count:
+        return "No job matches the filter."
+    return "No job is known to be running." if snapshot.names else describe.nothing_yet(snapshot)
+
+
 class JobsPage(TonedPage):
+    """Lists the running jobs, and below them the profiles that have been opened."""
+
     HINTS = (keys.PROFILE,)
 
     def __init__(self, repaint: Callable[[], None]) -> None:
         super().__init__("Jobs")
         self._repaint = repaint
-        self._opened: dict[Path, Opened] = {}
+        self._opened: dict[Path, OpenedProfile] = {}
         self._items: list[ScheduledJob | Path] = []
         self._listing = Aggregate(self._list, (list[ScheduledJob](), [text.Line()], 0))
 
@@ -42,44 +50,43 @@ class JobsPage(TonedPage):
         yield Lines("list")
 
     def paint(self, snapshot: Snapshot) -> None:
-        (running, (head, *rows), every), width = (
-            self._listing.of(snapshot, (self.filter.text, self.lines("list").columns)),
-            self.lines("list").columns,
-        )
-        nothing = (
-            "No job matches the filter."
-            if every
-            else "No job is known to be running."
-            if snapshot.names
-            else describe.nothing_yet(snapshot)
-        )
-        self.lines("heading").fit(list(map(toned, [head] if rows else text.wrapped(nothing, width, "dim"))))
+        width = self.lines("list").columns
+        running, lines, count = self._listing.of(snapshot, self.filter.text)
+        head, *rows = lines
+        heading = [head] if rows else text.paragraph(_why_empty(snapshot, count), width, "dim")
+        self.lines("heading").fit(list(map(toned, heading)))
         rows += (text.Line([("  profile  ", "dim"), (str(path), "")]) for path in self._opened)
-        self._items, self.shown = [*running, *self._opened], (len(running), every)
+        self._items = [*running, *self._opened]
+        self.shown = len(running), count
         self.list_rows(rows, self._items)
 
     def _list(self, snapshot: Snapshot) -> Work[tuple[list[ScheduledJob], list[text.Line], int]]:
-        every, matching = defaultdict[ScheduledJob, list[Node]](list), set[ScheduledJob]()
+        """The jobs that match the filter, their lines, and the number of all jobs."""
+        every: dict[ScheduledJob, list[Node]] = defaultdict(list)
+        matching = set()
         for names in pieces(snapshot.names):
             for job, nodes in suspects.running(map(snapshot.node, names)).items():
                 every[job] += nodes
-                matching |= {job} if any(self.filter.matches(node.name, job) for node in nodes) else set()
+                if any(self.filter.matches(node.name, job) for node in nodes):
+                    matching.add(job)
             yield
         running = {job: every[job] for job in sorted(matching, key=lambda job: natural(job.shown_id))}
-        return list(running), live.listing(running, self.lines("list").columns), len(every)
+        return list(running), live.listing(running), len(every)
 
     def _item(self) -> ScheduledJob | Path | None:
         return None if self.cursor.index is None else self._items[self.cursor.index]
 
     def child(self) -> Page | None:
         item = self._item()
-        return ProfilePage(self._opened[item]) if isinstance(item, Path) else item and JobPage(item, self)
+        if isinstance(item, Path):
+            return ProfilePage(self._opened[item])
+        return JobPage(item, self) if item else None
 
     def can_open(self) -> bool:
         return self._item() is not None
 
     def open(self, path: Path, hints: Hints) -> Page:
-        self._opened[path] = Opened(path, hints, self._repaint)
+        self._opened[path] = OpenedProfile(path, hints, self._repaint)
         return ProfilePage(self._opened[path])
 
     def question(self, key: str, job_id: str | None = None) -> Question | None:
@@ -90,12 +97,15 @@ class JobsPage(TonedPage):
 
 
 class JobPage(TonedPage):
+    """One running job's devices, the most likely cause of a slowdown first."""
+
     HINTS = (keys.CHECK, keys.PROFILE.with_hint("open its profile"))
 
     def __init__(self, job: ScheduledJob, listing: JobsPage) -> None:
         super().__init__(job.shown_id)
-        self._job, self._listing = job, listing
-        self._ranking = Aggregate(self._rank, (text.wrapped("Adding up…", 80, "dim"), list[text.Line](), 0))
+        self._job = job
+        self._listing = listing
+        self._ranking = Aggregate(self._rank, (text.paragraph("Adding up…", 80, "dim"), list[text.Line](), 0))
 
     def compose(self) -> ComposeResult:
         yield Lines("heading")
@@ -108,29 +118,30 @@ class JobPage(TonedPage):
         self.list_rows(rows, [(row.node, row.device) for row in rows])
 
     def _rank(self, snapshot: Snapshot) -> Work[tuple[list[text.Line], list[text.Line], int]]:
-        nodes, devices, width, wanted = (
-            list[Node](),
-            list[suspects.Json](),
-            self.lines("list").columns,
-            self.filter,
-        )
+        """The heading, the lines of the devices that match the filter, and the number of all devices."""
+        width = self.lines("list").columns
+        wanted = self.filter
+        nodes = []
+        candidates = []
         for names in pieces(snapshot.names):
-            nodes += (own := [node for node in map(snapshot.node, names) if self._job in node.known_jobs])
-            devices += (row for node in own for row in suspects.devices_of(node))
+            for node in map(snapshot.node, names):
+                if self._job in node.known_jobs:
+                    nodes.append(node)
+                    candidates += suspects.candidates_of(node)
             yield
-        usual = suspects.usual(devices)
-        for some in pieces(devices):
-            suspects.weigh(some, usual)
+        if not nodes:
+            return text.paragraph("It has ended.", width, "dim"), [], 0
+        medians = suspects.medians_of(candidates)
+        devices = []
+        for some in pieces(candidates):
+            devices += [suspects.scored(each, medians) for each in some]
             yield
-        every = suspects.ranked(devices)
+        devices = suspects.ranked(devices)
         kept = (
-            row
-            for row in every
-            if not wanted or wanted.matches(row["node"], [row["device"] or "", *row["reasons"]])
+            row for row in devices if not wanted or wanted.matches(row.node, [row.device or "", *row.reasons])
         )
-        head, *rows = live.suspects(list(itertools.islice(kept, _MOST_LISTED)), width)
-        heading = [*live.heading(self._job, nodes, every, width), text.Line(), head]
-        return heading if nodes else text.wrapped("It has ended.", width, "dim"), rows, len(every)
+        head, *rows = live.suspects(list(itertools.islice(kept, _MOST_LISTED)))
+        return [*live.heading(self._job, nodes, devices, width), text.Line(), head], rows, len(devices)
 
     def target(self) -> Target | None:
         return Target(row.node, row.device) if (row := self.row()) else None

@@ -1,4 +1,4 @@
-"""A profile in the live view. Whatever is slow is done in a thread, and once."""
+"""A profile in the live view. Slow work runs in a thread, and its result is cached."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from railwatch.errors import RailwatchError
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.jobs import locate
 from railwatch.jobs.locate import Hints
-from railwatch.jobs.profiles.places import Place
+from railwatch.jobs.places import RankPlace
 from railwatch.jobs.traces.profile import Profile
 from railwatch_tui.text.jobs import lines
 
@@ -21,25 +21,32 @@ _ANSWERS_KEPT = 12
 
 
 class NotReady(Exception):
-    """Its text says why, and its tone whether to wait."""
+    """A result is still being computed, or has failed. The page shows the text in that tone."""
 
     def __init__(self, text: str, tone: str) -> None:
         super().__init__(text)
         self.tone = tone
 
 
-class Opened:
+class OpenedProfile:
+    """Reads a profile in the background, and keeps the latest answers about it.
+
+    `profile` and `answer` raise NotReady until their work is done. `on_ready` is then called.
+    """
+
     def __init__(self, path: Path, hints: Hints, on_ready: Callable[[], None]) -> None:
         self._on_ready = on_ready
-        self.path, self._hints, self._progress = path, hints, "Reading…"
+        self.path = path
+        self._hints = hints
+        self._progress = "Reading…"
         self._tasks: dict[Hashable, asyncio.Future[Any]] = {}
         self._reading: asyncio.Future[Profile] | None = None
-        self._placed: dict[int, Place] | None = None
-        self.place_trouble = ""
+        self._placed: dict[int, RankPlace] | None = None
+        self.place_error = ""
 
     def read(self, path: Path) -> Profile:
-        """In a thread."""
-        # It hands its standard error to a process, and the view's own is no file.
+        """Blocks, so call it in a thread."""
+        # The tracker passes standard error to a child process, and Textual's stand-in for it is not a file.
         with contextlib.redirect_stderr(sys.__stderr__):
             resource_tracker.ensure_running()
         return Profile(path, self._advance)
@@ -59,6 +66,7 @@ class Opened:
         return bool(self._reading and self._reading.done() and not self._reading.exception())
 
     def answer(self, question: Hashable, work: Callable[[], _T]) -> _T:
+        """The result of `work`, which runs once for each `question`."""
         task: asyncio.Future[_T] = (
             self._tasks.pop(question) if question in self._tasks else self._started(work)
         )
@@ -78,16 +86,17 @@ class Opened:
         except RailwatchError as error:
             raise NotReady(str(error), "warn") from None
 
-    def places(self, snapshot: Snapshot) -> dict[int, Place]:
+    def places(self, snapshot: Snapshot) -> dict[int, RankPlace]:
         """A job's nodes are known only while it runs, so they are kept."""
         if self._placed is None:
             try:
-                self._placed, self.place_trouble = (
-                    locate.place(self.profile, self._hints, snapshot),
-                    "",
+                profile = self.profile
+                self._placed = locate.place(
+                    profile.recorded_places, profile.world_size, self._hints, snapshot
                 )
+                self.place_error = ""
             except RailwatchError as error:
-                self.place_trouble = str(error)
+                self.place_error = str(error)
         return self._placed or {}
 
     def node_of(self, rank: int | None, snapshot: Snapshot) -> str | None:
@@ -97,7 +106,7 @@ class Opened:
     def _started(self, work: Callable[[], _T]) -> "asyncio.Future[_T]":
         def finish(task: "asyncio.Future[_T]") -> None:
             if not task.cancelled():
-                # An error that no page comes to show is of no more use.
+                # Retrieve the error, or asyncio logs it if no page ever asks for this result.
                 task.exception()
                 self._on_ready()
 

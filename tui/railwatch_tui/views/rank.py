@@ -4,24 +4,34 @@ from textual.app import ComposeResult
 
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.jobs.profiles import summary as profile_summary
+from railwatch.jobs.profiles.model import Op
 from railwatch_tui.text.jobs import lines as text
 from railwatch_tui.text.jobs import summary
 from railwatch_tui.views import keys
-from railwatch_tui.views.opened import NotReady, Opened
+from railwatch_tui.views.opened import NotReady, OpenedProfile
 from railwatch_tui.views.toned import TonedPage, toned
 from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines
 
-_PARTS = ("Statistics", "Compute", "Communication")
+_STATISTICS = "Statistics"
+_COMMUNICATION = "Communication"
+_PARTS = (_STATISTICS, "Compute", _COMMUNICATION)
+_ORDERS = tuple(profile_summary.OP_ORDERS)
 
 
 class RankPage(TonedPage):
+    """One rank, in one step or in all. It has a tab for each of _PARTS."""
+
     HINTS = (keys.SWITCH, keys.SHADE.with_hint("sort"), keys.NODE.with_hint("its node"), keys.CHECK)
 
-    def __init__(self, opened: Opened, rank: int, step: int | None) -> None:
+    def __init__(self, opened: OpenedProfile, rank: int, step: int | None) -> None:
         super().__init__(f"rank {rank}")
-        self._opened, self._rank, self._step = opened, rank, step
-        self._part, self._sort = 0, 0
+        self._opened = opened
+        self._rank = rank
+        self._step = step
+        # Indexes of _PARTS and _ORDERS.
+        self._part = 0
+        self._order = 0
         self._node: str | None = None
 
     def compose(self) -> ComposeResult:
@@ -30,49 +40,66 @@ class RankPage(TonedPage):
         yield Lines("foot")
 
     def paint(self, snapshot: Snapshot) -> None:
-        opened, rank, step, listing = self._opened, self._rank, self._step, self.lines("list")
-        profile, width, sort = opened.profile, listing.columns, list(profile_summary.OP_ORDERS)[self._sort]
-        self._node, foot = opened.node_of(rank, snapshot), list[text.Line]()
-        about = f"  {summary.steps(step, profile.job.steps)}{f', by {sort}' * bool(self._part)}"
-        about += f"  {self._node or ''}"
-        heading = [text.Line([*text.tabs(_PARTS, self._part), (about, "dim")]), text.Line()]
+        profile = self._opened.profile
+        width = self.lines("list").columns
+        shows_ops = _PARTS[self._part] != _STATISTICS
+        self._node = self._opened.node_of(self._rank, snapshot)
+        about = summary.steps(self._step, profile.job.steps)
+        if shows_ops:
+            about += f", by {_ORDERS[self._order]}"
+        tabs = text.tabs(_PARTS, self._part)
+        heading = [text.Line([*tabs, (f"  {about}  {self._node or ''}", "dim")]), text.Line()]
+        foot = []
         try:
-            ops, problems = opened.answer(("ops", rank), lambda: profile.ops(rank))
+            ops, problems = self._opened.answer(("ops", self._rank), lambda: profile.ops(self._rank))
             heading += text.problems(problems, width, 2)
-            if self._part:
-                is_communication, wanted = self._part == 2, self.filter
-
-                def listed() -> tuple[list[profile_summary.Json], int]:
-                    every = profile_summary.op_rows(ops, is_communication, step, None, sort)
-                    return [
-                        r for r in every if not wanted or wanted.matches("", (r["name"], r["core"]))
-                    ], len(every)
-
-                rows, count = opened.answer((rank, step, self._part, sort, wanted.text), listed)
-                self.cursor.follow(range(len(rows)))
-                listing.show(len(rows), lambda y: toned(summary.op(rows[y])), self.cursor.index)
+            if shows_ops:
+                foot = self._list_ops(ops, width)
                 heading.append(summary.OPS_HEAD)
-                self.shown = len(rows), count
-                if self.cursor.index is not None:
-                    foot = text.wrapped(str(summary.op(rows[self.cursor.index]))[53:], width, "dim")[:3]
             else:
-                own = opened.answer(
-                    (rank, step),
-                    lambda: profile_summary.statistics(
-                        profile.job, profile.layout, profile.job.rank(rank), ops, step
-                    ),
-                )
-                self.list_rows(shown := summary.statistics(own, width), range(len(shown)))
+                self._list_statistics(ops, problems, width)
         except NotReady as waiting:
-            self.list_rows(text.wrapped(str(waiting), width, waiting.tone), ())
+            self.list_rows(text.paragraph(str(waiting), width, waiting.tone), ())
         self.lines("heading").fit(list(map(toned, heading)))
         self.lines("foot").fit(list(map(toned, foot)))
 
+    def _list_statistics(self, ops: list[Op], problems: list[str], width: int) -> None:
+        profile = self._opened.profile
+        rank = profile.job.rank(self._rank)
+        document = self._opened.answer(
+            (self._rank, self._step),
+            lambda: profile_summary.statistics(profile.job, profile.layout, rank, ops, self._step, problems),
+        )
+        rows = summary.statistics(document, width)
+        self.list_rows(rows, range(len(rows)))
+
+    def _list_ops(self, ops: list[Op], width: int) -> list[text.Line]:
+        """Returns the page's foot, which describes the operation under the cursor."""
+        is_communication = _PARTS[self._part] == _COMMUNICATION
+        order = _ORDERS[self._order]
+        wanted = self.filter
+
+        def matching() -> tuple[list[profile_summary.OpRow], int]:
+            every = profile_summary.op_rows(ops, is_communication, self._step, None, order)
+            return [row for row in every if not wanted or wanted.matches("", (row.name, row.core))], len(
+                every
+            )
+
+        rows, count = self._opened.answer((self._rank, self._step, self._part, order, wanted.text), matching)
+        self.cursor.follow(range(len(rows)))
+        self.lines("list").show(len(rows), lambda y: toned(summary.op(rows[y])), self.cursor.index)
+        self.shown = len(rows), count
+        if self.cursor.index is None:
+            return []
+        return text.paragraph(str(summary.op_description(rows[self.cursor.index])), width, "dim")[:3]
+
     def switch(self) -> None:
-        self._part, self.cursor = (self._part + 1) % len(_PARTS), Cursor()
+        self._part = (self._part + 1) % len(_PARTS)
+        self.cursor = Cursor()
 
     def next_shade(self) -> None:
-        self._sort, self.cursor = (self._sort + 1) % len(profile_summary.OP_ORDERS), Cursor()
+        self._order = (self._order + 1) % len(_ORDERS)
+        self.cursor = Cursor()
 
     def selected_node(self) -> str | None:
         return self._node or ""

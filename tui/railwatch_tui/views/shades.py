@@ -10,6 +10,7 @@ from rich.style import Style
 
 from railwatch.fleet.node import Node
 from railwatch.fleet.snapshot import Snapshot, urgency
+from railwatch_tui.text import bars
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.style import DIM, DOUBT, RAMP, Line, Span
 
@@ -56,7 +57,7 @@ class Shade:
         value = max((each for each in map(reading, nodes) if each is not None), default=None)
         if value is None:
             return _NO_READING
-        return RAMP[max(0, min(len(RAMP) - 1, int((value - low) / (high - low) * len(RAMP))))]
+        return RAMP[bars.level(value, low, high)]
 
     def _any_behind_a_fault(self, nodes: Sequence[Node]) -> bool:
         behind = self._snapshot.behind_faults

@@ -8,24 +8,24 @@ from railwatch_tui.widgets import style
 from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines
 
-_LOOKS = {
+_STYLES = {
     "": style.PLAIN,
     "dim": style.DIM,
     "bold": style.BOLD,
     "good": style.GOOD,
     "warn": style.WARN,
     "bad": style.BAD,
-    "doubt": style.DOUBT,
-    "here": style.CURSOR,
-} | {str(level): look for level, (_, look) in enumerate(style.RAMP)}
+    "unknown": style.DOUBT,
+    "cursor": style.CURSOR,
+} | {str(level): color for level, (_, color) in enumerate(style.RAMP)}
 
 
 def toned(line: text.Line) -> style.Line:
-    return [(words, _LOOKS[tone]) for words, tone in line.spans]
+    return [(words, _STYLES[tone]) for words, tone in line.spans]
 
 
 class TonedPage(Page):
-    """It has a list with a cursor."""
+    """A page whose list of toned lines has a cursor."""
 
     def __init__(self, crumb: str) -> None:
         super().__init__(crumb)

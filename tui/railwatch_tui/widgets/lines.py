@@ -4,7 +4,6 @@ It asks only for the lines that are in view, and cleans each as it draws it. So 
 never acts as markup or as an escape code, and a larger fleet takes no longer to draw.
 """
 
-import textwrap
 from collections.abc import Callable, Iterable, Sequence
 
 from rich.cells import cell_len, set_cell_size
@@ -17,6 +16,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from railwatch.util.text import clean
+from railwatch_tui.text.wrap import hanging
 from railwatch_tui.widgets.style import CURSOR, DIM, PLAIN, Line, on_light
 
 _MAX_REMEMBERED_ROWS = 1000
@@ -126,7 +126,5 @@ def widest(texts: Iterable[str], least: int, most: int) -> int:
 
 def wrapped(text: str, width: int, style: Style = PLAIN, label: str = "") -> list[Line]:
     """A paragraph, hanging from its label."""
-    pieces = textwrap.wrap(clean(text), max(10, width - len(label)), break_on_hyphens=False) or [""]
-    return [
-        [(" " * len(label) if index else label, DIM), (piece, style)] for index, piece in enumerate(pieces)
-    ]
+    rows = hanging(clean(text), width, label) or [(label, "")]
+    return [[(margin, DIM), (piece, style)] for margin, piece in rows]

@@ -8,6 +8,7 @@ from rich.style import Style
 
 from railwatch.faults.model import Fault, Health, Severity
 from railwatch.fleet.node import Contact, Node
+from railwatch_tui.text.bars import BARS
 
 PLAIN = Style()
 BOLD = Style(bold=True)
@@ -37,7 +38,7 @@ SEVERITY: dict[Severity, Span] = {
 }
 # They rise in lightness as well as in height.
 _COLOURS = ("#3f6fb0", "#4f8fd0", "#5fafff", "#8fc7e8", "#c7cfa8", "#efc770", "#ffd75f", "#fff0a8")
-RAMP: list[Span] = [(bar, Style(color=colour)) for bar, colour in zip("▁▂▃▄▅▆▇█", _COLOURS, strict=True)]
+RAMP: list[Span] = [(bar, Style(color=colour)) for bar, colour in zip(BARS, _COLOURS, strict=True)]
 AWAITED: Span = ("~", DIM)
 HELD: Span = ("h", WARN)
 IN_MAINTENANCE: Span = ("m", DIM)

@@ -1,21 +1,23 @@
-"""How tokens fall on a mixture's experts, and on the devices that hold them."""
+"""The load on each expert of a mixture-of-experts model, and on the devices that hold the experts."""
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
 from railwatch.errors import RailwatchError
-from railwatch.jobs.profiles.summary import Json
 
 STAGES = ("prefill", "decode")
 MAX_CELLS = 2_000_000
 _HOT_SHOWN = 20
 
 
-class Load(Struct):
-    """Of one stage. Every list of layers has only those with experts."""
+class ExpertLoad(Struct):
+    """The token counts of one inference stage. It is stored, so its fields keep their names.
+
+    A slot holds one expert on one rank. Every list of layers has only the layers with experts.
+    """
 
     # By rank, layer and slot, its tokens.
     by_slot: dict[int, list[list[int]]] = {}
@@ -48,6 +50,7 @@ class Load(Struct):
         return len(self.by_expert[0]) if self.by_expert else max(placed, default=ranks * slots)
 
     def mismatch(self) -> str:
+        """Why the dumps and the deployment do not belong together. Empty if they do."""
         shapes = {(len(rows), len(row)) for rows in self.by_slot.values() for row in rows}
         ranks, slots = self.shape
         if self.layers * ranks * slots > MAX_CELLS:
@@ -67,14 +70,69 @@ class Load(Struct):
         return ""
 
 
-class Model(Struct):
+class ModelShape(Struct):
+    """What the user has said about the model. It is stored, so its fields keep their names."""
+
     layers: int | None = None
     experts: int | None = None
     dense: list[int] | None = None
 
 
-def model_of(load: Load, given: Model) -> tuple[int, list[int]]:
-    """Its layers, and the dense ones."""
+class ExpertCell(Struct):
+    """One slot of one layer. In a layer without experts, `expert` is -1."""
+
+    layer: int
+    index: int
+    expert: int
+    rank: int | None
+    tokens: float | None
+
+
+class HotExpert(Struct):
+    layer: int
+    expert: int
+    tokens: float
+    times_mean: float
+
+
+class LayerImbalance(Struct):
+    """The tokens of the layer's busiest device, divided by the mean of its devices."""
+
+    layer: int
+    imbalance: float
+
+
+class Imbalance(Struct):
+    mean: float
+    worst: float
+    worst_layer: int
+    busiest_rank: int
+    by_layer: list[LayerImbalance]
+
+
+class ExpertHeat(Struct):
+    """The answer of `job experts`."""
+
+    version: str
+    stage: str
+    # By version, the stages that it has data for.
+    versions: dict[str, list[str]]
+    layers: int
+    experts: int
+    dense_layers: list[int]
+    ranks: int | None
+    # Of one layer, on all ranks together.
+    slots: int
+    missing_ranks: list[int]
+    tokens: float | None
+    hot_experts: list[HotExpert]
+    imbalance: Imbalance | None
+    problems: list[str]
+    cells: list[ExpertCell]
+
+
+def _layers(load: ExpertLoad, given: ModelShape) -> tuple[int, list[int]]:
+    """The model's number of layers, and which of them are dense."""
     dense = sorted(set(load.dense if given.dense is None else given.dense))
     least = load.layers + len(dense)
     layers = least if given.layers is None else given.layers
@@ -91,8 +149,8 @@ def model_of(load: Load, given: Model) -> tuple[int, list[int]]:
     return layers, dense
 
 
-def _slots(load: Load, row: int) -> Iterator[tuple[int, int, float | None]]:
-    """Each one's rank, expert and tokens. An expert's copies share its tokens evenly."""
+def _slots(load: ExpertLoad, row: int) -> Iterator[tuple[int, int, float | None]]:
+    """Each slot's rank, expert and tokens. An expert's copies share its tokens evenly."""
     ranks, slots = load.shape
     placed = (
         load.deployment[row] if load.deployment else [range(n * slots, (n + 1) * slots) for n in range(ranks)]
@@ -106,59 +164,64 @@ def _slots(load: Load, row: int) -> Iterator[tuple[int, int, float | None]]:
                 yield rank, expert, load.by_slot[rank][row][slot] if rank in load.by_slot else None
 
 
-def heat(load: Load, given: Model) -> Json:
-    (layers, dense), (ranks, slots) = model_of(load, given), load.shape
-    rows = dict(zip((n for n in range(layers) if n not in dense), range(load.layers), strict=False))
-    cells, hot, imbalances, placed = list[Json](), list[Json](), {}, bool(load.deployment or load.by_slot)
+def heat(
+    versions: Mapping[str, Mapping[str, ExpertLoad]], version: str, stage: str, given: ModelShape
+) -> ExpertHeat:
+    """The load of one stage of one version."""
+    load = versions[version][stage]
+    layers, dense = _layers(load, given)
+    ranks, slots = load.shape
+    is_placed = bool(load.deployment or load.by_slot)
+    row_of = dict(zip((n for n in range(layers) if n not in dense), range(load.layers), strict=False))
+    cells = []
+    hot = []
+    imbalances = []
     device_totals: dict[int, float] = defaultdict(float)
     for layer in range(layers):
-        own = (
-            list(_slots(load, rows[layer]))
-            if layer in rows
-            else [(n // slots, -1, 0) for n in range(ranks * slots)]
-        )
-        by_expert, by_device = defaultdict[int, float](float), defaultdict[int, float](float)
-        for index, (rank, expert, tokens) in enumerate(own):
-            cells.append(
-                {
-                    "layer": layer,
-                    "index": index,
-                    "expert": expert,
-                    "rank": rank if placed else None,
-                    "tokens": tokens,
-                }
-            )
+        if layer in row_of:
+            contents = list(_slots(load, row_of[layer]))
+        else:
+            contents = [(index // slots, -1, 0) for index in range(ranks * slots)]
+        by_expert: dict[int, float] = defaultdict(float)
+        by_device: dict[int, float] = defaultdict(float)
+        for index, (rank, expert, tokens) in enumerate(contents):
+            cells.append(ExpertCell(layer, index, expert, rank if is_placed else None, tokens))
             if tokens is not None and expert >= 0:
                 by_expert[expert] += tokens
                 by_device[rank] += tokens
                 device_totals[rank] += tokens
-        if sum(by_expert.values()):
-            mean = statistics.fmean(by_expert.values())
-            hot += (
-                {"layer": layer, "expert": expert, "tokens": tokens, "times_mean": round(tokens / mean, 3)}
-                for expert, tokens in by_expert.items()
-            )
-            if len(by_device) > 1:
-                imbalances[layer] = round(max(by_device.values()) / statistics.fmean(by_device.values()), 3)
-    worst = max(imbalances, key=imbalances.__getitem__, default=None)
-    return {
-        "layers": layers,
-        "experts": load.experts,
-        "dense_layers": dense,
-        "ranks": ranks if placed else None,
-        "slots": ranks * slots,
-        "missing_ranks": [n for n in range(ranks) if n not in load.by_slot] if load.by_slot else [],
-        "tokens": sum(device_totals.values()) if device_totals else None,
-        "hot_experts": sorted(hot, key=lambda each: -each["times_mean"])[:_HOT_SHOWN],
-        "imbalance": None
-        if worst is None
-        else {
-            "mean": round(statistics.fmean(imbalances.values()), 3),
-            "worst": imbalances[worst],
-            "worst_layer": worst,
-            "busiest_rank": max(device_totals, key=device_totals.__getitem__),
-            "by_layer": [{"layer": layer, "imbalance": value} for layer, value in imbalances.items()],
-        },
-        "problems": load.problems,
-        "cells": cells,
-    }
+        if not sum(by_expert.values()):
+            continue
+        mean = statistics.fmean(by_expert.values())
+        for expert, tokens in by_expert.items():
+            hot.append(HotExpert(layer, expert, tokens, round(tokens / mean, 3)))
+        if len(by_device) > 1:
+            ratio = max(by_device.values()) / statistics.fmean(by_device.values())
+            imbalances.append(LayerImbalance(layer, round(ratio, 3)))
+    return ExpertHeat(
+        version=version,
+        stage=stage,
+        versions={name: sorted(stages) for name, stages in versions.items()},
+        layers=layers,
+        experts=load.experts,
+        dense_layers=dense,
+        ranks=ranks if is_placed else None,
+        slots=ranks * slots,
+        missing_ranks=[n for n in range(ranks) if n not in load.by_slot] if load.by_slot else [],
+        tokens=sum(device_totals.values()) if device_totals else None,
+        hot_experts=sorted(hot, key=lambda each: -each.times_mean)[:_HOT_SHOWN],
+        imbalance=_imbalance(imbalances, device_totals) if imbalances else None,
+        problems=load.problems,
+        cells=cells,
+    )
+
+
+def _imbalance(by_layer: list[LayerImbalance], device_totals: dict[int, float]) -> Imbalance:
+    worst = max(by_layer, key=lambda each: each.imbalance)
+    return Imbalance(
+        mean=round(statistics.fmean(each.imbalance for each in by_layer), 3),
+        worst=worst.imbalance,
+        worst_layer=worst.layer,
+        busiest_rank=max(device_totals, key=device_totals.__getitem__),
+        by_layer=by_layer,
+    )

@@ -12,7 +12,9 @@ from railwatch.errors import RailwatchError
 MAX_RANKS = 1_000_000
 
 
-class Kind(IntEnum):
+class OpKind(IntEnum):
+    """What an operation does. The kinds from COLLECTIVE on are communication."""
+
     COMPUTE = 0
     COPY = 1
     # On the device, but no work: a wait for another stream.
@@ -25,14 +27,14 @@ class Kind(IntEnum):
 
     @property
     def is_point_to_point(self) -> bool:
-        return self > Kind.COLLECTIVE
+        return self > OpKind.COLLECTIVE
 
 
 class Op(Struct, gc=False):
     """One interval of a device's time."""
 
     name: str
-    kind: Kind
+    kind: OpKind
     step: int
     start_ns: int
     end_ns: int
@@ -46,7 +48,7 @@ class Op(Struct, gc=False):
     more: dict[str, str] | None = None
 
 
-class Pair(NamedTuple):
+class OpPair(NamedTuple):
     """A forward operator and its backward one, on the host."""
 
     forward_ns: int
@@ -55,17 +57,17 @@ class Pair(NamedTuple):
     backward_end_ns: int
 
 
-class Detail(Struct):
-    """All of one rank that is too large to keep for every rank."""
+class RankDetail(Struct):
+    """One rank's operations. They are read on demand, since every rank's would not fit in memory."""
 
     ops: list[Op] = []
-    pairs: list[Pair] = []
+    pairs: list[OpPair] = []
     # By step, its start and end on the host.
     steps: dict[int, tuple[int, int]] = {}
 
 
 class Times(Struct, frozen=True):
-    """Of one step of one rank, or the sum of several. None is what its files do not say."""
+    """The times of one step of one rank, or the sum of several. None is what the profile does not record."""
 
     computing_ns: int
     communication_ns: int
@@ -89,13 +91,17 @@ def total(steps: Iterable[Times]) -> Times | None:
     return Times(*sums) if rows else None  # type: ignore[arg-type]
 
 
-class Group(NamedTuple):
+class RankGroup(NamedTuple):
+    """A communication group, as the profile records it."""
+
     # Such as tp or dp_cp. Empty if it is not recorded.
     name: str
     ranks: tuple[int, ...]
 
 
-class Rank(Struct):
+class ProfiledRank(Struct):
+    """The totals that are kept for every rank."""
+
     number: int
     # Its file or folder. Empty if only the cluster's summary has it.
     path: str = ""
@@ -110,7 +116,7 @@ class Rank(Struct):
     links: dict[tuple[int, str], tuple[int, int]] = {}
     start_ns: int | None = None
     end_ns: int | None = None
-    # There is no device, and the host's operators stand for it.
+    # The rank has no accelerator, so its CPU operators are measured instead.
     on_host: bool = False
     # If nothing gives its number, it is taken for the job's only rank.
     is_numbered: bool = True
@@ -118,20 +124,23 @@ class Rank(Struct):
     def times(self, step: int | None) -> Times | None:
         return total(self.steps.values()) if step is None else self.steps.get(step)
 
-    def count(self, ops: Iterable[Op]) -> None:
-        """Takes its communication, in the order of time."""
-        for op in (op for op in ops if op.kind >= Kind.COLLECTIVE):
-            key, duration_ns = (op.step, op.group), op.end_ns - op.start_ns
+    def add_communication(self, ops: Iterable[Op]) -> None:
+        """Add up the communication among `ops`, which must be in the order of time."""
+        for op in ops:
+            if op.kind < OpKind.COLLECTIVE:
+                continue
+            key = op.step, op.group
+            duration_ns = op.end_ns - op.start_ns
             self.group_ns[key] = self.group_ns.get(key, 0) + duration_ns
-            if op.kind is Kind.COLLECTIVE:
+            if op.kind is OpKind.COLLECTIVE:
                 self.collectives.setdefault(key, array("q")).append(duration_ns)
 
 
 class ProfiledJob(Struct):
     """What one file or folder says, or all of them together."""
 
-    ranks: dict[int, Rank] = {}
-    groups: dict[str, Group] = {}
+    ranks: dict[int, ProfiledRank] = {}
+    groups: dict[str, RankGroup] = {}
     # The number of its ranks if that is recorded, and a number that it must at least have.
     world: int | None = None
     least_world: int = 0
@@ -159,7 +168,7 @@ class ProfiledJob(Struct):
         if step is not None and step not in self.steps:
             raise RailwatchError(f"the profile has no step {step}: it has {ranges(self.steps)}")
 
-    def rank(self, number: int) -> Rank:
+    def rank(self, number: int) -> ProfiledRank:
         if number not in self.ranks:
             raise RailwatchError(f"the profile has no rank {number}: it has {ranges(self.ranks)}")
         return self.ranks[number]
@@ -173,4 +182,12 @@ def ranges(numbers: Iterable[int]) -> str:
             runs[-1][1] = number
         else:
             runs.append([number, number])
-    return ",".join(str(a) if a == b else f"{a}{',' if b == a + 1 else '-'}{b}" for a, b in runs)
+    parts = []
+    for first, last in runs:
+        if first == last:
+            parts.append(str(first))
+        elif last == first + 1:
+            parts.append(f"{first},{last}")
+        else:
+            parts.append(f"{first}-{last}")
+    return ",".join(parts)

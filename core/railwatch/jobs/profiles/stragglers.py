@@ -1,24 +1,30 @@
-"""What holds a job up.
+"""Finds the stragglers in a profile, and what else holds the job up.
 
-A group leaves a collective together, so whoever comes last waits least. A rank's whole wait in a step
-counts, and not each collective's: a rank that comes late only because it has waited elsewhere has
-waited as long as its peers.
+All ranks of a group leave a collective together, so the rank that arrives last waits least. Each rank's
+exposed communication in a step is compared with the median of its peers, and the difference is the time that
+the job loses to that rank. The whole step is compared, and not each collective: a rank that is late only
+because it waited elsewhere has waited as long as its peers in all. If longer computing explains at least
+half of the loss, the cause is compute. Otherwise it is the host. Slow links, slow groups and unequal stages
+are looked for separately. The findings are ranked by the share of the steps' time that each costs.
 """
 
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from railwatch.jobs.profiles.layout import Layout
-from railwatch.jobs.profiles.model import ProfiledJob, Rank, Times, ranges
+from railwatch.jobs.profiles.layout import JobLayout
+from railwatch.jobs.profiles.model import ProfiledJob, ProfiledRank, Times, ranges
 from railwatch.jobs.profiles.strategy import coordinates
 from railwatch.util.text import counted
 
-# Of the steps' time. Less is no finding.
-_LEAST_SHARE = 0.05
-_UNEXPLAINED_SHARE = 0.1
-_SLOW_LINK, _SLOW_GROUP = 0.7, 1.5
+# All four thresholds are our choice, to keep ordinary differences between ranks from being reported.
+# A finding must cost this share of the steps' time. One that rests on weaker evidence must cost more.
+_MIN_SHARE = 0.05
+_MIN_UNSURE_SHARE = 0.1
+# Times the median bandwidth of the same kind of link, and the median transit time of comparable groups.
+_SLOW_LINK_TIMES = 0.7
+_SLOW_GROUP_TIMES = 1.5
 _NEXT_STEPS = {
     "compute": "Look at its clocks and throttling, and whether it is given more work than its peers.",
     "host": "Look at its data loading, its CPU binding and what else runs on its host.",
@@ -27,12 +33,15 @@ _NEXT_STEPS = {
     "unprofiled": "Profile every rank, or see `railwatch job why`.",
     "unsure": "Give its stages with `railwatch job strategy --set`.",
 }
+FindingKind = Literal["slow-rank", "occasional", "slow-group", "stage-imbalance", "unprofiled", "unsure"]
+_Members = tuple[int, ...]
 
 
-class Finding(NamedTuple):
-    # slow-rank, occasional, slow-group, stage-imbalance, unprofiled or unsure.
-    kind: str
-    # compute, host or network. Empty where no hardware is suspect.
+class ProfileFinding(NamedTuple):
+    """One thing that costs the job time."""
+
+    kind: FindingKind
+    # compute, host or network. Empty if the finding does not point to hardware.
     cause: str
     ranks: tuple[int, ...]
     lost_ns: int
@@ -44,167 +53,213 @@ class Finding(NamedTuple):
         return _NEXT_STEPS[self.cause or self.kind]
 
 
-def findings(job: ProfiledJob, layout: Layout, step: int | None) -> list[Finding]:
+class _StepMedians(NamedTuple):
+    wait_ns: int
+    computing_ns: int
+    span_ns: int
+
+
+def findings(job: ProfiledJob, layout: JobLayout, step: int | None) -> list[ProfileFinding]:
     """The costliest first."""
-    steps, stages = job.steps if step is None else [step], defaultdict(list)
-    for rank in (rank for rank in job.ranks.values() if rank.times(step)):
-        stages[layout.stages.get(rank.number, 0)].append(rank)
-    found = [each for peers in _peers(job, layout) for each in _late(peers, steps) or _early(peers, steps)]
-    if not layout.stages:
-        doubt = "; but it may only be of a heavier stage"
-        found = [each._replace(kind="unsure", cause="", summary=each.summary + doubt) for each in found]
-    else:
-        found += (each for peers in stages.values() for each in _slow_links(peers, steps))
-        found += _slow_groups(job, layout, steps, {n for each in found for n in each.ranks})
+    steps = job.steps if step is None else [step]
+    found = []
+    for peers in _peers(job, layout):
+        found += _late(peers, steps) or _early(peers, steps)
+    if layout.stages:
+        stages = defaultdict(list)
+        for rank in job.ranks.values():
+            if rank.times(step):
+                stages[layout.stages.get(rank.number, 0)].append(rank)
+        for peers in stages.values():
+            found += _slow_links(peers, steps)
+        found += _slow_groups(job, layout, steps, {number for each in found for number in each.ranks})
         found += _imbalance(stages, layout, steps)
         found += _starved(job, uncompared(job, layout, step), steps)
-    found += _unprofiled(job, steps) if job.missing else ()
+    else:
+        caveat = "; but it may only be of a heavier stage"
+        found = [each._replace(kind="unsure", cause="", summary=each.summary + caveat) for each in found]
+    if job.missing:
+        found += _unprofiled(job, steps)
     return sorted(found, key=lambda each: (each.kind == "unprofiled", -each.share, each.ranks))
 
 
-def _peers(job: ProfiledJob, layout: Layout) -> list[list[Rank]]:
-    """Those of one stage that wait for each other, however indirectly. Replicas that serve never do."""
-    leaders: dict[object, object] = {}
+def _peers(job: ProfiledJob, layout: JobLayout) -> list[list[ProfiledRank]]:
+    """The ranks of one stage that wait for each other, even indirectly. Inference replicas never do."""
+    # A union-find over ranks and their groups.
+    parents: dict[object, object] = {}
 
-    def leader(key: object) -> object:
-        while (above := leaders.setdefault(key, key)) != key:
-            leaders[key], key = leaders[above], above
+    def root(key: object) -> object:
+        while parents.setdefault(key, key) != key:
+            parent = parents[key]
+            parents[key] = parents[parent]
+            key = parent
         return key
 
-    is_known = all(rank.group_ns for rank in job.ranks.values())
+    are_groups_known = all(rank.group_ns for rank in job.ranks.values())
     for number, rank in job.ranks.items():
-        for group in {group for _, group in rank.group_ns} if is_known else {""}:
-            leaders[leader(number)] = leader(group)
+        groups = {group for _, group in rank.group_ns} if are_groups_known else {""}
+        for group in groups:
+            parents[root(number)] = root(group)
     peers = defaultdict(list)
     for number, rank in job.ranks.items():
-        peers[leader(number), layout.stages.get(number)].append(rank)
+        peers[root(number), layout.stages.get(number)].append(rank)
     return list(peers.values())
 
 
-def uncompared(job: ProfiledJob, layout: Layout, step: int | None) -> list[int]:
-    alone = list[int]()
+def uncompared(job: ProfiledJob, layout: JobLayout, step: int | None) -> list[int]:
+    """The ranks that share no step with a peer."""
+    alone: list[int] = []
     for peers in _peers(job, layout):
         shared = Counter(own for rank in peers for own in rank.steps if step in (None, own))
         alone += (rank.number for rank in peers if all(shared[own] < 2 for own in rank.steps))
     return sorted(alone)
 
 
-def _own(rank: Rank, steps: Sequence[int]) -> list[Times]:
+def _times(rank: ProfiledRank, steps: Sequence[int]) -> list[Times]:
     return [rank.steps[step] for step in steps if step in rank.steps]
 
 
-def _span_ns(rank: Rank, steps: Sequence[int]) -> int:
-    return max(1, sum(times.span_ns for times in _own(rank, steps)))
+def _span_ns(rank: ProfiledRank, steps: Sequence[int]) -> int:
+    return max(1, sum(times.span_ns for times in _times(rank, steps)))
 
 
 def _ms(value_ns: float) -> str:
     return f"{value_ns / 1e6:,.1f} ms"
 
 
-def _late(peers: list[Rank], steps: Sequence[int]) -> list[Finding]:
+def _step_medians(peers: list[ProfiledRank], steps: Sequence[int]) -> dict[int, _StepMedians]:
+    """Of two middle values, the healthy rank's is taken: the longer wait, and the shorter computing."""
+    medians = {}
+    for step in steps:
+        times = [rank.steps[step] for rank in peers if step in rank.steps]
+        if len(times) > 1:
+            medians[step] = _StepMedians(
+                wait_ns=statistics.median_high(each.exposed_ns for each in times),
+                computing_ns=statistics.median_low(each.computing_ns for each in times),
+                span_ns=statistics.median_high(each.span_ns for each in times),
+            )
+    return medians
+
+
+def _late(peers: list[ProfiledRank], steps: Sequence[int]) -> list[ProfileFinding]:
+    """The ranks that wait less than the median of their peers."""
     found = []
-    # By step: a sound rank's wait, its computing and its span. Of two, the one that waits more is sound.
-    usual = {
-        step: (
-            statistics.median_high(t.exposed_ns for t in own),
-            statistics.median_low(t.computing_ns for t in own),
-            statistics.median_high(t.span_ns for t in own),
-        )
-        for step in steps
-        if len(own := [rank.steps[step] for rank in peers if step in rank.steps]) > 1
-    }
+    medians = _step_medians(peers, steps)
     for rank in peers:
-        rows = [(rank.steps[step], *usual[step]) for step in usual if step in rank.steps]
-        lost_ns = sum(wait_ns - own.exposed_ns for own, wait_ns, _, _ in rows)
-        share = lost_ns / max(1, sum(span_ns for *_, span_ns in rows))
-        if share < _LEAST_SHARE:
+        rows = [(rank.steps[step], median) for step, median in medians.items() if step in rank.steps]
+        lost_ns = sum(median.wait_ns - own.exposed_ns for own, median in rows)
+        share = lost_ns / max(1, sum(median.span_ns for _, median in rows))
+        if share < _MIN_SHARE:
             continue
-        extra_ns = sum(own.computing_ns - computing_ns for own, _, computing_ns, _ in rows)
-        hit = sum(wait_ns - own.exposed_ns >= _LEAST_SHARE * span_ns for own, wait_ns, _, span_ns in rows)
+        extra_ns = sum(own.computing_ns - median.computing_ns for own, median in rows)
+        late = sum(median.wait_ns - own.exposed_ns >= _MIN_SHARE * median.span_ns for own, median in rows)
         cause = "compute" if 2 * extra_ns >= lost_ns else "host"
         why = f"it computes {_ms(extra_ns)} longer" if cause == "compute" else "its host feeds it late"
-        summary = f"Its peers wait {_ms(lost_ns)} for it, in {hit} of {counted(len(rows), 'step')}: {why}"
-        kind = "slow-rank" if 2 * hit > len(rows) else "occasional"
-        found.append(Finding(kind, cause, (rank.number,), lost_ns, share, summary))
+        summary = f"Its peers wait {_ms(lost_ns)} for it, in {late} of {counted(len(rows), 'step')}: {why}"
+        kind: FindingKind = "slow-rank" if 2 * late > len(rows) else "occasional"
+        found.append(ProfileFinding(kind, cause, (rank.number,), lost_ns, share, summary))
     return found
 
 
-def _early(peers: list[Rank], steps: Sequence[int]) -> list[Finding]:
-    """Where most are slow, it is the sound one that stands out."""
-    waits = {
-        rank.number: sum(t.exposed_ns for t in own)
-        for rank in peers
-        if len(own := _own(rank, steps)) == len(steps)
-    }
-    if len(waits) < 3:
+def _early(peers: list[ProfiledRank], steps: Sequence[int]) -> list[ProfileFinding]:
+    """If most ranks are slow, the median is slow too, and it is the healthy rank that stands out."""
+    waits_ns = {}
+    for rank in peers:
+        times = _times(rank, steps)
+        if len(times) == len(steps):
+            waits_ns[rank.number] = sum(each.exposed_ns for each in times)
+    if len(waits_ns) < 3:
         return []
-    early = max(peers, key=lambda rank: waits.get(rank.number, 0))
-    lost_ns = waits.pop(early.number) - statistics.median_high(waits.values())
+    early = max(peers, key=lambda rank: waits_ns.get(rank.number, 0))
+    lost_ns = waits_ns.pop(early.number) - statistics.median_high(waits_ns.values())
+    share = lost_ns / _span_ns(early, steps)
+    if share < _MIN_UNSURE_SHARE:
+        return []
     summary = f"Rank {early.number} waits {_ms(lost_ns)} more than most: it has less work, or they are slow"
-    finding = Finding("unsure", "compute", tuple(waits), lost_ns, lost_ns / _span_ns(early, steps), summary)
-    return [finding] * (finding.share >= _UNEXPLAINED_SHARE)
+    return [ProfileFinding("unsure", "compute", tuple(waits_ns), lost_ns, share, summary)]
 
 
-def _starved(job: ProfiledJob, alone: list[int], steps: Sequence[int]) -> Iterator[Finding]:
-    """With no peer, free time can still be compared: a stage that waits for another is not free."""
-    shares = {
-        n: sum(t.free_ns for t in own) / _span_ns(r, steps)
-        for n, r in job.ranks.items()
-        if (own := _own(r, steps))
-    }
-    usual = statistics.median_low(shares.values())
-    for number in (number for number in alone if shares.get(number, 0) - usual >= _UNEXPLAINED_SHARE):
-        share, summary = (
-            shares[number] - usual,
-            f"It is free for {shares[number]:.0%} of its time, and most for {usual:.0%}",
-        )
-        yield Finding(
-            "unsure", "host", (number,), round(share * _span_ns(job.ranks[number], steps)), share, summary
-        )
+def _starved(job: ProfiledJob, alone: list[int], steps: Sequence[int]) -> Iterator[ProfileFinding]:
+    """A rank without peers can still be compared by its free time, since waiting for a stage is not free."""
+    free_shares = {}
+    for number, rank in job.ranks.items():
+        if times := _times(rank, steps):
+            free_shares[number] = sum(each.free_ns for each in times) / _span_ns(rank, steps)
+    median = statistics.median_low(free_shares.values())
+    for number in alone:
+        share = free_shares.get(number, 0) - median
+        if share >= _MIN_UNSURE_SHARE:
+            lost_ns = round(share * _span_ns(job.ranks[number], steps))
+            summary = f"It is free for {free_shares[number]:.0%} of its time, and most for {median:.0%}"
+            yield ProfileFinding("unsure", "host", (number,), lost_ns, share, summary)
 
 
-def _slow_links(peers: list[Rank], steps: Sequence[int]) -> Iterator[Finding]:
+def _slow_links(peers: list[ProfiledRank], steps: Sequence[int]) -> Iterator[ProfileFinding]:
     """Only Ascend's profiler tells transit from waiting."""
+    # By kind of link and rank, the bytes moved and their time in transit.
     moved: dict[str, dict[int, tuple[int, int]]] = defaultdict(dict)
     for rank in peers:
         for (step, link), (size_bytes, transit_ns) in rank.links.items():
             if step in steps and transit_ns:
-                before = moved[link].get(rank.number, (0, 0))
-                moved[link][rank.number] = before[0] + size_bytes, before[1] + transit_ns
-    for link, own in moved.items():
-        usual = statistics.median_high(size / transit_ns for size, transit_ns in own.values())
-        for rank in (rank for rank in peers if rank.number in own):
-            size_bytes, transit_ns = own[rank.number]
-            if size_bytes / transit_ns < _SLOW_LINK * usual:
-                lost_ns = round(transit_ns - size_bytes / usual)
-                if (share := lost_ns / _span_ns(rank, steps)) >= _LEAST_SHARE:
-                    summary = (
-                        f"Its {link} moves {size_bytes / transit_ns:.3g} GB/s, and its peers' {usual:.3g}"
-                    )
-                    yield Finding("slow-rank", "network", (rank.number,), lost_ns, share, summary)
+                earlier_bytes, earlier_ns = moved[link].get(rank.number, (0, 0))
+                moved[link][rank.number] = earlier_bytes + size_bytes, earlier_ns + transit_ns
+    for link, by_rank in moved.items():
+        # A byte per nanosecond is 1 GB/s.
+        median = statistics.median_high(size / transit_ns for size, transit_ns in by_rank.values())
+        for rank in peers:
+            if rank.number not in by_rank:
+                continue
+            size_bytes, transit_ns = by_rank[rank.number]
+            bandwidth = size_bytes / transit_ns
+            if bandwidth >= _SLOW_LINK_TIMES * median:
+                continue
+            lost_ns = round(transit_ns - size_bytes / median)
+            share = lost_ns / _span_ns(rank, steps)
+            if share >= _MIN_SHARE:
+                summary = f"Its {link} moves {bandwidth:.3g} GB/s, and its peers' {median:.3g}"
+                yield ProfileFinding("slow-rank", "network", (rank.number,), lost_ns, share, summary)
 
 
-def _slow_groups(
-    job: ProfiledJob, layout: Layout, steps: Sequence[int], named: set[int]
-) -> Iterator[Finding]:
-    """A collective that is long even for the last to come is slow in transit."""
-    alike: dict[tuple[str, tuple[int, ...]], dict[tuple[int, ...], int]] = defaultdict(dict)
+def _transit_times(
+    job: ProfiledJob, layout: JobLayout, steps: Sequence[int]
+) -> dict[tuple[str, tuple[int, ...]], dict[_Members, int]]:
+    """Each group's nanoseconds in transit, among the groups of the same name that do the same work.
+
+    The last rank to arrive at a collective waits for no one, so the shortest duration is the transit time.
+    """
+    comparable: dict[tuple[str, tuple[int, ...]], dict[_Members, int]] = defaultdict(dict)
     for identity, (name, members) in job.groups.items():
         if not name or len(members) < 2 or any(number not in job.ranks for number in members):
             continue
-        lists = [
+        # By step and member, the duration of each collective.
+        durations = [
             [job.ranks[number].collectives.get((step, identity), ()) for number in members] for step in steps
         ]
-        if all(len(set(map(len, own))) == 1 for own in lists):
-            work = *(len(own[0]) for own in lists), *(layout.stages[n] for n in members)
-            alike[name, work][members] = sum(sum(map(min, *own)) for own in lists)
-    slow: dict[tuple[int, ...], tuple[str, int]] = {}
-    for (name, _), floors in alike.items():
-        usual_ns = statistics.median_low(floors.values())
-        slow |= {own: (name, ns - usual_ns) for own, ns in floors.items() if ns > _SLOW_GROUP * usual_ns}
+        if all(len(set(map(len, of_step))) == 1 for of_step in durations):
+            counts = [len(of_step[0]) for of_step in durations]
+            stages = [layout.stages[number] for number in members]
+            comparable[name, tuple(counts + stages)][members] = sum(
+                sum(map(min, *of_step)) for of_step in durations
+            )
+    return comparable
+
+
+def _slow_groups(
+    job: ProfiledJob, layout: JobLayout, steps: Sequence[int], named: set[int]
+) -> Iterator[ProfileFinding]:
+    """The groups that are slow in transit, but for those with a rank that a finding has already `named`."""
+    slow: dict[_Members, tuple[str, int]] = {}
+    for (name, _), transit_times in _transit_times(job, layout, steps).items():
+        median_ns = statistics.median_low(transit_times.values())
+        for members, transit_ns in transit_times.items():
+            if transit_ns > _SLOW_GROUP_TIMES * median_ns:
+                slow[members] = name, transit_ns - median_ns
     slow = {
-        own: why for own, why in slow.items() if why[1] >= _LEAST_SHARE * _span_ns(job.ranks[own[0]], steps)
+        members: (name, lost_ns)
+        for members, (name, lost_ns) in slow.items()
+        if lost_ns >= _MIN_SHARE * _span_ns(job.ranks[members[0]], steps)
     }
+    # If the slow groups have just one rank in common, that rank explains them all.
     shared = set.intersection(*map(set, slow)) if slow else set()
     for members, (name, lost_ns) in sorted(slow.items(), key=lambda item: -item[1][1]):
         ranks = tuple(shared) if len(shared) == 1 else members
@@ -212,46 +267,57 @@ def _slow_groups(
             named.update(ranks)
             summary = f"The {name} group {ranges(members)} is {_ms(lost_ns)} longer in transit than its like"
             share = lost_ns / _span_ns(job.ranks[members[0]], steps)
-            yield Finding(
-                "slow-rank" if len(ranks) == 1 else "slow-group", "network", ranks, lost_ns, share, summary
-            )
+            kind: FindingKind = "slow-rank" if len(ranks) == 1 else "slow-group"
+            yield ProfileFinding(kind, "network", ranks, lost_ns, share, summary)
 
 
-def _imbalance(stages: dict[int, list[Rank]], layout: Layout, steps: Sequence[int]) -> Iterator[Finding]:
-    def per_step_ns(rank: Rank) -> float:
-        return statistics.fmean(times.computing_ns for times in _own(rank, steps))
+def _imbalance(
+    stages: dict[int, list[ProfiledRank]], layout: JobLayout, steps: Sequence[int]
+) -> Iterator[ProfileFinding]:
+    """The pipeline stage that computes longest, if the others wait for it."""
+
+    def per_step_ns(rank: ProfiledRank) -> float:
+        return statistics.fmean(times.computing_ns for times in _times(rank, steps))
 
     if len(stages) < 2:
         return
-    # A stage is as heavy as its fastest rank finds it.
-    loads = {stage: min(map(per_step_ns, peers)) for stage, peers in stages.items()}
-    heavy, light = max(loads, key=loads.__getitem__), min(loads, key=loads.__getitem__)
+    # A stage's work is that of its fastest rank, so that one straggler does not make the stage look heavy.
+    work_ns = {stage: min(map(per_step_ns, peers)) for stage, peers in stages.items()}
+    heavy = max(work_ns, key=work_ns.__getitem__)
+    light = min(work_ns, key=work_ns.__getitem__)
     first = stages[heavy][0]
-    lost_ns = round((loads[heavy] - statistics.fmean(loads.values())) * len(_own(first, steps)))
-    if (share := lost_ns / _span_ns(first, steps)) >= _LEAST_SHARE and loads[light]:
-        ranks = tuple(rank.number for rank in stages[heavy])
-        summary = f"Stage {heavy} computes {loads[heavy] / loads[light]:.2f} times as long as stage {light}"
-        hosts, others = ({rank.host for rank in stages[stage]} for stage in (heavy, light))
-        replicas = {
-            coordinates(layout.strategy.grid, n)["dp"] for n in ranks if layout.source in ("set", "recorded")
-        }
-        if len(hosts) > 1 or (len(replicas) > 1 and hosts <= others):
-            yield Finding("stage-imbalance", "", ranks, lost_ns, share, f"{summary}, on each of its ranks")
-        else:
-            doubt = "; as it may be all on one node, that is its layers or its hardware"
-            yield Finding("unsure", "compute", ranks, lost_ns, share, summary + doubt)
+    lost_ns = round((work_ns[heavy] - statistics.fmean(work_ns.values())) * len(_times(first, steps)))
+    share = lost_ns / _span_ns(first, steps)
+    if share < _MIN_SHARE or not work_ns[light]:
+        return
+    ranks = tuple(rank.number for rank in stages[heavy])
+    summary = f"Stage {heavy} computes {work_ns[heavy] / work_ns[light]:.2f} times as long as stage {light}"
+    heavy_hosts = {rank.host for rank in stages[heavy]}
+    light_hosts = {rank.host for rank in stages[light]}
+    replicas = set()
+    if layout.source in ("set", "recorded"):
+        replicas = {coordinates(layout.strategy.grid, number)["dp"] for number in ranks}
+    # One slow node cannot explain a stage that spans nodes, or whose node also runs the lightest stage.
+    if len(heavy_hosts) > 1 or (len(replicas) > 1 and heavy_hosts <= light_hosts):
+        yield ProfileFinding("stage-imbalance", "", ranks, lost_ns, share, f"{summary}, on each of its ranks")
+    else:
+        caveat = "; as it may be all on one node, that is its layers or its hardware"
+        yield ProfileFinding("unsure", "compute", ranks, lost_ns, share, summary + caveat)
 
 
-def _unprofiled(job: ProfiledJob, steps: Sequence[int]) -> Iterator[Finding]:
-    def waits_ns(rank: Rank) -> int:
+def _unprofiled(job: ProfiledJob, steps: Sequence[int]) -> Iterator[ProfileFinding]:
+    """If every profiled rank waits, they may be waiting for a rank that has no profile."""
+
+    def wait_ns(rank: ProfiledRank) -> int:
         transit_ns = sum(ns for (step, _), (_, ns) in rank.links.items() if step in steps)
-        return sum(times.exposed_ns for times in _own(rank, steps)) - transit_ns
+        return sum(times.exposed_ns for times in _times(rank, steps)) - transit_ns
 
-    ranks = (rank for rank in job.ranks.values() if _own(rank, steps))
-    least = min(ranks, key=lambda rank: waits_ns(rank) / _span_ns(rank, steps))
-    if (share := waits_ns(least) / _span_ns(least, steps)) >= _UNEXPLAINED_SHARE:
+    ranks = (rank for rank in job.ranks.values() if _times(rank, steps))
+    least = min(ranks, key=lambda rank: wait_ns(rank) / _span_ns(rank, steps))
+    share = wait_ns(least) / _span_ns(least, steps)
+    if share >= _MIN_UNSURE_SHARE:
         summary = (
-            f"Even rank {least.number} spends {_ms(waits_ns(least))} in exposed communication, so the "
+            f"Even rank {least.number} spends {_ms(wait_ns(least))} in exposed communication, so the "
             f"culprit may be one of the {counted(len(job.missing), 'rank')} with no profile"
         )
-        yield Finding("unprofiled", "", (), waits_ns(least), share, summary)
+        yield ProfileFinding("unprofiled", "", (), wait_ns(least), share, summary)

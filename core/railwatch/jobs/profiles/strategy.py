@@ -1,4 +1,8 @@
-"""How a job's ranks are arranged. A rank is a number whose first axis varies fastest."""
+"""A parallelism strategy: how a job's ranks are arranged, and which groups they form.
+
+The ranks fill a grid with one axis for each kind of parallelism. A rank's number is its position in that
+grid, with the first axis varying fastest. A group is the ranks that differ only along certain axes.
+"""
 
 import itertools
 import math
@@ -36,6 +40,8 @@ Grid = dict[str, int]
 
 
 class Strategy(Struct, frozen=True, forbid_unknown_fields=True):
+    """The rank order, and the size of each axis. It is stored, so its fields keep their names."""
+
     order: str = "megatron"
     tp: int = 1
     cp: int = 1
@@ -59,24 +65,49 @@ class Strategy(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def _expert_grid(self) -> Grid:
-        tp, cp, dp, pp, ep = self.tp, self.cp, self.dp, self.pp, self.ep
-        return {
-            "megatron": {"tp": tp, "cp": cp, "ep": ep, "rest": dp // ep, "pp": pp},
-            "megatron-dp-last": {"tp": tp, "cp": cp, "pp": pp, "ep": ep, "rest": dp // ep},
-            "mindspeed": {"tp": tp, "ep": ep, "rest": dp * cp // ep, "pp": pp},
-            "mindie": {"moe_tp": self.moe_tp, "ep": ep, "pp": pp},
-            "vllm": {"tp": tp, "pp": pp, "ep": max(1, ep // tp), "rest": dp // max(1, ep // tp)},
-        }[self.order]
+        match self.order:
+            case "megatron":
+                return {
+                    "tp": self.tp,
+                    "cp": self.cp,
+                    "ep": self.ep,
+                    "rest": self.dp // self.ep,
+                    "pp": self.pp,
+                }
+            case "megatron-dp-last":
+                return {
+                    "tp": self.tp,
+                    "cp": self.cp,
+                    "pp": self.pp,
+                    "ep": self.ep,
+                    "rest": self.dp // self.ep,
+                }
+            case "mindspeed":
+                return {"tp": self.tp, "ep": self.ep, "rest": self.dp * self.cp // self.ep, "pp": self.pp}
+            case "mindie":
+                return {"moe_tp": self.moe_tp, "ep": self.ep, "pp": self.pp}
+            case _:
+                # In vLLM, an expert group is made of whole tp groups.
+                replicas = max(1, self.ep // self.tp)
+                return {"tp": self.tp, "pp": self.pp, "ep": replicas, "rest": self.dp // replicas}
+
+    def _expert_axes(self) -> dict[str, list[str]]:
+        if self.order == "mindie":
+            return {"exp": ["ep"], "moe_tp": ["moe_tp"]}
+        if self.order != "vllm":
+            return _EXPERT
+        if self.ep == 1:
+            return {}
+        return {"exp": [axis for axis in ("tp", "ep") if self._expert_grid[axis] > 1]}
 
     def kinds(self, with_experts: bool = True) -> dict[str, tuple[Grid, list[str]]]:
-        """Each kind of group that it has, with its grid and its axes there."""
-        serves, experts = self.order in ("mindie", "vllm"), self._expert_grid
-        kinds = {name: (self.grid, axes) for name, axes in _DENSE.items() if len(axes) == 1 or not serves}
-        if with_experts and self.order == "vllm":
-            kinds |= {"exp": (experts, [a for a in ("tp", "ep") if experts[a] > 1])} if self.ep > 1 else {}
-        elif with_experts:
-            own = {"exp": ["ep"], "moe_tp": ["moe_tp"]} if serves else _EXPERT
-            kinds |= {name: (experts, axes) for name, axes in own.items()}
+        """Each kind of group that the strategy has, with its grid and the axes that the group spans."""
+        is_inference = self.order in ("mindie", "vllm")
+        kinds = {
+            name: (self.grid, axes) for name, axes in _DENSE.items() if len(axes) == 1 or not is_inference
+        }
+        if with_experts:
+            kinds |= {name: (self._expert_grid, axes) for name, axes in self._expert_axes().items()}
         return {name: kind for name, kind in kinds.items() if all(kind[0].get(a, 1) > 1 for a in kind[1])}
 
     def groups(self, with_experts: bool = True) -> dict[str, list[list[int]]]:
@@ -94,24 +125,23 @@ class Strategy(Struct, frozen=True, forbid_unknown_fields=True):
     def broken_rules(self) -> Iterator[str]:
         if self.order not in ORDERS:
             yield f"the order is one of {', '.join(ORDERS)}"
-        yield from (
-            f"{name} must be from 1 to {_MAX_SIZE:,}"
-            for name in SIZES
-            if not 0 < getattr(self, name) <= _MAX_SIZE
-        )
-        tp, cp, dp, ep, order = self.tp, self.cp, self.dp, self.ep, self.order
-        rules = {
-            f"it may have {MAX_RANKS:,} ranks at most": self.world > MAX_RANKS,
-            "ep must divide dp": order.startswith("megatron") and dp % ep,
-            "ep must divide dp × cp": order == "mindspeed" and dp * cp % ep,
-            f"{order} has no cp": order in ("mindie", "vllm") and cp > 1,
-            "moe_tp × ep must be tp × dp": order == "mindie" and self.moe_tp * ep != tp * dp,
-            "only mindie has moe_tp": order != "mindie" and self.moe_tp > 1,
-            "tp must divide ep, and ep divide tp × dp": order == "vllm"
-            and ep > 1
-            and (ep % tp or tp * dp % ep),
-        }
-        yield from (rule for rule, is_broken in rules.items() if is_broken)
+        for name in SIZES:
+            if not 0 < getattr(self, name) <= _MAX_SIZE:
+                yield f"{name} must be from 1 to {_MAX_SIZE:,}"
+        if self.world > MAX_RANKS:
+            yield f"it may have {MAX_RANKS:,} ranks at most"
+        if self.order.startswith("megatron") and self.dp % self.ep:
+            yield "ep must divide dp"
+        if self.order == "mindspeed" and self.dp * self.cp % self.ep:
+            yield "ep must divide dp × cp"
+        if self.order in ("mindie", "vllm") and self.cp > 1:
+            yield f"{self.order} has no cp"
+        if self.order == "mindie" and self.moe_tp * self.ep != self.tp * self.dp:
+            yield "moe_tp × ep must be tp × dp"
+        if self.order != "mindie" and self.moe_tp > 1:
+            yield "only mindie has moe_tp"
+        if self.order == "vllm" and self.ep > 1 and (self.ep % self.tp or self.tp * self.dp % self.ep):
+            yield "tp must divide ep, and ep divide tp × dp"
 
 
 def coordinates(grid: Grid, rank: int) -> Grid:
@@ -139,7 +169,8 @@ def _offsets(grid: Grid, axes: list[str]) -> list[int]:
 
 def parse(text: str, ranks: int | None) -> Strategy:
     """Such as `tp=2 pp=4 mindspeed`. Given the number of ranks, dp may be left out."""
-    sizes, order = dict[str, int](), "megatron"
+    sizes: dict[str, int] = {}
+    order = "megatron"
     names = {name: name for name in ORDERS} | {theirs: ours for ours, theirs in ORDERS.items()}
     for word in re.sub(r"\s*=\s*", "=", text.lower()).replace(",", " ").split():
         if word in names:

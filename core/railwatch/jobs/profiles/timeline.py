@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from railwatch.jobs.profiles.model import Detail, Kind, Op, Pair, ProfiledJob
-from railwatch.jobs.profiles.summary import Json
+from msgspec import Struct
+
+from railwatch.jobs.profiles.model import Op, OpKind, OpPair, ProfiledJob, RankDetail
 from railwatch.jobs.profiles.times import us
 
 
@@ -19,18 +20,70 @@ class Pass(NamedTuple):
     end_ns: int
 
 
-def passes(pairs: Sequence[Pair], within: tuple[int, int] | None) -> list[Pass]:
-    """A micro-batch runs backward through its operators in just the reverse order."""
+class TimelinePass(Struct):
+    direction: str
+    micro_batch: int
+    start_us: float
+    duration_us: float
+
+
+class TimelineTransfer(Struct):
+    name: str
+    # "send", "receive" or "exchange".
+    kind: str
+    start_us: float
+    duration_us: float
+
+
+class TimelineStage(Struct):
+    stage: int
+    rank: int
+    profiled: bool
+    passes: list[TimelinePass]
+    transfers: list[TimelineTransfer]
+    pipeline_wait_us: float | None
+    wait_share: float | None
+
+
+class TimelineFlow(Struct, rename={"sender": "from", "receiver": "to"}):
+    """A send and its receive."""
+
+    sender: int
+    receiver: int
+    sent_us: float
+    received_us: float
+
+
+class Timeline(Struct):
+    """The answer of `job timeline`. Times count from the earliest pass or transfer of the step."""
+
+    step: int
+    duration_us: float
+    micro_batches: int | None
+    # The share of the step that each stage would wait if the stages were balanced.
+    ideal_idle_share: float | None
+    stages: list[TimelineStage]
+    flows: list[TimelineFlow]
+    problems: list[str]
+
+
+def passes(pairs: Sequence[OpPair], within: tuple[int, int] | None) -> list[Pass]:
+    """Split a rank's operators into the passes of each micro-batch.
+
+    A micro-batch runs backward through its operators in exactly the reverse order. So, going through the
+    forward operators in order, a micro-batch ends where the next one's backward operator is not the one
+    that ran just before.
+    """
     ordered = sorted(_without_recomputed(pairs))
     turns = {pair: turn for turn, pair in enumerate(sorted(ordered, key=lambda pair: pair.backward_ns))}
-    runs: list[list[Pair]] = []
+    runs: list[list[OpPair]] = []
     for pair in ordered:
         if runs and turns[pair] == turns[runs[-1][-1]] - 1:
             runs[-1].append(pair)
         else:
             runs.append([pair])
     chunks = [
-        Pair(
+        OpPair(
             run[0].forward_ns,
             max(p.forward_end_ns for p in run),
             run[-1].backward_ns,
@@ -45,22 +98,21 @@ def passes(pairs: Sequence[Pair], within: tuple[int, int] | None) -> list[Pass]:
     return sorted(found, key=lambda each: each.start_ns)
 
 
-def _without_recomputed(pairs: Sequence[Pair]) -> list[Pair]:
+def _without_recomputed(pairs: Sequence[OpPair]) -> list[OpPair]:
     """A checkpoint's backward operator runs its forward ones again."""
     backward = sorted(pair[2:] for pair in pairs)
-    starts, reached = (
-        [start for start, _ in backward],
-        list(itertools.accumulate((e for _, e in backward), max)),
-    )
-    return [
-        p
-        for p in pairs
-        if not (at := bisect.bisect_left(starts, p.forward_ns)) or reached[at - 1] <= p.forward_ns
-    ]
+    starts = [start for start, _ in backward]
+    latest_ends = list(itertools.accumulate((end for _, end in backward), max))
+    kept = []
+    for pair in pairs:
+        started = bisect.bisect_left(starts, pair.forward_ns)
+        if not started or latest_ends[started - 1] <= pair.forward_ns:
+            kept.append(pair)
+    return kept
 
 
 def _numbers(backward_ns: list[int]) -> list[int]:
-    """An interleaved schedule sends a few micro-batches through each of a rank's parts in turn."""
+    """Each chunk's micro-batch. An interleaved schedule sends a few through each virtual stage in turn."""
     count = len(backward_ns)
     first = min(range(count), key=backward_ns.__getitem__, default=0)
     few = next((at for at in range(1, count) if backward_ns[at] < backward_ns[at - 1]), count)
@@ -69,75 +121,76 @@ def _numbers(backward_ns: list[int]) -> list[int]:
     return [at // (first + few) * few + at % few for at in range(count)]
 
 
-def of(job: ProfiledJob, ranks: Sequence[int], details: Mapping[int, Detail], step: int) -> Json:
-    """`ranks` are one pipeline's, by stage. Times count from the earliest of the step."""
+def of(
+    job: ProfiledJob, ranks: Sequence[int], details: Mapping[int, RankDetail], step: int, problems: list[str]
+) -> Timeline:
+    """`ranks` are one pipeline's, by stage."""
     own_passes = {n: passes(detail.pairs, detail.steps.get(step)) for n, detail in details.items()}
     transfers = {
         n: [op for op in detail.ops if op.step == step and op.kind.is_point_to_point]
         for n, detail in details.items()
     }
-    spans: list[Op | Pass] = [each for own in (*own_passes.values(), *transfers.values()) for each in own]  # type: ignore[attr-defined]
+    spans: list[Op | Pass] = [*itertools.chain(*own_passes.values()), *itertools.chain(*transfers.values())]
     zero_ns = min((each.start_ns for each in spans), default=0)
 
-    def when(each: Op | Pass) -> Json:
-        return {"start_us": us(each.start_ns - zero_ns), "duration_us": us(each.end_ns - each.start_ns)}
+    def start_and_duration_us(each: Op | Pass) -> tuple[float, float]:
+        return us(each.start_ns - zero_ns), us(each.end_ns - each.start_ns)
 
     stages = []
     for stage, number in enumerate(ranks):
         times = job.ranks[number].steps.get(step) if number in job.ranks else None
         wait_ns = times.pipeline_wait_ns if times else None
+        wait_share = None
+        if times and times.span_ns and wait_ns is not None:
+            wait_share = round(wait_ns / times.span_ns, 4)
         stages.append(
-            {
-                "stage": stage,
-                "rank": number,
-                "profiled": times is not None,
-                "passes": [
-                    {"direction": each.direction, "micro_batch": each.micro_batch} | when(each)
+            TimelineStage(
+                stage=stage,
+                rank=number,
+                profiled=times is not None,
+                passes=[
+                    TimelinePass(each.direction, each.micro_batch, *start_and_duration_us(each))
                     for each in own_passes.get(number, ())
                 ],
-                "transfers": [
-                    {"name": op.name, "kind": op.kind.name.lower()} | when(op)
+                transfers=[
+                    TimelineTransfer(op.name, op.kind.name.lower(), *start_and_duration_us(op))
                     for op in transfers.get(number, ())
                 ],
-                "pipeline_wait_us": us(wait_ns),
-                "wait_share": round(wait_ns / times.span_ns, 4)
-                if times and times.span_ns and wait_ns is not None
-                else None,
-            }
+                pipeline_wait_us=us(wait_ns),
+                wait_share=wait_share,
+            )
         )
     micro_batches = max((each.micro_batch + 1 for own in own_passes.values() for each in own), default=0)
-    parts = max((len(own) // 2 for own in own_passes.values()), default=0) / max(1, micro_batches)
-    idle = (len(ranks) - 1) / (micro_batches * parts + len(ranks) - 1) if micro_batches else None
-    return {
-        "step": step,
-        "duration_us": us(max((each.end_ns for each in spans), default=0) - zero_ns),
-        "micro_batches": micro_batches or None,
-        "ideal_idle_share": idle and round(idle, 4),
-        "stages": stages,
-        "flows": [
-            {
-                "from": a,
-                "to": b,
-                "sent_us": us(send.start_ns - zero_ns),
-                "received_us": us(got.end_ns - zero_ns),
-            }
-            for a, send, b, got in _flows(ranks, transfers)
+    ideal_idle_share = None
+    if micro_batches:
+        virtual_stages = max(len(own) // 2 for own in own_passes.values()) / micro_batches
+        ideal_idle_share = round((len(ranks) - 1) / (micro_batches * virtual_stages + len(ranks) - 1), 4)
+    return Timeline(
+        step=step,
+        duration_us=us(max((each.end_ns for each in spans), default=0) - zero_ns),
+        micro_batches=micro_batches or None,
+        ideal_idle_share=ideal_idle_share,
+        stages=stages,
+        flows=[
+            TimelineFlow(sender, receiver, us(send.start_ns - zero_ns), us(receive.end_ns - zero_ns))
+            for sender, send, receiver, receive in _flows(ranks, transfers)
         ],
-    }
+        problems=problems,
+    )
 
 
 def _flows(ranks: Sequence[int], transfers: Mapping[int, list[Op]]) -> list[tuple[int, Op, int, Op]]:
     """The nth send from one rank to another is its nth receive. Where the counts differ, none is paired."""
-    ends: dict[tuple[int, int], dict[Kind, list[Op]]] = defaultdict(lambda: defaultdict(list))
+    ends: dict[tuple[int, int], dict[OpKind, list[Op]]] = defaultdict(lambda: defaultdict(list))
     for stage, number in enumerate(ranks):
         for op in transfers.get(number, ()):
             other = 1 - stage if len(ranks) == 2 else op.peer
             if other is not None and 0 <= other < len(ranks):
-                way = (number, ranks[other]) if op.kind is Kind.SEND else (ranks[other], number)
+                way = (number, ranks[other]) if op.kind is OpKind.SEND else (ranks[other], number)
                 ends[way][op.kind].append(op)
     return [
         (sender, send, receiver, got)
         for (sender, receiver), own in ends.items()
-        if len(own[Kind.SEND]) == len(own[Kind.RECEIVE])
-        for send, got in zip(own[Kind.SEND], own[Kind.RECEIVE], strict=True)
+        if len(own[OpKind.SEND]) == len(own[OpKind.RECEIVE])
+        for send, got in zip(own[OpKind.SEND], own[OpKind.RECEIVE], strict=True)
     ]

@@ -1,9 +1,12 @@
-"""Where a step's time goes, from its intervals. They are merged before they are summed."""
+"""Where a step's time goes, from its intervals. Overlapping intervals are merged before they are summed."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from typing import overload
 
-from railwatch.jobs.profiles.model import Kind, Op, Times
+from msgspec import Struct
+
+from railwatch.jobs.profiles.model import Op, OpKind, Times
 
 # By name, each in nanoseconds. `total` is MindStudio Insight's NPU time.
 MEASURES: dict[str, Callable[[Times], int | None]] = {
@@ -24,17 +27,46 @@ MEASURES: dict[str, Callable[[Times], int | None]] = {
 }
 
 
+@overload
+def us(value_ns: float) -> float: ...
+@overload
+def us(value_ns: None) -> None: ...
 def us(value_ns: float | None) -> float | None:
     return None if value_ns is None else round(value_ns / 1000, 3)
 
 
-def figures(times: Times | None) -> dict[str, float | None]:
+class Measures(Struct, kw_only=True):
+    """Each of MEASURES in microseconds, or None if it is not known. docs/jobs.md defines them."""
+
+    computing_us: float | None
+    exposed_communication_us: float | None
+    overlapped_us: float | None
+    free_us: float | None
+    stage_us: float | None
+    bubble_us: float | None
+    pipeline_wait_us: float | None
+    communication_us: float | None
+    pure_computing_us: float | None
+    exposed_without_receive_us: float | None
+    copying_us: float | None
+    preparing_us: float | None
+    span_us: float | None
+    total_us: float | None
+
+    def measure_us(self, name: str) -> float | None:
+        value_us: float | None = getattr(self, f"{name}_us")
+        return value_us
+
+
+def measure_fields(times: Times | None) -> dict[str, float | None]:
+    """The keyword arguments of `Measures`."""
     return {f"{name}_us": us(measure(times)) if times else None for name, measure in MEASURES.items()}
 
 
 def covered_ns(ops: Iterable[Op]) -> int:
-    """The length of their union. They must be in the order of their starts."""
-    length_ns, reached_ns = 0, -(1 << 63)
+    """The length of the union of `ops`, which must be in the order of their starts."""
+    length_ns = 0
+    reached_ns = -(1 << 63)
     for op in ops:
         if op.end_ns > reached_ns:
             length_ns += op.end_ns - (op.start_ns if op.start_ns > reached_ns else reached_ns)
@@ -43,7 +75,7 @@ def covered_ns(ops: Iterable[Op]) -> int:
 
 
 def by_step(ops: Iterable[Op], on_host: Mapping[int, tuple[int, int]]) -> dict[int, Times]:
-    """`ops` are in the order of their starts."""
+    """`ops` are in the order of their starts. `on_host` has each step's start and end on the host."""
     steps = defaultdict(list)
     for op in ops:
         steps[op.step].append(op)
@@ -51,14 +83,15 @@ def by_step(ops: Iterable[Op], on_host: Mapping[int, tuple[int, int]]) -> dict[i
 
 
 def _of_step(ops: list[Op], host_start_ns: int | None) -> Times:
-    def covered(*kinds: Kind) -> int:
+    def covered(*kinds: OpKind) -> int:
         return covered_ns(op for op in ops if op.kind in kinds)
 
-    point_to_point = Kind.SEND, Kind.RECEIVE, Kind.EXCHANGE
-    communication = Kind.COLLECTIVE, *point_to_point
-    computing_ns, busy_ns = covered(Kind.COMPUTE), covered(Kind.COMPUTE, *communication)
+    point_to_point = OpKind.SEND, OpKind.RECEIVE, OpKind.EXCHANGE
+    communication = OpKind.COLLECTIVE, *point_to_point
+    computing_ns = covered(OpKind.COMPUTE)
+    busy_ns = covered(OpKind.COMPUTE, *communication)
     span_ns = max(op.end_ns for op in ops) - ops[0].start_ns
-    bubble_ns = covered(Kind.RECEIVE)
+    bubble_ns = covered(OpKind.RECEIVE)
     return Times(
         computing_ns=computing_ns,
         communication_ns=covered(*communication),
@@ -67,6 +100,6 @@ def _of_step(ops: list[Op], host_start_ns: int | None) -> Times:
         stage_ns=span_ns - bubble_ns,
         bubble_ns=bubble_ns,
         preparing_ns=None if host_start_ns is None else ops[0].start_ns - host_start_ns,
-        pipeline_wait_ns=covered(Kind.COMPUTE, *point_to_point) - computing_ns,
+        pipeline_wait_ns=covered(OpKind.COMPUTE, *point_to_point) - computing_ns,
         copying_ns=covered_ns(ops) - busy_ns,
     )

@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 
 from railwatch.errors import RailwatchError
 from railwatch.jobs.profiles import times
-from railwatch.jobs.profiles.model import Detail, Group, Op, ProfiledJob, Rank
+from railwatch.jobs.profiles.model import Op, ProfiledJob, ProfiledRank, RankDetail, RankGroup
 from railwatch.jobs.traces import ascend_ops, tables
 from railwatch.jobs.traces import ascend_parts as parts
 from railwatch.jobs.traces.tables import Tables
@@ -33,13 +33,15 @@ class _Metadata(Struct):
 
 
 class _Folder:
+    """Reads one rank's files into `rank` and `job`. An unreadable file is listed in `job.problems`."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self.job, self._output = path, ProfiledJob(), path / OUTPUT
-        self.database = next(
-            iter(sorted(self._output.glob("ascend_*_profiler*.db"))), self._output / "none.db"
-        )
+        self.path = path
+        self.job = ProfiledJob()
+        self._output = path / OUTPUT
+        self.database = min(self._output.glob("ascend_*_profiler*.db"), default=self._output / "none.db")
         number = self._number()
-        self.rank = Rank(number or 0, str(path), is_numbered=number is not None)
+        self.rank = ProfiledRank(number or 0, str(path), is_numbered=number is not None)
 
     def _number(self) -> int | None:
         names = (each.stem for each in (*self.path.glob("profiler_info_*.json"), self.database))
@@ -48,17 +50,21 @@ class _Folder:
         return int(found[1]) if found else None
 
     def first(self, *sources: tuple[str | Path, Callable[[Path], _T]]) -> _T | None:
+        """Try each file with its reader, and return the first result that is not empty."""
         for name, read in sources:
-            if (path := self._output / name).exists():
-                try:
-                    with tables.reading(path):
-                        if found := read(path):
-                            return found
-                except RailwatchError as error:
-                    self.job.problems += [str(error)] * (str(error) not in self.job.problems)
+            path = self._output / name
+            if not path.exists():
+                continue
+            try:
+                with tables.reading(path):
+                    if found := read(path):
+                        return found
+            except RailwatchError as error:
+                if str(error) not in self.job.problems:
+                    self.job.problems.append(str(error))
         return None
 
-    def detail(self) -> Detail | None:
+    def detail(self) -> RankDetail | None:
         return self.first(
             ("kernel_details.csv", ascend_ops.of_csv),
             (self.database, ascend_ops.of_database),
@@ -68,13 +74,15 @@ class _Folder:
     def communication(self) -> list[Op] | None:
         return self.first(("communication.json", self._exchanges), ("analysis.db", self._exchange_rows))
 
-    def describe(self) -> None:
+    def read_metadata(self) -> None:
         self.first((self.path / "profiler_metadata.json", self._metadata_file))
         self.first((self.database, self._metadata_tables))
         if self.job.world is None:
             self.first(("communication_matrix.json", self._matrix), ("analysis.db", self._matrix_rows))
 
-    def steps(self) -> bool:
+    def read_steps(self) -> bool:
+        """Returns whether any file has step times."""
+
         def of_database(path: Path) -> bool:
             with contextlib.closing(Tables(path)) as db:
                 return self._steps(db.rows("StepTraceTime"))
@@ -104,13 +112,14 @@ class _Folder:
             self.rank.device = next((f"npu{int(row['deviceid'])}" for row in db.rows("RANK_DEVICE_MAP")), "")
 
     def _metadata(self, metadata: _Metadata) -> None:
-        args, job = metadata.distributed_args, self.job
-        job.world = int(args["world_size"]) if args.get("world_size") else job.world
-        job.sizes |= {
-            axis: int(size) for axis, name in _SIZES.items() if (size := args.get(f"{name}_parallel_size"))
-        }
+        args = metadata.distributed_args
+        job = self.job
+        if args.get("world_size"):
+            job.world = int(args["world_size"])
+        sizes = {axis: args.get(f"{name}_parallel_size") for axis, name in _SIZES.items()}
+        job.sizes |= {axis: int(size) for axis, size in sizes.items() if size}
         for identity, group in metadata.parallel_group_info.items():
-            job.groups[parts.group_hash(identity)] = Group(
+            job.groups[parts.group_hash(identity)] = RankGroup(
                 clean(group.group_name, 60), tuple(group.global_ranks)
             )
 
@@ -146,20 +155,25 @@ class _Folder:
             keys = ("step", "hcclopname", "groupname", "transporttype")
             for row in {tuple(map(row.get, keys)): row for row in db.rows("CommAnalyzerBandwidth")}.values():
                 if not row["hcclopname"].startswith(parts.TOTAL):
-                    moved = row["transporttype"], row["transitsize"], row["transittime"]
-                    parts.add_link(self.rank, parts.step_of(row["step"]), *moved)
+                    step = parts.step_of(row["step"])
+                    parts.add_link(
+                        self.rank, step, row["transporttype"], row["transitsize"], row["transittime"]
+                    )
             rows = db.rows("CommAnalyzerTime")
             return [parts.of_row(row) for row in rows if not row["hcclopname"].startswith(parts.TOTAL)]
 
 
 def read(path: Path) -> ProfiledJob:
-    """The vendor's own sums are believed, and the large files read only where those are lacking."""
+    """Use the profiler's own totals, and read the large files only where those are missing."""
     folder = _Folder(path.absolute())
-    job, rank = folder.job, folder.rank
-    folder.describe()
-    has_steps, ops = folder.steps(), folder.communication()
+    job = folder.job
+    rank = folder.rank
+    folder.read_metadata()
+    has_steps = folder.read_steps()
+    ops = folder.communication()
     if (not has_steps or ops is None) and (detail := folder.detail()):
-        rank.steps = rank.steps if has_steps else times.by_step(detail.ops, detail.steps)
+        if not has_steps:
+            rank.steps = times.by_step(detail.ops, detail.steps)
         ops = ops or detail.ops
         parts.regroup(ops, list(job.groups))
     if not rank.steps:
@@ -170,17 +184,18 @@ def read(path: Path) -> ProfiledJob:
         return job
     if ops:
         parts.add_communication(rank, ops)
-        rank.start_ns, rank.end_ns = ops[0].start_ns, max(op.end_ns for op in ops)
+        rank.start_ns = ops[0].start_ns
+        rank.end_ns = max(op.end_ns for op in ops)
     job.ranks[rank.number] = rank
     return job
 
 
-def detail(path: Path, with_pairs: bool) -> tuple[Detail, list[str]]:
-    """With what is wrong or lacking."""
+def detail(path: Path, with_pairs: bool) -> tuple[RankDetail, list[str]]:
+    """The rank's operations, and the problems with its files."""
     folder = _Folder(path.absolute())
     found = folder.detail()
     if found is None:
-        found = Detail(sorted(folder.communication() or [], key=lambda op: op.start_ns))
+        found = RankDetail(sorted(folder.communication() or [], key=lambda op: op.start_ns))
         folder.job.problems.append(
             f"{path}: no kernel_details.csv, database or trace_view.json has its computing"
         )
@@ -188,5 +203,6 @@ def detail(path: Path, with_pairs: bool) -> tuple[Detail, list[str]]:
         host = folder.first(
             (folder.database, ascend_ops.of_database), ("trace_view.json", ascend_ops.of_trace)
         )
-        found.pairs, found.steps = (host.pairs, host.steps) if host else ([], {})
+        found.pairs = host.pairs if host else []
+        found.steps = host.steps if host else {}
     return found, folder.job.problems

@@ -1,4 +1,4 @@
-"""cluster_analysis_output: what msprof-analyze has made of all the ranks."""
+"""Reads cluster_analysis_output, which is msprof-analyze's summary of all ranks."""
 
 import contextlib
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from railwatch.errors import RailwatchError
-from railwatch.jobs.profiles.model import Group, Op, ProfiledJob, Rank
+from railwatch.jobs.profiles.model import Op, ProfiledJob, ProfiledRank, RankGroup
 from railwatch.jobs.traces import ascend_parts as parts
 from railwatch.jobs.traces import tables
 from railwatch.util.text import clean
@@ -53,13 +53,15 @@ def _numbers(text: object) -> tuple[int, ...]:
 
 
 def _steps(job: ProfiledJob, rows: Iterable[tables.Row]) -> None:
-    """A stage's row has each column's highest, so only its ranks are of use."""
-    listed, stages = list(rows), set()
+    """A stage's row has only the maximum of each column, so just its list of ranks is used."""
+    listed = list(rows)
+    stages = set()
     for row in listed:
         if row["type"].strip() == "stage":
             stages.add(_numbers(row["index"]))
             continue
-        rank = job.ranks.get(number := tables.whole(row["index"])) or Rank(number)
+        number = tables.whole(row["index"])
+        rank = job.ranks.get(number) or ProfiledRank(number)
         rank.steps[parts.step_of(row["step"])] = parts.times_of(row)
         job.ranks[number] = rank
     job.stages = {
@@ -79,14 +81,14 @@ def _groups(job: ProfiledJob, path: Path) -> None:
     groups = tables.document(path, _Groups)
     job.least_world = max((max(own, default=0) + 1 for own in groups.collective), default=0)
     for each in groups.comm_group_parallel_info:
-        job.groups[each.group_name] = Group(clean(each.pg_name, 60), tuple(sorted(each.rank_set)))
+        job.groups[each.group_name] = RankGroup(clean(each.pg_name, 60), tuple(sorted(each.rank_set)))
 
 
 def _communication(job: ProfiledJob, path: Path) -> None:
     ops: dict[int, list[Op]] = defaultdict(list)
-    for steps in tables.document(
-        path, dict[str, dict[str, dict[str, dict[int, parts.Communication]]]]
-    ).values():
+    # By group, step, operation and rank.
+    groups = tables.document(path, dict[str, dict[str, dict[str, dict[int, parts.Communication]]]])
+    for steps in groups.values():
         for step, named in steps.items():
             for name, ranks in named.items():
                 for number in ranks.keys() & job.ranks.keys():
@@ -101,13 +103,14 @@ def _database(job: ProfiledJob, path: Path) -> None:
     with contextlib.closing(tables.Tables(path)) as db:
         _steps(job, db.rows("ClusterStepTraceTime"))
         for row in db.rows("CommunicationGroupMapping"):
-            job.groups[str(row["groupname"])] = Group(
+            job.groups[str(row["groupname"])] = RankGroup(
                 clean(row.get("pgname") or "", 60), _numbers(row["rankset"])
             )
         hosts = {row["hostuid"]: clean(row["hostname"], 255) for row in db.rows("HostInfo")}
         for row in db.rows("RankDeviceMap"):
             if rank := job.ranks.get(int(row["rankid"])):
-                rank.host, rank.device = hosts.get(row.get("hostuid"), ""), f"npu{int(row['deviceid'])}"
+                rank.host = hosts.get(row.get("hostuid"), "")
+                rank.device = f"npu{int(row['deviceid'])}"
         ops = defaultdict(list)
         for row in db.rows("ClusterCommunicationTime"):
             if int(row["rankid"]) in job.ranks and not row["hcclopname"].startswith(parts.TOTAL):

@@ -1,6 +1,7 @@
 """An Ascend rank's operations, from whichever of three files it has."""
 
 import contextlib
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from railwatch.errors import RailwatchError
-from railwatch.jobs.profiles.model import Detail, Kind, Op, Pair
+from railwatch.jobs.profiles.model import Op, OpKind, OpPair, RankDetail
 from railwatch.jobs.traces import tables
 from railwatch.jobs.traces.ascend_parts import exchange, group_hash, step_of
 from railwatch.jobs.traces.events import Flows, Trace, ns
@@ -18,8 +19,14 @@ from railwatch.jobs.traces.tables import Tables, key_of
 _SHOWN = {
     key_of(title): title
     for title in (
-        *("Block Dim", "Wait Time(us)", "Input Shapes", "Input Data Types", "Input Formats"),
-        *("Output Shapes", "Output Data Types", "Output Formats"),
+        "Block Dim",
+        "Wait Time(us)",
+        "Input Shapes",
+        "Input Data Types",
+        "Input Formats",
+        "Output Shapes",
+        "Output Data Types",
+        "Output Formats",
     )
 }
 _CORES = ("AI_CORE", "AI_VECTOR_CORE", "AI_CPU", "MIX_AIC", "MIX_AIV", "FFTS_PLUS", "DSA_SQE")
@@ -32,37 +39,41 @@ _ARROWS = """
 
 
 def _bounded(ops: Iterator[Op]) -> list[Op]:
-    listed = [op for op, _ in zip(ops, range(MAX_OPS + 1), strict=False)]
+    listed = list(itertools.islice(ops, MAX_OPS + 1))
     require_within_limit(len(listed))
     return sorted(listed, key=lambda op: op.start_ns)
 
 
-def of_csv(path: Path) -> Detail:
+def of_csv(path: Path) -> RankDetail:
     rounded = []
 
     def read() -> Iterator[Op]:
         for row in tables.rows(path, "Name", "Start Time(us)", "Duration(us)"):
-            start, name, core = row["starttimeus"], row["name"], row.get("acceleratorcore", "N/A")
-            step, start_ns = step_of(row.get("stepid")), ns(start)
+            start = row["starttimeus"]
+            name = row["name"]
+            core = row.get("acceleratorcore", "N/A")
+            step = step_of(row.get("stepid"))
+            start_ns = ns(start)
             end_ns = start_ns + ns(row["durationus"])
             rounded.append("E" in start.upper() or ("." not in start and start_ns % 10_000 == 0))
             if core in ("HCCL", "COMMUNICATION") or name.startswith("hcom_"):
                 op = exchange(name, step, start_ns, end_ns)
             else:
-                op = Op(name, Kind.COMPUTE, step, start_ns, end_ns, core, row.get("type", ""))
+                op = Op(name, OpKind.COMPUTE, step, start_ns, end_ns, core, row.get("type", ""))
             op.more = {
                 title: row[key].strip('"') for key, title in _SHOWN.items() if row.get(key, "N/A") != "N/A"
             }
             yield op
 
-    if not (ops := _bounded(read())):
+    ops = _bounded(read())
+    if not ops:
         raise RailwatchError("it has no rows")
     if all(rounded):
         raise RailwatchError("a spreadsheet has rounded its start times: use the profiler's own file")
-    return Detail(ops)
+    return RankDetail(ops)
 
 
-def of_database(path: Path) -> Detail:
+def of_database(path: Path) -> RankDetail:
     with contextlib.closing(Tables(path)) as db:
         words = {row["id"]: row["value"] for row in db.rows("STRING_IDS")}
         spans = {row["id"]: (row["startns"], row["endns"] or 1 << 62) for row in db.rows("STEP_TIME")}
@@ -75,14 +86,8 @@ def of_database(path: Path) -> Detail:
                 more = {
                     title: words.get(row[key], "").strip('"') for key, title in _SHOWN.items() if key in row
                 }
-                yield Op(
-                    name,
-                    Kind.COMPUTE,
-                    *when,
-                    core,
-                    kind,
-                    more=more | {"Block Dim": str(row.get("blockdim", ""))},
-                )
+                more["Block Dim"] = str(row.get("blockdim", ""))
+                yield Op(name, OpKind.COMPUTE, *when, core, kind, more=more)
             for row in db.rows("COMMUNICATION_OP"):
                 when = steps.latest(row["startns"]), row["startns"], row["endns"]
                 op = exchange(words[row["opname"]], *when, group_hash(words.get(row["groupname"], "")))
@@ -92,34 +97,37 @@ def of_database(path: Path) -> Detail:
         arrows: dict[int, dict[bool, tuple[int, int]]] = defaultdict(dict)
         for row in db.rows("CONNECTION_IDS", _ARROWS):
             arrows[row["arrow"]][bool(row["fwdthreadid"])] = int(row["startns"]), int(row["endns"])
-        return Detail(
+        return RankDetail(
             _bounded(read()),
-            [Pair(*own[False], *own[True]) for own in arrows.values() if len(own) == 2],
+            [OpPair(*own[False], *own[True]) for own in arrows.values() if len(own) == 2],
             spans,
         )
 
 
-def of_trace(path: Path) -> Detail:
-    flows, spans, found = Flows(), {}, list[Op]()
+def of_trace(path: Path) -> RankDetail:
+    flows = Flows()
+    spans = {}
+    found: list[Op] = []
     for events in Trace(path):
         for event in events:
             if event.name.startswith(MARK) and event.ph == "X":
-                spans[int(event.name.removeprefix(MARK))] = (
-                    (start_ns := ns(event.ts)),
-                    start_ns + ns(event.dur),
-                )
+                start_ns = ns(event.ts)
+                spans[int(event.name.removeprefix(MARK))] = start_ns, start_ns + ns(event.dur)
             elif event.cat in ("fwdbwd", "cpu_op"):
                 flows.add(event)
             elif event.ph == "X" and not event.cat:
-                args, start_ns = msgspec.json.decode(event.args), ns(event.ts)
-                if (core := args.get("Task Type")) in _CORES:
-                    found.append(Op(event.name, Kind.COMPUTE, 0, start_ns, start_ns + ns(event.dur), core))
+                args = msgspec.json.decode(event.args)
+                start_ns = ns(event.ts)
+                core = args.get("Task Type")
+                if core in _CORES:
+                    found.append(Op(event.name, OpKind.COMPUTE, 0, start_ns, start_ns + ns(event.dur), core))
                 # The host's call has the same name, and none of the device's arguments.
                 elif event.name.startswith("hcom_") and "model id" in args:
                     found.append(exchange(event.name, 0, start_ns, start_ns + ns(event.dur)))
         if len(found) > MAX_OPS:
             break
-    steps, ops = Steps(spans), _bounded(iter(found))
+    steps = Steps(spans)
+    ops = _bounded(iter(found))
     for op in ops:
         op.step = steps.latest(op.start_ns)
-    return Detail(ops, [Pair(*each) for each in flows.pairs(0)], spans)
+    return RankDetail(ops, [OpPair(*each) for each in flows.pairs(0)], spans)

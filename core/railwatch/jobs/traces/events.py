@@ -1,4 +1,9 @@
-"""A Chrome trace's events, a few thousand at a time, so that a file of any size takes little memory."""
+"""A Chrome trace's events, a few thousand at a time, so that a file of any size takes little memory.
+
+The text up to the start of the event list is set aside. After each read, the text so far is cut at the last
+boundary between two events, and the part before the cut is decoded as a list. What is left at the end is
+decoded together with the text that was set aside, which gives the last events and the header.
+"""
 
 import codecs
 import contextlib
@@ -15,14 +20,17 @@ from railwatch.errors import RailwatchError
 from railwatch.files.disk import MIB
 from railwatch.util.text import clean
 
-MAX_BYTES, _MAX_STRETCH_BYTES, _READ_BYTES = 16 << 30, 64 * MIB, MIB
+MAX_BYTES = 16 << 30
+# The most text that may pass without an event ending.
+_MAX_STRETCH_BYTES = 64 * MIB
+_READ_BYTES = MIB
 _START = re.compile(rb'\A\s*\[|"traceEvents"\s*:\s*\[')
 _BETWEEN = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args|pid|ts|bp|id)")')
 _TRIES = 8
 Microseconds = int | float | str
 
 
-class Event(Struct, gc=False):
+class TraceEvent(Struct, gc=False):
     ph: str = ""
     cat: str = ""
     name: str = ""
@@ -48,13 +56,14 @@ class Distributed(Struct):
 
 
 class Header(Struct):
-    events: list[Event] = field(name="traceEvents")
+    events: list[TraceEvent] = field(name="traceEvents")
     distributed: Distributed = field(name="distributedInfo", default_factory=Distributed)
     base_ns: int = field(name="baseTimeNanoseconds", default=0)
     host_name: str = ""
 
 
-_EVENTS, _WHOLE = msgspec.json.Decoder(list[Event]), msgspec.json.Decoder(Header | list[Event])
+_EVENTS = msgspec.json.Decoder(list[TraceEvent])
+_WHOLE = msgspec.json.Decoder(Header | list[TraceEvent])
 
 
 def ns(value_us: Microseconds) -> int:
@@ -62,7 +71,8 @@ def ns(value_us: Microseconds) -> int:
     if isinstance(value_us, int):
         return value_us * 1000
     if isinstance(value_us, float):
-        return (whole := int(value_us)) * 1000 + round((value_us - whole) * 1000)
+        whole = int(value_us)
+        return whole * 1000 + round((value_us - whole) * 1000)
     digits, _, fraction = value_us.strip().partition(".")
     if digits.isdigit() and fraction.isdigit():
         return int(digits) * 1000 + round(float(f".{fraction}") * 1000)
@@ -70,12 +80,14 @@ def ns(value_us: Microseconds) -> int:
 
 
 class Trace:
+    """A trace file, plain or gzipped. Iterating over it reads its events in batches."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         # Complete once all the events have been read.
         self.header = Header([])
 
-    def __iter__(self) -> Iterator[list[Event]]:
+    def __iter__(self) -> Iterator[list[TraceEvent]]:
         try:
             yield from self._batches()
         except (EOFError, zlib.error, gzip.BadGzipFile):
@@ -85,16 +97,22 @@ class Trace:
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             raise RailwatchError("it is cut short, or is not valid JSON") from None
 
-    def _batches(self) -> Iterator[list[Event]]:
-        head, rest, size_bytes = b"", b"", 0
+    def _batches(self) -> Iterator[list[TraceEvent]]:
+        head = b""
+        rest = b""
+        size_bytes = 0
         with gzip.open(self._path) if self._path.suffix == ".gz" else self._path.open("rb") as file:
-            # It reads the more at once, the longer it has found no event's end.
+            # Reads grow while no event ends, so that the same text is not searched many times.
             while data := file.read(max(_READ_BYTES, len(rest))):
-                rest, size_bytes = rest + data, size_bytes + len(data)
+                rest += data
+                size_bytes += len(data)
                 if size_bytes > MAX_BYTES:
                     raise RailwatchError(f"larger than the limit of {MAX_BYTES >> 30} GiB, unpacked")
-                if not head and (start := _START.search(rest := rest.removeprefix(codecs.BOM_UTF8))):
-                    head, rest = rest[: start.end()], rest[start.end() :]
+                if not head:
+                    rest = rest.removeprefix(codecs.BOM_UTF8)
+                    if start := _START.search(rest):
+                        head = rest[: start.end()]
+                        rest = rest[start.end() :]
                 if head and (cut := _cut(rest)):
                     yield cut[0]
                     rest = cut[1]
@@ -111,10 +129,11 @@ class Trace:
         yield self.header.events
 
 
-def _cut(text: bytes) -> tuple[list[Event], bytes] | None:
-    """What looks like an event's end may be inside one. What comes before it is JSON only if it is not."""
+def _cut(text: bytes) -> tuple[list[TraceEvent], bytes] | None:
+    """The whole events in `text`, and the rest. A false boundary inside an event fails to decode."""
     near_the_end = list(_BETWEEN.finditer(text, max(0, len(text) - _READ_BYTES // 32)))
-    for end in (near_the_end or list(_BETWEEN.finditer(text)))[: -_TRIES - 1 : -1]:
+    boundaries = near_the_end or list(_BETWEEN.finditer(text))
+    for end in reversed(boundaries[-_TRIES:]):
         with contextlib.suppress(msgspec.DecodeError):
             return _EVENTS.decode(b"[%b]" % text[: end.start() + 1]), text[end.end() :]
     return None
@@ -127,7 +146,7 @@ class Flows:
         self._ends: dict[tuple[object, object, int], int] = {}
         self._arrows: dict[object, dict[str, tuple[object, object, int]]] = {}
 
-    def add(self, event: Event) -> None:
+    def add(self, event: TraceEvent) -> None:
         place = event.pid, event.tid, ns(event.ts)
         if event.cat == "fwdbwd":
             self._arrows.setdefault(event.id, {})[event.ph] = place

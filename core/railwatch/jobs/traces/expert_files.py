@@ -10,7 +10,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from railwatch.errors import RailwatchError
-from railwatch.jobs.profiles.experts import MAX_CELLS, STAGES, Load
+from railwatch.jobs.profiles.experts import MAX_CELLS, STAGES, ExpertLoad
 from railwatch.jobs.traces import tables
 
 _DUMP = re.compile(r"(prefill|decode)_([0-9]{1,4})\.csv")
@@ -34,7 +34,7 @@ class _Document(Struct):
 
 
 def find(source: Path) -> list[Path]:
-    """A file that is named is taken whatever it is called."""
+    """The dumps and deployments in a folder. A single file is accepted under any name."""
     if not source.is_dir():
         return [source]
     known = re.compile(rf"{_DUMP.pattern}|.*(deployment|expert).*\.json|expert_distribution.*\.pt")
@@ -43,9 +43,9 @@ def find(source: Path) -> list[Path]:
     )
 
 
-def read(paths: Sequence[Path], stage: str | None) -> dict[str, Load]:
+def read(paths: Sequence[Path], stage: str | None) -> dict[str, ExpertLoad]:
     """By stage. A file whose name has none is of `stage`, or else of both."""
-    loads: dict[str, Load] = defaultdict(Load)
+    loads: dict[str, ExpertLoad] = defaultdict(ExpertLoad)
     for name in (name for name in STAGES if stage in (None, name)):
         own = [path for path in paths if path.name.startswith(name) or not path.name.startswith(STAGES)]
         for path in (path for path in own if path.suffix != ".csv"):
@@ -66,8 +66,8 @@ def read(paths: Sequence[Path], stage: str | None) -> dict[str, Load]:
     return dict(loads)
 
 
-def _add_dumps(load: Load, paths: list[Path]) -> None:
-    """Each grows by a block of layers at a time, so one that is shorter than most would have them shifted."""
+def _add_dumps(load: ExpertLoad, paths: list[Path]) -> None:
+    """A dump grows by one block of layers at a time, so a short dump's last rows may be the wrong layers."""
     found = {}
     for path in paths:
         try:
@@ -77,22 +77,24 @@ def _add_dumps(load: Load, paths: list[Path]) -> None:
             load.problems.append(str(error))
     if not found:
         raise RailwatchError(load.problems[0])
-    usual = max(statistics.multimode(length for _, length, _ in found.values()))
+    expected = max(statistics.multimode(length for _, length, _ in found.values()))
     for path, (rank, length, rows) in found.items():
-        if length == usual:
+        if length == expected:
             load.by_slot[rank] = rows
         else:
-            load.problems.append(f"{path}: it has {length} rows, and most have {usual}: is it cut short?")
+            load.problems.append(f"{path}: it has {length} rows, and most have {expected}: is it cut short?")
 
 
 def _dump(path: Path) -> tuple[int, int, list[list[int]]]:
-    """Its rank, its number of rows, and its last block."""
-    if not (named := _DUMP.fullmatch(path.name)):
+    """The dump's rank, its number of rows, and its last block of layers."""
+    named = _DUMP.fullmatch(path.name)
+    if not named:
         raise RailwatchError("a dump is called prefill_RANK.csv or decode_RANK.csv")
     rows = [[tables.whole(cell) for cell in row if cell.strip()] for row in tables.cells(path)]
     if min(map(min, rows)) < 0 or len(set(map(len, rows))) > 1:
         raise RailwatchError("a count is missing, or below zero")
-    if not (settings := path.with_name("model_gen_config.json")).exists():
+    settings = path.with_name("model_gen_config.json")
+    if not settings.exists():
         raise RailwatchError(f"it needs {settings.name} beside it, for the number of layers")
     with tables.reading(settings):
         layers = tables.document(settings, _Document).num_moe_layers
@@ -101,7 +103,7 @@ def _dump(path: Path) -> tuple[int, int, list[list[int]]]:
     return int(named[2]), len(rows), rows[-layers:]
 
 
-def _add_document(load: Load, path: Path) -> None:
+def _add_document(load: ExpertLoad, path: Path) -> None:
     document = tables.document(path, _Document)
     if counts := document.logical_count:
         if isinstance(counts[0][0], list):

@@ -1,63 +1,72 @@
-"""A job's folder, as its profiler left it."""
+"""Finds the profilers' files in a job's folder, and reads them into one `ProfiledJob`."""
 
 import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from railwatch.errors import RailwatchError
 from railwatch.files.disk import MIB
-from railwatch.jobs.profiles.model import MAX_RANKS, Detail, ProfiledJob, Rank
+from railwatch.jobs.profiles.model import MAX_RANKS, ProfiledJob, ProfiledRank, RankDetail
 from railwatch.jobs.traces import ascend, ascend_cluster, kineto, tables
 
-MAX_ENTRIES, _DEEPEST = 200_000, 3
-# Below this, starting processes takes longer than reading.
-_PARALLEL_BYTES, _PARALLEL_SOURCES, _MOST_PROCESSES = 24 * MIB, 64, 8
-_PACKED_TIMES = 12
+MAX_ENTRIES = 200_000
+_MAX_DEPTH = 3
+# Below these, starting processes takes longer than reading.
+_PARALLEL_BYTES = 24 * MIB
+_PARALLEL_SOURCES = 64
+_MAX_PROCESSES = 8
+# An estimate of how many times gzip shrinks a trace.
+_GZIP_RATIO = 12
 _NOT_TRACES = re.compile(r"(hccl|rank_?table|model_gen_config|\w+_global_deployment|expert_\w+)\.json")
 Progress = Callable[[int, int], None]
 
 
-class Source(NamedTuple):
-    # "trace", "ascend", "cluster", "msprof" or "unreadable".
-    kind: str
+class ProfileSource(NamedTuple):
+    """A file or folder that is read as one piece."""
+
+    kind: Literal["trace", "ascend", "cluster", "msprof", "unreadable"]
     path: Path
 
 
-def find(path: Path) -> list[Source]:
+def find(path: Path) -> list[ProfileSource]:
     with tables.reading(path):
         if path.is_file():
-            return [Source("trace", path)]
-        return list(_walk(path.resolve().parent if path.resolve().name == ascend.OUTPUT else path, 0, [0]))
+            return [ProfileSource("trace", path)]
+        top = path.resolve().parent if path.resolve().name == ascend.OUTPUT else path
+        return list(_walk(top, 0, [0]))
 
 
-def _walk(folder: Path, depth: int, seen: list[int]) -> Iterator[Source]:
+def _walk(folder: Path, depth: int, seen: list[int]) -> Iterator[ProfileSource]:
+    """`seen` has one item: the number of entries in all the folders listed so far."""
     try:
         names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
     except OSError:
         if not depth:
             raise
-        yield Source("unreadable", folder)
+        yield ProfileSource("unreadable", folder)
         return
     seen[0] += len(names)
     if seen[0] > MAX_ENTRIES:
         raise RailwatchError(f"it holds more than the limit of {MAX_ENTRIES:,} files")
     if ascend.OUTPUT in names or any(name.startswith("profiler_info") for name in names):
-        yield Source("ascend", folder)
+        yield ProfileSource("ascend", folder)
     elif any(name in ascend_cluster.FILES for name in names):
-        yield Source("cluster", folder)
+        yield ProfileSource("cluster", folder)
     elif folder.name.startswith("PROF_"):
-        yield Source("msprof", folder)
+        yield ProfileSource("msprof", folder)
     else:
         for name in names:
-            if (path := folder / name).is_dir():
-                yield from _walk(path, depth + 1, seen) if depth < _DEEPEST else ()
+            path = folder / name
+            if path.is_dir():
+                if depth < _MAX_DEPTH:
+                    yield from _walk(path, depth + 1, seen)
             elif name.endswith((".json", ".json.gz")) and not _NOT_TRACES.fullmatch(name):
-                yield Source("trace", path)
+                yield ProfileSource("trace", path)
 
 
-def _read(source: Source) -> ProfiledJob:
+def _read(source: ProfileSource) -> ProfiledJob:
     try:
         with tables.reading(source.path):
             if source.kind == "msprof":
@@ -66,10 +75,8 @@ def _read(source: Source) -> ProfiledJob:
                 os.listdir(source.path)
             readers = {"ascend": ascend.read, "cluster": ascend_cluster.read}
             job = readers[source.kind](source.path) if source.kind in readers else kineto.read(source.path)[0]
-            lowest = min(
-                (*job.ranks, *(n for group in job.groups.values() for n in group.ranks), *job.stages),
-                default=0,
-            )
+            members = [number for group in job.groups.values() for number in group.ranks]
+            lowest = min([*job.ranks, *members, *job.stages], default=0)
             if lowest < 0 or job.size > MAX_RANKS:
                 raise RailwatchError(f"ranks count from 0 to {MAX_RANKS - 1:,}")
             return job
@@ -77,10 +84,10 @@ def _read(source: Source) -> ProfiledJob:
         return ProfiledJob(problems=[str(error)])
 
 
-def _read_all(sources: list[Source]) -> Iterator[ProfiledJob]:
+def _read_all(sources: list[ProfileSource]) -> Iterator[ProfiledJob]:
     traces = [path for kind, path in sources if kind == "trace" and path.is_file()]
-    size_bytes = sum(path.stat().st_size * (_PACKED_TIMES if path.suffix == ".gz" else 1) for path in traces)
-    processes = min(len(os.sched_getaffinity(0)), len(sources), _MOST_PROCESSES)
+    size_bytes = sum(path.stat().st_size * (_GZIP_RATIO if path.suffix == ".gz" else 1) for path in traces)
+    processes = min(len(os.sched_getaffinity(0)), len(sources), _MAX_PROCESSES)
     if processes < 2 or (size_bytes < _PARALLEL_BYTES and len(sources) < _PARALLEL_SOURCES):
         yield from map(_read, sources)
         return
@@ -104,9 +111,10 @@ def _read_all(sources: list[Source]) -> Iterator[ProfiledJob]:
 
 
 def load(path: Path, progress: Progress = lambda *_: None) -> ProfiledJob:
-    """Only each rank's sums are kept."""
-    # A rank's own files outrank the cluster's summary, so they come later.
-    sources, job = sorted(find(path), key=lambda source: source.kind != "cluster"), ProfiledJob()
+    """Read every rank, and keep only its totals."""
+    # A rank's own files take precedence over the cluster's summary, so they are read later.
+    sources = sorted(find(path), key=lambda source: source.kind != "cluster")
+    job = ProfiledJob()
     progress(0, len(sources))
     worlds = set()
     for done, part in enumerate(_read_all(sources), 1):
@@ -117,7 +125,8 @@ def load(path: Path, progress: Progress = lambda *_: None) -> ProfiledJob:
         job.stages |= part.stages
         job.problems += part.problems
         job.least_world = max(job.least_world, part.least_world)
-        worlds |= {part.world} if part.world else set()
+        if part.world:
+            worlds.add(part.world)
         progress(done, len(sources))
     if len(worlds) > 1:
         raise RailwatchError(
@@ -134,24 +143,29 @@ def load(path: Path, progress: Progress = lambda *_: None) -> ProfiledJob:
     return job
 
 
-def _add(job: ProfiledJob, rank: Rank) -> None:
-    if (before := job.ranks.get(rank.number)) and before.path:
-        before, rank = sorted(
-            (before, rank), key=lambda each: (each.is_numbered, each.start_ns or 0, each.path)
+def _add(job: ProfiledJob, rank: ProfiledRank) -> None:
+    """Of two profiles of one rank, keep the one that records its number, or else the later one."""
+    other = job.ranks.get(rank.number)
+    if other and other.path:
+        other, rank = sorted(
+            (other, rank), key=lambda each: (each.is_numbered, each.start_ns or 0, each.path)
         )
-        if before.is_numbered != rank.is_numbered:
-            job.problems.append(f"{before.path}: left out, since nothing in it gives its rank")
-            job.ranks[rank.number] = rank
-            return
-        job.problems.append(
-            f"{before.path}: left out, since {Path(rank.path).name} is a later profile of rank {rank.number}"
-        )
+        if other.is_numbered != rank.is_numbered:
+            why = "nothing in it gives its rank"
+        else:
+            why = f"{Path(rank.path).name} is a later profile of rank {rank.number}"
+        job.problems.append(f"{other.path}: left out, since {why}")
     job.ranks[rank.number] = rank
 
 
-def detail(rank: Rank, with_pairs: bool = False) -> tuple[Detail, list[str]]:
-    """Reads its files again. Also returns what is wrong with them."""
+def detail(rank: ProfiledRank, with_pairs: bool = False) -> tuple[RankDetail, list[str]]:
+    """Read the rank's files again, for its operations. Also returns the problems with those files."""
     if not rank.path:
-        return Detail(), [f"rank {rank.number} has no files of its own, and is only in the cluster's summary"]
-    with tables.reading(path := Path(rank.path)):
-        return ascend.detail(path, with_pairs) if path.is_dir() else (kineto.read(path, detailed=True)[1], [])
+        return RankDetail(), [
+            f"rank {rank.number} has no files of its own, and is only in the cluster's summary"
+        ]
+    path = Path(rank.path)
+    with tables.reading(path):
+        if path.is_dir():
+            return ascend.detail(path, with_pairs)
+        return kineto.read(path, detailed=True)[1], []

@@ -1,4 +1,4 @@
-"""PyTorch's profiler: one trace for each rank."""
+"""Reads the traces of PyTorch's profiler, Kineto. Each rank has one."""
 
 import bisect
 import re
@@ -11,8 +11,8 @@ from msgspec import Struct, field
 
 from railwatch.errors import RailwatchError
 from railwatch.jobs.profiles import times
-from railwatch.jobs.profiles.model import Detail, Group, Kind, Op, Pair, ProfiledJob, Rank
-from railwatch.jobs.traces.events import Event, Flows, Header, Trace, ns
+from railwatch.jobs.profiles.model import Op, OpKind, OpPair, ProfiledJob, ProfiledRank, RankDetail, RankGroup
+from railwatch.jobs.traces.events import Flows, Header, Microseconds, Trace, TraceEvent, ns
 from railwatch.jobs.traces.steps import MARK, Steps, require_within_limit
 from railwatch.util.text import clean
 
@@ -24,11 +24,11 @@ _LAUNCHES = frozenset(("cuda_runtime", "cuda_driver", "mtia_runtime", "xpu_runti
 _KINDS = (
     (
         re.compile(r"^(nccl|rccl|hccl)|nccl(Dev)?Kernel|deep_ep::|cross_device_reduce"),
-        Kind.COLLECTIVE,
+        OpKind.COLLECTIVE,
         "COMMUNICATION",
     ),
-    (re.compile(r"^(Memcpy|Memset|dma)"), Kind.COPY, "MEMORY"),
-    (re.compile(r"^(Stream|Event|Context) (Sync|Wait)"), Kind.OTHER, "OTHER"),
+    (re.compile(r"^(Memcpy|Memset|dma)"), OpKind.COPY, "MEMORY"),
+    (re.compile(r"^(Stream|Event|Context) (Sync|Wait)"), OpKind.OTHER, "OTHER"),
 )
 _AXES = {
     "TENSOR_MODEL_PARALLEL_GROUP": "tp",
@@ -41,7 +41,7 @@ _AXES = {
 }
 _COUNTED_FROM_OPS = 1_000_000
 _SENDING = ("nccl:send", "nccl:recv", "nccl:coalesced")
-_WAYS = {"send": Kind.SEND, "recv": Kind.RECEIVE}
+_WAYS = {"send": OpKind.SEND, "recv": OpKind.RECEIVE}
 _SHOWN = (
     "grid",
     "block",
@@ -70,30 +70,32 @@ _ARGS = msgspec.json.Decoder(_Args)
 
 
 class _Reader:
+    """Collects a trace's events. With `detailed`, it also keeps their arguments and the flow arrows."""
+
     def __init__(self, detailed: bool) -> None:
-        self._detailed, self.flows = detailed, Flows()
+        self._detailed = detailed
+        self.flows = Flows()
         self.steps: dict[int, tuple[int, int]] = {}
-        self.launches: dict[int, Any] = {}
+        # By correlation id, when the host launched the kernel.
+        self.launches: dict[int, Microseconds] = {}
         self.on_device: list[tuple[Op, _Args]] = []
-        # Kept only until a device shows itself.
+        # By thread. Kept only until the trace shows that the rank has a device.
         self.on_host: dict[object, list[tuple[Op, _Args | None]]] = defaultdict(list)
         self.calls: set[str] = set()
-        self._names: dict[str, tuple[str, Kind, str]] = {}
+        self._names: dict[str, tuple[str, OpKind, str]] = {}
 
-    def take(self, events: list[Event]) -> None:
+    def take(self, events: list[TraceEvent]) -> None:
         for event in events:
             cat = event.cat
             if cat == "cpu_op" or cat == "user_annotation":
                 self._take_from_host(event)
             elif cat in _LAUNCHES:
                 self.launches[_ARGS.decode(event.args).correlation] = event.ts
-            elif (
-                cat in _ON_DEVICE
-                and event.ph == "X"
-                and (args := _ARGS.decode(event.args)).stream is not None
-            ):
-                name, kind, core = self._names.get(event.name) or self._learn(event.name)
-                self.on_device.append((self._op(event, name, kind, core), args))
+            elif cat in _ON_DEVICE and event.ph == "X":
+                args = _ARGS.decode(event.args)
+                if args.stream is not None:
+                    name, kind, core = self._names.get(event.name) or self._classify(event.name)
+                    self.on_device.append((self._op(event, name, kind, core), args))
             elif cat == "fwdbwd" and self._detailed:
                 self.flows.add(event)
         if self.on_device or self.launches:
@@ -104,39 +106,49 @@ class _Reader:
     def count(self) -> int:
         return len(self.on_device) + len(self.launches) + sum(map(len, self.on_host.values()))
 
-    def _take_from_host(self, event: Event) -> None:
-        name, is_op = event.name, event.cat == "cpu_op"
+    def _take_from_host(self, event: TraceEvent) -> None:
+        name = event.name
+        is_op = event.cat == "cpu_op"
         if name.startswith(MARK):
-            self.steps[int(name.removeprefix(MARK))] = (start_ns := ns(event.ts)), start_ns + ns(event.dur)
+            start_ns = ns(event.ts)
+            self.steps[int(name.removeprefix(MARK))] = start_ns, start_ns + ns(event.dur)
         elif name.startswith(("nccl:", "hccl:")):
             self.calls.add(name.partition(" ")[0])
         elif not (self.on_device or self.launches) and (is_op or name.startswith("gloo:")):
             args = _ARGS.decode(event.args) if name.startswith(("c10d::send", "c10d::recv")) else None
-            self.on_host[event.tid].append((self._op(event, name, Kind.COMPUTE, "CPU"), args))
+            self.on_host[event.tid].append((self._op(event, name, OpKind.COMPUTE, "CPU"), args))
         if self._detailed and is_op:
             self.flows.add(event)
 
-    def _learn(self, name: str) -> tuple[str, Kind, str]:
-        kind, core = next((own for pattern, *own in _KINDS if pattern.search(name)), (Kind.COMPUTE, "KERNEL"))
-        return self._names.setdefault(name, (name, kind, core))  # type: ignore[arg-type]
+    def _classify(self, name: str) -> tuple[str, OpKind, str]:
+        """Remembered, so that each name is matched once and its operations share one string."""
+        self._names[name] = name, OpKind.COMPUTE, "KERNEL"
+        for pattern, kind, core in _KINDS:
+            if pattern.search(name):
+                self._names[name] = name, kind, core
+                break
+        return self._names[name]
 
-    def _op(self, event: Event, name: str, kind: Kind, core: str) -> Op:
-        op = Op(name, kind, 0, start_ns := ns(event.ts), start_ns + max(0, ns(event.dur)), core, event.cat)
+    def _op(self, event: TraceEvent, name: str, kind: OpKind, core: str) -> Op:
+        start_ns = ns(event.ts)
+        op = Op(name, kind, 0, start_ns, start_ns + max(0, ns(event.dur)), core, event.cat)
         if self._detailed:
             args = msgspec.json.decode(event.args)
             op.more = {key: str(args[key]) for key in _SHOWN if key in args}
         return op
 
 
-def read(path: Path, detailed: bool = False) -> tuple[ProfiledJob, Detail]:
-    trace, reader = Trace(path), _Reader(detailed)
+def read(path: Path, detailed: bool = False) -> tuple[ProfiledJob, RankDetail]:
+    trace = Trace(path)
+    reader = _Reader(detailed)
     is_counted = False
     for events in trace:
         reader.take(events)
         if reader.count > _COUNTED_FROM_OPS and not is_counted:
             _count_ahead(path)
             is_counted = True
-    header, steps = trace.header, Steps(reader.steps)
+    header = trace.header
+    steps = Steps(reader.steps)
     if not reader.on_device and (reader.launches or reader.calls):
         raise RailwatchError("it has nothing of the device: profile with ProfilerActivity.CUDA")
     groups = _groups(header)
@@ -144,25 +156,31 @@ def read(path: Path, detailed: bool = False) -> tuple[ProfiledJob, Detail]:
     if not ops:
         raise RailwatchError("it has no operation in any step")
     ops.sort(key=lambda op: op.start_ns)
-    for op in ops if header.base_ns else ():
-        op.start_ns, op.end_ns = op.start_ns + header.base_ns, op.end_ns + header.base_ns
+    if header.base_ns:
+        for op in ops:
+            op.start_ns += header.base_ns
+            op.end_ns += header.base_ns
     spans = {
         step: (start + header.base_ns, end + header.base_ns) for step, (start, end) in reader.steps.items()
     }
     number = header.distributed.rank
     if number is None and (named := re.search(r"rank[-_]?([0-9]{1,6})(?![0-9])", path.name)):
         number = int(named[1])
-    number, is_numbered = number or 0, number is not None
     devices = {args.device for op, args in reader.on_device if op.type == "kernel"} - {None}
-    rank = Rank(
-        number, str(path), clean(header.host_name, 255), f"gpu{devices.pop()}" if len(devices) == 1 else ""
+    rank = ProfiledRank(
+        number=number or 0,
+        path=str(path),
+        host=clean(header.host_name, 255),
+        device=f"gpu{devices.pop()}" if len(devices) == 1 else "",
+        steps=times.by_step(ops, spans),
+        start_ns=ops[0].start_ns,
+        end_ns=max(op.end_ns for op in ops),
+        on_host=not reader.on_device,
+        is_numbered=number is not None,
     )
-    rank.steps, rank.on_host = times.by_step(ops, spans), not reader.on_device
-    rank.start_ns, rank.end_ns = ops[0].start_ns, max(op.end_ns for op in ops)
-    rank.is_numbered = is_numbered
-    rank.count(ops)
-    job = ProfiledJob({number: rank}, dict(groups.values()), header.distributed.world_size)
-    return job, Detail(ops, [Pair(*each) for each in reader.flows.pairs(header.base_ns)], spans)
+    rank.add_communication(ops)
+    job = ProfiledJob({rank.number: rank}, dict(groups.values()), header.distributed.world_size)
+    return job, RankDetail(ops, [OpPair(*each) for each in reader.flows.pairs(header.base_ns)], spans)
 
 
 def _count_ahead(path: Path) -> None:
@@ -176,17 +194,20 @@ def _count_ahead(path: Path) -> None:
         require_within_limit(on_device or on_host)
 
 
-def _groups(header: Header) -> dict[str, tuple[str, Group]]:
-    """By its name here, each with an id for the whole job: groups that are split share a name."""
-    listed, groups = header.distributed.pg_config, {}
-    for each in listed if isinstance(listed, list) else ():
+def _groups(header: Header) -> dict[str, tuple[str, RankGroup]]:
+    """By its name in this trace, each group with an id for the whole job. Split groups share a name."""
+    listed = header.distributed.pg_config
+    if not isinstance(listed, list):
+        return {}
+    groups = {}
+    for each in listed:
         if isinstance(each.ranks, list) and each.ranks:
             name = _AXES.get(each.pg_desc, clean(each.pg_desc.removeprefix("mesh_"), 60))
-            groups[each.pg_name] = f"{each.pg_name}@{each.ranks[0]}", Group(name, tuple(each.ranks))
+            groups[each.pg_name] = f"{each.pg_name}@{each.ranks[0]}", RankGroup(name, tuple(each.ranks))
     return groups
 
 
-def _of_device(reader: _Reader, steps: Steps, groups: dict[str, tuple[str, Group]]) -> list[Op]:
+def _of_device(reader: _Reader, steps: Steps, groups: dict[str, tuple[str, RankGroup]]) -> list[Op]:
     """Work belongs to the step that launched it. What was launched before the profile began is left out."""
     ops = []
     # NCCL's one kernel for sends and receives also serves all-to-all, which its callers then show.
@@ -200,14 +221,12 @@ def _of_device(reader: _Reader, steps: Steps, groups: dict[str, tuple[str, Group
         if step is None:
             continue
         op.step = step
-        if op.kind is Kind.COLLECTIVE:
-            op.group, op.type = (
-                groups[args.group][0] if args.group in groups else "",
-                args.collective or op.type,
-            )
+        if op.kind is OpKind.COLLECTIVE:
+            op.group = groups[args.group][0] if args.group in groups else ""
+            op.type = args.collective or op.type
             if "SendRecv" in op.name and may_send and args.collective in ("", "coalesced", *_WAYS):
-                op.kind = _WAYS.get(args.collective, Kind.EXCHANGE)
-                op.peer = args.destination if op.kind is Kind.SEND else args.source
+                op.kind = _WAYS.get(args.collective, OpKind.EXCHANGE)
+                op.peer = args.destination if op.kind is OpKind.SEND else args.source
         ops.append(op)
     return ops
 
@@ -218,20 +237,21 @@ def _of_host(reader: _Reader, steps: Steps) -> list[Op]:
     for own in reader.on_host.values():
         own.sort(key=lambda each: (each[0].start_ns, -each[0].end_ns))
         ends = sorted(op.end_ns for op, _ in own if not op.name.startswith("gloo:"))
-        reached_ns, peer, called_ns = 0, None, None
+        reached_ns = 0
+        peer = None
+        called_ns = None
         for op, args in own:
             if args:
                 called_ns = op.start_ns
                 peer = int(args.inputs[2]) if len(args.inputs) > 2 and str(args.inputs[2]).isdigit() else None
-            if (step := steps.containing(op.start_ns)) is None or op.name.startswith("c10d::"):
+            step = steps.containing(op.start_ns)
+            if step is None or op.name.startswith("c10d::"):
                 continue
             op.step = step
             if op.name.startswith("gloo:"):
-                op.kind, op.core, op.type = (
-                    _WAYS.get(op.name[5:], Kind.COLLECTIVE),
-                    "COMMUNICATION",
-                    op.name[5:],
-                )
+                op.type = op.name.removeprefix("gloo:")
+                op.kind = _WAYS.get(op.type, OpKind.COLLECTIVE)
+                op.core = "COMMUNICATION"
                 ops += _waited_for(op, peer, called_ns, ends) if op.kind.is_point_to_point else [op]
             elif op.end_ns > reached_ns:
                 ops.append(op)
@@ -240,13 +260,16 @@ def _of_host(reader: _Reader, steps: Steps) -> list[Op]:
 
 
 def _waited_for(op: Op, peer: int | None, called_ns: int | None, ends: list[int]) -> list[Op]:
-    """Its span runs on while its thread does other things, and is a wait only after the last of those."""
-    op.peer, before = peer, bisect.bisect_right(ends, op.end_ns)
+    """A Gloo send or receive stays open while its thread works. Only the time after that is a wait."""
+    op.peer = peer
+    before = bisect.bisect_right(ends, op.end_ns)
     free_from_ns = max(op.start_ns, ends[before - 1]) if before else op.start_ns
-    if op.kind is Kind.RECEIVE:
+    if op.kind is OpKind.RECEIVE:
         op.start_ns = free_from_ns
         return [op]
-    wait = msgspec.structs.replace(op, name=f"{op.name}, awaited", kind=Kind.EXCHANGE, start_ns=free_from_ns)
+    wait = msgspec.structs.replace(
+        op, name=f"{op.name}, awaited", kind=OpKind.EXCHANGE, start_ns=free_from_ns
+    )
     # The data may have left, and arrived, before the span begins.
     op.start_ns = op.end_ns = called_ns or op.start_ns
     return [op, wait]

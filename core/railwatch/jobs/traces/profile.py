@@ -6,25 +6,41 @@ from pathlib import Path
 from msgspec.structs import asdict, replace
 
 from railwatch.errors import RailwatchError
+from railwatch.jobs.places import RankPlace
 from railwatch.jobs.profiles import experts, grid, layout, strategy, timeline
-from railwatch.jobs.profiles.experts import Model
+from railwatch.jobs.profiles.experts import ModelShape
 from railwatch.jobs.profiles.model import Op
-from railwatch.jobs.profiles.summary import Json
+from railwatch.jobs.profiles.timeline import Timeline
 from railwatch.jobs.traces import expert_files, folder, saved
 from railwatch.jobs.traces.folder import Progress
 from railwatch.util.text import quoted
 
+# The version name of the files in the folder itself.
 FOUND = "found"
 
 
 class Profile:
+    """Reads a profile's totals and its saved strategy. Operations are read again when they are asked for."""
+
     def __init__(self, path: Path, progress: Progress = lambda *_: None) -> None:
-        self.path, self.job, self._progress = path, folder.load(path, progress), progress
-        self.layout = layout.of(self.job, saved.load(path, saved.Chosen).strategy)
+        self.path = path
+        self.job = folder.load(path, progress)
+        self._progress = progress
+        self.layout = layout.of(self.job, saved.load(path, saved.SavedStrategy).strategy)
+
+    @property
+    def recorded_places(self) -> dict[int, RankPlace]:
+        return {n: RankPlace(host=rank.host, device=rank.device) for n, rank in self.job.ranks.items()}
+
+    @property
+    def world_size(self) -> int | None:
+        """The job's number of ranks, if the profile records it or a strategy gives it."""
+        is_known = self.job.world or self.layout.source != "unknown"
+        return self.layout.strategy.world if is_known else None
 
     def choose(self, text: str | None) -> None:
-        """Remembers a strategy, or with None forgets it."""
-        stored = saved.load(self.path, saved.Chosen)
+        """Save a strategy for this profile. None deletes the saved one."""
+        stored = saved.load(self.path, saved.SavedStrategy)
         stored.strategy = None if text is None else strategy.parse(text, self.job.size)
         if stored.strategy:
             layout.require_fit(stored.strategy, self.job)
@@ -35,30 +51,36 @@ class Profile:
         detail, problems = folder.detail(self.job.rank(rank))
         return detail.ops, problems
 
-    def timeline(self, rank: int | None, step: int | None, ranks: Sequence[int] = ()) -> Json:
+    def timeline(self, rank: int | None, step: int | None, ranks: Sequence[int] = ()) -> Timeline:
         """Of that rank's pipeline, or of these ranks. By default the first rank's, in its last step."""
-        job, details, problems = self.job, {}, []
+        job = self.job
         job.require_step(step)
-        own = job.rank(next((n for n in ranks if n in job.ranks), min(job.ranks)) if rank is None else rank)
+        if rank is None:
+            rank = next((n for n in ranks if n in job.ranks), min(job.ranks))
+        own = job.rank(rank)
+        details = {}
+        problems = []
         ranks = ranks or layout.pipeline_of(job, self.layout, own.number)
         for done, number in enumerate(ranks):
             self._progress(done, len(ranks))
             if number in job.ranks:
                 details[number], more = folder.detail(job.ranks[number], with_pairs=True)
-                lacking = f"rank {number} has no record of its forward and backward operators"
-                problems += more or [lacking] * (not details[number].pairs)
+                problems += more
+                if not more and not details[number].pairs:
+                    problems.append(f"rank {number} has no record of its forward and backward operators")
         self._progress(len(ranks), len(ranks))
         if not self.layout.stages and len(ranks) == 1:
             problems.append("Its stages are not known: set a strategy, or name one pipeline's ranks.")
-        return timeline.of(job, ranks, details, max(own.steps) if step is None else step) | {
-            "problems": problems
-        }
+        return timeline.of(job, ranks, details, max(own.steps) if step is None else step, problems)
 
     def compare(
         self, baseline: "Profile", dimension: str, step: int | None, baseline_step: int | None
-    ) -> Json:
-        """By this one's strategy, and by the mean step, since two profiles seldom have as many."""
-        shared, problems = self.layout, [*self.job.problems, *baseline.job.problems * (baseline is not self)]
+    ) -> grid.RankGrid:
+        """Both use this profile's strategy. Steps are averaged, since one may have more of them."""
+        shared = self.layout
+        problems = list(self.job.problems)
+        if baseline is not self:
+            problems += baseline.job.problems
         if baseline.job.size > shared.strategy.world:
             if shared.source != "unknown":
                 problems.append(
@@ -66,21 +88,22 @@ class Profile:
                 )
             else:
                 shared = shared._replace(strategy=replace(shared.strategy, dp=baseline.job.size))
-        sides = ((self.job, step), (baseline.job, baseline_step))
-        return grid.compare(*(grid.arrange(job, shared, dimension, own, True) for job, own in sides)) | {
-            "problems": problems
-        }
+        current = grid.arrange(self.job, shared, dimension, step, per_step=True)
+        before = grid.arrange(baseline.job, shared, dimension, baseline_step, per_step=True)
+        return grid.compare(current, before, problems)
 
 
 def import_experts(
     path: Path, sources: Sequence[Path], version: str, stage: str | None
-) -> dict[str, experts.Load]:
-    """A stage's dump replaces its dump, and its deployment its deployment."""
+) -> dict[str, experts.ExpertLoad]:
+    """A new dump replaces the saved dump of the same version and stage. So does a new deployment."""
     if not path.is_dir():
         raise RailwatchError(f"{path}: not a folder")
     loads = expert_files.read([each for source in sources for each in expert_files.find(source)], stage)
-    stored = saved.load(path, saved.Imported)
-    own = stored.versions[version] = stored.versions.pop(version, {})
+    stored = saved.load(path, saved.SavedExperts)
+    # The version moves to the end, since the last one is shown by default.
+    own = stored.versions.pop(version, {})
+    stored.versions[version] = own
     for name, load in loads.items():
         before = own.get(name, load)
         counts = load if load.by_slot or load.by_expert else before
@@ -93,23 +116,25 @@ def import_experts(
     return loads
 
 
-def expert_heat(path: Path, version: str | None, stage: str | None, given: Model) -> Json:
-    """Of what was imported for the folder, or else is in it. What is given of the model is remembered."""
-    stored = saved.load(path, saved.Imported)
+def expert_heat(path: Path, version: str | None, stage: str | None, given: ModelShape) -> experts.ExpertHeat:
+    """Use the data that was imported for the folder, or else the files in it. `given` is saved."""
+    stored = saved.load(path, saved.SavedExperts)
     versions = stored.versions
     if not versions:
-        if not (files := expert_files.find(path)):
+        files = expert_files.find(path)
+        if not files:
             raise RailwatchError(
                 f"{path}: it has no dump of experts' load: add one with `railwatch job import-experts`"
             )
         versions = {FOUND: expert_files.read(files, stage)}
-    if (version := version or next(reversed(versions))) not in versions:
+    version = version or next(reversed(versions))
+    if version not in versions:
         raise RailwatchError(f"it has no version {quoted(version)}: it has {', '.join(versions)}")
-    if (stage := stage or min(versions[version])) not in versions[version]:
+    stage = stage or min(versions[version])
+    if stage not in versions[version]:
         raise RailwatchError(f"the version {quoted(version)} has no {stage} data")
     model = replace(stored.model, **{key: value for key, value in asdict(given).items() if value is not None})
-    document = experts.heat(versions[version][stage], model)
+    document = experts.heat(versions, version, stage, model)
     if model != stored.model:
         saved.save(path, replace(stored, model=model))
-    listed = {name: sorted(own) for name, own in versions.items()}
-    return {"version": version, "stage": stage, "versions": listed} | document
+    return document

@@ -1,16 +1,19 @@
-"""What a user has told us of a profile. It is kept in their state folder: a profile's is often read-only."""
+"""A profile's saved strategy and imported expert data.
+
+They are kept in the user's state folder, since a profile's own folder is often read-only.
+"""
 
 import hashlib
 import os
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import msgspec
 from msgspec import Struct, field
 
 from railwatch.errors import RailwatchError
 from railwatch.files.disk import user_state_dir, write_private
-from railwatch.jobs.profiles.experts import Load, Model
+from railwatch.jobs.profiles.experts import ExpertLoad, ModelShape
 from railwatch.jobs.profiles.strategy import Strategy
 from railwatch.jobs.traces import tables
 
@@ -18,30 +21,35 @@ FORMAT = 1
 
 
 class _Stored(Struct, kw_only=True):
+    # The end of its file's name.
+    SUFFIX: ClassVar[str]
     format: int = FORMAT
     folder: str = ""
 
 
-class Chosen(_Stored):
+class SavedStrategy(_Stored):
+    SUFFIX = "chosen"
     strategy: Strategy | None = None
 
 
-class Imported(_Stored):
-    model: Model = field(default_factory=Model)
+class SavedExperts(_Stored):
+    SUFFIX = "imported"
+    model: ModelShape = field(default_factory=ModelShape)
     # By version, then by stage.
-    versions: dict[str, dict[str, Load]] = {}
+    versions: dict[str, dict[str, ExpertLoad]] = {}
 
 
-_T = TypeVar("_T", Chosen, Imported)
+_T = TypeVar("_T", SavedStrategy, SavedExperts)
 
 
 def _path(folder: Path, shape: type[_Stored]) -> Path:
     digest = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:16]
-    return user_state_dir() / "profiles" / f"{digest}-{shape.__name__.lower()}.json"
+    return user_state_dir() / "profiles" / f"{digest}-{shape.SUFFIX}.json"
 
 
 def load(folder: Path, shape: type[_T]) -> _T:
-    if not (path := _path(folder, shape)).exists():
+    path = _path(folder, shape)
+    if not path.exists():
         return shape(folder=ascii(str(folder.resolve()))[1:-1])
     try:
         with tables.reading(path):
@@ -52,7 +60,7 @@ def load(folder: Path, shape: type[_T]) -> _T:
         raise RailwatchError(f"{error}. It is left as it is; to start afresh, move it aside") from None
 
 
-def save(folder: Path, stored: Chosen | Imported) -> None:
+def save(folder: Path, stored: SavedStrategy | SavedExperts) -> None:
     path = _path(folder, type(stored))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

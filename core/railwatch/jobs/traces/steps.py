@@ -14,10 +14,13 @@ def require_within_limit(ops: int) -> None:
 
 
 class Steps:
+    """Each step's start and end on the host. A profile without step marks is one step, numbered 0."""
+
     def __init__(self, spans: dict[int, tuple[int, int]]) -> None:
-        """A profile with no marks is one step, 0."""
         ordered = sorted((*span, step) for step, span in spans.items()) or [(-(1 << 63), 1 << 63, 0)]
-        self._starts, self._ends, self._numbers = ([each[at] for each in ordered] for at in range(3))
+        self._starts = [start_ns for start_ns, _, _ in ordered]
+        self._ends = [end_ns for _, end_ns, _ in ordered]
+        self._numbers = [step for _, _, step in ordered]
 
     def containing(self, at_ns: int) -> int | None:
         index = bisect.bisect_right(self._starts, at_ns) - 1

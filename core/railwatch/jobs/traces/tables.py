@@ -15,13 +15,14 @@ from railwatch.files.disk import MIB, read_text
 from railwatch.util.text import clean
 
 _T = TypeVar("_T")
-MAX_CSV_BYTES, MAX_JSON_BYTES = 4 << 30, 1024 * MIB
+MAX_CSV_BYTES = 4 << 30
+MAX_JSON_BYTES = 1024 * MIB
 Row = dict[str, Any]
 
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Whatever goes wrong in it becomes one error that names the file."""
+    """Turn whatever goes wrong while reading into one error that names the file."""
     try:
         if not path.is_file() and not path.is_dir():
             path.stat()
@@ -46,16 +47,19 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def cells(path: Path) -> Iterator[list[str]]:
-    """Its rows that hold anything, all of one length."""
+    """A CSV file's rows that are not blank. All have the same length."""
     if path.stat().st_size > MAX_CSV_BYTES:
         raise RailwatchError(f"larger than the limit of {MAX_CSV_BYTES >> 30} GiB")
     width = 0
     with path.open(encoding="utf-8-sig", newline="") as file:
         reader = csv.reader(file, skipinitialspace=True)
-        for row in (row for row in reader if any(map(str.strip, row))):
+        for row in reader:
+            if not any(map(str.strip, row)):
+                continue
             if not width and any(mark in row[0].strip() for mark in (";", "\t", "sep=")):
                 raise RailwatchError("its columns are not set apart by commas: save it as CSV with commas")
-            if len(row) != (width := width or len(row)):
+            width = width or len(row)
+            if len(row) != width:
                 raise RailwatchError(
                     f"line {reader.line_num} has {len(row)} columns of {width}: is it cut short?"
                 )
@@ -77,14 +81,16 @@ def key_of(column: str) -> str:
 
 
 def rows(path: Path, *needed: str) -> Iterator[Row]:
-    keys = list(map(key_of, next(lines := cells(path))))
+    lines = cells(path)
+    keys = list(map(key_of, next(lines)))
     if lacking := [column for column in needed if key_of(column) not in keys]:
         raise RailwatchError(f"not a profiler's: it has no column '{lacking[0]}'")
     return (dict(zip(keys, row, strict=True)) for row in lines)
 
 
 def document(path: Path, shape: type[_T]) -> _T:
-    if not (text := read_text(path, MAX_JSON_BYTES)).strip():
+    text = read_text(path, MAX_JSON_BYTES)
+    if not text.strip():
         raise RailwatchError("it is empty")
     return msgspec.json.decode(text, type=shape, strict=False)
 
@@ -104,7 +110,7 @@ class Tables:
         self._db.close()
 
     def rows(self, table: str, query: str = "") -> Iterator[Row]:
-        """Nothing, if it lacks the table."""
+        """No rows, if the database has no such table."""
         if table in self.names:
             cursor = self._db.execute(query or f"SELECT * FROM {table}")
             keys = [key_of(column[0]) for column in cursor.description]

@@ -1,10 +1,10 @@
-"""What users type and are told about a profile, in the commands and the live view alike."""
+"""Input and replies that the profile commands share with the live view's prompts."""
 
 import re
 from collections.abc import Mapping
 
 from railwatch.errors import RailwatchError
-from railwatch.jobs.profiles.experts import Load
+from railwatch.jobs.profiles.experts import ExpertLoad
 from railwatch.util.text import counted, quoted
 
 _MOST_NUMBERS = 10_000
@@ -23,7 +23,7 @@ def numbers(text: str, what: str) -> list[int]:
     return list(dict.fromkeys(found))
 
 
-def imported(version: str, loads: Mapping[str, Load]) -> str:
+def imported(version: str, loads: Mapping[str, ExpertLoad]) -> str:
     parts = (
         f"{stage}, {counted(load.layers, 'layer')} of {counted(load.experts, 'expert')}"
         for stage, load in loads.items()

@@ -1,60 +1,72 @@
-"""Experts' load: a row for each layer, and a column for each slot or few."""
+"""The load on a model's experts as a heat map: a row for each layer, and a column for each slot or few."""
 
+import math
 import statistics
-from typing import Any
 
+from railwatch.jobs.profiles.experts import ExpertCell, ExpertHeat
 from railwatch.jobs.profiles.model import ranges
 from railwatch.util.text import clean, counted
-from railwatch_tui.text.jobs.lines import Line, Span, legend, shade, wrapped
+from railwatch_tui.text.jobs.lines import Line, Span, legend, paragraph, shade
 
-Json = dict[str, Any]
-_LABEL, _NOTE, _HOT_SHOWN = 5, 7, 5
-# Of the layer's mean.
+_LABEL_WIDTH = 5
+_NOTE_WIDTH = 7
+_HOT_SHOWN = 5
+# The top of the scale, in multiples of the layer's mean.
 _HOTTEST = 4
 
 
-def picture(heat: Json, width: int) -> list[Line]:
-    dense = f", dense {ranges(heat['dense_layers'])}" * bool(heat["dense_layers"])
-    ranks = f" on {counted(heat['ranks'], 'rank')}" if heat["ranks"] else ""
-    shape = f"{counted(heat['layers'], 'layer')}{dense}, {counted(heat['experts'], 'expert')}{ranks}"
-    lines = wrapped(f"{heat['version']}, {heat['stage']}: {shape}", width, "bold")
-    if heat["missing_ranks"]:
-        lines += wrapped(f"No dump of rank {clean(ranges(heat['missing_ranks']), 200)}", width, "warn")
-    if heat["tokens"] is None:
-        return lines + wrapped("This is a deployment, with no dump of its load.", width, "dim")
-    imbalance = heat["imbalance"]
-    said = "not known: it takes a placement, and two ranks' load"
-    if imbalance:
-        said = "{mean:.2f} on average and {worst:.2f} in layer {worst_layer}".format(**imbalance)
-        said += f", where 1 is even; rank {imbalance['busiest_rank']} is busiest"
-    hot = (
-        f"{e['expert']} in layer {e['layer']} (×{e['times_mean']:.1f})"
-        for e in heat["hot_experts"][:_HOT_SHOWN]
-    )
-    lines += wrapped(said, width, "", ("imbalance  ", "dim")) + wrapped(
-        ", ".join(hot), width, "", ("hottest    ", "dim")
-    )
-    slots, room = heat["slots"], max(8, width - _LABEL - _NOTE)
-    each, repeat = -(-slots // room), max(1, min(4, room // slots))
-    columns = "a slot" if each == 1 else f"the highest of {each} slots"
-    lines += [
-        Line(),
-        Line([(f"layer by {columns}, against its mean  ", "dim"), *legend("0", f"×{_HOTTEST}")]),
-    ]
-    by_layer = {own["layer"]: own["imbalance"] for own in imbalance["by_layer"]} if imbalance else {}
-    for layer in range(heat["layers"]):
-        cells = heat["cells"][layer * slots : (layer + 1) * slots]
-        tokens = [cell["tokens"] for cell in cells]
-        high = _HOTTEST * statistics.fmean(count for count in tokens if count is not None)
-        known = (
-            [count for count in tokens[at : at + each] if count is not None] for at in range(0, slots, each)
-        )
-        shades = (shade(max(own, default=None), 0, high) for own in known)
-        spans: list[Span] = (
-            [(glyph * repeat, tone) for glyph, tone in shades]
-            if cells[0]["expert"] >= 0
-            else [("dense", "dim")]
-        )
+def picture(heat: ExpertHeat, width: int) -> list[Line]:
+    """A heading, and then a line for each layer if there are token counts."""
+    lines = paragraph(f"{heat.version}, {heat.stage}: {_shape(heat)}", width, "bold")
+    if heat.missing_ranks:
+        lines += paragraph(f"No dump of rank {clean(ranges(heat.missing_ranks), 200)}", width, "warn")
+    if heat.tokens is None:
+        return lines + paragraph("This is a deployment, with no dump of its load.", width, "dim")
+    hot = (f"{e.expert} in layer {e.layer} (×{e.times_mean:.1f})" for e in heat.hot_experts[:_HOT_SHOWN])
+    lines += paragraph(_imbalance(heat), width, "", ("imbalance  ", "dim"))
+    lines += paragraph(", ".join(hot), width, "", ("hottest    ", "dim"))
+    room = max(8, width - _LABEL_WIDTH - _NOTE_WIDTH)
+    slots_per_column = math.ceil(heat.slots / room)
+    column_width = max(1, min(4, room // heat.slots))
+    columns = "a slot" if slots_per_column == 1 else f"the highest of {slots_per_column} slots"
+    lines.append(Line())
+    lines.append(Line([(f"layer by {columns}, against its mean  ", "dim"), *legend("0", f"×{_HOTTEST}")]))
+    by_layer = {each.layer: each.imbalance for each in heat.imbalance.by_layer} if heat.imbalance else {}
+    for layer in range(heat.layers):
+        cells = heat.cells[layer * heat.slots : (layer + 1) * heat.slots]
+        spans = _layer(cells, slots_per_column, column_width)
         note = f"  {by_layer[layer]:.2f}" if layer in by_layer else ""
-        lines.append(Line([(f"{layer:>{_LABEL - 1}} ", "dim"), *spans, (note, "dim")]))
+        lines.append(Line([(f"{layer:>{_LABEL_WIDTH - 1}} ", "dim"), *spans, (note, "dim")]))
     return lines
+
+
+def _shape(heat: ExpertHeat) -> str:
+    text = counted(heat.layers, "layer")
+    if heat.dense_layers:
+        text += f", dense {ranges(heat.dense_layers)}"
+    text += f", {counted(heat.experts, 'expert')}"
+    if heat.ranks:
+        text += f" on {counted(heat.ranks, 'rank')}"
+    return text
+
+
+def _imbalance(heat: ExpertHeat) -> str:
+    imbalance = heat.imbalance
+    if not imbalance:
+        return "not known: it takes a placement, and two ranks' load"
+    return (
+        f"{imbalance.mean:.2f} on average and {imbalance.worst:.2f} in layer {imbalance.worst_layer}, "
+        f"where 1 is even; rank {imbalance.busiest_rank} is busiest"
+    )
+
+
+def _layer(cells: list[ExpertCell], slots_per_column: int, column_width: int) -> list[Span]:
+    if cells[0].expert < 0:
+        return [("dense", "dim")]
+    high = _HOTTEST * statistics.fmean(cell.tokens for cell in cells if cell.tokens is not None)
+    spans = []
+    for at in range(0, len(cells), slots_per_column):
+        known = [cell.tokens for cell in cells[at : at + slots_per_column] if cell.tokens is not None]
+        glyph, tone = shade(max(known, default=None), 0, high)
+        spans.append((glyph * column_width, tone))
+    return spans

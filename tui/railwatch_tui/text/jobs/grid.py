@@ -1,114 +1,141 @@
 """Ranks as a grid, a row for each stage, shaded by a measure or by its change from a baseline."""
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Mapping
 
+from railwatch.jobs.profiles.grid import GridElement, RankGrid
 from railwatch.jobs.profiles.model import ranges
 from railwatch.util.text import clean
-from railwatch_tui.text.jobs.lines import Line, Span, headed, legend, ms, shade, table, title_of, wrapped
+from railwatch_tui.text.jobs import summary
+from railwatch_tui.text.jobs.lines import (
+    Line,
+    Span,
+    headed,
+    legend,
+    more_in_json,
+    ms,
+    paragraph,
+    shade,
+    title_of,
+)
+from railwatch_tui.text.table import table
 
-Json = dict[str, Any]
-_LABEL = 7
-# Without this, a job that is even would look as uneven as any.
-_LEAST_RANGE_SHARE = 0.2
+_LABEL_WIDTH = 7
+_GROUPS_SHOWN = 8
+# The scale spans at least this share of the largest value, or a balanced job would look as uneven as any.
+_MIN_RANGE_SHARE = 0.2
 
 
-def _value(element: Json, measure: str) -> float | None:
-    value: float | None = element["difference" if "difference" in element else "values"][f"{measure}_us"]
-    return value
+def _value(element: GridElement, measure: str) -> float | None:
+    """What the element is shaded by."""
+    return (element.difference or element.values)[f"{measure}_us"]
 
 
-def places(grid: Json, width: int) -> list[list[Json]]:
-    """Its elements in the rows that they are drawn in. A stage that is too wide takes several."""
+def rows_of(grid: RankGrid, width: int) -> list[list[GridElement]]:
+    """The elements in the rows that they are drawn in. A stage that is too wide takes several."""
     stages = defaultdict(list)
-    for element in sorted(grid["elements"], key=lambda each: (each["y"], each["x"])):
-        stages[element["y"]].append(element)
-    fit = max(1, (width - _LABEL) // _cell_width(grid, width))
-    fit = fit // 8 * 8 or fit
-    return [own[at : at + fit] for own in stages.values() for at in range(0, len(own), fit)]
+    for element in sorted(grid.elements, key=lambda each: (each.y, each.x)):
+        stages[element.y].append(element)
+    per_row = max(1, (width - _LABEL_WIDTH) // _cell_width(grid, width))
+    if per_row >= 8:
+        per_row -= per_row % 8
+    return [own[at : at + per_row] for own in stages.values() for at in range(0, len(own), per_row)]
 
 
-def _cell_width(grid: Json, width: int) -> int:
-    across, labelled = (
-        max(each["x"] for each in grid["elements"]) + 1,
-        len(str(len(grid["elements"]) - 1)) + 4,
-    )
-    return labelled if across * labelled <= 2 * (width - _LABEL) else 2 if 2 * across <= width - _LABEL else 1
+def _cell_width(grid: RankGrid, width: int) -> int:
+    """A cell has its index if a stage then fits in two rows."""
+    room = width - _LABEL_WIDTH
+    across = max(each.x for each in grid.elements) + 1
+    with_index = len(str(len(grid.elements) - 1)) + 4
+    if across * with_index <= 2 * room:
+        return with_index
+    return 2 if 2 * across <= room else 1
 
 
-def picture(grid: Json, measure: str, width: int, here: int | None = None) -> list[Line]:
-    known = [value for each in grid["elements"] if (value := _value(each, measure)) is not None]
-    largest = max((each["values"][f"{measure}_us"] or 0 for each in grid["elements"]), default=0)
-    low, sign = min(known, default=0), "+" * ("baseline_step" in grid)
-    high, size = max(*known, low + _LEAST_RANGE_SHARE * largest) if known else 0, _cell_width(grid, width)
-    title = f"{title_of(measure)}{', against the baseline' * bool(sign)}  "
-    lines = [Line([(title, "bold"), *legend(ms(low, sign), f"{ms(high, sign)} ms"), ("  ? none", "dim")])]
+def _scale(grid: RankGrid, measure: str) -> tuple[float, float]:
+    values = [_value(each, measure) for each in grid.elements]
+    known = [value for value in values if value is not None]
+    if not known:
+        return 0, 0
+    largest = max(each.values[f"{measure}_us"] or 0 for each in grid.elements)
+    return min(known), max(*known, min(known) + _MIN_RANGE_SHARE * largest)
+
+
+def picture(grid: RankGrid, measure: str, width: int, cursor: int | None = None) -> list[Line]:
+    """A legend, and then a line for each of `rows_of`. `cursor` is an element's index."""
+    low, high = _scale(grid, measure)
+    cell_width = _cell_width(grid, width)
+    title = title_of(measure)
+    sign = ""
+    if grid.is_comparison:
+        title += ", against the baseline"
+        sign = "+"
+    scale = legend(ms(low, sign), f"{ms(high, sign)} ms")
+    lines = [Line([(f"{title}  ", "bold"), *scale, ("  ? none", "dim")])]
     stage = None
-    for row in places(grid, width):
-        shows_stages = "pp" in row[0]["coordinates"] and row[0]["y"] != stage
-        spans: list[Span] = [(f"pp{row[0]['y']}".ljust(_LABEL) if shows_stages else " " * _LABEL, "dim")]
+    for row in rows_of(grid, width):
+        starts_stage = "pp" in row[0].coordinates and row[0].y != stage
+        stage = row[0].y
+        label = f"pp{stage}" if starts_stage else ""
+        spans: list[Span] = [(label.ljust(_LABEL_WIDTH), "dim")]
         for each in row:
-            (glyph, tone), is_here = shade(_value(each, measure), low, high), each["index"] == here
-            label = f"{each['index']:>{size - 3}}" if size > 2 else ""
-            spans += [
-                (label, "here" if is_here else "dim"),
-                (glyph * min(2, size), "here" if is_here and not label else tone),
-            ]
-            spans += [(" ", "")] * bool(label)
+            glyph, tone = shade(_value(each, measure), low, high)
+            if cell_width > 2:
+                spans.append((f"{each.index:>{cell_width - 3}}", "cursor" if each.index == cursor else "dim"))
+                spans += [(glyph * 2, tone), (" ", "")]
+            else:
+                spans.append((glyph * cell_width, "cursor" if each.index == cursor else tone))
         lines.append(Line(spans))
-        stage = row[0]["y"]
     return lines
 
 
-def element(grid: Json, index: int, measure: str, width: int) -> list[Line]:
-    own = grid["elements"][index]
-    ranks = f"rank{'s' * (len(own['ranks']) > 1)} {clean(own['formatted_ranks'], 60)}"
-    lacking = len(own["ranks"]) - own["profiled"]
-    figure = f"{title_of(measure)} {ms(own['values'][f'{measure}_us'])} ms"
-    if "baseline" in own:
-        figure += f", and {ms(own['baseline'][f'{measure}_us'])} in the baseline"
-    elif f"{measure}_min_us" in own["values"]:
-        figure += f" at most, and {ms(own['values'][f'{measure}_min_us'])} at least"
-    lines = wrapped(
-        f"{own['name']}  {ranks}{f' ({lacking} with no profile)' * bool(lacking)}  {figure}", width, "bold"
-    )
-    mine = ((name, next(each for each in groups if index in each)) for name, groups in grid["groups"].items())
-    lines += wrapped(
-        "  ".join(f"{name}={clean(ranges(each), 40)}" for name, each in mine),
-        width,
-        "",
-        ("its groups   ", "dim"),
-    )
-    by_group = sorted(own["communication_by_group_us"].items(), key=lambda item: -item[1])
-    return lines + wrapped(
-        ", ".join(f"{name} {ms(us)}" for name, us in by_group), width, "", ("ms by group  ", "dim")
-    )
-
-
-def listing(grid: Json, measure: str, width: int, most: int) -> list[Line]:
-    """The highest first."""
-    key, compared = f"{measure}_us", "baseline_step" in grid
-    ordered = sorted(
-        grid["elements"],
-        key=lambda e: (_value(e, measure) is None, not e["profiled"], -(_value(e, measure) or 0)),
-    )
-    rows = [
-        [str(each["index"]), ms(each["values"][key])]
-        + ([ms(each["baseline"][key]), ms(each["difference"][key], "+")] if compared else [])
-        + [each["name"], clean(each["formatted_ranks"], 40)]
-        for each in ordered[:most]
-    ]
-    heads = ["", "ms", *["BASELINE", "CHANGE"] * compared, "PLACE", "RANKS"]
-    more = f"and {len(ordered) - most:,} more, which --json lists" * (len(ordered) > most)
-    return headed(table(heads, rows, width, 2)) + wrapped(more, width, "dim")
-
-
-def groups(by_kind: Json, width: int) -> list[Line]:
-    said = {
-        name: " ".join(f"{{{clean(ranges(each), 40)}}}" for each in own[:8]) + " …" * (len(own) > 8)
-        for name, own in by_kind.items()
+def element(grid: RankGrid, index: int, measure: str, width: int) -> list[Line]:
+    """The details of one element."""
+    own = grid.elements[index]
+    noun = "ranks" if len(own.ranks) > 1 else "rank"
+    ranks = f"{noun} {clean(own.formatted_ranks, 60)}"
+    if unprofiled := len(own.ranks) - own.profiled:
+        ranks += f" ({unprofiled} with no profile)"
+    value = f"{title_of(measure)} {ms(own.values[f'{measure}_us'])} ms"
+    if own.baseline:
+        value += f", and {ms(own.baseline[f'{measure}_us'])} in the baseline"
+    elif f"{measure}_min_us" in own.values:
+        value += f" at most, and {ms(own.values[f'{measure}_min_us'])} at least"
+    own_groups = {
+        name: next(each for each in groups if index in each) for name, groups in grid.groups.items()
     }
-    indent = max(map(len, said), default=0) + 2
     return [
-        line for name, text in said.items() for line in wrapped(text, width, "", (name.ljust(indent), "dim"))
+        *paragraph(f"{own.name}  {ranks}  {value}", width, "bold"),
+        *summary.groups(own_groups, width),
+        *summary.time_by_group(own.communication_by_group_us, width),
     ]
+
+
+def listing(grid: RankGrid, measure: str, width: int, most: int) -> list[Line]:
+    """The elements as a table, the highest first."""
+    key = f"{measure}_us"
+    ordered = sorted(
+        grid.elements, key=lambda e: (_value(e, measure) is None, not e.profiled, -(_value(e, measure) or 0))
+    )
+    numbers = ["", "ms", "BASELINE", "CHANGE"] if grid.is_comparison else ["", "ms"]
+    rows = [[*numbers, "PLACE", "RANKS"]]
+    for each in ordered[:most]:
+        row = [str(each.index), ms(each.values[key])]
+        if each.baseline and each.difference:
+            row += [ms(each.baseline[key]), ms(each.difference[key], "+")]
+        rows.append([*row, each.name, clean(each.formatted_ranks, 40)])
+    lines = headed(table(rows, right_aligned=len(numbers)))
+    if len(ordered) > most:
+        lines += paragraph(more_in_json(len(ordered) - most), width, "dim")
+    return lines
+
+
+def groups(by_kind: Mapping[str, list[list[int]]], width: int) -> list[Line]:
+    indent = max(map(len, by_kind), default=0) + 2
+    lines = []
+    for name, own in by_kind.items():
+        text = " ".join(f"{{{clean(ranges(each), 40)}}}" for each in own[:_GROUPS_SHOWN])
+        if len(own) > _GROUPS_SHOWN:
+            text += " …"
+        lines += paragraph(text, width, "", (name.ljust(indent), "dim"))
+    return lines

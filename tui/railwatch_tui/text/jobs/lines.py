@@ -1,20 +1,21 @@
-"""Lines of toned text, tables of them, and the shades of a heat map."""
+"""Lines of text with tones, which commands print plain and the live view colors."""
 
-import textwrap
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from railwatch.util.text import clean
+from railwatch_tui.text import bars
+from railwatch_tui.text.wrap import hanging
 
-# Text, and one of "", "dim", "bold", "good", "warn", "bad", "doubt", "here", or a shade's number.
+# Text and its tone: "", "dim", "bold", "good", "warn", "bad", "unknown", "cursor", or a bar's level.
 Span = tuple[str, str]
-SHADES = "▁▂▃▄▅▆▇█"
-NO_FIGURE: Span = ("?", "doubt")
+_NO_VALUE: Span = ("?", "unknown")
 
 
 class Line(NamedTuple):
+    """One line, and the rank, node or device that it is about."""
+
     spans: Sequence[Span] = ()
-    # What it is about.
     rank: int | None = None
     node: str = ""
     device: str = ""
@@ -23,42 +24,32 @@ class Line(NamedTuple):
         return "".join(text for text, _ in self.spans)
 
 
-def wrapped(
+def paragraph(
     text: str, width: int, tone: str = "", label: Span = ("", ""), rank: int | None = None
 ) -> list[Line]:
-    pieces = textwrap.wrap(clean(text, 1000), max(20, width - len(label[0])), break_on_hyphens=False)
-    indent = " " * len(label[0]), ""
-    return [Line([indent if at else label, (piece, tone)], rank) for at, piece in enumerate(pieces)]
+    """No lines, if the text is empty."""
+    rows = hanging(clean(text, 1000), width, label[0])
+    return [Line([(margin, label[1]), (piece, tone)], rank) for margin, piece in rows]
+
+
+def more_in_json(count: int) -> str:
+    return f"and {count:,} more, which --json lists"
 
 
 def problems(texts: Sequence[str], width: int, most: int = 8) -> list[Line]:
-    shown = [*texts[:most], *[f"and {len(texts) - most:,} more, which --json lists"] * (len(texts) > most)]
+    shown = list(texts[:most])
+    if len(texts) > most:
+        shown.append(more_in_json(len(texts) - most))
     # A path is not broken, so that it can be copied.
     return [
-        Line([("  " if at else "! ", "warn"), (piece, "warn")])
+        Line([(margin + piece, "warn")])
         for text in shown
-        for at, piece in enumerate(
-            textwrap.wrap(clean(text, 900), width - 2, break_long_words=False, break_on_hyphens=False)
-        )
-    ]
-
-
-def table(heads: Sequence[str], rows: Sequence[Sequence[str]], width: int, words: int = 0) -> list[str]:
-    """The last `words` columns are text, and the rest figures. Columns that do not fit are left out."""
-    widths = [max(map(len, column)) for column in zip(heads, *rows, strict=True)]
-    while not words and len(widths) > 2 and sum(widths) + 2 * len(widths) - 2 > width:
-        widths.pop()
-    figures = len(heads) - words
-    return [
-        "  ".join(
-            cell.rjust(size) if at < figures else cell.ljust(size)
-            for at, (cell, size) in enumerate(zip(row, widths, strict=False))
-        )
-        for row in (heads, *rows)
+        for margin, piece in hanging(clean(text, 900), width, "! ", break_long_words=False)
     ]
 
 
 def headed(texts: Iterable[str]) -> list[Line]:
+    """A table's lines, with its heading dimmed."""
     return [Line([(text, "" if at else "dim")]) for at, text in enumerate(texts)]
 
 
@@ -68,18 +59,14 @@ def ms(value_us: float | None, sign: str = "") -> str:
 
 def shade(value: float | None, low: float, high: float) -> Span:
     if value is None:
-        return NO_FIGURE
-    level = int((value - low) / (high - low) * len(SHADES)) if high > low else 0
-    level = max(0, min(len(SHADES) - 1, level))
-    return SHADES[level], str(level)
+        return _NO_VALUE
+    level = bars.level(value, low, high)
+    return bars.BARS[level], str(level)
 
 
 def legend(low: str, high: str) -> list[Span]:
-    return [
-        (f"{low} ", "dim"),
-        *((glyph, str(level)) for level, glyph in enumerate(SHADES)),
-        (f" {high}", "dim"),
-    ]
+    scale = [(glyph, str(level)) for level, glyph in enumerate(bars.BARS)]
+    return [(f"{low} ", "dim"), *scale, (f" {high}", "dim")]
 
 
 def title_of(measure: str) -> str:
@@ -88,8 +75,8 @@ def title_of(measure: str) -> str:
 
 def progress(done: int, total: int) -> str:
     filled = 30 * done // max(1, total)
-    return f"Reading {'━' * filled}{'·' * (30 - filled)} {done:,} of {total:,}"
+    return f"Reading {('━' * filled).ljust(30, '·')} {done:,} of {total:,}"
 
 
 def tabs(titles: Sequence[str], chosen: int) -> list[Span]:
-    return [(f" {title} ", "here" if at == chosen else "") for at, title in enumerate(titles)]
+    return [(f" {title} ", "cursor" if at == chosen else "") for at, title in enumerate(titles)]

@@ -2,94 +2,86 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from railwatch.faults.model import Health
 from railwatch.fleet.annotations import ScheduledJob
 from railwatch.fleet.node import Node
-from railwatch.jobs import suspects as job_suspects
+from railwatch.jobs import locate
+from railwatch.jobs.suspects import RankedDevice, watched_s
 from railwatch.util import hostlist, units
 from railwatch.util.text import clean, counted
-from railwatch_tui.text.jobs.lines import Line, Span, table, wrapped
+from railwatch_tui.text.jobs.lines import Line, Span, paragraph
+from railwatch_tui.text.table import table
 
-Json = dict[str, Any]
+# An agent that has run for hours still reports a little less than an hour.
+_ABOUT_AN_HOUR_S = 3300
+# The worst first.
 _GLYPHS: dict[Health, Span] = {
     Health.UNHEALTHY: ("X ", "bad"),
-    Health.UNKNOWN: ("? ", "doubt"),
+    Health.UNKNOWN: ("? ", "unknown"),
     Health.DEGRADED: ("! ", "warn"),
     Health.HEALTHY: ("· ", "good"),
 }
 
 
-def listing(running: Mapping[ScheduledJob, Sequence[Node]], width: int) -> list[Line]:
-    """A line for each, after the heading."""
-    rows, glyphs = [], []
+def listing(running: Mapping[ScheduledJob, Sequence[Node]]) -> list[Line]:
+    """A heading, and then a line for each job."""
+    rows = [["JOB", "NAME", "USER", "ITS NODES", ""]]
+    glyphs = []
     for job, nodes in running.items():
         counts = Counter(node.health for node in nodes)
-        troubles = (f"{counts[health]:,} {health}" for health in list(_GLYPHS)[:-1] if counts[health])
-        glyphs.append(next(glyph for health, glyph in _GLYPHS.items() if counts[health]))
+        present = [health for health in _GLYPHS if counts[health]]
+        glyphs.append(_GLYPHS[present[0]])
+        problems = (f"{counts[health]:,} {health}" for health in present if health is not Health.HEALTHY)
+        state = ", ".join(problems) or "all healthy"
         where = hostlist.brief([node.name for node in nodes], 40)
-        rows.append(
-            [
-                clean(job.shown_id, 24),
-                clean(job.name, 20),
-                clean(job.user, 12),
-                ", ".join(troubles) or "all healthy",
-                where,
-            ]
-        )
-    head, *body = table(["JOB", "NAME", "USER", "ITS NODES", ""], rows, width, 5)
-    return [
-        Line([(f"  {head}", "dim")]),
-        *(Line([glyph, (text, "")]) for glyph, text in zip(glyphs, body, strict=True)),
-    ]
+        rows.append([clean(job.shown_id, 24), clean(job.name, 20), clean(job.user, 12), state, where])
+    head, *body = table(rows)
+    lines = [Line([(f"  {head}", "dim")])]
+    for glyph, text in zip(glyphs, body, strict=True):
+        lines.append(Line([glyph, (text, "")]))
+    return lines
 
 
-def heading(job: ScheduledJob, nodes: Sequence[Node], suspects: Sequence[Json], width: int) -> list[Line]:
-    watched_s, odd = job_suspects.watched_s(nodes), sum(bool(row["reasons"]) for row in suspects)
-    period = (
-        "the last hour"
-        if watched_s > 3300
-        else f"the {units.duration(watched_s)} that its agents have watched"
-    )
-    verdict = f"{odd:,} stand{'s' * (odd == 1)} out" if odd else "none stands out"
-    devices = counted(sum(bool(row["kind"]) for row in suspects), "device")
-    lines = wrapped(
-        f"{job}: of {devices} on {counted(len(nodes), 'node')}, {verdict}, over {period}.", width, "bold"
+def heading(
+    job: ScheduledJob, nodes: Sequence[Node], devices: Sequence[RankedDevice], width: int
+) -> list[Line]:
+    period_s = watched_s(nodes)
+    period = "the last hour"
+    if period_s <= _ABOUT_AN_HOUR_S:
+        period = f"the {units.duration(period_s)} that its agents have watched"
+    flagged = sum(bool(device.reasons) for device in devices)
+    verdict = f"{flagged:,} stand out" if flagged > 1 else f"{flagged or 'none'} stands out"
+    count = counted(sum(bool(device.kind) for device in devices), "device")
+    lines = paragraph(
+        f"{job}: of {count} on {counted(len(nodes), 'node')}, {verdict}, over {period}.", width, "bold"
     )
     if shared := [node.name for node in nodes if len(node.known_jobs) > 1]:
-        lines += wrapped(
+        lines += paragraph(
             f"Other jobs also run on {hostlist.brief(shared)}, whose devices are all listed.", width, "dim"
         )
     return lines
 
 
-def suspects(rows: Sequence[Json], width: int) -> list[Line]:
-    """A line for each, after the heading."""
-    cells = [
-        ["/".join(filter(None, (row["node"], row["device"]))), "; ".join(row["reasons"]) or _figures(row)]
-        for row in rows
-    ]
-    head, *body = table(["DEVICE", "WHY"], cells, width, 2)
-    return [
-        Line([(f"  {head}", "dim")]),
-        *(
-            Line(
-                [_GLYPHS[row["health"]], (text.rstrip(), "" if row["reasons"] else "dim")],
-                None,
-                row["node"],
-                row["device"] or "",
-            )
-            for row, text in zip(rows, body, strict=True)
-        ),
-    ]
+def suspects(devices: Sequence[RankedDevice]) -> list[Line]:
+    """A heading, and then a line for each device."""
+    rows = [["DEVICE", "WHY"]]
+    for each in devices:
+        rows.append([locate.label(each.node, each.device), "; ".join(each.reasons) or _readings(each)])
+    head, *body = table(rows)
+    lines = [Line([(f"  {head}", "dim")])]
+    for each, text in zip(devices, body, strict=True):
+        spans = [_GLYPHS[each.health], (text.rstrip(), "" if each.reasons else "dim")]
+        lines.append(Line(spans, node=each.node, device=each.device or ""))
+    return lines
 
 
-def _figures(row: Json) -> str:
-    words = ("throttled {:.0f}%", "{:,.0f} MHz", "{:,.0f} errors", "congestion {:,.0f}")
-    known = (
-        form.format(row[name])
-        for form, name in zip(words, job_suspects.FIGURES, strict=True)
-        if row[name] is not None
-    )
+def _readings(device: RankedDevice) -> str:
+    readings = {
+        "throttled {:.0f}%": device.hour_throttled_percent,
+        "{:,.0f} MHz": device.hour_clock_mhz,
+        "{:,.0f} errors": device.hour_errors,
+        "congestion {:,.0f}": device.hour_congestion,
+    }
+    known = (form.format(value) for form, value in readings.items() if value is not None)
     return ", ".join(known) or "no figures yet"

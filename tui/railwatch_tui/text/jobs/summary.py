@@ -1,14 +1,21 @@
 """A profile's findings and ranks, and one rank's statistics and operations."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
+from railwatch.jobs import locate
+from railwatch.jobs.places import RankLocation
 from railwatch.jobs.profiles.model import ranges
-from railwatch.jobs.profiles.strategy import SIZES, Strategy
+from railwatch.jobs.profiles.summary import (
+    FindingDocument,
+    OpRow,
+    ProfileSummary,
+    RankStatistics,
+    StrategyDocument,
+)
 from railwatch.util.text import clean, counted
-from railwatch_tui.text.jobs.lines import Line, headed, ms, table, title_of, wrapped
+from railwatch_tui.text.jobs.lines import Line, headed, ms, paragraph, title_of
+from railwatch_tui.text.table import table
 
-Json = dict[str, Any]
 _HEADS = {
     "computing": "COMPUTE",
     "exposed_communication": "EXPOSED",
@@ -25,136 +32,158 @@ _TITLES = {
     "slow-group": ("X ", "bad", "are slow together"),
     "occasional": ("! ", "warn", "is slow now and then"),
     "stage-imbalance": ("! ", "warn", "have the most work: stage imbalance"),
-    "unsure": ("? ", "doubt", "may be slow"),
-    "unprofiled": ("? ", "doubt", "The culprit may not be profiled"),
+    "unsure": ("? ", "unknown", "may be slow"),
+    "unprofiled": ("? ", "unknown", "The culprit may not be profiled"),
 }
 _FINDINGS_SHOWN = 8
-
-
-def strategy(own: Json) -> str:
-    if own["source"] == "unknown":
-        return "strategy not recorded"
-    return f"{Strategy(**{key: own[key] for key in ('order', *SIZES)})} ({own['source']})"
-
-
-def steps(step: int | None, every: list[int]) -> str:
-    summed = step is None and len(every) > 1
-    return (
-        f"steps {clean(ranges(every), 40)} summed" if summed else f"step {every[0] if step is None else step}"
-    )
-
-
-def heading(summary: Json, width: int) -> list[Line]:
-    count, missing = summary["rank_count"], summary["missing_ranks"]
-    ranks = counted(count, "rank")
-    if missing:
-        ranks = f"{count:,} of {'' if summary['world_size'] else 'at least '}{count + len(missing):,} ranks"
-    parts = ranks, steps(summary["step"], summary["steps"]), strategy(summary["strategy"])
-    lines = wrapped(", ".join(parts) + ", on CPUs" * summary["on_host"], width, "bold")
-    return lines + (wrapped(f"No profile of {clean(ranges(missing), 200)}", width, "dim") if missing else [])
-
-
-def findings(summary: Json, width: int) -> list[Line]:
-    lines, found, indent = list[Line](), summary["findings"], ("  ", "")
-    for each in found[:_FINDINGS_SHOWN]:
-        (glyph, tone, words), ranks = _TITLES[each["kind"]], each["ranks"]
-        rank = ranks[0] if ranks else None
-        who = f"Rank{'s' * (len(ranks) > 1)} {clean(ranges(ranks), 60)} " * bool(ranks)
-        cost = f", {each['share']:.0%} of the time" * bool(ranks)
-        cause = f": {each['cause']}" * bool(each["cause"] and each["kind"] != "unsure")
-        lines += wrapped(f"{who}{words}{cause}{cost}", width, tone, (glyph, tone), rank)
-        lines += wrapped(f"{each['summary']}. {each['next_step']}", width, "", indent, rank)
-        for place in each.get("places", ()):
-            lines += wrapped(
-                _place(place), width, "warn" if _troubles(place) else "dim", indent, place["rank"]
-            )
-    if len(found) > _FINDINGS_SHOWN:
-        lines += wrapped(
-            f"and {counted(len(found) - _FINDINGS_SHOWN, 'smaller finding')}, which --json lists",
-            width,
-            "dim",
-        )
-    alone = summary["uncompared_ranks"]
-    if not lines and len(alone) < summary["rank_count"]:
-        lines = wrapped("No rank holds its peers up.", width, "good")
-    said = f"Rank{'s' * (len(alone) > 1)} {clean(ranges(alone), 60)}: no peer to compare with in this step."
-    return lines + wrapped(said * bool(alone), width, "doubt", ("? ", "doubt"))
-
-
-def _troubles(place: Json) -> list[str]:
-    fleet = place["fleet"] or {"device": None, "others": []}
-    rows = [row for row in (fleet["device"], *fleet["others"]) if row and row["reasons"]]
-    return [f"{row['device'] or 'the node'}: {', '.join(row['reasons'])}" for row in rows[:4]]
-
-
-def _place(place: Json) -> str:
-    if not place["node"]:
-        return "The profile does not name its node, which --job, --nodes or --rank-table can."
-    where = f"Rank {place['rank']} ran on {'/'.join(filter(None, (place['node'], place['device'])))}"
-    if not place["fleet"]:
-        return f"{where}. Its health is not known: {place['unknown_because']}."
-    fleet, said = place["fleet"], _troubles(place)
-    if place["device"] and not fleet["device"]:
-        said.insert(0, "it reports no such device")
-    elif not said:
-        minutes, own = fleet["watched_s"] // 60, fleet["device"] or {}
-        blind = "; its throttling is not known" * (own.get("hour_throttled_percent", 0) is None)
-        said = [f"no fault, and nothing odd in the {minutes} min that its agent has watched{blind}"]
-    return f"{where}. {'SIMULATED. ' * fleet['simulated']}Now: {'; '.join(said)}."
-
-
-def ranks(summary: Json, width: int, sort: str, places: Mapping[int, str]) -> list[Line]:
-    rows, slow = summary["ranks"], {each["rank"] for each in summary["slow_ranks"]}
-    names = list(dict.fromkeys([*[sort] * (sort != "rank"), *_HEADS]))
-    heads = ["RANK", *["PP"] * any(row["pipeline_stage"] for row in rows)]
-    cells = [[f"{row['rank']:,}", *[str(row["pipeline_stage"])] * (len(heads) > 1)] for row in rows]
-    heads += [_HEADS.get(name, title_of(name).upper()) for name in names] + ["WHERE"] * bool(places)
-    for row, own in zip(rows, cells, strict=True):
-        own += [ms(row[f"{name}_us"]) for name in names] + [clean(places.get(row["rank"], "?"), 40)] * bool(
-            places
-        )
-    head, *body = table(heads, cells, width - 5)
-    return [
-        Line([(f"  {head}", "dim"), (" ms", "dim")]),
-        *(
-            Line([("X " if row["rank"] in slow else "  ", "bad"), (text, "")], row["rank"])
-            for row, text in zip(rows, body, strict=True)
-        ),
-    ]
-
-
-def statistics(own: Json, width: int) -> list[Line]:
-    by_step = [[str(row["step"]), *(ms(row[f"{name}_us"]) for name in _HEADS)] for row in own["by_step"]]
-    lines = [*headed(table(["STEP", *_HEADS.values()], by_step, width)), Line()]
-    cores = [
-        [
-            f"{row['count']:,}",
-            ms(row["duration_us"]),
-            "" if row["share"] is None else f"{row['share']:.1%}",
-            clean(row["core"], 40),
-        ]
-        for row in own["cores"]
-    ]
-    lines += [*headed(table(["COUNT", "ms", "SHARE", "CORE"], cores, width, 1)), Line()] if cores else []
-    by_group = sorted(own["communication_by_group_us"].items(), key=lambda item: -item[1])
-    said = ", ".join(f"{name} {ms(value_us)}" for name, value_us in by_group)
-    return lines + wrapped(said, width, "", ("ms by group  ", "dim")) + groups(own["groups"], width)
-
-
-def groups(own: Mapping[str, list[int]], width: int) -> list[Line]:
-    said = "  ".join(f"{name}={clean(ranges(members), 40)}" for name, members in own.items())
-    return wrapped(said, width, "", ("its groups   ", "dim"))
-
-
+_DEVICES_SHOWN = 4
 OPS_HEAD = Line([(f"{'START ms':>11}{'µs':>13}{'GAP µs':>11}  {'CORE':<16}NAME", "dim")])
 
 
-def op(row: Json) -> Line:
-    figures = f"{row['start_us'] / 1000:>11,.3f}{row['duration_us']:>13,.1f}{row['gap_us']:>11,.1f}"
-    more = "  ".join(f"{key}: {value}" for key, value in row["more"].items())
-    return Line(
-        [
-            (f"{figures}  {clean(row['core'], 15):<16}{clean(row['name'], 100)}", ""),
-            (f"  {clean(more, 300)}", "dim"),
-        ]
-    )
+def strategy(document: StrategyDocument) -> str:
+    if document.source == "unknown":
+        return "strategy not recorded"
+    return f"{document} ({document.source})"
+
+
+def steps(step: int | None, every: list[int]) -> str:
+    if step is None and len(every) > 1:
+        return f"steps {clean(ranges(every), 40)} summed"
+    return f"step {every[0] if step is None else step}"
+
+
+def grid_period(step: int | None, every: list[int], is_comparison: bool) -> str:
+    return "the mean step" if is_comparison and step is None else steps(step, every)
+
+
+def heading(summary: ProfileSummary, width: int) -> list[Line]:
+    missing = summary.missing_ranks
+    ranks = counted(summary.rank_count, "rank")
+    if missing:
+        bound = "" if summary.world_size else "at least "
+        ranks = f"{summary.rank_count:,} of {bound}{summary.rank_count + len(missing):,} ranks"
+    parts = [ranks, steps(summary.step, summary.steps), strategy(summary.strategy)]
+    if summary.on_host:
+        parts.append("on CPUs")
+    lines = paragraph(", ".join(parts), width, "bold")
+    if missing:
+        lines += paragraph(f"No profile of {clean(ranges(missing), 200)}", width, "dim")
+    return lines
+
+
+def findings(summary: ProfileSummary, width: int) -> list[Line]:
+    lines = [line for each in summary.findings[:_FINDINGS_SHOWN] for line in _finding(each, width)]
+    hidden = len(summary.findings) - _FINDINGS_SHOWN
+    if hidden > 0:
+        lines += paragraph(f"and {counted(hidden, 'smaller finding')}, which --json lists", width, "dim")
+    alone = summary.uncompared_ranks
+    if not lines and len(alone) < summary.rank_count:
+        lines = paragraph("No rank holds its peers up.", width, "good")
+    if alone:
+        text = f"{_named(alone)}: no peer to compare with in this step."
+        lines += paragraph(text, width, "unknown", ("? ", "unknown"))
+    return lines
+
+
+def _named(ranks: Sequence[int]) -> str:
+    noun = "Ranks" if len(ranks) > 1 else "Rank"
+    return f"{noun} {clean(ranges(ranks), 60)}"
+
+
+def _finding(finding: FindingDocument, width: int) -> list[Line]:
+    glyph, tone, title = _TITLES[finding.kind]
+    if finding.cause and finding.kind != "unsure":
+        title += f": {finding.cause}"
+    rank = None
+    if finding.ranks:
+        rank = finding.ranks[0]
+        title = f"{_named(finding.ranks)} {title}, {finding.share:.0%} of the time"
+    indent = ("  ", "")
+    lines = paragraph(title, width, tone, (glyph, tone), rank)
+    lines += paragraph(f"{finding.summary}. {finding.next_step}", width, "", indent, rank)
+    for place in finding.places:
+        lines += paragraph(_place(place), width, "warn" if _problems(place) else "dim", indent, place.rank)
+    return lines
+
+
+def _problems(place: RankLocation) -> list[str]:
+    if not place.fleet:
+        return []
+    rows = [row for row in (place.fleet.device, *place.fleet.others) if row and row.reasons]
+    return [f"{row.device or 'the node'}: {', '.join(row.reasons)}" for row in rows[:_DEVICES_SHOWN]]
+
+
+def _place(place: RankLocation) -> str:
+    if not place.node:
+        return "The profile does not name its node, which --job, --nodes or --rank-table can."
+    where = f"Rank {place.rank} ran on {locate.label(place.node, place.device)}"
+    fleet = place.fleet
+    if not fleet:
+        return f"{where}. Its health is not known: {place.unknown_because}."
+    state = _problems(place)
+    if place.device and not fleet.device:
+        state.insert(0, "it reports no such device")
+    elif not state:
+        state.append(
+            f"no fault, and nothing odd in the {fleet.watched_s // 60} min that its agent has watched"
+        )
+        if fleet.device and fleet.device.hour_throttled_percent is None:
+            state.append("its throttling is not known")
+    mark = "SIMULATED. " if fleet.simulated else ""
+    return f"{where}. {mark}Now: {'; '.join(state)}."
+
+
+def ranks(summary: ProfileSummary, width: int, sort: str, places: Mapping[int, str]) -> list[Line]:
+    """A heading, and then a line for each rank. The measure that they are sorted by comes first."""
+    rows = summary.ranks
+    measures = COLUMNS if sort == "rank" else (sort, *(name for name in COLUMNS if name != sort))
+    columns = [["RANK", *(f"{row.rank:,}" for row in rows)]]
+    if any(row.pipeline_stage for row in rows):
+        columns.append(["PP", *(str(row.pipeline_stage) for row in rows)])
+    for name in measures:
+        columns.append(
+            [_HEADS.get(name, title_of(name).upper()), *(ms(row.measure_us(name)) for row in rows)]
+        )
+    if places:
+        columns.append(["WHERE", *(clean(places.get(row.rank, "?"), 40) for row in rows)])
+    head, *body = table(list(zip(*columns, strict=True)), right_aligned=len(columns), max_width=width - 5)
+    stragglers = {each.rank for each in summary.slow_ranks}
+    lines = [Line([(f"  {head} ms", "dim")])]
+    for row, text in zip(rows, body, strict=True):
+        lines.append(Line([("X " if row.rank in stragglers else "  ", "bad"), (text, "")], row.rank))
+    return lines
+
+
+def statistics(rank: RankStatistics, width: int) -> list[Line]:
+    by_step = [["STEP", *_HEADS.values()]]
+    by_step += ([str(row.step), *(ms(row.measure_us(name)) for name in COLUMNS)] for row in rank.by_step)
+    lines = [*headed(table(by_step, right_aligned=len(by_step[0]), max_width=width)), Line()]
+    if rank.cores:
+        cores = [["COUNT", "ms", "SHARE", "CORE"]]
+        for row in rank.cores:
+            share = "" if row.share is None else f"{row.share:.1%}"
+            cores.append([f"{row.count:,}", ms(row.duration_us), share, clean(row.core, 40)])
+        lines += [*headed(table(cores, right_aligned=3)), Line()]
+    return lines + time_by_group(rank.communication_by_group_us, width) + groups(rank.groups, width)
+
+
+def time_by_group(times_us: Mapping[str, float], width: int) -> list[Line]:
+    longest_first = sorted(times_us.items(), key=lambda item: -item[1])
+    text = ", ".join(f"{name} {ms(value_us)}" for name, value_us in longest_first)
+    return paragraph(text, width, "", ("ms by group  ", "dim"))
+
+
+def groups(by_kind: Mapping[str, list[int]], width: int) -> list[Line]:
+    text = "  ".join(f"{name}={clean(ranges(members), 40)}" for name, members in by_kind.items())
+    return paragraph(text, width, "", ("its groups   ", "dim"))
+
+
+def op(row: OpRow) -> Line:
+    times = f"{row.start_us / 1000:>11,.3f}{row.duration_us:>13,.1f}{row.gap_us:>11,.1f}"
+    return Line([(f"{times}  {clean(row.core, 15):<16}", ""), *op_description(row).spans])
+
+
+def op_description(row: OpRow) -> Line:
+    """The operation's name and arguments."""
+    more = "  ".join(f"{key}: {value}" for key, value in row.more.items())
+    return Line([(clean(row.name, 100), ""), (f"  {clean(more, 300)}", "dim")])

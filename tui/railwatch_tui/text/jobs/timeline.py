@@ -1,56 +1,68 @@
 """A pipeline's step, drawn across the screen."""
 
 import itertools
-from typing import Any
 
-from railwatch_tui.text.jobs.lines import Line, Span, ms, wrapped
+from railwatch.jobs.profiles.timeline import Timeline, TimelinePass, TimelineStage, TimelineTransfer
+from railwatch_tui.text.jobs.lines import Line, Span, ms, paragraph
 
-Json = dict[str, Any]
-_LABEL = 12
+_LABEL_WIDTH = 12
+_BLANK: Span = (" ", "")
+# By direction: the letter, the filler and the tone.
 _PASSES = {"forward": ("F", "═", "good"), "backward": ("B", "━", "6")}
-_TRANSFERS = {"exchange": ("·", "dim"), "receive": ("░", "doubt"), "send": (">", "warn")}
+# A later kind is drawn over an earlier one.
+_TRANSFERS = {"exchange": ("·", "dim"), "receive": ("░", "unknown"), "send": (">", "warn")}
 
 
-def picture(timeline: Json, width: int) -> list[Line]:
-    room, whole_us = max(20, width - _LABEL), timeline["duration_us"] or 1
-
-    def cells(each: Json) -> range:
-        first = min(room - 1, round(each["start_us"] / whole_us * room))
-        return range(first, max(first + 1, round((each["start_us"] + each["duration_us"]) / whole_us * room)))
-
-    lines = [
-        Line(
-            [
-                (f"step {timeline['step']}".ljust(_LABEL), "bold"),
-                ("0" + f"{ms(timeline['duration_us'])} ms".rjust(room - 1), "dim"),
-            ]
+def picture(timeline: Timeline, width: int) -> list[Line]:
+    """The time axis, two lines for each stage, and a legend."""
+    room = max(20, width - _LABEL_WIDTH)
+    whole_us = timeline.duration_us or 1
+    axis = "0" + f"{ms(timeline.duration_us)} ms".rjust(room - 1)
+    lines = [Line([(f"step {timeline.step}".ljust(_LABEL_WIDTH), "bold"), (axis, "dim")])]
+    for stage in timeline.stages:
+        name = f"pp{stage.stage} r{stage.rank}"
+        passes = (
+            _passes(stage, whole_us, room) if stage.profiled else [("no profile of this step", "unknown")]
         )
-    ]
-    for stage in timeline["stages"]:
-        passes, transfers = [(" ", "")] * room, [(" ", "")] * room
-        for each in stage["passes"]:
-            (letter, filler, tone), own = _PASSES[each["direction"]], cells(each)
-            label = f"{letter}{each['micro_batch']}"
-            for at, glyph in zip(
-                own, (label if len(label) <= len(own) else letter).ljust(len(own), filler), strict=True
-            ):
-                passes[at] = glyph, tone
-        for kind, look in _TRANSFERS.items():
-            for at in (at for each in stage["transfers"] if each["kind"] == kind for at in cells(each)):
-                transfers[at] = look
-        waits = "" if stage["wait_share"] is None else f"  waits {stage['wait_share']:.0%}"
-        rank, shown = (
-            stage["rank"],
-            _joined(passes) if stage["profiled"] else [("no profile of this step", "doubt")],
+        lines.append(Line([(name.ljust(_LABEL_WIDTH), "bold"), *passes], stage.rank))
+        waits = "" if stage.wait_share is None else f"  waits {stage.wait_share:.0%}"
+        lines.append(
+            Line([(waits.ljust(_LABEL_WIDTH), "dim"), *_transfers(stage, whole_us, room)], stage.rank)
         )
-        lines.append(Line([(f"pp{stage['stage']} r{rank}".ljust(_LABEL), "bold"), *shown], rank))
-        lines.append(Line([(waits.ljust(_LABEL), "dim"), *_joined(transfers)], rank))
-    key = "F forward and B backward, on the host; > send, ░ receive, · both, or a wait for a send."
-    if timeline["ideal_idle_share"]:
-        key += " With {micro_batches} micro-batches, balanced stages wait {ideal_idle_share:.0%}.".format(
-            **timeline
-        )
-    return [*lines, Line(), *wrapped(key, width, "dim")]
+    legend = "F forward and B backward, on the host; > send, ░ receive, · both, or a wait for a send."
+    if timeline.ideal_idle_share:
+        legend += f" With {timeline.micro_batches} micro-batches,"
+        legend += f" balanced stages wait {timeline.ideal_idle_share:.0%}."
+    return [*lines, Line(), *paragraph(legend, width, "dim")]
+
+
+def _columns(span: TimelinePass | TimelineTransfer, whole_us: float, room: int) -> range:
+    """At least one, however short the span is."""
+    first = min(room - 1, round(span.start_us / whole_us * room))
+    return range(first, max(first + 1, round((span.start_us + span.duration_us) / whole_us * room)))
+
+
+def _passes(stage: TimelineStage, whole_us: float, room: int) -> list[Span]:
+    cells = [_BLANK] * room
+    for each in stage.passes:
+        letter, filler, tone = _PASSES[each.direction]
+        columns = _columns(each, whole_us, room)
+        label = f"{letter}{each.micro_batch}"
+        if len(label) > len(columns):
+            label = letter
+        for at, glyph in zip(columns, label.ljust(len(columns), filler), strict=True):
+            cells[at] = glyph, tone
+    return _joined(cells)
+
+
+def _transfers(stage: TimelineStage, whole_us: float, room: int) -> list[Span]:
+    cells = [_BLANK] * room
+    for kind, span in _TRANSFERS.items():
+        for each in stage.transfers:
+            if each.kind == kind:
+                for at in _columns(each, whole_us, room):
+                    cells[at] = span
+    return _joined(cells)
 
 
 def _joined(cells: list[Span]) -> list[Span]:
