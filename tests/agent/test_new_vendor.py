@@ -121,8 +121,8 @@ def test_a_fault_follows_its_gpu_when_nvidias_are_listed_later():
 
 
 def test_the_node_is_idle_only_if_its_gpus_are():
-    assert (idle.job_on(mixed().view, idle.Own()), idle.why_unknown(mixed().view)) == ("", "")
-    assert "gpu0-acme" in idle.job_on(mixed(processes=1).view, idle.Own())
+    assert (idle.job_on(mixed().view, idle.OwnProcesses()), idle.why_unknown(mixed().view)) == ("", "")
+    assert "gpu0-acme" in idle.job_on(mixed(processes=1).view, idle.OwnProcesses())
     failed = mixed().sample(source="acme", state=SourceState.FAILED, detail="sysfs hangs")
     assert "sysfs hangs" in idle.why_unknown(failed.view)
 
