@@ -8,6 +8,8 @@ import tarfile
 import time
 from pathlib import Path
 
+import msgspec
+
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.rpc import operations
@@ -90,7 +92,7 @@ def _files(evidence: control_pb2.GetEvidenceResponse) -> dict[str, str]:
     history = [fault_json(fault) | {"cleared": timestamp(cleared_s)} for cleared_s, fault in past]
     return {
         "summary.txt": "".join(f"{clean(line, 1000).rstrip()}\n" for line in summary),
-        "node.json": json.dumps(scan.document(scanned), indent=2) + "\n",
+        "node.json": json.dumps(msgspec.to_builtins(scan.document(scanned)), indent=2) + "\n",
         "history.json": json.dumps(history, indent=2) + "\n",
         "kernel.log": "".join(f"{clean(line, 1000)}\n" for line in evidence.kernel_log),
     }
