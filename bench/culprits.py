@@ -116,7 +116,8 @@ def report(method: str, totals: dict[str, Counter[str]]) -> bool:
     print(f"""{method}
   precision {precision:.4f}, recall {recall:.4f}: {faulty["faults"]:,} faults in {faulty["fleets"]:,} fleets
   recall if naming the fault's node were enough: {faulty["node_named"] / faulty["faults"]:.4f}
-  of {healthy["fleets"]:,} sound fleets, {healthy["accused"]} had a culprit and {healthy["suspected"]} a doubt
+  of {healthy["fleets"]:,} healthy fleets, {healthy["accused"]} had a culprit \
+and {healthy["suspected"]} a suspect
   rounds: at most {rounds}, and {both["rounds"] / both["fleets"]:.1f} on average
   tests of each node: {both["measurements"] / both["nodes"]:.2f}
   of {intermittent["faults"]:,} faults that show half of the time: {named:.1%} named, \

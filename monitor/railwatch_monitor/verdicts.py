@@ -2,7 +2,7 @@
 
 from railwatch.faults import check_rules
 from railwatch.faults.ledger import Ledger
-from railwatch.faults.rules import Finding, Subject
+from railwatch.faults.rules import Subject
 from railwatch.util.names import FLEET
 from railwatch.util.text import clean
 from railwatch.v1 import fleet_pb2
@@ -22,7 +22,7 @@ def take(run: fleet_pb2.Run, ledger: Ledger, now_unix_s: float) -> None:
     )
     for verdict in verdicts:
         part = clean(verdict.id, 150)
-        finding = Finding(_RULES[verdict.code], f"{verdict.summary} (run {run.id})")
+        finding = check_rules.finding_of(_RULES[verdict.code], verdict, run.id)
         ledger.report(
             FLEET,
             Subject(part, part),

@@ -108,19 +108,19 @@ async def test_a_plan_that_samples_owes_nothing_to_the_nodes_that_it_does_not_dr
     ("others", "busy", "cause"),
     [
         ([], [], "no other node is in the check"),
-        ([target("b", hardware="A100")], [], "it has no partner of the same hardware"),
+        ([target("b", hardware="A100")], [], "no other node in the check has the same hardware"),
         ([target("b"), target("c")], ["b", "c"], "no partner was available (b,c "),
     ],
 )
 async def test_a_node_with_no_partner_is_told_why(others, busy, cause):
     results = await Bench([target("a", gpus=1), *others], busy=busy).results()
     assert results["a"][0] == "incomplete"
-    assert results["a"][1].startswith(f"its network was not tested: {cause}")
+    assert results["a"][1].startswith(f"the network was not tested: {cause}")
 
 
 async def test_a_run_that_tested_no_node_does_not_give_one_nodes_reason_for_all():
     done = await Bench(map(target, "abc"), busy="bc").report()
-    assert done.error == "quick: it tested no node"
+    assert done.error == "quick: no node was tested"
 
 
 async def test_a_burn_in_does_not_pass_a_rail_that_it_did_not_load(monkeypatch):

@@ -4,10 +4,12 @@ import json
 
 import pytest
 
-from railwatch.checks import baseline, plan, recording, report
-from railwatch.checks.outcome import Outcome
+from railwatch.checks import baseline, live, plan, recording, report
+from railwatch.checks.outcome import Outcome, rule_of
+from railwatch.checks.search.verdicts import Defect, Verdict
 from railwatch.checks.targets import target_of
 from railwatch.errors import Busy, RailwatchError
+from railwatch.faults import check_rules
 from railwatch.readings import SourceState
 from railwatch.v1 import node_pb2
 from railwatch_agent.probes.lease import Lease
@@ -132,3 +134,34 @@ def test_a_baseline_that_cannot_be_read_is_refused_before_the_run(tmp_path):
     path.write_text("{")
     with pytest.raises(RailwatchError, match="not valid JSON"):
         recording.destination(QUICK, path)
+
+
+@pytest.mark.parametrize(
+    ("found", "named"),
+    [
+        ([("switch", "leaf3")], "Culprit: switch leaf3. Nodes: 2 passed."),
+        ([("flaky", "a/gpu0")], "Suspect: a/gpu0. Nodes: 1 suspect, 1 passed."),
+        (
+            [("link", "leaf1-spine1"), ("gpu", "a/gpu0"), ("nic", "a/nic0"), ("flaky", "a/gpu1")],
+            "Culprits: link leaf1-spine1, a/gpu0 and 1 more. Suspect: a/gpu1. Nodes: 1 failed, 1 passed.",
+        ),
+    ],
+)
+def test_the_headline_says_what_failed(found, named):
+    outcome = outcome_of("a", "b")
+    outcome.verdicts = [Verdict(kind, identity, "rail", "slow", ("a",)) for kind, identity in found]
+    assert report.headline(document(outcome)) == f"FAILED, in 0 rounds. {named}"
+
+
+@pytest.mark.parametrize(
+    ("kind", "right", "wrong"), [("nic", "cable", "accelerator"), ("gpu", "accelerator", "cable")]
+)
+def test_a_fault_has_its_verdicts_summary_and_the_next_step_for_its_kind_of_part(kind, right, wrong):
+    outcome = outcome_of("a", "b")
+    verdict = Verdict(kind, "a/d0", "load", "d0 had errors", ("a",), "d0", defect=Defect.ERROR_COUNTERS)
+    outcome.verdicts = [verdict]
+    message = live.verdict_message(verdict, rule_of(verdict).code)
+    finding = check_rules.finding_of(check_rules.ERRORS, message, "r1")
+    assert (finding.rule.summary, finding.evidence) == ("d0 had errors", "check run r1: d0 had errors")
+    assert right in finding.rule.next_step and wrong not in finding.rule.next_step
+    assert document(outcome).culprits[0].next_step == finding.rule.next_step

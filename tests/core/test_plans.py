@@ -26,7 +26,7 @@ def test_there_is_a_rank_for_each_accelerator_and_no_silent_fall_back_to_gloo():
         (3, "gpu1", 4096),
     ]
     mixed = {"a": gpus, "b": node_pb2.Inventory()}
-    with pytest.raises(RailwatchError, match="b has no device for nccl"):
+    with pytest.raises(RailwatchError, match="b has no accelerator for nccl"):
         collective.group(mixed, pb.CollectiveTask(backend=collective.choose_backend(mixed)))
 
 

@@ -1,4 +1,5 @@
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -130,10 +131,10 @@ def test_slow_links_do_not_pass_for_their_switch(seed):
 def test_a_culprit_comes_with_its_results():
     (verdict,) = Rig(tree(2), {"n3/nic2": 0.5}).verdicts
     assert (verdict.nodes, verdict.device) == (("n3",), "nic2")
-    assert "for peers, in 3 of 3 tests" in verdict.summary and " 50" in verdict.summary.replace("49.", "50.")
-    assert len({line.partition(":")[0].partition(", ")[2] for line in verdict.evidence}) == 3, (
-        "three partners"
-    )
+    assert re.fullmatch(r"nic2 reached (49|50)\S* G; its peers reach (99\S*|10[01])", verdict.summary)
+    how_often, *tests = verdict.evidence
+    assert how_often == "slow in 3 of 3 tests"
+    assert len({line.partition(":")[0].partition(", ")[2] for line in tests}) == 3, "three partners"
 
 
 def test_two_nodes_cannot_be_told_apart():
@@ -255,7 +256,10 @@ def test_whole_groups_keep_to_their_counts():
         Check("", Method.GROUPS, level=Level.RACK, fewest_nodes=3, most_nodes=6), layout, 0
     )
     assert {name: len(nodes) for name, nodes in found.items()} == {"leaf0": 6}
-    assert Counter(skipped.values()) == {"not drawn for its rack": 2, "its rack has too few nodes": 2}
+    assert Counter(skipped.values()) == {
+        "other nodes were chosen to represent the rack": 2,
+        "the rack has too few nodes for this check": 2,
+    }
     assert len(groups.groups_of(Check("", Method.GROUPS, models=("m",)), layout, 0)[0]["the cluster"]) == 8
 
 
@@ -266,6 +270,6 @@ def test_a_group_falls_short_by_its_largest_size_or_by_half_of_them():
         own = expected | {int(size[1:]): value for size, value in low.items()}
         return groups.shortfall(own, [own, *peers], dict(baseline), 0.1, "GB/s")
 
-    assert short(baseline=expected, s8=60) == "gives 60 GB/s at 8 bytes, against 80 for the baseline"
-    assert short([expected] * 2, s1=5, s2=5).endswith("against 20 for its peers")
+    assert short(baseline=expected, s8=60) == "reached 60 GB/s at 8 bytes; the baseline is 80"
+    assert short([expected] * 2, s1=5, s2=5).endswith("; its peers reach 20")
     assert short([expected] * 2, expected, s1=5) == short(s8=1) == ""

@@ -4,7 +4,6 @@ import pytest
 
 from railwatch.devices import catalogue
 from railwatch.devices.nvidia import xid_table
-from railwatch.faults import check_rules
 from railwatch.readings import Device, Kind
 from tests.support.nodes import Watched, gpu, healthy, port, site_rules
 
@@ -54,7 +53,7 @@ def test_a_slow_port_names_the_highest_rate_that_is_expected_and_where_that_come
 
 def critical_summaries():
     named = [rule for rules in catalogue.named_rules().values() for rule in rules]
-    return [rule.summary for rule in named if rule.severity == "critical" and rule not in check_rules.RULES]
+    return [rule.summary for rule in named if rule.severity == "critical"]
 
 
 @pytest.mark.parametrize("summaries", [critical_summaries(), [row[2] for row in xid_table.ROWS]])

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import signal
 import sys
 
@@ -68,6 +69,8 @@ def test_planted_faults_are_named_and_become_alerts(cluster):
         ("node20", "chassis", True),
         ("_fleet", "leaf3", False),
     ]
+    assert re.fullmatch(r"nic3 reached \d+ Gb/s; its peers reach \d+", raised[1]["summary"])
+    assert raised[3]["summary"].startswith("Traffic through leaf3 reached")
 
 
 @pytest.mark.hosts
@@ -117,7 +120,7 @@ def test_a_slow_group_is_searched_and_a_time_out_keeps_what_was_measured(cluster
         f"name: HEALTH_CHECK_NCCL_INTRA_RACK timeout {{ seconds: 3 }} {parameters(TEST_ITERATIONS=20)}",
     )
     status, report = check(cluster, plan(cluster, *endless), "--nodes", "node[1-4]", *config)
-    assert (status, report["error"]) == (2, "nccl-intra-rack: its time-out of 3 s ran out")
+    assert (status, report["error"]) == (2, "nccl-intra-rack: timed out after 3 s")
     assert "built-in test" in report["checks"][0]["notes"][0] and report["checks"][1]["tests"]
     assert {each["status"] for each in report["targets"]} == {"incomplete"}
 
@@ -134,7 +137,10 @@ def test_a_burn_in_fails_on_counters_and_a_link_is_verified(cluster):
         rows = list(csv.DictReader(file))
     assert len(rows) == 64 and sum(row["status"] == "accepted" for row in rows) == 61
     (gpu,) = (row for row in rows if row["serial"] == "SIM-node3-5")
-    assert (gpu["status"], gpu["finding"]) == ("failed", "under load: 3 wrong values")
+    assert (gpu["status"], gpu["finding"]) == (
+        "failed",
+        "gpu5 computed 3 wrong values (silent data corruption)",
+    )
 
     def link(port):
         status, report = check(cluster, port, "--duration", "2s", *config, command="link")
@@ -153,8 +159,8 @@ def test_slow_nodes_prove_nothing_by_each_other(cluster):
     assert named(check(cluster, *config)[1]) == {("node", f"node{n}") for n in (1, 2, 3)}
     dcgm = plan(cluster, "name: HEALTH_CHECK_DCGM", "name: HEALTH_CHECK_NCCL_INTER_RACK")
     status, report = check(cluster, dcgm, "--nodes", "node[1-3]", *config)
-    assert status == 2 and "two sound peers" in report["targets"][0]["reason"]
-    assert report["error"].startswith("nccl-inter-rack: it tested no node")
+    assert status == 2 and "two healthy nodes" in report["targets"][0]["reason"]
+    assert report["error"].startswith("nccl-inter-rack: no node was tested")
     link = ("node4/nic2", "--duration", "1s", "--partners", "node[1-2]")
     assert named(check(cluster, *link, *config, command="link")[1]) == {("inconclusive", "node4/nic2")}
     faults = cluster.json("faults", "list", *config)[1]["faults"]
@@ -169,7 +175,7 @@ def test_what_has_no_peer_is_held_to_a_minimum(cluster):
     assert named(check(cluster, lone, "--nodes", "node[1-4]", *config)[1]) == {("gpu", "node3/gpu2")}
     across = plan(cluster, "name: HEALTH_CHECK_NCCL_INTER_RACK")
     (culprit,) = check(cluster, across, "--nodes", "node[13-20]", *config)[1]["culprits"]
-    assert culprit["id"] == "spine1" and "links to leaf1 and leaf2 cannot be told" in culprit["summary"]
+    assert culprit["id"] == "spine1" and "may instead be its link to leaf1 or leaf2" in culprit["summary"]
 
 
 def script(cluster, name, body):
@@ -211,7 +217,8 @@ print(json.dumps({"DCGM GPU Diagnostic": {"test_categories": [{"tests": tests}]}
     )
     assert (status, named(report)) == (1, {("gpu", "a/gpu5")})
     assert report["targets"][1]["status"] == "incomplete" and "torch" in report["targets"][1]["reason"]
-    assert "DCGM's memory: DBE" in bus.alert(code="check-diagnostic", node="a", device="gpu5")["evidence"][0]
+    alert = bus.alert(code="check-diagnostic", node="a", device="gpu5")
+    assert alert["summary"] == "DCGM memory test on gpu5: DBE"
 
 
 def test_the_sites_nccl_tests_and_training_are_measured(cluster, gpu_nodes):

@@ -77,7 +77,7 @@ def test_a_busy_node_is_needed_only_if_it_is_named(cluster, nvml):
     path = plan(cluster, "name: HEALTH_CHECK_DCGM")
     until(lambda: cluster.json("status", "b")[1]["nodes"][0]["maintenance"])
     ahead = cluster.railwatch("check", "run", path, "--nodes", "a,b", "--dry-run").stdout
-    assert "1 node for about" in ahead and "In maintenance, and left out: b" in ahead
+    assert "1 node for about" in ahead and "In maintenance, so not tested: b" in ahead
     status, report = check(cluster, path, "--nodes", "a,b")
     assert (status, report["untested"], report["targets"][1]["reason"]) == (
         2,

@@ -116,7 +116,7 @@ def test_a_manifest_is_launched_judged_by_fresh_labels_and_removed(kubernetes):
 
     # The last run's pass is not believed.
     timed_out = kubernetes.ending(kubernetes.lead("yaml_file: 'job.yaml'", timeout_s=3))
-    assert timed_out == (2, ["skipped"] * 3, "dcgm: its time-out of 3 s ran out") and not kubernetes.things()
+    assert timed_out == (2, ["skipped"] * 3, "dcgm: timed out after 3 s") and not kubernetes.things()
 
     # What was there already is not adopted, and so not removed.
     kubernetes.kubectl("create", "configmap", "ours")

@@ -191,7 +191,7 @@ def test_a_detached_check_is_reported_cancelled_and_remembered(cluster):
     assert cluster.json("check", "report", endless, "--wait", *settings)[1]["error"] == "interrupted"
     kubernetes = needs.REPOSITORY / "examples/checks/kubernetes.json"
     assert (
-        "nothing on Kubernetes"
+        "cannot launch checks on Kubernetes"
         in cluster.railwatch("check", "run", kubernetes, "--detach", "-y", *settings).stderr
     )
 

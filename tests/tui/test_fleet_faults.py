@@ -33,12 +33,12 @@ async def test_the_map_shows_a_slow_switch_and_a_node_drained_in_slurm(open_tui)
         say_out(tui.viewer.fleet, node2=REASON)
         say_fleet_fault(tui.viewer.fleet, check_rules.SLOW_SWITCH, "leaf2")
         await tui.shows(
-            "·d", "1/2", "ss", "Needs attention: 2", "! leaf2  A check found", f"d node2  {REASON}"
+            "·d", "1/2", "ss", "Needs attention: 2", "! leaf2  Traffic through", f"d node2  {REASON}"
         )
         await tui.press("enter")
         await tui.shows("› node2", "out of service", REASON[1:], without=["! leaf2"])
         await tui.press("escape", "n", "enter")
-        await tui.shows("› node3", "! leaf2: A check found", "affects 2 nodes: node[3-4]")
+        await tui.shows("› node3", "! leaf2: Traffic through", "affects 2 nodes: node[3-4]")
 
 
 @pytest.fixture

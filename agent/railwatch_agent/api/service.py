@@ -158,7 +158,7 @@ class Service(control_pb2_grpc.AgentServiceServicer):
             for verdict in request.verdicts:
                 if verdict.code not in _CHECK_RULES:
                     raise RailwatchError(f"no rule has the code {quoted(verdict.code)}")
-                finding = Finding(_CHECK_RULES[verdict.code], f"{verdict.summary} ({run})")
+                finding = check_rules.finding_of(_CHECK_RULES[verdict.code], verdict, request.run_id)
                 found.setdefault((verdict.gauge, verdict.device), []).append(finding)
             for (metric, label), findings in found.items():
                 watch.checked(clean(metric, 64), label, findings, now())

@@ -48,7 +48,9 @@ def default_path() -> Path:
 def load(path: Path) -> Baseline:
     document = documents.read(path)
     if isinstance(document, dict) and document.get("format", _FORMAT) not in (_FORMAT, str(_FORMAT)):
-        raise RailwatchError(f"{path}: a baseline from another version of Railwatch")
+        raise RailwatchError(
+            f"{path}: this version of Railwatch cannot read the format of this baseline: record a new one"
+        )
     return {
         BaselineKey(each.test, each.hardware, each.nodes, each.message_bytes, each.between_racks): each.value
         for each in documents.convert(document, _File, str(path), "a baseline").entries

@@ -50,7 +50,9 @@ def group(inventories: Inventories, wanted: pb.CollectiveTask) -> Round:
     for node, inventory in inventories.items():
         devices = devices_for(inventory, wanted.backend)
         if not devices:
-            raise RailwatchError(f"{node} has no device for {backend_name(wanted.backend)}; gloo needs none")
+            raise RailwatchError(
+                f"{node} has no accelerator for {backend_name(wanted.backend)}: use the gloo backend"
+            )
         places += [(node, device) for device in devices]
     if len(places) < 2:
         raise RailwatchError("a collective needs at least two ranks: name more nodes")

@@ -11,10 +11,10 @@ from railwatch.topology.graph import Topology
 from railwatch.util import hostlist
 
 _NOT_DRAWN = {
-    Reach.BETWEEN_RACKS: "not drawn to stand for its rack, or there is no other rack",
-    Reach.BETWEEN_BLOCKS: "not drawn to stand for its block, or there is no other block",
+    Reach.BETWEEN_RACKS: "other nodes were chosen to represent the rack, or there is only one rack",
+    Reach.BETWEEN_BLOCKS: "other nodes were chosen to represent the block, or there is only one block",
 }
-_SUBJECTS = {kinds.RAIL: "its rails were", kinds.PAIR_COLLECTIVE: "its network was"}
+_SUBJECTS = {kinds.RAIL: "the rails were", kinds.PAIR_COLLECTIVE: "the network was"}
 _NO_RESULT = "no test gave a result"
 
 
@@ -59,7 +59,7 @@ class Coverage:
             if not subject:
                 continue
             if not finished:
-                self._outcome.add_gap(node, "the run was cut short")
+                self._outcome.add_gap(node, "the run was stopped early")
             elif not (has_reason and self._search.is_unable(node, metric)):
                 cause = self._why_unpaired(target, metric) if metric in self._pair_metrics else _NO_RESULT
                 subjects_by_cause.setdefault(cause, []).append(subject)
@@ -82,7 +82,7 @@ class Coverage:
     def _untested_subject(self, target: Target, metric: str) -> str:
         """What has no result, as the start of a sentence, such as "gpu1 was". Empty if all has."""
         if not self._search.inferences[metric].by_part.get(PathPart("node", target.name)):
-            return _SUBJECTS.get(metric, f"its {metric} was")
+            return _SUBJECTS.get(metric, f"{metric} was")
         labels = hostlist.in_order(map(target.label, self._search.unmeasured(target.name, metric)))
         if not labels:
             return ""
@@ -90,20 +90,20 @@ class Coverage:
 
     def _why_nothing_was_required(self) -> str:
         if not self._pair_metrics:
-            return "it has too few accelerators"
-        return _NOT_DRAWN.get(self._reach, "no other node of its rack is in the check")
+            return "the node has too few accelerators for this check"
+        return _NOT_DRAWN.get(self._reach, "no other node of the same rack is in the check")
 
     def _why_unpaired(self, target: Target, metric: str) -> str:
         others = [name for name in self._pools[target.name] if name != target.name]
         if not others:
-            return "no other node is in the check to be its partner"
+            return "no other node is in the check, and the test needs a partner"
         alike = [
             name
             for name in others
             if name not in self._targets or self._targets[name].hardware == target.hardware
         ]
         if not alike:
-            return "it has no partner of the same hardware"
+            return "no other node in the check has the same hardware"
         leased = [name for name in alike if name in self._search.layout.above]
         if not leased:
             return (

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from railwatch.checks.plan import Check, Level
 from railwatch.checks.search.layout import Layout
+from railwatch.checks.search.metric import Reference
 from railwatch.util.text import digits
 
 _CLUSTER = "the cluster"
@@ -30,11 +31,15 @@ def groups_of(check: Check, layout: Layout, seed: object) -> tuple[dict[str, lis
             # Training needs a power of two.
             count = 1 << (count.bit_length() - 1)
         if count < check.fewest_nodes:
-            skipped |= dict.fromkeys(nodes, f"its {check.level} has too few nodes")
+            skipped |= dict.fromkeys(nodes, f"the {check.level} has too few nodes for this check")
             continue
         drawn = set(rng.sample(nodes, count))
         groups[name or _CLUSTER] = [node for node in nodes if node in drawn]
-        skipped |= {node: f"not drawn for its {check.level}" for node in nodes if node not in drawn}
+        skipped |= {
+            node: f"other nodes were chosen to represent the {check.level}"
+            for node in nodes
+            if node not in drawn
+        }
     return groups, skipped
 
 
@@ -57,12 +62,12 @@ def shortfall(
             peer_medians[size] = statistics.median_high(values)
     peer_loss = allowed_loss if len(peers) >= _LEAST_PEERS else min(0.9, 1.5 * allowed_loss)
     for source, expected, loss in (
-        ("the baseline", baseline, allowed_loss),
-        ("its peers", peer_medians, peer_loss),
+        (Reference.BASELINE, baseline, allowed_loss),
+        (Reference.PEERS, peer_medians, peer_loss),
     ):
         low = [size for size, value in own.items() if value < (1 - loss) * expected.get(size, -math.inf)]
         if low and (max(own) in low or 2 * len(low) >= len(own)):
             size = low[-1]
             at = f" at {size:,} bytes" if size else ""
-            return f"gives {digits(own[size])} {unit}{at}, against {digits(expected[size])} for {source}"
+            return f"reached {digits(own[size])} {unit}{at}; {source} {digits(expected[size])}"
     return ""

@@ -54,7 +54,7 @@ def objects(launch: Launch, run_id: str, nodes: Sequence[str]) -> list[dict[str,
     except (RecursionError, KeyError, TypeError, AttributeError):
         listed = []
     if not listed:
-        raise RailwatchError(f"{path}: not Kubernetes objects, each with a kind and metadata")
+        raise RailwatchError(f"{path}: expected Kubernetes objects, each with a kind and metadata")
     return listed
 
 

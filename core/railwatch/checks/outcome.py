@@ -41,7 +41,7 @@ _RULES_BY_KIND = {
 _LEAST_PEERS = 3
 # The evidence from about one slow test. A part that has this much against it does not pass.
 _EVIDENCE_TO_WITHHOLD_A_PASS = 3.0
-_NO_REFERENCE = "it has a fault from a check, and clearing that takes two sound peers or a baseline"
+_NO_REFERENCE = "the node failed an earlier check; to retest it, include two healthy nodes or give a baseline"
 # In `Outcome.passes`, switches and links are under this name in place of a node's.
 FABRIC = ""
 
@@ -215,7 +215,7 @@ class Outcome:
         """A check that tested no node must not look like a pass."""
         if self.tested or self.error:
             return
-        self.error = "it tested no node"
+        self.error = "no node was tested"
         # A reason is given only if it is every node's. Each node has its own in the report.
         reasons = {"; ".join(self.reasons(node)) for node in (*self.skipped, *self.gaps)} - {""}
         if len(reasons) == 1:
@@ -230,7 +230,7 @@ class Outcome:
         if not missing:
             return
         names = sorted({f"{key.test} on {counted(key.nodes, 'node')}" for key in missing})
-        note = f"the baseline has nothing for {', '.join(names)}"
+        note = f"the baseline has no result for {', '.join(names)}"
         self.notes.append(note)
         if is_named and missing == keys and not self.error:
             self.error = note
@@ -260,7 +260,8 @@ def _healthy_lanes(part: PathPart, observations: list[Observation], explanation:
 def rule_of(verdict: Verdict) -> Rule | None:
     """The fault that a verdict raises. None if it is about no single part, or is a fault already."""
     if verdict.defect:
-        return _RULES_BY_DEFECT.get(verdict.defect)
+        rule = _RULES_BY_DEFECT.get(verdict.defect)
+        return check_rules.for_kind(rule, verdict.kind) if rule else None
     if verdict.kind != "node":
         return _RULES_BY_KIND.get(verdict.kind)
     if verdict.test in (kinds.MATMUL, kinds.MEMORY, kinds.RAIL):

@@ -79,7 +79,7 @@ _PARAMETERS = {
     "DRY_RUN": Parameter("report_only", _BOOLEAN, _ALL),
 }
 _ELSEWHERE = {
-    "DCGM_PARAMS": "it reaches a command line, so it belongs in each node's agent.dcgmi",
+    "DCGM_PARAMS": "put DCGM options in agent.dcgmi in each node's config",
     "PAIRING_MODE": "the check's name says how nodes are paired",
     "NHOSTS": "the check's name and max_node_count say how many nodes a test has",
 }
@@ -95,7 +95,7 @@ def read(name: str, value: str, check: str) -> dict[str, Any]:
         elif close:
             hint = f"did you mean {close[0]}?"
         else:
-            hint = f"it has {', '.join(known)}"
+            hint = f"its parameters are {', '.join(known)}"
         raise RailwatchError(f"this check has no parameter {quoted(name)}; {hint}")
     try:
         return {_PARAMETERS[name].field: _PARAMETERS[name].read(value.strip())}

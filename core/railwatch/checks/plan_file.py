@@ -53,7 +53,7 @@ def load(path: Path) -> Plan:
         text = textproto_yaml.rewrite(text, config, path)
     textproto.parse(text, config, path)
     if not 0 < len(config.health_checks) <= _MOST_CHECKS:
-        raise RailwatchError(f"{path}: a plan has from 1 to {_MOST_CHECKS} health_checks")
+        raise RailwatchError(f"{path}: a plan must have from 1 to {_MOST_CHECKS} health_checks")
     checks = []
     for index, given in enumerate(config.health_checks):
         try:
@@ -92,7 +92,9 @@ def _check(given: hr.Check, folder: Path) -> Check:
         # The scanner runs these as whole groups too.
         method = Method.GROUPS
         types = (_PERFORMANCE, _COMMUNICATION)
-    _require(not given.type or given.type in types, "type", f"{name} is of the type {hr.Type.Name(types[0])}")
+    _require(
+        not given.type or given.type in types, "type", f"the type of {name} must be {hr.Type.Name(types[0])}"
+    )
     timeout_s = validate.seconds(given.timeout)
     _require(0 <= timeout_s <= 7 * limits.MAX_DURATION_S, "timeout", "timeout must be from 0 to a week")
     label = given.result_label
@@ -127,7 +129,9 @@ def _check(given: hr.Check, folder: Path) -> Check:
     nccl = check.backend in (probe_pb2.BACKEND_UNSPECIFIED, probe_pb2.BACKEND_NCCL)
     _require(nccl or not check.by_nccl_tests, "BACKEND", "nccl-tests runs only on NCCL")
     alone = method is Method.SINGLE_NODE and check.backend == probe_pb2.BACKEND_GLOO
-    _require(not alone, "BACKEND", "on Gloo a node has one rank, and so no collective of its own")
+    _require(
+        not alone, "BACKEND", "a single-node collective cannot use Gloo, which has only one rank on each node"
+    )
     return check
 
 
@@ -145,7 +149,7 @@ def _groups(given: hr.Check, name: str, folder: Path) -> dict[str, Any]:
     _require(
         most == 0 or most >= fewest,
         "max_node_count",
-        "max_node_count is below min_node_count, or below two",
+        "max_node_count must be at least min_node_count, and at least 2 for collectives",
     )
     fields: dict[str, Any] = {
         "level": levels[config.topology_level],
@@ -177,7 +181,11 @@ def _groups(given: hr.Check, name: str, folder: Path) -> dict[str, Any]:
 def _launch(given: hr.Check, values: dict[str, str], folder: Path) -> Launch:
     field = given.WhichOneof("launcher") or ""
     helm = given.helm_config
-    _require(given.result_label, field, f"a check with {field} needs a result_label, which gives its verdict")
+    _require(
+        given.result_label,
+        field,
+        f"a check with {field} needs a result_label: the node label that has the result",
+    )
     _require(
         not given.HasField(_CONFIG),
         _CONFIG,
@@ -192,7 +200,7 @@ def _launch(given: hr.Check, values: dict[str, str], folder: Path) -> Launch:
         _require(
             not any(other.startswith(f"{key}.") for other in values),
             key,
-            f"{key} is both a value and a table",
+            f"{key} cannot have both a value and nested keys",
         )
     if field == "yaml_file":
         launch = Launch(manifest=folder / given.yaml_file.replace("\0", " "), parameters=values)

@@ -29,10 +29,10 @@ def destination(plan: Plan, chosen: Path | None) -> Path:
 
 def record(path: Path, outcomes: Sequence[Outcome]) -> Recorded:
     if any(outcome.error for outcome in outcomes):
-        raise RailwatchError("the run was cut short, so no baseline was recorded")
+        raise RailwatchError("the run did not finish, so no baseline was recorded")
     medians = {key: value for outcome in outcomes for key, value in outcome.medians.items()}
     if not medians:
         raise RailwatchError(
-            "nothing was measured that no fault could have slowed, so no baseline was recorded"
+            "no healthy node gave a result, so no baseline was recorded: choose others with --nodes"
         )
     return Recorded(len(medians), baseline.record(path, medians))

@@ -20,6 +20,7 @@ from railwatch.util import hostlist
 from railwatch.util.text import clean, counted
 
 _MOST_BUSY_REASONS = 5
+_NAMED_IN_HEADLINE = 2
 # How a report that has no `untested` says that a node could not be tested. Such reports are on disk
 # already, so these words stay when today's reasons are reworded.
 _OLD_UNAVAILABLE = ("unreachable", "busy: cannot tell")
@@ -215,9 +216,9 @@ def left_out(report: CheckReport) -> list[LeftOut]:
     many_busy = len({each.reason for each in targets if each.busy}) > _MOST_BUSY_REASONS
     groups = defaultdict(list)
     for each in targets:
-        reason = each.reason or report.error or "no test reached it"
+        reason = each.reason or report.error or "the run ended before any test"
         if each.busy and many_busy:
-            reason = "busy or in maintenance; the saved run has each node's reason"
+            reason = "busy or in maintenance; the saved report has the reason for each node"
         groups[each.status, reason, each.node in untested].append(each.node)
     found = [LeftOut(nodes, *key) for key, nodes in groups.items()]
     return sorted(found, key=lambda each: not each.required)
@@ -226,16 +227,29 @@ def left_out(report: CheckReport) -> list[LeftOut]:
 def headline(report: CheckReport) -> str:
     """The run in one line. It starts with the outcome, by which an older viewer chooses its color."""
     counts = Counter(each.status for each in report.targets)
-    tally = ", ".join(f"{counts[status]:,} {status}" for status in NodeStatus if counts[status])
-    found = []
+    tally = ", ".join(f"{counts[status]:,} {status_word(status)}" for status in NodeStatus if counts[status])
+    sentences = [f"{report.outcome.upper()}, in {counted(report.rounds, 'round')}."]
     if report.culprits:
-        found.append(counted(len(report.culprits), "culprit"))
+        sentences.append(_listing("Culprit", report.culprits))
     if report.suspects:
-        found.append(counted(len(report.suspects), "doubt"))
-    word = report.outcome.upper()
-    if found:
-        word += f" with {' and '.join(found)}"
-    return f"{word}, in {counted(report.rounds, 'round')}. Nodes: {tally or 'none tested'}."
+        sentences.append(_listing("Suspect", report.suspects))
+    return " ".join([*sentences, f"Nodes: {tally or 'none tested'}."])
+
+
+def status_word(status: str) -> str:
+    """A node's or a device's status, as people read it."""
+    return "suspect" if status == NodeStatus.SUSPECT else status
+
+
+def _listing(noun: str, verdicts: Sequence[VerdictEntry]) -> str:
+    names = []
+    for each in verdicts[:_NAMED_IN_HEADLINE]:
+        name = clean(each.id, 60)
+        names.append(f"{each.kind} {name}" if each.kind in ("switch", "link") else name)
+    if len(verdicts) == 1:
+        return f"{noun}: {names[0]}."
+    more = f" and {len(verdicts) - len(names):,} more" if len(verdicts) > len(names) else ""
+    return f"{noun}s: {', '.join(names)}{more}."
 
 
 def by_status(report: CheckReport) -> dict[str, str]:

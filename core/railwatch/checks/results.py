@@ -72,7 +72,7 @@ def _result(key: tuple[str, int, int], group: list[pb.Measurement]) -> ProbeResu
     if worst.error:
         text = f"FAILED on {worst.node}: {clean(worst.error)}"
     elif worst.cpu_limited:
-        text = f"{_values_text(worst)}, limited by its CPU"
+        text = f"{_values_text(worst)}, CPU-limited"
     else:
         text = _values_text(worst)
     name = probe_name(worst)
@@ -94,6 +94,6 @@ def _values_text(measurement: pb.Measurement) -> str:
         device = measurement.figures
         return f"{digits(device.tflops)} TFLOPS, {digits(device.memory_gbyte_per_s)} GB/s"
     if measurement.HasField("training"):
-        return f"{digits(measurement.training.step_s)} s a step"
+        return f"{digits(measurement.training.step_s)} s per step"
     counts = Counter(clean(each.status, 12) for each in measurement.diagnoses)
     return ", ".join(f"{count} {status}" for status, count in counts.items()) or "no result"

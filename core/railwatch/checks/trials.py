@@ -15,6 +15,7 @@ from railwatch.devices.rates import LINK_ERRORS
 from railwatch.traffic import presets, report
 from railwatch.traffic.plan import Round, bind
 from railwatch.traffic.tally import Tally
+from railwatch.util.text import counted
 from railwatch.v1 import probe_pb2 as pb
 
 # How long one accelerator and one rail are measured. Our choice, to keep a quick check short.
@@ -129,19 +130,26 @@ def program_round(probe: pb.Probe.ValueType, targets: Sequence[Target], program:
     return round_
 
 
+def device_defect(measurement: pb.Measurement) -> FoundDefect:
+    """From an accelerator's test that gave wrong values or another error."""
+    if wrong := measurement.figures.wrong_values:
+        text = f"{measurement.device} computed {counted(wrong, 'wrong value')} (silent data corruption)"
+        return FoundDefect(measurement.node, measurement.device, Defect.WRONG_VALUES, text)
+    return unfinished_test(measurement.node, measurement.device, measurement.error)
+
+
+def unfinished_test(node: str, device: str, error: str) -> FoundDefect:
+    return FoundDefect(node, device, Defect.SETUP, f"The test of {device} ended with an error: {error}")
+
+
 def read_devices(matmul: TestResult, memory: TestResult, measurements: Sequence[pb.Measurement]) -> None:
     for each in measurements:
         if each.probe != pb.PROBE_DEVICE:
             continue
-        if each.figures.wrong_values:
-            matmul.defects.append(
-                FoundDefect(each.node, each.device, Defect.WRONG_VALUES, f"it gave {each.error}")
-            )
-        elif each.error:
+        if each.error or each.figures.wrong_values:
+            matmul.defects.append(device_defect(each))
+        if each.error and not each.figures.wrong_values:
             # A library that fails says nothing about the device's speed.
-            matmul.defects.append(
-                FoundDefect(each.node, each.device, Defect.SETUP, f"its test failed: {each.error}")
-            )
             continue
         matmul.values[each.device] = each.figures.tflops
         memory.values[each.device] = each.figures.memory_gbyte_per_s
@@ -162,7 +170,7 @@ def read_rails(result: TestResult, tally: Tally, measurements: Sequence[pb.Measu
         flows_by_lane[rail_lane(flow.task.spec.rail)].append(flow)
     for lane, flows in flows_by_lane.items():
         if any(flow.cpu_limited for flow in flows):
-            result.notes.append("its workers' own CPU was the limit, so its rails are not judged")
+            result.notes.append("the rail test was CPU-limited, so it says nothing about the rails")
         elif all(flow.task.done for flow in flows):
             result.values.setdefault(lane, min(flow.gbit_per_s or 0.0 for flow in flows))
 
@@ -177,7 +185,8 @@ def rising_errors(tally: Tally, measurements: Sequence[pb.Measurement]) -> list[
     found = []
     for (node, device), counters in rises.items():
         if risen := [f"{name} rose by {rise:,}" for name, rise in sorted(counters.items()) if rise]:
-            found.append(FoundDefect(node, device, Defect.ERROR_COUNTERS, f"under load, {', '.join(risen)}"))
+            text = f"{device} had errors under load: {', '.join(risen)}"
+            found.append(FoundDefect(node, device, Defect.ERROR_COUNTERS, text))
     return found
 
 

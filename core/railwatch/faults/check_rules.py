@@ -1,9 +1,20 @@
-"""The faults that a health check's verdicts become."""
+"""The faults that a health check's verdicts become.
+
+The summaries here are for docs/codes.md. A fault gets its verdict's summary, with the measured values.
+"""
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from railwatch.faults.model import Action, Clearing, Severity
-from railwatch.faults.rules import Rule
+from railwatch.faults.rules import Finding, Rule
 
-_EVIDENCE = "`railwatch evidence` saves what the vendor asks for."
+if TYPE_CHECKING:
+    from railwatch.v1 import check_pb2
+
+_EVIDENCE = "Run `railwatch evidence` to save what the vendor needs for an RMA."
+_REPLACE_CABLE = "Drain the node, and reseat or replace the cable. Then test it with `railwatch check link`."
 
 
 def _rule(code: str, drains: bool, summary: str, next_step: str) -> Rule:
@@ -16,73 +27,88 @@ def _rule(code: str, drains: bool, summary: str, next_step: str) -> Rule:
 SLOW_GPU = _rule(
     "slow-gpu",
     True,
-    "A check found it slow",
-    f"Drain the node, and look at the device's cooling and power. {_EVIDENCE}",
+    "An accelerator was slow in a health check",
+    f"Drain the node, and check the accelerator's cooling and power. {_EVIDENCE}",
 )
-SLOW_NIC = _rule(
-    "slow-nic",
-    True,
-    "A check found it slow",
-    "Drain the node, and reseat or swap the cable. Then prove it with `railwatch check link`.",
-)
+SLOW_NIC = _rule("slow-nic", True, "An RDMA port had low bandwidth in a health check", _REPLACE_CABLE)
 SLOW_NODE = _rule(
     "slow-node",
     True,
-    "A check found all of its GPUs or all of its rails slow",
-    "Drain the node, and compare its BIOS and PCIe settings, its power and its cooling with its peers'.",
+    "All accelerators or all rails of the node were slow in a health check",
+    "Drain the node, and compare its BIOS settings, PCIe settings, power and cooling with a healthy node.",
 )
 WRONG_VALUES = _rule(
     "wrong-values",
     True,
-    "It computed or stored wrong values",
-    f"Drain the node, and have the device replaced. {_EVIDENCE}",
+    "An accelerator computed or stored wrong values (silent data corruption)",
+    f"Drain the node, and replace the accelerator. {_EVIDENCE}",
 )
 ERRORS = _rule(
     "errors",
     True,
-    "Its error counters rose under load",
-    "Drain the node. Swap a port's cable, and run `railwatch check link`; have a GPU inspected.",
+    "Error counters of an accelerator or a port rose under load",
+    "Drain the node, and repair the device whose error counters rose.",
 )
 DIAGNOSTIC = _rule(
     "diagnostic",
     True,
-    "It failed DCGM's diagnostic",
-    f"Drain the node, and follow DCGM's advice. {_EVIDENCE}",
+    "The DCGM diagnostic failed",
+    f"Drain the node, and follow the advice in the DCGM message. {_EVIDENCE}",
 )
 # Software can cause each of these, so none drains.
 COLLECTIVE = _rule(
     "collective",
     False,
-    "Its collectives are slow or fail, and no one device is to blame",
-    "Look at its NVLinks or its network, and compare its drivers, libraries and settings with its peers'.",
+    "Collectives on the node were slow or failed, and no single device is the cause",
+    "Check the node's NVLinks and network. Compare its drivers, libraries and settings with a healthy node.",
 )
 SOCKETS = _rule(
     "sockets",
     False,
     "NCCL fell back from RDMA to sockets",
-    "Compare its NCCL_IB settings, network plugin and rdma-core with its peers'.",
+    "Compare the node's NCCL_IB settings, network plugin and rdma-core with a healthy node.",
 )
 SETUP = _rule(
-    "setup", False, "A check has a complaint about it", "Read the evidence, and mend what it names."
+    "setup",
+    False,
+    "A test in a health check ended with an error or a warning",
+    "Fix the problem that the test reported, and run the check again.",
 )
 FLAKY = _rule(
     "flaky",
     False,
-    "A check found it slow now and then",
-    "Run `railwatch check run burn-in` on it and its neighbours.",
+    "A device or a node was slow in some tests and normal in others",
+    "Run `railwatch check run burn-in` on this node and the other nodes of its rack.",
 )
 RULES = (SLOW_GPU, SLOW_NIC, SLOW_NODE, WRONG_VALUES, ERRORS, DIAGNOSTIC, COLLECTIVE, SOCKETS, SETUP, FLAKY)
 
-# The monitor's. Draining the nodes beneath would fix neither.
+# The monitor raises these. Draining the nodes beneath would fix neither.
 SLOW_SWITCH = _rule(
     "slow-switch",
     False,
-    "A check found traffic through it slow",
-    "Look at the switch's log, temperature and port counters.",
+    "Traffic through a switch was slow in a health check",
+    "Check the switch's log, temperature and port counters.",
 )
 SLOW_LINK = _rule(
     "slow-link",
     False,
-    "A check found traffic between these switches slow",
-    "Look at the rate and the counters of each cable between them.",
+    "Traffic between two switches was slow in a health check",
+    "Check the link rate and the error counters of each cable between the two switches.",
 )
+
+# By code and kind of verdict, where one code covers parts that are repaired differently.
+_NEXT_STEPS = {
+    (ERRORS.code, "nic"): _REPLACE_CABLE,
+    (ERRORS.code, "gpu"): f"Drain the node, and have the accelerator inspected. {_EVIDENCE}",
+}
+
+
+def for_kind(rule: Rule, kind: str) -> Rule:
+    """The rule, with the next step for this kind of part."""
+    return replace(rule, next_step=_NEXT_STEPS.get((rule.code, kind), rule.next_step))
+
+
+def finding_of(rule: Rule, verdict: "check_pb2.Verdict", run_id: str) -> Finding:
+    rule = for_kind(rule, verdict.kind).with_summary(verdict.summary or rule.summary)
+    # The run goes first, since a long line is cut at its end.
+    return Finding(rule, f"check run {run_id}: {'; '.join(verdict.evidence) or verdict.summary}")

@@ -65,7 +65,7 @@ async def plan_all_reduce(
     iterations: int,
 ) -> RoundsRun:
     if not names:
-        raise RailwatchError("the hostlist is empty")
+        raise RailwatchError("the hostlist is empty: name the nodes, such as node[1-4]")
     limits.check_collective_options(message_bytes, iterations)
     inventories = await fetch_inventories(config, names)
     asked = probe_pb2.CollectiveTask(

@@ -92,7 +92,9 @@ class ActiveRound:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._failed.wait(), _FINISH_S)
             if not self._failed.is_set():
-                self.break_off(NodeError(min(self._unfinished), "its workers did not finish"))
+                self.break_off(
+                    NodeError(min(self._unfinished), f"the workers did not finish in {_FINISH_S:.0f} s")
+                )
             await asyncio.sleep(_AFTER_FAILURE_S)
 
         await first_of(tell_all(), time_out())

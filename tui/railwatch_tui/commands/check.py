@@ -27,7 +27,7 @@ class Flags(NamedTuple):
 def run(config: Config, wanted: plan.Plan, options: CheckOptions, flags: Flags) -> int:
     if not (flags.yes or flags.dry_run or sys.stdin.isatty()):
         raise RailwatchError(
-            "this loads nodes, so it asks first: give --yes, or --dry-run to see what it would do"
+            "a check puts load on nodes: give --yes to confirm, or --dry-run to see the plan"
         )
     baseline_path = recording.destination(wanted, options.baseline) if options.recording else None
     for_monitor = request.request_of(wanted, options) if flags.detach else None
@@ -46,10 +46,10 @@ def run(config: Config, wanted: plan.Plan, options: CheckOptions, flags: Flags) 
         recorded = recording.record(baseline_path, planned.outcomes)
         if recorded.slower_tests:
             print(
-                f"Well below what was recorded before: {clean(', '.join(recorded.slower_tests))}",
+                f"Warning: much slower than the previous baseline: {clean(', '.join(recorded.slower_tests))}",
                 file=sys.stderr,
             )
-        print(f"Recorded {counted(recorded.count_of_results, 'figure')} in {baseline_path}", file=sys.stderr)
+        print(f"Recorded {counted(recorded.count_of_results, 'result')} in {baseline_path}", file=sys.stderr)
     return status
 
 
@@ -68,7 +68,7 @@ def _confirm(intent: str, is_confirmed: bool) -> None:
         return
     print(f"{intent}. Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().casefold() not in ("y", "yes"):
-        raise RailwatchError("not run")
+        raise RailwatchError("the check was not confirmed, and did not run")
 
 
 async def _lead(config: Config, run: CheckRun, as_json: bool) -> int:

@@ -36,7 +36,7 @@ def start(config: Config, check: CheckRequest, simulated: bool, as_json: bool) -
     else:
         if simulated:
             output.say(output.SIMULATED)
-        output.say(f"The monitor leads it. For its results: railwatch check report {run_id} --wait")
+        output.say(f"The monitor is running the check. Results: railwatch check report {run_id} --wait")
     return 0
 
 
@@ -75,5 +75,5 @@ def cancel(config: Config, run_id: str) -> int:
     asyncio.run(
         monitor_client.call(config, lambda stub: stub.CancelCheck(request, timeout=monitor_client.TIMEOUT_S))
     )
-    output.say(f"Stopping it. For its results: railwatch check report {run_id} --wait")
+    output.say(f"Stopping the check. Results: railwatch check report {run_id} --wait")
     return 0

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec import UNSET
 
 from railwatch.checks import kinds
-from railwatch.checks.report import CheckEntry, CheckReport, headline, left_out
+from railwatch.checks.report import CheckEntry, CheckReport, headline, left_out, status_word
 from railwatch.checks.targets import blocked_nodes
 from railwatch.util import hostlist, units
 from railwatch.util.text import counted, digits
@@ -36,20 +36,20 @@ def forecast_lines(run: "CheckRun", estimate: "Estimate") -> Iterator[str]:
             (str(number), step.check, step.what, f"{len(step.groups):,}", duration, _groups(step.groups))
         )
     yield from table(rows)
-    yield f"{run.title}: {cost(run, estimate)}, by rough guesses."
+    yield f"{run.title}: {cost(run, estimate)} (a rough estimate)."
     for name in dict.fromkeys(check.name for check in run.plan.checks):
         if all(step.check != name for step in estimate.steps):
-            yield f"{name} would test no node: too few are idle, or have the hardware or the racks for it."
+            yield f"{name} would test no node: it needs more idle nodes, other hardware or more racks."
     if estimate.more_rounds:
         rounds = counted(estimate.more_rounds, "round")
-        yield f"Suspects can add {rounds} and {units.duration(estimate.more_s)}."
+        yield f"Retesting suspects can add {rounds} and {units.duration(estimate.more_s)}."
     for cause, nodes in (
         ("Busy", run.busy),
         ("In maintenance", run.in_maintenance),
         ("Unreachable", run.absent),
     ):
         if nodes:
-            yield f"{cause}, and left out: {hostlist.brief(nodes)}"
+            yield f"{cause}, so not tested: {hostlist.brief(nodes)}"
     blocked = blocked_nodes(run.plan.checks[0], run.targets.values())
     for node, reason in list(blocked.items())[:_SHOWN]:
         yield f"{node} cannot pass: {reason}."
@@ -67,7 +67,7 @@ def _groups(groups: Sequence[tuple[str, ...]]) -> str:
 
 def progress(live: check_pb2.LiveCheck) -> str:
     if not live.rounds:
-        return "taking leases"
+        return "reserving nodes"
     last = live.rounds[-1]
     number = live.rounds_before + len(live.rounds)
     return f"round {number}, {last.check}: {last.done:,} of {counted(last.tests, 'test')}"
@@ -81,7 +81,7 @@ def results(report: CheckReport) -> Iterator[str]:
         if each.next_step:
             yield f"  next      {each.next_step}"
     if len(found) > _SHOWN:
-        yield f"And {len(found) - _SHOWN:,} more, in the saved run."
+        yield f"And {len(found) - _SHOWN:,} more, in the saved report."
     if found:
         yield ""
     for check in report.checks:
@@ -95,11 +95,11 @@ def results(report: CheckReport) -> Iterator[str]:
         yield more_reasons_line(len(groups) - _SHOWN)
     if report.acceptance is not UNSET:
         counts = Counter(row.status for row in report.acceptance)
-        tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
-        yield f"Parts: {tally}. The report by serial number is a .csv beside the saved run."
+        tally = ", ".join(f"{count:,} {status_word(status)}" for status, count in counts.items())
+        yield f"Devices: {tally}. A CSV by serial number is saved beside the report."
     if report.monitor_silent:
         yield "No monitor is reporting, so this run is not in history, and no switch or link has an alert."
-        yield "A monitor that has run before will get the results from the broker when it is back."
+        yield "If the monitor has run before, it will get the results from the broker when it is back."
     if report.error:
         yield f"Incomplete: {report.error}"
     yield headline(report)
@@ -110,7 +110,7 @@ def left_out_line(status: str, nodes: str, reason: str) -> str:
 
 
 def more_reasons_line(count: int) -> str:
-    return f"And {counted(count, 'other reason')}, in the saved run."
+    return f"And {counted(count, 'other reason')}, in the saved report."
 
 
 def _median_lines(check: CheckEntry) -> Iterator[str]:
@@ -128,7 +128,7 @@ def _median_lines(check: CheckEntry) -> Iterator[str]:
             title += f", {units.size(each.message_bytes)}"
         rows.append((title, f"{digits(each.value)} {kinds.unit_of(each.test)}"))
     if rows:
-        yield f"{check.name}: usual figures"
+        yield f"{check.name}: median results of healthy nodes"
         yield from table(rows)
 
 
@@ -136,5 +136,5 @@ def _training_lines(check: CheckEntry) -> Iterator[str]:
     for group in check.groups[:_SHOWN]:
         if group.step_s:
             mfu = f", MFU {group.mfu:.1%}" if group.mfu else ""
-            speed = f"{digits(group.step_s)} s a step, {digits(group.tflops)} TFLOPS{mfu}"
+            speed = f"{digits(group.step_s)} s per step, {digits(group.tflops)} TFLOPS{mfu}"
             yield f"  {group.id}, {group.test}: {speed}"

@@ -18,14 +18,13 @@ from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
 from railwatch_tui.widgets.style import BAD, BOLD, DIM, DOUBT, GOOD, PLAIN, WARN, Line, Span
 
-_NOTHING = "No check yet. In Topology, mark nodes with space or stand in a block, and press c."
+_NOTHING = "No check yet. In Topology, mark nodes with space or put the cursor on a block, then press c."
 _SIZES_SHOWN = 10
 # A lower page has no room for the selected verdict's evidence.
 _HEIGHT_FOR_EVIDENCE = 28
 _REASONS_SHOWN = 3
-_NEXT_STEPS = {
-    rule.code: rule.next_step for rule in (*check_rules.RULES, check_rules.SLOW_SWITCH, check_rules.SLOW_LINK)
-}
+_EVIDENCE_SHOWN = 4
+_RULES = {rule.code: rule for rule in (*check_rules.RULES, check_rules.SLOW_SWITCH, check_rules.SLOW_LINK)}
 
 
 class ChecksPage(Page):
@@ -61,10 +60,14 @@ class ChecksPage(Page):
         if live.outcome:
             state = live.outcome, {"passed": GOOD, "failed": BAD}.get(meanings.check_result(live), DOUBT)
         elif all(each.id != run.id for each in snapshot.runs):
-            state = "Its leader went before it had a verdict.", DOUBT
+            state = "The process that ran this check ended before it had a verdict.", DOUBT
         if run.id:
             title.fit(
-                [[(run.title, BOLD), (f"  {run.leader}", DIM)], [state], *_left_out(live, title.columns)]
+                [
+                    [(run.title, BOLD), (f"  {run.leader}", DIM)],
+                    *wrapped(state[0], title.columns, state[1]),
+                    *_left_out(live, title.columns),
+                ]
             )
         else:
             title.fit(wrapped(_NOTHING, title.columns, DIM))
@@ -94,8 +97,8 @@ class ChecksPage(Page):
         listing.show(len(verdicts), line, self._cursor.index)
         evidence = self.lines("evidence")
         at = self._cursor.index
-        texts = [] if at is None else [*verdicts[at].evidence[:3], _NEXT_STEPS.get(verdicts[at].code, "")]
-        lines = [each for text in filter(None, texts) for each in wrapped(text, evidence.columns, DIM, "  ")]
+        texts = [] if at is None else _details(verdicts[at])
+        lines = [each for text in texts for each in wrapped(text, evidence.columns, DIM, "  ")]
         evidence.fit(lines if self.size.height >= _HEIGHT_FOR_EVIDENCE else [])
 
     def move(self, rows: int, columns: int = 0) -> None:
@@ -111,6 +114,13 @@ class ChecksPage(Page):
     def target(self) -> Target | None:
         node = "" if self._cursor.index is None else self._verdicts[self._cursor.index].id.partition("/")[0]
         return Target(node) if node in self._names else None
+
+
+def _details(verdict: check_pb2.Verdict) -> list[str]:
+    lines = verdict.evidence[:_EVIDENCE_SHOWN]
+    if rule := _RULES.get(verdict.code):
+        lines.append(check_rules.for_kind(rule, verdict.kind).next_step)
+    return lines
 
 
 def _left_out(live: check_pb2.LiveCheck, width: int) -> list[Line]:
@@ -147,9 +157,9 @@ def _matrix(live: check_pb2.LiveCheck, width: int) -> list[Line]:
 
     return [
         [
-            ("latest of each pair: ", DIM),
+            ("last result by pair: ", DIM),
             ("· ", GOOD),
-            ("usual ", DIM),
+            ("ok ", DIM),
             ("! ", WARN),
             ("low ", DIM),
             ("X ", BAD),
@@ -193,7 +203,7 @@ def _sizes(live: check_pb2.LiveCheck, width: int) -> list[Line]:
     has_baseline = any(each.baseline_gbyte_per_s for each in sizes)
     lines: list[Line] = [
         [(live.collective, BOLD)],
-        [(f"bus GB/s; {'| baseline' if has_baseline else 'no baseline'}", DIM)],
+        [(f"busbw GB/s; {'| baseline' if has_baseline else 'no baseline'}", DIM)],
     ]
     for each in sizes:
         length, mark = (

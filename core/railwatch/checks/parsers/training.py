@@ -43,7 +43,7 @@ def parse(log: str, flops_per_accelerator_step: float, peak: float) -> Training 
         return None
     if not any(steps_s[_MEASURED]):
         raise RailwatchError(
-            f"its log has {len(steps_s)} steps, and the first {_MEASURED.start} do not count"
+            f"the training log has {len(steps_s)} steps, and the first {_MEASURED.start} are warm-up"
         )
     training = Training(step_s=statistics.fmean(steps_s[_MEASURED]))
     if flops_per_accelerator_step:

@@ -60,11 +60,11 @@ class Observation:
 
 
 class Reference(StrEnum):
-    """Where an expected value comes from, as a verdict names it."""
+    """Where an expected value comes from, in the words that a verdict puts before that value."""
 
-    PEERS = "peers"
-    BASELINE = "the baseline"
-    MINIMUM = "the floor"
+    PEERS = "its peers reach"
+    BASELINE = "the baseline is"
+    MINIMUM = "the minimum is"
 
 
 class Scale(NamedTuple):

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from railwatch.checks.search.inference import Candidate, Cause
-from railwatch.checks.search.metric import Metric, Observation, Reference
+from railwatch.checks.search.metric import Metric, Observation, Reference, Scale
 from railwatch.checks.search.planner import Search
 from railwatch.util import hostlist
 from railwatch.util.text import counted, digits
@@ -18,6 +18,7 @@ INCONCLUSIVE = "inconclusive"
 # The evidence from about two clearly slow tests. With less, a suspect is not reported.
 _EVIDENCE_TO_REPORT = 8.0
 _TESTS_QUOTED = 3
+_TRAFFIC = {"switch": "Traffic through ", "link": "Traffic over "}
 # From a node and a lane, the device's label.
 Labels = Callable[[str, str], str]
 
@@ -111,13 +112,16 @@ def _verdicts_by(search: Search, metric: Metric, label: Labels, retried: bool) -
 def _verdict(search: Search, metric: Metric, cause: Cause, label: Labels) -> Verdict:
     name = name_of(search, metric, cause.candidate, label)
     nodes = _nodes_of(search, cause.candidate)
-    summary = _summary(search, metric, cause)
-    evidence = tuple(_evidence_line(each, metric, cause) for each in cause.support[-_TESTS_QUOTED:])
-    if cause.is_flaky or cause.is_certain:
-        kind = FLAKY if cause.is_flaky else name.kind
-        return Verdict(kind, name.id, metric.name, summary, nodes, name.device, evidence)
+    summary = _summary(search, metric, cause, name)
+    tests = len(search.inferences[metric.name].by_part[cause.candidate.part])
+    how_often = f"slow in {len(cause.support)} of {counted(tests, 'test')}"
+    evidence = (how_often, *(_evidence_line(each, metric, cause) for each in cause.support[-_TESTS_QUOTED:]))
+    if cause.is_flaky:
+        return Verdict(FLAKY, name.id, metric.name, f"{summary} ({how_often})", nodes, name.device, evidence)
+    if cause.is_certain:
+        return Verdict(name.kind, name.id, metric.name, summary, nodes, name.device, evidence)
     rivals = [name_of(search, metric, rival, label).id for rival in cause.rivals]
-    summary += "; no test tells these apart" if rivals else "; that is too few to be sure"
+    summary += ". No test could tell which part is the cause" if rivals else ". Too few tests confirmed this"
     for rival in cause.rivals:
         # A rack's nodes do not all become suspects because their leaf is a rival of one of them.
         if rival.part.kind == cause.candidate.part.kind:
@@ -127,22 +131,27 @@ def _verdict(search: Search, metric: Metric, cause: Cause, label: Labels) -> Ver
     )
 
 
-def _summary(search: Search, metric: Metric, cause: Cause) -> str:
-    part = cause.candidate.part
-    scale = search.explained[metric.name].scales[cause.support[0].between_racks]
+def _summary(search: Search, metric: Metric, cause: Cause, name: PartName) -> str:
+    """Such as "mlx5_3 reached 150 Gb/s; its peers reach 376"."""
+    subject = _TRAFFIC.get(name.kind, "") + (name.device or name.id)
     median = statistics.median_high(_value_in(each, cause) for each in cause.support)
-    expected = metric.minimum if scale.reference is Reference.MINIMUM else scale.expected
-    how = (
-        f"gives {digits(median)} {metric.unit}, against {digits(expected)} for {scale.reference}"
-        if median
-        else "fails"
-    )
-    tests = len(search.inferences[metric.name].by_part[part])
-    summary = f"{metric.name} {how}, in {len(cause.support)} of {counted(tests, 'test')}"
+    if median:
+        # A NIC has only one kind of test.
+        in_test = "" if name.kind == "nic" else f" in the {metric.name} test"
+        scale = search.explained[metric.name].scales[cause.support[0].between_racks]
+        summary = f"{subject} reached {digits(median)} {metric.unit}{in_test}; {_expected(metric, scale)}"
+    else:
+        summary = f"{subject} failed the {metric.name} test"
+    part = cause.candidate.part
     children = search.layout.children.get(part.name, ())
     if part.kind == "switch" and len(children) == 2 and part.name not in search.layout.parents:
-        summary += f"; its links to {' and '.join(children)} cannot be told from it"
+        summary += f". The cause may instead be its link to {' or '.join(children)}"
     return summary
+
+
+def _expected(metric: Metric, scale: Scale) -> str:
+    value = metric.minimum if scale.reference is Reference.MINIMUM else scale.expected
+    return f"{scale.reference} {digits(value)}"
 
 
 def _value_in(observation: Observation, cause: Cause) -> float:
@@ -176,7 +185,10 @@ def _not_retested(search: Search, metric: Metric) -> Iterator[Verdict]:
             continue
         lowest = min(observation.values.values())
         if lowest < scale.expected * math.exp(min(scale.limit, -4 * scale.noise)):
-            summary = f"{metric.name} gives {digits(lowest)} {metric.unit}, and was not tried again"
+            summary = (
+                f"The {metric.name} test reached {digits(lowest)} {metric.unit}; {_expected(metric, scale)}. "
+                "The plan allows no retest"
+            )
             yield Verdict(
                 INCONCLUSIVE, " or ".join(observation.nodes), metric.name, summary, observation.nodes
             )
@@ -196,7 +208,5 @@ def _merge_if_most_nodes(verdicts: list[Verdict], search: Search, metric: Metric
         return verdicts
     nodes = tuple(hostlist.in_order({node for verdict in verdicts for node in verdict.nodes}))
     first = verdicts[0]
-    summary = (
-        f"most nodes fall short, so look first at their software and at what is expected: {first.summary}"
-    )
+    summary = f"Most nodes are slow: check their software and the expected value. Example: {first.summary}"
     return [Verdict(INCONCLUSIVE, hostlist.brief(nodes, 60), metric.name, summary, nodes, "", first.evidence)]

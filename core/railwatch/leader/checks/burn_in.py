@@ -65,7 +65,9 @@ async def _load(tester: Tester, group: Sequence[Target], duration_s: float) -> N
         measurements, tally = await tester.perform(round_, result, START_UP_S + duration_s, settle=True)
     except NotTested as cause:
         for node in set(result.nodes) - {cause.node}:
-            tester.outcome.add_gap(node, f"a part of its load was lost with {cause.node}")
+            tester.outcome.add_gap(
+                node, f"part of the load did not run, because the partner {cause.node} dropped out"
+            )
         return
     trials.read_rails(result, tally, measurements)
     result.defects += trials.rising_errors(tally, measurements)
@@ -74,11 +76,10 @@ async def _load(tester: Tester, group: Sequence[Target], duration_s: float) -> N
             continue
         result.values[f"{each.node}/{each.device}"] = each.figures.tflops
         if each.error:
-            defect = Defect.WRONG_VALUES if each.figures.wrong_values else Defect.SETUP
             # A device's first defect becomes its verdict, and this says more than its counters do.
-            result.defects.insert(0, FoundDefect(each.node, each.device, defect, f"under load: {each.error}"))
+            result.defects.insert(0, trials.device_defect(each))
     if result.errors:
-        summary = f"under load: {result.errors[0].text}"
+        summary = f"The load test failed: {result.errors[0].text}"
         tester.outcome.verdicts.append(
             Verdict(INCONCLUSIVE, " or ".join(result.nodes), kinds.LOAD, summary, result.nodes)
         )
@@ -112,10 +113,10 @@ def _add_gaps(tester: Tester) -> None:
     for node, target in tester.targets.items():
         unloaded = [port.label for lane, port in target.ports.items() if lane not in loaded_lanes[node]]
         if not target.accelerators and not target.ports:
-            outcome.skipped.setdefault(node, "it has nothing to load")
+            outcome.skipped.setdefault(node, "the node has no accelerator and no rail to load")
         elif unloaded and node not in outcome.skipped:
-            rails = f"its rails {', '.join(unloaded)}" if loaded_lanes[node] else "its rails"
-            outcome.add_gap(node, f"{rails} were not loaded, for want of a partner")
+            rails = f"the rails {', '.join(unloaded)}" if loaded_lanes[node] else "the rails"
+            outcome.add_gap(node, f"{rails} were not loaded: there was no partner node")
 
 
 def _add_passes(tester: Tester) -> None:

@@ -11,6 +11,7 @@ from railwatch.checks.trials import FoundDefect, TestResult
 from railwatch.leader.checks import search
 from railwatch.leader.checks.tester import NotTested, Tester
 from railwatch.runtime.tasks import all_of
+from railwatch.util.text import counted
 from railwatch.v1 import probe_pb2 as pb
 
 # By the diagnostic's level. Our choice: only a diagnostic that hangs should reach it.
@@ -29,7 +30,7 @@ _WORST_FIRST = {"isolate": 0, "failed": 1}
 async def run(tester: Tester) -> None:
     outcome = tester.outcome
     outcome.skipped |= {
-        each.name: "it has no accelerator" for each in tester.leased() if not each.accelerators
+        each.name: "the node has no accelerator" for each in tester.leased() if not each.accelerators
     }
     targets = [each for each in tester.leased() if each.accelerators]
     if not targets:
@@ -45,7 +46,7 @@ async def run(tester: Tester) -> None:
         return
     causes = Counter(cause for each in rest for cause in outcome.gaps.pop(each.name, ()))
     for cause, count in causes.items():
-        outcome.notes.append(f"{count:,} had the built-in test of their devices in place of {cause}")
+        outcome.notes.append(f"{counted(count, 'node')} ran the built-in test instead of {cause}")
     await search.run(tester, rest)
 
 
@@ -69,7 +70,7 @@ async def _diagnose(tester: Tester, target: Target) -> bool:
     outcome.notes += (f"{target.name}: {note}" for note in result.notes)
     gaps = [error.text for error in result.errors]
     if skipped := sorted({each.test for each in diagnoses if each.status == "skipped"}):
-        gaps.append(f"it skipped {', '.join(skipped)}")
+        gaps.append(f"DCGM skipped {', '.join(skipped)}")
     for gap in gaps:
         outcome.add_gap(target.name, f"{result.test}: {gap}")
     if gaps:
@@ -85,7 +86,8 @@ async def _diagnose(tester: Tester, target: Target) -> bool:
 def _read(result: TestResult, diagnoses: list[pb.Diagnosis], strict: bool) -> None:
     """Unless the check is `strict`, only what DCGM would isolate or reset is a defect."""
     for each in sorted(diagnoses, key=lambda each: _WORST_FIRST.get(each.status, len(_WORST_FIRST))):
-        text = ": ".join(filter(None, (f"DCGM's {each.test}", each.text or each.status)))
+        where = f" on {each.gpu}" if each.gpu else ""
+        text = f"DCGM {each.test} test{where}: {each.text or each.status}"
         if each.status == "isolate" or (strict and each.status in _DEFECTS):
             result.defects.append(FoundDefect(result.nodes[0], each.gpu, _DEFECTS[each.status], text))
             result.values[each.gpu] = 0.0

@@ -14,6 +14,7 @@ from railwatch.leader.checks import groups as check_groups
 from railwatch.leader.checks import search as check_search
 from railwatch.leader.checks.run import CheckRun
 from railwatch.util import hostlist
+from railwatch.util.text import counted
 
 # Guesses, most of them the time to start torch and to form a group.
 _GUESSES_S = {
@@ -97,7 +98,7 @@ def _steps(run: CheckRun, index: int, check: Check, idle: list[Target]) -> list[
             nodes = [(each.name,) for each in idle if each.accelerators]
             return [Step(check.name, kinds.dcgm(level), nodes, dcgm.TIMEOUTS_S[level] / 4)] if nodes else []
         case Method.BURN:
-            what = f"devices and rails, with {burn_in.count_of_slices(check.duration_s):,} turns of partners"
+            what = f"accelerators and rails, {counted(burn_in.count_of_slices(check.duration_s), 'pairing')}"
             nodes = [(each.name,) for each in idle]
             return [Step(check.name, what, nodes, check.duration_s)] if nodes else []
         case Method.LINK:

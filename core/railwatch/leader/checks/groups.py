@@ -60,9 +60,9 @@ async def run(tester: Tester) -> None:
         without_reference |= benchmark.without_reference
     slow_groups = [verdict for verdict in outcome.verdicts if verdict.kind == INCONCLUSIVE]
     if without_reference:
-        instead = "its parts were judged instead" if tester.check.retries else "its speed was not judged"
+        instead = "nodes and pairs were tested instead" if tester.check.retries else "speed was not checked"
         outcome.notes.append(
-            f"{', '.join(without_reference)}: with no peer, baseline or threshold, {instead}"
+            f"{', '.join(without_reference)}: there is no peer, baseline or minimum, so {instead}"
         )
     if tester.check.retries and (slow_groups or without_reference):
         await _search_within(tester, planned, slow_groups)
@@ -160,7 +160,7 @@ class _Benchmark:
                 result.values["mfu"] = slowest.mfu
             elif self._check.least_mfu:
                 for node in result.nodes:
-                    self._tester.outcome.add_gap(node, f"{self._test}: its MFU is not known")
+                    self._tester.outcome.add_gap(node, f"{self._test}: the MFU is not known")
         else:
             result.notes.append(f"{self._test}: no node's log has a step time")
         return self._tester.keep(result)
@@ -171,7 +171,7 @@ class _Benchmark:
 
     def _shortfall(self, name: str, result: TestResult) -> str:
         if result.errors:
-            return f"fails ({result.errors[0].text})"
+            return f"failed ({result.errors[0].text})"
         if not result.sizes:
             return ""
         return self._missed_threshold(result) or self._below_expected(name, result)
@@ -180,11 +180,11 @@ class _Benchmark:
         check = self._check
         value = result.values[""]
         if value < check.least_busbw_gbyte_per_s:
-            return f"gives {digits(value)} GB/s, against a threshold of {check.least_busbw_gbyte_per_s:g}"
+            return f"reached {digits(value)} GB/s; the minimum is {check.least_busbw_gbyte_per_s:g}"
         if isinstance(self._workload, str) and 0 < check.longest_step_s < 1 / value:
-            return f"takes {digits(1 / value)} s a step, against a limit of {check.longest_step_s:g}"
+            return f"took {digits(1 / value)} s per step; the limit is {check.longest_step_s:g}"
         if result.values.get("mfu", 1) < check.least_mfu:
-            return f"has an MFU of {result.values['mfu']:.1%}, against a threshold of {check.least_mfu:.1%}"
+            return f"reached an MFU of {result.values['mfu']:.1%}; the minimum is {check.least_mfu:.1%}"
         return ""
 
     def _below_expected(self, name: str, result: TestResult) -> str:
@@ -217,7 +217,7 @@ class _Benchmark:
             fails = len(shortfalls) >= min(2, len(results)) or is_wrong
             if fails:
                 kind = INCONCLUSIVE if len(shortfalls) == len(results) else FLAKY
-                summary = f"{self._test} {shortfalls[-1]}"
+                summary = f"{self._test} on {name} {shortfalls[-1]}"
                 outcome.verdicts.append(
                     Verdict(kind, name, self._test, summary, results[0].nodes, defect=Defect.GROUP)
                 )

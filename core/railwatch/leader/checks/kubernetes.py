@@ -32,7 +32,7 @@ _DESTINATION_FLAGS = {
 def require_tools(launch: Launch) -> None:
     for tool in ("kubectl", "helm") if launch.chart else ("kubectl",):
         if not shutil.which(tool):
-            raise RailwatchError(f"this plan launches a check on Kubernetes, and {tool} is not on the path")
+            raise RailwatchError(f"this plan launches a check on Kubernetes, and {tool} is not in PATH")
 
 
 async def run(outcome: Outcome, run_id: str, nodes: Sequence[str]) -> None:
@@ -62,7 +62,7 @@ async def run(outcome: Outcome, run_id: str, nodes: Sequence[str]) -> None:
                     await asyncio.sleep(_POLL_S)
     finally:
         for node in waiting:
-            outcome.skip_unavailable(node, f"no {label} came")
+            outcome.skip_unavailable(node, f"the workload did not set the label {label}")
 
 
 def _add_result(outcome: Outcome, node: str, value: str) -> None:
@@ -73,7 +73,14 @@ def _add_result(outcome: Outcome, node: str, value: str) -> None:
     else:
         # What the workload tested, and so whether the hardware is to blame, is not known here.
         outcome.verdicts.append(
-            Verdict("node", node, label, f"{label} is {quoted(value)}", (node,), defect=Defect.SETUP)
+            Verdict(
+                "node",
+                node,
+                label,
+                f"The workload set {label} to {quoted(value)}",
+                (node,),
+                defect=Defect.SETUP,
+            )
         )
 
 
@@ -110,7 +117,7 @@ async def _launched(
             left = (
                 f"the release {release}"
                 if launch.chart
-                else f"what has the label {manifest.RUN_LABEL}={run_id}"
+                else f"the objects labeled {manifest.RUN_LABEL}={run_id}"
             )
             raise RailwatchError(f"remove {left} by hand: {error}") from None
 

@@ -41,21 +41,22 @@ async def run(tester: Tester) -> None:
         if gbit_per_s is None:
             continue
         if risen_counters:
-            shortfall = risen_counters[partner.name]
+            shortfalls.append(f"On the partner {partner.name}, {risen_counters[partner.name]}")
         elif gbit_per_s >= minimum:
             outcome.passes[node].add(Pass(kinds.RAIL, label))
             outcome.verified_ports[node] = label
-            outcome.notes.append(
-                f"{node}/{label} gave {digits(gbit_per_s)} Gb/s each way with {partner.name}, and no error"
-            )
+            speed = f"{digits(gbit_per_s)} Gb/s each way"
+            outcome.notes.append(f"{node}/{label} reached {speed} with {partner.name}, and had no errors")
             return
         elif result.errors:
-            shortfall = result.errors[0].text
+            shortfalls.append(f"{label} failed with {partner.name} ({result.errors[0].text})")
         else:
-            shortfall = f"{digits(gbit_per_s)} Gb/s, against {digits(minimum)} for the floor"
-        shortfalls.append(f"with {partner.name}: {shortfall}")
+            speed = f"{digits(gbit_per_s)} Gb/s"
+            shortfalls.append(
+                f"{label} reached {speed} with {partner.name}; the minimum is {digits(minimum)}"
+            )
     if not shortfalls:
-        why = "" if partners else ": it has no idle partner on that rail"
+        why = "" if partners else ": no idle node has that rail. Name one with --partners"
         raise RailwatchError(f"{node}/{label} could not be tested{why}")
     kind = INCONCLUSIVE
     if len(shortfalls) >= _PARTNERS:
@@ -64,7 +65,7 @@ async def run(tester: Tester) -> None:
         else:
             kind = "nic"
     outcome.verdicts.append(
-        Verdict(kind, f"{node}/{label}", kinds.RAIL, "; ".join(shortfalls), (node,), label)
+        Verdict(kind, f"{node}/{label}", kinds.RAIL, ". ".join(shortfalls), (node,), label)
     )
 
 
@@ -73,12 +74,12 @@ async def _other_possible_cause(
 ) -> str:
     """Why the partners or the fabric may be the cause. Empty if they are not."""
     if len(Layout(tester.topology, [each.name for each in (own, *partners)]).racks) > 1:
-        return "its partners are not of its rack, so a switch may be the cause"
+        return "The partners are not all in the same rack as the node, so a switch may be the cause"
     tester.begin_round(1)
     try:
         (result,) = await tester.rails(partners, [lane], tester.check.duration_s)
     except NotTested:
-        return "its partners could not be tested with each other"
+        return "The partners could not be tested with each other"
     is_healthy = result.values.get(lane, 0) >= minimum and not result.defects
     result.defects.clear()
-    return "" if is_healthy else "its partners fall short with each other too"
+    return "" if is_healthy else "The partners are slow or have errors with each other too"

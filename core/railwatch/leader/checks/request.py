@@ -52,9 +52,9 @@ def read(payload: bytes) -> CheckRequest:
     try:
         request = msgspec.json.decode(payload, type=CheckRequest)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
-        raise RailwatchError(f"not an order that this version reads: {clean(str(error))}") from None
+        raise RailwatchError(f"this version cannot read the check request: {clean(str(error))}") from None
     if not 0 < len(request.plan.checks) == len(request.baselines):
-        raise RailwatchError("an order needs checks, and a baseline for each")
+        raise RailwatchError("a check request needs at least one check, and a baseline for each")
     _require_agents_only(request.plan)
     return request
 
@@ -62,7 +62,7 @@ def read(payload: bytes) -> CheckRequest:
 def _require_agents_only(plan: Plan) -> None:
     if any(check.method is Method.KUBERNETES for check in plan.checks):
         raise RailwatchError(
-            f"{clean(plan.name)}: the monitor launches nothing on Kubernetes: run this plan yourself"
+            f"{clean(plan.name)}: the monitor cannot launch checks on Kubernetes: run without --detach"
         )
 
 
@@ -70,7 +70,7 @@ def plan_named(name: str, duration: str | None) -> plan.Plan:
     if name == "burn-in":
         return plan.burn_in(units.parse_duration_s(duration) if duration else plan.BURN_IN_S)
     if duration:
-        raise RailwatchError("a duration is only for burn-in")
+        raise RailwatchError("only burn-in takes a duration")
     if name == "quick":
         return plan.quick()
     path = os.path.expanduser(name)
@@ -85,14 +85,14 @@ def link_plan(port: str, duration: str) -> plan.Plan:
         raise RailwatchError(f"{quoted(port)}: write the node and its port, such as node7/mlx5_3")
     duration_s = units.parse_duration_s(duration)
     if duration_s > limits.MAX_DURATION_S:
-        raise RailwatchError("--duration must be a day at most")
+        raise RailwatchError("--duration must be at most 1 day")
     return plan.link(require_name(node, "node"), clean(label, 64), duration_s)
 
 
 def options_of(nodes: str | None, force: bool, seed: int | None, baseline_path: Path | None) -> CheckOptions:
     named = hostlist.nodes(nodes or "")
     if nodes is not None and not named:
-        raise RailwatchError("the hostlist is empty")
+        raise RailwatchError("the hostlist is empty: name the nodes, such as node[1-4]")
     return CheckOptions(named, force, random.randrange(10_000) if seed is None else seed, baseline_path)
 
 

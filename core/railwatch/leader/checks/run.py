@@ -170,7 +170,7 @@ class CheckRun(Run):
         # Its workload is a job like any other, and needs no agent.
         await self.participants.release(self.participants.leased)
         for node in self.busy:
-            outcome.skip_busy(node, "busy: it runs a job")
+            outcome.skip_busy(node, "busy: a job is running")
         idle = [node for node in self.named if node not in self.busy]
         await _within(
             outcome.check.timeout_s or kubernetes.TIMEOUT_S, outcome, kubernetes.run(outcome, self.id, idle)
@@ -204,7 +204,7 @@ class CheckRun(Run):
             )
             reason = why_cannot_pass(read_fault(fault, node, own.simulated) for fault in own.faults)
         except (NodeError, Malformed) as error:
-            reason = f"its faults could not be read after the check: {error}"
+            reason = f"the node's faults could not be read after the check: {error}"
         self.targets[node] = self.targets[node]._replace(cannot_pass=self.targets[node].cannot_pass or reason)
 
     def _on_lease_lost(self, error: NodeError) -> None:
@@ -234,7 +234,9 @@ class CheckRun(Run):
             try:
                 await self.participants.call(node, lambda agent: agent.SetVerdicts(request, timeout=15))
             except NodeError as error:
-                outcomes[-1].notes.append(f"{node} could not be told its verdict: {error.cause}")
+                outcomes[-1].notes.append(
+                    f"the verdicts could not be sent to {node}, so its faults are unchanged: {error.cause}"
+                )
 
 
 async def _within(timeout_s: float, outcome: Outcome, work: Awaitable[None]) -> None:
@@ -243,7 +245,7 @@ async def _within(timeout_s: float, outcome: Outcome, work: Awaitable[None]) -> 
         async with asyncio.timeout(timeout_s or None):
             await work
     except TimeoutError:
-        outcome.error = f"its time-out of {timeout_s:g} s ran out"
+        outcome.error = f"timed out after {timeout_s:g} s"
 
 
 def baseline_of(check: Check, options: CheckOptions) -> Baseline:
@@ -266,7 +268,9 @@ async def plan(config: Config, wanted: Plan, options: CheckOptions) -> CheckRun:
         fleet = await viewer.look()
         names = _link_nodes(fleet, link_node) if link_node else list(fleet.names)
     if not names:
-        raise RailwatchError(f"no node of the cluster '{config.cluster}' has reported")
+        raise RailwatchError(
+            f"no node of the cluster '{config.cluster}' has reported: run `railwatch doctor`"
+        )
     if link_node:
         names.insert(0, link_node)
     names = list(dict.fromkeys(names))
@@ -281,11 +285,11 @@ def _require_port(run: CheckRun, node: str, label: str) -> None:
         raise RailwatchError(f"{node} is {run.absent[node]}")
     target = run.targets[node]
     if label in target.down:
-        raise RailwatchError(f"{node}: {quoted(label)} is down")
+        raise RailwatchError(f"{node}: the port {quoted(label)} is down: bring its link up first")
     labels = [port.label for port in target.ports.values()]
     if label not in labels:
         raise RailwatchError(
-            f"{node}: {quoted(label)} is not one of its rails, which are {', '.join(labels) or 'none'}"
+            f"{node}: {quoted(label)} is not a rail. The node's rails: {', '.join(labels) or 'none'}"
         )
 
 

@@ -105,7 +105,7 @@ def _conclude(
     coverage = Coverage(outcome, search, tester.targets, tester.topology)
     for target in targets:
         if target.down and kinds.RAIL in search.inferences:
-            outcome.add_gap(target.name, f"{', '.join(target.down)} down, and not tested")
+            outcome.add_gap(target.name, f"ports that are down were not tested: {', '.join(target.down)}")
         # A culprit's remaining tests are left out on purpose.
         if outcome.status(target.name) is not NodeStatus.FAILED:
             coverage.add_gaps(target, finished)
@@ -122,5 +122,5 @@ def _conclude(
         )
         if inference.observations and not metric.on_demand and not has_reference:
             outcome.notes.append(
-                f"{metric.name} has no peer, baseline or threshold, so only its values were checked"
+                f"{metric.name} has no peer, baseline or minimum, so its speed was not checked"
             )

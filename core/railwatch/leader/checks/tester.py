@@ -8,9 +8,8 @@ from railwatch.checks.baseline import Baseline, BaselineKey
 from railwatch.checks.failure import Failure
 from railwatch.checks.outcome import Outcome
 from railwatch.checks.search.layout import Layout
-from railwatch.checks.search.verdicts import Defect
 from railwatch.checks.targets import Target
-from railwatch.checks.trials import FoundDefect, TestResult
+from railwatch.checks.trials import TestResult
 from railwatch.errors import RailwatchError
 from railwatch.leader.participants import Participants
 from railwatch.rpc.agent_client import NodeError
@@ -94,7 +93,7 @@ class Tester:
             async with asyncio.timeout(timeout_s):
                 await first_of(work(), watch_leases())
         except TimeoutError:
-            result.errors.append(Failure(f"no result in {timeout_s:.0f} s"))
+            result.errors.append(Failure(f"timeout: no result in {timeout_s:.0f} s"))
         except NodeError as error:
             await self._record_node_error(error, result.test)
             raise NotTested(error.node) from None
@@ -116,8 +115,7 @@ class Tester:
         measurements, _ = await self.perform(round_, matmul, START_UP_S + trials.DEVICE_S)
         if matmul.errors:
             for label in set(target.accelerators) - {each.device for each in measurements}:
-                text = f"its test gave {matmul.errors[0].text}"
-                matmul.defects.append(FoundDefect(target.name, label, Defect.SETUP, text))
+                matmul.defects.append(trials.unfinished_test(target.name, label, matmul.errors[0].text))
         trials.read_devices(matmul, memory, measurements)
         return self.keep(matmul, memory)
 
