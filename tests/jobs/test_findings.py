@@ -101,6 +101,11 @@ def test_what_cannot_be_told_is_unsure(tmp_path):
     assert found(tmp_path, starved, [("pp", [0, 1, 2, 3])]) == [("unsure", "host", (2,))]
 
 
+def test_ranks_that_never_wait_give_no_finding_even_if_the_first_lacks_a_step(tmp_path):
+    step = [("compute", 50)]
+    assert found(tmp_path, [[step], [step, step], [step, step], [step, step]]) == []
+
+
 def test_the_profiles_host_is_believed_where_the_fleet_has_it():
     place = RankPlace(("given",), "gpu0", "own.example")
     assert [place.node(known) for known in ({"own", "given"}, {"given"}, ())] == ["own", "given", "given"]

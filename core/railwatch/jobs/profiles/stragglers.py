@@ -170,7 +170,7 @@ def _early(peers: list[ProfiledRank], steps: Sequence[int]) -> list[ProfileFindi
             waits_ns[rank.number] = sum(each.exposed_ns for each in times)
     if len(waits_ns) < 3:
         return []
-    early = max(peers, key=lambda rank: waits_ns.get(rank.number, 0))
+    early = max((rank for rank in peers if rank.number in waits_ns), key=lambda rank: waits_ns[rank.number])
     lost_ns = waits_ns.pop(early.number) - statistics.median_high(waits_ns.values())
     share = lost_ns / _span_ns(early, steps)
     if share < _MIN_UNSURE_SHARE:
