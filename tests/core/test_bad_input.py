@@ -73,7 +73,7 @@ def test_a_trace_that_does_not_fit_in_memory_is_named(tmp_path, monkeypatch):
         raise MemoryError
 
     monkeypatch.setattr(kineto._Reader, "take", take)
-    with pytest.raises(RailwatchError, match=r"w0\.pt\.trace\.json: too large for the memory"):
+    with pytest.raises(RailwatchError, match=r"w0\.pt\.trace\.json: too large for the free memory"):
         folder.load(traces.kineto(tmp_path, 0, [[("compute", 1)]]))
 
 

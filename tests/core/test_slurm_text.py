@@ -120,7 +120,7 @@ def test_a_job_is_found_by_either_of_its_ids():
     with pytest.raises(RailwatchError, match=r"is an array.* 30_0, 30_1"):
         found("30")
     for wanted in ("1", "2", ""):
-        with pytest.raises(RailwatchError, match="no job"):
+        with pytest.raises(RailwatchError, match=r"is not running\. Running jobs include "):
             found(wanted)
 
 

@@ -75,7 +75,7 @@ def test_a_slow_link_on_ascend(tmp_path):
     (finding,) = stragglers.findings((profile := Profile(tmp_path)).job, profile.layout, None)
     assert (
         finding[:4] == ("slow-rank", "network", (2,), 40_000_000)
-        and "RDMA moves 8.33 GB/s" in finding.summary
+        and "Rank 2 reaches 8.33 GB/s over RDMA" in finding.summary
     )
 
 

@@ -17,17 +17,17 @@ from tests.support.traces import KERNELS, event
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda data: data[: len(data) // 2], "cut short"),
+        (lambda data: data[: len(data) // 2], "truncated"),
         (lambda data: b"", "empty"),
         (lambda data: b'{"name": "x"}', "no traceEvents"),
         (lambda data: b"[1, 2]", "not a profiler's trace"),
         (lambda data: b"[" * 100_000, "not a profiler's trace"),
         (lambda data: data.decode().encode("utf-16"), "no traceEvents"),
-        (lambda data: data.replace(b'"kernel"', b'"other"'), "nothing of the device"),
-        (lambda data: data.replace(b'"rank": 1', b'"rank": -1'), "ranks count from 0"),
+        (lambda data: data.replace(b'"kernel"', b'"other"'), "no GPU activity"),
+        (lambda data: data.replace(b'"rank": 1', b'"rank": -1'), "rank numbers must be from 0"),
         (
             lambda data: data.replace(b'"dur": 1,', b'"dur": "x",').replace(b'"ts": 0', b'"ts": "x"'),
-            "a value",
+            "unexpected value",
         ),
     ],
 )
@@ -54,7 +54,7 @@ def test_a_bomb_a_pipe_and_a_second_profile_are_named(tmp_path):
     job = folder.load(tmp_path)
     assert job.ranks[0].times(None).computing_ns == 7_000_000
     for problem, cause in zip(
-        job.problems, ("64 MiB", "not a plain file", "cut short", "a later profile"), strict=True
+        job.problems, ("64 MiB", "not a plain file", "truncated", "a later profile"), strict=True
     ):
         assert cause in problem
 
@@ -99,9 +99,9 @@ def test_kernel_details_to_the_nanosecond(tmp_path, text):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (KERNELS.replace(",", ";"), "not set apart by commas"),
+        (KERNELS.replace(",", ";"), "not separated by commas"),
         (KERNELS.encode("utf-16"), "not UTF-8"),
-        (KERNELS[:-20], "cut short"),
+        (KERNELS[:-20], "truncated"),
         ("a,b\n1,2\n", "no column 'Name'"),
         ("Name,Start Time(us),Duration(us)\nx,1.76425E+15,5\n", "a spreadsheet has rounded"),
         ("Name,Start Time(us),Duration(us)\nx,1764246877000800,5\n", "a spreadsheet has rounded"),
@@ -157,9 +157,9 @@ def test_versions_and_the_model_are_kept_and_a_bad_import_loses_nothing(tmp_path
     before = heat("before")
     assert (before.imbalance.worst, before.imbalance.worst_layer, before.layers) == (1.5, 1, 4)
     for arguments, cause in (
-        ({"layers": 2}, "more than 2"),
+        ({"layers": 2}, "at least 3 layers .* --layers is 2"),
         ({"dense": [9]}, "0 to 3"),
-        ({"experts": 7}, "not 7"),
+        ({"experts": 7}, "--experts is 7"),
     ):
         with pytest.raises(RailwatchError, match=cause):
             heat(**arguments)
@@ -179,4 +179,4 @@ def test_a_folder_with_no_rank_takes_no_ones_place(tmp_path):
         output = traces.ascend(tmp_path, rank, kernel_details_csv=KERNELS)
     (output.parent / "profiler_info_1.json").unlink()
     job = folder.load(tmp_path)
-    assert job.ranks[0].path.endswith("w0_ascend_pt") and "gives its rank" in job.problems[0]
+    assert job.ranks[0].path.endswith("w0_ascend_pt") and "does not record its rank" in job.problems[0]

@@ -64,7 +64,7 @@ def test_each_kind_of_group_has_every_rank_once(order, sizes):
         ("dp2 cp2 ep8 mindspeed", "dp × cp"),
         ("tp2 dp2 ep2 mindie", "moe_tp × ep"),
         ("tp2 dp2 ep3 vllm", "tp must divide ep"),
-        ("cp2 vllm", "has no cp"),
+        ("cp2 vllm", "does not support cp"),
         ("ep0", "from 1 to 10,000"),
         ("tp9999 dp9999", "1,000,000 ranks"),
         ("tp=two", "neither a size"),
@@ -83,11 +83,11 @@ def test_recorded_groups_decide_the_order():
 
 def test_a_strategy_is_remembered_if_it_fits(tmp_path):
     profile = Profile(folder := traces.job(tmp_path / "job"))
-    with pytest.raises(RailwatchError, match="= 8 ranks, and the job 4"):
+    with pytest.raises(RailwatchError, match="= 8 ranks, but the job has 4"):
         profile.choose("tp=2 dp=4")
     profile.choose("pp=2")
     again = Profile(folder)
-    assert again.layout[:2] == (Strategy(dp=2, pp=2), "set") and "disagrees" in again.layout.notes[0]
+    assert again.layout[:2] == (Strategy(dp=2, pp=2), "set") and "does not match" in again.layout.notes[0]
     again.choose(None)
     assert Profile(folder).layout[:2] == (Strategy(dp=4), "recorded")
 

@@ -41,14 +41,14 @@ def test_a_jobs_devices_are_ranked_by_what_the_hour_held():
     assert suspects.running(nodes) == {JOB: nodes} and 1700 < suspects.watched_s(nodes) < 1800
     assert [(row.node, row.device, row.reasons) for row in suspects.suspects(nodes) if row.score] == [
         ("broken", "gpu1", ["Xid 79, fell off the bus"]),
-        ("silent", None, ["its health is unknown: the agent has stopped reporting"]),
+        ("silent", None, ["health unknown: the agent has stopped reporting"]),
         (
             "throttled",
             "gpu0",
-            ["its clock is 25% below its peers' 1,980 MHz", "throttled for 49% of its busy time"],
+            ["clock 1,491 MHz, 25% below the median of 1,980", "throttling for 49% of busy time"],
         ),
         ("lossy", "mlx5_0", ["178 errors"]),
-        ("congested", "mlx5_0", ["44,500 signs of congestion, against 8,900"]),
+        ("congested", "mlx5_0", ["congestion counters rose by 44,500 (median 8,900)"]),
     ]
     assert suspects.hardware_of(node("a", throttled), "gpu0").device.hour_throttled_percent > 0
     assert suspects.hardware_of(node("a", run(throttled, 47)), "gpu0").device.reasons == []

@@ -40,7 +40,7 @@ def test_a_real_pipelines_slow_rank_and_timeline(cluster, rank, cause):
 
 def test_a_slow_rank_is_shown_with_its_hardware_and_a_running_job_needs_no_profile(cluster, nvml):
     folder = traces.job(cluster.folder / "profile")
-    assert "Its health is not known: broker" in " ".join(
+    assert "The node's health is unknown: broker" in " ".join(
         cluster.railwatch("job", "summary", folder).stdout.split()
     )
     cluster.broker()
@@ -66,7 +66,9 @@ def test_a_slow_rank_is_shown_with_its_hardware_and_a_running_job_needs_no_profi
         "gpu1",
         "mlx5_0",
     ]
-    assert f"those that are: {job_id}" in cluster.railwatch("job", "why", "9").stderr
+    assert (
+        f"Job 9 is not running. Running jobs include {job_id}" in cluster.railwatch("job", "why", "9").stderr
+    )
 
 
 def test_every_answer_is_text_or_json_and_bad_input_is_one_line(cluster):
@@ -81,17 +83,17 @@ def test_every_answer_is_text_or_json_and_bad_input_is_one_line(cluster):
         "communication p 0 --step 1": "40,000.0",
         "compare p --baseline-step 1": "+0.0",
         "strategy p --set tp=2": "{0,1} {2,3}",
-        "grid p --dimension dp --by free": "dp1    2,3",
+        "grid p --dimension dp --by free": "dp1       2,3",
         "import-experts p p --version v2": "decode, 1 layer of 4 experts",
         "experts p": "1.60 on average",
     }.items():
         assert shown in cluster.railwatch("job", *words.split()).stdout
     for words, cause in {
         "summary nowhere": "nowhere: cannot read",
-        "summary p --step 9": "no step 9: it has 0,1",
+        "summary p --step 9": "no step 9: its steps are 0,1",
         "summary p --sort c": "use one of",
-        "compute p 9": "no rank 9: it has 0-3",
-        "compare p": "compare it with what?",
+        "compute p 9": "no rank 9: its ranks are 0-3",
+        "compare p": "nothing to compare with",
     }.items():
         done = cluster.railwatch("job", *words.split())
         assert (done.returncode, done.stderr.count("\n")) == (2, 1) and cause in done.stderr

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import Struct
 
 from railwatch.errors import RailwatchError
+from railwatch.util.text import counted
 
 if TYPE_CHECKING:
     from railwatch.jobs.suspects import RankHardware
@@ -70,9 +71,13 @@ def _in_blocks(
         return {}
     if world_size is None:
         raise RailwatchError(
-            "its number of ranks is not recorded, so they cannot be dealt out: set a strategy"
+            "the job's number of ranks is not recorded, so ranks cannot be assigned to nodes: "
+            "set it with `railwatch job strategy DIR --set`"
         )
     if world_size % len(nodes):
-        raise RailwatchError(f"{world_size:,} ranks do not divide among {len(nodes):,} nodes")
+        raise RailwatchError(
+            f"{counted(world_size, 'rank')} cannot be divided equally among {len(nodes):,} nodes: "
+            "check the node list"
+        )
     per_node = world_size // len(nodes)
     return {rank: nodes[rank // per_node] for rank in ranks}

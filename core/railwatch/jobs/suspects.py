@@ -106,8 +106,8 @@ def find(jobs: Mapping[ScheduledJob, list[Node]], wanted: str) -> tuple[Schedule
         raise RailwatchError(
             f"job {quoted(wanted)} is an array: name one of its running tasks, such as {listed}"
         )
-    others = f"those that are: {listed}" if jobs else "none is"
-    raise RailwatchError(f"no job {quoted(wanted)} is known to be running; {others}")
+    others = f"Running jobs include {listed}" if jobs else "No node reports a running job"
+    raise RailwatchError(f"Job {clean(wanted, 60) or quoted(wanted)} is not running. {others}.")
 
 
 def suspects(nodes: Sequence[Node]) -> list[RankedDevice]:
@@ -134,7 +134,7 @@ def candidates_of(node: Node) -> list[Candidate]:
         if fault.severity in _FAULT_POINTS:
             reasons[fault.device].append(Reason(_FAULT_POINTS[fault.severity], clean(fault.summary)))
     if node.health is Health.UNKNOWN:
-        reasons[""].append(Reason(_UNKNOWN_POINTS, f"its health is unknown: {node.reason}"))
+        reasons[""].append(Reason(_UNKNOWN_POINTS, f"health unknown: {node.reason}"))
     for name in reasons:
         devices.setdefault(name, RankedDevice(node.name, name or None, None, node.health))
     return [Candidate(device, reasons[name]) for name, device in devices.items()]
@@ -175,10 +175,13 @@ def _reasons_from_readings(device: RankedDevice, medians: Medians) -> Iterator[R
     if clock_mhz is not None and median_mhz:
         shortfall = 100 * (1 - clock_mhz / median_mhz)
         if shortfall >= _MIN_CLOCK_SHORTFALL_PERCENT:
-            yield Reason(shortfall, f"its clock is {shortfall:.0f}% below its peers' {median_mhz:,.0f} MHz")
+            yield Reason(
+                shortfall,
+                f"clock {clock_mhz:,.0f} MHz, {shortfall:.0f}% below the median of {median_mhz:,.0f}",
+            )
     throttled = device.hour_throttled_percent
     if throttled and throttled >= 1:
-        yield Reason(throttled / 2, f"throttled for {throttled:.0f}% of its busy time")
+        yield Reason(throttled / 2, f"throttling for {throttled:.0f}% of busy time")
     if errors := device.hour_errors:
         noun = "error" if errors == 1 else "errors"
         yield Reason(2 + 5 * math.log10(max(1, errors)), f"{errors:,.0f} {noun}")
@@ -187,7 +190,7 @@ def _reasons_from_readings(device: RankedDevice, medians: Medians) -> Iterator[R
     if congestion and congestion >= max(_MIN_CONGESTION, _CONGESTED_TIMES_MEDIAN * median):
         times = congestion / max(median, _MIN_CONGESTION / _CONGESTED_TIMES_MEDIAN)
         points = min(_MAX_CONGESTION_POINTS, 10 * math.log10(times))
-        yield Reason(points, f"{congestion:,.0f} signs of congestion, against {median:,.0f}")
+        yield Reason(points, f"congestion counters rose by {congestion:,.0f} (median {median:,.0f})")
 
 
 def watched_s(nodes: Iterable[Node]) -> float:

@@ -20,7 +20,7 @@ from railwatch.jobs.profiles.experts import ModelShape
 from railwatch.jobs.profiles.times import MEASURES
 from railwatch.jobs.traces import profile as opening
 from railwatch.jobs.traces.profile import Profile
-from railwatch.util.text import clean
+from railwatch.util.text import clean, counted, quoted
 from railwatch_tui.text.jobs import arguments, lines
 from railwatch_tui.text.jobs import experts as experts_text
 from railwatch_tui.text.jobs import grid as grid_text
@@ -81,7 +81,7 @@ def _read_fleet(settings: Callable[[], "Config"], is_needed: bool) -> "tuple[Sna
 
     config = settings()
     if config.is_default and not is_needed:
-        return None, "no config or --broker names a cluster"
+        return None, "no cluster was given with --config or --broker"
     try:
         return asyncio.run(Viewer(config).look()), ""
     except RailwatchError as error:
@@ -145,10 +145,11 @@ def ops(
     own, problems = profile.ops(number)
     cores = {op.core.casefold(): op.core for op in own}
     if core and core.casefold() not in cores:
-        raise RailwatchError(f"--core: rank {number} has {', '.join(sorted(cores.values())) or 'none'}")
+        listed = ", ".join(sorted(cores.values())) or "not recorded"
+        raise RailwatchError(f"--core {quoted(core)}: the core types of rank {number} are {listed}")
     rows = profile_summary.op_rows(own, is_communication, step, core, sort)
     document = profile_summary.page(number, step, rows, *page, problems)
-    foot = f"Page {document.page:,} of {document.pages:,}, with {document.total:,} in all."
+    foot = f"Page {document.page:,} of {document.pages:,}, {counted(document.total, 'operation')} in all."
 
     def text(width: int) -> list[Line]:
         whole = [summary_text.OPS_HEAD, *map(summary_text.op, document.ops), Line([(foot, "dim")])]
@@ -168,7 +169,7 @@ def strategy(path: Path, chosen: str | None, forget: bool, as_json: bool) -> int
     document = profile_summary.strategy_groups(profile.job, profile.layout)
     heading = summary_text.strategy(document)
     if document.source == "unknown":
-        heading += ": give one, such as --set 'tp=8 pp=4'"
+        heading += ": set one, such as with --set 'tp=8 pp=4'"
 
     def text(width: int) -> list[Line]:
         return lines.paragraph(heading, width) + grid_text.groups(document.derived_groups, width)
@@ -188,7 +189,7 @@ def arranged(
     dimension = grid.dimension_named(dimension)
     by = profile_summary.choose(by, MEASURES, "--by")
     if baseline == (None, None):
-        raise RailwatchError("compare it with what? Give a baseline's folder, --baseline-step, or both")
+        raise RailwatchError("nothing to compare with: give a baseline folder, --baseline-step, or both")
     profile = _open(path)
     if baseline:
         baseline_path, baseline_step = baseline

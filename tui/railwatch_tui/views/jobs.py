@@ -93,7 +93,7 @@ class JobsPage(TonedPage):
         async def open_profile(answer: str) -> Page:
             return self.open(Path(expanduser(answer)), Hints(job_id=job_id))
 
-        return Question("open the profile in: ", "", open_profile) if key == "o" else None
+        return Question("profile folder to open: ", "", open_profile) if key == "o" else None
 
 
 class JobPage(TonedPage):
@@ -105,7 +105,9 @@ class JobPage(TonedPage):
         super().__init__(job.shown_id)
         self._job = job
         self._listing = listing
-        self._ranking = Aggregate(self._rank, (text.paragraph("Adding up…", 80, "dim"), list[text.Line](), 0))
+        self._ranking = Aggregate(
+            self._rank, (text.paragraph("Ranking the devices…", 80, "dim"), list[text.Line](), 0)
+        )
 
     def compose(self) -> ComposeResult:
         yield Lines("heading")
@@ -130,7 +132,7 @@ class JobPage(TonedPage):
                     candidates += suspects.candidates_of(node)
             yield
         if not nodes:
-            return text.paragraph("It has ended.", width, "dim"), [], 0
+            return text.paragraph(f"Job {self._job.shown_id} is no longer running.", width, "dim"), [], 0
         medians = suspects.medians_of(candidates)
         devices = []
         for some in pieces(candidates):

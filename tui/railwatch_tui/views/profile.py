@@ -120,7 +120,7 @@ class ProfilePage(TonedPage):
             lambda: profile_summary.summary(profile.job, profile.layout, step, order),
         )
         fleet = snapshot if snapshot.connected else None
-        document = locate.with_locations(cached, placed, fleet, "no cluster is heard")
+        document = locate.with_locations(cached, placed, fleet, "not connected to the broker")
         head, *rows = opened.answer(
             ("ranks", step, order, width, len(placed), len(snapshot.names)),
             lambda: summary.ranks(document, width, order, locate.labels(placed, snapshot)),
@@ -168,7 +168,7 @@ class ProfilePage(TonedPage):
         legend, *rows = grid_text.picture(document, measure, width, here)
         period = summary.grid_period(step, profile.job.steps, document.is_comparison)
         about = text.paragraph(
-            f"{summary.strategy(document.strategy)}, {period}, as {dimension}", width, "dim"
+            f"{summary.strategy(document.strategy)}, {period}, dimension {dimension}", width, "dim"
         )
         return [*about, text.Line(), legend], rows, grid_text.element(document, here, measure, width)
 
@@ -275,9 +275,9 @@ class ProfilePage(TonedPage):
         if not self._opened.is_read:
             return None
         if key == "b":
-            return Question("baseline [FOLDER] [STEP], or none: ", "", self._compare)
+            return Question("baseline [FOLDER] [STEP], or 'none': ", "", self._compare)
         if key == "S":
-            return Question("strategy, such as tp=8 pp=4, or recorded: ", "", self._choose)
+            return Question("strategy, such as tp=8 pp=4, or 'recorded': ", "", self._choose)
         return None
 
     async def _choose(self, answer: str) -> str:
@@ -308,7 +308,7 @@ class ProfilePage(TonedPage):
         if answer.startswith(("layers=", "dense=")):
             given = dict(word.partition("=")[::2] for word in answer.split())
             if given.keys() - {"layers", "dense"}:
-                raise RailwatchError("Write such as layers=61 dense=0-2.")
+                raise RailwatchError("Give layers, dense or both, such as layers=61 dense=0-2.")
             own = {key: arguments.numbers(words, key) for key, words in given.items()}
             model = ModelShape(next(iter(own.get("layers", ())), None), None, own.get("dense"))
             await asyncio.to_thread(opening.expert_heat, path, None, None, model)

@@ -46,7 +46,7 @@ class RankPage(TonedPage):
         self._node = self._opened.node_of(self._rank, snapshot)
         about = summary.steps(self._step, profile.job.steps)
         if shows_ops:
-            about += f", by {_ORDERS[self._order]}"
+            about += f", sorted by {_ORDERS[self._order]}"
         tabs = text.tabs(_PARTS, self._part)
         heading = [text.Line([*tabs, (f"  {about}  {self._node or ''}", "dim")]), text.Line()]
         foot = []

@@ -54,18 +54,19 @@ class ExpertLoad(Struct):
         shapes = {(len(rows), len(row)) for rows in self.by_slot.values() for row in rows}
         ranks, slots = self.shape
         if self.layers * ranks * slots > MAX_CELLS:
-            return f"it has more than the limit of {MAX_CELLS:,} layers × slots"
+            return f"{self.layers:,} layers × {ranks * slots:,} slots is more than the limit of {MAX_CELLS:,}"
         if shapes - {(self.layers, slots)} or max(self.by_slot, default=0) >= ranks:
             other = max(shapes - {(self.layers, slots)} or shapes)
             return (
                 f"a dump has {other[0]} layers of {other[1]} slots and ranks up to {max(self.by_slot)}, "
-                f"and {'the deployment' if self.deployment else 'another'} "
-                f"{self.layers} of {slots} on {ranks} ranks"
+                f"but {'the deployment' if self.deployment else 'another dump'} has "
+                f"{self.layers} layers of {slots} slots on {ranks} ranks"
             )
         placed = max((max(own) for layer in self.deployment for own in layer), default=0)
         if self.by_expert and (len(self.by_expert) != self.layers or placed >= self.experts):
             return (
-                f"the dump has {len(self.by_expert)} layers of {self.experts} experts, unlike the deployment"
+                f"the dump has {len(self.by_expert)} layers of {self.experts} experts, "
+                f"but the deployment has {self.layers} layers and experts up to number {placed}"
             )
         return ""
 
@@ -137,15 +138,19 @@ def _layers(load: ExpertLoad, given: ModelShape) -> tuple[int, list[int]]:
     least = load.layers + len(dense)
     layers = least if given.layers is None else given.layers
     if given.experts not in (None, load.experts):
-        raise RailwatchError(f"the data has {load.experts} experts, and not {given.experts}")
+        raise RailwatchError(f"the data has {load.experts} experts, but --experts is {given.experts}")
     if layers < least:
         raise RailwatchError(
-            f"{load.layers} layers with experts and {len(dense)} dense ones are more than {layers}"
+            f"the model needs at least {least} layers ({load.layers} with experts and {len(dense)} dense), "
+            f"but --layers is {layers}"
         )
     if dense and not 0 <= dense[0] <= dense[-1] < layers:
-        raise RailwatchError(f"dense layers count from 0 to {layers - 1}")
-    if layers * load.shape[0] * load.shape[1] > MAX_CELLS:
-        raise RailwatchError(f"that is more than the limit of {MAX_CELLS:,} layers × slots")
+        raise RailwatchError(f"--dense: layer numbers must be from 0 to {layers - 1}")
+    slots = load.shape[0] * load.shape[1]
+    if layers * slots > MAX_CELLS:
+        raise RailwatchError(
+            f"{layers:,} layers × {slots:,} slots is more than the limit of {MAX_CELLS:,}: lower --layers"
+        )
     return layers, dense
 
 

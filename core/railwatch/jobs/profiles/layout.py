@@ -31,9 +31,9 @@ class JobLayout(NamedTuple):
 def require_fit(strategy: Strategy, job: ProfiledJob) -> None:
     """Ranks beyond the profiled ones may exist, unless their number is recorded."""
     if strategy.world < job.size or job.world not in (None, strategy.world):
-        has = f"{'' if job.world else 'at least '}{job.size:,}"
+        size = f"{'' if job.world else 'at least '}{job.size:,}"
         raise RailwatchError(
-            f"{strategy} has tp × cp × dp × pp = {strategy.world:,} ranks, and the job {has}"
+            f"{strategy} has tp × cp × dp × pp = {strategy.world:,} ranks, but the job has {size}"
         )
 
 
@@ -43,11 +43,11 @@ def of(job: ProfiledJob, chosen: Strategy | None) -> JobLayout:
         try:
             require_fit(chosen, job)
         except RailwatchError as error:
-            notes.append(f"The strategy that was set is not used: {error}.")
+            notes.append(f"The saved strategy is ignored: {error}.")
             chosen = None
     strategy = chosen or next((each for each in _candidates(job) if not _disagreement(each, job)), None)
     if chosen and (against := _disagreement(chosen, job)):
-        notes.append(f"The strategy that was set disagrees with the recorded {against}.")
+        notes.append(f"The saved strategy does not match the profile's {against}.")
     if strategy:
         stages = {number: coordinates(strategy.grid, number)["pp"] for number in job.ranks}
         return JobLayout(strategy, "set" if chosen else _source(job), stages, notes)

@@ -166,11 +166,11 @@ class ProfiledJob(Struct):
 
     def require_step(self, step: int | None) -> None:
         if step is not None and step not in self.steps:
-            raise RailwatchError(f"the profile has no step {step}: it has {ranges(self.steps)}")
+            raise RailwatchError(f"the profile has no step {step}: its steps are {ranges(self.steps)}")
 
     def rank(self, number: int) -> ProfiledRank:
         if number not in self.ranks:
-            raise RailwatchError(f"the profile has no rank {number}: it has {ranges(self.ranks)}")
+            raise RailwatchError(f"the profile has no rank {number}: its ranks are {ranges(self.ranks)}")
         return self.ranks[number]
 
 

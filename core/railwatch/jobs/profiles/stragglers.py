@@ -26,12 +26,12 @@ _MIN_UNSURE_SHARE = 0.1
 _SLOW_LINK_TIMES = 0.7
 _SLOW_GROUP_TIMES = 1.5
 _NEXT_STEPS = {
-    "compute": "Look at its clocks and throttling, and whether it is given more work than its peers.",
-    "host": "Look at its data loading, its CPU binding and what else runs on its host.",
-    "network": "Look at its ports' errors, and run `railwatch check run` on its node once that is idle.",
-    "stage-imbalance": "Move layers off this stage. No device is to blame.",
-    "unprofiled": "Profile every rank, or see `railwatch job why`.",
-    "unsure": "Give its stages with `railwatch job strategy --set`.",
+    "compute": "Check the device's clock and throttling, and whether it gets more work than its peers.",
+    "host": "Check the rank's data loading and CPU binding, and what else runs on its node.",
+    "network": "Check the ports' error counters, and run `railwatch check run` on the nodes when idle.",
+    "stage-imbalance": "Move layers off this stage. The hardware is not the cause.",
+    "unprofiled": "Profile every rank, or run `railwatch job why` while the job runs.",
+    "unsure": "Set the pipeline stages with `railwatch job strategy DIR --set`.",
 }
 FindingKind = Literal["slow-rank", "occasional", "slow-group", "stage-imbalance", "unprofiled", "unsure"]
 _Members = tuple[int, ...]
@@ -76,7 +76,7 @@ def findings(job: ProfiledJob, layout: JobLayout, step: int | None) -> list[Prof
         found += _imbalance(stages, layout, steps)
         found += _starved(job, uncompared(job, layout, step), steps)
     else:
-        caveat = "; but it may only be of a heavier stage"
+        caveat = ". The pipeline stages are not known, so unequal stages may explain this"
         found = [each._replace(kind="unsure", cause="", summary=each.summary + caveat) for each in found]
     if job.missing:
         found += _unprofiled(job, steps)
@@ -154,8 +154,13 @@ def _late(peers: list[ProfiledRank], steps: Sequence[int]) -> list[ProfileFindin
         extra_ns = sum(own.computing_ns - median.computing_ns for own, median in rows)
         late = sum(median.wait_ns - own.exposed_ns >= _MIN_SHARE * median.span_ns for own, median in rows)
         cause = "compute" if 2 * extra_ns >= lost_ns else "host"
-        why = f"it computes {_ms(extra_ns)} longer" if cause == "compute" else "its host feeds it late"
-        summary = f"Its peers wait {_ms(lost_ns)} for it, in {late} of {counted(len(rows), 'step')}: {why}"
+        why = "Its host launches work late"
+        if cause == "compute":
+            why = f"It computes {_ms(extra_ns)} longer than their median"
+        summary = (
+            f"Rank {rank.number} keeps its peers waiting {_ms(lost_ns)}, "
+            f"in {late} of {counted(len(rows), 'step')}. {why}"
+        )
         kind: FindingKind = "slow-rank" if 2 * late > len(rows) else "occasional"
         found.append(ProfileFinding(kind, cause, (rank.number,), lost_ns, share, summary))
     return found
@@ -175,7 +180,10 @@ def _early(peers: list[ProfiledRank], steps: Sequence[int]) -> list[ProfileFindi
     share = lost_ns / _span_ns(early, steps)
     if share < _MIN_UNSURE_SHARE:
         return []
-    summary = f"Rank {early.number} waits {_ms(lost_ns)} more than most: it has less work, or they are slow"
+    summary = (
+        f"Rank {early.number} waits {_ms(lost_ns)} longer than the median of its peers. "
+        "Either it has less work, or they are all slow"
+    )
     return [ProfileFinding("unsure", "compute", tuple(waits_ns), lost_ns, share, summary)]
 
 
@@ -190,7 +198,9 @@ def _starved(job: ProfiledJob, alone: list[int], steps: Sequence[int]) -> Iterat
         share = free_shares.get(number, 0) - median
         if share >= _MIN_UNSURE_SHARE:
             lost_ns = round(share * _span_ns(job.ranks[number], steps))
-            summary = f"It is free for {free_shares[number]:.0%} of its time, and most for {median:.0%}"
+            summary = (
+                f"Rank {number} is idle for {free_shares[number]:.0%} of the time; the median is {median:.0%}"
+            )
             yield ProfileFinding("unsure", "host", (number,), lost_ns, share, summary)
 
 
@@ -216,7 +226,10 @@ def _slow_links(peers: list[ProfiledRank], steps: Sequence[int]) -> Iterator[Pro
             lost_ns = round(transit_ns - size_bytes / median)
             share = lost_ns / _span_ns(rank, steps)
             if share >= _MIN_SHARE:
-                summary = f"Its {link} moves {bandwidth:.3g} GB/s, and its peers' {median:.3g}"
+                summary = (
+                    f"Rank {rank.number} reaches {bandwidth:.3g} GB/s over {link}; "
+                    f"the median of its peers is {median:.3g} GB/s"
+                )
                 yield ProfileFinding("slow-rank", "network", (rank.number,), lost_ns, share, summary)
 
 
@@ -265,7 +278,10 @@ def _slow_groups(
         ranks = tuple(shared) if len(shared) == 1 else members
         if named.isdisjoint(ranks):
             named.update(ranks)
-            summary = f"The {name} group {ranges(members)} is {_ms(lost_ns)} longer in transit than its like"
+            summary = (
+                f"The collectives of the {name} group {ranges(members)} take {_ms(lost_ns)} longer "
+                "than the median of comparable groups"
+            )
             share = lost_ns / _span_ns(job.ranks[members[0]], steps)
             kind: FindingKind = "slow-rank" if len(ranks) == 1 else "slow-group"
             yield ProfileFinding(kind, "network", ranks, lost_ns, share, summary)
@@ -301,7 +317,9 @@ def _imbalance(
     if len(heavy_hosts) > 1 or (len(replicas) > 1 and heavy_hosts <= light_hosts):
         yield ProfileFinding("stage-imbalance", "", ranks, lost_ns, share, f"{summary}, on each of its ranks")
     else:
-        caveat = "; as it may be all on one node, that is its layers or its hardware"
+        caveat = (
+            f". Stage {heavy} may be on a single node, so the cause is its layers or that node's hardware"
+        )
         yield ProfileFinding("unsure", "compute", ranks, lost_ns, share, summary + caveat)
 
 
@@ -317,7 +335,7 @@ def _unprofiled(job: ProfiledJob, steps: Sequence[int]) -> Iterator[ProfileFindi
     share = wait_ns(least) / _span_ns(least, steps)
     if share >= _MIN_UNSURE_SHARE:
         summary = (
-            f"Even rank {least.number} spends {_ms(wait_ns(least))} in exposed communication, so the "
-            f"culprit may be one of the {counted(len(job.missing), 'rank')} with no profile"
+            f"Rank {least.number} waits least, and still spends {_ms(wait_ns(least))} in exposed "
+            f"communication. The profile lacks {counted(len(job.missing), 'rank')}, where a straggler may be"
         )
         yield ProfileFinding("unprofiled", "", (), wait_ns(least), share, summary)

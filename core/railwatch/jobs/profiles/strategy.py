@@ -124,24 +124,24 @@ class Strategy(Struct, frozen=True, forbid_unknown_fields=True):
 
     def broken_rules(self) -> Iterator[str]:
         if self.order not in ORDERS:
-            yield f"the order is one of {', '.join(ORDERS)}"
+            yield f"the rank order must be one of {', '.join(ORDERS)}"
         for name in SIZES:
             if not 0 < getattr(self, name) <= _MAX_SIZE:
                 yield f"{name} must be from 1 to {_MAX_SIZE:,}"
         if self.world > MAX_RANKS:
-            yield f"it may have {MAX_RANKS:,} ranks at most"
+            yield f"{self.world:,} ranks is more than the limit of {MAX_RANKS:,} ranks"
         if self.order.startswith("megatron") and self.dp % self.ep:
             yield "ep must divide dp"
         if self.order == "mindspeed" and self.dp * self.cp % self.ep:
             yield "ep must divide dp × cp"
         if self.order in ("mindie", "vllm") and self.cp > 1:
-            yield f"{self.order} has no cp"
+            yield f"{self.order} does not support cp"
         if self.order == "mindie" and self.moe_tp * self.ep != self.tp * self.dp:
-            yield "moe_tp × ep must be tp × dp"
+            yield "moe_tp × ep must equal tp × dp"
         if self.order != "mindie" and self.moe_tp > 1:
-            yield "only mindie has moe_tp"
+            yield "only mindie supports moe_tp"
         if self.order == "vllm" and self.ep > 1 and (self.ep % self.tp or self.tp * self.dp % self.ep):
-            yield "tp must divide ep, and ep divide tp × dp"
+            yield "tp must divide ep, and ep must divide tp × dp"
 
 
 def coordinates(grid: Grid, rank: int) -> Grid:
@@ -179,11 +179,11 @@ def parse(text: str, ranks: int | None) -> Strategy:
             sizes["moe_tp" if found[1].startswith("moe") else found[1]] = int(found[2])
         else:
             raise RailwatchError(
-                f"{quoted(word)} is neither a size, such as tp=2, nor one of {', '.join(ORDERS)}"
+                f"{quoted(word)} is neither a size, such as tp=2, nor a rank order: {', '.join(ORDERS)}"
             )
     if "dp" not in sizes and ranks:
         sizes["dp"] = max(1, ranks // max(1, Strategy(order, **sizes).world))
     strategy = Strategy(order, **sizes)
     if rule := next(strategy.broken_rules(), None):
-        raise RailwatchError(f"{strategy}: {rule}")
+        raise RailwatchError(f"invalid strategy {strategy}: {rule}")
     return strategy

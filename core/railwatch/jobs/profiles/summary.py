@@ -288,6 +288,6 @@ def page(
     rank: int, step: int | None, rows: list[OpRow], number: int, size: int, problems: list[str]
 ) -> OpPage:
     if number < 1 or not 0 < size <= MAX_PAGE_SIZE:
-        raise RailwatchError(f"pages count from 1, and hold up to {MAX_PAGE_SIZE:,}")
+        raise RailwatchError(f"--page must be at least 1, and --page-size from 1 to {MAX_PAGE_SIZE:,}")
     pages = max(1, math.ceil(len(rows) / size))
     return OpPage(rank, step, len(rows), number, pages, rows[(number - 1) * size : number * size], problems)

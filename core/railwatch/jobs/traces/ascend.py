@@ -178,7 +178,8 @@ def read(path: Path) -> ProfiledJob:
         parts.regroup(ops, list(job.groups))
     if not rank.steps:
         job.problems.append(
-            f"{path}: rank {rank.number} has no step times and no operations. Has it been parsed?"
+            f"{path}: rank {rank.number} has no step times and no operations: "
+            "check that the profiler has parsed its raw data"
         )
         job.least_world = max(job.least_world, rank.number + 1)
         return job
@@ -197,7 +198,7 @@ def detail(path: Path, with_pairs: bool) -> tuple[RankDetail, list[str]]:
     if found is None:
         found = RankDetail(sorted(folder.communication() or [], key=lambda op: op.start_ns))
         folder.job.problems.append(
-            f"{path}: no kernel_details.csv, database or trace_view.json has its computing"
+            f"{path}: no compute operations found in kernel_details.csv, the database or trace_view.json"
         )
     elif with_pairs and not found.pairs:
         host = folder.first(

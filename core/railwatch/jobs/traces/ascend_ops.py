@@ -67,9 +67,9 @@ def of_csv(path: Path) -> RankDetail:
 
     ops = _bounded(read())
     if not ops:
-        raise RailwatchError("it has no rows")
+        raise RailwatchError("the file has no rows")
     if all(rounded):
-        raise RailwatchError("a spreadsheet has rounded its start times: use the profiler's own file")
+        raise RailwatchError("a spreadsheet has rounded the start times: use the profiler's original file")
     return RankDetail(ops)
 
 

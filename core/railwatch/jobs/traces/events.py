@@ -91,11 +91,11 @@ class Trace:
         try:
             yield from self._batches()
         except (EOFError, zlib.error, gzip.BadGzipFile):
-            raise RailwatchError("it is cut short or damaged, or is not gzip") from None
+            raise RailwatchError("the file is truncated, damaged or not gzip") from None
         except msgspec.ValidationError as error:
             raise RailwatchError(f"not a profiler's trace: {clean(str(error).replace('`', ''))}") from None
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            raise RailwatchError("it is cut short, or is not valid JSON") from None
+            raise RailwatchError("the file is truncated, or is not valid JSON") from None
 
     def _batches(self) -> Iterator[list[TraceEvent]]:
         head = b""
@@ -107,7 +107,9 @@ class Trace:
                 rest += data
                 size_bytes += len(data)
                 if size_bytes > MAX_BYTES:
-                    raise RailwatchError(f"larger than the limit of {MAX_BYTES >> 30} GiB, unpacked")
+                    raise RailwatchError(
+                        f"larger than the limit of {MAX_BYTES >> 30} GiB uncompressed: profile fewer steps"
+                    )
                 if not head:
                     rest = rest.removeprefix(codecs.BOM_UTF8)
                     if start := _START.search(rest):
@@ -118,11 +120,11 @@ class Trace:
                     rest = cut[1]
                 if len(rest) >= _MAX_STRETCH_BYTES:
                     raise RailwatchError(
-                        f"it is damaged, or not a trace: {_MAX_STRETCH_BYTES // MIB} MiB hold no whole event"
+                        f"damaged, or not a trace: no complete event in {_MAX_STRETCH_BYTES // MIB} MiB"
                     )
         if not head:
             raise RailwatchError(
-                "not a profiler's trace: it has no traceEvents" if rest.strip() else "it is empty"
+                "not a profiler's trace: it has no traceEvents" if rest.strip() else "the file is empty"
             )
         last = _WHOLE.decode(head + rest)
         self.header = last if isinstance(last, Header) else Header(last)

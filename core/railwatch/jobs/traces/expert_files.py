@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 from railwatch.errors import RailwatchError
 from railwatch.jobs.profiles.experts import MAX_CELLS, STAGES, ExpertLoad
 from railwatch.jobs.traces import tables
+from railwatch.util.text import counted
 
 _DUMP = re.compile(r"(prefill|decode)_([0-9]{1,4})\.csv")
 _Count = Annotated[int, Meta(ge=0, le=2**62)]
@@ -54,7 +55,7 @@ def read(paths: Sequence[Path], stage: str | None) -> dict[str, ExpertLoad]:
                     _add_document(loads[name], path)
                 elif path.with_suffix(".json") not in paths:
                     raise RailwatchError(
-                        "it is a pickle, which could run code: save its logical_count as JSON"
+                        "a pickle is never loaded, since it could run code: save its logical_count as JSON"
                     )
         if dumps := [path for path in own if path.suffix == ".csv"]:
             _add_dumps(loads[name], dumps)
@@ -62,7 +63,7 @@ def read(paths: Sequence[Path], stage: str | None) -> dict[str, ExpertLoad]:
         raise RailwatchError(f"found no {stage or 'prefill or decode'} dump and no deployment")
     for name, load in loads.items():
         if mismatch := load.mismatch():
-            raise RailwatchError(f"the {name} files do not belong together: {mismatch}")
+            raise RailwatchError(f"the {name} files do not match each other: {mismatch}")
     return dict(loads)
 
 
@@ -82,24 +83,26 @@ def _add_dumps(load: ExpertLoad, paths: list[Path]) -> None:
         if length == expected:
             load.by_slot[rank] = rows
         else:
-            load.problems.append(f"{path}: it has {length} rows, and most have {expected}: is it cut short?")
+            load.problems.append(
+                f"{path}: may be truncated: it has {counted(length, 'row')}, but most dumps have {expected:,}"
+            )
 
 
 def _dump(path: Path) -> tuple[int, int, list[list[int]]]:
     """The dump's rank, its number of rows, and its last block of layers."""
     named = _DUMP.fullmatch(path.name)
     if not named:
-        raise RailwatchError("a dump is called prefill_RANK.csv or decode_RANK.csv")
+        raise RailwatchError("a dump must be named prefill_RANK.csv or decode_RANK.csv")
     rows = [[tables.whole(cell) for cell in row if cell.strip()] for row in tables.cells(path)]
     if min(map(min, rows)) < 0 or len(set(map(len, rows))) > 1:
-        raise RailwatchError("a count is missing, or below zero")
+        raise RailwatchError("a token count is missing or negative")
     settings = path.with_name("model_gen_config.json")
     if not settings.exists():
-        raise RailwatchError(f"it needs {settings.name} beside it, for the number of layers")
+        raise RailwatchError(f"the dump needs {settings.name} in the same folder, for the number of layers")
     with tables.reading(settings):
         layers = tables.document(settings, _Document).num_moe_layers
         if not layers:
-            raise RailwatchError("it has no num_moe_layers")
+            raise RailwatchError("the key num_moe_layers is missing")
     return int(named[2]), len(rows), rows[-layers:]
 
 
@@ -109,7 +112,7 @@ def _add_document(load: ExpertLoad, path: Path) -> None:
         if isinstance(counts[0][0], list):
             counts = [list(map(sum, zip(*steps, strict=True))) for steps in zip(*counts, strict=True)]
         if len(set(map(len, counts))) > 1 or not any(map(sum, counts)):  # type: ignore[arg-type]
-            raise RailwatchError("its layers differ in length, or have no tokens")
+            raise RailwatchError("the layers of logical_count differ in length, or have no tokens")
         load.dense = [layer for layer, row in enumerate(counts) if not any(row)]
         load.by_expert = [row for row in counts if any(row)]  # type: ignore[misc]
     elif layers := sorted(document.layer_list, key=lambda layer: layer.layer_id):
@@ -119,6 +122,8 @@ def _add_document(load: ExpertLoad, path: Path) -> None:
         ]
         shapes = {(len(layer), len(own)) for layer in load.deployment for own in layer or [[]]}
         if len(shapes) > 1 or 0 in shapes.pop():
-            raise RailwatchError("every layer must have the same devices, and each of those as many experts")
+            raise RailwatchError(
+                "every layer must have equally many devices, and every device equally many experts"
+            )
     else:
         raise RailwatchError("neither a deployment nor a dump: it has no layer_list and no logical_count")

@@ -49,7 +49,7 @@ def _walk(folder: Path, depth: int, seen: list[int]) -> Iterator[ProfileSource]:
         return
     seen[0] += len(names)
     if seen[0] > MAX_ENTRIES:
-        raise RailwatchError(f"it holds more than the limit of {MAX_ENTRIES:,} files")
+        raise RailwatchError(f"more than the limit of {MAX_ENTRIES:,} files: give the profile's own folder")
     if ascend.OUTPUT in names or any(name.startswith("profiler_info") for name in names):
         yield ProfileSource("ascend", folder)
     elif any(name in ascend_cluster.FILES for name in names):
@@ -70,7 +70,7 @@ def _read(source: ProfileSource) -> ProfiledJob:
     try:
         with tables.reading(source.path):
             if source.kind == "msprof":
-                raise RailwatchError("msprof's own output is not read: profile with torch_npu.profiler")
+                raise RailwatchError("msprof's raw output is not supported: profile with torch_npu.profiler")
             if source.kind == "unreadable":
                 os.listdir(source.path)
             readers = {"ascend": ascend.read, "cluster": ascend_cluster.read}
@@ -78,7 +78,7 @@ def _read(source: ProfileSource) -> ProfiledJob:
             members = [number for group in job.groups.values() for number in group.ranks]
             lowest = min([*job.ranks, *members, *job.stages], default=0)
             if lowest < 0 or job.size > MAX_RANKS:
-                raise RailwatchError(f"ranks count from 0 to {MAX_RANKS - 1:,}")
+                raise RailwatchError(f"rank numbers must be from 0 to {MAX_RANKS - 1:,}")
             return job
     except RailwatchError as error:
         return ProfiledJob(problems=[str(error)])
@@ -104,7 +104,7 @@ def _read_all(sources: list[ProfileSource]) -> Iterator[ProfiledJob]:
         yield from pool.map(_read, sources)
     except BrokenProcessPool:
         raise RailwatchError(
-            "a process that was reading the profile died: is there too little memory?"
+            "a process that was reading the profile died: check for an out-of-memory kill"
         ) from None
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
@@ -130,15 +130,15 @@ def load(path: Path, progress: Progress = lambda *_: None) -> ProfiledJob:
         progress(done, len(sources))
     if len(worlds) > 1:
         raise RailwatchError(
-            f"{path}: it holds jobs of {min(worlds)} and of {max(worlds)} ranks: name one's folder"
+            f"{path}: the folder mixes jobs of {min(worlds)} and {max(worlds)} ranks: give one job's folder"
         )
     if not job.ranks:
         raise RailwatchError(
             "; ".join(job.problems[:3])
-            or f"{path}: it holds no trace, no Ascend rank and no cluster_analysis_output"
+            or f"{path}: found no PyTorch trace, Ascend rank folder or cluster_analysis_output"
         )
     if len(job.ranks) > 1 and 0 in job.ranks and not job.ranks[0].is_numbered:
-        job.problems.append(f"{job.ranks.pop(0).path}: left out, since nothing in it gives its rank")
+        job.problems.append(f"{job.ranks.pop(0).path}: ignored, because it does not record its rank")
     job.world = next(iter(worlds), None)
     return job
 
@@ -151,19 +151,17 @@ def _add(job: ProfiledJob, rank: ProfiledRank) -> None:
             (other, rank), key=lambda each: (each.is_numbered, each.start_ns or 0, each.path)
         )
         if other.is_numbered != rank.is_numbered:
-            why = "nothing in it gives its rank"
+            why = "it does not record its rank"
         else:
             why = f"{Path(rank.path).name} is a later profile of rank {rank.number}"
-        job.problems.append(f"{other.path}: left out, since {why}")
+        job.problems.append(f"{other.path}: ignored, because {why}")
     job.ranks[rank.number] = rank
 
 
 def detail(rank: ProfiledRank, with_pairs: bool = False) -> tuple[RankDetail, list[str]]:
     """Read the rank's files again, for its operations. Also returns the problems with those files."""
     if not rank.path:
-        return RankDetail(), [
-            f"rank {rank.number} has no files of its own, and is only in the cluster's summary"
-        ]
+        return RankDetail(), [f"rank {rank.number} has no trace: it appears only in cluster_analysis_output"]
     path = Path(rank.path)
     with tables.reading(path):
         if path.is_dir():

@@ -150,11 +150,11 @@ def read(path: Path, detailed: bool = False) -> tuple[ProfiledJob, RankDetail]:
     header = trace.header
     steps = Steps(reader.steps)
     if not reader.on_device and (reader.launches or reader.calls):
-        raise RailwatchError("it has nothing of the device: profile with ProfilerActivity.CUDA")
+        raise RailwatchError("the trace has no GPU activity: profile with ProfilerActivity.CUDA")
     groups = _groups(header)
     ops = _of_device(reader, steps, groups) if reader.on_device else _of_host(reader, steps)
     if not ops:
-        raise RailwatchError("it has no operation in any step")
+        raise RailwatchError("the trace has no operation in any step")
     ops.sort(key=lambda op: op.start_ns)
     if header.base_ns:
         for op in ops:

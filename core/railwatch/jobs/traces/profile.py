@@ -67,10 +67,12 @@ class Profile:
                 details[number], more = folder.detail(job.ranks[number], with_pairs=True)
                 problems += more
                 if not more and not details[number].pairs:
-                    problems.append(f"rank {number} has no record of its forward and backward operators")
+                    problems.append(
+                        f"rank {number} has no forward and backward operators: profile with CPU activity"
+                    )
         self._progress(len(ranks), len(ranks))
         if not self.layout.stages and len(ranks) == 1:
-            problems.append("Its stages are not known: set a strategy, or name one pipeline's ranks.")
+            problems.append("The pipeline stages are not known: set a strategy, or give --ranks.")
         return timeline.of(job, ranks, details, max(own.steps) if step is None else step, problems)
 
     def compare(
@@ -84,7 +86,8 @@ class Profile:
         if baseline.job.size > shared.strategy.world:
             if shared.source != "unknown":
                 problems.append(
-                    f"The baseline has {baseline.job.size:,} ranks. Those beyond this job's are left out."
+                    f"The baseline has {baseline.job.size:,} ranks. "
+                    f"Only the first {shared.strategy.world:,} are compared."
                 )
             else:
                 shared = shared._replace(strategy=replace(shared.strategy, dp=baseline.job.size))
@@ -110,7 +113,8 @@ def import_experts(
         own[name] = replace(counts, deployment=load.deployment or before.deployment)
         if mismatch := own[name].mismatch():
             raise RailwatchError(
-                f"this does not fit the version {quoted(version)}, so name another: {mismatch}"
+                f"the files do not match version {quoted(version)}: {mismatch}. "
+                "Import them as another version"
             )
     saved.save(path, stored)
     return loads
@@ -124,12 +128,14 @@ def expert_heat(path: Path, version: str | None, stage: str | None, given: Model
         files = expert_files.find(path)
         if not files:
             raise RailwatchError(
-                f"{path}: it has no dump of experts' load: add one with `railwatch job import-experts`"
+                f"{path}: found no expert load dump: add one with `railwatch job import-experts`"
             )
         versions = {FOUND: expert_files.read(files, stage)}
     version = version or next(reversed(versions))
     if version not in versions:
-        raise RailwatchError(f"it has no version {quoted(version)}: it has {', '.join(versions)}")
+        raise RailwatchError(
+            f"the expert data has no version {quoted(version)}: use one of {', '.join(versions)}"
+        )
     stage = stage or min(versions[version])
     if stage not in versions[version]:
         raise RailwatchError(f"the version {quoted(version)} has no {stage} data")

@@ -57,7 +57,7 @@ def load(folder: Path, shape: type[_T]) -> _T:
                 raise RailwatchError("written by a newer Railwatch")
             return tables.document(path, shape)
     except RailwatchError as error:
-        raise RailwatchError(f"{error}. It is left as it is; to start afresh, move it aside") from None
+        raise RailwatchError(f"{error}. The file was not changed. To start again, move it away") from None
 
 
 def save(folder: Path, stored: SavedStrategy | SavedExperts) -> None:

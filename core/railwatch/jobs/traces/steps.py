@@ -10,7 +10,7 @@ MAX_OPS = 10_000_000
 
 def require_within_limit(ops: int) -> None:
     if ops > MAX_OPS:
-        raise RailwatchError(f"it has more than the limit of {MAX_OPS:,} operations")
+        raise RailwatchError(f"more than the limit of {MAX_OPS:,} operations: profile fewer steps")
 
 
 class Steps:

@@ -35,15 +35,15 @@ def reading(path: Path) -> Iterator[None]:
     except MemoryError as error:
         # Its frames hold what has been read.
         traceback.clear_frames(error.__traceback__)
-        raise ErrorAbout(path, "too large for the memory that is free: profile fewer steps") from None
+        raise ErrorAbout(path, "too large for the free memory: profile fewer steps") from None
     except UnicodeDecodeError:
         raise ErrorAbout(path, "not UTF-8 text: save it as CSV UTF-8") from None
     except (sqlite3.Error, csv.Error, msgspec.DecodeError) as error:
         raise ErrorAbout(
-            path, f"cut short, or not a profiler's: {clean(str(error).replace('`', ''))}"
+            path, f"truncated, or not a profiler's file: {clean(str(error).replace('`', ''))}"
         ) from None
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError, RecursionError) as error:
-        raise ErrorAbout(path, f"a value is not what a profiler writes: {clean(str(error), 100)}") from None
+        raise ErrorAbout(path, f"unexpected value for a profiler's file: {clean(str(error), 100)}") from None
 
 
 def cells(path: Path) -> Iterator[list[str]]:
@@ -57,15 +57,15 @@ def cells(path: Path) -> Iterator[list[str]]:
             if not any(map(str.strip, row)):
                 continue
             if not width and any(mark in row[0].strip() for mark in (";", "\t", "sep=")):
-                raise RailwatchError("its columns are not set apart by commas: save it as CSV with commas")
+                raise RailwatchError("the columns are not separated by commas: save it as CSV with commas")
             width = width or len(row)
             if len(row) != width:
                 raise RailwatchError(
-                    f"line {reader.line_num} has {len(row)} columns of {width}: is it cut short?"
+                    f"line {reader.line_num} has {len(row)} columns, not {width}: the file may be truncated"
                 )
             yield row
     if not width:
-        raise RailwatchError("it is empty")
+        raise RailwatchError("the file is empty")
 
 
 def whole(cell: str | float) -> int:
@@ -84,14 +84,14 @@ def rows(path: Path, *needed: str) -> Iterator[Row]:
     lines = cells(path)
     keys = list(map(key_of, next(lines)))
     if lacking := [column for column in needed if key_of(column) not in keys]:
-        raise RailwatchError(f"not a profiler's: it has no column '{lacking[0]}'")
+        raise RailwatchError(f"not a profiler's file: it has no column '{lacking[0]}'")
     return (dict(zip(keys, row, strict=True)) for row in lines)
 
 
 def document(path: Path, shape: type[_T]) -> _T:
     text = read_text(path, MAX_JSON_BYTES)
     if not text.strip():
-        raise RailwatchError("it is empty")
+        raise RailwatchError("the file is empty")
     return msgspec.json.decode(text, type=shape, strict=False)
 
 
@@ -104,7 +104,7 @@ class Tables:
             name for (name,) in self._db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
         }
         if not self.names:
-            raise RailwatchError("it is empty")
+            raise RailwatchError("the file is empty")
 
     def close(self) -> None:
         self._db.close()

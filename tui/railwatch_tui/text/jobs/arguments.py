@@ -30,5 +30,5 @@ def imported(version: str, loads: Mapping[str, ExpertLoad]) -> str:
     )
     problems = [each for load in loads.values() for each in load.problems]
     return f"Imported as {quoted(version)}: {'; '.join(parts)}." + "".join(
-        f" Left out {each}" for each in problems[:3]
+        f" Ignored {each}." for each in problems[:3]
     )

@@ -19,18 +19,20 @@ def picture(heat: ExpertHeat, width: int) -> list[Line]:
     """A heading, and then a line for each layer if there are token counts."""
     lines = paragraph(f"{heat.version}, {heat.stage}: {_shape(heat)}", width, "bold")
     if heat.missing_ranks:
-        lines += paragraph(f"No dump of rank {clean(ranges(heat.missing_ranks), 200)}", width, "warn")
+        lines += paragraph(f"Ranks with no dump: {clean(ranges(heat.missing_ranks), 200)}", width, "warn")
     if heat.tokens is None:
-        return lines + paragraph("This is a deployment, with no dump of its load.", width, "dim")
-    hot = (f"{e.expert} in layer {e.layer} (×{e.times_mean:.1f})" for e in heat.hot_experts[:_HOT_SHOWN])
+        return lines + paragraph("This version has a deployment, but no dump of token counts.", width, "dim")
+    hot = (
+        f"expert {e.expert} in layer {e.layer} (×{e.times_mean:.1f})" for e in heat.hot_experts[:_HOT_SHOWN]
+    )
     lines += paragraph(_imbalance(heat), width, "", ("imbalance  ", "dim"))
     lines += paragraph(", ".join(hot), width, "", ("hottest    ", "dim"))
     room = max(8, width - _LABEL_WIDTH - _NOTE_WIDTH)
     slots_per_column = math.ceil(heat.slots / room)
     column_width = max(1, min(4, room // heat.slots))
-    columns = "a slot" if slots_per_column == 1 else f"the highest of {slots_per_column} slots"
+    columns = "slot" if slots_per_column == 1 else f"busiest of {slots_per_column} slots"
     lines.append(Line())
-    lines.append(Line([(f"layer by {columns}, against its mean  ", "dim"), *legend("0", f"×{_HOTTEST}")]))
+    lines.append(Line([(f"layer by {columns}, tokens / layer mean  ", "dim"), *legend("0", f"×{_HOTTEST}")]))
     by_layer = {each.layer: each.imbalance for each in heat.imbalance.by_layer} if heat.imbalance else {}
     for layer in range(heat.layers):
         cells = heat.cells[layer * heat.slots : (layer + 1) * heat.slots]
@@ -43,7 +45,7 @@ def picture(heat: ExpertHeat, width: int) -> list[Line]:
 def _shape(heat: ExpertHeat) -> str:
     text = counted(heat.layers, "layer")
     if heat.dense_layers:
-        text += f", dense {ranges(heat.dense_layers)}"
+        text += f" (dense: {ranges(heat.dense_layers)})"
     text += f", {counted(heat.experts, 'expert')}"
     if heat.ranks:
         text += f" on {counted(heat.ranks, 'rank')}"
@@ -53,10 +55,10 @@ def _shape(heat: ExpertHeat) -> str:
 def _imbalance(heat: ExpertHeat) -> str:
     imbalance = heat.imbalance
     if not imbalance:
-        return "not known: it takes a placement, and two ranks' load"
+        return "unknown: this needs the experts' placement, and token counts from two ranks"
     return (
         f"{imbalance.mean:.2f} on average and {imbalance.worst:.2f} in layer {imbalance.worst_layer}, "
-        f"where 1 is even; rank {imbalance.busiest_rank} is busiest"
+        f"where 1 is balanced; rank {imbalance.busiest_rank} is busiest"
     )
 
 

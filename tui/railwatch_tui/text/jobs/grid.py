@@ -68,10 +68,10 @@ def picture(grid: RankGrid, measure: str, width: int, cursor: int | None = None)
     title = title_of(measure)
     sign = ""
     if grid.is_comparison:
-        title += ", against the baseline"
+        title += ", change from baseline"
         sign = "+"
     scale = legend(ms(low, sign), f"{ms(high, sign)} ms")
-    lines = [Line([(f"{title}  ", "bold"), *scale, ("  ? none", "dim")])]
+    lines = [Line([(f"{title}  ", "bold"), *scale, ("  ? no data", "dim")])]
     stage = None
     for row in rows_of(grid, width):
         starts_stage = "pp" in row[0].coordinates and row[0].y != stage
@@ -98,9 +98,9 @@ def element(grid: RankGrid, index: int, measure: str, width: int) -> list[Line]:
         ranks += f" ({unprofiled} with no profile)"
     value = f"{title_of(measure)} {ms(own.values[f'{measure}_us'])} ms"
     if own.baseline:
-        value += f", and {ms(own.baseline[f'{measure}_us'])} in the baseline"
+        value += f", baseline {ms(own.baseline[f'{measure}_us'])} ms"
     elif f"{measure}_min_us" in own.values:
-        value += f" at most, and {ms(own.values[f'{measure}_min_us'])} at least"
+        value += f" maximum, {ms(own.values[f'{measure}_min_us'])} ms minimum"
     own_groups = {
         name: next(each for each in groups if index in each) for name, groups in grid.groups.items()
     }
@@ -118,7 +118,7 @@ def listing(grid: RankGrid, measure: str, width: int, most: int) -> list[Line]:
         grid.elements, key=lambda e: (_value(e, measure) is None, not e.profiled, -(_value(e, measure) or 0))
     )
     numbers = ["", "ms", "BASELINE", "CHANGE"] if grid.is_comparison else ["", "ms"]
-    rows = [[*numbers, "PLACE", "RANKS"]]
+    rows = [[*numbers, "POSITION", "RANKS"]]
     for each in ordered[:most]:
         row = [str(each.index), ms(each.values[key])]
         if each.baseline and each.difference:

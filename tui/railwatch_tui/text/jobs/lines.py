@@ -33,7 +33,7 @@ def paragraph(
 
 
 def more_in_json(count: int) -> str:
-    return f"and {count:,} more, which --json lists"
+    return f"and {count:,} more (--json lists all)"
 
 
 def problems(texts: Sequence[str], width: int, most: int = 8) -> list[Line]:

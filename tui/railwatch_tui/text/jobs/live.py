@@ -26,7 +26,7 @@ _GLYPHS: dict[Health, Span] = {
 
 def listing(running: Mapping[ScheduledJob, Sequence[Node]]) -> list[Line]:
     """A heading, and then a line for each job."""
-    rows = [["JOB", "NAME", "USER", "ITS NODES", ""]]
+    rows = [["JOB", "NAME", "USER", "NODE HEALTH", "NODES"]]
     glyphs = []
     for job, nodes in running.items():
         counts = Counter(node.health for node in nodes)
@@ -49,16 +49,18 @@ def heading(
     period_s = watched_s(nodes)
     period = "the last hour"
     if period_s <= _ABOUT_AN_HOUR_S:
-        period = f"the {units.duration(period_s)} that its agents have watched"
+        period = f"the last {units.duration(period_s)}"
     flagged = sum(bool(device.reasons) for device in devices)
-    verdict = f"{flagged:,} stand out" if flagged > 1 else f"{flagged or 'none'} stands out"
+    causes = counted(flagged, "possible cause") if flagged else "no cause"
     count = counted(sum(bool(device.kind) for device in devices), "device")
     lines = paragraph(
-        f"{job}: of {count} on {counted(len(nodes), 'node')}, {verdict}, over {period}.", width, "bold"
+        f"Job {job}, {count} on {counted(len(nodes), 'node')}: found {causes} of a slowdown in {period}.",
+        width,
+        "bold",
     )
     if shared := [node.name for node in nodes if len(node.known_jobs) > 1]:
         lines += paragraph(
-            f"Other jobs also run on {hostlist.brief(shared)}, whose devices are all listed.", width, "dim"
+            f"Other jobs also run on {hostlist.brief(shared)}, so some devices may be theirs.", width, "dim"
         )
     return lines
 
@@ -78,10 +80,10 @@ def suspects(devices: Sequence[RankedDevice]) -> list[Line]:
 
 def _readings(device: RankedDevice) -> str:
     readings = {
-        "throttled {:.0f}%": device.hour_throttled_percent,
+        "throttling {:.0f}%": device.hour_throttled_percent,
         "{:,.0f} MHz": device.hour_clock_mhz,
         "{:,.0f} errors": device.hour_errors,
         "congestion {:,.0f}": device.hour_congestion,
     }
     known = (form.format(value) for form, value in readings.items() if value is not None)
-    return ", ".join(known) or "no figures yet"
+    return ", ".join(known) or "no readings yet"

@@ -28,12 +28,12 @@ _HEADS = {
 }
 COLUMNS = tuple(_HEADS)
 _TITLES = {
-    "slow-rank": ("X ", "bad", "is slow"),
-    "slow-group": ("X ", "bad", "are slow together"),
-    "occasional": ("! ", "warn", "is slow now and then"),
+    "slow-rank": ("X ", "bad", "is a straggler"),
+    "slow-group": ("X ", "bad", "are a slow group"),
+    "occasional": ("! ", "warn", "is a straggler in some steps"),
     "stage-imbalance": ("! ", "warn", "have the most work: stage imbalance"),
     "unsure": ("? ", "unknown", "may be slow"),
-    "unprofiled": ("? ", "unknown", "The culprit may not be profiled"),
+    "unprofiled": ("? ", "unknown", "An unprofiled rank may be a straggler"),
 }
 _FINDINGS_SHOWN = 8
 _DEVICES_SHOWN = 4
@@ -67,7 +67,7 @@ def heading(summary: ProfileSummary, width: int) -> list[Line]:
         parts.append("on CPUs")
     lines = paragraph(", ".join(parts), width, "bold")
     if missing:
-        lines += paragraph(f"No profile of {clean(ranges(missing), 200)}", width, "dim")
+        lines += paragraph(f"Ranks with no profile: {clean(ranges(missing), 200)}", width, "dim")
     return lines
 
 
@@ -75,12 +75,12 @@ def findings(summary: ProfileSummary, width: int) -> list[Line]:
     lines = [line for each in summary.findings[:_FINDINGS_SHOWN] for line in _finding(each, width)]
     hidden = len(summary.findings) - _FINDINGS_SHOWN
     if hidden > 0:
-        lines += paragraph(f"and {counted(hidden, 'smaller finding')}, which --json lists", width, "dim")
+        lines += paragraph(f"and {counted(hidden, 'smaller finding')} (--json lists all)", width, "dim")
     alone = summary.uncompared_ranks
     if not lines and len(alone) < summary.rank_count:
-        lines = paragraph("No rank holds its peers up.", width, "good")
+        lines = paragraph("No straggler found.", width, "good")
     if alone:
-        text = f"{_named(alone)}: no peer to compare with in this step."
+        text = f"{_named(alone)}: not compared, because no peer has the same steps."
         lines += paragraph(text, width, "unknown", ("? ", "unknown"))
     return lines
 
@@ -93,11 +93,11 @@ def _named(ranks: Sequence[int]) -> str:
 def _finding(finding: FindingDocument, width: int) -> list[Line]:
     glyph, tone, title = _TITLES[finding.kind]
     if finding.cause and finding.kind != "unsure":
-        title += f": {finding.cause}"
+        title += f" (cause: {finding.cause})"
     rank = None
     if finding.ranks:
         rank = finding.ranks[0]
-        title = f"{_named(finding.ranks)} {title}, {finding.share:.0%} of the time"
+        title = f"{_named(finding.ranks)} {title}, costing {finding.share:.0%} of step time"
     indent = ("  ", "")
     lines = paragraph(title, width, tone, (glyph, tone), rank)
     lines += paragraph(f"{finding.summary}. {finding.next_step}", width, "", indent, rank)
@@ -115,20 +115,18 @@ def _problems(place: RankLocation) -> list[str]:
 
 def _place(place: RankLocation) -> str:
     if not place.node:
-        return "The profile does not name its node, which --job, --nodes or --rank-table can."
+        return f"The node of rank {place.rank} is not known: give --job, --nodes or --rank-table."
     where = f"Rank {place.rank} ran on {locate.label(place.node, place.device)}"
     fleet = place.fleet
     if not fleet:
-        return f"{where}. Its health is not known: {place.unknown_because}."
+        return f"{where}. The node's health is unknown: {place.unknown_because}."
     state = _problems(place)
     if place.device and not fleet.device:
-        state.insert(0, "it reports no such device")
+        state.insert(0, f"{place.node} does not report {place.device}")
     elif not state:
-        state.append(
-            f"no fault, and nothing odd in the {fleet.watched_s // 60} min that its agent has watched"
-        )
+        state.append(f"no fault, and normal readings in the last {fleet.watched_s // 60} min")
         if fleet.device and fleet.device.hour_throttled_percent is None:
-            state.append("its throttling is not known")
+            state.append("throttling is not reported")
     mark = "SIMULATED. " if fleet.simulated else ""
     return f"{where}. {mark}Now: {'; '.join(state)}."
 
@@ -145,7 +143,7 @@ def ranks(summary: ProfileSummary, width: int, sort: str, places: Mapping[int, s
             [_HEADS.get(name, title_of(name).upper()), *(ms(row.measure_us(name)) for row in rows)]
         )
     if places:
-        columns.append(["WHERE", *(clean(places.get(row.rank, "?"), 40) for row in rows)])
+        columns.append(["DEVICE", *(clean(places.get(row.rank, "?"), 40) for row in rows)])
     head, *body = table(list(zip(*columns, strict=True)), right_aligned=len(columns), max_width=width - 5)
     stragglers = {each.rank for each in summary.slow_ranks}
     lines = [Line([(f"  {head} ms", "dim")])]
@@ -175,7 +173,7 @@ def time_by_group(times_us: Mapping[str, float], width: int) -> list[Line]:
 
 def groups(by_kind: Mapping[str, list[int]], width: int) -> list[Line]:
     text = "  ".join(f"{name}={clean(ranges(members), 40)}" for name, members in by_kind.items())
-    return paragraph(text, width, "", ("its groups   ", "dim"))
+    return paragraph(text, width, "", ("groups       ", "dim"))
 
 
 def op(row: OpRow) -> Line:

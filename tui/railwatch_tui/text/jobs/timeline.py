@@ -29,10 +29,10 @@ def picture(timeline: Timeline, width: int) -> list[Line]:
         lines.append(
             Line([(waits.ljust(_LABEL_WIDTH), "dim"), *_transfers(stage, whole_us, room)], stage.rank)
         )
-    legend = "F forward and B backward, on the host; > send, ░ receive, · both, or a wait for a send."
+    legend = "F forward, B backward (host times); > send, ░ receive, · both, or waiting for a send."
     if timeline.ideal_idle_share:
         legend += f" With {timeline.micro_batches} micro-batches,"
-        legend += f" balanced stages wait {timeline.ideal_idle_share:.0%}."
+        legend += f" balanced stages would wait {timeline.ideal_idle_share:.0%} of the step."
     return [*lines, Line(), *paragraph(legend, width, "dim")]
 
 
