@@ -221,6 +221,10 @@ class IncidentTracker:
             urgent_ids = frozenset(fault.id for fault in urgent)
             ack = lead.ack if all(fault.ack for fault in urgent) else None
             failed = frozenset(map(port_of, others) if lead.code == fleet_rules.SWITCH_PORTS.code else ())
+            if old and failed and not old.ports:
+                # Version 1 stored only the faults' ids. Their ports have been announced.
+                old = replace(old, ports=frozenset(port_of(f) for f in others if f.id in old.fault_ids))
+                self.open[identity] = old
             is_news = (
                 not old
                 or (_essentials(old.lead), old.ack) != (_essentials(lead), ack)

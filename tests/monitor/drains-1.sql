@@ -1,0 +1,12 @@
+BEGIN TRANSACTION;
+CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+INSERT INTO "facts" VALUES('schedules','{"quick d1  5":1798898704.9507458,"quick  03:30 24":1798947000.0}');
+INSERT INTO "facts" VALUES('drains/d1','{"node":"d1","accelerators":2,"rails":0,"drains_unix_s":[1798880708.0445814],"is_drained":true,"failed_check":false}');
+INSERT INTO "facts" VALUES('drains/g1','{"node":"g1","accelerators":8,"rails":6,"drains_unix_s":[1798880708.0447059],"is_drained":true,"failed_check":false}');
+INSERT INTO "facts" VALUES('drains/n1','{"node":"n1","accelerators":8,"rails":0,"drains_unix_s":[],"is_drained":false,"failed_check":false}');
+INSERT INTO "facts" VALUES('drains/m1','{"node":"m1","accelerators":2,"rails":0,"drains_unix_s":[],"is_drained":false,"failed_check":false}');
+INSERT INTO "facts" VALUES('seen','{"nodes":["n1","m1","g1","d1"],"in_maintenance_until":{"m1":1798887927.868834},"retired":[]}');
+CREATE TABLE faults (id TEXT PRIMARY KEY, entry TEXT NOT NULL);
+CREATE TABLE outbox (position INTEGER PRIMARY KEY, id TEXT UNIQUE NOT NULL, event TEXT NOT NULL);
+COMMIT;
+PRAGMA user_version = 1;
