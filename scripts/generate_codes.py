@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from railwatch.devices import catalogue, registry
+from railwatch.devices import catalog, registry
 from railwatch.devices.vendor import TextTable
 from railwatch.faults import fleet_rules
 from railwatch.faults.rules import Rule, span
@@ -37,7 +37,7 @@ def page() -> str:
     for vendor in registry.VENDORS:
         for title, content in vendor.code_tables().items():
             sections[title] = table(*content) if isinstance(content, TextTable) else rules_table(content)
-    for title, rules in catalogue.named_rules().items():
+    for title, rules in catalog.named_rules().items():
         sections[title] = rules_table(rules)
     sections["The monitor's findings"] = rules_table(fleet_rules.ALL)
     opening = (

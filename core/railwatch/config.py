@@ -308,10 +308,10 @@ def _check(config: Config) -> None:
 
 def _check_override(code: str, fields: object) -> None:
     # Imported here, so that a config without overrides does not load every rule.
-    from railwatch.devices import catalogue
+    from railwatch.devices import catalog
 
     try:
-        catalogue.check_override(code, msgspec.convert(fields, Override))
+        catalog.check_override(code, msgspec.convert(fields, Override))
     except msgspec.ValidationError as error:
         cause, _, name = str(error).replace("`", "").partition(" - at $.")
         hints = {"severity": f"use {', '.join(Severity)}", "action": f"use {', '.join(Action)}"}

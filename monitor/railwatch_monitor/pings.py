@@ -1,4 +1,4 @@
-"""Tells each agent its neighbours for background pings, whenever those or their addresses change."""
+"""Tells each agent its neighbors for background pings, whenever those or their addresses change."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from railwatch.fleet.fleet import Fleet
 from railwatch.fleet.node import Node
 from railwatch.rpc.agent_client import errors_of, reach
 from railwatch.runtime.tls import credentials
-from railwatch.traffic.pings import Member, neighbours
+from railwatch.traffic.pings import Member, neighbors
 from railwatch.util.names import natural
 from railwatch.v1 import control_pb2, node_pb2, traffic_pb2
 from railwatch.wire.topics import HEARTBEAT_S
@@ -74,7 +74,7 @@ class PingDirector:
         if self._changed:
             places = {name: place for place, name in enumerate(self._fleet.topology.nodes)}
             order = sorted(self._members, key=lambda name: (places.get(name, len(places)), natural(name)))
-            self._wanted = neighbours({name: self._members[name] for name in order})
+            self._wanted = neighbors({name: self._members[name] for name in order})
             self._changed = False
             # Lists that hold the same objects compare at once.
             self._told |= {

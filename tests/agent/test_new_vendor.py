@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from railwatch.devices import catalogue, registry
+from railwatch.devices import catalog, registry
 from railwatch.errors import RailwatchError
 from railwatch.faults.overrides import Override
 from railwatch.readings import Device, Function, Kind, SourceState, Trouble, TroubleKind
@@ -128,6 +128,6 @@ def test_the_node_is_idle_only_if_its_gpus_are():
 
 
 def test_a_site_can_override_its_rules():
-    catalogue.check_override("acme-hang", Override(quiet_s=60))
+    catalog.check_override("acme-hang", Override(quiet_s=60))
     with pytest.raises(RailwatchError, match="did you mean 'acme-hang'"):
-        catalogue.check_override("acme-hnag", Override(quiet_s=60))
+        catalog.check_override("acme-hnag", Override(quiet_s=60))

@@ -67,7 +67,7 @@ def test_virtual_interfaces_are_shown_only_where_there_is_no_other(root):
     assert (interface.label, interface.values["rate_gbit_per_s"]) == ("eno1", 25)
 
 
-def test_host_utilisation_is_of_the_last_interval(root):
+def test_host_utilization_is_of_the_last_interval(root):
     root.write("proc/meminfo", "MemTotal:  1000 kB\nMemFree:  1 kB\nMemAvailable:  400 kB\n")
     root.write("proc/stat", "cpu  100 0 100 9000 0 0 0 0 0 0\n")
     collector = host.Collector(root.path)

@@ -10,7 +10,7 @@ from railwatch.fleet.node import Contact, Node
 from railwatch.fleet.pings import judge
 from railwatch.traffic import live, perftest, presets, report
 from railwatch.traffic.histogram import Histogram
-from railwatch.traffic.pings import Member, PathLog, neighbours, with_former
+from railwatch.traffic.pings import Member, PathLog, neighbors, with_former
 from railwatch.traffic.plan import bind
 from railwatch.traffic.tally import Tally
 from railwatch.v1 import node_pb2
@@ -152,19 +152,19 @@ def members(**ports):
 
 
 def test_each_port_pings_the_next_of_its_name_and_answers_the_one_before():
-    peers = neighbours(members(a="01", b="0", c="012"))
+    peers = neighbors(members(a="01", b="0", c="012"))
     said = {
         node: [(peer.address.port, peer.node, peer.pinged) for peer in own] for node, own in peers.items()
     }
     assert said["a"] == [("0", "b", True), ("0", "c", False), ("1", "c", True)]
     assert said["c"] == [("0", "a", True), ("0", "b", False), ("1", "a", True)]
-    later = with_former(neighbours(members(a="0", d="0"))["a"], peers["a"][:2])
+    later = with_former(neighbors(members(a="0", d="0"))["a"], peers["a"][:2])
     assert [(peer.node, peer.pinged) for peer in later] == [("d", True), ("b", False), ("c", False)]
 
 
-def test_losses_count_once_a_new_neighbour_has_had_time_to_answer():
+def test_losses_count_once_a_new_neighbor_has_had_time_to_answer():
     log = PathLog()
-    log.aim(neighbours(members(a="01", b="01"))["a"])
+    log.aim(neighbors(members(a="01", b="01"))["a"])
     for second in range(100):
         log.add("0", ord("b"), None if second < 5 or second == 90 else 10.0, second)
         log.add("1", ord("b"), None, second)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from railwatch.devices import catalogue
+from railwatch.devices import catalog
 from railwatch.devices.nvidia import xid_table
 from railwatch.readings import Device, Kind
 from tests.support.nodes import Watched, gpu, healthy, port, site_rules
@@ -52,7 +52,7 @@ def test_a_slow_port_names_the_highest_rate_that_is_expected_and_where_that_come
 
 
 def critical_summaries():
-    named = [rule for rules in catalogue.named_rules().values() for rule in rules]
+    named = [rule for rules in catalog.named_rules().values() for rule in rules]
     return [rule.summary for rule in named if rule.severity == "critical"]
 
 

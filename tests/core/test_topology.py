@@ -258,7 +258,7 @@ def test_every_node_is_in_exactly_one_group_of_each_level():
     assert EXPECTED.place_of("n1") == ["spine", "leaf1", "b1"]
 
 
-def labelled(**labels):
+def labeled(**labels):
     items = [{"kind": "Node", "metadata": {"name": name, "labels": own}} for name, own in labels.items()]
     return json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
 
@@ -277,7 +277,7 @@ def test_kubernetes_labels_give_a_tree_whose_switches_are_whole_paths(load, keys
     def at(*values):
         return dict(zip(keys, values, strict=False)) | {"topology.kubernetes.io/zone": "z"}
 
-    topology = load(labelled(n1=at("s1", "a"), n2=at("s2", "a"), n3=at("s2", "b"), n4=at("s2"), cpu={}))
+    topology = load(labeled(n1=at("s1", "a"), n2=at("s2", "a"), n3=at("s2", "b"), n4=at("s2"), cpu={}))
     assert [topology.place_of(node) for node in ("n1", "n2", "n3", "n4", "cpu")] == [
         ["z", "s1", "z/s1/a"],
         ["z", "s2", "z/s2/a"],
@@ -295,7 +295,7 @@ def test_kubernetes_labels_give_a_tree_whose_switches_are_whole_paths(load, keys
     "key", ["nvidia.com/gpu.clique", "accelerator.topograph.run/domain", "topology.k8s.aws/ultraserver-id"]
 )
 def test_accelerator_domains_are_blocks(load, key):
-    topology = load(labelled(n10={key: "b"}, n2={key: "b"}, n3={key: "a"}, n4={key: "a"}))
+    topology = load(labeled(n10={key: "b"}, n2={key: "b"}, n3={key: "a"}, n4={key: "a"}))
     assert (topology.blocks, topology.block_sizes) == (
         (Group("a", ("n3", "n4")), Group("b", ("n2", "n10"))),
         (2,),
@@ -308,14 +308,14 @@ def test_a_gke_node_pool_is_a_block_if_it_is_one_slice(load):
         return {f"cloud.google.com/gke-{key}": value for key, value in values.items()}
 
     slices = {f"t{number}": at(f"p{number // 2}", "2x4") for number in range(4)}
-    topology = load(labelled(**slices, a=at("small", "2x2"), b=at("whole", "2x4", "8"), cpu=at("cpu", "")))
+    topology = load(labeled(**slices, a=at("small", "2x2"), b=at("whole", "2x4", "8"), cpu=at("cpu", "")))
     assert topology.blocks == (Group("p0", ("t0", "t1")), Group("p1", ("t2", "t3")))
     assert (topology.scheme, topology.other_nodes) == (Scheme.BLOCK, ("a", "b", "cpu"))
 
 
 def test_labels_with_blocks_and_switches_are_two_topologies(load, tmp_path):
     leaf = {"network.topology.nvidia.com/leaf": "l"}
-    merged = load(labelled(g=leaf | {"nvidia.com/gpu.clique": "u"}, h=leaf, bare={}))
+    merged = load(labeled(g=leaf | {"nvidia.com/gpu.clique": "u"}, h=leaf, bare={}))
     each = detect.load_each(tmp_path / "topology")
     assert (merged.nodes, len(merged.warnings)) == (("g", "h", "bare"), 1)
     assert [(name, Placer(part).largest(())) for name, part in each.items()] == [("block", 1), ("tree", 2)]
@@ -323,7 +323,7 @@ def test_labels_with_blocks_and_switches_are_two_topologies(load, tmp_path):
 
 def test_an_inner_switchs_own_nodes_survive_scontrols_output(load):
     zone = {"topology.kubernetes.io/zone": "z"}
-    topology = load(labelled(g=zone | {"cloud.google.com/gce-topology-block": "b"}, system=zone))
+    topology = load(labeled(g=zone | {"cloud.google.com/gce-topology-block": "b"}, system=zone))
     assert load("\n".join(scontrol.lines(topology))) == topology
 
 

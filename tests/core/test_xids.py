@@ -97,7 +97,7 @@ def test_no_line_raises_and_evidence_is_one_clean_line(start, rest):
         f"[ 8.3] {AT} 79, gone".replace(" ", "\xa0"),
     ],
 )
-def test_a_line_that_was_coloured_or_copied_from_a_page_reads_like_a_clean_one(line):
+def test_a_line_that_was_colored_or_copied_from_a_page_reads_like_a_clean_one(line):
     assert saved_message(line) == f"{AT} 79, gone"
 
 

@@ -66,9 +66,9 @@ def some_tree(chance):
     for number in range(16):
         key, below = ("Nodes", nodes) if number < 9 else ("Switches", switches)
         members = chance.sample(below, chance.randint(1, 30 if number < 9 else 4))
-        spelt = chance.choice((",".join, hostlist.compress, hostlist.ordered))(members)
+        spelled = chance.choice((",".join, hostlist.compress, hostlist.ordered))(members)
         speed = chance.choice(("", f" LinkSpeed={chance.randrange(1, 900)}", " # a comment"))
-        lines.append(f"{chance.choice(('SwitchName', 'switchname'))}=s{number} \\\n  {key}={spelt}{speed}")
+        lines.append(f"{chance.choice(('SwitchName', 'switchname'))}=s{number} \\\n  {key}={spelled}{speed}")
         switches.append(f"s{number}")
     chance.shuffle(lines)
     return "\n".join(lines) + "\n"

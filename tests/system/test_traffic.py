@@ -200,7 +200,7 @@ def test_a_follower_that_dies_ends_the_run(rig):
     (worker,) = rig.workers("c")
     rig.agents["c"].kill()
     status, error = rig.ending(leader)
-    # Its neighbour's worker may notice before the leader does.
+    # Its neighbor's worker may notice before the leader does.
     assert status and error.startswith(("c: its agent cannot be reached", "b: retries ran out: c or"))
     assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
 
@@ -218,7 +218,7 @@ def test_a_leader_that_dies_leaves_no_worker(rig):
     until(lambda: not rig.workers())
 
 
-def test_background_pings_follow_their_neighbours_and_yield_to_maintenance(rig):
+def test_background_pings_follow_their_neighbors_and_yield_to_maintenance(rig):
     cluster = rig.start("a", "b", "c").cluster
     cluster.monitor("--config", cluster.config("pinging", monitor={"ping": True}))
 

@@ -29,7 +29,7 @@ async def test_the_worst_node_and_its_next_step_are_on_the_first_screen(open_tui
         await eventually(lambda: "leaf1·!X··?3/6" in tui.text.replace(" ", ""))
 
 
-async def test_no_colour_loses_no_state(open_tui, monkeypatch):
+async def test_no_color_loses_no_state(open_tui, monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
     async with open_tui() as tui:
         assert tui.app.no_color
@@ -218,7 +218,7 @@ async def test_the_map_folds_and_a_cell_then_shows_its_worst(open_tui):
         await tui.shows("·!X·", "node6  UNKNOWN")
 
 
-async def test_each_colouring_has_its_glyphs_and_a_legend(open_tui):
+async def test_each_coloring_has_its_glyphs_and_a_legend(open_tui):
     async with open_tui() as tui:
         busy = gpu(0, processes=1, temperature_c=89)
         busy.processes = [Process(7, "[b]train", None)]

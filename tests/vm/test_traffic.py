@@ -89,7 +89,7 @@ def test_patterns_run_with_their_data_checked_and_the_ports_agree(guests, connec
         assert claimed[guest.name] <= counted[guest.name]
         # Its MTU is 1,024.
         assert claimed[guest.name] / 1024 <= packets(guest) - packets_before
-    # The rest is headers, acknowledgements and pongs.
+    # The rest is headers, acknowledgments and pongs.
     assert sum(counted.values()) < 2.5 * sum(claimed.values())
 
 

@@ -55,7 +55,7 @@ class Shape:
         most = opened.limits.max_qp_wr
         self.window = int(spec["max_outstanding"] or min(most, _DEEPEST))
         share = max(2 * self.batch, _ALL_REQUESTS // pairs)
-        # A ping-pong signals only now and then, and what it has not signalled keeps its place.
+        # A ping-pong signals only now and then, and what it has not signaled keeps its place.
         self.send_depth = int(spec["send_depth"] or (64 if self.is_ping_pong else min(self.window, share)))
         slots = _SLOT_BYTES // self.size // pairs if self.validate else _ALL_REQUESTS // pairs
         self.receive_depth = int(spec["receive_depth"] or max(2, min(slots, most, max(512, 2 * self.window))))
@@ -146,12 +146,12 @@ class Lane:
         else:
             shape.port.connect(self.pair, peer, shape.spec)
 
-    def request(self, operation: str, size: int, identity: int, signalled: bool) -> Any:
+    def request(self, operation: str, size: int, identity: int, signaled: bool) -> Any:
         reads = operation == "read"
         far = self._far
         inline = not reads and size <= self.shape.spec["inline_bytes"]
         pieces = [SGE(self._fetched_at if reads else self._source_at, size, self._region.handle.lkey)]
-        flags = (port.SIGNALED if signalled else 0) | (port.INLINE if inline else 0)
+        flags = (port.SIGNALED if signaled else 0) | (port.INLINE if inline else 0)
         request = SendWR(
             wr_id=identity, opcode=port.OPCODES[operation], num_sge=1, sg=pieces, send_flags=flags
         )

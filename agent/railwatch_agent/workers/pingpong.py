@@ -31,7 +31,7 @@ class PingPong:
         self._meter = meter
         self._events = events
         self._shape = shape = move.lane.shape
-        self._unsignalled = move.lane.request(move.operation, move.size, move.head.wr_id, False)
+        self._unsignaled = move.lane.request(move.operation, move.size, move.head.wr_id, False)
         self._signal_every = max(1, min(_SIGNAL_EVERY, shape.send_depth // 2))
         self._in_flight = self._seen = self._sent = 0
         # The receive to post again, once that is not in a message's way.
@@ -92,7 +92,7 @@ class PingPong:
             lane.populate(move.size)
         lane.source[-1] = number
         self._sent += 1
-        move.post(self._unsignalled if self._sent % self._signal_every else move.head)
+        move.post(self._unsignaled if self._sent % self._signal_every else move.head)
         self._repost()
 
     def _repost(self) -> None:

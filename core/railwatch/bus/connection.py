@@ -175,7 +175,7 @@ class Connection:
     def acknowledge(self, mark: int) -> None:
         """With `manual_ack`, tell the broker that the messages up to a mark of this connection are saved.
 
-        A broker sends only a few messages ahead of their acknowledgements: 20, for Mosquitto.
+        A broker sends only a few messages ahead of their acknowledgments: 20, for Mosquitto.
         """
         self._client.acknowledge(mark)
 

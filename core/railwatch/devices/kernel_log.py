@@ -19,7 +19,7 @@ _MAX_CHARACTERS = 2048
 # The kernel cuts a message at this many bytes, so it has no more lines.
 _MAX_LINES = 1024
 _HEADER = re.compile(r"[0-9]{1,9},([0-9]{1,19}),([0-9]{1,19}),[^;]*;")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_COLOR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 # How the messages of the host's rules begin. Most drivers start with their name and a PCI address.
 _MESSAGE_STARTS = (
@@ -161,7 +161,7 @@ def read_saved(lines: Iterable[str]) -> Iterator[Saved]:
 def _parse_line(text: str) -> _Line:
     # `dmesg --color` paints parts of a line, and a line copied from a web page has no-break spaces.
     # A crash leaves NULs before the next boot's first line, and a serial console a carriage return.
-    text = _COLOUR.sub("", text.lstrip("\0\r")[:_MAX_CHARACTERS]).replace("\xa0", " ").rstrip()
+    text = _COLOR.sub("", text.lstrip("\0\r")[:_MAX_CHARACTERS]).replace("\xa0", " ").rstrip()
     if header := _HEADER.match(text):
         return _Line(text, header[0])
     if text.startswith(_JOURNAL_FIELD):

@@ -43,7 +43,7 @@ class PingPath(NamedTuple):
 class PingPaths(NamedTuple):
     # Worst first.
     paths: list[PingPath]
-    # Each port whose paths in and out are both bad, and that no neighbour's would explain.
+    # Each port whose paths in and out are both bad, and that no neighbor's would explain.
     suspects: list[tuple[str, str]]
     # By node, the error that keeps it from pinging.
     troubles: dict[str, str]

@@ -30,8 +30,8 @@ class Switch:
     name: str
     nodes: tuple[str, ...] = ()
     switches: tuple[str, ...] = ()
-    # These two are only printed. Slurm echoes a list of nodes or switches as the file spelt it.
-    spelt: str | None = field(default=None, compare=False)
+    # These two are only printed. Slurm echoes a list of nodes or switches as the file spelled it.
+    spelled: str | None = field(default=None, compare=False)
     link_speed: int = field(default=1, compare=False)
 
 
@@ -41,7 +41,7 @@ class Group:
 
     name: str
     nodes: tuple[str, ...] = ()
-    spelt: str | None = field(default=None, compare=False)
+    spelled: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

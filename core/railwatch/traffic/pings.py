@@ -18,7 +18,7 @@ class Member(NamedTuple):
     addresses: Sequence[pb.PingAddress]
 
 
-def neighbours(members: Mapping[str, Member]) -> dict[str, list[pb.PingPeer]]:
+def neighbors(members: Mapping[str, Member]) -> dict[str, list[pb.PingPeer]]:
     """Each node's ping peers. Ports of one name form a ring, so each is on two paths."""
     rings: dict[str, list[pb.PingPeer]] = defaultdict(list)
     for node, (generation, addresses) in members.items():

@@ -62,8 +62,8 @@ def surroundings(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
     if out := node.annotations.out:
         lines += wrapped(fault_text.capitalized(out), width, WARN)
     for fault in snapshot.shared_faults([node.name])[:_SHARED_SHOWN]:
-        glyph, colour = style.fault_glyph(fault)
-        lines += wrapped(f"{glyph} {fault.device}: {fault_text.shared_fault(fault, snapshot)}", width, colour)
+        glyph, color = style.fault_glyph(fault)
+        lines += wrapped(f"{glyph} {fault.device}: {fault_text.shared_fault(fault, snapshot)}", width, color)
     return lines
 
 
@@ -81,8 +81,8 @@ def marks(fault: Fault, snapshot: Snapshot) -> str:
 
 def fault_detail(fault: Fault, snapshot: Snapshot, width: int) -> list[Line]:
     """The next step comes before the evidence, which can be long."""
-    glyph, colour = style.fault_glyph(fault)
-    lines: list[Line] = [[(f"{glyph} {fault.severity.upper()}  ", colour), (fault_text.place(fault), BOLD)]]
+    glyph, color = style.fault_glyph(fault)
+    lines: list[Line] = [[(f"{glyph} {fault.severity.upper()}  ", color), (fault_text.place(fault), BOLD)]]
     lines += wrapped(fault.summary, width, BOLD, "summary   ")
     for title, text in fault_text.hold_and_ack(fault, snapshot.unix_s):
         lines += wrapped(text, width, WARN, cell(title, 10))

@@ -63,8 +63,8 @@ class DevicePage(Page):
             lines += wrapped(note, width)
         for fault in node.faults:
             if fault.device == identity:
-                glyph, colour = style.fault_glyph(fault)
-                lines += wrapped(f"{glyph} {fault.summary}", width, colour)
+                glyph, color = style.fault_glyph(fault)
+                lines += wrapped(f"{glyph} {fault.summary}", width, color)
         every = list(_facts(identity, detail))
         facts = [fact for fact in every if self.filter.matches("", (fact.name, fact.title, fact.value[0]))]
         self.shown = len(facts), len(every)

@@ -126,9 +126,9 @@ def _heading(node: Node, detail: Detail, snapshot: Snapshot, width: int, wide: b
 
 def _fault_rows(node: Node, snapshot: Snapshot, label_width: int) -> Iterator[_Row]:
     for fault in node.faults:
-        glyph, colour = style.fault_glyph(fault)
+        glyph, color = style.fault_glyph(fault)
         text = f"{glyph} {cell(fault.device, label_width)}{describe.marks(fault, snapshot)}{fault.summary}"
-        line = [(text, colour), (f"  {faults.occurrences(fault, snapshot.unix_s)}", DIM)]
+        line = [(text, color), (f"  {faults.occurrences(fault, snapshot.unix_s)}", DIM)]
         yield _Row(("fault", fault.id), line, Target(node.name, fault=fault.id), fault.device, True, fault)
 
 

@@ -50,8 +50,8 @@ def _faults(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
     """The worst few, and the next step for the first."""
     lines: list[Line] = []
     for index, fault in enumerate(node.faults[:_FAULTS_SHOWN]):
-        glyph, colour = style.fault_glyph(fault)
-        lines += wrapped(f"{glyph} {describe(fault)}", width, colour)
+        glyph, color = style.fault_glyph(fault)
+        lines += wrapped(f"{glyph} {describe(fault)}", width, color)
         lines += wrapped(faults.occurrences(fault, snapshot.unix_s), width, DIM, "  ")
         for title, text in faults.hold_and_ack(fault, snapshot.unix_s):
             lines += wrapped(f"{title} {text}", width, WARN, "  ")

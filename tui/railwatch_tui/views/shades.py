@@ -1,4 +1,4 @@
-"""What a cell of the map shows of its nodes. Each shade has glyphs as well as colours."""
+"""What a cell of the map shows of its nodes. Each shade has glyphs as well as colors."""
 
 import string
 from collections import Counter
@@ -14,7 +14,7 @@ from railwatch_tui.text import bars
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.style import DIM, DOUBT, RAMP, Line, Span
 
-_JOB_STYLES = [Style(color=colour) for colour in ("#5fafff", "#ffaf3f", "#c7cfa8", "#c79bff", "#fff0a8")]
+_JOB_STYLES = [Style(color=color) for color in ("#5fafff", "#ffaf3f", "#c7cfa8", "#c79bff", "#fff0a8")]
 # X is a node to drain.
 _JOB_LETTERS = string.ascii_uppercase.replace("X", "")
 _NO_READING: Span = ("?", DOUBT)

@@ -218,12 +218,12 @@ class TopologyPage(Page):
         drawn = 0
         cursor = self._places.get(self._selected or "")
         for x, each in enumerate(row.cells):
-            glyph, colour = self._shade.glyph(list(map(node, each.nodes)))
+            glyph, color = self._shade.glyph(list(map(node, each.nodes)))
             if not self.marked.isdisjoint(each.nodes):
-                colour += style.MARKED
+                color += style.MARKED
             line += [
                 (" " * (self._offset(x) - drawn), PLAIN),
-                (glyph, colour + CURSOR if (y, x) == cursor else colour),
+                (glyph, color + CURSOR if (y, x) == cursor else color),
             ]
             drawn = self._offset(x) + 1
         if row.is_first:

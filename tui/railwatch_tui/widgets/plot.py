@@ -18,8 +18,8 @@ from railwatch_tui.text.traffic import micros
 _GAP_S = 11.0
 _SPANS_S = (60.0, 120.0, WINDOW_S)
 # They show on a dark background and on a light one.
-_COLOUR = (56, 140, 235)
-_TAIL_COLOUR = (222, 130, 20)
+_COLOR = (56, 140, 235)
+_TAIL_COLOR = (222, 130, 20)
 
 
 class Chart(NamedTuple):
@@ -70,7 +70,7 @@ class Plot(PlotextPlot):
         plot.clear_data()
         plot.frame(False)
         for run in _unbroken(points):
-            plot.plot(*zip(*run, strict=True), marker="braille", color=_COLOUR)
+            plot.plot(*zip(*run, strict=True), marker="braille", color=_COLOR)
         plot.xlim(-span_s, 0)
         plot.ylim(0, top)
         plot.xticks([-span_s, 0], [f"-{span_s / 60:.0f} min", "now"])
@@ -112,8 +112,8 @@ class LatencyPlot(PlotextPlot):
         plot.frame(False)
         if timed:
             times_s = [point.at_s for point in timed]
-            plot.plot(times_s, [point.p99_us for point in timed], marker="braille", color=_TAIL_COLOUR)
-            plot.plot(times_s, [point.p50_us for point in timed], marker="braille", color=_COLOUR)
+            plot.plot(times_s, [point.p99_us for point in timed], marker="braille", color=_TAIL_COLOR)
+            plot.plot(times_s, [point.p50_us for point in timed], marker="braille", color=_COLOR)
         plot.xlim(first_s, last_s)
         plot.ylim(0, top)
         plot.xticks([first_s, last_s], [f"{first_s:.0f} s", f"{last_s:.0f} s"])

@@ -1,4 +1,4 @@
-"""How state looks. Each state has a glyph as well as a colour, and no two differ by red and green alone."""
+"""How state looks. Each state has a glyph as well as a color, and no two differ by red and green alone."""
 
 import colorsys
 import functools
@@ -37,8 +37,8 @@ SEVERITY: dict[Severity, Span] = {
     Severity.CRITICAL: ("X", BAD),
 }
 # They rise in lightness as well as in height.
-_COLOURS = ("#3f6fb0", "#4f8fd0", "#5fafff", "#8fc7e8", "#c7cfa8", "#efc770", "#ffd75f", "#fff0a8")
-RAMP: list[Span] = [(bar, Style(color=colour)) for bar, colour in zip(BARS, _COLOURS, strict=True)]
+_COLORS = ("#3f6fb0", "#4f8fd0", "#5fafff", "#8fc7e8", "#c7cfa8", "#efc770", "#ffd75f", "#fff0a8")
+RAMP: list[Span] = [(bar, Style(color=color)) for bar, color in zip(BARS, _COLORS, strict=True)]
 AWAITED: Span = ("~", DIM)
 HELD: Span = ("h", WARN)
 IN_MAINTENANCE: Span = ("m", DIM)

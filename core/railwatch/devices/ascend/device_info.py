@@ -102,7 +102,7 @@ def _unwrap(config_map: _ConfigMap, path: Path) -> object:
 def _node(name: str, info: object, place: str) -> NodeInfo:
     lists = documents.convert(info, _Info, place, _WHAT).device_list
     node = NodeInfo(name.removeprefix(CONFIG_MAP_PREFIX), lists, [])
-    # A list that is misspelt or left out must not read as one with no faults.
+    # A list that is misspelled or left out must not read as one with no faults.
     if not node.resources:
         raise RailwatchError(f"{place}: has no fault list, such as huawei.com/Ascend910{_FAULTS}")
     for resource in node.resources:

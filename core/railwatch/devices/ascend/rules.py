@@ -43,7 +43,7 @@ _JOB_ONLY: Grade = (
 _ONCE_SHOWN_S = 10 * MINUTE_S
 # Values of DCMI's network health.
 _REACHABLE = 0
-_INITIALISING = 6
+_INITIALIZING = 6
 
 HEALTH = Rule(
     "ascend-health",
@@ -251,7 +251,7 @@ def _link_in_use(context: RuleContext) -> bool:
 def check_network(context: RuleContext) -> list[Finding] | None:
     """The test fails on any port that has no detection address, so it counts only where it has passed."""
     value = context.device.values.get("network_health")
-    if value is None or value == _INITIALISING or context.booting:
+    if value is None or value == _INITIALIZING or context.booting:
         return None
     siblings = [peer.values.get("network_health") == _REACHABLE for peer in context.peers]
     expected = context.tracker.best(UNREACHABLE, value == _REACHABLE) or majority(siblings)

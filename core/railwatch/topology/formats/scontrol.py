@@ -14,7 +14,7 @@ def lines(topology: Topology) -> Iterator[str]:
         head = f"SwitchName={switch.name} Level={topology.levels[switch.name]} LinkSpeed={switch.link_speed}"
         if switch.switches:
             below = hostlist.ordered(topology.nodes_below[switch.name])
-            children = switch.spelt or hostlist.compress(switch.switches)
+            children = switch.spelled or hostlist.compress(switch.switches)
             yield f"{head}{below and ' Nodes='}{below} Switches={children}"
         else:
             yield head + _nodes(switch)
@@ -35,6 +35,6 @@ def lines(topology: Topology) -> Iterator[str]:
 
 
 def _nodes(unit: Switch | Group) -> str:
-    if unit.spelt is None and not unit.nodes:
+    if unit.spelled is None and not unit.nodes:
         return ""
-    return f" Nodes={hostlist.compress(unit.nodes) if unit.spelt is None else unit.spelt}"
+    return f" Nodes={hostlist.compress(unit.nodes) if unit.spelled is None else unit.spelled}"

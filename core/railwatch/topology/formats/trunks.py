@@ -19,18 +19,18 @@ _Links = dict[str, set[str]]
 def tree(names: list[str], cables: list[Cable]) -> tuple[Switch, ...]:
     """The switches, such that all hosts that cables join are below one of them."""
     adapters: dict[str, list[str]] = defaultdict(list)
-    neighbours: _Links = defaultdict(set)
+    neighbors: _Links = defaultdict(set)
     for near, far, _ in cables:
         if near.is_switch and near.name != far.name:
-            neighbours[near.name].add(far.name)
-            neighbours[far.name].add(near.name)
+            neighbors[near.name].add(far.name)
+            neighbors[far.name].add(near.name)
         elif far.is_switch and not near.is_switch:
             adapters[far.name].append(near.host)
 
     def is_leaf(name: str) -> bool:
         # A spine may carry a few management hosts, but fewer than it has fuller switches around it.
         own = len(adapters[name])
-        return own > 0 and own >= sum(len(adapters[other]) > own for other in neighbours[name])
+        return own > 0 and own >= sum(len(adapters[other]) > own for other in neighbors[name])
 
     def switches() -> tuple[Switch, ...]:
         return tuple(
@@ -39,30 +39,30 @@ def tree(names: list[str], cables: list[Cable]) -> tuple[Switch, ...]:
         )
 
     hosts = {name: set(filter(None, adapters[name])) for name in names}
-    waves = enumerate(_waves(filter(is_leaf, names), neighbours))
+    waves = enumerate(_waves(filter(is_leaf, names), neighbors))
     levels = defaultdict(int, {name: level for level, wave in waves for name in wave})
-    children = {name: {other for other in neighbours[name] if levels[other] < levels[name]} for name in names}
+    children = {name: {other for other in neighbors[name] if levels[other] < levels[name]} for name in names}
     layered = Topology(switches())
     left = set(names)
     while left:
-        joined = _reach(left.pop(), neighbours)
+        joined = _reach(left.pop(), neighbors)
         left -= joined
         below = {name: len(layered.nodes_below[name]) for name in joined if name not in layered.parents}
         if max(below.values()) < len({host for name in joined for host in hosts[name]}):
-            top = min(below, key=lambda root: (len(list(_waves([root], neighbours))), -below[root], root))
-            _hang(_reach(top, children), {name for name in joined if hosts[name]}, neighbours, children)
+            top = min(below, key=lambda root: (len(list(_waves([root], neighbors))), -below[root], root))
+            _hang(_reach(top, children), {name for name in joined if hosts[name]}, neighbors, children)
     return switches()
 
 
-def _hang(upper: set[str], wanted: set[str], neighbours: _Links, children: _Links) -> None:
+def _hang(upper: set[str], wanted: set[str], neighbors: _Links, children: _Links) -> None:
     """Puts `wanted` below `upper` by the shortest paths. New links lead outwards, so none makes a loop."""
-    waves = list(_waves(upper, neighbours))
+    waves = list(_waves(upper, neighbors))
     needed = set[str]()
     for depth in range(len(waves) - 1, -1, -1):
         outer = needed
         needed = set()
         for name in waves[depth]:
-            own = neighbours[name] & outer
+            own = neighbors[name] & outer
             if not depth:
                 children[name] |= own
             elif own or name in wanted:
