@@ -18,7 +18,7 @@ from railwatch.runtime.tls import require_subject
 from railwatch.v1.control_pb2_grpc import add_AgentServiceServicer_to_server
 from railwatch.wire.topics import Topics
 from railwatch_agent.api.job_socket import serving_jobs
-from railwatch_agent.api.service import Service
+from railwatch_agent.api.service import AgentService
 from railwatch_agent.hardware import Hardware
 from railwatch_agent.probes.lease import Lease
 from railwatch_agent.probes.pinger import Pinger
@@ -69,7 +69,7 @@ async def run_agent(
 
         sampler.on_round = on_round
         sampler.on_faults = publisher.faults_changed
-        servicer = Service(sampler, lease, pinger, publisher, context_for)
+        servicer = AgentService(sampler, lease, pinger, publisher, context_for)
         job_socket = config.agent.job_socket or job_socket_path(state_dir)
         try:
             async with (

@@ -43,7 +43,7 @@ from railwatch_monitor.notifier import BROKER, HISTORY, Notifier
 from railwatch_monitor.pings import PingDirector
 from railwatch_monitor.recorder import Recorder
 from railwatch_monitor.retained import RetainedTopics
-from railwatch_monitor.service import Service
+from railwatch_monitor.service import MonitorService
 from railwatch_monitor.webhooks import Heartbeat, Webhook
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ class Monitor:
         self._recorder = Recorder(self.history, fleet)
         self._inbox = Inbox(fleet, self.evaluator, self._recorder, self._saved)
         self._broker_trouble = ""
-        self.service = Service(
+        self.service = MonitorService(
             self.evaluator,
             self.drainer,
             self.checks,

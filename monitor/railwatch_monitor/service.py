@@ -25,7 +25,7 @@ from railwatch_monitor.webhooks import Webhook
 _TEST_PAGE_WAIT_S = 12.0
 
 
-class Service(monitor_pb2_grpc.MonitorServiceServicer):
+class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
     """Each call takes an operator's certificate, unless `guarded` is given the viewer's role."""
 
     def __init__(

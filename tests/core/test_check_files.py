@@ -5,7 +5,7 @@ import pytest
 
 from railwatch.checks import baseline, collective, manifest, plan_file, report
 from railwatch.checks.parsers import dcgm, nccl_tests, training
-from railwatch.checks.plan import Launch, Level, Method
+from railwatch.checks.plan import GroupLevel, Launch, Method
 from railwatch.checks.search.planner import Reach
 from railwatch.errors import RailwatchError
 from railwatch.v1 import probe_pb2 as pb
@@ -79,7 +79,7 @@ def test_the_three_formats_give_one_plan(tmp_path):
     assert (plan.name, pairs.method, pairs.reach) == ("nightly", Method.PAIRS, Reach.BETWEEN_RACKS)
     assert (whole.timeout_s, whole.least_busbw_gbyte_per_s, whole.result_label) == (900, 250, "site/nccl")
     assert (whole.level, whole.fewest_nodes, whole.most_nodes, whole.baseline) == (
-        Level.BLOCK,
+        GroupLevel.BLOCK,
         4,
         8,
         tmp_path / "expected.json",

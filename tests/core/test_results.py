@@ -100,7 +100,7 @@ def test_read_data_moves_towards_its_initiator():
     tally = tally_of("abc", {"a": (1000, 1)}, "incast", op="read")
     moved = [(node.sent_gbit_per_s, node.received_gbit_per_s) for node in report.experiment(tally).nodes]
     assert moved == [(0, 2), (1, 0), (1, 0)]
-    view = live.LiveSummary("abc")
+    view = live.LiveTrafficSummary("abc")
     view.update(tally, 1.0)
     assert [(cell.source, cell.destination, cell.gbit_per_s) for cell in view.message.cells] == [
         (1, 0, 1),
@@ -113,7 +113,7 @@ def test_read_data_moves_towards_its_initiator():
 
 def test_the_live_view_of_a_large_run_is_small():
     nodes = [f"n{number}" for number in range(128)]
-    view = live.LiveSummary(nodes)
+    view = live.LiveTrafficSummary(nodes)
     view.update(tally_of(nodes, dict.fromkeys(nodes, (1, 1)), "uniform-random"), 1.0)
     assert view.message.groups[0] == "n[0-3]" and view.message.ByteSize() < 16_000
     assert view.message.points[0].gbit_per_s == pytest.approx(128 * 127 / 1000)

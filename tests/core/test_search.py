@@ -7,7 +7,7 @@ import pytest
 from bench import culprits
 from bench.fleets import Fleet
 from railwatch.checks import groups, trials
-from railwatch.checks.plan import Check, Level, Method
+from railwatch.checks.plan import Check, GroupLevel, Method
 from railwatch.checks.search import verdicts
 from railwatch.checks.search.layout import Layout
 from railwatch.checks.search.metric import Metric
@@ -253,7 +253,7 @@ def test_noisy_fleets_are_judged_rightly():
 def test_whole_groups_keep_to_their_counts():
     layout = Layout(tree(2), [f"n{n}" for n in range(10)])
     found, skipped = groups.groups_of(
-        Check("", Method.GROUPS, level=Level.RACK, fewest_nodes=3, most_nodes=6), layout, 0
+        Check("", Method.GROUPS, level=GroupLevel.RACK, fewest_nodes=3, most_nodes=6), layout, 0
     )
     assert {name: len(nodes) for name, nodes in found.items()} == {"leaf0": 6}
     assert Counter(skipped.values()) == {

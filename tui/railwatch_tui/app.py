@@ -31,7 +31,7 @@ from railwatch_tui.views.help import HelpPage
 from railwatch_tui.views.history import HistoryPage
 from railwatch_tui.views.jobs import JobsPage
 from railwatch_tui.views.node import NodePage
-from railwatch_tui.views.page import Filter, Page, Target
+from railwatch_tui.views.page import Destination, Filter, Page
 from railwatch_tui.views.run import RunPage
 from railwatch_tui.views.topology import TopologyPage
 from railwatch_tui.views.traffic import TrafficPage
@@ -179,7 +179,7 @@ class RailwatchApp(App[None]):
         if page is not None:
             await self._pages.push(page)
 
-    def _page_for(self, target: Target) -> Page:
+    def _page_for(self, target: Destination) -> Page:
         if target.run:
             return RunPage(target.run, self._runs.launched.get(target.run))
         if target.fault:

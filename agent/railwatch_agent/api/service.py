@@ -24,7 +24,7 @@ from railwatch_agent.sampler import Sampler, now
 _CHECK_RULES = {rule.code: rule for rule in check_rules.RULES}
 
 
-class Service(control_pb2_grpc.AgentServiceServicer):
+class AgentService(control_pb2_grpc.AgentServiceServicer):
     """Checks each request's caller and node, and hands it to the part of the agent that does the work."""
 
     def __init__(

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from railwatch.readings import Code, Device, Kind, Sample, SourceState, Trouble, TroubleKind, pci_address
 from railwatch_agent.collectors import dcmi
 from railwatch_agent.collectors.dcmi import DcmiError, Out
-from railwatch_agent.collectors.dcmi_events import Events
-from railwatch_agent.collectors.vendor_protocol import INIT, Trail, Unavailable, process
+from railwatch_agent.collectors.dcmi_events import FaultEvents
+from railwatch_agent.collectors.vendor_protocol import INIT, SourceAbsent, Trail, process
 
 _MIB = 1 << 20
 _ABSENT = 0xFFFFFFFF
@@ -64,7 +64,7 @@ class Collector:
         self._trail = trail
         self._chips: list[_Chip] = []
         self._versions: dict[str, str] = {}
-        self._events = Events()
+        self._events = FaultEvents()
         self._identities: dict[_Chip, tuple[str, str, dict[str, str]]] = {}
         # The device to blame if the current call hangs or crashes.
         self._label = ""
@@ -102,7 +102,7 @@ class Collector:
         for card in cards.unpack(f"{min(count.number(), _MAX_CARDS)}i"):
             self._chips += self._chips_of(card)
         if not self._chips:
-            raise Unavailable("the Ascend driver lists no NPU")
+            raise SourceAbsent("the Ascend driver lists no NPU")
         try:
             self._trail.mark("", "dcmi_subscribe_fault_event")
             self._library.subscribe(self._events.add)

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from railwatch_agent.collectors.vendor_protocol import Unavailable
+from railwatch_agent.collectors.vendor_protocol import SourceAbsent
 
 NOT_PERMITTED = -8002
 NO_SUCH_DEVICE = -8008
@@ -89,7 +89,7 @@ class Library:
                 return
             except OSError:
                 continue
-        raise Unavailable("no Ascend library was found")
+        raise SourceAbsent("no Ascend library was found")
 
     def call(self, function: str, *arguments: object) -> None:
         # Symbols vary by driver.

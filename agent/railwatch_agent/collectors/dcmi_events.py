@@ -9,7 +9,7 @@ from railwatch_agent.collectors import dcmi
 _MAX_CODES_PER_CHIP = 128
 
 
-class Events:
+class FaultEvents:
     """Collects events on the library's thread, until the next sample takes them."""
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ import pynvml as nvml
 from railwatch.readings import Device, Kind, Sample, SourceState, Trouble, TroubleKind, pci_address
 from railwatch_agent.collectors import nvml_queries as queries
 from railwatch_agent.collectors.nvml_queries import Call
-from railwatch_agent.collectors.vendor_protocol import INIT, Trail, Unavailable, process
+from railwatch_agent.collectors.vendor_protocol import INIT, SourceAbsent, Trail, process
 
 _TOO_NEW = (nvml.NVML_ERROR_FUNCTION_NOT_FOUND, nvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
 _UNSUPPORTED = (nvml.NVML_ERROR_NOT_SUPPORTED, *_TOO_NEW)
@@ -63,10 +63,10 @@ class Collector:
         except nvml.NVMLError as error:
             if error.value in _NOT_INSTALLED:
                 library = error.value == nvml.NVML_ERROR_LIBRARY_NOT_FOUND
-                raise Unavailable(f"no NVIDIA {'library' if library else 'driver'} was found") from None
+                raise SourceAbsent(f"no NVIDIA {'library' if library else 'driver'} was found") from None
             return Sample(SourceState.FAILED, f"NVML does not start: {error}")
         if not count:
-            raise Unavailable("the NVIDIA driver lists no GPU")
+            raise SourceAbsent("the NVIDIA driver lists no GPU")
         self._samples += 1
         gpus = [self._read(index) for index in range(count) if f"gpu{index}" not in skip]
         return Sample(devices=gpus, versions=self._versions, library=self._library)

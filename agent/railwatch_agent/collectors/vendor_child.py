@@ -7,7 +7,7 @@ import sys
 import msgspec
 
 from railwatch.readings import Sample, SourceState
-from railwatch_agent.collectors.vendor_protocol import TimedTrail, Trail, Unavailable
+from railwatch_agent.collectors.vendor_protocol import SourceAbsent, TimedTrail, Trail
 from railwatch_agent.workers.channel import detach
 
 
@@ -20,7 +20,7 @@ def main(vendor: str, trail_descriptor: int, timed: bool) -> None:
     for request in sys.stdin.buffer:
         try:
             sample = collector.sample(msgspec.json.decode(request, type=set[str]))
-        except Unavailable as error:
+        except SourceAbsent as error:
             sample = Sample(SourceState.ABSENT, str(error))
         if isinstance(trail, TimedTrail):
             sample.slowest_call = trail.take_slowest()

@@ -70,7 +70,7 @@ class TimedTrail(Trail):
         return f"{call} on {device or 'the driver'}, {1000 * duration_s:.2f} ms"
 
 
-class Unavailable(Exception):
+class SourceAbsent(Exception):
     """The library or its driver is not there. Whether that matters depends on the PCI bus."""
 
 

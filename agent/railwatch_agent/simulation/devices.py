@@ -177,7 +177,7 @@ class Bus:
         pass
 
 
-class Log:
+class SimulatedLog:
     """A kernel log that gets an Xid line for each injected GPU fault."""
 
     def __init__(self) -> None:

@@ -10,7 +10,7 @@ from railwatch.node.sources import PCI
 from railwatch.runtime.tasks import first_of
 from railwatch_agent.agent import run_agent
 from railwatch_agent.hardware import Hardware
-from railwatch_agent.simulation.devices import Bus, Gpus, Log, Ports
+from railwatch_agent.simulation.devices import Bus, Gpus, Ports, SimulatedLog
 from railwatch_agent.simulation.fabric import Injection, SimulatedFabric
 from railwatch_agent.simulation.launcher import SimulatedLauncher
 
@@ -26,7 +26,7 @@ class Machine:
         self._fabric = fabric
         self._config = config
         self._state_dir = state_dir
-        self._log = Log()
+        self._log = SimulatedLog()
         self._shut_down = asyncio.Event()
         self._crashed = asyncio.Event()
 

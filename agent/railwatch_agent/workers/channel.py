@@ -30,7 +30,7 @@ class Unavailable(Exception):
     """The task cannot be tried here, which says nothing about the hardware."""
 
 
-class Line:
+class Channel:
     """Lets a running operation report progress, and see whether the agent has asked it to stop."""
 
     def __init__(self, send: Callable[[dict[str, Any]], None]) -> None:
@@ -56,7 +56,7 @@ def detach() -> BinaryIO:
     return replies
 
 
-def serve(make_task: Callable[[Line], Any]) -> None:
+def serve(make_task: Callable[[Channel], Any]) -> None:
     """`make_task` imports its library, and returns an object with prepare, connect and start."""
     replies = detach()
 
@@ -64,7 +64,7 @@ def serve(make_task: Callable[[Line], Any]) -> None:
         replies.write(json.dumps(reply).encode() + b"\n")
         replies.flush()
 
-    line = Line(send)
+    line = Channel(send)
     task = None
     requests: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, line), daemon=True).start()
@@ -92,7 +92,7 @@ def cause(error: Exception) -> str:
 _armed = threading.Event()
 
 
-def _listen(requests: queue.SimpleQueue[dict[str, Any]], line: Line) -> None:
+def _listen(requests: queue.SimpleQueue[dict[str, Any]], line: Channel) -> None:
     for text in sys.stdin:
         if text.strip():
             request = json.loads(text)

@@ -30,7 +30,7 @@ def round_trips_us(output: str) -> list[float | None]:
 class Task:
     """Reads each NPU's address, and then pings its neighbor in turn."""
 
-    def __init__(self, line: channel.Line) -> None:
+    def __init__(self, line: channel.Channel) -> None:
         self._line = line
 
     def prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -93,7 +93,7 @@ class Lane:
     """One queue pair, with its buffers and its completion queue."""
 
     def __init__(
-        self, shape: Shape, pair: dict[str, Any], domain: Any, region: port.Region, queue: Any
+        self, shape: Shape, pair: dict[str, Any], domain: Any, region: port.MemoryRegion, queue: Any
     ) -> None:
         self.shape = shape
         self.id = pair["id"]
@@ -218,7 +218,7 @@ class Move:
         self.head = self._chain[-1]
 
 
-def build(shape: Shape, events: port.Events | None) -> list[Lane]:
+def build(shape: Shape, events: port.CompletionEvents | None) -> list[Lane]:
     spec = shape.spec
     opened = shape.port
     pairs = shape.spec["queue_pairs"]
@@ -232,7 +232,7 @@ def build(shape: Shape, events: port.Events | None) -> list[Lane]:
     for group in (pairs[first::groups] for first in range(groups)):
         domain = shared_domain or PD(opened.context)
         length = sum(port.aligned(each) for pair in group for each in shape.lengths(pair))
-        region = port.Region(
+        region = port.MemoryRegion(
             domain, max(1, length), bool(shape.incoming & {"read", *_WRITES}), shape.is_ping_pong
         )
         for pair in group:

@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from railwatch_agent.workers.channel import Line
+    from railwatch_agent.workers.channel import Channel
     from railwatch_agent.workers.lanes import Lane, Move
 
 clock = time.perf_counter_ns
@@ -35,7 +35,7 @@ class Meter:
     to the last completion.
     """
 
-    def __init__(self, spec: dict[str, Any], line: Line, lanes: list[Lane], moves: list[Move]) -> None:
+    def __init__(self, spec: dict[str, Any], line: Channel, lanes: list[Lane], moves: list[Move]) -> None:
         self._line = line
         self._lanes = lanes
         self._moves = moves

@@ -88,7 +88,7 @@ def parse_result(output: str) -> dict[str, float]:
 class Task:
     """The listening end starts perftest's server in `prepare`. The other end runs the client in `start`."""
 
-    def __init__(self, line: channel.Line) -> None:
+    def __init__(self, line: channel.Channel) -> None:
         self._line = line
         self._process: subprocess.Popen[bytes] | None = None
 

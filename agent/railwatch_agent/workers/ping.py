@@ -33,12 +33,12 @@ class Rail:
         self.name = name
         self.generation = 0
         self._port = port.OpenPort(device, settings)
-        self._events = port.Events(self._port)
+        self._events = port.CompletionEvents(self._port)
         self._domain = PD(self._port.context)
         self._queue = self._port.completions(4 * _SLOTS, self._events)
         self._pair = self._port.queue_pair(self._domain, self._queue, True, _SLOTS, _SLOTS, 0)
         length = port.GRH_BYTES + _MESSAGE.size
-        self._region = port.Region(self._domain, 2 * _SLOTS * port.aligned(length), remote=False)
+        self._region = port.MemoryRegion(self._domain, 2 * _SLOTS * port.aligned(length), remote=False)
         self._slots = [self._region.take(length) for _ in range(2 * _SLOTS)]
         self._pieces = [SGE(address, length, self._region.handle.lkey) for address, _ in self._slots]
         self._receives = [RecvWR(wr_id=slot, num_sge=1, sg=[self._pieces[slot]]) for slot in range(_SLOTS)]
@@ -124,7 +124,7 @@ class Rail:
 class Task:
     """Serves all rails in one thread."""
 
-    def __init__(self, line: channel.Line) -> None:
+    def __init__(self, line: channel.Channel) -> None:
         self._line = line
         self._rails: list[Rail] = []
 

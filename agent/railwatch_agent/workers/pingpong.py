@@ -23,7 +23,7 @@ class PingPong:
     """One end of a ping-pong. `serve` sends first and measures, and `answer` echoes."""
 
     def __init__(
-        self, move: Move, table: list[Any], meter: metering.Meter, events: port.Events | None
+        self, move: Move, table: list[Any], meter: metering.Meter, events: port.CompletionEvents | None
     ) -> None:
         self._move = move
         self._lane = move.lane

@@ -88,7 +88,7 @@ class OpenPort:
         gid = self.context.query_gid(self.number, self.gid_index).gid
         return (self.context.query_port(self.number).lid, gid) != (self.lid, self.gid)
 
-    def completions(self, depth: int, events: Events | None = None) -> Any:
+    def completions(self, depth: int, events: CompletionEvents | None = None) -> Any:
         return CQ(self.context, min(depth, self.limits.max_cqe), None, events and events.channel, 0)
 
     def queue_pair(
@@ -136,7 +136,7 @@ class OpenPort:
         return AHAttr(port_num=self.number, dlid=peer["lid"], sl=self._service_level, is_global=1, gr=route)
 
 
-class Events:
+class CompletionEvents:
     """A completion channel that can be waited for with a time-out, and without holding the GIL."""
 
     def __init__(self, port: OpenPort) -> None:
@@ -155,7 +155,7 @@ class Events:
         queue.req_notify()
 
 
-class Region:
+class MemoryRegion:
     """Registered memory, handed out in pieces."""
 
     def __init__(self, domain: Any, length: int, remote: bool, in_order: bool = True) -> None:

@@ -28,7 +28,7 @@ _CHUNK_BYTES = 64 << 10
 class Task:
     """Runs one command, and returns its exit status with the start and the end of its output."""
 
-    def __init__(self, line: channel.Line) -> None:
+    def __init__(self, line: channel.Channel) -> None:
         self._line = line
         line.at_end = _end_descendants
         # As a subreaper, this process inherits orphaned descendants from any session, and can end them.

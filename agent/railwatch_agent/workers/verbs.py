@@ -24,7 +24,7 @@ else:
 class Task:
     """Creates the queue pairs, connects them to the peers', and runs the pattern's loop."""
 
-    def __init__(self, line: channel.Line) -> None:
+    def __init__(self, line: channel.Channel) -> None:
         self._line = line
 
     def prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -33,7 +33,9 @@ class Task:
         self._note = cpus.pin(spec, arguments["device"])
         try:
             opened = port.OpenPort(arguments["device"], arguments)
-            self._events = port.Events(opened) if spec.get("ping_pong", {}).get("by_event") else None
+            self._events = (
+                port.CompletionEvents(opened) if spec.get("ping_pong", {}).get("by_event") else None
+            )
             self._lanes = lanes.build(lanes.Shape(spec, arguments["task"]["id"], opened), self._events)
         except PyverbsError as error:
             code = getattr(error, "error_code", 0)

@@ -5,7 +5,7 @@ import random
 import statistics
 from collections.abc import Mapping, Sequence
 
-from railwatch.checks.plan import Check, Level
+from railwatch.checks.plan import Check, GroupLevel
 from railwatch.checks.search.layout import Layout
 from railwatch.checks.search.metric import Reference
 from railwatch.util.text import digits
@@ -18,9 +18,9 @@ _LEAST_PEERS = 3
 def groups_of(check: Check, layout: Layout, seed: object) -> tuple[dict[str, list[str]], dict[str, str]]:
     """By name, each group's nodes. And by node, why it is in no group."""
     pools = {
-        Level.RACK: layout.racks,
-        Level.BLOCK: layout.blocks,
-        Level.CLUSTER: {_CLUSTER: list(layout.above)},
+        GroupLevel.RACK: layout.racks,
+        GroupLevel.BLOCK: layout.blocks,
+        GroupLevel.CLUSTER: {_CLUSTER: list(layout.above)},
     }
     rng = random.Random(str(seed))
     groups = {}

@@ -49,7 +49,7 @@ def left_out_messages(ending: report.CheckReport) -> list[pb.LiveCheck.LeftOut]:
     ]
 
 
-class LiveSummary:
+class LiveCheckSummary:
     """Builds the message, and keeps it until the run changes. Nodes share the matrix's rows if they must."""
 
     def __init__(self, nodes: Sequence[str]) -> None:

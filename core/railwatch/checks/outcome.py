@@ -46,7 +46,7 @@ _NO_REFERENCE = "the node failed an earlier check; to retest it, include two hea
 FABRIC = ""
 
 
-class Pass(NamedTuple):
+class PassedTest(NamedTuple):
     """A part passed a test, which clears any fault that the same test raised."""
 
     test: str
@@ -74,7 +74,7 @@ class Outcome:
     gaps: dict[str, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     # By node, or under FABRIC.
-    passes: dict[str, set[Pass]] = field(default_factory=lambda: defaultdict(set))
+    passes: dict[str, set[PassedTest]] = field(default_factory=lambda: defaultdict(set))
     # The median results of the healthy nodes.
     medians: Baseline = field(default_factory=dict)
     groups: list[GroupEntry] = field(default_factory=list)
@@ -196,9 +196,9 @@ class Outcome:
                 if name.id in named:
                     continue
                 if part.kind == "node":
-                    self.passes[part.name].add(Pass(metric.name, name.device))
+                    self.passes[part.name].add(PassedTest(metric.name, name.device))
                 else:
-                    self.passes[FABRIC].add(Pass(metric.name, name.id))
+                    self.passes[FABRIC].add(PassedTest(metric.name, name.id))
 
     def add_medians(self, healthy: Iterable[TestResult]) -> None:
         values = defaultdict(list)

@@ -21,7 +21,7 @@ class Method(StrEnum):
     KUBERNETES = "kubernetes"
 
 
-class Level(StrEnum):
+class GroupLevel(StrEnum):
     RACK = "rack"
     BLOCK = "block"
     CLUSTER = "cluster"
@@ -73,7 +73,7 @@ class Check:
     strict: bool = True
     least_tflops: float = 0.0
 
-    level: Level = Level.CLUSTER
+    level: GroupLevel = GroupLevel.CLUSTER
     fewest_nodes: int = 2
     most_nodes: int = 0
     baseline: Path | None = None

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from railwatch.checks import manifest, parameters
-from railwatch.checks.plan import Check, Launch, Level, Method, Plan
+from railwatch.checks.plan import Check, GroupLevel, Launch, Method, Plan
 from railwatch.checks.search.planner import Reach
 from railwatch.errors import RailwatchError
 from railwatch.files import disk, textproto, textproto_yaml
@@ -139,7 +139,7 @@ def _groups(given: hr.Check, name: str, folder: Path) -> dict[str, Any]:
     config = given.performance_health_check_config
     trains = given.name == hr.HEALTH_CHECK_NEMO_PERFORMANCE
     _require(given.HasField(_CONFIG), "name", f"{name} needs a {_CONFIG}")
-    levels = dict(zip(hr.Level.values()[1:], Level, strict=True))
+    levels = dict(zip(hr.Level.values()[1:], GroupLevel, strict=True))
     _require(
         config.topology_level in levels, _CONFIG, f"topology_level must be {', '.join(hr.Level.keys()[1:])}"
     )

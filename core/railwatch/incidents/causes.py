@@ -34,7 +34,7 @@ _NOTICED_WITHIN_S = 2.0
 Key = tuple[str, str]
 
 
-class Cause(NamedTuple):
+class SharedCause(NamedTuple):
     rule: Rule
     subject: str
     symptoms: list[Fault]
@@ -95,7 +95,7 @@ class Causes:
         """Stored, so that a restart does not begin them again. Rounded down, so that they seldom change."""
         return [wait._replace(waited_s=wait.waited_s // 20 * 20) for wait in self._waits.values()]
 
-    def shared(self, faults: Iterable[Fault], moment: FleetMoment, announced: Announced) -> list[Cause]:
+    def shared(self, faults: Iterable[Fault], moment: FleetMoment, announced: Announced) -> list[SharedCause]:
         symptoms = [fault for fault in faults if fault.code == NODE_LOST.code or fault.code in PORT_CODES]
         of_ports = [fault for fault in symptoms if fault.code in PORT_CODES]
         lost = [fault for fault in symptoms if fault.code == NODE_LOST.code]
@@ -141,7 +141,7 @@ class Causes:
         self.awaiting_peers = self._awaiting_peers(loose, groupable, switches, moment, announced)
         stale = {fault.id for fault in overdue}
         return [
-            Cause(_rule(code, [fault for fault in own if fault.id not in stale]), subject, own)
+            SharedCause(_rule(code, [fault for fault in own if fault.id not in stale]), subject, own)
             for (code, subject), own in by_key.items()
         ]
 

@@ -27,7 +27,7 @@ _AT_ONCE_S = 30.0
 Rail = tuple[str, str]
 
 
-class Candidate(NamedTuple):
+class SwitchCandidate(NamedTuple):
     """A switch, or what stands for one, with the faults of its ports."""
 
     name: str
@@ -65,7 +65,7 @@ class Switches:
         self._reported_by_rack: dict[str, list[float]] = {}
         self._losses_by_rail: dict[Rail, dict[str, list[float]]] = {}
 
-    def candidates(self, faults: Iterable[Fault]) -> Iterator[Candidate]:
+    def candidates(self, faults: Iterable[Fault]) -> Iterator[SwitchCandidate]:
         by_switch = defaultdict(list)
         by_rail = defaultdict(list)
         for fault in faults:
@@ -75,13 +75,13 @@ class Switches:
         cabled = Counter(cable.far.name for cable in cables if not self._is_off(cable.near.host))
         for switch, own in by_switch.items():
             if switch:
-                yield Candidate(switch, own, cabled[switch])
+                yield SwitchCandidate(switch, own, cabled[switch])
         racks = {rack for rack, _ in by_rail}
         sizes = {rack: sum(not self._is_off(name) for name in self._rack_nodes[rack]) for rack in racks}
         for (rack, _), own in by_rail.items():
-            yield Candidate(self.name_for(own), own, sizes[rack])
+            yield SwitchCandidate(self.name_for(own), own, sizes[rack])
             if rack == WHOLE:
-                yield Candidate(rack, own, 0, _AT_ONCE_S)
+                yield SwitchCandidate(rack, own, 0, _AT_ONCE_S)
 
     def rail_of(self, fault: Fault) -> Rail:
         return self._rack_of(fault.node), fault.device

@@ -187,7 +187,7 @@ class IncidentTracker:
                     groups[identity] = [old.lead, *(f for f in (lead, *others) if f.id != old.lead.id)]
         self._eased_s = eased_s
 
-    def _report(self, found: list[causes.Cause], now_unix_s: float) -> dict[str, list[Fault]]:
+    def _report(self, found: list[causes.SharedCause], now_unix_s: float) -> dict[str, list[Fault]]:
         symptoms = {fault_id(FLEET, each.subject, each.rule.code): each.symptoms for each in found}
         for rule, subject, own in found:
             nodes = {fault.node for fault in own}

@@ -68,7 +68,7 @@ class Reason(NamedTuple):
     text: str
 
 
-class Candidate(NamedTuple):
+class DeviceCandidate(NamedTuple):
     """A device that has not been scored yet, with the reasons that need no comparison with its peers."""
 
     device: RankedDevice
@@ -117,7 +117,7 @@ def suspects(nodes: Sequence[Node]) -> list[RankedDevice]:
     return ranked(scored(each, medians) for each in candidates)
 
 
-def candidates_of(node: Node) -> list[Candidate]:
+def candidates_of(node: Node) -> list[DeviceCandidate]:
     devices = {}
     for brief, message in zip(node.devices, node.status.devices, strict=True):
         if brief.rail is None and brief.kind not in ACCELERATORS:
@@ -137,10 +137,10 @@ def candidates_of(node: Node) -> list[Candidate]:
         reasons[""].append(Reason(_UNKNOWN_POINTS, f"health unknown: {node.reason}"))
     for name in reasons:
         devices.setdefault(name, RankedDevice(node.name, name or None, None, node.health))
-    return [Candidate(device, reasons[name]) for name, device in devices.items()]
+    return [DeviceCandidate(device, reasons[name]) for name, device in devices.items()]
 
 
-def medians_of(candidates: Iterable[Candidate]) -> Medians:
+def medians_of(candidates: Iterable[DeviceCandidate]) -> Medians:
     """Of two middle values the better one is taken, so that a job of two devices shows its slow one."""
     clocks = defaultdict(list)
     congestion = defaultdict(list)
@@ -155,7 +155,7 @@ def medians_of(candidates: Iterable[Candidate]) -> Medians:
     )
 
 
-def scored(candidate: Candidate, medians: Medians) -> RankedDevice:
+def scored(candidate: DeviceCandidate, medians: Medians) -> RankedDevice:
     reasons = [*candidate.reasons, *_reasons_from_readings(candidate.device, medians)]
     reasons.sort(key=lambda reason: -reason.points)
     return replace(

@@ -64,7 +64,7 @@ class TrafficRun(RoundsRun):
         super().__init__(f"{script.title} on {hostlist.brief(inventories, 80)}", rounds, inventories)
         self.gather_s = min(script.gather_s or CALL_TIMEOUT_S, CALL_TIMEOUT_S)
         self.script = script
-        self._summary = live.LiveSummary(self.nodes)
+        self._summary = live.LiveTrafficSummary(self.nodes)
 
     @property
     def expected_s(self) -> float:

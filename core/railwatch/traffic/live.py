@@ -27,7 +27,7 @@ def error_counters(counters: dict[str, int]) -> dict[str, int]:
     return {name: rise for name, rise in counters.items() if rise and name not in _BYTE_COUNTERS}
 
 
-class LiveSummary:
+class LiveTrafficSummary:
     """Keeps the message that viewers draw. In a large run, neighboring nodes are added up in groups."""
 
     def __init__(self, nodes: Sequence[str]) -> None:

@@ -11,7 +11,7 @@ from railwatch.topology.affinity import NicPairing, PciDevice, PciDistance, pair
 from railwatch.topology.fabric import Fabric, port_id
 from railwatch.util.text import clean
 from railwatch_tui.views import describe
-from railwatch_tui.views.page import Page, Target
+from railwatch_tui.views.page import Destination, Page
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
@@ -124,10 +124,12 @@ class AffinityPage(Page):
         if lines.id == "list":
             self._cursor.go_to(row)
 
-    def target(self) -> Target | None:
+    def target(self) -> Destination | None:
         if self._cursor.index is None:
             return None
-        return Target(self._node, next(part.label for part in self._pairs[self._cursor.index][:2] if part))
+        return Destination(
+            self._node, next(part.label for part in self._pairs[self._cursor.index][:2] if part)
+        )
 
 
 def _links(values: Mapping[str, float], wide: bool) -> str:

@@ -13,7 +13,7 @@ from railwatch.v1 import check_pb2, fleet_pb2
 from railwatch.wire import meanings
 from railwatch_tui.text import checks
 from railwatch_tui.views import keys
-from railwatch_tui.views.page import Page, Target
+from railwatch_tui.views.page import Destination, Page
 from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
 from railwatch_tui.widgets.style import BAD, BOLD, DIM, DOUBT, GOOD, PLAIN, WARN, Line, Span
@@ -111,9 +111,9 @@ class ChecksPage(Page):
         if lines.id == "verdicts":
             self._cursor.go_to(row)
 
-    def target(self) -> Target | None:
+    def target(self) -> Destination | None:
         node = "" if self._cursor.index is None else self._verdicts[self._cursor.index].id.partition("/")[0]
-        return Target(node) if node in self._names else None
+        return Destination(node) if node in self._names else None
 
 
 def _details(verdict: check_pb2.Verdict) -> list[str]:

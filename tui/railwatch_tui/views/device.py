@@ -12,7 +12,7 @@ from railwatch.fleet.snapshot import Detail, Snapshot
 from railwatch.util import units
 from railwatch.v1 import node_pb2
 from railwatch_tui.text.readings import title, value_text
-from railwatch_tui.views.page import Page, Target
+from railwatch_tui.views.page import Destination, Page
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
 from railwatch_tui.widgets.plot import CHARTS, Plot, draw_charts
@@ -38,7 +38,7 @@ class _Fact(NamedTuple):
 class DevicePage(Page):
     """The readings on the left, and as many plots as fit on the right."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Destination) -> None:
         super().__init__(target.device, watches=target.node)
         self._target = target
 

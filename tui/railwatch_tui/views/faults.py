@@ -8,7 +8,7 @@ from railwatch.util import units
 from railwatch.util.names import FLEET
 from railwatch.util.text import counted
 from railwatch_tui.views import describe
-from railwatch_tui.views.page import Page, Target
+from railwatch_tui.views.page import Destination, Page
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
@@ -86,9 +86,9 @@ class FaultsPage(Page):
     def fault(self) -> Fault | None:
         return None if self._cursor.index is None else self._faults[self._cursor.index]
 
-    def target(self) -> Target | None:
+    def target(self) -> Destination | None:
         fault = self.fault()
-        return Target(fault.node) if fault and fault.node != FLEET else None
+        return Destination(fault.node) if fault and fault.node != FLEET else None
 
 
 def _words(fault: Fault) -> tuple[str, ...]:
@@ -113,7 +113,7 @@ class FaultPage(Page):
 
     FILTERS = False
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Destination) -> None:
         super().__init__("fault", watches=target.node)
         self._target = target
         self._open: Fault | None = None

@@ -19,7 +19,7 @@ from railwatch_tui.text.jobs import live
 from railwatch_tui.views import describe, keys
 from railwatch_tui.views.aggregate import Aggregate, Work, pieces
 from railwatch_tui.views.opened import OpenedProfile
-from railwatch_tui.views.page import Page, Question, Target
+from railwatch_tui.views.page import Destination, Page, Question
 from railwatch_tui.views.profile import ProfilePage
 from railwatch_tui.views.toned import TonedPage, toned
 from railwatch_tui.widgets.lines import Lines
@@ -145,8 +145,8 @@ class JobPage(TonedPage):
         head, *rows = live.suspects(list(itertools.islice(kept, _MOST_LISTED)))
         return [*live.heading(self._job, nodes, devices, width), text.Line(), head], rows, len(devices)
 
-    def target(self) -> Target | None:
-        return Target(row.node, row.device) if (row := self.row()) else None
+    def target(self) -> Destination | None:
+        return Destination(row.node, row.device) if (row := self.row()) else None
 
     def question(self, key: str) -> Question | None:
         return self._listing.question(key, self._job.id)

@@ -14,7 +14,7 @@ from railwatch.fleet.snapshot import Detail, Snapshot
 from railwatch.util import units
 from railwatch_tui.text import faults
 from railwatch_tui.views import describe, keys
-from railwatch_tui.views.page import Page, Target
+from railwatch_tui.views.page import Destination, Page
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
@@ -28,7 +28,7 @@ _PLOTS = 4
 class _Row(NamedTuple):
     key: object
     line: Line
-    target: Target | None
+    target: Destination | None
     device: str
     is_problem: bool
     fault: Fault | None = None
@@ -100,7 +100,7 @@ class NodePage(Page):
     def fault(self) -> Fault | None:
         return None if self._cursor.index is None else self._rows[self._cursor.index].fault
 
-    def target(self) -> Target | None:
+    def target(self) -> Destination | None:
         return None if self._cursor.index is None else self._rows[self._cursor.index].target
 
 
@@ -129,7 +129,9 @@ def _fault_rows(node: Node, snapshot: Snapshot, label_width: int) -> Iterator[_R
         glyph, color = style.fault_glyph(fault)
         text = f"{glyph} {cell(fault.device, label_width)}{describe.marks(fault, snapshot)}{fault.summary}"
         line = [(text, color), (f"  {faults.occurrences(fault, snapshot.unix_s)}", DIM)]
-        yield _Row(("fault", fault.id), line, Target(node.name, fault=fault.id), fault.device, True, fault)
+        yield _Row(
+            ("fault", fault.id), line, Destination(node.name, fault=fault.id), fault.device, True, fault
+        )
 
 
 def _device_rows(node: Node, detail: Detail, label_width: int, wide: bool) -> Iterator[_Row]:
@@ -148,7 +150,7 @@ def _device_rows(node: Node, detail: Detail, label_width: int, wide: bool) -> It
         values = detail.readings[device.id].values if device.id in detail.readings else {}
         line += ((f"  {text}", PLAIN) for text in _power_and_memory(values))
         is_problem = device.health is not Health.HEALTHY
-        yield _Row(("device", device.id), line, Target(node.name, device.id), device.id, is_problem)
+        yield _Row(("device", device.id), line, Destination(node.name, device.id), device.id, is_problem)
 
 
 def _power_and_memory(values: Mapping[str, float]) -> Iterator[str]:

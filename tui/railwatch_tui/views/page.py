@@ -44,7 +44,7 @@ def _has(haystack: str, word: str) -> bool:
     return f" {word}" in haystack if word == "healthy" else word in haystack
 
 
-class Target(NamedTuple):
+class Destination(NamedTuple):
     """What Enter opens: a node, a device or a fault of it, or a traffic run."""
 
     node: str
@@ -99,7 +99,7 @@ class Page(Vertical):
     def hints(self) -> tuple[Key, ...]:
         return self.HINTS
 
-    def target(self) -> Target | None:
+    def target(self) -> Destination | None:
         """What Enter opens."""
         return None
 

@@ -18,7 +18,7 @@ from railwatch.topology.graph import Group
 from railwatch_tui.text import faults
 from railwatch_tui.views import describe, keys, panel
 from railwatch_tui.views.aggregate import Aggregate, Work, pieces
-from railwatch_tui.views.page import Page, Target
+from railwatch_tui.views.page import Destination, Page
 from railwatch_tui.views.shades import SHADES, Shade
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
@@ -320,8 +320,8 @@ class TopologyPage(Page):
     def fault(self) -> Fault | None:
         return next(iter(self._snapshot.node(self._selected).faults), None) if self._selected else None
 
-    def target(self) -> Target | None:
-        return Target(self._selected) if self._selected else None
+    def target(self) -> Destination | None:
+        return Destination(self._selected) if self._selected else None
 
 
 def _why(node: Node, snapshot: Snapshot) -> str:

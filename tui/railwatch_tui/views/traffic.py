@@ -18,7 +18,7 @@ from railwatch.v1 import fleet_pb2
 from railwatch_tui.text import traffic
 from railwatch_tui.views import describe, keys
 from railwatch_tui.views.aggregate import Aggregate, Work, pieces
-from railwatch_tui.views.page import Page, Target
+from railwatch_tui.views.page import Destination, Page
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines, cell, widest
@@ -189,14 +189,14 @@ class TrafficPage(Page):
     def switch(self) -> None:
         self._active = "probes" if self._active == "nodes" and (self._results or self._runs) else "nodes"
 
-    def target(self) -> Target | None:
+    def target(self) -> Destination | None:
         if (index := self._cursors[self._active].index) is None:
             return None
         if self._active == "nodes":
-            return Target(self._overview.names[index])
+            return Destination(self._overview.names[index])
         if index >= len(self._runs):
-            return Target(self._results[index - len(self._runs)].nodes[0])
-        return Target("", run=self._runs[index].id) if self._runs[index].HasField("traffic") else None
+            return Destination(self._results[index - len(self._runs)].nodes[0])
+        return Destination("", run=self._runs[index].id) if self._runs[index].HasField("traffic") else None
 
 
 def _bar(port: DeviceSummary) -> Span:

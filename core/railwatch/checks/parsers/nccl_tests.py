@@ -30,7 +30,7 @@ class Row(NamedTuple):
     in_place: Placement
 
 
-class Log(NamedTuple):
+class Output(NamedTuple):
     rows: list[Row]
     wrong_values: int
     # Of all sizes and both placements, so it depends on the sweep.
@@ -38,7 +38,7 @@ class Log(NamedTuple):
     on_sockets: bool
 
 
-def parse(text: str) -> Log:
+def parse(text: str) -> Output:
     rows = []
     wrong = 0
     for line in text.splitlines():
@@ -54,6 +54,6 @@ def parse(text: str) -> Log:
     bounds = re.search(r"^[ \t]*# Out of bounds values\s*: (\d+)", text, re.MULTILINE)
     if not rows or not average:
         raise RailwatchError("nccl-tests did not finish")
-    return Log(
+    return Output(
         rows, max(wrong, int(bounds[1]) if bounds else 0), float(average[1]), bool(_SOCKETS.search(text))
     )

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from railwatch.checks import kinds, trials
-from railwatch.checks.outcome import Pass
+from railwatch.checks.outcome import PassedTest
 from railwatch.checks.search.layout import Layout
 from railwatch.checks.search.verdicts import INCONCLUSIVE, Defect, Verdict
 from railwatch.checks.targets import CODE_PREFIX, Target
@@ -126,5 +126,5 @@ def _add_passes(tester: Tester) -> None:
         if target.name in outcome.tested and target.name not in outcome.gaps:
             parts = ["", *target.accelerators, *(port.label for port in target.ports.values())]
             outcome.passes[target.name] |= {
-                Pass(kinds.LOAD, part) for part in parts if (target.name, part) not in blamed
+                PassedTest(kinds.LOAD, part) for part in parts if (target.name, part) not in blamed
             }

@@ -4,7 +4,7 @@ from collections import Counter
 
 from railwatch.checks import kinds, trials
 from railwatch.checks.failure import Failure
-from railwatch.checks.outcome import Pass
+from railwatch.checks.outcome import PassedTest
 from railwatch.checks.search.verdicts import Defect
 from railwatch.checks.targets import Target
 from railwatch.checks.trials import FoundDefect, TestResult
@@ -78,7 +78,7 @@ async def _diagnose(tester: Tester, target: Target) -> bool:
     healthy = {"", *target.accelerators} - {found.device for found in result.defects}
     # Each level includes the tests of the levels below it.
     outcome.passes[target.name] |= {
-        Pass(kinds.dcgm(each), part) for each in range(1, level + 1) for part in healthy
+        PassedTest(kinds.dcgm(each), part) for each in range(1, level + 1) for part in healthy
     }
     return True
 

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from railwatch.checks import manifest
-from railwatch.checks.outcome import Outcome, Pass
+from railwatch.checks.outcome import Outcome, PassedTest
 from railwatch.checks.plan import Launch
 from railwatch.checks.search.verdicts import Defect, Verdict
 from railwatch.checks.trials import TestResult
@@ -69,7 +69,7 @@ def _add_result(outcome: Outcome, node: str, value: str) -> None:
     label = outcome.check.result_label
     outcome.add_result(TestResult(1, label, (node,), {"": float(value == "pass")}))
     if value == "pass":
-        outcome.passes[node].add(Pass(label, ""))
+        outcome.passes[node].add(PassedTest(label, ""))
     else:
         # What the workload tested, and so whether the hardware is to blame, is not known here.
         outcome.verdicts.append(

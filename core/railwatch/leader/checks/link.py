@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from railwatch.checks import kinds
-from railwatch.checks.outcome import Pass
+from railwatch.checks.outcome import PassedTest
 from railwatch.checks.search.layout import Layout
 from railwatch.checks.search.verdicts import INCONCLUSIVE, Verdict
 from railwatch.checks.targets import Target, most_common_rate
@@ -43,7 +43,7 @@ async def run(tester: Tester) -> None:
         if risen_counters:
             shortfalls.append(f"On the partner {partner.name}, {risen_counters[partner.name]}")
         elif gbit_per_s >= minimum:
-            outcome.passes[node].add(Pass(kinds.RAIL, label))
+            outcome.passes[node].add(PassedTest(kinds.RAIL, label))
             outcome.verified_ports[node] = label
             speed = f"{digits(gbit_per_s)} Gb/s each way"
             outcome.notes.append(f"{node}/{label} reached {speed} with {partner.name}, and had no errors")

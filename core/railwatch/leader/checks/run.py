@@ -87,7 +87,7 @@ class CheckRun(Run):
         self._monitor_silent = False
         self.outcomes: list[Outcome] = []
         self._stop: asyncio.Queue[RailwatchError] = asyncio.Queue()
-        self._live = live.LiveSummary(self.named)
+        self._live = live.LiveCheckSummary(self.named)
         # The report, once the run has ended.
         self._ending: CheckReport | None = None
 
