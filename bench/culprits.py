@@ -11,7 +11,7 @@ from bench.fleets import Fleet
 from railwatch.checks.search import verdicts
 from railwatch.checks.search.layout import Layout
 from railwatch.checks.search.metric import Metric
-from railwatch.checks.search.planner import MOST_ROUNDS, Search
+from railwatch.checks.search.planner import MAX_ROUNDS, Search
 
 METRICS = (Metric("gpu", "", 1, "gpu"), Metric("rail", "", 2, "nic"))
 # A healthy result is 100. The stock threshold of the two-pass method lets a pair lose a fifth.
@@ -125,7 +125,7 @@ and {healthy["suspected"]} a suspect
     return (
         min(precision, recall) >= 0.99
         and 200 * healthy["accused"] < healthy["fleets"]
-        and rounds <= MOST_ROUNDS
+        and rounds <= MAX_ROUNDS
     )
 
 

@@ -15,7 +15,7 @@ from tests.support.roots import xid
 
 SPEED, HOURS, LOOKS = 40, 3, 6
 # By then the longest window in memory, which is an hour, has filled.
-SETTLED, MOST_GROWTH = 2, 1.03
+SETTLED, MAX_GROWTH = 2, 1.03
 
 
 def own_mib(process):
@@ -54,7 +54,7 @@ def main():
         print(f"Anonymous MiB, over {HOURS} hours at {SPEED} times speed, with {len(bus.messages):,} events")
     for name, own in sizes.items():
         print(f"{name:<10}", *(f"{size:7.1f}" for size in own))
-    sys.exit("memory grows" if any(own[-1] > MOST_GROWTH * own[SETTLED] for own in sizes.values()) else 0)
+    sys.exit("memory grows" if any(own[-1] > MAX_GROWTH * own[SETTLED] for own in sizes.values()) else 0)
 
 
 if __name__ == "__main__":

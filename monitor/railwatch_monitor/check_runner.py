@@ -19,7 +19,7 @@ from railwatch_monitor.history import HistoryDb
 
 log = logging.getLogger(__name__)
 
-_MOST_AT_ONCE = 8
+_MAX_AT_ONCE = 8
 # How long a stopping monitor waits for its checks' reports.
 _STOP_WAIT_S = 30.0
 _REPORT_PREFIX = "report-"
@@ -37,9 +37,9 @@ class CheckRunner:
         self._cancelled: set[str] = set()
 
     def start(self, request: CheckRequest, by: str) -> str:
-        if len(self.running) >= _MOST_AT_ONCE:
+        if len(self.running) >= _MAX_AT_ONCE:
             raise RailwatchError(
-                f"{_MOST_AT_ONCE} checks are already running, which is the limit. "
+                f"{_MAX_AT_ONCE} checks are already running, which is the limit. "
                 f"Wait for one, or cancel one: {', '.join(self.running)}"
             )
         run_id = new_run_id()

@@ -40,7 +40,7 @@ _FAILURES_TO_ALERT = 3
 # With these, a returning node makes the group of four that a search needs.
 _PARTNERS = 3
 _RETRY_POLLS = 60
-_MOST_NOTES_LOGGED = 20
+_MAX_NOTES_LOGGED = 20
 # A monitor that has just started or reconnected has every node as one of these.
 _MAY_ANSWER = (Contact.UNCONFIRMED, Contact.NEVER)
 
@@ -385,9 +385,9 @@ class Drainer:
         for name, note in notes.items():
             if note != self.notes.get(name):
                 by_note[note].append(name)
-        for note, names in list(by_note.items())[:_MOST_NOTES_LOGGED]:
+        for note, names in list(by_note.items())[:_MAX_NOTES_LOGGED]:
             log.info("%s: %s", hostlist.brief(names), note)
-        if len(by_note) > _MOST_NOTES_LOGGED:
+        if len(by_note) > _MAX_NOTES_LOGGED:
             log.info("the drains of more nodes have changed: see `railwatch slurm drains`")
 
     def _store_record(self, name: str) -> None:

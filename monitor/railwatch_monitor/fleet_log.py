@@ -11,7 +11,7 @@ from railwatch.wire.incidents import IncidentEvent
 
 log = logging.getLogger(__name__)
 
-_MOST_INCIDENTS_AT_ONCE = 20
+_MAX_INCIDENTS_AT_ONCE = 20
 
 
 def log_config(config: Config, fleet: Fleet, webhooks: Iterable[str]) -> None:
@@ -45,11 +45,11 @@ def _slurm_mode(config: SlurmConfig) -> str:
 
 
 def log_incidents(events: Sequence[IncidentEvent]) -> None:
-    for event in events[:_MOST_INCIDENTS_AT_ONCE]:
+    for event in events[:_MAX_INCIDENTS_AT_ONCE]:
         log.info(
             "incident %s %s (%s, %s): %s", event.id, event.event, event.severity, event.code, event.summary
         )
-    if rest := events[_MOST_INCIDENTS_AT_ONCE:]:
+    if rest := events[_MAX_INCIDENTS_AT_ONCE:]:
         log.info("and %s: see `railwatch history`", counted(len(rest), "more incident event"))
 
 

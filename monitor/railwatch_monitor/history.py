@@ -50,10 +50,10 @@ _MIGRATIONS = (
     """,
 )
 # Our choice, to bound the file's size. At 10,000 nodes the readings last 3.5 days.
-MOST_ROWS = {"records": 1_000_000, "reports": 200, "readings": 5_000_000}
+MAX_ROWS = {"records": 1_000_000, "reports": 200, "readings": 5_000_000}
 _READINGS_DAYS = 14
-_MOST_UNWRITTEN = 200_000
-_MOST_LISTED = 1000
+_MAX_UNWRITTEN = 200_000
+_MAX_LISTED = 1000
 _RECORD = """
     INSERT INTO records VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
     SET unix_s = excluded.unix_s, final = excluded.final, json = excluded.json
@@ -160,7 +160,7 @@ class HistoryDb:
 
     def _add(self, statement: str, *values: object) -> None:
         self._unwritten.append((statement, values))
-        if len(self._unwritten) > _MOST_UNWRITTEN:
+        if len(self._unwritten) > _MAX_UNWRITTEN:
             self._unwritten.popleft()
             self._overflow += 1
 
@@ -186,7 +186,7 @@ class HistoryDb:
             return dict(db.execute("SELECT name, count FROM dropped"))
 
     def _prune(self, db: sqlite3.Connection) -> None:
-        for table, most in MOST_ROWS.items():
+        for table, most in MAX_ROWS.items():
             days = min(self._keep_days, _READINGS_DAYS) if table == "readings" else self._keep_days
             count = db.execute(
                 f"DELETE FROM {table} WHERE unix_s < ?", (time.time() - days * DAY_S,)
@@ -197,7 +197,7 @@ class HistoryDb:
 
     def _query(self, nodes: Sequence[str], after_unix_s: float) -> History:
         db = self._database.connection
-        given = {"nodes": json.dumps(list(nodes)), "after": after_unix_s, "most": _MOST_LISTED + 1}
+        given = {"nodes": json.dumps(list(nodes)), "after": after_unix_s, "most": _MAX_LISTED + 1}
         named = "node IN (SELECT value FROM json_each(:nodes))"
         of_any_node = named if nodes else "TRUE"
         # A run and an incident have a record of their own, and one for each of their nodes.
@@ -208,8 +208,8 @@ class HistoryDb:
             nonlocal is_cut
             query = f"SELECT json FROM records WHERE kind = '{kind}' AND unix_s >= :after AND {whose}"
             found = db.execute(f"{query} ORDER BY unix_s DESC LIMIT :most", given).fetchall()
-            is_cut = is_cut or len(found) > _MOST_LISTED
-            return [msgspec.json.decode(text, type=shape) for (text,) in found[:_MOST_LISTED]]
+            is_cut = is_cut or len(found) > _MAX_LISTED
+            return [msgspec.json.decode(text, type=shape) for (text,) in found[:_MAX_LISTED]]
 
         faults = records("fault", of_any_node, FaultRecord)
         incidents = records("incident", of_the_whole, IncidentRecord)

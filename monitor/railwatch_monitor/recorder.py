@@ -25,7 +25,7 @@ from railwatch_monitor.notifier import HISTORY, Notifier
 _SAMPLE_EVERY_S = 60.0
 _SAMPLES_IN_A_ROW = 10
 _RETRY_S = 5.0
-_MOST_EVIDENCE_LINES = 8
+_MAX_EVIDENCE_LINES = 8
 
 
 class _Sample(NamedTuple):
@@ -53,7 +53,7 @@ class Recorder:
             summary=fault.summary,
             first_seen=fault.first_seen,
             simulated=fault.simulated,
-            evidence=fault.evidence[:_MOST_EVIDENCE_LINES],
+            evidence=fault.evidence[:_MAX_EVIDENCE_LINES],
             cleared=cleared,
         )
         self._history.record("fault", fault.occurrence, fault.node, record, final=bool(cleared))

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 HEARTBEAT_S = 60.0
 _SLOW_S = 2.0
-_MOST_AT_ONCE = 16
+_MAX_AT_ONCE = 16
 _LONGEST_RETRY_S = 30.0
 # Slack takes one message a second.
 _GAPS_S = {"slack": 1.0}
@@ -91,7 +91,7 @@ class Webhook:
                 await asyncio.sleep(_GAPS_S.get(self.config.kind, 0))
 
     def _next_notifications(self, notifier: Notifier) -> list[Notification]:
-        if len(self._requests) >= _MOST_AT_ONCE:
+        if len(self._requests) >= _MAX_AT_ONCE:
             return []
         busy = set[str]().union(*self._requests.values())
         due = (

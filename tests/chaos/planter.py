@@ -17,9 +17,9 @@ from tests.chaos.rig import BRIEF_XID, BROKER, CABLE_PORT, CRITICAL_XID, MONITOR
 from tests.support.roots import xid
 
 BROKEN, UNCABLED, *MORTAL = NODES[:4]
-_MOST_CRITICAL = 30
+_MAX_CRITICAL = 30
 # A port that has lost its link five times is flapping.
-_MOST_OUTAGES = 3
+_MAX_OUTAGES = 3
 
 
 class Planted(NamedTuple):
@@ -40,7 +40,7 @@ class Planter:
 
     def log_xid(self):
         chance = self._chance
-        if len(self.lasting) < _MOST_CRITICAL and chance.random() < (0.05 if self.lasting else 0.5):
+        if len(self.lasting) < _MAX_CRITICAL and chance.random() < (0.05 if self.lasting else 0.5):
             self.lasting.append(self._log(BROKEN, CRITICAL_XID))
         else:
             self.brief.append(self._log(self._rig.living(chance.choice(NODES)), BRIEF_XID))
@@ -57,7 +57,7 @@ class Planter:
         roots, chance = list(map(self._rig.cluster.root, NODES)), self._chance
         await asyncio.sleep(chance.uniform(0, storm_s / 8))
         self._rig.cluster.root(UNCABLED).set_link(CABLE_PORT, False)
-        while self.done["switch outages"] < _MOST_OUTAGES and not self.is_storm_over:
+        while self.done["switch outages"] < _MAX_OUTAGES and not self.is_storm_over:
             await asyncio.sleep(chance.uniform(0, storm_s / 4))
             for up, lasts_s in ((False, chance.uniform(10, 30)), (True, 0)):
                 for root in roots:

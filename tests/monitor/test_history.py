@@ -23,7 +23,7 @@ async def test_a_late_copy_reopens_nothing_and_repeats_are_counted(tmp_path):
 
 
 async def test_its_bounds_drop_the_oldest_and_count_them(tmp_path, monkeypatch):
-    monkeypatch.setitem(module.MOST_ROWS, "records", 2)
+    monkeypatch.setitem(module.MAX_ROWS, "records", 2)
     history = HistoryDb(tmp_path / "db", 90)
     with monkeypatch.context() as long_ago:
         long_ago.setattr(module.time, "time", lambda: 0.0)

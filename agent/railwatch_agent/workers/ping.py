@@ -23,7 +23,7 @@ _SLOTS = 16
 _SEND = _SLOTS
 _PERIOD_S = 1.0
 # Whatever arrives, a rail sends no more than this in a period.
-_MOST_SENT = 4
+_MAX_SENT = 4
 
 
 class Rail:
@@ -111,7 +111,7 @@ class Rail:
         requests = self._peers[generation][1]
         slot = self._posted % _SLOTS
         # A port that is down or paused completes nothing, and its queue fills.
-        if requests and self._sent < _MOST_SENT and self._posted - self._completed < _SLOTS:
+        if requests and self._sent < _MAX_SENT and self._posted - self._completed < _SLOTS:
             _MESSAGE.pack_into(self._slots[_SLOTS + slot][1], 0, self.generation, *fields)
             self._pair.post_send(requests[slot])
             self._sent = self._sent + 1

@@ -12,7 +12,7 @@ from railwatch.util.text import digits
 
 _CLUSTER = "the cluster"
 # With fewer groups, the best may only have been lucky, so the others get a wider margin.
-_LEAST_PEERS = 3
+_MIN_PEERS = 3
 
 
 def groups_of(check: Check, layout: Layout, seed: object) -> tuple[dict[str, list[str]], dict[str, str]]:
@@ -60,7 +60,7 @@ def shortfall(
         values = [peer[size] for peer in peers if size in peer]
         if len(values) > 1:
             peer_medians[size] = statistics.median_high(values)
-    peer_loss = allowed_loss if len(peers) >= _LEAST_PEERS else min(0.9, 1.5 * allowed_loss)
+    peer_loss = allowed_loss if len(peers) >= _MIN_PEERS else min(0.9, 1.5 * allowed_loss)
     for source, expected, loss in (
         (Reference.BASELINE, baseline, allowed_loss),
         (Reference.PEERS, peer_medians, peer_loss),

@@ -38,7 +38,7 @@ _RULES_BY_KIND = {
     FLAKY: check_rules.FLAKY,
 }
 # With fewer nodes and no baseline, a node that is slow throughout would set the expected value itself.
-_LEAST_PEERS = 3
+_MIN_PEERS = 3
 # The evidence from about one slow test. A part that has this much against it does not pass.
 _EVIDENCE_TO_WITHHOLD_A_PASS = 3.0
 _NO_REFERENCE = "the node failed an earlier check; to retest it, include two healthy nodes or give a baseline"
@@ -184,7 +184,7 @@ class Outcome:
         named = {verdict.id for verdict in self.verdicts}
         blamed_nodes = self._blamed_nodes()
         tested = {node for observation in inference.observations for node in observation.nodes}
-        can_judge_whole_parts = len(tested) >= _LEAST_PEERS or bool(metric.baselines or metric.minimum)
+        can_judge_whole_parts = len(tested) >= _MIN_PEERS or bool(metric.baselines or metric.minimum)
         for part, observations in inference.by_part.items():
             healthy = _healthy_lanes(part, observations, search.explained[metric.name])
             passed = [Candidate(part, lane) for lane in healthy if lane]

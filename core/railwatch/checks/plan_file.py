@@ -34,7 +34,7 @@ _LABEL = re.compile(
     r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII
 )
 _NOT_CODE = re.compile(r""""(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|#.*""")
-_MOST_CHECKS = 100
+_MAX_CHECKS = 100
 
 
 class _Problem(Exception):
@@ -52,8 +52,8 @@ def load(path: Path) -> Plan:
     if path.suffix in (".json", ".yaml", ".yml") or re.search(r"\A\s*\{|^[ \t]*- ", text, re.MULTILINE):
         text = textproto_yaml.rewrite(text, config, path)
     textproto.parse(text, config, path)
-    if not 0 < len(config.health_checks) <= _MOST_CHECKS:
-        raise RailwatchError(f"{path}: a plan must have from 1 to {_MOST_CHECKS} health_checks")
+    if not 0 < len(config.health_checks) <= _MAX_CHECKS:
+        raise RailwatchError(f"{path}: a plan must have from 1 to {_MAX_CHECKS} health_checks")
     checks = []
     for index, given in enumerate(config.health_checks):
         try:

@@ -19,7 +19,7 @@ from railwatch.files.runs import RunReport
 from railwatch.util import hostlist
 from railwatch.util.text import clean, counted
 
-_MOST_BUSY_REASONS = 5
+_MAX_BUSY_REASONS = 5
 _NAMED_IN_HEADLINE = 2
 # How a report that has no `untested` says that a node could not be tested. Such reports are on disk
 # already, so these words stay when today's reasons are reworded.
@@ -213,7 +213,7 @@ def left_out(report: CheckReport) -> list[LeftOut]:
     untested = set(report.untested)
     targets = [each for each in report.targets if each.status in (NodeStatus.SKIPPED, NodeStatus.INCOMPLETE)]
     # Each busy node names its own process, and a busy cluster would take a line for every node.
-    many_busy = len({each.reason for each in targets if each.busy}) > _MOST_BUSY_REASONS
+    many_busy = len({each.reason for each in targets if each.busy}) > _MAX_BUSY_REASONS
     groups = defaultdict(list)
     for each in targets:
         reason = each.reason or report.error or "the run ended before any test"

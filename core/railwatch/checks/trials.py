@@ -23,7 +23,7 @@ DEVICE_S = 2.0
 RAIL_S = 0.25
 # Rails take turns: all at once, they would measure the host's memory bandwidth.
 RAIL_TURN_S = RAIL_S + 0.05
-_MOST_ACCELERATORS = 64
+_MAX_ACCELERATORS = 64
 _MIB = 1 << 20
 
 
@@ -86,9 +86,9 @@ def collective_name(check: Check, task: pb.CollectiveTask) -> str:
 def device_round(targets: Sequence[Target], duration_s: float, first_id: int = 0) -> Round:
     round_: Round = {}
     for position, target in enumerate(targets):
-        for index, label in enumerate(target.accelerators[:_MOST_ACCELERATORS]):
+        for index, label in enumerate(target.accelerators[:_MAX_ACCELERATORS]):
             task = pb.Task(
-                id=first_id + _MOST_ACCELERATORS * position + index,
+                id=first_id + _MAX_ACCELERATORS * position + index,
                 probe=pb.PROBE_DEVICE,
                 device=pb.DeviceTask(device=label, duration_s=duration_s),
             )

@@ -20,7 +20,7 @@ from railwatch.faults.fleet_rules import NODE_LOST
 from railwatch.faults.model import Fault
 from railwatch.faults.rules import Rule
 from railwatch.fleet.node import Node
-from railwatch.incidents.switches import LEAST_NODES, TOGETHER_S, WHOLE, Rail, Switches, count_nodes, port_of
+from railwatch.incidents.switches import MIN_NODES, TOGETHER_S, WHOLE, Rail, Switches, count_nodes, port_of
 from railwatch.topology.graph import Topology
 
 PORT_CODES = frozenset((*ports.DOWN_CODES, ports.FLAPPING.code, ports.BOUNCED.code))
@@ -120,7 +120,7 @@ class Causes:
                 if fault.id not in found or key[0] == fleet_rules.FLEET_SILENT.code:
                     found[fault.id] = key
         groupable = [f for f in of_ports if f.id not in leftovers and port_of(f) not in bad_cables]
-        if new and len(groupable) >= LEAST_NODES:
+        if new and len(groupable) >= MIN_NODES:
             self._group_ports(groupable, new, found, switches)
         by_key = {
             key: own
@@ -184,7 +184,7 @@ class Causes:
                     found |= {fault.id: key for fault in wave if fault.id not in found}
             # A node that boots under a dead switch has its fault much later than the others.
             down = [f for f in candidate.faults if found.get(f.id) == key and f.code in ports.DOWN_CODES]
-            if count_nodes(down) >= LEAST_NODES and 2 * len(down) >= candidate.ports > 0:
+            if count_nodes(down) >= MIN_NODES and 2 * len(down) >= candidate.ports > 0:
                 found |= {f.id: key for f in candidate.faults if f.id in new and f.id not in found}
 
     def _overdue(
@@ -239,7 +239,7 @@ def _by_key(symptoms: list[Fault], found: Mapping[str, Key]) -> dict[Key, list[F
 
 def _is_switch_down(key: Key, nodes: int, announced: Announced) -> bool:
     code, subject = key
-    if code != fleet_rules.SWITCH_PORTS.code or nodes < LEAST_NODES:
+    if code != fleet_rules.SWITCH_PORTS.code or nodes < MIN_NODES:
         return False
     # With no topology one cause may stand for several switches, and the last of them may still be down.
     return subject == WHOLE or 2 * nodes >= announced.most_nodes.get(key, 0)
@@ -301,5 +301,5 @@ def _silences(lost: list[Fault], moment: FleetMoment) -> Iterator[tuple[Key, lis
             yield (fleet_rules.BLOCK_SILENT.code, group.name), own
     # One silent block and one other node are not a silent fleet.
     is_wider = len(lost) > widest + 1
-    if len(lost) >= LEAST_NODES and 2 * len(lost) > len(moment.reporting) and is_wider:
+    if len(lost) >= MIN_NODES and 2 * len(lost) > len(moment.reporting) and is_wider:
         yield (fleet_rules.FLEET_SILENT.code, WHOLE), lost

@@ -25,8 +25,8 @@ _TRUSTED_AFTER_S = 2 * HEARTBEAT_S + 1
 # Alerts come on a connection of their own, so a status that arrives just after one may be older.
 _ALERT_LEAD_S = 1.0
 # For each node. Only the last minute's events are ever repeated.
-_MOST_ENDED = 64
-_MOST_ALERTED = 256
+_MAX_ENDED = 64
+_MAX_ALERTED = 256
 
 
 class Witness(NamedTuple):
@@ -76,14 +76,14 @@ class KnownFaults:
         record = self.nodes.setdefault(fault.node, NodeRecord(fault.node))
         loss = fault.device, fault.first_seen_unix_s
         if fault.code in ports.DOWN_CODES and loss not in record.port_losses:
-            record.port_losses = [*record.port_losses[1 - _MOST_ENDED :], loss]
+            record.port_losses = [*record.port_losses[1 - _MAX_ENDED :], loss]
             self.changed.add(fault.node)
         if fault.state is State.CLEARED:
             _end(record, fault)
         elif occurrence(fault) in record.ended:
             return
         record.alerted[fault.id] = fault
-        if len(record.alerted) > _MOST_ALERTED:
+        if len(record.alerted) > _MAX_ALERTED:
             del record.alerted[min(record.alerted.values(), key=_weight).id]
         self._alerted_s[fault.node] = now_s
         self.changed.add(fault.node)
@@ -254,7 +254,7 @@ def _set_faults(record: NodeRecord, faults: Iterable[Fault]) -> None:
 
 def _end(record: NodeRecord, fault: Fault) -> None:
     if occurrence(fault) not in record.ended:
-        record.ended = [*record.ended[1 - _MOST_ENDED :], occurrence(fault)]
+        record.ended = [*record.ended[1 - _MAX_ENDED :], occurrence(fault)]
 
 
 def _weight(fault: Fault) -> tuple[bool, tuple[int, int]]:

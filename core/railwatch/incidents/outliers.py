@@ -14,7 +14,7 @@ from railwatch.v1.node_pb2 import DeviceBrief
 EVERY_S = 30.0
 # An idle device is cool and slow for a good reason.
 _BUSY_PERCENT = 50
-_LEAST_PEERS = 4
+_MIN_PEERS = 4
 _Place = tuple[str, str]
 
 
@@ -73,7 +73,7 @@ def _standing_out(devices: Mapping[_Place, DeviceBrief], measure: _Measure) -> I
     by_slot = defaultdict(list)
     for (_, label), value in values.items():
         by_slot[label].append(value)
-    if len(values) < _LEAST_PEERS:
+    if len(values) < _MIN_PEERS:
         return
     median = statistics.median(values.values())
     slots = {label: statistics.median(own) for label, own in by_slot.items() if len(own) > 2}

@@ -18,7 +18,7 @@ from railwatch.fleet.node import Node
 from railwatch.topology.graph import Topology
 
 WHOLE = "the cluster"
-LEAST_NODES = 3
+MIN_NODES = 3
 # Ports fail together if no more than this passes between one and the next. A dying switch can take minutes.
 TOGETHER_S = 300.0
 # The same, where the moment is the only evidence of a shared switch.
@@ -47,7 +47,7 @@ class SwitchCandidate(NamedTuple):
         for wave in waves:
             failed = set(map(port_of, wave))
             were_up = self.ports - len(failed_before - failed)
-            if count_nodes(wave) >= LEAST_NODES and 2 * len(failed) >= were_up:
+            if count_nodes(wave) >= MIN_NODES and 2 * len(failed) >= were_up:
                 yield wave
             failed_before |= {port_of(fault) for fault in wave if fault.drains}
 
@@ -104,7 +104,7 @@ class Switches:
             self._reported_by_rack[rack] = sorted(map(self._reported_s, self._rack_nodes[rack]))
         count = bisect.bisect_left(self._reported_by_rack[rack], since_s)
         count += sum(self._reported_s(name) >= since_s for name in failed)
-        return count >= LEAST_NODES and 2 * count >= len(self._rack_nodes[rack])
+        return count >= MIN_NODES and 2 * count >= len(self._rack_nodes[rack])
 
     def losses(self, fault: Fault, bad_cables: Set[tuple[str, str]]) -> tuple[int, int]:
         """How often a port has lost its link alone, and how often at once with others of its rail."""
@@ -124,7 +124,7 @@ class Switches:
             others = sum(
                 any(abs(each - at_s) <= _AT_ONCE_S for each in theirs) for theirs in times_s.values()
             )
-            if 1 + others >= LEAST_NODES:
+            if 1 + others >= MIN_NODES:
                 shared += 1
         return len(own_s) - shared, shared
 

@@ -26,7 +26,7 @@ from railwatch.fleet.annotations import ScheduledJob
 from railwatch.fleet.node import Node
 from railwatch.incidents import causes
 from railwatch.incidents.causes import FleetMoment
-from railwatch.incidents.switches import LEAST_NODES, port_of
+from railwatch.incidents.switches import MIN_NODES, port_of
 from railwatch.util import hostlist
 from railwatch.util.names import FLEET
 from railwatch.util.text import counted
@@ -42,8 +42,8 @@ _STEADY_AFTER_S = 120.0
 # The least time between the events that say that more ports have failed.
 _SPREAD_EVERY_S = 60.0
 # Our choice, to keep an event small enough for any webhook.
-_MOST_FAULTS = 20
-_MOST_JOBS = 50
+_MAX_FAULTS = 20
+_MAX_JOBS = 50
 # The ledger's key for the faults of shared causes. It is stored.
 _CHECK = "fold"
 _ABOUT_RAILWATCH = (fleet_rules.BROKER_DOWN.code, fleet_rules.FLEET_SILENT.code, fleet_rules.SLURM_DOWN.code)
@@ -238,12 +238,12 @@ class IncidentTracker:
             new = Incident(
                 id=identity,
                 lead=lead,
-                others=tuple(others[:_MOST_FAULTS]),
+                others=tuple(others[:_MAX_FAULTS]),
                 fault_ids=fault_ids,
                 urgent_ids=urgent_ids,
                 ack=ack,
                 nodes=names,
-                jobs=tuple(dict.fromkeys(jobs))[:_MOST_JOBS],
+                jobs=tuple(dict.fromkeys(jobs))[:_MAX_JOBS],
                 since_unix_s=now_unix_s,
                 was_critical=lead.severity is Severity.CRITICAL,
                 most_nodes=len(names),
@@ -268,7 +268,7 @@ def _continued(old: Incident, now: Incident) -> Incident:
     """The present faults, with the incident's past and its latest event."""
     return replace(
         now,
-        jobs=tuple(dict.fromkeys((*old.jobs, *now.jobs)))[:_MOST_JOBS],
+        jobs=tuple(dict.fromkeys((*old.jobs, *now.jobs)))[:_MAX_JOBS],
         since_unix_s=old.since_unix_s,
         was_critical=old.was_critical or now.was_critical,
         was_warning=Severity.WARNING in old.severities,
@@ -286,7 +286,7 @@ def _node_incident_id(node: str) -> str:
 
 def _has_spread(old: Incident, failed: frozenset[tuple[str, str]], now_unix_s: float) -> bool:
     """Where switches are not known by name, a second one that fails joins the first one's incident."""
-    return len(failed - old.ports) >= LEAST_NODES and abs(now_unix_s - old.event_unix_s) >= _SPREAD_EVERY_S
+    return len(failed - old.ports) >= MIN_NODES and abs(now_unix_s - old.event_unix_s) >= _SPREAD_EVERY_S
 
 
 def _is_urgent(fault: Fault) -> bool:

@@ -8,7 +8,7 @@ from railwatch.schedulers.base import RESERVED_S, NodeState, Reservation
 # The scheduler reads the clock later than we do, by at most the timeouts of the two calls in between.
 _MARGIN_S = 40
 # A search needs this many nodes to tell a slow one from its partners.
-_LEAST_LIMIT = 4
+_MIN_LIMIT = 4
 
 
 class Admission(NamedTuple):
@@ -38,7 +38,7 @@ def admit(
     A planned node is normally refused, since a long run would delay the job that is waiting for it.
     """
     admission = Admission([], {})
-    limit = max(_LEAST_LIMIT, int(share * len(states)))
+    limit = max(_MIN_LIMIT, int(share * len(states)))
     reserved = sum(len(each.nodes) for each in reservations if each.run_id is not None)
     bookings = booked(reservations, now_unix_s)
     for name in dict.fromkeys(wanted):

@@ -24,7 +24,7 @@ from railwatch_tui.views.profile import ProfilePage
 from railwatch_tui.views.toned import TonedPage, toned
 from railwatch_tui.widgets.lines import Lines
 
-_MOST_LISTED = 500
+_MAX_LISTED = 500
 
 
 def _why_empty(snapshot: Snapshot, job_count: int) -> str:
@@ -142,7 +142,7 @@ class JobPage(TonedPage):
         kept = (
             row for row in devices if not wanted or wanted.matches(row.node, [row.device or "", *row.reasons])
         )
-        head, *rows = live.suspects(list(itertools.islice(kept, _MOST_LISTED)))
+        head, *rows = live.suspects(list(itertools.islice(kept, _MAX_LISTED)))
         return [*live.heading(self._job, nodes, devices, width), text.Line(), head], rows, len(devices)
 
     def target(self) -> Destination | None:

@@ -19,7 +19,7 @@ _RESET = 6
 _SOFTWARE_CATEGORIES = range(3, 9)
 # Of its deployment tests, the ones that are about the hardware.
 _HARDWARE = re.compile(r"page retirement|row remap|inforom", re.IGNORECASE)
-_MOST_DIAGNOSES = 200
+_MAX_DIAGNOSES = 200
 # Least severe first.
 _GRADES = ("warned", "setup", "failed", "isolate")
 
@@ -35,7 +35,7 @@ def parse(text: str) -> list[Diagnosis]:
             for each in _run(run, _serials(document) | _serials(run))
         }
         if found:
-            return sorted(found.values(), key=lambda each: not _is_problem(each))[:_MOST_DIAGNOSES]
+            return sorted(found.values(), key=lambda each: not _is_problem(each))[:_MAX_DIAGNOSES]
     raise RailwatchError(
         f"dcgmi gave no result: {clean(text.strip().partition(chr(10))[0], 200) or 'nothing'}"
     )

@@ -40,9 +40,9 @@ _FLAKY_IF_SLOW = _CAP - math.log(2)
 _FLAKY_IF_NORMAL = -math.log(2)
 _FLAKY_EVIDENCE_TO_RETEST = 3.0
 # A flaky part too often has two slow tests in a row.
-_LEAST_TESTS = 3
+_MIN_TESTS = 3
 # If this many of a part's tests were all spoiled by other parts, the next one would be too.
-_MOST_HIDDEN_TESTS = 6
+_MAX_HIDDEN_TESTS = 6
 
 
 class Candidate(NamedTuple):
@@ -318,8 +318,8 @@ class Inference:
             return False
         if kind == "node":
             # A node that was healthy in some tests is more likely flaky, which does not drain it.
-            return len(cause.support) >= _LEAST_TESTS + 4 * healthy_tests
-        if len(cause.support) < _LEAST_TESTS or not any(map(self.is_reference, cause.support)):
+            return len(cause.support) >= _MIN_TESTS + 4 * healthy_tests
+        if len(cause.support) < _MIN_TESTS or not any(map(self.is_reference, cause.support)):
             return False
         return kind != "switch" or not self._may_be_two_links(cause)
 
@@ -365,7 +365,7 @@ class Inference:
         inseparable |= {PathPart("node", node) for node in self._layout.racks.get(name, ())}
         for part in dict.fromkeys(part for each in cause.support for part in self.parts[each]):
             observations = self._observations_of(part)
-            if len(observations) >= _MOST_HIDDEN_TESTS or (kind == "switch" and part in inseparable):
+            if len(observations) >= _MAX_HIDDEN_TESTS or (kind == "switch" and part in inseparable):
                 continue
             culprits_by_test = [
                 {each.candidate.part for each in self._chosen_for[observation] if each.is_certain}

@@ -15,7 +15,7 @@ from railwatch.checks.search.layout import Layout, PathPart
 # oversubscription, and find a healthy link slow. Our choice: it allows for up to 4:1.
 _CROSSING_SHARE = 0.25
 # To keep planning fast, only this many nodes of a large rack are considered as a partner.
-_MOST_CONSIDERED = 24
+_MAX_CONSIDERED = 24
 _FEW_SIDES = 8
 # Of taking a node. Lower is better, and None rules the node out.
 Cost = Callable[[str], float | None]
@@ -90,7 +90,7 @@ class Pairing:
             ends = [(layout.below[part.name], side) for side in self._sides_beyond(part.name)]
             ends.sort(key=self._times_paired)
         pairs: list[tuple[str, ...]] = []
-        for ours, theirs in (ends * count)[:_MOST_CONSIDERED]:
+        for ours, theirs in (ends * count)[:_MAX_CONSIDERED]:
             if len(pairs) == count:
                 break
             if pair := self.between(ours, theirs, cost):
@@ -128,7 +128,7 @@ class Pairing:
         )
 
     def _sample(self, names: Sequence[str]) -> list[str]:
-        return self._rng.sample(names, min(len(names), _MOST_CONSIDERED))
+        return self._rng.sample(names, min(len(names), _MAX_CONSIDERED))
 
     def _pool(self, switch: str) -> list[str]:
         """Some of the nodes beneath the switch. Taken nodes are dropped only from the end that is in use."""
@@ -136,10 +136,10 @@ class Pairing:
             nodes = self._layout.below[switch]
             self._pools[switch] = self._rng.sample(nodes, len(nodes))
         pool = self._pools[switch]
-        pool[-2 * _MOST_CONSIDERED :] = [node for node in pool[-2 * _MOST_CONSIDERED :] if node in self.free]
+        pool[-2 * _MAX_CONSIDERED :] = [node for node in pool[-2 * _MAX_CONSIDERED :] if node in self.free]
         while pool and pool[-1] not in self.free:
             pool.pop()
-        return pool[-_MOST_CONSIDERED:]
+        return pool[-_MAX_CONSIDERED:]
 
     def _cheapest(self, nodes: Iterable[str], cost: Cost) -> _Offer | None:
         best = None

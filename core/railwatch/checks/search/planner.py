@@ -25,10 +25,10 @@ from railwatch.checks.search.layout import Layout, PathPart
 from railwatch.checks.search.metric import Metric, Observation
 from railwatch.checks.search.pairing import Cost, Pairing
 
-MOST_ROUNDS = 8
+MAX_ROUNDS = 8
 # How often each link is crossed before anything is suspect, and in each round while it is suspect.
 _CROSSINGS = 2
-_MOST_PAIRS_OF_A_RACK = 8
+_MAX_PAIRS_OF_A_RACK = 8
 # A metric's arity.
 _ALONE = 1
 _PAIRED = 2
@@ -100,7 +100,7 @@ class Search:
         self._passes = passes
         self._retries = retries
         self._failed_before = failed_before
-        self._most_rounds = MOST_ROUNDS + 3 * (passes - 1)
+        self._most_rounds = MAX_ROUNDS + 3 * (passes - 1)
         self._block_of = {node: block for block, nodes in layout.blocks.items() for node in nodes}
         # By metric, the nodes that cannot run its test.
         self._unable: dict[str, set[str]] = {name: set() for name in self.inferences}
@@ -341,7 +341,7 @@ class Search:
             ):
                 # Only this pair tells the leaf from its link upwards.
                 tests.append(PlannedTest(pairing.take(*nodes), metrics))
-            count = 2 * _MOST_PAIRS_OF_A_RACK if need.urgency > 5 else 2
+            count = 2 * _MAX_PAIRS_OF_A_RACK if need.urgency > 5 else 2
             for node in self._rng.sample(nodes, min(count, len(nodes))):
                 own = needs.setdefault(node, defaultdict(_Need))
                 for name in metrics:

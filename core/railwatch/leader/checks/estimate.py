@@ -7,7 +7,7 @@ import msgspec
 from railwatch.checks import kinds
 from railwatch.checks.outcome import Outcome
 from railwatch.checks.plan import Check, Method
-from railwatch.checks.search.planner import MOST_ROUNDS
+from railwatch.checks.search.planner import MAX_ROUNDS
 from railwatch.checks.targets import Target, by_hardware
 from railwatch.leader.checks import burn_in, dcgm, kubernetes
 from railwatch.leader.checks import groups as check_groups
@@ -84,7 +84,7 @@ def _retests(check: Check, steps: Sequence[Step]) -> tuple[int, float]:
         return 0, 0.0
     if check.method is Method.LINK:
         return 1, steps[0].seconds
-    rounds = MOST_ROUNDS if check.method is Method.GROUPS else max(0, MOST_ROUNDS - len(steps))
+    rounds = MAX_ROUNDS if check.method is Method.GROUPS else max(0, MAX_ROUNDS - len(steps))
     return rounds, max(_GUESSES_S.values())
 
 

@@ -19,7 +19,7 @@ from railwatch.util import hostlist
 from railwatch.util.text import counted
 
 # Our choice: a set of more nodes than this is too large to suggest as one repair.
-_MOST_IN_ONE_REPAIR = 16
+_MAX_IN_ONE_REPAIR = 16
 _NAME_CHARACTERS = 60
 
 
@@ -134,7 +134,7 @@ class Capacity:
             tuple(hostlist.in_order(obstacles.needed(self._fits[size], nodes, 1)))
             for size in sizes
             for nodes in self._fits[size].nearest()
-            if 1 < len(nodes) <= _MOST_IN_ONE_REPAIR
+            if 1 < len(nodes) <= _MAX_IN_ONE_REPAIR
         }
         repairs = [
             Repair(nodes, {size: gain for size, fit in self._fits.items() if (gain := fit.gain(nodes)) > 0})

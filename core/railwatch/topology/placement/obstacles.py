@@ -12,7 +12,7 @@ from collections import defaultdict
 from railwatch.topology.placement.fits import Fit
 
 # Our choice, to bound the time: each try places the jobs of a whole part again.
-_MOST_TRIED_SINGLY = 64
+_MAX_TRIED_SINGLY = 64
 
 
 def in_the_way(fit: Fit, jobs: int) -> list[str]:
@@ -33,7 +33,7 @@ def needed(fit: Fit, nodes: list[str], jobs: int) -> list[str]:
     for own in parts.values():
         least = fit.gain(own) - spare
         own = _shortest_start(fit, own, least)
-        if len(own) <= _MOST_TRIED_SINGLY:
+        if len(own) <= _MAX_TRIED_SINGLY:
             for node in own[::-1]:
                 others = [other for other in own if other != node]
                 if fit.gain(others) >= least:

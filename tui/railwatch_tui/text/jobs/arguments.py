@@ -7,7 +7,7 @@ from railwatch.errors import RailwatchError
 from railwatch.jobs.profiles.experts import ExpertLoad
 from railwatch.util.text import counted, quoted
 
-_MOST_NUMBERS = 10_000
+_MAX_NUMBERS = 10_000
 
 
 def numbers(text: str, what: str) -> list[int]:
@@ -15,9 +15,9 @@ def numbers(text: str, what: str) -> list[int]:
     found: list[int] = []
     for word in text.replace(",", " ").split():
         run = re.fullmatch(r"([0-9]{1,7})(?:-([0-9]{1,7}))?", word)
-        if not run or not 0 <= int(run[2] or run[1]) - int(run[1]) < _MOST_NUMBERS - len(found):
+        if not run or not 0 <= int(run[2] or run[1]) - int(run[1]) < _MAX_NUMBERS - len(found):
             raise RailwatchError(
-                f"{what} {quoted(text)}: write up to {_MOST_NUMBERS:,} numbers, such as 0,4-6"
+                f"{what} {quoted(text)}: write up to {_MAX_NUMBERS:,} numbers, such as 0,4-6"
             )
         found += range(int(run[1]), int(run[2] or run[1]) + 1)
     return list(dict.fromkeys(found))
