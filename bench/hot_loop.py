@@ -75,10 +75,10 @@ def ours(verbs: Any, pattern: str, followers: int, batch: int | None) -> float:
 
     def report(progress: dict[str, Any]) -> None:
         reports.append(progress)
-        line.stopped = progress["done"]
+        to_agent.stopped = progress["done"]
 
-    line = types.SimpleNamespace(report=report, stopped=False, complete=False)
-    worker = verbs.Task(line)
+    to_agent = types.SimpleNamespace(report=report, stopped=False, complete=False)
+    worker = verbs.Task(to_agent)
     own = worker.prepare(
         {
             "task": plain(task),

@@ -64,15 +64,15 @@ def serve(make_task: Callable[[Channel], Any]) -> None:
         replies.write(json.dumps(reply).encode() + b"\n")
         replies.flush()
 
-    line = Channel(send)
+    to_agent = Channel(send)
     task = None
     requests: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests, line), daemon=True).start()
+    threading.Thread(target=_listen, args=(requests, to_agent), daemon=True).start()
     while True:
         request = requests.get()
         try:
             if task is None:
-                task = make_task(line)
+                task = make_task(to_agent)
                 # Armed only now, because importing a large library can keep the listener from running. The
                 # import puts no load on the hardware.
                 _armed.set()
@@ -92,21 +92,21 @@ def cause(error: Exception) -> str:
 _armed = threading.Event()
 
 
-def _listen(requests: queue.SimpleQueue[dict[str, Any]], line: Channel) -> None:
+def _listen(requests: queue.SimpleQueue[dict[str, Any]], to_agent: Channel) -> None:
     for text in sys.stdin:
         if text.strip():
             request = json.loads(text)
-            line.complete = request.get("stop", False)
-            line.stopped = "stop" in request
+            to_agent.complete = request.get("stop", False)
+            to_agent.stopped = "stop" in request
             if "operation" in request:
                 requests.put(request)
         elif _armed.is_set():
             signal.alarm(_ALARM_S)
-    line.at_end()
+    to_agent.at_end()
     os._exit(0)
 
 
 if __name__ == "__main__":
     # The task imports this file too, and must get the same classes.
     sys.modules["channel"] = sys.modules[__name__]
-    serve(lambda line: importlib.import_module(sys.argv[1]).Task(line))
+    serve(lambda to_agent: importlib.import_module(sys.argv[1]).Task(to_agent))

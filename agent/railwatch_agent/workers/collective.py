@@ -42,7 +42,7 @@ def interface_of(ip: str) -> str | None:
 class Task:
     """Joins a process group, and times the collective at each message size."""
 
-    def __init__(self, line: channel.Channel) -> None:
+    def __init__(self, to_agent: channel.Channel) -> None:
         import torch
         import torch.distributed
 

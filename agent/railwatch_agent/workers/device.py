@@ -23,7 +23,7 @@ _PATTERNS = (0x55555555, -0x55555556)
 class Task:
     """Multiplies matrices for the task's duration, and then tests the memory."""
 
-    def __init__(self, line: channel.Channel) -> None:
+    def __init__(self, to_agent: channel.Channel) -> None:
         import torch
 
         self.torch = torch

@@ -30,8 +30,8 @@ def round_trips_us(output: str) -> list[float | None]:
 class Task:
     """Reads each NPU's address, and then pings its neighbor in turn."""
 
-    def __init__(self, line: channel.Channel) -> None:
-        self._line = line
+    def __init__(self, to_agent: channel.Channel) -> None:
+        self._channel = to_agent
 
     def prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
         self._tool = arguments["hccn_tool"]
@@ -47,10 +47,10 @@ class Task:
 
     def start(self, arguments: dict[str, Any]) -> dict[str, Any]:
         pinged = [peer for peer in arguments["peers"] if peer["pinged"]]
-        while not self._line.stopped:
+        while not self._channel.stopped:
             next_s = time.monotonic() + _PERIOD_S
             for peer in pinged:
-                if self._line.stopped:
+                if self._channel.stopped:
                     break
                 name = peer["address"]["port"]
                 ip = str(ipaddress.IPv4Address(peer["address"]["ip"]))
@@ -59,8 +59,8 @@ class Task:
                 results = [
                     {"port": name, "generation": peer["generation"], "round_trip_us": us} for us in times
                 ]
-                self._line.report({"results": results})
-            while time.monotonic() < next_s and not self._line.stopped:
+                self._channel.report({"results": results})
+            while time.monotonic() < next_s and not self._channel.stopped:
                 time.sleep(0.25)
         return {}
 

@@ -35,8 +35,8 @@ class Meter:
     to the last completion.
     """
 
-    def __init__(self, spec: dict[str, Any], line: Channel, lanes: list[Lane], moves: list[Move]) -> None:
-        self._line = line
+    def __init__(self, spec: dict[str, Any], to_agent: Channel, lanes: list[Lane], moves: list[Move]) -> None:
+        self._channel = to_agent
         self._lanes = lanes
         self._moves = moves
         self._margin_ns = int(spec["margin_s"] * 1e9)
@@ -66,11 +66,11 @@ class Meter:
 
     def attend(self, now: int, in_flight: int, exhausted: bool) -> bool:
         """Call at `next_ns`, and when the last message completes. Returns whether to go on."""
-        if self._line.stopped:
+        if self._channel.stopped:
             self._stopped_ns = self._stopped_ns or now
             self.allowance = 0
             self.next_ns = now + _ATTEND_NS
-            return self._line.complete and self._lingers and now < self._stopped_ns + _LINGER_NS
+            return self._channel.complete and self._lingers and now < self._stopped_ns + _LINGER_NS
         if not self._opened and now >= self._open_ns:
             self._report(now)
             self.measuring = self._opened = True
@@ -146,7 +146,7 @@ class Meter:
         return str(next((lane for lane in self._lanes if lane.started_ns), self._lanes[0]).peer)
 
     def _report(self, now: int) -> None:
-        self._line.report(self._take(now))
+        self._channel.report(self._take(now))
         self._report_ns = now + _SECOND_NS
         self.paused_until_ns = clock()
         self.dwarfs_ns = _DWARFS * (self.paused_until_ns - now)

@@ -88,8 +88,8 @@ def parse_result(output: str) -> dict[str, float]:
 class Task:
     """The listening end starts perftest's server in `prepare`. The other end runs the client in `start`."""
 
-    def __init__(self, line: channel.Channel) -> None:
-        self._line = line
+    def __init__(self, to_agent: channel.Channel) -> None:
+        self._channel = to_agent
         self._process: subprocess.Popen[bytes] | None = None
 
     def prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -150,12 +150,12 @@ class Task:
         process = self._process
         while (
             time.monotonic() < end_s
-            and not self._line.stopped
+            and not self._channel.stopped
             and (done or not process or process.poll() is None)
         ):
             time.sleep(0.05)
-        self._line.report({"done": done})
-        return not self._line.stopped
+        self._channel.report({"done": done})
+        return not self._channel.stopped
 
     def _result(self, row: dict[str, float]) -> dict[str, Any]:
         messages = int(row["#iterations"])

@@ -124,8 +124,8 @@ class Rail:
 class Task:
     """Serves all rails in one thread."""
 
-    def __init__(self, line: channel.Channel) -> None:
-        self._line = line
+    def __init__(self, to_agent: channel.Channel) -> None:
+        self._channel = to_agent
         self._rails: list[Rail] = []
 
     def prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -145,14 +145,14 @@ class Task:
         # The rails take turns, so that one's ping does not hold up another's answer.
         turn = 0
         next_s = time.monotonic() + _PERIOD_S
-        while not self._line.stopped:
+        while not self._channel.stopped:
             ready = select.select(self._rails, [], [], max(0, next_s - time.monotonic()))[0]
             woken_ns = time.perf_counter_ns()
             for rail in ready:
                 rail.serve(woken_ns)
             if time.monotonic() >= next_s and self._rails:
                 if not turn:
-                    self._line.report(
+                    self._channel.report(
                         {"results": [result for rail in self._rails for result in rail.results]}
                     )
                     for rail in self._rails:

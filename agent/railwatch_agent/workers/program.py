@@ -28,9 +28,9 @@ _CHUNK_BYTES = 64 << 10
 class Task:
     """Runs one command, and returns its exit status with the start and the end of its output."""
 
-    def __init__(self, line: channel.Channel) -> None:
-        self._line = line
-        line.at_end = _end_descendants
+    def __init__(self, to_agent: channel.Channel) -> None:
+        self._channel = to_agent
+        to_agent.at_end = _end_descendants
         # As a subreaper, this process inherits orphaned descendants from any session, and can end them.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
         channel.die_with_parent(signal.SIGTERM)

@@ -24,8 +24,8 @@ else:
 class Task:
     """Creates the queue pairs, connects them to the peers', and runs the pattern's loop."""
 
-    def __init__(self, line: channel.Channel) -> None:
-        self._line = line
+    def __init__(self, to_agent: channel.Channel) -> None:
+        self._channel = to_agent
 
     def prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
         self._spec = spec = arguments["task"]["rdma"]
@@ -63,7 +63,7 @@ class Task:
     def start(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Whatever goes wrong, what was measured is returned."""
         measured = meter.Meter(
-            self._spec, self._line, self._lanes, [move for own in self._moves for move in own]
+            self._spec, self._channel, self._lanes, [move for own in self._moves for move in own]
         )
         more: dict[str, Any] = {"note": self._note}
         written = {}
@@ -72,7 +72,7 @@ class Task:
                 self._ping_pong(measured)
             else:
                 more["unsent"] = self._load(measured)
-                if self._line.complete:
+                if self._channel.complete:
                     written = {lane.id: lane.written_bytes() for lane in self._lanes if lane.landing}
         except Exception as error:
             more["error"] = channel.cause(error)
@@ -97,7 +97,7 @@ class Task:
         batches = schedule.batches(self._spec, self._moves, measured.start_ns) if self._moves else iter(())
         due_ns = load.run(self._lanes, self._table, batches, measured)
         pace = self._spec.get("pace")
-        if not pace or not due_ns or not self._line.complete or int(self._spec["iterations"]):
+        if not pace or not due_ns or not self._channel.complete or int(self._spec["iterations"]):
             return 0
         turns = pace.get("turns")
         per_burst = turns["degree"] / turns["sources"] if turns else pace["burst"]

@@ -26,7 +26,7 @@ from railwatch_tui.text.jobs import experts as experts_text
 from railwatch_tui.text.jobs import grid as grid_text
 from railwatch_tui.text.jobs import summary as summary_text
 from railwatch_tui.text.jobs import timeline as timeline_text
-from railwatch_tui.text.jobs.lines import Line
+from railwatch_tui.text.jobs.lines import TonedLine
 
 if TYPE_CHECKING:
     from railwatch.config import Config
@@ -60,7 +60,7 @@ def _open(path: Path) -> Profile:
 
 
 def _show(
-    document: Struct, as_json: bool, text: Callable[[int], Iterable[Line]], problems: Sequence[str]
+    document: Struct, as_json: bool, text: Callable[[int], Iterable[TonedLine]], problems: Sequence[str]
 ) -> int:
     """`text` is given the terminal's width."""
     if as_json:
@@ -108,12 +108,12 @@ def summary(
     document = locate.with_locations(document, placed, snapshot, why_no_snapshot)
     document = replace(document, ranks=[replace(row, place=labels.get(row.rank)) for row in document.ranks])
 
-    def text(width: int) -> list[Line]:
+    def text(width: int) -> list[TonedLine]:
         return [
             *summary_text.heading(document, width),
-            Line(),
+            TonedLine(),
             *summary_text.ranks(document, width, sort, labels),
-            Line(),
+            TonedLine(),
             *summary_text.findings(document, width),
         ]
 
@@ -151,10 +151,10 @@ def ops(
     document = profile_summary.page(number, step, rows, *page, problems)
     foot = f"Page {document.page:,} of {document.pages:,}, {counted(document.total, 'operation')} in all."
 
-    def text(width: int) -> list[Line]:
-        whole = [summary_text.OPS_HEAD, *map(summary_text.op, document.ops), Line([(foot, "dim")])]
+    def text(width: int) -> list[TonedLine]:
+        whole = [summary_text.OPS_HEAD, *map(summary_text.op, document.ops), TonedLine([(foot, "dim")])]
         if sys.stdout.isatty():
-            return [Line([(clean(str(line), width), "")]) for line in whole]
+            return [TonedLine([(clean(str(line), width), "")]) for line in whole]
         return whole
 
     return _show(document, as_json, text, problems)
@@ -171,7 +171,7 @@ def strategy(path: Path, chosen: str | None, forget: bool, as_json: bool) -> int
     if document.source == "unknown":
         heading += ": set one, such as with --set 'tp=8 pp=4'"
 
-    def text(width: int) -> list[Line]:
+    def text(width: int) -> list[TonedLine]:
         return lines.paragraph(heading, width) + grid_text.groups(document.derived_groups, width)
 
     return _show(document, as_json, text, document.problems)
@@ -198,13 +198,13 @@ def arranged(
     else:
         document = grid.arrange(profile.job, profile.layout, dimension, step)
 
-    def text(width: int) -> list[Line]:
+    def text(width: int) -> list[TonedLine]:
         period = summary_text.grid_period(step, profile.job.steps, document.is_comparison)
         shown = lines.paragraph(f"{summary_text.strategy(document.strategy)}, {period}", width)
-        shown += [*grid_text.picture(document, by, width), Line()]
+        shown += [*grid_text.picture(document, by, width), TonedLine()]
         shown += grid_text.listing(document, by, width, _LISTED)
         if document.groups and not document.is_comparison:
-            shown += [Line(), *grid_text.groups(document.groups, width)]
+            shown += [TonedLine(), *grid_text.groups(document.groups, width)]
         return shown
 
     return _show(document, as_json, text, document.problems)

@@ -43,7 +43,7 @@ class JobsPage(TonedPage):
         self._repaint = repaint
         self._opened: dict[Path, OpenedProfile] = {}
         self._items: list[ScheduledJob | Path] = []
-        self._listing = Aggregate(self._list, (list[ScheduledJob](), [text.Line()], 0))
+        self._listing = Aggregate(self._list, (list[ScheduledJob](), [text.TonedLine()], 0))
 
     def compose(self) -> ComposeResult:
         yield Lines("heading")
@@ -55,12 +55,12 @@ class JobsPage(TonedPage):
         head, *rows = lines
         heading = [head] if rows else text.paragraph(_why_empty(snapshot, count), width, "dim")
         self.lines("heading").fit(list(map(toned, heading)))
-        rows += (text.Line([("  profile  ", "dim"), (str(path), "")]) for path in self._opened)
+        rows += (text.TonedLine([("  profile  ", "dim"), (str(path), "")]) for path in self._opened)
         self._items = [*running, *self._opened]
         self.shown = len(running), count
         self.list_rows(rows, self._items)
 
-    def _list(self, snapshot: Snapshot) -> Work[tuple[list[ScheduledJob], list[text.Line], int]]:
+    def _list(self, snapshot: Snapshot) -> Work[tuple[list[ScheduledJob], list[text.TonedLine], int]]:
         """The jobs that match the filter, their lines, and the number of all jobs."""
         every: dict[ScheduledJob, list[Node]] = defaultdict(list)
         matching = set()
@@ -106,7 +106,7 @@ class JobPage(TonedPage):
         self._job = job
         self._listing = listing
         self._ranking = Aggregate(
-            self._rank, (text.paragraph("Ranking the devices…", 80, "dim"), list[text.Line](), 0)
+            self._rank, (text.paragraph("Ranking the devices…", 80, "dim"), list[text.TonedLine](), 0)
         )
 
     def compose(self) -> ComposeResult:
@@ -119,7 +119,7 @@ class JobPage(TonedPage):
         self.shown = len(rows), count
         self.list_rows(rows, [(row.node, row.device) for row in rows])
 
-    def _rank(self, snapshot: Snapshot) -> Work[tuple[list[text.Line], list[text.Line], int]]:
+    def _rank(self, snapshot: Snapshot) -> Work[tuple[list[text.TonedLine], list[text.TonedLine], int]]:
         """The heading, the lines of the devices that match the filter, and the number of all devices."""
         width = self.lines("list").columns
         wanted = self.filter
@@ -143,7 +143,7 @@ class JobPage(TonedPage):
             row for row in devices if not wanted or wanted.matches(row.node, [row.device or "", *row.reasons])
         )
         head, *rows = live.suspects(list(itertools.islice(kept, _MAX_LISTED)))
-        return [*live.heading(self._job, nodes, devices, width), text.Line(), head], rows, len(devices)
+        return [*live.heading(self._job, nodes, devices, width), text.TonedLine(), head], rows, len(devices)
 
     def target(self) -> Destination | None:
         return Destination(row.node, row.device) if (row := self.row()) else None

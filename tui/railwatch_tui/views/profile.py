@@ -52,7 +52,7 @@ _HINTS = (
 )
 _ORDERS = ("rank", *summary.COLUMNS)
 # A tab's heading, list and foot.
-_Shown = tuple[list[text.Line], list[text.Line], list[text.Line]]
+_Shown = tuple[list[text.TonedLine], list[text.TonedLine], list[text.TonedLine]]
 
 
 class ProfilePage(TonedPage):
@@ -102,7 +102,7 @@ class ProfilePage(TonedPage):
             foot = []
             self._cells = []
         most = max(3, self.size.height - len(foot) - 5)
-        tabs = text.Line(text.tabs(_TITLES, self._tab))
+        tabs = text.TonedLine(text.tabs(_TITLES, self._tab))
         self.lines("heading").fit(list(map(toned, [tabs, *heading[:most]])))
         self.lines("foot").fit(list(map(toned, foot)))
         keys = [row.rank if self._tab is _Tab.SUMMARY else at for at, row in enumerate(rows)]
@@ -138,7 +138,7 @@ class ProfilePage(TonedPage):
             *summary.findings(document, width),
             *text.problems(problems, width, 2),
         ]
-        return [*above[: max(3, self.size.height * 3 // 5)], text.Line(), head], rows, []
+        return [*above[: max(3, self.size.height * 3 // 5)], text.TonedLine(), head], rows, []
 
     def _grid(self, width: int) -> _Shown:
         profile = self._opened.profile
@@ -170,7 +170,7 @@ class ProfilePage(TonedPage):
         about = text.paragraph(
             f"{summary.strategy(document.strategy)}, {period}, dimension {dimension}", width, "dim"
         )
-        return [*about, text.Line(), legend], rows, grid_text.element(document, here, measure, width)
+        return [*about, text.TonedLine(), legend], rows, grid_text.element(document, here, measure, width)
 
     def _timeline(self, width: int) -> _Shown:
         profile = self._opened.profile
@@ -182,7 +182,7 @@ class ProfilePage(TonedPage):
         rows = [line for line in lines if line.rank is not None]
         if not self.cursor.is_held:
             self.cursor.hold(next((at for at, row in enumerate(rows) if row.rank == rank), 0))
-        return [text.Line(), axis], rows, foot
+        return [text.TonedLine(), axis], rows, foot
 
     def _experts(self, width: int) -> _Shown:
         wanted = self._dumps[self._dump] if self._dumps else (None, None)

@@ -48,7 +48,7 @@ class RankPage(TonedPage):
         if shows_ops:
             about += f", sorted by {_ORDERS[self._order]}"
         tabs = text.tabs(_PARTS, self._part)
-        heading = [text.Line([*tabs, (f"  {about}  {self._node or ''}", "dim")]), text.Line()]
+        heading = [text.TonedLine([*tabs, (f"  {about}  {self._node or ''}", "dim")]), text.TonedLine()]
         foot = []
         try:
             ops, problems = self._opened.answer(("ops", self._rank), lambda: profile.ops(self._rank))
@@ -73,7 +73,7 @@ class RankPage(TonedPage):
         rows = summary.statistics(document, width)
         self.list_rows(rows, range(len(rows)))
 
-    def _list_ops(self, ops: list[Op], width: int) -> list[text.Line]:
+    def _list_ops(self, ops: list[Op], width: int) -> list[text.TonedLine]:
         """Returns the page's foot, which describes the operation under the cursor."""
         is_communication = _PARTS[self._part] == _COMMUNICATION
         order = _ORDERS[self._order]

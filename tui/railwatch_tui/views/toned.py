@@ -20,7 +20,7 @@ _STYLES = {
 } | {str(level): color for level, (_, color) in enumerate(style.RAMP)}
 
 
-def toned(line: text.Line) -> style.Line:
+def toned(line: text.TonedLine) -> style.Line:
     return [(words, _STYLES[tone]) for words, tone in line.spans]
 
 
@@ -30,14 +30,14 @@ class TonedPage(Page):
     def __init__(self, crumb: str) -> None:
         super().__init__(crumb)
         self.cursor = Cursor()
-        self._rows: Sequence[text.Line] = ()
+        self._rows: Sequence[text.TonedLine] = ()
 
-    def list_rows(self, rows: Sequence[text.Line], keys: Sequence[Hashable], mark: bool = True) -> None:
+    def list_rows(self, rows: Sequence[text.TonedLine], keys: Sequence[Hashable], mark: bool = True) -> None:
         self._rows = rows
         self.cursor.follow(keys)
         self.lines("list").show(len(rows), lambda y: toned(rows[y]), self.cursor.index, mark)
 
-    def row(self) -> text.Line | None:
+    def row(self) -> text.TonedLine | None:
         return None if self.cursor.index is None else self._rows[self.cursor.index]
 
     def move(self, rows: int, columns: int = 0) -> None:

@@ -6,7 +6,7 @@ import statistics
 from railwatch.jobs.profiles.experts import ExpertCell, ExpertHeat
 from railwatch.jobs.profiles.model import ranges
 from railwatch.util.text import clean, counted
-from railwatch_tui.text.jobs.lines import Line, Span, legend, paragraph, shade
+from railwatch_tui.text.jobs.lines import TonedLine, TonedSpan, legend, paragraph, shade
 
 _LABEL_WIDTH = 5
 _NOTE_WIDTH = 7
@@ -15,7 +15,7 @@ _HOT_SHOWN = 5
 _HOTTEST = 4
 
 
-def picture(heat: ExpertHeat, width: int) -> list[Line]:
+def picture(heat: ExpertHeat, width: int) -> list[TonedLine]:
     """A heading, and then a line for each layer if there are token counts."""
     lines = paragraph(f"{heat.version}, {heat.stage}: {_shape(heat)}", width, "bold")
     if heat.missing_ranks:
@@ -31,14 +31,16 @@ def picture(heat: ExpertHeat, width: int) -> list[Line]:
     slots_per_column = math.ceil(heat.slots / room)
     column_width = max(1, min(4, room // heat.slots))
     columns = "slot" if slots_per_column == 1 else f"busiest of {slots_per_column} slots"
-    lines.append(Line())
-    lines.append(Line([(f"layer by {columns}, tokens / layer mean  ", "dim"), *legend("0", f"×{_HOTTEST}")]))
+    lines.append(TonedLine())
+    lines.append(
+        TonedLine([(f"layer by {columns}, tokens / layer mean  ", "dim"), *legend("0", f"×{_HOTTEST}")])
+    )
     by_layer = {each.layer: each.imbalance for each in heat.imbalance.by_layer} if heat.imbalance else {}
     for layer in range(heat.layers):
         cells = heat.cells[layer * heat.slots : (layer + 1) * heat.slots]
         spans = _layer(cells, slots_per_column, column_width)
         note = f"  {by_layer[layer]:.2f}" if layer in by_layer else ""
-        lines.append(Line([(f"{layer:>{_LABEL_WIDTH - 1}} ", "dim"), *spans, (note, "dim")]))
+        lines.append(TonedLine([(f"{layer:>{_LABEL_WIDTH - 1}} ", "dim"), *spans, (note, "dim")]))
     return lines
 
 
@@ -62,7 +64,7 @@ def _imbalance(heat: ExpertHeat) -> str:
     )
 
 
-def _layer(cells: list[ExpertCell], slots_per_column: int, column_width: int) -> list[Span]:
+def _layer(cells: list[ExpertCell], slots_per_column: int, column_width: int) -> list[TonedSpan]:
     if cells[0].expert < 0:
         return [("dense", "dim")]
     high = _HOTTEST * statistics.fmean(cell.tokens for cell in cells if cell.tokens is not None)

@@ -8,8 +8,8 @@ from railwatch.jobs.profiles.model import ranges
 from railwatch.util.text import clean
 from railwatch_tui.text.jobs import summary
 from railwatch_tui.text.jobs.lines import (
-    Line,
-    Span,
+    TonedLine,
+    TonedSpan,
     headed,
     legend,
     more_in_json,
@@ -61,7 +61,7 @@ def _scale(grid: RankGrid, measure: str) -> tuple[float, float]:
     return min(known), max(*known, min(known) + _MIN_RANGE_SHARE * largest)
 
 
-def picture(grid: RankGrid, measure: str, width: int, cursor: int | None = None) -> list[Line]:
+def picture(grid: RankGrid, measure: str, width: int, cursor: int | None = None) -> list[TonedLine]:
     """A legend, and then a line for each of `rows_of`. `cursor` is an element's index."""
     low, high = _scale(grid, measure)
     cell_width = _cell_width(grid, width)
@@ -71,13 +71,13 @@ def picture(grid: RankGrid, measure: str, width: int, cursor: int | None = None)
         title += ", change from baseline"
         sign = "+"
     scale = legend(ms(low, sign), f"{ms(high, sign)} ms")
-    lines = [Line([(f"{title}  ", "bold"), *scale, ("  ? no data", "dim")])]
+    lines = [TonedLine([(f"{title}  ", "bold"), *scale, ("  ? no data", "dim")])]
     stage = None
     for row in rows_of(grid, width):
         starts_stage = "pp" in row[0].coordinates and row[0].y != stage
         stage = row[0].y
         label = f"pp{stage}" if starts_stage else ""
-        spans: list[Span] = [(label.ljust(_LABEL_WIDTH), "dim")]
+        spans: list[TonedSpan] = [(label.ljust(_LABEL_WIDTH), "dim")]
         for each in row:
             glyph, tone = shade(_value(each, measure), low, high)
             if cell_width > 2:
@@ -85,11 +85,11 @@ def picture(grid: RankGrid, measure: str, width: int, cursor: int | None = None)
                 spans += [(glyph * 2, tone), (" ", "")]
             else:
                 spans.append((glyph * cell_width, "cursor" if each.index == cursor else tone))
-        lines.append(Line(spans))
+        lines.append(TonedLine(spans))
     return lines
 
 
-def element(grid: RankGrid, index: int, measure: str, width: int) -> list[Line]:
+def element(grid: RankGrid, index: int, measure: str, width: int) -> list[TonedLine]:
     """The details of one element."""
     own = grid.elements[index]
     noun = "ranks" if len(own.ranks) > 1 else "rank"
@@ -111,7 +111,7 @@ def element(grid: RankGrid, index: int, measure: str, width: int) -> list[Line]:
     ]
 
 
-def listing(grid: RankGrid, measure: str, width: int, most: int) -> list[Line]:
+def listing(grid: RankGrid, measure: str, width: int, most: int) -> list[TonedLine]:
     """The elements as a table, the highest first."""
     key = f"{measure}_us"
     ordered = sorted(
@@ -130,7 +130,7 @@ def listing(grid: RankGrid, measure: str, width: int, most: int) -> list[Line]:
     return lines
 
 
-def groups(by_kind: Mapping[str, list[list[int]]], width: int) -> list[Line]:
+def groups(by_kind: Mapping[str, list[list[int]]], width: int) -> list[TonedLine]:
     indent = max(map(len, by_kind), default=0) + 2
     lines = []
     for name, own in by_kind.items():

@@ -8,14 +8,14 @@ from railwatch_tui.text import bars
 from railwatch_tui.text.wrap import hanging
 
 # Text and its tone: "", "dim", "bold", "good", "warn", "bad", "unknown", "cursor", or a bar's level.
-Span = tuple[str, str]
-_NO_VALUE: Span = ("?", "unknown")
+TonedSpan = tuple[str, str]
+_NO_VALUE: TonedSpan = ("?", "unknown")
 
 
-class Line(NamedTuple):
+class TonedLine(NamedTuple):
     """One line, and the rank, node or device that it is about."""
 
-    spans: Sequence[Span] = ()
+    spans: Sequence[TonedSpan] = ()
     rank: int | None = None
     node: str = ""
     device: str = ""
@@ -25,46 +25,46 @@ class Line(NamedTuple):
 
 
 def paragraph(
-    text: str, width: int, tone: str = "", label: Span = ("", ""), rank: int | None = None
-) -> list[Line]:
+    text: str, width: int, tone: str = "", label: TonedSpan = ("", ""), rank: int | None = None
+) -> list[TonedLine]:
     """No lines, if the text is empty."""
     rows = hanging(clean(text, 1000), width, label[0])
-    return [Line([(margin, label[1]), (piece, tone)], rank) for margin, piece in rows]
+    return [TonedLine([(margin, label[1]), (piece, tone)], rank) for margin, piece in rows]
 
 
 def more_in_json(count: int) -> str:
     return f"and {count:,} more (--json lists all)"
 
 
-def problems(texts: Sequence[str], width: int, most: int = 8) -> list[Line]:
+def problems(texts: Sequence[str], width: int, most: int = 8) -> list[TonedLine]:
     shown = list(texts[:most])
     if len(texts) > most:
         shown.append(more_in_json(len(texts) - most))
     # A path is not broken, so that it can be copied.
     return [
-        Line([(margin + piece, "warn")])
+        TonedLine([(margin + piece, "warn")])
         for text in shown
         for margin, piece in hanging(clean(text, 900), width, "! ", break_long_words=False)
     ]
 
 
-def headed(texts: Iterable[str]) -> list[Line]:
+def headed(texts: Iterable[str]) -> list[TonedLine]:
     """A table's lines, with its heading dimmed."""
-    return [Line([(text, "" if at else "dim")]) for at, text in enumerate(texts)]
+    return [TonedLine([(text, "" if at else "dim")]) for at, text in enumerate(texts)]
 
 
 def ms(value_us: float | None, sign: str = "") -> str:
     return "?" if value_us is None else f"{value_us / 1000:{sign},.1f}"
 
 
-def shade(value: float | None, low: float, high: float) -> Span:
+def shade(value: float | None, low: float, high: float) -> TonedSpan:
     if value is None:
         return _NO_VALUE
     level = bars.level(value, low, high)
     return bars.BARS[level], str(level)
 
 
-def legend(low: str, high: str) -> list[Span]:
+def legend(low: str, high: str) -> list[TonedSpan]:
     scale = [(glyph, str(level)) for level, glyph in enumerate(bars.BARS)]
     return [(f"{low} ", "dim"), *scale, (f" {high}", "dim")]
 
@@ -78,5 +78,5 @@ def progress(done: int, total: int) -> str:
     return f"Reading {('━' * filled).ljust(30, '·')} {done:,} of {total:,}"
 
 
-def tabs(titles: Sequence[str], chosen: int) -> list[Span]:
+def tabs(titles: Sequence[str], chosen: int) -> list[TonedSpan]:
     return [(f" {title} ", "cursor" if at == chosen else "") for at, title in enumerate(titles)]

@@ -10,13 +10,13 @@ from railwatch.jobs import locate
 from railwatch.jobs.suspects import RankedDevice, watched_s
 from railwatch.util import hostlist, units
 from railwatch.util.text import clean, counted
-from railwatch_tui.text.jobs.lines import Line, Span, paragraph
+from railwatch_tui.text.jobs.lines import TonedLine, TonedSpan, paragraph
 from railwatch_tui.text.table import table
 
 # An agent that has run for hours still reports a little less than an hour.
 _ABOUT_AN_HOUR_S = 3300
 # The worst first.
-_GLYPHS: dict[Health, Span] = {
+_GLYPHS: dict[Health, TonedSpan] = {
     Health.UNHEALTHY: ("X ", "bad"),
     Health.UNKNOWN: ("? ", "unknown"),
     Health.DEGRADED: ("! ", "warn"),
@@ -24,7 +24,7 @@ _GLYPHS: dict[Health, Span] = {
 }
 
 
-def listing(running: Mapping[ScheduledJob, Sequence[Node]]) -> list[Line]:
+def listing(running: Mapping[ScheduledJob, Sequence[Node]]) -> list[TonedLine]:
     """A heading, and then a line for each job."""
     rows = [["JOB", "NAME", "USER", "NODE HEALTH", "NODES"]]
     glyphs = []
@@ -37,15 +37,15 @@ def listing(running: Mapping[ScheduledJob, Sequence[Node]]) -> list[Line]:
         where = hostlist.brief([node.name for node in nodes], 40)
         rows.append([clean(job.shown_id, 24), clean(job.name, 20), clean(job.user, 12), state, where])
     head, *body = table(rows)
-    lines = [Line([(f"  {head}", "dim")])]
+    lines = [TonedLine([(f"  {head}", "dim")])]
     for glyph, text in zip(glyphs, body, strict=True):
-        lines.append(Line([glyph, (text, "")]))
+        lines.append(TonedLine([glyph, (text, "")]))
     return lines
 
 
 def heading(
     job: ScheduledJob, nodes: Sequence[Node], devices: Sequence[RankedDevice], width: int
-) -> list[Line]:
+) -> list[TonedLine]:
     period_s = watched_s(nodes)
     period = "the last hour"
     if period_s <= _ABOUT_AN_HOUR_S:
@@ -65,16 +65,16 @@ def heading(
     return lines
 
 
-def suspects(devices: Sequence[RankedDevice]) -> list[Line]:
+def suspects(devices: Sequence[RankedDevice]) -> list[TonedLine]:
     """A heading, and then a line for each device."""
     rows = [["DEVICE", "WHY"]]
     for each in devices:
         rows.append([locate.label(each.node, each.device), "; ".join(each.reasons) or _readings(each)])
     head, *body = table(rows)
-    lines = [Line([(f"  {head}", "dim")])]
+    lines = [TonedLine([(f"  {head}", "dim")])]
     for each, text in zip(devices, body, strict=True):
         spans = [_GLYPHS[each.health], (text.rstrip(), "" if each.reasons else "dim")]
-        lines.append(Line(spans, node=each.node, device=each.device or ""))
+        lines.append(TonedLine(spans, node=each.node, device=each.device or ""))
     return lines
 
 

@@ -13,7 +13,7 @@ from railwatch.jobs.profiles.summary import (
     StrategyDocument,
 )
 from railwatch.util.text import clean, counted
-from railwatch_tui.text.jobs.lines import Line, headed, ms, paragraph, title_of
+from railwatch_tui.text.jobs.lines import TonedLine, headed, ms, paragraph, title_of
 from railwatch_tui.text.table import table
 
 _HEADS = {
@@ -37,7 +37,7 @@ _TITLES = {
 }
 _FINDINGS_SHOWN = 8
 _DEVICES_SHOWN = 4
-OPS_HEAD = Line([(f"{'START ms':>11}{'µs':>13}{'GAP µs':>11}  {'CORE':<16}NAME", "dim")])
+OPS_HEAD = TonedLine([(f"{'START ms':>11}{'µs':>13}{'GAP µs':>11}  {'CORE':<16}NAME", "dim")])
 
 
 def strategy(document: StrategyDocument) -> str:
@@ -56,7 +56,7 @@ def grid_period(step: int | None, every: list[int], is_comparison: bool) -> str:
     return "the mean step" if is_comparison and step is None else steps(step, every)
 
 
-def heading(summary: ProfileSummary, width: int) -> list[Line]:
+def heading(summary: ProfileSummary, width: int) -> list[TonedLine]:
     missing = summary.missing_ranks
     ranks = counted(summary.rank_count, "rank")
     if missing:
@@ -71,7 +71,7 @@ def heading(summary: ProfileSummary, width: int) -> list[Line]:
     return lines
 
 
-def findings(summary: ProfileSummary, width: int) -> list[Line]:
+def findings(summary: ProfileSummary, width: int) -> list[TonedLine]:
     lines = [line for each in summary.findings[:_FINDINGS_SHOWN] for line in _finding(each, width)]
     hidden = len(summary.findings) - _FINDINGS_SHOWN
     if hidden > 0:
@@ -90,7 +90,7 @@ def _named(ranks: Sequence[int]) -> str:
     return f"{noun} {clean(ranges(ranks), 60)}"
 
 
-def _finding(finding: FindingDocument, width: int) -> list[Line]:
+def _finding(finding: FindingDocument, width: int) -> list[TonedLine]:
     glyph, tone, title = _TITLES[finding.kind]
     if finding.cause and finding.kind != "unsure":
         title += f" (cause: {finding.cause})"
@@ -131,7 +131,7 @@ def _place(place: RankLocation) -> str:
     return f"{where}. {mark}Now: {'; '.join(state)}."
 
 
-def ranks(summary: ProfileSummary, width: int, sort: str, places: Mapping[int, str]) -> list[Line]:
+def ranks(summary: ProfileSummary, width: int, sort: str, places: Mapping[int, str]) -> list[TonedLine]:
     """A heading, and then a line for each rank. The measure that they are sorted by comes first."""
     rows = summary.ranks
     measures = COLUMNS if sort == "rank" else (sort, *(name for name in COLUMNS if name != sort))
@@ -146,42 +146,42 @@ def ranks(summary: ProfileSummary, width: int, sort: str, places: Mapping[int, s
         columns.append(["DEVICE", *(clean(places.get(row.rank, "?"), 40) for row in rows)])
     head, *body = table(list(zip(*columns, strict=True)), right_aligned=len(columns), max_width=width - 5)
     stragglers = {each.rank for each in summary.slow_ranks}
-    lines = [Line([(f"  {head} ms", "dim")])]
+    lines = [TonedLine([(f"  {head} ms", "dim")])]
     for row, text in zip(rows, body, strict=True):
-        lines.append(Line([("X " if row.rank in stragglers else "  ", "bad"), (text, "")], row.rank))
+        lines.append(TonedLine([("X " if row.rank in stragglers else "  ", "bad"), (text, "")], row.rank))
     return lines
 
 
-def statistics(rank: RankStatistics, width: int) -> list[Line]:
+def statistics(rank: RankStatistics, width: int) -> list[TonedLine]:
     by_step = [["STEP", *_HEADS.values()]]
     by_step += ([str(row.step), *(ms(row.measure_us(name)) for name in COLUMNS)] for row in rank.by_step)
-    lines = [*headed(table(by_step, right_aligned=len(by_step[0]), max_width=width)), Line()]
+    lines = [*headed(table(by_step, right_aligned=len(by_step[0]), max_width=width)), TonedLine()]
     if rank.cores:
         cores = [["COUNT", "ms", "SHARE", "CORE"]]
         for row in rank.cores:
             share = "" if row.share is None else f"{row.share:.1%}"
             cores.append([f"{row.count:,}", ms(row.duration_us), share, clean(row.core, 40)])
-        lines += [*headed(table(cores, right_aligned=3)), Line()]
+        lines += [*headed(table(cores, right_aligned=3)), TonedLine()]
     return lines + time_by_group(rank.communication_by_group_us, width) + groups(rank.groups, width)
 
 
-def time_by_group(times_us: Mapping[str, float], width: int) -> list[Line]:
+def time_by_group(times_us: Mapping[str, float], width: int) -> list[TonedLine]:
     longest_first = sorted(times_us.items(), key=lambda item: -item[1])
     text = ", ".join(f"{name} {ms(value_us)}" for name, value_us in longest_first)
     return paragraph(text, width, "", ("ms by group  ", "dim"))
 
 
-def groups(by_kind: Mapping[str, list[int]], width: int) -> list[Line]:
+def groups(by_kind: Mapping[str, list[int]], width: int) -> list[TonedLine]:
     text = "  ".join(f"{name}={clean(ranges(members), 40)}" for name, members in by_kind.items())
     return paragraph(text, width, "", ("groups       ", "dim"))
 
 
-def op(row: OpRow) -> Line:
+def op(row: OpRow) -> TonedLine:
     times = f"{row.start_us / 1000:>11,.3f}{row.duration_us:>13,.1f}{row.gap_us:>11,.1f}"
-    return Line([(f"{times}  {clean(row.core, 15):<16}", ""), *op_description(row).spans])
+    return TonedLine([(f"{times}  {clean(row.core, 15):<16}", ""), *op_description(row).spans])
 
 
-def op_description(row: OpRow) -> Line:
+def op_description(row: OpRow) -> TonedLine:
     """The operation's name and arguments."""
     more = "  ".join(f"{key}: {value}" for key, value in row.more.items())
-    return Line([(clean(row.name, 100), ""), (f"  {clean(more, 300)}", "dim")])
+    return TonedLine([(clean(row.name, 100), ""), (f"  {clean(more, 300)}", "dim")])

@@ -3,37 +3,37 @@
 import itertools
 
 from railwatch.jobs.profiles.timeline import Timeline, TimelinePass, TimelineStage, TimelineTransfer
-from railwatch_tui.text.jobs.lines import Line, Span, ms, paragraph
+from railwatch_tui.text.jobs.lines import TonedLine, TonedSpan, ms, paragraph
 
 _LABEL_WIDTH = 12
-_BLANK: Span = (" ", "")
+_BLANK: TonedSpan = (" ", "")
 # By direction: the letter, the filler and the tone.
 _PASSES = {"forward": ("F", "═", "good"), "backward": ("B", "━", "6")}
 # A later kind is drawn over an earlier one.
 _TRANSFERS = {"exchange": ("·", "dim"), "receive": ("░", "unknown"), "send": (">", "warn")}
 
 
-def picture(timeline: Timeline, width: int) -> list[Line]:
+def picture(timeline: Timeline, width: int) -> list[TonedLine]:
     """The time axis, two lines for each stage, and a legend."""
     room = max(20, width - _LABEL_WIDTH)
     whole_us = timeline.duration_us or 1
     axis = "0" + f"{ms(timeline.duration_us)} ms".rjust(room - 1)
-    lines = [Line([(f"step {timeline.step}".ljust(_LABEL_WIDTH), "bold"), (axis, "dim")])]
+    lines = [TonedLine([(f"step {timeline.step}".ljust(_LABEL_WIDTH), "bold"), (axis, "dim")])]
     for stage in timeline.stages:
         name = f"pp{stage.stage} r{stage.rank}"
         passes = (
             _passes(stage, whole_us, room) if stage.profiled else [("no profile of this step", "unknown")]
         )
-        lines.append(Line([(name.ljust(_LABEL_WIDTH), "bold"), *passes], stage.rank))
+        lines.append(TonedLine([(name.ljust(_LABEL_WIDTH), "bold"), *passes], stage.rank))
         waits = "" if stage.wait_share is None else f"  waits {stage.wait_share:.0%}"
         lines.append(
-            Line([(waits.ljust(_LABEL_WIDTH), "dim"), *_transfers(stage, whole_us, room)], stage.rank)
+            TonedLine([(waits.ljust(_LABEL_WIDTH), "dim"), *_transfers(stage, whole_us, room)], stage.rank)
         )
     legend = "F forward, B backward (host times); > send, ░ receive, · both, or waiting for a send."
     if timeline.ideal_idle_share:
         legend += f" With {timeline.micro_batches} micro-batches,"
         legend += f" balanced stages would wait {timeline.ideal_idle_share:.0%} of the step."
-    return [*lines, Line(), *paragraph(legend, width, "dim")]
+    return [*lines, TonedLine(), *paragraph(legend, width, "dim")]
 
 
 def _columns(span: TimelinePass | TimelineTransfer, whole_us: float, room: int) -> range:
@@ -42,7 +42,7 @@ def _columns(span: TimelinePass | TimelineTransfer, whole_us: float, room: int) 
     return range(first, max(first + 1, round((span.start_us + span.duration_us) / whole_us * room)))
 
 
-def _passes(stage: TimelineStage, whole_us: float, room: int) -> list[Span]:
+def _passes(stage: TimelineStage, whole_us: float, room: int) -> list[TonedSpan]:
     cells = [_BLANK] * room
     for each in stage.passes:
         letter, filler, tone = _PASSES[each.direction]
@@ -55,7 +55,7 @@ def _passes(stage: TimelineStage, whole_us: float, room: int) -> list[Span]:
     return _joined(cells)
 
 
-def _transfers(stage: TimelineStage, whole_us: float, room: int) -> list[Span]:
+def _transfers(stage: TimelineStage, whole_us: float, room: int) -> list[TonedSpan]:
     cells = [_BLANK] * room
     for kind, span in _TRANSFERS.items():
         for each in stage.transfers:
@@ -65,7 +65,7 @@ def _transfers(stage: TimelineStage, whole_us: float, room: int) -> list[Span]:
     return _joined(cells)
 
 
-def _joined(cells: list[Span]) -> list[Span]:
+def _joined(cells: list[TonedSpan]) -> list[TonedSpan]:
     return [
         ("".join(glyph for glyph, _ in own), tone)
         for tone, own in itertools.groupby(cells, lambda cell: cell[1])
