@@ -11,7 +11,7 @@ from tests.support.nodes import Watched, gpu
 RESET, REBOOT = ("critical", "reset-device"), ("critical", "reboot")
 WARN, APP = ("warning", "none"), ("info", "restart-job")
 
-# By file, each fault's code, device, grade, lines and incidents.
+# By file, each fault's code, device, severity, action, lines and bursts.
 KERNEL = {
     "xid119-gsp-timeout.ctime.log": [("xid-119", "0000:9b:00.0", *RESET, 5, 1)],
     "xid48-63-94-ecc.iso.log": [("xid-48", "0000:19:00.0", *RESET, 11, 1)],

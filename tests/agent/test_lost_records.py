@@ -1,4 +1,4 @@
-"""Kernel records that are overwritten before the agent reads them (promise 1)."""
+"""Kernel records that are overwritten before the agent reads them."""
 
 import asyncio
 import contextlib

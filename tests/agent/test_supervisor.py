@@ -164,7 +164,7 @@ async def test_one_bad_device_is_named_spares_the_rest_and_recovers(either, mode
     found = await troubles(source)
     assert (list(found), found[5].kind, found[5].persistent) == ([5], kind, False)
     assert words in found[5].detail
-    library.set(5, mode=Mode.SOUND)
+    library.set(5, mode=Mode.HEALTHY)
     await sample_until(source, lambda found: not found)
 
 

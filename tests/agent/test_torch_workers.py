@@ -21,8 +21,8 @@ RANK = """if True:
     def faulty(exchange):
         run(exchange)
         exchange._received[-1] += rank == 1 and exchange.message_bytes > 12
-    for sound in (True, False):
-        collective.exchanges.Exchange.run = run if sound else faulty
+    for healthy in (True, False):
+        collective.exchanges.Exchange.run = run if healthy else faulty
         for spec["kind"] in sys.argv[2:]:
             results.setdefault(spec["kind"], []).append(task.start({}))
     print(json.dumps(results))
@@ -78,6 +78,6 @@ def test_every_collective_is_right_on_gloo_and_notices_one_wrong_value():
 
 def test_the_device_test_notices_a_wrong_product_and_a_wrong_bit():
     output = subprocess.check_output([needs.torch_python(), "-B", "-c", DEVICE], cwd=FOLDER, text=True)
-    sound, always, once, memory = json.loads(output.splitlines()[-1])
-    assert sound["tflops"] > 0 < sound["memory_gbyte_per_s"]
-    assert [each["wrong_values"] for each in (sound, always, once, memory)] == [0, 1, 1, 10]
+    healthy, always, once, memory = json.loads(output.splitlines()[-1])
+    assert healthy["tflops"] > 0 < healthy["memory_gbyte_per_s"]
+    assert [each["wrong_values"] for each in (healthy, always, once, memory)] == [0, 1, 1, 10]

@@ -1,4 +1,4 @@
-"""Promises 2 and 4 under fire. `make chaos` runs the long form."""
+"""No wrong drain, and no lost alert or page, while processes and links fail. `make chaos` runs longer."""
 
 import asyncio
 import json
@@ -43,7 +43,7 @@ def breaches(rig, planter, early):
     cable = UNCABLED, "0000:f1:00.0", "port-down"
     lasting, passing = {*planter.lasting, cable}, {*planter.brief, *planter.cured}
     critical = {*lasting, *planter.cured}
-    heard = {(each["node"], each["pci"], each["code"], each["event"]) for each in alerts}
+    received = {(each["node"], each["pci"], each["code"], each["event"]) for each in alerts}
     due = {(*each, "raised") for each in lasting | passing} | {(*each, "cleared") for each in passing}
     # An agent cannot tell its switch's fault from its cable's. Only the monitor can.
     to_drain = {(a["node"], a["pci"], a["code"]) for a in alerts if a["drain"] and a["device"] != SWITCH_PORT}
@@ -58,9 +58,9 @@ def breaches(rig, planter, early):
     # A switch's bounce stays open, as a warning, for a minute.
     open_incidents = {name for name, code in rig.open_incidents().items() if code not in BOUNCE_CODES}
     found = {
-        "lost alerts": due - heard,
+        "lost alerts": due - received,
         "false alerts to drain": to_drain - critical,
-        "cleared by mistake": {each for each in lasting if (*each, "cleared") in heard},
+        "cleared by mistake": {each for each in lasting if (*each, "cleared") in received},
         "missed pages": {*planter.cured, cable, *planter.lasting[:1]} - paged,
         "false pages to drain": paged - critical,
         "lost incidents": {each["event_id"] for each in posted} ^ {each["event_id"] for each in published},

@@ -170,7 +170,7 @@ def test_parameters_are_data_in_a_manifest(tmp_path):
         ("nccl_reducescatter", "reduce_scatter", 8, 34),
     ],
 )
-def test_each_nccl_tests_capture_gives_its_printed_figures(name, benchmark, ranks, rows):
+def test_each_nccl_tests_capture_gives_its_printed_results(name, benchmark, ranks, rows):
     text = needs.capture(f"health-checks/nccl-tests/{name}.log").read_text()
     log = nccl_tests.parse(text)
     printed = [words for words in map(str.split, text.splitlines()) if words and words[0].isdigit()]

@@ -18,7 +18,7 @@ from railwatch_monitor.cron import advance
 from tests.support.incidents import BLOCKS, JOB, NAMES, Timeline, down, fault, live, lost
 
 
-def test_a_nodes_faults_are_one_incident_that_keeps_the_jobs_it_hit():
+def test_a_nodes_faults_are_one_incident_that_keeps_its_affected_jobs():
     timeline, first = Timeline(), fault("n0")
     assert timeline.passes(1, [first]) == [("raised", "n0", "xid-79")]
     assert (timeline.events[0].command, timeline.events[0].drain) == ("railwatch faults list n0", True)
@@ -115,8 +115,8 @@ def test_a_restart_of_the_monitor_pages_no_one_again():
 
 
 def gpus(**odd):
-    usual = {"kind": "DEVICE_KIND_GPU", "utilisation_percent": 99, "temperature_c": 60, "clock_mhz": 1980}
-    return [usual | {"id": f"gpu{n}"} | odd.get(f"gpu{n}", {}) for n in range(4)]
+    typical = {"kind": "DEVICE_KIND_GPU", "utilisation_percent": 99, "temperature_c": 60, "clock_mhz": 1980}
+    return [typical | {"id": f"gpu{n}"} | odd.get(f"gpu{n}", {}) for n in range(4)]
 
 
 def test_an_outlier_must_last_be_busy_and_stand_out_from_its_slot():
@@ -167,8 +167,8 @@ def test_a_nodes_text_stays_text_in_slack():
     )
 
 
-@pytest.mark.parametrize(("odd_nodes", "usual"), [(1, "580"), (2, None)])
-def test_outliers_are_of_one_model(odd_nodes, usual):
+@pytest.mark.parametrize(("odd_nodes", "typical"), [(1, "580"), (2, None)])
+def test_outliers_are_of_one_model(odd_nodes, typical):
     def inventory(driver="580", model="H", firmware=("1", "1", "1")):
         devices = [
             {"id": f"gpu{n}", "kind": 1, "info": {"model": model, "firmware": f}}
@@ -183,6 +183,6 @@ def test_outliers_are_of_one_model(odd_nodes, usual):
         "d": inventory("570", firmware="11"),
     }
     found = {(v.what, v.value): (v.places, v.most_common) for v in versions.variants(fleet) if v.differs}
-    assert found.pop(("nvidia driver", "570"))[1] == usual
-    assert (found.pop(("nvidia driver", "580"), None) is None) == bool(usual)
+    assert found.pop(("nvidia driver", "570"))[1] == typical
+    assert (found.pop(("nvidia driver", "580"), None) is None) == bool(typical)
     assert found == {("H firmware", "2"): (["a/gpu2"], "1"), ("number of H", "2"): (["d"], "3")}

@@ -173,18 +173,18 @@ def test_no_corruption_harms_a_viewer_or_a_bystander(topic, at, noise, retained)
 
 
 def test_two_agents_under_one_name_hide_no_drain_and_are_never_healthy(fleet):
-    sick, sound, ledger = healthy().log(xid(79)), healthy(), Ledger()
+    faulty, good, ledger = healthy().log(xid(79)), healthy(), Ledger()
     for second in range(1, 8):
         say(
             fleet,
             "node1",
             "status",
-            (sick.status("a", second), sound.status("b", second))[second % 2],
+            (faulty.status("a", second), good.status("b", second))[second % 2],
             second,
         )
         assert fleet.node("node1").drain or second < 3
     for second in range(8, 12):
-        say(fleet, "node2", "status", sound.status("ab"[second % 2], second), second)
+        say(fleet, "node2", "status", good.status("ab"[second % 2], second), second)
     assert (fleet.node("node2").health, fleet.node("node2").reason) == (
         "unknown",
         "two agents report under this name",
@@ -192,11 +192,11 @@ def test_two_agents_under_one_name_hide_no_drain_and_are_never_healthy(fleet):
     LostNodes(ledger, set(), {}).evaluate(fleet.nodes, 12, 0, False)
     assert [fault.code for fault in ledger.faults] == ["node-twinned"] * 2
     for second, name in itertools.product((20, 30), ("node1", "node2")):
-        say(fleet, name, "status", sound.status("b", second), second)
+        say(fleet, name, "status", good.status("b", second), second)
     assert fleet.node("node1").health == fleet.node("node2").health == "healthy"
 
 
-def test_a_monitor_that_has_published_a_roster_and_is_not_heard_is_said_to_be_silent(fleet):
+def test_a_monitor_that_has_published_a_roster_and_is_not_reporting_is_said_to_be_silent(fleet):
     assert not fleet.snapshot(100, 0).monitor_silent
     fleet.receive(TOPICS.roster, fleet_pb2.Roster(nodes=["node1"]).SerializeToString(), True, 100)
     assert [fleet.snapshot(at_s, 0).monitor_silent for at_s in (102, 104)] == [False, True]

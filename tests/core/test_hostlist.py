@@ -31,7 +31,7 @@ def test_expansion_keeps_order_duplicates_and_padding(text, names):
         ("login n1", "login,n1"),
     ],
 )
-def test_compression_folds_only_neighbors(names, text):
+def test_compression_joins_only_neighbors(names, text):
     assert hostlist.compress(names.split()) == text
 
 

@@ -155,7 +155,7 @@ STEPS = {
     "fatal": lambda node: node.log(FATAL),
     "fell off": lambda node: node.log(xid(79)),
     "withdrawn": lambda node: node.log(xid(154, text="GPU recovery action changed from 0x1 (a) to 0x0 (b)")),
-    "sound": lambda node: node.sample(gpu(0), port(0), npu()),
+    "healthy": lambda node: node.sample(gpu(0), port(0), npu()),
     "sick": lambda node: node.sample(gpu(0, recovery_action=1), port(0, "down"), npu("80E01801", "80C98009")),
     "gone": lambda node: node.sample(port(0), times=3),
     "job": lambda node: node.watch.jobs.register(

@@ -32,10 +32,10 @@ def test_there_is_a_rank_for_each_accelerator_and_no_silent_fall_back_to_gloo():
 
 def test_a_group_is_as_slow_as_its_slowest_rank_and_fails_with_any():
     def rank(node, time_us, error=""):
-        figures = pb.Collective(
+        result = pb.Collective(
             backend=pb.BACKEND_GLOO, ranks=2, time_us=time_us, busbw_gbyte_per_s=100 / time_us
         )
-        return pb.Measurement(node=node, probe=pb.PROBE_COLLECTIVE, collective=figures, error=error)
+        return pb.Measurement(node=node, probe=pb.PROBE_COLLECTIVE, collective=result, error=error)
 
     (result,) = results([rank("n1", 10), rank("n2", 50)])
     assert (result.where, result.text, result.failed) == ("n[1-2]", "busbw 2 GB/s, gloo, 2 ranks", False)

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum mode { SOUND, HANG, CRASH, LOST, UNREADABLE, ODD_FIELD };
+enum mode { HEALTHY, HANG, CRASH, LOST, UNREADABLE, ODD_FIELD };
 /* FIELDS comes from libraries.py. In the first row, `mode` is the driver's and `health` counts the devices. */
 struct row { int64_t FIELDS; };
 static volatile struct row *driver;

@@ -14,7 +14,7 @@ _BUILDS = {
     "dcmi": ("dcmi", "libdcmi.so", []),
 }
 UNSUPPORTED = -1
-# What a sound device has. `health` is NVML's recovery action, or DCMI's health.
+# What a healthy device has. `health` is NVML's recovery action, or DCMI's health.
 _FIELDS = dict.fromkeys(("mode", "health", "pid", "code", "other_code", "event", "reasons", "mig"), 0) | {
     "address": UNSUPPORTED,
     "generation": 1,
@@ -43,7 +43,7 @@ _ROW = struct.Struct(f"{len(_FIELDS)}q")
 
 
 class Mode(enum.IntEnum):
-    SOUND, HANG, CRASH, LOST, UNREADABLE, ODD_FIELD = range(6)
+    HEALTHY, HANG, CRASH, LOST, UNREADABLE, ODD_FIELD = range(6)
 
 
 def build(folder):

@@ -16,10 +16,10 @@ def test_a_killed_agent_is_lost_at_once_and_a_frozen_one_within_twenty_seconds(c
     (cluster.folder / "topology.conf").write_text("BlockName=b Nodes=spare,killed\n")
     cluster.monitor("--topology", "topology.conf")
     until(lambda: roster(bus))
-    agents = {name: cluster.agent(name) for name in ("frozen", "killed", "stopped", "sound")}
+    agents = {name: cluster.agent(name) for name in ("frozen", "killed", "stopped", "running")}
     until(
         lambda: (
-            roster(bus) == [["frozen", "killed", "sound", "spare", "stopped"]]
+            roster(bus) == [["frozen", "killed", "running", "spare", "stopped"]]
             and all(map(bus.statuses, agents))
         )
     )
@@ -42,7 +42,7 @@ def test_a_killed_agent_is_lost_at_once_and_a_frozen_one_within_twenty_seconds(c
     } == {
         "frozen": ("unknown", ["node-lost"]),
         "killed": ("unknown", ["node-lost"]),
-        "sound": ("healthy", []),
+        "running": ("healthy", []),
         "spare": ("unknown", []),
         "stopped": ("unknown", []),
     }

@@ -61,7 +61,7 @@ def test_a_dead_broker_still_pages_and_a_webhook_that_was_down_misses_nothing(cl
     webhook.event(code="broker-down", event="cleared")
 
 
-def test_a_mended_webhook_gets_what_is_open_even_with_history_damaged(cluster, webhook):
+def test_a_fixed_webhook_gets_what_is_open_even_with_history_damaged(cluster, webhook):
     cluster.broker()
     bus, _ = cluster.subscriber(), cluster.agent("a")
     cluster.root("a").log(xid(79))
@@ -74,8 +74,8 @@ def test_a_mended_webhook_gets_what_is_open_even_with_history_damaged(cluster, w
     monitor.terminate()
     monitor.wait()
     (history := cluster.folder / "monitor/history.db").write_text("damaged" * 99)
-    mended = {"webhooks": [{"url": f"{webhook.url}/json"}, {"url": f"http://127.0.0.1:{free_port()}"}]}
-    cluster.monitor("--config", cluster.config("monitor", monitor=mended))
+    fixed = {"webhooks": [{"url": f"{webhook.url}/json"}, {"url": f"http://127.0.0.1:{free_port()}"}]}
+    cluster.monitor("--config", cluster.config("monitor", monitor=fixed))
     assert webhook.event(code="xid-79")["event"] == "raised"
     until(lambda: b"move it aside" in bus.on("standing")[-1].payload)
     remarks = cluster.json("doctor", "--page")[1]["remarks"]
@@ -133,8 +133,8 @@ def test_a_restarted_agent_pages_no_one_and_a_retired_one_leaves_nothing(cluster
     until(lambda: bus.on("incidents"))
     agents["a"].terminate()
     agents["a"].wait()
-    heard, agents["a"] = len(bus.statuses("a")), cluster.agent("a")
-    until(lambda: len(bus.statuses("a")) > heard + 2)
+    received, agents["a"] = len(bus.statuses("a")), cluster.agent("a")
+    until(lambda: len(bus.statuses("a")) > received + 2)
     assert (len(bus.on("incidents")), len({each["event_id"] for each in bus.alerts()})) == (1, 1)
     assert "is still reporting" in cluster.railwatch("retire", "a").stderr
     agents["a"].kill()

@@ -95,7 +95,7 @@ def test_every_fault_has_a_device_evidence_a_next_step_and_a_way_to_clear_and_ou
     assert {alert["event_id"] for alert in bus.alerts()} == {alert["event_id"] for alert in raised}
 
     assert cluster.railwatch("faults", "clear", "n", "port-down", "--forget").returncode == 0
-    nvml.set(1, mode=Mode.SOUND)
+    nvml.set(1, mode=Mode.HEALTHY)
     bus.alert(code="device-lost", event="cleared")
     agent.terminate()
     assert agent.wait(20) == 0
@@ -166,7 +166,7 @@ def test_the_agent_outlives_the_hardware(cluster, bus, nvml, dcmi):
 
     for library, _ in libraries.values():
         for index in range(3):
-            library.set(index, mode=Mode.SOUND)
+            library.set(index, mode=Mode.HEALTHY)
     for name in libraries:
         becomes(bus, name, "healthy")
         sent = [status.sent_unix_s for status in bus.statuses(name)]
@@ -273,7 +273,7 @@ def test_the_agent_never_blocks_the_repair(cluster, request, vendor):
 
     agent.kill()
     agent.wait()
-    library.set(2, mode=Mode.SOUND)
+    library.set(2, mode=Mode.HEALTHY)
     root.write("proc/sys/kernel/random/boot_id", "boot-2")
     root.log(xid(79, bus=0x99))
     cluster.broker()

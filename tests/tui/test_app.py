@@ -208,7 +208,7 @@ async def test_a_faults_impact_is_beside_it(open_tui):
         await tui.shows("impact    rack-a no longer fits a 4-node job; the largest job is now 3 nodes")
 
 
-async def test_the_map_folds_and_a_cell_then_shows_its_worst(open_tui):
+async def test_the_map_collapses_and_a_cell_then_shows_its_worst(open_tui):
     async with open_tui() as tui:
         await tui.press("minus", "minus", "minus")
         await eventually(lambda: "rack-a,rack-bX?3/6" in tui.text.replace(" ", ""))

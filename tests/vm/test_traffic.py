@@ -64,10 +64,10 @@ def packets(guest):
     ],
 )
 def test_patterns_run_with_their_data_checked_and_the_ports_agree(guests, connection, patterns):
-    usual = {"times": times_text(4), "connection": connection, "more": VALIDATE}
+    defaults = {"times": times_text(4), "connection": connection, "more": VALIDATE}
     if connection == "UD":
-        usual |= {"ops": ["SEND_RECEIVE"], "size": 1000, "traffic": "inline_threshold: 64"}
-    texts = (pattern_text(kind, identity=n, **usual | own) for n, (kind, own) in enumerate(patterns))
+        defaults |= {"ops": ["SEND_RECEIVE"], "size": 1000, "traffic": "inline_threshold: 64"}
+    texts = (pattern_text(kind, identity=n, **defaults | own) for n, (kind, own) in enumerate(patterns))
     before = [packets(guest) for guest in guests]
     report = run_file(guests[0], config_text(*texts, size=3))
     (experiment,) = report["experiments"]
@@ -126,7 +126,7 @@ def test_background_pings_show_a_path_that_drops(guests):
 
     config = "/etc/railwatch/monitor/railwatch.toml"
     g2.run(f"sed -i '/^.monitor.$/a ping = true' {config}; systemctl restart railwatch-monitor")
-    until(lambda: states() == {("g1", "g2", "rdma"): "ok", ("g2", "g1", "rdma"): "ok"}, 180, "sound paths")
+    until(lambda: states() == {("g1", "g2", "rdma"): "ok", ("g2", "g1", "rdma"): "ok"}, 180, "healthy paths")
     g1.run("ip neigh replace 198.51.100.2 lladdr 52:54:00:00:00:99 dev roce nud permanent")
     try:
         until(lambda: states().get(("g2", "g1", "rdma")) == "lossy", 90, "the loss")

@@ -75,10 +75,10 @@ class _Port:
         self._key = (
             f"{self._pci}/port{number}" if self._pci and not (adapter / "parent").exists() else self._label
         )
-        tx, rx, scale, ceiling = next((row for row in _TRAFFIC if (folder / row[0]).exists()), _TRAFFIC[1])
+        tx, rx, scale, maximum = next((row for row in _TRAFFIC if (folder / row[0]).exists()), _TRAFFIC[1])
         self._counters = [
-            ("tx_bytes_total", tx, scale, ceiling),
-            ("rx_bytes_total", rx, scale, ceiling),
+            ("tx_bytes_total", tx, scale, maximum),
+            ("rx_bytes_total", rx, scale, maximum),
             *_ERRORS,
         ]
         self._interface = adapter.parent.parent / "net" / info["netdev"] if info["netdev"] else None

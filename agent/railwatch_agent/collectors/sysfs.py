@@ -49,7 +49,7 @@ class Attributes:
             raise
 
     def read_counter(
-        self, device: Device, reading: str, name: str, scale: int = 1, ceiling: int = -1
+        self, device: Device, reading: str, name: str, scale: int = 1, maximum: int = -1
     ) -> None:
         """Record a counter as a value, as unsupported or as failed."""
         pause = self._paused.get(name)
@@ -63,8 +63,8 @@ class Attributes:
             else:
                 if not text.isdecimal() or len(text) > 20:
                     device.failed[reading] = f"not a number: '{text[:40]}'"
-                elif (value := int(text)) == ceiling:
-                    device.failed[reading] = f"saturated at {ceiling}"
+                elif (value := int(text)) == maximum:
+                    device.failed[reading] = f"saturated at {maximum}"
                     device.saturated.append(reading)
                 else:
                     device.values[reading] = value * scale

@@ -190,7 +190,7 @@ class Ledger:
         at_s: float,
         codes: Iterable[str] = (),
         count: int = 1,
-        incidents: int = 0,
+        bursts: int = 0,
     ) -> None:
         fault = entry.fault
         related = dict.fromkeys(code for code in (*fault.related, *codes) if code != fault.code)
@@ -199,7 +199,7 @@ class Ledger:
             last_seen_unix_s=at_s,
             evidence=_with_line(fault.evidence, clean(line)),
             count=fault.count + count,
-            incidents=fault.incidents + incidents,
+            incidents=fault.incidents + bursts,
             related=tuple(related)[:_RELATED_CODES],
         )
         if count:

@@ -148,7 +148,7 @@ class LogBursts:
         if rule.holdable and (already_open or self._occurred_within_a_day(subject, rule, at_s)):
             finding = finding._replace(rule=_for_repeat(rule))
         entry = policy.occurred(subject, finding, at_s)
-        policy.ledger.add_line(entry, finding.evidence, at_s, count=0, incidents=is_new_burst)
+        policy.ledger.add_line(entry, finding.evidence, at_s, count=0, bursts=int(is_new_burst))
         policy.add_member(entry, finding, at_s, count=0)
         return entry
 

@@ -90,9 +90,9 @@ def _by_job(result: FilterPass) -> list[str]:
     }
     rows = []
     for job in result.jobs:
-        hit = ", ".join(sorted(("/".join(place) for place in job.places & unhealthy), key=natural))
-        if hit:
-            outlook = f"affected by {hit}"
+        faulty = ", ".join(sorted(("/".join(place) for place in job.places & unhealthy), key=natural))
+        if faulty:
+            outlook = f"affected by {faulty}"
         elif job.places:
             outlook = "can continue"
         else:

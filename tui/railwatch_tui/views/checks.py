@@ -16,7 +16,7 @@ from railwatch_tui.views import keys
 from railwatch_tui.views.page import Destination, Page
 from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
-from railwatch_tui.widgets.style import BAD, BOLD, DIM, DOUBT, GOOD, PLAIN, WARN, Line, Span
+from railwatch_tui.widgets.style import BAD, BOLD, DIM, GOOD, PLAIN, UNCERTAIN, WARN, Line, Span
 
 _NOTHING = "No check yet. In Topology, mark nodes with space or put the cursor on a block, then press c."
 _SIZES_SHOWN = 10
@@ -58,9 +58,9 @@ class ChecksPage(Page):
         title = self.lines("title")
         state: Span = (checks.progress(live), GOOD)
         if live.outcome:
-            state = live.outcome, {"passed": GOOD, "failed": BAD}.get(meanings.check_result(live), DOUBT)
+            state = live.outcome, {"passed": GOOD, "failed": BAD}.get(meanings.check_result(live), UNCERTAIN)
         elif all(each.id != run.id for each in snapshot.runs):
-            state = "The process that ran this check ended before it had a verdict.", DOUBT
+            state = "The process that ran this check ended before it had a verdict.", UNCERTAIN
         if run.id:
             title.fit(
                 [
@@ -86,7 +86,7 @@ class ChecksPage(Page):
 
         def line(y: int) -> Line:
             each = verdicts[y]
-            glyph = ("X ", BAD) if each.kind in CULPRITS else ("? ", DOUBT)
+            glyph = ("X ", BAD) if each.kind in CULPRITS else ("? ", UNCERTAIN)
             return [
                 glyph,
                 (cell(each.kind, kind_width), DIM),
@@ -127,7 +127,7 @@ def _left_out(live: check_pb2.LiveCheck, width: int) -> list[Line]:
     lines: list[Line] = []
     for each in live.left_out[:_REASONS_SHOWN]:
         text = checks.left_out_line(clean(each.status, 20), clean(each.nodes, 60), clean(each.reason, 200))
-        lines += wrapped(text, width, DOUBT if each.required else DIM)
+        lines += wrapped(text, width, UNCERTAIN if each.required else DIM)
     if (more := len(live.left_out) - _REASONS_SHOWN) > 0:
         lines.append([(checks.more_reasons_line(more), DIM)])
     return lines

@@ -9,7 +9,7 @@ from railwatch.util import units
 from railwatch_tui.text import faults as fault_text
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.lines import cell, wrapped
-from railwatch_tui.widgets.style import BAD, BOLD, DIM, DOUBT, PLAIN, WARN, Line
+from railwatch_tui.widgets.style import BAD, BOLD, DIM, PLAIN, UNCERTAIN, WARN, Line
 
 _SHARED_SHOWN = 3
 
@@ -45,12 +45,12 @@ def caveats(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
         why = node.reason
         if node.reported_s is not None:
             why += f"; the last report was {units.ago(snapshot.monotonic_s - node.reported_s)}"
-        return lines + wrapped(f"{fault_text.capitalized(why)}.", width, DOUBT)
+        return lines + wrapped(f"{fault_text.capitalized(why)}.", width, UNCERTAIN)
     for gap in node.gaps:
         if gap.state is not SourceState.ABSENT:
-            lines += wrapped(f"{gap.source}: {gap.detail}", width, DOUBT)
+            lines += wrapped(f"{gap.source}: {gap.detail}", width, UNCERTAIN)
     if node.health is Health.UNKNOWN and not lines:
-        lines += wrapped(node.reason, width, DOUBT)
+        lines += wrapped(node.reason, width, UNCERTAIN)
     for notice in node.notices:
         lines += wrapped(notice, width, WARN)
     return lines

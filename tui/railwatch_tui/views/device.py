@@ -16,15 +16,15 @@ from railwatch_tui.views.page import Destination, Page
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
 from railwatch_tui.widgets.plot import CHARTS, Plot, draw_charts
-from railwatch_tui.widgets.style import BOLD, DIM, DOUBT, PLAIN, Line, Span
+from railwatch_tui.widgets.style import BOLD, DIM, PLAIN, UNCERTAIN, Line, Span
 
 _PLOTS = 4
 _MIN_PLOT_HEIGHT = 6
 _MIN_VALUE_WIDTH = 12
 _GAPS: dict[int, Span] = {
     node_pb2.GAP_KIND_UNSUPPORTED: ("not supported", DIM),
-    node_pb2.GAP_KIND_FAILED: ("read failed", DOUBT),
-    node_pb2.GAP_KIND_STALE: ("stale", DOUBT),
+    node_pb2.GAP_KIND_FAILED: ("read failed", UNCERTAIN),
+    node_pb2.GAP_KIND_STALE: ("stale", UNCERTAIN),
 }
 
 
@@ -100,5 +100,5 @@ def _facts(identity: str, detail: Detail) -> Iterator[_Fact]:
         memory = units.size(process.memory_bytes) if process.HasField("memory_bytes") else ""
         yield _Fact("pid", f"process {process.pid}", (f"{process.name} {memory}", PLAIN))
     for name, gap in sorted(readings.gaps.items(), key=lambda item: (-item[1].kind, item[0])):
-        word, text_style = _GAPS.get(gap.kind, ("unknown", DOUBT))
+        word, text_style = _GAPS.get(gap.kind, ("unknown", UNCERTAIN))
         yield _Fact(name, title(name), (f"{word}: {gap.detail}" if gap.detail else word, text_style))

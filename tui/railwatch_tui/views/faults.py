@@ -12,7 +12,7 @@ from railwatch_tui.views.page import Destination, Page
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
-from railwatch_tui.widgets.style import DIM, DOUBT, PLAIN, Line
+from railwatch_tui.widgets.style import DIM, PLAIN, UNCERTAIN, Line
 
 _WIDE = 110
 
@@ -61,7 +61,7 @@ class FaultsPage(Page):
         heading: list[Line] = []
         if unknown := snapshot.counts[Health.UNKNOWN]:
             caveat = f"? {counted(unknown, 'unknown node')} may have faults that are not listed."
-            heading.append([(caveat, DOUBT)])
+            heading.append([(caveat, UNCERTAIN)])
         heading.append([(" " + row("NODE", "DEVICE", "CODE", "ACTION", "AGE", "SUMMARY"), DIM)])
         self.lines("heading").fit(heading)
         index = self._cursor.index

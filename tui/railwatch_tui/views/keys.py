@@ -10,7 +10,7 @@ from textual.binding import Binding
 
 
 class Key(NamedTuple):
-    """A key, or a few that belong together, such as the two that fold and unfold."""
+    """A key, or a few that belong together, such as the two that collapse and expand."""
 
     # As the footer and the help page spell it.
     label: str
@@ -47,7 +47,9 @@ BACK = Key("esc", "back", {"escape": "go_back"})
 NEXT_PROBLEM = Key("n", "next problem", {"n": "page('next_problem')"})
 ACK = Key("a", "ack", {"a": "ack"})
 CLEAR = Key("x", "clear", {"x": "clear"})
-FOLD = Key("- +", "collapse/expand", {"minus": "page('fold', [1])", "plus,equals_sign": "page('fold', [-1])"})
+COLLAPSE = Key(
+    "- +", "collapse/expand", {"minus": "page('collapse', [1])", "plus,equals_sign": "page('collapse', [-1])"}
+)
 SHADE = Key("m", "color", {"m": "page('next_shade')"})
 AFFINITY = Key("i", "wiring", {"i": "affinity"})
 HISTORY = Key("H", "history", {"H": "history"})
@@ -90,7 +92,7 @@ HELP: tuple[tuple[tuple[Key, ...], str], ...] = (
     ((CHECK,), "run a health check on the node, the row or the marked nodes"),
     ((RUN, STOP), "run a traffic pattern; stop a traffic run or a check"),
     ((MARK,), "Topology: mark a node or a group for a check"),
-    ((FOLD,), "Topology, a profile's grid: collapse by one level; expand"),
+    ((COLLAPSE,), "Topology, a profile's grid: collapse by one level; expand"),
     ((SHADE,), "Topology: color by temperature, utilization, traffic or job"),
     ((SWITCH,), "Topology: group by block or by switch. Traffic: nodes or runs"),
     ((PROFILE, NODE), "Jobs: open a profiler's traces; go to the rank's node"),

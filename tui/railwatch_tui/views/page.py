@@ -143,8 +143,8 @@ class Page(Vertical):
     def switch(self) -> None:
         """Go to the page's next arrangement or list."""
 
-    def fold(self, levels: int) -> None:
-        """Fold by so many levels, or unfold if `levels` is negative."""
+    def collapse(self, levels: int) -> None:
+        """Collapse by so many levels, or expand if `levels` is negative."""
 
     def mark(self) -> None:
         """Mark or unmark what is under the cursor."""

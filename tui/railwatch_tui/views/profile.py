@@ -42,7 +42,7 @@ _HINTS = (
     (keys.SHADE.with_hint("sort"), keys.STEP, keys.NODE, keys.CHECK),
     (
         keys.SHADE.with_hint("measure"),
-        keys.FOLD,
+        keys.COLLAPSE,
         keys.BASELINE,
         keys.STRATEGY,
         keys.STEP,
@@ -235,7 +235,7 @@ class ProfilePage(TonedPage):
         self._reset_cursor()
         self._tab = _Tab((self._tab + 1) % len(_Tab))
 
-    def fold(self, levels: int) -> None:
+    def collapse(self, levels: int) -> None:
         if self._tab is _Tab.GRID:
             self._reset_cursor()
             self._merged_axes = max(0, min(self._merged_axes + levels, len(grid.DIMENSIONS) - 1))

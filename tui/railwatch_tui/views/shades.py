@@ -12,12 +12,12 @@ from railwatch.fleet.node import Node
 from railwatch.fleet.snapshot import Snapshot, urgency
 from railwatch_tui.text import bars
 from railwatch_tui.widgets import style
-from railwatch_tui.widgets.style import DIM, DOUBT, RAMP, Line, Span
+from railwatch_tui.widgets.style import DIM, RAMP, UNCERTAIN, Line, Span
 
 _JOB_STYLES = [Style(color=color) for color in ("#5fafff", "#ffaf3f", "#c7cfa8", "#c79bff", "#fff0a8")]
 # X is a node to drain.
 _JOB_LETTERS = string.ascii_uppercase.replace("X", "")
-_NO_READING: Span = ("?", DOUBT)
+_NO_READING: Span = ("?", UNCERTAIN)
 
 
 class _Scale(NamedTuple):

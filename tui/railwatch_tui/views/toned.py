@@ -15,7 +15,7 @@ _STYLES = {
     "good": style.GOOD,
     "warn": style.WARN,
     "bad": style.BAD,
-    "unknown": style.DOUBT,
+    "unknown": style.UNCERTAIN,
     "cursor": style.CURSOR,
 } | {str(level): color for level, (_, color) in enumerate(style.RAMP)}
 

@@ -1,6 +1,6 @@
 """The map of the fleet, what needs attention, and the cell under the cursor.
 
-Unfolded, a cell is a node and a row is its block or leaf switch. Each fold moves both up a level.
+Fully expanded, a cell is a node and a row is its block or leaf switch. Collapsing moves both up a level.
 """
 
 import itertools
@@ -47,7 +47,7 @@ class TopologyPage(Page):
     HINTS = (
         keys.CHECK,
         keys.NEXT_PROBLEM,
-        keys.FOLD,
+        keys.COLLAPSE,
         keys.SHADE,
         keys.AFFINITY,
         keys.SWITCH.with_hint("block/switch"),
@@ -58,7 +58,7 @@ class TopologyPage(Page):
         self.marked: set[str] = set()
         self._snapshot = Snapshot()
         self._by_switch = False
-        self._folds = 0
+        self._collapsed_levels = 0
         self._shade_name = SHADES[0]
         self._shade = Shade(self._shade_name, self._snapshot)
         # The node that the user has moved to, which stands for its cell.
@@ -125,7 +125,9 @@ class TopologyPage(Page):
         y, x = self._places[self._selected]
         fleet_map.styles.height = len(self._rows)
         fleet_map.show(len(self._rows), self._map_line, y, mark=False)
-        lines = panel.of_group(self._rows[y].cells[x], snapshot, side.columns) if self._folds else []
+        lines = (
+            panel.of_group(self._rows[y].cells[x], snapshot, side.columns) if self._collapsed_levels else []
+        )
         node = snapshot.node(self._selected)
         side.show_all(lines + panel.of_node(node, snapshot, side.columns, self.size.height - len(lines)))
 
@@ -133,7 +135,7 @@ class TopologyPage(Page):
         lines: list[Line] = []
         if legend := self._shade.legend():
             lines.append(legend)
-        if self._folds:
+        if self._collapsed_levels:
             lines.append([(f"Cell: {self._shade.meaning_for_group()}.", DIM)])
         elif self._rows and not lines:
             lines.append([("Cell: a node. Count: healthy/all nodes.", DIM)])
@@ -165,15 +167,19 @@ class TopologyPage(Page):
             self._outlined_for = outlined_for
             self._laid_out_for = None
             self._levels = outline.levels(snapshot.topology, names, self._by_switch)
-        self._folds = min(self._folds, len(self._levels) - 1)
+        self._collapsed_levels = min(self._collapsed_levels, len(self._levels) - 1)
         columns = self.lines("map").columns
-        if self._laid_out_for == (self._folds, columns):
+        if self._laid_out_for == (self._collapsed_levels, columns):
             return
-        self._laid_out_for = self._folds, columns
+        self._laid_out_for = self._collapsed_levels, columns
 
         # Each group is a row, and each group of the level below it is a cell.
-        groups = self._levels[self._folds]
-        below = self._levels[self._folds - 1] if self._folds else [Group(name, (name,)) for name in names]
+        groups = self._levels[self._collapsed_levels]
+        below = (
+            self._levels[self._collapsed_levels - 1]
+            if self._collapsed_levels
+            else [Group(name, (name,)) for name in names]
+        )
         starts = {group.nodes[0]: group for group in below}
         self._pitch = 2 if columns >= _WIDE_MAP and len(below) <= _MAX_SPACED_CELLS else 1
         self._label_width = widest((group.name for group in groups), 8, max(8, min(28, columns - 25)))
@@ -296,8 +302,8 @@ class TopologyPage(Page):
     def switch(self) -> None:
         self._by_switch = not self._by_switch
 
-    def fold(self, levels: int) -> None:
-        self._folds = max(0, self._folds + levels)
+    def collapse(self, levels: int) -> None:
+        self._collapsed_levels = max(0, self._collapsed_levels + levels)
 
     def next_shade(self) -> None:
         self._shade_name = SHADES[(SHADES.index(self._shade_name) + 1) % len(SHADES)]

@@ -22,7 +22,7 @@ from railwatch_tui.views.page import Destination, Page
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines, cell, widest
-from railwatch_tui.widgets.style import BAD, BOLD, DIM, DOUBT, GOOD, PLAIN, WARN, Line, Span
+from railwatch_tui.widgets.style import BAD, BOLD, DIM, GOOD, PLAIN, UNCERTAIN, WARN, Line, Span
 
 _BARS = "▁▂▃▄▅▆▇█"
 _LABEL_WIDTH = 7
@@ -221,7 +221,7 @@ def _rail_table(rails: list[RailTotals], width: int) -> list[Line]:
         return units.bit_rate(bytes_per_s).replace(" ", "" if tight else " "), PLAIN
 
     def cells(rail: RailTotals) -> list[Span]:
-        state = DOUBT if rail.up < rail.ports else DIM
+        state = UNCERTAIN if rail.up < rail.ports else DIM
         if rail.down:
             state = BAD
         return [

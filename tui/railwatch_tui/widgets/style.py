@@ -17,7 +17,7 @@ KEY = Style(color="#5fafff", bold=True)
 GOOD = Style(color="#5fafff")
 WARN = Style(color="#ffaf3f", bold=True)
 BAD = Style(color="#ff5f6f", bold=True)
-DOUBT = Style(color="#c79bff", bold=True)
+UNCERTAIN = Style(color="#c79bff", bold=True)
 CURSOR = Style(reverse=True)
 MARKED = Style(underline=True, bgcolor="#3a4a6a")
 
@@ -29,7 +29,7 @@ HEALTH: dict[Health, Span] = {
     Health.HEALTHY: ("·", GOOD),
     Health.DEGRADED: ("!", WARN),
     Health.UNHEALTHY: ("X", BAD),
-    Health.UNKNOWN: ("?", DOUBT),
+    Health.UNKNOWN: ("?", UNCERTAIN),
 }
 SEVERITY: dict[Severity, Span] = {
     Severity.INFO: ("i", DIM),

@@ -39,7 +39,7 @@ _JOB_ONLY: Grade = (
     Action.RESTART_JOB,
     "No drain is needed. Restart the affected job.",
 )
-# Our choice: how long a mild one-time event stays open, as for an application's Xid.
+# Our choice: how long a minor one-time event stays open, as for an application's Xid.
 _ONCE_SHOWN_S = 10 * MINUTE_S
 # Values of DCMI's network health.
 _REACHABLE = 0
