@@ -17,7 +17,7 @@ from railwatch.faults.model import Notice
 from railwatch.faults.overrides import RuleOverrides
 from railwatch.node.expected_devices import ExpectedDevices, Remembered
 from railwatch.node.job_registry import JobRegistry, Registered
-from railwatch.node.setting import NodeSettings
+from railwatch.node.settings import NodeSettings
 from railwatch.node.view import Moment, NodeView
 from railwatch.node.watch import NodeWatch
 from railwatch.readings import Sample, SourceState

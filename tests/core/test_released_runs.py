@@ -7,7 +7,7 @@ import pytest
 
 from railwatch.checks import baseline, report
 from railwatch.errors import RailwatchError
-from railwatch.files import runs
+from railwatch.leader import saved_runs
 from railwatch.leader.checks.estimate import Estimate
 from railwatch.leader.probes import ProbeReport
 from railwatch_tui.text import checks
@@ -45,7 +45,7 @@ def test_a_check_report_keeps_every_value_and_gains_the_newer_keys(name, outcome
 
 def test_a_burn_in_is_saved_with_the_same_csv(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    path = runs.save(report.read((RELEASED / "burn-in.json").read_text()))
+    path = saved_runs.save(report.read((RELEASED / "burn-in.json").read_text()))
     assert path.with_suffix(".csv").read_text() == (RELEASED / "burn-in.csv").read_text()
 
 

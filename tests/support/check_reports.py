@@ -5,7 +5,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from railwatch.checks import plan, report, reporting
-from railwatch.files.runs import RunReport
+from railwatch.wire.runs import RunReport
 
 # Written by the first release, on its demo's simulated fleet.
 RELEASED = Path(__file__).parents[1] / "core/released_runs"

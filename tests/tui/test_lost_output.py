@@ -12,7 +12,8 @@ import termios
 
 import pytest
 
-from railwatch.files import runs
+from railwatch.leader import saved_runs
+from railwatch.wire.runs import RunReport
 from railwatch_tui.cli import main
 from tests.support import needs
 from tests.support.waiting import until
@@ -87,7 +88,7 @@ def test_a_run_is_saved_elsewhere_if_its_folder_cannot_be_written(tmp_path, monk
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "file"))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    path = runs.save(runs.RunReport(id="r1", title="rdma", simulated=False))
+    path = saved_runs.save(RunReport(id="r1", title="rdma", simulated=False))
     assert json.loads(path.read_text()) == {"format": 1, "id": "r1", "title": "rdma", "simulated": False}
 
 

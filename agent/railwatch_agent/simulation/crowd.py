@@ -14,7 +14,7 @@ from railwatch.faults.ledger import Ledger, fault_id
 from railwatch.node import messages
 from railwatch.node.expected_devices import ExpectedDevices, Remembered
 from railwatch.node.job_registry import JobRegistry, Registered
-from railwatch.node.setting import NodeSettings
+from railwatch.node.settings import NodeSettings
 from railwatch.node.view import Moment
 from railwatch.node.watch import NodeWatch
 from railwatch.readings import SourceState

@@ -15,9 +15,9 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 from railwatch.errors import RailwatchError
-from railwatch.files.runs import RunReport
 from railwatch.util import hostlist
 from railwatch.util.text import clean, counted
+from railwatch.wire.runs import RunReport
 
 _MAX_BUSY_REASONS = 5
 _NAMED_IN_HEADLINE = 2

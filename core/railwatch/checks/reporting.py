@@ -22,9 +22,9 @@ from railwatch.checks.report import (
 from railwatch.checks.search.verdicts import Verdict
 from railwatch.checks.targets import Target
 from railwatch.checks.trials import TestResult
-from railwatch.files.runs import RunReport
 from railwatch.util.text import clean
 from railwatch.v1 import node_pb2
+from railwatch.wire.runs import RunReport
 
 _WORST_FIRST = list(NodeStatus)
 _LABEL_VALUES = {NodeStatus.PASSED: "pass", NodeStatus.FAILED: "fail", NodeStatus.SUSPECT: "fail"}

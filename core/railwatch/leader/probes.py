@@ -8,7 +8,6 @@ from railwatch.checks import collective
 from railwatch.checks.results import probe_name
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.files.runs import RunReport
 from railwatch.leader.run import RoundsRun, Run
 from railwatch.rpc.agent_client import inventory_of
 from railwatch.traffic import limits, presets
@@ -16,6 +15,7 @@ from railwatch.traffic.plan import bind, common_rails
 from railwatch.util import hostlist
 from railwatch.v1 import node_pb2, probe_pb2
 from railwatch.wire.faults import timestamp
+from railwatch.wire.runs import RunReport
 
 _PINGS = 1000
 

@@ -10,7 +10,6 @@ from railwatch.bus.connection import Broker, Will
 from railwatch.bus.reconnect import keep_connected
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.files.runs import RunReport
 from railwatch.leader.participants import Participants
 from railwatch.leader.round import ActiveRound
 from railwatch.rpc import monitor_client
@@ -21,6 +20,7 @@ from railwatch.traffic import limits
 from railwatch.traffic.plan import Round
 from railwatch.traffic.tally import Tally
 from railwatch.v1 import fleet_pb2, node_pb2, probe_pb2
+from railwatch.wire.runs import RunReport
 from railwatch.wire.topics import RUN_REFRESH_S, Topics, monitor_silent_after_s
 
 _PUBLISH_TIMEOUT_S = 3.0

@@ -15,7 +15,7 @@ from railwatch.faults.track import DeviceTracker, RuleContext
 from railwatch.node.expected_devices import ExpectedDevices
 from railwatch.node.log_bursts import LogBursts
 from railwatch.node.policy import FaultPolicy
-from railwatch.node.setting import NodeSettings
+from railwatch.node.settings import NodeSettings
 from railwatch.node.sources import PCI, UNREADABLE_STATES, Sources, SourceStatus
 from railwatch.node.view import Moment
 from railwatch.readings import ACCELERATORS, Device, Function, Kind, Sample, SourceState, Trouble, TroubleKind

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from railwatch.devices.rates import PortRates
 from railwatch.faults.rules import Subject
 from railwatch.node.expected_devices import ExpectedDevices
-from railwatch.node.setting import NodeSettings
+from railwatch.node.settings import NodeSettings
 from railwatch.node.view import Moment, SourceView
 from railwatch.readings import Device, Function, Sample, SourceState
 

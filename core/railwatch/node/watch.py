@@ -14,7 +14,7 @@ from railwatch.node.job_registry import JobRegistry
 from railwatch.node.log_bursts import LogBursts
 from railwatch.node.policy import FaultPolicy
 from railwatch.node.rails import number_rails
-from railwatch.node.setting import NodeSettings
+from railwatch.node.settings import NodeSettings
 from railwatch.node.sources import UNREADABLE_STATES, Sources
 from railwatch.node.view import DeviceView, Moment, NodeView, SourceView
 from railwatch.readings import ACCELERATORS, Device, Kind, Sample, SourceState

@@ -1,1 +1,1 @@
-"""The MQTT contract: topics and payloads. Pure."""
+"""What other programs read: MQTT's topics and payloads, and the JSON of history and of runs."""

@@ -6,14 +6,15 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from railwatch.errors import RailwatchError
-from railwatch.files import runs
+from railwatch.leader import saved_runs
 from railwatch.leader.run import Run
 from railwatch.runtime.daemon import on_stop_signals
 from railwatch.runtime.tasks import first_of
 from railwatch.util.text import clean
+from railwatch.wire.runs import RunReport
 from railwatch_tui.commands import output
 
-_Report = TypeVar("_Report", bound=runs.RunReport)
+_Report = TypeVar("_Report", bound=RunReport)
 # In a log, a line for every second would drown the results.
 _LOGGED_EVERY_S = 10
 _CLEAR_LINE = "\r\x1b[K"
@@ -36,10 +37,10 @@ async def with_progress(leading: Awaitable[None], line: Callable[[], str]) -> No
             print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
 
 
-def save(report: runs.RunReport) -> str:
+def save(report: RunReport) -> str:
     """Says where it is, or why it is not saved. That does not change the run's exit status."""
     try:
-        return f"Saved as {runs.save(report)}"
+        return f"Saved as {saved_runs.save(report)}"
     except RailwatchError as cause:
         return f"railwatch: {cause}"
 

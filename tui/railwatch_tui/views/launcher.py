@@ -9,8 +9,7 @@ from typing import Any
 from railwatch.checks.report import CheckReport
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.files import runs
-from railwatch.leader import traffic
+from railwatch.leader import saved_runs, traffic
 from railwatch.leader.checks import run as check_run
 from railwatch.leader.checks.estimate import forecast
 from railwatch.leader.checks.request import options_of, plan_named, require_nodes
@@ -54,7 +53,7 @@ class LaunchedRun:
             self.outcome, self.failed = self._ending_of(report)
             try:
                 if self.run.begun:
-                    self.outcome.append(f"Saved as {runs.save(report)}")
+                    self.outcome.append(f"Saved as {saved_runs.save(report)}")
             except RailwatchError as cause:
                 self.outcome.append(str(cause))
 

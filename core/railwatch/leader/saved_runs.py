@@ -1,35 +1,12 @@
-"""What the reports of all runs have in common, and how a report is saved."""
+"""Saves a run's report on the machine that led it."""
 
 import contextlib
-import json
 import tempfile
 from pathlib import Path
 
-import msgspec
-
 from railwatch.errors import RailwatchError
 from railwatch.files.disk import user_state_dir, write_whole
-
-
-class RunReport(msgspec.Struct, kw_only=True):
-    """The first fields of the report of a probe, a traffic run or a check. `--json` prints the report."""
-
-    format: int = 1
-    id: str
-    title: str
-    simulated: bool
-
-    @property
-    def exit_status(self) -> int:
-        """0 if the run passed, 1 if it found a failure, and 2 if it could not tell."""
-        raise NotImplementedError
-
-    def attachments(self) -> dict[str, str]:
-        """The text of each file to save beside the report, by suffix."""
-        return {}
-
-    def to_json(self) -> str:
-        return json.dumps(msgspec.to_builtins(self), indent=2) + "\n"
+from railwatch.wire.runs import RunReport
 
 
 def save(report: RunReport) -> Path:
