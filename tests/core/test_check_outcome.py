@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from railwatch.checks import baseline, live, plan, recording, report
+from railwatch.checks import baseline, live, plan, recording, report, trials
 from railwatch.checks.outcome import Outcome, rule_of
 from railwatch.checks.search.verdicts import Defect, Verdict
 from railwatch.checks.targets import target_of
@@ -165,3 +165,25 @@ def test_a_fault_has_its_verdicts_summary_and_the_next_step_for_its_kind_of_part
     assert (finding.rule.summary, finding.evidence) == ("d0 had errors", "check run r1: d0 had errors")
     assert right in finding.rule.next_step and wrong not in finding.rule.next_step
     assert document(outcome).culprits[0].next_step == finding.rule.next_step
+
+
+@pytest.mark.parametrize(
+    ("label", "listed_as", "kind"),
+    [
+        ("gpu0", "GPU", "gpu"),
+        ("tpu0", "TPU", "gpu"),
+        ("gpu_rail0", "RDMA", "nic"),
+        ("eth0", "ETHERNET", "nic"),
+        ("host", "HOST", "node"),
+        ("gpu7", None, "gpu"),
+        ("", None, "node"),
+    ],
+)
+def test_a_defects_kind_of_part_comes_from_the_inventory_and_not_from_its_label(label, listed_as, kind):
+    devices = [{"id": label, "kind": f"DEVICE_KIND_{listed_as}"}] if listed_as else []
+    target = target_of("a", node_pb2.Inventory(devices=devices), node_pb2.Status())
+    outcome = outcome_of("a")
+    found = trials.FoundDefect("a", label, Defect.OWN_FAULT, "it failed under load")
+    outcome.tests.append(trials.TestResult(1, "load", ("a",), defects=[found]))
+    outcome.add_defect_verdicts({"a": target})
+    assert [(verdict.kind, verdict.device) for verdict in outcome.verdicts] == [(kind, label)]

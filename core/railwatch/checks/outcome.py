@@ -125,15 +125,14 @@ class Outcome:
             if node in self.tested:
                 self.add_gap(node, reason)
 
-    def add_defect_verdicts(self) -> None:
+    def add_defect_verdicts(self, targets: Mapping[str, Target]) -> None:
         """A defect needs no search. A device's first defect replaces any verdict that the device is slow."""
         found: dict[str, Verdict] = {}
         for result in self.tests:
             for node, device, defect, text in result.defects:
                 identity = f"{node}/{device}" if device else node
-                verdict = Verdict(
-                    _kind_of(device), identity, result.test, text, (node,), device, defect=defect
-                )
+                kind = targets[node].verdict_kind(device)
+                verdict = Verdict(kind, identity, result.test, text, (node,), device, defect=defect)
                 found.setdefault(identity, verdict)
         self.verdicts = [*found.values(), *(verdict for verdict in self.verdicts if verdict.id not in found)]
 
@@ -234,12 +233,6 @@ class Outcome:
         self.notes.append(note)
         if is_named and missing == keys and not self.error:
             self.error = note
-
-
-def _kind_of(device: str) -> str:
-    if not device:
-        return "node"
-    return "gpu" if device.startswith(("gpu", "npu")) else "nic"
 
 
 def _healthy_lanes(part: PathPart, observations: list[Observation], explanation: Explanation) -> set[str]:

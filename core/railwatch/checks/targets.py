@@ -9,10 +9,12 @@ from railwatch.faults.model import Fault
 from railwatch.util.text import clean
 from railwatch.v1 import node_pb2
 from railwatch.wire import meanings
+from railwatch.wire.enums import ACCELERATOR_KINDS
 
 # Of the faults that a check raises, and so can clear.
 CODE_PREFIX = "check-"
 _DOWN_STATES = ("down", "init", "armed")
+_PORT_KINDS = (node_pb2.DEVICE_KIND_RDMA, node_pb2.DEVICE_KIND_ETHERNET)
 
 
 class RailPort(NamedTuple):
@@ -39,6 +41,16 @@ class Target(NamedTuple):
 
     def label(self, lane: str) -> str:
         return self.ports[lane].label if lane in self.ports else lane
+
+    def verdict_kind(self, label: str) -> str:
+        """The kind of a verdict against this device, or with no label against the whole node."""
+        kind = next((device.kind for device in self.inventory.devices if device.id == label), None)
+        if kind is None:
+            # Only DCGM can name a device that the agent does not list.
+            return "gpu" if label else "node"
+        if kind in ACCELERATOR_KINDS:
+            return "gpu"
+        return "nic" if kind in _PORT_KINDS else "node"
 
 
 def rail_lane(rail: int) -> str:

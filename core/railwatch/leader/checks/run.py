@@ -142,7 +142,7 @@ class CheckRun(Run):
             outcome.require_a_test()
             outcome.note_missing_baselines(known, bool(named))
             outcome.add_active_faults(self.targets)
-            outcome.add_defect_verdicts()
+            outcome.add_defect_verdicts(self.targets)
             outcome.add_test_errors()
         await all_of(map(self._send_verdicts, self.targets))
         self._ending = self.report(str(error) if error else None)
