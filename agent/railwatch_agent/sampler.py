@@ -197,8 +197,9 @@ class Sampler:
         sampled = now()
         log.debug("collector %s: a sample took %.1f ms", name, 1000 * (sampled.monotonic_s - started_s))
         self._states[name] = sample.state
-        self._change_log.sampled(name, sample, sampled.monotonic_s)
         self.watch.sample(name, sample, sampled)
+        # The log goes by labels, and the watch has only now made them unique among vendors.
+        self._change_log.sampled(name, sample, sampled.monotonic_s)
         self._awaited.discard(name)
         self._changed()
 

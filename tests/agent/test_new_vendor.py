@@ -1,5 +1,6 @@
 """A second vendor of GPUs works beside NVIDIA's, given only a registry entry and a collector."""
 
+import logging
 import sys
 
 import pytest
@@ -7,9 +8,11 @@ import pytest
 from railwatch.devices import catalog, registry
 from railwatch.errors import RailwatchError
 from railwatch.faults.overrides import Override
-from railwatch.readings import Device, Function, Kind, SourceState, Trouble, TroubleKind
+from railwatch.readings import Device, Function, Kind, Sample, SourceState, Trouble, TroubleKind
 from railwatch_agent.collectors import pci
+from railwatch_agent.collectors.threaded import Threaded
 from railwatch_agent.probes import idle
+from tests.agent.test_state import started
 from tests.support import acme
 from tests.support.nodes import Watched, gpu
 from tests.support.roots import xid
@@ -131,3 +134,20 @@ def test_a_site_can_override_its_rules():
     catalog.check_override("acme-hang", Override(quiet_s=60))
     with pytest.raises(RailwatchError, match="did you mean 'acme-hang'"):
         catalog.check_override("acme-hnag", Override(quiet_s=60))
+
+
+async def test_the_agents_log_tells_its_gpu_from_nvidias_of_the_same_number(root, tmp_path, caplog):
+    def lost():
+        return Device("gpu0", "gpu0", Kind.GPU, trouble=Trouble(TroubleKind.LOST, "it is gone"))
+
+    caplog.set_level(logging.INFO)
+    passive = {
+        "nvidia": Threaded(lambda: Sample(devices=[gpu(0)])),
+        "acme": Threaded(lambda: Sample(devices=[lost()])),
+    }
+    async with started(root, tmp_path / "agent.db", passive=passive) as sampler:
+        for name, source in [*passive.items()] * 3:
+            await sampler._sample(name, source)
+    for source in passive.values():
+        await source.close()
+    assert [line for line in caplog.messages if "be read" in line] == ["gpu0-acme cannot be read: it is gone"]
