@@ -1,9 +1,15 @@
 """A fault's summary has the current value and the limit, and is shown after the device's name."""
 
+import importlib
+import pkgutil
+
 import pytest
 
+from railwatch import devices
 from railwatch.devices import catalog
 from railwatch.devices.nvidia import xid_table
+from railwatch.faults.overrides import Override
+from railwatch.faults.rules import Rule
 from railwatch.readings import Device, Kind
 from tests.support.nodes import Watched, gpu, healthy, port, site_rules
 
@@ -59,3 +65,13 @@ def critical_summaries():
 @pytest.mark.parametrize("summaries", [critical_summaries(), [row[2] for row in xid_table.ROWS]])
 def test_no_summary_needs_a_character_that_a_slurm_reason_drops(summaries):
     assert [summary for summary in summaries if set(summary) & set("'\"`|")] == []
+
+
+def test_every_rule_of_a_device_is_in_the_catalog():
+    """Otherwise docs/codes.md would lack it, and a site could not override it."""
+    names = (module.name for module in pkgutil.walk_packages(devices.__path__, f"{devices.__name__}."))
+    values = (value for name in names for value in vars(importlib.import_module(name)).values())
+    codes = {value.code for value in values if isinstance(value, Rule)}
+    assert "port-down" in codes
+    for code in sorted(codes):
+        catalog.check_override(code, Override())
