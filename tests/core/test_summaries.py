@@ -75,3 +75,12 @@ def test_every_rule_of_a_device_is_in_the_catalog():
     assert "port-down" in codes
     for code in sorted(codes):
         catalog.check_override(code, Override())
+
+
+def test_a_device_is_not_healthy_while_it_has_a_fault_from_a_line_that_gives_only_its_label():
+    interface = Device("net/ib0", "ib0", Kind.ETHERNET, "0000:19:00.0", state="up")
+    node = Watched(["ethernet"]).sample(interface)
+    assert node.device("ib0").health == "healthy"
+    node.log(*["systemd-networkd[1]: ib0: Lost carrier"] * 10)
+    assert node.fault.device == "ib0"
+    assert node.device("ib0").health == node.view.health != "healthy"

@@ -214,7 +214,9 @@ class NodeWatch:
                 why_unknown = summary.detail if stale else source.why_unknown.get(device.key, "")
                 if not why_unknown and vendor and vendor.reads_log and log.state is not SourceState.OK:
                     why_unknown = f"{vendor.log_events} cannot be seen without the kernel log"
-                own = (fault for key in {device.key, device.pci} for fault in faults_by_key.get(key, ()))
+                # A log line names a device by its address or by its label.
+                keys = {device.key, device.pci, device.label}
+                own = (fault for key in keys for fault in faults_by_key.get(key, ()))
                 health = health_of(own, bool(why_unknown))
                 note = why_unknown or _port_note(device, health)
                 losses_ago_s = self._evaluator.tracker(device.key).ages_s(ports.FLAPPING, now.monotonic_s)
