@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from railwatch.readings import Kind
+from railwatch_tui.widgets.plot import CHARTS
 from tests.support.waiting import eventually
 
 FOLDER = Path(__file__).with_name("snapshots")
@@ -69,3 +71,14 @@ async def test_text_stands_out_from_a_dark_and_a_light_background(open_tui):
             assert tui.app.current_theme.dark == is_dark
             await eventually(lambda: least_contrast() > 0.25, 8)
             await tui.press("t")
+
+
+async def test_a_kind_of_device_without_plots_still_has_its_pages(open_tui, monkeypatch):
+    monkeypatch.delitem(CHARTS, Kind.GPU)
+    async with open_tui((80, 24)) as tui:
+        await tui.shows("Needs attention")
+        await tui.press("enter")
+        await tui.shows("Topology › node3")
+        await tui.press("down", "down", "enter")
+        await tui.shows("node3 › gpu0")
+        await tui.shows("Waiting for readings")

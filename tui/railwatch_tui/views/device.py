@@ -77,7 +77,7 @@ class DevicePage(Page):
             lines.append([("Waiting for readings…", DIM)])
         readings.show_all(lines)
 
-        charts = CHARTS[device.kind][: max(1, self.size.height // _MIN_PLOT_HEIGHT)]
+        charts = CHARTS.get(device.kind, ())[: max(1, self.size.height // _MIN_PLOT_HEIGHT)]
         draw_charts(self.query(Plot), charts, detail.history.get(identity, {}), snapshot.monotonic_s)
 
     def move(self, rows: int, columns: int = 0) -> None:

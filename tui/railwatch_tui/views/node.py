@@ -81,7 +81,8 @@ class NodePage(Page):
         if device is None:
             draw_charts(self.query(Plot), [], {}, now_s)
             return
-        charts = [chart._replace(title=f"{device.id} {chart.title}") for chart in CHARTS[device.kind][:count]]
+        shown = CHARTS.get(device.kind, ())[:count]
+        charts = [chart._replace(title=f"{device.id} {chart.title}") for chart in shown]
         draw_charts(self.query(Plot), charts, detail.history.get(device.id, {}), now_s)
 
     def move(self, rows: int, columns: int = 0) -> None:

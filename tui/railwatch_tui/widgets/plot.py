@@ -37,6 +37,7 @@ _PORT = (
 _BUSY = Chart("utilization", "utilisation_percent", 100)
 _MEMORY = Chart("memory used", "memory_used_bytes", 1 << 30)
 _ACCELERATOR = (_BUSY, Chart("temperature", "temperature_c", 100), Chart("power", "power_w", 100), _MEMORY)
+# A kind that is not here has no plots.
 CHARTS: dict[Kind | None, tuple[Chart, ...]] = {
     Kind.GPU: _ACCELERATOR,
     Kind.NPU: _ACCELERATOR,
@@ -44,7 +45,6 @@ CHARTS: dict[Kind | None, tuple[Chart, ...]] = {
     Kind.RDMA: _PORT,
     Kind.ETHERNET: _PORT,
     Kind.HOST: (_BUSY, _MEMORY),
-    None: (),
 }
 
 
