@@ -10,15 +10,9 @@ from railwatch.util.names import natural
 from railwatch.util.text import clean, digits
 from railwatch.v1 import probe_pb2 as pb
 
-_NAMES: dict[int, str] = {
-    pb.PROBE_RDMA_WRITE_BANDWIDTH: "rdma-write",
-    pb.PROBE_RDMA_PING_PONG: "rdma-ping-pong",
-    pb.PROBE_DEVICE: "device",
-    pb.PROBE_DCGM: "dcgm",
-    pb.PROBE_TRAINING: "training",
-    pb.PROBE_RDMA_TRAFFIC: "rdma-traffic",
-}
-_WITHOUT_PEER = (pb.PROBE_DEVICE, pb.PROBE_DCGM, pb.PROBE_NCCL_TESTS, pb.PROBE_TRAINING)
+# These are named after the kind of collective that they ran.
+_COLLECTIVES = (pb.PROBE_COLLECTIVE, pb.PROBE_NCCL_TESTS)
+_WITH_PEER = (pb.PROBE_RDMA_WRITE_BANDWIDTH, pb.PROBE_RDMA_PING_PONG, pb.PROBE_RDMA_TRAFFIC)
 
 
 class ProbeResult(NamedTuple):
@@ -36,7 +30,13 @@ class ProbeResult(NamedTuple):
 
 
 def probe_name(measurement: pb.Measurement) -> str:
-    return _NAMES.get(measurement.probe) or kind_name(measurement.collective.kind)
+    """As in the enum: PROBE_RDMA_PING_PONG is "rdma-ping-pong". A newer agent's probe may be unknown."""
+    if measurement.probe in _COLLECTIVES:
+        return kind_name(measurement.collective.kind)
+    if measurement.probe == pb.PROBE_RDMA_WRITE_BANDWIDTH:
+        return "rdma-write"
+    value = pb.Probe.DESCRIPTOR.values_by_number.get(measurement.probe)
+    return value.name.removeprefix("PROBE_").lower().replace("_", "-") if value else "unknown"
 
 
 def badness(measurement: pb.Measurement) -> tuple[bool, float]:
@@ -62,7 +62,7 @@ def _result(key: tuple[str, int, int], group: list[pb.Measurement]) -> ProbeResu
         # A viewer that came late has only each node's last run, and the missing rank may be the slow one.
         partial = sum(each.stands_for or 1 for each in group) < worst.collective.ranks
         where = hostlist.compress(nodes) + (" and others" if partial else "")
-    elif worst.probe in _WITHOUT_PEER:
+    elif worst.probe not in _WITH_PEER:
         nodes = (worst.node,)
         where = "/".join(filter(None, (worst.node, clean(worst.device, 32))))
     else:

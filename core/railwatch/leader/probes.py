@@ -3,6 +3,8 @@
 import itertools
 from typing import Any
 
+from google.protobuf.message import Message
+
 from railwatch.bus.viewer import Viewer
 from railwatch.checks import collective
 from railwatch.checks.results import probe_name
@@ -103,9 +105,9 @@ def _measurement_json(measurement: probe_pb2.Measurement) -> dict[str, Any]:
         "error": measurement.error or None,
         "simulated": measurement.simulated,
     }
-    for kind in ("bandwidth", "latency", "collective", "figures", "training"):
-        if measurement.HasField(kind):
-            document |= _fields(getattr(measurement, kind))
+    for _, value in measurement.ListFields():
+        if isinstance(value, Message):
+            document |= _fields(value)
     if "backend" in document:
         del document["kind"]
         document["backend"] = collective.backend_name(document["backend"])
