@@ -2,12 +2,12 @@
 
 from railwatch.faults.model import Change
 from railwatch.fleet.annotations import ScheduledJob
-from railwatch.wire.incidents import IncidentEvent
+from railwatch.wire.incidents import IncidentBrief, IncidentEvent
 
 
-def line(event: IncidentEvent) -> str:
+def line(event: IncidentEvent | IncidentBrief) -> str:
     head = f"[{event.cluster}, SIMULATED]" if event.simulated else f"[{event.cluster}]"
-    if event.event is Change.CLEARED:
+    if event.event == Change.CLEARED:
         return (
             f"{head} {'Grouped into a wider incident' if event.folded_into else 'Resolved'}: {event.summary}"
         )
@@ -21,7 +21,7 @@ def line(event: IncidentEvent) -> str:
     return " ".join([*sentences, event.next_step])
 
 
-def job_names(event: IncidentEvent) -> str:
+def job_names(event: IncidentEvent | IncidentBrief) -> str:
     jobs = (
         ScheduledJob(job.id or "", job.name or "", job.user or "", squeue_id=job.squeue_id or "")
         for job in event.jobs[:10]

@@ -58,3 +58,21 @@ class IncidentEvent(Struct, kw_only=True):
 
     def payload(self) -> bytes:
         return json.dumps(msgspec.to_builtins(self)).encode()
+
+
+class IncidentBrief(Struct):
+    """Only what an event's line shows, with no enum, so that a newer monitor's events can be read too."""
+
+    event: str
+    event_id: str
+    time: str
+    cluster: str
+    kind: str
+    severity: str
+    summary: str
+    nodes: str
+    jobs: list[JobDocument]
+    next_step: str
+    ack: NoticeDocument | None
+    folded_into: str | None
+    simulated: bool

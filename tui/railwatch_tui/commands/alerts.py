@@ -15,18 +15,28 @@ from railwatch.errors import RailwatchError
 from railwatch.incidents.text import line
 from railwatch.runtime.tasks import first_of
 from railwatch.util.text import clean
-from railwatch.wire.faults import FaultDocument
-from railwatch.wire.incidents import IncidentEvent
+from railwatch.wire.faults import HoldDocument, NoticeDocument
+from railwatch.wire.incidents import IncidentBrief
 from railwatch.wire.topics import Topics
 from railwatch_tui.commands import streams
 
 _REMEMBERED = 100_000
 
 
-class _Alert(FaultDocument, kw_only=True):
+class _AlertBrief(msgspec.Struct):
+    """Only what an alert's line shows, with no enum, so that a newer agent's alerts are printed too."""
+
     event: str
     event_id: str
     time: str
+    node: str
+    device: str
+    severity: str
+    summary: str
+    drain: bool
+    hold: HoldDocument | None
+    ack: NoticeDocument | None
+    simulated: bool
 
 
 def run(config: Config, incidents: bool, as_json: bool) -> int:
@@ -49,12 +59,12 @@ async def _follow(config: Config, incidents: bool, as_json: bool) -> None:
             # The JSON is passed on as it came, with any keys that a newer sender has added.
             document = json.loads(payload)
             if incidents:
-                event = msgspec.convert(document, IncidentEvent)
+                event = msgspec.convert(document, IncidentBrief)
                 key = (node, event.event_id)
                 text = f"{event.time}  {line(event)}"
             else:
                 document |= {"node": node}
-                alert = msgspec.convert(document, _Alert)
+                alert = msgspec.convert(document, _AlertBrief)
                 key = (node, alert.event_id)
                 text = _alert_line(alert)
         except (ValueError, TypeError, RecursionError, msgspec.ValidationError):
@@ -91,7 +101,7 @@ async def _follow(config: Config, incidents: bool, as_json: bool) -> None:
     await first_of(keep_connected(session, _note), closed.wait())
 
 
-def _alert_line(alert: _Alert) -> str:
+def _alert_line(alert: _AlertBrief) -> str:
     place = "/".join(filter(None, (alert.node, alert.device)))
     parts = [alert.time, f"{alert.event:<7}", f"{alert.severity:<8}", place, alert.summary]
     if alert.simulated:
