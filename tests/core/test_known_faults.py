@@ -209,3 +209,9 @@ def test_an_alert_is_read_back_whole():
 def test_a_bad_alert_is_refused(good, bad):
     with pytest.raises(Malformed):
         read_alert(payload_of(XID).replace(good, bad), "a")
+
+
+@pytest.mark.parametrize("claim", [b"", b'"node": null,', b'"node": "b",'])
+def test_an_alerts_node_is_its_topics_whatever_its_payload_says(claim):
+    payload = payload_of(XID).replace(b'"node": "a",', claim)
+    assert payload != payload_of(XID) and read_alert(payload, "a") == (XID, 7)

@@ -1,7 +1,7 @@
 """Reads an alert's JSON back into a fault, for the monitor."""
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
@@ -15,6 +15,8 @@ _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 class _Alert(FaultDocument, kw_only=True):
     time: _Time
+    # Never used, so no value here may cost the alert.
+    node: Any = None
 
 
 def read_alert(payload: bytes, node: str) -> tuple[Fault, float]:
