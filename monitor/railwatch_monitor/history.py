@@ -171,7 +171,7 @@ class HistoryDb:
         await self.flush()
         try:
             return await self._in_thread(call)
-        except (sqlite3.Error, msgspec.DecodeError) as error:
+        except sqlite3.Error as error:
             raise RailwatchError(f"history.db cannot be read: {error}") from None
 
     def _write(
@@ -203,13 +203,16 @@ class HistoryDb:
         # A run and an incident have a record of their own, and one for each of their nodes.
         of_the_whole = named if nodes else "node = ''"
         is_cut = False
+        unreadable = 0
 
         def records(kind: str, whose: str, shape: type[_T]) -> list[_T]:
-            nonlocal is_cut
+            nonlocal is_cut, unreadable
             query = f"SELECT json FROM records WHERE kind = '{kind}' AND unix_s >= :after AND {whose}"
             found = db.execute(f"{query} ORDER BY unix_s DESC LIMIT :most", given).fetchall()
             is_cut = is_cut or len(found) > _MAX_LISTED
-            return [msgspec.json.decode(text, type=shape) for (text,) in found[:_MAX_LISTED]]
+            decoded = [_decode(text, shape) for (text,) in found[:_MAX_LISTED]]
+            unreadable += decoded.count(None)
+            return [record for record in decoded if record is not None]
 
         faults = records("fault", of_any_node, FaultRecord)
         incidents = records("incident", of_the_whole, IncidentRecord)
@@ -217,12 +220,23 @@ class HistoryDb:
         actions = records("action", of_any_node, ActionRecord)
         repeats = []
         for text, times, _ in db.execute(_REPEATS.format(whose=of_any_node), given):
-            last = msgspec.json.decode(text, type=FaultRecord)
-            repeats.append(
-                RecurringFault(last.node, last.device, last.code, last.summary, times, last.first_seen)
-            )
+            if last := _decode(text, FaultRecord):
+                repeats.append(
+                    RecurringFault(last.node, last.device, last.code, last.summary, times, last.first_seen)
+                )
         readings = []
         if len(nodes) == 1:
             rows = db.execute(_READINGS, (nodes[0], after_unix_s))
             readings = [NodeReadings(timestamp(unix_s), *values) for unix_s, *values in rows]
-        return History(self.dropped, is_cut, faults, incidents, runs, actions, repeats, readings)
+        history = History(self.dropped, is_cut, faults, incidents, runs, actions, repeats, readings)
+        if unreadable:
+            history.unreadable = unreadable
+        return history
+
+
+def _decode(text: str, shape: type[_T]) -> _T | None:
+    """None if the record has another shape, as one that a later version wrote may have."""
+    try:
+        return msgspec.json.decode(text, type=shape)
+    except msgspec.DecodeError:
+        return None

@@ -1,3 +1,4 @@
+import contextlib
 import sqlite3
 
 from railwatch.wire.history import FaultRecord
@@ -42,3 +43,16 @@ async def test_a_newer_file_is_left_as_it_is(tmp_path):
     assert len((await history.query(["a"], 1e12)).faults) == 1
     await history.close()
     assert "a newer Railwatch" in history.refusal and (tmp_path / "db").read_bytes() == before
+
+
+async def test_a_record_that_cannot_be_read_is_counted_and_hides_no_other(tmp_path):
+    history = HistoryDb(tmp_path / "db", 90)
+    for each in (fault("t1"), fault("t2")):
+        history.record(*each)
+    history.action("a", "drained")
+    await history.close()
+    with contextlib.closing(sqlite3.connect(tmp_path / "db")) as db, db:
+        db.execute("UPDATE records SET json = json_remove(json, '$.evidence') WHERE key = 'f t2'")
+    past = await HistoryDb(tmp_path / "db", 90).query(["a"], 60)
+    assert ([each.first_seen for each in past.faults], len(past.actions)) == (["t1"], 1)
+    assert past.unreadable == 1

@@ -106,6 +106,8 @@ class History(Struct):
     # Only if exactly one node was asked for.
     readings: list[NodeReadings]
     simulated: bool = False
+    # How many records are left out because this version cannot read them. Only if there are any.
+    unreadable: int | UnsetType = UNSET
     # Only in the monitor's answer: the nodes asked for that it has never known.
     unknown_nodes: list[str] | UnsetType = UNSET
     # Only in what `railwatch history` prints, which takes them out of `faults`.

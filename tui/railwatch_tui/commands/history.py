@@ -6,6 +6,7 @@ from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.rpc import monitor_client
 from railwatch.util import hostlist, units
+from railwatch.util.text import counted
 from railwatch_tui.commands import output
 from railwatch_tui.text import history
 
@@ -33,6 +34,8 @@ def run(config: Config, wanted: str | None, since: str, as_json: bool) -> int:
         output.say(title, *(f"  {line}" for line in lines), "")
     if not sections:
         output.say(f"Nothing is recorded for the last {units.duration(since_s)}.")
+    if past.unreadable:
+        output.say(f"Left out {counted(past.unreadable, 'record')} that the monitor could not read.")
     if past.cut:
         output.say("Only the latest records are shown. Name fewer nodes, or give a shorter --since.")
     return 0
