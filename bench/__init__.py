@@ -1,1 +1,1 @@
-"""Benchmarks. docs/performance.md has their figures and methods."""
+"""Benchmarks. docs/performance.md has their results and methods."""

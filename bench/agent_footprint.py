@@ -14,8 +14,10 @@ from tests.support import libraries, needs
 from tests.support.cluster import Cluster, accepts, free_port
 from tests.support.waiting import until
 
-WARM_UP_S, WINDOW_S = 10, 60
-TARGET_MIB, TARGET_SHARE = 80, 0.5
+WARM_UP_S = 10
+WINDOW_S = 60
+TARGET_MIB = 80
+TARGET_SHARE = 0.5
 CAPTURE = needs.REPOSITORY.parent / "shared/data/nodes/sysfs/h100-cx7"
 
 NVITOP = needs.REPOSITORY / ".venv-peers/bin/nvitop-exporter"
@@ -36,7 +38,8 @@ def pss_mib(process):
 
 def scrape(ports, seconds):
     """Each second, as often as the agent sends its readings."""
-    opener, start_s = urllib.request.build_opener(urllib.request.ProxyHandler({})), time.monotonic()
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    start_s = time.monotonic()
     for second in range(1, seconds + 1):
         for port, wanted in zip(ports, (b"gpu_utilization", b"node_infiniband_port_data"), strict=True):
             with opener.open(f"http://127.0.0.1:{port}/metrics") as response:
@@ -58,25 +61,34 @@ def measure(cluster, nvml):
     (root.path / "proc").symlink_to("/proc")
     (root.path / "sys/class/net").symlink_to("/sys/class/net")
     cluster.broker()
-    bus, ports = cluster.subscriber(), [free_port(), free_port()]
+    bus = cluster.subscriber()
+    ports = [free_port(), free_port()]
     processes = {
         "railwatch-agent": cluster.agent("n", nvml.environment, sample_interval_s=1),
         "nvitop-exporter": cluster.spawn(
             "nvitop",
-            *(NVITOP, "--bind-address=127.0.0.1", f"--port={ports[0]}", "--hostname=n", "--interval=1"),
+            NVITOP,
+            "--bind-address=127.0.0.1",
+            f"--port={ports[0]}",
+            "--hostname=n",
+            "--interval=1",
             environment=nvml.environment,
         ),
         "node-exporter": cluster.spawn(
             "node-exporter",
-            *("prometheus-node-exporter", "--collector.disable-defaults", "--collector.infiniband"),
-            *(f"--path.sysfs={root.path}/sys", f"--web.listen-address=127.0.0.1:{ports[1]}"),
+            "prometheus-node-exporter",
+            "--collector.disable-defaults",
+            "--collector.infiniband",
+            f"--path.sysfs={root.path}/sys",
+            f"--web.listen-address=127.0.0.1:{ports[1]}",
         ),
     }
     until(lambda: bus.statuses("n") and all(map(accepts, ports)))
     scrape(ports, WARM_UP_S)
-    before, sent = {name: cpu_s(each) for name, each in processes.items()}, len(bus.on("nodes/n/telemetry"))
+    before = {name: cpu_s(each) for name, each in processes.items()}
+    sent = len(bus.on("nodes/n/telemetry"))
     scrape(ports, WINDOW_S)
-    figures = {
+    usage = {
         name: (pss_mib(process), 100 * (cpu_s(process) - before[name]) / WINDOW_S)
         for name, process in processes.items()
     }
@@ -94,29 +106,27 @@ def measure(cluster, nvml):
     alone = {}
     for member in family(processes["railwatch-agent"]):
         for region in member.memory_maps():
-            shared, private = (
-                region.shared_clean + region.shared_dirty,
-                region.private_clean + region.private_dirty,
-            )
+            shared = region.shared_clean + region.shared_dirty
+            private = region.private_clean + region.private_dirty
             alone[region.path] = max(alone.get(region.path, 0), shared)
             alone[member.pid, region.path] = private
-    return figures, sum(alone.values()) / 2**20
+    return usage, sum(alone.values()) / 2**20
 
 
 def main():
     with tempfile.TemporaryDirectory() as scratch:
         cluster = Cluster(folder := Path(scratch))
         try:
-            figures, alone_mib = measure(
+            usage, alone_mib = measure(
                 cluster, libraries.StandIn(libraries.build(folder), "nvml", folder / "control", 8)
             )
         finally:
             cluster.close()
     print(f"{'with children':<18}{'PSS MiB':>9}{'% of a core':>13}")
-    for name, (mib, percent) in figures.items():
+    for name, (mib, percent) in usage.items():
         print(f"{name:<18}{mib:9.1f}{percent:13.2f}")
     print(f"The agent's PSS if no other process shared its libraries: {alone_mib:.1f} MiB")
-    own, *others = (percent for _, percent in figures.values())
+    own, *others = (percent for _, percent in usage.values())
     print(f"The agent takes {own / sum(others):.2f} of the exporters' CPU")
     sys.exit("missed a target" if alone_mib >= TARGET_MIB or own > TARGET_SHARE * sum(others) else 0)
 

@@ -30,14 +30,16 @@ def measure(cluster, nvml):
     until(lambda: bare.messages)
 
     def timed(send, *arguments):
-        before, sent_s = len(subscriber.messages), time.monotonic()
+        before = len(subscriber.messages)
+        sent_s = time.monotonic()
         send(*arguments)
         until(lambda: len(subscriber.messages) > before)
         # Out of step with the agent's sampling.
         time.sleep(random.uniform(0, 0.02))
         return (subscriber.messages[before].monotonic_s - sent_s) * 1e3, subscriber.messages[before].payload
 
-    alerts_ms, bare_ms = [], []
+    alerts_ms = []
+    bare_ms = []
     for index in range(SAMPLES):
         elapsed_ms, payload = timed(root.log, LINE.format(index % 2, 1 - index % 2))
         assert json.loads(payload)["event"] == ("cleared" if index % 2 else "raised")

@@ -140,7 +140,7 @@ def main() -> int:
     options = parser.parse_args()
     SEEDS = options.seeds
     VERBOSE = options.verbose
-    # These names are part of each fleet's seed.
+    # These names are part of each fleet's seed, so the healthy fleets stay "sound".
     cases = {"faulty": options.faulty, "sound": 2 * options.faulty, "intermittent": options.faulty // 4}
     totals = {method: {case: Counter[str]() for case in cases} for method in ("Railwatch", "Two passes")}
     jobs = [

@@ -16,7 +16,8 @@ from railwatch_agent.probes.runner import plain
 
 # What 64 KiB messages need to fill 400 Gb/s.
 TARGET_US = 1.3
-SECONDS, RUNS = 2.0, 5
+SECONDS = 2.0
+RUNS = 5
 
 
 class Anything:
@@ -24,7 +25,8 @@ class Anything:
 
     lid = active_mtu = link_layer = gid_tbl_len = qp_num = lkey = rkey = 1
     max_qp_wr = max_cqe = max_qp_rd_atom = max_qp_init_rd_atom = 8192
-    gid, status = "fe80::1", 0
+    gid = "fe80::1"
+    status = 0
 
     def __init__(self, *_: object, **fields: object) -> None:
         self.__dict__.update(fields)
@@ -99,7 +101,9 @@ def ours(verbs: Any, pattern: str, followers: int, batch: int | None) -> float:
 
 def bare(done: deque[Request]) -> float:
     """One post and one poll for each message, and no timing."""
-    queue, request, messages = sys.modules["pyverbs.cq"].CQ(), Request(0), 2_000_000
+    queue = sys.modules["pyverbs.cq"].CQ()
+    request = Request(0)
+    messages = 2_000_000
     started_s = time.perf_counter()
     for _ in range(messages):
         done.append(request)

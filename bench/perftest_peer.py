@@ -23,7 +23,7 @@ def ours(guest: Guest, pattern: str, size: int, iterations: int) -> Any:
 
 
 def theirs(guests: list[Guest], command: str) -> list[float]:
-    """Its row of results, with its own defaults but for a time-out that emulation can meet."""
+    """Its row of results, with its own defaults but for a timeout that emulation can meet."""
     command += " -F -d rxe0 -x 1 -u 18"
     guests[1].start(command)
     connect = f"for try in $(seq 50); do {command} 192.0.2.2 && break; sleep 0.5; done"
@@ -45,7 +45,7 @@ def compare(title: str, unit: str, turns: list[tuple[float, float]]) -> float:
 
 
 def measure(guests: list[Guest]) -> int:
-    print("Soft-RoCE in QEMU without KVM: every figure is bound by the emulator.")
+    print("Soft-RoCE in QEMU without KVM: every result is bound by the emulator.")
     ratios = []
     for size, iterations in ITERATIONS.items():
         turns = [

@@ -13,9 +13,13 @@ from railwatch.bus.reconnect import delay_s
 from railwatch.incidents.lost_nodes import RECONNECT_GRACE_S
 from tests.support.cluster import Cluster
 
-CLIENTS, DOWN_S = 10_000, 2.0
+CLIENTS = 10_000
+DOWN_S = 2.0
 # Each gives the wait after so many failures. The first is what `railwatch init` gives this many nodes.
-WAYS = {"Railwatch's back-off": lambda failures: delay_s(failures, first_s=10), "a fixed 5 s": lambda _: 5.0}
+BACKOFFS = {
+    "Railwatch's back-off": lambda failures: delay_s(failures, first_s=10),
+    "a fixed 5 s": lambda _: 5.0,
+}
 
 
 async def client(number, port, wait_s, attempts, connected):
@@ -42,7 +46,9 @@ async def restart(cluster, wait_s):
         while len(connected) < CLIENTS:
             await asyncio.sleep(0.1)
 
-    attempts, connected, broker = [], set(), cluster.broker()
+    attempts = []
+    connected = set()
+    broker = cluster.broker()
     clients = [
         asyncio.create_task(client(n, cluster.port, wait_s, attempts, connected)) for n in range(CLIENTS)
     ]
@@ -50,7 +56,8 @@ async def restart(cluster, wait_s):
     attempts.clear()
     broker.kill()
     await asyncio.sleep(DOWN_S)
-    broker, up_s = cluster.broker(), time.monotonic()
+    broker = cluster.broker()
+    up_s = time.monotonic()
     await all_are_in()
     back_s = time.monotonic() - up_s
     for each in clients:
@@ -61,14 +68,15 @@ async def restart(cluster, wait_s):
 
 def main():
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    figures = []
-    for name, wait_s in WAYS.items():
+    results = []
+    for name, wait_s in BACKOFFS.items():
         with tempfile.TemporaryDirectory() as scratch, contextlib.closing(Cluster(Path(scratch))) as cluster:
-            figures.append(asyncio.run(restart(cluster, wait_s)))
-        print(
-            "{}: all are back in {:.1f} s, with at most {:,} attempts in a second".format(name, *figures[-1])
-        )
-    sys.exit(0 if figures[0][0] < RECONNECT_GRACE_S and figures[0][1] < CLIENTS / 5 else "missed a target")
+            back_s, peak_per_s = asyncio.run(restart(cluster, wait_s))
+        print(f"{name}: all are back in {back_s:.1f} s, with at most {peak_per_s:,} attempts in a second")
+        results.append((back_s, peak_per_s))
+    back_s, peak_per_s = results[0]
+    if back_s >= RECONNECT_GRACE_S or peak_per_s >= CLIENTS / 5:
+        sys.exit("missed a target")
 
 
 if __name__ == "__main__":

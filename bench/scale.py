@@ -21,7 +21,10 @@ from railwatch_tui.setup.mosquitto import TUNING
 from tests.support.cluster import Cluster
 from tests.support.waiting import until
 
-NODES, FEW, KEYS, WINDOW_S = 10_000, 100, 96, 15
+NODES = 10_000
+FEW = 100
+KEYS = 96
+WINDOW_S = 15
 OURS = """
 import asyncio
 from railwatch import config
@@ -59,8 +62,10 @@ def mib(process):
 
 
 async def waits_s(cluster, nodes):
-    """Until a new viewer lists the whole roster, and until it has heard every node live."""
-    viewer, start_s, times_s = Viewer(config.load(cluster.folder / "common.toml")), time.monotonic(), []
+    """Until a new viewer lists the whole roster, and until it has a live status from every node."""
+    viewer = Viewer(config.load(cluster.folder / "common.toml"))
+    start_s = time.monotonic()
+    times_s = []
     following = asyncio.create_task(viewer.follow())
     for holds in (lambda s: s.has_roster and len(s.names) == nodes, lambda s: not s.notable):
         while not holds(viewer.snapshot()) and time.monotonic() < start_s + 60:
@@ -72,11 +77,10 @@ async def waits_s(cluster, nodes):
 
 def report_arrival(cluster, title):
     listed_s, live_s = asyncio.run(waits_s(cluster, NODES))
-    start_s, done = time.monotonic(), cluster.railwatch("status", "--json")
-    status_s, healths = (
-        time.monotonic() - start_s,
-        [each["health"] for each in json.loads(done.stdout)["nodes"]],
-    )
+    start_s = time.monotonic()
+    done = cluster.railwatch("status", "--json")
+    status_s = time.monotonic() - start_s
+    healths = [each["health"] for each in json.loads(done.stdout)["nodes"]]
     print(f"{title}: a viewer lists all in {listed_s:.1f} s, and has all live in {live_s:.1f} s")
     print(f"  `status` gives {healths.count('healthy'):,} healthy of {len(healths):,} in {status_s:.1f} s")
     return listed_s < 5 and max(live_s, status_s) < 10 and healths == ["healthy"] * NODES
@@ -102,15 +106,26 @@ def report_ingest(cluster, broker, monitor):
 
 def p95_ms(terminal, strokes, meanwhile=lambda _: None):
     """A stroke is its key, what it draws, and the key that undoes it."""
-    chance, times_s = random.Random(1), []
+    rng = random.Random(1)
+    times_s = []
     for count, (key, drawn, undo) in zip(range(KEYS), itertools.cycle(strokes)):
         meanwhile(count)
-        times_s.append(terminal.press(key, 5, drawn) or sys.exit(f"{key} did not draw {drawn}"))
-        terminal.press(undo, chance.uniform(0.03, 0.15) + 0.05 * bool(undo))
+        elapsed_s = terminal.press(key, 5, drawn)
+        if elapsed_s is None:
+            sys.exit(f"{key} did not draw {drawn}")
+        times_s.append(elapsed_s)
+        pause_s = rng.uniform(0.03, 0.15)
+        if undo:
+            pause_s += 0.05
+        terminal.press(undo, pause_s)
     return 1000 * statistics.quantiles(times_s, n=20)[-1]
 
 
 def key_times_ms(cluster, agents=None):
+    def fail_nodes(count):
+        if count % 32 == 5:
+            agents.send_signal(signal.SIGUSR1)
+
     terminal = Terminal([cluster.bin / "railwatch", "--config", cluster.folder / "common.toml"])
     terminal.read(12)
     terminal.press("gh", 1)
@@ -118,12 +133,11 @@ def key_times_ms(cluster, agents=None):
         (key, b"node%d  \x1b" % (1 + 16 * row), "")
         for key, row in zip("jjjkkk", (1, 2, 3, 2, 1, 0), strict=True)
     ]
-    start_s, before_s = time.monotonic(), cpu_s(terminal.process)
+    start_s = time.monotonic()
+    before_s = cpu_s(terminal.process)
     times_ms = {"moving on the map": p95_ms(terminal, moves)}
     if agents:
-        times_ms["while 1,000 nodes fail"] = p95_ms(
-            terminal, moves, lambda count: count % 32 == 5 and agents.send_signal(signal.SIGUSR1)
-        )
+        times_ms["while 1,000 nodes fail"] = p95_ms(terminal, moves, fail_nodes)
     for key, view in (("2", "Faults"), ("3", "Traffic")):
         terminal.press(key, 1)
         times_ms[f"a prompt in {view}"] = p95_ms(terminal, [(":", b"node: ", "\r")])
@@ -140,9 +154,9 @@ def main():
         met = report_arrival(cluster, "Our broker config") & report_ingest(cluster, broker, monitor)
         many_ms, (share, size_mib) = key_times_ms(cluster, agents)
     for what, own_ms in many_ms.items():
-        usual_ms = few_ms.get(what, few_ms["moving on the map"])
-        print(f"Key to paint, p95, {what}: {own_ms:.0f} ms, against {usual_ms:.0f} at {FEW} nodes")
-        met &= own_ms < min(50, 2 * usual_ms)
+        small_fleet_ms = few_ms.get(what, few_ms["moving on the map"])
+        print(f"Key to paint, p95, {what}: {own_ms:.0f} ms, against {small_fleet_ms:.0f} at {FEW} nodes")
+        met &= own_ms < min(50, 2 * small_fleet_ms)
     print(f"The live view meanwhile: {share:.0%} of a core, {size_mib:.0f} MiB")
     with fleet(NODES, "") as (cluster, *_):
         met &= report_arrival(cluster, "A default Mosquitto")

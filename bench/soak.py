@@ -13,9 +13,12 @@ from tests.support import libraries
 from tests.support.cluster import Cluster
 from tests.support.roots import xid
 
-SPEED, HOURS, LOOKS = 40, 3, 6
+SPEED = 40
+HOURS = 3
+SAMPLES = 6
 # By then the longest window in memory, which is an hour, has filled.
-SETTLED, MAX_GROWTH = 2, 1.03
+SETTLED_SAMPLE = 2
+MAX_GROWTH = 1.03
 
 
 def own_mib(process):
@@ -32,7 +35,8 @@ def main():
         for index in range(8):
             root.add_port(f"mlx5_{index}")
         cluster.broker()
-        bus, rules = cluster.subscriber(topic="railwatch/v1/default/incidents"), {"xid-92": {"quiet_s": 20}}
+        bus = cluster.subscriber(topic="railwatch/v1/default/incidents")
+        rules = {"xid-92": {"quiet_s": 20}}
         config = cluster.config("n", agent={"vendor_deadline_s": 600}, faults={"rules": rules})
         terminal = Terminal([cluster.bin / "railwatch", "--config", config], fast)
         processes = {
@@ -43,8 +47,8 @@ def main():
         terminal.read(8)
         terminal.press("\r")
         sizes = {name: [] for name in processes}
-        for _ in range(LOOKS):
-            end_s = time.monotonic() + HOURS * 3600 / SPEED / LOOKS
+        for _ in range(SAMPLES):
+            end_s = time.monotonic() + HOURS * 3600 / SPEED / SAMPLES
             while time.monotonic() < end_s:
                 root.log(xid(92))
                 terminal.read(40 / SPEED)
@@ -54,7 +58,8 @@ def main():
         print(f"Anonymous MiB, over {HOURS} hours at {SPEED} times speed, with {len(bus.messages):,} events")
     for name, own in sizes.items():
         print(f"{name:<10}", *(f"{size:7.1f}" for size in own))
-    sys.exit("memory grows" if any(own[-1] > MAX_GROWTH * own[SETTLED] for own in sizes.values()) else 0)
+    if any(own[-1] > MAX_GROWTH * own[SETTLED_SAMPLE] for own in sizes.values()):
+        sys.exit("memory grows")
 
 
 if __name__ == "__main__":

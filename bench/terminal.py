@@ -25,7 +25,8 @@ class Terminal:
 
     def read(self, seconds, until=None):
         """Returns how long it took for those bytes to be drawn, or else None."""
-        start_s, seen = time.perf_counter(), b""
+        start_s = time.perf_counter()
+        seen = b""
         while (left_s := start_s + seconds - time.perf_counter()) > 0:
             if select.select([self._ours], [], [], left_s)[0]:
                 seen = seen[-100:] + os.read(self._ours, 1 << 16)

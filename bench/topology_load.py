@@ -63,7 +63,8 @@ def main():
                 ("a tree of three levels", tree(nodes), None),
             ):
                 (path := Path(scratch, "topology.yaml")).write_text(text)
-                own_s, peer_s = slowest_s(railwatch, path, family), slowest_s(yaml.safe_load, text)
+                own_s = slowest_s(railwatch, path, family)
+                peer_s = slowest_s(yaml.safe_load, text)
                 print(f"{title:<34}{nodes:>9,}{own_s:>11.2f}{peer_s:>16.2f}")
                 missed |= own_s > target_s
     sys.exit("missed a target" if missed else 0)

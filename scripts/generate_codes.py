@@ -42,7 +42,7 @@ def page() -> str:
     sections["The monitor's findings"] = rules_table(fleet_rules.ALL)
     opening = (
         "# Fault codes\n\n`make codes` writes this page from the rule tables. [Faults](faults.md) says how a "
-        "line's text, a burst,\na repeat or a site's config can change a grade.\n"
+        "line's text, a burst,\na repeat or a site's config can change a fault's severity or action.\n"
     )
     return opening + "".join(f"\n## {title}\n\n{text}" for title, text in sections.items())
 
