@@ -16,12 +16,12 @@ from railwatch.errors import RailwatchError
 from railwatch.faults.holds import Windows
 from railwatch.faults.model import Action, Severity
 from railwatch.faults.overrides import Override
-from railwatch.files.disk import MIB, read_text
+from railwatch.files.disk import read_text
 from railwatch.util import hostlist
 from railwatch.util.addresses import BrokerAddress, parse_broker, parse_host_port, require_url
 from railwatch.util.names import require_name
 from railwatch.util.text import clean, quoted
-from railwatch.util.units import parse_time_of_day
+from railwatch.util.units import MIB, parse_time_of_day
 
 GRPC_PORT = 7443
 MONITOR_PORT = 7444
@@ -30,6 +30,8 @@ METRICS_PORT = 7445
 # a fleet does not reconnect all at once. The wait doubles with each failure, up to the maximum. Our choices.
 RECONNECT_SPREAD_S = 2.0
 MAX_RECONNECT_DELAY_S = 10.0
+# In a demo of up to this size, every node has a real agent. In a larger one, most only publish a status.
+MAX_DEMO_AGENTS = 256
 LogLevel = Literal["debug", "info", "warning", "error"]
 # tomllib's time and memory grow with the square of a key's parts.
 _MAX_KEY_PARTS = 32

@@ -15,6 +15,8 @@ class Kind(StrEnum):
 
 
 ACCELERATORS = (Kind.GPU, Kind.NPU, Kind.TPU)
+# Our choice: below this utilization, an accelerator may be cool or slow only because it is idle.
+BUSY_PERCENT = 50
 
 
 class SourceState(StrEnum):

@@ -18,7 +18,6 @@ from railwatch.bus.reconnect import keep_connected
 from railwatch.bus.viewer import new_fleet
 from railwatch.config import Config
 from railwatch.faults import fleet_rules
-from railwatch.files.disk import MIB
 from railwatch.rpc.server import Listener, serving
 from railwatch.rpc.sockets import socket_path
 from railwatch.runtime import daemon
@@ -27,6 +26,7 @@ from railwatch.runtime.tasks import all_of, first_of
 from railwatch.schedulers.base import Scheduler
 from railwatch.schedulers.slurm import Slurm
 from railwatch.util.text import counted
+from railwatch.util.units import MIB
 from railwatch.v1 import fleet_pb2
 from railwatch.v1.monitor_pb2_grpc import add_MonitorServiceServicer_to_server
 from railwatch.wire.faults import notice_message

@@ -15,10 +15,11 @@ from urllib.parse import urlsplit
 
 from railwatch.config import WebhookConfig
 from railwatch.errors import RailwatchError
-from railwatch.files.disk import MIB, read_text
+from railwatch.files.disk import read_text
 from railwatch.runtime.tasks import wait_up_to
 from railwatch.util.addresses import require_url
 from railwatch.util.text import counted
+from railwatch.util.units import MIB
 from railwatch.wire.incidents import IncidentEvent
 from railwatch_monitor import http_post, webhook_bodies
 from railwatch_monitor.http_post import PostFailed, Rejected, Throttled, Unanswered

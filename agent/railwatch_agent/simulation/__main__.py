@@ -8,6 +8,7 @@ import signal
 from pathlib import Path
 
 from railwatch import config
+from railwatch.config import MAX_DEMO_AGENTS
 from railwatch.runtime import daemon
 from railwatch.runtime.tasks import first_of
 from railwatch.topology.formats import detect
@@ -21,7 +22,6 @@ from railwatch_agent.simulation.fabric import (
 )
 from railwatch_agent.simulation.node import Machine
 
-_MAX_AGENTS = 256
 _AGENTS_BESIDE_A_CROWD = 32
 # Agents start over this time, so that their heartbeats are spread as a real fleet's are.
 _SPREAD_S_PER_NODE = 0.02
@@ -49,7 +49,9 @@ class Simulation:
         # Each agent in this process would read the whole fabric file. Viewers name the cables instead.
         settings.fabric = None
         real = set(
-            topology.nodes if len(topology.nodes) <= _MAX_AGENTS else topology.nodes[:_AGENTS_BESIDE_A_CROWD]
+            topology.nodes
+            if len(topology.nodes) <= MAX_DEMO_AGENTS
+            else topology.nodes[:_AGENTS_BESIDE_A_CROWD]
         )
         real |= {injection.host for injection in self._named}
         self._machines = {

@@ -15,12 +15,12 @@ from railwatch.node import messages
 from railwatch.node.expected_devices import ExpectedDevices, Remembered
 from railwatch.node.job_registry import JobRegistry, Registered
 from railwatch.node.settings import NodeSettings
-from railwatch.node.view import Moment
 from railwatch.node.watch import NodeWatch
 from railwatch.readings import SourceState
 from railwatch.v1 import node_pb2
 from railwatch.wire.presence import Presence, PresenceState
 from railwatch.wire.topics import HEARTBEAT_S, Topics
+from railwatch_agent import sampler
 from railwatch_agent.simulation.devices import Gpus, Ports, xid_line
 from railwatch_agent.simulation.fabric import SimulatedFabric
 
@@ -41,12 +41,8 @@ class _Model:
 
     async def status(self) -> node_pb2.Status:
         for name, source in self._sources.items():
-            self.watch.sample(name, await source.sample(), _now())
-        return messages.status(self.watch.view(_now()), simulated=True)
-
-
-def _now() -> Moment:
-    return Moment(time.time(), time.monotonic())
+            self.watch.sample(name, await source.sample(), sampler.now())
+        return messages.status(self.watch.view(sampler.now()), simulated=True)
 
 
 class Crowd:
@@ -71,7 +67,7 @@ class Crowd:
                 await connection.run(self._publish(connection, f"{time.time_ns():016x}"))
 
         await self._broken.status()
-        self._broken.watch.log_line(xid_line("xid79", 3), _now())
+        self._broken.watch.log_line(xid_line("xid79", 3), sampler.now())
         await keep_connected(session, lambda _: None)
 
     async def _publish(self, connection: Connection, connection_id: str) -> None:
@@ -79,7 +75,9 @@ class Crowd:
             await connection.publish(self._topics.node(name, leaf), payload, retain=True)
 
         await self._healthy.status()
-        inventory = messages.inventory(self._healthy.watch.view(_now()), simulated=True).SerializeToString()
+        inventory = messages.inventory(
+            self._healthy.watch.view(sampler.now()), simulated=True
+        ).SerializeToString()
         presence = Presence(PresenceState.ONLINE, connection_id, True).encode()
         start_s = time.monotonic()
         for turn in itertools.count():

@@ -15,10 +15,11 @@ import aiomqtt
 
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.files.disk import MIB, read_text
+from railwatch.files.disk import read_text
 from railwatch.runtime.tasks import first_of
 from railwatch.runtime.tls import client_context
 from railwatch.util.text import clean
+from railwatch.util.units import MIB
 from railwatch.wire.topics import Topics
 
 _T = TypeVar("_T")

@@ -8,8 +8,9 @@ import yaml
 
 from railwatch.checks.plan import Launch
 from railwatch.errors import RailwatchError
-from railwatch.files.disk import MIB, read_text
+from railwatch.files.disk import read_text
 from railwatch.files.yaml_tree import syntax_errors
+from railwatch.util.units import MIB
 
 RUN_LABEL = "railwatch/run"
 _REFERENCE = re.compile(r"\$\{(\w+)\}|\$(\w+)")

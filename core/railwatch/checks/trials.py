@@ -16,6 +16,7 @@ from railwatch.traffic import presets, report
 from railwatch.traffic.plan import Round, bind
 from railwatch.traffic.tally import Tally
 from railwatch.util.text import counted
+from railwatch.util.units import MIB
 from railwatch.v1 import probe_pb2 as pb
 
 # How long one accelerator and one rail are measured. Our choice, to keep a quick check short.
@@ -24,7 +25,6 @@ RAIL_S = 0.25
 # Rails take turns: all at once, they would measure the host's memory bandwidth.
 RAIL_TURN_S = RAIL_S + 0.05
 _MAX_ACCELERATORS = 64
-_MIB = 1 << 20
 
 
 class FoundDefect(NamedTuple):
@@ -64,7 +64,7 @@ def collective_task(
 ) -> pb.CollectiveTask:
     """By default the message is large enough for bandwidth to be the limit, and whole groups get 7 sizes."""
     on_cpu = backend == pb.BACKEND_GLOO
-    largest = check.largest_bytes or max(check.smallest_bytes, (4 if on_cpu else 1024) * _MIB)
+    largest = check.largest_bytes or max(check.smallest_bytes, (4 if on_cpu else 1024) * MIB)
     doublings = 6 if check.method is Method.GROUPS else 0
     smallest = check.smallest_bytes or max(4, largest >> doublings)
     return pb.CollectiveTask(

@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 
 from railwatch.errors import ErrorAbout
+from railwatch.util.units import MIB
 
-MIB = 1 << 20
 # The errors of a full or read-only disk. A service keeps running through them.
 UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 

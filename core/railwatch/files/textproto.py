@@ -9,8 +9,9 @@ from google.protobuf import text_format
 from google.protobuf.message import Message
 
 from railwatch.errors import RailwatchError
-from railwatch.files.disk import MIB, read_text
+from railwatch.files.disk import read_text
 from railwatch.util.text import clean
+from railwatch.util.units import MIB
 
 _M = TypeVar("_M", bound=Message)
 _NO_FIELD = re.compile(r'Message type "([\w.]+)" has no field named "(.*?)"\.')

@@ -156,10 +156,10 @@ class Node:
             return Health.UNHEALTHY
         # The monitor's faults outlive their causes if the monitor is down, so only the node's own count here.
         reported = enums.HEALTH.from_wire[self.status.health]
-        return worst((reported, health_of(self.own_faults, self._name_is_shared)))
+        return worst((reported, health_of(self.own_faults, self.name_is_shared)))
 
     @property
-    def _name_is_shared(self) -> bool:
+    def name_is_shared(self) -> bool:
         """A short command may get a status from only one of two agents, so the monitor's fault counts too."""
         return self.has_duplicate or any(fault.code == TWINNED.code for fault in self.monitor_faults)
 
@@ -244,7 +244,7 @@ class Node:
             return "no connection to the broker"
         if not self.live:
             return _WHY_UNKNOWN[self.contact]
-        if self._name_is_shared:
+        if self.name_is_shared:
             return "two agents report under this name"
         reasons = [f"{gap.source}: {gap.detail}" for gap in self.gaps if gap.state is not SourceState.ABSENT]
         reasons += [

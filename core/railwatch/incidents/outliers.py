@@ -9,11 +9,10 @@ from railwatch.faults import fleet_rules
 from railwatch.faults.ledger import Ledger
 from railwatch.faults.rules import Finding, Rule, Subject
 from railwatch.fleet.node import Node
+from railwatch.readings import BUSY_PERCENT
 from railwatch.v1.node_pb2 import DeviceBrief
 
 EVERY_S = 30.0
-# An idle device is cool and slow for a good reason.
-_BUSY_PERCENT = 50
 _MIN_PEERS = 4
 _Place = tuple[str, str]
 
@@ -48,7 +47,7 @@ class Outliers:
         for node in nodes.values():
             if not (node.live and len(node.jobs) == 1):
                 continue
-            busy = (each for each in node.status.devices if each.utilisation_percent >= _BUSY_PERCENT)
+            busy = (each for each in node.status.devices if each.utilisation_percent >= BUSY_PERCENT)
             # Without Slurm, a name may be only that of a program, which many jobs run.
             job = node.jobs[0] if node.annotations.jobs else f"{node.jobs[0]} on {node.name}"
             jobs[job] |= {(node.name, each.id): each for each in busy if each.HasField("clock_mhz")}

@@ -5,15 +5,13 @@ from collections import deque
 
 from railwatch.devices.rates import CONGESTION_COUNTERS, ERROR_COUNTERS
 from railwatch.devices.vendor import Vendor
-from railwatch.readings import Device
+from railwatch.readings import BUSY_PERCENT, Device
 
 # Comparing every sample would cost CPU time and add little.
 _MIN_INTERVAL_S = 4.0
 # A longer gap between samples counts as time that was not watched.
 _MAX_INTERVAL_S = 120.0
 _MINUTES = 60
-# Our choice: below this a device may be slow only because it is idle.
-_BUSY_PERCENT = 50
 
 
 @functools.cache
@@ -54,7 +52,7 @@ class HourlyStats:
         for reading, counters in self._counted.items():
             if comparable := counters & values.keys() & self._last.keys():
                 sums[reading] = sum(max(0, values[name] - self._last[name]) for name in comparable)
-        if values.get("utilisation_percent", 0) >= _BUSY_PERCENT:
+        if values.get("utilisation_percent", 0) >= BUSY_PERCENT:
             if "clock_mhz" in values:
                 sums |= {"clocked_s": elapsed_s, "cycles": values["clock_mhz"] * elapsed_s}
             throttled = self._is_throttled(values) if self._is_throttled else None

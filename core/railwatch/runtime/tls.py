@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from railwatch.config import TlsConfig
 from railwatch.errors import RailwatchError
-from railwatch.files.disk import MIB, read_text
+from railwatch.files.disk import read_text
+from railwatch.util.units import MIB
 
 _HOSTNAME_MISMATCH = 62
 

@@ -19,6 +19,11 @@ def quoted(text: str) -> str:
     return f"'{clean(text, 60)}'"
 
 
+def capitalized(text: str) -> str:
+    """Unlike str.capitalize, it leaves the other letters alone."""
+    return text[:1].upper() + text[1:]
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 

@@ -7,6 +7,7 @@ import re
 from railwatch.errors import RailwatchError
 from railwatch.util.text import quoted
 
+MIB = 1 << 20
 MINUTE_S = 60.0
 HOUR_S = 3600.0
 DAY_S = 86_400.0
@@ -18,7 +19,7 @@ _DURATION = re.compile(
     r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?(days?|d|hours?|h|minutes?|mins?|m|seconds?|s)(?![a-z])"
 )
 _SECONDS = {"d": DAY_S, "h": HOUR_S, "m": MINUTE_S, "s": 1.0}
-_BINARY = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
+_BINARY = {"": 1, "K": 1 << 10, "M": MIB, "G": 1 << 30}
 _UNITS = {"_c": " °C", "_w": " W", "_mhz": " MHz", "_percent": "%"}
 
 

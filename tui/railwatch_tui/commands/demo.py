@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from railwatch.bus.viewer import Viewer
-from railwatch.config import AgentConfig, Config
+from railwatch.config import MAX_DEMO_AGENTS, AgentConfig, Config
 from railwatch.errors import RailwatchError
 from railwatch.fleet.node import Contact
 from railwatch.fleet.snapshot import Snapshot
@@ -19,8 +19,6 @@ from railwatch_tui.commands import stack, watch
 from railwatch_tui.setup.toml import ignored_keys
 
 MAX_NODES = 20_000
-# Up to this size, every node has a real agent. In a larger fleet, most nodes only publish a status.
-_MAX_AGENTS = 256
 _MAX_NODES_ON_EMBEDDED_BROKER = 1024
 _NODES_PER_BLOCK = 16
 
@@ -44,8 +42,8 @@ def run(given: Config, broker: str | None, options: DemoOptions) -> int:
     if not options.headless:
         watch.require_terminal("--headless")
     # One process samples every node, so a larger fleet is sampled less often.
-    config = Config(agent=AgentConfig(sample_interval_s=max(1.0, min(options.nodes, _MAX_AGENTS) / 32)))
-    config.monitor.ping = options.nodes <= _MAX_AGENTS
+    config = Config(agent=AgentConfig(sample_interval_s=max(1.0, min(options.nodes, MAX_DEMO_AGENTS) / 32)))
+    config.monitor.ping = options.nodes <= MAX_DEMO_AGENTS
     if broker:
         config.broker = given.broker
         config.cluster = given.cluster
@@ -103,7 +101,7 @@ async def _demo(
         config.topology = folder / "demo-topology.yaml"
         config.topology.write_text(topology_yaml(options.nodes))
         config.fabric = folder / "demo-fabric.ibnetdiscover"
-        config.fabric.write_text(fabric_text(min(options.nodes, _MAX_AGENTS)))
+        config.fabric.write_text(fabric_text(min(options.nodes, MAX_DEMO_AGENTS)))
         processes.write_config(config)
         arguments = [f"--seed={options.seed}", *(f"--fault={fault}" for fault in options.faults)]
         if not options.headless:

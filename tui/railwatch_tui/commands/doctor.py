@@ -199,7 +199,7 @@ async def _of_monitor(config: Config, snapshot: Snapshot, page: bool) -> AsyncIt
 
 def _of_contact(snapshot: Snapshot, listed: list[str]) -> Iterator[tuple[str, Remark]]:
     for node in map(snapshot.node, listed):
-        if node.has_duplicate or any(each.code == "node-twinned" for each in node.monitor_faults):
+        if node.name_is_shared:
             fix = "Give each node its own nodes/NAME folder from `railwatch init`."
             yield node.name, Remark(Grade.PROBLEM, "reporting", "two agents use this node name", fix)
         elif node.live:

@@ -10,7 +10,7 @@ from railwatch.topology.graph import Scheme
 from railwatch.topology.placement.placer import Placed, Placer
 from railwatch.topology.torus import shape_text
 from railwatch.util import hostlist
-from railwatch.util.text import counted
+from railwatch.util.text import capitalized, counted
 from railwatch_tui.commands import output, site
 
 
@@ -64,7 +64,7 @@ def run(at: site.Site, job: JobShape, without: list[str], as_json: bool) -> int:
     else:
         # The hostlist is for pasting, and is not cut.
         if reason:
-            print(f"{what} does not fit. {reason[0].upper()}{reason[1:]}.")
+            print(f"{what} does not fit. {capitalized(reason)}.")
         else:
             print(f"{what} fits on {hostlist.compress(placed.nodes)}")
         if within and at.topology.scheme not in (Scheme.TREE, Scheme.FLAT):

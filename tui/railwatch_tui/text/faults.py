@@ -44,11 +44,6 @@ def next_step(fault: Fault, node: Node) -> str:
     return f"{fault.next_step} (Already out of service: no drain is needed.)"
 
 
-def capitalized(text: str) -> str:
-    """Unlike str.capitalize, it leaves the other letters alone."""
-    return text[:1].upper() + text[1:]
-
-
 def tally(counts: dict[Health, int]) -> list[tuple[Health, str]]:
     order = (Health.HEALTHY, Health.DEGRADED, Health.UNHEALTHY, Health.UNKNOWN)
     return [(health, f"{counts.get(health, 0):,} {health}") for health in order]

@@ -6,6 +6,7 @@ from railwatch.fleet.node import Node
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.readings import SourceState
 from railwatch.util import units
+from railwatch.util.text import capitalized
 from railwatch_tui.text import faults as fault_text
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.lines import cell, wrapped
@@ -38,14 +39,14 @@ def caveats(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
     """Its maintenance and its drain, why it is unknown, and its agent's notices."""
     lines: list[Line] = []
     if maintenance := fault_text.maintenance(node, snapshot.unix_s):
-        lines += wrapped(fault_text.capitalized(maintenance), width, WARN)
+        lines += wrapped(capitalized(maintenance), width, WARN)
     if node.annotations.drain:
         lines += wrapped(f"Slurm: {node.annotations.drain}", width, WARN)
     if not node.live:
         why = node.reason
         if node.reported_s is not None:
             why += f"; the last report was {units.ago(snapshot.monotonic_s - node.reported_s)}"
-        return lines + wrapped(f"{fault_text.capitalized(why)}.", width, UNCERTAIN)
+        return lines + wrapped(f"{capitalized(why)}.", width, UNCERTAIN)
     for gap in node.gaps:
         if gap.state is not SourceState.ABSENT:
             lines += wrapped(f"{gap.source}: {gap.detail}", width, UNCERTAIN)
@@ -60,7 +61,7 @@ def surroundings(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
     """What keeps jobs off the node or slows them, though it is not the node's own fault."""
     lines: list[Line] = []
     if out := node.annotations.out:
-        lines += wrapped(fault_text.capitalized(out), width, WARN)
+        lines += wrapped(capitalized(out), width, WARN)
     for fault in snapshot.shared_faults([node.name])[:_SHARED_SHOWN]:
         glyph, color = style.fault_glyph(fault)
         lines += wrapped(f"{glyph} {fault.device}: {fault_text.shared_fault(fault, snapshot)}", width, color)
@@ -70,7 +71,7 @@ def surroundings(node: Node, snapshot: Snapshot, width: int) -> list[Line]:
 def not_found(node: Node, width: int) -> list[Line]:
     """The kinds of hardware that its agent looked for and did not find."""
     absent = "; ".join(gap.detail for gap in node.gaps if gap.state is SourceState.ABSENT)
-    return wrapped(f"{fault_text.capitalized(absent)}.", width, DIM) if absent else []
+    return wrapped(f"{capitalized(absent)}.", width, DIM) if absent else []
 
 
 def marks(fault: Fault, snapshot: Snapshot) -> str:

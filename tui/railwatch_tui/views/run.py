@@ -9,7 +9,7 @@ from railwatch.fleet.snapshot import Snapshot
 from railwatch.traffic.live import MAX_GROUPS, MAX_POINTS, MAX_PORTS
 from railwatch.util.text import digits
 from railwatch.v1 import fleet_pb2, traffic_pb2
-from railwatch_tui.text import traffic
+from railwatch_tui.text import bars, traffic
 from railwatch_tui.views import keys
 from railwatch_tui.views.page import Page
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from railwatch_tui.views.launcher import LaunchedRun
 
 # Short of a full block, so that rows stay apart.
-_BARS = "▁▂▃▄▅▆▇"
+_BARS = bars.BARS[:-1]
 _NUMBER_WIDTH = 6
 # A cell is drawn as a warning up to this share of the fastest cell.
 _GOOD_SHARE = 0.7
@@ -101,7 +101,7 @@ def _matrix(live: traffic_pb2.LiveTraffic, width: int) -> list[Line]:
         if span == _NUMBER_WIDTH:
             text = digits(round(found.gbit_per_s / scale, 2)) + ("c" if found.cpu_limited else "")
         else:
-            text = "c" if found.cpu_limited else _BARS[min(len(_BARS) - 1, int(share * len(_BARS)))]
+            text = "c" if found.cpu_limited else _BARS[bars.level(share, 0, 1, len(_BARS))]
         if found.cpu_limited:
             return text.rjust(span), DIM
         return text.rjust(span), GOOD if share > _GOOD_SHARE else WARN

@@ -15,7 +15,7 @@ from railwatch.fleet.rails import RailTotals, add_rails
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.util import units
 from railwatch.v1 import fleet_pb2
-from railwatch_tui.text import traffic
+from railwatch_tui.text import bars, traffic
 from railwatch_tui.views import describe, keys
 from railwatch_tui.views.aggregate import Aggregate, Work, pieces
 from railwatch_tui.views.page import Destination, Page
@@ -24,7 +24,6 @@ from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines, cell, widest
 from railwatch_tui.widgets.style import BAD, BOLD, DIM, GOOD, PLAIN, UNCERTAIN, WARN, Line, Span
 
-_BARS = "▁▂▃▄▅▆▇█"
 _LABEL_WIDTH = 7
 _RAIL_WIDTH = 10
 _TOTALS_WIDTH = 34
@@ -207,7 +206,7 @@ def _bar(port: DeviceSummary) -> Span:
     if port.recent_errors:
         return "e", WARN
     share = 8e-9 * port.tx_bytes_per_s / port.rate_gbit_per_s
-    return _BARS[max(0, min(len(_BARS) - 1, int(share * len(_BARS))))], GOOD
+    return bars.BARS[bars.level(share, 0, 1)], GOOD
 
 
 def _rail_table(rails: list[RailTotals], width: int) -> list[Line]:

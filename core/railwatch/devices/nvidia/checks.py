@@ -11,7 +11,7 @@ from railwatch.faults.model import Action, Severity
 from railwatch.faults.rules import Finding, Rule
 from railwatch.faults.track import DeviceTracker, RuleContext, majority
 from railwatch.readings import Device, TroubleKind
-from railwatch.util.text import counted
+from railwatch.util.text import capitalized, counted
 
 # Each reading, the lowest value that is a fault, and the rule.
 _MEMORY_STATES = (
@@ -79,7 +79,7 @@ def check_recovery_action(context: RuleContext) -> list[Finding] | None:
         severity=asked.severity,
         action=asked.action,
         next_step=asked.next_step,
-        summary=meaning[0].upper() + meaning[1:],
+        summary=capitalized(meaning),
     )
     return [Finding(rule, f"NVML reports recovery action {int(value)}")]
 

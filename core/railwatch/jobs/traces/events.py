@@ -17,8 +17,8 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from railwatch.errors import RailwatchError
-from railwatch.files.disk import MIB
 from railwatch.util.text import clean
+from railwatch.util.units import MIB
 
 MAX_BYTES = 16 << 30
 # The most text that may pass without an event ending.

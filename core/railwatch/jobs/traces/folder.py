@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from railwatch.errors import RailwatchError
-from railwatch.files.disk import MIB
 from railwatch.jobs.profiles.model import MAX_RANKS, ProfiledJob, ProfiledRank, RankDetail
 from railwatch.jobs.traces import ascend, ascend_cluster, kineto, tables
+from railwatch.util.units import MIB
 
 MAX_ENTRIES = 200_000
 _MAX_DEPTH = 3

@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from railwatch.errors import ErrorAbout, RailwatchError, cause_of
-from railwatch.files.disk import MIB, read_text
+from railwatch.files.disk import read_text
 from railwatch.util.text import clean
+from railwatch.util.units import MIB
 
 _T = TypeVar("_T")
 MAX_CSV_BYTES = 4 << 30

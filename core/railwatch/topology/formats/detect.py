@@ -7,11 +7,12 @@ from pathlib import Path
 
 from railwatch.errors import RailwatchError
 from railwatch.files import documents
-from railwatch.files.disk import MIB, read_text
+from railwatch.files.disk import read_text
 from railwatch.topology.formats import ibnetdiscover, kubernetes, slurm_conf
 from railwatch.topology.formats.builder import islands_warning
 from railwatch.topology.graph import Topology
 from railwatch.util.text import quoted
+from railwatch.util.units import MIB
 
 _FIRST_WORDS = re.compile(r"^[ \t]*([^#\s].*)", re.MULTILINE)
 _LOOKS_LIKE_YAML = re.compile(r"[-\[{%]|\w+\s*:")

@@ -4,11 +4,12 @@ import re
 from pathlib import Path
 
 from railwatch.errors import RailwatchError
-from railwatch.files.disk import MIB, read_text
+from railwatch.files.disk import read_text
 from railwatch.files.yaml_tree import Map, compose
 from railwatch.topology.tpu import Family, Shape, divides, parse_shape
 from railwatch.util import hostlist
 from railwatch.util.text import clean, quoted
+from railwatch.util.units import MIB
 
 _KEYS = ("type", "shape_per_node", "shape_per_segment", "nodes_per_pod", "pci_device_id", "vendor_id")
 
