@@ -11,9 +11,8 @@ from railwatch.topology.affinity import NicPairing, PciDevice, PciDistance, pair
 from railwatch.topology.fabric import Fabric, port_id
 from railwatch.util.text import clean
 from railwatch_tui.views import describe
-from railwatch_tui.views.page import Destination, Page
+from railwatch_tui.views.page import Destination, ListPage
 from railwatch_tui.widgets import style
-from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
 from railwatch_tui.widgets.style import DIM, PLAIN, WARN, Line
 
@@ -29,7 +28,7 @@ _CROSSES = {
 }
 
 
-class AffinityPage(Page):
+class AffinityPage(ListPage):
     """A row for each accelerator with its NIC, and then one for each NIC that serves none."""
 
     FILTERS = False
@@ -37,7 +36,6 @@ class AffinityPage(Page):
     def __init__(self, name: str) -> None:
         super().__init__("wiring", watches=name)
         self._node = name
-        self._cursor = Cursor()
         self._pairs: list[NicPairing] = []
 
     def compose(self) -> ComposeResult:
@@ -64,7 +62,7 @@ class AffinityPage(Page):
         # Storage and management ports serve no accelerator.
         rails = [part for part in nics if summaries[part.label].rail is not None] or nics
         self._pairs = pairs(accelerators, rails) + [NicPairing(None, nic) for nic in nics if nic not in rails]
-        self._cursor.follow([pair[:2] for pair in self._pairs])
+        self.cursor.follow([pair[:2] for pair in self._pairs])
 
         own_width = widest((part.label for part in accelerators), 8, 16)
         nic_width = widest((part.label for part in nics), 8, 16)
@@ -108,7 +106,7 @@ class AffinityPage(Page):
             ]
 
         if self._pairs:
-            listing.show(len(self._pairs), line, self._cursor.index)
+            listing.show(len(self._pairs), line, self.cursor.index)
         else:
             listing.show_all(wrapped(waiting, listing.columns, DIM))
 
@@ -117,18 +115,11 @@ class AffinityPage(Page):
         rate = port.note if port.rate_gbit_per_s is None else f"{port.rate_gbit_per_s:g} Gb/s"
         return f"{cell('' if port.rail is None else str(port.rail), 5)}{cable.far if cable else '?'}, {rate}"
 
-    def move(self, rows: int, columns: int = 0) -> None:
-        self._cursor.move(rows)
-
-    def point_at(self, lines: Lines, row: int, column: int) -> None:
-        if lines.id == "list":
-            self._cursor.go_to(row)
-
     def target(self) -> Destination | None:
-        if self._cursor.index is None:
+        if self.cursor.index is None:
             return None
         return Destination(
-            self._node, next(part.label for part in self._pairs[self._cursor.index][:2] if part)
+            self._node, next(part.label for part in self._pairs[self.cursor.index][:2] if part)
         )
 
 

@@ -8,21 +8,19 @@ from railwatch.util import units
 from railwatch.util.names import FLEET
 from railwatch.util.text import counted
 from railwatch_tui.views import describe
-from railwatch_tui.views.page import Destination, Page
+from railwatch_tui.views.page import Destination, ListPage, TextPage
 from railwatch_tui.widgets import style
-from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
 from railwatch_tui.widgets.style import DIM, PLAIN, UNCERTAIN, Line
 
 _WIDE = 110
 
 
-class FaultsPage(Page):
+class FaultsPage(ListPage):
     """The list, above the detail of the fault under the cursor."""
 
     def __init__(self) -> None:
         super().__init__("Faults")
-        self._cursor = Cursor()
         self._faults: list[Fault] = []
 
     def compose(self) -> ComposeResult:
@@ -34,7 +32,7 @@ class FaultsPage(Page):
         faults = [f for f in snapshot.faults if not self.filter or self.filter.matches(f.node, _words(f))]
         self._faults = faults
         self.shown = len(faults), len(snapshot.faults)
-        self._cursor.follow([(fault.node, fault.id) for fault in faults])
+        self.cursor.follow([(fault.node, fault.id) for fault in faults])
         listing = self.lines("list")
         detail = self.lines("detail")
         node_width = widest((fault.node for fault in faults), 6, 22)
@@ -64,7 +62,7 @@ class FaultsPage(Page):
             heading.append([(caveat, UNCERTAIN)])
         heading.append([(" " + row("NODE", "DEVICE", "CODE", "ACTION", "AGE", "SUMMARY"), DIM)])
         self.lines("heading").fit(heading)
-        index = self._cursor.index
+        index = self.cursor.index
         if index is None:
             empty = "No fault matches the filter." if snapshot.faults else "No open faults."
             listing.show_all([[(f"  {empty if snapshot.names else describe.nothing_yet(snapshot)}", DIM)]])
@@ -73,18 +71,11 @@ class FaultsPage(Page):
             listing.show(len(faults), line, index)
             detail.show_all(describe.fault_detail(faults[index], snapshot, detail.columns))
 
-    def move(self, rows: int, columns: int = 0) -> None:
-        self._cursor.move(rows)
-
-    def point_at(self, lines: Lines, row: int, column: int) -> None:
-        if lines.id == "list":
-            self._cursor.go_to(row)
-
     def next_problem(self) -> None:
-        self._cursor.move(1)
+        self.cursor.move(1)
 
     def fault(self) -> Fault | None:
-        return None if self._cursor.index is None else self._faults[self._cursor.index]
+        return None if self.cursor.index is None else self._faults[self.cursor.index]
 
     def target(self) -> Destination | None:
         fault = self.fault()
@@ -108,7 +99,7 @@ def _words(fault: Fault) -> tuple[str, ...]:
     )
 
 
-class FaultPage(Page):
+class FaultPage(TextPage):
     """One fault. It stays on the screen after it has cleared."""
 
     FILTERS = False
@@ -118,9 +109,6 @@ class FaultPage(Page):
         self._target = target
         self._open: Fault | None = None
         self._last: Fault | None = None
-
-    def compose(self) -> ComposeResult:
-        yield Lines("text")
 
     def paint(self, snapshot: Snapshot) -> None:
         text = self.lines("text")
@@ -138,6 +126,3 @@ class FaultPage(Page):
 
     def fault(self) -> Fault | None:
         return self._open
-
-    def move(self, rows: int, columns: int = 0) -> None:
-        self.lines("text").scroll_relative(y=rows, animate=False)

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 
-from textual.app import ComposeResult
-
 from railwatch.faults.model import Health, Severity
 from railwatch.fleet.snapshot import Snapshot
 from railwatch_tui.views import keys
-from railwatch_tui.views.page import Page
+from railwatch_tui.views.page import Page, TextPage
 from railwatch_tui.widgets import style
-from railwatch_tui.widgets.lines import Lines, cell
+from railwatch_tui.widgets.lines import cell
 from railwatch_tui.widgets.style import BAD, DIM, GOOD, KEY, PLAIN, WARN, Line, Span
 
 _LABEL_WIDTH = 16
@@ -36,7 +34,7 @@ _HEADER: tuple[tuple[Span, str], ...] = (
 )
 
 
-class HelpPage(Page):
+class HelpPage(TextPage):
     """The first line names the tabs that it is given."""
 
     HINTS = (keys.MOVE.with_hint("scroll"),)
@@ -49,9 +47,6 @@ class HelpPage(Page):
         for listed, meaning in keys.HELP:
             self._keys.append(("  ".join(key.label for key in listed), meaning))
 
-    def compose(self) -> ComposeResult:
-        yield Lines("text")
-
     def paint(self, snapshot: Snapshot) -> None:
         lines = [_row((label, KEY), meaning) for label, meaning in self._keys]
         lines.append([])
@@ -59,9 +54,6 @@ class HelpPage(Page):
         lines.append([])
         lines += [_row(words, meaning) for words, meaning in _HEADER]
         self.lines("text").show_all(lines)
-
-    def move(self, rows: int, columns: int = 0) -> None:
-        self.lines("text").scroll_relative(y=rows, animate=False)
 
 
 def _row(label: Span, meaning: str) -> Line:

@@ -1,21 +1,19 @@
 """A node's past, as the monitor has kept it."""
 
-from textual.app import ComposeResult
-
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.util.units import DAY_S
 from railwatch.wire.history import History
 from railwatch_tui.text import history
-from railwatch_tui.views.page import Page
-from railwatch_tui.widgets.lines import Lines, wrapped
+from railwatch_tui.views.page import TextPage
+from railwatch_tui.widgets.lines import wrapped
 from railwatch_tui.widgets.style import BOLD, DIM, PLAIN, WARN, Line
 
 _DAYS = 90
 
 
-class HistoryPage(Page):
+class HistoryPage(TextPage):
     """Asks the monitor once, when it opens."""
 
     def __init__(self, config: Config, node: str) -> None:
@@ -24,9 +22,6 @@ class HistoryPage(Page):
         self._node = node
         self._history: History | None = None
         self._note = "Asking the monitor…"
-
-    def compose(self) -> ComposeResult:
-        yield Lines("text")
 
     def on_mount(self) -> None:
         self.run_worker(self._fetch())
@@ -56,6 +51,3 @@ class HistoryPage(Page):
         if not sections:
             lines += wrapped(self._note, text.columns, DIM)
         text.show_all(lines)
-
-    def move(self, rows: int, columns: int = 0) -> None:
-        self.lines("text").scroll_relative(y=rows, animate=False)

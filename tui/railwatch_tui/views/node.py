@@ -14,9 +14,8 @@ from railwatch.fleet.snapshot import Detail, Snapshot
 from railwatch.util import units
 from railwatch_tui.text import faults
 from railwatch_tui.views import describe, keys
-from railwatch_tui.views.page import Destination, Page
+from railwatch_tui.views.page import Destination, ListPage
 from railwatch_tui.widgets import style
-from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
 from railwatch_tui.widgets.plot import CHARTS, Plot, draw_charts
 from railwatch_tui.widgets.style import DIM, PLAIN, Line
@@ -34,7 +33,7 @@ class _Row(NamedTuple):
     fault: Fault | None = None
 
 
-class NodePage(Page):
+class NodePage(ListPage):
     """One list, so that the cursor can rest on a fault, a device or a result."""
 
     HINTS = (keys.NEXT_PROBLEM, keys.AFFINITY, keys.HISTORY)
@@ -42,7 +41,6 @@ class NodePage(Page):
     def __init__(self, name: str) -> None:
         super().__init__(name, watches=name)
         self._node = name
-        self._cursor = Cursor()
         self._rows: list[_Row] = []
 
     def compose(self) -> ComposeResult:
@@ -69,13 +67,13 @@ class NodePage(Page):
         rows = [row for row in every if self.filter.matches("", (text for text, _ in row.line))]
         self._rows = rows
         self.shown = len(rows), len(every)
-        self._cursor.follow([row.key for row in rows])
-        listing.show(len(rows), lambda y: rows[y].line, self._cursor.index)
+        self.cursor.follow([row.key for row in rows])
+        listing.show(len(rows), lambda y: rows[y].line, self.cursor.index)
         self._paint_plots(node, detail, snapshot.monotonic_s, _PLOTS if wide else 2)
 
     def _paint_plots(self, node: Node, detail: Detail, now_s: float, count: int) -> None:
         """Those of the device under the cursor, or else of the first device."""
-        wanted = "" if self._cursor.index is None else self._rows[self._cursor.index].device
+        wanted = "" if self.cursor.index is None else self._rows[self.cursor.index].device
         first = next(iter(node.devices), None)
         device = next((each for each in node.devices if each.id == wanted), first)
         if device is None:
@@ -85,24 +83,17 @@ class NodePage(Page):
         charts = [chart._replace(title=f"{device.id} {chart.title}") for chart in shown]
         draw_charts(self.query(Plot), charts, detail.history.get(device.id, {}), now_s)
 
-    def move(self, rows: int, columns: int = 0) -> None:
-        self._cursor.move(rows)
-
-    def point_at(self, lines: Lines, row: int, column: int) -> None:
-        if lines.id == "list":
-            self._cursor.go_to(row)
-
     def next_problem(self) -> None:
         problems = [index for index, row in enumerate(self._rows) if row.is_problem]
-        later = [index for index in problems if index > (self._cursor.index or 0)]
+        later = [index for index in problems if index > (self.cursor.index or 0)]
         if problems:
-            self._cursor.go_to((later or problems)[0])
+            self.cursor.go_to((later or problems)[0])
 
     def fault(self) -> Fault | None:
-        return None if self._cursor.index is None else self._rows[self._cursor.index].fault
+        return None if self.cursor.index is None else self._rows[self.cursor.index].fault
 
     def target(self) -> Destination | None:
-        return None if self._cursor.index is None else self._rows[self._cursor.index].target
+        return None if self.cursor.index is None else self._rows[self.cursor.index].target
 
 
 def _heading(node: Node, detail: Detail, snapshot: Snapshot, width: int, wide: bool) -> list[Line]:

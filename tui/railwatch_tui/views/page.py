@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Iterable
 from typing import ClassVar, NamedTuple
 
+from textual.app import ComposeResult
 from textual.containers import Vertical
 
 from railwatch.errors import RailwatchError
@@ -11,6 +12,7 @@ from railwatch.faults.model import Fault
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.util import hostlist
 from railwatch_tui.views.keys import Key
+from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines
 
 
@@ -154,3 +156,28 @@ class Page(Vertical):
 
     def next_problem(self) -> None:
         """Move the cursor to the next thing that needs attention."""
+
+
+class ListPage(Page):
+    """A page whose `Lines` called "list" has a cursor."""
+
+    def __init__(self, crumb: str, watches: str | None = None) -> None:
+        super().__init__(crumb, watches)
+        self.cursor = Cursor()
+
+    def move(self, rows: int, columns: int = 0) -> None:
+        self.cursor.move(rows)
+
+    def point_at(self, lines: Lines, row: int, column: int) -> None:
+        if lines.id == "list":
+            self.cursor.go_to(row)
+
+
+class TextPage(Page):
+    """A page of text that scrolls."""
+
+    def compose(self) -> ComposeResult:
+        yield Lines("text")
+
+    def move(self, rows: int, columns: int = 0) -> None:
+        self.lines("text").scroll_relative(y=rows, animate=False)

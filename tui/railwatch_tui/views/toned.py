@@ -3,10 +3,8 @@
 from collections.abc import Hashable, Sequence
 
 from railwatch_tui.text.jobs import lines as text
-from railwatch_tui.views.page import Page
+from railwatch_tui.views.page import ListPage
 from railwatch_tui.widgets import style
-from railwatch_tui.widgets.cursor import Cursor
-from railwatch_tui.widgets.lines import Lines
 
 _STYLES = {
     "": style.PLAIN,
@@ -24,12 +22,11 @@ def toned(line: text.TonedLine) -> style.Line:
     return [(words, _STYLES[tone]) for words, tone in line.spans]
 
 
-class TonedPage(Page):
+class TonedPage(ListPage):
     """A page whose list of toned lines has a cursor."""
 
     def __init__(self, crumb: str) -> None:
         super().__init__(crumb)
-        self.cursor = Cursor()
         self._rows: Sequence[text.TonedLine] = ()
 
     def list_rows(self, rows: Sequence[text.TonedLine], keys: Sequence[Hashable], mark: bool = True) -> None:
@@ -39,10 +36,3 @@ class TonedPage(Page):
 
     def row(self) -> text.TonedLine | None:
         return None if self.cursor.index is None else self._rows[self.cursor.index]
-
-    def move(self, rows: int, columns: int = 0) -> None:
-        self.cursor.move(rows)
-
-    def point_at(self, lines: Lines, row: int, column: int) -> None:
-        if lines.id == "list":
-            self.cursor.go_to(row)
