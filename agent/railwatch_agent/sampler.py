@@ -15,8 +15,8 @@ from railwatch.devices.vendor import VendorSettings
 from railwatch.errors import RailwatchError
 from railwatch.faults.model import Notice
 from railwatch.faults.overrides import RuleOverrides
-from railwatch.node.expected_devices import ExpectedDevices, Remembered
-from railwatch.node.job_registry import JobRegistry, Registered
+from railwatch.node.expected_devices import ExpectedDevices, StoredDevices
+from railwatch.node.job_registry import JobRegistry, StoredJobs
 from railwatch.node.settings import NodeSettings
 from railwatch.node.view import Moment, NodeView
 from railwatch.node.watch import NodeWatch
@@ -92,10 +92,10 @@ class Sampler:
         self._interval_s = config.agent.sample_interval_s
         self.state_id = store.fact("state_id", uuid.uuid4().hex)
         outbox.set_fact("state_id", self.state_id)
-        memory = ExpectedDevices(store.fact("devices", Remembered()), hardware.boot_id)
-        registered = store.fact("jobs", Registered())
+        memory = ExpectedDevices(store.fact("devices", StoredDevices()), hardware.boot_id)
+        registered = store.fact("jobs", StoredJobs())
         if registered.boot_id != hardware.boot_id:
-            registered = Registered(hardware.boot_id)
+            registered = StoredJobs(hardware.boot_id)
         jobs = JobRegistry(registered, config.faults.windows)
         self.watch = NodeWatch(setting_for(node, hardware, config), outbox.ledger, memory, jobs)
         self._change_log = ChangeLog(outbox.ledger)

@@ -13,8 +13,8 @@ from railwatch.devices.log_lines import LogReader
 from railwatch.errors import RailwatchError
 from railwatch.faults.ledger import Ledger
 from railwatch.node import messages
-from railwatch.node.expected_devices import ExpectedDevices, Remembered
-from railwatch.node.job_registry import JobRegistry, Registered
+from railwatch.node.expected_devices import ExpectedDevices, StoredDevices
+from railwatch.node.job_registry import JobRegistry, StoredJobs
 from railwatch.node.sources import PCI
 from railwatch.node.view import Moment
 from railwatch.node.watch import NodeWatch
@@ -37,8 +37,8 @@ _TIMEOUT_DEADLINES = 24
 async def scan(settings: config.Config, root: Path, kernel_log: Path | None) -> node_pb2.Scan:
     node = settings.agent.node or this_host()
     hardware = real_hardware(root, settings.agent)
-    memory = ExpectedDevices(Remembered(), hardware.boot_id)
-    jobs = JobRegistry(Registered(), settings.faults.windows)
+    memory = ExpectedDevices(StoredDevices(), hardware.boot_id)
+    jobs = JobRegistry(StoredJobs(), settings.faults.windows)
     watch = NodeWatch(setting_for(node, hardware, settings), Ledger(), memory, jobs)
     timeout_s = _TIMEOUT_DEADLINES * settings.agent.vendor_deadline_s
     results = await asyncio.gather(*(_sample_once(source, timeout_s) for source in hardware.sources.values()))

@@ -101,7 +101,7 @@ class HistoryDb:
     def action(self, node: str, what: str, by: str = "the monitor") -> None:
         now = timestamp(time.time())
         self.record("action", f"{now} {what}", node, ActionRecord(now, node or None, what, by))
-        self._writer.hurry()
+        self._writer.write_soon()
 
     def report(self, run_id: str, document: bytes) -> None:
         self._add("INSERT OR REPLACE INTO reports VALUES (?, ?, ?)", run_id, time.time(), document)
@@ -113,7 +113,7 @@ class HistoryDb:
         if self.refusal:
             log.warning("the history is kept only in memory: %s", self.refusal)
         # The first flush prunes, and reads the counts of what has been dropped.
-        self._writer.hurry()
+        self._writer.write_soon()
         await self._writer.run()
 
     async def saved(self) -> bool:

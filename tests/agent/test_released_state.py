@@ -11,8 +11,8 @@ import pytest
 from railwatch.faults.holds import Windows
 from railwatch.faults.ledger import Ledger
 from railwatch.faults.past import PastFaults
-from railwatch.node.expected_devices import ExpectedDevices, Remembered
-from railwatch.node.job_registry import JobRegistry, Registered
+from railwatch.node.expected_devices import ExpectedDevices, StoredDevices
+from railwatch.node.job_registry import JobRegistry, StoredJobs
 from railwatch.node.settings import NodeSettings
 from railwatch.node.view import Moment
 from railwatch.node.watch import NodeWatch
@@ -46,8 +46,8 @@ class Upgraded:
             self.watch = NodeWatch(
                 NodeSettings(name, ("nvidia", "ascend", "rdma"), 5.0, lambda pci: None),
                 self.ledger,
-                ExpectedDevices(store.fact("devices", Remembered()), "boot-1"),
-                JobRegistry(store.fact("jobs", Registered()), Windows()),
+                ExpectedDevices(store.fact("devices", StoredDevices()), "boot-1"),
+                JobRegistry(store.fact("jobs", StoredJobs()), Windows()),
             )
         self._passed_s = 0
 
@@ -69,7 +69,11 @@ def test_no_stored_value_is_lost_when_it_is_written_again(dump, tmp_path):
     with contextlib.closing(Store(path)) as store:
         entries = json.loads(encode(store.entries()))
         assert lost_keys(stored(path, "SELECT entry FROM faults"), entries) == []
-        for name, empty in {"devices": Remembered(), "history": PastFaults(), "jobs": Registered()}.items():
+        for name, empty in {
+            "devices": StoredDevices(),
+            "history": PastFaults(),
+            "jobs": StoredJobs(),
+        }.items():
             (old,) = stored(path, f"SELECT value FROM facts WHERE name = '{name}'")
             assert lost_keys(old, json.loads(encode(store.fact(name, empty))), name) == []
 

@@ -37,7 +37,7 @@ async def test_a_flush_that_was_already_under_way_does_not_count_for_a_later_cha
 
     writer = WriteBehind(flush)
     running = asyncio.create_task(writer.run())
-    writer.hurry()
+    writer.write_soon()
     await begun.get()
     later = asyncio.create_task(writer.flushed())
     assert not await writer.flushed(0.01)

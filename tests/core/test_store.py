@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from railwatch.errors import RailwatchError
-from railwatch.node.expected_devices import Remembered
+from railwatch.node.expected_devices import StoredDevices
 from railwatch.runtime.store import SCHEMA_VERSION, Store
 
 
@@ -28,7 +28,7 @@ def test_a_file_of_schema_1_opens_whole(tmp_path):
         ("raised", "xid-79"),
         ("raised", "port-down"),
     ]
-    assert [known.label for known in store.fact("devices", Remembered()).devices.values()] == [
+    assert [known.label for known in store.fact("devices", StoredDevices()).devices.values()] == [
         "mlx5_0",
         "gpu0",
     ]

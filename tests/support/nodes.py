@@ -10,8 +10,8 @@ from railwatch.faults.ledger import Entry, Ledger
 from railwatch.faults.overrides import RuleOverrides
 from railwatch.faults.past import PastFaults
 from railwatch.node import messages
-from railwatch.node.expected_devices import ExpectedDevices, Remembered
-from railwatch.node.job_registry import JobRegistry, Registered
+from railwatch.node.expected_devices import ExpectedDevices, StoredDevices
+from railwatch.node.job_registry import JobRegistry, StoredJobs
 from railwatch.node.settings import NodeSettings
 from railwatch.node.view import Moment
 from railwatch.node.watch import NodeWatch
@@ -54,11 +54,11 @@ class Watched:
         self.now_s, self.boot_id = before.now_s if before else 1000.0, boot_id
         self.bus = None
         rebooted = before and before.boot_id != boot_id
-        entries, history, remembered, registered = [], PastFaults(), Remembered(), Registered()
+        entries, history, remembered, registered = [], PastFaults(), StoredDevices(), StoredJobs()
         if before:
             kept = before.ledger, before.watch.expected.remembered, before.watch.jobs.registered
             stored = msgspec.json.encode((list(kept[0].entries.values()), kept[0].history, *kept[1:]))
-            shape = tuple[list[Entry], PastFaults, Remembered, Registered]
+            shape = tuple[list[Entry], PastFaults, StoredDevices, StoredJobs]
             entries, history, remembered, registered = msgspec.json.decode(stored, type=shape)
         self.ledger = Ledger(entries, history)
         on_bus = lambda pci: None if self.bus is None else pci in self.bus  # noqa: E731
@@ -66,7 +66,7 @@ class Watched:
             NodeSettings(name, sources, 5.0, on_bus, **setting),
             self.ledger,
             ExpectedDevices(remembered, boot_id),
-            JobRegistry(Registered() if rebooted else registered, Windows()),
+            JobRegistry(StoredJobs() if rebooted else registered, Windows()),
         )
         if rebooted:
             self.watch.rebooted(self.now)

@@ -17,7 +17,7 @@ from railwatch.wire.faults import fault_message, read_fault
 from railwatch_agent.api import evidence, self_check
 from railwatch_agent.probes.lease import Lease
 from railwatch_agent.probes.pinger import Pinger
-from railwatch_agent.probes.round import Round, RoundContext
+from railwatch_agent.probes.round import NodeRound, RoundContext
 from railwatch_agent.publisher import Publisher
 from railwatch_agent.sampler import Sampler, now
 
@@ -67,7 +67,7 @@ class AgentService(control_pb2_grpc.AgentServiceServicer):
         async with guarded(context):
             self._lease.require(request.run_id)
             limits.check_tasks(request.tasks)
-            round_ = Round(self._context_for(request.run_id), request.tasks, self._sampler.view())
+            round_ = NodeRound(self._context_for(request.run_id), request.tasks, self._sampler.view())
             await self._lease.begin(request.run_id, round_)
             async with self._during(request.run_id, round_):
                 endpoints, failures = await round_.prepare()
@@ -209,7 +209,7 @@ class AgentService(control_pb2_grpc.AgentServiceServicer):
                 )
 
     @contextlib.asynccontextmanager
-    async def _during(self, run_id: str, round_: Round) -> AsyncIterator[None]:
+    async def _during(self, run_id: str, round_: NodeRound) -> AsyncIterator[None]:
         """Ends the round's workers if this phase fails, or if its leader hangs up."""
         try:
             yield

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from railwatch.readings import Code, Device, Kind, Sample, SourceState, Trouble, TroubleKind, pci_address
 from railwatch_agent.collectors import dcmi
-from railwatch_agent.collectors.dcmi import DcmiError, Out
+from railwatch_agent.collectors.dcmi import DcmiError, OutParameter
 from railwatch_agent.collectors.dcmi_events import FaultEvents
 from railwatch_agent.collectors.vendor_protocol import INIT, SourceAbsent, Trail, process
 
@@ -83,8 +83,8 @@ class Collector:
         self._trail.mark(self._label, INIT if function == "init" else f"dcmi_{function}")
         self._library.call(function, *arguments)
 
-    def _get(self, function: str, chip: _Chip, *arguments: object) -> Out:
-        out = Out()
+    def _get(self, function: str, chip: _Chip, *arguments: object) -> OutParameter:
+        out = OutParameter()
         self._call(function, chip.card, chip.slot, *arguments, out)
         return out
 
@@ -93,11 +93,11 @@ class Collector:
         self._library = dcmi.Library()
         self._call("init")
         with contextlib.suppress(DcmiError):
-            version = Out()
+            version = OutParameter()
             self._call("get_driver_version", version, 256)
             self._versions = {"ascend_driver": version.text()}
-        count = Out()
-        cards = Out()
+        count = OutParameter()
+        cards = OutParameter()
         self._call("get_card_list", count, cards, _MAX_CARDS)
         for card in cards.unpack(f"{min(count.number(), _MAX_CARDS)}i"):
             self._chips += self._chips_of(card)
@@ -111,14 +111,14 @@ class Collector:
 
     def _chips_of(self, card: int) -> Iterator[_Chip]:
         """A chip whose ids cannot be read is still listed, under its card's number."""
-        count = Out()
+        count = OutParameter()
         with contextlib.suppress(DcmiError):
-            self._call("get_device_id_in_card", card, count, Out(), Out())
+            self._call("get_device_id_in_card", card, count, OutParameter(), OutParameter())
         for index in range(min(max(1, count.number("i")), 8)):
             try:
-                logic = Out()
+                logic = OutParameter()
                 self._call("get_device_logic_id", logic, card, index)
-                physical = Out()
+                physical = OutParameter()
                 self._call("get_device_phyid_from_logicid", logic.number(), physical)
                 yield _Chip(card, index, f"npu{physical.number()}", logic.number())
             except DcmiError:
@@ -194,7 +194,7 @@ class Collector:
 
     def _hccs(self, chip: _Chip, npu: Device) -> tuple[float, ...]:
         size = ctypes.byref(ctypes.c_uint(512))
-        counters = Out()
+        counters = OutParameter()
         self._call("get_device_info", chip.card, chip.slot, _HCCS, _HCCS_COUNTERS, counters, size)
         return sum(counters.unpack("16I", 128)), sum(counters.unpack("16I", 192))
 
@@ -203,19 +203,19 @@ class Collector:
         return tuple(counters[position] for position in _PORT_COUNTERS.values())
 
     def _processes(self, chip: _Chip, npu: Device) -> tuple[float, ...]:
-        entries = Out()
-        count = Out()
+        entries = OutParameter()
+        count = OutParameter()
         self._call("get_device_resource_info", chip.card, chip.slot, entries, count)
         listed = range(min(count.number(), _MAX_PROCESSES))
         npu.processes = [process(*entries.unpack("I4xQ", 16 * position)) for position in listed]
         return (len(npu.processes),)
 
     def _codes(self, chip: _Chip, npu: Device) -> tuple[float, ...]:
-        count = Out()
-        codes = Out()
+        count = OutParameter()
+        codes = OutParameter()
         self._call("get_device_errorcode_v2", chip.card, chip.slot, count, codes, _MAX_CODES)
         for code in codes.unpack(f"{min(count.number(), _MAX_CODES)}I"):
-            text = Out()
+            text = OutParameter()
             with contextlib.suppress(DcmiError):
                 self._call(
                     "get_device_errorcode_string", chip.card, chip.slot, ctypes.c_uint(code), text, 256

@@ -38,7 +38,7 @@ class DcmiError(Exception):
         self.code = code
 
 
-class Out:
+class OutParameter:
     """An output parameter. Structs have grown between releases, so it is zeroed and far larger than any."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ from railwatch.errors import Busy, RailwatchError
 from railwatch.node.view import NodeView
 from railwatch.rpc.sockets import LEASE_S
 from railwatch_agent.probes.idle import OwnProcesses, job_on, why_unknown
-from railwatch_agent.probes.round import Round
+from railwatch_agent.probes.round import NodeRound
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ class Lease:
         self._run_id = self._holder = ""
         self._forced = False
         self._timer: asyncio.TimerHandle | None = None
-        self._round: Round | None = None
+        self._round: NodeRound | None = None
         self._closing: set[asyncio.Task[None]] = set()
         self._own = OwnProcesses()
         # The last run to lose the lease, and why.
@@ -67,20 +67,20 @@ class Lease:
             why = self._ended[1] if run_id and run_id == self._ended[0] else "it holds no lease on this node"
             raise RailwatchError(f"the run was stopped: {why}")
 
-    def round(self, run_id: str) -> Round:
+    def round(self, run_id: str) -> NodeRound:
         self.require(run_id)
         if self._round is None:
             raise RailwatchError("no round is prepared")
         return self._round
 
-    async def begin(self, run_id: str, round_: Round) -> None:
+    async def begin(self, run_id: str, round_: NodeRound) -> None:
         """Make this the lease's round, once the last one's workers are gone."""
         self.require(run_id)
         self._close_round()
         self._round = round_
         await self._closed()
 
-    def abandon(self, round_: Round) -> None:
+    def abandon(self, round_: NodeRound) -> None:
         if round_ is self._round:
             self._close_round()
 

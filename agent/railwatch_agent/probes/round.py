@@ -39,7 +39,7 @@ class RoundContext:
     on_measured: Callable[[list[pb.Measurement]], None]
 
 
-class Round:
+class NodeRound:
     """Takes all of this node's tasks through each phase together. The phases must come in order."""
 
     def __init__(self, context: RoundContext, tasks: Sequence[pb.Task], view: NodeView) -> None:

@@ -12,8 +12,8 @@ from railwatch.config import Config
 from railwatch.faults.holds import Windows
 from railwatch.faults.ledger import Ledger, fault_id
 from railwatch.node import messages
-from railwatch.node.expected_devices import ExpectedDevices, Remembered
-from railwatch.node.job_registry import JobRegistry, Registered
+from railwatch.node.expected_devices import ExpectedDevices, StoredDevices
+from railwatch.node.job_registry import JobRegistry, StoredJobs
 from railwatch.node.settings import NodeSettings
 from railwatch.node.watch import NodeWatch
 from railwatch.readings import SourceState
@@ -35,7 +35,7 @@ class _Model:
         self._sources = {"nvidia": Gpus(fabric, name), "rdma": Ports(fabric, name)}
         setting = NodeSettings(name, tuple(self._sources), math.inf, lambda _: True, simulated=True)
         self.watch = NodeWatch(
-            setting, Ledger(), ExpectedDevices(Remembered(), ""), JobRegistry(Registered(), Windows())
+            setting, Ledger(), ExpectedDevices(StoredDevices(), ""), JobRegistry(StoredJobs(), Windows())
         )
         self.watch.log_state(SourceState.OK)
 

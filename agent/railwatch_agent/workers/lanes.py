@@ -37,7 +37,7 @@ def name_of(operation: str) -> str:
     return operation.removeprefix("OPERATION_").lower()
 
 
-class Shape:
+class TaskShape:
     """What all of a task's queue pairs have in common."""
 
     def __init__(self, spec: dict[str, Any], task_id: int, opened: port.OpenPort) -> None:
@@ -93,7 +93,7 @@ class Lane:
     """One queue pair, with its buffers and its completion queue."""
 
     def __init__(
-        self, shape: Shape, pair: dict[str, Any], domain: Any, region: port.MemoryRegion, queue: Any
+        self, shape: TaskShape, pair: dict[str, Any], domain: Any, region: port.MemoryRegion, queue: Any
     ) -> None:
         self.shape = shape
         self.id = pair["id"]
@@ -218,7 +218,7 @@ class Move:
         self.head = self._chain[-1]
 
 
-def build(shape: Shape, events: port.CompletionEvents | None) -> list[Lane]:
+def build(shape: TaskShape, events: port.CompletionEvents | None) -> list[Lane]:
     spec = shape.spec
     opened = shape.port
     pairs = shape.spec["queue_pairs"]

@@ -60,7 +60,7 @@ def run(
             next_ns = meter.next_ns
             measuring = meter.measuring
             paused_until = meter.paused_until_ns
-            dwarfs = meter.dwarfs_ns
+            kept_above_ns = meter.kept_above_ns
             now = clock()
         began = now
         worked = False
@@ -104,7 +104,7 @@ def run(
                 room += messages
                 done.completed += messages
                 took = now - started
-                if measuring and (started >= paused_until or took > dwarfs):
+                if measuring and (started >= paused_until or took > kept_above_ns):
                     shift = took.bit_length() - 7
                     took = took >> shift << shift if shift > 0 else took
                     recent[took] = recent.get(took, 0) + 1

@@ -18,7 +18,7 @@ _ATTEND_NS = 20_000_000
 _LINGER_NS = _SECOND_NS // 4
 _STALL_NS = 30 * _SECOND_NS
 # A report pauses the loop. A latency that spans a pause is kept only if it is this many times as long.
-_DWARFS = 20
+_MIN_LATENCY_PER_PAUSE = 20
 # After waiting this long, a worker yields the CPU. After the longer time, with nothing in flight, it sleeps.
 _YIELD_NS = 50_000
 _SLEEP_NS = 3_000_000
@@ -58,7 +58,7 @@ class Meter:
         # Written by the loop: this second's latencies, and the time in which it had nothing to do.
         self.latency: dict[int, int] = {}
         self.idle_ns = self._slept_ns = 0
-        self.paused_until_ns = self.dwarfs_ns = 0
+        self.paused_until_ns = self.kept_above_ns = 0
         self._since_ns = self._moved_ns = clock()
         self._report_ns = self._since_ns + _SECOND_NS
         self._cpu_ns = time.thread_time_ns()
@@ -149,7 +149,7 @@ class Meter:
         self._channel.report(self._take(now))
         self._report_ns = now + _SECOND_NS
         self.paused_until_ns = clock()
-        self.dwarfs_ns = _DWARFS * (self.paused_until_ns - now)
+        self.kept_above_ns = _MIN_LATENCY_PER_PAUSE * (self.paused_until_ns - now)
 
     def _take(self, now: int) -> dict[str, Any]:
         elapsed_ns = now - self._since_ns

@@ -26,7 +26,7 @@ _PERIOD_S = 1.0
 _MAX_SENT = 4
 
 
-class Rail:
+class PingRail:
     """One port's UD queue pair, which pings one neighbor and answers the pings of its peers."""
 
     def __init__(self, name: str, device: dict[str, str], settings: dict[str, Any]) -> None:
@@ -126,13 +126,13 @@ class Task:
 
     def __init__(self, to_agent: channel.Channel) -> None:
         self._channel = to_agent
-        self._rails: list[Rail] = []
+        self._rails: list[PingRail] = []
 
     def prepare(self, arguments: dict[str, Any]) -> dict[str, Any]:
         troubles = []
         for name, device in arguments["ports"].items():
             try:
-                self._rails.append(Rail(name, device, arguments))
+                self._rails.append(PingRail(name, device, arguments))
             except (PyverbsError, channel.Unavailable) as error:
                 troubles.append(f"{name}: {channel.cause(error)}")
         return {"addresses": [rail.address() for rail in self._rails], "troubles": troubles}

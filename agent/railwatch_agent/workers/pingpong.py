@@ -69,7 +69,11 @@ class PingPong:
                     self.lost += 1
                 continue
             move.completed += 1
-            if timed and meter.measuring and (started >= meter.paused_until_ns or 2 * took > meter.dwarfs_ns):
+            if (
+                timed
+                and meter.measuring
+                and (started >= meter.paused_until_ns or 2 * took > meter.kept_above_ns)
+            ):
                 shift = max(0, took.bit_length() - 7)
                 for counts in (meter.latency, move.latency):
                     counts[took >> shift << shift] = counts.get(took >> shift << shift, 0) + 1

@@ -36,7 +36,7 @@ class Task:
             self._events = (
                 port.CompletionEvents(opened) if spec.get("ping_pong", {}).get("by_event") else None
             )
-            self._lanes = lanes.build(lanes.Shape(spec, arguments["task"]["id"], opened), self._events)
+            self._lanes = lanes.build(lanes.TaskShape(spec, arguments["task"]["id"], opened), self._events)
         except PyverbsError as error:
             code = getattr(error, "error_code", 0)
             hint = ""

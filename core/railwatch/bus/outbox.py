@@ -65,7 +65,7 @@ class Outbox:
     def notice_changes(self) -> None:
         """Call after using the ledger. Events are written at once, and all else within a second."""
         if self.ledger.changes.events:
-            self._writer.hurry()
+            self._writer.write_soon()
 
     async def persist(self) -> None:
         await self._writer.run()

@@ -10,7 +10,7 @@ from railwatch.checks.plan import Plan
 from railwatch.errors import RailwatchError
 
 
-class Recorded(NamedTuple):
+class RecordedBaseline(NamedTuple):
     count_of_results: int
     # The tests whose results are well below those that the file had.
     slower_tests: list[str]
@@ -27,7 +27,7 @@ def destination(plan: Plan, chosen: Path | None) -> Path:
     return path
 
 
-def record(path: Path, outcomes: Sequence[Outcome]) -> Recorded:
+def record(path: Path, outcomes: Sequence[Outcome]) -> RecordedBaseline:
     if any(outcome.error for outcome in outcomes):
         raise RailwatchError("the run did not finish, so no baseline was recorded")
     medians = {key: value for outcome in outcomes for key, value in outcome.medians.items()}
@@ -35,4 +35,4 @@ def record(path: Path, outcomes: Sequence[Outcome]) -> Recorded:
         raise RailwatchError(
             "no healthy node gave a result, so no baseline was recorded: choose others with --nodes"
         )
-    return Recorded(len(medians), baseline.record(path, medians))
+    return RecordedBaseline(len(medians), baseline.record(path, medians))

@@ -86,7 +86,7 @@ class Record(NamedTuple):
     text: str
 
 
-class Saved(NamedTuple):
+class SavedLine(NamedTuple):
     message: str
     # Only the time between two lines of one file means anything.
     stamp_s: float | None
@@ -125,7 +125,7 @@ def starts_with_file_name(message: str) -> bool:
     return _STARTS_WITH_FILE_NAME in message
 
 
-def behind_unknown_prefix(saved: Saved) -> str:
+def behind_unknown_prefix(saved: SavedLine) -> str:
     """The driver's message in a line, after text that is neither a known prefix nor a quotation."""
     if saved.lines > 1 or starts_with_file_name(saved.message):
         return ""
@@ -141,7 +141,7 @@ def parse_record(raw: str) -> Record | None:
     return Record(int(header[1]), int(header[2]) / 1e6, _one_line(raw[header.end() :].partition("\n")[0]))
 
 
-def read_saved(lines: Iterable[str]) -> Iterator[Saved]:
+def read_saved(lines: Iterable[str]) -> Iterator[SavedLine]:
     """The messages in a file's lines, whatever dmesg, syslog or the journal put before them."""
     group: list[_Line] = []
     for line in map(_parse_line, lines):
@@ -175,7 +175,7 @@ def _parse_line(text: str) -> _Line:
     return _Line(text, prefix[0], prefix.start("time") + len("00:00:00"))
 
 
-def _messages(group: list[_Line]) -> Iterator[Saved]:
+def _messages(group: list[_Line]) -> Iterator[SavedLine]:
     """A driver can log twice in one microsecond. Any other line may go on from the one before it."""
     if not group:
         return
@@ -185,9 +185,9 @@ def _messages(group: list[_Line]) -> Iterator[Saved]:
         for line, following in itertools.pairwise(group):
             if not (line.is_whole and following.is_whole):
                 break
-            yield Saved(_one_line(line.message), stamp_s)
+            yield SavedLine(_one_line(line.message), stamp_s)
             start += 1
-    yield Saved(_joined(group[start:]), stamp_s, len(group) - start)
+    yield SavedLine(_joined(group[start:]), stamp_s, len(group) - start)
 
 
 def _joined(lines: list[_Line]) -> str:

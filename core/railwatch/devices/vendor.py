@@ -19,7 +19,7 @@ from railwatch.faults.track import DeviceNotes, DeviceTracker, RuleContext
 from railwatch.readings import Device, Kind
 
 # A check returns all that it finds now, or None if it cannot tell.
-Check = Callable[[RuleContext], list[Finding] | None]
+RuleCheck = Callable[[RuleContext], list[Finding] | None]
 ChassisCheck = Callable[[Sequence[Device], DeviceTracker], list[Finding] | None]
 LineReader = Callable[[str], LogMatch | None]
 
@@ -137,7 +137,7 @@ class Vendor(Struct, frozen=True, kw_only=True):
     # Every rule with a name, whether a check or a log line raises it.
     rules: tuple[Rule, ...]
     # Builds its checks of one device, causes before symptoms. The names are stored with faults.
-    checks: Callable[[VendorSettings], Mapping[str, Check]]
+    checks: Callable[[VendorSettings], Mapping[str, RuleCheck]]
 
     # Its collector calls the vendor's library, and so runs in a supervised child process.
     uses_library: bool = False

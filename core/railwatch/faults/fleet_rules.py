@@ -35,7 +35,7 @@ NODE_LOST = Rule(
 LOST_WITH_JOB = replace(
     NODE_LOST, severity=Severity.CRITICAL, summary="The node stopped reporting while it was running a job"
 )
-TWINNED = Rule(
+DUPLICATE_NAME = Rule(
     "node-twinned",
     Severity.WARNING,
     Action.NONE,
@@ -44,7 +44,7 @@ TWINNED = Rule(
     Clearing.RECOVERY,
     recovery="only one agent reports under the name",
 )
-FINDING_CODES = (NODE_LOST.code, TWINNED.code)
+FINDING_CODES = (NODE_LOST.code, DUPLICATE_NAME.code)
 
 
 _NODES_ARE_BACK = "the nodes report again; a node still lost 5 minutes after the rest gets its own incident"
@@ -146,7 +146,7 @@ SLOW = _outlier(
 )
 ALL = (
     NODE_LOST,
-    TWINNED,
+    DUPLICATE_NAME,
     HOT,
     SLOW,
     SWITCH_PORTS,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from railwatch.faults.fleet_rules import TWINNED
+from railwatch.faults.fleet_rules import DUPLICATE_NAME
 from railwatch.faults.model import Clearing, Fault, Health, Notice, health_of, worst, worst_first
 from railwatch.fleet.annotations import Annotations, ScheduledJob
 from railwatch.readings import Kind, SourceState
@@ -161,7 +161,7 @@ class Node:
     @property
     def name_is_shared(self) -> bool:
         """A short command may get a status from only one of two agents, so the monitor's fault counts too."""
-        return self.has_duplicate or any(fault.code == TWINNED.code for fault in self.monitor_faults)
+        return self.has_duplicate or any(fault.code == DUPLICATE_NAME.code for fault in self.monitor_faults)
 
     @cached_property
     def drain(self) -> bool:

@@ -31,7 +31,7 @@ _AWAITS_PEERS_S = 300.0
 # Agents sample once a second, each at its own moment.
 _NOTICED_WITHIN_S = 2.0
 # A code, and a switch or a block.
-Key = tuple[str, str]
+CauseKey = tuple[str, str]
 
 
 class SharedCause(NamedTuple):
@@ -58,15 +58,15 @@ class Announced(NamedTuple):
 
     fault_ids: Set[str]
     # By symptom's id.
-    causes: Mapping[str, Key]
+    causes: Mapping[str, CauseKey]
     # The most nodes that each cause has had at once.
-    most_nodes: Mapping[Key, int]
+    most_nodes: Mapping[CauseKey, int]
 
 
 class Wait(NamedTuple):
     """How long a cause has had too few symptoms of one kind, with none recovering."""
 
-    key: Key
+    key: CauseKey
     kind: str
     fewest_nodes: int
     waited_s: float
@@ -84,7 +84,7 @@ class Causes:
         # By port fault's id, on the monitor's monotonic clock.
         self._began_s: dict[str, float] = {}
         # A port has one fault while it is down, and another once it is back.
-        self._port_causes: dict[tuple[str, str], Key] = {}
+        self._port_causes: dict[tuple[str, str], CauseKey] = {}
         self._waits = {(wait.key, wait.kind): wait for wait in waits}
         self._evaluated_s: float | None = None
         # By id and count, the flapping faults that a switch's bounces explain, with the switch.
@@ -174,7 +174,7 @@ class Causes:
         return waiting
 
     def _group_ports(
-        self, faults: list[Fault], new: Set[str], found: dict[str, Key], switches: Switches
+        self, faults: list[Fault], new: Set[str], found: dict[str, CauseKey], switches: Switches
     ) -> None:
         """Only a new fault starts a cause, or leftovers would start theirs again."""
         for candidate in switches.candidates(faults):
@@ -188,7 +188,11 @@ class Causes:
                 found |= {f.id: key for f in candidate.faults if f.id in new and f.id not in found}
 
     def _overdue(
-        self, by_key: Mapping[Key, list[Fault]], silent: Set[Key], moment: FleetMoment, announced: Announced
+        self,
+        by_key: Mapping[CauseKey, list[Fault]],
+        silent: Set[CauseKey],
+        moment: FleetMoment,
+        announced: Announced,
     ) -> list[Fault]:
         """The symptoms that have outlasted their cause."""
         passed_s = 0.0 if self._evaluated_s is None else moment.now_s - self._evaluated_s
@@ -229,7 +233,7 @@ class Causes:
         return [(self._explained[f.id, f.count], f) for f in flapping if (f.id, f.count) in self._explained]
 
 
-def _by_key(symptoms: list[Fault], found: Mapping[str, Key]) -> dict[Key, list[Fault]]:
+def _by_key(symptoms: list[Fault], found: Mapping[str, CauseKey]) -> dict[CauseKey, list[Fault]]:
     by_key = defaultdict(list)
     for fault in symptoms:
         if fault.id in found:
@@ -237,7 +241,7 @@ def _by_key(symptoms: list[Fault], found: Mapping[str, Key]) -> dict[Key, list[F
     return by_key
 
 
-def _is_switch_down(key: Key, nodes: int, announced: Announced) -> bool:
+def _is_switch_down(key: CauseKey, nodes: int, announced: Announced) -> bool:
     code, subject = key
     if code != fleet_rules.SWITCH_PORTS.code or nodes < MIN_NODES:
         return False
@@ -245,7 +249,7 @@ def _is_switch_down(key: Key, nodes: int, announced: Announced) -> bool:
     return subject == WHOLE or 2 * nodes >= announced.most_nodes.get(key, 0)
 
 
-def _kinds(key: Key, symptoms: list[Fault]) -> Iterator[tuple[str, list[Fault], list[Fault]]]:
+def _kinds(key: CauseKey, symptoms: list[Fault]) -> Iterator[tuple[str, list[Fault], list[Fault]]]:
     """Each kind of symptom that can be left over, with its faults and those that show the cause."""
     if key[0] != fleet_rules.SWITCH_PORTS.code:
         yield "lost", symptoms, symptoms
@@ -286,7 +290,7 @@ def _rule(code: str, symptoms: list[Fault]) -> Rule:
     return fleet_rules.BLOCK_SILENT if code == fleet_rules.BLOCK_SILENT.code else fleet_rules.FLEET_SILENT
 
 
-def _silences(lost: list[Fault], moment: FleetMoment) -> Iterator[tuple[Key, list[Fault]]]:
+def _silences(lost: list[Fault], moment: FleetMoment) -> Iterator[tuple[CauseKey, list[Fault]]]:
     """Three quarters of a block is our choice, since a few of its nodes may have another power feed."""
     if len(lost) <= 1:
         return

@@ -7,7 +7,7 @@ monitor receives nothing. After each connection, agents also get time to find th
 
 from collections.abc import Mapping
 
-from railwatch.faults.fleet_rules import LOST_WITH_JOB, NODE_LOST, TWINNED
+from railwatch.faults.fleet_rules import DUPLICATE_NAME, LOST_WITH_JOB, NODE_LOST
 from railwatch.faults.ledger import Entry, Ledger
 from railwatch.faults.model import Severity
 from railwatch.faults.rules import Finding, Subject
@@ -76,7 +76,9 @@ class LostNodes:
                 self._since.pop(name, None)
                 back.add(name)
                 if node.has_duplicate:
-                    finding = Finding(TWINNED, "status messages alternate between two MQTT connections")
+                    finding = Finding(
+                        DUPLICATE_NAME, "status messages alternate between two MQTT connections"
+                    )
                     self._ledger.report(name, Subject("", ""), finding, now_unix_s, "name", simulated)
                 continue
             # An agent that was stopped says nothing about the node, or about its job.

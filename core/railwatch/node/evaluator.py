@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from railwatch.devices import common, host, ports, registry
 from railwatch.devices.rates import PortRates
-from railwatch.devices.vendor import Check
+from railwatch.devices.vendor import RuleCheck
 from railwatch.faults.model import Cabling
 from railwatch.faults.rules import Finding, Subject
 from railwatch.faults.track import DeviceTracker, RuleContext
@@ -22,7 +22,7 @@ from railwatch.readings import ACCELERATORS, Device, Function, Kind, Sample, Sou
 from railwatch.topology.fabric import port_id
 
 # These two are for the sources that are no vendor's.
-_CHECKS: dict[str, Mapping[str, Check]] = {"rdma": ports.CHECKS, "host": host.CHECKS}
+_CHECKS: dict[str, Mapping[str, RuleCheck]] = {"rdma": ports.CHECKS, "host": host.CHECKS}
 _VITAL_READINGS = {"rdma": ("state",), "ethernet": ("state",), "host": ("ecc_uncorrected_total",)}
 _PORTS = (Kind.RDMA, Kind.ETHERNET)
 # Our choice: one or two samples can catch a driver or a link in the middle of a change.

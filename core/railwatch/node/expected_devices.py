@@ -17,7 +17,7 @@ class KnownDevice(Struct):
     boot_id: str
 
 
-class Remembered(Struct):
+class StoredDevices(Struct):
     """Stored, so that a device which is absent after a restart is noticed."""
 
     devices: dict[str, KnownDevice] = {}
@@ -30,7 +30,7 @@ class Remembered(Struct):
 class ExpectedDevices:
     """Learns devices from samples, and says which are missing. Store `remembered` when `changed` is set."""
 
-    def __init__(self, remembered: Remembered, boot_id: str) -> None:
+    def __init__(self, remembered: StoredDevices, boot_id: str) -> None:
         self.remembered = remembered
         self.changed = False
         self._known = remembered.devices

@@ -52,7 +52,7 @@ class Registration(Struct):
     called_unix_s: float = 0.0
 
 
-class Registered(Struct):
+class StoredJobs(Struct):
     """Stored, so that a hold outlives a restart of the agent. No job outlives a reboot."""
 
     boot_id: str = ""
@@ -62,7 +62,7 @@ class Registered(Struct):
 class JobRegistry:
     """Answers the calls of one node's jobs. Store `registered` when `changed` is set."""
 
-    def __init__(self, registered: Registered, windows: holds.Windows) -> None:
+    def __init__(self, registered: StoredJobs, windows: holds.Windows) -> None:
         self.registered = registered
         self.windows = windows
         self.changed = False

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 
-class Completed(NamedTuple):
+class CommandResult(NamedTuple):
     status: int
     output: bytes
     errors: bytes
@@ -18,7 +18,7 @@ async def run_command(
     stdin: bytes = b"",
     environment: Mapping[str, str] | None = None,
     own_session: bool = False,
-) -> Completed:
+) -> CommandResult:
     """Raises TimeoutError if time runs out, and another OSError if the program cannot be started.
 
     The program is killed on a timeout or a cancellation. In its own session, Ctrl-C does not reach it.
@@ -37,4 +37,4 @@ async def run_command(
         if process.returncode is None:
             process.kill()
         status = await process.wait()
-    return Completed(status, output, errors)
+    return CommandResult(status, output, errors)

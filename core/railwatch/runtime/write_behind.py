@@ -29,13 +29,13 @@ class WriteBehind:
             for flushed in waiting:
                 flushed.set_result(None)
 
-    def hurry(self) -> None:
+    def write_soon(self) -> None:
         self._wanted.set()
 
     async def flushed(self, timeout_s: float | None = None) -> bool:
         """Waits for the end of a flush that begins after this call. False if time runs out first."""
         flushed = asyncio.get_running_loop().create_future()
         self._waiting.append(flushed)
-        self.hurry()
+        self.write_soon()
         await asyncio.wait([flushed], timeout=timeout_s)
         return flushed.done()

@@ -10,7 +10,7 @@ from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.leader.checks import request
 from railwatch.leader.checks import run as check_run
-from railwatch.leader.checks.estimate import Estimate, forecast
+from railwatch.leader.checks.estimate import Estimate, estimate_run
 from railwatch.leader.checks.run import CheckOptions, CheckRun
 from railwatch.util.text import clean, counted
 from railwatch_tui.commands import detached, leading, output
@@ -32,7 +32,7 @@ def run(config: Config, wanted: plan.Plan, options: CheckOptions, flags: Flags) 
     baseline_path = recording.destination(wanted, options.baseline) if options.recording else None
     for_monitor = request.request_of(wanted, options) if flags.detach else None
     planned = asyncio.run(check_run.plan(config, wanted, options))
-    estimate = forecast(planned)
+    estimate = estimate_run(planned)
     if flags.dry_run:
         _show_estimate(planned, estimate, flags.as_json)
         return 0
@@ -59,7 +59,7 @@ def _show_estimate(planned: CheckRun, estimate: Estimate, as_json: bool) -> None
         return
     if planned.simulated:
         output.say(output.SIMULATED)
-    output.say(*checks.forecast_lines(planned, estimate))
+    output.say(*checks.estimate_lines(planned, estimate))
 
 
 def _confirm(intent: str, is_confirmed: bool) -> None:

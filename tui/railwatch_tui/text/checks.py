@@ -28,7 +28,7 @@ def cost(run: "CheckRun", estimate: "Estimate") -> str:
     return f"{counted(len(nodes), 'node')}{forced} for about {units.duration(estimate.estimate_s)}"
 
 
-def forecast_lines(run: "CheckRun", estimate: "Estimate") -> Iterator[str]:
+def estimate_lines(run: "CheckRun", estimate: "Estimate") -> Iterator[str]:
     rows = [("ROUND", "CHECK", "TESTS", "GROUPS", "TIME", "")]
     for number, step in enumerate(estimate.steps, 1):
         duration = units.duration(step.seconds)

@@ -11,7 +11,7 @@ from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.leader import saved_runs, traffic
 from railwatch.leader.checks import run as check_run
-from railwatch.leader.checks.estimate import forecast
+from railwatch.leader.checks.estimate import estimate_run
 from railwatch.leader.checks.request import options_of, plan_named, require_nodes
 from railwatch.traffic import presets, script
 from railwatch.util import hostlist, units
@@ -107,7 +107,7 @@ async def of_checks(config: Config, request: str) -> LaunchedRun:
     duration = words[2] if len(words) > 2 else None
     run = await check_run.plan(config, plan_named(name, duration), options_of(nodes, False, None, None))
     require_nodes(run)
-    return LaunchedRun(run, checks.cost(run, forecast(run)), _check_ending)
+    return LaunchedRun(run, checks.cost(run, estimate_run(run)), _check_ending)
 
 
 def _words(request: str) -> list[str]:

@@ -24,14 +24,14 @@ class Placement(NamedTuple):
     busbw_gbyte_per_s: float
 
 
-class Row(NamedTuple):
+class SizeRow(NamedTuple):
     message_bytes: int
     out_of_place: Placement
     in_place: Placement
 
 
 class Output(NamedTuple):
-    rows: list[Row]
+    rows: list[SizeRow]
     wrong_values: int
     # Of all sizes and both placements, so it depends on the sweep.
     average_busbw_gbyte_per_s: float
@@ -47,7 +47,7 @@ def parse(text: str) -> Output:
         found = next(filter(None, (row.match(line) for row in _ROWS)), None)
         if found:
             size, *fields = found.groups()
-            rows.append(Row(int(size), *(Placement(*map(float, fields[at : at + 3])) for at in (0, 4))))
+            rows.append(SizeRow(int(size), *(Placement(*map(float, fields[at : at + 3])) for at in (0, 4))))
             # The older column is the largest error, which the footer judges.
             wrong += sum(int(fields[at]) for at in (3, 7) if fields[at].isdigit())
     average = re.search(rf"^[ \t]*# Avg bus bandwidth\s*: ({_NUMBER})", text, re.MULTILINE)

@@ -40,15 +40,15 @@ def is_benign(level: Level) -> bool:
     return RANK[level] <= RANK[Level.SUB_HEALTH]
 
 
-Grade = tuple[Severity, Action, str]
-_NOTE: Grade = (Severity.INFO, Action.NONE, "No action is needed.")
-_RERUN: Grade = (
+LevelGrade = tuple[Severity, Action, str]
+_NOTE: LevelGrade = (Severity.INFO, Action.NONE, "No action is needed.")
+_RERUN: LevelGrade = (
     Severity.CRITICAL,
     Action.RESTART_JOB,
     "Drain the node and restart the affected job. If the error remains, reset the NPU.",
 )
-_SERVICE: Grade = (Severity.CRITICAL, Action.REPAIR, "Drain the node and have the NPU serviced.")
-GRADES: dict[Level, Grade] = {
+_SERVICE: LevelGrade = (Severity.CRITICAL, Action.REPAIR, "Drain the node and have the NPU serviced.")
+GRADES: dict[Level, LevelGrade] = {
     Level.NORMAL: _NOTE,
     Level.NORMAL_NETWORK: _NOTE,
     Level.NOT_HANDLE: _NOTE,

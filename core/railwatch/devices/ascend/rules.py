@@ -5,8 +5,17 @@ import functools
 from msgspec.structs import replace
 
 from railwatch.devices.ascend import escalation
-from railwatch.devices.ascend.levels import GRADES, LINK_DOWN, RANK, Grade, Level, Levels, load, worst_level
-from railwatch.devices.vendor import Check, VendorSettings
+from railwatch.devices.ascend.levels import (
+    GRADES,
+    LINK_DOWN,
+    RANK,
+    Level,
+    LevelGrade,
+    Levels,
+    load,
+    worst_level,
+)
+from railwatch.devices.vendor import RuleCheck, VendorSettings
 from railwatch.faults import holds
 from railwatch.faults.model import Action, Clearing, Severity
 from railwatch.faults.rules import Finding, Rule, span
@@ -34,7 +43,7 @@ SEVERITIES = (
     ("major", GRADES[Level.RESTART]),
     ("critical", GRADES[Level.RESTART]),
 )
-_JOB_ONLY: Grade = (
+_JOB_ONLY: LevelGrade = (
     Severity.WARNING,
     Action.RESTART_JOB,
     "No drain is needed. Restart the affected job.",
@@ -186,7 +195,7 @@ def code_rule(code: str, levels: Levels, text: str, severity: int, escalated: li
     return _graded(rule, grade)
 
 
-def _graded(rule: Rule, grade: Grade) -> Rule:
+def _graded(rule: Rule, grade: LevelGrade) -> Rule:
     return replace(rule, severity=grade[0], action=grade[1], next_step=grade[2])
 
 
@@ -272,7 +281,7 @@ def check_errors(context: RuleContext) -> list[Finding]:
     ]
 
 
-def checks(settings: VendorSettings) -> dict[str, Check]:
+def checks(settings: VendorSettings) -> dict[str, RuleCheck]:
     levels = load(settings.ascend_codes, settings.ascend_customization)
     return {
         "codes": functools.partial(check_codes, levels=levels),

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from railwatch.devices.nvidia import rules, xid_table
-from railwatch.devices.vendor import Check, VendorSettings
+from railwatch.devices.vendor import RuleCheck, VendorSettings
 from railwatch.faults.model import Action, Severity
 from railwatch.faults.rules import Finding, Rule
 from railwatch.faults.track import DeviceTracker, RuleContext, majority
@@ -249,7 +249,7 @@ def check_errors(context: RuleContext) -> list[Finding]:
     return findings
 
 
-def build(settings: VendorSettings) -> dict[str, Check]:
+def build(settings: VendorSettings) -> dict[str, RuleCheck]:
     # Causes come before what can be their symptoms.
     return {
         "memory": check_memory,

@@ -50,7 +50,7 @@ class Estimate(msgspec.Struct, kw_only=True):
     unreachable: list[str]
 
 
-def forecast(run: CheckRun) -> Estimate:
+def estimate_run(run: CheckRun) -> Estimate:
     in_use = run.busy | run.in_maintenance
     idle = [target for name, target in run.targets.items() if name not in in_use]
     steps: list[Step] = []

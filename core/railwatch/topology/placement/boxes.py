@@ -25,7 +25,7 @@ def runs(ring: Group, size: int) -> list[Box]:
     return [twice[start : start + size] for start in range(length)]
 
 
-class Boxed:
+class BoxedFit:
     """A `Fit` for rings or toruses.
 
     `boxes` is by the name of a ring or torus, and `homes` gives that name for each node. One ring or torus

@@ -87,7 +87,7 @@ class Bounds(NamedTuple):
     grain: int = 1
 
 
-class Pooled:
+class PooledFit:
     """A `Fit` for schemes in which any free node of a unit is as good as another."""
 
     def __init__(self, units: Units, size: int, bounds: Bounds, out: Iterable[str]) -> None:

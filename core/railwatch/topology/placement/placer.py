@@ -15,7 +15,7 @@ from railwatch.errors import RailwatchError
 from railwatch.topology import blocks
 from railwatch.topology.graph import Group, Scheme, Topology
 from railwatch.topology.placement import boxes, obstacles, trees
-from railwatch.topology.placement.fits import Bounds, Fit, Pooled, Units
+from railwatch.topology.placement.fits import Bounds, Fit, PooledFit, Units
 from railwatch.topology.torus import shape_text
 from railwatch.topology.tpu import Family
 from railwatch.util import hostlist
@@ -81,19 +81,19 @@ class Placer:
     def fit(self, size: int, out: Iterable[str]) -> Fit:
         topology = self.topology
         if topology.scheme is Scheme.RING:
-            return boxes.Boxed(self._runs(size), self._homes, out)
+            return boxes.BoxedFit(self._runs(size), self._homes, out)
         if topology.scheme is Scheme.TORUS:
-            return boxes.Boxed(
+            return boxes.BoxedFit(
                 {torus.name: list(torus.boxes(size)) for torus in topology.toruses}, self._homes, out
             )
         if self._roots and self._roots.overlap:
-            return trees.Shared(self._roots, size, out)
+            return trees.SharedFit(self._roots, size, out)
         return self._pooled(size, out)
 
     def fit_segments(self, size: int, out: Iterable[str]) -> Fit:
         """For one job's segments. Slurm's `_test_ring` offers one from each ring, however long the ring."""
         if self.topology.scheme is Scheme.RING:
-            return boxes.Boxed(self._runs(size), self._homes, out, most_each=1)
+            return boxes.BoxedFit(self._runs(size), self._homes, out, most_each=1)
         return self.fit(size, out)
 
     def _runs(self, size: int) -> dict[str, list[boxes.Box]]:
@@ -141,9 +141,9 @@ class Placer:
                 return Placed(lowest, [])
         return Placed(list(itertools.islice(fit.jobs(), wanted)), [])
 
-    def _pooled(self, size: int, out: Iterable[str]) -> Pooled:
+    def _pooled(self, size: int, out: Iterable[str]) -> PooledFit:
         if self.topology.scheme is not Scheme.BLOCK:
-            return Pooled(self.units, size, Bounds(), out)
+            return PooledFit(self.units, size, Bounds(), out)
         units = self.units
         base = self._base
         spans = self._spans
@@ -159,7 +159,7 @@ class Placer:
         container = next((span for span in spans if base * span >= size), max(1, len(units.names)))
         group = max((span for span in spans if base * span < size), default=1)
         most_groups = math.ceil(size / (base * group))
-        return Pooled(units, size, Bounds(container, group, most_groups, grain), out)
+        return PooledFit(units, size, Bounds(container, group, most_groups, grain), out)
 
     @cached_property
     def _segments(self) -> Units:
