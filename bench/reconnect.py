@@ -1,4 +1,4 @@
-"""Ten thousand connections come back to a restarted Mosquitto, with the agents' own back-off."""
+"""Ten thousand connections come back to a restarted Mosquitto, with the agents' own backoff."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ CLIENTS = 10_000
 DOWN_S = 2.0
 # Each gives the wait after so many failures. The first is what `railwatch init` gives this many nodes.
 BACKOFFS = {
-    "Railwatch's back-off": lambda failures: delay_s(failures, first_s=10),
+    "Railwatch's backoff": lambda failures: delay_s(failures, first_s=10),
     "a fixed 5 s": lambda _: 5.0,
 }
 

@@ -1,4 +1,4 @@
-"""The real hardware, as found under a file-system root."""
+"""The real hardware, as found under a file system root."""
 
 import functools
 import importlib

@@ -36,7 +36,7 @@ class Injector:
         chance, kinds = self._chance, [kind for kind, (share, *_) in KINDS.items() for _ in range(share)]
         async with asyncio.TaskGroup() as harms:
             for kind in (kind for _ in range(rounds) for kind in chance.sample(kinds, len(kinds))):
-                # A tenth outlast every keep-alive and time-out.
+                # A tenth outlast every keep-alive and timeout.
                 lasts_s = chance.uniform(16, 25) if chance.random() < 0.1 else chance.uniform(0.2, 6)
                 harms.create_task(self._harm(kind, chance.choice(KINDS[kind][1]), lasts_s, chance.random()))
                 await asyncio.sleep(chance.uniform(0, _GAP_S))

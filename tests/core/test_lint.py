@@ -1,4 +1,4 @@
-"""Lint, cables, and a node's inside."""
+"""Lint, cables, and each accelerator's nearest NIC."""
 
 from dataclasses import replace
 from pathlib import Path

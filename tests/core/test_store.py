@@ -6,7 +6,7 @@ import pytest
 
 from railwatch.errors import RailwatchError
 from railwatch.node.expected_devices import StoredDevices
-from railwatch.runtime.store import SCHEMA_VERSION, Store
+from railwatch.runtime.store import _MIGRATIONS, Store
 
 
 def database(path, script):
@@ -37,7 +37,7 @@ def test_a_file_of_schema_1_opens_whole(tmp_path):
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda path: database(path, f"PRAGMA user_version = {SCHEMA_VERSION + 1}"), "a newer Railwatch"),
+        (lambda path: database(path, f"PRAGMA user_version = {len(_MIGRATIONS) + 1}"), "a newer Railwatch"),
         (lambda path: database(path, "CREATE TABLE other (x)"), "not a Railwatch database"),
         (lambda path: path.write_bytes(b"not a database" * 100), "The file is unchanged"),
     ],

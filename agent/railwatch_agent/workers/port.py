@@ -137,7 +137,7 @@ class OpenPort:
 
 
 class CompletionEvents:
-    """A completion channel that can be waited for with a time-out, and without holding the GIL."""
+    """A completion channel that can be waited for with a timeout, and without holding the GIL."""
 
     def __init__(self, port: OpenPort) -> None:
         # pyverbs does not tell its descriptor, but a new one is always the lowest that is free.

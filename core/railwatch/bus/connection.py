@@ -223,7 +223,7 @@ class _Client(aiomqtt.Client):
         return self._connected.done() and not self._connected.cancelled() and not self._connected.exception()
 
     def cut(self) -> None:
-        """Close the socket without a DISCONNECT. aiomqtt leaves it open after a time-out."""
+        """Close the socket without a DISCONNECT. aiomqtt leaves it open after a timeout."""
         if self._disconnected.done():
             self._disconnected.exception()
         else:

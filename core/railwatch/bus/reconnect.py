@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from railwatch.bus.connection import BrokerError
 from railwatch.config import MAX_RECONNECT_DELAY_S, RECONNECT_SPREAD_S
 
-# A connection that drops sooner than this does not reset the back-off.
+# A connection that drops sooner than this does not reset the backoff.
 _STABLE_AFTER_S = 30.0
 
 

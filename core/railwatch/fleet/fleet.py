@@ -187,7 +187,7 @@ class Fleet:
             self.dropped["malformed"] += 1
 
     def tick(self, now_s: float) -> None:
-        """Apply the time-outs of nodes, runs and the monitor."""
+        """Apply the timeouts of nodes, runs and the monitor."""
         while self._report_order:
             node = self.node(next(iter(self._report_order)))
             if node.live:

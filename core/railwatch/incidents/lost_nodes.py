@@ -14,7 +14,7 @@ from railwatch.faults.rules import Finding, Subject
 from railwatch.fleet.node import Contact, Node
 from railwatch.wire.topics import HEARTBEAT_S, SILENT_AFTER_S
 
-# Longer than an agent's longest back-off.
+# Longer than an agent's longest backoff.
 RECONNECT_GRACE_S = 20.0
 
 # How long a node may be out of contact in each way, and the evidence once that has passed.

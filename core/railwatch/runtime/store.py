@@ -21,7 +21,6 @@ _MIGRATIONS = (
     CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
     """,
 )
-SCHEMA_VERSION = len(_MIGRATIONS)
 
 
 class Batch(msgspec.Struct):

@@ -96,8 +96,8 @@ class Stack:
         await self.unless_stopped(foreground())
         return status
 
-    async def unless_stopped(self, job: Awaitable[None]) -> None:
-        await first_of(job, self._first_exit())
+    async def unless_stopped(self, work: Awaitable[None]) -> None:
+        await first_of(work, self._first_exit())
 
     async def _first_exit(self) -> None:
         while True:

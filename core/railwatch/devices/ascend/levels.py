@@ -40,28 +40,39 @@ def is_benign(level: Level) -> bool:
     return RANK[level] <= RANK[Level.SUB_HEALTH]
 
 
-LevelGrade = tuple[Severity, Action, str]
-_NOTE: LevelGrade = (Severity.INFO, Action.NONE, "No action is needed.")
-_RERUN: LevelGrade = (
+class LevelGrade(NamedTuple):
+    """What one of MindCluster's levels means here."""
+
+    severity: Severity
+    action: Action
+    next_step: str
+
+
+_NOTE = LevelGrade(Severity.INFO, Action.NONE, "No action is needed.")
+_RERUN = LevelGrade(
     Severity.CRITICAL,
     Action.RESTART_JOB,
     "Drain the node and restart the affected job. If the error remains, reset the NPU.",
 )
-_SERVICE: LevelGrade = (Severity.CRITICAL, Action.REPAIR, "Drain the node and have the NPU serviced.")
+_SERVICE = LevelGrade(Severity.CRITICAL, Action.REPAIR, "Drain the node and have the NPU serviced.")
 GRADES: dict[Level, LevelGrade] = {
     Level.NORMAL: _NOTE,
     Level.NORMAL_NETWORK: _NOTE,
     Level.NOT_HANDLE: _NOTE,
-    Level.SUB_HEALTH: (Severity.WARNING, Action.NONE, "No drain is needed. Test the NPU when it is idle."),
+    Level.SUB_HEALTH: LevelGrade(
+        Severity.WARNING, Action.NONE, "No drain is needed. Test the NPU when it is idle."
+    ),
     Level.RESTART_REQUEST: _RERUN,
     Level.RESTART_BUSINESS: _RERUN,
-    Level.FREE_RESTART: (
+    Level.FREE_RESTART: LevelGrade(
         Severity.CRITICAL,
         Action.RESET_DEVICE,
         "Drain the node, let running jobs finish, then reset the NPU.",
     ),
-    Level.RESTART: (Severity.CRITICAL, Action.RESET_DEVICE, "Drain the node, then reset the NPU or reboot."),
-    Level.PRE_SEPARATE: (
+    Level.RESTART: LevelGrade(
+        Severity.CRITICAL, Action.RESET_DEVICE, "Drain the node, then reset the NPU or reboot."
+    ),
+    Level.PRE_SEPARATE: LevelGrade(
         Severity.CRITICAL,
         Action.REPAIR,
         "Drain the node, let running jobs finish, then have the NPU and its link inspected.",

@@ -43,7 +43,7 @@ SEVERITIES = (
     ("major", GRADES[Level.RESTART]),
     ("critical", GRADES[Level.RESTART]),
 )
-_JOB_ONLY: LevelGrade = (
+_JOB_ONLY = LevelGrade(
     Severity.WARNING,
     Action.RESTART_JOB,
     "No drain is needed. Restart the affected job.",
@@ -59,7 +59,7 @@ HEALTH = Rule(
     Severity.CRITICAL,
     Action.RESET_DEVICE,
     "The driver reports a health alarm",
-    GRADES[Level.RESTART][2],
+    GRADES[Level.RESTART].next_step,
     Clearing.RECOVERY,
     recovery="the driver no longer reports the error",
     may_ease=True,
@@ -177,12 +177,12 @@ def code_rule(code: str, levels: Levels, text: str, severity: int, escalated: li
         level = Level.NOT_HANDLE
     grade = GRADES[level] if level else SEVERITIES[severity][1]
     if escalated and (
-        level or grade[0] is not Severity.CRITICAL or RANK[worst_level(escalated)] > RANK[Level.RESTART]
+        level or grade.severity is not Severity.CRITICAL or RANK[worst_level(escalated)] > RANK[Level.RESTART]
     ):
         level = worst_level([*escalated, level or Level.NORMAL])
         grade = GRADES[level]
     name = PREFIX + code
-    if name == holds.HCCL_RETRY and grade[0] is not Severity.CRITICAL:
+    if name == holds.HCCL_RETRY and grade.severity is not Severity.CRITICAL:
         grade = _JOB_ONLY
     rule = replace(
         HEALTH,
@@ -196,7 +196,7 @@ def code_rule(code: str, levels: Levels, text: str, severity: int, escalated: li
 
 
 def _graded(rule: Rule, grade: LevelGrade) -> Rule:
-    return replace(rule, severity=grade[0], action=grade[1], next_step=grade[2])
+    return replace(rule, severity=grade.severity, action=grade.action, next_step=grade.next_step)
 
 
 def _finding(code: str, history: CodeHistory, health: int, levels: Levels, now_s: float) -> Finding | None:
