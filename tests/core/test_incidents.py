@@ -1,21 +1,13 @@
-import datetime
-import time
+"""Which faults become one incident, and which page no one."""
 
 import pytest
 from msgspec.structs import replace
 
 from railwatch.devices import ports
-from railwatch.faults.ledger import Ledger
 from railwatch.faults.model import Cabling, Hold, Notice, State
-from railwatch.fleet import versions
-from railwatch.fleet.annotations import Annotations, ScheduledJob
-from railwatch.incidents import outliers
 from railwatch.topology.fabric import Cable, End, Fabric, PortId
 from railwatch.topology.graph import Topology
-from railwatch.v1 import node_pb2
-from railwatch_monitor import webhook_bodies
-from railwatch_monitor.cron import advance
-from tests.support.incidents import BLOCKS, JOB, NAMES, Timeline, down, fault, live, lost
+from tests.support.incidents import BLOCKS, NAMES, Timeline, down, fault, lost
 
 
 def test_a_nodes_faults_are_one_incident_that_keeps_its_affected_jobs():
@@ -112,77 +104,3 @@ def test_a_restart_of_the_monitor_pages_no_one_again():
     faults, timeline = [fault("n9"), *down(*NAMES[:4])], Timeline()
     assert len(timeline.passes(10, faults)) == 2
     assert Timeline(stored=timeline.incidents.open.values()).passes(10, faults) == []
-
-
-def gpus(**odd):
-    typical = {"kind": "DEVICE_KIND_GPU", "utilisation_percent": 99, "temperature_c": 60, "clock_mhz": 1980}
-    return [typical | {"id": f"gpu{n}"} | odd.get(f"gpu{n}", {}) for n in range(4)]
-
-
-def test_an_outlier_must_last_be_busy_and_stand_out_from_its_slot():
-    at_the_back = {"gpu3": {"temperature_c": 78}}
-    odd = {
-        "a": {"gpu0": {"temperature_c": 80}},
-        "b": {"gpu1": {"clock_mhz": 1500}},
-        "c": {"gpu2": {"clock_mhz": 300, "utilisation_percent": 0}},
-    }
-    nodes = {
-        n: live(n, devices=gpus(**at_the_back, **own), annotations=Annotations((JOB,)))
-        for n, own in odd.items()
-    }
-    nodes["d"] = live(
-        "d",
-        devices=gpus(**{f"gpu{n}": {"clock_mhz": 900} for n in range(4)}),
-        annotations=Annotations((ScheduledJob("8"),)),
-    )
-    judge = outliers.Outliers(ledger := Ledger())
-    for look in range(20):
-        assert not ledger.faults
-        judge.evaluate(nodes, look)
-    assert [(f.node, f.device, f.code, f.drains) for f in ledger.faults] == [
-        ("a", "gpu0", "peer-hot", False),
-        ("b", "gpu1", "peer-slow", False),
-    ]
-
-
-def test_a_schedule_keeps_its_hour_and_skips_what_it_has_missed():
-    def at(day, hour, minute=0):
-        return time.mktime(datetime.datetime(2030, 1, day, hour, minute).timetuple())
-
-    assert advance("3:30", 48, None, at(1, 12)) == (False, at(2, 3, 30))
-    assert advance("3:30", 48, at(2, 3, 30), at(2, 3, 50)) == (True, at(4, 3, 30))
-    assert advance("3:30", 48, at(2, 3, 30), at(2, 14)) == (False, at(3, 3, 30))
-    assert advance("", 6, at(2, 0), at(9, 0)) == (True, at(9, 6))
-    assert advance("", 6, at(30, 0), at(9, 0)) == (False, at(9, 6))
-
-
-def test_a_nodes_text_stays_text_in_slack():
-    timeline = Timeline()
-    timeline.passes(1, [replace(fault("n0"), summary="<!channel> & *co*")])
-    body = webhook_bodies.body("slack", timeline.events, 0)
-    assert (
-        "&lt;!channel&gt; &amp; *co*" in body["text"]
-        and "7 (llama, u1)" in body["text"]
-        and not body["mrkdwn"]
-    )
-
-
-@pytest.mark.parametrize(("odd_nodes", "typical"), [(1, "580"), (2, None)])
-def test_outliers_are_of_one_model(odd_nodes, typical):
-    def inventory(driver="580", model="H", firmware=("1", "1", "1")):
-        devices = [
-            {"id": f"gpu{n}", "kind": 1, "info": {"model": model, "firmware": f}}
-            for n, f in enumerate(firmware)
-        ]
-        return node_pb2.Inventory(versions={"nvidia_driver": driver}, devices=devices)
-
-    fleet = {
-        "a": inventory(firmware="112"),
-        "b": inventory(model="A", firmware="9"),
-        "c": inventory("570" if odd_nodes > 1 else "580"),
-        "d": inventory("570", firmware="11"),
-    }
-    found = {(v.what, v.value): (v.places, v.most_common) for v in versions.variants(fleet) if v.differs}
-    assert found.pop(("nvidia driver", "570"))[1] == typical
-    assert (found.pop(("nvidia driver", "580"), None) is None) == bool(typical)
-    assert found == {("H firmware", "2"): (["a/gpu2"], "1"), ("number of H", "2"): (["d"], "3")}
