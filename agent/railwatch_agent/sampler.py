@@ -198,7 +198,7 @@ class Sampler:
         log.debug("collector %s: a sample took %.1f ms", name, 1000 * (sampled.monotonic_s - started_s))
         self._states[name] = sample.state
         self.watch.sample(name, sample, sampled)
-        # The log goes by labels, and the watch has only now made them unique among vendors.
+        # After the watch, which makes labels unique among vendors and undoes a driver's renumbering.
         self._change_log.sampled(name, sample, sampled.monotonic_s)
         self._awaited.discard(name)
         self._changed()

@@ -1,18 +1,26 @@
 """What the agent logs: enough for a first run on new hardware, and nothing while nothing changes."""
 
+import asyncio
+import dataclasses
 import logging
 import os
 import signal
 
 import pytest
 
-from railwatch.config import AgentConfig
+from railwatch.bus.outbox import Outbox
+from railwatch.config import AgentConfig, Config
 from railwatch.errors import RailwatchError
 from railwatch.faults.ledger import Ledger
 from railwatch.readings import Device, Kind, Sample
 from railwatch.runtime import daemon, logs
+from railwatch.runtime.store import Store
+from railwatch.runtime.tasks import first_of
 from railwatch_agent.change_log import ChangeLog
+from railwatch_agent.machine import real_hardware
 from railwatch_agent.probes.processes import ProcessLauncher
+from railwatch_agent.sampler import Sampler
+from tests.support.nodes import TOPICS, gpu
 from tests.support.roots import xid
 from tests.support.waiting import until
 
@@ -76,6 +84,45 @@ def test_a_reading_that_fails_now_and_then_is_logged_once(caplog):
     assert caplog.messages[3:] == [
         "gpu0, gpu1: cannot read power_w: reads 1",
         "gpu0, gpu1: can read power_w again",
+    ]
+
+
+class LosesItsSecondGpu:
+    """After its first sample, the driver gives the third GPU the index of the second."""
+
+    def __init__(self):
+        self.samples = 0
+        self.done = asyncio.Event()
+
+    async def sample(self):
+        self.samples += 1
+        if self.samples == 1:
+            return Sample(devices=[gpu(0), gpu(1), gpu(2)])
+        self.done.set()
+        renumbered = gpu(2)
+        renumbered.label = "gpu1"
+        return Sample(devices=[gpu(0), renumbered])
+
+    async def close(self):
+        pass
+
+
+async def test_a_missing_gpu_is_logged_by_the_label_that_its_fault_has(caplog, root, tmp_path):
+    caplog.set_level(logging.INFO)
+    config = Config(agent=AgentConfig(sample_interval_s=0.05))
+    source = LosesItsSecondGpu()
+    hardware = real_hardware(root.path, config.agent)
+    hardware = dataclasses.replace(hardware, vendors={"nvidia": source}, passive={})
+    store = Store(tmp_path / "agent.db")
+    outbox = Outbox(store, TOPICS)
+    await first_of(Sampler("node1", hardware, config, store, outbox).run(), source.done.wait())
+    await outbox.close()
+    subjects = [message.partition(":")[0] for message in caplog.messages]
+    assert [subject for subject in subjects if "gpu" in subject] == [
+        "found gpu0",
+        "found gpu1",
+        "found gpu2",
+        "gpu1 is no longer listed by the collector nvidia",
     ]
 
 
