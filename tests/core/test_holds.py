@@ -214,3 +214,12 @@ def test_rank_tables(tmp_path):
 def test_a_clock_that_steps_back_does_not_lengthen_a_hold():
     node = Host().wait(86_400).sample(used(gpu(0))).job("register").log(xid(94)).wait(-86_400)
     assert (node.wait(10).states, node.wait(1).states) == ({"xid-94": "held"}, {"xid-94": "active"})
+
+
+def test_a_sample_just_after_the_clock_steps_back_announces_no_longer_hold():
+    node = Host().wait(86_400).sample(used(gpu(0))).job("register").log(xid(94)).wait(11)
+    node.events()
+    node.now_s -= 86_400
+    node.sample(used(gpu(0)))
+    holds = [event.fault.hold for event in node.ledger.take_changes().events]
+    assert [hold.until_unix_s - node.now.unix_s for hold in holds] == [10]

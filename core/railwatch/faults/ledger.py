@@ -289,7 +289,7 @@ class Ledger:
 
     def expire(self, now_s: float) -> None:
         """Ends the faults whose quiet period is over, and the acks that have run out."""
-        self._follow_clock_back(now_s)
+        self.follow_clock_back(now_s)
         self.clear_where(
             lambda e: e.clearing is Clearing.QUIET and now_s - e.fault.last_seen_unix_s >= e.quiet_s,
             "no repeat within the quiet period",
@@ -300,7 +300,7 @@ class Ledger:
             if entry := self.entries.get(acked.id):
                 self._mark_changed(entry, now_s)
 
-    def _follow_clock_back(self, now_s: float) -> None:
+    def follow_clock_back(self, now_s: float) -> None:
         """A clock that steps back must not lengthen a quiet period or a hold."""
         for entry in self.entries.values():
             fault = entry.fault

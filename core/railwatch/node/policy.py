@@ -225,6 +225,8 @@ class FaultPolicy:
         entries = [entry for entry in self.ledger.entries.values() if entry.holdable or entry.fault.hold]
         if not entries:
             return
+        # A sample or a log line can be the first to see the new time.
+        self.ledger.follow_clock_back(self.now_s)
         recent_uces = [
             past
             for past in self.ledger.history.past
