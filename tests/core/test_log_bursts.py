@@ -249,6 +249,15 @@ def test_the_third_parity_error_on_one_link_drains():
     ]
 
 
+def test_parity_errors_leave_the_summary_of_an_equally_severe_xid_74():
+    node = healthy().log(link_error(1 << 8))
+    summary = node.fault.summary
+    assert "connector" in summary
+    for _ in range(3):
+        node.wait(60).log(link_error(1 << 4))
+    assert node.fault.summary == summary
+
+
 def crashes(*bursts):
     node = healthy()
     for burst in bursts:

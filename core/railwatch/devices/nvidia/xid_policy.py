@@ -38,7 +38,8 @@ class XidPolicy(LogPolicy):
         if code == "xid-74" and match.part:
             limit, window_s = self.faults.rules.threshold(xids.THIRD_PARITY_ERROR)
             if tracker.total(match.part, 1, window_s) >= limit:
-                return xids.THIRD_PARITY_ERROR
+                # With a limit it would count as a rate, whose summary replaces that of an open Xid 74.
+                return replace(xids.THIRD_PARITY_ERROR, limit=0)
         return match.rule
 
     def codes_ended_by(self, code: str) -> set[str]:
