@@ -161,3 +161,12 @@ def test_a_slow_search_for_an_absent_library_does_not_make_the_node_unknown():
 def test_a_fault_from_a_clock_that_was_a_day_ahead_clears_on_time():
     node = Watched(rules=site_rules({"xid-31": {"quiet_s": 60}})).wait(86_400).log(xid(31)).wait(10)
     assert node.wait(-86_400).wait(59).ledger.faults and not node.wait(2).ledger.faults
+
+
+def test_too_few_accelerators_does_not_call_a_missing_one_present():
+    node = Watched(accelerators=4).sample(gpu(0), gpu(1), gpu(2)).sample(gpu(0), gpu(1), times=3)
+    summaries = {fault.code: fault.summary for fault in node.view.faults}
+    assert summaries["devices-missing"] == "2 of 4 accelerators are present"
+    # A missing device has its own fault, and needs no second one.
+    node = Watched(accelerators=3).sample(gpu(0), gpu(1), gpu(2)).sample(gpu(0), gpu(1), times=3)
+    assert node.codes == [("device-lost", "gpu2", "critical")]

@@ -248,17 +248,18 @@ class DeviceEvaluator:
         return self._sources.just_booted(now) and not self._expected.seen_this_boot(device.key)
 
     def _judge_count(self, now: Moment) -> None:
-        """A device that is known to be missing has its own fault, and so is counted as present."""
+        """A device that is known to be missing has its own fault, so it alone does not raise this one."""
         sources = self._sources
-        states = [source.sample.state for name, source in sources.by_name.items() if name in self._vendors]
-        if any(state in UNREADABLE_STATES for state in states) or sources.just_booted(now):
+        vendors = [source for name, source in sources.by_name.items() if name in self._vendors]
+        if any(source.sample.state in UNREADABLE_STATES for source in vendors) or sources.just_booted(now):
             return
         count = sum(device.kind in ACCELERATORS for device in sources.devices())
         expected = self._settings.accelerators
         findings = []
         if count < expected:
-            rule = common.TOO_FEW.with_summary(f"{count} of {expected} accelerators are present")
-            findings.append(Finding(rule, f"the drivers list {count}, but agent.accelerators is {expected}"))
+            listed = sum(len(source.sample.devices) for source in vendors)
+            rule = common.TOO_FEW.with_summary(f"{listed} of {expected} accelerators are present")
+            findings.append(Finding(rule, f"the drivers list {listed}, but agent.accelerators is {expected}"))
         self._policy.found(CHASSIS, "count", findings)
 
     def _evaluate_bus(self, now: Moment) -> None:
