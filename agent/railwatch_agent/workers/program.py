@@ -19,7 +19,7 @@ else:
     import channel
 
 _PR_SET_CHILD_SUBREAPER = 36
-# dcgmi stops its diagnostic, and mpirun its remote ranks, only if they are given the rng.
+# dcgmi stops its diagnostic, and mpirun its remote ranks, only if they are given the chance.
 _GRACE_S = 2.0
 _KEPT_CHUNKS = 128
 _CHUNK_BYTES = 64 << 10

@@ -183,7 +183,7 @@ REPLAYS = Rule(
     "No drain is needed. Reseat the GPU or its riser at the next maintenance.",
     Clearing.QUIET,
     HOUR_S,
-    # Gives about 8 a minute on Gen3 x16, which is DCGM_LIMIT_MAX_PCIREPLAY_RATE in NVIDIA's DCGM.
+    # As in the PCIe health watch of NVIDIA's DCGM (modules/health/DcgmHealthWatch.cpp).
     limit=0.06,
     window_s=MINUTE_S,
     when="the limit is for each GT/s and lane: 31 for Gen5 x16",
