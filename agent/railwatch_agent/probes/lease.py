@@ -21,7 +21,8 @@ class Lease:
     def __init__(self, view: Callable[[], NodeView], duration_s: float = LEASE_S) -> None:
         self._view = view
         self._duration_s = duration_s
-        self._run_id = self._holder = ""
+        self._run_id = ""
+        self._holder = ""
         self._forced = False
         self._timer: asyncio.TimerHandle | None = None
         self._round: NodeRound | None = None

@@ -47,7 +47,8 @@ class NodeRound:
         self._runners = [_runner_for(task, view, context.config) for task in tasks]
         self._workers: list[Worker] = []
         self._next_phase = "prepare"
-        self._closed = self._finished = False
+        self._closed = False
+        self._finished = False
 
     async def prepare(self) -> tuple[list[pb.Endpoint], list[pb.Measurement]]:
         self._enter("prepare", then="connect")

@@ -36,7 +36,9 @@ class TrafficRunner(TaskRunner):
         self.device = port
         self._gpu = accelerator(task.rdma.gpu, view) if task.rdma.gpu else None
         self._tally = TaskTally("", task)
-        self._running = self._complete = self._settles = False
+        self._running = False
+        self._complete = False
+        self._settles = False
         self._increases = CounterIncreases()
         self._port_failure = ""
         self.uses_rendezvous = task.rdma.perftest

@@ -20,7 +20,8 @@ class SimulatedWorker:
         self.fabric = fabric
         self.node = node
         self.noise = noise
-        self.stopped = self.complete = False
+        self.stopped = False
+        self.complete = False
         self._woken = asyncio.Event()
 
     async def call(self, operation: str, arguments: Fields, on_progress: OnProgress | None = None) -> Fields:

@@ -202,7 +202,8 @@ class Move:
         self.operation = name_of(work["operation"])
         self.size = work["message_bytes"]
         self.share = work["share"]
-        self.completed = self.reported = 0
+        self.completed = 0
+        self.reported = 0
         self.latency: dict[int, int] = {}
         self.checks = shape.validate and self.operation == "read"
         self.populates = shape.spec["populate"] and self.operation != "read"

@@ -45,7 +45,10 @@ def run(
     move: Any
     due, move = upcoming()
     # `streak` counts the receives since the queues were last found empty.
-    allowance = next_ns = idle_since = streak = 0
+    allowance = 0
+    next_ns = 0
+    idle_since = 0
+    streak = 0
     now = clock()
     posts = move is not None
     while True:

@@ -45,20 +45,25 @@ class Meter:
         self._open_ns = self.start_ns + self._margin_ns
         self._close_ns = self._open_ns + int(spec["duration_s"] * 1e9)
         self.end_ns = self._close_ns + self._margin_ns
-        self.next_ns = self._stopped_ns = 0
+        self.next_ns = 0
+        self._stopped_ns = 0
         self._ends_early = bool(moves) and "pace" not in spec
         self.overrun = False
         # A datagram that finds no receive is dropped, so their receiver never sleeps.
         self._sleeps = not (spec["datagram"] and any(lane.receives for lane in lanes))
         self._listens = any(lane.receives for lane in lanes)
         self._lingers = self._listens and "ping_pong" not in spec
-        self.measuring = self._opened = self._done = False
+        self.measuring = False
+        self._opened = False
+        self._done = False
         # How many more messages may be posted.
         self.allowance = 0
         # Written by the loop: this second's latencies, and the time in which it had nothing to do.
         self.latency: dict[int, int] = {}
-        self.idle_ns = self._slept_ns = 0
-        self.paused_until_ns = self.kept_above_ns = 0
+        self.idle_ns = 0
+        self._slept_ns = 0
+        self.paused_until_ns = 0
+        self.kept_above_ns = 0
         self._since_ns = self._moved_ns = clock()
         self._report_ns = self._since_ns + _SECOND_NS
         self._cpu_ns = time.thread_time_ns()
@@ -73,7 +78,8 @@ class Meter:
             return self._channel.complete and self._lingers and now < self._stopped_ns + _LINGER_NS
         if not self._opened and now >= self._open_ns:
             self._report(now)
-            self.measuring = self._opened = True
+            self.measuring = True
+            self._opened = True
             self.allowance = self._iterations or NEVER
             self._since_ns = self.paused_until_ns = now = clock()
         elif not self._opened:

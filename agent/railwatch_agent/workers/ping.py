@@ -48,7 +48,10 @@ class PingRail:
         # By generation, the peer, and a request for each slot that it may be sent from.
         self._peers: dict[int, tuple[dict[str, Any], list[Any]]] = {}
         self._awaited: dict[int, int] = {}
-        self._number = self._sent = self._posted = self._completed = 0
+        self._number = 0
+        self._sent = 0
+        self._posted = 0
+        self._completed = 0
         self.results: list[dict[str, Any]] = []
         self.fileno = self._events.fileno
 

@@ -33,7 +33,9 @@ class PingPong:
         self._shape = shape = move.lane.shape
         self._unsignaled = move.lane.request(move.operation, move.size, move.head.wr_id, False)
         self._signal_every = max(1, min(_SIGNAL_EVERY, shape.send_depth // 2))
-        self._in_flight = self._seen = self._sent = 0
+        self._in_flight = 0
+        self._seen = 0
+        self._sent = 0
         # The receive to post again, once that is not in a message's way.
         self._spent: Any = None
         self._left = shape.spec["max_batches"] or metering.NEVER

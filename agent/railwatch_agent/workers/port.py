@@ -113,7 +113,8 @@ class OpenPort:
         attributes.ah_attr = self._path(peer, spec["traffic_class"])
         attributes.dest_qp_num = peer["number"]
         attributes.path_mtu = min(self.mtu, peer["mtu"])
-        attributes.rq_psn = attributes.sq_psn = 0
+        attributes.rq_psn = 0
+        attributes.sq_psn = 0
         attributes.max_rd_atomic = min(self.reads, peer["reads"])
         attributes.max_dest_rd_atomic = self.reads
         # Eight tries of 4.096 us x 2^18: a dead path is reported in about nine seconds.
