@@ -57,8 +57,9 @@ class LogBursts:
         subject = self._sources.subject_at(match.where)
         if subject.key not in self._trackers and len(self._trackers) >= _MAX_DEVICES:
             subject = Subject("host", "host")
-        tracker = self._trackers.setdefault(subject.key, DeviceTracker(self._policy.rules))
-        tracker.advance(stamp_s, {})
+        if subject.key not in self._trackers:
+            self._trackers[subject.key] = DeviceTracker(self._policy.rules)
+        self._trackers[subject.key].advance(stamp_s, {})
         if match.effect is Effect.EXPLAINS:
             self.explanations[subject.key] = clean(message)
         elif match.effect in (Effect.ENDS, Effect.RESETS):
