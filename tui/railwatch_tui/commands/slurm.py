@@ -33,7 +33,12 @@ def drains(config: Config, as_json: bool) -> int:
         listed = [{"name": name, "drain": words} for name, words in rows]
         output.print_json({"simulated": standing.simulated, "nodes": listed, "notices": notices})
     else:
-        output.say(*table(rows) or ["No node is drained by Railwatch, and none should be."])
+        if rows:
+            output.say(*table(rows))
+        elif meanings.cannot_use_slurm(standing):
+            output.say("The drains are unknown, because the monitor cannot use Slurm.")
+        else:
+            output.say("Railwatch has drained no node, and no node needs a drain.")
         output.say(*(f"The monitor has a problem: {notice}" for notice in notices))
         if standing.simulated:
             output.say(output.SIMULATED)
