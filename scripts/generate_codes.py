@@ -18,16 +18,18 @@ def table(heading: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 
+def meaning(rule: Rule) -> str:
+    notes = [rule.when] if rule.when else []
+    if rule.limit:
+        notes.insert(0, f"The threshold is {rule.limit:,g} in {span(rule.window_s)}.")
+    elif rule.window_s:
+        notes.append(f"The condition must last {span(rule.window_s)}.")
+    return " ".join([f"{rule.summary}.", *notes]) if notes else rule.summary
+
+
 def rules_table(rules: Iterable[Rule]) -> str:
     def row(rule: Rule) -> tuple[str, ...]:
-        window = (
-            f"limit: {rule.limit:,g} in {span(rule.window_s)}"
-            if rule.limit
-            else f"the condition must last {span(rule.window_s)}"
-        )
-        notes = "; ".join(filter(None, (rule.when, window if rule.window_s else "")))
-        meaning = rule.summary + (f" ({notes})" if notes else "")
-        return f"`{rule.code}`", meaning, rule.severity, f"`{rule.action}`", rule.next_step, rule.clears
+        return f"`{rule.code}`", meaning(rule), rule.severity, f"`{rule.action}`", rule.next_step, rule.clears
 
     return table(("Code", "Meaning", "Severity", "Action", "Next step", "Clears"), map(row, rules))
 
@@ -42,7 +44,8 @@ def page() -> str:
     sections["The monitor's findings"] = rules_table(fleet_rules.ALL)
     opening = (
         "# Fault codes\n\n`make codes` writes this page from the rule tables. [Faults](faults.md) says how a "
-        "line's text, a burst,\na repeat or a site's config can change a fault's severity or action.\n"
+        "log line's text, a burst,\na repeat or a site's config can change a fault's severity and action. "
+        "In a command, replace NODE with the node's name.\n"
     )
     return opening + "".join(f"\n## {title}\n\n{text}" for title, text in sections.items())
 

@@ -11,7 +11,7 @@ NAME = "railwatch-agent"
 
 
 def main() -> None:
-    parser = daemon.argument_parser(NAME, "Watches this node's accelerators and NICs, and runs probes.")
+    parser = daemon.argument_parser(NAME, "Watch this node's accelerators and NICs, and run probes.")
     parser.add_argument("--node", metavar="NAME", help="this node's name (default: the short host name)")
     parser.add_argument(
         "--root",

@@ -7,7 +7,7 @@ import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import Meta, field
@@ -170,6 +170,15 @@ class Config(_Table):
         return self == Config()
 
 
+# By msgspec's name for each type.
+_TYPE_WORDS = {
+    "object": "a table",
+    "array": "a list",
+    "str": "text",
+    "bool": "true or false",
+    "int": "a whole number",
+    "float": "a number",
+}
 _TABLES: dict[str, type[_Table]] = {
     "": Config,
     "broker": BrokerConfig,
@@ -246,13 +255,25 @@ def parse(text: str, path: Path) -> Config:
     return config
 
 
+def _choices(key: str) -> tuple[str, ...]:
+    """The words that this key may be set to. Empty if it is not such a key."""
+    table, _, name = key.rpartition(".")
+    hint = get_type_hints(_TABLES[table]).get(name) if table in _TABLES else None
+    return get_args(hint) if get_origin(hint) is Literal else ()
+
+
 def _explain(error: msgspec.ValidationError) -> _KeyProblem:
     """Restate msgspec's error in TOML's terms, and suggest what an unknown key should have been."""
     cause, _, place = str(error).partition(" - at `$.")
     table = re.sub(r"\[[^]]*\]", "", place.rstrip("`"))
     unknown = re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL)
+    if cause.startswith("Invalid enum value") and (choices := _choices(table)):
+        value = cause.removeprefix("Invalid enum value ")
+        return _KeyProblem(table, f"{clean(value)} is not one of {', '.join(choices)}")
     if not unknown:
-        cause = cause.replace(" | null", "").replace("`object`", "a table").replace("`str`", "text")
+        cause = cause.replace(" | null", "")
+        for name, words in _TYPE_WORDS.items():
+            cause = cause.replace(f"`{name}`", words)
         return _KeyProblem(table, cause[0].lower() + cause[1:].replace("`", ""))
     key = unknown[1]
     known = _TABLES[table].__struct_fields__

@@ -36,11 +36,11 @@ def log_config(config: Config, fleet: Fleet, webhooks: Iterable[str]) -> None:
 
 def _slurm_mode(config: SlurmConfig) -> str:
     if not config.enabled:
-        return "off (slurm.enabled)"
-    drains = "a dry run, which drains no node (slurm.drain)"
+        return "off (slurm.enabled is false)"
+    drains = "a dry run, which drains no node (slurm.drain is false)"
     if config.drain:
         drains = f"drains up to {100 * config.most_drained_share:g}% of its nodes"
-    returns = "returns repaired nodes" if config.undrain else "returns no node (slurm.undrain)"
+    returns = "resumes repaired nodes" if config.undrain else "resumes no node (slurm.undrain is false)"
     return f"polled every {config.poll_s:g} s; {drains}; {returns}"
 
 

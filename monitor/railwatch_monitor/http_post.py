@@ -1,6 +1,7 @@
 """One POST to a site's service, under a time limit for the whole exchange."""
 
 import email.utils
+import os
 import time
 import urllib.request
 from collections.abc import Mapping
@@ -60,7 +61,10 @@ async def post(url: str, body: object, headers: Mapping[str, str]) -> None:
     except TimeoutError:
         raise Unanswered(f"no HTTP response within {TIMEOUT_S:.0f} s") from None
     except aiohttp.ClientConnectorError as error:
-        raise PostFailed(clean(str(error), 200)) from None
+        cause = error.os_error
+        # asyncio's text for these is "Connect call failed", which does not say why.
+        why = os.strerror(cause.errno) if cause.errno and isinstance(cause, ConnectionError) else str(cause)
+        raise PostFailed(clean(f"cannot connect to {error.host}:{error.port}: {why}", 200)) from None
     except (aiohttp.ClientError, OSError, ValueError) as error:
         raise PostFailed(f"no valid HTTP response ({type(error).__name__})") from None
     if status in _REJECTIONS:

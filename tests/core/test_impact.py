@@ -45,7 +45,9 @@ def test_a_cost_leaves_out_only_nodes_that_have_had_their_chance_to_report():
     # One has only a retained status so far, and two not even that.
     say(fleet, "node2", "status", healthy().status(), retained=True)
     fleet.give_up_waiting(["node1"])
-    assert fleet.snapshot(0, 0).impact("node1") == f"{ALONE} (or worse: still waiting for 3 nodes to report)"
+    assert (
+        fleet.snapshot(0, 0).impact("node1") == f"{ALONE} (may be worse: still waiting for 3 nodes to report)"
+    )
     fleet.give_up_waiting()
     assert "4-node job (node[2-4] are also unavailable)" in fleet.snapshot(0, 0).impact("node1")
 

@@ -8,6 +8,7 @@ import pytest
 from railwatch import devices
 from railwatch.devices import catalog
 from railwatch.devices.nvidia import xid_table
+from railwatch.devices.nvidia.vendor import NVIDIA
 from railwatch.faults.overrides import Override
 from railwatch.faults.rules import Rule
 from railwatch.readings import Device, Kind
@@ -28,17 +29,17 @@ def test_a_rates_summary_has_the_total_in_its_window_and_the_sites_limit():
     node = Watched(["rdma"], rules=site_rules({"port-symbol-errors": {"limit": 100}}))
     for total in (1000, 1090, 1128):
         node.sample(port(0, symbol_error_total=total))
-    assert node.fault.summary == "128 symbol errors in 1 hour (limit 100)"
+    assert node.fault.summary == "128 symbol errors in 1 hour (threshold 100)"
     assert node.fault.evidence == ("symbol_error_total rose by 38, to 1,128",)
     node.sample(port(0, symbol_error_total=1130))
-    assert node.fault.summary == "130 symbol errors in 1 hour (limit 100)"
+    assert node.fault.summary == "130 symbol errors in 1 hour (threshold 100)"
 
 
 def test_a_limit_that_depends_on_the_link_is_shown_as_it_applies():
     node = Watched()
     for total in (0, 40):
         node.sample(gpu(0, pcie_replays_total=total, pcie_max_generation=5, pcie_width=16))
-    assert node.fault.summary == "40 PCIe replays in 1 minute (limit 31)"
+    assert node.fault.summary == "40 PCIe replays in 1 minute (threshold 31)"
 
 
 def test_the_log_and_the_counter_give_a_rate_the_same_summary():
@@ -46,7 +47,9 @@ def test_the_log_and_the_counter_give_a_rate_the_same_summary():
     for total in (0, 120):
         counted.sample(Device("host", "host", Kind.HOST, values={"ecc_corrected_total": total}))
     logged = healthy().log("EDAC MC0: 120 CE memory read error on DIMM#0")
-    assert counted.fault.summary == logged.fault.summary == "120 corrected ECC errors in 1 hour (limit 100)"
+    assert (
+        counted.fault.summary == logged.fault.summary == "120 corrected ECC errors in 1 hour (threshold 100)"
+    )
 
 
 def test_a_slow_port_names_the_highest_rate_that_is_expected_and_where_that_comes_from():
@@ -84,3 +87,16 @@ def test_a_device_is_not_healthy_while_it_has_a_fault_from_a_line_that_gives_onl
     node.log(*["systemd-networkd[1]: ib0: Lost carrier"] * 10)
     assert node.fault.device == "ib0"
     assert node.device("ib0").health == node.view.health != "healthy"
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("NVRM: Xid (PCI:0000:18:00): 63, pid=1, Row Remapper", "reset the GPU"),
+        ("NVRM: Xid (PCI:0000:18:00): 94, pid=1, Contained: SM (0x1). RST: No, D-RST: No", "check run"),
+        ("NVRM: Xid (PCI:0000:18:00): 94, pid=1, Contained: SM (0x1). RST: Yes, D-RST: No", "Drain the node"),
+        ("nvidia-nvswitch0: SXid (PCI:0000:c1:00.0): 10004, Non-fatal, Host_thermal_event_start", "airflow"),
+    ],
+)
+def test_the_next_step_fits_the_error_and_not_only_its_class(line, advice):
+    assert advice in NVIDIA.log_reader()(line).rule.next_step

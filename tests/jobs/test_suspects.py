@@ -40,7 +40,7 @@ def test_a_jobs_devices_are_ranked_by_what_the_hour_held():
     ]
     assert suspects.running(nodes) == {JOB: nodes} and 1700 < suspects.watched_s(nodes) < 1800
     assert [(row.node, row.device, row.reasons) for row in suspects.suspects(nodes) if row.score] == [
-        ("broken", "gpu1", ["Xid 79, fell off the bus"]),
+        ("broken", "gpu1", ["Xid 79, GPU fell off the bus"]),
         ("silent", None, ["health unknown: the agent has stopped reporting"]),
         (
             "throttled",

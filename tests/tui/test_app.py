@@ -21,7 +21,7 @@ async def test_the_worst_node_and_its_next_step_are_on_the_first_screen(open_tui
             "3 healthy  1 degraded  1 unhealthy  1 unknown", "node3  UNHEALTHY", "drain, then reboot"
         )
         await tui.shows(
-            "gpu1: Xid 79, fell off the bus", "spine › leaf1 › rack-a", "the agent has never reported"
+            "gpu1: Xid 79, GPU fell off the bus", "spine › leaf1 › rack-a", "the agent has never reported"
         )
         squeezed = tui.text.replace(" ", "")
         assert "rack-a·!X·2/4" in squeezed and "rack-b·?1/2" in squeezed
@@ -63,7 +63,9 @@ async def test_faults_come_worst_first_with_evidence_and_can_be_filtered(open_tu
     async with open_tui() as tui:
         await tui.press("2")
         await tui.shows(
-            "evidence  NVRM: Xid (PCI:0000:28:00): 79", "next      Drain the node", "1 unknown node may have"
+            "evidence  NVRM: Xid (PCI:0000:28:00): 79",
+            "next      Drain the node",
+            "The health of 1 node is unknown",
         )
         assert tui.text.index("Xid 79") < tui.text.index("Xid 92") < tui.text.index("Xid 13")
         await tui.press("slash", *"node[2-3] !critical", "enter")

@@ -55,7 +55,7 @@ class Injection(NamedTuple):
 def parse_injection(text: str, topology: Topology) -> Injection:
     kind, _, target = text.partition(":")
     if kind not in TARGETS:
-        raise RailwatchError(f"--fault {quoted(text)}: the kinds are {', '.join(TARGETS)}")
+        raise RailwatchError(f"--fault {quoted(text)}: unknown kind; the kinds are {', '.join(TARGETS)}")
     target_kind = TARGETS[kind]
     on_device = target_kind in ("gpu", "nic")
     match = re.fullmatch(rf"([^/]+)/{target_kind}([0-7])" if on_device else r"([^/]+)", target)
@@ -64,7 +64,8 @@ def parse_injection(text: str, topology: Topology) -> Injection:
         raise RailwatchError(f"--fault {quoted(text)}: write it as {kind}:{_EXAMPLES[target_kind]}{numbered}")
     names = [switch.name for switch in topology.switches] if target_kind == "switch" else topology.nodes
     if match[1] not in names:
-        raise RailwatchError(f"--fault {quoted(text)}: the demo has no {quoted(match[1])}")
+        what = "switch" if target_kind == "switch" else "node"
+        raise RailwatchError(f"--fault {quoted(text)}: the demo has no {what} {quoted(match[1])}")
     return Injection(kind, match[1], int(match[2]) if on_device else -1)
 
 

@@ -17,7 +17,7 @@ from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.files.disk import read_text
 from railwatch.runtime.tasks import first_of
-from railwatch.runtime.tls import client_context
+from railwatch.runtime.tls import ADDRESS_MISMATCH, HOSTNAME_MISMATCH, client_context
 from railwatch.util.text import clean
 from railwatch.util.units import MIB
 from railwatch.wire.topics import Topics
@@ -112,6 +112,11 @@ class Broker:
         if client.accepted:
             return "the connection was lost"
         if isinstance(cause, ssl.SSLCertVerificationError):
+            if cause.verify_code in (HOSTNAME_MISMATCH, ADDRESS_MISMATCH):
+                return (
+                    f"the broker's certificate was not issued for {self.address.at.host}: "
+                    "use the host name that was given to `railwatch init --broker-host`"
+                )
             return f"the broker's certificate is not trusted ({clean(cause.verify_message)}): check tls.ca"
         if isinstance(cause, socket.gaierror):
             return "the host name does not resolve"

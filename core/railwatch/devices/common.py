@@ -20,12 +20,12 @@ def _rule(code: str, severity: Severity, action: Action, summary: str, next_step
 
 _REBOOT = "Drain the node, then reboot it. If the fault recurs, have the slot, riser and power inspected."
 _WAIT = "Read the node's kernel log. If the fault lasts, it becomes critical and the node must be drained."
-_IF_IT_LASTS = "critical after six times `agent.vendor_deadline_s`"
+_IF_IT_LASTS = "It becomes critical when it has lasted six times as long as `agent.vendor_deadline_s`."
 
 LOST = replace(
     _rule("device-lost", Severity.CRITICAL, Action.REBOOT, "The device is missing", _REBOOT),
     recovery=f"{_RESPONDS}; if it was removed on purpose, {FORGET}",
-    when="the driver reports it lost, or it was in use and has been off the PCI bus for three samples",
+    when="The driver reports it lost, or it was in use and has been off the PCI bus for three samples.",
 )
 UNLISTED = replace(
     LOST,
@@ -36,7 +36,7 @@ UNLISTED = replace(
     next_step="Check that the driver is loaded and bound to the device, and read the kernel log.",
     # Our choice: time for a driver to be unbound and bound again.
     window_s=MINUTE_S,
-    when="it is still on the PCI bus. A warning at first, then critical if the driver lists the others",
+    when="The device is still on the PCI bus. The fault can become critical if the driver lists the others.",
 )
 NOT_PROBED = replace(
     UNLISTED,
@@ -44,7 +44,7 @@ NOT_PROBED = replace(
     summary="The device is on the PCI bus, but no driver lists it",
     recovery="a driver lists the device",
     window_s=0,
-    when="critical if it has no driver and most devices of its model have one",
+    when="It is critical if no driver is bound to the device, but most devices of its model have one.",
 )
 TOO_FEW = Rule(
     "devices-missing",
@@ -54,7 +54,7 @@ TOO_FEW = Rule(
     _REBOOT,
     Clearing.RECOVERY,
     recovery="the expected number of accelerators is present",
-    when="fewer than `agent.accelerators`",
+    when="The expected number is `agent.accelerators`.",
 )
 
 _FIRST = {
@@ -79,7 +79,7 @@ _FIRST = {
         Severity.WARNING,
         Action.NONE,
         "Accelerators are on the PCI bus, but their driver does not start",
-        "Check that the kernel modules are loaded, and that the vendor library has the same version.",
+        "Check that the kernel modules are loaded, and that the vendor library's version matches them.",
     ),
     # A library can crash through its own bugs, so this alone never drains.
     TroubleKind.CRASHED: _rule(

@@ -49,7 +49,8 @@ LINK = Rule(
     Clearing.RECOVERY,
     recovery="the link runs at its full width and speed",
     window_s=30,
-    when="any link above an accelerator or an adapter. An accelerator's low speed counts only under load",
+    when="This applies to every link between the CPU and an accelerator or an adapter. "
+    "An accelerator's low speed counts only under load.",
 )
 MEMORY_UNCORRECTED = Rule(
     "memory-uncorrected",
@@ -58,7 +59,7 @@ MEMORY_UNCORRECTED = Rule(
     "Uncorrectable ECC error in host memory",
     "Drain the node and have the DIMM replaced.",
     Clearing.OPERATOR,
-    when="EDAC logs one, or its count rises",
+    when="The kernel's EDAC driver logged the error, or its error count rose.",
 )
 MEMORY_CORRECTED = Rule(
     "memory-corrected",
@@ -80,7 +81,7 @@ LOG_LOST = Rule(
     "No drain is needed. Look for the lost records in `journalctl -k`, and stop whatever floods the log.",
     Clearing.QUIET,
     HOUR_S,
-    when="the node's health is unknown until this clears",
+    when="The node's health is unknown until this clears.",
 )
 RULES = (AER_FATAL, AER_UNCORRECTED, AER_CORRECTED, LINK, MEMORY_UNCORRECTED, MEMORY_CORRECTED, LOG_LOST)
 

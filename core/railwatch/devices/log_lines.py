@@ -26,7 +26,7 @@ _FIRMWARE = Rule(
     "The NIC firmware has failed",
     "Drain the node, then reboot it. If the fault recurs, update the firmware or replace the NIC.",
     Clearing.REBOOT,
-    when="a command times out, a health poll fails, or an error is unrecoverable",
+    when="The driver logged a command timeout, a failed health poll or an unrecoverable error.",
 )
 _MODULE_HOT = _warning(
     "mlx5-module-hot",

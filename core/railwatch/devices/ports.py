@@ -24,7 +24,7 @@ PORT_DOWN = Rule(
     _CHECK_CABLE,
     Clearing.RECOVERY,
     recovery=_UP_AGAIN,
-    when="an RDMA port that is in use",
+    when="This applies to an RDMA port that is in use.",
 )
 PORT_INACTIVE = Rule(
     "port-inactive",
@@ -43,7 +43,7 @@ INTERFACE_DOWN = Rule(
     "Check the cable and the switch port.",
     Clearing.RECOVERY,
     recovery=_UP_AGAIN,
-    when="a physical Ethernet interface that has been up, and carries no RDMA",
+    when="This applies to a physical Ethernet interface that has been up, and carries no RDMA.",
 )
 FLAPPING = Rule(
     "port-flapping",
@@ -75,14 +75,14 @@ SLOW = Rule(
     "This rail will slow collectives. Reseat or replace the cable, and check the switch port's speed.",
     Clearing.RECOVERY,
     recovery=f"the link is at its expected rate again; if the lower rate is intended, {FORGET}",
-    when="slower than it was before, or than most ports of the same type",
+    when="It is slower than before, or than most ports of its type in the node.",
 )
 SATURATED = Rule(
     "port-counters-blind",
     Severity.INFO,
     Action.NONE,
     "Port counters are saturated and cannot show new errors",
-    "Reset the port's counters, for example with `perfquery -R`. Until then, those errors are missed.",
+    "Reset the port's counters, for example with `perfquery -R`. Until then, new errors go unseen.",
     Clearing.RECOVERY,
     recovery="the counters have been reset",
 )
@@ -91,7 +91,7 @@ UNREADABLE = Rule(
     Severity.INFO,
     Action.NONE,
     "Some port counters cannot be read",
-    "No action is needed if the firmware lacks these counters. The errors that they count are missed.",
+    "No action is needed if the firmware lacks these counters. Railwatch cannot see errors of these kinds.",
     Clearing.RECOVERY,
     recovery="the counters can be read",
 )

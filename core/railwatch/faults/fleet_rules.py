@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from railwatch.faults import check_rules
 from railwatch.faults.model import Action, Clearing, Severity
-from railwatch.faults.rules import Rule
+from railwatch.faults.rules import TEST_WHEN_IDLE, Rule
 from railwatch.util.units import DAY_S, MINUTE_S
 
 
@@ -30,7 +30,7 @@ NODE_LOST = Rule(
     "Check the node's power and network. Then run `systemctl status railwatch-agent` on the node.",
     Clearing.RECOVERY,
     recovery="the node reports again",
-    when="critical, with no drain, if the node was running a job",
+    when="It is critical if the node was running a job, but it never causes a drain.",
 )
 LOST_WITH_JOB = replace(
     NODE_LOST, severity=Severity.CRITICAL, summary="The node stopped reporting while it was running a job"
@@ -54,8 +54,9 @@ SWITCH_PORTS = _shared(
     "Many ports under one switch are down or flapping",
     "Check the switch, its power and the subnet manager. Do not drain any node for this fault.",
     "the ports are up; a port still down 5 minutes after the rest becomes its node's own fault",
-    "half of the ports of a switch, or of one rail of a rack, on three or more nodes; each fails within "
-    "5 minutes of the last, or within 30 s if there is no topology; a warning once all are up",
+    "At least half of the ports of a switch, or of one rail of a rack, have failed, on three or more nodes. "
+    "Each failed within 5 minutes of the one before, or within 30 s if there is no topology. "
+    "The fault becomes a warning once all the ports are up.",
 )
 SWITCH_BOUNCED = replace(SWITCH_PORTS, severity=Severity.WARNING)
 BLOCK_SILENT = _shared(
@@ -63,21 +64,21 @@ BLOCK_SILENT = _shared(
     "Most nodes of this block or leaf have stopped reporting",
     "Check the power and the management switch of these nodes.",
     _NODES_ARE_BACK,
-    "at least three quarters of them, and at least two",
+    "At least three quarters of them are lost, and at least two.",
 )
 FLEET_SILENT = _shared(
     "fleet-silent",
     "Most of the fleet has stopped reporting",
     "Check the network between the nodes and the broker, and run `railwatch doctor`.",
     _NODES_ARE_BACK,
-    "over half of the nodes, at least three, and in more than one block",
+    "Over half of the nodes are lost: at least three, in more than one block.",
 )
 BROKER_DOWN = _shared(
     "broker-down",
     "The monitor cannot reach the MQTT broker",
     "Check the broker's service and its host. Agents keep their alerts until the broker is back.",
     "the monitor reaches the broker again",
-    "for 15 s",
+    "It is raised after 15 s.",
 )
 DRAIN_LIMIT = _shared(
     "drain-limit",
@@ -91,7 +92,7 @@ SLURM_DOWN = replace(
         "The monitor cannot use Slurm",
         "Run `sinfo` as root on the monitor's host. The monitor cannot drain nodes until Slurm answers.",
         "Slurm answers again",
-        "three polls in a row have failed",
+        "Three polls in a row have failed.",
     ),
     severity=Severity.WARNING,
 )
@@ -114,7 +115,7 @@ TEST_PAGE = Rule(
     "No action is needed.",
     Clearing.QUIET,
     MINUTE_S,
-    when="`railwatch doctor --page` is run",
+    when="Someone ran `railwatch doctor --page`.",
 )
 
 
@@ -134,15 +135,15 @@ def _outlier(code: str, summary: str, next_step: str, when: str) -> Rule:
 
 HOT = _outlier(
     "peer-hot",
-    "The accelerator is 15 °C or more hotter than its peers in the same job",
+    "The accelerator is at least 15 °C hotter than its peers in the same job",
     "Check the accelerator's cooling, before throttling slows the job.",
-    "compared with the peers' median",
+    "It is compared with the peers' median.",
 )
 SLOW = _outlier(
     "peer-slow",
     "The accelerator's clock is 10% or more below that of its peers in the same job",
-    "Check its power limit and cooling. When the node is idle, test it with `railwatch check run`.",
-    "compared with the peers' median",
+    f"Check the accelerator's power limit and cooling. Then {TEST_WHEN_IDLE}.",
+    "It is compared with the peers' median.",
 )
 ALL = (
     NODE_LOST,

@@ -160,8 +160,11 @@ def find(node: str, faults: Sequence[Fault], wanted: str) -> Fault:
     if len(matches) == 1:
         return matches[0]
     choices = ", ".join(f"{fault.device}/{fault.code}".lstrip("/") for fault in matches or faults)
-    problem = f"has {wanted} on more than one device" if matches else f"has no fault {quoted(wanted)}"
-    raise RailwatchError(f"{node} {problem}; name one of {choices}" if choices else f"{node} has no faults")
+    if matches:
+        raise RailwatchError(f"{node} has {wanted} on more than one device; name one of {choices}")
+    if faults:
+        raise RailwatchError(f"{node} has no fault {quoted(wanted)}; its open faults are: {choices}")
+    raise RailwatchError(f"{node} has no open faults")
 
 
 def worst(healths: Iterable[Health]) -> Health:

@@ -10,6 +10,7 @@ from railwatch.util.units import HOUR_S, MINUTE_S
 
 # Phrases that several rules share.
 SAVE_EVIDENCE = "For an RMA, save the logs with `railwatch evidence NODE`."
+TEST_WHEN_IDLE = "run `railwatch check run --nodes NODE` when the node is idle"
 FORGET = "use `railwatch faults clear --forget`"
 
 
@@ -41,7 +42,7 @@ class Rule(Struct, frozen=True):
     vendor_level: str = ""
     # Even when it is critical, it pages and takes no node out.
     never_drains: bool = False
-    # For docs/codes.md: when it is raised, where the summary does not say.
+    # For docs/codes.md: sentences on when it is raised, where the summary does not say.
     when: str = ""
 
     def with_summary(self, summary: str) -> "Rule":

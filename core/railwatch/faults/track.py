@@ -91,7 +91,8 @@ class DeviceTracker:
         total = self.total(rule.code, amount, window_s)
         if total < limit * scale:
             return []
-        summary = f"{counted(round(total), noun)} in {span(window_s)} (limit {math.ceil(limit * scale):,})"
+        threshold = math.ceil(limit * scale)
+        summary = f"{counted(round(total), noun)} in {span(window_s)} (threshold {threshold:,})"
         return [Finding(rule.with_summary(summary), evidence)]
 
     def count_rise(self, rule: Rule, counter: str, noun: str, scale: float = 1.0) -> list[Finding]:

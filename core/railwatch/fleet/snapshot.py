@@ -89,7 +89,9 @@ class Snapshot:
             return ""
         impact = self._capacity.cost(name)
         if impact and self.awaited:
-            return f"{impact} (or worse: still waiting for {counted(len(self.awaited), 'node')} to report)"
+            return (
+                f"{impact} (may be worse: still waiting for {counted(len(self.awaited), 'node')} to report)"
+            )
         return impact
 
     def impact_of(self, fault: Fault) -> str:

@@ -12,7 +12,8 @@ def line(event: IncidentEvent | IncidentBrief) -> str:
             f"{head} {'Grouped into a wider incident' if event.folded_into else 'Resolved'}: {event.summary}"
         )
     if event.ack:
-        return f"{head} Acked by {event.ack.by}: {event.summary}. {event.ack.note}".strip()
+        note = f" Note: {event.ack.note}" if event.ack.note else ""
+        return f"{head} Acked by {event.ack.by}: {event.summary}.{note}"
     sentences = [f"{head} {event.severity.upper()} {event.summary}."]
     if event.kind == "shared" and event.nodes:
         sentences.append(f"Nodes: {event.nodes[:200]}.")

@@ -8,7 +8,9 @@ from railwatch.errors import RailwatchError
 from railwatch.files.disk import read_text
 from railwatch.util.units import MIB
 
-_HOSTNAME_MISMATCH = 62
+# OpenSSL's codes for a certificate that was issued for another name or address.
+HOSTNAME_MISMATCH = 62
+ADDRESS_MISMATCH = 64
 
 
 class Credentials(NamedTuple):
@@ -51,8 +53,10 @@ def require_subject(tls: TlsConfig, node: str) -> None:
         try:
             end.do_handshake()
         except ssl.SSLError as error:
-            if getattr(error, "verify_code", None) == _HOSTNAME_MISMATCH:
-                raise RailwatchError(f"{tls.cert}: not the certificate of {node}: check agent.node") from None
+            if getattr(error, "verify_code", None) == HOSTNAME_MISMATCH:
+                raise RailwatchError(
+                    f"{tls.cert}: not the certificate of {node}: check --node and agent.node"
+                ) from None
 
 
 def credentials(tls: TlsConfig) -> Credentials | None:

@@ -97,7 +97,10 @@ class Slurm:
         finally:
             log.debug("%.2f s for %s", time.monotonic() - started_s, shlex.join([program, *words]))
         if status:
-            raise RailwatchError(f"{program}: {clean((errors or output).decode(errors='replace').strip())}")
+            lines = (errors or output).decode(errors="replace").strip().splitlines()
+            # Slurm's programs begin most lines with their own name.
+            said = "; ".join(line.removeprefix(f"{program}: ") for line in lines)
+            raise RailwatchError(f"{program}: {clean(said)}")
         return output
 
 

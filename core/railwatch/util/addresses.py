@@ -31,7 +31,12 @@ def parse_host_port(text: str, default_port: int) -> HostPort:
     match = _HOST_PORT.fullmatch(text)
     host = match and (match["v6"] or match["host"])
     if not match or not host or not all(0 < len(label) < 64 for label in host.removesuffix(".").split(".")):
-        raise RailwatchError(f"{quoted(text)} is not host:port (an IPv6 address goes in brackets)")
+        hint = (
+            "leave out the :// and what comes before it"
+            if "://" in text
+            else "an IPv6 address goes in brackets"
+        )
+        raise RailwatchError(f"{quoted(text)} is not host:port ({hint})")
     port = match["port"]
     if port is None:
         return HostPort(host, default_port)

@@ -34,7 +34,8 @@ def doctor(
     """Check the installation, and say how to fix each problem.
 
     It checks the certificates, the broker and its ACL, the monitor, which nodes are reporting, and this
-    node's agent. The exit status is 1 if there is a problem, or else 2 if something could not be checked.
+    node's agent. The exit status is 1 if there is a problem. Otherwise, it is 2 if
+    something could not be checked.
 
     \b
     Examples:

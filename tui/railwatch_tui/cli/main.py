@@ -232,7 +232,7 @@ def status(
     """Show the health of every node, worst first.
 
     It waits up to 6.5 s for a heartbeat from each node. The exit status is 1 if a node is unhealthy or should
-    be drained, or else 2 if a node's health is unknown.
+    be drained. Otherwise, it is 2 if a node's health is unknown.
 
     \b
     Examples:

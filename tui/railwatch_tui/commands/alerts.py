@@ -94,7 +94,8 @@ async def _follow(config: Config, incidents: bool, as_json: bool) -> None:
                 raise RailwatchError(str(error)) from None
             has_followed = True
             _note(
-                f"following {broker.address}. For faults that are already open, run `railwatch faults list`"
+                f"following new {'incidents' if incidents else 'alerts'} on {broker.address}. "
+                "For faults that are already open, run `railwatch faults list`"
             )
             await connection.run()
 
@@ -107,7 +108,7 @@ def _alert_line(alert: _AlertBrief) -> str:
     if alert.simulated:
         parts.append("SIMULATED")
     if alert.drain:
-        parts.append("DRAIN")
+        parts.append("DRAIN NEEDED")
     if alert.hold:
         parts.append("held")
     if alert.ack:

@@ -25,9 +25,9 @@ def list_faults(config: Config, wanted: str | None, as_json: bool) -> int:
         for fault in faults:
             advised = replace(fault, next_step=fault_text.next_step(fault, snapshot.node(fault.node)))
             output.say(*output.fault_lines(advised, more=fault_text.effects(fault, snapshot)), "")
-        output.say(f"{counted(len(faults), 'open fault')} on {counted(len(nodes), 'node')}.")
+        output.say(f"Looked at {counted(len(nodes), 'node')}: {counted(len(faults), 'open fault')}.")
         if unknown:
-            output.say(f"These nodes are unknown, and may have more faults: {hostlist.compress(unknown)}")
+            output.say(f"The health of {hostlist.compress(unknown)} is unknown, so there may be more faults.")
         output.say(*status.caveats(config, snapshot, nodes, snapshot.has_roster or wanted is not None))
     return output.exit_status(nodes)
 

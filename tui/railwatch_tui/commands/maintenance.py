@@ -23,7 +23,7 @@ async def _run(config: Config, wanted: str | None, reason: str, duration_s: floa
     if wanted is not None:
         nodes = hostlist.nodes(wanted)
         if not nodes:
-            raise RailwatchError("the hostlist is empty")
+            raise RailwatchError("the hostlist is empty: name at least one node, such as node[1-4]")
     elif local := await operations.local_agent(config):
         nodes = [local[0]]
     else:
@@ -37,7 +37,8 @@ async def _run(config: Config, wanted: str | None, reason: str, duration_s: floa
             print(f"railwatch: {clean(str(answer), 1000)}", file=sys.stderr)
         elif duration_s:
             outcomes[
-                f"in maintenance until {until} UTC: the agent has released the devices and sends no alerts"
+                f"in maintenance until {until} UTC. The agent has released the devices, "
+                "and sends no new alerts"
             ].append(node)
         else:
             outcomes["maintenance ended" if answer.was_in_maintenance else "not in maintenance"].append(node)

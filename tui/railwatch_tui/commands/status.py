@@ -79,7 +79,7 @@ def run(config: Config, wanted: str | None, as_json: bool) -> int:
         tally = ", ".join(words for _, words in faults.tally(Counter(node.health for node in nodes)))
         if out := sum(bool(node.annotations.out) for node in nodes):
             tally += f"; {out:,} out of service in Slurm"
-        output.say(f"{config.cluster}: {counted(len(nodes), 'node')}: {tally}")
+        output.say(f"Cluster {config.cluster}: {counted(len(nodes), 'node')}: {tally}")
         rows = [(fault.device, fault.severity, faults.shared_fault(fault, snapshot)) for fault in shared]
         output.say(*table(rows), *_rows(nodes))
         output.say(*caveats(config, snapshot, nodes, complete))

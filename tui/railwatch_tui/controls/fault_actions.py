@@ -27,7 +27,7 @@ def ask_to_ack(prompt: Prompt, config: Config, fault: Fault) -> None:
     async def start(answer: str) -> None:
         prompt.say_outcome(ack(answer), _WAITING)
 
-    prompt.ask(f"Ack {_title(fault)} for TIME [NOTE]: ", start, "24h ")
+    prompt.ask(f"Ack {_title(fault)} (duration, then a note): ", start, "24h ")
 
 
 def ask_to_clear(prompt: Prompt, config: Config, fault: Fault) -> None:

@@ -158,7 +158,7 @@ def of_agent(
         yield Remark(
             Grade.OK,
             "drivers",
-            "not checked, because of maintenance" if node.maintenance else "all detected devices can be read",
+            "not checked, because of maintenance" if node.maintenance else "no collector has failed",
         )
     for library, trouble in sorted(answer.libraries.items()):
         if trouble:

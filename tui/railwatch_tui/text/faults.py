@@ -57,7 +57,7 @@ def occurrences(fault: Fault, now_unix_s: float) -> str:
 
 
 def how_often(fault: Fault) -> str:
-    times = f"seen {counted(fault.count, 'time')}"
+    times = "seen once" if fault.count == 1 else f"seen {fault.count:,} times"
     return f"{times} in {fault.incidents:,} bursts" if fault.incidents > 1 else times
 
 
@@ -128,14 +128,14 @@ def cable(fault: Fault) -> str:
     ends = fault.cabling
     if not ends or not ends.switch:
         return ""
-    near = f"{ends.port.adapter} port {ends.port.number} ({guid_text(ends.port.guid)})"
-    return f"{near} to {ends.switch} port {ends.switch_port} ({guid_text(ends.switch_guid)})"
+    near = f"{ends.port.adapter} port {ends.port.number} (GUID {guid_text(ends.port.guid)})"
+    return f"{near} to {ends.switch} port {ends.switch_port} (GUID {guid_text(ends.switch_guid)})"
 
 
 def maintenance(node: Node, now_unix_s: float) -> str:
     notice = node.maintenance
     if notice and notice.until_unix_s > now_unix_s:
-        return f"in maintenance {_notice(notice, now_unix_s)}"
+        return f"in maintenance, set {_notice(notice, now_unix_s)}"
     return ""
 
 
@@ -146,7 +146,8 @@ def _notice(notice: Notice, now_unix_s: float) -> str:
 
 def cleared(fault: Fault, forgotten: bool = False) -> str:
     then = (
-        "Devices and links that are missing or down there are no longer expected."
+        "The agent has forgotten the device's earlier state. "
+        "It can still raise the fault from the config, or by comparison with the node's other hardware."
         if forgotten
         else "If the cause remains, the fault will be raised again."
     )

@@ -57,7 +57,7 @@ _TITLES = {
     "hccs_crc_errors_total": "HCCS CRC errors",
     "hccs_retries_total": "HCCS retries",
     "network_health": "network health code",
-    "vendor_health": "health by the driver",
+    "vendor_health": "driver-reported health",
     # Ports.
     "rate_gbit_per_s": "link rate",
     "recent_errors": "errors, last 5 min",
@@ -82,16 +82,16 @@ _TITLES = {
     "port_rcv_errors_total": "port receive errors",
     "port_rcv_remote_physical_errors_total": "remote physical errors",
     "port_xmit_discards_total": "packets discarded unsent",
-    "port_xmit_wait_total": "ticks waiting to send",
+    "port_xmit_wait_total": "PortXmitWait (ticks)",
     "retrans_timeout_events_total": "retransmission timeouts",
     "rp_cnp_handled_total": "CNPs handled",
     "symbol_error_total": "symbol errors",
     # The agent's own sums.
-    "hour_clock_mhz": "last hour: clock if busy",
+    "hour_clock_mhz": "last hour: clock at load",
     "hour_congestion": "last hour: congestion",
     "hour_errors": "last hour: errors",
     "hour_throttled_percent": "last hour: throttled",
-    "hour_watched_s": "last hour: monitored for",
+    "hour_watched_s": "last hour: time monitored",
 }
 
 _NO_YES = ("no", "yes")

@@ -58,7 +58,7 @@ class FaultsPage(ListPage):
 
         heading: list[Line] = []
         if unknown := snapshot.counts[Health.UNKNOWN]:
-            caveat = f"? {counted(unknown, 'unknown node')} may have faults that are not listed."
+            caveat = f"? The health of {counted(unknown, 'node')} is unknown, so there may be more faults."
             heading.append([(caveat, UNCERTAIN)])
         heading.append([(" " + row("NODE", "DEVICE", "CODE", "ACTION", "AGE", "SUMMARY"), DIM)])
         self.lines("heading").fit(heading)

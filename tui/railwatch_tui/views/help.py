@@ -22,12 +22,12 @@ _GLYPHS: tuple[tuple[Span, str], ...] = (
     (style.IN_MAINTENANCE, "in maintenance"),
     (style.OUT_IN_SLURM, "drained or down in Slurm"),
     (style.BEHIND_A_FAULT, "healthy, but behind a switch or a link that has a fault"),
-    (("▁▄█", GOOD), "what a rail sends, as a share of its link rate"),
+    (("▁▄█", GOOD), "a rail's send rate, as a share of its link rate"),
     (("e", WARN), "a rail with errors in the last five minutes"),
 )
 _HEADER: tuple[tuple[Span, str], ...] = (
     (("last report", DIM), "the time since any node last reported"),
-    (("may be more", PLAIN), "no monitor or config lists the nodes, so some may be missing"),
+    (("may be more", PLAIN), "more nodes may exist: no monitor or config lists them all"),
     (("monitor DOWN", BAD), "the monitor is not reporting, so no one is being paged"),
     (("monitor problem", WARN), "the monitor has a problem, which `railwatch status` shows"),
     (("bad messages", WARN), "MQTT messages that were dropped as malformed or too large"),

@@ -76,13 +76,13 @@ INTERRUPT = Key("ctrl+c", "quit", {"ctrl+c": "quit"}, priority=True)
 
 # The help page's lines, after the one for the tabs. Each fits in 63 columns.
 HELP: tuple[tuple[tuple[Key, ...], str], ...] = (
-    ((MOVE,), "move; PgUp and PgDn by a page, g and G to the start and end"),
+    ((MOVE,), "move; PgUp and PgDn move a page; g and G go to the top and end"),
     ((OPEN,), "open the node, device, fault, job or run under the cursor"),
-    ((BACK,), "clear the filter, or else go back"),
+    ((BACK,), "clear the filter, or go back if there is none"),
     ((NEXT_PROBLEM,), "go to the next problem"),
-    ((FILTER,), "filter by words or a hostlist; ! excludes: xid !node[1-8]"),
+    ((FILTER,), "filter by words or hostlist; ! excludes, as in: xid !node[1-8]"),
     ((JUMP,), "jump to a node by name"),
-    ((PAUSE, THEME), "pause the screen; switch between light and dark"),
+    ((PAUSE, THEME), "pause the screen; switch between the light and dark themes"),
     ((SHOW_HELP,), "show or close this page"),
     ((QUIT, INTERRUPT), "quit"),
     ((ACK,), "ack the fault: silence it for a time, with a note"),

@@ -138,7 +138,7 @@ class TopologyPage(Page):
         if self._collapsed_levels:
             lines.append([(f"Cell: {self._shade.meaning_for_group()}.", DIM)])
         elif self._rows and not lines:
-            lines.append([("Cell: a node. Count: healthy/all nodes.", DIM)])
+            lines.append([("One symbol per node, then healthy/total.", DIM)])
         if self.marked:
             lines.append([(f"{len(self.marked):,} marked: press c to check them", WARN)])
         self.lines("legend").fit(lines)

@@ -63,7 +63,7 @@ HEALTH = Rule(
     Clearing.RECOVERY,
     recovery="the driver no longer reports the error",
     may_ease=True,
-    when="DCMI's health is not OK, and no code explains that. A minor alarm is a warning",
+    when="No error code explains the alarm. A minor alarm is only a warning.",
 )
 UNREACHABLE = Rule(
     "npu-port-unreachable",
@@ -76,7 +76,7 @@ UNREACHABLE = Rule(
     # Our choice, so that one failed test raises nothing.
     window_s=30,
     symptom_of=(f"{PREFIX}{LINK_DOWN}",),
-    when="only if this port could reach it before, or most siblings can",
+    when="It is raised only if this port could reach the address before, or most of the node's NPUs can.",
 )
 PORT_ERRORS = Rule(
     "npu-port-errors",

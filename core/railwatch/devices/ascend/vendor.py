@@ -15,7 +15,9 @@ def _code_tables() -> dict[str, list[Rule] | TextTable]:
         (f"`{level}`", severity, f"`{action}`", step) for level, (severity, action, step) in GRADES.items()
     ]
     return {
-        "Ascend's codes": [replace(rule, when=f"`{rule.vendor_level}`") for rule in known],
+        "Ascend's codes": [
+            replace(rule, when=f"Its MindCluster level is `{rule.vendor_level}`.") for rule in known
+        ],
         "MindCluster's levels": TextTable(("Level", "Severity", "Action", "Next step"), levels),
     }
 

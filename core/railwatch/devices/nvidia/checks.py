@@ -13,15 +13,15 @@ from railwatch.faults.track import DeviceTracker, RuleContext, majority
 from railwatch.readings import Device, TroubleKind
 from railwatch.util.text import capitalized, counted
 
-# Each reading, the lowest value that is a fault, and the rule.
+# Each reading, the lowest value that is a fault, the rule, and what NVML is reporting.
 _MEMORY_STATES = (
-    ("remap_failed", 1, rules.REMAP_FAILED),
-    ("sram_threshold_exceeded", 1, rules.SRAM),
+    ("remap_failed", 1, rules.REMAP_FAILED, "that a row remapping has failed"),
+    ("sram_threshold_exceeded", 1, rules.SRAM, "that the SRAM error threshold is exceeded"),
     # DCGM_LIMIT_MAX_RETIRED_PAGES, in NVIDIA's DCGM.
-    ("retired_pages", 63, rules.RETIRED),
-    ("remap_pending", 1, rules.REMAP_PENDING),
-    ("retirement_pending", 1, rules.REMAP_PENDING),
-    ("ecc_uncorrected_total", 1, rules.UNCORRECTED_EARLIER),
+    ("retired_pages", 63, rules.RETIRED, "a retired page count of {}"),
+    ("remap_pending", 1, rules.REMAP_PENDING, "a pending row remapping"),
+    ("retirement_pending", 1, rules.REMAP_PENDING, "a pending page retirement"),
+    ("ecc_uncorrected_total", 1, rules.UNCORRECTED_EARLIER, "a volatile uncorrectable ECC error count of {}"),
 )
 # NVML's clock reasons that are not normal. Idling and the power cap are.
 _HW_SLOWDOWN = 0x8
@@ -88,17 +88,19 @@ def check_memory(context: RuleContext) -> list[Finding] | None:
     gpu = context.device
     findings = []
     if rise := context.tracker.rise("ecc_uncorrected_total"):
-        findings.append(Finding(rules.UNCORRECTED, f"NVML's ecc_uncorrected_total rose by {rise:.0f}"))
-    for reading, least, rule in _MEMORY_STATES:
+        findings.append(
+            Finding(rules.UNCORRECTED, f"NVML's uncorrectable ECC error count rose by {rise:.0f}")
+        )
+    for reading, least, rule, reported in _MEMORY_STATES:
         value = int(gpu.values.get(reading, 0))
         if value < least:
             continue
         if rule is rules.RETIRED:
-            rule = rule.with_summary(f"{value} memory pages are retired (limit {least})")
+            rule = rule.with_summary(f"{value} memory pages are retired (threshold {least})")
         elif rule is rules.UNCORRECTED_EARLIER:
             rule = rule.with_summary(f"{counted(value, 'uncorrectable ECC error')} since the driver loaded")
-        findings.append(Finding(rule, f"NVML's {reading} is {value}"))
-    if not findings and any(reading in gpu.failed for reading, _, _ in _MEMORY_STATES):
+        findings.append(Finding(rule, f"NVML reports {reported.format(value)}"))
+    if not findings and any(reading in gpu.failed for reading, *_ in _MEMORY_STATES):
         return None
     return findings
 
@@ -189,7 +191,7 @@ def check_fabric(context: RuleContext) -> list[Finding] | None:
         rule = rule.with_summary("The NVLink fabric is unhealthy")
     if switched:
         return [Finding(rule, evidence)]
-    step = "If the node has NVSwitches, check that the fabric manager runs."
+    step = "If the node has NVSwitches, check that the fabric manager is running."
     unconfirmed = replace(rule, severity=Severity.WARNING, next_step=step)
     return [Finding(unconfirmed, evidence)] if len(context.peers) > 1 else []
 
@@ -218,7 +220,7 @@ def check_nvlinks(context: RuleContext, configured: int) -> list[Finding] | None
     if context.booting:
         return None
     rule = rules.NVLINK_DOWN.with_summary(f"{up:.0f} of {expected:.0f} NVLinks are up")
-    return [Finding(rule, f"NVML reports {up:.0f} up; {why} {expected:.0f}")]
+    return [Finding(rule, f"NVML reports {counted(int(up), 'NVLink')} up; {why} {expected:.0f}")]
 
 
 def check_width(context: RuleContext) -> list[Finding] | None:

@@ -17,7 +17,7 @@ _DISCOVERY = replace(
 )
 _NCCL = replace(
     class_rule("nccl-segfault", APP, "A process crashed with a segfault in NCCL"),
-    when="the kernel logs a segfault in libnccl",
+    when="The kernel logged a segfault in libnccl.",
 )
 RULES = (_INIT_FAILED, _DISCOVERY, _NCCL)
 

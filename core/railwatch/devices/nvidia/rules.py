@@ -4,14 +4,13 @@ from msgspec.structs import replace
 
 from railwatch.devices.nvidia import xid_table
 from railwatch.faults.model import Action, Clearing, Severity
-from railwatch.faults.rules import FORGET, SAVE_EVIDENCE, Rule
+from railwatch.faults.rules import FORGET, SAVE_EVIDENCE, TEST_WHEN_IDLE, Rule
 from railwatch.util.units import HOUR_S, MINUTE_S
 
 _RESET = "Drain the node, then reset the GPU or reboot."
 CHECK_COOLING = "Check the GPU's cooling and power cables."
 CHECK_POWER = "Check the node's power supplies and feeds. The GPUs are not the cause."
 _SERVICE = f"Drain the node and have the GPU replaced. {SAVE_EVIDENCE}"
-_IDLE_RESET = "Running jobs are safe. Reset the GPU, or reboot, when it is next idle."
 
 
 def _state(
@@ -31,7 +30,7 @@ RECOVERY_ACTION = replace(
     ),
     may_ease=True,
     symptom_of=("xid-",),
-    when="NVML's field 230 is not zero. The severity and action are those that the driver asks for",
+    when="NVML reports the action (field 230), which decides the severity and the next step.",
 )
 UNCORRECTED = Rule(
     "ecc-uncorrected",
@@ -41,7 +40,7 @@ UNCORRECTED = Rule(
     _RESET,
     Clearing.RESET,
     symptom_of=xid_table.MEMORY_CODES,
-    when="NVML's volatile count rises, and no Xid explains it",
+    when="NVML's volatile error count rose, and no Xid explains it.",
 )
 UNCORRECTED_EARLIER = replace(
     _state(
@@ -49,7 +48,7 @@ UNCORRECTED_EARLIER = replace(
         Severity.WARNING,
         Action.RESET_DEVICE,
         "Uncorrectable ECC errors since the driver loaded",
-        _IDLE_RESET,
+        xid_table.RESET_WHEN_IDLE,
         "a GPU reset has zeroed the error count",
     ),
     symptom_of=(*xid_table.MEMORY_CODES, "ecc-uncorrected", "remap-pending", "remap-failed"),
@@ -60,7 +59,7 @@ REMAP_PENDING = replace(
         Severity.WARNING,
         Action.RESET_DEVICE,
         "A row remapping or page retirement is pending",
-        _IDLE_RESET,
+        xid_table.RESET_WHEN_IDLE,
         "a GPU reset has remapped or retired the bad memory",
     ),
     symptom_of=(*xid_table.MEMORY_CODES, "ecc-uncorrected", "remap-failed"),
@@ -111,14 +110,15 @@ SLOWDOWN = replace(
     ),
     # Our choice: long enough to rule out a passing spike of heat or power.
     window_s=2 * MINUTE_S,
-    when="hardware slowdown, thermal slowdown or the power brake. Only a warning at first",
+    when="The cause is hardware slowdown, thermal slowdown or the power brake. "
+    "The fault is only a warning at first.",
 )
 CHASSIS_POWER = replace(
     SLOWDOWN,
     code="chassis-power",
     summary="The power brake is throttling all GPUs",
     next_step=f"Drain the node. {CHECK_POWER}",
-    when="in place of a fault on each GPU. Only a warning at first",
+    when="This replaces `gpu-slowdown` on each GPU. The fault is only a warning at first.",
 )
 NVLINK_DOWN = replace(
     _state(
@@ -127,17 +127,18 @@ NVLINK_DOWN = replace(
         Action.RESET_DEVICE,
         "NVLinks are down",
         _RESET,
-        f"the NVLinks are up again; if they were removed on purpose, {FORGET}",
+        f"the NVLinks are up again; if fewer are intended, set `agent.nvlinks` or {FORGET}",
     ),
     symptom_of=tuple(f"xid-{xid}" for xid in xid_table.NVLINK_XIDS),
-    when="fewer are up than before, than on most siblings, than NVSwitches connect, or than `agent.nvlinks`",
+    when="The expected number is `agent.nvlinks`. If that is not set, it is the most that this GPU has had, "
+    "the number on most GPUs of its model in the node, or all of its links if it is on NVSwitches.",
 )
 NVLINK_RECOVERIES = Rule(
     "nvlink-recoveries",
     Severity.WARNING,
     Action.NONE,
     "Too many NVLink recovery events",
-    "No drain is needed yet, but the link may fail within days. Test the NVLinks when the GPU is idle.",
+    f"No drain is needed yet, but the link may fail within days. To check it, {TEST_WHEN_IDLE}.",
     Clearing.QUIET,
     HOUR_S,
     # Our choice: one recovery can be chance.
@@ -150,10 +151,11 @@ FABRIC_NOT_READY = replace(
         Severity.CRITICAL,
         Action.NONE,
         "The GPU has not joined its NVLink fabric",
-        "Drain the node. Check that the fabric manager runs and read its log. If that does not help, reboot.",
+        "Drain the node. Check that the fabric manager is running, and read its log. "
+        "If that does not help, reboot.",
         "the GPU has joined the fabric and the fabric is healthy",
     ),
-    when="or NVML reports the fabric as unhealthy. Only a warning if no NVSwitch has been detected",
+    when="It is also raised if the fabric is unhealthy. It is only a warning if no NVSwitch was detected.",
 )
 FABRIC_LIMITED = _state(
     "fabric-limited",
@@ -173,7 +175,7 @@ NARROW = replace(
         f"the link is at its expected width again; if the lower width is intended, {FORGET}",
     ),
     symptom_of=("pcie-link",),
-    when="narrower than it was before, or than on most siblings",
+    when="It has fewer lanes than before, or than most GPUs of its model in the node.",
 )
 REPLAYS = Rule(
     "pcie-replays",
@@ -186,7 +188,7 @@ REPLAYS = Rule(
     # As in the PCIe health watch of NVIDIA's DCGM (modules/health/DcgmHealthWatch.cpp).
     limit=0.06,
     window_s=MINUTE_S,
-    when="the limit is for each GT/s and lane: 31 for Gen5 x16",
+    when="The threshold is multiplied by the link's GT/s and lanes, which gives 31 for Gen5 x16.",
 )
 RULES = (
     RECOVERY_ACTION,

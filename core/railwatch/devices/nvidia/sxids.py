@@ -12,6 +12,7 @@ _SXID = re.compile(rf"(?:nvidia-nvswitch[0-9]+: )?SXid \(PCI:{PCI}\): ([0-9]{{1,
 _MANAGER = re.compile(r"detected NVSwitch (non-fatal|fatal) error ([0-9]{1,6}) ")
 _MANAGER_PLACE = re.compile(rf"pci bus id {PCI}")
 
+_TOO_HOT = 10004
 _HARMLESS = (
     11012, 11021, 11022, 11023, 12021, 12023, 15008, 15011, 19049, 19055, 19057, 19059, 19062,
     19065, 19068, 19071, 20001, 20009, 20012, 22013, 24001, 24002, 24003,
@@ -19,7 +20,7 @@ _HARMLESS = (
 ROWS: list[tuple[tuple[int, ...], XidClass, str]] = [
     ((10003, 12020, 22003, 22011, *range(23001, 23018)), REBOOT, "fatal NVSwitch error"),
     (_HARMLESS, NOTE, "harmless NVSwitch error"),
-    ((10004,), WATCH, "an NVSwitch is too hot"),
+    ((_TOO_HOT,), WATCH, "an NVSwitch is too hot"),
     ((10005,), NOTE, "an NVSwitch has cooled down, which clears SXid 10004"),
 ]
 _SXIDS = {sxid: (xid_class, meaning) for sxids, xid_class, meaning in ROWS for sxid in sxids}
@@ -33,6 +34,8 @@ _NEXT_STEPS = {
 
 def sxid_rule(sxid: int | str, xid_class: XidClass, meaning: str) -> Rule:
     rule = class_rule(f"sxid-{sxid}", xid_class, f"SXid {sxid}, {meaning}")
+    if sxid == _TOO_HOT:
+        return replace(rule, next_step="No drain is needed. Check the node's airflow or coolant.")
     return replace(rule, next_step=_NEXT_STEPS.get(xid_class, rule.next_step))
 
 
@@ -52,6 +55,6 @@ def read(message: str) -> LogMatch | None:
     else:
         return None
     if sxid == 10005:
-        sxid = 10004
+        sxid = _TOO_HOT
         effect = Effect.ENDS
     return LogMatch(pci, sxid_rule(sxid, *_SXIDS.get(sxid, BY_WORD[fatal])), effect)

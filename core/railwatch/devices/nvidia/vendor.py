@@ -24,12 +24,12 @@ def _row(rule: Rule, prefix: str, numbers: Iterable[int], meaning: str) -> Rule:
 
 def _code_tables() -> dict[str, list[Rule] | TextTable]:
     gpu_rows = [
-        _row(xid_table.class_rule("", xid_class, meaning), "xid-", numbers, meaning)
+        _row(xid_table.class_rule(f"xid-{numbers[0]}", xid_class, meaning), "xid-", numbers, meaning)
         for numbers, xid_class, meaning in sorted(xid_table.ROWS, key=lambda row: row[0])
     ]
-    gpu_rows.append(xid_table.class_rule("xid-N", xid_table.WATCH, "any other number, shown as it is"))
+    gpu_rows.append(xid_table.class_rule("xid-N", xid_table.WATCH, "any other number"))
     switch_rows = [
-        _row(sxids.sxid_rule("N", xid_class, meaning), "sxid-", numbers, meaning)
+        _row(sxids.sxid_rule(numbers[0], xid_class, meaning), "sxid-", numbers, meaning)
         for numbers, xid_class, meaning in sxids.ROWS
     ]
     for xid_class, meaning in sxids.BY_WORD.values():

@@ -114,7 +114,7 @@ class XidPolicy(LogPolicy):
         tracker.advance(burst.last_s, {})
         times = tracker.total(what, 1, window_s)
         if times >= limit:
-            self._report_repeat(burst, f"{what}, in {times:.0f} separate bursts (limit {limit:g})")
+            self._report_repeat(burst, f"{what}, in {times:.0f} separate bursts (threshold {limit:g})")
 
     def _report_repeat(self, burst: Burst, evidence: str) -> None:
         faults = self.faults

@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from railwatch.faults import holds
 from railwatch.faults.model import Action, Clearing, Severity
-from railwatch.faults.rules import Rule
+from railwatch.faults.rules import TEST_WHEN_IDLE, Rule
 
 
 class XidClass(Enum):
@@ -18,6 +18,8 @@ class XidClass(Enum):
 
 
 NOTE, APP, WATCH, RESET, REBOOT, REPAIR = XidClass
+
+RESET_WHEN_IDLE = "Running jobs can continue. When the node is next idle, reset the GPU or reboot."
 
 _CLASSES: dict[XidClass, tuple[Severity, Action, Clearing, float, str]] = {
     NOTE: (Severity.INFO, Action.NONE, Clearing.QUIET, 600, "No action is needed."),
@@ -33,7 +35,7 @@ _CLASSES: dict[XidClass, tuple[Severity, Action, Clearing, float, str]] = {
         Action.NONE,
         Clearing.QUIET,
         3600,
-        "No drain is needed. If the error recurs, run diagnostics on the GPU when it is idle.",
+        f"No drain is needed. If the error recurs, {TEST_WHEN_IDLE}.",
     ),
     RESET: (
         Severity.CRITICAL,
@@ -58,14 +60,22 @@ _CLASSES: dict[XidClass, tuple[Severity, Action, Clearing, float, str]] = {
     ),
 }
 
+# Where the next step of the class would point the wrong way.
+_NEXT_STEPS = {
+    ("xid-63", WATCH): RESET_WHEN_IDLE,
+    ("xid-94", APP): (
+        f"No drain is needed. Restart the affected job. If the error recurs, {TEST_WHEN_IDLE}."
+    ),
+}
+
 ROWS: list[tuple[tuple[int, ...], XidClass, str]] = [
-    ((8,), APP, "a channel timed out"),
+    ((8,), APP, "a GPU channel of a process timed out"),
     ((11, 25, 32, 69, 80), APP, "bad command stream"),
     ((13,), APP, "graphics engine exception"),
     ((31,), APP, "memory page fault"),
     ((39, 40, 41, 70, 71, 72, 75, 76, 77, 85, *range(126, 136)), APP, "copy engine error"),
-    ((43,), APP, "a channel stopped after a software fault"),
-    ((45,), APP, "a channel was torn down"),
+    ((43,), APP, "a GPU channel of a process stopped after a software fault"),
+    ((45,), APP, "the driver closed a GPU channel of a process"),
     ((68, 82, 83, 84, 86, 88, 89, *range(96, 106)), APP, "video or JPEG engine error"),
     ((94,), APP, "contained ECC error"),
     ((137,), APP, "NVLink privilege fault"),
@@ -78,8 +88,8 @@ ROWS: list[tuple[tuple[int, ...], XidClass, str]] = [
     ((93,), WATCH, "InfoROM wear limit reached"),
     ((121,), WATCH, "corrected error on the link to the CPU"),
     (tuple(range(144, 151)), WATCH, "NVLink error"),
-    ((154,), WATCH, "the driver asks for recovery"),
-    ((157,), WATCH, "a resource could not be retired"),
+    ((154,), WATCH, "the driver asks for a recovery action"),
+    ((157,), WATCH, "a GPU hardware resource could not be retired"),
     ((160, 161), WATCH, "memory channel retirement"),
     ((163,), WATCH, "power smoothing is off"),
     ((162,), NOTE, "power smoothing is back on"),
@@ -95,10 +105,10 @@ ROWS: list[tuple[tuple[int, ...], XidClass, str]] = [
     ((140,), RESET, "unrecovered ECC error"),
     ((143,), RESET, "the GPU failed to initialize"),
     ((155,), RESET, "software-defined NVLink error"),
-    ((156,), RESET, "a resource was retired"),
-    ((158,), RESET, "fatal timeout"),
-    ((79,), REBOOT, "fell off the bus"),
-    ((151,), REBOOT, "key rotation failed"),
+    ((156,), RESET, "a GPU hardware resource was retired"),
+    ((158,), RESET, "fatal GPU timeout"),
+    ((79,), REBOOT, "GPU fell off the bus"),
+    ((151,), REBOOT, "encryption key rotation failed"),
     ((54,), REPAIR, "auxiliary power is not connected"),
     ((64,), REPAIR, "row remapping failed"),
 ]
@@ -133,7 +143,7 @@ def class_rule(code: str, xid_class: XidClass, summary: str) -> Rule:
         severity,
         action,
         summary,
-        next_step,
+        _NEXT_STEPS.get((code, xid_class), next_step),
         clearing,
         quiet_s,
         follows=code in _FOLLOWERS,

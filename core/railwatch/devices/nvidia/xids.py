@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from railwatch.devices.nvidia import xid_table
 from railwatch.devices.nvidia.xid_table import NOTE, RESET, WATCH, XidClass
 from railwatch.faults.log_match import PCI, Effect, LogMatch, address
+from railwatch.faults.rules import TEST_WHEN_IDLE
 from railwatch.util.units import DAY_S
 
 # Anchored, because users choose the process names that appear later in a line.
@@ -46,11 +47,12 @@ THIRD_PARITY_ERROR = replace(
 )
 REPEATS = replace(
     xid_table.class_rule("xid-repeats", WATCH, "An application error (Xid 13 or 31) recurs on the same GPU"),
-    next_step="No drain is needed: a crash loop can cause this. Run diagnostics on the GPU when idle.",
+    next_step="No drain is needed, since a job that keeps crashing can cause this. "
+    f"To rule out the GPU, {TEST_WHEN_IDLE}.",
     # Our choice: this is only a warning, so the first repeat is enough.
     limit=2,
     window_s=DAY_S,
-    when="Xid 13 confined to one TPC, or Xid 31 on this GPU and no other, in separate bursts",
+    when="It counts separate bursts of Xid 13 on one TPC, or of Xid 31 on this GPU alone.",
 )
 
 
@@ -77,7 +79,7 @@ class XidReader:
 
 
 def _xid(pci: str, xid: int, body: str = "", instance: str = "") -> LogMatch:
-    xid_class, meaning = xid_table.XIDS.get(xid, (WATCH, "a number that Railwatch does not know"))
+    xid_class, meaning = xid_table.XIDS.get(xid, (WATCH, "an error that Railwatch does not recognize"))
     effect = Effect.RAISES
     part = ""
     if 144 <= xid <= 150 and (line := _NVLINK5.search(body)):

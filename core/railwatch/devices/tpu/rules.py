@@ -29,7 +29,7 @@ NOT_SET_UP = Rule(
     "Drain the node. Turn the IOMMU on and bind the chip to vfio-pci.",
     Clearing.RECOVERY,
     recovery="the chip has an IOMMU group and is bound to vfio-pci",
-    when="a generation that needs VFIO has no IOMMU group, or another driver",
+    when="The chip needs VFIO, but it has no IOMMU group or is bound to another driver.",
 )
 CORE_ERROR = Rule(
     "tpu-core-error",
