@@ -44,10 +44,10 @@ def run(
     polls = dict.fromkeys(lane.poll for lane in lanes if not lane.rests)
     move: Any
     due, move = upcoming()
-    # `streak` counts the receives since the queues were last found empty.
     allowance = 0
     next_ns = 0
     idle_since = 0
+    # The receives since the queues were last found empty.
     streak = 0
     now = clock()
     posts = move is not None
