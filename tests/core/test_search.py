@@ -131,7 +131,7 @@ def test_slow_links_do_not_pass_for_their_switch(seed):
 def test_a_culprit_comes_with_its_results():
     (verdict,) = Rig(tree(2), {"n3/nic2": 0.5}).verdicts
     assert (verdict.nodes, verdict.device) == (("n3",), "nic2")
-    assert re.fullmatch(r"nic2 reached (49|50)\S* G; its peers reach (99\S*|10[01])", verdict.summary)
+    assert re.fullmatch(r"The port reached (49|50)\S* G; its peers reach (99\S*|10[01])", verdict.summary)
     how_often, *tests = verdict.evidence
     assert how_often == "slow in 3 of 3 tests"
     assert len({line.partition(":")[0].partition(", ")[2] for line in tests}) == 3, "three partners"

@@ -69,7 +69,7 @@ def test_planted_faults_are_named_and_become_alerts(cluster):
         ("node20", "chassis", True),
         ("_fleet", "leaf3", False),
     ]
-    assert re.fullmatch(r"nic3 reached \d+ Gb/s; its peers reach \d+", raised[1]["summary"])
+    assert re.fullmatch(r"The port reached \d+ Gb/s; its peers reach \d+", raised[1]["summary"])
     assert raised[3]["summary"].startswith("Traffic through leaf3 reached")
 
 
@@ -139,7 +139,7 @@ def test_a_burn_in_fails_on_counters_and_a_link_is_verified(cluster):
     (gpu,) = (row for row in rows if row["serial"] == "SIM-node3-5")
     assert (gpu["status"], gpu["finding"]) == (
         "failed",
-        "gpu5 computed 3 wrong values (silent data corruption)",
+        "The accelerator computed 3 wrong values (silent data corruption)",
     )
 
     def link(port):
@@ -218,7 +218,7 @@ print(json.dumps({"DCGM GPU Diagnostic": {"test_categories": [{"tests": tests}]}
     assert (status, named(report)) == (1, {("gpu", "a/gpu5")})
     assert report["targets"][1]["status"] == "incomplete" and "torch" in report["targets"][1]["reason"]
     alert = bus.alert(code="check-diagnostic", node="a", device="gpu5")
-    assert alert["summary"] == "DCGM memory test on gpu5: DBE"
+    assert alert["summary"] == "DCGM memory test: DBE"
 
 
 def test_the_sites_nccl_tests_and_training_are_measured(cluster, gpu_nodes):

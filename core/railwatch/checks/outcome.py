@@ -129,11 +129,11 @@ class Outcome:
         """A defect needs no search. A device's first defect replaces any verdict that the device is slow."""
         found: dict[str, Verdict] = {}
         for result in self.tests:
-            for node, device, defect, text in result.defects:
-                identity = f"{node}/{device}" if device else node
+            for each in result.defects:
+                node, device, defect, text = each
                 kind = targets[node].verdict_kind(device)
-                verdict = Verdict(kind, identity, result.test, text, (node,), device, defect=defect)
-                found.setdefault(identity, verdict)
+                verdict = Verdict(kind, each.place, result.test, text, (node,), device, defect=defect)
+                found.setdefault(each.place, verdict)
         self.verdicts = [*found.values(), *(verdict for verdict in self.verdicts if verdict.id not in found)]
 
     def add_test_errors(self) -> None:

@@ -138,13 +138,14 @@ def _check_entry(outcome: Outcome, nodes: Sequence[str]) -> CheckEntry:
 
 
 def _test_entry(result: TestResult) -> TestEntry:
+    defects = [f"{found.place}: {found.text}" for found in result.defects]
     return TestEntry(
         round=result.round,
         test=result.test,
         nodes=result.nodes,
         values=result.values,
         sizes=[SizeEntry(size, value) for size, value in result.sizes.items() if size],
-        errors=[error.text for error in result.errors] + [found.text for found in result.defects],
+        errors=[error.text for error in result.errors] + defects,
     )
 
 

@@ -36,6 +36,10 @@ class FoundDefect(NamedTuple):
     defect: Defect
     text: str
 
+    @property
+    def place(self) -> str:
+        return f"{self.node}/{self.device}" if self.device else self.node
+
 
 @dataclass
 class TestResult:
@@ -133,13 +137,13 @@ def program_round(probe: pb.Probe.ValueType, targets: Sequence[Target], program:
 def device_defect(measurement: pb.Measurement) -> FoundDefect:
     """From an accelerator's test that gave wrong values or another error."""
     if wrong := measurement.figures.wrong_values:
-        text = f"{measurement.device} computed {counted(wrong, 'wrong value')} (silent data corruption)"
+        text = f"The accelerator computed {counted(wrong, 'wrong value')} (silent data corruption)"
         return FoundDefect(measurement.node, measurement.device, Defect.WRONG_VALUES, text)
     return unfinished_test(measurement.node, measurement.device, measurement.error)
 
 
 def unfinished_test(node: str, device: str, error: str) -> FoundDefect:
-    return FoundDefect(node, device, Defect.SETUP, f"The test of {device} ended with an error: {error}")
+    return FoundDefect(node, device, Defect.SETUP, f"The test ended with an error: {error}")
 
 
 def read_devices(matmul: TestResult, memory: TestResult, measurements: Sequence[pb.Measurement]) -> None:
@@ -185,7 +189,7 @@ def rising_errors(tally: Tally, measurements: Sequence[pb.Measurement]) -> list[
     found = []
     for (node, device), counters in rises.items():
         if risen := [f"{name} rose by {rise:,}" for name, rise in sorted(counters.items()) if rise]:
-            text = f"{device} had errors under load: {', '.join(risen)}"
+            text = f"Errors under load: {', '.join(risen)}"
             found.append(FoundDefect(node, device, Defect.ERROR_COUNTERS, text))
     return found
 

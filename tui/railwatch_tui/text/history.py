@@ -104,7 +104,7 @@ def _outcome(run: RunRecord) -> str:
         if len(untested) > 1:
             reasons.append(f"(and {counted(len(untested) - 1, 'other reason')})")
         return "  ".join((run.outcome or "no verdict recorded", run.id, *reasons))
-    details = [each.summary for each in run.verdicts] or [each.reason for each in untested]
+    details = [f"{each.id}: {each.summary}" for each in run.verdicts] or [each.reason for each in untested]
     return ": ".join((run.status, *details[:1]))
 
 

@@ -18,7 +18,15 @@ INCONCLUSIVE = "inconclusive"
 # The evidence from about two clearly slow tests. With less, a suspect is not reported.
 _EVIDENCE_TO_REPORT = 8.0
 _TESTS_QUOTED = 3
-_TRAFFIC = {"switch": "Traffic through ", "link": "Traffic over "}
+# How a summary begins, by kind of part. A fault of a node is always shown after its node and its device, so
+# its summary does not repeat them. That of a switch or a link is also shown alone.
+_SUBJECTS = {
+    "gpu": "The accelerator",
+    "nic": "The port",
+    "node": "The node",
+    "switch": "Traffic through {id}",
+    "link": "Traffic over {id}",
+}
 # From a node and a lane, the device's label.
 Labels = Callable[[str, str], str]
 
@@ -132,8 +140,11 @@ def _verdict(search: Search, metric: Metric, cause: Cause, label: Labels) -> Ver
 
 
 def _summary(search: Search, metric: Metric, cause: Cause, name: PartName) -> str:
-    """Such as "mlx5_3 reached 150 Gb/s; its peers reach 376"."""
-    subject = _TRAFFIC.get(name.kind, "") + (name.device or name.id)
+    """Such as "The port reached 150 Gb/s; its peers reach 376"."""
+    subject = _SUBJECTS[name.kind].format(id=name.id)
+    if name.kind not in ("switch", "link") and not (cause.is_certain or cause.is_flaky):
+        # An inconclusive verdict's id may list several parts.
+        subject = name.id
     median = statistics.median_high(_value_in(each, cause) for each in cause.support)
     if median:
         # A NIC has only one kind of test.
@@ -208,5 +219,6 @@ def _merge_if_most_nodes(verdicts: list[Verdict], search: Search, metric: Metric
         return verdicts
     nodes = tuple(hostlist.in_order({node for verdict in verdicts for node in verdict.nodes}))
     first = verdicts[0]
-    summary = f"Most nodes are slow: check their software and the expected value. Example: {first.summary}"
+    example = first.summary if first.kind == INCONCLUSIVE else f"{first.id}: {first.summary}"
+    summary = f"Most nodes are slow: check their software and the expected value. For example, {example}"
     return [Verdict(INCONCLUSIVE, hostlist.brief(nodes, 60), metric.name, summary, nodes, "", first.evidence)]

@@ -86,12 +86,13 @@ async def _diagnose(tester: Tester, target: Target) -> bool:
 def _read(result: TestResult, diagnoses: list[pb.Diagnosis], strict: bool) -> None:
     """Unless the check is `strict`, only what DCGM would isolate or reset is a defect."""
     for each in sorted(diagnoses, key=lambda each: _WORST_FIRST.get(each.status, len(_WORST_FIRST))):
-        where = f" on {each.gpu}" if each.gpu else ""
-        text = f"DCGM {each.test} test{where}: {each.text or each.status}"
+        message = each.text or each.status
         if each.status == "isolate" or (strict and each.status in _DEFECTS):
+            text = f"DCGM {each.test} test: {message}"
             result.defects.append(FoundDefect(result.nodes[0], each.gpu, _DEFECTS[each.status], text))
             result.values[each.gpu] = 0.0
         elif each.status != "skipped":
             result.values.setdefault(each.gpu, 1.0)
             if each.status != "passed":
-                result.notes.append(text)
+                where = f" on {each.gpu}" if each.gpu else ""
+                result.notes.append(f"DCGM {each.test} test{where}: {message}")

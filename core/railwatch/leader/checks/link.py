@@ -41,7 +41,7 @@ async def run(tester: Tester) -> None:
         if gbit_per_s is None:
             continue
         if risen_counters:
-            shortfalls.append(f"On the partner {partner.name}, {risen_counters[partner.name]}")
+            shortfalls.append(f"The partner {partner.name} had errors ({risen_counters[partner.name]})")
         elif gbit_per_s >= minimum:
             outcome.passes[node].add(PassedTest(kinds.RAIL, label))
             outcome.verified_ports[node] = label
@@ -49,11 +49,11 @@ async def run(tester: Tester) -> None:
             outcome.notes.append(f"{node}/{label} reached {speed} with {partner.name}, and had no errors")
             return
         elif result.errors:
-            shortfalls.append(f"{label} failed with {partner.name} ({result.errors[0].text})")
+            shortfalls.append(f"The test with {partner.name} failed ({result.errors[0].text})")
         else:
             speed = f"{digits(gbit_per_s)} Gb/s"
             shortfalls.append(
-                f"{label} reached {speed} with {partner.name}; the minimum is {digits(minimum)}"
+                f"The port reached {speed} with {partner.name}; the minimum is {digits(minimum)}"
             )
     if not shortfalls:
         why = "" if partners else ": no idle node has that rail. Name one with --partners"
