@@ -31,14 +31,17 @@ class ChecksPage(Page):
     """Shows the latest check that anyone started, while it runs and after it has ended."""
 
     FILTERS = False
-    HINTS = (keys.CHECK, keys.STOP)
 
     def __init__(self) -> None:
         super().__init__("Checks")
         self.run_id = ""
+        self._check_is_running = False
         self._cursor = Cursor()
         self._verdicts: list[check_pb2.Verdict] = []
         self._names: tuple[str, ...] = ()
+
+    def hints(self) -> tuple[keys.Key, ...]:
+        return (keys.CHECK, keys.STOP) if self._check_is_running else (keys.CHECK,)
 
     def compose(self) -> ComposeResult:
         yield Lines("title")
@@ -54,12 +57,13 @@ class ChecksPage(Page):
         run = snapshot.last_check or fleet_pb2.Run()
         live = run.check
         self.run_id = run.id
+        self._check_is_running = not live.outcome and any(each.id == run.id for each in snapshot.runs)
         self._names = snapshot.names
         title = self.lines("title")
         state: Span = (checks.progress(live), GOOD)
         if live.outcome:
             state = live.outcome, {"passed": GOOD, "failed": BAD}.get(meanings.check_result(live), UNCERTAIN)
-        elif all(each.id != run.id for each in snapshot.runs):
+        elif not self._check_is_running:
             state = "The process that ran this check ended before it had a verdict.", UNCERTAIN
         if run.id:
             title.fit(
@@ -187,7 +191,7 @@ def _rounds(live: check_pb2.LiveCheck, most: int) -> list[Line]:
         ]
         for number, each in enumerate(live.rounds[:MAX_ROUNDS], live.rounds_before + 1)
     ]
-    return [[("Rounds", BOLD)], *lines[-most:], []] if lines else []
+    return [[("Tests done, by round", BOLD)], *lines[-most:], []] if lines else []
 
 
 def _sizes(live: check_pb2.LiveCheck, width: int) -> list[Line]:

@@ -31,7 +31,6 @@ class RunPage(Page):
     """The page of one run. `own` is given if this live view leads the run."""
 
     FILTERS = False
-    HINTS = (keys.STOP,)
 
     def __init__(self, run_id: str, own: "LaunchedRun | None" = None) -> None:
         super().__init__("run")
@@ -39,6 +38,9 @@ class RunPage(Page):
         self._own = own
         # The broker drops a run's message when the run ends, so the page keeps the last one.
         self._last = fleet_pb2.Run()
+
+    def hints(self) -> tuple[keys.Key, ...]:
+        return (keys.STOP,) if self._own and not self._own.outcome else ()
 
     def compose(self) -> ComposeResult:
         yield Lines("title")
