@@ -51,7 +51,7 @@ class CheckRunner:
 
     def cancel(self, run_id: str) -> None:
         if run_id not in self._stops:
-            raise RailwatchError(f"check {quoted(run_id)} is not running on the monitor")
+            raise RailwatchError(f"check {quoted(run_id)} is not running: it has ended, or was not detached")
         self._cancelled.add(run_id)
         self._stops[run_id].set()
 

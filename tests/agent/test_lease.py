@@ -30,7 +30,7 @@ async def test_the_lease_is_exclusive_and_a_loser_cannot_release_it():
     node = healthy()
     lease = Lease(lambda: node.view)
     lease.acquire("first", "ann@a")
-    with pytest.raises(RailwatchError, match="busy: ann@a is running first"):
+    with pytest.raises(RailwatchError, match=r"busy: ann@a is running a test \(run first\)"):
         lease.acquire("second", "b")
     await lease.release("second")
     lease.renew("first")

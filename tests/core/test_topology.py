@@ -119,7 +119,7 @@ def test_rings_and_toruses(load):
     [
         (
             "SwitchName=a Nodes=n1\nSwitchName=b Nodes=n2",
-            ":2: no switch reaches every node, so a job cannot span a,b",
+            ":2: no switch connects these switches, so a job cannot span them: a,b",
         ),
         (
             "SwitchName=r Switches=a,b\nSwitchName=a Nodes=n[1-2]\nSwitchName=b Nodes=n2",

@@ -83,7 +83,7 @@ def test_recorded_groups_decide_the_order():
 
 def test_a_strategy_is_remembered_if_it_fits(tmp_path):
     profile = Profile(folder := traces.job(tmp_path / "job"))
-    with pytest.raises(RailwatchError, match="= 8 ranks, but the job has 4"):
+    with pytest.raises(RailwatchError, match=r"needs 8 ranks .*, but the job has 4"):
         profile.choose("tp=2 dp=4")
     profile.choose("pp=2")
     again = Profile(folder)

@@ -164,7 +164,7 @@ def test_a_crash_loses_neither_a_detached_report_nor_a_verdict_made_meanwhile(cl
     report = cluster.json("check", "report", run_id)[1]
     assert (report["id"], report["error"]) == (run_id, "the monitor stopped during the run")
     text = cluster.railwatch("check", "report", run_id).stdout
-    assert "Incomplete: the monitor stopped during the run" in text
+    assert "The run is incomplete: the monitor stopped during the run" in text
     assert report["monitor_silent"] and "No monitor is reporting" not in text
     assert not list((cluster.folder / "monitor").glob("report-*"))
 

@@ -103,5 +103,5 @@ def test_trees(cluster, slurm, case):
     theirs = slurm("topology")
     assert list(scontrol.lines(topology)) == theirs.splitlines()
     assert detect.load(cluster.folder, lambda _: theirs) == topology
-    warned = any("no switch reaches" in warning for warning in topology.warnings)
+    warned = any("no switch connects" in warning for warning in topology.warnings)
     assert warned == ("no switch can reach" in cluster.log("slurmctld"))

@@ -34,7 +34,7 @@ def test_on_files(cluster):
     )
     for options, words in (
         ((*tpu, "--layout", "tpu7x=2x2x8", "--offline"), "rule 5"),
-        (("--size", "2", "--without", "node99", "--offline"), "the topology has no node99"),
+        (("--size", "2", "--without", "node99", "--offline"), "not in the topology: node99"),
         (("--size", "2"), "use --offline to work without the broker"),
     ):
         done = cluster.railwatch("topology", "place", "t.yaml", *options)
@@ -55,8 +55,8 @@ def test_it_says_what_it_leaves_out_and_why_a_job_never_fits(cluster):
         ("capacity several --without g1", 0, "12 nodes outside this topology (g[1-4],h[1-5],r[1-3])"),
         ("place several --size 9", 1, "Choose another topology with --name g or --name h or --name r."),
         ("place racks --size 30 --segment 10", 1, "room for only 2 segments of 10 nodes; the job needs 3"),
-        ("place flat --size 1", 2, "the file lists no nodes"),
-        ("capacity flat", 2, "the file lists no nodes"),
+        ("place flat --size 1", 2, "the topology file lists no nodes"),
+        ("capacity flat", 2, "the topology file lists no nodes"),
         ("lint several", 1, "topology 'h': nodes in more than one block"),
         ("lint cube --tpu tpu", 0, "0 problems"),
         ("lint cube --tpu tpu --type v6e", 1, "tpu-segment"),

@@ -49,7 +49,7 @@ async def test_from_a_running_job_to_its_profile_and_on_to_the_slow_ranks_node(
         await tui.press("tab")
         await tui.shows("has no forward and backward")
         await answer("e", "d v2")
-        await tui.shows("v2, decode", "1.60 on average")
+        await tui.shows("decode stage, version v2", "1.60 on average")
         await tui.press("5")
         await answer("o", "~nowhere")
         await tui.shows("nowhere: cannot read")

@@ -35,7 +35,7 @@ class Lease:
     def acquire(self, run_id: str, holder: str, force: bool = False) -> None:
         # A released leader tells a busy node by the first word of the error.
         if self._run_id not in ("", run_id):
-            raise Busy(f"busy: {self._holder} is running {self._run_id}")
+            raise Busy(f"busy: {self._holder} is running a test (run {self._run_id})")
         if run_id == self._evicted:
             # The job may not have opened a device yet.
             raise Busy("busy: a job has started")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from railwatch.errors import RailwatchError
 from railwatch.topology.graph import Group, Topology
+from railwatch.util import hostlist
 from railwatch.util.text import quoted
 
 DEVICES_PER_NODE = 8
@@ -65,7 +66,9 @@ def parse_injection(text: str, topology: Topology) -> Injection:
     names = [switch.name for switch in topology.switches] if target_kind == "switch" else topology.nodes
     if match[1] not in names:
         what = "switch" if target_kind == "switch" else "node"
-        raise RailwatchError(f"--fault {quoted(text)}: the demo has no {what} {quoted(match[1])}")
+        raise RailwatchError(
+            f"--fault {quoted(text)}: the demo has no {what} {quoted(match[1])}, only {hostlist.brief(names)}"
+        )
     return Injection(kind, match[1], int(match[2]) if on_device else -1)
 
 

@@ -239,7 +239,7 @@ def _named(name: str, accelerators: Sequence[Device]) -> Device:
         if by_number or name in (device.label, device.pci, device.info.get("uuid")):
             return device
     have = ", ".join(device.label for device in accelerators) or "no accelerator"
-    raise RailwatchError(f"no device is called {quoted(name)}: this node has {have}")
+    raise RailwatchError(f"this node has no device {quoted(name)}: it has {have}")
 
 
 def _claims(job: Registration, names: list[str], ranks: list[int], devices: Sequence[Device]) -> list[Claim]:

@@ -97,7 +97,7 @@ def _within_one(topology: Topology) -> Iterator[Problem]:
     if small := [block.name for block in topology.blocks if 0 < len(block.nodes) < base]:
         yield Problem(
             "small-block",
-            f"blocks with fewer nodes than the base size of {base}, so a job of that size does not fit them: "
+            f"blocks with fewer nodes than the base block size of {base}, too small for a {base}-node job: "
             + hostlist.brief(small),
         )
     least = min((len(block.nodes) for block in topology.blocks if block.nodes), default=0)

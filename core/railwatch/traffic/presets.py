@@ -49,7 +49,7 @@ def script(options: PresetOptions, followers: int) -> Script:
     """Bandwidth and ping-pong pair the followers off, and run all pairs at once."""
     name = options.pattern
     if name not in PATTERNS:
-        raise RailwatchError(f"there is no pattern {quoted(name)}: use {', '.join(PATTERNS)}")
+        raise RailwatchError(f"there is no pattern {quoted(name)}: use one of {', '.join(PATTERNS)}")
     _check(options, followers)
     config = vm.LeaderConfig(group_size=followers)
     firsts = range(0, followers, 2) if name in _PAIRED else [0]
@@ -87,10 +87,11 @@ def _check(options: PresetOptions, followers: int) -> None:
     if options.op not in (None, *OPS):
         raise RailwatchError(f"--op must be one of {', '.join(OPS)}")
     max_bytes = limits.MAX_MTU if options.datagram else limits.MAX_RDMA_BYTES
+    size_option = "with --ud, --size in bytes" if options.datagram else "--size in bytes"
     has_many_pairs = name in ("uniform-random", "explicit")
     for option, value, low, high, applies in (
         ("--seconds", options.duration_s, 0.1, limits.MAX_DURATION_S, True),
-        ("--size", options.message_bytes, 1, max_bytes, True),
+        (size_option, options.message_bytes, 1, max_bytes, True),
         ("--traffic-class", options.traffic_class, 0, 255, True),
         ("--gbps", options.gbit_per_s, 1e-9, 1_000_000, name != "ping-pong"),
         ("--iterations", options.iterations, 1, NO_END, paired),

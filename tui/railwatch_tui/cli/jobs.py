@@ -91,7 +91,7 @@ def why(
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Rank the devices that may be slowing a running job.
+    """Find the devices that may be slowing a running job.
 
     It uses each device's faults, and its throttling, clocks, errors and congestion in the last hour. It needs
     no profile.

@@ -67,6 +67,17 @@ def summary(
     the health of each straggler's hardware.
 
     \b
+    Columns, in milliseconds:
+      COMPUTE  computing, with or without communication
+      EXPOSED  communication while nothing is computed
+      OVERLAP  computing and communication at the same time
+      FREE     neither computing nor communication
+      STAGE    COMPUTE + EXPOSED + FREE - BUBBLE
+      BUBBLE   receives that are not part of a batch
+      PP WAIT  the part of EXPOSED that is sends and receives
+      PREPARE  from the start of the step to its first operation
+
+    \b
     Examples:
       railwatch job summary ./profile
       railwatch job summary ./profile --sort computing --nodes 'node[1-2]'
@@ -103,6 +114,8 @@ def one_rank(
     folder: Folder, rank: Rank, step: Step = None, as_json: AsJson = False, config: ConfigFile = None
 ) -> None:
     """Show one rank's steps, time by core type, and groups.
+
+    `railwatch job summary --help` explains the columns of the steps.
 
     \b
     Example:
@@ -271,7 +284,7 @@ def timeline(
 def experts(
     folder: Annotated[
         Path,
-        Argument(metavar="DIR", help="A folder that has expert load dumps, or that dumps were imported for."),
+        Argument(metavar="DIR", help="A folder of expert load dumps, or the DIR of `job import-experts`."),
     ],
     version: Annotated[
         str | None,
@@ -311,7 +324,7 @@ def experts(
 
 
 def import_experts(
-    folder: Annotated[Path, Argument(metavar="DIR", help="The job's folder, which the data is stored for.")],
+    folder: Annotated[Path, Argument(metavar="DIR", help="The job's folder. The import is saved for it.")],
     sources: Annotated[
         list[Path],
         Argument(metavar="SOURCE...", help="Expert load dumps and deployment files, or folders of them."),

@@ -160,7 +160,7 @@ def _request(
 @traffic.command()
 @shared_options(request=_request)
 def plan(request: "TrafficRequest", as_json: AsJson = False, config: ConfigFile = None) -> None:
-    """Show who would send what to whom, and send nothing.
+    """List a pattern's flows, without sending any traffic.
 
     It needs no hardware and no broker.
 

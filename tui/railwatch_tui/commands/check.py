@@ -49,7 +49,8 @@ def run(config: Config, wanted: plan.Plan, options: CheckOptions, flags: Flags) 
                 f"Warning: much slower than the previous baseline: {clean(', '.join(recorded.slower_tests))}",
                 file=sys.stderr,
             )
-        print(f"Recorded {counted(recorded.count_of_results, 'result')} in {baseline_path}", file=sys.stderr)
+        count = counted(recorded.count_of_results, "result")
+        print(f"Recorded {count} of healthy nodes in the baseline {baseline_path}", file=sys.stderr)
     return status
 
 

@@ -52,7 +52,9 @@ def report(config: Config, run_id: str, wait: bool, as_json: bool) -> int:
 
     while not (text := fetch()):
         if not wait:
-            raise RailwatchError(f"{run_id} is still running: give --wait, or watch it in the Checks view")
+            raise RailwatchError(
+                f"check {run_id} is still running: give --wait, or watch it in the Checks view"
+            )
         time.sleep(_POLL_S)
     stored = check_report.read(text)
     if isinstance(stored, check_report.NotRun):

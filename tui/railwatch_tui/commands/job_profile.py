@@ -150,6 +150,8 @@ def ops(
     rows = profile_summary.op_rows(own, is_communication, step, core, sort)
     document = profile_summary.page(number, step, rows, *page, problems)
     foot = f"Page {document.page:,} of {document.pages:,}, {counted(document.total, 'operation')} in all."
+    if document.page > document.pages:
+        foot = f"There is no page {document.page:,}: the last page is {document.pages:,}."
 
     def text(width: int) -> list[TonedLine]:
         whole = [summary_text.OPS_HEAD, *map(summary_text.op, document.ops), TonedLine([(foot, "dim")])]

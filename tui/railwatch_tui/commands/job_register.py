@@ -82,7 +82,7 @@ def register(
 def call(caller: Caller, outcome: str, operation: Callable[[Job], dict[str, Any]]) -> int:
     job_id = caller.job_id or os.environ.get("SLURM_JOB_ID")
     if not job_id:
-        raise RailwatchError("give the job's id: SLURM_JOB_ID is not set")
+        raise RailwatchError("give the job's ID: SLURM_JOB_ID is not set")
     agent = caller.config.agent
     path = caller.socket or agent.job_socket or (agent.state_dir and job_socket_path(agent.state_dir))
     try:
@@ -99,7 +99,7 @@ def call(caller: Caller, outcome: str, operation: Callable[[Job], dict[str, Any]
         )
     for fault in answer["faults"]:
         hold = fault["hold"] and f"held until {fault['hold']['until']}: {fault['hold']['reason']}"
-        output.say(f"{fault['device']}  {fault['summary']}  {hold or 'not held'}")
+        output.say(f"Fault on {fault['device'] or 'the node'}: {fault['summary']} ({hold or 'not held'})")
     return 0
 
 

@@ -42,5 +42,7 @@ def _print(paths: PingPaths) -> None:
     shown = not_ok[:_SHOWN] or paths.paths[:_OK_SHOWN]
     output.say(*table([(path.state, *traffic.path_words(path)) for path in shown]))
     if len(paths.paths) > len(shown):
-        output.say(f"and {len(paths.paths) - len(shown):,} more, none of them worse (--json lists all paths)")
+        output.say(
+            f"These are the worst {len(shown):,} of {len(paths.paths):,} paths. --json lists them all."
+        )
     output.say(f"Background pings: {traffic.paths_summary(paths)}", *traffic.paths_remarks(paths))

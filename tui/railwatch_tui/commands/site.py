@@ -48,7 +48,7 @@ class Site(NamedTuple):
             raise RailwatchError(
                 f"the topology has no nodes to place jobs on. {self.not_counted(outside)[0]}"
             )
-        message = "the file lists no nodes"
+        message = "the topology file lists no nodes"
         if self.topology.scheme is Scheme.FLAT:
             message += ": a flat topology uses the live fleet's nodes, so give --broker or --config"
         raise RailwatchError(message)
@@ -79,7 +79,9 @@ class Site(NamedTuple):
         """The nodes that are out of service or named by --without, each with the reason."""
         named = hostlist.nodes(",".join(without))
         if unknown := set(named).difference(self.topology.nodes, self.fleet):
-            raise RailwatchError(f"--without: the topology has no {hostlist.brief(unknown)}")
+            raise RailwatchError(
+                f"--without names nodes that are not in the topology: {hostlist.brief(unknown)}"
+            )
         out = dict.fromkeys(named, "named in --without")
         if self.snapshot:
             out |= self.snapshot.out
@@ -94,7 +96,7 @@ class Site(NamedTuple):
         from railwatch_tui.text import faults
 
         if self.snapshot is None:
-            return ["No live data (see --broker and --config), so nodes count as healthy and idle."]
+            return ["No live data (--offline, or no broker given), so nodes count as healthy and idle."]
         lines = faults.monitor_caveats(self.snapshot)
         if self.simulated:
             lines.append(output.SIMULATED)

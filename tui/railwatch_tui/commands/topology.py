@@ -18,6 +18,12 @@ from railwatch.util.text import clean, counted
 from railwatch_tui.commands import output, site
 from railwatch_tui.text.table import table
 
+# The entries of `checked_against` that need more words on the screen.
+_SOURCES = {
+    "the fabric": "the cables that ibnetdiscover listed",
+    "the fleet": "what the agents report",
+}
+
 
 def show(config: Config, file: Path | None, name: str | None, offline: bool, as_json: bool) -> int:
     file = file or config.topology
@@ -114,7 +120,8 @@ def lint(at: site.Site, family_name: str | None, as_json: bool) -> int:
         output.print_json({"problems": listed, "checked_against": checked, "simulated": at.simulated})
     else:
         output.say(*table([problem[:2] for problem in problems]))
-        output.say(f"{counted(len(problems), 'problem')}. Checked against {', '.join(checked)}.")
+        sources = ", ".join(_SOURCES.get(name, name) for name in checked)
+        output.say(f"{counted(len(problems), 'problem')}. The topology was checked against: {sources}.")
         if at.simulated:
             output.say(output.SIMULATED)
     return 1 if problems else 0

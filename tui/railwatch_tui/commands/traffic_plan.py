@@ -78,7 +78,7 @@ def understand(request: TrafficRequest) -> tuple[Script, list[str]]:
     flows = [_flow(text) for text in given.flow]
     nodes = nodes or list(dict.fromkeys(node for flow in flows for node in flow))
     if not nodes:
-        raise RailwatchError("--pattern needs --nodes")
+        raise RailwatchError("--pattern needs --nodes, such as --nodes 'node[1-4]'")
     if unknown := {node for flow in flows for node in flow}.difference(nodes):
         raise RailwatchError(f"--flow names {quoted(min(unknown))}, which is not in --nodes")
     options = presets.PresetOptions(
@@ -132,7 +132,7 @@ def run(loaded: Script, nodes: list[str], as_json: bool) -> int:
 def _size(plan: TrafficPlan, node_of: Mapping[int, str]) -> str:
     followers = len(plan.followers)
     if not node_of:
-        return f"{counted(followers, 'node')}, shown by follower id (--nodes names them)"
+        return f"{counted(followers, 'node')}, shown by follower id (give --nodes to name them)"
     nodes = len(set(node_of.values()))
     if nodes < followers:
         return f"{counted(nodes, 'node')}, acting as {followers:,} followers"
@@ -252,4 +252,6 @@ def _work(part: FollowerPart) -> str:
     ops = [f"{op_name(work.operation)} {units.size(work.message_bytes)}" for work in task.work]
     shared = (f"{work.share:.0%} {op}" for work, op in zip(task.work, ops, strict=True))
     mix = ", ".join(shared if len(ops) > 1 else ops)
-    return f"{mix}; {digits(messages_per_s(task))}/s, {_arrivals(task)}" if task.pace.arrivals else mix
+    if not task.pace.arrivals:
+        return mix
+    return f"{mix}; {digits(messages_per_s(task))} messages/s at {_arrivals(task)} intervals"

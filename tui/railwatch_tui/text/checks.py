@@ -29,7 +29,7 @@ def cost(run: "CheckRun", estimate: "Estimate") -> str:
 
 
 def estimate_lines(run: "CheckRun", estimate: "Estimate") -> Iterator[str]:
-    rows = [("ROUND", "CHECK", "TESTS", "GROUPS", "TIME", "")]
+    rows = [("ROUND", "CHECK", "TESTS", "GROUPS", "TIME", "NODES")]
     for number, step in enumerate(estimate.steps, 1):
         duration = units.duration(step.seconds)
         rows.append(
@@ -58,7 +58,7 @@ def estimate_lines(run: "CheckRun", estimate: "Estimate") -> Iterator[str]:
 def _groups(groups: Sequence[tuple[str, ...]]) -> str:
     alone = [group[0] for group in groups if len(group) == 1]
     together = [group for group in groups if len(group) > 1]
-    parts = [f"{hostlist.brief(alone, 40)} alone"] if alone else []
+    parts = [f"{hostlist.brief(alone, 40)}, each alone"] if alone else []
     parts += [hostlist.brief(group, 30) for group in together[:_GROUPS_SHOWN]]
     if len(together) > _GROUPS_SHOWN:
         parts.append("…")
@@ -70,7 +70,7 @@ def progress(live: check_pb2.LiveCheck) -> str:
         return "reserving nodes"
     last = live.rounds[-1]
     number = live.rounds_before + len(live.rounds)
-    return f"round {number}, {last.check}: {last.done:,} of {counted(last.tests, 'test')}"
+    return f"round {number}, {last.check}: {last.done:,} of {counted(last.tests, 'test')} done"
 
 
 def results(report: CheckReport) -> Iterator[str]:
@@ -96,12 +96,12 @@ def results(report: CheckReport) -> Iterator[str]:
     if report.acceptance is not UNSET:
         counts = Counter(row.status for row in report.acceptance)
         tally = ", ".join(f"{count:,} {status_word(status)}" for status, count in counts.items())
-        yield f"Devices: {tally}. A CSV by serial number is saved beside the report."
+        yield f"Devices: {tally}. A CSV file beside the saved report lists each one by serial number."
     if report.monitor_silent:
         yield "No monitor is reporting, so this run is not in history, and no switch or link has an alert."
         yield "If the monitor has run before, it will get the results from the broker when it is back."
     if report.error:
-        yield f"Incomplete: {report.error}"
+        yield f"The run is incomplete: {report.error}"
     yield headline(report)
 
 

@@ -192,7 +192,8 @@ def _summary(experiment: ExperimentResult) -> Iterator[str]:
 def _remarks(experiment: ExperimentResult, notes: list[str]) -> Iterator[str]:
     risen = [(port, error_counters(port.counters)) for port in experiment.ports]
     risen = sorted((each for each in risen if each[1]), key=lambda each: -sum(each[1].values()))
-    yield from (f"{port.node}/{port.port}: {counters_text(own)}" for port, own in risen[:_MAX_REMARKS])
+    for port, own in risen[:_MAX_REMARKS]:
+        yield f"Errors or congestion on {port.node}/{port.port}: {counters_text(own)}"
     if len(risen) > _MAX_REMARKS:
         yield f"Error or congestion counters increased on {len(risen) - _MAX_REMARKS:,} more ports."
     yield from (f"Note: {note}." for note in notes[:_MAX_ROWS])

@@ -58,7 +58,7 @@ class ExpertLoad(Struct):
         if shapes - {(self.layers, slots)} or max(self.by_slot, default=0) >= ranks:
             other = max(shapes - {(self.layers, slots)} or shapes)
             return (
-                f"a dump has {other[0]} layers of {other[1]} slots and ranks up to {max(self.by_slot)}, "
+                f"a dump has {other[0]} layers of {other[1]} slots (highest rank: {max(self.by_slot)}), "
                 f"but {'the deployment' if self.deployment else 'another dump'} has "
                 f"{self.layers} layers of {slots} slots on {ranks} ranks"
             )

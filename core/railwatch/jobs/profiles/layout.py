@@ -33,7 +33,7 @@ def require_fit(strategy: Strategy, job: ProfiledJob) -> None:
     if strategy.world < job.size or job.world not in (None, strategy.world):
         size = f"{'' if job.world else 'at least '}{job.size:,}"
         raise RailwatchError(
-            f"{strategy} has tp × cp × dp × pp = {strategy.world:,} ranks, but the job has {size}"
+            f"{strategy} needs {strategy.world:,} ranks (tp × cp × dp × pp), but the job has {size}"
         )
 
 

@@ -166,7 +166,8 @@ class ProfiledJob(Struct):
 
     def require_step(self, step: int | None) -> None:
         if step is not None and step not in self.steps:
-            raise RailwatchError(f"the profile has no step {step}: its steps are {ranges(self.steps)}")
+            known = "its only step is" if len(self.steps) == 1 else "its steps are"
+            raise RailwatchError(f"the profile has no step {step}: {known} {ranges(self.steps)}")
 
     def rank(self, number: int) -> ProfiledRank:
         if number not in self.ranks:

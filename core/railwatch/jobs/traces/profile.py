@@ -68,7 +68,8 @@ class Profile:
                 problems += more
                 if not more and not details[number].pairs:
                     problems.append(
-                        f"rank {number} has no forward and backward operators: profile with CPU activity"
+                        f"rank {number} has no forward and backward operators: "
+                        "record the profile again, with CPU activity turned on"
                     )
         self._progress(len(ranks), len(ranks))
         if not self.layout.stages and len(ranks) == 1:

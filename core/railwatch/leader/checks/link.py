@@ -41,7 +41,7 @@ async def run(tester: Tester) -> None:
         if gbit_per_s is None:
             continue
         if risen_counters:
-            shortfalls.append(f"The partner {partner.name} had errors ({risen_counters[partner.name]})")
+            shortfalls.append(f"On the partner {partner.name}: {risen_counters[partner.name]}")
         elif gbit_per_s >= minimum:
             outcome.passes[node].add(PassedTest(kinds.RAIL, label))
             outcome.verified_ports[node] = label

@@ -70,12 +70,14 @@ def plan_named(name: str, duration: str | None) -> plan.Plan:
     if name == "burn-in":
         return plan.burn_in(units.parse_duration_s(duration) if duration else plan.BURN_IN_S)
     if duration:
-        raise RailwatchError("only burn-in takes a duration")
+        raise RailwatchError(f"only the burn-in plan takes a duration, and the plan is {quoted(name)}")
     if name == "quick":
         return plan.quick()
     path = os.path.expanduser(name)
     if not os.path.exists(path):
-        raise RailwatchError(f"{quoted(name)} is neither a file nor one of {', '.join(plan.BUILT_IN)}")
+        raise RailwatchError(
+            f"there is no plan {quoted(name)}: use {', '.join(plan.BUILT_IN)} or a plan file"
+        )
     return plan_file.load(Path(path))
 
 

@@ -289,7 +289,7 @@ def _require_port(run: CheckRun, node: str, label: str) -> None:
     labels = [port.label for port in target.ports.values()]
     if label not in labels:
         raise RailwatchError(
-            f"{node}: {quoted(label)} is not a rail. The node's rails: {', '.join(labels) or 'none'}"
+            f"{node} has no port {quoted(label)} on a rail. Its rail ports: {', '.join(labels) or 'none'}"
         )
 
 

@@ -190,7 +190,7 @@ class Builder:
 
 def islands_warning(topology: Topology) -> list[str]:
     roots = hostlist.brief(topology.islands)
-    return [f"no switch reaches every node, so a job cannot span {roots}"] if roots else []
+    return [f"no switch connects these switches, so a job cannot span them: {roots}"] if roots else []
 
 
 def _check_name(place: str, kind: str, name: str, is_defined: bool) -> None:

@@ -65,7 +65,9 @@ def _named(topology: Topology) -> dict[str, Topology]:
 
 def choose(each: dict[str, Topology], name: str | None, path: Path) -> Topology:
     if name is not None and name not in each:
-        raise RailwatchError(f"{path}: has no topology {quoted(name)}, only {', '.join(map(quoted, each))}")
+        raise RailwatchError(
+            f"{path} has no topology {quoted(name)}: use one of {', '.join(map(quoted, each))}"
+        )
     return each[name or next(iter(each))]
 
 

@@ -67,7 +67,7 @@ def parse(text: str, path: Path) -> Topology:
     nameless = sum(not host for host, _ in hosts.values()) - len(engines)
     if nameless:
         warnings.append(
-            f"{path}: no node is known for {counted(nameless, 'adapter')}, whose description has no host name"
+            f"{path}: found {counted(nameless, 'adapter')} with no host name in the node description"
         )
     if not cables:
         warnings.append(f"{path}: lists no cables: ibnetdiscover did not reach a fabric")

@@ -5,6 +5,7 @@ import statistics
 
 from railwatch.jobs.profiles.experts import ExpertCell, ExpertHeat
 from railwatch.jobs.profiles.model import ranges
+from railwatch.jobs.traces.profile import FOUND
 from railwatch.util.text import clean, counted
 from railwatch_tui.text.jobs.lines import TonedLine, TonedSpan, legend, paragraph, shade
 
@@ -17,7 +18,8 @@ _HOTTEST = 4
 
 def picture(heat: ExpertHeat, width: int) -> list[TonedLine]:
     """A heading, and then a line for each layer if there are token counts."""
-    lines = paragraph(f"{heat.version}, {heat.stage}: {_shape(heat)}", width, "bold")
+    version = "" if heat.version == FOUND else f", version {heat.version}"
+    lines = paragraph(f"{heat.stage} stage{version}: {_shape(heat)}", width, "bold")
     if heat.missing_ranks:
         lines += paragraph(f"Ranks with no dump: {clean(ranges(heat.missing_ranks), 200)}", width, "warn")
     if heat.tokens is None:
@@ -30,11 +32,10 @@ def picture(heat: ExpertHeat, width: int) -> list[TonedLine]:
     room = max(8, width - _LABEL_WIDTH - _NOTE_WIDTH)
     slots_per_column = math.ceil(heat.slots / room)
     column_width = max(1, min(4, room // heat.slots))
-    columns = "slot" if slots_per_column == 1 else f"busiest of {slots_per_column} slots"
+    columns = "slot" if slots_per_column == 1 else f"{slots_per_column} slots (the busiest)"
     lines.append(TonedLine())
-    lines.append(
-        TonedLine([(f"layer by {columns}, tokens / layer mean  ", "dim"), *legend("0", f"×{_HOTTEST}")])
-    )
+    key = f"A row per layer, a column per {columns}: "
+    lines.append(TonedLine([(key, "dim"), *legend("0", f"×{_HOTTEST} mean tokens")]))
     by_layer = {each.layer: each.imbalance for each in heat.imbalance.by_layer} if heat.imbalance else {}
     for layer in range(heat.layers):
         cells = heat.cells[layer * heat.slots : (layer + 1) * heat.slots]

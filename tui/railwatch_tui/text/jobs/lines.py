@@ -54,7 +54,7 @@ def headed(texts: Iterable[str]) -> list[TonedLine]:
 
 
 def ms(value_us: float | None, sign: str = "") -> str:
-    return "?" if value_us is None else f"{value_us / 1000:{sign},.1f}"
+    return "?" if value_us is None else f"{value_us / 1000:{sign}z,.1f}"
 
 
 def shade(value: float | None, low: float, high: float) -> TonedSpan:

@@ -53,11 +53,8 @@ def heading(
     flagged = sum(bool(device.reasons) for device in devices)
     causes = counted(flagged, "possible cause") if flagged else "no cause"
     count = counted(sum(bool(device.kind) for device in devices), "device")
-    lines = paragraph(
-        f"Job {job}, {count} on {counted(len(nodes), 'node')}: found {causes} of a slowdown in {period}.",
-        width,
-        "bold",
-    )
+    where = f"{count} on {counted(len(nodes), 'node')}"
+    lines = paragraph(f"Job {job}: found {causes} of a slowdown in {period}, among {where}.", width, "bold")
     if shared := [node.name for node in nodes if len(node.known_jobs) > 1]:
         lines += paragraph(
             f"Other jobs also run on {hostlist.brief(shared)}, so some devices may be theirs.", width, "dim"

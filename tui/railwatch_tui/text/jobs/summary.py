@@ -37,13 +37,13 @@ _TITLES = {
 }
 _FINDINGS_SHOWN = 8
 _DEVICES_SHOWN = 4
-OPS_HEAD = TonedLine([(f"{'START ms':>11}{'µs':>13}{'GAP µs':>11}  {'CORE':<16}NAME", "dim")])
+OPS_HEAD = TonedLine([(f"{'START ms':>11}{'DURATION µs':>13}{'GAP µs':>11}  {'CORE':<16}NAME", "dim")])
 
 
 def strategy(document: StrategyDocument) -> str:
     if document.source == "unknown":
         return "strategy not recorded"
-    return f"{document} ({document.source})"
+    return f"strategy {document} ({document.source})"
 
 
 def steps(step: int | None, every: list[int]) -> str:
@@ -53,7 +53,7 @@ def steps(step: int | None, every: list[int]) -> str:
 
 
 def grid_period(step: int | None, every: list[int], is_comparison: bool) -> str:
-    return "the mean step" if is_comparison and step is None else steps(step, every)
+    return "mean of all steps" if is_comparison and step is None else steps(step, every)
 
 
 def heading(summary: ProfileSummary, width: int) -> list[TonedLine]:
@@ -65,6 +65,7 @@ def heading(summary: ProfileSummary, width: int) -> list[TonedLine]:
     parts = [ranks, steps(summary.step, summary.steps), strategy(summary.strategy)]
     if summary.on_host:
         parts.append("on CPUs")
+    parts.append("times in ms")
     lines = paragraph(", ".join(parts), width, "bold")
     if missing:
         lines += paragraph(f"Ranks with no profile: {clean(ranges(missing), 200)}", width, "dim")
@@ -144,9 +145,9 @@ def ranks(summary: ProfileSummary, width: int, sort: str, places: Mapping[int, s
         )
     if places:
         columns.append(["DEVICE", *(clean(places.get(row.rank, "?"), 40) for row in rows)])
-    head, *body = table(list(zip(*columns, strict=True)), right_aligned=len(columns), max_width=width - 5)
+    head, *body = table(list(zip(*columns, strict=True)), right_aligned=len(columns), max_width=width - 2)
     stragglers = {each.rank for each in summary.slow_ranks}
-    lines = [TonedLine([(f"  {head} ms", "dim")])]
+    lines = [TonedLine([(f"  {head}", "dim")])]
     for row, text in zip(rows, body, strict=True):
         lines.append(TonedLine([("X " if row.rank in stragglers else "  ", "bad"), (text, "")], row.rank))
     return lines
@@ -155,9 +156,10 @@ def ranks(summary: ProfileSummary, width: int, sort: str, places: Mapping[int, s
 def statistics(rank: RankStatistics, width: int) -> list[TonedLine]:
     by_step = [["STEP", *_HEADS.values()]]
     by_step += ([str(row.step), *(ms(row.measure_us(name)) for name in COLUMNS)] for row in rank.by_step)
-    lines = [*headed(table(by_step, right_aligned=len(by_step[0]), max_width=width)), TonedLine()]
+    lines = paragraph("Time in each step, in ms", width, "dim")
+    lines += [*headed(table(by_step, right_aligned=len(by_step[0]), max_width=width)), TonedLine()]
     if rank.cores:
-        cores = [["COUNT", "ms", "SHARE", "CORE"]]
+        cores = [["OPERATIONS", "ms", "OF COMPUTE", "CORE"]]
         for row in rank.cores:
             share = "" if row.share is None else f"{row.share:.1%}"
             cores.append([f"{row.count:,}", ms(row.duration_us), share, clean(row.core, 40)])
@@ -167,13 +169,13 @@ def statistics(rank: RankStatistics, width: int) -> list[TonedLine]:
 
 def time_by_group(times_us: Mapping[str, float], width: int) -> list[TonedLine]:
     longest_first = sorted(times_us.items(), key=lambda item: -item[1])
-    text = ", ".join(f"{name} {ms(value_us)}" for name, value_us in longest_first)
-    return paragraph(text, width, "", ("ms by group  ", "dim"))
+    text = ", ".join(f"{name} {ms(value_us)} ms" for name, value_us in longest_first)
+    return paragraph(text, width, "", ("communication  ", "dim"))
 
 
 def groups(by_kind: Mapping[str, list[int]], width: int) -> list[TonedLine]:
     text = "  ".join(f"{name}={clean(ranges(members), 40)}" for name, members in by_kind.items())
-    return paragraph(text, width, "", ("groups       ", "dim"))
+    return paragraph(text, width, "", ("groups         ", "dim"))
 
 
 def op(row: OpRow) -> TonedLine:
