@@ -259,7 +259,7 @@ def test_a_spare_node_costs_no_block():
     capacity = Capacity(Placer(blocks(evenly(2, 18), "16")), names(1, 2))
     assert (capacity.rows[1], capacity.cost("node1").partition(";")[0]) == (
         (16, 2, 2),
-        "1 node unavailable, but b0 still fits a 16-node job",
+        "2 nodes unavailable in all, but b0 still fits a 16-node job",
     )
 
 

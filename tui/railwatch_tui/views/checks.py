@@ -186,8 +186,8 @@ def _rounds(live: check_pb2.LiveCheck, most: int) -> list[Line]:
         [
             (f"{number:>2} ", DIM),
             (f"{each.done:,}/{each.tests:,}".ljust(8), PLAIN),
-            (f"{each.low:,} low " if each.low else "", WARN),
             (each.check, DIM),
+            (f"  {each.low:,} low" if each.low else "", WARN),
         ]
         for number, each in enumerate(live.rounds[:MAX_ROUNDS], live.rounds_before + 1)
     ]

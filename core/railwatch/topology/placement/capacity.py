@@ -105,9 +105,10 @@ class Capacity:
         losses = {size: home for size, home in homes.items() if home.jobs < home.healthy_jobs}
         if not losses:
             size = min((size for size in homes if homes[size].jobs), default=0)
+            out = f"{len(self.out):,} nodes unavailable in all" if len(self.out) > 1 else "1 node unavailable"
             if not size:
-                return "1 node unavailable"
-            return f"1 node unavailable, but {_name(homes[size])} still fits {_a(describe(size))}"
+                return out
+            return f"{out}, but {_name(homes[size])} still fits {_a(describe(size))}"
         if family and family.nodes_per_segment in losses:
             home = losses[family.nodes_per_segment]
             segment = "cube" if len(family.node) == 3 else "segment"
