@@ -176,7 +176,7 @@ def test_an_xid_pages_and_drains_and_a_reboot_and_a_check_return_the_node(cluste
     site.wait(state, r"^reboot\^ railwatch: xid-79")
     # Once the monitor knows of this job, it has also seen the node in that state.
     array = head.run("sbatch --parsable -J bystander --array=7 -w node4 --wrap 'sleep 600'").strip()
-    site.wait(f"railwatch job why {array}_7", rf"^{array}_7 \(bystander, root\)")
+    site.wait(f"railwatch job why {array}_7", rf"^Job {array}_7 \(bystander, root\)")
     assert "drained by Railwatch" in head.run("railwatch slurm drains", check=False)
     assert not site.pages("resolved")
     site.boot_again("node1")

@@ -169,7 +169,7 @@ def test_the_hooks_need_no_monitor_and_fail_no_job_for_railwatchs_sake(cluster, 
     words = ("probe", "collective", "h[1-2]", "--iterations", "1000", "--size", "256M")
     config = ("--config", hosts.site / "operator/railwatch.toml")
     probe = cluster.spawn("probe", *hosts.inside("hub", cluster.bin / "railwatch", *words, *config))
-    until(lambda: "has the lease" in cluster.log("h1"))
+    until(lambda: "took the lease" in cluster.log("h1"))
     job = submit(slurm, "h1")
     assert probe.wait(60) == 2 and f"a job has started: {job}" in cluster.log("probe")
 
