@@ -105,7 +105,8 @@ class ChangeLog:
             # A device that does not answer may not have given its identity.
             if known.get(device.label) != identity and not (device.trouble and device.label in known):
                 known[device.label] = identity
-                log.info("found %s: %s", device.label, _describe(device))
+                facts = _describe(device)
+                log.info("found %s", device.label if facts == device.label else f"{device.label}: {facts}")
         if len(known) > len(devices):
             for label in sorted(known.keys() - {device.label for device in devices}):
                 del known[label]

@@ -17,6 +17,7 @@ from railwatch.faults.holds import Windows
 from railwatch.faults.model import Action, Severity
 from railwatch.faults.overrides import Override
 from railwatch.files.disk import read_text
+from railwatch.files.validation import key_and_cause
 from railwatch.util import hostlist
 from railwatch.util.addresses import BrokerAddress, parse_broker, parse_host_port, require_url
 from railwatch.util.names import require_name
@@ -171,14 +172,6 @@ class Config(_Table):
 
 
 # By msgspec's name for each type.
-_TYPE_WORDS = {
-    "object": "a table",
-    "array": "a list",
-    "str": "text",
-    "bool": "true or false",
-    "int": "a whole number",
-    "float": "a number",
-}
 _TABLES: dict[str, type[_Table]] = {
     "": Config,
     "broker": BrokerConfig,
@@ -271,10 +264,7 @@ def _explain(error: msgspec.ValidationError) -> _KeyProblem:
         value = cause.removeprefix("Invalid enum value ")
         return _KeyProblem(table, f"{clean(value)} is not one of {', '.join(choices)}")
     if not unknown:
-        cause = cause.replace(" | null", "")
-        for name, words in _TYPE_WORDS.items():
-            cause = cause.replace(f"`{name}`", words)
-        return _KeyProblem(table, cause[0].lower() + cause[1:].replace("`", ""))
+        return _KeyProblem(table, key_and_cause(error, "a table")[1])
     key = unknown[1]
     known = _TABLES[table].__struct_fields__
     homes = [name for name, struct in _TABLES.items() if key in struct.__struct_fields__]
@@ -336,7 +326,7 @@ def _check_override(code: str, fields: object) -> None:
     try:
         catalog.check_override(code, msgspec.convert(fields, Override))
     except msgspec.ValidationError as error:
-        cause, _, name = str(error).replace("`", "").partition(" - at $.")
+        name, cause = key_and_cause(error, "a table")
         hints = {"severity": f"use {', '.join(Severity)}", "action": f"use {', '.join(Action)}"}
         hints[""] = f"a rule is a table of {', '.join(Override.__struct_fields__)}"
         raise RailwatchError(

@@ -85,6 +85,7 @@ def link(node, up, seconds):
 def test_a_link_must_be_down_for_over_20_s_and_up_for_over_60():
     node = link(link(link(link(ascend(), True, 1), False, 21), True, 1), False, 21)
     assert grades(node) == {LINK: ("info", "none", "NotHandleFault")}
+    assert node.fault.next_step.endswith("escalates if a port in use stays down for 20 s.")
     assert grades(link(node, False, 1)) == {LINK: ("critical", "repair", "PreSeparateNPU")}
     assert (link(node, True, 61).view.health, link(node, True, 1).codes) == ("unhealthy", [])
 

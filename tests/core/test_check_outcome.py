@@ -55,6 +55,18 @@ def test_a_run_passes_only_with_a_test_of_each_node_that_it_needs(skip, required
     ]
 
 
+def test_the_reason_that_no_node_was_tested_is_printed_once():
+    outcome = outcome_of()
+    outcome.skip_unavailable("a", "cannot tell")
+    outcome.require_a_test()
+    done = document(outcome, ["a"])
+    assert done.error.endswith("no node was tested: cannot tell")
+    assert list(checks.results(done))[:2] == [
+        "Skipped: a: cannot tell",
+        "The run is incomplete: quick: no node was tested",
+    ]
+
+
 def test_many_busy_nodes_share_a_line_after_the_one_that_matters():
     outcome, busy = outcome_of("a"), [f"n{number}" for number in range(1, 31)]
     for pid, node in enumerate(busy):

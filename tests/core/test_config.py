@@ -55,11 +55,11 @@ def test_a_file_saved_on_windows_reads_and_its_paths_are_relative_to_it(load, tm
         ('[faults.rules]\n"port-dwn" = {}', ":2: faults.rules.port-dwn: no rule has this code; did you mean"),
         (
             '[faults.rules.xid-9]\nseverity = "bad"',
-            ":1: faults.rules.xid-9: severity: Invalid enum value 'bad'; use info",
+            ":1: faults.rules.xid-9: severity: 'bad' is not a valid value; use info",
         ),
         (
             '[faults.rules]\nxid-9 = "critical"',
-            ":2: faults.rules.xid-9: Expected object, got str; a rule is a table",
+            ":2: faults.rules.xid-9: expected a table, got text; a rule is a table",
         ),
         ("[faults.rules]\nxid-9 = { limit = 2 }", ":2: faults.rules.xid-9: this rule has no limit"),
         ("[faults.rules]\nport-down = { quiet_s = 2 }", ":2: faults.rules.port-down: quiet_s does not apply"),

@@ -244,8 +244,8 @@ POLICY = "memory_resource_policy {{ pd_allocation_policy: {} qp_mr_mapping: {} }
         ({"kind": "uniform_random_traffic {}", "participants": "any_subset: 1"}, "no target"),
         ({"ops": []}, "no op_ratio"),
         ({"ops": ["UNKNOWN"]}, "no op_code"),
-        ({"ops": ["WRITE", "READ"]}, "exactly one op_ratio"),
-        ({"ops": ["WRITE_IMMEDIATE"]}, "exactly one op_ratio"),
+        ({"ops": ["WRITE", "READ"]}, "exactly one operation"),
+        ({"ops": ["WRITE_IMMEDIATE"]}, "exactly one operation"),
         ({"ops": ["WRITE initiators: 9"]}, "op_ratio.initiators names follower 9"),
         ({"ops": ["WRITE initiators: 1"]}, "leaves follower 0 with no op"),
         ({"ops": ["WRITE op_size: 9"]}, "op_size has no effect"),
@@ -270,7 +270,7 @@ POLICY = "memory_resource_policy {{ pd_allocation_policy: {} qp_mr_mapping: {} }
         ({"load": "open_loop_parameters { offered_load_gbps: 1 }"}, "arrival_time_distribution_type"),
         ({"load": OPEN.replace("0.008", "0")}, "offered_load_gbps"),
         ({"kind": "pingpong_traffic { target: 1 }"}, "iterations"),
-        ({"kind": PING, "ops": ["READ"]}, "exactly one op_ratio"),
+        ({"kind": PING, "ops": ["READ"]}, "exactly one operation"),
         ({"kind": PING, "load": OPEN}, "open_loop_parameters"),
         ({"kind": PING.replace("}", "use_event: true }")}, "use_event"),
         ({"more": "completion_queue_policy: COMPLETION_QUEUE_POLICY_PRIVATE_CQ"}, "private CQ"),
@@ -280,7 +280,7 @@ POLICY = "memory_resource_policy {{ pd_allocation_policy: {} qp_mr_mapping: {} }
         ({"kind": INCAST.replace("sources { all: true }", "")}, "sources is missing"),
         ({"kind": INCAST.replace("3", "0")}, "degree"),
         ({"kind": INCAST.replace("3", "2")}, "degree is below the number of sources"),
-        ({"kind": INCAST, "ops": ["SEND_RECEIVE"]}, "exactly one op_ratio"),
+        ({"kind": INCAST, "ops": ["SEND_RECEIVE"]}, "exactly one operation"),
     ],
 )
 def test_a_pattern_is_refused_by_the_fields_name(fields, named):

@@ -75,7 +75,9 @@ def test_an_incident_with_a_value_from_a_newer_monitor_is_printed(printed, chang
 
 
 def test_an_incident_that_has_ended_is_printed_as_resolved(printed):
-    assert "Resolved: n0/gpu0" in printed(INCIDENT | {"event": "cleared"}, incidents=True).out
+    assert (
+        "Resolved. The problem was: n0/gpu0" in printed(INCIDENT | {"event": "cleared"}, incidents=True).out
+    )
 
 
 @pytest.mark.parametrize("incidents", [False, True])

@@ -61,8 +61,8 @@ def test_the_scenarios(tmp_path):
         "Ascend910-2 80E01801 RestartBusiness held job job3 is recovering from the fault, for 25 s more"
         in text
     )
-    assert "job1 tolerant faults held on 2 devices can continue" in text
-    assert "job3 tolerant faults held on 1 device affected by node2/Ascend910-2" in text
+    assert "JOB TOLERANT FAULTS HELD ON OUTLOOK job1 yes 2 devices can continue" in text
+    assert "job3 yes 1 device affected by node2/Ascend910-2" in text
 
 
 def test_accompanying_faults(tmp_path):
@@ -115,7 +115,7 @@ def test_the_level_and_the_unhealthy_list_are_recomputed(tmp_path):
     ("text", "words"),
     [
         (f"n: {{DeviceList: {{{FAULT}: '[{{oops'}}}}", "not valid JSON"),
-        (f"n: {{DeviceList: {{{FAULT}: '[{{}}]'}}}}", "missing required field fault_type"),
+        (f"n: {{DeviceList: {{{FAULT}: '[{{}}]'}}}}", "the key 'fault_type' is missing"),
         (f"n: {{DeviceList: {{{FAULT}: '{{}}'}}}}", "not a list of faults"),
         (f"n: {{DeviceList: {{{FAULT}s: '[]'}}}}", "has no fault list"),
         ("a: 1\n---\nb: 2", "has 2 YAML documents"),

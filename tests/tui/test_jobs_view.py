@@ -45,7 +45,7 @@ async def test_from_a_running_job_to_its_profile_and_on_to_the_slow_ranks_node(
         await tui.shows("but the job has 4")
         await answer("S", "tp=2")
         await tui.press("minus")
-        await tui.shows("tp=2 dp=2 megatron (set)", "ranks 2,3")
+        await tui.shows("tp=2 dp=2 megatron (set by hand)", "ranks 2,3")
         await tui.press("tab")
         await tui.shows("has no forward and backward")
         await answer("e", "d v2")

@@ -20,7 +20,7 @@ TOUR = {
     "wiring": ("escape i", "node3 › wiring"),
     "faults": ("2", "SUMMARY"),
     "traffic": ("3", "SENT BY RAIL"),
-    "checks": ("4", "No check yet"),
+    "checks": ("4", "No check has run"),
     "jobs": ("5", "No job"),
     "help": ("?", "ack the fault"),
 }

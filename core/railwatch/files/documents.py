@@ -8,6 +8,7 @@ import msgspec
 
 from railwatch.errors import RailwatchError
 from railwatch.files.disk import read_text
+from railwatch.files.validation import explain
 from railwatch.util.text import clean
 
 _T = TypeVar("_T")
@@ -22,7 +23,7 @@ def convert(document: object, shape: type[_T], place: str, what: str) -> _T:
     try:
         return msgspec.convert(document, shape, strict=False)
     except msgspec.ValidationError as error:
-        raise RailwatchError(f"{place}: not {what}: {clean(str(error).replace('`', ''))}") from None
+        raise RailwatchError(f"{place}: not {what}: {explain(error)}") from None
 
 
 def read(path: Path) -> Any:

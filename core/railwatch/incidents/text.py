@@ -8,9 +8,9 @@ from railwatch.wire.incidents import IncidentBrief, IncidentEvent
 def line(event: IncidentEvent | IncidentBrief) -> str:
     head = f"[{event.cluster}, SIMULATED]" if event.simulated else f"[{event.cluster}]"
     if event.event == Change.CLEARED:
-        return (
-            f"{head} {'Grouped into a wider incident' if event.folded_into else 'Resolved'}: {event.summary}"
-        )
+        if event.folded_into:
+            return f"{head} Grouped into a wider incident: {event.summary}"
+        return f"{head} Resolved. The problem was: {event.summary}"
     if event.ack:
         note = f" Note: {event.ack.note}" if event.ack.note else ""
         return f"{head} Acked by {event.ack.by}: {event.summary}.{note}"

@@ -7,18 +7,12 @@ from railwatch.formats import verbsmarks_pb2 as vm
 from railwatch.traffic import limits
 from railwatch.traffic.script import Experiment, Script
 from railwatch.traffic.translate import translate
+from railwatch.traffic.validate import OPS
 from railwatch.util.text import quoted
 from railwatch.v1 import traffic_pb2 as pb
 
 PATTERNS = ("bandwidth", "ping-pong", "incast", "uniform-random", "explicit")
 _PAIRED = ("bandwidth", "ping-pong")
-OPS = {
-    "write": vm.RDMA_OP_WRITE,
-    "read": vm.RDMA_OP_READ,
-    "send": vm.RDMA_OP_SEND_RECEIVE,
-    "write-immediate": vm.RDMA_OP_WRITE_IMMEDIATE,
-    "send-immediate": vm.RDMA_OP_SEND_WITH_IMMEDIATE_RECEIVE,
-}
 # Our choice: enough in flight to fill 400 Gb/s across a fabric, and little enough to drain on a slow link.
 _WINDOW = 128
 _WINDOW_BYTES = 8 << 20

@@ -10,6 +10,14 @@ from railwatch.formats import verbsmarks_pb2 as vm
 from railwatch.traffic import limits
 from railwatch.traffic.limits import within
 
+# By the name that --op takes.
+OPS = {
+    "write": vm.RDMA_OP_WRITE,
+    "read": vm.RDMA_OP_READ,
+    "send": vm.RDMA_OP_SEND_RECEIVE,
+    "write-immediate": vm.RDMA_OP_WRITE_IMMEDIATE,
+    "send-immediate": vm.RDMA_OP_SEND_WITH_IMMEDIATE_RECEIVE,
+}
 SENDS = (vm.RDMA_OP_SEND_RECEIVE, vm.RDMA_OP_SEND_WITH_IMMEDIATE_RECEIVE)
 # The patterns that take exactly one op, and the ops that each allows.
 _ONE_OP = {
@@ -67,6 +75,12 @@ def _enforce(rules: _Rules) -> None:
             raise RailwatchError(message)
 
 
+def _op_words(*codes: int) -> str:
+    """Both spellings, since a pattern comes from options or from a file."""
+    named = {name: code for name, code in OPS.items() if code in codes}
+    return f"{' or '.join(named)} (in a file, {' or '.join(map(vm.Op.Name, named.values()))})"
+
+
 def _ops(pattern: vm.Pattern) -> _Rules:
     ops = pattern.traffic_characteristics.op_ratio
     yield not pattern.connection_type, "connection_type must be CONNECTION_TYPE_RC or CONNECTION_TYPE_UD"
@@ -78,7 +92,7 @@ def _ops(pattern: vm.Pattern) -> _Rules:
         datagram = pattern.connection_type == vm.CONNECTION_TYPE_UD
         yield (
             datagram and op.op_code not in SENDS,
-            f"UD supports only sends, not {vm.Op.Name(op.op_code)}",
+            f"UD supports only sends, not {_op_words(op.op_code)}",
         )
 
 
@@ -158,7 +172,7 @@ def _kind(pattern: vm.Pattern) -> _Rules:
     is_open = pattern.HasField("open_loop_parameters")
     if allowed := _ONE_OP.get(kind):
         wrong = len(traffic.op_ratio) > 1 or traffic.op_ratio[0].op_code not in allowed
-        yield wrong, f"{kind} takes exactly one op_ratio, of {' or '.join(map(vm.Op.Name, allowed))}"
+        yield wrong, f"{kind} takes exactly one operation: {_op_words(*allowed)}"
     if kind in ("pingpong_traffic", "bandwidth_traffic"):
         private = pattern.completion_queue_policy == vm.COMPLETION_QUEUE_POLICY_PRIVATE_CQ
         yield private, f"completion_queue_policy: {kind} cannot have a private CQ"

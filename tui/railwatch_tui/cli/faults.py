@@ -171,10 +171,10 @@ def filter_faults(
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
-    """Apply the hold rule to Ascend MindCluster's files.
+    """Show which faults in MindCluster's files can wait.
 
-    It shows which NPU faults are held while a job recovers from them. It needs no agent and no broker. Each
-    file is JSON or YAML.
+    It reads the NPU faults that Ascend MindCluster reports, and shows which are held: their drain is delayed
+    while a job recovers from them. It needs no agent and no broker. Each file is JSON or YAML.
 
     \b
     Example:

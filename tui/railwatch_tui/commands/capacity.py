@@ -12,6 +12,8 @@ from railwatch_tui.text.table import table
 _COSTS_SHOWN = 20
 _REPAIRS_SHOWN = 5
 _GAINS_SHOWN = 3
+# Under the heading REASON, the bare word would say that the reason is unknown.
+_REASONS = {"unknown": "its health is unknown"}
 
 
 def run(at: site.Site, family_name: str | None, without: list[str], as_json: bool) -> int:
@@ -73,7 +75,9 @@ def run(at: site.Site, family_name: str | None, without: list[str], as_json: boo
     )
     output.say(*_size_table(capacity, idle), "", _largest(capacity))
     if nodes:
-        costs = [(node, out[node], capacity.cost(node)) for node in nodes[:_COSTS_SHOWN]]
+        costs = [
+            (node, _REASONS.get(out[node], out[node]), capacity.cost(node)) for node in nodes[:_COSTS_SHOWN]
+        ]
         output.say("", *table([("NODE", "REASON", "IMPACT"), *costs]))
         if len(nodes) > _COSTS_SHOWN:
             output.say(f"and {len(nodes) - _COSTS_SHOWN:,} more nodes, which --json lists")

@@ -111,12 +111,12 @@ async def _demo(
             shutil.rmtree(folder / name, ignore_errors=True)
         processes.start_service("demo-monitor", "railwatch_monitor", "--simulated")
         processes.start_service("demo-agents", "railwatch_agent.simulation", *arguments)
+        await processes.unless_stopped(_until_faults_are_injected(processes.log_path("demo-agents")))
         if not (options.headless and options.folder):
             print(
                 f"Starting the demo. To use it from other commands, give --config {processes.config_path}",
                 file=sys.stderr,
             )
-        await processes.unless_stopped(_until_faults_are_injected(processes.log_path("demo-agents")))
         if ignored:
             print(f"The demo does not use these keys of the config: {', '.join(ignored)}", file=sys.stderr)
         probing = None if options.headless else asyncio.create_task(_probe_once(config))

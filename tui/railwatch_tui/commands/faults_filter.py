@@ -97,8 +97,6 @@ def _by_job(result: FilterPass) -> list[str]:
             outlook = "can continue"
         else:
             outlook = "has no device on these nodes"
-        tolerance = "tolerant" if job.tolerant else "not tolerant"
-        rows.append(
-            (job.id, tolerance, f"faults held on {counted(len(job.places & held), 'device')}", outlook)
-        )
-    return table(rows)
+        tolerant = "yes" if job.tolerant else "no"
+        rows.append((job.id, tolerant, counted(len(job.places & held), "device"), outlook))
+    return table([("JOB", "TOLERANT", "FAULTS HELD ON", "OUTLOOK"), *rows]) if rows else []

@@ -113,6 +113,7 @@ def summary(
             *summary_text.heading(document, width),
             TonedLine(),
             *summary_text.ranks(document, width, sort, labels),
+            TonedLine([("  `railwatch job summary --help` explains the columns.", "dim")]),
             TonedLine(),
             *summary_text.findings(document, width),
         ]

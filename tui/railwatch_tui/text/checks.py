@@ -89,8 +89,12 @@ def results(report: CheckReport) -> Iterator[str]:
         yield from _training_lines(check)
         yield from (f"Note: {note}." for note in check.notes[:_SHOWN])
     groups = left_out(report)
+    # The run's error can repeat a reason of its nodes. Each reason is printed once.
+    error = report.error or ""
     for group in groups[:_SHOWN]:
-        yield left_out_line(group.status, hostlist.brief(group.nodes, 60), group.reason)
+        reason = "the run ended early" if group.reason == report.error else group.reason
+        error = error.removesuffix(f": {reason}")
+        yield left_out_line(group.status, hostlist.brief(group.nodes, 60), reason)
     if len(groups) > _SHOWN:
         yield more_reasons_line(len(groups) - _SHOWN)
     if report.acceptance is not UNSET:
@@ -100,8 +104,8 @@ def results(report: CheckReport) -> Iterator[str]:
     if report.monitor_silent:
         yield "No monitor is reporting, so this run is not in history, and no switch or link has an alert."
         yield "If the monitor has run before, it will get the results from the broker when it is back."
-    if report.error:
-        yield f"The run is incomplete: {report.error}"
+    if error:
+        yield f"The run is incomplete: {error}"
     yield headline(report)
 
 

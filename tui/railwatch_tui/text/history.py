@@ -86,7 +86,7 @@ def _moment(text: str) -> datetime | None:
 
 
 def _when(text: str) -> str:
-    return f"{moment:%b %d %H:%M}" if (moment := _moment(text)) else units.UNKNOWN
+    return f"{moment:%b %d %H:%M %Z}" if (moment := _moment(text)) else units.UNKNOWN
 
 
 def _lasted(fault: FaultRecord) -> str:

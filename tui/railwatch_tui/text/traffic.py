@@ -20,6 +20,14 @@ if TYPE_CHECKING:
 _MAX_ROWS = 16
 _MAX_REMARKS = 8
 MEMORIES = {"host": "host memory", "device": "GPU memory"}
+# By a flow's `latency_of`, which is a value in the JSON.
+_LATENCIES = {
+    "half the round trip": "as half the round trip",
+    "post to completion": "from posting a message until it completes",
+    "post to local send": "from posting a message until the NIC has sent it",
+    "due time to completion": "from a message's scheduled time until it completes",
+    "due time to local send": "from a message's scheduled time until the NIC has sent it",
+}
 
 
 def rate(gbit_per_s: float | None) -> str:
@@ -170,7 +178,7 @@ def _summary(experiment: ExperimentResult) -> Iterator[str]:
         how.append("measured by perftest")
     if experiment.validated:
         how.append("data validated")
-    yield f"Total throughput {rate(experiment.gbit_per_s)}, in {', '.join(how)}."
+    yield f"Total throughput {rate(experiment.gbit_per_s)}, with buffers in {', '.join(how)}."
     if slow := [flow for flow in flows if flow.slow]:
         worst = min(slow, key=lambda flow: flow.gbit_per_s or 0)
         named = f"{worst.initiator} → {worst.target} on rail {worst.rail}, at {rate(worst.gbit_per_s)}"
@@ -184,8 +192,10 @@ def _summary(experiment: ExperimentResult) -> Iterator[str]:
         yield f"The busiest port carried {share:.0%} of its link rate."
     if experiment.latency:
         p50, p99 = _p50_and_p99(experiment)
-        measured = " or ".join(dict.fromkeys(flow.latency_of for flow in flows))
-        yield f"Latency p50 {p50}, p99 {p99} ({measured})."
+        measured = " or ".join(
+            dict.fromkeys(_LATENCIES.get(flow.latency_of, flow.latency_of) for flow in flows)
+        )
+        yield f"Latency p50 {p50}, p99 {p99}, measured {measured}."
     yield from _remarks(experiment, experiment.notes)
 
 

@@ -18,7 +18,10 @@ from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
 from railwatch_tui.widgets.style import BAD, BOLD, DIM, GOOD, PLAIN, UNCERTAIN, WARN, Line, Span
 
-_NOTHING = "No check yet. In Topology, mark nodes with space or put the cursor on a block, then press c."
+_NOTHING = (
+    "No check has run since this view opened. `railwatch history` lists earlier ones. "
+    "To run one, go to Topology, mark nodes with space or put the cursor on a block, then press c."
+)
 _SIZES_SHOWN = 10
 # A lower page has no room for the selected verdict's evidence.
 _HEIGHT_FOR_EVIDENCE = 28

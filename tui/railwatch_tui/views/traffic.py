@@ -24,6 +24,7 @@ from railwatch_tui.widgets.cursor import Cursor
 from railwatch_tui.widgets.lines import Lines, cell, widest
 from railwatch_tui.widgets.style import BAD, BOLD, DIM, GOOD, PLAIN, UNCERTAIN, WARN, Line, Span
 
+_RAIL_LEGEND = "(errors: in the last 5 min; up: ports that are up / all ports of the rail)"
 _LABEL_WIDTH = 7
 _RAIL_WIDTH = 10
 _TOTALS_WIDTH = 34
@@ -239,4 +240,4 @@ def _rail_table(rails: list[RailTotals], width: int) -> list[Line]:
             lines.append(
                 [(cell(label, _LABEL_WIDTH), DIM), *((text.rjust(column), color) for text, color in spans)]
             )
-    return [*lines, []]
+    return [*lines, [(_RAIL_LEGEND, DIM)]]

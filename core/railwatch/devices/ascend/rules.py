@@ -219,6 +219,13 @@ def _finding(code: str, history: CodeHistory, health: int, levels: Levels, now_s
             recovery = "an operator runs `railwatch faults clear`"
 
     rule = code_rule(code, levels, history.code.text, _severity(history), escalated)
+    if code == LINK_DOWN and rule.severity is Severity.INFO:
+        next_step = "No action is needed if the outage is brief or the port is unused."
+        if duration:
+            next_step += (
+                f" The fault escalates if a port in use stays down for {span(duration.fault_timeout)}."
+            )
+        rule = replace(rule, next_step=next_step)
     if escalated:
         rule = replace(rule, summary=rule.summary + why, recovery=recovery)
     elif history.listed and history.code.unpolled:

@@ -17,7 +17,7 @@ import msgspec
 from msgspec import Raw, Struct, field
 
 from railwatch.errors import RailwatchError
-from railwatch.util.text import clean
+from railwatch.files.validation import explain
 from railwatch.util.units import MIB
 
 MAX_BYTES = 16 << 30
@@ -93,7 +93,7 @@ class Trace:
         except (EOFError, zlib.error, gzip.BadGzipFile):
             raise RailwatchError("the file is truncated, damaged or not gzip") from None
         except msgspec.ValidationError as error:
-            raise RailwatchError(f"not a profiler's trace: {clean(str(error).replace('`', ''))}") from None
+            raise RailwatchError(f"not a profiler's trace: {explain(error)}") from None
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             raise RailwatchError("the file is truncated, or is not valid JSON") from None
 

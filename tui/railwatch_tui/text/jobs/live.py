@@ -80,7 +80,7 @@ def _readings(device: RankedDevice) -> str:
         "throttling {:.0f}%": device.hour_throttled_percent,
         "{:,.0f} MHz": device.hour_clock_mhz,
         "{:,.0f} errors": device.hour_errors,
-        "congestion {:,.0f}": device.hour_congestion,
+        "congestion counters +{:,.0f}": device.hour_congestion,
     }
     known = (form.format(value) for form, value in readings.items() if value is not None)
     return ", ".join(known) or "no readings yet"

@@ -35,6 +35,7 @@ _TITLES = {
     "unsure": ("? ", "unknown", "may be slow"),
     "unprofiled": ("? ", "unknown", "An unprofiled rank may be a straggler"),
 }
+_SOURCES = {"set": "set by hand", "recorded": "from the profile", "assumed": "assumed"}
 _FINDINGS_SHOWN = 8
 _DEVICES_SHOWN = 4
 OPS_HEAD = TonedLine([(f"{'START ms':>11}{'DURATION µs':>13}{'GAP µs':>11}  {'CORE':<16}NAME", "dim")])
@@ -43,7 +44,7 @@ OPS_HEAD = TonedLine([(f"{'START ms':>11}{'DURATION µs':>13}{'GAP µs':>11}  {'
 def strategy(document: StrategyDocument) -> str:
     if document.source == "unknown":
         return "strategy not recorded"
-    return f"strategy {document} ({document.source})"
+    return f"strategy {document} ({_SOURCES[document.source]})"
 
 
 def steps(step: int | None, every: list[int]) -> str:

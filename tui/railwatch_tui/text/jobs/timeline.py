@@ -11,6 +11,10 @@ _BLANK: TonedSpan = (" ", "")
 _PASSES = {"forward": ("F", "═", "good"), "backward": ("B", "━", "6")}
 # A later kind is drawn over an earlier one.
 _TRANSFERS = {"exchange": ("·", "dim"), "receive": ("░", "unknown"), "send": (">", "warn")}
+_LEGEND = (
+    "pp is the stage and r the rank. Upper line: F forward and B backward pass, timed on the CPU. "
+    "Lower line: > send, ░ receive, · a combined send and receive, or a wait for a send."
+)
 
 
 def picture(timeline: Timeline, width: int) -> list[TonedLine]:
@@ -29,7 +33,7 @@ def picture(timeline: Timeline, width: int) -> list[TonedLine]:
         lines.append(
             TonedLine([(waits.ljust(_LABEL_WIDTH), "dim"), *_transfers(stage, whole_us, room)], stage.rank)
         )
-    legend = "F forward, B backward (host times); > send, ░ receive, · both, or waiting for a send."
+    legend = _LEGEND
     if timeline.ideal_idle_share:
         legend += f" With {timeline.micro_batches} micro-batches,"
         legend += f" balanced stages would wait {timeline.ideal_idle_share:.0%} of the step."
