@@ -128,7 +128,7 @@ def test_records_overwritten_while_the_agent_is_stopped_make_the_node_unknown(gu
 def test_within_its_sandbox_the_agent_serves_any_users_job_and_its_own_root(guests):
     g1, g2 = guests
     as_nobody = f"2>&1 setpriv --reuid=65534 --regid=65534 --clear-groups env HOME=/none {RAILWATCH}"
-    assert "this node has no accelerator" in g2.run(f"{as_nobody} job register j --devices 0", expect=2)
+    assert "it has no accelerator" in g2.run(f"{as_nobody} job register j --devices 0", expect=2)
     assert "no agent answers" in g2.run(f"{as_nobody} maintenance start", expect=2)
     # With no config, and so with no broker and no certificate.
     assert "g2: in maintenance" in g2.run(f"HOME=/none {RAILWATCH} maintenance start --reason cable")

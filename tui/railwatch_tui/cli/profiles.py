@@ -73,7 +73,8 @@ def summary(
       OVERLAP  computing and communication at the same time
       FREE     neither computing nor communication
       STAGE    COMPUTE + EXPOSED + FREE - BUBBLE
-      BUBBLE   receives that are not part of a batch
+      BUBBLE   waiting to receive from another pipeline stage. It is 0
+               if the job batches sends with receives: use PP WAIT then
       PP WAIT  the part of EXPOSED that is sends and receives
       PREPARE  from the start of the step to its first operation
 

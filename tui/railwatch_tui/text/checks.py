@@ -52,7 +52,7 @@ def estimate_lines(run: "CheckRun", estimate: "Estimate") -> Iterator[str]:
             yield f"{cause}, so not tested: {hostlist.brief(nodes)}"
     blocked = blocked_nodes(run.plan.checks[0], run.targets.values())
     for node, reason in list(blocked.items())[:_SHOWN]:
-        yield f"{node} cannot pass: {reason}."
+        yield f"Even if tested, {node} cannot pass: {reason}."
 
 
 def _groups(groups: Sequence[tuple[str, ...]]) -> str:
