@@ -136,7 +136,8 @@ def test_a_restarted_agent_pages_no_one_and_a_retired_one_leaves_nothing(cluster
     received, agents["a"] = len(bus.statuses("a")), cluster.agent("a")
     until(lambda: len(bus.statuses("a")) > received + 2)
     assert (len(bus.on("incidents")), len({each["event_id"] for each in bus.alerts()})) == (1, 1)
-    assert "is still reporting" in cluster.railwatch("retire", "a").stderr
+    # A monitor that has only just connected refuses for another reason.
+    until(lambda: "is still reporting" in cluster.railwatch("retire", "a").stderr, 30)
     agents["a"].kill()
     bus.alert(code="node-lost")
     assert "unknown node c" in cluster.railwatch("retire", "a,c").stderr
