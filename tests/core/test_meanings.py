@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from railwatch.checks import trials
+from railwatch.checks import collective_trials, trials
 from railwatch.checks.outcome import Outcome
 from railwatch.checks.plan import Check, Method
 from railwatch.checks.search.verdicts import INCONCLUSIVE, Defect, Verdict
@@ -18,7 +18,7 @@ from railwatch.wire import meanings
 def outcome_of(measurement, *verdicts):
     result = trials.TestResult(1, "pair", ("a", "b"))
     asked = pb.CollectiveTask(smallest_bytes=4, message_bytes=4)
-    trials.read_collective(result, asked, [measurement])
+    collective_trials.read_collective(result, asked, [measurement])
     outcome = Outcome(Check("pair", Method.GROUPS), tests=[result], verdicts=list(verdicts))
     outcome.add_test_errors()
     return outcome

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from railwatch.checks import collective, kinds, trials
+from railwatch.checks import collective, collective_trials, kinds
 from railwatch.checks.baseline import Baseline, BaselineKey
 from railwatch.checks.plan import Check, Method
 from railwatch.checks.search.metric import Metric
@@ -59,8 +59,10 @@ def metrics_for(check: Check, targets: Sequence[Target], baseline: Baseline) -> 
 def _of_collective(
     name: str, arity: int, check: Check, targets: Sequence[Target], baseline: Baseline
 ) -> Metric:
-    task = trials.collective_task(check, check.collectives[0], trials.backend_of(check, targets))
-    test = trials.collective_name(check, task)
+    task = collective_trials.collective_task(
+        check, check.collectives[0], collective_trials.backend_of(check, targets)
+    )
+    test = collective_trials.collective_name(check, task)
     baselines = {}
     for between_racks in (False, True):
         keys = [

@@ -60,6 +60,9 @@ class Check:
     retries: bool = True
     # The share of its link rate that a rail must reach. Our choice: a link at half width falls below it.
     link_share: float = 0.7
+    # Of the rail tests and of NCCL.
+    traffic_class: int = 0
+    pkey: int = 0
 
     collectives: tuple[pb.CollectiveKind.ValueType, ...] = (pb.COLLECTIVE_KIND_ALL_REDUCE,)
     backend: pb.Backend.ValueType = pb.BACKEND_UNSPECIFIED

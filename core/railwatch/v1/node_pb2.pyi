@@ -410,11 +410,20 @@ class DeviceIdentity(_message.Message):
     INFO_FIELD_NUMBER: _builtins.int
     NUMA_FIELD_NUMBER: _builtins.int
     BRIDGES_FIELD_NUMBER: _builtins.int
+    PCIE_GBIT_PER_S_FIELD_NUMBER: _builtins.int
+    MIG_FIELD_NUMBER: _builtins.int
+    NVLINK_DOMAIN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     kind: Global___DeviceKind.ValueType
     pci: _builtins.str
     rail: _builtins.int
     numa: _builtins.int
+    pcie_gbit_per_s: _builtins.float
+    """What its narrowest PCIe hop is built to carry in one direction, whatever the hop has trained to."""
+    mig: _builtins.bool
+    """Whether a GPU is in MIG mode."""
+    nvlink_domain: _builtins.str
+    """GPUs of different nodes that have the same domain reach each other by NVLink. Empty for any other GPU."""
     @_builtins.property
     def info(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """model, serial, uuid, firmware, link_layer and the like."""
@@ -433,17 +442,24 @@ class DeviceIdentity(_message.Message):
         info: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         numa: _builtins.int | None = ...,
         bridges: _abc.Iterable[_builtins.str] | None = ...,
+        pcie_gbit_per_s: _builtins.float | None = ...,
+        mig: _builtins.bool = ...,
+        nvlink_domain: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_numa", b"_numa", "_rail", b"_rail", "numa", b"numa", "rail", b"rail"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_numa", b"_numa", "_pcie_gbit_per_s", b"_pcie_gbit_per_s", "_rail", b"_rail", "numa", b"numa", "pcie_gbit_per_s", b"pcie_gbit_per_s", "rail", b"rail"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_numa", b"_numa", "_rail", b"_rail", "bridges", b"bridges", "id", b"id", "info", b"info", "kind", b"kind", "numa", b"numa", "pci", b"pci", "rail", b"rail"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_numa", b"_numa", "_pcie_gbit_per_s", b"_pcie_gbit_per_s", "_rail", b"_rail", "bridges", b"bridges", "id", b"id", "info", b"info", "kind", b"kind", "mig", b"mig", "numa", b"numa", "nvlink_domain", b"nvlink_domain", "pci", b"pci", "pcie_gbit_per_s", b"pcie_gbit_per_s", "rail", b"rail"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__numa: _TypeAlias = _typing.Literal["numa"]  # noqa: Y015
     _WhichOneofArgType__numa: _TypeAlias = _typing.Literal["_numa", b"_numa"]  # noqa: Y015
+    _WhichOneofReturnType__pcie_gbit_per_s: _TypeAlias = _typing.Literal["pcie_gbit_per_s"]  # noqa: Y015
+    _WhichOneofArgType__pcie_gbit_per_s: _TypeAlias = _typing.Literal["_pcie_gbit_per_s", b"_pcie_gbit_per_s"]  # noqa: Y015
     _WhichOneofReturnType__rail: _TypeAlias = _typing.Literal["rail"]  # noqa: Y015
     _WhichOneofArgType__rail: _TypeAlias = _typing.Literal["_rail", b"_rail"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__numa) -> _WhichOneofReturnType__numa | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__pcie_gbit_per_s) -> _WhichOneofReturnType__pcie_gbit_per_s | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rail) -> _WhichOneofReturnType__rail | None: ...
 

@@ -97,6 +97,30 @@ BACKEND_NCCL: Backend.ValueType  # 2
 BACKEND_HCCL: Backend.ValueType  # 3
 Global___Backend: _TypeAlias = Backend  # noqa: Y015
 
+class _ErrorSource:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ErrorSourceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorSource.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    ERROR_SOURCE_UNSPECIFIED: _ErrorSource.ValueType  # 0
+    """Not known, as from an older agent."""
+    ERROR_SOURCE_WORKER: _ErrorSource.ValueType  # 1
+    """The worker died, hung or could not start, or its software is not set up. This says nothing about hardware."""
+    ERROR_SOURCE_TRANSPORT: _ErrorSource.ValueType  # 2
+    """The worker ran, and its data did not get through: a completion error, no completion, or a port that is down."""
+
+class ErrorSource(_ErrorSource, metaclass=_ErrorSourceEnumTypeWrapper):
+    """What a measurement's error is evidence of."""
+
+ERROR_SOURCE_UNSPECIFIED: ErrorSource.ValueType  # 0
+"""Not known, as from an older agent."""
+ERROR_SOURCE_WORKER: ErrorSource.ValueType  # 1
+"""The worker died, hung or could not start, or its software is not set up. This says nothing about hardware."""
+ERROR_SOURCE_TRANSPORT: ErrorSource.ValueType  # 2
+"""The worker ran, and its data did not get through: a completion error, no completion, or a port that is down."""
+Global___ErrorSource: _TypeAlias = ErrorSource  # noqa: Y015
+
 @_typing.final
 class CollectiveTask(_message.Message):
     """One rank of one group."""
@@ -113,6 +137,9 @@ class CollectiveTask(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     SMALLEST_BYTES_FIELD_NUMBER: _builtins.int
     NEEDS_RDMA_FIELD_NUMBER: _builtins.int
+    NVLINK_BETWEEN_NODES_FIELD_NUMBER: _builtins.int
+    TRAFFIC_CLASS_FIELD_NUMBER: _builtins.int
+    PKEY_FIELD_NUMBER: _builtins.int
     group: _builtins.int
     rank: _builtins.int
     ranks: _builtins.int
@@ -126,6 +153,11 @@ class CollectiveTask(_message.Message):
     smallest_bytes: _builtins.int
     needs_rdma: _builtins.bool
     """Falling back from RDMA to sockets is a failure."""
+    nvlink_between_nodes: _builtins.bool
+    """Whether NCCL may use NVLink between nodes. If not, data between nodes crosses the network."""
+    traffic_class: _builtins.int
+    """As in an RDMA task."""
+    pkey: _builtins.int
     def __init__(
         self,
         *,
@@ -139,10 +171,13 @@ class CollectiveTask(_message.Message):
         kind: Global___CollectiveKind.ValueType = ...,
         smallest_bytes: _builtins.int = ...,
         needs_rdma: _builtins.bool = ...,
+        nvlink_between_nodes: _builtins.bool = ...,
+        traffic_class: _builtins.int = ...,
+        pkey: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "device", b"device", "group", b"group", "iterations", b"iterations", "kind", b"kind", "message_bytes", b"message_bytes", "needs_rdma", b"needs_rdma", "rank", b"rank", "ranks", b"ranks", "smallest_bytes", b"smallest_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "device", b"device", "group", b"group", "iterations", b"iterations", "kind", b"kind", "message_bytes", b"message_bytes", "needs_rdma", b"needs_rdma", "nvlink_between_nodes", b"nvlink_between_nodes", "pkey", b"pkey", "rank", b"rank", "ranks", b"ranks", "smallest_bytes", b"smallest_bytes", "traffic_class", b"traffic_class"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -413,6 +448,7 @@ class Collective(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     SIZES_FIELD_NUMBER: _builtins.int
     ON_SOCKETS_FIELD_NUMBER: _builtins.int
+    WITHOUT_GPUDIRECT_FIELD_NUMBER: _builtins.int
     backend: Global___Backend.ValueType
     rank: _builtins.int
     ranks: _builtins.int
@@ -422,6 +458,8 @@ class Collective(_message.Message):
     wrong_values: _builtins.int
     kind: Global___CollectiveKind.ValueType
     on_sockets: _builtins.bool
+    without_gpudirect: _builtins.bool
+    """NCCL's RDMA channels went through host memory."""
     @_builtins.property
     def sizes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Collective.Size]:
         """The results above are those of the last size."""
@@ -439,10 +477,11 @@ class Collective(_message.Message):
         kind: Global___CollectiveKind.ValueType = ...,
         sizes: _abc.Iterable[Global___Collective.Size] | None = ...,
         on_sockets: _builtins.bool = ...,
+        without_gpudirect: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["algbw_gbyte_per_s", b"algbw_gbyte_per_s", "backend", b"backend", "busbw_gbyte_per_s", b"busbw_gbyte_per_s", "kind", b"kind", "on_sockets", b"on_sockets", "rank", b"rank", "ranks", b"ranks", "sizes", b"sizes", "time_us", b"time_us", "wrong_values", b"wrong_values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["algbw_gbyte_per_s", b"algbw_gbyte_per_s", "backend", b"backend", "busbw_gbyte_per_s", b"busbw_gbyte_per_s", "kind", b"kind", "on_sockets", b"on_sockets", "rank", b"rank", "ranks", b"ranks", "sizes", b"sizes", "time_us", b"time_us", "without_gpudirect", b"without_gpudirect", "wrong_values", b"wrong_values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -589,6 +628,7 @@ class Measurement(_message.Message):
     TRAINING_FIELD_NUMBER: _builtins.int
     COUNTERS_FIELD_NUMBER: _builtins.int
     WRONG_DATA_FIELD_NUMBER: _builtins.int
+    ERROR_SOURCE_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     task_id: _builtins.int
     group: _builtins.int
@@ -612,6 +652,7 @@ class Measurement(_message.Message):
     """The worker's CPU was the limit, so the result says nothing about the link."""
     wrong_data: _builtins.bool
     """The error is that the data which arrived differs from the data that was sent."""
+    error_source: Global___ErrorSource.ValueType
     @_builtins.property
     def bandwidth(self) -> Global___Bandwidth: ...
     @_builtins.property
@@ -654,10 +695,11 @@ class Measurement(_message.Message):
         training: Global___Training | None = ...,
         counters: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         wrong_data: _builtins.bool = ...,
+        error_source: Global___ErrorSource.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bandwidth", b"bandwidth", "collective", b"collective", "figures", b"figures", "latency", b"latency", "training", b"training"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bandwidth", b"bandwidth", "collective", b"collective", "counters", b"counters", "cpu_limited", b"cpu_limited", "device", b"device", "diagnoses", b"diagnoses", "error", b"error", "figures", b"figures", "finished_unix_s", b"finished_unix_s", "group", b"group", "iterations", b"iterations", "latency", b"latency", "memory", b"memory", "message_bytes", b"message_bytes", "node", b"node", "peer", b"peer", "probe", b"probe", "run_id", b"run_id", "simulated", b"simulated", "stands_for", b"stands_for", "task_id", b"task_id", "training", b"training", "wrong_data", b"wrong_data"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bandwidth", b"bandwidth", "collective", b"collective", "counters", b"counters", "cpu_limited", b"cpu_limited", "device", b"device", "diagnoses", b"diagnoses", "error", b"error", "error_source", b"error_source", "figures", b"figures", "finished_unix_s", b"finished_unix_s", "group", b"group", "iterations", b"iterations", "latency", b"latency", "memory", b"memory", "message_bytes", b"message_bytes", "node", b"node", "peer", b"peer", "probe", b"probe", "run_id", b"run_id", "simulated", b"simulated", "stands_for", b"stands_for", "task_id", b"task_id", "training", b"training", "wrong_data", b"wrong_data"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -74,11 +74,14 @@ class QueuePair(_message.Message):
     INITIATOR_FIELD_NUMBER: _builtins.int
     TARGET_FIELD_NUMBER: _builtins.int
     PEER_TASK_FIELD_NUMBER: _builtins.int
+    PEER_RAIL_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     peer: _builtins.str
     initiator: _builtins.bool
     target: _builtins.bool
     peer_task: _builtins.int
+    peer_rail: _builtins.int
+    """Set only if the other end is on another rail."""
     def __init__(
         self,
         *,
@@ -87,12 +90,15 @@ class QueuePair(_message.Message):
         initiator: _builtins.bool = ...,
         target: _builtins.bool = ...,
         peer_task: _builtins.int = ...,
+        peer_rail: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_peer_rail", b"_peer_rail", "peer_rail", b"peer_rail"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "initiator", b"initiator", "peer", b"peer", "peer_task", b"peer_task", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_peer_rail", b"_peer_rail", "id", b"id", "initiator", b"initiator", "peer", b"peer", "peer_rail", b"peer_rail", "peer_task", b"peer_task", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__peer_rail: _TypeAlias = _typing.Literal["peer_rail"]  # noqa: Y015
+    _WhichOneofArgType__peer_rail: _TypeAlias = _typing.Literal["_peer_rail", b"_peer_rail"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__peer_rail) -> _WhichOneofReturnType__peer_rail | None: ...
 
 Global___QueuePair: _TypeAlias = QueuePair  # noqa: Y015
 
@@ -248,6 +254,7 @@ class RdmaTask(_message.Message):
     SIGNAL_LAST_ONLY_FIELD_NUMBER: _builtins.int
     INLINE_BYTES_FIELD_NUMBER: _builtins.int
     TRAFFIC_CLASS_FIELD_NUMBER: _builtins.int
+    PKEY_FIELD_NUMBER: _builtins.int
     MIN_RNR_TIMER_FIELD_NUMBER: _builtins.int
     TIMEOUT_FIELD_NUMBER: _builtins.int
     POPULATE_FIELD_NUMBER: _builtins.int
@@ -288,6 +295,8 @@ class RdmaTask(_message.Message):
     signal_last_only: _builtins.bool
     inline_bytes: _builtins.int
     traffic_class: _builtins.int
+    pkey: _builtins.int
+    """The InfiniBand partition. Zero is the first P_Key in the port's table."""
     min_rnr_timer: _builtins.int
     timeout: _builtins.int
     populate: _builtins.bool
@@ -347,6 +356,7 @@ class RdmaTask(_message.Message):
         signal_last_only: _builtins.bool = ...,
         inline_bytes: _builtins.int = ...,
         traffic_class: _builtins.int = ...,
+        pkey: _builtins.int = ...,
         min_rnr_timer: _builtins.int = ...,
         timeout: _builtins.int = ...,
         populate: _builtins.bool = ...,
@@ -363,7 +373,7 @@ class RdmaTask(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["pace", b"pace", "ping_pong", b"ping_pong"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "buffer_bytes", b"buffer_bytes", "cpus", b"cpus", "datagram", b"datagram", "delay_s", b"delay_s", "duration_s", b"duration_s", "follower", b"follower", "gpu", b"gpu", "incoming", b"incoming", "inline_bytes", b"inline_bytes", "iterations", b"iterations", "margin_s", b"margin_s", "max_batches", b"max_batches", "max_outstanding", b"max_outstanding", "min_rnr_timer", b"min_rnr_timer", "must_pin", b"must_pin", "own_windows", b"own_windows", "pace", b"pace", "pattern", b"pattern", "per_second", b"per_second", "perftest", b"perftest", "ping_pong", b"ping_pong", "populate", b"populate", "queue_pairs", b"queue_pairs", "rail", b"rail", "random_peers", b"random_peers", "receive_depth", b"receive_depth", "required_messages", b"required_messages", "seed", b"seed", "send_depth", b"send_depth", "shared_completions", b"shared_completions", "shared_domain", b"shared_domain", "shared_regions", b"shared_regions", "signal_last_only", b"signal_last_only", "timeout", b"timeout", "traffic_class", b"traffic_class", "validate", b"validate", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "buffer_bytes", b"buffer_bytes", "cpus", b"cpus", "datagram", b"datagram", "delay_s", b"delay_s", "duration_s", b"duration_s", "follower", b"follower", "gpu", b"gpu", "incoming", b"incoming", "inline_bytes", b"inline_bytes", "iterations", b"iterations", "margin_s", b"margin_s", "max_batches", b"max_batches", "max_outstanding", b"max_outstanding", "min_rnr_timer", b"min_rnr_timer", "must_pin", b"must_pin", "own_windows", b"own_windows", "pace", b"pace", "pattern", b"pattern", "per_second", b"per_second", "perftest", b"perftest", "ping_pong", b"ping_pong", "pkey", b"pkey", "populate", b"populate", "queue_pairs", b"queue_pairs", "rail", b"rail", "random_peers", b"random_peers", "receive_depth", b"receive_depth", "required_messages", b"required_messages", "seed", b"seed", "send_depth", b"send_depth", "shared_completions", b"shared_completions", "shared_domain", b"shared_domain", "shared_regions", b"shared_regions", "signal_last_only", b"signal_last_only", "timeout", b"timeout", "traffic_class", b"traffic_class", "validate", b"validate", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 
-from railwatch.checks import kinds, trials
+from railwatch.checks import error_rates, kinds, rail_trials, trials
 from railwatch.checks.outcome import PassedTest
 from railwatch.checks.search.layout import Layout
 from railwatch.checks.search.verdicts import INCONCLUSIVE, Defect, Verdict
@@ -59,7 +59,7 @@ async def _load(tester: Tester, group: Sequence[Target], duration_s: float) -> N
     round_ = trials.device_round(group, duration_s, _FIRST_DEVICE_TASK)
     lanes = group[0].ports.keys() & group[1].ports.keys() if len(group) > 1 else set()
     if lanes:
-        for node, tasks in trials.rails_round(group, lanes, duration_s, in_turn=False).items():
+        for node, tasks in rail_trials.rails_round(group, lanes, duration_s, in_turn=False).items():
             round_.setdefault(node, []).extend(tasks)
     try:
         measurements, tally = await tester.perform(round_, result, START_UP_S + duration_s, settle=True)
@@ -69,8 +69,8 @@ async def _load(tester: Tester, group: Sequence[Target], duration_s: float) -> N
                 node, f"part of the load did not run, because the partner {cause.node} dropped out"
             )
         return
-    trials.read_rails(result, tally, measurements)
-    result.defects += trials.rising_errors(tally, measurements)
+    rail_trials.read_rails(result, tally, measurements)
+    result.defects += error_rates.rising_errors(tally, measurements)
     for each in measurements:
         if each.probe != pb.PROBE_DEVICE:
             continue

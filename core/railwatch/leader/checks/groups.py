@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from railwatch.checks import collective, groups, kinds, metrics, trials
+from railwatch.checks import collective, collective_trials, groups, kinds, metrics, trials
 from railwatch.checks.failure import FailureKind, failure_of
 from railwatch.checks.plan import Check, Method
 from railwatch.checks.report import GroupEntry, NodeStatus
@@ -203,7 +203,7 @@ class _Benchmark:
             allowed_loss = _TRAINING_ALLOWED_LOSS
         else:
             allowed_loss = metrics.collective_tolerance(
-                trials.backend_of(check, self._planned[name])
+                collective_trials.backend_of(check, self._planned[name])
             ).least_loss
         return groups.shortfall(result.sizes, peers, baseline, allowed_loss, kinds.unit_of(self._test))
 

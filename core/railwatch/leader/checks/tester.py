@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from railwatch.checks import kinds, trials
+from railwatch.checks import collective_trials, error_rates, kinds, rail_trials, trials
 from railwatch.checks.baseline import Baseline, BaselineKey
 from railwatch.checks.failure import Failure
 from railwatch.checks.outcome import Outcome
@@ -120,7 +120,7 @@ class Tester:
         return self.keep(matmul, memory)
 
     async def rails(
-        self, pair: Sequence[Target], lanes: Collection[str] = (), duration_s: float = trials.RAIL_S
+        self, pair: Sequence[Target], lanes: Collection[str] = (), duration_s: float = rail_trials.RAIL_S
     ) -> list[TestResult]:
         """Measures each shared rail briefly. Given `lanes`, it loads those and reads their counters."""
         result = self.new_result(kinds.RAIL, pair)
@@ -128,11 +128,11 @@ class Tester:
         left = set(lanes) or pair[0].ports.keys() & pair[1].ports.keys()
         while left:
             errors_before = len(result.errors)
-            round_ = trials.rails_round(pair, left, duration_s, in_turn=not is_load)
+            round_ = rail_trials.rails_round(pair, left, duration_s, in_turn=not is_load)
             measurements, tally = await self.perform(round_, result, START_UP_S + duration_s, settle=is_load)
-            trials.read_rails(result, tally, measurements)
+            rail_trials.read_rails(result, tally, measurements)
             if is_load:
-                result.defects += trials.rising_errors(tally, measurements)
+                result.defects += error_rates.rising_errors(tally, measurements)
             if len(result.errors) == errors_before or left.isdisjoint(result.values):
                 break
             # The rails that a failure cut short are run again, without the rail that failed.
@@ -143,18 +143,18 @@ class Tester:
         self, test: str, group: Sequence[Target], kind: pb.CollectiveKind.ValueType
     ) -> list[TestResult]:
         check = self.check
-        task = trials.collective_task(check, kind, trials.backend_of(check, group))
+        task = collective_trials.collective_task(check, kind, collective_trials.backend_of(check, group))
         timeout_s = START_UP_S + 2 * len(group)
         result = self.new_result(test, group)
         between_racks = len(Layout(self.topology, result.nodes).racks) > 1
         result.key = BaselineKey(
-            trials.collective_name(check, task), group[0].hardware, len(group), 0, between_racks
+            collective_trials.collective_name(check, task), group[0].hardware, len(group), 0, between_racks
         )
         try:
-            round_ = trials.collective_round(check, group, task, check.test_timeout_s or timeout_s)
+            round_ = collective_trials.collective_round(check, group, task, check.test_timeout_s or timeout_s)
         except RailwatchError as error:
             result.notes.append(f"{test}: {error}")
             return self.keep(result)
         measurements, _ = await self.perform(round_, result, timeout_s)
-        trials.read_collective(result, task, measurements)
+        collective_trials.read_collective(result, task, measurements)
         return self.keep(result)
