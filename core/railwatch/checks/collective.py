@@ -56,12 +56,16 @@ def group(inventories: Inventories, wanted: pb.CollectiveTask) -> Round:
         places += [(node, device) for device in devices]
     if len(places) < 2:
         raise RailwatchError("a collective needs at least two ranks: name more nodes")
+    shared = pb.Task(probe=pb.PROBE_COLLECTIVE, collective=wanted)
+    shared.collective.ranks = len(places)
     round_: Round = {node: [] for node in inventories}
     for rank, (node, device) in enumerate(places):
-        task = pb.Task(id=rank, probe=pb.PROBE_COLLECTIVE, collective=wanted)
-        own = pb.CollectiveTask(rank=rank, ranks=len(places), device=device)
-        task.collective.MergeFrom(own)
-        task.collective.needs_rdma = needs_rdma(inventories, wanted.backend)
+        task = pb.Task()
+        task.CopyFrom(shared)
+        task.id = rank
+        own = task.collective
+        own.rank = rank
+        own.device = device
         round_[node].append(task)
     return round_
 

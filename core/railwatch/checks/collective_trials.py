@@ -1,15 +1,19 @@
 """The tasks of a collective test, and how their measurements become a result."""
 
+import bisect
+import math
 from collections.abc import Sequence
 
-from railwatch.checks import collective
-from railwatch.checks.failure import failure_of
+from railwatch.checks import collective, kinds
+from railwatch.checks.failure import FailureKind, failure_of
 from railwatch.checks.plan import Check, Method
 from railwatch.checks.targets import Target
 from railwatch.checks.trials import TestResult, program_round
 from railwatch.traffic.plan import Round
 from railwatch.util.units import MIB
 from railwatch.v1 import probe_pb2 as pb
+
+_ON_SOCKETS = "NCCL fell back from RDMA to sockets"
 
 
 def backend_of(check: Check, targets: Sequence[Target]) -> pb.Backend.ValueType:
@@ -31,43 +35,71 @@ def collective_task(
         # The last size that doubling reaches.
         message_bytes=smallest << ((largest // smallest).bit_length() - 1),
         iterations=check.iterations or (5 if on_cpu else 20),
+        traffic_class=check.traffic_class,
+        pkey=check.pkey,
     )
 
 
-def collective_name(check: Check, task: pb.CollectiveTask) -> str:
-    """Its name in a baseline."""
+def collective_name(check: Check, task: pb.CollectiveTask, test: str, target: Target) -> str:
+    """Its name in a baseline. In an NVLink domain, a pair's two paths and a job's mix of them all differ."""
     engine = "nccl-tests" if check.by_nccl_tests else collective.backend_name(task.backend)
-    return f"{collective.kind_name(task.kind)} by {engine}"
+    name = f"{collective.kind_name(task.kind)} by {engine}"
+    if test == kinds.NVLINK_COLLECTIVE:
+        return f"{name} over NVLink"
+    if test == kinds.PAIR_COLLECTIVE and any(device.nvlink_domain for device in target.inventory.devices):
+        return f"{name} over the network"
+    return name
 
 
 def collective_round(
-    check: Check, targets: Sequence[Target], task: pb.CollectiveTask, timeout_s: float
+    check: Check, test: str, targets: Sequence[Target], task: pb.CollectiveTask, timeout_s: float
 ) -> Round:
+    """Only the test of a pair's network keeps off NVLink between nodes. Whole groups run as jobs do."""
     inventories = {target.name: target.inventory for target in targets}
+    wanted = pb.CollectiveTask(
+        network_only=test == kinds.PAIR_COLLECTIVE,
+        needs_rdma=test != kinds.NVLINK_COLLECTIVE and collective.needs_rdma(inventories, task.backend),
+    )
+    wanted.MergeFrom(task)
     if not check.by_nccl_tests:
-        return collective.group(inventories, task)
-    program = pb.ProgramTask(collective=task, timeout_s=timeout_s)
+        return collective.group(inventories, wanted)
     # nccl-tests starts the same number of ranks on every node.
-    program.collective.ranks = min(len(target.accelerators) for target in targets) * len(targets)
-    program.collective.needs_rdma = collective.needs_rdma(inventories, task.backend)
-    return program_round(pb.PROBE_NCCL_TESTS, targets, program)
+    wanted.ranks = min(len(target.accelerators) for target in targets) * len(targets)
+    return program_round(pb.PROBE_NCCL_TESTS, targets, pb.ProgramTask(collective=wanted, timeout_s=timeout_s))
 
 
 def read_collective(
     result: TestResult, task: pb.CollectiveTask, measurements: Sequence[pb.Measurement]
 ) -> None:
     """A group is as slow as its slowest rank. Its value is the mean over its sizes, as in nccl-tests."""
-    sizes = collective.sizes(task)
     for each in measurements:
-        if each.collective.on_sockets:
-            result.notes.append("NCCL fell back from RDMA to sockets")
-        if each.error:
+        if each.error_source == pb.ERROR_SOURCE_WORKER:
+            result.worker_errors.setdefault(each.node, each.error)
+        elif each.error:
             result.errors.append(failure_of(each, each.node))
-        # nccl-tests leaves out the sizes that are too small for its ranks.
-        for size, point in zip(reversed(sizes), reversed(each.collective.sizes), strict=False):
-            result.sizes[size] = min(point.busbw_gbyte_per_s, result.sizes.get(size, point.busbw_gbyte_per_s))
-    result.sizes = dict(sorted(result.sizes.items()))
+    if result.worker_errors:
+        # The other ranks fail, or time out, because that one has gone. That cannot make their data wrong.
+        result.errors = [error for error in result.errors if error.kind is FailureKind.WRONG_DATA]
+        return
+    if any(error.kind is FailureKind.SOCKETS for error in result.errors):
+        result.notes.append(_ON_SOCKETS)
+    result.sizes = _slowest_by_size(collective.sizes(task), measurements)
     if result.errors:
         result.values[""] = 0.0
     elif result.sizes:
         result.values[""] = sum(result.sizes.values()) / len(result.sizes)
+
+
+def _slowest_by_size(asked: Sequence[int], measurements: Sequence[pb.Measurement]) -> dict[int, float]:
+    """By the size that was asked for."""
+    slowest: dict[int, float] = {}
+    for each in measurements:
+        points = each.collective.sizes
+        sizes = asked
+        if len(points) != len(asked):
+            # nccl-tests leaves out the sizes that are too small for its ranks or too large for its memory. It
+            # rounds the others down, by less than half.
+            sizes = [asked[bisect.bisect_left(asked, one.message_bytes, hi=len(asked) - 1)] for one in points]
+        for size, point in zip(sizes, points, strict=True):
+            slowest[size] = min(point.busbw_gbyte_per_s, slowest.get(size, math.inf))
+    return dict(sorted(slowest.items()))

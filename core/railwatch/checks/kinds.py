@@ -5,6 +5,8 @@ MEMORY = "memory"
 RAIL = "rail"
 NODE_COLLECTIVE = "node-collective"
 PAIR_COLLECTIVE = "pair-collective"
+# Of a pair within one NVLink domain.
+NVLINK_COLLECTIVE = "nvlink-collective"
 # A burn-in's load on accelerators and rails together.
 LOAD = "load"
 _TRAINING = "training "

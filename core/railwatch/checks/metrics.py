@@ -62,7 +62,7 @@ def _of_collective(
     task = collective_trials.collective_task(
         check, check.collectives[0], collective_trials.backend_of(check, targets)
     )
-    test = collective_trials.collective_name(check, task)
+    test = collective_trials.collective_name(check, task, name, targets[0])
     baselines = {}
     for between_racks in (False, True):
         keys = [

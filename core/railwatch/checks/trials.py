@@ -41,6 +41,7 @@ class TestResult:
     # By lane. A lane that failed has 0, and one that could not be measured is absent.
     values: dict[str, float] = field(default_factory=dict)
     errors: list[Failure] = field(default_factory=list)
+    worker_errors: dict[str, str] = field(default_factory=dict)
     # By message size, the bus bandwidth of the slowest rank.
     sizes: dict[int, float] = field(default_factory=dict)
     defects: list[FoundDefect] = field(default_factory=list)

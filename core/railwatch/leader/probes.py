@@ -70,11 +70,13 @@ async def plan_all_reduce(
         raise RailwatchError("the hostlist is empty: name the nodes, such as node[1-4]")
     limits.check_collective_options(message_bytes, iterations)
     inventories = await fetch_inventories(config, names)
+    backend = backend or collective.choose_backend(inventories)
     asked = probe_pb2.CollectiveTask(
         kind=probe_pb2.COLLECTIVE_KIND_ALL_REDUCE,
-        backend=backend or collective.choose_backend(inventories),
+        backend=backend,
         message_bytes=message_bytes,
         iterations=iterations,
+        needs_rdma=collective.needs_rdma(inventories, backend),
     )
     round_ = collective.group(inventories, asked)
     return RoundsRun(f"all-reduce {hostlist.compress(names)}"[:200], [round_], inventories)

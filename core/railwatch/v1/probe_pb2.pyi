@@ -137,7 +137,7 @@ class CollectiveTask(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     SMALLEST_BYTES_FIELD_NUMBER: _builtins.int
     NEEDS_RDMA_FIELD_NUMBER: _builtins.int
-    NVLINK_BETWEEN_NODES_FIELD_NUMBER: _builtins.int
+    NETWORK_ONLY_FIELD_NUMBER: _builtins.int
     TRAFFIC_CLASS_FIELD_NUMBER: _builtins.int
     PKEY_FIELD_NUMBER: _builtins.int
     group: _builtins.int
@@ -153,8 +153,8 @@ class CollectiveTask(_message.Message):
     smallest_bytes: _builtins.int
     needs_rdma: _builtins.bool
     """Falling back from RDMA to sockets is a failure."""
-    nvlink_between_nodes: _builtins.bool
-    """Whether NCCL may use NVLink between nodes. If not, data between nodes crosses the network."""
+    network_only: _builtins.bool
+    """Data between nodes must cross the network, even where NVLink joins them."""
     traffic_class: _builtins.int
     """As in an RDMA task."""
     pkey: _builtins.int
@@ -171,13 +171,13 @@ class CollectiveTask(_message.Message):
         kind: Global___CollectiveKind.ValueType = ...,
         smallest_bytes: _builtins.int = ...,
         needs_rdma: _builtins.bool = ...,
-        nvlink_between_nodes: _builtins.bool = ...,
+        network_only: _builtins.bool = ...,
         traffic_class: _builtins.int = ...,
         pkey: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "device", b"device", "group", b"group", "iterations", b"iterations", "kind", b"kind", "message_bytes", b"message_bytes", "needs_rdma", b"needs_rdma", "nvlink_between_nodes", b"nvlink_between_nodes", "pkey", b"pkey", "rank", b"rank", "ranks", b"ranks", "smallest_bytes", b"smallest_bytes", "traffic_class", b"traffic_class"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend", b"backend", "device", b"device", "group", b"group", "iterations", b"iterations", "kind", b"kind", "message_bytes", b"message_bytes", "needs_rdma", b"needs_rdma", "network_only", b"network_only", "pkey", b"pkey", "rank", b"rank", "ranks", b"ranks", "smallest_bytes", b"smallest_bytes", "traffic_class", b"traffic_class"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

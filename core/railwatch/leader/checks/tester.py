@@ -144,14 +144,13 @@ class Tester:
     ) -> list[TestResult]:
         check = self.check
         task = collective_trials.collective_task(check, kind, collective_trials.backend_of(check, group))
-        timeout_s = START_UP_S + 2 * len(group)
+        timeout_s = check.test_timeout_s or START_UP_S + 2 * len(group)
         result = self.new_result(test, group)
         between_racks = len(Layout(self.topology, result.nodes).racks) > 1
-        result.key = BaselineKey(
-            collective_trials.collective_name(check, task), group[0].hardware, len(group), 0, between_racks
-        )
+        name = collective_trials.collective_name(check, task, test, group[0])
+        result.key = BaselineKey(name, group[0].hardware, len(group), 0, between_racks)
         try:
-            round_ = collective_trials.collective_round(check, group, task, check.test_timeout_s or timeout_s)
+            round_ = collective_trials.collective_round(check, test, group, task, timeout_s)
         except RailwatchError as error:
             result.notes.append(f"{test}: {error}")
             return self.keep(result)
