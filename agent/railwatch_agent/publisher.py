@@ -177,7 +177,7 @@ class Publisher:
         while True:
             self._round_done.clear()
             if view := self._view:
-                identities = _identities(view)
+                identities = messages.inventory_key(view)
                 if identities != published:
                     inventory = messages.inventory(view, simulated)
                     inventory.grpc_address = self._listener.address
@@ -202,8 +202,3 @@ class Publisher:
 def _healths(view: NodeView) -> object:
     devices = [(each.device.label, each.health) for each in view.devices]
     return view.health, view.maintenance, view.jobs, view.sources, devices
-
-
-def _identities(view: NodeView) -> object:
-    devices = [(each.device.label, each.device.pci, each.device.info, each.rail) for each in view.devices]
-    return view.versions, [function.address for function in view.functions], devices

@@ -92,6 +92,8 @@ class Device(Struct, omit_defaults=True):
     codes: dict[str, Code] = {}
     # The codes that events have ended since the last sample.
     recovered: list[str] = []
+    # GPUs of different nodes that have the same domain reach each other by NVLink.
+    nvlink_domain: str = ""
     trouble: Trouble | None = None
 
 
@@ -134,6 +136,10 @@ class Sample(Struct, omit_defaults=True):
     library: str = ""
     slowest_call: str = ""
     trouble: Trouble | None = None
+
+
+def is_in_mig_mode(device: Device) -> bool:
+    return bool(device.values.get("mig_enabled"))
 
 
 def pci_address(domain: int, bus: int, device: int, function: int = 0) -> str:

@@ -94,6 +94,21 @@ async def test_nvml_readings(vendor, nvml):
     ]
 
 
+@pytest.mark.parametrize("fabric_health", [1, -1], ids=["version 3", "version 2"])
+async def test_only_a_gpu_that_has_joined_a_cluster_has_an_nvlink_domain(vendor, nvml, fabric_health):
+    nvml.set_all(cluster=0xAB, clique=32766, fabric_health=fabric_health)
+    for index, change in enumerate(({"cluster": 0}, {"fabric_state": 2}, {"fabric_status": 999}, {"mig": 1})):
+        nvml.set(index, **change)
+    nvml.set(4, clique=2)
+    sample = await vendor("nvidia", nvml).sample()
+    cluster = "00000000-0000-0000-0000-0000000000ab"
+    assert [gpu.nvlink_domain for gpu in sample.devices[:6]] == [
+        *[""] * 4,
+        f"{cluster}.2",
+        f"{cluster}.32766",
+    ]
+
+
 async def test_dcmi_readings(vendor, dcmi):
     dcmi.set(1, pid=os.getpid(), health=2, code=0x80E01801)
     dcmi.set(2, mode=Mode.ODD_FIELD)

@@ -67,7 +67,12 @@ CALL(GetRemappedRows, u32 *corrected, u32 *uncorrected, u32 *pending, u32 *faile
 CALL(GetNvLinkState, u32 link, u32 *up) GIVE(up, link < ROW->links ? link < ROW->links_up : -1)
 
 struct fabric { char cluster[16]; u32 status, clique; unsigned char state; };
-CALL(GetGpuFabricInfo, struct fabric *out) { out->status = ROW->fabric_status; GIVE(&out->state, ROW->fabric_state) }
+CALL(GetGpuFabricInfo, struct fabric *out) {
+    out->cluster[15] = ROW->cluster;
+    out->clique = ROW->clique;
+    out->status = ROW->fabric_status;
+    GIVE(&out->state, ROW->fabric_state)
+}
 
 #ifndef DRIVER_535
 CALL(GetCurrentClocksEventReasons, u64 *out) GIVE(out, ROW->reasons)

@@ -8,7 +8,16 @@ from typing import Any
 
 import pynvml as nvml
 
-from railwatch.readings import Device, Kind, Sample, SourceState, Trouble, TroubleKind, pci_address
+from railwatch.readings import (
+    Device,
+    Kind,
+    Sample,
+    SourceState,
+    Trouble,
+    TroubleKind,
+    is_in_mig_mode,
+    pci_address,
+)
 from railwatch_agent.collectors import nvml_queries as queries
 from railwatch_agent.collectors.nvml_queries import Call
 from railwatch_agent.collectors.vendor_protocol import INIT, SourceAbsent, Trail, process
@@ -118,6 +127,7 @@ class Collector:
 
     def _read_values(self, gpu: Device, handle: object) -> None:
         self._query(gpu, handle, queries.EVERY_SAMPLE)
+        self._fabric(gpu, handle)
         self._fields(gpu, handle, queries.FIELDS)
         self._nvlinks(gpu, handle)
         if gpu.label not in self._seldom or self._samples % _SELDOM_SAMPLES == 0:
@@ -140,6 +150,15 @@ class Collector:
         for readings, calls, convert in table:
             if (result := self._try(gpu, readings, calls, handle)) is not None:
                 gpu.values.update(zip(readings, convert(result), strict=True))
+
+    def _fabric(self, gpu: Device, handle: object) -> None:
+        fabric = self._try(gpu, queries.FABRIC_READINGS, queries.FABRIC, handle)
+        if fabric is None:
+            return
+        gpu.values |= queries.fabric_values(fabric)
+        # MIG turns a GPU's links off.
+        if not is_in_mig_mode(gpu):
+            gpu.nvlink_domain = queries.nvlink_domain(fabric)
 
     def _fields(self, gpu: Device, handle: object, wanted: dict[str, list[Any]]) -> None:
         """Each reading is the sum of its fields, and each field has a return code of its own."""

@@ -1,5 +1,6 @@
 """Which NVML calls give which readings."""
 
+import uuid
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -47,15 +48,6 @@ EVERY_SAMPLE: list[Query] = [
     _one("pcie_width", "GetCurrPcieLinkWidth"),
     _one("pcie_replays_total", "GetPcieReplayCounter"),
     (("mig_enabled",), (Call("GetMigMode"),), lambda modes: (modes[0],)),
-    (
-        ("fabric_state", "fabric_status", "fabric_health"),
-        (
-            Call("GetGpuFabricInfoV", fills=nvml.c_nvmlGpuFabricInfo_v3_t),
-            Call("GetGpuFabricInfoV", fills=nvml.c_nvmlGpuFabricInfo_v2_t),
-            Call("GetGpuFabricInfo", fills=nvml.c_nvmlGpuFabricInfo_t),
-        ),
-        lambda fabric: (fabric.state, fabric.status, _fabric_health(fabric)),
-    ),
 ]
 SELDOM: list[Query] = [
     _one("ecc_corrected_lifetime", "GetTotalEccErrors", _CORRECTED, nvml.NVML_AGGREGATE_ECC),
@@ -67,6 +59,12 @@ SELDOM: list[Query] = [
         lambda status: (status.bThresholdExceeded,),
     ),
 ]
+FABRIC_READINGS = ("fabric_state", "fabric_status", "fabric_health")
+FABRIC = (
+    Call("GetGpuFabricInfoV", fills=nvml.c_nvmlGpuFabricInfo_v3_t),
+    Call("GetGpuFabricInfoV", fills=nvml.c_nvmlGpuFabricInfo_v2_t),
+    Call("GetGpuFabricInfo", fills=nvml.c_nvmlGpuFabricInfo_t),
+)
 PROCESSES = (Call("GetComputeRunningProcesses_v3"), Call("GetComputeRunningProcesses_v2"))
 
 # Each reading is the sum of these ids of nvmlDeviceGetFieldValues.
@@ -84,6 +82,20 @@ LINK_FIELDS = {"nvlink_recoveries_total": (215, 162), "nvlink_crc_errors_total":
 _TRUE = 1
 _UNHEALTHY = 2
 _LIMITED = 3
+
+
+def fabric_values(fabric: Any) -> dict[str, float]:
+    return dict(zip(FABRIC_READINGS, (fabric.state, fabric.status, _fabric_health(fabric)), strict=True))
+
+
+def nvlink_domain(fabric: Any) -> str:
+    """Empty unless NCCL would use NVLink between nodes (ncclMnnvlCheck, in its src/mnnvl.cc).
+
+    A board whose NVSwitches join only its own GPUs, such as an HGX H100, has a cluster UUID of zero.
+    """
+    cluster = uuid.UUID(bytes=bytes(fabric.clusterUuid))
+    joined = fabric.state == nvml.NVML_GPU_FABRIC_STATE_COMPLETED and fabric.status == nvml.NVML_SUCCESS
+    return f"{cluster}.{fabric.cliqueId}" if joined and cluster.int else ""
 
 
 def _fabric_health(fabric: Any) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from railwatch.devices import registry
 from railwatch.node.view import NodeView
-from railwatch.readings import ACCELERATORS, Process, SourceState
+from railwatch.readings import ACCELERATORS, Device, Process, SourceState, is_in_mig_mode
 from railwatch.traffic.limits import MAX_TASKS
 
 
@@ -63,5 +63,17 @@ def why_unknown(view: NodeView) -> str:
             return f"cannot tell whether the node is idle: {source.name}: {source.detail}"
     for each in view.devices:
         if each.device.kind in ACCELERATORS and "processes" not in each.device.values:
-            return f"cannot tell whether {each.device.label} is idle: its processes cannot be read"
+            return f"cannot tell whether {each.device.label} is idle: {_why_no_processes(each.device)}"
     return ""
+
+
+def _why_no_processes(device: Device) -> str:
+    why = "its processes cannot be read"
+    if error := device.failed.get("processes"):
+        why += f" ({error})"
+    if not is_in_mig_mode(device):
+        return why
+    return (
+        f"it is in MIG mode, and {why}. NVML lists them only through MIG's monitor device: as root, run "
+        "`nvidia-modprobe -f /proc/driver/nvidia/capabilities/mig/monitor`, and restart the agent"
+    )

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator
 from railwatch.readings import (
     Device,
     Function,
+    Hop,
     Kind,
     Process,
     Sample,
@@ -157,7 +158,7 @@ class Ports(_Source):
 
 
 class Bus:
-    """Each GPU shares a PCIe switch with its NIC, and four such are on each of two NUMA nodes."""
+    """Each GPU shares a PCIe 5 switch with its NIC, and four such are on each of two NUMA nodes."""
 
     def __init__(self) -> None:
         self._sample = Sample()
@@ -166,8 +167,11 @@ class Bus:
             for port, (kind, source) in enumerate(((Kind.GPU, "nvidia"), (Kind.RDMA, "rdma"))):
                 address = pci_address(0, bus + port, 0)
                 bridges = [pci_address(0, bus - 1, port), *switch]
+                hops = [Hop(lower_end, 16, 16, 32.0, 32.0) for lower_end in (address, switch[0])]
                 self._sample.functions.append(
-                    Function(address, kind, "simulated", "simulated", index // 4, bridges, source=source)
+                    Function(
+                        address, kind, "simulated", "simulated", index // 4, bridges, hops, source=source
+                    )
                 )
 
     async def sample(self) -> Sample:

@@ -39,9 +39,17 @@ def choose_backend(inventories: Inventories) -> pb.Backend.ValueType:
 
 
 def devices_for(inventory: node_pb2.Inventory, backend: pb.Backend.ValueType) -> list[str]:
-    """A rank for each accelerator, or for the node on Gloo."""
+    """A rank for each accelerator, or for the node on Gloo. NCCL cannot use a GPU that is in MIG mode."""
     kind = _BACKEND_DEVICES.get(backend)
-    return [device.id for device in inventory.devices if device.kind == kind] if kind else [""]
+    if not kind:
+        return [""]
+    return [device.id for device in inventory.devices if device.kind == kind and not device.mig]
+
+
+def in_mig_mode(inventory: node_pb2.Inventory, backend: pb.Backend.ValueType) -> list[str]:
+    """The accelerators that get no rank."""
+    kind = _BACKEND_DEVICES.get(backend)
+    return [device.id for device in inventory.devices if device.kind == kind and device.mig]
 
 
 def group(inventories: Inventories, wanted: pb.CollectiveTask) -> Round:
@@ -49,6 +57,11 @@ def group(inventories: Inventories, wanted: pb.CollectiveTask) -> Round:
     places = []
     for node, inventory in inventories.items():
         devices = devices_for(inventory, wanted.backend)
+        if not devices and in_mig_mode(inventory, wanted.backend):
+            raise RailwatchError(
+                f"every GPU of {node} is in MIG mode, which NCCL does not support: "
+                "leave the node out, or use the gloo backend"
+            )
         if not devices:
             raise RailwatchError(
                 f"{node} has no accelerator for {backend_name(wanted.backend)}: use the gloo backend"

@@ -79,7 +79,16 @@ async def plan_all_reduce(
         needs_rdma=collective.needs_rdma(inventories, backend),
     )
     round_ = collective.group(inventories, asked)
-    return RoundsRun(f"all-reduce {hostlist.compress(names)}"[:200], [round_], inventories)
+    title = f"all-reduce {hostlist.compress(names)}"
+    left_out = [
+        f"{node}/{gpu}"
+        for node, own in inventories.items()
+        for gpu in collective.in_mig_mode(own, asked.backend)
+    ]
+    warning = f"GPUs in MIG mode are not tested: {', '.join(left_out)}" if left_out else ""
+    if warning:
+        title += f" ({warning})"
+    return RoundsRun(title[:200], [round_], inventories, warning)
 
 
 def report(run: Run, error: str | None) -> ProbeReport:

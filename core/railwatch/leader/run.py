@@ -132,9 +132,15 @@ class RoundsRun(Run):
     SETTLES = False
 
     def __init__(
-        self, title: str, rounds: list[Round], inventories: Mapping[str, node_pb2.Inventory]
+        self,
+        title: str,
+        rounds: list[Round],
+        inventories: Mapping[str, node_pb2.Inventory],
+        warning: str = "",
     ) -> None:
         super().__init__(title, inventories)
+        # What the user should know before the run starts.
+        self.warning = warning
         for node, tasks in (pair for round_ in rounds for pair in round_.items()):
             try:
                 limits.check_tasks(tasks)

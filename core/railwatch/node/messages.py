@@ -6,8 +6,9 @@ from collections.abc import Iterable
 
 from railwatch import __version__
 from railwatch.devices import registry
+from railwatch.node import pcie
 from railwatch.node.view import DeviceView, NodeView
-from railwatch.readings import Kind, SourceState
+from railwatch.readings import Kind, SourceState, is_in_mig_mode
 from railwatch.util.text import clean
 from railwatch.v1 import node_pb2 as pb
 from railwatch.wire import enums
@@ -111,22 +112,39 @@ def _brief(view: DeviceView) -> pb.DeviceBrief:
 
 def inventory(view: NodeView, simulated: bool) -> pb.Inventory:
     bus = {function.address: function for function in view.functions}
-    return pb.Inventory(
-        simulated=simulated,
-        devices=[
-            pb.DeviceIdentity(
-                id=each.device.label,
-                kind=enums.KIND.to_wire[each.device.kind],
-                pci=each.device.pci,
-                rail=each.rail,
-                info=each.device.info,
-                numa=bus[each.device.pci].numa if each.device.pci in bus else None,
-                bridges=bus[each.device.pci].bridges[::-1] if each.device.pci in bus else (),
+    message = pb.Inventory(simulated=simulated, versions=view.versions | {"railwatch": __version__})
+    for each in view.devices:
+        device = each.device
+        identity = message.devices.add(
+            id=device.label,
+            kind=enums.KIND.to_wire[device.kind],
+            pci=device.pci,
+            rail=each.rail,
+            info=device.info,
+            mig=is_in_mig_mode(device),
+            nvlink_domain=device.nvlink_domain,
+        )
+        if function := bus.get(device.pci):
+            identity.MergeFrom(
+                pb.DeviceIdentity(
+                    numa=function.numa,
+                    bridges=function.bridges[::-1],
+                    pcie_gbit_per_s=pcie.capacity_gbit_per_s(function),
+                )
             )
-            for each in view.devices
-        ],
-        versions=view.versions | {"railwatch": __version__},
-    )
+    return message
+
+
+def inventory_key(view: NodeView) -> object:
+    """Changes whenever the inventory does, and is much cheaper to build."""
+    devices = [
+        (device.label, device.pci, device.info, is_in_mig_mode(device), device.nvlink_domain)
+        for device in (each.device for each in view.devices)
+    ]
+    functions = [
+        (each.address, each.numa, each.bridges, pcie.capacity_gbit_per_s(each)) for each in view.functions
+    ]
+    return view.versions, functions, devices, [each.rail for each in view.devices]
 
 
 def scan(node: str, view: NodeView, simulated: bool, now_unix_s: float) -> pb.Scan:

@@ -419,7 +419,9 @@ class DeviceIdentity(_message.Message):
     rail: _builtins.int
     numa: _builtins.int
     pcie_gbit_per_s: _builtins.float
-    """What its narrowest PCIe hop is built to carry in one direction, whatever the hop has trained to."""
+    """What its narrowest PCIe hop is built to carry in one direction, whatever the hop has trained to.
+    Devices that share the hop each report all of it. Unset if any hop is unknown, as in a virtual machine.
+    """
     mig: _builtins.bool
     """Whether a GPU is in MIG mode."""
     nvlink_domain: _builtins.str

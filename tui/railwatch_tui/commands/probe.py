@@ -1,6 +1,7 @@
 """The commands `railwatch probe rdma` and `probe collective`."""
 
 import asyncio
+import sys
 from collections.abc import Awaitable
 
 from railwatch.checks.results import results
@@ -9,6 +10,7 @@ from railwatch.leader import probes
 from railwatch.leader.run import RoundsRun
 from railwatch.util import hostlist, units
 from railwatch.util.names import require_name
+from railwatch.util.text import clean
 from railwatch.v1 import probe_pb2
 from railwatch_tui.commands import leading, output
 
@@ -30,6 +32,8 @@ def collective(
 
 async def _lead(config: Config, plan: Awaitable[RoundsRun], as_json: bool) -> int:
     run = await plan
+    if run.warning:
+        print(f"railwatch: {clean(run.warning)}", file=sys.stderr)
 
     def show(measurements: list[probe_pb2.Measurement]) -> None:
         if not as_json:
