@@ -8,6 +8,7 @@ from railwatch.checks.parsers import dcgm, nccl_tests, training
 from railwatch.checks.plan import GroupLevel, Launch, Method
 from railwatch.checks.search.planner import Reach
 from railwatch.errors import RailwatchError
+from railwatch.topology.formats import detect
 from railwatch.v1 import probe_pb2 as pb
 from tests.support import needs
 
@@ -136,6 +137,48 @@ def test_a_mistake_is_refused_with_its_line(tmp_path, text, old, new, cause):
 def test_a_contradiction_is_refused(tmp_path, check, cause):
     with pytest.raises(RailwatchError, match=f"plan:2: .*{cause}"):
         load(tmp_path, f"\nhealth_checks {{ {check} }}")
+
+
+@pytest.mark.parametrize("name", ["plan", "plan.json", "plan.yaml"])
+@pytest.mark.parametrize("escaped", [True, False])
+def test_any_valid_json_is_a_plan(tmp_path, name, escaped):
+    title = 'nightly \U0001f319 {"a": [\\ud83c'
+    text = json.dumps(
+        json.loads(as_json()) | {"name": title}, ensure_ascii=escaped, separators=(",", "\n:\t")
+    )
+    plan = load(tmp_path, text, name)
+    assert (plan.name, plan.checks) == (title, load(tmp_path, TEXT).checks)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{\n"name": "a"\n"healthChecks": []}', "3: not valid JSON: Expecting ','"),
+        ('// nightly\n{"name": "a"}', "1: not valid JSON"),
+        ('[\n{"name": "a"', "2: not valid JSON"),
+        ('{\n"name": "\\ud83c"}', r"2: not valid JSON: \\ud83c is half of a surrogate pair"),
+        ('{"name": "\\ud83c\\udf19",\n"healthChecks": [\n{"nme": 1}]}', "3: unknown field 'nme'"),
+    ],
+)
+def test_a_mistake_in_json_has_its_line(tmp_path, text, cause):
+    with pytest.raises(RailwatchError, match=f"plan.json:{cause}"):
+        load(tmp_path, text, "plan.json")
+
+
+def test_yaml_in_flow_style_is_not_taken_for_json(tmp_path):
+    assert load(tmp_path, "{name: a, health_checks: [{name: HEALTH_CHECK_DCGM}]}", "plan.yaml").name == "a"
+
+
+def test_a_manifest_and_a_topology_may_be_any_valid_json(tmp_path):
+    job = {"kind": "Job", "metadata": {"name": "job-$RUN_ID"}, "note": "\U0001f319"}
+    (tmp_path / "job").write_text(json.dumps(job, indent="\t"))
+    (made,) = json.loads(json.dumps(manifest.objects(Launch(tmp_path / "job"), "r1", ["a"])))
+    assert (made["metadata"]["name"], made["note"]) == ("job-r1", job["note"])
+    switches = [{"switch": "s", "nodes": "n[1-2]"}]
+    text = json.dumps([{"topology": "\U0001f319", "tree": {"switches": switches}}], indent="\t")
+    assert list(detect.load(tmp_path, lambda _: text).nodes) == ["n1", "n2"]
+    with pytest.raises(RailwatchError, match=":13: not valid JSON"):
+        detect.load(tmp_path, lambda _: text[:-1])
 
 
 def test_the_examples_load():

@@ -1,5 +1,6 @@
 """A Kubernetes check's manifest or values. Parameters go in as data, and can never add a key or an object."""
 
+import json
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +9,7 @@ import yaml
 
 from railwatch.checks.plan import Launch
 from railwatch.errors import RailwatchError
+from railwatch.files import documents
 from railwatch.files.disk import read_text
 from railwatch.files.yaml_tree import syntax_errors
 from railwatch.util.units import MIB
@@ -40,13 +42,14 @@ def objects(launch: Launch, run_id: str, nodes: Sequence[str]) -> list[dict[str,
 
     Loader.add_constructor("tag:yaml.org,2002:str", text)
     source = read_text(path, MIB).replace("\xa0", " ")
+    if path.suffix == ".json" or documents.looks_like_json(source):
+        # Written again on one line, any JSON is YAML too.
+        source = json.dumps(documents.from_json(source, str(path)))
     try:
         # Kubernetes needs YAML's numbers, booleans and merge keys, which a tree of text does not have.
         with syntax_errors(source, path):
-            documents = [each for each in yaml.load_all(source, Loader) if each is not None]
-        listed = [
-            item for each in documents for item in (each["items"] if each["kind"] == "List" else [each])
-        ]
+            loaded = [each for each in yaml.load_all(source, Loader) if each is not None]
+        listed = [item for each in loaded for item in (each["items"] if each["kind"] == "List" else [each])]
         for item in listed:
             metadata = item["metadata"]
             metadata["labels"] = (metadata.get("labels") or {}) | {RUN_LABEL: run_id}

@@ -1,6 +1,7 @@
 """Other tools' JSON and YAML files, read into typed structures."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +13,10 @@ from railwatch.files.validation import explain
 from railwatch.util.text import clean
 
 _T = TypeVar("_T")
+# YAML in flow style starts with a bracket too, but has no need to quote its first key.
+_JSON_START = re.compile(r'[\s\[]*\{\s*"')
+# A JSON escape. The group is a surrogate that lacks the other half of its pair.
+_ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)", re.IGNORECASE)
 
 
 def load(path: Path, shape: type[_T], what: str) -> _T:
@@ -36,13 +41,23 @@ def read(path: Path) -> Any:
     return _from_yaml(text, path)
 
 
+def looks_like_json(text: str) -> bool:
+    """For a file that may be YAML or JSON. A YAML parser refuses some valid JSON, such as surrogate pairs."""
+    return _JSON_START.match(text) is not None
+
+
 def from_json(text: str, place: str) -> Any:
     try:
-        return json.loads(text, object_pairs_hook=lambda pairs: _mapping(pairs, place))
+        document = json.loads(text, object_pairs_hook=lambda pairs: _mapping(pairs, place))
     except json.JSONDecodeError as error:
         raise RailwatchError(f"{place}:{error.lineno}: not valid JSON: {error.msg}") from None
     except (RecursionError, ValueError):
         raise RailwatchError(f"{place}: not valid JSON: nested too deeply, or a number too long") from None
+    # Python takes such a string, and then fails wherever it is encoded.
+    if half := next((escape for escape in _ESCAPE.finditer(text) if escape[1]), None):
+        line = text.count("\n", 0, half.start()) + 1
+        raise RailwatchError(f"{place}:{line}: not valid JSON: {half[0]} is half of a surrogate pair")
+    return document
 
 
 def _mapping(pairs: list[tuple[Any, Any]], place: str) -> dict[str, Any]:

@@ -21,10 +21,9 @@ _MAX_FIELDS = 100_000
 
 
 def rewrite(text: str, message: Message, path: Path) -> str:
-    if text.lstrip().startswith("{"):
+    if path.suffix == ".json" or (text.lstrip().startswith("{") and path.suffix not in (".yaml", ".yml")):
+        # However it starts, its mistakes are those of JSON.
         documents.from_json(text, str(path))
-        # JSON is valid YAML, except that YAML allows no tabs in indentation.
-        text = text.replace("\t", " ")
     writer = _Writer(path)
     writer.fields(compose(text, path), message.DESCRIPTOR, "the file")
     return "".join(writer.pieces)

@@ -1,10 +1,12 @@
-"""The YAML reader: a file becomes a tree of text, with line numbers.
+"""The YAML reader: a file, which may also be JSON, becomes a tree of text, with line numbers.
 
 No scalar is converted to a number or a boolean. So a name such as `01` or `no` stays the text that it is to
 Slurm, and a fault code such as 80E01801 does not become a float.
 """
 
 import contextlib
+import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -12,11 +14,13 @@ from typing import NamedTuple
 import yaml
 
 from railwatch.errors import RailwatchError
+from railwatch.files import documents
 from railwatch.util.text import clean, quoted
 
 # Our choice: deeper than any real file, and shallow enough to walk by recursion.
 _MAX_DEPTH = 100
 _NULLS = ("", "~", "null", "Null", "NULL")
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[\[\]{}\n]|[\w.+-]+')
 
 
 class Item(NamedTuple):
@@ -30,12 +34,37 @@ class Item(NamedTuple):
 
 def compose(text: str, path: Path) -> Item:
     """The file's only document. An empty file gives a null."""
-    documents = [item for item in compose_all(text, path) if item.value is not None]
-    if len(documents) > 1:
+    if documents.looks_like_json(text):
+        return _compose_json(text, path)
+    found = [item for item in compose_all(text, path) if item.value is not None]
+    if len(found) > 1:
         raise RailwatchError(
-            f"{path}:{documents[1].line}: a second YAML document starts here; only one is allowed"
+            f"{path}:{found[1].line}: a second YAML document starts here; only one is allowed"
         )
-    return documents[0] if documents else Item(1, None)
+    return found[0] if found else Item(1, None)
+
+
+def _compose_json(text: str, path: Path) -> Item:
+    """The JSON library keeps no line numbers. So it checks the syntax, and the tokens are then read again."""
+    documents.from_json(text, str(path))
+    stack: list[list[Item]] = [[]]
+    line = 1
+    for token in _JSON_TOKEN.findall(text):
+        if token == "\n":
+            line += 1
+        elif token in ("[", "{"):
+            if len(stack) > _MAX_DEPTH:
+                raise RailwatchError(f"{path}:{line}: not valid JSON: nested too deeply")
+            members: list[Item] = []
+            stack[-1].append(Item(line, members, token == "{"))
+            stack.append(members)
+        elif token in ("]", "}"):
+            stack.pop()
+        elif token.startswith('"'):
+            stack[-1].append(Item(line, json.loads(token)))
+        else:
+            stack[-1].append(Item(line, None if token == "null" else token))
+    return stack[0][0]
 
 
 def compose_all(text: str, path: Path, *, literal: bool = False) -> list[Item]:
