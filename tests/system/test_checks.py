@@ -115,6 +115,14 @@ def test_a_slow_group_is_searched_and_a_time_out_keeps_what_was_measured(cluster
     ]
     assert len(done["tests"][0]["sizes"]) == 7 and sorted(done["labels"].values()) == ["fail"] + ["pass"] * 7
 
+    # The same port slows the training of its rack.
+    training = plan(cluster, whole("NEMO", "SUBBLOCK", "models: 'llama2-7b'"))
+    status, report = check(cluster, training, "--nodes", "node[1-2,17-18]", *config)
+    assert (status, report["simulated"], named(report)) == (1, True, {("nic", "node18/nic2")})
+    healthy, slowed = sorted(report["checks"][0]["groups"], key=lambda group: group["id"])
+    assert (healthy["status"], slowed["status"]) == ("passed", "failed")
+    assert 0.2 < slowed["mfu"] < 0.8 * healthy["mfu"] < 0.4
+
     endless = (
         "name: HEALTH_CHECK_DCGM timeout { seconds: 4 }",
         f"name: HEALTH_CHECK_NCCL_INTRA_RACK timeout {{ seconds: 3 }} {parameters(TEST_ITERATIONS=20)}",

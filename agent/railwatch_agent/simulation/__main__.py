@@ -12,6 +12,7 @@ from railwatch.config import MAX_DEMO_AGENTS
 from railwatch.runtime import daemon
 from railwatch.runtime.tasks import first_of
 from railwatch.topology.formats import detect
+from railwatch_agent.simulation import training
 from railwatch_agent.simulation.crowd import Crowd
 from railwatch_agent.simulation.fabric import (
     DEVICES_PER_NODE,
@@ -48,6 +49,7 @@ class Simulation:
         self._named = [parse_injection(text, topology) for text in faults]
         # Each agent in this process would read the whole fabric file. Viewers name the cables instead.
         settings.fabric = None
+        settings.agent.models = training.models()
         real = set(
             topology.nodes
             if len(topology.nodes) <= MAX_DEMO_AGENTS

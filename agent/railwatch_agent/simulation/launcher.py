@@ -6,6 +6,7 @@ from railwatch.errors import RailwatchError
 from railwatch_agent.simulation.collective import SimulatedDeviceTest, SimulatedRank
 from railwatch_agent.simulation.fabric import SimulatedFabric
 from railwatch_agent.simulation.traffic import SimulatedFollower, SimulatedPings
+from railwatch_agent.simulation.training import SimulatedTraining
 from railwatch_agent.simulation.worker import SimulatedWorker
 
 _PROGRAMS: dict[str, type[SimulatedWorker]] = {
@@ -13,6 +14,7 @@ _PROGRAMS: dict[str, type[SimulatedWorker]] = {
     "device": SimulatedDeviceTest,
     "verbs": SimulatedFollower,
     "ping": SimulatedPings,
+    "program": SimulatedTraining,
 }
 
 
