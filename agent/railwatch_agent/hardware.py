@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from railwatch.readings import Sample, SourceState
+from railwatch.v1 import probe_pb2 as pb
 
 
 class SampleSource(Protocol):
@@ -47,7 +48,11 @@ class KernelLog(Protocol):
 
 
 class TaskFailed(Exception):
-    """The probe ran and failed, because of the hardware or the network path."""
+    """The task was tried, and failed. `source` says what that is evidence of."""
+
+    def __init__(self, text: str, source: pb.ErrorSource.ValueType = pb.ERROR_SOURCE_UNSPECIFIED) -> None:
+        super().__init__(text)
+        self.source = source
 
 
 OnProgress = Callable[[dict[str, Any]], None]

@@ -11,7 +11,7 @@ from railwatch.checks.outcome import Outcome
 from railwatch.checks.plan import Method
 from railwatch.checks.search.planner import Reach
 from railwatch.checks.targets import RailPort, Target
-from railwatch.leader.checks import burn_in, search, tester
+from railwatch.leader.checks import burn_in, ports, search, tester
 from railwatch.topology.formats import detect
 from railwatch.topology.graph import Topology
 from railwatch.v1 import node_pb2
@@ -21,8 +21,15 @@ QUICK = plan.quick().checks[0]
 
 
 def target(name, rails=(0,), gpus=0, hardware="H100"):
-    ports = {f"rail{rail}": RailPort(rail, f"mlx5_{rail}", 400.0) for rail in rails}
-    return Target(name, node_pb2.Inventory(), [f"gpu{n}" for n in range(gpus)], ports, [], hardware, False)
+    rail_ports = {f"rail{rail}": RailPort(rail, f"mlx5_{rail}", 400.0) for rail in rails}
+    return Target(
+        name, node_pb2.Inventory(), [f"gpu{n}" for n in range(gpus)], rail_ports, [], hardware, False
+    )
+
+
+@pytest.fixture(autouse=True)
+def measured_by_the_bench(monkeypatch):
+    monkeypatch.setattr(ports, "pair", Bench.rails)
 
 
 class Bench(tester.Tester):
@@ -48,12 +55,12 @@ class Bench(tester.Tester):
             *self.give(kinds.MEMORY, [own], own.accelerators),
         ]
 
-    async def rails(self, pair):
+    async def rails(self, pair, lanes):
         for each in pair:
             if each.name in self.no_verbs:
                 self.outcome.add_gap(each.name, "rail: no pyverbs")
                 raise tester.NotTested(each.name)
-        return self.give(kinds.RAIL, pair, pair[0].ports.keys() & pair[1].ports.keys())
+        return self.give(kinds.RAIL, pair, lanes)[0]
 
     async def collective(self, test, group, kind):
         return self.give(test, group, [""])

@@ -17,6 +17,7 @@ from typing import Any
 from railwatch.config import AgentConfig
 from railwatch.errors import RailwatchError
 from railwatch.util.text import clean
+from railwatch.v1 import probe_pb2 as pb
 from railwatch_agent.hardware import OnProgress, TaskFailed
 
 log = logging.getLogger(__name__)
@@ -144,7 +145,7 @@ class ProcessWorker:
             raise RailwatchError(clean(reply["unavailable"]))
         if "failed" in reply:
             log.warning("%s failed in %s: %s", self._name, operation, reply["failed"])
-            raise TaskFailed(clean(reply["failed"]))
+            raise TaskFailed(clean(reply["failed"]), pb.ErrorSource.Value(reply["error_source"]))
         return dict(reply["result"])
 
     def stop(self, complete: bool = False) -> None:
@@ -162,8 +163,8 @@ class ProcessWorker:
         if not line.endswith(b"\n"):
             how = _exit_cause(await self._process.wait())
             self._log_end(logging.WARNING, f"died: {how}")
-            error = TaskFailed if self._answered else RailwatchError
-            raise error(f"the worker died ({how}): see the agent's log")
+            text = f"the worker died ({how}): see the agent's log"
+            raise TaskFailed(text, pb.ERROR_SOURCE_WORKER) if self._answered else RailwatchError(text)
         self._answered = True
         return dict(json.loads(line))
 

@@ -56,7 +56,7 @@ class NodeRound:
         endpoints = list[pb.Endpoint]()
         for runner in self._runners:
             if obstacle := runner.obstacle():
-                return [], [self._measured(runner.measurement(obstacle))]
+                return [], [self._measured(runner.failed(obstacle, pb.ERROR_SOURCE_TRANSPORT))]
         for runner in self._runners:
             runner.worker = await context.launcher.launch(runner.program)
             self._workers.append(runner.worker)
@@ -144,7 +144,7 @@ class NodeRound:
                 # A worker that the agent ended has measured nothing, and has not failed.
                 if self._closed:
                     raise RailwatchError("the round was ended") from None
-                measurement = runner.measurement(str(failure))
+                measurement = runner.failed(str(failure), failure.source)
             if measurement:
                 on_measured(self._measured(measurement))
 

@@ -41,7 +41,7 @@ class TaskRunner:
         return {"task": plain(self.task), "device": self.device.info if self.device else {}}
 
     def obstacle(self) -> str:
-        """Why the hardware would fail the task, such as a port that is down; empty if it would not."""
+        """Why its data could not get through, such as a port that is down; empty if it could."""
         return ""
 
     def sampled(self, view: NodeView) -> None:
@@ -62,6 +62,11 @@ class TaskRunner:
             error=error,
         )
 
+    def failed(self, error: str, source: pb.ErrorSource.ValueType) -> pb.Measurement:
+        measurement = self.measurement(error)
+        measurement.error_source = source
+        return measurement
+
 
 class CounterIncreases(Counter[str]):
     """How much a device's counters have risen, summed over samples. A counter that falls was reset."""
@@ -77,7 +82,8 @@ async def call(worker: Worker, operation: str, arguments: dict[str, Any], timeou
         async with asyncio.timeout(timeout_s):
             return await worker.call(operation, arguments)
     except TimeoutError:
-        raise TaskFailed(f"the worker did not finish its {operation} step in {timeout_s:.0f} s") from None
+        text = f"the worker did not finish its {operation} step in {timeout_s:.0f} s"
+        raise TaskFailed(text, pb.ERROR_SOURCE_WORKER) from None
 
 
 def plain(message: Message) -> dict[str, Any]:

@@ -89,10 +89,14 @@ class TrafficRunner(TaskRunner):
         self._running = True
         try:
             async with asyncio.timeout(_SILENCE_S) as deadline:
-                last = traffic_pb2.Progress(**await self.worker.call("start", {}, on_progress))
+                fields = await self.worker.call("start", {}, on_progress)
         except TimeoutError:
-            raise TaskFailed(f"the RDMA worker has reported no progress for {_SILENCE_S:.0f} s") from None
+            text = f"the RDMA worker has reported no progress for {_SILENCE_S:.0f} s"
+            raise TaskFailed(text, pb.ERROR_SOURCE_WORKER) from None
+        source = pb.ErrorSource.Value(fields.pop("error_source", "ERROR_SOURCE_UNSPECIFIED"))
+        last = traffic_pb2.Progress(**fields)
         if self._port_failure:
+            source = pb.ERROR_SOURCE_TRANSPORT
             last.error = self._port_failure
             last.wrong_data = False
         report(last)
@@ -100,12 +104,13 @@ class TrafficRunner(TaskRunner):
             self._sampled.clear()
             await wait_up_to(self._sampled, _SETTLE_S)
             report(traffic_pb2.Progress())
-        error = last.error or (self._tally.shortfall if self._complete else "")
-        if not (error or self._tally.messages):
-            return None
-        measurement = self.measurement(error)
-        measurement.wrong_data = last.wrong_data
-        return measurement
+        if last.error:
+            measurement = self.failed(last.error, source)
+            measurement.wrong_data = last.wrong_data
+            return measurement
+        if self._complete and (shortfall := self._tally.shortfall):
+            return self.failed(shortfall, pb.ERROR_SOURCE_TRANSPORT)
+        return self.measurement() if self._tally.messages else None
 
     def measurement(self, error: str = "") -> pb.Measurement:
         measurement = super().measurement(error)

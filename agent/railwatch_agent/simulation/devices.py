@@ -144,7 +144,7 @@ class Ports(_Source):
             port.state = "active"
             port.physical_state = "linkup"
             port.values["rate_gbit_per_s"] = RATE_GBIT_PER_S
-            slow = fabric.has("slow-nic", node, index)
+            slow = fabric.has("slow-nic", node, index) or fabric.has("slow-cable", node, index)
             # An idle node still moves a little, for storage.
             share = (0.002 + 0.8 * self._load()) * (0.4 if slow else 1)
             for name in ("tx_bytes_total", "rx_bytes_total"):

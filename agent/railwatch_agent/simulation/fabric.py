@@ -31,6 +31,7 @@ TARGETS = {
     "flap": "nic",
     "noisy-nic": "nic",
     "slow-nic": "nic",
+    "slow-cable": "nic",
     "power-brake": "node",
     "lost": "node",
     "slow-node": "node",
@@ -73,6 +74,17 @@ def parse_injection(text: str, topology: Topology) -> Injection:
 
 
 @dataclass
+class Flows:
+    """Counts the flows that run at the same time."""
+
+    # By (node, rail), those that leave and enter it.
+    leaving: Counter[tuple[str, int]] = field(default_factory=Counter)
+    entering: Counter[tuple[str, int]] = field(default_factory=Counter)
+    # By (leaf, rail), those that go up from it.
+    rising: Counter[tuple[str, int]] = field(default_factory=Counter)
+
+
+@dataclass
 class SimulatedFabric:
     topology: Topology
     seed: int
@@ -81,11 +93,9 @@ class SimulatedFabric:
     injected: set[Injection] = field(default_factory=set)
     # By group, the places of the ranks that have joined it.
     groups: dict[int, list[tuple[str, int]]] = field(default_factory=dict)
-    # By (node, rail), the flows that leave and enter it now, and what runs have added to its counters.
-    leaving: Counter[tuple[str, int]] = field(default_factory=Counter)
-    entering: Counter[tuple[str, int]] = field(default_factory=Counter)
-    # By (leaf, rail), the flows that go up from it now.
-    rising: Counter[tuple[str, int]] = field(default_factory=Counter)
+    # The flows that run now, by their turn. Only flows of the same turn share capacity.
+    flows: defaultdict[float, Flows] = field(default_factory=lambda: defaultdict(Flows))
+    # By (node, rail), what runs have added to its counters.
     counters: defaultdict[tuple[str, int], Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
 
     def has(self, kind: str, host: str, index: int = -1) -> bool:
@@ -104,21 +114,20 @@ class SimulatedFabric:
         theirs = self._leaves[destination]
         return ours.name if ours is not theirs else ""
 
-    def uplink_share(self, source: str, destination: str, rail: int) -> float:
+    def uplink_share(self, source: str, destination: str, rail: int, running: Flows) -> float:
         """The share of a port's rate that each flow on the leaf's uplinks gets."""
         leaf = self.uplink(source, destination)
-        flows = self.rising[leaf, rail] if leaf else 0
+        flows = running.rising[leaf, rail] if leaf else 0
         return min(1.0, max(1, len(self._leaves[source].nodes) / _OVERSUBSCRIPTION) / max(1, flows))
 
     def rail_speed(self, places: Iterable[tuple[str, int]]) -> float:
-        """The share of the line rate that traffic among these (node, rail) gets."""
-        ends = list(places)
-        nodes = {node for node, _ in ends}
-        slow = any(self.has("slow-node", node) for node in nodes)
-        if len(nodes) > 1:
-            leaves = {self._leaves[node].name for node in nodes}
+        """The share of the line rate that RDMA among these (node, rail) gets. One alone is a loopback."""
+        ends = set(places)
+        slow = any(self.has("slow-node", node) or self.has("slow-nic", node, rail) for node, rail in ends)
+        if len(ends) > 1:
+            leaves = {self._leaves[node].name for node, _ in ends}
             spines = {self.topology.parents[leaf] for leaf in leaves if len(leaves) > 1}
-            slow = slow or any(self.has("slow-nic", *end) for end in ends)
+            slow = slow or any(self.has("slow-cable", *end) for end in ends)
             slow = slow or any(self.has("slow-switch", switch) for switch in leaves | spines)
             slow = slow or any(self.has("slow-link", leaf) for leaf in leaves if spines)
         return _SLOW if slow else 1.0
@@ -128,4 +137,7 @@ class SimulatedFabric:
         return {node: leaf for leaf in self.topology.leaves for node in leaf.nodes}
 
     def group_speed(self, places: list[tuple[str, int]]) -> float:
-        return _SLOW if any(self.has("slow-gpu", *place) for place in places) else self.rail_speed(places)
+        if any(self.has("slow-gpu", node, index) or self.has("slow-node", node) for node, index in places):
+            return _SLOW
+        # Within a node, GPUs do not use the rails.
+        return self.rail_speed(places) if len({node for node, _ in places}) > 1 else 1.0

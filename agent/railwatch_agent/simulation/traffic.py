@@ -12,6 +12,10 @@ _LINE_BYTES_PER_S = 0.95 * RATE_GBIT_PER_S / 8e-9
 _LATENCY_S = 1.9e-6
 # How latency spreads: a factor, and the share of the samples that have it.
 _SPREAD = ((0.95, 0.3), (1.0, 0.5), (1.1, 0.18), (1.3, 0.019), (2.5, 0.001))
+# A task of up to this duration takes only _GATHER_S, and does not wait for its delay or its margins.
+_SHORT_S = 0.25
+# How long a task waits for the others of its round to start.
+_GATHER_S = 0.05
 _PING_US = 28.0
 _PING_LOSS = 0.15
 
@@ -27,13 +31,15 @@ class SimulatedFollower(SimulatedWorker):
         # By queue pair and index of work, the ports that its data leaves and enters.
         self._flows: dict[tuple[int, int], list[tuple[str, int]]] = {}
         for pair in spec["queue_pairs"]:
-            ends = [(self.node, spec["rail"]), (pair["peer"], spec["rail"])]
+            ends = [(self.node, spec["rail"]), (pair["peer"], pair.get("peer_rail", spec["rail"]))]
             for index, work in enumerate(spec["work"] if pair["initiator"] and leads else ()):
                 self._flows[pair["id"], index] = ends[::-1] if work["operation"] == "OPERATION_READ" else ends
         self._latencies: dict[tuple[int, int], Counter[int]] = defaultdict(Counter)
         # How many times each message crosses the link.
         self._trips = 2 if "ping_pong" in spec else 1
         self._held_back: set[tuple[int, int]] = set()
+        self._is_short = spec["duration_s"] <= _SHORT_S
+        self._running = self.fabric.flows[spec["delay_s"] if self._is_short else 0.0]
         self._left = int(spec["iterations"]) or math.inf
         self._owed: dict[tuple[int, int], float] = defaultdict(float)
         return {"queue_pairs": [{"id": pair["id"]} for pair in spec["queue_pairs"]]}
@@ -45,36 +51,45 @@ class SimulatedFollower(SimulatedWorker):
         leaving = Counter(ends[0] for ends in flows)
         entering = Counter(ends[1] for ends in flows)
         rising = Counter((fabric.uplink(a, b), rail) for (a, rail), (b, _) in flows)
-        fabric.rising.update(rising)
-        fabric.leaving.update(leaving)
-        fabric.entering.update(entering)
+        running = self._running
+        await self._pass(spec["delay_s"], report)
+        running.rising.update(rising)
+        running.leaving.update(leaving)
+        running.entering.update(entering)
         try:
-            await self._pass(spec["delay_s"] + spec["margin_s"], report)
+            await self._pass(spec["margin_s"], report)
             left_s = spec["duration_s"]
-            while left_s > 1e-9 and self._left > 0 and await self.sleep(min(0.05, left_s)):
-                # By now the others have started too.
+            while left_s > 1e-9 and self._left > 0 and await self.sleep(min(_GATHER_S, left_s)):
                 rates = self._rates()
                 began_s = time.monotonic()
                 step_s = min(1.0, left_s, self._left / (sum(rates.values()) or 1e-9))
-                if await self.sleep(began_s + step_s - 0.05 - time.monotonic()):
+                if self._is_short or await self.sleep(began_s + step_s - _GATHER_S - time.monotonic()):
                     report(self._step(rates, step_s))
                 left_s -= step_s
             if self._left > 0:
                 await self._pass(spec["margin_s"], report)
+            if self._is_short:
+                # The others of its turn may not have counted its flows yet.
+                await self._serve(report)
         finally:
-            fabric.rising.subtract(rising)
-            fabric.leaving.subtract(leaving)
-            fabric.entering.subtract(entering)
-        while not self.stopped:
-            report({"done": True})
-            await self.sleep(1)
+            running.rising.subtract(rising)
+            running.leaving.subtract(leaving)
+            running.entering.subtract(entering)
+        await self._serve(report)
         counts = [
             {"queue_pair": p, "work": w, "latency": _histogram(own)}
             for (p, w), own in self._latencies.items()
         ]
         return {"counts": counts, "totals": [{"queue_pair": pair["id"]} for pair in spec["queue_pairs"]]}
 
+    async def _serve(self, report: OnProgress) -> None:
+        while not self.stopped:
+            report({"done": True})
+            await self.sleep(1)
+
     async def _pass(self, duration_s: float, report: OnProgress) -> None:
+        if self._is_short:
+            return
         end_s = time.monotonic() + duration_s
         while (left_s := end_s - time.monotonic()) > 0 and await self.sleep(min(1, left_s)):
             report({})
@@ -98,11 +113,11 @@ class SimulatedFollower(SimulatedWorker):
             work = spec["work"][key[1]]
             speed = fabric.rail_speed(ends) * self.jitter()
             own = min(fabric.own_speed(node, f"nic{rail}") for node, rail in ends)
-            sharing = max(fabric.leaving[ends[0]], fabric.entering[ends[1]])
+            sharing = max(self._running.leaving[ends[0]], self._running.entering[ends[1]])
             share = work["share"] * len(spec["work"]) / len(self._flows)
             size = work["message_bytes"]
             round_trip_s = (2 * _LATENCY_S + size * self._trips / _LINE_BYTES_PER_S) / speed
-            uplink = fabric.uplink_share(ends[0][0], ends[1][0], spec["rail"])
+            uplink = fabric.uplink_share(ends[0][0], ends[1][0], spec["rail"], self._running)
             link = _LINE_BYTES_PER_S * speed * own * min(1 / sharing, uplink) / size
             down = any(port_is_down(fabric, *end) for end in ends)
             rates[key] = 0 if down else min(link, share * offered, share * window / round_trip_s)
@@ -128,7 +143,7 @@ class SimulatedFollower(SimulatedWorker):
             size = spec["work"][key[1]]["message_bytes"]
             fabric.counters[ends[0]]["tx_bytes_total"] += messages * size
             fabric.counters[ends[1]]["rx_bytes_total"] += messages * size
-            if "pace" not in spec and fabric.entering[ends[1]] > fabric.leaving[ends[0]]:
+            if "pace" not in spec and self._running.entering[ends[1]] > self._running.leaving[ends[0]]:
                 fabric.counters[ends[0]]["port_xmit_wait_total"] += int(
                     1e6 * step_s * self.noise.uniform(0.8, 1)
                 )

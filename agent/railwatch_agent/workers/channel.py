@@ -1,8 +1,8 @@
 """A worker's end of the connection to its agent. `channel.py MODULE` serves that module's Task.
 
 Requests and replies are JSON lines on stdin and stdout. A request is {"operation", "arguments"};
-a reply is {"result"}, {"failed"} or {"unavailable"}, after any number of {"progress"}. An empty line
-renews the lease. {"stop"} has no reply of its own: it asks the current operation to return.
+a reply is {"result"}, {"failed", "error_source"} or {"unavailable"}, after any number of {"progress"}.
+An empty line renews the lease. {"stop"} has no reply of its own: it asks the current operation to return.
 
 A worker never outlives its run. The kernel kills it if its agent dies, and SIGALRM
 does if renewals stop, even inside a library call that never returns.
@@ -11,6 +11,7 @@ does if renewals stop, even inside a library call that never returns.
 from __future__ import annotations
 
 import ctypes
+import errno
 import importlib
 import json
 import os
@@ -24,10 +25,16 @@ from typing import Any, BinaryIO
 _PR_SET_PDEATHSIG = 1
 # A little longer than the lease, so that the agent normally acts first.
 _ALARM_S = 12
+# The worker lacks a permission, or has reached a limit such as that on locked memory.
+_SET_UP_ERRORS = (errno.EPERM, errno.EACCES, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 
 class Unavailable(Exception):
     """The task cannot be tried here, which says nothing about the hardware."""
+
+
+class TransportError(RuntimeError):
+    """The worker ran, and its data did not get through."""
 
 
 class Channel:
@@ -81,12 +88,23 @@ def serve(make_task: Callable[[Channel], Any]) -> None:
         except (Unavailable, ImportError) as error:
             reply = {"unavailable": str(error)}
         except Exception as error:
-            reply = {"failed": cause(error)}
+            reply = {"failed": cause(error), "error_source": source_of(error)}
         send(reply)
 
 
 def cause(error: Exception) -> str:
     return str(error).strip().partition("\n")[0] or repr(error)
+
+
+def source_of(error: Exception) -> str:
+    """What the error is evidence of, as the name of an ErrorSource."""
+    if isinstance(error, TransportError):
+        return "ERROR_SOURCE_TRANSPORT"
+    # pyverbs has its errno under another name.
+    code = getattr(error, "errno", None) or getattr(error, "error_code", None)
+    if isinstance(error, MemoryError) or code in _SET_UP_ERRORS:
+        return "ERROR_SOURCE_WORKER"
+    return "ERROR_SOURCE_UNSPECIFIED"
 
 
 _armed = threading.Event()

@@ -29,7 +29,7 @@ _ALL_REQUESTS = 65_536
 _SLOT_BYTES = 64 << 20
 
 
-class WrongData(RuntimeError):
+class WrongData(channel.TransportError):
     """The data that arrived differs from the data that was sent."""
 
 

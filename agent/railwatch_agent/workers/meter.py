@@ -7,8 +7,10 @@ import time
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from railwatch_agent.workers.channel import Channel
+    from railwatch_agent.workers import channel
     from railwatch_agent.workers.lanes import Lane, Move
+else:
+    import channel
 
 clock = time.perf_counter_ns
 NEVER = 1 << 80
@@ -35,7 +37,9 @@ class Meter:
     to the last completion.
     """
 
-    def __init__(self, spec: dict[str, Any], to_agent: Channel, lanes: list[Lane], moves: list[Move]) -> None:
+    def __init__(
+        self, spec: dict[str, Any], to_agent: channel.Channel, lanes: list[Lane], moves: list[Move]
+    ) -> None:
         self._channel = to_agent
         self._lanes = lanes
         self._moves = moves
@@ -91,7 +95,7 @@ class Meter:
         # A paced task with nothing more due still runs to its end time, or its rate would read too high.
         finished = drained and (counted_out or now >= self.end_ns or self._ends_early)
         if in_flight and now > self.end_ns + _STALL_NS:
-            raise RuntimeError(
+            raise channel.TransportError(
                 f"messages to {self._waited_for()} were still in flight "
                 f"{_STALL_NS / 1e9:.0f} s after the traffic ended"
             )
@@ -144,7 +148,7 @@ class Meter:
             self._completed = completed
             self._moved_ns = now
         elif now - self._moved_ns > _STALL_NS:
-            raise RuntimeError(
+            raise channel.TransportError(
                 f"no message has completed for {_STALL_NS / 1e9:.0f} s: {self._waited_for()} does not answer"
             )
 

@@ -56,6 +56,8 @@ def command(spec: dict[str, Any], device: dict[str, str], gid_index: int | None)
         depth = spec["send_depth"] or spec["max_outstanding"] or 128
         options.update({"-t": depth, "-l": batch, "-Q": batch if spec["signal_last_only"] else 1})
         words += ["--report_gbits", "-N"]
+        if len(spec["queue_pairs"]) > 1:
+            options["-q"] = len(spec["queue_pairs"])
         if iterations:
             options["-n"] = -(-max(iterations, _MIN_ITERATIONS) // batch) * batch
         else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,7 @@ _RC = 2
 _UD = 4
 _GID_TYPE_ROCE_V2 = 1
 _LINK_LAYER_ETHERNET = 2
+_NO_PATH = (errno.ETIMEDOUT, errno.ENETUNREACH, errno.EHOSTUNREACH)
 # A datagram arrives behind the space for its routing header.
 GRH_BYTES = 40
 Q_KEY = 0x5241494C
@@ -44,8 +46,8 @@ _STATUSES = {
 }
 
 
-def failure(status: int, peer: str) -> RuntimeError:
-    return RuntimeError(
+def failure(status: int, peer: str) -> channel.TransportError:
+    return channel.TransportError(
         _STATUSES.get(status, f"completion status {status} on the queue pair to {{}}").format(peer)
     )
 
@@ -122,7 +124,14 @@ class OpenPort:
         attributes.retry_cnt = 7
         attributes.min_rnr_timer = spec["min_rnr_timer"] or 12
         attributes.rnr_retry = 7
-        pair.to_rts(attributes)
+        try:
+            pair.to_rts(attributes)
+        except PyverbsError as error:
+            # On RoCE, this is when the kernel finds the peer's route and MAC address.
+            code = getattr(error, "error_code", 0)
+            if code in _NO_PATH:
+                raise channel.TransportError(f"no path to {peer['gid']}: {os.strerror(code)}") from None
+            raise
 
     def address_handle(self, domain: Any, peer: dict[str, Any], traffic_class: int = 0) -> Any:
         return AH(domain, attr=self._path(peer, traffic_class))

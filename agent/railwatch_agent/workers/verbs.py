@@ -76,6 +76,7 @@ class Task:
                     written = {lane.id: lane.written_bytes() for lane in self._lanes if lane.landing}
         except Exception as error:
             more["error"] = channel.cause(error)
+            more["error_source"] = channel.source_of(error)
             more["wrong_data"] = isinstance(error, lanes.WrongData)
         report = measured.last_report()
         for totals in report["totals"]:

@@ -3,6 +3,10 @@
 MATMUL = "matmul"
 MEMORY = "memory"
 RAIL = "rail"
+# A port writes to itself.
+LOOPBACK = "loopback"
+# Two ports of one node write to each other, through the fabric.
+OWN_RAILS = "own-rails"
 NODE_COLLECTIVE = "node-collective"
 PAIR_COLLECTIVE = "pair-collective"
 # Of a pair within one NVLink domain.
@@ -24,4 +28,4 @@ def unit_of(test: str) -> str:
     """A report and a baseline store a test's name without its unit."""
     if test.startswith(_TRAINING):
         return "steps/s"
-    return {MATMUL: "TFLOPS", RAIL: "Gb/s"}.get(test, "GB/s")
+    return {MATMUL: "TFLOPS", RAIL: "Gb/s", LOOPBACK: "Gb/s", OWN_RAILS: "Gb/s"}.get(test, "GB/s")

@@ -40,8 +40,15 @@ class TestResult:
     nodes: tuple[str, ...]
     # By lane. A lane that failed has 0, and one that could not be measured is absent.
     values: dict[str, float] = field(default_factory=dict)
-    errors: list[Failure] = field(default_factory=list)
+    # Of a test of ports, by lane: the faster direction, where `values` has the slower.
+    faster: dict[str, float] = field(default_factory=dict)
+    # By lane, a lower bound where a worker's CPU was the limit. Such a lane is not in `values`.
+    at_least: dict[str, float] = field(default_factory=dict)
+    # The nodes and lanes whose own error counters rose too fast in this test, if they were read.
+    erring: set[tuple[str, str]] = field(default_factory=set)
+    # By node, why its worker failed. That says nothing about its hardware.
     worker_errors: dict[str, str] = field(default_factory=dict)
+    errors: list[Failure] = field(default_factory=list)
     # By message size, the bus bandwidth of the slowest rank.
     sizes: dict[int, float] = field(default_factory=dict)
     defects: list[FoundDefect] = field(default_factory=list)

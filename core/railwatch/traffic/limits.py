@@ -77,7 +77,7 @@ def _check_rdma(task: pb.Task) -> None:
     rdma = task.rdma
     pace = task.rdma.pace
     is_ping_pong = task.probe == pb.PROBE_RDMA_PING_PONG
-    max_queue_pairs = 1 if is_ping_pong or rdma.perftest else MAX_QUEUE_PAIRS
+    max_queue_pairs = 1 if is_ping_pong else MAX_QUEUE_PAIRS
     min_ops = 1 if any(pair.initiator for pair in rdma.queue_pairs) else 0
     is_paced = bool(pace.arrivals)
     for what, value, low, high in (

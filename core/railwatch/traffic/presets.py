@@ -59,11 +59,11 @@ def script(options: PresetOptions, followers: int) -> Script:
         part.task.delay_s = 0
         peers = sum(pair.sends for pair in part.pairs)
         if peers > 1 and not options.gbit_per_s:
-            _split_window(part.task, peers)
+            split_window(part.task, peers)
     return Script(name, [Experiment("", plan)])
 
 
-def _split_window(task: pb.RdmaTask, queue_pairs: int) -> None:
+def split_window(task: pb.RdmaTask, queue_pairs: int) -> None:
     """Gives each peer its own window. With one shared window, the slowest peer would pace every flow."""
     depth = max(task.max_outstanding // queue_pairs, min(_BATCH, task.max_outstanding))
     task.batch = min(task.batch, depth // 2)

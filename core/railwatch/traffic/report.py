@@ -133,21 +133,23 @@ def flows_of(tally: Tally) -> list[Flow]:
 
 def undelivered(tally: Tally) -> Iterator[str]:
     """The failures that show only when the reports of both ends are compared."""
-    yield from missing_writes(tally)
+    yield from (text for _, text in missing_writes(tally))
     yield from lost_flows(tally)
 
 
-def missing_writes(tally: Tally) -> Iterator[str]:
+def missing_writes(tally: Tally) -> Iterator[tuple[TaskTally, str]]:
+    """Each task whose writes did not land, and the error."""
     for task in tally.tasks.values():
         writes = [
             (n, work.message_bytes) for n, work in enumerate(task.spec.work) if work.operation in WRITES
         ]
         for pair in task.pairs.values():
             peer = tally.tasks[pair.peer_task]
-            longest = max((size for work, size in writes if task.messages[pair.id, work]), default=0)
             landed = peer.totals.get(pair.id)
-            if landed and landed.HasField("written_bytes") and landed.written_bytes < longest:
-                yield f"{peer.node}: writes from {task.node} completed, but their data did not arrive"
+            if not landed or not landed.HasField("written_bytes"):
+                continue
+            if any(size > landed.written_bytes and task.messages[pair.id, work] for work, size in writes):
+                yield task, f"{peer.node}: writes from {task.node} completed, but their data did not arrive"
 
 
 def lost_flows(tally: Tally) -> Iterator[str]:

@@ -176,6 +176,7 @@ def demo(
     Faults that only `railwatch check run` finds:
       slow-gpu:node7/gpu3     a GPU runs at 40% of its speed
       slow-nic:node7/nic3     a NIC runs at 40% of its speed
+      slow-cable:node7/nic3   a cable carries 40% of its rate
       slow-node:node7         a node runs at 40% of its speed
       slow-switch:leaf1       a switch runs at 40% of its speed
       slow-link:leaf1         a switch's uplink runs at 40% of its speed

@@ -59,7 +59,7 @@ async def _load(tester: Tester, group: Sequence[Target], duration_s: float) -> N
     round_ = trials.device_round(group, duration_s, _FIRST_DEVICE_TASK)
     lanes = group[0].ports.keys() & group[1].ports.keys() if len(group) > 1 else set()
     if lanes:
-        for node, tasks in rail_trials.rails_round(group, lanes, duration_s, in_turn=False).items():
+        for node, tasks in rail_trials.rails_round(tester.check, group, lanes, duration_s).items():
             round_.setdefault(node, []).extend(tasks)
     try:
         measurements, tally = await tester.perform(round_, result, START_UP_S + duration_s, settle=True)

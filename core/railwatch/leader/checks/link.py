@@ -8,6 +8,7 @@ from railwatch.checks.search.layout import Layout
 from railwatch.checks.search.verdicts import INCONCLUSIVE, Verdict
 from railwatch.checks.targets import Target, most_common_rate
 from railwatch.errors import RailwatchError
+from railwatch.leader.checks import ports
 from railwatch.leader.checks.tester import NotTested, Tester
 from railwatch.util.text import digits
 
@@ -28,7 +29,7 @@ async def run(tester: Tester) -> None:
     for partner in partners:
         tester.begin_round(1)
         try:
-            (result,) = await tester.rails([own, partner], [lane], tester.check.duration_s)
+            result = await ports.load(tester, [own, partner], [lane], tester.check.duration_s)
         except NotTested:
             continue
         risen_counters = {found.node: found.text for found in result.defects}
@@ -77,7 +78,7 @@ async def _other_possible_cause(
         return "The partners are not all in the same rack as the node, so a switch may be the cause"
     tester.begin_round(1)
     try:
-        (result,) = await tester.rails(partners, [lane], tester.check.duration_s)
+        result = await ports.load(tester, partners, [lane], tester.check.duration_s)
     except NotTested:
         return "The partners could not be tested with each other"
     is_healthy = result.values.get(lane, 0) >= minimum and not result.defects

@@ -12,6 +12,7 @@ from railwatch.checks.search.layout import Layout
 from railwatch.checks.search.planner import PlannedTest, Search
 from railwatch.checks.targets import Target, by_hardware
 from railwatch.checks.trials import TestResult
+from railwatch.leader.checks import ports
 from railwatch.leader.checks.tester import NotTested, Tester
 from railwatch.runtime.tasks import all_of
 from railwatch.topology.graph import Topology
@@ -89,7 +90,7 @@ async def _measure(tester: Tester, metric: str, group: Sequence[Target]) -> list
     if metric in _DEVICE_METRICS:
         return await tester.devices(group[0])
     if metric == kinds.RAIL:
-        return await tester.rails(group)
+        return [await ports.pair(tester, group, group[0].ports.keys() & group[1].ports.keys())]
     return await tester.collective(metric, group, tester.check.collectives[0])
 
 

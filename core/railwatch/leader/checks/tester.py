@@ -1,9 +1,9 @@
 """Runs one check's tests on groups of nodes. What goes wrong in one group does not affect the others."""
 
 import asyncio
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from railwatch.checks import collective_trials, error_rates, kinds, rail_trials, trials
+from railwatch.checks import collective_trials, kinds, trials
 from railwatch.checks.baseline import Baseline, BaselineKey
 from railwatch.checks.failure import Failure
 from railwatch.checks.outcome import Outcome
@@ -68,9 +68,17 @@ class Tester:
         return list(results)
 
     async def perform(
-        self, round_: Round, result: TestResult, timeout_s: float, settle: bool = False
+        self,
+        round_: Round,
+        result: TestResult,
+        timeout_s: float,
+        settle: bool = False,
+        optional: bool = False,
     ) -> tuple[list[pb.Measurement], Tally]:
-        """A timeout is added to the `result` as an error. With `settle`, it waits for the ports' counters."""
+        """A timeout is added to the `result` as an error. With `settle`, it waits for the ports' counters.
+
+        A node that refuses an `optional` round gets no gap for it.
+        """
         self.participants.next_task_id = renumber(round_, self.participants.next_task_id)
         timeout_s = self.check.test_timeout_s or timeout_s
         measurements: list[pb.Measurement] = []
@@ -95,15 +103,16 @@ class Tester:
         except TimeoutError:
             result.errors.append(Failure(f"timeout: no result in {timeout_s:.0f} s"))
         except NodeError as error:
-            await self._record_node_error(error, result.test)
+            await self._record_node_error(error, result.test, optional)
             raise NotTested(error.node) from None
         return measurements, tally
 
-    async def _record_node_error(self, error: NodeError, test: str) -> None:
+    async def _record_node_error(self, error: NodeError, test: str, optional: bool) -> None:
         """A node that still holds its lease has missed only this test. Any other leaves the run."""
         try:
             await self.participants.renew(error.node)
-            self.outcome.add_gap(error.node, f"{test}: {error.cause}")
+            if not optional:
+                self.outcome.add_gap(error.node, f"{test}: {error.cause}")
         except NodeError as lost:
             self.participants.leased.discard(error.node)
             self.outcome.skip_unavailable(error.node, lost.cause)
@@ -118,26 +127,6 @@ class Tester:
                 matmul.defects.append(trials.unfinished_test(target.name, label, matmul.errors[0].text))
         trials.read_devices(matmul, memory, measurements)
         return self.keep(matmul, memory)
-
-    async def rails(
-        self, pair: Sequence[Target], lanes: Collection[str] = (), duration_s: float = rail_trials.RAIL_S
-    ) -> list[TestResult]:
-        """Measures each shared rail briefly. Given `lanes`, it loads those and reads their counters."""
-        result = self.new_result(kinds.RAIL, pair)
-        is_load = bool(lanes)
-        left = set(lanes) or pair[0].ports.keys() & pair[1].ports.keys()
-        while left:
-            errors_before = len(result.errors)
-            round_ = rail_trials.rails_round(pair, left, duration_s, in_turn=not is_load)
-            measurements, tally = await self.perform(round_, result, START_UP_S + duration_s, settle=is_load)
-            rail_trials.read_rails(result, tally, measurements)
-            if is_load:
-                result.defects += error_rates.rising_errors(tally, measurements)
-            if len(result.errors) == errors_before or left.isdisjoint(result.values):
-                break
-            # The rails that a failure cut short are run again, without the rail that failed.
-            left = left - result.values.keys()
-        return self.keep(result)
 
     async def collective(
         self, test: str, group: Sequence[Target], kind: pb.CollectiveKind.ValueType
