@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from railwatch.faults.model import Action, Clearing, Severity
 from railwatch.faults.rules import FORGET, Finding, Rule
-from railwatch.faults.track import RuleContext, majority
+from railwatch.faults.track import DeviceTracker, RuleContext, majority
 from railwatch.readings import Device, Kind
 from railwatch.util.text import counted
 from railwatch.util.units import DAY_S, HOUR_S, MINUTE_S
@@ -24,7 +24,17 @@ PORT_DOWN = Rule(
     _CHECK_CABLE,
     Clearing.RECOVERY,
     recovery=_UP_AGAIN,
-    when="This applies to an RDMA port that is in use.",
+    when="This applies to an RDMA port that is in use. "
+    "It is a warning for a port that has never been up, if the node has enough rails without it.",
+)
+_NEVER_UP = replace(
+    PORT_DOWN,
+    severity=Severity.WARNING,
+    action=Action.NONE,
+    summary="The port has never been up, and may be unused",
+    next_step="The node has enough rails without this port. If it is a rail, check its cable. "
+    "Set agent.rails to say which ports are rails.",
+    may_ease=True,
 )
 PORT_INACTIVE = Rule(
     "port-inactive",
@@ -155,7 +165,7 @@ def siblings_say_in_use(port: Device, ports: Sequence[Device]) -> bool:
     return port.kind is Kind.RDMA and bool(majority([is_up(other) for other in alike]))
 
 
-def check_port(port: Device, why_in_use: str) -> list[Finding]:
+def check_port(port: Device, why_in_use: str, may_be_unused: bool = False) -> list[Finding]:
     """`why_in_use` is empty for a port that nothing says should be up."""
     if is_up(port) or not why_in_use:
         return []
@@ -163,7 +173,15 @@ def check_port(port: Device, why_in_use: str) -> list[Finding]:
         return [Finding(INTERFACE_DOWN, f"state {port.state}; {why_in_use}")]
     waits_for_subnet_manager = port.state in ("init", "armed") and port.physical_state == "linkup"
     evidence = f"state {port.state}, physical state {port.physical_state or 'unknown'}; {why_in_use}"
-    return [Finding(PORT_INACTIVE if waits_for_subnet_manager else PORT_DOWN, evidence)]
+    if waits_for_subnet_manager:
+        return [Finding(PORT_INACTIVE, evidence)]
+    return [Finding(_NEVER_UP if may_be_unused else PORT_DOWN, evidence)]
+
+
+def best_rate(port: Device, tracker: DeviceTracker) -> float:
+    """The highest rate at which the port has ever been up."""
+    rate = port.values.get("rate_gbit_per_s", 0) if is_up(port) else 0
+    return max(rate, tracker.notes.marks.get(SLOW.code, 0))
 
 
 def check_flaps(context: RuleContext) -> list[Finding]:

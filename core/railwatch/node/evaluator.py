@@ -15,6 +15,7 @@ from railwatch.faults.track import DeviceTracker, RuleContext
 from railwatch.node.expected_devices import ExpectedDevices
 from railwatch.node.log_bursts import LogBursts
 from railwatch.node.policy import FaultPolicy
+from railwatch.node.rails import Rails, detect_rails, named_rails
 from railwatch.node.settings import NodeSettings
 from railwatch.node.sources import PCI, UNREADABLE_STATES, Sources, SourceStatus
 from railwatch.node.view import Moment
@@ -58,6 +59,7 @@ class DeviceEvaluator:
         self._trackers: dict[str, DeviceTracker] = {}
         # False in maintenance, when someone's work makes links drop and counters rise.
         self.counting = True
+        self.rails = Rails()
 
     def tracker(self, key: str) -> DeviceTracker:
         if key not in self._trackers:
@@ -70,6 +72,7 @@ class DeviceEvaluator:
 
     def evaluate(self, name: str, sample: Sample, now: Moment) -> None:
         source = self._sources.by_name[name]
+        is_first = source.monotonic_s is None
         source.sample = sample
         source.monotonic_s = now.monotonic_s
         source.versions = sample.versions or source.versions
@@ -77,6 +80,8 @@ class DeviceEvaluator:
             self._evaluate_failure(name, now)
         elif name == PCI:
             self._evaluate_bus(now)
+            if is_first:
+                self._find_rails()
         else:
             self._evaluate_devices(name, now)
 
@@ -120,9 +125,11 @@ class DeviceEvaluator:
         source.missing_for = {device.key: source.missing_for.get(device.key, 0) + 1 for device in missing}
         with_ports = [device for device in listed if device.kind in _PORTS or (vendor and vendor.has_port)]
         source.rates = {device.key: source.rates.get(device.key) or PortRates() for device in with_ports}
+        if any(device.kind is Kind.RDMA for device in source.devices):
+            self._find_rails()
         peers = [device for device in listed if not device.trouble]
         for device in listed:
-            self._judge_listed(name, device, peers, now)
+            self._judge_listed(name, device, self._comparable(device, peers), now)
         for device in missing:
             self._judge_missing(name, device, now)
         if vendor and vendor.check_chassis and peers:
@@ -131,6 +138,31 @@ class DeviceEvaluator:
             self._policy.found(CHASSIS, f"{name}/chassis", vendor.check_chassis(peers, tracker))
         if vendor:
             self._judge_count(now)
+
+    def _find_rails(self) -> None:
+        rdma = [device for device in self._sources.devices() if device.kind is Kind.RDMA]
+        if self._settings.rails:
+            self.rails = named_rails(rdma, self._settings.rails)
+            return
+        self.rails = detect_rails(
+            rdma,
+            self._sources.slots(),
+            in_use=lambda port: ports.is_up(port) or self._expected.knows(port.key),
+            best_rate=lambda port: ports.best_rate(port, self.tracker(port.key)),
+        )
+
+    def _comparable(self, device: Device, others: list[Device]) -> list[Device]:
+        """A storage port says nothing about the rails, nor they about it."""
+        if device.kind is not Kind.RDMA:
+            return others
+        if self._siblings_unknown(device):
+            return [device]
+        apart = self.rails.apart
+        return [other for other in others if (other.key in apart) == (device.key in apart)]
+
+    def _siblings_unknown(self, device: Device) -> bool:
+        """At the start, ports can be read before the bus, which tells the rails from storage."""
+        return device.kind is Kind.RDMA and not self._settings.rails and self._sources.awaits_bus()
 
     def _judge_trouble(self, name: str, subject: Subject, trouble: Trouble) -> None:
         """One kind of trouble after another is not a recovery, so each has a key of its own."""
@@ -176,13 +208,19 @@ class DeviceEvaluator:
             # As counters, these two rise when the port changes state.
             values = values | {"up": ports.is_up(device), "down": not ports.is_up(device)}
         tracker.advance(now.monotonic_s, values)
+        # A port's siblings may be what raised its fault, so nothing clears without them.
+        can_clear = not self._siblings_unknown(device)
+
+        def record(check_name: str, findings: list[Finding] | None) -> None:
+            if findings or can_clear:
+                self._policy.found(subject, f"{name}/{check_name}", findings)
+
         if device.kind in _PORTS:
-            findings = self._check_link(self._sources.by_name[name], device, now)
-            self._policy.found(subject, f"{name}/link", findings)
+            record("link", self._check_link(self._sources.by_name[name], device, now))
         functions = self._sources.functions_of(name)
         context = RuleContext(device, tracker, peers, functions, now.unix_s, self._sources.just_booted(now))
         for check_name, check in self._checks.get(name, {}).items():
-            self._policy.found(subject, f"{name}/{check_name}", check(context))
+            record(check_name, check(context))
         self._expected.keep(device.key, tracker.notes)
 
     def _check_link(self, source: SourceStatus, port: Device, now: Moment) -> list[Finding] | None:
@@ -191,13 +229,14 @@ class DeviceEvaluator:
         if ports.is_up(port):
             self._bursts.explanations.pop(port.pci, None)
             return [] if source.up_for[port.key] >= _SAMPLES_TO_SETTLE else None
-        why_in_use = self._why_in_use(port, source.devices)
+        why_in_use = self._why_in_use(port, self._comparable(port, source.devices))
         if why_in_use and self._is_booting(port, now):
             source.why_unknown[port.key] = "waiting for the link after boot"
             return None
         if why_in_use and port.pci in self._bursts.explanations:
             why_in_use += f"; the kernel logged: {self._bursts.explanations[port.pci]}"
-        return ports.check_port(port, why_in_use)
+        may_be_unused = port.key in self.rails.spare and not self._expected.knows(port.key)
+        return ports.check_port(port, why_in_use, may_be_unused)
 
     def _why_in_use(self, port: Device, siblings: list[Device]) -> str:
         """Why the port is expected to be up, or "" if it is not."""

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from railwatch.devices.rates import PortRates
 from railwatch.faults.rules import Subject
 from railwatch.node.expected_devices import ExpectedDevices
+from railwatch.node.rails import Slots
 from railwatch.node.settings import NodeSettings
 from railwatch.node.view import Moment, SourceView
-from railwatch.readings import Device, Function, Sample, SourceState
+from railwatch.readings import ACCELERATORS, Device, Function, Sample, SourceState
 
 PCI = "pci"
 # A source in one of these states could be hiding a fault.
@@ -79,6 +80,14 @@ class Sources:
 
     def learn_paths(self) -> None:
         self._paths |= {function.address: function.bridges for function in self.functions}
+
+    def slots(self) -> Slots:
+        on_bus = [function.address for function in self.functions if function.kind in ACCELERATORS]
+        known = sum(device.kind in ACCELERATORS for device in self.devices())
+        return Slots(self._paths, on_bus, max(len(on_bus), known, self._settings.accelerators))
+
+    def awaits_bus(self) -> bool:
+        return PCI in self.by_name and self.by_name[PCI].monotonic_s is None
 
     def subject_at(self, where: str) -> Subject:
         """The device that a log line or the bus names. A bridge with one card beneath it means that card."""

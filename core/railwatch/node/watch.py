@@ -13,7 +13,6 @@ from railwatch.node.hourly_stats import HourlyStats
 from railwatch.node.job_registry import JobRegistry
 from railwatch.node.log_bursts import LogBursts
 from railwatch.node.policy import FaultPolicy
-from railwatch.node.rails import number_rails
 from railwatch.node.settings import NodeSettings
 from railwatch.node.sources import UNREADABLE_STATES, Sources
 from railwatch.node.view import DeviceView, Moment, NodeView, SourceView
@@ -42,8 +41,7 @@ class NodeWatch:
         self._bursts = LogBursts(self._policy, self._sources)
         self._evaluator = DeviceEvaluator(settings, self._sources, expected, self._policy, self._bursts)
         self._log = SourceView(KERNEL_LOG, SourceState.STALE, "not read yet")
-        # These two are by device key.
-        self._rails: dict[str, int] = {}
+        # By device key.
         self._hourly: dict[str, HourlyStats] = {}
 
     def log_state(self, state: SourceState, detail: str = "") -> None:
@@ -81,11 +79,6 @@ class NodeWatch:
                 if device.key not in self._hourly:
                     self._hourly[device.key] = HourlyStats(vendor)
                 self._hourly[device.key].add_to(device, now.monotonic_s)
-        rdma = [device for device in self._sources.by_name[name].devices if device.kind is Kind.RDMA]
-        if rdma:
-            self._rails = number_rails(
-                rdma, lambda port: ports.is_up(port) or self.expected.knows(port.key), self._settings.rails
-            )
 
     def tick(self, now: Moment) -> None:
         """Ends the bursts, holds and faults whose time is up. Call it often, and after changing the jobs."""
@@ -220,7 +213,7 @@ class NodeWatch:
                 health = health_of(own, bool(why_unknown))
                 note = why_unknown or _port_note(device, health)
                 losses_ago_s = self._evaluator.tracker(device.key).ages_s(ports.FLAPPING, now.monotonic_s)
-                rail = self._rails.get(device.key)
+                rail = self._evaluator.rails.numbers.get(device.key)
                 views.append(DeviceView(device, health, note, rail, stale, losses_ago_s, summary.name))
         return sorted(views, key=lambda view: (_KIND_ORDER[view.device.kind], natural(view.device.label)))
 
