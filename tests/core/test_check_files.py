@@ -275,7 +275,7 @@ def test_dcgms_shapes():
         ("0", "S0", "skipped", ""),
     ]
     assert diagnosed(gpu | {"status": "Fail"}, test_summary={"status": "Fail"}) == [("0", "", "failed", "")]
-    assert diagnosed(gpu | {"status": "Pass", "warnings": reset}) == [("0", "", "isolate", "DBE")]
+    assert diagnosed(gpu | {"status": "Pass", "warnings": reset}) == [("0", "", "warned", "DBE")]
     for text, cause in (
         ('{"DCGM Diagnostic": {"runtime_error": "no engine"}}', "no engine"),
         ("Error: down", "down"),

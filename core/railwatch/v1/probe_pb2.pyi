@@ -524,6 +524,7 @@ class Diagnosis(_message.Message):
     TEXT_FIELD_NUMBER: _builtins.int
     GPU_FIELD_NUMBER: _builtins.int
     SERIAL_FIELD_NUMBER: _builtins.int
+    HARDWARE_FAILED_FIELD_NUMBER: _builtins.int
     test: _builtins.str
     status: _builtins.str
     """passed, skipped, warned, setup (a failure of software), failed, or isolate."""
@@ -531,6 +532,10 @@ class Diagnosis(_message.Message):
     gpu: _builtins.str
     """DCGM's number for the GPU, which the agent replaces with the GPU's label."""
     serial: _builtins.str
+    hardware_failed: _builtins.bool
+    """DCGM failed the test because of the hardware. Its status is "warned" if DCGM would only have it watched.
+    An older agent leaves this unset, and may give "failed" or "isolate" for DCGM's own trouble.
+    """
     def __init__(
         self,
         *,
@@ -539,12 +544,15 @@ class Diagnosis(_message.Message):
         text: _builtins.str = ...,
         gpu: _builtins.str = ...,
         serial: _builtins.str = ...,
+        hardware_failed: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_hardware_failed", b"_hardware_failed", "hardware_failed", b"hardware_failed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpu", b"gpu", "serial", b"serial", "status", b"status", "test", b"test", "text", b"text"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_hardware_failed", b"_hardware_failed", "gpu", b"gpu", "hardware_failed", b"hardware_failed", "serial", b"serial", "status", b"status", "test", b"test", "text", b"text"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__hardware_failed: _TypeAlias = _typing.Literal["hardware_failed"]  # noqa: Y015
+    _WhichOneofArgType__hardware_failed: _TypeAlias = _typing.Literal["_hardware_failed", b"_hardware_failed"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__hardware_failed) -> _WhichOneofReturnType__hardware_failed | None: ...
 
 Global___Diagnosis: _TypeAlias = Diagnosis  # noqa: Y015
 

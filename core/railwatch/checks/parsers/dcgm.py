@@ -6,22 +6,16 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from railwatch.checks.parsers import dcgm_errors
+from railwatch.checks.parsers.dcgm_errors import Grade
 from railwatch.errors import RailwatchError
 from railwatch.util.text import clean
 from railwatch.v1.probe_pb2 import Diagnosis
 
 _ROOTS = ("DCGM GPU Diagnostic", "DCGM Diagnostic")
-# DCGM's numbers for an error's severity, and for the categories of error that software causes.
-_MONITOR = 1
-_ISOLATE = 2
-_CONFIG = 5
-_RESET = 6
-_SOFTWARE_CATEGORIES = range(3, 9)
-# Of its deployment tests, the ones that are about the hardware.
-_HARDWARE = re.compile(r"page retirement|row remap|inforom", re.IGNORECASE)
 _MAX_DIAGNOSES = 200
-# Least severe first.
-_GRADES = ("warned", "setup", "failed", "isolate")
+_PASSED = Grade("passed")
+_SKIPPED = Grade("skipped")
 
 
 def parse(text: str) -> list[Diagnosis]:
@@ -35,7 +29,7 @@ def parse(text: str) -> list[Diagnosis]:
             for each in _run(run, _serials(document) | _serials(run))
         }
         if found:
-            return sorted(found.values(), key=lambda each: not _is_problem(each))[:_MAX_DIAGNOSES]
+            return sorted(found.values(), key=_worst_first)[:_MAX_DIAGNOSES]
     raise RailwatchError(
         f"dcgmi gave no result: {clean(text.strip().partition(chr(10))[0], 200) or 'nothing'}"
     )
@@ -58,55 +52,64 @@ def _run(run: dict[str, Any], serials: dict[str, str]) -> Iterator[Diagnosis]:
         raise RailwatchError(f"dcgmi could not run: {clean(str(error), 200)}")
     for category in root.get("test_categories", ()):
         for test in category.get("tests", ()):
-            name = clean(str(test.get("name")), 60)
-            results = test.get("results", [])
-            deployment = category.get("category") == "Deployment"
-            own = [each for result in results for each in _result(name, result, deployment, serials)]
-            yield from own
-            # An error need not belong to any device.
-            if summary := test.get("test_summary"):
-                is_explained = not summary.get("warnings") and any(map(_is_problem, own))
-                for each in _result(name, summary, deployment, serials):
-                    if not own or (_is_problem(each) and not is_explained):
-                        yield each
+            yield from _test(test, category.get("category") == "Deployment", serials)
 
 
-def _is_problem(diagnosis: Diagnosis) -> bool:
-    return diagnosis.status in _GRADES
+def _worst_first(diagnosis: Diagnosis) -> tuple[bool, bool]:
+    return not diagnosis.hardware_failed, diagnosis.status in (_PASSED.status, _SKIPPED.status)
 
 
-def _result(
-    name: str, result: dict[str, Any], deployment: bool, serials: dict[str, str]
-) -> Iterator[Diagnosis]:
-    warnings = result.get("warnings") or []
-    if isinstance(warnings, str):
-        warnings = [{"warning": warnings}]
-    text = "; ".join(str(each.get("warning") or each.get("warnings") or "") for each in warnings)
-    dcgm_status = str(result.get("status")).lower()
-    if dcgm_status == "pass" and not warnings:
-        status = "passed"
-    elif dcgm_status in ("skip", "not run"):
-        status = "skipped"
-    else:
-        status = max(
-            (_grade(each, dcgm_status, deployment, f"{name} {text}") for each in warnings or [{}]),
-            key=_GRADES.index,
-        )
+def _test(test: dict[str, Any], is_deployment: bool, serials: dict[str, str]) -> Iterator[Diagnosis]:
+    name = clean(str(test.get("name")), 60)
+    results = list(test.get("results", []))
+    if summary := test.get("test_summary"):
+        results += _beyond_the_devices(summary, results)
+    has_errors = any(map(_errors, results))
+    for result in results:
+        errors = _errors(result)
+        # Release 3.3.1 gives each error of a deployment test a result, and only the first a status.
+        status = str(result.get("status") or results[0].get("status")).lower()
+        text = "; ".join(map(dcgm_errors.message_of, errors))
+        if status == "pass" and not errors:
+            grade = _PASSED
+        elif status in ("skip", "not run"):
+            grade = _SKIPPED
+        elif status == "fail" and has_errors and not errors:
+            # A test that cannot go on fails all of its GPUs.
+            grade = dcgm_errors.SETUP
+            text = "The test failed, with no error that names this GPU"
+        else:
+            deployment_test = name if is_deployment else ""
+            grades = (dcgm_errors.grade(each, status == "fail", deployment_test) for each in errors or [{}])
+            grade = max(grades, key=dcgm_errors.MILDEST_FIRST.index)
+        for gpu in _gpus(result):
+            serial = str(serials.get(gpu, ""))
+            yield Diagnosis(test=name, text=clean(text, 300), gpu=gpu, serial=serial, **grade._asdict())
+
+
+def _beyond_the_devices(summary: dict[str, Any], results: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A summary repeats every device's errors, and adds those that belong to no device."""
+    known = [error for result in results for error in _errors(result)]
+    errors = [error for error in _errors(summary) if error not in known]
+    status = str(summary.get("status")).lower()
+    is_unexplained = status in ("fail", "warn") and all(
+        str(result.get("status")).lower() != status for result in results
+    )
+    if errors or is_unexplained or not results:
+        return [summary | {"warnings": errors}]
+    return []
+
+
+def _errors(result: dict[str, Any]) -> list[dict[str, Any]]:
+    errors = result.get("warnings") or []
+    # Before release 3.3.3, a result can be its own error.
+    return [result] if isinstance(errors, str) else errors
+
+
+def _gpus(result: dict[str, Any]) -> list[str]:
+    """An empty name stands for the node. Release 3 numbers it -1."""
     if result.get("entity_group") == "GPU":
-        device = result.get("entity_id")
+        numbers = result.get("entity_id")
     else:
-        device = result.get("gpu_id", result.get("gpu_ids"))
-    for gpu in re.findall(r"\d+", str(device if device is not None else "")) or [""]:
-        yield Diagnosis(
-            test=name, status=status, text=clean(text, 300), gpu=gpu, serial=str(serials.get(gpu, ""))
-        )
-
-
-def _grade(warning: dict[str, Any], dcgm_status: str, deployment: bool, words: str) -> str:
-    severity = warning.get("error_severity")
-    if severity in (_ISOLATE, _RESET):
-        return "isolate"
-    if severity == _MONITOR or dcgm_status in ("warn", "pass"):
-        return "warned"
-    software = severity == _CONFIG or warning.get("error_category") in _SOFTWARE_CATEGORIES
-    return "setup" if software or (deployment and not _HARDWARE.search(words)) else "failed"
+        numbers = result.get("gpu_id", result.get("gpu_ids"))
+    return re.findall(r"(?<![-\d])\d{1,3}(?!\d)", str(numbers)) or [""]

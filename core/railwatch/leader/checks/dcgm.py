@@ -5,6 +5,7 @@ from collections import Counter
 from railwatch.checks import kinds, trials
 from railwatch.checks.failure import Failure
 from railwatch.checks.outcome import PassedTest
+from railwatch.checks.parsers.dcgm_errors import hardware_failed
 from railwatch.checks.search.verdicts import Defect
 from railwatch.checks.targets import Target
 from railwatch.checks.trials import FoundDefect, TestResult
@@ -16,15 +17,6 @@ from railwatch.v1 import probe_pb2 as pb
 
 # By the diagnostic's level. Our choice: only a diagnostic that hangs should reach it.
 TIMEOUTS_S = {1: 300.0, 2: 600.0, 3: 1800.0, 4: 7200.0}
-# By a diagnosis's status.
-_DEFECTS = {
-    "isolate": Defect.DIAGNOSTIC,
-    "failed": Defect.DIAGNOSTIC,
-    "setup": Defect.SETUP,
-    "warned": Defect.SETUP,
-}
-# A device's first defect becomes its verdict, so these go first.
-_WORST_FIRST = {"isolate": 0, "failed": 1}
 
 
 async def run(tester: Tester) -> None:
@@ -85,11 +77,14 @@ async def _diagnose(tester: Tester, target: Target) -> bool:
 
 def _read(result: TestResult, diagnoses: list[pb.Diagnosis], strict: bool) -> None:
     """Unless the check is `strict`, only what DCGM would isolate or reset is a defect."""
-    for each in sorted(diagnoses, key=lambda each: _WORST_FIRST.get(each.status, len(_WORST_FIRST))):
+    # A device's first defect becomes its verdict, so the worst go first.
+    for each in sorted(diagnoses, key=lambda each: (not hardware_failed(each), each.status != "isolate")):
         message = each.text or each.status
-        if each.status == "isolate" or (strict and each.status in _DEFECTS):
+        defect = Defect.DIAGNOSTIC if hardware_failed(each) else Defect.SETUP
+        must_isolate = defect is Defect.DIAGNOSTIC and each.status == "isolate"
+        if must_isolate or (strict and each.status not in ("passed", "skipped")):
             text = f"DCGM {each.test} test: {message}"
-            result.defects.append(FoundDefect(result.nodes[0], each.gpu, _DEFECTS[each.status], text))
+            result.defects.append(FoundDefect(result.nodes[0], each.gpu, defect, text))
             result.values[each.gpu] = 0.0
         elif each.status != "skipped":
             result.values.setdefault(each.gpu, 1.0)
