@@ -10,7 +10,8 @@ from railwatch_agent.simulation.worker import Fields, SimulatedWorker
 
 _PROGRAM = "simulated-training"
 _SAMPLES_PER_ACCELERATOR = 4
-# Our choices: what each healthy GPU achieves, and the share of a step that it waits for the network.
+# Our choices: a GPU's peak, what a healthy one achieves, and the share of a step that is communication.
+_PEAK_TFLOPS = 1000.0
 _TFLOPS = 450.0
 _NETWORK_SHARE = 0.3
 _STEPS = 32
@@ -22,7 +23,11 @@ _ports = itertools.cycle(range(30_000, 40_000))
 def models() -> dict[str, ModelConfig]:
     """A simulated node's `agent.models`."""
     return {
-        name: ModelConfig(command=[_PROGRAM, name], samples_per_accelerator=_SAMPLES_PER_ACCELERATOR)
+        name: ModelConfig(
+            command=[_PROGRAM, name],
+            samples_per_accelerator=_SAMPLES_PER_ACCELERATOR,
+            peak_tflops=_PEAK_TFLOPS,
+        )
         for name in FLOPS_PER_SAMPLE
     }
 
