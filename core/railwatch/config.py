@@ -87,6 +87,8 @@ class AgentConfig(_Table):
     torch_python: Path | None = None
     gid_index: Annotated[int, Meta(ge=0, le=255)] | None = None
     service_level: Annotated[int, Meta(ge=0, le=15)] = 0
+    traffic_class: Annotated[int, Meta(ge=0, le=255)] = 0
+    pkey: Annotated[int, Meta(ge=0, le=0xFFFF)] = 0
     hccn_tool: Path = Path("/usr/local/Ascend/driver/tools/hccn_tool")
     worker_env: dict[str, str] = {}
     dcgmi: Annotated[list[str], Meta(min_length=1)] = field(default_factory=lambda: ["dcgmi"])

@@ -37,6 +37,7 @@ class Follower(SimulatedFollower):
     async def start(self, arguments, report):
         agent = self.agent
         spec = self._spec
+        agent.specs.append(spec)
         failure = agent.failures.get(spec["rail"])
         if spec["perftest"]:
             failure = failure or agent.perftest_failure
@@ -61,7 +62,9 @@ class Agent:
     def __init__(self, name, fabric):
         self.name = name
         self.fabric = fabric
+        self.config = AgentConfig()
         self.failures = {}
+        self.specs = []
         self.slow_cpu = False
         self.hangs = False
         self.has_perftest = True
@@ -95,7 +98,7 @@ class Agent:
         limits.check_tasks(request.tasks)
         self.rounds.append(request.tasks)
         ignore = lambda *_: None  # noqa: E731
-        context = RoundContext("run", self.name, "127.0.0.1", True, True, self, AgentConfig(), ignore, ignore)
+        context = RoundContext("run", self.name, "127.0.0.1", True, True, self, self.config, ignore, ignore)
         self.round = NodeRound(context, request.tasks, self.view())
         endpoints, failures = await self.round.prepare()
         for endpoint in endpoints:
@@ -186,6 +189,14 @@ async def test_a_loopback_leaves_out_the_fabric_and_own_ports_cross_it(rig, faul
     assert result.values == {"rail0": crossing[2], "rail1": crossing[1], "rail2": crossing[2]}
 
 
+@pytest.mark.parametrize(("asked", "used"), [({}, (96, 0x8002)), ({"traffic_class": 8, "pkey": 3}, (8, 3))])
+async def test_a_nodes_traffic_class_and_pkey_are_only_defaults(rig, asked, used):
+    own = rig(**asked)
+    own.a.config = AgentConfig(traffic_class=96, pkey=0x8002)
+    await ports.loopback(own.tester, own.targets["a"], LANES)
+    assert {(spec["traffic_class"], spec["pkey"]) for spec in own.a.specs} == {used}
+
+
 async def test_a_loopback_is_capped_at_the_link_rate(rig):
     own = rig()
     own.targets["a"].ports["rail1"] = RailPort(1, "nic1", 200.0)
@@ -249,8 +260,9 @@ async def test_a_slow_cpu_goes_to_perftest_and_the_run_remembers_it(rig):
     [
         ({"has_perftest": False}, ["verbs", "perftest", "verbs"]),
         ({"perftest_failure": DIED}, ["verbs", *["perftest"] * 2, "verbs"]),
+        ({"perftest_failure": NO_ANSWER}, ["verbs", *["perftest"] * 2, "verbs"]),
     ],
-    ids=["missing", "failing"],
+    ids=["missing", "dying", "failing"],
 )
 async def test_without_perftest_a_slow_cpu_gives_a_lower_bound(rig, trouble, engines):
     own = rig()

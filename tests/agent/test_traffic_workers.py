@@ -1,3 +1,4 @@
+import errno
 import importlib
 import itertools
 import json
@@ -80,7 +81,7 @@ def test_perftests_tables_are_read_by_their_headings(worker):
         f"{heading}CPU frequency is not max.\n 2       1000          1.10   4.00   1.20  \t 1.90\n---\n"
     )
     assert (row["t_typical[usec]"], row["99% percentile[usec]"]) == (1.2, 1.9)
-    with pytest.raises(RuntimeError, match="Completion with error at client"):
+    with pytest.raises(worker("channel").TransportError, match="Completion with error at client"):
         parse_result(f"{heading} Completion with error at client\n")
 
 
@@ -93,6 +94,63 @@ def test_perftest_gets_the_same_options_at_both_ends(worker):
     )
     options = "--report_gbits -N --tclass=96 -s 65536 -u 18 -x 3 -t 128 -l 16 -Q 16 -D 3"
     assert " ".join(client) == " ".join(server) == f"ib_read_bw -F -d d -i 1 {options}"
+
+
+def test_a_pkey_is_found_whatever_its_membership_bit(worker, tmp_path, monkeypatch):
+    pkeys = worker("pkeys")
+    monkeypatch.setattr(pkeys, "_ADAPTERS", tmp_path)
+    table = tmp_path / "mlx5_0/ports/1/pkeys"
+    table.mkdir(parents=True)
+    for index, key in {0: 0xFFFF, 1: 0x0012, 2: 0x0034, 3: 0, 4: 0x8000, 10: 0x8012}.items():
+        (table / str(index)).write_text(f"{key:#06x}\n")
+    port = {"verbs_device": "mlx5_0", "port": "1", "link_layer": "InfiniBand"}
+    assert [pkeys.index_of(port, key) for key in (0, 0x7FFF, 0x12, 0x8012, 0x8034)] == [0, 0, 10, 10, 2]
+    for absent in (0x56, 0x8000):
+        with pytest.raises(worker("channel").Unavailable, match="P_Keys: 0x0012, 0x0034, 0x8012, 0xffff"):
+            pkeys.index_of(port, absent)
+    with pytest.raises(worker("channel").Unavailable, match="cannot read the P_Keys of mlx5_0 port 2"):
+        pkeys.index_of(port | {"port": "2"}, 0x12)
+    assert pkeys.index_of(port | {"link_layer": "Ethernet"}, 0x56) == 0
+
+
+def test_perftest_gets_only_the_options_that_it_has(worker, tmp_path, monkeypatch):
+    perftest = worker("perftest")
+    monkeypatch.setattr(perftest, "_PEER_MEMORY", tmp_path / "nvidia_peermem")
+
+    def built_with(options):
+        program = tmp_path / "ib_write_bw"
+        program.write_text(f"#!/bin/sh\necho ' {options}'\n")
+        program.chmod(0o755)
+        return str(program)
+
+    assert perftest.gpu_options(built_with("--use_cuda")) == ["--use_cuda=0"]
+    program = built_with("--use_cuda --use_cuda_dmabuf --ipv6-addr")
+    assert perftest.gpu_options(program) == ["--use_cuda=0", "--use_cuda_dmabuf"]
+    (tmp_path / "nvidia_peermem").mkdir()
+    assert perftest.gpu_options(program) == ["--use_cuda=0"]
+    assert perftest.address_options(program, "2001:db8::1") == ["--ipv6-addr"]
+    program = built_with("--ipv6")
+    assert perftest.address_options(program, "192.0.2.1") == []
+    with pytest.raises(worker("channel").Unavailable, match="no --ipv6-addr"):
+        perftest.address_options(program, "2001:db8::1")
+    with pytest.raises(worker("channel").Unavailable, match="without CUDA"):
+        perftest.gpu_options(program)
+
+
+def test_an_errors_source_comes_from_its_type(worker):
+    channel = worker("channel")
+    errors = {
+        "TRANSPORT": [channel.TransportError("")],
+        "WORKER": [
+            channel.ProgramLost(""),
+            MemoryError(),
+            OSError(errno.EPERM, ""),
+            OSError(errno.ENOMEM, ""),
+        ],
+        "UNSPECIFIED": [RuntimeError("retries ran out"), OSError(errno.EIO, "")],
+    }
+    for source, own in errors.items():
+        assert set(map(channel.source_of, own)) == {f"ERROR_SOURCE_{source}"}
 
 
 def test_an_npu_pings_by_hccn_tool(tmp_path):

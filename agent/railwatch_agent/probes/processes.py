@@ -69,6 +69,7 @@ class ProcessLauncher:
         settings = {
             "gid_index": self._config.gid_index,
             "service_level": self._config.service_level,
+            "pkey": self._config.pkey,
             "hccn_tool": str(self._config.hccn_tool),
         }
         log.info("%s worker %d started", program, process.pid)

@@ -59,7 +59,11 @@ class ProgramRunner(TaskRunner):
 
     def failure(self, status: int, output: str) -> TaskFailed:
         lines = [line.strip() for line in output[-2000:].splitlines() if line.strip()]
-        return TaskFailed(clean(f"{self.command[0]} exited with status {status}: {' '.join(lines[-2:])}"))
+        text = clean(f"{self.command[0]} exited with status {status}: {' '.join(lines[-2:])}")
+        # A signal killed it, or the shell or the dynamic loader could not start it.
+        if status < 0 or status in (126, 127):
+            return TaskFailed(text, pb.ERROR_SOURCE_WORKER)
+        return TaskFailed(text)
 
 
 class Dcgm(ProgramRunner):

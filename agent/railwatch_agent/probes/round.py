@@ -13,6 +13,7 @@ from railwatch.runtime.tasks import all_of
 from railwatch.traffic import limits
 from railwatch.v1 import probe_pb2 as pb
 from railwatch.v1.control_pb2 import StartResponse
+from railwatch.v1.traffic_pb2 import RdmaTask
 from railwatch_agent.hardware import Launcher, TaskFailed, Worker
 from railwatch_agent.probes.accelerators import CollectiveRunner, DeviceRunner
 from railwatch_agent.probes.programs import PROGRAMS
@@ -44,7 +45,9 @@ class NodeRound:
 
     def __init__(self, context: RoundContext, tasks: Sequence[pb.Task], view: NodeView) -> None:
         self._context = context
-        self._runners = [_runner_for(task, view, context.config) for task in tasks]
+        self._runners = [
+            _runner_for(_with_defaults(task, context.config), view, context.config) for task in tasks
+        ]
         self._workers: list[Worker] = []
         self._next_phase = "prepare"
         self._closed = False
@@ -157,6 +160,24 @@ class NodeRound:
         measurement.simulated = context.simulated
         context.on_measured([measurement])
         return measurement
+
+
+def _with_defaults(asked: pb.Task, config: AgentConfig) -> pb.Task:
+    """A task that names no traffic class or P_Key gets the node's."""
+    task = pb.Task()
+    task.CopyFrom(asked)
+    spec: RdmaTask | pb.CollectiveTask
+    if task.HasField("rdma"):
+        spec = task.rdma
+    elif task.HasField("collective"):
+        spec = task.collective
+    elif task.program.HasField("collective"):
+        spec = task.program.collective
+    else:
+        return task
+    spec.traffic_class = spec.traffic_class or config.traffic_class
+    spec.pkey = spec.pkey or config.pkey
+    return task
 
 
 def _runner_for(task: pb.Task, view: NodeView, config: AgentConfig) -> TaskRunner:

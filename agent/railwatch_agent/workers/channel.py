@@ -37,6 +37,10 @@ class TransportError(RuntimeError):
     """The worker ran, and its data did not get through."""
 
 
+class ProgramLost(RuntimeError):
+    """A program that the worker runs has been killed, or hangs."""
+
+
 class Channel:
     """Lets a running operation report progress, and see whether the agent has asked it to stop."""
 
@@ -102,7 +106,7 @@ def source_of(error: Exception) -> str:
         return "ERROR_SOURCE_TRANSPORT"
     # pyverbs has its errno under another name.
     code = getattr(error, "errno", None) or getattr(error, "error_code", None)
-    if isinstance(error, MemoryError) or code in _SET_UP_ERRORS:
+    if isinstance(error, (MemoryError, ProgramLost)) or code in _SET_UP_ERRORS:
         return "ERROR_SOURCE_WORKER"
     return "ERROR_SOURCE_UNSPECIFIED"
 

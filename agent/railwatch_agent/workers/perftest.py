@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -13,13 +14,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from railwatch_agent.workers import channel, cpus, gids
+    from railwatch_agent.workers import channel, cpus, gids, pkeys
 else:
     import channel
     import cpus
     import gids
+    import pkeys
 
 _LISTENING = "0A"
+_PEER_MEMORY = Path("/sys/module/nvidia_peermem")
+# perftest exits with 1 after any error, so only its output tells this one from the others.
+_COMPLETION_ERROR = "Completion with error"
 # A latency test keeps every sample, and gives no percentile if it runs by time.
 _MAX_PINGS = 1_000_000
 _MIN_ITERATIONS = 5
@@ -64,12 +69,32 @@ def command(spec: dict[str, Any], device: dict[str, str], gid_index: int | None)
             options["-D"] = max(1, round(spec["duration_s"]))
     if spec["traffic_class"]:
         words.append(f"--tclass={spec['traffic_class']}")
-    if spec["gpu"]:
-        words.append("--use_cuda=0")
     for option, value in options.items():
         if value is not None:
             words += [option, str(value)]
     return words
+
+
+def gpu_options(program: str) -> list[str]:
+    """Without nvidia-peermem, an adapter can register a GPU's memory only as a dma-buf."""
+    if not _has_option(program, "--use_cuda"):
+        raise channel.Unavailable("this perftest was built without CUDA, and cannot use a GPU's memory")
+    if not _PEER_MEMORY.exists() and _has_option(program, "--use_cuda_dmabuf"):
+        return ["--use_cuda=0", "--use_cuda_dmabuf"]
+    return ["--use_cuda=0"]
+
+
+def address_options(program: str, server_ip: str) -> list[str]:
+    """Both ends must be told if the server's address is IPv6."""
+    if ":" not in server_ip:
+        return []
+    if not _has_option(program, "--ipv6-addr"):
+        raise channel.Unavailable(f"this perftest has no --ipv6-addr, and cannot use {server_ip}: upgrade it")
+    return ["--ipv6-addr"]
+
+
+def _has_option(program: str, option: str) -> bool:
+    return option.encode() in subprocess.run([program, "--help"], capture_output=True).stdout
 
 
 def parse_result(output: str) -> dict[str, float]:
@@ -77,7 +102,8 @@ def parse_result(output: str) -> dict[str, float]:
     found = re.search(r"^ *#bytes(.*)\n(?:[^\d\n].*\n)*? *\d+\s+([\d.\s]+)$", output, re.MULTILINE)
     if not found:
         lines = [line.strip() for line in output.splitlines() if line.strip(" -*")]
-        raise RuntimeError(f"perftest gave no result: {'; '.join(lines[-3:]) or 'it printed nothing'}")
+        error = channel.TransportError if _COMPLETION_ERROR in output else RuntimeError
+        raise error(f"perftest gave no result: {'; '.join(lines[-3:]) or 'it printed nothing'}")
     columns = re.findall(r"#iterations|[\w%.][\w%. ]*?\[[^\]]+\]", found[1])
     row = dict(zip(columns, map(float, found[2].split())))
     # Its "MB" are mebibytes too.
@@ -108,17 +134,16 @@ class Task:
         self._command += ["-S", str(arguments["service_level"])]
         if not shutil.which(self._command[0]):
             raise channel.Unavailable(f"{self._command[0]} is not on the agent's PATH: install perftest")
+        if index := pkeys.index_of(device, spec["pkey"]):
+            self._command.append(f"--pkey_index={index}")
         if spec["gpu"]:
             os.environ["CUDA_VISIBLE_DEVICES"] = arguments["gpu"]["uuid"]
-            if b"--use_cuda" not in subprocess.run([self._command[0], "--help"], capture_output=True).stdout:
-                raise channel.Unavailable(
-                    "this perftest was built without CUDA, and cannot use a GPU's memory"
-                )
+            self._command += gpu_options(self._command[0])
         if not arguments["listens"]:
             return {}
         with socket.create_server(("", 0)) as free:
             number = free.getsockname()[1]
-        server = self._launch("-p", str(number))
+        server = self._launch("-p", str(number), *address_options(self._command[0], arguments["ip"]))
         while not _is_listening(number):
             if server.poll() is not None:
                 parse_result(self._output())
@@ -127,6 +152,8 @@ class Task:
 
     def connect(self, arguments: dict[str, Any]) -> dict[str, Any]:
         self._server = arguments["rendezvous"]
+        if self._process is None:
+            self._command += address_options(self._command[0], self._server["ip"])
         return {}
 
     def start(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -139,9 +166,10 @@ class Task:
         give_up_s = due_s + self._spec["duration_s"] + 30
         while (not client or process.poll() is None) and self._wait(1, not client):
             if client and time.monotonic() > give_up_s:
-                raise RuntimeError(
+                raise channel.ProgramLost(
                     f"perftest had no result {give_up_s - due_s:.0f} s after its start: use a longer duration"
                 )
+        self._require_not_killed()
         if client and process.poll() is not None:
             result.update(self._result(parse_result(self._output())))
         process.kill()
@@ -155,9 +183,16 @@ class Task:
             and not self._channel.stopped
             and (done or not process or process.poll() is None)
         ):
+            self._require_not_killed()
             time.sleep(0.05)
         self._channel.report({"done": done})
         return not self._channel.stopped
+
+    def _require_not_killed(self) -> None:
+        """The other end would take that for a dead path."""
+        status = self._process and self._process.poll()
+        if status and status < 0:
+            raise channel.ProgramLost(f"perftest died ({signal.strsignal(-status)})")
 
     def _result(self, row: dict[str, float]) -> dict[str, Any]:
         messages = int(row["#iterations"])
@@ -168,7 +203,7 @@ class Task:
             if per_s < row["gbit_per_s"] * 100:
                 per_s = row["gbit_per_s"] / 8e-9 / self._spec["buffer_bytes"]
             if not per_s:
-                raise RuntimeError("perftest measured no traffic")
+                raise channel.TransportError("perftest measured no traffic")
             return {"measured_s": messages / per_s, "counts": [count]}
         names = {"min_us": "t_min", "p50_us": "t_typical", "p99_us": "99% percentile", "max_us": "t_max"}
         count["summary"] = {ours: row[f"{theirs}[usec]"] for ours, theirs in names.items()}

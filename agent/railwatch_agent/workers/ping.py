@@ -32,7 +32,7 @@ class PingRail:
     def __init__(self, name: str, device: dict[str, str], settings: dict[str, Any]) -> None:
         self.name = name
         self.generation = 0
-        self._port = port.OpenPort(device, settings)
+        self._port = port.OpenPort(device, settings, settings["pkey"])
         self._events = port.CompletionEvents(self._port)
         self._domain = PD(self._port.context)
         self._queue = self._port.completions(4 * _SLOTS, self._events)

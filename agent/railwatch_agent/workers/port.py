@@ -15,10 +15,11 @@ from pyverbs.pyverbs_error import PyverbsError
 from pyverbs.qp import QP, QPAttr, QPCap, QPInitAttr
 
 if TYPE_CHECKING:
-    from railwatch_agent.workers import channel, gids
+    from railwatch_agent.workers import channel, gids, pkeys
 else:
     import channel
     import gids
+    import pkeys
 
 # The values of libibverbs' enums, which are ABI. pyverbs has moved their names between releases.
 OPCODES = {"write": 0, "write_immediate": 1, "send": 2, "send_immediate": 3, "read": 4}
@@ -55,7 +56,8 @@ def failure(status: int, peer: str) -> channel.TransportError:
 class OpenPort:
     """A verbs context, with the LID, GID and limits of one of its ports."""
 
-    def __init__(self, device: dict[str, str], settings: dict[str, Any]) -> None:
+    def __init__(self, device: dict[str, str], settings: dict[str, Any], pkey: int) -> None:
+        self._pkey_index = pkeys.index_of(device, pkey)
         gid_index = settings["gid_index"]
         self._service_level = settings["service_level"]
         self.context = Context(name=device["verbs_device"])
@@ -100,7 +102,7 @@ class OpenPort:
         capacity = QPCap(max_send_wr=max(1, sends), max_recv_wr=max(1, receives), max_inline_data=inline)
         init = QPInitAttr(qp_type=_UD if datagram else _RC, scq=queue, rcq=queue, cap=capacity, sq_sig_all=0)
         pair = QP(domain, init)
-        attributes = QPAttr(port_num=self.number)
+        attributes = QPAttr(port_num=self.number, pkey_index=self._pkey_index)
         if datagram:
             attributes.qkey = Q_KEY
             attributes.sq_psn = 0

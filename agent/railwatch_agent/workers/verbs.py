@@ -32,7 +32,7 @@ class Task:
         # Pin first, so that the buffers are allocated near the CPU.
         self._note = cpus.pin(spec, arguments["device"])
         try:
-            opened = port.OpenPort(arguments["device"], arguments)
+            opened = port.OpenPort(arguments["device"], arguments, spec["pkey"])
             self._events = (
                 port.CompletionEvents(opened) if spec.get("ping_pong", {}).get("by_event") else None
             )

@@ -49,6 +49,14 @@ def _size(text: str) -> int:
     raise RailwatchError(f"must be a size such as 64M or 8G, from 4 to {limits.MAX_COLLECTIVE_BYTES >> 30}G")
 
 
+def pkey(text: str) -> int:
+    """Hexadecimal needs its 0x, because 8001 alone could be either. The top bit is only the membership."""
+    if not re.fullmatch(r"0x[0-9a-f]{1,4}", text, re.IGNORECASE) or not int(text, 16) & 0x7FFF:
+        raise RailwatchError("must be a P_Key in hexadecimal, such as 0x8012")
+    return int(text, 16)
+
+
+traffic_class = _number(0, limits.MAX_TRAFFIC_CLASS, int)
 benchmark = _one_of(BENCHMARKS)
 _BOOLEAN = _one_of({"true": True, "false": False})
 
@@ -70,6 +78,8 @@ _PARAMETERS = {
     "TEST_ITERATIONS": Parameter("passes", _number(1, 20, int), _COLLECTIVES),
     "SECOND_PASS_ENABLED": Parameter("retries", _BOOLEAN, _ALL),
     "LINK_SHARE": Parameter("link_share", _number(0, 1), _WITH_RAILS),
+    "TRAFFIC_CLASS": Parameter("traffic_class", traffic_class, _WITH_RAILS),
+    "PKEY": Parameter("pkey", pkey, _WITH_RAILS),
     "R_LEVEL": Parameter("diagnostic_level", _number(1, 4, int), (Method.DIAGNOSTIC,)),
     "STRICT_MODE": Parameter("strict", _BOOLEAN, (Method.DIAGNOSTIC,)),
     "MIN_TFLOPS": Parameter("least_tflops", _number(0, 100_000), (Method.DIAGNOSTIC,)),

@@ -21,6 +21,8 @@ MAX_WORK = 32
 MAX_BATCH = 1024
 MAX_DEPTH = 1 << 20
 MAX_MTU = 4096
+MAX_TRAFFIC_CLASS = 255
+MAX_PKEY = 0xFFFF
 MAX_RDMA_BYTES = 64 << 20
 MAX_NODE_BYTES = 16 << 30
 # Work requests are built before the start, and each takes some 300 bytes.
@@ -89,6 +91,8 @@ def _check_rdma(task: pb.Task) -> None:
         ("the delay in seconds", rdma.delay_s, 0, 2 * MAX_DURATION_S),
         ("the gap between bursts in seconds", pace.gap_s, 1e-18 if is_paced else 0.0, 1e18),
         ("the burst size", max(pace.burst, pace.turns.degree), 1 if is_paced else 0, MAX_FOLLOWERS),
+        ("the traffic class", rdma.traffic_class, 0, MAX_TRAFFIC_CLASS),
+        ("the P_Key", rdma.pkey, 0, MAX_PKEY),
         ("the batch size", rdma.batch, 1, min(MAX_BATCH, rdma.max_outstanding or MAX_BATCH)),
         ("the queue depth", max(rdma.max_outstanding, rdma.send_depth, rdma.receive_depth), 0, MAX_DEPTH),
         *(("the message size in bytes", work.message_bytes, 1, rdma.buffer_bytes) for work in rdma.work),

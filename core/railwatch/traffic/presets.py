@@ -86,7 +86,7 @@ def _check(options: PresetOptions, followers: int) -> None:
     for option, value, low, high, applies in (
         ("--seconds", options.duration_s, 0.1, limits.MAX_DURATION_S, True),
         (size_option, options.message_bytes, 1, max_bytes, True),
-        ("--traffic-class", options.traffic_class, 0, 255, True),
+        ("--traffic-class", options.traffic_class, 0, limits.MAX_TRAFFIC_CLASS, True),
         ("--gbps", options.gbit_per_s, 1e-9, 1_000_000, name != "ping-pong"),
         ("--iterations", options.iterations, 1, NO_END, paired),
         ("--queue-pairs", options.queue_pairs, 1, limits.MAX_QUEUE_PAIRS, has_many_pairs),

@@ -33,6 +33,22 @@ Nodes = Annotated[
 ]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask for confirmation.")]
 Force = Annotated[bool, Option("--force", help="Also test busy nodes. This disturbs their jobs.")]
+TrafficClass = Annotated[
+    str | None,
+    Option(
+        metavar="N",
+        help="The traffic class of the network tests, from 0 to 255. On RoCE, give the lossless one.  "
+        "[default: the plan's, or each node's agent.traffic_class]",
+    ),
+]
+Pkey = Annotated[
+    str | None,
+    Option(
+        metavar="KEY",
+        help="The InfiniBand partition of the network tests, such as 0x8012.  "
+        "[default: the plan's, or each node's agent.pkey]",
+    ),
+]
 RunId = Annotated[
     str,
     Argument(
@@ -75,6 +91,8 @@ def run(
             "--detach", help="Let the monitor run the check, so that you can log out. Prints the run's ID."
         ),
     ] = False,
+    traffic_class: TrafficClass = None,
+    pkey: Pkey = None,
     yes: Yes = False,
     force: Force = False,
     seed: Seed = None,
@@ -96,7 +114,7 @@ def run(
     from railwatch.leader.checks import request
     from railwatch_tui.commands import check
 
-    wanted = request.plan_named(plan, duration)
+    wanted = request.on_network(request.plan_named(plan, duration), traffic_class, pkey)
     options = request.options_of(nodes, force, seed, baseline)
     raise typer.Exit(
         check.run(settings_of(context), wanted, options, check.Flags(yes, dry_run, as_json, detach))
@@ -116,6 +134,8 @@ def record(
             " [default: the plan's, or ~/.local/state/railwatch/baseline.json]",
         ),
     ] = None,
+    traffic_class: TrafficClass = None,
+    pkey: Pkey = None,
     yes: Yes = False,
     seed: Seed = None,
     as_json: AsJson = False,
@@ -134,12 +154,9 @@ def record(
     from railwatch.leader.checks import request
     from railwatch_tui.commands import check
 
+    wanted = request.on_network(request.plan_named(plan, None), traffic_class, pkey)
     options = request.options_of(nodes, False, seed, output)._replace(recording=True)
-    raise typer.Exit(
-        check.run(
-            settings_of(context), request.plan_named(plan, None), options, check.Flags(yes, False, as_json)
-        )
-    )
+    raise typer.Exit(check.run(settings_of(context), wanted, options, check.Flags(yes, False, as_json)))
 
 
 @check.command()
@@ -156,6 +173,8 @@ def link(
             help="The nodes to exchange traffic with.  [default: idle nodes in the same rack]",
         ),
     ] = None,
+    traffic_class: TrafficClass = None,
+    pkey: Pkey = None,
     yes: Yes = False,
     force: Force = False,
     as_json: AsJson = False,
@@ -174,7 +193,7 @@ def link(
     from railwatch.leader.checks import request
     from railwatch_tui.commands import check
 
-    wanted = request.link_plan(port, duration)
+    wanted = request.on_network(request.link_plan(port, duration), traffic_class, pkey)
     options = request.options_of(partners, force, 0, None)
     raise typer.Exit(check.run(settings_of(context), wanted, options, check.Flags(yes, False, as_json)))
 

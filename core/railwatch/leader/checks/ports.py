@@ -114,7 +114,10 @@ class _PortTest:
         return not participants.cpu_limited.isdisjoint(nodes) and participants.no_perftest.isdisjoint(nodes)
 
     async def _by_perftest(self, routes: list[Route]) -> set[Route]:
-        """Returns the routes that it measured. perftest is optional, so its own failures are not recorded."""
+        """Returns the routes that it measured. Its failures are left for pyverbs to confirm.
+
+        perftest needs a TCP connection between the nodes too, so it has more ways to fail.
+        """
         participants = self._tester.participants
         unkept = TestResult(self.result.round, self.result.test, self.result.nodes)
         try:
@@ -124,9 +127,9 @@ class _PortTest:
                 raise
             participants.no_perftest.add(cause.node)
             return set()
-        for reading in readings:
-            rail_trials.record(self.result, reading._replace(worker_failures={}), self.limit_gbit_per_s)
-        return {route for reading in readings for route in reading.rates}
+        rates = {route: both for each in readings for route, both in each.rates.items() if all(both)}
+        rail_trials.record(self.result, Reading(rates, {}, set(), [], {}), self.limit_gbit_per_s)
+        return set(rates)
 
     async def _rounds(self, routes: list[Route], load: Load, result: TestResult) -> list[Reading]:
         """The routes that a failure cut short are run again, without the one that failed.

@@ -4,10 +4,11 @@ import dataclasses
 import os
 import random
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from railwatch.checks import plan, plan_file
+from railwatch.checks import parameters, plan, plan_file
 from railwatch.checks.baseline import BaselineKey
 from railwatch.checks.plan import Method, Plan
 from railwatch.errors import RailwatchError
@@ -89,6 +90,21 @@ def link_plan(port: str, duration: str) -> plan.Plan:
     if duration_s > limits.MAX_DURATION_S:
         raise RailwatchError("--duration must be at most 1 day")
     return plan.link(require_name(node, "node"), clean(label, 64), duration_s)
+
+
+def on_network(wanted: Plan, traffic_class: str | None, pkey: str | None) -> Plan:
+    """The plan with these options' values, where they are given, in place of its own."""
+    fields: dict[str, Any] = {}
+    for option, field, text, read_value in (
+        ("--traffic-class", "traffic_class", traffic_class, parameters.traffic_class),
+        ("--pkey", "pkey", pkey, parameters.pkey),
+    ):
+        if text is not None:
+            try:
+                fields[field] = read_value(text)
+            except RailwatchError as error:
+                raise RailwatchError(f"{option} {error}, not {quoted(text)}") from None
+    return Plan(wanted.name, tuple(dataclasses.replace(check, **fields) for check in wanted.checks))
 
 
 def options_of(nodes: str | None, force: bool, seed: int | None, baseline_path: Path | None) -> CheckOptions:
