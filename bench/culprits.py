@@ -1,164 +1,117 @@
-"""Scores the search for culprits on simulated fleets, beside a rendering of the two-pass method."""
+"""Scores `check run` on simulated fleets, beside the cluster health scanner's two-pass method.
+
+    python -m bench.culprits --seeds tuning --nodes 5000 --largest 128 --scenario 'fabric-*' --verbose
+    python -m bench.culprits --replay ecmp:64:12345
+
+It exits with 1 if the total of all fleets misses a target.
+"""
 
 import argparse
+import fnmatch
+import json
 import multiprocessing
-import random
+import os
 import sys
-from collections import Counter
-from typing import NamedTuple
+from pathlib import Path
 
-from bench.fleets import Fleet
-from railwatch.checks.search import verdicts
-from railwatch.checks.search.layout import Layout
-from railwatch.checks.search.metric import Metric
-from railwatch.checks.search.planner import MAX_ROUNDS, Search
+import msgspec
 
-METRICS = (Metric("gpu", "", 1, "gpu"), Metric("rail", "", 2, "nic"))
-# A healthy result is 100. The stock threshold of the two-pass method lets a pair lose a fifth.
-TWO_PASS_THRESHOLD = 80
+from bench.simulator import agents, runs, tables
+from bench.simulator.cluster import Cluster
+from bench.simulator.runs import Fleet
+from bench.simulator.scenarios import SCENARIOS
+from bench.simulator.score import Score, judge
 
-
-class Outcome(NamedTuple):
-    # Of kind and id.
-    named: set[tuple[str, str]]
-    suspected: set[tuple[str, str]]
-    rounds: int
+# The published results use these seeds. Tune with any others.
+_HELD_OUT = "held-out"
 
 
-def search(fleet: Fleet) -> Outcome:
-    searching = Search(Layout(fleet.topology, fleet.nodes), METRICS, seed=0)
-    while tests := searching.next_round():
-        for test, values in zip(tests, fleet.measure([test.nodes for test in tests]), strict=True):
-            searching.record(test.metrics[0], test.nodes, values)
-    found = {(verdict.kind, verdict.id) for verdict in verdicts.conclude(searching)}
-    named = {each for each in found if each[0] in verdicts.CULPRITS}
-    return Outcome(named, found - named, searching.rounds)
+def _score(fleet: Fleet) -> tuple[Fleet, Score]:
+    try:
+        return fleet, runs.run_scenario(*fleet, with_scanner=True)
+    except Exception as error:
+        raise RuntimeError(f"the fleet {':'.join(map(str, fleet))} could not be checked") from error
 
 
-def two_pass(fleet: Fleet) -> Outcome:
-    """Pairs within racks, each as fast as its slowest part; then each suspect with a node that passed."""
-    rng = random.Random(0)
-
-    def passes(pair: tuple[str, ...]) -> bool:
-        # A collective gives one result, and so has one draw of the noise.
-        slowest = min(
-            (
-                fault.speed
-                for fault in fleet.faults.values()
-                if fault.nodes & set(pair) and rng.random() < fault.duty
-            ),
-            default=1,
-        )
-        fleet.measurements += 2
-        return (
-            100 * slowest * rng.gauss(1, 0.03) * (0.5 if rng.random() < 1 / 200 else 1) >= TWO_PASS_THRESHOLD
-        )
-
-    failed = set()
-    for leaf in fleet.topology.leaves:
-        nodes = rng.sample(leaf.nodes, len(leaf.nodes))
-        if len(nodes) % 2:
-            nodes.append(nodes[0])
-        passed = [node for pair in zip(nodes[::2], nodes[1::2], strict=True) if passes(pair) for node in pair]
-        for index, node in enumerate(node for node in leaf.nodes if node not in passed):
-            if not passed or not passes((node, passed[index % len(passed)])):
-                failed.add(("node", node))
-    return Outcome(failed, set(), 2)
+def _replay(fleet: Fleet) -> str:
+    cluster = Cluster(SCENARIOS[fleet.scenario], fleet.size, fleet.seed)
+    checked = agents.check(cluster)
+    document = {
+        "faults": [str(fault) for fault in (*cluster.node_faults, *cluster.fabric_faults)],
+        "mistakes": judge(cluster, checked).mistakes,
+        "racks": {name: node.rack for name, node in cluster.nodes.items()},
+        "duration_s": checked.duration_s,
+        "report": msgspec.to_builtins(checked.report),
+    }
+    return json.dumps(document, indent=1)
 
 
-def score(job: tuple[str, str, int]) -> tuple[str, str, Counter[str]]:
-    method, case, number = job
-    seed = f"{SEEDS}/{case}/{number}"
-    fleet = Fleet(seed, 0 if case == "sound" else random.Random(seed).randint(1, 5), case == "intermittent")
-    outcome = (search if method == "Railwatch" else two_pass)(fleet)
-    faults = list(fleet.faults.values())
-    found = [fault for fault in faults if (fault.kind, fault.id) in outcome.named]
-    recalled = [
-        fault for fault in faults if fault in found or any(fleet.encloses(outer, fault) for outer in found)
-    ]
-    named_nodes = {identity.partition("/")[0] for _, identity in outcome.named}
-    counts = Counter(
-        fleets=1,
-        faults=len(faults),
-        named=len(outcome.named),
-        right=len(found),
-        recalled=len(recalled),
-        # More than the two-pass method claims to do, for a fair look at it.
-        node_named=sum(fault in recalled or bool(fault.nodes & named_nodes) for fault in faults),
-        flaky=sum(fault not in recalled and ("flaky", fault.id) in outcome.suspected for fault in faults),
-        accused=bool(outcome.named),
-        suspected=bool(outcome.suspected),
-        rounds=outcome.rounds,
-        nodes=len(fleet.nodes),
-        measurements=fleet.measurements,
+def _fleet(text: str) -> Fleet:
+    scenario, size, seed = text.split(":")
+    if scenario not in SCENARIOS or int(size) < runs.SMALLEST:
+        raise ValueError(text)
+    return Fleet(scenario, int(size), int(seed))
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    counts[f"{outcome.rounds} rounds"] = 1
-    if (
-        VERBOSE
-        and method == "Railwatch"
-        and case != "intermittent"
-        and (len(recalled), len(found), outcome.suspected) != (len(faults), len(outcome.named), set())
-    ):
-        print(seed, len(fleet.nodes), [(f.id, round(f.speed, 2)) for f in faults], outcome, flush=True)
-    return method, case, counts
-
-
-def report(method: str, totals: dict[str, Counter[str]]) -> bool:
-    faulty = totals["faulty"]
-    healthy = totals["sound"]
-    intermittent = totals["intermittent"]
-    both = faulty + healthy
-    precision = faulty["right"] / max(1, faulty["named"])
-    recall = faulty["recalled"] / faulty["faults"]
-    rounds = max(int(key.split()[0]) for key in both + intermittent if key.endswith(" rounds"))
-    named, flaky = (intermittent[key] / intermittent["faults"] for key in ("recalled", "flaky"))
-    wrong_names = intermittent["named"] - intermittent["right"]
-    print(f"""{method}
-  precision {precision:.4f}, recall {recall:.4f}: {faulty["faults"]:,} faults in {faulty["fleets"]:,} fleets
-  recall if naming the fault's node were enough: {faulty["node_named"] / faulty["faults"]:.4f}
-  of {healthy["fleets"]:,} healthy fleets, {healthy["accused"]} had a culprit \
-and {healthy["suspected"]} a suspect
-  rounds: at most {rounds}, and {both["rounds"] / both["fleets"]:.1f} on average
-  tests of each node: {both["measurements"] / both["nodes"]:.2f}
-  of {intermittent["faults"]:,} faults that show half of the time: {named:.1%} named, \
-{flaky:.1%} called flaky, and {wrong_names} wrong names""")
-    return (
-        min(precision, recall) >= 0.99
-        and 200 * healthy["accused"] < healthy["fleets"]
-        and rounds <= MAX_ROUNDS
-    )
+    add = parser.add_argument
+    add("--seeds", default=_HELD_OUT, metavar="WORD", help="the word that all seeds come from")
+    add("--scenario", nargs="+", action="extend", metavar="PATTERN", help=f"of: {', '.join(SCENARIOS)}")
+    add("--nodes", type=int, default=200_000, help="how many idle nodes to test in all")
+    add("--largest", type=int, default=runs.LARGEST, help="the most nodes in one fleet")
+    add("--processes", type=int, default=2)
+    add("--verbose", action="store_true", help="print each wrong or missed verdict, with its fleet")
+    add("--json", type=Path, metavar="FILE", help="also write the counts there")
+    add("--replay", type=_fleet, metavar="SCENARIO:SIZE:SEED", help="print one fleet's faults and report")
+    arguments = parser.parse_args()
+    if min(arguments.nodes, arguments.processes) < 1 or arguments.largest < runs.SMALLEST:
+        parser.error(f"--nodes and --processes must be at least 1, and --largest at least {runs.SMALLEST}")
+    patterns = arguments.scenario or ["*"]
+    for pattern in patterns:
+        if not fnmatch.filter(SCENARIOS, pattern):
+            parser.error(f"no scenario matches {pattern!r}: --help lists them")
+    arguments.scenario = [name for name in SCENARIOS if any(fnmatch.fnmatch(name, each) for each in patterns)]
+    return arguments
 
 
 def main() -> int:
-    global SEEDS, VERBOSE
-    parser = argparse.ArgumentParser()
-    parser.add_argument(
-        "--seeds", default="unseen", help="tune with any other word, and keep this one unseen"
-    )
-    parser.add_argument("--faulty", type=int, default=1000)
-    parser.add_argument("--verbose", action="store_true", help="print each fleet that was judged wrongly")
-    options = parser.parse_args()
-    SEEDS = options.seeds
-    VERBOSE = options.verbose
-    # These names are part of each fleet's seed, so the healthy fleets stay "sound".
-    cases = {"faulty": options.faulty, "sound": 2 * options.faulty, "intermittent": options.faulty // 4}
-    totals = {method: {case: Counter[str]() for case in cases} for method in ("Railwatch", "Two passes")}
-    jobs = [
-        (method, case, number)
-        for method in totals
-        for case, count in cases.items()
-        for number in range(count)
-    ]
-    with multiprocessing.get_context("fork").Pool() as pool:
-        for method, case, counts in pool.imap_unordered(score, jobs, 8):
-            totals[method][case] += counts
-    print("Simulated fleets of 8 to 4,096 nodes.")
-    met, _ = (report(method, own) for method, own in totals.items())
-    return int(not met)
+    arguments = _arguments()
+    # The order of a set must not differ between a run and its replay.
+    os.environ["PYTHONHASHSEED"] = "0"
+    processes = multiprocessing.get_context("spawn")
+    if arguments.replay:
+        with processes.Pool(1) as pool:
+            print(pool.apply(_replay, [arguments.replay]))
+        return 0
+    scenarios = [SCENARIOS[name] for name in arguments.scenario]
+    fleets = list(runs.fleets(scenarios, arguments.nodes, arguments.largest, arguments.seeds))
+    with processes.Pool(arguments.processes) as pool:
+        results = dict(pool.imap_unordered(_score, sorted(fleets, key=lambda fleet: -fleet.size)))
+    scores = {name: Score() for name in arguments.scenario}
+    total = Score()
+    for fleet in fleets:
+        scores[fleet.scenario].add(results[fleet])
+        total.add(results[fleet])
+    if arguments.verbose:
+        print(*total.mistakes, "", sep="\n")
+    sizes = [fleet.size for fleet in fleets]
+    print(f"{len(fleets):,} simulated fleets of {min(sizes)} to {max(sizes):,} nodes ({arguments.seeds}).")
+    rows = scores | {"**Total**": total}
+    print("", tables.by_scenario(rows), tables.by_fault(total), tables.of_scanner(rows), "", sep="\n\n")
+    for name, score in scores.items():
+        if below := tables.missed_targets(score):
+            print(f"- Below a target in {name}: {'; '.join(below)}.")
+    missed = tables.missed_targets(total)
+    print(f"\nMissed in total: {'; '.join(missed)}." if missed else "\nThe total meets every target.")
+    if arguments.json:
+        counts = {name: vars(score) for name, score in scores.items()}
+        document = {"seeds": arguments.seeds, "scenarios": counts, "total": vars(total), "missed": missed}
+        arguments.json.write_text(json.dumps(document, indent=1) + "\n")
+    return 1 if missed else 0
 
-
-SEEDS = ""
-VERBOSE = False
 
 if __name__ == "__main__":
     sys.exit(main())
