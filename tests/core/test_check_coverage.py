@@ -134,10 +134,10 @@ async def test_a_burn_in_does_not_pass_a_rail_that_it_did_not_load(monkeypatch):
     async def load(bench, group, duration_s):
         bench.give(kinds.LOAD, group, ["rail0"])
 
-    async def no_new_faults(*_):
-        pass
+    async def no_faults(*_):
+        return {}
 
     monkeypatch.setattr(burn_in, "_load", load)
-    monkeypatch.setattr(burn_in, "_add_new_faults", no_new_faults)
+    monkeypatch.setattr(burn_in, "_faults_of", no_faults)
     await burn_in.run(bench := Bench([target("a", (0, 1)), target("b")], plan.burn_in(60).checks[0]))
     assert [bench.outcome.status(node) for node in "ab"] == ["incomplete", "passed"]

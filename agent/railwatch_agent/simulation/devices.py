@@ -152,7 +152,7 @@ class Ports(_Source):
                     RATE_GBIT_PER_S / 8e-9 * share * self._random.uniform(0.97, 1.03) * elapsed_s
                 )
             if fabric.has("noisy-nic", node, index):
-                counters["symbol_error_total"] += self._random.randrange(1, 9)
+                counters["symbol_error_total"] += self._random.randrange(12, 20)
         port.values |= {name: value + fabric.counters[node, index][name] for name, value in counters.items()}
         return port
 

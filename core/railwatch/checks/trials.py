@@ -31,6 +31,15 @@ class FoundDefect(NamedTuple):
         return f"{self.node}/{self.device}" if self.device else self.node
 
 
+class PathErrors(NamedTuple):
+    """Errors that a port counted, and that need not be its own cable's."""
+
+    node: str
+    port: str
+    text: str
+    link_dropped: bool
+
+
 @dataclass
 class TestResult:
     """One test of one group of nodes."""
@@ -52,6 +61,7 @@ class TestResult:
     # By message size, the bus bandwidth of the slowest rank.
     sizes: dict[int, float] = field(default_factory=dict)
     defects: list[FoundDefect] = field(default_factory=list)
+    path_errors: list[PathErrors] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     # Its key in a baseline, without the message size. None if baselines do not have this kind of test.
     key: BaselineKey | None = None

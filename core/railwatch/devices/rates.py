@@ -29,11 +29,6 @@ CONGESTION_COUNTERS = frozenset(
     f"{name}_total"
     for name in ("port_xmit_wait", "out_of_buffer", "np_ecn_marked_roce_packets", "rp_cnp_handled")
 )
-# Those that only damage raises. On a healthy link they do not rise under any load.
-LINK_ERRORS = ERROR_COUNTERS.difference(
-    f"{name}_total"
-    for name in ("port_xmit_discards", "local_ack_timeout_err", "packet_seq_err", "out_of_sequence")
-)
 _THROUGHPUT = {"tx_bytes_total": "tx_bytes_per_s", "rx_bytes_total": "rx_bytes_per_s"}
 
 

@@ -1,5 +1,6 @@
 """Adds up what a round's RDMA tasks report. Agents and the leader each keep a tally."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -132,6 +133,13 @@ class Tally:
     def __init__(self, round_: dict[str, list[probe_pb2.Task]]) -> None:
         placed = ((node, task) for node, tasks in round_.items() for task in tasks)
         self.tasks = {task.id: TaskTally(node, task) for node, task in placed if task.HasField("rdma")}
+        self._round = round_
+
+    @functools.cached_property
+    def planned_s(self) -> float:
+        """How long the round's load is to last, on ports or on accelerators."""
+        tasks = (task for own in self._round.values() for task in own)
+        return max((max(t.rdma.delay_s + t.rdma.duration_s, t.device.duration_s) for t in tasks), default=0.0)
 
     def add(self, node: str, progress: pb.Progress) -> None:
         """A report about another node's task is ignored."""

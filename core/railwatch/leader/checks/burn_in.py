@@ -2,7 +2,6 @@
 
 import math
 import random
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -15,6 +14,7 @@ from railwatch.checks.trials import FoundDefect, TestResult
 from railwatch.errors import RailwatchError
 from railwatch.leader.checks.tester import START_UP_S, NotTested, Tester
 from railwatch.runtime.tasks import all_of
+from railwatch.util import hostlist
 from railwatch.v1 import control_pb2, fault_pb2
 from railwatch.v1 import probe_pb2 as pb
 
@@ -22,6 +22,17 @@ from railwatch.v1 import probe_pb2 as pb
 _SLICE_S = 600.0
 # Above the ids of the rails' tasks in the same round.
 _FIRST_DEVICE_TASK = 1000
+# Congestion, a switch or the partner's cable can raise these, and a full load is likely to.
+_FAULTS_OF_THE_PATH = (
+    "port-timeouts",
+    "port-discards",
+    "port-receive-errors",
+    "npu-port-errors",
+    "npu-port-unreachable",
+)
+_LOG_LOST = "kernel-log-lost"
+# By id. None if the agent did not answer.
+_Faults = dict[str, fault_pb2.Fault] | None
 
 
 def count_of_slices(duration_s: float) -> int:
@@ -30,7 +41,8 @@ def count_of_slices(duration_s: float) -> int:
 
 async def run(tester: Tester) -> None:
     slices = count_of_slices(tester.check.duration_s)
-    began_unix_s = time.time()
+    names = [target.name for target in tester.leased()]
+    faults_before = dict(zip(names, await all_of(_faults_of(tester, node) for node in names), strict=True))
     rng = random.Random(tester.seed)
     try:
         for _ in range(slices):
@@ -39,7 +51,10 @@ async def run(tester: Tester) -> None:
                 tester.outcome.tested.update(target.name for group in groups for target in group)
                 await all_of(_load(tester, group, tester.check.duration_s / slices) for group in groups)
     finally:
-        await all_of(_add_new_faults(tester, node, began_unix_s) for node in tester.outcome.tested)
+        # First, since an interrupted run must not drain for what a rack shares.
+        _excuse_shared_errors(tester)
+        await all_of(_add_new_faults(tester, node, faults_before[node]) for node in tester.outcome.tested)
+        _add_suspects(tester)
     _add_gaps(tester)
     _add_passes(tester)
 
@@ -65,41 +80,127 @@ async def _load(tester: Tester, group: Sequence[Target], duration_s: float) -> N
         measurements, tally = await tester.perform(round_, result, START_UP_S + duration_s, settle=True)
     except NotTested as cause:
         for node in set(result.nodes) - {cause.node}:
-            tester.outcome.add_gap(
-                node, f"part of the load did not run, because the partner {cause.node} dropped out"
-            )
+            tester.outcome.add_gap(node, _cut_short_by(cause.node))
         return
     rail_trials.read_rails(result, tally, measurements)
     result.defects += error_rates.rising_errors(tally, measurements)
+    result.path_errors += error_rates.path_errors(tally)
+    _read_devices(result, [each for each in measurements if each.probe == pb.PROBE_DEVICE])
+    # Any failure ends the load on both nodes.
+    failed = result.worker_errors.keys() or {each.node for each in measurements if each.error}
+    for target in group:
+        node = target.name
+        is_whole = all(f"{node}/{label}" in result.values for label in target.accelerators)
+        if node in result.worker_errors:
+            tester.outcome.add_gap(node, f"part of the load did not run: {result.worker_errors[node]}")
+        elif result.worker_errors or (failed and node not in failed and not is_whole):
+            tester.outcome.add_gap(node, _cut_short_by(min(failed)))
+    tester.keep(result)
+
+
+def _cut_short_by(partner: str) -> str:
+    return f"part of the load did not run, because the partner {partner} dropped out"
+
+
+def _read_devices(result: TestResult, measurements: Sequence[pb.Measurement]) -> None:
     for each in measurements:
-        if each.probe != pb.PROBE_DEVICE:
+        if each.error_source == pb.ERROR_SOURCE_WORKER:
+            result.worker_errors.setdefault(each.node, f"{each.device}: {each.error}")
             continue
         result.values[f"{each.node}/{each.device}"] = each.figures.tflops
         if each.error:
             # A device's first defect becomes its verdict, and this says more than its counters do.
             result.defects.insert(0, trials.device_defect(each))
-    if result.errors:
-        summary = f"The load test failed: {result.errors[0].text}"
-        tester.outcome.verdicts.append(
-            Verdict(INCONCLUSIVE, " or ".join(result.nodes), kinds.LOAD, summary, result.nodes)
-        )
-    tester.keep(result)
 
 
-async def _add_new_faults(tester: Tester, node: str, since_unix_s: float) -> None:
-    """Faults that the agent raised during the load, such as for an Xid, which no counter shows."""
+def _excuse_shared_errors(tester: Tester) -> None:
+    """Errors on the same rail or accelerator of most of a rack's nodes point to a switch, or to firmware."""
+    outcome = tester.outcome
+    layout = Layout(tester.topology, outcome.tested)
+    alike: dict[tuple[str, str], list[FoundDefect]] = defaultdict(list)
+    for found in (each for result in outcome.tests for each in result.defects):
+        if found.defect is Defect.ERROR_COUNTERS:
+            lanes = {port.label: lane for lane, port in tester.targets[found.node].ports.items()}
+            alike[layout.above[found.node][0], lanes.get(found.device, found.device)].append(found)
+    for (rack, lane), shared in alike.items():
+        nodes = tuple(sorted({found.node for found in shared}))
+        if len(nodes) < 2 or 2 * len(nodes) <= len(layout.racks[rack]):
+            continue
+        summary = f"Most nodes of the rack had errors on {lane}, so they may share a cause. {shared[0].text}"
+        identity = f"{hostlist.compress(nodes)}/{lane}"
+        outcome.verdicts.append(Verdict(INCONCLUSIVE, identity, kinds.LOAD, summary, nodes))
+        excused = set(shared)
+        for result in outcome.tests:
+            result.defects = [found for found in result.defects if found not in excused]
+
+
+def _add_suspects(tester: Tester) -> None:
+    """For the failures and the errors that either end of a pair, or a switch, can cause."""
+    outcome = tester.outcome
+    bad_ports = {
+        found.node
+        for result in outcome.tests
+        for found in result.defects
+        if tester.targets[found.node].verdict_kind(found.device) == "nic"
+    }
+    suspects = {}
+    for result in outcome.tests:
+        failed = bool(result.errors) and not result.worker_errors
+        if explains := bad_ports.intersection(result.nodes):
+            if failed:
+                for node in set(result.nodes) - explains:
+                    outcome.add_gap(node, _cut_short_by(min(explains)))
+            continue
+        if failed:
+            identity = " or ".join(result.nodes)
+            summary = f"The load test failed: {result.errors[0].text}"
+            suspects[identity] = Verdict(INCONCLUSIVE, identity, kinds.LOAD, summary, result.nodes)
+        for each in result.path_errors:
+            identity = f"{each.node}/{each.port}"
+            advice = f"A switch or the partner may be the cause: run `railwatch check link {identity}`"
+            summary = f"{each.text}. {advice}"
+            suspects[identity] = Verdict(INCONCLUSIVE, identity, kinds.LOAD, summary, (each.node,), each.port)
+    outcome.verdicts += suspects.values()
+
+
+async def _faults_of(tester: Tester, node: str) -> _Faults:
     request = control_pb2.DescribeRequest()
     try:
         described = await tester.participants.call(node, lambda agent: agent.Describe(request, timeout=10))
     except RailwatchError:
+        return None
+    return {fault.id: fault for fault in described.faults}
+
+
+async def _add_new_faults(tester: Tester, node: str, before: _Faults) -> None:
+    """Faults that the agent raised during the load, such as for an Xid, which no counter shows."""
+    outcome = tester.outcome
+    after = await _faults_of(tester, node)
+    if before is None or after is None:
+        outcome.add_gap(node, "the agent did not say which faults it raised during the load")
         return
     devices = {each.id for each in tester.targets[node].inventory.devices}
-    for fault in described.faults:
-        is_new = fault.last_seen_unix_s >= since_unix_s
-        if is_new and fault.severity != fault_pb2.SEVERITY_INFO and not fault.code.startswith(CODE_PREFIX):
-            device = fault.device if fault.device in devices else ""
-            found = FoundDefect(node, device, Defect.OWN_FAULT, f"{fault.code}: {fault.summary}")
-            tester.keep(TestResult(len(tester.outcome.rounds), kinds.LOAD, (node,), defects=[found]))
+    for fault in after.values():
+        is_notable = fault.severity != fault_pb2.SEVERITY_INFO and not fault.code.startswith(CODE_PREFIX)
+        if not is_notable or not _is_new(fault, before.get(fault.id)):
+            continue
+        device = fault.device if fault.device in devices else ""
+        text = f"{fault.code}: {fault.summary}"
+        if fault.code in _FAULTS_OF_THE_PATH:
+            outcome.notes.append(f"{node}/{device}: {text}. The cause may be anywhere on the path")
+        elif fault.code == _LOG_LOST:
+            outcome.add_gap(node, text)
+        else:
+            found = FoundDefect(node, device, Defect.OWN_FAULT, text)
+            tester.keep(TestResult(len(outcome.rounds), kinds.LOAD, (node,), defects=[found]))
+
+
+def _is_new(fault: fault_pb2.Fault, before: fault_pb2.Fault | None) -> bool:
+    """A state that lasts is seen again in every sample, so its time says nothing. Nor need clocks agree."""
+    if before is None or fault.first_seen_unix_s != before.first_seen_unix_s:
+        return True
+    became_critical = fault.severity == fault_pb2.SEVERITY_CRITICAL != before.severity
+    return became_critical or fault.count > before.count
 
 
 def _add_gaps(tester: Tester) -> None:
@@ -122,8 +223,9 @@ def _add_gaps(tester: Tester) -> None:
 def _add_passes(tester: Tester) -> None:
     outcome = tester.outcome
     blamed = {(found.node, found.device) for result in outcome.tests for found in result.defects}
+    suspects = {node for verdict in outcome.verdicts for node in verdict.nodes}
     for target in tester.leased():
-        if target.name in outcome.tested and target.name not in outcome.gaps:
+        if target.name in outcome.tested and target.name not in outcome.gaps and target.name not in suspects:
             parts = ["", *target.accelerators, *(port.label for port in target.ports.values())]
             outcome.passes[target.name] |= {
                 PassedTest(kinds.LOAD, part) for part in parts if (target.name, part) not in blamed

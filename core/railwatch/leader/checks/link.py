@@ -26,6 +26,8 @@ async def run(tester: Tester) -> None:
     partners = [each for each in tester.leased() if each is not own and lane in each.ports][:_PARTNERS]
     minimum = tester.check.link_share * max(own.ports[lane].gbit_per_s, most_common_rate(partners))
     shortfalls: list[str] = []
+    # A good result with the next partner does not explain that.
+    link_dropped = False
     for partner in partners:
         tester.begin_round(1)
         try:
@@ -39,15 +41,23 @@ async def run(tester: Tester) -> None:
         # Errors that the partner counted may come from either cable, so they are no verdict on the partner.
         result.defects.clear()
         gbit_per_s = result.values.get(lane)
-        if gbit_per_s is None:
+        risen_counters |= {each.node: each.text for each in result.path_errors}
+        link_dropped |= any(each.link_dropped and each.node == node for each in result.path_errors)
+        if node in risen_counters:
+            shortfalls.append(f"With the partner {partner.name}: {risen_counters[node]}")
+        elif gbit_per_s is None:
             continue
-        if risen_counters:
+        elif risen_counters:
             shortfalls.append(f"On the partner {partner.name}: {risen_counters[partner.name]}")
         elif gbit_per_s >= minimum:
+            if link_dropped:
+                break
             outcome.passes[node].add(PassedTest(kinds.RAIL, label))
             outcome.verified_ports[node] = label
             speed = f"{digits(gbit_per_s)} Gb/s each way"
-            outcome.notes.append(f"{node}/{label} reached {speed} with {partner.name}, and had no errors")
+            outcome.notes.append(
+                f"{node}/{label} reached {speed} with {partner.name}, with its errors within limits"
+            )
             return
         elif result.errors:
             shortfalls.append(f"The test with {partner.name} failed ({result.errors[0].text})")
@@ -81,6 +91,6 @@ async def _other_possible_cause(
         result = await ports.load(tester, partners, [lane], tester.check.duration_s)
     except NotTested:
         return "The partners could not be tested with each other"
-    is_healthy = result.values.get(lane, 0) >= minimum and not result.defects
+    is_healthy = result.values.get(lane, 0) >= minimum and not (result.defects or result.path_errors)
     result.defects.clear()
     return "" if is_healthy else "The partners are slow or have errors with each other too"

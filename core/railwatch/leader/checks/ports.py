@@ -157,6 +157,7 @@ class _PortTest:
             readings.append(reading)
             if self._read_counters:
                 self.risen_counters += error_rates.rising_errors(tally, measurements)
+                self.result.path_errors += error_rates.path_errors(tally)
             if not reading.errors and not reading.worker_failures:
                 break
             ended = {*reading.rates, *reading.at_least, *reading.worker_failures}
