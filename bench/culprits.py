@@ -8,6 +8,7 @@ It exits with 1 if the total of all fleets misses a target.
 
 import argparse
 import fnmatch
+import gc
 import json
 import multiprocessing
 import os
@@ -24,6 +25,8 @@ from bench.simulator.score import Score, judge
 
 # The published results use these seeds. Tune with any others.
 _HELD_OUT = "held-out"
+# A large fleet keeps millions of objects alive, which Python would otherwise scan again and again.
+_COLLECT_AFTER_OBJECTS = 100_000
 
 
 def _score(fleet: Fleet) -> tuple[Fleet, Score]:
@@ -88,7 +91,7 @@ def main() -> int:
         return 0
     scenarios = [SCENARIOS[name] for name in arguments.scenario]
     fleets = list(runs.fleets(scenarios, arguments.nodes, arguments.largest, arguments.seeds))
-    with processes.Pool(arguments.processes) as pool:
+    with processes.Pool(arguments.processes, gc.set_threshold, [_COLLECT_AFTER_OBJECTS]) as pool:
         results = dict(pool.imap_unordered(_score, sorted(fleets, key=lambda fleet: -fleet.size)))
     scores = {name: Score() for name in arguments.scenario}
     total = Score()

@@ -39,7 +39,10 @@ class Traffic:
         key = (round(start_s, 3), round(end_s, 3))
         if key not in self._windows:
             self._windows[key] = Window(start_s, end_s)
-        return self._windows[key]
+        window = self._windows[key]
+        # A test that ended early may have worked it out already.
+        window.headroom = None
+        return window
 
     def forget(self) -> None:
         """Call when no test is running."""
