@@ -1,12 +1,13 @@
 """What an agent tells `railwatch doctor` about its own setup."""
 
+import asyncio
 import contextlib
 import time
 
 from railwatch import __version__
 from railwatch.errors import RailwatchError
 from railwatch.files.disk import is_exposed, read_text
-from railwatch.readings import Kind
+from railwatch.readings import Kind, is_in_mig_mode
 from railwatch.runtime import revoked
 from railwatch.v1 import control_pb2 as pb
 from railwatch_agent.publisher import Publisher
@@ -15,7 +16,6 @@ from railwatch_agent.sampler import Sampler
 
 async def examine(sampler: Sampler, publisher: Publisher) -> pb.ExamineResponse:
     config = sampler.config
-    kinds = {each.device.kind for each in sampler.view().devices}
     response = pb.ExamineResponse(
         status=publisher.status(), version=__version__, broker_trouble=publisher.broker_trouble
     )
@@ -26,12 +26,30 @@ async def examine(sampler: Sampler, publisher: Publisher) -> pb.ExamineResponse:
         response.revoked.extend(sorted(revoked.subjects(config.tls)))
         secrets = filter(None, (config.tls.key, config.broker.password_file))
         response.exposed_files.extend(str(path) for path in secrets if is_exposed(path))
-    needs = {
-        "torch": config.agent.torch_python or kinds & {Kind.GPU, Kind.NPU},
-        "pyverbs": config.agent.verbs_python or Kind.RDMA in kinds,
-    }
-    for library, needed in needs.items():
-        if needed:
-            response.libraries[library] = await sampler.hardware.launcher.why_not(library)
+    # Together, since each can take most of the caller's deadline.
+    for troubles in await asyncio.gather(_try_torch(sampler), _try_pyverbs(sampler)):
+        response.libraries.update(troubles)
     response.now_unix_s = time.time()
     return response
+
+
+async def _try_torch(sampler: Sampler) -> dict[str, str]:
+    launcher = sampler.hardware.launcher
+    accelerators = [
+        each.device for each in sampler.view().devices if each.device.kind in (Kind.GPU, Kind.NPU)
+    ]
+    if not (sampler.config.agent.torch_python or accelerators):
+        return {}
+    troubles = {"torch": await launcher.why_not("torch")}
+    has_gpu = any(device.kind is Kind.GPU and not is_in_mig_mode(device) for device in accelerators)
+    # CUDA opens the GPUs, which would block a reset during maintenance.
+    if has_gpu and not troubles["torch"] and not sampler.view().maintenance:
+        troubles["cuda"] = await launcher.why_not("cuda")
+    return troubles
+
+
+async def _try_pyverbs(sampler: Sampler) -> dict[str, str]:
+    has_port = any(each.device.kind is Kind.RDMA for each in sampler.view().devices)
+    if not (sampler.config.agent.verbs_python or has_port):
+        return {}
+    return {"pyverbs": await sampler.hardware.launcher.why_not("pyverbs")}

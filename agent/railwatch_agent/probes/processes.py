@@ -19,6 +19,7 @@ from railwatch.errors import RailwatchError
 from railwatch.util.text import clean
 from railwatch.v1 import probe_pb2 as pb
 from railwatch_agent.hardware import OnProgress, TaskFailed
+from railwatch_agent.probes.sandbox import cannot_run
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +66,7 @@ class ProcessLauncher:
         try:
             process = await self._spawn(*command)
         except OSError as error:
-            raise RailwatchError(f"agent.{key}: cannot run {python}: {error.strerror}") from None
+            raise RailwatchError(f"agent.{key}: {cannot_run(python, error)}") from None
         settings = {
             "gid_index": self._config.gid_index,
             "service_level": self._config.service_level,
@@ -78,23 +79,37 @@ class ProcessLauncher:
         return ProcessWorker(program, process, settings)
 
     async def why_not(self, library: str) -> str:
-        python = getattr(self._config, dict(_LIBRARIES.values())[library]) or await self._find(library)
+        module = "torch" if library == "cuda" else library
+        python = getattr(self._config, dict(_LIBRARIES.values())[module]) or await self._find(module)
         if python is None:
-            return f"no Python on this node has {library}"
+            return f"no Python on this node has {module}"
+        if library == "cuda":
+            return await self._attempt(python, "start CUDA", _WORKERS / "cuda_start.py")
+        trouble = f"{python} cannot import {library}: "
+        return await self._attempt(
+            python, f"import {library}", "-c", _LOADS, _ENTRIES[library], prefix=trouble
+        )
+
+    async def _attempt(self, python: str | Path, act: str, *arguments: str | Path, prefix: str = "") -> str:
+        """What the program printed if it failed; empty if it did not."""
         try:
-            process = await self._spawn(python, "-c", _LOADS, _ENTRIES[library])
+            process = await self._spawn(python, *arguments)
         except OSError as error:
-            return f"cannot run {python}: {error.strerror}"
+            return cannot_run(python, error)
         try:
             output, _ = await asyncio.wait_for(process.communicate(), _LOAD_S)
         except TimeoutError:
-            return f"{python} did not import {library} in {_LOAD_S:.0f} s"
+            return f"{python} did not {act} in {_LOAD_S:.0f} s"
         finally:
             if process.returncode is None:
                 process.kill()
-        if process.returncode:
-            return f"{python} cannot import {library}: {clean(output.decode(errors='replace'))}"
-        return ""
+        if not process.returncode:
+            return ""
+        if not output:
+            return (
+                f"{python} died ({_exit_cause(process.returncode)}) as it tried to {act}: see the agent's log"
+            )
+        return prefix + clean(output.decode(errors="replace"))
 
     async def _find(self, library: str) -> str | None:
         if library not in self._found:

@@ -6,9 +6,9 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from railwatch_agent.workers import channel
+    from railwatch_agent.workers import cuda_start
 else:
-    import channel
+    import cuda_start
 
 
 def choose(torch: Any, kind: str, info: dict[str, str]) -> tuple[Any, str]:
@@ -16,8 +16,7 @@ def choose(torch: Any, kind: str, info: dict[str, str]) -> tuple[Any, str]:
     if kind == "gpu":
         # CUDA numbers GPUs in another order than NVML does.
         os.environ["CUDA_VISIBLE_DEVICES"] = info["uuid"]
-        if not torch.cuda.is_available():
-            raise channel.Unavailable("this torch cannot use CUDA: set agent.torch_python")
+        cuda_start.start(torch)
         module = torch.cuda
         name = "cuda:0"
     elif kind == "npu":

@@ -751,7 +751,9 @@ class ExamineResponse(_message.Message):
 
     @_builtins.property
     def libraries(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """For each library that the node's probes need: why no worker can load it, or empty."""
+        """For each library that the node's probes need: why no worker can load it, or empty.
+        "cuda" says why torch cannot start CUDA. It is left out unless torch loads, and during maintenance.
+        """
 
     @_builtins.property
     def revoked(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

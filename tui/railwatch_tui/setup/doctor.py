@@ -27,6 +27,7 @@ _RENEW = (
 REISSUE = "run `railwatch init` again on the host that has ca/, and copy this role's new folder here"
 _LIBRARIES = {
     "torch": "Checks need PyTorch. Set agent.torch_python to the Python that training jobs use.",
+    "cuda": "Do as the message says. Until CUDA starts in the agent's sandbox, the node cannot pass a check.",
     "pyverbs": (
         "Install python3-pyverbs, or set agent.verbs_python. Without pyverbs, a node with RDMA ports cannot "
         "run RDMA probes or pass a check, so the monitor cannot return it to service after a drain."
@@ -168,5 +169,7 @@ def of_agent(
                 f"{clean(library, 20)}: {clean(trouble)}",
                 _LIBRARIES.get(library, ""),
             )
+        elif library == "cuda":
+            yield Remark(Grade.OK, "workers", "torch can start CUDA")
         else:
             yield Remark(Grade.OK, "workers", f"{clean(library, 20)} can be imported")
