@@ -95,6 +95,20 @@ def test_the_rail_of_a_missing_gpu_keeps_its_number(place, storage, gpus):
     assert rails(watch(place, ports(storage), gpus)) == RAILS
 
 
+def test_half_of_the_ports_are_never_taken_for_storage():
+    assert rails(watch(ROOT_PORT, ports(), gpus=range(4))) == RAILS
+
+
+@pytest.mark.parametrize(
+    ("gpus", "rates"),
+    [(6, [400] * 4 + [200, 0]), (8, [400] * 7 + [200, 0]), (8, [400] * 4 + [200, 200, 0, 0, 0])],
+    ids=["one for each GPU", "too few would be left", "no rate has a majority"],
+)
+def test_no_port_is_left_out_by_a_rate_that_settles_nothing(gpus, rates):
+    node = watch(None, [at(rate, index) for index, rate in enumerate(rates)], range(gpus))
+    assert len(rails(node)) == len(rates)
+
+
 def test_a_storage_port_that_has_been_up_still_drains_when_it_fails():
     for place in (ROOT_PORT, None):
         node = watch(place, ports(200)).sample(*ports(0))
