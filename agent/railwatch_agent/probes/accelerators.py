@@ -1,9 +1,11 @@
 """The tasks that torch runs: a rank of a collective, and the test of one device."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from railwatch.checks import collective
-from railwatch.devices import registry
+from railwatch.checks.parsers import nccl_log
+from railwatch.devices import ports, registry
 from railwatch.errors import RailwatchError
 from railwatch.node.view import NodeView
 from railwatch.readings import Device, Kind
@@ -26,22 +28,29 @@ class CollectiveRunner(TaskRunner):
         super().__init__(task)
         asked = task.collective
         self.device = None if asked.backend == pb.BACKEND_GLOO else accelerator(asked.device, view)
+        self._rails = rails_of(view)
 
     def arguments(self) -> dict[str, Any]:
-        return super().arguments() | {"sizes": collective.sizes(self.task.collective)}
+        return super().arguments() | {"sizes": collective.sizes(self.task.collective), "rails": self._rails}
 
     async def run(self, emit: Emit) -> pb.Measurement:
-        result = pb.Collective(**await call(self.worker, "start", {}, _COLLECTIVE_S))
-        return with_collective(self.measurement(), self.task.collective, result)
+        fields = await call(self.worker, "start", {}, _COLLECTIVE_S)
+        log = fields.pop("log", "")
+        return with_collective(self.measurement(), self.task.collective, pb.Collective(**fields), log)
 
     def measurement(self, error: str = "") -> pb.Measurement:
         return with_collective(super().measurement(error), self.task.collective, pb.Collective())
 
 
+def rails_of(view: NodeView) -> list[Mapping[str, str]]:
+    """The rails that NCCL can use."""
+    return [each.device.info for each in view.devices if each.rail is not None and ports.is_up(each.device)]
+
+
 def with_collective(
-    measurement: pb.Measurement, asked: pb.CollectiveTask, result: pb.Collective
+    measurement: pb.Measurement, asked: pb.CollectiveTask, result: pb.Collective, log: str = ""
 ) -> pb.Measurement:
-    """Completes the measurement from `result`, which has the time of each message size."""
+    """Completes the measurement from `result`, which has the time of each size, and from NCCL's log."""
     measurement.group = asked.group
     measurement.message_bytes = asked.message_bytes
     measurement.memory = "host" if asked.backend == pb.BACKEND_GLOO else "device"
@@ -56,7 +65,9 @@ def with_collective(
         size.busbw_gbyte_per_s = result.busbw_gbyte_per_s
         measurement.message_bytes = size.message_bytes
         measurement.iterations = asked.iterations
-    result.on_sockets &= asked.needs_rdma
+    if asked.needs_rdma:
+        result.on_sockets = nccl_log.on_sockets(log)
+        result.without_gpudirect = nccl_log.without_gpudirect(log)
     measurement.collective.CopyFrom(result)
     if result.wrong_values:
         measurement.error = counted(result.wrong_values, "wrong value")

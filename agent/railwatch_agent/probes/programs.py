@@ -17,8 +17,9 @@ from railwatch.readings import ACCELERATORS
 from railwatch.util.text import clean, quoted
 from railwatch.v1 import probe_pb2 as pb
 from railwatch_agent.hardware import TaskFailed
-from railwatch_agent.probes.accelerators import with_collective
-from railwatch_agent.probes.runner import Emit, TaskRunner, call
+from railwatch_agent.probes.accelerators import rails_of, with_collective
+from railwatch_agent.probes.runner import Emit, TaskRunner, call, plain
+from railwatch_agent.workers.channel import set_up_problem
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class ProgramRunner(TaskRunner):
         self.asked = task.program
         self.config = config
         self.accelerators = [each.device for each in view.devices if each.device.kind in ACCELERATORS]
+        self.rails = rails_of(view)
         self.environment: dict[str, str] = {}
         self.command = self.plan()
 
@@ -47,13 +49,15 @@ class ProgramRunner(TaskRunner):
     def arguments(self) -> dict[str, Any]:
         return {"hosts_rendezvous": self.uses_rendezvous and self.asked.index == 0}
 
+    def start_arguments(self) -> dict[str, Any]:
+        return {"command": self.command, "environment": self.environment}
+
     async def run(self, emit: Emit) -> pb.Measurement | None:
         if not self.command:
             return None
         # Never its arguments: those from the config, such as a training command's, may hold a token.
         log.info("program worker %d runs %s", self.worker.pid, self.command[0])
-        arguments = {"command": self.command, "environment": self.environment}
-        result = await call(self.worker, "start", arguments, self.asked.timeout_s)
+        result = await call(self.worker, "start", self.start_arguments(), self.asked.timeout_s)
         log.info("%s exited with status %d", self.command[0], result["status"])
         return self.read(result["status"], result["output"])
 
@@ -97,13 +101,13 @@ class NcclTests(ProgramRunner):
             raise RailwatchError(
                 f"the node's config has no agent.{'mpirun' if config.nccl_tests else 'nccl_tests'}"
             )
-        self.environment = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET"}
         ranks_per_node = asked.ranks // len(nodes)
         slots = {
             "{hosts}": ",".join(f"{node}:{ranks_per_node}" for node in nodes),
             "{ranks}": str(asked.ranks),
         }
         launcher = [slots.get(word, word) for word in config.mpirun] if len(nodes) > 1 else []
+        self._launcher_words = len(launcher)
         options = {
             "-b": asked.smallest_bytes or asked.message_bytes,
             "-e": asked.message_bytes,
@@ -117,18 +121,35 @@ class NcclTests(ProgramRunner):
             command += [option, str(value)]
         return command
 
+    def start_arguments(self) -> dict[str, Any]:
+        return super().start_arguments() | {
+            "collective": plain(self.asked.collective),
+            "rails": self.rails,
+            "launcher_words": self._launcher_words,
+        }
+
+    def failure(self, status: int, output: str) -> TaskFailed:
+        """Only a failure that nccl-tests reports is evidence. Any other is the launcher's, or a crash."""
+        line = nccl_tests.failure_line(output)
+        if not line:
+            text = f"{self.command[0]} exited with status {status}: {nccl_tests.first_message(output)}"
+            return TaskFailed(clean(text), pb.ERROR_SOURCE_WORKER)
+        if problem := set_up_problem(output):
+            return TaskFailed(clean(problem), pb.ERROR_SOURCE_WORKER)
+        return TaskFailed(clean(line))
+
     def read(self, status: int, output: str) -> pb.Measurement:
         try:
             parsed = nccl_tests.parse(output)
         except RailwatchError:
             raise self.failure(status, output) from None
-        result = pb.Collective(wrong_values=parsed.wrong_values, on_sockets=parsed.on_sockets)
+        result = pb.Collective(wrong_values=parsed.wrong_values)
         for size, time_us in {row.message_bytes: row.out_of_place.time_us for row in parsed.rows}.items():
             if size and time_us:
                 result.sizes.add(message_bytes=size, time_us=time_us)
         if status and not parsed.wrong_values:
             raise self.failure(status, output)
-        return with_collective(self.measurement(), self.asked.collective, result)
+        return with_collective(self.measurement(), self.asked.collective, result, output)
 
 
 class Training(ProgramRunner):

@@ -16,6 +16,7 @@ import importlib
 import json
 import os
 import queue
+import re
 import signal
 import sys
 import threading
@@ -27,6 +28,8 @@ _PR_SET_PDEATHSIG = 1
 _ALARM_S = 12
 # The worker lacks a permission, or has reached a limit such as that on locked memory.
 _SET_UP_ERRORS = (errno.EPERM, errno.EACCES, errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+# The same as torch and CUDA say it, and NCCL's message for NVLink between nodes that is not set up.
+_SET_UP_MESSAGES = re.compile(r"out of memory|can't allocate memory|Check the IMEX", re.IGNORECASE)
 
 
 class Unavailable(Exception):
@@ -97,7 +100,12 @@ def serve(make_task: Callable[[Channel], Any]) -> None:
 
 
 def cause(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0] or repr(error)
+    return set_up_problem(str(error)) or str(error).strip().partition("\n")[0] or repr(error)
+
+
+def set_up_problem(text: str) -> str:
+    """The line of a library's error which shows that the node's software is the cause. Empty if none does."""
+    return next(filter(_SET_UP_MESSAGES.search, text.splitlines()), "").strip()
 
 
 def source_of(error: Exception) -> str:
@@ -106,7 +114,7 @@ def source_of(error: Exception) -> str:
         return "ERROR_SOURCE_TRANSPORT"
     # pyverbs has its errno under another name.
     code = getattr(error, "errno", None) or getattr(error, "error_code", None)
-    if isinstance(error, (MemoryError, ProgramLost)) or code in _SET_UP_ERRORS:
+    if isinstance(error, (MemoryError, ProgramLost)) or code in _SET_UP_ERRORS or set_up_problem(str(error)):
         return "ERROR_SOURCE_WORKER"
     return "ERROR_SOURCE_UNSPECIFIED"
 

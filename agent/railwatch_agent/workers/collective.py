@@ -5,7 +5,6 @@ from __future__ import annotations
 import datetime
 import fcntl
 import os
-import re
 import socket
 import struct
 import tempfile
@@ -13,16 +12,17 @@ import time
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from railwatch_agent.workers import accelerators, channel, exchanges
+    from railwatch_agent.workers import accelerators, channel, exchanges, nccl
 else:
     import accelerators
     import channel
     import exchanges
+    import nccl
 
 _TIMEOUT = datetime.timedelta(seconds=90)
 _WARM_UPS = 2
 _SIOCGIFADDR = 0x8915
-_SOCKETS = re.compile(r"Using network Socket|via NET/Socket")
+_MAX_LOG_LINES = 2000
 
 
 def interface_of(ip: str) -> str | None:
@@ -54,17 +54,22 @@ class Task:
         ip = arguments["ip"]
         self.backend = self.spec["backend"].removeprefix("BACKEND_").lower()
         if interface := interface_of(ip):
-            for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "HCCL_SOCKET_IFNAME"):
+            # Without its "=", NCCL takes the name as a prefix, and eth1 would include eth10.
+            names = {"GLOO": interface, "NCCL": f"={interface}", "HCCL": interface}
+            for library, name in names.items():
+                variable = f"{library}_SOCKET_IFNAME"
                 # Without a certificate nothing may listen beyond loopback, whatever the environment says.
                 if arguments["loopback_only"] or variable not in os.environ:
-                    os.environ[variable] = interface
+                    os.environ[variable] = name
         self.sizes = arguments["sizes"]
+        if self.backend == "nccl":
+            os.environ.update(nccl.variables(self.spec, arguments["rails"]))
         self.log = None
         if self.spec["needs_rdma"]:
-            # Only NCCL's log says which network it chose. The file has no name, so it goes with the process.
+            # The file has no name, so it goes with the process.
             self.log = tempfile.TemporaryFile()  # noqa: SIM115
             path = f"/proc/{os.getpid()}/fd/{self.log.fileno()}"
-            os.environ.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET", NCCL_DEBUG_FILE=path)
+            os.environ.update(nccl.log_variables(path))
         kind = {"nccl": "gpu", "hccl": "npu"}.get(self.backend, "")
         self.accelerator, self.device = accelerators.choose(self.torch, kind, arguments["device"])
         if kind == "gpu" and not self.distributed.is_nccl_available():
@@ -111,11 +116,12 @@ class Task:
 
     def start(self, arguments: dict[str, Any]) -> dict[str, Any]:
         results = [self._measure(size) for size in self.sizes]
-        sockets = self.log is not None and _SOCKETS.search(self.log.read().decode(errors="replace"))
+        log = self.log.read().decode(errors="replace") if self.log else ""
+        of_network = [line for line in log.splitlines() if "via NET/" in line or "Using network" in line]
         return {
             "sizes": [size for size, _ in results],
             "wrong_values": sum(wrong for _, wrong in results),
-            "on_sockets": bool(sockets),
+            "log": "\n".join(of_network[:_MAX_LOG_LINES]),
         }
 
     def _measure(self, message_bytes: int) -> tuple[dict[str, Any], int]:

@@ -11,18 +11,40 @@ import subprocess
 import time
 from collections import deque
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from railwatch_agent.workers import channel
+    from railwatch_agent.workers import channel, nccl
 else:
     import channel
+    import nccl
 
 _PR_SET_CHILD_SUBREAPER = 36
 # dcgmi stops its diagnostic, and mpirun its remote ranks, only if they are given the chance.
 _GRACE_S = 2.0
 _KEPT_CHUNKS = 128
 _CHUNK_BYTES = 64 << 10
+
+
+class _Stream:
+    """The start and the end of what a program writes to one pipe."""
+
+    def __init__(self, pipe: IO[bytes]) -> None:
+        self._descriptor = pipe.fileno()
+        self._start = bytearray()
+        self._end = deque[bytes](maxlen=8)
+        os.set_blocking(self._descriptor, False)
+
+    def drain(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            while chunk := os.read(self._descriptor, _CHUNK_BYTES):
+                if len(self._start) < _KEPT_CHUNKS * _CHUNK_BYTES:
+                    self._start.extend(chunk)
+                else:
+                    self._end.append(chunk)
+
+    def text(self) -> str:
+        return b"".join((self._start, *self._end)).decode(errors="replace")
 
 
 class Task:
@@ -51,35 +73,35 @@ class Task:
     def start(self, arguments: dict[str, Any]) -> dict[str, Any]:
         words = arguments["command"]
         environment = {**os.environ, **arguments["environment"]}
+        collective = arguments.get("collective")
+        if collective:
+            # On its own stream, NCCL's log cannot break a row of results, whichever node it is from.
+            variables = nccl.variables(collective, arguments["rails"]) | nccl.log_variables("/dev/stderr")
+            environment |= variables
+            if at := arguments["launcher_words"]:
+                # Launchers differ in which variables they pass on, and in how they are told to.
+                words[at:at] = ["env", *(f"{name}={value}" for name, value in variables.items())]
         try:
             process = subprocess.Popen(
                 words,
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
+                stderr=subprocess.PIPE if collective else subprocess.STDOUT,
             )
         except OSError as error:
             raise channel.Unavailable(f"cannot run {words[0]}: {error.strerror}") from None
-        assert process.stdout
-        output = process.stdout.fileno()
-        kept = bytearray()
-        tail = deque[bytes](maxlen=8)
-        os.set_blocking(output, False)
+        streams = [_Stream(pipe) for pipe in (process.stdout, process.stderr) if pipe]
         while True:
             # A daemon that it leaves would hold the pipe open for ever.
             ended = process.poll() is not None
-            with contextlib.suppress(BlockingIOError):
-                while chunk := os.read(output, _CHUNK_BYTES):
-                    if len(kept) < _KEPT_CHUNKS * _CHUNK_BYTES:
-                        kept.extend(chunk)
-                    else:
-                        tail.append(chunk)
+            for stream in streams:
+                stream.drain()
             if ended:
                 break
             time.sleep(0.02)
         _end_descendants()
-        return {"status": process.returncode, "output": b"".join((kept, *tail)).decode(errors="replace")}
+        return {"status": process.returncode, "output": "\n".join(stream.text() for stream in streams)}
 
 
 def _die(*_: object) -> None:

@@ -14,6 +14,10 @@ from railwatch.util.units import MIB
 from railwatch.v1 import probe_pb2 as pb
 
 _ON_SOCKETS = "NCCL fell back from RDMA to sockets"
+_WITHOUT_GPUDIRECT = (
+    "NCCL's RDMA traffic went through host memory, without GPUDirect RDMA. "
+    "Check that nvidia-peermem or DMA-BUF is available, and NCCL_NET_GDR_LEVEL"
+)
 
 
 def backend_of(check: Check, targets: Sequence[Target]) -> pb.Backend.ValueType:
@@ -83,6 +87,8 @@ def read_collective(
         return
     if any(error.kind is FailureKind.SOCKETS for error in result.errors):
         result.notes.append(_ON_SOCKETS)
+    if any(each.collective.without_gpudirect for each in measurements):
+        result.notes.append(_WITHOUT_GPUDIRECT)
     result.sizes = _slowest_by_size(collective.sizes(task), measurements)
     if result.errors:
         result.values[""] = 0.0

@@ -75,6 +75,8 @@ def _result(key: tuple[str, int, int], group: list[pb.Measurement]) -> ProbeResu
         text = f"{_values_text(worst)}, CPU-limited"
     else:
         text = _values_text(worst)
+    if indirect := {each.node for each in group if each.collective.without_gpudirect}:
+        text += f", without GPUDirect RDMA on {hostlist.compress(sorted(indirect, key=natural))}"
     name = probe_name(worst)
     return ProbeResult(
         key, name, nodes, where, text, bool(worst.error), worst.finished_unix_s, worst.simulated

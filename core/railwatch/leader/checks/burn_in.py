@@ -15,6 +15,7 @@ from railwatch.errors import RailwatchError
 from railwatch.leader.checks.tester import START_UP_S, NotTested, Tester
 from railwatch.runtime.tasks import all_of
 from railwatch.util import hostlist
+from railwatch.util.names import natural
 from railwatch.v1 import control_pb2, fault_pb2
 from railwatch.v1 import probe_pb2 as pb
 
@@ -123,7 +124,7 @@ def _excuse_shared_errors(tester: Tester) -> None:
             lanes = {port.label: lane for lane, port in tester.targets[found.node].ports.items()}
             alike[layout.above[found.node][0], lanes.get(found.device, found.device)].append(found)
     for (rack, lane), shared in alike.items():
-        nodes = tuple(sorted({found.node for found in shared}))
+        nodes = tuple(sorted({found.node for found in shared}, key=natural))
         if len(nodes) < 2 or 2 * len(nodes) <= len(layout.racks[rack]):
             continue
         summary = f"Most nodes of the rack had errors on {lane}, so they may share a cause. {shared[0].text}"
