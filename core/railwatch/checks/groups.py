@@ -4,10 +4,13 @@ import math
 import random
 import statistics
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from railwatch.checks.plan import Check, GroupLevel
 from railwatch.checks.search.layout import Layout
 from railwatch.checks.search.metric import Reference
+from railwatch.checks.targets import Target, by_hardware
+from railwatch.topology.graph import Topology
 from railwatch.util.text import digits
 
 _CLUSTER = "the cluster"
@@ -22,10 +25,17 @@ def groups_of(check: Check, layout: Layout, seed: object) -> tuple[dict[str, lis
         GroupLevel.BLOCK: layout.blocks,
         GroupLevel.CLUSTER: {_CLUSTER: list(layout.above)},
     }
+    return draw(check, pools[check.level], seed)
+
+
+def draw(
+    check: Check, pools: Mapping[str, list[str]], seed: object
+) -> tuple[dict[str, list[str]], dict[str, str]]:
+    """A group of the check's size from each pool. Returns the same as `groups_of`."""
     rng = random.Random(str(seed))
     groups = {}
     skipped: dict[str, str] = {}
-    for name, nodes in pools[check.level].items():
+    for name, nodes in pools.items():
         count = min(len(nodes), check.most_nodes or len(nodes))
         if check.models and count:
             # Training needs a power of two.
@@ -43,6 +53,27 @@ def groups_of(check: Check, layout: Layout, seed: object) -> tuple[dict[str, lis
     return groups, skipped
 
 
+class Shape(NamedTuple):
+    """Only groups of one shape are peers. Traffic that leaves a rack or an NVLink domain is slower."""
+
+    hardware: str
+    nodes: int
+    racks: int
+    nvlink_domains: int
+
+
+def shapes_of(planned: Mapping[str, Sequence[Target]], topology: Topology) -> dict[str, Shape]:
+    """By group. A group's nodes all have the same hardware."""
+    classes = by_hardware([target for group in planned.values() for target in group])
+    hardware = {target.name: name for name, own in classes.items() for target in own}
+    shapes = {}
+    for name, group in planned.items():
+        racks = Layout(topology, [target.name for target in group]).racks
+        domains = {device.nvlink_domain for target in group for device in target.inventory.devices} - {""}
+        shapes[name] = Shape(hardware[group[0].name], len(group), len(racks), len(domains))
+    return shapes
+
+
 def shortfall(
     own: Mapping[int, float],
     peers: Sequence[Mapping[int, float]],
@@ -52,7 +83,7 @@ def shortfall(
 ) -> str:
     """How a group falls short, or empty if it does not. Results are by message size.
 
-    `peers` has every group of as many nodes, including this one. One size is often low by chance, so a
+    `peers` has every group of the same shape, including this one. One size is often low by chance, so a
     group falls short only at its largest size, or at half of its sizes.
     """
     peer_medians = {}

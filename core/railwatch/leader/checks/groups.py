@@ -23,6 +23,8 @@ from railwatch.v1 import probe_pb2 as pb
 # Both are our choice. The loss that is allowed is the same as for collectives on accelerators.
 _TRAINING_TIMEOUT_S = 3600.0
 _TRAINING_ALLOWED_LOSS = 0.1
+# Our choice: how often a group's test is tried if a worker dies in it.
+_ATTEMPTS = 3
 # A collective, or the name of a model to train.
 _Workload: TypeAlias = "pb.CollectiveKind.ValueType | str"
 
@@ -108,6 +110,7 @@ class _Benchmark:
         # Both by group.
         self._results: dict[str, list[TestResult]] = defaultdict(list)
         self._training: dict[str, pb.Training] = {}
+        self._shapes = groups.shapes_of(planned, tester.topology)
         # The groups that have nothing to be compared with.
         self.without_reference: dict[str, None] = {}
 
@@ -121,24 +124,41 @@ class _Benchmark:
             self._conclude()
 
     async def _round(self, names: list[str]) -> None:
-        if names:
-            self._tester.begin_round(len(names))
-            await all_of(map(self._measure, names))
+        """A test in which a worker died says nothing about the group, and is done again."""
+        crashes: dict[str, dict[str, str]] = {name: {} for name in names}
+        for _ in range(_ATTEMPTS):
+            if crashes:
+                self._tester.begin_round(len(crashes))
+                errors = await all_of(map(self._measure, crashes))
+                crashes = {name: own for name, own in zip(crashes, errors, strict=True) if own}
+        for name, own in crashes.items():
+            node, cause = next(iter(own.items()))
+            for target in self._planned[name]:
+                self._tester.outcome.add_gap(
+                    target.name, f"{self._test}: the worker on {node} failed: {cause}"
+                )
 
-    async def _measure(self, name: str) -> None:
+    async def _measure(self, name: str) -> dict[str, str]:
+        """Returns the errors of the workers that died, by node."""
         group = self._planned[name]
         try:
             if isinstance(self._workload, str):
                 results = await self._train(name, self._workload)
             else:
                 results = await self._tester.collective(self._test, group, self._workload)
-            self._results[name] += results
         except NotTested as cause:
             for target in group:
                 if target.name != cause.node:
                     self._tester.outcome.add_gap(
                         target.name, f"{self._test}: {cause.node} could not take part"
                     )
+            return {}
+        errors: dict[str, str] = {}
+        for result in results:
+            errors |= result.worker_errors
+            if not result.worker_errors:
+                self._results[name].append(result)
+        return errors
 
     async def _train(self, name: str, model: str) -> list[TestResult]:
         group = self._planned[name]
@@ -148,8 +168,15 @@ class _Benchmark:
             pb.PROBE_TRAINING, group, pb.ProgramTask(model=model, timeout_s=timeout_s)
         )
         measurements, _ = await self._tester.perform(round_, result, timeout_s)
-        result.errors += (failure_of(each, each.node) for each in measurements if each.error)
-        if result.errors:
+        for each in measurements:
+            if each.error_source == pb.ERROR_SOURCE_WORKER:
+                result.worker_errors.setdefault(each.node, each.error)
+            elif each.error:
+                result.errors.append(failure_of(each, each.node))
+        if result.worker_errors:
+            # The other nodes fail, or time out, because that one has gone.
+            result.errors.clear()
+        elif result.errors:
             result.values[""] = 0.0
         elif measurements:
             slowest = max((each.training for each in measurements), key=lambda each: each.step_s)
@@ -194,7 +221,8 @@ class _Benchmark:
         for size in result.sizes:
             if value := self._tester.baseline.get(result.key._replace(message_bytes=size)):
                 baseline[size] = value
-        first_results = (own[0] for own in self._results.values())
+        shape = self._shapes[name]
+        first_results = (own[0] for other, own in self._results.items() if self._shapes[other] == shape)
         peers = [each.sizes for each in first_results if each.key == result.key and not each.errors]
         has_threshold = check.least_busbw_gbyte_per_s or check.least_mfu or check.longest_step_s
         if len(peers) < 2 and not baseline and not has_threshold:

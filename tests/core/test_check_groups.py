@@ -1,0 +1,68 @@
+"""Whole groups are compared only with their like, and a worker that dies is never the group's failure."""
+
+from pathlib import Path
+
+import pytest
+
+from railwatch.checks.plan import Check, GroupLevel, Method
+from railwatch.leader.checks import groups
+from railwatch.topology.formats import detect
+from railwatch.v1 import probe_pb2 as pb
+from tests.core.test_check_coverage import Bench, target
+
+NAMES = [f"n{number}" for number in range(1, 13)]
+# Three blocks of four nodes. The last is spread over two racks.
+RACKS = {"l1": "n[1-4]", "l2": "n[5-8]", "l3": "n[9-10]", "l4": "n[11-12]"}
+BLOCKS = {"b1": "l1", "b2": "l2", "b3": "l[3-4]", "top": "b[1-3]"}
+TREE = "".join(f"SwitchName={name} Nodes={nodes}\n" for name, nodes in RACKS.items())
+TREE += "".join(f"SwitchName={name} Switches={below}\n" for name, below in BLOCKS.items())
+
+
+class Trainer(Bench):
+    """A step takes 1 s, or 2 s in a group that has the `slow` node. The worker on n1 dies `crashes` times."""
+
+    def __init__(self, slow="", crashes=0, targets=None):
+        check = Check("t", Method.GROUPS, level=GroupLevel.BLOCK, models=("m",), retries=False)
+        super().__init__(
+            targets or map(target, NAMES), check, topology=detect.load(Path("t"), lambda _: TREE)
+        )
+        self.slow = slow
+        self.crashes = crashes
+
+    async def perform(self, round_, result, timeout_s):
+        if "n1" in round_ and self.crashes:
+            self.crashes -= 1
+            died = pb.Measurement(node="n1", error="killed", error_source=pb.ERROR_SOURCE_WORKER)
+            return [pb.Measurement(node="n2", error="connection reset"), died], None
+        return [pb.Measurement(training={"step_s": 2 if self.slow in round_ else 1})], None
+
+    async def slow_groups(self):
+        await groups.run(self)
+        return [verdict.id for verdict in self.outcome.verdicts]
+
+
+@pytest.mark.parametrize(("slow", "named"), [("n5", ["b2"]), ("n9", [])])
+async def test_a_group_over_more_racks_has_no_peer(slow, named):
+    bench = Trainer(slow)
+    assert await bench.slow_groups() == named
+    assert bench.outcome.notes[0].startswith("b3: there is no peer")
+
+
+async def test_a_group_over_more_nvlink_domains_has_no_peer():
+    targets = [target(name) for name in NAMES[:8]]
+    for each, domain in zip(targets, "aaaabbcc", strict=True):
+        each.inventory.devices.add(nvlink_domain=domain)
+    assert await Trainer("n5", targets=targets).slow_groups() == []
+
+
+async def test_a_test_whose_worker_died_is_done_again():
+    bench = Trainer(crashes=2)
+    assert await bench.slow_groups() == []
+    assert (bench.outcome.rounds, bench.outcome.status("n1")) == ([3, 1, 1], "passed")
+
+
+async def test_a_worker_that_always_dies_leaves_its_group_untested():
+    bench = Trainer(crashes=99)
+    assert await bench.slow_groups() == []
+    assert [bench.outcome.status(name) for name in ("n1", "n2", "n5")] == ["skipped", "skipped", "passed"]
+    assert bench.outcome.reasons("n2") == ["training m: the worker on n1 failed: killed"]
