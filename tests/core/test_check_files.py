@@ -172,7 +172,7 @@ def test_yaml_in_flow_style_is_not_taken_for_json(tmp_path):
 def test_a_manifest_and_a_topology_may_be_any_valid_json(tmp_path):
     job = {"kind": "Job", "metadata": {"name": "job-$RUN_ID"}, "note": "\U0001f319"}
     (tmp_path / "job").write_text(json.dumps(job, indent="\t"))
-    (made,) = json.loads(json.dumps(manifest.objects(Launch(tmp_path / "job"), "r1", ["a"])))
+    (made,) = json.loads(json.dumps(manifest.objects(Launch(tmp_path / "job"), "r1", [], {})))
     assert (made["metadata"]["name"], made["note"]) == ("job-r1", job["note"])
     switches = [{"switch": "s", "nodes": "n[1-2]"}]
     text = json.dumps([{"topology": "\U0001f319", "tree": {"switches": switches}}], indent="\t")
@@ -194,11 +194,12 @@ def test_parameters_are_data_in_a_manifest(tmp_path):
     (tmp_path / "job.yaml").write_text(text)
     hostile = '"\n---\nkind: Secret $N'
     (job,) = manifest.objects(
-        Launch(tmp_path / "job.yaml", parameters={"N": "2", "TEXT": hostile}), "r1", ["a"]
+        Launch(tmp_path / "job.yaml", parameters={"N": "2", "TEXT": hostile}), "r1", [], {}
     )
     assert job["spec"] == {"n": 2, "quoted": "2", "run": f"echo $HOME {hostile}"}
     assert job["metadata"] == {"name": "job-r1", "labels": {"railwatch/run": "r1"}}
-    assert manifest.values(Launch(parameters={"a.b": "x,c=d", "a.n": "3"})) == {"a": {"b": "x,c=d", "n": 3}}
+    values = manifest.values(Launch(parameters={"a.b": "x,c=d", "a.n": "3"}), "r1", [], {})
+    assert values["a"] == {"b": "x,c=d", "n": 3}
 
 
 @pytest.mark.parametrize(

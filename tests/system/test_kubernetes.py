@@ -1,4 +1,6 @@
-"""The launcher, with real kubectl, helm and API server. No pod runs: the test labels the nodes."""
+"""The launcher, with real kubectl, helm and API server. No pod runs: the test labels the nodes, and
+sets the status of pods. There is no broker.
+"""
 
 import json
 import os
@@ -16,8 +18,22 @@ from tests.support.waiting import until
 pytestmark = [pytest.mark.hosts, pytest.mark.timeout(300)]
 
 LABEL = "site/result"
+K2 = "k2.zone.example"
 HOSTILE = 'a,b={{ fail "no" }} "\n---\nkind: Secret'
 CONFIG_MAP = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: %s}\ndata:\n  text: %s\n"
+JOB = """\
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: check-{{ .Values.RUN_ID }}
+  annotations: {told: "{{ .Values.NODE_COUNT }} {{ .Values.NODES }}"}
+spec:
+  template:
+    spec:
+      nodeName: {{ .Values.pod.host }}
+      restartPolicy: Never
+      containers: [{name: c, image: i}]
+"""
 
 
 class Kubernetes:
@@ -61,14 +77,20 @@ class Kubernetes:
         }
         self.environment = paths | {"NO_PROXY": "127.0.0.1"}
         until(lambda: self.kubectl("get", "namespace", "default", check=False), 120, "the API server's start")
-        for node in ("k1", "k2", "k3"):
-            document = {
-                "apiVersion": "v1",
-                "kind": "Node",
-                "metadata": {"name": node, "labels": {LABEL: "pass"}},
-            }
-            self.kubectl("create", "-f", "-", input=json.dumps(document))
-        cluster.broker()
+        nodes = [
+            {"apiVersion": "v1", "kind": "Node", "metadata": {"name": node, "labels": {LABEL: "pass"}}}
+            for node in ("k1", K2, "k3")
+        ]
+        self.create(*nodes, {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}})
+
+    def create(self, *items):
+        self.kubectl(
+            "create", "-f", "-", input=json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+        )
+
+    def set_status(self, kind, name, status):
+        patch = json.dumps({"status": status})
+        self.kubectl("patch", kind, name, "--subresource=status", "--type=merge", "-p", patch)
 
     def kubectl(self, *words, check=True, **options):
         return subprocess.run(
@@ -111,7 +133,7 @@ def test_a_manifest_is_launched_judged_by_fresh_labels_and_removed(kubernetes):
     assert [each["spec"]["completions"] for each in things.values()] == [2]
     assert kubernetes.kubectl("get", "nodes", "-l", LABEL, "-o", "name") == "node/k3\n"
     kubernetes.kubectl("label", "node", "k1", f"{LABEL}=pass")
-    kubernetes.kubectl("label", "node", "k2", f"{LABEL}=crash")
+    kubernetes.kubectl("label", "node", K2, f"{LABEL}=crash")
     assert kubernetes.ending(leader) == (1, ["passed", "failed", "skipped"], None) and not kubernetes.things()
 
     # The last run's pass is not believed.
@@ -135,3 +157,42 @@ def test_a_chart_is_installed_with_its_values_and_removed_on_a_cancel(kubernetes
     assert made["data"] == {"text": HOSTILE}
     leader.send_signal(signal.SIGINT)
     assert kubernetes.ending(leader) == (2, ["skipped"] * 3, "interrupted") and not kubernetes.things()
+
+    # A release for each node. One's pod cannot start, which is reported without a wait for the timeout.
+    (chart / "map.yaml").write_text(JOB)
+    split = "health_check_params { name: 'NODES_PER_LAUNCH' value: '1' }"
+    pinned = "health_check_params { name: 'pod.host' value: '$NODE0' }"
+    leader = kubernetes.lead(f"helm_config {{ chart: 'chart' }} {split} {pinned}")
+
+    def jobs():
+        found = [each for (kind, _), each in kubernetes.things().items() if kind == "Job"]
+        return len(found) == 2 and {each["spec"]["template"]["spec"]["nodeName"]: each for each in found}
+
+    by_node = until(jobs, 60, "a release for each node")
+    assert {node: job["metadata"]["annotations"]["told"] for node, job in by_node.items()} == {
+        "k1": "1 k1",
+        K2: f"1 {K2}",
+    }
+    job = by_node[K2]
+    owner = {"apiVersion": "batch/v1", "kind": "Job"} | {key: job["metadata"][key] for key in ("name", "uid")}
+    metadata = {"name": "p", "ownerReferences": [owner]}
+    kubernetes.create(
+        {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": job["spec"]["template"]["spec"]}
+    )
+    waiting = {"waiting": {"reason": "ErrImageNeverPull", "message": "not present"}}
+    container = {
+        "name": "c",
+        "image": "i",
+        "imageID": "",
+        "ready": False,
+        "restartCount": 0,
+        "state": waiting,
+    }
+    kubernetes.set_status("pod", "p", {"containerStatuses": [container]})
+    kubernetes.kubectl("label", "node", "k1", f"{LABEL}=pass")
+    assert (
+        kubernetes.ending(leader) == (2, ["passed", "skipped", "skipped"], None) and not kubernetes.things()
+    )
+    report = json.loads((kubernetes.cluster.folder / "report.json").read_text())
+    assert report["targets"][1]["reason"] == "Pod p cannot start: ErrImageNeverPull: not present"
+    assert not report["culprits"]

@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import yaml
 
+from railwatch.checks.launches import Node
 from railwatch.checks.plan import Launch
 from railwatch.errors import RailwatchError
 from railwatch.files import documents
@@ -15,16 +16,38 @@ from railwatch.files.yaml_tree import syntax_errors
 from railwatch.util.units import MIB
 
 RUN_LABEL = "railwatch/run"
+# The one variable that is a list, for a node affinity.
+_LIST = "NODE_HOSTNAMES"
 _REFERENCE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
 _NUMBER_OR_BOOLEAN = re.compile(r"0|-?[1-9][0-9]{0,17}|true|false")
 
 
-def objects(launch: Launch, run_id: str, nodes: Sequence[str]) -> list[dict[str, Any]]:
+def _variables(launch: Launch, run_id: str, nodes: Sequence[Node], own: Mapping[str, str]) -> dict[str, str]:
+    """What a launch is told. The plan's parameters may refer to the rest. As in the scanner, they cannot
+    override the variables that are the launch's `own`.
+    """
+    known = {
+        "RUN_ID": run_id,
+        "NODES": ",".join(node.name for node in nodes),
+        "NODE_COUNT": str(len(nodes)),
+    }
+    if launch.is_split:
+        known["JOB_NAME"] = f"railwatch-{run_id}"
+    known |= own
+    return known | {name: _filled(value, known) for name, value in launch.parameters.items()} | dict(own)
+
+
+def _filled(text: str, known: Mapping[str, str]) -> str:
+    return _REFERENCE.sub(lambda found: known.get(found[1] or found[2], found[0]), text)
+
+
+def objects(
+    launch: Launch, run_id: str, nodes: Sequence[Node], own: Mapping[str, str]
+) -> list[dict[str, Any]]:
     """`$NAME` and `${NAME}` are replaced within scalars. Other names stay, for the containers' own shells."""
     assert launch.manifest
     path = launch.manifest
-    known = {"RUN_ID": run_id, "NODES": ",".join(nodes), "NODE_COUNT": str(len(nodes))}
-    known |= launch.parameters
+    known = _variables(launch, run_id, nodes, own)
 
     class Loader(yaml.SafeLoader):
         # Kubernetes takes a time as its text.
@@ -34,7 +57,9 @@ def objects(launch: Launch, run_id: str, nodes: Sequence[str]) -> list[dict[str,
         }
 
     def text(loader: yaml.SafeLoader, node: yaml.ScalarNode) -> object:
-        filled = _REFERENCE.sub(lambda found: known.get(found[1] or found[2], found[0]), node.value)
+        if node.value in (f"${_LIST}", f"${{{_LIST}}}"):
+            return [each.hostname for each in nodes]
+        filled = _filled(node.value, known)
         # Unquoted, a reference can stand for a number or a boolean.
         if filled != node.value and not node.style and _NUMBER_OR_BOOLEAN.fullmatch(filled):
             return yaml.safe_load(filled)
@@ -62,13 +87,15 @@ def objects(launch: Launch, run_id: str, nodes: Sequence[str]) -> list[dict[str,
     return listed
 
 
-def values(launch: Launch) -> dict[str, Any]:
+def values(launch: Launch, run_id: str, nodes: Sequence[Node], own: Mapping[str, str]) -> dict[str, Any]:
     """For Helm. A dot in a name nests it, as in `--set`; numbers and booleans are typed as there."""
-    root: dict[str, Any] = {}
-    for name, value in launch.parameters.items():
+    root: dict[str, Any] = {_LIST: [node.hostname for node in nodes]}
+    for name, value in _variables(launch, run_id, nodes, own).items():
         *tables, key = name.split(".")
         table = root
         for each in tables:
-            table = table.setdefault(each, {})
+            if not isinstance(table.get(each), dict):
+                table[each] = {}
+            table = table[each]
         table[key] = yaml.safe_load(value) if _NUMBER_OR_BOOLEAN.fullmatch(value) else value
     return root

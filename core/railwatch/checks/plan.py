@@ -36,6 +36,14 @@ class Launch:
     version: str = ""
     flags: tuple[str, ...] = ()
     parameters: dict[str, str] = field(default_factory=dict)
+    # With neither of these, one launch has all the nodes.
+    nodes_per_launch: int = 0
+    # Benchmarks or models. Each is launched on each group of the check's level.
+    workloads: tuple[str, ...] = ()
+
+    @property
+    def is_split(self) -> bool:
+        return bool(self.nodes_per_launch or self.workloads)
 
 
 @dataclass(frozen=True)
@@ -99,6 +107,10 @@ class Plan:
     def is_of_one_port(self) -> bool:
         """Whether it is `check link`, whose other nodes are only partners."""
         return self.checks[0].method is Method.LINK
+
+    @property
+    def needs_agents(self) -> bool:
+        return any(check.method is not Method.KUBERNETES for check in self.checks)
 
 
 BUILT_IN = ("quick", "burn-in")

@@ -30,6 +30,7 @@ _CHECKS = {
     hr.HEALTH_CHECK_NEMO_PERFORMANCE: (Method.GROUPS, Reach.ALL, (_PERFORMANCE,)),
 }
 _CONFIG: Final = "performance_health_check_config"
+_PER_LAUNCH = "NODES_PER_LAUNCH"
 _LABEL = re.compile(
     r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII
 )
@@ -110,7 +111,7 @@ def _check(given: hr.Check, folder: Path) -> Check:
         values[parameter.name] = parameter.value
     _require(method is Method.GROUPS or not given.HasField(_CONFIG), _CONFIG, f"{name} takes no {_CONFIG}")
     if given.WhichOneof("launcher"):
-        return replace(check, method=Method.KUBERNETES, launch=_launch(given, values, folder))
+        return _on_kubernetes(check, given, values, folder)
     fields: dict[str, Any] = {}
     kind: str = method
     if method is Method.GROUPS:
@@ -158,39 +159,68 @@ def _groups(given: hr.Check, name: str, folder: Path) -> dict[str, Any]:
         "baseline": folder / config.baseline_file if config.baseline_file else None,
     }
     _require("\0" not in config.baseline_file, "baseline_file", "baseline_file is not a path")
-    models = config.nemo_performance_health_check_config.models
-    benchmarks = config.nccl_performance_health_check_config.benchmarks
+    workloads = _workloads(given)
     wanted = (
         "nemo_performance_health_check_config.models"
         if trains
         else "nccl_performance_health_check_config.benchmarks"
     )
-    _require(models if trains else benchmarks, _CONFIG, f"{name} needs {wanted}")
-    for model in models:
-        _require(is_name(model), model, f"{quoted(model)} is not a model's name")
-    for benchmark in benchmarks:
+    is_launched = given.WhichOneof("launcher")
+    _require(workloads, _CONFIG, f"{name} needs {wanted}")
+    for workload in workloads:
+        # A launched workload is the site's, and so are the benchmarks that it has.
+        if trains or is_launched:
+            noun = "model" if trains else "benchmark"
+            _require(is_name(workload), workload, f"{quoted(workload)} is not a {noun}'s name")
+            continue
         try:
-            fields["collectives"] = (*fields.get("collectives", ()), parameters.benchmark(benchmark))
+            fields["collectives"] = (*fields.get("collectives", ()), parameters.benchmark(workload))
         except RailwatchError as error:
-            raise _Problem(benchmark, f"a benchmark {error}, not {quoted(benchmark)}") from None
+            raise _Problem(workload, f"a benchmark {error}, not {quoted(workload)}") from None
     if trains:
-        fields["models"] = tuple(models)
+        fields["models"] = workloads
     return fields
+
+
+def _workloads(given: hr.Check) -> tuple[str, ...]:
+    config = given.performance_health_check_config
+    if given.name == hr.HEALTH_CHECK_NEMO_PERFORMANCE:
+        return tuple(config.nemo_performance_health_check_config.models)
+    return tuple(config.nccl_performance_health_check_config.benchmarks)
+
+
+def _on_kubernetes(check: Check, given: hr.Check, values: dict[str, str], folder: Path) -> Check:
+    launcher = given.WhichOneof("launcher") or ""
+    # A group's result can be its workload's own.
+    _require(
+        given.result_label or given.HasField(_CONFIG),
+        launcher,
+        f"a check with {launcher} needs a result_label: the node label that has the result",
+    )
+    size = values.get(_PER_LAUNCH)
+    launch = _launch(given, {key: value for key, value in values.items() if key != _PER_LAUNCH}, folder)
+    if given.HasField(_CONFIG):
+        _require(size is None, _PER_LAUNCH, f"{_CONFIG} gives each group a launch: leave out {_PER_LAUNCH}")
+        _require(
+            not given.performance_health_check_config.baseline_file,
+            "baseline_file",
+            f"a check with {launcher} only passes or fails, so it takes no baseline_file",
+        )
+        check = replace(check, **_groups(given, hr.Name.Name(given.name), folder))
+        launch = replace(launch, workloads=_workloads(given))
+    if size is not None:
+        _require(
+            re.fullmatch(r"[1-9][0-9]{0,4}", size.strip()),
+            _PER_LAUNCH,
+            f"{_PER_LAUNCH} must be a whole number from 1 to 99,999, not {quoted(size)}",
+        )
+        launch = replace(launch, nodes_per_launch=int(size))
+    return replace(check, method=Method.KUBERNETES, launch=launch)
 
 
 def _launch(given: hr.Check, values: dict[str, str], folder: Path) -> Launch:
     field = given.WhichOneof("launcher") or ""
     helm = given.helm_config
-    _require(
-        given.result_label,
-        field,
-        f"a check with {field} needs a result_label: the node label that has the result",
-    )
-    _require(
-        not given.HasField(_CONFIG),
-        _CONFIG,
-        f"with {field}, the workload forms its own groups: leave out {_CONFIG}",
-    )
     for key in values:
         _require(
             re.fullmatch(r"[A-Za-z_][\w-]*(\.[A-Za-z_][\w-]*)*", key, re.ASCII),
@@ -205,7 +235,7 @@ def _launch(given: hr.Check, values: dict[str, str], folder: Path) -> Launch:
     if field == "yaml_file":
         launch = Launch(manifest=folder / given.yaml_file.replace("\0", " "), parameters=values)
         try:
-            manifest.objects(launch, "", [])
+            manifest.objects(launch, "", [], {})
         except RailwatchError as error:
             raise _Problem(field, str(error)) from None
         return launch

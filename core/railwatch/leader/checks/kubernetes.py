@@ -1,157 +1,110 @@
-"""A check that is a workload on Kubernetes, launched by the leader's own kubectl or helm."""
+"""A check that is a workload on Kubernetes: launches it round by round, and waits for its results."""
 
 import asyncio
-import contextlib
 import itertools
-import json
-import shutil
-from collections.abc import AsyncIterator, Sequence
-from typing import Any
+import time
+from collections.abc import Iterable, Mapping, Sequence
 
-from railwatch.checks import manifest
-from railwatch.checks.outcome import Outcome, PassedTest
-from railwatch.checks.plan import Launch
-from railwatch.checks.search.verdicts import Defect, Verdict
-from railwatch.checks.trials import TestResult
+from railwatch.checks import launches
+from railwatch.checks.launch_results import LaunchResults
+from railwatch.checks.launches import Node, Share
+from railwatch.checks.outcome import Outcome
+from railwatch.checks.workload import Listing
 from railwatch.errors import RailwatchError
-from railwatch.runtime.commands import run_command
-from railwatch.util.text import clean, quoted
+from railwatch.leader.checks.kubectl import Client, Release
+from railwatch.runtime.tasks import all_of
+from railwatch.topology.graph import Topology
 
 TIMEOUT_S = 600.0
 _POLL_S = 2.0
-_COMMAND_S = 180.0
-# Of `helm install`'s flags, those that say where the release is, and kubectl's name for any that it needs.
-_DESTINATION_FLAGS = {
-    "-n": "",
-    "--namespace": "",
-    "--kube-context": "--context",
-    "--kubeconfig": "--kubeconfig",
-}
 
 
-def require_tools(launch: Launch) -> None:
-    for tool in ("kubectl", "helm") if launch.chart else ("kubectl",):
-        if not shutil.which(tool):
-            raise RailwatchError(f"this plan launches a check on Kubernetes, and {tool} is not in PATH")
-
-
-async def run(outcome: Outcome, run_id: str, nodes: Sequence[str]) -> None:
-    launch = outcome.check.launch
-    label = outcome.check.result_label
-    kubectl = ["kubectl", *_destination_flags(launch, for_kubectl=True)]
-    known = await _labels(kubectl, label)
-    for node in nodes:
-        if node not in known:
-            outcome.skip_unavailable(node, "unreachable: Kubernetes has no such node")
-    wanted = [node for node in nodes if node in known]
-    if not wanted:
+async def run(outcome: Outcome, run_id: str, names: Sequence[str], topology: Topology, seed: int) -> None:
+    check = outcome.check
+    client = Client(check.launch)
+    nodes, unmatched = launches.match_nodes(names, await client.nodes())
+    for name, reason in unmatched.items():
+        outcome.skip_unavailable(name, f"unreachable: {reason}")
+    if not nodes:
         return
-    # A label that a node has now is from an earlier run.
-    if stale := [node for node in wanted if known[node] is not None]:
-        await _command(*kubectl, "label", "nodes", *stale, f"{label}-")
-    outcome.rounds.append(len(wanted))
-    waiting = set(wanted)
+    rounds, skipped = launches.rounds_of(check, nodes, topology, seed, lambda name: name in outcome.passes)
+    outcome.skipped |= skipped
+    numbers = itertools.count(1)
+    unlaunched = "the check ended before this node's launch"
     try:
-        async with _launched(launch, kubectl, run_id, wanted):
-            while waiting:
-                for node, value in (await _labels(kubectl, label)).items():
-                    if node in waiting and value is not None:
-                        waiting.remove(node)
-                        _add_result(outcome, node, value)
-                if waiting:
-                    await asyncio.sleep(_POLL_S)
-    finally:
-        for node in waiting:
-            outcome.skip_unavailable(node, f"the workload did not set the label {label}")
-
-
-def _add_result(outcome: Outcome, node: str, value: str) -> None:
-    label = outcome.check.result_label
-    outcome.add_result(TestResult(1, label, (node,), {"": float(value == "pass")}))
-    if value == "pass":
-        outcome.passes[node].add(PassedTest(label, ""))
-    else:
-        # What the workload tested, and so whether the hardware is to blame, is not known here.
-        outcome.verdicts.append(
-            Verdict(
-                "node",
-                node,
-                label,
-                f"The workload set {label} to {quoted(value)}",
-                (node,),
-                defect=Defect.SETUP,
-            )
-        )
-
-
-@contextlib.asynccontextmanager
-async def _launched(
-    launch: Launch, kubectl: list[str], run_id: str, nodes: Sequence[str]
-) -> AsyncIterator[None]:
-    """It only creates, and removes only what it created, even when it is cancelled on the way."""
-    release = f"railwatch-{run_id}"
-    if launch.manifest:
-        document = {"apiVersion": "v1", "kind": "List", "items": manifest.objects(launch, run_id, nodes)}
-        words = [*kubectl, "create", "-f", "-", "-o", "json"]
-    else:
-        document = manifest.values(launch)
-        version = [f"--version={launch.version}"] if launch.version else []
-        words = ["helm", "install", release, launch.chart, "-f", "-", *version, *launch.flags]
-    creating = asyncio.create_task(_execute(words, json.dumps(document, default=str)))
-    try:
-        status, _, errors = await asyncio.shield(creating)
-        if status:
-            raise RailwatchError(f"{words[0]}: {clean(errors.strip())}")
-        yield
-    finally:
-        # Of a list that is refused in part, the rest is created, and printed.
-        _, created, _ = await creating
-        try:
-            if launch.chart:
-                await _command(
-                    "helm", "uninstall", release, "--wait", "--ignore-not-found", *_destination_flags(launch)
+        for planned in rounds:
+            # A group that could not be tested once would only wait as long again.
+            shares = [
+                each for each in planned if not each.group or outcome.unavailable.isdisjoint(each.nodes)
+            ]
+            releases = []
+            for share in shares:
+                launch_id = f"{run_id}-{next(numbers)}" if check.launch.is_split else run_id
+                releases.append(
+                    Release(client, launch_id, [nodes[name] for name in share.nodes], share.variables)
                 )
-            elif created.strip():
-                await _command(*kubectl, "delete", "--ignore-not-found", "-f", "-", text=created)
-        except RailwatchError as error:
-            left = (
-                f"the release {release}"
-                if launch.chart
-                else f"the objects labeled {manifest.RUN_LABEL}={run_id}"
-            )
-            raise RailwatchError(f"remove {left} by hand: {error}") from None
+            if shares:
+                await _round(outcome, client, nodes, shares, releases)
+        unlaunched = "no node passed that could have been its partner"
+    finally:
+        for name in nodes.keys() - outcome.tested - outcome.skipped.keys():
+            outcome.skip_unavailable(name, unlaunched)
 
 
-def _destination_flags(launch: Launch, for_kubectl: bool = False) -> list[str]:
-    words = []
-    for word in launch.flags:
-        words += word.split("=", 1) if word.startswith("-") else [word]
-    flags = []
-    for flag, value in itertools.pairwise(words):
-        if flag not in _DESTINATION_FLAGS:
-            continue
-        name = _DESTINATION_FLAGS[flag] if for_kubectl else flag
-        if name:
-            flags.append(f"{name}={value}")
-    return flags
-
-
-async def _labels(kubectl: list[str], label: str) -> dict[str, str | None]:
-    nodes: list[dict[str, Any]] = json.loads(await _command(*kubectl, "get", "nodes", "-o", "json"))["items"]
-    return {node["metadata"]["name"]: node["metadata"].get("labels", {}).get(label) for node in nodes}
-
-
-async def _command(*words: str, text: str = "") -> str:
-    status, output, errors = await _execute(words, text)
-    if status:
-        raise RailwatchError(f"{words[0]}: {clean(errors.strip().rpartition(chr(10))[2])}")
-    return output
-
-
-async def _execute(words: Sequence[str], text: str) -> tuple[int | None, str, str]:
+async def _round(
+    outcome: Outcome,
+    client: Client,
+    nodes: Mapping[str, Node],
+    shares: Sequence[Share],
+    releases: Sequence[Release],
+) -> None:
+    label = outcome.check.result_label
+    members = [[nodes[name].name for name in share.nodes] for share in shares]
+    # A label that a node has now is from an earlier run or round.
+    if stale := sorted((await _labels(client, label)).keys() & set().union(*members)):
+        await client.remove_label(label, stale)
+    outcome.rounds.append(sum(1 if each.group else len(each.nodes) - len(each.partners) for each in shares))
+    results = LaunchResults(outcome, shares, nodes)
     try:
-        # In a session of its own, so that Ctrl-C does not stop it before it prints what it has created.
-        status, output, errors = await run_command(words, _COMMAND_S, stdin=text.encode(), own_session=True)
-    except TimeoutError:
-        return 1, "", f"no answer in {_COMMAND_S:.0f} s"
-    return status, output.decode(errors="replace"), errors.decode(errors="replace")
+        await all_of(release.create() for release in releases)
+        while True:
+            listing = await _listing(outcome, client, releases)
+            workloads = [
+                listing.workload(release.objects, own) for release, own in zip(releases, members, strict=True)
+            ]
+            to_stop = results.update(workloads, await _labels(client, label), time.monotonic())
+            if results.is_done:
+                break
+            await all_of(releases[index].remove() for index in to_stop)
+            await asyncio.sleep(_POLL_S)
+    finally:
+        results.end()
+        await _remove(releases)
+
+
+async def _listing(outcome: Outcome, client: Client, releases: Sequence[Release]) -> Listing:
+    try:
+        return await client.listing(each for release in releases for each in release.objects)
+    except RailwatchError as error:
+        if not outcome.check.result_label:
+            raise
+        # The labels still give the results, as to a user who may not list pods.
+        note = f"the workload's pods could not be watched: {error}"
+        if note not in outcome.notes:
+            outcome.notes.append(note)
+        return Listing(())
+
+
+async def _labels(client: Client, label: str) -> dict[str, str]:
+    return {node.name: node.labels[label] for node in await client.nodes() if label in node.labels}
+
+
+async def _remove(releases: Iterable[Release]) -> None:
+    """Neither one that cannot be removed, nor a timeout that comes now, leaves the others behind."""
+    removals = asyncio.gather(*(release.remove() for release in releases), return_exceptions=True)
+    try:
+        await asyncio.shield(removals)
+    finally:
+        errors = [error for error in await removals if error]
+    if errors:
+        raise RailwatchError("; ".join(map(str, errors)))

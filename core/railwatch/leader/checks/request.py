@@ -115,6 +115,6 @@ def options_of(nodes: str | None, force: bool, seed: int | None, baseline_path: 
 
 
 def require_nodes(planned: CheckRun) -> None:
-    if not planned.targets:
+    if planned.plan.needs_agents and not planned.targets:
         why = next((f": {node}: {cause}" for node, cause in planned.absent.items()), "")
         raise RailwatchError(f"there is no node to check{why}")

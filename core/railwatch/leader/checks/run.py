@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from railwatch.bus.connection import BrokerError
 from railwatch.bus.viewer import Viewer
 from railwatch.checks import baseline, live, report, reporting
 from railwatch.checks.baseline import Baseline
@@ -16,7 +17,7 @@ from railwatch.config import Config
 from railwatch.errors import RailwatchError, cause_of
 from railwatch.faults.model import Severity
 from railwatch.fleet.snapshot import Snapshot
-from railwatch.leader.checks import burn_in, dcgm, groups, kubernetes, link, search
+from railwatch.leader.checks import burn_in, dcgm, groups, kubectl, kubernetes, link, search
 from railwatch.leader.checks.tester import Tester
 from railwatch.leader.run import Run
 from railwatch.rpc.agent_client import CALL_TIMEOUT_S, NodeBusy, NodeError, NodeRefused, inventory_of
@@ -172,9 +173,8 @@ class CheckRun(Run):
         for node in self.busy:
             outcome.skip_busy(node, "busy: a job is running")
         idle = [node for node in self.named if node not in self.busy]
-        await _within(
-            outcome.check.timeout_s or kubernetes.TIMEOUT_S, outcome, kubernetes.run(outcome, self.id, idle)
-        )
+        work = kubernetes.run(outcome, self.id, idle, self.topology, self.options.seed)
+        await _within(outcome.check.timeout_s or kubernetes.TIMEOUT_S, outcome, work)
 
     async def _check_by_agents(self, tester: Tester) -> None:
         outcome = tester.outcome
@@ -260,7 +260,7 @@ async def plan(config: Config, wanted: Plan, options: CheckOptions) -> CheckRun:
     for check in wanted.checks:
         baseline_of(check, options)
         if check.method is Method.KUBERNETES:
-            kubernetes.require_tools(check.launch)
+            kubectl.require_tools(check.launch)
     viewer = Viewer(config)
     link_node, label = wanted.checks[0].port
     names = list(options.nodes)
@@ -274,7 +274,16 @@ async def plan(config: Config, wanted: Plan, options: CheckOptions) -> CheckRun:
     if link_node:
         names.insert(0, link_node)
     names = list(dict.fromkeys(names))
-    run = CheckRun(wanted, await viewer.locate(names), names, options)
+    try:
+        snapshot = await viewer.locate(names)
+    except BrokerError:
+        if wanted.needs_agents:
+            raise
+        # Kubernetes' scheduler knows which nodes are busy, and its labels carry the results.
+        snapshot = viewer.snapshot()
+    run = CheckRun(wanted, snapshot, names, options)
+    if not wanted.needs_agents:
+        run.absent.clear()
     if link_node:
         _require_port(run, link_node, label)
     return run
