@@ -171,7 +171,8 @@ assert (os.environ["NCCL_MNNVL_ENABLE"], os.environ["NCCL_IB_TC"]) == ("0", "106
 with open(os.environ["NCCL_DEBUG_FILE"], "w") as log:
     is_first = os.environ.get("OMPI_COMM_WORLD_RANK", os.environ.get("PMI_RANK", "0")) == "0"
     for piece in {[*PIECES, FOOTER]!r}:
-        print({channel_line(0, "receive", "IB/0")!r}, "noise", file=log, flush=True)
+        # A message of two lines, whose second no reader could tell from a piece of a row.
+        print({channel_line(0, "receive", "IB/0")!r}, "7", file=log, flush=True)
         if is_first:
             print(piece, end="", flush=True)
 """)
