@@ -8,7 +8,7 @@ OLD_TORCH := pytorch=2.4.1=cpu_generic*
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)
 KUBERNETES := $(CACHE)/railwatch-kubernetes
 
-.PHONY: run demo test test-vm test-hosts test-install chaos kubernetes slurm lint torch old-torch bench bench-vm protos codes examples screenshot pins
+.PHONY: run demo bytecode test test-vm test-hosts test-install chaos kubernetes slurm lint torch old-torch bench bench-vm protos codes examples screenshot pins
 
 run: $(VENV)/has-package
 	$(BIN)/railwatch up $(ARGS)
@@ -16,17 +16,24 @@ run: $(VENV)/has-package
 demo: $(VENV)/has-package
 	$(BIN)/railwatch demo $(ARGS)
 
-# Most of the time goes on waiting for heartbeats, so there are more workers than a small machine has cores.
-test: $(VENV)/has-test
-	$(BIN)/pytest --quiet --numprocesses 5 --dist worksteal $(ARGS)
+# The tests start hundreds of processes. Where Python may not write bytecode, as in many containers, each
+# would spend up to a third of its start on compiling the package.
+bytecode: $(VENV)/has-test
+	$(BIN)/python -m compileall -q -j 0 core agent monitor tui tests/support
+
+# Much of the time goes on waiting for heartbeats, so there are more workers than a small machine has cores.
+test: bytecode
+	$(BIN)/pytest --quiet --numprocesses 6 --dist worksteal $(ARGS)
 
 test-vm: $(VENV)/has-test
 	$(BIN)/pytest --quiet -m vm $(ARGS)
 
-test-hosts: $(VENV)/has-test
-	$(BIN)/pytest --quiet -m hosts $(ARGS)
+# ARGS may select tests of only one of the two kinds. Status 5 says that none was selected.
+test-hosts: bytecode
+	$(BIN)/pytest --quiet -m 'hosts and waits' --numprocesses 4 --dist worksteal $(ARGS) $(if $(ARGS),|| test $$? = 5)
+	$(BIN)/pytest --quiet -m 'hosts and not waits' $(ARGS) $(if $(ARGS),|| test $$? = 5)
 
-chaos: $(VENV)/has-test
+chaos: bytecode
 	RAILWATCH_CHAOS_ROUNDS=23 $(BIN)/pytest --quiet -rP -m hosts tests/chaos -k no_alert $(ARGS)
 
 # For the tests of the Kubernetes launcher.

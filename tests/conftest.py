@@ -1,4 +1,6 @@
 import contextlib
+import gc
+import os
 
 import hypothesis
 import pytest
@@ -13,9 +15,41 @@ from tests.support.roots import Root
 from tests.support.webhook import Webhook
 
 hypothesis.settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, max_examples=150
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=150,
+    # On a busy machine, it would fail a test whose examples are quick to make.
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("seeded")
+
+# The last part of a worker's share has only quick tests, so that the workers end together.
+_SLOW_PART = 0.7
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Mixes tests that wait for processes with tests that compute, so that no core is idle or swamped.
+
+    xdist gives each worker one stretch of the list to start with.
+    """
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0))
+    if not workers:
+        return
+    slow = [item for item in items if "cluster" in item.fixturenames]
+    quick = [item for item in items if "cluster" not in item.fixturenames]
+    place = {}
+    for group, part in ((slow, _SLOW_PART), (quick, 1)):
+        for index, item in enumerate(group):
+            place[item] = index % workers, part * index / len(group)
+    items.sort(key=place.get)
+
+
+def pytest_collection_finish():
+    """Each full garbage collection would otherwise walk every module and test again."""
+    gc.freeze()
 
 
 @pytest.fixture

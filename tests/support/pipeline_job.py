@@ -1,15 +1,31 @@
-"""One rank of a real two-stage, two-replica pipeline on CPU torch: RANK FOLDER SLOW_RANK HOW."""
+"""A real two-stage, two-replica pipeline on CPU torch: FOLDER SLOW_RANK HOW."""
 
+import os
 import sys
 import time
 from pathlib import Path
 
 import torch
+
+# The profiler would load this in each rank.
+import torch._inductor.config
 import torch.distributed as dist
 from torch.profiler import ProfilerActivity, profile, schedule
 
 MICRO_BATCHES, STEPS, WIDTH, WORK_S = 4, 3, 64, 0.06
-rank, folder, slow_rank, how = int(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), sys.argv[4]
+folder, slow_rank, how = Path(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
+
+
+def fork_ranks():
+    """Returns in each rank. To import torch takes longer than the job, so the four share one import."""
+    for rank in range(4):
+        if os.fork() == 0:
+            return rank
+    failed = any(os.wait()[1] for _ in range(4))
+    os._exit(failed)
+
+
+rank = fork_ranks()
 
 
 class Work(torch.autograd.Function):

@@ -1,7 +1,10 @@
 """Profiles written for the tests, in the forms of PyTorch's and Ascend's profilers."""
 
+import contextlib
 import gzip
 import json
+import os
+import signal
 import subprocess
 
 from tests.support import needs
@@ -69,18 +72,13 @@ def ascend(folder, rank, **files):
 
 def run_pipeline(folder, slow_rank, how):
     script = needs.REPOSITORY / "tests/support/pipeline_job.py"
-    ranks = [
-        subprocess.Popen(
-            [needs.torch_python(), script, str(rank), folder, str(slow_rank), how],
-            env={"GLOO_SOCKET_IFNAME": "lo"},
-        )
-        for rank in range(4)
-    ]
+    command = needs.torch_python(), script, folder, str(slow_rank), how
+    job = subprocess.Popen(command, env={"GLOO_SOCKET_IFNAME": "lo"}, process_group=0)
     try:
-        assert [each.wait(100) for each in ranks] == [0] * 4
+        assert job.wait(100) == 0
     finally:
-        for each in ranks:
-            each.kill()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(job.pid, signal.SIGKILL)
 
 
 def dumps(folder, **stages):
