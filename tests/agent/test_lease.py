@@ -63,7 +63,8 @@ async def test_unknown_means_busy(node, cause):
 
 async def test_a_job_revokes_the_lease_and_our_own_worker_does_not():
     node, round_ = healthy(), Round()
-    lease = Lease(lambda: node.view)
+    # So long that only the job can end it.
+    lease = Lease(lambda: node.view, duration_s=3600)
     lease.acquire("run", "a")
     await lease.begin("run", round_)
     lease.own(7, "")

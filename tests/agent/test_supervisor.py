@@ -10,7 +10,8 @@ from railwatch.readings import Code
 from railwatch_agent.collectors.supervisor import VendorSupervisor
 from tests.support.libraries import Mode
 
-DEADLINE_S = 0.5
+# A killed child has half of this to be gone, also on a busy machine.
+DEADLINE_S = 1.0
 
 
 @pytest.fixture

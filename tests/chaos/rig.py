@@ -73,7 +73,7 @@ class Rig:
             )
             self.set_clock(name, 0)
             self.launch(name)
-        await eventually(lambda: all(map(self.pager.statuses, NODES)) and self.pager.on("roster"), 60)
+        await eventually(lambda: self.pager.are_ready(*NODES) and self.pager.on("roster"), 60)
 
     def close(self):
         for process in self.processes.values():

@@ -14,7 +14,7 @@ from tests.chaos.injector import KINDS, ROUND_S, Injector
 from tests.chaos.planter import BROKEN, UNCABLED, Planter
 from tests.chaos.rig import NODES, SWITCH_PORT, Rig
 
-pytestmark = [pytest.mark.hosts, pytest.mark.timeout(3600)]
+pytestmark = [pytest.mark.hosts, pytest.mark.waits, pytest.mark.timeout(3600)]
 
 ROUNDS, SEED = (int(os.environ.get(f"RAILWATCH_CHAOS_{name}", 2)) for name in ("ROUNDS", "SEED"))
 BOUNCE_CODES = ("port-bounced", "switch-ports")

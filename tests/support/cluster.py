@@ -14,17 +14,24 @@ import paho.mqtt.client as paho
 import psutil
 import tomli_w
 
-from railwatch.v1 import node_pb2
+from railwatch.v1 import fault_pb2, node_pb2
 from tests.support import needs
 from tests.support.roots import Root
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE_S, until
 
 ROOT_TOPIC = "railwatch/v1/default/"
+_RESERVED_PORTS = contextlib.ExitStack()
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A port that refuses connections, and that Linux gives to no one else until a cluster is closed.
+
+    It is bound but does not listen, so a server that sets SO_REUSEADDR can take it, also after a restart.
+    """
+    holder = _RESERVED_PORTS.enter_context(socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
 
 
 def accepts(port):
@@ -37,6 +44,15 @@ def workers_of(agent):
     return [
         child for child in psutil.Process(agent.pid).children() if "workers/" in " ".join(command_of(child))
     ]
+
+
+def listeners_of(processes):
+    """Their addresses. A process may have ended since it was listed."""
+    found = []
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [each.laddr for each in process.net_connections() if each.status == "LISTEN"]
+    return found
 
 
 def command_of(process):
@@ -88,11 +104,17 @@ class Subscriber:
         )
         return [alert for alert in documents if wanted.items() <= alert.items()]
 
-    def alert(self, timeout_s=20, **wanted):
+    def alert(self, timeout_s=PATIENCE_S, **wanted):
         return until(lambda: self.alerts(**wanted), timeout_s, f"an alert with {wanted}")[0]
 
     def statuses(self, node):
         return [node_pb2.Status.FromString(message.payload) for message in self.on(f"nodes/{node}/status")]
+
+    def are_ready(self, *nodes):
+        """Whether their agents have read every collector. A first status often comes before that."""
+        return all(
+            any(status.health != fault_pb2.HEALTH_UNKNOWN for status in self.statuses(node)) for node in nodes
+        )
 
     def close(self):
         self.client.disconnect()
@@ -187,3 +209,4 @@ class Cluster:
         for process in reversed(self._processes):
             process.kill()
             process.wait()
+        _RESERVED_PORTS.close()

@@ -51,7 +51,9 @@ class Hosts:
             self.agents[node] = cluster.spawn(
                 node, *self.inside(node, cluster.bin / "railwatch-agent", *options)
             )
-        until(lambda: all("connected to" in cluster.log(node) for node in NODES), 60)
+        until(lambda: all("connected to" in cluster.log(node) for node in NODES))
+        # Until an agent has read every collector, it refuses a test.
+        until(lambda: all("node health: healthy" in cluster.log(node) for node in NODES))
 
     def configure(self, role, table, lines):
         config = self.site / role / "railwatch.toml"

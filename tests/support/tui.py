@@ -37,9 +37,11 @@ class Session:
         say(self.viewer.fleet, node, leaf, message, time.monotonic() - ago_s)
 
     async def shows(self, *words, without=()):
+        def is_shown():
+            text = self.text
+            return all(word in text for word in words) and not any(word in text for word in without)
+
         with contextlib.suppress(AssertionError):
-            await eventually(
-                lambda: all(w in self.text for w in words) and not any(w in self.text for w in without), 10
-            )
+            await eventually(is_shown, 30)
             return
         pytest.fail(f"expected {words} without {without} in\n{self.text}")

@@ -4,7 +4,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.waiting import until
+from tests.support.waiting import PATIENCE_S, until
 
 
 class Webhook:
@@ -31,7 +31,7 @@ class Webhook:
     def bodies(self, path="/json", **wanted):
         return [body for at, body, _ in self.posts if at == path and wanted.items() <= body.items()]
 
-    def event(self, timeout_s=40, **wanted):
+    def event(self, timeout_s=PATIENCE_S, **wanted):
         return until(lambda: self.bodies(**wanted), timeout_s, f"a post with {wanted}")[0]
 
     def close(self):

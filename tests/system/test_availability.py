@@ -45,6 +45,7 @@ async def test_one_nodes_cost_waits_for_the_other_nodes_heartbeats(cluster):
 
 
 @pytest.mark.hosts
+@pytest.mark.waits
 def test_nodes_that_a_person_took_out_in_slurm_are_out_everywhere(cluster):
     cluster.broker()
     names = NAMES[:4]

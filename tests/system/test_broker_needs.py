@@ -48,6 +48,7 @@ async def test_a_broker_without_retained_messages_is_a_problem(cluster):
 
 
 @pytest.mark.hosts
+@pytest.mark.waits
 async def test_a_broker_that_keeps_no_session_is_a_problem(cluster, monkeypatch):
     """Mosquitto cannot be set to forget one at once, so here every client asks it to."""
     cluster.broker()

@@ -54,6 +54,7 @@ def test_a_slow_rank_is_shown_with_its_hardware_and_a_running_job_needs_no_profi
     root.log(xid(92, bus=0x28))
     root.port("mlx5_0", **{"counters/port_rcv_errors": "112"})
     until(lambda: any(each.hour_errors for each in bus.statuses("node2")[-1].devices))
+    until(lambda: any(each.code == "xid-92" for each in bus.statuses("node2")[-1].faults))
 
     (place,) = cluster.json("job", "summary", folder)[1]["slow_ranks"][0]["places"]
     assert (place["node"], place["device"]) == ("node2", "gpu1") and "Xid 92" in place["fleet"]["device"][

@@ -19,8 +19,7 @@ def test_a_killed_agent_is_lost_at_once_and_a_frozen_one_within_twenty_seconds(c
     agents = {name: cluster.agent(name) for name in ("frozen", "killed", "stopped", "running")}
     until(
         lambda: (
-            roster(bus) == [["frozen", "killed", "running", "spare", "stopped"]]
-            and all(map(bus.statuses, agents))
+            roster(bus) == [["frozen", "killed", "running", "spare", "stopped"]] and bus.are_ready(*agents)
         )
     )
 
@@ -28,8 +27,9 @@ def test_a_killed_agent_is_lost_at_once_and_a_frozen_one_within_twenty_seconds(c
     agents["killed"].kill()
     agents["frozen"].send_signal(signal.SIGSTOP)
     agents["stopped"].terminate()
-    # By its will: three heartbeats have not yet been missed.
-    killed = bus.alert(4, node="killed", code="node-lost", event="raised")
+    # By its will: three heartbeats take at least 10 s to miss.
+    killed = bus.alert(6, node="killed", code="node-lost", event="raised")
+    assert killed["evidence"] == ["the broker lost its connection to the agent"]
     assert (killed["topic"], killed["action"]) == ("alerts/warning/killed", "none")
     status, report = cluster.json("status", "killed")
     assert (status, report["nodes"][0]["health"], report["nodes"][0]["contact"]) == (2, "unknown", "lost")
@@ -61,7 +61,7 @@ def test_a_restart_of_the_broker_loses_no_node_and_no_alert(cluster):
     cluster.monitor()
     for name in "ab":
         cluster.agent(name)
-    until(lambda: roster(pager) == [["a", "b"]] and pager.statuses("a") and pager.statuses("b"))
+    until(lambda: roster(pager) == [["a", "b"]] and pager.are_ready("a", "b"))
     broker.terminate()
     broker.wait()
     cluster.root("a").log(xid(79))

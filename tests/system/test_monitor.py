@@ -7,6 +7,7 @@ import pytest
 
 from railwatch import config
 from railwatch.bus.viewer import Viewer
+from railwatch.v1 import fleet_pb2
 from railwatch_tui.app import RailwatchApp
 from tests.support import needs
 from tests.support.alertmanager import Alertmanager, fetch
@@ -21,7 +22,7 @@ def start(cluster, nodes, **settings):
     broker, bus = cluster.broker(), cluster.subscriber()
     monitor = cluster.monitor("--config", cluster.config("monitor", monitor=settings))
     agents = {node: cluster.agent(node) for node in nodes}
-    until(lambda: all(map(bus.statuses, nodes)) and bus.on("standing"))
+    until(lambda: bus.are_ready(*nodes) and bus.on("standing"))
     return broker, bus, monitor, agents
 
 
@@ -68,7 +69,7 @@ def test_a_fixed_webhook_gets_what_is_open_even_with_history_damaged(cluster, we
     bus.alert(code="xid-79")
     wrong = {"webhooks": [{"url": f"http://127.0.0.1:{free_port()}"}]}
     monitor = cluster.monitor("--config", cluster.config("monitor", monitor=wrong))
-    until(lambda: bus.on("incidents"))
+    until(lambda: bus.on("incidents") and bus.on("standing"))
     until(lambda: [each["code"] for each in cluster.json("history", "a")[1]["faults"]] == ["xid-79"])
     assert "unknown node b" in cluster.railwatch("history", "b").stderr
     monitor.terminate()
@@ -80,7 +81,7 @@ def test_a_fixed_webhook_gets_what_is_open_even_with_history_damaged(cluster, we
     until(lambda: b"move it aside" in bus.on("standing")[-1].payload)
     remarks = cluster.json("doctor", "--page")[1]["remarks"]
     assert sorted(each["grade"] for each in remarks if each["about"] == "webhook") == ["ok", "problem"]
-    assert webhook.bodies(code="test-page") and history.read_text() == "damaged" * 99
+    assert webhook.event(code="test-page") and history.read_text() == "damaged" * 99
 
 
 def test_alertmanager_and_promtool_take_what_it_sends(cluster, webhook):
@@ -110,7 +111,7 @@ def test_a_dead_node_is_acked_and_the_ack_reaches_its_agent_later(cluster):
     follower = cluster.spawn("alerts", cluster.bin / "railwatch", "alerts")
     until(lambda: "following" in cluster.log("alerts"))
     cluster.root("a").log(xid(79))
-    until(lambda: bus.on("incidents"))
+    until(lambda: bus.on("incidents") and bus.statuses("a")[-1].faults)
     agents["a"].kill()
     bus.alert(code="node-lost")
     for code in ("node-lost", "xid-79"):
@@ -144,6 +145,13 @@ def test_a_restarted_agent_pages_no_one_and_a_retired_one_leaves_nothing(cluster
     assert cluster.railwatch("retire", "a").returncode == 0
     until(lambda: {each["code"] for each in bus.alerts(event="cleared")} == {"xid-79", "node-lost"})
     until(lambda: json.loads(bus.on("incidents")[-1].payload)["event"] == "cleared")
+    until(lambda: "a" in fleet_pb2.Roster.FromString(bus.on("roster")[-1].payload).retired)
+
+    def findings():
+        latest = {message.topic: message.payload for message in bus.messages}
+        return [payload for topic, payload in latest.items() if "/findings/" in topic and payload]
+
+    until(lambda: not findings())
     status, report = cluster.json("status")
     assert (status, [node["name"] for node in report["nodes"]]) == (0, ["b"])
     late = cluster.subscriber()
@@ -168,7 +176,7 @@ async def test_history_has_what_happened_while_the_monitor_was_down(cluster):
         cluster.railwatch("faults", "clear", "a", "xid-48")
     cluster.monitor()
     until(lambda: "2 times" in cluster.railwatch("history", "a").stdout)
-    assert [bool(each["cleared"]) for each in cluster.json("history", "a")[1]["faults"]] == [True] * 2
+    until(lambda: [bool(each["cleared"]) for each in cluster.json("history", "a")[1]["faults"]] == [True] * 2)
     settings = config.load(cluster.folder / "common.toml")
     async with (app := RailwatchApp(settings, Viewer(settings))).run_test() as pilot:
         await eventually(lambda: "1 node" in text_of(app))
@@ -184,7 +192,10 @@ def test_a_detached_check_is_reported_cancelled_and_remembered(cluster):
 
     status, report = cluster.json("check", "report", detach(), "--wait", *settings)
     assert (status, named(report)) == (1, {("gpu", "node2/gpu3")})
-    (run,) = cluster.json("history", "node2", *settings)[1]["runs"]
+    # The history learns of the run's end by way of the broker.
+    (run,) = until(
+        lambda: [run for run in cluster.json("history", "node2", *settings)[1]["runs"] if run["outcome"]]
+    )
     assert (run["id"], run["status"], run["verdicts"][0]["id"]) == (report["id"], "failed", "node2/gpu3")
     endless = detach("burn-in")
     assert "still running" in cluster.railwatch("check", "report", endless, *settings).stderr

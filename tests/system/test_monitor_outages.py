@@ -9,14 +9,15 @@ import sys
 import psutil
 import pytest
 
+from railwatch.v1 import fleet_pb2
 from railwatch_tui.commands.demo import topology_yaml
 from tests.support import needs
-from tests.support.cluster import command_of
+from tests.support.cluster import ROOT_TOPIC, command_of
 from tests.support.roots import xid
 from tests.support.slurm import Slurm
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.hosts
+pytestmark = [pytest.mark.hosts, pytest.mark.waits]
 
 DIMM_ERROR = "EDAC MC0: 1 UE memory read error on DIMM_A1 (channel:1 slot:0 page:0x2ba offset:0x0 grain:32)"
 
@@ -26,18 +27,29 @@ def start_monitor(cluster, webhook, severity="warning", **settings):
     return cluster.monitor("--config", cluster.config("monitor", monitor=hooks, **settings))
 
 
+def start_broker(cluster):
+    """Its log also has each subscription."""
+    logged = "".join(f"log_type {kind}\n" for kind in ("error", "warning", "notice", "subscribe"))
+    return cluster.broker(f"listener {cluster.port} 127.0.0.1\nallow_anonymous true\n{logged}")
+
+
+def has_session(cluster):
+    """Whether the broker would queue alerts and runs for the monitor. To have connected is not enough."""
+    return f"railwatch-history-default 1 {ROOT_TOPIC}runs/+" in cluster.log("mosquitto")
+
+
 def stop(process):
     process.kill()
     process.wait()
 
 
 def test_a_fault_pages_and_drains_though_the_monitor_was_down_and_the_node_has_died(cluster, webhook):
-    broker, bus = cluster.broker(), cluster.subscriber()
+    broker, bus = start_broker(cluster), cluster.subscriber()
     slurm = Slurm(cluster, {name: f"127.0.1.{n}" for n, name in enumerate("abc", 1)})
     settings = {"slurm": {"enabled": True, "drain": True, "most_drained_share": 1, "conf": str(slurm.conf)}}
     monitor = start_monitor(cluster, webhook, "critical", **settings)
     agents = {name: cluster.agent(name) for name in "abc"}
-    until(lambda: all(map(bus.statuses, "abc")) and "railwatch-history" in cluster.log("mosquitto"))
+    until(lambda: bus.are_ready(*"abc") and has_session(cluster))
     stop(monitor)
     for name in "abc":
         cluster.root(name).log(xid(79))
@@ -50,6 +62,8 @@ def test_a_fault_pages_and_drains_though_the_monitor_was_down_and_the_node_has_d
     bus.publish("nodes/b/status", b"", retain=True)
     start_monitor(cluster, webhook, "critical", **settings)
     until(lambda: slurm.drained().keys() == {"a", "b"}, 60)
+    for name in "ab":
+        webhook.event(subject=name, drain=True, code="xid-79")
     assert {each["subject"] for each in webhook.bodies(drain=True, code="xid-79")} == {"a", "b"}
     stop(broker)
     cluster.broker()
@@ -80,7 +94,7 @@ def test_a_diskless_reboot_does_not_cure_a_repair(cluster, webhook):
     assert cluster.railwatch("faults", "clear", "a", "memory-uncorrected").returncode == 0
     webhook.event(event="cleared")
     until(lambda: all(each["cleared"] for each in cluster.json("history", "a")[1]["faults"]))
-    assert cluster.json("status")[0] == 0
+    until(lambda: cluster.json("status")[0] == 0)
 
 
 def test_a_lost_node_with_a_job_pages_without_a_drain_and_a_site_can_regrade(cluster, webhook, nvml):
@@ -88,7 +102,7 @@ def test_a_lost_node_with_a_job_pages_without_a_drain_and_a_site_can_regrade(clu
     bus, agents = cluster.subscriber(), {name: cluster.agent(name) for name in "bcde"}
     agents["a"] = cluster.agent("a", nvml.environment)
     start_monitor(cluster, webhook, "critical", faults={"rules": {"node-twinned": {"severity": "critical"}}})
-    until(lambda: all(map(bus.statuses, agents)) and bus.on("standing"))
+    until(lambda: bus.are_ready(*agents) and bus.on("standing"))
     cluster.json("job", "register", "7", "--devices", "0", "--socket", cluster.folder / "a/jobs.sock")
     until(lambda: bus.statuses("a")[-1].jobs == ["7"])
     stop(agents["a"])
@@ -103,10 +117,10 @@ def test_a_lost_node_with_a_job_pages_without_a_drain_and_a_site_can_regrade(clu
 
 
 def test_a_crash_just_after_an_alert_loses_no_history(cluster):
-    cluster.broker()
+    start_broker(cluster)
     bus, monitor = cluster.subscriber(), cluster.monitor()
     cluster.agent("a")
-    until(lambda: bus.statuses("a") and "railwatch-history" in cluster.log("mosquitto"))
+    until(lambda: bus.statuses("a") and has_session(cluster))
     for bus_number in range(1, 5):
         connections = cluster.log("mosquitto").count("as railwatch-history")
         # An open incident would record its faults again, and this one is only for information.
@@ -147,11 +161,11 @@ def test_a_page_sent_from_a_full_disk_is_resolved_after_a_crash(cluster, webhook
 def test_a_crash_loses_neither_a_detached_report_nor_a_verdict_made_meanwhile(cluster):
     (cluster.folder / "topology.yaml").write_text(topology_yaml(20))
     settings = cluster.config("common", topology="topology.yaml")
-    cluster.broker()
+    start_broker(cluster)
     bus, monitor = cluster.subscriber(), cluster.monitor("--simulated")
     options = (f"--config={settings}", "--state-dir=agents", "--fault=slow-switch:leaf2")
     cluster.spawn("agents", sys.executable, "-m", "railwatch_agent.simulation", *options)
-    until(lambda: "ready" in cluster.log("agents") and "railwatch-history" in cluster.log("mosquitto"), 60)
+    until(lambda: "ready" in cluster.log("agents") and has_session(cluster) and bus.on("standing"))
     run_id = cluster.json("check", "run", "burn-in", "--nodes", "node[1-2]", "--detach", "--yes")[1]["id"]
     until(lambda: bus.on(f"runs/{run_id}"))
     (check,) = psutil.Process(monitor.pid).children()
@@ -176,11 +190,17 @@ def test_status_asks_for_no_drain_under_a_dead_switch(cluster, webhook):
     for name in "abcde":
         cluster.root(name).add_port("mlx5_0")
         cluster.agent(name)
-    until(lambda: all(bus.statuses(name) for name in "abcde"))
+    until(lambda: bus.are_ready(*"abcde") and bus.on("standing"))
     cluster.root("a").log(xid(79))
     for name in "abcd":
         cluster.root(name).set_link("mlx5_0", False)
     webhook.event(code="switch-ports")
+
+    def under_a_switch():
+        standing = fleet_pb2.Standing.FromString(bus.on("standing")[-1].payload)
+        return {node.name for node in standing.nodes if node.switch_of}
+
+    until(lambda: under_a_switch() >= set("bcd"))
     status, report = cluster.json("status")
     assert (status, [(node["health"], node["drain"]) for node in report["nodes"]]) == (
         1,

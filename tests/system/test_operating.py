@@ -33,7 +33,7 @@ def bus(cluster):
 def start(cluster, bus, library, **settings):
     path = cluster.config("n", agent={"sample_interval_s": 0.2} | settings.pop("agent", {}), **settings)
     agent = cluster.agent("n", library.environment, config=path)
-    until(lambda: [status for status in bus.statuses("n") if len(status.devices) == 8], what="a first sample")
+    until(lambda: bus.are_ready("n") and len(bus.statuses("n")[-1].devices) == 8, what="a first sample")
     return agent
 
 

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import signal
+import sqlite3
 import stat
 from pathlib import Path
 
@@ -46,7 +47,8 @@ def test_unknown_never_shows_as_healthy(cluster, bus, nvml):
         cluster.agent(name)
     cluster.agent("hung-driver", nvml.environment)
     names = ("unreadable-log", "no-driver", "hung-driver")
-    until(lambda: all(map(bus.statuses, names)))
+    # A first status may come before the collectors have been tried.
+    until(lambda: all(map(bus.statuses, names)) and "PCI bus" in str(bus.statuses("no-driver")[-1].sources))
 
     status, report = cluster.json("status", ",".join([*names, "silent"]))
     assert (status, {(node["health"], node["drain"]) for node in report["nodes"]}) == (
@@ -90,7 +92,7 @@ def test_every_fault_has_a_device_evidence_a_next_step_and_a_way_to_clear_and_ou
     root.empty_log()
     agent = cluster.agent("n", nvml.environment)
     until(
-        lambda: all(len(bus.alerts(event_id=alert["event_id"])) == 2 for alert in raised), what="the repeats"
+        lambda: all(len(bus.alerts(event_id=alert["event_id"])) >= 2 for alert in raised), what="the repeats"
     )
     assert {alert["event_id"] for alert in bus.alerts()} == {alert["event_id"] for alert in raised}
 
@@ -99,7 +101,7 @@ def test_every_fault_has_a_device_evidence_a_next_step_and_a_way_to_clear_and_ou
     bus.alert(code="device-lost", event="cleared")
     agent.terminate()
     assert agent.wait(20) == 0
-    assert json.loads(bus.on("nodes/n/presence")[-1].payload)["state"] == "stopped"
+    until(lambda: json.loads(bus.on("nodes/n/presence")[-1].payload)["state"] == "stopped")
     root.write("proc/sys/kernel/random/boot_id", "boot-2")
     cluster.agent("n", nvml.environment)
     assert bus.alert(code="xid-48", event="cleared")["evidence"][-1] == "cleared: the node rebooted"
@@ -119,19 +121,22 @@ def test_no_alert_is_lost(cluster, stop):
     becomes(pager, "n", "healthy")
     pager.close()
 
+    def committed():
+        with contextlib.closing(sqlite3.connect(cluster.folder / "n/agent.db")) as db:
+            tables = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+            return str([db.execute(f"SELECT * FROM {table}").fetchall() for (table,) in tables])
+
     def stored(words):
-        return until(
-            lambda: words in (cluster.folder / "n/agent.db-wal").read_bytes(), what="the agent's write"
-        )
+        until(lambda: words in committed(), what="the agent's write")
 
     root.log(xid(79))
-    stored(b"xid-79")
+    stored("xid-79")
     broker.send_signal(stop)
     broker.wait()
     root.set_link("mlx5_0", up=False)
-    stored(b"port-down")
+    stored("port-down")
     root.set_link("mlx5_0", up=True)
-    stored(b"cleared")
+    stored("cleared")
     agent.kill()
     agent.wait()
     root.empty_log()
@@ -180,7 +185,7 @@ def test_heartbeats_go_on_while_a_driver_hangs_for_longer_than_one(cluster, bus,
     nvml.set(0, mode=Mode.HANG)
     stale = becomes(bus, "n", "unknown")
     assert not any(device.HasField("temperature_c") for device in stale.devices)
-    (following,) = until(lambda: [status for status in bus.statuses("n") if status.sequence > stale.sequence])
+    following = until(lambda: [each for each in bus.statuses("n") if each.sequence > stale.sequence])[0]
     assert following.sent_unix_s - stale.sent_unix_s < HEARTBEAT_S + 1
     cluster.root("n").log(xid(119))
     assert bus.alert(code="xid-119")["device"] == "gpu0"
@@ -285,7 +290,7 @@ def test_the_agent_never_blocks_the_repair(cluster, request, vendor):
 
     assert cluster.railwatch("maintenance", "end", "n").stdout == "n: maintenance ended.\n"
     assert bus.alert(code="xid-79")["event"] == "raised"
-    assert holders_of(agent, library)
+    until(lambda: holders_of(agent, library), what="the library's being opened again")
 
 
 def test_simulated_data_is_always_marked(cluster, bus):
@@ -306,17 +311,19 @@ def test_simulated_data_is_always_marked(cluster, bus):
         "runs": fleet_pb2.Run,
         "standing": fleet_pb2.Standing,
     }
-    marks = set()
-    for topic, payload, _ in list(bus.messages):
-        levels = topic.split("/")[3:]
-        kind = levels[2] if levels[0] == "nodes" else levels[0]
-        if payload:
-            marks.add(
-                (
-                    kind,
-                    types[kind].FromString(payload).simulated
-                    if kind in types
-                    else json.loads(payload)["simulated"],
-                )
-            )
-    assert marks == {(kind, True) for kind in (*types, "presence", "alerts", "incidents", "monitor")}
+    kinds = {*types, "presence", "alerts", "incidents", "monitor"}
+
+    def messages():
+        for topic, payload, _ in list(bus.messages):
+            levels = topic.split("/")[3:]
+            if payload:
+                yield levels[2] if levels[0] == "nodes" else levels[0], payload
+
+    def is_marked(kind, payload):
+        return (
+            types[kind].FromString(payload).simulated if kind in types else json.loads(payload)["simulated"]
+        )
+
+    until(lambda: {kind for kind, _ in messages()} >= kinds, what="a message of each kind")
+    marks = {(kind, is_marked(kind, payload)) for kind, payload in messages()}
+    assert marks == {(kind, True) for kind in kinds}

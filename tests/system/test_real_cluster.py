@@ -79,7 +79,7 @@ def test_a_fault_drains_a_node_and_its_clearing_and_a_check_return_it(cluster, h
     assert slurm.drained() == {}
     (fault,) = hosts.railwatch("faults", "list")[1]["faults"]
     assert [(each["id"], each["name"]) for each in fault["jobs"]] == [(job, "llama|70b")]
-    assert "fell off the bus -> railwatch faults list h1" in cluster.log("pager")
+    until(lambda: "fell off the bus -> railwatch faults list h1" in cluster.log("pager"))
     assert "the node is allocated in Slurm" in hosts.command("probe", "collective", "h[1-2]").stderr
 
     hosts.configure("monitor", "slurm", "drain = true\nundrain = true")
@@ -198,6 +198,7 @@ def test_the_hooks_need_no_monitor_and_fail_no_job_for_railwatchs_sake(cluster, 
     assert health_check("h4").wait() == 0 and list(slurm.drained()) == ["h4"]
 
 
+@pytest.mark.waits
 def test_an_agent_starts_and_alerts_on_a_disk_that_is_full_or_read_only(cluster):
     if os.geteuid() != 0:
         needs.lacking("root, to mount a tmpfs")

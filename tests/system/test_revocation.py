@@ -317,6 +317,7 @@ def test_a_wrong_folder_gets_no_authority(tmp_path):
 
 
 @pytest.mark.hosts
+@pytest.mark.waits
 def test_an_agent_and_the_monitor_refuse_a_revoked_operator(cluster, site):
     def railwatch(home, *words):
         return cluster.railwatch(*words, "--config", home / "railwatch.toml")

@@ -119,7 +119,7 @@ def test_a_collective_runs_over_mutual_tls(cluster, site):
     config = site / "monitor/railwatch.toml"
     config.write_text(config.read_text().replace(':7445"', ':0"\nlisten = "127.0.0.1:0"'))
     cluster.monitor("--config", config)
-    until(lambda: bus.statuses("n1") and bus.statuses("n2") and bus.on("roster"))
+    until(lambda: bus.are_ready("n1", "n2") and bus.on("roster"))
     status, report = cluster.json(
         "probe", "collective", "n[1-2]", "--size", "1M", "--config", site / "operator/railwatch.toml"
     )
@@ -171,7 +171,7 @@ def test_doctor_names_each_mistake_and_init_renews(cluster, site, monkeypatch):
     monkeypatch.setattr(certificates, "_MEMBER_DAYS", 30)
     certificates.Authority(site / "ca", "default").issue(site / "nodes/n1", "n1", "n1")
     start_agent(cluster, site, "n1", f'torch_python = "{sys.executable}"')
-    until(lambda: "connected to" in cluster.log("n1"))
+    until(lambda: "connected to" in cluster.log("n1") and "node health: healthy" in cluster.log("n1"))
     status, found = remarks("operator", "--nodes", "n[1-2]")
     assert (status, found.keys()) == (
         1,

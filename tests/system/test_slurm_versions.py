@@ -19,7 +19,7 @@ from tests.support.scheduling import monitor_of, xid_fault
 from tests.support.slurm import Slurm
 from tests.support.waiting import until
 
-pytestmark = [pytest.mark.hosts, pytest.mark.timeout(240)]
+pytestmark = [pytest.mark.hosts, pytest.mark.waits]
 
 
 @pytest.fixture(params=["22.05", "24.11"])
@@ -186,8 +186,10 @@ async def test_a_reservation_leaves_out_only_the_nodes_that_are_booked_or_planne
 @pytest.mark.parametrize("flags", ["Serial", "Alloc", "Alloc,DeferBatch"])
 async def test_doctor_warns_just_when_a_job_starts_ahead_of_its_second_nodes_prolog(start, tmp_path, flags):
     script, started = tmp_path / "prolog.sh", tmp_path / "started"
-    # On h2 it fails, once the job has started or has had five seconds to.
-    patience = f"/usr/bin/timeout 5 /bin/sh -c 'until [ -e {started} ]; do /bin/sleep 0.1; done'"
+    is_deferred = flags == "Alloc,DeferBatch"
+    # On h2 it fails, once the job has started or has had time to. Only a deferred job uses up that time.
+    waiting = f"/bin/sh -c 'until [ -e {started} ]; do /bin/sleep 0.1; done'"
+    patience = f"/usr/bin/timeout {5 if is_deferred else 40} {waiting}"
     script.write_text(f'#!/bin/sh\n[ "$SLURMD_NODENAME" != h2 ] || {{ {patience}; exit 1; }}\n')
     script.chmod(0o755)
     slurm, _ = start(f"Prolog={script}", f"PrologFlags={flags}")
@@ -195,7 +197,7 @@ async def test_doctor_warns_just_when_a_job_starts_ahead_of_its_second_nodes_pro
     until(lambda: started.exists() or slurm.drained(), 60, "the job's start or the prolog's failure")
     until(lambda: not slurm.run("squeue", "-h", "-t", "R,CF,CG"), 60, "the job's end")
     (remark,) = await prolog.examine(slurm.config)
-    expected = (False, "ok") if flags == "Alloc,DeferBatch" else (True, "warning")
+    expected = (False, "ok") if is_deferred else (True, "warning")
     assert (started.exists(), remark.grade) == expected
 
 

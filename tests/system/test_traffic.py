@@ -6,12 +6,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-import psutil
 import pytest
 
 from railwatch.v1 import fleet_pb2
 from tests.support import needs
-from tests.support.cluster import workers_of
+from tests.support.cluster import command_of, workers_of
 from tests.support.patterns import BANDWIDTH, config_text, open_loop, pattern_text, times_text
 from tests.support.waiting import until
 
@@ -33,7 +32,7 @@ class Rig:
         for node in nodes:
             self.cluster.root(node).add_port("mlx5_0", "0000:19:00.0")
             self.agents[node] = self.cluster.agent(node, verbs_python=sys.executable, worker_env=paths)
-        until(lambda: all(self.watcher.on(f"nodes/{node}/telemetry") for node in nodes))
+        until(lambda: self.watcher.are_ready(*nodes))
         return self
 
     def run(self, nodes, *patterns, more=""):
@@ -66,7 +65,7 @@ class Rig:
 
     def ending(self, leader):
         status, report = leader.wait(20), json.loads((self.cluster.folder / "report.json").read_text())
-        until(lambda: not self.workers())
+        until(lambda: not self.workers(), 20)
         assert [flow["gbit_per_s"] > 0 for flow in report["experiments"][0]["flows"]] == [True] * 3
         assert json.loads(next(self.cluster.folder.glob("state/railwatch/runs/*")).read_text()) == report
         return status, report["error"]
@@ -123,7 +122,7 @@ def test_closed_loops_move_what_they_were_asked_to(rig):
     assert 40 <= bandwidth["latency"]["samples"] <= 50 and bandwidth["seconds"] < 30
     assert ping_pong["latency_of"] == "half the round trip" and ping_pong["latency"]["p50_us"] > 0
     assert {m["probe"] for m in report["measurements"]} == {"rdma-traffic", "rdma-write", "rdma-ping-pong"}
-    until(lambda: not rig.workers())
+    until(lambda: not rig.workers(), 20)
 
 
 def test_open_loops_keep_their_schedule_and_datagrams_count_their_loss(rig):
@@ -202,7 +201,7 @@ def test_a_follower_that_dies_ends_the_run(rig):
     status, error = rig.ending(leader)
     # Its neighbor's worker may notice before the leader does.
     assert status and error.startswith(("c: its agent cannot be reached", "b: retries ran out: c or"))
-    assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+    until(lambda: not command_of(worker), 3, "the end of its worker")
 
 
 def test_an_interrupted_run_keeps_its_results(rig):
@@ -215,7 +214,7 @@ def test_a_leader_that_dies_leaves_no_worker(rig):
     leader = rig.start("a", "b", "c").lead_for_ever()
     assert len(rig.workers()) == 3
     leader.kill()
-    until(lambda: not rig.workers())
+    until(lambda: not rig.workers(), 20)
 
 
 def test_background_pings_follow_their_neighbors_and_yield_to_maintenance(rig):

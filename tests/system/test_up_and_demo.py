@@ -3,6 +3,7 @@ import signal
 import psutil
 import pytest
 
+from tests.support.cluster import command_of, listeners_of
 from tests.support.waiting import until
 
 
@@ -17,10 +18,7 @@ def start(cluster, *arguments):
 def test_up_watches_this_machine_on_loopback_only_and_leaves_nothing_running(cluster, stop):
     process, config = start(cluster, "up")
     children = psutil.Process(process.pid).children(recursive=True)
-    listening = [
-        each.laddr.ip for child in children for each in child.net_connections() if each.status == "LISTEN"
-    ]
-    assert listening == ["127.0.0.1"]
+    assert [address.ip for address in listeners_of(children)] == ["127.0.0.1"]
     if stop == signal.SIGINT:
         _, report = cluster.json("status", *config)
         assert (report["complete"], report["simulated"], [node["contact"] for node in report["nodes"]]) == (
@@ -31,7 +29,7 @@ def test_up_watches_this_machine_on_loopback_only_and_leaves_nothing_running(clu
         assert "another railwatch is using" in cluster.railwatch("up", "--headless", "--dir", "d").stderr
     process.send_signal(stop)
     assert process.wait(30) == (0 if stop == signal.SIGINT else -stop)
-    until(lambda: not any(child.is_running() and child.status() != "zombie" for child in children))
+    until(lambda: not any(map(command_of, children)), 20)
 
 
 def test_a_headless_demo_has_just_the_named_faults(cluster):

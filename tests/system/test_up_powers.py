@@ -21,7 +21,7 @@ from railwatch.runtime.daemon import own_state_dir
 from railwatch_tui.commands import up, up_login
 from railwatch_tui.setup.toml import config_toml, ignored_keys
 from tests.support import needs
-from tests.support.cluster import ROOT_TOPIC, command_of
+from tests.support.cluster import ROOT_TOPIC, command_of, listeners_of
 from tests.support.waiting import eventually, until
 
 SITE = """
@@ -141,6 +141,7 @@ async def test_a_client_without_the_login_is_refused_and_disturbs_no_session(clu
 
 
 @pytest.mark.hosts
+@pytest.mark.waits
 def test_up_with_a_sites_config_serves_only_its_user(cluster):
     mosquitto_sub = needs.program("mosquitto_sub")
     (cluster.folder / "site.toml").write_text(SITE)
@@ -150,7 +151,7 @@ def test_up_with_a_sites_config_serves_only_its_user(cluster):
     until(lambda: "ready\n" in cluster.log("up") or process.poll() is not None, 90)
     broker = config.load(folder / "railwatch.toml").broker
     children = psutil.Process(process.pid).children(recursive=True)
-    ports = [c.laddr.port for child in children for c in child.net_connections() if c.status == "LISTEN"]
+    ports = [address.port for address in listeners_of(children)]
     assert ports == [broker.address.at.port]
     assert broker.password not in cluster.log("up") + str([command_of(child) for child in children])
     for path in folder.rglob("*"):

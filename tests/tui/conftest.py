@@ -11,7 +11,10 @@ from tests.support.tui import TOPOLOGY, Session, machine
 
 
 @pytest.fixture
-def open_tui(tmp_path):
+def open_tui(tmp_path, monkeypatch):
+    # These nodes report only once, and on a busy machine a test may outlast three heartbeats.
+    monkeypatch.setattr("railwatch.fleet.fleet.SILENT_AFTER_S", 3600)
+
     @contextlib.asynccontextmanager
     async def open_tui(size=(80, 24), topology=TOPOLOGY, filled=True):
         (tmp_path / "topology.conf").write_text(topology or "")

@@ -136,6 +136,7 @@ CHECK = "railwatch", "check", "run", "plan.textpb", "--nodes", "k1", "--yes"
 
 
 @pytest.mark.hosts
+@pytest.mark.waits
 def test_a_hang_up_saves_the_run_and_removes_its_workload(cluster):
     terminal = Terminal(cluster, *CHECK)
     terminal.hang_up_once_launched()
@@ -147,6 +148,7 @@ def test_a_hang_up_saves_the_run_and_removes_its_workload(cluster):
 
 
 @pytest.mark.hosts
+@pytest.mark.waits
 def test_under_nohup_a_run_goes_on(cluster):
     terminal = Terminal(cluster, "nohup", *CHECK)
     terminal.hang_up_once_launched()
@@ -159,16 +161,17 @@ def test_under_nohup_a_run_goes_on(cluster):
 
 
 @pytest.mark.hosts
+@pytest.mark.waits
 @pytest.mark.parametrize("ending", ["hang-up", "quit"])
 def test_the_live_view_saves_its_run_and_removes_its_workload(cluster, ending):
     terminal = Terminal(cluster, "railwatch")
     cluster.agent("k1")
     until(lambda: "connected to" in cluster.log("k1"))
-    # Home and Delete remove the suggested plan, "quick ".
+    # Home and Delete remove the suggestion, "quick k1 ". It names the node only once the view knows of it.
     steps = {
-        b"Topology": b"c",
-        b"PLAN|FILE": b"plan.textpb k1",
-        b"plan.textpb k1": b"\x1b[H" + b"\x1b[3~" * 6 + b"\r",
+        b"1 healthy": b"c",
+        b"PLAN|FILE": b" plan.textpb k1",
+        b"plan.textpb k1": b"\x1b[H" + b"\x1b[3~" * 9 + b"\r",
         b"then Enter": b"y\r",
     }
     for awaited, keys in steps.items():

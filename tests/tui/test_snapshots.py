@@ -40,7 +40,7 @@ async def test_every_view_looks_as_it_did(open_tui, size):
     async with open_tui(size) as tui:
         statuses = {name: node.status for name, node in tui.viewer.fleet.nodes.items() if node.live}
         for name, (keys, words) in TOUR.items():
-            # On a slow machine they would go silent.
+            # The screen shows how long ago they reported.
             for node, status in statuses.items():
                 tui.say(node, "status", status)
             await tui.press(*keys.split())
