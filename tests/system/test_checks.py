@@ -202,7 +202,7 @@ def gpu_nodes(cluster, nvml):
         for node in "ab":
             cluster.root(node).add_port("mlx5_0")
             cluster.agent(node, nvml.environment, worker_env={"NODE": node}, **settings)
-        until(lambda: all(any(len(s.devices) > 8 for s in bus.statuses(node)) for node in "ab"))
+        until(lambda: bus.are_ready("a", "b"))
         return bus
 
     return start_nodes

@@ -17,7 +17,7 @@ def start(cluster, python):
     bus = cluster.subscriber()
     for name in ("n1", "n2"):
         cluster.agent(name, torch_python=str(python))
-    until(lambda: bus.statuses("n1") and bus.statuses("n2"))
+    until(lambda: bus.are_ready("n1", "n2"))
     return bus
 
 
