@@ -102,7 +102,8 @@ class OpenPort:
         capacity = QPCap(max_send_wr=max(1, sends), max_recv_wr=max(1, receives), max_inline_data=inline)
         init = QPInitAttr(qp_type=_UD if datagram else _RC, scq=queue, rcq=queue, cap=capacity, sq_sig_all=0)
         pair = QP(domain, init)
-        attributes = QPAttr(port_num=self.number, pkey_index=self._pkey_index)
+        attributes = QPAttr(port_num=self.number)
+        attributes.pkey_index = self._pkey_index
         if datagram:
             attributes.qkey = Q_KEY
             attributes.sq_psn = 0

@@ -202,7 +202,9 @@ def _answer(link):
 
 AH = lambda domain, attr: Fields(attr=attr)  # noqa: E731
 SGE = GID = PD = lambda *values: values
-AHAttr = GlobalRoute = QPAttr = QPCap = QPInitAttr = RecvWR = Fields
+# The real one takes only a few of its fields as arguments.
+QPAttr = lambda port_num: Fields(port_num=port_num)  # noqa: E731
+AHAttr = GlobalRoute = QPCap = QPInitAttr = RecvWR = Fields
 
 for _name in ("addr", "cq", "device", "mr", "pd", "pyverbs_error", "qp", "wr"):
     sys.modules[f"pyverbs.{_name}"] = types.SimpleNamespace(**globals())
