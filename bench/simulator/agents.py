@@ -48,7 +48,7 @@ class _Stub:
         return control_pb2.DescribeResponse(node=self._node, simulated=True)
 
     async def SetVerdicts(self, request: control_pb2.SetVerdictsRequest, timeout: float) -> None:
-        self._sent[self._node] = request
+        self._sent.setdefault(self._node, control_pb2.SetVerdictsRequest()).MergeFrom(request)
 
 
 class Agents(Participants):

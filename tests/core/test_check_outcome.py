@@ -6,8 +6,8 @@ import pytest
 
 from railwatch.checks import baseline, live, plan, recording, report, trials
 from railwatch.checks.outcome import Outcome, rule_of
-from railwatch.checks.search.verdicts import Defect, Verdict
 from railwatch.checks.targets import target_of
+from railwatch.checks.verdict import Defect, Verdict
 from railwatch.errors import Busy, RailwatchError
 from railwatch.faults import check_rules
 from railwatch.readings import SourceState

@@ -6,7 +6,7 @@ import pytest
 
 from railwatch.checks import trials
 from railwatch.checks.parsers import dcgm
-from railwatch.checks.search.verdicts import Defect
+from railwatch.checks.verdict import Defect
 from railwatch.leader.checks import dcgm as leader
 from railwatch.v1.probe_pb2 import Diagnosis
 from tests.support import needs

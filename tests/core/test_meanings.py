@@ -8,7 +8,7 @@ import pytest
 from railwatch.checks import collective_trials, trials
 from railwatch.checks.outcome import Outcome
 from railwatch.checks.plan import Check, Method
-from railwatch.checks.search.verdicts import INCONCLUSIVE, Defect, Verdict
+from railwatch.checks.verdict import INCONCLUSIVE, Defect, Verdict
 from railwatch.errors import ErrorAbout, cause_of
 from railwatch.v1 import check_pb2, fleet_pb2
 from railwatch.v1 import probe_pb2 as pb

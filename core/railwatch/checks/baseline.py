@@ -61,6 +61,17 @@ def load_if_present(path: Path) -> Baseline:
     return load(path) if disk.exists(path) else {}
 
 
+def with_todays_names(known: Baseline, models_of: Mapping[str, str]) -> Baseline:
+    """An entry that names only the models stands in for a missing entry of any hardware that has them."""
+    renamed = {
+        key._replace(hardware=hardware): value
+        for hardware, models in models_of.items()
+        for key, value in known.items()
+        if key.hardware == models
+    }
+    return renamed | known
+
+
 def record(path: Path, results: Mapping[BaselineKey, float]) -> list[str]:
     """Adds these results to the file. Returns the tests that are now much slower than the file had them.
 

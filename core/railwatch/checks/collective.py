@@ -52,7 +52,7 @@ def in_mig_mode(inventory: node_pb2.Inventory, backend: pb.Backend.ValueType) ->
     return [device.id for device in inventory.devices if device.kind == kind and device.mig]
 
 
-def group(inventories: Inventories, wanted: pb.CollectiveTask) -> Round:
+def group(inventories: Inventories, wanted: pb.CollectiveTask, ranks_per_device: int = 1) -> Round:
     """One group of all these nodes' ranks."""
     places = []
     for node, inventory in inventories.items():
@@ -66,7 +66,7 @@ def group(inventories: Inventories, wanted: pb.CollectiveTask) -> Round:
             raise RailwatchError(
                 f"{node} has no accelerator for {backend_name(wanted.backend)}: use the gloo backend"
             )
-        places += [(node, device) for device in devices]
+        places += [(node, device) for device in devices for _ in range(ranks_per_device)]
     if len(places) < 2:
         raise RailwatchError("a collective needs at least two ranks: name more nodes")
     shared = pb.Task(probe=pb.PROBE_COLLECTIVE, collective=wanted)

@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from railwatch.checks import collective, kinds
 from railwatch.checks.failure import FailureKind, failure_of
@@ -66,10 +66,36 @@ def collective_round(
     )
     wanted.MergeFrom(task)
     if not check.by_nccl_tests:
-        return collective.group(inventories, wanted)
+        is_one_host = len(targets) == 1 and task.backend == pb.BACKEND_GLOO
+        return collective.group(inventories, wanted, 2 if is_one_host else 1)
     # nccl-tests starts the same number of ranks on every node.
     wanted.ranks = min(len(target.accelerators) for target in targets) * len(targets)
     return program_round(pb.PROBE_NCCL_TESTS, targets, pb.ProgramTask(collective=wanted, timeout_s=timeout_s))
+
+
+def gpu_pairs_round(target: Target, pairs: Sequence[Sequence[str]], task: pb.CollectiveTask) -> Round:
+    """A group for each of these pairs of the node's accelerators, all at once."""
+    tasks = []
+    for group, pair in enumerate(pairs):
+        for rank, device in enumerate(pair):
+            own = pb.Task(id=2 * group + rank, probe=pb.PROBE_COLLECTIVE, collective=task)
+            own.collective.MergeFrom(pb.CollectiveTask(group=group, rank=rank, ranks=2, device=device))
+            tasks.append(own)
+    return {target.name: tasks}
+
+
+def read_gpu_pairs(
+    result: TestResult, labels: Container[str], measurements: Sequence[pb.Measurement]
+) -> None:
+    """An accelerator gets its best pair, since either one can slow a pair. An error may be software's."""
+    for each in measurements:
+        if each.error:
+            result.worker_errors.setdefault(each.node, f"{each.device}: {each.error}")
+            result.errors.append(failure_of(each, f"{each.node}/{each.device}"))
+        elif each.device in labels:
+            result.values[each.device] = max(
+                each.collective.busbw_gbyte_per_s, result.values.get(each.device, 0)
+            )
 
 
 def read_collective(

@@ -1,11 +1,11 @@
 """Finds the tests that a node needed and did not get in a search, and why. Such a node cannot pass."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from railwatch.checks import kinds
 from railwatch.checks.outcome import Outcome
-from railwatch.checks.search.layout import Layout, PathPart
-from railwatch.checks.search.planner import Reach, Search
+from railwatch.checks.search.layout import Layout
+from railwatch.checks.search.planner import Planner, Reach
 from railwatch.checks.targets import Target
 from railwatch.topology.graph import Topology
 from railwatch.util import hostlist
@@ -18,25 +18,21 @@ _SUBJECTS = {kinds.RAIL: "the rails were", kinds.PAIR_COLLECTIVE: "the network w
 _NO_RESULT = "no test gave a result"
 
 
-def lanes_of(target: Target, metric: str) -> set[str] | None:
-    """The devices that must each be measured. None if the node lacks the hardware for this metric."""
-    if metric in (kinds.MATMUL, kinds.MEMORY):
-        return set(target.accelerators) or None
-    if metric == kinds.RAIL:
-        return set(target.ports) or None
-    if metric == kinds.NODE_COLLECTIVE and len(target.accelerators) < 2:
-        return None
-    return set()
-
-
 class Coverage:
     """Adds a finished search's gaps to its outcome. `targets` include the nodes that could not be leased."""
 
     def __init__(
-        self, outcome: Outcome, search: Search, targets: Mapping[str, Target], topology: Topology
+        self,
+        outcome: Outcome,
+        planner: Planner,
+        targets: Mapping[str, Target],
+        topology: Topology,
+        tested_alone: Container[str],
     ) -> None:
+        self._tested_alone = tested_alone
         self._outcome = outcome
-        self._search = search
+        self._planner = planner
+        self._search = search = planner.search
         self._targets = targets
         self._reach = outcome.check.reach
         self._pair_metrics = {name for name, each in search.inferences.items() if each.metric.arity == 2}
@@ -60,8 +56,8 @@ class Coverage:
                 continue
             if not finished:
                 self._outcome.add_gap(node, "the run was stopped early")
-            elif not (has_reason and self._search.is_unable(node, metric)):
-                cause = self._why_unpaired(target, metric) if metric in self._pair_metrics else _NO_RESULT
+            elif not (has_reason and node in self._search.unable[metric]):
+                cause = self._why_untested(target, metric)
                 subjects_by_cause.setdefault(cause, []).append(subject)
         for cause, subjects in subjects_by_cause.items():
             if set(subjects) == set(_SUBJECTS.values()):
@@ -70,28 +66,36 @@ class Coverage:
                 self._outcome.add_gap(node, f"{subject} not tested: {cause}")
 
     def _required_metrics(self, target: Target) -> list[str]:
-        required = [
-            name
-            for name in self._search.inferences
-            if self._search.requires(target.name, name) and lanes_of(target, name) is not None
-        ]
-        if self._reach is Reach.WITHIN_RACKS and len(self._pools[target.name]) == 1:
+        required = [name for name in self._search.inferences if self._planner.requires(target.name, name)]
+        is_alone_in_rack = self._reach is Reach.WITHIN_RACKS and len(self._pools[target.name]) == 1
+        if is_alone_in_rack or target.name in self._tested_alone:
             return [name for name in required if name not in self._pair_metrics]
         return required
 
     def _untested_subject(self, target: Target, metric: str) -> str:
         """What has no result, as the start of a sentence, such as "gpu1 was". Empty if all has."""
-        if not self._search.inferences[metric].by_part.get(PathPart("node", target.name)):
-            return _SUBJECTS.get(metric, f"{metric} was")
-        labels = hostlist.in_order(map(target.label, self._search.unmeasured(target.name, metric)))
-        if not labels:
+        lanes = self._search.unproved(target.name, metric)
+        if not lanes:
             return ""
+        inference = self._search.inferences[metric]
+        if not inference.of_node(target.name) or lanes == {""}:
+            return _SUBJECTS.get(metric, f"{metric} was")
+        labels = hostlist.in_order(map(target.label, lanes))
         return f"{', '.join(labels)} {'was' if len(labels) == 1 else 'were'}"
 
     def _why_nothing_was_required(self) -> str:
         if not self._pair_metrics:
             return "the node has too few accelerators for this check"
         return _NOT_DRAWN.get(self._reach, "no other node of the same rack is in the check")
+
+    def _why_untested(self, target: Target, metric: str) -> str:
+        lanes = self._search.unproved(target.name, metric)
+        tests = self._search.inferences[metric].of_node(target.name)
+        if any(not lanes.isdisjoint(each.bounded) for each in tests):
+            return f"the {metric} test was CPU-limited; install perftest on the node"
+        if any(not lanes.isdisjoint(each.values) for each in tests):
+            return f"its {metric} results were low, and no test could show whether the node is the cause"
+        return self._why_unpaired(target, metric) if metric in self._pair_metrics else _NO_RESULT
 
     def _why_unpaired(self, target: Target, metric: str) -> str:
         others = [name for name in self._pools[target.name] if name != target.name]
@@ -109,6 +113,6 @@ class Coverage:
             return (
                 f"no partner was available ({hostlist.brief(alike, 40)} busy, in maintenance or unreachable)"
             )
-        if all(self._search.is_unable(name, metric) for name in leased):
+        if self._search.unable[metric].issuperset(leased):
             return f"no partner could run the test ({hostlist.brief(leased, 40)})"
         return _NO_RESULT

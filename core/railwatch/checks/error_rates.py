@@ -8,8 +8,8 @@ count. The agent's own rules judge PCIe replays, whose limit depends on the link
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from railwatch.checks.search.verdicts import Defect
 from railwatch.checks.trials import FoundDefect, PathErrors
+from railwatch.checks.verdict import Defect
 from railwatch.traffic.tally import Tally
 from railwatch.v1 import probe_pb2 as pb
 

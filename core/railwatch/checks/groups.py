@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from railwatch.checks.plan import Check, GroupLevel
 from railwatch.checks.search.layout import Layout
-from railwatch.checks.search.metric import Reference
+from railwatch.checks.search.scale import Reference
 from railwatch.checks.targets import Target, by_hardware
 from railwatch.topology.graph import Topology
 from railwatch.util.text import digits

@@ -8,6 +8,8 @@ LOOPBACK = "loopback"
 # Two ports of one node write to each other, through the fabric.
 OWN_RAILS = "own-rails"
 NODE_COLLECTIVE = "node-collective"
+# A collective on each two accelerators of a node, which finds the one whose NVLinks are slow.
+GPU_PAIRS = "gpu-pairs"
 PAIR_COLLECTIVE = "pair-collective"
 # Of a pair within one NVLink domain.
 NVLINK_COLLECTIVE = "nvlink-collective"

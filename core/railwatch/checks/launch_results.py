@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from railwatch.checks.launches import Node, Share
 from railwatch.checks.outcome import Outcome, PassedTest
 from railwatch.checks.report import GroupEntry, NodeStatus
-from railwatch.checks.search.verdicts import INCONCLUSIVE, Defect, Verdict
 from railwatch.checks.trials import TestResult
+from railwatch.checks.verdict import INCONCLUSIVE, Defect, Verdict
 from railwatch.checks.workload import Symptom, Workload
 from railwatch.util import hostlist
 from railwatch.util.text import quoted

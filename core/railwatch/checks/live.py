@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from railwatch.checks import kinds, report
 from railwatch.checks.baseline import Baseline
 from railwatch.checks.outcome import FABRIC, Outcome, rule_of
-from railwatch.checks.search.verdicts import Verdict
 from railwatch.checks.trials import TestResult
+from railwatch.checks.verdict import Verdict
 from railwatch.util import hostlist
 from railwatch.util.text import clean, counted
 from railwatch.v1 import check_pb2 as pb

@@ -1,6 +1,5 @@
 """Collects what one check finds: its results, its verdicts, what passed, and what it could not test."""
 
-import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -12,13 +11,9 @@ from railwatch.checks.baseline import Baseline
 from railwatch.checks.failure import FailureKind
 from railwatch.checks.plan import Check
 from railwatch.checks.report import GroupEntry, NodeStatus
-from railwatch.checks.search.inference import Candidate, Explanation, Inference
-from railwatch.checks.search.layout import PathPart
-from railwatch.checks.search.metric import Observation
-from railwatch.checks.search.planner import Search
-from railwatch.checks.search.verdicts import FLAKY, INCONCLUSIVE, Defect, Verdict, name_of
 from railwatch.checks.targets import Target, blocked_nodes
 from railwatch.checks.trials import TestResult
+from railwatch.checks.verdict import FLAKY, INCONCLUSIVE, Defect, Verdict
 from railwatch.faults import check_rules
 from railwatch.faults.rules import Rule
 from railwatch.util.text import counted
@@ -29,6 +24,8 @@ _RULES_BY_DEFECT = {
     Defect.DIAGNOSTIC: check_rules.DIAGNOSTIC,
     Defect.SOCKETS: check_rules.SOCKETS,
     Defect.SETUP: check_rules.SETUP,
+    Defect.MARGINAL: check_rules.MARGINAL,
+    Defect.UNCONFIRMED: check_rules.UNCONFIRMED,
 }
 _RULES_BY_KIND = {
     "gpu": check_rules.SLOW_GPU,
@@ -37,11 +34,6 @@ _RULES_BY_KIND = {
     "link": check_rules.SLOW_LINK,
     FLAKY: check_rules.FLAKY,
 }
-# With fewer nodes and no baseline, a node that is slow throughout would set the expected value itself.
-_MIN_PEERS = 3
-# The evidence from about one slow test. A part that has this much against it does not pass.
-_EVIDENCE_TO_WITHHOLD_A_PASS = 3.0
-_NO_REFERENCE = "the node failed an earlier check; to retest it, include two healthy nodes or give a baseline"
 # In `Outcome.passes`, switches and links are under this name in place of a node's.
 FABRIC = ""
 
@@ -81,6 +73,8 @@ class Outcome:
     # By node, the port that passed `check link`.
     verified_ports: dict[str, str] = field(default_factory=dict)
     error: str = ""
+    # By a test's note, the nodes of the tests that gave it beside their results.
+    noted: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
     def skip_busy(self, node: str, reason: str) -> None:
         self.skipped.setdefault(node, reason)
@@ -97,12 +91,14 @@ class Outcome:
 
     def add_result(self, result: TestResult) -> None:
         self.tests.append(result)
-        if result.values or result.defects:
+        if result.values or result.at_least or result.defects:
             self.tested.update(result.nodes)
-        if not result.values:
+        for note in result.notes:
+            if result.values:
+                self.noted[note].update(result.nodes)
+                continue
             for node in result.nodes:
-                for note in result.notes:
-                    self.add_gap(node, note)
+                self.add_gap(node, note)
 
     def status(self, node: str) -> NodeStatus:
         """A slow switch or link does not fail the nodes beneath it."""
@@ -138,7 +134,7 @@ class Outcome:
 
     def add_test_errors(self) -> None:
         """Wrong data always gives a verdict, even if it came only once. Other errors explain a verdict."""
-        blamed = self._blamed_nodes()
+        blamed = self.blamed_nodes()
         for result in self.tests:
             wrong = [error.text for error in result.errors if error.kind is FailureKind.WRONG_DATA]
             if wrong and blamed.isdisjoint(result.nodes):
@@ -163,41 +159,8 @@ class Outcome:
             return verdict._replace(defect=Defect.SOCKETS)
         return verdict
 
-    def _blamed_nodes(self) -> set[str]:
+    def blamed_nodes(self) -> set[str]:
         return {node for verdict in self.verdicts if not verdict.is_of_fabric for node in verdict.nodes}
-
-    def add_passes(self, search: Search, targets: Mapping[str, Target]) -> None:
-        for inference in search.inferences.values():
-            if inference.metric.baselines or any(map(inference.is_reference, inference.observations)):
-                self._add_passes_by(inference, search, targets)
-                continue
-            for part in inference.by_part:
-                if part.kind == "node" and part.name in self.failed_before:
-                    self.add_gap(part.name, _NO_REFERENCE)
-
-    def _add_passes_by(self, inference: Inference, search: Search, targets: Mapping[str, Target]) -> None:
-        def label(node: str, lane: str) -> str:
-            return targets[node].label(lane)
-
-        metric = inference.metric
-        named = {verdict.id for verdict in self.verdicts}
-        blamed_nodes = self._blamed_nodes()
-        tested = {node for observation in inference.observations for node in observation.nodes}
-        can_judge_whole_parts = len(tested) >= _MIN_PEERS or bool(metric.baselines or metric.minimum)
-        for part, observations in inference.by_part.items():
-            healthy = _healthy_lanes(part, observations, search.explained[metric.name])
-            passed = [Candidate(part, lane) for lane in healthy if lane]
-            all_healthy = healthy == {lane for observation in observations for lane in observation.logs}
-            if can_judge_whole_parts and all_healthy and part.name not in blamed_nodes:
-                passed.append(Candidate(part, None))
-            for candidate in passed:
-                name = name_of(search, metric, candidate, label)
-                if name.id in named:
-                    continue
-                if part.kind == "node":
-                    self.passes[part.name].add(PassedTest(metric.name, name.device))
-                else:
-                    self.passes[FABRIC].add(PassedTest(metric.name, name.id))
 
     def add_medians(self, healthy: Iterable[TestResult]) -> None:
         values = defaultdict(list)
@@ -235,28 +198,14 @@ class Outcome:
             self.error = note
 
 
-def _healthy_lanes(part: PathPart, observations: list[Observation], explanation: Explanation) -> set[str]:
-    """The lanes whose median result is good enough, and that the search does not still suspect."""
-    margins = defaultdict(list)
-    for observation in observations:
-        if scale := explanation.scales.get(observation.between_racks):
-            for lane, value in observation.logs.items():
-                margins[lane].append(value - scale.expected_log - scale.limit)
-    healthy = set()
-    for lane, own in margins.items():
-        evidence = max(explanation.undecided.get(Candidate(part, each), -math.inf) for each in (lane, None))
-        if statistics.median_high(own) > 0 and evidence < _EVIDENCE_TO_WITHHOLD_A_PASS:
-            healthy.add(lane)
-    return healthy
-
-
 def rule_of(verdict: Verdict) -> Rule | None:
     """The fault that a verdict raises. None if it is about no single part, or is a fault already."""
     if verdict.defect:
         rule = _RULES_BY_DEFECT.get(verdict.defect)
-        return check_rules.for_kind(rule, verdict.kind) if rule else None
-    if verdict.kind != "node":
-        return _RULES_BY_KIND.get(verdict.kind)
-    if verdict.test in (kinds.MATMUL, kinds.MEMORY, kinds.RAIL):
-        return check_rules.SLOW_NODE
-    return check_rules.COLLECTIVE
+    elif verdict.kind != "node":
+        rule = _RULES_BY_KIND.get(verdict.kind)
+    elif verdict.test in (kinds.MATMUL, kinds.MEMORY, kinds.LOOPBACK):
+        rule = check_rules.SLOW_NODE
+    else:
+        rule = check_rules.COLLECTIVE
+    return check_rules.for_kind(rule, verdict.kind, verdict.test) if rule else None

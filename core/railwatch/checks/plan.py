@@ -115,17 +115,22 @@ class Plan:
 
 BUILT_IN = ("quick", "burn-in")
 BURN_IN_S = 3600.0
+# A fault that shows half of the time shows in one of these 15 times in 16.
+_SURVEY_PASSES = 4
 
 
 def quick() -> Plan:
-    return Plan("quick", (Check("quick", Method.SURVEY),))
+    return Plan("quick", (Check("quick", Method.SURVEY, passes=_SURVEY_PASSES),))
 
 
 def burn_in(duration_s: float) -> Plan:
     """The measurements come after the load, while everything is hot."""
     return Plan(
         "burn-in",
-        (Check("load", Method.BURN, duration_s=duration_s), Check("survey", Method.SURVEY, passes=2)),
+        (
+            Check("load", Method.BURN, duration_s=duration_s),
+            Check("survey", Method.SURVEY, passes=_SURVEY_PASSES),
+        ),
     )
 
 

@@ -56,7 +56,7 @@ class Load(NamedTuple):
 class Reading(NamedTuple):
     """What one round showed. A route that another's failure cut short is in none of these."""
 
-    # In Gb/s, the slower and the faster direction. Both are 0 if the data did not get through.
+    # In Gb/s, what the first end sent and what the second did. Both are 0 if the data did not get through.
     rates: dict[Route, tuple[float, float]]
     # The slower direction, where a worker's CPU was the limit, and the nodes of those workers.
     at_least: dict[Route, float]
@@ -167,7 +167,7 @@ def read(tally: Tally, measurements: Iterable[pb.Measurement]) -> Reading:
             reading.at_least[route] = min(rates)
             reading.cpu_limited.update(limited)
         else:
-            reading.rates[route] = (min(rates), max(rates))
+            reading.rates[route] = (rates[0], rates[-1])
     return reading
 
 
@@ -188,19 +188,20 @@ def _route(tally: Tally, task: TaskTally) -> Route:
 def record(result: TestResult, reading: Reading, limit_gbit_per_s: dict[str, float] | None = None) -> None:
     """A lane that is on several routes gets the best of them, since either end can make a route slow."""
     limits = limit_gbit_per_s or {}
-    for route, (slower, faster) in reading.rates.items():
+    for route, sent in reading.rates.items():
+        slower = min(sent)
         for lane in map(rail_lane, set(route)):
             if slower >= result.values.get(lane, 0.0):
                 limit = limits.get(lane) or math.inf
                 result.values[lane] = min(slower, limit)
-                result.faster[lane] = min(faster, limit)
+                result.sent[lane] = sent
     for route, slower in reading.at_least.items():
         for lane in map(rail_lane, set(route)):
             limit = limits.get(lane) or math.inf
             result.at_least[lane] = max(min(slower, limit), result.at_least.get(lane, 0.0))
     for lane in result.at_least.keys() & result.values.keys():
         if result.at_least[lane] > result.values[lane]:
-            del result.values[lane], result.faster[lane]
+            del result.values[lane], result.sent[lane]
         else:
             del result.at_least[lane]
     result.errors += reading.errors

@@ -19,9 +19,10 @@ from railwatch.checks.report import (
     TestEntry,
     VerdictEntry,
 )
-from railwatch.checks.search.verdicts import Verdict
 from railwatch.checks.targets import Target
 from railwatch.checks.trials import TestResult
+from railwatch.checks.verdict import Verdict
+from railwatch.util import hostlist
 from railwatch.util.text import clean
 from railwatch.v1 import node_pb2
 from railwatch.wire.runs import RunReport
@@ -124,13 +125,14 @@ def _check_entry(outcome: Outcome, nodes: Sequence[str]) -> CheckEntry:
     if outcome.check.result_label:
         statuses = {node: outcome.status(node) for node in nodes}
         labels = {node: _LABEL_VALUES[status] for node, status in statuses.items() if status in _LABEL_VALUES}
+    noted = (f"{hostlist.brief(own, 60)}: {note}" for note, own in outcome.noted.items())
     return CheckEntry(
         name=outcome.check.name,
         rounds=len(outcome.rounds),
         error=outcome.error or None,
         result_label=outcome.check.result_label or None,
         labels=labels,
-        notes=list(dict.fromkeys(outcome.notes)),
+        notes=list(dict.fromkeys([*outcome.notes, *noted])),
         groups=outcome.groups,
         medians=[MedianEntry(*key, value) for key, value in outcome.medians.items()],
         tests=[_test_entry(result) for result in outcome.tests],

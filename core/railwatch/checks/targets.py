@@ -1,11 +1,14 @@
 """The nodes of a check, as their agents describe them."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from railwatch.checks.plan import Check, Method
+from railwatch.faults import check_rules
 from railwatch.faults.model import Fault
+from railwatch.util import hostlist
 from railwatch.util.text import clean
 from railwatch.v1 import node_pb2
 from railwatch.wire import meanings
@@ -21,6 +24,12 @@ class RailPort(NamedTuple):
     rail: int
     label: str
     gbit_per_s: float
+    # What its narrowest PCIe hop is built for, if that is known.
+    pcie_gbit_per_s: float = math.inf
+
+    @property
+    def capacity_gbit_per_s(self) -> float:
+        return min(self.gbit_per_s, self.pcie_gbit_per_s)
 
 
 class Target(NamedTuple):
@@ -32,12 +41,22 @@ class Target(NamedTuple):
     ports: dict[str, RailPort]
     # The ports that are down. Each has a fault already.
     down: list[str]
-    # Only nodes of the same hardware are compared.
+    # The models, the accelerators in use, and what each rail can carry. Only nodes that agree are compared.
     hardware: str
     # Whether it has a fault from an earlier check.
     failed_before: bool
     # Names a fault that drains it and that no check clears; empty if it has none.
     cannot_pass: str = ""
+    # The lanes that an earlier check found slow. An empty lane stands for the whole node.
+    slow_before: frozenset[str] = frozenset()
+    # The GPUs that no test can use.
+    in_mig_mode: tuple[str, ...] = ()
+    # The first release's baselines have this in place of `hardware`.
+    models: str = ""
+
+    @property
+    def nvlink_domain(self) -> str:
+        return next((each.nvlink_domain for each in self.inventory.devices if each.nvlink_domain), "")
 
     def label(self, lane: str) -> str:
         return self.ports[lane].label if lane in self.ports else lane
@@ -72,19 +91,38 @@ def target_of(
         if meanings.port_state(brief.note) in _DOWN_STATES:
             down.append(device.id)
         else:
-            ports[rail_lane(device.rail)] = RailPort(device.rail, device.id, brief.rate_gbit_per_s)
+            pcie_gbit_per_s = device.pcie_gbit_per_s or math.inf
+            ports[rail_lane(device.rail)] = RailPort(
+                device.rail, device.id, brief.rate_gbit_per_s, pcie_gbit_per_s
+            )
+    usable = [device.id for device in accelerators if not device.mig]
     models = [device.info.get("model", "") for device in accelerators[:1] + rails[:1]]
+    models_text = clean(" and ".join(filter(None, models)), 120) or "no accelerator"
+    lanes = {port.label: lane for lane, port in ports.items()} | {each.id: each.id for each in accelerators}
+    slow_before = (fault.device for fault in status.faults if fault.code in check_rules.SLOW_CODES)
     return Target(
         name=name,
         inventory=inventory,
-        accelerators=[device.id for device in accelerators],
+        accelerators=usable,
         ports=ports,
         down=down,
-        # Baselines store this text.
-        hardware=clean(" and ".join(filter(None, models)), 120) or "no accelerator",
+        hardware=_hardware(models_text, usable, ports),
         failed_before=any(fault.code.startswith(CODE_PREFIX) for fault in status.faults),
         cannot_pass=why_cannot_pass(faults),
+        slow_before=frozenset(lanes.get(label, "") for label in slow_before if label not in down),
+        in_mig_mode=tuple(device.id for device in accelerators if device.mig),
+        models=models_text,
     )
+
+
+def _hardware(models: str, accelerators: list[str], ports: Mapping[str, RailPort]) -> str:
+    """Such as "NVIDIA H100 and MT4129, gpu[0-7], rail[0-7] at 400 Gb/s". Baselines store this text."""
+    by_capacity = defaultdict(list)
+    for lane, port in ports.items():
+        by_capacity[round(port.capacity_gbit_per_s)].append(lane)
+    parts = [models, clean(hostlist.ordered(accelerators))]
+    parts += (f"{hostlist.ordered(lanes)} at {rate} Gb/s" for rate, lanes in sorted(by_capacity.items()))
+    return ", ".join(filter(None, parts))
 
 
 def why_cannot_pass(faults: Iterable[Fault]) -> str:
@@ -108,8 +146,3 @@ def by_hardware(targets: Iterable[Target]) -> dict[str, list[Target]]:
     for target in targets:
         classes[target.hardware].append(target)
     return dict(classes)
-
-
-def most_common_rate(targets: Iterable[Target]) -> float:
-    rates = Counter(port.gbit_per_s for target in targets for port in target.ports.values())
-    return rates.most_common(1)[0][0] if rates else 0.0

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from railwatch.checks.baseline import BaselineKey
 from railwatch.checks.failure import Failure, failure_of
-from railwatch.checks.search.verdicts import Defect
 from railwatch.checks.targets import Target
+from railwatch.checks.verdict import Defect
 from railwatch.traffic.plan import Round
 from railwatch.util.text import counted
 from railwatch.v1 import probe_pb2 as pb
@@ -49,8 +49,8 @@ class TestResult:
     nodes: tuple[str, ...]
     # By lane. A lane that failed has 0, and one that could not be measured is absent.
     values: dict[str, float] = field(default_factory=dict)
-    # Of a test of ports, by lane: the faster direction, where `values` has the slower.
-    faster: dict[str, float] = field(default_factory=dict)
+    # Of a test of ports, by lane: what each of the two ends sent. `values` has the lower.
+    sent: dict[str, tuple[float, float]] = field(default_factory=dict)
     # By lane, a lower bound where a worker's CPU was the limit. Such a lane is not in `values`.
     at_least: dict[str, float] = field(default_factory=dict)
     # The nodes and lanes whose own error counters rose too fast in this test, if they were read.
@@ -106,10 +106,11 @@ def read_devices(matmul: TestResult, memory: TestResult, measurements: Sequence[
     for each in measurements:
         if each.probe != pb.PROBE_DEVICE:
             continue
-        if each.error or each.figures.wrong_values:
+        if each.figures.wrong_values:
             matmul.defects.append(device_defect(each))
-        if each.error and not each.figures.wrong_values:
+        elif each.error:
             # A library that fails says nothing about the device's speed.
+            matmul.worker_errors.setdefault(each.node, f"{each.device}: {each.error}")
             continue
         matmul.values[each.device] = each.figures.tflops
         memory.values[each.device] = each.figures.memory_gbyte_per_s

@@ -55,6 +55,18 @@ DIAGNOSTIC = _rule(
     "The DCGM diagnostic failed",
     f"Drain the node, and follow the advice in the DCGM message. {_EVIDENCE}",
 )
+MARGINAL = _rule(
+    "marginal",
+    False,
+    "A device or a node was slower than its peers in every test, by too little to drain it",
+    "Check its cooling, power and settings when the node is next idle, and run the check again.",
+)
+UNCONFIRMED = _rule(
+    "unconfirmed",
+    False,
+    "A device or a node was slow, but no test ruled out the fabric or another cause",
+    "Run the test that the summary names.",
+)
 # Software can cause each of these, so none drains.
 COLLECTIVE = _rule(
     "collective",
@@ -80,7 +92,9 @@ FLAKY = _rule(
     "A device or a node was slow in some tests and normal in others",
     "Run `railwatch check run burn-in` on this node and the other nodes of its rack.",
 )
-RULES = (SLOW_GPU, SLOW_NIC, SLOW_NODE, WRONG_VALUES, ERRORS, DIAGNOSTIC, COLLECTIVE, SOCKETS, SETUP, FLAKY)
+_OF_SPEED = (SLOW_GPU, SLOW_NIC, SLOW_NODE, MARGINAL, UNCONFIRMED, COLLECTIVE, FLAKY)
+RULES = (*_OF_SPEED, WRONG_VALUES, ERRORS, DIAGNOSTIC, SOCKETS, SETUP)
+SLOW_CODES = frozenset(rule.code for rule in _OF_SPEED)
 
 # The monitor raises these. Draining the nodes beneath would fix neither.
 SLOW_SWITCH = _rule(
@@ -102,13 +116,20 @@ _NEXT_STEPS = {
     (ERRORS.code, "gpu"): f"Drain the node, and have the accelerator inspected. {_EVIDENCE}",
 }
 
+# A loopback uses no cable.
+_CHECK_ADAPTER = (
+    "Drain the node, and check the adapter's PCIe link, cooling and firmware, or replace the adapter."
+)
 
-def for_kind(rule: Rule, kind: str) -> Rule:
-    """The rule, with the next step for this kind of part."""
+
+def for_kind(rule: Rule, kind: str, test: str) -> Rule:
+    """The rule, with the next step for this kind of part and the test that found it."""
+    if rule.code == SLOW_NIC.code and test == "loopback":
+        return replace(rule, next_step=_CHECK_ADAPTER)
     return replace(rule, next_step=_NEXT_STEPS.get((rule.code, kind), rule.next_step))
 
 
 def finding_of(rule: Rule, verdict: "check_pb2.Verdict", run_id: str) -> Finding:
-    rule = for_kind(rule, verdict.kind).with_summary(verdict.summary or rule.summary)
+    rule = for_kind(rule, verdict.kind, verdict.gauge).with_summary(verdict.summary or rule.summary)
     # The run goes first, since a long line is cut at its end.
     return Finding(rule, f"check run {run_id}: {'; '.join(verdict.evidence) or verdict.summary}")

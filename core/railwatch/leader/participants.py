@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from railwatch.errors import RailwatchError
@@ -32,6 +32,7 @@ class Participants:
         self._agents: dict[str, Stub] = {}
         self._unreachable: dict[str, NodeError] = {}
         self.leased: set[str] = set()
+        self._lease_ended = asyncio.Event()
         self.next_task_id = 0
         # By node, why the scheduler could not keep jobs off it.
         self.refused: Mapping[str, str] = {}
@@ -72,9 +73,21 @@ class Participants:
         """A lease that cannot be released runs out by itself."""
         request = pb.ReleaseLeaseRequest(run_id=self._run_id)
         names = list(nodes)
-        self.leased.difference_update(names)
+        self.forget_leases(names)
         calls = (self._agents[node].ReleaseLease(request, timeout=5) for node in names)
         await asyncio.gather(*calls, return_exceptions=True)
+
+    def forget_leases(self, nodes: Iterable[str]) -> None:
+        self.leased.difference_update(nodes)
+        # This wakes all that are waiting now.
+        self._lease_ended.set()
+        self._lease_ended.clear()
+
+    async def first_without_lease(self, nodes: Collection[str]) -> str:
+        """Waits until one of these nodes has none."""
+        while self.leased.issuperset(nodes):
+            await self._lease_ended.wait()
+        return min(node for node in nodes if node not in self.leased)
 
     async def renew(self, node: str) -> None:
         request = pb.RenewLeaseRequest(run_id=self._run_id)
@@ -91,7 +104,7 @@ class Participants:
                         await self.renew(node)
                 except NodeError as error:
                     if node in self.leased:
-                        self.leased.remove(node)
+                        self.forget_leases([node])
                         on_lost(error)
 
         # Each by itself, so that one that hangs does not cost the others their leases.

@@ -5,6 +5,9 @@ from collections.abc import Awaitable, Iterable
 from typing import TypeVar
 
 _T = TypeVar("_T")
+_STARTED_AT_ONCE = 64
+# Enough for a timer to wake a task, and for that to send a call.
+_TURNS = 8
 
 
 async def first_of(*awaitables: Awaitable[object]) -> None:
@@ -29,6 +32,27 @@ async def all_of(awaitables: Iterable[Awaitable[_T]]) -> list[_T]:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def all_of_paced(awaitables: Iterable[Awaitable[_T]]) -> list[_T]:
+    """As `all_of`, but starts a few at a time, so that thousands do not hold up the loop as they start."""
+    tasks: list[asyncio.Future[_T]] = []
+    try:
+        for each in awaitables:
+            tasks.append(asyncio.ensure_future(each))
+            if len(tasks) % _STARTED_AT_ONCE == 0:
+                await let_others_run()
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def let_others_run() -> None:
+    """Between the steps of a long computation. Each `await` of another task takes a turn of the loop."""
+    for _ in range(_TURNS):
+        await asyncio.sleep(0)
 
 
 async def wait_up_to(event: asyncio.Event, timeout_s: float) -> None:

@@ -4,7 +4,7 @@ from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
 from railwatch.checks.live import LOW_SHARE, MAX_GROUPS, MAX_ROUNDS, MAX_VERDICTS
-from railwatch.checks.search.verdicts import CULPRITS
+from railwatch.checks.verdict import CULPRITS
 from railwatch.faults import check_rules
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.util import units
@@ -126,7 +126,7 @@ class ChecksPage(Page):
 def _details(verdict: check_pb2.Verdict) -> list[str]:
     lines = verdict.evidence[:_EVIDENCE_SHOWN]
     if rule := _RULES.get(verdict.code):
-        lines.append(check_rules.for_kind(rule, verdict.kind).next_step)
+        lines.append(check_rules.for_kind(rule, verdict.kind, verdict.gauge).next_step)
     return lines
 
 

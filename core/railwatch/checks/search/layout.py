@@ -1,11 +1,14 @@
 """The switches between any two nodes, as a check sees them: one tree for each fabric."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
 from railwatch.topology.graph import CORE, Topology
+
+# Jobs on this share of a switch's nodes cannot overfill its link upwards, even at 4:1 oversubscription.
+_FILLING_SHARE = 0.25
 
 
 class PathPart(NamedTuple):
@@ -18,7 +21,8 @@ class PathPart(NamedTuple):
 class Layout:
     """The tree of switches above these nodes. A *rack* is the nodes that are cabled to one switch."""
 
-    def __init__(self, topology: Topology, nodes: Iterable[str]) -> None:
+    def __init__(self, topology: Topology, nodes: Iterable[str], others: Collection[str] = ()) -> None:
+        """`others` are the nodes that the run does not hold, and so may be running jobs."""
         # By node, the switches from its own up to a root. Nodes that the topology lacks share a nameless one.
         self.above = {node: _switches(topology, node) for node in nodes}
         # By switch: all the nodes beneath it, the switches just beneath it, and the switch just above it.
@@ -33,6 +37,8 @@ class Layout:
                 self.below[switch].append(node)
         self.racks = _grouped((node, chain[0]) for node, chain in self.above.items())
         self._topology = topology
+        self._others = frozenset(others)
+        self._shared: dict[str, bool] = {}
 
     @cached_property
     def blocks(self) -> dict[str, list[str]]:
@@ -44,6 +50,26 @@ class Layout:
         homes = {node: block.name for block in topology.blocks for node in block.nodes}
         return _grouped((node, homes.get(node, "")) for node in self.above) if homes else self.racks
 
+    def rack_of(self, node: str) -> list[str]:
+        return self.racks[self.above[node][0]]
+
+    def is_alone(self, node: str) -> bool:
+        return len(self.below[self.above[node][-1]]) == 1
+
+    def share_a_rack(self, a: str, b: str) -> bool:
+        return self.above[a][0] == self.above[b][0] != ""
+
+    def is_shared(self, switch: str) -> bool:
+        """Whether other jobs' traffic may fill the links of this switch."""
+        if switch not in self._shared:
+            beneath = self._topology.nodes_behind.get(switch) or self._others.union(self.below[switch])
+            self._shared[switch] = len(self._others & beneath) > _FILLING_SHARE * len(beneath)
+        return self._shared[switch]
+
+    def is_quiet(self, node: str) -> bool:
+        """Whether the run holds nearly all of the node's fabric."""
+        return not self.is_shared(self.above[node][-1])
+
     def reaches(self, a: str, b: str) -> bool:
         return self.above[a][-1] == self.above[b][-1]
 
@@ -51,12 +77,18 @@ class Layout:
         """The switches whose link upwards the two nodes' traffic takes."""
         ours = self.above[a]
         theirs = self.above[b]
-        return [] if ours is theirs else [s for s in (*ours, *theirs) if (s in ours) != (s in theirs)]
+        return [] if ours == theirs else [s for s in (*ours, *theirs) if (s in ours) != (s in theirs)]
 
-    def sides(self, a: str, b: str) -> frozenset[str]:
-        """For each of the two nodes, the highest switch whose link upwards their traffic takes."""
-        uplinks = self.uplinks(a, b)
-        return frozenset(switch for switch in uplinks if self.parents.get(switch) not in uplinks)
+    def sides_beyond(self, switch: str) -> list[str]:
+        """The nearest switches whose nodes this one reaches by its link upwards."""
+        sides: list[str] = []
+        # With only one other side, that side's link could not be told from this one.
+        while len(sides) < 2 and (parent := self.parents.get(switch)) is not None:
+            sides += (child for child in self.children[parent] if child != switch)
+            if parent in self.racks:
+                sides.append(parent)
+            switch = parent
+        return sides
 
     def parts(self, nodes: tuple[str, ...]) -> list[PathPart]:
         """All that a test depends on. Of parts that no test could tell apart, only one is named."""

@@ -1,152 +1,99 @@
-"""Forms one round's pairs, so that no node is in two tests and no link is overloaded.
-
-A *side* is the nodes beneath one switch, as one end of a test that crosses the fabric.
-"""
+"""Forms one round's pairs, so that no node is in two and the run's own traffic fills no link."""
 
 import itertools
-import random
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
-from railwatch.checks.search.layout import Layout, PathPart
+from railwatch.checks.search.layout import Layout
 
-# At most this share of a switch's nodes use its link upwards at once. More would measure the link's
-# oversubscription, and find a healthy link slow. Our choice: it allows for up to 4:1.
-_CROSSING_SHARE = 0.25
-# To keep planning fast, only this many nodes of a large rack are considered as a partner.
-_MAX_CONSIDERED = 24
-_FEW_SIDES = 8
+# To keep planning fast, only this many free nodes beneath a switch are considered as a partner.
+_MAX_CONSIDERED = 16
+# The cost of each switch that a pair's traffic climbs.
+COST_PER_TIER = 2.0
 # Of taking a node. Lower is better, and None rules the node out.
 Cost = Callable[[str], float | None]
-
-
-class _Offer(NamedTuple):
-    cost: float
-    node: str
+Pair = tuple[str, str]
 
 
 class Pairing:
-    """One round's free nodes. `pairs_by_sides` counts the pairs between each two sides, over all rounds."""
+    """One round's free nodes.
+
+    `crossing` counts the round's pairs on each switch's link upwards, over all of its searches. A link takes
+    two pairs, which any fabric can carry. One that is `suspect` takes one, so that nothing else is on it.
+    """
 
     def __init__(
         self,
         layout: Layout,
-        nodes: Iterable[str],
-        rng: random.Random,
-        pairs_by_sides: Counter[frozenset[str]],
+        order: Mapping[str, Sequence[str]],
+        crossing: Counter[str],
+        suspect: Collection[str],
     ) -> None:
-        self.free = set(nodes)
+        """`order` has, for each switch, the nodes beneath it. Neighbors in that order are tried first."""
+        self.free = set(layout.above)
+        self.pairs: list[Pair] = []
         self._layout = layout
-        self._rng = rng
-        self._pairs_by_sides = pairs_by_sides
-        # By switch, the nodes beneath it in a random order.
-        self._pools: dict[str, list[str]] = {}
-        # By switch, this round's pairs on its link upwards.
-        self._crossing: Counter[str] = Counter()
+        self._order = order
+        self._crossing = crossing
+        self._suspect = suspect
+        self._positions: dict[str, dict[str, int]] = {}
 
-    def take(self, *nodes: str) -> tuple[str, ...]:
-        self.free.difference_update(nodes)
-        if len(nodes) > 1:
-            self._crossing.update(self._layout.uplinks(*nodes))
-            self._pairs_by_sides[self._layout.sides(*nodes)] += 1
-        return nodes
-
-    def partner(self, node: str, cost: Cost, beyond_rack: bool, good_enough: float) -> str | None:
-        """Looks in the node's rack, and then ever further away until a partner's cost is `good_enough`."""
-        switches = self._layout.above[node]
-        best: _Offer | None = None
-        for switch in switches if beyond_rack else switches[:1]:
-            found = self._cheapest(self._pool(switch), self._as_partner_of(node, cost))
-            if found and (not best or found.cost < best.cost):
-                best = found
-            if best and best.cost <= good_enough:
+    def pair_up(self, node: str, cost: Cost, tiers: int | None = None) -> None:
+        """Gives the node its cheapest partner, from its own rack and from up to `tiers` switches above."""
+        offers: list[tuple[float, str]] = []
+        for tier, switch in enumerate(self._layout.above[node][: None if tiers is None else tiers + 1]):
+            if offers and min(offers)[0] <= tier * COST_PER_TIER:
                 break
-        return best.node if best else None
+            others = self._neighbors(node, switch)
+            if tier:
+                below = self._layout.above[node][tier - 1]
+                if not self._has_room(below):
+                    break
+                others = (other for other in others if below not in self._layout.above[other])
+            if offer := self._cheapest((other for other in others if self._may_pair(node, other)), cost):
+                offers.append((offer[0] + tier * COST_PER_TIER, offer[1]))
+        if offers:
+            self._take(node, min(offers)[1])
 
-    def between(self, ours: Sequence[str], theirs: Sequence[str], cost: Cost) -> tuple[str, ...] | None:
-        first = self._cheapest(self._sample(ours), cost)
+    def between(self, ours: Iterable[str], theirs: Iterable[str], cost: Cost) -> Pair | None:
+        first = self._cheapest(ours, cost)
         if not first:
             return None
-        second = self._cheapest(self._sample(theirs), self._as_partner_of(first.node, cost))
-        return self.take(first.node, second.node) if second else None
+        second = self._cheapest((other for other in theirs if self._may_pair(first[1], other)), cost)
+        return self._take(first[1], second[1]) if second else None
 
-    def across(self, part: PathPart, cost: Cost, count: int) -> list[tuple[str, ...]]:
-        """Pairs whose traffic crosses a link, or a switch above the racks. Each has other sides if it can."""
-        layout = self._layout
-        if part.kind == "switch":
-            sides = [layout.below[child] for child in layout.children[part.name]]
-            if own_nodes := layout.racks.get(part.name):
-                sides.append(own_nodes)
-            sides += self._sides_beyond(part.name)[:1]
-            self._rng.shuffle(sides)
-            if len(sides) <= _FEW_SIDES:
-                # Only the one pair that avoids slow links tells those links from their switch.
-                ends = sorted(itertools.combinations(sides, 2), key=self._times_paired)
-                count = len(sides)
-            else:
-                ends = list(zip(sides, sides[1:] + sides[:1], strict=True))
-        else:
-            ends = [(layout.below[part.name], side) for side in self._sides_beyond(part.name)]
-            ends.sort(key=self._times_paired)
-        pairs: list[tuple[str, ...]] = []
-        for ours, theirs in (ends * count)[:_MAX_CONSIDERED]:
-            if len(pairs) == count:
-                break
-            if pair := self.between(ours, theirs, cost):
-                pairs.append(pair)
-        return pairs
+    def is_crossed(self, switch: str) -> bool:
+        return self._crossing[switch] > 0
 
-    def _times_paired(self, sides: tuple[list[str], list[str]]) -> int:
-        return self._pairs_by_sides[self._layout.sides(sides[0][0], sides[1][0])]
+    def _take(self, a: str, b: str) -> Pair:
+        self.free -= {a, b}
+        self._crossing.update(self._layout.uplinks(a, b))
+        self.pairs.append((a, b))
+        return a, b
 
-    def _sides_beyond(self, switch: str) -> list[list[str]]:
-        """The nearest sides that the switch reaches by its link upwards, those with fewest pairs first."""
-        layout = self._layout
-        while (parent := layout.parents.get(switch)) is not None:
-            others = self._sample([child for child in layout.children[parent] if child != switch])
-            sides = [layout.below[other] for other in sorted(others, key=self._crossing.__getitem__)]
-            if own_nodes := layout.racks.get(parent):
-                sides.append(own_nodes)
-            if len(sides) == 1:
-                # With only one other side, that side's link could not be told from this one.
-                return sides + self._sides_beyond(parent)[:1]
-            if sides:
-                return sides
-            switch = parent
-        return []
-
-    def _as_partner_of(self, node: str, cost: Cost) -> Cost:
-        return lambda other: cost(other) if self._may_pair(node, other) else None
+    def _has_room(self, switch: str) -> bool:
+        return self._crossing[switch] < (1 if switch in self._suspect else 2)
 
     def _may_pair(self, a: str, b: str) -> bool:
-        if a == b or not self._layout.reaches(a, b):
+        if a == b or b not in self.free or not self._layout.reaches(a, b):
             return False
-        return all(
-            self._crossing[switch] < max(1, int(_CROSSING_SHARE * len(self._layout.below[switch])))
-            for switch in self._layout.uplinks(a, b)
-        )
+        return all(map(self._has_room, self._layout.uplinks(a, b)))
 
-    def _sample(self, names: Sequence[str]) -> list[str]:
-        return self._rng.sample(names, min(len(names), _MAX_CONSIDERED))
+    def _neighbors(self, node: str, switch: str) -> Iterator[str]:
+        """The other nodes beneath the switch, from the one after this node onwards and around."""
+        nodes = self._order[switch]
+        if switch not in self._positions:
+            self._positions[switch] = {each: position for position, each in enumerate(nodes)}
+        start = self._positions[switch][node]
+        return (nodes[(start + step) % len(nodes)] for step in range(1, len(nodes)))
 
-    def _pool(self, switch: str) -> list[str]:
-        """Some of the nodes beneath the switch. Taken nodes are dropped only from the end that is in use."""
-        if switch not in self._pools:
-            nodes = self._layout.below[switch]
-            self._pools[switch] = self._rng.sample(nodes, len(nodes))
-        pool = self._pools[switch]
-        pool[-2 * _MAX_CONSIDERED :] = [node for node in pool[-2 * _MAX_CONSIDERED :] if node in self.free]
-        while pool and pool[-1] not in self.free:
-            pool.pop()
-        return pool[-_MAX_CONSIDERED:]
-
-    def _cheapest(self, nodes: Iterable[str], cost: Cost) -> _Offer | None:
+    def _cheapest(self, nodes: Iterable[str], cost: Cost) -> tuple[float, str] | None:
+        offers = ((cost(node), node) for node in nodes if node in self.free)
+        allowed = ((own, node) for own, node in offers if own is not None)
         best = None
-        for node in nodes:
-            own = cost(node) if node in self.free else None
-            if own is not None and (best is None or own < best.cost):
-                best = _Offer(own, node)
-                if own == 0:
-                    break
+        for offer in itertools.islice(allowed, _MAX_CONSIDERED):
+            if best is None or offer[0] < best[0]:
+                best = offer
+            if not best[0]:
+                break
         return best

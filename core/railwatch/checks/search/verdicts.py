@@ -1,224 +1,250 @@
-"""Turns the causes that a search has found into verdicts for people and agents."""
+"""Turns what the searches of a run have found into verdicts, gaps and notes."""
 
-import math
 import statistics
-from collections.abc import Callable, Iterator
-from enum import Enum, auto
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from railwatch.checks.search.inference import Candidate, Cause
-from railwatch.checks.search.metric import Metric, Observation, Reference, Scale
-from railwatch.checks.search.planner import Search
+from railwatch.checks.search import isolation
+from railwatch.checks.search.inference import WHOLE, Grade, Inference, Record
+from railwatch.checks.search.isolation import CabledTo, SlowOnRail
+from railwatch.checks.search.scale import DRAIN_LOSS, Reference, Shortfall
+from railwatch.checks.search.search import Search
+from railwatch.checks.search.wording import Labels, Wording
+from railwatch.checks.verdict import FLAKY, INCONCLUSIVE, Defect, Verdict
 from railwatch.util import hostlist
-from railwatch.util.text import counted, digits
+from railwatch.util.text import capitalized, counted
 
-CULPRITS = ("gpu", "nic", "node", "link", "switch")
-FLAKY = "flaky"
-INCONCLUSIVE = "inconclusive"
-# The evidence from about two clearly slow tests. With less, a suspect is not reported.
-_EVIDENCE_TO_REPORT = 8.0
-_TESTS_QUOTED = 3
-# How a summary begins, by kind of part. A fault of a node is always shown after its node and its device, so
-# its summary does not repeat them. That of a switch or a link is also shown alone.
-_SUBJECTS = {
-    "gpu": "The accelerator",
-    "nic": "The port",
-    "node": "The node",
-    "switch": "Traffic through {id}",
-    "link": "Traffic over {id}",
-}
-# From a node and a lane, the device's label.
-Labels = Callable[[str, str], str]
+# So many ports of one rail that are slow alike are more likely on one switch than on as many bad cables.
+_PORTS_OF_A_SWITCH = 4
+_OTHER_JOBS = "other jobs' traffic may be the cause"
 
 
-class Defect(Enum):
-    """What is wrong with a part, if it is not simply slow."""
-
-    WRONG_VALUES = auto()
-    ERROR_COUNTERS = auto()
-    DIAGNOSTIC = auto()
-    SOCKETS = auto()
-    # The test itself ended with an error.
-    SETUP = auto()
-    # The agent has raised a fault for it already.
-    OWN_FAULT = auto()
-    # A whole group fell short.
-    GROUP = auto()
+@dataclass
+class Conclusion:
+    # One for each part, culprits first.
+    verdicts: list[Verdict] = field(default_factory=list)
+    # Each node that cannot pass though it has no verdict, and why.
+    gaps: list[tuple[str, str]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
-class Verdict(NamedTuple):
-    # One of CULPRITS, FLAKY or INCONCLUSIVE.
-    kind: str
-    id: str
-    # The test that found it. The fault clears when this test passes.
-    test: str
-    summary: str
-    # The nodes that it is about. For a switch or a link, the nodes beneath it.
-    nodes: tuple[str, ...]
-    device: str = ""
-    evidence: tuple[str, ...] = ()
-    defect: Defect | None = None
-
-    @property
-    def is_culprit(self) -> bool:
-        return self.kind in CULPRITS
-
-    @property
-    def is_of_fabric(self) -> bool:
-        """Whether it blames a switch or a link, and so none of its nodes."""
-        return self.kind in ("switch", "link")
-
-
-class PartName(NamedTuple):
-    """As in a verdict."""
-
-    kind: str
-    id: str
-    device: str = ""
+def conclude(
+    searches: Sequence[Search],
+    label: Labels = lambda _, lane: lane,
+    cabled_to: CabledTo = lambda _, __: "",
+    retried: bool = True,
+) -> Conclusion:
+    """The searches must have been reviewed."""
+    on_rails = {
+        record: SlowOnRail(record, _share(inference, record))
+        for search in searches
+        for inference, record in search.records()
+        if inference.metric.device_kind
+        and inference.metric.arity == 2
+        and record.rounds > 1
+        and record.evidence > 0
+    }
+    conclusion = Conclusion()
+    for search in searches:
+        for inference in search.inferences.values():
+            judge = _Judge(search, inference, Wording(search.layout, inference, label), conclusion)
+            judge.add_shortfalls()
+            judge.add_parts(on_rails, cabled_to)
+            if not retried:
+                judge.add_not_retested()
+    conclusion.verdicts = one_for_each_part(conclusion.verdicts)
+    return conclusion
 
 
-def conclude(search: Search, label: Labels = lambda _, lane: lane, retried: bool = True) -> list[Verdict]:
-    """One verdict for each part, culprits first."""
-    verdicts: dict[str, Verdict] = {}
-    for inference in search.inferences.values():
-        for verdict in _verdicts_by(search, inference.metric, label, retried):
-            known = verdicts.get(verdict.id)
-            if not known or (verdict.is_culprit and not known.is_culprit):
-                verdicts[verdict.id] = verdict
-    slow_nodes = {verdict.id for verdict in verdicts.values() if verdict.kind == "node"}
-    kept = [each for each in verdicts.values() if each.is_culprit or not slow_nodes.issuperset(each.nodes)]
+def _share(inference: Inference, record: Record) -> float:
+    return statistics.median_high(inference.share(each, record.candidate.lane) for each in record.lows)
+
+
+def _strength(verdict: Verdict) -> int:
+    if verdict.is_culprit:
+        return 1 if verdict.defect else 2
+    return 0
+
+
+def one_for_each_part(verdicts: Sequence[Verdict]) -> list[Verdict]:
+    """The strongest. A verdict on a whole node also stands for those on its devices that are no stronger."""
+    best: dict[str, Verdict] = {}
+    for verdict in sorted(verdicts, key=_strength, reverse=True):
+        best.setdefault(verdict.id, verdict)
+    kept = [
+        each
+        for each in best.values()
+        if not (each.device and (whole := best.get(each.nodes[0])) and _strength(whole) >= _strength(each))
+    ]
     return sorted(kept, key=lambda verdict: (not verdict.is_culprit, -len(verdict.nodes), verdict.id))
 
 
-def name_of(search: Search, metric: Metric, candidate: Candidate, label: Labels) -> PartName:
-    (kind, name), lane = candidate
-    if kind == "node":
-        device = label(name, lane) if lane else ""
-        return PartName(metric.device_kind, f"{name}/{device}", device) if device else PartName(kind, name)
-    if kind == "link":
-        name = f"{name}-{search.layout.parents[name]}"
-    has_several_lanes = any(len(each.values) > 1 for each in search.inferences[metric.name].observations[:8])
-    return PartName(kind, f"{name}/{lane}" if lane and has_several_lanes else name)
+class _Judge:
+    """Adds what one metric of one search shows to the conclusion."""
 
+    def __init__(
+        self, search: Search, inference: Inference, wording: Wording, conclusion: Conclusion
+    ) -> None:
+        self._search = search
+        self._layout = search.layout
+        self._inference = inference
+        self._metric = inference.metric
+        self._wording = wording
+        self._conclusion = conclusion
+        self._tested = [part.name for part in inference.by_part if part.kind == "node"]
 
-def _verdicts_by(search: Search, metric: Metric, label: Labels, retried: bool) -> list[Verdict]:
-    of_nodes: list[Verdict] = []
-    of_fabric: list[Verdict] = []
-    for cause in search.explained[metric.name].causes:
-        if (
-            cause.is_certain
-            or cause.is_flaky
-            or (cause.evidence >= _EVIDENCE_TO_REPORT and not cause.is_slight)
-        ):
-            listing = of_nodes if cause.candidate.part.kind == "node" else of_fabric
-            listing.append(_verdict(search, metric, cause, label))
-    if not retried:
-        of_nodes += _not_retested(search, metric)
-    return _merge_if_most_nodes(of_nodes, search, metric) + of_fabric
+    def add_shortfalls(self) -> None:
+        """The lanes on which the peers themselves fall short. That is one finding for each reference."""
+        metric = self._metric
+        scales = self._inference.scales
+        for between_racks in [False] if metric.device_kind and scales else scales:
+            by_reference: dict[Reference, dict[str, Shortfall]] = defaultdict(dict)
+            for lane, shortfall in scales[between_racks].shortfalls.items():
+                by_reference[shortfall.reference][lane] = shortfall
+            tests = [
+                each
+                for each in self._inference.observations
+                if metric.device_kind or each.between_racks == between_racks
+            ]
+            nodes = hostlist.in_order({node for each in tests for node in each.nodes}) if by_reference else []
+            for reference, lanes in by_reference.items():
+                worst = min(lanes.values(), key=lambda each: each.value / (each.wanted or 1))
+                text = self._wording.of_shortfall(nodes, list(lanes), worst)
+                is_slight = reference is Reference.SIBLINGS and worst.value > (1 - DRAIN_LOSS) * worst.wanted
+                if is_slight or metric.optional:
+                    self._conclusion.notes.append(text)
+                elif (
+                    worst.value
+                    and not any(each.is_local for each in tests)
+                    and not self._layout.is_quiet(nodes[0])
+                ):
+                    self._conclusion.gaps += ((node, f"{text}; {_OTHER_JOBS}") for node in nodes)
+                else:
+                    advice = "No one node is the cause: check what they share, and the expected value"
+                    verdict = self._shared(nodes, list(lanes), f"{capitalized(text)}. {advice}")
+                    if reference is Reference.SIBLINGS:
+                        verdict = verdict._replace(defect=Defect.SHARED_SLOT)
+                    self._conclusion.verdicts.append(verdict)
 
+    def add_parts(self, on_rails: dict[Record, SlowOnRail], cabled_to: CabledTo) -> None:
+        of_nodes: dict[Record, Verdict] = {}
+        for record in self._inference.records.values():
+            if record.candidate.part.kind != "node":
+                self._add_fabric(record)
+            elif record.is_named and not self._is_contradicted(record):
+                is_isolated = self._is_isolated(record, on_rails, cabled_to)
+                # If jobs may be the cause, the node has no good result, and is left as not verified.
+                if is_isolated or not isolation.may_be_other_jobs(self._layout, self._inference, record):
+                    of_nodes[record] = self._of_node(record, is_isolated)
+        self._merge_ports_of_a_switch(of_nodes, on_rails)
+        self._conclusion.verdicts += self._merged_if_most_nodes(list(of_nodes.values()))
 
-def _verdict(search: Search, metric: Metric, cause: Cause, label: Labels) -> Verdict:
-    name = name_of(search, metric, cause.candidate, label)
-    nodes = _nodes_of(search, cause.candidate)
-    summary = _summary(search, metric, cause, name)
-    tests = len(search.inferences[metric.name].by_part[cause.candidate.part])
-    how_often = f"slow in {len(cause.support)} of {counted(tests, 'test')}"
-    evidence = (how_often, *(_evidence_line(each, metric, cause) for each in cause.support[-_TESTS_QUOTED:]))
-    if cause.is_flaky:
-        return Verdict(FLAKY, name.id, metric.name, f"{summary} ({how_often})", nodes, name.device, evidence)
-    if cause.is_certain:
-        return Verdict(name.kind, name.id, metric.name, summary, nodes, name.device, evidence)
-    rivals = [name_of(search, metric, rival, label).id for rival in cause.rivals]
-    summary += ". No test could tell which part is the cause" if rivals else ". Too few tests confirmed this"
-    for rival in cause.rivals:
-        # A rack's nodes do not all become suspects because their leaf is a rival of one of them.
-        if rival.part.kind == cause.candidate.part.kind:
-            nodes += _nodes_of(search, rival)
-    return Verdict(
-        INCONCLUSIVE, " or ".join(sorted([name.id, *rivals])), metric.name, summary, nodes, "", evidence
-    )
+    def add_not_retested(self) -> None:
+        """Without retests, each low result that no named part explains makes its nodes suspects."""
+        for record in self._inference.records.values():
+            if not record.is_named:
+                self._conclusion.verdicts += (
+                    self._wording.not_retested(record, each) for each in record.lows
+                )
 
+    def _add_fabric(self, record: Record) -> None:
+        if record.groups > 1 and isolation.may_be_other_jobs(self._layout, self._inference, record):
+            self._conclusion.notes.append(self._wording.of_shared_fabric(record))
+        elif record.is_named and not isolation.may_be_other_jobs(self._layout, self._inference, record):
+            self._conclusion.verdicts.append(
+                self._wording.verdict(record, INCONCLUSIVE if record.rivals else None)
+            )
+        elif record.groups > 1:
+            self._conclusion.notes.append(self._wording.of_too_few_tests(record))
 
-def _summary(search: Search, metric: Metric, cause: Cause, name: PartName) -> str:
-    """Such as "The port reached 150 Gb/s; its peers reach 376"."""
-    subject = _SUBJECTS[name.kind].format(id=name.id)
-    if name.kind not in ("switch", "link") and not (cause.is_certain or cause.is_flaky):
-        # An inconclusive verdict's id may list several parts.
-        subject = name.id
-    median = statistics.median_high(_value_in(each, cause) for each in cause.support)
-    if median:
-        # A NIC has only one kind of test.
-        in_test = "" if name.kind == "nic" else f" in the {metric.name} test"
-        scale = search.explained[metric.name].scales[cause.support[0].between_racks]
-        summary = f"{subject} reached {digits(median)} {metric.unit}{in_test}; {_expected(metric, scale)}"
-    else:
-        summary = f"{subject} failed the {metric.name} test"
-    part = cause.candidate.part
-    children = search.layout.children.get(part.name, ())
-    if part.kind == "switch" and len(children) == 2 and part.name not in search.layout.parents:
-        summary += f". The cause may instead be its link to {' or '.join(children)}"
-    return summary
+    def _is_contradicted(self, record: Record) -> bool:
+        """Whether the rails' tests show that the record says nothing about the node's hardware."""
+        metric = self._metric
+        if not metric.device_kind:
+            # A collective between nodes that is only sometimes slow has met another flow on its route.
+            return (
+                metric.arity == 2 and not metric.domains and self._search.has_rails and not record.is_steady
+            )
+        (_, node), lane = record.candidate
+        grades = [
+            other.grades[each].get(lane)
+            for other in self._search.inferences.values()
+            if other.metric.device_kind == metric.device_kind and other.metric.arity > metric.arity
+            for each in other.of_node(node)
+            if lane == WHOLE or lane in each.values
+        ]
+        # A port that reaches its full rate with its partners is of full use, whatever its loopback gives.
+        return record.is_steady and bool(grades) and all(grade is Grade.GOOD for grade in grades)
 
+    def _is_isolated(self, record: Record, on_rails: dict[Record, SlowOnRail], cabled_to: CabledTo) -> bool:
+        if record in on_rails:
+            return isolation.port_is_isolated(
+                self._inference, on_rails[record], self._layout, cabled_to, on_rails.values()
+            )
+        if self._metric.arity > 1:
+            return False
+        expected = self._inference.expected(record)
+        if record.candidate.lane == WHOLE:
+            return expected.reference is Reference.PEERS and isolation.node_has_peers(self._inference)
+        return expected.drains_below > 0
 
-def _expected(metric: Metric, scale: Scale) -> str:
-    value = metric.minimum if scale.reference is Reference.MINIMUM else scale.expected
-    return f"{scale.reference} {digits(value)}"
+    def _of_node(self, record: Record, is_isolated: bool) -> Verdict:
+        wording = self._wording
+        if record.rivals:
+            return wording.verdict(record, INCONCLUSIVE)
+        if not record.is_steady:
+            return wording.verdict(record, FLAKY)
+        if not self._metric.device_kind:
+            # Software can slow a collective, so its fault is a warning.
+            return wording.verdict(record)
+        if not is_isolated or record.goods or not record.is_certain:
+            return wording.unconfirmed(record)
+        expected = self._inference.expected(record)
+        if _share(self._inference, record) * expected.value > expected.drains_below:
+            return wording.verdict(record)._replace(defect=Defect.MARGINAL)
+        return wording.verdict(record)
 
-
-def _value_in(observation: Observation, cause: Cause) -> float:
-    lane = cause.candidate.lane
-    return statistics.median_high(observation.values.values()) if lane is None else observation.values[lane]
-
-
-def _evidence_line(observation: Observation, metric: Metric, cause: Cause) -> str:
-    value = _value_in(observation, cause)
-    result = f"{digits(value)} {metric.unit}" if value else "failed"
-    return f"round {observation.round}, {' with '.join(observation.nodes)}: {result}"
-
-
-def _nodes_of(search: Search, candidate: Candidate) -> tuple[str, ...]:
-    kind, name = candidate.part
-    return (name,) if kind == "node" else tuple(search.layout.below[name])
-
-
-def _not_retested(search: Search, metric: Metric) -> Iterator[Verdict]:
-    """Without retests, each clearly low result that no cause explains makes its nodes suspects."""
-    explanation = search.explained[metric.name]
-    reported = {
-        each
-        for cause in explanation.causes
-        if cause.evidence >= _EVIDENCE_TO_REPORT
-        for each in cause.support
-    }
-    for observation in search.inferences[metric.name].observations:
-        scale = explanation.scales.get(observation.between_racks)
-        if not scale or observation in reported:
-            continue
-        lowest = min(observation.values.values())
-        if lowest < scale.expected * math.exp(min(scale.limit, -4 * scale.noise)):
+    def _merge_ports_of_a_switch(
+        self, of_nodes: dict[Record, Verdict], on_rails: dict[Record, SlowOnRail]
+    ) -> None:
+        """Several ports of one rail that are slow alike, and that no test isolates, are one finding."""
+        by_lane = defaultdict(list)
+        for record, verdict in of_nodes.items():
+            if record in on_rails and not verdict.is_culprit:
+                by_lane[record.candidate.lane].append(on_rails[record])
+        for lane, ports in by_lane.items():
+            alike = [port for port in ports if sum(map(port.is_like, ports)) >= _PORTS_OF_A_SWITCH]
+            if not alike:
+                continue
+            nodes = hostlist.in_order(port.record.candidate.part.name for port in alike)
+            example = of_nodes[alike[0].record]
+            for port in alike:
+                del of_nodes[port.record]
+            rails = "Every rail" if lane == WHOLE else f"The port on {lane}"
             summary = (
-                f"The {metric.name} test reached {digits(lowest)} {metric.unit}; {_expected(metric, scale)}. "
-                "The plan allows no retest"
+                f"{rails} of {counted(len(nodes), 'node')} was slow alike, at about "
+                f"{alike[0].share:.0%} of the expected bandwidth. Check the switches and links that they "
+                "share, and that the topology has them in the right racks"
             )
-            yield Verdict(
-                INCONCLUSIVE, " or ".join(observation.nodes), metric.name, summary, observation.nodes
-            )
+            self._conclusion.verdicts.append(self._shared(nodes, [lane], summary, example.evidence))
 
+    def _merged_if_most_nodes(self, verdicts: list[Verdict]) -> list[Verdict]:
+        """If most nodes are slow, what they share is a likelier cause than each of them."""
+        nodes = hostlist.in_order({node for verdict in verdicts for node in verdict.nodes})
+        if len(nodes) < 3 or 2 * len(nodes) <= len(self._tested):
+            return verdicts
+        first = verdicts[0]
+        summary = (
+            f"{len(nodes):,} of {counted(len(self._tested), 'node')} were slow in the {self._metric.name} "
+            f"test: check their software and settings. For example, {first.id}: {first.summary}"
+        )
+        return [self._shared(nodes, [WHOLE], summary, first.evidence)]
 
-def _merge_if_most_nodes(verdicts: list[Verdict], search: Search, metric: Metric) -> list[Verdict]:
-    """If most nodes fall short, their software or the expected value is more likely wrong than they are."""
-    observations = search.inferences[metric.name].observations
-    tested = {node for each in observations for node in each.nodes}
-    # With only two nodes, one verdict about their pair covers both, and needs no merging.
-    if len(tested) < 2 or len(verdicts) + len(tested) < 4:
-        return verdicts
-    whole_nodes = {node for verdict in verdicts if not verdict.device for node in verdict.nodes}
-    devices = sum(bool(verdict.device) for verdict in verdicts)
-    devices_per_node = max(len(each.values) for each in observations)
-    if len(whole_nodes) + devices / devices_per_node <= len(tested) / 2:
-        return verdicts
-    nodes = tuple(hostlist.in_order({node for verdict in verdicts for node in verdict.nodes}))
-    first = verdicts[0]
-    example = first.summary if first.kind == INCONCLUSIVE else f"{first.id}: {first.summary}"
-    summary = f"Most nodes are slow: check their software and the expected value. For example, {example}"
-    return [Verdict(INCONCLUSIVE, hostlist.brief(nodes, 60), metric.name, summary, nodes, "", first.evidence)]
+    def _shared(
+        self, nodes: Sequence[str], lanes: Sequence[str], summary: str, evidence: tuple[str, ...] = ()
+    ) -> Verdict:
+        identity = hostlist.brief(nodes, 60)
+        if WHOLE not in lanes and len(lanes) < len(self._metric.lanes):
+            identity += f"/{hostlist.ordered(lanes)}"
+        return Verdict(INCONCLUSIVE, identity, self._metric.name, summary, tuple(nodes), "", evidence)

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from railwatch.checks import error_rates, kinds, rail_trials, trials
 from railwatch.checks.outcome import PassedTest
 from railwatch.checks.search.layout import Layout
-from railwatch.checks.search.verdicts import INCONCLUSIVE, Defect, Verdict
 from railwatch.checks.targets import CODE_PREFIX, Target
 from railwatch.checks.trials import FoundDefect, TestResult
+from railwatch.checks.verdict import INCONCLUSIVE, Defect, Verdict
 from railwatch.errors import RailwatchError
 from railwatch.leader.checks.tester import START_UP_S, NotTested, Tester
 from railwatch.runtime.tasks import all_of

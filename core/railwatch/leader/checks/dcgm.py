@@ -6,9 +6,9 @@ from railwatch.checks import kinds, trials
 from railwatch.checks.failure import Failure
 from railwatch.checks.outcome import PassedTest
 from railwatch.checks.parsers.dcgm_errors import hardware_failed
-from railwatch.checks.search.verdicts import Defect
 from railwatch.checks.targets import Target
 from railwatch.checks.trials import FoundDefect, TestResult
+from railwatch.checks.verdict import Defect
 from railwatch.leader.checks import search
 from railwatch.leader.checks.tester import NotTested, Tester
 from railwatch.runtime.tasks import all_of
@@ -59,7 +59,6 @@ async def _diagnose(tester: Tester, target: Target) -> bool:
     diagnoses = [diagnosis for each in measurements for diagnosis in each.diagnoses]
     _read(result, diagnoses, tester.check.strict)
     tester.keep(result)
-    outcome.notes += (f"{target.name}: {note}" for note in result.notes)
     gaps = [error.text for error in result.errors]
     if skipped := sorted({each.test for each in diagnoses if each.status == "skipped"}):
         gaps.append(f"DCGM skipped {', '.join(skipped)}")

@@ -1,5 +1,6 @@
 """What a run of checks would do on a healthy fleet, and about how long it would take."""
 
+from collections import deque
 from collections.abc import Sequence
 
 import msgspec
@@ -7,7 +8,7 @@ import msgspec
 from railwatch.checks import kinds
 from railwatch.checks.outcome import Outcome
 from railwatch.checks.plan import Check, Method
-from railwatch.checks.search.planner import MAX_ROUNDS
+from railwatch.checks.search.planner import MAX_EXTRA_ROUNDS
 from railwatch.checks.targets import Target, by_hardware
 from railwatch.leader.checks import burn_in, dcgm, kubernetes
 from railwatch.leader.checks import groups as check_groups
@@ -19,9 +20,11 @@ from railwatch.util.text import counted
 # Guesses, most of them the time to start torch and to form a group.
 _GUESSES_S = {
     kinds.MATMUL: 15.0,
+    kinds.LOOPBACK: 5.0,
     kinds.RAIL: 5.0,
     kinds.NODE_COLLECTIVE: 20.0,
     kinds.PAIR_COLLECTIVE: 25.0,
+    kinds.NVLINK_COLLECTIVE: 25.0,
 }
 _GROUP_S = 60.0
 _TRAINING_S = 600.0
@@ -84,7 +87,8 @@ def _retests(check: Check, steps: Sequence[Step]) -> tuple[int, float]:
         return 0, 0.0
     if check.method is Method.LINK:
         return 1, steps[0].seconds
-    rounds = MAX_ROUNDS if check.method is Method.GROUPS else max(0, MAX_ROUNDS - len(steps))
+    searched = 0 if check.method is Method.GROUPS else len(steps)
+    rounds = check.passes + MAX_EXTRA_ROUNDS - searched
     return rounds, max(_GUESSES_S.values())
 
 
@@ -116,18 +120,19 @@ def _steps(run: CheckRun, index: int, check: Check, idle: list[Target]) -> list[
 
 def _search_steps(run: CheckRun, check: Check, idle: list[Target]) -> list[Step]:
     """Runs the real planner, and answers every test with the same good result."""
-    searches = [
-        check_search.search_for(check, own, run.topology, {}, run.options.seed)
+    planners = [
+        check_search.planner_for(check, own, run.topology, {}, run.options.seed)
         for own in by_hardware(idle).values()
     ]
     steps = []
-    while planned := check_search.next_round(searches):
-        for search, test in planned:
-            for metric in test.metrics:
-                lanes = set.intersection(*(search.lanes[node, metric] for node in test.nodes)) or {""}
-                search.record(metric, test.nodes, dict.fromkeys(lanes, 1e9))
-        tests = [test for _, test in planned]
-        metrics = dict.fromkeys(metric for test in tests for metric in test.metrics)
-        seconds = max(sum(_GUESSES_S.get(metric, 0) for metric in test.metrics) for test in tests)
-        steps.append(Step(check.name, ", ".join(metrics), [test.nodes for test in tests], seconds))
+    while planned := check_search.next_round(planners):
+        for search, group in planned:
+            for step in group.steps:
+                search.record(step.metric, step.nodes, dict.fromkeys(step.lanes, 1e9))
+        for planner in planners:
+            deque(planner.search.review(), maxlen=0)
+        names = [dict.fromkeys(step.metric for step in group.steps) for _, group in planned]
+        seconds = max(sum(_GUESSES_S.get(name, 0) for name in own) for own in names)
+        what = ", ".join(dict.fromkeys(name for own in names for name in own))
+        steps.append(Step(check.name, what, [group.nodes for _, group in planned], seconds))
     return steps

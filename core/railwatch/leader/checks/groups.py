@@ -11,9 +11,9 @@ from railwatch.checks.plan import Check, Method
 from railwatch.checks.report import GroupEntry, NodeStatus
 from railwatch.checks.search.layout import Layout
 from railwatch.checks.search.planner import Reach
-from railwatch.checks.search.verdicts import FLAKY, INCONCLUSIVE, Defect, Verdict
 from railwatch.checks.targets import Target, by_hardware
 from railwatch.checks.trials import TestResult
+from railwatch.checks.verdict import FLAKY, INCONCLUSIVE, Defect, Verdict
 from railwatch.leader.checks import search
 from railwatch.leader.checks.tester import NotTested, Tester
 from railwatch.runtime.tasks import all_of
@@ -230,9 +230,9 @@ class _Benchmark:
         if isinstance(self._workload, str):
             allowed_loss = _TRAINING_ALLOWED_LOSS
         else:
-            allowed_loss = metrics.collective_tolerance(
+            allowed_loss = metrics.least_collective_loss(
                 collective_trials.backend_of(check, self._planned[name])
-            ).least_loss
+            )
         return groups.shortfall(result.sizes, peers, baseline, allowed_loss, kinds.unit_of(self._test))
 
     def _conclude(self) -> None:

@@ -1,12 +1,12 @@
 """Runs `check link`: loads one port, to verify a cable that has been replaced."""
 
+import statistics
 from collections.abc import Sequence
 
 from railwatch.checks import kinds
 from railwatch.checks.outcome import PassedTest
-from railwatch.checks.search.layout import Layout
-from railwatch.checks.search.verdicts import INCONCLUSIVE, Verdict
-from railwatch.checks.targets import Target, most_common_rate
+from railwatch.checks.targets import Target
+from railwatch.checks.verdict import INCONCLUSIVE, Verdict
 from railwatch.errors import RailwatchError
 from railwatch.leader.checks import ports
 from railwatch.leader.checks.tester import NotTested, Tester
@@ -16,15 +16,15 @@ _PARTNERS = 2
 
 
 async def run(tester: Tester) -> None:
-    """The port is blamed only if it falls short with two partners that do well with each other."""
+    """The port is blamed only if it falls short with two partners that do well, and a test isolates it."""
     node, label = tester.check.port
     outcome = tester.outcome
     if node not in tester.participants.leased:
         raise RailwatchError(f"{node}: {outcome.skipped[node]}")
     own = tester.targets[node]
     lane = next(lane for lane, port in own.ports.items() if port.label == label)
-    partners = [each for each in tester.leased() if each is not own and lane in each.ports][:_PARTNERS]
-    minimum = tester.check.link_share * max(own.ports[lane].gbit_per_s, most_common_rate(partners))
+    partners = _partners(tester, own, lane)
+    minimum = tester.check.link_share * _capacity_gbit_per_s(own, lane)
     shortfalls: list[str] = []
     # A good result with the next partner does not explain that.
     link_dropped = False
@@ -67,30 +67,67 @@ async def run(tester: Tester) -> None:
                 f"The port reached {speed} with {partner.name}; the minimum is {digits(minimum)}"
             )
     if not shortfalls:
-        why = "" if partners else ": no idle node has that rail. Name one with --partners"
+        why = "" if partners else ": no idle node has that rail at its rate. Name one with --partners"
         raise RailwatchError(f"{node}/{label} could not be tested{why}")
-    kind = INCONCLUSIVE
+    other_cause = "Too few partners were tested to blame the port: name two with --partners"
     if len(shortfalls) >= _PARTNERS:
-        if other_cause := await _other_possible_cause(tester, own, partners, lane, minimum):
-            shortfalls.append(other_cause)
-        else:
-            kind = "nic"
-    outcome.verdicts.append(
-        Verdict(kind, f"{node}/{label}", kinds.RAIL, ". ".join(shortfalls), (node,), label)
-    )
+        try:
+            other_cause = await _other_possible_cause(tester, own, partners, lane, minimum)
+        except NotTested as cause:
+            other_cause = f"The tests that would isolate the port could not run on {cause.node}"
+    verdict = Verdict("nic", f"{node}/{label}", kinds.RAIL, ". ".join(shortfalls), (node,), label)
+    if other_cause:
+        verdict = verdict._replace(kind=INCONCLUSIVE, summary=f"{verdict.summary}. {other_cause}")
+    outcome.verdicts.append(verdict)
+
+
+def _capacity_gbit_per_s(target: Target, lane: str) -> float:
+    """A port that has trained below the rate of the node's others is held to theirs."""
+    port = target.ports[lane]
+    rate = statistics.median_high(each.gbit_per_s for each in target.ports.values())
+    return min(port.pcie_gbit_per_s, max(port.gbit_per_s, rate))
+
+
+def _partners(tester: Tester, own: Target, lane: str) -> list[Target]:
+    """Only those whose port can keep up. Those on the port's own leaf come first."""
+    able = [
+        each
+        for each in tester.leased()
+        if each is not own
+        and lane in each.ports
+        and each.ports[lane].capacity_gbit_per_s >= own.ports[lane].capacity_gbit_per_s
+    ]
+    leaf = tester.cabled_to(own.name, lane)
+    return sorted(able, key=lambda each: tester.cabled_to(each.name, lane) != leaf)[:_PARTNERS]
 
 
 async def _other_possible_cause(
     tester: Tester, own: Target, partners: Sequence[Target], lane: str, minimum: float
 ) -> str:
-    """Why the partners or the fabric may be the cause. Empty if they are not."""
-    if len(Layout(tester.topology, [each.name for each in (own, *partners)]).racks) > 1:
-        return "The partners are not all in the same rack as the node, so a switch may be the cause"
+    """Why the partners or the fabric may be the cause. Empty if a test isolates the port."""
     tester.begin_round(1)
-    try:
-        result = await ports.load(tester, partners, [lane], tester.check.duration_s)
-    except NotTested:
-        return "The partners could not be tested with each other"
-    is_healthy = result.values.get(lane, 0) >= minimum and not (result.defects or result.path_errors)
+    result = await ports.load(tester, partners, [lane], tester.check.duration_s)
+    is_healthy = result.values.get(lane, 0) >= minimum and not result.defects
     result.defects.clear()
-    return "" if is_healthy else "The partners are slow or have errors with each other too"
+    if not is_healthy:
+        return "The partners are slow or have errors with each other too"
+    leaves = {tester.cabled_to(each.name, lane) for each in (own, *partners)}
+    if len(leaves) == 1 and "" not in leaves:
+        return ""
+    if await _has_slow_loopback(tester, own, partners, lane, minimum):
+        return ""
+    return (
+        "The cable is the likely cause, but so could a switch be. To rule that out, use a topology from "
+        "ibnetdiscover and two partners on the port's leaf"
+    )
+
+
+async def _has_slow_loopback(
+    tester: Tester, own: Target, partners: Sequence[Target], lane: str, minimum: float
+) -> bool:
+    """Whether the adapter falls short by itself, each time, where those of both partners do not."""
+    for target in (own, *partners, own, own):
+        gbit_per_s = (await ports.loopback(tester, target, [lane])).values.get(lane)
+        if gbit_per_s is None or (gbit_per_s < minimum) != (target is own):
+            return False
+    return True

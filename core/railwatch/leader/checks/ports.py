@@ -29,11 +29,6 @@ async def pair(
         tester, tester.new_result(kinds.RAIL, pair), Load(queue_pairs=queue_pairs), read_counters
     )
     await test.run(rail_trials.same_rails(pair[0], lanes))
-    risen = {(found.node, found.device) for found in test.risen_counters}
-    if risen:
-        test.result.erring = {
-            (each.name, lane) for each in pair for lane in lanes if (each.name, each.label(lane)) in risen
-        }
     return test.keep()
 
 
@@ -61,7 +56,9 @@ async def loopback(tester: Tester, target: Target, lanes: Collection[str]) -> Te
 async def own_ports(tester: Tester, target: Target, pairs_of_lanes: Iterable[Sequence[str]]) -> TestResult:
     """Measures each pair of the node's own ports in turn, through the fabric. A lane gets its best pair."""
     result = tester.new_result(kinds.OWN_RAILS, [target], in_baselines=False)
-    test = _PortTest(tester, result, Load(queue_pairs=MANY_QUEUE_PAIRS, timeout=_SHORT_TIMEOUT))
+    test = _PortTest(
+        tester, result, Load(queue_pairs=MANY_QUEUE_PAIRS, timeout=_SHORT_TIMEOUT), read_counters=True
+    )
     rails = ([target.ports[lane].rail for lane in lanes] for lanes in pairs_of_lanes)
     routes = sorted({(min(each), max(each)) for each in rails})
     layers = {
@@ -88,6 +85,11 @@ class _PortTest:
         self._read_counters = read_counters
 
     def keep(self) -> TestResult:
+        for found in self.risen_counters:
+            ports = self._tester.targets[found.node].ports
+            self.result.erring.update(
+                (found.node, lane) for lane in ports if ports[lane].label == found.device
+            )
         self._tester.keep(self.result)
         return self.result
 

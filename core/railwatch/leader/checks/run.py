@@ -77,7 +77,11 @@ class CheckRun(Run):
                 self.absent[name] = f"unreachable: {cause_of(error, name)}"
         self.busy = {name for name in self.targets if snapshot.node(name).known_jobs and not options.force}
         self.in_maintenance = {name for name in self.targets if snapshot.node(name).maintenance}
-        self.baselines = options.baselines or [baseline_of(check, options) for check in plan.checks]
+        models_of = {target.hardware: target.models for target in self.targets.values()}
+        self.baselines = [
+            baseline.with_todays_names(known, models_of)
+            for known in options.baselines or [baseline_of(check, options) for check in plan.checks]
+        ]
         title = plan.name if plan.is_of_one_port else f"{plan.name} on {hostlist.brief(names, 80)}"
         super().__init__(
             title, {name: target.inventory for name, target in self.targets.items()}, options.run_id
@@ -212,31 +216,42 @@ class CheckRun(Run):
 
     async def _send_verdicts(self, node: str) -> None:
         request = control_pb2.SetVerdictsRequest(node=node, run_id=self.id)
-        outcomes = [each for each in self.outcomes if not each.check.report_only and node in each.tested]
+        # Each goes by itself, since an agent refuses a whole request if it has no rule for one code in it.
+        warnings = []
+        outcomes = [each for each in self.outcomes if not each.check.report_only]
         for outcome in outcomes:
             for verdict in outcome.verdicts:
                 rule = rule_of(verdict)
                 if rule and verdict.nodes == (node,) and not verdict.is_of_fabric:
                     message = live.verdict_message(verdict, rule.code)
-                    if rule.severity is not Severity.CRITICAL:
+                    if rule.severity is Severity.CRITICAL:
+                        request.verdicts.append(message)
+                    else:
                         message.gauge += _WARNING_SUFFIX
-                    request.verdicts.append(message)
+                        warnings.append(message)
             if node in outcome.verified_ports:
                 request.proven_port = outcome.verified_ports[node]
         # A node that has no fault from a check has none to clear.
         if self.targets[node].failed_before:
-            blamed = {each.device for each in request.verdicts}
+            blamed = {each.device for each in (*request.verdicts, *warnings)}
             for test, part in sorted({each for outcome in outcomes for each in outcome.passes.get(node, ())}):
                 if part not in blamed:
                     request.passes.add(gauge=test, part=part)
                     request.passes.add(gauge=test + _WARNING_SUFFIX, part=part)
         if request.verdicts or request.passes or request.proven_port:
-            try:
-                await self.participants.call(node, lambda agent: agent.SetVerdicts(request, timeout=15))
-            except NodeError as error:
-                outcomes[-1].notes.append(
-                    f"the verdicts could not be sent to {node}, so its faults are unchanged: {error.cause}"
-                )
+            await self._send(request, outcomes[-1])
+        for warning in warnings:
+            await self._send(
+                control_pb2.SetVerdictsRequest(node=node, run_id=self.id, verdicts=[warning]), outcomes[-1]
+            )
+
+    async def _send(self, request: control_pb2.SetVerdictsRequest, outcome: Outcome) -> None:
+        try:
+            await self.participants.call(request.node, lambda agent: agent.SetVerdicts(request, timeout=15))
+        except NodeError as error:
+            outcome.notes.append(
+                f"a verdict could not be sent to {request.node}, so it is no fault there: {error.cause}"
+            )
 
 
 async def _within(timeout_s: float, outcome: Outcome, work: Awaitable[None]) -> None:

@@ -14,6 +14,7 @@ from railwatch.errors import RailwatchError
 from railwatch.leader.participants import Participants
 from railwatch.rpc.agent_client import NodeError
 from railwatch.runtime.tasks import first_of
+from railwatch.topology.fabric import guid_text, port_id
 from railwatch.topology.graph import Topology
 from railwatch.traffic.plan import Round, renumber
 from railwatch.traffic.tally import Tally
@@ -22,7 +23,6 @@ from railwatch.v1 import probe_pb2 as pb
 # The time that a test may take beyond its load. Our choice: starting torch from a shared file system, and
 # forming a group, can take minutes.
 START_UP_S = 300.0
-_LEASE_POLL_S = 0.5
 
 
 class NotTested(Exception):
@@ -54,6 +54,14 @@ class Tester:
 
     def leased(self) -> list[Target]:
         return [target for name, target in self.targets.items() if name in self.participants.leased]
+
+    def cabled_to(self, node: str, lane: str) -> str:
+        """The switch at the other end of a port's cable, if the topology comes from the fabric itself."""
+        target = self.targets[node]
+        label = target.label(lane)
+        infos = {each.id: each.info for each in target.inventory.devices}
+        cable = self.topology.fabric.cable_at(node, port_id(label, infos.get(label) or {}))
+        return guid_text(cable.far.guid) if cable and cable.far.is_switch else ""
 
     def begin_round(self, tests: int) -> None:
         self.outcome.rounds.append(tests)
@@ -93,9 +101,7 @@ class Tester:
                 await active.run(settle)
 
         async def watch_leases() -> None:
-            while not (lost := round_.keys() - self.participants.leased):
-                await asyncio.sleep(_LEASE_POLL_S)
-            raise NotTested(min(lost))
+            raise NotTested(await self.participants.first_without_lease(round_))
 
         try:
             async with asyncio.timeout(timeout_s):
@@ -114,19 +120,37 @@ class Tester:
             if not optional:
                 self.outcome.add_gap(error.node, f"{test}: {error.cause}")
         except NodeError as lost:
-            self.participants.leased.discard(error.node)
+            self.participants.forget_leases([error.node])
             self.outcome.skip_unavailable(error.node, lost.cause)
 
     async def devices(self, target: Target) -> list[TestResult]:
+        """Always all at once, since one accelerator alone may get more power and cooling."""
         matmul = self.new_result(kinds.MATMUL, [target])
         memory = self.new_result(kinds.MEMORY, [target])
         round_ = trials.device_round([target], trials.DEVICE_S)
         measurements, _ = await self.perform(round_, matmul, START_UP_S + trials.DEVICE_S)
         if matmul.errors:
-            for label in set(target.accelerators) - {each.device for each in measurements}:
-                matmul.defects.append(trials.unfinished_test(target.name, label, matmul.errors[0].text))
+            matmul.worker_errors[target.name] = matmul.errors[0].text
         trials.read_devices(matmul, memory, measurements)
         return self.keep(matmul, memory)
+
+    async def gpu_pairs(self, target: Target, labels: Sequence[str]) -> list[TestResult]:
+        """Measures each of these accelerators with the one before it, and with the one after it."""
+        check = self.check
+        backend = collective_trials.backend_of(check, [target])
+        task = collective_trials.collective_task(check, check.collectives[0], backend)
+        result = self.new_result(kinds.GPU_PAIRS, [target], in_baselines=False)
+        ring = target.accelerators
+        neighbors = list(zip(ring, [*ring[1:], ring[0]], strict=True))
+        for pairs in (neighbors[::2], neighbors[1::2]):
+            wanted = [pair for pair in pairs if not set(labels).isdisjoint(pair)]
+            round_ = collective_trials.gpu_pairs_round(target, wanted, task)
+            measurements, _ = await self.perform(round_, result, START_UP_S)
+            collective_trials.read_gpu_pairs(result, labels, measurements)
+        if result.errors:
+            # With one pair only, an accelerator could be blamed for its neighbor.
+            result.values.clear()
+        return self.keep(result)
 
     async def collective(
         self, test: str, group: Sequence[Target], kind: pb.CollectiveKind.ValueType

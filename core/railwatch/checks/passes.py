@@ -1,0 +1,65 @@
+"""Finds the parts that passed a search's tests, which clears the faults that those tests raised before."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from railwatch.checks.outcome import FABRIC, Outcome, PassedTest
+from railwatch.checks.search import isolation
+from railwatch.checks.search.inference import WHOLE, Candidate, Grade, Inference
+from railwatch.checks.search.layout import PathPart
+from railwatch.checks.search.search import Search
+from railwatch.checks.search.wording import Wording
+from railwatch.checks.targets import Target
+
+_NO_REFERENCE = "the node failed an earlier check; to retest it, include two healthy nodes or give a baseline"
+
+
+def add(outcome: Outcome, search: Search, targets: Mapping[str, Target]) -> None:
+    """After the verdicts. A node that has no fault from a check has none to clear, and is left out."""
+    named = {verdict.id for verdict in outcome.verdicts}
+    blamed_nodes = outcome.blamed_nodes()
+    for inference in search.inferences.values():
+        metric = inference.metric
+        wording = Wording(search.layout, inference, lambda node, lane: targets[node].label(lane))
+        has_reference = (
+            metric.baselines or any(metric.minimums.values()) or isolation.node_has_peers(inference)
+        )
+        trusted = {lane for scale in inference.scales.values() for lane in scale.trusted}
+        for part in inference.by_part:
+            is_node = part.kind == "node"
+            if is_node and part.name not in outcome.failed_before:
+                continue
+            slow_before = search.slow_before.get(part.name, ()) if is_node else ()
+            healthy = _healthy_lanes(inference, part)
+            if slow_before:
+                healthy &= trusted
+            is_judged = bool(has_reference and trusted) or "" not in slow_before
+            if not is_judged and not metric.optional and not metric.on_demand:
+                outcome.add_gap(part.name, _NO_REFERENCE)
+            passed = [lane for lane in healthy if lane and is_judged]
+            if is_judged and healthy.issuperset(metric.lanes) and part.name not in blamed_nodes:
+                passed.append(WHOLE)
+            for name in (wording.name_of(Candidate(part, lane)) for lane in passed):
+                if name.id not in named:
+                    own = PassedTest(metric.name, name.device if is_node else name.id)
+                    outcome.passes[part.name if is_node else FABRIC].add(own)
+
+
+def _healthy_lanes(inference: Inference, part: PathPart) -> set[str]:
+    """The lanes that were good in most tests, that the search does not suspect."""
+    grades: dict[str, Counter[Grade]] = defaultdict(Counter)
+    for each in inference.by_part[part]:
+        for lane, grade in inference.grades[each].items():
+            if inference.explained.get((each, lane), part) == part:
+                grades[lane][grade] += 1
+    return {
+        lane
+        for lane in inference.metric.lanes
+        if 2 * grades[lane][Grade.LOW] < grades[lane].total()
+        and not _is_suspect(inference, part, (lane, WHOLE))
+    }
+
+
+def _is_suspect(inference: Inference, part: PathPart, lanes: Iterable[str]) -> bool:
+    records = (inference.records.get(Candidate(part, lane)) for lane in lanes)
+    return any(record and record.rounds > 1 and record.evidence > 0 for record in records)

@@ -1,0 +1,103 @@
+"""Decides whether a slow part's tests isolate it, so that nothing but its own node can be the cause.
+
+A test within one node does, if there are peers to compare it with. A test of a pair also used a partner, a
+switch, and perhaps more of the fabric than the topology says.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from railwatch.checks.search.inference import WHOLE, Grade, Inference, Record
+from railwatch.checks.search.layout import Layout
+from railwatch.checks.search.metric import Observation
+
+# From a node and a rail, the switch that the fabric itself has reported at the cable's other end, or empty.
+CabledTo = Callable[[str, str], str]
+_ISOLATING_TESTS = 3
+# Results this close to each other, as shares of the expected value, may well have one cause.
+_ALIKE_WITHIN = 0.08
+# Paths are taken to be clear of other traffic if this share of their results is good. Our choice.
+_CLEAR_PATH_SHARE = 0.9
+
+
+class SlowOnRail(NamedTuple):
+    """A port, a switch or a link whose rail tests were low."""
+
+    record: Record
+    share: float
+
+    def is_like(self, other: "SlowOnRail") -> bool:
+        return self.record.candidate.lane == other.record.candidate.lane and (
+            abs(self.share - other.share) <= _ALIKE_WITHIN
+        )
+
+
+def node_has_peers(inference: Inference) -> bool:
+    """A whole node is compared with two others at least. Beside only one, it may be the other that is odd."""
+    return len(inference.by_part) > 2
+
+
+def port_is_isolated(
+    inference: Inference, port: SlowOnRail, layout: Layout, cabled_to: CabledTo, run: Iterable[SlowOnRail]
+) -> bool:
+    """`run` has all that was slow on any rail in the whole run."""
+    record = port.record
+    (_, node), lane = record.candidate
+    if lane == WHOLE or record.rivals:
+        # Every cable of a node does not fail at once, but a node may be in another rack than it should be.
+        return False
+    # Another link's damaged frames can be counted here too, but not with every partner.
+    if len({_partner(each, node) for each in record.lows if (node, lane) in each.erring}) > 1:
+        return True
+    tests = [each for each in record.lows if _clears_partner_and_leaf(inference, each, node, lane)]
+    leaf = cabled_to(node, lane)
+    if leaf:
+        return sum(cabled_to(_partner(each, node), lane) == leaf for each in tests) >= _ISOLATING_TESTS
+    # Only a scheduler's file says that they share a leaf. If it is wrong, the tests crossed the fabric. So
+    # the run must have seen nearly all of the fabric, and found nothing else like this on the rail. And under
+    # static routing one bad link between switches slows all traffic to a port, though not that from it.
+    low_below = inference.scales[False].lanes[lane].low_below
+    outward = [each for each in tests if each.is_local and _sent(each, node, lane) < low_below]
+    if len(outward) < _ISOLATING_TESTS or not layout.is_quiet(node):
+        return False
+    return not any(_may_explain(other, port) for other in run if other.record is not record)
+
+
+def may_be_other_jobs(layout: Layout, inference: Inference, record: Record) -> bool:
+    """Whether other jobs' traffic could have given this record. It can crowd one route for a whole run."""
+    (kind, name), lane = record.candidate
+    is_busy = not layout.is_quiet(name) if kind == "node" else layout.is_shared(name)
+    if inference.metric.arity == 1 or inference.metric.domains or not is_busy:
+        return False
+    if not any(inference.share(each, lane) for each in record.lows):
+        # Congestion slows traffic, and does not stop it.
+        return False
+    local_pairs = len({frozenset(each.nodes) for each in record.lows if each.is_local})
+    if lane == WHOLE:
+        return kind == "node" or local_pairs < 2 * _ISOLATING_TESTS
+    if not local_pairs and not (lane and record.is_steady and record.groups >= _ISOLATING_TESTS):
+        return True
+    # Jobs load all rails.
+    return inference.others_were_good(record) < _CLEAR_PATH_SHARE
+
+
+def _sent(observation: Observation, node: str, lane: str) -> float:
+    both = observation.sent.get(lane)
+    return both[observation.nodes.index(node)] if both else observation.values[lane]
+
+
+def _partner(observation: Observation, node: str) -> str:
+    return next(each for each in observation.nodes if each != node)
+
+
+def _clears_partner_and_leaf(inference: Inference, observation: Observation, node: str, lane: str) -> bool:
+    """The pair's other rails were not low, and the partner has had a good result on this one."""
+    if inference.grades[observation].get(WHOLE) is Grade.LOW:
+        return False
+    others = inference.of_node(_partner(observation, node))
+    return any(inference.grades[each].get(lane) is Grade.GOOD for each in others)
+
+
+def _may_explain(other: SlowOnRail, port: SlowOnRail) -> bool:
+    part, lane = other.record.candidate
+    return other.is_like(port) or (part.kind != "node" and lane == port.record.candidate.lane)

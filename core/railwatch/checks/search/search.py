@@ -1,0 +1,151 @@
+"""One search among nodes of the same hardware: its results so far, and what they show."""
+
+from collections import defaultdict
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+
+from railwatch.checks.search import isolation
+from railwatch.checks.search.inference import WHOLE, Candidate, Grade, Inference, Record
+from railwatch.checks.search.layout import Layout, PathPart
+from railwatch.checks.search.metric import Metric, Observation
+from railwatch.checks.search.scale import SlowBefore
+
+# What explains a collective whose pair had a slow rail in the same round.
+_SLOW_RAILS = PathPart("link", "")
+
+
+class Search:
+    """The caller `record`s a round's results, and then lets `review` run to its end."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        metrics: Sequence[Metric],
+        slow_before: SlowBefore,
+    ) -> None:
+        self.layout = layout
+        self.slow_before = slow_before
+        self.rounds = 0
+        # The metrics that test the fewest parts come first, since their culprits explain the others' results.
+        self.inferences = {
+            metric.name: Inference(metric, slow_before)
+            for metric in sorted(metrics, key=lambda each: (not each.device_kind, each.arity))
+        }
+        # By metric, the nodes that cannot run its test.
+        self.unable: dict[str, set[str]] = {metric.name: set() for metric in metrics}
+        self.has_rails = any(each.device_kind and each.arity == 2 and not each.on_demand for each in metrics)
+        self._is_reviewed = True
+
+    def record(
+        self,
+        metric: str,
+        nodes: tuple[str, ...],
+        values: Mapping[str, float],
+        at_least: Mapping[str, float] | None = None,
+        sent: Mapping[str, tuple[float, float]] | None = None,
+        erring: Collection[tuple[str, str]] = (),
+    ) -> None:
+        """A lane that failed has 0. One that could not be measured is left out."""
+        if at_least:
+            values = {**at_least, **values}
+        if not values:
+            return
+        layout = self.layout
+        inference = self.inferences[metric]
+        parts = layout.parts(nodes)
+        if self.has_rails and not inference.metric.device_kind:
+            # A collective's few flows collide on a healthy fabric, and the rails' tests judge that better.
+            parts = parts[: len(nodes)]
+        observation = Observation(
+            round=self.rounds,
+            nodes=nodes,
+            values=values,
+            parts=parts,
+            is_local=len(nodes) == 1 or layout.share_a_rack(*nodes),
+            between_racks=len(nodes) > 1 and bool(layout.uplinks(*nodes)),
+            bounded=at_least or (),
+            sent=sent or {},
+            erring=erring,
+        )
+        inference.add(observation)
+        self._is_reviewed = False
+
+    def drop(self, node: str, metric: str | None = None) -> None:
+        """The node cannot run this metric's test or, without a metric, any test."""
+        for name in [metric] if metric else self.inferences:
+            self.unable[name].add(node)
+
+    def review(self) -> Generator[None]:
+        """Explains all results so far, in short steps."""
+        if self._is_reviewed:
+            return
+        finer: list[Inference] = []
+        for inference in self.inferences.values():
+            yield from inference.explain(_explained_by(finer, inference))
+            finer.append(inference)
+        self._is_reviewed = True
+
+    def records(self) -> Iterator[tuple[Inference, Record]]:
+        for inference in self.inferences.values():
+            for record in inference.records.values():
+                yield inference, record
+
+    def unproved(self, node: str, metric: str) -> set[str]:
+        """The node's lanes that no test has shown to be healthy."""
+        inference = self.inferences[metric]
+        left = set(inference.metric.lanes)
+        for each in inference.of_node(node):
+            grades = inference.grades[each]
+            left -= {
+                lane
+                for lane in left.intersection(each.values)
+                if grades.get(lane, Grade.LOW) is not Grade.LOW or self._is_the_fabrics(inference, each, lane)
+            }
+            if not left:
+                break
+        return left
+
+    def _is_the_fabrics(self, inference: Inference, observation: Observation, lane: str) -> bool:
+        """The fault of a switch or a link is not held against the nodes beneath it."""
+        for explained in (lane, WHOLE):
+            part = inference.explained.get((observation, explained))
+            if part is _SLOW_RAILS:
+                return True
+            if part and part.kind != "node":
+                record = inference.records[Candidate(part, explained)]
+                is_sure = record.is_named and not record.rivals
+                return is_sure and not isolation.may_be_other_jobs(self.layout, inference, record)
+        return False
+
+
+def _explained_by(
+    finer: Sequence[Inference], inference: Inference
+) -> dict[tuple[Observation, str], PathPart]:
+    """The results that say nothing new, because a test of fewer parts has found one of their parts slow."""
+    kind = inference.metric.device_kind
+    explained = {}
+    for other in finer:
+        if kind and (other.metric.device_kind != kind or other.metric.arity == inference.metric.arity):
+            continue
+        for record in other.records.values():
+            if not record.is_named:
+                continue
+            part, lane = record.candidate
+            for each in inference.by_part.get(part, ()):
+                for own in (*each.values, WHOLE) if lane == WHOLE or not kind else (lane,):
+                    explained[each, own] = part
+        if not kind and other.metric.arity == inference.metric.arity == 2:
+            explained |= _on_slow_paths(other, inference)
+    return explained
+
+
+def _on_slow_paths(rails: Inference, collective: Inference) -> dict[tuple[Observation, str], PathPart]:
+    """A collective is as slow as its pair's slowest rail, whether or not any part is to blame for that."""
+    slow_rounds = defaultdict(set)
+    for each, grades in rails.grades.items():
+        if Grade.LOW in grades.values():
+            slow_rounds[each.nodes].add(each.round)
+    return {
+        (each, ""): _SLOW_RAILS
+        for each in collective.observations
+        if each.round in slow_rounds.get(each.nodes, ())
+    }

@@ -1,0 +1,175 @@
+"""Names the parts that a search has found, and says what was measured."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from railwatch.checks.search.inference import WHOLE, Candidate, Inference, Record
+from railwatch.checks.search.layout import Layout
+from railwatch.checks.search.metric import Observation
+from railwatch.checks.search.scale import Reference, Shortfall
+from railwatch.checks.verdict import FLAKY, INCONCLUSIVE, Defect, Verdict
+from railwatch.util import hostlist
+from railwatch.util.text import counted, digits
+
+_TESTS_QUOTED = 3
+# How a summary begins, by kind of part. A fault of a node is always shown after its node and its device, so
+# its summary does not repeat them. That of a switch or a link is also shown alone.
+_SUBJECTS = {
+    "gpu": "The accelerator",
+    "nic": "The port",
+    "node": "The node",
+    "switch": "Traffic through {id}",
+    "link": "Traffic over {id}",
+}
+_OF_PEERS = {Reference.SIBLINGS: "the others reach"}
+# From a node and a lane, the device's label.
+Labels = Callable[[str, str], str]
+
+
+class PartName(NamedTuple):
+    """As in a verdict."""
+
+    kind: str
+    id: str
+    device: str = ""
+
+
+class Wording:
+    """For one metric of one search."""
+
+    def __init__(self, layout: Layout, inference: Inference, label: Labels) -> None:
+        self._layout = layout
+        self._inference = inference
+        self._metric = inference.metric
+        self._label = label
+
+    def name_of(self, candidate: Candidate) -> PartName:
+        (kind, name), lane = candidate
+        if kind == "node":
+            if lane in (WHOLE, ""):
+                return PartName(kind, name)
+            device = self._label(name, lane)
+            return PartName(self._metric.device_kind, f"{name}/{device}", device)
+        if kind == "link":
+            name = f"{name}-{self._layout.parents[name]}"
+        has_several_lanes = len(self._metric.lanes) > 1
+        return PartName(kind, f"{name}/{lane}" if lane != WHOLE and has_several_lanes else name)
+
+    def verdict(self, record: Record, kind: str | None = None) -> Verdict:
+        """Of a culprit, or with a `kind` of a suspect."""
+        name = self.name_of(record.candidate)
+        nodes = self._nodes_of(record.candidate)
+        how_often = f"slow in {len(record.lows)} of {counted(record.tests, 'test')}"
+        evidence = (how_often, *self._quoted(record))
+        test = self._metric.name
+        if not record.rivals:
+            summary = self._measured(record, _SUBJECTS[name.kind].format(id=name.id))
+            if kind == FLAKY:
+                summary += f" ({how_often})"
+            summary += self._links_too(record.candidate)
+            return Verdict(kind or name.kind, name.id, test, summary, nodes, name.device, evidence)
+        summary = f"{self._measured(record, name.id)}. No test could tell which part is the cause"
+        for rival in record.rivals:
+            # A rack's nodes do not all become suspects because their leaf is a rival of one of them.
+            if rival.part.kind == "node":
+                nodes += self._nodes_of(rival)
+        if record.candidate.part.kind != "node":
+            nodes = tuple(hostlist.in_order({node for each in record.lows for node in each.nodes}))
+        names = sorted([name.id, *(self.name_of(rival).id for rival in record.rivals)])
+        return Verdict(INCONCLUSIVE, " or ".join(names), test, summary, nodes, "", evidence)
+
+    def unconfirmed(self, record: Record) -> Verdict:
+        """Of a part that was slow in tests which do not isolate it. It says which test would."""
+        verdict = self.verdict(record, INCONCLUSIVE)
+        (_, node), lane = record.candidate
+        identity = verdict.id
+        if record.goods or not record.is_certain:
+            advice = "Too few tests confirm it: run the check again"
+        elif self._metric.arity == 1:
+            advice = "It had too few peers: check it with two healthy nodes of the same hardware"
+        elif lane == WHOLE:
+            advice = "Check its network settings, and that the topology has it in the right rack"
+        elif not any(each.is_local for each in record.lows):
+            advice = (
+                f"A switch may be the cause: run `railwatch check link {identity}` with partners on its leaf"
+            )
+            if leaf := self._layout.above[node][0]:
+                identity += f" or {leaf}/{lane}"
+        else:
+            advice = f"Its cable is the likely cause: `railwatch check link {identity}` tests that under load"
+        return verdict._replace(
+            id=identity, summary=f"{verdict.summary}. {advice}", defect=Defect.UNCONFIRMED
+        )
+
+    def not_retested(self, record: Record, observation: Observation) -> Verdict:
+        measured = self._measured(Record(record.candidate, [observation]), hostlist.brief(observation.nodes))
+        summary = f"{measured}. The plan allows no retest"
+        return Verdict(
+            INCONCLUSIVE, " or ".join(observation.nodes), self._metric.name, summary, observation.nodes
+        )
+
+    def of_shared_fabric(self, record: Record) -> str:
+        return (
+            f"{self._of_traffic(record)}. Other jobs may be using it, so it was not judged: "
+            "check it when its nodes are idle"
+        )
+
+    def of_too_few_tests(self, record: Record) -> str:
+        return f"{self._of_traffic(record)}. Too few tests confirm it"
+
+    def of_shortfall(self, nodes: Sequence[str], lanes: Sequence[str], worst: Shortfall) -> str:
+        """Such as "on node[1-8], gpu7 reached 598 TFLOPS in the matmul test; the others reach 680"."""
+        metric = self._metric
+        subject = "the nodes" if len(lanes) == len(metric.lanes) else ", ".join(hostlist.in_order(lanes))
+        where = f"on {hostlist.brief(nodes, 60)}, {subject}"
+        if not worst.value:
+            return f"{where} failed the {metric.name} test"
+        reference = _OF_PEERS.get(worst.reference, worst.reference)
+        return (
+            f"{where} reached {digits(worst.value)} {metric.unit} in the {metric.name} test; "
+            f"{reference} {digits(worst.wanted)}"
+        )
+
+    def _of_traffic(self, record: Record) -> str:
+        name = self.name_of(record.candidate)
+        return self._measured(record, _SUBJECTS[name.kind].format(id=name.id).replace("T", "t", 1))
+
+    def _measured(self, record: Record, subject: str) -> str:
+        """Such as "The port reached 150 Gb/s; its peers reach 376"."""
+        metric = self._metric
+        lane = record.candidate.lane
+        median = statistics.median_high(_value_in(each, lane) for each in record.lows)
+        if not median:
+            return f"{subject} failed the {metric.name} test"
+        expected = self._inference.expected(record)
+        wanted = f"{expected.reference} {digits(expected.value)}"
+        if expected.low_below == metric.minimums.get(lane):
+            wanted = f"{Reference.MINIMUM} {digits(expected.low_below)}"
+        is_port_to_port = metric.device_kind and metric.arity == 2 and record.candidate.part.kind == "node"
+        in_test = "" if is_port_to_port and lane != WHOLE else f" in the {metric.name} test"
+        return f"{subject} reached {digits(median)} {metric.unit}{in_test}; {wanted}"
+
+    def _links_too(self, candidate: Candidate) -> str:
+        kind, name = candidate.part
+        children = self._layout.children.get(name, ())
+        if kind == "switch" and len(children) == 2 and name not in self._layout.parents:
+            return f". The cause may instead be its link to {' or '.join(children)}"
+        return ""
+
+    def _quoted(self, record: Record) -> list[str]:
+        """The last low result of each of its last few rounds."""
+        lines = []
+        for each in list({each.round: each for each in record.lows}.values())[-_TESTS_QUOTED:]:
+            value = _value_in(each, record.candidate.lane)
+            result = f"{digits(value)} {self._metric.unit}" if value else "failed"
+            lines.append(f"round {each.round}, {' with '.join(each.nodes)}: {result}")
+        return lines
+
+    def _nodes_of(self, candidate: Candidate) -> tuple[str, ...]:
+        kind, name = candidate.part
+        return (name,) if kind == "node" else tuple(self._layout.below[name])
+
+
+def _value_in(observation: Observation, lane: str) -> float:
+    return statistics.median_high(observation.values.values()) if lane == WHOLE else observation.values[lane]

@@ -1,0 +1,118 @@
+"""Tests the cables of a node that has no partner, by traffic between its own ports.
+
+That traffic crosses the fabric, and two rails need not be connected at all. So a good result proves both
+cables, and a low one by itself blames nothing.
+"""
+
+import statistics
+from collections import Counter
+
+from railwatch.checks import kinds
+from railwatch.checks.outcome import PassedTest
+from railwatch.checks.search.metric import Metric
+from railwatch.checks.targets import Target
+from railwatch.checks.verdict import INCONCLUSIVE, Defect, Verdict
+from railwatch.leader.checks import ports
+from railwatch.leader.checks.tester import NotTested, Tester
+from railwatch.util import hostlist
+from railwatch.util.text import digits
+
+_NEEDS_PARTNER = "check it with an idle node of the same hardware"
+# How many times a port is tried with other ports, if it has not done well.
+_TRIES = 3
+
+
+async def run(tester: Tester, target: Target) -> list[Verdict]:
+    """Adds the node's passes, gaps and notes to the outcome, and returns the verdicts on its ports."""
+    node = _LoneNode(tester, target)
+    await node.measure()
+    tester.outcome.noted["no idle node has the same hardware, so no collective between nodes ran"].add(
+        target.name
+    )
+    return node.judge()
+
+
+class _LoneNode:
+    def __init__(self, tester: Tester, target: Target) -> None:
+        self._tester = tester
+        self._target = target
+        # Both by lane: its best result, and the tries in which its own error counters rose.
+        self._gbit_per_s: dict[str, float] = {}
+        self._erring = Counter[str]()
+
+    async def measure(self) -> None:
+        for distance in range(1, _TRIES + 1):
+            unproved = self._unproved()
+            pairs = [pair for pair in self._pairs(distance) if not unproved.isdisjoint(pair)]
+            if not pairs:
+                continue
+            try:
+                result = await ports.own_ports(self._tester, self._target, pairs)
+            except NotTested:
+                return
+            for lane, value in (result.at_least | result.values).items():
+                self._gbit_per_s[lane] = max(value, self._gbit_per_s.get(lane, 0))
+            self._erring.update(lane for _, lane in result.erring)
+
+    def judge(self) -> list[Verdict]:
+        target = self._target
+        outcome = self._tester.outcome
+        unproved = self._unproved()
+        proved = target.ports.keys() - unproved
+        outcome.passes[target.name] |= {PassedTest(kinds.RAIL, target.label(lane)) for lane in proved}
+        paired = {lane for lane, _ in self._pairs(1)}
+        # With no route between its rails, a node is proved by its loopbacks, unless a port was slow before.
+        has_no_route = self._gbit_per_s.keys() == paired and not any(self._gbit_per_s.values())
+        in_question = unproved & (target.slow_before if has_no_route else paired | target.slow_before)
+        if in_question:
+            reason = f"no test without a partner proved the cable of {self._labels(in_question)}"
+            outcome.add_gap(target.name, f"{reason}: {_NEEDS_PARTNER}")
+        if untested := unproved - in_question:
+            note = f"no other port of the node reaches {self._labels(untested)}, so no cable was tested there"
+            outcome.noted[note].add(target.name)
+        if not proved:
+            return []
+        return list(filter(None, map(self._verdict, sorted(in_question & self._gbit_per_s.keys()))))
+
+    def _verdict(self, lane: str) -> Verdict | None:
+        """Other jobs' traffic can slow one rail. It does not stop one, or raise its port's error counters."""
+        target = self._target
+        label = target.label(lane)
+        value = self._gbit_per_s[lane]
+        best = max(self._gbit_per_s.values())
+        summary = (
+            f"The port reached {digits(value)} Gb/s with the node's other ports, which reach {digits(best)}"
+        )
+        verdict = Verdict("nic", f"{target.name}/{label}", kinds.RAIL, summary, (target.name,), label)
+        if self._erring[lane] == _TRIES:
+            return verdict._replace(
+                summary=f"{summary}. Its own error counters rose in each of {_TRIES} tests"
+            )
+        if lane in target.slow_before or not value:
+            summary = f"{summary}. A switch may be the cause: {_NEEDS_PARTNER}"
+            return verdict._replace(kind=INCONCLUSIVE, summary=summary, defect=Defect.UNCONFIRMED)
+        return None
+
+    def _unproved(self) -> set[str]:
+        """The lanes that have not reached the minimum, or are low beside the node's others."""
+        shares = {
+            lane: self._gbit_per_s.get(lane, 0) / (port.capacity_gbit_per_s or 1)
+            for lane, port in self._target.ports.items()
+        }
+        typical = statistics.median_high(shares.values() or [0])
+        least = max(self._tester.check.link_share, (1 - Metric.least_loss) * typical)
+        return {lane for lane, share in shares.items() if not share or share < least}
+
+    def _pairs(self, distance: int) -> list[tuple[str, str]]:
+        """Each port with the one that is so many after it, among those of its capacity."""
+        ports_ = self._target.ports
+        pairs = []
+        for lane, port in ports_.items():
+            alike = [each for each in ports_ if ports_[each].capacity_gbit_per_s == port.capacity_gbit_per_s]
+            other = alike[(alike.index(lane) + distance) % len(alike)]
+            if other != lane:
+                pairs.append((lane, other))
+        return pairs
+
+    def _labels(self, lanes: set[str]) -> str:
+        return ", ".join(hostlist.in_order(map(self._target.label, lanes)))
