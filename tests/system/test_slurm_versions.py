@@ -185,12 +185,12 @@ async def test_a_reservation_leaves_out_only_the_nodes_that_are_booked_or_planne
 
 @pytest.mark.parametrize("flags", ["Serial", "Alloc", "Alloc,DeferBatch"])
 async def test_doctor_warns_just_when_a_job_starts_ahead_of_its_second_nodes_prolog(start, tmp_path, flags):
-    script, started = tmp_path / "prolog.sh", tmp_path / "started"
+    script, started, held = tmp_path / "prolog.sh", tmp_path / "started", tmp_path / "held"
     is_deferred = flags == "Alloc,DeferBatch"
     # On h2 it fails, once the job has started or has had time to. Only a deferred job uses up that time.
     waiting = f"/bin/sh -c 'until [ -e {started} ]; do /bin/sleep 0.1; done'"
     patience = f"/usr/bin/timeout {5 if is_deferred else 40} {waiting}"
-    script.write_text(f'#!/bin/sh\n[ "$SLURMD_NODENAME" != h2 ] || {{ {patience}; exit 1; }}\n')
+    script.write_text(f'#!/bin/sh\n[ "$SLURMD_NODENAME" != h2 ] || {{ {patience} || : > {held}; exit 1; }}\n')
     script.chmod(0o755)
     slurm, _ = start(f"Prolog={script}", f"PrologFlags={flags}")
     submit(slurm, "-w", "h[1-2]", script=f"/usr/bin/touch {started}")
@@ -198,7 +198,8 @@ async def test_doctor_warns_just_when_a_job_starts_ahead_of_its_second_nodes_pro
     until(lambda: not slurm.run("squeue", "-h", "-t", "R,CF,CG"), 60, "the job's end")
     (remark,) = await prolog.examine(slurm.config)
     expected = (False, "ok") if is_deferred else (True, "warning")
-    assert (started.exists(), remark.grade) == expected
+    # Once the prolog has failed, Slurm may launch even a deferred script, just before it requeues the job.
+    assert (not held.exists(), remark.grade) == expected
 
 
 async def test_a_busy_node_that_waits_to_reboot_or_power_down_is_drained(start):
