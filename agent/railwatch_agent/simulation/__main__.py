@@ -26,6 +26,8 @@ from railwatch_agent.simulation.node import Machine
 _AGENTS_BESIDE_A_CROWD = 32
 # Agents start over this time, so that their heartbeats are spread as a real fleet's are.
 _SPREAD_S_PER_NODE = 0.02
+# For the last agent's first round of samples to end.
+_SETTLE_S = 0.5
 # The monitor can only lose a node that has reported first.
 _BEFORE_LOSS_S = 3.0
 _FIRST_FAULTS = ("xid79", "flap", "single-bit", "app-error", "noisy-nic", "lost")
@@ -75,7 +77,10 @@ class Simulation:
         await first_of(*jobs, self._inject_faults(self._named))
 
     async def _inject_faults(self, named: list[Injection]) -> None:
-        await asyncio.sleep(len(self._machines) * _SPREAD_S_PER_NODE + 0.5)
+        # A port that its agent has never seen up is not a fault.
+        for machine in self._machines.values():
+            await machine.ports_were_read.wait()
+        await asyncio.sleep(_SETTLE_S)
         for injection in sorted(named, key=lambda injection: injection.kind == "lost"):
             await self._inject(injection)
         print("ready", flush=True)

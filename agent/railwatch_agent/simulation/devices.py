@@ -5,7 +5,7 @@ import math
 import random
 import time
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 from railwatch.readings import (
     Device,
@@ -58,9 +58,11 @@ class _Source:
     def __init__(self, fabric: SimulatedFabric, node: str) -> None:
         self._fabric = fabric
         self._node = node
+        self.on_read: Callable[[], None] = lambda: None
         self._random = random.Random(f"{fabric.seed}/{node}/{type(self).__name__}")
 
     async def sample(self) -> Sample:
+        self.on_read()
         return Sample(devices=[self._device(index) for index in range(DEVICES_PER_NODE)])
 
     async def close(self) -> None:

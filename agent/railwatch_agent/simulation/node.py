@@ -29,6 +29,7 @@ class Machine:
         self._log = SimulatedLog()
         self._shut_down = asyncio.Event()
         self._crashed = asyncio.Event()
+        self.ports_were_read = asyncio.Event()
 
     def inject(self, injection: Injection) -> None:
         self._log.inject(injection.kind, injection.device)
@@ -46,9 +47,11 @@ class Machine:
         while True:
             fabric = self._fabric
             name = self._name
+            ports = Ports(fabric, name)
+            ports.on_read = self.ports_were_read.set
             hardware = Hardware(
                 vendors={"nvidia": Gpus(fabric, name)},
-                passive={"rdma": Ports(fabric, name), PCI: Bus()},
+                passive={"rdma": ports, PCI: Bus()},
                 kernel_log=self._log,
                 launcher=SimulatedLauncher(fabric, name),
                 boot_id=uuid.uuid4().hex,
