@@ -17,9 +17,11 @@ demo: $(VENV)/has-package
 	$(BIN)/railwatch demo $(ARGS)
 
 # The tests start hundreds of processes. Where Python may not write bytecode, as in many containers, each
-# would spend up to a third of its start on compiling the package.
+# would spend up to a third of its start on compiling the package, and each worker would compile every test.
+# An error in the collection is left for the real run to report.
 bytecode: $(VENV)/has-test
-	$(BIN)/python -m compileall -q -j 0 core agent monitor tui tests/support
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --collect-only >/dev/null & \
+	$(BIN)/python -m compileall -q core agent monitor tui && wait
 
 # Much of the time goes on waiting for heartbeats, so there are more workers than a small machine has cores.
 test: bytecode
