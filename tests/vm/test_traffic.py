@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -101,6 +102,20 @@ def test_perftest_can_be_the_engine(guests):
     assert bandwidth["gbit_per_s"] > 0 and port["counters"]["rx_bytes"] >= 320 << 16
     (latency,) = run(guests[0], "--pattern", "ping-pong", "--iterations", "200", *options)["experiments"]
     assert 0 < latency["latency"]["min_us"] <= latency["latency"]["p50_us"] <= latency["latency"]["max_us"]
+
+
+def test_a_checks_tests_of_ports_run_and_a_killed_worker_is_not_a_slow_rail(guests):
+    g1, _ = guests
+    script = Path(__file__).with_name("port_tests.py").read_text()
+    results = json.loads(g1.run(f"timeout 280 /opt/railwatch/bin/python -c {shlex.quote(script)}"))
+    for name in ("loopback", "queue pairs", "perftest"):
+        result = results[name]
+        assert (result["values"] | result["at_least"])["rail0"] > 0 and not result["errors"], name
+    started = g1.run("journalctl -u railwatch-agent -o cat | grep 'worker .* started' | tail -1")
+    assert "perftest worker" in started and results["perftest"]["values"]
+    killed = results["killed"]
+    assert not killed["values"] and list(killed["worker_errors"]) == ["g1"]
+    assert results["sources"][0] == "ERROR_SOURCE_WORKER"
 
 
 def test_a_link_that_drops_ends_the_run_and_names_its_node(guests):
