@@ -163,6 +163,9 @@ def test_a_chart_is_installed_with_its_values_and_removed_on_a_cancel(kubernetes
     split = "health_check_params { name: 'NODES_PER_LAUNCH' value: '1' }"
     pinned = "health_check_params { name: 'pod.host' value: '$NODE0' }"
     leader = kubernetes.lead(f"helm_config {{ chart: 'chart' }} {split} {pinned}")
+    dry_run = ("check", "run", "plan.textpb", "--nodes", "k1,k2,k4", "--dry-run")
+    ahead = kubernetes.cluster.json(*dry_run, environment=kubernetes.environment)[1]
+    assert [step["groups"] for step in ahead["steps"]] == [[["k1"], ["k2"]]]
 
     def jobs():
         found = [each for (kind, _), each in kubernetes.things().items() if kind == "Job"]

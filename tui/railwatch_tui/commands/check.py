@@ -10,7 +10,7 @@ from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.leader.checks import request
 from railwatch.leader.checks import run as check_run
-from railwatch.leader.checks.estimate import Estimate, estimate_run
+from railwatch.leader.checks.estimate import estimate_run, read_kubernetes_nodes
 from railwatch.leader.checks.run import CheckOptions, CheckRun
 from railwatch.util.text import clean, counted
 from railwatch_tui.commands import detached, leading, output
@@ -32,13 +32,12 @@ def run(config: Config, wanted: plan.Plan, options: CheckOptions, flags: Flags) 
     baseline_path = recording.destination(wanted, options.baseline) if options.recording else None
     for_monitor = request.request_of(wanted, options) if flags.detach else None
     planned = asyncio.run(check_run.plan(config, wanted, options))
-    estimate = estimate_run(planned)
     if flags.dry_run:
-        _show_estimate(planned, estimate, flags.as_json)
+        _show_estimate(planned, flags.as_json)
         return 0
     if for_monitor:
         request.require_nodes(planned)
-    _confirm(clean(f"{planned.title}: {checks.cost(planned, estimate)}"), flags.yes)
+    _confirm(clean(f"{planned.title}: {checks.cost(planned, estimate_run(planned))}"), flags.yes)
     if for_monitor:
         return detached.start(config, for_monitor, planned.simulated, flags.as_json)
     status = asyncio.run(_lead(config, planned, flags.as_json))
@@ -54,7 +53,16 @@ def run(config: Config, wanted: plan.Plan, options: CheckOptions, flags: Flags) 
     return status
 
 
-def _show_estimate(planned: CheckRun, estimate: Estimate, as_json: bool) -> None:
+def _show_estimate(planned: CheckRun, as_json: bool) -> None:
+    kubernetes_nodes = None
+    try:
+        kubernetes_nodes = asyncio.run(read_kubernetes_nodes(planned))
+    except RailwatchError as error:
+        print(
+            f"Warning: the launches are planned without the nodes' labels: {clean(str(error))}",
+            file=sys.stderr,
+        )
+    estimate = estimate_run(planned, kubernetes_nodes)
     if as_json:
         output.print_json(estimate)
         return

@@ -1,5 +1,6 @@
 """Health checks in words. The commands and the TUI show the same lines."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -15,11 +16,12 @@ from railwatch.v1 import check_pb2
 from railwatch_tui.text.table import table
 
 if TYPE_CHECKING:
-    from railwatch.leader.checks.estimate import Estimate
+    from railwatch.leader.checks.estimate import Estimate, Step
     from railwatch.leader.checks.run import CheckRun
 
 _SHOWN = 20
-_GROUPS_SHOWN = 3
+_WIDTH = 100
+_HOSTLIST_WIDTH = 30
 
 
 def cost(run: "CheckRun", estimate: "Estimate") -> str:
@@ -29,13 +31,7 @@ def cost(run: "CheckRun", estimate: "Estimate") -> str:
 
 
 def estimate_lines(run: "CheckRun", estimate: "Estimate") -> Iterator[str]:
-    rows = [("ROUND", "CHECK", "TESTS", "GROUPS", "TIME", "NODES")]
-    for number, step in enumerate(estimate.steps, 1):
-        duration = units.duration(step.seconds)
-        rows.append(
-            (str(number), step.check, step.what, f"{len(step.groups):,}", duration, _groups(step.groups))
-        )
-    yield from table(rows)
+    yield from _round_lines(estimate.steps)
     yield f"{run.title}: {cost(run, estimate)} (a rough estimate)."
     for name in dict.fromkeys(check.name for check in run.plan.checks):
         if all(step.check != name for step in estimate.steps):
@@ -55,14 +51,32 @@ def estimate_lines(run: "CheckRun", estimate: "Estimate") -> Iterator[str]:
         yield f"Even if tested, {node} cannot pass: {reason}."
 
 
-def _groups(groups: Sequence[tuple[str, ...]]) -> str:
-    alone = [group[0] for group in groups if len(group) == 1]
-    together = [group for group in groups if len(group) > 1]
-    parts = [f"{hostlist.brief(alone, 40)}, each alone"] if alone else []
-    parts += [hostlist.brief(group, 30) for group in together[:_GROUPS_SHOWN]]
-    if len(together) > _GROUPS_SHOWN:
-        parts.append("…")
-    return "; ".join(parts)
+def _round_lines(steps: Sequence["Step"]) -> Iterator[str]:
+    """A table, with a heading wherever the check or its tests change."""
+    rows = [
+        (f"  round {number}", units.duration(step.seconds), counted(len(step.groups), "group"))
+        for number, step in enumerate(steps, 1)
+    ]
+    last_heading = ""
+    for step, row in zip(steps, table(rows), strict=True):
+        heading = f"{step.check}: {step.what}"
+        if heading != last_heading:
+            yield from textwrap.wrap(heading, _WIDTH, subsequent_indent="    ", break_on_hyphens=False)
+        last_heading = heading
+        yield f"{row}  {_groups(step.groups, _WIDTH - len(row) - 2)}"
+
+
+def _groups(groups: Sequence[tuple[str, ...]], width: int) -> str:
+    """The first is always shown, and then as many as fit."""
+    parts = [hostlist.brief(group, _HOSTLIST_WIDTH) for group in groups if len(group) > 1]
+    if alone := [group[0] for group in groups if len(group) == 1]:
+        parts.insert(0, hostlist.brief(alone, _HOSTLIST_WIDTH) + (", each alone" if alone[1:] else " alone"))
+    text = parts[0]
+    for part in parts[1:]:
+        if len(f"{text}; {part}; …") > width:
+            return f"{text}; …"
+        text = f"{text}; {part}"
+    return text
 
 
 def progress(live: check_pb2.LiveCheck) -> str:

@@ -1,16 +1,17 @@
 """What a run of checks would do on a healthy fleet, and about how long it would take."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from railwatch.checks import kinds
+from railwatch.checks import kinds, launches
 from railwatch.checks.outcome import Outcome
 from railwatch.checks.plan import Check, Method
-from railwatch.checks.search.planner import MAX_EXTRA_ROUNDS
+from railwatch.checks.search.planner import MAX_EXTRA_ROUNDS, PlannedGroup
+from railwatch.checks.search.search import Search
 from railwatch.checks.targets import Target, by_hardware
-from railwatch.leader.checks import burn_in, dcgm, kubernetes
+from railwatch.leader.checks import burn_in, dcgm, kubectl, kubernetes
 from railwatch.leader.checks import groups as check_groups
 from railwatch.leader.checks import search as check_search
 from railwatch.leader.checks.run import CheckRun
@@ -22,12 +23,21 @@ _GUESSES_S = {
     kinds.MATMUL: 15.0,
     kinds.LOOPBACK: 5.0,
     kinds.RAIL: 5.0,
+    kinds.OWN_RAILS: 5.0,
     kinds.NODE_COLLECTIVE: 20.0,
+    kinds.GPU_PAIRS: 40.0,
     kinds.PAIR_COLLECTIVE: 25.0,
     kinds.NVLINK_COLLECTIVE: 25.0,
 }
+# A round with each test of a node and of a pair.
+_SEARCH_ROUND_S = sum(
+    _GUESSES_S[name]
+    for name in (kinds.MATMUL, kinds.LOOPBACK, kinds.NODE_COLLECTIVE, kinds.RAIL, kinds.PAIR_COLLECTIVE)
+)
 _GROUP_S = 60.0
 _TRAINING_S = 600.0
+# By the index of a check on Kubernetes, the nodes that its cluster has.
+KubernetesNodes = Mapping[int, Sequence[launches.Node]]
 
 
 class Step(msgspec.Struct):
@@ -53,14 +63,26 @@ class Estimate(msgspec.Struct, kw_only=True):
     unreachable: list[str]
 
 
-def estimate_run(run: CheckRun) -> Estimate:
+async def read_kubernetes_nodes(run: CheckRun) -> KubernetesNodes:
+    """Their labels decide how a check is split into launches."""
+    return {
+        index: await kubectl.Client(check.launch).nodes()
+        for index, check in enumerate(run.plan.checks)
+        if check.launch.is_split
+    }
+
+
+def estimate_run(run: CheckRun, kubernetes_nodes: KubernetesNodes | None = None) -> Estimate:
     in_use = run.busy | run.in_maintenance
     idle = [target for name, target in run.targets.items() if name not in in_use]
     steps: list[Step] = []
     more_rounds = 0
     more_s = 0.0
     for index, check in enumerate(run.plan.checks):
-        own = _steps(run, index, check, idle)
+        if check.method is Method.KUBERNETES:
+            own = _launch_steps(run, check, (kubernetes_nodes or {}).get(index))
+        else:
+            own = _steps(run, index, check, idle)
         if not own:
             continue
         scale = min(1.0, check.timeout_s / sum(step.seconds for step in own)) if check.timeout_s else 1.0
@@ -87,16 +109,36 @@ def _retests(check: Check, steps: Sequence[Step]) -> tuple[int, float]:
         return 0, 0.0
     if check.method is Method.LINK:
         return 1, steps[0].seconds
-    searched = 0 if check.method is Method.GROUPS else len(steps)
-    rounds = check.passes + MAX_EXTRA_ROUNDS - searched
-    return rounds, max(_GUESSES_S.values())
+    most_rounds = check.passes + MAX_EXTRA_ROUNDS
+    if check.method is Method.GROUPS:
+        return most_rounds, _SEARCH_ROUND_S
+    # A retest has fewer kinds of test than a pass, and repeats them.
+    return most_rounds - len(steps), max(step.seconds for step in steps)
+
+
+def _launch_steps(run: CheckRun, check: Check, known: Sequence[launches.Node] | None) -> list[Step]:
+    """The groups of a step are its launches. A workload's time is not known, so it is the time limit."""
+    names = [name for name in run.named if name not in run.busy]
+    if known is None:
+        known = [launches.Node(name, {}) for name in names]
+    nodes, _ = launches.match_nodes(names, known)
+    if not nodes:
+        return []
+    planned, _ = launches.rounds_of(check, nodes, run.topology, run.options.seed, lambda _: True)
+    rounds = list(filter(None, planned))
+    return [
+        Step(
+            check.name,
+            f"{shares[0].workload} on Kubernetes".lstrip(),
+            [share.nodes for share in shares],
+            (check.timeout_s or kubernetes.TIMEOUT_S) / len(rounds),
+        )
+        for shares in rounds
+    ]
 
 
 def _steps(run: CheckRun, index: int, check: Check, idle: list[Target]) -> list[Step]:
     match check.method:
-        case Method.KUBERNETES:
-            nodes = [(name,) for name in run.named if name not in run.busy]
-            return [Step(check.name, "on Kubernetes", nodes, check.timeout_s or kubernetes.TIMEOUT_S)]
         case Method.DIAGNOSTIC:
             level = check.diagnostic_level
             nodes = [(each.name,) for each in idle if each.accelerators]
@@ -131,8 +173,19 @@ def _search_steps(run: CheckRun, check: Check, idle: list[Target]) -> list[Step]
                 search.record(step.metric, step.nodes, dict.fromkeys(step.lanes, 1e9))
         for planner in planners:
             deque(planner.search.review(), maxlen=0)
-        names = [dict.fromkeys(step.metric for step in group.steps) for _, group in planned]
+        names = [_tests_of(check, search, group) for search, group in planned]
         seconds = max(sum(_GUESSES_S.get(name, 0) for name in own) for own in names)
         what = ", ".join(dict.fromkeys(name for own in names for name in own))
         steps.append(Step(check.name, what, [group.nodes for _, group in planned], seconds))
     return steps
+
+
+def _tests_of(check: Check, search: Search, group: PlannedGroup) -> list[str]:
+    """Each kind once, since the two nodes of a pair have their own tests side by side."""
+    steps = sorted(group.steps, key=lambda step: len(step.nodes))
+    names = list(dict.fromkeys(step.metric for step in steps))
+    has_two_ports = any(step.metric == kinds.LOOPBACK and len(step.lanes) > 1 for step in steps)
+    is_alone = check.method is Method.SURVEY and search.layout.is_alone(group.nodes[0])
+    if has_two_ports and is_alone and search.rounds == 1:
+        names.append(kinds.OWN_RAILS)
+    return names
