@@ -276,7 +276,14 @@ async def test_a_hooks_drain_just_after_a_return_is_a_repeat(rig):
     assert "still-drained" in {entry.fault.code for entry in rig.monitor.evaluator.ledger.entries.values()}
 
 
-async def test_a_return_with_no_idle_partner_says_so(rig):
+async def test_a_node_with_no_idle_neighbor_is_checked_alone_and_returns(rig):
+    rig.scheduler.state |= dict.fromkeys(NAMES[1:], BUSY)
+    await rig.break_and_reboot("n0")
+    await rig.step(15)
+    assert (rig.drained, rig.checked) == ([], [["n0"]])
+
+
+async def test_a_node_that_cannot_be_proved_alone_says_that_it_had_no_partner(rig):
     rig.scheduler.state |= dict.fromkeys(NAMES[1:], BUSY)
     rig.verdict = "incomplete"
     await rig.break_and_reboot("n0")

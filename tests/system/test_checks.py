@@ -49,8 +49,8 @@ def whole(name, level, work, more=""):
 
 
 def test_planted_faults_are_named_and_become_alerts(cluster):
-    planted = ("slow-gpu:node7/gpu3", "slow-nic:node9/nic3", "slow-node:node20", "slow-switch:leaf3")
-    config = demo(cluster, 40, *planted, "lost:node2")
+    planted = ("slow-gpu:node7/gpu3", "slow-nic:node9/nic3", "slow-node:node12", "slow-switch:leaf2")
+    config = demo(cluster, 20, *planted, "lost:node2")
     port = int(config[1].read_text().partition("127.0.0.1:")[2].partition('"')[0])
     bus = Subscriber(port, "railwatch/v1/default/alerts/#")
     cluster._subscribers.append(bus)
@@ -61,25 +61,26 @@ def test_planted_faults_are_named_and_become_alerts(cluster):
     )
     assert report["simulated"] and report["rounds"] <= 8
     statuses = {each["node"]: each["status"] for each in report["targets"] if each["status"] != "passed"}
-    assert statuses == {"node2": "skipped", "node7": "failed", "node9": "failed", "node20": "failed"}
+    assert statuses == {"node2": "skipped", "node7": "failed", "node9": "failed", "node12": "failed"}
     raised = [bus.alert(code=f"check-{fault.partition(':')[0]}") for fault in planted]
     assert [(each["node"], each["device"], each["drain"]) for each in raised] == [
         ("node7", "gpu3", True),
         ("node9", "nic3", True),
-        ("node20", "chassis", True),
-        ("_fleet", "leaf3", False),
+        ("node12", "chassis", True),
+        ("_fleet", "leaf2", False),
     ]
-    assert re.fullmatch(r"The port reached \d+ Gb/s; its peers reach \d+", raised[1]["summary"])
-    assert raised[3]["summary"].startswith("Traffic through leaf3 reached")
+    assert re.fullmatch(
+        r"The port reached \d+ Gb/s in the loopback test; its peers reach \d+", raised[1]["summary"]
+    )
+    assert raised[3]["summary"].startswith("Traffic through leaf2 reached")
 
 
 @pytest.mark.hosts
 def test_a_healthy_fleet_passes_and_a_pass_clears_what_a_check_raised(cluster):
     config = demo(cluster, 4)
     status, ahead = cluster.json("check", "run", "--dry-run", *config)
-    assert (status, [len(step["groups"]) for step in ahead["steps"]]) == (0, [4, 2]) and ahead[
-        "estimate_s"
-    ] > 0
+    assert (status, [len(step["groups"]) for step in ahead["steps"]]) == (0, [2] * 4)
+    assert ahead["estimate_s"] > 0
     assert "give --yes" in cluster.railwatch("check", "run", *config).stderr
     status, report = check(cluster, *config, command="baseline")
     assert (status, report["passed"], named(report)) == (0, True, set())
@@ -179,11 +180,11 @@ def test_slow_nodes_prove_nothing_by_each_other(cluster):
 
 def test_what_has_no_peer_is_held_to_a_minimum(cluster):
     config = demo(cluster, 20, "slow-link:leaf2", "slow-gpu:node3/gpu2")
+    across = plan(cluster, "name: HEALTH_CHECK_NCCL_INTER_RACK")
+    (culprit,) = check(cluster, across, *config)[1]["culprits"]
+    assert culprit["id"] == "spine1" and "may instead be its link to leaf1 or leaf2" in culprit["summary"]
     lone = plan(cluster, whole("NCCL", "CLUSTER", "benchmarks: 'all_reduce_perf'"))
     assert named(check(cluster, lone, "--nodes", "node[1-4]", *config)[1]) == {("gpu", "node3/gpu2")}
-    across = plan(cluster, "name: HEALTH_CHECK_NCCL_INTER_RACK")
-    (culprit,) = check(cluster, across, "--nodes", "node[13-20]", *config)[1]["culprits"]
-    assert culprit["id"] == "spine1" and "may instead be its link to leaf1 or leaf2" in culprit["summary"]
 
 
 def script(cluster, name, body):

@@ -175,7 +175,9 @@ def test_an_xid_pages_and_drains_and_a_reboot_and_a_check_return_the_node(cluste
     site.shut_down("node1")
     site.wait(state, r"^reboot\^ railwatch: xid-79")
     # Once the monitor knows of this job, it has also seen the node in that state.
-    array = head.run("sbatch --parsable -J bystander --array=7 -w node4 --wrap 'sleep 600'").strip()
+    # It also leaves node1 no idle neighbor.
+    others = "--array=7 -w 'node[2-4]'"
+    array = head.run(f"sbatch --parsable -J bystander {others} --wrap 'sleep 600'").strip()
     site.wait(f"railwatch job why {array}_7", rf"^Job {array}_7 \(bystander, root\)")
     assert "drained by Railwatch" in head.run("railwatch slurm drains", check=False)
     assert not site.pages("resolved")
@@ -188,7 +190,15 @@ def test_an_xid_pages_and_drains_and_a_reboot_and_a_check_return_the_node(cluste
     report = json.loads(head.run(f"railwatch check report {run['id']} --json"))
     assert (report["passed"], report["simulated"]) == (True, False)
     assert [each["test"] for each in report["checks"][0]["usual"]] == ["all-reduce by gloo"]
-    assert any("node1" in each["nodes"] for each in report["checks"][0]["tests"])
+    assert [each["node"] for each in report["targets"]] == ["node1"]
+    tests = report["checks"][0]["tests"]
+    assert {(each["test"], *each["nodes"]) for each in tests} == {("node-collective", "node1")}
+    assert all(each["values"][""] > 0 for each in tests)
+    assert any("no collective between nodes ran" in note for note in report["checks"][0]["notes"])
+    assert f"returned to service after passing check {run['id']}" in [
+        each["what"] for each in past["actions"]
+    ]
+    assert head.run("squeue -h -o '%T %N'") == "RUNNING node[2-4]\n"
     until(
         lambda: page["fingerprint"] in (each["fingerprint"] for each in site.pages("resolved")),
         60,

@@ -25,7 +25,7 @@ def test_a_node_whose_gpu_is_off_the_bus_never_passes(cluster):
     assert done.returncode == 2
     assert done.stdout.splitlines()[-2:] == [
         f"Skipped: node2: {CANNOT_TELL}",
-        "INCOMPLETE, in 2 rounds. Nodes: 2 passed, 1 skipped.",
+        "INCOMPLETE, in 4 rounds. Nodes: 2 passed, 1 skipped.",
     ]
     assert f"node2: {CANNOT_TELL}" in cluster.railwatch("history", *options).stdout
     assert f"incomplete: {CANNOT_TELL}" in cluster.railwatch("history", "node2", *options).stdout
@@ -52,12 +52,13 @@ async def test_the_checks_view_gives_the_reason(cluster, monkeypatch):
 
 def test_a_check_says_when_no_monitor_kept_its_verdict(cluster):
     process, options = start(cluster, "demo", "--nodes", "2")
-    assert not check(cluster, *options)[1]["monitor_silent"]
+    short = plan(cluster, "name: HEALTH_CHECK_NCCL_SINGLE_NODE")
+    assert not check(cluster, short, *options)[1]["monitor_silent"]
     children = psutil.Process(process.pid).children()
     (monitor,) = (child for child in children if "railwatch_monitor" in command_of(child))
     monitor.suspend()
     try:
-        assert "No monitor is reporting" in cluster.railwatch("check", "run", "--yes", *options).stdout
+        assert "No monitor is reporting" in cluster.railwatch("check", "run", short, "--yes", *options).stdout
     finally:
         monitor.resume()
 

@@ -171,7 +171,8 @@ def test_a_crash_loses_neither_a_detached_report_nor_a_verdict_made_meanwhile(cl
     (check,) = psutil.Process(monitor.pid).children()
     stop(monitor)
     until(lambda: not command_of(check), 40)
-    meanwhile = cluster.json("check", "run", "--yes", "--seed", "1")[1]["id"]
+    (cluster.folder / "pairs.textpb").write_text("health_checks { name: HEALTH_CHECK_NCCL_RANDOM_PAIR }")
+    meanwhile = cluster.json("check", "run", "pairs.textpb", "--yes", "--seed", "1")[1]["id"]
     cluster.monitor("--simulated")
     assert bus.alert(40, code="check-slow-switch")["device"] == "leaf2"
     until(lambda: {run["id"] for run in cluster.json("history")[1]["runs"]} == {run_id, meanwhile})

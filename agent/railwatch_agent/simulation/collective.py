@@ -11,7 +11,7 @@ _BUSBW_GBYTE_PER_S = 360.0
 _LATENCY_US = 20.0
 _TFLOPS = 680.0
 _MEMORY_GBYTE_PER_S = 2900.0
-_RUN_S = 0.3
+_RUN_S = 0.1
 # A test of up to this duration takes only _RUN_S. A longer one, as in a burn-in, takes its full time.
 _SHORT_S = 2.0
 _FIRST_PORT = 20000

@@ -15,7 +15,7 @@ _PEAK_TFLOPS = 1000.0
 _TFLOPS = 450.0
 _NETWORK_SHARE = 0.3
 _STEPS = 32
-_RUN_S = 0.3
+_RUN_S = 0.1
 # Above the simulated collectives' ports. Nothing listens there: a port only says which group is a node's.
 _ports = itertools.cycle(range(30_000, 40_000))
 
