@@ -1,5 +1,6 @@
 """What a burn-in and `check link` blame for errors under load. The agents are stand-ins."""
 
+import contextlib
 from collections import defaultdict
 from types import SimpleNamespace
 
@@ -186,3 +187,31 @@ async def test_check_link_tells_its_cables_errors_from_a_partners(counters, verd
     await bench.run()
     assert [each.kind for each in bench.outcome.verdicts] == verdicts
     assert bool(bench.outcome.verified_ports) == (not verdicts)
+
+
+async def test_check_link_never_drains_its_partner():
+    bench = Bench("abc", LINK, on("ab", port_rcv_errors=9999))
+    await bench.run()
+    assert bench.drained() == ["a/nic0"]
+
+
+async def test_only_a_load_clears_the_errors_that_check_link_found():
+    faulty = Bench("abc", LINK, on("a", symbol_error=99))
+    repaired = Bench("abc", LINK)
+    await faulty.run()
+    await repaired.run()
+    (verdict,) = faulty.outcome.verdicts
+    assert (rule_of(verdict).code, verdict.test) == ("check-errors", "load")
+    assert (verdict.test, verdict.device) in repaired.outcome.passes["a"]
+
+
+@pytest.mark.parametrize(("gbit_per_s", "passes"), [(300, True), (200, False)])
+async def test_check_link_takes_a_cpu_limited_result_only_if_it_is_good(monkeypatch, gbit_per_s, passes):
+    async def load(bench, pair, lanes, duration_s):
+        return trials.TestResult(1, "rail", ("a", pair[1].name), at_least={"rail0": gbit_per_s})
+
+    monkeypatch.setattr(link.ports, "load", load)
+    bench = Bench("abc", LINK)
+    with contextlib.nullcontext() if passes else pytest.raises(RailwatchError, match="could not be tested"):
+        await bench.run()
+    assert (bool(bench.outcome.verified_ports), bench.outcome.verdicts) == (passes, [])

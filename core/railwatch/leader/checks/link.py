@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from railwatch.checks import kinds
 from railwatch.checks.outcome import PassedTest
 from railwatch.checks.targets import Target
-from railwatch.checks.verdict import INCONCLUSIVE, Verdict
+from railwatch.checks.trials import TestResult
+from railwatch.checks.verdict import INCONCLUSIVE, Defect, Verdict
 from railwatch.errors import RailwatchError
 from railwatch.leader.checks import ports
 from railwatch.leader.checks.tester import NotTested, Tester
@@ -35,12 +36,14 @@ async def run(tester: Tester) -> None:
         except NotTested:
             continue
         risen_counters = {found.node: found.text for found in result.defects}
-        if node in risen_counters:
-            # That defect becomes the verdict.
-            return
         # Errors that the partner counted may come from either cable, so they are no verdict on the partner.
         result.defects.clear()
-        gbit_per_s = result.values.get(lane)
+        if node in risen_counters:
+            # Only a load can clear it: a quick check's rail tests are short, and read no counters.
+            verdict = Verdict("nic", f"{node}/{label}", kinds.LOAD, risen_counters[node], (node,), label)
+            outcome.verdicts.append(verdict._replace(defect=Defect.ERROR_COUNTERS))
+            return
+        gbit_per_s = _gbit_per_s(result, lane, minimum)
         risen_counters |= {each.node: each.text for each in result.path_errors}
         link_dropped |= any(each.link_dropped and each.node == node for each in result.path_errors)
         if node in risen_counters:
@@ -52,7 +55,7 @@ async def run(tester: Tester) -> None:
         elif gbit_per_s >= minimum:
             if link_dropped:
                 break
-            outcome.passes[node].add(PassedTest(kinds.RAIL, label))
+            outcome.passes[node] |= {PassedTest(kinds.RAIL, label), PassedTest(kinds.LOAD, label)}
             outcome.verified_ports[node] = label
             speed = f"{digits(gbit_per_s)} Gb/s each way"
             outcome.notes.append(
@@ -81,6 +84,12 @@ async def run(tester: Tester) -> None:
     outcome.verdicts.append(verdict)
 
 
+def _gbit_per_s(result: TestResult, lane: str, minimum: float) -> float | None:
+    """Where a worker's CPU was the limit, the result counts only if it is good anyway."""
+    bound = result.at_least.get(lane)
+    return bound if bound and bound >= minimum else result.values.get(lane)
+
+
 def _capacity_gbit_per_s(target: Target, lane: str) -> float:
     """A port that has trained below the rate of the node's others is held to theirs."""
     port = target.ports[lane]
@@ -107,7 +116,7 @@ async def _other_possible_cause(
     """Why the partners or the fabric may be the cause. Empty if a test isolates the port."""
     tester.begin_round(1)
     result = await ports.load(tester, partners, [lane], tester.check.duration_s)
-    is_healthy = result.values.get(lane, 0) >= minimum and not result.defects
+    is_healthy = (_gbit_per_s(result, lane, minimum) or 0) >= minimum and not result.defects
     result.defects.clear()
     if not is_healthy:
         return "The partners are slow or have errors with each other too"

@@ -234,7 +234,9 @@ class CheckRun(Run):
         # A node that has no fault from a check has none to clear.
         if self.targets[node].failed_before:
             blamed = {each.device for each in (*request.verdicts, *warnings)}
-            for test, part in sorted({each for outcome in outcomes for each in outcome.passes.get(node, ())}):
+            # In a check that was cut short, the tests that would have shown the fault may not have run.
+            finished = [each for each in outcomes if not each.error and node not in each.unavailable]
+            for test, part in sorted({each for outcome in finished for each in outcome.passes.get(node, ())}):
                 if part not in blamed:
                     request.passes.add(gauge=test, part=part)
                     request.passes.add(gauge=test + _WARNING_SUFFIX, part=part)
