@@ -101,7 +101,7 @@ SLOW_SWITCH = _rule(
     "slow-switch",
     False,
     "Traffic through a switch was slow in a health check",
-    "Check the switch's log, temperature and port counters.",
+    "Check the switch's log and temperature, and the rate and error counters of its links.",
 )
 SLOW_LINK = _rule(
     "slow-link",
@@ -114,6 +114,10 @@ SLOW_LINK = _rule(
 _NEXT_STEPS = {
     (ERRORS.code, "nic"): _REPLACE_CABLE,
     (ERRORS.code, "gpu"): f"Drain the node, and have the accelerator inspected. {_EVIDENCE}",
+    (MARGINAL.code, "nic"): (
+        "When the node is next idle, check the port's cable and the adapter's PCIe link. "
+        "Then run the check again."
+    ),
 }
 
 # A loopback uses no cable.
