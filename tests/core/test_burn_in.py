@@ -34,7 +34,7 @@ def target(name):
 def loaded(round_, counters):
     """Every port moves 390 Gb/s. `counters` gives their rises, from the node and its partner."""
     tally = Tally(round_)
-    for task in tally.tasks.values():
+    for task in (each for each in tally.tasks.values() if each.spec.work):
         seconds = task.spec.duration_s
         count = {"messages": int(390e9 / 8 * seconds / task.spec.work[0].message_bytes)}
         rises = counters(task.node, task.pairs[0].peer)
@@ -145,6 +145,13 @@ async def test_a_burn_in_drains_only_for_a_ports_own_errors(counters, statuses, 
 )
 async def test_a_load_that_was_cut_short_passes_no_node_and_fails_no_partner(fails, counters, statuses):
     assert await Bench("ab", counters=counters, fails=fails).run() == statuses
+
+
+@pytest.mark.parametrize("seed", range(10))
+async def test_a_short_burn_in_of_three_nodes_loads_the_rails_of_each(seed):
+    bench = Bench("abc")
+    bench.seed = seed
+    assert await bench.run() == ["passed"] * 3
 
 
 def fault(code, **fields):

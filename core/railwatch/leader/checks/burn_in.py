@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from railwatch.checks import error_rates, kinds, rail_trials, trials
@@ -36,18 +36,27 @@ _LOG_LOST = "kernel-log-lost"
 _Faults = dict[str, fault_pb2.Fault] | None
 
 
-def count_of_slices(duration_s: float) -> int:
-    return math.ceil(duration_s / _SLICE_S)
+def count_of_slices(tester: Tester, targets: Sequence[Target]) -> int:
+    """At least two if a rack has a node left over, so that this node gets a partner too."""
+    has_leftover = any(len(rack) > 1 and len(rack) % 2 for rack in _racks(tester, targets))
+    return max(math.ceil(tester.check.duration_s / _SLICE_S), 2 if has_leftover else 1)
+
+
+def _racks(tester: Tester, targets: Sequence[Target]) -> list[Sequence[str]]:
+    names = [each.name for each in targets if each.accelerators or each.ports]
+    return list(Layout(tester.topology, names).racks.values())
 
 
 async def run(tester: Tester) -> None:
-    slices = count_of_slices(tester.check.duration_s)
+    slices = count_of_slices(tester, tester.leased())
     names = [target.name for target in tester.leased()]
     faults_before = dict(zip(names, await all_of(_faults_of(tester, node) for node in names), strict=True))
     rng = random.Random(tester.seed)
+    slices_alone: Counter[str] = Counter()
     try:
         for _ in range(slices):
-            if groups := _pairs_within_racks(tester, rng):
+            if groups := _pairs_within_racks(tester, rng, slices_alone):
+                slices_alone.update(group[0].name for group in groups if len(group) == 1)
                 tester.begin_round(len(groups))
                 tester.outcome.tested.update(target.name for group in groups for target in group)
                 await all_of(_load(tester, group, tester.check.duration_s / slices) for group in groups)
@@ -60,12 +69,15 @@ async def run(tester: Tester) -> None:
     _add_passes(tester)
 
 
-def _pairs_within_racks(tester: Tester, rng: random.Random) -> list[list[Target]]:
-    """In a rack with an odd number of nodes, one is alone."""
-    names = [each.name for each in tester.leased() if each.accelerators or each.ports]
+def _pairs_within_racks(tester: Tester, rng: random.Random, slices_alone: Counter[str]) -> list[list[Target]]:
+    """In a rack with an odd number of nodes, they take turns to be alone."""
     groups = []
-    for rack in Layout(tester.topology, names).racks.values():
+    for rack in _racks(tester, tester.leased()):
         shuffled = [tester.targets[node] for node in rng.sample(rack, len(rack))]
+        if len(rack) % 2:
+            alone = min(shuffled, key=lambda each: slices_alone[each.name])
+            shuffled.remove(alone)
+            shuffled.append(alone)
         groups += [shuffled[at : at + 2] for at in range(0, len(shuffled), 2)]
     return groups
 
@@ -218,7 +230,7 @@ def _add_gaps(tester: Tester) -> None:
             outcome.skipped.setdefault(node, "the node has no accelerator and no rail to load")
         elif unloaded and node not in outcome.skipped:
             rails = f"the rails {', '.join(unloaded)}" if loaded_lanes[node] else "the rails"
-            outcome.add_gap(node, f"{rails} were not loaded: there was no partner node")
+            outcome.add_gap(node, f"{rails} were not loaded: there was no partner node. Include another node of its rack")
 
 
 def _add_passes(tester: Tester) -> None:

@@ -144,7 +144,8 @@ def _steps(run: CheckRun, index: int, check: Check, idle: list[Target]) -> list[
             nodes = [(each.name,) for each in idle if each.accelerators]
             return [Step(check.name, kinds.dcgm(level), nodes, dcgm.TIMEOUTS_S[level] / 4)] if nodes else []
         case Method.BURN:
-            what = f"accelerators and rails, {counted(burn_in.count_of_slices(check.duration_s), 'pairing')}"
+            slices = burn_in.count_of_slices(run.tester(index, Outcome(check)), idle)
+            what = f"accelerators and rails, {counted(slices, 'pairing')}"
             nodes = [(each.name,) for each in idle]
             return [Step(check.name, what, nodes, check.duration_s)] if nodes else []
         case Method.LINK:
