@@ -222,3 +222,45 @@ async def test_check_link_takes_a_cpu_limited_result_only_if_it_is_good(monkeypa
     with contextlib.nullcontext() if passes else pytest.raises(RailwatchError, match="could not be tested"):
         await bench.run()
     assert (bool(bench.outcome.verified_ports), bench.outcome.verdicts) == (passes, [])
+
+
+@pytest.mark.parametrize(
+    ("cable", "adapter", "siblings", "repair"),
+    [
+        (310, 380, 380, None),
+        (290, 380, 300, None),
+        (290, 380, 380, "replace the cable"),
+        (150, 380, 380, "replace the cable"),
+        (150, 150, 380, "replace the adapter"),
+    ],
+)
+async def test_check_link_names_the_part_to_repair(monkeypatch, cable, adapter, siblings, repair):
+    """The parameters are the Gb/s of the port of "a" with a partner, by loopback, and of its other ports."""
+
+    def result(group, lanes, gbit_per_s):
+        nodes = tuple(each.name for each in group)
+        return trials.TestResult(1, "rail", nodes, dict.fromkeys(lanes, gbit_per_s if "a" in nodes else 380))
+
+    async def load(bench, pair, lanes, duration_s):
+        return result(pair, lanes, cable)
+
+    async def pair(bench, pair, lanes, queue_pairs):
+        return result(pair, lanes, siblings)
+
+    async def loopback(bench, target, lanes):
+        return result([target], lanes, adapter)
+
+    for stand_in in (load, pair, loopback):
+        monkeypatch.setattr(link.ports, stand_in.__name__, stand_in)
+    bench = Bench("abc", LINK)
+    monkeypatch.setattr(bench, "cabled_to", lambda node, lane: "leaf1")
+    for each in bench.targets.values():
+        each.ports["rail1"] = each.ports["rail0"]._replace(label="nic1", rail=1)
+    await bench.run()
+    if repair:
+        (verdict,) = bench.outcome.verdicts
+        assert repair in rule_of(verdict).next_step
+        assert not bench.outcome.verified_ports
+    else:
+        assert (bench.outcome.verdicts, bench.outcome.verified_ports) == ([], {"a": "nic0"})
+        assert ("loopback", "nic0") in bench.outcome.passes["a"]

@@ -230,7 +230,9 @@ def _add_gaps(tester: Tester) -> None:
             outcome.skipped.setdefault(node, "the node has no accelerator and no rail to load")
         elif unloaded and node not in outcome.skipped:
             rails = f"the rails {', '.join(unloaded)}" if loaded_lanes[node] else "the rails"
-            outcome.add_gap(node, f"{rails} were not loaded: there was no partner node. Include another node of its rack")
+            outcome.add_gap(
+                node, f"{rails} were not loaded: there was no partner node. Include another node of its rack"
+            )
 
 
 def _add_passes(tester: Tester) -> None:

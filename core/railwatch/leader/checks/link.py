@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from railwatch.checks import kinds
 from railwatch.checks.outcome import PassedTest
+from railwatch.checks.rail_trials import MANY_QUEUE_PAIRS
+from railwatch.checks.search.scale import DRAIN_LOSS
 from railwatch.checks.targets import Target
 from railwatch.checks.trials import TestResult
 from railwatch.checks.verdict import INCONCLUSIVE, Defect, Verdict
@@ -14,6 +16,8 @@ from railwatch.leader.checks.tester import NotTested, Tester
 from railwatch.util.text import digits
 
 _PARTNERS = 2
+# A port that passes under load has passed each of these.
+_TESTS_OF_A_PORT = (kinds.RAIL, kinds.LOAD, kinds.LOOPBACK)
 
 
 async def run(tester: Tester) -> None:
@@ -33,6 +37,8 @@ async def run(tester: Tester) -> None:
         tester.begin_round(1)
         try:
             result = await ports.load(tester, [own, partner], [lane], tester.check.duration_s)
+            if minimum <= result.values.get(lane, 0) < (1 - DRAIN_LOSS) * _capacity_gbit_per_s(own, lane):
+                minimum = max(minimum, await _minimum_by_siblings(tester, own, partner, lane))
         except NotTested:
             continue
         risen_counters = {found.node: found.text for found in result.defects}
@@ -55,7 +61,7 @@ async def run(tester: Tester) -> None:
         elif gbit_per_s >= minimum:
             if link_dropped:
                 break
-            outcome.passes[node] |= {PassedTest(kinds.RAIL, label), PassedTest(kinds.LOAD, label)}
+            outcome.passes[node] |= {PassedTest(test, label) for test in _TESTS_OF_A_PORT}
             outcome.verified_ports[node] = label
             speed = f"{digits(gbit_per_s)} Gb/s each way"
             outcome.notes.append(
@@ -73,12 +79,20 @@ async def run(tester: Tester) -> None:
         why = "" if partners else ": no idle node has that rail at its rate. Name one with --partners"
         raise RailwatchError(f"{node}/{label} could not be tested{why}")
     other_cause = "Too few partners were tested to blame the port: name two with --partners"
+    test = kinds.RAIL
     if len(shortfalls) >= _PARTNERS:
         try:
-            other_cause = await _other_possible_cause(tester, own, partners, lane, minimum)
+            if not await _pass_with_each_other(tester, partners, lane, minimum):
+                other_cause = "The partners are slow or have errors with each other too"
+            elif await _has_slow_loopback(tester, own, partners, lane, minimum):
+                other_cause = ""
+                test = kinds.LOOPBACK
+                shortfalls.append("It is also slow in the loopback test, which uses no cable")
+            else:
+                other_cause = _switch_as_cause(tester, (own, *partners), lane)
         except NotTested as cause:
             other_cause = f"The tests that would isolate the port could not run on {cause.node}"
-    verdict = Verdict("nic", f"{node}/{label}", kinds.RAIL, ". ".join(shortfalls), (node,), label)
+    verdict = Verdict("nic", f"{node}/{label}", test, ". ".join(shortfalls), (node,), label)
     if other_cause:
         verdict = verdict._replace(kind=INCONCLUSIVE, summary=f"{verdict.summary}. {other_cause}")
     outcome.verdicts.append(verdict)
@@ -97,6 +111,20 @@ def _capacity_gbit_per_s(target: Target, lane: str) -> float:
     return min(port.pcie_gbit_per_s, max(port.gbit_per_s, rate))
 
 
+async def _minimum_by_siblings(tester: Tester, own: Target, partner: Target, lane: str) -> float:
+    """A port must not pass here at a speed for which a check would drain it. 0 if it has no siblings."""
+    capacity = own.ports[lane].capacity_gbit_per_s
+    lanes = [
+        each
+        for each, port in own.ports.items()
+        if each != lane and each in partner.ports and port.capacity_gbit_per_s == capacity
+    ]
+    if not lanes:
+        return 0.0
+    result = await ports.pair(tester, [own, partner], lanes, queue_pairs=MANY_QUEUE_PAIRS)
+    return (1 - DRAIN_LOSS) * statistics.median_low(result.values.values() or [0.0])
+
+
 def _partners(tester: Tester, own: Target, lane: str) -> list[Target]:
     """Only those whose port can keep up. Those on the port's own leaf come first."""
     able = [
@@ -110,23 +138,23 @@ def _partners(tester: Tester, own: Target, lane: str) -> list[Target]:
     return sorted(able, key=lambda each: tester.cabled_to(each.name, lane) != leaf)[:_PARTNERS]
 
 
-async def _other_possible_cause(
-    tester: Tester, own: Target, partners: Sequence[Target], lane: str, minimum: float
-) -> str:
-    """Why the partners or the fabric may be the cause. Empty if a test isolates the port."""
+async def _pass_with_each_other(
+    tester: Tester, partners: Sequence[Target], lane: str, minimum: float
+) -> bool:
     tester.begin_round(1)
     result = await ports.load(tester, partners, [lane], tester.check.duration_s)
     is_healthy = (_gbit_per_s(result, lane, minimum) or 0) >= minimum and not result.defects
     result.defects.clear()
-    if not is_healthy:
-        return "The partners are slow or have errors with each other too"
-    leaves = {tester.cabled_to(each.name, lane) for each in (own, *partners)}
+    return is_healthy
+
+
+def _switch_as_cause(tester: Tester, group: Sequence[Target], lane: str) -> str:
+    """Why a switch may be the cause. Empty if these nodes' ports are on one leaf."""
+    leaves = {tester.cabled_to(each.name, lane) for each in group}
     if len(leaves) == 1 and "" not in leaves:
         return ""
-    if await _has_slow_loopback(tester, own, partners, lane, minimum):
-        return ""
     return (
-        "The cable is the likely cause, but so could a switch be. To rule that out, use a topology from "
+        "The cable is the likely cause, but it could also be a switch. To rule that out, use a topology from "
         "ibnetdiscover and two partners on the port's leaf"
     )
 
