@@ -191,6 +191,7 @@ def from_b(**rises):
 )
 async def test_check_link_tells_its_cables_errors_from_a_partners(counters, verdicts):
     bench = Bench("abc", LINK, counters)
+    bench.cabled_to = lambda node, lane: "leaf1"
     await bench.run()
     assert [each.kind for each in bench.outcome.verdicts] == verdicts
     assert bool(bench.outcome.verified_ports) == (not verdicts)
@@ -253,7 +254,7 @@ async def test_check_link_names_the_part_to_repair(monkeypatch, cable, adapter, 
     for stand_in in (load, pair, loopback):
         monkeypatch.setattr(link.ports, stand_in.__name__, stand_in)
     bench = Bench("abc", LINK)
-    monkeypatch.setattr(bench, "cabled_to", lambda node, lane: "leaf1")
+    bench.cabled_to = lambda node, lane: "leaf1"
     for each in bench.targets.values():
         each.ports["rail1"] = each.ports["rail0"]._replace(label="nic1", rail=1)
     await bench.run()
