@@ -339,3 +339,9 @@ def test_the_real_check_runs_against_the_simulator_and_finds_a_gross_fault():
     score = runs.run_scenario(replace(EXACT, node_faults=(Kind.GPU_COMPUTE,), costs=(0.5, 0.5)), 8, 0)
     assert (score.tested, score.healthy_drained, score.isolable_drained.total()) == (8, 0, 1)
     assert score.most_duration_s > 10
+
+
+@pytest.mark.parametrize("scenario", ["ecmp", "fabric-no-topology", "fabric-busy-misplaced", "everything"])
+def test_the_real_check_drains_no_healthy_node(scenario):
+    score = runs.run_scenario(scenario, 32, seed=1)
+    assert (score.healthy_drained, score.broken_passed) == (0, 0) and score.tested

@@ -235,7 +235,11 @@ class Inference:
         rate = rates.beside(record, counted)
         if record.is_steady:
             # The tests of a pair in one round may all take one route.
-            trials = record.rounds if self.metric.arity > 1 else len(record.lows)
+            trials = (
+                len({(each.round, each.nodes) for each in record.lows})
+                if self.metric.arity > 1
+                else len(record.lows)
+            )
             record.evidence = trials * -math.log(rate)
         elif rate < 0.5:
             others = record.tests - len(record.lows)

@@ -1,0 +1,133 @@
+"""No drain without evidence against that node: what looks like a node's fault, and is not."""
+
+import pytest
+
+from railwatch.checks.baseline import BaselineKey
+from railwatch.topology.graph import Switch, Topology
+from tests.support.check_rig import HEALTHY, Rig, checked, ports_of_the_rig, target, tree  # noqa: F401
+
+NODES = list(tree(4).nodes)
+
+
+def moved(topology, node, to):
+    def nodes(switch):
+        kept = tuple(each for each in switch.nodes if each != node)
+        return (*kept, node) if switch.name == to else kept
+
+    return Topology(tuple(Switch(each.name, nodes(each), each.switches) for each in topology.switches))
+
+
+@pytest.mark.parametrize(("speed", "found"), [(0.87, {}), (0.7, {"n[0-31]/gpu3": "inconclusive"})])
+async def test_a_slot_that_is_slow_on_every_node_is_one_finding(speed, found):
+    rig = await checked({"*/gpu3": speed, "n5/gpu3": 0.4})
+    assert rig.found == found | {"n5/gpu3": "slow-gpu"}
+    assert rig.not_passed == {"n5": "failed"}
+    assert bool(found) != any("gpu3 reached" in note for note in rig.outcome.notes)
+
+
+async def test_a_rail_that_reaches_no_peer_hides_no_other_fault():
+    rig = await checked({"*/out3": 0, "n5/adapter1": 0.5})
+    assert rig.found == {"n[0-31]/rail3": "inconclusive", "n5/mlx5_1": "slow-nic"}
+
+
+async def test_what_most_nodes_have_drains_none():
+    rig = await checked({f"n{node}/gpu{node % 4}": 0.5 for node in range(5)}, tree(1))
+    assert rig.found == {"n[0-4]": "inconclusive"}
+
+
+async def test_ports_of_two_rates_are_not_compared():
+    targets = [target(name, range(4), rate=400 if number % 4 else 200) for number, name in enumerate(NODES)]
+    rig = await Rig(targets, topology=tree(4)).run()
+    assert (rig.found, rig.not_passed) == ({}, {})
+
+
+@pytest.mark.parametrize("nodes", ["a", "abcd"])
+async def test_a_baseline_alone_drains_no_node(nodes):
+    high = {BaselineKey("matmul", target("a", range(4), 4).hardware, 1): 2 * HEALTHY}
+    rig = await checked(nodes=nodes, baseline=high)
+    assert not rig.drained and rig.not_passed == dict.fromkeys(nodes, "doubtful")
+
+
+async def test_a_whole_node_is_not_drained_beside_one_peer():
+    assert (await checked({"a/gpu*": 0.5}, nodes="ab")).found == {"a": "unconfirmed"}
+    assert (await checked({"a/gpu*": 0.5}, nodes="abc")).found == {"a": "slow-node"}
+
+
+async def test_a_device_that_was_ever_good_is_not_drained():
+    rounds = iter([1])
+    rig = await checked({"n3/gpu1": lambda round_: next(rounds, 0.5) if round_ == 2 else 0.5}, outliers=0.05)
+    assert "n3/gpu1" in rig.found and not rig.drained
+
+
+async def test_a_loopback_that_the_rails_contradict_is_no_fault():
+    rig = await checked({"n3/loopback1": 0.5})
+    assert (rig.found, rig.not_passed) == ({}, {})
+
+
+async def test_with_no_topology_a_slow_leaf_is_one_finding():
+    rig = await checked({"leaf1/2": 0.5}, nodes=NODES, truth=tree(4))
+    assert rig.found == {"n[8-15]/rail2": "inconclusive"}
+
+
+@pytest.mark.parametrize(("erring", "code"), [([], "unconfirmed"), (["n3/rail2"], "slow-nic")])
+async def test_with_no_topology_only_its_own_counters_isolate_a_cable(erring, code):
+    rig = await checked({"n3/out2": 0.5}, nodes=NODES, truth=tree(4), erring=erring)
+    assert rig.found == {"n3/mlx5_2": code}
+
+
+@pytest.mark.parametrize("slow", ["leaf1/2", "leaf1^/2", "leaf1", "leaf1^"])
+@pytest.mark.parametrize("seed", range(2))
+async def test_a_node_in_the_wrong_rack_is_not_drained_for_its_real_one(slow, seed):
+    rig = await checked({slow: 0.5}, moved(tree(4), "n9", "leaf0"), truth=tree(4), seed=seed)
+    assert rig.found and not rig.drained
+
+
+async def test_nor_is_it_if_the_rest_of_its_real_rack_is_busy():
+    busy = [f"n{number}" for number in range(8, 24) if number != 9]
+    rig = await checked({"leaf1/2": 0.5}, moved(tree(4), "n9", "leaf0"), truth=tree(4), busy=busy)
+    assert rig.found == {"n9/mlx5_2": "unconfirmed"}
+
+
+@pytest.mark.parametrize("busy", [[], NODES[8:]])
+@pytest.mark.parametrize(("is_cabled", "code"), [(False, "unconfirmed"), (True, "slow-nic")])
+async def test_a_port_that_is_slow_only_to_receive_drains_only_by_the_fabrics_own_topology(
+    is_cabled, code, busy
+):
+    assert (await checked({"n3/in2": 0.5}, is_cabled=is_cabled, busy=busy)).found == {"n3/mlx5_2": code}
+
+
+async def test_two_ports_that_are_slow_alike_may_be_in_the_wrong_rack():
+    assert not (await checked({"n3/out2": 0.5, "n20/out2": 0.5})).drained
+    assert (await checked({"n3/out2": 0.5, "n20/out2": 0.25})).drained == {"n3/mlx5_2", "n20/mlx5_2"}
+
+
+async def test_all_cables_of_a_node_do_not_fail_at_once():
+    assert (await checked({"n3/out*": 0.5}, is_cabled=True)).found == {"n3": "unconfirmed"}
+
+
+async def test_a_racks_only_idle_node_is_not_drained_for_its_leaf():
+    rig = await checked({"leaf1/2": 0.5}, busy=NODES[9:16], is_cabled=True)
+    assert rig.found == {"n8/mlx5_2 or leaf1/rail2": "unconfirmed"}
+
+
+@pytest.mark.parametrize("crowded", [{"leaf1^": 0.5}, {"leaf1^/1": 0.5, "leaf1^/2": 0.3}])
+async def test_other_jobs_traffic_names_nothing_and_passes_nothing(crowded):
+    lone = await checked(crowded, busy=NODES[9:20])
+    assert (lone.found, lone.not_passed) == ({}, {"n8": "incomplete"})
+    with_neighbors = await checked(crowded, busy=NODES[12:20])
+    assert (with_neighbors.found, with_neighbors.not_passed) == ({}, {})
+    assert "Other jobs may be using it" in with_neighbors.outcome.notes[0]
+
+
+async def test_a_worker_that_dies_is_never_the_hardware():
+    once = await checked(crashes={"n3": 2})
+    assert (once.found, once.not_passed) == ({}, {})
+    always = await checked(crashes={"n3": 999})
+    assert (always.found, always.not_passed) == ({"n3": "setup"}, {"n3": "doubtful"})
+
+
+@pytest.mark.parametrize(("limit", "others"), [(300, set()), (200, {"incomplete"})])
+async def test_a_cpu_limited_worker_proves_only_what_it_reached(limit, others):
+    rig = await checked({"n3/adapter1": 0.2}, cpu_limit=limit)
+    assert rig.found == {"n3/mlx5_1": "slow-nic"}
+    assert {status for node, status in rig.not_passed.items() if node != "n3"} == others
