@@ -14,7 +14,7 @@ from railwatch.checks.plan import Method
 from railwatch.checks.search.inference import Inference
 from railwatch.checks.search.planner import Reach
 from railwatch.checks.targets import by_hardware, target_of
-from railwatch.topology.graph import Group, Topology
+from railwatch.topology.graph import Group, Switch, Topology
 from railwatch.v1 import node_pb2, probe_pb2
 from tests.support.check_rig import QUICK, Rig, checked, ports_of_the_rig, target, tree  # noqa: F401
 
@@ -101,6 +101,30 @@ async def test_two_nodes_cannot_be_told_apart_by_their_pair():
     assert rig.found == {"a/mlx5_1 or b/mlx5_1": "inconclusive"}
 
 
+@pytest.mark.parametrize("before", [{}, {"c": ["rail1"]}])
+@pytest.mark.parametrize("seed", range(3))
+async def test_three_nodes_can(seed, before):
+    topology = Topology((Switch("leaf", tuple("abc")),))
+    rig = await checked({"c/in1": 0.4}, topology, is_cabled=True, slow_before=before, seed=seed)
+    assert (rig.found, rig.not_passed) == ({"c/mlx5_1": "slow-nic"}, {"c": "failed"})
+
+
+async def test_no_spread_hides_a_device_that_is_far_too_slow():
+    rig = await Rig([target(name, (), 1) for name in "abcd"], {"b/gpu0": 0.89, "c/gpu0": 0.05}).run()
+    assert rig.found["c/gpu0"]
+
+
+async def test_a_node_that_the_topology_lacks_is_not_taken_for_one_with_no_partner():
+    rig = await checked(topology=tree(1), nodes=[*tree(1).nodes, "new"])
+    assert rig.not_passed == {"new": "incomplete"}
+    assert "the topology does not connect it" in rig.outcome.gaps["new"][0]
+
+
+async def test_a_nodes_only_gpu_does_not_pass_by_itself_if_it_was_slow():
+    rig = await Rig([target("a", (), 1, slow_before=["gpu0"])], {"a/gpu0": 0.4}).run()
+    assert rig.not_passed == {"a": "incomplete"}
+
+
 async def test_a_slow_collective_is_traced_to_its_device():
     rig = await checked({"n3/adapter2": 0.5}, tree(2), check=replace(PAIRS, link_share=0))
     assert rig.found == {"n3/mlx5_2": "slow-nic"}
@@ -176,6 +200,7 @@ async def test_a_repaired_node_passes_alone():
         ({"a/in2": 0.5}, ["rail2"], [], "doubtful", {"a/mlx5_2": "unconfirmed"}),
         ({"a/in2": 0}, [], [], "doubtful", {"a/mlx5_2": "unconfirmed"}),
         ({"a/in2": 0.5}, [], ["a/rail2"], "failed", {"a/mlx5_2": "slow-nic"}),
+        ({}, [], ["a/rail2"], "failed", {"a/mlx5_2": "slow-nic"}),
         ({"a/nvlink1": 0.5}, [], [], "doubtful", {"a/gpu1": "unconfirmed"}),
         ({"a/gpu1": 0.5}, [], [], "failed", {"a/gpu1": "slow-gpu"}),
         ({"a/gpu1": 0.7}, [], [], "failed", {"a/gpu1": "marginal"}),
@@ -234,6 +259,16 @@ def test_link_rate_pcie_and_mig_set_nodes_apart():
         ["d"],
         ["e"],
     ]
+
+
+def test_a_port_that_has_trained_low_is_compared_with_those_that_have_not():
+    inventory = node_pb2.Inventory(devices=[{"id": f"p{rail}", "rail": rail} for rail in range(2)])
+
+    def hardware(rate, faults):
+        briefs = [{"id": "p0", "rate_gbit_per_s": 400}, {"id": "p1", "rate_gbit_per_s": rate}]
+        return target_of("a", inventory, node_pb2.Status(devices=briefs, faults=faults)).hardware
+
+    assert hardware(200, [{"code": "port-slow", "device": "p1"}]) == hardware(400, []) != hardware(200, [])
 
 
 async def test_a_gpu_in_mig_mode_keeps_its_node_from_passing():

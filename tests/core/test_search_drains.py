@@ -51,6 +51,8 @@ async def test_a_baseline_alone_drains_no_node(nodes):
 async def test_a_whole_node_is_not_drained_beside_one_peer():
     assert (await checked({"a/gpu*": 0.5}, nodes="ab")).found == {"a": "unconfirmed"}
     assert (await checked({"a/gpu*": 0.5}, nodes="abc")).found == {"a": "slow-node"}
+    assert not (await checked({"a/gpu*": 1.3}, nodes="abc")).drained
+    assert not (await Rig([target(name, (), 1) for name in "ab"], {"a/gpu0": 0.5}).run()).drained
 
 
 async def test_a_device_that_was_ever_good_is_not_drained():
@@ -60,8 +62,19 @@ async def test_a_device_that_was_ever_good_is_not_drained():
 
 
 async def test_a_loopback_that_the_rails_contradict_is_no_fault():
-    rig = await checked({"n3/loopback1": 0.5})
+    rig = await checked({"n3/loopback1": 0.5, "n3/in1": lambda round_: 0.5 if round_ == 1 else 1})
     assert (rig.found, rig.not_passed) == ({}, {})
+
+
+@pytest.mark.parametrize("nodes", ["a", "abcd"])
+async def test_adapters_that_cannot_loop_back_are_no_fault(nodes):
+    rig = await checked({"*/loopback*": 0}, nodes=nodes)
+    assert (rig.found, rig.not_passed) == ({}, {})
+    assert "failed the loopback test" in rig.outcome.notes[0]
+
+
+async def test_a_collective_that_fails_everywhere_is_one_finding():
+    assert (await checked({"*/collective*": 0}, tree(1))).found == {"n[0-7]": "inconclusive"}
 
 
 async def test_with_no_topology_a_slow_leaf_is_one_finding():

@@ -57,7 +57,10 @@ class Coverage:
             if not finished:
                 self._outcome.add_gap(node, "the run was stopped early")
             elif not (has_reason and node in self._search.unable[metric]):
-                cause = self._why_untested(target, metric)
+                if reason := self._why_unproved(target, metric):
+                    self._outcome.add_gap(node, reason)
+                    continue
+                cause = self._why_unpaired(target, metric) if metric in self._pair_metrics else _NO_RESULT
                 subjects_by_cause.setdefault(cause, []).append(subject)
         for cause, subjects in subjects_by_cause.items():
             if set(subjects) == set(_SUBJECTS.values()):
@@ -88,14 +91,22 @@ class Coverage:
             return "the node has too few accelerators for this check"
         return _NOT_DRAWN.get(self._reach, "no other node of the same rack is in the check")
 
-    def _why_untested(self, target: Target, metric: str) -> str:
+    def _why_unproved(self, target: Target, metric: str) -> str:
+        """Why lanes that have results have not passed. Empty if they have none."""
         lanes = self._search.unproved(target.name, metric)
         tests = self._search.inferences[metric].of_node(target.name)
+        of_lanes = "" if lanes == {""} else f" of {hostlist.ordered(map(target.label, lanes))}"
         if any(not lanes.isdisjoint(each.bounded) for each in tests):
-            return f"the {metric} test was CPU-limited; install perftest on the node"
-        if any(not lanes.isdisjoint(each.values) for each in tests):
-            return f"its {metric} results were low, and no test could show whether the node is the cause"
-        return self._why_unpaired(target, metric) if metric in self._pair_metrics else _NO_RESULT
+            return f"the {metric} test{of_lanes} was CPU-limited: install perftest on the node"
+        if not any(not lanes.isdisjoint(each.values) for each in tests):
+            return ""
+        low = f"every {metric} result{of_lanes} was low"
+        if metric not in self._pair_metrics:
+            return f"{low}, but too few tests confirm that: run the check again"
+        cause = (
+            "a partner or the fabric" if self._search.layout.is_quiet(target.name) else "other jobs' traffic"
+        )
+        return f"{low}, but {cause} may be the cause: check the node with two idle nodes of its rack"
 
     def _why_unpaired(self, target: Target, metric: str) -> str:
         others = [name for name in self._pools[target.name] if name != target.name]
@@ -113,6 +124,8 @@ class Coverage:
             return (
                 f"no partner was available ({hostlist.brief(alike, 40)} busy, in maintenance or unreachable)"
             )
+        if not any(self._search.layout.reaches(target.name, name) for name in leased):
+            return "the topology does not connect it to another node of the same hardware"
         if self._search.unable[metric].issuperset(leased):
             return f"no partner could run the test ({hostlist.brief(leased, 40)})"
         return _NO_RESULT

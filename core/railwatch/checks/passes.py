@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from railwatch.checks.outcome import FABRIC, Outcome, PassedTest
-from railwatch.checks.search import isolation
 from railwatch.checks.search.inference import WHOLE, Candidate, Grade, Inference
 from railwatch.checks.search.layout import PathPart
 from railwatch.checks.search.search import Search
@@ -22,7 +21,9 @@ def add(outcome: Outcome, search: Search, targets: Mapping[str, Target]) -> None
         metric = inference.metric
         wording = Wording(search.layout, inference, lambda node, lane: targets[node].label(lane))
         has_reference = (
-            metric.baselines or any(metric.minimums.values()) or isolation.node_has_peers(inference)
+            metric.baselines
+            or any(metric.minimums.values())
+            or len({node for each in inference.observations for node in each.nodes}) > 2
         )
         trusted = {lane for scale in inference.scales.values() for lane in scale.trusted}
         for part in inference.by_part:
@@ -34,7 +35,10 @@ def add(outcome: Outcome, search: Search, targets: Mapping[str, Target]) -> None
             if slow_before:
                 healthy &= trusted
             is_judged = bool(has_reference and trusted) or "" not in slow_before
-            if not is_judged and not metric.optional and not metric.on_demand:
+            lacks_reference = not is_judged or any(
+                lane in slow_before and lane not in trusted for lane in metric.lanes
+            )
+            if lacks_reference and not metric.optional and not metric.on_demand:
                 outcome.add_gap(part.name, _NO_REFERENCE)
             passed = [lane for lane in healthy if lane and is_judged]
             if is_judged and healthy.issuperset(metric.lanes) and part.name not in blamed_nodes:

@@ -16,6 +16,7 @@ from railwatch.wire.enums import ACCELERATOR_KINDS
 
 # Of the faults that a check raises, and so can clear.
 CODE_PREFIX = "check-"
+_TRAINED_LOW = "port-slow"
 _DOWN_STATES = ("down", "init", "armed")
 _PORT_KINDS = (node_pb2.DEVICE_KIND_RDMA, node_pb2.DEVICE_KIND_ETHERNET)
 
@@ -84,6 +85,8 @@ def target_of(
     accelerators = [device for device in inventory.devices if device.kind in kinds]
     rails = [device for device in inventory.devices if device.HasField("rail")]
     briefs = {device.id: device for device in status.devices}
+    trained_low = {fault.device for fault in status.faults if fault.code == _TRAINED_LOW}
+    full_rate = max((briefs[each.id].rate_gbit_per_s for each in rails if each.id in briefs), default=0.0)
     ports = {}
     down = []
     for device in rails:
@@ -91,10 +94,10 @@ def target_of(
         if meanings.port_state(brief.note) in _DOWN_STATES:
             down.append(device.id)
         else:
+            # A link that has trained low is a slow part of this hardware, and no other kind of hardware.
+            gbit_per_s = full_rate if device.id in trained_low else brief.rate_gbit_per_s
             pcie_gbit_per_s = device.pcie_gbit_per_s or math.inf
-            ports[rail_lane(device.rail)] = RailPort(
-                device.rail, device.id, brief.rate_gbit_per_s, pcie_gbit_per_s
-            )
+            ports[rail_lane(device.rail)] = RailPort(device.rail, device.id, gbit_per_s, pcie_gbit_per_s)
     usable = [device.id for device in accelerators if not device.mig]
     models = [device.info.get("model", "") for device in accelerators[:1] + rails[:1]]
     models_text = clean(" and ".join(filter(None, models)), 120) or "no accelerator"

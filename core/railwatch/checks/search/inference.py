@@ -103,13 +103,17 @@ class Inference:
     def of_node(self, node: str) -> list[Observation]:
         return self.by_part.get(PathPart("node", node), [])
 
-    def explain(self, explained: dict[tuple[Observation, str], PathPart]) -> Generator[None]:
-        """Starts from what other metrics have `explained`. It yields often, so that a caller can pause."""
-        self.explained = explained
-        self.records = {}
+    def grade(self) -> Generator[None]:
+        """Like `explain`, it yields often, so that its caller can pause."""
         self._set_scales()
         yield
         self.grades = {each: self._grade(each) for each in self.observations}
+        yield
+
+    def explain(self, explained: dict[tuple[Observation, str], PathPart]) -> Generator[None]:
+        """After `grade`. It starts from what other metrics have `explained`."""
+        self.explained = explained
+        self.records = {}
         lows: dict[str, list[Observation]] = defaultdict(list)
         for observation, grades in self.grades.items():
             if Grade.LOW in grades.values():
@@ -204,7 +208,12 @@ class Inference:
             if heap and record.evidence < -heap[0][0]:
                 heapq.heappush(heap, (-record.evidence, position, candidate))
             elif record.is_named or (record.is_steady and record.groups > 1):
-                record.rivals = self._rivals(record, rates)
+                rivals = self._rivals(record, rates)
+                if not record.is_steady and any(rival.is_steady for rival in rivals):
+                    # A part that is always slow explains more than a partner that is slow only with it.
+                    weaker.append(candidate)
+                    continue
+                record.rivals = [rival.candidate for rival in rivals]
                 self.records[candidate] = record
                 for each in self.by_part[candidate.part] if record.is_steady else record.lows:
                     self.explained.setdefault((each, lane), candidate.part)
@@ -213,6 +222,7 @@ class Inference:
         for candidate in weaker:
             record = self._record(candidate, rates)
             if record.evidence > 0 or (record.lows and candidate.part.kind == "node"):
+                record.is_named = False
                 self.records[candidate] = record
 
     def _record(self, candidate: Candidate, rates: "_OutlierRates") -> Record:
@@ -252,7 +262,7 @@ class Inference:
         )
         return record
 
-    def _rivals(self, record: Record, rates: "_OutlierRates") -> list[Candidate]:
+    def _rivals(self, record: Record, rates: "_OutlierRates") -> list[Record]:
         """The other parts that were in all of its low tests, and whose own record is no different."""
         shared = Counter(part for each in record.lows for part in each.parts)
         others = (
@@ -261,9 +271,7 @@ class Inference:
             if count == len(record.lows) and part != record.candidate.part
         )
         return [
-            other.candidate
-            for other in others
-            if other.evidence > 0 and (other.goods == 0 or not record.is_steady)
+            other for other in others if other.evidence > 0 and (other.goods == 0 or not record.is_steady)
         ]
 
 

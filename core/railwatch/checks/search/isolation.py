@@ -32,9 +32,10 @@ class SlowOnRail(NamedTuple):
         )
 
 
-def node_has_peers(inference: Inference) -> bool:
+def has_healthy_peers(inference: Inference, lane: str) -> bool:
     """A whole node is compared with two others at least. Beside only one, it may be the other that is odd."""
-    return len(inference.by_part) > 2
+    good = (each.nodes for each, grades in inference.grades.items() if grades.get(lane) is Grade.GOOD)
+    return len(set(good)) > 1
 
 
 def port_is_isolated(

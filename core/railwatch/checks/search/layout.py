@@ -53,9 +53,6 @@ class Layout:
     def rack_of(self, node: str) -> list[str]:
         return self.racks[self.above[node][0]]
 
-    def is_alone(self, node: str) -> bool:
-        return len(self.below[self.above[node][-1]]) == 1
-
     def share_a_rack(self, a: str, b: str) -> bool:
         return self.above[a][0] == self.above[b][0] != ""
 

@@ -159,14 +159,6 @@ class Needs:
         metric = inference.metric
         is_node = record.candidate.part.kind == "node"
         if (
-            metric.arity == 2
-            and not metric.device_kind
-            and not metric.domains
-            and self._search.has_rails
-            and not record.is_steady
-        ):
-            return False
-        if (
             not is_node
             and record.rounds >= _ROUNDS_TO_SETTLE[1]
             and isolation.may_be_other_jobs(self._layout, inference, record)

@@ -143,11 +143,12 @@ class Planner:
             if pair := self._pair_through(part, pairing):
                 pair_needs[pair] = needs
         pair_needs |= self._first_crossings(pairing)
-        # Suspects take turns, since only two nodes of a rack can have an outside partner in a round.
+        # Suspects take turns, since healthy partners and places on a link can both be scarce.
         suspects = [
             node for node in waiting if any(need.lanes for need in self._needs.of_nodes[node].values())
         ]
-        pair_up(sorted(suspects, key=self._tests_outside_rack.__getitem__), tiers)
+        suspects.sort(key=lambda node: (self._tests_outside_rack[node], self._partners[node].total()))
+        pair_up(suspects, tiers)
         pair_up([node for node in waiting if len(self._layout.rack_of(node)) == 1], tiers)
         # Those that sat a round out go first.
         rest = sorted(waiting, key=lambda node: self._partners[node].total())

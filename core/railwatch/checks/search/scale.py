@@ -11,6 +11,9 @@ from railwatch.checks.search.metric import Metric, Observation
 
 # The policy, which is our choice. First, the least loss for which a node is drained.
 DRAIN_LOSS = 0.2
+# A wide spread raises the losses for a warning and for a drain, but no further than these.
+_MOST_WARNING_LOSS = 0.3
+_MOST_DRAIN_LOSS = 0.5
 # The chance that a run's tests of one kind name a healthy part, and that they drain its node.
 RISK_OF_WARNING = 0.01
 RISK_OF_DRAIN = 1e-5
@@ -77,8 +80,8 @@ def scale_of(
         values[lane] = min(own, others) if lane in has_peers else others
     spread = _spread(levels, values)
     parts = sum(map(len, levels.values()))
-    warning_loss = max(metric.least_loss, spread * _sigmas(RISK_OF_WARNING / parts))
-    drain_loss = max(DRAIN_LOSS, spread * _sigmas(RISK_OF_DRAIN / parts))
+    warning_loss = max(metric.least_loss, min(_MOST_WARNING_LOSS, spread * _sigmas(RISK_OF_WARNING / parts)))
+    drain_loss = max(DRAIN_LOSS, min(_MOST_DRAIN_LOSS, spread * _sigmas(RISK_OF_DRAIN / parts)))
 
     lanes = {}
     shortfalls = {}
@@ -86,11 +89,15 @@ def scale_of(
     for lane, value in values.items():
         minimum = metric.minimums.get(lane, 0.0)
         shortfall = _shortfall(metric, lane, value, between_racks)
-        if 2 * bounded[lane] > len(observations):
-            # The workers set that level, and the hardware may well be faster.
+        # If the workers' CPUs set the level, the hardware may well be faster.
+        is_a_bound = 2 * bounded[lane] > len(observations)
+        if is_a_bound:
             shortfall = None
-        if lane in has_peers:
-            own_minimum = minimum if value >= minimum else 0.0
+        own_minimum = minimum if value >= minimum or is_a_bound else 0.0
+        if not value and (lane in has_peers or metric.optional):
+            lanes[lane] = Expectation(0.0, Reference.PEERS, 0.0, 0.0, 0.0)
+            shortfalls[lane] = Shortfall(0.0, minimum, Reference.MINIMUM)
+        elif lane in has_peers:
             lanes[lane] = _expect(value, Reference.PEERS, warning_loss, drain_loss, own_minimum)
             others = siblings[metric.capacities.get(lane)]
             if not shortfall and value < (1 - metric.least_loss) * others:
@@ -104,10 +111,8 @@ def scale_of(
             lanes[lane] = Expectation(minimum, Reference.MINIMUM, minimum, minimum, 0.0)
         else:
             loss = _without_peers(metric, warning_loss)
-            own_minimum = minimum if value >= minimum else 0.0
-            lanes[lane] = _expect(
-                value, Reference.SIBLINGS, loss, 1.0 if metric.needs_peers else 2 * drain_loss, own_minimum
-            )
+            own_drain_loss = 1.0 if metric.needs_peers else min(2 * drain_loss, _MOST_DRAIN_LOSS)
+            lanes[lane] = _expect(value, Reference.SIBLINGS, loss, own_drain_loss, own_minimum)
     trusted = (
         lane for lane in lanes if metric.capacities.get(lane) in siblings or between_racks in metric.baselines
     )
@@ -123,7 +128,9 @@ def _expect(
     value: float, reference: Reference, loss: float, drain_loss: float, minimum: float
 ) -> Expectation:
     low_below = max(minimum, value * (1 - loss))
-    return Expectation(value, reference, low_below, (value + low_below) / 2, value * (1 - drain_loss))
+    return Expectation(
+        value, reference, low_below, max(low_below, (value + low_below) / 2), value * (1 - drain_loss)
+    )
 
 
 def _shortfall(metric: Metric, lane: str, value: float, between_racks: bool) -> Shortfall | None:

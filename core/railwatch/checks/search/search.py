@@ -37,6 +37,7 @@ class Search:
 
     def record(
         self,
+        round_: int,
         metric: str,
         nodes: tuple[str, ...],
         values: Mapping[str, float],
@@ -56,7 +57,7 @@ class Search:
             # A collective's few flows collide on a healthy fabric, and the rails' tests judge that better.
             parts = parts[: len(nodes)]
         observation = Observation(
-            round=self.rounds,
+            round=round_,
             nodes=nodes,
             values=values,
             parts=parts,
@@ -78,11 +79,33 @@ class Search:
         """Explains all results so far, in short steps."""
         if self._is_reviewed:
             return
+        for inference in self.inferences.values():
+            yield from inference.grade()
         finer: list[Inference] = []
         for inference in self.inferences.values():
             yield from inference.explain(_explained_by(finer, inference))
+            inference.records = {
+                candidate: record
+                for candidate, record in inference.records.items()
+                if not self._is_contradicted(inference.metric, record)
+            }
             finer.append(inference)
         self._is_reviewed = True
+
+    def _is_contradicted(self, metric: Metric, record: Record) -> bool:
+        """Whether the rails' tests show that the record says nothing about the node's hardware."""
+        if not metric.device_kind:
+            # A collective between nodes that is only sometimes slow has met another flow on its route.
+            return metric.arity == 2 and not metric.domains and self.has_rails and not record.is_steady
+        (_, node), lane = record.candidate
+        grades = [
+            other.grades[each].get(lane)
+            for other in self.inferences.values()
+            if other.metric.device_kind == metric.device_kind and other.metric.arity > metric.arity
+            for each in other.of_node(node)
+        ]
+        # A port that reaches its full rate with its partners is of full use, whatever its loopback gives.
+        return record.is_steady and grades.count(Grade.GOOD) > 1
 
     def records(self) -> Iterator[tuple[Inference, Record]]:
         for inference in self.inferences.values():

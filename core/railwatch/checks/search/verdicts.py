@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from railwatch.checks.search import isolation
-from railwatch.checks.search.inference import WHOLE, Grade, Inference, Record
+from railwatch.checks.search.inference import WHOLE, Inference, Record
 from railwatch.checks.search.isolation import CabledTo, SlowOnRail
 from railwatch.checks.search.scale import DRAIN_LOSS, Reference, Shortfall
 from railwatch.checks.search.search import Search
@@ -86,7 +86,6 @@ class _Judge:
     def __init__(
         self, search: Search, inference: Inference, wording: Wording, conclusion: Conclusion
     ) -> None:
-        self._search = search
         self._layout = search.layout
         self._inference = inference
         self._metric = inference.metric
@@ -132,7 +131,7 @@ class _Judge:
         for record in self._inference.records.values():
             if record.candidate.part.kind != "node":
                 self._add_fabric(record)
-            elif record.is_named and not self._is_contradicted(record):
+            elif record.is_named:
                 is_isolated = self._is_isolated(record, on_rails, cabled_to)
                 # If jobs may be the cause, the node has no good result, and is left as not verified.
                 if is_isolated or not isolation.may_be_other_jobs(self._layout, self._inference, record):
@@ -158,25 +157,6 @@ class _Judge:
         elif record.groups > 1:
             self._conclusion.notes.append(self._wording.of_too_few_tests(record))
 
-    def _is_contradicted(self, record: Record) -> bool:
-        """Whether the rails' tests show that the record says nothing about the node's hardware."""
-        metric = self._metric
-        if not metric.device_kind:
-            # A collective between nodes that is only sometimes slow has met another flow on its route.
-            return (
-                metric.arity == 2 and not metric.domains and self._search.has_rails and not record.is_steady
-            )
-        (_, node), lane = record.candidate
-        grades = [
-            other.grades[each].get(lane)
-            for other in self._search.inferences.values()
-            if other.metric.device_kind == metric.device_kind and other.metric.arity > metric.arity
-            for each in other.of_node(node)
-            if lane == WHOLE or lane in each.values
-        ]
-        # A port that reaches its full rate with its partners is of full use, whatever its loopback gives.
-        return record.is_steady and bool(grades) and all(grade is Grade.GOOD for grade in grades)
-
     def _is_isolated(self, record: Record, on_rails: dict[Record, SlowOnRail], cabled_to: CabledTo) -> bool:
         if record in on_rails:
             return isolation.port_is_isolated(
@@ -185,9 +165,11 @@ class _Judge:
         if self._metric.arity > 1:
             return False
         expected = self._inference.expected(record)
-        if record.candidate.lane == WHOLE:
-            return expected.reference is Reference.PEERS and isolation.node_has_peers(self._inference)
-        return expected.drains_below > 0
+        if not expected.drains_below:
+            return False
+        if record.candidate.lane == WHOLE or len(self._metric.lanes) == 1:
+            return isolation.has_healthy_peers(self._inference, record.candidate.lane)
+        return True
 
     def _of_node(self, record: Record, is_isolated: bool) -> Verdict:
         wording = self._wording

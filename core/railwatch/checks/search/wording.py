@@ -69,7 +69,10 @@ class Wording:
                 summary += f" ({how_often})"
             summary += self._links_too(record.candidate)
             return Verdict(kind or name.kind, name.id, test, summary, nodes, name.device, evidence)
-        summary = f"{self._measured(record, name.id)}. No test could tell which part is the cause"
+        summary = (
+            f"{self._measured(record, name.id)}. No test could tell which part is the cause: "
+            "run the check again with more idle nodes of the same racks"
+        )
         for rival in record.rivals:
             # A rack's nodes do not all become suspects because their leaf is a rival of one of them.
             if rival.part.kind == "node":

@@ -26,9 +26,9 @@ async def run(tester: Tester, target: Target) -> list[Verdict]:
     """Adds the node's passes, gaps and notes to the outcome, and returns the verdicts on its ports."""
     node = _LoneNode(tester, target)
     await node.measure()
-    tester.outcome.noted["no idle node has the same hardware, so no collective between nodes ran"].add(
-        target.name
-    )
+    tester.outcome.noted[
+        "no other node of this run has the same hardware, so no collective between nodes ran"
+    ].add(target.name)
     return node.judge()
 
 
@@ -36,8 +36,9 @@ class _LoneNode:
     def __init__(self, tester: Tester, target: Target) -> None:
         self._tester = tester
         self._target = target
-        # Both by lane: its best result, and the tries in which its own error counters rose.
+        # All by lane: its best result, its tries, and those in which its own error counters rose.
         self._gbit_per_s: dict[str, float] = {}
+        self._tries = Counter[str]()
         self._erring = Counter[str]()
 
     async def measure(self) -> None:
@@ -52,6 +53,7 @@ class _LoneNode:
                 return
             for lane, value in (result.at_least | result.values).items():
                 self._gbit_per_s[lane] = max(value, self._gbit_per_s.get(lane, 0))
+                self._tries[lane] += 1
             self._erring.update(lane for _, lane in result.erring)
 
     def judge(self) -> list[Verdict]:
@@ -94,14 +96,15 @@ class _LoneNode:
         return None
 
     def _unproved(self) -> set[str]:
-        """The lanes that have not reached the minimum, or are low beside the node's others."""
+        """The lanes that have not reached the minimum, are low beside the node's others, or always had errors."""
         shares = {
             lane: self._gbit_per_s.get(lane, 0) / (port.capacity_gbit_per_s or 1)
             for lane, port in self._target.ports.items()
         }
         typical = statistics.median_high(shares.values() or [0])
         least = max(self._tester.check.link_share, (1 - Metric.least_loss) * typical)
-        return {lane for lane, share in shares.items() if not share or share < least}
+        slow = {lane for lane, share in shares.items() if not share or share < least}
+        return slow | {lane for lane, count in self._erring.items() if count == self._tries[lane]}
 
     def _pairs(self, distance: int) -> list[tuple[str, str]]:
         """Each port with the one that is so many after it, among those of its capacity."""

@@ -171,7 +171,7 @@ def _search_steps(run: CheckRun, check: Check, idle: list[Target]) -> list[Step]
     while planned := check_search.next_round(planners):
         for search, group in planned:
             for step in group.steps:
-                search.record(step.metric, step.nodes, dict.fromkeys(step.lanes, 1e9))
+                search.record(search.rounds, step.metric, step.nodes, dict.fromkeys(step.lanes, 1e9))
         for planner in planners:
             deque(planner.search.review(), maxlen=0)
         names = [_tests_of(check, search, group) for search, group in planned]

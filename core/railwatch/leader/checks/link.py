@@ -1,6 +1,5 @@
 """Runs `check link`: loads one port, to verify a cable that has been replaced."""
 
-import statistics
 from collections.abc import Sequence
 
 from railwatch.checks import kinds
@@ -29,7 +28,7 @@ async def run(tester: Tester) -> None:
     own = tester.targets[node]
     lane = next(lane for lane, port in own.ports.items() if port.label == label)
     partners = _partners(tester, own, lane)
-    minimum = tester.check.link_share * _capacity_gbit_per_s(own, lane)
+    minimum = tester.check.link_share * own.ports[lane].capacity_gbit_per_s
     shortfalls: list[str] = []
     # A good result with the next partner does not explain that.
     link_dropped = False
@@ -102,13 +101,6 @@ def _gbit_per_s(result: TestResult, lane: str, minimum: float) -> float | None:
     """Where a worker's CPU was the limit, the result counts only if it is good anyway."""
     bound = result.at_least.get(lane)
     return bound if bound and bound >= minimum else result.values.get(lane)
-
-
-def _capacity_gbit_per_s(target: Target, lane: str) -> float:
-    """A port that has trained below the rate of the node's others is held to theirs."""
-    port = target.ports[lane]
-    rate = statistics.median_high(each.gbit_per_s for each in target.ports.values())
-    return min(port.pcie_gbit_per_s, max(port.gbit_per_s, rate))
 
 
 async def _minimum_by_siblings(tester: Tester, own: Target, partner: Target, lane: str) -> float:

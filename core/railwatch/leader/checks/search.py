@@ -100,7 +100,11 @@ class _Searches:
         await all_of(self._run_steps(search, steps) for steps in own_steps)
         await self._run_steps(search, [step for step in group.steps if len(step.nodes) > 1])
         node = group.nodes[0]
-        if self._tester.check.method is Method.SURVEY and search.rounds == 1 and search.layout.is_alone(node):
+        if (
+            self._tester.check.method is Method.SURVEY
+            and search.rounds == 1
+            and len(search.layout.above) == 1
+        ):
             found = await alone.run(self._tester, self._tester.targets[node])
             self._lone_verdicts += found
             self._tested_alone.add(node)
@@ -117,7 +121,9 @@ class _Searches:
                     search.drop(cause.node, name)
                 continue
             for each in results:
-                search.record(each.test, each.nodes, each.values, each.at_least, each.sent, each.erring)
+                search.record(
+                    each.round, each.test, each.nodes, each.values, each.at_least, each.sent, each.erring
+                )
             for found in results[0].defects:
                 # Its wrong values would spoil every collective, and with it each partner's.
                 for name, inference in search.inferences.items():
@@ -218,14 +224,16 @@ class _Searches:
     def _note_unchecked_speeds(self, search: Search) -> None:
         for inference in search.inferences.values():
             metric = inference.metric
-            has_peers = len(search.layout.above) > metric.arity
             has_reference = (
-                metric.device_kind or has_peers or metric.baselines or any(metric.minimums.values())
+                len(search.layout.above) > metric.arity or metric.baselines or any(metric.minimums.values())
             )
-            if inference.observations and not has_reference:
-                self._outcome.notes.append(
-                    f"{metric.name} has no peer, baseline or minimum, so its speed was not checked"
-                )
+            if has_reference or not inference.observations or metric.optional:
+                continue
+            if metric.device_kind and len(metric.lanes) > 1:
+                note = "with no peer or baseline, the devices were compared only with each other"
+            else:
+                note = f"{metric.name} has no peer, baseline or minimum, so its speed was not checked"
+            self._outcome.noted[note].update(search.layout.above)
 
 
 def _with_device_tests_joined(steps: Sequence[Step]) -> list[Step]:
