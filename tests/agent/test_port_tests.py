@@ -161,7 +161,7 @@ async def test_a_pair_measures_each_rail_in_turn(rig, queue_pairs):
     own = rig("slow-cable:b/nic1", traffic_class=106, pkey=0x12)
     result = await own.pair(queue_pairs=queue_pairs)
     assert result.values == {"rail0": LINE, "rail1": SLOW, "rail2": LINE}
-    assert all(result.faster[lane] >= result.values[lane] for lane in LANES)
+    assert all(min(result.sent[lane]) == result.values[lane] for lane in LANES)
     assert own.outcome.tests == [result] and result.key.test == kinds.RAIL
     specs = [task.rdma for task in own.a.rounds[0]]
     assert [spec.delay_s for spec in specs] == pytest.approx([0, 0.3, 0.6])

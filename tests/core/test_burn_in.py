@@ -34,7 +34,7 @@ def target(name):
 def loaded(round_, counters):
     """Every port moves 390 Gb/s. `counters` gives their rises, from the node and its partner."""
     tally = Tally(round_)
-    for task in (each for each in tally.tasks.values() if each.spec.work):
+    for task in (each for each in tally.tasks.values() if each.leads):
         seconds = task.spec.duration_s
         count = {"messages": int(390e9 / 8 * seconds / task.spec.work[0].message_bytes)}
         rises = counters(task.node, task.pairs[0].peer)
@@ -184,7 +184,8 @@ def from_b(**rises):
         (on("a", symbol_error=1), []),
         (on("a", symbol_error=99), ["nic"]),
         (from_b(rx_errors=9999), []),
-        (on("a", rx_errors=9999), ["nic"]),
+        # With no topology, a link between two switches may have damaged them.
+        (on("a", rx_errors=9999), ["inconclusive"]),
         (on("abc", rx_errors=9999), ["inconclusive"]),
         (from_b(link_downed=1), ["inconclusive"]),
     ],
@@ -265,3 +266,11 @@ async def test_check_link_names_the_part_to_repair(monkeypatch, cable, adapter, 
     else:
         assert (bench.outcome.verdicts, bench.outcome.verified_ports) == ([], {"a": "nic0"})
         assert ("loopback", "nic0") in bench.outcome.passes["a"]
+
+
+@pytest.mark.parametrize(("leaves", "kind"), [("111", "nic"), ("122", "inconclusive")])
+async def test_check_link_blames_a_cable_only_with_partners_on_its_leaf(leaves, kind):
+    bench = Bench("abc", LINK, on("a", rx_errors=9999))
+    bench.cabled_to = lambda node, _: leaves["abc".index(node)]
+    await bench.run()
+    assert [each.kind for each in bench.outcome.verdicts] == [kind]

@@ -125,6 +125,51 @@ async def test_a_nodes_only_gpu_does_not_pass_by_itself_if_it_was_slow():
     assert rig.not_passed == {"a": "incomplete"}
 
 
+@pytest.mark.parametrize(
+    ("slow", "options", "found"),
+    [
+        ({"n3/gpu1": lambda round_: 0.4 if round_ % 2 else 0.93}, {}, {"n3/gpu1": "flaky"}),
+        ({"n3/collective*": lambda round_: round_ % 2}, {}, {"n3": "flaky"}),
+        ({"n3/gpu1": 0.87, "n3/nvlink2": 0.2}, {}, {"n3/gpu1": "marginal", "n3/gpu2": "slow-gpu"}),
+        ({"leaf0/1": 0.7, "n3/in1": 0}, {}, {"leaf0/rail1": "slow-switch", "n3/mlx5_1": "unconfirmed"}),
+        (
+            {"leaf1": 0.5, "n3/adapter1": 0.5},
+            {"check": replace(PAIRS, link_share=0)},
+            {"leaf1": "slow-switch", "n3/mlx5_1": "slow-nic"},
+        ),
+        (
+            {"a/gpu0": 0.1, "b/gpu1": 0.87, "c/gpu2": 0.87},
+            {"nodes": "abcd"},
+            {"a/gpu0": "slow-gpu", "b/gpu1": "marginal", "c/gpu2": "marginal"},
+        ),
+        ({"a/gpu*": lambda round_: 1.3 if round_ == 1 else 1}, {"nodes": "abc"}, {}),
+    ],
+)
+async def test_one_oddity_hides_no_other(slow, options, found):
+    assert (await checked(slow, **options)).found == found
+
+
+async def test_a_part_that_is_only_nearly_repaired_keeps_its_fault():
+    rig = await checked({"n3/gpu1": 0.925}, slow_before={"n3": ["gpu1"]})
+    assert rig.not_passed == {"n3": "incomplete"}
+    assert PassedTest(kinds.MATMUL, "gpu1") not in rig.outcome.passes["n3"]
+
+
+async def test_a_run_that_is_cut_short_clears_nothing():
+    def stop_in_round_2(round_):
+        if round_ == 2:
+            raise TimeoutError
+        return 1
+
+    rig = Rig(
+        [target(name, (), 4, slow_before=["gpu1"] if name == "a" else []) for name in "abc"],
+        {"c/gpu0": stop_in_round_2},
+    )
+    with pytest.raises(TimeoutError):
+        await rig.run()
+    assert "a" in rig.outcome.tested and not rig.outcome.passes
+
+
 async def test_a_slow_collective_is_traced_to_its_device():
     rig = await checked({"n3/adapter2": 0.5}, tree(2), check=replace(PAIRS, link_share=0))
     assert rig.found == {"n3/mlx5_2": "slow-nic"}
@@ -196,6 +241,7 @@ async def test_a_repaired_node_passes_alone():
         ({"between rails": 0}, [], [], None, {}),
         ({"between rails": 0}, ["rail2"], [], "incomplete", {}),
         ({"between rails": 0.5}, [], [], "incomplete", {}),
+        ({"between rails": 0, "a/adapter*": 0.1}, [], [], "incomplete", {}),
         ({"a/in2": 0.5}, [], [], "incomplete", {}),
         ({"a/in2": 0.5}, ["rail2"], [], "doubtful", {"a/mlx5_2": "unconfirmed"}),
         ({"a/in2": 0}, [], [], "doubtful", {"a/mlx5_2": "unconfirmed"}),

@@ -109,6 +109,21 @@ async def test_a_port_that_is_slow_only_to_receive_drains_only_by_the_fabrics_ow
     assert (await checked({"n3/in2": 0.5}, is_cabled=is_cabled, busy=busy)).found == {"n3/mlx5_2": code}
 
 
+async def test_a_file_with_one_switch_does_not_say_who_shares_a_leaf():
+    nodes = NODES[:9]
+    flat = Topology((Switch("all", tuple(nodes)),))
+    assert (await checked({"leaf1^/2": 0.5}, flat, truth=tree(4))).found == {"n8/mlx5_2": "unconfirmed"}
+
+
+async def test_gpus_of_two_models_in_one_node_are_not_compared():
+    targets = [target(name, (), 4) for name in "abc"]
+    for each in targets:
+        each.inventory.devices[3].info["model"] = "A100"
+    for own in (targets, targets[:1]):
+        rig = await Rig(own, {"*/gpu3": 0.3}).run()
+        assert (rig.found, rig.not_passed) == ({}, {})
+
+
 async def test_two_ports_that_are_slow_alike_may_be_in_the_wrong_rack():
     assert not (await checked({"n3/out2": 0.5, "n20/out2": 0.5})).drained
     assert (await checked({"n3/out2": 0.5, "n20/out2": 0.25})).drained == {"n3/mlx5_2", "n20/mlx5_2"}

@@ -26,7 +26,14 @@ def metrics_for(check: Check, targets: Sequence[Target], baseline: Baseline) -> 
         known = baseline.get(BaselineKey(name, like.hardware, arity))
         baselines = {False: known} if known else {}
         return Metric(
-            name, kinds.unit_of(name), arity, kind, lanes, baselines=baselines, on_demand=not is_routine
+            name,
+            kinds.unit_of(name),
+            arity,
+            kind,
+            lanes,
+            models=like.accelerator_models,
+            baselines=baselines,
+            on_demand=not is_routine,
         )
 
     metrics = []

@@ -128,9 +128,7 @@ class Outcome:
             for each in result.defects:
                 node, device, defect, text = each
                 kind = targets[node].verdict_kind(device)
-                # A short test reads no counters, and must not clear what a load has found.
-                test = kinds.LOAD if defect is Defect.ERROR_COUNTERS else result.test
-                verdict = Verdict(kind, each.place, test, text, (node,), device, defect=defect)
+                verdict = Verdict(kind, each.place, result.test, text, (node,), device, defect=defect)
                 found.setdefault(each.place, verdict)
         self.verdicts = [*found.values(), *(verdict for verdict in self.verdicts if verdict.id not in found)]
 

@@ -1,7 +1,7 @@
 """Finds the parts that passed a search's tests, which clears the faults that those tests raised before."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from railwatch.checks.outcome import FABRIC, Outcome, PassedTest
 from railwatch.checks.search.inference import WHOLE, Candidate, Grade, Inference
@@ -40,6 +40,8 @@ def add(outcome: Outcome, search: Search, targets: Mapping[str, Target]) -> None
             )
             if lacks_reference and not metric.optional and not metric.on_demand:
                 outcome.add_gap(part.name, _NO_REFERENCE)
+            elif slow_before and not metric.on_demand and part.name not in blamed_nodes:
+                _require_repaired(outcome, inference, targets[part.name], slow_before, healthy)
             passed = [lane for lane in healthy if lane and is_judged]
             if is_judged and healthy.issuperset(metric.lanes) and part.name not in blamed_nodes:
                 passed.append(WHOLE)
@@ -47,6 +49,19 @@ def add(outcome: Outcome, search: Search, targets: Mapping[str, Target]) -> None
                 if name.id not in named:
                     own = PassedTest(metric.name, name.device if is_node else name.id)
                     outcome.passes[part.name if is_node else FABRIC].add(own)
+
+
+def _require_repaired(
+    outcome: Outcome, inference: Inference, target: Target, slow_before: Collection[str], healthy: set[str]
+) -> None:
+    """A result that is only just too good to blame does not show that a repair has worked."""
+    metric = inference.metric
+    for lane in slow_before:
+        if lane and lane in metric.lanes and lane not in healthy and not metric.optional:
+            outcome.add_gap(
+                target.name,
+                f"{target.label(lane)} was slow before, and its {metric.name} results are not yet good",
+            )
 
 
 def _healthy_lanes(inference: Inference, part: PathPart) -> set[str]:
@@ -59,7 +74,7 @@ def _healthy_lanes(inference: Inference, part: PathPart) -> set[str]:
     return {
         lane
         for lane in inference.metric.lanes
-        if 2 * grades[lane][Grade.LOW] < grades[lane].total()
+        if 2 * grades[lane][Grade.GOOD] > grades[lane].total()
         and not _is_suspect(inference, part, (lane, WHOLE))
     }
 

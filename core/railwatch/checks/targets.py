@@ -56,6 +56,11 @@ class Target(NamedTuple):
     models: str = ""
 
     @property
+    def accelerator_models(self) -> dict[str, str]:
+        devices = self.inventory.devices
+        return {each.id: each.info.get("model", "") for each in devices if each.id in self.accelerators}
+
+    @property
     def nvlink_domain(self) -> str:
         return next((each.nvlink_domain for each in self.inventory.devices if each.nvlink_domain), "")
 
@@ -98,7 +103,7 @@ def target_of(
             gbit_per_s = full_rate if device.id in trained_low else brief.rate_gbit_per_s
             pcie_gbit_per_s = device.pcie_gbit_per_s or math.inf
             ports[rail_lane(device.rail)] = RailPort(device.rail, device.id, gbit_per_s, pcie_gbit_per_s)
-    usable = [device.id for device in accelerators if not device.mig]
+    usable = {device.id: device.info.get("model", "") for device in accelerators if not device.mig}
     models = [device.info.get("model", "") for device in accelerators[:1] + rails[:1]]
     models_text = clean(" and ".join(filter(None, models)), 120) or "no accelerator"
     lanes = {port.label: lane for lane, port in ports.items()} | {each.id: each.id for each in accelerators}
@@ -106,7 +111,7 @@ def target_of(
     return Target(
         name=name,
         inventory=inventory,
-        accelerators=usable,
+        accelerators=list(usable),
         ports=ports,
         down=down,
         hardware=_hardware(models_text, usable, ports),
@@ -118,12 +123,14 @@ def target_of(
     )
 
 
-def _hardware(models: str, accelerators: list[str], ports: Mapping[str, RailPort]) -> str:
+def _hardware(models: str, accelerators: Mapping[str, str], ports: Mapping[str, RailPort]) -> str:
     """Such as "NVIDIA H100 and MT4129, gpu[0-7], rail[0-7] at 400 Gb/s". Baselines store this text."""
     by_capacity = defaultdict(list)
     for lane, port in ports.items():
         by_capacity[round(port.capacity_gbit_per_s)].append(lane)
     parts = [models, clean(hostlist.ordered(accelerators))]
+    first_model = next(iter(accelerators.values()), "")
+    parts += (clean(f"{label} is {model}") for label, model in accelerators.items() if model != first_model)
     parts += (f"{hostlist.ordered(lanes)} at {rate} Gb/s" for rate, lanes in sorted(by_capacity.items()))
     return ", ".join(filter(None, parts))
 

@@ -12,6 +12,7 @@ Whole tests are explained first, and then each lane.
 
 import heapq
 import math
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Collection, Generator, Iterable
 from dataclasses import dataclass, field
@@ -33,6 +34,10 @@ from railwatch.checks.search.scale import (
 WHOLE = "*"
 # However quiet a run has been, its next result may be an outlier. Our choice.
 _LEAST_OUTLIER_RATE = 0.005
+# A part is taken to explain results down to this share of its own. Our choice.
+_ACCOUNTS_DOWN_TO = 0.75
+# The chance that one kind of test makes a healthy fleet need more rounds than the one that settles outliers.
+_RISK_OF_MORE_ROUNDS = 0.05
 
 
 class Grade(IntEnum):
@@ -56,6 +61,8 @@ class Record:
     lows: list[Observation] = field(default_factory=list)
     tests: int = 0
     goods: int = 0
+    # The median of its low results, as a share of the expected value.
+    share: float = 1.0
     evidence: float = 0.0
     is_named: bool = False
     # Whether the evidence is enough for a drain.
@@ -67,6 +74,10 @@ class Record:
     def is_steady(self) -> bool:
         # One good result in ten is allowed for, as from a node that is not where the topology says.
         return 2 * len(self.lows) > self.tests and 10 * self.goods <= self.tests
+
+    def accounts_for(self, share: float) -> bool:
+        """A result that is far lower than its own must have another cause too."""
+        return share >= _ACCOUNTS_DOWN_TO * self.share
 
     @property
     def rounds(self) -> int:
@@ -154,6 +165,10 @@ class Inference:
         lanes = max(len(scale.lanes) for scale in self.scales.values())
         return math.log(len(self.by_part) * (1 if candidate.lane == WHOLE else lanes) / risk)
 
+    def is_beyond_chance(self, record: Record) -> bool:
+        """Whether it is worth more rounds, though it may be too little to name the part."""
+        return record.evidence >= self.evidence_for(record.candidate, _RISK_OF_MORE_ROUNDS)
+
     def _set_scales(self) -> None:
         if self.metric.device_kind and self.observations:
             # A healthy fabric carries one port's traffic at full speed, however far it goes.
@@ -216,7 +231,10 @@ class Inference:
                 record.rivals = [rival.candidate for rival in rivals]
                 self.records[candidate] = record
                 for each in self.by_part[candidate.part] if record.is_steady else record.lows:
-                    self.explained.setdefault((each, lane), candidate.part)
+                    if lane not in self.grades[each]:
+                        continue
+                    if candidate.part.kind == "node" or record.accounts_for(self.share(each, lane)):
+                        self.explained.setdefault((each, lane), candidate.part)
             else:
                 weaker.append(candidate)
         for candidate in weaker:
@@ -242,6 +260,7 @@ class Inference:
         # A switch or a link that is slow half of the time could not be told from a few slow ports on it.
         if not record.lows or (part.kind != "node" and not record.is_steady):
             return record
+        record.share = statistics.median_high(self.share(each, lane) for each in record.lows)
         rate = rates.beside(record, counted)
         if record.is_steady:
             # The tests of a pair in one round may all take one route.
@@ -254,8 +273,11 @@ class Inference:
         elif rate < 0.5:
             others = record.tests - len(record.lows)
             record.evidence = len(record.lows) * math.log(0.5 / rate) + others * math.log(0.5 / (1 - rate))
-        # One event can spoil a whole round. And a part that is merely near the threshold has no good result.
-        is_repeated = record.rounds > 1 and (record.is_steady or record.goods > 1)
+        # Noise takes a part that is near the threshold to both sides of it, but never far.
+        expected = self.expected(record)
+        is_far = record.share * expected.value < 2 * expected.low_below - expected.good_from
+        # One event can spoil a whole round.
+        is_repeated = record.rounds > 1 and (record.is_steady or record.goods > 1 or is_far)
         record.is_named = is_repeated and record.evidence >= self.evidence_for(candidate, RISK_OF_WARNING)
         record.is_certain = record.rounds > 2 and record.evidence >= self.evidence_for(
             candidate, RISK_OF_DRAIN
@@ -268,7 +290,9 @@ class Inference:
         others = (
             self._record(Candidate(part, record.candidate.lane), rates)
             for part, count in shared.items()
-            if count == len(record.lows) and part != record.candidate.part
+            if count == len(record.lows)
+            and part != record.candidate.part
+            and Candidate(part, record.candidate.lane) not in self.records
         )
         return [
             other for other in others if other.evidence > 0 and (other.goods == 0 or not record.is_steady)

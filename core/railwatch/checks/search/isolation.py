@@ -5,7 +5,6 @@ switch, and perhaps more of the fabric than the topology says.
 """
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 from railwatch.checks.search.inference import WHOLE, Grade, Inference, Record
 from railwatch.checks.search.layout import Layout
@@ -20,16 +19,8 @@ _ALIKE_WITHIN = 0.08
 _CLEAR_PATH_SHARE = 0.9
 
 
-class SlowOnRail(NamedTuple):
-    """A port, a switch or a link whose rail tests were low."""
-
-    record: Record
-    share: float
-
-    def is_like(self, other: "SlowOnRail") -> bool:
-        return self.record.candidate.lane == other.record.candidate.lane and (
-            abs(self.share - other.share) <= _ALIKE_WITHIN
-        )
+def are_alike(one: Record, other: Record) -> bool:
+    return one.candidate.lane == other.candidate.lane and abs(one.share - other.share) <= _ALIKE_WITHIN
 
 
 def has_healthy_peers(inference: Inference, lane: str) -> bool:
@@ -39,10 +30,9 @@ def has_healthy_peers(inference: Inference, lane: str) -> bool:
 
 
 def port_is_isolated(
-    inference: Inference, port: SlowOnRail, layout: Layout, cabled_to: CabledTo, run: Iterable[SlowOnRail]
+    inference: Inference, record: Record, layout: Layout, cabled_to: CabledTo, run: Iterable[Record]
 ) -> bool:
     """`run` has all that was slow on any rail in the whole run."""
-    record = port.record
     (_, node), lane = record.candidate
     if lane == WHOLE or record.rivals:
         # Every cable of a node does not fail at once, but a node may be in another rack than it should be.
@@ -57,11 +47,13 @@ def port_is_isolated(
     # Only a scheduler's file says that they share a leaf. If it is wrong, the tests crossed the fabric. So
     # the run must have seen nearly all of the fabric, and found nothing else like this on the rail. And under
     # static routing one bad link between switches slows all traffic to a port, though not that from it.
-    low_below = inference.scales[False].lanes[lane].low_below
+    if not layout.names_leaves or lane in inference.scales[False].shortfalls:
+        return False
+    low_below = inference.expected(record).low_below
     outward = [each for each in tests if each.is_local and _sent(each, node, lane) < low_below]
     if len(outward) < _ISOLATING_TESTS or not layout.is_quiet(node):
         return False
-    return not any(_may_explain(other, port) for other in run if other.record is not record)
+    return not any(_may_explain(other, record) for other in run if other is not record)
 
 
 def may_be_other_jobs(layout: Layout, inference: Inference, record: Record) -> bool:
@@ -99,6 +91,6 @@ def _clears_partner_and_leaf(inference: Inference, observation: Observation, nod
     return any(inference.grades[each].get(lane) is Grade.GOOD for each in others)
 
 
-def _may_explain(other: SlowOnRail, port: SlowOnRail) -> bool:
-    part, lane = other.record.candidate
-    return other.is_like(port) or (part.kind != "node" and lane == port.record.candidate.lane)
+def _may_explain(other: Record, port: Record) -> bool:
+    part, lane = other.candidate
+    return are_alike(other, port) or (part.kind != "node" and lane == port.candidate.lane)

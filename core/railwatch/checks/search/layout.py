@@ -50,6 +50,11 @@ class Layout:
         homes = {node: block.name for block in topology.blocks for node in block.nodes}
         return _grouped((node, homes.get(node, "")) for node in self.above) if homes else self.racks
 
+    @cached_property
+    def names_leaves(self) -> bool:
+        """Whether the racks can be real leaves. Blocks span leaves, and so does a file's only switch."""
+        return len(self._topology.leaves) > 1
+
     def rack_of(self, node: str) -> list[str]:
         return self.racks[self.above[node][0]]
 

@@ -20,7 +20,8 @@ class Metric:
     lanes: Sequence[str] = ("",)
     # A loss of less than this share of the expected value is no fault, unless it is below the minimum.
     least_loss: float = 0.1
-    # By lane, what the port's link and PCIe can carry. Only lanes of one capacity are compared.
+    # By lane: the accelerator's model, and what the port's link and PCIe can carry.
+    models: Mapping[str, str] = field(default_factory=dict)
     capacities: Mapping[str, float] = field(default_factory=dict)
     # By lane.
     minimums: Mapping[str, float] = field(default_factory=dict)
@@ -36,6 +37,14 @@ class Metric:
     needs_peers: bool = False
     # By node, its NVLink domain, if the test needs a pair within one.
     domains: Mapping[str, str] | None = None
+
+    @property
+    def is_of_rails(self) -> bool:
+        return bool(self.device_kind) and self.arity == 2
+
+    def kind_of(self, lane: str) -> tuple[str, float]:
+        """Only lanes of one kind are compared with each other."""
+        return self.models.get(lane, ""), self.capacities.get(lane, 0.0)
 
 
 @dataclass(eq=False, slots=True)

@@ -17,8 +17,6 @@ from railwatch.checks.search.search import Search
 # How many times a retest is done within its round. A fault that shows half of the time shows in one of them
 # 31 times in 32.
 _REPEATS = 5
-# The chance that a healthy fleet needs more than the one round that settles outliers, for each kind of test.
-_RISK_OF_MORE_ROUNDS = 0.05
 # A part that is named is still retested until it has been low in this many rounds, by the size of its test.
 # A pair takes longer, since other partners and the port's counters must tell the port from its switch.
 _ROUNDS_TO_SETTLE = {1: 3, 2: 5}
@@ -175,6 +173,4 @@ class Needs:
 
 
 def _is_strong(inference: Inference, record: Record) -> bool:
-    if record.is_steady and not record.goods:
-        return True
-    return record.evidence >= inference.evidence_for(record.candidate, _RISK_OF_MORE_ROUNDS)
+    return (record.is_steady and not record.goods) or inference.is_beyond_chance(record)

@@ -65,8 +65,8 @@ def scale_of(
     metric: Metric, observations: Sequence[Observation], between_racks: bool, slow_before: SlowBefore
 ) -> Scale:
     """A lane is compared with the same lane of other nodes, or failing that with the node's other lanes."""
-    levels = _levels(observations, {})
-    trusted_levels = _levels(observations, slow_before) if slow_before else levels
+    levels = _levels(metric, observations, {})
+    trusted_levels = _levels(metric, observations, slow_before) if slow_before else levels
     # A part that was slow before may raise an expected value, but never lower it.
     by_lane = {
         lane: max(_typical(own), _typical(trusted_levels.get(lane, ()))) for lane, own in levels.items()
@@ -75,7 +75,7 @@ def scale_of(
     has_peers = {lane for lane in trusted_levels if len(levels[lane]) > metric.arity}
     values = {}
     for lane, own in by_lane.items():
-        others = siblings.get(metric.capacities.get(lane), own)
+        others = siblings.get(metric.kind_of(lane), own)
         # With few peers, a lane's median can be high by chance. So a part must be below both to be low.
         values[lane] = min(own, others) if lane in has_peers else others
     spread = _spread(levels, values)
@@ -99,7 +99,7 @@ def scale_of(
             shortfalls[lane] = Shortfall(0.0, minimum, Reference.MINIMUM)
         elif lane in has_peers:
             lanes[lane] = _expect(value, Reference.PEERS, warning_loss, drain_loss, own_minimum)
-            others = siblings[metric.capacities.get(lane)]
+            others = siblings[metric.kind_of(lane)]
             if not shortfall and value < (1 - metric.least_loss) * others:
                 shortfall = Shortfall(value, others, Reference.SIBLINGS)
             if shortfall:
@@ -114,7 +114,7 @@ def scale_of(
             own_drain_loss = 1.0 if metric.needs_peers else min(2 * drain_loss, _MOST_DRAIN_LOSS)
             lanes[lane] = _expect(value, Reference.SIBLINGS, loss, own_drain_loss, own_minimum)
     trusted = (
-        lane for lane in lanes if metric.capacities.get(lane) in siblings or between_racks in metric.baselines
+        lane for lane in lanes if metric.kind_of(lane) in siblings or between_racks in metric.baselines
     )
     return Scale(lanes, spread, shortfalls, frozenset(trusted))
 
@@ -135,16 +135,18 @@ def _expect(
 
 def _shortfall(metric: Metric, lane: str, value: float, between_racks: bool) -> Shortfall | None:
     baseline = metric.baselines.get(between_racks, 0.0)
-    if baseline and (common := statistics.median_high(metric.capacities.values() or [0.0])):
-        # A baseline has one value for all rails.
-        baseline *= metric.capacities[lane] / common
+    if baseline and metric.kind_of(lane) != statistics.mode(map(metric.kind_of, metric.lanes)):
+        # A baseline has one value for all lanes, which is that of the commonest kind.
+        baseline = 0.0
     if value < (1 - metric.least_loss) * baseline:
         return Shortfall(value, baseline, Reference.BASELINE)
     minimum = metric.minimums.get(lane, 0.0)
     return Shortfall(value, minimum, Reference.MINIMUM) if value < minimum else None
 
 
-def _levels(observations: Iterable[Observation], left_out: SlowBefore) -> dict[str, list[float]]:
+def _levels(
+    metric: Metric, observations: Iterable[Observation], left_out: SlowBefore
+) -> dict[str, list[float]]:
     """By lane, what each node reaches at its best: a slow partner or an outlier only lowers a result."""
     by_node: dict[str, list[Mapping[str, float]]] = defaultdict(list)
     for each in observations:
@@ -157,7 +159,9 @@ def _levels(observations: Iterable[Observation], left_out: SlowBefore) -> dict[s
     for results in by_node.values():
         for lane in set().union(*results):
             own = sorted([values[lane] for values in results if lane in values])
-            levels[lane].append(_median_near(own, own[-1]))
+            # A cold accelerator can be fast once. A pair cannot be, and may have had one good partner.
+            top = own[-2] if metric.arity == 1 and len(own) > 2 else own[-1]
+            levels[lane].append(_median_near(own, top))
     return dict(sorted(levels.items()))
 
 
@@ -172,12 +176,12 @@ def _typical(values: Iterable[float]) -> float:
     return _median_near(ascending, ascending[len(ascending) * 4 // 5]) if ascending else 0.0
 
 
-def _of_siblings(metric: Metric, by_lane: Mapping[str, float]) -> dict[float | None, float]:
-    """By capacity, the typical value of the lanes that have it."""
+def _of_siblings(metric: Metric, by_lane: Mapping[str, float]) -> dict[tuple[str, float], float]:
+    """By kind of lane, the typical value."""
     alike = defaultdict(list)
     for lane, value in by_lane.items():
-        alike[metric.capacities.get(lane)].append(value)
-    return {capacity: _typical(values) for capacity, values in alike.items()}
+        alike[metric.kind_of(lane)].append(value)
+    return {kind: _typical(values) for kind, values in alike.items()}
 
 
 def _spread(levels: Mapping[str, list[float]], expected: Mapping[str, float]) -> float:

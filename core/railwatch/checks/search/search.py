@@ -32,7 +32,7 @@ class Search:
         }
         # By metric, the nodes that cannot run its test.
         self.unable: dict[str, set[str]] = {metric.name: set() for metric in metrics}
-        self.has_rails = any(each.device_kind and each.arity == 2 and not each.on_demand for each in metrics)
+        self.has_rails = any(each.is_of_rails and not each.on_demand for each in metrics)
         self._is_reviewed = True
 
     def record(
@@ -95,8 +95,9 @@ class Search:
     def _is_contradicted(self, metric: Metric, record: Record) -> bool:
         """Whether the rails' tests show that the record says nothing about the node's hardware."""
         if not metric.device_kind:
-            # A collective between nodes that is only sometimes slow has met another flow on its route.
-            return metric.arity == 2 and not metric.domains and self.has_rails and not record.is_steady
+            # A collective that is only sometimes slow, and never fails, has met other flows on its routes.
+            is_routed = metric.arity == 2 and not metric.domains and self.has_rails
+            return is_routed and not record.is_steady and all(each.values[""] for each in record.lows)
         (_, node), lane = record.candidate
         grades = [
             other.grades[each].get(lane)
@@ -129,15 +130,20 @@ class Search:
 
     def _is_the_fabrics(self, inference: Inference, observation: Observation, lane: str) -> bool:
         """The fault of a switch or a link is not held against the nodes beneath it."""
-        for explained in (lane, WHOLE):
-            part = inference.explained.get((observation, explained))
-            if part is _SLOW_RAILS:
-                return True
-            if part and part.kind != "node":
-                record = inference.records[Candidate(part, explained)]
-                is_sure = record.is_named and not record.rivals
-                return is_sure and not isolation.may_be_other_jobs(self.layout, inference, record)
-        return False
+        # A lane that has no grade was no lower than the rest of a slow test.
+        graded = lane if lane in inference.grades[observation] else WHOLE
+        part = inference.explained.get((observation, graded))
+        if not part or part.kind == "node":
+            return False
+        record = inference.records.get(Candidate(part, graded))
+        if not record:
+            # The rails' tests have found it.
+            return True
+        return (
+            record.is_named
+            and not record.rivals
+            and not isolation.may_be_other_jobs(self.layout, inference, record)
+        )
 
 
 def _explained_by(
@@ -154,6 +160,8 @@ def _explained_by(
                 continue
             part, lane = record.candidate
             for each in inference.by_part.get(part, ()):
+                if not kind and not record.accounts_for(inference.share(each, "")):
+                    continue
                 for own in (*each.values, WHOLE) if lane == WHOLE or not kind else (lane,):
                     explained[each, own] = part
         if not kind and other.metric.arity == inference.metric.arity == 2:

@@ -1,13 +1,12 @@
 """Turns what the searches of a run have found into verdicts, gaps and notes."""
 
-import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from railwatch.checks.search import isolation
 from railwatch.checks.search.inference import WHOLE, Inference, Record
-from railwatch.checks.search.isolation import CabledTo, SlowOnRail
+from railwatch.checks.search.isolation import CabledTo
 from railwatch.checks.search.scale import DRAIN_LOSS, Reference, Shortfall
 from railwatch.checks.search.search import Search
 from railwatch.checks.search.wording import Labels, Wording
@@ -36,15 +35,12 @@ def conclude(
     retried: bool = True,
 ) -> Conclusion:
     """The searches must have been reviewed."""
-    on_rails = {
-        record: SlowOnRail(record, _share(inference, record))
+    on_rails = [
+        record
         for search in searches
         for inference, record in search.records()
-        if inference.metric.device_kind
-        and inference.metric.arity == 2
-        and record.rounds > 1
-        and record.evidence > 0
-    }
+        if inference.metric.is_of_rails and record.rounds > 1 and record.evidence > 0
+    ]
     conclusion = Conclusion()
     for search in searches:
         for inference in search.inferences.values():
@@ -55,10 +51,6 @@ def conclude(
                 judge.add_not_retested()
     conclusion.verdicts = one_for_each_part(conclusion.verdicts)
     return conclusion
-
-
-def _share(inference: Inference, record: Record) -> float:
-    return statistics.median_high(inference.share(each, record.candidate.lane) for each in record.lows)
 
 
 def _strength(verdict: Verdict) -> int:
@@ -107,6 +99,8 @@ class _Judge:
                 if metric.device_kind or each.between_racks == between_racks
             ]
             nodes = hostlist.in_order({node for each in tests for node in each.nodes}) if by_reference else []
+            if not metric.device_kind and self._have_a_finding(nodes):
+                continue
             for reference, lanes in by_reference.items():
                 worst = min(lanes.values(), key=lambda each: each.value / (each.wanted or 1))
                 text = self._wording.of_shortfall(nodes, list(lanes), worst)
@@ -126,18 +120,34 @@ class _Judge:
                         verdict = verdict._replace(defect=Defect.SHARED_SLOT)
                     self._conclusion.verdicts.append(verdict)
 
-    def add_parts(self, on_rails: dict[Record, SlowOnRail], cabled_to: CabledTo) -> None:
+    def _have_a_finding(self, nodes: Sequence[str]) -> bool:
+        """A finding about their devices also explains their collectives."""
+        findings = (
+            each for each in self._conclusion.verdicts if each.kind == INCONCLUSIVE and not each.defect
+        )
+        return any(set(each.nodes).issuperset(nodes) for each in findings)
+
+    def add_parts(self, on_rails: Sequence[Record], cabled_to: CabledTo) -> None:
+        inference = self._inference
         of_nodes: dict[Record, Verdict] = {}
-        for record in self._inference.records.values():
+        for record in inference.records.values():
             if record.candidate.part.kind != "node":
                 self._add_fabric(record)
-            elif record.is_named:
-                is_isolated = self._is_isolated(record, on_rails, cabled_to)
-                # If jobs may be the cause, the node has no good result, and is left as not verified.
-                if is_isolated or not isolation.may_be_other_jobs(self._layout, self._inference, record):
-                    of_nodes[record] = self._of_node(record, is_isolated)
-        self._merge_ports_of_a_switch(of_nodes, on_rails)
-        self._conclusion.verdicts += self._merged_if_most_nodes(list(of_nodes.values()))
+                continue
+            if not record.is_named and not inference.is_beyond_chance(record):
+                continue
+            is_isolated = record.is_named and self._is_isolated(record, on_rails, cabled_to)
+            if not is_isolated and isolation.may_be_other_jobs(self._layout, inference, record):
+                # Unless it has had a good result, the node is left as incomplete.
+                continue
+            if record.is_named:
+                of_nodes[record] = self._of_node(record, is_isolated)
+            elif not record.is_steady:
+                self._conclusion.gaps.append((record.candidate.part.name, self._wording.of_unsettled(record)))
+        if self._metric.is_of_rails:
+            self._merge_ports_of_a_switch(of_nodes)
+        self._merge_if_most_nodes(of_nodes)
+        self._conclusion.verdicts += of_nodes.values()
 
     def add_not_retested(self) -> None:
         """Without retests, each low result that no named part explains makes its nodes suspects."""
@@ -157,11 +167,9 @@ class _Judge:
         elif record.groups > 1:
             self._conclusion.notes.append(self._wording.of_too_few_tests(record))
 
-    def _is_isolated(self, record: Record, on_rails: dict[Record, SlowOnRail], cabled_to: CabledTo) -> bool:
-        if record in on_rails:
-            return isolation.port_is_isolated(
-                self._inference, on_rails[record], self._layout, cabled_to, on_rails.values()
-            )
+    def _is_isolated(self, record: Record, on_rails: Sequence[Record], cabled_to: CabledTo) -> bool:
+        if self._metric.is_of_rails:
+            return isolation.port_is_isolated(self._inference, record, self._layout, cabled_to, on_rails)
         if self._metric.arity > 1:
             return False
         expected = self._inference.expected(record)
@@ -180,48 +188,55 @@ class _Judge:
         if not self._metric.device_kind:
             # Software can slow a collective, so its fault is a warning.
             return wording.verdict(record)
-        if not is_isolated or record.goods or not record.is_certain:
-            return wording.unconfirmed(record)
         expected = self._inference.expected(record)
-        if _share(self._inference, record) * expected.value > expected.drains_below:
-            return wording.verdict(record)._replace(defect=Defect.MARGINAL)
-        return wording.verdict(record)
+        is_marginal = record.share * expected.value > expected.drains_below > 0
+        if len(record.lows) < record.tests and not is_marginal:
+            return wording.verdict(record, FLAKY)
+        if not is_isolated or not record.is_certain:
+            return wording.unconfirmed(record)
+        return wording.verdict(record)._replace(defect=Defect.MARGINAL if is_marginal else None)
 
-    def _merge_ports_of_a_switch(
-        self, of_nodes: dict[Record, Verdict], on_rails: dict[Record, SlowOnRail]
-    ) -> None:
+    def _merge_ports_of_a_switch(self, of_nodes: dict[Record, Verdict]) -> None:
         """Several ports of one rail that are slow alike, and that no test isolates, are one finding."""
         by_lane = defaultdict(list)
         for record, verdict in of_nodes.items():
-            if record in on_rails and not verdict.is_culprit:
-                by_lane[record.candidate.lane].append(on_rails[record])
+            if not verdict.is_culprit:
+                by_lane[record.candidate.lane].append(record)
         for lane, ports in by_lane.items():
-            alike = [port for port in ports if sum(map(port.is_like, ports)) >= _PORTS_OF_A_SWITCH]
+            alike = [
+                port
+                for port in ports
+                if sum(isolation.are_alike(port, other) for other in ports) >= _PORTS_OF_A_SWITCH
+            ]
             if not alike:
                 continue
-            nodes = hostlist.in_order(port.record.candidate.part.name for port in alike)
-            example = of_nodes[alike[0].record]
-            for port in alike:
-                del of_nodes[port.record]
+            nodes = hostlist.in_order(port.candidate.part.name for port in alike)
+            verdicts = [of_nodes.pop(port) for port in alike]
             rails = "Every rail" if lane == WHOLE else f"The port on {lane}"
             summary = (
                 f"{rails} of {counted(len(nodes), 'node')} was slow alike, at about "
                 f"{alike[0].share:.0%} of the expected bandwidth. Check the switches and links that they "
                 "share, and that the topology has them in the right racks"
             )
-            self._conclusion.verdicts.append(self._shared(nodes, [lane], summary, example.evidence))
+            self._conclusion.verdicts.append(self._shared(nodes, [lane], summary, verdicts[0].evidence))
 
-    def _merged_if_most_nodes(self, verdicts: list[Verdict]) -> list[Verdict]:
+    def _merge_if_most_nodes(self, of_nodes: dict[Record, Verdict]) -> None:
         """If most nodes are slow, what they share is a likelier cause than each of them."""
-        nodes = hostlist.in_order({node for verdict in verdicts for node in verdict.nodes})
+        if not of_nodes:
+            return
+        typical = sorted(of_nodes, key=lambda record: record.share)[len(of_nodes) // 2]
+        alike = [record for record in of_nodes if typical.accounts_for(record.share)]
+        nodes = hostlist.in_order({node for record in alike for node in of_nodes[record].nodes})
         if len(nodes) < 3 or 2 * len(nodes) <= len(self._tested):
-            return verdicts
-        first = verdicts[0]
+            return
+        example = of_nodes[typical]
+        for record in alike:
+            del of_nodes[record]
         summary = (
             f"{len(nodes):,} of {counted(len(self._tested), 'node')} were slow in the {self._metric.name} "
-            f"test: check their software and settings. For example, {first.id}: {first.summary}"
+            f"test: check their software and settings. For example, {example.id}: {example.summary}"
         )
-        return [self._shared(nodes, [WHOLE], summary, first.evidence)]
+        self._conclusion.verdicts.append(self._shared(nodes, [WHOLE], summary, example.evidence))
 
     def _shared(
         self, nodes: Sequence[str], lanes: Sequence[str], summary: str, evidence: tuple[str, ...] = ()

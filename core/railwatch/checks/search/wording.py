@@ -87,7 +87,7 @@ class Wording:
         verdict = self.verdict(record, INCONCLUSIVE)
         (_, node), lane = record.candidate
         identity = verdict.id
-        if record.goods or not record.is_certain:
+        if not record.is_certain:
             advice = "Too few tests confirm it: run the check again"
         elif self._metric.arity == 1:
             advice = "It had too few peers: check it with two healthy nodes of the same hardware"
@@ -117,6 +117,11 @@ class Wording:
             f"{self._of_traffic(record)}. Other jobs may be using it, so it was not judged: "
             "check it when its nodes are idle"
         )
+
+    def of_unsettled(self, record: Record) -> str:
+        subject = self.name_of(record.candidate).device or "the node"
+        tests = f"{len(record.lows)} of {record.tests} {self._metric.name} tests"
+        return f"{subject} was slow in {tests}: run the check again"
 
     def of_too_few_tests(self, record: Record) -> str:
         return f"{self._of_traffic(record)}. Too few tests confirm it"
@@ -149,7 +154,7 @@ class Wording:
         wanted = f"{expected.reference} {digits(expected.value)}"
         if expected.low_below == metric.minimums.get(lane):
             wanted = f"{Reference.MINIMUM} {digits(expected.low_below)}"
-        is_port_to_port = metric.device_kind and metric.arity == 2 and record.candidate.part.kind == "node"
+        is_port_to_port = metric.is_of_rails and record.candidate.part.kind == "node"
         in_test = "" if is_port_to_port and lane != WHOLE else f" in the {metric.name} test"
         return f"{subject} reached {digits(median)} {metric.unit}{in_test}; {wanted}"
 

@@ -4,6 +4,7 @@ That traffic crosses the fabric, and two rails need not be connected at all. So 
 cables, and a low one by itself blames nothing.
 """
 
+import contextlib
 import statistics
 from collections import Counter
 
@@ -25,7 +26,9 @@ _TRIES = 3
 async def run(tester: Tester, target: Target) -> list[Verdict]:
     """Adds the node's passes, gaps and notes to the outcome, and returns the verdicts on its ports."""
     node = _LoneNode(tester, target)
-    await node.measure()
+    with contextlib.suppress(NotTested):
+        await node.measure()
+        await node.measure_loopbacks()
     tester.outcome.noted[
         "no other node of this run has the same hardware, so no collective between nodes ran"
     ].add(target.name)
@@ -40,6 +43,8 @@ class _LoneNode:
         self._gbit_per_s: dict[str, float] = {}
         self._tries = Counter[str]()
         self._erring = Counter[str]()
+        # The lanes whose loopback reached the minimum.
+        self._loop_back: set[str] = set()
 
     async def measure(self) -> None:
         for distance in range(1, _TRIES + 1):
@@ -47,14 +52,24 @@ class _LoneNode:
             pairs = [pair for pair in self._pairs(distance) if not unproved.isdisjoint(pair)]
             if not pairs:
                 continue
-            try:
-                result = await ports.own_ports(self._tester, self._target, pairs)
-            except NotTested:
-                return
+            result = await ports.own_ports(self._tester, self._target, pairs)
             for lane, value in (result.at_least | result.values).items():
                 self._gbit_per_s[lane] = max(value, self._gbit_per_s.get(lane, 0))
                 self._tries[lane] += 1
             self._erring.update(lane for _, lane in result.erring)
+
+    async def measure_loopbacks(self) -> None:
+        """With no peer to compare with, a port that has reached no other must reach the minimum by itself."""
+        for _ in range(_TRIES):
+            if not (lanes := self._unproved() - self._loop_back):
+                return
+            result = await ports.loopback(self._tester, self._target, sorted(lanes))
+            for lane, value in (result.at_least | result.values).items():
+                if (
+                    value
+                    and value >= self._tester.check.link_share * self._target.ports[lane].capacity_gbit_per_s
+                ):
+                    self._loop_back.add(lane)
 
     def judge(self) -> list[Verdict]:
         target = self._target
@@ -66,8 +81,9 @@ class _LoneNode:
         # With no route between its rails, a node is proved by its loopbacks, unless a port was slow before.
         has_no_route = self._gbit_per_s.keys() == paired and not any(self._gbit_per_s.values())
         in_question = unproved & (target.slow_before if has_no_route else paired | target.slow_before)
+        in_question |= unproved - self._loop_back
         if in_question:
-            reason = f"no test without a partner proved the cable of {self._labels(in_question)}"
+            reason = f"no test without a partner proved {self._labels(in_question)}"
             outcome.add_gap(target.name, f"{reason}: {_NEEDS_PARTNER}")
         if untested := unproved - in_question:
             note = f"no other port of the node reaches {self._labels(untested)}, so no cable was tested there"
@@ -96,7 +112,7 @@ class _LoneNode:
         return None
 
     def _unproved(self) -> set[str]:
-        """The lanes that have not reached the minimum, are low beside the node's others, or always had errors."""
+        """The lanes that are below the minimum or the node's others, or that always had errors."""
         shares = {
             lane: self._gbit_per_s.get(lane, 0) / (port.capacity_gbit_per_s or 1)
             for lane, port in self._target.ports.items()

@@ -170,7 +170,8 @@ class _Searches:
         self._add_worker_errors()
         for planner in self._planners:
             await let_others_run()
-            passes.add(outcome, planner.search, tester.targets)
+            if finished:
+                passes.add(outcome, planner.search, tester.targets)
             await let_others_run()
             self._add_gaps(planner, finished)
             self._note_unchecked_speeds(planner.search)
