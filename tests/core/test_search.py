@@ -16,7 +16,7 @@ from railwatch.checks.search.planner import Reach
 from railwatch.checks.targets import by_hardware, target_of
 from railwatch.topology.graph import Group, Switch, Topology
 from railwatch.v1 import node_pb2, probe_pb2
-from tests.support.check_rig import QUICK, Rig, checked, ports_of_the_rig, target, tree  # noqa: F401
+from tests.support.check_rig import HEALTHY, QUICK, Rig, checked, ports_of_the_rig, target, tree  # noqa: F401
 
 PAIRS = replace(QUICK, method=Method.PAIRS, passes=1)
 
@@ -147,6 +147,16 @@ async def test_a_nodes_only_gpu_does_not_pass_by_itself_if_it_was_slow():
 )
 async def test_one_oddity_hides_no_other(slow, options, found):
     assert (await checked(slow, **options)).found == found
+
+
+async def test_only_healthy_paths_count_towards_a_baseline():
+    targets = [target(name, range(4), 4) for name in tree(2).nodes]
+    rig = Rig(targets, {"spine0": 0.4}, topology=tree(2), busy=["n0", "n1", "n2", "n8", "n9", "n10"])
+    kept = []
+    rig.outcome.add_medians = kept.extend
+    await rig.run()
+    assert not rig.found and any(rig.truth.uplinks(*pair) for pair in rig.pairs())
+    assert kept and all(min(each.values.values()) > 0.9 * HEALTHY for each in kept)
 
 
 async def test_a_part_that_is_only_nearly_repaired_keeps_its_fault():

@@ -108,6 +108,15 @@ class Search:
         # A port that reaches its full rate with its partners is of full use, whatever its loopback gives.
         return record.is_steady and grades.count(Grade.GOOD) > 1
 
+    def low_tests(self) -> set[tuple[int, str, tuple[str, ...]]]:
+        """The round, the metric and the nodes of each test that was low, or that used a slow part."""
+        low = set()
+        for name, inference in self.inferences.items():
+            tests = {each for each, _ in inference.explained}
+            tests.update(each for each, grades in inference.grades.items() if Grade.LOW in grades.values())
+            low |= {(each.round, name, each.nodes) for each in tests}
+        return low
+
     def records(self) -> Iterator[tuple[Inference, Record]]:
         for inference in self.inferences.values():
             for record in inference.records.values():

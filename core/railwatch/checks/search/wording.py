@@ -60,8 +60,12 @@ class Wording:
         """Of a culprit, or with a `kind` of a suspect."""
         name = self.name_of(record.candidate)
         nodes = self._nodes_of(record.candidate)
-        how_often = f"slow in {len(record.lows)} of {counted(record.tests, 'test')}"
-        evidence = (how_often, *self._quoted(record))
+        how_often = (
+            f"{'slow' if record.share else 'failed'} in {len(record.lows)} of {counted(record.tests, 'test')}"
+        )
+        evidence = tuple(self._quoted(record))
+        if kind != FLAKY:
+            evidence = (how_often, *evidence)
         test = self._metric.name
         if not record.rivals:
             summary = self._measured(record, _SUBJECTS[name.kind].format(id=name.id))
@@ -115,7 +119,7 @@ class Wording:
     def of_shared_fabric(self, record: Record) -> str:
         return (
             f"{self._of_traffic(record)}. Other jobs may be using it, so it was not judged: "
-            "check it when its nodes are idle"
+            "check three quarters of the nodes beneath it at once"
         )
 
     def of_unsettled(self, record: Record) -> str:

@@ -176,9 +176,12 @@ class _Searches:
             self._add_gaps(planner, finished)
             self._note_unchecked_speeds(planner.search)
         await let_others_run()
-        blamed = {node for verdict in conclusion.verdicts for node in verdict.nodes}
+        suspects = outcome.blamed_nodes().union(node for node, _ in conclusion.gaps)
+        low = set().union(*(search.low_tests() for search in self._searches))
         outcome.add_medians(
-            each for each in outcome.tests[self._results_before :] if blamed.isdisjoint(each.nodes)
+            each
+            for each in outcome.tests[self._results_before :]
+            if suspects.isdisjoint(each.nodes) and (each.round, each.test, each.nodes) not in low
         )
 
     def _add_worker_errors(self) -> None:
