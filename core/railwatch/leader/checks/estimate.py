@@ -186,7 +186,7 @@ def _tests_of(check: Check, search: Search, group: PlannedGroup) -> list[str]:
     steps = sorted(group.steps, key=lambda step: len(step.nodes))
     names = list(dict.fromkeys(step.metric for step in steps))
     has_two_ports = any(step.metric == kinds.LOOPBACK and len(step.lanes) > 1 for step in steps)
-    is_alone = check.method is Method.SURVEY and search.layout.is_alone(group.nodes[0])
+    is_alone = check.method is Method.SURVEY and len(search.layout.above) == 1
     if has_two_ports and is_alone and search.rounds == 1:
         names.append(kinds.OWN_RAILS)
     return names
