@@ -1,6 +1,7 @@
 """What the search names, and how it gets there. `test_search_drains` has what it takes to drain a node."""
 
 import asyncio
+import itertools
 import re
 from collections import Counter
 from dataclasses import replace
@@ -147,6 +148,21 @@ async def test_a_nodes_only_gpu_does_not_pass_by_itself_if_it_was_slow():
 )
 async def test_one_oddity_hides_no_other(slow, options, found):
     assert (await checked(slow, **options)).found == found
+
+
+async def test_one_disturbed_round_after_another_is_not_yet_a_fault():
+    assert not (
+        await checked({"n3/gpu*": lambda round_: 0.6 if round_ in (1, 2) else 1}, outliers=0.02)
+    ).found
+
+
+@pytest.mark.parametrize("nodes", ["a", "abc"])
+async def test_gloo_may_vary_a_lot(nodes):
+    speeds = itertools.cycle([1, 0.45, 0.7, 0.55, 0.6, 0.42, 0.65])
+    rig = await Rig(
+        [target(name, ()) for name in nodes], {"a/collective*": lambda _: next(speeds), "b/collective*": 0.7}
+    ).run()
+    assert (rig.found, rig.not_passed) == ({}, {})
 
 
 async def test_only_healthy_paths_count_towards_a_baseline():
@@ -339,7 +355,11 @@ def test_a_baseline_of_the_first_release_still_applies():
         BaselineKey("rail", "H100 and MT4129", 2): 300,
     }
     stored[BaselineKey("rail", own.hardware, 2)] = 380
-    known = baseline.with_todays_names(stored, {own.hardware: own.models})
+    known = baseline.with_todays_names(stored, [own])
+    slower = described("b", rate=200)
+    assert {
+        key.test for key in baseline.with_todays_names(stored, [slower]) if key.hardware == slower.hardware
+    } == {"matmul"}
     assert [known[BaselineKey(*key)] for key in (("matmul", own.hardware, 1), ("rail", own.hardware, 2))] == [
         600,
         380,

@@ -35,6 +35,11 @@ async def test_what_most_nodes_have_drains_none():
     assert rig.found == {"n[0-4]": "inconclusive"}
 
 
+async def test_nor_does_what_a_quarter_of_a_fleet_has_alike():
+    assert (await checked({f"n{node}/gpu*": 0.75 for node in range(8)})).found == {"n[0-7]": "inconclusive"}
+    assert len((await checked({f"n{node}/gpu*": 0.75 for node in range(7)})).drained) == 7
+
+
 async def test_ports_of_two_rates_are_not_compared():
     targets = [target(name, range(4), rate=400 if number % 4 else 200) for number, name in enumerate(NODES)]
     rig = await Rig(targets, topology=tree(4)).run()

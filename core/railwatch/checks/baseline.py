@@ -1,11 +1,13 @@
 """Baselines: the results of healthy hardware by test, size and hardware, which later checks compare with."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import msgspec
 
+from railwatch.checks import kinds
+from railwatch.checks.targets import Target
 from railwatch.errors import RailwatchError
 from railwatch.files import disk, documents
 
@@ -61,14 +63,16 @@ def load_if_present(path: Path) -> Baseline:
     return load(path) if disk.exists(path) else {}
 
 
-def with_todays_names(known: Baseline, models_of: Mapping[str, str]) -> Baseline:
+def with_todays_names(known: Baseline, targets: Iterable[Target]) -> Baseline:
     """An entry that names only the models stands in for a missing entry of any hardware that has them."""
-    renamed = {
-        key._replace(hardware=hardware): value
-        for hardware, models in models_of.items()
-        for key, value in known.items()
-        if key.hardware == models
-    }
+    renamed = {}
+    for target in {each.hardware: each for each in targets}.values():
+        capacity = max((port.capacity_gbit_per_s for port in target.ports.values()), default=0.0)
+        # Between nodes, it may have been measured on faster links of the same model.
+        had_faster_links = known.get(BaselineKey(kinds.RAIL, target.models, 2), 0.0) > capacity
+        for key, value in known.items():
+            if key.hardware == target.models and not (had_faster_links and key.nodes > 1):
+                renamed[key._replace(hardware=target.hardware)] = value
     return renamed | known
 
 

@@ -276,9 +276,12 @@ class Inference:
         # Noise takes a part that is near the threshold to both sides of it, but never far.
         expected = self.expected(record)
         is_far = record.share * expected.value < 2 * expected.low_below - expected.good_from
-        # One event can spoil a whole round.
-        is_repeated = record.rounds > 1 and (record.is_steady or record.goods > 1 or is_far)
-        record.is_named = is_repeated and record.evidence >= self.evidence_for(candidate, RISK_OF_WARNING)
+        needed = self.evidence_for(candidate, RISK_OF_WARNING)
+        # One event can spoil all tests of a round, so rounds must show that a fault comes and goes.
+        comes_and_goes = (record.goods > 1 or is_far) and record.rounds * -math.log(rate) >= needed
+        record.is_named = (
+            record.evidence >= needed and record.rounds > 1 and (record.is_steady or comes_and_goes)
+        )
         record.is_certain = record.rounds > 2 and record.evidence >= self.evidence_for(
             candidate, RISK_OF_DRAIN
         )

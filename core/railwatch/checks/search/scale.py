@@ -17,8 +17,8 @@ _MOST_DRAIN_LOSS = 0.5
 # The chance that a run's tests of one kind name a healthy part, and that they drain its node.
 RISK_OF_WARNING = 0.01
 RISK_OF_DRAIN = 1e-5
-# Results within this share of the best ones are taken for healthy when the expected value is estimated.
-_HEALTHY_WITHIN = 0.85
+# When the expected value is estimated, results count as healthy down to this far beyond the least loss.
+_HEALTHY_MARGIN = 0.05
 
 # By node, the lanes that an earlier check found slow. An empty lane stands for the whole node.
 SlowBefore = Mapping[str, Collection[str]]
@@ -69,7 +69,8 @@ def scale_of(
     trusted_levels = _levels(metric, observations, slow_before) if slow_before else levels
     # A part that was slow before may raise an expected value, but never lower it.
     by_lane = {
-        lane: max(_typical(own), _typical(trusted_levels.get(lane, ()))) for lane, own in levels.items()
+        lane: max(_typical(metric, own), _typical(metric, trusted_levels.get(lane, ())))
+        for lane, own in levels.items()
     }
     siblings = _of_siblings(metric, {lane: by_lane[lane] for lane in trusted_levels})
     has_peers = {lane for lane in trusted_levels if len(levels[lane]) > metric.arity}
@@ -78,7 +79,7 @@ def scale_of(
         others = siblings.get(metric.kind_of(lane), own)
         # With few peers, a lane's median can be high by chance. So a part must be below both to be low.
         values[lane] = min(own, others) if lane in has_peers else others
-    spread = _spread(levels, values)
+    spread = _spread(metric, levels, values)
     parts = sum(map(len, levels.values()))
     warning_loss = max(metric.least_loss, min(_MOST_WARNING_LOSS, spread * _sigmas(RISK_OF_WARNING / parts)))
     drain_loss = max(DRAIN_LOSS, min(_MOST_DRAIN_LOSS, spread * _sigmas(RISK_OF_DRAIN / parts)))
@@ -109,6 +110,10 @@ def scale_of(
             lanes[lane] = _expect(shortfall.wanted, Reference.BASELINE, loss, 1.0, minimum)
         elif shortfall:
             lanes[lane] = Expectation(minimum, Reference.MINIMUM, minimum, minimum, 0.0)
+        elif len(metric.lanes) == 1 and value:
+            # It has nothing to be compared with, so only a failure or a missed minimum is low.
+            least = max(own_minimum, math.ulp(0))
+            lanes[lane] = Expectation(value, Reference.SIBLINGS, least, least, 0.0)
         else:
             loss = _without_peers(metric, warning_loss)
             own_drain_loss = 1.0 if metric.needs_peers else min(2 * drain_loss, _MOST_DRAIN_LOSS)
@@ -161,19 +166,24 @@ def _levels(
             own = sorted([values[lane] for values in results if lane in values])
             # A cold accelerator can be fast once. A pair cannot be, and may have had one good partner.
             top = own[-2] if metric.arity == 1 and len(own) > 2 else own[-1]
-            levels[lane].append(_median_near(own, top))
+            levels[lane].append(_median_near(metric, own, top))
     return dict(sorted(levels.items()))
 
 
-def _median_near(ascending: Sequence[float], top: float) -> float:
-    near = [value for value in ascending if value >= _HEALTHY_WITHIN * top]
+def _healthy_from(metric: Metric) -> float:
+    return 1 - metric.least_loss - _HEALTHY_MARGIN
+
+
+def _median_near(metric: Metric, ascending: Sequence[float], top: float) -> float:
+    least = _healthy_from(metric) * top
+    near = [value for value in ascending if value >= least]
     return near[len(near) // 2]
 
 
-def _typical(values: Iterable[float]) -> float:
+def _typical(metric: Metric, values: Iterable[float]) -> float:
     """The median of the upper cluster. The plain median would be a slow part's if most were slow."""
     ascending = sorted(values)
-    return _median_near(ascending, ascending[len(ascending) * 4 // 5]) if ascending else 0.0
+    return _median_near(metric, ascending, ascending[len(ascending) * 4 // 5]) if ascending else 0.0
 
 
 def _of_siblings(metric: Metric, by_lane: Mapping[str, float]) -> dict[tuple[str, float], float]:
@@ -181,12 +191,13 @@ def _of_siblings(metric: Metric, by_lane: Mapping[str, float]) -> dict[tuple[str
     alike = defaultdict(list)
     for lane, value in by_lane.items():
         alike[metric.kind_of(lane)].append(value)
-    return {kind: _typical(values) for kind, values in alike.items()}
+    return {kind: _typical(metric, values) for kind, values in alike.items()}
 
 
-def _spread(levels: Mapping[str, list[float]], expected: Mapping[str, float]) -> float:
+def _spread(metric: Metric, levels: Mapping[str, list[float]], expected: Mapping[str, float]) -> float:
     shares = (level / expected[lane] for lane, own in levels.items() if expected[lane] for level in own)
-    deviations = [abs(share - 1) for share in shares if _HEALTHY_WITHIN <= share <= 1 / _HEALTHY_WITHIN]
+    least = _healthy_from(metric)
+    deviations = [abs(share - 1) for share in shares if least <= share <= 1 / least]
     if not deviations:
         return 0.0
     # From the median absolute deviation, and then up by two standard errors of that estimate.

@@ -16,6 +16,8 @@ from railwatch.util.text import capitalized, counted
 
 # So many ports of one rail that are slow alike are more likely on one switch than on as many bad cables.
 _PORTS_OF_A_SWITCH = 4
+# Slow nodes are taken to share a cause from so many, if they are this share of those tested. Our choice.
+_MANY = ((3, 0.51), (8, 0.25))
 _OTHER_JOBS = "other jobs' traffic may be the cause"
 
 
@@ -146,7 +148,7 @@ class _Judge:
                 self._conclusion.gaps.append((record.candidate.part.name, self._wording.of_unsettled(record)))
         if self._metric.is_of_rails:
             self._merge_ports_of_a_switch(of_nodes)
-        self._merge_if_most_nodes(of_nodes)
+        self._merge_if_many(of_nodes)
         self._conclusion.verdicts += of_nodes.values()
 
     def add_not_retested(self) -> None:
@@ -220,14 +222,15 @@ class _Judge:
             )
             self._conclusion.verdicts.append(self._shared(nodes, [lane], summary, verdicts[0].evidence))
 
-    def _merge_if_most_nodes(self, of_nodes: dict[Record, Verdict]) -> None:
-        """If most nodes are slow, what they share is a likelier cause than each of them."""
+    def _merge_if_many(self, of_nodes: dict[Record, Verdict]) -> None:
+        """If many nodes are slow, what they share is a likelier cause than each of them."""
         if not of_nodes:
             return
         typical = sorted(of_nodes, key=lambda record: record.share)[len(of_nodes) // 2]
         alike = [record for record in of_nodes if typical.accounts_for(record.share)]
         nodes = hostlist.in_order({node for record in alike for node in of_nodes[record].nodes})
-        if len(nodes) < 3 or 2 * len(nodes) <= len(self._tested):
+        share = len(nodes) / len(self._tested)
+        if not any(len(nodes) >= least_nodes and share >= least_share for least_nodes, least_share in _MANY):
             return
         example = of_nodes[typical]
         for record in alike:

@@ -1,5 +1,6 @@
 """Runs `check link`: loads one port, to verify a cable that has been replaced."""
 
+import statistics
 from collections.abc import Sequence
 
 from railwatch.checks import kinds
@@ -36,7 +37,7 @@ async def run(tester: Tester) -> None:
         tester.begin_round(1)
         try:
             result = await ports.load(tester, [own, partner], [lane], tester.check.duration_s)
-            if minimum <= result.values.get(lane, 0) < (1 - DRAIN_LOSS) * _capacity_gbit_per_s(own, lane):
+            if minimum <= result.values.get(lane, 0) < (1 - DRAIN_LOSS) * own.ports[lane].capacity_gbit_per_s:
                 minimum = max(minimum, await _minimum_by_siblings(tester, own, partner, lane))
         except NotTested:
             continue

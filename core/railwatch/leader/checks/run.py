@@ -77,9 +77,8 @@ class CheckRun(Run):
                 self.absent[name] = f"unreachable: {cause_of(error, name)}"
         self.busy = {name for name in self.targets if snapshot.node(name).known_jobs and not options.force}
         self.in_maintenance = {name for name in self.targets if snapshot.node(name).maintenance}
-        models_of = {target.hardware: target.models for target in self.targets.values()}
         self.baselines = [
-            baseline.with_todays_names(known, models_of)
+            baseline.with_todays_names(known, self.targets.values())
             for known in options.baselines or [baseline_of(check, options) for check in plan.checks]
         ]
         title = plan.name if plan.is_of_one_port else f"{plan.name} on {hostlist.brief(names, 80)}"
