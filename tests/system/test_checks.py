@@ -91,14 +91,14 @@ def test_a_healthy_fleet_passes_and_a_pass_clears_what_a_check_raised(cluster):
     def faults():
         return {(each["node"], each["code"]) for each in cluster.json("faults", "list", *config)[1]["faults"]}
 
-    # By this baseline, their rails and one node's GPUs have slowed.
+    # By this baseline, all rails and GPUs have slowed. A baseline alone drains no node.
     baseline.record(
         path.with_name("high.json"), {k: 1.5 * v for k, v in expected.items() if k.test in ("matmul", "rail")}
     )
     high = ("--baseline", path.with_name("high.json"), *config)
-    assert named(check(cluster, "--nodes", "node1", *high)[1]) == {("node", "node1")}
-    assert named(check(cluster, *high)[1]) == {("switch", "leaf1"), ("inconclusive", "node[1-4]")}
-    assert faults() == {("node1", "check-slow-node"), ("_fleet", "check-slow-switch")}
+    assert named(check(cluster, "--nodes", "node1", *high)[1]) == {("inconclusive", "node1")}
+    assert named(check(cluster, *high)[1]) == {("inconclusive", "node[1-4]")}
+    assert faults() == {("node1", "check-unconfirmed")}
     assert check(cluster, *config)[0] == 0
     assert not faults()
 
