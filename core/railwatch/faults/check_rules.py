@@ -17,11 +17,11 @@ _EVIDENCE = "Run `railwatch evidence` to save what the vendor needs for an RMA."
 _REPLACE_CABLE = "Drain the node, and reseat or replace the cable. Then test it with `railwatch check link`."
 
 
-def _rule(code: str, drains: bool, summary: str, next_step: str) -> Rule:
+def _rule(
+    code: str, drains: bool, summary: str, next_step: str, recovery: str = "the same check passes"
+) -> Rule:
     grade = (Severity.CRITICAL, Action.REPAIR) if drains else (Severity.WARNING, Action.NONE)
-    return Rule(
-        f"check-{code}", *grade, summary, next_step, Clearing.RECOVERY, recovery="the same check passes"
-    )
+    return Rule(f"check-{code}", *grade, summary, next_step, Clearing.RECOVERY, recovery=recovery)
 
 
 SLOW_GPU = _rule(
@@ -48,6 +48,7 @@ ERRORS = _rule(
     True,
     "Error counters of an accelerator or a port rose under load",
     "Drain the node, and repair the device whose error counters rose.",
+    recovery="the device passes a burn-in, or the port passes `railwatch check link`",
 )
 DIAGNOSTIC = _rule(
     "diagnostic",
