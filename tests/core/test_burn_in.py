@@ -179,20 +179,21 @@ def from_b(**rises):
 
 
 @pytest.mark.parametrize(
-    ("counters", "verdicts"),
+    ("counters", "leaf", "verdicts"),
     [
-        (on("a", symbol_error=1), []),
-        (on("a", symbol_error=99), ["nic"]),
-        (from_b(rx_errors=9999), []),
+        (on("a", symbol_error=1), "", []),
+        (on("a", symbol_error=99), "", ["nic"]),
+        (from_b(rx_errors=9999), "", []),
         # With no topology, a link between two switches may have damaged them.
-        (on("a", rx_errors=9999), ["inconclusive"]),
-        (on("abc", rx_errors=9999), ["inconclusive"]),
-        (from_b(link_downed=1), ["inconclusive"]),
+        (on("a", rx_errors=9999), "", ["inconclusive"]),
+        (on("a", rx_errors=9999), "leaf1", ["nic"]),
+        (on("abc", rx_errors=9999), "leaf1", ["inconclusive"]),
+        (from_b(link_downed=1), "leaf1", ["inconclusive"]),
     ],
 )
-async def test_check_link_tells_its_cables_errors_from_a_partners(counters, verdicts):
+async def test_check_link_tells_its_cables_errors_from_a_partners(counters, leaf, verdicts):
     bench = Bench("abc", LINK, counters)
-    bench.cabled_to = lambda node, lane: "leaf1"
+    bench.cabled_to = lambda node, lane: leaf
     await bench.run()
     assert [each.kind for each in bench.outcome.verdicts] == verdicts
     assert bool(bench.outcome.verified_ports) == (not verdicts)

@@ -136,9 +136,9 @@ async def _pass_with_each_other(
 ) -> bool:
     tester.begin_round(1)
     result = await ports.load(tester, partners, [lane], tester.check.duration_s)
-    is_healthy = (_gbit_per_s(result, lane, minimum) or 0) >= minimum and not result.defects
+    has_errors = bool(result.defects or result.path_errors)
     result.defects.clear()
-    return is_healthy
+    return (_gbit_per_s(result, lane, minimum) or 0) >= minimum and not has_errors
 
 
 def _switch_as_cause(tester: Tester, group: Sequence[Target], lane: str) -> str:
