@@ -41,7 +41,9 @@ def test_wrong_data_never_passes_as_chance(fields, is_suspect):
 @pytest.mark.parametrize(("on_sockets", "error"), [(True, "any words"), (False, "too many sockets")])
 def test_only_a_fall_back_to_sockets_excuses_a_nodes_hardware(on_sockets, error):
     measurement = pb.Measurement(node="a", error=error, collective={"on_sockets": on_sockets})
-    (verdict,) = outcome_of(measurement, Verdict("node", "a", "pair", "fails", ("a",))).verdicts
+    (verdict,) = outcome_of(
+        measurement, Verdict("node", "a", "pair", "fails", ("a",), is_failure=True)
+    ).verdicts
     assert (verdict.defect, verdict.summary) == (
         Defect.SOCKETS if on_sockets else None,
         f"fails (a: {error})",

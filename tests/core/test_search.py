@@ -130,6 +130,7 @@ async def test_a_nodes_only_gpu_does_not_pass_by_itself_if_it_was_slow():
     ("slow", "options", "found"),
     [
         ({"n3/gpu1": lambda round_: 0.4 if round_ % 2 else 0.93}, {}, {"n3/gpu1": "flaky"}),
+        ({"n3/collective*": 0.3, "n3/gpu1": 0.7}, {}, {"n3": "collective", "n3/gpu1": "slow-gpu"}),
         ({"n3/collective*": lambda round_: round_ % 2}, {}, {"n3": "flaky"}),
         ({"n3/gpu1": 0.87, "n3/nvlink2": 0.2}, {}, {"n3/gpu1": "marginal", "n3/gpu2": "slow-gpu"}),
         ({"leaf0/1": 0.7, "n3/in1": 0}, {}, {"leaf0/rail1": "slow-switch", "n3/mlx5_1": "unconfirmed"}),
@@ -163,6 +164,12 @@ async def test_gloo_may_vary_a_lot(nodes):
         [target(name, ()) for name in nodes], {"a/collective*": lambda _: next(speeds), "b/collective*": 0.7}
     ).run()
     assert (rig.found, rig.not_passed) == ({}, {})
+
+
+async def test_a_rails_own_leaf_is_named_where_the_topology_has_it():
+    rig = Rig([target(name, range(4)) for name in tree(3).nodes], {"leaf1/2": 0.5}, topology=tree(3))
+    rig.cabled_to = lambda node, lane: f"{rig.truth.above[node][0]}-of-{lane}"
+    assert (await rig.run()).found == {"leaf1-of-rail2/rail2": "slow-switch"}
 
 
 async def test_only_healthy_paths_count_towards_a_baseline():

@@ -152,6 +152,11 @@ async def test_other_jobs_traffic_names_nothing_and_passes_nothing(crowded):
     assert "Other jobs may be using it" in with_neighbors.outcome.notes[0]
 
 
+async def test_other_jobs_traffic_hides_no_dead_cable():
+    rig = await checked({"leaf1^/0": 0.5, "leaf1^/1": 0.5, "n8/in2": 0}, busy=NODES[9:20])
+    assert rig.found == {"n8/mlx5_2 or leaf1/rail2": "unconfirmed"}
+
+
 async def test_a_worker_that_dies_is_never_the_hardware():
     once = await checked(crashes={"n3": 2})
     assert (once.found, once.not_passed) == ({}, {})

@@ -52,7 +52,7 @@ def metrics_for(check: Check, targets: Sequence[Target], baseline: Baseline) -> 
     ):
         # Without peers, a node's whole collective has nothing to be compared with, and so calls for no test.
         pairs = of_devices(kinds.GPU_PAIRS, 1, "gpu", like.accelerators, is_survey and len(targets) == 1)
-        metrics.append(replace(pairs, once=True, optional=True, needs_peers=True))
+        metrics.append(replace(pairs, once=True, optional=True, by_collectives=True))
     if has_pairs and like.ports:
         capacities = {lane: port.capacity_gbit_per_s for lane, port in like.ports.items()}
         minimums = {lane: check.link_share * capacity for lane, capacity in capacities.items()}

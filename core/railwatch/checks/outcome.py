@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from railwatch.checks import kinds
 from railwatch.checks.baseline import Baseline
 from railwatch.checks.failure import FailureKind
 from railwatch.checks.plan import Check
@@ -24,12 +23,14 @@ _RULES_BY_DEFECT = {
     Defect.DIAGNOSTIC: check_rules.DIAGNOSTIC,
     Defect.SOCKETS: check_rules.SOCKETS,
     Defect.SETUP: check_rules.SETUP,
+    Defect.COLLECTIVE: check_rules.COLLECTIVE,
     Defect.MARGINAL: check_rules.MARGINAL,
     Defect.UNCONFIRMED: check_rules.UNCONFIRMED,
 }
 _RULES_BY_KIND = {
     "gpu": check_rules.SLOW_GPU,
     "nic": check_rules.SLOW_NIC,
+    "node": check_rules.SLOW_NODE,
     "switch": check_rules.SLOW_SWITCH,
     "link": check_rules.SLOW_LINK,
     FLAKY: check_rules.FLAKY,
@@ -144,14 +145,17 @@ class Outcome:
         self.verdicts = [self._with_its_error(verdict) for verdict in self.verdicts]
 
     def _with_its_error(self, verdict: Verdict) -> Verdict:
+        if not verdict.is_failure:
+            return verdict
         errors = [
             result.errors[0]
             for result in self.tests
             if result.errors
             and result.test == verdict.test
+            and 0 in result.values.values()
             and not set(result.nodes).isdisjoint(verdict.nodes)
         ]
-        if not errors or verdict.defect or verdict.summary == errors[-1].text:
+        if not errors:
             return verdict
         verdict = verdict._replace(summary=f"{verdict.summary} ({errors[-1].text})")
         if verdict.kind == "node" and all(error.kind is FailureKind.SOCKETS for error in errors):
@@ -200,12 +204,5 @@ class Outcome:
 
 def rule_of(verdict: Verdict) -> Rule | None:
     """The fault that a verdict raises. None if it is about no single part, or is a fault already."""
-    if verdict.defect:
-        rule = _RULES_BY_DEFECT.get(verdict.defect)
-    elif verdict.kind != "node":
-        rule = _RULES_BY_KIND.get(verdict.kind)
-    elif verdict.test in (kinds.MATMUL, kinds.MEMORY, kinds.LOOPBACK):
-        rule = check_rules.SLOW_NODE
-    else:
-        rule = check_rules.COLLECTIVE
+    rule = _RULES_BY_DEFECT.get(verdict.defect) if verdict.defect else _RULES_BY_KIND.get(verdict.kind)
     return check_rules.for_kind(rule, verdict.kind, verdict.test) if rule else None

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from railwatch.checks.outcome import FABRIC, Outcome, PassedTest
 from railwatch.checks.search.inference import WHOLE, Candidate, Grade, Inference
+from railwatch.checks.search.isolation import CabledTo
 from railwatch.checks.search.layout import PathPart
 from railwatch.checks.search.search import Search
 from railwatch.checks.search.wording import Wording
@@ -13,13 +14,13 @@ from railwatch.checks.targets import Target
 _NO_REFERENCE = "the node failed an earlier check; to retest it, include two healthy nodes or give a baseline"
 
 
-def add(outcome: Outcome, search: Search, targets: Mapping[str, Target]) -> None:
+def add(outcome: Outcome, search: Search, targets: Mapping[str, Target], cabled_to: CabledTo) -> None:
     """After the verdicts. A node that has no fault from a check has none to clear, and is left out."""
     named = {verdict.id for verdict in outcome.verdicts}
     blamed_nodes = outcome.blamed_nodes()
     for inference in search.inferences.values():
         metric = inference.metric
-        wording = Wording(search.layout, inference, lambda node, lane: targets[node].label(lane))
+        wording = Wording(search.layout, inference, lambda node, lane: targets[node].label(lane), cabled_to)
         has_reference = (
             metric.baselines
             or any(metric.minimums.values())

@@ -21,6 +21,8 @@ class Defect(Enum):
     OWN_FAULT = auto()
     # A whole group fell short.
     GROUP = auto()
+    # Only its collectives are slow, which software can cause.
+    COLLECTIVE = auto()
     # It is slow, but by too little to drain its node.
     MARGINAL = auto()
     # Its tests were slow, but none of them isolates it.
@@ -41,6 +43,8 @@ class Verdict(NamedTuple):
     device: str = ""
     evidence: tuple[str, ...] = ()
     defect: Defect | None = None
+    # Whether its tests ended with an error, and were not just slow.
+    is_failure: bool = False
 
     @property
     def is_culprit(self) -> bool:

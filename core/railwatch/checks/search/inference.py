@@ -75,6 +75,12 @@ class Record:
         # One good result in ten is allowed for, as from a node that is not where the topology says.
         return 2 * len(self.lows) > self.tests and 10 * self.goods <= self.tests
 
+    @property
+    def has_own_errors(self) -> bool:
+        """Another link's damaged frames can be counted at a port too, but not with every partner."""
+        (_, node), lane = self.candidate
+        return len({frozenset(each.nodes) for each in self.lows if (node, lane) in each.erring}) > 1
+
     def accounts_for(self, share: float) -> bool:
         """A result that is far lower than its own must have another cause too."""
         return share >= _ACCOUNTS_DOWN_TO * self.share
@@ -262,6 +268,9 @@ class Inference:
             return record
         record.share = statistics.median_high(self.share(each, lane) for each in record.lows)
         rate = rates.beside(record, counted)
+        if record.has_own_errors or (self.metric.is_of_rails and not record.share):
+            # Congestion neither damages frames nor stops them, however common low results are on such routes.
+            rate = _LEAST_OUTLIER_RATE
         if record.is_steady:
             # The tests of a pair in one round may all take one route.
             trials = (

@@ -37,8 +37,7 @@ def port_is_isolated(
     if lane == WHOLE or record.rivals:
         # Every cable of a node does not fail at once, but a node may be in another rack than it should be.
         return False
-    # Another link's damaged frames can be counted here too, but not with every partner.
-    if len({_partner(each, node) for each in record.lows if (node, lane) in each.erring}) > 1:
+    if record.has_own_errors:
         return True
     tests = [each for each in record.lows if _clears_partner_and_leaf(inference, each, node, lane)]
     leaf = cabled_to(node, lane)

@@ -36,14 +36,14 @@ class Layout:
                     self.children[parent].append(switch)
                 self.below[switch].append(node)
         self.racks = _grouped((node, chain[0]) for node, chain in self.above.items())
-        self._topology = topology
+        self.topology = topology
         self._others = frozenset(others)
         self._shared: dict[str, bool] = {}
 
     @cached_property
     def blocks(self) -> dict[str, list[str]]:
         """The tier above the racks if it has several switches; else the scheduler's blocks, or the racks."""
-        topology = self._topology
+        topology = self.topology
         upper = _grouped((node, chain[min(1, len(chain) - 1)]) for node, chain in self.above.items())
         if len({topology.parents.get(leaf.name) for leaf in topology.leaves}) > 1:
             return upper
@@ -53,7 +53,7 @@ class Layout:
     @cached_property
     def names_leaves(self) -> bool:
         """Whether the racks can be real leaves. Blocks span leaves, and so does a file's only switch."""
-        return len(self._topology.leaves) > 1
+        return len(self.topology.leaves) > 1
 
     def rack_of(self, node: str) -> list[str]:
         return self.racks[self.above[node][0]]
@@ -64,7 +64,7 @@ class Layout:
     def is_shared(self, switch: str) -> bool:
         """Whether other jobs' traffic may fill the links of this switch."""
         if switch not in self._shared:
-            beneath = self._topology.nodes_behind.get(switch) or self._others.union(self.below[switch])
+            beneath = self.topology.nodes_behind.get(switch) or self._others.union(self.below[switch])
             self._shared[switch] = len(self._others & beneath) > _FILLING_SHARE * len(beneath)
         return self._shared[switch]
 

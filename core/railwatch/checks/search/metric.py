@@ -33,8 +33,8 @@ class Metric:
     once: bool = False
     # Whether a node can pass without it, because not all healthy hardware can run it.
     optional: bool = False
-    # Whether the lanes of a healthy node may differ by design, so that only peers can show one to be faulty.
-    needs_peers: bool = False
+    # Whether collectives measure its devices. Software can then slow them all, and their wiring can differ.
+    by_collectives: bool = False
     # By node, its NVLink domain, if the test needs a pair within one.
     domains: Mapping[str, str] | None = None
 

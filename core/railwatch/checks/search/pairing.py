@@ -36,6 +36,8 @@ class Pairing:
         self._order = order
         self._crossing = crossing
         self._suspect = suspect
+        # Whether a link may take a second pair.
+        self.may_share_links = True
         self._positions: dict[str, dict[str, int]] = {}
 
     def pair_up(self, node: str, cost: Cost, tiers: int | None = None) -> None:
@@ -72,7 +74,7 @@ class Pairing:
         return a, b
 
     def _has_room(self, switch: str) -> bool:
-        return self._crossing[switch] < (1 if switch in self._suspect else 2)
+        return self._crossing[switch] < (2 if self.may_share_links and switch not in self._suspect else 1)
 
     def _may_pair(self, a: str, b: str) -> bool:
         if a == b or b not in self.free or not self._layout.reaches(a, b):

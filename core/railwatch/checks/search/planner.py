@@ -153,6 +153,9 @@ class Planner:
         # Those that sat a round out go first.
         rest = sorted(waiting, key=lambda node: self._partners[node].total())
         pair_up(rest, 0)
+        pair_up([node for node in rest if not self._partners[node]], tiers)
+        # One more result for a node that has some is not worth crowding a link.
+        pairing.may_share_links = False
         pair_up(rest, tiers)
         return pair_needs
 

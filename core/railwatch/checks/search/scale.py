@@ -116,7 +116,7 @@ def scale_of(
             lanes[lane] = Expectation(value, Reference.SIBLINGS, least, least, 0.0)
         else:
             loss = _without_peers(metric, warning_loss)
-            own_drain_loss = 1.0 if metric.needs_peers else min(2 * drain_loss, _MOST_DRAIN_LOSS)
+            own_drain_loss = 1.0 if metric.by_collectives else min(2 * drain_loss, _MOST_DRAIN_LOSS)
             lanes[lane] = _expect(value, Reference.SIBLINGS, loss, own_drain_loss, own_minimum)
     trusted = (
         lane for lane in lanes if metric.kind_of(lane) in siblings or between_racks in metric.baselines

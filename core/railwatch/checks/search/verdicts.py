@@ -46,7 +46,7 @@ def conclude(
     conclusion = Conclusion()
     for search in searches:
         for inference in search.inferences.values():
-            judge = _Judge(search, inference, Wording(search.layout, inference, label), conclusion)
+            judge = _Judge(search, inference, Wording(search.layout, inference, label, cabled_to), conclusion)
             judge.add_shortfalls()
             judge.add_parts(on_rails, cabled_to)
             if not retried:
@@ -111,13 +111,14 @@ class _Judge:
                     self._conclusion.notes.append(text)
                 elif (
                     worst.value
-                    and not any(each.is_local for each in tests)
+                    and not all(each.is_local for each in tests)
                     and not self._layout.is_quiet(nodes[0])
                 ):
                     self._conclusion.gaps += ((node, f"{text}; {_OTHER_JOBS}") for node in nodes)
                 else:
                     advice = "No one node is the cause: check what they share, and the expected value"
                     verdict = self._shared(nodes, list(lanes), f"{capitalized(text)}. {advice}")
+                    verdict = verdict._replace(is_failure=not worst.value)
                     if reference is Reference.SIBLINGS:
                         verdict = verdict._replace(defect=Defect.SHARED_SLOT)
                     self._conclusion.verdicts.append(verdict)
@@ -187,9 +188,8 @@ class _Judge:
             return wording.verdict(record, INCONCLUSIVE)
         if not record.is_steady:
             return wording.verdict(record, FLAKY)
-        if not self._metric.device_kind:
-            # Software can slow a collective, so its fault is a warning.
-            return wording.verdict(record)
+        if not self._metric.device_kind or (self._metric.by_collectives and record.candidate.lane == WHOLE):
+            return wording.verdict(record)._replace(defect=Defect.COLLECTIVE)
         expected = self._inference.expected(record)
         is_marginal = record.share * expected.value > expected.drains_below > 0
         if len(record.lows) < record.tests and not is_marginal:
@@ -239,7 +239,9 @@ class _Judge:
             f"{len(nodes):,} of {counted(len(self._tested), 'node')} were slow in the {self._metric.name} "
             f"test: check their software and settings. For example, {example.id}: {example.summary}"
         )
-        self._conclusion.verdicts.append(self._shared(nodes, [WHOLE], summary, example.evidence))
+        self._conclusion.verdicts.append(
+            self._shared(nodes, [WHOLE], summary, example.evidence)._replace(is_failure=example.is_failure)
+        )
 
     def _shared(
         self, nodes: Sequence[str], lanes: Sequence[str], summary: str, evidence: tuple[str, ...] = ()

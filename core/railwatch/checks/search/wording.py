@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from railwatch.checks.search.inference import WHOLE, Candidate, Inference, Record
-from railwatch.checks.search.layout import Layout
+from railwatch.checks.search.isolation import CabledTo
+from railwatch.checks.search.layout import Layout, PathPart
 from railwatch.checks.search.metric import Observation
 from railwatch.checks.search.scale import Reference, Shortfall
 from railwatch.checks.verdict import FLAKY, INCONCLUSIVE, Defect, Verdict
@@ -38,11 +39,12 @@ class PartName(NamedTuple):
 class Wording:
     """For one metric of one search."""
 
-    def __init__(self, layout: Layout, inference: Inference, label: Labels) -> None:
+    def __init__(self, layout: Layout, inference: Inference, label: Labels, cabled_to: CabledTo) -> None:
         self._layout = layout
         self._inference = inference
         self._metric = inference.metric
         self._label = label
+        self._cabled_to = cabled_to
 
     def name_of(self, candidate: Candidate) -> PartName:
         (kind, name), lane = candidate
@@ -51,13 +53,21 @@ class Wording:
                 return PartName(kind, name)
             device = self._label(name, lane)
             return PartName(self._metric.device_kind, f"{name}/{device}", device)
+        parent = self._layout.parents.get(name)
+        if self._metric.is_of_rails and lane != WHOLE and name in self._layout.racks:
+            # Where each rail has its own leaves, the rack goes by only one of them.
+            name = self._cabled_to(self._layout.racks[name][0], lane) or name
+            parent = self._layout.topology.parents.get(name, parent)
         if kind == "link":
-            name = f"{name}-{self._layout.parents[name]}"
+            name = f"{name}-{parent}"
         has_several_lanes = len(self._metric.lanes) > 1
         return PartName(kind, f"{name}/{lane}" if lane != WHOLE and has_several_lanes else name)
 
     def verdict(self, record: Record, kind: str | None = None) -> Verdict:
         """Of a culprit, or with a `kind` of a suspect."""
+        return self._verdict(record, kind)._replace(is_failure=not record.share)
+
+    def _verdict(self, record: Record, kind: str | None) -> Verdict:
         name = self.name_of(record.candidate)
         nodes = self._nodes_of(record.candidate)
         how_often = (
@@ -102,7 +112,7 @@ class Wording:
                 f"A switch may be the cause: run `railwatch check link {identity}` with partners on its leaf"
             )
             if leaf := self._layout.above[node][0]:
-                identity += f" or {leaf}/{lane}"
+                identity += f" or {self.name_of(Candidate(PathPart('switch', leaf), lane)).id}"
         else:
             advice = f"Its cable is the likely cause: `railwatch check link {identity}` tests that under load"
         return verdict._replace(

@@ -3,6 +3,7 @@
 Each adds its result to the check's outcome, and returns it. Each raises NotTested if a node cannot take part.
 """
 
+import zlib
 from collections.abc import Collection, Iterable, Sequence
 
 from railwatch.checks import error_rates, kinds, rail_trials
@@ -28,7 +29,11 @@ async def pair(
     test = _PortTest(
         tester, tester.new_result(kinds.RAIL, pair), Load(queue_pairs=queue_pairs), read_counters
     )
-    await test.run(rail_trials.same_rails(pair[0], lanes))
+    # Each pair starts on another rail, so that pairs which cross the same racks seldom meet on a link.
+    routes = rail_trials.same_rails(pair[0], lanes)
+    first = zlib.crc32(repr((test.result.round, test.result.nodes)).encode()) % len(routes)
+    await test.run(routes[first:] + routes[:first])
+    test.result.values = {lane: test.result.values[lane] for lane in lanes if lane in test.result.values}
     return test.keep()
 
 

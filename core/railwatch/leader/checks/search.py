@@ -1,5 +1,7 @@
 """Runs the searches for culprits: one for each kind of hardware, all in the same rounds."""
 
+import asyncio
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
@@ -25,6 +27,8 @@ from railwatch.util import hostlist
 _DEVICE_METRICS = (kinds.MATMUL, kinds.MEMORY)
 # A node is left out of a kind of test once its worker has failed this many times, and has never worked.
 _WORKER_FAILURES = 2
+# A collective loads every rail at once. Its retests take this many turns, so that few of them meet on a link.
+_TURNS_OF_RETESTS = 4
 
 
 def planner_for(
@@ -72,12 +76,15 @@ class _Searches:
         self._worker_errors: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._tested_alone: set[str] = set()
         self._lone_verdicts: list[Verdict] = []
+        self._route_retests = asyncio.Semaphore()
 
     async def run(self) -> None:
         finished = False
         try:
             while groups := next_round(self._planners):
                 self._tester.begin_round(len(groups))
+                retests = sum(any(map(_retests_a_route, group.steps)) for _, group in groups)
+                self._route_retests = asyncio.Semaphore(math.ceil(retests / _TURNS_OF_RETESTS))
                 await all_of_paced(self._run_group(search, group) for search, group in groups)
                 for search in self._searches:
                     for node in search.layout.above.keys() - self._tester.participants.leased:
@@ -145,6 +152,9 @@ class _Searches:
             return await tester.gpu_pairs(group[0], step.lanes)
         if step.metric == kinds.LOOPBACK:
             return [await ports.loopback(tester, group[0], step.lanes)]
+        if _retests_a_route(step):
+            async with self._route_retests:
+                return await tester.collective(step.metric, group, tester.check.collectives[0])
         if step.metric != kinds.RAIL:
             return await tester.collective(step.metric, group, tester.check.collectives[0])
         # Between leaves, one queue pair takes one of many routes, and may meet another flow there.
@@ -171,7 +181,7 @@ class _Searches:
         for planner in self._planners:
             await let_others_run()
             if finished:
-                passes.add(outcome, planner.search, tester.targets)
+                passes.add(outcome, planner.search, tester.targets, tester.cabled_to)
             await let_others_run()
             self._add_gaps(planner, finished)
             self._note_unchecked_speeds(planner.search)
@@ -238,6 +248,10 @@ class _Searches:
             else:
                 note = f"{metric.name} has no peer, baseline or minimum, so its speed was not checked"
             self._outcome.noted[note].update(search.layout.above)
+
+
+def _retests_a_route(step: Step) -> bool:
+    return step.is_retest and step.metric == kinds.PAIR_COLLECTIVE
 
 
 def _with_device_tests_joined(steps: Sequence[Step]) -> list[Step]:

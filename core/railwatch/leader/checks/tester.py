@@ -14,7 +14,7 @@ from railwatch.errors import RailwatchError
 from railwatch.leader.participants import Participants
 from railwatch.rpc.agent_client import NodeError
 from railwatch.runtime.tasks import first_of
-from railwatch.topology.fabric import guid_text, port_id
+from railwatch.topology.fabric import port_id
 from railwatch.topology.graph import Topology
 from railwatch.traffic.plan import Round, renumber
 from railwatch.traffic.tally import Tally
@@ -61,7 +61,7 @@ class Tester:
         label = target.label(lane)
         infos = {each.id: each.info for each in target.inventory.devices}
         cable = self.topology.fabric.cable_at(node, port_id(label, infos.get(label) or {}))
-        return guid_text(cable.far.guid) if cable and cable.far.is_switch else ""
+        return cable.far.name if cable and cable.far.is_switch else ""
 
     def begin_round(self, tests: int) -> None:
         self.outcome.rounds.append(tests)
