@@ -62,16 +62,27 @@ async def _diagnose(tester: Tester, target: Target) -> bool:
     gaps = [error.text for error in result.errors]
     if skipped := sorted({each.test for each in diagnoses if each.status == "skipped"}):
         gaps.append(f"DCGM skipped {', '.join(skipped)}")
+    if missed := _missed_gpus(target, diagnoses):
+        gaps.append(f"DCGM did not test {', '.join(missed)}")
     for gap in gaps:
         outcome.add_gap(target.name, f"{result.test}: {gap}")
     if gaps:
         return False
-    healthy = {"", *target.accelerators} - {found.device for found in result.defects}
+    # A failure that a lenient check only notes is still no sign of a repair.
+    healthy = {"", *target.accelerators} - {each.gpu for each in diagnoses if each.status != "passed"}
     # Each level includes the tests of the levels below it.
     outcome.passes[target.name] |= {
         PassedTest(kinds.dcgm(each), part) for each in range(1, level + 1) for part in healthy
     }
     return True
+
+
+def _missed_gpus(target: Target, diagnoses: list[pb.Diagnosis]) -> list[str]:
+    """Some tests pass the node as a whole, and name a GPU only if it fails."""
+    if not any(each.gpu and each.status == "passed" for each in diagnoses):
+        return []
+    named = {each.gpu for each in diagnoses}
+    return [label for label in target.accelerators if label not in named]
 
 
 def _read(result: TestResult, diagnoses: list[pb.Diagnosis], strict: bool) -> None:

@@ -88,13 +88,15 @@ async def _search_within(
     try:
         await search.run(tester, drawn)
     finally:
-        culprits = {node for verdict in outcome.verdicts if verdict.is_culprit for node in verdict.nodes}
+        culprits = [verdict for verdict in outcome.verdicts if verdict.is_culprit]
         if culprits:
             # A culprit may have lowered the groups' results, so they must not become a baseline.
             for key in group_medians:
                 del outcome.medians[key]
+        # A large group may well have a marginal part, whatever else is wrong with it.
+        causes = {node for each in culprits if each.defect is not Defect.MARGINAL for node in each.nodes}
         outcome.verdicts = [
-            each for each in outcome.verdicts if each not in slow_groups or culprits.isdisjoint(each.nodes)
+            each for each in outcome.verdicts if each not in slow_groups or causes.isdisjoint(each.nodes)
         ]
 
 

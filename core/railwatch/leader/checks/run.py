@@ -218,9 +218,13 @@ class CheckRun(Run):
         # Each goes by itself, since an agent refuses a whole request if it has no rule for one code in it.
         warnings = []
         outcomes = [each for each in self.outcomes if not each.check.report_only]
+        # A verdict that raises no fault, as for wrong data in a collective, may be about any of its parts.
+        is_in_question = False
         for outcome in outcomes:
             for verdict in outcome.verdicts:
                 rule = rule_of(verdict)
+                if not rule and not verdict.is_of_fabric and node in verdict.nodes:
+                    is_in_question = True
                 if rule and verdict.nodes == (node,) and not verdict.is_of_fabric:
                     message = live.verdict_message(verdict, rule.code)
                     if rule.severity is Severity.CRITICAL:
@@ -231,7 +235,7 @@ class CheckRun(Run):
             if node in outcome.verified_ports:
                 request.proven_port = outcome.verified_ports[node]
         # A node that has no fault from a check has none to clear.
-        if self.targets[node].failed_before:
+        if self.targets[node].failed_before and not is_in_question:
             blamed = {each.device for each in (*request.verdicts, *warnings)}
             # In a check that was cut short, the tests that would have shown the fault may not have run.
             finished = [each for each in outcomes if not each.error and node not in each.unavailable]
