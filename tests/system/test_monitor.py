@@ -190,7 +190,8 @@ def test_a_detached_check_is_reported_cancelled_and_remembered(cluster):
     def detach(*plan):
         return cluster.json("check", "run", *plan, "--detach", "--yes", *settings)[1]["id"]
 
-    status, report = cluster.json("check", "report", detach(), "--wait", *settings)
+    (short := cluster.folder / "gpus.textpb").write_text("health_checks { name: HEALTH_CHECK_DCGM }")
+    status, report = cluster.json("check", "report", detach(short), "--wait", *settings)
     assert (status, named(report)) == (1, {("gpu", "node2/gpu3")})
     # The history learns of the run's end by way of the broker.
     (run,) = until(
