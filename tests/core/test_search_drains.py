@@ -149,7 +149,7 @@ async def test_other_jobs_traffic_names_nothing_and_passes_nothing(crowded):
     assert (lone.found, lone.not_passed) == ({}, {"n8": "incomplete"})
     with_neighbors = await checked(crowded, busy=NODES[12:20])
     assert (with_neighbors.found, with_neighbors.not_passed) == ({}, {})
-    assert "Other jobs may be using it" in with_neighbors.outcome.notes[0]
+    assert "Other jobs' traffic may be the cause" in with_neighbors.outcome.notes[0]
 
 
 async def test_other_jobs_traffic_hides_no_dead_cable():

@@ -4,6 +4,7 @@ from collections.abc import Container, Mapping
 
 from railwatch.checks import kinds
 from railwatch.checks.outcome import Outcome
+from railwatch.checks.plan import Method
 from railwatch.checks.search.layout import Layout
 from railwatch.checks.search.planner import Planner, Reach
 from railwatch.checks.targets import Target
@@ -43,7 +44,35 @@ class Coverage:
         for pool in pools:
             self._pools |= dict.fromkeys(pool, tuple(pool))
 
-    def add_gaps(self, target: Target, finished: bool) -> None:
+    def add_all_gaps(self, finished: bool) -> None:
+        outcome = self._outcome
+        blamed = outcome.blamed_nodes() | {found.node for each in outcome.tests for found in each.defects}
+        for node in self._search.layout.above:
+            target = self._targets[node]
+            if target.down and outcome.check.method in (Method.SURVEY, Method.PAIRS):
+                outcome.add_gap(node, f"ports that are down were not tested: {', '.join(target.down)}")
+            if target.in_mig_mode:
+                outcome.add_gap(
+                    node, f"GPUs in MIG mode cannot be tested: {hostlist.ordered(target.in_mig_mode)}"
+                )
+            # A verdict says why its node did not pass.
+            if node not in blamed:
+                self._add_gaps(target, finished)
+
+    def note_unchecked_speeds(self) -> None:
+        nodes = self._search.layout.above
+        for inference in self._search.inferences.values():
+            metric = inference.metric
+            has_reference = len(nodes) > metric.arity or metric.has_baseline_or_minimum
+            if has_reference or not inference.observations or metric.optional:
+                continue
+            if metric.device_kind and len(metric.lanes) > 1:
+                note = "with no peer or baseline, the devices were compared only with each other"
+            else:
+                note = f"{metric.name} has no peer, baseline or minimum, so its speed was not checked"
+            self._outcome.noted[note].update(nodes)
+
+    def _add_gaps(self, target: Target, finished: bool) -> None:
         node = target.name
         has_reason = bool(self._outcome.reasons(node))
         required = self._required_metrics(target)

@@ -21,8 +21,10 @@ def metrics_for(check: Check, targets: Sequence[Target], baseline: Baseline) -> 
     like = targets[0]
     is_survey = check.method is Method.SURVEY
     has_pairs = is_survey or check.method is Method.PAIRS
+    has_own_collective = is_survey or check.method is Method.SINGLE_NODE
+    is_alone = is_survey and len(targets) == 1
 
-    def of_devices(name: str, arity: int, kind: str, lanes: Sequence[str], is_routine: bool) -> Metric:
+    def of_devices(name: str, arity: int, kind: str, lanes: Sequence[str], *, is_routine: bool) -> Metric:
         known = baseline.get(BaselineKey(name, like.hardware, arity))
         baselines = {False: known} if known else {}
         return Metric(
@@ -39,33 +41,28 @@ def metrics_for(check: Check, targets: Sequence[Target], baseline: Baseline) -> 
     metrics = []
     if like.accelerators:
         is_routine = is_survey or check.method is Method.DIAGNOSTIC
-        matmul = of_devices(kinds.MATMUL, 1, "gpu", like.accelerators, is_routine)
+        matmul = of_devices(kinds.MATMUL, 1, "gpu", like.accelerators, is_routine=is_routine)
         metrics.append(replace(matmul, minimums=dict.fromkeys(like.accelerators, check.least_tflops)))
-        metrics.append(of_devices(kinds.MEMORY, 1, "gpu", like.accelerators, is_routine))
+        metrics.append(of_devices(kinds.MEMORY, 1, "gpu", like.accelerators, is_routine=is_routine))
     backend = collective_trials.backend_of(check, targets)
     count = len(like.accelerators)
-    if (
-        check.method in (Method.SURVEY, Method.SINGLE_NODE)
-        and count > 2
-        and count % 2 == 0
-        and backend != pb.BACKEND_GLOO
-    ):
+    if has_own_collective and count > 2 and count % 2 == 0 and backend != pb.BACKEND_GLOO:
         # Without peers, a node's whole collective has nothing to be compared with, and so calls for no test.
-        pairs = of_devices(kinds.GPU_PAIRS, 1, "gpu", like.accelerators, is_survey and len(targets) == 1)
+        pairs = of_devices(kinds.GPU_PAIRS, 1, "gpu", like.accelerators, is_routine=is_alone)
         metrics.append(replace(pairs, once=True, optional=True, by_collectives=True))
     if has_pairs and like.ports:
         capacities = {lane: port.capacity_gbit_per_s for lane, port in like.ports.items()}
         minimums = {lane: check.link_share * capacity for lane, capacity in capacities.items()}
-        loopback = of_devices(kinds.LOOPBACK, 1, "nic", list(like.ports), is_survey)
+        loopback = of_devices(kinds.LOOPBACK, 1, "nic", list(like.ports), is_routine=is_survey)
         metrics.append(replace(loopback, capacities=capacities, once=True, optional=True))
         # Rails that have a minimum are always measured: only that shows when every pair is slow.
-        rail = of_devices(kinds.RAIL, 2, "nic", list(like.ports), is_survey or check.link_share > 0)
+        rail = of_devices(
+            kinds.RAIL, 2, "nic", list(like.ports), is_routine=is_survey or check.link_share > 0
+        )
         metrics.append(replace(rail, capacities=capacities, minimums=minimums))
     # A node with no accelerator, no rail and no partner still has its CPUs and its memory.
-    has_nothing_else = is_survey and len(targets) == 1 and not metrics and not like.in_mig_mode
-    if check.method in (Method.SURVEY, Method.SINGLE_NODE) and (
-        len(like.accelerators) > 1 or has_nothing_else
-    ):
+    has_nothing_else = is_alone and not metrics and not like.in_mig_mode
+    if has_own_collective and (count > 1 or has_nothing_else):
         metrics.append(_of_collective(kinds.NODE_COLLECTIVE, 1, check, targets, baseline))
     if has_pairs and (like.accelerators or not like.in_mig_mode):
         metrics.append(_of_collective(kinds.PAIR_COLLECTIVE, 2, check, targets, baseline))

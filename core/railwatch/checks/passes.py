@@ -19,54 +19,72 @@ def add(outcome: Outcome, search: Search, targets: Mapping[str, Target], cabled_
     named = {verdict.id for verdict in outcome.verdicts}
     blamed_nodes = outcome.blamed_nodes()
     for inference in search.inferences.values():
-        metric = inference.metric
         wording = Wording(search.layout, inference, lambda node, lane: targets[node].label(lane), cabled_to)
-        has_reference = (
-            metric.baselines
-            or any(metric.minimums.values())
-            or len({node for each in inference.observations for node in each.nodes}) > 2
-        )
-        trusted = {lane for scale in inference.scales.values() for lane in scale.trusted}
+        judge = _Judge(outcome, inference, blamed_nodes)
         for part in inference.by_part:
             is_node = part.kind == "node"
-            if is_node and part.name not in outcome.failed_before:
+            if not is_node:
+                lanes = judge.passed_lanes(part, _healthy_lanes(inference, part))
+            elif part.name in outcome.failed_before:
+                lanes = judge.retest(part, targets[part.name], search.slow_before.get(part.name, ()))
+            else:
                 continue
-            slow_before = search.slow_before.get(part.name, ()) if is_node else ()
-            healthy = _healthy_lanes(inference, part)
-            if slow_before:
-                healthy &= trusted
-            is_judged = bool(has_reference and trusted) or "" not in slow_before
-            lacks_reference = not is_judged or any(
-                lane in slow_before and lane not in trusted for lane in metric.lanes
-            )
-            if lacks_reference and not metric.optional and not metric.on_demand:
-                outcome.add_gap(part.name, _NO_REFERENCE)
-            elif slow_before and not metric.on_demand and part.name not in blamed_nodes:
-                _require_repaired(outcome, inference, targets[part.name], slow_before, healthy)
-            passed = [lane for lane in healthy if lane and is_judged]
-            if is_judged and healthy.issuperset(metric.lanes) and part.name not in blamed_nodes:
-                passed.append(WHOLE)
-            for name in (wording.name_of(Candidate(part, lane)) for lane in passed):
+            for name in (wording.name_of(Candidate(part, lane)) for lane in lanes):
                 if name.id not in named:
-                    own = PassedTest(metric.name, name.device if is_node else name.id)
+                    own = PassedTest(inference.metric.name, name.device if is_node else name.id)
                     outcome.passes[part.name if is_node else FABRIC].add(own)
 
 
-def _require_repaired(
-    outcome: Outcome, inference: Inference, target: Target, slow_before: Collection[str], healthy: set[str]
-) -> None:
-    """A result that is only just too good to blame does not show that a repair has worked."""
-    metric = inference.metric
-    for lane in slow_before:
-        if lane and lane in metric.lanes and lane not in healthy and not metric.optional:
-            outcome.add_gap(
-                target.name,
-                f"{target.label(lane)} was slow before, and its {metric.name} results are not yet good",
-            )
+class _Judge:
+    """Decides which lanes passed one metric's tests."""
+
+    def __init__(self, outcome: Outcome, inference: Inference, blamed_nodes: set[str]) -> None:
+        self._outcome = outcome
+        self._inference = inference
+        self._metric = inference.metric
+        self._blamed_nodes = blamed_nodes
+        self._trusted = {lane for scale in inference.scales.values() for lane in scale.trusted}
+        has_two_peers = len({node for each in inference.observations for node in each.nodes}) > 2
+        self._can_judge_nodes = bool(self._trusted) and (
+            has_two_peers or self._metric.has_baseline_or_minimum
+        )
+
+    def passed_lanes(self, part: PathPart, healthy: set[str]) -> list[str]:
+        """With WHOLE, if every lane is healthy."""
+        passed = [lane for lane in healthy if lane]
+        if healthy.issuperset(self._metric.lanes) and part.name not in self._blamed_nodes:
+            passed.append(WHOLE)
+        return passed
+
+    def retest(self, node: PathPart, target: Target, slow_before: Collection[str]) -> list[str]:
+        """The lanes that a node passed. It gets a gap for each repair that the tests could not verify."""
+        metric = self._metric
+        healthy = _healthy_lanes(self._inference, node)
+        if slow_before:
+            healthy &= self._trusted
+        # The empty lane stands for the whole node.
+        is_judged = self._can_judge_nodes or "" not in slow_before
+        has_untrusted_lane = any(lane in slow_before and lane not in self._trusted for lane in metric.lanes)
+        if not metric.optional and not metric.on_demand:
+            if not is_judged or has_untrusted_lane:
+                self._outcome.add_gap(node.name, _NO_REFERENCE)
+            elif node.name not in self._blamed_nodes:
+                self._require_repaired(target, slow_before, healthy)
+        return self.passed_lanes(node, healthy) if is_judged else []
+
+    def _require_repaired(self, target: Target, slow_before: Collection[str], healthy: set[str]) -> None:
+        """A result that is only just too good to blame does not show that a repair has worked."""
+        metric = self._metric
+        for lane in slow_before:
+            if lane and lane in metric.lanes and lane not in healthy:
+                self._outcome.add_gap(
+                    target.name,
+                    f"{target.label(lane)} was slow before, and its {metric.name} results are not yet good",
+                )
 
 
 def _healthy_lanes(inference: Inference, part: PathPart) -> set[str]:
-    """The lanes that were good in most tests, that the search does not suspect."""
+    """The lanes that were good in most tests, and that the search does not suspect."""
     grades: dict[str, Counter[Grade]] = defaultdict(Counter)
     for each in inference.by_part[part]:
         for lane, grade in inference.grades[each].items():
@@ -82,4 +100,4 @@ def _healthy_lanes(inference: Inference, part: PathPart) -> set[str]:
 
 def _is_suspect(inference: Inference, part: PathPart, lanes: Iterable[str]) -> bool:
     records = (inference.records.get(Candidate(part, lane)) for lane in lanes)
-    return any(record and record.rounds > 1 and record.evidence > 0 for record in records)
+    return any(record and record.is_recurring for record in records)

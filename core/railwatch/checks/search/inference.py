@@ -38,6 +38,13 @@ _LEAST_OUTLIER_RATE = 0.005
 _ACCOUNTS_DOWN_TO = 0.75
 # The chance that one kind of test makes a healthy fleet need more rounds than the one that settles outliers.
 _RISK_OF_MORE_ROUNDS = 0.05
+# The share of its tests in which a fault that comes and goes is taken to show. Our choice.
+_INTERMITTENT_RATE = 0.5
+# An outlier rate is estimated as if the run had begun with one low result in this many tests. Our choice.
+_PRIOR_TESTS = 20
+# Rounds with a low result. One event can spoil all tests of a round, so one round never names a part.
+_ROUNDS_TO_NAME = 2
+ROUNDS_TO_DRAIN = 3
 
 
 class Grade(IntEnum):
@@ -64,6 +71,7 @@ class Record:
     # The median of its low results, as a share of the expected value.
     share: float = 1.0
     evidence: float = 0.0
+    # Whether the evidence is enough for a verdict.
     is_named: bool = False
     # Whether the evidence is enough for a drain.
     is_certain: bool = False
@@ -72,7 +80,7 @@ class Record:
 
     @property
     def is_steady(self) -> bool:
-        # One good result in ten is allowed for, as from a node that is not where the topology says.
+        """Low in most tests. One in ten may be good, as from a node that is not where the topology says."""
         return 2 * len(self.lows) > self.tests and 10 * self.goods <= self.tests
 
     @property
@@ -86,7 +94,13 @@ class Record:
         return share >= _ACCOUNTS_DOWN_TO * self.share
 
     @property
+    def is_recurring(self) -> bool:
+        """Whether it was low in several rounds and looks slow, though it may not be named."""
+        return self.rounds >= _ROUNDS_TO_NAME and self.evidence > 0
+
+    @property
     def rounds(self) -> int:
+        """How many rounds its low results came from."""
         return len({each.round for each in self.lows})
 
     @property
@@ -121,14 +135,14 @@ class Inference:
         return self.by_part.get(PathPart("node", node), [])
 
     def grade(self) -> Generator[None]:
-        """Like `explain`, it yields often, so that its caller can pause."""
+        """Grades every result. Like `explain`, it yields between steps, so that its caller can pause."""
         self._set_scales()
         yield
         self.grades = {each: self._grade(each) for each in self.observations}
         yield
 
     def explain(self, explained: dict[tuple[Observation, str], PathPart]) -> Generator[None]:
-        """After `grade`. It starts from what other metrics have `explained`."""
+        """Makes the records, after `grade`. It starts from what other metrics have `explained`."""
         self.explained = explained
         self.records = {}
         lows: dict[str, list[Observation]] = defaultdict(list)
@@ -151,7 +165,7 @@ class Inference:
         return shares[len(shares) // 2]
 
     def expected(self, record: Record) -> Expectation:
-        """For a whole test, that of its median lane."""
+        """What its low results were compared with. For a whole test, that of its median lane."""
         lanes = self.scales[record.lows[0].between_racks].lanes
         lane = record.candidate.lane
         return sorted(lanes.values())[len(lanes) // 2] if lane == WHOLE else lanes[lane]
@@ -167,7 +181,7 @@ class Inference:
         return sum(others) / len(others) if others else 1.0
 
     def evidence_for(self, candidate: Candidate, risk: float) -> float:
-        """The evidence that any healthy part of its kind in this run reaches with at most this chance."""
+        """The evidence needed, so that `risk` is the chance that any healthy part of the run reaches it."""
         lanes = max(len(scale.lanes) for scale in self.scales.values())
         return math.log(len(self.by_part) * (1 if candidate.lane == WHOLE else lanes) / risk)
 
@@ -178,13 +192,15 @@ class Inference:
     def _set_scales(self) -> None:
         if self.metric.device_kind and self.observations:
             # A healthy fabric carries one port's traffic at full speed, however far it goes.
-            scale = scale_of(self.metric, self.observations, False, self._slow_before)
+            scale = scale_of(self.metric, self.observations, self._slow_before, between_racks=False)
             self.scales = {False: scale, True: scale}
             return
         self.scales = {}
         for between_racks in (False, True):
             if alike := [each for each in self.observations if each.between_racks == between_racks]:
-                self.scales[between_racks] = scale_of(self.metric, alike, between_racks, self._slow_before)
+                self.scales[between_racks] = scale_of(
+                    self.metric, alike, self._slow_before, between_racks=between_racks
+                )
 
     def _grade(self, observation: Observation) -> dict[str, Grade]:
         expected = self.scales[observation.between_racks].lanes
@@ -202,8 +218,12 @@ class Inference:
         for lane in observation.bounded:
             if grades.get(lane) is Grade.LOW or observation.values[lane] < self.metric.minimums.get(lane, 0):
                 grades.pop(lane, None)
-        if len(grades) < 2 or 2 * len(grades) <= len(expected):
-            return grades
+        if len(grades) > 1 and 2 * len(grades) > len(expected):
+            return self._with_whole_grade(observation, grades)
+        return grades
+
+    def _with_whole_grade(self, observation: Observation, grades: dict[str, Grade]) -> dict[str, Grade]:
+        expected = self.scales[observation.between_racks].lanes
         whole = sorted(grades.values())[len(grades) // 2]
         if whole is Grade.LOW:
             # What lowered most lanes says nothing about one, unless that one is low even beside the rest.
@@ -236,11 +256,7 @@ class Inference:
                     continue
                 record.rivals = [rival.candidate for rival in rivals]
                 self.records[candidate] = record
-                for each in self.by_part[candidate.part] if record.is_steady else record.lows:
-                    if lane not in self.grades[each]:
-                        continue
-                    if candidate.part.kind == "node" or record.accounts_for(self.share(each, lane)):
-                        self.explained.setdefault((each, lane), candidate.part)
+                self._mark_explained(record)
             else:
                 weaker.append(candidate)
         for candidate in weaker:
@@ -248,6 +264,14 @@ class Inference:
             if record.evidence > 0 or (record.lows and candidate.part.kind == "node"):
                 record.is_named = False
                 self.records[candidate] = record
+
+    def _mark_explained(self, record: Record) -> None:
+        part, lane = record.candidate
+        for each in self.by_part[part] if record.is_steady else record.lows:
+            if lane not in self.grades[each]:
+                continue
+            if part.kind == "node" or record.accounts_for(self.share(each, lane)):
+                self.explained.setdefault((each, lane), part)
 
     def _record(self, candidate: Candidate, rates: "_OutlierRates") -> Record:
         part, lane = candidate
@@ -271,30 +295,36 @@ class Inference:
         if record.has_own_errors or (self.metric.is_of_rails and not record.share):
             # Congestion neither damages frames nor stops them, however common low results are on such routes.
             rate = _LEAST_OUTLIER_RATE
+        record.evidence = self._evidence(record, rate)
+        record.is_named = self._may_name(record, rate)
+        needed_to_drain = self.evidence_for(candidate, RISK_OF_DRAIN)
+        record.is_certain = record.rounds >= ROUNDS_TO_DRAIN and record.evidence >= needed_to_drain
+        return record
+
+    def _evidence(self, record: Record, outlier_rate: float) -> float:
+        lows = len(record.lows)
         if record.is_steady:
-            # The tests of a pair in one round may all take one route.
-            trials = (
-                len({(each.round, each.nodes) for each in record.lows})
-                if self.metric.arity > 1
-                else len(record.lows)
-            )
-            record.evidence = trials * -math.log(rate)
-        elif rate < 0.5:
-            others = record.tests - len(record.lows)
-            record.evidence = len(record.lows) * math.log(0.5 / rate) + others * math.log(0.5 / (1 - rate))
+            if self.metric.arity > 1:
+                # The tests of a pair in one round may all take one route, so they count once.
+                lows = len({(each.round, each.nodes) for each in record.lows})
+            return lows * -math.log(outlier_rate)
+        if outlier_rate >= _INTERMITTENT_RATE:
+            return 0.0
+        for_each_low = math.log(_INTERMITTENT_RATE / outlier_rate)
+        for_each_other = math.log((1 - _INTERMITTENT_RATE) / (1 - outlier_rate))
+        return lows * for_each_low + (record.tests - lows) * for_each_other
+
+    def _may_name(self, record: Record, outlier_rate: float) -> bool:
+        needed = self.evidence_for(record.candidate, RISK_OF_WARNING)
+        if record.evidence < needed or record.rounds < _ROUNDS_TO_NAME:
+            return False
+        if record.is_steady:
+            return True
         # Noise takes a part that is near the threshold to both sides of it, but never far.
         expected = self.expected(record)
-        is_far = record.share * expected.value < 2 * expected.low_below - expected.good_from
-        needed = self.evidence_for(candidate, RISK_OF_WARNING)
-        # One event can spoil all tests of a round, so rounds must show that a fault comes and goes.
-        comes_and_goes = (record.goods > 1 or is_far) and record.rounds * -math.log(rate) >= needed
-        record.is_named = (
-            record.evidence >= needed and record.rounds > 1 and (record.is_steady or comes_and_goes)
-        )
-        record.is_certain = record.rounds > 2 and record.evidence >= self.evidence_for(
-            candidate, RISK_OF_DRAIN
-        )
-        return record
+        is_far_below = record.share * expected.value < 2 * expected.low_below - expected.good_from
+        # The rounds alone must show that a fault comes and goes, since one event can spoil a whole round.
+        return (record.goods > 1 or is_far_below) and record.rounds * -math.log(outlier_rate) >= needed
 
     def _rivals(self, record: Record, rates: "_OutlierRates") -> list[Record]:
         """The other parts that were in all of its low tests, and whose own record is no different."""
@@ -346,7 +376,7 @@ class _OutlierRates:
             key = (lane == WHOLE, is_local)
             lows = self._lows[key] - own_lows[is_local]
             # Two standard errors above the rate that was seen, which matters while there are few tests.
-            upper = (lows + 2 * math.sqrt(lows) + 1) / (self._tests[key] - own_lows[is_local] + 20)
+            upper = (lows + 2 * math.sqrt(lows) + 1) / (self._tests[key] - own_lows[is_local] + _PRIOR_TESTS)
             rate += upper * count / len(counted)
         if self._inference.metric.arity > 1 and lane != WHOLE:
             rate = max(rate, self._on_other_lanes(lane, counted))

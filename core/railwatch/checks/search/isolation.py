@@ -12,8 +12,9 @@ from railwatch.checks.search.metric import Observation
 
 # From a node and a rail, the switch that the fabric itself has reported at the cable's other end, or empty.
 CabledTo = Callable[[str, str], str]
+# The low tests, each with a healthy partner on the same leaf, that blame a port. Our choice.
 _ISOLATING_TESTS = 3
-# Results this close to each other, as shares of the expected value, may well have one cause.
+# Results this close to each other, as shares of the expected value, may well have one cause. Our choice.
 _ALIKE_WITHIN = 0.08
 # Paths are taken to be clear of other traffic if this share of their results is good. Our choice.
 _CLEAR_PATH_SHARE = 0.9
@@ -30,9 +31,9 @@ def has_healthy_peers(inference: Inference, lane: str) -> bool:
 
 
 def port_is_isolated(
-    inference: Inference, record: Record, layout: Layout, cabled_to: CabledTo, run: Iterable[Record]
+    inference: Inference, record: Record, layout: Layout, cabled_to: CabledTo, on_rails: Iterable[Record]
 ) -> bool:
-    """`run` has all that was slow on any rail in the whole run."""
+    """`on_rails` has all that was slow on any rail in the whole run."""
     (_, node), lane = record.candidate
     if lane == WHOLE or record.rivals:
         # Every cable of a node does not fail at once, but a node may be in another rack than it should be.
@@ -52,7 +53,7 @@ def port_is_isolated(
     outward = [each for each in tests if each.is_local and _sent(each, node, lane) < low_below]
     if len(outward) < _ISOLATING_TESTS or not layout.is_quiet(node):
         return False
-    return not any(_may_explain(other, record) for other in run if other is not record)
+    return not any(_may_explain(other, record) for other in on_rails if other is not record)
 
 
 def may_be_other_jobs(layout: Layout, inference: Inference, record: Record) -> bool:

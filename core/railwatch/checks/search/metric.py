@@ -23,9 +23,9 @@ class Metric:
     # By lane: the accelerator's model, and what the port's link and PCIe can carry.
     models: Mapping[str, str] = field(default_factory=dict)
     capacities: Mapping[str, float] = field(default_factory=dict)
-    # By lane.
+    # By lane, the lowest result that passes.
     minimums: Mapping[str, float] = field(default_factory=dict)
-    # By whether the test is between racks.
+    # The baseline's value, by whether the test is between racks.
     baselines: Mapping[bool, float] = field(default_factory=dict)
     # Whether it is measured only once another metric has found a suspect.
     on_demand: bool = False
@@ -41,6 +41,10 @@ class Metric:
     @property
     def is_of_rails(self) -> bool:
         return bool(self.device_kind) and self.arity == 2
+
+    @property
+    def has_baseline_or_minimum(self) -> bool:
+        return bool(self.baselines) or any(self.minimums.values())
 
     def kind_of(self, lane: str) -> tuple[str, float]:
         """Only lanes of one kind are compared with each other."""

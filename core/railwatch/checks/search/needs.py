@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from railwatch.checks.search import isolation
-from railwatch.checks.search.inference import WHOLE, Candidate, Inference, Record
+from railwatch.checks.search.inference import ROUNDS_TO_DRAIN, WHOLE, Candidate, Inference, Record
 from railwatch.checks.search.layout import PathPart
 from railwatch.checks.search.metric import Metric
 from railwatch.checks.search.search import Search
@@ -17,9 +17,13 @@ from railwatch.checks.search.search import Search
 # How many times a retest is done within its round. A fault that shows half of the time shows in one of them
 # 31 times in 32.
 _REPEATS = 5
-# A part that is named is still retested until it has been low in this many rounds, by the size of its test.
-# A pair takes longer, since other partners and the port's counters must tell the port from its switch.
-_ROUNDS_TO_SETTLE = {1: 3, 2: 5}
+# A named part is retested until it has been low in enough rounds for a drain. A pair's test takes this many,
+# since other partners and the port's counters must tell the port from its switch. Our choice.
+_ROUNDS_OF_PAIRS = 5
+# A named switch or link is retested until it has been low between this many different pairs. Our choice.
+_PAIRS_OF_FABRIC = 3
+# A test that gave no result, or whose partner spoiled it, is tried this many more times.
+_MORE_TRIES = 2
 
 
 @dataclass
@@ -73,6 +77,7 @@ class Needs:
                     self.of_nodes[node][name].is_routine = True
 
     def _lacks(self, node: str, metric: Metric) -> bool:
+        """Whether the node still needs a routine test of this metric."""
         search = self._search
         samples = 1 if metric.once or metric.on_demand else self._passes
         if node in search.slow_before:
@@ -86,8 +91,7 @@ class Needs:
         if metric.optional:
             return not tries and metric.arity == 1
         results = len(search.inferences[metric.name].of_node(node))
-        # A test that gave no result, or whose partner spoiled it, is tried twice more.
-        if tries >= samples + 2 or (results and not self._retries):
+        if tries >= samples + _MORE_TRIES or (results and not self._retries):
             return False
         lanes = search.unproved(node, metric.name)
         records = search.inferences[metric.name].records
@@ -154,11 +158,10 @@ class Needs:
             self._called_for.add(name)
 
     def _is_unsettled(self, inference: Inference, record: Record) -> bool:
-        metric = inference.metric
         is_node = record.candidate.part.kind == "node"
         if (
             not is_node
-            and record.rounds >= _ROUNDS_TO_SETTLE[1]
+            and record.rounds >= ROUNDS_TO_DRAIN
             and isolation.may_be_other_jobs(self._layout, inference, record)
         ):
             # No retest could tell.
@@ -166,11 +169,12 @@ class Needs:
         if not record.is_named:
             return True
         if not record.is_steady:
-            return bool(record.rivals) and record.rounds < _ROUNDS_TO_SETTLE[2]
+            return bool(record.rivals) and record.rounds < _ROUNDS_OF_PAIRS
         if not is_node and not record.rivals:
-            return record.groups < _ROUNDS_TO_SETTLE[1] and record.rounds < _ROUNDS_TO_SETTLE[2]
-        return record.rounds < _ROUNDS_TO_SETTLE[metric.arity] or not record.is_certain
+            return record.groups < _PAIRS_OF_FABRIC and record.rounds < _ROUNDS_OF_PAIRS
+        return not record.is_certain or (inference.metric.arity == 2 and record.rounds < _ROUNDS_OF_PAIRS)
 
 
 def _is_strong(inference: Inference, record: Record) -> bool:
+    """Whether the record is reason enough for another round."""
     return (record.is_steady and not record.goods) or inference.is_beyond_chance(record)

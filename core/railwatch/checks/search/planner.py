@@ -21,8 +21,15 @@ from railwatch.util import hostlist
 
 # The rounds that suspects can add to a plan's passes.
 MAX_EXTRA_ROUNDS = 8
-# The cost of a partner that is itself suspect: more than a way through any number of tiers.
-_SPOILS = 10 * COST_PER_TIER
+# What a partner costs. Only the order of these matters, and how they compare with a way through more tiers.
+# One that is suspect on the same lane would spoil the result.
+_COST_OF_SUSPECT = 10 * COST_PER_TIER
+# Only a second partner tells a node from its first, even if it must come from another rack.
+_COST_OF_ONLY_PARTNER = 5 * COST_PER_TIER
+# One that needs no test itself.
+_COST_OF_FINISHED = COST_PER_TIER / 4
+# For each round that the two have had together.
+_COST_OF_REPEAT = COST_PER_TIER / 10
 
 
 class Reach(StrEnum):
@@ -35,6 +42,8 @@ class Reach(StrEnum):
 
 
 class Step(NamedTuple):
+    """One test."""
+
     metric: str
     nodes: tuple[str, ...]
     lanes: tuple[str, ...]
@@ -49,6 +58,8 @@ class PlannedGroup(NamedTuple):
 
 
 class Planner:
+    """`passes` is how often a healthy node has each test. Without `retries`, no low result is retested."""
+
     def __init__(
         self, search: Search, seed: object, reach: Reach = Reach.ALL, passes: int = 1, retries: bool = True
     ) -> None:
@@ -124,7 +135,17 @@ class Planner:
         ]
 
     def _form_pairs(self, pairing: Pairing, fabric: dict[PathPart, ByMetric]) -> dict[Pair, ByMetric]:
-        """Returns what the pairs that were formed for a switch or a link are to test."""
+        """Returns what the pairs that were formed for a switch or a link are to test. Those come first."""
+        pair_needs: dict[Pair, ByMetric] = {}
+        for part, needs in fabric.items():
+            if pair := self._pair_through(part, pairing):
+                pair_needs[pair] = needs
+        pair_needs |= self._first_crossings(pairing)
+        self._pair_nodes(pairing)
+        return pair_needs
+
+    def _pair_nodes(self, pairing: Pairing) -> None:
+        """Finds partners for the nodes that need one, starting with those that have the least choice."""
         waiting = {
             node: metrics
             for rack in self._layout.racks
@@ -138,11 +159,6 @@ class Planner:
                 if node in pairing.free:
                     pairing.pair_up(node, functools.partial(self._partner_cost, node, waiting), tiers)
 
-        pair_needs: dict[Pair, ByMetric] = {}
-        for part, needs in fabric.items():
-            if pair := self._pair_through(part, pairing):
-                pair_needs[pair] = needs
-        pair_needs |= self._first_crossings(pairing)
         # Suspects take turns, since healthy partners and places on a link can both be scarce.
         suspects = [
             node for node in waiting if any(need.lanes for need in self._needs.of_nodes[node].values())
@@ -152,12 +168,11 @@ class Planner:
         pair_up([node for node in waiting if len(self._layout.rack_of(node)) == 1], tiers)
         # Those that sat a round out go first.
         rest = sorted(waiting, key=lambda node: self._partners[node].total())
-        pair_up(rest, 0)
+        pair_up(rest, tiers=0)
         pair_up([node for node in rest if not self._partners[node]], tiers)
         # One more result for a node that has some is not worth crowding a link.
         pairing.may_share_links = False
         pair_up(rest, tiers)
-        return pair_needs
 
     def _partner_cost(self, node: str, waiting: dict[str, list[str]], partner: str) -> float | None:
         if all(partner in self.search.unable[name] for name in waiting[node]):
@@ -165,21 +180,20 @@ class Planner:
         ours = self._suspect_lanes.get(node, set())
         theirs = self._suspect_lanes.get(partner, set())
         partners = self._partners[node]
-        cost = partners[partner] * COST_PER_TIER / 10
+        cost = partners[partner] * _COST_OF_REPEAT
         if ours & theirs or WHOLE in theirs or (WHOLE in ours and theirs):
-            cost += _SPOILS
+            cost += _COST_OF_SUSPECT
         if ours and partners.keys() == {partner}:
-            # Only a second partner tells a node from its first, even if it must come from another rack.
-            cost += _SPOILS / 2
+            cost += _COST_OF_ONLY_PARTNER
         if not ours and partner not in waiting:
-            cost += COST_PER_TIER / 4
+            cost += _COST_OF_FINISHED
         return cost
 
     def _crossing_cost(self, node: str) -> float | None:
         """The cost of taking a node for a test of a switch or a link. Each such test should have new ends."""
         if all(node in self.search.unable[name] for name in self._routine_pair_metrics()):
             return None
-        return self._tests_outside_rack[node] + (_SPOILS if node in self._suspect_lanes else 0)
+        return self._tests_outside_rack[node] + (_COST_OF_SUSPECT if node in self._suspect_lanes else 0)
 
     def _routine_pair_metrics(self) -> list[str]:
         return [
@@ -278,10 +292,10 @@ class Planner:
         every_lane = tuple(metric.lanes)
         suspects = tuple(lane for lane in every_lane if lane in need.lanes or WHOLE in need.lanes)
         first = every_lane if need.is_routine or metric.arity == 2 else suspects
-        steps = [Step(metric.name, nodes, first, bool(suspects))]
+        steps = [Step(metric.name, nodes, first, is_retest=bool(suspects))]
         # Between racks a repeat may take the same route, and would only say the same again.
         if len(nodes) == 1 or self._layout.share_a_rack(*nodes):
-            steps += [Step(metric.name, nodes, suspects, True)] * (need.repeats - 1)
+            steps += [Step(metric.name, nodes, suspects, is_retest=True)] * (need.repeats - 1)
         return steps
 
     def _count(self, group: PlannedGroup) -> None:

@@ -1,4 +1,9 @@
-"""What to expect of each lane of a metric, and how much less is a fault. The run measures both."""
+"""What to expect of each lane of a metric, and how much less is a fault. The run measures both.
+
+A node's *level* on a lane is what it reaches at its best. The expected value is the typical level of its
+peers, or with no peers that of the node's other lanes. The losses for a warning and for a drain are those
+that no healthy part should show, given the spread of the levels and their number.
+"""
 
 import math
 import statistics
@@ -19,6 +24,10 @@ RISK_OF_WARNING = 0.01
 RISK_OF_DRAIN = 1e-5
 # When the expected value is estimated, results count as healthy down to this far beyond the least loss.
 _HEALTHY_MARGIN = 0.05
+# Of a normal distribution: its standard deviation, in median absolute deviations.
+_SIGMAS_PER_DEVIATION = 1.4826
+# A loss that no result can exceed.
+_NEVER = 1.0
 
 # By node, the lanes that an earlier check found slow. An empty lane stands for the whole node.
 SlowBefore = Mapping[str, Collection[str]]
@@ -41,6 +50,7 @@ class Expectation(NamedTuple):
     low_below: float
     # A result between this and `low_below` neither blames nor clears.
     good_from: float
+    # 0 if no loss drains.
     drains_below: float
 
 
@@ -54,19 +64,23 @@ class Shortfall(NamedTuple):
 
 class Scale(NamedTuple):
     lanes: dict[str, Expectation]
-    # The standard deviation between healthy parts, as a share of the expected value.
-    spread: float
     shortfalls: dict[str, Shortfall]
     # The lanes whose expected value owes nothing to a part that was slow before.
     trusted: frozenset[str]
 
 
+class _Losses(NamedTuple):
+    """Shares of the expected value."""
+
+    warning: float
+    drain: float
+
+
 def scale_of(
-    metric: Metric, observations: Sequence[Observation], between_racks: bool, slow_before: SlowBefore
+    metric: Metric, observations: Sequence[Observation], slow_before: SlowBefore, *, between_racks: bool
 ) -> Scale:
-    """A lane is compared with the same lane of other nodes, or failing that with the node's other lanes."""
-    levels = _levels(metric, observations, {})
-    trusted_levels = _levels(metric, observations, slow_before) if slow_before else levels
+    levels = _levels(metric, observations, left_out={})
+    trusted_levels = _levels(metric, observations, left_out=slow_before) if slow_before else levels
     # A part that was slow before may raise an expected value, but never lower it.
     by_lane = {
         lane: max(_typical(metric, own), _typical(metric, trusted_levels.get(lane, ())))
@@ -79,63 +93,71 @@ def scale_of(
         others = siblings.get(metric.kind_of(lane), own)
         # With few peers, a lane's median can be high by chance. So a part must be below both to be low.
         values[lane] = min(own, others) if lane in has_peers else others
-    spread = _spread(metric, levels, values)
-    parts = sum(map(len, levels.values()))
-    warning_loss = max(metric.least_loss, min(_MOST_WARNING_LOSS, spread * _sigmas(RISK_OF_WARNING / parts)))
-    drain_loss = max(DRAIN_LOSS, min(_MOST_DRAIN_LOSS, spread * _sigmas(RISK_OF_DRAIN / parts)))
+    losses = _losses(metric, levels, values)
+    cpu_limited = _mostly_cpu_limited(observations)
 
     lanes = {}
     shortfalls = {}
-    bounded = Counter(lane for each in observations for lane in each.bounded)
     for lane, value in values.items():
         minimum = metric.minimums.get(lane, 0.0)
-        shortfall = _shortfall(metric, lane, value, between_racks)
-        # If the workers' CPUs set the level, the hardware may well be faster.
-        is_a_bound = 2 * bounded[lane] > len(observations)
-        if is_a_bound:
-            shortfall = None
-        own_minimum = minimum if value >= minimum or is_a_bound else 0.0
+        shortfall = None if lane in cpu_limited else _shortfall(metric, lane, value, between_racks)
         if not value and (lane in has_peers or metric.optional):
-            lanes[lane] = Expectation(0.0, Reference.PEERS, 0.0, 0.0, 0.0)
+            lanes[lane] = Expectation(0.0, Reference.PEERS, low_below=0.0, good_from=0.0, drains_below=0.0)
             shortfalls[lane] = Shortfall(0.0, minimum, Reference.MINIMUM)
         elif lane in has_peers:
-            lanes[lane] = _expect(value, Reference.PEERS, warning_loss, drain_loss, own_minimum)
-            others = siblings[metric.kind_of(lane)]
-            if not shortfall and value < (1 - metric.least_loss) * others:
-                shortfall = Shortfall(value, others, Reference.SIBLINGS)
-            if shortfall:
+            # A minimum that the peers miss too is their shortfall, and is not held against each of them.
+            own_minimum = 0.0 if shortfall and value < minimum else minimum
+            lanes[lane] = _expect(value, Reference.PEERS, losses, own_minimum)
+            if shortfall := shortfall or _below_siblings(metric, value, siblings[metric.kind_of(lane)]):
                 shortfalls[lane] = shortfall
-        elif shortfall and shortfall.reference is Reference.BASELINE:
-            loss = _without_peers(metric, warning_loss)
-            lanes[lane] = _expect(shortfall.wanted, Reference.BASELINE, loss, 1.0, minimum)
-        elif shortfall:
-            lanes[lane] = Expectation(minimum, Reference.MINIMUM, minimum, minimum, 0.0)
-        elif len(metric.lanes) == 1 and value:
-            # It has nothing to be compared with, so only a failure or a missed minimum is low.
-            least = max(own_minimum, math.ulp(0))
-            lanes[lane] = Expectation(value, Reference.SIBLINGS, least, least, 0.0)
         else:
-            loss = _without_peers(metric, warning_loss)
-            own_drain_loss = 1.0 if metric.by_collectives else min(2 * drain_loss, _MOST_DRAIN_LOSS)
-            lanes[lane] = _expect(value, Reference.SIBLINGS, loss, own_drain_loss, own_minimum)
-    trusted = (
-        lane for lane in lanes if metric.kind_of(lane) in siblings or between_racks in metric.baselines
+            lanes[lane] = _expect_without_peers(metric, value, shortfall, losses, minimum)
+    has_baseline = between_racks in metric.baselines
+    trusted = frozenset(lane for lane in lanes if has_baseline or metric.kind_of(lane) in siblings)
+    return Scale(lanes, shortfalls, trusted)
+
+
+def _losses(metric: Metric, levels: Mapping[str, list[float]], expected: Mapping[str, float]) -> _Losses:
+    spread = _spread(metric, levels, expected)
+    parts = sum(map(len, levels.values()))
+    return _Losses(
+        warning=max(metric.least_loss, min(_MOST_WARNING_LOSS, spread * _sigmas(RISK_OF_WARNING / parts))),
+        drain=max(DRAIN_LOSS, min(_MOST_DRAIN_LOSS, spread * _sigmas(RISK_OF_DRAIN / parts))),
     )
-    return Scale(lanes, spread, shortfalls, frozenset(trusted))
 
 
-def _without_peers(metric: Metric, loss: float) -> float:
-    """Where no other node has the same slot, the slot itself may explain a loss, so it must be larger."""
-    return max(loss, DRAIN_LOSS) if metric.device_kind else loss
+def _mostly_cpu_limited(observations: Sequence[Observation]) -> set[str]:
+    """The lanes whose level the workers' CPUs set. Their hardware may well be faster."""
+    counts = Counter(lane for each in observations for lane in each.bounded)
+    return {lane for lane, count in counts.items() if 2 * count > len(observations)}
 
 
-def _expect(
-    value: float, reference: Reference, loss: float, drain_loss: float, minimum: float
+def _expect_without_peers(
+    metric: Metric, value: float, shortfall: Shortfall | None, losses: _Losses, minimum: float
 ) -> Expectation:
-    low_below = max(minimum, value * (1 - loss))
-    return Expectation(
-        value, reference, low_below, max(low_below, (value + low_below) / 2), value * (1 - drain_loss)
-    )
+    """No other node has the same slot. The slot itself may then explain a loss, so it must be larger."""
+    warning = max(losses.warning, DRAIN_LOSS) if metric.device_kind else losses.warning
+    if shortfall and shortfall.reference is Reference.BASELINE:
+        return _expect(shortfall.wanted, Reference.BASELINE, _Losses(warning, drain=_NEVER), minimum)
+    if shortfall:
+        return Expectation(minimum, Reference.MINIMUM, low_below=minimum, good_from=minimum, drains_below=0.0)
+    if len(metric.lanes) == 1 and value:
+        # It has nothing to be compared with, so only a failure or a missed minimum is low.
+        least = max(minimum, math.ulp(0))
+        return Expectation(value, Reference.SIBLINGS, low_below=least, good_from=least, drains_below=0.0)
+    drain = _NEVER if metric.by_collectives else min(2 * losses.drain, _MOST_DRAIN_LOSS)
+    return _expect(value, Reference.SIBLINGS, _Losses(warning, drain), minimum)
+
+
+def _expect(value: float, reference: Reference, losses: _Losses, minimum: float) -> Expectation:
+    low_below = max(minimum, value * (1 - losses.warning))
+    good_from = max(low_below, (value + low_below) / 2)
+    return Expectation(value, reference, low_below, good_from, drains_below=value * (1 - losses.drain))
+
+
+def _below_siblings(metric: Metric, value: float, siblings: float) -> Shortfall | None:
+    is_below = value < (1 - metric.least_loss) * siblings
+    return Shortfall(value, siblings, Reference.SIBLINGS) if is_below else None
 
 
 def _shortfall(metric: Metric, lane: str, value: float, between_racks: bool) -> Shortfall | None:
@@ -175,13 +197,14 @@ def _healthy_from(metric: Metric) -> float:
 
 
 def _median_near(metric: Metric, ascending: Sequence[float], top: float) -> float:
+    """The median of the values that would be healthy if `top` were expected."""
     least = _healthy_from(metric) * top
     near = [value for value in ascending if value >= least]
     return near[len(near) // 2]
 
 
 def _typical(metric: Metric, values: Iterable[float]) -> float:
-    """The median of the upper cluster. The plain median would be a slow part's if most were slow."""
+    """The median of those near the 80th percentile, which stays healthy even if most parts are slow."""
     ascending = sorted(values)
     return _median_near(metric, ascending, ascending[len(ascending) * 4 // 5]) if ascending else 0.0
 
@@ -195,14 +218,16 @@ def _of_siblings(metric: Metric, by_lane: Mapping[str, float]) -> dict[tuple[str
 
 
 def _spread(metric: Metric, levels: Mapping[str, list[float]], expected: Mapping[str, float]) -> float:
+    """The standard deviation between healthy parts, as a share of the expected value."""
     shares = (level / expected[lane] for lane, own in levels.items() if expected[lane] for level in own)
     least = _healthy_from(metric)
     deviations = [abs(share - 1) for share in shares if least <= share <= 1 / least]
     if not deviations:
         return 0.0
     # From the median absolute deviation, and then up by two standard errors of that estimate.
-    return 1.4826 * statistics.median_high(deviations) * (1 + 2.3 / math.sqrt(len(deviations)))
+    return _SIGMAS_PER_DEVIATION * statistics.median_high(deviations) * (1 + 2.3 / math.sqrt(len(deviations)))
 
 
 def _sigmas(chance: float) -> float:
+    """How many standard deviations below its mean a normal value falls with this chance."""
     return -statistics.NormalDist().inv_cdf(chance)

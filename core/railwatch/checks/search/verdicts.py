@@ -7,18 +7,21 @@ from dataclasses import dataclass, field
 from railwatch.checks.search import isolation
 from railwatch.checks.search.inference import WHOLE, Inference, Record
 from railwatch.checks.search.isolation import CabledTo
-from railwatch.checks.search.scale import DRAIN_LOSS, Reference, Shortfall
+from railwatch.checks.search.metric import Observation
+from railwatch.checks.search.scale import DRAIN_LOSS, Reference, Scale, Shortfall
 from railwatch.checks.search.search import Search
 from railwatch.checks.search.wording import Labels, Wording
 from railwatch.checks.verdict import FLAKY, INCONCLUSIVE, Defect, Verdict
 from railwatch.util import hostlist
 from railwatch.util.text import capitalized, counted
 
-# So many ports of one rail that are slow alike are more likely on one switch than on as many bad cables.
+# This many ports of one rail that are slow alike suggest one switch, and not as many bad cables. Our choice.
 _PORTS_OF_A_SWITCH = 4
-# Slow nodes are taken to share a cause from so many, if they are this share of those tested. Our choice.
+# Slow nodes are taken to share a cause if they reach one of these pairs: a number of nodes, and a share of
+# those tested. Our choice.
 _MANY = ((3, 0.51), (8, 0.25))
 _OTHER_JOBS = "other jobs' traffic may be the cause"
+_NO_ONE_NODE = "No one node is the cause: check what they share, and the expected value"
 
 
 @dataclass
@@ -41,7 +44,7 @@ def conclude(
         record
         for search in searches
         for inference, record in search.records()
-        if inference.metric.is_of_rails and record.rounds > 1 and record.evidence > 0
+        if inference.metric.is_of_rails and record.is_recurring
     ]
     conclusion = Conclusion()
     for search in searches:
@@ -56,6 +59,7 @@ def conclude(
 
 
 def _strength(verdict: Verdict) -> int:
+    """A culprit that is simply slow, then one with a lesser defect, then a suspect."""
     if verdict.is_culprit:
         return 1 if verdict.defect else 2
     return 0
@@ -89,39 +93,37 @@ class _Judge:
 
     def add_shortfalls(self) -> None:
         """The lanes on which the peers themselves fall short. That is one finding for each reference."""
-        metric = self._metric
-        scales = self._inference.scales
-        for between_racks in [False] if metric.device_kind and scales else scales:
-            by_reference: dict[Reference, dict[str, Shortfall]] = defaultdict(dict)
-            for lane, shortfall in scales[between_racks].shortfalls.items():
-                by_reference[shortfall.reference][lane] = shortfall
-            tests = [
-                each
-                for each in self._inference.observations
-                if metric.device_kind or each.between_racks == between_racks
-            ]
-            nodes = hostlist.in_order({node for each in tests for node in each.nodes}) if by_reference else []
-            if not metric.device_kind and self._have_a_finding(nodes):
-                continue
-            for reference, lanes in by_reference.items():
-                worst = min(lanes.values(), key=lambda each: each.value / (each.wanted or 1))
-                text = self._wording.of_shortfall(nodes, list(lanes), worst)
-                is_slight = reference is Reference.SIBLINGS and worst.value > (1 - DRAIN_LOSS) * worst.wanted
-                if is_slight or metric.optional:
-                    self._conclusion.notes.append(text)
-                elif (
-                    worst.value
-                    and not all(each.is_local for each in tests)
-                    and not self._layout.is_quiet(nodes[0])
-                ):
-                    self._conclusion.gaps += ((node, f"{text}; {_OTHER_JOBS}") for node in nodes)
-                else:
-                    advice = "No one node is the cause: check what they share, and the expected value"
-                    verdict = self._shared(nodes, list(lanes), f"{capitalized(text)}. {advice}")
-                    verdict = verdict._replace(is_failure=not worst.value)
-                    if reference is Reference.SIBLINGS:
-                        verdict = verdict._replace(defect=Defect.SHARED_SLOT)
-                    self._conclusion.verdicts.append(verdict)
+        inference = self._inference
+        if not self._metric.device_kind:
+            for between_racks, scale in inference.scales.items():
+                tests = [each for each in inference.observations if each.between_racks == between_racks]
+                self._add_shortfalls_of(scale, tests)
+        elif inference.scales:
+            # All tests of devices have one scale.
+            self._add_shortfalls_of(inference.scales[False], inference.observations)
+
+    def _add_shortfalls_of(self, scale: Scale, tests: Sequence[Observation]) -> None:
+        if not scale.shortfalls:
+            return
+        nodes = hostlist.in_order({node for each in tests for node in each.nodes})
+        if not self._metric.device_kind and self._have_a_finding(nodes):
+            return
+        may_meet_jobs = not all(each.is_local for each in tests) and not self._layout.is_quiet(nodes[0])
+        by_reference: dict[Reference, dict[str, Shortfall]] = defaultdict(dict)
+        for lane, shortfall in scale.shortfalls.items():
+            by_reference[shortfall.reference][lane] = shortfall
+        for reference, lanes in by_reference.items():
+            worst = min(lanes.values(), key=lambda each: each.value / (each.wanted or 1))
+            text = self._wording.of_shortfall(nodes, list(lanes), worst)
+            is_slight = reference is Reference.SIBLINGS and worst.value > (1 - DRAIN_LOSS) * worst.wanted
+            if is_slight or self._metric.optional:
+                self._conclusion.notes.append(text)
+            elif worst.value and may_meet_jobs:
+                self._conclusion.gaps += ((node, f"{text}; {_OTHER_JOBS}") for node in nodes)
+            else:
+                verdict = self._shared(nodes, list(lanes), f"{capitalized(text)}. {_NO_ONE_NODE}")
+                defect = Defect.SHARED_SLOT if reference is Reference.SIBLINGS else None
+                self._conclusion.verdicts.append(verdict._replace(defect=defect, is_failure=not worst.value))
 
     def _have_a_finding(self, nodes: Sequence[str]) -> bool:
         """A finding about their devices also explains their collectives."""
@@ -161,9 +163,10 @@ class _Judge:
                 )
 
     def _add_fabric(self, record: Record) -> None:
-        if record.groups > 1 and isolation.may_be_other_jobs(self._layout, self._inference, record):
-            self._conclusion.notes.append(self._wording.of_shared_fabric(record))
-        elif record.is_named and not isolation.may_be_other_jobs(self._layout, self._inference, record):
+        if isolation.may_be_other_jobs(self._layout, self._inference, record):
+            if record.groups > 1:
+                self._conclusion.notes.append(self._wording.of_shared_fabric(record))
+        elif record.is_named:
             self._conclusion.verdicts.append(
                 self._wording.verdict(record, INCONCLUSIVE if record.rivals else None)
             )

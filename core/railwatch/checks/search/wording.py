@@ -11,17 +11,17 @@ from railwatch.checks.search.metric import Observation
 from railwatch.checks.search.scale import Reference, Shortfall
 from railwatch.checks.verdict import FLAKY, INCONCLUSIVE, Defect, Verdict
 from railwatch.util import hostlist
-from railwatch.util.text import counted, digits
+from railwatch.util.text import capitalized, counted, digits
 
 _TESTS_QUOTED = 3
 # How a summary begins, by kind of part. A fault of a node is always shown after its node and its device, so
 # its summary does not repeat them. That of a switch or a link is also shown alone.
 _SUBJECTS = {
-    "gpu": "The accelerator",
-    "nic": "The port",
-    "node": "The node",
-    "switch": "Traffic through {id}",
-    "link": "Traffic over {id}",
+    "gpu": "the accelerator",
+    "nic": "the port",
+    "node": "the node",
+    "switch": "traffic through {id}",
+    "link": "traffic over {id}",
 }
 _OF_PEERS = {Reference.SIBLINGS: "the others reach"}
 # From a node and a lane, the device's label.
@@ -78,7 +78,7 @@ class Wording:
             evidence = (how_often, *evidence)
         test = self._metric.name
         if not record.rivals:
-            summary = self._measured(record, _SUBJECTS[name.kind].format(id=name.id))
+            summary = capitalized(self._of_part(record))
             if kind == FLAKY:
                 summary += f" ({how_often})"
             summary += self._links_too(record.candidate)
@@ -127,9 +127,10 @@ class Wording:
         )
 
     def of_shared_fabric(self, record: Record) -> str:
+        switch = record.candidate.part.name
         return (
-            f"{self._of_traffic(record)}. Other jobs may be using it, so it was not judged: "
-            "check three quarters of the nodes beneath it at once"
+            f"{self._of_part(record)}. Other jobs' traffic may be the cause: "
+            f"to find out, check at least three quarters of the nodes beneath {switch} in one run"
         )
 
     def of_unsettled(self, record: Record) -> str:
@@ -138,7 +139,7 @@ class Wording:
         return f"{subject} was slow in {tests}: run the check again"
 
     def of_too_few_tests(self, record: Record) -> str:
-        return f"{self._of_traffic(record)}. Too few tests confirm it"
+        return f"{self._of_part(record)}. Too few tests confirm it: run the check again"
 
     def of_shortfall(self, nodes: Sequence[str], lanes: Sequence[str], worst: Shortfall) -> str:
         """Such as "on node[1-8], gpu7 reached 598 TFLOPS in the matmul test; the others reach 680"."""
@@ -153,12 +154,12 @@ class Wording:
             f"{reference} {digits(worst.wanted)}"
         )
 
-    def _of_traffic(self, record: Record) -> str:
+    def _of_part(self, record: Record) -> str:
         name = self.name_of(record.candidate)
-        return self._measured(record, _SUBJECTS[name.kind].format(id=name.id).replace("T", "t", 1))
+        return self._measured(record, _SUBJECTS[name.kind].format(id=name.id))
 
     def _measured(self, record: Record, subject: str) -> str:
-        """Such as "The port reached 150 Gb/s; its peers reach 376"."""
+        """Such as "the port reached 150 Gb/s; its peers reach 376"."""
         metric = self._metric
         lane = record.candidate.lane
         median = statistics.median_high(_value_in(each, lane) for each in record.lows)

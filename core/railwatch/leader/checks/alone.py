@@ -44,7 +44,7 @@ class _LoneNode:
         self._tries = Counter[str]()
         self._erring = Counter[str]()
         # The lanes whose loopback reached the minimum.
-        self._loop_back: set[str] = set()
+        self._good_loopbacks: set[str] = set()
 
     async def measure(self) -> None:
         for distance in range(1, _TRIES + 1):
@@ -61,15 +61,13 @@ class _LoneNode:
     async def measure_loopbacks(self) -> None:
         """With no peer to compare with, a port that has reached no other must reach the minimum by itself."""
         for _ in range(_TRIES):
-            if not (lanes := self._unproved() - self._loop_back):
+            if not (lanes := self._unproved() - self._good_loopbacks):
                 return
             result = await ports.loopback(self._tester, self._target, sorted(lanes))
             for lane, value in (result.at_least | result.values).items():
-                if (
-                    value
-                    and value >= self._tester.check.link_share * self._target.ports[lane].capacity_gbit_per_s
-                ):
-                    self._loop_back.add(lane)
+                minimum = self._tester.check.link_share * self._target.ports[lane].capacity_gbit_per_s
+                if value and value >= minimum:
+                    self._good_loopbacks.add(lane)
 
     def judge(self) -> list[Verdict]:
         target = self._target
@@ -81,7 +79,7 @@ class _LoneNode:
         # With no route between its rails, a node is proved by its loopbacks, unless a port was slow before.
         has_no_route = self._gbit_per_s.keys() == paired and not any(self._gbit_per_s.values())
         in_question = unproved & (target.slow_before if has_no_route else paired | target.slow_before)
-        in_question |= unproved - self._loop_back
+        in_question |= unproved - self._good_loopbacks
         if in_question:
             reason = f"no test without a partner proved {self._labels(in_question)}"
             outcome.add_gap(target.name, f"{reason}: {_NEEDS_PARTNER}")

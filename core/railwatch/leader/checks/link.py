@@ -1,4 +1,8 @@
-"""Runs `check link`: loads one port, to verify a cable that has been replaced."""
+"""Runs `check link`: loads one port, to verify a cable that has been replaced.
+
+The port passes with the first partner with which it does well. Its own errors blame it at once. Otherwise it
+is blamed only if it falls short with two partners that do well with each other, and a test isolates it.
+"""
 
 import statistics
 from collections.abc import Sequence
@@ -15,87 +19,115 @@ from railwatch.leader.checks import ports
 from railwatch.leader.checks.tester import NotTested, Tester
 from railwatch.util.text import digits
 
+# With only one partner, either port could be the slow one.
 _PARTNERS = 2
 # A port that passes under load has passed each of these.
 _TESTS_OF_A_PORT = (kinds.RAIL, kinds.LOAD, kinds.LOOPBACK)
 
 
 async def run(tester: Tester) -> None:
-    """The port is blamed only if it falls short with two partners that do well, and a test isolates it."""
     node, label = tester.check.port
-    outcome = tester.outcome
     if node not in tester.participants.leased:
-        raise RailwatchError(f"{node}: {outcome.skipped[node]}")
-    own = tester.targets[node]
-    lane = next(lane for lane, port in own.ports.items() if port.label == label)
-    partners = _partners(tester, own, lane)
-    minimum = tester.check.link_share * own.ports[lane].capacity_gbit_per_s
-    shortfalls: list[str] = []
-    # A good result with the next partner does not explain that.
-    link_dropped = False
-    for partner in partners:
+        raise RailwatchError(f"{node}: {tester.outcome.skipped[node]}")
+    await _LinkCheck(tester, tester.targets[node], label).run()
+
+
+class _LinkCheck:
+    def __init__(self, tester: Tester, own: Target, label: str) -> None:
+        self._tester = tester
+        self._outcome = tester.outcome
+        self._own = own
+        self._label = label
+        self._id = f"{own.name}/{label}"
+        self._lane = next(lane for lane, port in own.ports.items() if port.label == label)
+        self._partners = _partners(tester, own, self._lane)
+        self._minimum = tester.check.link_share * own.ports[self._lane].capacity_gbit_per_s
+
+    async def run(self) -> None:
+        node = self._own.name
+        shortfalls: list[str] = []
+        # A good result with the next partner does not explain a link that went down.
+        link_dropped = False
+        for partner in self._partners:
+            try:
+                result = await self._load(partner)
+            except NotTested:
+                continue
+            errors = {found.node: found.text for found in result.defects}
+            # Errors that the partner counted may come from either cable, so they do not blame the partner.
+            result.defects.clear()
+            if node in errors:
+                # Only a load can clear it: a quick check's rail tests are short, and seldom read counters.
+                verdict = self._verdict(kinds.LOAD, errors[node])
+                self._outcome.verdicts.append(verdict._replace(defect=Defect.ERROR_COUNTERS))
+                return
+            errors |= {each.node: each.text for each in result.path_errors}
+            link_dropped |= any(each.link_dropped and each.node == node for each in result.path_errors)
+            gbit_per_s = _gbit_per_s(result, self._lane, self._minimum)
+            if node in errors:
+                shortfalls.append(f"With the partner {partner.name}: {errors[node]}")
+            elif gbit_per_s is None:
+                continue
+            elif errors:
+                shortfalls.append(f"On the partner {partner.name}: {errors[partner.name]}")
+            elif gbit_per_s < self._minimum:
+                shortfalls.append(self._describe_low(result, partner, gbit_per_s))
+            elif not link_dropped:
+                self._pass(partner, gbit_per_s)
+                return
+        if not shortfalls:
+            why = (
+                "" if self._partners else ": no idle node has that rail at its rate. Name one with --partners"
+            )
+            raise RailwatchError(f"{self._id} could not be tested{why}")
+        self._outcome.verdicts.append(await self._judge(shortfalls))
+
+    async def _load(self, partner: Target) -> TestResult:
+        """Raises the minimum if the result is one for which a check might drain the node."""
+        tester = self._tester
         tester.begin_round(1)
+        result = await ports.load(tester, [self._own, partner], [self._lane], tester.check.duration_s)
+        drains_below = (1 - DRAIN_LOSS) * self._own.ports[self._lane].capacity_gbit_per_s
+        if self._minimum <= result.values.get(self._lane, 0) < drains_below:
+            by_siblings = await _minimum_by_siblings(tester, self._own, partner, self._lane)
+            self._minimum = max(self._minimum, by_siblings)
+        return result
+
+    def _describe_low(self, result: TestResult, partner: Target, gbit_per_s: float) -> str:
+        if result.errors:
+            return f"The test with {partner.name} failed ({result.errors[0].text})"
+        speed = f"{digits(gbit_per_s)} Gb/s"
+        return f"The port reached {speed} with {partner.name}; the minimum is {digits(self._minimum)}"
+
+    def _pass(self, partner: Target, gbit_per_s: float) -> None:
+        outcome = self._outcome
+        outcome.passes[self._own.name] |= {PassedTest(test, self._label) for test in _TESTS_OF_A_PORT}
+        outcome.verified_ports[self._own.name] = self._label
+        speed = f"{digits(gbit_per_s)} Gb/s each way"
+        outcome.notes.append(f"{self._id} reached {speed} with {partner.name}, with its errors within limits")
+
+    async def _judge(self, shortfalls: Sequence[str]) -> Verdict:
+        """Runs the tests that could isolate a port which fell short."""
+        tester = self._tester
+        summary = ". ".join(shortfalls)
         try:
-            result = await ports.load(tester, [own, partner], [lane], tester.check.duration_s)
-            if minimum <= result.values.get(lane, 0) < (1 - DRAIN_LOSS) * own.ports[lane].capacity_gbit_per_s:
-                minimum = max(minimum, await _minimum_by_siblings(tester, own, partner, lane))
-        except NotTested:
-            continue
-        risen_counters = {found.node: found.text for found in result.defects}
-        # Errors that the partner counted may come from either cable, so they are no verdict on the partner.
-        result.defects.clear()
-        if node in risen_counters:
-            # Only a load can clear it: a quick check's rail tests are short, and read no counters.
-            verdict = Verdict("nic", f"{node}/{label}", kinds.LOAD, risen_counters[node], (node,), label)
-            outcome.verdicts.append(verdict._replace(defect=Defect.ERROR_COUNTERS))
-            return
-        gbit_per_s = _gbit_per_s(result, lane, minimum)
-        risen_counters |= {each.node: each.text for each in result.path_errors}
-        link_dropped |= any(each.link_dropped and each.node == node for each in result.path_errors)
-        if node in risen_counters:
-            shortfalls.append(f"With the partner {partner.name}: {risen_counters[node]}")
-        elif gbit_per_s is None:
-            continue
-        elif risen_counters:
-            shortfalls.append(f"On the partner {partner.name}: {risen_counters[partner.name]}")
-        elif gbit_per_s >= minimum:
-            if link_dropped:
-                break
-            outcome.passes[node] |= {PassedTest(test, label) for test in _TESTS_OF_A_PORT}
-            outcome.verified_ports[node] = label
-            speed = f"{digits(gbit_per_s)} Gb/s each way"
-            outcome.notes.append(
-                f"{node}/{label} reached {speed} with {partner.name}, with its errors within limits"
-            )
-            return
-        elif result.errors:
-            shortfalls.append(f"The test with {partner.name} failed ({result.errors[0].text})")
-        else:
-            speed = f"{digits(gbit_per_s)} Gb/s"
-            shortfalls.append(
-                f"The port reached {speed} with {partner.name}; the minimum is {digits(minimum)}"
-            )
-    if not shortfalls:
-        why = "" if partners else ": no idle node has that rail at its rate. Name one with --partners"
-        raise RailwatchError(f"{node}/{label} could not be tested{why}")
-    other_cause = "Too few partners were tested to blame the port: name two with --partners"
-    test = kinds.RAIL
-    if len(shortfalls) >= _PARTNERS:
-        try:
-            if not await _pass_with_each_other(tester, partners, lane, minimum):
+            if len(shortfalls) < _PARTNERS:
+                other_cause = "Too few partners were tested to blame the port: name two with --partners"
+            elif not await _pass_with_each_other(tester, self._partners, self._lane, self._minimum):
                 other_cause = "The partners are slow or have errors with each other too"
-            elif await _has_slow_loopback(tester, own, partners, lane, minimum):
-                other_cause = ""
-                test = kinds.LOOPBACK
-                shortfalls.append("It is also slow in the loopback test, which uses no cable")
+            elif await _has_slow_loopback(tester, self._own, self._partners, self._lane, self._minimum):
+                summary += ". It is also slow in the loopback test, which uses no cable"
+                return self._verdict(kinds.LOOPBACK, summary)
             else:
-                other_cause = _switch_as_cause(tester, (own, *partners), lane)
+                other_cause = _switch_as_cause(tester, (self._own, *self._partners), self._lane)
         except NotTested as cause:
             other_cause = f"The tests that would isolate the port could not run on {cause.node}"
-    verdict = Verdict("nic", f"{node}/{label}", test, ". ".join(shortfalls), (node,), label)
-    if other_cause:
-        verdict = verdict._replace(kind=INCONCLUSIVE, summary=f"{verdict.summary}. {other_cause}")
-    outcome.verdicts.append(verdict)
+        if other_cause:
+            return self._verdict(kinds.RAIL, f"{summary}. {other_cause}")._replace(kind=INCONCLUSIVE)
+        return self._verdict(kinds.RAIL, summary)
+
+    def _verdict(self, test: str, summary: str) -> Verdict:
+        return Verdict("nic", self._id, test, summary, (self._own.name,), self._label)
 
 
 def _gbit_per_s(result: TestResult, lane: str, minimum: float) -> float | None:

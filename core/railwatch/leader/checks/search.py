@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 from railwatch.checks import kinds, metrics, passes
@@ -16,17 +16,15 @@ from railwatch.checks.search.planner import PlannedGroup, Planner, Step
 from railwatch.checks.search.search import Search
 from railwatch.checks.targets import Target, by_hardware
 from railwatch.checks.trials import TestResult
-from railwatch.checks.verdict import INCONCLUSIVE, Defect, Verdict
+from railwatch.checks.verdict import Verdict
+from railwatch.checks.worker_errors import WorkerErrors
 from railwatch.leader.checks import alone, ports
 from railwatch.leader.checks.tester import NotTested, Tester
 from railwatch.runtime.tasks import all_of, all_of_paced, let_others_run
 from railwatch.topology.graph import Topology
-from railwatch.util import hostlist
 
 # One test of a node's accelerators measures both.
 _DEVICE_METRICS = (kinds.MATMUL, kinds.MEMORY)
-# A node is left out of a kind of test once its worker has failed this many times, and has never worked.
-_WORKER_FAILURES = 2
 # A collective loads every rail at once. Its retests take this many turns, so that few of them meet on a link.
 _TURNS_OF_RETESTS = 4
 
@@ -72,8 +70,7 @@ class _Searches:
         ]
         self._searches = [each.search for each in self._planners]
         self._results_before = len(tester.outcome.tests)
-        # By node and metric.
-        self._worker_errors: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._worker_errors = WorkerErrors()
         self._tested_alone: set[str] = set()
         self._lone_verdicts: list[Verdict] = []
         self._route_retests = asyncio.Semaphore()
@@ -137,9 +134,9 @@ class _Searches:
                     if not inference.metric.device_kind:
                         search.drop(found.node, name)
             for node, error in results[0].worker_errors.items():
-                errors = self._worker_errors[node, results[0].test]
-                errors.append(error)
-                if len(errors) >= _WORKER_FAILURES and not search.inferences[step.metric].of_node(node):
+                self._worker_errors.add(node, results[0].test, error)
+                has_worked = bool(search.inferences[step.metric].of_node(node))
+                if self._worker_errors.keeps_failing(node, results[0].test) and not has_worked:
                     for name in names:
                         search.drop(node, name)
 
@@ -169,22 +166,23 @@ class _Searches:
         outcome = self._outcome
         conclusion = verdicts.conclude(
             self._searches,
-            lambda node, lane: tester.targets[node].label(lane),
-            tester.cabled_to,
-            tester.check.retries,
+            label=lambda node, lane: tester.targets[node].label(lane),
+            cabled_to=tester.cabled_to,
+            retried=tester.check.retries,
         )
         outcome.verdicts += verdicts.one_for_each_part([*conclusion.verdicts, *self._lone_verdicts])
         outcome.notes += conclusion.notes
         for node, reason in conclusion.gaps:
             outcome.add_gap(node, reason)
-        self._add_worker_errors()
+        self._worker_errors.report(outcome, self._searches)
         for planner in self._planners:
             await let_others_run()
             if finished:
                 passes.add(outcome, planner.search, tester.targets, tester.cabled_to)
             await let_others_run()
-            self._add_gaps(planner, finished)
-            self._note_unchecked_speeds(planner.search)
+            coverage = Coverage(outcome, planner, tester.targets, tester.topology, self._tested_alone)
+            coverage.add_all_gaps(finished)
+            coverage.note_unchecked_speeds()
         await let_others_run()
         suspects = outcome.blamed_nodes().union(node for node, _ in conclusion.gaps)
         low = set().union(*(search.low_tests() for search in self._searches))
@@ -193,61 +191,6 @@ class _Searches:
             for each in outcome.tests[self._results_before :]
             if suspects.isdisjoint(each.nodes) and (each.round, each.test, each.nodes) not in low
         )
-
-    def _add_worker_errors(self) -> None:
-        """A worker that failed is no evidence about hardware. It is a warning only if no retry did better."""
-        outcome = self._outcome
-        named = {verdict.id for verdict in outcome.verdicts}
-        search_of = {node: search for search in self._searches for node in search.layout.above}
-        recovered = defaultdict(list)
-        for (node, metric), errors in self._worker_errors.items():
-            search = search_of[node]
-            inference = search.inferences[metric]
-            measured = {lane for each in inference.of_node(node) for lane in each.values}
-            if inference.metric.optional or measured.issuperset(inference.metric.lanes):
-                recovered[metric].append((node, errors[-1]))
-            elif node not in named:
-                named.add(node)
-                summary = (
-                    f"The {metric} test could not run, which says nothing about the hardware: {errors[-1]}"
-                )
-                outcome.verdicts.append(
-                    Verdict(INCONCLUSIVE, node, metric, summary, (node,), defect=Defect.SETUP)
-                )
-        for metric, own in recovered.items():
-            nodes = hostlist.brief([node for node, _ in own], 60)
-            outcome.notes.append(f"a worker of the {metric} test failed on {nodes}, as with: {own[0][1]}")
-
-    def _add_gaps(self, planner: Planner, finished: bool) -> None:
-        tester = self._tester
-        outcome = self._outcome
-        coverage = Coverage(outcome, planner, tester.targets, tester.topology, self._tested_alone)
-        blamed = outcome.blamed_nodes() | {found.node for each in outcome.tests for found in each.defects}
-        for node in planner.search.layout.above:
-            target = tester.targets[node]
-            if target.down and tester.check.method in (Method.SURVEY, Method.PAIRS):
-                outcome.add_gap(node, f"ports that are down were not tested: {', '.join(target.down)}")
-            if target.in_mig_mode:
-                outcome.add_gap(
-                    node, f"GPUs in MIG mode cannot be tested: {hostlist.ordered(target.in_mig_mode)}"
-                )
-            # A verdict says why its node did not pass.
-            if node not in blamed:
-                coverage.add_gaps(target, finished)
-
-    def _note_unchecked_speeds(self, search: Search) -> None:
-        for inference in search.inferences.values():
-            metric = inference.metric
-            has_reference = (
-                len(search.layout.above) > metric.arity or metric.baselines or any(metric.minimums.values())
-            )
-            if has_reference or not inference.observations or metric.optional:
-                continue
-            if metric.device_kind and len(metric.lanes) > 1:
-                note = "with no peer or baseline, the devices were compared only with each other"
-            else:
-                note = f"{metric.name} has no peer, baseline or minimum, so its speed was not checked"
-            self._outcome.noted[note].update(search.layout.above)
 
 
 def _retests_a_route(step: Step) -> bool:
