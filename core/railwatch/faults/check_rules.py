@@ -34,7 +34,7 @@ SLOW_NIC = _rule("slow-nic", True, "An RDMA port had low bandwidth in a health c
 SLOW_NODE = _rule(
     "slow-node",
     True,
-    "All accelerators or all rails of the node were slow in a health check",
+    "Most accelerators or most RDMA adapters of the node were slow in a health check",
     "Drain the node, and compare its BIOS settings, PCIe settings, power and cooling with a healthy node.",
 )
 WRONG_VALUES = _rule(
