@@ -7,4 +7,7 @@ often. A part is named when its own record is too unlikely at that rate, for a r
 (`inference`). Until then it is retested, with other partners (`planner`). A named part drains its node only
 if it loses a fifth of its speed in every test, and those tests isolate it from all that it shares with other
 nodes (`isolation`). Anything less is a warning, and what most nodes share is one finding (`verdicts`).
+
+A *metric* is one kind of test. A *lane* is one GPU slot or one rail, and a collective has one nameless lane.
+A *part* is a node, a switch or a link, so a GPU or a port is a node together with a lane.
 """

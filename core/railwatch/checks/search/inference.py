@@ -2,9 +2,10 @@
 
 Each result is graded as low, good or in between. A part's *record* is the grades of the tests that used it.
 Its *evidence* is the logarithm of how much likelier that record is if the part is slow, always or half of the
-time, than if its low results were outliers at the run's own rate. However long a healthy part is retested,
-the chance that its evidence ever reaches e is at most exp(-e) (Ville's inequality). That sets the evidence
-needed, from the number of parts and the risk that `scale` allows.
+time, than if its low results were outliers at the run's own rate. For independent results and a known rate, a
+healthy part's evidence ever reaches x with a chance of at most exp(-x), however long it is retested (Ville's
+inequality). That sets the evidence needed, from the number of parts and the risks in `scale`. Neither
+condition quite holds, so the rate is estimated on the high side, and a verdict also needs several rounds.
 
 The part with the most evidence explains its tests, which then count neither for nor against any other.
 Whole tests are explained first, and then each lane.

@@ -68,9 +68,10 @@ def may_be_other_jobs(layout: Layout, inference: Inference, record: Record) -> b
     local_pairs = len({frozenset(each.nodes) for each in record.lows if each.is_local})
     if lane == WHOLE:
         return kind == "node" or local_pairs < 2 * _ISOLATING_TESTS
-    if not local_pairs and not (lane and record.is_steady and record.groups >= _ISOLATING_TESTS):
+    is_one_rail_on_many_routes = lane and record.is_steady and record.groups >= _ISOLATING_TESTS
+    if not local_pairs and not is_one_rail_on_many_routes:
         return True
-    # Jobs load all rails.
+    # Jobs load all rails, so they would have slowed the other rails of the same tests too.
     return inference.others_were_good(record) < _CLEAR_PATH_SHARE
 
 

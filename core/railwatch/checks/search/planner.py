@@ -229,6 +229,8 @@ class Planner:
     def _first_crossings(self, pairing: Pairing) -> dict[Pair, ByMetric]:
         """Pairs across the links or blocks that the plan wants crossed, and that no pair has crossed yet."""
         metrics = self._routine_pair_metrics()
+        if not metrics:
+            return {}
         layout = self._layout
         match self._reach:
             case Reach.ALL if self.search.rounds >= max(1, self._passes - 1):
@@ -242,7 +244,7 @@ class Planner:
         wanted = 1 if self._reach is Reach.ALL else self._passes
         crossed = {unit for pair in pairing.pairs for unit in self._units_crossed(pair)}
         pair_needs = {}
-        for unit in units if metrics else ():
+        for unit in units:
             if unit in crossed or self._times_crossed[unit] >= wanted:
                 continue
             if self._reach is Reach.BETWEEN_BLOCKS:

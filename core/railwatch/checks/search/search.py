@@ -16,12 +16,7 @@ _SLOW_RAILS = PathPart("link", "")
 class Search:
     """The caller `record`s a round's results, and then lets `review` run to its end."""
 
-    def __init__(
-        self,
-        layout: Layout,
-        metrics: Sequence[Metric],
-        slow_before: SlowBefore,
-    ) -> None:
+    def __init__(self, layout: Layout, metrics: Sequence[Metric], slow_before: SlowBefore) -> None:
         self.layout = layout
         self.slow_before = slow_before
         self.rounds = 0
@@ -41,11 +36,12 @@ class Search:
         metric: str,
         nodes: tuple[str, ...],
         values: Mapping[str, float],
+        *,
         at_least: Mapping[str, float] | None = None,
         sent: Mapping[str, tuple[float, float]] | None = None,
         erring: Collection[tuple[str, str]] = (),
     ) -> None:
-        """A lane that failed has 0. One that could not be measured is left out."""
+        """A lane that failed has 0. One that could not be measured is left out. See `TestResult`."""
         if at_least:
             values = {**at_least, **values}
         if not values:
@@ -131,13 +127,14 @@ class Search:
             left -= {
                 lane
                 for lane in left.intersection(each.values)
-                if grades.get(lane, Grade.LOW) is not Grade.LOW or self._is_the_fabrics(inference, each, lane)
+                if grades.get(lane, Grade.LOW) is not Grade.LOW
+                or self._is_due_to_fabric(inference, each, lane)
             }
             if not left:
                 break
         return left
 
-    def _is_the_fabrics(self, inference: Inference, observation: Observation, lane: str) -> bool:
+    def _is_due_to_fabric(self, inference: Inference, observation: Observation, lane: str) -> bool:
         """The fault of a switch or a link is not held against the nodes beneath it."""
         # A lane that has no grade was no lower than the rest of a slow test.
         graded = lane if lane in inference.grades[observation] else WHOLE
@@ -171,7 +168,9 @@ def _explained_by(
             for each in inference.by_part.get(part, ()):
                 if not kind and not record.accounts_for(inference.share(each, "")):
                     continue
-                for own in (*each.values, WHOLE) if lane == WHOLE or not kind else (lane,):
+                # A collective uses every device, so any slow one explains all of it.
+                lanes = (*each.values, WHOLE) if lane == WHOLE or not kind else (lane,)
+                for own in lanes:
                     explained[each, own] = part
         if not kind and other.metric.arity == inference.metric.arity == 2:
             explained |= _on_slow_paths(other, inference)

@@ -18,7 +18,7 @@ from railwatch.leader.checks.tester import NotTested, Tester
 from railwatch.util import hostlist
 from railwatch.util.text import digits
 
-_NEEDS_PARTNER = "check it with an idle node of the same hardware"
+_NEEDS_PARTNER = "check it with two idle nodes of its rack"
 # How many times a port is tried with other ports, if it has not done well.
 _TRIES = 3
 
@@ -81,7 +81,7 @@ class _LoneNode:
         in_question = unproved & (target.slow_before if has_no_route else paired | target.slow_before)
         in_question |= unproved - self._good_loopbacks
         if in_question:
-            reason = f"no test without a partner proved {self._labels(in_question)}"
+            reason = f"{self._labels(in_question)} could not be verified without a partner"
             outcome.add_gap(target.name, f"{reason}: {_NEEDS_PARTNER}")
         if untested := unproved - in_question:
             note = f"no other port of the node reaches {self._labels(untested)}, so no cable was tested there"

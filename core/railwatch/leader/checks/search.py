@@ -104,11 +104,8 @@ class _Searches:
         await all_of(self._run_steps(search, steps) for steps in own_steps)
         await self._run_steps(search, [step for step in group.steps if len(step.nodes) > 1])
         node = group.nodes[0]
-        if (
-            self._tester.check.method is Method.SURVEY
-            and search.rounds == 1
-            and len(search.layout.above) == 1
-        ):
+        has_no_partner = len(search.layout.above) == 1
+        if has_no_partner and search.rounds == 1 and self._tester.check.method is Method.SURVEY:
             found = await alone.run(self._tester, self._tester.targets[node])
             self._lone_verdicts += found
             self._tested_alone.add(node)
@@ -126,7 +123,13 @@ class _Searches:
                 continue
             for each in results:
                 search.record(
-                    each.round, each.test, each.nodes, each.values, each.at_least, each.sent, each.erring
+                    each.round,
+                    each.test,
+                    each.nodes,
+                    each.values,
+                    at_least=each.at_least,
+                    sent=each.sent,
+                    erring=each.erring,
                 )
             for found in results[0].defects:
                 # Its wrong values would spoil every collective, and with it each partner's.
