@@ -98,15 +98,20 @@ def read_gpu_pairs(
             )
 
 
-def read_collective(
-    result: TestResult, task: pb.CollectiveTask, measurements: Sequence[pb.Measurement]
-) -> None:
-    """A group is as slow as its slowest rank. Its value is the mean over its sizes, as in nccl-tests."""
+def read_errors(result: TestResult, measurements: Sequence[pb.Measurement]) -> None:
+    """Keeps the failures of a group's own workers apart from the errors that hardware can cause."""
     for each in measurements:
         if each.error_source == pb.ERROR_SOURCE_WORKER:
             result.worker_errors.setdefault(each.node, each.error)
         elif each.error:
             result.errors.append(failure_of(each, each.node))
+
+
+def read_collective(
+    result: TestResult, task: pb.CollectiveTask, measurements: Sequence[pb.Measurement]
+) -> None:
+    """A group is as slow as its slowest rank. Its value is the mean over its sizes, as in nccl-tests."""
+    read_errors(result, measurements)
     if result.worker_errors:
         # The other ranks fail, or time out, because that one has gone. That cannot make their data wrong.
         result.errors = [error for error in result.errors if error.kind is FailureKind.WRONG_DATA]

@@ -8,6 +8,7 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from railwatch.checks.failure import Failure, FailureKind, failure_of
@@ -53,18 +54,19 @@ class Load(NamedTuple):
         return self.duration_s + _GAP_S
 
 
-class Reading(NamedTuple):
+@dataclass
+class Reading:
     """What one round showed. A route that another's failure cut short is in none of these."""
 
     # In Gb/s, what the first end sent and what the second did. Both are 0 if the data did not get through.
-    rates: dict[Route, tuple[float, float]]
+    rates: dict[Route, tuple[float, float]] = field(default_factory=dict)
     # The slower direction, where a worker's CPU was the limit, and the nodes of those workers.
-    at_least: dict[Route, float]
-    cpu_limited: set[str]
+    at_least: dict[Route, float] = field(default_factory=dict)
+    cpu_limited: set[str] = field(default_factory=set)
     # The errors behind the rates of 0.
-    errors: list[Failure]
+    errors: list[Failure] = field(default_factory=list)
     # The measurements of the workers that failed for a reason that says nothing about the route.
-    worker_failures: dict[Route, list[pb.Measurement]]
+    worker_failures: dict[Route, list[pb.Measurement]] = field(default_factory=dict)
 
 
 def same_rails(target: Target, lanes: Iterable[str]) -> list[Route]:
@@ -102,7 +104,7 @@ def _template(routes: tuple[Route, ...], load: Load) -> list[tuple[int, pb.Task]
             first_id = len(tasks)
             for end in (0, 1):
                 task = pb.Task()
-                task.CopyFrom(_end_task(load, end in sending, 1 - end in sending))
+                task.CopyFrom(_end_task(load, sends=end in sending, receives=1 - end in sending))
                 task.id = first_id + end
                 task.rdma.follower = end
                 task.rdma.rail = route[end]
@@ -116,7 +118,7 @@ def _template(routes: tuple[Route, ...], load: Load) -> list[tuple[int, pb.Task]
 
 
 @functools.lru_cache(maxsize=64)
-def _end_task(load: Load, sends: bool, receives: bool) -> pb.Task:
+def _end_task(load: Load, *, sends: bool, receives: bool) -> pb.Task:
     options = presets.PresetOptions("bandwidth", message_bytes=_MESSAGE_BYTES, bidirectional=True)
     part = presets.script(options, 2).experiments[0].plan.parts[0]
     task = pb.Task(probe=pb.PROBE_RDMA_WRITE_BANDWIDTH, rdma=part.task)
@@ -139,7 +141,7 @@ def _end_task(load: Load, sends: bool, receives: bool) -> pb.Task:
 
 
 def read(tally: Tally, measurements: Iterable[pb.Measurement]) -> Reading:
-    reading = Reading({}, {}, set(), [], {})
+    reading = Reading()
     errors: dict[Route, list[Failure]] = defaultdict(list)
     for each in measurements:
         if not each.error or each.task_id not in tally.tasks:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from railwatch.checks import collective, collective_trials, groups, kinds, metrics, trials
-from railwatch.checks.failure import FailureKind, failure_of
+from railwatch.checks.failure import FailureKind
 from railwatch.checks.plan import Check, Method
 from railwatch.checks.report import GroupEntry, NodeStatus
 from railwatch.checks.search.layout import Layout
@@ -170,11 +170,7 @@ class _Benchmark:
             pb.PROBE_TRAINING, group, pb.ProgramTask(model=model, timeout_s=timeout_s)
         )
         measurements, _ = await self._tester.perform(round_, result, timeout_s)
-        for each in measurements:
-            if each.error_source == pb.ERROR_SOURCE_WORKER:
-                result.worker_errors.setdefault(each.node, each.error)
-            elif each.error:
-                result.errors.append(failure_of(each, each.node))
+        collective_trials.read_errors(result, measurements)
         if result.worker_errors:
             # The other nodes fail, or time out, because that one has gone.
             result.errors.clear()

@@ -73,7 +73,7 @@ async def own_ports(tester: Tester, target: Target, pairs_of_lanes: Iterable[Seq
     }
     # An InfiniBand port cannot even address an Ethernet port.
     apart = {route: (0.0, 0.0) for route in routes if layers.get(route[0]) != layers.get(route[1])}
-    rail_trials.record(result, Reading(apart, {}, set(), [], {}))
+    rail_trials.record(result, Reading(rates=apart))
     await test.run([route for route in routes if route not in apart])
     return test.keep()
 
@@ -135,7 +135,7 @@ class _PortTest:
             participants.no_perftest.add(cause.node)
             return set()
         rates = {route: both for each in readings for route, both in each.rates.items() if all(both)}
-        rail_trials.record(self.result, Reading(rates, {}, set(), [], {}), self.limit_gbit_per_s)
+        rail_trials.record(self.result, Reading(rates=rates), self.limit_gbit_per_s)
         return set(rates)
 
     async def _rounds(self, routes: list[Route], load: Load, result: TestResult) -> list[Reading]:
