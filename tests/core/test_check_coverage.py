@@ -27,6 +27,13 @@ async def test_a_node_with_no_ports_and_no_partner_runs_a_collective_by_itself()
     assert {each.test for each in rig.outcome.tests if "c" in each.nodes} == {kinds.NODE_COLLECTIVE}
 
 
+async def test_a_tpu_is_said_not_to_be_tested():
+    hosts = [target(name, ()) for name in "ab"]
+    hosts[0].inventory.devices.add(id="tpu0", kind="DEVICE_KIND_TPU")
+    notes = (await Rig(hosts).report()).checks[0].notes
+    assert "a: a check does not test TPUs, so only the hosts were tested" in notes
+
+
 async def test_an_accelerator_that_gave_no_result_is_untested():
     results = await Rig([target(name, gpus=2) for name in "ab"], silent=["gpu1"]).results()
     assert results["a"] == ("incomplete", "gpu1 was not tested: no test gave a result")

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from railwatch.checks import baseline, live, plan, recording, report, trials
+from railwatch.checks.failure import Failure, FailureKind
 from railwatch.checks.outcome import Outcome, rule_of
 from railwatch.checks.targets import target_of
 from railwatch.checks.verdict import Defect, Verdict
@@ -199,3 +200,25 @@ def test_a_defects_kind_of_part_comes_from_the_inventory_and_not_from_its_label(
     outcome.tests.append(trials.TestResult(1, "load", ("a",), defects=[found]))
     outcome.add_defect_verdicts({"a": target})
     assert [(verdict.kind, verdict.device) for verdict in outcome.verdicts] == [(kind, label)]
+
+
+def test_a_tests_trouble_hides_neither_wrong_values_nor_a_slow_device():
+    target = target_of("a", node_pb2.Inventory(), node_pb2.Status())
+    outcome = outcome_of("a")
+    outcome.verdicts = [Verdict("gpu", "a/gpu1", "matmul", "slow", ("a",), "gpu1")]
+    defects = [
+        trials.FoundDefect("a", gpu, Defect.SETUP, "persistence mode is off") for gpu in ("gpu0", "gpu1")
+    ]
+    defects.append(trials.FoundDefect("a", "gpu0", Defect.WRONG_VALUES, "wrong"))
+    outcome.tests.append(trials.TestResult(1, "dcgm-1", ("a",), defects=defects))
+    outcome.add_defect_verdicts({"a": target})
+    assert [rule_of(each).code for each in outcome.verdicts] == ["check-wrong-values", "check-slow-gpu"]
+
+
+def test_a_marginal_device_does_not_explain_wrong_data():
+    outcome = outcome_of("a", "b")
+    outcome.verdicts = [Verdict("gpu", "a/gpu1", "matmul", "slow", ("a",), "gpu1", defect=Defect.MARGINAL)]
+    wrong = Failure("a: 3 wrong values", FailureKind.WRONG_DATA)
+    outcome.tests.append(trials.TestResult(1, "pair-collective", ("a", "b"), errors=[wrong]))
+    outcome.add_test_errors()
+    assert [each.id for each in outcome.verdicts] == ["a/gpu1", "a or b"]

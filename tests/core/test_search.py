@@ -14,7 +14,7 @@ from railwatch.checks.outcome import FABRIC, PassedTest
 from railwatch.checks.plan import Method
 from railwatch.checks.search.inference import Inference
 from railwatch.checks.search.planner import Reach
-from railwatch.checks.targets import by_hardware, target_of
+from railwatch.checks.targets import COLLECTIVES, by_hardware, target_of
 from railwatch.topology.graph import Group, Switch, Topology
 from railwatch.v1 import node_pb2, probe_pb2
 from tests.support.check_rig import HEALTHY, QUICK, Rig, checked, ports_of_the_rig, target, tree  # noqa: F401
@@ -183,9 +183,42 @@ async def test_only_healthy_paths_count_towards_a_baseline():
 
 
 async def test_a_part_that_is_only_nearly_repaired_keeps_its_fault():
-    rig = await checked({"n3/gpu1": 0.925}, slow_before={"n3": ["gpu1"]})
-    assert rig.not_passed == {"n3": "incomplete"}
-    assert PassedTest(kinds.MATMUL, "gpu1") not in rig.outcome.passes["n3"]
+    for slow, nodes in (({"a/gpu1": 0.85}, "a"), ({"*/gpu1": 0.4}, "ab")):
+        rig = await checked(slow, nodes=nodes, slow_before={"a": ["gpu1"]})
+        assert rig.not_passed == {"a": "incomplete"}
+        assert PassedTest(kinds.MATMUL, "gpu1") not in rig.outcome.passes["a"]
+
+
+async def test_a_repaired_node_need_not_be_above_average():
+    rig = await checked({"n3/gpu1": 0.925}, slow_before={"n3": ["", "gpu1"]})
+    assert not rig.not_passed
+    assert {PassedTest(kinds.MATMUL, ""), PassedTest(kinds.MATMUL, "gpu1")} < rig.outcome.passes["n3"]
+
+
+async def test_a_warning_about_collectives_neither_clears_alone_nor_keeps_a_gpu_from_passing():
+    rig = await checked(nodes="a", slow_before={"a": [COLLECTIVES, "gpu1"]})
+    assert not rig.not_passed and PassedTest(kinds.MATMUL, "gpu1") in rig.outcome.passes["a"]
+    assert PassedTest(kinds.NODE_COLLECTIVE, "") not in rig.outcome.passes["a"]
+
+
+async def test_a_plan_that_samples_passes_no_node_that_was_only_a_peer():
+    rig = await checked(
+        {"n0/collective*": 0.3, "n1/collective*": 0.3},
+        tree(2, size=2),
+        check=replace(PAIRS, reach=Reach.BETWEEN_RACKS),
+        slow_before={"n0": [""]},
+    )
+    paired = set().union(*rig.pairs())
+    assert all(rig.outcome.status(node) == "skipped" for node in rig.targets.keys() - paired)
+    one_rack = await checked(
+        topology=tree(1), check=replace(PAIRS, reach=Reach.BETWEEN_RACKS), slow_before={"n0": [""]}
+    )
+    assert one_rack.outcome.error.startswith("no node was tested")
+
+
+async def test_a_dead_port_does_not_pass_for_its_switch():
+    rig = await checked({"n0/in1": 0}, tree(3, size=2), busy=["n3"])
+    assert "n0" in rig.not_passed and not rig.drained
 
 
 async def test_a_run_that_is_cut_short_clears_nothing():
@@ -278,8 +311,9 @@ async def test_a_repaired_node_passes_alone():
         ({"a/in2": 0.5}, [], [], "incomplete", {}),
         ({"a/in2": 0.5}, ["rail2"], [], "doubtful", {"a/mlx5_2": "unconfirmed"}),
         ({"a/in2": 0}, [], [], "doubtful", {"a/mlx5_2": "unconfirmed"}),
-        ({"a/in2": 0.5}, [], ["a/rail2"], "failed", {"a/mlx5_2": "slow-nic"}),
-        ({}, [], ["a/rail2"], "failed", {"a/mlx5_2": "slow-nic"}),
+        ({"a/in2": 0.5}, [], ["a/rail2"], "failed", {"a/mlx5_2": "errors"}),
+        ({}, [], ["a/rail2"], "failed", {"a/mlx5_2": "errors"}),
+        ({"a/loopback1": 0.4}, [], [], None, {}),
         ({"a/nvlink1": 0.5}, [], [], "doubtful", {"a/gpu1": "unconfirmed"}),
         ({"a/gpu1": 0.5}, [], [], "failed", {"a/gpu1": "slow-gpu"}),
         ({"a/gpu1": 0.7}, [], [], "failed", {"a/gpu1": "marginal"}),
@@ -348,6 +382,10 @@ def test_a_port_that_has_trained_low_is_compared_with_those_that_have_not():
         return target_of("a", inventory, node_pb2.Status(devices=briefs, faults=faults)).hardware
 
     assert hardware(200, [{"code": "port-slow", "device": "p1"}]) == hardware(400, []) != hardware(200, [])
+    all_low = node_pb2.Status(
+        devices=[{"id": "p0", "rate_gbit_per_s": 100}], faults=[{"code": "port-slow", "device": "p0"}]
+    )
+    assert "p0 has trained below" in target_of("a", inventory, all_low).cannot_pass
 
 
 async def test_a_gpu_in_mig_mode_keeps_its_node_from_passing():

@@ -1,10 +1,12 @@
 """No drain without evidence against that node: what looks like a node's fault, and is not."""
 
+from dataclasses import replace
+
 import pytest
 
 from railwatch.checks.baseline import BaselineKey
 from railwatch.topology.graph import Switch, Topology
-from tests.support.check_rig import HEALTHY, Rig, checked, ports_of_the_rig, target, tree  # noqa: F401
+from tests.support.check_rig import HEALTHY, QUICK, Rig, checked, ports_of_the_rig, target, tree  # noqa: F401
 
 NODES = list(tree(4).nodes)
 
@@ -127,6 +129,38 @@ async def test_gpus_of_two_models_in_one_node_are_not_compared():
     for own in (targets, targets[:1]):
         rig = await Rig(own, {"*/gpu3": 0.3}).run()
         assert (rig.found, rig.not_passed) == ({}, {})
+
+
+@pytest.mark.parametrize(
+    ("also_slow", "is_cabled"), [({"leaf1^/2": 0.7}, False), ({"*/out2": 0.6}, False), ({"leaf0": 0.7}, True)]
+)
+async def test_a_cable_does_not_drain_while_what_it_shares_is_in_question(also_slow, is_cabled):
+    rig = await checked({"n3/out2": 0.2} | also_slow, is_cabled=is_cabled)
+    assert not rig.drained and rig.not_passed["n3"] == "doubtful"
+
+
+async def test_errors_with_one_partner_may_be_that_partners():
+    class InRoundTwo:
+        def __contains__(self, port):
+            return port == "n3/rail2" and len(rig.outcome.rounds) == 2
+
+    targets = [target(name, range(4)) for name in NODES]
+    rig = Rig(targets, {"n3/out2": 0.5}, truth=tree(4), erring=InRoundTwo())
+    assert (await rig.run()).found == {"n3/mlx5_2": "unconfirmed"}
+
+
+async def test_two_rounds_drain_nothing_however_many_tests_they_have():
+    def until_round_3(round_):
+        if round_ == 3:
+            raise TimeoutError
+        return 0.5
+
+    rig = Rig(
+        [target(name, (), 4) for name in NODES], {"n3/gpu1": until_round_3}, check=replace(QUICK, passes=1)
+    )
+    with pytest.raises(TimeoutError):
+        await rig.run()
+    assert rig.found == {"n3/gpu1": "unconfirmed"}
 
 
 async def test_two_ports_that_are_slow_alike_may_be_in_the_wrong_rack():

@@ -160,6 +160,11 @@ def test_a_burn_in_fails_on_counters_and_a_link_is_verified(cluster):
         (1, ["check-errors"]),
         (1, ["check-slow-nic"]),
     ]
+    status, report = check(cluster, plan(cluster, "name: HEALTH_CHECK_DCGM"), "--nodes", "node4", *config)
+    assert (status, report["targets"][0]["reason"]) == (
+        2,
+        "nic0 still has the fault check-slow-nic, which this check did not clear",
+    )
 
 
 @pytest.mark.hosts

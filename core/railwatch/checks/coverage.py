@@ -10,6 +10,7 @@ from railwatch.checks.search.planner import Planner, Reach
 from railwatch.checks.targets import Target
 from railwatch.topology.graph import Topology
 from railwatch.util import hostlist
+from railwatch.v1 import node_pb2
 
 _NOT_DRAWN = {
     Reach.BETWEEN_RACKS: "other nodes were chosen to represent the rack, or there is only one rack",
@@ -55,6 +56,8 @@ class Coverage:
                 outcome.add_gap(
                     node, f"GPUs in MIG mode cannot be tested: {hostlist.ordered(target.in_mig_mode)}"
                 )
+            if any(each.kind == node_pb2.DEVICE_KIND_TPU for each in target.inventory.devices):
+                outcome.noted["a check does not test TPUs, so only the hosts were tested"].add(node)
             # A verdict says why its node did not pass.
             if node not in blamed:
                 self._add_gaps(target, finished)
@@ -76,7 +79,10 @@ class Coverage:
         node = target.name
         has_reason = bool(self._outcome.reasons(node))
         required = self._required_metrics(target)
-        if not required and not has_reason and node not in self._outcome.tested:
+        is_paired = any(self._search.inferences[name].of_node(node) for name in self._pair_metrics)
+        if not required and not has_reason and not is_paired and node not in self._tested_alone:
+            # It may have been measured as a suspect's peer, but it has had none of the plan's tests.
+            self._outcome.tested.discard(node)
             self._outcome.skipped[node] = self._why_nothing_was_required()
         subjects_by_cause: dict[str, list[str]] = {}
         for metric in required:

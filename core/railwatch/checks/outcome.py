@@ -123,19 +123,38 @@ class Outcome:
                 self.add_gap(node, reason)
 
     def add_defect_verdicts(self, targets: Mapping[str, Target]) -> None:
-        """A defect needs no search. A device's first defect replaces any verdict that the device is slow."""
-        found: dict[str, Verdict] = {}
-        for result in self.tests:
-            for each in result.defects:
-                node, device, defect, text = each
-                kind = targets[node].verdict_kind(device)
-                verdict = Verdict(kind, each.place, result.test, text, (node,), device, defect=defect)
-                found.setdefault(each.place, verdict)
-        self.verdicts = [*found.values(), *(verdict for verdict in self.verdicts if verdict.id not in found)]
+        """A defect needs no search. A device's first defect replaces any verdict that the device is slow.
+
+        A test that did not run as it should says the least, and replaces nothing.
+        """
+        found = [
+            Verdict(
+                targets[each.node].verdict_kind(each.device),
+                each.place,
+                result.test,
+                each.text,
+                (each.node,),
+                each.device,
+                defect=each.defect,
+            )
+            for result in self.tests
+            for each in result.defects
+        ]
+        first: dict[str, Verdict] = {}
+        for verdict in sorted(found, key=lambda each: each.defect is Defect.SETUP):
+            first.setdefault(verdict.id, verdict)
+        culprits = {verdict.id for verdict in self.verdicts if verdict.is_culprit}
+        kept = {
+            key: each for key, each in first.items() if each.defect is not Defect.SETUP or key not in culprits
+        }
+        self.verdicts = [*kept.values(), *(verdict for verdict in self.verdicts if verdict.id not in kept)]
 
     def add_test_errors(self) -> None:
         """Wrong data always gives a verdict, even if it came only once. Other errors explain a verdict."""
-        blamed = self.blamed_nodes()
+        wrong_already = (
+            each for each in self.verdicts if each.defect is Defect.WRONG_VALUES or each.is_failure
+        )
+        blamed = {node for verdict in wrong_already for node in verdict.nodes}
         for result in self.tests:
             wrong = [error.text for error in result.errors if error.kind is FailureKind.WRONG_DATA]
             if wrong and blamed.isdisjoint(result.nodes):
@@ -145,7 +164,7 @@ class Outcome:
         self.verdicts = [self._with_its_error(verdict) for verdict in self.verdicts]
 
     def _with_its_error(self, verdict: Verdict) -> Verdict:
-        if not verdict.is_failure:
+        if not verdict.is_failure or verdict.defect is Defect.GROUP:
             return verdict
         errors = [
             result.errors[0]

@@ -3,13 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
+from railwatch.checks import kinds
 from railwatch.checks.outcome import FABRIC, Outcome, PassedTest
 from railwatch.checks.search.inference import WHOLE, Candidate, Grade, Inference
 from railwatch.checks.search.isolation import CabledTo
 from railwatch.checks.search.layout import PathPart
+from railwatch.checks.search.scale import Reference
 from railwatch.checks.search.search import Search
 from railwatch.checks.search.wording import Wording
-from railwatch.checks.targets import Target
+from railwatch.checks.targets import COLLECTIVES, Target
 
 _NO_REFERENCE = "the node failed an earlier check; to retest it, include two healthy nodes or give a baseline"
 
@@ -33,6 +35,10 @@ def add(outcome: Outcome, search: Search, targets: Mapping[str, Target], cabled_
                 if name.id not in named:
                     own = PassedTest(inference.metric.name, name.device if is_node else name.id)
                     outcome.passes[part.name if is_node else FABRIC].add(own)
+    for node in outcome.failed_before.intersection(search.layout.above):
+        # A port that reaches its full rate over its cable has a working adapter.
+        on_rails = [part for test, part in outcome.passes[node] if test == kinds.RAIL]
+        outcome.passes[node].update(PassedTest(kinds.LOOPBACK, part) for part in on_rails)
 
 
 class _Judge:
@@ -45,6 +51,13 @@ class _Judge:
         self._blamed_nodes = blamed_nodes
         self._trusted = {lane for scale in inference.scales.values() for lane in scale.trusted}
         has_two_peers = len({node for each in inference.observations for node in each.nodes}) > 2
+        # Being like its peers does not show that a part is repaired, if they all fall short.
+        self._short = {
+            lane
+            for scale in inference.scales.values()
+            for lane, shortfall in scale.shortfalls.items()
+            if shortfall.reference is not Reference.SIBLINGS or not has_two_peers
+        }
         self._can_judge_nodes = bool(self._trusted) and (
             has_two_peers or self._metric.has_baseline_or_minimum
         )
@@ -61,7 +74,7 @@ class _Judge:
         metric = self._metric
         healthy = _healthy_lanes(self._inference, node)
         if slow_before:
-            healthy &= self._trusted
+            healthy &= self._trusted - self._short
         # The empty lane stands for the whole node.
         is_judged = self._can_judge_nodes or "" not in slow_before
         has_untrusted_lane = any(lane in slow_before and lane not in self._trusted for lane in metric.lanes)
@@ -70,6 +83,8 @@ class _Judge:
                 self._outcome.add_gap(node.name, _NO_REFERENCE)
             elif node.name not in self._blamed_nodes:
                 self._require_repaired(target, slow_before, healthy)
+        if COLLECTIVES in slow_before and not metric.device_kind and not self._can_judge_nodes:
+            return []
         return self.passed_lanes(node, healthy) if is_judged else []
 
     def _require_repaired(self, target: Target, slow_before: Collection[str], healthy: set[str]) -> None:
@@ -84,17 +99,18 @@ class _Judge:
 
 
 def _healthy_lanes(inference: Inference, part: PathPart) -> set[str]:
-    """The lanes that were good in most tests, and that the search does not suspect."""
-    grades: dict[str, Counter[Grade]] = defaultdict(Counter)
+    """The lanes that lost too little to be a fault in most tests, and that the search does not suspect."""
+    least_share = 1 - inference.metric.least_loss
+    results: dict[str, Counter[bool]] = defaultdict(Counter)
     for each in inference.by_part[part]:
         for lane, grade in inference.grades[each].items():
             if inference.explained.get((each, lane), part) == part:
-                grades[lane][grade] += 1
+                is_near = grade is Grade.BETWEEN and inference.share(each, lane) >= least_share
+                results[lane][grade is Grade.GOOD or is_near] += 1
     return {
         lane
         for lane in inference.metric.lanes
-        if 2 * grades[lane][Grade.GOOD] > grades[lane].total()
-        and not _is_suspect(inference, part, (lane, WHOLE))
+        if results[lane][True] > results[lane][False] and not _is_suspect(inference, part, (lane, WHOLE))
     }
 
 

@@ -16,6 +16,8 @@ from railwatch.wire.enums import ACCELERATOR_KINDS
 
 # Of the faults that a check raises, and so can clear.
 CODE_PREFIX = "check-"
+# In `Target.slow_before`, in place of a lane.
+COLLECTIVES = "collectives"
 _TRAINED_LOW = "port-slow"
 _DOWN_STATES = ("down", "init", "armed")
 _PORT_KINDS = (node_pb2.DEVICE_KIND_RDMA, node_pb2.DEVICE_KIND_ETHERNET)
@@ -106,21 +108,36 @@ def target_of(
     usable = {device.id: device.info.get("model", "") for device in accelerators if not device.mig}
     models = [device.info.get("model", "") for device in accelerators[:1] + rails[:1]]
     models_text = clean(" and ".join(filter(None, models)), 120) or "no accelerator"
+    has_domain = any(device.nvlink_domain for device in accelerators)
     lanes = {port.label: lane for lane, port in ports.items()} | {each.id: each.id for each in accelerators}
-    slow_before = (fault.device for fault in status.faults if fault.code in check_rules.SLOW_CODES)
+    slow_before = (
+        COLLECTIVES if fault.code == check_rules.COLLECTIVE.code else lanes.get(fault.device, "")
+        for fault in status.faults
+        if fault.code in check_rules.SLOW_CODES and fault.device not in down
+    )
+    # With no faster port beside it, such a port makes its node a kind of its own, which has no peer.
+    unmatched = [
+        each.id
+        for each in rails
+        if each.id in trained_low and each.id in briefs and briefs[each.id].rate_gbit_per_s == full_rate
+    ]
     return Target(
         name=name,
         inventory=inventory,
         accelerators=list(usable),
         ports=ports,
         down=down,
-        hardware=_hardware(models_text, usable, ports),
+        hardware=_hardware(models_text, usable, ports) + (", in an NVLink domain" if has_domain else ""),
         failed_before=any(fault.code.startswith(CODE_PREFIX) for fault in status.faults),
-        cannot_pass=why_cannot_pass(faults),
-        slow_before=frozenset(lanes.get(label, "") for label in slow_before if label not in down),
+        cannot_pass=why_cannot_pass(faults) or _why_not_compared(unmatched),
+        slow_before=frozenset(slow_before),
         in_mig_mode=tuple(device.id for device in accelerators if device.mig),
         models=models_text,
     )
+
+
+def _why_not_compared(labels: list[str]) -> str:
+    return f"the link of {hostlist.ordered(labels)} has trained below its full rate" if labels else ""
 
 
 def _hardware(models: str, accelerators: Mapping[str, str], ports: Mapping[str, RailPort]) -> str:
@@ -140,6 +157,14 @@ def why_cannot_pass(faults: Iterable[Fault]) -> str:
         if fault.drains and not fault.code.startswith(CODE_PREFIX):
             part = fault.device or "the node"
             return f"{part} has the active fault {fault.code}, which this check cannot clear"
+    return ""
+
+
+def still_failed(faults: Iterable[Fault]) -> str:
+    """Names a fault from an earlier check that still drains the node; empty if it has none."""
+    for fault in faults:
+        if fault.drains and fault.code.startswith(CODE_PREFIX):
+            return f"{fault.device} still has the fault {fault.code}, which this check did not clear"
     return ""
 
 

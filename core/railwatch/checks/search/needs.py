@@ -55,7 +55,10 @@ class Needs:
         self._passes = passes
         self._retries = retries
         # The on-demand metrics that a suspect has called for. Every node then has them, to be its peers.
-        self._called_for = set(self._metrics) if search.slow_before else set()
+        self._called_for: set[str] = set()
+        if search.slow_before:
+            # Nothing else would show that a GPU's NVLinks have been repaired.
+            self._called_for = {name for name, each in self._metrics.items() if each.by_collectives}
         # By node and metric, the rounds in which it was planned.
         self.tries: Counter[tuple[str, str]] = Counter()
         # Each `update` sets these two afresh.

@@ -27,6 +27,8 @@ class Search:
         }
         # By metric, the nodes that cannot run its test.
         self.unable: dict[str, set[str]] = {metric.name: set() for metric in metrics}
+        # Of a node with no partner, the rails that reached their full rate with its other ports.
+        self.proved_alone: set[str] = set()
         self.has_rails = any(each.is_of_rails and not each.on_demand for each in metrics)
         self._is_reviewed = True
 
@@ -102,7 +104,10 @@ class Search:
             for each in other.of_node(node)
         ]
         # A port that reaches its full rate with its partners is of full use, whatever its loopback gives.
-        return record.is_steady and grades.count(Grade.GOOD) > 1
+        is_proved_alone = metric.device_kind == "nic" and self.proved_alone.issuperset(
+            metric.lanes if lane == WHOLE else [lane]
+        )
+        return record.is_steady and (grades.count(Grade.GOOD) > 1 or is_proved_alone)
 
     def low_tests(self) -> set[tuple[int, str, tuple[str, ...]]]:
         """The round, the metric and the nodes of each test that was low, or that used a slow part."""
@@ -128,13 +133,13 @@ class Search:
                 lane
                 for lane in left.intersection(each.values)
                 if grades.get(lane, Grade.LOW) is not Grade.LOW
-                or self._is_due_to_fabric(inference, each, lane)
+                or self._is_due_to_fabric(inference, each, node, lane)
             }
             if not left:
                 break
         return left
 
-    def _is_due_to_fabric(self, inference: Inference, observation: Observation, lane: str) -> bool:
+    def _is_due_to_fabric(self, inference: Inference, observation: Observation, node: str, lane: str) -> bool:
         """The fault of a switch or a link is not held against the nodes beneath it."""
         # A lane that has no grade was no lower than the rest of a slow test.
         graded = lane if lane in inference.grades[observation] else WHOLE
@@ -147,6 +152,9 @@ class Search:
             return True
         return (
             record.is_named
+            # Else it may be this node's port that made the switch look slow, or dead.
+            and observation.values[lane] > 0
+            and any(node not in each.nodes for each in record.lows)
             and not record.rivals
             and not isolation.may_be_other_jobs(self.layout, inference, record)
         )

@@ -116,7 +116,7 @@ class _Judge:
             worst = min(lanes.values(), key=lambda each: each.value / (each.wanted or 1))
             text = self._wording.of_shortfall(nodes, list(lanes), worst)
             is_slight = reference is Reference.SIBLINGS and worst.value > (1 - DRAIN_LOSS) * worst.wanted
-            if is_slight or self._metric.optional:
+            if is_slight or (self._metric.optional and not self._metric.domains):
                 self._conclusion.notes.append(text)
             elif worst.value and may_meet_jobs:
                 self._conclusion.gaps += ((node, f"{text}; {_OTHER_JOBS}") for node in nodes)

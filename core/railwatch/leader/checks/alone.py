@@ -23,8 +23,8 @@ _NEEDS_PARTNER = "check it with two idle nodes of its rack"
 _TRIES = 3
 
 
-async def run(tester: Tester, target: Target) -> list[Verdict]:
-    """Adds the node's passes, gaps and notes to the outcome, and returns the verdicts on its ports."""
+async def run(tester: Tester, target: Target) -> tuple[set[str], list[Verdict]]:
+    """Adds passes, gaps and notes to the outcome. Returns the lanes that it proved, and its verdicts."""
     node = _LoneNode(tester, target)
     with contextlib.suppress(NotTested):
         await node.measure()
@@ -32,7 +32,7 @@ async def run(tester: Tester, target: Target) -> list[Verdict]:
     tester.outcome.noted[
         "no other node of this run has the same hardware, so no collective between nodes ran"
     ].add(target.name)
-    return node.judge()
+    return node.proved(), node.judge()
 
 
 class _LoneNode:
@@ -69,11 +69,14 @@ class _LoneNode:
                 if value and value >= minimum:
                     self._good_loopbacks.add(lane)
 
+    def proved(self) -> set[str]:
+        return self._target.ports.keys() - self._unproved()
+
     def judge(self) -> list[Verdict]:
         target = self._target
         outcome = self._tester.outcome
         unproved = self._unproved()
-        proved = target.ports.keys() - unproved
+        proved = self.proved()
         outcome.passes[target.name] |= {PassedTest(kinds.RAIL, target.label(lane)) for lane in proved}
         paired = {lane for lane, _ in self._pairs(1)}
         # With no route between its rails, a node is proved by its loopbacks, unless a port was slow before.
@@ -101,9 +104,9 @@ class _LoneNode:
         )
         verdict = Verdict("nic", f"{target.name}/{label}", kinds.RAIL, summary, (target.name,), label)
         if self._erring[lane] == _TRIES:
-            return verdict._replace(
-                summary=f"{summary}. Its own error counters rose in each of {_TRIES} tests"
-            )
+            summary = f"The port's own error counters rose in each of {_TRIES} tests"
+            # Only a load clears it, since the rail tests of a quick check read no counters.
+            return verdict._replace(test=kinds.LOAD, summary=summary, defect=Defect.ERROR_COUNTERS)
         if lane in target.slow_before or not value:
             summary = f"{summary}. A switch may be the cause: {_NEEDS_PARTNER}"
             return verdict._replace(kind=INCONCLUSIVE, summary=summary, defect=Defect.UNCONFIRMED)

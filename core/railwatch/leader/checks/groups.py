@@ -245,7 +245,15 @@ class _Benchmark:
                 kind = INCONCLUSIVE if len(shortfalls) == len(results) else FLAKY
                 summary = f"{self._test} on {name} {shortfalls[-1]}"
                 outcome.verdicts.append(
-                    Verdict(kind, name, self._test, summary, results[0].nodes, defect=Defect.GROUP)
+                    Verdict(
+                        kind,
+                        name,
+                        self._test,
+                        summary,
+                        results[0].nodes,
+                        defect=Defect.GROUP,
+                        is_failure=is_wrong,
+                    )
                 )
             else:
                 healthy.append(results[-1])

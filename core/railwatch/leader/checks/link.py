@@ -118,13 +118,14 @@ class _LinkCheck:
             elif await _has_slow_loopback(tester, self._own, self._partners, self._lane, self._minimum):
                 summary += ". It is also slow in the loopback test, which uses no cable"
                 return self._verdict(kinds.LOOPBACK, summary)
+            elif cause := _switch_as_cause(tester, (self._own, *self._partners), self._lane):
+                suspect = self._verdict(kinds.RAIL, f"{summary}. {cause}")
+                return suspect._replace(kind=INCONCLUSIVE, defect=Defect.UNCONFIRMED)
             else:
-                other_cause = _switch_as_cause(tester, (self._own, *self._partners), self._lane)
-        except NotTested as cause:
-            other_cause = f"The tests that would isolate the port could not run on {cause.node}"
-        if other_cause:
-            return self._verdict(kinds.RAIL, f"{summary}. {other_cause}")._replace(kind=INCONCLUSIVE)
-        return self._verdict(kinds.RAIL, summary)
+                return self._verdict(kinds.RAIL, summary)
+        except NotTested as missed:
+            other_cause = f"The tests that would isolate the port could not run on {missed.node}"
+        return self._verdict(kinds.RAIL, f"{summary}. {other_cause}")._replace(kind=INCONCLUSIVE)
 
     def _verdict(self, test: str, summary: str) -> Verdict:
         return Verdict("nic", self._id, test, summary, (self._own.name,), self._label)

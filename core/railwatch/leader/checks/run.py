@@ -1,7 +1,7 @@
 """A run of health checks: each in turn, on the nodes that can be leased for it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,11 +11,11 @@ from railwatch.checks import baseline, live, report, reporting
 from railwatch.checks.baseline import Baseline
 from railwatch.checks.outcome import Outcome, rule_of
 from railwatch.checks.plan import Check, Method, Plan
-from railwatch.checks.report import CheckReport
-from railwatch.checks.targets import Target, target_of, why_cannot_pass
+from railwatch.checks.report import CheckReport, NodeStatus
+from railwatch.checks.targets import Target, still_failed, target_of, why_cannot_pass
 from railwatch.config import Config
 from railwatch.errors import RailwatchError, cause_of
-from railwatch.faults.model import Severity
+from railwatch.faults.model import Fault, Severity
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.leader.checks import burn_in, dcgm, groups, kubectl, kubernetes, link, search
 from railwatch.leader.checks.tester import Tester
@@ -149,6 +149,10 @@ class CheckRun(Run):
             outcome.add_defect_verdicts(self.targets)
             outcome.add_test_errors()
         await all_of(map(self._send_verdicts, self.targets))
+        if not self.plan.is_of_one_port:
+            await all_of(
+                self._require_cleared(name) for name, each in self.targets.items() if each.failed_before
+            )
         self._ending = self.report(str(error) if error else None)
         if await self.publish_now():
             self._monitor_silent = not await self.monitor_is_reporting()
@@ -198,17 +202,31 @@ class CheckRun(Run):
         except NodeError as error:
             outcome.skip_unavailable(node, f"unreachable: {error.cause}")
 
-    async def _read_faults_again(self, node: str) -> None:
-        """A fault that came during the check must keep its node from passing, too."""
+    async def _why_faults_prevent_a_pass(self, node: str, judge: Callable[[Iterable[Fault]], str]) -> str:
         request = control_pb2.DescribeRequest()
         try:
             own = await self.participants.call(
                 node, lambda agent: agent.Describe(request, timeout=CALL_TIMEOUT_S)
             )
-            reason = why_cannot_pass(read_fault(fault, node, own.simulated) for fault in own.faults)
+            return judge(read_fault(fault, node, own.simulated) for fault in own.faults)
         except (NodeError, Malformed) as error:
-            reason = f"the node's faults could not be read after the check: {error}"
+            return f"the node's faults could not be read after the check: {error}"
+
+    async def _read_faults_again(self, node: str) -> None:
+        """A fault that came during the check must keep its node from passing, too."""
+        reason = await self._why_faults_prevent_a_pass(node, why_cannot_pass)
         self.targets[node] = self.targets[node]._replace(cannot_pass=self.targets[node].cannot_pass or reason)
+
+    async def _require_cleared(self, node: str) -> None:
+        """After the verdicts. A node does not pass while an earlier check's fault still says to drain it."""
+        passed_in = [
+            each
+            for each in self.outcomes
+            if not each.check.report_only and each.status(node) is NodeStatus.PASSED
+        ]
+        if passed_in and (reason := await self._why_faults_prevent_a_pass(node, still_failed)):
+            for outcome in passed_in:
+                outcome.add_gap(node, reason)
 
     def _on_lease_lost(self, error: NodeError) -> None:
         self.outcomes[-1].skip_unavailable(error.node, error.cause)

@@ -106,7 +106,7 @@ class _Searches:
         node = group.nodes[0]
         has_no_partner = len(search.layout.above) == 1
         if has_no_partner and search.rounds == 1 and self._tester.check.method is Method.SURVEY:
-            found = await alone.run(self._tester, self._tester.targets[node])
+            search.proved_alone, found = await alone.run(self._tester, self._tester.targets[node])
             self._lone_verdicts += found
             self._tested_alone.add(node)
 
