@@ -218,7 +218,7 @@ async def test_a_plan_that_samples_passes_no_node_that_was_only_a_peer():
 
 async def test_a_dead_port_does_not_pass_for_its_switch():
     rig = await checked({"n0/in1": 0}, tree(3, size=2), busy=["n3"])
-    assert "n0" in rig.not_passed and not rig.drained
+    assert rig.found == {"n0/mlx5_1": "unconfirmed"}
 
 
 async def test_a_run_that_is_cut_short_clears_nothing():

@@ -5,6 +5,10 @@ from dataclasses import replace
 import pytest
 
 from railwatch.checks.baseline import BaselineKey
+from railwatch.checks.search import verdicts
+from railwatch.checks.search.layout import Layout
+from railwatch.checks.search.metric import Metric
+from railwatch.checks.search.search import Search
 from railwatch.topology.graph import Switch, Topology
 from tests.support.check_rig import HEALTHY, QUICK, Rig, checked, ports_of_the_rig, target, tree  # noqa: F401
 
@@ -137,6 +141,20 @@ async def test_gpus_of_two_models_in_one_node_are_not_compared():
 async def test_a_cable_does_not_drain_while_what_it_shares_is_in_question(also_slow, is_cabled):
     rig = await checked({"n3/out2": 0.2} | also_slow, is_cabled=is_cabled)
     assert not rig.drained and rig.not_passed["n3"] == "doubtful"
+
+
+def test_a_partner_that_was_never_good_isolates_nothing():
+    topology = Topology(
+        (Switch("l1", tuple("abc")), Switch("l2", tuple("xyz")), Switch("s", (), ("l1", "l2")))
+    )
+    search = Search(Layout(topology, "abcxyz"), [Metric("rail", "Gb/s", 2, "nic", ["r"])], {})
+    for round_, pair in enumerate(["ab", "ab", "ab", "ab", "ax", "az", "ay"]):
+        search.record(round_, "rail", tuple(pair), {"r": 100})
+    for round_, pair in enumerate(["cx", "cy", "xy", "yz", "xz"] * 20):
+        search.record(round_, "rail", tuple(pair), {"r": 400})
+    list(search.review())
+    (verdict,) = verdicts.conclude([search], cabled_to=lambda node, _: search.layout.above[node][0]).verdicts
+    assert (verdict.id, verdict.kind) == ("a/r", "inconclusive")
 
 
 async def test_errors_with_one_partner_may_be_that_partners():

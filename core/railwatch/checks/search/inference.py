@@ -90,6 +90,11 @@ class Record:
         (_, node), lane = self.candidate
         return len({frozenset(each.nodes) for each in self.lows if (node, lane) in each.erring}) > 1
 
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """Lowest first. A part that is always slow goes before a partner that is slow only with it."""
+        return not self.is_steady, -self.evidence
+
     def accounts_for(self, share: float) -> bool:
         """A result that is far lower than its own must have another cause too."""
         return share >= _ACCOUNTS_DOWN_TO * self.share
@@ -241,18 +246,18 @@ class Inference:
         """Chooses greedily. A record is made again when its turn comes, since others may explain it."""
         parts = dict.fromkeys(part for each in lows for part in each.parts)
         records = (self._record(Candidate(part, lane), rates) for part in parts)
-        heap = [(-record.evidence, position, record.candidate) for position, record in enumerate(records)]
+        heap = [(record.rank, position, record.candidate) for position, record in enumerate(records)]
         heapq.heapify(heap)
         weaker = []
         while heap:
             _, position, candidate = heapq.heappop(heap)
             record = self._record(candidate, rates)
-            if heap and record.evidence < -heap[0][0]:
-                heapq.heappush(heap, (-record.evidence, position, candidate))
+            if heap and record.rank > heap[0][0]:
+                heapq.heappush(heap, (record.rank, position, candidate))
             elif record.is_named or (record.is_steady and record.groups > 1):
                 rivals = self._rivals(record, rates)
                 if not record.is_steady and any(rival.is_steady for rival in rivals):
-                    # A part that is always slow explains more than a partner that is slow only with it.
+                    # That rival has had too few tests to be named yet.
                     weaker.append(candidate)
                     continue
                 record.rivals = [rival.candidate for rival in rivals]

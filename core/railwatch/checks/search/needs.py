@@ -141,7 +141,9 @@ class Needs:
                 need.repeats = _REPEATS
             for part, _ in (record.candidate, *record.rivals):
                 if part.kind != "node":
-                    self.of_fabric[part][metric.name].add(need)
+                    # A leaf with one slow pair is told from those nodes by their other partners.
+                    if record.groups > 1 or not record.lows[0].is_local:
+                        self.of_fabric[part][metric.name].add(need)
                     continue
                 self.of_nodes[part.name][metric.name].add(need)
                 if len(record.lows) > 1:
