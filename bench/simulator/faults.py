@@ -98,7 +98,7 @@ class FabricFault:
 
 
 def draw_cost(rng: random.Random, least: float, most: float) -> float:
-    """Mild faults are more common than severe ones: the logarithm of the cost is uniform."""
+    """Small losses are more common than large ones: the logarithm of the cost is uniform."""
     return least * (most / least) ** rng.random()
 
 

@@ -300,7 +300,7 @@ def test_the_scorer_judges_each_part_that_is_named(verdict, naming):
     assert scored(cluster, verdict).verdicts == {naming: 1}
 
 
-def test_the_scorer_counts_a_missed_fault_and_needs_no_mild_one_named():
+def test_the_scorer_counts_a_missed_fault_and_needs_no_small_one_named():
     score = scored(fleet(NodeFault(Kind.GPU_MEMORY, A, 0, 0.2), NodeFault(Kind.GPU_MEMORY, B, 0, 0.19)))
     assert (score.steady.total(), score.steady_named.total(), score.broken_passed) == (1, 0, 1)
     assert len(tables.missed_targets(score)) == 2

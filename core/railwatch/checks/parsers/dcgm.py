@@ -81,7 +81,7 @@ def _test(test: dict[str, Any], is_deployment: bool, serials: dict[str, str]) ->
         else:
             deployment_test = name if is_deployment else ""
             grades = (dcgm_errors.grade(each, status == "fail", deployment_test) for each in errors or [{}])
-            grade = max(grades, key=dcgm_errors.MILDEST_FIRST.index)
+            grade = max(grades, key=dcgm_errors.LEAST_SEVERE_FIRST.index)
         for gpu in _gpus(result):
             serial = str(serials.get(gpu, ""))
             yield Diagnosis(test=name, text=clean(text, 300), gpu=gpu, serial=serial, **grade._asdict())

@@ -21,15 +21,15 @@ class Grade(NamedTuple):
 WARNED = Grade("warned")
 SETUP = Grade("setup")
 # An older leader reads only the status, and must not begin to drain for these.
-_FAILED_MILDLY = Grade("warned", hardware_failed=True)
+_FAILED_WITH_WARNING = Grade("warned", hardware_failed=True)
 _FAILED = Grade("failed", hardware_failed=True)
 _ISOLATE = Grade("isolate", hardware_failed=True)
-MILDEST_FIRST = (WARNED, SETUP, _FAILED_MILDLY, _FAILED, _ISOLATE)
+LEAST_SEVERE_FIRST = (WARNED, SETUP, _FAILED_WITH_WARNING, _FAILED, _ISOLATE)
 
 _BY_SEVERITY = {
-    1: _FAILED_MILDLY,  # MONITOR
+    1: _FAILED_WITH_WARNING,  # MONITOR
     2: _ISOLATE,  # ISOLATE
-    5: _FAILED_MILDLY,  # CONFIG
+    5: _FAILED_WITH_WARNING,  # CONFIG
     6: _ISOLATE,  # RESET
 }
 # PERF_THRESHOLD and PERF_VIOLATION, SOFTWARE_XID, and HARDWARE_THERMAL to HARDWARE_OTHER.
@@ -46,7 +46,7 @@ _BY_ERROR = {
     75: SETUP,  # NO_MEMORY_CLOCKS
     76: SETUP,  # NO_GRAPHICS_CLOCKS
     95: _ISOLATE,  # EUD_TEST_FAILED: the vendor's own test of the hardware
-    101: _FAILED_MILDLY,  # XID_ERROR
+    101: _FAILED_WITH_WARNING,  # XID_ERROR
     123: SETUP,  # FABRIC_PROBE_STATE: as when the fabric manager is stopped
     129: SETUP,  # NCCL_ERROR: any exit status of nccl-tests but 0
     131: WARNED,  # CONTAINED_ERROR: DCGM asks only to restart the application
@@ -82,7 +82,7 @@ def grade(error: dict[str, Any], is_fail: bool, deployment_test: str) -> Grade:
         is_hardware = category in _HARDWARE_CATEGORIES
     found = _BY_SEVERITY.get(severity, _FAILED) if is_hardware else SETUP
     if found is _FAILED and deployment_test and not _HARDWARE_TESTS.search(f"{deployment_test} {text}"):
-        found = SETUP if category is None else _FAILED_MILDLY
+        found = SETUP if category is None else _FAILED_WITH_WARNING
     exception = _BY_ERROR.get(number, found)
     # With no category, an error's number only ever excuses the hardware.
     return found if category is None and exception.hardware_failed else exception
