@@ -84,10 +84,10 @@ def test_an_initiator_needs_an_op():
     [
         ({"pace": {"arrivals": 1, "burst": 1}}, "gap between bursts"),
         ({"pace": {"arrivals": 1, "gap_s": 1}}, "burst size"),
-        ({"perftest": True, "queue_pairs": [{"id": 1, "peer": "b"}]}, "number of queue pairs"),
+        ({"pkey": 0x10000}, "P_Key"),
     ],
 )
-def test_an_open_loop_needs_a_pace_and_perftest_one_queue_pair(rdma, cause):
+def test_an_open_loop_needs_a_pace_and_a_pkey_16_bits(rdma, cause):
     with pytest.raises(RailwatchError, match=cause):
         limits.check_tasks([bandwidth_task(**rdma)])
 

@@ -122,8 +122,10 @@ class Wording:
     def not_retested(self, record: Record, observation: Observation) -> Verdict:
         measured = self._measured(Record(record.candidate, [observation]), hostlist.brief(observation.nodes))
         summary = f"{measured}. The plan allows no retest"
+        nodes = observation.nodes
+        is_failure = not _value_in(observation, record.candidate.lane)
         return Verdict(
-            INCONCLUSIVE, " or ".join(observation.nodes), self._metric.name, summary, observation.nodes
+            INCONCLUSIVE, " or ".join(nodes), self._metric.name, summary, nodes, is_failure=is_failure
         )
 
     def of_shared_fabric(self, record: Record) -> str:
