@@ -204,6 +204,18 @@ async def test_other_jobs_traffic_names_nothing_and_passes_nothing(crowded):
     assert "Other jobs' traffic may be the cause" in with_neighbors.outcome.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("part", "found"), [("n3/collective*", {"n3": "collective"}), ("leaf0", {"leaf0": "slow-switch"})]
+)
+async def test_on_a_busy_fabric_only_results_that_agree_name_a_node_or_a_leaf(part, found):
+    busy = [*NODES[5:8], *NODES[12:]]
+    targets = [target(name, range(4), 1) for name in NODES]
+    assert (await Rig(targets, {part: 0.5}, topology=tree(4), busy=busy).run()).found == found
+    varying = Rig(targets, {part: lambda round_: 0.3 + 0.1 * (round_ % 5)}, topology=tree(4), busy=busy)
+    await varying.run()
+    assert not varying.found and varying.not_passed["n3"] == "incomplete"
+
+
 async def test_other_jobs_traffic_hides_no_dead_cable():
     rig = await checked({"leaf1^/0": 0.5, "leaf1^/1": 0.5, "n8/in2": 0}, busy=NODES[9:20])
     assert rig.found == {"n8/mlx5_2 or leaf1/rail2": "unconfirmed"}

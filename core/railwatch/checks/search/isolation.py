@@ -18,6 +18,9 @@ _ISOLATING_TESTS = 3
 _ALIKE_WITHIN = 0.08
 # Paths are taken to be clear of other traffic if this share of their results is good. Our choice.
 _CLEAR_PATH_SHARE = 0.9
+# Results agree if this share of them is within this part of the least loss of their median. Our choice.
+_LEVEL_SHARE = 0.8
+_LEVEL_WITHIN = 0.3
 
 
 def are_alike(one: Record, other: Record) -> bool:
@@ -65,6 +68,9 @@ def may_be_other_jobs(layout: Layout, inference: Inference, record: Record) -> b
     if not any(inference.share(each, lane) for each in record.lows):
         # Congestion slows traffic, and does not stop it.
         return False
+    if lane in (WHOLE, "") and not _is_level(inference, record):
+        # The pairs may not be in the racks that the topology says, and each route has its own load.
+        return True
     local_pairs = len({frozenset(each.nodes) for each in record.lows if each.is_local})
     if lane == WHOLE:
         return kind == "node" or local_pairs < 2 * _ISOLATING_TESTS
@@ -73,6 +79,13 @@ def may_be_other_jobs(layout: Layout, inference: Inference, record: Record) -> b
         return True
     # Jobs load all rails, so they would have slowed the other rails of the same tests too.
     return inference.others_were_good(record) < _CLEAR_PATH_SHARE
+
+
+def _is_level(inference: Inference, record: Record) -> bool:
+    """Whether nearly all of its low results agree, as those of one faulty part do."""
+    within = _LEVEL_WITHIN * inference.metric.least_loss
+    shares = (inference.share(each, record.candidate.lane) for each in record.lows)
+    return sum(abs(share - record.share) <= within for share in shares) >= _LEVEL_SHARE * len(record.lows)
 
 
 def _sent(observation: Observation, node: str, lane: str) -> float:
