@@ -34,11 +34,13 @@ async def test_no_color_loses_no_state(open_tui, monkeypatch):
     async with open_tui() as tui:
         assert tui.app.no_color
         await tui.shows("·!X·", "·?")
-        cells = [segment for strip in tui.app.screen._compositor.render_strips() for segment in strip]
-        assert [segment.text for segment in cells if segment.style and segment.style.reverse] == [
-            " 1 Topology ",
-            "X",
-        ]
+
+        def reversed_texts():
+            cells = [segment for strip in tui.app.screen._compositor.render_strips() for segment in strip]
+            return [segment.text for segment in cells if segment.style and segment.style.reverse]
+
+        # The first frames can have other cells in reverse, before the layout has settled.
+        await eventually(lambda: reversed_texts() == [" 1 Topology ", "X"])
 
 
 async def test_without_a_topology_nodes_are_grouped_by_name(open_tui):
