@@ -45,7 +45,7 @@ def loaded(round_, counters):
 
 class Bench(tester.Tester):
     def __init__(self, names, check=BURN_IN, counters=lambda *_: {}, fails=None, before=(), after=()):
-        participants = SimpleNamespace(leased=set(names), call=self.describe, cpu_limited=set())
+        participants = SimpleNamespace(leased=set(names), call=self.describe)
         super().__init__(participants, Outcome(check), {n: target(n) for n in names}, Topology(), {}, 1)
         self.counters = counters
         self.fails = fails or {}

@@ -28,7 +28,7 @@ async def kill_the_local_worker_once_it_sends():
 
 async def run_tests(tester, targets):
     pair = [tester.targets["g1"], tester.targets["g2"]]
-    participants = tester.participants
+    engines = tester.engines
     results = {}
     sources = []
 
@@ -39,14 +39,14 @@ async def run_tests(tester, targets):
 
     tester.perform = perform
     # An emulated CPU is often the limit, so this keeps the first tests on pyverbs.
-    participants.no_perftest.add("g1")
+    engines.no_perftest.add("g1")
     results["loopback"] = await ports.loopback(tester, pair[0], RAIL)
     results["queue pairs"] = await ports.pair(tester, pair, RAIL, queue_pairs=8)
     killer = asyncio.create_task(kill_the_local_worker_once_it_sends())
     results["killed"] = await ports.load(tester, pair, RAIL, 60)
     killer.cancel()
-    participants.no_perftest.clear()
-    participants.cpu_limited.add("g1")
+    engines.no_perftest.clear()
+    engines.cpu_limited.add("g1")
     results["perftest"] = await ports.loopback(tester, pair[0], RAIL)
     fields = ("values", "at_least", "worker_errors", "errors")
     shown = {name: {field: getattr(result, field) for field in fields} for name, result in results.items()}

@@ -69,6 +69,17 @@ class Reading:
     worker_failures: dict[Route, list[pb.Measurement]] = field(default_factory=dict)
 
 
+@dataclass
+class Engines:
+    """What a run's checks have learned: whose CPU is too slow for pyverbs, and who cannot run perftest."""
+
+    cpu_limited: set[str] = field(default_factory=set)
+    no_perftest: set[str] = field(default_factory=set)
+
+    def needs_perftest(self, nodes: Collection[str]) -> bool:
+        return not self.cpu_limited.isdisjoint(nodes) and self.no_perftest.isdisjoint(nodes)
+
+
 def same_rails(target: Target, lanes: Iterable[str]) -> list[Route]:
     return sorted((target.ports[lane].rail, target.ports[lane].rail) for lane in lanes)
 

@@ -36,9 +36,6 @@ class Participants:
         self.next_task_id = 0
         # By node, why the scheduler could not keep jobs off it.
         self.refused: Mapping[str, str] = {}
-        # What the run has learned: whose CPU is too slow for pyverbs, and who cannot run perftest.
-        self.cpu_limited: set[str] = set()
-        self.no_perftest: set[str] = set()
 
     @contextlib.asynccontextmanager
     async def reached(self, credentials: Credentials | None) -> AsyncIterator[None]:

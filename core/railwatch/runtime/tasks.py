@@ -1,7 +1,7 @@
 """Runs awaitables together. Unlike asyncio.TaskGroup, these raise the first error itself, not a group."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Sequence
 from typing import TypeVar
 
 _T = TypeVar("_T")
@@ -18,9 +18,7 @@ async def first_of(*awaitables: Awaitable[object]) -> None:
         for task in done:
             task.result()
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await _cancel(tasks)
 
 
 async def all_of(awaitables: Iterable[Awaitable[_T]]) -> list[_T]:
@@ -29,9 +27,7 @@ async def all_of(awaitables: Iterable[Awaitable[_T]]) -> list[_T]:
     try:
         return await asyncio.gather(*tasks)
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await _cancel(tasks)
 
 
 async def all_of_paced(awaitables: Iterable[Awaitable[_T]]) -> list[_T]:
@@ -42,11 +38,16 @@ async def all_of_paced(awaitables: Iterable[Awaitable[_T]]) -> list[_T]:
             tasks.append(asyncio.ensure_future(each))
             if len(tasks) % _STARTED_AT_ONCE == 0:
                 await let_others_run()
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+    except BaseException:
+        await _cancel(tasks)
+        raise
+    return await all_of(tasks)
+
+
+async def _cancel(tasks: Sequence[asyncio.Future[_T]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def let_others_run() -> None:

@@ -8,12 +8,12 @@ import msgspec
 from railwatch.checks import kinds, launches
 from railwatch.checks.outcome import Outcome
 from railwatch.checks.plan import Check, Method
+from railwatch.checks.rounds import is_tested_alone, next_round, planner_for
 from railwatch.checks.search.planner import MAX_EXTRA_ROUNDS, PlannedGroup
 from railwatch.checks.search.search import Search
 from railwatch.checks.targets import Target, by_hardware
 from railwatch.leader.checks import burn_in, dcgm, kubectl, kubernetes
 from railwatch.leader.checks import groups as check_groups
-from railwatch.leader.checks import search as check_search
 from railwatch.leader.checks.run import CheckRun
 from railwatch.util import hostlist
 from railwatch.util.text import counted
@@ -164,11 +164,10 @@ def _steps(run: CheckRun, index: int, check: Check, idle: list[Target]) -> list[
 def _search_steps(run: CheckRun, check: Check, idle: list[Target]) -> list[Step]:
     """Runs the real planner, and answers every test with the same good result."""
     planners = [
-        check_search.planner_for(check, own, run.topology, {}, run.options.seed)
-        for own in by_hardware(idle).values()
+        planner_for(check, own, run.topology, {}, run.options.seed) for own in by_hardware(idle).values()
     ]
     steps = []
-    while planned := check_search.next_round(planners):
+    while planned := next_round(planners):
         for search, group in planned:
             for step in group.steps:
                 search.record(search.rounds, step.metric, step.nodes, dict.fromkeys(step.lanes, 1e9))
@@ -186,7 +185,6 @@ def _tests_of(check: Check, search: Search, group: PlannedGroup) -> list[str]:
     steps = sorted(group.steps, key=lambda step: len(step.nodes))
     names = list(dict.fromkeys(step.metric for step in steps))
     has_two_ports = any(step.metric == kinds.LOOPBACK and len(step.lanes) > 1 for step in steps)
-    is_alone = check.method is Method.SURVEY and len(search.layout.above) == 1
-    if has_two_ports and is_alone and search.rounds == 1:
+    if has_two_ports and is_tested_alone(check, search):
         names.append(kinds.OWN_RAILS)
     return names

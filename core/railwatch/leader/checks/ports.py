@@ -99,40 +99,35 @@ class _PortTest:
         return self.result
 
     async def run(self, routes: list[Route]) -> None:
-        tried_perftest = self._needs_perftest()
+        engines = self._tester.engines
+        tried_perftest = engines.needs_perftest(self.result.nodes)
         if tried_perftest:
             measured = await self._by_perftest(routes)
             routes = [route for route in routes if route not in measured]
         readings = await self._rounds(routes, self._load, self.result)
         for reading in readings:
-            self._tester.participants.cpu_limited |= reading.cpu_limited
+            engines.cpu_limited |= reading.cpu_limited
         limited = [route for reading in readings for route in reading.at_least]
         measured = set()
-        if limited and not tried_perftest and self._needs_perftest():
+        if limited and not tried_perftest and engines.needs_perftest(self.result.nodes):
             measured = await self._by_perftest(limited)
         for reading in readings:
             for route in measured:
                 reading.at_least.pop(route, None)
             rail_trials.record(self.result, reading, self.limit_gbit_per_s)
 
-    def _needs_perftest(self) -> bool:
-        participants = self._tester.participants
-        nodes = self.result.nodes
-        return not participants.cpu_limited.isdisjoint(nodes) and participants.no_perftest.isdisjoint(nodes)
-
     async def _by_perftest(self, routes: list[Route]) -> set[Route]:
         """Returns the routes that it measured. Its failures are left for pyverbs to confirm.
 
         perftest needs a TCP connection between the nodes too, so it has more ways to fail.
         """
-        participants = self._tester.participants
         unkept = TestResult(self.result.round, self.result.test, self.result.nodes)
         try:
             readings = await self._rounds(routes, self._load._replace(perftest=True), unkept)
         except NotTested as cause:
-            if cause.node not in participants.leased:
+            if cause.node not in self._tester.participants.leased:
                 raise
-            participants.no_perftest.add(cause.node)
+            self._tester.engines.no_perftest.add(cause.node)
             return set()
         rates = {route: both for each in readings for route, both in each.rates.items() if all(both)}
         rail_trials.record(self.result, Reading(rates=rates), self.limit_gbit_per_s)

@@ -11,6 +11,7 @@ from railwatch.checks import baseline, live, report, reporting
 from railwatch.checks.baseline import Baseline
 from railwatch.checks.outcome import Outcome, rule_of
 from railwatch.checks.plan import Check, Method, Plan
+from railwatch.checks.rail_trials import Engines
 from railwatch.checks.report import CheckReport, NodeStatus
 from railwatch.checks.targets import Target, still_failed, target_of, why_cannot_pass
 from railwatch.config import Config
@@ -89,6 +90,7 @@ class CheckRun(Run):
         self.simulated |= snapshot.simulated
         self._required = frozenset(() if options.idle_only else options.nodes)
         self._monitor_silent = False
+        self._engines = Engines()
         self.outcomes: list[Outcome] = []
         self._stop: asyncio.Queue[RailwatchError] = asyncio.Queue()
         self._live = live.LiveCheckSummary(self.named)
@@ -101,7 +103,13 @@ class CheckRun(Run):
 
     def tester(self, index: int, outcome: Outcome) -> Tester:
         return Tester(
-            self.participants, outcome, self.targets, self.topology, self.baselines[index], self.options.seed
+            self.participants,
+            outcome,
+            self.targets,
+            self.topology,
+            self.baselines[index],
+            self.options.seed,
+            self._engines,
         )
 
     def message(self) -> fleet_pb2.Run:

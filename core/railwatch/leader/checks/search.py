@@ -3,16 +3,14 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from railwatch.checks import kinds, metrics, passes
-from railwatch.checks.baseline import Baseline
+from railwatch.checks import kinds, passes
 from railwatch.checks.coverage import Coverage
-from railwatch.checks.plan import Check, Method
 from railwatch.checks.rail_trials import MANY_QUEUE_PAIRS
+from railwatch.checks.rounds import is_tested_alone, next_round, planner_for
 from railwatch.checks.search import verdicts
-from railwatch.checks.search.layout import Layout
-from railwatch.checks.search.planner import PlannedGroup, Planner, Step
+from railwatch.checks.search.planner import PlannedGroup, Step
 from railwatch.checks.search.search import Search
 from railwatch.checks.targets import Target, by_hardware
 from railwatch.checks.trials import TestResult
@@ -21,36 +19,11 @@ from railwatch.checks.worker_errors import WorkerErrors
 from railwatch.leader.checks import alone, ports
 from railwatch.leader.checks.tester import NotTested, Tester
 from railwatch.runtime.tasks import all_of, all_of_paced, let_others_run
-from railwatch.topology.graph import Topology
 
 # One test of a node's accelerators measures both.
 _DEVICE_METRICS = (kinds.MATMUL, kinds.MEMORY)
 # A collective loads every rail at once. Its retests take this many turns, so that few of them meet on a link.
 _TURNS_OF_RETESTS = 4
-
-
-def planner_for(
-    check: Check,
-    targets: Sequence[Target],
-    topology: Topology,
-    baseline: Baseline,
-    seed: int,
-    others: Collection[str] = (),
-) -> Planner:
-    """For nodes of the same hardware. `others` are as in `Layout`."""
-    search = Search(
-        Layout(topology, [each.name for each in targets], others),
-        metrics.metrics_for(check, targets, baseline),
-        {each.name: each.slow_before for each in targets if each.slow_before},
-    )
-    return Planner(search, seed, check.reach, check.passes, check.retries)
-
-
-def next_round(planners: Sequence[Planner]) -> list[tuple[Search, PlannedGroup]]:
-    crossing = Counter[str]()
-    # The fewest nodes first, since they have the fewest choices of partner.
-    in_order = sorted(planners, key=lambda each: len(each.search.layout.above))
-    return [(each.search, group) for each in in_order for group in each.next_round(crossing)]
 
 
 async def run(tester: Tester, targets: Sequence[Target]) -> None:
@@ -103,9 +76,8 @@ class _Searches:
         own_steps = ([step for step in group.steps if step.nodes == (node,)] for node in group.nodes)
         await all_of(self._run_steps(search, steps) for steps in own_steps)
         await self._run_steps(search, [step for step in group.steps if len(step.nodes) > 1])
-        node = group.nodes[0]
-        has_no_partner = len(search.layout.above) == 1
-        if has_no_partner and search.rounds == 1 and self._tester.check.method is Method.SURVEY:
+        if is_tested_alone(self._tester.check, search):
+            node = group.nodes[0]
             search.proved_alone, found = await alone.run(self._tester, self._tester.targets[node])
             self._lone_verdicts += found
             self._tested_alone.add(node)

@@ -7,6 +7,7 @@ from railwatch.checks import collective_trials, kinds, trials
 from railwatch.checks.baseline import Baseline, BaselineKey
 from railwatch.checks.failure import Failure
 from railwatch.checks.outcome import Outcome
+from railwatch.checks.rail_trials import Engines
 from railwatch.checks.search.layout import Layout
 from railwatch.checks.targets import Target
 from railwatch.checks.trials import TestResult
@@ -43,6 +44,7 @@ class Tester:
         topology: Topology,
         baseline: Baseline,
         seed: int,
+        engines: Engines | None = None,
     ) -> None:
         self.participants = participants
         self.outcome = outcome
@@ -51,6 +53,7 @@ class Tester:
         self.topology = topology
         self.baseline = baseline
         self.seed = seed
+        self.engines = engines or Engines()
 
     def leased(self) -> list[Target]:
         return [target for name, target in self.targets.items() if name in self.participants.leased]
