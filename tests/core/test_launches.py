@@ -159,6 +159,7 @@ class Round:
 
 ENDED = {"state": {"terminated": {"reason": "OOMKilled", "exitCode": 137}}}
 FAILED_POD = pod(phase="Failed", containerStatuses=[ENDED])
+RETRIED_POD = pod() | {"metadata": {"name": "again", "uid": "again", "ownerReferences": [{"uid": "j"}]}}
 SHUTTING_DOWN = pod(owner="other") | {"metadata": {"uid": "old", "deletionTimestamp": "now"}}
 
 
@@ -239,6 +240,8 @@ def test_a_launch_that_takes_another_nodes_gpus_is_stopped():
     [
         ("", [job("Complete"), pod("a1"), pod("a2")], {}, ["passed", "passed"]),
         ("", [job("Complete"), pod("a1")], {}, ["passed", "incomplete"]),
+        ("", [job("Complete"), FAILED_POD, pod("a2")], {}, ["incomplete", "passed"]),
+        ("", [job("Complete"), FAILED_POD, RETRIED_POD, pod("a2")], {}, ["passed", "passed"]),
         ("r", [job("Complete"), pod("a1"), pod("a2")], {"a1": "pass"}, ["passed", "passed"]),
         ("r", [job("Complete"), pod("a1"), pod("a2")], {}, ["skipped", "skipped"]),
         ("r", [pod("a1"), pod("a2")], {"a1": "pass"}, ["skipped", "skipped"]),

@@ -28,7 +28,7 @@ class LaunchResults:
         self._waiting = [set(share.nodes) - set(share.partners) for share in shares]
         # By the launch's index, its symptoms at the last look, and when each was first seen.
         self._symptoms: list[dict[str, tuple[Symptom, float]]] = [{} for _ in shares]
-        # By the launch's index, the nodes that have had one of its pods.
+        # By the launch's index, the nodes that have had one of its pods, unless each of those failed.
         self._seen: list[set[str]] = [set() for _ in shares]
 
     @property
@@ -49,6 +49,8 @@ class LaunchResults:
             waiting = self._waiting[index]
             symptoms = list(workload.symptoms)
             self._seen[index] |= workload.nodes
+            # A Job can complete by running a failed pod again on another node.
+            self._seen[index] -= workload.failed_nodes
             if self._stop_if_astray(index, workload):
                 to_stop.append(index)
                 continue
@@ -154,7 +156,9 @@ class LaunchResults:
         outcome.groups.append(GroupEntry(share.group, share.workload, share.nodes, status))
         for name in share.nodes:
             if name not in values and self._nodes[name].name not in self._seen[index]:
-                outcome.add_gap(name, f"{share.workload}: no pod of the workload was seen on this node")
+                outcome.add_gap(
+                    name, f"{share.workload}: the workload had no pod on this node, or only ones that failed"
+                )
         if failures:
             summary = f"{share.workload} on {share.group} set {self._label} to {quoted(failures[0])}"
             outcome.verdicts.append(

@@ -135,6 +135,10 @@ class Workload(NamedTuple):
     nodes: set[str]
     loaded_nodes: set[str]
     has_succeeded: bool
+    # The nodes on which each of its pods has failed.
+    failed_nodes: set[str]
+    # Its pods' uids.
+    pods: set[str]
 
 
 class Listing:
@@ -174,12 +178,20 @@ class Listing:
             elif not each.metadata.deletion_timestamp:
                 symptoms += (*self._waiting(each, nodes), *_container_symptoms(each))
         succeeded = [each for each in roots if each.condition(_SUCCEEDED) or each.status.phase == "Succeeded"]
+        nodes_with_pods = {pod.node for pod in pods if pod.node}
         return Workload(
             symptoms,
-            {pod.node for pod in pods if pod.node},
+            nodes_with_pods,
             {pod.node for pod in pods if pod.node and _holds_accelerators(pod)},
             0 < len(succeeded) == len(created),
+            nodes_with_pods - {pod.node for pod in pods if pod.status.phase != "Failed"},
+            {pod.metadata.uid for pod in pods},
         )
+
+    def have_ended(self, pods: Collection[str]) -> bool:
+        """Whether nothing runs any more in the pods that have these uids."""
+        listed = (each for each in self._by_name.values() if each.metadata.uid in pods)
+        return all(pod.status.phase in ("Succeeded", "Failed") for pod in listed)
 
     def _refused_pods(self, owner: Object) -> Iterator[Symptom]:
         """A quota, or an admission policy, leaves no pod to look at."""

@@ -118,7 +118,7 @@ def _retests(check: Check, steps: Sequence[Step]) -> tuple[int, float]:
 
 def _launch_steps(run: CheckRun, check: Check, known: Sequence[launches.Node] | None) -> list[Step]:
     """The groups of a step are its launches. A workload's time is not known, so it is the time limit."""
-    names = [name for name in run.named if name not in run.busy]
+    names = [name for name in run.named if name not in run.busy and name not in run.in_maintenance]
     if known is None:
         known = [launches.Node(name, {}) for name in names]
     nodes, _ = launches.match_nodes(names, known)

@@ -5,7 +5,7 @@ import itertools
 import json
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +24,23 @@ from railwatch.util.text import clean
 _COMMAND_S = 180.0
 # Our choice: a helm process takes about 100 MB, and a check may have a release for each node.
 _COMMANDS_AT_ONCE = 8
+_SKIP_TLS = "--kube-insecure-skip-tls-verify"
 # Of `helm install`'s flags, those that say where the release is, and kubectl's name for any that it needs.
 _DESTINATION_FLAGS = {
     "-n": "",
     "--namespace": "",
     "--kube-context": "--context",
     "--kubeconfig": "--kubeconfig",
+    "--kube-apiserver": "--server",
+    "--kube-token": "--token",
+    "--kube-as-user": "--as",
+    "--kube-as-group": "--as-group",
+    "--kube-ca-file": "--certificate-authority",
+    "--kube-tls-server-name": "--tls-server-name",
+    _SKIP_TLS: "--insecure-skip-tls-verify",
 }
+# The status of a command that was killed at its time limit. No exit or signal gives it.
+_NO_ANSWER = 256
 _GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")
 # What stands between a workload and its pods, and what says why it has none.
 _ALWAYS_LISTED = ("pods", "jobs.batch", "events")
@@ -105,7 +115,8 @@ class Release:
         else:
             document = manifest.values(launch, self._id, self._nodes, self._variables)
             version = [f"--version={launch.version}"] if launch.version else []
-            words = ["helm", "install", self._name, launch.chart, "-f", "-", *version, *launch.flags]
+            flags = [*_large_numbers(document), *version, *launch.flags]
+            words = ["helm", "install", self._name, launch.chart, "-f", "-", *flags]
         async with self._client.turns:
             text = json.dumps(document, default=str)
             self._creating = asyncio.create_task(_execute([*words, "-o", "json"], text))
@@ -120,12 +131,14 @@ class Release:
             return
         launch = self._client.launch
         # Of a list that is refused in part, the rest is created, and printed.
-        _, created, _ = await self._creating
+        status, created, errors = await self._creating
         try:
             async with self._client.turns:
                 if launch.chart:
                     flags = _destination_flags(launch)
                     await _command("helm", "uninstall", self._name, "--wait", "--ignore-not-found", *flags)
+                elif status == _NO_ANSWER:
+                    raise RailwatchError(f"kubectl did not say which it created: {errors}")
                 elif created.strip():
                     words = ["delete", "--ignore-not-found", "-f", "-"]
                     await _command(*self._client.kubectl, *words, text=created)
@@ -135,6 +148,15 @@ class Release:
                 left = f"the release {self._name}"
             raise RailwatchError(f"remove {left} by hand: {error}") from None
         self._creating = None
+
+
+def _large_numbers(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    """Helm reads a file's numbers as floats, and so renders 1048576 as 1.048576e+06. `--set` keeps it."""
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _large_numbers(value, f"{prefix}{key}.")
+        elif isinstance(value, int) and abs(value) >= 1_000_000:
+            yield f"--set={prefix}{key}={value}"
 
 
 def _json_values(output: str) -> list[Any]:
@@ -174,7 +196,12 @@ def _objects(items: list[Any]) -> list[Object]:
 def _destination_flags(launch: Launch, for_kubectl: bool = False) -> list[str]:
     words = []
     for word in launch.flags:
-        words += word.split("=", 1) if word.startswith("-") else [word]
+        if word == _SKIP_TLS:
+            words += [word, "true"]
+        elif word.startswith("-n") and word != "-n":
+            words += ["-n", word.removeprefix("-n").removeprefix("=")]
+        else:
+            words += word.split("=", 1) if word.startswith("-") else [word]
     flags = []
     for flag, value in itertools.pairwise(words):
         if flag not in _DESTINATION_FLAGS:
@@ -197,5 +224,5 @@ async def _execute(words: Sequence[str], text: str) -> tuple[int, str, str]:
         # In a session of its own, so that Ctrl-C does not stop it before it prints what it has created.
         status, output, errors = await run_command(words, _COMMAND_S, stdin=text.encode(), own_session=True)
     except TimeoutError:
-        return 1, "", f"no answer in {_COMMAND_S:.0f} s"
+        return _NO_ANSWER, "", f"no answer in {_COMMAND_S:.0f} s"
     return status, output.decode(errors="replace"), errors.decode(errors="replace")

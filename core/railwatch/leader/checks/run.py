@@ -185,9 +185,11 @@ class CheckRun(Run):
     async def _check_on_kubernetes(self, outcome: Outcome) -> None:
         # Its workload is a job like any other, and needs no agent.
         await self.participants.release(self.participants.leased)
+        for node in self.in_maintenance:
+            outcome.skip_busy(node, "the node is in maintenance")
         for node in self.busy:
             outcome.skip_busy(node, "busy: a job is running")
-        idle = [node for node in self.named if node not in self.busy]
+        idle = [node for node in self.named if node not in outcome.busy]
         work = kubernetes.run(outcome, self.id, idle, self.topology, self.options.seed)
         await _within(outcome.check.timeout_s or kubernetes.TIMEOUT_S, outcome, work)
 
