@@ -13,8 +13,10 @@ from railwatch.faults.rules import Finding, Rule
 if TYPE_CHECKING:
     from railwatch.v1 import check_pb2
 
-_EVIDENCE = "Run `railwatch evidence` to save what the vendor needs for an RMA."
-_REPLACE_CABLE = "Drain the node, and reseat or replace the cable. Then test it with `railwatch check link`."
+_EVIDENCE = "Run `railwatch evidence NODE` to save what the vendor needs for an RMA."
+_REPLACE_CABLE = (
+    "Drain the node, and reseat or replace the cable. Then test it with `railwatch check link NODE/NIC`."
+)
 
 
 def _rule(

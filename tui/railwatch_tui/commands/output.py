@@ -22,7 +22,7 @@ def say(*lines: str) -> None:
 
 
 def print_json(document: msgspec.Struct | dict[str, Any]) -> None:
-    print(json.dumps(msgspec.to_builtins(document), indent=2))
+    print(json.dumps(msgspec.to_builtins(document), indent=2), flush=True)
 
 
 def fault_lines(fault: Fault, timed: bool = True, more: Iterable[tuple[str, str]] = ()) -> list[str]:

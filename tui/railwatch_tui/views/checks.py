@@ -1,5 +1,6 @@
 """The latest run of health checks: its rounds, its pairs, its bandwidth by size, and its verdict."""
 
+from rich.cells import cell_len
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 
@@ -23,7 +24,7 @@ _NOTHING = (
     "To run one, go to Topology, mark nodes with space or put the cursor on a block, then press c."
 )
 _SIZES_SHOWN = 10
-# A lower page has no room for the selected verdict's evidence.
+# A lower page has room only for the selected verdict's summary and next step.
 _HEIGHT_FOR_EVIDENCE = 28
 _REASONS_SHOWN = 3
 _EVIDENCE_SHOWN = 4
@@ -104,9 +105,16 @@ class ChecksPage(Page):
         listing.show(len(verdicts), line, self._cursor.index)
         evidence = self.lines("evidence")
         at = self._cursor.index
-        texts = [] if at is None else _details(verdicts[at])
-        lines = [each for text in texts for each in wrapped(text, evidence.columns, DIM, "  ")]
-        evidence.fit(lines if self.size.height >= _HEIGHT_FOR_EVIDENCE else [])
+        if at is None:
+            evidence.fit([])
+            return
+        is_cut = sum(cell_len(text) for text, _ in line(at)) > listing.columns
+        has_room = self.size.height >= _HEIGHT_FOR_EVIDENCE
+        details = _details(verdicts[at], evidence.columns, is_cut, has_room)
+        if details and len(verdicts) > 1:
+            # With no heading, they would seem to be about the last row.
+            details.insert(0, [(f"About {verdicts[at].id}", BOLD)])
+        evidence.fit(details)
 
     def move(self, rows: int, columns: int = 0) -> None:
         if len(self._verdicts) > 1 and not columns:
@@ -123,11 +131,16 @@ class ChecksPage(Page):
         return Destination(node) if node in self._names else None
 
 
-def _details(verdict: check_pb2.Verdict) -> list[str]:
-    lines = verdict.evidence[:_EVIDENCE_SHOWN]
+def _details(verdict: check_pb2.Verdict, width: int, with_summary: bool, with_evidence: bool) -> list[Line]:
+    """A suspect's summary ends with the test to run, so it is repeated whole if its row cuts it."""
+    texts: list[tuple[str, str]] = []
+    if with_summary:
+        texts.append(("summary", verdict.summary))
+    if with_evidence:
+        texts += [("evidence", text) for text in verdict.evidence[:_EVIDENCE_SHOWN]]
     if rule := _RULES.get(verdict.code):
-        lines.append(check_rules.for_kind(rule, verdict.kind, verdict.gauge).next_step)
-    return lines
+        texts.append(("next", check_rules.for_kind(rule, verdict.kind, verdict.gauge).next_step))
+    return [line for label, text in texts for line in wrapped(text, width, PLAIN, f"  {label:<10}")]
 
 
 def _left_out(live: check_pb2.LiveCheck, width: int) -> list[Line]:
@@ -210,7 +223,7 @@ def _sizes(live: check_pb2.LiveCheck, width: int) -> list[Line]:
     has_baseline = any(each.baseline_gbyte_per_s for each in sizes)
     lines: list[Line] = [
         [(live.collective, BOLD)],
-        [(f"busbw GB/s; {'| baseline' if has_baseline else 'no baseline'}", DIM)],
+        [(f"median busbw GB/s; {'| baseline' if has_baseline else 'no baseline'}", DIM)],
     ]
     for each in sizes:
         length, mark = (
@@ -218,13 +231,15 @@ def _sizes(live: check_pb2.LiveCheck, width: int) -> list[Line]:
             for value in (each.busbw_gbyte_per_s, each.baseline_gbyte_per_s)
         )
         bar = list(("━" * length).ljust(room))
+        # With nothing to compare it with, a bar is neither good nor low.
+        style = PLAIN
         if each.baseline_gbyte_per_s:
             bar[mark] = "|"
-        low = each.busbw_gbyte_per_s < LOW_SHARE * each.baseline_gbyte_per_s
+            style = WARN if each.busbw_gbyte_per_s < LOW_SHARE * each.baseline_gbyte_per_s else GOOD
         lines.append(
             [
                 (f"{units.size(each.message_bytes):>8} ", DIM),
-                ("".join(bar), WARN if low else GOOD),
+                ("".join(bar), style),
                 (f" {digits(each.busbw_gbyte_per_s)}", PLAIN),
             ]
         )
