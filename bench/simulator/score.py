@@ -157,7 +157,7 @@ class _Judge:
         ranks = list(Naming)
         best: dict[str, tuple[Naming, VerdictEntry]] = {}
         for verdict in (*report.culprits, *report.suspects):
-            parts = verdict.id.split(" or ")
+            parts = verdict.alternatives or [verdict.id]
             if verdict.kind == "inconclusive" and not verdict.code and len(parts) == 1:
                 self._score.verdicts[Naming.FINDING] += 1
                 continue
@@ -166,7 +166,7 @@ class _Judge:
                 best[verdict.id] = (naming, verdict)
         for naming, verdict in best.values():
             self._score.verdicts[naming] += 1
-            self._score.alternatives += " or " in verdict.id
+            self._score.alternatives += bool(verdict.alternatives)
             if naming is Naming.WRONG:
                 truth = self._truth(verdict.id.partition("/")[0].partition(" or ")[0])
                 self._note(

@@ -186,6 +186,53 @@ async def test_two_ports_that_are_slow_alike_may_be_in_the_wrong_rack():
     assert (await checked({"n3/out2": 0.5, "n20/out2": 0.25})).drained == {"n3/mlx5_2", "n20/mlx5_2"}
 
 
+async def test_bad_cables_on_all_rails_are_no_switch():
+    cables = {f"n{3 + 5 * number}/out{number % 4}": 0 for number in range(12)}
+    assert len((await checked(cables, tree(8))).drained) == 12
+
+
+async def test_half_a_rack_of_alike_ports_on_each_rail_may_be_a_misplaced_racks_leaves():
+    cables = {f"n{3 + 5 * number}/out{number % 4}": 0 for number in range(12)}
+    rig = await checked(cables, tree(16, size=4))
+    assert not rig.drained and set(rig.found.values()) == {"inconclusive"} and len(rig.found) == 4
+
+
+async def test_a_port_that_is_as_slow_as_another_racks_leaf_may_be_on_it():
+    rig = await checked({"leaf1/2": 0.5}, truth=moved(tree(4), "n3", "leaf1"))
+    assert rig.found == {"leaf1/rail2": "slow-switch", "n3/mlx5_2 or leaf1/rail2": "unconfirmed"}
+    assert rig.outcome.verdicts[1].alternatives == ("n3/mlx5_2", "leaf1/rail2")
+
+
+async def test_a_port_that_is_slow_only_with_some_partners_is_not_flaky():
+    truth = tree(4)
+    for node in NODES[:4]:
+        truth = moved(truth, node, "leaf1")
+    rig = await checked({"leaf0^/2": 0.5}, truth=truth)
+    assert "flaky" not in rig.found.values()
+    reasons = [reason for node in NODES[:8] for reason in rig.outcome.reasons(node)]
+    assert any("mlx5_2 was slow in the rail test only with" in reason for reason in reasons)
+
+
+async def test_a_port_a_fifth_below_the_other_rails_does_not_pass_because_its_own_rail_is_a_little_slow():
+    rig = await checked({"*/out1": 0.84, "n3/out1": 0.78})
+    assert (rig.found, rig.not_passed) == ({}, {"n3": "incomplete"})
+
+
+async def test_a_rail_that_is_slow_with_every_partner_does_not_clear_a_slow_loopback():
+    rig = await checked({"a/adapter1": 0.5, "b/out1": 0.5}, nodes="abc")
+    assert rig.drained == {"a/mlx5_1"}
+
+
+async def test_a_leaf_that_lets_some_traffic_through_is_not_dead():
+    rig = await checked({"leaf1^/2": 0.5, "n8/in2": 0}, busy=NODES[10:20])
+    assert rig.found["n8/mlx5_2"] == "unconfirmed"
+
+
+async def test_other_jobs_traffic_hides_no_port_that_is_as_slow_within_its_rack():
+    rig = await checked({"leaf1^/0": 0.5, "leaf1^/1": 0.6, "n8/in2": 0.3}, busy=NODES[10:20])
+    assert rig.found == {"n8/mlx5_2": "unconfirmed"}
+
+
 async def test_all_cables_of_a_node_do_not_fail_at_once():
     assert (await checked({"n3/out*": 0.5}, is_cabled=True)).found == {"n3": "unconfirmed"}
 

@@ -12,7 +12,7 @@ from railwatch.checks.plan import Check
 from railwatch.checks.report import GroupEntry, NodeStatus
 from railwatch.checks.targets import Target, blocked_nodes
 from railwatch.checks.trials import TestResult
-from railwatch.checks.verdict import FLAKY, INCONCLUSIVE, Defect, Verdict
+from railwatch.checks.verdict import FLAKY, Defect, Verdict, one_of
 from railwatch.faults import check_rules
 from railwatch.faults.rules import Rule
 from railwatch.util.text import counted
@@ -159,8 +159,7 @@ class Outcome:
             wrong = [error.text for error in result.errors if error.kind is FailureKind.WRONG_DATA]
             if wrong and blamed.isdisjoint(result.nodes):
                 blamed.update(result.nodes)
-                identity = " or ".join(result.nodes)
-                self.verdicts.append(Verdict(INCONCLUSIVE, identity, result.test, wrong[0], result.nodes))
+                self.verdicts.append(one_of(result.nodes, result.test, wrong[0], result.nodes))
         self.verdicts = [self._with_its_error(verdict) for verdict in self.verdicts]
 
     def _with_its_error(self, verdict: Verdict) -> Verdict:

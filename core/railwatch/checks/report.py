@@ -60,6 +60,8 @@ class VerdictEntry(Struct):
     # Of the fault that it raises, if it raises one.
     code: str | None
     next_step: str | None
+    # All the parts that may be the cause, if no test could tell them apart.
+    alternatives: Sequence[str] = ()
 
 
 class NodeEntry(Struct):

@@ -101,6 +101,7 @@ def _verdict_entry(verdict: Verdict, outcome: Outcome) -> VerdictEntry:
         nodes=verdict.nodes,
         code=rule.code if rule else None,
         next_step=rule.next_step if rule else None,
+        alternatives=verdict.alternatives,
     )
 
 

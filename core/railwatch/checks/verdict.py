@@ -1,5 +1,6 @@
 """A check's conclusion about one part."""
 
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -45,6 +46,8 @@ class Verdict(NamedTuple):
     defect: Defect | None = None
     # Whether its tests ended with an error, and were not just slow.
     is_failure: bool = False
+    # All the parts that may be the cause, if no test could tell them apart.
+    alternatives: tuple[str, ...] = ()
 
     @property
     def is_culprit(self) -> bool:
@@ -54,3 +57,9 @@ class Verdict(NamedTuple):
     def is_of_fabric(self) -> bool:
         """Whether it blames a switch, a link or the design that they all share, and so none of its nodes."""
         return self.kind in ("switch", "link") or self.defect is Defect.SHARED_SLOT
+
+
+def one_of(parts: Sequence[str], test: str, summary: str, nodes: tuple[str, ...]) -> Verdict:
+    """Of parts that no test could tell apart."""
+    alternatives = tuple(parts) if len(parts) > 1 else ()
+    return Verdict(INCONCLUSIVE, " or ".join(parts), test, summary, nodes, alternatives=alternatives)

@@ -46,6 +46,8 @@ _PRIOR_TESTS = 20
 # Rounds with a low result. One event can spoil all tests of a round, so one round never names a part.
 _ROUNDS_TO_NAME = 2
 ROUNDS_TO_DRAIN = 3
+# A fault that comes and goes should show both ways in this many tests of one pair. Our choice.
+_TESTS_TO_SHOW_BOTH_WAYS = 3
 
 
 class Grade(IntEnum):
@@ -76,6 +78,8 @@ class Record:
     is_named: bool = False
     # Whether the evidence is enough for a drain.
     is_certain: bool = False
+    # Whether it is always low with some partners and never with others, as when their routes differ.
+    follows_partners: bool = False
     # Other candidates that explain the same tests as well.
     rivals: list[Candidate] = field(default_factory=list)
 
@@ -297,6 +301,10 @@ class Inference:
         if not record.lows or (part.kind != "node" and not record.is_steady):
             return record
         record.share = statistics.median_high(self.share(each, lane) for each in record.lows)
+        if part.kind != "node" and not record.share and any(self.share(each, lane) for each in counted):
+            # A switch or a link that stopped traffic would have let none through.
+            return record
+        record.follows_partners = not record.is_steady and _follows_partners(record, counted)
         rate = rates.beside(record, counted)
         if record.has_own_errors or (self.metric.is_of_rails and not record.share):
             # Congestion neither damages frames nor stops them, however common low results are on such routes.
@@ -345,6 +353,13 @@ class Inference:
         return [
             other for other in others if other.evidence > 0 and (other.goods == 0 or not record.is_steady)
         ]
+
+
+def _follows_partners(record: Record, counted: Iterable[Observation]) -> bool:
+    tests = Counter(frozenset(each.nodes) for each in counted)
+    lows = Counter(frozenset(each.nodes) for each in record.lows)
+    repeated = [pair for pair, count in tests.items() if count >= _TESTS_TO_SHOW_BOTH_WAYS]
+    return len(repeated) > 1 and all(lows[pair] in (0, count) for pair, count in tests.items())
 
 
 class _OutlierRates:

@@ -4,7 +4,7 @@ A test within one node does, if there are peers to compare it with. A test of a 
 switch, and perhaps more of the fabric than the topology says.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 from railwatch.checks.search.inference import WHOLE, Grade, Inference, Record
 from railwatch.checks.search.layout import Layout
@@ -24,7 +24,18 @@ _LEVEL_WITHIN = 0.3
 
 
 def are_alike(one: Record, other: Record) -> bool:
-    return one.candidate.lane == other.candidate.lane and abs(one.share - other.share) <= _ALIKE_WITHIN
+    return abs(one.share - other.share) <= _ALIKE_WITHIN
+
+
+def on_one_switch(port: Record, ports: Sequence[Record], layout: Layout) -> int:
+    """How many of the `ports`, this one included, may be slow because of one switch.
+
+    Bad cables fall on all rails evenly. A switch slows one rail, and about a rack's worth of ports alike.
+    """
+    alike = [each for each in ports if are_alike(port, each)]
+    of_rail = sum(each.candidate.lane == port.candidate.lane for each in alike)
+    is_too_many = 2 * of_rail >= min(len(alike), layout.rack_size)
+    return of_rail if is_too_many or port.candidate.lane == WHOLE else 1
 
 
 def has_healthy_peers(inference: Inference, lane: str) -> bool:
@@ -34,7 +45,7 @@ def has_healthy_peers(inference: Inference, lane: str) -> bool:
 
 
 def port_is_isolated(
-    inference: Inference, record: Record, layout: Layout, cabled_to: CabledTo, on_rails: Iterable[Record]
+    inference: Inference, record: Record, layout: Layout, cabled_to: CabledTo, on_rails: Sequence[Record]
 ) -> bool:
     """`on_rails` has all that was slow on any rail in the whole run."""
     (_, node), lane = record.candidate
@@ -48,33 +59,46 @@ def port_is_isolated(
     if leaf:
         return sum(cabled_to(_partner(each, node), lane) == leaf for each in tests) >= _ISOLATING_TESTS
     # Only a scheduler's file says that they share a leaf. If it is wrong, the tests crossed the fabric. So
-    # the run must have seen nearly all of the fabric, and found nothing else like this on the rail. And under
-    # static routing one bad link between switches slows all traffic to a port, though not that from it.
+    # the run must have seen nearly all of the fabric, and found no sign of a slow switch on the rail. And
+    # under static routing one bad link between switches slows all traffic to a port, but not that from it.
     if not layout.names_leaves or lane in inference.scales[False].shortfalls:
         return False
     low_below = inference.expected(record).low_below
     outward = [each for each in tests if each.is_local and _sent(each, node, lane) < low_below]
     if len(outward) < _ISOLATING_TESTS or not layout.is_quiet(node):
         return False
-    return not any(_may_explain(other, record) for other in on_rails if other is not record)
+    if any(each.candidate.part.kind != "node" and each.candidate.lane == lane for each in on_rails):
+        return False
+    ports = [each for each in on_rails if each.candidate.part.kind == "node" and each is not record]
+    return on_one_switch(record, [record, *ports], layout) == 1
 
 
 def may_be_other_jobs(layout: Layout, inference: Inference, record: Record) -> bool:
     """Whether other jobs' traffic could have given this record. It can crowd one route for a whole run."""
     (kind, name), lane = record.candidate
-    is_busy = not layout.is_quiet(name) if kind == "node" else layout.is_shared(name)
-    if inference.metric.arity == 1 or inference.metric.domains or not is_busy:
+    if inference.metric.arity == 1 or inference.metric.domains:
         return False
-    if not any(inference.share(each, lane) for each in record.lows):
-        # Congestion slows traffic, and does not stop it.
+    if not record.share or record.has_own_errors:
+        # Congestion slows traffic. It neither stops it nor damages it.
         return False
-    if lane in (WHOLE, "") and not _is_level(inference, record):
+    is_level = _is_level(inference, record)
+    if kind == "node":
+        is_busy = not layout.is_quiet(name)
+    else:
+        # Its own nodes may be idle, and those at the other end of a route, or in another rack, busy.
+        is_busy = layout.is_shared(name) or not (is_level or layout.is_quiet(layout.below[name][0]))
+    if not is_busy:
+        return False
+    if not is_level and (lane in (WHOLE, "") or kind != "node"):
         # The pairs may not be in the racks that the topology says, and each route has its own load.
         return True
     local_pairs = len({frozenset(each.nodes) for each in record.lows if each.is_local})
     if lane == WHOLE:
         return kind == "node" or local_pairs < 2 * _ISOLATING_TESTS
     is_one_rail_on_many_routes = lane and record.is_steady and record.groups >= _ISOLATING_TESTS
+    if kind == "node" and is_one_rail_on_many_routes and local_pairs and is_level:
+        # It is as slow within its rack as on every other route.
+        return False
     if not local_pairs and not is_one_rail_on_many_routes:
         return True
     # Jobs load all rails, so they would have slowed the other rails of the same tests too.
@@ -103,8 +127,3 @@ def _clears_partner_and_leaf(inference: Inference, observation: Observation, nod
         return False
     others = inference.of_node(_partner(observation, node))
     return any(inference.grades[each].get(lane) is Grade.GOOD for each in others)
-
-
-def _may_explain(other: Record, port: Record) -> bool:
-    part, lane = other.candidate
-    return are_alike(other, port) or (part.kind != "node" and lane == port.candidate.lane)

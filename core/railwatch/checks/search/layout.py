@@ -1,5 +1,6 @@
 """The switches between any two nodes, as a check sees them: one tree for each fabric."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from functools import cached_property
@@ -54,6 +55,11 @@ class Layout:
     def names_leaves(self) -> bool:
         """Whether the racks can be real leaves. Blocks span leaves, and so does a file's only switch."""
         return len(self.topology.leaves) > 1
+
+    @cached_property
+    def rack_size(self) -> int:
+        """How many of the run's nodes a typical rack has."""
+        return statistics.median_low(map(len, self.racks.values()))
 
     def rack_of(self, node: str) -> list[str]:
         return self.racks[self.above[node][0]]

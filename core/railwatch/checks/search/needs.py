@@ -12,6 +12,7 @@ from railwatch.checks.search import isolation
 from railwatch.checks.search.inference import ROUNDS_TO_DRAIN, WHOLE, Candidate, Inference, Record
 from railwatch.checks.search.layout import PathPart
 from railwatch.checks.search.metric import Metric
+from railwatch.checks.search.scale import DRAIN_LOSS
 from railwatch.checks.search.search import Search
 
 # How many times a retest is done within its round. A fault that shows half of the time shows in one of them
@@ -135,9 +136,8 @@ class Needs:
             metric = inference.metric
             need = Need(lanes={record.candidate.lane}, repeats=1)
             # Repeats tell an outlier from a fault that comes and goes. One that stays shows in each round.
-            if not record.is_named and (
-                record.goods or (metric.arity == 1 and search.rounds >= self._passes)
-            ):
+            may_come_and_go = record.goods or (metric.arity == 1 and search.rounds >= self._passes)
+            if may_come_and_go and (not record.is_named or record.follows_partners):
                 need.repeats = _REPEATS
             for part, _ in (record.candidate, *record.rivals):
                 if part.kind != "node":
@@ -171,7 +171,7 @@ class Needs:
         ):
             # No retest could tell.
             return False
-        if not record.is_named:
+        if not record.is_named or record.follows_partners:
             return True
         if not record.is_steady:
             return bool(record.rivals) and record.rounds < _ROUNDS_OF_PAIRS
@@ -182,4 +182,6 @@ class Needs:
 
 def _is_strong(inference: Inference, record: Record) -> bool:
     """Whether the record is reason enough for another round."""
-    return (record.is_steady and not record.goods) or inference.is_beyond_chance(record)
+    # A node cannot pass without a good result. A switch or a link can, after one that is a little low.
+    matters = record.candidate.part.kind == "node" or record.rounds > 1 or record.share < 1 - DRAIN_LOSS
+    return (record.is_steady and not record.goods and matters) or inference.is_beyond_chance(record)

@@ -120,8 +120,10 @@ def scale_of(
 def _losses(metric: Metric, levels: Mapping[str, list[float]], expected: Mapping[str, float]) -> _Losses:
     spread = _spread(metric, levels, expected)
     parts = sum(map(len, levels.values()))
+    # Healthy ports hardly differ, so a wide spread between them is that of other traffic.
+    most_warning = DRAIN_LOSS if metric.is_of_rails else _MOST_WARNING_LOSS
     return _Losses(
-        warning=max(metric.least_loss, min(_MOST_WARNING_LOSS, spread * _sigmas(RISK_OF_WARNING / parts))),
+        warning=max(metric.least_loss, min(most_warning, spread * _sigmas(RISK_OF_WARNING / parts))),
         drain=max(DRAIN_LOSS, min(_MOST_DRAIN_LOSS, spread * _sigmas(RISK_OF_DRAIN / parts))),
     )
 
@@ -210,11 +212,14 @@ def _typical(metric: Metric, values: Iterable[float]) -> float:
 
 
 def _of_siblings(metric: Metric, by_lane: Mapping[str, float]) -> dict[tuple[str, float], float]:
-    """By kind of lane, the typical value."""
+    """By kind of lane, the typical value. Of rails it is the best, since other traffic may lower the rest."""
     alike = defaultdict(list)
     for lane, value in by_lane.items():
         alike[metric.kind_of(lane)].append(value)
-    return {kind: _typical(metric, values) for kind, values in alike.items()}
+    return {
+        kind: max(values) if metric.is_of_rails else _typical(metric, values)
+        for kind, values in alike.items()
+    }
 
 
 def _spread(metric: Metric, levels: Mapping[str, list[float]], expected: Mapping[str, float]) -> float:

@@ -97,17 +97,18 @@ class Search:
             is_routed = metric.arity == 2 and not metric.domains and self.has_rails
             return is_routed and not record.is_steady and all(each.values[""] for each in record.lows)
         (_, node), lane = record.candidate
-        grades = [
-            other.grades[each].get(lane)
+        faster = [
+            each
             for other in self.inferences.values()
             if other.metric.device_kind == metric.device_kind and other.metric.arity > metric.arity
             for each in other.of_node(node)
+            if other.grades[each].get(lane) is Grade.GOOD and lane not in other.scales[False].shortfalls
         ]
         # A port that reaches its full rate with its partners is of full use, whatever its loopback gives.
         is_proved_alone = metric.device_kind == "nic" and self.proved_alone.issuperset(
             metric.lanes if lane == WHOLE else [lane]
         )
-        return record.is_steady and (grades.count(Grade.GOOD) > 1 or is_proved_alone)
+        return record.is_steady and (len(faster) > 1 or is_proved_alone)
 
     def low_tests(self) -> set[tuple[int, str, tuple[str, ...]]]:
         """The round, the metric and the nodes of each test that was low, or that used a slow part."""

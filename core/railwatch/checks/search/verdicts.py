@@ -1,7 +1,7 @@
 """Turns what the searches of a run have found into verdicts, gaps and notes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from railwatch.checks.search import isolation
@@ -15,8 +15,8 @@ from railwatch.checks.verdict import FLAKY, INCONCLUSIVE, Defect, Verdict
 from railwatch.util import hostlist
 from railwatch.util.text import capitalized, counted
 
-# This many ports of one rail that are slow alike suggest one switch, and not as many bad cables. Our choice.
-_PORTS_OF_A_SWITCH = 4
+# This many ports that may share a slow switch are one finding, and not as many bad cables. Our choice.
+_PORTS_OF_A_SWITCH = 3
 # Slow nodes are taken to share a cause if they reach one of these pairs: a number of nodes, and a share of
 # those tested. Our choice.
 _MANY = ((3, 0.51), (8, 0.25))
@@ -118,12 +118,24 @@ class _Judge:
             is_slight = reference is Reference.SIBLINGS and worst.value > (1 - DRAIN_LOSS) * worst.wanted
             if is_slight or (self._metric.optional and not self._metric.domains):
                 self._conclusion.notes.append(text)
+                if self._metric.is_of_rails:
+                    self._conclusion.gaps += ((node, text) for node in self._far_below(lanes, nodes))
             elif worst.value and may_meet_jobs:
                 self._conclusion.gaps += ((node, f"{text}; {_OTHER_JOBS}") for node in nodes)
             else:
                 verdict = self._shared(nodes, list(lanes), f"{capitalized(text)}. {_NO_ONE_NODE}")
                 defect = Defect.SHARED_SLOT if reference is Reference.SIBLINGS else None
                 self._conclusion.verdicts.append(verdict._replace(defect=defect, is_failure=not worst.value))
+
+    def _far_below(self, lanes: Mapping[str, Shortfall], nodes: Sequence[str]) -> Iterator[str]:
+        """The nodes with a port that never came near the other rails. It may be what lowered its peers."""
+        for node in nodes:
+            tests = self._inference.of_node(node)
+            for lane, shortfall in lanes.items():
+                best = max(each.values.get(lane, 0.0) for each in tests)
+                if 0 < best < (1 - DRAIN_LOSS) * shortfall.wanted:
+                    yield node
+                    break
 
     def _have_a_finding(self, nodes: Sequence[str]) -> bool:
         """A finding about their devices also explains their collectives."""
@@ -145,7 +157,9 @@ class _Judge:
             if not is_isolated and isolation.may_be_other_jobs(self._layout, inference, record):
                 # Unless it has had a good result, the node is left as incomplete.
                 continue
-            if record.is_named:
+            if record.follows_partners and not record.has_own_errors:
+                self._conclusion.gaps.append((record.candidate.part.name, self._wording.of_routes(record)))
+            elif record.is_named:
                 of_nodes[record] = self._of_node(record, is_isolated)
             elif not record.is_steady:
                 self._conclusion.gaps.append((record.candidate.part.name, self._wording.of_unsettled(record)))
@@ -203,18 +217,12 @@ class _Judge:
 
     def _merge_ports_of_a_switch(self, of_nodes: dict[Record, Verdict]) -> None:
         """Several ports of one rail that are slow alike, and that no test isolates, are one finding."""
+        ports = [record for record, verdict in of_nodes.items() if not verdict.is_culprit]
         by_lane = defaultdict(list)
-        for record, verdict in of_nodes.items():
-            if not verdict.is_culprit:
-                by_lane[record.candidate.lane].append(record)
-        for lane, ports in by_lane.items():
-            alike = [
-                port
-                for port in ports
-                if sum(isolation.are_alike(port, other) for other in ports) >= _PORTS_OF_A_SWITCH
-            ]
-            if not alike:
-                continue
+        for port in ports:
+            if isolation.on_one_switch(port, ports, self._layout) >= _PORTS_OF_A_SWITCH:
+                by_lane[port.candidate.lane].append(port)
+        for lane, alike in by_lane.items():
             nodes = hostlist.in_order(port.candidate.part.name for port in alike)
             verdicts = [of_nodes.pop(port) for port in alike]
             rails = "Every rail" if lane == WHOLE else f"The port on {lane}"

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from railwatch.checks.search.inference import WHOLE, Candidate, Inference, Record
-from railwatch.checks.search.isolation import CabledTo
+from railwatch.checks.search.isolation import CabledTo, are_alike
 from railwatch.checks.search.layout import Layout, PathPart
 from railwatch.checks.search.metric import Observation
 from railwatch.checks.search.scale import Reference, Shortfall
-from railwatch.checks.verdict import FLAKY, INCONCLUSIVE, Defect, Verdict
+from railwatch.checks.verdict import FLAKY, INCONCLUSIVE, Defect, Verdict, one_of
 from railwatch.util import hostlist
 from railwatch.util.text import capitalized, counted, digits
 
@@ -81,8 +81,8 @@ class Wording:
             summary = capitalized(self._of_part(record))
             if kind == FLAKY:
                 summary += f" ({how_often})"
-            summary += self._links_too(record.candidate)
-            return Verdict(kind or name.kind, name.id, test, summary, nodes, name.device, evidence)
+            verdict = Verdict(kind or name.kind, name.id, test, summary, nodes, name.device, evidence)
+            return self._with_links(verdict, record.candidate)
         summary = (
             f"{self._measured(record, name.id)}. No test could tell which part is the cause: "
             "run the check again with more idle nodes of the same racks"
@@ -94,13 +94,14 @@ class Wording:
         if record.candidate.part.kind != "node":
             nodes = tuple(hostlist.in_order({node for each in record.lows for node in each.nodes}))
         names = sorted([name.id, *(self.name_of(rival).id for rival in record.rivals)])
-        return Verdict(INCONCLUSIVE, " or ".join(names), test, summary, nodes, "", evidence)
+        return one_of(names, test, summary, nodes)._replace(evidence=evidence)
 
     def unconfirmed(self, record: Record) -> Verdict:
         """Of a part that was slow in tests which do not isolate it. It says which test would."""
         verdict = self.verdict(record, INCONCLUSIVE)
         (_, node), lane = record.candidate
         identity = verdict.id
+        switches = []
         if not record.is_certain:
             advice = "Too few tests confirm it: run the check again"
         elif self._metric.arity == 1:
@@ -112,21 +113,34 @@ class Wording:
                 f"A switch may be the cause: run `railwatch check link {identity}` with partners on its leaf"
             )
             if leaf := self._layout.above[node][0]:
-                identity += f" or {self.name_of(Candidate(PathPart('switch', leaf), lane)).id}"
+                switches = [self.name_of(Candidate(PathPart("switch", leaf), lane)).id]
+        elif not self._cabled_to(node, lane) and (switches := self._slow_alike(record)):
+            advice = (
+                f"Traffic through {switches[0]} is as slow: "
+                "check the port's cable, and that the topology has the node in the right rack"
+            )
         else:
             advice = f"Its cable is the likely cause: `railwatch check link {identity}` tests that under load"
-        return verdict._replace(
-            id=identity, summary=f"{verdict.summary}. {advice}", defect=Defect.UNCONFIRMED
-        )
+        if switches:
+            alternatives = (identity, switches[0])
+            verdict = verdict._replace(id=" or ".join(alternatives), alternatives=alternatives)
+        return verdict._replace(summary=f"{verdict.summary}. {advice}", defect=Defect.UNCONFIRMED)
+
+    def _slow_alike(self, port: Record) -> list[str]:
+        """The switches and links of its rail that are as slow. The node may really be behind one of them."""
+        return [
+            self.name_of(candidate).id
+            for candidate, record in self._inference.records.items()
+            if candidate.part.kind != "node" and candidate.lane == port.candidate.lane
+            if record.is_named and are_alike(record, port)
+        ]
 
     def not_retested(self, record: Record, observation: Observation) -> Verdict:
         measured = self._measured(Record(record.candidate, [observation]), hostlist.brief(observation.nodes))
         summary = f"{measured}. The plan allows no retest"
         nodes = observation.nodes
         is_failure = not _value_in(observation, record.candidate.lane)
-        return Verdict(
-            INCONCLUSIVE, " or ".join(nodes), self._metric.name, summary, nodes, is_failure=is_failure
-        )
+        return one_of(nodes, self._metric.name, summary, nodes)._replace(is_failure=is_failure)
 
     def of_shared_fabric(self, record: Record) -> str:
         switch = record.candidate.part.name
@@ -139,6 +153,15 @@ class Wording:
         subject = self.name_of(record.candidate).device or "the node"
         tests = f"{len(record.lows)} of {record.tests} {self._metric.name} tests"
         return f"{subject} was slow in {tests}: run the check again"
+
+    def of_routes(self, record: Record) -> str:
+        node = record.candidate.part.name
+        subject = self.name_of(record.candidate).device or "the node"
+        partners = hostlist.brief({other for each in record.lows for other in each.nodes} - {node}, 60)
+        return (
+            f"{subject} was slow in the {self._metric.name} test only with {partners}: "
+            "check the links between their switches, and that the topology has the node in the right rack"
+        )
 
     def of_too_few_tests(self, record: Record) -> str:
         return f"{self._of_part(record)}. Too few tests confirm it: run the check again"
@@ -175,12 +198,17 @@ class Wording:
         in_test = "" if is_port_to_port and lane != WHOLE else f" in the {metric.name} test"
         return f"{subject} reached {digits(median)} {metric.unit}{in_test}; {wanted}"
 
-    def _links_too(self, candidate: Candidate) -> str:
-        kind, name = candidate.part
+    def _with_links(self, verdict: Verdict, candidate: Candidate) -> Verdict:
+        """All traffic through a top switch with only two switches below it crosses both of their links."""
+        (kind, name), lane = candidate
         children = self._layout.children.get(name, ())
-        if kind == "switch" and len(children) == 2 and name not in self._layout.parents:
-            return f". The cause may instead be its link to {' or '.join(children)}"
-        return ""
+        if kind != "switch" or len(children) != 2 or name in self._layout.parents:
+            return verdict
+        links = [self.name_of(Candidate(PathPart("link", child), lane)).id for child in children]
+        return verdict._replace(
+            summary=f"{verdict.summary}. The cause may instead be the link {' or '.join(links)}",
+            alternatives=(verdict.id, *links),
+        )
 
     def _quoted(self, record: Record) -> list[str]:
         """The last low result of each of its last few rounds."""

@@ -10,7 +10,7 @@ from railwatch.checks.outcome import PassedTest
 from railwatch.checks.search.layout import Layout
 from railwatch.checks.targets import CODE_PREFIX, Target
 from railwatch.checks.trials import FoundDefect, TestResult
-from railwatch.checks.verdict import INCONCLUSIVE, Defect, Verdict
+from railwatch.checks.verdict import INCONCLUSIVE, Defect, Verdict, one_of
 from railwatch.errors import RailwatchError
 from railwatch.leader.checks.tester import START_UP_S, NotTested, Tester
 from railwatch.runtime.tasks import all_of
@@ -165,9 +165,9 @@ def _add_suspects(tester: Tester) -> None:
                     outcome.add_gap(node, _cut_short_by(min(explains)))
             continue
         if failed:
-            identity = " or ".join(result.nodes)
             summary = f"The load test failed: {result.errors[0].text}"
-            suspects[identity] = Verdict(INCONCLUSIVE, identity, kinds.LOAD, summary, result.nodes)
+            verdict = one_of(result.nodes, kinds.LOAD, summary, result.nodes)
+            suspects[verdict.id] = verdict
         for each in result.path_errors:
             identity = f"{each.node}/{each.port}"
             advice = f"A switch or the partner may be the cause: run `railwatch check link {identity}`"
