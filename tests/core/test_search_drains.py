@@ -15,6 +15,10 @@ from tests.support.check_rig import HEALTHY, QUICK, Rig, checked, ports_of_the_r
 NODES = list(tree(4).nodes)
 
 
+def varying(round_):
+    return 0.2 + 0.12 * (round_ % 5)
+
+
 def moved(topology, node, to):
     def nodes(switch):
         kept = tuple(each for each in switch.nodes if each != node)
@@ -228,9 +232,22 @@ async def test_a_leaf_that_lets_some_traffic_through_is_not_dead():
     assert rig.found["n8/mlx5_2"] == "unconfirmed"
 
 
-async def test_other_jobs_traffic_hides_no_port_that_is_as_slow_within_its_rack():
-    rig = await checked({"leaf1^/0": 0.5, "leaf1^/1": 0.6, "n8/in2": 0.3}, busy=NODES[10:20])
-    assert rig.found == {"n8/mlx5_2": "unconfirmed"}
+@pytest.mark.parametrize(
+    ("speed", "erring", "is_named"),
+    [(0.3, (), True), (varying, (), False), (varying, {"n8/rail2"}, True)],
+)
+async def test_on_a_busy_fabric_a_port_is_named_if_its_results_agree_or_it_counts_errors(
+    speed, erring, is_named
+):
+    crowded = {f"leaf1^/{rail}": 0.6 for rail in (0, 1)}
+    rig = await checked(crowded | {"n8/in2": speed}, busy=NODES[10:20], erring=erring)
+    assert any("n8/mlx5_2" in each for each in rig.found) == is_named
+    assert "n8" in rig.not_passed
+
+
+async def test_an_idle_rack_is_not_blamed_for_traffic_elsewhere_in_a_busy_fabric():
+    assert not (await checked({"leaf0": varying}, busy=NODES[12:])).found
+    assert (await checked({"leaf0": 0.5}, busy=NODES[12:])).found == {"leaf0": "slow-switch"}
 
 
 async def test_all_cables_of_a_node_do_not_fail_at_once():
@@ -258,9 +275,8 @@ async def test_on_a_busy_fabric_only_results_that_agree_name_a_node_or_a_leaf(pa
     busy = [*NODES[5:8], *NODES[12:]]
     targets = [target(name, range(4), 1) for name in NODES]
     assert (await Rig(targets, {part: 0.5}, topology=tree(4), busy=busy).run()).found == found
-    varying = Rig(targets, {part: lambda round_: 0.3 + 0.1 * (round_ % 5)}, topology=tree(4), busy=busy)
-    await varying.run()
-    assert not varying.found and varying.not_passed["n3"] == "incomplete"
+    rig = await Rig(targets, {part: varying}, topology=tree(4), busy=busy).run()
+    assert not rig.found and rig.not_passed["n3"] == "incomplete"
 
 
 async def test_other_jobs_traffic_hides_no_dead_cable():
