@@ -239,8 +239,8 @@ async def test_a_leaf_that_lets_some_traffic_through_is_not_dead():
 async def test_on_a_busy_fabric_a_port_is_named_if_its_results_agree_or_it_counts_errors(
     speed, erring, is_named
 ):
-    crowded = {f"leaf1^/{rail}": 0.6 for rail in (0, 1)}
-    rig = await checked(crowded | {"n8/in2": speed}, busy=NODES[10:20], erring=erring)
+    crowded = {f"leaf1^/{rail}": 0.6 for rail in (0, 1, 3)}
+    rig = await checked(crowded | {"n8/in2": speed}, busy=NODES[11:20], erring=erring)
     assert any("n8/mlx5_2" in each for each in rig.found) == is_named
     assert "n8" in rig.not_passed
 
