@@ -245,6 +245,12 @@ async def test_on_a_busy_fabric_a_port_is_named_if_its_results_agree_or_it_count
     assert "n8" in rig.not_passed
 
 
+async def test_other_jobs_traffic_hides_no_port_that_counts_errors_though_its_leaf_may_be_the_cause():
+    slow = {"leaf1^/0": 0.6, "leaf1^/2": 0.6, "n8/in2": varying}
+    rig = await checked(slow, busy=NODES[10:20], erring={"n8/rail2"})
+    assert rig.found == {"leaf1/rail2 or n8/mlx5_2": "inconclusive"}
+
+
 async def test_an_idle_rack_is_not_blamed_for_traffic_elsewhere_in_a_busy_fabric():
     assert not (await checked({"leaf0": varying}, busy=NODES[12:])).found
     assert (await checked({"leaf0": 0.5}, busy=NODES[12:])).found == {"leaf0": "slow-switch"}
