@@ -24,7 +24,7 @@ from bench.simulator.scenarios import SCENARIOS
 from bench.simulator.score import Score, judge
 
 # The published results use these seeds. Tune with any others.
-_HELD_OUT = "published"
+_HELD_OUT = "january"
 # A large fleet keeps millions of objects alive, which Python would otherwise scan again and again.
 _COLLECT_AFTER_OBJECTS = 100_000
 

@@ -190,15 +190,25 @@ async def test_two_ports_that_are_slow_alike_may_be_in_the_wrong_rack():
     assert (await checked({"n3/out2": 0.5, "n20/out2": 0.25})).drained == {"n3/mlx5_2", "n20/mlx5_2"}
 
 
-async def test_bad_cables_on_all_rails_are_no_switch():
-    cables = {f"n{3 + 5 * number}/out{number % 4}": 0 for number in range(12)}
-    assert len((await checked(cables, tree(8))).drained) == 12
+@pytest.mark.parametrize(
+    ("topology", "found"), [(tree(8), ["unconfirmed"] * 12), (tree(16, size=4), ["inconclusive"] * 4)]
+)
+async def test_dead_ports_on_all_rails_are_named_unless_each_rail_has_half_a_racks_worth(topology, found):
+    rig = await checked({f"n{3 + 5 * number}/out{number % 4}": 0 for number in range(12)}, topology)
+    assert list(rig.found.values()) == found
 
 
-async def test_half_a_rack_of_alike_ports_on_each_rail_may_be_a_misplaced_racks_leaves():
-    cables = {f"n{3 + 5 * number}/out{number % 4}": 0 for number in range(12)}
-    rig = await checked(cables, tree(16, size=4))
-    assert not rig.drained and set(rig.found.values()) == {"inconclusive"} and len(rig.found) == 4
+async def test_three_alike_ports_of_one_rail_are_one_finding():
+    rig = await checked({f"n{node}/out2": 0.5 for node in (3, 12, 20)})
+    assert rig.found == {"n[3,12,20]/rail2": "inconclusive"}
+
+
+async def test_a_slightly_slow_leaf_does_not_pass_a_slower_port_on_it():
+    assert "n3" in (await checked({"leaf0/1": 0.85, "n3/out1": 0.7})).not_passed
+
+
+async def test_a_port_that_matches_its_peers_on_a_slightly_slow_rail_is_not_drained_for_its_loopback():
+    assert not (await checked({"*/out1": 0.87, "n3/loopback1": 0.5})).found
 
 
 async def test_a_port_that_is_as_slow_as_another_racks_leaf_may_be_on_it():

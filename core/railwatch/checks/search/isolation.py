@@ -4,7 +4,9 @@ A test within one node does, if there are peers to compare it with. A test of a 
 switch, and perhaps more of the fabric than the topology says.
 """
 
-from collections.abc import Callable, Sequence
+import bisect
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 
 from railwatch.checks.search.inference import WHOLE, Grade, Inference, Record
 from railwatch.checks.search.layout import Layout
@@ -16,6 +18,8 @@ CabledTo = Callable[[str, str], str]
 _ISOLATING_TESTS = 3
 # Results this close to each other, as shares of the expected value, may well have one cause. Our choice.
 _ALIKE_WITHIN = 0.08
+# Fewer ports than this are never taken for one slow switch. Our choice.
+_PORTS_OF_A_SWITCH = 3
 # Paths are taken to be clear of other traffic if this share of their results is good. Our choice.
 _CLEAR_PATH_SHARE = 0.9
 # Results agree if this share of them is within this part of the least loss of their median. Our choice.
@@ -27,15 +31,27 @@ def are_alike(one: Record, other: Record) -> bool:
     return abs(one.share - other.share) <= _ALIKE_WITHIN
 
 
-def on_one_switch(port: Record, ports: Sequence[Record], layout: Layout) -> int:
-    """How many of the `ports`, this one included, may be slow because of one switch.
+def likely_on_one_switch(ports: Sequence[Record], layout: Layout) -> Iterator[Record]:
+    """The slow ports that one switch explains better than as many bad cables do.
 
-    Bad cables fall on all rails evenly. A switch slows one rail, and about a rack's worth of ports alike.
+    Bad cables should fall on all rails evenly. A switch slows one rail, and a rack's worth of ports alike.
     """
-    alike = [each for each in ports if are_alike(port, each)]
-    of_rail = sum(each.candidate.lane == port.candidate.lane for each in alike)
-    is_too_many = 2 * of_rail >= min(len(alike), layout.rack_size)
-    return of_rail if is_too_many or port.candidate.lane == WHOLE else 1
+    ascending = sorted(ports, key=lambda port: port.share)
+    shares = [port.share for port in ascending]
+    by_lane = defaultdict(list)
+    for port in ascending:
+        by_lane[port.candidate.lane].append(port.share)
+    for port in ports:
+        lane = port.candidate.lane
+        on_its_rail = _count_alike(port.share, by_lane[lane])
+        is_many = 2 * on_its_rail >= min(_count_alike(port.share, shares), layout.rack_size)
+        if on_its_rail >= _PORTS_OF_A_SWITCH and (is_many or lane == WHOLE):
+            yield port
+
+
+def _count_alike(share: float, ascending: Sequence[float]) -> int:
+    first = bisect.bisect_left(ascending, share - _ALIKE_WITHIN)
+    return bisect.bisect_right(ascending, share + _ALIKE_WITHIN) - first
 
 
 def has_healthy_peers(inference: Inference, lane: str) -> bool:
@@ -59,7 +75,7 @@ def port_is_isolated(
     if leaf:
         return sum(cabled_to(_partner(each, node), lane) == leaf for each in tests) >= _ISOLATING_TESTS
     # Only a scheduler's file says that they share a leaf. If it is wrong, the tests crossed the fabric. So
-    # the run must have seen nearly all of the fabric, and found no sign of a slow switch on the rail. And
+    # the run must have seen nearly all of the fabric, and found nothing else like this on the rail. And
     # under static routing one bad link between switches slows all traffic to a port, but not that from it.
     if not layout.names_leaves or lane in inference.scales[False].shortfalls:
         return False
@@ -67,10 +83,8 @@ def port_is_isolated(
     outward = [each for each in tests if each.is_local and _sent(each, node, lane) < low_below]
     if len(outward) < _ISOLATING_TESTS or not layout.is_quiet(node):
         return False
-    if any(each.candidate.part.kind != "node" and each.candidate.lane == lane for each in on_rails):
-        return False
-    ports = [each for each in on_rails if each.candidate.part.kind == "node" and each is not record]
-    return on_one_switch(record, [record, *ports], layout) == 1
+    of_its_rail = (each for each in on_rails if each.candidate.lane == lane and each is not record)
+    return not any(each.candidate.part.kind != "node" or are_alike(each, record) for each in of_its_rail)
 
 
 def may_be_other_jobs(layout: Layout, inference: Inference, record: Record) -> bool:

@@ -97,12 +97,15 @@ class Search:
             is_routed = metric.arity == 2 and not metric.domains and self.has_rails
             return is_routed and not record.is_steady and all(each.values[""] for each in record.lows)
         (_, node), lane = record.candidate
+        drains_below = self.inferences[metric.name].expected(record).drains_below
         faster = [
             each
             for other in self.inferences.values()
             if other.metric.device_kind == metric.device_kind and other.metric.arity > metric.arity
             for each in other.of_node(node)
-            if other.grades[each].get(lane) is Grade.GOOD and lane not in other.scales[False].shortfalls
+            if other.grades[each].get(lane) is Grade.GOOD
+            # On a rail that is slow for all, a good result may be no faster than the slow loopback.
+            if lane not in other.scales[False].shortfalls or each.values[lane] >= drains_below > 0
         ]
         # A port that reaches its full rate with its partners is of full use, whatever its loopback gives.
         is_proved_alone = metric.device_kind == "nic" and self.proved_alone.issuperset(
@@ -153,9 +156,10 @@ class Search:
             return True
         return (
             record.is_named
-            # Else it may be this node's port that made the switch look slow, or dead.
+            # Else it may be this node's port that made the switch look slow or dead, or that is slower still.
             and observation.values[lane] > 0
             and any(node not in each.nodes for each in record.lows)
+            and inference.share(observation, lane) >= record.share - inference.metric.least_loss
             and not record.rivals
             and not isolation.may_be_other_jobs(self.layout, inference, record)
         )

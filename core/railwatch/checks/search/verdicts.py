@@ -15,8 +15,6 @@ from railwatch.checks.verdict import FLAKY, INCONCLUSIVE, Defect, Verdict
 from railwatch.util import hostlist
 from railwatch.util.text import capitalized, counted
 
-# This many ports that may share a slow switch are one finding, and not as many bad cables. Our choice.
-_PORTS_OF_A_SWITCH = 3
 # Slow nodes are taken to share a cause if they reach one of these pairs: a number of nodes, and a share of
 # those tested. Our choice.
 _MANY = ((3, 0.51), (8, 0.25))
@@ -219,9 +217,8 @@ class _Judge:
         """Several ports of one rail that are slow alike, and that no test isolates, are one finding."""
         ports = [record for record, verdict in of_nodes.items() if not verdict.is_culprit]
         by_lane = defaultdict(list)
-        for port in ports:
-            if isolation.on_one_switch(port, ports, self._layout) >= _PORTS_OF_A_SWITCH:
-                by_lane[port.candidate.lane].append(port)
+        for port in isolation.likely_on_one_switch(ports, self._layout):
+            by_lane[port.candidate.lane].append(port)
         for lane, alike in by_lane.items():
             nodes = hostlist.in_order(port.candidate.part.name for port in alike)
             verdicts = [of_nodes.pop(port) for port in alike]
