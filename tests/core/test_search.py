@@ -176,7 +176,7 @@ async def test_only_healthy_paths_count_towards_a_baseline():
     targets = [target(name, range(4), 4) for name in tree(2).nodes]
     rig = Rig(targets, {"spine0": 0.4}, topology=tree(2), busy=["n0", "n1", "n2", "n8", "n9", "n10"])
     kept = []
-    rig.outcome.add_medians = kept.extend
+    rig.outcome.add_medians = lambda good, _: kept.extend(good)
     await rig.run()
     assert not rig.found and any(rig.truth.uplinks(*pair) for pair in rig.pairs())
     assert kept and all(min(each.values.values()) > 0.9 * HEALTHY for each in kept)

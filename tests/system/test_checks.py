@@ -163,7 +163,8 @@ def test_a_burn_in_fails_on_counters_and_a_link_is_verified(cluster):
     status, report = check(cluster, plan(cluster, "name: HEALTH_CHECK_DCGM"), "--nodes", "node4", *config)
     assert (status, report["targets"][0]["reason"]) == (
         2,
-        "nic0 still has the fault check-slow-nic, which this check did not clear",
+        "nic0 still has the fault check-slow-nic, "
+        "which clears when it passes `railwatch check run --nodes node4`",
     )
 
 

@@ -15,7 +15,7 @@ async def test_a_small_terminal_shows_the_selected_verdict_whole_with_its_next_s
         await tui.press("4")
         await tui.shows("About node1/nic1", "try its rack", "Run the test that the summary names")
         await tui.press("down")
-        await tui.shows("About node3/gpu5", "railwatch evidence NODE", without=["summary"])
+        await tui.shows("About node3/gpu5", "railwatch evidence node3", without=["summary"])
 
 
 def test_a_bar_is_good_or_low_only_against_a_baseline():

@@ -47,7 +47,7 @@ class Coverage:
 
     def add_all_gaps(self, finished: bool) -> None:
         outcome = self._outcome
-        blamed = outcome.blamed_nodes() | {found.node for each in outcome.tests for found in each.defects}
+        blamed = outcome.nodes_with_findings()
         for node in self._search.layout.above:
             target = self._targets[node]
             if target.down and outcome.check.method in (Method.SURVEY, Method.PAIRS):
@@ -92,8 +92,7 @@ class Coverage:
             if not finished:
                 self._outcome.add_gap(node, "the run was stopped early")
             elif not (has_reason and node in self._search.unable[metric]):
-                if reason := self._why_unproved(target, metric):
-                    self._outcome.add_gap(node, reason)
+                if self._add_unproved(target, metric):
                     continue
                 cause = self._why_unpaired(target, metric) if metric in self._pair_metrics else _NO_RESULT
                 subjects_by_cause.setdefault(cause, []).append(subject)
@@ -126,22 +125,28 @@ class Coverage:
             return "the node has too few accelerators for this check"
         return _NOT_DRAWN.get(self._reach, "no other node of the same rack is in the check")
 
-    def _why_unproved(self, target: Target, metric: str) -> str:
-        """Why lanes that have results have not passed. Empty if they have none."""
+    def _add_unproved(self, target: Target, metric: str) -> bool:
+        """Adds why lanes that have results have not passed. False if they have none."""
         lanes = self._search.unproved(target.name, metric)
         tests = self._search.inferences[metric].of_node(target.name)
         of_lanes = "" if lanes == {""} else f" of {hostlist.ordered(map(target.label, lanes))}"
         if any(not lanes.isdisjoint(each.bounded) for each in tests):
-            return f"the {metric} test{of_lanes} was CPU-limited: install perftest on the node"
+            reason = f"the {metric} test{of_lanes} was CPU-limited: install perftest on the node"
+            self._outcome.add_gap(target.name, reason)
+            return True
         if not any(not lanes.isdisjoint(each.values) for each in tests):
-            return ""
-        low = f"every {metric} result{of_lanes} was low"
+            return False
+        reason = f"every {metric} result{of_lanes} was low, but {self._why_unconfirmed(target, metric)}"
+        self._outcome.add_low_results(target.name, reason)
+        return True
+
+    def _why_unconfirmed(self, target: Target, metric: str) -> str:
         if metric not in self._pair_metrics:
-            return f"{low}, but too few tests confirm that: run the check again"
+            return "too few tests confirm that: run the check again"
         cause = (
             "a partner or the fabric" if self._search.layout.is_quiet(target.name) else "other jobs' traffic"
         )
-        return f"{low}, but {cause} may be the cause: check the node with two idle nodes of its rack"
+        return f"{cause} may be the cause: check the node with two idle nodes of its rack"
 
     def _why_unpaired(self, target: Target, metric: str) -> str:
         others = [name for name in self._pools[target.name] if name != target.name]

@@ -65,6 +65,8 @@ class Outcome:
     unavailable: set[str] = field(default_factory=set)
     # By node, why some of its tests could not be done. A node that has a gap cannot pass.
     gaps: dict[str, list[str]] = field(default_factory=dict)
+    # Of the nodes that have a gap, those that had low results which the check could not explain.
+    in_question: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
     # By node, or under FABRIC.
     passes: dict[str, set[PassedTest]] = field(default_factory=lambda: defaultdict(set))
@@ -89,6 +91,11 @@ class Outcome:
         reasons = self.gaps.setdefault(node, [])
         if reason not in reasons:
             reasons.append(reason)
+
+    def add_low_results(self, node: str, reason: str) -> None:
+        """They are too little for a verdict. But unlike a node that only missed a test, it is not healthy."""
+        self.add_gap(node, reason)
+        self.in_question.add(node)
 
     def add_result(self, result: TestResult) -> None:
         self.tests.append(result)
@@ -184,10 +191,17 @@ class Outcome:
     def blamed_nodes(self) -> set[str]:
         return {node for verdict in self.verdicts if not verdict.is_of_fabric for node in verdict.nodes}
 
-    def add_medians(self, healthy: Iterable[TestResult]) -> None:
+    def nodes_with_findings(self) -> set[str]:
+        """Those that a verdict names, and those whose defects will be verdicts when the run ends."""
+        return self.blamed_nodes() | {found.node for each in self.tests for found in each.defects}
+
+    def add_medians(self, good: Iterable[TestResult], targets: Mapping[str, Target]) -> None:
+        """A good result counts only if nothing else is known against its nodes."""
+        unhealthy = self.nodes_with_findings() | self.in_question | self.failed_before
+        unhealthy.update(blocked_nodes(self.check, targets.values()))
         values = defaultdict(list)
-        for result in healthy:
-            if not result.key or result.errors or not self.failed_before.isdisjoint(result.nodes):
+        for result in good:
+            if not result.key or result.errors or not unhealthy.isdisjoint(result.nodes):
                 continue
             by_size = result.sizes.items() or [(0, value) for value in result.values.values()]
             for size, value in by_size:
@@ -223,4 +237,4 @@ class Outcome:
 def rule_of(verdict: Verdict) -> Rule | None:
     """The fault that a verdict raises. None if it is about no single part, or is a fault already."""
     rule = _RULES_BY_DEFECT.get(verdict.defect) if verdict.defect else _RULES_BY_KIND.get(verdict.kind)
-    return check_rules.for_kind(rule, verdict.kind, verdict.test) if rule else None
+    return check_rules.for_verdict(rule, verdict.kind, verdict.id, verdict.test) if rule else None

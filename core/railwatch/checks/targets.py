@@ -164,7 +164,7 @@ def still_failed(faults: Iterable[Fault]) -> str:
     """Names a fault from an earlier check that still drains the node; empty if it has none."""
     for fault in faults:
         if fault.drains and fault.code.startswith(CODE_PREFIX):
-            return f"{fault.device} still has the fault {fault.code}, which this check did not clear"
+            return f"{fault.device} still has the fault {fault.code}, which clears {fault.clears}"
     return ""
 
 

@@ -3,12 +3,16 @@
 The summaries here are for docs/codes.md. A fault gets its verdict's summary, with the measured values.
 """
 
+import re
+import shlex
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from railwatch.faults.model import Action, Clearing, Severity
 from railwatch.faults.rules import Finding, Rule
+from railwatch.util.text import clean
 
 if TYPE_CHECKING:
     from railwatch.v1 import check_pb2
@@ -98,6 +102,8 @@ FLAKY = _rule(
 _OF_SPEED = (SLOW_GPU, SLOW_NIC, SLOW_NODE, MARGINAL, UNCONFIRMED, COLLECTIVE, FLAKY)
 RULES = (*_OF_SPEED, WRONG_VALUES, ERRORS, DIAGNOSTIC, SOCKETS, SETUP)
 SLOW_CODES = frozenset(rule.code for rule in _OF_SPEED)
+# A verdict that drains a slow part settles what these say of the same part.
+_SETTLED_CODES = frozenset(rule.code for rule in (MARGINAL, UNCONFIRMED, FLAKY))
 
 # The monitor raises these. Draining the nodes beneath would fix neither.
 SLOW_SWITCH = _rule(
@@ -129,14 +135,48 @@ _CHECK_ADAPTER = (
 )
 
 
-def for_kind(rule: Rule, kind: str, test: str) -> Rule:
-    """The rule, with the next step for this kind of part and the test that found it."""
+# By the test that raised a fault, what clears it.
+_QUICK = "it passes `railwatch check run --nodes NODE`"
+_RECOVERIES = {
+    **dict.fromkeys(("matmul", "memory", "loopback", "rail"), _QUICK),
+    **{f"dcgm-{level}": f"it passes a DCGM check of level {level} or above" for level in range(1, 5)},
+    "load": "it passes `railwatch check run burn-in --nodes NODE`",
+}
+# A burn-in loads a port only if its node has a partner, and `check link` finds one.
+_PORT_UNDER_LOAD = "it passes `railwatch check link NODE/NIC`, or a burn-in"
+
+
+def for_verdict(rule: Rule, kind: str, part: str, test: str) -> Rule:
+    """The rule, with the next step and the recovery for this part and the test that found it."""
+    next_step = _NEXT_STEPS.get((rule.code, kind), rule.next_step)
     if rule.code == SLOW_NIC.code and test == "loopback":
-        return replace(rule, next_step=_CHECK_ADAPTER)
-    return replace(rule, next_step=_NEXT_STEPS.get((rule.code, kind), rule.next_step))
+        next_step = _CHECK_ADAPTER
+    recovery = rule.recovery
+    if kind == "nic" and test == "load":
+        recovery = _PORT_UNDER_LOAD
+    elif rule.code == SLOW_NODE.code:
+        recovery = "it passes `railwatch check run` with two healthy nodes, or with a baseline"
+    elif rule.severity is Severity.CRITICAL:
+        recovery = _RECOVERIES.get(test, recovery)
+    return replace(rule, next_step=_with_names(next_step, part), recovery=_with_names(recovery, part))
+
+
+def _with_names(text: str, part: str) -> str:
+    """So that its commands run as they are written."""
+    node, _, device = part.partition("/")
+    names = {"NODE/NIC": part if device else "", "NODE": node}
+    return re.sub("NODE/NIC|NODE", lambda found: shlex.quote(names[found[0]] or found[0]), text)
+
+
+def settled_by(findings: Iterable[Finding]) -> frozenset[str]:
+    """The codes of the earlier warnings on a part that these findings replace."""
+    rules = (each.rule for each in findings)
+    is_settled = any(rule.code in SLOW_CODES and rule.severity is Severity.CRITICAL for rule in rules)
+    return _SETTLED_CODES if is_settled else frozenset()
 
 
 def finding_of(rule: Rule, verdict: "check_pb2.Verdict", run_id: str) -> Finding:
-    rule = for_kind(rule, verdict.kind, verdict.gauge).with_summary(verdict.summary or rule.summary)
+    rule = for_verdict(rule, verdict.kind, clean(verdict.id), verdict.gauge)
+    rule = rule.with_summary(verdict.summary or rule.summary)
     # The run goes first, since a long line is cut at its end.
     return Finding(rule, f"check run {run_id}: {'; '.join(verdict.evidence) or verdict.summary}")

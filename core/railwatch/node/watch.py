@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 
 from railwatch.devices import common, host, ports, registry
+from railwatch.faults import check_rules
 from railwatch.faults.ledger import Ledger, fault_id
 from railwatch.faults.model import Fault, Health, Notice, health_of
 from railwatch.faults.rules import Finding, Subject
@@ -154,6 +155,10 @@ class NodeWatch:
         subject = self._evaluator.subject(device) if device else CHASSIS
         with self._policy.batch(now.unix_s):
             self._policy.found(subject, f"check/{metric}", findings)
+            settled = check_rules.settled_by(findings)
+            for entry in list(self.ledger.entries.values()):
+                if entry.device_key == subject.key and entry.fault.code in settled:
+                    self.ledger.clear(entry, "a later check confirmed that the part is slow", now.unix_s)
 
     def prove_link(self, label: str, reason: str, now: Moment) -> None:
         """Drops the faults and counters of a port's old cable. The adapter's own faults stay."""

@@ -139,7 +139,8 @@ def _details(verdict: check_pb2.Verdict, width: int, with_summary: bool, with_ev
     if with_evidence:
         texts += [("evidence", text) for text in verdict.evidence[:_EVIDENCE_SHOWN]]
     if rule := _RULES.get(verdict.code):
-        texts.append(("next", check_rules.for_kind(rule, verdict.kind, verdict.gauge).next_step))
+        rule = check_rules.for_verdict(rule, verdict.kind, verdict.id, verdict.gauge)
+        texts.append(("next", rule.next_step))
     return [line for label, text in texts for line in wrapped(text, width, PLAIN, f"  {label:<10}")]
 
 

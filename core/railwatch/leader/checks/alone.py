@@ -19,6 +19,7 @@ from railwatch.util import hostlist
 from railwatch.util.text import digits
 
 _NEEDS_PARTNER = "check it with two idle nodes of its rack"
+_MAY_BE_A_SWITCH = f"A switch may be the cause: {_NEEDS_PARTNER}"
 # How many times a port is tried with other ports, if it has not done well.
 _TRIES = 3
 
@@ -29,9 +30,9 @@ async def run(tester: Tester, target: Target) -> tuple[set[str], list[Verdict]]:
     with contextlib.suppress(NotTested):
         await node.measure()
         await node.measure_loopbacks()
-    tester.outcome.noted[
-        "no other node of this run has the same hardware, so no collective between nodes ran"
-    ].add(target.name)
+    has_company = bool((tester.targets.keys() | tester.outcome.skipped.keys()) - {target.name})
+    cause = "no other idle node of this run has the same hardware" if has_company else "it was the only node"
+    tester.outcome.noted[f"{cause}, so no collective between nodes ran"].add(target.name)
     return node.proved(), node.judge()
 
 
@@ -43,6 +44,8 @@ class _LoneNode:
         self._gbit_per_s: dict[str, float] = {}
         self._tries = Counter[str]()
         self._erring = Counter[str]()
+        # The lanes of which a result is only a lower bound, because a worker's CPU was the limit.
+        self._bounded: set[str] = set()
         # The lanes whose loopback reached the minimum.
         self._good_loopbacks: set[str] = set()
 
@@ -56,6 +59,7 @@ class _LoneNode:
             for lane, value in (result.at_least | result.values).items():
                 self._gbit_per_s[lane] = max(value, self._gbit_per_s.get(lane, 0))
                 self._tries[lane] += 1
+            self._bounded.update(result.at_least)
             self._erring.update(lane for _, lane in result.erring)
 
     async def measure_loopbacks(self) -> None:
@@ -83,8 +87,11 @@ class _LoneNode:
         has_no_route = self._gbit_per_s.keys() == paired and not any(self._gbit_per_s.values())
         in_question = unproved & (target.slow_before if has_no_route else paired | target.slow_before)
         in_question |= unproved - self._good_loopbacks
-        if in_question:
-            reason = f"{self._labels(in_question)} could not be verified without a partner"
+        slow = {lane for lane in (in_question & self._short()) - self._bounded if self._gbit_per_s.get(lane)}
+        if slow:
+            outcome.add_low_results(target.name, f"{self._describe(slow)}. {_MAY_BE_A_SWITCH}")
+        if unverified := in_question - slow:
+            reason = f"{self._labels(unverified)} could not be verified without a partner"
             outcome.add_gap(target.name, f"{reason}: {_NEEDS_PARTNER}")
         if untested := unproved - in_question:
             note = f"no other port of the node reaches {self._labels(untested)}, so no cable was tested there"
@@ -92,6 +99,13 @@ class _LoneNode:
         if not proved:
             return []
         return list(filter(None, map(self._verdict, sorted(in_question & self._gbit_per_s.keys()))))
+
+    def _describe(self, slow: set[str]) -> str:
+        best = max(slow, key=self._gbit_per_s.__getitem__)
+        capacity = self._target.ports[best].capacity_gbit_per_s
+        reached = "was slow, at" if len(slow) == 1 else "were slow, at up to"
+        speed = f"{digits(self._gbit_per_s[best])} of {digits(capacity)} Gb/s"
+        return f"{self._labels(slow)} {reached} {speed} between the node's own ports"
 
     def _verdict(self, lane: str) -> Verdict | None:
         """Other jobs' traffic can slow one rail. It does not stop one, or raise its port's error counters."""
@@ -108,20 +122,23 @@ class _LoneNode:
             # Only a load clears it, since the rail tests of a quick check read no counters.
             return verdict._replace(test=kinds.LOAD, summary=summary, defect=Defect.ERROR_COUNTERS)
         if lane in target.slow_before or not value:
-            summary = f"{summary}. A switch may be the cause: {_NEEDS_PARTNER}"
+            summary = f"{summary}. {_MAY_BE_A_SWITCH}"
             return verdict._replace(kind=INCONCLUSIVE, summary=summary, defect=Defect.UNCONFIRMED)
         return None
 
     def _unproved(self) -> set[str]:
-        """The lanes that are below the minimum or the node's others, or that always had errors."""
+        """The lanes that fell short, or that always had errors."""
+        return self._short() | {lane for lane, count in self._erring.items() if count == self._tries[lane]}
+
+    def _short(self) -> set[str]:
+        """The lanes that are below the minimum or the node's others."""
         shares = {
             lane: self._gbit_per_s.get(lane, 0) / (port.capacity_gbit_per_s or 1)
             for lane, port in self._target.ports.items()
         }
         typical = statistics.median_high(shares.values() or [0])
         least = max(self._tester.check.link_share, (1 - Metric.least_loss) * typical)
-        slow = {lane for lane, share in shares.items() if not share or share < least}
-        return slow | {lane for lane, count in self._erring.items() if count == self._tries[lane]}
+        return {lane for lane, share in shares.items() if not share or share < least}
 
     def _pairs(self, distance: int) -> list[tuple[str, str]]:
         """Each port with the one that is so many after it, among those of its capacity."""

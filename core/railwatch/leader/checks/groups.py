@@ -258,7 +258,7 @@ class _Benchmark:
             else:
                 healthy.append(results[-1])
             outcome.groups.append(self._entry(name, fails))
-        outcome.add_medians(healthy)
+        outcome.add_medians(healthy, self._tester.targets)
 
     def _entry(self, name: str, fails: bool) -> GroupEntry:
         last = self._results[name][-1]

@@ -148,7 +148,7 @@ class _Searches:
         outcome.verdicts += verdicts.one_for_each_part([*conclusion.verdicts, *self._lone_verdicts])
         outcome.notes += conclusion.notes
         for node, reason in conclusion.gaps:
-            outcome.add_gap(node, reason)
+            outcome.add_low_results(node, reason)
         self._worker_errors.report(outcome, self._searches)
         for planner in self._planners:
             await let_others_run()
@@ -159,12 +159,10 @@ class _Searches:
             coverage.add_all_gaps(finished)
             coverage.note_unchecked_speeds()
         await let_others_run()
-        suspects = outcome.blamed_nodes().union(node for node, _ in conclusion.gaps)
         low = set().union(*(search.low_tests() for search in self._searches))
+        own = outcome.tests[self._results_before :]
         outcome.add_medians(
-            each
-            for each in outcome.tests[self._results_before :]
-            if suspects.isdisjoint(each.nodes) and (each.round, each.test, each.nodes) not in low
+            (each for each in own if (each.round, each.test, each.nodes) not in low), tester.targets
         )
 
 
