@@ -9,6 +9,7 @@ from bench.simulator.cluster import Cluster
 from bench.simulator.scenarios import SCENARIOS
 from railwatch.checks import plan
 from railwatch.checks.launches import Node
+from railwatch.errors import RailwatchError
 from railwatch.fleet.snapshot import Detail, Snapshot
 from railwatch.leader.checks.estimate import estimate_run
 from railwatch.leader.checks.run import CheckOptions, CheckRun
@@ -71,3 +72,39 @@ def test_a_check_on_kubernetes_shows_its_launches(tmp_path):
         (f"{benchmark} on Kubernetes", [names[:3], names[3:5]])
         for benchmark in ("all_gather_perf", "sendrecv_perf")
     ]
+
+
+def planned(wanted, count):
+    cluster = Cluster(SCENARIOS["healthy"], 8, 1)
+    options = CheckOptions(seed=1, baselines=[{}] * len(wanted.checks))
+    return CheckRun(wanted, published.snapshot(cluster), list(cluster.nodes)[:count], options)
+
+
+@pytest.mark.parametrize(
+    ("count", "rounds", "cost"),
+    [
+        (2, 0, "2 nodes for about 3 s"),
+        (7, 2, "2 nodes for about 3 s, or 3 nodes for about 19 s with retests"),
+    ],
+)
+def test_check_link_says_what_its_retests_would_load(count, rounds, cost):
+    run = planned(plan.link("node0001", "mlx5_1", 3), count)
+    estimate = estimate_run(run)
+    assert (checks.cost(run, estimate), estimate.more_rounds) == (cost, rounds)
+
+
+def test_check_link_with_no_partner_has_no_estimate():
+    run = planned(plan.link("node0001", "mlx5_1", 3), 2)
+    (other,) = run.busy = run.targets.keys() - {"node0001"}
+    with pytest.raises(RailwatchError, match=f"{other} cannot be its partner"):
+        estimate_run(run)
+    del run.targets[other]
+    with pytest.raises(RailwatchError, match=r"it needs a second node\. Give --partners another node"):
+        estimate_run(run)
+
+
+def test_a_burn_in_shows_pairs_and_each_heading_once():
+    run = planned(plan.burn_in(12 * 3600), 8)
+    steps = estimate_run(run).steps
+    assert "72 pairings" in steps[0].what and [len(group) for group in steps[0].groups] == [2] * 4
+    assert len({step.what for step in steps}) == len({frozenset(step.what.split(", ")) for step in steps})

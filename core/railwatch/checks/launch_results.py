@@ -130,6 +130,7 @@ class LaunchResults:
         for name in hostlist.in_order(values):
             self._waiting[index].remove(name)
             passed = values[name] == "pass"
+            outcome.done_in_round += 1
             outcome.add_result(TestResult(len(outcome.rounds), self._label, (name,), {"": float(passed)}))
             if passed:
                 outcome.passes[name].add(PassedTest(self._label, ""))
@@ -149,6 +150,7 @@ class LaunchResults:
         if not (failures or has_ended or len(values) == len(share.nodes)):
             return
         self._waiting[index].clear()
+        outcome.done_in_round += 1
         outcome.add_result(
             TestResult(len(outcome.rounds), share.workload, share.nodes, {"": float(not failures)})
         )

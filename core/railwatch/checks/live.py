@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from railwatch.checks import kinds, report
 from railwatch.checks.baseline import Baseline
 from railwatch.checks.outcome import FABRIC, Outcome, rule_of
+from railwatch.checks.plan import Method
 from railwatch.checks.trials import TestResult
 from railwatch.checks.verdict import Verdict
 from railwatch.util import hostlist
@@ -21,8 +22,8 @@ _MAX_PASSES = 5000
 # The screen marks a result below this share of the typical one. Our choice: verdicts do not use it, since
 # they allow for each metric's own noise.
 LOW_SHARE = 0.85
-# By a test's nodes and its round, its lowest result as a share of the typical one.
-_Shares = dict[tuple[tuple[str, ...], int], float]
+# By a test's nodes, its kind and its round, its lowest result as a share of the typical one.
+_Shares = dict[tuple[tuple[str, ...], str, int], float]
 
 
 def verdict_message(verdict: Verdict, code: str) -> pb.Verdict:
@@ -53,28 +54,35 @@ class LiveCheckSummary:
     """Builds the message, and keeps it until the run changes. Nodes share the matrix's rows if they must."""
 
     def __init__(self, nodes: Sequence[str]) -> None:
-        per_row = math.ceil(len(nodes) / MAX_GROUPS)
+        self._nodes = nodes
+        self._set_rows(nodes)
+        self._made_for: object = None
+        self._message = pb.LiveCheck()
+
+    def _set_rows(self, nodes: Sequence[str]) -> None:
+        per_row = max(1, math.ceil(len(nodes) / MAX_GROUPS))
         self._row_of = {node: index // per_row for index, node in enumerate(nodes)}
         self._row_names = [
             hostlist.brief(nodes[at : at + per_row], 60) for at in range(0, len(nodes), per_row)
         ]
-        self._made_for: object = None
-        self._message = pb.LiveCheck()
 
     def update(
         self, outcomes: Sequence[Outcome], baselines: Sequence[Baseline], headline: str
     ) -> pb.LiveCheck:
         """`headline` is empty until the run has ended."""
-        state = (headline, [(len(each.tests), len(each.rounds)) for each in outcomes])
+        state = (headline, [(len(each.tests), len(each.rounds), each.done_in_round) for each in outcomes])
         if state == self._made_for:
             return self._message
         self._made_for = state
+        if outcomes and outcomes[0].check.method is Method.LINK:
+            # Most of its nodes are only asked whether they could be partners.
+            self._set_rows([node for node in self._nodes if node in outcomes[0].tested])
         self._message = pb.LiveCheck(groups=self._row_names, outcome=headline)
         for outcome, baseline in zip(outcomes, baselines, strict=False):
             shares = _shares(outcome.tests)
             self._add_rounds(outcome, shares)
             self._set_cells(shares)
-            self._set_sizes([result for result in outcome.tests if any(result.sizes)], baseline)
+            self._set_sizes(outcome, shares, baseline)
             if headline:
                 self._add_verdicts(outcome)
         self._message.rounds_before = max(0, len(self._message.rounds) - MAX_ROUNDS)
@@ -84,18 +92,21 @@ class LiveCheckSummary:
         return self._message
 
     def _add_rounds(self, outcome: Outcome, shares: _Shares) -> None:
-        finished = Counter(round_ for _, round_ in {(result.nodes, result.round) for result in outcome.tests})
-        low = Counter(round_ for (_, round_), share in shares.items() if share < LOW_SHARE)
+        low_groups = {(nodes, round_) for (nodes, _, round_), share in shares.items() if share < LOW_SHARE}
+        low = Counter(round_ for _, round_ in low_groups)
         for number, tests in enumerate(outcome.rounds, 1):
             is_running = number == len(outcome.rounds) and not self._message.outcome
-            done = min(tests, finished[number]) if is_running else tests
+            done = min(tests, outcome.done_in_round) if is_running else tests
             self._message.rounds.add(check=outcome.check.name, tests=tests, done=done, low=low[number])
 
     def _set_cells(self, shares: _Shares) -> None:
-        """A cell has the lowest of its nodes' latest results. A test of over two nodes is on the diagonal."""
-        latest = {nodes: share for (nodes, _), share in shares.items()}
+        """A cell has the lowest of its nodes' latest result in each kind of test.
+
+        A test of over two nodes is on the diagonal.
+        """
+        latest = {(frozenset(nodes), test): share for (nodes, test, _), share in shares.items()}
         cells: dict[tuple[int, int], float] = {}
-        for nodes, share in latest.items():
+        for (nodes, _), share in latest.items():
             rows = [self._row_of[node] for node in nodes]
             places = [(min(rows), max(rows))] if len(rows) <= 2 else [(row, row) for row in rows]
             for place in places:
@@ -105,20 +116,26 @@ class LiveCheckSummary:
         for (first, second), share in cells.items():
             self._message.cells.add(first=first, second=second, share=share)
 
-    def _set_sizes(self, results: list[TestResult], baseline: Baseline) -> None:
-        """Shows the latest of the collectives that have the most message sizes."""
+    def _set_sizes(self, outcome: Outcome, shares: _Shares, baseline: Baseline) -> None:
+        """Shows the latest of the collectives that have the most message sizes, as healthy nodes run it."""
+        results = [result for result in outcome.tests if any(result.sizes)]
         if not results:
             return
         shown = max(reversed(results), key=lambda result: len(result.sizes))
         alike = [result for result in results if result.key == shown.key]
+        # Which nodes are healthy is not known until the check ends.
+        good = [each for each in alike if shares.get((each.nodes, each.test, each.round), 0) >= LOW_SHARE]
         assert shown.key
         self._message.collective = f"{shown.key.test}, {counted(len(shown.nodes), 'node')}"
         del self._message.sizes[:]
         for size in shown.sizes:
+            key = shown.key._replace(message_bytes=size)
+            values = [each.sizes[size] for each in good if size in each.sizes]
+            values = values or [each.sizes[size] for each in alike if size in each.sizes]
             self._message.sizes.add(
                 message_bytes=size,
-                busbw_gbyte_per_s=statistics.median(each.sizes[size] for each in alike if size in each.sizes),
-                baseline_gbyte_per_s=baseline.get(shown.key._replace(message_bytes=size)),
+                busbw_gbyte_per_s=outcome.medians.get(key) or statistics.median(values),
+                baseline_gbyte_per_s=baseline.get(key),
             )
 
     def _add_verdicts(self, outcome: Outcome) -> None:
@@ -148,6 +165,6 @@ def _shares(results: Sequence[TestResult]) -> _Shares:
             share = 0.0 if result.defects else 1.0
         else:
             share = min(result.values.values()) / typical[result.test]
-        key = (result.nodes, result.round)
+        key = (result.nodes, result.test, result.round)
         shares[key] = min(share, shares.get(key, share))
     return shares

@@ -54,6 +54,8 @@ class Outcome:
     failed_before: frozenset[str] = frozenset()
     # The number of tests in each round.
     rounds: list[int] = field(default_factory=list)
+    # How many of the last round's tests have ended. One may give many results, or none.
+    done_in_round: int = 0
     tests: list[TestResult] = field(default_factory=list)
     tested: set[str] = field(default_factory=set)
     verdicts: list[Verdict] = field(default_factory=list)
@@ -78,6 +80,10 @@ class Outcome:
     error: str = ""
     # By a test's note, the nodes of the tests that gave it beside their results.
     noted: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+
+    def begin_round(self, tests: int) -> None:
+        self.rounds.append(tests)
+        self.done_in_round = 0
 
     def skip_busy(self, node: str, reason: str) -> None:
         self.skipped.setdefault(node, reason)

@@ -27,7 +27,11 @@ _HOSTLIST_WIDTH = 30
 def cost(run: "CheckRun", estimate: "Estimate") -> str:
     nodes = {node for step in estimate.steps for group in step.groups for node in group}
     forced = ", busy or not," if run.options.force else ""
-    return f"{counted(len(nodes), 'node')}{forced} for about {units.duration(estimate.estimate_s)}"
+    text = f"{counted(len(nodes), 'node')}{forced} for about {units.duration(estimate.estimate_s)}"
+    if not estimate.more_nodes:
+        return text
+    most = counted(len(nodes.union(estimate.more_nodes)), "node")
+    return f"{text}, or {most} for about {units.duration(estimate.estimate_s + estimate.more_s)} with retests"
 
 
 def estimate_lines(run: "CheckRun", estimate: "Estimate") -> Iterator[str]:

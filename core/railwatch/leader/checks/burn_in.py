@@ -51,15 +51,16 @@ async def run(tester: Tester) -> None:
     slices = count_of_slices(tester, tester.leased())
     names = [target.name for target in tester.leased()]
     faults_before = dict(zip(names, await all_of(_faults_of(tester, node) for node in names), strict=True))
+    slice_s = tester.check.duration_s / slices
     rng = random.Random(tester.seed)
     slices_alone: Counter[str] = Counter()
     try:
         for _ in range(slices):
-            if groups := _pairs_within_racks(tester, rng, slices_alone):
+            if groups := _pairs_within_racks(tester, tester.leased(), rng, slices_alone):
                 slices_alone.update(group[0].name for group in groups if len(group) == 1)
                 tester.begin_round(len(groups))
                 tester.outcome.tested.update(target.name for group in groups for target in group)
-                await all_of(_load(tester, group, tester.check.duration_s / slices) for group in groups)
+                await all_of(tester.counted(_load(tester, group, slice_s)) for group in groups)
     finally:
         # First, since an interrupted run must not drain for what a rack shares.
         _excuse_shared_errors(tester)
@@ -69,10 +70,16 @@ async def run(tester: Tester) -> None:
     _add_passes(tester)
 
 
-def _pairs_within_racks(tester: Tester, rng: random.Random, slices_alone: Counter[str]) -> list[list[Target]]:
+def first_groups(tester: Tester, targets: Sequence[Target]) -> list[list[Target]]:
+    return _pairs_within_racks(tester, targets, random.Random(tester.seed), Counter())
+
+
+def _pairs_within_racks(
+    tester: Tester, targets: Sequence[Target], rng: random.Random, slices_alone: Counter[str]
+) -> list[list[Target]]:
     """In a rack with an odd number of nodes, they take turns to be alone."""
     groups = []
-    for rack in _racks(tester, tester.leased()):
+    for rack in _racks(tester, targets):
         shuffled = [tester.targets[node] for node in rng.sample(rack, len(rack))]
         if len(rack) % 2:
             alone = min(shuffled, key=lambda each: slices_alone[each.name])

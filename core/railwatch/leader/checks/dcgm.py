@@ -28,7 +28,7 @@ async def run(tester: Tester) -> None:
     if not targets:
         return
     tester.begin_round(len(targets))
-    completed = await all_of(_diagnose(tester, target) for target in targets)
+    completed = await all_of(tester.counted(_diagnose(tester, target)) for target in targets)
     rest = [
         target
         for target, is_complete in zip(targets, completed, strict=True)

@@ -12,7 +12,7 @@ from railwatch.checks.rounds import is_tested_alone, next_round, planner_for
 from railwatch.checks.search.planner import MAX_EXTRA_ROUNDS, PlannedGroup
 from railwatch.checks.search.search import Search
 from railwatch.checks.targets import Target, by_hardware
-from railwatch.leader.checks import burn_in, dcgm, kubectl, kubernetes
+from railwatch.leader.checks import burn_in, dcgm, kubectl, kubernetes, link
 from railwatch.leader.checks import groups as check_groups
 from railwatch.leader.checks.run import CheckRun
 from railwatch.util import hostlist
@@ -59,6 +59,8 @@ class Estimate(msgspec.Struct, kw_only=True):
     # The rounds that suspects could add, and their time.
     more_rounds: int
     more_s: float
+    # The nodes that only those rounds would load.
+    more_nodes: list[str]
     busy: list[str]
     unreachable: list[str]
 
@@ -73,11 +75,11 @@ async def read_kubernetes_nodes(run: CheckRun) -> KubernetesNodes:
 
 
 def estimate_run(run: CheckRun, kubernetes_nodes: KubernetesNodes | None = None) -> Estimate:
-    in_use = run.busy | run.in_maintenance
-    idle = [target for name, target in run.targets.items() if name not in in_use]
+    idle = run.idle()
     steps: list[Step] = []
     more_rounds = 0
     more_s = 0.0
+    more_nodes: list[str] = []
     for index, check in enumerate(run.plan.checks):
         if check.method is Method.KUBERNETES:
             own = _launch_steps(run, check, (kubernetes_nodes or {}).get(index))
@@ -88,6 +90,11 @@ def estimate_run(run: CheckRun, kubernetes_nodes: KubernetesNodes | None = None)
         scale = min(1.0, check.timeout_s / sum(step.seconds for step in own)) if check.timeout_s else 1.0
         steps += (msgspec.structs.replace(step, seconds=step.seconds * scale) for step in own)
         rounds, each_s = _retests(check, own)
+        if check.method is Method.LINK:
+            # Each further partner is loaded with the port, and then with the first partner.
+            more_nodes = _link_partners(run, index)[1:]
+            rounds = 2 * len(more_nodes)
+            each_s = own[0].seconds + _GUESSES_S[kinds.LOOPBACK]
         more_rounds += rounds
         more_s += rounds * each_s
     return Estimate(
@@ -98,22 +105,26 @@ def estimate_run(run: CheckRun, kubernetes_nodes: KubernetesNodes | None = None)
         estimate_s=sum(step.seconds for step in steps),
         more_rounds=more_rounds,
         more_s=more_s,
-        busy=hostlist.in_order(in_use),
+        more_nodes=more_nodes,
+        busy=hostlist.in_order(run.busy | run.in_maintenance),
         unreachable=list(run.absent),
     )
 
 
 def _retests(check: Check, steps: Sequence[Step]) -> tuple[int, float]:
     """How many rounds suspects could add, and the time of each."""
-    if not check.retries or check.method in (Method.KUBERNETES, Method.BURN):
+    if not check.retries or check.method in (Method.KUBERNETES, Method.BURN, Method.LINK):
         return 0, 0.0
-    if check.method is Method.LINK:
-        return 1, steps[0].seconds
     most_rounds = check.passes + MAX_EXTRA_ROUNDS
     if check.method is Method.GROUPS:
         return most_rounds, _SEARCH_ROUND_S
     # A retest has fewer kinds of test than a pass, and repeats them.
     return most_rounds - len(steps), max(step.seconds for step in steps)
+
+
+def _link_partners(run: CheckRun, index: int) -> list[str]:
+    tester = run.tester(index, Outcome(run.plan.checks[index]))
+    return [each.name for each in link.require_partners(tester, run.idle())]
 
 
 def _launch_steps(run: CheckRun, check: Check, known: Sequence[launches.Node] | None) -> list[Step]:
@@ -144,12 +155,15 @@ def _steps(run: CheckRun, index: int, check: Check, idle: list[Target]) -> list[
             nodes = [(each.name,) for each in idle if each.accelerators]
             return [Step(check.name, kinds.dcgm(level), nodes, dcgm.TIMEOUTS_S[level] / 4)] if nodes else []
         case Method.BURN:
-            slices = burn_in.count_of_slices(run.tester(index, Outcome(check)), idle)
-            what = f"accelerators and rails, {counted(slices, 'pairing')}"
-            nodes = [(each.name,) for each in idle]
-            return [Step(check.name, what, nodes, check.duration_s)] if nodes else []
+            tester = run.tester(index, Outcome(check))
+            slices = burn_in.count_of_slices(tester, idle)
+            pairings = counted(slices, "pairing") + (", of which this is the first" if slices > 1 else "")
+            pairs = [tuple(each.name for each in group) for group in burn_in.first_groups(tester, idle)]
+            what = f"accelerators and rails, {pairings}"
+            return [Step(check.name, what, pairs, check.duration_s)] if pairs else []
         case Method.LINK:
-            return [Step(check.name, kinds.RAIL, [tuple(each.name for each in idle[:2])], check.duration_s)]
+            pair = (check.port[0], _link_partners(run, index)[0])
+            return [Step(check.name, kinds.RAIL, [pair], check.duration_s)]
         case Method.GROUPS:
             planned = check_groups.plan(run.tester(index, Outcome(check)), idle)
             groups = [tuple(each.name for each in group) for group in planned.values()]
@@ -167,6 +181,8 @@ def _search_steps(run: CheckRun, check: Check, idle: list[Target]) -> list[Step]
         planner_for(check, own, run.topology, {}, run.options.seed) for own in by_hardware(idle).values()
     ]
     steps = []
+    # Rounds of the same tests read alike, whichever group comes first in each.
+    order: dict[str, None] = {}
     while planned := next_round(planners):
         for search, group in planned:
             for step in group.steps:
@@ -175,7 +191,9 @@ def _search_steps(run: CheckRun, check: Check, idle: list[Target]) -> list[Step]
             deque(planner.search.review(), maxlen=0)
         names = [_tests_of(check, search, group) for search, group in planned]
         seconds = max(sum(_GUESSES_S.get(name, 0) for name in own) for own in names)
-        what = ", ".join(dict.fromkeys(name for own in names for name in own))
+        of_round = dict.fromkeys(name for own in names for name in own)
+        order |= of_round
+        what = ", ".join(name for name in order if name in of_round)
         steps.append(Step(check.name, what, [group.nodes for _, group in planned], seconds))
     return steps
 

@@ -131,7 +131,7 @@ class _Benchmark:
         for _ in range(_ATTEMPTS):
             if crashes:
                 self._tester.begin_round(len(crashes))
-                errors = await all_of(map(self._measure, crashes))
+                errors = await all_of(self._tester.counted(self._measure(name)) for name in crashes)
                 crashes = {name: own for name, own in zip(crashes, errors, strict=True) if own}
         for name, own in crashes.items():
             node, cause = next(iter(own.items()))

@@ -83,7 +83,7 @@ async def _round(
     # A label that a node has now is from an earlier run or round.
     if stale := sorted((await _labels(client, label)).keys() & set().union(*members)):
         await client.remove_label(label, stale)
-    outcome.rounds.append(sum(1 if each.group else len(each.nodes) - len(each.partners) for each in shares))
+    outcome.begin_round(sum(1 if each.group else len(each.nodes) - len(each.partners) for each in shares))
     results = LaunchResults(outcome, shares, nodes)
     pods: set[str] = set()
     try:

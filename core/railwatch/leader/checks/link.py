@@ -17,6 +17,7 @@ from railwatch.checks.verdict import INCONCLUSIVE, Defect, Verdict
 from railwatch.errors import RailwatchError
 from railwatch.leader.checks import ports
 from railwatch.leader.checks.tester import NotTested, Tester
+from railwatch.util import hostlist
 from railwatch.util.text import digits
 
 # With only one partner, either port could be the slow one.
@@ -39,8 +40,8 @@ class _LinkCheck:
         self._own = own
         self._label = label
         self._id = f"{own.name}/{label}"
-        self._lane = next(lane for lane, port in own.ports.items() if port.label == label)
-        self._partners = _partners(tester, own, self._lane)
+        self._lane = _lane_of(own, label)
+        self._partners = require_partners(tester, tester.leased())
         self._minimum = tester.check.link_share * own.ports[self._lane].capacity_gbit_per_s
 
     async def run(self) -> None:
@@ -76,17 +77,16 @@ class _LinkCheck:
                 self._pass(partner, gbit_per_s)
                 return
         if not shortfalls:
-            why = (
-                "" if self._partners else ": no idle node has that rail at its rate. Name one with --partners"
-            )
-            raise RailwatchError(f"{self._id} could not be tested{why}")
+            raise RailwatchError(f"{self._id} could not be tested")
         self._outcome.verdicts.append(await self._judge(shortfalls))
 
     async def _load(self, partner: Target) -> TestResult:
         """Raises the minimum if the result is one for which a check might drain the node."""
         tester = self._tester
         tester.begin_round(1)
-        result = await ports.load(tester, [self._own, partner], [self._lane], tester.check.duration_s)
+        result = await tester.counted(
+            ports.load(tester, [self._own, partner], [self._lane], tester.check.duration_s)
+        )
         drains_below = (1 - DRAIN_LOSS) * self._own.ports[self._lane].capacity_gbit_per_s
         if self._minimum <= result.values.get(self._lane, 0) < drains_below:
             by_siblings = await _minimum_by_siblings(tester, self._own, partner, self._lane)
@@ -151,15 +151,29 @@ async def _minimum_by_siblings(tester: Tester, own: Target, partner: Target, lan
     return (1 - DRAIN_LOSS) * statistics.median_low(result.values.values() or [0.0])
 
 
-def _partners(tester: Tester, own: Target, lane: str) -> list[Target]:
+def _lane_of(own: Target, label: str) -> str:
+    return next(lane for lane, port in own.ports.items() if port.label == label)
+
+
+def require_partners(tester: Tester, idle: Sequence[Target]) -> list[Target]:
     """Only those whose port can keep up. Those on the port's own leaf come first."""
+    node, label = tester.check.port
+    own = tester.targets[node]
+    lane = _lane_of(own, label)
     able = [
         each
-        for each in tester.leased()
-        if each is not own
+        for each in idle
+        if each.name != node
         and lane in each.ports
         and each.ports[lane].capacity_gbit_per_s >= own.ports[lane].capacity_gbit_per_s
     ]
+    if not able:
+        others = tester.targets.keys() - {node}
+        cause = f"{hostlist.brief(others, 60)} cannot be its partner" if others else "it needs a second node"
+        raise RailwatchError(
+            f"{node}/{label} could not be tested: {cause}. "
+            "Give --partners another node that is idle and has that rail at its rate"
+        )
     leaf = tester.cabled_to(own.name, lane)
     return sorted(able, key=lambda each: tester.cabled_to(each.name, lane) != leaf)[:_PARTNERS]
 
@@ -168,7 +182,7 @@ async def _pass_with_each_other(
     tester: Tester, partners: Sequence[Target], lane: str, minimum: float
 ) -> bool:
     tester.begin_round(1)
-    result = await ports.load(tester, partners, [lane], tester.check.duration_s)
+    result = await tester.counted(ports.load(tester, partners, [lane], tester.check.duration_s))
     has_errors = bool(result.defects or result.path_errors)
     result.defects.clear()
     return (_gbit_per_s(result, lane, minimum) or 0) >= minimum and not has_errors

@@ -101,6 +101,11 @@ class CheckRun(Run):
         """The verdicts from the results so far are still sent to the agents and the monitor."""
         self._stop.put_nowait(error)
 
+    def idle(self) -> list[Target]:
+        """As far as is known before their agents are asked."""
+        in_use = self.busy | self.in_maintenance
+        return [target for name, target in self.targets.items() if name not in in_use]
+
     def tester(self, index: int, outcome: Outcome) -> Tester:
         return Tester(
             self.participants,
@@ -334,6 +339,7 @@ async def plan(config: Config, wanted: Plan, options: CheckOptions) -> CheckRun:
         run.absent.clear()
     if link_node:
         _require_port(run, link_node, label)
+        link.require_partners(run.tester(0, Outcome(wanted.checks[0])), run.idle())
     return run
 
 

@@ -55,7 +55,9 @@ class _Searches:
                 self._tester.begin_round(len(groups))
                 retests = sum(any(map(_retests_a_route, group.steps)) for _, group in groups)
                 self._route_retests = asyncio.Semaphore(math.ceil(retests / _TURNS_OF_RETESTS))
-                await all_of_paced(self._run_group(search, group) for search, group in groups)
+                await all_of_paced(
+                    self._tester.counted(self._run_group(search, group)) for search, group in groups
+                )
                 for search in self._searches:
                     for node in search.layout.above.keys() - self._tester.participants.leased:
                         search.drop(node)

@@ -1,7 +1,8 @@
 """Runs one check's tests on groups of nodes. What goes wrong in one group does not affect the others."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from railwatch.checks import collective_trials, kinds, trials
 from railwatch.checks.baseline import Baseline, BaselineKey
@@ -24,6 +25,7 @@ from railwatch.v1 import probe_pb2 as pb
 # The time that a test may take beyond its load. Our choice: starting torch from a shared file system, and
 # forming a group, can take minutes.
 START_UP_S = 300.0
+_T = TypeVar("_T")
 
 
 class NotTested(Exception):
@@ -67,7 +69,14 @@ class Tester:
         return cable.far.name if cable and cable.far.is_switch else ""
 
     def begin_round(self, tests: int) -> None:
-        self.outcome.rounds.append(tests)
+        self.outcome.begin_round(tests)
+
+    async def counted(self, test: Awaitable[_T]) -> _T:
+        """Runs one of the round's tests, and counts it as done however it ends."""
+        try:
+            return await test
+        finally:
+            self.outcome.done_in_round += 1
 
     def new_result(self, test: str, group: Sequence[Target], in_baselines: bool = True) -> TestResult:
         key = BaselineKey(test, group[0].hardware, len(group)) if in_baselines else None
