@@ -20,7 +20,7 @@ def message(outcome, nodes, headline=""):
 @pytest.mark.parametrize(("medians", "shown"), [({}, 355), ({KEY._replace(message_bytes=GIB): 359}, 359)])
 def test_the_bar_is_that_of_healthy_nodes(medians, shown):
     outcome = Outcome(plan.quick().checks[0], medians=medians)
-    for pair, value in {"ab": 145, "ac": 145, "ad": 145, "bc": 350, "cd": 360}.items():
+    for pair, value in [("ab", 145), ("ac", 145)] * 3 + [("bc", 350), ("cd", 360)]:
         result = trials.TestResult(1, kinds.PAIR_COLLECTIVE, tuple(pair), {"": value}, key=KEY)
         result.sizes = {GIB: value}
         outcome.add_result(result)

@@ -82,7 +82,7 @@ class LiveCheckSummary:
             shares = _shares(outcome.tests)
             self._add_rounds(outcome, shares)
             self._set_cells(shares)
-            self._set_sizes(outcome, shares, baseline)
+            self._set_sizes(outcome, baseline)
             if headline:
                 self._add_verdicts(outcome)
         self._message.rounds_before = max(0, len(self._message.rounds) - MAX_ROUNDS)
@@ -116,25 +116,25 @@ class LiveCheckSummary:
         for (first, second), share in cells.items():
             self._message.cells.add(first=first, second=second, share=share)
 
-    def _set_sizes(self, outcome: Outcome, shares: _Shares, baseline: Baseline) -> None:
+    def _set_sizes(self, outcome: Outcome, baseline: Baseline) -> None:
         """Shows the latest of the collectives that have the most message sizes, as healthy nodes run it."""
         results = [result for result in outcome.tests if any(result.sizes)]
         if not results:
             return
         shown = max(reversed(results), key=lambda result: len(result.sizes))
         alike = [result for result in results if result.key == shown.key]
-        # Which nodes are healthy is not known until the check ends.
-        good = [each for each in alike if shares.get((each.nodes, each.test, each.round), 0) >= LOW_SHARE]
         assert shown.key
         self._message.collective = f"{shown.key.test}, {counted(len(shown.nodes), 'node')}"
         del self._message.sizes[:]
         for size in shown.sizes:
             key = shown.key._replace(message_bytes=size)
-            values = [each.sizes[size] for each in good if size in each.sizes]
-            values = values or [each.sizes[size] for each in alike if size in each.sizes]
+            values = [each.sizes[size] for each in alike if size in each.sizes]
+            # Until the check knows its healthy nodes. In a small run, most pairs may include the slow one.
+            least = LOW_SHARE * max(values)
+            good = [value for value in values if value >= least]
             self._message.sizes.add(
                 message_bytes=size,
-                busbw_gbyte_per_s=outcome.medians.get(key) or statistics.median(values),
+                busbw_gbyte_per_s=outcome.medians.get(key) or statistics.median(good),
                 baseline_gbyte_per_s=baseline.get(key),
             )
 
