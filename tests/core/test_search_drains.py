@@ -198,6 +198,20 @@ async def test_dead_ports_on_all_rails_are_named_unless_each_rail_has_half_a_rac
     assert list(rig.found.values()) == found
 
 
+async def test_two_slow_cables_of_one_node_may_be_two_leaves_of_another_rack():
+    slow = {"n3/out1": 0.5, "n3/out2": 0.25}
+    targets = [target(name, range(8)) for name in NODES]
+    assert not (await Rig(targets, slow, topology=tree(4)).run()).drained
+    assert len((await Rig(targets, slow, topology=tree(4), is_cabled=True).run()).drained) == 2
+
+
+async def test_a_rail_that_is_slow_on_other_hardware_may_hold_a_misplaced_node():
+    truth = moved(tree(2), "n3", "leaf1")
+    targets = [target(name, range(4), hardware="A" if name in NODES[:8] else "B") for name in NODES[:16]]
+    rig = await Rig(targets, {"leaf1/2": 0.5}, topology=tree(2), truth=truth).run()
+    assert not rig.drained and rig.found["n3/mlx5_2"] == "unconfirmed"
+
+
 async def test_three_alike_ports_of_one_rail_are_one_finding():
     rig = await checked({f"n{node}/out2": 0.5 for node in (3, 12, 20)})
     assert rig.found == {"n[3,12,20]/rail2": "inconclusive"}

@@ -6,7 +6,8 @@ switch, and perhaps more of the fabric than the topology says.
 
 import bisect
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from typing import NamedTuple
 
 from railwatch.checks.search.inference import WHOLE, Grade, Inference, Record
 from railwatch.checks.search.layout import Layout
@@ -25,6 +26,22 @@ _CLEAR_PATH_SHARE = 0.9
 # Results agree if this share of them is within this part of the least loss of their median. Our choice.
 _LEVEL_SHARE = 0.8
 _LEVEL_WITHIN = 0.3
+
+
+class SlowOnRails(NamedTuple):
+    """All that was slow in the rail tests of a whole run, whatever the nodes' hardware."""
+
+    records: Sequence[Record]
+    # The rails on which the peers themselves fell short.
+    lanes: Set[str]
+
+
+def slow_on_rails(inferences: Iterable[Inference]) -> SlowOnRails:
+    of_rails = [each for each in inferences if each.metric.is_of_rails and each.scales]
+    return SlowOnRails(
+        [record for each in of_rails for record in each.records.values() if record.is_recurring],
+        {lane for each in of_rails for lane in each.scales[False].shortfalls},
+    )
 
 
 def are_alike(one: Record, other: Record) -> bool:
@@ -61,9 +78,8 @@ def has_healthy_peers(inference: Inference, lane: str) -> bool:
 
 
 def port_is_isolated(
-    inference: Inference, record: Record, layout: Layout, cabled_to: CabledTo, on_rails: Sequence[Record]
+    inference: Inference, record: Record, layout: Layout, cabled_to: CabledTo, on_rails: SlowOnRails
 ) -> bool:
-    """`on_rails` has all that was slow on any rail in the whole run."""
     (_, node), lane = record.candidate
     if lane == WHOLE or record.rivals:
         # Every cable of a node does not fail at once, but a node may be in another rack than it should be.
@@ -77,14 +93,26 @@ def port_is_isolated(
     # Only a scheduler's file says that they share a leaf. If it is wrong, the tests crossed the fabric. So
     # the run must have seen nearly all of the fabric, and found nothing else like this on the rail. And
     # under static routing one bad link between switches slows all traffic to a port, but not that from it.
-    if not layout.names_leaves or lane in inference.scales[False].shortfalls:
+    if not layout.names_leaves or lane in on_rails.lanes:
         return False
     low_below = inference.expected(record).low_below
     outward = [each for each in tests if each.is_local and _sent(each, node, lane) < low_below]
     if len(outward) < _ISOLATING_TESTS or not layout.is_quiet(node):
         return False
-    of_its_rail = (each for each in on_rails if each.candidate.lane == lane and each is not record)
-    return not any(each.candidate.part.kind != "node" or are_alike(each, record) for each in of_its_rail)
+    return not any(_points_elsewhere(other, record) for other in on_rails.records if other is not record)
+
+
+def _points_elsewhere(other: Record, port: Record) -> bool:
+    """Whether another slow part suggests that the cause is not the port's own cable."""
+    part, lane = other.candidate
+    if part == port.candidate.part:
+        # Two cables of one node seldom fail together, but its real rack may have two slow leaves.
+        return other.is_steady
+    if lane != port.candidate.lane:
+        return False
+    return are_alike(other, port) or any(
+        each.part.kind != "node" for each in (other.candidate, *other.rivals)
+    )
 
 
 def may_be_other_jobs(layout: Layout, inference: Inference, record: Record) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from railwatch.checks.search import isolation
 from railwatch.checks.search.inference import WHOLE, Inference, Record
-from railwatch.checks.search.isolation import CabledTo
+from railwatch.checks.search.isolation import CabledTo, SlowOnRails
 from railwatch.checks.search.metric import Observation
 from railwatch.checks.search.scale import DRAIN_LOSS, Reference, Scale, Shortfall
 from railwatch.checks.search.search import Search
@@ -38,12 +38,7 @@ def conclude(
     retried: bool = True,
 ) -> Conclusion:
     """The searches must have been reviewed."""
-    on_rails = [
-        record
-        for search in searches
-        for inference, record in search.records()
-        if inference.metric.is_of_rails and record.is_recurring
-    ]
+    on_rails = isolation.slow_on_rails(each for search in searches for each in search.inferences.values())
     conclusion = Conclusion()
     for search in searches:
         for inference in search.inferences.values():
@@ -142,7 +137,7 @@ class _Judge:
         )
         return any(set(each.nodes).issuperset(nodes) for each in findings)
 
-    def add_parts(self, on_rails: Sequence[Record], cabled_to: CabledTo) -> None:
+    def add_parts(self, on_rails: SlowOnRails, cabled_to: CabledTo) -> None:
         inference = self._inference
         of_nodes: dict[Record, Verdict] = {}
         for record in inference.records.values():
@@ -185,7 +180,7 @@ class _Judge:
         elif record.groups > 1:
             self._conclusion.notes.append(self._wording.of_too_few_tests(record))
 
-    def _is_isolated(self, record: Record, on_rails: Sequence[Record], cabled_to: CabledTo) -> bool:
+    def _is_isolated(self, record: Record, on_rails: SlowOnRails, cabled_to: CabledTo) -> bool:
         if self._metric.is_of_rails:
             return isolation.port_is_isolated(self._inference, record, self._layout, cabled_to, on_rails)
         if self._metric.arity > 1:
