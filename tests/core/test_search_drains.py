@@ -212,6 +212,21 @@ async def test_a_rail_that_is_slow_on_other_hardware_may_hold_a_misplaced_node()
     assert not rig.drained and rig.found["n3/mlx5_2"] == "unconfirmed"
 
 
+async def test_a_file_that_gives_a_node_one_neighbor_does_not_drain_it():
+    assert (await checked({"n3/out1": 0.5}, tree(4, size=2))).drained == set()
+    assert (await checked({"n3/out1": 0.5}, tree(4, size=3))).drained == {"n3/mlx5_1"}
+
+
+async def test_a_leaf_that_is_slow_on_most_rails_may_hold_any_slow_port():
+    assert not (await checked({"leaf1": 0.7, "n3/out1": 0.4})).drained
+
+
+async def test_a_misplaced_node_is_not_drained_for_a_link_that_a_slow_adapter_hides():
+    truth = tree(3, size=3)
+    slow = {"leaf1^/2": 0.7, "n3/adapter2": 0.7}
+    assert (await checked(slow, moved(truth, "n5", "leaf0"), truth=truth)).drained == {"n3/mlx5_2"}
+
+
 async def test_three_alike_ports_of_one_rail_are_one_finding():
     rig = await checked({f"n{node}/out2": 0.5 for node in (3, 12, 20)})
     assert rig.found == {"n[3,12,20]/rail2": "inconclusive"}

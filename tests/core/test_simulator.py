@@ -246,7 +246,12 @@ def test_a_topology_has_every_node_once_and_is_right_only_where_it_should_be(giv
 
 def scored(cluster, *verdicts, sent=()):
     """Each verdict is a kind, an id and a code. `sent` has a node and a code for each that an agent gets."""
-    entries = [VerdictEntry(kind, part, "quick", "", [], [], code, None) for kind, part, code in verdicts]
+    entries = [
+        VerdictEntry(
+            kind, part, "quick", "", [], [], code, None, part.split(" or ") if " or " in part else ()
+        )
+        for kind, part, code in verdicts
+    ]
     report = CheckReport(
         id="",
         title="",

@@ -99,6 +99,8 @@ def port_is_isolated(
     outward = [each for each in tests if each.is_local and _sent(each, node, lane) < low_below]
     if len(outward) < _ISOLATING_TESTS or not layout.is_quiet(node):
         return False
+    if len({_partner(each, node) for each in outward}) < 2 or _may_be_behind_a_link(inference, record):
+        return False
     return not any(_points_elsewhere(other, record) for other in on_rails.records if other is not record)
 
 
@@ -108,11 +110,22 @@ def _points_elsewhere(other: Record, port: Record) -> bool:
     if part == port.candidate.part:
         # Two cables of one node seldom fail together, but its real rack may have two slow leaves.
         return other.is_steady
-    if lane != port.candidate.lane:
-        return False
-    return are_alike(other, port) or any(
-        each.part.kind != "node" for each in (other.candidate, *other.rivals)
-    )
+    may_be_fabric = any(each.part.kind != "node" for each in (other.candidate, *other.rivals))
+    if lane == port.candidate.lane:
+        return may_be_fabric or are_alike(other, port)
+    return may_be_fabric and lane == WHOLE
+
+
+def _may_be_behind_a_link(inference: Inference, port: Record) -> bool:
+    """Whether some link was never faster than the port, though another part may have explained that."""
+    (_, node), lane = port.candidate
+    for part, tests in inference.by_part.items():
+        if part.kind == "link":
+            others = (each for each in tests if lane in each.values and node not in each.nodes)
+            best = max((inference.share(each, lane) for each in others), default=1.0)
+            if abs(best - port.share) <= _ALIKE_WITHIN:
+                return True
+    return False
 
 
 def may_be_other_jobs(layout: Layout, inference: Inference, record: Record) -> bool:
