@@ -227,6 +227,11 @@ async def test_a_misplaced_node_is_not_drained_for_a_link_that_a_slow_adapter_hi
     assert (await checked(slow, moved(truth, "n5", "leaf0"), truth=truth)).drained == {"n3/mlx5_2"}
 
 
+async def test_with_no_topology_the_slow_leaves_of_several_rails_are_one_finding_each():
+    rig = await checked({f"leaf{rail}/{rail}": 0.5 for rail in range(3)}, nodes=tree(8).nodes, truth=tree(8))
+    assert rig.found == {f"n[{8 * rail}-{8 * rail + 7}]/rail{rail}": "inconclusive" for rail in range(3)}
+
+
 async def test_three_alike_ports_of_one_rail_are_one_finding():
     rig = await checked({f"n{node}/out2": 0.5 for node in (3, 12, 20)})
     assert rig.found == {"n[3,12,20]/rail2": "inconclusive"}

@@ -10,6 +10,8 @@ from railwatch.topology.graph import CORE, Topology
 
 # Jobs on this share of a switch's nodes cannot overfill its link upwards, even at 4:1 oversubscription.
 _FILLING_SHARE = 0.25
+# Where the topology names no rack. Our choice.
+_UNKNOWN_RACK_SIZE = 8
 
 
 class PathPart(NamedTuple):
@@ -59,7 +61,8 @@ class Layout:
     @cached_property
     def rack_size(self) -> int:
         """How many of the run's nodes a typical rack has."""
-        return statistics.median_low(map(len, self.racks.values()))
+        sizes = (len(nodes) if switch else _UNKNOWN_RACK_SIZE for switch, nodes in self.racks.items())
+        return statistics.median_low(sizes)
 
     def rack_of(self, node: str) -> list[str]:
         return self.racks[self.above[node][0]]
