@@ -137,6 +137,8 @@ class MonitorConfig(_Table):
     metrics: str | None = None
     heartbeat_url: str | None = None
     baseline: Path | None = None
+    # 0 turns it off.
+    fabric_poll_s: Annotated[float, Meta(ge=0, le=86400)] = 0.0
     keep_days: Annotated[float, Meta(ge=1, le=3650)] = 90.0
     webhooks: list[WebhookConfig] = []
     schedules: list[ScheduleConfig] = []

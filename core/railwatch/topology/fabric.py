@@ -30,9 +30,12 @@ class End(NamedTuple):
     # An adapter's host, if its description names one.
     host: str = ""
 
+    @property
+    def owner(self) -> str:
+        return "/".join(filter(None, (self.host, self.name))) or f"adapter {guid_text(self.guid)}"
+
     def __str__(self) -> str:
-        owner = "/".join(filter(None, (self.host, self.name))) or f"adapter {guid_text(self.guid)}"
-        return f"{owner} port {self.port}"
+        return f"{self.owner} port {self.port}"
 
 
 class PortId(NamedTuple):
@@ -50,6 +53,11 @@ class Cable(NamedTuple):
     far: End
     # Such as 4xNDR.
     rate: str
+
+    @property
+    def name(self) -> str:
+        """Such as "leaf3:41 to spine4:7"."""
+        return f"{self.near.owner}:{self.near.port} to {self.far.owner}:{self.far.port}"
 
     @property
     def gbit_per_s(self) -> float | None:

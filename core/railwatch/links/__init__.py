@@ -1,0 +1,1 @@
+"""The live fabric: what a sweep read, what is expected, and which links are faulty."""

@@ -1,0 +1,29 @@
+"""What one reading of the fabric gave."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from railwatch.topology.fabric import Fabric
+
+# A switch's GUID, and the number of one of its ports.
+SwitchPort = tuple[int, int]
+
+
+class DataTotals(NamedTuple):
+    sent_bytes: int
+    received_bytes: int
+
+
+class Sweep(NamedTuple):
+    """Counters are totals since someone last cleared them, so only their rise between sweeps means much."""
+
+    fabric: Fabric
+    # The error and congestion counters that are not zero, under the names that sysfs gives them.
+    errors: Mapping[SwitchPort, Mapping[str, int]]
+    data: Mapping[SwitchPort, DataTotals]
+    # The switches, by GUID, whose counters are not known. They are not zero.
+    unread: frozenset[int] = frozenset()
+    # Whether part of the fabric did not answer. A link that it lacks may then be up.
+    is_partial: bool = False
+    # For the operator: what went wrong with the tools.
+    notices: tuple[str, ...] = ()
