@@ -81,7 +81,7 @@ class Monitor:
         self._recorder = Recorder(self.history, fleet)
         self._inbox = Inbox(fleet, self.evaluator, self._recorder, self._saved)
         self._broker_trouble = ""
-        self.service = MonitorService(
+        self.service = MonitorService(  # type: ignore[abstract]
             self.evaluator,
             self.drainer,
             self.checks,

@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 
-from railwatch.bus.connection import Broker, Connection
+from railwatch.bus.connection import Broker, Connection, SubscriptionRefused
 from railwatch.bus.reconnect import keep_connected
 from railwatch.config import Config
 from railwatch.fleet.fleet import Fleet
@@ -131,6 +131,9 @@ class Viewer:
             [topics.roster, topics.topology, topics.run("+"), topics.node("+", "probes")], qos=1
         )
         await connection.subscribe([topics.standing, topics.finding("+"), topics.job("+")], qos=1)
+        # A site's own ACL may be older than this topic, and the rest is of use without it.
+        with contextlib.suppress(SubscriptionRefused):
+            await connection.subscribe([topics.fabric], qos=1)
         await connection.subscribe([topics.monitor, topics.node("+", "presence"), topics.node("+", "status")])
 
     async def _follow_watched(self, connection: Connection) -> None:

@@ -24,6 +24,7 @@ from railwatch.fleet.duplicates import DuplicateNames
 from railwatch.fleet.node import Contact, Node, read_faults
 from railwatch.fleet.series import RecentStatuses, Series
 from railwatch.fleet.snapshot import Detail, Snapshot
+from railwatch.links.summary import FabricSummary
 from railwatch.topology.graph import Topology
 from railwatch.util.hostlist import MAX_NODES
 from railwatch.util.names import FLEET, is_name, natural
@@ -31,6 +32,7 @@ from railwatch.util.text import clean
 from railwatch.v1 import fleet_pb2, node_pb2, probe_pb2
 from railwatch.wire.decoding import Malformed, decode
 from railwatch.wire.faults import read_fault
+from railwatch.wire.links import read_summary
 from railwatch.wire.presence import PresenceState, read_presence
 from railwatch.wire.topics import BROKER_TEST, RUN_REFRESH_S, SILENT_AFTER_S, Topics, monitor_silent_after_s
 from railwatch.wire.topology import read_names, read_topology
@@ -96,6 +98,7 @@ class Fleet:
         # By the id in their topic.
         self.monitor_faults: dict[str, Fault] = {}
         self.annotations = FleetAnnotations()
+        self.fabric: FabricSummary | None = None
         self.monitor_reported = False
         # When the monitor last reported. Until it has, when its retained roster came.
         self._monitor_s: float | None = None
@@ -135,6 +138,7 @@ class Fleet:
         self._monitor_s = None
         if connected:
             # What is still retained comes again. What was removed meanwhile would otherwise stay.
+            self.fabric = None
             for identity in list(self.monitor_faults):
                 self._set_monitor_fault(identity, b"")
             for identity in list(self.annotations.jobs):
@@ -173,6 +177,8 @@ class Fleet:
                         self._own_topology, read_topology(decode(fleet_pb2.Topology, payload))
                     )
                     self._relist()
+                case ["fabric"]:
+                    self.fabric = read_summary(payload)
                 case ["standing"]:
                     self._annotate(self.annotations.set_standing(payload))
                 case ["jobs", identity]:
@@ -220,6 +226,7 @@ class Fleet:
             nodes=self.nodes.copy(),
             notable=self._notable.copy(),
             topology=self.topology,
+            fabric=self.fabric,
             capacity_cache=self._capacity_cache,
             has_roster=self.has_roster,
             monitor_silent=self.monitor_silent(now_s),

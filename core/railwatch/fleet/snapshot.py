@@ -14,6 +14,7 @@ from railwatch.fleet.node import Contact, Node
 from railwatch.fleet.pings import PingPaths, judge
 from railwatch.fleet.series import Points
 from railwatch.fleet.switch_faults import Affected, affected_by
+from railwatch.links.summary import FabricSummary
 from railwatch.topology.graph import Scheme, Topology
 from railwatch.topology.placement.capacity import Capacity
 from railwatch.util.names import natural
@@ -46,6 +47,8 @@ class Snapshot:
     # The nodes that are not healthy or have something else to show. Most views need look at no others.
     notable: dict[str, Node] = field(default_factory=dict)
     topology: Topology = field(default_factory=Topology)
+    # None unless the monitor watches a fabric.
+    fabric: FabricSummary | None = None
     # Whether a roster or a topology says which nodes there should be.
     has_roster: bool = False
     # A monitor has published a roster, and is not reporting now.

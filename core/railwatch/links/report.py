@@ -58,6 +58,8 @@ class FabricReport(Struct):
     simulated: bool = False
     # The time since the last good sweep. None if there has been none.
     age_s: float | None = None
+    # The last sweep failed, so the states are those of `age_s` ago.
+    is_stale: bool = False
     # Why the fabric is not known, or is out of date.
     notices: list[str] = []
     switches: list[SwitchEntry] = []

@@ -136,6 +136,8 @@ def errors_of(node: str, who: str = "its agent") -> Iterator[None]:
             raise RoleRefused(node, cause) from None
         if error.code() is grpc.StatusCode.UNAVAILABLE:
             cause = f"{who} cannot be reached, or the certificates do not match ({cause})"
+        elif error.code() is grpc.StatusCode.UNIMPLEMENTED:
+            cause = "it runs an older Railwatch, which cannot do this. Upgrade it"
         elif error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
             cause = f"{who} did not answer before the timeout"
         raise NodeError(node, cause) from None

@@ -12,6 +12,7 @@ import msgspec
 from railwatch.bus.connection import Broker
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
+from railwatch.links.report import FabricReport
 from railwatch.rpc.agent_client import channel_to, errors_of, who_am_i
 from railwatch.runtime.tasks import wait_up_to
 from railwatch.runtime.tls import credentials
@@ -22,6 +23,7 @@ from railwatch.v1 import fleet_pb2, monitor_pb2_grpc
 from railwatch.v1 import monitor_pb2 as pb
 from railwatch.wire.decoding import Malformed, decode
 from railwatch.wire.history import History
+from railwatch.wire.links import LinkErrors, read_errors
 from railwatch.wire.topics import Topics
 
 if TYPE_CHECKING:
@@ -65,14 +67,37 @@ async def call(
             return await request(monitor_pb2_grpc.MonitorServiceStub(channel))
 
 
-async def history(config: Config, nodes: Sequence[str], since_s: float) -> History:
-    request = pb.GetHistoryRequest(nodes=nodes, since_s=since_s)
+async def history(config: Config, nodes: Sequence[str], since_s: float, switch: str = "") -> History:
+    request = pb.GetHistoryRequest(nodes=nodes, since_s=since_s, switch=switch)
     response = await call(config, lambda stub: stub.GetHistory(request, timeout=TIMEOUT_S))
+    return _document(response.json, History, "history")
+
+
+async def fabric(config: Config, standing: fleet_pb2.Standing | None = None) -> FabricReport:
+    request = pb.GetFabricRequest()
+    response = await call(config, lambda stub: stub.GetFabric(request, timeout=TIMEOUT_S), standing)
+    return _document(response.json, FabricReport, "fabric")
+
+
+async def accept_fabric(config: Config, parts: Sequence[str]) -> list[str]:
+    """With no parts, it accepts the whole fabric. Returns a line for each change."""
+    request = pb.AcceptFabricRequest(parts=parts, by=who_am_i())
+    return list((await call(config, lambda stub: stub.AcceptFabric(request, timeout=TIMEOUT_S))).changes)
+
+
+async def link_errors(config: Config, standing: fleet_pb2.Standing | None = None) -> LinkErrors:
+    """The switches' counters, which the monitor reads for this call."""
+    request = pb.ReadLinkErrorsRequest()
+    response = await call(config, lambda stub: stub.ReadLinkErrors(request, timeout=TIMEOUT_S), standing)
+    return read_errors(response)
+
+
+def _document(text: bytes, shape: type[_T], what: str) -> _T:
     try:
-        return msgspec.json.decode(response.json, type=History)
+        return msgspec.json.decode(text, type=shape)
     except msgspec.DecodeError as error:
         raise RailwatchError(
-            f"the monitor's history cannot be read ({error}): use the same Railwatch version as the monitor"
+            f"the monitor's {what} cannot be read ({error}): use the same Railwatch version as the monitor"
         ) from None
 
 

@@ -559,3 +559,190 @@ class Run(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Run: _TypeAlias = Run  # noqa: Y015
+
+@_typing.final
+class FabricSummary(_message.Message):
+    """fabric: the live fabric at a bounded size, after each sweep. The monitor's GetFabric call gives all of it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Switch(_message.Message):
+        """A measurement that is not known is unset."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        TIER_FIELD_NUMBER: _builtins.int
+        STATE_FIELD_NUMBER: _builtins.int
+        UPLINKS_LOAD_FIELD_NUMBER: _builtins.int
+        UPLINKS_LOST_FIELD_NUMBER: _builtins.int
+        ERRORS_PER_MIN_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        tier: _builtins.int
+        """0 for a leaf."""
+        state: _builtins.str
+        """up, down or unknown."""
+        uplinks_load: _builtins.float
+        """Shares of its uplinks' capacity, from 0 to 1."""
+        uplinks_lost: _builtins.float
+        errors_per_min: _builtins.float
+        """The sum for all its links."""
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            tier: _builtins.int = ...,
+            state: _builtins.str = ...,
+            uplinks_load: _builtins.float | None = ...,
+            uplinks_lost: _builtins.float | None = ...,
+            errors_per_min: _builtins.float | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_errors_per_min", b"_errors_per_min", "_uplinks_load", b"_uplinks_load", "_uplinks_lost", b"_uplinks_lost", "errors_per_min", b"errors_per_min", "uplinks_load", b"uplinks_load", "uplinks_lost", b"uplinks_lost"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_errors_per_min", b"_errors_per_min", "_uplinks_load", b"_uplinks_load", "_uplinks_lost", b"_uplinks_lost", "errors_per_min", b"errors_per_min", "name", b"name", "state", b"state", "tier", b"tier", "uplinks_load", b"uplinks_load", "uplinks_lost", b"uplinks_lost"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__errors_per_min: _TypeAlias = _typing.Literal["errors_per_min"]  # noqa: Y015
+        _WhichOneofArgType__errors_per_min: _TypeAlias = _typing.Literal["_errors_per_min", b"_errors_per_min"]  # noqa: Y015
+        _WhichOneofReturnType__uplinks_load: _TypeAlias = _typing.Literal["uplinks_load"]  # noqa: Y015
+        _WhichOneofArgType__uplinks_load: _TypeAlias = _typing.Literal["_uplinks_load", b"_uplinks_load"]  # noqa: Y015
+        _WhichOneofReturnType__uplinks_lost: _TypeAlias = _typing.Literal["uplinks_lost"]  # noqa: Y015
+        _WhichOneofArgType__uplinks_lost: _TypeAlias = _typing.Literal["_uplinks_lost", b"_uplinks_lost"]  # noqa: Y015
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__errors_per_min) -> _WhichOneofReturnType__errors_per_min | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__uplinks_load) -> _WhichOneofReturnType__uplinks_load | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__uplinks_lost) -> _WhichOneofReturnType__uplinks_lost | None: ...
+
+    @_typing.final
+    class Link(_message.Message):
+        """As in `railwatch fabric show --json`."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        A_FIELD_NUMBER: _builtins.int
+        A_PORT_FIELD_NUMBER: _builtins.int
+        B_FIELD_NUMBER: _builtins.int
+        B_PORT_FIELD_NUMBER: _builtins.int
+        STATE_FIELD_NUMBER: _builtins.int
+        RATE_FIELD_NUMBER: _builtins.int
+        EXPECTED_RATE_FIELD_NUMBER: _builtins.int
+        IS_TRUNK_FIELD_NUMBER: _builtins.int
+        LOAD_FIELD_NUMBER: _builtins.int
+        ERRORS_PER_MIN_FIELD_NUMBER: _builtins.int
+        SUMMARY_FIELD_NUMBER: _builtins.int
+        a: _builtins.str
+        a_port: _builtins.int
+        b: _builtins.str
+        b_port: _builtins.int
+        state: _builtins.str
+        rate: _builtins.str
+        expected_rate: _builtins.str
+        is_trunk: _builtins.bool
+        load: _builtins.float
+        errors_per_min: _builtins.float
+        summary: _builtins.str
+        def __init__(
+            self,
+            *,
+            a: _builtins.str = ...,
+            a_port: _builtins.int = ...,
+            b: _builtins.str = ...,
+            b_port: _builtins.int = ...,
+            state: _builtins.str = ...,
+            rate: _builtins.str = ...,
+            expected_rate: _builtins.str = ...,
+            is_trunk: _builtins.bool = ...,
+            load: _builtins.float | None = ...,
+            errors_per_min: _builtins.float | None = ...,
+            summary: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_errors_per_min", b"_errors_per_min", "_load", b"_load", "errors_per_min", b"errors_per_min", "load", b"load"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_errors_per_min", b"_errors_per_min", "_load", b"_load", "a", b"a", "a_port", b"a_port", "b", b"b", "b_port", b"b_port", "errors_per_min", b"errors_per_min", "expected_rate", b"expected_rate", "is_trunk", b"is_trunk", "load", b"load", "rate", b"rate", "state", b"state", "summary", b"summary"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__errors_per_min: _TypeAlias = _typing.Literal["errors_per_min"]  # noqa: Y015
+        _WhichOneofArgType__errors_per_min: _TypeAlias = _typing.Literal["_errors_per_min", b"_errors_per_min"]  # noqa: Y015
+        _WhichOneofReturnType__load: _TypeAlias = _typing.Literal["load"]  # noqa: Y015
+        _WhichOneofArgType__load: _TypeAlias = _typing.Literal["_load", b"_load"]  # noqa: Y015
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__errors_per_min) -> _WhichOneofReturnType__errors_per_min | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__load) -> _WhichOneofReturnType__load | None: ...
+
+    @_typing.final
+    class LinkCountsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    SIMULATED_FIELD_NUMBER: _builtins.int
+    SWEPT_UNIX_S_FIELD_NUMBER: _builtins.int
+    IS_STALE_FIELD_NUMBER: _builtins.int
+    NOTICES_FIELD_NUMBER: _builtins.int
+    LINK_COUNTS_FIELD_NUMBER: _builtins.int
+    SWITCH_COUNT_FIELD_NUMBER: _builtins.int
+    SWITCHES_FIELD_NUMBER: _builtins.int
+    WORST_FIELD_NUMBER: _builtins.int
+    BUSIEST_FIELD_NUMBER: _builtins.int
+    simulated: _builtins.bool
+    swept_unix_s: _builtins.float
+    """The time of the last good sweep, by the monitor's clock."""
+    is_stale: _builtins.bool
+    """The last sweep failed, so the rest is as of swept_unix_s."""
+    switch_count: _builtins.int
+    @_builtins.property
+    def notices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def link_counts(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """By state."""
+
+    @_builtins.property
+    def switches(self) -> _containers.RepeatedCompositeFieldContainer[Global___FabricSummary.Switch]:
+        """Up to 4,000, worst first."""
+
+    @_builtins.property
+    def worst(self) -> _containers.RepeatedCompositeFieldContainer[Global___FabricSummary.Link]:
+        """Up to 100 faulty links, worst first."""
+
+    @_builtins.property
+    def busiest(self) -> _containers.RepeatedCompositeFieldContainer[Global___FabricSummary.Link]:
+        """Up to 100 links, busiest first."""
+
+    def __init__(
+        self,
+        *,
+        simulated: _builtins.bool = ...,
+        swept_unix_s: _builtins.float | None = ...,
+        is_stale: _builtins.bool = ...,
+        notices: _abc.Iterable[_builtins.str] | None = ...,
+        link_counts: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        switch_count: _builtins.int = ...,
+        switches: _abc.Iterable[Global___FabricSummary.Switch] | None = ...,
+        worst: _abc.Iterable[Global___FabricSummary.Link] | None = ...,
+        busiest: _abc.Iterable[Global___FabricSummary.Link] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_swept_unix_s", b"_swept_unix_s", "swept_unix_s", b"swept_unix_s"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_swept_unix_s", b"_swept_unix_s", "busiest", b"busiest", "is_stale", b"is_stale", "link_counts", b"link_counts", "notices", b"notices", "simulated", b"simulated", "swept_unix_s", b"swept_unix_s", "switch_count", b"switch_count", "switches", b"switches", "worst", b"worst"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__swept_unix_s: _TypeAlias = _typing.Literal["swept_unix_s"]  # noqa: Y015
+    _WhichOneofArgType__swept_unix_s: _TypeAlias = _typing.Literal["_swept_unix_s", b"_swept_unix_s"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__swept_unix_s) -> _WhichOneofReturnType__swept_unix_s | None: ...
+
+Global___FabricSummary: _TypeAlias = FabricSummary  # noqa: Y015

@@ -222,7 +222,10 @@ class GetHistoryRequest(_message.Message):
 
     NODES_FIELD_NUMBER: _builtins.int
     SINCE_S_FIELD_NUMBER: _builtins.int
+    SWITCH_FIELD_NUMBER: _builtins.int
     since_s: _builtins.float
+    switch: _builtins.str
+    """In place of nodes: one switch, and its links."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Empty for all nodes."""
@@ -232,10 +235,11 @@ class GetHistoryRequest(_message.Message):
         *,
         nodes: _abc.Iterable[_builtins.str] | None = ...,
         since_s: _builtins.float = ...,
+        switch: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes", "since_s", b"since_s"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["nodes", b"nodes", "since_s", b"since_s", "switch", b"switch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class MonitorServiceStub:
-    """A viewer's certificate may call GetHistory and GetReport. The other calls need an operator's.
+    """A viewer's certificate may call GetHistory, GetReport and GetFabric. The other calls need an operator's.
     """
 
     def __init__(self, channel):
@@ -85,10 +85,25 @@ class MonitorServiceStub:
                 request_serializer=railwatch_dot_v1_dot_monitor__pb2.UnreserveRequest.SerializeToString,
                 response_deserializer=railwatch_dot_v1_dot_monitor__pb2.UnreserveResponse.FromString,
                 _registered_method=True)
+        self.GetFabric = channel.unary_unary(
+                '/railwatch.v1.MonitorService/GetFabric',
+                request_serializer=railwatch_dot_v1_dot_monitor__pb2.GetFabricRequest.SerializeToString,
+                response_deserializer=railwatch_dot_v1_dot_monitor__pb2.GetFabricResponse.FromString,
+                _registered_method=True)
+        self.AcceptFabric = channel.unary_unary(
+                '/railwatch.v1.MonitorService/AcceptFabric',
+                request_serializer=railwatch_dot_v1_dot_monitor__pb2.AcceptFabricRequest.SerializeToString,
+                response_deserializer=railwatch_dot_v1_dot_monitor__pb2.AcceptFabricResponse.FromString,
+                _registered_method=True)
+        self.ReadLinkErrors = channel.unary_unary(
+                '/railwatch.v1.MonitorService/ReadLinkErrors',
+                request_serializer=railwatch_dot_v1_dot_monitor__pb2.ReadLinkErrorsRequest.SerializeToString,
+                response_deserializer=railwatch_dot_v1_dot_monitor__pb2.ReadLinkErrorsResponse.FromString,
+                _registered_method=True)
 
 
 class MonitorServiceServicer:
-    """A viewer's certificate may call GetHistory and GetReport. The other calls need an operator's.
+    """A viewer's certificate may call GetHistory, GetReport and GetFabric. The other calls need an operator's.
     """
 
     def AckFinding(self, request, context):
@@ -156,6 +171,26 @@ class MonitorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetFabric(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AcceptFabric(self, request, context):
+        """Makes the present state of these parts of the fabric the expected one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadLinkErrors(self, request, context):
+        """Reads the switches' error counters now.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_MonitorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -209,6 +244,21 @@ def add_MonitorServiceServicer_to_server(servicer, server):
                     request_deserializer=railwatch_dot_v1_dot_monitor__pb2.UnreserveRequest.FromString,
                     response_serializer=railwatch_dot_v1_dot_monitor__pb2.UnreserveResponse.SerializeToString,
             ),
+            'GetFabric': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetFabric,
+                    request_deserializer=railwatch_dot_v1_dot_monitor__pb2.GetFabricRequest.FromString,
+                    response_serializer=railwatch_dot_v1_dot_monitor__pb2.GetFabricResponse.SerializeToString,
+            ),
+            'AcceptFabric': grpc.unary_unary_rpc_method_handler(
+                    servicer.AcceptFabric,
+                    request_deserializer=railwatch_dot_v1_dot_monitor__pb2.AcceptFabricRequest.FromString,
+                    response_serializer=railwatch_dot_v1_dot_monitor__pb2.AcceptFabricResponse.SerializeToString,
+            ),
+            'ReadLinkErrors': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadLinkErrors,
+                    request_deserializer=railwatch_dot_v1_dot_monitor__pb2.ReadLinkErrorsRequest.FromString,
+                    response_serializer=railwatch_dot_v1_dot_monitor__pb2.ReadLinkErrorsResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'railwatch.v1.MonitorService', rpc_method_handlers)
@@ -218,7 +268,7 @@ def add_MonitorServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class MonitorService:
-    """A viewer's certificate may call GetHistory and GetReport. The other calls need an operator's.
+    """A viewer's certificate may call GetHistory, GetReport and GetFabric. The other calls need an operator's.
     """
 
     @staticmethod
@@ -481,6 +531,87 @@ class MonitorService:
             '/railwatch.v1.MonitorService/Unreserve',
             railwatch_dot_v1_dot_monitor__pb2.UnreserveRequest.SerializeToString,
             railwatch_dot_v1_dot_monitor__pb2.UnreserveResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetFabric(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/railwatch.v1.MonitorService/GetFabric',
+            railwatch_dot_v1_dot_monitor__pb2.GetFabricRequest.SerializeToString,
+            railwatch_dot_v1_dot_monitor__pb2.GetFabricResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AcceptFabric(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/railwatch.v1.MonitorService/AcceptFabric',
+            railwatch_dot_v1_dot_monitor__pb2.AcceptFabricRequest.SerializeToString,
+            railwatch_dot_v1_dot_monitor__pb2.AcceptFabricResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadLinkErrors(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/railwatch.v1.MonitorService/ReadLinkErrors',
+            railwatch_dot_v1_dot_monitor__pb2.ReadLinkErrorsRequest.SerializeToString,
+            railwatch_dot_v1_dot_monitor__pb2.ReadLinkErrorsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class MonitorServiceStub:
-    """A viewer's certificate may call GetHistory and GetReport. The other calls need an operator's."""
+    """A viewer's certificate may call GetHistory, GetReport and GetFabric. The other calls need an operator's."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -48,10 +48,15 @@ class MonitorServiceStub:
     Reserve: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.ReserveRequest, _monitor_pb2.ReserveResponse]
     """Keeps Slurm's jobs off a run's nodes for a few minutes, or extends that time."""
     Unreserve: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.UnreserveRequest, _monitor_pb2.UnreserveResponse]
+    GetFabric: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.GetFabricRequest, _monitor_pb2.GetFabricResponse]
+    AcceptFabric: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.AcceptFabricRequest, _monitor_pb2.AcceptFabricResponse]
+    """Makes the present state of these parts of the fabric the expected one."""
+    ReadLinkErrors: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.ReadLinkErrorsRequest, _monitor_pb2.ReadLinkErrorsResponse]
+    """Reads the switches' error counters now."""
 
 @_typing.type_check_only
 class MonitorServiceAsyncStub(MonitorServiceStub):
-    """A viewer's certificate may call GetHistory and GetReport. The other calls need an operator's."""
+    """A viewer's certificate may call GetHistory, GetReport and GetFabric. The other calls need an operator's."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     AckFinding: _aio.UnaryUnaryMultiCallable[_monitor_pb2.AckFindingRequest, _monitor_pb2.AckFindingResponse]  # type: ignore[assignment]
@@ -69,9 +74,14 @@ class MonitorServiceAsyncStub(MonitorServiceStub):
     Reserve: _aio.UnaryUnaryMultiCallable[_monitor_pb2.ReserveRequest, _monitor_pb2.ReserveResponse]  # type: ignore[assignment]
     """Keeps Slurm's jobs off a run's nodes for a few minutes, or extends that time."""
     Unreserve: _aio.UnaryUnaryMultiCallable[_monitor_pb2.UnreserveRequest, _monitor_pb2.UnreserveResponse]  # type: ignore[assignment]
+    GetFabric: _aio.UnaryUnaryMultiCallable[_monitor_pb2.GetFabricRequest, _monitor_pb2.GetFabricResponse]  # type: ignore[assignment]
+    AcceptFabric: _aio.UnaryUnaryMultiCallable[_monitor_pb2.AcceptFabricRequest, _monitor_pb2.AcceptFabricResponse]  # type: ignore[assignment]
+    """Makes the present state of these parts of the fabric the expected one."""
+    ReadLinkErrors: _aio.UnaryUnaryMultiCallable[_monitor_pb2.ReadLinkErrorsRequest, _monitor_pb2.ReadLinkErrorsResponse]  # type: ignore[assignment]
+    """Reads the switches' error counters now."""
 
 class MonitorServiceServicer(metaclass=_abc_1.ABCMeta):
-    """A viewer's certificate may call GetHistory and GetReport. The other calls need an operator's."""
+    """A viewer's certificate may call GetHistory, GetReport and GetFabric. The other calls need an operator's."""
 
     @_abc_1.abstractmethod
     def AckFinding(
@@ -147,5 +157,28 @@ class MonitorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _monitor_pb2.UnreserveRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_monitor_pb2.UnreserveResponse, _abc.Awaitable[_monitor_pb2.UnreserveResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def GetFabric(
+        self,
+        request: _monitor_pb2.GetFabricRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_monitor_pb2.GetFabricResponse, _abc.Awaitable[_monitor_pb2.GetFabricResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def AcceptFabric(
+        self,
+        request: _monitor_pb2.AcceptFabricRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_monitor_pb2.AcceptFabricResponse, _abc.Awaitable[_monitor_pb2.AcceptFabricResponse]]:
+        """Makes the present state of these parts of the fabric the expected one."""
+
+    @_abc_1.abstractmethod
+    def ReadLinkErrors(
+        self,
+        request: _monitor_pb2.ReadLinkErrorsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_monitor_pb2.ReadLinkErrorsResponse, _abc.Awaitable[_monitor_pb2.ReadLinkErrorsResponse]]:
+        """Reads the switches' error counters now."""
 
 def add_MonitorServiceServicer_to_server(servicer: MonitorServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -22,6 +22,7 @@ class Topics:
         self.root = f"railwatch/v1/{cluster}/"
         self.roster = f"{self.root}roster"
         self.topology = f"{self.root}topology"
+        self.fabric = f"{self.root}fabric"
         self.monitor = f"{self.root}monitor"
         self.standing = f"{self.root}standing"
         self.incidents = f"{self.root}incidents"

@@ -97,6 +97,15 @@ def acl_with(text: str, entries: list[revoked.Revoked], topics: Topics) -> str:
     return text
 
 
+def acl_upgraded(text: str, topics: Topics) -> str:
+    """Lets whoever may write the monitor's status write `fabric` too, which an earlier `init` did not."""
+    standing = f"topic write {topics.standing}\n"
+    fabric = f"topic write {topics.fabric}\n"
+    if fabric in text:
+        return text
+    return "".join(line + fabric if line == standing else line for line in text.splitlines(keepends=True))
+
+
 def _of_node(topics: Topics, name: str) -> list[str]:
     return [topics.node(name, "#"), f"{topics.root}alerts/+/{name}"]
 
@@ -110,6 +119,7 @@ def _rights(topics: Topics, subject: str, holder: str) -> list[str]:
             topics.topology,
             topics.monitor,
             topics.standing,
+            topics.fabric,
             topics.incidents,
             topics.finding("+"),
             topics.job("+"),

@@ -19,7 +19,8 @@ def publish(folder: Path, authority: Authority, topics: Topics) -> None:
         _update(config.with_name(revoked.FILE_NAME), listed)
     broker = folder / "broker"
     authority.write_crl(broker / mosquitto.CRL)
-    _update(broker / "acl", mosquitto.acl_with(read_text(broker / "acl"), authority.revoked, topics))
+    acl = mosquitto.acl_upgraded(read_text(broker / "acl"), topics)
+    _update(broker / "acl", mosquitto.acl_with(acl, authority.revoked, topics))
     _update(broker / "mosquitto.conf", mosquitto.config_with_crl(read_text(broker / "mosquitto.conf")))
 
 

@@ -1,0 +1,72 @@
+"""Sorts, filters and groups the links of a fabric's report."""
+
+import difflib
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from railwatch.errors import RailwatchError
+from railwatch.links.report import FabricReport, LinkEntry, LinkState
+from railwatch.util.names import natural
+from railwatch.util.text import quoted
+
+# Congestion is the jobs' doing, so a congested link is faulty and not broken.
+BROKEN = frozenset((LinkState.DOWN, LinkState.FLAPPING, LinkState.ERRORS, LinkState.DEGRADED))
+FAULTY = BROKEN | {LinkState.CONGESTED}
+_RANK = {state: rank for rank, state in enumerate(LinkState)}
+
+
+def name_of(link: LinkEntry) -> str:
+    """The subject of the link's faults."""
+    return f"{link.a}:{link.a_port} to {link.b}:{link.b_port}"
+
+
+def lower_owner(link: LinkEntry) -> str:
+    """The switch or the host at the link's lower end."""
+    return link.a if link.is_trunk else link.a.partition("/")[0]
+
+
+def worst_first(links: Iterable[LinkEntry]) -> list[LinkEntry]:
+    """By state, then by errors, then by load."""
+
+    def order(link: LinkEntry) -> tuple[object, ...]:
+        return _RANK[link.state], -(link.errors_per_min or 0), -(link.load or 0), natural(link.a), link.a_port
+
+    return sorted(links, key=order)
+
+
+def only(report: FabricReport, part: str) -> FabricReport:
+    """The links of one switch or host, and that switch or the host's leaves."""
+    names = {each.guid: each.name for each in report.switches}
+    part = names.get(part, part)
+    links = [link for link in report.links if part in (link.b, lower_owner(link))]
+    switches = [each for each in report.switches if each.name == part]
+    if not links and not switches:
+        known = {*(each.name for each in report.switches), *map(lower_owner, report.links)}
+        close = difflib.get_close_matches(part, known, 1)
+        hint = f"did you mean {quoted(close[0])}?" if close else "`railwatch fabric show` lists the switches"
+        raise RailwatchError(f"the fabric has no switch or node {quoted(part)}: {hint}")
+    leaves = {link.b for link in links}
+    switches = switches or [each for each in report.switches if each.name in leaves]
+    return replace(report, switches=switches, links=links)
+
+
+def planes(report: FabricReport) -> list[list[str]]:
+    """The groups of switches that are cabled to each other. A switch with no such cable is in none."""
+    neighbors = defaultdict(set)
+    for link in report.links:
+        if link.is_trunk:
+            neighbors[link.a].add(link.b)
+            neighbors[link.b].add(link.a)
+    found = []
+    while neighbors:
+        plane = []
+        reached = [next(iter(neighbors))]
+        while reached:
+            name = reached.pop()
+            if name in neighbors:
+                plane.append(name)
+                reached += neighbors.pop(name)
+        found.append(sorted(plane, key=natural))
+    return sorted(found, key=lambda plane: natural(plane[0]))
