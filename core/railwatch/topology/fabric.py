@@ -1,10 +1,12 @@
-"""An InfiniBand fabric's adapters and cables."""
+"""A fabric's adapters and cables, and the graph of switches that they make."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
+
+from railwatch.topology import tiers
 
 _LANE_GBIT_PER_S = {
     "SDR": 2.5,
@@ -29,6 +31,8 @@ class End(NamedTuple):
     is_switch: bool
     # An adapter's host, if its description names one.
     host: str = ""
+    # An aggregation node: an adapter inside a Quantum switch, which has no cable and no host.
+    is_internal: bool = False
 
     @property
     def owner(self) -> str:
@@ -60,6 +64,16 @@ class Cable(NamedTuple):
         return f"{self.near.owner}:{self.near.port} to {self.far.owner}:{self.far.port}"
 
     @property
+    def is_trunk(self) -> bool:
+        return self.near.is_switch
+
+    @property
+    def key(self) -> tuple[int, int, int, int]:
+        """Its ends' GUIDs and ports. Names, the rate and the order of the ends do not change it."""
+        near, far = self.near, self.far
+        return min((near.guid, near.port, far.guid, far.port), (far.guid, far.port, near.guid, near.port))
+
+    @property
     def gbit_per_s(self) -> float | None:
         rate = re.fullmatch(r"([0-9]{1,2})x(\w+)", self.rate)
         return int(rate[1]) * _LANE_GBIT_PER_S[rate[2]] if rate and rate[2] in _LANE_GBIT_PER_S else None
@@ -67,9 +81,120 @@ class Cable(NamedTuple):
 
 @dataclass(frozen=True)
 class Fabric:
+    """Everything is derived from the cables, once. Switches are keyed by GUID, and each mapping has all."""
+
     cables: tuple[Cable, ...] = ()
     # Each adapter's GUID and description, cabled or not.
     adapters: tuple[tuple[int, str], ...] = ()
+    # The GUID and name of each switch that has no cable.
+    lone_switches: tuple[tuple[int, str], ...] = ()
+
+    @cached_property
+    def switch_names(self) -> dict[int, str]:
+        names = dict(self.lone_switches)
+        for near, far, _ in self.cables:
+            if far.is_switch:
+                names[far.guid] = far.name
+            if near.is_switch:
+                names[near.guid] = near.name
+        return names
+
+    @cached_property
+    def switch_guids(self) -> dict[str, int]:
+        return {name: guid for guid, name in self.switch_names.items()}
+
+    @cached_property
+    def neighbors(self) -> dict[int, set[int]]:
+        """The other switches that each is cabled to."""
+        found: dict[int, set[int]] = {guid: set() for guid in self.switch_names}
+        for near, far, _ in self.cables:
+            if near.is_switch and near.guid != far.guid:
+                found[near.guid].add(far.guid)
+                found[far.guid].add(near.guid)
+        return found
+
+    @cached_property
+    def host_links(self) -> dict[int, list[Cable]]:
+        """The cables from adapters to each switch."""
+        found: dict[int, list[Cable]] = {guid: [] for guid in self.switch_names}
+        for cable in self.cables:
+            near, far, _ = cable
+            if far.is_switch and not (near.is_switch or near.is_internal):
+                found[far.guid].append(cable)
+        return found
+
+    @cached_property
+    def tiers(self) -> dict[int, int]:
+        """0 for a leaf, 1 for a spine, and so on."""
+        return tiers.tiers(self.neighbors, {guid: len(links) for guid, links in self.host_links.items()})
+
+    @cached_property
+    def tiers_by_name(self) -> dict[str, int]:
+        return {self.switch_names[guid]: tier for guid, tier in self.tiers.items()}
+
+    @cached_property
+    def links(self) -> tuple[Cable, ...]:
+        """The cables with `near` as the lower end, less those of aggregation nodes."""
+        tier = self.tiers
+        found = []
+        for cable in self.cables:
+            near, far, rate = cable
+            if near.is_switch and (tier[near.guid], near) > (tier[far.guid], far):
+                found.append(Cable(far, near, rate))
+            elif not near.is_internal:
+                found.append(cable)
+        return tuple(found)
+
+    @cached_property
+    def links_of(self) -> dict[int, list[Cable]]:
+        found: dict[int, list[Cable]] = {guid: [] for guid in self.switch_names}
+        for link in self.links:
+            near, far, _ = link
+            if far.is_switch:
+                found[far.guid].append(link)
+            if near.is_switch and near.guid != far.guid:
+                found[near.guid].append(link)
+        return found
+
+    @cached_property
+    def uplinks(self) -> dict[int, list[Cable]]:
+        """Each switch's links to a higher tier."""
+        tier = self.tiers
+        found: dict[int, list[Cable]] = {guid: [] for guid in self.switch_names}
+        for link in self.links:
+            near, far, _ = link
+            if near.is_switch and tier[near.guid] < tier[far.guid]:
+                found[near.guid].append(link)
+        return found
+
+    @cached_property
+    def hosts_on(self) -> dict[int, frozenset[str]]:
+        """The hosts that are cabled to each switch itself."""
+        return {
+            guid: frozenset(link.near.host for link in links if link.near.host)
+            for guid, links in self.host_links.items()
+        }
+
+    @cached_property
+    def hosts_beneath(self) -> dict[int, frozenset[str]]:
+        """The hosts on each switch, and on those below it."""
+        tier = self.tiers
+        found: dict[int, frozenset[str]] = {}
+        # The switches of a tier mostly have the same hosts beneath them, so each union is made once.
+        unions: dict[frozenset[frozenset[str]], frozenset[str]] = {}
+        for guid in sorted(tier, key=tier.__getitem__):
+            lower = (found[other] for other in self.neighbors[guid] if tier[other] < tier[guid])
+            below = frozenset((self.hosts_on[guid], *lower))
+            if below not in unions:
+                unions[below] = frozenset[str]().union(*below)
+            found[guid] = unions[below]
+        return found
+
+    @cached_property
+    def planes(self) -> tuple[frozenset[int], ...]:
+        """The sets of switches that cables join, largest first."""
+        found = map(frozenset, tiers.parts(self.neighbors))
+        return tuple(sorted(found, key=lambda plane: (-len(plane), min(plane))))
 
     def cable_at(self, node: str, at: PortId) -> Cable | None:
         """The cable at a node's port, found by GUID or else by name.

@@ -347,12 +347,15 @@ class CabledAdapter(_message.Message):
     GUID_FIELD_NUMBER: _builtins.int
     PORT_FIELD_NUMBER: _builtins.int
     RATE_FIELD_NUMBER: _builtins.int
+    IS_INTERNAL_FIELD_NUMBER: _builtins.int
     switch_port: _builtins.int
     host: _builtins.str
     name: _builtins.str
     guid: _builtins.int
     port: _builtins.int
     rate: _builtins.str
+    is_internal: _builtins.bool
+    """An aggregation node, inside the switch."""
     def __init__(
         self,
         *,
@@ -362,10 +365,11 @@ class CabledAdapter(_message.Message):
         guid: _builtins.int = ...,
         port: _builtins.int = ...,
         rate: _builtins.str = ...,
+        is_internal: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["guid", b"guid", "host", b"host", "name", b"name", "port", b"port", "rate", b"rate", "switch_port", b"switch_port"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["guid", b"guid", "host", b"host", "is_internal", b"is_internal", "name", b"name", "port", b"port", "rate", b"rate", "switch_port", b"switch_port"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -443,6 +447,8 @@ class Topology(_message.Message):
     TORUSES_FIELD_NUMBER: _builtins.int
     CABLED_SWITCHES_FIELD_NUMBER: _builtins.int
     TPUS_FIELD_NUMBER: _builtins.int
+    TRUNKS_FIELD_NUMBER: _builtins.int
+    TRUNK_RATES_FIELD_NUMBER: _builtins.int
     simulated: _builtins.bool
     scheme: _builtins.str
     """How jobs are placed: flat, tree, block, ring or torus3d."""
@@ -466,6 +472,14 @@ class Topology(_message.Message):
     def cabled_switches(self) -> _containers.RepeatedCompositeFieldContainer[Global___CabledSwitch]: ...
     @_builtins.property
     def tpus(self) -> _containers.RepeatedCompositeFieldContainer[Global___TpuType]: ...
+    @_builtins.property
+    def trunks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The cables between switches, as five numbers each:
+        one end's index in cabled_switches and its port, the same for the other end, and an index in trunk_rates.
+        """
+
+    @_builtins.property
+    def trunk_rates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -479,10 +493,12 @@ class Topology(_message.Message):
         toruses: _abc.Iterable[Global___Torus] | None = ...,
         cabled_switches: _abc.Iterable[Global___CabledSwitch] | None = ...,
         tpus: _abc.Iterable[Global___TpuType] | None = ...,
+        trunks: _abc.Iterable[_builtins.int] | None = ...,
+        trunk_rates: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["block_sizes", b"block_sizes", "blocks", b"blocks", "cabled_switches", b"cabled_switches", "other_nodes", b"other_nodes", "rings", b"rings", "scheme", b"scheme", "simulated", b"simulated", "switches", b"switches", "toruses", b"toruses", "tpus", b"tpus"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["block_sizes", b"block_sizes", "blocks", b"blocks", "cabled_switches", b"cabled_switches", "other_nodes", b"other_nodes", "rings", b"rings", "scheme", b"scheme", "simulated", b"simulated", "switches", b"switches", "toruses", b"toruses", "tpus", b"tpus", "trunk_rates", b"trunk_rates", "trunks", b"trunks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

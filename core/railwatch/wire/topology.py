@@ -1,5 +1,6 @@
 """The topology and the roster on the wire."""
 
+import functools
 import graphlib
 import math
 from collections.abc import Iterable, Sequence
@@ -15,6 +16,7 @@ from railwatch.v1 import fleet_pb2 as pb
 from railwatch.wire.decoding import Malformed
 
 _NAME_CHARACTERS = 255
+_NUMBERS_PER_TRUNK = 5
 
 
 def topology_message(topology: Topology, simulated: bool) -> pb.Topology:
@@ -36,12 +38,22 @@ def topology_message(topology: Topology, simulated: bool) -> pb.Topology:
             pb.Placement(dims=dims, seed=seed, spacing=spacing) for dims, seed, spacing in torus.placements
         ]
         message.toruses.add(name=torus.name, dims=torus.dims, cells=torus.cells, placements=placements)
-    switches: dict[int, pb.CabledSwitch] = {}
-    # The cables between switches are half of a fabric, and no viewer names them.
-    for near, far, rate in topology.fabric.cables:
-        if far.is_switch and not near.is_switch:
-            if far.guid not in switches:
-                switches[far.guid] = message.cabled_switches.add(name=far.name, guid=far.guid)
+    _add_fabric(message, topology.fabric)
+    return message
+
+
+def _add_fabric(message: pb.Topology, fabric: Fabric) -> None:
+    switches = {
+        guid: message.cabled_switches.add(name=name, guid=guid) for guid, name in fabric.switch_names.items()
+    }
+    places = {guid: index for index, guid in enumerate(switches)}
+    rates: dict[str, int] = {}
+    trunks: list[int] = []
+    for near, far, rate in fabric.cables:
+        if near.is_switch:
+            rate_index = rates.setdefault(rate, len(rates))
+            trunks += (places[near.guid], near.port, places[far.guid], far.port, rate_index)
+        elif far.is_switch:
             switches[far.guid].adapters.add(
                 switch_port=far.port,
                 host=near.host,
@@ -49,8 +61,10 @@ def topology_message(topology: Topology, simulated: bool) -> pb.Topology:
                 guid=near.guid,
                 port=near.port,
                 rate=rate,
+                is_internal=near.is_internal,
             )
-    return message
+    message.trunks.extend(trunks)
+    message.trunk_rates.extend(rates)
 
 
 def read_topology(message: pb.Topology) -> Topology:
@@ -65,7 +79,7 @@ def read_topology(message: pb.Topology) -> Topology:
         Scheme(message.scheme) if message.scheme in tuple(Scheme) else Scheme.FLAT,
         tuple(Group(_name(ring.name), read_names(ring.nodes)) for ring in message.rings),
         tuple(map(_torus, message.toruses)),
-        Fabric(tuple(cable for switch in message.cabled_switches for cable in _cables(switch))),
+        _fabric(message),
         tuple(map(_family, message.tpus)),
     )
     sizes = topology.block_sizes
@@ -124,8 +138,26 @@ def _family(message: pb.TpuType) -> Family:
     return family
 
 
-def _cables(switch: pb.CabledSwitch) -> Iterable[Cable]:
-    name = _name(switch.name)
-    for each in switch.adapters:
-        near = End(each.guid, each.port, _name(each.name), False, _name(each.host))
-        yield Cable(near, End(switch.guid, each.switch_port, name, True), clean(each.rate, 16))
+def _fabric(message: pb.Topology) -> Fabric:
+    # Few of a fabric's texts differ.
+    name = functools.cache(_name)
+    rate = functools.cache(lambda text: clean(text, 16))
+    switches = [(switch.guid, name(switch.name)) for switch in message.cabled_switches]
+    cables = [
+        Cable(
+            End(each.guid, each.port, name(each.name), False, name(each.host), each.is_internal),
+            End(guid, each.switch_port, own, True),
+            rate(each.rate),
+        )
+        for (guid, own), switch in zip(switches, message.cabled_switches, strict=True)
+        for each in switch.adapters
+    ]
+    rates = list(map(rate, message.trunk_rates))
+    try:
+        for a, a_port, b, b_port, index in zip(*[iter(message.trunks)] * _NUMBERS_PER_TRUNK, strict=True):
+            near = End(switches[a][0], a_port, switches[a][1], True)
+            cables.append(Cable(near, End(switches[b][0], b_port, switches[b][1], True), rates[index]))
+    except (IndexError, ValueError):
+        raise Malformed("the trunks are inconsistent") from None
+    cabled = {end.guid for cable in cables for end in cable[:2] if end.is_switch}
+    return Fabric(tuple(cables), lone_switches=tuple(each for each in switches if each[0] not in cabled))

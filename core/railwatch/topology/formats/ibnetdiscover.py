@@ -11,7 +11,7 @@ from railwatch.errors import RailwatchError
 from railwatch.topology.fabric import Cable, End, Fabric
 from railwatch.topology.formats import trunks
 from railwatch.topology.formats.builder import islands_warning
-from railwatch.topology.graph import Scheme, Topology
+from railwatch.topology.graph import Topology
 from railwatch.util.names import is_name
 from railwatch.util.text import clean, counted, quoted
 
@@ -40,7 +40,8 @@ class _Device(NamedTuple):
 _Port = tuple[_Device, int]
 
 
-def parse(text: str, path: Path) -> Topology:
+def read_fabric(text: str, path: Path) -> Fabric:
+    """`path` names the text in errors."""
     descriptions: dict[_Device, str] = {}
     # Each cable is listed from both of its ends.
     rates: dict[tuple[_Port, _Port], str] = {}
@@ -57,30 +58,33 @@ def parse(text: str, path: Path) -> Topology:
     def end(device: _Device, port: int) -> End:
         if device.is_switch:
             return End(device.guid, port, names[device], True)
-        return End(device.guid, port, hosts[device][1], False, hosts[device][0])
+        return End(
+            device.guid,
+            port,
+            hosts[device][1],
+            False,
+            hosts[device][0],
+            "Aggregation Node" in descriptions[device],
+        )
 
     cables = tuple(Cable(end(*near), end(*far), rate) for (near, far), rate in rates.items())
     adapters = tuple((device.guid, clean(descriptions[device].strip(), 64)) for device in hosts)
-    # Spines have an aggregation node too, so one does not make a switch a leaf.
-    engines = {guid for guid, description in adapters if "Aggregation Node" in description}
+    cabled = {end.guid for cable in cables for end in cable[:2] if end.is_switch}
+    lone = tuple((device.guid, name) for device, name in names.items() if device.guid not in cabled)
+    return Fabric(cables, adapters, lone)
+
+
+def parse(text: str, path: Path) -> Topology:
+    fabric = read_fabric(text, path)
+    hosts = [_host_and_name(text)[0] for _, text in fabric.adapters if "Aggregation Node" not in text]
+    topology = replace(trunks.topology_of(fabric), other_nodes=tuple(dict.fromkeys(filter(None, hosts))))
     warnings = []
-    nameless = sum(not host for host, _ in hosts.values()) - len(engines)
-    if nameless:
-        warnings.append(
-            f"{path}: found {counted(nameless, 'adapter')} with no host name in the node description"
-        )
-    if not cables:
-        warnings.append(f"{path}: lists no cables: ibnetdiscover did not reach a fabric")
-    topology = Topology(
-        trunks.tree(
-            list(names.values()),
-            [cable for cable in cables if cable.near.guid not in engines or cable.near.is_switch],
-        ),
-        other_nodes=tuple(dict.fromkeys(host for host, _ in hosts.values() if host)),
-        scheme=Scheme.TREE,
-        fabric=Fabric(cables, adapters),
-    )
-    return replace(topology, warnings=(*warnings, *(f"{path}: {text}" for text in islands_warning(topology))))
+    if nameless := hosts.count(""):
+        warnings.append(f"found {counted(nameless, 'adapter')} with no host name in the node description")
+    if not fabric.cables:
+        warnings.append("lists no cables: ibnetdiscover did not reach a fabric")
+    warnings += islands_warning(topology)
+    return replace(topology, warnings=tuple(f"{path}: {text}" for text in warnings))
 
 
 def _records(text: str, path: Path) -> Iterator[tuple[list[tuple[_Device, str]], list[_Port], str]]:
