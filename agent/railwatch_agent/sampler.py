@@ -24,6 +24,7 @@ from railwatch.readings import Sample, SourceState
 from railwatch.runtime.store import Store
 from railwatch.runtime.tasks import first_of
 from railwatch.topology.fabric import Fabric
+from railwatch.util.names import is_same_host
 from railwatch_agent.change_log import ChangeLog
 from railwatch_agent.hardware import Hardware, LogGap, LogLine, LogState, SampleSource
 
@@ -73,9 +74,8 @@ def _own_cables(node: str, path: Path) -> Fabric:
     from railwatch.topology.formats import detect
 
     cables = detect.load_site(None, path, None).fabric.cables
-    return Fabric(
-        tuple(cable for cable in cables if not cable.near.is_switch and cable.near.host in (node, ""))
-    )
+    adapters = (cable for cable in cables if not cable.is_trunk)
+    return Fabric(tuple(c for c in adapters if not c.near.host or is_same_host(c.near.host, node)))
 
 
 class Sampler:

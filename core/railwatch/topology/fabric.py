@@ -1,12 +1,14 @@
 """A fabric's adapters and cables, and the graph of switches that they make."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from railwatch.topology import tiers
+from railwatch.util.names import is_same_host, short_host
 
 _LANE_GBIT_PER_S = {
     "SDR": 2.5,
@@ -75,8 +77,13 @@ class Cable(NamedTuple):
 
     @property
     def gbit_per_s(self) -> float | None:
-        rate = re.fullmatch(r"([0-9]{1,2})x(\w+)", self.rate)
-        return int(rate[1]) * _LANE_GBIT_PER_S[rate[2]] if rate and rate[2] in _LANE_GBIT_PER_S else None
+        return _gbit_per_s(self.rate)
+
+
+@lru_cache(64)
+def _gbit_per_s(text: str) -> float | None:
+    rate = re.fullmatch(r"([0-9]{1,2})x(\w+)", text)
+    return int(rate[1]) * _LANE_GBIT_PER_S[rate[2]] if rate and rate[2] in _LANE_GBIT_PER_S else None
 
 
 @dataclass(frozen=True)
@@ -204,19 +211,52 @@ class Fabric:
         """
         adapter, guid, port = at
         keys = ((guid, port), (guid + port, port), (node, adapter, port))
-        return next(filter(None, map(self._by_near_end.get, keys)), None)
+        if found := next(filter(None, map(self._by_near_end.get, keys)), None):
+            return found
+        found = self._by_near_end.get((short_host(node), adapter, port))
+        return found if found and is_same_host(node, found.near.host) else None
+
+    def for_nodes(
+        self, nodes: Iterable[str], ports: Mapping[str, Iterable[PortId]] | None = None
+    ) -> "Fabric":
+        """With its hosts under the names of the nodes that they are. Itself, if no name differs.
+
+        A host is a node if it is the same host as no other, or if one of that node's `ports` is on it.
+        """
+        known = set(nodes)
+        alike = defaultdict(list)
+        for node in known:
+            alike[short_host(node)].append(node)
+        names = {}
+        for host in {cable.near.host for cable in self.cables} - known:
+            same = [node for node in alike.get(short_host(host), ()) if is_same_host(node, host)]
+            if len(same) == 1:
+                names[host] = same[0]
+        owners = {
+            cable.near: node
+            for node, own in (ports or {}).items()
+            for port in own
+            if (cable := self.cable_at(node, port)) and cable.near.host != node
+        }
+        if not names and not owners:
+            return self
+
+        def renamed(cable: Cable) -> Cable:
+            host = owners.get(cable.near) or names.get(cable.near.host)
+            return cable._replace(near=cable.near._replace(host=host)) if host else cable
+
+        return replace(self, cables=tuple(map(renamed, self.cables)))
 
     @cached_property
     def _by_near_end(self) -> dict[tuple[object, ...], Cable]:
-        return {
-            key: cable
-            for cable in self.cables
-            if not cable.near.is_switch
-            for key in (
-                (cable.near.guid, cable.near.port),
-                (cable.near.host, cable.near.name, cable.near.port),
-            )
-        }
+        found: dict[tuple[object, ...], Cable] = {}
+        for cable in self.cables:
+            near = cable.near
+            if not near.is_switch:
+                found[near.guid, near.port] = cable
+                found[near.host, near.name, near.port] = cable
+                found.setdefault((short_host(near.host), near.name, near.port), cable)
+        return found
 
 
 def guid_text(guid: int) -> str:

@@ -8,8 +8,10 @@ from enum import StrEnum
 from functools import cached_property
 
 from railwatch.topology.fabric import Fabric
+from railwatch.topology.leaf_sets import LeafSet, label, leaf_sets
 from railwatch.topology.torus import Torus
 from railwatch.topology.tpu import Family
+from railwatch.util.names import natural
 
 # What a check calls the switch above the blocks of a topology that names no switch.
 CORE = "core"
@@ -71,13 +73,26 @@ class Topology:
         return tuple(Group(switch.name, switch.nodes) for switch in self.switches if switch.nodes)
 
     @cached_property
+    def leaf_sets(self) -> list[LeafSet]:
+        return leaf_sets({leaf.name: leaf.nodes for leaf in self.leaves})
+
+    @cached_property
     def torus_groups(self) -> tuple[Group, ...]:
         return tuple(Group(torus.name, tuple(filter(None, torus.cells))) for torus in self.toruses)
 
     @cached_property
+    def all_parents(self) -> dict[str, list[str]]:
+        """Only of the switches that have any."""
+        found = defaultdict(list)
+        for switch in self.switches:
+            for child in switch.switches:
+                found[child].append(switch.name)
+        return dict(found)
+
+    @cached_property
     def parents(self) -> dict[str, str]:
-        """Each switch's parent. If it has several, the first."""
-        return {child: switch.name for switch in reversed(self.switches) for child in switch.switches}
+        """Each switch's first parent. It says what is near, and not what traffic crosses."""
+        return {child: parents[0] for child, parents in self.all_parents.items()}
 
     @cached_property
     def roots(self) -> list[str]:
@@ -149,7 +164,7 @@ class Topology:
         return {scheme: self.only(scheme) for scheme in (self.scheme, *filter(units.__getitem__, units))}
 
     def place_of(self, node: str) -> list[str]:
-        """The switches from a root down to the node, then its block, ring or torus."""
+        """One path of switches from a root down to the node, then its block, ring or torus."""
         leaves, homes = self._homes
         path = [leaves[node]] if node in leaves else []
         while path and path[0] in self.parents:
@@ -157,6 +172,41 @@ class Topology:
         if node in homes:
             path.append(homes[node])
         return path
+
+    def places_of(self, node: str) -> list[list[str]]:
+        """As `place_of`, but with all of the node's leaves, and all of the switches at each step up."""
+        steps = self._steps_up(tuple(self._leaves_of.get(node, ())))
+        homes = self._homes[1]
+        return [*reversed(steps), [homes[node]]] if node in homes else steps[::-1]
+
+    def place_text(self, node: str) -> str:
+        return " › ".join(map(label, self.places_of(node)))
+
+    def _steps_up(self, leaves: tuple[str, ...]) -> list[list[str]]:
+        if leaves not in self._known_steps:
+            steps = []
+            seen = set(leaves)
+            step = list(leaves)
+            while step:
+                steps.append(step)
+                above = {parent for name in step for parent in self.all_parents.get(name, ())}
+                step = sorted(above - seen, key=natural)
+                seen |= above
+            self._known_steps[leaves] = steps
+        return self._known_steps[leaves]
+
+    @cached_property
+    def _known_steps(self) -> dict[tuple[str, ...], list[list[str]]]:
+        """A rack's nodes have the same switches above them, and a filter asks for every node's."""
+        return {}
+
+    @cached_property
+    def _leaves_of(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for leaf in self.leaves:
+            for node in leaf.nodes:
+                found[node].append(leaf.name)
+        return found
 
     @cached_property
     def _homes(self) -> list[dict[str, str]]:

@@ -4,8 +4,9 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from railwatch.topology import blocks
+from railwatch.topology import blocks, tiers
 from railwatch.topology.graph import Group, Topology
+from railwatch.topology.leaf_sets import label
 from railwatch.util import hostlist
 from railwatch.util.names import natural
 
@@ -13,12 +14,12 @@ _NODES_PER_NAMED_GROUP = 16
 
 
 def groups(topology: Topology, nodes: Iterable[str], by_switch: bool = False) -> list[Group]:
-    """Groups nodes by block, ring, torus or leaf switch, and the rest by name. Each node is in one group."""
+    """Groups nodes by block, ring, torus or leaves, and the rest by name. Each node is in one group."""
     left = set(nodes)
     found = []
     own = (*topology.blocks, *topology.rings, *topology.torus_groups)
     if not own or (by_switch and topology.leaves):
-        own = topology.leaves
+        own = tuple(Group(label(each.leaves), each.nodes) for each in topology.leaf_sets)
     for group in own:
         if members := tuple(node for node in group.nodes if node in left):
             found.append(Group(group.name, members))
@@ -50,22 +51,27 @@ def levels(topology: Topology, nodes: Iterable[str], by_switch: bool = False) ->
             ]
             add(lambda group: names[index[group.nodes[0]] // span] if group.nodes[0] in index else "others")  # noqa: B023
     elif topology.leaves:
-        paths = {leaf.name: _upwards(topology, leaf.name) for leaf in topology.leaves}
-        leaves = {group.nodes[0]: group.name for group in found[0]}
+        leaves = {node: each.leaves[0] for each in topology.leaf_sets for node in each.nodes}
         for level in range(1, max(topology.levels.values()) + 1):
-            tops = {
-                leaf: [s for s in path if topology.levels[s] <= level or s == leaf][-1]
-                for leaf, path in paths.items()
-            }
-            add(lambda group: tops.get(leaves[group.nodes[0]], "others"))  # noqa: B023
+            tops = _tops(topology, level)
+            add(lambda group: tops[leaves[group.nodes[0]]] if group.nodes[0] in leaves else "others")  # noqa: B023
     if len(found[-1]) > 1:
         add(lambda _: "all")
     return found
 
 
-def _upwards(topology: Topology, name: str) -> list[str]:
-    """The switches from this one up to its root."""
-    path = [name]
-    while path[-1] in topology.parents:
-        path.append(topology.parents[path[-1]])
-    return path
+def _tops(topology: Topology, level: int) -> dict[str, str]:
+    """For each switch, a name for the highest switches of the part that it is in, up to this level."""
+    levels = topology.levels
+    links: dict[str, set[str]] = {name: set() for name in levels}
+    pairs = [(s.name, child) for s in topology.switches if levels[s.name] <= level for child in s.switches]
+    pairs += ((each.leaves[0], leaf) for each in topology.leaf_sets for leaf in each.leaves)
+    for one, other in pairs:
+        links[one].add(other)
+        links[other].add(one)
+    found = {}
+    for part in tiers.parts(links):
+        highest = max(levels[name] for name in part)
+        tops = sorted((name for name in part if levels[name] == highest), key=natural)
+        found.update(dict.fromkeys(part, label(tops)))
+    return found

@@ -42,6 +42,22 @@ def this_host() -> str:
     return socket.gethostname().partition(".")[0]
 
 
+def short_host(name: str) -> str:
+    return name.partition(".")[0].lower()
+
+
+def is_same_host(one: str, other: str) -> bool:
+    """Case does not matter, and a short name stands for that name in any domain."""
+    if "." in one and "." in other:
+        return one.lower() == other.lower()
+    return short_host(one) == short_host(other)
+
+
+def without_digits(name: str) -> str:
+    """Nodes are similar if their names are the same without digits."""
+    return re.sub(r"[0-9]+", "", name)
+
+
 @functools.lru_cache(1 << 15)
 def natural(name: str) -> tuple[str | int, ...]:
     """A sort key that puts node2 before node10."""

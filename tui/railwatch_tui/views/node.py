@@ -97,7 +97,7 @@ class NodePage(ListPage):
 
 
 def _heading(node: Node, detail: Detail, snapshot: Snapshot, width: int, wide: bool) -> list[Line]:
-    place = " › ".join(snapshot.topology.place_of(node.name))
+    place = snapshot.topology.place_text(node.name)
     lines = [[*describe.headline(node), (f"  {place}", DIM)]]
     lines += describe.caveats(node, snapshot, width)
     lines += describe.surroundings(node, snapshot, width)

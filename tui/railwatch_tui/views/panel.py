@@ -28,8 +28,8 @@ def of_node(node: Node, snapshot: Snapshot, width: int, height: int) -> list[Lin
     lines: list[Line] = [[name, health]]
     if advice[0]:
         lines.append([advice])
-    if place := snapshot.topology.place_of(node.name):
-        lines += wrapped(" › ".join(place), width, DIM)
+    if place := snapshot.topology.place_text(node.name):
+        lines += wrapped(place, width, DIM)
     lines.append([])
     lines += lines_of.caveats(node, snapshot, width)
     lines += lines_of.surroundings(node, snapshot, width)

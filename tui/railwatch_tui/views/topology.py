@@ -204,7 +204,8 @@ class TopologyPage(Page):
 
     def _filtered(self, snapshot: Snapshot) -> Work[tuple[str, ...]]:
         def words(name: str) -> list[str]:
-            return [*snapshot.topology.place_of(name), *describe.search_words(snapshot.nodes[name])]
+            places = (place for step in snapshot.topology.places_of(name) for place in step)
+            return [*places, *describe.search_words(snapshot.nodes[name])]
 
         found: list[str] = []
         wanted = self.filter

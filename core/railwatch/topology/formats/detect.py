@@ -8,7 +8,7 @@ from pathlib import Path
 from railwatch.errors import RailwatchError
 from railwatch.files import documents
 from railwatch.files.disk import read_text
-from railwatch.topology.formats import ibnetdiscover, kubernetes, slurm_conf
+from railwatch.topology.formats import iblinkinfo, ibnetdiscover, kubernetes, slurm_conf
 from railwatch.topology.formats.builder import islands_warning
 from railwatch.topology.graph import Topology
 from railwatch.util.text import quoted
@@ -35,6 +35,8 @@ def _parse(text: str, path: Path, read: _Read) -> dict[str, Topology]:
     first = _FIRST_WORDS.search(text)
     if ibnetdiscover.SIGNATURE.search(text):
         return {"default": ibnetdiscover.parse(text, path)}
+    if iblinkinfo.SIGNATURE.search(text):
+        return {"default": iblinkinfo.parse(text, path)}
     if first and first[1].startswith("{") and '"metadata"' in text:
         return _named(kubernetes.parse(documents.from_json(text, str(path)), path))
     if not first or not _LOOKS_LIKE_YAML.match(first[1]):
@@ -106,11 +108,12 @@ def complete(graph: Topology, fabric: Path | None, tpu: Path | None) -> Topology
     if fabric:
         cabled = load(fabric)
         if not cabled.fabric.adapters and not cabled.fabric.cables:
-            raise RailwatchError(f"{fabric}: not the output of ibnetdiscover")
+            raise RailwatchError(f"{fabric}: not the output of ibnetdiscover or iblinkinfo")
         # Its switches place no job here, and it may have been saved without its spines.
         islands = tuple(islands_warning(cabled))
         warnings = (warning for warning in cabled.warnings if not warning.endswith(islands))
-        graph = replace(graph, fabric=cabled.fabric, warnings=(*graph.warnings, *warnings))
+        named = cabled.fabric.for_nodes(graph.nodes)
+        graph = replace(graph, fabric=named, warnings=(*graph.warnings, *warnings))
     if tpu:
         from railwatch.topology.formats import tpu_yaml
 

@@ -5,10 +5,13 @@ the hosts that cables join. The most central root is then chosen, and the other 
 below it by the shortest paths.
 """
 
+from collections.abc import Iterable
+
 from railwatch.topology.fabric import Fabric
 from railwatch.topology.graph import Scheme, Switch, Topology
 from railwatch.topology.tiers import reach, waves
 from railwatch.util import hostlist
+from railwatch.util.names import without_digits
 
 _Links = dict[int, set[int]]
 
@@ -19,17 +22,28 @@ def topology_of(fabric: Fabric) -> Topology:
     return Topology(tree(fabric), other_nodes=tuple(dict.fromkeys(hosts)), scheme=Scheme.TREE, fabric=fabric)
 
 
-def tree(fabric: Fabric) -> tuple[Switch, ...]:
-    """The switches, such that all hosts that cables join are below one of them."""
+def tree(fabric: Fabric, nodes: Iterable[str] | None = None) -> tuple[Switch, ...]:
+    """The switches, such that all hosts that cables join are below one of them.
+
+    Management hosts are left out. So are the hosts that are not among `nodes`, if it is given.
+    """
     names = fabric.switch_names
     tier = fabric.tiers
     neighbors = fabric.neighbors
-    hosts = fabric.hosts_on
+    wanted = None if nodes is None else frozenset(nodes)
+    managers = management_hosts(fabric)
+    hosts = {
+        guid: (own if wanted is None else own & wanted) - managers.get(guid, frozenset())
+        for guid, own in fabric.hosts_on.items()
+    }
     children = {guid: {other for other in neighbors[guid] if tier[other] < tier[guid]} for guid in names}
     parented = set[int]().union(*children.values())
     for plane in fabric.planes:
-        below = {guid: len(fabric.hosts_beneath[guid]) for guid in plane - parented}
-        if max(below.values()) < len({host for guid in plane for host in hosts[guid]}):
+        joined = {host for guid in plane for host in hosts[guid]}
+        beneath = {guid: fabric.hosts_beneath[guid] for guid in plane - parented}
+        counts = {own: len(own & joined) for own in set(beneath.values())}
+        below = {guid: counts[own] for guid, own in beneath.items()}
+        if max(below.values()) < len(joined):
             top = min(
                 below, key=lambda root: (len(list(waves([root], neighbors))), -below[root], names[root])
             )
@@ -45,6 +59,27 @@ def tree(fabric: Fabric) -> tuple[Switch, ...]:
         )
         for guid in sorted(names, key=lambda guid: rank(names[guid]))
     )
+
+
+def management_hosts(fabric: Fabric) -> dict[int, frozenset[str]]:
+    """By spine, the hosts on it that serve the fabric or the cluster, and are no place for a job.
+
+    Their names are like those of no host on a leaf. A switch that is the only way up for another, and has a
+    host for each switch around it, is a leaf in a chain and has none.
+    """
+    tier = fabric.tiers
+    spines = [guid for guid, hosts in fabric.hosts_on.items() if hosts and tier[guid]]
+    if not spines:
+        return {}
+    on_leaves = {host for guid, hosts in fabric.hosts_on.items() if not tier[guid] for host in hosts}
+    shapes = set(map(without_digits, on_leaves))
+    found = {}
+    for guid in spines:
+        hosts = fabric.hosts_on[guid]
+        around = fabric.neighbors[guid]
+        if len(hosts) < len(around) or all(len(fabric.neighbors[other]) > 1 for other in around):
+            found[guid] = frozenset(host for host in hosts if without_digits(host) not in shapes)
+    return found
 
 
 def _hang(upper: set[int], wanted: set[int], neighbors: _Links, children: _Links) -> None:
