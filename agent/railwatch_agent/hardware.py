@@ -95,6 +95,8 @@ class Hardware:
     booted_monotonic_s: float
     on_bus: Callable[[str], bool | None]
     simulated: bool = False
+    # LLDP. It is not among the sources, since a node's health does not depend on it.
+    neighbors: SampleSource | None = None
 
     @property
     def sources(self) -> dict[str, SampleSource]:

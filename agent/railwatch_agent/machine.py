@@ -10,7 +10,7 @@ from railwatch.config import AgentConfig
 from railwatch.devices import registry
 from railwatch.errors import RailwatchError
 from railwatch.node.sources import PCI
-from railwatch_agent.collectors import ethernet, host, pci, rdma
+from railwatch_agent.collectors import ethernet, host, lldp, pci, rdma
 from railwatch_agent.collectors.kmsg import Kmsg
 from railwatch_agent.collectors.supervisor import VendorSupervisor
 from railwatch_agent.collectors.sysfs import read_once
@@ -43,6 +43,7 @@ def real_hardware(root: Path, config: AgentConfig) -> Hardware:
         boot_id=read_once(root / "proc/sys/kernel/random/boot_id"),
         booted_monotonic_s=_booted_monotonic_s(root),
         on_bus=functools.partial(pci.on_bus, root),
+        neighbors=Threaded(lldp.Collector(root).sample),
     )
 
 

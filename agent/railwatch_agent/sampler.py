@@ -17,6 +17,7 @@ from railwatch.faults.model import Notice
 from railwatch.faults.overrides import RuleOverrides
 from railwatch.node.expected_devices import ExpectedDevices, StoredDevices
 from railwatch.node.job_registry import JobRegistry, StoredJobs
+from railwatch.node.neighbors import READ_EVERY_S, StoredNeighbors
 from railwatch.node.settings import NodeSettings
 from railwatch.node.view import Moment, NodeView
 from railwatch.node.watch import NodeWatch
@@ -98,6 +99,8 @@ class Sampler:
             registered = StoredJobs(hardware.boot_id)
         jobs = JobRegistry(registered, config.faults.windows)
         self.watch = NodeWatch(setting_for(node, hardware, config), outbox.ledger, memory, jobs)
+        self.watch.neighbors.remembered = store.fact("neighbors", StoredNeighbors())
+        self._sampled = asyncio.Event()
         self._change_log = ChangeLog(outbox.ledger)
         self._ledger_version = 0
         self._states: dict[str, SourceState] = {}
@@ -147,8 +150,11 @@ class Sampler:
 
     async def run(self) -> None:
         self._change_log.started(self.watch.maintenance)
+        loops = [self._sample_rounds(), self._follow_log()]
+        if self.hardware.neighbors:
+            loops.append(self._follow_neighbors(self.hardware.neighbors))
         try:
-            await first_of(self._sample_rounds(), self._follow_log())
+            await first_of(*loops)
         finally:
             await asyncio.gather(*(source.close() for source in self.hardware.sources.values()))
 
@@ -180,6 +186,7 @@ class Sampler:
                 view = self.view()
                 self._change_log.round_done(view)
                 self.on_round(view)
+                self._sampled.set()
                 await asyncio.sleep(due_s - time.monotonic())
         finally:
             for task in pending.values():
@@ -202,6 +209,23 @@ class Sampler:
         self._change_log.sampled(name, sample, sampled.monotonic_s)
         self._awaited.discard(name)
         self._changed()
+
+    async def _follow_neighbors(self, source: SampleSource) -> None:
+        """The first reads come sooner, since at boot the switches have not been heard yet."""
+        neighbors = self.watch.neighbors
+        pause_s = 1.0
+        try:
+            await self._sampled.wait()
+            while True:
+                sample = await source.sample()
+                before = neighbors.remembered
+                neighbors.observe(sample, self.watch.devices())
+                if neighbors.remembered != before:
+                    self.outbox.set_fact("neighbors", neighbors.remembered)
+                pause_s = min(2 * pause_s, READ_EVERY_S)
+                await asyncio.sleep(pause_s)
+        finally:
+            await source.close()
 
     async def _follow_log(self) -> None:
         async for item in self.hardware.kernel_log.follow(self._position.cursor):

@@ -126,11 +126,35 @@ class Function(Struct):
     source: str = ""
 
 
+class Neighbor(Struct, frozen=True):
+    """A switch's port, as LLDP describes it."""
+
+    # The node's own interface that hears it.
+    interface: str
+    chassis: str
+    # The switch's system name. It may be empty, or a default that other switches have too.
+    name: str
+    port: str
+    # The rate of the node's port when it last heard the switch. Zero if that is not known.
+    gbit_per_s: float = 0.0
+    # The node's port has other cables too.
+    is_bonded: bool = False
+
+
+class Interface(Struct):
+    name: str
+    is_up: bool = False
+    # What a VLAN or a bond is built on.
+    lower: list[str] = []
+    neighbors: list[Neighbor] = []
+
+
 class Sample(Struct, omit_defaults=True):
     state: SourceState = SourceState.OK
     detail: str = ""
     devices: list[Device] = []
     functions: list[Function] = []
+    interfaces: list[Interface] = []
     versions: dict[str, str] = {}
     # For the log: the vendor's library that was loaded and, at the debug level, its slowest call.
     library: str = ""

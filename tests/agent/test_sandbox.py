@@ -16,6 +16,7 @@ from railwatch_agent.api import self_check
 from railwatch_agent.probes.processes import ProcessLauncher
 from railwatch_tui.setup import doctor
 from tests.support import needs
+from tests.support.hosts import as_in_the_unit
 from tests.support.nodes import Watched, gpu
 
 UNIT = needs.REPOSITORY / "systemd/railwatch-agent.service"
@@ -120,8 +121,7 @@ def test_an_interpreter_in_a_private_home_is_named_as_the_cause(tmp_path):
         except OSError as error:
             print(cannot_run(sys.argv[1], error))
     """
-    (capability,) = re.findall(r"(?m)^CapabilityBoundingSet=CAP_(\w+)$", UNIT.read_text())
-    confined = [needs.program("setpriv"), f"--bounding-set=-all,+{capability.lower()}", "--inh-caps=-all"]
+    confined = as_in_the_unit()
     said = subprocess.check_output([*confined, sys.executable, "-c", program, tmp_path / "python"], text=True)
     assert f"the agent may not enter {home}," in said
     assert f"`setfacl -m u:0:x {home}`" in said

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 
 from railwatch_tui.setup.mosquitto import INSTALLED_AT
@@ -11,6 +12,14 @@ from tests.support.waiting import until
 
 HUB = "192.0.2.1"
 NODES = {f"h{number}": f"192.0.2.{number + 1}" for number in range(1, 5)}
+
+
+def as_in_the_unit():
+    """The words that run a command with only the privileges of the agent's unit."""
+    unit = (needs.REPOSITORY / "systemd/railwatch-agent.service").read_text()
+    (names,) = re.findall(r"(?m)^CapabilityBoundingSet=(.*)$", unit)
+    kept = ",".join(names.lower().replace("cap_", "+").split())
+    return [needs.program("setpriv"), f"--bounding-set=-all,{kept}", "--inh-caps=-all", "--no-new-privs"]
 
 
 class Hosts:

@@ -26,11 +26,21 @@ async def examine(sampler: Sampler, publisher: Publisher) -> pb.ExamineResponse:
         response.revoked.extend(sorted(revoked.subjects(config.tls)))
         secrets = filter(None, (config.tls.key, config.broker.password_file))
         response.exposed_files.extend(str(path) for path in secrets if is_exposed(path))
+    if _uses_ethernet(sampler):
+        response.lldp_trouble = sampler.watch.neighbors.trouble
     # Together, since each can take most of the caller's deadline.
     for troubles in await asyncio.gather(_try_torch(sampler), _try_pyverbs(sampler)):
         response.libraries.update(troubles)
     response.now_unix_s = time.time()
     return response
+
+
+def _uses_ethernet(sampler: Sampler) -> bool:
+    """Whether its rails are RoCE. With no rails, whether lldpd runs."""
+    rails = [each.device for each in sampler.view().devices if each.rail is not None]
+    if rails:
+        return any(rail.info.get("link_layer") == "Ethernet" for rail in rails)
+    return sampler.watch.neighbors.has_lldpd
 
 
 async def _try_torch(sampler: Sampler) -> dict[str, str]:

@@ -6,7 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from railwatch.errors import RailwatchError
-from railwatch.topology.fabric import Fabric, PortId
+from railwatch.topology.fabric import End, Fabric, PortId
 from railwatch.util.names import FLEET
 from railwatch.util.text import quoted
 
@@ -76,19 +76,29 @@ class Notice(Struct, frozen=True):
 
 
 class Cabling(Struct, frozen=True):
-    """The two ends of a port's cable. The far one is known only from the fabric's file."""
+    """The two ends of a port's cable. The far one is known from LLDP, or from the fabric."""
 
     port: PortId
     switch: str = ""
     switch_guid: int = 0
     switch_port: int = 0
+    # An Ethernet switch's own name for its port.
+    switch_port_name: str = ""
+
+    def to(self, far: End) -> "Cabling":
+        return Cabling(self.port, far.name, far.guid, far.port, far.port_name)
 
     def traced(self, node: str, fabric: Fabric) -> "Cabling":
-        cable = None if self.switch else fabric.cable_at(node, self.port)
+        cable = fabric.cable_at(node, self.port)
         if cable is None or not cable.far.is_switch:
             return self
-        port = self.port._replace(guid=self.port.guid or cable.near.guid)
-        return Cabling(port, cable.far.name, cable.far.guid, cable.far.port)
+        if self.switch:
+            # An agent cannot know that another switch has the same name.
+            return self.to(cable.far) if self.switch_port_name and self._ends_at(cable.far) else self
+        return Cabling(self.port._replace(guid=self.port.guid or cable.near.guid)).to(cable.far)
+
+    def _ends_at(self, far: End) -> bool:
+        return (self.switch_guid, self.switch_port_name) == (far.guid, far.port_name)
 
 
 class Fault(Struct, frozen=True, kw_only=True):

@@ -56,7 +56,9 @@ class _Watched:
 
 def _overlay(own: Topology, published: Topology) -> Topology:
     fabric = own.fabric if own.fabric.cables else published.fabric
-    return replace(own if own.nodes else published, fabric=fabric, tpus=own.tpus or published.tpus)
+    base = own if own.nodes else published
+    tpus = own.tpus or published.tpus
+    return replace(base, fabric=fabric, tpus=tpus, nvlink_domains=published.nvlink_domains)
 
 
 class Fleet:

@@ -52,6 +52,8 @@ class LinkEntry(Struct, gc=False):
     errors_per_min: float | None = None
     # What is wrong with it.
     summary: str = ""
+    # An Ethernet switch's own name for its port. `b_port` then only tells it from the others.
+    b_port_name: str = ""
 
 
 class FabricReport(Struct):

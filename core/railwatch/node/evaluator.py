@@ -14,13 +14,14 @@ from railwatch.faults.rules import Finding, Subject
 from railwatch.faults.track import DeviceTracker, RuleContext
 from railwatch.node.expected_devices import ExpectedDevices
 from railwatch.node.log_bursts import LogBursts
+from railwatch.node.neighbors import Neighbors
 from railwatch.node.policy import FaultPolicy
 from railwatch.node.rails import Rails, detect_rails, named_rails
 from railwatch.node.settings import NodeSettings
 from railwatch.node.sources import PCI, UNREADABLE_STATES, Sources, SourceStatus
 from railwatch.node.view import Moment
 from railwatch.readings import ACCELERATORS, Device, Function, Kind, Sample, SourceState, Trouble, TroubleKind
-from railwatch.topology.fabric import port_id
+from railwatch.topology.fabric import lldp_end, port_id
 
 # These two are for the sources that are no vendor's.
 _CHECKS: dict[str, Mapping[str, RuleCheck]] = {"rdma": ports.CHECKS, "host": host.CHECKS}
@@ -43,12 +44,14 @@ class DeviceEvaluator:
         expected: ExpectedDevices,
         policy: FaultPolicy,
         bursts: LogBursts,
+        neighbors: Neighbors,
     ) -> None:
         self._settings = settings
         self._sources = sources
         self._expected = expected
         self._policy = policy
         self._bursts = bursts
+        self._neighbors = neighbors
         # These three are by source.
         self._vendors = {vendor.source: vendor for vendor in registry.VENDORS}
         self._checks = dict(_CHECKS)
@@ -86,9 +89,12 @@ class DeviceEvaluator:
             self._evaluate_devices(name, now)
 
     def subject(self, device: Device) -> Subject:
-        if device.kind is not Kind.RDMA:
+        cabled = [each for each in self._neighbors.of(device.key) if not each.is_bonded]
+        if device.kind is not Kind.RDMA and not cabled:
             return Subject(device.key, device.label, device.pci)
         cabling = Cabling(port_id(device.label, device.info))
+        if cabled:
+            cabling = cabling.to(lldp_end(cabled[0]))
         traced = cabling.traced(self._settings.node, self._settings.fabric)
         return Subject(device.key, device.label, device.pci, traced)
 

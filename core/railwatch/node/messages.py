@@ -4,6 +4,8 @@ import functools
 from collections import Counter
 from collections.abc import Iterable
 
+from msgspec.structs import asdict
+
 from railwatch import __version__
 from railwatch.devices import registry
 from railwatch.node import pcie
@@ -123,6 +125,7 @@ def inventory(view: NodeView, simulated: bool) -> pb.Inventory:
             info=device.info,
             mig=is_in_mig_mode(device),
             nvlink_domain=device.nvlink_domain,
+            neighbors=[pb.Neighbor(**asdict(neighbor)) for neighbor in each.neighbors],
         )
         if function := bus.get(device.pci):
             identity.MergeFrom(
@@ -144,7 +147,7 @@ def inventory_key(view: NodeView) -> object:
     functions = [
         (each.address, each.numa, each.bridges, pcie.capacity_gbit_per_s(each)) for each in view.functions
     ]
-    return view.versions, functions, devices, [each.rail for each in view.devices]
+    return view.versions, functions, devices, [(each.rail, each.neighbors) for each in view.devices]
 
 
 def scan(node: str, view: NodeView, simulated: bool, now_unix_s: float) -> pb.Scan:

@@ -1,9 +1,10 @@
 """A node at one moment, as its agent sees it."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from railwatch.faults.model import Fault, Health, Notice
-from railwatch.readings import Device, Function, SourceState
+from railwatch.readings import Device, Function, Neighbor, SourceState
 
 
 class Moment(NamedTuple):
@@ -20,6 +21,7 @@ class DeviceView(NamedTuple):
     stale: bool
     link_losses_ago_s: tuple[float, ...] = ()
     source: str = ""
+    neighbors: Sequence[Neighbor] = ()
 
 
 class SourceView(NamedTuple):

@@ -13,6 +13,7 @@ from railwatch.node.expected_devices import ExpectedDevices
 from railwatch.node.hourly_stats import HourlyStats
 from railwatch.node.job_registry import JobRegistry
 from railwatch.node.log_bursts import LogBursts
+from railwatch.node.neighbors import Neighbors, StoredNeighbors
 from railwatch.node.policy import FaultPolicy
 from railwatch.node.settings import NodeSettings
 from railwatch.node.sources import UNREADABLE_STATES, Sources
@@ -40,7 +41,10 @@ class NodeWatch:
         self._sources = Sources(settings, expected)
         self._policy = FaultPolicy(settings.node, ledger, settings.rules, jobs, settings.simulated)
         self._bursts = LogBursts(self._policy, self._sources)
-        self._evaluator = DeviceEvaluator(settings, self._sources, expected, self._policy, self._bursts)
+        self.neighbors = Neighbors(StoredNeighbors())
+        self._evaluator = DeviceEvaluator(
+            settings, self._sources, expected, self._policy, self._bursts, self.neighbors
+        )
         self._log = SourceView(KERNEL_LOG, SourceState.STALE, "not read yet")
         # By device key.
         self._hourly: dict[str, HourlyStats] = {}
@@ -219,7 +223,10 @@ class NodeWatch:
                 note = why_unknown or _port_note(device, health)
                 losses_ago_s = self._evaluator.tracker(device.key).ages_s(ports.FLAPPING, now.monotonic_s)
                 rail = self._evaluator.rails.numbers.get(device.key)
-                views.append(DeviceView(device, health, note, rail, stale, losses_ago_s, summary.name))
+                neighbors = self.neighbors.of(device.key)
+                views.append(
+                    DeviceView(device, health, note, rail, stale, losses_ago_s, summary.name, neighbors)
+                )
         return sorted(views, key=lambda view: (_KIND_ORDER[view.device.kind], natural(view.device.label)))
 
     def _log_view(self) -> SourceView:

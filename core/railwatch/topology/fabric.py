@@ -1,5 +1,6 @@
 """A fabric's adapters and cables, and the graph of switches that they make."""
 
+import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -7,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from railwatch.readings import Neighbor
 from railwatch.topology import tiers
 from railwatch.util.names import is_same_host, short_host
 
@@ -35,13 +37,19 @@ class End(NamedTuple):
     host: str = ""
     # An aggregation node: an adapter inside a Quantum switch, which has no cable and no host.
     is_internal: bool = False
+    # An Ethernet switch's own name for the port, from LLDP. `port` then only tells it from the others.
+    port_name: str = ""
+
+    @property
+    def port_text(self) -> str:
+        return self.port_name or str(self.port)
 
     @property
     def owner(self) -> str:
         return "/".join(filter(None, (self.host, self.name))) or f"adapter {guid_text(self.guid)}"
 
     def __str__(self) -> str:
-        return f"{self.owner} port {self.port}"
+        return f"{self.owner} port {self.port_text}"
 
 
 class PortId(NamedTuple):
@@ -63,7 +71,7 @@ class Cable(NamedTuple):
     @property
     def name(self) -> str:
         """Such as "leaf3:41 to spine4:7"."""
-        return f"{self.near.owner}:{self.near.port} to {self.far.owner}:{self.far.port}"
+        return f"{self.near.owner}:{self.near.port} to {self.far.owner}:{self.far.port_text}"
 
     @property
     def is_trunk(self) -> bool:
@@ -261,6 +269,19 @@ class Fabric:
 
 def guid_text(guid: int) -> str:
     return f"0x{guid:016x}"
+
+
+def hashed_guid(*texts: str) -> int:
+    """Stands for the GUID of what has none. It is the same on every host."""
+    return int.from_bytes(hashlib.sha256("\0".join(texts).encode()).digest()[:8])
+
+
+def lldp_end(neighbor: Neighbor) -> End:
+    """The port's number is zero unless its name has just one, as swp7 has."""
+    numbered = re.fullmatch(r"[^0-9]*([0-9]{1,3})", neighbor.port)
+    number = int(numbered[1]) if numbered else 0
+    guid = hashed_guid(neighbor.chassis, neighbor.name)
+    return End(guid, number, neighbor.name or neighbor.chassis, True, port_name=neighbor.port)
 
 
 def port_id(label: str, info: Mapping[str, str]) -> PortId:

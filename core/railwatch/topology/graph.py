@@ -59,6 +59,8 @@ class Topology:
     toruses: tuple[Torus, ...] = ()
     fabric: Fabric = field(default_factory=Fabric)
     tpus: tuple[Family, ...] = ()
+    # The nodes whose GPUs reach each other by NVLink, as their agents report.
+    nvlink_domains: tuple[Group, ...] = ()
     # Problems in its file that did not stop it from loading.
     warnings: tuple[str, ...] = field(default=(), compare=False)
 

@@ -735,6 +735,7 @@ class ExamineResponse(_message.Message):
     BROKER_TROUBLE_FIELD_NUMBER: _builtins.int
     MOST_DRAINED_SHARE_FIELD_NUMBER: _builtins.int
     REVOKED_FIELD_NUMBER: _builtins.int
+    LLDP_TROUBLE_FIELD_NUMBER: _builtins.int
     now_unix_s: _builtins.float
     version: _builtins.str
     certificate: _builtins.str
@@ -743,6 +744,8 @@ class ExamineResponse(_message.Message):
     """Empty while the agent is connected."""
     most_drained_share: _builtins.float
     """The drain limit of the node's Slurm hooks. Zero if they may not drain."""
+    lldp_trouble: _builtins.str
+    """Why LLDP shows no switch, on a node whose jobs use Ethernet."""
     @_builtins.property
     def status(self) -> _node_pb2.Status: ...
     @_builtins.property
@@ -771,10 +774,11 @@ class ExamineResponse(_message.Message):
         broker_trouble: _builtins.str = ...,
         most_drained_share: _builtins.float = ...,
         revoked: _abc.Iterable[_builtins.str] | None = ...,
+        lldp_trouble: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["broker_trouble", b"broker_trouble", "certificate", b"certificate", "exposed_files", b"exposed_files", "libraries", b"libraries", "most_drained_share", b"most_drained_share", "now_unix_s", b"now_unix_s", "revoked", b"revoked", "status", b"status", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["broker_trouble", b"broker_trouble", "certificate", b"certificate", "exposed_files", b"exposed_files", "libraries", b"libraries", "lldp_trouble", b"lldp_trouble", "most_drained_share", b"most_drained_share", "now_unix_s", b"now_unix_s", "revoked", b"revoked", "status", b"status", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -180,7 +180,7 @@ Global___Notice: _TypeAlias = Notice  # noqa: Y015
 
 @_typing.final
 class Cabling(_message.Message):
-    """The ends of a port's cable. The switch is empty unless the agent has the fabric's file."""
+    """The ends of a port's cable. The switch is empty unless LLDP or the fabric's file names it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -190,12 +190,15 @@ class Cabling(_message.Message):
     SWITCH_FIELD_NUMBER: _builtins.int
     SWITCH_GUID_FIELD_NUMBER: _builtins.int
     SWITCH_PORT_FIELD_NUMBER: _builtins.int
+    SWITCH_PORT_NAME_FIELD_NUMBER: _builtins.int
     adapter: _builtins.str
     guid: _builtins.int
     port: _builtins.int
     switch: _builtins.str
     switch_guid: _builtins.int
     switch_port: _builtins.int
+    switch_port_name: _builtins.str
+    """An Ethernet switch's own name for its port."""
     def __init__(
         self,
         *,
@@ -205,10 +208,11 @@ class Cabling(_message.Message):
         switch: _builtins.str = ...,
         switch_guid: _builtins.int = ...,
         switch_port: _builtins.int = ...,
+        switch_port_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapter", b"adapter", "guid", b"guid", "port", b"port", "switch", b"switch", "switch_guid", b"switch_guid", "switch_port", b"switch_port"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["adapter", b"adapter", "guid", b"guid", "port", b"port", "switch", b"switch", "switch_guid", b"switch_guid", "switch_port", b"switch_port", "switch_port_name", b"switch_port_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -348,6 +348,7 @@ class CabledAdapter(_message.Message):
     PORT_FIELD_NUMBER: _builtins.int
     RATE_FIELD_NUMBER: _builtins.int
     IS_INTERNAL_FIELD_NUMBER: _builtins.int
+    SWITCH_PORT_NAME_FIELD_NUMBER: _builtins.int
     switch_port: _builtins.int
     host: _builtins.str
     name: _builtins.str
@@ -356,6 +357,8 @@ class CabledAdapter(_message.Message):
     rate: _builtins.str
     is_internal: _builtins.bool
     """An aggregation node, inside the switch."""
+    switch_port_name: _builtins.str
+    """An Ethernet switch's own name for its port, from LLDP."""
     def __init__(
         self,
         *,
@@ -366,10 +369,11 @@ class CabledAdapter(_message.Message):
         port: _builtins.int = ...,
         rate: _builtins.str = ...,
         is_internal: _builtins.bool = ...,
+        switch_port_name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["guid", b"guid", "host", b"host", "is_internal", b"is_internal", "name", b"name", "port", b"port", "rate", b"rate", "switch_port", b"switch_port"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["guid", b"guid", "host", b"host", "is_internal", b"is_internal", "name", b"name", "port", b"port", "rate", b"rate", "switch_port", b"switch_port", "switch_port_name", b"switch_port_name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -449,6 +453,7 @@ class Topology(_message.Message):
     TPUS_FIELD_NUMBER: _builtins.int
     TRUNKS_FIELD_NUMBER: _builtins.int
     TRUNK_RATES_FIELD_NUMBER: _builtins.int
+    NVLINK_DOMAINS_FIELD_NUMBER: _builtins.int
     simulated: _builtins.bool
     scheme: _builtins.str
     """How jobs are placed: flat, tree, block, ring or torus3d."""
@@ -480,6 +485,10 @@ class Topology(_message.Message):
 
     @_builtins.property
     def trunk_rates(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def nvlink_domains(self) -> _containers.RepeatedCompositeFieldContainer[Global___Block]:
+        """The nodes whose GPUs reach each other by NVLink."""
+
     def __init__(
         self,
         *,
@@ -495,10 +504,11 @@ class Topology(_message.Message):
         tpus: _abc.Iterable[Global___TpuType] | None = ...,
         trunks: _abc.Iterable[_builtins.int] | None = ...,
         trunk_rates: _abc.Iterable[_builtins.str] | None = ...,
+        nvlink_domains: _abc.Iterable[Global___Block] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["block_sizes", b"block_sizes", "blocks", b"blocks", "cabled_switches", b"cabled_switches", "other_nodes", b"other_nodes", "rings", b"rings", "scheme", b"scheme", "simulated", b"simulated", "switches", b"switches", "toruses", b"toruses", "tpus", b"tpus", "trunk_rates", b"trunk_rates", "trunks", b"trunks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["block_sizes", b"block_sizes", "blocks", b"blocks", "cabled_switches", b"cabled_switches", "nvlink_domains", b"nvlink_domains", "other_nodes", b"other_nodes", "rings", b"rings", "scheme", b"scheme", "simulated", b"simulated", "switches", b"switches", "toruses", b"toruses", "tpus", b"tpus", "trunk_rates", b"trunk_rates", "trunks", b"trunks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -648,6 +658,7 @@ class FabricSummary(_message.Message):
         LOAD_FIELD_NUMBER: _builtins.int
         ERRORS_PER_MIN_FIELD_NUMBER: _builtins.int
         SUMMARY_FIELD_NUMBER: _builtins.int
+        B_PORT_NAME_FIELD_NUMBER: _builtins.int
         a: _builtins.str
         a_port: _builtins.int
         b: _builtins.str
@@ -659,6 +670,7 @@ class FabricSummary(_message.Message):
         load: _builtins.float
         errors_per_min: _builtins.float
         summary: _builtins.str
+        b_port_name: _builtins.str
         def __init__(
             self,
             *,
@@ -673,10 +685,11 @@ class FabricSummary(_message.Message):
             load: _builtins.float | None = ...,
             errors_per_min: _builtins.float | None = ...,
             summary: _builtins.str = ...,
+            b_port_name: _builtins.str = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["_errors_per_min", b"_errors_per_min", "_load", b"_load", "errors_per_min", b"errors_per_min", "load", b"load"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["_errors_per_min", b"_errors_per_min", "_load", b"_load", "a", b"a", "a_port", b"a_port", "b", b"b", "b_port", b"b_port", "errors_per_min", b"errors_per_min", "expected_rate", b"expected_rate", "is_trunk", b"is_trunk", "load", b"load", "rate", b"rate", "state", b"state", "summary", b"summary"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_errors_per_min", b"_errors_per_min", "_load", b"_load", "a", b"a", "a_port", b"a_port", "b", b"b", "b_port", b"b_port", "b_port_name", b"b_port_name", "errors_per_min", b"errors_per_min", "expected_rate", b"expected_rate", "is_trunk", b"is_trunk", "load", b"load", "rate", b"rate", "state", b"state", "summary", b"summary"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         _WhichOneofReturnType__errors_per_min: _TypeAlias = _typing.Literal["errors_per_min"]  # noqa: Y015
         _WhichOneofArgType__errors_per_min: _TypeAlias = _typing.Literal["_errors_per_min", b"_errors_per_min"]  # noqa: Y015

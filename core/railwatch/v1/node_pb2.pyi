@@ -380,6 +380,46 @@ class Status(_message.Message):
 Global___Status: _TypeAlias = Status  # noqa: Y015
 
 @_typing.final
+class Neighbor(_message.Message):
+    """A switch's port, as LLDP describes it. All but `interface` is the neighbor's own text."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INTERFACE_FIELD_NUMBER: _builtins.int
+    CHASSIS_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    GBIT_PER_S_FIELD_NUMBER: _builtins.int
+    IS_BONDED_FIELD_NUMBER: _builtins.int
+    interface: _builtins.str
+    """The node's interface that hears it."""
+    chassis: _builtins.str
+    name: _builtins.str
+    """The system name. It may be empty, or a default that other switches have too."""
+    port: _builtins.str
+    gbit_per_s: _builtins.float
+    """The rate of the node's port when it last heard the switch. Zero if that is not known."""
+    is_bonded: _builtins.bool
+    """The node's port has other cables too."""
+    def __init__(
+        self,
+        *,
+        interface: _builtins.str = ...,
+        chassis: _builtins.str = ...,
+        name: _builtins.str = ...,
+        port: _builtins.str = ...,
+        gbit_per_s: _builtins.float = ...,
+        is_bonded: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chassis", b"chassis", "gbit_per_s", b"gbit_per_s", "interface", b"interface", "is_bonded", b"is_bonded", "name", b"name", "port", b"port"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Neighbor: _TypeAlias = Neighbor  # noqa: Y015
+
+@_typing.final
 class DeviceIdentity(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -413,6 +453,7 @@ class DeviceIdentity(_message.Message):
     PCIE_GBIT_PER_S_FIELD_NUMBER: _builtins.int
     MIG_FIELD_NUMBER: _builtins.int
     NVLINK_DOMAIN_FIELD_NUMBER: _builtins.int
+    NEIGHBORS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     kind: Global___DeviceKind.ValueType
     pci: _builtins.str
@@ -434,6 +475,10 @@ class DeviceIdentity(_message.Message):
     def bridges(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The PCI bridges above it, from the root port down."""
 
+    @_builtins.property
+    def neighbors(self) -> _containers.RepeatedCompositeFieldContainer[Global___Neighbor]:
+        """One for each cable of an Ethernet or RoCE port. A port that is down keeps its last."""
+
     def __init__(
         self,
         *,
@@ -447,10 +492,11 @@ class DeviceIdentity(_message.Message):
         pcie_gbit_per_s: _builtins.float | None = ...,
         mig: _builtins.bool = ...,
         nvlink_domain: _builtins.str = ...,
+        neighbors: _abc.Iterable[Global___Neighbor] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_numa", b"_numa", "_pcie_gbit_per_s", b"_pcie_gbit_per_s", "_rail", b"_rail", "numa", b"numa", "pcie_gbit_per_s", b"pcie_gbit_per_s", "rail", b"rail"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_numa", b"_numa", "_pcie_gbit_per_s", b"_pcie_gbit_per_s", "_rail", b"_rail", "bridges", b"bridges", "id", b"id", "info", b"info", "kind", b"kind", "mig", b"mig", "numa", b"numa", "nvlink_domain", b"nvlink_domain", "pci", b"pci", "pcie_gbit_per_s", b"pcie_gbit_per_s", "rail", b"rail"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_numa", b"_numa", "_pcie_gbit_per_s", b"_pcie_gbit_per_s", "_rail", b"_rail", "bridges", b"bridges", "id", b"id", "info", b"info", "kind", b"kind", "mig", b"mig", "neighbors", b"neighbors", "numa", b"numa", "nvlink_domain", b"nvlink_domain", "pci", b"pci", "pcie_gbit_per_s", b"pcie_gbit_per_s", "rail", b"rail"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__numa: _TypeAlias = _typing.Literal["numa"]  # noqa: Y015
     _WhichOneofArgType__numa: _TypeAlias = _typing.Literal["_numa", b"_numa"]  # noqa: Y015

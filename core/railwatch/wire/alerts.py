@@ -61,7 +61,8 @@ def _fault(alert: FaultDocument, node: str) -> Fault:
 
 def _cabling(cable: CableDocument) -> Cabling:
     port = PortId(cable.adapter, int(cable.guid or "0", 16), cable.port)
-    return Cabling(port, cable.switch or "", int(cable.switch_guid or "0", 16), cable.switch_port or 0)
+    guid = int(cable.switch_guid or "0", 16)
+    return Cabling(port, cable.switch or "", guid, cable.switch_port or 0, cable.switch_port_name or "")
 
 
 def _unix_s(time: str) -> float:

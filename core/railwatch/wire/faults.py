@@ -38,6 +38,7 @@ class CableDocument(Struct):
     switch: str | None
     switch_guid: str | None
     switch_port: int | None
+    switch_port_name: str | None = None
 
 
 class FaultDocument(Struct, kw_only=True):
@@ -110,12 +111,14 @@ def _cabling_message(cabling: Cabling) -> pb.Cabling:
         switch=cabling.switch,
         switch_guid=cabling.switch_guid,
         switch_port=cabling.switch_port,
+        switch_port_name=cabling.switch_port_name,
     )
 
 
 def _read_cabling(message: pb.Cabling) -> Cabling:
     port = PortId(clean(message.adapter, 64), message.guid, message.port)
-    return Cabling(port, clean(message.switch, 255), message.switch_guid, message.switch_port)
+    port_name = clean(message.switch_port_name, 64)
+    return Cabling(port, clean(message.switch, 255), message.switch_guid, message.switch_port, port_name)
 
 
 def _cable_document(cabling: Cabling) -> CableDocument:
@@ -127,6 +130,7 @@ def _cable_document(cabling: Cabling) -> CableDocument:
         switch=cabling.switch or None,
         switch_guid=guid_text(cabling.switch_guid) if cabling.switch else None,
         switch_port=cabling.switch_port if cabling.switch else None,
+        switch_port_name=cabling.switch_port_name or None,
     )
 
 

@@ -98,6 +98,7 @@ def _link_message(link: LinkEntry) -> pb.FabricSummary.Link:
         load=link.load,
         errors_per_min=link.errors_per_min,
         summary=clean(link.summary),
+        b_port_name=link.b_port_name,
     )
 
 
@@ -114,4 +115,5 @@ def _link(message: pb.FabricSummary.Link) -> LinkEntry:
         load=number(message, "load"),
         errors_per_min=number(message, "errors_per_min"),
         summary=clean(message.summary),
+        b_port_name=clean(message.b_port_name, _NAME_CHARACTERS),
     )

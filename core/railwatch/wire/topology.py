@@ -28,6 +28,7 @@ def topology_message(topology: Topology, simulated: bool) -> pb.Topology:
         block_sizes=topology.block_sizes,
         rings=[pb.Block(name=ring.name, nodes=ring.nodes) for ring in topology.rings],
         other_nodes=topology.other_nodes,
+        nvlink_domains=[pb.Block(name=each.name, nodes=each.nodes) for each in topology.nvlink_domains],
         tpus=[
             pb.TpuType(name=tpu.name, node=tpu.node, segment=tpu.segment, nodes_per_pod=tpu.nodes_per_pod)
             for tpu in topology.tpus
@@ -56,6 +57,7 @@ def _add_fabric(message: pb.Topology, fabric: Fabric) -> None:
         elif far.is_switch:
             switches[far.guid].adapters.add(
                 switch_port=far.port,
+                switch_port_name=far.port_name,
                 host=near.host,
                 name=near.name,
                 guid=near.guid,
@@ -81,6 +83,7 @@ def read_topology(message: pb.Topology) -> Topology:
         tuple(map(_torus, message.toruses)),
         _fabric(message),
         tuple(map(_family, message.tpus)),
+        tuple(Group(_name(each.name), read_names(each.nodes)) for each in message.nvlink_domains),
     )
     sizes = topology.block_sizes
     units = {Scheme.BLOCK: topology.blocks, Scheme.RING: topology.rings, Scheme.TORUS: topology.toruses}
@@ -146,7 +149,7 @@ def _fabric(message: pb.Topology) -> Fabric:
     cables = [
         Cable(
             End(each.guid, each.port, name(each.name), False, name(each.host), each.is_internal),
-            End(guid, each.switch_port, own, True),
+            End(guid, each.switch_port, own, True, port_name=name(each.switch_port_name)),
             rate(each.rate),
         )
         for (guid, own), switch in zip(switches, message.cabled_switches, strict=True)

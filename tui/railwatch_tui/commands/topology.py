@@ -60,7 +60,7 @@ def show(config: Config, file: Path | None, name: str | None, offline: bool, as_
 def _document(topology: Topology) -> dict[str, Any]:
     def end(of: End) -> dict[str, Any]:
         named = {"switch": of.name} if of.is_switch else {"node": of.host or None, "adapter": of.name or None}
-        return named | {"guid": guid_text(of.guid), "port": of.port}
+        return named | {"guid": guid_text(of.guid), "port": of.port, "port_name": of.port_name or None}
 
     base = blocks.base_size(topology)
     return {
@@ -84,6 +84,7 @@ def _document(topology: Topology) -> dict[str, Any]:
             for number, members, size in blocks.aggregates(topology)
         ],
         "rings": [{"name": ring.name, "nodes": ring.nodes} for ring in topology.rings],
+        "nvlink_domains": [{"name": each.name, "nodes": each.nodes} for each in topology.nvlink_domains],
         "toruses": [
             {
                 "name": torus.name,

@@ -161,6 +161,10 @@ def of_agent(
             "drivers",
             "not checked, because of maintenance" if node.maintenance else "no collector has failed",
         )
+    if answer.lldp_trouble:
+        text = f"LLDP does not show this node's switches: {clean(answer.lldp_trouble)}"
+        fix = "Run lldpd on the node, and turn on LLDP on its switches. The agent's unit needs CAP_SETGID."
+        yield Remark(Grade.WARNING, "fabric", text, fix)
     for library, trouble in sorted(answer.libraries.items()):
         if trouble:
             yield Remark(

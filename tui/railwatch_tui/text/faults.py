@@ -128,6 +128,8 @@ def cable(fault: Fault) -> str:
     ends = fault.cabling
     if not ends or not ends.switch:
         return ""
+    if ends.switch_port_name:
+        return f"{ends.port.adapter} to {ends.switch} port {ends.switch_port_name}"
     near = f"{ends.port.adapter} port {ends.port.number} (GUID {guid_text(ends.port.guid)})"
     return f"{near} to {ends.switch} port {ends.switch_port} (GUID {guid_text(ends.switch_guid)})"
 

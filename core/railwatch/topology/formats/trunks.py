@@ -3,12 +3,14 @@
 A switch's children are its neighbors of lower tiers. In an irregular fabric that may leave no root above all
 the hosts that cables join. The most central root is then chosen, and the other switches with hosts are put
 below it by the shortest paths.
+
+LLDP shows nothing above a leaf. That does not mean that its leaves are apart, so they get a stand-in root.
 """
 
 from collections.abc import Iterable
 
 from railwatch.topology.fabric import Fabric
-from railwatch.topology.graph import Scheme, Switch, Topology
+from railwatch.topology.graph import CORE, Scheme, Switch, Topology
 from railwatch.topology.tiers import reach, waves
 from railwatch.util import hostlist
 from railwatch.util.names import without_digits
@@ -51,7 +53,7 @@ def tree(fabric: Fabric, nodes: Iterable[str] | None = None) -> tuple[Switch, ..
     # Sorting names naturally is slow, so each name is ranked once.
     listed = hostlist.in_order({*names.values(), *(host for each in hosts.values() for host in each)})
     rank = {name: index for index, name in enumerate(listed)}.__getitem__
-    return tuple(
+    switches = tuple(
         Switch(
             names[guid],
             tuple(sorted(hosts[guid], key=rank)),
@@ -59,6 +61,10 @@ def tree(fabric: Fabric, nodes: Iterable[str] | None = None) -> tuple[Switch, ..
         )
         for guid in sorted(names, key=lambda guid: rank(names[guid]))
     )
+    by_lldp = {far.name for _, far, _ in fabric.cables if far.port_name}
+    if len(by_lldp) < 2 or CORE in names.values():
+        return switches
+    return *switches, Switch(CORE, switches=tuple(sorted(by_lldp, key=rank)))
 
 
 def management_hosts(fabric: Fabric) -> dict[int, frozenset[str]]:
