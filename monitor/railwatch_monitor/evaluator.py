@@ -18,7 +18,7 @@ from railwatch.faults.model import Fault, Notice, State, find
 from railwatch.faults.overrides import RuleOverrides
 from railwatch.faults.rules import Finding, Rule, Subject
 from railwatch.fleet.fleet import Fleet
-from railwatch.incidents import outliers, tracker
+from railwatch.incidents import outliers, ping_loss, tracker
 from railwatch.incidents.causes import Causes, FleetMoment, Wait
 from railwatch.incidents.known_faults import KnownFaults, NodeRecord
 from railwatch.incidents.lost_nodes import LostNodes
@@ -60,6 +60,8 @@ class FleetEvaluator:
         )
         self._outliers = outliers.Outliers(self.ledger)
         self._outliers_s = 0.0
+        self._ping_loss = ping_loss.PingLoss(self.ledger)
+        self._ping_loss_s = 0.0
         self._seen_has_changed = False
         # Set whenever an incident is raised, changes or ends.
         self.news = asyncio.Event()
@@ -111,6 +113,11 @@ class FleetEvaluator:
         if horizon_s - self._outliers_s >= outliers.EVERY_S:
             self._outliers_s = horizon_s
             self._outliers.evaluate(nodes, now_unix_s)
+        if horizon_s - self._ping_loss_s >= ping_loss.EVERY_S:
+            self._ping_loss_s = horizon_s
+            self._ping_loss.evaluate(
+                nodes, self._fleet.topology.fabric, horizon_s, now_unix_s, self.simulated
+            )
 
     def take_alert(self, fault: Fault) -> None:
         """Call `store_changes` after a batch of these. The monitor's own alerts tell it nothing."""

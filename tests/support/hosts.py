@@ -26,16 +26,23 @@ class Hosts:
     def __init__(self, cluster):
         self.cluster, self.made, self.site, self.agents = cluster, [], cluster.folder / "site", {}
 
+    def netns(self, host):
+        return f"railwatch-{os.getpid()}-{host}"
+
     def inside(self, host, *words):
-        return [needs.program("ip"), "netns", "exec", f"railwatch-{os.getpid()}-{host}", *words]
+        return [needs.program("ip"), "netns", "exec", self.netns(host), *words]
+
+    def add(self, host):
+        subprocess.run([needs.program("ip"), "netns", "add", self.netns(host)], check=True)
+        self.made.append(self.netns(host))
 
     def run(self, host, command):
         subprocess.run(self.inside(host, *command.split()), check=True)
 
     def join(self):
         for host, address in {"hub": HUB, **NODES}.items():
-            subprocess.run([needs.program("ip"), "netns", "add", name := self.inside(host)[3]], check=True)
-            self.made.append(name)
+            self.add(host)
+            name = self.netns(host)
             if host == "hub":
                 self.run("hub", "ip link add name eth0 type bridge")
             else:
@@ -46,6 +53,10 @@ class Hosts:
                 self.run(host, f"ip {command}")
 
     def start(self, *options):
+        self.start_broker(*options)
+        self.start_agents(f'torch_python = "{needs.torch_python()}"')
+
+    def start_broker(self, *options):
         cluster = self.cluster
         cluster.railwatch("init", "--nodes", "h[1-4]", "--broker-host", HUB, "--dir", "site", *options)
         settings = (
@@ -53,12 +64,15 @@ class Hosts:
         )
         (cluster.folder / "mosquitto.conf").write_text(f"{settings}user root\n")
         cluster.spawn("mosquitto", *self.inside("hub", needs.program("mosquitto"), "-c", "mosquitto.conf"))
+
+    def start_agents(self, settings="", prefix=()):
+        cluster = self.cluster
         for node in NODES:
-            own = f'torch_python = "{needs.torch_python()}"\nstate_dir = "{cluster.folder / node}"'
+            own = f'{settings}\nstate_dir = "{cluster.folder / node}"'
             config = self.configure(f"nodes/{node}", "agent", own)
             options = ("--config", config, "--root", cluster.root(node).path)
             self.agents[node] = cluster.spawn(
-                node, *self.inside(node, cluster.bin / "railwatch-agent", *options)
+                node, *self.inside(node, *prefix, cluster.bin / "railwatch-agent", *options)
             )
         until(lambda: all("connected to" in cluster.log(node) for node in NODES))
         # Until an agent has read every collector, it refuses a test.

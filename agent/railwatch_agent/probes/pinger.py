@@ -13,7 +13,7 @@ from railwatch.errors import RailwatchError
 from railwatch.node.view import NodeView
 from railwatch.readings import Kind
 from railwatch.runtime.tasks import first_of
-from railwatch.traffic.pings import PathLog, with_former
+from railwatch.traffic.pings import PathLog, rail_port, with_former
 from railwatch.util.names import is_name
 from railwatch.util.text import clean
 from railwatch.v1 import traffic_pb2 as pb
@@ -90,9 +90,9 @@ class Pinger:
     def _ports(self) -> dict[str, dict[str, dict[str, str]]]:
         """The ports to ping from, by worker and then by name."""
         devices = self._view().devices
-        rails = (each for each in devices if each.rail is not None and ports.is_up(each.device))
+        rails = {each.rail: each.device for each in devices if each.rail is not None}
         return {
-            "ping": {f"rail {each.rail}": each.device.info for each in rails},
+            "ping": {rail_port(rail): port.info for rail, port in rails.items() if ports.is_up(port)},
             "hccn": {each.device.label: {} for each in devices if each.device.kind is Kind.NPU},
         }
 

@@ -145,11 +145,32 @@ SLOW = _outlier(
     f"Check the accelerator's power limit and cooling. Then {TEST_WHEN_IDLE}.",
     "It is compared with the peers' median.",
 )
+PING_LOSS = Rule(
+    "ping-loss",
+    Severity.WARNING,
+    Action.NONE,
+    "The port is losing background pings",
+    f"No drain is needed yet. Check the cable, both transceivers and the switch port. Then {TEST_WHEN_IDLE}.",
+    Clearing.RECOVERY,
+    recovery="no loss has been traced to it for 2 minutes",
+    when="For 90 s, the paths to and from the port have each lost at least 2 of a minute's pings.",
+)
+PING_LOSS_SHARED = replace(
+    PING_LOSS,
+    code="ping-loss-shared",
+    summary="Several ports are losing background pings",
+    next_step="See the paths with `railwatch traffic paths`. Check the switches that they share for errors "
+    "and congestion. Do not drain any node for this fault.",
+    when="At least half of a switch's ports lose pings, on three or more nodes. "
+    "Or several paths lose pings, and no single port explains them.",
+)
 ALL = (
     NODE_LOST,
     DUPLICATE_NAME,
     HOT,
     SLOW,
+    PING_LOSS,
+    PING_LOSS_SHARED,
     SWITCH_PORTS,
     BLOCK_SILENT,
     FLEET_SILENT,

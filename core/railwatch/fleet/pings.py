@@ -78,6 +78,13 @@ def judge(nodes: Mapping[str, Node]) -> PingPaths:
     return collector.judge()
 
 
+def lossy_paths(nodes: Mapping[str, Node]) -> list[PingPath]:
+    """Much cheaper than `judge`, since it decodes no node whose paths are all healthy."""
+    losing = (node for node in nodes.values() if any(path.lost >= _LOSSY for path in node.status.pings.paths))
+    paths = (path for node in losing if _is_pinging(node) for path in _paths_of(node, nodes))
+    return [path for path in paths if path.state is PathState.LOSSY]
+
+
 def _is_tpu_node(node: Node) -> bool:
     """A status lists the accelerators first."""
     return any(device.kind == DEVICE_KIND_TPU for device in node.status.devices[:1])
@@ -102,7 +109,7 @@ def _judge(pinging: list[Node], paths: list[PingPath], has_tpus: bool) -> PingPa
     paths.sort(key=lambda path: (order[path.state], -path.lost / max(1, path.sent), -(path.p50_us or 0)))
     return PingPaths(
         paths,
-        _suspects(paths),
+        suspects(paths),
         {node.name: clean(node.status.pings.trouble) for node in pinging if node.status.pings.trouble},
         bool(pinging),
         has_tpus,
@@ -133,7 +140,7 @@ def _paths_of(node: Node, nodes: Mapping[str, Node]) -> list[PingPath]:
     return paths
 
 
-def _suspects(paths: list[PingPath]) -> list[tuple[str, str]]:
+def suspects(paths: list[PingPath]) -> list[tuple[str, str]]:
     bad = [path for path in paths if path.state in (PathState.LOSSY, PathState.SLOW)]
     ends = Counter((end, path.port) for path in bad for end in (path.node, path.peer))
     repeated = {end for end, count in ends.items() if count > 1}

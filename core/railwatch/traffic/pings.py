@@ -18,6 +18,11 @@ class Member(NamedTuple):
     addresses: Sequence[pb.PingAddress]
 
 
+def rail_port(rail: int) -> str:
+    """The name of a rail's ports in their ring."""
+    return f"rail {rail}"
+
+
 def neighbors(members: Mapping[str, Member]) -> dict[str, list[pb.PingPeer]]:
     """Each node's ping peers. Ports of one name form a ring, so each is on two paths."""
     rings: dict[str, list[pb.PingPeer]] = defaultdict(list)
