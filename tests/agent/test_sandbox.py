@@ -11,13 +11,14 @@ import pytest
 
 from railwatch.config import AgentConfig, Config
 from railwatch.faults.model import Notice
+from railwatch.readings import Sample, SourceState
 from railwatch.v1 import node_pb2
 from railwatch_agent.api import self_check
 from railwatch_agent.probes.processes import ProcessLauncher
 from railwatch_tui.setup import doctor
 from tests.support import needs
 from tests.support.hosts import as_in_the_unit
-from tests.support.nodes import Watched, gpu
+from tests.support.nodes import Watched, gpu, port
 
 UNIT = needs.REPOSITORY / "systemd/railwatch-agent.service"
 WORKERS = needs.REPOSITORY / "agent/railwatch_agent/workers"
@@ -54,17 +55,19 @@ def stand_ins(tmp_path_factory):
     return folder
 
 
-async def examine(stand_ins, result, built_for="12.8", node=None):
-    """What `doctor` says of the workers, as (grade, text)."""
+async def examine(stand_ins, result, built_for="12.8", node=None, about="workers"):
+    """What `doctor` says about one part, as (grade, text)."""
     paths = dict.fromkeys(("PYTHONPATH", "LD_LIBRARY_PATH"), str(stand_ins))
     agent = AgentConfig(
         torch_python=sys.executable, worker_env=paths | {"RESULT": result, "BUILT_FOR": built_for}
     )
     node = node or Watched().sample(gpu(0))
     hardware = SimpleNamespace(launcher=ProcessLauncher(agent))
-    sampler = SimpleNamespace(config=Config(agent=agent), view=lambda: node.view, hardware=hardware)
+    sampler = SimpleNamespace(
+        config=Config(agent=agent), view=lambda: node.view, hardware=hardware, watch=node.watch
+    )
     answer = await self_check.examine(sampler, SimpleNamespace(status=node_pb2.Status, broker_trouble=""))
-    return [(each.grade, each.text) for each in doctor.of_agent(answer, 0, 0) if each.about == "workers"]
+    return [(each.grade, each.text) for each in doctor.of_agent(answer, 0, 0) if each.about == about]
 
 
 @pytest.mark.parametrize(
@@ -93,6 +96,17 @@ async def test_doctor_starts_cuda_only_where_a_check_would(stand_ins):
     in_maintenance.watch.set_maintenance(Notice("me", "a reset", 2e9))
     for node in (in_maintenance, Watched().sample(gpu(0, mig_enabled=1)), Watched()):
         assert await examine(stand_ins, "802", node=node) == [("ok", "torch can be imported")]
+
+
+@pytest.mark.parametrize(("link_layer", "warnings"), [("Ethernet", 1), ("InfiniBand", 0)])
+async def test_doctor_says_why_lldp_shows_no_switch_of_a_roce_node(stand_ins, link_layer, warnings):
+    rail = port(0)
+    rail.info["link_layer"] = link_layer
+    node = Watched(("rdma",)).sample(rail)
+    node.watch.neighbors.observe(Sample(SourceState.ABSENT, "lldpd is not running"), [rail])
+    said = await examine(stand_ins, "starts", node=node, about="fabric")
+    assert len(said) == warnings
+    assert all(text.endswith("switches: lldpd is not running") for _, text in said)
 
 
 def test_a_worker_reports_cudas_own_error(stand_ins):
