@@ -8,9 +8,10 @@ import pytest
 
 from railwatch.topology import affinity
 from railwatch.topology.affinity import PciDevice, pairs
+from railwatch.topology.cabling import ReportedPort
 from railwatch.topology.fabric import PortId, port_id
 from railwatch.topology.formats import detect
-from railwatch.topology.lint import ReportedPort, lint
+from railwatch.topology.lint import lint
 from railwatch.wire.faults import fault_json
 from tests.core.test_placement import CUBE, TPU7X, V6E, blocks, evenly, read
 from tests.support import needs
@@ -106,8 +107,8 @@ def test_a_slow_cable_and_a_nic_on_the_wrong_rails_switch():
     assert codes(railed()) == codes(railed(), reports()) == []
     assert [problem.message for problem in lint(railed(swapped=[3], slow=[(5, 1)]))] == [
         "the cable from n5/mlx5_1 port 1 to leaf1 port 5 runs at 4xHDR (200 Gb/s); its peers run at 400 Gb/s",
-        "n3/mlx5_1 port 1 is cabled to leaf0 port 3, but that switch serves mlx5_0",
-        "n3/mlx5_0 port 1 is cabled to leaf1 port 3, but that switch serves mlx5_1",
+        "n3/mlx5_1 port 1 is cabled to leaf0 port 3, but that switch serves mlx5_0: it belongs on leaf1",
+        "n3/mlx5_0 port 1 is cabled to leaf1 port 3, but that switch serves mlx5_1: it belongs on leaf0",
     ]
 
 
@@ -149,6 +150,7 @@ def test_a_ports_fault_names_both_ends_of_its_cable():
         "switch": "leaf1",
         "switch_guid": "0x00000000000000f1",
         "switch_port": 3,
+        "switch_port_name": None,
     }
     assert Watched(before=node).fault.cabling == node.fault.cabling
 

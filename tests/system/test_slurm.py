@@ -75,14 +75,16 @@ def some_tree(chance):
 
 
 @pytest.mark.parametrize(
-    "case", [*range(6), "nstda-tara", "azure-tree", "topograph-tree", "slurm-tree-forest"]
+    "case", [*range(6), "nstda-tara", "azure-tree", "topograph-tree", "slurm-tree-forest", "exported"]
 )
 def test_trees(cluster, slurm, case):
-    text = (
-        some_tree(random.Random(case))
-        if isinstance(case, int)
-        else needs.capture(f"topology/{case}.conf").read_text()
-    )
+    if isinstance(case, int):
+        text = some_tree(random.Random(case))
+    elif case == "exported":
+        fabric = needs.capture("topology/topograph-ndr.ibnetdiscover")
+        text = cluster.railwatch("topology", "export", "--fabric", fabric, "--offline").stdout
+    else:
+        text = needs.capture(f"topology/{case}.conf").read_text()
     (cluster.folder / "topology.conf").write_text(text)
     topology = detect.load(cluster.folder / "topology.conf")
     settings = [

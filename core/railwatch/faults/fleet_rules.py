@@ -44,6 +44,16 @@ DUPLICATE_NAME = Rule(
     Clearing.RECOVERY,
     recovery="only one agent reports under the name",
 )
+MISCABLED = Rule(
+    "miscabled",
+    Severity.WARNING,
+    Action.NONE,
+    "The port's cable is plugged into the wrong leaf switch",
+    "Move the cable to the switch that the evidence names. If the cable is right, correct Slurm's topology.",
+    Clearing.RECOVERY,
+    recovery="the fabric's cabling agrees with the topology",
+    when="The leaf serves another rack's nodes, or another rail. It never causes a drain.",
+)
 FINDING_CODES = (NODE_LOST.code, DUPLICATE_NAME.code)
 
 
@@ -167,6 +177,7 @@ PING_LOSS_SHARED = replace(
 ALL = (
     NODE_LOST,
     DUPLICATE_NAME,
+    MISCABLED,
     HOT,
     SLOW,
     PING_LOSS,

@@ -218,7 +218,8 @@ class Fabric:
         number.
         """
         adapter, guid, port = at
-        keys = ((guid, port), (guid + port, port), (node, adapter, port))
+        by_guid = ((guid, port), (guid + port, port)) if guid else ()
+        keys = (*by_guid, (node, adapter, port))
         if found := next(filter(None, map(self._by_near_end.get, keys)), None):
             return found
         found = self._by_near_end.get((short_host(node), adapter, port))

@@ -1,7 +1,7 @@
 """Groups the leaves that hold the same nodes: in a rail-optimized fabric, those of one rack."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 
@@ -15,7 +15,7 @@ def leaf_sets(leaves: Mapping[str, Collection[str]]) -> list[LeafSet]:
 
     A cable that is down or misplaced makes a rack's leaves differ, so they need share only most nodes.
     """
-    founders = _founders(leaves)
+    founders = founders_of(leaves, lambda shared, size: 2 * shared > size)
     votes: dict[str, list[str]] = defaultdict(list)
     members: dict[str, list[str]] = defaultdict(list)
     for leaf, nodes in leaves.items():
@@ -31,13 +31,15 @@ def leaf_sets(leaves: Mapping[str, Collection[str]]) -> list[LeafSet]:
     return found
 
 
-def _founders(leaves: Mapping[str, Collection[str]]) -> dict[str, str]:
-    """For each leaf, the fullest one of its set."""
+def founders_of(
+    leaves: Mapping[str, Collection[str]], is_alike: Callable[[int, int], bool]
+) -> dict[str, str]:
+    """For each leaf, the fullest one like it. `is_alike` gets how many nodes they share, and that one has."""
     found = {}
     founded: dict[str, list[str]] = defaultdict(list)
     for leaf in sorted(leaves, key=lambda leaf: -len(leaves[leaf])):
         shared = Counter(founder for node in leaves[leaf] for founder in founded[node])
-        alike = (founder for founder, count in shared.most_common() if 2 * count > len(leaves[founder]))
+        alike = (founder for founder, count in shared.most_common() if is_alike(count, len(leaves[founder])))
         found[leaf] = next(alike, leaf)
         if found[leaf] == leaf:
             for node in leaves[leaf]:

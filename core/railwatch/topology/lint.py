@@ -1,35 +1,26 @@
 """Checks a topology against itself, against tpu.yaml, and against what agents report."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from railwatch.topology import blocks
-from railwatch.topology.fabric import Cable, End, PortId
+from railwatch.topology.cabling import ReportedPort, miscabled, named_fabric, outliers
+from railwatch.topology.fabric import End
 from railwatch.topology.graph import Group, Scheme, Topology
 from railwatch.topology.placement.placer import default_family
 from railwatch.topology.torus import shape_text
 from railwatch.topology.tpu import Family
 from railwatch.util import hostlist
+from railwatch.util.names import without_digits
 from railwatch.util.text import quoted
-
-_T = TypeVar("_T")
-_V = TypeVar("_V", bound=Hashable)
 
 
 class Problem(NamedTuple):
     code: str
     message: str
     nodes: tuple[str, ...] = ()
-
-
-class ReportedPort(NamedTuple):
-    """An RDMA port, as its agent reports it."""
-
-    label: str
-    id: PortId
-    rail: int | None
-    gbit_per_s: float | None
 
 
 def lint(
@@ -50,8 +41,12 @@ def lint(
     problems += _between_topologies(list(parts.values()), topology.scheme)
     if family := default_family(topology):
         problems += against_tpus(topology, family)
+    topology = replace(topology, fabric=named_fabric(topology, reported or {}))
     problems += _cables(topology)
-    problems += _rails(topology, reported or {})
+    problems += (
+        Problem(each.mistake.value, each.message, (each.node,))
+        for each in miscabled(topology, reported or {})
+    )
     if reported is not None:
         problems += _fleet(topology, reported)
     return problems
@@ -61,22 +56,6 @@ def _problem_with(code: str, message: str, nodes: Iterable[str]) -> Iterator[Pro
     """One problem that lists the nodes, or none if there are no nodes."""
     if listed := hostlist.in_order(set(nodes)):
         yield Problem(code, f"{message}: {hostlist.brief(listed)}", tuple(listed))
-
-
-def _outliers(
-    items: Iterable[_T], peer_key: Callable[[_T], Hashable], value: Callable[[_T], _V]
-) -> Iterator[tuple[_T, _V]]:
-    """Each item whose value differs from that of most of its peers, with the peers' value.
-
-    "Most" is three quarters and at least three. That is our choice: a mixed group then has no outliers.
-    """
-    groups: dict[Hashable, list[_T]] = defaultdict(list)
-    for item in items:
-        groups[peer_key(item)].append(item)
-    for group in groups.values():
-        ((expected, count),) = Counter(map(value, group)).most_common(1)
-        if count >= max(3, 0.75 * len(group)):
-            yield from ((item, expected) for item in group if value(item) != expected)
 
 
 def _node_counts(groups: Iterable[Group]) -> Counter[str]:
@@ -115,8 +94,8 @@ def _between_topologies(parts: list[Topology], scheme: Scheme) -> Iterator[Probl
     yield from _problem_with("no-switch", "nodes that are in a block but on no switch", shared - wired)
     if scheme is Scheme.BLOCK:
         # One tree often serves a partition without blocks too, whose nodes have other names and leaves.
-        shapes = set(map(_without_digits, shared))
-        similar = {node for node in wired if _without_digits(node) in shapes}
+        shapes = set(map(without_digits, shared))
+        similar = {node for node in wired if without_digits(node) in shapes}
         similar.update(_node_counts(leaf for leaf in leaves if not shared.isdisjoint(leaf.nodes)))
         placed = _node_counts(
             group for part in parts for group in (*part.blocks, *part.rings, *part.torus_groups)
@@ -160,13 +139,13 @@ def _cables(topology: Topology) -> Iterator[Problem]:
     # A host's peers are the adapters on its switch. A trunk's are the other trunks of its two switches.
     rated = [cable for cable in cables if cable.gbit_per_s]
     sides = [(cable, end) for cable in rated for end in cable[:2] if end.is_switch]
-    outliers = _outliers(
+    odd = outliers(
         sides, lambda side: (side[1].guid, side[0].near.is_switch), lambda side: side[0].gbit_per_s or 0
     )
     fastest: dict[int, float] = defaultdict(float)
     for cable, end in sides:
         fastest[end.guid] = max(fastest[end.guid], cable.gbit_per_s or 0)
-    for cable, expected in {cable: expected for (cable, _), expected in outliers}.items():
+    for cable, expected in {cable: expected for (cable, _), expected in odd}.items():
         # A trunk to an older switch is as fast as that switch can be.
         if (cable.gbit_per_s or 0) < min(
             expected, *(fastest[end.guid] for end in cable[:2] if end.is_switch)
@@ -180,48 +159,12 @@ def _cables(topology: Topology) -> Iterator[Problem]:
         yield from _problem_with("no-cable", "nodes with no adapter in the fabric file", listed - cabled)
         few = [
             (host, expected)
-            for host, expected in _outliers(counts, _without_digits, counts.__getitem__)
+            for host, expected in outliers(counts, without_digits, counts.__getitem__)
             if counts[host] < expected
         ]
         for expected in sorted({expected for _, expected in few}):
             text = f"nodes with fewer adapters in the fabric file than the {expected} of similar nodes"
             yield from _problem_with("few-cables", text, (host for host, own in few if own == expected))
-
-
-def _without_digits(name: str) -> str:
-    return "".join(character for character in name if not character.isdigit())
-
-
-def _rails(topology: Topology, reported: Mapping[str, Sequence[ReportedPort]]) -> Iterator[Problem]:
-    """Finds adapters that are cabled to another rail's switch.
-
-    A switch belongs to a rail if most of its hosts have that rail on it. A fabric may have no such switch.
-    """
-    fabric = topology.fabric
-    # If no agent reports a rail, the adapter's name is used for it. Only names of one style are compared.
-    # Each value is that style, the rail, and the adapter as a message names it.
-    rails: dict[Cable, tuple[str, str, str]] = {
-        cable: (_without_digits(cable.near.name), cable.near.name, str(cable.near))
-        for cable in fabric.cables
-        if cable.near.host and cable.near.name and cable.far.is_switch
-    }
-    owners = {cable: cable.near.host for cable in rails}
-    for node, ports in reported.items():
-        for port in ports:
-            if port.rail is not None and (cable := fabric.cable_at(node, port.id)):
-                rails[cable] = ("", f"rail {port.rail}", f"{node}/{port.label}")
-                owners[cable] = node
-    fitted = {(owners[cable], rail) for cable, (_, rail, _) in rails.items()}
-    for cable, expected in _outliers(rails, lambda c: (c.far.guid, rails[c][0]), lambda c: rails[c][1]):
-        _, own, adapter = rails[cable]
-        # A host that does not have the switch's rail only names or numbers its adapters in another way.
-        if (owners[cable], expected) in fitted:
-            role = "" if own == cable.near.name else f" ({own})"
-            yield Problem(
-                "wrong-rail",
-                f"{adapter}{role} is cabled to {cable.far}, but that switch serves {expected}",
-                (owners[cable],),
-            )
 
 
 def _fleet(topology: Topology, reported: Mapping[str, Sequence[ReportedPort]]) -> Iterator[Problem]:
@@ -242,10 +185,10 @@ def _fleet(topology: Topology, reported: Mapping[str, Sequence[ReportedPort]]) -
         for port in ports
         if port.gbit_per_s and port.rail is not None
     ]
-    outliers = _outliers(
-        rated, lambda each: (_without_digits(each[0]), each[1].rail), lambda each: each[1].gbit_per_s or 0
+    odd = outliers(
+        rated, lambda each: (without_digits(each[0]), each[1].rail), lambda each: each[1].gbit_per_s or 0
     )
-    for (node, port), expected in outliers:
+    for (node, port), expected in odd:
         if (port.gbit_per_s or 0) < expected:
             cable = topology.fabric.cable_at(node, port.id)
             far = f" to {cable.far}" if cable else ""

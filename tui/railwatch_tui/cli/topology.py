@@ -26,8 +26,8 @@ File = Annotated[
     Path | None,
     Argument(
         metavar="[FILE]",
-        help="A topology: Slurm's topology.conf or topology.yaml, or the output of scontrol, ibnetdiscover "
-        "or kubectl.  [default: the cluster's]",
+        help="A topology: Slurm's topology.conf or topology.yaml, or the output of scontrol, ibnetdiscover, "
+        "iblinkinfo or kubectl.  [default: the cluster's]",
     ),
 ]
 Name = Annotated[
@@ -158,7 +158,7 @@ def lint(
     family: Family = None,
     fabric: Annotated[
         Path | None,
-        Option(metavar="FILE", help="The output of ibnetdiscover, to compare the topology with the cabling."),
+        Option(metavar="FILE", help="The output of ibnetdiscover or iblinkinfo, to compare with."),
     ] = None,
     name: Name = None,
     offline: Offline = False,
@@ -179,3 +179,36 @@ def lint(
     from railwatch_tui.commands import topology
 
     raise typer.Exit(topology.lint(_site(context, file, name, offline), family, as_json))
+
+
+@topology.command()
+def export(
+    context: typer.Context,
+    fabric: Annotated[
+        Path | None,
+        Option(
+            metavar="FILE", help="The output of ibnetdiscover or iblinkinfo.  [default: the cluster's fabric]"
+        ),
+    ] = None,
+    nodes: Annotated[
+        str | None, Option(metavar="HOSTLIST", help="The nodes to list.  [default: the cluster's]")
+    ] = None,
+    offline: Annotated[bool, Option("--offline", help="Do not ask the broker. Needs --fabric.")] = False,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+    broker: BrokerUrl = None,
+) -> None:
+    """Print a topology.conf for Slurm from the discovered fabric.
+
+    Leaves that hold the same nodes become one switch, so that each node is under one leaf. Hosts that are not
+    the cluster's nodes are left out.
+
+    \b
+    Examples:
+      railwatch topology export
+      railwatch topology export --fabric ibnetdiscover.txt --offline
+    """
+    from railwatch_tui.commands import topology_export
+
+    broker_given = given(context, "broker") is not None
+    raise typer.Exit(topology_export.run(settings_of(context), nodes, broker_given, offline, as_json))

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from railwatch.config import Config
-from railwatch.topology import blocks
+from railwatch.topology import blocks, fabric_summary
 from railwatch.topology import lint as rules
+from railwatch.topology.cabling import ReportedPort
 from railwatch.topology.fabric import End, guid_text, port_id
 from railwatch.topology.formats import detect, scontrol
 from railwatch.topology.graph import Scheme, Topology
@@ -51,8 +52,11 @@ def show(config: Config, file: Path | None, name: str | None, offline: bool, as_
         # A line may name every node, and is not cut.
         for line in scontrol.lines(topology):
             print(clean(line, len(line)))
+        # Not on stdout, which is only what scontrol would print.
+        sys.stdout.flush()
+        for line in fabric_summary.lines(topology.fabric):
+            print(line, file=sys.stderr)
         if simulated:
-            # Not on stdout, so that the topology can be saved and read back.
             print(output.SIMULATED, file=sys.stderr)
     return 0
 
@@ -67,7 +71,13 @@ def _document(topology: Topology) -> dict[str, Any]:
         "scheme": topology.scheme,
         "nodes": topology.nodes,
         "switches": [
-            {"name": s.name, "level": topology.levels[s.name], "nodes": s.nodes, "switches": s.switches}
+            {
+                "name": s.name,
+                "level": topology.levels[s.name],
+                "tier": topology.fabric.tiers_by_name.get(s.name),
+                "nodes": s.nodes,
+                "switches": s.switches,
+            }
             for s in topology.switches
         ],
         "blocks": [
@@ -108,7 +118,7 @@ def _document(topology: Topology) -> dict[str, Any]:
 def lint(at: site.Site, family_name: str | None, as_json: bool) -> int:
     family = at.family(family_name)
     topology = replace(at.topology, tpus=(family,) if family else ())
-    problems = rules.lint(topology, _reported(at) if at.snapshot else None, at.each)
+    problems = rules.lint(topology, reported_ports(at) if at.snapshot else None, at.each)
     against = {
         "itself": True,
         "tpu.yaml": topology.tpus,
@@ -128,7 +138,7 @@ def lint(at: site.Site, family_name: str | None, as_json: bool) -> int:
     return 1 if problems else 0
 
 
-def _reported(at: site.Site) -> dict[str, list[rules.ReportedPort]]:
+def reported_ports(at: site.Site) -> dict[str, list[ReportedPort]]:
     """Each node's RDMA ports. GUIDs need the inventories, which are fetched only if there are cables."""
     from railwatch.fleet.node import Contact
     from railwatch.readings import Kind
@@ -137,15 +147,13 @@ def _reported(at: site.Site) -> dict[str, list[rules.ReportedPort]]:
     nodes = [node for node in at.snapshot.nodes.values() if node.contact is not Contact.NEVER]
     cabled = [node.name for node in nodes] if at.topology.fabric.cables else []
     details = asyncio.run(at.viewer.locate(cabled)).details if cabled else {}
-    reported: dict[str, list[rules.ReportedPort]] = {}
+    reported: dict[str, list[ReportedPort]] = {}
     for node in nodes:
         inventory = details[node.name].inventory if node.name in details else None
         infos = {device.id: dict(device.info) for device in inventory.devices} if inventory else {}
         ports = (port for port in node.devices if port.kind is Kind.RDMA)
         reported[node.name] = [
-            rules.ReportedPort(
-                port.id, port_id(port.id, infos.get(port.id, {})), port.rail, port.rate_gbit_per_s
-            )
+            ReportedPort(port.id, port_id(port.id, infos.get(port.id, {})), port.rail, port.rate_gbit_per_s)
             for port in ports
         ]
     return reported
