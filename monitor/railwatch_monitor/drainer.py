@@ -211,6 +211,10 @@ class Drainer:
             lead = incident.lead
             if not lead.drains:
                 continue
+            if lead.id in self._evaluator.ledger.entries:
+                # The switch's evidence against the node's own cable, which no status has.
+                faults[lead.node] = lead
+                continue
             node = self._fleet.node(lead.node)
             # Its next heartbeat may say that the fault has cleared.
             if node.contact in _MAY_ANSWER and lead.node not in lost:
@@ -318,6 +322,8 @@ class Drainer:
             return Obstacle(
                 "the agent no longer reports the fault, but the monitor has not confirmed that it cleared"
             )
+        if any(fault.node == node.name and fault.drains for fault in self._evaluator.ledger.faults):
+            return Obstacle("the switch still counts errors on the node's cable")
         if not self._config.undrain:
             return Obstacle("automatic return is off (slurm.undrain)", needs_person=True)
         return None

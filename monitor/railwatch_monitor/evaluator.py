@@ -13,7 +13,7 @@ from railwatch.bus.outbox import Outbox
 from railwatch.config import Config
 from railwatch.devices import ports
 from railwatch.errors import RailwatchError
-from railwatch.faults import fleet_rules
+from railwatch.faults import fleet_rules, link_rules
 from railwatch.faults.model import Fault, Notice, State, find
 from railwatch.faults.overrides import RuleOverrides
 from railwatch.faults.rules import Finding, Rule, Subject
@@ -48,8 +48,13 @@ class FleetEvaluator:
         self.ledger = outbox.ledger
         seen = store.fact("seen", _Seen())
         overrides = RuleOverrides(config.faults.overrides)
-        # No drain without evidence against that node: no site's rule makes the monitor's faults drain.
-        self.ledger.grade = lambda rule: overrides.graded(replace(rule, never_drains=True))
+        # No drain without evidence against that node: no site's rule makes the monitor's faults drain,
+        # but for errors on the node's own cable.
+        self.ledger.grade = lambda rule: overrides.graded(
+            replace(rule, never_drains=rule.code != link_rules.NODE_ERRORS.code)
+        )
+        # By link's name, the switch whose fault stands for it.
+        self.folded_links: Mapping[str, str] = {}
         self.lost = LostNodes(self.ledger, seen.nodes, seen.in_maintenance_until)
         self.retired = seen.retired
         self.known = KnownFaults(store.facts("known/", NodeRecord))
@@ -81,7 +86,7 @@ class FleetEvaluator:
         moment = FleetMoment(
             fleet.nodes, reporting, fleet.topology, time.monotonic(), now_unix_s, self.known.port_losses
         )
-        events, touched = self.incidents.evaluate(faults, moment)
+        events, touched = self.incidents.evaluate(faults, moment, self.folded_links)
         waits = self._causes.waits
         if waits != self._waits:
             self._waits = waits

@@ -36,6 +36,7 @@ from railwatch_monitor.check_runner import CheckRunner
 from railwatch_monitor.cron import CheckCron
 from railwatch_monitor.drainer import Drainer
 from railwatch_monitor.evaluator import FleetEvaluator
+from railwatch_monitor.fabric import FabricService
 from railwatch_monitor.history import HistoryDb
 from railwatch_monitor.inbox import Inbox
 from railwatch_monitor.liveness import Liveness
@@ -66,6 +67,7 @@ class Monitor:
         self.history = HistoryDb(state_dir / "history.db", config.monitor.keep_days)
         self.listener = Listener(config, "monitor", socket_path(state_dir))
         self.evaluator = FleetEvaluator(config, fleet, store, self.outbox, simulated)
+        self.fabric = FabricService(config, None, fleet, self.evaluator, store, self.outbox)
         self.checks = CheckRunner(config, self.history, state_dir)
         self.drainer = Drainer(
             config, scheduler, fleet, self.evaluator, store, self.outbox, self.history, self.checks
@@ -147,6 +149,7 @@ class Monitor:
         loops = [
             self._inbox.follow(self._broker),
             self._cron.run(),
+            self.fabric.run(),
             handover.run(self._config, self._fleet, self.evaluator.known),
         ]
         if self._config.slurm.enabled:
@@ -241,6 +244,7 @@ class Monitor:
         for name, count in self._notifier.dropped.items():
             if count:
                 notices.append(f"dropped {counted(count, 'incident event')} for {name}")
+        notices += self.fabric.notices
         if self.listener.trouble:
             notices.append(self.listener.trouble)
         return notices

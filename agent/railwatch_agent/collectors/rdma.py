@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from railwatch.devices.ports import COUNTER_BITS
 from railwatch.readings import Device, Kind, Sample, SourceState
 from railwatch_agent.collectors.sysfs import Attributes, pci_address, read_once
 
@@ -11,18 +12,7 @@ from railwatch_agent.collectors.sysfs import Attributes, pci_address, read_once
 _Counter = tuple[str, str, int, int]
 
 _ERRORS: list[_Counter] = [
-    (f"{name}_total", f"counters/{name}", 1, 2**bits - 1)
-    for name, bits in (
-        ("symbol_error", 16),
-        ("link_downed", 8),
-        ("link_error_recovery", 8),
-        ("local_link_integrity_errors", 4),
-        ("excessive_buffer_overrun_errors", 4),
-        ("port_rcv_errors", 16),
-        ("port_rcv_remote_physical_errors", 16),
-        ("port_xmit_discards", 16),
-        ("port_xmit_wait", 32),
-    )
+    (f"{name}_total", f"counters/{name}", 1, 2**bits - 1) for name, bits in COUNTER_BITS.items()
 ] + [
     (f"{name}_total", f"hw_counters/{name}", 1, -1)
     for name in (

@@ -6,44 +6,27 @@ count. The agent's own rules judge PCIe replays, whose limit depends on the link
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 from railwatch.checks.trials import FoundDefect, PathErrors
 from railwatch.checks.verdict import Defect
+from railwatch.devices.error_limits import CABLE_LIMITS, RECEIVE_ERRORS, Limit
 from railwatch.traffic.tally import Tally
 from railwatch.v1 import probe_pb2 as pb
 
-
-class Limit(NamedTuple):
-    per_s: float = 0.0
-    # Our choice, where no source is given: one error can be chance.
-    by_chance: int = 1
-
-    def allowed(self, duration_s: float) -> int:
-        return int(self.per_s * duration_s) + self.by_chance
-
-
-# The ports' rates are those of the agent's rules, in devices/ports.py. The 10 by chance are what
-# infiniband-diags suggests, in etc/error_thresholds.
-_RECEIVE_ERRORS = Limit(10, by_chance=10)
 _OWN = {
-    "symbol_error": Limit(120 / 3600, by_chance=10),
-    "port_rcv_errors": _RECEIVE_ERRORS,
-    "link_error_recovery": Limit(5 / 60),
-    "local_link_integrity_errors": Limit(),
-    "excessive_buffer_overrun_errors": Limit(),
+    **CABLE_LIMITS,
     "ecc_uncorrected": Limit(by_chance=0),
     # DCGM's limit, in common/DcgmGPUHardwareLimits.h. Our choice: a burst of one second's worth is chance.
     "nvlink_crc_errors": Limit(100, by_chance=100),
     "nvlink_recoveries": Limit(),
     # As in the agent's rule, in devices/ascend/rules.py.
-    "hccs_crc_errors": _RECEIVE_ERRORS,
+    "hccs_crc_errors": RECEIVE_ERRORS,
 }
 _LINK_DOWNED = "link_downed"
 _OF_THE_PATH = {
     # A cut-through Ethernet switch passes a damaged frame on, and the last port counts it. InfiniBand marks
     # such a packet, and counts it apart.
-    "rx_errors": _RECEIVE_ERRORS,
+    "rx_errors": RECEIVE_ERRORS,
     # A switch that restarts takes its links down.
     _LINK_DOWNED: Limit(by_chance=0),
 }

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from railwatch.devices import common, host, log_lines, ports, registry
 from railwatch.errors import RailwatchError
-from railwatch.faults import check_rules, fleet_rules
+from railwatch.faults import check_rules, fleet_rules, link_rules
 from railwatch.faults.model import Clearing
 from railwatch.faults.overrides import Override
 from railwatch.faults.rules import Rule
@@ -28,8 +28,9 @@ def named_rules() -> dict[str, tuple[Rule, ...]]:
 def check_override(code: str, override: Override) -> None:
     """An override that could never apply is a mistake, and would otherwise go unnoticed."""
     by_code = {rule.code: rule for rules in named_rules().values() for rule in rules}
-    # The monitor's thresholds are fixed.
+    # The monitor's thresholds are fixed, but for congestion's, which depends on the site's switches.
     by_code |= {rule.code: replace(rule, limit=0, window_s=0) for rule in fleet_rules.ALL}
+    by_code[link_rules.CONGESTED.code] = link_rules.CONGESTED
     families = [vendor.numbered_codes for vendor in registry.VENDORS if vendor.numbered_codes]
     family = next((each for each in families if re.fullmatch(each.pattern, code)), None)
     rule = by_code.get(code)

@@ -107,7 +107,9 @@ UNREADABLE = Rule(
 )
 
 
-class _Rate(NamedTuple):
+class Rate(NamedTuple):
+    """A rule on how fast counters rise."""
+
     rule: Rule
     # What one occurrence is called, and the counters whose rises are added up.
     noun: str
@@ -116,9 +118,9 @@ class _Rate(NamedTuple):
 
 def _rate(
     code: str, noun: str, counters: tuple[str, ...], limit: float, window_s: float, step: str = _CLEAN_CABLE
-) -> _Rate:
+) -> Rate:
     rule = Rule(code, Severity.WARNING, Action.NONE, f"Too many {noun}s", step, Clearing.QUIET, HOUR_S)
-    return _Rate(replace(rule, limit=limit, window_s=window_s), noun, counters)
+    return Rate(replace(rule, limit=limit, window_s=window_s), noun, counters)
 
 
 _ON_THE_PATH = "No drain is needed. The cause may be anywhere on the path: compare other nodes on this rail."
@@ -126,14 +128,30 @@ _INTEGRITY_COUNTERS = ("local_link_integrity_errors", "excessive_buffer_overrun_
 _TIMEOUT_COUNTERS = ("local_ack_timeout_err", "retrans_timeout_events")
 # The limits follow the defaults of the NIC health monitor in NVIDIA's NVSentinel
 # (docs/configuration/nic-health-monitor.md).
-_RATES = (
+# These are damage on the port's own cable.
+CABLE_RATES = (
     _rate("port-symbol-errors", "symbol error", ("symbol_error",), 121, HOUR_S),
     _rate("port-link-integrity", "link integrity or buffer overrun error", _INTEGRITY_COUNTERS, 1, HOUR_S),
     _rate("port-link-recoveries", "link recovery event", ("link_error_recovery",), 6, MINUTE_S),
     _rate("port-receive-errors", "receive error", ("port_rcv_errors", "rx_errors"), 600, MINUTE_S),
+)
+_RATES = (
+    *CABLE_RATES,
     _rate("port-timeouts", "ACK timeout", _TIMEOUT_COUNTERS, 60, MINUTE_S, _ON_THE_PATH),
     _rate("port-discards", "discarded packet", ("port_xmit_discards",), 6000, MINUTE_S, _ON_THE_PATH),
 )
+# The width of each of InfiniBand's PortCounters. A counter stays at its maximum until it is reset.
+COUNTER_BITS = {
+    "symbol_error": 16,
+    "link_downed": 8,
+    "link_error_recovery": 8,
+    "local_link_integrity_errors": 4,
+    "excessive_buffer_overrun_errors": 4,
+    "port_rcv_errors": 16,
+    "port_rcv_remote_physical_errors": 16,
+    "port_xmit_discards": 16,
+    "port_xmit_wait": 32,
+}
 _RATED = [f"{counter}_total" for rate in _RATES for counter in rate.counters]
 DOWN_CODES = (PORT_DOWN.code, PORT_INACTIVE.code, INTERFACE_DOWN.code)
 RULES = (

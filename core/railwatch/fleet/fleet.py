@@ -55,16 +55,23 @@ class _Watched:
 
 
 def _overlay(own: Topology, published: Topology) -> Topology:
-    fabric = own.fabric if own.fabric.cables else published.fabric
+    fabric = published.fabric if published.is_discovered or not own.fabric.cables else own.fabric
     base = own if own.nodes else published
     tpus = own.tpus or published.tpus
-    return replace(base, fabric=fabric, tpus=tpus, nvlink_domains=published.nvlink_domains)
+    return replace(
+        base,
+        fabric=fabric,
+        tpus=tpus,
+        nvlink_domains=published.nvlink_domains,
+        is_discovered=published.is_discovered,
+    )
 
 
 class Fleet:
     """Every node's state, with what the monitor says about it and the runs in progress.
 
     `topology` comes from the viewer's own files, and each part of it replaces that part of the monitor's.
+    Only a discovered fabric replaces a file's.
     `expected` names nodes to list even if they never report.
     """
 
@@ -151,6 +158,10 @@ class Fleet:
             elif node.no_broker == connected:
                 self._put(replace(node, no_broker=not connected))
 
+    def set_topology(self, published: Topology) -> None:
+        self.topology = _overlay(self._own_topology, published)
+        self._relist()
+
     def watch(self, names: Iterable[str]) -> None:
         """Keep inventory, telemetry and history for these nodes, and for no others."""
         self._watched = {
@@ -175,10 +186,7 @@ class Fleet:
                     self._set_roster(payload)
                     self._monitor_s = self._monitor_s or now_s
                 case ["topology"]:
-                    self.topology = _overlay(
-                        self._own_topology, read_topology(decode(fleet_pb2.Topology, payload))
-                    )
-                    self._relist()
+                    self.set_topology(read_topology(decode(fleet_pb2.Topology, payload)))
                 case ["fabric"]:
                     self.fabric = read_summary(payload)
                 case ["standing"]:

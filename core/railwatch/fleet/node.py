@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from railwatch.faults.fleet_rules import DUPLICATE_NAME
+from railwatch.faults.fleet_rules import CODES, DUPLICATE_NAME
 from railwatch.faults.model import Clearing, Fault, Health, Notice, health_of, worst, worst_first
 from railwatch.fleet.annotations import Annotations, ScheduledJob
 from railwatch.readings import Kind, SourceState
@@ -137,7 +137,8 @@ class Node:
         }
         for fault in self.monitor_faults:
             # The monitor repeats an absent node's faults. Once the node is back, only a repair is still due.
-            is_outdated = self.live and fault.drains and fault.clearing is not Clearing.OPERATOR
+            is_repeated = fault.drains and fault.code not in CODES
+            is_outdated = self.live and is_repeated and fault.clearing is not Clearing.OPERATOR
             already_drains = fault.id in by_id and by_id[fault.id].drains
             if not is_outdated and not already_drains:
                 by_id[fault.id] = fault

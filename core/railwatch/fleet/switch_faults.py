@@ -3,8 +3,9 @@
 import re
 from typing import NamedTuple
 
-from railwatch.faults import check_rules
+from railwatch.faults import check_rules, link_rules
 from railwatch.faults.model import Fault
+from railwatch.topology.fabric import Fabric
 from railwatch.topology.graph import CORE, Topology
 
 # The monitor's other faults have subjects such as "slurm", which a switch could be named too.
@@ -20,6 +21,8 @@ class Affected(NamedTuple):
 
 def affected_by(fault: Fault, topology: Topology) -> Affected:
     """No node, if the fault is not a switch's or a link's, or if the topology lacks that part."""
+    if fault.code in link_rules.LINK_CODES or fault.code in link_rules.SWITCH_CODES:
+        return Affected(_beneath(fault, topology.fabric))
     part = fault.device
     rail = ""
     if match := _ON_ONE_RAIL.fullmatch(part):
@@ -29,6 +32,16 @@ def affected_by(fault: Fault, topology: Topology) -> Affected:
     if fault.code == check_rules.SLOW_LINK.code:
         return Affected(_below_link(part, topology), rail)
     return Affected()
+
+
+def _beneath(fault: Fault, fabric: Fabric) -> frozenset[str]:
+    if fault.code in link_rules.SWITCH_CODES:
+        guid = fabric.switch_guids.get(fault.device)
+        return frozenset() if guid is None else fabric.hosts_beneath[guid]
+    link = fabric.links_by_name.get(fault.device)
+    if link is None:
+        return frozenset()
+    return fabric.hosts_beneath[link.near.guid] if link.is_trunk else frozenset({link.near.host} - {""})
 
 
 def _below_link(link: str, topology: Topology) -> frozenset[str]:

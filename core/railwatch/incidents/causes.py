@@ -7,7 +7,8 @@ its node's own fault, and is not grouped again.
 `Causes.shared` works in this order. It starts from the groups of the open incidents, and takes the
 leftovers out. It adds lost nodes to their silent block or fleet, and new port faults to their switch
 (see `switches`). It drops any new group of one node. Last, it gives a switch the flapping ports that its
-bounces explain, and notes which new port faults must wait for their neighbors to report.
+bounces explain, and notes which new port faults must wait for their neighbors to report. A switch that a
+sweep has found dead needs no such evidence: the ports that are cabled to it are its symptoms.
 """
 
 from collections import defaultdict
@@ -95,7 +96,10 @@ class Causes:
         """Stored, so that a restart does not begin them again. Rounded down, so that they seldom change."""
         return [wait._replace(waited_s=wait.waited_s // 20 * 20) for wait in self._waits.values()]
 
-    def shared(self, faults: Iterable[Fault], moment: FleetMoment, announced: Announced) -> list[SharedCause]:
+    def shared(
+        self, faults: Iterable[Fault], moment: FleetMoment, announced: Announced, dead: Mapping[str, float]
+    ) -> list[SharedCause]:
+        """`dead` has the switches that a sweep has found down, each with the Unix time of that."""
         symptoms = [fault for fault in faults if fault.code == NODE_LOST.code or fault.code in PORT_CODES]
         of_ports = [fault for fault in symptoms if fault.code in PORT_CODES]
         lost = [fault for fault in symptoms if fault.code == NODE_LOST.code]
@@ -110,8 +114,11 @@ class Causes:
         for fault in of_ports:
             if fault.id in new and port_of(fault) in self._port_causes:
                 found[fault.id] = self._port_causes[port_of(fault)]
+        found |= self._under_dead_switches(of_ports, dead, moment, own_ids)
+        proven = {(fleet_rules.SWITCH_PORTS.code, switch) for switch in dead}
         silences = list(_silences(lost, moment))
-        overdue = self._overdue(_by_key(symptoms, found), {key for key, _ in silences}, moment, announced)
+        lasting = proven | {key for key, _ in silences}
+        overdue = self._overdue(_by_key(symptoms, found), lasting, moment, announced)
         leftovers = {f.id for f in overdue if f.code == NODE_LOST.code or _is_current(f, moment)}
         found = {identity: key for identity, key in found.items() if identity not in leftovers}
 
@@ -125,7 +132,7 @@ class Causes:
         by_key = {
             key: own
             for key, own in _by_key(symptoms, found).items()
-            if count_nodes(own) > 1 or key in announced.most_nodes
+            if count_nodes(own) > 1 or key in announced.most_nodes or key in proven
         }
 
         grouped = {fault.id for own in by_key.values() for fault in own}
@@ -144,6 +151,20 @@ class Causes:
             SharedCause(_rule(code, [fault for fault in own if fault.id not in stale]), subject, own)
             for (code, subject), own in by_key.items()
         ]
+
+    def _under_dead_switches(
+        self, faults: list[Fault], dead: Mapping[str, float], moment: FleetMoment, own_ids: Set[str]
+    ) -> dict[str, CauseKey]:
+        """A port that had failed long before its switch stays its node's own."""
+        found = {}
+        for fault in faults if dead else ():
+            switch = fault.cabling.traced(fault.node, moment.topology.fabric).switch if fault.cabling else ""
+            if switch not in dead:
+                continue
+            died_s = moment.now_s - (moment.now_unix_s - dead[switch])
+            if fault.id not in own_ids or self._began_s[fault.id] >= died_s - TOGETHER_S:
+                found[fault.id] = fleet_rules.SWITCH_PORTS.code, switch
+        return found
 
     def _awaiting_peers(
         self,
@@ -190,7 +211,7 @@ class Causes:
     def _overdue(
         self,
         by_key: Mapping[CauseKey, list[Fault]],
-        silent: Set[CauseKey],
+        lasting: Set[CauseKey],
         moment: FleetMoment,
         announced: Announced,
     ) -> list[Fault]:
@@ -202,7 +223,7 @@ class Causes:
         for key, own in by_key.items():
             for kind, left, evidence in _kinds(key, own):
                 count = count_nodes(evidence)
-                if not left or key in silent or _is_switch_down(key, count, announced):
+                if not left or key in lasting or _is_switch_down(key, count, announced):
                     continue
                 wait = self._waits.get((key, kind))
                 if wait is None or (count < wait.fewest_nodes and wait.waited_s < _LEFTOVER_AFTER_S):

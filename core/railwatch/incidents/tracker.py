@@ -4,26 +4,29 @@ Each evaluation starts again from all open faults. `causes` groups those that sh
 the fleet. The rest are grouped by node. Each group is then compared with its open incident, and only a
 difference that a person should know of makes an event: a new lead fault, severity or ack, or a further
 fault that drains.
+
+All faults of one link make one incident, and so do all faults of one switch, whether agents or sweeps
+found them.
 """
 
 import hashlib
 import shlex
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from railwatch.devices import ports
-from railwatch.faults import fleet_rules
+from railwatch.faults import fleet_rules, link_rules
 from railwatch.faults.fleet_rules import NODE_LOST
 from railwatch.faults.ledger import Ledger, fault_id
 from railwatch.faults.model import Change, Fault, Notice, Severity, worst_first
 from railwatch.faults.rules import Finding, Subject
 from railwatch.fleet.annotations import ScheduledJob
-from railwatch.fleet.node import Node
+from railwatch.fleet.switch_faults import affected_by
 from railwatch.incidents import causes
 from railwatch.incidents.causes import FleetMoment
 from railwatch.incidents.switches import MIN_NODES, port_of
@@ -46,6 +49,8 @@ _MAX_FAULTS = 20
 _MAX_JOBS = 50
 # The ledger's key for the faults of shared causes. It is stored.
 _CHECK = "fold"
+_OF_A_SWITCH = (fleet_rules.SWITCH_PORTS.code, *link_rules.SWITCH_CODES)
+_SWEPT = (*link_rules.LINK_CODES, *link_rules.SWITCH_CODES)
 _ABOUT_RAILWATCH = (fleet_rules.BROKER_DOWN.code, fleet_rules.FLEET_SILENT.code, fleet_rules.SLURM_DOWN.code)
 
 
@@ -74,7 +79,7 @@ class Incident(Struct, frozen=True):
     folded_into: str = ""
     # Whether it was a warning before its present severity.
     was_warning: bool = False
-    # The most that it has had at once.
+    # The most that have had a symptom at once.
     most_nodes: int = 0
     # Of a switch's incident, the nodes and ports that its events have covered.
     ports: frozenset[tuple[str, str]] = frozenset()
@@ -115,7 +120,10 @@ class IncidentTracker:
         # By incident's id, since when its ports have been up again.
         self._eased_s: dict[str, float] = {}
 
-    def evaluate(self, own_faults: Iterable[Fault], moment: FleetMoment) -> IncidentChanges:
+    def evaluate(
+        self, own_faults: Iterable[Fault], moment: FleetMoment, folded_links: Mapping[str, str] | None = None
+    ) -> IncidentChanges:
+        """`folded_links` has, by link's name, the switch whose fault stands for it."""
         now_s = moment.now_s
         open_by_fault = {identity: each for each in self.open.values() for identity in each.fault_ids}
         findings = (entry.fault for entry in self._ledger.entries.values() if entry.fault.node != FLEET)
@@ -126,22 +134,27 @@ class IncidentTracker:
             and (fault.id in open_by_fault or (fault.node in moment.reporting and not fault.hold))
         ]
         self._first_s = {fault.id: self._first_s.get(fault.id, now_s) for fault in faults}
-        shared = {
-            (each.lead.code, each.subject): each for each in self.open.values() if each.lead.node == FLEET
+        shared = {_cause_key(each.lead): each for each in self.open.values() if each.lead.node == FLEET}
+        dead = {
+            entry.fault.device: entry.fault.first_seen_unix_s
+            for entry in self._ledger.entries.values()
+            if entry.fault.code == link_rules.SWITCH_DOWN.code and entry.fault.severity is not Severity.INFO
         }
         announced = causes.Announced(
             open_by_fault.keys(),
             {identity: key for key, each in shared.items() for identity in each.fault_ids},
-            {key: max(each.most_nodes, len(each.nodes)) for key, each in shared.items()},
+            {key: most for key, each in shared.items() if (most := _most_nodes(each))},
         )
-        grouped = self._causes.shared(faults, moment, announced)
+        grouped = self._causes.shared(faults, moment, announced, dead)
         settled = self._settled(faults, now_s) | open_by_fault.keys()
         found = [
             cause
             for cause in grouped
-            if (cause.rule.code, cause.subject) in shared or any(f.id in settled for f in cause.symptoms)
+            if (cause.rule.code, cause.subject) in shared
+            or cause.subject in dead
+            or any(f.id in settled for f in cause.symptoms)
         ]
-        symptoms = self._report(found, moment.now_unix_s)
+        symptoms = self._report(found, dead.keys(), moment.now_unix_s)
         symptom_ids = {fault.id for cause in found for fault in cause.symptoms}
         self.switch_of = {}
         for cause in found:
@@ -153,11 +166,14 @@ class IncidentTracker:
             if fault.id in settled and fault.id not in symptom_ids:
                 by_node[fault.node].append(fault)
         groups = {_node_incident_id(node): _lead_first(own) for node, own in by_node.items()}
+        of_fleet = defaultdict(list)
         for fault in (entry.fault for entry in self._ledger.entries.values()):
             if fault.node == FLEET and fault.severity is not Severity.INFO:
-                groups[fault.id] = [fault, *symptoms.get(fault.id, ())]
+                of_fleet[_shared_incident_id(fault)].append(fault)
+        for identity, own in of_fleet.items():
+            groups[identity] = [*sorted(own, key=_shared_rank), *symptoms.get(identity, ())]
         self._keep_flapping_critical(groups, {fault.id for fault in faults}, now_s)
-        return self._reconcile(groups, moment.nodes, moment.now_unix_s)
+        return self._reconcile(groups, moment, folded_links or {})
 
     def _settled(self, faults: list[Fault], now_s: float) -> set[str]:
         """The ids of the faults that have waited long enough for others with the same cause."""
@@ -187,26 +203,35 @@ class IncidentTracker:
                     groups[identity] = [old.lead, *(f for f in (lead, *others) if f.id != old.lead.id)]
         self._eased_s = eased_s
 
-    def _report(self, found: list[causes.SharedCause], now_unix_s: float) -> dict[str, list[Fault]]:
+    def _report(
+        self, found: list[causes.SharedCause], dead: Set[str], now_unix_s: float
+    ) -> dict[str, list[Fault]]:
+        """Returns the symptoms by incident's id. A dead switch has a fault already."""
+        reported = set()
         symptoms = {fault_id(FLEET, each.subject, each.rule.code): each.symptoms for each in found}
         for rule, subject, own in found:
+            if rule.code == fleet_rules.SWITCH_PORTS.code and subject in dead:
+                continue
+            reported.add(fault_id(FLEET, subject, rule.code))
             nodes = {fault.node for fault in own}
             finding = Finding(rule, f"{counted(len(nodes), 'node')}: {hostlist.brief(nodes, 200)}")
             self._ledger.report(
                 FLEET, Subject(subject, subject), finding, now_unix_s, _CHECK, self._simulated
             )
         self._ledger.clear_where(
-            lambda entry: entry.check == _CHECK and entry.fault.id not in symptoms,
+            lambda entry: entry.check == _CHECK and entry.fault.id not in reported,
             "the symptoms have ended, or belong to a wider incident",
             now_unix_s,
         )
         return symptoms
 
     def _reconcile(
-        self, groups: dict[str, list[Fault]], nodes: Mapping[str, Node], now_unix_s: float
+        self, groups: dict[str, list[Fault]], moment: FleetMoment, folded_links: Mapping[str, str]
     ) -> IncidentChanges:
         """Makes the open incidents match `groups`, which has each incident's faults with the lead first."""
         changes = IncidentChanges([], set())
+        nodes = moment.nodes
+        now_unix_s = moment.now_unix_s
 
         def announce(incident: Incident, change: Change) -> Incident:
             incident = replace(incident, event_id=uuid.uuid4().hex, change=change, event_unix_s=now_unix_s)
@@ -220,20 +245,23 @@ class IncidentTracker:
             urgent = [fault for fault in (lead, *others) if lead.node != FLEET and _is_urgent(fault)]
             urgent_ids = frozenset(fault.id for fault in urgent)
             ack = lead.ack if all(fault.ack for fault in urgent) else None
-            failed = frozenset(map(port_of, others) if lead.code == fleet_rules.SWITCH_PORTS.code else ())
-            if old and failed and not old.ports:
+            symptoms = [fault for fault in (lead, *others) if fault.node != FLEET]
+            failed = frozenset(map(port_of, symptoms) if lead.code in _OF_A_SWITCH else ())
+            if old and failed and not old.ports and old.lead.code not in _SWEPT:
                 # Version 1 stored only the faults' ids. Their ports have been announced.
-                old = replace(old, ports=frozenset(port_of(f) for f in others if f.id in old.fault_ids))
+                old = replace(old, ports=frozenset(port_of(f) for f in symptoms if f.id in old.fault_ids))
                 self.open[identity] = old
             is_news = (
                 not old
                 or (_essentials(old.lead), old.ack) != (_essentials(lead), ack)
                 or not urgent_ids <= old.urgent_ids
-                or _has_spread(old, failed, now_unix_s)
+                or (lead.code not in _SWEPT and _has_spread(old, failed, now_unix_s))
             )
             if old and not is_news and (old.fault_ids, old.urgent_ids) == (fault_ids, urgent_ids):
                 continue
-            names = tuple(hostlist.in_order({fault.node for fault in (lead, *others)} - {FLEET}))
+            with_symptoms = {fault.node for fault in symptoms}
+            beneath = affected_by(lead, moment.topology).nodes if lead.code in _SWEPT else frozenset()
+            names = tuple(hostlist.in_order(with_symptoms | beneath))
             jobs = [job for name in names if name in nodes for job in nodes[name].known_jobs]
             new = Incident(
                 id=identity,
@@ -246,7 +274,7 @@ class IncidentTracker:
                 jobs=tuple(dict.fromkeys(jobs))[:_MAX_JOBS],
                 since_unix_s=now_unix_s,
                 was_critical=lead.severity is Severity.CRITICAL,
-                most_nodes=len(names),
+                most_nodes=len(with_symptoms),
             )
             if old:
                 new = _continued(old, new)
@@ -256,10 +284,14 @@ class IncidentTracker:
                 )
             self.open[identity] = new
             changes.touched.add(identity)
-        for identity in [identity for identity in self.open if identity not in groups]:
+        ended = [identity for identity in self.open if identity not in groups]
+        shared = (self.open[identity] for identity in groups if ended and groups[identity][0].node == FLEET)
+        owners = {identity: each.id for each in shared for identity in each.fault_ids}
+        for identity in ended:
             over = self.open.pop(identity)
-            shared = (each for each in self.open.values() if each.lead.node == FLEET)
-            into = next((each.id for each in shared if not each.fault_ids.isdisjoint(over.fault_ids)), "")
+            into = next((owners[each] for each in sorted(over.fault_ids) if each in owners), "")
+            if over.lead.code in link_rules.LINK_CODES and over.subject in folded_links:
+                into = _switch_incident_id(folded_links[over.subject])
             announce(replace(over, folded_into=into), Change.CLEARED)
         return changes
 
@@ -282,6 +314,33 @@ def _continued(old: Incident, now: Incident) -> Incident:
 
 def _node_incident_id(node: str) -> str:
     return hashlib.sha256(f"incident\0{node}".encode()).hexdigest()[:12]
+
+
+def _switch_incident_id(switch: str) -> str:
+    return fault_id(FLEET, switch, fleet_rules.SWITCH_PORTS.code)
+
+
+def _shared_incident_id(fault: Fault) -> str:
+    if fault.code in _OF_A_SWITCH:
+        return _switch_incident_id(fault.device)
+    return fault_id(FLEET, fault.device, "link") if fault.code in link_rules.LINK_CODES else fault.id
+
+
+def _cause_key(lead: Fault) -> causes.CauseKey:
+    return fleet_rules.SWITCH_PORTS.code if lead.code in _OF_A_SWITCH else lead.code, lead.device
+
+
+def _shared_rank(fault: Fault) -> tuple[bool, int]:
+    """Among the faults of one link or switch, which lists the causes before their effects."""
+    place = _SWEPT.index(fault.code) if fault.code in _SWEPT else len(_SWEPT)
+    return fault.severity is not Severity.CRITICAL, place
+
+
+def _most_nodes(incident: Incident) -> int:
+    """That have had a symptom at once. Version 1 stored only the nodes, and all of those had one."""
+    if incident.most_nodes or incident.lead.code in _SWEPT:
+        return incident.most_nodes
+    return len(incident.nodes)
 
 
 def _has_spread(old: Incident, failed: frozenset[tuple[str, str]], now_unix_s: float) -> bool:
@@ -308,6 +367,8 @@ def _essentials(lead: Fault) -> object:
 def _command(incident: Incident) -> str:
     if incident.lead.code in _ABOUT_RAILWATCH:
         return "railwatch doctor"
+    if incident.lead.code in _SWEPT:
+        return "railwatch fabric links"
     words = ["railwatch", "faults", "list"]
     if incident.lead.node != FLEET:
         words.append(hostlist.compress(incident.nodes))

@@ -161,6 +161,10 @@ class Fabric:
         return tuple(found)
 
     @cached_property
+    def links_by_name(self) -> dict[str, Cable]:
+        return {link.name: link for link in self.links}
+
+    @cached_property
     def links_of(self) -> dict[int, list[Cable]]:
         found: dict[int, list[Cable]] = {guid: [] for guid in self.switch_names}
         for link in self.links:

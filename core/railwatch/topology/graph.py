@@ -61,6 +61,8 @@ class Topology:
     tpus: tuple[Family, ...] = ()
     # The nodes whose GPUs reach each other by NVLink, as their agents report.
     nvlink_domains: tuple[Group, ...] = ()
+    # Whether the fabric is what the monitor has discovered, and so is newer than any file's.
+    is_discovered: bool = False
     # Problems in its file that did not stop it from loading.
     warnings: tuple[str, ...] = field(default=(), compare=False)
 

@@ -454,9 +454,12 @@ class Topology(_message.Message):
     TRUNKS_FIELD_NUMBER: _builtins.int
     TRUNK_RATES_FIELD_NUMBER: _builtins.int
     NVLINK_DOMAINS_FIELD_NUMBER: _builtins.int
+    IS_DISCOVERED_FIELD_NUMBER: _builtins.int
     simulated: _builtins.bool
     scheme: _builtins.str
     """How jobs are placed: flat, tree, block, ring or torus3d."""
+    is_discovered: _builtins.bool
+    """The cables are what the monitor has discovered, and so replace those of a viewer's own file."""
     @_builtins.property
     def switches(self) -> _containers.RepeatedCompositeFieldContainer[Global___Switch]: ...
     @_builtins.property
@@ -505,10 +508,11 @@ class Topology(_message.Message):
         trunks: _abc.Iterable[_builtins.int] | None = ...,
         trunk_rates: _abc.Iterable[_builtins.str] | None = ...,
         nvlink_domains: _abc.Iterable[Global___Block] | None = ...,
+        is_discovered: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["block_sizes", b"block_sizes", "blocks", b"blocks", "cabled_switches", b"cabled_switches", "nvlink_domains", b"nvlink_domains", "other_nodes", b"other_nodes", "rings", b"rings", "scheme", b"scheme", "simulated", b"simulated", "switches", b"switches", "toruses", b"toruses", "tpus", b"tpus", "trunk_rates", b"trunk_rates", "trunks", b"trunks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["block_sizes", b"block_sizes", "blocks", b"blocks", "cabled_switches", b"cabled_switches", "is_discovered", b"is_discovered", "nvlink_domains", b"nvlink_domains", "other_nodes", b"other_nodes", "rings", b"rings", "scheme", b"scheme", "simulated", b"simulated", "switches", b"switches", "toruses", b"toruses", "tpus", b"tpus", "trunk_rates", b"trunk_rates", "trunks", b"trunks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

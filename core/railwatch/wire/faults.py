@@ -156,7 +156,7 @@ def read_fault(message: pb.Fault, node: str, simulated: bool) -> Fault:
         return Fault(
             id=clean(message.id, 64),
             node=node,
-            device=clean(message.device, 64),
+            device=clean(message.device, 255),
             pci=clean(message.pci, 64),
             code=clean(message.code, 64),
             severity=enums.SEVERITY.from_wire[message.severity],

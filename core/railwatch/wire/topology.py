@@ -23,6 +23,7 @@ def topology_message(topology: Topology, simulated: bool) -> pb.Topology:
     message = pb.Topology(
         simulated=simulated,
         scheme=topology.scheme,
+        is_discovered=topology.is_discovered,
         switches=[pb.Switch(name=s.name, nodes=s.nodes, switches=s.switches) for s in topology.switches],
         blocks=[pb.Block(name=block.name, nodes=block.nodes) for block in topology.blocks],
         block_sizes=topology.block_sizes,
@@ -84,6 +85,7 @@ def read_topology(message: pb.Topology) -> Topology:
         _fabric(message),
         tuple(map(_family, message.tpus)),
         tuple(Group(_name(each.name), read_names(each.nodes)) for each in message.nvlink_domains),
+        is_discovered=message.is_discovered,
     )
     sizes = topology.block_sizes
     units = {Scheme.BLOCK: topology.blocks, Scheme.RING: topology.rings, Scheme.TORUS: topology.toruses}

@@ -1,0 +1,114 @@
+"""What the switches counted between two sweeps, by link."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Set
+from typing import NamedTuple
+
+from railwatch.devices import ports
+from railwatch.devices.error_limits import CABLE_LIMITS
+from railwatch.links.expected import ExpectedFabric, LinkKey, switch_ends
+from railwatch.links.speeds import gbit_per_s
+from railwatch.links.sweep import Sweep, SwitchPort
+from railwatch.topology.fabric import Cable
+
+_DROPS = "link_downed"
+_WAITS = "port_xmit_wait"
+_RATE_OF = {name: rate for rate in ports.CABLE_RATES for name in rate.counters if name in CABLE_LIMITS}
+
+
+class Reading(NamedTuple):
+    sweep: Sweep
+    # The links that it shows.
+    seen: Set[LinkKey]
+    at_s: float
+
+
+class Rise(NamedTuple):
+    amount: int
+    # The end that counted more.
+    port: SwitchPort
+    # The most that chance explains in this interval, if it rose by more.
+    beyond: int | None = None
+
+
+_NO_RISE = Rise(0, (0, 0))
+
+
+class Interval:
+    """A counter that fell was cleared or has wrapped, and one that was not read both times has not risen."""
+
+    def __init__(self, expected: ExpectedFabric, before: Reading, now: Reading) -> None:
+        self._links = expected.links
+        self._before = before
+        self._now = now
+        self._unread = before.sweep.unread | now.sweep.unread
+        self.end_s = now.at_s
+        self.elapsed_s = max(now.at_s - before.at_s, 1e-3)
+        # By link, and the code of the agent's rule for that counter.
+        self.errors: dict[tuple[LinkKey, str], Rise] = {}
+        self.drops: dict[LinkKey, int] = {}
+        self.waits: dict[LinkKey, Rise] = {}
+        # Of both ends, and of every counter of damage.
+        self.error_totals: dict[LinkKey, int] = defaultdict(int)
+        old_errors = before.sweep.errors
+        for port, totals in now.sweep.errors.items():
+            old = old_errors.get(port, {})
+            key = expected.at.get(port)
+            if totals != old and key and port[0] not in self._unread and self._was_up(key):
+                self._add(key, port, old, totals)
+        # A link that is going down or training makes errors that say nothing new.
+        self.errors = {at: rise for at, rise in self.errors.items() if at[0] not in self.drops}
+
+    def covers(self, key: LinkKey) -> bool:
+        """Whether no rise means that nothing was counted."""
+        return self._was_up(key) and self._unread.isdisjoint(
+            end.guid for end in switch_ends(self._links[key])
+        )
+
+    def is_saturated(self, key: LinkKey, counters: tuple[str, ...]) -> bool:
+        totals = [self._now.sweep.errors.get((e.guid, e.port), {}) for e in switch_ends(self._links[key])]
+        return any(
+            each.get(name) == 2**bits - 1
+            for each in totals
+            for name, bits in ports.COUNTER_BITS.items()
+            if name in counters
+        )
+
+    def sent_gbit_per_s(self, link: Cable) -> tuple[float, float] | None:
+        """Downward and upward, as the upper end counted them."""
+        port = link.far.guid, link.far.port
+        old = self._before.sweep.data.get(port)
+        new = self._now.sweep.data.get(port)
+        if not old or not new or new[0] < old[0] or new[1] < old[1] or port[0] in self._unread:
+            return None
+        scale = 8e-9 / self.elapsed_s
+        # The two sweeps reach a port at slightly different points of their runs.
+        most = gbit_per_s(link.rate) or float("inf")
+        return min((new[0] - old[0]) * scale, most), min((new[1] - old[1]) * scale, most)
+
+    def _was_up(self, key: LinkKey) -> bool:
+        return key in self._links and key in self._before.seen and key in self._now.seen
+
+    def _add(self, key: LinkKey, port: SwitchPort, old: Mapping[str, int], new: Mapping[str, int]) -> None:
+        by_code: dict[str, Rise] = {}
+        for name, total in new.items():
+            amount = total - old.get(name, 0)
+            if amount <= 0:
+                continue
+            if name == _WAITS:
+                if amount > self.waits.get(key, _NO_RISE).amount:
+                    self.waits[key] = Rise(amount, port)
+            elif name == _DROPS:
+                self.drops[key] = max(self.drops.get(key, 0), amount)
+            elif rate := _RATE_OF.get(name):
+                other = by_code.get(rate.rule.code, _NO_RISE)
+                allowed = CABLE_LIMITS[name].allowed(self.elapsed_s)
+                # A check loads a trunk for only seconds. A host's link is judged as its agent would.
+                is_burst = amount > allowed and self._links[key].is_trunk
+                by_code[rate.rule.code] = Rise(
+                    other.amount + amount, port, allowed if is_burst else other.beyond
+                )
+                self.error_totals[key] += amount
+        for code, rise in by_code.items():
+            if rise.amount > self.errors.get((key, code), _NO_RISE).amount:
+                self.errors[key, code] = rise

@@ -1,0 +1,279 @@
+"""Sweeps the fabric, and takes what `LinkWatch` makes of it to the ledger, the disk and the topology.
+
+The work on a large fabric takes far longer than a page may wait, so it is done in a thread. Only one such
+job runs at a time, and the loop reads nothing that it changes.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from railwatch.bus.outbox import Outbox
+from railwatch.config import Config
+from railwatch.devices import ports
+from railwatch.errors import RailwatchError
+from railwatch.faults.overrides import RuleOverrides
+from railwatch.fleet.fleet import Fleet
+from railwatch.links import entries, findings
+from railwatch.links.discovered import discovered_topology
+from railwatch.links.expected import StoredSwitch
+from railwatch.links.findings import LinkFinding, Nodes
+from railwatch.links.report import FabricReport, LinkEntry, SwitchEntry
+from railwatch.links.sweep import Sweep, SwitchPort
+from railwatch.links.watch import LinkWatch, OpenTroubles
+from railwatch.runtime.store import Store
+from railwatch.runtime.tasks import first_of, let_others_run, wait_up_to
+from railwatch.topology.fabric import Fabric, guid_text
+from railwatch.topology.graph import Topology
+from railwatch.util.text import counted
+from railwatch_monitor.evaluator import FleetEvaluator
+
+log = logging.getLogger(__name__)
+
+# The ledger's key for these faults, and the names of the facts. They are stored.
+_CHECK = "fabric"
+_SWITCHES = "fabric/switch/"
+_TROUBLES = "fabric/troubles"
+# How often the topology follows the roster, which changes node by node while a fleet starts.
+_ROSTER_EVERY_S = 2.0
+_STORED_AT_ONCE = 100
+_OFF = "this monitor does not sweep the fabric: set monitor.fabric_poll_s"
+
+
+class FabricSource(Protocol):
+    """Both raise RailwatchError if nothing could be read."""
+
+    async def sweep(self) -> Sweep: ...
+
+    async def read_errors(self) -> Sweep: ...
+
+
+class _Outcome(NamedTuple):
+    found: list[LinkFinding]
+    bounces: list[LinkFinding]
+    folded: dict[str, str]
+    switches: list[SwitchEntry]
+    links: list[LinkEntry]
+    unstored: list[StoredSwitch]
+    troubles: OpenTroubles
+
+
+class FabricService:
+    """Only the leading monitor may `run` it."""
+
+    def __init__(
+        self,
+        config: Config,
+        source: FabricSource | None,
+        fleet: Fleet,
+        evaluator: FleetEvaluator,
+        store: Store,
+        outbox: Outbox,
+    ) -> None:
+        self._poll_s = config.monitor.fabric_poll_s if source else 0.0
+        self._overrides = RuleOverrides(config.faults.overrides)
+        self._source = source
+        self._fleet = fleet
+        self._evaluator = evaluator
+        self._outbox = outbox
+        self._troubles = store.fact(_TROUBLES, OpenTroubles())
+        if self._poll_s:
+            self._watch = LinkWatch(self._overrides, store.facts(_SWITCHES, StoredSwitch), self._troubles)
+        else:
+            self._watch = LinkWatch(self._overrides)
+        self._working = asyncio.Lock()
+        self._is_leading = False
+        self._swept_s: float | None = None
+        self._failure = ""
+        self._notices: list[str] = []
+        self._swept = entries.entries(self._watch.state)
+        self._switches, self._links = self._swept
+        self._saved_fabric = fleet.topology.fabric
+        self._neighbors = Fabric()
+        self._nvlink_domains: Mapping[str, str] = {}
+        self._news = asyncio.Event()
+        # What the topology and the report's lists were last made from.
+        self._topology_inputs: object = None
+        self._report_inputs: object = None
+        self._discovered = Topology()
+
+    @property
+    def notices(self) -> list[str]:
+        if not self._failure:
+            return self._notices
+        kept = "the fabric is unknown" if not self._swept[1] else "the last good sweep is shown"
+        return [f"cannot sweep the fabric, so {kept}: {self._failure}"]
+
+    def report(self) -> FabricReport:
+        """Its lists are replaced when they change, and never edited."""
+        is_unknown = not self._poll_s and not self._links
+        return FabricReport(
+            simulated=self._evaluator.simulated,
+            age_s=None if self._swept_s is None else time.monotonic() - self._swept_s,
+            is_stale=bool(self._failure),
+            notices=[_OFF] if is_unknown else self.notices,
+            switches=self._switches,
+            links=self._links,
+            nvlink_domains=dict(self._nvlink_domains),
+        )
+
+    def set_neighbors(self, fabric: Fabric, nvlink_domains: Mapping[str, str]) -> None:
+        """What the agents report: their LLDP cables, and a hostlist for each domain. Neither is stored."""
+        self._neighbors = fabric
+        self._nvlink_domains = nvlink_domains
+        self._news.set()
+
+    async def run(self) -> None:
+        self._is_leading = True
+        if self._poll_s:
+            await first_of(self._keep_publishing(), self._keep_sweeping())
+        else:
+            self._set_faults([], "the monitor no longer sweeps the fabric")
+            await self._keep_publishing()
+
+    async def sweep(self) -> None:
+        assert self._source
+        try:
+            sweep = await self._source.sweep()
+            swept_s = time.monotonic()
+            async with self._working:
+                outcome = await asyncio.to_thread(self._take, sweep, swept_s, self._nodes(), self._roster())
+                await self._apply(outcome, "a sweep no longer shows it")
+                self._swept_s = swept_s
+        except RailwatchError as error:
+            if str(error) != self._failure:
+                log.warning("cannot sweep the fabric: %s", error)
+            self._failure = str(error)
+            return
+        self._failure = ""
+        self._notices = list(sweep.notices)
+        state = self._watch.state
+        if hidden := len(state.fabric.switch_names.keys() - state.answered - state.dead):
+            self._notices.append(f"the last sweep did not reach {hidden:,} of the fabric's switches")
+
+    async def accept(self, parts: Sequence[str], by: str) -> list[str]:
+        """Returns a line for each change."""
+        self._require_sweeps()
+        # Once the thread has started, its outcome must be applied, even if the caller has gone.
+        return await asyncio.shield(self._accept(parts, by))
+
+    async def read_errors(self) -> Sweep:
+        """A reading that starts after this call."""
+        self._require_sweeps()
+        assert self._source
+        return await self._source.read_errors()
+
+    async def publish(self) -> None:
+        """Brings the topology and the report up to date with the sweeps, the agents and the roster."""
+        async with self._working:
+            await self._publish()
+
+    def _require_sweeps(self) -> None:
+        if not self._poll_s:
+            raise RailwatchError(_OFF)
+        if not self._is_leading:
+            raise RailwatchError("this monitor is not yet known to be the only one: try again in a moment")
+
+    async def _accept(self, parts: Sequence[str], by: str) -> list[str]:
+        async with self._working:
+            changes = await asyncio.to_thread(self._watch.accept, parts)
+            await self._apply(await asyncio.to_thread(self._outcome, self._nodes()), f"accepted by {by}")
+        log.info("%s accepted %s to the fabric", by, counted(len(changes), "change"))
+        return changes
+
+    async def _keep_sweeping(self) -> None:
+        while True:
+            started_s = time.monotonic()
+            await self.sweep()
+            # Sweeps that take longer than the period must still leave the fabric some rest.
+            await asyncio.sleep(max(self._poll_s - (time.monotonic() - started_s), self._poll_s / 2))
+
+    async def _keep_publishing(self) -> None:
+        while True:
+            await self.publish()
+            await wait_up_to(self._news, _ROSTER_EVERY_S)
+
+    def _roster(self) -> frozenset[str]:
+        return frozenset(self._evaluator.lost.seen.union(self._fleet.expected) - self._evaluator.retired)
+
+    def _nodes(self) -> Nodes:
+        lost = self._evaluator.lost
+        return Nodes(frozenset(lost.seen), lost.seen - lost.expected_to_report(time.time()))
+
+    def _take(self, sweep: Sweep, now_s: float, nodes: Nodes, roster: frozenset[str]) -> _Outcome:
+        self._watch.take(sweep._replace(fabric=sweep.fabric.for_nodes(roster)), now_s)
+        return self._outcome(nodes)
+
+    def _outcome(self, nodes: Nodes) -> _Outcome:
+        watch = self._watch
+        state = watch.state
+        return _Outcome(
+            list(findings.findings(state, nodes, self._overrides)),
+            [findings.of_bounce(state, guid, keys) for guid, keys in watch.bounces.items()],
+            findings.folded_links(state),
+            *entries.entries(state),
+            watch.expected.take_unstored(),
+            watch.open_troubles,
+        )
+
+    async def _apply(self, outcome: _Outcome, why_cleared: str) -> None:
+        self._swept = outcome.switches, outcome.links
+        self._report_inputs = None
+        # An incident takes its nodes from the topology, so that goes first.
+        await self._publish()
+        for count, switch in enumerate(outcome.unstored, 1):
+            self._outbox.set_fact(_SWITCHES + guid_text(switch.guid), switch if switch.cables else None)
+            if count % _STORED_AT_ONCE == 0:
+                await let_others_run()
+        if outcome.troubles != self._troubles:
+            self._troubles = outcome.troubles
+            self._outbox.set_fact(_TROUBLES, outcome.troubles)
+        self._evaluator.folded_links = outcome.folded
+        for node, subject, finding in outcome.bounces:
+            self._evaluator.ledger.report(node, subject, finding, time.time(), "", self._evaluator.simulated)
+        self._set_faults(outcome.found, why_cleared)
+
+    def _set_faults(self, found: list[LinkFinding], why_cleared: str) -> None:
+        ledger = self._evaluator.ledger
+        now_unix_s = time.time()
+        current = set()
+        for node, subject, finding in found:
+            entry = ledger.report(node, subject, finding, now_unix_s, _CHECK, self._evaluator.simulated)
+            current.add(entry.fault.id)
+            if entry.fault.device != subject.label:
+                ledger.relabel(subject)
+        ledger.clear_where(lambda e: e.check == _CHECK and e.fault.id not in current, why_cleared, now_unix_s)
+        self._outbox.notice_changes()
+
+    async def _publish(self) -> None:
+        swept = self._watch.expected.fabric
+        neighbors = self._neighbors
+        domains = self._nvlink_domains
+        roster = self._roster()
+        # Tuples compare their items by identity first, so this costs little while nothing changes.
+        inputs = swept, neighbors, dict(domains), roster
+        if inputs != self._topology_inputs:
+            self._topology_inputs = inputs
+            found = await asyncio.to_thread(
+                discovered_topology, swept, neighbors, self._saved_fabric, domains, roster, self._discovered
+            )
+            if found is not self._discovered:
+                self._discovered = found
+                self._fleet.set_topology(found)
+        down = self._down_ports() if neighbors.cables else set()
+        if (neighbors, down) != self._report_inputs:
+            self._report_inputs = neighbors, down
+            switches, links = await asyncio.to_thread(entries.of_neighbors, neighbors, down)
+            self._switches = self._swept[0] + switches
+            self._links = self._swept[1] + links
+
+    def _down_ports(self) -> set[SwitchPort]:
+        known = self._evaluator.known
+        return {
+            (fault.cabling.switch_guid, fault.cabling.switch_port)
+            for name in known.nodes
+            for fault in known.faults(name)
+            if fault.cabling and fault.code in ports.DOWN_CODES
+        }
