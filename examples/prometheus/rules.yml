@@ -22,6 +22,11 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "Run `railwatch doctor --nodes {{ $labels.node }}`."}
+      - alert: RailwatchFabricNotSwept
+        expr: railwatch_fabric_sweep_success == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "No link is being watched. Run `railwatch fabric show`."}
   - name: railwatch-fleet
     rules:
       - alert: RailwatchCriticalIncident

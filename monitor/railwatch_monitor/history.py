@@ -16,6 +16,7 @@ import msgspec
 from railwatch.errors import RailwatchError
 from railwatch.runtime.database import Database
 from railwatch.runtime.write_behind import SLOW_DISK_S, WriteBehind
+from railwatch.util.names import FLEET
 from railwatch.util.units import DAY_S, HOUR_S
 from railwatch.wire.faults import timestamp
 from railwatch.wire.history import (
@@ -27,6 +28,7 @@ from railwatch.wire.history import (
     RecurringFault,
     RunRecord,
 )
+from railwatch_monitor import fabric_history
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +50,17 @@ _MIGRATIONS = (
     CREATE INDEX readings_by_node ON readings (node, unix_s);
     CREATE TABLE dropped (name TEXT PRIMARY KEY, count INTEGER NOT NULL);
     """,
+    fabric_history.MIGRATION,
 )
-# Our choice, to bound the file's size. At 10,000 nodes the readings last 3.5 days.
-MAX_ROWS = {"records": 1_000_000, "reports": 200, "readings": 5_000_000}
+# Our choice, to bound the file's size. At 10,000 nodes the readings last 3.5 days. Those of 1,000
+# switches last their 14 days.
+MAX_ROWS = {
+    "records": 1_000_000,
+    "reports": 200,
+    "readings": 5_000_000,
+    "switch_readings": 2_100_000,
+    "link_readings": 500_000,
+}
 _READINGS_DAYS = 14
 _MAX_UNWRITTEN = 200_000
 _MAX_LISTED = 1000
@@ -68,6 +78,13 @@ _REPEATS = """
 _READINGS = """
     SELECT unix_s, hottest_c, utilisation_percent, tx_bytes_per_s, recent_errors FROM readings
     WHERE node = ? AND unix_s >= ? ORDER BY unix_s
+"""
+# A link's faults have the device "A:PORT to B:PORT".
+_OF_A_SWITCH = f"""
+    node = '{FLEET}' AND (
+        json_extract(json, '$.device') = :switch
+        OR instr(' to ' || json_extract(json, '$.device'), ' to ' || :switch || ':')
+    )
 """
 _COUNT = "INSERT INTO dropped VALUES (?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count"
 
@@ -109,6 +126,14 @@ class HistoryDb:
     def reading(self, node: str, values: Sequence[float | None]) -> None:
         self._add("INSERT INTO readings VALUES (?, ?, ?, ?, ?, ?)", node, time.time(), *values)
 
+    def switch_reading(self, switch: str, values: Sequence[float | None]) -> None:
+        self._add("INSERT INTO switch_readings VALUES (?, ?, ?, ?, ?)", switch, time.time(), *values)
+
+    def link_reading(self, link: str, lower: str, upper: str, errors_per_min: float) -> None:
+        """`lower` and `upper` are the switches, or the host, at its ends."""
+        statement = "INSERT INTO link_readings VALUES (?, ?, ?, ?, ?)"
+        self._add(statement, link, time.time(), lower, upper, errors_per_min)
+
     async def persist(self) -> None:
         if self.refusal:
             log.warning("the history is kept only in memory: %s", self.refusal)
@@ -149,9 +174,9 @@ class HistoryDb:
         await self._in_thread(lambda: self._database.connection.close())
         self._thread.shutdown()
 
-    async def query(self, nodes: Sequence[str], since_s: float) -> History:
-        """Of these nodes, or of the whole fleet if there are none."""
-        return await self._read(lambda: self._query(nodes, time.time() - since_s))
+    async def query(self, nodes: Sequence[str], since_s: float, switch: str = "") -> History:
+        """Of a switch and its links, or else of these nodes, or else of the whole fleet."""
+        return await self._read(lambda: self._query(nodes, switch, time.time() - since_s))
 
     async def report_of(self, run_id: str) -> bytes | None:
         query = "SELECT json FROM reports WHERE id = ?"
@@ -187,7 +212,7 @@ class HistoryDb:
 
     def _prune(self, db: sqlite3.Connection) -> None:
         for table, most in MAX_ROWS.items():
-            days = min(self._keep_days, _READINGS_DAYS) if table == "readings" else self._keep_days
+            days = min(self._keep_days, _READINGS_DAYS) if table.endswith("readings") else self._keep_days
             count = db.execute(
                 f"DELETE FROM {table} WHERE unix_s < ?", (time.time() - days * DAY_S,)
             ).rowcount
@@ -195,13 +220,21 @@ class HistoryDb:
             count += db.execute(f"DELETE FROM {table} WHERE rowid <= ({beyond})").rowcount
             db.execute(_COUNT, (table, count))
 
-    def _query(self, nodes: Sequence[str], after_unix_s: float) -> History:
+    def _query(self, nodes: Sequence[str], switch: str, after_unix_s: float) -> History:
         db = self._database.connection
-        given = {"nodes": json.dumps(list(nodes)), "after": after_unix_s, "most": _MAX_LISTED + 1}
+        given = {
+            "nodes": json.dumps(list(nodes)),
+            "switch": switch,
+            "after": after_unix_s,
+            "most": _MAX_LISTED + 1,
+        }
         named = "node IN (SELECT value FROM json_each(:nodes))"
         of_any_node = named if nodes else "TRUE"
         # A run and an incident have a record of their own, and one for each of their nodes.
         of_the_whole = named if nodes else "node = ''"
+        if switch:
+            of_any_node = _OF_A_SWITCH
+            of_the_whole = "node = '' AND json_extract(json, '$.subject') = :switch"
         is_cut = False
         unreadable = 0
 
@@ -229,6 +262,13 @@ class HistoryDb:
             rows = db.execute(_READINGS, (nodes[0], after_unix_s))
             readings = [NodeReadings(timestamp(unix_s), *values) for unix_s, *values in rows]
         history = History(self.dropped, is_cut, faults, incidents, runs, actions, repeats, readings)
+        if switch:
+            history.switch_readings = fabric_history.readings_of(db, switch, after_unix_s)
+        switches = [] if nodes or switch else fabric_history.switches(db, after_unix_s, _MAX_LISTED + 1)
+        links = fabric_history.link_errors(db, [switch] if switch else nodes, after_unix_s, _MAX_LISTED + 1)
+        history.switches = switches[:_MAX_LISTED]
+        history.link_errors = links[:_MAX_LISTED]
+        history.cut |= max(len(switches), len(links)) > _MAX_LISTED
         if unreadable:
             history.unreadable = unreadable
         return history

@@ -15,10 +15,14 @@ from railwatch.errors import RailwatchError
 from railwatch.faults.model import Health, Severity
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.incidents.tracker import Incident
+from railwatch.links.listing import upper_port
+from railwatch.links.report import FabricReport, LinkState
+from railwatch.links.summary import summarize
 from railwatch.runtime.revoked import require_unrevoked
 from railwatch.util.addresses import is_local_host, parse_host_port
+from railwatch.util.units import MINUTE_S
 
-_Rows = Iterable[tuple[Iterable[str], float]]
+_Rows = Iterable[tuple[Iterable[str], float | None]]
 # By a device's reading: the metric, and what turns it into base units.
 _DEVICE_METRICS = {
     "temperature_c": ("device_temperature_celsius", 1, "An accelerator's temperature."),
@@ -26,6 +30,11 @@ _DEVICE_METRICS = {
     "tx_bytes_per_s": ("port_transmit_bytes_per_second", 1, "A port's transmit rate."),
     "rx_bytes_per_s": ("port_receive_bytes_per_second", 1, "A port's receive rate."),
     "recent_errors": ("port_recent_errors", 1, "A port's errors in the last five minutes."),
+}
+
+_SWITCH_METRICS = {
+    "uplinks_load": ("switch_uplinks_load_ratio", "The share of a switch's uplink capacity that is in use."),
+    "uplinks_lost": ("switch_uplinks_lost_ratio", "The share of a switch's uplink capacity that is lost."),
 }
 
 
@@ -42,15 +51,18 @@ class Scrape(NamedTuple):
     # The nodes that Slurm has drained under Railwatch's tag. None without Slurm, or its answer.
     drained: int | None
     notices: int
+    fabric: FabricReport
+
+
+def gauge(name: str, meaning: str, labels: str, rows: _Rows) -> Metric:
+    family = GaugeMetricFamily(f"railwatch_{name}", meaning, labels=labels.split())
+    for values, value in rows:
+        if value is not None:
+            family.add_metric(list(values), value)
+    return family
 
 
 def families(state: Scrape) -> Iterator[Metric]:
-    def gauge(name: str, meaning: str, labels: str, rows: _Rows) -> Metric:
-        family = GaugeMetricFamily(f"railwatch_{name}", meaning, labels=labels.split())
-        for values, value in rows:
-            family.add_metric(list(values), value)
-        return family
-
     snapshot = state.snapshot
     nodes = state.snapshot.nodes
     yield gauge("broker_up", "1 if the monitor is connected to the broker.", "", [((), snapshot.connected)])
@@ -94,6 +106,36 @@ def families(state: Scrape) -> Iterator[Metric]:
     for what, count in state.dropped.items():
         dropped.add_metric([what], count)
     yield dropped
+    yield from fabric_families(state.fabric)
+
+
+def fabric_families(report: FabricReport) -> Iterator[Metric]:
+    """Only faulty links have series of their own, and only the worst of those."""
+    summary = summarize(report, 0)
+    succeeded = None if report.age_s is None and not report.is_stale else not report.is_stale
+    yield gauge("fabric_sweep_success", "1 if the last sweep of the fabric succeeded.", "", [((), succeeded)])
+    yield gauge("fabric_sweep_age_seconds", "The time since the last good sweep.", "", [((), report.age_s)])
+    counts = summary.link_counts if report.links else {}
+    if report.is_stale:
+        # The last good sweep is not the present state.
+        counts = {state: len(report.links) if state is LinkState.UNKNOWN else 0 for state in counts}
+        summary = summary._replace(switches=(), worst=())
+    yield gauge("fabric_links", "Links, by state.", "state", (([state], n) for state, n in counts.items()))
+    for reading, (name, meaning) in _SWITCH_METRICS.items():
+        rows = (([each.name, str(each.tier)], getattr(each, reading)) for each in summary.switches)
+        yield gauge(name, meaning, "switch tier", rows)
+    errors = (([each.name, str(each.tier)], _per_s(each.errors_per_min)) for each in summary.switches)
+    yield gauge("switch_errors_per_second", "The errors of all a switch's links.", "switch tier", errors)
+    faulty = {(link.a, str(link.a_port), link.b, upper_port(link)): link for link in summary.worst}
+    ends = "a a_port b b_port"
+    states = (([*key, link.state], 1) for key, link in faulty.items())
+    yield gauge("link_fault", "1 for a faulty link's state.", f"{ends} state", states)
+    rates = ((key, _per_s(link.errors_per_min)) for key, link in faulty.items())
+    yield gauge("link_errors_per_second", "A faulty link's errors.", ends, rates)
+
+
+def _per_s(per_min: float | None) -> float | None:
+    return None if per_min is None else per_min / MINUTE_S
 
 
 def _is_unrevoked(request: Any, tls: TlsConfig) -> bool:

@@ -42,7 +42,7 @@ from railwatch_monitor.inbox import Inbox
 from railwatch_monitor.liveness import Liveness
 from railwatch_monitor.notifier import BROKER, HISTORY, Notifier
 from railwatch_monitor.pings import PingDirector
-from railwatch_monitor.recorder import Recorder
+from railwatch_monitor.recorder import FabricReadings, Recorder
 from railwatch_monitor.retained import RetainedTopics
 from railwatch_monitor.service import MonitorService
 from railwatch_monitor.webhooks import Heartbeat, Webhook
@@ -83,7 +83,7 @@ class Monitor:
         self._recorder = Recorder(self.history, fleet)
         self._inbox = Inbox(fleet, self.evaluator, self._recorder, self._saved)
         self._broker_trouble = ""
-        self.service = MonitorService(  # type: ignore[abstract]
+        self.service = MonitorService(
             self.evaluator,
             self.drainer,
             self.checks,
@@ -91,6 +91,7 @@ class Monitor:
             self.outbox,
             self._liveness,
             list(self._webhooks.values()),
+            self.fabric,
         )
 
     async def run(self) -> None:
@@ -100,6 +101,7 @@ class Monitor:
             self._keep_evaluating(),
             self._act_once_leading(),
             self._recorder.thin_out_readings(),
+            FabricReadings(self.history, self.fabric.report).run(),
             self._recorder.follow_incidents(self._notifier),
         ]
         for hook in self._webhooks.values():
@@ -141,6 +143,7 @@ class Monitor:
             dropped=dropped,
             drained=drained,
             notices=len(self._notices()),
+            fabric=self.fabric.report(),
         )
 
     async def _act_once_leading(self) -> None:
@@ -175,7 +178,9 @@ class Monitor:
                 log.info("connected to the broker at %s", self._broker.address)
                 await connection.run(
                     self._liveness.publish(connection),
-                    RetainedTopics(connection, fleet, self.evaluator, self._standing, self._jobs).keep(),
+                    RetainedTopics(
+                        connection, fleet, self.evaluator, self._standing, self._jobs, self.fabric.report
+                    ).keep(),
                     self._pings.run(),
                     self.outbox.deliver(connection),
                     self._notifier.deliver(connection, topics.incidents, self.evaluator.events),

@@ -1,6 +1,7 @@
 """Turns what passes on the bus into history."""
 
 import asyncio
+import heapq
 import statistics
 import time
 from collections import defaultdict
@@ -12,6 +13,9 @@ from msgspec.structs import replace
 from railwatch.errors import RailwatchError
 from railwatch.faults.model import Change
 from railwatch.fleet.fleet import Fleet
+from railwatch.links.listing import lower_owner, name_of
+from railwatch.links.report import FabricReport
+from railwatch.links.summary import SwitchLoad, switch_loads
 from railwatch.runtime.tasks import wait_up_to
 from railwatch.util import hostlist
 from railwatch.util.text import clean
@@ -24,6 +28,10 @@ from railwatch_monitor.notifier import HISTORY, Notifier
 
 _SAMPLE_EVERY_S = 60.0
 _SAMPLES_IN_A_ROW = 10
+# Often enough to see every sweep, since errors may rise in only one.
+_LOOK_EVERY_S = 1.0
+# Our choice: errors on every link of a large fabric must not push the last days out of the history.
+_MAX_LINKS_IN_A_PERIOD = 250
 _RETRY_S = 5.0
 _MAX_EVIDENCE_LINES = 8
 
@@ -147,6 +155,52 @@ class Recorder:
                     _of_known(max, (each.recent_errors for each in own)),
                 )
                 self._history.reading(name, summary)
+
+
+class FabricReadings:
+    """Thins the fabric's sweeps out to a row for each switch, and for each link whose errors rose."""
+
+    def __init__(self, history: HistoryDb, report: Callable[[], FabricReport]) -> None:
+        self._history = history
+        self._report = report
+        self._links: object = None
+        self._switches: dict[str, list[SwitchLoad]] = defaultdict(list)
+        # By a link's name and the owners of its ends, its highest errors per minute.
+        self._errors: dict[tuple[str, str, str], float] = {}
+
+    async def run(self) -> None:
+        while True:
+            for _ in range(round(_SAMPLES_IN_A_ROW * _SAMPLE_EVERY_S / _LOOK_EVERY_S)):
+                await asyncio.sleep(_LOOK_EVERY_S)
+                report = self._report()
+                if report.links is not self._links:
+                    await asyncio.to_thread(self.sample, report)
+            self.record()
+
+    def sample(self, report: FabricReport) -> None:
+        self._links = report.links
+        if report.is_stale:
+            return
+        for switch in switch_loads(report):
+            self._switches[switch.name].append(switch)
+        for link in report.links:
+            if link.errors_per_min:
+                key = (name_of(link), lower_owner(link), link.b)
+                self._errors[key] = max(link.errors_per_min, self._errors.get(key, 0))
+
+    def record(self) -> None:
+        for name, own in self._switches.items():
+            values = (
+                _of_known(statistics.fmean, (each.uplinks_load for each in own)),
+                _of_known(max, (each.uplinks_lost for each in own)),
+                _of_known(max, (each.errors_per_min for each in own)),
+            )
+            if any(value is not None for value in values):
+                self._history.switch_reading(name, values)
+        for key in heapq.nlargest(_MAX_LINKS_IN_A_PERIOD, self._errors, key=self._errors.__getitem__):
+            self._history.link_reading(*key, self._errors[key])
+        self._switches.clear()
+        self._errors.clear()
 
 
 def _of_known(summarize: Callable[[list[float]], float], values: Iterable[float | None]) -> float | None:

@@ -2,14 +2,18 @@
 
 import asyncio
 import functools
+import time
 from collections.abc import Callable, Iterable, Mapping
 
 from railwatch.bus.connection import Connection
 from railwatch.faults.model import Fault
 from railwatch.fleet.fleet import Fleet
+from railwatch.links.report import FabricReport
+from railwatch.links.summary import summarize
 from railwatch.util.names import natural
 from railwatch.v1 import fleet_pb2
 from railwatch.wire.faults import fault_message
+from railwatch.wire.links import summary_message
 from railwatch.wire.topology import topology_message
 from railwatch_monitor.evaluator import FleetEvaluator
 
@@ -27,6 +31,7 @@ class RetainedTopics:
         evaluator: FleetEvaluator,
         standing: Callable[[], fleet_pb2.Standing],
         jobs: Callable[[], Mapping[str, bytes] | None],
+        fabric: Callable[[], FabricReport],
     ) -> None:
         """`jobs` gives each one's message by its id, or None while they are not known."""
         self._connection = connection
@@ -35,20 +40,47 @@ class RetainedTopics:
         self._evaluator = evaluator
         self._standing = standing
         self._jobs = jobs
+        self._fabric = fabric
+        # What was last sent. Each is replaced when it changes, and never edited.
+        self._topology: object = None
+        self._links: object = None
         # By topic, a value that changes whenever its message should be sent again.
         self._versions: dict[str, object] = {}
         self._erased: set[str] = set()
 
     async def keep(self) -> None:
-        topology = topology_message(self._fleet.topology, self._evaluator.simulated)
-        await self._put(self._topics.topology, True, topology.SerializeToString)
         while True:
+            await self._update_topology()
             await self._update_roster()
             standing = self._standing()
             await self._put(self._topics.standing, standing, standing.SerializeToString)
             await self._update_faults()
             await self._update_jobs()
+            await self._update_fabric()
             await asyncio.sleep(_EVERY_S)
+
+    async def _update_topology(self) -> None:
+        """A large fabric takes long to compare or encode. So it goes by identity, and uses a thread."""
+        topology = self._fleet.topology
+        if topology is not self._topology:
+            message = await asyncio.to_thread(topology_message, topology, self._evaluator.simulated)
+            payload = message.SerializeToString()
+            await self._put(self._topics.topology, payload, lambda: payload)
+            self._topology = topology
+
+    async def _update_fabric(self) -> None:
+        """With no fabric, it removes what an earlier monitor may have left."""
+        report = self._fabric()
+        version = report.is_stale, list(report.notices)
+        if report.links is self._links and self._versions.get(self._topics.fabric) == version:
+            return
+        payload = b""
+        if report.switches or report.is_stale:
+            summary = await asyncio.to_thread(summarize, report, time.time())
+            payload = summary_message(summary).SerializeToString()
+        await self._connection.publish(self._topics.fabric, payload, qos=1, retain=True)
+        self._versions[self._topics.fabric] = version
+        self._links = report.links
 
     async def _update_roster(self) -> None:
         retired = set(self._evaluator.retired)

@@ -11,18 +11,21 @@ from railwatch.errors import RailwatchError
 from railwatch.leader.checks import request as check_request
 from railwatch.rpc.server import Context, guarded, notice_of
 from railwatch.util import names
-from railwatch.util.text import clean, quoted
+from railwatch.util.text import clean, counted, quoted
 from railwatch.v1 import monitor_pb2 as pb
 from railwatch.v1 import monitor_pb2_grpc
 from railwatch.wire.faults import fault_message
+from railwatch.wire.links import LinkErrors, errors_message
 from railwatch_monitor.check_runner import CheckRunner
 from railwatch_monitor.drainer import Drainer
 from railwatch_monitor.evaluator import FleetEvaluator
+from railwatch_monitor.fabric import FabricService
 from railwatch_monitor.history import HistoryDb
 from railwatch_monitor.liveness import Liveness
 from railwatch_monitor.webhooks import Webhook
 
 _TEST_PAGE_WAIT_S = 12.0
+_MAX_RECORDED_CHANGES = 20
 
 
 class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
@@ -37,6 +40,7 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         outbox: Outbox,
         liveness: Liveness,
         webhooks: Sequence[Webhook],
+        fabric: FabricService,
     ) -> None:
         self._evaluator = evaluator
         self._drainer = drainer
@@ -45,6 +49,7 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         self._outbox = outbox
         self._liveness = liveness
         self._webhooks = webhooks
+        self._fabric = fabric
 
     async def AckFinding(self, request: pb.AckFindingRequest, context: Context) -> pb.AckFindingResponse:
         async with guarded(context):
@@ -100,7 +105,13 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
 
     async def GetHistory(self, request: pb.GetHistoryRequest, context: Context) -> pb.GetHistoryResponse:
         async with guarded(context, names.VIEWER):
-            history = await self._history.query(request.nodes, request.since_s)
+            history = await self._history.query(request.nodes, request.since_s, request.switch)
+            is_recorded = history.switch_readings or history.faults or history.link_errors
+            switches = (each.name for each in self._fabric.report().switches)
+            if request.switch and not is_recorded and request.switch not in switches:
+                raise RailwatchError(
+                    f"no switch {quoted(request.switch)} is known: `railwatch fabric show` lists the switches"
+                )
             history.simulated = self._evaluator.simulated
             history.unknown_nodes = self._evaluator.unknown_nodes(request.nodes)
             return pb.GetHistoryResponse(json=msgspec.json.encode(history))
@@ -137,6 +148,30 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         async with guarded(context):
             await self._drainer.unreserve(names.require_name(request.run_id, "run"))
         return pb.UnreserveResponse()
+
+    async def GetFabric(self, request: pb.GetFabricRequest, context: Context) -> pb.GetFabricResponse:
+        async with guarded(context, names.VIEWER):
+            return pb.GetFabricResponse(json=msgspec.json.encode(self._fabric.report()))
+
+    async def AcceptFabric(
+        self, request: pb.AcceptFabricRequest, context: Context
+    ) -> pb.AcceptFabricResponse:
+        async with guarded(context):
+            by = clean(request.by, 100)
+            changes = await self._fabric.accept([clean(part, 200) for part in request.parts], by)
+            for change in changes[:_MAX_RECORDED_CHANGES]:
+                self._history.action("", f"accepted in the fabric: {change}", by)
+            if rest := changes[_MAX_RECORDED_CHANGES:]:
+                self._history.action("", f"accepted in the fabric: {counted(len(rest), 'more change')}", by)
+            await self._save()
+            return pb.AcceptFabricResponse(changes=changes)
+
+    async def ReadLinkErrors(
+        self, request: pb.ReadLinkErrorsRequest, context: Context
+    ) -> pb.ReadLinkErrorsResponse:
+        async with guarded(context):
+            sweep = await self._fabric.read_errors()
+            return await asyncio.to_thread(errors_message, LinkErrors(sweep.errors, sweep.unread))
 
     async def _save(self) -> None:
         if not await self._outbox.saved():

@@ -100,7 +100,7 @@ def test_alertmanager_and_promtool_take_what_it_sends(cluster, webhook):
     subprocess.run([promtool, "check", "metrics"], input=text, text=True, check=True)
     subprocess.run([promtool, "check", "config", examples / "prometheus.yml"], check=True)
     rules = (examples / "rules.yml").read_text().replace("{", " ").replace(")", " ").split()
-    assert [word for word in rules if word.startswith("railwatch_") and f"\n{word}" not in text] == []
+    assert [word for word in rules if word.startswith("railwatch_") and f"TYPE {word} " not in text] == []
     for code in ("xid-79", "xid-92"):
         cluster.railwatch("faults", "clear", "a", code)
     until(lambda: not firing(), 30)

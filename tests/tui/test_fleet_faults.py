@@ -8,11 +8,14 @@ import pytest
 from railwatch.bus.viewer import Viewer
 from railwatch.config import Config
 from railwatch.faults import check_rules
+from railwatch.links.summary import summarize
 from railwatch.topology.formats import detect, scontrol
 from railwatch.topology.graph import Group, Scheme, Topology
 from railwatch.v1 import fleet_pb2
+from railwatch.wire.links import summary_message
 from railwatch_tui.commands import capacity, faults, place, site, status
 from tests.core.test_impact import BLOCKS, NAMES, TREE, fleet_of
+from tests.support.fabric_reports import troubled
 from tests.support.fleet_news import say_fleet_fault, say_out
 from tests.support.nodes import healthy, say
 from tests.support.roots import xid
@@ -62,6 +65,37 @@ def test_status_shows_a_switch_fault_to_those_that_it_affects(fleet, capsys):
     status.run(Config(), None, True)
     (fault,) = json.loads(capsys.readouterr().out)["fleet_faults"]
     assert (fault["code"], fault["affected_nodes"]) == ("check-slow-switch", list(NAMES[4:]))
+
+
+def say_fabric(fleet):
+    summary = summary_message(summarize(troubled(), 0))
+    fleet.receive(fleet.topics.fabric, summary.SerializeToString(), True, 0)
+
+
+def test_status_of_the_whole_fleet_has_a_line_about_the_fabric(fleet, capsys):
+    say_fabric(fleet)
+    for wanted in (None, "node1"):
+        assert status.run(Config(), wanted, False) == 0
+        assert ("\nFabric: 4 switches, 8 links: 1 down" in capsys.readouterr().out) == (wanted is None)
+
+
+async def test_the_map_has_each_node_once_with_a_leaf_for_each_rail(open_tui):
+    rails = "".join(f"SwitchName=leaf{rail} Nodes=node[1-4]\n" for rail in (1, 2, 3))
+    async with open_tui((120, 30), f"{rails}SwitchName=spine Switches=leaf[1-3]\n", filled=False) as tui:
+        for name in NAMES[:4]:
+            tui.say(name, "status", machine(name).status())
+        say_fabric(tui.viewer.fleet)
+        await tui.shows("Fabric: 4 switches, 8 links: 1 down", "4/4")
+        assert tui.text.count("/4") == 1
+
+
+async def test_a_links_long_name_shows_both_ends(open_tui):
+    link = "A01-IBLEAF-01-01:33 to A02-IBSPINE-01:7"
+    async with open_tui((140, 30)) as tui:
+        say_fleet_fault(tui.viewer.fleet, check_rules.SLOW_LINK, link)
+        await tui.shows(f"! {link}  ")
+        await tui.press("2")
+        await tui.shows("DEVICE", f"_fleet  {link}")
 
 
 def test_status_gives_a_drained_nodes_fault_and_its_drain_once(fleet, capsys):

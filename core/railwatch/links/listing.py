@@ -7,7 +7,10 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from railwatch.errors import RailwatchError
-from railwatch.links.report import FabricReport, LinkEntry, LinkState
+from railwatch.links.report import FabricReport, LinkEntry, LinkState, SwitchEntry
+from railwatch.topology import tiers
+from railwatch.topology.fabric import Fabric, guid_text
+from railwatch.util import hostlist
 from railwatch.util.names import natural
 from railwatch.util.text import quoted
 
@@ -19,7 +22,11 @@ _RANK = {state: rank for rank, state in enumerate(LinkState)}
 
 def name_of(link: LinkEntry) -> str:
     """The subject of the link's faults."""
-    return f"{link.a}:{link.a_port} to {link.b}:{link.b_port}"
+    return f"{link.a}:{link.a_port} to {link.b}:{upper_port(link)}"
+
+
+def upper_port(link: LinkEntry) -> str:
+    return link.b_port_name or str(link.b_port)
 
 
 def lower_owner(link: LinkEntry) -> str:
@@ -59,14 +66,26 @@ def planes(report: FabricReport) -> list[list[str]]:
         if link.is_trunk:
             neighbors[link.a].add(link.b)
             neighbors[link.b].add(link.a)
-    found = []
-    while neighbors:
-        plane = []
-        reached = [next(iter(neighbors))]
-        while reached:
-            name = reached.pop()
-            if name in neighbors:
-                plane.append(name)
-                reached += neighbors.pop(name)
-        found.append(sorted(plane, key=natural))
+    found = [sorted(plane, key=natural) for plane in tiers.parts(neighbors)]
     return sorted(found, key=lambda plane: natural(plane[0]))
+
+
+def unwatched(fabric: Fabric) -> FabricReport:
+    """The report of cabling that no sweep has confirmed, such as a file's."""
+    switches = [
+        SwitchEntry(
+            name=name,
+            tier=fabric.tiers[guid],
+            guid=guid_text(guid),
+            state="unknown",
+            hosts=hostlist.ordered(fabric.hosts_on[guid]),
+            uplinks=len(fabric.uplinks[guid]),
+            uplinks_lost=0,
+        )
+        for guid, name in fabric.switch_names.items()
+    ]
+    links = [
+        LinkEntry(near.owner, near.port, far.owner, far.port, LinkState.UNKNOWN, "", rate, near.is_switch)
+        for near, far, rate in fabric.links
+    ]
+    return FabricReport(switches=switches, links=links)

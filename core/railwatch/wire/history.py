@@ -93,6 +93,30 @@ class NodeReadings(Struct):
     recent_errors: float | None
 
 
+class SwitchReadings(Struct):
+    """A period of one switch, which ends at `time`: its mean load, and its worst loss and errors."""
+
+    switch: str
+    time: str
+    # Shares of its uplinks' capacity.
+    uplinks_load: float | None
+    uplinks_lost: float | None
+    # The sum for all its links.
+    errors_per_min: float | None
+
+
+class LinkErrorsRecord(Struct):
+    """A link whose error counters rose."""
+
+    link: str
+    first: str
+    last: str
+    # In how many periods of ten minutes they rose.
+    periods: int
+    # The highest rate.
+    errors_per_min: float
+
+
 class History(Struct):
     # By table, the rows that were too old or too many.
     dropped: dict[str, int]
@@ -106,6 +130,11 @@ class History(Struct):
     # Only if exactly one node was asked for.
     readings: list[NodeReadings]
     simulated: bool = False
+    # Only for the whole fleet: each switch over the whole period, worst first.
+    switches: list[SwitchReadings] = []
+    # Only if a switch was asked for: each ten minutes of it.
+    switch_readings: list[SwitchReadings] | UnsetType = UNSET
+    link_errors: list[LinkErrorsRecord] = []
     # How many records are left out because this version cannot read them. Only if there are any.
     unreadable: int | UnsetType = UNSET
     # Only in the monitor's answer: the nodes asked for that it has never known.

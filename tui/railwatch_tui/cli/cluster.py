@@ -101,22 +101,27 @@ def history(
     context: typer.Context,
     nodes: SomeNodes = None,
     since: Annotated[str, Option(metavar="TIME", help="How far back to look, such as 12h or 30d.")] = "7d",
+    switch: Annotated[
+        str | None, Option(metavar="NAME", help="Show this switch and its links, in place of nodes.")
+    ] = None,
     as_json: AsJson = False,
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
     """Show past faults, checks and drains.
 
-    The history comes from the monitor. It also lists the faults that keep recurring.
+    The history comes from the monitor. It also lists the faults that keep recurring, the switches' load,
+    and the links whose errors rose.
 
     \b
     Examples:
       railwatch history
       railwatch history node7 --since 30d
+      railwatch history --switch leaf3
     """
     from railwatch_tui.commands import history
 
-    raise typer.Exit(history.run(settings_of(context), nodes, since, as_json))
+    raise typer.Exit(history.run(settings_of(context), nodes, since, as_json, switch))
 
 
 def retire(

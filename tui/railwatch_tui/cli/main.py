@@ -10,7 +10,7 @@ from typer import Argument, Option
 from railwatch import __version__
 from railwatch.errors import RailwatchError
 from railwatch.util.text import clean
-from railwatch_tui.cli import check, faults, jobs, probe, traffic
+from railwatch_tui.cli import check, fabric, faults, jobs, probe, traffic
 from railwatch_tui.cli import cluster as cluster_cli
 from railwatch_tui.cli import topology as topology_cli
 from railwatch_tui.cli.options import (
@@ -29,7 +29,7 @@ from railwatch_tui.commands import streams
 
 _TASKS = {
     "Try Railwatch": ("demo", "up"),
-    "Watch the fleet": ("status", "alerts", "history", "inventory", "topology"),
+    "Watch the fleet": ("status", "alerts", "history", "inventory", "topology", "fabric"),
     "Repair a node": ("faults", "scan", "maintenance", "evidence"),
     "Test hardware": ("check", "probe", "traffic"),
     "Jobs and Slurm": ("job", "slurm"),
@@ -45,6 +45,7 @@ app.add_typer(faults.faults, name="faults")
 app.add_typer(faults.maintenance, name="maintenance")
 app.add_typer(jobs.job, name="job")
 app.add_typer(topology_cli.topology, name="topology")
+app.add_typer(fabric.fabric, name="fabric")
 app.add_typer(traffic.traffic, name="traffic")
 app.add_typer(check.check, name="check")
 app.add_typer(cluster_cli.slurm, name="slurm")

@@ -2,6 +2,8 @@
 
 import asyncio
 
+from msgspec import UNSET
+
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.rpc import monitor_client
@@ -13,12 +15,16 @@ from railwatch_tui.text import history
 _LONGEST_DAYS = 3650
 
 
-def run(config: Config, wanted: str | None, since: str, as_json: bool) -> int:
+def run(config: Config, wanted: str | None, since: str, as_json: bool, switch: str | None = None) -> int:
     names = hostlist.nodes(wanted or "")
     if wanted is not None and not names:
         raise RailwatchError("the hostlist is empty: name nodes, such as node[1-4]")
+    if switch is not None and (names or not switch):
+        raise RailwatchError("--switch takes one switch's name, and no hostlist")
     since_s = units.parse_duration_s(since, _LONGEST_DAYS)
-    answer = asyncio.run(monitor_client.history(config, names, since_s))
+    answer = asyncio.run(monitor_client.history(config, names, since_s, switch or ""))
+    if switch and answer.switch_readings is UNSET:
+        raise RailwatchError("the monitor runs an older Railwatch, which keeps no history of switches")
     if answer.unknown_nodes:
         raise RailwatchError(
             f"unknown node {hostlist.brief(answer.unknown_nodes)}: `railwatch status` lists the nodes"

@@ -15,7 +15,7 @@ from railwatch.util import hostlist
 from railwatch.util.text import counted
 from railwatch.wire.faults import fault_json
 from railwatch_tui.commands import output
-from railwatch_tui.text import faults
+from railwatch_tui.text import fabric, faults
 from railwatch_tui.text.table import table
 
 _WIDEST_HOSTLIST = 32
@@ -80,6 +80,8 @@ def run(config: Config, wanted: str | None, as_json: bool) -> int:
         if out := sum(bool(node.annotations.out) for node in nodes):
             tally += f"; {out:,} out of service in Slurm"
         output.say(f"Cluster {config.cluster}: {counted(len(nodes), 'node')}: {tally}")
+        if wanted is None and (line := fabric.status_line(snapshot)):
+            output.say(line)
         rows = [(fault.device, fault.severity, faults.shared_fault(fault, snapshot)) for fault in shared]
         output.say(*table(rows), *_rows(nodes))
         output.say(*caveats(config, snapshot, nodes, complete))

@@ -1,5 +1,6 @@
 """The monitor's history in words. The command and the TUI show the same lines."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -12,12 +13,23 @@ from msgspec.structs import replace
 from railwatch.faults.fleet_rules import TEST_PAGE
 from railwatch.util import units
 from railwatch.util.names import FLEET
-from railwatch.util.text import clean, counted
-from railwatch.wire.history import ActionRecord, FaultRecord, History, NodeReadings, RecurringFault, RunRecord
+from railwatch.util.text import clean, counted, digits
+from railwatch.wire.history import (
+    ActionRecord,
+    FaultRecord,
+    History,
+    LinkErrorsRecord,
+    NodeReadings,
+    RecurringFault,
+    RunRecord,
+    SwitchReadings,
+)
+from railwatch_tui.text.fabric import percent
 from railwatch_tui.text.table import table
 
 _Row = TypeVar("_Row")
 REPEATS_TITLE = "Recurring faults"
+_LISTED_SWITCHES = 10
 
 
 def arranged(history: History) -> History:
@@ -72,7 +84,14 @@ def sections(history: History, with_nodes: bool) -> dict[str, list[str]]:
         "Test pages": [
             (_when(each.first_seen), "; ".join(each.evidence)) for each in history.test_pages or ()
         ],
-        "Readings by day": list(_days(history.readings)),
+        "Links whose errors rose": [
+            (each.link, f"up to {digits(each.errors_per_min)} errors/min", _period(each))
+            for each in history.link_errors
+        ],
+        _switches_title(history): [
+            (each.switch, *_switch_words([each])) for each in history.switches[:_LISTED_SWITCHES]
+        ],
+        "Readings by day": [*_days(history.readings), *_switch_days(history.switch_readings or [])],
     }
     return {title: table(own) for title, own in rows.items() if own}
 
@@ -106,6 +125,34 @@ def _outcome(run: RunRecord) -> str:
         return "  ".join((run.outcome or "no verdict recorded", run.id, *reasons))
     details = [f"{each.id}: {each.summary}" for each in run.verdicts] or [each.reason for each in untested]
     return ": ".join((run.status, *details[:1]))
+
+
+def _period(errors: LinkErrorsRecord) -> str:
+    if errors.periods == 1:
+        return f"in the 10 min before {_when(errors.last)}"
+    return f"in {errors.periods:,} periods of 10 min, from {_when(errors.first)} to {_when(errors.last)}"
+
+
+def _switches_title(history: History) -> str:
+    if len(history.switches) <= _LISTED_SWITCHES:
+        return "Switches"
+    return f"Switches: the {_LISTED_SWITCHES} worst or busiest (--switch NAME shows any other)"
+
+
+def _switch_words(readings: list[SwitchReadings]) -> tuple[str, ...]:
+    loads = [each.uplinks_load for each in readings if each.uplinks_load is not None]
+    lost = [each.uplinks_lost for each in readings if each.uplinks_lost is not None]
+    errors = [each.errors_per_min for each in readings if each.errors_per_min is not None]
+    return (
+        f"mean uplink load {percent(sum(loads) / len(loads))}" if loads else "",
+        f"max capacity lost {percent(max(lost))}" if lost else "",
+        f"max errors/min {digits(max(errors, default=None))}",
+    )
+
+
+def _switch_days(readings: list[SwitchReadings]) -> Iterator[tuple[str, ...]]:
+    for day, own in itertools.groupby(reversed(readings), lambda each: _when(each.time)[:6]):
+        yield day, *_switch_words(list(own))
 
 
 def _days(readings: list[NodeReadings]) -> Iterator[tuple[str, ...]]:

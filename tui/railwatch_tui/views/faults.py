@@ -36,7 +36,11 @@ class FaultsPage(ListPage):
         listing = self.lines("list")
         detail = self.lines("detail")
         node_width = widest((fault.node for fault in faults), 6, 22)
-        device_width = widest((fault.device for fault in faults), 8, 14)
+        # A link's name has both its ends, and its summary has neither.
+        has_shared = any(fault.node == FLEET for fault in faults)
+        device_width = widest(
+            (f.device for f in faults), 8, max(14, listing.columns // 3) if has_shared else 14
+        )
         code_width = widest((fault.code for fault in faults), 6, 20) if listing.columns >= _WIDE else 0
 
         def row(node: str, device: str, code: str, action: str, since: str, summary: str) -> str:

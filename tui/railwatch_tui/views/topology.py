@@ -15,7 +15,7 @@ from railwatch.fleet.node import Contact, Node
 from railwatch.fleet.snapshot import Snapshot, urgency
 from railwatch.topology import outline
 from railwatch.topology.graph import Group
-from railwatch_tui.text import faults
+from railwatch_tui.text import fabric, faults
 from railwatch_tui.views import describe, keys, panel
 from railwatch_tui.views.aggregate import Aggregate, Work, pieces
 from railwatch_tui.views.page import Destination, Page
@@ -31,6 +31,7 @@ _WIDE_MAP = 70
 _MAX_SPACED_CELLS = 1024
 # A blank line and the title, above the list of what needs attention.
 _ATTENTION_HEADING = 2
+_WIDEST_NAME = 22
 
 
 class _Row(NamedTuple):
@@ -139,6 +140,8 @@ class TopologyPage(Page):
             lines.append([(f"Cell: {self._shade.meaning_for_group()}.", DIM)])
         elif self._rows and not lines:
             lines.append([("One symbol per node, then healthy/total.", DIM)])
+        if line := fabric.status_line(self._snapshot):
+            lines += wrapped(line, self.lines("legend").columns, DIM)
         if self.marked:
             lines.append([(f"{len(self.marked):,} marked: press c to check them", WARN)])
         self.lines("legend").fit(lines)
@@ -249,8 +252,9 @@ class TopologyPage(Page):
         problems = self._problems
         snapshot = self._snapshot
         count = len(shared) + len(problems)
-        names = [*(fault.device for fault, _ in shared), *(node.name for node in problems[:100])]
-        name_width = widest(names, 6, 22)
+        names = [fault.device for fault, _ in shared if len(fault.device) < _WIDEST_NAME]
+        names += (node.name for node in problems[:100])
+        name_width = widest(names, 6, _WIDEST_NAME)
 
         def line(y: int) -> Line:
             index = y - _ATTENTION_HEADING
@@ -258,7 +262,9 @@ class TopologyPage(Page):
                 return [(f"Needs attention: {count:,}", BOLD)] if y else []
             if index < len(shared):
                 fault, _ = shared[index]
-                text = f" {cell(fault.device, name_width)}{faults.shared_fault(fault, snapshot)}"
+                # A link's name has both its ends, so it is not cut.
+                device = cell(fault.device, max(name_width, len(fault.device) + 2))
+                text = f" {device}{faults.shared_fault(fault, snapshot)}"
                 return [style.fault_glyph(fault), (text, PLAIN)]
             node = problems[index - len(shared)]
             name = (cell(node.name, name_width), BOLD if node.name == self._selected else PLAIN)
