@@ -27,3 +27,6 @@ class Sweep(NamedTuple):
     is_partial: bool = False
     # For the operator: what went wrong with the tools.
     notices: tuple[str, ...] = ()
+    # In a partial sweep, the ports whose link is up but whose other end did not answer. Empty if it is not
+    # known where every gap is. Otherwise, any other port of a swept switch that has no cable is down.
+    unanswered: frozenset[SwitchPort] = frozenset()
