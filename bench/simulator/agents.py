@@ -24,10 +24,12 @@ from railwatch.traffic.plan import Round
 from railwatch.traffic.tally import Tally
 from railwatch.v1 import control_pb2
 from railwatch.v1 import probe_pb2 as pb
+from railwatch.wire.links import LinkErrors
 
 _VERBS_SET_UP_S = 1.0
 _TORCH_SET_UP_S = 10.0
 _SETTLE_S = 1.0
+_SWEEP_S = 3.0
 # An agent's own check of its tasks costs more than running them here, so only small fleets make it.
 _MOST_NODES_THAT_CHECK_TASKS = 16
 
@@ -189,15 +191,22 @@ class _ActiveRound:
         return works
 
 
-class _Run(CheckRun):
+class SimulatedRun(CheckRun):
     async def publish_now(self) -> bool:
         return True
 
     async def monitor_is_reporting(self) -> bool:
         return True
 
+    async def read_link_errors(self) -> LinkErrors:
+        if not self._switch_ports:
+            raise RailwatchError("the monitor does not sweep the fabric")
+        await asyncio.sleep(_SWEEP_S)
+        return self._switch_ports.read(asyncio.get_running_loop().time())
+
     async def against(self, agents: Agents) -> Checked:
         self.participants = agents
+        self._switch_ports = agents.cluster.switch_ports
         await self._work()
         return Checked(self._ending or self.report(None), agents.sent, asyncio.get_running_loop().time())
 
@@ -207,6 +216,6 @@ def check(cluster: Cluster) -> Checked:
     snapshot = published.snapshot(cluster)
     named = list(cluster.nodes) if cluster.scenario.alone else []
     options = CheckOptions(nodes=named, seed=cluster.seed, baselines=[{}], run_id="simulated")
-    run = _Run(plan.quick(), snapshot, named or snapshot.names, options)
+    run = SimulatedRun(plan.quick(), snapshot, named or snapshot.names, options)
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
         return runner.run(run.against(Agents(cluster)))

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass
+from functools import cached_property
 
 from bench.simulator import faults
 from bench.simulator import hardware as hw
@@ -9,6 +10,7 @@ from bench.simulator.fabric import Fabric, Path
 from bench.simulator.faults import FabricFault, Kind, NodeFault
 from bench.simulator.scenarios import Scenario
 from bench.simulator.sharing import Traffic
+from bench.simulator.switches import Cables, SwitchPorts
 
 _RACK_SIZES = (4, 8, 16, 32)
 _NVLINK_RACK = 18
@@ -65,6 +67,7 @@ class Cluster:
         )
         if scenario.hardware[0].nvlink_racks:
             per_rack = _NVLINK_RACK
+        per_rack = scenario.per_rack or per_rack
         self.names = [f"node{number:04}" for number in range(size)]
         if not scenario.names_follow_racks:
             rng.shuffle(self.names)
@@ -87,6 +90,21 @@ class Cluster:
         if with_faults:
             self._draw_node_faults()
             self._draw_fabric_faults(size)
+
+    @cached_property
+    def cables(self) -> Cables:
+        return Cables(self.fabric, self.names, self.hardware)
+
+    @cached_property
+    def switch_ports(self) -> SwitchPorts | None:
+        """None if nothing reads their counters."""
+        if not self.scenario.counters:
+            return None
+        return SwitchPorts(self.fabric, self.cables, self.fabric_faults, self.seed)
+
+    def cable_of(self, fault: FabricFault) -> str:
+        """The name of a bad uplink."""
+        return self.cables.uplinks[self.fabric.leaf(fault.rack, fault.rail), fault.uplink].name
 
     def inject(self, fault: NodeFault) -> None:
         """The faulty part loses its own deviation, so that it is below its peers by just the fault's cost."""
@@ -261,7 +279,8 @@ class Cluster:
         ]
         if not kinds:
             return
-        for rack in rng.sample(racks, min(len(racks), 1 + size // _NODES_PER_FABRIC_FAULT)):
+        count = 1 if self.scenario.has_one_bad_uplink else 1 + size // _NODES_PER_FABRIC_FAULT
+        for rack in rng.sample(racks, min(len(racks), count)):
             cost = rng.uniform(*_FABRIC_COSTS)
             self.inject_in_fabric(
                 FabricFault(

@@ -20,7 +20,7 @@ _MOST_NODES_IN_TWO_TIERS = 1024
 _RAILS = 16
 # The lowest two bits of a link's number.
 _LEAF_UP, _LEAF_DOWN, _SPINE_UP, _SPINE_DOWN = range(4)
-_CABLE_GBIT_PER_S = 400 * 0.97
+CABLE_GBIT_PER_S = 400 * 0.97
 # The share of other jobs' traffic above the leaves that also leaves its pod.
 _LEAVES_POD = 0.5
 
@@ -42,8 +42,8 @@ class Fabric:
         self._ports_per_node = self.rails if scenario.wiring is Wiring.TREE else 1
         self.uplinks = max(1, per_rack * self._ports_per_node // scenario.oversubscription)
         self.spines = max(count for count in range(1, _MOST_SPINES + 1) if self.uplinks % count == 0)
-        self._spine_uplinks = RACKS_PER_POD * self.uplinks // self.spines
-        self._pooled = scenario.routing is Routing.ADAPTIVE
+        self.spine_uplinks = RACKS_PER_POD * self.uplinks // self.spines
+        self.is_pooled = scenario.routing is Routing.ADAPTIVE
         self._busy_in_rack = Counter(node // per_rack for node in busy)
         # Some jobs hardly use the network, and some use twice the mean.
         self._heaviness = [rng.uniform(0, 2) for _ in range(self.racks)]
@@ -65,6 +65,13 @@ class Fabric:
         rack, rail = divmod(leaf, _RAILS)
         return f"leaf{rack}r{rail}"
 
+    def spine_names(self, leaf: int) -> list[str]:
+        return [f"spine{self.group(leaf)}x{spine}" for spine in range(self.spines)]
+
+    def uplink_of(self, link: int) -> tuple[int, int]:
+        """The leaf, and which of its uplinks, of a link between a leaf and a spine."""
+        return divmod(link >> 2, self.uplinks)
+
     def group(self, leaf: int) -> int:
         """The spines above a leaf."""
         rack, rail = divmod(leaf, _RAILS)
@@ -84,10 +91,10 @@ class Fabric:
             return []
         uplinks = self.uplinks
         spines = self.spines
-        above = self._spine_uplinks
+        above = self.spine_uplinks
         group = self.group(leaf)
         peer_group = self.group(peer_leaf)
-        if self._pooled:
+        if self.is_pooled:
             choices = [0]
         elif self._scenario.routing is Routing.STATIC:
             # D-mod-k: the destination's number chooses each hop.
@@ -115,14 +122,14 @@ class Fabric:
     def headroom(self, link: int, load_gbit_per_s: float) -> float:
         """A link's capacity over all that is offered to it now. Below 1, every flow slows in proportion."""
         cables = 1
-        if self._pooled:
-            cables = self.uplinks if link & 3 < _SPINE_UP else self.spines * self._spine_uplinks
+        if self.is_pooled:
+            cables = self.uplinks if link & 3 < _SPINE_UP else self.spines * self.spine_uplinks
         if self._busy_in_rack:
             if link not in self._foreign:
                 self._foreign[link] = self._draw_foreign(link)
             # Jobs alternate between computing and communicating.
             load_gbit_per_s += self._foreign[link] * (0.3 + 1.4 * self._rng.random())
-        return (cables - self._lost.get(link, 0)) * _CABLE_GBIT_PER_S / load_gbit_per_s
+        return (cables - self._lost.get(link, 0)) * CABLE_GBIT_PER_S / load_gbit_per_s
 
     def _draw_foreign(self, link: int) -> float:
         """Other jobs keep their queue pairs, so a cable that their flows share stays crowded."""
@@ -131,13 +138,13 @@ class Fabric:
             racks = [(link >> 2) // cables // _RAILS]
             share = 1.0
         else:
-            cables = self.spines * self._spine_uplinks
+            cables = self.spines * self.spine_uplinks
             first = (link >> 2) // cables // _RAILS * RACKS_PER_POD
             racks = list(range(first, min(self.racks, first + RACKS_PER_POD)))
             share = _LEAVES_POD
         flows = sum(self._busy_in_rack[rack] for rack in racks) * self._ports_per_node * share
-        each = self._scenario.traffic * self._heaviness[racks[0]] * _CABLE_GBIT_PER_S
-        if self._pooled:
+        each = self._scenario.traffic * self._heaviness[racks[0]] * CABLE_GBIT_PER_S
+        if self.is_pooled:
             return flows * each
         # A Poisson draw of how many of them take this cable.
         count = 0
@@ -154,9 +161,9 @@ class Fabric:
         if fault.kind is Kind.LEAF:
             self.slow_leaves[leaf] = 1 - fault.cost
         if fault.kind in (Kind.LEAF, Kind.TRUNK):
-            links = self._leaf_links(leaf, range(self.uplinks))
+            links = self.leaf_links(leaf, range(self.uplinks))
         elif fault.kind is Kind.UPLINK:
-            links = self._leaf_links(leaf, [fault.uplink])
+            links = self.leaf_links(leaf, [fault.uplink])
             self.corrupting.update(links)
         elif fault.kind is Kind.POD_TRUNK:
             links = self._spine_links(group, range(self.spines))
@@ -165,18 +172,18 @@ class Fabric:
             links = self._spine_links(group, [spine])
             for each in leaves:
                 if self.group(each) == group:
-                    links += self._leaf_links(each, range(spine, self.uplinks, self.spines))
+                    links += self.leaf_links(each, range(spine, self.uplinks, self.spines))
         whole = Counter(links)
         for link, cables in whole.items():
             # Two faults of one cable do not add up to more than the cable.
             self._lost[link] = max(self._lost[link], cables * fault.cost)
 
-    def _leaf_links(self, leaf: int, uplinks: Iterable[int]) -> list[int]:
-        cables = [leaf * self.uplinks + (0 if self._pooled else up) for up in uplinks]
+    def leaf_links(self, leaf: int, uplinks: Iterable[int]) -> list[int]:
+        cables = [leaf * self.uplinks + (0 if self.is_pooled else up) for up in uplinks]
         return [cable * 4 + way for cable in cables for way in (_LEAF_UP, _LEAF_DOWN)]
 
     def _spine_links(self, group: int, spines: Iterable[int]) -> list[int]:
-        above = self._spine_uplinks
+        above = self.spine_uplinks
         own = (spine * above + cable for spine in spines for cable in range(above))
-        cables = [group * self.spines * above + (0 if self._pooled else cable) for cable in own]
+        cables = [group * self.spines * above + (0 if self.is_pooled else cable) for cable in own]
         return [cable * 4 + way for cable in cables for way in (_SPINE_UP, _SPINE_DOWN)]

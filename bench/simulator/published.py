@@ -3,6 +3,7 @@
 import functools
 import random
 from collections import defaultdict
+from dataclasses import replace
 
 from bench.simulator import hardware as hw
 from bench.simulator.cluster import Cluster
@@ -17,7 +18,6 @@ from railwatch.topology.graph import CORE, Scheme, Switch, Topology
 from railwatch.v1 import fault_pb2, node_pb2
 
 _MISPLACED = 0.1
-_RATES = {400: "4xNDR", 200: "4xHDR", 100: "4xEDR"}
 _GPU = node_pb2.DEVICE_KIND_GPU
 _RDMA = node_pb2.DEVICE_KIND_RDMA
 
@@ -86,6 +86,13 @@ def _status(hardware: hw.Hardware, idle: bool, drained: bool) -> node_pb2.Status
 
 
 def topology(cluster: Cluster) -> Topology:
+    filed = _filed(cluster)
+    if not cluster.scenario.knows_cables:
+        return filed
+    return replace(filed, fabric=cabling.Fabric(tuple(cluster.cables)))
+
+
+def _filed(cluster: Cluster) -> Topology:
     given = cluster.scenario.given
     if given is Given.ABSENT:
         return Topology()
@@ -116,32 +123,22 @@ def _above(fabric: Fabric, rack: int) -> str:
     return f"pod{fabric.pod(rack)}" if fabric.has_pods else CORE
 
 
-def _spine_names(fabric: Fabric, leaf: int) -> list[str]:
-    return [f"spine{fabric.group(leaf)}x{spine}" for spine in range(fabric.spines)]
-
-
 def _cabled(cluster: Cluster) -> Topology:
-    """As a viewer gets it: with every switch, and only the cables of adapters."""
+    """With every switch of the fabric."""
     fabric = cluster.fabric
-    cables = []
     hosts: dict[int, dict[str, None]] = defaultdict(dict)
     for number, (name, hardware) in enumerate(zip(cluster.names, cluster.hardware, strict=True)):
-        rack, place = divmod(number, fabric.per_rack)
         for rail in range(hardware.ports):
-            leaf = fabric.leaf(rack, rail)
-            hosts[leaf][name] = None
-            near = cabling.End((number + 1) << 16 | rail << 4, 1, hw.port_id(rail), False, name)
-            far = cabling.End(1 << 40 | leaf, place + 1, fabric.leaf_name(leaf), True)
-            cables.append(cabling.Cable(near, far, _RATES[int(hardware.port_gbit_per_s(rail))]))
+            hosts[fabric.leaf(number // fabric.per_rack, rail)][name] = None
     children: dict[str, dict[str, None]] = defaultdict(dict)
     for leaf in hosts:
-        for index, spine in enumerate(_spine_names(fabric, leaf)):
+        for index, spine in enumerate(fabric.spine_names(leaf)):
             children[spine][fabric.leaf_name(leaf)] = None
             if fabric.has_pods:
                 children[f"core{index}"][spine] = None
     switches = [Switch(fabric.leaf_name(leaf), tuple(sorted(own))) for leaf, own in hosts.items()]
     switches += [Switch(name, switches=tuple(below)) for name, below in children.items()]
-    return Topology(tuple(switches), scheme=Scheme.TREE, fabric=cabling.Fabric(tuple(cables)))
+    return Topology(tuple(switches), scheme=Scheme.TREE)
 
 
 def names_of(cluster: Cluster, fault: FabricFault) -> set[str]:
@@ -151,12 +148,14 @@ def names_of(cluster: Cluster, fault: FabricFault) -> set[str]:
     if cluster.scenario.given is Given.ABSENT:
         parts = [CORE]
     elif cluster.scenario.given is Given.CABLED:
-        parts = _cabled_names(fabric, fault, leaf)
+        parts = []
     else:
         rack = f"rack{fault.rack}"
         above = _above(fabric, fault.rack)
         names = {Kind.LEAF: rack, Kind.SPINE: above, Kind.POD_TRUNK: f"{above}-{CORE}"}
         parts = [names.get(fault.kind, f"{rack}-{above}")]
+    if cluster.scenario.knows_cables:
+        parts += _cabled_names(cluster, fault, leaf)
     leaves = [fabric.leaf(fault.rack, rail) for rail in range(fabric.rails)]
     if fault.kind in (Kind.SPINE, Kind.POD_TRUNK):
         rails = [rail for rail, each in enumerate(leaves) if fabric.group(each) == fabric.group(leaf)]
@@ -165,15 +164,20 @@ def names_of(cluster: Cluster, fault: FabricFault) -> set[str]:
     return {*parts, *(f"{part}/rail{rail}" for part in parts for rail in rails)}
 
 
-def _cabled_names(fabric: Fabric, fault: FabricFault, leaf: int) -> list[str]:
-    """`core` may stand for all that is above the leaves."""
+def _cabled_names(cluster: Cluster, fault: FabricFault, leaf: int) -> list[str]:
+    """`core` may stand for all that is above the leaves, and a pod goes by one of its leaves."""
+    fabric = cluster.fabric
     name = fabric.leaf_name(leaf)
-    spines = _spine_names(fabric, leaf)
+    spines = fabric.spine_names(leaf)
     spine = spines[fault.uplink % fabric.spines]
+    racks = [rack for rack in range(fabric.racks) if fabric.pod(rack) == fabric.pod(fault.rack)]
+    pods = [f"pod-of-{fabric.leaf_name(fabric.leaf(rack, 0))}" for rack in racks] if fabric.has_pods else []
+    uppers = [CORE, _above(fabric, fault.rack), *pods]
+    if fault.kind is Kind.UPLINK:
+        return [cluster.cable_of(fault), *(f"{name}-{above}" for above in (spine, *uppers))]
     return {
         Kind.LEAF: [name],
-        Kind.TRUNK: [f"{name}-{above}" for above in (*spines, CORE)],
-        Kind.UPLINK: [f"{name}-{spine}", f"{name}-{CORE}"],
-        Kind.SPINE: [spine, CORE],
-        Kind.POD_TRUNK: [CORE, *(f"{each}-core{index}" for index, each in enumerate(spines))],
+        Kind.TRUNK: [f"{name}-{above}" for above in (*spines, *uppers)],
+        Kind.SPINE: [spine, *uppers],
+        Kind.POD_TRUNK: [CORE, *(f"{pod}-{CORE}" for pod in pods)],
     }[fault.kind]

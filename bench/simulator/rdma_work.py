@@ -8,6 +8,7 @@ from bench.simulator.cluster import Cluster, Node
 from bench.simulator.faults import Kind
 from bench.simulator.hardware import port_id
 from bench.simulator.sharing import Flow, Window
+from bench.simulator.switches import ERRORS_PER_S, STRAY_ERRORS_PER_S
 from bench.simulator.work import DIED, DIES_AFTER_S, Placed, Work, failure
 from railwatch.traffic.tally import Tally
 from railwatch.v1 import probe_pb2 as pb
@@ -16,10 +17,6 @@ from railwatch.v1 import traffic_pb2
 # The worker's eight tries, each of 4.096 us times two to the power of the task's timeout, or of 18.
 _RETRIES_S = 8 * 4.096e-6
 _DEFAULT_TIMEOUT = 18
-# The chance of one symbol error on a healthy port in a test: about a second at 400 Gb/s and a bit error rate
-# of 1e-15.
-_STRAY_ERROR = 4e-4
-_ERRORS_PER_S = (20, 2000)
 _WAITS_PER_S = 10**8
 _TRANSPORT = pb.ERROR_SOURCE_TRANSPORT
 
@@ -163,6 +160,10 @@ class RdmaWork(Work):
         steady_gbit_per_s = 0.0
         for stream, flow in zip(sender.streams, sender.flows, strict=True):
             rates = cluster.traffic.rates(flow, not spec.own_windows)
+            if cluster.switch_ports and flow.paths:
+                by_path = rates if len(flow.paths) > 1 else [sum(rates)]
+                for path, rate in zip(flow.paths, by_path, strict=True):
+                    cluster.switch_ports.carry(path, rate * measured_s)
             if spec.perftest:
                 # It reports one total.
                 rates = [sum(rates)]
@@ -198,7 +199,8 @@ class RdmaWork(Work):
         sink = (stream.peer, stream.peer_rail)
         if source == sink:
             return
-        if cluster.rng.random() < _STRAY_ERROR:
+        # A test takes about a second.
+        if cluster.rng.random() < STRAY_ERRORS_PER_S:
             self._counters[sink]["symbol_error"] += 1
         if carried_gbit_per_s < 0.95 * flow.offered_gbit_per_s:
             waiting = 1 - carried_gbit_per_s / flow.offered_gbit_per_s
@@ -211,12 +213,17 @@ class RdmaWork(Work):
         if self._corrupts(*sink, Kind.CABLE_IN, at_s):
             names += ["symbol_error", "port_rcv_errors"]
         on_the_way = any(not corrupting.isdisjoint(path) for path in flow.paths)
-        if on_the_way or self._corrupts(*source, Kind.CABLE_OUT, at_s):
+        # With no counters to read, a packet that is marked anyway needs no second cause.
+        matters = not on_the_way or cluster.switch_ports
+        at_source = matters and self._corrupts(*source, Kind.CABLE_OUT, at_s)
+        if on_the_way or at_source:
             names.append("port_rcv_remote_physical_errors")
         if names:
-            errors = 1 + int(cluster.rng.randint(*_ERRORS_PER_S) * sender.duration_s)
+            errors = 1 + int(cluster.rng.randint(*ERRORS_PER_S) * sender.duration_s)
             self._counters[sink].update(dict.fromkeys([*names, "out_of_sequence"], errors))
             self._counters[source]["packet_seq_err"] += errors
+            if at_source and cluster.switch_ports:
+                cluster.switch_ports.damage_from(source[0].number, sender.rail, flow.paths, errors)
 
     def _corrupts(self, node: Node, rail: int, way: Kind, at_s: float) -> bool:
         if not (node.fault and node.fault.corrupts):

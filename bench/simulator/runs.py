@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bench.simulator import agents, two_pass
 from bench.simulator.cluster import Cluster
-from bench.simulator.scenarios import SCENARIOS, Scenario
+from bench.simulator.scenarios import ALL_SCENARIOS, Scenario
 from bench.simulator.score import Score, judge, judge_scanner
 
 SMALLEST = 8
@@ -26,7 +26,7 @@ class Fleet(NamedTuple):
 
 def run_scenario(scenario: str | Scenario, size: int, seed: int, with_scanner: bool = False) -> Score:
     """Checks one fleet of a scenario, which may be given by name, and scores the result."""
-    cluster = Cluster(SCENARIOS[scenario] if isinstance(scenario, str) else scenario, size, seed)
+    cluster = Cluster(ALL_SCENARIOS[scenario] if isinstance(scenario, str) else scenario, size, seed)
     score = judge(cluster, agents.check(cluster))
     if with_scanner:
         score.add(judge_scanner(cluster, two_pass.scan(cluster)))
@@ -45,10 +45,11 @@ def _sizes(scenario: Scenario, nodes: int, largest: int) -> Iterator[int]:
     if scenario.alone:
         yield from itertools.repeat(min(largest, _ALONE_SIZE), min(nodes, _MOST_ALONE))
         return
-    ladder = itertools.cycle(_SIZES)
+    ladder = itertools.cycle(scenario.sizes or _SIZES)
     for size in itertools.chain([largest], ladder) if scenario.large else ladder:
         if nodes <= 0:
             return
-        if size == SMALLEST or (size <= largest and scenario.idle_nodes(size) <= nodes):
+        is_smallest = size == min(scenario.sizes or _SIZES)
+        if is_smallest or (size <= largest and scenario.idle_nodes(size) <= nodes):
             nodes -= scenario.idle_nodes(size)
             yield size

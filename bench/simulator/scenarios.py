@@ -1,6 +1,6 @@
 """The worlds in which the checks are scored. Every number here is assumed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from bench.simulator import faults
@@ -48,6 +48,11 @@ class Scenario:
     # At the leaves.
     oversubscription: int = 1
     given: Given = Given.SLURM
+    # Whether the check also has the fabric's cables, and whether it can read the switches' counters.
+    discovered: bool = False
+    counters: bool = False
+    # The nodes of a rack. Zero draws that for each fleet.
+    per_rack: int = 0
     names_follow_racks: bool = True
     idle: float = 1.0
     # The mean share of its link rate that a busy node sends beyond its leaf.
@@ -85,6 +90,16 @@ class Scenario:
     alone: bool = False
     # Whether its fleets include one of the largest size.
     large: bool = False
+    # The sizes of its fleets, taken in turn. Empty for the benchmark's own.
+    sizes: tuple[int, ...] = ()
+
+    @property
+    def has_one_bad_uplink(self) -> bool:
+        return self.fabric_faults == (Kind.UPLINK,)
+
+    @property
+    def knows_cables(self) -> bool:
+        return self.discovered or self.given is Given.CABLED
 
     @property
     def is_healthy_and_quiet(self) -> bool:
@@ -177,3 +192,33 @@ _TABLE = (
     Scenario("alone-not-repaired", alone=True, node_faults=_OF_DEVICES, costs=_SERIOUS),
 )
 SCENARIOS = {scenario.name: scenario for scenario in _TABLE}
+
+_LIVE = Scenario("live", discovered=True, counters=True)
+# Two to eight racks. Some fleets have an odd number of them, or a last one that is nearly empty.
+_ONE_OF_32 = replace(
+    _LIVE,
+    per_rack=32,
+    fabric_faults=(Kind.UPLINK,),
+    sizes=(256, 64, 96, 64, 100, 64, 128, 64, 72, 64, 64, 80, 64, 64, 96, 64, 64),
+)
+_OF_A_LIVE_FABRIC = (
+    *(replace(_ONE_OF_32, name=f"uplink-{routing}", routing=routing) for routing in Routing),
+    replace(_LIVE, name="discovered-healthy", node_faults=(), routing=_ECMP, oversubscription=2, tiers=3),
+    replace(
+        SCENARIOS["fabric-busy-misplaced"],
+        name="discovered-busy",
+        discovered=True,
+        counters=True,
+        large=False,
+    ),
+    replace(
+        _LIVE,
+        name="discovered-wrong-file",
+        fabric_faults=_FABRIC,
+        given=Given.SHUFFLED,
+        names_follow_racks=False,
+        routing=_STATIC,
+    ),
+)
+# With these, which are run only by name.
+ALL_SCENARIOS = SCENARIOS | {scenario.name: scenario for scenario in _OF_A_LIVE_FABRIC}

@@ -53,6 +53,9 @@ class Score:
     isolable_drained: Counter[str] = field(default_factory=Counter)
     fabric: Counter[str] = field(default_factory=Counter)
     fabric_named: Counter[str] = field(default_factory=Counter)
+    # The bad uplinks, whatever they cost, and those of them whose own cable a verdict names.
+    uplinks: int = 0
+    uplinks_named_exactly: int = 0
     intermittent: Counter[str] = field(default_factory=Counter)
     intermittent_named: Counter[str] = field(default_factory=Counter)
     # Nodes with a steady fault of 20% or more.
@@ -100,16 +103,14 @@ def has_isolating_test(cluster: Cluster, fault: NodeFault) -> bool:
         return False
     if fault.kind is Kind.NODE_GPUS:
         return True
-    if fault.corrupts and fault.kind is not Kind.CABLE_OUT:
+    if fault.corrupts and (fault.kind is not Kind.CABLE_OUT or scenario.counters):
         return True
     if node.is_starved and not scenario.perftest:
         return False
     if fault.kind not in faults.CABLES:
         return True
-    if (
-        scenario.given not in (Given.SLURM, Given.CABLED)
-        or node.leaves[fault.slot] in cluster.fabric.slow_leaves
-    ):
+    has_right_racks = scenario.given is Given.SLURM or scenario.knows_cables
+    if not has_right_racks or node.leaves[fault.slot] in cluster.fabric.slow_leaves:
         return False
     usable = [each for each in alike if not each.dying_worker and (scenario.perftest or not each.is_starved)]
     return len(usable) >= 2 and any(each.rack == node.rack for each in usable)
@@ -144,12 +145,21 @@ class _Judge:
                 self._count(
                     score.fabric, score.fabric_named, each, each in self._named, "fabric fault missed"
                 )
+            if each.kind is Kind.UPLINK and self._cluster.scenario.discovered:
+                self._judge_uplink(each)
         if self._cluster.scenario.is_healthy_and_quiet and not self._cluster.scenario.alone:
             score.quiet_fleets = 1
             if score.most_rounds > QUIET_ROUNDS:
                 score.quiet_fleets_over_limit = 1
                 self._note(f"a healthy, quiet fleet took {score.most_rounds} rounds")
         return score
+
+    def _judge_uplink(self, fault: FabricFault) -> None:
+        self._score.uplinks += 1
+        if any(each.id == self._cluster.cable_of(fault) for each in self._checked.report.culprits):
+            self._score.uplinks_named_exactly += 1
+        else:
+            self._note(f"cable not named: {fault}")
 
     def _judge_verdicts(self) -> None:
         """A part that has several verdicts counts once, by its best."""

@@ -8,6 +8,7 @@ from bench.simulator.two_pass import MARGINS
 
 _LEAST_SHARE = 0.98
 _LEAST_INTERMITTENT_SHARE = 0.8
+_LEAST_CABLE_SHARE = 0.95
 _MOST_ROUNDS = 12
 
 
@@ -22,6 +23,7 @@ def missed_targets(score: Score) -> list[str]:
             score.intermittent.total(),
             _LEAST_INTERMITTENT_SHARE,
         ),
+        ("bad uplinks are named exactly", score.uplinks_named_exactly, score.uplinks, _LEAST_CABLE_SHARE),
     )
     missed = [
         f"{_share(part, whole)} {what}, and the target is {least:.0%}"
@@ -51,6 +53,7 @@ def by_scenario(scores: Mapping[str, Score]) -> str:
             "Steady faults named": _share(score.steady_named.total(), score.steady.total()),
             "Isolable faults drained": _share(score.isolable_drained.total(), score.isolable.total()),
             "Fabric faults named": _share(score.fabric_named.total(), score.fabric.total()),
+            "Exact cable named": _share(score.uplinks_named_exactly, score.uplinks),
             "Intermittent named": _share(score.intermittent_named.total(), score.intermittent.total()),
             "Broken but passed": f"{score.broken_passed:,}",
             "Healthy not passed": f"{score.healthy_not_passed:,}",

@@ -7,6 +7,7 @@ import random
 import pytest
 
 from railwatch.checks import kinds, plan
+from railwatch.checks.cabling import Cabling
 from railwatch.checks.outcome import Outcome
 from railwatch.checks.targets import RailPort, Target
 from railwatch.config import AgentConfig
@@ -144,7 +145,9 @@ class Rig:
             name: Target(name, node_pb2.Inventory(), [], dict(rails), [], "", False) for name in "abc"
         }
         self.outcome = Outcome(dataclasses.replace(plan.quick().checks[0], **settings))
-        self.tester = tester.Tester(participants, self.outcome, self.targets, topology, {}, 1)
+        self.tester = tester.Tester(
+            participants, self.outcome, self.targets, Cabling(topology, self.targets), {}, 1
+        )
 
     async def pair(self, names="ab", **options):
         return await ports.pair(self.tester, [self.targets[name] for name in names], LANES, **options)

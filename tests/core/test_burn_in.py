@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from railwatch.checks import error_rates, plan, rail_trials, trials
+from railwatch.checks.cabling import Cabling
 from railwatch.checks.outcome import Outcome, rule_of
 from railwatch.checks.targets import target_of
 from railwatch.errors import RailwatchError
@@ -46,7 +47,8 @@ def loaded(round_, counters):
 class Bench(tester.Tester):
     def __init__(self, names, check=BURN_IN, counters=lambda *_: {}, fails=None, before=(), after=()):
         participants = SimpleNamespace(leased=set(names), call=self.describe)
-        super().__init__(participants, Outcome(check), {n: target(n) for n in names}, Topology(), {}, 1)
+        targets = {n: target(n) for n in names}
+        super().__init__(participants, Outcome(check), targets, Cabling(Topology(), targets), {}, 1)
         self.counters = counters
         self.fails = fails or {}
         # Those of the node "a", each time that it is asked.
@@ -193,7 +195,7 @@ def from_b(**rises):
 )
 async def test_check_link_tells_its_cables_errors_from_a_partners(counters, leaf, verdicts):
     bench = Bench("abc", LINK, counters)
-    bench.cabled_to = lambda node, lane: leaf
+    bench.cabling.leaf_of = lambda node, lane: leaf
     await bench.run()
     assert [each.kind for each in bench.outcome.verdicts] == verdicts
     assert bool(bench.outcome.verified_ports) == (not verdicts)
@@ -256,7 +258,7 @@ async def test_check_link_names_the_part_to_repair(monkeypatch, cable, adapter, 
     for stand_in in (load, pair, loopback):
         monkeypatch.setattr(link.ports, stand_in.__name__, stand_in)
     bench = Bench("abc", LINK)
-    bench.cabled_to = lambda node, lane: "leaf1"
+    bench.cabling.leaf_of = lambda node, lane: "leaf1"
     for each in bench.targets.values():
         each.ports["rail1"] = each.ports["rail0"]._replace(label="nic1", rail=1)
     await bench.run()
@@ -272,6 +274,6 @@ async def test_check_link_names_the_part_to_repair(monkeypatch, cable, adapter, 
 @pytest.mark.parametrize(("leaves", "kind"), [("111", "nic"), ("122", "inconclusive")])
 async def test_check_link_blames_a_cable_only_with_partners_on_its_leaf(leaves, kind):
     bench = Bench("abc", LINK, on("a", rx_errors=9999))
-    bench.cabled_to = lambda node, _: leaves["abc".index(node)]
+    bench.cabling.leaf_of = lambda node, _: leaves["abc".index(node)]
     await bench.run()
     assert [each.kind for each in bench.outcome.verdicts] == [kind]

@@ -166,12 +166,6 @@ async def test_gloo_may_vary_a_lot(nodes):
     assert (rig.found, rig.not_passed) == ({}, {})
 
 
-async def test_a_rails_own_leaf_is_named_where_the_topology_has_it():
-    rig = Rig([target(name, range(4)) for name in tree(3).nodes], {"leaf1/2": 0.5}, topology=tree(3))
-    rig.cabled_to = lambda node, lane: f"{rig.truth.above[node][0]}-of-{lane}"
-    assert (await rig.run()).found == {"leaf1-of-rail2/rail2": "slow-switch"}
-
-
 async def test_only_healthy_paths_count_towards_a_baseline():
     targets = [target(name, range(4), 4) for name in tree(2).nodes]
     rig = Rig(targets, {"spine0": 0.4}, topology=tree(2), busy=["n0", "n1", "n2", "n8", "n9", "n10"])

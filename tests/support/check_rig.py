@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from railwatch.checks import kinds, plan
+from railwatch.checks.cabling import Cabling
 from railwatch.checks.outcome import Outcome, rule_of
 from railwatch.checks.search.layout import Layout
 from railwatch.checks.targets import RailPort, Target
@@ -64,13 +65,19 @@ class Rig(tester.Tester):
         topology = topology or Topology()
         seed = options.pop("seed", 1)
         super().__init__(
-            participants, Outcome(check, failed_before), by_name, topology, options.pop("baseline", {}), seed
+            participants,
+            Outcome(check, failed_before),
+            by_name,
+            Cabling(topology, by_name),
+            options.pop("baseline", {}),
+            seed,
         )
         self.slow = slow or {}
         self.rng = random.Random(seed)
         # How the nodes are really cabled, and whether the topology has that from the fabric itself.
         self.truth = Layout(options.pop("truth", topology), by_name)
-        self.is_cabled = options.pop("is_cabled", False)
+        if options.pop("is_cabled", False):
+            self.cabling.leaf_of = lambda node, _: self.truth.above[node][0]
         self.erring = options.pop("erring", ())
         self.no_verbs = options.pop("no_verbs", ())
         self.silent = options.pop("silent", ())
@@ -82,9 +89,6 @@ class Rig(tester.Tester):
         self.queue_pairs = {}
         for node in busy:
             self.outcome.skip_busy(node, f"busy: the job of {node}")
-
-    def cabled_to(self, node, lane):
-        return self.truth.above[node][0] if self.is_cabled else ""
 
     def speed(self, owner, kind="", number=""):
         names = (

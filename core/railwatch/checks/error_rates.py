@@ -22,13 +22,13 @@ _OWN = {
     # As in the agent's rule, in devices/ascend/rules.py.
     "hccs_crc_errors": RECEIVE_ERRORS,
 }
-_LINK_DOWNED = "link_downed"
+LINK_DOWNED = "link_downed"
 _OF_THE_PATH = {
     # A cut-through Ethernet switch passes a damaged frame on, and the last port counts it. InfiniBand marks
     # such a packet, and counts it apart.
     "rx_errors": RECEIVE_ERRORS,
     # A switch that restarts takes its links down.
-    _LINK_DOWNED: Limit(by_chance=0),
+    LINK_DOWNED: Limit(by_chance=0),
 }
 
 
@@ -46,19 +46,28 @@ def path_errors(tally: Tally) -> list[PathErrors]:
     """The errors that a port counted, and that a switch or the partner's cable can cause too."""
     rises = tally.ports()
     return [
-        PathErrors(*port, text, link_dropped=bool(rises[port].get(_LINK_DOWNED)))
+        PathErrors(*port, text, link_dropped=bool(rises[port].get(LINK_DOWNED)))
         for port, text in _beyond(_OF_THE_PATH, rises, tally)
     ]
+
+
+def own_beyond_limits(rises: Mapping[str, int], duration_s: float) -> str:
+    """Describes the rises of one port that only its own cable can cause. Empty if all are within limits."""
+    return _describe_beyond(_OWN, rises, duration_s)
 
 
 def _beyond(
     limits: Mapping[str, Limit], rises: Mapping[tuple[str, str], Mapping[str, int]], tally: Tally
 ) -> Iterator[tuple[tuple[str, str], str]]:
     for place, counters in rises.items():
-        texts = []
-        for name in sorted(limits.keys() & counters.keys()):
-            rise = counters[name]
-            if rise and rise > (allowed := limits[name].allowed(tally.planned_s)):
-                texts.append(f"{name} rose by {rise:,} (the limit is {allowed:,})")
-        if texts:
-            yield place, f"Errors under load: {', '.join(texts)}"
+        if text := _describe_beyond(limits, counters, tally.planned_s):
+            yield place, f"Errors under load: {text}"
+
+
+def _describe_beyond(limits: Mapping[str, Limit], rises: Mapping[str, int], duration_s: float) -> str:
+    texts = []
+    for name in sorted(limits.keys() & rises.keys()):
+        rise = rises[name]
+        if rise and rise > (allowed := limits[name].allowed(duration_s)):
+            texts.append(f"{name} rose by {rise:,} (the limit is {allowed:,})")
+    return ", ".join(texts)

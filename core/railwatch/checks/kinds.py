@@ -13,6 +13,8 @@ GPU_PAIRS = "gpu-pairs"
 PAIR_COLLECTIVE = "pair-collective"
 # Of a pair within one NVLink domain.
 NVLINK_COLLECTIVE = "nvlink-collective"
+# Traffic on every uplink, for the switches to count its errors. It has no result of its own.
+UPLINKS = "uplinks"
 # A burn-in's load on accelerators and rails together.
 LOAD = "load"
 _TRAINING = "training "

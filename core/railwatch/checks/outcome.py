@@ -13,13 +13,15 @@ from railwatch.checks.report import GroupEntry, NodeStatus
 from railwatch.checks.targets import Target, blocked_nodes
 from railwatch.checks.trials import TestResult
 from railwatch.checks.verdict import FLAKY, Defect, Verdict, one_of
-from railwatch.faults import check_rules
+from railwatch.faults import check_rules, link_rules
 from railwatch.faults.rules import Rule
 from railwatch.util.text import counted
 
 _RULES_BY_DEFECT = {
     Defect.WRONG_VALUES: check_rules.WRONG_VALUES,
     Defect.ERROR_COUNTERS: check_rules.ERRORS,
+    # The monitor sees the same counters, and raises this fault itself.
+    Defect.LINK_ERRORS: link_rules.ERRORS,
     Defect.DIAGNOSTIC: check_rules.DIAGNOSTIC,
     Defect.SOCKETS: check_rules.SOCKETS,
     Defect.SETUP: check_rules.SETUP,

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 from railwatch.checks import kinds
+from railwatch.checks.cabling import Cabling
 from railwatch.checks.outcome import FABRIC, Outcome, PassedTest
 from railwatch.checks.search.inference import WHOLE, Candidate, Grade, Inference
-from railwatch.checks.search.isolation import CabledTo
-from railwatch.checks.search.layout import PathPart
+from railwatch.checks.search.layout import PathPart, switches_above
 from railwatch.checks.search.scale import Reference
 from railwatch.checks.search.search import Search
 from railwatch.checks.search.wording import Wording
@@ -16,12 +16,15 @@ from railwatch.checks.targets import COLLECTIVES, Target
 _NO_REFERENCE = "the node failed an earlier check; to retest it, include two healthy nodes or give a baseline"
 
 
-def add(outcome: Outcome, search: Search, targets: Mapping[str, Target], cabled_to: CabledTo) -> None:
+def add(outcome: Outcome, search: Search, targets: Mapping[str, Target], cabling: Cabling) -> None:
     """After the verdicts. A node that has no fault from a check has none to clear, and is left out."""
     named = {verdict.id for verdict in outcome.verdicts}
     blamed_nodes = outcome.blamed_nodes()
     for inference in search.inferences.values():
-        wording = Wording(search.layout, inference, lambda node, lane: targets[node].label(lane), cabled_to)
+        wording = Wording(
+            search.layout, inference, lambda node, lane: targets[node].label(lane), cabling.leaf_of
+        )
+        passed: set[Candidate] = set()
         judge = _Judge(outcome, inference, blamed_nodes)
         for part in inference.by_part:
             is_node = part.kind == "node"
@@ -31,14 +34,43 @@ def add(outcome: Outcome, search: Search, targets: Mapping[str, Target], cabled_
                 lanes = judge.retest(part, targets[part.name], search.slow_before.get(part.name, ()))
             else:
                 continue
-            for name in (wording.name_of(Candidate(part, lane)) for lane in lanes):
+            for candidate in (Candidate(part, lane) for lane in lanes):
+                name = wording.name_of(candidate)
                 if name.id not in named:
+                    passed.add(candidate)
                     own = PassedTest(inference.metric.name, name.device if is_node else name.id)
                     outcome.passes[part.name if is_node else FABRIC].add(own)
+        if cabling.cables:
+            filed = _filed_ids(search, inference, cabling, passed) - named
+            outcome.passes[FABRIC].update(PassedTest(inference.metric.name, part) for part in filed)
     for node in outcome.failed_before.intersection(search.layout.above):
         # A port that reaches its full rate over its cable has a working adapter.
         on_rails = [part for test, part in outcome.passes[node] if test == kinds.RAIL]
         outcome.passes[node].update(PassedTest(kinds.LOOPBACK, part) for part in on_rails)
+
+
+def _filed_ids(search: Search, inference: Inference, cabling: Cabling, passed: set[Candidate]) -> set[str]:
+    """The parts that passed, as a check named them when it went by the site's topology alone.
+
+    One of those may stand for several real parts, and then all of them must have passed.
+    """
+    metric = inference.metric
+    site = cabling.site
+    results: dict[str, bool] = {}
+    for part in inference.by_part:
+        for node in search.layout.below[part.name] if part.kind != "node" else ():
+            tier = search.layout.above[node].index(part.name)
+            chain = switches_above(site, node)[tier:]
+            if len(chain) < (2 if part.kind == "link" else 1) or not chain[0]:
+                continue
+            for lane in filter(None, (*metric.lanes, WHOLE)):
+                suffix = f"/{lane}" if lane != WHOLE and len(metric.lanes) > 1 else ""
+                leaf = cabling.leaf_of(node, lane) if not tier else ""
+                for name in {chain[0], leaf} - {""}:
+                    upper = f"-{site.parents.get(name, chain[1])}" if part.kind == "link" else ""
+                    filed = name + upper + suffix
+                    results[filed] = results.get(filed, True) and Candidate(part, lane) in passed
+    return {filed for filed, has_passed in results.items() if has_passed}
 
 
 class _Judge:

@@ -14,6 +14,8 @@ class Defect(Enum):
 
     WRONG_VALUES = auto()
     ERROR_COUNTERS = auto()
+    # The counters of a cable between two switches rose.
+    LINK_ERRORS = auto()
     DIAGNOSTIC = auto()
     SOCKETS = auto()
     # The test itself ended with an error.

@@ -51,4 +51,6 @@ def _below_link(link: str, topology: Topology) -> frozenset[str]:
         upper = link[hyphen.end() :]
         if lower in topology.nodes_behind and topology.parents.get(lower, CORE) == upper:
             return topology.nodes_behind[lower]
-    return frozenset()
+    # Above a leaf of the fabric, a check names the site's switch, or all of the spines as one.
+    leaves = [name for name in topology.fabric.switch_guids if link.startswith(f"{name}-")]
+    return topology.nodes_behind.get(max(leaves, key=len, default=""), frozenset())

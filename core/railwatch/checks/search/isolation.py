@@ -147,7 +147,7 @@ def may_be_other_jobs(layout: Layout, inference: Inference, record: Record) -> b
     if not is_level and (lane in (WHOLE, "") or kind != "node"):
         # The pairs may not be in the racks that the topology says, and each route has its own load.
         return True
-    local_pairs = len({frozenset(each.nodes) for each in record.lows if each.is_local})
+    local_pairs = len({frozenset(each.nodes) for each in record.lows if each.is_local_on(lane)})
     if lane == WHOLE:
         return kind == "node" or local_pairs < 2 * _ISOLATING_TESTS
     is_one_rail_on_many_routes = lane and record.is_steady and record.groups >= _ISOLATING_TESTS

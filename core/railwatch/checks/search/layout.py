@@ -27,7 +27,7 @@ class Layout:
     def __init__(self, topology: Topology, nodes: Iterable[str], others: Collection[str] = ()) -> None:
         """`others` are the nodes that the run does not hold, and so may be running jobs."""
         # By node, the switches from its own up to a root. Nodes that the topology lacks share a nameless one.
-        self.above = {node: _switches(topology, node) for node in nodes}
+        self.above = {node: switches_above(topology, node) for node in nodes}
         # By switch: all the nodes beneath it, the switches just beneath it, and the switch just above it.
         self.below: dict[str, list[str]] = defaultdict(list)
         self.children: dict[str, list[str]] = defaultdict(list)
@@ -125,11 +125,12 @@ class Layout:
         return len(self.below[switch]) > 1 and links > 2
 
 
-def _switches(topology: Topology, node: str) -> tuple[str, ...]:
+def switches_above(topology: Topology, node: str) -> tuple[str, ...]:
+    """From its own up to a root. A node that the topology lacks has one, with no name."""
     place = topology.place_of(node)
     switches = [name for name in place if name in topology.levels]
     if switches:
-        return tuple(dict.fromkeys(reversed(switches)))
+        return tuple(reversed(dict.fromkeys(switches)))
     if place and not topology.switches:
         # The scheduler's blocks stand in for leaves.
         return place[-1], CORE

@@ -69,3 +69,9 @@ class Observation:
     sent: Mapping[str, tuple[float, float]]
     # Each node and rail whose own error counters rose.
     erring: Collection[tuple[str, str]]
+    # The rails on which the cables put the two nodes on different leaves.
+    apart: Collection[str] = ()
+
+    def is_local_on(self, lane: str) -> bool:
+        """A miscabled rail leaves its rack, even where the others do not."""
+        return self.is_local and lane not in self.apart

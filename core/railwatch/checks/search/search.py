@@ -1,7 +1,7 @@
 """One search among nodes of the same hardware: its results so far, and what they show."""
 
 from collections import defaultdict
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 
 from railwatch.checks.search import isolation
 from railwatch.checks.search.inference import WHOLE, Candidate, Grade, Inference, Record
@@ -11,6 +11,8 @@ from railwatch.checks.search.scale import SlowBefore
 
 # What explains a collective whose pair had a slow rail in the same round.
 _SLOW_RAILS = PathPart("link", "")
+# What explains a slow rail whose route may take a cable that has counted errors.
+_BAD_TRUNK = PathPart("cable", "")
 
 
 class Search:
@@ -30,6 +32,7 @@ class Search:
         # Of a node with no partner, the rails that reached their full rate with its other ports.
         self.proved_alone: set[str] = set()
         self.has_rails = any(each.is_of_rails and not each.on_demand for each in metrics)
+        self._is_over_bad_trunk: Callable[[Sequence[str], str], bool] | None = None
         self._is_reviewed = True
 
     def record(
@@ -42,6 +45,7 @@ class Search:
         at_least: Mapping[str, float] | None = None,
         sent: Mapping[str, tuple[float, float]] | None = None,
         erring: Collection[tuple[str, str]] = (),
+        apart: Collection[str] = (),
     ) -> None:
         """A lane that failed has 0. One that could not be measured is left out. See `TestResult`."""
         if at_least:
@@ -64,9 +68,25 @@ class Search:
             bounded=at_least or (),
             sent=sent or {},
             erring=erring,
+            apart=apart,
         )
         inference.add(observation)
         self._is_reviewed = False
+
+    def add_switch_errors(
+        self,
+        round_: int,
+        erring: Collection[tuple[str, str]],
+        is_over_bad_trunk: Callable[[Sequence[str], str], bool],
+    ) -> None:
+        """`erring` has each node and rail whose own cable had errors at its switch in this round."""
+        self._is_over_bad_trunk = is_over_bad_trunk
+        self._is_reviewed = False
+        for inference in self.inferences.values():
+            for node, lane in erring if inference.metric.is_of_rails else ():
+                for each in inference.of_node(node):
+                    if each.round == round_ and lane in each.values:
+                        each.erring = {*each.erring, (node, lane)}
 
     def drop(self, node: str, metric: str | None = None) -> None:
         """The node cannot run this metric's test or, without a metric, any test."""
@@ -81,7 +101,7 @@ class Search:
             yield from inference.grade()
         finer: list[Inference] = []
         for inference in self.inferences.values():
-            yield from inference.explain(_explained_by(finer, inference))
+            yield from inference.explain(self._over_bad_trunks(inference) | _explained_by(finer, inference))
             inference.records = {
                 candidate: record
                 for candidate, record in inference.records.items()
@@ -89,6 +109,24 @@ class Search:
             }
             finer.append(inference)
         self._is_reviewed = True
+
+    def _over_bad_trunks(self, inference: Inference) -> dict[tuple[Observation, str], PathPart]:
+        """The low results that such a cable explains. It neither stops a route nor errs at a node's port."""
+        is_over = self._is_over_bad_trunk
+        explained: dict[tuple[Observation, str], PathPart] = {}
+        if not is_over or not inference.metric.is_of_rails:
+            return explained
+        for each, grades in inference.grades.items():
+            if not each.apart or Grade.LOW not in grades.values():
+                continue
+            erring = {lane for _, lane in each.erring}
+            lanes = [
+                n for n, value in each.values.items() if value and n not in erring and is_over(each.nodes, n)
+            ]
+            if 2 * len(lanes) > len(each.values):
+                lanes.append(WHOLE)
+            explained |= {(each, lane): _BAD_TRUNK for lane in lanes if grades.get(lane) is Grade.LOW}
+        return explained
 
     def _is_contradicted(self, metric: Metric, record: Record) -> bool:
         """Whether the rails' tests show that the record says nothing about the node's hardware."""
@@ -148,7 +186,8 @@ class Search:
         # A lane that has no grade was no lower than the rest of a slow test.
         graded = lane if lane in inference.grades[observation] else WHOLE
         part = inference.explained.get((observation, graded))
-        if not part or part.kind == "node":
+        # A bad cable slows only some routes, so the node's port can still show what it can do.
+        if not part or part.kind == "node" or part == _BAD_TRUNK:
             return False
         record = inference.records.get(Candidate(part, graded))
         if not record:

@@ -54,14 +54,22 @@ class Wording:
             device = self._label(name, lane)
             return PartName(self._metric.device_kind, f"{name}/{device}", device)
         parent = self._layout.parents.get(name)
-        if self._metric.is_of_rails and lane != WHOLE and name in self._layout.racks:
+        is_real = name in self._layout.topology.fabric.switch_guids
+        if self._metric.is_of_rails and lane != WHOLE and name in self._layout.racks and is_real:
             # Where each rail has its own leaves, the rack goes by only one of them.
-            name = self._cabled_to(self._layout.racks[name][0], lane) or name
+            name = self._leaf_of(name, lane) or name
             parent = self._layout.topology.parents.get(name, parent)
         if kind == "link":
             name = f"{name}-{parent}"
-        has_several_lanes = len(self._metric.lanes) > 1
-        return PartName(kind, f"{name}/{lane}" if lane != WHOLE and has_several_lanes else name)
+        return PartName(kind, self._on_lane(name, lane))
+
+    def _on_lane(self, name: str, lane: str) -> str:
+        return f"{name}/{lane}" if lane != WHOLE and len(self._metric.lanes) > 1 else name
+
+    def _leaf_of(self, rack: str, lane: str) -> str:
+        """The one that most of the rack's nodes are cabled to. Empty if no cable is known."""
+        leaves = (self._cabled_to(node, lane) for node in self._layout.racks[rack])
+        return statistics.mode([leaf for leaf in leaves if leaf] or [""])
 
     def verdict(self, record: Record, kind: str | None = None) -> Verdict:
         """Of a culprit, or with a `kind` of a suspect."""
@@ -108,12 +116,15 @@ class Wording:
             advice = "It had too few peers: check it with two healthy nodes of the same hardware"
         elif lane == WHOLE:
             advice = "Check its network settings, and that the topology has it in the right rack"
-        elif not any(each.is_local for each in record.lows):
+        elif not any(each.is_local_on(lane) for each in record.lows):
             advice = (
                 f"A switch may be the cause: run `railwatch check link {identity}` with partners on its leaf"
             )
-            if leaf := self._layout.above[node][0]:
-                switches = [self.name_of(Candidate(PathPart("switch", leaf), lane)).id]
+            rack = self._layout.above[node][0]
+            if self._cabled_to(node, lane) not in ("", self._leaf_of(rack, lane)):
+                switches = [self._on_lane(self._cabled_to(node, lane), lane)]
+            elif rack:
+                switches = [self.name_of(Candidate(PathPart("switch", rack), lane)).id]
         elif not self._cabled_to(node, lane) and (switches := self._slow_alike(record)):
             advice = (
                 f"Traffic through {switches[0]} is as slow: "

@@ -12,6 +12,7 @@ from railwatch.checks.targets import CODE_PREFIX, Target
 from railwatch.checks.trials import FoundDefect, TestResult
 from railwatch.checks.verdict import INCONCLUSIVE, Defect, Verdict, one_of
 from railwatch.errors import RailwatchError
+from railwatch.leader.checks import ports
 from railwatch.leader.checks.tester import START_UP_S, NotTested, Tester
 from railwatch.runtime.tasks import all_of
 from railwatch.util import hostlist
@@ -60,7 +61,11 @@ async def run(tester: Tester) -> None:
                 slices_alone.update(group[0].name for group in groups if len(group) == 1)
                 tester.begin_round(len(groups))
                 tester.outcome.tested.update(target.name for group in groups for target in group)
+                before = len(tester.outcome.tests)
                 await all_of(tester.counted(_load(tester, group, slice_s)) for group in groups)
+                results = tester.outcome.tests[before:]
+                loaded = {each.nodes: _lanes_of([tester.targets[n] for n in each.nodes]) for each in results}
+                await ports.add_switch_errors(tester, loaded, results)
     finally:
         # First, since an interrupted run must not drain for what a rack shares.
         _excuse_shared_errors(tester)
@@ -89,10 +94,14 @@ def _pairs_within_racks(
     return groups
 
 
+def _lanes_of(group: Sequence[Target]) -> set[str]:
+    return group[0].ports.keys() & group[1].ports.keys() if len(group) > 1 else set()
+
+
 async def _load(tester: Tester, group: Sequence[Target], duration_s: float) -> None:
     result = tester.new_result(kinds.LOAD, group, in_baselines=False)
     round_ = trials.device_round(group, duration_s, _FIRST_DEVICE_TASK)
-    lanes = group[0].ports.keys() & group[1].ports.keys() if len(group) > 1 else set()
+    lanes = _lanes_of(group)
     if lanes:
         for node, tasks in rail_trials.rails_round(tester.check, group, lanes, duration_s).items():
             round_.setdefault(node, []).extend(tasks)

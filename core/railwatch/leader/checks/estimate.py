@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from railwatch.checks import kinds, launches
+from railwatch.checks import kinds, launches, uplink_load
 from railwatch.checks.outcome import Outcome
 from railwatch.checks.plan import Check, Method
 from railwatch.checks.rounds import is_tested_alone, next_round, planner_for
@@ -195,6 +195,10 @@ def _search_steps(run: CheckRun, check: Check, idle: list[Target]) -> list[Step]
         order |= of_round
         what = ", ".join(name for name in order if name in of_round)
         steps.append(Step(check.name, what, [group.nodes for _, group in planned], seconds))
+    turns = uplink_load.turns(check, run.cabling, {each.name for each in idle})
+    if turns and any(each.search.has_rails for each in planners):
+        steps[0].what = f"{kinds.UPLINKS}, {steps[0].what}"
+        steps[0].seconds += len(turns) * (uplink_load.LOAD_S + _GUESSES_S[kinds.RAIL])
     return steps
 
 

@@ -78,6 +78,11 @@ class _LinkCheck:
                 return
         if not shortfalls:
             raise RailwatchError(f"{self._id} could not be tested")
+        log = self._tester.switch_counters.log
+        if all(log.is_over_bad_trunk((node, each.name), self._lane) for each in self._partners):
+            cause = "a cable between the switches has errors: name --partners on the port's own leaf"
+            self._outcome.add_low_results(node, f"{self._label} could not be verified, since {cause}")
+            return
         self._outcome.verdicts.append(await self._judge(shortfalls))
 
     async def _load(self, partner: Target) -> TestResult:
@@ -174,8 +179,8 @@ def require_partners(tester: Tester, idle: Sequence[Target]) -> list[Target]:
             f"{node}/{label} could not be tested: {cause}. "
             "Give --partners another node that is idle and has that rail at its rate"
         )
-    leaf = tester.cabled_to(own.name, lane)
-    return sorted(able, key=lambda each: tester.cabled_to(each.name, lane) != leaf)[:_PARTNERS]
+    leaf = tester.cabling.leaf_of(own.name, lane)
+    return sorted(able, key=lambda each: tester.cabling.leaf_of(each.name, lane) != leaf)[:_PARTNERS]
 
 
 async def _pass_with_each_other(
@@ -190,12 +195,12 @@ async def _pass_with_each_other(
 
 def _switch_as_cause(tester: Tester, group: Sequence[Target], lane: str) -> str:
     """Why a switch may be the cause. Empty if these nodes' ports are on one leaf."""
-    leaves = {tester.cabled_to(each.name, lane) for each in group}
+    leaves = {tester.cabling.leaf_of(each.name, lane) for each in group}
     if len(leaves) == 1 and "" not in leaves:
         return ""
     return (
-        "The cable is the likely cause, but it could also be a switch. To rule that out, use a topology from "
-        "ibnetdiscover and two partners on the port's leaf"
+        "The cable is the likely cause, but it could also be a switch. To rule that out, use two partners on "
+        "the port's leaf, and a fabric that the monitor has discovered or a topology from ibnetdiscover"
     )
 
 

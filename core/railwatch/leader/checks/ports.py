@@ -1,15 +1,17 @@
 """Runs the tests of RDMA ports: between two nodes, between two ports of a node, and of one port alone.
 
-Each adds its result to the check's outcome, and returns it. Each raises NotTested if a node cannot take part.
+A test adds its result to the check's outcome, and returns it. It raises NotTested if a node cannot take part.
 """
 
+import contextlib
 import zlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from railwatch.checks import error_rates, kinds, rail_trials
 from railwatch.checks.rail_trials import MANY_QUEUE_PAIRS, Load, Reading, Route
 from railwatch.checks.targets import Target
-from railwatch.checks.trials import FoundDefect, TestResult
+from railwatch.checks.trials import FoundDefect, PathErrors, TestResult
+from railwatch.checks.verdict import Defect
 from railwatch.leader.checks.tester import START_UP_S, NotTested, Tester
 
 # Eight tries of 4.096 us x 2^14, which is perftest's default. Two rails need not be connected at all, and
@@ -45,7 +47,34 @@ async def load(
     test = _PortTest(tester, tester.new_result(kinds.RAIL, pair), traffic, read_counters=True)
     await test.run(rail_trials.same_rails(pair[0], lanes))
     test.result.defects += test.risen_counters
-    return test.keep()
+    result = test.keep()
+    await add_switch_errors(tester, {result.nodes: lanes}, [result])
+    return result
+
+
+async def add_switch_errors(
+    tester: Tester, loaded: Mapping[tuple[str, ...], Collection[str]], results: Iterable[TestResult]
+) -> None:
+    """Adds to the results of a load what the switches counted. `loaded` has each group's rails."""
+    if not await tester.switch_counters.read():
+        return
+    of_node = {node: result for result in results for node in result.nodes}
+    in_use = [(node, lane) for nodes, lanes in loaded.items() for node in nodes for lane in lanes]
+    for (node, lane), errors in tester.switch_counters.log.at_ports(in_use).items():
+        label = tester.targets[node].label(lane)
+        if errors.is_own:
+            of_node[node].defects.append(FoundDefect(node, label, Defect.ERROR_COUNTERS, errors.text))
+        else:
+            of_node[node].path_errors.append(PathErrors(node, label, errors.text, link_dropped=False))
+
+
+async def crowd(tester: Tester, pair: Sequence[Target], lanes: Collection[str], duration_s: float) -> None:
+    """Loads these rails all at once, and keeps no result. The other tests judge whatever fails here."""
+    traffic = Load(duration_s, in_turn=False, queue_pairs=MANY_QUEUE_PAIRS)
+    test = _PortTest(tester, tester.new_result(kinds.UPLINKS, pair, in_baselines=False), traffic)
+    tester.switch_counters.log.add_traffic(test.result.nodes, lanes)
+    with contextlib.suppress(NotTested):
+        await test.run_once(rail_trials.same_rails(pair[0], lanes))
 
 
 async def loopback(tester: Tester, target: Target, lanes: Collection[str]) -> TestResult:
@@ -116,6 +145,10 @@ class _PortTest:
                 reading.at_least.pop(route, None)
             rail_trials.record(self.result, reading, self.limit_gbit_per_s)
 
+    async def run_once(self, routes: list[Route]) -> None:
+        """For its traffic alone. A node that refuses it gets no gap."""
+        await self._rounds(routes, self._load, self.result, optional=True)
+
     async def _by_perftest(self, routes: list[Route]) -> set[Route]:
         """Returns the routes that it measured. Its failures are left for pyverbs to confirm.
 
@@ -123,7 +156,7 @@ class _PortTest:
         """
         unkept = TestResult(self.result.round, self.result.test, self.result.nodes)
         try:
-            readings = await self._rounds(routes, self._load._replace(perftest=True), unkept)
+            readings = await self._rounds(routes, self._load._replace(perftest=True), unkept, optional=True)
         except NotTested as cause:
             if cause.node not in self._tester.participants.leased:
                 raise
@@ -133,7 +166,9 @@ class _PortTest:
         rail_trials.record(self.result, Reading(rates=rates), self.limit_gbit_per_s)
         return set(rates)
 
-    async def _rounds(self, routes: list[Route], load: Load, result: TestResult) -> list[Reading]:
+    async def _rounds(
+        self, routes: list[Route], load: Load, result: TestResult, optional: bool = False
+    ) -> list[Reading]:
         """The routes that a failure cut short are run again, without the one that failed.
 
         A timeout is added to the `result`.
@@ -148,7 +183,7 @@ class _PortTest:
                 result,
                 timeout_s,
                 settle=self._read_counters,
-                optional=load.perftest,
+                optional=optional,
             )
             if len(result.errors) > errors_before:
                 unfinished = {task.node for task in tally.tasks.values() if task.leads and not task.done}

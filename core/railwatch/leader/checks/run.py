@@ -9,6 +9,7 @@ from railwatch.bus.connection import BrokerError
 from railwatch.bus.viewer import Viewer
 from railwatch.checks import baseline, live, report, reporting
 from railwatch.checks.baseline import Baseline
+from railwatch.checks.cabling import Cabling
 from railwatch.checks.outcome import Outcome, rule_of
 from railwatch.checks.plan import Check, Method, Plan
 from railwatch.checks.rail_trials import Engines
@@ -21,13 +22,16 @@ from railwatch.fleet.snapshot import Snapshot
 from railwatch.leader.checks import burn_in, dcgm, groups, kubectl, kubernetes, link, search
 from railwatch.leader.checks.tester import Tester
 from railwatch.leader.run import Run
+from railwatch.rpc import monitor_client
 from railwatch.rpc.agent_client import CALL_TIMEOUT_S, NodeBusy, NodeError, NodeRefused, inventory_of
 from railwatch.runtime.tasks import all_of, first_of
+from railwatch.topology.fabric import port_id
 from railwatch.util import hostlist
 from railwatch.util.text import quoted
 from railwatch.v1 import control_pb2, fleet_pb2
 from railwatch.wire.decoding import Malformed
 from railwatch.wire.faults import read_fault
+from railwatch.wire.links import LinkErrors
 
 _LEADERS: dict[Method, Callable[[Tester], Awaitable[None]]] = {
     Method.DIAGNOSTIC: dcgm.run,
@@ -63,7 +67,6 @@ class CheckRun(Run):
     def __init__(self, plan: Plan, snapshot: Snapshot, names: Sequence[str], options: CheckOptions) -> None:
         self.plan = plan
         self.options = options
-        self.topology = snapshot.topology
         self.named = list(names)
         self.targets: dict[str, Target] = {}
         # By node, why no agent can be asked.
@@ -76,6 +79,8 @@ class CheckRun(Run):
                 )
             except RailwatchError as error:
                 self.absent[name] = f"unreachable: {cause_of(error, name)}"
+        self.cabling = Cabling(snapshot.topology, self.targets)
+        self.topology = self.cabling.topology
         self.busy = {name for name in self.targets if snapshot.node(name).known_jobs and not options.force}
         self.in_maintenance = {name for name in self.targets if snapshot.node(name).maintenance}
         self.baselines = [
@@ -90,12 +95,21 @@ class CheckRun(Run):
         self.simulated |= snapshot.simulated
         self._required = frozenset(() if options.idle_only else options.nodes)
         self._monitor_silent = False
+        self._config: Config | None = None
         self._engines = Engines()
         self.outcomes: list[Outcome] = []
         self._stop: asyncio.Queue[RailwatchError] = asyncio.Queue()
         self._live = live.LiveCheckSummary(self.named)
         # The report, once the run has ended.
         self._ending: CheckReport | None = None
+
+    async def lead(self, config: Config) -> None:
+        self._config = config
+        await super().lead(config)
+
+    async def read_link_errors(self) -> LinkErrors:
+        assert self._config
+        return await monitor_client.link_errors(self._config)
 
     def break_off(self, error: RailwatchError) -> None:
         """The verdicts from the results so far are still sent to the agents and the monitor."""
@@ -111,7 +125,7 @@ class CheckRun(Run):
             self.participants,
             outcome,
             self.targets,
-            self.topology,
+            self.cabling,
             self.baselines[index],
             self.options.seed,
             self._engines,
@@ -204,8 +218,14 @@ class CheckRun(Run):
             outcome.skip_unavailable(node, reason)
         await all_of(self._lease(node, outcome) for node in self.targets.keys() - self.participants.leased)
         leader = _LEADERS.get(outcome.check.method)
-        work = leader(tester) if leader else search.run(tester, tester.leased())
-        await _within(outcome.check.timeout_s, outcome, work)
+        if outcome.check.method not in (Method.DIAGNOSTIC, Method.SINGLE_NODE):
+            await tester.switch_counters.begin(self.read_link_errors)
+        try:
+            work = leader(tester) if leader else search.run(tester, tester.leased())
+            await _within(outcome.check.timeout_s, outcome, work)
+            await tester.switch_counters.read_if_tested()
+        finally:
+            tester.switch_counters.conclude()
 
     async def _lease(self, node: str, outcome: Outcome) -> None:
         try:
@@ -319,7 +339,7 @@ async def plan(config: Config, wanted: Plan, options: CheckOptions) -> CheckRun:
     names = list(options.nodes)
     if not names:
         fleet = await viewer.look()
-        names = _link_nodes(fleet, link_node) if link_node else list(fleet.names)
+        names = _link_nodes(fleet, link_node, label) if link_node else list(fleet.names)
     if not names:
         raise RailwatchError(
             f"no node of the cluster '{config.cluster}' has reported: run `railwatch doctor`"
@@ -356,14 +376,18 @@ def _require_port(run: CheckRun, node: str, label: str) -> None:
         )
 
 
-def _link_nodes(fleet: Snapshot, node: str) -> list[str]:
+def _link_nodes(fleet: Snapshot, node: str, label: str) -> list[str]:
     """The node, and partners for it: idle ones, the healthy and the nearest first."""
     home = set(fleet.topology.place_of(node))
+    fabric = fleet.topology.fabric
+    cable = fabric.cable_at(node, port_id(label, {}))
+    on_its_leaf = fabric.hosts_on.get(cable.far.guid, frozenset()) if cable else frozenset()
     others = (each for each in fleet.nodes.values() if each.name != node and each.live and not each.jobs)
     ranked = sorted(
         others,
         key=lambda each: (
             bool(each.faults or each.annotations.out),
+            each.name not in on_its_leaf,
             -len(home.intersection(fleet.topology.place_of(each.name))),
             each.name,
         ),

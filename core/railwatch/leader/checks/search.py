@@ -1,11 +1,12 @@
 """Runs the searches for culprits: one for each kind of hardware, all in the same rounds."""
 
 import asyncio
+import functools
 import math
 from collections import Counter
 from collections.abc import Sequence
 
-from railwatch.checks import kinds, passes
+from railwatch.checks import kinds, passes, uplink_load
 from railwatch.checks.coverage import Coverage
 from railwatch.checks.rail_trials import MANY_QUEUE_PAIRS
 from railwatch.checks.rounds import is_tested_alone, next_round, planner_for
@@ -52,7 +53,8 @@ class _Searches:
         finished = False
         try:
             while groups := next_round(self._planners):
-                self._tester.begin_round(len(groups))
+                await self._begin_round(len(groups))
+                tests_before = len(self._outcome.tests)
                 retests = sum(any(map(_retests_a_route, group.steps)) for _, group in groups)
                 self._route_retests = asyncio.Semaphore(math.ceil(retests / _TURNS_OF_RETESTS))
                 await all_of_paced(
@@ -61,11 +63,42 @@ class _Searches:
                 for search in self._searches:
                     for node in search.layout.above.keys() - self._tester.participants.leased:
                         search.drop(node)
+                await self._read_switches(self._outcome.tests[tests_before:])
                 await self._review()
             finished = True
         finally:
             await self._review()
             await self._conclude(finished)
+
+    async def _begin_round(self, groups: int) -> None:
+        """The first round starts with the load on the uplinks, if the switches can count its errors."""
+        tester = self._tester
+        turns = []
+        has_rails = any(search.has_rails for search in self._searches)
+        if has_rails and not self._outcome.rounds and tester.switch_counters.log.has_begun:
+            turns = uplink_load.turns(tester.check, tester.cabling, tester.participants.leased)
+        tester.begin_round(groups + sum(map(len, turns)))
+        for turn in turns:
+            await all_of_paced(
+                tester.counted(
+                    ports.crowd(tester, [tester.targets[n] for n in nodes], lanes, uplink_load.LOAD_S)
+                )
+                for nodes, lanes in turn
+            )
+        if turns:
+            await tester.switch_counters.read()
+
+    async def _read_switches(self, results: Sequence[TestResult]) -> None:
+        counters = self._tester.switch_counters
+        if not await counters.read():
+            return
+        of_rails = (each for each in results if each.test == kinds.RAIL)
+        loaded = {
+            (node, lane) for each in of_rails for node in each.nodes for lane in each.at_least | each.values
+        }
+        erring = [port for port, errors in counters.log.at_ports(loaded).items() if errors.is_own]
+        for search in self._searches:
+            search.add_switch_errors(len(self._outcome.rounds), erring, counters.log.is_over_bad_trunk)
 
     async def _review(self) -> None:
         """In steps, since this loop also renews the leases."""
@@ -104,6 +137,7 @@ class _Searches:
                     at_least=each.at_least,
                     sent=each.sent,
                     erring=each.erring,
+                    apart=self._tester.cabling.lanes_apart(each.nodes, step.lanes),
                 )
             for found in results[0].defects:
                 # Its wrong values would spoil every collective, and with it each partner's.
@@ -132,10 +166,14 @@ class _Searches:
         if step.metric != kinds.RAIL:
             return await tester.collective(step.metric, group, tester.check.collectives[0])
         # Between leaves, one queue pair takes one of many routes, and may meet another flow there.
-        has_one_route = search.layout.share_a_rack(*step.nodes) and not step.is_retest
+        lanes_apart = tester.cabling.lanes_apart(step.nodes, step.lanes)
+        has_one_route = search.layout.share_a_rack(*step.nodes) and not lanes_apart and not step.is_retest
         queue_pairs = 1 if has_one_route else MANY_QUEUE_PAIRS
+        # A bad trunk explains a low result, which then has no retest, unless the port has errors of its own.
+        is_over_bad_trunk = functools.partial(tester.switch_counters.log.is_over_bad_trunk, step.nodes)
+        read_counters = step.is_retest or any(map(is_over_bad_trunk, lanes_apart))
         return [
-            await ports.pair(tester, group, step.lanes, queue_pairs=queue_pairs, read_counters=step.is_retest)
+            await ports.pair(tester, group, step.lanes, queue_pairs=queue_pairs, read_counters=read_counters)
         ]
 
     async def _conclude(self, finished: bool) -> None:
@@ -144,7 +182,7 @@ class _Searches:
         conclusion = verdicts.conclude(
             self._searches,
             label=lambda node, lane: tester.targets[node].label(lane),
-            cabled_to=tester.cabled_to,
+            cabled_to=tester.cabling.leaf_of,
             retried=tester.check.retries,
         )
         outcome.verdicts += verdicts.one_for_each_part([*conclusion.verdicts, *self._lone_verdicts])
@@ -155,7 +193,7 @@ class _Searches:
         for planner in self._planners:
             await let_others_run()
             if finished:
-                passes.add(outcome, planner.search, tester.targets, tester.cabled_to)
+                passes.add(outcome, planner.search, tester.targets, tester.cabling)
             await let_others_run()
             coverage = Coverage(outcome, planner, tester.targets, tester.topology, self._tested_alone)
             coverage.add_all_gaps(finished)

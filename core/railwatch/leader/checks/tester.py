@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from railwatch.checks import collective_trials, kinds, trials
 from railwatch.checks.baseline import Baseline, BaselineKey
+from railwatch.checks.cabling import Cabling
 from railwatch.checks.failure import Failure
 from railwatch.checks.outcome import Outcome
 from railwatch.checks.rail_trials import Engines
@@ -13,11 +14,10 @@ from railwatch.checks.search.layout import Layout
 from railwatch.checks.targets import Target
 from railwatch.checks.trials import TestResult
 from railwatch.errors import RailwatchError
+from railwatch.leader.checks.switch_counters import SwitchCounters
 from railwatch.leader.participants import Participants
 from railwatch.rpc.agent_client import NodeError
 from railwatch.runtime.tasks import first_of
-from railwatch.topology.fabric import port_id
-from railwatch.topology.graph import Topology
 from railwatch.traffic.plan import Round, renumber
 from railwatch.traffic.tally import Tally
 from railwatch.v1 import probe_pb2 as pb
@@ -43,7 +43,7 @@ class Tester:
         participants: Participants,
         outcome: Outcome,
         targets: Mapping[str, Target],
-        topology: Topology,
+        cabling: Cabling,
         baseline: Baseline,
         seed: int,
         engines: Engines | None = None,
@@ -52,21 +52,15 @@ class Tester:
         self.outcome = outcome
         self.check = outcome.check
         self.targets = targets
-        self.topology = topology
+        self.cabling = cabling
+        self.topology = cabling.topology
+        self.switch_counters = SwitchCounters(cabling, outcome)
         self.baseline = baseline
         self.seed = seed
         self.engines = engines or Engines()
 
     def leased(self) -> list[Target]:
         return [target for name, target in self.targets.items() if name in self.participants.leased]
-
-    def cabled_to(self, node: str, lane: str) -> str:
-        """The switch at the other end of a port's cable, if the topology comes from the fabric itself."""
-        target = self.targets[node]
-        label = target.label(lane)
-        infos = {each.id: each.info for each in target.inventory.devices}
-        cable = self.topology.fabric.cable_at(node, port_id(label, infos.get(label) or {}))
-        return cable.far.name if cable and cable.far.is_switch else ""
 
     def begin_round(self, tests: int) -> None:
         self.outcome.begin_round(tests)
