@@ -40,6 +40,7 @@ from railwatch_monitor.fabric import FabricService
 from railwatch_monitor.history import HistoryDb
 from railwatch_monitor.inbox import Inbox
 from railwatch_monitor.liveness import Liveness
+from railwatch_monitor.neighbors import NeighborFeed
 from railwatch_monitor.notifier import BROKER, HISTORY, Notifier
 from railwatch_monitor.pings import PingDirector
 from railwatch_monitor.recorder import FabricReadings, Recorder
@@ -80,6 +81,7 @@ class Monitor:
         self._notifier = Notifier(store, self.outbox, self._webhooks)
         self._liveness = Liveness(fleet.topics.monitor, simulated)
         self._pings = PingDirector(config, fleet)
+        self._neighbors = NeighborFeed(fleet, lambda: self.evaluator.retired, self.fabric.set_neighbors)
         self._recorder = Recorder(self.history, fleet)
         self._inbox = Inbox(fleet, self.evaluator, self._recorder, self._saved)
         self._broker_trouble = ""
@@ -182,6 +184,7 @@ class Monitor:
                         connection, fleet, self.evaluator, self._standing, self._jobs, self.fabric.report
                     ).keep(),
                     self._pings.run(),
+                    self._neighbors.run(connection),
                     self.outbox.deliver(connection),
                     self._notifier.deliver(connection, topics.incidents, self.evaluator.events),
                 )
@@ -209,7 +212,10 @@ class Monitor:
             await self._notifier.send(addressed)
 
     def _receive(self, topic: str, payload: bytes, retained: bool) -> None:
-        if topic != self._fleet.topics.monitor:
+        levels = self._fleet.topics.levels(topic)
+        if len(levels) == 3 and levels[2] == "inventory":
+            self._neighbors.receive(levels[1], payload, time.monotonic())
+        elif topic != self._fleet.topics.monitor:
             self._fleet.receive(topic, payload, retained, time.monotonic())
         elif not self._liveness.receive(payload, retained):
             self._fleet.dropped["malformed"] += 1
