@@ -15,6 +15,7 @@ from railwatch.checks import plan
 from railwatch.checks.cabling import Cabling
 from railwatch.checks.link_errors import ErrorLog, Reading
 from railwatch.errors import RailwatchError
+from railwatch.leader.checks import ports
 from railwatch.leader.checks.run import CheckOptions
 from railwatch.wire.links import LinkErrors
 from tests.support.check_rig import target
@@ -113,8 +114,9 @@ def fleet(*faults, size=12, **changes):
     return cluster
 
 
-def run(cluster, wanted, nodes):
-    check = agents.SimulatedRun(wanted, published.snapshot(cluster), nodes, CheckOptions(baselines=[{}] * 2))
+def run(cluster, wanted, nodes, snapshot=None, force=False):
+    options = CheckOptions(force=force, baselines=[{}] * len(wanted.checks))
+    check = agents.SimulatedRun(wanted, snapshot or published.snapshot(cluster), nodes, options)
     with asyncio.Runner(loop_factory=VirtualLoop) as runner:
         return runner.run(check.against(agents.Agents(cluster))).report
 
@@ -147,6 +149,22 @@ def test_the_crowded_uplinks_of_a_healthy_fleet_are_no_finding_and_no_round():
     report = agents.check(fleet(routing=Routing.ECMP, oversubscription=2)).report
     assert (report.passed, report.checks[0].notes) == (True, [])
     assert report.rounds <= 5
+
+
+def test_a_forced_check_spares_the_uplinks_of_a_leaf_with_a_job(monkeypatch):
+    loaded = set()
+
+    async def crowd(tester, pair, lanes, duration_s):
+        loaded.update(each.name for each in pair)
+
+    monkeypatch.setattr(ports, "crowd", crowd)
+    cluster = fleet()
+    snapshot = published.snapshot(cluster)
+    busy = published.snapshot(fleet(idle=0.2))
+    node = next(name for name in cluster.names if busy.node(name).known_jobs)
+    snapshot.nodes[node] = busy.nodes[node]
+    run(cluster, plan.quick(), cluster.names, snapshot, force=True)
+    assert loaded == {name for name, each in cluster.nodes.items() if each.rack != cluster.nodes[node].rack}
 
 
 def test_a_monitor_that_stops_answering_costs_a_note():
@@ -191,16 +209,16 @@ def test_a_link_check_over_a_bad_trunk_names_that_and_not_the_port():
 
 def test_the_simulator_counts_damage_only_where_it_is_received():
     cluster = fleet(FabricFault(Kind.UPLINK, 0, 0, 1, 0.5), routing=Routing.STATIC)
-    ports = cluster.switch_ports
-    before = ports.read(0).errors
+    switches = cluster.switch_ports
+    before = switches.read(0).errors
     assert before, "healthy ports have old totals"
     first, second = (cluster.fabric.leaf(rack, 0) for rack in (0, 1))
     for leaf, peer_leaf in ((first, second), (second, first)):
         for peer in range(4):
-            ports.carry(cluster.fabric.paths(leaf, peer_leaf, peer, 0, 1)[0], 4000)
+            switches.carry(cluster.fabric.paths(leaf, peer_leaf, peer, 0, 1)[0], 4000)
     risen = {
         port
-        for port, totals in ports.read(0).errors.items()
+        for port, totals in switches.read(0).errors.items()
         if totals.get("symbol_error", 0) > before.get(port, {}).get("symbol_error", 0)
     }
     assert risen

@@ -26,7 +26,7 @@ class Crossing(NamedTuple):
 
 
 def turns(check: Check, cabling: Cabling, nodes: Collection[str]) -> list[list[Crossing]]:
-    """The pairs of each turn run at the same time. `nodes` are those that the run holds."""
+    """The pairs of each turn run at the same time. `nodes` are those that the run holds, with no job."""
     if check.method not in (Method.SURVEY, Method.PAIRS) or check.reach is not Reach.ALL:
         return []
     fabric = cabling.fabric

@@ -81,7 +81,8 @@ class CheckRun(Run):
                 self.absent[name] = f"unreachable: {cause_of(error, name)}"
         self.cabling = Cabling(snapshot.topology, self.targets)
         self.topology = self.cabling.topology
-        self.busy = {name for name in self.targets if snapshot.node(name).known_jobs and not options.force}
+        self.with_jobs = {name for name in self.targets if snapshot.node(name).known_jobs}
+        self.busy = set() if options.force else self.with_jobs
         self.in_maintenance = {name for name in self.targets if snapshot.node(name).maintenance}
         self.baselines = [
             baseline.with_todays_names(known, self.targets.values())
@@ -129,6 +130,7 @@ class CheckRun(Run):
             self.baselines[index],
             self.options.seed,
             self._engines,
+            self.with_jobs,
         )
 
     def message(self) -> fleet_pb2.Run:

@@ -76,7 +76,8 @@ class _Searches:
         turns = []
         has_rails = any(search.has_rails for search in self._searches)
         if has_rails and not self._outcome.rounds and tester.switch_counters.log.has_begun:
-            turns = uplink_load.turns(tester.check, tester.cabling, tester.participants.leased)
+            idle = tester.participants.leased.difference(tester.with_jobs)
+            turns = uplink_load.turns(tester.check, tester.cabling, idle)
         tester.begin_round(groups + sum(map(len, turns)))
         for turn in turns:
             await all_of_paced(

@@ -1,7 +1,7 @@
 """Runs one check's tests on groups of nodes. What goes wrong in one group does not affect the others."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Collection, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from railwatch.checks import collective_trials, kinds, trials
@@ -47,6 +47,7 @@ class Tester:
         baseline: Baseline,
         seed: int,
         engines: Engines | None = None,
+        with_jobs: Collection[str] = (),
     ) -> None:
         self.participants = participants
         self.outcome = outcome
@@ -58,6 +59,8 @@ class Tester:
         self.baseline = baseline
         self.seed = seed
         self.engines = engines or Engines()
+        # Only a forced run leases these.
+        self.with_jobs = with_jobs
 
     def leased(self) -> list[Target]:
         return [target for name, target in self.targets.items() if name in self.participants.leased]
