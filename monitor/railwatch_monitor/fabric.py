@@ -21,7 +21,7 @@ from railwatch.links.discovered import discovered_topology
 from railwatch.links.expected import StoredSwitch
 from railwatch.links.findings import LinkFinding, Nodes
 from railwatch.links.report import FabricReport, LinkEntry, SwitchEntry
-from railwatch.links.sweep import Sweep, SwitchPort
+from railwatch.links.sweep import Sweep
 from railwatch.links.watch import LinkWatch, OpenTroubles
 from railwatch.runtime.store import Store
 from railwatch.runtime.tasks import first_of, let_others_run, wait_up_to
@@ -38,6 +38,8 @@ _SWITCHES = "fabric/switch/"
 _TROUBLES = "fabric/troubles"
 # How often the topology follows the roster, which changes node by node while a fleet starts.
 _ROSTER_EVERY_S = 2.0
+# Each new topology goes to every viewer, so a large fleet follows it less often: 50 s at 10,000 nodes.
+_NODES_PER_ROSTER_S = 200
 _STORED_AT_ONCE = 100
 _OFF = "this monitor does not sweep the fabric: set monitor.fabric_poll_s"
 
@@ -98,6 +100,8 @@ class FabricService:
         self._topology_inputs: object = None
         self._report_inputs: object = None
         self._discovered = Topology()
+        self._placed_roster = frozenset[str]()
+        self._roster_due_s = 0.0
 
     @property
     def notices(self) -> list[str]:
@@ -198,6 +202,13 @@ class FabricService:
     def _roster(self) -> frozenset[str]:
         return frozenset(self._evaluator.lost.seen.union(self._fleet.expected) - self._evaluator.retired)
 
+    def _roster_to_place(self) -> frozenset[str]:
+        now_s = time.monotonic()
+        if now_s >= self._roster_due_s and (roster := self._roster()) != self._placed_roster:
+            self._placed_roster = roster
+            self._roster_due_s = now_s + len(roster) // _NODES_PER_ROSTER_S
+        return self._placed_roster
+
     def _nodes(self) -> Nodes:
         lost = self._evaluator.lost
         return Nodes(frozenset(lost.seen), lost.seen - lost.expected_to_report(time.time()))
@@ -251,7 +262,7 @@ class FabricService:
         swept = self._watch.expected.fabric
         neighbors = self._neighbors
         domains = self._nvlink_domains
-        roster = self._roster()
+        roster = self._roster_to_place()
         # Tuples compare their items by identity first, so this costs little while nothing changes.
         inputs = swept, neighbors, dict(domains), roster
         if inputs != self._topology_inputs:
@@ -269,10 +280,10 @@ class FabricService:
             self._switches = self._swept[0] + switches
             self._links = self._swept[1] + links
 
-    def _down_ports(self) -> set[SwitchPort]:
+    def _down_ports(self) -> set[tuple[int, str]]:
         known = self._evaluator.known
         return {
-            (fault.cabling.switch_guid, fault.cabling.switch_port)
+            (fault.cabling.switch_guid, fault.cabling.switch_port_name)
             for name in known.nodes
             for fault in known.faults(name)
             if fault.cabling and fault.code in ports.DOWN_CODES

@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 from railwatch.checks.search.layout import Layout
+from railwatch.config import Config
+from railwatch.devices.ports import PORT_DOWN
 from railwatch.faults.model import Cabling
 from railwatch.fleet.fleet import Fleet
 from railwatch.links import neighbors
@@ -13,7 +15,9 @@ from railwatch.topology.graph import Group
 from railwatch.v1 import node_pb2 as pb
 from railwatch.wire.topology import read_topology, topology_message
 from railwatch_monitor.neighbors import NeighborFeed
+from tests.support.incidents import fault, live
 from tests.support.nodes import TOPICS
+from tests.support.scheduling import FakeScheduler, monitor_of
 
 RAIL = PortId("mlx5_0", 0, 1)
 
@@ -106,3 +110,28 @@ async def test_nodes_that_start_together_make_one_change_and_a_restart_makes_non
     await feed.pass_on(200)
     await feed.pass_on(210)
     assert given[1][1] == {"rack.1": "n[0-18]"}
+
+
+async def test_a_monitor_that_does_not_sweep_has_the_cables_and_the_domains(tmp_path):
+    monitor = monitor_of(tmp_path, Config(), FakeScheduler([]))
+    evaluator = monitor.evaluator
+    evaluator.lost.seen.update(("a", "b"), (f"n{number}" for number in range(4000)))
+    cabling = Cabling(RAIL).to(lldp_end(Neighbor("eth0", "leaf1", "leaf1", "Ethernet1/7")))
+    node = live("a", [fault("a", PORT_DOWN, "mlx5_0", cabling)])
+    evaluator.known.follow({"a": node}, lambda _: False, 0, 0)
+    found = fabric(a=[rail(heard("leaf1", "Ethernet1/7"))], b=[rail(heard("leaf1", "Ethernet1/8"))])
+    monitor.fabric.set_neighbors(found, {"rack.1": "a,b"})
+    await monitor.fabric.publish()
+    report = monitor.fabric.report()
+    assert [(link.b_port_name, link.state) for link in report.links] == [
+        ("Ethernet1/7", "down"),
+        ("Ethernet1/8", "up"),
+    ]
+    assert report.nvlink_domains == {"rack.1": "a,b"}
+    topology = monitor._fleet.topology
+    assert topology.leaves == (Group("leaf1", ("a", "b")),)
+    assert topology.nvlink_domains == (Group("rack.1", ("a", "b")),)
+    evaluator.lost.seen.add("new")
+    await monitor.fabric.publish()
+    assert monitor._fleet.topology is topology
+    await monitor.close()

@@ -6,7 +6,6 @@ from railwatch.links.expected import LinkKey
 from railwatch.links.report import LinkEntry, LinkState, SwitchEntry
 from railwatch.links.speeds import gbit_per_s
 from railwatch.links.state import FabricState
-from railwatch.links.sweep import SwitchPort
 from railwatch.topology.fabric import Fabric, guid_text
 from railwatch.util import hostlist
 
@@ -65,8 +64,8 @@ def _switch(state: FabricState, guid: int, sent: Mapping[LinkKey, tuple[float, f
     )
 
 
-def of_neighbors(fabric: Fabric, down: Set[SwitchPort]) -> tuple[list[SwitchEntry], list[LinkEntry]]:
-    """LLDP shows only the nodes' own cables. `down` has those whose agents report the port down."""
+def of_neighbors(fabric: Fabric, down: Set[tuple[int, str]]) -> tuple[list[SwitchEntry], list[LinkEntry]]:
+    """LLDP shows only the nodes' own cables. `down` has switches' GUIDs and their ports' names."""
     switches = [
         SwitchEntry(name, 0, guid_text(guid), "up", _hosts(fabric, guid), 0, 0.0)
         for guid, name in fabric.switch_names.items()
@@ -75,7 +74,7 @@ def of_neighbors(fabric: Fabric, down: Set[SwitchPort]) -> tuple[list[SwitchEntr
     for near, far, rate in fabric.links:
         entry = LinkEntry(near.owner, near.port, far.name, far.port, LinkState.UP, rate, rate, False)
         entry.b_port_name = far.port_name
-        if (far.guid, far.port) in down:
+        if (far.guid, far.port_name) in down:
             entry.state = LinkState.DOWN
             entry.rate = ""
             entry.summary = "The node reports that its port is down"

@@ -21,7 +21,7 @@ from railwatch_tui.text.table import table
 
 # The entries of `checked_against` that need more words on the screen.
 _SOURCES = {
-    "the fabric": "the cables that ibnetdiscover listed",
+    "the fabric": "the fabric's cables",
     "the fleet": "what the agents report",
 }
 
