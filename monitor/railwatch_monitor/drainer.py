@@ -322,7 +322,8 @@ class Drainer:
             return Obstacle(
                 "the agent no longer reports the fault, but the monitor has not confirmed that it cleared"
             )
-        if any(fault.node == node.name and fault.drains for fault in self._evaluator.ledger.faults):
+        own = (entry.fault for entry in self._evaluator.ledger.entries.values())
+        if any(fault.node == node.name and fault.drains for fault in own):
             return Obstacle("the switch still counts errors on the node's cable")
         if not self._config.undrain:
             return Obstacle("automatic return is off (slurm.undrain)", needs_person=True)

@@ -69,6 +69,9 @@ class ExpectedFabric:
             self._has_changed = True
         self._rebuild()
 
+    def link_at(self, port: SwitchPort) -> Cable | None:
+        return self.links.get(self.at[port]) if port in self.at else None
+
     def take_unstored(self) -> list[StoredSwitch]:
         """The switches that have changed since the last call. One with no cables is to be deleted."""
         switches = {guid: StoredSwitch(guid) for guid in self._unstored}
@@ -88,7 +91,7 @@ class ExpectedFabric:
         taken: Counter[tuple[int, int]] = Counter()
         for near, far, _ in filter(lambda cable: cable.is_trunk, fresh):
             for new, peer in ((near, far), (far, near)):
-                old = self.links.get(self.at.get((peer.guid, peer.port), (0, 0, 0, 0)))
+                old = self.link_at((peer.guid, peer.port))
                 if old and old.is_trunk and new.guid not in known.switch_names:
                     taken[old.far.guid if old.near.guid == peer.guid else old.near.guid, new.guid] += 1
         found = {

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Set
 
 from railwatch.links.expected import ExpectedFabric, LinkKey, switch_ends
+from railwatch.links.sweep import Sweep
 from railwatch.topology import tiers
 
 # Our choice. A switch that hangs makes every sweep partial, and must not hide all outages for ever.
@@ -32,7 +33,7 @@ class Outages:
         expected: ExpectedFabric,
         missing: Set[LinkKey],
         answered: Set[int],
-        is_partial: bool,
+        sweep: Sweep,
         now_s: float,
     ) -> None:
         # A switch's ports come up one after another, so those of one that is back get another sweep.
@@ -44,7 +45,9 @@ class Outages:
         lasting = self._lasting(missing, now_s)
         # By switch that did not answer, the links to those that did.
         edges = defaultdict(list)
-        for key in (lasting if is_partial else missing) - self.down:
+        gaps = self._known_gaps(expected, sweep)
+        certain = lasting if gaps is None else missing - gaps
+        for key in certain - self.down:
             ends = {end.guid for end in switch_ends(expected.links[key])}
             if ends & returned:
                 self._missed.pop(key)
@@ -58,7 +61,7 @@ class Outages:
             first = part & edges.keys()
             if first and _is_rest_of_fabric(part, neighbors, answered):
                 self.down.update(key for guid in first for key in edges[guid])
-            elif is_partial:
+            elif gaps is None:
                 self.unreachable |= first
             else:
                 self.dead |= first
@@ -69,6 +72,23 @@ class Outages:
         self.down &= expected.links.keys()
         self.dead &= expected.fabric.switch_names.keys()
         self.unreachable &= expected.fabric.switch_names.keys()
+
+    def _known_gaps(self, expected: ExpectedFabric, sweep: Sweep) -> set[LinkKey] | None:
+        """The only links that a sweep may have missed, or None if it may have missed any.
+
+        A large fabric nearly always has a host that does not answer. Nothing is behind a host, and what is
+        behind a lost switch is hidden already.
+        """
+        if not sweep.is_partial:
+            return set()
+        lost = self.dead | self.unreachable
+        gaps = set()
+        for port in sweep.unanswered:
+            link = expected.link_at(port)
+            if not link or (link.is_trunk and lost.isdisjoint((link.near.guid, link.far.guid))):
+                return None
+            gaps.add(link.key)
+        return gaps or None
 
     def _lasting(self, missing: Set[LinkKey], now_s: float) -> set[LinkKey]:
         before = self._missed

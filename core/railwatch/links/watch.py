@@ -83,9 +83,7 @@ class LinkWatch:
         self._last = Reading(sweep, self._seen.keys(), now_s)
         links = self.expected.links
         returned = [key for key in self._outages.down if key in self._seen]
-        self._outages.take(
-            self.expected, links.keys() - self._seen.keys(), self._answered, sweep.is_partial, now_s
-        )
+        self._outages.take(self.expected, links.keys() - self._seen.keys(), self._answered, sweep, now_s)
         self._slow = {key: rate for key, rate in self._slow.items() if key not in self._outages.down}
         if before:
             self._interval = Interval(self.expected, before, self._last)
