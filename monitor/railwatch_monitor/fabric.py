@@ -8,7 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from railwatch.bus.outbox import Outbox
 from railwatch.config import Config
@@ -29,6 +29,7 @@ from railwatch.topology.fabric import Fabric, guid_text
 from railwatch.topology.graph import Topology
 from railwatch.util.text import counted
 from railwatch_monitor.evaluator import FleetEvaluator
+from railwatch_monitor.sweeper import NoInfiniBand, Sweeper
 
 log = logging.getLogger(__name__)
 
@@ -42,14 +43,6 @@ _ROSTER_EVERY_S = 2.0
 _NODES_PER_ROSTER_S = 200
 _STORED_AT_ONCE = 100
 _OFF = "this monitor does not sweep the fabric: set monitor.fabric_poll_s"
-
-
-class FabricSource(Protocol):
-    """Both raise RailwatchError if nothing could be read."""
-
-    async def sweep(self) -> Sweep: ...
-
-    async def read_errors(self) -> Sweep: ...
 
 
 class _Outcome(NamedTuple):
@@ -68,15 +61,15 @@ class FabricService:
     def __init__(
         self,
         config: Config,
-        source: FabricSource | None,
+        sweeper: Sweeper,
         fleet: Fleet,
         evaluator: FleetEvaluator,
         store: Store,
         outbox: Outbox,
     ) -> None:
-        self._poll_s = config.monitor.fabric_poll_s if source else 0.0
+        self._poll_s = config.monitor.fabric_poll_s
         self._overrides = RuleOverrides(config.faults.overrides)
-        self._source = source
+        self._sweeper = sweeper
         self._fleet = fleet
         self._evaluator = evaluator
         self._outbox = outbox
@@ -89,6 +82,8 @@ class FabricService:
         self._is_leading = False
         self._swept_s: float | None = None
         self._failure = ""
+        # Why there is nothing to sweep. That is no problem of the monitor's, as on an Ethernet cluster.
+        self._absence = "" if self._poll_s else _OFF
         self._notices: list[str] = []
         self._swept = entries.entries(self._watch.state)
         self._switches, self._links = self._swept
@@ -107,17 +102,15 @@ class FabricService:
     def notices(self) -> list[str]:
         if not self._failure:
             return self._notices
-        kept = "the fabric is unknown" if not self._swept[1] else "the last good sweep is shown"
-        return [f"cannot sweep the fabric, so {kept}: {self._failure}"]
+        return [f"the fabric is {'out of date' if self._swept[1] else 'unknown'}: {self._failure}"]
 
     def report(self) -> FabricReport:
         """Its lists are replaced when they change, and never edited."""
-        is_unknown = not self._poll_s and not self._links
         return FabricReport(
             simulated=self._evaluator.simulated,
             age_s=None if self._swept_s is None else time.monotonic() - self._swept_s,
             is_stale=bool(self._failure),
-            notices=[_OFF] if is_unknown else self.notices,
+            notices=[self._absence] if self._absence and not self._links else self.notices,
             switches=self._switches,
             links=self._links,
             nvlink_domains=dict(self._nvlink_domains),
@@ -138,20 +131,18 @@ class FabricService:
             await self._keep_publishing()
 
     async def sweep(self) -> None:
-        assert self._source
         try:
-            sweep = await self._source.sweep()
+            sweep = await self._sweeper.sweep()
             swept_s = time.monotonic()
             async with self._working:
                 outcome = await asyncio.to_thread(self._take, sweep, swept_s, self._nodes(), self._roster())
                 await self._apply(outcome, "a sweep no longer shows it")
                 self._swept_s = swept_s
         except RailwatchError as error:
-            if str(error) != self._failure:
-                log.warning("cannot sweep the fabric: %s", error)
-            self._failure = str(error)
+            self._note_failure(error)
             return
         self._failure = ""
+        self._absence = ""
         self._notices = list(sweep.notices)
         state = self._watch.state
         if hidden := len(state.fabric.switch_names.keys() - state.answered - state.dead):
@@ -166,13 +157,20 @@ class FabricService:
     async def read_errors(self) -> Sweep:
         """A reading that starts after this call."""
         self._require_sweeps()
-        assert self._source
-        return await self._source.read_errors()
+        return await self._sweeper.read_errors()
 
     async def publish(self) -> None:
         """Brings the topology and the report up to date with the sweeps, the agents and the roster."""
         async with self._working:
             await self._publish()
+
+    def _note_failure(self, error: RailwatchError) -> None:
+        text = str(error)
+        is_absent = isinstance(error, NoInfiniBand) and not self._swept[1]
+        if text not in (self._failure, self._absence):
+            log.log(logging.INFO if is_absent else logging.WARNING, "the fabric was not swept: %s", text)
+        self._absence = text if is_absent else ""
+        self._failure = "" if is_absent else text
 
     def _require_sweeps(self) -> None:
         if not self._poll_s:

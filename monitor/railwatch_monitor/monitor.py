@@ -46,6 +46,7 @@ from railwatch_monitor.pings import PingDirector
 from railwatch_monitor.recorder import FabricReadings, Recorder
 from railwatch_monitor.retained import RetainedTopics
 from railwatch_monitor.service import MonitorService
+from railwatch_monitor.sweeper import Sweeper
 from railwatch_monitor.webhooks import Heartbeat, Webhook
 
 log = logging.getLogger(__name__)
@@ -68,7 +69,7 @@ class Monitor:
         self.history = HistoryDb(state_dir / "history.db", config.monitor.keep_days)
         self.listener = Listener(config, "monitor", socket_path(state_dir))
         self.evaluator = FleetEvaluator(config, fleet, store, self.outbox, simulated)
-        self.fabric = FabricService(config, None, fleet, self.evaluator, store, self.outbox)
+        self.fabric = FabricService(config, Sweeper(simulated), fleet, self.evaluator, store, self.outbox)
         self.checks = CheckRunner(config, self.history, state_dir)
         self.drainer = Drainer(
             config, scheduler, fleet, self.evaluator, store, self.outbox, self.history, self.checks

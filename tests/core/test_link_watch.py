@@ -48,14 +48,18 @@ def test_small_losses_of_one_leaf_add_up_to_critical():
 
 
 def test_a_link_above_the_spines_costs_each_leaf_its_part():
-    fabric = Swept(spines=2, parallel=1)
-    for spine in (1, 2):
+    fabric = Swept(spines=0)
+    for leaf in range(4):
+        for spine in (1, 2):
+            fabric.join(f"leaf{leaf + 1}", 32 + spine, f"spine{leaf // 2 * 2 + spine}", leaf + 1)
+    for spine in range(4):
         for core in (1, 2):
-            fabric.join(f"spine{spine}", 40 + core, f"core{core}", spine)
+            fabric.join(f"spine{spine + 1}", 40 + core, f"core{spine % 2 * 2 + core}", spine + 1)
     fabric.step()
     fabric.out.add(("spine1", 41))
     assert fabric.step() == [("link-down", "spine1:41 to core1:1")]
-    assert (fabric.switch("spine1").uplinks_lost, fabric.switch("leaf3").uplinks_lost) == (0.5, 0.25)
+    assert (fabric.switch("spine1").uplinks_lost, fabric.switch("leaf2").uplinks_lost) == (0.5, 0.25)
+    assert fabric.switch("leaf3").uplinks_lost == 0
 
 
 @pytest.mark.parametrize("switch, severity", [("leaf2", "critical"), ("spine3", "warning")])
@@ -146,7 +150,10 @@ def test_what_every_partial_sweep_lacks_for_minutes_is_reported(fabric):
     fabric.out.add(("leaf2", 33))
     assert fabric.step(10, is_partial=True) == []
     assert fabric.step(is_partial=True) == [*DOWN, ("switch-unreachable", "leaf3")]
-    assert fabric.step() == [*DOWN, ("switch-down", "leaf3")]
+    fabric.out.add(("leaf4", 33))
+    found = fabric.step(is_partial=True, unanswered={(fabric.guid("spine1"), 9)})
+    assert found[1:] == [("link-down", "leaf4:33 to spine1:13"), ("switch-unreachable", "leaf3")]
+    assert fabric.step()[2:] == [("switch-down", "leaf3")]
 
 
 def test_a_host_that_does_not_answer_hides_no_uplink_but_a_switch_does(fabric):
@@ -373,7 +380,9 @@ def _new_adapter_elsewhere(fabric):
 def _new_switch_with_other_ports(fabric):
     fabric.change_switch("spine1", guid=7)
     fabric.cables = [
-        each._replace(near=each.near._replace(port=each.near.port + 60), far=each.far._replace(port=each.far.port + 60))
+        each._replace(
+            near=each.near._replace(port=each.near.port + 60), far=each.far._replace(port=each.far.port + 60)
+        )
         if each.far.guid == 7
         else each
         for each in fabric.cables

@@ -12,7 +12,8 @@ from railwatch.v1 import fleet_pb2
 from railwatch.wire.faults import fault_message
 from railwatch.wire.topology import topology_message
 from railwatch_monitor import monitor as monitor_module
-from tests.support.nodes import Watched, gpu, port, say
+from railwatch_monitor.sweeper import NoInfiniBand
+from tests.support.nodes import Watched, port, say
 from tests.support.scheduling import FakeScheduler, monitor_of
 from tests.support.swept import Wiring
 
@@ -27,7 +28,7 @@ class Rig(Wiring):
         self.folder = folder
         self.rules = rules or {}
         self.scheduler = FakeScheduler(NAMES)
-        self.agents = {name: Watched(("nvidia", "rdma"), name=name) for name in NAMES}
+        self.agents = {name: Watched(("rdma",), name=name) for name in NAMES}
         self.now_s = 0.0
         self.sequence = 0
         monkeypatch.setattr(monitor_module, "Sweeper", lambda *_: self)
@@ -56,12 +57,15 @@ class Rig(Wiring):
     def listen(self, seconds=1):
         """The incidents' events."""
         events = []
-        for _ in range(seconds):
-            self.now_s += 1
+        step_s = 1 if seconds < 100 else 20
+        for _ in range(seconds // step_s):
+            self.now_s += step_s
             self.sequence += 1
             for name, agent in self.agents.items():
                 state = ("down", "polling") if f"leaf{name[1]}" in self.off else ()
-                agent.sample(gpu(0), port(0, *state))
+                nic = port(0, *state)
+                nic.info["guid"] = f"{self.guid(name):016x}"
+                agent.wait(step_s - 1).sample(nic)
                 status = agent.status("c1", self.sequence)
                 status.jobs.append(f"job-{name[1]}")
                 say(self.fleet, name, "status", status, self.now_s)
@@ -139,7 +143,7 @@ async def test_a_switch_that_restarted_between_sweeps_is_a_warning_for_ten_minut
         rig.count(f"leaf{leaf}", 33, link_downed=1)
     assert brief(await rig.step()) == [("raised", "spine1", "switch-bounced")]
     assert await rig.step(500) == []
-    assert brief(rig.listen(110)) == [("cleared", "spine1", "switch-bounced")]
+    assert brief(rig.listen(120)) == [("cleared", "spine1", "switch-bounced")]
 
 
 @pytest.mark.parametrize("rig", [{"port-symbol-errors": CRITICAL, "link-errors": CRITICAL}], indirect=True)
@@ -179,7 +183,9 @@ async def test_a_viewer_prefers_discovery_to_its_own_file(rig):
     rig.out.add(("leaf2", 33))
     await rig.step()
     viewer = Fleet(rig.fleet.topics, Topology(fabric=Fabric(tuple(rig.cables[:1]))))
-    viewer.receive(viewer.topics.topology, topology_message(rig.fleet.topology, False).SerializeToString(), True, 0)
+    viewer.receive(
+        viewer.topics.topology, topology_message(rig.fleet.topology, False).SerializeToString(), True, 0
+    )
     assert affected_by(rig.faults[0], viewer.topology).nodes == {"n21", "n22", "n23", "n24"}
     assert sorted(viewer.nodes) == NAMES
 
@@ -197,6 +203,18 @@ async def test_a_failed_sweep_leaves_the_last_good_fabric_with_its_age(rig):
     rig.failure = None
     await rig.step()
     assert rig.service.report().notices == []
+
+
+async def test_having_no_infiniband_is_a_notice_only_if_there_was_a_fabric(rig, tmp_path):
+    rig.failure = NoInfiniBand("no port")
+    await rig.step()
+    assert rig.service.notices == ["the fabric is out of date: no port"]
+    await rig.monitor.close()
+    rig.folder = tmp_path / "new"
+    rig.folder.mkdir()
+    rig.start()
+    await rig.step()
+    assert (rig.service.notices, rig.service.report().notices) == ([], ["no port"])
 
 
 async def test_a_restart_remembers_the_fabric_and_an_accept(rig):

@@ -14,7 +14,7 @@ from railwatch.topology.fabric import Cable, End, Fabric
 
 
 class Wiring:
-    """leafN has hosts nN1, nN2 and so on at its first ports, and its uplinks from port 33. leaf1 is swept from."""
+    """leafN has hosts nN1, nN2 and so on, and its uplinks from port 33. The monitor is on leaf1."""
 
     def __init__(self, leaves=4, spines=8, parallel=4, hosts=4):
         self.guids = {}
@@ -40,7 +40,9 @@ class Wiring:
         return End(self.guid(switch), port, switch, True)
 
     def add_host(self, host, switch, port):
-        self.cables.append(Cable(End(self.guid(host), 1, "mlx5_0", False, host), self.end(switch, port), "4xNDR"))
+        self.cables.append(
+            Cable(End(self.guid(host), 1, "mlx5_0", False, host), self.end(switch, port), "4xNDR")
+        )
 
     def join(self, lower, lower_port, upper, upper_port, rate="4xNDR"):
         self.cables.append(Cable(self.end(lower, lower_port), self.end(upper, upper_port), rate))
@@ -105,7 +107,9 @@ class Swept(Wiring):
         for switch in self.watch.expected.take_unstored():
             self.stored[switch.guid] = switch
         text = msgspec.json.encode((list(self.stored.values()), self.watch.open_troubles))
-        self.watch = LinkWatch(self.overrides, *msgspec.json.decode(text, type=tuple[list[StoredSwitch], OpenTroubles]))
+        self.watch = LinkWatch(
+            self.overrides, *msgspec.json.decode(text, type=tuple[list[StoredSwitch], OpenTroubles])
+        )
 
     @property
     def found(self):
@@ -123,7 +127,9 @@ class Swept(Wiring):
 
     def link(self, switch, port):
         links = entries.entries(self.watch.state)[1]
-        return next(each for each in links if (switch, port) in ((each.a, each.a_port), (each.b, each.b_port)))
+        return next(
+            each for each in links if (switch, port) in ((each.a, each.a_port), (each.b, each.b_port))
+        )
 
     def switch(self, name):
         return next(each for each in entries.entries(self.watch.state)[0] if each.name == name)

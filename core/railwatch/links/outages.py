@@ -63,6 +63,9 @@ class Outages:
                 self.down.update(key for guid in first for key in edges[guid])
             elif gaps is None:
                 self.unreachable |= first
+            elif sweep.is_partial:
+                # It may have one cable out, and be up behind the others.
+                self.dead |= first - self.unreachable
             else:
                 self.dead |= first
         self.unreachable -= self.dead
