@@ -19,7 +19,7 @@ def main() -> None:
         type=Path,
         metavar="FILE",
         help="the cluster's topology: Slurm's topology.conf or topology.yaml, "
-        "or the output of scontrol, ibnetdiscover or kubectl",
+        "or the output of scontrol, ibnetdiscover, iblinkinfo or kubectl",
     )
     # For `railwatch demo`: marks what the monitor publishes.
     parser.add_argument("--simulated", action="store_true", help=argparse.SUPPRESS)

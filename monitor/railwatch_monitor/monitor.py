@@ -40,6 +40,7 @@ from railwatch_monitor.fabric import FabricService
 from railwatch_monitor.history import HistoryDb
 from railwatch_monitor.inbox import Inbox
 from railwatch_monitor.liveness import Liveness
+from railwatch_monitor.miscabling import Miscabling
 from railwatch_monitor.neighbors import NeighborFeed
 from railwatch_monitor.notifier import BROKER, HISTORY, Notifier
 from railwatch_monitor.pings import PingDirector
@@ -83,6 +84,13 @@ class Monitor:
         self._liveness = Liveness(fleet.topics.monitor, simulated)
         self._pings = PingDirector(config, fleet)
         self._neighbors = NeighborFeed(fleet, lambda: self.evaluator.retired, self.fabric.set_neighbors)
+        self._miscabling = Miscabling(
+            fleet,
+            self.evaluator.ledger,
+            self._neighbors.rdma_ports,
+            lambda: self.evaluator.retired,
+            simulated,
+        )
         self._recorder = Recorder(self.history, fleet)
         self._inbox = Inbox(fleet, self.evaluator, self._recorder, self._saved)
         self._broker_trouble = ""
@@ -156,6 +164,7 @@ class Monitor:
             self._inbox.follow(self._broker),
             self._cron.run(),
             self.fabric.run(),
+            self._miscabling.run(),
             handover.run(self._config, self._fleet, self.evaluator.known),
         ]
         if self._config.slurm.enabled:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Set
 from railwatch.bus.connection import Connection
 from railwatch.fleet.fleet import MAX_MESSAGE_BYTES, Fleet
 from railwatch.links import neighbors
+from railwatch.topology.cabling import ReportedPort
 from railwatch.topology.fabric import Fabric
 from railwatch.v1 import node_pb2
 from railwatch.wire.decoding import Malformed, decode
@@ -56,6 +57,10 @@ class NeighborFeed:
         if links != self._nodes.get(name):
             self._nodes[name] = links
             self._note_change(now_s)
+
+    def rdma_ports(self) -> dict[str, tuple[ReportedPort, ...]]:
+        """Of each node whose inventory has arrived."""
+        return {name: links.rdma_ports for name, links in self._nodes.items()}
 
     async def run(self, connection: Connection) -> None:
         asked: set[str] = set()

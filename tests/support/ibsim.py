@@ -68,7 +68,7 @@ class IbSim:
         self.folder = folder
         self.bin = folder / "bin"
         self.bin.mkdir(parents=True)
-        self._programs = {name: needs.program(name) for name in (*TOOLS, "opensm", "nsenter")}
+        self._programs = {name: needs.program(name) for name in (*TOOLS, "iblinkinfo", "opensm", "nsenter")}
         libraries = sorted(Path("/usr").glob("lib*/*/umad2sim/libumad2sim.so"))
         self._library = libraries[0] if libraries else needs.lacking("libumad2sim0")
         (folder / "fabric.txt").write_text(text)

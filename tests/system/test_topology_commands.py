@@ -1,5 +1,6 @@
 """railwatch topology, on files and on a live fleet."""
 
+from tests.core.test_fabric_graph import SPINES, two_tiers
 from tests.core.test_lint import PARTITIONS
 from tests.core.test_placement import CUBE, TPU_YAML
 from tests.system.test_up_and_demo import start
@@ -98,3 +99,13 @@ def test_on_a_live_fleet(cluster):
         ("unknown-node", ["node1"]),
         ("missing-node", ["node21"]),
     ]
+
+
+def test_export_says_what_it_leaves_out(cluster):
+    (cluster.folder / "f").write_text(two_tiers().join("ufm1 mlx5_0", "spine1").text())
+    offline = ("topology", "export", "--fabric", "f", "--offline")
+    status, found = cluster.json(*offline, "--nodes", "n[1-3][01-08],n999")
+    assert (status, found["left_out"], found["not_cabled"]) == (0, ["ufm1"], ["n999"])
+    assert [each["stands_for"] for each in found["switches"]][2:] == [["leaf3-0", "leaf3-1"], SPINES]
+    done = cluster.railwatch(*offline, "--nodes", "other")
+    assert (done.returncode, done.stdout, "no adapter of these nodes" in done.stderr) == (2, "", True)

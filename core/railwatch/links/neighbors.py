@@ -13,6 +13,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from railwatch.readings import Neighbor
+from railwatch.topology.cabling import ReportedPort
 from railwatch.topology.fabric import Cable, End, Fabric, hashed_guid, lldp_end, port_id
 from railwatch.topology.graph import CORE
 from railwatch.util import hostlist
@@ -33,6 +34,7 @@ class NodeLinks(NamedTuple):
     chassis: tuple[str, ...] = ()
     has_rails: bool = False
     nvlink_domains: frozenset[str] = frozenset()
+    rdma_ports: tuple[ReportedPort, ...] = ()
 
 
 def links_of(node: str, inventory: pb.Inventory) -> NodeLinks:
@@ -61,7 +63,13 @@ def links_of(node: str, inventory: pb.Inventory) -> NodeLinks:
         cables.append(Cable(near, lldp_end(neighbor), ""))
         chassis.append(neighbor.chassis)
     domains = frozenset(clean(each.nvlink_domain, 64) for each in devices if each.nvlink_domain)
-    return NodeLinks(tuple(cables), tuple(chassis), has_rails, domains)
+    rdma = [each for each in devices if each.kind == pb.DEVICE_KIND_RDMA][:_MAX_PORTS]
+    return NodeLinks(tuple(cables), tuple(chassis), has_rails, domains, tuple(map(_reported, rdma)))
+
+
+def _reported(port: pb.DeviceIdentity) -> ReportedPort:
+    rail = port.rail if port.HasField("rail") else None
+    return ReportedPort(clean(port.id, 64), port_id(port.id, port.info), rail, None)
 
 
 def fabric_of(nodes: Mapping[str, NodeLinks]) -> Fabric:
