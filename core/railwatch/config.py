@@ -6,6 +6,7 @@ import os
 import re
 import tomllib
 from collections.abc import Callable
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin, get_type_hints
 
@@ -36,6 +37,15 @@ MAX_DEMO_AGENTS = 256
 LogLevel = Literal["debug", "info", "warning", "error"]
 # tomllib's time and memory grow with the square of a key's parts.
 _MAX_KEY_PARTS = 32
+
+
+class DemoFabric(StrEnum):
+    """How the demo is cabled: with a leaf for each rack and rail, or for each rack."""
+
+    RAILS = "rails"
+    TREE = "tree"
+
+
 _KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
 _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{_MAX_KEY_PARTS}}}")
 

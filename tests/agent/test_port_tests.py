@@ -24,7 +24,8 @@ from railwatch.v1 import probe_pb2 as pb
 from railwatch_agent.hardware import TaskFailed
 from railwatch_agent.probes.round import NodeRound, RoundContext
 from railwatch_agent.simulation.devices import Ports
-from railwatch_agent.simulation.fabric import SimulatedFabric, parse_injection
+from railwatch_agent.simulation.fabric import SimulatedFabric
+from railwatch_agent.simulation.injections import parse_injection
 from railwatch_agent.simulation.traffic import SimulatedFollower
 
 LANES = ["rail0", "rail1", "rail2"]
@@ -135,7 +136,7 @@ class Rig:
         (folder / "topology.conf").write_text("SwitchName=leaf Nodes=a,b,c\n")
         topology = detect.load(folder / "topology.conf")
         self.fabric = SimulatedFabric(topology, 1, frozenset())
-        self.fabric.injected.update(parse_injection(fault, topology) for fault in faults)
+        self.fabric.injected.update(parse_injection(fault, topology, self.fabric.wiring) for fault in faults)
         self.a, self.b, self.c = (Agent(name, self.fabric) for name in "abc")
         participants = Participants("run", {})
         participants._agents = {"a": self.a, "b": self.b, "c": self.c}

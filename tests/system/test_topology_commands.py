@@ -69,7 +69,9 @@ def test_it_says_what_it_leaves_out_and_why_a_job_never_fits(cluster):
 
 def test_on_a_live_fleet(cluster):
     faults = ("xid79:node2/gpu5", "port-down:node3/nic1", "single-bit:node18/gpu0")
-    _, config = start(cluster, "demo", "--nodes", "20", *(f"--fault={fault}" for fault in faults))
+    _, config = start(
+        cluster, "demo", "--nodes=20", "--fabric=tree", *(f"--fault={fault}" for fault in faults)
+    )
     cluster.railwatch(
         "job", "register", "j", "--devices", "0", "--socket", next(cluster.folder.rglob("node9/jobs.sock"))
     )

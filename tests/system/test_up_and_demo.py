@@ -68,6 +68,14 @@ def test_a_headless_demo_has_just_the_named_faults(cluster):
     assert (failed.returncode, "FAILED on node3: nic1 is down" in failed.stdout) == (1, True)
 
 
+def test_a_bad_uplink_in_the_demo_is_one_fault_that_names_both_ends(cluster):
+    _, config = start(cluster, "demo", "--nodes", "2", "--fault", "link-down:leaf1-r2/35")
+    (fault,) = until(lambda: cluster.json("faults", "list", *config)[1]["faults"])
+    assert (fault["node"], fault["code"], fault["drain"]) == ("_fleet", "link-down", False)
+    assert fault["device"] == "leaf1-r2:35 to spine2:5"
+    assert "does not use these keys of the config: broker.url\n" in cluster.log("command")
+
+
 def test_a_demo_does_not_overwrite_a_config_that_is_not_its_own(cluster):
     (mine := cluster.folder / "railwatch.toml").write_text('cluster = "mine"\n')
     assert cluster.railwatch("demo", "--headless", "--dir", ".").returncode == 2

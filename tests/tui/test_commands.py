@@ -54,6 +54,7 @@ def test_scan_cannot_call_a_node_healthy_without_its_log(cluster, root):
         ("railwatch traffic run --pattern incast --nodes a,b --queue-pairs 2", "does not apply to incast"),
         ("railwatch traffic run --pattern incast --nodes a,b --memory gpu", "needs --engine perftest"),
         ("railwatch demo --headless --nodes 99999", "from 1 to 20,000"),
+        ("railwatch demo --headless --fabric torus", "--fabric must be rails or tree"),
         ("railwatch demo --headless --dir d --fault xid79:node1", "write it as xid79:node7/gpu3"),
         ("railwatch init --nodes a --broker-host mqtts://b", "--broker-host"),
         ("railwatch faults ack a b --for 2", "write it with a unit"),

@@ -8,10 +8,12 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from railwatch.config import DemoFabric
 from railwatch.runtime import daemon
 from railwatch.topology.formats import detect
 from railwatch_agent import __main__ as agent
-from railwatch_agent.simulation.fabric import TARGETS, parse_injection
+from railwatch_agent.simulation.injections import TARGETS, parse_injection
+from railwatch_agent.simulation.wiring import wire
 from railwatch_monitor import __main__ as monitor
 from railwatch_tui.cli.main import app
 from railwatch_tui.commands.demo import topology_yaml
@@ -82,7 +84,8 @@ def test_the_top_level_lists_commands_by_task_and_explains_exit_statuses():
 def test_the_demo_lists_every_kind_of_fault_as_it_is_typed(tmp_path):
     topology = detect.load(tmp_path, lambda _: topology_yaml(64))
     listed = re.findall(r"(?m)^ {4}([\w-]+:\S+)  ", help_of("railwatch demo"))
-    assert sorted(parse_injection(text, topology).kind for text in listed) == sorted(TARGETS)
+    wiring = wire(topology, DemoFabric.RAILS)
+    assert sorted(parse_injection(text, topology, wiring).kind for text in listed) == sorted(TARGETS)
 
 
 @pytest.mark.parametrize("service", [agent, monitor])

@@ -8,20 +8,17 @@ import signal
 from pathlib import Path
 
 from railwatch import config
-from railwatch.config import MAX_DEMO_AGENTS
+from railwatch.config import MAX_DEMO_AGENTS, DemoFabric
 from railwatch.runtime import daemon
 from railwatch.runtime.tasks import first_of
 from railwatch.topology.formats import detect
 from railwatch_agent.simulation import training
 from railwatch_agent.simulation.crowd import Crowd
-from railwatch_agent.simulation.fabric import (
-    DEVICES_PER_NODE,
-    TARGETS,
-    Injection,
-    SimulatedFabric,
-    parse_injection,
-)
+from railwatch_agent.simulation.diags import Diags
+from railwatch_agent.simulation.fabric import SimulatedFabric
+from railwatch_agent.simulation.injections import TARGETS, Injection, parse_injection
 from railwatch_agent.simulation.node import Machine
+from railwatch_agent.simulation.wiring import DEVICES_PER_NODE, Wiring, wire
 
 _AGENTS_BESIDE_A_CROWD = 32
 # Agents start over this time, so that their heartbeats are spread as a real fleet's are.
@@ -30,8 +27,11 @@ _SPREAD_S_PER_NODE = 0.02
 _SETTLE_S = 0.5
 # The monitor can only lose a node that has reported first.
 _BEFORE_LOSS_S = 3.0
-_FIRST_FAULTS = ("xid79", "flap", "single-bit", "app-error", "noisy-nic", "lost")
+_FIRST_FAULTS = ("xid79", "flap", "single-bit", "app-error", "noisy-nic", "lost", "link-errors", "link-down")
 _WEATHER = ("xid79", "uce", "stall", "port-down", "flap", "lost", "nvlink", "remap", "power-brake")
+_LINK_WEATHER = tuple(kind for kind, part in TARGETS.items() if part == "uplink")
+# A counter's rise takes two sweeps to see, and the monitor has handled those once a third begins.
+_SWEEPS_TO_NOTICE = 3
 _WEATHER_EVERY_S = 25.0
 
 
@@ -41,16 +41,28 @@ class Simulation:
     """
 
     def __init__(
-        self, settings: config.Config, state_dir: Path, seed: int, weather: bool, faults: list[str]
+        self,
+        settings: config.Config,
+        state_dir: Path,
+        seed: int,
+        weather: bool,
+        faults: list[str],
+        kind: DemoFabric | None = None,
     ) -> None:
+        """With no `kind` of fabric, there are no switches for a monitor to sweep."""
         assert settings.topology
         topology = detect.load(settings.topology)
         # The first block, or half of a small fleet, is left idle so that probes have somewhere to run.
         idle = min(16, max(2, len(topology.nodes) // 2))
-        self.fabric = SimulatedFabric(topology, seed, frozenset(topology.nodes[idle:] if weather else ()))
-        self._named = [parse_injection(text, topology) for text in faults]
-        # Each agent in this process would read the whole fabric file. Viewers name the cables instead.
-        settings.fabric = None
+        wiring = wire(topology, kind) if kind else Wiring()
+        self.fabric = SimulatedFabric(
+            topology, seed, frozenset(topology.nodes[idle:] if weather else ()), wiring
+        )
+        self._named = list(dict.fromkeys(parse_injection(text, topology, wiring) for text in faults))
+        for injection in self._named:
+            if injection.kind == "miscabled":
+                wiring.miscable((injection.host, injection.device))
+        self._diags = Diags(self.fabric, state_dir) if kind else None
         settings.agent.models = training.models()
         real = set(
             topology.nodes
@@ -74,15 +86,23 @@ class Simulation:
         if self._crowd:
             asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, self._crowd.toggle_failure)
             jobs.append(self._crowd.run())
+        if self._diags:
+            jobs.append(self._diags.serve())
         await first_of(*jobs, self._inject_faults(self._named))
 
     async def _inject_faults(self, named: list[Injection]) -> None:
         # A port that its agent has never seen up is not a fault.
         for machine in self._machines.values():
             await machine.ports_were_read.wait()
+        # Nor is a link that the monitor has never seen.
+        if self._diags:
+            await self._diags.until_swept(1)
         await asyncio.sleep(_SETTLE_S)
         for injection in sorted(named, key=lambda injection: injection.kind == "lost"):
             await self._inject(injection)
+        on_switches = any(each.kind in (*_LINK_WEATHER, "switch-down") for each in named)
+        if self._diags and on_switches and not self._weather:
+            await self._diags.until_swept(self._diags.sweeps + _SWEEPS_TO_NOTICE)
         print("ready", flush=True)
         if self._weather:
             await self._come_and_go({injection.host for injection in named})
@@ -102,14 +122,24 @@ class Simulation:
         hosts = [name for name in self._machines if name in self.fabric.busy - spared] or list(self._machines)
         most = min(len(_FIRST_FAULTS), max(1, len(hosts) // 2))
         active: list[Injection] = []
-        for kind in itertools.chain(_FIRST_FAULTS, iter(lambda: rng.choice(_WEATHER), "")):
+        wiring = self.fabric.wiring
+        loaded = {port.switch for (node, _), port in wiring.nics.items() if node in hosts}
+        uplinks = [port for leaf in sorted(loaded - spared) for port in wiring.uplinks[leaf]]
+        for kind in itertools.chain(_FIRST_FAULTS, iter(lambda: rng.choice(_WEATHER + _LINK_WEATHER), "")):
+            if kind in _LINK_WEATHER and not uplinks:
+                continue
             if len(active) == most:
                 await asyncio.sleep(_WEATHER_EVERY_S)
                 self.fabric.injected.discard(repaired := active.pop(0))
-                self._machines[repaired.host].repair(repaired)
+                if machine := self._machines.get(repaired.host):
+                    machine.repair(repaired)
                 await asyncio.sleep(_WEATHER_EVERY_S / 2)
-            host = rng.choice([name for name in hosts if all(name != other.host for other in active)])
-            index = -1 if TARGETS[kind] == "node" else rng.randrange(DEVICES_PER_NODE)
+            taken = {other.host for other in active}
+            if kind in _LINK_WEATHER:
+                host, index = rng.choice([port for port in uplinks if port.switch not in taken] or uplinks)
+            else:
+                host = rng.choice([name for name in hosts if name not in taken])
+                index = -1 if TARGETS[kind] == "node" else rng.randrange(DEVICES_PER_NODE)
             active.append(Injection(kind, host, index))
             await self._inject(active[-1])
 
@@ -120,13 +150,19 @@ def main() -> None:
     parser.add_argument("--state-dir", type=Path, required=True)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--fault", action="append", default=[])
+    parser.add_argument("--fabric", type=DemoFabric)
     parser.add_argument("--weather", action="store_true", help="run a job, and have faults come and go")
     arguments = parser.parse_args()
 
     async def serve(stop: asyncio.Event) -> None:
         settings = config.load(arguments.config)
         simulation = Simulation(
-            settings, arguments.state_dir, arguments.seed, arguments.weather, arguments.fault
+            settings,
+            arguments.state_dir,
+            arguments.seed,
+            arguments.weather,
+            arguments.fault,
+            arguments.fabric,
         )
         await first_of(simulation.run(), stop.wait())
 

@@ -35,11 +35,13 @@ class SimulatedRank(SimulatedWorker):
     def connect(self, arguments: Fields) -> Fields:
         self._group_id = arguments["rendezvous"]["port"]
         self._group = self.fabric.groups[self._group_id]
-        self._group.append((self.node, int(self._spec["device"].removeprefix("gpu") or 0)))
+        self._place = self.node, int(self._spec["device"].removeprefix("gpu") or 0)
+        self._group.append(self._place)
         return {}
 
     async def start(self, arguments: Fields, report: OnProgress) -> Fields:
         await asyncio.sleep(_RUN_S)
+        self.fabric.carry_ring(self._group, self._place, _RUN_S)
         spec = self._spec
         _, per_byte = gbyte_per_s(pb.CollectiveKind.Value(spec["kind"]), 1000, 1.0, spec["ranks"])
         speed = self.fabric.group_speed(self._group) * self.fabric.jitter_of(self._group_id)

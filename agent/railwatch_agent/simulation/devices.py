@@ -1,7 +1,6 @@
 """Simulated collector back ends: eight GPUs, eight ports and a kernel log."""
 
 import asyncio
-import math
 import random
 import time
 from collections import deque
@@ -20,14 +19,11 @@ from railwatch.readings import (
     pci_address,
 )
 from railwatch_agent.hardware import LogLine, LogState
-from railwatch_agent.simulation.fabric import DEVICES_PER_NODE, SimulatedFabric
+from railwatch_agent.simulation.fabric import PORT_BYTES_PER_S, RATE_GBIT_PER_S, SimulatedFabric
+from railwatch_agent.simulation.wiring import DEVICES_PER_NODE
 
-RATE_GBIT_PER_S = 400.0
 _GIB = 1 << 30
 _BUSES = (0x18, 0x2A, 0x3A, 0x5D, 0x9A, 0xAB, 0xBA, 0xDB)
-_FLAP_PERIOD_S = 40
-_FLAP_DOWN_S = 12
-_STEP_S = 40
 
 # By kind of fault, the line that the driver logs.
 _XID_LINES = {
@@ -45,11 +41,6 @@ def gpu_pci(index: int) -> str:
 
 def xid_line(kind: str, index: int) -> str:
     return f"NVRM: Xid (PCI:{gpu_pci(index).removesuffix('.0')}): {_XID_LINES[kind]}"
-
-
-def port_is_down(fabric: SimulatedFabric, node: str, index: int) -> bool:
-    flapped = fabric.has("flap", node, index) and time.monotonic() % _FLAP_PERIOD_S < _FLAP_DOWN_S
-    return flapped or fabric.has("port-down", node, index)
 
 
 class _Source:
@@ -74,14 +65,6 @@ class _Source:
     def _device(self, index: int) -> Device:
         raise NotImplementedError
 
-    def _load(self) -> float:
-        """From 0 to 1. The job's nodes rise and fall together."""
-        if self._node not in self._fabric.busy:
-            return 0.0
-        return (
-            0.8 + 0.15 * math.sin(math.tau * time.monotonic() / _STEP_S) + self._random.uniform(-0.04, 0.04)
-        )
-
 
 class Gpus(_Source):
     def _device(self, index: int) -> Device:
@@ -96,7 +79,9 @@ class Gpus(_Source):
         elif fabric.has("stall", node, index):
             gpu.trouble = Trouble(TroubleKind.STALLED, "nvmlDeviceGetTemperature did not return in 10 s")
         else:
-            load = self._load()
+            load = fabric.load(node)
+            if load:
+                load += self._random.uniform(-0.04, 0.04)
             slow = fabric.has("slow-gpu", node, index)
             gpu.processes = [Process(41870 + index, "train.py", 68 * _GIB)] if load else []
             gpu.values = {
@@ -142,17 +127,13 @@ class Ports(_Source):
         counters = self._counters[index]
         elapsed_s = time.monotonic() - self._read_s[index]
         self._read_s[index] += elapsed_s
-        if not port_is_down(fabric, node, index):
+        if not fabric.port_is_down(node, index):
             port.state = "active"
             port.physical_state = "linkup"
             port.values["rate_gbit_per_s"] = RATE_GBIT_PER_S
-            slow = fabric.has("slow-nic", node, index) or fabric.has("slow-cable", node, index)
-            # An idle node still moves a little, for storage.
-            share = (0.002 + 0.8 * self._load()) * (0.4 if slow else 1)
+            size = PORT_BYTES_PER_S * fabric.port_load(node, index) * elapsed_s
             for name in ("tx_bytes_total", "rx_bytes_total"):
-                counters[name] += int(
-                    RATE_GBIT_PER_S / 8e-9 * share * self._random.uniform(0.97, 1.03) * elapsed_s
-                )
+                counters[name] += int(size * self._random.uniform(0.97, 1.03))
             if fabric.has("noisy-nic", node, index):
                 counters["symbol_error_total"] += self._random.randrange(12, 20)
         port.values |= {name: value + fabric.counters[node, index][name] for name, value in counters.items()}

@@ -1,76 +1,32 @@
 """The simulated cluster's state: which parts are broken or slow."""
 
+import math
 import random
-import re
+import statistics
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
-from railwatch.errors import RailwatchError
 from railwatch.topology.graph import Group, Topology
-from railwatch.util import hostlist
-from railwatch.util.text import quoted
+from railwatch_agent.simulation.injections import Injection
+from railwatch_agent.simulation.wiring import Place, Port, Wiring
 
-DEVICES_PER_NODE = 8
-
-# By kind of fault, the kind of part that gets it.
-TARGETS = {
-    "xid79": "gpu",
-    "uce": "gpu",
-    "app-error": "gpu",
-    "contained": "gpu",
-    "single-bit": "gpu",
-    "remap": "gpu",
-    "nvlink": "gpu",
-    "stall": "gpu",
-    "slow-gpu": "gpu",
-    "wrong-gpu": "gpu",
-    "port-down": "nic",
-    "flap": "nic",
-    "noisy-nic": "nic",
-    "slow-nic": "nic",
-    "slow-cable": "nic",
-    "power-brake": "node",
-    "lost": "node",
-    "slow-node": "node",
-    "slow-switch": "switch",
-    "slow-link": "switch",
-}
-_EXAMPLES = {"gpu": "node7/gpu3", "nic": "node7/nic3", "node": "node7", "switch": "leaf1"}
+RATE_GBIT_PER_S = 400.0
+PORT_BYTES_PER_S = RATE_GBIT_PER_S / 8e-9
 _SLOW = 0.4
 # The relative standard deviation of each measurement, and that between devices.
 NOISE = 0.015
 _SPREAD = 0.005
 # A leaf's links upwards carry half of what its nodes can send.
 _OVERSUBSCRIPTION = 2
-
-
-class Injection(NamedTuple):
-    kind: str
-    # A node's or a switch's name.
-    host: str
-    device: int = -1
-
-
-def parse_injection(text: str, topology: Topology) -> Injection:
-    kind, _, target = text.partition(":")
-    if kind not in TARGETS:
-        raise RailwatchError(f"--fault {quoted(text)}: unknown kind; the kinds are {', '.join(TARGETS)}")
-    target_kind = TARGETS[kind]
-    on_device = target_kind in ("gpu", "nic")
-    match = re.fullmatch(rf"([^/]+)/{target_kind}([0-7])" if on_device else r"([^/]+)", target)
-    if not match:
-        numbered = ", with a device from 0 to 7" if on_device else ""
-        raise RailwatchError(f"--fault {quoted(text)}: write it as {kind}:{_EXAMPLES[target_kind]}{numbered}")
-    names = [switch.name for switch in topology.switches] if target_kind == "switch" else topology.nodes
-    if match[1] not in names:
-        what = "switch" if target_kind == "switch" else "node"
-        raise RailwatchError(
-            f"--fault {quoted(text)}: the demo has no {what} {quoted(match[1])}, only {hostlist.brief(names)}"
-        )
-    return Injection(kind, match[1], int(match[2]) if on_device else -1)
+# What is left of a flow's speed when one of its leaf's uplinks has errors, and when none of them is up.
+_RESENDING = 0.95
+_CUT_OFF = 0.01
+_FLAP_PERIOD_S = 40
+_FLAP_DOWN_S = 12
+_STEP_S = 40
 
 
 @dataclass
@@ -90,6 +46,7 @@ class SimulatedFabric:
     seed: int
     # The nodes that run a job, and so refuse probes.
     busy: frozenset[str]
+    wiring: Wiring = field(default_factory=Wiring)
     injected: set[Injection] = field(default_factory=set)
     # By group, the places of the ranks that have joined it.
     groups: dict[int, list[tuple[str, int]]] = field(default_factory=dict)
@@ -97,9 +54,54 @@ class SimulatedFabric:
     flows: defaultdict[float, Flows] = field(default_factory=lambda: defaultdict(Flows))
     # By (node, rail), what runs have added to its counters.
     counters: defaultdict[tuple[str, int], Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    # By source and destination, the bytes of runs that the switches have yet to count.
+    carried: Counter[tuple[Place, Place]] = field(default_factory=Counter)
 
     def has(self, kind: str, host: str, index: int = -1) -> bool:
         return Injection(kind, host, index) in self.injected
+
+    def load(self, node: str) -> float:
+        """From 0 to 1. The job's nodes rise and fall together."""
+        return 0.8 + 0.15 * math.sin(math.tau * time.monotonic() / _STEP_S) if node in self.busy else 0.0
+
+    def port_load(self, node: str, rail: int) -> float:
+        """The share of a port's rate that its node uses, outside of runs."""
+        slow = self.has("slow-nic", node, rail) or self.has("slow-cable", node, rail)
+        # An idle node still moves a little, for storage.
+        return (0.002 + 0.8 * self.load(node)) * (_SLOW if slow else 1)
+
+    def port_is_down(self, node: str, rail: int) -> bool:
+        if self.has("flap", node, rail) and time.monotonic() % _FLAP_PERIOD_S < _FLAP_DOWN_S:
+            return True
+        port = self.wiring.nics.get((node, rail))
+        return self.has("port-down", node, rail) or bool(port and self.has("switch-down", port.switch))
+
+    def uplink_width(self, port: Port) -> float:
+        """The share of its lanes that are up, for the uplink at a leaf's port."""
+        spine = self.wiring.uplinks[port.switch][port].switch
+        if self.has("link-down", *port) or any(self.has("switch-down", end) for end in (port.switch, spine)):
+            return 0.0
+        return 0.5 if self.has("link-narrow", *port) else 1.0
+
+    def uplink_room(self, leaf: str) -> dict[Port, float]:
+        """The share of each uplink that the leaf's nodes can use. Adaptive routing spreads flows by it."""
+        return {
+            port: 0.0 if self.has("link-congested", *port) else self.uplink_width(port)
+            for port in self.wiring.uplinks[leaf]
+        }
+
+    def is_cut(self, ends: list[Place]) -> bool:
+        """Whether nothing gets from one of these ports to the other."""
+        return any(self.port_is_down(*end) for end in ends) or any(
+            not any(map(self.uplink_width, self.wiring.uplinks[leaf])) for leaf in self.wiring.climbed(ends)
+        )
+
+    def carry_ring(self, places: list[Place], place: Place, duration_s: float) -> None:
+        """Count what one rank of a group sends to the next node on its rail."""
+        ring = sorted({each for each in places if each[1] == place[1]})
+        if len(ring) > 1:
+            size = PORT_BYTES_PER_S * self.rail_speed(places) * duration_s
+            self.carried[place, ring[ring.index(place) - 1]] += int(size)
 
     def own_speed(self, node: str, device: str) -> float:
         return random.Random(f"{self.seed}/{node}/{device}").gauss(1, _SPREAD)
@@ -118,7 +120,10 @@ class SimulatedFabric:
         """The share of a port's rate that each flow on the leaf's uplinks gets."""
         leaf = self.uplink(source, destination)
         flows = running.rising[leaf, rail] if leaf else 0
-        return min(1.0, max(1, len(self._leaves[source].nodes) / _OVERSUBSCRIPTION) / max(1, flows))
+        ports = max(1, len(self._leaves[source].nodes) / _OVERSUBSCRIPTION)
+        climbed = self.wiring.climbed([(source, rail), (destination, rail)])
+        room = min((statistics.fmean(self.uplink_room(each).values()) for each in climbed), default=1.0)
+        return min(1.0, max(1, ports * room) / max(1, flows))
 
     def rail_speed(self, places: Iterable[tuple[str, int]]) -> float:
         """The share of the line rate that RDMA among these (node, rail) gets. One alone is a loopback."""
@@ -127,10 +132,25 @@ class SimulatedFabric:
         if len(ends) > 1:
             leaves = {self._leaves[node].name for node, _ in ends}
             spines = {self.topology.parents[leaf] for leaf in leaves if len(leaves) > 1}
+            own_leaves = {self.wiring.nics[end].switch for end in ends if end in self.wiring.nics}
             slow = slow or any(self.has("slow-cable", *end) for end in ends)
-            slow = slow or any(self.has("slow-switch", switch) for switch in leaves | spines)
+            slow = slow or any(self.has("slow-switch", switch) for switch in leaves | spines | own_leaves)
             slow = slow or any(self.has("slow-link", leaf) for leaf in leaves if spines)
-        return _SLOW if slow else 1.0
+        if slow:
+            return _SLOW
+        return min(map(self._speed_above, self.wiring.climbed(ends)), default=1.0) if self.injected else 1.0
+
+    def _speed_above(self, leaf: str) -> float:
+        """The share of its speed that a flow keeps on a leaf's uplinks, all of which it takes in turn."""
+        spines = {
+            port: far.switch for port, far in self.wiring.uplinks[leaf].items() if self.uplink_width(port)
+        }
+        if not spines:
+            return _CUT_OFF
+        if self.has("slow-link", leaf):
+            return _SLOW
+        speed = statistics.fmean(_SLOW if self.has("slow-switch", spine) else 1 for spine in spines.values())
+        return speed * (_RESENDING if any(self.has("link-errors", *port) for port in spines) else 1)
 
     @cached_property
     def _leaves(self) -> dict[str, Group]:

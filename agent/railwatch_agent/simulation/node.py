@@ -11,7 +11,8 @@ from railwatch.runtime.tasks import first_of
 from railwatch_agent.agent import run_agent
 from railwatch_agent.hardware import Hardware
 from railwatch_agent.simulation.devices import Bus, Gpus, Ports, SimulatedLog
-from railwatch_agent.simulation.fabric import Injection, SimulatedFabric
+from railwatch_agent.simulation.fabric import SimulatedFabric
+from railwatch_agent.simulation.injections import Injection
 from railwatch_agent.simulation.launcher import SimulatedLauncher
 
 _REBOOT_S = 6.0

@@ -5,10 +5,10 @@ import time
 from collections import Counter, defaultdict
 
 from railwatch_agent.hardware import OnProgress
-from railwatch_agent.simulation.devices import RATE_GBIT_PER_S, port_is_down
+from railwatch_agent.simulation.fabric import PORT_BYTES_PER_S
 from railwatch_agent.simulation.worker import Fields, SimulatedWorker
 
-_LINE_BYTES_PER_S = 0.95 * RATE_GBIT_PER_S / 8e-9
+_LINE_BYTES_PER_S = 0.95 * PORT_BYTES_PER_S
 _LATENCY_S = 1.9e-6
 # How latency spreads: a factor, and the share of the samples that have it.
 _SPREAD = ((0.95, 0.3), (1.0, 0.5), (1.1, 0.18), (1.3, 0.019), (2.5, 0.001))
@@ -119,8 +119,9 @@ class SimulatedFollower(SimulatedWorker):
             round_trip_s = (2 * _LATENCY_S + size * self._trips / _LINE_BYTES_PER_S) / speed
             uplink = fabric.uplink_share(ends[0][0], ends[1][0], spec["rail"], self._running)
             link = _LINE_BYTES_PER_S * speed * own * min(1 / sharing, uplink) / size
-            down = any(port_is_down(fabric, *end) for end in ends)
-            rates[key] = 0 if down else min(link, share * offered, share * window / round_trip_s)
+            rates[key] = (
+                0 if fabric.is_cut(ends) else min(link, share * offered, share * window / round_trip_s)
+            )
         if pace or spec["own_windows"] or not rates:
             return rates
         # With one window for all peers, each op goes at the pace of the slowest.
@@ -143,6 +144,7 @@ class SimulatedFollower(SimulatedWorker):
             size = spec["work"][key[1]]["message_bytes"]
             fabric.counters[ends[0]]["tx_bytes_total"] += messages * size
             fabric.counters[ends[1]]["rx_bytes_total"] += messages * size
+            fabric.carried[ends[0], ends[1]] += messages * size
             if "pace" not in spec and self._running.entering[ends[1]] > self._running.leaving[ends[0]]:
                 fabric.counters[ends[0]]["port_xmit_wait_total"] += int(
                     1e6 * step_s * self.noise.uniform(0.8, 1)
@@ -187,6 +189,6 @@ class SimulatedPings(SimulatedWorker):
         fabric = self.fabric
         ends = [(node, int(name.removeprefix("rail "))) for node in (self.node, peer["node"])]
         noisy = any(fabric.has("noisy-nic", *end) for end in ends) and self.noise.random() < _PING_LOSS
-        lost = noisy or any(port_is_down(fabric, *end) for end in ends)
+        lost = noisy or fabric.is_cut(ends)
         round_trip_us = None if lost else _PING_US * self.noise.uniform(0.9, 1.2)
         return {"port": name, "generation": peer["generation"], "round_trip_us": round_trip_us}

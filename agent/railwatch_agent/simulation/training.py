@@ -5,7 +5,7 @@ import itertools
 from railwatch.checks.parsers.training import FLOPS_PER_SAMPLE
 from railwatch.config import ModelConfig
 from railwatch_agent.hardware import OnProgress, TaskFailed
-from railwatch_agent.simulation.fabric import DEVICES_PER_NODE
+from railwatch_agent.simulation.wiring import DEVICES_PER_NODE
 from railwatch_agent.simulation.worker import Fields, SimulatedWorker
 
 _PROGRAM = "simulated-training"
@@ -54,6 +54,8 @@ class SimulatedTraining(SimulatedWorker):
             raise TaskFailed(f"a simulated node cannot run {program}")
         await self.sleep(_RUN_S)
         places = self.fabric.groups[self._group_id]
+        for rail in range(DEVICES_PER_NODE):
+            self.fabric.carry_ring(places, (self.node, rail), _NETWORK_SHARE * _RUN_S)
         compute_speed = min(self.fabric.group_speed([place]) for place in places)
         slowdown = (1 - _NETWORK_SHARE) / compute_speed + _NETWORK_SHARE / self.fabric.rail_speed(places)
         healthy_s = FLOPS_PER_SAMPLE[options[0]] * _SAMPLES_PER_ACCELERATOR / (_TFLOPS * 1e12)

@@ -134,6 +134,16 @@ def demo(
             metavar="N", help="The number of simulated nodes, up to 20,000. More than 1,024 need --broker."
         ),
     ] = 64,
+    # Not named `fabric`, which other commands have as the path of a saved fabric.
+    cabling: Annotated[
+        str,
+        Option(
+            "--fabric",
+            metavar="rails|tree",
+            help="With rails, each rack has a leaf for each rail, under several spines. "
+            "With tree, it has one leaf.",
+        ),
+    ] = "rails",
     seed: Annotated[int, Option(metavar="S", help="The random seed for the simulation.")] = 0,
     fault: Annotated[
         list[str] | None,
@@ -174,13 +184,23 @@ def demo(
       lost:node7              a node stops reporting
 
     \b
+    Faults of the fabric (with --fabric tree, write leaf1/129 and leaf1):
+      link-down:leaf1-r2/33        an uplink is down
+      link-narrow:leaf1-r2/33      an uplink runs on two of its four lanes
+      link-flap:leaf1-r2/33        an uplink keeps going down and up
+      link-errors:leaf1-r2/33      an uplink counts symbol errors
+      link-congested:leaf1-r2/33   other traffic fills an uplink
+      switch-down:leaf1-r2         a switch is dead
+      miscabled:node7/nic3         a cable is plugged into the wrong leaf
+
+    \b
     Faults that only `railwatch check run` finds:
       slow-gpu:node7/gpu3     a GPU runs at 40% of its speed
       slow-nic:node7/nic3     a NIC runs at 40% of its speed
       slow-cable:node7/nic3   a cable carries 40% of its rate
       slow-node:node7         a node runs at 40% of its speed
-      slow-switch:leaf1       a switch runs at 40% of its speed
-      slow-link:leaf1         a switch's uplink runs at 40% of its speed
+      slow-switch:leaf1       a rack's switches run at 40% of their speed
+      slow-link:leaf1         a rack's uplinks run at 40% of their speed
       wrong-gpu:node7/gpu3    a GPU computes wrong results
 
     \b
@@ -190,7 +210,7 @@ def demo(
     """
     from railwatch_tui.commands import demo
 
-    options = demo.DemoOptions(nodes, seed, fault or [], headless, folder)
+    options = demo.DemoOptions(nodes, cabling, seed, fault or [], headless, folder)
     raise typer.Exit(demo.run(settings_of(context, joins_up=False), given(context, "broker"), options))
 
 

@@ -5,12 +5,14 @@ import contextlib
 import shutil
 import sys
 import tempfile
+from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
 from railwatch.bus.viewer import Viewer
-from railwatch.config import MAX_DEMO_AGENTS, AgentConfig, Config
+from railwatch.config import MAX_DEMO_AGENTS, AgentConfig, Config, DemoFabric
 from railwatch.errors import RailwatchError
+from railwatch.faults import link_rules
 from railwatch.fleet.node import Contact
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.leader import probes
@@ -21,10 +23,12 @@ from railwatch_tui.setup.toml import ignored_keys
 MAX_NODES = 20_000
 _MAX_NODES_ON_EMBEDDED_BROKER = 1024
 _NODES_PER_BLOCK = 16
+_CONGESTED_FOR_S = 15
 
 
 class DemoOptions(NamedTuple):
     nodes: int
+    fabric: str
     seed: int
     faults: list[str]
     headless: bool
@@ -34,6 +38,8 @@ class DemoOptions(NamedTuple):
 def run(given: Config, broker: str | None, options: DemoOptions) -> int:
     if not 1 <= options.nodes <= MAX_NODES:
         raise RailwatchError(f"--nodes must be from 1 to {MAX_NODES:,}")
+    if options.fabric not in list(DemoFabric):
+        raise RailwatchError(f"--fabric must be {' or '.join(DemoFabric)}")
     if options.nodes > _MAX_NODES_ON_EMBEDDED_BROKER and not broker:
         raise RailwatchError(
             f"more than {_MAX_NODES_ON_EMBEDDED_BROKER:,} nodes need an external broker, "
@@ -44,6 +50,11 @@ def run(given: Config, broker: str | None, options: DemoOptions) -> int:
     # One process samples every node, so a larger fleet is sampled less often.
     config = Config(agent=AgentConfig(sample_interval_s=max(1.0, min(options.nodes, MAX_DEMO_AGENTS) / 32)))
     config.monitor.ping = options.nodes <= MAX_DEMO_AGENTS
+    config.monitor.fabric_poll_s = max(2.0, config.agent.sample_interval_s)
+    # Or congestion would be repaired before it had lasted long enough to be a fault.
+    congested = link_rules.CONGESTED
+    limit = int(congested.limit * _CONGESTED_FOR_S / congested.window_s)
+    config.faults.rules = {congested.code: {"limit": limit, "window_s": _CONGESTED_FOR_S}}
     if broker:
         config.broker = given.broker
         config.cluster = given.cluster
@@ -79,15 +90,13 @@ def topology_yaml(nodes: int) -> str:
     return "\n".join(lines) + "\n"
 
 
-def fabric_text(nodes: int) -> str:
-    """As `ibnetdiscover -p` would print it, without the spine."""
-    lines = []
-    for index in range(8 * nodes):
-        node, nic = divmod(index, 8)
-        leaf, port = divmod(index, 8 * _NODES_PER_BLOCK)
-        ends = f"CA 1 1 0x{(index + 1) << 8:016x} 4x NDR - SW 1 {port + 1} 0x{1 << 60 | leaf:016x}"
-        lines.append(f"{ends} ( 'node{node + 1} nic{nic}' - 'leaf{leaf + 1}' )\n")
-    return "".join(lines)
+def stand_in_environment(state_dir: Path) -> dict[str, str]:
+    """For the monitor. Its path has only the stand-in tools, so it can never sweep a real fabric."""
+    return {
+        "PATH": str(resources.files("railwatch_agent") / "simulation" / "tools"),
+        "RAILWATCH_DEMO_PYTHON": sys.executable,
+        "RAILWATCH_DEMO_STATE": str(state_dir.absolute()),
+    }
 
 
 async def _demo(
@@ -100,16 +109,16 @@ async def _demo(
             await _require_no_real_cluster(config)
         config.topology = folder / "demo-topology.yaml"
         config.topology.write_text(topology_yaml(options.nodes))
-        config.fabric = folder / "demo-fabric.ibnetdiscover"
-        config.fabric.write_text(fabric_text(min(options.nodes, MAX_DEMO_AGENTS)))
         processes.write_config(config)
-        arguments = [f"--seed={options.seed}", *(f"--fault={fault}" for fault in options.faults)]
+        arguments = [f"--seed={options.seed}", f"--fabric={options.fabric}"]
+        arguments += (f"--fault={fault}" for fault in options.faults)
         if not options.headless:
             arguments.append("--weather")
         # A demo starts with no state, or it would show the faults of the one before.
         for name in ("demo-monitor", "demo-agents"):
             shutil.rmtree(folder / name, ignore_errors=True)
-        processes.start_service("demo-monitor", "railwatch_monitor", "--simulated")
+        environment = stand_in_environment(folder / "demo-agents")
+        processes.start_service("demo-monitor", "railwatch_monitor", "--simulated", environment=environment)
         processes.start_service("demo-agents", "railwatch_agent.simulation", *arguments)
         await processes.unless_stopped(_until_faults_are_injected(processes.log_path("demo-agents")))
         if not (options.headless and options.folder):
@@ -145,7 +154,7 @@ async def _until_faults_are_injected(log: Path) -> None:
 
 
 def _all_are_accounted_for(snapshot: Snapshot) -> bool:
-    return all(
+    return bool(snapshot.topology.fabric.cables) and all(
         node.live or (node.contact is Contact.LOST and node.monitor_faults)
         for node in snapshot.nodes.values()
     )

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ctypes
+import os
 import signal
 import socket
 import subprocess
@@ -59,16 +60,26 @@ class Stack:
     def write_config(self, config: Config) -> None:
         write_private(self.config_path, _HEADING + config_toml(config))
 
-    def start_service(self, name: str, module: str, *arguments: str) -> None:
-        self.start(
-            name, module, f"--config={self.config_path}", f"--state-dir={self.folder / name}", *arguments
-        )
+    def start_service(
+        self, name: str, module: str, *arguments: str, environment: dict[str, str] | None = None
+    ) -> None:
+        own = f"--config={self.config_path}", f"--state-dir={self.folder / name}"
+        self.start(name, module, *own, *arguments, environment=environment)
 
-    def start(self, name: str, module: str, *arguments: str, keep: int | None = None) -> None:
+    def start(
+        self,
+        name: str,
+        module: str,
+        *arguments: str,
+        keep: int | None = None,
+        environment: dict[str, str] | None = None,
+    ) -> None:
+        """`environment` is added to this process's."""
         prctl = ctypes.CDLL(None).prctl
         with self.log_path(name).open("wb") as log:
             self._children[name] = subprocess.Popen(
                 [sys.executable, "-P", "-m", module, *arguments],
+                env=os.environ | (environment or {}),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
