@@ -47,6 +47,8 @@ class DemoFabric(StrEnum):
 
 
 _KEY_PART = r"""[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+# Our choice. The monitor also rests between sweeps that take longer than their period.
+_MIN_FABRIC_POLL_S = 1.0
 _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+(?:{_KEY_PART})[ \t]*+){{{_MAX_KEY_PARTS}}}")
 
 
@@ -322,6 +324,9 @@ def _check(config: Config) -> None:
     for key, needed in (("drain", "enabled"), ("undrain", "drain")):
         if getattr(config.slurm, key) and not getattr(config.slurm, needed):
             raise _KeyProblem(f"slurm.{key}", f"this setting also needs slurm.{needed} = true")
+    if 0 < monitor.fabric_poll_s < _MIN_FABRIC_POLL_S:
+        cause = f"must be 0 (off) or at least {_MIN_FABRIC_POLL_S:g}: each sweep queries every switch port"
+        raise _KeyProblem("monitor.fabric_poll_s", cause)
     if any(each.at and each.every_h % 24 for each in monitor.schedules):
         raise _KeyProblem("monitor.schedules.every_h", "must be a multiple of 24 when `at` is set")
     if broker.password is not None and broker.password_file:

@@ -37,6 +37,7 @@ def test_a_file_saved_on_windows_reads_and_its_paths_are_relative_to_it(load, tm
         ('url = "mqtt://a"', ":1: url: unknown key; it belongs under [broker]"),
         ("\n[agnet]", ":2: agnet: unknown key; did you mean 'agent'?"),
         ('broker = "mqtt://a"', ":1: broker: expected a table, got text"),
+        ("[monitor]\nfabric_poll_s = 0.1", ":2: monitor.fabric_poll_s: must be 0 (off) or at least 1"),
         ("[agent]\nsample_interval_s = 0", ":2: agent.sample_interval_s: expected a number >= 0.05"),
         ("[agent]\nsample_interval_s = nan", ":2: agent.sample_interval_s: expected a number >= 0.05"),
         ("[agent]\nrails = [1]", ":2: agent.rails: expected text, got a whole number"),

@@ -44,6 +44,8 @@ class Failures(NamedTuple):
 
 def records(output: bytes) -> tuple[bytes, ...]:
     """One for each device. They do not change with the date, or with the order of the replies."""
+    if output and not output.endswith(b"\n"):
+        raise RailwatchError(f"{_NAME} is truncated: it ends in the middle of a line")
     return tuple(sorted(text.strip() for text in output.split(b"\n\n") if b"\t" in text or b'"' in text))
 
 

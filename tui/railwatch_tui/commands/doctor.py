@@ -174,6 +174,7 @@ async def _of_monitor(config: Config, snapshot: Snapshot, page: bool) -> AsyncIt
         text = "the monitor is not reporting" if snapshot.monitor_silent else "no monitor has reported"
         yield Remark(Grade.PROBLEM, "monitor", text, fix)
         return
+    notices = list(monitor_status.notices)
     try:
         await monitor_client.history(config, ["-"], 0)
     except RailwatchError as error:
@@ -182,7 +183,14 @@ async def _of_monitor(config: Config, snapshot: Snapshot, page: bool) -> AsyncIt
         yield Remark(Grade.OK, "monitor", "the monitor is responding")
         for name, refusal in (await monitor_client.try_webhooks(config) if page else {}).items():
             yield doctor.of_webhook(name, refusal)
-    for notice in monitor_status.notices:
+        try:
+            fabric = await monitor_client.fabric(config, monitor_status)
+        except RailwatchError as error:
+            yield Remark(Grade.WARNING, "fabric", f"the fabric is unknown: {error}")
+        else:
+            yield doctor.of_fabric(fabric, not set(notices).isdisjoint(fabric.notices))
+            notices = [notice for notice in notices if notice not in fabric.notices]
+    for notice in notices:
         yield Remark(Grade.PROBLEM, "monitor", clean(notice), "Check `journalctl -u railwatch-monitor`.")
     if not monitor_status.webhooks:
         fix = (

@@ -23,6 +23,8 @@ from railwatch_tui.setup.toml import config_toml
 from railwatch_tui.text.table import table
 
 _TLS = TlsConfig(ca=Path("ca.crt"), cert=Path("tls.crt"), key=Path("tls.key"))
+# Our choice. A sweep of 60 switches takes about 3 s (guilbaults/infiniband-exporter).
+_FABRIC_POLL_S = 60
 _CONFIG = "railwatch.toml"
 
 
@@ -119,7 +121,7 @@ def _write(
         private("monitor"),
         names.MONITOR,
         names.MONITOR_HOST,
-        monitor=MonitorConfig(metrics=f"127.0.0.1:{config.METRICS_PORT}"),
+        monitor=MonitorConfig(metrics=f"127.0.0.1:{config.METRICS_PORT}", fabric_poll_s=_FABRIC_POLL_S),
         slurm=slurm_config,
         nodes=hostlist.compress(members),
         topology=topology and topology.absolute(),

@@ -10,9 +10,10 @@ from cryptography import x509
 from railwatch import __version__
 from railwatch.errors import RailwatchError
 from railwatch.fleet.node import Contact, Node
+from railwatch.links.report import FabricReport
 from railwatch.readings import SourceState
 from railwatch.rpc.agent_client import CertificateRefused
-from railwatch.util.text import clean
+from railwatch.util.text import clean, counted
 from railwatch.v1 import control_pb2
 from railwatch_tui.setup import certificates
 
@@ -113,6 +114,22 @@ def of_webhook(name: str, refusal: str) -> Remark:
         fix = "Check the webhook's url, kind and token_file in the monitor's config."
         return Remark(Grade.PROBLEM, "webhook", clean(f"{name}: {refusal}"), fix)
     return Remark(Grade.OK, "webhook", clean(f"{name} accepted the test page"))
+
+
+def of_fabric(report: FabricReport, has_trouble: bool) -> Remark:
+    """`has_trouble` says that the monitor has raised the report's notices. A site with no fabric has none."""
+    notices = clean("; ".join(report.notices), 1000)
+    if has_trouble:
+        fix = "Run `railwatch fabric show`. To stop sweeping, set monitor.fabric_poll_s = 0."
+        return Remark(Grade.WARNING, "fabric", notices, fix)
+    if not report.links:
+        return Remark(
+            Grade.OK, "fabric", f"the fabric is unknown: {notices or 'the first sweep has not finished'}"
+        )
+    text = f"the monitor knows {counted(len(report.links), 'link')}"
+    if report.age_s is not None:
+        text += f", and swept the fabric {report.age_s:,.0f} s ago"
+    return Remark(Grade.OK, "fabric", text)
 
 
 def of_agent(
