@@ -145,6 +145,12 @@ def test_with_no_monitor_a_file_gives_the_cabling_and_no_state(fabric, tmp_path)
     assert (status, lines[-1]) == (2, "node1/mlx5_0:1 to leaf1:1 unknown 4xEDR")
 
 
+def test_a_file_with_no_switch_is_named(fabric, tmp_path):
+    (path := tmp_path / "saved").write_text('Ca\t1 "H-0000000000000010"\t\t# "node1 mlx5_0"\n')
+    status, (error,) = fabric(None, "show", "--fabric", path)
+    assert status == 2 and f"{path}: lists no switch" in error
+
+
 def test_the_public_capture_has_31_leaves_and_9_spines(fabric):
     path = needs.capture("topology/topograph-ndr.ibnetdiscover")
     assert {"Leaves (tier 0): 31", "Spines (tier 1): 9"} <= set(fabric(None, "show", "--fabric", path)[1])

@@ -134,10 +134,11 @@ def errors_of(node: str, who: str = "its agent") -> Iterator[None]:
             raise CertificateRefused(node, cause) from None
         if error.code() is grpc.StatusCode.PERMISSION_DENIED:
             raise RoleRefused(node, cause) from None
+        if error.code() is grpc.StatusCode.UNIMPLEMENTED:
+            cause = "runs an older Railwatch, which cannot do this: upgrade it"
+            raise NodeError(node, cause, f"{node} {cause}") from None
         if error.code() is grpc.StatusCode.UNAVAILABLE:
             cause = f"{who} cannot be reached, or the certificates do not match ({cause})"
-        elif error.code() is grpc.StatusCode.UNIMPLEMENTED:
-            cause = "it runs an older Railwatch, which cannot do this. Upgrade it"
         elif error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
             cause = f"{who} did not answer before the timeout"
         raise NodeError(node, cause) from None

@@ -102,6 +102,8 @@ def _saved(file: Path) -> FabricReport:
     from railwatch.topology.formats import detect
 
     topology = detect.load_site(None, file, None)
+    if not topology.fabric.switch_names:
+        raise RailwatchError(f"{file}: lists no switch. Run ibnetdiscover on a host whose port is active")
     notices = [f"The cabling is from {file}. A file cannot tell which links are up now.", *topology.warnings]
     return replace(listing.unwatched(topology.fabric), notices=notices)
 
