@@ -27,7 +27,7 @@ from railwatch.v1 import fleet_pb2, monitor_pb2, monitor_pb2_grpc
 from railwatch.wire.history import FaultRecord
 from railwatch.wire.links import read_summary, summary_message
 from railwatch.wire.topics import Topics
-from railwatch_monitor import metrics, retained
+from railwatch_monitor import metrics, recorder, retained
 from railwatch_monitor.history import HistoryDb
 from railwatch_monitor.recorder import FabricReadings
 from railwatch_tui.setup import mosquitto
@@ -198,6 +198,22 @@ def test_promtool_takes_the_metrics_whatever_a_switch_is_named():
     subprocess.run(
         [needs.program("promtool"), "check", "metrics"], input=scraped(report), text=True, check=True
     )
+
+
+async def test_errors_in_a_single_sweep_reach_history(monitor, monkeypatch):
+    monkeypatch.setattr(recorder, "_LOOK_EVERY_S", 0.001)
+    monkeypatch.setattr(recorder, "_SAMPLE_EVERY_S", 0.0005)
+    quiet = report_of()
+    reports = [quiet] * 20 + [troubled(), quiet]
+
+    def report():
+        return reports.pop() if reports else quiet
+
+    running = asyncio.create_task(FabricReadings(monitor.history, report).run())
+    await eventually(lambda: not reports)
+    running.cancel()
+    (link,) = (await monitor.history.query([], 60)).link_errors
+    assert (link.periods, link.errors_per_min) == (1, 120)
 
 
 async def test_a_version_1_history_keeps_its_rows_and_gains_the_fabric(tmp_path):

@@ -89,7 +89,8 @@ def test_separate_planes_are_listed(fabric):
 def test_a_name_shows_its_ports_and_gives_their_status(fabric):
     status, lines = fabric(troubled(), "show", "spine2")
     assert (status, lines[-2:]) == (0, ["1 leaf1:42 up 4xNDR 90% 0", "2 leaf2:42 up 4xNDR 25% 0"])
-    assert fabric(troubled(), "show", "0x0000000000010002")[1] == lines
+    assert fabric(troubled(), "show", "0x0000000000010002")[1][1:] == lines[1:]
+    assert lines[0] == "Fabric: spine2 has 2 links: 2 up; swept 12 s ago"
     status, lines = fabric(troubled(), "show", "node2")
     assert (status, lines[-2]) == (1, "node2/mlx5_1:1 leaf1:2 errors 4xNDR 10% 120 noisy")
     assert "no switch or node 'spin2': did you mean 'spine2'?" in fabric(troubled(), "links", "spin2")[1][0]

@@ -26,9 +26,9 @@ def show(config: Config, file: Path | None, part: str | None, limit: int | None,
     if as_json:
         output.print_json(report)
     elif part is not None and report.switches:
-        _say(report, text.ports(report, part))
+        _say(report, part, text.ports(report, part))
     else:
-        _say(report, text.overview(report, _rows(limit, _DEFAULT_ROWS)))
+        _say(report, part, text.overview(report, _rows(limit, _DEFAULT_ROWS)))
     return _exit_status(report)
 
 
@@ -41,7 +41,7 @@ def links(config: Config, file: Path | None, part: str | None, limit: int | None
         del document["switches"], document["nvlink_domains"]
         output.print_json(document | {"left_out": len(ordered) - len(listed)})
     else:
-        _say(report, text.links(ordered, _rows(limit, _DEFAULT_ROWS)))
+        _say(report, part, text.links(ordered, _rows(limit, _DEFAULT_ROWS)))
     return _exit_status(report)
 
 
@@ -108,8 +108,8 @@ def _saved(file: Path) -> FabricReport:
     return replace(listing.unwatched(topology.fabric), notices=notices)
 
 
-def _say(report: FabricReport, body: list[str]) -> None:
-    output.say(*text.heading(report))
+def _say(report: FabricReport, part: str | None, body: list[str]) -> None:
+    output.say(*text.heading(report, part))
     if body:
         output.say("", *body)
     if report.simulated:

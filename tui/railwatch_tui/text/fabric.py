@@ -31,20 +31,22 @@ def status_line(snapshot: Snapshot) -> str:
         return ""
     age_s = None if summary.swept_unix_s is None else snapshot.unix_s - summary.swept_unix_s
     is_stale = summary.is_stale or snapshot.monitor_silent or not snapshot.connected
-    return _in_a_line(summary.switch_count, summary.link_counts, age_s, is_stale)
+    return _in_a_line(f"{_switches(summary.switch_count)}, {tally(summary.link_counts)}", age_s, is_stale)
 
 
-def heading(report: FabricReport) -> list[str]:
+def heading(report: FabricReport, part: str | None) -> list[str]:
+    """With a part, `report` has only the links of that switch or host."""
     line = "The fabric is unknown."
     if report.switches:
         counts = Counter(link.state for link in report.links)
-        line = _in_a_line(len(report.switches), counts, report.age_s, report.is_stale)
+        scope = f"{_switches(len(report.switches))}," if part is None else f"{part} has"
+        line = _in_a_line(f"{scope} {tally(counts)}", report.age_s, report.is_stale)
     return [line, *report.notices]
 
 
-def _in_a_line(switches: int, counts: Mapping[LinkState, int], age_s: float | None, is_stale: bool) -> str:
+def _in_a_line(contents: str, age_s: float | None, is_stale: bool) -> str:
     title = "Fabric (out of date)" if is_stale else "Fabric"
-    line = f"{title}: {_switches(switches)}, {tally(counts)}"
+    line = f"{title}: {contents}"
     return line if age_s is None else f"{line}; swept {units.ago(age_s)}"
 
 
