@@ -7,7 +7,7 @@ job runs at a time, and the loop reads nothing that it changes.
 import asyncio
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from railwatch.bus.outbox import Outbox
@@ -25,6 +25,7 @@ from railwatch.links.sweep import Sweep
 from railwatch.links.watch import LinkWatch, OpenTroubles
 from railwatch.runtime.store import Store
 from railwatch.runtime.tasks import first_of, let_others_run, wait_up_to
+from railwatch.topology.cabling import ReportedPort
 from railwatch.topology.fabric import Fabric, guid_text
 from railwatch.topology.graph import Topology
 from railwatch.util.text import counted
@@ -66,6 +67,7 @@ class FabricService:
         evaluator: FleetEvaluator,
         store: Store,
         outbox: Outbox,
+        rdma_ports: Callable[[], Mapping[str, Sequence[ReportedPort]]],
     ) -> None:
         self._poll_s = config.monitor.fabric_poll_s
         self._overrides = RuleOverrides(config.faults.overrides)
@@ -73,6 +75,7 @@ class FabricService:
         self._fleet = fleet
         self._evaluator = evaluator
         self._outbox = outbox
+        self._rdma_ports = rdma_ports
         self._troubles = store.fact(_TROUBLES, OpenTroubles())
         if self._poll_s:
             self._watch = LinkWatch(self._overrides, store.facts(_SWITCHES, StoredSwitch), self._troubles)
@@ -209,10 +212,13 @@ class FabricService:
 
     def _nodes(self) -> Nodes:
         lost = self._evaluator.lost
-        return Nodes(frozenset(lost.seen), lost.seen - lost.expected_to_report(time.time()))
+        return Nodes(
+            frozenset(lost.seen), lost.seen - lost.expected_to_report(time.time()), self._rdma_ports()
+        )
 
     def _take(self, sweep: Sweep, now_s: float, nodes: Nodes, roster: frozenset[str]) -> _Outcome:
-        self._watch.take(sweep._replace(fabric=sweep.fabric.for_nodes(roster)), now_s)
+        own = {name: [port.id for port in each] for name, each in nodes.ports.items()}
+        self._watch.take(sweep._replace(fabric=sweep.fabric.for_nodes(roster, own)), now_s)
         return self._outcome(nodes)
 
     def _outcome(self, nodes: Nodes) -> _Outcome:

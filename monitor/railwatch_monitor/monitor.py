@@ -70,7 +70,15 @@ class Monitor:
         self.history = HistoryDb(state_dir / "history.db", config.monitor.keep_days)
         self.listener = Listener(config, "monitor", socket_path(state_dir))
         self.evaluator = FleetEvaluator(config, fleet, store, self.outbox, simulated)
-        self.fabric = FabricService(config, Sweeper(simulated), fleet, self.evaluator, store, self.outbox)
+        self.fabric = FabricService(
+            config,
+            Sweeper(simulated),
+            fleet,
+            self.evaluator,
+            store,
+            self.outbox,
+            lambda: self._neighbors.rdma_ports(),
+        )
         self.checks = CheckRunner(config, self.history, state_dir)
         self.drainer = Drainer(
             config, scheduler, fleet, self.evaluator, store, self.outbox, self.history, self.checks

@@ -207,6 +207,21 @@ def test_errors_raise_in_one_sweep_and_clear_after_two_quiet_ones(fabric):
     assert fabric.step() == []
 
 
+def test_errors_last_ten_seconds_however_fast_the_sweeps_are(fabric):
+    fabric.count("leaf2", 33, symbol_error=500)
+    assert fabric.step(10, every_s=1) == ERRORS
+    assert fabric.step(every_s=1) == []
+
+
+def test_a_burst_beyond_chance_is_enough_on_a_trunk_whatever_its_other_end_once_counted():
+    fabric = Swept()
+    fabric.count("spine1", 5, symbol_error=65535)
+    fabric.step()
+    fabric.count("leaf2", 33, symbol_error=12)
+    assert fabric.step() == ERRORS
+    assert fabric.step(2) == []
+
+
 def test_errors_that_come_back_take_longer_to_clear(fabric):
     for quiet_sweeps in (2, 4, 8):
         fabric.count("leaf2", 33, symbol_error=500)

@@ -6,7 +6,8 @@ from railwatch.config import Config, FaultsConfig, MonitorConfig, SlurmConfig
 from railwatch.errors import RailwatchError
 from railwatch.fleet.fleet import Fleet
 from railwatch.fleet.switch_faults import affected_by
-from railwatch.topology.fabric import Fabric
+from railwatch.topology.cabling import ReportedPort
+from railwatch.topology.fabric import Fabric, PortId
 from railwatch.topology.graph import Topology
 from railwatch.v1 import fleet_pb2
 from railwatch.wire.faults import fault_message
@@ -62,7 +63,8 @@ class Rig(Wiring):
             self.now_s += step_s
             self.sequence += 1
             for name, agent in self.agents.items():
-                state = ("down", "polling") if f"leaf{name[1]}" in self.off else ()
+                leaf = f"leaf{name[1]}"
+                state = ("down", "polling") if leaf in self.off or (leaf, int(name[2])) in self.out else ()
                 nic = port(0, *state)
                 nic.info["guid"] = f"{self.guid(name):016x}"
                 agent.wait(step_s - 1).sample(nic)
@@ -165,6 +167,23 @@ async def test_only_errors_on_its_own_cable_drain_a_node_and_only_by_the_sites_r
     finding = fleet_pb2.Finding(node="n21", fault=fault_message(fault))
     rig.fleet.receive(rig.fleet.topics.finding(fault.id), finding.SerializeToString(), False, rig.now_s)
     assert rig.fleet.node("n21").drain
+
+
+async def test_a_nodes_cable_is_found_by_guid_and_named_as_its_agent_names_it(rig, monkeypatch):
+    rig.change("leaf2", 1, near=rig.at("leaf2", 1).near._replace(host="n22", name="HCA-6"))
+    own = ReportedPort("mlx5_5", PortId("mlx5_5", rig.guid("n21"), 1), 0, None)
+    monkeypatch.setattr(rig.monitor._neighbors, "rdma_ports", lambda: {"n21": (own,)})
+    rig.count("leaf2", 1, symbol_error=500)
+    await rig.step()
+    assert [(fault.node, fault.device) for fault in rig.faults] == [("n21", "mlx5_5")]
+
+
+async def test_a_port_that_was_down_long_before_its_switch_stays_its_nodes(rig):
+    rig.out.add(("leaf2", 1))
+    await rig.step(400)
+    rig.off.add("leaf2")
+    assert brief(await rig.step(15)) == [("raised", "leaf2", "switch-down")]
+    assert rig.drained == ["n21"]
 
 
 async def test_discovery_places_the_roster_and_adds_no_node(rig):

@@ -91,8 +91,7 @@ def test_each_fault_is_one_incident_that_names_its_ends_and_clears(cluster, tmp_
         raised = site.only_event()
         assert (raised["code"], raised["subject"]) == ("link-errors", uplinks[37].name)
         assert "500 symbol errors" in raised["summary"]
-        site.sweep()
-        site.sweep()
+        until(lambda: site.sweep() or site.new_events(), what="the end of the errors")
         site.assert_cleared(raised)
 
         spine = uplinks[35].far

@@ -28,6 +28,8 @@ RATES = {
 
 
 _MAX_DOUBLINGS = 16
+# Our choice, for sweeps that are seconds apart: a fault must last long enough for someone to list it.
+_LEAST_QUIET_S = 10.0
 
 
 class Episode(NamedTuple):
@@ -54,7 +56,7 @@ class _Count(NamedTuple):
 class _Tally:
     # When it last counted anything, and when it last reached the threshold.
     counted_s: float
-    reached_s: float = 0.0
+    reached_s: float
     # The newest that reach the threshold together, or else all in the window.
     counts: deque[_Count] = field(default_factory=deque)
     quiet_sweeps: int = 0
@@ -149,7 +151,7 @@ class Episodes:
         if not interval.covers(at[0]):
             return
         rate = RATES[at[1]]
-        is_saturated = interval.is_saturated(at[0], rate.counters)
+        is_saturated = interval.is_saturated(self.open[at].port, rate.counters)
         self.open[at] = self.open[at]._replace(is_saturated=is_saturated)
         if is_saturated:
             return
@@ -159,7 +161,8 @@ class Episodes:
         # Where errors drain a node, the drain stops its traffic, and so perhaps the errors.
         waits_in_full = rate.rule is not ports.FLAPPING and rule.severity is Severity.CRITICAL
         is_quiet = tally.quiet_sweeps >= self.open[at].ends_after_sweeps and not waits_in_full
-        if is_quiet or interval.end_s - tally.reached_s >= rule.quiet_s:
+        quiet_s = interval.end_s - tally.reached_s
+        if (is_quiet and quiet_s >= _LEAST_QUIET_S) or quiet_s >= rule.quiet_s:
             del self.open[at]
             tally.counts.clear()
             tally.counted_s = interval.end_s

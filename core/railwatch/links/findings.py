@@ -1,7 +1,7 @@
 """Words the fabric's faults, and grades each by the uplink capacity that it costs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,6 +15,7 @@ from railwatch.links.episodes import RATES
 from railwatch.links.expected import LinkKey
 from railwatch.links.report import LinkState
 from railwatch.links.state import FabricState, Symptom
+from railwatch.topology.cabling import ReportedPort
 from railwatch.topology.fabric import Cable, guid_text
 from railwatch.util.names import FLEET
 from railwatch.util.text import counted
@@ -48,6 +49,8 @@ class Nodes(NamedTuple):
     # The hosts whose agents have ever reported.
     known: Set[str] = frozenset()
     in_maintenance: Set[str] = frozenset()
+    # As the agents report them. An adapter's description may have another name for it, such as HCA-1.
+    ports: Mapping[str, Sequence[ReportedPort]] = {}
 
 
 def findings(state: FabricState, nodes: Nodes, overrides: RuleOverrides) -> Iterator[LinkFinding]:
@@ -64,7 +67,7 @@ def findings(state: FabricState, nodes: Nodes, overrides: RuleOverrides) -> Iter
         elif link.is_trunk or (trouble.state is LinkState.ERRORS and host not in nodes.known):
             yield _of_link(state, trouble, symptom)
         elif trouble.state is LinkState.ERRORS and host not in nodes.in_maintenance:
-            yield _of_node(host, link, symptom, overrides)
+            yield _of_node(link, _label(state, link, nodes), symptom, overrides)
     for guid, troubles in by_switch.items():
         yield _of_many(state, guid, troubles)
     for guid in gone:
@@ -93,7 +96,13 @@ def _of_link(state: FabricState, trouble: Trouble, symptom: Symptom) -> LinkFind
     return LinkFinding(FLEET, subject, Finding(rule, evidence))
 
 
-def _of_node(node: str, link: Cable, symptom: Symptom, overrides: RuleOverrides) -> LinkFinding:
+def _label(state: FabricState, link: Cable, nodes: Nodes) -> str:
+    host = link.near.host
+    own = (port.label for port in nodes.ports.get(host, ()) if state.fabric.cable_at(host, port.id) == link)
+    return next(own, link.near.name or link.near.owner)
+
+
+def _of_node(link: Cable, label: str, symptom: Symptom, overrides: RuleOverrides) -> LinkFinding:
     own = max((overrides.graded(RATES[episode.code].rule) for episode in symptom.episodes), key=seriousness)
     rule = replace(
         link_rules.NODE_ERRORS,
@@ -106,8 +115,8 @@ def _of_node(node: str, link: Cable, symptom: Symptom, overrides: RuleOverrides)
         rule = replace(rule, recovery=f"the errors have stopped for {span(own.quiet_s)}")
     if any(episode.is_saturated for episode in symptom.episodes):
         rule = replace(rule, next_step=f"{rule.next_step} {_SATURATED}")
-    subject = Subject(_link_id(link.key), link.near.name or link.near.owner)
-    return LinkFinding(node, subject, Finding(rule, f"{link.near} to {link.far}"))
+    subject = Subject(_link_id(link.key), label)
+    return LinkFinding(link.near.host, subject, Finding(rule, f"{link.near} to {link.far}"))
 
 
 def _of_many(state: FabricState, guid: int, troubles: list[Trouble]) -> LinkFinding:

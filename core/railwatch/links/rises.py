@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from railwatch.devices import ports
 from railwatch.devices.error_limits import CABLE_LIMITS
-from railwatch.links.expected import ExpectedFabric, LinkKey, switch_ends
+from railwatch.links.expected import ExpectedFabric, LinkKey
 from railwatch.links.speeds import gbit_per_s
 from railwatch.links.sweep import Sweep, SwitchPort
 from railwatch.topology.fabric import Cable
@@ -61,17 +61,13 @@ class Interval:
 
     def covers(self, key: LinkKey) -> bool:
         """Whether no rise means that nothing was counted."""
-        return self._was_up(key) and self._unread.isdisjoint(
-            end.guid for end in switch_ends(self._links[key])
-        )
+        # Two items of a key are its ends' GUIDs.
+        return self._was_up(key) and self._unread.isdisjoint(key[::2])
 
-    def is_saturated(self, key: LinkKey, counters: tuple[str, ...]) -> bool:
-        totals = [self._now.sweep.errors.get((e.guid, e.port), {}) for e in switch_ends(self._links[key])]
+    def is_saturated(self, port: SwitchPort, counters: tuple[str, ...]) -> bool:
+        totals = self._now.sweep.errors.get(port, {})
         return any(
-            each.get(name) == 2**bits - 1
-            for each in totals
-            for name, bits in ports.COUNTER_BITS.items()
-            if name in counters
+            totals.get(name) == 2**bits - 1 for name, bits in ports.COUNTER_BITS.items() if name in counters
         )
 
     def sent_gbit_per_s(self, link: Cable) -> tuple[float, float] | None:
