@@ -103,6 +103,18 @@ def test_a_healthy_fleet_passes_and_a_pass_clears_what_a_check_raised(cluster):
     assert not faults()
 
 
+@pytest.mark.hosts
+def test_an_uplink_that_counts_errors_is_named_and_has_one_fault(cluster):
+    config = demo(cluster, 20, "link-errors:leaf1-r2/33")
+    status, report = check(cluster, *config)
+    (culprit,) = report["culprits"]
+    assert (status, culprit["kind"], culprit["code"]) == (1, "link", "link-errors")
+    assert culprit["id"] == "leaf1-r2:33 to spine1:5"
+    assert {each["status"] for each in report["targets"]} == {"passed"}
+    faults = cluster.json("faults", "list", *config)[1]["faults"]
+    assert [(each["code"], each["device"]) for each in faults] == [("link-errors", culprit["id"])]
+
+
 def test_a_slow_group_is_searched_and_a_time_out_keeps_what_was_measured(cluster):
     config = demo(cluster, 20, "slow-nic:node18/nic2")
     benchmarks = whole(
