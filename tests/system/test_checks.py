@@ -200,7 +200,8 @@ def test_what_has_no_peer_is_held_to_a_minimum(cluster):
     config = demo(cluster, 20, "slow-link:leaf2", "slow-gpu:node3/gpu2")
     across = plan(cluster, "name: HEALTH_CHECK_NCCL_INTER_RACK")
     (culprit,) = check(cluster, across, *config)[1]["culprits"]
-    assert culprit["id"] == "spine1" and "may instead be its link to leaf1 or leaf2" in culprit["summary"]
+    assert culprit["id"] == "spine1"
+    assert "may instead be the link leaf1-spine1 or leaf2-spine1" in culprit["summary"]
     lone = plan(cluster, whole("NCCL", "CLUSTER", "benchmarks: 'all_reduce_perf'"))
     assert named(check(cluster, lone, "--nodes", "node[1-4]", *config)[1]) == {("gpu", "node3/gpu2")}
 
