@@ -104,9 +104,10 @@ def test_a_healthy_fleet_passes_and_a_pass_clears_what_a_check_raised(cluster):
 
 
 @pytest.mark.hosts
+@pytest.mark.waits
 def test_an_uplink_that_counts_errors_is_named_and_has_one_fault(cluster):
     config = demo(cluster, 20, "link-errors:leaf1-r2/33")
-    status, report = check(cluster, *config)
+    status, report = check(cluster, "--nodes", "node[15-18]", *config)
     (culprit,) = report["culprits"]
     assert (status, culprit["kind"], culprit["code"]) == (1, "link", "link-errors")
     assert culprit["id"] == "leaf1-r2:33 to spine1:5"
