@@ -36,7 +36,7 @@ class Site:
 
     def start(self):
         (self.gate / "waiting").unlink(missing_ok=True)
-        config = self.cluster.config("monitor", monitor={"fabric_poll_s": 0.2})
+        config = self.cluster.config("monitor", monitor={"fabric_poll_s": 1})
         self.monitor = self.cluster.monitor("--config", config, environment={"PATH": self.path})
 
     def sweep(self):
