@@ -310,6 +310,7 @@ def test_simulated_data_is_always_marked(cluster, bus):
         "findings": fleet_pb2.Finding,
         "runs": fleet_pb2.Run,
         "standing": fleet_pb2.Standing,
+        "fabric": fleet_pb2.FabricSummary,
     }
     kinds = {*types, "presence", "alerts", "incidents", "monitor"}
 

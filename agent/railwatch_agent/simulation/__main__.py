@@ -94,10 +94,10 @@ class Simulation:
         # A port that its agent has never seen up is not a fault.
         for machine in self._machines.values():
             await machine.ports_were_read.wait()
-        # Nor is a link that the monitor has never seen.
-        if self._diags:
-            await self._diags.until_swept(1)
         await asyncio.sleep(_SETTLE_S)
+        # Nor is a link that the monitor has never seen.
+        if self._diags and (named or self._weather):
+            await self._diags.until_swept(1)
         for injection in sorted(named, key=lambda injection: injection.kind == "lost"):
             await self._inject(injection)
         on_switches = any(each.kind in (*_LINK_WEATHER, "switch-down") for each in named)
