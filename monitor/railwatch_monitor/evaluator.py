@@ -53,8 +53,8 @@ class FleetEvaluator:
         self.ledger.grade = lambda rule: overrides.graded(
             replace(rule, never_drains=rule.code != link_rules.NODE_ERRORS.code)
         )
-        # By link's name, the switch whose fault stands for it.
-        self.folded_links: Mapping[str, str] = {}
+        # By link's name, the switch whose fault includes it.
+        self.grouped_links: Mapping[str, str] = {}
         self.lost = LostNodes(self.ledger, seen.nodes, seen.in_maintenance_until)
         self.retired = seen.retired
         self.known = KnownFaults(store.facts("known/", NodeRecord))
@@ -86,7 +86,7 @@ class FleetEvaluator:
         moment = FleetMoment(
             fleet.nodes, reporting, fleet.topology, time.monotonic(), now_unix_s, self.known.port_losses
         )
-        events, touched = self.incidents.evaluate(faults, moment, self.folded_links)
+        events, touched = self.incidents.evaluate(faults, moment, self.grouped_links)
         waits = self._causes.waits
         if waits != self._waits:
             self._waits = waits

@@ -49,7 +49,7 @@ _OFF = "this monitor does not sweep the fabric: set monitor.fabric_poll_s"
 class _Outcome(NamedTuple):
     found: list[LinkFinding]
     bounces: list[LinkFinding]
-    folded: dict[str, str]
+    grouped: dict[str, str]
     switches: list[SwitchEntry]
     links: list[LinkEntry]
     unstored: list[StoredSwitch]
@@ -227,7 +227,7 @@ class FabricService:
         return _Outcome(
             list(findings.findings(state, nodes, self._overrides)),
             [findings.of_bounce(state, guid, keys) for guid, keys in watch.bounces.items()],
-            findings.folded_links(state),
+            findings.grouped_links(state),
             *entries.entries(state),
             watch.expected.take_unstored(),
             watch.open_troubles,
@@ -245,7 +245,7 @@ class FabricService:
         if outcome.troubles != self._troubles:
             self._troubles = outcome.troubles
             self._outbox.set_fact(_TROUBLES, outcome.troubles)
-        self._evaluator.folded_links = outcome.folded
+        self._evaluator.grouped_links = outcome.grouped
         for node, subject, finding in outcome.bounces:
             self._evaluator.ledger.report(node, subject, finding, time.time(), "", self._evaluator.simulated)
         self._set_faults(outcome.found, why_cleared)

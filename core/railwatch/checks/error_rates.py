@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from railwatch.checks.trials import FoundDefect, PathErrors
 from railwatch.checks.verdict import Defect
-from railwatch.devices.error_limits import CABLE_LIMITS, RECEIVE_ERRORS, Limit
+from railwatch.devices.error_limits import CABLE_LIMITS, LINK_DOWNED, RECEIVE_ERRORS, Limit
 from railwatch.traffic.tally import Tally
 from railwatch.v1 import probe_pb2 as pb
 
@@ -22,7 +22,6 @@ _OWN = {
     # As in the agent's rule, in devices/ascend/rules.py.
     "hccs_crc_errors": RECEIVE_ERRORS,
 }
-LINK_DOWNED = "link_downed"
 _OF_THE_PATH = {
     # A cut-through Ethernet switch passes a damaged frame on, and the last port counts it. InfiniBand marks
     # such a packet, and counts it apart.

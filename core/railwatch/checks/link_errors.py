@@ -1,7 +1,7 @@
 """Names the cables whose error counters rose at a switch while a check ran.
 
 Damage is counted by the port that receives it, so a port's own counters blame its own cable, in the direction
-towards it. The counters are totals since someone last cleared them, so only a rise means anything.
+toward it. The counters are totals since someone last cleared them, so only a rise means anything.
 """
 
 from collections import Counter, defaultdict
@@ -11,6 +11,7 @@ from typing import NamedTuple
 from railwatch.checks import error_rates, kinds
 from railwatch.checks.cabling import Cabling
 from railwatch.checks.verdict import Defect, Verdict
+from railwatch.devices.error_limits import LINK_DOWNED, is_switch_wide
 from railwatch.links.sweep import SwitchPort
 from railwatch.topology.fabric import Cable, End
 from railwatch.util import hostlist
@@ -67,7 +68,7 @@ class ErrorLog:
         links_of = self._fabric.links_of
         erring = Counter(guid for guid, _ in self._ever if guid in links_of)
         self._failing_switches = {
-            guid for guid, count in erring.items() if _is_most(count, len(links_of[guid]))
+            guid for guid, count in erring.items() if is_switch_wide(count, len(links_of[guid]))
         }
         self._bad_trunks = defaultdict(list)
         for guid in erring.keys() - self._failing_switches:
@@ -90,7 +91,7 @@ class ErrorLog:
         found = {}
         for port, rise in rises.items():
             switch = ends[port].guid
-            is_shared = switch in self._failing_switches or _is_most(erring[switch], in_use[switch])
+            is_shared = switch in self._failing_switches or is_switch_wide(erring[switch], in_use[switch])
             found[port] = PortErrors(
                 f"Errors under load at the switch's end of the cable, {_at(ends[port], rise)}",
                 is_own=not is_shared and not rise.link_dropped,
@@ -161,12 +162,8 @@ def _rises(baselines: Sequence[Reading], now: Reading) -> dict[SwitchPort, _Rise
             continue
         rises = {name: total - old.get(name, 0) for name, total in totals.items()}
         if text := error_rates.own_beyond_limits(rises, now.answered_s - before.asked_s):
-            found[port] = _Rise(text, rises.get(error_rates.LINK_DOWNED, 0) > 0)
+            found[port] = _Rise(text, rises.get(LINK_DOWNED, 0) > 0)
     return found
-
-
-def _is_most(count: int, total: int) -> bool:
-    return count > 1 and 2 * count > total
 
 
 def _at(end: End, rise: _Rise) -> str:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+LINK_DOWNED = "link_downed"
+
 
 class Limit(NamedTuple):
     per_s: float = 0.0
@@ -23,3 +25,8 @@ CABLE_LIMITS = {
     "local_link_integrity_errors": Limit(),
     "excessive_buffer_overrun_errors": Limit(),
 }
+
+
+def is_switch_wide(erring_ports: int, ports: int) -> bool:
+    """Whether so many of a switch's ports count errors that the switch is suspect, and not their cables."""
+    return erring_ports > 1 and 2 * erring_ports > ports

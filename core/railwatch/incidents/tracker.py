@@ -121,9 +121,9 @@ class IncidentTracker:
         self._eased_s: dict[str, float] = {}
 
     def evaluate(
-        self, own_faults: Iterable[Fault], moment: FleetMoment, folded_links: Mapping[str, str] | None = None
+        self, own_faults: Iterable[Fault], moment: FleetMoment, grouped_links: Mapping[str, str] | None = None
     ) -> IncidentChanges:
-        """`folded_links` has, by link's name, the switch whose fault stands for it."""
+        """`grouped_links` has, by link's name, the switch whose fault includes it."""
         now_s = moment.now_s
         open_by_fault = {identity: each for each in self.open.values() for identity in each.fault_ids}
         findings = (entry.fault for entry in self._ledger.entries.values() if entry.fault.node != FLEET)
@@ -173,7 +173,7 @@ class IncidentTracker:
         for identity, own in of_fleet.items():
             groups[identity] = [*sorted(own, key=_shared_rank), *symptoms.get(identity, ())]
         self._keep_flapping_critical(groups, {fault.id for fault in faults}, now_s)
-        return self._reconcile(groups, moment, folded_links or {})
+        return self._reconcile(groups, moment, grouped_links or {})
 
     def _settled(self, faults: list[Fault], now_s: float) -> set[str]:
         """The ids of the faults that have waited long enough for others with the same cause."""
@@ -226,7 +226,7 @@ class IncidentTracker:
         return symptoms
 
     def _reconcile(
-        self, groups: dict[str, list[Fault]], moment: FleetMoment, folded_links: Mapping[str, str]
+        self, groups: dict[str, list[Fault]], moment: FleetMoment, grouped_links: Mapping[str, str]
     ) -> IncidentChanges:
         """Makes the open incidents match `groups`, which has each incident's faults with the lead first."""
         changes = IncidentChanges([], set())
@@ -290,8 +290,8 @@ class IncidentTracker:
         for identity in ended:
             over = self.open.pop(identity)
             into = next((owners[each] for each in sorted(over.fault_ids) if each in owners), "")
-            if over.lead.code in link_rules.LINK_CODES and over.subject in folded_links:
-                into = _switch_incident_id(folded_links[over.subject])
+            if over.lead.code in link_rules.LINK_CODES and over.subject in grouped_links:
+                into = _switch_incident_id(grouped_links[over.subject])
             announce(replace(over, folded_into=into), Change.CLEARED)
         return changes
 

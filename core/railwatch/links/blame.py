@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from typing import NamedTuple
 
+from railwatch.devices.error_limits import is_switch_wide
 from railwatch.links.expected import ExpectedFabric, LinkKey
 from railwatch.links.report import LinkState
 
@@ -78,8 +79,7 @@ class Blame:
         shared = {}
         for guid in {expected.links[key].far.guid for key in rising}:
             ports = {link.key for link in expected.fabric.host_links[guid]} & up
-            count = len(ports & showing)
-            shared[guid] = count > 1 and 2 * count > len(ports)
+            shared[guid] = is_switch_wide(len(ports & showing), len(ports))
         for key, has_risen in rising.items():
             guid = expected.links[key].far.guid
             if shared[guid]:

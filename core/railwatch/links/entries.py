@@ -3,19 +3,16 @@
 from collections.abc import Mapping, Set
 
 from railwatch.links.expected import LinkKey
-from railwatch.links.report import LinkEntry, LinkState, SwitchEntry
-from railwatch.links.speeds import gbit_per_s
+from railwatch.links.report import STATE_RANK, LinkEntry, LinkState, SwitchEntry
 from railwatch.links.state import FabricState
-from railwatch.topology.fabric import Fabric, guid_text
+from railwatch.topology.fabric import Fabric, gbit_per_s, guid_text
 from railwatch.util import hostlist
-
-_RANK = {state: rank for rank, state in enumerate(LinkState)}
 
 
 def entries(state: FabricState) -> tuple[list[SwitchEntry], list[LinkEntry]]:
     troubles: dict[LinkKey, tuple[LinkState, str]] = {}
     # The worst of a link's troubles is the last to be written.
-    for trouble in sorted(state.symptoms, key=lambda each: -_RANK[each.state]):
+    for trouble in sorted(state.symptoms, key=lambda each: -STATE_RANK[each.state]):
         troubles[trouble.link] = trouble.state, state.symptoms[trouble].text
     for guid in state.dead:
         text = f"Switch {state.fabric.switch_names[guid]} is down"
@@ -83,4 +80,4 @@ def of_neighbors(fabric: Fabric, down: Set[tuple[int, str]]) -> tuple[list[Switc
 
 
 def _hosts(fabric: Fabric, guid: int) -> str:
-    return hostlist.compress(hostlist.in_order(fabric.hosts_on[guid]))
+    return hostlist.ordered(fabric.hosts_on[guid])

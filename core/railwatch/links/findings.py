@@ -74,11 +74,11 @@ def findings(state: FabricState, nodes: Nodes, overrides: RuleOverrides) -> Iter
         yield _of_lost_switch(state, guid)
 
 
-def folded_links(state: FabricState) -> dict[str, str]:
-    """By link's name, the switch whose fault stands for it."""
+def grouped_links(state: FabricState) -> dict[str, str]:
+    """By link's name, the switch whose fault includes it."""
     names = state.fabric.switch_names
-    folded = {state.links[trouble.link].name: names[guid] for trouble, guid in state.switch_of.items()}
-    return folded | {link.name: names[guid] for guid in state.dead for link in state.fabric.links_of[guid]}
+    grouped = {state.links[trouble.link].name: names[guid] for trouble, guid in state.switch_of.items()}
+    return grouped | {link.name: names[guid] for guid in state.dead for link in state.fabric.links_of[guid]}
 
 
 def of_bounce(state: FabricState, guid: int, keys: Set[LinkKey]) -> LinkFinding:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from railwatch.links.expected import ExpectedFabric, LinkKey
-from railwatch.links.speeds import gbit_per_s
+from railwatch.topology.fabric import gbit_per_s
 
 
 class UplinkCapacity:

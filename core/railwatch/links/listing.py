@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from railwatch.errors import RailwatchError
-from railwatch.links.report import FabricReport, LinkEntry, LinkState, SwitchEntry
+from railwatch.links.report import STATE_RANK, FabricReport, LinkEntry, LinkState, SwitchEntry
 from railwatch.topology import tiers
 from railwatch.topology.fabric import Fabric, guid_text
 from railwatch.util import hostlist
@@ -17,7 +17,6 @@ from railwatch.util.text import quoted
 # Congestion is the jobs' doing, so a congested link is faulty and not broken.
 BROKEN = frozenset((LinkState.DOWN, LinkState.FLAPPING, LinkState.ERRORS, LinkState.DEGRADED))
 FAULTY = BROKEN | {LinkState.CONGESTED}
-_RANK = {state: rank for rank, state in enumerate(LinkState)}
 
 
 def name_of(link: LinkEntry) -> str:
@@ -38,7 +37,8 @@ def worst_first(links: Iterable[LinkEntry]) -> list[LinkEntry]:
     """By state, then by errors, then by load."""
 
     def order(link: LinkEntry) -> tuple[object, ...]:
-        return _RANK[link.state], -(link.errors_per_min or 0), -(link.load or 0), natural(link.a), link.a_port
+        rank = STATE_RANK[link.state]
+        return rank, -(link.errors_per_min or 0), -(link.load or 0), natural(link.a), link.a_port
 
     return sorted(links, key=order)
 

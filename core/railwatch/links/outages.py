@@ -13,7 +13,7 @@ from railwatch.links.expected import ExpectedFabric, LinkKey, switch_ends
 from railwatch.links.sweep import Sweep
 from railwatch.topology import tiers
 
-# Our choice. A switch that hangs makes every sweep partial, and must not hide all outages for ever.
+# Our choice. A switch that hangs makes every sweep partial, and must not hide all outages forever.
 _LASTING_S = 300.0
 _LASTING_SWEEPS = 3
 

@@ -18,6 +18,9 @@ class LinkState(StrEnum):
     UP = "up"
 
 
+STATE_RANK = {state: rank for rank, state in enumerate(LinkState)}
+
+
 class SwitchEntry(Struct, gc=False):
     name: str
     # 0 for a leaf.

@@ -5,13 +5,11 @@ from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from railwatch.devices import ports
-from railwatch.devices.error_limits import CABLE_LIMITS
+from railwatch.devices.error_limits import CABLE_LIMITS, LINK_DOWNED
 from railwatch.links.expected import ExpectedFabric, LinkKey
-from railwatch.links.speeds import gbit_per_s
 from railwatch.links.sweep import Sweep, SwitchPort
-from railwatch.topology.fabric import Cable
+from railwatch.topology.fabric import Cable, gbit_per_s
 
-_DROPS = "link_downed"
 _WAITS = "port_xmit_wait"
 _RATE_OF = {name: rate for rate in ports.CABLE_RATES for name in rate.counters if name in CABLE_LIMITS}
 
@@ -94,7 +92,7 @@ class Interval:
             if name == _WAITS:
                 if amount > self.waits.get(key, _NO_RISE).amount:
                     self.waits[key] = Rise(amount, port)
-            elif name == _DROPS:
+            elif name == LINK_DOWNED:
                 self.drops[key] = max(self.drops.get(key, 0), amount)
             elif rate := _RATE_OF.get(name):
                 other = by_code.get(rate.rule.code, _NO_RISE)

@@ -1,19 +1,10 @@
 """The rate that each link should have: its own best, or its peers' if that is higher."""
 
-import functools
 from collections import defaultdict
 
 from railwatch.faults.track import majority
 from railwatch.links.expected import ExpectedFabric, LinkKey
-from railwatch.topology.fabric import Cable, End
-
-_NOWHERE = End(0, 0, "", False)
-
-
-@functools.lru_cache(maxsize=256)
-def gbit_per_s(rate: str) -> float:
-    """Zero if the rate is not known."""
-    return Cable(_NOWHERE, _NOWHERE, rate).gbit_per_s or 0.0
+from railwatch.topology.fabric import gbit_per_s
 
 
 def expected_rates(expected: ExpectedFabric) -> dict[LinkKey, str]:

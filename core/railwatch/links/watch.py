@@ -16,15 +16,15 @@ from railwatch.links.impact import UplinkCapacity
 from railwatch.links.outages import Outages
 from railwatch.links.report import LinkState
 from railwatch.links.rises import Interval, Reading
-from railwatch.links.speeds import expected_rates, gbit_per_s
+from railwatch.links.speeds import expected_rates
 from railwatch.links.state import FabricState, Symptom
 from railwatch.links.sweep import Sweep
-from railwatch.topology.fabric import Cable, Fabric
+from railwatch.topology.fabric import Cable, Fabric, gbit_per_s
 from railwatch.util.text import quoted
 
 
 class OpenTroubles(Struct):
-    """Stored, so that a restart clears nothing that it has not seen to be well."""
+    """Stored, so that a restart clears nothing that it has not seen to be healthy."""
 
     down: list[LinkKey] = []
     dead: list[int] = []

@@ -85,13 +85,14 @@ class Cable(NamedTuple):
 
     @property
     def gbit_per_s(self) -> float | None:
-        return _gbit_per_s(self.rate)
+        return gbit_per_s(self.rate) or None
 
 
 @lru_cache(64)
-def _gbit_per_s(text: str) -> float | None:
+def gbit_per_s(text: str) -> float:
+    """Of a rate such as 4xNDR. Zero if it is not known."""
     rate = re.fullmatch(r"([0-9]{1,2})x(\w+)", text)
-    return int(rate[1]) * _LANE_GBIT_PER_S[rate[2]] if rate and rate[2] in _LANE_GBIT_PER_S else None
+    return int(rate[1]) * _LANE_GBIT_PER_S[rate[2]] if rate and rate[2] in _LANE_GBIT_PER_S else 0.0
 
 
 @dataclass(frozen=True)
