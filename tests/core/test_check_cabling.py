@@ -12,7 +12,7 @@ from railwatch.checks.search.layout import Layout
 from railwatch.checks.search.planner import Reach
 from railwatch.fleet.switch_faults import affected_by
 from railwatch.topology.fabric import Cable, End, Fabric
-from railwatch.topology.formats.trunks import topology_of
+from railwatch.topology.formats.fabric_tree import topology_of
 from railwatch.topology.graph import Group, Switch, Topology
 from tests.support.check_rig import QUICK, Rig, ports_of_the_rig, target, tree  # noqa: F401
 from tests.support.rail_fabric import cabled, guid

@@ -9,7 +9,7 @@ import pytest
 from railwatch.errors import RailwatchError
 from railwatch.topology import fabric_summary, outline
 from railwatch.topology.fabric import PortId
-from railwatch.topology.formats import detect, trunks
+from railwatch.topology.formats import detect, fabric_tree
 from railwatch.topology.placement.placer import Placer
 from railwatch.wire.decoding import Malformed
 from railwatch.wire.topology import read_topology, topology_message
@@ -128,7 +128,7 @@ def test_hosts_take_the_names_of_their_nodes():
     nodes = ["n1", "n2.example.org", "n3.b", "n4.a", "n4.b", "n6"]
     named = fabric.for_nodes(nodes, {"n6": [PortId("mlx5_0", fabric.cables[-1].near.guid, 1)]})
     assert [cable.near.host for cable in named.cables] == ["n1", nodes[1], "n3.a", "n4", "store", "n6"]
-    assert trunks.tree(named, nodes)[0].nodes == ("n1", "n6", nodes[1])
+    assert fabric_tree.tree(named, nodes)[0].nodes == ("n1", "n6", nodes[1])
     found = [fabric.cable_at(node, PortId("mlx5_0", 0, 1)) for node in nodes[:3]]
     assert found == [*fabric.cables[:2], None]
 

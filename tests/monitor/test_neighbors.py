@@ -10,7 +10,7 @@ from railwatch.fleet.fleet import Fleet
 from railwatch.links import neighbors
 from railwatch.readings import Neighbor
 from railwatch.topology.fabric import PortId, lldp_end
-from railwatch.topology.formats.trunks import topology_of
+from railwatch.topology.formats.fabric_tree import topology_of
 from railwatch.topology.graph import Group
 from railwatch.v1 import node_pb2 as pb
 from railwatch.wire.topology import read_topology, topology_message

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Set
 
 from railwatch.topology.fabric import Fabric
-from railwatch.topology.formats import trunks
+from railwatch.topology.formats import fabric_tree
 from railwatch.topology.graph import Group, Scheme, Topology
 from railwatch.util import hostlist
 
@@ -29,7 +29,7 @@ def discovered_topology(
         fabric = fabric.for_nodes(roster)
         if fabric == last.fabric:
             fabric = last.fabric
-        switches = trunks.tree(fabric, roster)
+        switches = fabric_tree.tree(fabric, roster)
         placed = {node for switch in switches for node in switch.nodes}
         found = Topology(
             switches,

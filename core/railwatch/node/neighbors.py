@@ -49,7 +49,7 @@ class Neighbors:
         self.has_lldpd = sample.state is not SourceState.ABSENT
         self.trouble = sample.detail
         if sample.state is SourceState.OK and not ports:
-            self.trouble = "lldpd has heard from no switch"
+            self.trouble = "lldpd has no switch among its neighbors"
 
     def _current(self, interface: Interface | None, last: Neighbor | None, port: Device) -> Neighbor | None:
         if interface is None or not interface.is_up:

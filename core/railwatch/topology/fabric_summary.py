@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from railwatch.topology.fabric import Fabric
-from railwatch.topology.formats.trunks import management_hosts
+from railwatch.topology.formats.fabric_tree import management_hosts
 from railwatch.topology.leaf_sets import leaf_sets
 from railwatch.util import hostlist
 from railwatch.util.text import counted

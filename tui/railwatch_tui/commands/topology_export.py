@@ -9,7 +9,7 @@ from railwatch.config import BrokerConfig, Config
 from railwatch.errors import RailwatchError
 from railwatch.topology import cabling, export
 from railwatch.topology.fabric import Fabric
-from railwatch.topology.formats import detect, trunks
+from railwatch.topology.formats import detect, fabric_tree
 from railwatch.topology.graph import Topology
 from railwatch.util import hostlist
 from railwatch.util.text import clean, counted
@@ -33,7 +33,7 @@ def run(config: Config, listed: str | None, broker_given: bool, offline: bool, a
     nodes = set(given or named.nodes)
     notes = []
     if not given and nodes.isdisjoint(hosts):
-        nodes = {node for switch in trunks.tree(fabric) for node in switch.nodes}
+        nodes = {node for switch in fabric_tree.tree(fabric) for node in switch.nodes}
         notes.append("No host is known to be a node of the cluster, so all are listed. Choose with --nodes.")
     tree = export.slurm_tree(fabric, nodes)
     if not tree:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from railwatch.topology.fabric import Cable, End, Fabric
-from railwatch.topology.formats import trunks
+from railwatch.topology.formats import fabric_tree
 from railwatch.topology.formats.builder import islands_warning
 from railwatch.topology.graph import Topology
 from railwatch.util.names import is_name
@@ -60,7 +60,7 @@ class Records:
 def topology(fabric: Fabric, path: Path, tool: str) -> Topology:
     """The fabric as a topology file: with the hosts that have no cable, and with warnings."""
     hosts = [_host_and_name(text)[0] for _, text in fabric.adapters if _AGGREGATION_NODE not in text]
-    found = replace(trunks.topology_of(fabric), other_nodes=tuple(dict.fromkeys(filter(None, hosts))))
+    found = replace(fabric_tree.topology_of(fabric), other_nodes=tuple(dict.fromkeys(filter(None, hosts))))
     warnings = []
     if nameless := hosts.count(""):
         warnings.append(f"found {counted(nameless, 'adapter')} with no host name in the node description")
