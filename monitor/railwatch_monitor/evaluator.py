@@ -51,7 +51,7 @@ class FleetEvaluator:
         # No drain without evidence against that node: no site's rule makes the monitor's faults drain,
         # but for errors on the node's own cable.
         self.ledger.grade = lambda rule: overrides.graded(
-            replace(rule, never_drains=rule.code != link_rules.NODE_ERRORS.code)
+            replace(rule, never_drains=rule.never_drains or rule.code != link_rules.NODE_ERRORS.code)
         )
         # By link's name, the switch whose fault includes it.
         self.grouped_links: Mapping[str, str] = {}

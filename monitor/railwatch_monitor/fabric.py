@@ -14,6 +14,7 @@ from railwatch.bus.outbox import Outbox
 from railwatch.config import Config
 from railwatch.devices import ports
 from railwatch.errors import RailwatchError
+from railwatch.faults import link_rules
 from railwatch.faults.overrides import RuleOverrides
 from railwatch.fleet.fleet import Fleet
 from railwatch.links import entries, findings
@@ -24,7 +25,7 @@ from railwatch.links.report import FabricReport, LinkEntry, SwitchEntry
 from railwatch.links.sweep import Sweep
 from railwatch.links.watch import LinkWatch, OpenTroubles
 from railwatch.runtime.store import Store
-from railwatch.runtime.tasks import first_of, let_others_run, wait_up_to
+from railwatch.runtime.tasks import despite_errors, first_of, let_others_run, wait_up_to
 from railwatch.topology.cabling import ReportedPort
 from railwatch.topology.fabric import Fabric, guid_text
 from railwatch.topology.graph import Topology
@@ -127,11 +128,12 @@ class FabricService:
 
     async def run(self) -> None:
         self._is_leading = True
+        publishing = despite_errors(self._keep_publishing, "publishing the fabric")
         if self._poll_s:
-            await first_of(self._keep_publishing(), self._keep_sweeping())
+            await first_of(publishing, self._keep_sweeping())
         else:
             self._set_faults([], "the monitor no longer sweeps the fabric")
-            await self._keep_publishing()
+            await publishing
 
     async def sweep(self) -> None:
         try:
@@ -143,6 +145,13 @@ class FabricService:
                 self._swept_s = swept_s
         except RailwatchError as error:
             self._note_failure(error)
+            return
+        except Exception as error:
+            # Paging must go on, whatever a fabric does to this code.
+            failure = RailwatchError(f"internal error ({type(error).__name__}): the monitor's log has more")
+            if str(failure) != self._failure:
+                log.exception("a sweep of the fabric ended with an internal error")
+            self._note_failure(failure)
             return
         self._failure = ""
         self._absence = ""
@@ -212,9 +221,13 @@ class FabricService:
 
     def _nodes(self) -> Nodes:
         lost = self._evaluator.lost
-        return Nodes(
-            frozenset(lost.seen), lost.seen - lost.expected_to_report(time.time()), self._rdma_ports()
-        )
+        proven = {
+            entry.device_key: (entry.fault.node, entry.fault.device)
+            for entry in self._evaluator.ledger.entries.values()
+            if entry.fault.code == link_rules.NODE_ERRORS.code and not entry.fault.never_drains
+        }
+        in_maintenance = lost.seen - lost.expected_to_report(time.time())
+        return Nodes(frozenset(lost.seen), in_maintenance, self._rdma_ports(), proven)
 
     def _take(self, sweep: Sweep, now_s: float, nodes: Nodes, roster: frozenset[str]) -> _Outcome:
         own = {name: [port.id for port in each] for name, each in nodes.ports.items()}
@@ -236,8 +249,6 @@ class FabricService:
     async def _apply(self, outcome: _Outcome, why_cleared: str) -> None:
         self._swept = outcome.switches, outcome.links
         self._report_inputs = None
-        # An incident takes its nodes from the topology, so that goes first.
-        await self._publish()
         for count, switch in enumerate(outcome.unstored, 1):
             self._outbox.set_fact(_SWITCHES + guid_text(switch.guid), switch if switch.cables else None)
             if count % _STORED_AT_ONCE == 0:
@@ -245,6 +256,8 @@ class FabricService:
         if outcome.troubles != self._troubles:
             self._troubles = outcome.troubles
             self._outbox.set_fact(_TROUBLES, outcome.troubles)
+        # An incident takes its nodes from the topology, so that goes before the faults.
+        await self._publish()
         self._evaluator.grouped_links = outcome.grouped
         for node, subject, finding in outcome.bounces:
             self._evaluator.ledger.report(node, subject, finding, time.time(), "", self._evaluator.simulated)

@@ -22,7 +22,7 @@ from railwatch.rpc.server import Listener, serving
 from railwatch.rpc.sockets import socket_path
 from railwatch.runtime import daemon
 from railwatch.runtime.store import Store
-from railwatch.runtime.tasks import all_of, first_of
+from railwatch.runtime.tasks import all_of, despite_errors, first_of
 from railwatch.schedulers.base import Scheduler
 from railwatch.schedulers.slurm import Slurm
 from railwatch.util.text import counted
@@ -120,7 +120,7 @@ class Monitor:
             self._keep_evaluating(),
             self._act_once_leading(),
             self._recorder.thin_out_readings(),
-            FabricReadings(self.history, self.fabric.report).run(),
+            despite_errors(FabricReadings(self.history, self.fabric.report).run, "the fabric's history"),
             self._recorder.follow_incidents(self._notifier),
         ]
         for hook in self._webhooks.values():
@@ -172,7 +172,7 @@ class Monitor:
             self._inbox.follow(self._broker),
             self._cron.run(),
             self.fabric.run(),
-            self._miscabling.run(),
+            despite_errors(self._miscabling.run, "the search for misplaced cables"),
             handover.run(self._config, self._fleet, self.evaluator.known),
         ]
         if self._config.slurm.enabled:

@@ -95,16 +95,16 @@ class Sweeper:
         async with self._lock:
             try:
                 with tempfile.TemporaryDirectory(prefix="railwatch-sweep-") as folder:
-                    planes, notices = await self._discover_all(Path(folder))
-                    return await self._sweep_of(planes, notices, with_data)
+                    planes, missed = await self._discover_all(Path(folder))
+                    return await self._sweep_of(planes, missed, with_data)
             except OSError as error:
                 raise RailwatchError(f"cannot sweep the fabric: {clean(str(error))}") from None
 
-    async def _discover_all(self, folder: Path) -> tuple[list[_Plane], list[str]]:
-        """The planes that could be read, and a notice for each other."""
+    async def _discover_all(self, folder: Path) -> tuple[list[_Plane], dict[LocalPort, str]]:
+        """The planes that could be read, and by local port, why each other could not."""
         ports = [] if self._simulated else await asyncio.to_thread(local_ports, self._root)
         if not ports:
-            return [await self._discover_without_ports(folder)], []
+            return [await self._discover_without_ports(folder)], {}
         planes: list[_Plane] = []
         troubles: dict[LocalPort, str] = {}
         for port in ports:
@@ -119,14 +119,10 @@ class Sweeper:
         for known, plane in list(self._last.items()):
             if known and known not in ports and seen.isdisjoint(plane.found.lids):
                 missed[known] = _PORT_LOST
-        notices = []
-        for text in dict.fromkeys(missed.values()):
-            alike = ", ".join(str(port) for port in missed if missed[port] == text)
-            notices.append(f"cannot sweep the fabric at {alike}: {text}")
         if planes:
-            return planes, notices
-        if notices:
-            raise RailwatchError(" ".join(notices))
+            return planes, missed
+        if missed:
+            raise RailwatchError(" ".join(_notices_of_planes(missed)))
         raise NoInfiniBand("no InfiniBand port on the monitor's host is active")
 
     async def _discover_without_ports(self, folder: Path) -> _Plane:
@@ -148,11 +144,11 @@ class Sweeper:
         self._last[port] = await asyncio.to_thread(_plane, port, result, options, self._last.get(port))
         return self._last[port]
 
-    async def _sweep_of(self, planes: list[_Plane], missed: list[str], with_data: bool) -> Sweep:
+    async def _sweep_of(self, planes: list[_Plane], missed: dict[LocalPort, str], with_data: bool) -> Sweep:
         errors: dict[SwitchPort, dict[str, int]] = {}
         data: dict[SwitchPort, DataTotals] = {}
         unread: set[int] = set()
-        notices = list(missed)
+        notices = _notices_of_planes(missed)
         for plane in planes:
             notices += _notices_of(plane.failures)
             try:
@@ -174,7 +170,9 @@ class Sweeper:
                     "Check the subnet manager and those switches."
                 )
         unanswered = frozenset((end.guid, end.port) for plane in planes for end in plane.failures.unanswered)
-        has_unknown_gaps = bool(missed) or any(plane.failures.others for plane in planes)
+        # A plane that was missed hides nothing of the others.
+        unanswered |= {(port.adapter_guid, port.number) for port in missed}
+        has_unknown_gaps = any(plane.failures.others for plane in planes)
         return Sweep(
             await self._fabric_of(planes),
             errors,
@@ -252,6 +250,14 @@ def _failure(tool: str, result: CommandResult) -> RailwatchError:
     remedy = next(remedies, "Run it on the monitor's host to see why.")
     kind = _NoAccess if b"can't open UMAD port" in text else RailwatchError
     return kind(f"{tool} failed with status {result.status} ({last_line or 'no output'}). {remedy}")
+
+
+def _notices_of_planes(missed: dict[LocalPort, str]) -> list[str]:
+    notices = []
+    for text in dict.fromkeys(missed.values()):
+        alike = ", ".join(str(port) for port in missed if missed[port] == text)
+        notices.append(f"cannot sweep the fabric at {alike}: {text}")
+    return notices
 
 
 def _notices_of(failures: Failures) -> list[str]:

@@ -278,6 +278,68 @@ def test_old_cleared_wrapped_and_unread_counters_are_no_rise():
     assert fabric.step(2) == []
 
 
+@pytest.mark.parametrize(
+    ("old", "steps"),
+    [
+        pytest.param({"link_downed": 255}, [{"symbol_error": 900}], id="its count of drops is full"),
+        pytest.param({"link_downed": 3}, [{"link_downed": -2, "symbol_error": 900}], id="counters cleared"),
+        pytest.param(
+            {"port_xmit_wait": 9}, [{"port_xmit_wait": -9, "symbol_error": 900}], id="switch restart"
+        ),
+        pytest.param({}, [{"link_downed": 1}, {"symbol_error": 900}], id="dropped amid a sweep"),
+    ],
+)
+def test_the_errors_of_training_raise_nothing_but_those_that_go_on_do(old, steps):
+    fabric = Swept()
+    fabric.nodes = Nodes(NODES)
+    fabric.count("leaf2", 1, **old)
+    fabric.step(2)
+    for rises in steps:
+        fabric.count("leaf2", 1, **rises)
+        assert fabric.step() == []
+    fabric.count("leaf2", 1, symbol_error=900)
+    assert fabric.step() == [("link-node-errors", "mlx5_0")]
+
+
+def test_the_errors_of_a_host_that_has_left_end_after_an_hour(fabric):
+    fabric.count("leaf2", 1, symbol_error=500)
+    before = fabric.step()
+    fabric.out.add(("leaf2", 1))
+    assert fabric.step(119) == before != []
+    assert fabric.step() == []
+
+
+def test_a_saturated_counter_is_not_shown_as_no_errors():
+    fabric = Swept()
+    fabric.count("spine1", 5, symbol_error=65535)
+    assert fabric.step(2) == []
+    assert [fabric.link("leaf2", port).errors_per_min for port in (33, 34)] == [None, 0]
+    assert "saturated" in fabric.link("leaf2", 33).summary
+
+
+def test_a_device_that_has_never_answered_hides_no_dead_leaf(fabric):
+    fabric.off.add("leaf3")
+    assert fabric.step(is_partial=True, unanswered={(fabric.guid("leaf2"), 20)}) == [("switch-down", "leaf3")]
+
+
+def test_a_known_switch_that_takes_a_dead_ones_name_is_not_its_successor(fabric):
+    fabric.off.add("leaf3")
+    fabric.step()
+    fabric.change_switch("leaf4", name="leaf3")
+    fabric.off.clear()
+    fabric.cables = [cable for cable in fabric.cables if fabric.guid("leaf3") not in cable.key]
+    assert fabric.step() == [("switch-down", "leaf3")]
+    assert fabric.switch("leaf4").state == "up"
+
+
+def test_a_switch_whose_description_was_not_read_keeps_its_name(fabric):
+    fabric.out.add(("leaf2", 33))
+    fabric.step()
+    fabric.cables.remove(fabric.at("leaf2", 33))
+    fabric.change_switch("leaf2", name=f"S-{fabric.guid('leaf2'):016x}")
+    assert fabric.step(is_partial=True) == DOWN
+
+
 def test_counters_that_cannot_be_read_or_are_saturated_clear_nothing(fabric):
     fabric.count("leaf2", 33, symbol_error=500)
     fabric.step()

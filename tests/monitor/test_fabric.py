@@ -1,5 +1,7 @@
 """Sweeps of a fabric in memory, through a whole monitor: incidents, drains, the topology and the disk."""
 
+import asyncio
+
 import pytest
 
 from railwatch.config import Config, FaultsConfig, MonitorConfig, SlurmConfig
@@ -17,6 +19,7 @@ from railwatch_monitor.sweeper import NoInfiniBand
 from tests.support.nodes import Watched, port, say
 from tests.support.scheduling import FakeScheduler, monitor_of
 from tests.support.swept import Wiring
+from tests.support.waiting import eventually
 
 NAMES = ["n21", "n22", "n23", "n24", "n31"]
 LINK = "leaf2:33 to spine1:5"
@@ -32,6 +35,7 @@ class Rig(Wiring):
         self.agents = {name: Watched(("rdma",), name=name) for name in NAMES}
         self.now_s = 0.0
         self.sequence = 0
+        self.adapter_errors = {}
         monkeypatch.setattr(monitor_module, "Sweeper", lambda *_: self)
         monkeypatch.setattr("railwatch_monitor.evaluator.time", self)
         monkeypatch.setattr("railwatch_monitor.fabric.time", self)
@@ -54,6 +58,10 @@ class Rig(Wiring):
         self.service._is_leading = True
         self.fleet = self.monitor._fleet
         self.fleet.set_connected(True)
+        self.ports = {
+            name: (ReportedPort("mlx5_0", PortId("mlx5_0", self.guid(name), 1), 0, None),) for name in NAMES
+        }
+        self.monitor._neighbors.rdma_ports = lambda: self.ports
 
     def listen(self, seconds=1):
         """The incidents' events."""
@@ -67,6 +75,8 @@ class Rig(Wiring):
                 state = ("down", "polling") if leaf in self.off or (leaf, int(name[2])) in self.out else ()
                 nic = port(0, *state)
                 nic.info["guid"] = f"{self.guid(name):016x}"
+                if name in self.adapter_errors:
+                    nic.values["symbol_error_total"] = self.adapter_errors[name]
                 agent.wait(step_s - 1).sample(nic)
                 status = agent.status("c1", self.sequence)
                 status.jobs.append(f"job-{name[1]}")
@@ -176,6 +186,67 @@ async def test_a_nodes_cable_is_found_by_guid_and_named_as_its_agent_names_it(ri
     rig.count("leaf2", 1, symbol_error=500)
     await rig.step()
     assert [(fault.node, fault.device) for fault in rig.faults] == [("n21", "mlx5_5")]
+
+
+@pytest.mark.parametrize(
+    "rig", [{"port-symbol-errors": CRITICAL, "link-node-errors": CRITICAL}], indirect=True
+)
+@pytest.mark.parametrize(("has_ports", "code"), [(True, "link-errors"), (False, "link-node-errors")])
+async def test_a_description_that_names_another_node_does_not_drain_it(rig, has_ports, code):
+    rig.change("leaf4", 1, near=rig.at("leaf4", 1).near._replace(host="n21"))
+    if not has_ports:
+        rig.ports = {}
+    rig.count("leaf4", 1, symbol_error=500)
+    [event] = await rig.step()
+    assert (event.code, event.drain, rig.drained) == (code, False, [])
+
+
+@pytest.mark.parametrize("rig", [{"port-symbol-errors": CRITICAL}], indirect=True)
+async def test_a_restart_keeps_a_cables_node_until_its_ports_are_reported_again(rig):
+    rig.change("leaf2", 1, near=rig.at("leaf2", 1).near._replace(host="n22"))
+    rig.count("leaf2", 1, symbol_error=500)
+    await rig.step()
+    await rig.monitor.close()
+    rig.start()
+    rig.ports = {}
+    assert await rig.step() == []
+    assert [(fault.node, fault.drains) for fault in rig.faults] == [("n21", True)]
+
+
+async def test_errors_at_both_ends_of_a_nodes_cable_are_one_incident(rig):
+    rig.count("leaf2", 1, symbol_error=500)
+    rig.adapter_errors = {"n21": 0}
+    rig.listen(2)
+    rig.adapter_errors = {"n21": 500}
+    events = await rig.step(15)
+    [incident] = rig.monitor.evaluator.incidents.open.values()
+    assert (len(incident.fault_ids), len(events)) == (2, 1)
+
+
+async def test_an_internal_error_in_a_sweep_is_a_notice_and_the_next_sweep_works(rig):
+    rig.failure = KeyError(7)
+    await rig.step()
+    assert "internal error (KeyError)" in rig.service.notices[0]
+    rig.failure = None
+    rig.out.add(("leaf2", 33))
+    assert brief(await rig.step()) == [("raised", LINK, "link-down")]
+
+
+async def test_an_internal_error_in_publishing_does_not_end_the_sweeps(rig, monkeypatch):
+    failed = asyncio.Event()
+
+    async def publish():
+        failed.set()
+        raise KeyError(7)
+
+    monkeypatch.setattr(rig.service, "publish", publish)
+    rig.out.add(("leaf2", 33))
+    running = asyncio.create_task(rig.service.run())
+    await failed.wait()
+    await eventually(lambda: rig.faults or running.done(), 10)
+    assert not running.done()
+    running.cancel()
+    await asyncio.wait([running])
 
 
 async def test_a_port_that_was_down_long_before_its_switch_stays_its_nodes(rig):

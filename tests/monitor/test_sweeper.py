@@ -85,6 +85,7 @@ async def test_a_plane_that_is_lost_makes_a_partial_sweep(host, state):
     sweep = await host.sweeper.sweep()
     assert (sweep.is_partial, len(sweep.fabric.switch_names)) == (True, 6)
     assert "the fabric at mlx5_2 port 1" in sweep.notices[0]
+    assert sweep.unanswered == {(0x2210, 1)}
 
 
 async def test_a_port_that_fails_costs_nothing_if_another_leads_to_its_plane(host):
@@ -163,6 +164,15 @@ async def test_a_simulated_monitor_leaves_the_hosts_ports_and_tools_alone(host):
     with pytest.raises(RailwatchError, match="not on the monitor's PATH"):
         await Sweeper(True, host.root).sweep()
     assert not os.path.exists(host.root / "calls")
+
+
+def test_a_hosts_description_cannot_give_one_switchs_counters_to_another():
+    text = (
+        plane()
+        .replace("node8 mlx5_0", "switchguid=0x1002(1001)")
+        .replace("\ncaguid", "\nvendid=0x2c9\ncaguid")
+    )
+    assert discovery.read(discovery.records(text.encode())).guid_of_port[0x1001] == 0x1001
 
 
 def test_wide_and_saturated_counters_and_a_port_guid_of_its_own():

@@ -14,11 +14,12 @@ from railwatch.topology.fabric import End, Fabric
 from railwatch.topology.formats.ibnetdiscover import read_fabric
 
 _NAME = Path("the output of ibnetdiscover")
-_START = re.compile(rb"# Initiated from node ([0-9a-f]{1,16})")
+_START = re.compile(rb"^# Initiated from node ([0-9a-f]{1,16})", re.MULTILINE)
 _HEADER = re.compile(
     rb'^(?:Switch\s+[0-9]+\s+"S-([0-9a-f]{1,16})".* lid ([0-9]{1,5}) lmc|(?:Switch|Ca|Rt)\s)', re.MULTILINE
 )
-_SWITCH_GUIDS = re.compile(rb"switchguid=0x([0-9a-f]{1,16})\(([0-9a-f]{1,16})\)")
+# A host chooses its adapter's description, which is printed amid other lines. So each pattern starts a line.
+_SWITCH_GUIDS = re.compile(rb"^switchguid=0x([0-9a-f]{1,16})\(([0-9a-f]{1,16})\)", re.MULTILINE)
 # libibnetdisc starts each of its errors with its source file and line.
 _LIBRARY_ERROR = re.compile(rb"\S+\.c:[0-9]+; (.*)")
 _QUERY = re.compile(rb"; 0((?:,[0-9]{1,3})*) Attr 0x([0-9a-f]+):")

@@ -8,6 +8,8 @@ from railwatch.links.state import FabricState
 from railwatch.topology.fabric import Fabric, gbit_per_s, guid_text
 from railwatch.util import hostlist
 
+_BLIND = "The counter of symbol errors is saturated, and shows no more until it is reset"
+
 
 def entries(state: FabricState) -> tuple[list[SwitchEntry], list[LinkEntry]]:
     troubles: dict[LinkKey, tuple[LinkState, str]] = {}
@@ -33,7 +35,10 @@ def entries(state: FabricState) -> tuple[list[SwitchEntry], list[LinkEntry]]:
         links.append(entry)
         if not interval or not interval.covers(key):
             continue
-        entry.errors_per_min = round(60 * interval.error_totals.get(key, 0) / interval.elapsed_s, 2)
+        if interval.is_blind(key) and key not in interval.error_totals:
+            entry.summary = summary or _BLIND
+        else:
+            entry.errors_per_min = round(60 * interval.error_totals.get(key, 0) / interval.elapsed_s, 2)
         speed = gbit_per_s(rate)
         if speed and (both := interval.sent_gbit_per_s(link)):
             sent[key] = both

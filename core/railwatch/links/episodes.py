@@ -76,7 +76,7 @@ class Episodes:
         self._tallies: dict[tuple[LinkKey, str], _Tally] = {}
         self._sweep = 0
 
-    def take(self, interval: Interval, flaps: Mapping[LinkKey, int]) -> None:
+    def take(self, interval: Interval, flaps: Mapping[LinkKey, int], down: Set[LinkKey]) -> None:
         self._sweep += 1
         now_s = interval.end_s
         rises = interval.errors | {(key, ports.FLAPPING.code): Rise(n, (0, 0)) for key, n in flaps.items()}
@@ -86,7 +86,11 @@ class Episodes:
             rule = RATES[at[1]].rule
             if at in rises and self._add(at, rises[at], interval):
                 continue
-            if at in self.open:
+            if at in self.open and at[0] in down:
+                # It can show no repair, and its host may be gone for good.
+                if now_s - tally.reached_s >= rule.quiet_s:
+                    del self.open[at]
+            elif at in self.open:
                 self._wait(at, interval)
             elif now_s - tally.counted_s > max(self._overrides.threshold(rule)[1], rule.quiet_s):
                 del self._tallies[at]

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from msgspec import Struct
 
 from railwatch.links.sweep import SwitchPort
-from railwatch.topology.fabric import Cable, End, Fabric
+from railwatch.topology.fabric import Cable, End, Fabric, unnamed_switch
 
 # A `Cable.key`.
 LinkKey = tuple[int, int, int, int]
@@ -45,6 +45,9 @@ class ExpectedFabric:
     def learn(self, fresh: list[Cable], seen: Set[LinkKey], answered: Set[int], is_partial: bool) -> None:
         """`fresh` has the cables that differ from the last sweep's. The sets are of the whole sweep."""
         switches = {end.guid: end.name for cable in fresh for end in cable[:2] if end.is_switch}
+        if kept := self._kept_names(switches, answered):
+            switches |= kept
+            fresh = [_renamed(cable, kept) for cable in fresh]
         for old, new in self._successors(fresh, switches, answered).items():
             for cable in self._cables_of(old):
                 self._move(cable, old, new, switches[new])
@@ -82,6 +85,19 @@ class ExpectedFabric:
                 if key in self.accepted_rates:
                     switch.accepted_rates.append(key)
         return list(switches.values())
+
+    def _kept_names(self, switches: Mapping[int, str], answered: Set[int]) -> dict[int, str]:
+        """Of the known switches that a sweep names by GUID, or as a missing one. Incidents go by name.
+
+        A sweep does so if a query for the description fails, or if two switches have one description.
+        """
+        known = self.fabric
+        return {
+            guid: known.switch_names[guid]
+            for guid, name in switches.items()
+            if known.switch_names.get(guid, name) != name
+            and (name == unnamed_switch(guid) or known.switch_guids.get(name, guid) not in answered)
+        }
 
     def _successors(
         self, fresh: list[Cable], switches: Mapping[int, str], answered: Set[int]
@@ -160,6 +176,11 @@ class ExpectedFabric:
 
 def switch_ends(link: Cable) -> tuple[End, ...]:
     return (link.near, link.far) if link.is_trunk else (link.far,)
+
+
+def _renamed(cable: Cable, names: Mapping[int, str]) -> Cable:
+    near, far = (end._replace(name=names.get(end.guid, end.name)) for end in cable[:2])
+    return Cable(near, far, cable.rate)
 
 
 def _places(cable: Cable) -> Iterator[SwitchPort]:

@@ -51,6 +51,14 @@ class Nodes(NamedTuple):
     in_maintenance: Set[str] = frozenset()
     # As the agents report them. An adapter's description may have another name for it, such as HCA-1.
     ports: Mapping[str, Sequence[ReportedPort]] = {}
+    # By a fault's subject, the node and adapter that a GUID has shown. Ports come late after a restart.
+    proven: Mapping[str, tuple[str, str]] = {}
+
+
+class _Owner(NamedTuple):
+    node: str
+    label: str
+    is_proven: bool
 
 
 def findings(state: FabricState, nodes: Nodes, overrides: RuleOverrides) -> Iterator[LinkFinding]:
@@ -59,15 +67,18 @@ def findings(state: FabricState, nodes: Nodes, overrides: RuleOverrides) -> Iter
     by_switch = defaultdict(list)
     for trouble, symptom in state.symptoms.items():
         link = state.links[trouble.link]
-        host = link.near.host
         if not state.dead.isdisjoint((link.near.guid, link.far.guid)):
             continue
         if trouble in state.switch_of:
             by_switch[state.switch_of[trouble]].append(trouble)
-        elif link.is_trunk or (trouble.state is LinkState.ERRORS and host not in nodes.known):
+        elif link.is_trunk:
             yield _of_link(state, trouble, symptom)
-        elif trouble.state is LinkState.ERRORS and host not in nodes.in_maintenance:
-            yield _of_node(link, _label(state, link, nodes), symptom, overrides)
+        elif trouble.state is LinkState.ERRORS:
+            owner = _owner(link, nodes)
+            if not owner or owner.node not in nodes.known:
+                yield _of_link(state, trouble, symptom)
+            elif owner.node not in nodes.in_maintenance:
+                yield _of_node(link, owner, symptom, overrides)
     for guid, troubles in by_switch.items():
         yield _of_many(state, guid, troubles)
     for guid in gone:
@@ -96,27 +107,36 @@ def _of_link(state: FabricState, trouble: Trouble, symptom: Symptom) -> LinkFind
     return LinkFinding(FLEET, subject, Finding(rule, evidence))
 
 
-def _label(state: FabricState, link: Cable, nodes: Nodes) -> str:
-    host = link.near.host
-    own = (port.label for port in nodes.ports.get(host, ()) if state.fabric.cable_at(host, port.id) == link)
-    return next(own, link.near.name or link.near.owner)
+def _owner(link: Cable, nodes: Nodes) -> _Owner | None:
+    """Any host can write any name in its adapter's description, so only the adapter's GUID is proof."""
+    near = link.near
+    before = nodes.proven.get(_link_id(link.key))
+    if before and not nodes.ports.get(before[0]):
+        return _Owner(*before, is_proven=True)
+    own = [port for port in nodes.ports.get(near.host, ()) if port.id.guid]
+    for port in own:
+        if (port.id.guid, port.id.number) == (near.guid, near.port):
+            return _Owner(near.host, port.label, is_proven=True)
+    return None if own else _Owner(near.host, near.name or near.owner, is_proven=False)
 
 
-def _of_node(link: Cable, label: str, symptom: Symptom, overrides: RuleOverrides) -> LinkFinding:
-    own = max((overrides.graded(RATES[episode.code].rule) for episode in symptom.episodes), key=seriousness)
+def _of_node(link: Cable, owner: _Owner, symptom: Symptom, overrides: RuleOverrides) -> LinkFinding:
+    rules = [RATES[episode.code].rule for episode in symptom.episodes]
+    own = max(map(overrides.graded, rules) if owner.is_proven else rules, key=seriousness)
     rule = replace(
         link_rules.NODE_ERRORS,
         severity=own.severity,
         action=own.action,
         summary=symptom.text,
         next_step=own.next_step,
+        never_drains=not owner.is_proven,
     )
     if own.severity is Severity.CRITICAL:
         rule = replace(rule, recovery=f"the errors have stopped for {span(own.quiet_s)}")
     if any(episode.is_saturated for episode in symptom.episodes):
         rule = replace(rule, next_step=f"{rule.next_step} {_SATURATED}")
-    subject = Subject(_link_id(link.key), label)
-    return LinkFinding(link.near.host, subject, Finding(rule, f"{link.near} to {link.far}"))
+    subject = Subject(_link_id(link.key), owner.label)
+    return LinkFinding(owner.node, subject, Finding(rule, f"{link.near} to {link.far}"))
 
 
 def _of_many(state: FabricState, guid: int, troubles: list[Trouble]) -> LinkFinding:

@@ -80,7 +80,7 @@ class Outages:
         """The only links that a sweep may have missed, or None if it may have missed any.
 
         A large fabric nearly always has a host that does not answer. Nothing is behind a host, and what is
-        behind a lost switch is hidden already.
+        behind a lost switch is hidden already. Nothing that is expected is behind a port with no known link.
         """
         if not sweep.is_partial:
             return set()
@@ -88,10 +88,11 @@ class Outages:
         gaps = set()
         for port in sweep.unanswered:
             link = expected.link_at(port)
-            if not link or (link.is_trunk and lost.isdisjoint((link.near.guid, link.far.guid))):
+            if link and link.is_trunk and lost.isdisjoint((link.near.guid, link.far.guid)):
                 return None
-            gaps.add(link.key)
-        return gaps or None
+            if link:
+                gaps.add(link.key)
+        return gaps if sweep.unanswered else None
 
     def _lasting(self, missing: Set[LinkKey], now_s: float) -> set[LinkKey]:
         before = self._missed

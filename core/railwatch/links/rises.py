@@ -12,6 +12,9 @@ from railwatch.topology.fabric import Cable, gbit_per_s
 
 _WAITS = "port_xmit_wait"
 _RATE_OF = {name: rate for rate in ports.CABLE_RATES for name in rate.counters if name in CABLE_LIMITS}
+_SYMBOLS = "symbol_error"
+_MOST_SYMBOLS = 2 ** ports.COUNTER_BITS[_SYMBOLS] - 1
+_MOST_DROPS = 2 ** ports.COUNTER_BITS[LINK_DOWNED] - 1
 
 
 class Reading(NamedTuple):
@@ -33,9 +36,15 @@ _NO_RISE = Rise(0, (0, 0))
 
 
 class Interval:
-    """A counter that fell was cleared or has wrapped, and one that was not read both times has not risen."""
+    """A counter that fell was cleared or has wrapped, and one that was not read both times has not risen.
 
-    def __init__(self, expected: ExpectedFabric, before: Reading, now: Reading) -> None:
+    A link that is going down or training makes errors that say nothing new. So errors do not count if the
+    link dropped, or may have dropped unseen: its port's counters were reset, or its `link_downed` is full.
+    """
+
+    def __init__(
+        self, expected: ExpectedFabric, before: Reading, now: Reading, earlier: "Interval | None" = None
+    ) -> None:
         self._links = expected.links
         self._before = before
         self._now = now
@@ -48,14 +57,24 @@ class Interval:
         self.waits: dict[LinkKey, Rise] = {}
         # Of both ends, and of every counter of damage.
         self.error_totals: dict[LinkKey, int] = defaultdict(int)
+        self._reset: set[LinkKey] = set()
+        self._uncounted_drops: set[LinkKey] = set()
+        self._blind: set[LinkKey | None] = set()
         old_errors = before.sweep.errors
         for port, totals in now.sweep.errors.items():
             old = old_errors.get(port, {})
             key = expected.at.get(port)
+            if totals.get(_SYMBOLS) == _MOST_SYMBOLS:
+                self._blind.add(key)
             if totals != old and key and port[0] not in self._unread and self._was_up(key):
                 self._add(key, port, old, totals)
-        # A link that is going down or training makes errors that say nothing new.
-        self.errors = {at: rise for at, rise in self.errors.items() if at[0] not in self.drops}
+        self._damaged = {key for key, _ in self.errors}
+        training = self.drops.keys() | self._reset
+        # Counters are read after the discovery, so a sweep can count a drop before the link has trained.
+        training |= earlier.drops.keys() if earlier else set()
+        # Training makes one burst, and a bad cable goes on.
+        training |= self._uncounted_drops - (earlier._damaged if earlier else set())
+        self.errors = {at: rise for at, rise in self.errors.items() if at[0] not in training}
 
     def covers(self, key: LinkKey) -> bool:
         """Whether no rise means that nothing was counted."""
@@ -67,6 +86,10 @@ class Interval:
         return any(
             totals.get(name) == 2**bits - 1 for name, bits in ports.COUNTER_BITS.items() if name in counters
         )
+
+    def is_blind(self, key: LinkKey) -> bool:
+        """Whether an end's counter of symbol errors is full, and so can show no more."""
+        return key in self._blind
 
     def sent_gbit_per_s(self, link: Cable) -> tuple[float, float] | None:
         """Downward and upward, as the upper end counted them."""
@@ -84,6 +107,10 @@ class Interval:
         return key in self._links and key in self._before.seen and key in self._now.seen
 
     def _add(self, key: LinkKey, port: SwitchPort, old: Mapping[str, int], new: Mapping[str, int]) -> None:
+        if any(new.get(name, 0) < total for name, total in old.items()):
+            self._reset.add(key)
+        if old.get(LINK_DOWNED) == _MOST_DROPS == new.get(LINK_DOWNED):
+            self._uncounted_drops.add(key)
         by_code: dict[str, Rise] = {}
         for name, total in new.items():
             amount = total - old.get(name, 0)

@@ -86,8 +86,8 @@ class LinkWatch:
         self._outages.take(self.expected, links.keys() - self._seen.keys(), self._answered, sweep, now_s)
         self._slow = {key: rate for key, rate in self._slow.items() if key not in self._outages.down}
         if before:
-            self._interval = Interval(self.expected, before, self._last)
-            self._episodes.take(self._interval, self._own_flaps(self._interval, returned))
+            self._interval = Interval(self.expected, before, self._last, self._interval)
+            self._episodes.take(self._interval, self._own_flaps(self._interval, returned), self._outages.down)
             self._congestion.take(self._interval)
             self._congestion.keep_only(links.keys() - self._outages.down)
         self._conclude()

@@ -1,8 +1,11 @@
 """Runs awaitables together. Unlike asyncio.TaskGroup, these raise the first error itself, not a group."""
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Sequence
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
+
+log = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 _STARTED_AT_ONCE = 64
@@ -42,6 +45,16 @@ async def all_of_paced(awaitables: Iterable[Awaitable[_T]]) -> list[_T]:
         await _cancel(tasks)
         raise
     return await all_of(tasks)
+
+
+async def despite_errors(run: Callable[[], Awaitable[None]], what: str, pause_s: float = 60.0) -> None:
+    """Starts a loop again after an error. It is for work that must not take the rest of a service down."""
+    while True:
+        try:
+            return await run()
+        except Exception:
+            log.exception("%s ended with an internal error, and starts again in %g s", what, pause_s)
+        await asyncio.sleep(pause_s)
 
 
 async def _cancel(tasks: Sequence[asyncio.Future[_T]]) -> None:

@@ -277,6 +277,11 @@ def guid_text(guid: int) -> str:
     return f"0x{guid:016x}"
 
 
+def unnamed_switch(guid: int) -> str:
+    """As `ibnetdiscover` identifies it."""
+    return f"S-{guid:016x}"
+
+
 def hashed_guid(*texts: str) -> int:
     """Stands for the GUID of what has none. It is the same on every host."""
     return int.from_bytes(hashlib.sha256("\0".join(texts).encode()).digest()[:8])

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from railwatch.topology.fabric import Cable, End, Fabric
+from railwatch.topology.fabric import Cable, End, Fabric, unnamed_switch
 from railwatch.topology.formats import fabric_tree
 from railwatch.topology.formats.builder import islands_warning
 from railwatch.topology.graph import Topology
@@ -86,6 +86,6 @@ def _switch_names(descriptions: dict[Device, str]) -> dict[Device, str]:
     }
     uses = Counter(own.values())
     return {
-        device: name if is_name(name) and uses[name] == 1 else f"S-{device[1]:016x}"
+        device: name if is_name(name) and uses[name] == 1 else unnamed_switch(device[1])
         for device, name in own.items()
     }
