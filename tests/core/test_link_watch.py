@@ -31,7 +31,7 @@ def test_one_uplink_down_is_a_warning_with_its_share(fabric):
     fabric.out.add(("leaf2", 33))
     assert fabric.step() == DOWN
     assert fabric.rule.severity == "warning"
-    assert fabric.rule.summary == "The link is down. Leaf leaf2 has lost 3% of its uplink capacity"
+    assert fabric.rule.summary == "The link is down. That costs leaf leaf2 3% of its uplink capacity"
     assert (fabric.link("leaf2", 33).state, fabric.switch("leaf2").uplinks_lost) == ("down", 1 / 32)
     fabric.out.clear()
     assert fabric.step() == []
@@ -93,6 +93,25 @@ def test_the_ports_of_a_switch_that_is_back_get_one_sweep_to_come_up(fabric):
     fabric.out.add(("leaf2", 33))
     assert fabric.step() == []
     assert fabric.step() == DOWN
+
+
+def test_a_switch_that_is_back_without_most_of_its_uplinks_always_has_a_fault(fabric):
+    fabric.off.add("leaf2")
+    fabric.step()
+    fabric.off.clear()
+    fabric.out = {("leaf2", port) for port in range(34, 65)}
+    assert fabric.step() == [("switch-links", "leaf2")]
+    fabric.out.clear()
+    assert fabric.step() == []
+
+
+def test_a_fault_tells_its_own_cost_from_the_leafs_whole_loss(fabric):
+    fabric.out.add(("leaf2", 33))
+    fabric.off.add("spine2")
+    fabric.step()
+    link, spine = (each.finding.rule.summary for each in fabric.found)
+    assert link.endswith("costs leaf leaf2 3% of its uplink capacity. With other faults, leaf2 has lost 16%")
+    assert spine.endswith("the most of 4 leaves. With other faults, leaf2 has lost 16%")
 
 
 def test_many_links_of_one_switch_are_its_fault_until_one_is_left(fabric):
@@ -175,7 +194,7 @@ def test_a_hosts_link_that_is_down_slow_or_flapping_raises_nothing(fabric):
 def test_a_narrower_link_is_degraded_until_it_recovers(fabric):
     fabric.change("leaf2", 33, rate="2xNDR")
     assert fabric.step() == [("link-degraded", LINK)]
-    assert fabric.rule.summary.startswith("The link runs at 2xNDR (expected 4xNDR). Leaf leaf2 has lost 2%")
+    assert fabric.rule.summary.startswith("The link runs at 2xNDR (expected 4xNDR). That costs leaf leaf2 2%")
     fabric.change("leaf2", 33, rate="4xNDR")
     assert fabric.step() == []
 

@@ -10,7 +10,9 @@ from railwatch.util.units import MINUTE_S
 CRITICAL_ABOVE = 0.25
 
 _BY_IMPACT = f"It is critical if a leaf has lost over {CRITICAL_ABOVE:.0%} of its uplink capacity."
-_OR_ACCEPT = "if the change is intended, run `railwatch fabric accept`"
+ACCEPT_LINK = "`railwatch fabric accept SWITCH:PORT`"
+_OR_ACCEPT = f"if the change is intended, run {ACCEPT_LINK}"
+_OR_ACCEPT_SWITCH = "if the change is intended, run `railwatch fabric accept SWITCH`"
 _CHECK_CABLE = (
     "Reseat, clean or replace the cable and both transceivers. Do not drain any node for this fault."
 )
@@ -67,7 +69,8 @@ NODE_ERRORS = _rule(
     "Clean or replace the cable and both transceivers.",
     ERRORS.recovery,
     "It has the threshold, severity and action of the `port-` code for the same counter. "
-    "So it drains the node if the site's config makes that code critical.",
+    "So it drains the node if the site's config makes that code critical, "
+    "and its agent reports the adapter's GUID.",
 )
 CONGESTED = replace(
     _rule(
@@ -86,7 +89,7 @@ SWITCH_DOWN = _rule(
     "switch-down",
     "The switch is down, or has lost all its links to other switches",
     _CHECK_SWITCH,
-    f"a sweep reaches the switch again; {_OR_ACCEPT}",
+    f"a sweep reaches the switch again; {_OR_ACCEPT_SWITCH}",
     f"{_BY_IMPACT} So a leaf that has hosts is always critical.",
 )
 SWITCH_UNREACHABLE = _rule(
@@ -100,7 +103,7 @@ SWITCH_LINKS = _rule(
     "switch-links",
     "Many links of the switch have failed together",
     f"List them with `railwatch fabric links`. {_CHECK_SWITCH}",
-    f"the links are healthy again; {_OR_ACCEPT}",
+    f"the links are healthy again; {_OR_ACCEPT_SWITCH}",
     "Four links to other switches, or all that it has, got the same fault within 5 minutes. "
     f"Or most of its host ports count errors. {_BY_IMPACT}",
 )

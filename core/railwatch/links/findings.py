@@ -34,7 +34,7 @@ _OF_MANY = {
     LinkState.DEGRADED: "too slow",
     LinkState.CONGESTED: "congested",
 }
-_SATURATED = "The counter is saturated, so it cannot show a repair. Afterward, run `railwatch fabric accept`."
+_SATURATED = f"The counter is saturated, so it cannot show a repair. Afterward, run {link_rules.ACCEPT_LINK}."
 # As many as fit in a line of evidence.
 _LINKS_NAMED = 6
 
@@ -178,12 +178,11 @@ def _with_loss(state: FabricState, rule: Rule, losses: Mapping[LinkKey, float]) 
     if not leaves:
         return rule
     worst = max(leaves, key=leaves.__getitem__)
-    share = f"{_percent(leaves[worst])} of its uplink capacity"
-    text = f"{rule.summary}. {_leaf_text(state, leaves, worst)} lost {share}"
+    text = f"{rule.summary}. That costs {_share_text(state, leaves, worst)}"
     ends = {end.guid for key in losses for end in state.links[key][:2]} & leaves.keys() - state.dead
     hardest = max(sorted(ends), key=lambda guid: state.lost.get(guid, 0), default=worst)
     total = max(leaves[worst], state.lost.get(hardest, 0) if ends else 0)
-    if total > link_rules.CRITICAL_ABOVE >= leaves[worst]:
+    if _percent(total) != _percent(leaves[worst]) or total > link_rules.CRITICAL_ABOVE >= leaves[worst]:
         text += f". With other faults, {state.fabric.switch_names[hardest]} has lost {_percent(total)}"
     severity = Severity.CRITICAL if total > link_rules.CRITICAL_ABOVE else rule.severity
     return replace(rule, summary=text, severity=severity)
@@ -195,8 +194,7 @@ def _with_stake(state: FabricState, rule: Rule, keys: Set[LinkKey]) -> Rule:
     if not leaves:
         return rule
     worst = max(leaves, key=leaves.__getitem__)
-    share = f"{_percent(leaves[worst])} of its uplink capacity"
-    return rule.with_summary(f"{rule.summary}. {_leaf_text(state, leaves, worst)} {share} at risk")
+    return rule.with_summary(f"{rule.summary}. That could cost {_share_text(state, leaves, worst)}")
 
 
 def _leaves(state: FabricState, losses: Mapping[LinkKey, float]) -> dict[int, float]:
@@ -209,11 +207,9 @@ def _leaves(state: FabricState, losses: Mapping[LinkKey, float]) -> dict[int, fl
     }
 
 
-def _leaf_text(state: FabricState, leaves: Mapping[int, float], worst: int) -> str:
-    name = state.fabric.switch_names[worst]
-    return (
-        f"Leaf {name} has" if len(leaves) == 1 else f"Of {len(leaves):,} leaves, the worst is {name}. It has"
-    )
+def _share_text(state: FabricState, leaves: Mapping[int, float], worst: int) -> str:
+    text = f"leaf {state.fabric.switch_names[worst]} {_percent(leaves[worst])} of its uplink capacity"
+    return text if len(leaves) == 1 else f"{text}, the most of {len(leaves):,} leaves"
 
 
 def _percent(share: float) -> str:

@@ -9,6 +9,7 @@ several switches, has not died: the monitor's side is cut off, and the links bet
 from collections import defaultdict
 from collections.abc import Iterable, Set
 
+from railwatch.links.blame import many_at_one_switch
 from railwatch.links.expected import ExpectedFabric, LinkKey, switch_ends
 from railwatch.links.sweep import Sweep
 from railwatch.topology import tiers
@@ -47,9 +48,12 @@ class Outages:
         edges = defaultdict(list)
         gaps = self._known_gaps(expected, sweep)
         certain = lasting if gaps is None else missing - gaps
+        # But one that still lacks many trunks has not recovered, and its incident must not end for a sweep.
+        trunks = (key for key in certain if expected.links[key].is_trunk and answered >= set(key[::2]))
+        many = set[LinkKey]().union(*many_at_one_switch(trunks, expected).values()) if returned else set()
         for key in certain - self.down:
             ends = {end.guid for end in switch_ends(expected.links[key])}
-            if ends & returned:
+            if ends & returned and key not in many:
                 self._missed.pop(key)
             elif ends <= answered:
                 self.down.add(key)
