@@ -64,6 +64,11 @@ class Pairing:
         second = self._cheapest((other for other in theirs if self._may_pair(first[1], other)), cost)
         return self._take(first[1], second[1]) if second else None
 
+    def can_climb_to(self, switch: str, node: str) -> bool:
+        """Whether every link between the node and this switch above it has room."""
+        chain = self._layout.above[node]
+        return all(map(self._has_room, chain[: chain.index(switch)]))
+
     def is_crossed(self, switch: str) -> bool:
         return self._crossing[switch] > 0
 

@@ -8,6 +8,7 @@ import functools
 import itertools
 import random
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -222,7 +223,11 @@ class Planner:
         crossed = self._times_crossed
         for side in sorted(sides, key=lambda side: (pairing.is_crossed(side), crossed[side])):
             outside = (node for node in self._order[side] if switch not in self._layout.above[node])
-            if pair := pairing.between(self._order[switch], outside, self._crossing_cost):
+            inside: Iterable[str] = self._order[switch]
+            if self._layout.topology.fabric.cables:
+                # A pod's cheapest node may be in a rack whose own link is taken, which costs a round.
+                inside = filter(functools.partial(pairing.can_climb_to, switch), inside)
+            if pair := pairing.between(inside, outside, self._crossing_cost):
                 return pair
         return None
 
