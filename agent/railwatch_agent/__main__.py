@@ -6,6 +6,7 @@ from pathlib import Path
 from railwatch.files.disk import service_state_dir
 from railwatch.runtime import daemon
 from railwatch.util.names import require_name, this_host
+from railwatch_agent import privileges
 
 NAME = "railwatch-agent"
 
@@ -26,6 +27,7 @@ def main() -> None:
         "--broker mqtt://127.0.0.1:1883 --log-level debug",
     )
     arguments = parser.parse_args()
+    privileges.narrow(arguments.root)
 
     async def serve(stop: asyncio.Event) -> None:
         from railwatch_agent.agent import run_agent

@@ -1,6 +1,9 @@
 """Real lldpd on four nodes, two leaves and a management switch, which are network namespaces."""
 
+import contextlib
 import json
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -13,6 +16,11 @@ from tests.support.waiting import until
 pytestmark = [pytest.mark.hosts, pytest.mark.waits, pytest.mark.timeout(300)]
 
 LEAVES = {"leaf1": ["h1", "h2"], "leaf2": ["h3", "h4"]}
+SETGID = 1 << 6
+
+
+def permitted(status):
+    return int(status.partition("CapPrm:")[2].split()[0], 16)
 
 
 @pytest.fixture
@@ -35,6 +43,24 @@ def lldpd(hosts):
         for process in started:
             process.terminate()
             process.wait()
+
+
+def test_a_worker_cannot_change_groups_but_may_use_an_lldpd_that_starts_later(hosts, lldpd, tmp_path):
+    def run(step, *words):
+        program = f"""
+import os, pathlib, sys
+from railwatch_agent import privileges
+{step}
+os.execvp(sys.argv[1], sys.argv[1:])"""
+        command = [*as_in_the_unit(), sys.executable, "-c", program, *words]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    narrow = f"privileges.narrow(pathlib.Path({str(tmp_path)!r}))"
+    assert permitted(run("", "cat", "/proc/self/status").stdout) & SETGID
+    assert not permitted(run(narrow, "cat", "/proc/self/status").stdout) & SETGID
+    socket = lldpd("h1", "eth0")
+    until(socket.exists)
+    until(lambda: run(narrow, needs.program("lldpcli"), "-u", socket, "show", "neighbors").returncode == 0)
 
 
 def test_nodes_are_placed_under_their_leaves_with_no_file(hosts, lldpd):
@@ -65,6 +91,9 @@ def test_nodes_are_placed_under_their_leaves_with_no_file(hosts, lldpd):
         return {each["name"]: each["nodes"] for each in switches if each["nodes"]}
 
     until(lambda: placed() == LEAVES)
+    for thread in Path(f"/proc/{hosts.agents['h1'].pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            assert not permitted((thread / "status").read_text()) & SETGID
     shown = hosts.railwatch("fabric", "show")[1]
     assert [(each["name"], each["tier"]) for each in shown["switches"]] == [("leaf1", 0), ("leaf2", 0)]
     assert sorted((each["a"], each["b"], each["b_port"], each["b_port_name"]) for each in shown["links"]) == [

@@ -31,7 +31,7 @@ def test_the_services_are_up_and_confined(guests):
     capabilities = guests[0].run(
         "grep CapEff /proc/$(systemctl show railwatch-agent -p MainPID --value)/status"
     )
-    assert int(capabilities.split()[1], 16) == 1 << 34 | 1 << 6, "only CAP_SYSLOG and CAP_SETGID"
+    assert int(capabilities.split()[1], 16) == 1 << 34, "only CAP_SYSLOG"
 
 
 def test_an_rdma_probe_reports_bandwidth_and_latency(guests):

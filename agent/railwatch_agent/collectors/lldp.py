@@ -25,7 +25,7 @@ class Collector:
         self._timeout_s = timeout_s
 
     def sample(self) -> Sample:
-        socket = next(filter(os.path.exists, (self._root / name for name in _SOCKETS)), None)
+        socket = find_socket(self._root)
         sample = self._ask(socket) if socket else Sample(SourceState.ABSENT, "lldpd is not running")
         heard = {each.name: each.neighbors for each in sample.interfaces}
         sample.interfaces = [
@@ -43,13 +43,12 @@ class Collector:
         return list(self._root.glob("sys/class/net/*"))
 
     def _ask(self, socket: Path) -> Sample:
-        program = _find("lldpcli")
+        program = find_program()
         if not program:
             return Sample(SourceState.FAILED, "lldpcli is not installed")
-        words = [*_with_groups(program, socket), program, "-u", str(socket), "-f", "json0"]
         try:
             done = subprocess.run(
-                [*words, "show", "neighbors"],
+                [program, "-u", str(socket), "-f", "json0", "show", "neighbors"],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=self._timeout_s,
@@ -69,20 +68,10 @@ class Collector:
         return Sample(interfaces=[Interface(name, neighbors=own) for name, own in heard.items()])
 
 
-def _find(name: str) -> str | None:
-    """Also a program that this process may not run yet."""
-    return shutil.which(name, os.F_OK, f"{os.environ.get('PATH', os.defpath)}:/usr/sbin")
+def find_socket(root: Path) -> Path | None:
+    return next(filter(os.path.exists, (root / name for name in _SOCKETS)), None)
 
 
-def _with_groups(program: str, socket: Path) -> list[str]:
-    """The words that run a command in the groups of those two files, if it needs them.
-
-    Only their groups may use them, and in the agent's unit root cannot override permissions. The unit cannot
-    name the groups: they differ between distributions, and systemd fails a unit whose group does not exist.
-    """
-    needed = ((Path(program), os.X_OK), (socket, os.W_OK))
-    groups = sorted({path.stat().st_gid for path, mode in needed if not os.access(path, mode)})
-    setpriv = _find("setpriv")
-    if not groups or not setpriv or os.geteuid() != 0:
-        return []
-    return [setpriv, f"--groups={','.join(map(str, groups))}"]
+def find_program() -> str | None:
+    """Also an lldpcli that this process may not run."""
+    return shutil.which("lldpcli", os.F_OK, f"{os.environ.get('PATH', os.defpath)}:/usr/sbin")

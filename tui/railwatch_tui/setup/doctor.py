@@ -180,7 +180,10 @@ def of_agent(
         )
     if answer.lldp_trouble:
         text = f"LLDP does not show this node's switches: {clean(answer.lldp_trouble)}"
-        fix = "Run lldpd on the node, and turn on LLDP on its switches. The agent's unit needs CAP_SETGID."
+        fix = (
+            "Run lldpd on the node, and turn on LLDP on its switches. "
+            "If lldpcli is refused, restart the agent with its current unit, so that it joins lldpd's groups."
+        )
         yield Remark(Grade.WARNING, "fabric", text, fix)
     for library, trouble in sorted(answer.libraries.items()):
         if trouble:
