@@ -90,3 +90,13 @@ def test_losses_that_have_another_cause_raise_nothing(cause):
 )
 def test_a_loss_that_many_ports_share_is_one_fault(bad, fabric, subject):
     assert Watch(fabric).after(100, ring(*bad)) == [("_fleet", subject, "ping-loss-shared")]
+
+
+@pytest.mark.parametrize("is_lldp", [False, True])
+def test_a_ring_that_joins_separate_fabrics_raises_nothing(is_lldp):
+    nodes = ring()
+    for name in NAMES[7::8]:
+        nodes[name].status.pings.paths[0].lost = 60
+    swept = Fabric(tuple(each._replace(far=each.far._replace(port_name="")) for each in FABRIC.cables))
+    codes = [code for _, _, code in Watch(FABRIC if is_lldp else swept).after(100, nodes)]
+    assert codes == (["ping-loss-shared"] if is_lldp else [])

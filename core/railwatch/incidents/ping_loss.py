@@ -124,9 +124,23 @@ def _losses(
                 yield _port_loss(nodes[end[0]], end[1], bad[end], paths_at[end])
 
     rest = {path for path in lasting if explained.isdisjoint(_ends(path))}
+    rest -= _between_planes(rest, nodes, fabric)
     if len(rest) >= _MIN_UNEXPLAINED_PATHS or any(_ends(path) <= bad.keys() for path in rest):
         finding = Finding(fleet_rules.PING_LOSS_SHARED, _evidence(rest))
         yield _Loss(FLEET, Subject("pings", "pings"), finding)
+
+
+def _between_planes(
+    paths: set[pings.PingPath], nodes: Mapping[str, Node], fabric: Fabric
+) -> set[pings.PingPath]:
+    """A ring also joins fabrics that no cable does. LLDP shows no trunk, so its leaves may all be joined."""
+    plane_of = {guid: index for index, plane in enumerate(fabric.planes) for guid in plane}
+    found = set()
+    for path in paths:
+        ends = (_cabling(nodes[node], port, fabric) for node, port in _ends(path))
+        if len({plane_of.get(each.switch_guid) for each in ends if not each.switch_port_name} - {None}) > 1:
+            found.add(path)
+    return found
 
 
 def _lossy_switches(bad: Mapping[_End, Cabling], fabric: Fabric) -> dict[str, list[_End]]:
