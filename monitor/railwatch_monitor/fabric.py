@@ -169,7 +169,9 @@ class FabricService:
     async def read_errors(self) -> Sweep:
         """A reading that starts after this call."""
         self._require_sweeps()
-        return await self._sweeper.read_errors()
+        expected = self._watch.state.fabric
+        sweep = await self._sweeper.read_errors()
+        return sweep._replace(unread=await asyncio.to_thread(sweep.unread_of, expected))
 
     async def publish(self) -> None:
         """Brings the topology and the report up to date with the sweeps, the agents and the roster."""

@@ -10,6 +10,7 @@ from railwatch.checks.cabling import Cabling
 from railwatch.checks.outcome import FABRIC
 from railwatch.checks.search.layout import Layout
 from railwatch.checks.search.planner import Reach
+from railwatch.faults.check_rules import SLOW_LINK, SLOW_SWITCH
 from railwatch.fleet.switch_faults import affected_by
 from railwatch.topology.fabric import Cable, End, Fabric
 from railwatch.topology.formats.fabric_tree import topology_of
@@ -156,7 +157,8 @@ async def test_a_fault_that_was_named_by_the_file_alone_clears_once_all_of_it_pa
 @pytest.mark.parametrize(("racks", "nodes"), [(2, 8), (3, 12), (5, 20), (3, 9)])
 def test_the_load_on_the_uplinks_takes_every_node_out_of_its_leaves(racks, nodes):
     names = [f"n{number}" for number in range(nodes)]
-    cabling = cabling_of(cabled(Topology(other_nodes=tuple(names)), racks=racks), names)
+    cables = tuple(each for each in cabled(racks=racks).fabric.cables if each.near.host in ("", *names))
+    cabling = cabling_of(Topology(other_nodes=tuple(names), fabric=Fabric(cables)), names)
     turns = uplink_load.turns(QUICK, cabling, names)
     for turn in turns:
         assert len({node for each in turn for node in each.nodes}) == 2 * len(turn)
@@ -173,3 +175,66 @@ def test_the_load_on_the_uplinks_leaves_out_the_leaves_of_other_jobs():
     assert not loaded(cabled(spines=0))
     assert not loaded(cabled(), replace(QUICK, reach=Reach.WITHIN_RACKS))
     assert not loaded(cabled(spines_of=lambda leaf: ["b0"] if "leaf2" in leaf else ["a0"]))
+
+
+def with_hosts(topology, leaves):
+    more = (
+        Cable(End(k + 1, 1, "mlx5_0", False, f"store{k}"), End(guid(leaf), 90 + k, leaf, True), "4xNDR")
+        for k, leaf in enumerate(leaves)
+    )
+    return replace(topology, fabric=Fabric((*topology.fabric.cables, *more)))
+
+
+def test_the_load_on_the_uplinks_spares_the_hosts_that_are_no_nodes():
+    def loaded(topology):
+        turns = uplink_load.turns(QUICK, cabling_of(topology), NODES)
+        return {(node, lane) for turn in turns for each in turn for node in each.nodes for lane in each.lanes}
+
+    spared = loaded(cabled()) - loaded(with_hosts(cabled(), ["leaf0-r1"]))
+    assert spared >= {(node, "rail1") for node in RACKS[0]}
+    assert {lane for _, lane in spared} == {"rail1"}
+    assert loaded(with_hosts(pods(), ["leaf0-r1"])) & {("n8", "rail0")}
+    assert not loaded(with_hosts(pods(), ["leaf0-r1"] * 5)) & {("n8", "rail0")}
+
+
+def pods(site=None):
+    """The first two racks are in one pod, and the third in another."""
+    topology = cabled(site, spines_of=lambda leaf: ["b0", "b1"] if "leaf2" in leaf else ["a0", "a1"])
+    trunks = (
+        Cable(End(guid(spine), 99, spine, True), End(guid("top"), port, "top", True), "4xNDR")
+        for port, spine in enumerate(("a0", "a1", "b0", "b1"), 1)
+    )
+    return replace(topology, fabric=Fabric((*topology.fabric.cables, *trunks)))
+
+
+@pytest.mark.parametrize("site", [None, Topology(TRUTH.switches[:3])])
+def test_a_fault_of_a_pod_affects_its_nodes(site):
+    def affected(rule, part):
+        return affected_by(SimpleNamespace(code=rule.code, device=part), pods(site))
+
+    pod = "pod-of-leaf0" if site else layout_of(pods()).above["n0"][1]
+    assert pod.startswith("pod-of-")
+    assert affected(SLOW_SWITCH, f"{pod}/rail2") == (set(NODES[:8]), "2")
+    assert affected(SLOW_LINK, f"{pod}-core/rail2") == (set(NODES[:8]), "2")
+    assert affected(SLOW_SWITCH, "core").nodes == set(NODES)
+    assert affected(SLOW_SWITCH, pod.replace("pod", "core")).nodes == set(NODES)
+    assert not affected(SLOW_LINK, "pod-of-gone-core").nodes
+
+
+@pytest.mark.parametrize(
+    ("port_of", "drained"),
+    [
+        (lambda k: f"Ethernet{k}/1", {"n0/mlx5_2"}),
+        (lambda k: f"Ethernet1/0/{k}", {"n0/mlx5_2"}),
+        (lambda k: f"Ethernet{1 if k else 2}/0/{k}", set()),
+        (lambda k: f"Ethernet{k or 1}", set()),
+    ],
+    ids=["one switch", "one member of a stack", "two members", "two switches with one identity"],
+)
+async def test_lldp_proves_a_shared_leaf_only_if_it_is_one_switch(port_of, drained):
+    cables = (
+        each._replace(far=each.far._replace(port_name=port_of(int(each.near.host[1:]))))
+        for each in cabled(spines=0).fabric.cables
+    )
+    rig = await checked(replace(cabled(), fabric=Fabric(tuple(cables))), {"n0/in2": 0.5})
+    assert (list(rig.found), rig.drained) == (["n0/mlx5_2"], drained)

@@ -1,6 +1,9 @@
 """What a check makes of the switches' error counters."""
 
 import asyncio
+import copy
+import itertools
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -14,11 +17,20 @@ from bench.simulator.score import judge
 from railwatch.checks import plan
 from railwatch.checks.cabling import Cabling
 from railwatch.checks.link_errors import ErrorLog, Reading
+from railwatch.checks.metrics import metrics_for
+from railwatch.checks.search.layout import Layout
+from railwatch.checks.search.pairing import Pairing
+from railwatch.checks.search.planner import Planner
+from railwatch.checks.search.search import Search
 from railwatch.errors import RailwatchError
 from railwatch.leader.checks import ports
-from railwatch.leader.checks.run import CheckOptions
+from railwatch.leader.checks.estimate import estimate_run
+from railwatch.leader.checks.run import CheckOptions, CheckRun
+from railwatch.links.summary import FabricSummary
+from railwatch.links.sweep import Sweep
+from railwatch.topology.fabric import Fabric
 from railwatch.wire.links import LinkErrors
-from tests.support.check_rig import target
+from tests.support.check_rig import QUICK, target, tree
 from tests.support.rail_fabric import cabled, guid
 
 NODES = [f"n{number}" for number in range(12)]
@@ -238,3 +250,78 @@ def test_a_bad_trunk_does_not_hide_a_bad_port_beneath_it(kind, cost, corrupts):
     assert ("link-errors" in found(report).values()) == (kind is not Kind.CABLE_DEAD)
     if corrupts or kind is Kind.CABLE_DEAD:
         assert any("node0001/mlx5_2" in part for part in found(report))
+
+
+def test_a_switch_that_a_sweep_missed_or_whose_cables_moved_is_unread():
+    expected = cabled().fabric
+    leaf = guid("leaf1-r2")
+    partial = Fabric(tuple(each for each in expected.cables if leaf not in (each.near.guid, each.far.guid)))
+    assert Sweep(expected, {}, {}, frozenset([7])).unread_of(expected) == {7}
+    assert Sweep(partial, {}, {}).unread_of(expected) == {leaf}
+    moved = cabled(moved={"n7/mlx5_2": "leaf1-r9"}).fabric
+    assert Sweep(moved, {}, {}).unread_of(expected) == {leaf, guid("leaf1-r9")}
+
+
+def test_a_switch_that_the_first_reading_lacked_blames_no_node():
+    log = log_of({}, {}, {("leaf1-r2", 1): 900}, unread=[0])
+    assert not log.at_ports([("n4", "rail2")])["n4", "rail2"].is_own
+
+
+@pytest.mark.parametrize("wanted", [plan.link("node0001", "mlx5_2", 60), plan.burn_in(60)])
+@pytest.mark.parametrize("erred_before", [True, False])
+@pytest.mark.parametrize("cause", ["", "saturated", "could not be read", "is gone", "never answers"])
+def test_a_load_clears_errors_only_if_the_switch_could_have_shown_them(wanted, erred_before, cause):
+    cluster = fleet()
+    snapshot = published.snapshot(cluster)
+    snapshot = replace(snapshot, topology=replace(snapshot.topology, is_discovered=True))
+    node = snapshot.node("node0001")
+    if erred_before:
+        node.status = copy.deepcopy(node.status)
+        node.status.faults.add(code="check-errors", device="mlx5_2")
+    fabric = snapshot.topology.fabric
+    end = next(far for near, far, _ in fabric.cables if near.owner == "node0001/mlx5_2")
+    readings = itertools.count()
+
+    def read(_):
+        if cause == "never answers" or (cause == "is gone" and next(readings)):
+            raise RailwatchError(f"the monitor {cause}")
+        total = 65535 if cause == "saturated" else 9000
+        unread = [end.guid] if cause == "could not be read" else []
+        return LinkErrors({(end.guid, end.port): {"symbol_error": total}}, frozenset(unread))
+
+    cluster.switch_ports.read = read
+    report = run(cluster, wanted, ["node0001", "node0000", "node0002", "node0003"], snapshot)
+    (entry,) = (each for each in report.targets if each.node == "node0001")
+    if erred_before and cause:
+        assert entry.status == "incomplete"
+        assert cause in entry.reason
+    else:
+        assert entry.status == "passed"
+
+
+def test_a_dry_run_shows_the_load_on_the_uplinks_only_if_the_fabric_is_swept():
+    cluster = fleet()
+    snapshot = published.snapshot(cluster)
+    summary = FabricSummary(True, 5.0, False, (), {}, 0, (), (), ())
+
+    def shows_load(is_discovered=True, **changes):
+        own = replace(snapshot, topology=replace(snapshot.topology, is_discovered=is_discovered), **changes)
+        check = CheckRun(plan.quick(), own, cluster.names, CheckOptions(baselines=[{}]))
+        return "uplinks" in estimate_run(check).steps[0].what
+
+    assert shows_load(fabric=summary)
+    assert shows_load()
+    assert not shows_load(is_discovered=False)
+    assert not shows_load(monitor_silent=True)
+    assert not shows_load(fabric=summary._replace(is_stale=True))
+    assert not shows_load(fabric=summary._replace(swept_unix_s=None))
+
+
+def test_a_pods_link_is_crossed_from_a_rack_whose_own_link_is_free():
+    nodes = [f"n{number}" for number in range(32)]
+    site = replace(tree(8, 4, spines=2), fabric=cabled().fabric)
+    layout = Layout(site, nodes)
+    planner = Planner(Search(layout, metrics_for(QUICK, [target(name) for name in nodes], {}), {}), 1)
+    taken = Counter(leaf0=2, leaf2=2, leaf4=2)
+    ours, _ = planner._cross_link("spine0", Pairing(layout, layout.below, taken, ()))
+    assert layout.above[ours][0] == "leaf6"

@@ -326,3 +326,9 @@ async def test_with_sweeps_off_the_calls_say_how_to_turn_them_on(rig):
         with pytest.raises(RailwatchError, match="fabric_poll_s"):
             await call
     assert rig.service.report().links == []
+
+
+async def test_a_check_is_told_of_a_switch_that_its_reading_did_not_reach(rig):
+    assert not (await rig.service.read_errors()).unread
+    rig.off.add("leaf3")
+    assert (await rig.service.read_errors()).unread == {rig.guid("leaf3")}

@@ -5,6 +5,7 @@ no node. The site's switches keep their names wherever they stand for those rack
 """
 
 import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -14,12 +15,14 @@ from typing import TypeVar
 from railwatch.checks.search.layout import switches_above
 from railwatch.checks.targets import Target
 from railwatch.topology.fabric import Cable, port_id
-from railwatch.topology.graph import CORE, Switch, Topology
+from railwatch.topology.graph import CORE, CORE_OF, POD_OF, Switch, Topology
 from railwatch.util import hostlist
 
 _T = TypeVar("_T", bound=Hashable)
 # Switches, from the lowest up to a root.
 _Chain = tuple[str, ...]
+# Of a port's name with three numbers, such as Ethernet2/0/7, the first is a stack's member or a line card.
+_MEMBER = re.compile(r"[^0-9]*([0-9]+)/[0-9]+/[0-9]")
 
 
 class Cabling:
@@ -47,6 +50,29 @@ class Cabling:
         """The switch at the other end of a port's cable. Empty if that is not known."""
         cable = self.cables.get((node, lane))
         return cable.far.name if cable else ""
+
+    def unit_of(self, node: str, lane: str) -> str:
+        """The same for two ports only if no link between switches can lie between them. Empty if not known.
+
+        One LLDP identity may stand for a whole stack, or for several switches.
+        """
+        cable = self.cables.get((node, lane))
+        if not cable or not cable.far.port_name:
+            return self.leaf_of(node, lane)
+        far = cable.far
+        if far.guid in self._ambiguous:
+            return f"{far.name} as {node} hears it"
+        member = _MEMBER.match(far.port_name)
+        return f"{far.name} member {member[1]}" if member else far.name
+
+    @cached_property
+    def _ambiguous(self) -> set[int]:
+        """The switches with a port that several hosts hear: twins, or one behind a switch with no LLDP."""
+        hosts = defaultdict(set)
+        for near, far, _ in self.fabric.cables:
+            if far.port_name:
+                hosts[far.guid, far.port_name].add(near.host)
+        return {guid for (guid, _), own in hosts.items() if len(own) > 1}
 
     def lanes_apart(self, nodes: Sequence[str], lanes: Iterable[str]) -> frozenset[str]:
         """The lanes on which these nodes are known to be on different leaves."""
@@ -144,10 +170,10 @@ class _Tree:
         for racks in islands:
             pods = _alike({rack: spines[rack] for rack in racks if spines[rack]})
             all_spines = frozenset[str]().union(*(own for own, _ in pods))
-            root = _name_of(all_spines, CORE if len(islands) == 1 else f"{CORE}-of-{racks[0]}")
+            root = _name_of(all_spines, CORE if len(islands) == 1 else CORE_OF + racks[0])
             above |= dict.fromkeys(racks, (root,))
             for own, in_pod in pods if len(pods) > 1 else ():
-                above |= dict.fromkeys(in_pod, (_name_of(own, f"pod-of-{in_pod[0]}"), root))
+                above |= dict.fromkeys(in_pod, (_name_of(own, POD_OF + in_pod[0]), root))
         return above
 
     def _spines_of(self, leaves: Iterable[str]) -> frozenset[str]:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from railwatch.checks import error_rates, kinds
 from railwatch.checks.cabling import Cabling
 from railwatch.checks.verdict import Defect, Verdict
-from railwatch.devices.error_limits import LINK_DOWNED, is_switch_wide
+from railwatch.devices.error_limits import CABLE_LIMITS, LINK_DOWNED, is_switch_wide
+from railwatch.devices.ports import COUNTER_BITS
 from railwatch.links.sweep import SwitchPort
 from railwatch.topology.fabric import Cable, End
 from railwatch.util import hostlist
@@ -92,11 +93,25 @@ class ErrorLog:
         for port, rise in rises.items():
             switch = ends[port].guid
             is_shared = switch in self._failing_switches or is_switch_wide(erring[switch], in_use[switch])
+            # The first reading lacks a switch whose cables have moved since the check's topology was made.
+            is_placed = switch not in self._readings[0].counters.unread
             found[port] = PortErrors(
                 f"Errors under load at the switch's end of the cable, {_at(ends[port], rise)}",
-                is_own=not is_shared and not rise.link_dropped,
+                is_own=is_placed and not is_shared and not rise.link_dropped,
             )
         return found
+
+    def why_blind(self, end: End) -> str:
+        """Why the readings could not have shown errors at this port of a switch. Empty if they could."""
+        first = self._readings[0].counters
+        last = self._readings[-1].counters
+        if end.guid in first.unread or end.guid in last.unread:
+            return f"the error counters of {end.name} could not be read"
+        totals = last.errors.get((end.guid, end.port), {})
+        for name in CABLE_LIMITS:
+            if totals.get(name) == 2 ** COUNTER_BITS[name] - 1:
+                return f"{name} is saturated at {end}: reset it with `perfquery -R`"
+        return ""
 
     def is_over_bad_trunk(self, nodes: Sequence[str], lane: str) -> bool:
         """Whether the nodes' traffic on this rail may take a cable that has counted errors."""

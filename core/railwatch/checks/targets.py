@@ -56,6 +56,8 @@ class Target(NamedTuple):
     in_mig_mode: tuple[str, ...] = ()
     # The first release's baselines have this in place of `hardware`.
     models: str = ""
+    # The devices whose error counters rose in an earlier check.
+    erred_before: frozenset[str] = frozenset()
 
     @property
     def accelerator_models(self) -> dict[str, str]:
@@ -133,6 +135,7 @@ def target_of(
         slow_before=frozenset(slow_before),
         in_mig_mode=tuple(device.id for device in accelerators if device.mig),
         models=models_text,
+        erred_before=frozenset(each.device for each in status.faults if each.code == check_rules.ERRORS.code),
     )
 
 

@@ -2,7 +2,7 @@
 
 Static routing chooses each hop by the destination, so every port of a leaf must send and receive. That also
 gives ECMP many queue pairs to hash, and adaptive routing reason to use every uplink. The pairs crowd each
-other, so their speed says nothing. Only leaves with no other node take part, so no job shares these links.
+other, so their speed says nothing. Only leaves with no other host take part, so no job shares these links.
 """
 
 from collections import defaultdict
@@ -18,6 +18,8 @@ from railwatch.checks.search.planner import Reach
 LOAD_S = 5.0
 # Racks of odd number or unequal size leave nodes over, and those take another turn. The limit is our choice.
 _MOST_TURNS = 4
+# Up to this many hosts that are no nodes are taken to manage the fabric, and to run no job. Our choice.
+_MANAGEMENT_HOSTS = 4
 
 
 class Crossing(NamedTuple):
@@ -31,11 +33,24 @@ def turns(check: Check, cabling: Cabling, nodes: Collection[str]) -> list[list[C
         return []
     fabric = cabling.fabric
     others = {*cabling.site.nodes, *(node for node, _ in cabling.cables)}.difference(nodes)
+    own_adapters = {cable.near for (node, _), cable in cabling.cables.items() if node not in others}
+    # By switch, the hosts that are not the run's. A storage server is one, and so is a node with no agent.
+    strangers = {
+        guid: {
+            near.host or near.guid
+            for near, _, _ in links
+            if near not in own_adapters and near.host not in nodes
+        }
+        for guid, links in fabric.host_links.items()
+    }
+    used = {cable.far.guid for cable in cabling.cables.values()}
+    in_reach = (strangers[guid] for plane in fabric.planes if plane & used for guid in plane)
+    is_shared = bool(others) or len(set().union(*in_reach)) > _MANAGEMENT_HOSTS
     # By node and lane, the leaves to load.
     leaves: dict[str, dict[str, int]] = defaultdict(dict)
     for (node, lane), cable in cabling.cables.items():
         leaf = cable.far.guid
-        if node not in others and fabric.uplinks[leaf] and others.isdisjoint(fabric.hosts_on[leaf]):
+        if node not in others and fabric.uplinks[leaf] and not strangers[leaf]:
             leaves[node][lane] = leaf
 
     def crossing(a: str, b: str) -> Crossing:
@@ -45,7 +60,7 @@ def turns(check: Check, cabling: Cabling, nodes: Collection[str]) -> list[list[C
             for lane, leaf in leaves[a].items()
             if theirs.get(lane, leaf) != leaf
             # Other jobs share the links above the spines.
-            and not (others and fabric.neighbors[leaf].isdisjoint(fabric.neighbors[theirs[lane]]))
+            and not (is_shared and fabric.neighbors[leaf].isdisjoint(fabric.neighbors[theirs[lane]]))
         ]
         return Crossing((a, b), lanes)
 
@@ -53,7 +68,7 @@ def turns(check: Check, cabling: Cabling, nodes: Collection[str]) -> list[list[C
     pools: dict[object, dict[str, list[str]]] = defaultdict(dict)
     for rack, own in layout.racks.items():
         spines = frozenset(fabric.neighbors[next(iter(leaves[own[0]].values()))])
-        pools[_pool_of(spines, pools) if others else layout.above[own[0]][-1]][rack] = own
+        pools[_pool_of(spines, pools) if is_shared else layout.above[own[0]][-1]][rack] = own
     planned: list[list[Crossing]] = [[] for _ in range(_MOST_TURNS)]
     for racks in pools.values():
         for turn, pairs in zip(planned, _pairs_by_turn(racks), strict=False):

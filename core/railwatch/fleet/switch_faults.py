@@ -6,7 +6,7 @@ from typing import NamedTuple
 from railwatch.faults import check_rules, link_rules
 from railwatch.faults.model import Fault
 from railwatch.topology.fabric import Fabric
-from railwatch.topology.graph import CORE, Topology
+from railwatch.topology.graph import CORE, CORE_OF, POD_OF, Topology
 
 # The monitor's other faults have subjects such as "slurm", which a switch could be named too.
 SWITCH_CODES = (check_rules.SLOW_SWITCH.code, "switch-ports")
@@ -28,7 +28,7 @@ def affected_by(fault: Fault, topology: Topology) -> Affected:
     if match := _ON_ONE_RAIL.fullmatch(part):
         part, rail = match.groups()
     if fault.code in SWITCH_CODES:
-        return Affected(topology.nodes_behind.get(part, frozenset()), rail)
+        return Affected(_behind(part, topology), rail)
     if fault.code == check_rules.SLOW_LINK.code:
         return Affected(_below_link(part, topology), rail)
     return Affected()
@@ -44,6 +44,32 @@ def _beneath(fault: Fault, fabric: Fabric) -> frozenset[str]:
     return fabric.hosts_beneath[link.near.guid] if link.is_trunk else frozenset({link.near.host} - {""})
 
 
+def _behind(switch: str, topology: Topology) -> frozenset[str]:
+    """A check has its own names for many spines as one, which the topology lacks."""
+    fabric = topology.fabric
+    if switch in topology.nodes_behind or not fabric.cables:
+        return topology.nodes_behind.get(switch, frozenset())
+    if switch == CORE:
+        return frozenset(topology.nodes)
+    above: set[int] = set()
+    if switch.startswith(POD_OF):
+        leaves = _leaves_of(switch.removeprefix(POD_OF), topology)
+        above = {link.far.guid for leaf in leaves for link in fabric.uplinks[leaf]}
+    elif switch.startswith(CORE_OF):
+        leaves = _leaves_of(switch.removeprefix(CORE_OF), topology)
+        above = {guid for plane in fabric.planes if plane & leaves for guid in plane}
+    return frozenset[str]().union(*(fabric.hosts_beneath[guid] for guid in above))
+
+
+def _leaves_of(rack: str, topology: Topology) -> set[int]:
+    """A rack goes by one of its leaves, or by the site's switch that has most of their hosts."""
+    fabric = topology.fabric
+    if rack in fabric.switch_guids:
+        return {fabric.switch_guids[rack]}
+    nodes = topology.nodes_behind.get(rack, frozenset())
+    return {guid for guid, hosts in fabric.hosts_on.items() if 2 * len(hosts & nodes) > len(hosts)}
+
+
 def _below_link(link: str, topology: Topology) -> frozenset[str]:
     """A link is named LOWER-UPPER, and either name may have hyphens of its own."""
     for hyphen in re.finditer("-", link):
@@ -51,6 +77,9 @@ def _below_link(link: str, topology: Topology) -> frozenset[str]:
         upper = link[hyphen.end() :]
         if lower in topology.nodes_behind and topology.parents.get(lower, CORE) == upper:
             return topology.nodes_behind[lower]
+    if link.startswith(POD_OF):
+        pods = (_behind(link[: hyphen.start()], topology) for hyphen in re.finditer("-", link))
+        return [frozenset[str](), *filter(None, pods)][-1]
     # Above a leaf of the fabric, a check names the site's switch, or all of the spines as one.
     leaves = [name for name in topology.fabric.switch_guids if link.startswith(f"{name}-")]
     return topology.nodes_behind.get(max(leaves, key=len, default=""), frozenset())

@@ -30,3 +30,16 @@ class Sweep(NamedTuple):
     # In a partial sweep, the ports whose link is up but whose other end did not answer. Empty if it is not
     # known where every gap is. Otherwise, any other port of a swept switch that has no cable is down.
     unanswered: frozenset[SwitchPort] = frozenset()
+
+    def unread_of(self, expected: Fabric) -> frozenset[int]:
+        """The switches whose counters say nothing to a reader who goes by that fabric.
+
+        One that the sweep missed has no counters, and its old totals would later look like a rise. On one
+        where a host's cable has moved, a port's errors would be held against another host.
+        """
+        unread = set(self.unread) | (expected.switch_names.keys() - self.fabric.switch_names.keys())
+        was_at = {(near.guid, near.port): far for near, far, _ in expected.cables if not near.is_switch}
+        for near, far, _ in self.fabric.cables:
+            if (old := was_at.get((near.guid, near.port))) and (old.guid, old.port) != (far.guid, far.port):
+                unread |= {old.guid, far.guid}
+        return frozenset(unread)

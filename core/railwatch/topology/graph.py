@@ -15,6 +15,9 @@ from railwatch.util.names import natural
 
 # What a check calls the switch above the blocks of a topology that names no switch.
 CORE = "core"
+# Before a rack's name, these stand for the spines of its pod, and for those of its separate fabric.
+POD_OF = "pod-of-"
+CORE_OF = f"{CORE}-of-"
 
 
 class Scheme(StrEnum):

@@ -36,15 +36,16 @@ def conclude(
     label: Labels = lambda _, lane: lane,
     cabled_to: CabledTo = lambda _, __: "",
     retried: bool = True,
+    unit_of: CabledTo | None = None,
 ) -> Conclusion:
-    """The searches must have been reviewed."""
+    """The searches must have been reviewed. `unit_of` tells apart the switches that go by one name."""
     on_rails = isolation.slow_on_rails(each for search in searches for each in search.inferences.values())
     conclusion = Conclusion()
     for search in searches:
         for inference in search.inferences.values():
             judge = _Judge(search, inference, Wording(search.layout, inference, label, cabled_to), conclusion)
             judge.add_shortfalls()
-            judge.add_parts(on_rails, cabled_to)
+            judge.add_parts(on_rails, unit_of or cabled_to)
             if not retried:
                 judge.add_not_retested()
     conclusion.verdicts = one_for_each_part(conclusion.verdicts)

@@ -241,6 +241,9 @@ def _add_gaps(tester: Tester) -> None:
             for node in result.nodes:
                 loaded_lanes[node] |= first.ports.keys() & second.ports.keys()
     for node, target in tester.targets.items():
+        for lane in sorted(loaded_lanes[node]):
+            if gap := tester.switch_counters.why_unverified(target, lane):
+                outcome.add_gap(node, gap)
         unloaded = [port.label for lane, port in target.ports.items() if lane not in loaded_lanes[node]]
         if not target.accelerators and not target.ports:
             outcome.skipped.setdefault(node, "the node has no accelerator and no rail to load")

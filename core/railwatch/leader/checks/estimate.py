@@ -196,7 +196,7 @@ def _search_steps(run: CheckRun, check: Check, idle: list[Target]) -> list[Step]
         what = ", ".join(name for name in order if name in of_round)
         steps.append(Step(check.name, what, [group.nodes for _, group in planned], seconds))
     turns = uplink_load.turns(check, run.cabling, {each.name for each in idle} - run.with_jobs)
-    if turns and any(each.search.has_rails for each in planners):
+    if turns and run.expects_counters and any(each.search.has_rails for each in planners):
         steps[0].what = f"{kinds.UPLINKS}, {steps[0].what}"
         steps[0].seconds += len(turns) * (uplink_load.LOAD_S + _GUESSES_S[kinds.RAIL])
     return steps

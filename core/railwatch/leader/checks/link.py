@@ -106,6 +106,9 @@ class _LinkCheck:
 
     def _pass(self, partner: Target, gbit_per_s: float) -> None:
         outcome = self._outcome
+        if gap := self._tester.switch_counters.why_unverified(self._own, self._lane):
+            outcome.add_gap(self._own.name, gap)
+            return
         outcome.passes[self._own.name] |= {PassedTest(test, self._label) for test in _TESTS_OF_A_PORT}
         outcome.verified_ports[self._own.name] = self._label
         speed = f"{digits(gbit_per_s)} Gb/s each way"
@@ -179,8 +182,8 @@ def require_partners(tester: Tester, idle: Sequence[Target]) -> list[Target]:
             f"{node}/{label} could not be tested: {cause}. "
             "Give --partners another node that is idle and has that rail at its rate"
         )
-    leaf = tester.cabling.leaf_of(own.name, lane)
-    return sorted(able, key=lambda each: tester.cabling.leaf_of(each.name, lane) != leaf)[:_PARTNERS]
+    leaf = tester.cabling.unit_of(own.name, lane)
+    return sorted(able, key=lambda each: tester.cabling.unit_of(each.name, lane) != leaf)[:_PARTNERS]
 
 
 async def _pass_with_each_other(
@@ -195,7 +198,7 @@ async def _pass_with_each_other(
 
 def _switch_as_cause(tester: Tester, group: Sequence[Target], lane: str) -> str:
     """Why a switch may be the cause. Empty if these nodes' ports are on one leaf."""
-    leaves = {tester.cabling.leaf_of(each.name, lane) for each in group}
+    leaves = {tester.cabling.unit_of(each.name, lane) for each in group}
     if len(leaves) == 1 and "" not in leaves:
         return ""
     return (

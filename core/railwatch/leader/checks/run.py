@@ -83,6 +83,7 @@ class CheckRun(Run):
         self.topology = self.cabling.topology
         self.with_jobs = {name for name in self.targets if snapshot.node(name).known_jobs}
         self.busy = set() if options.force else self.with_jobs
+        self.expects_counters = _is_swept(snapshot)
         self.in_maintenance = {name for name in self.targets if snapshot.node(name).maintenance}
         self.baselines = [
             baseline.with_todays_names(known, self.targets.values())
@@ -363,6 +364,14 @@ async def plan(config: Config, wanted: Plan, options: CheckOptions) -> CheckRun:
         _require_port(run, link_node, label)
         link.require_partners(run.tester(0, Outcome(wanted.checks[0])), run.idle())
     return run
+
+
+def _is_swept(snapshot: Snapshot) -> bool:
+    """Whether the monitor is likely to read the switches' counters. An older ACL keeps its summary back."""
+    if not snapshot.topology.is_discovered or snapshot.monitor_silent:
+        return False
+    summary = snapshot.fabric
+    return not summary or (summary.swept_unix_s is not None and not summary.is_stale)
 
 
 def _require_port(run: CheckRun, node: str, label: str) -> None:

@@ -185,6 +185,7 @@ class _Searches:
             label=lambda node, lane: tester.targets[node].label(lane),
             cabled_to=tester.cabling.leaf_of,
             retried=tester.check.retries,
+            unit_of=tester.cabling.unit_of,
         )
         outcome.verdicts += verdicts.one_for_each_part([*conclusion.verdicts, *self._lone_verdicts])
         outcome.notes += conclusion.notes

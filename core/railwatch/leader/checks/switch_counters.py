@@ -7,6 +7,7 @@ from railwatch.checks import kinds
 from railwatch.checks.cabling import Cabling
 from railwatch.checks.link_errors import ErrorLog, Reading
 from railwatch.checks.outcome import Outcome
+from railwatch.checks.targets import Target
 from railwatch.checks.verdict import Defect
 from railwatch.errors import RailwatchError
 from railwatch.wire.links import LinkErrors
@@ -23,6 +24,7 @@ class SwitchCounters:
         self._outcome = outcome
         self._read: ReadErrors | None = None
         self._failures: list[str] = []
+        self._has_latest = False
         # How many of the outcome's tests the log has the routes of.
         self._tests_seen = 0
 
@@ -35,6 +37,7 @@ class SwitchCounters:
 
     async def read(self) -> bool:
         """Returns whether the log has a new reading."""
+        self._has_latest = False
         if not self._read or len(self._failures) >= _MOST_FAILURES:
             return False
         now_s = asyncio.get_running_loop().time
@@ -46,7 +49,24 @@ class SwitchCounters:
             self._failures.append(str(error))
             return False
         self.log.add(Reading(counters, asked_s, now_s()))
+        self._has_latest = True
         return True
+
+    def why_unverified(self, target: Target, lane: str) -> str:
+        """Why a load with no errors must not clear a port's fault for errors. Empty if it may.
+
+        Only the switch counts the damage to what a port sends.
+        """
+        label = target.label(lane)
+        cable = self._cabling.cables.get((target.name, lane))
+        if label not in target.erred_before or not cable or cable.far.port_name:
+            return ""
+        cause = ""
+        if self._has_latest:
+            cause = self.log.why_blind(cable.far)
+        elif self._failures and (self.log.has_begun or self._cabling.site.is_discovered):
+            cause = f"the switches' error counters were not read: {self._failures[-1]}"
+        return f"{label} had errors before and could not be verified, since {cause}" if cause else ""
 
     async def read_if_tested(self) -> None:
         if len(self._outcome.tests) > self._tests_seen:
