@@ -317,11 +317,12 @@ def test_a_dry_run_shows_the_load_on_the_uplinks_only_if_the_fabric_is_swept():
     assert not shows_load(fabric=summary._replace(swept_unix_s=None))
 
 
-def test_a_pods_link_is_crossed_from_a_rack_whose_own_link_is_free():
+@pytest.mark.parametrize("seed", range(4))
+def test_a_pods_link_is_crossed_from_a_rack_whose_own_link_is_free(seed):
     nodes = [f"n{number}" for number in range(32)]
     site = replace(tree(8, 4, spines=2), fabric=cabled().fabric)
     layout = Layout(site, nodes)
-    planner = Planner(Search(layout, metrics_for(QUICK, [target(name) for name in nodes], {}), {}), 1)
+    planner = Planner(Search(layout, metrics_for(QUICK, [target(name) for name in nodes], {}), {}), seed)
     taken = Counter(leaf0=2, leaf2=2, leaf4=2)
     ours, _ = planner._cross_link("spine0", Pairing(layout, layout.below, taken, ()))
     assert layout.above[ours][0] == "leaf6"
