@@ -13,6 +13,8 @@ from railwatch.util.names import natural, without_digits
 
 _T = TypeVar("_T")
 _V = TypeVar("_V", bound=Hashable)
+# This many cables of one rail on another rail's leaf may be meant to be there. Our choice.
+_BY_DESIGN = 3
 
 
 class ReportedPort(NamedTuple):
@@ -151,7 +153,11 @@ def _wrong_rails(leaves: _Leaves) -> Iterator[tuple[_Plug, Miscabled]]:
         own = plug.at.name
         rack = {leaf for node in leaves.nodes[own] for leaf in leaves.of_node[node]} - {own}
         serving = (leaf for leaf in rack if leaves.rails[leaf][plug.rail] > 1)
-        if expected := leaves.likeliest(serving, plug, [own]):
+        expected = leaves.likeliest(serving, plug, [own])
+        if not expected:
+            continue
+        # Many cables with none swapped for them are by design, as when a rail overflows its own leaves.
+        if leaves.rails[own][plug.rail] < _BY_DESIGN or leaves.rails[expected][rail]:
             yield plug, _mistake(Mistake.RAIL, plug, rail.name, expected)
 
 
