@@ -6,6 +6,7 @@ a node for each connection, which is what the heartbeats cost every five seconds
 
 import asyncio
 import itertools
+import logging
 import math
 import time
 from collections.abc import Callable, Set
@@ -17,6 +18,8 @@ from railwatch.topology.cabling import ReportedPort
 from railwatch.topology.fabric import Fabric
 from railwatch.v1 import node_pb2
 from railwatch.wire.decoding import Malformed, decode
+
+log = logging.getLogger(__name__)
 
 _EVERY_S = 0.5
 # A broker drops what overflows a client's queue, which by default holds 1,000 messages in Mosquitto.
@@ -90,6 +93,10 @@ class NeighborFeed:
         except asyncio.CancelledError:
             self._first_change_s = began_s
             raise
+        except Exception:
+            # The nodes' text must not be able to end the monitor. The next change tries again.
+            log.exception("the LLDP neighbors could not be used")
+            return
         if found != self._given:
             self._given = found
             self._given_s = now_s

@@ -12,6 +12,7 @@ from railwatch.checks.search.layout import Layout
 from railwatch.checks.search.planner import Reach
 from railwatch.faults.check_rules import SLOW_LINK, SLOW_SWITCH
 from railwatch.fleet.switch_faults import affected_by
+from railwatch.topology.cabling import miscabled
 from railwatch.topology.fabric import Cable, End, Fabric
 from railwatch.topology.formats.fabric_tree import topology_of
 from railwatch.topology.graph import Group, Switch, Topology
@@ -238,3 +239,13 @@ async def test_lldp_proves_a_shared_leaf_only_if_it_is_one_switch(port_of, drain
     )
     rig = await checked(replace(cabled(), fabric=Fabric(tuple(cables))), {"n0/in2": 0.5})
     assert (list(rig.found), rig.drained) == (["n0/mlx5_2"], drained)
+
+
+def test_a_rail_that_overflows_onto_another_rails_leaf_is_not_miscabled():
+    def found(moved):
+        return len(miscabled(cabled(tree(3, 12), size=12, moved=moved), {}))
+
+    overflow = {f"n{k}/mlx5_1": "leaf0-r0" for k in range(3)}
+    assert found(overflow) == 0
+    assert found(dict(list(overflow.items())[:2])) == 2
+    assert found(overflow | {f"n{k}/mlx5_0": "leaf0-r1" for k in range(3)}) == 3 + 3

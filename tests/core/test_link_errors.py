@@ -326,3 +326,13 @@ def test_a_pods_link_is_crossed_from_a_rack_whose_own_link_is_free(seed):
     taken = Counter(leaf0=2, leaf2=2, leaf4=2)
     ours, _ = planner._cross_link("spine0", Pairing(layout, layout.below, taken, ()))
     assert layout.above[ours][0] == "leaf6"
+
+
+@pytest.mark.parametrize(("own_guid", "is_own"), [(guid("n4/mlx5_2"), True), (0xBAD, False)])
+def test_a_cable_that_has_only_the_nodes_name_does_not_blame_it(own_guid, is_own):
+    node = target("n4", range(4))
+    node.inventory.devices.add(id="mlx5_2", info={"guid": f"{own_guid:x}"})
+    log = ErrorLog(Cabling(cabled(), {"n4": node}))
+    for total in (0, 900):
+        log.add(Reading(LinkErrors({(guid("leaf1-r2"), 1): {"symbol_error": total}}), 0, 0))
+    assert log.at_ports([("n4", "rail2")])["n4", "rail2"].is_own == is_own

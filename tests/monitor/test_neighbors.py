@@ -135,3 +135,13 @@ async def test_a_monitor_that_does_not_sweep_has_the_cables_and_the_domains(tmp_
     await monitor.fabric.publish()
     assert monitor._fleet.topology is topology
     await monitor.close()
+
+
+async def test_neighbors_that_cannot_be_used_do_not_end_the_monitor(monkeypatch, caplog):
+    given = []
+    feed = NeighborFeed(None, set, lambda *found: given.append(found))
+    feed.receive("n1", b"", 0)
+    monkeypatch.setattr("railwatch.links.neighbors.fabric_of", lambda _: 1 / 0)
+    await feed.pass_on(100)
+    assert not given
+    assert "could not be used" in caplog.text

@@ -33,12 +33,17 @@ class Cabling:
         self.fabric = site.fabric
         # By node and lane.
         self.cables: dict[tuple[str, str], Cable] = {}
+        # Those whose cable has another GUID than their agent reports. Any host can take a node's name there.
+        self.by_name_alone: set[tuple[str, str]] = set()
         for target in targets.values() if site.fabric.cables else ():
             infos = {each.id: each.info for each in target.inventory.devices}
             for lane, port in target.ports.items():
-                cable = site.fabric.cable_at(target.name, port_id(port.label, infos.get(port.label) or {}))
+                at = port_id(port.label, infos.get(port.label) or {})
+                cable = site.fabric.cable_at(target.name, at)
                 if cable and cable.far.is_switch:
                     self.cables[target.name, lane] = cable
+                    if at.guid and cable.near.guid not in (at.guid, at.guid + at.number):
+                        self.by_name_alone.add((target.name, lane))
 
     @cached_property
     def topology(self) -> Topology:

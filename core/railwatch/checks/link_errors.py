@@ -94,7 +94,8 @@ class ErrorLog:
             switch = ends[port].guid
             is_shared = switch in self._failing_switches or is_switch_wide(erring[switch], in_use[switch])
             # The first reading lacks a switch whose cables have moved since the check's topology was made.
-            is_placed = switch not in self._readings[0].counters.unread
+            may_have_moved = switch in self._readings[0].counters.unread
+            is_placed = not may_have_moved and port not in self._cabling.by_name_alone
             found[port] = PortErrors(
                 f"Errors under load at the switch's end of the cable, {_at(ends[port], rise)}",
                 is_own=is_placed and not is_shared and not rise.link_dropped,
