@@ -18,6 +18,7 @@ from railwatch.faults.model import Fault, Notice, State, find
 from railwatch.faults.overrides import RuleOverrides
 from railwatch.faults.rules import Finding, Rule, Subject
 from railwatch.fleet.fleet import Fleet
+from railwatch.fleet.switch_faults import is_fault_of
 from railwatch.incidents import outliers, ping_loss, tracker
 from railwatch.incidents.causes import Causes, FleetMoment, Wait
 from railwatch.incidents.known_faults import KnownFaults, NodeRecord
@@ -167,7 +168,9 @@ class FleetEvaluator:
         )
 
     def ack(self, node: str, wanted: str, ack: Notice) -> Fault:
-        findings = [entry.fault for entry in self.ledger.entries.values() if entry.fault.node == node]
+        """`node` may also name a switch or a link."""
+        own = (entry.fault for entry in self.ledger.entries.values())
+        findings = [fault for fault in own if fault.node == node or is_fault_of(node, fault)]
         fault = find(node, [*findings, *self.known.faults(node)], wanted)
         if entry := self.ledger.entries.get(fault.id):
             self.ledger.ack(entry, ack, time.time())

@@ -110,11 +110,16 @@ class FabricService:
 
     def report(self) -> FabricReport:
         """Its lists are replaced when they change, and never edited."""
+        notices = self.notices
+        if self._absence and not self._links:
+            notices = [self._absence]
+        elif self._swept[1] and self._swept_s is None and not notices:
+            notices = ["the monitor has restarted, and its first sweep has not finished"]
         return FabricReport(
             simulated=self._evaluator.simulated,
             age_s=None if self._swept_s is None else time.monotonic() - self._swept_s,
             is_stale=bool(self._failure),
-            notices=[self._absence] if self._absence and not self._links else self.notices,
+            notices=notices,
             switches=self._switches,
             links=self._links,
             nvlink_domains=dict(self._nvlink_domains),

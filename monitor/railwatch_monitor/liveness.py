@@ -27,6 +27,8 @@ class _Message(msgspec.Struct):
     started_unix_s: float
     monotonic_s: float
     simulated: bool
+    # For viewers, whose own clocks may differ.
+    unix_s: float | None = None
 
 
 class Liveness:
@@ -78,7 +80,12 @@ class Liveness:
     async def publish(self, connection: Connection) -> None:
         while True:
             message = _Message(
-                self.instance, this_host(), self._started_unix_s, time.monotonic(), self._simulated
+                self.instance,
+                this_host(),
+                self._started_unix_s,
+                time.monotonic(),
+                self._simulated,
+                time.time(),
             )
             await connection.publish(self._topic, msgspec.json.encode(message), qos=1)
             await asyncio.sleep(_EVERY_S)

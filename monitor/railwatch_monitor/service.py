@@ -54,9 +54,10 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
     async def AckFinding(self, request: pb.AckFindingRequest, context: Context) -> pb.AckFindingResponse:
         async with guarded(context):
             ack = notice_of(request.by, request.note, request.duration_s)
-            fault = self._evaluator.ack(clean(request.node, 64), clean(request.fault, 200), ack)
+            fault = self._evaluator.ack(clean(request.node, 200), clean(request.fault, 200), ack)
+            part = f" on {fault.device}" if fault.node == names.FLEET and fault.device else ""
             note = f": {ack.note}" if ack.note else ""
-            self._history.action(fault.node, f"acked {fault.code}{note}", ack.by)
+            self._history.action(fault.node, f"acked {fault.code}{part}{note}", ack.by)
             await self._save()
             return pb.AckFindingResponse(fault=fault_message(fault))
 

@@ -6,8 +6,11 @@ import pytest
 
 from railwatch.config import Config, FaultsConfig, MonitorConfig, SlurmConfig
 from railwatch.errors import RailwatchError
+from railwatch.faults.model import Notice
 from railwatch.fleet.fleet import Fleet
+from railwatch.fleet.snapshot import Snapshot
 from railwatch.fleet.switch_faults import affected_by
+from railwatch.links.summary import summarize
 from railwatch.topology.cabling import ReportedPort
 from railwatch.topology.fabric import Fabric, PortId
 from railwatch.topology.graph import Topology
@@ -16,6 +19,8 @@ from railwatch.wire.faults import fault_message
 from railwatch.wire.topology import topology_message
 from railwatch_monitor import monitor as monitor_module
 from railwatch_monitor.sweeper import NoInfiniBand
+from railwatch_tui.setup import doctor
+from railwatch_tui.text.fabric import status_line
 from tests.support.nodes import Watched, port, say
 from tests.support.scheduling import FakeScheduler, monitor_of
 from tests.support.swept import Wiring
@@ -332,3 +337,24 @@ async def test_a_check_is_told_of_a_switch_that_its_reading_did_not_reach(rig):
     assert not (await rig.service.read_errors()).unread
     rig.off.add("leaf3")
     assert (await rig.service.read_errors()).unread == {rig.guid("leaf3")}
+
+
+async def test_a_restarted_monitor_says_why_its_links_are_unknown(rig):
+    await rig.monitor.close()
+    rig.start()
+    report = rig.service.report()
+    assert doctor.of_fabric(report, False).grade == "warning"
+    assert "first sweep" in status_line(Snapshot(connected=True, fabric=summarize(report, 0)))
+    await rig.step()
+    assert doctor.of_fabric(rig.service.report(), False).grade == "ok"
+
+
+async def test_a_links_fault_is_acked_by_either_end_or_either_switch(rig):
+    rig.out = {("leaf2", 33), ("leaf3", 37)}
+    await rig.step()
+    ack = Notice(by="op", note="", until_unix_s=rig.time() + 60)
+    for part in (LINK, "leaf2:33", "spine1:5", "leaf2", "spine1"):
+        assert rig.monitor.evaluator.ack(part, "link-down", ack).device == LINK
+    for part in ("leaf2:3", "leaf", "n21"):
+        with pytest.raises(RailwatchError, match="no open faults"):
+            rig.monitor.evaluator.ack(part, "link-down", ack)

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import sqlite3
 import subprocess
+import time
 import types
 
 import grpc
@@ -29,9 +30,11 @@ from railwatch.wire.links import read_summary, summary_message
 from railwatch.wire.topics import Topics
 from railwatch_monitor import metrics, recorder, retained
 from railwatch_monitor.history import HistoryDb
+from railwatch_monitor.liveness import Liveness
 from railwatch_monitor.recorder import FabricReadings
 from railwatch_tui.setup import mosquitto
 from railwatch_tui.text import history as history_text
+from railwatch_tui.text.fabric import status_line
 from tests.support import needs
 from tests.support.fabric_reports import report_of, troubled
 from tests.support.released import restore
@@ -248,3 +251,19 @@ async def test_a_version_1_history_keeps_its_rows_and_gains_the_fabric(tmp_path)
     assert "max capacity lost 50%" in history_text.sections(whole, True)["Switches"][0]
     await history.close()
     assert before and before <= rows() and not history.refusal
+
+
+@pytest.mark.parametrize("skew_s", [-3600, 3600])
+async def test_a_sweeps_age_does_not_depend_on_the_viewers_clock(skew_s):
+    fleet = Fleet(TOPICS)
+    fleet.set_connected(True)
+
+    async def publish(topic, payload, qos):
+        fleet.receive(topic, payload, False, 50)
+        raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        await Liveness(TOPICS.monitor, False).publish(types.SimpleNamespace(publish=publish))
+    fleet.fabric = summarize(report_of(), time.time())
+    line = status_line(fleet.snapshot(52, time.time() + skew_s))
+    assert line.endswith(("swept 13 s ago", "swept 14 s ago"))

@@ -15,9 +15,9 @@ def say_out(fleet, **reasons):
     fleet.receive(fleet.topics.standing, standing.SerializeToString(), True, 0)
 
 
-def say_fleet_fault(fleet, rule, part):
+def say_fleet_fault(fleet, rule, part, node=FLEET):
     ledger = Ledger()
-    ledger.report(FLEET, Subject(part, part), Finding(rule, "as a test says"), time.time(), "test", False)
+    ledger.report(node, Subject(part, part), Finding(rule, "as a test says"), time.time(), "test", False)
     (entry,) = ledger.entries.values()
-    finding = fleet_pb2.Finding(node=FLEET, fault=fault_message(entry.fault))
+    finding = fleet_pb2.Finding(node=node, fault=fault_message(entry.fault))
     fleet.receive(fleet.topics.finding(entry.fault.id), finding.SerializeToString(), True, 0)

@@ -6,12 +6,14 @@ import pytest
 from msgspec.structs import replace
 from typer.testing import CliRunner
 
+from railwatch.config import Config, MonitorConfig
 from railwatch.errors import RailwatchError
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.links.report import FabricReport, LinkState
 from railwatch.links.summary import summarize
 from railwatch.rpc import monitor_client
 from railwatch_tui.cli.main import app
+from railwatch_tui.commands import up
 from railwatch_tui.text.fabric import status_line
 from tests.support import needs
 from tests.support.fabric_reports import report_of, troubled
@@ -184,3 +186,35 @@ def test_the_status_line_is_out_of_date_without_the_monitor():
     assert status_line(snapshot) == "Fabric: 4 switches, 8 links: 8 up; swept 42 s ago"
     assert "out of date" in status_line(Snapshot(connected=True, monitor_silent=True, fabric=snapshot.fabric))
     assert status_line(Snapshot()) == ""
+
+
+def test_a_links_end_selects_that_link(fabric):
+    for end in ("leaf2:41", "spine1:2"):
+        status, lines = fabric(troubled(), "links", end)
+        assert (status, lines[3:]) == (1, ["leaf2:41 to spine1:2 down (expected 4xNDR)"])
+        assert fabric(troubled(), "show", end) == (status, lines)
+    assert fabric(troubled(), "links", "leaf2:9")[1] == ["no link is known at port '9' of 'leaf2'"]
+
+
+def test_a_dead_spines_links_do_not_hide_a_bad_cable(fabric):
+    changes = {f"leaf{n}:41 to spine1:{n}": {"state": LinkState.DOWN} for n in range(1, 121)}
+    changes["leaf7:42 to spine2:7"] = {"state": LinkState.ERRORS}
+    report = report_of(leaves=120, changes=changes)
+    report.switches[120].state = "down"
+    assert [line.split()[0] for line in fabric(report, "links")[1][3:5]] == ["leaf7:42", "leaf1:41"]
+    assert any(line.startswith("leaf7:42") for line in fabric(report, "show")[1])
+    assert summarize(report, 0).worst[0].a == "leaf7"
+
+
+def test_uplinks_that_no_sweep_has_seen_are_not_counted_as_none_up(fabric):
+    changes = {
+        "leaf1:41 to spine1:1": {"state": LinkState.DOWN},
+        "leaf1:42 to spine2:1": {"state": LinkState.UNKNOWN},
+    }
+    assert any("? of 2, 1 down" in line for line in fabric(report_of(changes=changes), "show")[1])
+
+
+def test_up_sweeps_if_the_config_says_so():
+    for poll_s in (0, 30):
+        given = Config(monitor=MonitorConfig(fabric_poll_s=poll_s))
+        assert up.config_for(given, True, None).monitor.fabric_poll_s == poll_s

@@ -7,7 +7,9 @@ import pytest
 
 from railwatch.bus.viewer import Viewer
 from railwatch.config import Config
-from railwatch.faults import check_rules
+from railwatch.errors import RailwatchError
+from railwatch.faults import check_rules, fleet_rules
+from railwatch.fleet.snapshot import Snapshot
 from railwatch.links.summary import summarize
 from railwatch.topology.formats import detect, scontrol
 from railwatch.topology.graph import Group, Scheme, Topology
@@ -168,3 +170,28 @@ def test_a_tree_from_yaml_has_no_link_speed(tmp_path):
     )
     (topology,) = detect.load_each(path).values()
     assert list(scontrol.lines(topology)) == ["SwitchName=s Level=0 LinkSpeed=0 Nodes=n1"]
+
+
+def test_status_gives_the_monitors_warning_about_a_healthy_node(fleet, capsys):
+    say_fleet_fault(fleet, fleet_rules.MISCABLED, "nic1", "node3")
+    assert status.run(Config(), None, False) == 0
+    (row,) = [line for line in capsys.readouterr().out.splitlines() if "wrong leaf" in line]
+    assert row.split()[:3] == ["node3", "healthy", "nic1:"]
+
+
+async def test_the_map_tells_long_names_apart_and_lists_a_misplaced_cable(open_tui):
+    leaves = "".join(f"SwitchName=A09-P1-IBLEAF-01-0{n} Nodes=node{n}\n" for n in (1, 2))
+    async with open_tui((80, 24), leaves, filled=False) as tui:
+        for name in NAMES[:2]:
+            tui.say(name, "status", machine(name).status())
+        say_fleet_fault(tui.viewer.fleet, fleet_rules.MISCABLED, "nic1", "node2")
+        await tui.shows("-01-01 ·", "-01-02 !", "Needs attention: 1", "! node2  nic1: The port's cable")
+
+
+def test_a_discovered_fabric_with_no_nodes_is_not_called_missing(fleet, monkeypatch):
+    async def look(*_):
+        return Snapshot(topology=Topology(is_discovered=True))
+
+    monkeypatch.setattr(Viewer, "look", look)
+    with pytest.raises(RailwatchError, match=r"no nodes yet.*fabric show"):
+        site.load(Config(), None, None, True, False)

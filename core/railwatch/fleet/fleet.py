@@ -33,6 +33,7 @@ from railwatch.v1 import fleet_pb2, node_pb2, probe_pb2
 from railwatch.wire.decoding import Malformed, decode
 from railwatch.wire.faults import read_fault
 from railwatch.wire.links import read_summary
+from railwatch.wire.monitor_clock import read_monitor_unix_s
 from railwatch.wire.presence import PresenceState, read_presence
 from railwatch.wire.topics import BROKER_TEST, RUN_REFRESH_S, SILENT_AFTER_S, Topics, monitor_silent_after_s
 from railwatch.wire.topology import read_names, read_topology
@@ -111,6 +112,8 @@ class Fleet:
         self.monitor_reported = False
         # When the monitor last reported. Until it has, when its retained roster came.
         self._monitor_s: float | None = None
+        # The monitor's wall clock, less our monotonic one.
+        self._monitor_offset_s: float | None = None
 
         # By node, run and task, oldest first.
         self._measurements: dict[tuple[str, str, int], probe_pb2.Measurement] = {}
@@ -182,6 +185,8 @@ class Fleet:
                 case ["monitor"]:
                     self.monitor_reported = True
                     self._monitor_s = now_s
+                    unix_s = read_monitor_unix_s(payload)
+                    self._monitor_offset_s = None if unix_s is None else unix_s - now_s
                 case ["roster"]:
                     self._set_roster(payload)
                     self._monitor_s = self._monitor_s or now_s
@@ -237,6 +242,7 @@ class Fleet:
             notable=self._notable.copy(),
             topology=self.topology,
             fabric=self.fabric,
+            monitor_unix_s=None if self._monitor_offset_s is None else now_s + self._monitor_offset_s,
             capacity_cache=self._capacity_cache,
             has_roster=self.has_roster,
             monitor_silent=self.monitor_silent(now_s),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from railwatch.faults.fleet_rules import CODES, DUPLICATE_NAME
-from railwatch.faults.model import Clearing, Fault, Health, Notice, health_of, worst, worst_first
+from railwatch.faults.model import Clearing, Fault, Health, Notice, Severity, health_of, worst, worst_first
 from railwatch.fleet.annotations import Annotations, ScheduledJob
 from railwatch.readings import Kind, SourceState
 from railwatch.topology.fabric import Fabric
@@ -122,6 +122,14 @@ class Node:
     @property
     def needs_attention(self) -> bool:
         return self.health is not Health.HEALTHY or bool(self.annotations.out)
+
+    @property
+    def monitor_warning(self) -> Fault | None:
+        """The monitor's worst warning, such as a misplaced cable, if nothing else calls for attention."""
+        if self.needs_attention:
+            return None
+        warnings = (fault for fault in self.monitor_faults if fault.severity is Severity.WARNING)
+        return next(iter(worst_first(warnings)), None)
 
     @property
     def has_ended(self) -> bool:

@@ -49,6 +49,8 @@ class Snapshot:
     topology: Topology = field(default_factory=Topology)
     # None unless the monitor watches a fabric.
     fabric: FabricSummary | None = None
+    # The time by the monitor's clock. None until the monitor has reported.
+    monitor_unix_s: float | None = None
     # Whether a roster or a topology says which nodes there should be.
     has_roster: bool = False
     # A monitor has published a roster, and is not reporting now.
@@ -141,8 +143,9 @@ class Snapshot:
 
     @cached_property
     def problems(self) -> list[Node]:
-        """Every node that is not healthy, or that Slurm has out of service, worst first."""
-        return sorted((node for node in self.notable.values() if node.needs_attention), key=urgency)
+        """Every node that is not healthy, is out of service in Slurm or has a warning, worst first."""
+        nodes = (node for node in self.notable.values() if node.needs_attention or node.monitor_warning)
+        return sorted(nodes, key=urgency)
 
 
 def urgency(node: Node) -> tuple[bool, bool, int, bool, tuple[str | int, ...]]:

@@ -34,6 +34,16 @@ def affected_by(fault: Fault, topology: Topology) -> Affected:
     return Affected()
 
 
+def is_fault_of(part: str, fault: Fault) -> bool:
+    """Whether it is a sweep's fault of this switch or link. A link goes by either end, or either switch."""
+    if fault.code in link_rules.SWITCH_CODES:
+        return part == fault.device
+    if fault.code not in link_rules.LINK_CODES:
+        return False
+    ends = fault.device.split(" to ")
+    return part in (fault.device, *ends, *(end.rpartition(":")[0] for end in ends))
+
+
 def _beneath(fault: Fault, fabric: Fabric) -> frozenset[str]:
     if fault.code in link_rules.SWITCH_CODES:
         guid = fabric.switch_guids.get(fault.device)

@@ -2,7 +2,7 @@
 
 import difflib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container
 
 from msgspec.structs import replace
 
@@ -21,7 +21,11 @@ FAULTY = BROKEN | {LinkState.CONGESTED}
 
 def name_of(link: LinkEntry) -> str:
     """The subject of the link's faults."""
-    return f"{link.a}:{link.a_port} to {link.b}:{upper_port(link)}"
+    return " to ".join(ends(link))
+
+
+def ends(link: LinkEntry) -> tuple[str, str]:
+    return f"{link.a}:{link.a_port}", f"{link.b}:{upper_port(link)}"
 
 
 def upper_port(link: LinkEntry) -> str:
@@ -33,24 +37,32 @@ def lower_owner(link: LinkEntry) -> str:
     return link.a if link.is_trunk else link.a.partition("/")[0]
 
 
-def worst_first(links: Iterable[LinkEntry]) -> list[LinkEntry]:
-    """By state, then by errors, then by load."""
+def worst_first(report: FabricReport, states: Container[LinkState] = tuple(LinkState)) -> list[LinkEntry]:
+    """The links in those states: by state, then by errors, then by load.
+
+    A dead switch's links are the last of the faulty ones. They are many, and would hide the bad cables.
+    """
+    dead = {each.name for each in report.switches if each.state == "down"}
 
     def order(link: LinkEntry) -> tuple[object, ...]:
-        rank = STATE_RANK[link.state]
-        return rank, -(link.errors_per_min or 0), -(link.load or 0), natural(link.a), link.a_port
+        group = link.state not in FAULTY, link.state in FAULTY and (link.a in dead or link.b in dead)
+        measured = -(link.errors_per_min or 0), -(link.load or 0)
+        return group, STATE_RANK[link.state], measured, natural(link.a), link.a_port
 
-    return sorted(links, key=order)
+    return sorted((link for link in report.links if link.state in states), key=order)
 
 
 def only(report: FabricReport, part: str) -> FabricReport:
-    """The links of one switch or host, and that switch or the host's leaves."""
+    """The links of one switch or host, or the link at NAME:PORT. With that switch, or their upper ones."""
     names = {each.guid: each.name for each in report.switches}
     part = names.get(part, part)
-    links = [link for link in report.links if part in (link.b, lower_owner(link))]
+    links = [link for link in report.links if part in (link.b, lower_owner(link), *ends(link))]
     switches = [each for each in report.switches if each.name == part]
     if not links and not switches:
         known = {*(each.name for each in report.switches), *map(lower_owner, report.links)}
+        owner, _, port = part.rpartition(":")
+        if owner in known:
+            raise RailwatchError(f"no link is known at port {quoted(port)} of {quoted(owner)}")
         close = difflib.get_close_matches(part, known, 1)
         hint = f"did you mean {quoted(close[0])}?" if close else "`railwatch fabric show` lists the switches"
         raise RailwatchError(f"the fabric has no switch or node {quoted(part)}: {hint}")

@@ -52,7 +52,7 @@ def summarize(report: FabricReport, now_unix_s: float) -> FabricSummary:
         link_counts={state: counts[state] for state in LinkState},
         switch_count=len(switches),
         switches=tuple(switches[:LISTED_SWITCHES]),
-        worst=tuple(worst_first(link for link in report.links if link.state in FAULTY)[:LISTED_LINKS]),
+        worst=tuple(worst_first(report, FAULTY)[:LISTED_LINKS]),
         busiest=tuple(heapq.nlargest(LISTED_LINKS, loaded, key=lambda link: link.load or 0)),
     )
 

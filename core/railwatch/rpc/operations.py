@@ -10,7 +10,7 @@ import grpc
 from railwatch.bus.viewer import Viewer
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.faults import fleet_rules
+from railwatch.faults import fleet_rules, link_rules
 from railwatch.faults.model import Fault, Notice, find
 from railwatch.files.disk import service_state_dir
 from railwatch.rpc import monitor_client
@@ -121,7 +121,8 @@ async def ack(config: Config, node: str, wanted: str, note: str, duration_s: flo
         response = await monitor_client.call(
             config, lambda stub: stub.AckFinding(request, timeout=CALL_TIMEOUT_S)
         )
-        return read_fault(response.fault, node, False)
+        is_of_fabric = response.fault.code in (*link_rules.LINK_CODES, *link_rules.SWITCH_CODES)
+        return read_fault(response.fault, FLEET if is_of_fabric else node, False)
 
     if _is_monitor_fault(node, wanted):
         return await at_monitor()
@@ -177,7 +178,7 @@ async def evidence(config: Config, node: str) -> pb.GetEvidenceResponse:
 
 
 def _is_monitor_fault(node: str, wanted: str) -> bool:
-    return node == FLEET or wanted.rpartition("/")[2] in fleet_rules.CODES
+    return node == FLEET or ":" in node or wanted.rpartition("/")[2] in fleet_rules.CODES
 
 
 async def _find(node: str, wanted: str, agent: "Stub") -> Fault:

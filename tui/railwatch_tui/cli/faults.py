@@ -95,12 +95,13 @@ def ack(
     """Acknowledge a fault, to silence it for a time.
 
     The ack ends early if the fault gets worse. It does not change the node's health, or whether the node
-    should be drained.
+    should be drained. For a fault of the fabric, NODE is a switch, or a link's end as NAME:PORT.
 
     \b
     Examples:
       railwatch faults ack node7 xid-79
       railwatch faults ack node7 gpu3/xid-79 --for 2d --note 'RMA requested'
+      railwatch faults ack leaf1:33 link-down
     """
     from railwatch_tui.commands import faults
 

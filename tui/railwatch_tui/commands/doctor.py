@@ -189,6 +189,8 @@ async def _of_monitor(config: Config, snapshot: Snapshot, page: bool) -> AsyncIt
             yield Remark(Grade.WARNING, "fabric", f"the fabric is unknown: {error}")
         else:
             yield doctor.of_fabric(fabric, not set(notices).isdisjoint(fabric.notices))
+            if fabric.switches and not snapshot.fabric:
+                yield await broker_trials.of_fabric_topic(config)
             notices = [notice for notice in notices if notice not in fabric.notices]
     for notice in notices:
         yield Remark(Grade.PROBLEM, "monitor", clean(notice), "Check `journalctl -u railwatch-monitor`.")

@@ -34,7 +34,7 @@ def show(config: Config, file: Path | None, part: str | None, limit: int | None,
 
 def links(config: Config, file: Path | None, part: str | None, limit: int | None, as_json: bool) -> int:
     report = _read(config, file, part)
-    ordered = listing.worst_first(report.links)
+    ordered = listing.worst_first(report)
     if as_json:
         listed = ordered[: _rows(limit, None)]
         document = msgspec.to_builtins(replace(report, links=listed, switches=[]))
@@ -55,8 +55,8 @@ def accept(config: Config, parts: list[str], everything: bool, as_json: bool) ->
     if not parts and not everything:
         if not as_json:
             report = asyncio.run(monitor_client.fabric(config))
-            changed = (link for link in report.links if link.state in (LinkState.DOWN, LinkState.DEGRADED))
-            output.say(*text.links(listing.worst_first(changed), _DEFAULT_ROWS, "`railwatch fabric links`"))
+            changed = listing.worst_first(report, (LinkState.DOWN, LinkState.DEGRADED))
+            output.say(*text.links(changed, _DEFAULT_ROWS, "`railwatch fabric links`"))
         raise RailwatchError(
             "nothing was accepted: name a switch, a node or a link's end as NAME:PORT, or give --all"
         )

@@ -32,10 +32,15 @@ def list_faults(config: Config, wanted: str | None, as_json: bool) -> int:
     return output.exit_status(nodes)
 
 
+def _owner(name: str) -> str:
+    """A node, a switch, the fleet, or a link's end as NAME:PORT."""
+    return clean(name, 200) if name == FLEET or ":" in name else require_name(name, "node")
+
+
 def clear(config: Config, node: str, wanted: str, forget: bool) -> int:
     from railwatch.rpc import operations
 
-    fault = asyncio.run(operations.clear(config, require_name(node, "node"), wanted, forget))
+    fault = asyncio.run(operations.clear(config, _owner(node), wanted, forget))
     output.say(fault_text.cleared(fault, forget))
     return 0
 
@@ -44,7 +49,6 @@ def ack(config: Config, node: str, wanted: str, note: str, duration: str) -> int
     from railwatch.rpc import operations
 
     duration_s = units.parse_duration_s(duration)
-    node = node if node == FLEET else require_name(node, "node")
-    fault = asyncio.run(operations.ack(config, node, wanted, clean(note), duration_s))
+    fault = asyncio.run(operations.ack(config, _owner(node), wanted, clean(note), duration_s))
     output.say(fault_text.acked(fault, duration_s))
     return 0

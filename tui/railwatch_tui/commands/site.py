@@ -133,6 +133,11 @@ def load(config: Config, file: Path | None, name: str | None, broker_given: bool
     except BrokerError as error:
         hint = "use --offline to work without the broker" if file else "or give a topology file"
         raise RailwatchError(f"{error} ({hint})") from None
+    if not snapshot.names and snapshot.topology.is_discovered:
+        raise RailwatchError(
+            f"the cluster '{config.cluster}' has no nodes yet: start their agents, or set `nodes` in the "
+            "monitor's config. `railwatch fabric show` lists the switches and hosts that were discovered"
+        )
     if not snapshot.names:
         raise RailwatchError(
             f"the cluster '{config.cluster}' has no topology and no nodes: give a topology file"

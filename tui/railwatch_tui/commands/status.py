@@ -97,7 +97,8 @@ def _rows(nodes: list[Node]) -> list[str]:
         maintenance = faults.maintenance(node, time.time())
         # With a note of its drain, Slurm's state and reason would only repeat that and the fault.
         slurm = node.annotations.drain or node.annotations.out
-        said = (maintenance, reason, cause, slurm, *node.notices)
+        warning = describe(node.monitor_warning) if node.monitor_warning else ""
+        said = (maintenance, reason, cause, warning, slurm, *node.notices)
         why = "; ".join(dict.fromkeys(filter(None, said)))
         alike[node.health, faults.advice(node), why].append(node.name)
     rows = []

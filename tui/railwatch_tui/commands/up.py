@@ -40,7 +40,11 @@ def config_for(given: Config, own_broker: bool, topology: Path | None) -> Config
         log_level=given.log_level,
         agent=replace(given.agent),
         faults=given.faults,
-        monitor=MonitorConfig(ping=given.monitor.ping, keep_days=given.monitor.keep_days),
+        monitor=MonitorConfig(
+            ping=given.monitor.ping,
+            keep_days=given.monitor.keep_days,
+            fabric_poll_s=given.monitor.fabric_poll_s,
+        ),
     )
     if own_broker:
         # With no certificate, the agent and the monitor listen only on their owner's Unix sockets.

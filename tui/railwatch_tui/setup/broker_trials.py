@@ -100,6 +100,19 @@ class _Trials:
             return str(error)
         return ""
 
+    async def fabric_topic(self) -> str:
+        topic = self._topics.fabric
+        inbox = _Inbox()
+        with contextlib.suppress(SubscriptionRefused):
+            async with self.connect("fabric", inbox) as connection:
+                await connection.subscribe([topic], qos=1)
+                if await _soon(lambda: topic in inbox.live | inbox.retained):
+                    return ""
+        return (
+            f"the monitor knows the fabric, but nothing arrives on {topic}, "
+            "so `railwatch status` and the live view do not show it"
+        )
+
     async def retained_messages(self) -> str:
         plain = self._topic("")
         dotted = self._topic(".rack1")
@@ -202,6 +215,15 @@ async def examine(config: Config, role: str) -> AsyncIterator[Remark]:
     elif not role:
         text = "retained messages, wills and sessions were not tested: this login may not write to runs/"
         yield Remark(Grade.WARNING, "retained", text, "Run doctor with an operator's config.")
+
+
+async def of_fabric_topic(config: Config) -> Remark:
+    """Only for a monitor that knows a fabric, and so has published it."""
+    fix = (
+        "Let the monitor write that topic, and viewers read it: run `railwatch init` again, "
+        "copy broker/acl to the broker, and restart Mosquitto."
+    )
+    return await _tried("acl", _Trials(config).fabric_topic, "the broker passes on the fabric topic", fix)
 
 
 async def _tried(about: str, trial: Callable[[], Awaitable[str]], passed: str, fix: str = _NEEDS) -> Remark:

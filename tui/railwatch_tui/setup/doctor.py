@@ -126,6 +126,9 @@ def of_fabric(report: FabricReport, has_trouble: bool) -> Remark:
         return Remark(
             Grade.OK, "fabric", f"the fabric is unknown: {notices or 'the first sweep has not finished'}"
         )
+    if notices:
+        fix = "Run doctor again in 2 minutes. By then, the sweep has finished or given its reason."
+        return Remark(Grade.WARNING, "fabric", notices, fix)
     text = f"the monitor knows {counted(len(report.links), 'link')}"
     if report.age_s is not None:
         text += f", and swept the fabric {report.age_s:,.0f} s ago"

@@ -29,9 +29,12 @@ def status_line(snapshot: Snapshot) -> str:
     summary = snapshot.fabric
     if not summary or not summary.switch_count:
         return ""
-    age_s = None if summary.swept_unix_s is None else snapshot.unix_s - summary.swept_unix_s
+    now_unix_s = snapshot.monitor_unix_s or snapshot.unix_s
+    age_s = None if summary.swept_unix_s is None else max(0, now_unix_s - summary.swept_unix_s)
     is_stale = summary.is_stale or snapshot.monitor_silent or not snapshot.connected
-    return _in_a_line(f"{_switches(summary.switch_count)}, {tally(summary.link_counts)}", age_s, is_stale)
+    line = _in_a_line(f"{_switches(summary.switch_count)}, {tally(summary.link_counts)}", age_s, is_stale)
+    # With no sweep yet, say why. A failed one is among the monitor's problems.
+    return line if is_stale or age_s is not None else "; ".join((line, *summary.notices))
 
 
 def heading(report: FabricReport, part: str | None) -> list[str]:
@@ -52,7 +55,7 @@ def _in_a_line(contents: str, age_s: float | None, is_stale: bool) -> str:
 
 def overview(report: FabricReport, limit: int | None) -> list[str]:
     sections = {}
-    faulty = listing.worst_first(link for link in report.links if link.state in listing.FAULTY)
+    faulty = listing.worst_first(report, listing.FAULTY)
     tiers = defaultdict(list)
     for switch in report.switches:
         tiers[switch.tier].append(switch)
@@ -76,7 +79,9 @@ def overview(report: FabricReport, limit: int | None) -> list[str]:
 
 
 def ports(report: FabricReport, part: str) -> list[str]:
-    """`report` has only the links of this switch or host."""
+    """`report` has only the links of this switch, host or port."""
+    if any(part in listing.ends(link) for link in report.links):
+        return links(report.links, None)
     switch = next((each for each in report.switches if part in (each.name, each.guid)), None)
     name = switch.name if switch else part
     rows = []
@@ -147,6 +152,8 @@ def _tier(
         if unknown == states.total():
             up = f"{units.UNKNOWN} of {unknown}"
             lost = units.UNKNOWN
+        elif unknown and unknown + states[LinkState.DOWN] == states.total():
+            up = f"{units.UNKNOWN} of {states.total()}, {states[LinkState.DOWN]} down"
         elif unknown:
             up += f", {unknown} unknown"
         return switch.name, switch.state, up, lost, percent(switch.uplinks_load), hosts

@@ -66,7 +66,7 @@ def sections(history: History, with_nodes: bool) -> dict[str, list[str]]:
         return "/".join(part for part in parts if part not in ("", FLEET))
 
     def node_of(action: ActionRecord) -> str:
-        return action.node if with_nodes and action.node else ""
+        return action.node if with_nodes and action.node and action.node != FLEET else ""
 
     rows: dict[str, list[tuple[str, ...]]] = {
         REPEATS_TITLE: [

@@ -79,7 +79,7 @@ class Shade:
         if any(node.annotations.out for node in self._snapshot.notable.values()):
             keys_in_use += [style.OUT_IN_SLURM, (" drained or down  ", DIM)]
         if self._snapshot.behind_faults:
-            keys_in_use += [style.BEHIND_A_FAULT, (" switch or link fault", DIM)]
+            keys_in_use += [style.BEHIND_A_FAULT, (" behind a switch or link fault", DIM)]
         return keys_in_use
 
     @cached_property

@@ -12,6 +12,7 @@ from textual.containers import Horizontal, Vertical
 
 from railwatch.faults.model import Fault, Health
 from railwatch.fleet.node import Contact, Node
+from railwatch.fleet.node import describe as describe_fault
 from railwatch.fleet.snapshot import Snapshot, urgency
 from railwatch.topology import outline
 from railwatch.topology.graph import Group
@@ -21,7 +22,7 @@ from railwatch_tui.views.aggregate import Aggregate, Work, pieces
 from railwatch_tui.views.page import Destination, Page
 from railwatch_tui.views.shades import SHADES, Shade
 from railwatch_tui.widgets import style
-from railwatch_tui.widgets.lines import Lines, cell, widest, wrapped
+from railwatch_tui.widgets.lines import Lines, cell, name_cell, widest, wrapped
 from railwatch_tui.widgets.style import BOLD, CURSOR, DIM, PLAIN, WARN, Line
 
 # Cells come in runs of this many, with a blank between runs.
@@ -224,7 +225,7 @@ class TopologyPage(Page):
     def _map_line(self, y: int) -> Line:
         row = self._rows[y]
         node = self._snapshot.node
-        line: Line = [(cell(row.group.name if row.is_first else "", self._label_width), PLAIN)]
+        line: Line = [(name_cell(row.group.name if row.is_first else "", self._label_width), PLAIN)]
         drawn = 0
         cursor = self._places.get(self._selected or "")
         for x, each in enumerate(row.cells):
@@ -341,4 +342,6 @@ def _why(node: Node, snapshot: Snapshot) -> str:
     own = faults.maintenance(node, snapshot.unix_s)
     if not own and node.health is not Health.HEALTHY:
         own = node.reason
+    if not own and node.monitor_warning:
+        own = describe_fault(node.monitor_warning)
     return "; ".join(filter(None, (own, node.annotations.out)))

@@ -119,6 +119,15 @@ def cell(text: str, width: int) -> str:
     return set_cell_size(text, width) if cell_len(text) < width else set_cell_size(text, width - 2) + "… "
 
 
+def name_cell(name: str, width: int) -> str:
+    """A `cell` that is cut in the middle, since the names of a site's switches differ at their ends."""
+    room = width - 2
+    if len(name) >= width:
+        head = room // 3
+        name = f"{name[:head]}…{name[len(name) - (room - head) :]}"
+    return cell(name, width)
+
+
 def widest(texts: Iterable[str], least: int, most: int) -> int:
     """A width for `cell`."""
     return max(least, min(most, max(map(len, texts), default=0) + 2))

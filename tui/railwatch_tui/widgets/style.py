@@ -68,7 +68,7 @@ def node_glyph(node: Node) -> Span:
         return AWAITED
     if node.annotations.out and node.health in (Health.HEALTHY, Health.DEGRADED):
         return OUT_IN_SLURM
-    return HEALTH[node.health]
+    return HEALTH[Health.DEGRADED if node.monitor_warning else node.health]
 
 
 def health_word(health: Health) -> Span:
