@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
 
@@ -16,6 +17,8 @@ from railwatch.wire.faults import fault_message
 from railwatch.wire.links import summary_message
 from railwatch.wire.topology import topology_message
 from railwatch_monitor.evaluator import FleetEvaluator
+
+log = logging.getLogger(__name__)
 
 _EVERY_S = 0.25
 _TOPICS_OF_A_NODE = ("presence", "status", "inventory")
@@ -76,8 +79,12 @@ class RetainedTopics:
             return
         payload = b""
         if report.switches or report.is_stale:
-            summary = await asyncio.to_thread(summarize, report, time.time())
-            payload = summary_message(summary).SerializeToString()
+            try:
+                summary = await asyncio.to_thread(summarize, report, time.time())
+                payload = summary_message(summary).SerializeToString()
+            except Exception:
+                # Paging must go on, and viewers must not keep an old summary.
+                log.exception("the fabric's summary ended with an internal error")
         await self._connection.publish(self._topics.fabric, payload, qos=1, retain=True)
         self._versions[self._topics.fabric] = version
         self._links = report.links

@@ -152,6 +152,9 @@ async def test_the_topics_are_sent_again_only_when_they_change(monitor, monkeypa
     reports.append(replace(reports[-1], is_stale=True))
     own.topology = Topology(other_nodes=("node9",))
     assert await settled() == (2, 3) and viewer.fabric.is_stale
+    monkeypatch.setattr(retained, "summarize", lambda *_: {}["an internal error"])
+    reports.append(troubled())
+    assert await settled() == (2, 4) and viewer.fabric is None and not keeping.done()
     keeping.cancel()
 
 
