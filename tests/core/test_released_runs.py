@@ -36,6 +36,8 @@ def test_a_check_report_keeps_every_value_and_gains_the_newer_keys(name, outcome
     }
     for target in expected["targets"]:
         target["busy"] = False
+    for verdict in expected["culprits"] + expected["doubts"]:
+        verdict["alternatives"] = []
     opened = report.read(text)
     assert json.loads(opened.to_json()) == expected
     assert report.read(opened.to_json()) == opened
@@ -49,10 +51,12 @@ def test_a_burn_in_is_saved_with_the_same_csv(tmp_path, monkeypatch):
     assert path.with_suffix(".csv").read_text() == (RELEASED / "burn-in.csv").read_text()
 
 
-@pytest.mark.parametrize(("name", "shape"), [("probe", ProbeReport), ("dry-run", Estimate)])
-def test_other_reports_keep_their_keys(name, shape):
+@pytest.mark.parametrize(
+    ("name", "shape", "newer"), [("probe", ProbeReport, {}), ("dry-run", Estimate, {"more_nodes": []})]
+)
+def test_other_reports_keep_their_keys(name, shape, newer):
     text = (RELEASED / f"{name}.json").read_text()
-    assert json.loads(msgspec.json.encode(msgspec.json.decode(text, type=shape))) == json.loads(text)
+    assert json.loads(msgspec.json.encode(msgspec.json.decode(text, type=shape))) == json.loads(text) | newer
 
 
 def test_a_baseline_has_the_medians_of_the_run_that_recorded_it():

@@ -60,7 +60,7 @@ class Estimate(msgspec.Struct, kw_only=True):
     more_rounds: int
     more_s: float
     # The nodes that only those rounds would load.
-    more_nodes: list[str]
+    more_nodes: list[str] = []
     busy: list[str]
     unreachable: list[str]
 
