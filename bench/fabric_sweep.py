@@ -8,6 +8,7 @@ import resource
 import sys
 import tempfile
 import time
+import uuid
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from railwatch import config
 from railwatch.schedulers.slurm import Slurm
 from railwatch_monitor.monitor import Monitor
 from tests.support import ibsim
-from tests.support.cluster import Cluster
+from tests.support.cluster import ROOT_TOPIC, Cluster
 from tests.support.waiting import eventually
 
 PODS = 25
@@ -31,8 +32,9 @@ SWEEPS = 4
 TICK_S = 0.02
 # The topology and the summary go to the broker after the sweep has returned.
 PUBLISH_S = 4.0
-# The monitor looks for incidents twice a second. A shorter stall makes it miss no look.
-MOST_STALL_S = 0.5
+# The monitor looks for incidents twice a second. A page that is delayed by less has missed no look.
+MOST_DELAY_S = 0.5
+IDLE_S = 10.0
 
 
 def cables():
@@ -78,11 +80,29 @@ class Cost(NamedTuple):
     tools_user_s: float
     monitor_cpu_s: float
     stall_s: float
+    slowest_page_s: float
 
 
-async def cost_of(sweep):
+async def page_s(monitor, pager):
+    """From a fault until its incident reaches a subscriber."""
+    name = uuid.uuid4().hex
+    seen = len(pager.messages)
+    raised_s = time.monotonic()
+    monitor.evaluator.raise_test_page(name)
+    while not (own := [each for each in pager.messages[seen:] if name.encode() in each.payload]):
+        await asyncio.sleep(TICK_S)
+    return own[0].monotonic_s - raised_s
+
+
+async def cost_of(sweep, page):
     """ibsim and Mosquitto are still running, so only the tools count as children."""
     stall_s = 0.0
+    pages_s = []
+
+    async def keep_paging():
+        """Each page is raised just after the monitor's look for incidents, so it waits as long as any can."""
+        while True:
+            pages_s.append(await page())
 
     async def keep_ticking():
         nonlocal stall_s
@@ -94,12 +114,15 @@ async def cost_of(sweep):
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     start_s = time.process_time()
     ticker = asyncio.create_task(keep_ticking())
+    pager = asyncio.create_task(keep_paging())
     await sweep
     await asyncio.sleep(PUBLISH_S)
     ticker.cancel()
+    pager.cancel()
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     user_s = after.ru_utime - before.ru_utime
-    return Cost(user_s + after.ru_stime - before.ru_stime, user_s, time.process_time() - start_s, stall_s)
+    tools_s = user_s + after.ru_stime - before.ru_stime
+    return Cost(tools_s, user_s, time.process_time() - start_s, stall_s, max(pages_s))
 
 
 async def measure(cluster, count):
@@ -108,11 +131,15 @@ async def measure(cluster, count):
     (cluster.folder / "monitor").mkdir()
     monitor = Monitor(settings, Slurm(settings.slurm), cluster.folder / "monitor", simulated=True)
     count(1)
+    page = functools.partial(page_s, monitor, cluster.subscriber(topic=f"{ROOT_TOPIC}incidents"))
     running = asyncio.create_task(monitor.run())
-    costs = [await cost_of(eventually(lambda: monitor.fabric.report().age_s or monitor.fabric.notices, 900))]
+    await page()
+    first = eventually(lambda: monitor.fabric.report().age_s or monitor.fabric.notices, 900)
+    costs = [await cost_of(first, page)]
     for round_number in range(2, SWEEPS + 1):
         await asyncio.to_thread(count, round_number)
-        costs.append(await cost_of(monitor.fabric.sweep()))
+        costs.append(await cost_of(monitor.fabric.sweep(), page))
+    idle = await cost_of(asyncio.sleep(IDLE_S), page)
     report = monitor.fabric.report()
     assert (len(report.switches), len(report.links), report.notices) == (1000, 40_000, []), report.notices
     assert [link.state for link in report.links if link.load is None] == ["down"]
@@ -123,7 +150,7 @@ async def measure(cluster, count):
     running.cancel()
     await asyncio.wait([running])
     await monitor.close()
-    return costs
+    return costs, idle
 
 
 def main():
@@ -131,12 +158,17 @@ def main():
         cluster.broker()
         with ibsim.running(cluster.folder / "ibsim", ibsim.text_of(cables())) as simulator:
             os.environ["PATH"] = simulator.path
-            costs = asyncio.run(measure(cluster, functools.partial(count_traffic, simulator)))
-    print("Sweep   tools' CPU (user)   monitor's CPU   longest stall")
+            costs, idle = asyncio.run(measure(cluster, functools.partial(count_traffic, simulator)))
+    print("Sweep   tools' CPU (user)   monitor's CPU   longest stall   slowest page")
     for number, cost in enumerate(costs, 1):
         tools = f"{cost.tools_cpu_s:.1f} s ({cost.tools_user_s:.1f} s)"
-        print(f"{number:>5}{tools:>20}{cost.monitor_cpu_s:>14.1f} s{1000 * cost.stall_s:>13.0f} ms")
-    missed = any(cost.monitor_cpu_s > cost.tools_cpu_s or cost.stall_s > MOST_STALL_S for cost in costs)
+        delays = f"{1000 * cost.stall_s:>13.0f} ms{1000 * cost.slowest_page_s:>12.0f} ms"
+        print(f"{number:>5}{tools:>20}{cost.monitor_cpu_s:>14.1f} s{delays}")
+    print(f"With no sweep, the slowest page took {1000 * idle.slowest_page_s:.0f} ms.")
+    missed = any(
+        cost.monitor_cpu_s > cost.tools_cpu_s or cost.slowest_page_s > idle.slowest_page_s + MOST_DELAY_S
+        for cost in costs
+    )
     sys.exit("missed a target" if missed else 0)
 
 

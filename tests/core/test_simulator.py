@@ -248,7 +248,7 @@ def scored(cluster, *verdicts, sent=()):
     """Each verdict is a kind, an id and a code. `sent` has a node and a code for each that an agent gets."""
     entries = [
         VerdictEntry(
-            kind, part, "quick", "", [], [], code, None, part.split(" or ") if " or " in part else ()
+            kind, part, "quick", "", [], [], code, None, tuple(part.split(" or ")) if " or " in part else ()
         )
         for kind, part, code in verdicts
     ]

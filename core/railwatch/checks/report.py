@@ -61,7 +61,7 @@ class VerdictEntry(Struct):
     code: str | None
     next_step: str | None
     # All the parts that may be the cause, if no test could tell them apart.
-    alternatives: Sequence[str] = ()
+    alternatives: tuple[str, ...] = ()
 
 
 class NodeEntry(Struct):
