@@ -188,6 +188,10 @@ class FleetEvaluator:
         self.store_changes()
         return fault
 
+    def roster(self) -> frozenset[str]:
+        """Every node that should be reporting."""
+        return frozenset(self.lost.seen.union(self._fleet.expected) - self.retired)
+
     def unknown_nodes(self, names: Sequence[str]) -> list[str]:
         return hostlist.in_order(set(names) - self._fleet.nodes.keys() - self.lost.seen - self.retired)
 

@@ -145,7 +145,9 @@ class FabricService:
             sweep = await self._sweeper.sweep()
             swept_s = time.monotonic()
             async with self._working:
-                outcome = await asyncio.to_thread(self._take, sweep, swept_s, self._nodes(), self._roster())
+                outcome = await asyncio.to_thread(
+                    self._take, sweep, swept_s, self._nodes(), self._evaluator.roster()
+                )
                 await self._apply(outcome, "a sweep no longer shows it")
                 self._swept_s = swept_s
         except RailwatchError as error:
@@ -216,12 +218,9 @@ class FabricService:
             await self.publish()
             await wait_up_to(self._news, _ROSTER_EVERY_S)
 
-    def _roster(self) -> frozenset[str]:
-        return frozenset(self._evaluator.lost.seen.union(self._fleet.expected) - self._evaluator.retired)
-
     def _roster_to_place(self) -> frozenset[str]:
         now_s = time.monotonic()
-        if now_s >= self._roster_due_s and (roster := self._roster()) != self._placed_roster:
+        if now_s >= self._roster_due_s and (roster := self._evaluator.roster()) != self._placed_roster:
             self._placed_roster = roster
             self._roster_due_s = now_s + len(roster) // _NODES_PER_ROSTER_S
         return self._placed_roster

@@ -132,7 +132,7 @@ class RetainedTopics:
 
     def _roster(self) -> bytes:
         evaluator = self._evaluator
-        names = sorted(evaluator.lost.seen.union(self._fleet.expected) - evaluator.retired, key=natural)
+        names = sorted(evaluator.roster(), key=natural)
         roster = fleet_pb2.Roster(simulated=evaluator.simulated, nodes=names, retired=evaluator.retired)
         return roster.SerializeToString()
 

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from railwatch.devices.ports import COUNTER_BITS
+from railwatch.devices.ports import SATURATED_AT
 from railwatch.readings import Device, Kind, Sample, SourceState
 from railwatch_agent.collectors.sysfs import Attributes, pci_address, read_once
 
@@ -12,7 +12,7 @@ from railwatch_agent.collectors.sysfs import Attributes, pci_address, read_once
 _Counter = tuple[str, str, int, int]
 
 _ERRORS: list[_Counter] = [
-    (f"{name}_total", f"counters/{name}", 1, 2**bits - 1) for name, bits in COUNTER_BITS.items()
+    (f"{name}_total", f"counters/{name}", 1, most) for name, most in SATURATED_AT.items()
 ] + [
     (f"{name}_total", f"hw_counters/{name}", 1, -1)
     for name in (

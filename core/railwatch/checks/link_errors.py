@@ -12,7 +12,7 @@ from railwatch.checks import error_rates, kinds
 from railwatch.checks.cabling import Cabling
 from railwatch.checks.verdict import Defect, Verdict
 from railwatch.devices.error_limits import CABLE_LIMITS, LINK_DOWNED, is_switch_wide
-from railwatch.devices.ports import COUNTER_BITS
+from railwatch.devices.ports import SATURATED_AT
 from railwatch.links.sweep import SwitchPort
 from railwatch.topology.fabric import Cable, End
 from railwatch.util import hostlist
@@ -110,7 +110,7 @@ class ErrorLog:
             return f"the error counters of {end.name} could not be read"
         totals = last.errors.get((end.guid, end.port), {})
         for name in CABLE_LIMITS:
-            if totals.get(name) == 2 ** COUNTER_BITS[name] - 1:
+            if totals.get(name) == SATURATED_AT[name]:
                 return f"{name} is saturated at {end}: reset it with `perfquery -R`"
         return ""
 

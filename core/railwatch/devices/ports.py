@@ -141,7 +141,7 @@ _RATES = (
     _rate("port-discards", "discarded packet", ("port_xmit_discards",), 6000, MINUTE_S, _ON_THE_PATH),
 )
 # The width of each of InfiniBand's PortCounters. A counter stays at its maximum until it is reset.
-COUNTER_BITS = {
+_COUNTER_BITS = {
     "symbol_error": 16,
     "link_downed": 8,
     "link_error_recovery": 8,
@@ -152,6 +152,7 @@ COUNTER_BITS = {
     "port_xmit_discards": 16,
     "port_xmit_wait": 32,
 }
+SATURATED_AT: dict[str, int] = {name: 2**bits - 1 for name, bits in _COUNTER_BITS.items()}
 _RATED = [f"{counter}_total" for rate in _RATES for counter in rate.counters]
 DOWN_CODES = (PORT_DOWN.code, PORT_INACTIVE.code, INTERFACE_DOWN.code)
 RULES = (

@@ -88,8 +88,8 @@ def _below_link(link: str, topology: Topology) -> frozenset[str]:
         if lower in topology.nodes_behind and topology.parents.get(lower, CORE) == upper:
             return topology.nodes_behind[lower]
     if link.startswith(POD_OF):
-        pods = (_behind(link[: hyphen.start()], topology) for hyphen in re.finditer("-", link))
-        return [frozenset[str](), *filter(None, pods)][-1]
+        longest_first = reversed([link[: hyphen.start()] for hyphen in re.finditer("-", link)])
+        return next(filter(None, (_behind(pod, topology) for pod in longest_first)), frozenset())
     # Above a leaf of the fabric, a check names the site's switch, or all of the spines as one.
     leaves = [name for name in topology.fabric.switch_guids if link.startswith(f"{name}-")]
     return topology.nodes_behind.get(max(leaves, key=len, default=""), frozenset())

@@ -13,8 +13,8 @@ from railwatch.topology.fabric import Cable, gbit_per_s
 _WAITS = "port_xmit_wait"
 _RATE_OF = {name: rate for rate in ports.CABLE_RATES for name in rate.counters if name in CABLE_LIMITS}
 _SYMBOLS = "symbol_error"
-_MOST_SYMBOLS = 2 ** ports.COUNTER_BITS[_SYMBOLS] - 1
-_MOST_DROPS = 2 ** ports.COUNTER_BITS[LINK_DOWNED] - 1
+_MOST_SYMBOLS = ports.SATURATED_AT[_SYMBOLS]
+_MOST_DROPS = ports.SATURATED_AT[LINK_DOWNED]
 
 
 class Reading(NamedTuple):
@@ -83,9 +83,7 @@ class Interval:
 
     def is_saturated(self, port: SwitchPort, counters: tuple[str, ...]) -> bool:
         totals = self._now.sweep.errors.get(port, {})
-        return any(
-            totals.get(name) == 2**bits - 1 for name, bits in ports.COUNTER_BITS.items() if name in counters
-        )
+        return any(totals.get(name) == most for name, most in ports.SATURATED_AT.items() if name in counters)
 
     def is_blind(self, key: LinkKey) -> bool:
         """Whether an end's counter of symbol errors is full, and so can show no more."""

@@ -134,6 +134,8 @@ class Search:
             # A collective that is only sometimes slow, and never fails, has met other flows on its routes.
             is_routed = metric.arity == 2 and not metric.domains and self.has_rails
             return is_routed and not record.is_steady and all(each.values[""] for each in record.lows)
+        if not record.is_steady:
+            return False
         (_, node), lane = record.candidate
         drains_below = self.inferences[metric.name].expected(record).drains_below
         faster = [
@@ -149,7 +151,7 @@ class Search:
         is_proved_alone = metric.device_kind == "nic" and self.proved_alone.issuperset(
             metric.lanes if lane == WHOLE else [lane]
         )
-        return record.is_steady and (len(faster) > 1 or is_proved_alone)
+        return len(faster) > 1 or is_proved_alone
 
     def low_tests(self) -> set[tuple[int, str, tuple[str, ...]]]:
         """The round, the metric and the nodes of each test that was low, or that used a slow part."""
