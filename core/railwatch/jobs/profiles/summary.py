@@ -55,7 +55,7 @@ class RankRow(Measures):
 
 
 class FindingDocument(Struct, kw_only=True):
-    """A `ProfileFinding` in JSON. docs/jobs.md describes each kind and cause."""
+    """A `ProfileFinding` in JSON. docs/profiles.md describes each kind and cause."""
 
     kind: FindingKind
     cause: str | None

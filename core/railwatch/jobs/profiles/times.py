@@ -36,7 +36,7 @@ def us(value_ns: float | None) -> float | None:
 
 
 class Measures(Struct, kw_only=True):
-    """Each of MEASURES in microseconds, or None if it is not known. docs/jobs.md defines them."""
+    """Each of MEASURES in microseconds, or None if it is not known. docs/profiles.md defines them."""
 
     computing_us: float | None
     exposed_communication_us: float | None
