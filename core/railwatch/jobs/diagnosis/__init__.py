@@ -1,0 +1,1 @@
+"""Why a job died or hangs: from its logs, its flight-recorder dumps and its nodes' faults."""

@@ -1,0 +1,220 @@
+"""What a job's logs say about its last failure.
+
+A log can hold errors that the job survived, and failures of earlier attempts. So the lines that match are
+split into episodes wherever the job makes progress, and only the last episode is kept.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import chain, islice
+
+from railwatch.jobs.diagnosis.causes import Cause
+from railwatch.jobs.diagnosis.log_scan import Hit, Progress
+from railwatch.jobs.diagnosis.origins import Origin, host_name
+from railwatch.jobs.diagnosis.roster import Roster
+from railwatch.jobs.diagnosis.signatures import ENDINGS, Role
+from railwatch.util.text import clean
+
+# A rank's buffered output appears when it exits, and so after the error that ended it. Python's buffer
+# and the C library's have 8 KiB each.
+_BUFFERED_BYTES = 16 * 1024
+# Our choice, to bound the memory. The first lines of a failure are those that matter.
+MAX_EPISODE_LINES = 100_000
+_MAX_TASKS_ON_A_LINE = 64
+_SHOWN_BEFORE = 110
+_SHOWN = 300
+_STATEMENT = re.compile(r"\b(?:raise|except|class|import) +\(?$")
+_OWN_FAILURES = (Role.CAUSE, Role.EXCEPTION, Role.TIMEOUT, Role.NO_ANSWER, Role.SCHEDULER)
+_ENDS = (Role.EXIT, Role.STOPPING, Role.SCHEDULER)
+_JOB_ID = re.compile(r"(?:\*\*\* (?:JOB|STEP) |StepId=)(\d+)")
+
+
+@dataclass(slots=True)
+class Event:
+    """A line that is part of a failure."""
+
+    role: Role
+    cause: Cause | None
+    process: Origin
+    fields: dict[str, str]
+    text: str
+    file: str
+    number: int
+    # Whether it is in torchrun's summary, which repeats what the ranks have printed.
+    is_repeat: bool = False
+
+    @property
+    def evidence(self) -> str:
+        return f"{self.file}:{self.number}: {self.text}"
+
+
+@dataclass
+class Episode:
+    events: list[Event] = field(default_factory=list)
+    follows_progress: bool = False
+
+    def having(self, *roles: Role) -> list[Event]:
+        return [event for event in self.events if event.role in roles]
+
+
+class JobLog:
+    """All the logs of one job."""
+
+    def __init__(self) -> None:
+        self.roster = Roster()
+        self.failure = Episode()
+        # The last error after which the job went on.
+        self.survived: Event | None = None
+        self.slurm_ids: set[str] = set()
+        self.is_ascend = False
+
+    def read(self, items: Iterable[Hit | Progress]) -> None:
+        """One file's. If reading it fails, what was read so far is kept."""
+        reader = _FileReader(self)
+        try:
+            for item in items:
+                if isinstance(item, Progress):
+                    reader.progress(item.size_bytes)
+                else:
+                    reader.take(item)
+        finally:
+            last = reader.finish()
+            self.failure.events += last.events[: MAX_EPISODE_LINES - len(self.failure.events)]
+            self.failure.follows_progress |= last.follows_progress
+
+
+class _FileReader:
+    def __init__(self, log: JobLog) -> None:
+        self._log = log
+        self._roster = log.roster
+        self._episode = Episode()
+        # What came before progress that may only have been buffered output.
+        self._earlier = Episode()
+        # By process, its tracebacks whose exception has not come yet.
+        self._tracebacks: Counter[Origin] = Counter()
+        self._ignoring: set[Origin] = set()
+        # By srun's task, the process that torchrun's summary is describing.
+        self._summaries: dict[int | None, Origin] = {}
+
+    def progress(self, size_bytes: int) -> None:
+        self._settle()
+        self._earlier = self._episode
+        self._episode = Episode(follows_progress=True)
+        if size_bytes > _BUFFERED_BYTES:
+            self._drop_earlier()
+        self._tracebacks.clear()
+        self._summaries.clear()
+
+    def finish(self) -> Episode:
+        self._settle()
+        return self._episode
+
+    def _settle(self) -> None:
+        """The earlier episode is part of this failure, if this one has only its aftermath."""
+        has_ended = self._earlier.having(*_ENDS) or self._episode.having(*_ENDS, Role.LOST_PEER)
+        if self._earlier.events and has_ended and not self._episode.having(*_OWN_FAILURES):
+            self._earlier.events += self._episode.events[: MAX_EPISODE_LINES - len(self._earlier.events)]
+            self._episode = self._earlier
+            self._earlier = Episode()
+        self._drop_earlier()
+
+    def _drop_earlier(self) -> None:
+        self._log.survived = next(iter(self._earlier.having(*_OWN_FAILURES, Role.EXIT)), self._log.survived)
+        self._earlier = Episode()
+
+    def take(self, hit: Hit) -> None:
+        role = hit.signature.role
+        process = _process(hit)
+        self._log.is_ascend |= "RankID:" in hit.text or "NPU " in hit.text
+        self._log.slurm_ids.update(_JOB_ID.findall(hit.text)[:1])
+        printer = Origin(hit.origin.rank, hit.origin.local, hit.origin.task)
+        if role is Role.SUMMARY:
+            self._take_summary(hit, process)
+        elif role is Role.EXIT:
+            self._take_exit(hit, process)
+        elif role is Role.IDENTITY:
+            self._take_identity(hit, process)
+        elif role is Role.IGNORED:
+            self._ignoring.add(printer)
+        elif role is Role.TRACEBACK:
+            self._tracebacks[printer] += 1
+            self._roster.add(process)
+            if printer not in self._ignoring:
+                self._add(hit, role, None, process)
+        elif printer in self._ignoring and self._tracebacks[printer]:
+            self._ignoring.remove(printer)
+            self._tracebacks[printer] -= 1
+        elif role is not Role.EXCEPTION or self._is_raised(hit, printer):
+            self._tracebacks[printer] = max(0, self._tracebacks[printer] - 1)
+            # The process that a launcher stops is not the one that prints the line.
+            if role is not Role.STOPPING:
+                self._roster.add(process)
+            self._add(hit, role, hit.signature.cause, process)
+
+    def _is_raised(self, hit: Hit, printer: Origin) -> bool:
+        """False for an exception's name in a warning, or in a line of source code."""
+        if _STATEMENT.search(hit.text, max(0, hit.column - 20), hit.column):
+            return False
+        return hit.starts_line or self._tracebacks[printer] > 0
+
+    def _take_identity(self, hit: Hit, process: Origin) -> None:
+        self._roster.add(process)
+        if "address" in hit.fields and process.host:
+            self._roster.add_address(hit.fields["address"], process.host)
+        elif "member" in hit.fields:
+            self._roster.add_member(process, _number(hit.fields["member"]), _number(hit.fields["size"]))
+
+    def _take_summary(self, hit: Hit, process: Origin) -> None:
+        task = hit.origin.task
+        known = Origin() if "host" in hit.fields else self._summaries.get(task, Origin())
+        process = Origin(*(old if new is None else new for old, new in zip(known, process, strict=True)))  # type: ignore[arg-type]
+        self._summaries[task] = process
+        if "code" in hit.fields:
+            self._take_exit(hit, process)
+
+    def _take_exit(self, hit: Hit, process: Origin) -> None:
+        fields = hit.fields
+        code = fields.get("code", "")
+        ending = fields.get("ending", "").strip() or fields.get("signal") or code.partition("-")[2]
+        processes = [process]
+        if "tasks" in fields:
+            host = process.host or host_name(fields.get("hosts", ""))
+            processes = [Origin(task=task, host=host) for task in _tasks(fields["tasks"])]
+        for each in processes:
+            self._roster.add(each)
+            self._add(hit, Role.EXIT, ENDINGS.get(ending), each)
+
+    def _add(self, hit: Hit, role: Role, cause: Cause | None, process: Origin) -> None:
+        if len(self._episode.events) >= MAX_EPISODE_LINES:
+            return
+        # With torch's @record, the summary has each rank's traceback, indented.
+        described = self._summaries.get(hit.origin.task)
+        is_repeat = bool(described and process.rank is None and "  " in hit.text[: hit.column][:12])
+        if described and is_repeat:
+            process = described
+        start = max(0, hit.column - _SHOWN_BEFORE) if hit.column > _SHOWN - _SHOWN_BEFORE else 0
+        text = clean(("…" if start else "") + hit.text[start:].strip(), _SHOWN)
+        event = Event(role, cause, process, hit.fields, text, hit.file, hit.number, is_repeat)
+        self._episode.events.append(event)
+
+
+def _process(hit: Hit) -> Origin:
+    """The line's own words say more than its prefixes."""
+    numbers = {
+        name: _number(hit.fields[name]) for name in ("rank", "local", "pid", "device") if name in hit.fields
+    }
+    return hit.origin._replace(host=host_name(hit.fields.get("host", "")) or hit.origin.host, **numbers)
+
+
+def _number(digits: str) -> int:
+    """No rank or process id has more digits, and a log may have any text."""
+    return int(digits[:8])
+
+
+def _tasks(text: str) -> list[int]:
+    """From ranges such as 0-3,8."""
+    ranges = re.findall(r"(\d{1,7})(?:-(\d{1,7}))?", text)
+    tasks = chain.from_iterable(range(int(first), int(last or first) + 1) for first, last in ranges)
+    return list(islice(tasks, _MAX_TASKS_ON_A_LINE))
