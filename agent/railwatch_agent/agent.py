@@ -22,6 +22,7 @@ from railwatch.wire.topics import Topics
 from railwatch_agent.api.job_socket import serving_jobs
 from railwatch_agent.api.service import AgentService
 from railwatch_agent.hardware import Hardware
+from railwatch_agent.job_follower import JobFollower
 from railwatch_agent.probes.lease import Lease
 from railwatch_agent.probes.pinger import Pinger
 from railwatch_agent.probes.round import RoundContext
@@ -61,12 +62,14 @@ async def run_agent(
         sampler = Sampler(node, hardware, config, store, outbox)
         listener = Listener(config, "agent", socket_path(state_dir))
         pinger = Pinger(hardware.launcher, sampler.view)
-        publisher = Publisher(broker, topics, sampler, outbox, hardware, listener, pinger)
+        jobs = JobFollower(sampler)
+        publisher = Publisher(broker, topics, sampler, outbox, hardware, listener, pinger, jobs)
         lease = Lease(sampler.view)
 
         def on_round(view: NodeView) -> None:
             lease.sampled()
             pinger.sampled()
+            jobs.sampled(view)
             publisher.round_done(view)
 
         def context_for(run_id: str) -> RoundContext:
@@ -84,7 +87,7 @@ async def run_agent(
 
         sampler.on_round = on_round
         sampler.on_faults = publisher.faults_changed
-        servicer = AgentService(sampler, lease, pinger, publisher, context_for)
+        servicer = AgentService(sampler, lease, pinger, publisher, jobs, context_for)
         job_socket = config.agent.job_socket or job_socket_path(state_dir)
         try:
             async with (
@@ -98,7 +101,7 @@ async def run_agent(
                 if jobs_can_register:
                     log.info("jobs can register on %s", job_socket)
                 await first_of(
-                    publisher.run(stop), sampler.run(), outbox.persist(), daemon.keep_watchdog_fed()
+                    publisher.run(stop), sampler.run(), jobs.run(), outbox.persist(), daemon.keep_watchdog_fed()
                 )
                 log.info("stopping")
         finally:

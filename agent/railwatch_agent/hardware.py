@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from railwatch.node.job_progress import ProcessScan
 from railwatch.node.recent import Readings
 from railwatch.readings import Sample, SourceState
 from railwatch.v1 import probe_pb2 as pb
@@ -120,6 +121,8 @@ class Hardware:
     denied_device_files: Callable[[], dict[str, str]] = dict
     # The id of the Slurm job that a process is in, or "". It reads a file, so keep it off the loop.
     slurm_job_of: Callable[[int], str] = lambda pid: ""
+    # The jobs' processes, given those of registered jobs. It reads files too.
+    scan_jobs: Callable[[Mapping[int, str]], ProcessScan] = lambda registered: ProcessScan()
     # Readings from before the agent started, oldest first, for plots only. Only the simulation has any.
     earlier_rounds: Sequence[EarlierRound] = ()
 

@@ -15,6 +15,7 @@ from railwatch.node.mounts import MOUNTS
 from railwatch.node.sources import PCI
 from railwatch_agent.collectors import ethernet, host, lldp, mounts, pci, rdma, unsupported
 from railwatch_agent.collectors.device_files import denied_device_files
+from railwatch_agent.collectors.job_processes import JobProcesses
 from railwatch_agent.collectors.kmsg import Kmsg
 from railwatch_agent.collectors.services import Services
 from railwatch_agent.collectors.site_checks import SiteChecks
@@ -57,6 +58,7 @@ def real_hardware(root: Path, config: AgentConfig, once: bool = False) -> Hardwa
         booted_monotonic_s=booted_monotonic_s,
         denied_device_files=functools.partial(denied_device_files, root),
         slurm_job_of=functools.partial(_slurm_job_of, root),
+        scan_jobs=JobProcesses(root).scan,
         on_bus=functools.partial(pci.on_bus, root),
         is_foreign=functools.partial(pci.is_foreign, root),
         is_virtual_function=functools.partial(pci.is_virtual_function, root),

@@ -20,6 +20,7 @@ from railwatch.v1 import node_pb2, probe_pb2
 from railwatch.wire.presence import Presence, PresenceState
 from railwatch.wire.topics import HEARTBEAT_S, Topics
 from railwatch_agent.hardware import Hardware
+from railwatch_agent.job_follower import JobFollower
 from railwatch_agent.probes.pinger import Pinger
 from railwatch_agent.sampler import Sampler, now
 from railwatch_agent.users import UserNames
@@ -49,6 +50,7 @@ class Publisher:
         hardware: Hardware,
         listener: Listener,
         pinger: Pinger,
+        jobs: JobFollower,
     ) -> None:
         self._broker = broker
         self._topics = topics
@@ -57,6 +59,7 @@ class Publisher:
         self._hardware = hardware
         self._listener = listener
         self._pinger = pinger
+        self._jobs = jobs
         # Unique to this process, so that two agents with one name do not keep disconnecting each other.
         self._client_id = f"railwatch-{sampler.node}-{uuid.uuid4().hex[:8]}"
         self._connected = False
@@ -128,6 +131,7 @@ class Publisher:
         status.boot_id = self._hardware.boot_id
         fresh = (m for m in self._last_probes.values() if time.time() - m.finished_unix_s < _LAST_PROBES_S)
         status.last_probes.extend(fresh)
+        self._jobs.add_to(status)
         if pings := self._pinger.status():
             status.pings.CopyFrom(pings)
         status.notices.extend(

@@ -115,6 +115,7 @@ class AgentConfig(_Table):
     mount_interval_s: Annotated[float, Meta(ge=0.1, le=3600)] = 30.0
     tpu_metrics_ports: list[Annotated[int, Meta(ge=1, le=65535)]] = field(default_factory=lambda: [8431])
     job_socket: Path | None = None
+    stacks_socket: Path = Path("/run/railwatch-stacks.sock")
     listen: str = f"[::]:{GRPC_PORT}"
     advertise: str | None = None
     metrics: str | None = None
@@ -179,6 +180,8 @@ class MonitorConfig(_Table):
     # 0 turns it off.
     fabric_poll_s: Annotated[float, Meta(ge=0, le=86400)] = 0.0
     keep_days: Annotated[float, Meta(ge=1, le=3650)] = 90.0
+    # Half of NCCL's timeout in torch. 0 turns it off.
+    job_stall_s: Annotated[float, Meta(ge=0, le=86400)] = 300.0
     webhooks: list[WebhookConfig] = []
     schedules: list[ScheduleConfig] = []
 

@@ -227,8 +227,7 @@ class Drainer:
         self._acts.follow_scheduler(self.states, self._scheduler.name, was_watched)
 
     async def _read_jobs(self) -> None:
-        listed = await self._scheduler.jobs(self.states)
-        self._job_recorder.take(listed)
+        listed = await self._job_recorder.follow(self._scheduler, self.states)
         self.jobs = {
             job.id: fleet_pb2.Job(
                 name=job.name,

@@ -99,6 +99,7 @@ class FleetEvaluator:
             now_unix_s,
             self.known.port_losses,
             connected=horizon_s is not None,
+            job_nodes=fleet.annotations.jobs,
         )
         events, touched = self.incidents.evaluate(faults, moment, self.grouped_links)
         waits = self._causes.waits

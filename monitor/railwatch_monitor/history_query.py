@@ -13,6 +13,7 @@ import msgspec
 
 from railwatch.errors import RailwatchError
 from railwatch.faults.model import Severity
+from railwatch.jobs.diagnosis import hardware
 from railwatch.util import hostlist, window
 from railwatch.util.names import FLEET
 from railwatch.util.text import quoted
@@ -31,7 +32,7 @@ from railwatch.wire.history import (
     Unseen,
 )
 from railwatch.wire.history_query import Query
-from railwatch_monitor import event_queries, fabric_history, span_queries
+from railwatch_monitor import event_queries, fabric_history, job_queries, span_queries
 from railwatch_monitor.event_queries import OF_NODES
 
 _T = TypeVar("_T")
@@ -117,6 +118,9 @@ def answer(db: sqlite3.Connection, query: Query, now_unix_s: float) -> History:
         history.jobs = reader.affected_jobs(whole, history)
     if query.ended_jobs:
         history.ended_jobs = reader.ended_jobs(whole)
+        for job in history.ended_jobs:
+            if job.state != "completed":
+                job.verdict = hardware.verdict_of(job_queries.facts_of(db, job, now_unix_s))
     unseen = span_queries.unseen_between(db, start_unix_s, end_unix_s)
     history.unseen = [Unseen(timestamp(since), timestamp(until)) for since, until in unseen]
     watched_since_unix_s = span_queries.record_since_unix_s(db)

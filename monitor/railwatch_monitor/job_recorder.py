@@ -1,12 +1,17 @@
 """Records jobs from one listing of them after another."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Container, Mapping, Sequence
 
-from railwatch.schedulers.base import CHANGING, RUNNING, WAITING, ListedJob
+from railwatch.errors import RailwatchError
+from railwatch.schedulers.base import CHANGING, RUNNING, WAITING, ListedJob, Scheduler
 from railwatch.wire.faults import timestamp
 from railwatch.wire.history import JobRecord
 from railwatch_monitor import event_writes
 from railwatch_monitor.tables import Writer
+
+# In one poll. Their ids must fit in one argument of a command.
+_MAX_OUTPUTS = 2000
 
 
 class JobRecorder:
@@ -19,14 +24,30 @@ class JobRecorder:
         self._started: set[ListedJob] | None = None
         self._changing: set[str] = set()
 
-    def take(self, jobs: Sequence[ListedJob], can_requeue: bool = True) -> None:
+    async def follow(self, scheduler: Scheduler, listed: Container[str]) -> list[ListedJob]:
+        """Records the scheduler's jobs, and returns them. It forgets a job's files soon after the job's end."""
+        jobs = await scheduler.jobs(listed)
+        before = self._started or set()
+        failed = [each.job for each in jobs if each.ended_unix_s and each.state != "completed" and each not in before]
+        outputs = {}
+        if failed:
+            with contextlib.suppress(RailwatchError):
+                outputs = await scheduler.outputs(failed[-_MAX_OUTPUTS:])
+        self.take(jobs, outputs=outputs)
+        return jobs
+
+    def take(
+        self, jobs: Sequence[ListedJob], can_requeue: bool = True, outputs: Mapping[str, list[str]] | None = None
+    ) -> None:
         """`jobs` is all that there are now. With `can_requeue`, an id that is listed again was requeued."""
         started = {each for each in jobs if each.state not in (WAITING, CHANGING)}
         changing = {each.job.id for each in jobs if each.state == CHANGING}
         before = self._started or set()
         for each in jobs:
             if each in started and each not in before:
-                event_writes.job(self._history, self._record(each))
+                record = self._record(each)
+                record.outputs = (outputs or {}).get(record.id, [])
+                event_writes.job(self._history, record)
         starts = {(each.job.id, each.started_unix_s) for each in started}
         has_lost = any(e.state == RUNNING and (e.job.id, e.started_unix_s) not in starts for e in before)
         if has_lost or self._changing - changing or self._started is None:

@@ -44,6 +44,7 @@ from railwatch_monitor.event_follower import EventFollower
 from railwatch_monitor.fabric import FabricService
 from railwatch_monitor.history import HistoryDb
 from railwatch_monitor.inbox import Inbox
+from railwatch_monitor.job_service import JobService
 from railwatch_monitor.liveness import Liveness
 from railwatch_monitor.manual_drains import ManualDrains
 from railwatch_monitor.miscabling import Miscabling
@@ -103,6 +104,7 @@ class Monitor:
             config, scheduler, fleet, self.evaluator, store, self.outbox, self.history, self.checks, self.acts
         )
         self.manual_drains = ManualDrains(scheduler, self.drainer, self.acts, config.slurm.enabled)
+        self.jobs = JobService(config, scheduler, fleet, self.evaluator, self.drainer, self.history)
         self._cron = CheckCron(config.monitor, store, self.outbox, fleet, self.checks)
         self._webhooks = {hook.name: hook for hook in map(Webhook, config.monitor.webhooks)}
         self._heartbeat = None
@@ -145,6 +147,7 @@ class Monitor:
             self.spans,
             self.acts,
             self.manual_drains,
+            self.jobs,
             scheduler if isinstance(scheduler, SimulatedCluster) else None,
         )
 
@@ -211,6 +214,8 @@ class Monitor:
             self._cron.run(),
             despite_errors(self.spans.run, "the record of the nodes' time"),
             despite_errors(lambda: self.events.run(self._sees_fleet), "the record of parts and jobs"),
+            despite_errors(lambda: self.jobs.keep_watching(self._sees_fleet), "the watch for stalled jobs"),
+            despite_errors(self.jobs.keep_reviewing, "the count of nodes that fail first"),
             self.fabric.run(),
             despite_errors(self._miscabling.run, "the search for misplaced cables"),
             handover.run(self._config, self._fleet, self.evaluator.known),

@@ -5,6 +5,7 @@ from collections.abc import Container, Sequence
 
 from railwatch.checks.report import CheckReport, NotRun
 from railwatch.errors import RailwatchError
+from railwatch.fleet.annotations import ScheduledJob
 from railwatch.leader.checks.request import CheckRequest
 from railwatch.links import discovery
 from railwatch.links.sweep import Sweep
@@ -70,6 +71,9 @@ class TapedScheduler:
 
     async def jobs(self, listed: Container[str]) -> list[ListedJob]:
         return list(self._jobs.values())
+
+    async def outputs(self, jobs: Sequence[ScheduledJob]) -> dict[str, list[str]]:
+        return {}
 
     async def drain(self, node: str, reason: str) -> None:
         self._drains[node] = reason, "railwatch", self._unix_s

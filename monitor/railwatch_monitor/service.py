@@ -32,6 +32,7 @@ from railwatch_monitor.drainer import Drainer
 from railwatch_monitor.evaluator import FleetEvaluator
 from railwatch_monitor.fabric import FabricService
 from railwatch_monitor.history import HistoryDb
+from railwatch_monitor.job_service import JobService
 from railwatch_monitor.liveness import Liveness
 from railwatch_monitor.manual_drains import ManualDrains
 from railwatch_monitor.span_keeper import SpanKeeper
@@ -57,6 +58,7 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         spans: SpanKeeper,
         recorder: ActRecorder,
         manual_drains: ManualDrains,
+        jobs: JobService,
         simulation: SimulatedCluster | None,
     ) -> None:
         self._evaluator = evaluator
@@ -70,6 +72,7 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         self._spans = spans
         self._acts = recorder
         self._manual_drains = manual_drains
+        self._jobs = jobs
         self._simulation = simulation
 
     async def AckFinding(self, request: pb.AckFindingRequest, context: Context) -> pb.AckFindingResponse:
@@ -167,6 +170,20 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
     ) -> pb.GetLastStatusResponse:
         async with guarded(context, names.VIEWER):
             return pb.GetLastStatusResponse(status=self._evaluator.last_status(request.node))
+
+    async def GetJob(self, request: pb.GetJobRequest, context: Context) -> pb.GetJobResponse:
+        async with guarded(context, names.VIEWER, nodes_too=True) as caller:
+            self._spans.catch_up()
+            facts = await self._jobs.facts(clean(request.job, 100), caller.node)
+            facts.job.simulated |= self._evaluator.simulated
+            return pb.GetJobResponse(json=msgspec.json.encode(facts))
+
+    async def RecordVerdict(
+        self, request: pb.RecordVerdictRequest, context: Context
+    ) -> pb.RecordVerdictResponse:
+        async with guarded(context, nodes_too=True) as caller:
+            await self._jobs.record(clean(request.job, 100), request.json, caller.node)
+        return pb.RecordVerdictResponse()
 
     async def StartCheck(self, request: pb.StartCheckRequest, context: Context) -> pb.StartCheckResponse:
         async with guarded(context) as caller:

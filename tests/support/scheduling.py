@@ -45,6 +45,8 @@ class FakeScheduler:
         self.state = dict.fromkeys(names, IDLE)
         self.running = []
         self.booked = []
+        # By job's id, its output files.
+        self.paths = {}
         # The names of the methods that fail.
         self.broken = set()
 
@@ -62,6 +64,10 @@ class FakeScheduler:
     async def jobs(self, listed):
         self.call("jobs")
         return self.running
+
+    async def outputs(self, jobs):
+        self.call("outputs")
+        return {job.id: self.paths[job.id] for job in jobs if job.id in self.paths}
 
     async def drain(self, node, reason):
         self.call("drain")

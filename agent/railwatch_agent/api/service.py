@@ -3,6 +3,8 @@
 import contextlib
 from collections.abc import AsyncIterator, Callable
 
+import msgspec
+
 from railwatch.errors import RailwatchError
 from railwatch.faults import check_rules
 from railwatch.faults.model import Fault
@@ -20,6 +22,7 @@ from railwatch.wire.decoding import Malformed
 from railwatch.wire.faults import fault_message, read_fault
 from railwatch.wire.history import BySource
 from railwatch_agent.api import evidence, self_check
+from railwatch_agent.job_follower import JobFollower
 from railwatch_agent.probes.lease import Lease
 from railwatch_agent.probes.pinger import Pinger
 from railwatch_agent.probes.round import NodeRound, RoundContext
@@ -38,10 +41,12 @@ class AgentService(control_pb2_grpc.AgentServiceServicer):
         lease: Lease,
         pinger: Pinger,
         publisher: Publisher,
+        jobs: JobFollower,
         context_for: Callable[[str], RoundContext],
     ) -> None:
         self._sampler = sampler
         self._publisher = publisher
+        self._jobs = jobs
         self._lease = lease
         self._pinger = pinger
         self._context_for = context_for
@@ -231,6 +236,11 @@ class AgentService(control_pb2_grpc.AgentServiceServicer):
         async with guarded(context):
             self._require_this_node(request.node)
             return await evidence.collect(self._sampler)
+
+    async def GetStacks(self, request: pb.GetStacksRequest, context: Context) -> pb.GetStacksResponse:
+        async with guarded(context):
+            self._require_this_node(request.node)
+            return pb.GetStacksResponse(json=msgspec.json.encode(await self._jobs.stacks(request.job)))
 
     def _open_fault(self, fault_id: str) -> Fault:
         if not (entry := self._sampler.watch.ledger.entries.get(fault_id)):

@@ -32,7 +32,11 @@ _CORRECTED = nvml.NVML_MEMORY_ERROR_TYPE_CORRECTED
 _UNCORRECTED = nvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED
 
 EVERY_SAMPLE: list[Query] = [
-    (("utilisation_percent",), (Call("GetUtilizationRates"),), lambda rates: (rates.gpu,)),
+    (
+        ("utilisation_percent", "memory_busy_percent"),
+        (Call("GetUtilizationRates"),),
+        lambda rates: (rates.gpu, rates.memory),
+    ),
     (("memory_used_bytes", "memory_total_bytes"), (Call("GetMemoryInfo"),), lambda m: (m.used, m.total)),
     _one("temperature_c", "GetTemperature", nvml.NVML_TEMPERATURE_GPU),
     _one("temperature_margin_c", "GetMarginTemperature"),
@@ -78,7 +82,6 @@ SELDOM: list[Query] = [
 # No rule needs these. They are read as seldom, and only for dcgm-exporter's names.
 EXTRAS: list[Query] = [
     _one("memory_clock_mhz", "GetClockInfo", nvml.NVML_CLOCK_MEM),
-    (("memory_busy_percent",), (Call("GetUtilizationRates"),), lambda rates: (rates.memory,)),
     (("encoder_busy_percent",), (Call("GetEncoderUtilization"),), lambda result: (result[0],)),
     (("decoder_busy_percent",), (Call("GetDecoderUtilization"),), lambda result: (result[0],)),
     (

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import math
 import random
 import signal
 import time
@@ -44,6 +45,9 @@ _SWEEPS_TO_NOTICE = 3
 # A busy fleet of this size starts with one of its idle nodes drained by a person.
 _NODES_FOR_A_DRAIN = 32
 _DRAINED_POSITION = 11
+# Errors that kill a process, and leave its node in service.
+_ENDS_A_JOB = {DemoVendor.NVIDIA: "contained", DemoVendor.AMD: "amd-page-fault"}
+_FAILS_AFTER_S = 3.0
 
 
 class Simulation:
@@ -91,6 +95,10 @@ class Simulation:
         real |= {injection.host for injection in self._named}
         if weather:
             real.update(random.Random(seed).choices(topology.nodes, k=_SCATTERED_AGENTS))
+        hung = {name for each in allocations if each.workload.is_hung for name in each.nodes}
+        # The first of the short jobs fails soon after the start.
+        doomed = [each.nodes[0] for each in allocations if math.isfinite(each.workload.lasts_s)][:1]
+        real.update(hung, doomed)
         # More sources make every agent slower, and a demo can have many.
         needs_host = any(injection.kind in host_sources.KINDS for injection in self._named)
         self._machines = {
@@ -107,7 +115,8 @@ class Simulation:
         others = [name for name in topology.nodes if name not in real]
         self._crowd = Crowd(others, self.fabric, settings) if others else None
         spared = {injection.host for injection in self._named}
-        self._weather = Weather(self.fabric, self._machines, spared) if weather else None
+        self._doomed = [name for name in doomed if name not in spared]
+        self._weather = Weather(self.fabric, self._machines, {*spared, *hung, *doomed}) if weather else None
         self._control = Control(self.fabric, self._scheduler, self._machines)
         self._state_dir = state_dir
 
@@ -136,6 +145,10 @@ class Simulation:
             named = [*named, *self._weather.lasting()]
         for injection in sorted(named, key=lambda injection: injection.kind == "lost"):
             await self._inject(injection)
+        for name in self._doomed:
+            if kind := _ENDS_A_JOB.get(self.fabric.vendor_of(name)):
+                self._machines[name].inject(Injection(kind, name, 5))
+            self._scheduler.end_job_on(name, "failed", _FAILS_AFTER_S)
         on_switches = any(TARGETS[each.kind] == "uplink" or each.kind == "switch-down" for each in named)
         if self._diags and on_switches and not self._weather:
             await self._diags.until_swept(self._diags.sweeps + _SWEEPS_TO_NOTICE)

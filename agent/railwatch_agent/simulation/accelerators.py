@@ -1,11 +1,20 @@
 """Each vendor's simulated accelerators, with the readings that its real collector gives."""
 
+from collections.abc import Mapping
+
 from railwatch.config import DemoVendor
+from railwatch.node.job_progress import JobProcess, ProcessScan
 from railwatch.readings import Code, Device, Kind, Process, Trouble, TroubleKind
+from railwatch.util.names import natural
 from railwatch_agent.simulation.devices import Source, gpu_pci
 from railwatch_agent.simulation.fabric import FIRMWARE, serial_of
+from railwatch_agent.simulation.wiring import DEVICES_PER_NODE
 
 _GIB = 1 << 30
+_FIRST_PID = 41870
+# A GPU that waits in a collective is fully utilized, and draws little power.
+_SPINNING_LOAD = 0.1
+_STUCK_DEVICE = 5
 # By kind of fault: the driver's code, its grade, and a text of our own.
 _ASCEND_CODES = {
     "npu-uce": ("80E01801", 2, "HBM multi-bit ECC error"),
@@ -40,12 +49,18 @@ class Accelerators(Source):
             warmer_c += 12
         used_bytes = round(workload.memory * self.memory_gib) * _GIB if load else 0
         device.processes = (
-            [Process(41870 + index, workload.program, used_bytes, user=workload.user)] if load else []
+            [Process(_FIRST_PID + index, workload.program, used_bytes, user=workload.user)] if load else []
         )
         if (self._node, index) in self._fabric.under_test:
             load = self._random.uniform(0.94, 1)
+        busy_percent = round(100 * load)
+        if load and workload.is_hung:
+            busy_percent = 100
+            load = _SPINNING_LOAD
+            warmer_c = 0.0
         device.values = {
-            "utilisation_percent": round(100 * load),
+            "utilisation_percent": busy_percent,
+            "memory_busy_percent": 0 if workload.is_hung else round(60 * load),
             "memory_used_bytes": used_bytes,
             "memory_total_bytes": self.memory_gib * _GIB,
             "temperature_c": round(31 + index % 4 + 42 * load + warmer_c + self._random.random()),
@@ -56,6 +71,18 @@ class Accelerators(Source):
         }
         self._complete(device, index)
         return device
+
+    def scan_jobs(self, registered: Mapping[int, str]) -> ProcessScan:
+        """A hung job's last node has a rank that is stuck in the kernel."""
+        fabric = self._fabric
+        job_id = fabric.job_ids.get(self._node)
+        if not job_id or self._node not in fabric.busy:
+            return ProcessScan()
+        workload = fabric.workload(self._node)
+        processes = [JobProcess(_FIRST_PID + index, 1, workload.program, "R", 0, 0) for index in range(DEVICES_PER_NODE)]
+        if workload.is_hung and self._node == max((n for n, j in list(fabric.job_ids.items()) if j == job_id), key=natural):
+            processes[_STUCK_DEVICE] = processes[_STUCK_DEVICE]._replace(state="D")
+        return ProcessScan({job_id: processes})
 
     def _has(self, kind: str, index: int = -1) -> bool:
         return self._fabric.has(kind, self._node, index)

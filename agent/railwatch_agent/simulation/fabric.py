@@ -64,6 +64,8 @@ class SimulatedFabric:
     carried: Counter[tuple[Place, Place]] = field(default_factory=Counter)
     # By node. Any other has NVIDIA's.
     vendors: dict[str, DemoVendor] = field(default_factory=dict)
+    # By node, the id of its latest job.
+    job_ids: dict[str, str] = field(default_factory=dict)
     monotonic: Callable[[], float] = time.monotonic
     # The node and the index of each accelerator that a test is loading.
     under_test: set[tuple[str, int]] = field(default_factory=set)
@@ -87,6 +89,8 @@ class SimulatedFabric:
     def port_load(self, node: str, rail: int) -> float:
         """The share of a port's rate that its node uses, outside of runs."""
         slow = self.has("slow-nic", node, rail) or self.has("slow-cable", node, rail)
+        if node in self.busy and self.workload(node).is_hung:
+            return 0.0
         # An idle node still moves a little, for storage.
         return (0.002 + self.workload(node).network * self.load(node)) * (_SLOW if slow else 1)
 

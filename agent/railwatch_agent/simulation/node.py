@@ -78,6 +78,7 @@ class Machine:
                 booted_monotonic_s=-math.inf,
                 on_bus=lambda _: True,
                 simulated=True,
+                scan_jobs=accelerators.scan_jobs,
                 earlier_rounds=earlier_rounds,
             )
             earlier_rounds = ()

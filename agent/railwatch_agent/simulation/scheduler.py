@@ -133,6 +133,7 @@ class Scheduler:
         slot.due_unix_s = at_unix_s + workload.lasts_s
         slot.ending = "completed"
         fabric.workloads |= dict.fromkeys(slot.used, workload)
+        fabric.job_ids |= dict.fromkeys(slot.used, job.id)
         fabric.busy |= frozenset(slot.used)
 
     def _end(self, slot: _Slot, job: ListedJob) -> None:

@@ -26,6 +26,8 @@ class Workload(NamedTuple):
     network: float
     # How long a job runs, after which the next one starts. A demo does not outlast the long ones.
     lasts_s: float = math.inf
+    # Its GPUs spin in a collective, and wait for a rank that is stuck.
+    is_hung: bool = False
 
     def load_at(self, now_s: float) -> float:
         """All of a job's nodes rise and fall together."""
@@ -33,6 +35,8 @@ class Workload(NamedTuple):
 
 
 TRAINING = Workload("train", "llm-team", "train.py", 0.8, 0.15, 40, 0.85, 0.8)
+HUNG = Workload("distill-8b", "research", "distill.py", 0.96, 0, 40, 0.75, 0, is_hung=True)
+_HUNG_NODES = 2
 # With the share of a small fleet's busy nodes that each gets.
 SHARES = {
     Workload("pretrain-70b", "llm-team", "train.py", 0.88, 0.07, 40, 0.92, 0.8): 1 / 2,
@@ -62,6 +66,10 @@ def allocate(nodes: Sequence[str], rng: random.Random) -> list[Allocation]:
             break
         if workload:
             allocations.append(Allocation(workload, own))
+    if len(allocations) > 1 and len(allocations[1].nodes) >= 2 * _HUNG_NODES:
+        workload, shared = allocations[1]
+        allocations[1] = Allocation(workload, shared[:-_HUNG_NODES])
+        allocations.append(Allocation(HUNG, shared[-_HUNG_NODES:]))
     return allocations
 
 

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from railwatch.faults import check_rules, link_rules
+from railwatch.faults import check_rules, job_rules, link_rules
 from railwatch.faults.model import Action, Clearing, Fault, Peers, Severity
 from railwatch.faults.rules import TEST_WHEN_IDLE, Rule
 from railwatch.util.units import DAY_S, MINUTE_S
@@ -240,5 +240,6 @@ ALL = (
     check_rules.SLOW_SWITCH,
     check_rules.SLOW_LINK,
     *link_rules.ALL,
+    *job_rules.ALL,
 )
 CODES = frozenset(rule.code for rule in ALL)

@@ -249,6 +249,7 @@ class Fleet:
             capacity_cache=self._capacity_cache,
             ranking=self._ranking,
             job_sizes={job: len(nodes) for job, nodes in self.annotations.jobs.items()},
+            job_nodes=self.annotations.jobs.copy(),
             has_roster=self.has_roster,
             monitor_silent=self.monitor_silent(now_s),
             simulated=self.simulated,

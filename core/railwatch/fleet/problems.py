@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from functools import cached_property
 
-from railwatch.faults import check_rules, leads, link_rules
+from railwatch.faults import check_rules, job_rules, leads, link_rules
 from railwatch.faults.fleet_rules import NODE_LOST
 from railwatch.faults.model import Fault, Notice
 from railwatch.fleet.annotations import ScheduledJob
+from railwatch.fleet.job_faults import concerned
 from railwatch.fleet.node import Node
 from railwatch.util.names import FLEET, natural, place_name
 from railwatch.util.text import capitalized, counted
@@ -26,6 +27,8 @@ _ANY_NODE = re.compile(r"\bNODE\b")
 # For the faults whose summaries are too long for a row of a list.
 _TITLES = {
     NODE_LOST.code: "The node stopped reporting",
+    job_rules.STALLED.code: "The job makes no progress",
+    job_rules.FIRST_TO_FAIL.code: "First to fail in several jobs",
     link_rules.DOWN.code: link_rules.DOWN.summary,
     link_rules.FLAPPING.code: link_rules.FLAPPING.summary,
     link_rules.CONGESTED.code: link_rules.CONGESTED.summary,
@@ -54,6 +57,7 @@ class Effect(StrEnum):
     UNKNOWN = "unknown"
     IMPAIRED = "impaired"
     SLOWED = "slowed"
+    STALLED = "stalled"
     AT_RISK = "at risk"
     # In maintenance, or drained with no fault.
     OUT = "out"
@@ -178,9 +182,8 @@ class Problem:
     @cached_property
     def jobs(self) -> list[ScheduledJob]:
         """Those that run on its nodes."""
-        return sorted(
-            {job for node in self._known for job in node.current_jobs}, key=lambda job: (natural(job.id), job)
-        )
+        jobs = concerned(self.lead, (job for node in self._known for job in node.current_jobs))
+        return sorted(jobs, key=lambda job: (natural(job.id), job))
 
     @cached_property
     def extent(self) -> str:

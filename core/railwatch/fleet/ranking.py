@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from railwatch.devices import ports
-from railwatch.faults import check_rules, fleet_rules, leads, link_rules
+from railwatch.faults import check_rules, fleet_rules, job_rules, leads, link_rules
 from railwatch.faults.fleet_rules import NODE_LOST
 from railwatch.faults.model import Fault, Health, Severity, State
 from railwatch.fleet.availability import is_awaited
@@ -27,7 +27,8 @@ from railwatch.topology.graph import Topology
 from railwatch.util.names import natural
 
 # Our choice.
-_WEIGHTS = {Effect.IMPAIRED: 0.5, Effect.SLOWED: 0.5}
+# A stalled job's nodes are counted both as nodes and as a job.
+_WEIGHTS = {Effect.IMPAIRED: 0.5, Effect.SLOWED: 0.5, Effect.STALLED: 0.5}
 _EFFECT_RANK = {effect: rank for rank, effect in enumerate(Effect)}
 # So many of the nodes behind a switch stand for all of them.
 _SAMPLED_NODES = 32
@@ -43,6 +44,7 @@ _EFFECTS = {
     check_rules.SLOW_LINK.code: Effect.SLOWED,
     fleet_rules.BLOCK_SILENT.code: Effect.UNKNOWN,
     fleet_rules.FLEET_SILENT.code: Effect.UNKNOWN,
+    job_rules.STALLED.code: Effect.STALLED,
     fleet_rules.TEST_PAGE.code: Effect.AT_RISK,
 }
 

@@ -1,15 +1,17 @@
 """The whole fleet at one moment: all that a view or a command reads."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from railwatch.faults import job_rules
 from railwatch.faults.fleet_rules import CAUSE_CODES, FINDING_CODES
 from railwatch.faults.model import Fault, Health, Severity, worst_first
 from railwatch.fleet.annotations import ScheduledJob
 from railwatch.fleet.availability import CapacityCache, is_awaited, why_out
+from railwatch.fleet.job_faults import concerned, nodes_of_job
 from railwatch.fleet.node import Node
 from railwatch.fleet.pings import PingPaths, judge
 from railwatch.fleet.problems import Problem, ProblemKind
@@ -77,6 +79,7 @@ class Snapshot:
     capacity_cache: CapacityCache = field(default_factory=CapacityCache)
     # By the id of each job that the scheduler runs, how many nodes it has.
     job_sizes: Mapping[str, int] = field(default_factory=dict)
+    job_nodes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     ranking: Ranking = field(default_factory=Ranking)
 
     def node(self, name: str) -> Node:
@@ -137,11 +140,18 @@ class Snapshot:
     def affected_by(self, fault: Fault) -> Affected:
         if fault.code in CAUSE_CODES:
             return Affected(self.nodes_sharing.get(fault.device, frozenset()))
+        if job_id := job_rules.job_of(fault):
+            return Affected(nodes_of_job(job_id, self.job_nodes, self.nodes))
         return affected_by(fault, self.topology)
 
     def jobs_affected_by(self, fault: Fault) -> list[ScheduledJob]:
         names = sorted(self.affected_by(fault).nodes) or [fault.node]
-        return list(dict.fromkeys(job for name in names for job in self.node(name).known_jobs))
+        return concerned(fault, (job for name in names for job in self.node(name).known_jobs))
+
+    @cached_property
+    def job_faults(self) -> dict[str, Fault]:
+        """By job's id, its stall or its idle accelerators."""
+        return {job_id: fault for fault in self.shared if (job_id := job_rules.job_of(fault))}
 
     def shared_faults(self, names: Collection[str] | None = None) -> list[Fault]:
         """Worst first: all of them, or those of the switches and links that these nodes are behind."""

@@ -54,6 +54,8 @@ class FleetMoment(NamedTuple):
     port_losses: Callable[[str], Sequence[tuple[str, float]]]
     # The monitor is receiving the nodes' messages.
     connected: bool = True
+    # By the id of each job that the scheduler runs.
+    job_nodes: Mapping[str, Sequence[str]] = {}
 
 
 class Announced(NamedTuple):

@@ -20,12 +20,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from railwatch.devices import ports
-from railwatch.faults import fleet_rules, leads, link_rules
+from railwatch.faults import fleet_rules, job_rules, leads, link_rules
 from railwatch.faults.fleet_rules import NODE_LOST
 from railwatch.faults.ledger import Ledger, fault_id
 from railwatch.faults.model import Change, Fault, Notice, Severity
 from railwatch.faults.rules import Finding, Subject
 from railwatch.fleet.annotations import ScheduledJob
+from railwatch.fleet.job_faults import concerned, nodes_of_job
 from railwatch.fleet.switch_faults import affected_by
 from railwatch.incidents import causes
 from railwatch.incidents.causes import FleetMoment
@@ -275,8 +276,10 @@ class IncidentTracker:
                 continue
             with_symptoms = {fault.node for fault in symptoms}
             beneath = affected_by(lead, moment.topology).nodes if lead.code in leads.SWEPT else frozenset()
+            if job_id := job_rules.job_of(lead):
+                beneath = nodes_of_job(job_id, moment.job_nodes, nodes)
             names = tuple(hostlist.in_order(with_symptoms | beneath))
-            jobs = [job for name in names if name in nodes for job in nodes[name].known_jobs]
+            jobs = concerned(lead, (job for name in names if name in nodes for job in nodes[name].known_jobs))
             new = Incident(
                 id=identity,
                 lead=lead,
@@ -285,7 +288,7 @@ class IncidentTracker:
                 urgent_ids=urgent_ids,
                 ack=ack,
                 nodes=names,
-                jobs=tuple(dict.fromkeys(jobs))[:_MAX_JOBS],
+                jobs=tuple(jobs[:_MAX_JOBS]),
                 since_unix_s=now_unix_s,
                 was_critical=lead.severity is Severity.CRITICAL,
                 most_nodes=len(with_symptoms),
@@ -364,6 +367,8 @@ def _command(incident: Incident) -> str:
         return "railwatch doctor"
     if incident.lead.code in leads.SWEPT:
         return "railwatch fabric links"
+    if job_id := job_rules.job_of(incident.lead):
+        return shlex.join(["railwatch", "job", "why", job_id])
     words = ["railwatch", "faults", "list"]
     if incident.lead.node != FLEET:
         words.append(hostlist.compress(incident.nodes))

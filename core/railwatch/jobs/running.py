@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from railwatch.faults.model import Health
+from railwatch.faults import job_rules
+from railwatch.faults.model import Fault, Health
 from railwatch.fleet.annotations import ScheduledJob
 from railwatch.fleet.node import Node
 from railwatch.fleet.problems import Problem
@@ -38,6 +39,19 @@ class RunningJob:
     # Its place in the fleet's problems, and that problem. It may be a switch's or a link's.
     worst_rank: int | None = None
     worst: Problem | None = None
+    # Its stall, or its idle accelerators.
+    fault: Fault | None = None
+
+    @property
+    def is_stalled(self) -> bool:
+        return self.fault is not None and self.fault.code == job_rules.STALLED.code
+
+    @property
+    def trouble(self) -> str:
+        """In a few words."""
+        if self.fault and (self.is_stalled or not self.worst):
+            return self.fault.summary
+        return f"{self.worst.place}: {self.worst.title}" if self.worst else ""
 
     @property
     def size(self) -> int:
@@ -88,9 +102,15 @@ def noun_of(jobs: Iterable[RunningJob]) -> str:
 
 def gather(snapshot: Snapshot, jobs: dict[ScheduledJob, RunningJob]) -> Iterator[None]:
     """Fills `jobs`, and yields after each small step, so that a view can draw a key in between."""
+    # By node, and by job's id, the place of its worst problem.
     ranks: dict[str, int] = {}
+    own_ranks: dict[str, int] = {}
     for rank in reversed(range(len(snapshot.problems))):
-        ranks |= dict.fromkeys(snapshot.problems[rank].nodes, rank)
+        problem = snapshot.problems[rank]
+        if problem.lead and (job_id := job_rules.job_of(problem.lead)):
+            own_ranks[job_id] = rank
+        else:
+            ranks |= dict.fromkeys(problem.nodes, rank)
         yield
     for node in map(snapshot.node, snapshot.names):
         for job in node.current_jobs:
@@ -98,9 +118,10 @@ def gather(snapshot: Snapshot, jobs: dict[ScheduledJob, RunningJob]) -> Iterator
                 jobs[job] = RunningJob(
                     job, snapshot.job_starts_unix_s.get(job.id), snapshot.job_sizes.get(job.id, 0)
                 )
+                jobs[job].fault = snapshot.job_faults.get(job.id)
             running = jobs[job]
             running.add(node)
-            own_rank = ranks.get(node.name)
+            own_rank = own_ranks.get(job.id, ranks.get(node.name))
             if own_rank is not None and (running.worst_rank is None or own_rank < running.worst_rank):
                 running.worst_rank = own_rank
                 running.worst = snapshot.problems[own_rank]

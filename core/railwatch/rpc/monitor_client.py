@@ -28,6 +28,7 @@ from railwatch.v1 import monitor_pb2 as pb
 from railwatch.wire.decoding import Malformed, decode
 from railwatch.wire.history import History
 from railwatch.wire.history_query import Query, query_message
+from railwatch.wire.job_records import FileVerdict, JobFacts
 from railwatch.wire.links import LinkErrors, read_errors
 from railwatch.wire.topics import Topics
 from railwatch.wire.window import window_message
@@ -107,6 +108,19 @@ async def timeline(config: Config, query: Query, standing: fleet_pb2.Standing | 
         return (await stub.GetHistory(older, timeout=TIMEOUT_S)).json
 
     return _document(await call(config, request, standing), History, "history")
+
+
+async def job_facts(config: Config, job_id: str, standing: fleet_pb2.Standing | None = None) -> JobFacts:
+    request = pb.GetJobRequest(job=job_id)
+    response = await call(config, lambda stub: stub.GetJob(request, timeout=TIMEOUT_S), standing)
+    return _document(response.json, JobFacts, "record of the job")
+
+
+async def record_verdict(config: Config, job_id: str, files: FileVerdict) -> None:
+    """The lines of the job's output stay on this host."""
+    sent = FileVerdict(msgspec.structs.replace(files.verdict, evidence=[]), files.error_unix_s)
+    request = pb.RecordVerdictRequest(job=job_id, json=msgspec.json.encode(sent))
+    await call(config, lambda stub: stub.RecordVerdict(request, timeout=TIMEOUT_S))
 
 
 async def check_report(config: Config, run_id: str, standing: fleet_pb2.Standing | None = None) -> bytes:

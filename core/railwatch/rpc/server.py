@@ -151,6 +151,11 @@ class Caller(NamedTuple):
     def may_be_monitor(self) -> bool:
         return self.subject is None or names.role_of(self.subject) == names.MONITOR
 
+    @property
+    def node(self) -> str | None:
+        """The node whose certificate it has."""
+        return _node_of(self.subject) if self.subject else None
+
     def actor(self, declared: str) -> Actor:
         """A person's certificate overrides the name that the request gives."""
         if person := names.person_of(self.subject or ""):
@@ -158,9 +163,18 @@ class Caller(NamedTuple):
         return Actor(clean(declared, 100), BySource.DECLARED)
 
 
+def _node_of(subject: str) -> str | None:
+    """A role's name is not a valid name for a node."""
+    role = names.role_of(subject)
+    return role if names.is_name(role) else None
+
+
 @contextlib.asynccontextmanager
-async def guarded(context: Context, *others: str) -> AsyncIterator[Caller]:
-    """Only the Unix socket's owner, an operator, the monitor and these other roles may call."""
+async def guarded(context: Context, *others: str, nodes_too: bool = False) -> AsyncIterator[Caller]:
+    """Only the Unix socket's owner, an operator, the monitor and these other roles may call.
+
+    With `nodes_too`, the call must itself keep `Caller.node` to what is that node's own.
+    """
     caller = Caller()
     if not context.peer().startswith("unix:"):
         subjects = {
@@ -170,7 +184,8 @@ async def guarded(context: Context, *others: str) -> AsyncIterator[Caller]:
             require_unrevoked(_served_tls.get(), subjects)
         except RailwatchError as error:
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, str(error))
-        if not set(map(names.role_of, subjects)) & {names.OPERATOR, names.MONITOR, *others}:
+        is_node = nodes_too and len(subjects) == 1 and _node_of(min(subjects))
+        if not is_node and not set(map(names.role_of, subjects)) & {names.OPERATOR, names.MONITOR, *others}:
             # Released versions of `railwatch doctor` look for the words "operator's certificate".
             await context.abort(grpc.StatusCode.PERMISSION_DENIED, "this needs an operator's certificate")
         caller = Caller(min(subjects))

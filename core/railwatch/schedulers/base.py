@@ -51,6 +51,8 @@ class NodeState(NamedTuple):
     responds: bool = True
     # It has registered with less than the scheduler expects of it, such as too few GPUs.
     invalid: bool = False
+    # How many of its accelerators jobs hold. Zero if the scheduler does not count them.
+    allocated_accelerators: int = 0
 
     @property
     def shown(self) -> str:
@@ -104,6 +106,9 @@ class Scheduler(Protocol):
 
     async def jobs(self, listed: Container[str]) -> list[ListedJob]:
         """All that it knows of, also those that have lately ended, with their nodes that are `listed`."""
+
+    async def outputs(self, jobs: Sequence[ScheduledJob]) -> dict[str, list[str]]:
+        """By id, the paths of the files that the jobs write their output to, where it knows them."""
 
     async def drain(self, node: str, reason: str) -> None:
         """Stops new jobs from starting on the node. Running jobs continue."""

@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from railwatch.errors import RailwatchError
+from railwatch.fleet.annotations import ScheduledJob
 from railwatch.schedulers.base import ListedJob, NodeState, Reservation
 
 # The monitor starts before the simulation does.
@@ -76,6 +77,9 @@ class SimulatedCluster:
 
     async def jobs(self, listed: Container[str]) -> list[ListedJob]:
         return (await self.ask(Request(Verb.JOBS))).jobs
+
+    async def outputs(self, jobs: Sequence[ScheduledJob]) -> dict[str, list[str]]:
+        return {}
 
     async def drain(self, node: str, reason: str) -> None:
         await self.ask(Request(Verb.DRAIN, [node], reason))

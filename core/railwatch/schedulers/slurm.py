@@ -10,6 +10,7 @@ from collections.abc import Container, Sequence
 
 from railwatch.config import SlurmConfig
 from railwatch.errors import RailwatchError
+from railwatch.fleet.annotations import ScheduledJob
 from railwatch.runtime.commands import run_command
 from railwatch.schedulers import slurm_text
 from railwatch.schedulers.base import RESERVED_S, ListedJob, NodeState, Reservation
@@ -60,6 +61,15 @@ class Slurm:
         """The controller keeps an ended job for MinJobAge, so this needs no accounting."""
         output = await self._run("squeue", "-h", "-a", "-t", "all", "-o", slurm_text.JOBS_FORMAT)
         return await asyncio.to_thread(slurm_text.jobs, output, listed)
+
+    async def outputs(self, jobs: Sequence[ScheduledJob]) -> dict[str, list[str]]:
+        wanted = ",".join(job.id for job in jobs)
+        paths: dict[str, list[str]] = {}
+        for columns in slurm_text.OUTPUT_FORMATS:
+            output = await self._run("squeue", "-h", "-t", "all", "-j", wanted, "-O", columns)
+            for key, path in slurm_text.output_paths(output, jobs).items():
+                paths[key] = list(dict.fromkeys([*paths.get(key, ()), path]))
+        return paths
 
     async def missing_prolog_flags(self) -> list[str]:
         return slurm_text.missing_prolog_flags(await self._run("scontrol", "show", "config"))

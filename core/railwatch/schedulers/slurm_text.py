@@ -7,7 +7,7 @@ read by that count alone.
 
 import datetime
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from railwatch.errors import RailwatchError
 from railwatch.fleet.annotations import ScheduledJob
@@ -17,11 +17,19 @@ from railwatch.util.text import clean, quoted
 
 _REASON_BYTES = 200
 _NAME_BYTES = 100
+_PATH_BYTES = 1000
 # For `sinfo -O` and `squeue -o`.
-NODES_FORMAT = f"NodeList:0|,StateLong:0|,StateComplete:0|,TimeStamp:0|,User:0|,Reason:{_REASON_BYTES}|"
+NODES_FORMAT = (
+    f"NodeList:0|,StateLong:0|,StateComplete:0|,GresUsed:0|,TimeStamp:0|,User:0|,Reason:{_REASON_BYTES}|"
+)
 # The same, with that column empty.
 NODES_FORMAT_WITHOUT_USER = NODES_FORMAT.replace(",User:0|", "|")
 JOBS_FORMAT = f"%A|%i|%u|%P|%N|%T|%S|%e|%{_NAME_BYTES}j|"
+OUTPUT_FORMATS = [f"JobID:0|,BatchHost:0|,{column}:{_PATH_BYTES}|" for column in ("StdOut", "StdErr")]
+# Such as gpu:h100:4(IDX:0-3). The type may be missing, or (null).
+_ACCELERATORS_USED = re.compile(r"(?:^|,)[gnt]pu(?::[^:,]*)??:([0-9]{1,6})(?=[(,]|$)")
+# Of FILENAME PATTERN in sbatch's manual.
+_NAME_PATTERN = re.compile(r"%([0-9]?)(.)")
 # Of JOB STATE CODES in squeue's manual. A job in any other state is changing.
 _JOB_STATES = {
     **dict.fromkeys(("RUNNING", "SUSPENDED"), RUNNING),
@@ -78,13 +86,16 @@ def _is_changing(state: str) -> bool:
 
 def nodes(output: bytes) -> dict[str, NodeState]:
     found = {}
-    for name, state, flags, since, user, reason in _rows("sinfo", output, 5, _REASON_BYTES):
+    for name, state, flags, used, since, user, reason in _rows("sinfo", output, 6, _REASON_BYTES):
         if state.startswith("reboot") and "drain" in flags.split("+"):
             # `scontrol reboot` hides the drain. Slurm's marks for a reboot are ^ issued, @ requested.
             state = "drained^" if state.endswith("^") else "drained@"
         found[name] = node_state(
             clean(state, 40), "" if reason == NO_REASON else clean(reason), _unix_s(since)
-        )._replace(reason_user="" if user == _NO_USER else clean(user, 100))
+        )._replace(
+            reason_user="" if user == _NO_USER else clean(user, 100),
+            allocated_accelerators=sum(map(int, _ACCELERATORS_USED.findall(used))),
+        )
     return found
 
 
@@ -107,6 +118,29 @@ def jobs(output: bytes, listed: Container[str]) -> list[ListedJob]:
             elif end.isdecimal():
                 found.append(ListedJob(job, hostlist.compress(own), int(start), int(end), state))
     return found
+
+
+def output_paths(output: bytes, jobs: Iterable[ScheduledJob]) -> dict[str, str]:
+    """A job that srun or salloc started has none."""
+    by_id = {job.id: job for job in jobs}
+    return {
+        number: _file_name(path, by_id[number], host)
+        for number, host, path in _rows("squeue", output, 2, _PATH_BYTES)
+        if number in by_id and path.startswith("/") and path != "/dev/null"
+    }
+
+
+def _file_name(pattern: str, job: ScheduledJob, host: str) -> str:
+    """squeue prints the name as it was given to sbatch."""
+    array, _, task = job.squeue_id.partition("_")
+    numbers = {"j": job.id, "J": job.id, "A": array if task else job.id, "a": task or "4294967294", "n": "0", "t": "0"}
+    words = {"x": job.name, "u": job.user, "N": host, "s": "batch", "%": "%"}
+
+    def expanded(match: re.Match[str]) -> str:
+        width, letter = match.groups()
+        return numbers[letter].zfill(int(width or 0)) if letter in numbers else words.get(letter, match[0])
+
+    return _NAME_PATTERN.sub(expanded, pattern)
 
 
 def reservations(output: bytes) -> list[Reservation]:

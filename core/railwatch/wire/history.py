@@ -11,6 +11,7 @@ from msgspec import UNSET, Struct, UnsetType
 from railwatch.faults.model import Action, Severity
 from railwatch.faults.parts import Part
 from railwatch.wire.incidents import JobDocument
+from railwatch.wire.verdicts import JobVerdict
 
 
 class Availability(StrEnum):
@@ -116,6 +117,10 @@ class JobRecord(Struct, kw_only=True):
     # Only if its end is unknown: when it was last seen running.
     last_seen: str | None = None
     simulated: bool = False
+    # The files that the scheduler wrote its output to. They are recorded only for a job that did not complete.
+    outputs: list[str] = []
+    # Only among `ended_jobs`.
+    verdict: JobVerdict | UnsetType = UNSET
 
 
 class PartRecord(Struct):

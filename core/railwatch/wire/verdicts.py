@@ -1,8 +1,10 @@
 """Why a job failed or hangs. The history keeps these, so a field may be added only with a default."""
 
+import re
 from enum import StrEnum
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from railwatch.util.names import place_name
 
@@ -45,6 +47,15 @@ class JobVerdict(Struct, kw_only=True, frozen=True):
     @property
     def place(self) -> str:
         return place_name(self.node, self.device) if self.node else ""
+
+    def filled_in(self, job_id: str = "JOBID") -> "JobVerdict":
+        """With the node's name and the job's id in the commands of its steps."""
+        names = {"NODE": self.node or "NODE", "JOBID": job_id}
+
+        def filled(step: str) -> str:
+            return re.sub(r"\b(?:NODE|JOBID)\b", lambda match: names[match[0]], step)
+
+        return replace(self, next_step=filled(self.next_step), operator_step=filled(self.operator_step))
 
     @property
     def headline(self) -> str:

@@ -1,17 +1,22 @@
 """The options and help of `railwatch job`."""
 
+import re
+from os.path import exists
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+from railwatch.errors import RailwatchError
 from railwatch_tui.cli import profiles
 from railwatch_tui.cli.options import AsJson, BrokerUrl, ConfigFile, settings_of
 from railwatch_tui.cli.sections import listed_by_task
 
+_SLURM_ID = re.compile(r"[0-9]+(?:[_+][0-9]+)?")
+_FILE_NAME = re.compile(r"/|\.(?:out|err|log|txt|gz)$")
 _TASKS = {
-    "Running jobs": ("list", "why"),
+    "Running and ended jobs": ("list", "why", "stacks"),
     "Find the straggler in a profile": ("summary", "view", "grid", "compare", "timeline", "strategy"),
     "Inspect one rank of a profile": ("rank", "compute", "communication"),
     "Mixture-of-experts load": ("experts", "import-experts"),
@@ -19,12 +24,13 @@ _TASKS = {
 }
 
 job = typer.Typer(
-    help="""Find out why a job is slow, or register a job.
+    help="""Find out why a job died, hangs or is slow, or register a job.
 
     \b
     Examples:
       railwatch job list
       railwatch job why 88121
+      railwatch job why slurm-88121.out
       railwatch job summary ./profile
     """,
     no_args_is_help=True,
@@ -84,25 +90,66 @@ def list_jobs(
 @job.command()
 def why(
     context: typer.Context,
-    job_id: Annotated[
-        str, Argument(metavar="JOBID", help="The ID of a running job, as `railwatch job list` shows it.")
+    targets: Annotated[
+        list[str],
+        Argument(
+            metavar="[JOBID] [PATH]...",
+            help="A job's ID, its logs and flight-recorder dumps, or both. A path may be a folder, or - for "
+            "standard input.",
+        ),
     ],
+    record: Annotated[
+        bool, Option("--record", help="Give the monitor the verdict, for the Jobs view and for later calls.")
+    ] = False,
     as_json: AsJson = False,
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Find the devices that may be slowing a running job.
+    """Find out why a job died, hangs or is slow, and whether it was the hardware.
 
-    It uses each device's faults, and its throttling, clocks, errors and congestion in the last hour. It needs
-    no profile.
+    With a job's ID, it joins the job's output with the faults of its nodes. For a running job, it also ranks
+    the devices that may be slowing it. With paths alone, it needs no cluster.
+
+    \b
+    Examples:
+      railwatch job why 88121
+      railwatch job why slurm-88121.out
+      railwatch job why 88121 ./logs ~/.cache/torch
+    """
+    first, *others = targets
+    # A folder is often named for its job, and ./88121 names that.
+    is_id = bool(_SLURM_ID.fullmatch(first)) or not (first == "-" or _FILE_NAME.search(first) or exists(first))
+    if is_id:
+        from railwatch_tui.commands import job_why
+
+        raise typer.Exit(job_why.why(settings_of(context), first, [*map(Path, others)], record, as_json))
+    if record:
+        raise RailwatchError("--record needs the job's ID before the paths")
+    from railwatch_tui.commands import job_files
+
+    raise typer.Exit(job_files.why([*map(Path, targets)], as_json))
+
+
+@job.command()
+def stacks(
+    context: typer.Context,
+    job_id: Annotated[str, Argument(metavar="JOBID", help="The ID of a running job.")],
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+    broker: BrokerUrl = None,
+) -> None:
+    """Show where a running job's processes are, the odd one first.
+
+    It reads their Python stacks without pausing them. It needs an operator's certificate, and
+    railwatch-stacks.socket on the nodes.
 
     \b
     Example:
-      railwatch job why 88121
+      railwatch job stacks 88121
     """
-    from railwatch_tui.commands import job_list
+    from railwatch_tui.commands import job_why
 
-    raise typer.Exit(job_list.why(settings_of(context), job_id, as_json))
+    raise typer.Exit(job_why.stacks(settings_of(context), job_id, as_json))
 
 
 @job.command()

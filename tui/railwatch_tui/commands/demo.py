@@ -32,6 +32,8 @@ from railwatch_tui.setup.toml import ignored_keys, settings_in
 MAX_NODES = 20_000
 _MAX_NODES_ON_EMBEDDED_BROKER = 1024
 _NODES_PER_BLOCK = 16
+# So that the stalled job shows soon after the start.
+_STALLED_FOR_S = 10.0
 _CONGESTED_FOR_S = 15
 
 
@@ -74,6 +76,7 @@ def run(given: Config, broker: str | None, options: DemoOptions) -> int:
     config = Config(agent=AgentConfig(sample_interval_s=max(1.0, min(options.nodes, MAX_DEMO_AGENTS) / 32)))
     config.monitor.ping = options.nodes <= MAX_DEMO_AGENTS
     config.monitor.fabric_poll_s = max(2.0, config.agent.sample_interval_s)
+    config.monitor.job_stall_s = max(_STALLED_FOR_S, 2 * config.agent.sample_interval_s)
     # Or congestion would be repaired before it had lasted long enough to be a fault.
     congested = link_rules.CONGESTED
     limit = int(congested.limit * _CONGESTED_FOR_S / congested.window_s)

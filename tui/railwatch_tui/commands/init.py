@@ -26,6 +26,7 @@ _TLS = TlsConfig(ca=Path("ca.crt"), cert=Path("tls.crt"), key=Path("tls.key"))
 # Our choice. A sweep of 60 switches takes about 3 s (guilbaults/infiniband-exporter).
 _FABRIC_POLL_S = 60
 _CONFIG = "railwatch.toml"
+_NODE_UNITS = ("railwatch-agent.service", "railwatch-stacks.socket", "railwatch-stacks@.service")
 # Not part of the unit, since systemd fails a unit whose group does not exist.
 _ASCEND_DROP_IN = """\
 # Only for Ascend nodes: copy this file to /etc/systemd/system/railwatch-agent.service.d/.
@@ -199,11 +200,11 @@ def _write(
             "--slurm does not change an existing config. "
             f"Add `enabled = true` under [slurm] in {folder / 'monitor' / _CONFIG}."
         )
-    write_private(folder / "monitor/railwatch-monitor.service", _unit("monitor"))
+    write_private(folder / "monitor/railwatch-monitor.service", _unit("railwatch-monitor.service"))
     added = 0
-    unit = _unit("agent")
+    units = {name: _unit(name) for name in _NODE_UNITS}
     scripts = importlib.resources.files("railwatch_slurm")
-    hooks = {name: scripts.joinpath(name).read_text() for name in ("prolog.sh", "health-check.sh")}
+    hooks = {name: scripts.joinpath(name).read_text() for name in ("prolog.sh", "epilog.sh", "health-check.sh")}
     # After a restart, the broker should get about a thousand TLS handshakes a second at most. Our choice.
     spread_s = min(config.MAX_RECONNECT_DELAY_S, max(config.RECONNECT_SPREAD_S, len(members) // 1000))
     for node in members:
@@ -211,7 +212,8 @@ def _write(
         added += role(
             home, node, node, agent=AgentConfig(node=node, reconnect_spread_s=spread_s), slurm=slurm_config
         )
-        write_private(home / "railwatch-agent.service", unit)
+        for name, text in units.items():
+            write_private(home / name, text)
         _write_once(home / "ascend.conf", _ASCEND_DROP_IN)
         for name, text in hooks.items():
             write_private(home / name, text)
@@ -253,5 +255,5 @@ def _write_once(path: Path, text: str) -> None:
         write_private(path, text)
 
 
-def _unit(service: str) -> str:
-    return importlib.resources.files("railwatch_systemd").joinpath(f"railwatch-{service}.service").read_text()
+def _unit(name: str) -> str:
+    return importlib.resources.files("railwatch_systemd").joinpath(name).read_text()

@@ -1,4 +1,4 @@
-"""railwatch job list and railwatch job why."""
+"""railwatch job list."""
 
 import shutil
 
@@ -15,7 +15,6 @@ from railwatch.wire.incidents import JobDocument
 from railwatch_tui.commands import output, status
 from railwatch_tui.text.jobs import lines, live
 
-_LISTED = 20
 
 
 class JobNode(Struct):
@@ -32,17 +31,6 @@ class JobList(Struct):
 
     simulated: bool
     jobs: list[JobWithNodes]
-
-
-class JobSuspects(Struct):
-    """The answer of `job why`."""
-
-    simulated: bool
-    job: JobDocument
-    # A hostlist.
-    nodes: str
-    watched_s: int
-    devices: list[RankedDevice]
 
 
 def list_all(config: Config, as_json: bool) -> int:
@@ -64,30 +52,3 @@ def list_all(config: Config, as_json: bool) -> int:
     if running:
         return output.exit_status([node for own in running.values() for node in own])
     return 0 if nodes else 2
-
-
-def why(config: Config, job_id: str, as_json: bool) -> int:
-    snapshot, _ = status.look(config, None)
-    job, nodes = locate.running_job(snapshot, job_id)
-    devices = job_suspects.suspects(nodes)
-    if as_json:
-        output.print_json(
-            JobSuspects(
-                simulated=snapshot.simulated,
-                job=JobDocument(**job.json()),
-                nodes=hostlist.compress([node.name for node in nodes]),
-                watched_s=round(job_suspects.watched_s(nodes)),
-                devices=devices,
-            )
-        )
-        return output.exit_status(nodes)
-    width = shutil.get_terminal_size((110, 24)).columns
-    output.say(*map(str, live.heading(job, nodes, devices, width)))
-    flagged = [device for device in devices if device.reasons]
-    if flagged:
-        output.say(*map(str, live.suspects(flagged[:_LISTED])))
-    if len(flagged) > _LISTED:
-        output.say(lines.more_in_json(len(flagged) - _LISTED))
-    if snapshot.simulated:
-        output.say(output.SIMULATED)
-    return output.exit_status(nodes)

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 
+from railwatch.fleet.job_faults import concerned
 from railwatch.fleet.problems import Problem
 from railwatch.fleet.snapshot import Snapshot
+from railwatch.jobs.diagnosis import ranks
 from railwatch.jobs.running import RunningJob
 from railwatch.util import hostlist, units
 from railwatch.util.text import clean, counted
 from railwatch.wire.history import JobRecord
+from railwatch.wire.verdicts import JobVerdict
 from railwatch_tui.text.timeline import unix_s_of, when
 from railwatch_tui.views import node_columns, problems, spread
 from railwatch_tui.views.feed import fault_glyph
@@ -35,10 +38,16 @@ def title(row: JobRow) -> Line:
 def about(row: JobRow, snapshot: Snapshot, width: int, rows: int, with_spread: bool) -> list[Line]:
     """Its facts and its problems. Where rows are left, the next steps and the spread of its utilization."""
     lines = _facts(row, snapshot, width)
+    if row.record and row.record.verdict:
+        return _verdict(row.record.verdict.filled_in(row.job.shown_id), width) + lines
     if row.running is None:
         return lines + _recorded(row, width, rows - len(lines))
+    if fault := row.running.fault:
+        label = "Stalled" if row.running.is_stalled else "Idle"
+        lines = _fact(label, f"{fault.summary}: {fault.evidence[-1] if fault.evidence else ''}", width) + lines
     names = frozenset(row.names) if row.problem else frozenset()
     own = [each for each in snapshot.problems if not names.isdisjoint(each.nodes)] if names else []
+    own = [each for each in own if concerned(each.lead, [row.job])]
     if not own:
         is_known = row.running.reporting_nodes == row.size
         words = "No problem on its nodes." if is_known else "Not all of its nodes have reported."
@@ -52,6 +61,14 @@ def about(row: JobRow, snapshot: Snapshot, width: int, rows: int, with_spread: b
 
 def _fact(label: str, text: str, width: int) -> list[Line]:
     return wrapped(text, width, PLAIN, label.ljust(_LABEL_WIDTH))
+
+
+def _verdict(verdict: JobVerdict, width: int) -> list[Line]:
+    lines = wrapped(f"{verdict.headline} ({verdict.confidence} confidence)", width, BOLD, "Verdict".ljust(_LABEL_WIDTH))
+    if verdict.ranks:
+        lines += _fact("Began on", ranks.named(verdict.ranks), width)
+    lines += _fact("Operator", verdict.operator_step, width) + _fact("User", verdict.next_step, width)
+    return lines + [line for each in verdict.evidence for line in _fact("Evidence", each, width)]
 
 
 def _facts(row: JobRow, snapshot: Snapshot, width: int) -> list[Line]:

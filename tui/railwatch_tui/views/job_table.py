@@ -16,6 +16,7 @@ from railwatch.util import hostlist, units
 from railwatch.util.names import place_name
 from railwatch.util.text import clean
 from railwatch.wire.history import FaultRecord, History, JobRecord
+from railwatch.wire.verdicts import FailureClass
 from railwatch_tui.text.jobs.live import accelerator_count
 from railwatch_tui.text.timeline import unix_s_of
 from railwatch_tui.views import problems
@@ -42,11 +43,19 @@ _SKEW_S = units.MINUTE_S
 _STATE_STYLES = {
     "running": GOOD,
     "unknown": UNCERTAIN,
+    "stalled": WARN,
     "timeout": WARN,
     "deadline": WARN,
     **dict.fromkeys(FAILED_STATES, BAD),
 }
 _ENDED: Span = ("·", DIM)
+# The state says as much.
+_UNREMARKABLE = (FailureClass.NONE, FailureClass.SCHEDULER)
+_VERDICT_GLYPHS = {
+    FailureClass.HARDWARE: style.HEALTH[Health.UNHEALTHY],
+    FailureClass.NETWORK: style.HEALTH[Health.UNHEALTHY],
+    FailureClass.UNKNOWN: style.UNKNOWN,
+}
 
 
 class JobRow(NamedTuple):
@@ -118,14 +127,14 @@ def _running_row(running: RunningJob, snapshot: Snapshot) -> JobRow:
     return JobRow(
         job,
         job.id,
-        "running" if is_current else "unknown",
+        ("stalled" if running.is_stalled else "running") if is_current else "unknown",
         [*troubled, *(name for name in running.names if name not in snapshot.notable)],
         running.accelerators,
         running.may_have_more,
         running.age_s(now_of(snapshot)),
         None,
         glyph,
-        f"{worst.place}: {worst.title}" if worst else "",
+        running.trouble,
         len(snapshot.problems) if running.worst_rank is None else running.worst_rank,
         running,
     )
@@ -159,6 +168,11 @@ def _ended_row(
     words = (record.id, record.name, record.user, record.partition, record.squeue_id)
     # Without an end, only the time until it was last seen is known.
     has_end = record.ended and math.isfinite(end_unix_s - start_unix_s)
+    glyph = fault_glyph(faults[0].severity, faults[0].code) if faults else _ENDED
+    problem = fault_words(faults[0]) if faults else ""
+    if (verdict := record.verdict) and verdict.failure_class not in _UNREMARKABLE:
+        glyph = _VERDICT_GLYPHS.get(verdict.failure_class, ("!", WARN))
+        problem = clean(verdict.headline)
     return JobRow(
         ScheduledJob(*(clean(each or "", 100) for each in words)),
         (record.id, record.started),
@@ -168,9 +182,9 @@ def _ended_row(
         may_have_more,
         end_unix_s - start_unix_s if has_end else None,
         now_of(snapshot) - end_unix_s if has_end else None,
-        fault_glyph(faults[0].severity, faults[0].code) if faults else _ENDED,
-        fault_words(faults[0]) if faults else "",
-        len(snapshot.problems) + (1 if faults or record.state in FAILED_STATES else 2),
+        glyph,
+        problem,
+        len(snapshot.problems) + (1 if problem or record.state in FAILED_STATES else 2),
         record=record,
         faults=faults,
     )

@@ -48,11 +48,11 @@ def listing(running: Sequence[RunningJob], now_unix_s: float) -> list[TonedLine]
                 units.UNKNOWN if tx_bytes_per_s is None else units.bit_rate_in_column(tx_bytes_per_s),
                 ", ".join(unwell) or "all healthy",
                 hostlist.brief(each.names, 40),
-                f"{each.worst.place}: {each.worst.title}" if each.worst else "",
+                each.trouble,
             ]
         )
     titles = ["JOB", "NAME", "USER", "AGE", f"{noun_of(running)}S", "BUSY", "SENT", "NODE HEALTH", "NODES"]
-    rows.insert(0, [*titles, "PROBLEM" if any(each.worst for each in running) else ""])
+    rows.insert(0, [*titles, "PROBLEM" if any(each.trouble for each in running) else ""])
     for at in _NUMBER_COLUMNS:
         width = max(len(row[at]) for row in rows)
         for row in rows:

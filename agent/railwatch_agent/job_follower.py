@@ -1,0 +1,116 @@
+"""Scans the jobs' processes now and then, adds their progress to the status, and fetches their stacks."""
+
+import asyncio
+import contextlib
+import time
+
+import msgspec
+
+from railwatch.errors import RailwatchError
+from railwatch.node import device_jobs
+from railwatch.node.job_progress import STOPPED, ProgressWatch
+from railwatch.node.view import NodeView
+from railwatch.readings import ACCELERATORS
+from railwatch.util.text import clean, quoted
+from railwatch.v1 import node_pb2 as pb
+from railwatch.wire.stacks import MAX_PROCESSES, ProcessStack
+from railwatch_agent.collectors.threaded import CallThread
+from railwatch_agent.sampler import Sampler
+
+_SAMPLES_PER_SCAN = 10
+_LONGEST_PAUSE_S = 10.0
+# Our choices, to keep a status small. A job that is left out is never called stalled.
+_MAX_JOBS = 16
+_MAX_STUCK = 4
+_IDLE_AFTER_S = 300.0
+_STACKS_TIMEOUT_S = 90.0
+_MAX_STACKS_BYTES = 3 << 20
+
+
+class JobFollower:
+    def __init__(self, sampler: Sampler) -> None:
+        self._sampler = sampler
+        self._watch = ProgressWatch()
+        self._view: NodeView | None = None
+        sample_s = sampler.config.agent.sample_interval_s
+        self._interval_s = max(sample_s, min(_LONGEST_PAUSE_S, _SAMPLES_PER_SCAN * sample_s))
+
+    def sampled(self, view: NodeView) -> None:
+        self._view = view
+        self._watch.sampled(view.devices, time.monotonic())
+
+    async def run(self) -> None:
+        """A read of /proc can hang with the process that it is about. The progress then stays as it was."""
+        thread = CallThread()
+        try:
+            while True:
+                await asyncio.sleep(self._interval_s)
+                if self._view:
+                    registered = self._registered(self._view)
+                    scan = await thread.call(self._sampler.hardware.scan_jobs, registered)
+                    self._watch.scanned(scan, self._view.devices, time.monotonic())
+        finally:
+            thread.close()
+
+    def _registered(self, view: NodeView) -> dict[int, str]:
+        uses = device_jobs.registered_uses(self._sampler.watch.jobs.registered)
+        return {
+            process.pid: use.id
+            for each in view.devices
+            for use in uses.get(each.device.key, ())
+            for process in each.device.processes
+            if use.uid in (process.uid, 0)
+        }
+
+    def add_to(self, status: pb.Status) -> None:
+        now_s = time.monotonic()
+        for brief in status.devices:
+            if (idle_s := self._watch.idle_s(brief.id, now_s)) >= _IDLE_AFTER_S:
+                brief.idle_s = idle_s
+        for job in sorted(self._watch.jobs, key=lambda each: -len(each.accelerators))[:_MAX_JOBS]:
+            status.job_progress.add(
+                id=job.id,
+                still_s=job.still_s,
+                has_moved=job.has_moved,
+                workers=len(job.workers),
+                accelerators=job.accelerators,
+                is_coupled=job.is_coupled,
+                stuck=[
+                    pb.JobProgress.Process(pid=pid, name=clean(name, 16), state=state, device=device)
+                    for pid, name, state, device in job.stuck[:_MAX_STUCK]
+                ],
+                stopped=sum(each.state == STOPPED for each in job.stuck),
+            )
+
+    async def stacks(self, job_id: str) -> list[ProcessStack]:
+        job = next((each for each in self._watch.jobs if each.id == job_id), None)
+        if not job or not self._view:
+            raise RailwatchError(f"job {quoted(job_id)} has no process on this node")
+        stacks = await self._ask_for_stacks(list(job.workers)[:MAX_PROCESSES])
+        accelerators = (each.device for each in self._view.devices if each.device.kind in ACCELERATORS)
+        devices = {process.pid: device.label for device in accelerators for process in device.processes}
+        states = {each.pid: each.state for each in job.stuck}
+        for stack in stacks:
+            stack.device = devices.get(stack.pid, "")
+            stack.state = states.get(stack.pid, "")
+        return stacks
+
+    async def _ask_for_stacks(self, pids: list[int]) -> list[ProcessStack]:
+        if self._sampler.hardware.simulated:
+            raise RailwatchError("a simulated job has no stacks")
+        try:
+            async with asyncio.timeout(_STACKS_TIMEOUT_S):
+                path = self._sampler.config.agent.stacks_socket
+                reader, writer = await asyncio.open_unix_connection(path)
+                with contextlib.closing(writer):
+                    writer.write(" ".join(map(str, pids)).encode() + b"\n")
+                    answer = b""
+                    while len(answer) < _MAX_STACKS_BYTES and (piece := await reader.read(_MAX_STACKS_BYTES)):
+                        answer += piece
+            return msgspec.json.decode(answer, type=list[ProcessStack])
+        except (FileNotFoundError, ConnectionRefusedError):
+            raise RailwatchError(
+                "stacks are off: to allow them, run `systemctl enable --now railwatch-stacks.socket` on the node"
+            ) from None
+        except (OSError, msgspec.DecodeError):
+            raise RailwatchError("railwatch-stacks gave no answer: see `journalctl -u 'railwatch-stacks@*'`") from None

@@ -1,0 +1,50 @@
+"""The faults that the monitor finds by watching jobs. None of them drains a node or ends a job."""
+
+from railwatch.faults.model import Action, Clearing, Fault, Severity
+from railwatch.faults.rules import Rule, Subject
+from railwatch.util.units import DAY_S, MINUTE_S
+
+_PREFIX = "job-"
+
+STALLED = Rule(
+    "job-stalled",
+    Severity.WARNING,
+    Action.NONE,
+    "The job has made no progress on any of its nodes",
+    "Run `railwatch job why JOBID` and `railwatch job stacks JOBID` before the job times out, "
+    "and tell its owner. Do not drain any node for this fault.",
+    Clearing.RECOVERY,
+    recovery="the job makes progress or ends",
+    when="[Its traffic and progress counters](jobs.md#stalled-jobs) have stood still for `monitor.job_stall_s`.",
+)
+IDLE = Rule(
+    "job-idle",
+    Severity.INFO,
+    Action.NONE,
+    "Accelerators that the job holds are idle",
+    "Ask the job's owner whether the job needs them.",
+    Clearing.RECOVERY,
+    window_s=30 * MINUTE_S,
+    recovery="the job uses them or ends",
+)
+FIRST_TO_FAIL = Rule(
+    "first-to-fail",
+    Severity.WARNING,
+    Action.NONE,
+    "The node was the first to fail in the jobs of several users",
+    "See each job with `railwatch job why`. Then run `railwatch check run --nodes NODE` when the node is idle.",
+    Clearing.QUIET,
+    quiet_s=7 * DAY_S,
+    when="[Verdicts](job-failures.md#a-node-that-fails-first) named it in the jobs of three users within 7 days.",
+)
+ALL = (STALLED, IDLE, FIRST_TO_FAIL)
+OF_A_JOB = (STALLED.code, IDLE.code)
+
+
+def subject_of(job_id: str) -> Subject:
+    return Subject(_PREFIX + job_id, _PREFIX + job_id)
+
+
+def job_of(fault: Fault) -> str | None:
+    """The id of the job that the fault is about, if it is about one."""
+    return fault.device.removeprefix(_PREFIX) if fault.code in OF_A_JOB else None

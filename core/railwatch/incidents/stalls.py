@@ -1,0 +1,158 @@
+"""Jobs that make no progress on any of their nodes, and jobs that leave their accelerators idle."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from railwatch.faults import job_rules
+from railwatch.faults.ledger import Ledger, fault_id
+from railwatch.faults.rules import Finding, Rule
+from railwatch.fleet.node import Node
+from railwatch.util import hostlist, units
+from railwatch.util.names import FLEET, is_name, place_name
+from railwatch.util.text import clean, counted
+from railwatch.v1.node_pb2 import JobProgress
+from railwatch.wire.decoding import number
+from railwatch.wire.enums import ACCELERATOR_KINDS, KIND
+
+EVERY_S = 5.0
+_CHECK = "jobs"
+_MAX_NAMED = 4
+
+
+class WatchedJob(NamedTuple):
+    nodes: Sequence[str]
+    # How long it has run, if the scheduler says.
+    age_s: float | None = None
+
+
+class JobWatch:
+    """Raises and clears `job-stalled` and `job-idle`."""
+
+    def __init__(self, ledger: Ledger, stall_s: float, simulated: bool) -> None:
+        self._ledger = ledger
+        self._stall_s = stall_s
+        self._simulated = simulated
+
+    def evaluate(
+        self,
+        jobs: Mapping[str, WatchedJob],
+        nodes: Mapping[str, Node],
+        allocated: Mapping[str, int],
+        now_unix_s: float,
+    ) -> None:
+        """`jobs` is all that are running. `allocated` is how many accelerators of each node jobs hold."""
+        active = set()
+        for key, job in jobs.items():
+            own = [nodes.get(name) or Node(name) for name in job.nodes]
+            subject = job_rules.subject_of(key)
+            stalled_id = fault_id(FLEET, subject.key, job_rules.STALLED.code)
+            finding = self._stall(key, own)
+            # A node that is silent, or whose agent has restarted, does not end a stall.
+            if not finding and stalled_id in self._ledger.entries and not self._has_moved(key, own):
+                active.add(stalled_id)
+                continue
+            if finding := finding or _idle(key, job, own, allocated):
+                entry = self._ledger.report(FLEET, subject, finding, now_unix_s, _CHECK, self._simulated)
+                active.add(entry.fault.id)
+        self._ledger.clear_where(
+            lambda entry: entry.check == _CHECK and entry.fault.id not in active,
+            "the job is at work again, or has ended",
+            now_unix_s,
+        )
+
+    def _has_moved(self, key: str, nodes: Sequence[Node]) -> bool:
+        known = filter(None, (_progress(key, node) for node in nodes))
+        return any(each.has_moved and each.still_s < self._stall_s for each in known)
+
+    def _stall(self, key: str, nodes: Sequence[Node]) -> Finding | None:
+        reports: dict[str, JobProgress] = {}
+        for node in nodes:
+            progress = _progress(key, node)
+            if not progress or not progress.still_s >= self._stall_s:
+                return None
+            reports[node.name] = progress
+        if not reports or not self._stall_s:
+            return None
+        workers = sum(each.workers for each in reports.values())
+        stuck = [(name, process) for name, each in reports.items() for process in each.stuck]
+        # Slurm suspends a job by stopping all of its processes.
+        is_suspended = sum(each.stopped for each in reports.values()) >= workers
+        # On one node, workers that wait for input look like workers that wait for each other.
+        is_coupled = sum(bool(each.workers) for each in reports.values()) > 1 or any(
+            each.is_coupled or each.stuck for each in reports.values()
+        )
+        if workers < 2 or is_suspended or not is_coupled:
+            return None
+        still_s = min(min(each.still_s for each in reports.values()), units.MAX_NOTICE_S)
+        summary = f"The job has made no progress for {units.duration(still_s)}"
+        if count := sum(len(each.accelerators) for each in reports.values()):
+            noun = _noun(nodes)
+            summary += f", and has lost {_hours(count, still_s)} {noun}-hours on {counted(count, noun)}"
+        evidence = f"no traffic and no progress on {hostlist.brief(reports, 80)}"
+        for name, process in stuck[:_MAX_NAMED]:
+            place = place_name(name, clean(process.device, 32))
+            evidence += f"; {place}: process {process.pid} ({clean(process.name, 16)}) is {clean(process.state, 32)}"
+        if len(stuck) > _MAX_NAMED:
+            evidence += f"; and {len(stuck) - _MAX_NAMED:,} more"
+        return Finding(_for_job(job_rules.STALLED, key, summary), evidence)
+
+
+def reported_jobs(nodes: Mapping[str, Node]) -> dict[str, WatchedJob]:
+    """Without a scheduler, a job's nodes are those that report it."""
+    names = defaultdict(list)
+    for node in nodes.values():
+        for each in node.status.job_progress:
+            if is_name(each.id):
+                names[each.id].append(node.name)
+    return {key: WatchedJob(own) for key, own in names.items()}
+
+
+def _progress(key: str, node: Node) -> JobProgress | None:
+    return next((each for each in node.status.job_progress if each.id == key), None) if node.live else None
+
+
+def _idle(key: str, job: WatchedJob, nodes: Sequence[Node], allocated: Mapping[str, int]) -> Finding | None:
+    least_s = job_rules.IDLE.window_s
+    if job.age_s is not None and job.age_s < least_s:
+        return None
+    counts = {}
+    periods_s = []
+    for node in nodes:
+        devices = [each for each in node.status.devices if each.idle_s >= least_s] if node.live else []
+        if not devices:
+            continue
+        idle = {each.id: number(each, "idle_s") or least_s for each in devices}
+        progress = _progress(key, node)
+        count = len(idle.keys() & set(progress.accelerators)) if progress else 0
+        # The scheduler counts a node's accelerators in use, and does not say whose they are.
+        if len(node.annotations.jobs) == 1:
+            count = max(count, allocated.get(node.name, 0) - (node.accelerators_and_rails[0] - len(idle)))
+        if count > 0:
+            counts[node.name] = count
+            periods_s.append(min(idle.values()))
+    if not counts:
+        return None
+    idle_s = min(*periods_s, job.age_s or units.MAX_NOTICE_S)
+    total = sum(counts.values())
+    noun = _noun(nodes)
+    summary = (
+        f"The job has left {counted(total, noun)} idle for {units.duration(idle_s)}, "
+        f"which is {_hours(total, idle_s)} {noun}-hours"
+    )
+    return Finding(_for_job(job_rules.IDLE, key, summary), f"under 5% utilization on {hostlist.brief(counts)}")
+
+
+def _for_job(rule: Rule, key: str, summary: str) -> Rule:
+    return replace(rule, summary=summary, next_step=rule.next_step.replace("JOBID", key))
+
+
+def _hours(count: int, period_s: float) -> str:
+    return f"{count * period_s / units.HOUR_S:,.1f}"
+
+
+def _noun(nodes: Sequence[Node]) -> str:
+    kinds = (each.kind for node in nodes for each in node.status.devices if each.kind in ACCELERATOR_KINDS)
+    return next((KIND.from_wire[kind].upper() for kind in kinds), "GPU")

@@ -1,0 +1,127 @@
+"""Reads from history.db what `railwatch job why` needs of one job. It runs in a thread."""
+
+import json
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from railwatch.errors import RailwatchError
+from railwatch.faults import job_rules
+from railwatch.faults.model import Health
+from railwatch.jobs.diagnosis import hardware
+from railwatch.util import hostlist
+from railwatch.util.names import FLEET
+from railwatch.util.text import quoted
+from railwatch.wire.history import FaultRecord, JobRecord
+from railwatch.wire.job_records import FileVerdict, JobFacts
+from railwatch_monitor import event_queries, span_queries
+from railwatch_monitor.event_queries import OF_NODES
+
+# The kinds of row in `records`: what a job's files showed, and the node that its verdict named.
+FILE_VERDICT = "verdict"
+BLAME = "blame"
+# Our choice. An agent's first samples after a boot, or one slow sample, hide no fault: the kernel log is
+# read from where it was left.
+_UNWATCHED_S = 30.0
+_MAX_FAULTS = 2000
+_FAULTS = f"""
+    SELECT json, began_unix_s FROM faults
+    WHERE +began_unix_s <= :end AND (ended_unix_s IS NULL OR ended_unix_s >= :start) AND (
+        {OF_NODES} OR node = '{FLEET}' AND (json_extract(json, '$.device') = :subject OR (
+            code NOT LIKE 'job-%' AND EXISTS (
+                SELECT 1 FROM incident_faults AS own JOIN incident_nodes AS hit USING (incident)
+                WHERE own.node = '{FLEET}' AND own.fault = faults.key AND hit.{OF_NODES}
+            )
+        ))
+    ) ORDER BY began_unix_s DESC LIMIT {_MAX_FAULTS}
+"""
+
+
+class Blame(Struct):
+    job: str
+    user: str
+
+
+def key_of(job: JobRecord) -> str:
+    return f"{job.id} {job.started}"
+
+
+def find(db: sqlite3.Connection, wanted: str) -> JobRecord:
+    """Its latest start. The id of a heterogeneous job means all of its components."""
+    statement = """
+        SELECT json FROM jobs WHERE id = ?1 OR squeue_id = ?1 OR squeue_id BETWEEN ?1 || '+' AND ?1 || '+:'
+        ORDER BY began_unix_s DESC, number LIMIT 200
+    """
+    jobs = [job for (text,) in db.execute(statement, (wanted,)) if (job := event_queries.decode(text, JobRecord))]
+    if not jobs:
+        raise RailwatchError(
+            f"no job {quoted(wanted)} is recorded. The monitor records Slurm's jobs and registered jobs, "
+            "and keeps them for monitor.keep_days"
+        )
+    job = jobs[0]
+    components = [each for each in jobs if each.started == job.started and each.user == job.user]
+    job.nodes = hostlist.ordered({name for each in components for name in hostlist.nodes(each.nodes)})
+    return job
+
+
+def facts_of(db: sqlite3.Connection, job: JobRecord, now_unix_s: float) -> JobFacts:
+    nodes = hostlist.nodes(job.nodes)
+    started_unix_s = hardware.unix_s_of(job.started)
+    end_unix_s = hardware.end_of(job, now_unix_s)
+    subject = job_rules.subject_of(job.id).label
+    # A job can hang until its time limit, long after the fault that stopped it.
+    stall = db.execute(
+        "SELECT max(began_unix_s) FROM faults WHERE node = ? AND code = ? AND began_unix_s BETWEEN ? AND ? "
+        "AND (ended_unix_s IS NULL OR ended_unix_s >= ?) AND json_extract(json, '$.device') = ?",
+        (FLEET, job_rules.STALLED.code, started_unix_s, end_unix_s, end_unix_s - hardware.AFTER_S, subject),
+    ).fetchone()[0]
+    start_unix_s = max(started_unix_s, (stall or end_unix_s) - hardware.BEFORE_S)
+    given = {
+        "nodes": json.dumps(nodes),
+        "subject": subject,
+        "start": start_unix_s,
+        "end": end_unix_s + hardware.AFTER_S,
+    }
+    recorded = db.execute(
+        "SELECT json FROM records WHERE node = '' AND kind = ? AND key = ?", (FILE_VERDICT, key_of(job))
+    ).fetchone()
+    return JobFacts(
+        job=job,
+        now_unix_s=now_unix_s,
+        faults=list(_faults(db, given)),
+        unwatched=hostlist.ordered(_unwatched(db, nodes, start_unix_s, min(end_unix_s, now_unix_s))),
+        recorded=event_queries.decode(recorded[0], FileVerdict) if recorded else None,
+    )
+
+
+def _faults(db: sqlite3.Connection, given: dict[str, object]) -> Iterator[FaultRecord]:
+    for text, began_unix_s in db.execute(_FAULTS, given).fetchall():
+        if fault := event_queries.read_fault(db, text, began_unix_s):
+            yield fault
+
+
+def _unwatched(db: sqlite3.Connection, nodes: list[str], start_unix_s: float, end_unix_s: float) -> list[str]:
+    watched_s: dict[str, float] = defaultdict(float)
+    for span in span_queries.spans(db, start_unix_s, end_unix_s, nodes):
+        if span.condition.health != Health.UNKNOWN:
+            watched_s[span.node] += span.end_unix_s - span.start_unix_s
+    period_s = end_unix_s - start_unix_s
+    least_s = max(period_s - _UNWATCHED_S, period_s / 2)
+    return [name for name in nodes if watched_s[name] < least_s]
+
+
+def failed_between(db: sqlite3.Connection, since_unix_s: float, until_unix_s: float) -> list[JobRecord]:
+    statement = """
+        SELECT json FROM jobs
+        WHERE until_unix_s > ? AND until_unix_s <= ? AND json_extract(json, '$.state') != 'completed'
+    """
+    rows = db.execute(statement, (since_unix_s, until_unix_s))
+    return [job for (text,) in rows if (job := event_queries.decode(text, JobRecord))]
+
+
+def blames_of(db: sqlite3.Connection, node: str, since_unix_s: float) -> list[Blame]:
+    statement = "SELECT json FROM records WHERE node = ? AND kind = ? AND unix_s >= ? ORDER BY unix_s DESC"
+    rows = db.execute(statement, (node, BLAME, since_unix_s))
+    return [blame for (text,) in rows if (blame := event_queries.decode(text, Blame))]

@@ -1,0 +1,182 @@
+"""railwatch job why JOBID, and railwatch job stacks."""
+
+import asyncio
+import contextlib
+import datetime
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import Struct
+
+from railwatch.config import Config
+from railwatch.errors import RailwatchError, cause_of
+from railwatch.faults.model import Health
+from railwatch.fleet.annotations import ScheduledJob
+from railwatch.fleet.node import Node
+from railwatch.jobs import locate
+from railwatch.jobs import suspects as job_suspects
+from railwatch.jobs.diagnosis import file_verdict, hardware, job_files, log_verdict, stack_groups
+from railwatch.jobs.diagnosis.stack_groups import StackGroup
+from railwatch.jobs.suspects import RankedDevice
+from railwatch.rpc import monitor_client, operations
+from railwatch.schedulers.base import RUNNING
+from railwatch.util import hostlist
+from railwatch.util.text import clean, quoted
+from railwatch.v1 import control_pb2
+from railwatch.wire.faults import timestamp
+from railwatch.wire.history import JobRecord
+from railwatch.wire.incidents import JobDocument
+from railwatch.wire.job_records import FileVerdict, JobFacts
+from railwatch.wire.stacks import ProcessStack
+from railwatch.wire.verdicts import FailureClass, JobVerdict
+from railwatch_tui.commands import output, status
+from railwatch_tui.commands.job_files import FilesRead, exit_status, read_of, say
+from railwatch_tui.text.jobs import lines, live
+from railwatch_tui.text.jobs import verdict as text
+from railwatch_tui.text.timeline import unix_s_of, when
+
+if TYPE_CHECKING:
+    from railwatch.rpc.agent_client import Stub
+
+_LISTED = 20
+_STACKS_TIMEOUT_S = 100.0
+
+
+class JobAnswer(Struct):
+    """The answer of `job why JOBID`."""
+
+    simulated: bool
+    job: JobDocument
+    # A hostlist.
+    nodes: str
+    state: str
+    verdict: JobVerdict
+    files: FilesRead
+    # A hostlist of the nodes whose faults may have been missed.
+    unwatched: str
+    # Both only of a running job, and not if files were named.
+    watched_s: int = 0
+    devices: list[RankedDevice] = []
+
+
+class StacksAnswer(Struct):
+    job: JobDocument
+    groups: list[StackGroup]
+    # By node, why it gave no stacks.
+    problems: dict[str, str]
+
+
+def why(config: Config, job_id: str, paths: Sequence[Path], record: bool, as_json: bool) -> int:
+    running: tuple[ScheduledJob, list[Node]] | None = None
+    try:
+        facts = asyncio.run(monitor_client.job_facts(config, job_id))
+    except RailwatchError as no_record:
+        # The agents know a running job without the monitor.
+        snapshot, _ = status.look(config, None)
+        try:
+            running = locate.running_job(snapshot, job_id)
+        except RailwatchError as error:
+            raise RailwatchError(f"{str(error).rstrip('.')}. Nor is it in the history: {no_record}") from None
+        facts = _unrecorded(*running)
+    if facts.job.state == RUNNING and not paths and not running:
+        snapshot, _ = status.look(config, None)
+        # It may have ended since the monitor's last poll.
+        with contextlib.suppress(RailwatchError):
+            running = locate.running_job(snapshot, job_id)
+
+    files, read = _read(facts, paths or [Path(each) for each in facts.job.outputs])
+    if paths and not files:
+        raise RailwatchError(f"no log and no dump could be read: {'; '.join(read.problems[:3])}")
+    if record and files:
+        asyncio.run(monitor_client.record_verdict(config, job_id, files))
+    job = facts.job
+    answer = JobAnswer(
+        simulated=job.simulated,
+        job=JobDocument(job.id, job.name, job.user, job.partition, job.squeue_id),
+        nodes=job.nodes,
+        state=job.state,
+        verdict=hardware.verdict_of(facts, files).filled_in(job.squeue_id or job.id),
+        files=read,
+        unwatched=facts.unwatched,
+    )
+    if running:
+        answer.job = JobDocument(**running[0].json())
+        answer.nodes = hostlist.compress([node.name for node in running[1]])
+        answer.watched_s = round(job_suspects.watched_s(running[1]))
+        answer.devices = job_suspects.suspects(running[1])
+    if as_json:
+        output.print_json(answer)
+    else:
+        _say(answer, job, running)
+    return output.exit_status(running[1]) if running else exit_status(answer.verdict)
+
+
+def _unrecorded(job: ScheduledJob, nodes: Sequence[Node]) -> JobFacts:
+    """With no history, nothing is known of the job's last minutes."""
+    now_unix_s = time.time()
+    names = hostlist.ordered(node.name for node in nodes)
+    simulated = any(node.status.simulated for node in nodes)
+    record = JobRecord(**job.json(), nodes=names, started=timestamp(now_unix_s), simulated=simulated)  # type: ignore[arg-type]
+    return JobFacts(record, now_unix_s, unwatched=names)
+
+
+def _read(facts: JobFacts, paths: Sequence[Path]) -> tuple[FileVerdict | None, FilesRead]:
+    files = job_files.read(paths)
+    if not files.logs and not files.dumps:
+        return None, read_of(files)
+    printed = log_verdict.first_error_time(files.log)
+    zones = (datetime.datetime.now().astimezone().tzinfo or datetime.UTC, datetime.UTC)
+    error_unix_s = hardware.error_unix_s(printed, facts, zones) if printed else None
+    return FileVerdict(file_verdict.verdict_of(files), error_unix_s), read_of(files)
+
+
+def _say(answer: JobAnswer, job: JobRecord, running: tuple[ScheduledJob, list[Node]] | None) -> None:
+    width = shutil.get_terminal_size((110, 24)).columns
+    if running:
+        output.say(*map(str, live.heading(*running, answer.devices, width)))
+        flagged = [device for device in answer.devices if device.reasons]
+        if flagged:
+            output.say(*map(str, live.suspects(flagged[:_LISTED])))
+        if len(flagged) > _LISTED:
+            output.say(lines.more_in_json(len(flagged) - _LISTED))
+    else:
+        shown = ScheduledJob(*(clean(each or "", 100) for each in msgspec.structs.astuple(answer.job)))
+        ending = f": {clean(job.state, 20)} at {when(unix_s_of(job.ended), '%a %b %d %H:%M:%S')}" if job.ended else ""
+        output.say(f"Job {shown} on {clean(job.nodes, 80)}{ending}")
+    if not running or answer.verdict.failure_class is not FailureClass.NONE:
+        say(answer.verdict, answer.files, job.id)
+    if answer.simulated:
+        output.say(output.SIMULATED)
+
+
+def stacks(config: Config, job_id: str, as_json: bool) -> int:
+    snapshot, _ = status.look(config, None)
+    job, nodes = locate.running_job(snapshot, job_id)
+
+    async def call(name: str, agent: "Stub") -> list[ProcessStack]:
+        # A heterogeneous job has another id on each component's nodes.
+        ids = [each.id for each in snapshot.node(name).known_jobs if each.squeue_id.startswith(f"{job.id}+")]
+        request = control_pb2.GetStacksRequest(node=name, job=ids[0] if ids else job.id)
+        response = await agent.GetStacks(request, timeout=_STACKS_TIMEOUT_S)
+        try:
+            return msgspec.json.decode(response.json, type=list[ProcessStack])
+        except msgspec.DecodeError:
+            raise RailwatchError("its stacks cannot be read: use the same Railwatch version") from None
+
+    answers = asyncio.run(operations.on_each(config, [node.name for node in nodes], call))
+    problems = {name: cause_of(each, name) for name, each in answers.items() if isinstance(each, RailwatchError)}
+    groups = stack_groups.grouped({name: each for name, each in answers.items() if isinstance(each, list)})
+    if as_json:
+        output.print_json(StacksAnswer(JobDocument(**job.json()), groups, problems))
+    else:
+        output.say(*map(str, text.stack_lines(groups)))
+        for cause in dict.fromkeys(problems.values()):
+            output.say(f"! {hostlist.brief(name for name in problems if problems[name] == cause)}: {cause}")
+        if not groups and not problems:
+            output.say(f"Job {job} has no worker process yet.")
+    return 0 if any(group.frames for group in groups) and not problems else 2
