@@ -170,6 +170,20 @@ async def test_the_cursor_follows_a_job_to_its_end_and_enter_opens_its_history(o
         assert queries[-1].job == "7"
 
 
+async def test_a_profile_with_no_known_communication_is_no_all_clear(open_tui, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.chdir(tmp_path)
+    for rank in range(2):
+        traces.kineto(tmp_path / "p", rank, [[("compute", 50)]], 2)
+    async with open_tui() as tui:
+        await tui.press("5", "o", "p", "enter")
+        await tui.shows(
+            "Whether there is a straggler is unknown",
+            "No communication was recognized on any rank",
+            without=["No straggler found"],
+        )
+
+
 async def test_from_a_running_job_to_its_profile_and_on_to_the_slow_ranks_node(
     open_tui, tmp_path, monkeypatch
 ):

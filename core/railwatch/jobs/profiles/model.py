@@ -1,13 +1,14 @@
 """A job's profile, whichever profiler wrote it. Times are whole nanoseconds."""
 
 from array import array
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from enum import IntEnum
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from railwatch.errors import RailwatchError
+from railwatch.util.text import clean
 
 MAX_RANKS = 1_000_000
 
@@ -114,6 +115,8 @@ class ProfiledRank(Struct):
     group_ns: dict[tuple[int, str], int] = {}
     # By step and kind of link, the bytes that it moved and how long they were in transit.
     links: dict[tuple[int, str], tuple[int, int]] = {}
+    # By step and function, the time in kernels that may communicate but were counted as computing.
+    unrecognized_ns: dict[tuple[int, str], int] = {}
     start_ns: int | None = None
     end_ns: int | None = None
     # The rank has no accelerator, so its CPU operators are measured instead.
@@ -123,6 +126,12 @@ class ProfiledRank(Struct):
 
     def times(self, step: int | None) -> Times | None:
         return total(self.steps.values()) if step is None else self.steps.get(step)
+
+    def communicates(self, step: int | None) -> bool:
+        """Whether any communication was recognized in that step, or with None in any step."""
+        if any(times.communication_ns for own, times in self.steps.items() if step in (None, own)):
+            return True
+        return any(step in (None, own) for own, _ in self.group_ns)
 
     def add_communication(self, ops: Iterable[Op]) -> None:
         """Add up the communication among `ops`, which must be in the order of time."""
@@ -173,6 +182,12 @@ class ProfiledJob(Struct):
         if number not in self.ranks:
             raise RailwatchError(f"the profile has no rank {number}: its ranks are {ranges(self.ranks)}")
         return self.ranks[number]
+
+
+def named_ranks(numbers: Collection[int]) -> str:
+    """Such as "Ranks 0-3", cut short if the list is long."""
+    noun = "Ranks" if len(numbers) > 1 else "Rank"
+    return f"{noun} {clean(ranges(numbers), 60)}"
 
 
 def ranges(numbers: Iterable[int]) -> str:

@@ -20,7 +20,7 @@ from railwatch.util.text import counted
 
 # All four thresholds are our choice, to keep ordinary differences between ranks from being reported.
 # A finding must cost this share of the steps' time. One that rests on weaker evidence must cost more.
-_MIN_SHARE = 0.05
+MIN_SHARE = 0.05
 _MIN_UNSURE_SHARE = 0.1
 # Times the median bandwidth of the same kind of link, and the median transit time of comparable groups.
 _SLOW_LINK_TIMES = 0.7
@@ -63,7 +63,7 @@ def findings(job: ProfiledJob, layout: JobLayout, step: int | None) -> list[Prof
     """The costliest first."""
     steps = job.steps if step is None else [step]
     found = []
-    for peers in _peers(job, layout):
+    for peers in _peers(job, layout, step):
         found += _late(peers, steps) or _early(peers, steps)
     if layout.stages:
         stages = defaultdict(list)
@@ -83,7 +83,7 @@ def findings(job: ProfiledJob, layout: JobLayout, step: int | None) -> list[Prof
     return sorted(found, key=lambda each: (each.kind == "unprofiled", -each.share, each.ranks))
 
 
-def _peers(job: ProfiledJob, layout: JobLayout) -> list[list[ProfiledRank]]:
+def _peers(job: ProfiledJob, layout: JobLayout, step: int | None) -> list[list[ProfiledRank]]:
     """The ranks of one stage that wait for each other, even indirectly. Inference replicas never do."""
     # A union-find over ranks and their groups.
     parents: dict[object, object] = {}
@@ -95,8 +95,10 @@ def _peers(job: ProfiledJob, layout: JobLayout) -> list[list[ProfiledRank]]:
             key = parent
         return key
 
-    are_groups_known = all(rank.group_ns for rank in job.ranks.values())
-    for number, rank in job.ranks.items():
+    # A rank with no recognized communication joins no group. It would always seem to wait least.
+    waiting = {number: rank for number, rank in job.ranks.items() if rank.communicates(step)}
+    are_groups_known = all(rank.group_ns for rank in waiting.values())
+    for number, rank in waiting.items():
         groups = {group for _, group in rank.group_ns} if are_groups_known else {""}
         for group in groups:
             parents[root(number)] = root(group)
@@ -107,9 +109,9 @@ def _peers(job: ProfiledJob, layout: JobLayout) -> list[list[ProfiledRank]]:
 
 
 def uncompared(job: ProfiledJob, layout: JobLayout, step: int | None) -> list[int]:
-    """The ranks that share no step with a peer."""
+    """The ranks that have no recognized communication, or share no step with a peer."""
     alone: list[int] = []
-    for peers in _peers(job, layout):
+    for peers in _peers(job, layout, step):
         shared = Counter(own for rank in peers for own in rank.steps if step in (None, own))
         alone += (rank.number for rank in peers if all(shared[own] < 2 for own in rank.steps))
     return sorted(alone)
@@ -149,10 +151,10 @@ def _late(peers: list[ProfiledRank], steps: Sequence[int]) -> list[ProfileFindin
         rows = [(rank.steps[step], median) for step, median in medians.items() if step in rank.steps]
         lost_ns = sum(median.wait_ns - own.exposed_ns for own, median in rows)
         share = lost_ns / max(1, sum(median.span_ns for _, median in rows))
-        if share < _MIN_SHARE:
+        if share < MIN_SHARE:
             continue
         extra_ns = sum(own.computing_ns - median.computing_ns for own, median in rows)
-        late = sum(median.wait_ns - own.exposed_ns >= _MIN_SHARE * median.span_ns for own, median in rows)
+        late = sum(median.wait_ns - own.exposed_ns >= MIN_SHARE * median.span_ns for own, median in rows)
         cause = "compute" if 2 * extra_ns >= lost_ns else "host"
         why = "Its host launches work late"
         if cause == "compute":
@@ -225,7 +227,7 @@ def _slow_links(peers: list[ProfiledRank], steps: Sequence[int]) -> Iterator[Pro
                 continue
             lost_ns = round(transit_ns - size_bytes / median)
             share = lost_ns / _span_ns(rank, steps)
-            if share >= _MIN_SHARE:
+            if share >= MIN_SHARE:
                 summary = (
                     f"Rank {rank.number} reaches {bandwidth:.3g} GB/s over {link}; "
                     f"the median of its peers is {median:.3g} GB/s"
@@ -270,7 +272,7 @@ def _slow_groups(
     slow = {
         members: (name, lost_ns)
         for members, (name, lost_ns) in slow.items()
-        if lost_ns >= _MIN_SHARE * _span_ns(job.ranks[members[0]], steps)
+        if lost_ns >= MIN_SHARE * _span_ns(job.ranks[members[0]], steps)
     }
     # If the slow groups have just one rank in common, that rank explains them all.
     shared = set.intersection(*map(set, slow)) if slow else set()
@@ -304,7 +306,7 @@ def _imbalance(
     first = stages[heavy][0]
     lost_ns = round((work_ns[heavy] - statistics.fmean(work_ns.values())) * len(_times(first, steps)))
     share = lost_ns / _span_ns(first, steps)
-    if share < _MIN_SHARE or not work_ns[light]:
+    if share < MIN_SHARE or not work_ns[light]:
         return
     ranks = tuple(rank.number for rank in stages[heavy])
     summary = f"Stage {heavy} computes {work_ns[heavy] / work_ns[light]:.2f} times as long as stage {light}"

@@ -4,13 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from operator import attrgetter
+from typing import Literal
 
 from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from railwatch.errors import RailwatchError
 from railwatch.jobs.places import RankLocation
-from railwatch.jobs.profiles import stragglers
+from railwatch.jobs.profiles import stragglers, unknowns
 from railwatch.jobs.profiles.layout import JobLayout, StrategySource
 from railwatch.jobs.profiles.model import Op, OpKind, ProfiledJob, ProfiledRank
 from railwatch.jobs.profiles.stragglers import FindingKind
@@ -21,6 +22,7 @@ from railwatch.util.text import quoted
 MAX_PAGE_SIZE = 1000
 # By the name that --sort takes, the field of an OpRow.
 OP_ORDERS = {"duration": "duration_us", "start": "start_us", "gap": "gap_us", "name": "name", "type": "type"}
+Outcome = Literal["found", "none", "unknown"]
 
 
 class StrategyDocument(Strategy, kw_only=True, frozen=True):
@@ -90,6 +92,9 @@ class ProfileSummary(Struct):
     slow_ranks: list[Straggler]
     findings: list[FindingDocument]
     uncompared_ranks: list[int]
+    # "none" is the all-clear: there is no finding, and no reason why one could have been missed.
+    outcome: Outcome
+    unknown_because: str | None
     problems: list[str]
 
 
@@ -197,6 +202,13 @@ def summary(job: ProfiledJob, layout: JobLayout, step: int | None, sort: str = "
         )
         for each in stragglers.findings(job, layout, step)
     ]
+    uncompared = stragglers.uncompared(job, layout, step)
+    unknown_because = " ".join(unknowns.reasons(job, uncompared, step))
+    outcome: Outcome = "none"
+    if findings:
+        outcome = "found"
+    elif unknown_because:
+        outcome = "unknown"
     starts = [rank.start_ns for rank in job.ranks.values() if rank.start_ns is not None]
     ends = [rank.end_ns for rank in job.ranks.values() if rank.end_ns is not None]
     return ProfileSummary(
@@ -214,7 +226,9 @@ def summary(job: ProfiledJob, layout: JobLayout, step: int | None, sort: str = "
             Straggler(each.ranks[0], **asdict(each)) for each in findings if each.kind == "slow-rank"
         ],
         findings=findings,
-        uncompared_ranks=stragglers.uncompared(job, layout, step),
+        uncompared_ranks=uncompared,
+        outcome=outcome,
+        unknown_because=unknown_because or None,
         problems=[*job.problems, *layout.notes],
     )
 

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from railwatch.errors import RailwatchError
 from railwatch.jobs.profiles import times
 from railwatch.jobs.profiles.model import Op, OpKind, OpPair, ProfiledJob, ProfiledRank, RankDetail, RankGroup
+from railwatch.jobs.traces import kernels
 from railwatch.jobs.traces.events import Flows, Header, Microseconds, Trace, TraceEvent, ns
 from railwatch.jobs.traces.steps import MARK, Steps, require_within_limit
 from railwatch.util.text import clean
@@ -20,16 +21,6 @@ _ON_DEVICE = frozenset(
     ("kernel", "gpu_memcpy", "gpu_memset", "mtia_ccp_events", "Kernel", "Memcpy", "Memset")
 )
 _LAUNCHES = frozenset(("cuda_runtime", "cuda_driver", "mtia_runtime", "xpu_runtime", "Runtime"))
-# By a device event's name. The first that matches decides, and the rest compute.
-_KINDS = (
-    (
-        re.compile(r"^(nccl|rccl|hccl)|nccl(Dev)?Kernel|deep_ep::|cross_device_reduce"),
-        OpKind.COLLECTIVE,
-        "COMMUNICATION",
-    ),
-    (re.compile(r"^(Memcpy|Memset|dma)"), OpKind.COPY, "MEMORY"),
-    (re.compile(r"^(Stream|Event|Context) (Sync|Wait)"), OpKind.OTHER, "OTHER"),
-)
 _AXES = {
     "TENSOR_MODEL_PARALLEL_GROUP": "tp",
     "PIPELINE_MODEL_PARALLEL_GROUP": "pp",
@@ -82,6 +73,8 @@ class _Reader:
         # By thread. Kept only until the trace shows that the rank has a device.
         self.on_host: dict[object, list[tuple[Op, _Args | None]]] = defaultdict(list)
         self.calls: set[str] = set()
+        # By name, the function of each kernel that may communicate but has no rule.
+        self.unrecognized: dict[str, str] = {}
         self._names: dict[str, tuple[str, OpKind, str]] = {}
 
     def take(self, events: list[TraceEvent]) -> None:
@@ -122,11 +115,10 @@ class _Reader:
 
     def _classify(self, name: str) -> tuple[str, OpKind, str]:
         """Remembered, so that each name is matched once and its operations share one string."""
-        self._names[name] = name, OpKind.COMPUTE, "KERNEL"
-        for pattern, kind, core in _KINDS:
-            if pattern.search(name):
-                self._names[name] = name, kind, core
-                break
+        kernel = kernels.classify(name)
+        if kernel.may_communicate:
+            self.unrecognized[name] = kernels.function_of(name)
+        self._names[name] = name, kernel.kind, kernel.core
         return self._names[name]
 
     def _op(self, event: TraceEvent, name: str, kind: OpKind, core: str) -> Op:
@@ -179,8 +171,18 @@ def read(path: Path, detailed: bool = False) -> tuple[ProfiledJob, RankDetail]:
         is_numbered=number is not None,
     )
     rank.add_communication(ops)
+    if reader.unrecognized:
+        rank.unrecognized_ns = _unrecognized_ns(ops, reader.unrecognized)
     job = ProfiledJob({rank.number: rank}, dict(groups.values()), header.distributed.world_size)
     return job, RankDetail(ops, [OpPair(*each) for each in reader.flows.pairs(header.base_ns)], spans)
+
+
+def _unrecognized_ns(ops: list[Op], functions: dict[str, str]) -> dict[tuple[int, str], int]:
+    sums: Counter[tuple[int, str]] = Counter()
+    for op in ops:
+        if op.name in functions:
+            sums[op.step, functions[op.name]] += op.end_ns - op.start_ns
+    return dict(sums)
 
 
 def _count_ahead(path: Path) -> None:

@@ -1,9 +1,9 @@
 """A profile's findings and ranks, and one rank's statistics and operations."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from railwatch.jobs.places import RankLocation
-from railwatch.jobs.profiles.model import ranges
+from railwatch.jobs.profiles.model import named_ranks, ranges
 from railwatch.jobs.profiles.summary import (
     FindingDocument,
     OpRow,
@@ -78,18 +78,15 @@ def findings(summary: ProfileSummary, width: int) -> list[TonedLine]:
     hidden = len(summary.findings) - _FINDINGS_SHOWN
     if hidden > 0:
         lines += paragraph(f"and {counted(hidden, 'smaller finding')} (--json lists all)", width, "dim")
-    alone = summary.uncompared_ranks
-    if not lines and len(alone) < summary.rank_count:
-        lines = paragraph("No straggler found.", width, "good")
-    if alone:
-        text = f"{_named(alone)}: not compared, because no peer has the same steps."
-        lines += paragraph(text, width, "unknown", ("? ", "unknown"))
+    if summary.outcome == "none":
+        return paragraph("No straggler found.", width, "good")
+    if summary.unknown_because:
+        title = "Whether there is a straggler is unknown"
+        if summary.outcome == "found":
+            title = "The findings may be incomplete"
+        lines += paragraph(title, width, "unknown", ("? ", "unknown"))
+        lines += paragraph(summary.unknown_because, width, "", ("  ", ""))
     return lines
-
-
-def _named(ranks: Sequence[int]) -> str:
-    noun = "Ranks" if len(ranks) > 1 else "Rank"
-    return f"{noun} {clean(ranges(ranks), 60)}"
 
 
 def _finding(finding: FindingDocument, width: int) -> list[TonedLine]:
@@ -99,7 +96,7 @@ def _finding(finding: FindingDocument, width: int) -> list[TonedLine]:
     rank = None
     if finding.ranks:
         rank = finding.ranks[0]
-        title = f"{_named(finding.ranks)} {title}, costing {finding.share:.0%} of step time"
+        title = f"{named_ranks(finding.ranks)} {title}, costing {finding.share:.0%} of step time"
     indent = ("  ", "")
     lines = paragraph(title, width, tone, (glyph, tone), rank)
     lines += paragraph(f"{finding.summary}. {finding.next_step}", width, "", indent, rank)
