@@ -69,6 +69,37 @@ def test_a_trace_is_read_in_pieces_whatever_its_text_holds(tmp_path):
     assert kineto.read(path)[0].ranks[5].start_ns == 1736408883702199003
 
 
+@pytest.mark.parametrize("padding", [0, 20_000])
+@pytest.mark.parametrize(
+    "name",
+    [
+        b"app/options.py(0): \xff\xfe",
+        b'ops = Registry("demo", "IMPL")\n(1): <module>',
+        b'x = "", y',
+        b'table = [{"a": 1}, {"name": "b"}]',
+        b"C:\\users\\",
+    ],
+)
+def test_a_frame_name_that_is_not_valid_json_loses_no_event(tmp_path, name, padding):
+    others = [event("python_function", 'a "valid" name', 1, 1)] * padding
+    bad = event("python_function", "BAD", 1, 1)
+    about = {"name": "process_name", "ph": "M", "args": {"name": "python"}}
+    listed = [about, bad, *others, bad, event("kernel", "gemm", 10, 5, stream=7), *others, bad]
+    (path := tmp_path / "rank0.json").write_bytes(
+        json.dumps({"traceEvents": listed}).encode().replace(b"BAD", name)
+    )
+    names = [each.name for batch in events.Trace(path) for each in batch]
+    assert names == [each["name"].replace("BAD", name.decode(errors="replace")) for each in listed]
+    assert folder.load(tmp_path).ranks[0].steps[0].computing_ns == 5000
+
+
+def test_a_hole_in_a_trace_is_not_taken_for_a_bad_name(tmp_path):
+    whole = json.dumps({"traceEvents": [event("kernel", name, 1, 1, stream=7) for name in ("one", "two")]})
+    (tmp_path / "rank0.json").write_text(whole[: whole.index("one")] + whole[whole.rindex('{"ph"') :])
+    with pytest.raises(RailwatchError, match="not valid JSON"):
+        folder.load(tmp_path)
+
+
 def test_many_ranks_load_in_parallel_with_progress(tmp_path):
     for rank in range(70):
         traces.kineto(tmp_path, rank, [[("compute", rank + 1)]], 70)

@@ -2,7 +2,8 @@
 
 The text up to the start of the event list is set aside. After each read, the text so far is cut at the last
 boundary between two events, and the part before the cut is decoded as a list. What is left at the end is
-decoded together with the text that was set aside, which gives the last events and the header.
+decoded together with the text that was set aside, which gives the last events and the header. Only text
+that fails to decode is repaired, so a valid trace costs nothing more.
 """
 
 import codecs
@@ -12,14 +13,17 @@ import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from msgspec import Raw, Struct, field
 
 from railwatch.errors import RailwatchError
 from railwatch.files.validation import explain
+from railwatch.jobs.traces import repair
 from railwatch.util.units import MIB
 
+_T = TypeVar("_T")
 MAX_BYTES = 16 << 30
 # The most text that may pass without an event ending.
 _MAX_STRETCH_BYTES = 64 * MIB
@@ -126,9 +130,16 @@ class Trace:
             raise RailwatchError(
                 "not a profiler's trace: it has no traceEvents" if rest.strip() else "the file is empty"
             )
-        last = _WHOLE.decode(head + rest)
+        last = _decode(_WHOLE, head + rest)
         self.header = last if isinstance(last, Header) else Header(last)
         yield self.header.events
+
+
+def _decode(decoder: msgspec.json.Decoder[_T], text: bytes) -> _T:
+    try:
+        return decoder.decode(text)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return decoder.decode(repair.with_valid_names(text))
 
 
 def _cut(text: bytes) -> tuple[list[TraceEvent], bytes] | None:
@@ -137,7 +148,7 @@ def _cut(text: bytes) -> tuple[list[TraceEvent], bytes] | None:
     boundaries = near_the_end or list(_BETWEEN.finditer(text))
     for end in reversed(boundaries[-_TRIES:]):
         with contextlib.suppress(msgspec.DecodeError):
-            return _EVENTS.decode(b"[%b]" % text[: end.start() + 1]), text[end.end() :]
+            return _decode(_EVENTS, b"[%b]" % text[: end.start() + 1]), text[end.end() :]
     return None
 
 

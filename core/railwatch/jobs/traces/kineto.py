@@ -125,7 +125,8 @@ class _Reader:
         start_ns = ns(event.ts)
         op = Op(name, kind, 0, start_ns, start_ns + max(0, ns(event.dur)), core, event.cat)
         if self._detailed:
-            args = msgspec.json.decode(event.args)
+            # Older versions put the Python stack among the arguments, with whatever bytes it has.
+            args = msgspec.json.decode(bytes(event.args).decode(errors="replace"))
             op.more = {key: str(args[key]) for key in _SHOWN if key in args}
         return op
 
