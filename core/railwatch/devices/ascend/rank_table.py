@@ -1,6 +1,7 @@
 """HCCL's rank table, hccl.json: which devices of one server a job has."""
 
 from collections.abc import Container
+from operator import attrgetter
 from pathlib import Path
 
 from msgspec import Struct
@@ -27,12 +28,39 @@ class Server(Struct):
         return self.server_id, self.server_name, self.host_ip, self.container_ip
 
 
+class _Instance(Struct):
+    devices: list[RankEntry] = []
+    server_id: str = ""
+    # Only where each instance is one device. A pod's devices have no rank numbers.
+    rank_id: int | None = None
+
+
+class _Group(Struct):
+    instance_list: list[_Instance] = []
+
+
 class _Table(Struct):
     status: str = "completed"
     # Versions 1.0 and 1.2.
     server_list: list[Server] = []
     # Version 2.0, which does not say what server a rank is on.
     rank_list: list[RankEntry] = []
+    # The older template, which has no version.
+    group_list: list[_Group] = []
+
+
+def _servers_of_groups(groups: list[_Group]) -> list[Server]:
+    """Where the table gives no ranks, HCCL counts through the devices by server_id, as text, and device_id."""
+    by_id: dict[str, list[RankEntry]] = {}
+    for group in groups:
+        for instance in group.instance_list:
+            own = by_id.setdefault(instance.server_id, [])
+            own += (RankEntry(each.device_id, instance.rank_id) for each in instance.devices)
+    entries = [each for _, own in sorted(by_id.items()) for each in sorted(own, key=attrgetter("device_id"))]
+    if all(each.rank_id is None for each in entries):
+        for rank, each in enumerate(entries):
+            each.rank_id = rank
+    return [Server(own, server_id) for server_id, own in by_id.items()]
 
 
 def _servers(path: Path) -> list[Server]:
@@ -40,8 +68,12 @@ def _servers(path: Path) -> list[Server]:
     if table.status != "completed":
         raise RailwatchError(f"{path}: the status is {quoted(table.status)}: wait until it is 'completed'")
     servers = table.server_list or [Server([each]) for each in table.rank_list]
+    if not servers:
+        servers = _servers_of_groups(table.group_list)
     if not any(each.device for each in servers):
-        raise RailwatchError(f"{path}: not a rank table: it has no server_list or rank_list with devices")
+        raise RailwatchError(
+            f"{path}: not a rank table: it has no server_list, rank_list or group_list with devices"
+        )
     return servers
 
 
