@@ -85,6 +85,37 @@ def test_stages_are_not_compared_and_unknown_ones_blame_no_one(tmp_path):
     assert found(tmp_path, ranks, [("pp", [0, 2]), ("pp", [1, 3])]) == [("stage-imbalance", "", (2, 3))]
 
 
+@pytest.mark.parametrize(
+    ("count", "last", "wanted"),
+    [
+        (2, (101, 10, 39, 0), ("slow-rank", "host", (1,))),
+        (4, (100, 10, 40, 0), ("slow-rank", "host", (3,))),
+        (8, (130, 10, 10, 0), ("slow-rank", "compute", (7,))),
+        # Four ranks may be four stages, and a rank that receives is in a pipeline.
+        (4, (130, 10, 10, 0), ("unsure", "", (3,))),
+        (4, (100, 10, 40, 5), ("unsure", "", (3,))),
+        (8, (130, 10, 10, 5), ("unsure", "", (7,))),
+    ],
+)
+def test_ranks_that_compute_equally_long_and_receive_nothing_are_one_stage(tmp_path, count, last, wanted):
+    """Step times alone, in ms, which do not say whether the job has a pipeline."""
+    head = "Step,Computing,Communication(Not Overlapped),Free,Bubble,Communication\n1,"
+    for rank, row in enumerate([(100, 40, 10, 0)] * (count - 1) + [last]):
+        cells = ",".join(str(1000 * ms) for ms in (*row, row[1]))
+        traces.ascend(tmp_path, rank, step_trace_time_csv=head + cells)
+    profile = Profile(tmp_path)
+    assert not profile.layout.stages
+    assert [each[:3] for each in stragglers.findings(profile.job, profile.layout, None)] == [wanted]
+
+
+def test_batched_sends_do_not_make_a_stage_of_a_rank_that_computes_as_long_as_the_rest(tmp_path):
+    waiting = [[("compute", 50), ("send", 40)]]
+    late = [[("compute", 50), ("idle", 30), ("send", 10)]]
+    assert found(tmp_path, [waiting, late, waiting, waiting]) == [("slow-rank", "host", (1,))]
+    shorter = [[("compute", 50), ("send", 10)]]
+    assert found(tmp_path, [shorter, waiting, waiting, waiting]) == [("unsure", "", (0,))]
+
+
 def test_replicas_that_never_meet_are_judged_apart(tmp_path):
     ranks = [[[("compute", own), ("tp", wait)]] for own, wait in ((50, 10), (50, 10), (50, 50), (90, 10))]
     assert found(tmp_path, ranks, TP_DP) == [("slow-rank", "compute", (3,))]

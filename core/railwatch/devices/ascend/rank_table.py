@@ -50,7 +50,7 @@ class _Table(Struct):
 
 
 def _servers_of_groups(groups: list[_Group]) -> list[Server]:
-    """Where the table gives no ranks, HCCL counts through the devices by server_id, as text, and device_id."""
+    """Where the table gives no ranks, HCCL numbers the devices by server_id, as text, and device_id."""
     by_id: dict[str, list[RankEntry]] = {}
     for group in groups:
         for instance in group.instance_list:

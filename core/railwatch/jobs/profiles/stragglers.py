@@ -10,7 +10,7 @@ are looked for separately. The findings are ranked by the share of the steps' ti
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from railwatch.jobs.profiles.layout import JobLayout
@@ -18,13 +18,17 @@ from railwatch.jobs.profiles.model import ProfiledJob, ProfiledRank, Times, rang
 from railwatch.jobs.profiles.strategy import coordinates
 from railwatch.util.text import counted
 
-# All four thresholds are our choice, to keep ordinary differences between ranks from being reported.
+# All these thresholds are our choice, to keep ordinary differences between ranks from being reported.
 # A finding must cost this share of the steps' time. One that rests on weaker evidence must cost more.
 MIN_SHARE = 0.05
 _MIN_UNSURE_SHARE = 0.1
 # Times the median bandwidth of the same kind of link, and the median transit time of comparable groups.
 _SLOW_LINK_TIMES = 0.7
 _SLOW_GROUP_TIMES = 1.5
+# Ranks compute equally long if the longest takes at most this many times as long as the shortest.
+_EQUAL_WORK_TIMES = 1.05
+# A job of this many ranks is unlikely to be one pipeline with a single rank in each stage.
+_MIN_RANKS_TO_SHARE_STAGES = 8
 _NEXT_STEPS = {
     "compute": "Check the device's clock and throttling, and whether it gets more work than its peers.",
     "host": "Check the rank's data loading and CPU binding, and what else runs on its node.",
@@ -76,11 +80,54 @@ def findings(job: ProfiledJob, layout: JobLayout, step: int | None) -> list[Prof
         found += _imbalance(stages, layout, steps)
         found += _starved(job, uncompared(job, layout, step), steps)
     else:
-        caveat = ". The pipeline stages are not known, so unequal stages may explain this"
-        found = [each._replace(kind="unsure", cause="", summary=each.summary + caveat) for each in found]
+        found = _without_stages(job, found, steps)
     if job.missing:
         found += _unprofiled(job, steps)
     return sorted(found, key=lambda each: (each.kind == "unprofiled", -each.share, each.ranks))
+
+
+def _without_stages(
+    job: ProfiledJob, found: list[ProfileFinding], steps: Sequence[int]
+) -> list[ProfileFinding]:
+    """With the stages unknown, a finding is unsure unless the times rule out that a stage explains it."""
+    by_rank = {number: times for number, rank in job.ranks.items() if (times := _times(rank, steps))}
+    every = [each for times in by_rank.values() for each in times]
+    work_ns = {n: statistics.fmean(each.computing_ns for each in times) for n, times in by_rank.items()}
+    idle_ns = {
+        n: sum(each.free_ns + (each.preparing_ns or 0) for each in times) for n, times in by_rank.items()
+    }
+    median_idle_ns = statistics.median_low(idle_ns.values())
+    receives = any(each.bubble_ns for each in every)
+    sends = any(each.pipeline_wait_ns for each in every)
+    is_work_equal = _are_equal(work_ns.values())
+
+    def rules_out_stages(finding: ProfileFinding) -> bool:
+        # Later stages wait in receives, so they differ from the first even where all compute equally long.
+        if receives:
+            return False
+        if finding.kind == "unsure":
+            return is_work_equal and not sends
+        (rank,) = finding.ranks
+        if sends:
+            # A stage can also wait less because its step is shorter. A late host leaves its device idle.
+            return is_work_equal and 2 * (idle_ns[rank] - median_idle_ns) >= finding.lost_ns
+        if is_work_equal:
+            return True
+        # If just one rank of many computes longer, it could be a stage only if every stage were one rank.
+        is_one_of_many = len(found) == 1 and len(work_ns) >= _MIN_RANKS_TO_SHARE_STAGES
+        return is_one_of_many and _are_equal([ns for n, ns in work_ns.items() if n != rank])
+
+    caveat = ". The pipeline stages are not known, so unequal stages may explain this"
+    return [
+        each
+        if rules_out_stages(each)
+        else each._replace(kind="unsure", cause="", summary=each.summary + caveat)
+        for each in found
+    ]
+
+
+def _are_equal(work_ns: Collection[float]) -> bool:
+    return max(work_ns) <= _EQUAL_WORK_TIMES * min(work_ns)
 
 
 def _peers(job: ProfiledJob, layout: JobLayout, step: int | None) -> list[list[ProfiledRank]]:
