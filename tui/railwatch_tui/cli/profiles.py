@@ -271,7 +271,8 @@ def timeline(
 ) -> None:
     """Draw a pipeline's forward and backward passes.
 
-    It also shows the sends and receives between the stages. The profile must include CPU activity.
+    It also shows the sends and receives between the stages. The profile must include CPU activity, or on
+    Ascend mstx ranges around the passes.
 
     \b
     Example:

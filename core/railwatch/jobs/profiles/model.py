@@ -58,6 +58,19 @@ class OpPair(NamedTuple):
     backward_end_ns: int
 
 
+class PassMarker(NamedTuple):
+    """A pass that the job itself marked. Two passes that run together have a marker each."""
+
+    # "forward", "backward", or "weight" for the weights' gradients where they are computed apart.
+    direction: str
+    micro_batch: int | None
+    start_ns: int
+    end_ns: int
+    # None if the profile does not mark its steps.
+    step: int | None
+    on_device: bool
+
+
 class RankDetail(Struct):
     """One rank's operations. They are read on demand, since every rank's would not fit in memory."""
 
@@ -65,6 +78,7 @@ class RankDetail(Struct):
     pairs: list[OpPair] = []
     # By step, its start and end on the host.
     steps: dict[int, tuple[int, int]] = {}
+    markers: list[PassMarker] = []
 
 
 class Times(Struct, frozen=True):

@@ -2,18 +2,18 @@
 
 import bisect
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from railwatch.jobs.profiles.model import Op, OpKind, OpPair, ProfiledJob, RankDetail
+from railwatch.jobs.profiles.model import Op, OpKind, OpPair, PassMarker, ProfiledJob, RankDetail
 from railwatch.jobs.profiles.times import us
 
 
 class Pass(NamedTuple):
-    # "forward" or "backward".
+    # "forward", "backward" or "weight".
     direction: str
     micro_batch: int
     start_ns: int
@@ -43,6 +43,8 @@ class TimelineStage(Struct):
     transfers: list[TimelineTransfer]
     pipeline_wait_us: float | None
     wait_share: float | None
+    # Where its passes were timed: "host" or "device". None if it has no passes.
+    timed_on: str | None
 
 
 class TimelineFlow(Struct, rename={"sender": "from", "receiver": "to"}):
@@ -98,6 +100,36 @@ def passes(pairs: Sequence[OpPair], within: tuple[int, int] | None) -> list[Pass
     return sorted(found, key=lambda each: each.start_ns)
 
 
+def _marked_passes(markers: Sequence[PassMarker], of_operators: list[Pass]) -> list[Pass]:
+    """Markers without numbers are counted: the nth backward pass belongs to the nth forward pass."""
+    ordered = sorted(markers, key=lambda each: each.start_ns)
+    # Counting is wrong for an interleaved schedule, so the operators' numbers are used if they fit.
+    operators_fit = [each.direction for each in ordered] == [each.direction for each in of_operators]
+    counts: Counter[str] = Counter()
+    found = []
+    for at, each in enumerate(ordered):
+        micro_batch = each.micro_batch
+        if micro_batch is None:
+            micro_batch = of_operators[at].micro_batch if operators_fit else counts[each.direction]
+        counts[each.direction] += 1
+        found.append(Pass(each.direction, micro_batch, each.start_ns, each.end_ns))
+    return found
+
+
+def _passes_of(detail: RankDetail, step: int) -> tuple[list[Pass], str | None]:
+    """A rank's passes, and where they were timed. Markers are preferred, unless they lack a direction."""
+    of_operators = passes(detail.pairs, detail.steps.get(step))
+    markers = [each for each in detail.markers if each.step in (None, step)]
+    if markers and {each.direction for each in markers} >= {each.direction for each in of_operators}:
+        return _marked_passes(markers, of_operators), "device" if markers[0].on_device else "host"
+    return of_operators, "host" if of_operators else None
+
+
+def _is_plain(own: list[Pass]) -> bool:
+    """Whether it runs whole passes one at a time. DualPipeV does not, and so waits less."""
+    return len({each.start_ns for each in own if each.direction != "weight"}) == len(own)
+
+
 def _without_recomputed(pairs: Sequence[OpPair]) -> list[OpPair]:
     """A checkpoint's backward operator runs its forward ones again."""
     backward = sorted(pair[2:] for pair in pairs)
@@ -125,7 +157,10 @@ def of(
     job: ProfiledJob, ranks: Sequence[int], details: Mapping[int, RankDetail], step: int, problems: list[str]
 ) -> Timeline:
     """`ranks` are one pipeline's, by stage."""
-    own_passes = {n: passes(detail.pairs, detail.steps.get(step)) for n, detail in details.items()}
+    own_passes = {}
+    timed_on = {}
+    for number, detail in details.items():
+        own_passes[number], timed_on[number] = _passes_of(detail, step)
     transfers = {
         n: [op for op in detail.ops if op.step == step and op.kind.is_point_to_point]
         for n, detail in details.items()
@@ -158,12 +193,14 @@ def of(
                 ],
                 pipeline_wait_us=us(wait_ns),
                 wait_share=wait_share,
+                timed_on=timed_on.get(number),
             )
         )
     micro_batches = max((each.micro_batch + 1 for own in own_passes.values() for each in own), default=0)
     ideal_idle_share = None
-    if micro_batches:
-        virtual_stages = max(len(own) // 2 for own in own_passes.values()) / micro_batches
+    most_forward = max((sum(p.direction == "forward" for p in own) for own in own_passes.values()), default=0)
+    if most_forward and all(map(_is_plain, own_passes.values())):
+        virtual_stages = most_forward / micro_batches
         ideal_idle_share = round((len(ranks) - 1) / (micro_batches * virtual_stages + len(ranks) - 1), 4)
     return Timeline(
         step=step,

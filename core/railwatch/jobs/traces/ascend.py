@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 from railwatch.errors import RailwatchError
 from railwatch.jobs.profiles import times
 from railwatch.jobs.profiles.model import Op, ProfiledJob, ProfiledRank, RankDetail, RankGroup
-from railwatch.jobs.traces import ascend_ops, tables
+from railwatch.jobs.traces import ascend_markers, ascend_ops, tables
 from railwatch.jobs.traces import ascend_parts as parts
 from railwatch.jobs.traces.tables import Tables
 from railwatch.util.text import clean
@@ -206,4 +206,7 @@ def detail(path: Path, with_pairs: bool) -> tuple[RankDetail, list[str]]:
         )
         found.pairs = host.pairs if host else []
         found.steps = host.steps if host else {}
+        found.markers = host.markers if host else []
+    if with_pairs and not found.markers:
+        found.markers = folder.first((folder.database, ascend_markers.of_database)) or []
     return found, folder.job.problems

@@ -11,6 +11,7 @@ import msgspec
 from railwatch.errors import RailwatchError
 from railwatch.jobs.profiles.model import Op, OpKind, OpPair, RankDetail
 from railwatch.jobs.traces import tables
+from railwatch.jobs.traces.ascend_markers import TraceRanges
 from railwatch.jobs.traces.ascend_parts import exchange, group_hash, step_of
 from railwatch.jobs.traces.events import Flows, Trace, ns
 from railwatch.jobs.traces.steps import MARK, MAX_OPS, Steps, require_within_limit
@@ -106,6 +107,7 @@ def of_database(path: Path) -> RankDetail:
 
 def of_trace(path: Path) -> RankDetail:
     flows = Flows()
+    ranges = TraceRanges()
     spans = {}
     found: list[Op] = []
     for events in Trace(path):
@@ -124,10 +126,12 @@ def of_trace(path: Path) -> RankDetail:
                 # The host's call has the same name, and none of the device's arguments.
                 elif event.name.startswith("hcom_") and "model id" in args:
                     found.append(exchange(event.name, 0, start_ns, start_ns + ns(event.dur)))
+                else:
+                    ranges.add(event, args)
         if len(found) > MAX_OPS:
             break
     steps = Steps(spans)
     ops = _bounded(iter(found))
     for op in ops:
         op.step = steps.latest(op.start_ns)
-    return RankDetail(ops, [OpPair(*each) for each in flows.pairs(0)], spans)
+    return RankDetail(ops, [OpPair(*each) for each in flows.pairs(0)], spans, ranges.markers(spans))

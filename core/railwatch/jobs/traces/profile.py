@@ -9,7 +9,7 @@ from railwatch.errors import RailwatchError
 from railwatch.jobs.places import RankPlace
 from railwatch.jobs.profiles import experts, grid, layout, strategy, timeline
 from railwatch.jobs.profiles.experts import ModelShape
-from railwatch.jobs.profiles.model import Op
+from railwatch.jobs.profiles.model import Op, ProfiledRank
 from railwatch.jobs.profiles.timeline import Timeline
 from railwatch.jobs.traces import expert_files, folder, saved
 from railwatch.jobs.traces.folder import Progress
@@ -66,11 +66,8 @@ class Profile:
             if number in job.ranks:
                 details[number], more = folder.detail(job.ranks[number], with_pairs=True)
                 problems += more
-                if not more and not details[number].pairs:
-                    problems.append(
-                        f"rank {number} has no forward and backward operators: "
-                        "record the profile again, with CPU activity turned on"
-                    )
+                if not more and not details[number].pairs and not details[number].markers:
+                    problems.append(_no_passes(job.ranks[number]))
         self._progress(len(ranks), len(ranks))
         if not self.layout.stages and len(ranks) == 1:
             problems.append("The pipeline stages are not known: set a strategy, or give --ranks.")
@@ -95,6 +92,17 @@ class Profile:
         current = grid.arrange(self.job, shared, dimension, step, per_step=True)
         before = grid.arrange(baseline.job, shared, dimension, baseline_step, per_step=True)
         return grid.compare(current, before, problems)
+
+
+def _no_passes(rank: ProfiledRank) -> str:
+    problem = f"rank {rank.number} has no forward and backward operators"
+    # Only Ascend's profiler writes a folder for each rank.
+    if Path(rank.path).is_dir():
+        return (
+            f"{problem} or markers in its database or trace_view.json: "
+            "record the profile again, with CPU activity or with mstx ranges around the passes"
+        )
+    return f"{problem}: record the profile again, with CPU activity turned on"
 
 
 def import_experts(

@@ -9,11 +9,12 @@ from railwatch_tui.text.tones import TonedSpan
 _LABEL_WIDTH = 12
 _BLANK: TonedSpan = (" ", "")
 # By direction: the letter, the filler and the tone.
-_PASSES = {"forward": ("F", "═", "good"), "backward": ("B", "━", "6")}
+_PASSES = {"forward": ("F", "═", "good"), "backward": ("B", "━", "6"), "weight": ("W", "─", "6")}
 # A later kind is drawn over an earlier one.
 _TRANSFERS = {"exchange": ("·", "dim"), "receive": ("░", "unknown"), "send": (">", "warn")}
+_PLACES = {"host": "the CPU", "device": "the device"}
 _LEGEND = (
-    "pp is the stage and r the rank. Upper line: F forward and B backward pass, timed on the CPU. "
+    "pp is the stage and r the rank. Upper line: F forward and B backward pass{weights}, timed on {where}. "
     "Lower line: > send, ░ receive, · a combined send and receive, or a wait for a send."
 )
 
@@ -34,7 +35,11 @@ def picture(timeline: Timeline, width: int) -> list[TonedLine]:
         lines.append(
             TonedLine([(waits.ljust(_LABEL_WIDTH), "dim"), *_transfers(stage, whole_us, room)], stage.rank)
         )
-    legend = _LEGEND
+    has_weights = any(each.direction == "weight" for stage in timeline.stages for each in stage.passes)
+    places = {_PLACES[stage.timed_on] for stage in timeline.stages if stage.timed_on}
+    legend = _LEGEND.format(
+        weights=", W weight gradients" if has_weights else "", where=" or ".join(sorted(places)) or "the CPU"
+    )
     if timeline.ideal_idle_share:
         legend += f" With {timeline.micro_batches} micro-batches,"
         legend += f" balanced stages would wait {timeline.ideal_idle_share:.0%} of the step."
@@ -49,10 +54,11 @@ def _columns(span: TimelinePass | TimelineTransfer, whole_us: float, room: int) 
 
 def _passes(stage: TimelineStage, whole_us: float, room: int) -> list[TonedSpan]:
     cells = [_BLANK] * room
-    for each in stage.passes:
-        letter, filler, tone = _PASSES[each.direction]
-        columns = _columns(each, whole_us, room)
-        label = f"{letter}{each.micro_batch}"
+    for _, group in itertools.groupby(stage.passes, lambda each: each.start_us):
+        together = list(group)
+        letter, filler, tone = _PASSES[together[0].direction]
+        columns = _columns(together[0], whole_us, room)
+        label = "+".join(f"{_PASSES[each.direction][0]}{each.micro_batch}" for each in together)
         if len(label) > len(columns):
             label = letter
         for at, glyph in zip(columns, label.ljust(len(columns), filler), strict=True):
