@@ -176,6 +176,24 @@ def test_mtia_against_hta():
     assert math.isclose(own.computing_ns, 7305597, abs_tol=1)
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "control",
+        "symmetric-memory",
+        "deepseek-ep",
+        "flashinfer",
+        "msccl",
+        "stack-bad-byte",
+        "stack-raw-quotes",
+    ],
+)
+def test_the_same_straggler_with_any_library_and_any_frame_name(name):
+    found = summary(Profile(needs.capture(f"field/traces/{name}")))
+    assert [(each.rank, each.cause, each.lost_us) for each in found.slow_ranks] == [(1, "compute", 8000)]
+    assert not found.problems
+
+
 def test_mindies_dump_and_deployment():
     def read(name):
         return expert_files.read(

@@ -14,7 +14,7 @@ _TASKS = {
     "Running jobs": ("list", "why"),
     "Find the straggler in a profile": ("summary", "view", "grid", "compare", "timeline", "strategy"),
     "Inspect one rank of a profile": ("rank", "compute", "communication"),
-    "Mixture-of-experts load": ("experts", "import-experts"),
+    "Mixture-of-experts load": ("experts", "model", "import-experts"),
     "From inside a job that can recover from faults": ("register", "report", "done", "end"),
 }
 
@@ -40,6 +40,7 @@ job.command()(profiles.grid)
 job.command()(profiles.compare)
 job.command()(profiles.timeline)
 job.command()(profiles.experts)
+job.command()(profiles.model)
 job.command("import-experts")(profiles.import_experts)
 
 JobId = Annotated[str | None, Argument(metavar="[JOB]", help="The job's ID.  [default: $SLURM_JOB_ID]")]

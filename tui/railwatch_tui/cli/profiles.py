@@ -15,6 +15,16 @@ Step = Annotated[
 ]
 Rank = Annotated[int, Argument(metavar="RANK", help="The number of the rank to show.")]
 OpOrder = Annotated[str, Option(metavar="KEY", help="Sort by duration, start, gap, name or type.")]
+Direction = Annotated[
+    str | None,
+    Option(
+        metavar="asc|desc",
+        help="The direction of the sort.  [default: desc for lengths of time, otherwise asc]",
+    ),
+]
+Elements = Annotated[
+    str | None, Option(metavar="LIST", help="Show only the elements with these indexes, such as 0,4-6.")
+]
 Page = Annotated[int, Option(metavar="N", help="The page of the list to show.")]
 PageSize = Annotated[int, Option(metavar="N", help="The number of operations per page, up to 1,000.")]
 Dimension = Annotated[
@@ -44,6 +54,18 @@ class ExpertStage(StrEnum):
     DECODE = "decode"
 
 
+ExpertFolder = Annotated[
+    Path, Argument(metavar="DIR", help="A folder of expert load dumps, or the DIR of `job import-experts`.")
+]
+ExpertVersion = Annotated[
+    str | None, Option(metavar="NAME", help="The imported version to show.  [default: the last one imported]")
+]
+ShownStage = Annotated[
+    ExpertStage | None,
+    Option(help="The inference stage to show.  [default: decode, if there is data for it]"),
+]
+
+
 def summary(
     context: typer.Context,
     folder: Folder,
@@ -54,6 +76,7 @@ def summary(
             metavar="MEASURE", help="Sort the ranks by a time measure, such as computing, exposed or free."
         ),
     ] = "rank",
+    order: Direction = None,
     nodes: Nodes = None,
     rank_table: RankTable = None,
     job_id: JobId = None,
@@ -87,7 +110,9 @@ def summary(
     from railwatch_tui.commands import job_profile
 
     hints = Hints(nodes, rank_table, job_id)
-    raise typer.Exit(job_profile.summary(folder, step, sort, hints, lambda: settings_of(context), as_json))
+    raise typer.Exit(
+        job_profile.summary(folder, step, sort, order, hints, lambda: settings_of(context), as_json)
+    )
 
 
 def view(
@@ -136,6 +161,7 @@ def compute(
         Option(metavar="NAME", help="Show only the operations on this type of core, such as AI_CORE."),
     ] = None,
     sort: OpOrder = "duration",
+    order: Direction = None,
     page: Page = 1,
     page_size: PageSize = 20,
     as_json: AsJson = False,
@@ -149,7 +175,9 @@ def compute(
     """
     from railwatch_tui.commands import job_profile
 
-    raise typer.Exit(job_profile.ops(folder, rank, False, step, core, sort, (page, page_size), as_json))
+    raise typer.Exit(
+        job_profile.ops(folder, rank, False, step, core, sort, order, (page, page_size), as_json)
+    )
 
 
 def communication(
@@ -157,6 +185,7 @@ def communication(
     rank: Rank,
     step: Step = None,
     sort: OpOrder = "duration",
+    order: Direction = None,
     page: Page = 1,
     page_size: PageSize = 20,
     as_json: AsJson = False,
@@ -170,7 +199,7 @@ def communication(
     """
     from railwatch_tui.commands import job_profile
 
-    raise typer.Exit(job_profile.ops(folder, rank, True, step, None, sort, (page, page_size), as_json))
+    raise typer.Exit(job_profile.ops(folder, rank, True, step, None, sort, order, (page, page_size), as_json))
 
 
 def strategy(
@@ -205,6 +234,7 @@ def grid(
     folder: Folder,
     dimension: Dimension = "tp",
     by: By = "computing",
+    elements: Elements = None,
     step: Step = None,
     as_json: AsJson = False,
     config: ConfigFile = None,
@@ -219,7 +249,7 @@ def grid(
     """
     from railwatch_tui.commands import job_profile
 
-    raise typer.Exit(job_profile.arranged(folder, dimension, by, step, None, as_json))
+    raise typer.Exit(job_profile.arranged(folder, dimension, by, step, elements, None, as_json))
 
 
 def compare(
@@ -236,6 +266,7 @@ def compare(
     ] = None,
     dimension: Dimension = "tp",
     by: By = "computing",
+    elements: Elements = None,
     as_json: AsJson = False,
     config: ConfigFile = None,
 ) -> None:
@@ -250,7 +281,9 @@ def compare(
     """
     from railwatch_tui.commands import job_profile
 
-    raise typer.Exit(job_profile.arranged(folder, dimension, by, step, (baseline, baseline_step), as_json))
+    raise typer.Exit(
+        job_profile.arranged(folder, dimension, by, step, elements, (baseline, baseline_step), as_json)
+    )
 
 
 def timeline(
@@ -284,18 +317,9 @@ def timeline(
 
 
 def experts(
-    folder: Annotated[
-        Path,
-        Argument(metavar="DIR", help="A folder of expert load dumps, or the DIR of `job import-experts`."),
-    ],
-    version: Annotated[
-        str | None,
-        Option(metavar="NAME", help="The imported version to show.  [default: the last one imported]"),
-    ] = None,
-    stage: Annotated[
-        ExpertStage | None,
-        Option(help="The inference stage to show.  [default: decode, if there is data for it]"),
-    ] = None,
+    folder: ExpertFolder,
+    version: ExpertVersion = None,
+    stage: ShownStage = None,
     layers: Annotated[
         int | None, Option(metavar="N", help="The model's number of layers. It is saved for this folder.")
     ] = None,
@@ -323,6 +347,26 @@ def experts(
     raise typer.Exit(
         job_profile.experts(folder, version, stage and stage.value, layers, count, dense, as_json)
     )
+
+
+def model(
+    folder: ExpertFolder,
+    version: ExpertVersion = None,
+    stage: ShownStage = None,
+    as_json: AsJson = False,
+    config: ConfigFile = None,
+) -> None:
+    """Show the model's layers and number of experts.
+
+    They come from the expert load data, and from what `railwatch job experts` has saved for the folder.
+
+    \b
+    Example:
+      railwatch job model ./dumps
+    """
+    from railwatch_tui.commands import job_profile
+
+    raise typer.Exit(job_profile.model(folder, version, stage and stage.value, as_json))
 
 
 def import_experts(

@@ -91,11 +91,18 @@ def _read_fleet(settings: Callable[[], "Config"], is_needed: bool) -> "tuple[Sna
 
 
 def summary(
-    path: Path, step: int | None, sort: str, hints: Hints, settings: Callable[[], "Config"], as_json: bool
+    path: Path,
+    step: int | None,
+    sort: str,
+    order: str | None,
+    hints: Hints,
+    settings: Callable[[], "Config"],
+    as_json: bool,
 ) -> int:
+    descending = profile_summary.is_descending(order)
     profile = _open(path)
     sort = profile_summary.choose(sort, ("rank", *MEASURES), "--sort")
-    document = profile_summary.summary(profile.job, profile.layout, step, sort)
+    document = profile_summary.summary(profile.job, profile.layout, step, sort, descending)
     placed = locate.place(profile.recorded_places, profile.world_size, hints, None)
     snapshot = None
     why_no_snapshot = ""
@@ -138,9 +145,11 @@ def ops(
     step: int | None,
     core: str | None,
     sort: str,
+    order: str | None,
     page: tuple[int, int],
     as_json: bool,
 ) -> int:
+    descending = profile_summary.is_descending(order)
     profile = _open(path)
     profile.job.require_step(step)
     own, problems = profile.ops(number)
@@ -148,7 +157,7 @@ def ops(
     if core and core.casefold() not in cores:
         listed = ", ".join(sorted(cores.values())) or "not recorded"
         raise RailwatchError(f"--core {quoted(core)}: the core types of rank {number} are {listed}")
-    rows = profile_summary.op_rows(own, is_communication, step, core, sort)
+    rows = profile_summary.op_rows(own, is_communication, step, core, sort, descending)
     document = profile_summary.page(number, step, rows, *page, problems)
     foot = f"Page {document.page:,} of {document.pages:,}, {counted(document.total, 'operation')} in all."
     if document.page > document.pages:
@@ -185,12 +194,14 @@ def arranged(
     dimension: str,
     by: str,
     step: int | None,
+    elements: str | None,
     baseline: tuple[Path | None, int | None] | None,
     as_json: bool,
 ) -> int:
     """`job grid`, or with a `baseline` folder and step, `job compare`."""
     dimension = grid.dimension_named(dimension)
     by = profile_summary.choose(by, MEASURES, "--by")
+    indexes = None if elements is None else arguments.numbers(elements, "--elements")
     if baseline == (None, None):
         raise RailwatchError("nothing to compare with: give a baseline folder, --baseline-step, or both")
     profile = _open(path)
@@ -200,6 +211,8 @@ def arranged(
         document = profile.compare(other, dimension, step, baseline_step)
     else:
         document = grid.arrange(profile.job, profile.layout, dimension, step)
+    if indexes is not None:
+        document = grid.select(document, indexes)
 
     def text(width: int) -> list[TonedLine]:
         period = summary_text.grid_period(step, profile.job.steps, document.is_comparison)
@@ -230,6 +243,11 @@ def experts(
     model = ModelShape(layers, count, None if dense is None else arguments.numbers(dense, "--dense"))
     document = opening.expert_heat(path, version, stage, model)
     return _show(document, as_json, lambda width: experts_text.picture(document, width), document.problems)
+
+
+def model(path: Path, version: str | None, stage: str | None, as_json: bool) -> int:
+    document = opening.model_info(path, version, stage)
+    return _show(document, as_json, lambda width: experts_text.model(document, width), document.problems)
 
 
 def import_experts(path: Path, sources: list[Path], version: str, stage: str | None, as_json: bool) -> int:

@@ -132,6 +132,36 @@ class ExpertHeat(Struct):
     cells: list[ExpertCell]
 
 
+class ModelInfo(Struct):
+    """The answer of `job model`."""
+
+    version: str
+    stage: str
+    layers: int
+    # Whether the user gave `layers`. Otherwise it is the least that fits the data and the dense layers.
+    layers_given: bool
+    expert_layers: int
+    dense_layers: list[int]
+    experts: int
+    ranks: int | None
+    problems: list[str]
+
+
+def model_info(load: ExpertLoad, version: str, stage: str, given: ModelShape) -> ModelInfo:
+    layers, dense = _layers(load, given)
+    return ModelInfo(
+        version=version,
+        stage=stage,
+        layers=layers,
+        layers_given=given.layers is not None,
+        expert_layers=load.layers,
+        dense_layers=dense,
+        experts=load.experts,
+        ranks=load.shape[0] if load.deployment or load.by_slot else None,
+        problems=load.problems,
+    )
+
+
 def _layers(load: ExpertLoad, given: ModelShape) -> tuple[int, list[int]]:
     """The model's number of layers, and which of them are dense."""
     dense = sorted(set(load.dense if given.dense is None else given.dense))

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
@@ -124,6 +124,26 @@ def compare(current: RankGrid, baseline: RankGrid, problems: list[str]) -> RankG
         difference = {key: _minus(value, before.values[key]) for key, value in element.values.items()}
         elements.append(replace(element, baseline=before.values, difference=difference))
     return replace(current, elements=elements, baseline_step=baseline.step, problems=problems)
+
+
+def select(whole: RankGrid, indexes: Collection[int]) -> RankGrid:
+    """Only these elements, and the groups that they are in."""
+    wanted = set(indexes)
+    count = len(whole.elements)
+    if not wanted:
+        raise RailwatchError("--elements is empty: list the elements' indexes, such as 0,4-6")
+    if max(wanted) >= count:
+        raise RailwatchError(
+            f"--elements: the dimension {whole.dimension} has no element {max(wanted)}: "
+            f"use {ranges(range(count))}"
+        )
+    return replace(
+        whole,
+        elements=[each for each in whole.elements if each.index in wanted],
+        groups={
+            kind: [each for each in own if not wanted.isdisjoint(each)] for kind, own in whole.groups.items()
+        },
+    )
 
 
 def _minus(value: float | None, other: float | None) -> float | None:

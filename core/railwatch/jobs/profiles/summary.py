@@ -159,6 +159,13 @@ def choose(word: str, among: Iterable[str], option: str) -> str:
     return found[0]
 
 
+def is_descending(order: str | None) -> bool | None:
+    """None leaves the direction to the sort key. MindStudio Insight writes ascend and descend."""
+    if order is None:
+        return None
+    return choose(order, ("ascending", "descending"), "--order") == "descending"
+
+
 def strategy(layout: JobLayout) -> StrategyDocument:
     return StrategyDocument(**asdict(layout.strategy), source=layout.source)
 
@@ -173,7 +180,9 @@ def strategy_groups(job: ProfiledJob, layout: JobLayout) -> StrategyGroups:
     )
 
 
-def summary(job: ProfiledJob, layout: JobLayout, step: int | None, sort: str = "rank") -> ProfileSummary:
+def summary(
+    job: ProfiledJob, layout: JobLayout, step: int | None, sort: str = "rank", descending: bool | None = None
+) -> ProfileSummary:
     job.require_step(step)
     rows = [
         RankRow(
@@ -189,7 +198,11 @@ def summary(job: ProfiledJob, layout: JobLayout, step: int | None, sort: str = "
     ]
     sort = choose(sort, ("rank", *MEASURES), "--sort")
     if sort != "rank":
-        rows.sort(key=lambda row: (row.measure_us(sort) is None, -(row.measure_us(sort) or 0)))
+        # A value that is not known comes last in both directions.
+        sign = 1 if descending is False else -1
+        rows.sort(key=lambda row: (row.measure_us(sort) is None, sign * (row.measure_us(sort) or 0)))
+    elif descending:
+        rows.reverse()
     findings = [
         FindingDocument(
             kind=each.kind,
@@ -273,7 +286,14 @@ def statistics(
     )
 
 
-def op_rows(ops: list[Op], communication: bool, step: int | None, core: str | None, sort: str) -> list[OpRow]:
+def op_rows(
+    ops: list[Op],
+    communication: bool,
+    step: int | None,
+    core: str | None,
+    sort: str,
+    descending: bool | None = None,
+) -> list[OpRow]:
     """A rank's communication operations, or else all its others."""
     rows = []
     first_ns = ops[0].start_ns if ops else 0
@@ -295,7 +315,9 @@ def op_rows(ops: list[Op], communication: bool, step: int | None, core: str | No
             )
         reached_ns = max(reached_ns, op.end_ns)
     sort = choose(sort, OP_ORDERS, "--sort")
-    return sorted(rows, key=attrgetter(OP_ORDERS[sort]), reverse=sort in ("duration", "gap"))
+    if descending is None:
+        descending = sort in ("duration", "gap")
+    return sorted(rows, key=attrgetter(OP_ORDERS[sort]), reverse=descending)
 
 
 def page(

@@ -129,9 +129,10 @@ def import_experts(
     return loads
 
 
-def expert_heat(path: Path, version: str | None, stage: str | None, given: ModelShape) -> experts.ExpertHeat:
-    """Use the data that was imported for the folder, or else the files in it. `given` is saved."""
-    stored = saved.load(path, saved.SavedExperts)
+def _expert_data(
+    path: Path, stored: saved.SavedExperts, version: str | None, stage: str | None
+) -> tuple[dict[str, dict[str, experts.ExpertLoad]], str, str]:
+    """The data that was imported for the folder, or else its own files, and the version and stage to show."""
     versions = stored.versions
     if not versions:
         files = expert_files.find(path)
@@ -148,6 +149,19 @@ def expert_heat(path: Path, version: str | None, stage: str | None, given: Model
     stage = stage or min(versions[version])
     if stage not in versions[version]:
         raise RailwatchError(f"the version {quoted(version)} has no {stage} data")
+    return versions, version, stage
+
+
+def model_info(path: Path, version: str | None, stage: str | None) -> experts.ModelInfo:
+    stored = saved.load(path, saved.SavedExperts)
+    versions, version, stage = _expert_data(path, stored, version, stage)
+    return experts.model_info(versions[version][stage], version, stage, stored.model)
+
+
+def expert_heat(path: Path, version: str | None, stage: str | None, given: ModelShape) -> experts.ExpertHeat:
+    """`given` is saved."""
+    stored = saved.load(path, saved.SavedExperts)
+    versions, version, stage = _expert_data(path, stored, version, stage)
     model = replace(stored.model, **{key: value for key, value in asdict(given).items() if value is not None})
     document = experts.heat(versions, version, stage, model)
     if model != stored.model:

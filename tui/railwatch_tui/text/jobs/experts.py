@@ -3,7 +3,7 @@
 import math
 import statistics
 
-from railwatch.jobs.profiles.experts import ExpertCell, ExpertHeat
+from railwatch.jobs.profiles.experts import ExpertCell, ExpertHeat, ModelInfo
 from railwatch.jobs.profiles.model import ranges
 from railwatch.jobs.traces.profile import FOUND
 from railwatch.util.text import clean, counted
@@ -43,6 +43,24 @@ def picture(heat: ExpertHeat, width: int) -> list[TonedLine]:
         spans = _layer(cells, slots_per_column, column_width)
         note = f"  {by_layer[layer]:.2f}" if layer in by_layer else ""
         lines.append(TonedLine([(f"{layer:>{_LABEL_WIDTH - 1}} ", "dim"), *spans, (note, "dim")]))
+    return lines
+
+
+def model(info: ModelInfo, width: int) -> list[TonedLine]:
+    layers = f"{info.layers:,}"
+    if not info.layers_given:
+        layers += " or more: set the number with `railwatch job experts DIR --layers N`"
+    facts = {
+        "layers": layers,
+        "with experts": f"{info.expert_layers:,}",
+        "dense layers": ranges(info.dense_layers) or "none known",
+        "experts": f"{info.experts:,}",
+        "ranks": "not recorded" if info.ranks is None else f"{info.ranks:,}",
+    }
+    version = "" if info.version == FOUND else f", version {info.version}"
+    lines = paragraph(f"{info.stage} stage{version}", width, "bold")
+    for name, value in facts.items():
+        lines += paragraph(value, width, "", (name.ljust(14), "dim"))
     return lines
 
 

@@ -1,6 +1,6 @@
 """Ranks as a grid, a row for each stage, shaded by a measure or by its change from a baseline."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from railwatch.jobs.profiles.grid import GridElement, RankGrid
@@ -45,8 +45,8 @@ def rows_of(grid: RankGrid, width: int) -> list[list[GridElement]]:
 def _cell_width(grid: RankGrid, width: int) -> int:
     """A cell has its index if a stage then fits in two rows."""
     room = width - _LABEL_WIDTH
-    across = max(each.x for each in grid.elements) + 1
-    with_index = len(str(len(grid.elements) - 1)) + 4
+    across = max(Counter(each.y for each in grid.elements).values())
+    with_index = len(str(grid.elements[-1].index)) + 4
     if across * with_index <= 2 * room:
         return with_index
     return 2 if 2 * across <= room else 1
