@@ -146,9 +146,12 @@ def _cut(text: bytes) -> tuple[list[TraceEvent], bytes] | None:
     """The whole events in `text`, and the rest. A false boundary inside an event fails to decode."""
     near_the_end = list(_BETWEEN.finditer(text, max(0, len(text) - _READ_BYTES // 32)))
     boundaries = near_the_end or list(_BETWEEN.finditer(text))
-    for end in reversed(boundaries[-_TRIES:]):
-        with contextlib.suppress(msgspec.DecodeError):
-            return _decode(_EVENTS, b"[%b]" % text[: end.start() + 1]), text[end.end() :]
+    for tried, end in enumerate(reversed(boundaries[-_TRIES:])):
+        listed = b"[%b]" % text[: end.start() + 1]
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+            # A repair at every boundary would make a damaged file slow to refuse.
+            events = _EVENTS.decode(listed) if tried else _decode(_EVENTS, listed)
+            return events, text[end.end() :]
     return None
 
 
