@@ -10,7 +10,7 @@ are looked for separately. The findings are ranked by the share of the steps' ti
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from railwatch.jobs.profiles.layout import JobLayout
@@ -18,13 +18,17 @@ from railwatch.jobs.profiles.model import ProfiledJob, ProfiledRank, Times, rang
 from railwatch.jobs.profiles.strategy import coordinates
 from railwatch.util.text import counted
 
-# All four thresholds are our choice, to keep ordinary differences between ranks from being reported.
+# All these thresholds are our choice, to keep ordinary differences between ranks from being reported.
 # A finding must cost this share of the steps' time. One that rests on weaker evidence must cost more.
-_MIN_SHARE = 0.05
+MIN_SHARE = 0.05
 _MIN_UNSURE_SHARE = 0.1
 # Times the median bandwidth of the same kind of link, and the median transit time of comparable groups.
 _SLOW_LINK_TIMES = 0.7
 _SLOW_GROUP_TIMES = 1.5
+# Ranks compute equally long if the longest takes at most this many times as long as the shortest.
+_EQUAL_WORK_TIMES = 1.05
+# A job of this many ranks is unlikely to be one pipeline with a single rank in each stage.
+_MIN_RANKS_TO_SHARE_STAGES = 8
 _NEXT_STEPS = {
     "compute": "Check the device's clock and throttling, and whether it gets more work than its peers.",
     "host": "Check the rank's data loading and CPU binding, and what else runs on its node.",
@@ -63,7 +67,7 @@ def findings(job: ProfiledJob, layout: JobLayout, step: int | None) -> list[Prof
     """The costliest first."""
     steps = job.steps if step is None else [step]
     found = []
-    for peers in _peers(job, layout):
+    for peers in _peers(job, layout, step):
         found += _late(peers, steps) or _early(peers, steps)
     if layout.stages:
         stages = defaultdict(list)
@@ -76,14 +80,57 @@ def findings(job: ProfiledJob, layout: JobLayout, step: int | None) -> list[Prof
         found += _imbalance(stages, layout, steps)
         found += _starved(job, uncompared(job, layout, step), steps)
     else:
-        caveat = ". The pipeline stages are not known, so unequal stages may explain this"
-        found = [each._replace(kind="unsure", cause="", summary=each.summary + caveat) for each in found]
+        found = _without_stages(job, found, steps)
     if job.missing:
         found += _unprofiled(job, steps)
     return sorted(found, key=lambda each: (each.kind == "unprofiled", -each.share, each.ranks))
 
 
-def _peers(job: ProfiledJob, layout: JobLayout) -> list[list[ProfiledRank]]:
+def _without_stages(
+    job: ProfiledJob, found: list[ProfileFinding], steps: Sequence[int]
+) -> list[ProfileFinding]:
+    """With the stages unknown, a finding is unsure unless the times rule out that a stage explains it."""
+    by_rank = {number: times for number, rank in job.ranks.items() if (times := _times(rank, steps))}
+    every = [each for times in by_rank.values() for each in times]
+    work_ns = {n: statistics.fmean(each.computing_ns for each in times) for n, times in by_rank.items()}
+    idle_ns = {
+        n: sum(each.free_ns + (each.preparing_ns or 0) for each in times) for n, times in by_rank.items()
+    }
+    median_idle_ns = statistics.median_low(idle_ns.values())
+    receives = any(each.bubble_ns for each in every)
+    sends = any(each.pipeline_wait_ns for each in every)
+    is_work_equal = _are_equal(work_ns.values())
+
+    def rules_out_stages(finding: ProfileFinding) -> bool:
+        # Later stages wait in receives, so they differ from the first even where all compute equally long.
+        if receives:
+            return False
+        if finding.kind == "unsure":
+            return is_work_equal and not sends
+        (rank,) = finding.ranks
+        if sends:
+            # A stage can also wait less because its step is shorter. A late host leaves its device idle.
+            return is_work_equal and 2 * (idle_ns[rank] - median_idle_ns) >= finding.lost_ns
+        if is_work_equal:
+            return True
+        # If just one rank of many computes longer, it could be a stage only if every stage were one rank.
+        is_one_of_many = len(found) == 1 and len(work_ns) >= _MIN_RANKS_TO_SHARE_STAGES
+        return is_one_of_many and _are_equal([ns for n, ns in work_ns.items() if n != rank])
+
+    caveat = ". The pipeline stages are not known, so unequal stages may explain this"
+    return [
+        each
+        if rules_out_stages(each)
+        else each._replace(kind="unsure", cause="", summary=each.summary + caveat)
+        for each in found
+    ]
+
+
+def _are_equal(work_ns: Collection[float]) -> bool:
+    return max(work_ns) <= _EQUAL_WORK_TIMES * min(work_ns)
+
+
+def _peers(job: ProfiledJob, layout: JobLayout, step: int | None) -> list[list[ProfiledRank]]:
     """The ranks of one stage that wait for each other, even indirectly. Inference replicas never do."""
     # A union-find over ranks and their groups.
     parents: dict[object, object] = {}
@@ -95,8 +142,10 @@ def _peers(job: ProfiledJob, layout: JobLayout) -> list[list[ProfiledRank]]:
             key = parent
         return key
 
-    are_groups_known = all(rank.group_ns for rank in job.ranks.values())
-    for number, rank in job.ranks.items():
+    # A rank with no recognized communication joins no group. It would always seem to wait least.
+    waiting = {number: rank for number, rank in job.ranks.items() if rank.communicates(step)}
+    are_groups_known = all(rank.group_ns for rank in waiting.values())
+    for number, rank in waiting.items():
         groups = {group for _, group in rank.group_ns} if are_groups_known else {""}
         for group in groups:
             parents[root(number)] = root(group)
@@ -107,9 +156,9 @@ def _peers(job: ProfiledJob, layout: JobLayout) -> list[list[ProfiledRank]]:
 
 
 def uncompared(job: ProfiledJob, layout: JobLayout, step: int | None) -> list[int]:
-    """The ranks that share no step with a peer."""
+    """The ranks that have no recognized communication, or share no step with a peer."""
     alone: list[int] = []
-    for peers in _peers(job, layout):
+    for peers in _peers(job, layout, step):
         shared = Counter(own for rank in peers for own in rank.steps if step in (None, own))
         alone += (rank.number for rank in peers if all(shared[own] < 2 for own in rank.steps))
     return sorted(alone)
@@ -149,10 +198,10 @@ def _late(peers: list[ProfiledRank], steps: Sequence[int]) -> list[ProfileFindin
         rows = [(rank.steps[step], median) for step, median in medians.items() if step in rank.steps]
         lost_ns = sum(median.wait_ns - own.exposed_ns for own, median in rows)
         share = lost_ns / max(1, sum(median.span_ns for _, median in rows))
-        if share < _MIN_SHARE:
+        if share < MIN_SHARE:
             continue
         extra_ns = sum(own.computing_ns - median.computing_ns for own, median in rows)
-        late = sum(median.wait_ns - own.exposed_ns >= _MIN_SHARE * median.span_ns for own, median in rows)
+        late = sum(median.wait_ns - own.exposed_ns >= MIN_SHARE * median.span_ns for own, median in rows)
         cause = "compute" if 2 * extra_ns >= lost_ns else "host"
         why = "Its host launches work late"
         if cause == "compute":
@@ -225,7 +274,7 @@ def _slow_links(peers: list[ProfiledRank], steps: Sequence[int]) -> Iterator[Pro
                 continue
             lost_ns = round(transit_ns - size_bytes / median)
             share = lost_ns / _span_ns(rank, steps)
-            if share >= _MIN_SHARE:
+            if share >= MIN_SHARE:
                 summary = (
                     f"Rank {rank.number} reaches {bandwidth:.3g} GB/s over {link}; "
                     f"the median of its peers is {median:.3g} GB/s"
@@ -270,7 +319,7 @@ def _slow_groups(
     slow = {
         members: (name, lost_ns)
         for members, (name, lost_ns) in slow.items()
-        if lost_ns >= _MIN_SHARE * _span_ns(job.ranks[members[0]], steps)
+        if lost_ns >= MIN_SHARE * _span_ns(job.ranks[members[0]], steps)
     }
     # If the slow groups have just one rank in common, that rank explains them all.
     shared = set.intersection(*map(set, slow)) if slow else set()
@@ -304,7 +353,7 @@ def _imbalance(
     first = stages[heavy][0]
     lost_ns = round((work_ns[heavy] - statistics.fmean(work_ns.values())) * len(_times(first, steps)))
     share = lost_ns / _span_ns(first, steps)
-    if share < _MIN_SHARE or not work_ns[light]:
+    if share < MIN_SHARE or not work_ns[light]:
         return
     ranks = tuple(rank.number for rank in stages[heavy])
     summary = f"Stage {heavy} computes {work_ns[heavy] / work_ns[light]:.2f} times as long as stage {light}"

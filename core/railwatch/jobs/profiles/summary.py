@@ -4,13 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from operator import attrgetter
+from typing import Literal
 
 from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from railwatch.errors import RailwatchError
 from railwatch.jobs.places import RankLocation
-from railwatch.jobs.profiles import stragglers
+from railwatch.jobs.profiles import stragglers, unknowns
 from railwatch.jobs.profiles.layout import JobLayout, StrategySource
 from railwatch.jobs.profiles.model import Op, OpKind, ProfiledJob, ProfiledRank
 from railwatch.jobs.profiles.stragglers import FindingKind
@@ -21,6 +22,7 @@ from railwatch.util.text import quoted
 MAX_PAGE_SIZE = 1000
 # By the name that --sort takes, the field of an OpRow.
 OP_ORDERS = {"duration": "duration_us", "start": "start_us", "gap": "gap_us", "name": "name", "type": "type"}
+Outcome = Literal["found", "none", "unknown"]
 
 
 class StrategyDocument(Strategy, kw_only=True, frozen=True):
@@ -90,6 +92,9 @@ class ProfileSummary(Struct):
     slow_ranks: list[Straggler]
     findings: list[FindingDocument]
     uncompared_ranks: list[int]
+    # "none" is the all-clear: there is no finding, and no reason why one could have been missed.
+    outcome: Outcome
+    unknown_because: str | None
     problems: list[str]
 
 
@@ -154,6 +159,13 @@ def choose(word: str, among: Iterable[str], option: str) -> str:
     return found[0]
 
 
+def is_descending(order: str | None) -> bool | None:
+    """None leaves the direction to the sort key. MindStudio Insight writes ascend and descend."""
+    if order is None:
+        return None
+    return choose(order, ("ascending", "descending"), "--order") == "descending"
+
+
 def strategy(layout: JobLayout) -> StrategyDocument:
     return StrategyDocument(**asdict(layout.strategy), source=layout.source)
 
@@ -168,7 +180,9 @@ def strategy_groups(job: ProfiledJob, layout: JobLayout) -> StrategyGroups:
     )
 
 
-def summary(job: ProfiledJob, layout: JobLayout, step: int | None, sort: str = "rank") -> ProfileSummary:
+def summary(
+    job: ProfiledJob, layout: JobLayout, step: int | None, sort: str = "rank", descending: bool | None = None
+) -> ProfileSummary:
     job.require_step(step)
     rows = [
         RankRow(
@@ -184,7 +198,11 @@ def summary(job: ProfiledJob, layout: JobLayout, step: int | None, sort: str = "
     ]
     sort = choose(sort, ("rank", *MEASURES), "--sort")
     if sort != "rank":
-        rows.sort(key=lambda row: (row.measure_us(sort) is None, -(row.measure_us(sort) or 0)))
+        # A value that is not known comes last in both directions.
+        sign = 1 if descending is False else -1
+        rows.sort(key=lambda row: (row.measure_us(sort) is None, sign * (row.measure_us(sort) or 0)))
+    elif descending:
+        rows.reverse()
     findings = [
         FindingDocument(
             kind=each.kind,
@@ -197,6 +215,13 @@ def summary(job: ProfiledJob, layout: JobLayout, step: int | None, sort: str = "
         )
         for each in stragglers.findings(job, layout, step)
     ]
+    uncompared = stragglers.uncompared(job, layout, step)
+    unknown_because = " ".join(unknowns.reasons(job, uncompared, step))
+    outcome: Outcome = "none"
+    if findings:
+        outcome = "found"
+    elif unknown_because:
+        outcome = "unknown"
     starts = [rank.start_ns for rank in job.ranks.values() if rank.start_ns is not None]
     ends = [rank.end_ns for rank in job.ranks.values() if rank.end_ns is not None]
     return ProfileSummary(
@@ -214,7 +239,9 @@ def summary(job: ProfiledJob, layout: JobLayout, step: int | None, sort: str = "
             Straggler(each.ranks[0], **asdict(each)) for each in findings if each.kind == "slow-rank"
         ],
         findings=findings,
-        uncompared_ranks=stragglers.uncompared(job, layout, step),
+        uncompared_ranks=uncompared,
+        outcome=outcome,
+        unknown_because=unknown_because or None,
         problems=[*job.problems, *layout.notes],
     )
 
@@ -259,7 +286,14 @@ def statistics(
     )
 
 
-def op_rows(ops: list[Op], communication: bool, step: int | None, core: str | None, sort: str) -> list[OpRow]:
+def op_rows(
+    ops: list[Op],
+    communication: bool,
+    step: int | None,
+    core: str | None,
+    sort: str,
+    descending: bool | None = None,
+) -> list[OpRow]:
     """A rank's communication operations, or else all its others."""
     rows = []
     first_ns = ops[0].start_ns if ops else 0
@@ -281,7 +315,9 @@ def op_rows(ops: list[Op], communication: bool, step: int | None, core: str | No
             )
         reached_ns = max(reached_ns, op.end_ns)
     sort = choose(sort, OP_ORDERS, "--sort")
-    return sorted(rows, key=attrgetter(OP_ORDERS[sort]), reverse=sort in ("duration", "gap"))
+    if descending is None:
+        descending = sort in ("duration", "gap")
+    return sorted(rows, key=attrgetter(OP_ORDERS[sort]), reverse=descending)
 
 
 def page(

@@ -9,7 +9,7 @@ from railwatch.errors import RailwatchError
 from railwatch.jobs.places import RankPlace
 from railwatch.jobs.profiles import experts, grid, layout, strategy, timeline
 from railwatch.jobs.profiles.experts import ModelShape
-from railwatch.jobs.profiles.model import Op
+from railwatch.jobs.profiles.model import Op, ProfiledRank
 from railwatch.jobs.profiles.timeline import Timeline
 from railwatch.jobs.traces import expert_files, folder, saved
 from railwatch.jobs.traces.folder import Progress
@@ -66,11 +66,8 @@ class Profile:
             if number in job.ranks:
                 details[number], more = folder.detail(job.ranks[number], with_pairs=True)
                 problems += more
-                if not more and not details[number].pairs:
-                    problems.append(
-                        f"rank {number} has no forward and backward operators: "
-                        "record the profile again, with CPU activity turned on"
-                    )
+                if not more and not details[number].pairs and not details[number].markers:
+                    problems.append(_no_passes(job.ranks[number]))
         self._progress(len(ranks), len(ranks))
         if not self.layout.stages and len(ranks) == 1:
             problems.append("The pipeline stages are not known: set a strategy, or give --ranks.")
@@ -97,6 +94,17 @@ class Profile:
         return grid.compare(current, before, problems)
 
 
+def _no_passes(rank: ProfiledRank) -> str:
+    problem = f"rank {rank.number} has no forward and backward operators"
+    # Only Ascend's profiler writes a folder for each rank.
+    if Path(rank.path).is_dir():
+        return (
+            f"{problem} or markers in its database or trace_view.json: "
+            "record the profile again, with CPU activity or with mstx ranges around the passes"
+        )
+    return f"{problem}: record the profile again, with CPU activity turned on"
+
+
 def import_experts(
     path: Path, sources: Sequence[Path], version: str, stage: str | None
 ) -> dict[str, experts.ExpertLoad]:
@@ -121,9 +129,10 @@ def import_experts(
     return loads
 
 
-def expert_heat(path: Path, version: str | None, stage: str | None, given: ModelShape) -> experts.ExpertHeat:
-    """Use the data that was imported for the folder, or else the files in it. `given` is saved."""
-    stored = saved.load(path, saved.SavedExperts)
+def _expert_data(
+    path: Path, stored: saved.SavedExperts, version: str | None, stage: str | None
+) -> tuple[dict[str, dict[str, experts.ExpertLoad]], str, str]:
+    """The data that was imported for the folder, or else its own files, and the version and stage to show."""
     versions = stored.versions
     if not versions:
         files = expert_files.find(path)
@@ -140,6 +149,19 @@ def expert_heat(path: Path, version: str | None, stage: str | None, given: Model
     stage = stage or min(versions[version])
     if stage not in versions[version]:
         raise RailwatchError(f"the version {quoted(version)} has no {stage} data")
+    return versions, version, stage
+
+
+def model_info(path: Path, version: str | None, stage: str | None) -> experts.ModelInfo:
+    stored = saved.load(path, saved.SavedExperts)
+    versions, version, stage = _expert_data(path, stored, version, stage)
+    return experts.model_info(versions[version][stage], version, stage, stored.model)
+
+
+def expert_heat(path: Path, version: str | None, stage: str | None, given: ModelShape) -> experts.ExpertHeat:
+    """`given` is saved."""
+    stored = saved.load(path, saved.SavedExperts)
+    versions, version, stage = _expert_data(path, stored, version, stage)
     model = replace(stored.model, **{key: value for key, value in asdict(given).items() if value is not None})
     document = experts.heat(versions, version, stage, model)
     if model != stored.model:
