@@ -101,7 +101,11 @@ async def run_agent(
                 if jobs_can_register:
                     log.info("jobs can register on %s", job_socket)
                 await first_of(
-                    publisher.run(stop), sampler.run(), jobs.run(), outbox.persist(), daemon.keep_watchdog_fed()
+                    publisher.run(stop),
+                    sampler.run(),
+                    jobs.run(),
+                    outbox.persist(),
+                    daemon.keep_watchdog_fed(),
                 )
                 log.info("stopping")
         finally:

@@ -110,7 +110,9 @@ class JobFollower:
             return msgspec.json.decode(answer, type=list[ProcessStack])
         except (FileNotFoundError, ConnectionRefusedError):
             raise RailwatchError(
-                "stacks are off: to allow them, run `systemctl enable --now railwatch-stacks.socket` on the node"
+                "stacks are off. `systemctl enable --now railwatch-stacks.socket` on the node allows them"
             ) from None
         except (OSError, msgspec.DecodeError):
-            raise RailwatchError("railwatch-stacks gave no answer: see `journalctl -u 'railwatch-stacks@*'`") from None
+            raise RailwatchError(
+                "railwatch-stacks gave no answer: see `journalctl -u 'railwatch-stacks@*'`"
+            ) from None

@@ -48,7 +48,9 @@ def stack_of(pid: int) -> ProcessStack:
     except OSError as error:
         return ProcessStack(pid, error=clean(f"{error.filename}: {error.strerror}"))
     # Python lists its threads from the newest, and names them only once `threading` is imported.
-    main = next((each for each in threads if each.thread_name == "MainThread"), threads[-1] if threads else None)
+    main = next(
+        (each for each in threads if each.thread_name == "MainThread"), threads[-1] if threads else None
+    )
     frames = [
         Frame(clean(each.name, 100), clean(each.short_filename or each.filename, 200), each.line)
         for each in (main.frames[:_MAX_FRAMES] if main else ())
@@ -59,7 +61,9 @@ def stack_of(pid: int) -> ProcessStack:
 def _py_spy(pid: int) -> bytes:
     """It runs as the process's owner, since it opens that user's files, which root may not even read."""
     status = Path(f"/proc/{pid}/status").read_text(errors="replace")
-    ids = {name: [*map(int, words.split())] for name, words in re.findall(r"(?m)^(Uid|Gid|Groups):(.*)", status)}
+    ids = {
+        name: [*map(int, words.split())] for name, words in re.findall(r"(?m)^(Uid|Gid|Groups):(.*)", status)
+    }
     program = shutil.which("py-spy", path=f"{Path(sys.executable).parent}:{os.defpath}")
     if not program:
         raise OSError(0, "not installed: install railwatch[stacks]", "py-spy")

@@ -54,7 +54,9 @@ def find(db: sqlite3.Connection, wanted: str) -> JobRecord:
         SELECT json FROM jobs WHERE id = ?1 OR squeue_id = ?1 OR squeue_id BETWEEN ?1 || '+' AND ?1 || '+:'
         ORDER BY began_unix_s DESC, number LIMIT 200
     """
-    jobs = [job for (text,) in db.execute(statement, (wanted,)) if (job := event_queries.decode(text, JobRecord))]
+    jobs = [
+        job for (text,) in db.execute(statement, (wanted,)) if (job := event_queries.decode(text, JobRecord))
+    ]
     if not jobs:
         raise RailwatchError(
             f"no job {quoted(wanted)} is recorded. The monitor records Slurm's jobs and registered jobs, "

@@ -25,10 +25,14 @@ class JobRecorder:
         self._changing: set[str] = set()
 
     async def follow(self, scheduler: Scheduler, listed: Container[str]) -> list[ListedJob]:
-        """Records the scheduler's jobs, and returns them. It forgets a job's files soon after the job's end."""
+        """Records the scheduler's jobs, and returns them. A scheduler soon forgets an ended job's files."""
         jobs = await scheduler.jobs(listed)
         before = self._started or set()
-        failed = [each.job for each in jobs if each.ended_unix_s and each.state != "completed" and each not in before]
+        failed = [
+            each.job
+            for each in jobs
+            if each.ended_unix_s and each.state != "completed" and each not in before
+        ]
         outputs = {}
         if failed:
             with contextlib.suppress(RailwatchError):
@@ -37,7 +41,10 @@ class JobRecorder:
         return jobs
 
     def take(
-        self, jobs: Sequence[ListedJob], can_requeue: bool = True, outputs: Mapping[str, list[str]] | None = None
+        self,
+        jobs: Sequence[ListedJob],
+        can_requeue: bool = True,
+        outputs: Mapping[str, list[str]] | None = None,
     ) -> None:
         """`jobs` is all that there are now. With `can_requeue`, an id that is listed again was requeued."""
         started = {each for each in jobs if each.state not in (WAITING, CHANGING)}

@@ -134,7 +134,9 @@ class JobService:
         def read(db: sqlite3.Connection) -> JobFacts:
             job = job_queries.find(db, wanted)
             if node and node not in hostlist.nodes(job.nodes):
-                raise RailwatchError(f"a node's certificate may ask only about its own jobs, and {node} is not in this one")
+                raise RailwatchError(
+                    f"a node's certificate may ask only about its own jobs, and {node} is not in this one"
+                )
             return job_queries.facts_of(db, job, now_unix_s)
 
         return await self._history.read(read)
@@ -145,7 +147,9 @@ class JobService:
             return
         rule = job_rules.FIRST_TO_FAIL
         now_unix_s = self._history.now_unix_s()
-        earlier = await self._history.read(lambda db: job_queries.blames_of(db, node, now_unix_s - rule.quiet_s))
+        earlier = await self._history.read(
+            lambda db: job_queries.blames_of(db, node, now_unix_s - rule.quiet_s)
+        )
         blame = Blame(job.squeue_id or job.id, job.user)
         if blame in earlier:
             return
@@ -154,12 +158,16 @@ class JobService:
         users = len({each.user for each in blames})
         if users >= _USERS_TO_WARN:
             listed = ", ".join(each.job for each in blames[:_MAX_JOBS_NAMED])
-            finding = Finding(rule, f"first to fail in {len(blames):,} jobs of {users:,} users in 7 days: {listed}")
-            self._evaluator.ledger.report(node, Subject("", ""), finding, now_unix_s, "", self._evaluator.simulated)
+            finding = Finding(
+                rule, f"first to fail in {len(blames):,} jobs of {users:,} users in 7 days: {listed}"
+            )
+            self._evaluator.ledger.report(
+                node, Subject("", ""), finding, now_unix_s, "", self._evaluator.simulated
+            )
 
 
 def _counts_against_its_node(job: JobRecord, verdict: JobVerdict) -> bool:
-    """A program's own error says nothing of a node that had no peers, nor of rank 0's, which has most work."""
+    """A program's error says nothing of a node that had no peers, or of rank 0's, which does extra work."""
     if verdict.failure_class in (FailureClass.HARDWARE, FailureClass.NETWORK):
         return verdict.suspects_node
     return verdict.suspects_node and len(hostlist.nodes(job.nodes)) > 1 and 0 not in verdict.ranks

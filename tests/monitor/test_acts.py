@@ -76,7 +76,9 @@ async def agent_of(root, folder):
     outbox = Outbox(store, TOPICS)
     hardware = dataclasses.replace(real_hardware(root.path, Config().agent), vendors={})
     sampler = Sampler("a", hardware, Config(), store, outbox)
-    service = AgentService(sampler, Lease(sampler.view), Pinger(hardware.launcher, sampler.view), None, None, None)
+    service = AgentService(
+        sampler, Lease(sampler.view), Pinger(hardware.launcher, sampler.view), None, None, None
+    )
     async with running(outbox.persist()):
         yield sampler, service
     await outbox.close()

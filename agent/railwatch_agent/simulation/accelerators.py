@@ -79,8 +79,13 @@ class Accelerators(Source):
         if not job_id or self._node not in fabric.busy:
             return ProcessScan()
         workload = fabric.workload(self._node)
-        processes = [JobProcess(_FIRST_PID + index, 1, workload.program, "R", 0, 0) for index in range(DEVICES_PER_NODE)]
-        if workload.is_hung and self._node == max((n for n, j in list(fabric.job_ids.items()) if j == job_id), key=natural):
+        processes = [
+            JobProcess(_FIRST_PID + index, 1, workload.program, "R", 0, 0)
+            for index in range(DEVICES_PER_NODE)
+        ]
+        if workload.is_hung and self._node == max(
+            (n for n, j in list(fabric.job_ids.items()) if j == job_id), key=natural
+        ):
             processes[_STUCK_DEVICE] = processes[_STUCK_DEVICE]._replace(state="D")
         return ProcessScan({job_id: processes})
 

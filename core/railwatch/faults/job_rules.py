@@ -1,7 +1,7 @@
 """The faults that the monitor finds by watching jobs. None of them drains a node or ends a job."""
 
 from railwatch.faults.model import Action, Clearing, Fault, Severity
-from railwatch.faults.rules import Rule, Subject
+from railwatch.faults.rules import TEST_WHEN_IDLE, Rule, Subject
 from railwatch.util.units import DAY_S, MINUTE_S
 
 _PREFIX = "job-"
@@ -15,7 +15,7 @@ STALLED = Rule(
     "and tell its owner. Do not drain any node for this fault.",
     Clearing.RECOVERY,
     recovery="the job makes progress or ends",
-    when="[Its traffic and progress counters](jobs.md#stalled-jobs) have stood still for `monitor.job_stall_s`.",
+    when="[Its progress counters](jobs.md#stalled-jobs) have stood still for `monitor.job_stall_s`.",
 )
 IDLE = Rule(
     "job-idle",
@@ -32,10 +32,10 @@ FIRST_TO_FAIL = Rule(
     Severity.WARNING,
     Action.NONE,
     "The node was the first to fail in the jobs of several users",
-    "See each job with `railwatch job why`. Then run `railwatch check run --nodes NODE` when the node is idle.",
+    f"See each job with `railwatch job why`. Then {TEST_WHEN_IDLE}.",
     Clearing.QUIET,
     quiet_s=7 * DAY_S,
-    when="[Verdicts](job-failures.md#a-node-that-fails-first) named it in the jobs of three users within 7 days.",
+    when="[Verdicts](job-failures.md#a-node-that-fails-first) named it for three users within 7 days.",
 )
 ALL = (STALLED, IDLE, FIRST_TO_FAIL)
 OF_A_JOB = (STALLED.code, IDLE.code)

@@ -8,7 +8,9 @@ from railwatch.fleet.annotations import ScheduledJob
 from railwatch.fleet.node import Node
 
 
-def nodes_of_job(job_id: str, scheduled: Mapping[str, Sequence[str]], nodes: Mapping[str, Node]) -> frozenset[str]:
+def nodes_of_job(
+    job_id: str, scheduled: Mapping[str, Sequence[str]], nodes: Mapping[str, Node]
+) -> frozenset[str]:
     """Without a scheduler, they are those that report the job."""
     if scheduled:
         return frozenset(scheduled.get(job_id, ()))

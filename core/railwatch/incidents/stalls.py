@@ -94,7 +94,9 @@ class JobWatch:
         evidence = f"no traffic and no progress on {hostlist.brief(reports, 80)}"
         for name, process in stuck[:_MAX_NAMED]:
             place = place_name(name, clean(process.device, 32))
-            evidence += f"; {place}: process {process.pid} ({clean(process.name, 16)}) is {clean(process.state, 32)}"
+            evidence += (
+                f"; {place}: process {process.pid} ({clean(process.name, 16)}) is {clean(process.state, 32)}"
+            )
         if len(stuck) > _MAX_NAMED:
             evidence += f"; and {len(stuck) - _MAX_NAMED:,} more"
         return Finding(_for_job(job_rules.STALLED, key, summary), evidence)
@@ -142,7 +144,9 @@ def _idle(key: str, job: WatchedJob, nodes: Sequence[Node], allocated: Mapping[s
         f"The job has left {counted(total, noun)} idle for {units.duration(idle_s)}, "
         f"which is {_hours(total, idle_s)} {noun}-hours"
     )
-    return Finding(_for_job(job_rules.IDLE, key, summary), f"under 5% utilization on {hostlist.brief(counts)}")
+    return Finding(
+        _for_job(job_rules.IDLE, key, summary), f"under 5% utilization on {hostlist.brief(counts)}"
+    )
 
 
 def _for_job(rule: Rule, key: str, summary: str) -> Rule:

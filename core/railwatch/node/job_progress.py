@@ -170,12 +170,11 @@ class ProgressWatch:
         return moved
 
     def _computes(self, job: _Job, devices: Sequence[Device], since_s: float) -> bool:
-        """Without a reading of its memory's work, a busy accelerator waits only if its traffic has stopped."""
-        for device in devices:
-            if known := self._accelerators.get(device.label):
-                if known.worked_s > since_s or (known.maybe_worked_s > since_s and not job.has_had_traffic):
-                    return True
-        return False
+        """With no reading of its memory's work, a busy accelerator waits only if traffic has stopped."""
+        return any(
+            known.worked_s > since_s or (known.maybe_worked_s > since_s and not job.has_had_traffic)
+            for known in filter(None, (self._accelerators.get(device.label) for device in devices))
+        )
 
 
 def _follow(known: _Accelerator, values: Mapping[str, float], now_s: float) -> None:
@@ -235,5 +234,7 @@ def _stuck(
         process = now[pid]
         if process.state in _STUCK_STATES and pid in before and before[pid].state == process.state:
             device = devices.get(pid) or devices.get(process.parent)
-            stuck.append(StuckProcess(pid, process.name, _STUCK_STATES[process.state], device.label if device else ""))
+            stuck.append(
+                StuckProcess(pid, process.name, _STUCK_STATES[process.state], device.label if device else "")
+            )
     return stuck

@@ -133,7 +133,14 @@ def output_paths(output: bytes, jobs: Iterable[ScheduledJob]) -> dict[str, str]:
 def _file_name(pattern: str, job: ScheduledJob, host: str) -> str:
     """squeue prints the name as it was given to sbatch."""
     array, _, task = job.squeue_id.partition("_")
-    numbers = {"j": job.id, "J": job.id, "A": array if task else job.id, "a": task or "4294967294", "n": "0", "t": "0"}
+    numbers = {
+        "j": job.id,
+        "J": job.id,
+        "A": array if task else job.id,
+        "a": task or "4294967294",
+        "n": "0",
+        "t": "0",
+    }
     words = {"x": job.name, "u": job.user, "N": host, "s": "batch", "%": "%"}
 
     def expanded(match: re.Match[str]) -> str:

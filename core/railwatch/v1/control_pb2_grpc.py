@@ -96,6 +96,11 @@ class AgentServiceStub:
                 request_serializer=railwatch_dot_v1_dot_control__pb2.GetEvidenceRequest.SerializeToString,
                 response_deserializer=railwatch_dot_v1_dot_control__pb2.GetEvidenceResponse.FromString,
                 _registered_method=True)
+        self.GetStacks = channel.unary_unary(
+                '/railwatch.v1.AgentService/GetStacks',
+                request_serializer=railwatch_dot_v1_dot_control__pb2.GetStacksRequest.SerializeToString,
+                response_deserializer=railwatch_dot_v1_dot_control__pb2.GetStacksResponse.FromString,
+                _registered_method=True)
         self.ClearFault = channel.unary_unary(
                 '/railwatch.v1.AgentService/ClearFault',
                 request_serializer=railwatch_dot_v1_dot_control__pb2.ClearFaultRequest.SerializeToString,
@@ -212,6 +217,13 @@ class AgentServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetStacks(self, request, context):
+        """The Python stacks of a job's workers, if the site has enabled railwatch-stacks.socket.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ClearFault(self, request, context):
         """This call and the five below return once the change is on disk.
         """
@@ -314,6 +326,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     servicer.GetEvidence,
                     request_deserializer=railwatch_dot_v1_dot_control__pb2.GetEvidenceRequest.FromString,
                     response_serializer=railwatch_dot_v1_dot_control__pb2.GetEvidenceResponse.SerializeToString,
+            ),
+            'GetStacks': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetStacks,
+                    request_deserializer=railwatch_dot_v1_dot_control__pb2.GetStacksRequest.FromString,
+                    response_serializer=railwatch_dot_v1_dot_control__pb2.GetStacksResponse.SerializeToString,
             ),
             'ClearFault': grpc.unary_unary_rpc_method_handler(
                     servicer.ClearFault,
@@ -672,6 +689,33 @@ class AgentService:
             '/railwatch.v1.AgentService/GetEvidence',
             railwatch_dot_v1_dot_control__pb2.GetEvidenceRequest.SerializeToString,
             railwatch_dot_v1_dot_control__pb2.GetEvidenceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetStacks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/railwatch.v1.AgentService/GetStacks',
+            railwatch_dot_v1_dot_control__pb2.GetStacksRequest.SerializeToString,
+            railwatch_dot_v1_dot_control__pb2.GetStacksResponse.FromString,
             options,
             channel_credentials,
             insecure,

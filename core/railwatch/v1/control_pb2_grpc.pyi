@@ -54,6 +54,8 @@ class AgentServiceStub:
     Describe: _grpc.UnaryUnaryMultiCallable[_control_pb2.DescribeRequest, _control_pb2.DescribeResponse]
     Examine: _grpc.UnaryUnaryMultiCallable[_control_pb2.ExamineRequest, _control_pb2.ExamineResponse]
     GetEvidence: _grpc.UnaryUnaryMultiCallable[_control_pb2.GetEvidenceRequest, _control_pb2.GetEvidenceResponse]
+    GetStacks: _grpc.UnaryUnaryMultiCallable[_control_pb2.GetStacksRequest, _control_pb2.GetStacksResponse]
+    """The Python stacks of a job's workers, if the site has enabled railwatch-stacks.socket."""
     ClearFault: _grpc.UnaryUnaryMultiCallable[_control_pb2.ClearFaultRequest, _control_pb2.ClearFaultResponse]
     """This call and the five below return once the change is on disk."""
     RestoreFault: _grpc.UnaryUnaryMultiCallable[_control_pb2.RestoreFaultRequest, _control_pb2.RestoreFaultResponse]
@@ -91,6 +93,8 @@ class AgentServiceAsyncStub(AgentServiceStub):
     Describe: _aio.UnaryUnaryMultiCallable[_control_pb2.DescribeRequest, _control_pb2.DescribeResponse]  # type: ignore[assignment]
     Examine: _aio.UnaryUnaryMultiCallable[_control_pb2.ExamineRequest, _control_pb2.ExamineResponse]  # type: ignore[assignment]
     GetEvidence: _aio.UnaryUnaryMultiCallable[_control_pb2.GetEvidenceRequest, _control_pb2.GetEvidenceResponse]  # type: ignore[assignment]
+    GetStacks: _aio.UnaryUnaryMultiCallable[_control_pb2.GetStacksRequest, _control_pb2.GetStacksResponse]  # type: ignore[assignment]
+    """The Python stacks of a job's workers, if the site has enabled railwatch-stacks.socket."""
     ClearFault: _aio.UnaryUnaryMultiCallable[_control_pb2.ClearFaultRequest, _control_pb2.ClearFaultResponse]  # type: ignore[assignment]
     """This call and the five below return once the change is on disk."""
     RestoreFault: _aio.UnaryUnaryMultiCallable[_control_pb2.RestoreFaultRequest, _control_pb2.RestoreFaultResponse]  # type: ignore[assignment]
@@ -197,6 +201,14 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _control_pb2.GetEvidenceRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_control_pb2.GetEvidenceResponse, _abc.Awaitable[_control_pb2.GetEvidenceResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def GetStacks(
+        self,
+        request: _control_pb2.GetStacksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.GetStacksResponse, _abc.Awaitable[_control_pb2.GetStacksResponse]]:
+        """The Python stacks of a job's workers, if the site has enabled railwatch-stacks.socket."""
 
     @_abc_1.abstractmethod
     def ClearFault(

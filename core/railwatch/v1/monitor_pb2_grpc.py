@@ -76,6 +76,16 @@ class MonitorServiceStub:
                 request_serializer=railwatch_dot_v1_dot_monitor__pb2.GetLastStatusRequest.SerializeToString,
                 response_deserializer=railwatch_dot_v1_dot_monitor__pb2.GetLastStatusResponse.FromString,
                 _registered_method=True)
+        self.GetJob = channel.unary_unary(
+                '/railwatch.v1.MonitorService/GetJob',
+                request_serializer=railwatch_dot_v1_dot_monitor__pb2.GetJobRequest.SerializeToString,
+                response_deserializer=railwatch_dot_v1_dot_monitor__pb2.GetJobResponse.FromString,
+                _registered_method=True)
+        self.RecordVerdict = channel.unary_unary(
+                '/railwatch.v1.MonitorService/RecordVerdict',
+                request_serializer=railwatch_dot_v1_dot_monitor__pb2.RecordVerdictRequest.SerializeToString,
+                response_deserializer=railwatch_dot_v1_dot_monitor__pb2.RecordVerdictResponse.FromString,
+                _registered_method=True)
         self.StartCheck = channel.unary_unary(
                 '/railwatch.v1.MonitorService/StartCheck',
                 request_serializer=railwatch_dot_v1_dot_monitor__pb2.StartCheckRequest.SerializeToString,
@@ -188,6 +198,20 @@ class MonitorServiceServicer:
 
     def GetLastStatus(self, request, context):
         """The last status that a node sent. A viewer's certificate may call it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetJob(self, request, context):
+        """One job, with its nodes' faults. A viewer's certificate may call it, and a node's for the node's own jobs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RecordVerdict(self, request, context):
+        """Keeps what a job's files showed. A node's certificate may call it for the node's own jobs.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -308,6 +332,16 @@ def add_MonitorServiceServicer_to_server(servicer, server):
                     servicer.GetLastStatus,
                     request_deserializer=railwatch_dot_v1_dot_monitor__pb2.GetLastStatusRequest.FromString,
                     response_serializer=railwatch_dot_v1_dot_monitor__pb2.GetLastStatusResponse.SerializeToString,
+            ),
+            'GetJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetJob,
+                    request_deserializer=railwatch_dot_v1_dot_monitor__pb2.GetJobRequest.FromString,
+                    response_serializer=railwatch_dot_v1_dot_monitor__pb2.GetJobResponse.SerializeToString,
+            ),
+            'RecordVerdict': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecordVerdict,
+                    request_deserializer=railwatch_dot_v1_dot_monitor__pb2.RecordVerdictRequest.FromString,
+                    response_serializer=railwatch_dot_v1_dot_monitor__pb2.RecordVerdictResponse.SerializeToString,
             ),
             'StartCheck': grpc.unary_unary_rpc_method_handler(
                     servicer.StartCheck,
@@ -583,6 +617,60 @@ class MonitorService:
             '/railwatch.v1.MonitorService/GetLastStatus',
             railwatch_dot_v1_dot_monitor__pb2.GetLastStatusRequest.SerializeToString,
             railwatch_dot_v1_dot_monitor__pb2.GetLastStatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/railwatch.v1.MonitorService/GetJob',
+            railwatch_dot_v1_dot_monitor__pb2.GetJobRequest.SerializeToString,
+            railwatch_dot_v1_dot_monitor__pb2.GetJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RecordVerdict(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/railwatch.v1.MonitorService/RecordVerdict',
+            railwatch_dot_v1_dot_monitor__pb2.RecordVerdictRequest.SerializeToString,
+            railwatch_dot_v1_dot_monitor__pb2.RecordVerdictResponse.FromString,
             options,
             channel_credentials,
             insecure,

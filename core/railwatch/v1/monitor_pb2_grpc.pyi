@@ -50,6 +50,10 @@ class MonitorServiceStub:
     """Every record. A viewer's certificate may call it."""
     GetLastStatus: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.GetLastStatusRequest, _monitor_pb2.GetLastStatusResponse]
     """The last status that a node sent. A viewer's certificate may call it."""
+    GetJob: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.GetJobRequest, _monitor_pb2.GetJobResponse]
+    """One job, with its nodes' faults. A viewer's certificate may call it, and a node's for the node's own jobs."""
+    RecordVerdict: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.RecordVerdictRequest, _monitor_pb2.RecordVerdictResponse]
+    """Keeps what a job's files showed. A node's certificate may call it for the node's own jobs."""
     StartCheck: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.StartCheckRequest, _monitor_pb2.StartCheckResponse]
     """Starts a check that the monitor leads."""
     CancelCheck: _grpc.UnaryUnaryMultiCallable[_monitor_pb2.CancelCheckRequest, _monitor_pb2.CancelCheckResponse]
@@ -91,6 +95,10 @@ class MonitorServiceAsyncStub(MonitorServiceStub):
     """Every record. A viewer's certificate may call it."""
     GetLastStatus: _aio.UnaryUnaryMultiCallable[_monitor_pb2.GetLastStatusRequest, _monitor_pb2.GetLastStatusResponse]  # type: ignore[assignment]
     """The last status that a node sent. A viewer's certificate may call it."""
+    GetJob: _aio.UnaryUnaryMultiCallable[_monitor_pb2.GetJobRequest, _monitor_pb2.GetJobResponse]  # type: ignore[assignment]
+    """One job, with its nodes' faults. A viewer's certificate may call it, and a node's for the node's own jobs."""
+    RecordVerdict: _aio.UnaryUnaryMultiCallable[_monitor_pb2.RecordVerdictRequest, _monitor_pb2.RecordVerdictResponse]  # type: ignore[assignment]
+    """Keeps what a job's files showed. A node's certificate may call it for the node's own jobs."""
     StartCheck: _aio.UnaryUnaryMultiCallable[_monitor_pb2.StartCheckRequest, _monitor_pb2.StartCheckResponse]  # type: ignore[assignment]
     """Starts a check that the monitor leads."""
     CancelCheck: _aio.UnaryUnaryMultiCallable[_monitor_pb2.CancelCheckRequest, _monitor_pb2.CancelCheckResponse]  # type: ignore[assignment]
@@ -177,6 +185,22 @@ class MonitorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_monitor_pb2.GetLastStatusResponse, _abc.Awaitable[_monitor_pb2.GetLastStatusResponse]]:
         """The last status that a node sent. A viewer's certificate may call it."""
+
+    @_abc_1.abstractmethod
+    def GetJob(
+        self,
+        request: _monitor_pb2.GetJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_monitor_pb2.GetJobResponse, _abc.Awaitable[_monitor_pb2.GetJobResponse]]:
+        """One job, with its nodes' faults. A viewer's certificate may call it, and a node's for the node's own jobs."""
+
+    @_abc_1.abstractmethod
+    def RecordVerdict(
+        self,
+        request: _monitor_pb2.RecordVerdictRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_monitor_pb2.RecordVerdictResponse, _abc.Awaitable[_monitor_pb2.RecordVerdictResponse]]:
+        """Keeps what a job's files showed. A node's certificate may call it for the node's own jobs."""
 
     @_abc_1.abstractmethod
     def StartCheck(

@@ -143,6 +143,7 @@ class DeviceBrief(_message.Message):
     POWER_LIMIT_W_FIELD_NUMBER: _builtins.int
     MEMORY_USED_BYTES_FIELD_NUMBER: _builtins.int
     MEMORY_TOTAL_BYTES_FIELD_NUMBER: _builtins.int
+    IDLE_S_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     kind: Global___DeviceKind.ValueType
     health: _fault_pb2.Health.ValueType
@@ -170,6 +171,8 @@ class DeviceBrief(_message.Message):
     power_limit_w: _builtins.float
     memory_used_bytes: _builtins.float
     memory_total_bytes: _builtins.float
+    idle_s: _builtins.float
+    """How long an accelerator has been under 5% utilization. Unset for the first minutes."""
     @_builtins.property
     def link_losses_ago_s(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """How long ago each loss of the link was, for the newest 32 that count towards `port-flapping`. Losses that
@@ -200,10 +203,11 @@ class DeviceBrief(_message.Message):
         power_limit_w: _builtins.float | None = ...,
         memory_used_bytes: _builtins.float | None = ...,
         memory_total_bytes: _builtins.float | None = ...,
+        idle_s: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz", "_hour_clock_mhz", b"_hour_clock_mhz", "_hour_congestion", b"_hour_congestion", "_hour_errors", b"_hour_errors", "_hour_throttled_percent", b"_hour_throttled_percent", "_memory_total_bytes", b"_memory_total_bytes", "_memory_used_bytes", b"_memory_used_bytes", "_power_limit_w", b"_power_limit_w", "_power_w", b"_power_w", "_rail", b"_rail", "_rate_gbit_per_s", b"_rate_gbit_per_s", "_recent_errors", b"_recent_errors", "_rx_bytes_per_s", b"_rx_bytes_per_s", "_temperature_c", b"_temperature_c", "_tx_bytes_per_s", b"_tx_bytes_per_s", "_utilisation_percent", b"_utilisation_percent", "clock_mhz", b"clock_mhz", "hour_clock_mhz", b"hour_clock_mhz", "hour_congestion", b"hour_congestion", "hour_errors", b"hour_errors", "hour_throttled_percent", b"hour_throttled_percent", "memory_total_bytes", b"memory_total_bytes", "memory_used_bytes", b"memory_used_bytes", "power_limit_w", b"power_limit_w", "power_w", b"power_w", "rail", b"rail", "rate_gbit_per_s", b"rate_gbit_per_s", "recent_errors", b"recent_errors", "rx_bytes_per_s", b"rx_bytes_per_s", "temperature_c", b"temperature_c", "tx_bytes_per_s", b"tx_bytes_per_s", "utilisation_percent", b"utilisation_percent"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz", "_hour_clock_mhz", b"_hour_clock_mhz", "_hour_congestion", b"_hour_congestion", "_hour_errors", b"_hour_errors", "_hour_throttled_percent", b"_hour_throttled_percent", "_idle_s", b"_idle_s", "_memory_total_bytes", b"_memory_total_bytes", "_memory_used_bytes", b"_memory_used_bytes", "_power_limit_w", b"_power_limit_w", "_power_w", b"_power_w", "_rail", b"_rail", "_rate_gbit_per_s", b"_rate_gbit_per_s", "_recent_errors", b"_recent_errors", "_rx_bytes_per_s", b"_rx_bytes_per_s", "_temperature_c", b"_temperature_c", "_tx_bytes_per_s", b"_tx_bytes_per_s", "_utilisation_percent", b"_utilisation_percent", "clock_mhz", b"clock_mhz", "hour_clock_mhz", b"hour_clock_mhz", "hour_congestion", b"hour_congestion", "hour_errors", b"hour_errors", "hour_throttled_percent", b"hour_throttled_percent", "idle_s", b"idle_s", "memory_total_bytes", b"memory_total_bytes", "memory_used_bytes", b"memory_used_bytes", "power_limit_w", b"power_limit_w", "power_w", b"power_w", "rail", b"rail", "rate_gbit_per_s", b"rate_gbit_per_s", "recent_errors", b"recent_errors", "rx_bytes_per_s", b"rx_bytes_per_s", "temperature_c", b"temperature_c", "tx_bytes_per_s", b"tx_bytes_per_s", "utilisation_percent", b"utilisation_percent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz", "_hour_clock_mhz", b"_hour_clock_mhz", "_hour_congestion", b"_hour_congestion", "_hour_errors", b"_hour_errors", "_hour_throttled_percent", b"_hour_throttled_percent", "_memory_total_bytes", b"_memory_total_bytes", "_memory_used_bytes", b"_memory_used_bytes", "_power_limit_w", b"_power_limit_w", "_power_w", b"_power_w", "_rail", b"_rail", "_rate_gbit_per_s", b"_rate_gbit_per_s", "_recent_errors", b"_recent_errors", "_rx_bytes_per_s", b"_rx_bytes_per_s", "_temperature_c", b"_temperature_c", "_tx_bytes_per_s", b"_tx_bytes_per_s", "_utilisation_percent", b"_utilisation_percent", "clock_mhz", b"clock_mhz", "health", b"health", "hour_clock_mhz", b"hour_clock_mhz", "hour_congestion", b"hour_congestion", "hour_errors", b"hour_errors", "hour_throttled_percent", b"hour_throttled_percent", "id", b"id", "kind", b"kind", "link_losses_ago_s", b"link_losses_ago_s", "memory_total_bytes", b"memory_total_bytes", "memory_used_bytes", b"memory_used_bytes", "note", b"note", "power_limit_w", b"power_limit_w", "power_w", b"power_w", "rail", b"rail", "rate_gbit_per_s", b"rate_gbit_per_s", "recent_errors", b"recent_errors", "rx_bytes_per_s", b"rx_bytes_per_s", "temperature_c", b"temperature_c", "tx_bytes_per_s", b"tx_bytes_per_s", "utilisation_percent", b"utilisation_percent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz", "_hour_clock_mhz", b"_hour_clock_mhz", "_hour_congestion", b"_hour_congestion", "_hour_errors", b"_hour_errors", "_hour_throttled_percent", b"_hour_throttled_percent", "_idle_s", b"_idle_s", "_memory_total_bytes", b"_memory_total_bytes", "_memory_used_bytes", b"_memory_used_bytes", "_power_limit_w", b"_power_limit_w", "_power_w", b"_power_w", "_rail", b"_rail", "_rate_gbit_per_s", b"_rate_gbit_per_s", "_recent_errors", b"_recent_errors", "_rx_bytes_per_s", b"_rx_bytes_per_s", "_temperature_c", b"_temperature_c", "_tx_bytes_per_s", b"_tx_bytes_per_s", "_utilisation_percent", b"_utilisation_percent", "clock_mhz", b"clock_mhz", "health", b"health", "hour_clock_mhz", b"hour_clock_mhz", "hour_congestion", b"hour_congestion", "hour_errors", b"hour_errors", "hour_throttled_percent", b"hour_throttled_percent", "id", b"id", "idle_s", b"idle_s", "kind", b"kind", "link_losses_ago_s", b"link_losses_ago_s", "memory_total_bytes", b"memory_total_bytes", "memory_used_bytes", b"memory_used_bytes", "note", b"note", "power_limit_w", b"power_limit_w", "power_w", b"power_w", "rail", b"rail", "rate_gbit_per_s", b"rate_gbit_per_s", "recent_errors", b"recent_errors", "rx_bytes_per_s", b"rx_bytes_per_s", "temperature_c", b"temperature_c", "tx_bytes_per_s", b"tx_bytes_per_s", "utilisation_percent", b"utilisation_percent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__clock_mhz: _TypeAlias = _typing.Literal["clock_mhz"]  # noqa: Y015
     _WhichOneofArgType__clock_mhz: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz"]  # noqa: Y015
@@ -215,6 +219,8 @@ class DeviceBrief(_message.Message):
     _WhichOneofArgType__hour_errors: _TypeAlias = _typing.Literal["_hour_errors", b"_hour_errors"]  # noqa: Y015
     _WhichOneofReturnType__hour_throttled_percent: _TypeAlias = _typing.Literal["hour_throttled_percent"]  # noqa: Y015
     _WhichOneofArgType__hour_throttled_percent: _TypeAlias = _typing.Literal["_hour_throttled_percent", b"_hour_throttled_percent"]  # noqa: Y015
+    _WhichOneofReturnType__idle_s: _TypeAlias = _typing.Literal["idle_s"]  # noqa: Y015
+    _WhichOneofArgType__idle_s: _TypeAlias = _typing.Literal["_idle_s", b"_idle_s"]  # noqa: Y015
     _WhichOneofReturnType__memory_total_bytes: _TypeAlias = _typing.Literal["memory_total_bytes"]  # noqa: Y015
     _WhichOneofArgType__memory_total_bytes: _TypeAlias = _typing.Literal["_memory_total_bytes", b"_memory_total_bytes"]  # noqa: Y015
     _WhichOneofReturnType__memory_used_bytes: _TypeAlias = _typing.Literal["memory_used_bytes"]  # noqa: Y015
@@ -247,6 +253,8 @@ class DeviceBrief(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__hour_errors) -> _WhichOneofReturnType__hour_errors | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__hour_throttled_percent) -> _WhichOneofReturnType__hour_throttled_percent | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__idle_s) -> _WhichOneofReturnType__idle_s | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_total_bytes) -> _WhichOneofReturnType__memory_total_bytes | None: ...
     @_typing.overload
@@ -436,6 +444,87 @@ class JobRegistration(_message.Message):
 Global___JobRegistration: _TypeAlias = JobRegistration  # noqa: Y015
 
 @_typing.final
+class JobProgress(_message.Message):
+    """Whether a job is making progress on this node."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Process(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        PID_FIELD_NUMBER: _builtins.int
+        NAME_FIELD_NUMBER: _builtins.int
+        STATE_FIELD_NUMBER: _builtins.int
+        DEVICE_FIELD_NUMBER: _builtins.int
+        pid: _builtins.int
+        name: _builtins.str
+        state: _builtins.str
+        """"stopped", or "in uninterruptible sleep"."""
+        device: _builtins.str
+        """Its accelerator, if it has one."""
+        def __init__(
+            self,
+            *,
+            pid: _builtins.int = ...,
+            name: _builtins.str = ...,
+            state: _builtins.str = ...,
+            device: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "name", b"name", "pid", b"pid", "state", b"state"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ID_FIELD_NUMBER: _builtins.int
+    STILL_S_FIELD_NUMBER: _builtins.int
+    HAS_MOVED_FIELD_NUMBER: _builtins.int
+    WORKERS_FIELD_NUMBER: _builtins.int
+    ACCELERATORS_FIELD_NUMBER: _builtins.int
+    IS_COUPLED_FIELD_NUMBER: _builtins.int
+    STUCK_FIELD_NUMBER: _builtins.int
+    STOPPED_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    still_s: _builtins.float
+    """How long its traffic and progress counters have stood still."""
+    has_moved: _builtins.bool
+    """False until it has been seen to move, as after a restart of the agent."""
+    workers: _builtins.int
+    """Its processes on accelerators or, if it has none, those that have used the CPU."""
+    is_coupled: _builtins.bool
+    """It has had RDMA traffic, or one of its accelerators is busy."""
+    stopped: _builtins.int
+    """How many of its processes are stopped."""
+    @_builtins.property
+    def accelerators(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The accelerators on which it has a process."""
+
+    @_builtins.property
+    def stuck(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobProgress.Process]:
+        """The first few."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        still_s: _builtins.float = ...,
+        has_moved: _builtins.bool = ...,
+        workers: _builtins.int = ...,
+        accelerators: _abc.Iterable[_builtins.str] | None = ...,
+        is_coupled: _builtins.bool = ...,
+        stuck: _abc.Iterable[Global___JobProgress.Process] | None = ...,
+        stopped: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accelerators", b"accelerators", "has_moved", b"has_moved", "id", b"id", "is_coupled", b"is_coupled", "still_s", b"still_s", "stopped", b"stopped", "stuck", b"stuck", "workers", b"workers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___JobProgress: _TypeAlias = JobProgress  # noqa: Y015
+
+@_typing.final
 class Status(_message.Message):
     """nodes/<node>/status"""
 
@@ -462,6 +551,7 @@ class Status(_message.Message):
     RECOVERIES_FIELD_NUMBER: _builtins.int
     CORRECTED_ERRORS_FIELD_NUMBER: _builtins.int
     REGISTRATIONS_FIELD_NUMBER: _builtins.int
+    JOB_PROGRESS_FIELD_NUMBER: _builtins.int
     connection_id: _builtins.str
     """As in the presence message. `sequence` rises within one connection."""
     sequence: _builtins.int
@@ -516,6 +606,8 @@ class Status(_message.Message):
 
     @_builtins.property
     def registrations(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobRegistration]: ...
+    @_builtins.property
+    def job_progress(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobProgress]: ...
     def __init__(
         self,
         *,
@@ -540,10 +632,11 @@ class Status(_message.Message):
         recoveries: _abc.Iterable[Global___Recovery] | None = ...,
         corrected_errors: _abc.Iterable[Global___CorrectedErrors] | None = ...,
         registrations: _abc.Iterable[Global___JobRegistration] | None = ...,
+        job_progress: _abc.Iterable[Global___JobProgress] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_hour_watched_s", b"_hour_watched_s", "hour_watched_s", b"hour_watched_s", "maintenance", b"maintenance", "pings", b"pings", "traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_hour_watched_s", b"_hour_watched_s", "boot_id", b"boot_id", "connection_id", b"connection_id", "corrected_errors", b"corrected_errors", "dependencies", b"dependencies", "devices", b"devices", "faults", b"faults", "health", b"health", "hour_watched_s", b"hour_watched_s", "jobs", b"jobs", "last_probes", b"last_probes", "maintenance", b"maintenance", "notices", b"notices", "pings", b"pings", "recoveries", b"recoveries", "registrations", b"registrations", "sent_unix_s", b"sent_unix_s", "sequence", b"sequence", "simulated", b"simulated", "sources", b"sources", "state_id", b"state_id", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_hour_watched_s", b"_hour_watched_s", "boot_id", b"boot_id", "connection_id", b"connection_id", "corrected_errors", b"corrected_errors", "dependencies", b"dependencies", "devices", b"devices", "faults", b"faults", "health", b"health", "hour_watched_s", b"hour_watched_s", "job_progress", b"job_progress", "jobs", b"jobs", "last_probes", b"last_probes", "maintenance", b"maintenance", "notices", b"notices", "pings", b"pings", "recoveries", b"recoveries", "registrations", b"registrations", "sent_unix_s", b"sent_unix_s", "sequence", b"sequence", "simulated", b"simulated", "sources", b"sources", "state_id", b"state_id", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__hour_watched_s: _TypeAlias = _typing.Literal["hour_watched_s"]  # noqa: Y015
     _WhichOneofArgType__hour_watched_s: _TypeAlias = _typing.Literal["_hour_watched_s", b"_hour_watched_s"]  # noqa: Y015

@@ -117,7 +117,7 @@ class JobRecord(Struct, kw_only=True):
     # Only if its end is unknown: when it was last seen running.
     last_seen: str | None = None
     simulated: bool = False
-    # The files that the scheduler wrote its output to. They are recorded only for a job that did not complete.
+    # The files that have its output. They are recorded only for a job that did not complete.
     outputs: list[str] = []
     # Only among `ended_jobs`.
     verdict: JobVerdict | UnsetType = UNSET

@@ -119,7 +119,9 @@ def why(
     """
     first, *others = targets
     # A folder is often named for its job, and ./88121 names that.
-    is_id = bool(_SLURM_ID.fullmatch(first)) or not (first == "-" or _FILE_NAME.search(first) or exists(first))
+    is_id = bool(_SLURM_ID.fullmatch(first)) or not (
+        first == "-" or _FILE_NAME.search(first) or exists(first)
+    )
     if is_id:
         from railwatch_tui.commands import job_why
 

@@ -204,7 +204,9 @@ def _write(
     added = 0
     units = {name: _unit(name) for name in _NODE_UNITS}
     scripts = importlib.resources.files("railwatch_slurm")
-    hooks = {name: scripts.joinpath(name).read_text() for name in ("prolog.sh", "epilog.sh", "health-check.sh")}
+    hooks = {
+        name: scripts.joinpath(name).read_text() for name in ("prolog.sh", "epilog.sh", "health-check.sh")
+    }
     # After a restart, the broker should get about a thousand TLS handshakes a second at most. Our choice.
     spread_s = min(config.MAX_RECONNECT_DELAY_S, max(config.RECONNECT_SPREAD_S, len(members) // 1000))
     for node in members:

@@ -1,20 +1,14 @@
 """railwatch job list."""
 
-import shutil
-
 from msgspec import Struct
 
 from railwatch.config import Config
 from railwatch.faults.model import Health
-from railwatch.jobs import locate
 from railwatch.jobs import suspects as job_suspects
 from railwatch.jobs.running import running_jobs
-from railwatch.jobs.suspects import RankedDevice
-from railwatch.util import hostlist
 from railwatch.wire.incidents import JobDocument
 from railwatch_tui.commands import output, status
-from railwatch_tui.text.jobs import lines, live
-
+from railwatch_tui.text.jobs import live
 
 
 class JobNode(Struct):

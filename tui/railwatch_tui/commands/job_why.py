@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import datetime
 import shutil
-import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +14,6 @@ from msgspec import Struct
 
 from railwatch.config import Config
 from railwatch.errors import RailwatchError, cause_of
-from railwatch.faults.model import Health
 from railwatch.fleet.annotations import ScheduledJob
 from railwatch.fleet.node import Node
 from railwatch.jobs import locate
@@ -26,7 +24,7 @@ from railwatch.jobs.suspects import RankedDevice
 from railwatch.rpc import monitor_client, operations
 from railwatch.schedulers.base import RUNNING
 from railwatch.util import hostlist
-from railwatch.util.text import clean, quoted
+from railwatch.util.text import clean
 from railwatch.v1 import control_pb2
 from railwatch.wire.faults import timestamp
 from railwatch.wire.history import JobRecord
@@ -146,7 +144,11 @@ def _say(answer: JobAnswer, job: JobRecord, running: tuple[ScheduledJob, list[No
             output.say(lines.more_in_json(len(flagged) - _LISTED))
     else:
         shown = ScheduledJob(*(clean(each or "", 100) for each in msgspec.structs.astuple(answer.job)))
-        ending = f": {clean(job.state, 20)} at {when(unix_s_of(job.ended), '%a %b %d %H:%M:%S')}" if job.ended else ""
+        ending = (
+            f": {clean(job.state, 20)} at {when(unix_s_of(job.ended), '%a %b %d %H:%M:%S')}"
+            if job.ended
+            else ""
+        )
         output.say(f"Job {shown} on {clean(job.nodes, 80)}{ending}")
     if not running or answer.verdict.failure_class is not FailureClass.NONE:
         say(answer.verdict, answer.files, job.id)
@@ -169,7 +171,9 @@ def stacks(config: Config, job_id: str, as_json: bool) -> int:
             raise RailwatchError("its stacks cannot be read: use the same Railwatch version") from None
 
     answers = asyncio.run(operations.on_each(config, [node.name for node in nodes], call))
-    problems = {name: cause_of(each, name) for name, each in answers.items() if isinstance(each, RailwatchError)}
+    problems = {
+        name: cause_of(each, name) for name, each in answers.items() if isinstance(each, RailwatchError)
+    }
     groups = stack_groups.grouped({name: each for name, each in answers.items() if isinstance(each, list)})
     if as_json:
         output.print_json(StacksAnswer(JobDocument(**job.json()), groups, problems))

@@ -44,7 +44,9 @@ def about(row: JobRow, snapshot: Snapshot, width: int, rows: int, with_spread: b
         return lines + _recorded(row, width, rows - len(lines))
     if fault := row.running.fault:
         label = "Stalled" if row.running.is_stalled else "Idle"
-        lines = _fact(label, f"{fault.summary}: {fault.evidence[-1] if fault.evidence else ''}", width) + lines
+        lines = (
+            _fact(label, f"{fault.summary}: {fault.evidence[-1] if fault.evidence else ''}", width) + lines
+        )
     names = frozenset(row.names) if row.problem else frozenset()
     own = [each for each in snapshot.problems if not names.isdisjoint(each.nodes)] if names else []
     own = [each for each in own if concerned(each.lead, [row.job])]
@@ -64,7 +66,9 @@ def _fact(label: str, text: str, width: int) -> list[Line]:
 
 
 def _verdict(verdict: JobVerdict, width: int) -> list[Line]:
-    lines = wrapped(f"{verdict.headline} ({verdict.confidence} confidence)", width, BOLD, "Verdict".ljust(_LABEL_WIDTH))
+    lines = wrapped(
+        f"{verdict.headline} ({verdict.confidence} confidence)", width, BOLD, "Verdict".ljust(_LABEL_WIDTH)
+    )
     if verdict.ranks:
         lines += _fact("Began on", ranks.named(verdict.ranks), width)
     lines += _fact("Operator", verdict.operator_step, width) + _fact("User", verdict.next_step, width)

@@ -113,7 +113,9 @@ NEVER_CONNECTED = Cause(
     Confidence.MEDIUM,
 )
 
-_DEVICE_OR_CODE = "Run the job again on other nodes. If it fails in the same way, the cause is in the program."
+_DEVICE_OR_CODE = (
+    "Run the job again on other nodes. If it fails in the same way, the cause is in the program."
+)
 DEVICE_ERROR = _maybe_device(
     Class.UNKNOWN,
     "A GPU operation failed, which a hardware fault and a bad kernel can both cause",
@@ -157,7 +159,10 @@ DIVERGED = Cause(
     has_ranks=False,
 )
 EXCEPTION = Cause(
-    Class.APPLICATION, "The program raised an exception", "Fix the error in the traceback.", strength=Strength.GENERAL
+    Class.APPLICATION,
+    "The program raised an exception",
+    "Fix the error in the traceback.",
+    strength=Strength.GENERAL,
 )
 
 DEVICE_MEMORY = Cause(
@@ -197,7 +202,8 @@ MEMLOCK = _setup(
     "Set LimitMEMLOCK=infinity for slurmd or the container runtime.",
 )
 SAME_GPU = _setup(
-    "Several ranks use the same GPU", "Set each rank's device from LOCAL_RANK, and start one rank for each GPU."
+    "Several ranks use the same GPU",
+    "Set each rank's device from LOCAL_RANK, and start one rank for each GPU.",
 )._replace(has_ranks=False)
 NO_SUCH_DEVICE = _setup(
     "A rank asked for a GPU that the job does not have",
@@ -221,7 +227,7 @@ PORT_IN_USE = _setup(
 )
 NO_RENDEZVOUS = _setup(
     "Not all ranks joined the job at its start",
-    "Check the master's address and port, the number of nodes, and the output of the nodes that did not join.",
+    "Check the master's address and port, the number of nodes, and the output of those that did not join.",
 )._replace(confidence=Confidence.MEDIUM, strength=Strength.WEAK, has_ranks=False)
 WRONG_INTERFACE = _setup(
     "The ranks could not connect over the network interface that they chose",

@@ -59,7 +59,9 @@ def read_all(paths: Sequence[Path]) -> Iterator[tuple[Path, RankDump | str]]:
             process.kill()
 
 
-def _start(paths: Sequence[Path]) -> tuple[Connection, tuple[multiprocessing.process.BaseProcess, deque[Path]]]:
+def _start(
+    paths: Sequence[Path],
+) -> tuple[Connection, tuple[multiprocessing.process.BaseProcess, deque[Path]]]:
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe(duplex=False)
     process = context.Process(target=_serve, args=(paths, theirs), daemon=True)

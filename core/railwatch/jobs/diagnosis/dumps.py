@@ -90,7 +90,11 @@ def _relevant(entries: Sequence[Any]) -> list[Any]:
     seen = set()
     relevant = []
     for entry in reversed(entries):
-        kind = (entry["process_group"][0], entry.get("is_p2p") if type(entry) is dict else None, entry["retired"])
+        kind = (
+            entry["process_group"][0],
+            entry.get("is_p2p") if type(entry) is dict else None,
+            entry["retired"],
+        )
         if kind not in seen or not entry["retired"] or entry["state"] != "completed":
             if kind in seen and entry["retired"] and entry["profiling_name"][:4] == "gloo":
                 continue
@@ -128,7 +132,7 @@ def _reduced(dump: _Dump, entries: Sequence[_Entry]) -> RankDump:
 
 
 def _calls(entries: Sequence[_Entry], statuses: dict[str, _GroupStatus]) -> Iterator[Call]:
-    """Newest first. The parts of a batch stay "scheduled" for ever, and the entry after them has its state."""
+    """Newest first. A batch's parts stay "scheduled" for ever, and the entry after them has the state."""
     batches: dict[tuple[str, int, int], bool] = {}
     for entry in reversed(entries):
         group = entry.process_group[0]

@@ -30,7 +30,9 @@ def _combined(logged: JobVerdict, dumped: JobVerdict, has_stated_cause: bool) ->
     if logged.ranks and logged.ranks == dumped.ranks:
         clearer = dumped if logged.failure_class is FailureClass.UNKNOWN else logged
         is_known = clearer.failure_class is not FailureClass.UNKNOWN
-        return replace(clearer, evidence=evidence, confidence=Confidence.HIGH if is_known else clearer.confidence)
+        return replace(
+            clearer, evidence=evidence, confidence=Confidence.HIGH if is_known else clearer.confidence
+        )
     if has_stated_cause or (logged.failure_class is not FailureClass.NONE and _says_less(dumped, logged)):
         return replace(logged, evidence=evidence)
     return replace(dumped, evidence=[*dumped.evidence, *logged.evidence[:1]])

@@ -75,8 +75,8 @@ _ENDINGS = {
 }
 _NO_OUTPUT = Cause(
     Class.UNKNOWN,
-    "The job failed, and only its output can show why",
-    "Run `railwatch job why JOBID PATH` with the job's output file.",
+    "The job failed, and no output that shows why was read",
+    "Run `railwatch job why JOBID PATH` with the job's logs.",
     causes.NO_ACTION,
     Confidence.LOW,
 )
@@ -118,7 +118,9 @@ def error_unix_s(time: WallTime, facts: JobFacts, zones: Sequence[datetime.tzinf
             except ValueError:
                 continue
     earliest_unix_s = max(start_unix_s, end_unix_s - BEFORE_S) - _NOTICED_WITHIN_S
-    return max((each for each in found if earliest_unix_s <= each <= end_unix_s + _NOTICED_WITHIN_S), default=None)
+    return max(
+        (each for each in found if earliest_unix_s <= each <= end_unix_s + _NOTICED_WITHIN_S), default=None
+    )
 
 
 def verdict_of(facts: JobFacts, files: FileVerdict | None = None) -> JobVerdict:
@@ -154,31 +156,34 @@ def _last_stall(facts: JobFacts) -> FaultRecord | None:
     stalls = (fault for fault in facts.faults if fault.code == job_rules.STALLED.code)
     # A stalled job moves once more as it is torn down, which clears the fault.
     slack_s = 0 if facts.job.state == "running" else AFTER_S
-    return next((each for each in stalls if not each.cleared or unix_s_of(each.cleared) >= end_unix_s - slack_s), None)
+    return next(
+        (each for each in stalls if not each.cleared or unix_s_of(each.cleared) >= end_unix_s - slack_s), None
+    )
 
 
 def _without_faults(
     job: JobRecord, logged: JobVerdict | None, stall: FaultRecord | None, nodes: Sequence[str]
 ) -> JobVerdict:
     """From the files, the stall and the scheduler's word."""
-    if job.state == "completed" and (not logged or logged.failure_class is Class.NONE or stall):
-        return _ENDINGS[job.state].verdict([])
-    stall_lines = [f"{stall.code}: {stall.summary}", *stall.evidence[:1]] if stall else []
-    ending = _ENDINGS.get(job.state)
-    is_vague = not logged or logged.failure_class is Class.NONE or (logged.failure_class is Class.UNKNOWN and not logged.ranks)
-    if ending and ending.failure_class in (Class.HARDWARE, Class.MEMORY) and (is_vague or ending is causes.NODE_FAILED):
-        if not logged or logged.failure_class is not ending.failure_class:
-            verdict = ending.verdict([f"the scheduler gives the job's state as {job.state}"])
-            return replace(verdict, node=nodes[0]) if len(nodes) == 1 else verdict
-    if logged and logged.failure_class is not Class.NONE and not (stall and logged.failure_class is Class.SCHEDULER):
-        return replace(logged, evidence=[*logged.evidence, *stall_lines])
-    if stall:
-        return _STALLED.verdict(stall_lines)
-    if ending:
-        return ending.verdict([f"the scheduler gives the job's state as {job.state}"])
+    if logged and logged.failure_class is Class.NONE:
+        logged = None
+    ending = _ENDINGS.get(job.state, _NO_OUTPUT)
+    by_scheduler = ending.verdict([f"the scheduler gives the job's state as {clean(job.state, 20)}"])
     if job.state == "unknown":
-        return _NO_OUTPUT.verdict([], "The monitor did not see how the job ended")
-    return (causes.UNEXPLAINED if logged else _NO_OUTPUT).verdict([])
+        by_scheduler = _NO_OUTPUT.verdict([], "The monitor did not see how the job ended")
+    # A script can hide the failure of its last step, and still complete.
+    if job.state == "completed":
+        return logged or by_scheduler
+    if ending.failure_class in (Class.HARDWARE, Class.MEMORY):
+        says_more = logged and (
+            logged.failure_class is ending.failure_class or (ending is causes.HOST_MEMORY and logged.ranks)
+        )
+        if not says_more:
+            return replace(by_scheduler, node=nodes[0] if len(nodes) == 1 else None)
+    stall_lines = [f"{stall.code}: {stall.summary}", *stall.evidence[:1]] if stall else []
+    if stall and (not logged or logged.failure_class is Class.SCHEDULER):
+        return _STALLED.verdict(stall_lines)
+    return replace(logged, evidence=[*logged.evidence, *stall_lines]) if logged else by_scheduler
 
 
 def class_of(fault: FaultRecord) -> Class | None:
@@ -200,8 +205,18 @@ def _suspects(facts: JobFacts, failed_unix_s: float) -> list[_Suspect]:
         late_s = AFTER_S if fault.code == fleet_rules.NODE_LOST.code else _NOTICED_WITHIN_S
         failure_class = class_of(fault)
         # A node that reported again before the failure had only lost its agent.
-        has_returned = fault.code == fleet_rules.NODE_LOST.code and fault.cleared and unix_s_of(fault.cleared) < failed_unix_s - _DIRECT_S and facts.job.state != "node_fail"
-        if failure_class and -late_s <= lead_s <= BEFORE_S and began_unix_s >= started_unix_s and not has_returned:
+        has_returned = (
+            fault.code == fleet_rules.NODE_LOST.code
+            and fault.cleared
+            and unix_s_of(fault.cleared) < failed_unix_s - _DIRECT_S
+            and facts.job.state != "node_fail"
+        )
+        if (
+            failure_class
+            and -late_s <= lead_s <= BEFORE_S
+            and began_unix_s >= started_unix_s
+            and not has_returned
+        ):
             suspects.append(_Suspect(fault, failure_class, lead_s))
     order = (Class.HARDWARE, Class.NETWORK, Class.APPLICATION)
     return sorted(suspects, key=lambda each: (order.index(each.failure_class), -each.lead_s))
@@ -219,7 +234,9 @@ def _explains(suspect: _Suspect, verdict: JobVerdict, has_files: bool) -> bool:
         # Traffic is routed around most link faults, and the job may not have used the port.
         if verdict.failure_class is Class.NETWORK:
             return is_there or suspect.fault.node == FLEET
-        is_stuck_there = verdict.suspects_node and verdict.node == suspect.fault.node and not suspect.fault.cleared
+        is_stuck_there = (
+            verdict.suspects_node and verdict.node == suspect.fault.node and not suspect.fault.cleared
+        )
         return (verdict.failure_class is Class.UNKNOWN and not verdict.ranks) or is_stuck_there
     if verdict.failure_class is Class.NETWORK:
         return is_there
@@ -235,7 +252,9 @@ def _blame(suspects: Sequence[_Suspect], without: JobVerdict, moment: str) -> Jo
     is_confirmed = without.failure_class is failure_class or (node is not None and without.node == node)
     is_shared = len(fault.jobs) > 1
     confidence = Confidence.MEDIUM
-    is_direct = failure_class is Class.HARDWARE and lead_s <= _DIRECT_S and without.failure_class is not Class.NONE
+    is_direct = (
+        failure_class is Class.HARDWARE and lead_s <= _DIRECT_S and without.failure_class is not Class.NONE
+    )
     if is_confirmed or (is_direct and not is_shared):
         confidence = Confidence.HIGH
     elif is_shared or failure_class is Class.NETWORK:
@@ -247,7 +266,9 @@ def _blame(suspects: Sequence[_Suspect], without: JobVerdict, moment: str) -> Jo
     is_own = failure_class is Class.APPLICATION
     step = f"Follow the fault's next step: `railwatch faults list{f' {node}' if node else ''}`."
     if fault.cleared:
-        step = f"The fault has cleared. `railwatch history{f' {node}' if node else ''}` shows whether it recurs."
+        step = (
+            f"The fault has cleared. `railwatch history{f' {node}' if node else ''}` shows whether it recurs."
+        )
     return JobVerdict(
         failure_class=failure_class,
         summary=clean(f"{what}, {_when(lead_s, moment)}"),
@@ -275,19 +296,33 @@ def _line(fault: FaultRecord) -> str:
 
 def _with_coverage(verdict: JobVerdict, facts: JobFacts, nodes: Sequence[str]) -> JobVerdict:
     """Says what was seen of the hardware, and what was not."""
-    others = [fault for fault in facts.faults if fault.severity == Severity.CRITICAL or class_of(fault) in (Class.HARDWARE, Class.NETWORK)]
+    others = [
+        fault
+        for fault in facts.faults
+        if fault.severity == Severity.CRITICAL or class_of(fault) in (Class.HARDWARE, Class.NETWORK)
+    ]
     unwatched = hostlist.nodes(facts.unwatched)
     watched = len(nodes) - len(unwatched)
     lines = []
     if others:
         places = (f"{place_name(each.node, each.device)} {each.code}" for each in others[:_MAX_LISTED])
-        lines.append(f"{counted(len(others), 'fault')} that nothing links to this verdict: {', '.join(places)}")
+        lines.append(
+            f"{counted(len(others), 'fault')} that nothing links to this verdict: {', '.join(places)}"
+        )
     elif not unwatched:
         lines.append(f"no hardware fault was seen on its {counted(watched, 'node')}")
     elif watched:
         lines.append(f"no hardware fault was seen on {watched:,} of its {len(nodes):,} nodes")
     if unwatched:
-        lines.append(f"not watched for all of that time, so a fault may have been missed: {hostlist.brief(unwatched)}")
-    if (others or unwatched) and verdict.operator_step == causes.NO_ACTION and verdict.failure_class is Class.UNKNOWN:
-        verdict = replace(verdict, operator_step="Run `railwatch history --job JOBID` to see its nodes' faults.")
+        lines.append(
+            f"not watched for all of that time, so a fault may have been missed: {hostlist.brief(unwatched)}"
+        )
+    if (
+        (others or unwatched)
+        and verdict.operator_step == causes.NO_ACTION
+        and verdict.failure_class is Class.UNKNOWN
+    ):
+        verdict = replace(
+            verdict, operator_step="Run `railwatch history --job JOBID` to see its nodes' faults."
+        )
     return replace(verdict, evidence=[*verdict.evidence, *map(clean, lines)])

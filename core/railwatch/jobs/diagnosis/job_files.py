@@ -88,7 +88,9 @@ def _files_at(path: Path, found: JobFiles) -> Iterator[Path]:
         yield path
         return
     count = 0
-    for folder, folders, names in os.walk(path, onerror=lambda e: found.lose(e.filename, f"cannot read: {e.strerror}")):
+    for folder, folders, names in os.walk(
+        path, onerror=lambda e: found.lose(e.filename, f"cannot read: {e.strerror}")
+    ):
         is_deepest = len(Path(folder).relative_to(path).parts) >= MAX_DEPTH
         folders[:] = [] if is_deepest else sorted((name for name in folders if name[0] != "."), key=natural)
         count += len(names) + len(folders)
@@ -105,7 +107,9 @@ def _files_at(path: Path, found: JobFiles) -> Iterator[Path]:
 def _require_one_job(ids: set[str]) -> None:
     if len(ids) > 1:
         listed = ", ".join(sorted(ids, key=natural)[:3])
-        raise RailwatchError(f"these files are of {len(ids):,} jobs, such as {listed}: name the files of one job")
+        raise RailwatchError(
+            f"these files are of {len(ids):,} jobs, such as {listed}: name the files of one job"
+        )
 
 
 def _last_attempts(files: Sequence[Path]) -> list[Path]:
@@ -113,7 +117,11 @@ def _last_attempts(files: Sequence[Path]) -> list[Path]:
     last: dict[str, int] = {}
     for match in filter(None, matches):
         last[match[1]] = max(last.get(match[1], 0), int(match[2]))
-    return [file for file, match in zip(files, matches, strict=True) if not match or int(match[2]) == last[match[1]]]
+    return [
+        file
+        for file, match in zip(files, matches, strict=True)
+        if not match or int(match[2]) == last[match[1]]
+    ]
 
 
 @contextlib.contextmanager
@@ -150,7 +158,9 @@ def _read_log(path: Path, file: BufferedReader, head: bytes, found: JobFiles) ->
     if not is_known:
         found.skip(path, "no line in it is known from a job's output")
     if scan.flooded:
-        found.lose(path, f"a message that came more than {log_scan.MAX_LINES_OF_A_KIND:,} times was then ignored")
+        found.lose(
+            path, f"a message that came more than {log_scan.MAX_LINES_OF_A_KIND:,} times was then ignored"
+        )
 
 
 def _of_local_rank(items: Iterator[Hit | Progress], local: int) -> Iterator[Hit | Progress]:
@@ -186,4 +196,6 @@ def _read_dumps(paths: Sequence[Path], found: JobFiles) -> None:
     for rank, dump in list(found.dumps.items()):
         if 0 < dump.last_call_unix_s < usual_unix_s - dump.timeout_s:
             del found.dumps[rank]
-            found.lose(sources[rank], "it is older than the other dumps by more than the timeout, so of another run")
+            found.lose(
+                sources[rank], "it is older than the other dumps by more than the timeout, so of another run"
+            )

@@ -103,8 +103,9 @@ def _killed(log: JobLog) -> list[Event]:
             pid = event.fields.get("pid") or event.fields.get("unresponsive")
             stopped_pids.add(pid or "")
             is_stopping_all |= pid is None
-        elif event.role is Role.EXIT and event.cause and str(event.process.pid) not in stopped_pids:
-            if not (is_stopping_all and event.cause is causes.KILLED):
+        elif event.role is Role.EXIT and event.cause:
+            was_stopped = str(event.process.pid) in stopped_pids
+            if not (was_stopped or (is_stopping_all and event.cause is causes.KILLED)):
                 killed.append(event)
     return killed
 

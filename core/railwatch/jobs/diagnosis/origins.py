@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from railwatch.util.names import is_name
 
-# Each gives the fields that its groups name. They stack, and lines run into each other, so the last one counts.
+# Each gives the fields that its groups name. They stack, and the last one counts.
 _PREFIXES = [
     re.compile(pattern)
     for pattern in (

@@ -56,7 +56,9 @@ def _all(role: Role, *patterns: str) -> list[Signature]:
 
 _HOST = r"(?P<host>[A-Za-z0-9_.-]+)"
 _IB_EVENT = r"NET/IB ?: (?:(?P<nic>\w+):\d+ )?.*async.* event.*: "
-_GROUP = r"\[PG (?:ID \d+ PG GUID )?(?P<group>[0-9a-f]+) ?(?:\((?P<description>[^)]*)\))? Rank (?P<member>\d+)\]"
+_GROUP = (
+    r"\[PG (?:ID \d+ PG GUID )?(?P<group>[0-9a-f]+) ?(?:\((?P<description>[^)]*)\))? Rank (?P<member>\d+)\]"
+)
 
 # Sources: cudaGetErrorString, NVML, amdgpu's ROCr runtime, and CANN's error codes.
 _DEVICES = [
@@ -103,7 +105,8 @@ _LIBRARIES = [
     *_cause(causes.PORT_DOWN, rf"{_IB_EVENT}port error"),
     *_cause(causes.ADAPTER_FAILED, rf"{_IB_EVENT}local catastrophic error"),
     *_cause(
-        causes.MEMLOCK, r"Call to (?:wrap_)?ibv_(?:reg_mr|create_cq|create_qp)\w* failed.*Cannot allocate memory"
+        causes.MEMLOCK,
+        r"Call to (?:wrap_)?ibv_(?:reg_mr|create_cq|create_qp)\w* failed.*Cannot allocate memory",
     ),
     *_cause(causes.SAME_GPU, r"Duplicate GPU detected", r"Multiple Ranks are using the same GPU"),
     *_cause(causes.FABRIC_MANAGER, r"Failed to bind NVLink SHARP"),
@@ -111,7 +114,7 @@ _LIBRARIES = [
     *_cause(
         causes.SHARED_MEMORY,
         r"Error while creating shared memory segment",
-        r"(?:failed to extend|unable to write to file <|unable to allocate shared memory).*(?:/dev/shm|/torch_)",
+        r"failed to extend /dev/shm|unable to (?:write to file|allocate shared memory).*</torch_",
         r"posix_fallocate failed",
         r"insufficient shared memory|workers are out of shared memory",
     ),
@@ -131,7 +134,9 @@ _LIBRARIES = [
         r"EI0005: ",
     ),
     *_cause(causes.RANK_TABLE, r"EI000[14]: "),
-    *_cause(causes.PORT_IN_USE, r"EJ0003: ", r"server socket has failed to listen.*[Aa]ddress already in use"),
+    *_cause(
+        causes.PORT_IN_USE, r"EJ0003: ", r"server socket has failed to listen.*[Aa]ddress already in use"
+    ),
     *_cause(
         causes.NO_RENDEZVOUS,
         r"waiting for clients\. \d+/\d+ clients joined",
@@ -179,7 +184,8 @@ _SLURM = [
     *_cause(causes.CANCELLED, r"\*\*\* JOB \d+ ON \S+ CANCELLED AT \S+ (?:DUE to SIGNAL \w+ )?\*\*\*"),
     *_all(Role.STOPPING, r"\*\*\* STEP \S+ ON \S+ CANCELLED AT", r"srun: Job step aborted"),
     *_all(
-        Role.EXIT, r"srun: error: (?P<hosts>[^ :]+): tasks? (?P<tasks>[0-9,-]+): (?P<ending>[A-Z][A-Za-z0-9 ]*)"
+        Role.EXIT,
+        r"srun: error: (?P<hosts>[^ :]+): tasks? (?P<tasks>[0-9,-]+): (?P<ending>[A-Z][A-Za-z0-9 ]*)",
     ),
 ]
 
@@ -212,7 +218,7 @@ _WAITS = [
         Role.LOST_PEER,
         r"remote process exited or there was a network error|Got completion (?:from peer|with error)",
         r"(?:NCCL WARN|pair\.cc|c10d|DistNetworkError|store->get|RuntimeError: Conn).*"
-        r"(?:closed by (?:remote )?peer|reset by peer|Broken pipe|failed to recv|Connection was likely closed)",
+        r"(?:closed by (?:remote )?peer|reset by peer|Broken pipe|[Ff]ailed to recv|likely closed)",
         r"recvValue failed|RendezvousConnectionError|NCCL communicator was aborted",
     ),
 ]
@@ -249,7 +255,8 @@ _LAUNCHERS = [
     *_all(
         Role.WRAPPER,
         r"ChildFailedError|ProcessRaisedException|ProcessExitedException|CalledProcessError: .*--n",
-        r"NCCL error|nccl(?:System|Remote|Internal|UnhandledCuda|InvalidUsage)Error|Dist(?:Backend|Store|Network)Error",
+        r"NCCL error|nccl(?:System|Remote|Internal|UnhandledCuda|InvalidUsage)Error",
+        r"Dist(?:Backend|Store|Network)Error",
         r"function error: Hccl|HCCL function error|terminate called after throwing",
         r"DataLoader worker \(pid\(s\) [0-9, ]+\) exited unexpectedly|_queue\.Empty",
         r"Caught \w+ in (?:DataLoader worker process|replica|pin memory thread)",

@@ -124,7 +124,9 @@ class _Timeouts:
             for rank in waiting
             if self._waiting[rank].fields.get("operation") not in _POINT_TO_POINT
         ]
-        sequences = [int(event.fields["sequence"][:18]) for event in collectives if "sequence" in event.fields]
+        sequences = [
+            int(event.fields["sequence"][:18]) for event in collectives if "sequence" in event.fields
+        ]
         if not sequences:
             return None
         sequence = min(sequences)
@@ -135,7 +137,9 @@ class _Timeouts:
         )
         if not late or len(late) > len(positions) - len(late):
             return None
-        summary = f"{capitalized(ranks.named(late))} never entered collective {sequence}, in which others waited"
+        summary = (
+            f"{capitalized(ranks.named(late))} never entered collective {sequence}, in which others waited"
+        )
         evidence = _one_of_each([positions[late[0]], collectives[0]])
         return replace(causes.STUCK_RANK.verdict(evidence, summary), ranks=late)
 
@@ -150,7 +154,9 @@ class _Timeouts:
         if size - len(heard - {None}) != 1 or size <= _MIN_WAITING or not self._failure.having(Role.EXIT):
             return None
         rank = next(rank for rank in range(size) if rank not in heard)
-        summary = f"Rank {rank} is the only one of {size:,} that did not time out, so the others waited for it"
+        summary = (
+            f"Rank {rank} is the only one of {size:,} that did not time out, so the others waited for it"
+        )
         evidence = _one_of_each(self._timeouts[:2])
         return replace(causes.SILENT_RANK.verdict(evidence, summary), ranks=[rank])
 
@@ -159,7 +165,9 @@ class _Timeouts:
         calls = {(event.fields.get("sequence"), _call(event)) for event in self._waiting.values()}
         is_everyone = len(self._waiting) >= max(self._roster.least_size, _MIN_WAITING)
         if is_everyone and len(calls) == 1 and (sequence := calls.pop()[0]):
-            summary = f"All {len(self._waiting):,} ranks in the log entered collective {sequence}, and none left it"
+            summary = (
+                f"All {len(self._waiting):,} ranks in the log entered collective {sequence}, and none left it"
+            )
             return causes.ALL_ENTERED.verdict(evidence, summary)
         return causes.HANG.verdict(evidence)
 

@@ -82,7 +82,11 @@ class _Job:
                 call
                 for call in dump.calls
                 if not call.is_finished
-                or (not dump.has_device and _NEEDS_ALL.search(call.operation) and call.sequence > least[call.group])
+                or (
+                    not dump.has_device
+                    and _NEEDS_ALL.search(call.operation)
+                    and call.sequence > least[call.group]
+                )
             ]
             if calls:
                 waiting[rank] = calls
@@ -96,7 +100,10 @@ class _Job:
             for call in calls:
                 if (peer := self._peer(call)) is not None:
                     awaited.setdefault(peer, _Wait(rank, call))
-                elif not call.is_p2p and call.sequence > furthest.setdefault(call.group, _Wait(rank, call)).call.sequence:
+                elif (
+                    not call.is_p2p
+                    and call.sequence > furthest.setdefault(call.group, _Wait(rank, call)).call.sequence
+                ):
                     furthest[call.group] = _Wait(rank, call)
         for group, wait in furthest.items():
             for member in self._members.get(group, ()):
@@ -107,7 +114,9 @@ class _Job:
 
     def _first_wait_for(self, member: int, wait: _Wait) -> _Wait:
         last = self._last[wait.call.group].get(member)
-        calls = (call for call in self.waiting[wait.rank] if call.group == wait.call.group and not call.is_p2p)
+        calls = (
+            call for call in self.waiting[wait.rank] if call.group == wait.call.group and not call.is_p2p
+        )
         return _Wait(wait.rank, next(call for call in calls if last is None or call.sequence > last.sequence))
 
     def _peer(self, call: Call) -> int | None:
@@ -150,12 +159,15 @@ class _Job:
                 continue
             examples = {shape: rank for rank, shape in reversed(shapes.items())}
             evidence = [
-                f"rank {rank} called {shape} as {self._place(calls[rank])}" for shape, rank in examples.items()
+                f"rank {rank} called {shape} as {self._place(calls[rank])}"
+                for shape, rank in examples.items()
             ]
             if odd is None:
                 return causes.DIVERGED.verdict(evidence)
             usual = next(shape for rank, shape in shapes.items() if rank not in odd)
-            summary = f"{capitalized(ranks.named(odd))} called {shapes[odd[0]]} where the others called {usual}"
+            summary = (
+                f"{capitalized(ranks.named(odd))} called {shapes[odd[0]]} where the others called {usual}"
+            )
             return replace(causes.DIVERGED.verdict(evidence, summary), ranks=odd)
         return None
 
@@ -200,7 +212,9 @@ class _Job:
 
     def _is_matched(self, rank: int, call: Call, peer: int) -> bool:
         return any(
-            other.group == call.group and self._peer(other) == rank and other.operation[:4] != call.operation[:4]
+            other.group == call.group
+            and self._peer(other) == rank
+            and other.operation[:4] != call.operation[:4]
             for other in _leading_p2p(self.waiting.get(peer, ()))
         )
 

@@ -50,14 +50,20 @@ def stack_lines(groups: Sequence[StackGroup]) -> list[TonedLine]:
         count = len(group.processes)
         is_odd = not group.error and 2 * count < total and group is groups[0]
         title = f"{count:,} of {total:,} processes"
-        lines.append(TonedLine([(title, "warn" if is_odd else "bold"), (f"  {_members(group.processes)}", "")]))
+        lines.append(
+            TonedLine([(title, "warn" if is_odd else "bold"), (f"  {_members(group.processes)}", "")])
+        )
         if group.error:
             lines.append(TonedLine([(f"    no stack: {clean(group.error)}", "dim")]))
         for frame in group.frames[:_FRAMES_SHOWN]:
             where = f" ({clean(frame.file, 200)}:{frame.line})"
             lines.append(TonedLine([(f"    {clean(frame.function, 100)}", ""), (where, "dim")]))
         if len(group.frames) > _FRAMES_SHOWN:
-            lines.append(TonedLine([(f"    and {len(group.frames) - _FRAMES_SHOWN} outer frames (--json lists all)", "dim")]))
+            lines.append(
+                TonedLine(
+                    [(f"    and {len(group.frames) - _FRAMES_SHOWN} outer frames (--json lists all)", "dim")]
+                )
+            )
         lines.append(TonedLine())
     return lines[:-1]
 
