@@ -47,7 +47,7 @@ def wall_s(command):
     return time.perf_counter() - start_s
 
 
-def peak_mib(command):
+def peak_mib(command, every_s=0.005):
     """Of the process and its children together, in a run of its own, since sampling slows it."""
     process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     most_bytes = 0
@@ -57,7 +57,7 @@ def peak_mib(command):
             most_bytes = max(most_bytes, sum(each.memory_full_info().pss for each in family))
         except psutil.Error:
             continue
-        time.sleep(0.005)
+        time.sleep(every_s)
     return most_bytes / 2**20
 
 

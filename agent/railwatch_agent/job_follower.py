@@ -7,11 +7,11 @@ import time
 import msgspec
 
 from railwatch.errors import RailwatchError
-from railwatch.node import device_jobs
-from railwatch.node.job_progress import STOPPED, ProgressWatch
+from railwatch.node import device_jobs, job_progress
+from railwatch.node.job_progress import ProgressWatch
 from railwatch.node.view import NodeView
 from railwatch.readings import ACCELERATORS
-from railwatch.util.text import clean, quoted
+from railwatch.util.text import quoted
 from railwatch.v1 import node_pb2 as pb
 from railwatch.wire.stacks import MAX_PROCESSES, ProcessStack
 from railwatch_agent.collectors.threaded import CallThread
@@ -19,10 +19,6 @@ from railwatch_agent.sampler import Sampler
 
 _SAMPLES_PER_SCAN = 10
 _LONGEST_PAUSE_S = 10.0
-# Our choices, to keep a status small. A job that is left out is never called stalled.
-_MAX_JOBS = 16
-_MAX_STUCK = 4
-_IDLE_AFTER_S = 300.0
 _STACKS_TIMEOUT_S = 90.0
 _MAX_STACKS_BYTES = 3 << 20
 
@@ -63,24 +59,7 @@ class JobFollower:
         }
 
     def add_to(self, status: pb.Status) -> None:
-        now_s = time.monotonic()
-        for brief in status.devices:
-            if (idle_s := self._watch.idle_s(brief.id, now_s)) >= _IDLE_AFTER_S:
-                brief.idle_s = idle_s
-        for job in sorted(self._watch.jobs, key=lambda each: -len(each.accelerators))[:_MAX_JOBS]:
-            status.job_progress.add(
-                id=job.id,
-                still_s=job.still_s,
-                has_moved=job.has_moved,
-                workers=len(job.workers),
-                accelerators=job.accelerators,
-                is_coupled=job.is_coupled,
-                stuck=[
-                    pb.JobProgress.Process(pid=pid, name=clean(name, 16), state=state, device=device)
-                    for pid, name, state, device in job.stuck[:_MAX_STUCK]
-                ],
-                stopped=sum(each.state == STOPPED for each in job.stuck),
-            )
+        job_progress.add_to(status, self._watch, time.monotonic())
 
     async def stacks(self, job_id: str) -> list[ProcessStack]:
         job = next((each for each in self._watch.jobs if each.id == job_id), None)

@@ -61,6 +61,7 @@ async def test_nvml_readings(vendor, nvml):
     )
     assert gpu.values == {
         "utilisation_percent": 11,
+        "memory_busy_percent": 3,
         "memory_used_bytes": 1 << 30,
         "memory_total_bytes": 80 << 30,
         "temperature_c": 41,

@@ -25,8 +25,9 @@ def job_row(own, name=b"llama", course="RUNNING|100|N/A"):
     return row(f"{own}|{course}", name, 100)
 
 
-def node_row(own, reason=b"none", user="Unknown"):
-    return row(f"{own}|{user}", reason, 200)
+def node_row(own, reason=b"none", user="Unknown", used="(null)"):
+    states, _, since = own.rpartition("|")
+    return row(f"{states}|{used}|{since}|{user}", reason, 200)
 
 
 def forgeries(*rows):
@@ -48,7 +49,9 @@ def test_no_name_adds_or_changes_a_job(name):
     assert found[1] == ListedJob(ScheduledJob("8", "llama", "u2", "q"), "n3", 100)
 
 
-@given(forgeries(b"|\nn2|drained|idle+drain|Unknown|root|railwatch: x", b"\nn9|idle|idle|Unknown|root|none"))
+@given(
+    forgeries(b"|\nn2|drained|idle+drain||Unknown|root|railwatch: x", b"\nn9|idle|idle||Unknown|root|none")
+)
 def test_no_reason_adds_or_changes_a_node(reason):
     output = node_row("n2|idle|idle|Unknown") + node_row("n1|drained|idle+drain|Unknown", reason)
     found = slurm_text.nodes(output)
@@ -170,3 +173,19 @@ def test_viewers_get_a_jobs_squeue_id_and_a_nodes_outage_while_the_monitor_lives
 def test_a_reason_has_its_user_if_slurm_knows_one():
     output = node_row("n1|drained|idle+drain|Unknown", b"ticket 7", "op1") + node_row("n2|idle|idle|Unknown")
     assert [each.reason_user for each in slurm_text.nodes(output).values()] == ["op1", ""]
+
+
+@pytest.mark.parametrize(
+    ("used", "count"),
+    [
+        ("(null)", 0),
+        ("gpu:0", 0),
+        ("gpu:8", 8),
+        ("gpu:(null):2(IDX:0,3),shard:4", 2),
+        ("gpu:h100:4(IDX:0-3),gpu:4090:1(IDX:4)", 5),
+    ],
+)
+def test_the_accelerators_that_jobs_hold_are_counted(used, count):
+    assert (
+        slurm_text.nodes(node_row("n1|mixed|mixed|Unknown", used=used))["n1"].allocated_accelerators == count
+    )

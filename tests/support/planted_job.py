@@ -47,11 +47,9 @@ class Samples(torch.utils.data.Dataset):
 def save_checkpoint():
     """The other ranks wait for this one, as they do in a hang."""
     until_s = time.monotonic() + PAUSE_S
-    with open(folder / "checkpoint", "wb", buffering=0) as file:
-        while time.monotonic() < until_s:
-            file.seek(0)
-            file.write(bytes(1 << 20))
-            time.sleep(0.2)
+    while time.monotonic() < until_s:
+        torch.save(torch.ones(10_000_000), folder / "checkpoint.pt")
+        time.sleep(0.5)
 
 
 def misbehave(batch):

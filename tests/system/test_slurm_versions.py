@@ -324,3 +324,16 @@ async def test_an_operator_drains_and_returns_nodes_through_the_monitor(start, t
     assert await manual.resume([down], "", by) == {down: "it is inval in Slurm, and cannot run a job"}
     assert slurm.nodes()[down] == before
     await monitor.close()
+
+
+async def test_a_jobs_output_files_are_found_by_the_names_that_slurm_gave_them(start):
+    slurm, ours = start()
+    folder = slurm.conf.parent
+    submit(slurm, "-w", "h1", script="true")
+    submit(slurm, "-w", "h2", "-J", "a b", "-o", "%x-%u-%4j.out", "-e", f"{folder}/%j.err", script="true")
+    submit(slurm, "-w", "h3", "--array=3", script="true")
+    submit(slurm, "-w", "h4", "--array=5", "-o", "%A-%a.out", script="true")
+    until(lambda: not slurm.run("squeue", "-h"), 60, "the jobs' end")
+    outputs = await ours.outputs([each.job for each in await ours.jobs(NODES)])
+    written = {str(path) for path in folder.iterdir() if path.suffix in (".out", ".err")}
+    assert len(written) == 5 and {path for own in outputs.values() for path in own} == written

@@ -60,9 +60,9 @@ def build_disk(folder, extra):
         needs.REPOSITORY / "constraints.txt",
     ]
     wheel = next((system / "root/wheels").glob("railwatch-*.whl"))
-    subprocess.run([*pip, "download", *for_guest, "-d", wheel.parent, wheel], check=True)
+    subprocess.run([*pip, "download", *for_guest, "-d", wheel.parent, f"{wheel}[stacks]"], check=True)
     install = "python3 -m venv /opt/railwatch"
-    install += " && /opt/railwatch/bin/pip -q install --no-index -f /root/wheels railwatch"
+    install += " && /opt/railwatch/bin/pip -q install --no-index -f /root/wheels 'railwatch[stacks]'"
     subprocess.run(
         [needs.program("chroot"), system, "sh", "-ec", install], env={"PATH": "/usr/bin"}, check=True
     )

@@ -15,6 +15,8 @@ from typing import NamedTuple
 
 from railwatch.node.view import DeviceView
 from railwatch.readings import ACCELERATORS, Device, Kind
+from railwatch.util.text import clean
+from railwatch.v1 import node_pb2 as pb
 
 _MOVING_BYTES_PER_S = 1e6
 # As much, in pages.
@@ -26,8 +28,12 @@ _POWER_CHANGE = 0.1
 _MEMORY_CHANGE_BYTES = 64 << 20
 # In a job with no accelerator, this much CPU time tells a worker from a shell.
 _WORKER_CPU_S = 1.0
-STOPPED = "stopped"
-_STUCK_STATES = {"T": STOPPED, "t": STOPPED, "D": "in uninterruptible sleep"}
+_STOPPED = "stopped"
+_STUCK_STATES = {"T": _STOPPED, "t": _STOPPED, "D": "in uninterruptible sleep"}
+# Our choices, to keep a status small. A job that is left out is never called stalled.
+_MAX_JOBS = 16
+_MAX_STUCK = 4
+_IDLE_AFTER_S = 300.0
 
 
 class JobProcess(NamedTuple):
@@ -174,6 +180,26 @@ class ProgressWatch:
         return any(
             known.worked_s > since_s or (known.maybe_worked_s > since_s and not job.has_had_traffic)
             for known in filter(None, (self._accelerators.get(device.label) for device in devices))
+        )
+
+
+def add_to(status: pb.Status, watch: ProgressWatch, now_s: float) -> None:
+    for brief in status.devices:
+        if (idle_s := watch.idle_s(brief.id, now_s)) >= _IDLE_AFTER_S:
+            brief.idle_s = idle_s
+    for job in sorted(watch.jobs, key=lambda each: -len(each.accelerators))[:_MAX_JOBS]:
+        status.job_progress.add(
+            id=job.id,
+            still_s=job.still_s,
+            has_moved=job.has_moved,
+            workers=len(job.workers),
+            accelerators=job.accelerators,
+            is_coupled=job.is_coupled,
+            stuck=[
+                pb.JobProgress.Process(pid=pid, name=clean(name, 16), state=state, device=device)
+                for pid, name, state, device in job.stuck[:_MAX_STUCK]
+            ],
+            stopped=sum(each.state == _STOPPED for each in job.stuck),
         )
 
 

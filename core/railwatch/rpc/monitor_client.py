@@ -12,7 +12,7 @@ import grpc
 import msgspec
 
 from railwatch.bus.connection import Broker
-from railwatch.config import Config
+from railwatch.config import MONITOR_PORT, Config
 from railwatch.errors import RailwatchError
 from railwatch.links.report import FabricReport
 from railwatch.reliability.model import Report
@@ -20,6 +20,7 @@ from railwatch.rpc.agent_client import channel_to, errors_of, who_am_i
 from railwatch.runtime.tasks import wait_up_to
 from railwatch.runtime.tls import credentials
 from railwatch.util import hostlist
+from railwatch.util.addresses import HostPort, parse_host_port
 from railwatch.util.names import MONITOR_HOST
 from railwatch.util.text import clean
 from railwatch.util.window import NOW, Window
@@ -41,6 +42,8 @@ _NAME = "the monitor"
 # Enough for a few of Slurm's commands.
 TIMEOUT_S = 70.0
 _HISTORY_TIMEOUT_S = 600.0
+# An epilog waits for it, and keeps its node from the next job.
+_JOB_TIMEOUT_S = 25.0
 _PROLONG_S = 30.0
 _RETAINED_WAIT_S = 0.2
 
@@ -110,9 +113,20 @@ async def timeline(config: Config, query: Query, standing: fleet_pb2.Standing | 
     return _document(await call(config, request, standing), History, "history")
 
 
-async def job_facts(config: Config, job_id: str, standing: fleet_pb2.Standing | None = None) -> JobFacts:
+def _from_a_node(config: Config) -> fleet_pb2.Standing | None:
+    """A node's certificate may read nothing from the broker, so its config must say where the monitor is."""
+    if not (config.agent.node and config.tls.cert):
+        return None
+    beside_the_broker = HostPort(config.broker.address.at.host, MONITOR_PORT)
+    address = parse_host_port(config.monitor.advertise or str(beside_the_broker), MONITOR_PORT)
+    return fleet_pb2.Standing(grpc_address=str(address))
+
+
+async def job_facts(config: Config, job_id: str) -> JobFacts:
     request = pb.GetJobRequest(job=job_id)
-    response = await call(config, lambda stub: stub.GetJob(request, timeout=TIMEOUT_S), standing)
+    response = await call(
+        config, lambda stub: stub.GetJob(request, timeout=_JOB_TIMEOUT_S), _from_a_node(config)
+    )
     return _document(response.json, JobFacts, "record of the job")
 
 
@@ -120,7 +134,7 @@ async def record_verdict(config: Config, job_id: str, files: FileVerdict) -> Non
     """The lines of the job's output stay on this host."""
     sent = FileVerdict(msgspec.structs.replace(files.verdict, evidence=[]), files.error_unix_s)
     request = pb.RecordVerdictRequest(job=job_id, json=msgspec.json.encode(sent))
-    await call(config, lambda stub: stub.RecordVerdict(request, timeout=TIMEOUT_S))
+    await call(config, lambda stub: stub.RecordVerdict(request, timeout=_JOB_TIMEOUT_S), _from_a_node(config))
 
 
 async def check_report(config: Config, run_id: str, standing: fleet_pb2.Standing | None = None) -> bytes:

@@ -147,6 +147,9 @@ def _file_name(pattern: str, job: ScheduledJob, host: str) -> str:
         width, letter = match.groups()
         return numbers[letter].zfill(int(width or 0)) if letter in numbers else words.get(letter, match[0])
 
+    # Slurm 22.05 prints the default name of a plain job for an array's task too.
+    if task and pattern.endswith(f"/slurm-{job.id}.out"):
+        pattern = f"{pattern.rpartition('/')[0]}/slurm-%A_%a.out"
     return _NAME_PATTERN.sub(expanded, pattern)
 
 

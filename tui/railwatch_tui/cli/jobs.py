@@ -100,13 +100,13 @@ def why(
         ),
     ],
     record: Annotated[
-        bool, Option("--record", help="Give the monitor the verdict, for the Jobs view and for later calls.")
+        bool, Option("--record", help="The job has failed: give the monitor the verdict, for the Jobs view.")
     ] = False,
     as_json: AsJson = False,
     config: ConfigFile = None,
     broker: BrokerUrl = None,
 ) -> None:
-    """Find out why a job died, hangs or is slow, and whether it was the hardware.
+    """Find out why a job died, hangs or is slow.
 
     With a job's ID, it joins the job's output with the faults of its nodes. For a running job, it also ranks
     the devices that may be slowing it. With paths alone, it needs no cluster.
@@ -128,9 +128,9 @@ def why(
         raise typer.Exit(job_why.why(settings_of(context), first, [*map(Path, others)], record, as_json))
     if record:
         raise RailwatchError("--record needs the job's ID before the paths")
-    from railwatch_tui.commands import job_files
+    from railwatch_tui.commands import job_verdict
 
-    raise typer.Exit(job_files.why([*map(Path, targets)], as_json))
+    raise typer.Exit(job_verdict.from_files([*map(Path, targets)], as_json))
 
 
 @job.command()

@@ -32,8 +32,8 @@ from railwatch.wire.incidents import JobDocument
 from railwatch.wire.job_records import FileVerdict, JobFacts
 from railwatch.wire.stacks import ProcessStack
 from railwatch.wire.verdicts import FailureClass, JobVerdict
-from railwatch_tui.commands import output, status
-from railwatch_tui.commands.job_files import FilesRead, exit_status, read_of, say
+from railwatch_tui.commands import job_verdict, output, status
+from railwatch_tui.commands.job_verdict import FilesRead, exit_status, read_of, say
 from railwatch_tui.text.jobs import lines, live
 from railwatch_tui.text.jobs import verdict as text
 from railwatch_tui.text.timeline import unix_s_of, when
@@ -74,13 +74,18 @@ def why(config: Config, job_id: str, paths: Sequence[Path], record: bool, as_jso
     try:
         facts = asyncio.run(monitor_client.job_facts(config, job_id))
     except RailwatchError as no_record:
+        if paths:
+            problem = f"no hardware fault could be looked up: {no_record}"
+            return job_verdict.from_files(paths, as_json, problem)
         # The agents know a running job without the monitor.
-        snapshot, _ = status.look(config, None)
         try:
-            running = locate.running_job(snapshot, job_id)
+            running = locate.running_job(status.look(config, None)[0], job_id)
         except RailwatchError as error:
             raise RailwatchError(f"{str(error).rstrip('.')}. Nor is it in the history: {no_record}") from None
         facts = _unrecorded(*running)
+    if facts.job.state == RUNNING and record:
+        # Slurm gives a job's last state only after its epilog.
+        facts.job.state = "failed"
     if facts.job.state == RUNNING and not paths and not running:
         snapshot, _ = status.look(config, None)
         # It may have ended since the monitor's last poll.
@@ -91,7 +96,10 @@ def why(config: Config, job_id: str, paths: Sequence[Path], record: bool, as_jso
     if paths and not files:
         raise RailwatchError(f"no log and no dump could be read: {'; '.join(read.problems[:3])}")
     if record and files:
-        asyncio.run(monitor_client.record_verdict(config, job_id, files))
+        try:
+            asyncio.run(monitor_client.record_verdict(config, job_id, files))
+        except RailwatchError as error:
+            read.problems.append(f"the verdict was not recorded: {error}")
     job = facts.job
     answer = JobAnswer(
         simulated=job.simulated,

@@ -26,6 +26,8 @@ _PREFIXES = [
         r"\(\w+(?: rank=(?P<rank>\d{1,7}))? pid=(?P<pid>\d{1,8})(?:, ip=[\d.]+)?\) ",
     )
 ]
+# As `kubectl logs --timestamps`, `ts` and log collectors put it before every line.
+_STAMP = re.compile(r"^\ufeff?(?:\[?\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,:+Z-]*\]?:? )?")
 _TIME = re.compile(
     r"(?:\b[IWEF](?P<glog_month>\d\d?)(?P<glog_day>\d\d) |\d{4}-(?P<month>\d\d)-(?P<day>\d\d)[ T_-])"
     r"(?P<hour>\d\d):(?P<minute>\d\d):(?P<second>\d\d)"
@@ -58,6 +60,7 @@ class WallTime(NamedTuple):
 
 def origin_of(before: str) -> tuple[Origin, bool]:
     """From the text before a signature. Also gives whether that text is nothing but prefixes."""
+    before = _STAMP.sub("", before, count=1)
     fields: dict[str, int] = {}
     host = None
     covered = 0

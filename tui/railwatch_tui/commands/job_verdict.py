@@ -29,8 +29,9 @@ class FileAnswer(Struct):
     files: FilesRead
 
 
-def why(paths: Sequence[Path], as_json: bool) -> int:
+def from_files(paths: Sequence[Path], as_json: bool, *problems: str) -> int:
     files = job_files.read(paths)
+    files.problems[:0] = problems
     if not files.logs and not files.dumps:
         causes = "; ".join(files.problems[:3]) or "the folder has no files"
         raise RailwatchError(f"no log and no dump could be read: {causes}")

@@ -1,0 +1,269 @@
+"""Verdicts from logs: the shared ones, and small ones in the forms that the programs print."""
+
+import gzip
+import random
+
+import pytest
+
+from railwatch.errors import RailwatchError
+from railwatch.jobs.diagnosis import file_verdict, job_files, log_scan
+from railwatch.jobs.diagnosis.log_scan import Hit, LogScan
+from tests.support import needs
+
+STEPS = "".join(f"step {step} | loss 2.31\n" for step in range(5))
+MANY_STEPS = STEPS * 400
+ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 1 has a total capacity of 79 GiB"
+CLOSED = "RuntimeError: [gloo/transport/tcp/pair.cc:553] Connection closed by peer [192.0.2.1]:7847"
+TIME_LIMIT = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2027-01-02T03:04:05 DUE TO TIME LIMIT ***\n"
+
+
+def raised(rank, message):
+    prefix = "" if rank is None else f"[rank{rank}]: "
+    return (
+        f'{prefix}Traceback (most recent call last):\n{prefix}  File "train.py", line 9\n{prefix}{message}\n'
+    )
+
+
+def timeout(rank, sequence=9, operation="ALLREDUCE", elements=4, member=None, group="0"):
+    member = rank if member is None else member
+    prefix = f"[rank{rank}]:[E102 03:04:05.1 ProcessGroupNCCL.cpp:632] "
+    return (
+        f"{prefix}[Rank {member}] Watchdog caught collective operation timeout: WorkNCCL(SeqNum={sequence}, "
+        f"OpType={operation}, NumelIn={elements}, NumelOut=4, Timeout(ms)=600000) ran for 600018 milliseconds.\n"
+        f"{prefix}[PG ID 1 PG GUID {group}(pg) Rank {member}]  failure detected by watchdog at work sequence id: "
+        f"{sequence} PG status: last enqueued work: {sequence}, last completed work: {sequence - 1}\n"
+    )
+
+
+def exited(rank, local=None, code=1, host="n1", pid=None):
+    local = rank if local is None else local
+    return (
+        f"[0]:\n  time      : 2027-01-02_03:04:06\n  host      : {host}.example.org\n"
+        f"  rank      : {rank} (local_rank: {local})\n  exitcode  : {code} (pid: {pid or 100 + rank})\n"
+    )
+
+
+@pytest.fixture
+def why(tmp_path):
+    def why(*parts):
+        path = tmp_path / "job.out"
+        path.write_text("".join(parts))
+        return file_verdict.verdict_of(job_files.read([path]))
+
+    return why
+
+
+def essence(verdict):
+    return verdict.failure_class, verdict.ranks, verdict.node
+
+
+@pytest.mark.parametrize(
+    ("job", "wanted"),
+    {
+        51021: ("hardware", [6], "gpu-b02"),
+        51188: ("hardware", [], "cn-0419"),
+        51240: ("network", [], "hx-17"),
+        51302: ("configuration", [], None),
+        51377: ("application", [0], "dgx-05"),
+        51409: ("application", [1], "mi-node07"),
+        51466: ("application", [0], "lab-gpu3"),
+        51530: ("application", [21], "h100-093"),
+        51584: ("memory", [7], "a100-22"),
+        51612: ("memory", [3], "vis-11"),
+        51655: ("scheduler", [], None),
+        51701: ("configuration", [5], "atlas-04"),
+        51760: ("configuration", [], None),
+        51833: ("unknown", [], None),
+    }.items(),
+)
+def test_the_shared_logs_give_their_verdicts_however_they_were_saved(job, wanted, tmp_path):
+    path = needs.capture(f"job-failures/logs/slurm-{job}.out")
+    data = path.read_bytes()
+    stamped = b"".join(b"2027-01-02T03:04:05.678Z " + line for line in data.splitlines(keepends=True))
+    forms = {"plain": data, "crlf": data.replace(b"\n", b"\r\n"), "bom": b"\xef\xbb\xbf" + data}
+    forms |= {"gzip": gzip.compress(data), "latin": b"\xe9t\xe9\n" + data, "zeros": data + bytes(5000)}
+    for name, content in forms.items():
+        (tmp_path / name).write_bytes(content)
+        verdict = file_verdict.verdict_of(job_files.read([tmp_path / name]))
+        assert essence(verdict) == wanted, name
+        assert verdict.evidence and verdict.next_step and verdict.operator_step
+    (tmp_path / "stamped").write_bytes(stamped)
+    assert essence(file_verdict.verdict_of(job_files.read([tmp_path / "stamped"]))) == wanted
+
+
+def test_echoes_name_no_one(why):
+    verdict = why(STEPS, raised(0, CLOSED), raised(2, CLOSED), exited(0))
+    assert essence(verdict) == ("unknown", [], None)
+
+
+def test_a_cause_beats_the_echo_that_was_printed_first_and_torchruns_root_cause(why):
+    verdict = why(STEPS, raised(0, CLOSED), raised(5, ECC), exited(0), exited(6, 2, host="n2"))
+    assert essence(verdict) == ("hardware", [5], "n2")
+
+
+def test_an_error_that_the_job_survived_is_not_its_cause(why):
+    assert essence(why(raised(1, OOM), STEPS)) == ("none", [], None)
+    assert essence(why(raised(1, OOM), STEPS, TIME_LIMIT)) == ("scheduler", [], None)
+    assert essence(why(raised(1, OOM), STEPS, raised(3, "KeyError: 'x'"))) == ("application", [3], None)
+    assert essence(why(raised(1, OOM), MANY_STEPS, exited(2))) == ("unknown", [], None)
+    assert essence(why(raised(1, ECC), exited(1), MANY_STEPS)) == ("none", [], None)
+
+
+def test_output_that_a_victim_flushes_as_it_exits_is_not_progress(why):
+    verdict = why(raised(3, OOM), STEPS, raised(0, CLOSED), exited(0))
+    assert essence(verdict) == ("memory", [3], None)
+
+
+def test_errors_of_the_teardown_are_not_causes(why):
+    late = raised(2, "AttributeError: 'NoneType' object has no attribute 'close'")
+    assert essence(why(STEPS, TIME_LIMIT, late)) == ("scheduler", [], None)
+    assert essence(why(STEPS, timeout(0), late)) == ("unknown", [], None)
+    assert essence(why(STEPS, raised(2, CLOSED), late)) == ("unknown", [], None)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Exception ignored in: <function _close>\n" + raised(None, "OSError: [Errno 9] Bad file descriptor"),
+        "WARNING could not import apex: ImportError: no module named apex\n",
+        "n1:1:2 [0] transport/net_ib.cc:93 NCCL WARN NET/IB : Got async event : port error\n",
+        "n1:1:2 [0] NCCL INFO NET/Plugin: Plugin load returned 2 : libnccl-net.so: cannot open shared object\n",
+    ],
+)
+def test_noise_at_the_end_of_a_healthy_log_is_no_failure(why, text):
+    assert why(STEPS, text).failure_class == "none"
+
+
+def test_a_log_that_ends_inside_a_traceback_is_not_healthy(why):
+    assert why(STEPS, "Traceback (most recent call last):\n  File").failure_class == "unknown"
+
+
+def test_a_rank_that_the_launcher_killed_did_not_run_out_of_memory(why):
+    stopping = "Sending process 101 closing signal SIGTERM\nUnable to shutdown process 101 via 15\n"
+    assert essence(why(stopping, exited(0), exited(1, code=-9))) == ("unknown", [], None)
+    assert essence(why(exited(1, code=-9))) == ("memory", [1], "n1")
+
+
+def test_an_error_that_every_rank_has_blames_none_of_them(why):
+    verdict = why(*(raised(rank, "ImportError: no flash_attn") for rank in range(4)), exited(1))
+    assert essence(verdict) == ("application", [], None) and "flash_attn" not in verdict.summary
+
+
+def test_a_time_limit_that_ends_a_hang_is_not_the_cause(why):
+    assert why(STEPS, timeout(0), TIME_LIMIT).failure_class == "unknown"
+
+
+def test_the_one_silent_rank_is_named_only_in_a_whole_log(why):
+    waiting = [timeout(rank) for rank in (0, 1, 3)]
+    assert essence(why(*waiting, exited(3))) == ("unknown", [2], "n1")
+    assert why(*waiting).ranks == []
+    assert why(*waiting, exited(7)).ranks == []
+    assert why(timeout(1), exited(1)).ranks == []
+
+
+def test_messages_that_run_into_each_other_are_both_read(why):
+    glued = "".join(timeout(rank).replace("\n", "") for rank in range(4))
+    assert essence(why(glued, "\n", exited(3))) == ("unknown", [], None)
+
+
+def test_calls_are_compared_only_within_a_group_and_where_they_must_be_equal(why):
+    usual = [timeout(rank) for rank in (0, 1, 3)]
+    assert essence(why(*usual, timeout(2, elements=8))) == ("application", [2], None)
+    assert why(*usual, timeout(2, operation="BROADCAST", member=0, group="5")).ranks == []
+    uneven = (timeout(rank, operation="ALLTOALL_BASE", elements=4 + (rank == 2)) for rank in range(4))
+    assert why(*uneven).ranks == []
+    assert essence(why(timeout(0), timeout(1, operation="BROADCAST"))) == ("application", [], None)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "wanted"),
+    [
+        ("12: [default2]:[rank6]: ", ([6], None)),
+        ("[rank2]:[rank6]: ", ([6], None)),
+        ("n7: [rank6]: ", ([6], "n7")),
+        ("[n7:2]:[rank6]: ", ([6], "n7")),
+        ("\x1b[1;36m(VllmWorker rank=6 pid=77)\x1b[0;0m ERROR 01-02 03:04:05 ", ([6], None)),
+        ("50%|#####     | 5/10\r[rank6]: ", ([6], None)),
+        # A task may be a torchrun, and a local rank is on any node.
+        ("6: ", ([], None)),
+        ("[default6]:", ([], None)),
+    ],
+)
+def test_prefixes(why, prefix, wanted):
+    assert essence(why(prefix, ECC, "\n")) == ("hardware", *wanted)
+
+
+def test_ports_that_fail_on_several_nodes_blame_none_of_them(why):
+    event = ":1:2 [0] net_ib.cc:9 NCCL WARN NET/IB : mlx5_3:1 Got non-fatal async event: port error(10)\n"
+    one = why(f"n1{event}", raised(0, CLOSED))
+    assert (*essence(one), one.device) == ("network", [], "n1", "mlx5_3")
+    assert essence(why(f"n1{event}n2{event}", raised(0, CLOSED))) == ("network", [], None)
+
+
+def test_blocks_of_any_size_give_the_same_lines():
+    data = (STEPS + raised(1, OOM) + timeout(2) + exited(1)).encode() * 40
+
+    def hits(blocks):
+        return [(each.number, each.text) for each in LogScan("x").read(blocks) if isinstance(each, Hit)]
+
+    chance = random.Random(1)
+    cuts = sorted(chance.sample(range(len(data)), 300))
+    assert hits(data[a:b] for a, b in zip([0, *cuts], [*cuts, len(data)], strict=True)) == hits([data])
+    assert hits([data])[0] == (6, "[rank1]: Traceback (most recent call last):")
+
+
+def test_a_flood_is_named_and_does_not_hide_what_follows(tmp_path, monkeypatch):
+    monkeypatch.setattr(log_scan, "MAX_LINES_OF_A_KIND", 50)
+    (tmp_path / "log").write_text(f"{CLOSED}\n" * 200 + raised(3, ECC))
+    files = job_files.read([tmp_path])
+    assert file_verdict.verdict_of(files).ranks == [3] and "more than 50 times" in files.problems[0]
+
+
+def test_a_folder_is_read_without_its_source_code_and_its_earlier_attempts(tmp_path):
+    (tmp_path / "train.py").write_text(f'if "{ECC}" in text:\n')
+    (tmp_path / "weights").write_bytes(b"PK\x03\x04\0\0" * 100)
+    (tmp_path / "notes.txt").write_text("buy milk\n")
+    for attempt, text in enumerate((raised(1, ECC), raised(3, OOM))):
+        (tmp_path / f"run/attempt_{attempt}/1").mkdir(parents=True)
+        (tmp_path / f"run/attempt_{attempt}/1/stderr.log").write_text(text)
+    files = job_files.read([tmp_path])
+    assert essence(file_verdict.verdict_of(files)) == ("memory", [3], None)
+    assert sorted(each.split(":")[0].rpartition("/")[2] for each in files.problems) == [
+        "notes.txt",
+        "train.py",
+        "weights",
+    ]
+
+
+def test_a_file_that_was_not_read_whole_is_never_healthy(tmp_path):
+    (tmp_path / "a.log").write_text(STEPS)
+    (tmp_path / "b.log.gz").write_bytes(gzip.compress((MANY_STEPS + raised(1, ECC)).encode())[:-40])
+    files = job_files.read([tmp_path])
+    assert file_verdict.verdict_of(files).failure_class == "unknown" and "cut short" in files.problems[0]
+
+
+def test_the_outputs_of_several_jobs_are_not_mixed(tmp_path):
+    for job in (7, 8):
+        (tmp_path / f"slurm-{job}.out").write_text(STEPS)
+    with pytest.raises(RailwatchError, match="of 2 jobs"):
+        job_files.read([tmp_path])
+
+
+def test_the_command_needs_no_cluster_and_keeps_a_logs_text_as_text(cluster):
+    (cluster.folder / "slurm-7.out").write_text(
+        raised(2, "ValueError: \x1b]0;title\x07 \u202e bad") + exited(2)
+    )
+    done = cluster.railwatch("job", "why", "slurm-7.out")
+    assert done.returncode == 1 and done.stdout.startswith("APPLICATION  n1: The program raised ValueError")
+    assert "slurm-7.out:3:" in done.stdout and not {"\x1b", "\x07", "\u202e"} & set(done.stdout)
+    verdict = cluster.json("job", "why", "slurm-7.out")[1]["verdict"]
+    assert verdict.keys() >= {"class", "ranks", "node", "device", "confidence", "evidence", "next_step"}
+    (cluster.folder / "notes.txt").write_text("buy milk\n")
+    for name, cause in {
+        "notes.txt": "no line in it is known",
+        "gone.out": "No such file",
+        "/dev/zero": "not a file",
+    }.items():
+        done = cluster.railwatch("job", "why", name)
+        assert done.returncode == 2 and cause in done.stderr and "Traceback" not in done.stderr
