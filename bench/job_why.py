@@ -56,13 +56,15 @@ def log_lines(kind, chance):
             )
         elif kind == "NCCL_DEBUG=INFO":
             yield (
-                f"node{rank // 8}:{3000 + rank}:{3000 + rank} [{rank % 8}] NCCL INFO AllReduce: opCount {step:x} "
-                f"sendbuff 0x{chance.getrandbits(48):x} count 7340032 datatype 7 op 0 root 0 [nranks={RANKS}]\n"
+                f"node{rank // 8}:{3000 + rank}:{3000 + rank} [{rank % 8}] NCCL INFO AllReduce: "
+                f"opCount {step:x} sendbuff 0x{chance.getrandbits(48):x} count 7340032 datatype 7 op 0 "
+                f"root 0 [nranks={RANKS}]\n"
             )
         else:
             yield (
                 f"[rank{rank}]:[W102 03:04:05.{step} TCPStore.cpp:125] [c10d] recvValue failed on "
-                f"SocketImpl(fd=41, addr=[node{rank // 8}]:50122, remote=[node0]:29500): Connection reset by peer\n"
+                f"SocketImpl(fd=41, addr=[node{rank // 8}]:50122, remote=[node0]:29500): "
+                "Connection reset by peer\n"
             )
 
 

@@ -4,6 +4,7 @@ import json
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import TypeVar
 
 from msgspec import Struct
 
@@ -11,15 +12,19 @@ from railwatch.errors import RailwatchError
 from railwatch.faults import job_rules
 from railwatch.faults.model import Health
 from railwatch.jobs.diagnosis import hardware
+from railwatch.schedulers.base import RUNNING
 from railwatch.util import hostlist
 from railwatch.util.names import FLEET
 from railwatch.util.text import quoted
 from railwatch.wire.history import FaultRecord, JobRecord
-from railwatch.wire.job_records import FileVerdict, JobFacts
+from railwatch.wire.job_records import FileVerdict, JobFacts, Stall
 from railwatch_monitor import event_queries, span_queries
 from railwatch_monitor.event_queries import OF_NODES
 
-# The kinds of row in `records`: what a job's files showed, and the node that its verdict named.
+_T = TypeVar("_T")
+# The kinds of row in `records`: what a job's files showed, its last stall, and the node that its verdict
+# named.
+STALL = "stall"
 FILE_VERDICT = "verdict"
 BLAME = "blame"
 # Our choice. An agent's first samples after a boot, or one slow sample, hide no fault: the kernel log is
@@ -29,13 +34,16 @@ _MAX_FAULTS = 2000
 _FAULTS = f"""
     SELECT json, began_unix_s FROM faults
     WHERE +began_unix_s <= :end AND (ended_unix_s IS NULL OR ended_unix_s >= :start) AND (
-        {OF_NODES} OR node = '{FLEET}' AND (json_extract(json, '$.device') = :subject OR (
-            code NOT LIKE 'job-%' AND EXISTS (
-                SELECT 1 FROM incident_faults AS own JOIN incident_nodes AS hit USING (incident)
-                WHERE own.node = '{FLEET}' AND own.fault = faults.key AND hit.{OF_NODES}
-            )
-        ))
+        {OF_NODES} OR node = '{FLEET}' AND code NOT IN {job_rules.OF_A_JOB} AND EXISTS (
+            SELECT 1 FROM incident_faults AS own JOIN incident_nodes AS hit USING (incident)
+            WHERE own.node = '{FLEET}' AND own.fault = faults.key AND hit.{OF_NODES}
+        )
     ) ORDER BY began_unix_s DESC LIMIT {_MAX_FAULTS}
+"""
+_WAS_STALLED = f"""
+    SELECT 1 FROM faults
+    WHERE node = '{FLEET}' AND code = '{job_rules.STALLED.code}' AND json_extract(json, '$.device') = ?
+    AND began_unix_s BETWEEN ? AND ? AND (ended_unix_s IS NULL OR ended_unix_s >= ?)
 """
 
 
@@ -70,32 +78,39 @@ def find(db: sqlite3.Connection, wanted: str) -> JobRecord:
 
 def facts_of(db: sqlite3.Connection, job: JobRecord, now_unix_s: float) -> JobFacts:
     nodes = hostlist.nodes(job.nodes)
-    started_unix_s = hardware.unix_s_of(job.started)
     end_unix_s = hardware.end_of(job, now_unix_s)
-    subject = job_rules.subject_of(job.id).label
+    stall = _stall(db, job, end_unix_s)
     # A job can hang until its time limit, long after the fault that stopped it.
-    stall = db.execute(
-        "SELECT max(began_unix_s) FROM faults WHERE node = ? AND code = ? AND began_unix_s BETWEEN ? AND ? "
-        "AND (ended_unix_s IS NULL OR ended_unix_s >= ?) AND json_extract(json, '$.device') = ?",
-        (FLEET, job_rules.STALLED.code, started_unix_s, end_unix_s, end_unix_s - hardware.AFTER_S, subject),
-    ).fetchone()[0]
-    start_unix_s = max(started_unix_s, (stall or end_unix_s) - hardware.BEFORE_S)
-    given = {
-        "nodes": json.dumps(nodes),
-        "subject": subject,
-        "start": start_unix_s,
-        "end": end_unix_s + hardware.AFTER_S,
-    }
-    recorded = db.execute(
-        "SELECT json FROM records WHERE node = '' AND kind = ? AND key = ?", (FILE_VERDICT, key_of(job))
-    ).fetchone()
+    failed_unix_s = stall.since_unix_s if stall else end_unix_s
+    start_unix_s = max(hardware.unix_s_of(job.started), failed_unix_s - hardware.BEFORE_S)
+    given = {"nodes": json.dumps(nodes), "start": start_unix_s, "end": end_unix_s + hardware.AFTER_S}
     return JobFacts(
         job=job,
         now_unix_s=now_unix_s,
         faults=list(_faults(db, given)),
         unwatched=hostlist.ordered(_unwatched(db, nodes, start_unix_s, min(end_unix_s, now_unix_s))),
-        recorded=event_queries.decode(recorded[0], FileVerdict) if recorded else None,
+        stall=stall,
+        recorded=_record(db, FILE_VERDICT, key_of(job), FileVerdict),
     )
+
+
+def _stall(db: sqlite3.Connection, job: JobRecord, end_unix_s: float) -> Stall | None:
+    """A stalled job moves once more as it is torn down, which clears its fault a little before its end."""
+    stall = _record(db, STALL, job.id, Stall)
+    lasted_unix_s = end_unix_s if job.state in (RUNNING, "completed") else end_unix_s - hardware.AFTER_S
+    given = job_rules.subject_of(job.id).label, hardware.unix_s_of(job.started), end_unix_s, lasted_unix_s
+    return (
+        stall
+        if stall and stall.since_unix_s < end_unix_s and db.execute(_WAS_STALLED, given).fetchone()
+        else None
+    )
+
+
+def _record(db: sqlite3.Connection, kind: str, key: str, shape: type[_T]) -> _T | None:
+    row = db.execute(
+        "SELECT json FROM records WHERE node = '' AND kind = ? AND key = ?", (kind, key)
+    ).fetchone()
+    return event_queries.decode(row[0], shape) if row else None
 
 
 def _faults(db: sqlite3.Connection, given: dict[str, object]) -> Iterator[FaultRecord]:

@@ -27,7 +27,7 @@ from railwatch_monitor import job_queries
 from railwatch_monitor.drainer import Drainer
 from railwatch_monitor.evaluator import FleetEvaluator
 from railwatch_monitor.history import HistoryDb
-from railwatch_monitor.job_queries import BLAME, FILE_VERDICT, Blame
+from railwatch_monitor.job_queries import BLAME, FILE_VERDICT, STALL, Blame
 
 _REVIEW_EVERY_S = 30.0
 # Our choice: two users can share one faulty program, and any user can write any log.
@@ -74,7 +74,8 @@ class JobService:
                 for key in self._drainer.jobs
             }
         allocated = {name: state.allocated_accelerators for name, state in self._drainer.states.items()}
-        self._watch.evaluate(jobs, self._fleet.nodes, allocated, now_unix_s)
+        for key, stall in self._watch.evaluate(jobs, self._fleet.nodes, allocated, now_unix_s).items():
+            self._history.record(STALL, key, "", stall, final=False)
 
     async def keep_reviewing(self) -> None:
         """A job's verdict is final once a lost node would have been noticed."""

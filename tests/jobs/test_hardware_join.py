@@ -12,7 +12,7 @@ from railwatch.util.names import FLEET
 from railwatch.wire.faults import timestamp
 from railwatch.wire.history import FaultRecord, JobRecord
 from railwatch.wire.incidents import JobDocument
-from railwatch.wire.job_records import FileVerdict, JobFacts
+from railwatch.wire.job_records import FileVerdict, JobFacts, Stall, StuckProcess
 
 END_S = 1_800_000_000.0
 
@@ -29,10 +29,10 @@ def fault(
     )
 
 
-def facts(*faults, state="failed", unwatched=""):
+def facts(*faults, state="failed", unwatched="", stall=None):
     ended = None if state == "running" else timestamp(END_S)
     job = JobRecord(id="7", nodes="n[1-64]", started=timestamp(END_S - 86400), ended=ended, state=state)
-    return JobFacts(job, END_S, list(faults), unwatched)
+    return JobFacts(job, END_S, list(faults), unwatched, stall)
 
 
 def logged(cause, node=None, ranks=(), before_s=None):
@@ -42,10 +42,6 @@ def logged(cause, node=None, ranks=(), before_s=None):
 
 def essence(verdict):
     return verdict.failure_class, verdict.node, verdict.device
-
-
-def stall(before_s, cleared_s=None):
-    return fault("job-stalled", before_s, FLEET, "job-7", "warning", "none", cleared_s)
 
 
 def test_an_xid_just_before_the_first_error_is_the_cause():
@@ -103,10 +99,23 @@ def test_a_fault_on_a_shared_node_may_be_another_jobs():
     assert hardware.verdict_of(facts(fault("xid-79", 2, jobs=2))).confidence == "low"
 
 
-def test_a_link_is_blamed_for_a_hang_and_not_for_an_exception():
-    link = fault("link-down", 600, FLEET, "leaf1:33 to spine1:1", action="repair")
-    assert essence(hardware.verdict_of(facts(link), logged(causes.HANG))) == ("network", None, None)
-    assert hardware.verdict_of(facts(link), logged(causes.EXCEPTION)).failure_class == "application"
+def test_a_link_is_blamed_only_for_an_unexplained_failure_of_the_same_minute():
+    def link(before_s):
+        return facts(fault("link-down", before_s, FLEET, "leaf1:33 to spine1:1", action="repair"))
+
+    assert essence(hardware.verdict_of(link(30), logged(causes.NO_ANSWER))) == ("network", None, None)
+    assert hardware.verdict_of(link(30), logged(causes.HANG)).failure_class == "network"
+    assert hardware.verdict_of(link(600), logged(causes.HANG)).failure_class == "unknown"
+    assert hardware.verdict_of(link(30), logged(causes.EXCEPTION)).failure_class == "application"
+
+
+def test_a_stall_names_the_one_node_that_has_a_stuck_process():
+    stuck = [StuckProcess("n9", "gpu2", 77, "python", "stopped")]
+    one = facts(
+        fault("port-down", 700, action="repair"), state="running", stall=Stall(END_S - 600, 512, stuck, 1)
+    )
+    assert essence(hardware.verdict_of(one)) == ("unknown", "n9", "gpu2")
+    assert hardware.verdict_of(facts(state="running", stall=Stall(END_S - 600, 512, stuck, 64))).node is None
 
 
 def test_a_lost_node_is_named_though_it_was_noticed_after_the_end():
@@ -115,15 +124,14 @@ def test_a_lost_node_is_named_though_it_was_noticed_after_the_end():
 
 
 def test_a_time_limit_is_the_cause_unless_the_job_had_stalled():
-    xid = fault("xid-79", 7500)
+    stall = Stall(END_S - 7200, 512, [], 0)
     assert hardware.verdict_of(facts(fault("xid-79", 5), state="timeout")).failure_class == "scheduler"
-    assert hardware.verdict_of(facts(stall(7200, 3600), state="timeout")).failure_class == "scheduler"
-    assert hardware.verdict_of(facts(stall(7200), state="timeout")).failure_class == "unknown"
-    assert essence(hardware.verdict_of(facts(stall(7200), xid, state="timeout"))) == (
-        "hardware",
-        "n43",
-        "gpu5",
+    assert (
+        hardware.verdict_of(facts(fault("xid-79", 5), state="timeout", stall=stall)).failure_class
+        == "unknown"
     )
+    verdict = hardware.verdict_of(facts(fault("xid-79", 7203), state="timeout", stall=stall))
+    assert verdict.headline == "hardware: n43/gpu5: xid-79, 3 s before the job stood still"
 
 
 def test_a_job_that_completed_did_not_fail_and_one_that_runs_on_a_lost_gpu_is_not_healthy():

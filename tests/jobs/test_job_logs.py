@@ -13,7 +13,7 @@ from tests.support import needs
 STEPS = "".join(f"step {step} | loss 2.31\n" for step in range(5))
 MANY_STEPS = STEPS * 400
 ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
-OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 1 has a total capacity of 79 GiB"
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 1 has 79 GiB"
 CLOSED = "RuntimeError: [gloo/transport/tcp/pair.cc:553] Connection closed by peer [192.0.2.1]:7847"
 TIME_LIMIT = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2027-01-02T03:04:05 DUE TO TIME LIMIT ***\n"
 
@@ -30,9 +30,9 @@ def timeout(rank, sequence=9, operation="ALLREDUCE", elements=4, member=None, gr
     prefix = f"[rank{rank}]:[E102 03:04:05.1 ProcessGroupNCCL.cpp:632] "
     return (
         f"{prefix}[Rank {member}] Watchdog caught collective operation timeout: WorkNCCL(SeqNum={sequence}, "
-        f"OpType={operation}, NumelIn={elements}, NumelOut=4, Timeout(ms)=600000) ran for 600018 milliseconds.\n"
-        f"{prefix}[PG ID 1 PG GUID {group}(pg) Rank {member}]  failure detected by watchdog at work sequence id: "
-        f"{sequence} PG status: last enqueued work: {sequence}, last completed work: {sequence - 1}\n"
+        f"OpType={operation}, NumelIn={elements}, NumelOut=4, Timeout(ms)=600000) ran for 600018\n"
+        f"{prefix}[PG ID 1 PG GUID {group}(pg) Rank {member}]  failure detected by watchdog at work "
+        f"sequence id: {sequence} PG status: last enqueued work: {sequence}, last completed work: {sequence - 1}\n"
     )
 
 
@@ -128,7 +128,7 @@ def test_errors_of_the_teardown_are_not_causes(why):
         "Exception ignored in: <function _close>\n" + raised(None, "OSError: [Errno 9] Bad file descriptor"),
         "WARNING could not import apex: ImportError: no module named apex\n",
         "n1:1:2 [0] transport/net_ib.cc:93 NCCL WARN NET/IB : Got async event : port error\n",
-        "n1:1:2 [0] NCCL INFO NET/Plugin: Plugin load returned 2 : libnccl-net.so: cannot open shared object\n",
+        "n1:1:2 [0] NCCL INFO NET/Plugin: Plugin load returned 2 : cannot open shared object\n",
     ],
 )
 def test_noise_at_the_end_of_a_healthy_log_is_no_failure(why, text):

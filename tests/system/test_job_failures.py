@@ -135,7 +135,8 @@ def submit(cluster, slurm, nodes, failure, culprit, pause_s=0):
     torchrun = needs.torch_python().with_name("torchrun")
     options = f"--nnodes=2 --nproc-per-node=2 --node-rank=$SLURM_NODEID --master-addr={NODES[nodes[0]]}"
     environment = f"GLOO_SOCKET_IFNAME=eth0 PLANTED_TIMEOUT_S=400 PLANTED_PAUSE_S={pause_s}"
-    script = f"{environment} /usr/bin/srun /bin/sh -c 'exec {torchrun} {options} {JOB} {failure} {culprit} {folder}'"
+    command = f"{torchrun} {options} {JOB} {failure} {culprit} {folder}"
+    script = f"{environment} /usr/bin/srun /bin/sh -c 'exec {command}'"
     words = ("--parsable", "-N2", "-w", ",".join(nodes), "-o", f"{folder}/%x-%j.out", "-J", failure)
     return slurm.run("sbatch", *words, f"--wrap={script}").strip(), folder
 
@@ -155,7 +156,9 @@ def test_a_hang_is_noticed_while_it_lasts_and_a_checkpoint_is_not_one(cluster, h
     ]
     assert f"h2: process {stopped} " in stall["evidence"][0] and "is stopped" in stall["evidence"][0]
     verdict = hosts.railwatch("job", "why", hung)[1]["verdict"]
-    assert verdict["class"] == "unknown" and f"process {stopped} " in " ".join(verdict["evidence"])
+    assert (verdict["class"], verdict["node"]) == ("unknown", "h2") and f"{stopped} is stopped" in verdict[
+        "summary"
+    ]
 
     assert "stacks are off" in hosts.command("job", "stacks", hung).stdout
     with stacks_socket(cluster, cluster.folder / "stacks"):

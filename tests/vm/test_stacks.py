@@ -24,7 +24,8 @@ load_batch("hunter2")
 END
     cp /bin/bash /root/slurmstepd
     job='setpriv --reuid worker --regid worker --clear-groups /home/worker/python3 /home/worker/train.py; :'
-    systemd-run --unit job -E TOKEN=hunter2 -E "JOB=$job" bash -c 'exec -a "slurmstepd: [7.0]" /root/slurmstepd -c "$JOB"'
+    systemd-run --unit job -E TOKEN=hunter2 -E "JOB=$job" \\
+        bash -c 'exec -a "slurmstepd: [7.0]" /root/slurmstepd -c "$JOB"'
 """
 OPT_IN = """
     cp /etc/railwatch/agent/railwatch-stacks* /etc/systemd/system/

@@ -11,15 +11,16 @@ from railwatch.faults.ledger import Ledger, fault_id
 from railwatch.faults.rules import Finding, Rule
 from railwatch.fleet.node import Node
 from railwatch.util import hostlist, units
-from railwatch.util.names import FLEET, is_name, place_name
+from railwatch.util.names import FLEET, is_name
 from railwatch.util.text import clean, counted
 from railwatch.v1.node_pb2 import JobProgress
 from railwatch.wire.decoding import number
 from railwatch.wire.enums import ACCELERATOR_KINDS, KIND
+from railwatch.wire.job_records import Stall, StuckProcess
 
 EVERY_S = 5.0
 _CHECK = "jobs"
-_MAX_NAMED = 4
+_MAX_NAMED = 3
 
 
 class WatchedJob(NamedTuple):
@@ -42,19 +43,27 @@ class JobWatch:
         nodes: Mapping[str, Node],
         allocated: Mapping[str, int],
         now_unix_s: float,
-    ) -> None:
-        """`jobs` is all that are running. `allocated` is how many accelerators of each node jobs hold."""
+    ) -> dict[str, Stall]:
+        """`jobs` is all that are running. `allocated` is how many accelerators of each node jobs hold.
+
+        Returns the new stalls, by job's id.
+        """
         active = set()
+        new = {}
         for key, job in jobs.items():
             own = [nodes.get(name) or Node(name) for name in job.nodes]
             subject = job_rules.subject_of(key)
             stalled_id = fault_id(FLEET, subject.key, job_rules.STALLED.code)
-            finding = self._stall(key, own)
+            was_stalled = stalled_id in self._ledger.entries
+            stall = self._stall(key, own, now_unix_s)
             # A node that is silent, or whose agent has restarted, does not end a stall.
-            if not finding and stalled_id in self._ledger.entries and not self._has_moved(key, own):
+            if was_stalled and not stall and not self._has_moved(key, own):
                 active.add(stalled_id)
                 continue
-            if finding := finding or _idle(key, job, own, allocated):
+            if stall and not was_stalled:
+                new[key] = stall
+            finding = _stalled(key, stall, own, now_unix_s) if stall else _idle(key, job, own, allocated)
+            if finding:
                 entry = self._ledger.report(FLEET, subject, finding, now_unix_s, _CHECK, self._simulated)
                 active.add(entry.fault.id)
         self._ledger.clear_where(
@@ -62,12 +71,13 @@ class JobWatch:
             "the job is at work again, or has ended",
             now_unix_s,
         )
+        return new
 
     def _has_moved(self, key: str, nodes: Sequence[Node]) -> bool:
         known = filter(None, (_progress(key, node) for node in nodes))
         return any(each.has_moved and each.still_s < self._stall_s for each in known)
 
-    def _stall(self, key: str, nodes: Sequence[Node]) -> Finding | None:
+    def _stall(self, key: str, nodes: Sequence[Node], now_unix_s: float) -> Stall | None:
         reports: dict[str, JobProgress] = {}
         for node in nodes:
             progress = _progress(key, node)
@@ -77,7 +87,6 @@ class JobWatch:
         if not reports or not self._stall_s:
             return None
         workers = sum(each.workers for each in reports.values())
-        stuck = [(name, process) for name, each in reports.items() for process in each.stuck]
         # Slurm suspends a job by stopping all of its processes.
         is_suspended = sum(each.stopped for each in reports.values()) >= workers
         # On one node, workers that wait for input look like workers that wait for each other.
@@ -86,20 +95,30 @@ class JobWatch:
         )
         if workers < 2 or is_suspended or not is_coupled:
             return None
-        still_s = min(min(each.still_s for each in reports.values()), units.MAX_NOTICE_S)
-        summary = f"The job has made no progress for {units.duration(still_s)}"
-        if count := sum(len(each.accelerators) for each in reports.values()):
-            noun = _noun(nodes)
-            summary += f", and has lost {_hours(count, still_s)} {noun}-hours on {counted(count, noun)}"
-        evidence = f"no traffic and no progress on {hostlist.brief(reports, 80)}"
-        for name, process in stuck[:_MAX_NAMED]:
-            place = place_name(name, clean(process.device, 32))
-            evidence += (
-                f"; {place}: process {process.pid} ({clean(process.name, 16)}) is {clean(process.state, 32)}"
-            )
-        if len(stuck) > _MAX_NAMED:
-            evidence += f"; and {len(stuck) - _MAX_NAMED:,} more"
-        return Finding(_for_job(job_rules.STALLED, key, summary), evidence)
+        stuck = [
+            StuckProcess(name, clean(each.device, 32), each.pid, clean(each.name, 16), clean(each.state, 32))
+            for name, progress in reports.items()
+            for each in progress.stuck
+        ]
+        return Stall(
+            since_unix_s=now_unix_s - min(units.MAX_NOTICE_S, *(each.still_s for each in reports.values())),
+            accelerators=sum(len(each.accelerators) for each in reports.values()),
+            stuck=stuck[:_MAX_NAMED],
+            stuck_nodes=len({each.node for each in stuck}),
+        )
+
+
+def _stalled(key: str, stall: Stall, nodes: Sequence[Node], now_unix_s: float) -> Finding:
+    still_s = now_unix_s - stall.since_unix_s
+    summary = f"The job has made no progress for {units.duration(still_s)}"
+    if count := stall.accelerators:
+        noun = _noun(nodes)
+        summary += f", and has lost {_hours(count, still_s)} {noun}-hours on {counted(count, noun)}"
+    evidence = [f"no traffic and no progress on {hostlist.brief((node.name for node in nodes), 60)}"]
+    if stall.stuck_nodes > 1:
+        evidence.append(f"{stall.stuck_nodes:,} nodes have stuck processes")
+    evidence += map(str, stall.stuck)
+    return Finding(_for_job(job_rules.STALLED, key, summary), "; ".join(evidence))
 
 
 def reported_jobs(nodes: Mapping[str, Node]) -> dict[str, WatchedJob]:

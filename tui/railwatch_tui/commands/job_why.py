@@ -142,24 +142,20 @@ def _read(facts: JobFacts, paths: Sequence[Path]) -> tuple[FileVerdict | None, F
 
 
 def _say(answer: JobAnswer, job: JobRecord, running: tuple[ScheduledJob, list[Node]] | None) -> None:
-    width = shutil.get_terminal_size((110, 24)).columns
+    if not running:
+        shown = ScheduledJob(*(clean(each or "", 100) for each in msgspec.structs.astuple(answer.job)))
+        end = when(unix_s_of(job.ended), " at %a %b %d %H:%M:%S") if job.ended else ""
+        output.say(f"Job {shown} on {clean(job.nodes, 80)}: {clean(job.state, 20)}{end}")
+    if not running or answer.verdict.failure_class is not FailureClass.NONE:
+        say(answer.verdict, answer.files, job.id)
     if running:
+        width = shutil.get_terminal_size((110, 24)).columns
         output.say(*map(str, live.heading(*running, answer.devices, width)))
         flagged = [device for device in answer.devices if device.reasons]
         if flagged:
             output.say(*map(str, live.suspects(flagged[:_LISTED])))
         if len(flagged) > _LISTED:
             output.say(lines.more_in_json(len(flagged) - _LISTED))
-    else:
-        shown = ScheduledJob(*(clean(each or "", 100) for each in msgspec.structs.astuple(answer.job)))
-        ending = (
-            f": {clean(job.state, 20)} at {when(unix_s_of(job.ended), '%a %b %d %H:%M:%S')}"
-            if job.ended
-            else ""
-        )
-        output.say(f"Job {shown} on {clean(job.nodes, 80)}{ending}")
-    if not running or answer.verdict.failure_class is not FailureClass.NONE:
-        say(answer.verdict, answer.files, job.id)
     if answer.simulated:
         output.say(output.SIMULATED)
 

@@ -113,6 +113,8 @@ def place_of_faults(faults: Sequence[Fault], most_characters: int) -> str:
 def to_do(problem: Problem) -> str:
     """The next step in a few words. Empty for a shared cause, whose next step has no short form."""
     node = problem.node
+    if problem.effect is Effect.STALLED:
+        return "run `job why`"
     if node is None:
         return _TO_DO.get(problem.kind, "")
     if problem.effect is Effect.OUT:

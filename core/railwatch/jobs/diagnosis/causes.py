@@ -7,7 +7,7 @@ from railwatch.wire.verdicts import Confidence, JobVerdict
 from railwatch.wire.verdicts import FailureClass as Class
 
 NO_ACTION = "Nothing here points to the hardware, so do not drain a node for this job."
-_RESUBMIT = "Submit the job again from its last checkpoint, and tell the operators."
+RESUBMIT = "Submit the job again from its last checkpoint, and tell the operators."
 _CHECK_FAULTS = "Run `railwatch history NODE`. Drain the node only if it has a fault at that time."
 _CHECK_FABRIC = (
     "Run `railwatch history` for link faults at that time, and `railwatch check run` on the job's nodes."
@@ -57,7 +57,7 @@ class Cause(NamedTuple):
 
 def _hardware(summary: str, operator_step: str) -> Cause:
     return Cause(
-        Class.HARDWARE, summary, _RESUBMIT, operator_step, strength=Strength.PHYSICAL, suspects_node=True
+        Class.HARDWARE, summary, RESUBMIT, operator_step, strength=Strength.PHYSICAL, suspects_node=True
     )
 
 
@@ -90,7 +90,7 @@ NODE_FAILED = _hardware(
 PORT_DOWN = Cause(
     Class.NETWORK,
     "An RDMA port went down",
-    _RESUBMIT,
+    RESUBMIT,
     "Run `railwatch history NODE` for the port, and check its cable and its switch.",
     strength=Strength.PHYSICAL,
     suspects_node=True,
@@ -101,7 +101,7 @@ ADAPTER_FAILED = PORT_DOWN._replace(summary="An RDMA adapter failed", is_fatal=T
 NO_ANSWER = Cause(
     Class.NETWORK,
     "RDMA packets got no answer: a link failed, or the peer had already stopped",
-    _RESUBMIT,
+    RESUBMIT,
     _CHECK_FABRIC,
     Confidence.LOW,
 )

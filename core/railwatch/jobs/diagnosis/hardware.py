@@ -11,16 +11,18 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from railwatch.faults import fleet_rules, job_rules, link_rules
+from railwatch.faults import fleet_rules, link_rules
 from railwatch.faults.model import Action, Severity
+from railwatch.fleet.problems import title_of
 from railwatch.jobs.diagnosis import causes
 from railwatch.jobs.diagnosis.causes import Cause
 from railwatch.jobs.diagnosis.origins import WallTime
 from railwatch.util import hostlist, units
 from railwatch.util.names import FLEET, is_same_host, place_name
 from railwatch.util.text import clean, counted
+from railwatch.wire.faults import timestamp
 from railwatch.wire.history import FaultRecord, JobRecord
-from railwatch.wire.job_records import FileVerdict, JobFacts
+from railwatch.wire.job_records import FileVerdict, JobFacts, Stall
 from railwatch.wire.verdicts import Confidence, JobVerdict
 from railwatch.wire.verdicts import FailureClass as Class
 
@@ -31,6 +33,8 @@ _NOTICED_WITHIN_S = 10
 AFTER_S = 2 * units.MINUTE_S
 # Our choice: a fault that kills a process at once is followed by its error within this time.
 _DIRECT_S = units.MINUTE_S
+# Our choice: a sweep a minute, and RDMA's 30 s of retries. A large fabric always has some older link fault.
+_SWEPT_WITHIN_S = 90.0
 _MAX_LISTED = 3
 
 _STOPS_A_DEVICE = (Action.RESTART_JOB, Action.RESET_DEVICE, Action.REBOOT)
@@ -84,7 +88,7 @@ _STALLED = Cause(
     Class.UNKNOWN,
     "The job stopped making progress on all of its nodes",
     "Look at the end of the job's output. If a rank is stopped or stuck, cancel the job and start it again.",
-    job_rules.STALLED.next_step,
+    "Run `railwatch job stacks JOBID` before the job times out. Do not drain a node without a fault.",
     Confidence.MEDIUM,
 )
 
@@ -128,62 +132,75 @@ def verdict_of(facts: JobFacts, files: FileVerdict | None = None) -> JobVerdict:
     files = files or facts.recorded
     job = facts.job
     nodes = hostlist.nodes(job.nodes)
-    stall = _last_stall(facts)
-    logged = files.verdict if files else None
+    logged = files.verdict if files and files.verdict.failure_class is not Class.NONE else None
     if logged and logged.node:
         # A container's or a forged host name is no node of this job.
         node = next((name for name in nodes if is_same_host(name, logged.node)), None)
         logged = replace(logged, node=node, device=logged.device if node else None)
-    verdict = _without_faults(job, logged, stall, nodes)
-    if job.state == "completed" or verdict.failure_class is Class.SCHEDULER:
+    verdict = _without_faults(facts, logged, nodes)
+    if verdict.failure_class is Class.SCHEDULER or (job.state == "completed" and not logged):
         return _with_coverage(verdict, facts, nodes)
 
-    moments = {"the job ended" if job.state != "running" else "now": end_of(job, facts.now_unix_s)}
+    moments = {"" if job.state == "running" else "the job ended": end_of(job, facts.now_unix_s)}
     if files and files.error_unix_s:
         moments["the first error"] = files.error_unix_s
-    if stall:
-        moments["the stall was noticed"] = unix_s_of(stall.first_seen)
+    noticed_unix_s = min(moments.values())
+    if facts.stall:
+        moments["the job stood still"] = facts.stall.since_unix_s
     moment = min(moments, key=moments.__getitem__)
-    suspects = [each for each in _suspects(facts, moments[moment]) if _explains(each, verdict, bool(logged))]
-    if not suspects:
-        return _with_coverage(verdict, facts, nodes)
-    return _blame(suspects, verdict, moment)
+    suspects = _suspects(facts, moments[moment], noticed_unix_s)
+    if suspects := [each for each in suspects if _explains(each, verdict, bool(logged))]:
+        return _blame(suspects, verdict, moment)
+    return _with_coverage(verdict, facts, nodes)
 
 
-def _last_stall(facts: JobFacts) -> FaultRecord | None:
-    """Only one from which the job did not recover."""
-    end_unix_s = end_of(facts.job, facts.now_unix_s)
-    stalls = (fault for fault in facts.faults if fault.code == job_rules.STALLED.code)
-    # A stalled job moves once more as it is torn down, which clears the fault.
-    slack_s = 0 if facts.job.state == "running" else AFTER_S
-    return next(
-        (each for each in stalls if not each.cleared or unix_s_of(each.cleared) >= end_unix_s - slack_s), None
-    )
-
-
-def _without_faults(
-    job: JobRecord, logged: JobVerdict | None, stall: FaultRecord | None, nodes: Sequence[str]
-) -> JobVerdict:
+def _without_faults(facts: JobFacts, logged: JobVerdict | None, nodes: Sequence[str]) -> JobVerdict:
     """From the files, the stall and the scheduler's word."""
-    if logged and logged.failure_class is Class.NONE:
-        logged = None
-    ending = _ENDINGS.get(job.state, _NO_OUTPUT)
-    by_scheduler = ending.verdict([f"the scheduler gives the job's state as {clean(job.state, 20)}"])
-    if job.state == "unknown":
+    state = facts.job.state
+    ending = _ENDINGS.get(state, _NO_OUTPUT)
+    by_scheduler = ending.verdict([])
+    if state == "unknown":
         by_scheduler = _NO_OUTPUT.verdict([], "The monitor did not see how the job ended")
     # A script can hide the failure of its last step, and still complete.
-    if job.state == "completed":
+    if state == "completed":
         return logged or by_scheduler
     if ending.failure_class in (Class.HARDWARE, Class.MEMORY):
-        says_more = logged and (
-            logged.failure_class is ending.failure_class or (ending is causes.HOST_MEMORY and logged.ranks)
-        )
-        if not says_more:
+        agrees = logged and logged.failure_class is ending.failure_class
+        # One process can be killed for its memory in a job that fails of something else.
+        if not (agrees or (logged and logged.ranks and ending is causes.HOST_MEMORY)):
             return replace(by_scheduler, node=nodes[0] if len(nodes) == 1 else None)
-    stall_lines = [f"{stall.code}: {stall.summary}", *stall.evidence[:1]] if stall else []
-    if stall and (not logged or logged.failure_class is Class.SCHEDULER):
-        return _STALLED.verdict(stall_lines)
-    return replace(logged, evidence=[*logged.evidence, *stall_lines]) if logged else by_scheduler
+    if not facts.stall:
+        return logged or by_scheduler
+    stalled = _stalled(facts.stall, end_of(facts.job, facts.now_unix_s), state)
+    if not logged or logged.failure_class is Class.SCHEDULER:
+        return stalled
+    if logged.failure_class is Class.UNKNOWN and not logged.ranks and stalled.node:
+        return replace(stalled, evidence=[*stalled.evidence, *logged.evidence])
+    return replace(logged, evidence=[*logged.evidence, *stalled.evidence])
+
+
+def _stalled(stall: Stall, end_unix_s: float, state: str) -> JobVerdict:
+    period = units.duration(end_unix_s - stall.since_unix_s)
+    summary = f"The job has made no progress for {period}"
+    if state != "running":
+        summary = f"The job had made no progress for {period} when it ended"
+    evidence = [f"no traffic and no progress on any node since {timestamp(stall.since_unix_s)}"]
+    verdict = _STALLED.verdict([*evidence, *map(str, stall.stuck)], summary)
+    if state != "running":
+        verdict = replace(
+            verdict, next_step=causes.HANG.next_step, operator_step=causes.SILENT_RANK.operator_step
+        )
+    if stall.stuck_nodes != 1:
+        return verdict
+    first = stall.stuck[0]
+    devices = {each.device for each in stall.stuck}
+    return replace(
+        verdict,
+        summary=f"{summary}, and process {first.pid} is {first.state}",
+        node=first.node,
+        device=(first.device or None) if len(devices) == 1 else None,
+        suspects_node=True,
+    )
 
 
 def class_of(fault: FaultRecord) -> Class | None:
@@ -195,31 +212,42 @@ def class_of(fault: FaultRecord) -> Class | None:
     return Class.APPLICATION if fault.action == Action.RESTART_JOB else None
 
 
-def _suspects(facts: JobFacts, failed_unix_s: float) -> list[_Suspect]:
-    """Hardware before the network and the program, and then the earliest first."""
-    started_unix_s = unix_s_of(facts.job.started)
+def _suspects(facts: JobFacts, failed_unix_s: float, noticed_unix_s: float) -> list[_Suspect]:
+    """Hardware before the network and the program, and then the earliest first.
+
+    A stalled job failed when it stood still, and was noticed by its first error or its end.
+    """
     suspects = []
     for fault in facts.faults:
-        began_unix_s = unix_s_of(fault.first_seen)
-        lead_s = failed_unix_s - began_unix_s
-        late_s = AFTER_S if fault.code == fleet_rules.NODE_LOST.code else _NOTICED_WITHIN_S
         failure_class = class_of(fault)
-        # A node that reported again before the failure had only lost its agent.
-        has_returned = (
-            fault.code == fleet_rules.NODE_LOST.code
-            and fault.cleared
-            and unix_s_of(fault.cleared) < failed_unix_s - _DIRECT_S
-            and facts.job.state != "node_fail"
-        )
+        began_unix_s = unix_s_of(fault.first_seen)
+        earliest_unix_s = failed_unix_s - BEFORE_S
+        latest_unix_s = failed_unix_s + _NOTICED_WITHIN_S
+        if fault.node == FLEET:
+            earliest_unix_s = failed_unix_s - _SWEPT_WITHIN_S
+            latest_unix_s = failed_unix_s + _SWEPT_WITHIN_S
+        elif fault.code == fleet_rules.NODE_LOST.code:
+            if _only_its_agent_was_lost(fault, facts.job, failed_unix_s):
+                continue
+            latest_unix_s = failed_unix_s + AFTER_S
+        elif failure_class is Class.HARDWARE:
+            # A driver reports a GPU that has hung only after a timeout of its own.
+            latest_unix_s = min(noticed_unix_s + _NOTICED_WITHIN_S, failed_unix_s + AFTER_S)
         if (
             failure_class
-            and -late_s <= lead_s <= BEFORE_S
-            and began_unix_s >= started_unix_s
-            and not has_returned
+            and max(earliest_unix_s, unix_s_of(facts.job.started)) <= began_unix_s <= latest_unix_s
         ):
-            suspects.append(_Suspect(fault, failure_class, lead_s))
+            suspects.append(_Suspect(fault, failure_class, failed_unix_s - began_unix_s))
     order = (Class.HARDWARE, Class.NETWORK, Class.APPLICATION)
     return sorted(suspects, key=lambda each: (order.index(each.failure_class), -each.lead_s))
+
+
+def _only_its_agent_was_lost(lost: FaultRecord, job: JobRecord, failed_unix_s: float) -> bool:
+    """The scheduler ends a job whose node has died or rebooted, within a few minutes."""
+    if job.state == "node_fail":
+        return False
+    has_returned = lost.cleared is not None and unix_s_of(lost.cleared) < failed_unix_s - _DIRECT_S
+    return has_returned or job.state == "running"
 
 
 def _explains(suspect: _Suspect, verdict: JobVerdict, has_files: bool) -> bool:
@@ -237,7 +265,7 @@ def _explains(suspect: _Suspect, verdict: JobVerdict, has_files: bool) -> bool:
         is_stuck_there = (
             verdict.suspects_node and verdict.node == suspect.fault.node and not suspect.fault.cleared
         )
-        return (verdict.failure_class is Class.UNKNOWN and not verdict.ranks) or is_stuck_there
+        return (verdict.failure_class is Class.UNKNOWN and not verdict.ranks and is_there) or is_stuck_there
     if verdict.failure_class is Class.NETWORK:
         return is_there
     if verdict.failure_class in (Class.UNKNOWN, Class.HARDWARE) or verdict.suspects_node:
@@ -247,44 +275,52 @@ def _explains(suspect: _Suspect, verdict: JobVerdict, has_files: bool) -> bool:
 
 
 def _blame(suspects: Sequence[_Suspect], without: JobVerdict, moment: str) -> JobVerdict:
-    fault, failure_class, lead_s = suspects[0]
+    """`without` is the verdict that there would be without the faults."""
+    suspect = suspects[0]
+    fault = suspect.fault
     node = None if fault.node == FLEET else fault.node
-    is_confirmed = without.failure_class is failure_class or (node is not None and without.node == node)
-    is_shared = len(fault.jobs) > 1
-    confidence = Confidence.MEDIUM
-    is_direct = (
-        failure_class is Class.HARDWARE and lead_s <= _DIRECT_S and without.failure_class is not Class.NONE
-    )
-    if is_confirmed or (is_direct and not is_shared):
-        confidence = Confidence.HIGH
-    elif is_shared or failure_class is Class.NETWORK:
-        confidence = Confidence.LOW
     evidence = [_line(each.fault) for each in suspects[:_MAX_LISTED]]
-    if is_shared:
+    if len(fault.jobs) > 1:
         evidence.append(f"other jobs ran on {fault.node} too, so the device may have been theirs")
-    what = fault.summary if node else f"{fault.device}: {fault.summary}"
-    is_own = failure_class is Class.APPLICATION
-    step = f"Follow the fault's next step: `railwatch faults list{f' {node}' if node else ''}`."
-    if fault.cleared:
-        step = (
-            f"The fault has cleared. `railwatch history{f' {node}' if node else ''}` shows whether it recurs."
-        )
+    what = title_of(fault.code, fault.summary)
+    is_own = suspect.failure_class is Class.APPLICATION
     return JobVerdict(
-        failure_class=failure_class,
-        summary=clean(f"{what}, {_when(lead_s, moment)}"),
+        failure_class=suspect.failure_class,
+        summary=clean(f"{what if node else f'{fault.device}: {what}'}, {_when(suspect.lead_s, moment)}"),
         ranks=without.ranks if node and without.node == node else [],
         node=node,
         device=(fault.device or None) if node else None,
-        confidence=Confidence.MEDIUM if is_own else confidence,
+        confidence=_confidence(suspect, without),
         evidence=[*evidence, *without.evidence],
-        next_step=causes.ILLEGAL_ACCESS.next_step if is_own else causes.ECC.next_step,
-        operator_step=causes.NO_ACTION if is_own else step,
+        next_step=causes.ILLEGAL_ACCESS.next_step if is_own else causes.RESUBMIT,
+        operator_step=causes.NO_ACTION if is_own else _operator_step(fault),
         suspects_node=node is not None,
     )
 
 
+def _confidence(suspect: _Suspect, without: JobVerdict) -> Confidence:
+    fault = suspect.fault
+    if without.failure_class is suspect.failure_class or without.node == fault.node:
+        return Confidence.HIGH
+    if len(fault.jobs) > 1 or suspect.failure_class is Class.NETWORK:
+        return Confidence.LOW
+    is_certain = suspect.failure_class is Class.HARDWARE and fault.code != fleet_rules.NODE_LOST.code
+    has_failed = without.failure_class is not Class.NONE
+    return Confidence.HIGH if is_certain and has_failed and suspect.lead_s <= _DIRECT_S else Confidence.MEDIUM
+
+
+def _operator_step(fault: FaultRecord) -> str:
+    if fault.node == FLEET:
+        return "Check the link or the switch with `railwatch fabric links`. Do not drain a node for it."
+    if fault.cleared:
+        return "The fault has cleared. `railwatch history NODE` shows whether it recurs."
+    if fault.drain:
+        return "Drain the node. `railwatch faults list NODE` has the steps of its repair."
+    return "The fault does not call for a drain. `railwatch faults list NODE` has its next step."
+
+
 def _when(lead_s: float, moment: str) -> str:
-    if moment == "now":
+    if not moment:
         return units.ago(lead_s)
     return f"{units.duration(abs(lead_s))} {'before' if lead_s >= 0 else 'after'} {moment}"
 

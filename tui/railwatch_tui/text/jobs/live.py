@@ -33,7 +33,8 @@ def listing(running: Sequence[RunningJob], now_unix_s: float) -> list[TonedLine]
     for each in running:
         job = each.job
         present = [health for health in _GLYPHS if each.health[health]]
-        glyphs.append(_GLYPHS[present[0]])
+        is_hidden = each.is_stalled and present[0] is Health.HEALTHY
+        glyphs.append(_GLYPHS[Health.DEGRADED if is_hidden else present[0]])
         unwell = (f"{each.health[health]:,} {health}" for health in present if health is not Health.HEALTHY)
         age_s = each.age_s(now_unix_s)
         tx_bytes_per_s = each.tx_bytes_per_s

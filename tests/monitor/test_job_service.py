@@ -1,0 +1,102 @@
+"""The monitor's answers about single jobs, from its real history."""
+
+import time
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from railwatch.config import Config, SlurmConfig
+from railwatch.errors import RailwatchError
+from railwatch.fleet.annotations import ScheduledJob
+from railwatch.jobs.diagnosis import causes, hardware
+from railwatch.schedulers.base import ListedJob
+from railwatch.util import window
+from railwatch.wire.faults import timestamp
+from railwatch.wire.history_query import Query
+from railwatch.wire.job_records import FileVerdict
+from railwatch_monitor import event_writes
+from tests.jobs.test_hardware_join import fault
+from tests.support.scheduling import FakeScheduler, monitor_of
+
+USERS = ("u1", "u2", "u3")
+
+
+@pytest.fixture
+async def site(tmp_path):
+    """Its `run` gives the id of a job that has just failed."""
+    scheduler = FakeScheduler(["n1", "n2", "n3"])
+    monitor = monitor_of(tmp_path, Config(slurm=SlurmConfig(enabled=True)), scheduler)
+
+    async def run(user="u1", nodes="n[1-2]"):
+        key = str(len(scheduler.running) + 1)
+        now_unix_s = int(time.time())
+        scheduler.running.append(
+            ListedJob(ScheduledJob(key, "x", user), nodes, now_unix_s - 900, now_unix_s, "failed")
+        )
+        scheduler.paths[key] = [f"/home/{user}/{key}.out"]
+        await monitor.drainer.poll()
+        return key
+
+    monitor.run_job = run
+    yield monitor
+    await monitor.close()
+
+
+def logged(cause=causes.ILLEGAL_ACCESS, node="n2", rank=9):
+    return msgspec.json.encode(FileVerdict(replace(cause.verdict(["my secret"]), node=node, ranks=[rank])))
+
+
+async def test_a_node_that_fails_first_for_three_users_gets_a_warning_and_no_drain(site):
+    for user in ("u1", "u1", "u1", "u2"):
+        await site.jobs.record(await site.run_job(user), logged(), None)
+    assert site.evaluator.ledger.faults == []
+    await site.jobs.record(await site.run_job("u3"), logged(), "n1")
+    (warning,) = site.evaluator.ledger.faults
+    assert (warning.node, warning.code, warning.drains) == ("n2", "first-to-fail", False)
+    assert warning.evidence[0].startswith("first to fail in 5 jobs of 3 users")
+
+
+@pytest.mark.parametrize(
+    ("verdict", "nodes"),
+    [
+        (logged(causes.EXCEPTION), "n[1-2]"),
+        (logged(rank=0), "n[1-2]"),
+        (logged(), "n2"),
+        (logged(node="n3"), "n[1-2]"),
+    ],
+)
+async def test_failures_that_say_nothing_of_the_node_do_not_count(site, verdict, nodes):
+    for user in USERS:
+        await site.jobs.record(await site.run_job(user, nodes), verdict, None)
+    assert site.evaluator.ledger.faults == []
+
+
+async def test_a_recorded_verdict_has_none_of_the_jobs_text_and_is_only_for_the_nodes_own_jobs(site):
+    job = await site.run_job()
+    with pytest.raises(RailwatchError, match="only about its own jobs"):
+        await site.jobs.record(job, logged(), "n3")
+    with pytest.raises(RailwatchError, match="cannot be read"):
+        await site.jobs.record(job, b"[]", None)
+    await site.jobs.record(job, logged(), "n1")
+    facts = await site.jobs.facts(job)
+    assert facts.job.outputs == ["/home/u1/1.out"] and b"secret" not in msgspec.json.encode(facts)
+    (ended,) = (await site.history.answer(Query(window.last(3600), ended_jobs=10))).ended_jobs
+    assert (ended.verdict.failure_class, ended.verdict.node, ended.verdict.ranks) == (
+        "application",
+        "n2",
+        [9],
+    )
+
+
+async def test_only_the_faults_of_the_jobs_own_nodes_are_joined_and_no_node_was_watched(site):
+    jobs = [await site.run_job(user) for user in USERS]
+    for node in ("n2", "n3"):
+        event_writes.fault(
+            site.history, replace(fault("xid-79", 0, node), first_seen=timestamp(time.time() - 20))
+        )
+    facts = await site.jobs.facts(jobs[0])
+    assert ([each.node for each in facts.faults], facts.unwatched) == (["n2"], "n[1-2]")
+    assert hardware.verdict_of(facts).place == "n2/gpu5"
+    await site.jobs.review(0, time.time())
+    assert [(each.node, each.code) for each in site.evaluator.ledger.faults] == [("n2", "first-to-fail")]
