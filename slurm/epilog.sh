@@ -17,8 +17,10 @@ field() {
 [ "$(field BatchHost)" = "$SLURMD_NODENAME" ] || exit 0
 printf '%s\n' "$job" | grep -q ' ExitCode=0:0$' && exit 0
 output=$(field StdErr)
+[ -n "$output" ] || output=$(field StdOut)
 as_owner test -f "$output" || exit 0
 
 verdict=$(as_owner cat -- "$output" | timeout 40 "$railwatch" job why "$SLURM_JOB_ID" - --record --config "$config")
-[ -n "$verdict" ] && printf '\n%s\n' "$verdict" | as_owner tee -a -- "$output" >/dev/null
+# The prefix keeps a later `job why` from reading these lines as the job's own.
+[ -n "$verdict" ] && printf '\n%s\n' "$verdict" | sed '2,$s/^/railwatch: /' | as_owner tee -a -- "$output" >/dev/null
 exit 0

@@ -11,6 +11,7 @@ from railwatch.node import device_jobs, job_progress
 from railwatch.node.job_progress import ProgressWatch
 from railwatch.node.view import NodeView
 from railwatch.readings import ACCELERATORS
+from railwatch.runtime.tasks import despite_errors
 from railwatch.util.text import quoted
 from railwatch.v1 import node_pb2 as pb
 from railwatch.wire.stacks import MAX_PROCESSES, ProcessStack
@@ -36,7 +37,9 @@ class JobFollower:
         self._watch.sampled(view.devices, time.monotonic())
 
     async def run(self) -> None:
-        """A read of /proc can hang with the process that it is about. The progress then stays as it was."""
+        await despite_errors(self._keep_scanning, "the scan of the jobs' processes")
+
+    async def _keep_scanning(self) -> None:
         thread = CallThread()
         try:
             while True:

@@ -66,7 +66,7 @@ def _py_spy(pid: int) -> bytes:
     }
     program = shutil.which("py-spy", path=f"{Path(sys.executable).parent}:{os.defpath}")
     if not program:
-        raise OSError(0, "not installed: install railwatch[stacks]", "py-spy")
+        raise OSError(0, "not installed beside Railwatch, or in /usr/bin", "py-spy")
     is_root = os.geteuid() == 0
     # With --nonblocking it never pauses the process. Without --locals it prints no values.
     return subprocess.run(

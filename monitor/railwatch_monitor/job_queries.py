@@ -11,11 +11,12 @@ from msgspec import Struct
 from railwatch.errors import RailwatchError
 from railwatch.faults import job_rules
 from railwatch.faults.model import Health
-from railwatch.jobs.diagnosis import hardware
+from railwatch.jobs.diagnosis import endings, hardware
 from railwatch.schedulers.base import RUNNING
 from railwatch.util import hostlist
 from railwatch.util.names import FLEET
 from railwatch.util.text import quoted
+from railwatch.wire.faults import unix_s_of
 from railwatch.wire.history import FaultRecord, JobRecord
 from railwatch.wire.job_records import FileVerdict, JobFacts, Stall
 from railwatch_monitor import event_queries, span_queries
@@ -31,19 +32,23 @@ BLAME = "blame"
 # read from where it was left.
 _UNWATCHED_S = 30.0
 _MAX_FAULTS = 2000
+# The fleet's faults are found by the incidents that were open, since there are far fewer of those.
 _FAULTS = f"""
     SELECT json, began_unix_s FROM faults
-    WHERE +began_unix_s <= :end AND (ended_unix_s IS NULL OR ended_unix_s >= :start) AND (
-        {OF_NODES} OR node = '{FLEET}' AND code NOT IN {job_rules.OF_A_JOB} AND EXISTS (
-            SELECT 1 FROM incident_faults AS own JOIN incident_nodes AS hit USING (incident)
-            WHERE own.node = '{FLEET}' AND own.fault = faults.key AND hit.{OF_NODES}
-        )
-    ) ORDER BY began_unix_s DESC LIMIT {_MAX_FAULTS}
+    WHERE {OF_NODES} AND +began_unix_s <= :end AND (+ended_unix_s IS NULL OR +ended_unix_s >= :start)
+    UNION
+    SELECT faults.json, faults.began_unix_s FROM incidents
+    CROSS JOIN incident_faults AS own ON own.incident = incidents.key AND own.node = '{FLEET}'
+    CROSS JOIN faults ON faults.node = own.node AND faults.key = own.fault
+    WHERE (incidents.ended_unix_s IS NULL OR incidents.ended_unix_s >= :start)
+    AND faults.code NOT IN {job_rules.OF_A_JOB} AND faults.began_unix_s <= :end
+    AND EXISTS (SELECT 1 FROM incident_nodes WHERE incident = incidents.key AND {OF_NODES})
+    ORDER BY 2 DESC LIMIT {_MAX_FAULTS}
 """
+# A fault's key is its id, a space and its time.
 _WAS_STALLED = f"""
-    SELECT 1 FROM faults
-    WHERE node = '{FLEET}' AND code = '{job_rules.STALLED.code}' AND json_extract(json, '$.device') = ?
-    AND began_unix_s BETWEEN ? AND ? AND (ended_unix_s IS NULL OR ended_unix_s >= ?)
+    SELECT 1 FROM faults WHERE node = '{FLEET}' AND key BETWEEN ?1 || ' ' AND ?1 || '!'
+    AND +began_unix_s BETWEEN ?2 AND ?3 AND (+ended_unix_s IS NULL OR +ended_unix_s >= ?4)
 """
 
 
@@ -78,17 +83,18 @@ def find(db: sqlite3.Connection, wanted: str) -> JobRecord:
 
 def facts_of(db: sqlite3.Connection, job: JobRecord, now_unix_s: float) -> JobFacts:
     nodes = hostlist.nodes(job.nodes)
-    end_unix_s = hardware.end_of(job, now_unix_s)
+    end_unix_s = endings.end_of(job, now_unix_s)
     stall = _stall(db, job, end_unix_s)
     # A job can hang until its time limit, long after the fault that stopped it.
     failed_unix_s = stall.since_unix_s if stall else end_unix_s
-    start_unix_s = max(hardware.unix_s_of(job.started), failed_unix_s - hardware.BEFORE_S)
+    start_unix_s = max(unix_s_of(job.started), failed_unix_s - hardware.BEFORE_S)
     given = {"nodes": json.dumps(nodes), "start": start_unix_s, "end": end_unix_s + hardware.AFTER_S}
     return JobFacts(
         job=job,
         now_unix_s=now_unix_s,
         faults=list(_faults(db, given)),
         unwatched=hostlist.ordered(_unwatched(db, nodes, start_unix_s, min(end_unix_s, now_unix_s))),
+        covered_s=end_unix_s - start_unix_s if start_unix_s > unix_s_of(job.started) else None,
         stall=stall,
         recorded=_record(db, FILE_VERDICT, key_of(job), FileVerdict),
     )
@@ -98,7 +104,7 @@ def _stall(db: sqlite3.Connection, job: JobRecord, end_unix_s: float) -> Stall |
     """A stalled job moves once more as it is torn down, which clears its fault a little before its end."""
     stall = _record(db, STALL, job.id, Stall)
     lasted_unix_s = end_unix_s if job.state in (RUNNING, "completed") else end_unix_s - hardware.AFTER_S
-    given = job_rules.subject_of(job.id).label, hardware.unix_s_of(job.started), end_unix_s, lasted_unix_s
+    given = job_rules.stall_id(job.id), unix_s_of(job.started), end_unix_s, lasted_unix_s
     return (
         stall
         if stall and stall.since_unix_s < end_unix_s and db.execute(_WAS_STALLED, given).fetchone()

@@ -16,11 +16,12 @@ from railwatch.fleet.annotations import ScheduledJob
 from railwatch.fleet.fleet import Fleet
 from railwatch.incidents import stalls
 from railwatch.incidents.stalls import JobWatch, WatchedJob
-from railwatch.jobs.diagnosis import hardware
+from railwatch.jobs.diagnosis import endings, hardware
 from railwatch.schedulers.base import RUNNING, Scheduler
-from railwatch.util import hostlist
+from railwatch.util import hostlist, units
 from railwatch.util.text import clean
 from railwatch.wire.history import JobRecord
+from railwatch.wire.incidents import JobDocument
 from railwatch.wire.job_records import FileVerdict, JobFacts
 from railwatch.wire.verdicts import FailureClass, JobVerdict
 from railwatch_monitor import job_queries
@@ -30,6 +31,7 @@ from railwatch_monitor.history import HistoryDb
 from railwatch_monitor.job_queries import BLAME, FILE_VERDICT, STALL, Blame
 
 _REVIEW_EVERY_S = 30.0
+_SCHEDULER_WAIT_S = 5.0
 # Our choice: two users can share one faulty program, and any user can write any log.
 _USERS_TO_WARN = 3
 _MAX_VERDICT_BYTES = 1 << 20
@@ -53,6 +55,8 @@ class JobService:
         self._drainer = drainer
         self._history = history
         self._watch = JobWatch(evaluator.ledger, config.monitor.job_stall_s, evaluator.simulated)
+        # The jobs that ended by this time have been counted, or ended too long before the monitor started.
+        self._reviewed_unix_s = history.now_unix_s() - hardware.BEFORE_S
 
     async def keep_watching(self, sees_fleet: Callable[[], bool]) -> None:
         while True:
@@ -78,18 +82,17 @@ class JobService:
             self._history.record(STALL, key, "", stall, final=False)
 
     async def keep_reviewing(self) -> None:
-        """A job's verdict is final once a lost node would have been noticed."""
-        reviewed_unix_s = self._history.now_unix_s() - hardware.BEFORE_S
         while True:
             await asyncio.sleep(_REVIEW_EVERY_S)
-            due_unix_s = self._history.now_unix_s() - hardware.AFTER_S
             # The history reports its own trouble.
             with contextlib.suppress(RailwatchError):
-                await self.review(reviewed_unix_s, due_unix_s)
-                reviewed_unix_s = due_unix_s
+                await self.review()
 
-    async def review(self, since_unix_s: float, until_unix_s: float) -> None:
+    async def review(self) -> None:
+        """A job's verdict is final once a lost node would have been noticed."""
         now_unix_s = self._history.now_unix_s()
+        since_unix_s = self._reviewed_unix_s
+        until_unix_s = now_unix_s - hardware.AFTER_S
 
         def verdicts(db: sqlite3.Connection) -> list[tuple[JobRecord, JobVerdict]]:
             jobs = job_queries.failed_between(db, since_unix_s, until_unix_s)
@@ -97,15 +100,22 @@ class JobService:
 
         for job, verdict in await self._history.read(verdicts):
             await self._count(job, verdict)
+        self._reviewed_unix_s = until_unix_s
 
     async def facts(self, wanted: str, node: str | None = None) -> JobFacts:
         """With `node`, only of a job that ran on it."""
         facts = await self._facts(wanted, node)
         job = facts.job
-        if self._scheduler and job.state == RUNNING and not node:
-            with contextlib.suppress(RailwatchError):
+        if node:
+            # Its epilog needs to know only that the node was shared.
+            job.outputs = []
+            for fault in facts.faults:
+                fault.jobs = [JobDocument(each.id, None, None, None, None) for each in fault.jobs]
+        elif self._scheduler and job.state == RUNNING:
+            with contextlib.suppress(RailwatchError, TimeoutError):
                 listed = ScheduledJob(job.id, job.name or "", job.user or "", squeue_id=job.squeue_id or "")
-                job.outputs = (await self._scheduler.outputs([listed])).get(job.id, [])
+                outputs = await asyncio.wait_for(self._scheduler.outputs([listed]), _SCHEDULER_WAIT_S)
+                job.outputs = outputs.get(job.id, [])
         return facts
 
     async def record(self, wanted: str, document: bytes, node: str | None) -> None:
@@ -127,7 +137,9 @@ class JobService:
             operator_step=clean(verdict.operator_step),
         )
         self._history.record(FILE_VERDICT, job_queries.key_of(facts.job), "", given, final=False)
-        await self._count(facts.job, hardware.verdict_of(facts, given))
+        # A later one is left to the review, since a fault that explains it may not have been noticed yet.
+        if endings.end_of(facts.job, facts.now_unix_s) <= self._reviewed_unix_s:
+            await self._count(facts.job, hardware.verdict_of(facts, given))
 
     async def _facts(self, wanted: str, node: str | None) -> JobFacts:
         now_unix_s = self._history.now_unix_s()
@@ -159,9 +171,8 @@ class JobService:
         users = len({each.user for each in blames})
         if users >= _USERS_TO_WARN:
             listed = ", ".join(each.job for each in blames[:_MAX_JOBS_NAMED])
-            finding = Finding(
-                rule, f"first to fail in {len(blames):,} jobs of {users:,} users in 7 days: {listed}"
-            )
+            count = f"{len(blames):,} jobs of {users:,} users in {units.duration(rule.quiet_s)}"
+            finding = Finding(rule, f"first to fail in {count}: {listed}")
             self._evaluator.ledger.report(
                 node, Subject("", ""), finding, now_unix_s, "", self._evaluator.simulated
             )

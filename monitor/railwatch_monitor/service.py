@@ -173,7 +173,7 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
 
     async def GetJob(self, request: pb.GetJobRequest, context: Context) -> pb.GetJobResponse:
         async with guarded(context, names.VIEWER, nodes_too=True) as caller:
-            self._spans.catch_up()
+            self._spans.write_watch()
             facts = await self._jobs.facts(clean(request.job, 100), caller.node)
             facts.job.simulated |= self._evaluator.simulated
             return pb.GetJobResponse(json=msgspec.json.encode(facts))

@@ -189,3 +189,17 @@ def test_the_accelerators_that_jobs_hold_are_counted(used, count):
     assert (
         slurm_text.nodes(node_row("n1|mixed|mixed|Unknown", used=used))["n1"].allocated_accelerators == count
     )
+
+
+@pytest.mark.parametrize(
+    ("stdout", "stderr", "wanted"),
+    [
+        ("/w/slurm-12.out", "/w/slurm-12.out", ["/w/slurm-10_2.out"]),
+        ("(null)", "", ["/w/slurm-10_2.out"]),
+        ("logs/%x-%10j.out", "/e/%A.%b", ["/w/logs/a-0000000012.out", "/e/10.2"]),
+        ("N/A", "N/A", []),
+    ],
+)
+def test_output_paths_as_each_version_prints_them(stdout, stderr, wanted):
+    printed = [row("12|n1", path.encode(), 1000) for path in ("/w", stdout, stderr)]
+    assert slurm_text.output_paths(printed, [ScheduledJob("12", "a", "u", "p", "10_2")]) == {"12": wanted}

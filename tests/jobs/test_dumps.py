@@ -132,7 +132,7 @@ def test_nothing_in_a_dump_is_executed_and_bad_ones_do_not_lose_the_rest(tmp_pat
         "refers to 'posix.mkdir'": pickle.dumps(MakesAFolder(tmp_path / "ran"), 2),
         "cut short": whole[:-20],
         "not a flight-recorder dump: Expected `object`": pickle.dumps([1, 2], 2),
-        "not a flight-recorder dump: 'process_group'": pickle.dumps({"version": "2", "entries": [{}]}, 2),
+        "not a flight-recorder dump: an entry has no": pickle.dumps({"version": "2", "entries": [{}]}, 2),
         # The memo grows to twice the index.
         "limit of 1024 MiB": b"\x80\x02Nr\x00\x00\x00\x10.",
         # Hashing it overflows the C stack.
@@ -155,3 +155,38 @@ def test_the_dumps_of_two_jobs_are_not_mixed(tmp_path):
     shutil.copytree(tmp_path / "a", tmp_path / "b")
     with pytest.raises(RailwatchError, match="rank 0 has two dumps"):
         job_files.read([tmp_path])
+
+
+def test_the_parts_of_an_uneven_collective_are_not_waits(why):
+    uneven = [entry("0", 8, "_broadcast_oop"), entry("0", 8, "ALLGATHER_coalesced", done=True)]
+    assert why(uneven, uneven, uneven, uneven) == ("none", [])
+
+
+def verdict_of_edited(folder, entries, edit):
+    for rank, own in enumerate(entries):
+        dump = dumps.document(own, {"0": range(len(entries))})
+        edit(rank, dump)
+        (folder / f"rank_{rank}").write_bytes(pickle.dumps(dump))
+    verdict = file_verdict.verdict_of(job_files.read([folder]))
+    return verdict.failure_class, verdict.ranks
+
+
+def test_in_dumps_of_only_unfinished_calls_a_rank_that_has_finished_is_not_the_stuck_one(tmp_path):
+    def edit(rank, dump):
+        dump["pg_status"] = {"0": {"last_enqueued_collective": 50, "last_completed_collective": 50 - rank}}
+
+    assert verdict_of_edited(tmp_path, [[], [entry("0", 50)]], edit) == ("unknown", [1])
+
+
+def test_in_old_formats_sends_use_up_the_collectives_numbers(tmp_path):
+    sending = [entry("0", 1, "send 0->1", done=True), entry("0", 2, done=True), entry("0", 3)]
+    entries = [sending, sending, [entry("0", 1, done=True), entry("0", 2)], [entry("0", 1, done=True)]]
+    assert verdict_of_edited(tmp_path, entries, lambda _, dump: dump.update(version="2.4")) == (
+        "application",
+        [3],
+    )
+
+
+def test_gloos_dumps_are_no_all_clear_for_a_job_that_sends_and_receives(why):
+    after_sends = [entry("0", 3, done=True, backend="gloo") | {"op_id": 9}]
+    assert why(after_sends, after_sends, groups={}) == ("unknown", [])

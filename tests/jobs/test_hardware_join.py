@@ -32,7 +32,7 @@ def fault(
 def facts(*faults, state="failed", unwatched="", stall=None):
     ended = None if state == "running" else timestamp(END_S)
     job = JobRecord(id="7", nodes="n[1-64]", started=timestamp(END_S - 86400), ended=ended, state=state)
-    return JobFacts(job, END_S, list(faults), unwatched, stall)
+    return JobFacts(job, END_S, list(faults), unwatched, stall=stall)
 
 
 def logged(cause, node=None, ranks=(), before_s=None):
@@ -53,7 +53,9 @@ def test_an_xid_just_before_the_first_error_is_the_cause():
 
 
 def test_no_fault_is_said_only_of_the_nodes_that_were_watched():
-    assert hardware.verdict_of(facts()).evidence[-1] == "no hardware fault was seen on its 64 nodes"
+    assert (
+        hardware.verdict_of(facts()).evidence[-1] == "no hardware fault was seen on its 64 nodes while it ran"
+    )
     *_, seen, unseen = hardware.verdict_of(facts(unwatched="n[1-2]")).evidence
     assert "on 62 of its 64 nodes" in seen and unseen.endswith("may have been missed: n[1-2]")
     assert not any("no hardware" in each for each in hardware.verdict_of(facts(unwatched="n[1-64]")).evidence)
@@ -131,7 +133,7 @@ def test_a_time_limit_is_the_cause_unless_the_job_had_stalled():
         == "unknown"
     )
     verdict = hardware.verdict_of(facts(fault("xid-79", 7203), state="timeout", stall=stall))
-    assert verdict.headline == "hardware: n43/gpu5: xid-79, 3 s before the job stood still"
+    assert verdict.headline == "hardware: n43/gpu5: xid-79, 3 s before the job stalled"
 
 
 def test_a_job_that_completed_did_not_fail_and_one_that_runs_on_a_lost_gpu_is_not_healthy():
@@ -156,3 +158,17 @@ def test_a_logs_time_gets_the_year_and_the_zone_that_fit_the_job():
 def test_every_code_that_is_classed_by_name_exists():
     for code in hardware._CLASSES:
         catalog.require_code(code)
+
+
+def test_ports_that_go_down_together_blame_their_switch_or_no_node():
+    ports = [fault("port-down", 20, f"n{n}", "nic1", action="repair") for n in (1, 2)]
+    switch = fault("switch-down", 10, FLEET, "leaf3", action="repair")
+    assert hardware.verdict_of(facts(*ports)).headline.startswith("network: n[1-2]: port-down")
+    assert hardware.verdict_of(facts(*ports, switch)).headline.startswith(
+        "network: leaf3: The switch is down"
+    )
+
+
+def test_another_users_process_is_not_quoted_from_a_shared_node():
+    assert hardware.verdict_of(facts(fault("xid-79", 2))).evidence[0].endswith(": x")
+    assert not hardware.verdict_of(facts(fault("xid-79", 2, jobs=2))).evidence[0].endswith(": x")

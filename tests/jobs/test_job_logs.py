@@ -1,6 +1,9 @@
 """Verdicts from logs: the shared ones, and small ones in the forms that the programs print."""
 
 import gzip
+import lzma
+import os
+import pickle
 import random
 
 import pytest
@@ -25,6 +28,18 @@ def raised(rank, message):
     )
 
 
+def logged(message):
+    return f'Traceback (most recent call last):\n  File "train.py", line 9, in upload\n{message}\n'
+
+
+def position(rank, enqueued, completed):
+    return (
+        f"[rank{rank}]:[E102 03:04:05.1 ProcessGroupNCCL.cpp:1746] [PG ID 0 PG GUID 0(default_pg) "
+        f"Rank {rank}] Received a dump signal. Last enqueued NCCL work: {enqueued}, "
+        f"last completed NCCL work: {completed}.\n"
+    )
+
+
 def timeout(rank, sequence=9, operation="ALLREDUCE", elements=4, member=None, group="0"):
     member = rank if member is None else member
     prefix = f"[rank{rank}]:[E102 03:04:05.1 ProcessGroupNCCL.cpp:632] "
@@ -32,7 +47,8 @@ def timeout(rank, sequence=9, operation="ALLREDUCE", elements=4, member=None, gr
         f"{prefix}[Rank {member}] Watchdog caught collective operation timeout: WorkNCCL(SeqNum={sequence}, "
         f"OpType={operation}, NumelIn={elements}, NumelOut=4, Timeout(ms)=600000) ran for 600018\n"
         f"{prefix}[PG ID 1 PG GUID {group}(pg) Rank {member}]  failure detected by watchdog at work "
-        f"sequence id: {sequence} PG status: last enqueued work: {sequence}, last completed work: {sequence - 1}\n"
+        f"sequence id: {sequence} PG status: last enqueued work: {sequence}, "
+        f"last completed work: {sequence - 1}\n"
     )
 
 
@@ -103,7 +119,7 @@ def test_a_cause_beats_the_echo_that_was_printed_first_and_torchruns_root_cause(
 
 
 def test_an_error_that_the_job_survived_is_not_its_cause(why):
-    assert essence(why(raised(1, OOM), STEPS)) == ("none", [], None)
+    assert essence(why(logged(OOM), STEPS)) == ("none", [], None)
     assert essence(why(raised(1, OOM), STEPS, TIME_LIMIT)) == ("scheduler", [], None)
     assert essence(why(raised(1, OOM), STEPS, raised(3, "KeyError: 'x'"))) == ("application", [3], None)
     assert essence(why(raised(1, OOM), MANY_STEPS, exited(2))) == ("unknown", [], None)
@@ -126,6 +142,9 @@ def test_errors_of_the_teardown_are_not_causes(why):
     "text",
     [
         "Exception ignored in: <function _close>\n" + raised(None, "OSError: [Errno 9] Bad file descriptor"),
+        "[rank3]:[W104 10:00:00.1 TCPStore.cpp:125] [c10d] recvValue failed on SocketImpl(fd=3)\n",
+        "n1:1:2 [0] NCCL INFO socketPollConnect: connect to a returned No route to host, retrying (1/34)\n",
+        logged("OSError: [Errno 16] Device or resource busy").replace("upload", "_run_finalizers"),
         "WARNING could not import apex: ImportError: no module named apex\n",
         "n1:1:2 [0] transport/net_ib.cc:93 NCCL WARN NET/IB : Got async event : port error\n",
         "n1:1:2 [0] NCCL INFO NET/Plugin: Plugin load returned 2 : cannot open shared object\n",
@@ -196,9 +215,12 @@ def test_prefixes(why, prefix, wanted):
 
 def test_ports_that_fail_on_several_nodes_blame_none_of_them(why):
     event = ":1:2 [0] net_ib.cc:9 NCCL WARN NET/IB : mlx5_3:1 Got non-fatal async event: port error(10)\n"
-    one = why(f"n1{event}", raised(0, CLOSED))
+    one = why(f"n1{event}", timeout(0))
     assert (*essence(one), one.device) == ("network", [], "n1", "mlx5_3")
-    assert essence(why(f"n1{event}n2{event}", raised(0, CLOSED))) == ("network", [], None)
+    assert essence(why(f"n1{event}n2{event}", timeout(0))) == ("network", [], None)
+    # A port that bounced is no cause of another rank's error.
+    assert essence(why(f"n1{event}", raised(3, "KeyError: 'x'"), timeout(0))) == ("application", [3], None)
+    assert essence(why(f"n1{event}", raised(0, CLOSED))) == ("unknown", [], None)
 
 
 def test_blocks_of_any_size_give_the_same_lines():
@@ -267,3 +289,93 @@ def test_the_command_needs_no_cluster_and_keeps_a_logs_text_as_text(cluster):
     }.items():
         done = cluster.railwatch("job", "why", name)
         assert done.returncode == 2 and cause in done.stderr and "Traceback" not in done.stderr
+
+
+def test_an_uncaught_exception_is_a_failure_whatever_is_flushed_after_it(why):
+    assert why(logged("ValueError: x").replace("upload", "<module>"), STEPS).failure_class == "application"
+    assert why(raised(1, OOM), "wandb: train/loss 0.5\n" * 4).failure_class == "memory"
+
+
+def test_an_exception_that_was_only_logged_is_a_cause_only_if_nothing_else_is(why):
+    handled = logged("ConnectionError: upload failed")
+    assert essence(why(STEPS, handled)) == ("unknown", [], None)
+    assert essence(why(STEPS, handled, TIME_LIMIT)) == ("scheduler", [], None)
+    assert (
+        why(STEPS, handled, "srun: error: n1: task 0: Exited with exit code 1\n").failure_class
+        == "application"
+    )
+
+
+def test_an_attempt_that_torchrun_restarted_is_not_a_failure(why):
+    failed = "E0104 14:44:01.5 api.py:1002] failed (exitcode: 1) local_rank: 0 (pid: 100) of binary: python\n"
+    assert why(raised(0, "ValueError: flaky"), failed, STEPS).failure_class == "none"
+    assert why(raised(0, "ValueError: flaky"), failed, exited(0), STEPS).failure_class == "application"
+
+
+def test_a_rank_that_left_with_no_known_error_is_named_if_the_others_lost_it(why):
+    assert essence(why(raised(1, "DataCorrupt: shard 3"), raised(0, CLOSED), exited(0))) == (
+        "application",
+        [1],
+        None,
+    )
+    assert essence(why(raised(0, CLOSED), exited(1, code=3), exited(0))) == ("unknown", [1], "n1")
+    assert why(raised(None, CLOSED), exited(1, code=3)).ranks == []
+
+
+def test_a_rank_with_a_call_pending_is_neither_behind_nor_silent(why):
+    waiting = [timeout(rank, 100) for rank in (0, 1, 3)]
+    assert why(*waiting, position(2, 99, 99), exited(3)).ranks == [2]
+    assert why(*waiting, position(2, 100, 99), exited(3)).ranks == []
+    assert why(*waiting, position(2, 3, 2), exited(3)).ranks == []
+    assert why(STEPS, position(2, 100, 99)).failure_class == "unknown"
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "RuntimeError: Rank 2 successfully reached monitoredBarrier, but received errors",
+        "RuntimeError: [Rank 0]: Rank 1 failed to pass monitoredBarrier in 5000 ms",
+        "RuntimeError: ACL stream synchronize failed, error code:507048",
+        "RuntimeError: [../gloo/transport/tcp/pair.cc:525] Read error [192.0.2.1]:4: Connection timed out",
+    ],
+)
+def test_these_exceptions_are_a_victims(why, message):
+    assert essence(why(raised(2, message))) == ("unknown", [], None)
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),
+    [
+        ("SyntaxError: invalid syntax", "application"),
+        ("train.py: error: unrecognized arguments: --lr 1", "application"),
+        ("prterun noticed that process rank 3 with PID 7 on node n2 exited on\nsignal 9 (Killed).", "memory"),
+        (
+            "srun: error: Task launch for StepId=5.0 failed on node n2: Job credential expired",
+            "configuration",
+        ),
+        (raised(1, "RuntimeError: ALLREDUCE ERROR"), "application"),
+        (raised(1, "OSError: [Errno 5] Input/output error"), "unknown"),
+        (raised(1, OOM) + "railwatch:   evidence  n1 xid-79: GPU has fallen off the bus.", "memory"),
+    ],
+)
+def test_other_endings(why, text, wanted):
+    assert why(text, "\n").failure_class == wanted
+
+
+def test_an_earlier_runs_log_in_the_folder_is_left_out(tmp_path):
+    (tmp_path / "a.err").write_text(raised(1, ECC))
+    (tmp_path / "b.err").write_text(STEPS)
+    os.utime(tmp_path / "a.err", (1, 1))
+    files = job_files.read([tmp_path])
+    assert file_verdict.verdict_of(files).failure_class == "none" and "another run" in files.problems[0]
+
+
+@pytest.mark.parametrize("name", ["b.log.xz", "dump.pkl", None])
+def test_what_could_not_be_read_gives_no_all_clear(tmp_path, name):
+    """torchrun's --log-dir lacks torchrun's own lines."""
+    folder = tmp_path if name else tmp_path / "run/attempt_0/0"
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "stdout.log").write_text(STEPS)
+    if name:
+        (folder / name).write_bytes(lzma.compress(b"x") if name.endswith("xz") else pickle.dumps({}))
+    assert file_verdict.verdict_of(job_files.read([tmp_path])).failure_class == "unknown"

@@ -61,9 +61,9 @@ class Machine:
             ]
             views = [DeviceView(each, Health.HEALTHY, "", None, does["stale"]) for each in devices]
             processes = [
-                JobProcess(10, 1, "python", "R", self.now_s, self.totals["faults"]),
+                JobProcess(10, 1, "python", does.get("first_state", "R"), self.now_s, self.totals["faults"]),
                 JobProcess(11, 1, "python", does["state"], self.now_s, 0),
-                JobProcess(12, 10, "loader", "S", self.totals["loader_cpu"], 0),
+                JobProcess(12, 10, "loader", does.get("loader_state", "S"), self.totals["loader_cpu"], 0),
             ]
             self.watch.sampled(views, self.now_s)
             self.watch.scanned(ProcessScan({"7": processes}, self.totals["disk"]), views, self.now_s)
@@ -98,7 +98,7 @@ def test_a_hang_is_a_stall_whatever_the_utilization_says(reading):
     )
     (fault,) = faults_of(*nodes)
     assert (fault.code, fault.device, fault.drains) == ("job-stalled", "job-7", False)
-    assert fault.summary == "The job has made no progress for 6 min, and has lost 0.4 GPU-hours on 4 GPUs"
+    assert fault.summary == "The job has been stalled for 6 min, and has lost 0.4 GPU-hours on 4 GPUs"
     assert fault.evidence[0].endswith("n2/gpu1: process 11 (python) is in uninterruptible sleep")
     assert faults_of(after(HUNG, 240, "n1"), after(HUNG, 240)) == []
 
@@ -131,11 +131,17 @@ def test_on_one_node_workers_that_wait_for_input_are_not_stalled():
     assert [fault.code for fault in faults_of(after(HUNG, before=alone))] == ["job-stalled"]
 
 
-def test_a_suspended_job_is_not_stalled():
-    nodes = after(HUNG, name="n1"), after(HUNG)
-    for node in nodes:
-        node.status.job_progress[0].stopped = 3
-    assert faults_of(*nodes) == []
+def test_a_suspended_job_is_not_stalled_but_one_with_a_stopped_rank_is():
+    suspended = HUNG | {"state": "T", "first_state": "T", "loader_state": "T"}
+    assert faults_of(after(suspended)) == []
+    assert faults_of(after(suspended | {"state": "R"}))
+
+
+def test_progress_is_not_reported_from_a_scan_that_has_hung():
+    machine = Machine("n1").run(60, TRAINING).run(360, HUNG)
+    assert faults_of(machine.node())
+    machine.now_s += 200
+    assert faults_of(machine.node()) == []
 
 
 def test_a_stall_outlasts_silence_and_restarts_and_ends_with_progress_or_the_job():

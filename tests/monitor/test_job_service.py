@@ -1,5 +1,7 @@
 """The monitor's answers about single jobs, from its real history."""
 
+import getpass
+import os
 import time
 
 import msgspec
@@ -16,6 +18,7 @@ from railwatch.wire.faults import timestamp
 from railwatch.wire.history_query import Query
 from railwatch.wire.job_records import FileVerdict
 from railwatch_monitor import event_writes
+from railwatch_tui.commands import job_why
 from tests.jobs.test_hardware_join import fault
 from tests.support.scheduling import FakeScheduler, monitor_of
 
@@ -30,7 +33,7 @@ async def site(tmp_path):
 
     async def run(user="u1", nodes="n[1-2]"):
         key = str(len(scheduler.running) + 1)
-        now_unix_s = int(time.time())
+        now_unix_s = int(time.time()) - 200
         scheduler.running.append(
             ListedJob(ScheduledJob(key, "x", user), nodes, now_unix_s - 900, now_unix_s, "failed")
         )
@@ -50,6 +53,7 @@ def logged(cause=causes.ILLEGAL_ACCESS, node="n2", rank=9):
 async def test_a_node_that_fails_first_for_three_users_gets_a_warning_and_no_drain(site):
     for user in ("u1", "u1", "u1", "u2"):
         await site.jobs.record(await site.run_job(user), logged(), None)
+    await site.jobs.review()
     assert site.evaluator.ledger.faults == []
     await site.jobs.record(await site.run_job("u3"), logged(), "n1")
     (warning,) = site.evaluator.ledger.faults
@@ -69,6 +73,7 @@ async def test_a_node_that_fails_first_for_three_users_gets_a_warning_and_no_dra
 async def test_failures_that_say_nothing_of_the_node_do_not_count(site, verdict, nodes):
     for user in USERS:
         await site.jobs.record(await site.run_job(user, nodes), verdict, None)
+    await site.jobs.review()
     assert site.evaluator.ledger.faults == []
 
 
@@ -79,6 +84,7 @@ async def test_a_recorded_verdict_has_none_of_the_jobs_text_and_is_only_for_the_
     with pytest.raises(RailwatchError, match="cannot be read"):
         await site.jobs.record(job, b"[]", None)
     await site.jobs.record(job, logged(), "n1")
+    assert (await site.jobs.facts(job, "n1")).job.outputs == []
     facts = await site.jobs.facts(job)
     assert facts.job.outputs == ["/home/u1/1.out"] and b"secret" not in msgspec.json.encode(facts)
     (ended,) = (await site.history.answer(Query(window.last(3600), ended_jobs=10))).ended_jobs
@@ -93,10 +99,22 @@ async def test_only_the_faults_of_the_jobs_own_nodes_are_joined_and_no_node_was_
     jobs = [await site.run_job(user) for user in USERS]
     for node in ("n2", "n3"):
         event_writes.fault(
-            site.history, replace(fault("xid-79", 0, node), first_seen=timestamp(time.time() - 20))
+            site.history, replace(fault("xid-79", 0, node), first_seen=timestamp(time.time() - 220))
         )
     facts = await site.jobs.facts(jobs[0])
     assert ([each.node for each in facts.faults], facts.unwatched) == (["n2"], "n[1-2]")
     assert hardware.verdict_of(facts).place == "n2/gpu5"
-    await site.jobs.review(0, time.time())
+    await site.jobs.review()
     assert [(each.node, each.code) for each in site.evaluator.ledger.faults] == [("n2", "first-to-fail")]
+
+
+async def test_an_output_is_read_only_if_it_is_a_plain_file_of_the_jobs_user(site, tmp_path):
+    facts = await site.jobs.facts(await site.run_job(getpass.getuser()))
+    (tmp_path / "out").write_text("KeyError: 1\n")
+    os.mkfifo(tmp_path / "pipe")
+    facts.job.outputs = [str(tmp_path / name) for name in ("out", "pipe", "")]
+    _, read = job_why._read(facts, [])
+    assert read.logs == 1 and len(read.problems) == 2
+    if os.getuid() == 0:
+        facts.job.user = "u1"
+        assert job_why._read(facts, [])[0] is None

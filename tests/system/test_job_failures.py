@@ -224,6 +224,6 @@ def test_an_ended_job_is_blamed_on_its_gpu_and_the_epilog_says_so(cluster, hosts
     output.unlink()
     answer = hosts.railwatch("job", "why", other)[1]
     assert answer["verdict"]["class"] == "application" and "secret" not in json.dumps(answer)
-    assert "no hardware fault was seen on its 2 nodes" in answer["verdict"]["evidence"]
+    assert "no hardware fault was seen on its 2 nodes while it ran" in answer["verdict"]["evidence"]
     assert "only about its own jobs" in hosts.command("job", "why", other, role="nodes/h1", host="h1").stderr
     assert slurm.drained() == {}

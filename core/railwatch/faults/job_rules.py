@@ -1,21 +1,24 @@
 """The faults that the monitor finds by watching jobs. None of them drains a node or ends a job."""
 
+from railwatch.faults.ledger import fault_id
 from railwatch.faults.model import Action, Clearing, Fault, Severity
 from railwatch.faults.rules import TEST_WHEN_IDLE, Rule, Subject
+from railwatch.util.names import FLEET
 from railwatch.util.units import DAY_S, MINUTE_S
 
-_PREFIX = "job-"
+# Before a job's id, where it is a fault's device.
+PREFIX = "job-"
 
 STALLED = Rule(
     "job-stalled",
     Severity.WARNING,
     Action.NONE,
-    "The job has made no progress on any of its nodes",
+    "The job is stalled: it makes no progress on any of its nodes",
     "Run `railwatch job why JOBID` and `railwatch job stacks JOBID` before the job times out, "
     "and tell its owner. Do not drain any node for this fault.",
     Clearing.RECOVERY,
     recovery="the job makes progress or ends",
-    when="[Its progress counters](jobs.md#stalled-jobs) have stood still for `monitor.job_stall_s`.",
+    when="[Its progress counters](jobs.md#stalled-jobs) have not moved for `monitor.job_stall_s`.",
 )
 IDLE = Rule(
     "job-idle",
@@ -42,9 +45,13 @@ OF_A_JOB = (STALLED.code, IDLE.code)
 
 
 def subject_of(job_id: str) -> Subject:
-    return Subject(_PREFIX + job_id, _PREFIX + job_id)
+    return Subject(PREFIX + job_id, PREFIX + job_id)
+
+
+def stall_id(job_id: str) -> str:
+    return fault_id(FLEET, subject_of(job_id).key, STALLED.code)
 
 
 def job_of(fault: Fault) -> str | None:
     """The id of the job that the fault is about, if it is about one."""
-    return fault.device.removeprefix(_PREFIX) if fault.code in OF_A_JOB else None
+    return fault.device.removeprefix(PREFIX) if fault.code in OF_A_JOB else None

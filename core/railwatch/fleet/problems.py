@@ -27,7 +27,7 @@ _ANY_NODE = re.compile(r"\bNODE\b")
 # For the faults whose summaries are too long for a row of a list.
 _TITLES = {
     NODE_LOST.code: "The node stopped reporting",
-    job_rules.STALLED.code: "The job makes no progress",
+    job_rules.STALLED.code: "The job is stalled",
     job_rules.FIRST_TO_FAIL.code: "First to fail in several jobs",
     link_rules.DOWN.code: link_rules.DOWN.summary,
     link_rules.FLAPPING.code: link_rules.FLAPPING.summary,

@@ -1,5 +1,6 @@
 """Jobs that make no progress on any of their nodes, and jobs that leave their accelerators idle."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -7,14 +8,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from railwatch.faults import job_rules
-from railwatch.faults.ledger import Ledger, fault_id
+from railwatch.faults.ledger import Ledger
 from railwatch.faults.rules import Finding, Rule
 from railwatch.fleet.node import Node
+from railwatch.node.job_progress import IDLE_PERCENT
 from railwatch.util import hostlist, units
 from railwatch.util.names import FLEET, is_name
 from railwatch.util.text import clean, counted
 from railwatch.v1.node_pb2 import JobProgress
-from railwatch.wire.decoding import number
 from railwatch.wire.enums import ACCELERATOR_KINDS, KIND
 from railwatch.wire.job_records import Stall, StuckProcess
 
@@ -53,11 +54,11 @@ class JobWatch:
         for key, job in jobs.items():
             own = [nodes.get(name) or Node(name) for name in job.nodes]
             subject = job_rules.subject_of(key)
-            stalled_id = fault_id(FLEET, subject.key, job_rules.STALLED.code)
+            stalled_id = job_rules.stall_id(key)
             was_stalled = stalled_id in self._ledger.entries
             stall = self._stall(key, own, now_unix_s)
             # A node that is silent, or whose agent has restarted, does not end a stall.
-            if was_stalled and not stall and not self._has_moved(key, own):
+            if was_stalled and self._stall_s and not stall and not self._has_moved(key, own):
                 active.add(stalled_id)
                 continue
             if stall and not was_stalled:
@@ -68,7 +69,7 @@ class JobWatch:
                 active.add(entry.fault.id)
         self._ledger.clear_where(
             lambda entry: entry.check == _CHECK and entry.fault.id not in active,
-            "the job is at work again, or has ended",
+            "the job is making progress again, or has ended",
             now_unix_s,
         )
         return new
@@ -110,7 +111,7 @@ class JobWatch:
 
 def _stalled(key: str, stall: Stall, nodes: Sequence[Node], now_unix_s: float) -> Finding:
     still_s = now_unix_s - stall.since_unix_s
-    summary = f"The job has made no progress for {units.duration(still_s)}"
+    summary = f"The job has been stalled for {units.duration(still_s)}"
     if count := stall.accelerators:
         noun = _noun(nodes)
         summary += f", and has lost {_hours(count, still_s)} {noun}-hours on {counted(count, noun)}"
@@ -142,10 +143,9 @@ def _idle(key: str, job: WatchedJob, nodes: Sequence[Node], allocated: Mapping[s
     counts = {}
     periods_s = []
     for node in nodes:
-        devices = [each for each in node.status.devices if each.idle_s >= least_s] if node.live else []
-        if not devices:
+        idle = {label: idle_s for label, idle_s in node.status.idle_s.items() if idle_s >= least_s}
+        if not idle or not node.live:
             continue
-        idle = {each.id: number(each, "idle_s") or least_s for each in devices}
         progress = _progress(key, node)
         count = len(idle.keys() & set(progress.accelerators)) if progress else 0
         # The scheduler counts a node's accelerators in use, and does not say whose they are.
@@ -156,7 +156,7 @@ def _idle(key: str, job: WatchedJob, nodes: Sequence[Node], allocated: Mapping[s
             periods_s.append(min(idle.values()))
     if not counts:
         return None
-    idle_s = min(*periods_s, job.age_s or units.MAX_NOTICE_S)
+    idle_s = min(*periods_s, job.age_s or math.inf, units.MAX_NOTICE_S)
     total = sum(counts.values())
     noun = _noun(nodes)
     summary = (
@@ -164,7 +164,8 @@ def _idle(key: str, job: WatchedJob, nodes: Sequence[Node], allocated: Mapping[s
         f"which is {_hours(total, idle_s)} {noun}-hours"
     )
     return Finding(
-        _for_job(job_rules.IDLE, key, summary), f"under 5% utilization on {hostlist.brief(counts)}"
+        _for_job(job_rules.IDLE, key, summary),
+        f"under {IDLE_PERCENT}% utilization on {hostlist.brief(counts)}",
     )
 
 

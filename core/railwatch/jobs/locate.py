@@ -35,9 +35,16 @@ class Hints(NamedTuple):
 
 
 def running_job(snapshot: "Snapshot", job_id: str) -> "tuple[ScheduledJob, list[Node]]":
+    from railwatch.fleet.annotations import ScheduledJob
+    from railwatch.fleet.job_faults import nodes_of_job
     from railwatch.jobs import suspects
 
-    return suspects.find(suspects.running(map(snapshot.node, snapshot.names)), job_id)
+    jobs = suspects.running(map(snapshot.node, snapshot.names))
+    # The agents see Slurm's jobs even if the monitor does not follow Slurm.
+    is_listed = snapshot.has_slurm or any(job.id == job_id for job in jobs)
+    if not is_listed and (names := nodes_of_job(job_id, {}, snapshot.nodes)):
+        return ScheduledJob(job_id), [snapshot.node(name) for name in snapshot.names if name in names]
+    return suspects.find(jobs, job_id)
 
 
 def place(

@@ -9,7 +9,8 @@ Anything that cannot be read counts as progress. Traffic is the whole node's, so
 but cannot cause a report of one. All thresholds are our choices, far below what a working job does.
 """
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -22,14 +23,17 @@ _MOVING_BYTES_PER_S = 1e6
 # As much, in pages.
 _PAGE_FAULTS_PER_S = 250
 _CPU_SHARE = 0.1
-_IDLE_PERCENT = 5
+IDLE_PERCENT = 5
 _MEMORY_BUSY_PERCENT = 2
 _POWER_CHANGE = 0.1
 _MEMORY_CHANGE_BYTES = 64 << 20
 # In a job with no accelerator, this much CPU time tells a worker from a shell.
 _WORKER_CPU_S = 1.0
-_STOPPED = "stopped"
-_STUCK_STATES = {"T": _STOPPED, "t": _STOPPED, "D": "in uninterruptible sleep"}
+# By the state in /proc/PID/stat.
+_STOPPED = ("T", "t")
+_STUCK_STATES = {**dict.fromkeys(_STOPPED, "stopped"), "D": "in uninterruptible sleep"}
+# A scan can hang with the process that it reads. What is older than this is not reported.
+_CURRENT_S = 120.0
 # Our choices, to keep a status small. A job that is left out is never called stalled.
 _MAX_JOBS = 16
 _MAX_STUCK = 4
@@ -73,6 +77,7 @@ class JobProgress(NamedTuple):
     # It has had RDMA traffic, or an accelerator is busy: it is not just waiting for input.
     is_coupled: bool
     stuck: Sequence[StuckProcess]
+    stopped_workers: int
 
 
 @dataclass
@@ -117,6 +122,9 @@ class ProgressWatch:
         known = self._accelerators.get(label)
         return now_s - known.busy_s if known else 0.0
 
+    def is_current(self, now_s: float) -> bool:
+        return self._scanned_s is not None and now_s - self._scanned_s <= _CURRENT_S
+
     @property
     def jobs(self) -> list[JobProgress]:
         return [job.progress for job in self._jobs.values() if job.progress]
@@ -139,12 +147,13 @@ class ProgressWatch:
             devices = {p.pid: each for each in accelerators for p in each.processes if p.pid in processes}
             own = [each for each in accelerators if any(p.pid in processes for p in each.processes)]
             workers = list(devices) or [p.pid for p in processes.values() if p.cpu_s >= _WORKER_CPU_S]
+            family = _family(processes, workers)
             if job.processes:
                 job.has_had_traffic |= has_traffic
                 is_moving = (
                     node_moves
                     or self._computes(job, [*own, *unclaimed], now_s - elapsed_s)
-                    or _host_works(job.processes, processes, workers, devices, elapsed_s)
+                    or _host_works(job.processes, processes, family, devices, elapsed_s)
                 )
                 job.has_moved |= is_moving
                 if is_moving or is_unreadable:
@@ -157,7 +166,8 @@ class ProgressWatch:
                 workers=workers,
                 accelerators=[each.label for each in own],
                 is_coupled=job.has_had_traffic or is_spinning,
-                stuck=_stuck(job.processes, processes, workers, devices),
+                stuck=_stuck(job.processes, processes, family, devices),
+                stopped_workers=sum(processes[pid].state in _STOPPED for pid in workers),
             )
             job.processes = processes
 
@@ -184,9 +194,11 @@ class ProgressWatch:
 
 
 def add_to(status: pb.Status, watch: ProgressWatch, now_s: float) -> None:
+    if not watch.jobs or not watch.is_current(now_s):
+        return
     for brief in status.devices:
         if (idle_s := watch.idle_s(brief.id, now_s)) >= _IDLE_AFTER_S:
-            brief.idle_s = idle_s
+            status.idle_s[brief.id] = idle_s
     for job in sorted(watch.jobs, key=lambda each: -len(each.accelerators))[:_MAX_JOBS]:
         status.job_progress.add(
             id=job.id,
@@ -199,14 +211,14 @@ def add_to(status: pb.Status, watch: ProgressWatch, now_s: float) -> None:
                 pb.JobProgress.Process(pid=pid, name=clean(name, 16), state=state, device=device)
                 for pid, name, state, device in job.stuck[:_MAX_STUCK]
             ],
-            stopped=sum(each.state == _STOPPED for each in job.stuck),
+            stopped=job.stopped_workers,
         )
 
 
 def _follow(known: _Accelerator, values: Mapping[str, float], now_s: float) -> None:
     power_w = values.get("power_w", 0.0)
     memory_bytes = values.get("memory_used_bytes", 0.0)
-    is_busy = values.get("utilisation_percent", 100) >= _IDLE_PERCENT
+    is_busy = values.get("utilisation_percent", 100) >= IDLE_PERCENT
     if is_busy:
         known.busy_s = now_s
     if "memory_busy_percent" in values:
@@ -223,21 +235,23 @@ def _follow(known: _Accelerator, values: Mapping[str, float], now_s: float) -> N
 
 def _family(processes: Mapping[int, JobProcess], workers: Sequence[int]) -> set[int]:
     """The workers and their descendants, such as data loaders and compilers."""
-    family = set(workers)
-    while children := {p.pid for p in processes.values() if p.parent in family} - family:
-        family |= children
-    return family
+    children = defaultdict(list)
+    for process in processes.values():
+        children[process.parent].append(process.pid)
+    family = list(workers)
+    for pid in family:
+        family += children.pop(pid, ())
+    return set(family)
 
 
 def _host_works(
     before: Mapping[int, JobProcess],
     now: Mapping[int, JobProcess],
-    workers: Sequence[int],
+    family: Set[int],
     devices: Mapping[int, Device],
     elapsed_s: float,
 ) -> bool:
     """A shell's loop that logs `nvidia-smi` has page faults too, so only the workers' count."""
-    family = _family(now, workers)
     page_faults = 0
     for pid, process in now.items():
         earlier = before.get(pid, process._replace(cpu_s=0, page_faults=0))
@@ -251,12 +265,12 @@ def _host_works(
 def _stuck(
     before: Mapping[int, JobProcess],
     now: Mapping[int, JobProcess],
-    workers: Sequence[int],
+    family: Set[int],
     devices: Mapping[int, Device],
 ) -> list[StuckProcess]:
     """In two scans in a row, since any read of a file passes through uninterruptible sleep."""
     stuck = []
-    for pid in sorted(_family(now, workers)):
+    for pid in sorted(family):
         process = now[pid]
         if process.state in _STUCK_STATES and pid in before and before[pid].state == process.state:
             device = devices.get(pid) or devices.get(process.parent)

@@ -43,7 +43,7 @@ _NAME = "the monitor"
 TIMEOUT_S = 70.0
 _HISTORY_TIMEOUT_S = 600.0
 # An epilog waits for it, and keeps its node from the next job.
-_JOB_TIMEOUT_S = 25.0
+_JOB_TIMEOUT_S = 12.0
 _PROLONG_S = 30.0
 _RETAINED_WAIT_S = 0.2
 

@@ -64,12 +64,9 @@ class Slurm:
 
     async def outputs(self, jobs: Sequence[ScheduledJob]) -> dict[str, list[str]]:
         wanted = ",".join(job.id for job in jobs)
-        paths: dict[str, list[str]] = {}
-        for columns in slurm_text.OUTPUT_FORMATS:
-            output = await self._run("squeue", "-h", "-t", "all", "-j", wanted, "-O", columns)
-            for key, path in slurm_text.output_paths(output, jobs).items():
-                paths[key] = list(dict.fromkeys([*paths.get(key, ()), path]))
-        return paths
+        words = ("squeue", "-h", "-t", "all", "-j", wanted, "-O")
+        outputs = [await self._run(*words, columns) for columns in slurm_text.OUTPUT_FORMATS]
+        return slurm_text.output_paths(outputs, jobs)
 
     async def missing_prolog_flags(self) -> list[str]:
         return slurm_text.missing_prolog_flags(await self._run("scontrol", "show", "config"))

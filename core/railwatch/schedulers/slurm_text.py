@@ -6,8 +6,9 @@ read by that count alone.
 """
 
 import datetime
+import posixpath
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from railwatch.errors import RailwatchError
 from railwatch.fleet.annotations import ScheduledJob
@@ -25,11 +26,13 @@ NODES_FORMAT = (
 # The same, with that column empty.
 NODES_FORMAT_WITHOUT_USER = NODES_FORMAT.replace(",User:0|", "|")
 JOBS_FORMAT = f"%A|%i|%u|%P|%N|%T|%S|%e|%{_NAME_BYTES}j|"
-OUTPUT_FORMATS = [f"JobID:0|,BatchHost:0|,{column}:{_PATH_BYTES}|" for column in ("StdOut", "StdErr")]
+OUTPUT_FORMATS = [
+    f"JobID:0|,BatchHost:0|,{column}:{_PATH_BYTES}|" for column in ("WorkDir", "StdOut", "StdErr")
+]
 # Such as gpu:h100:4(IDX:0-3). The type may be missing, or (null).
 _ACCELERATORS_USED = re.compile(r"(?:^|,)[gnt]pu(?::[^:,]*)??:([0-9]{1,6})(?=[(,]|$)")
 # Of FILENAME PATTERN in sbatch's manual.
-_NAME_PATTERN = re.compile(r"%([0-9]?)(.)")
+_NAME_PATTERN = re.compile(r"%([0-9]{0,2})(.)")
 # Of JOB STATE CODES in squeue's manual. A job in any other state is changing.
 _JOB_STATES = {
     **dict.fromkeys(("RUNNING", "SUSPENDED"), RUNNING),
@@ -120,14 +123,24 @@ def jobs(output: bytes, listed: Container[str]) -> list[ListedJob]:
     return found
 
 
-def output_paths(output: bytes, jobs: Iterable[ScheduledJob]) -> dict[str, str]:
-    """A job that srun or salloc started has none."""
-    by_id = {job.id: job for job in jobs}
-    return {
-        number: _file_name(path, by_id[number], host)
-        for number, host, path in _rows("squeue", output, 2, _PATH_BYTES)
-        if number in by_id and path.startswith("/") and path != "/dev/null"
-    }
+def output_paths(outputs: Sequence[bytes], jobs: Iterable[ScheduledJob]) -> dict[str, list[str]]:
+    """From what squeue printed for each of OUTPUT_FORMATS. A job that srun or salloc started has no files."""
+    folders, stdouts, stderrs = (
+        {number: (host, path) for number, host, path in _rows("squeue", each, 2, _PATH_BYTES)}
+        for each in outputs
+    )
+    paths = {}
+    for job in jobs:
+        if not all(job.id in each for each in (folders, stdouts, stderrs)):
+            continue
+        host, folder = folders[job.id]
+        # Versions differ in whether they print the default name, and in whether a name is absolute.
+        names = [stdouts[job.id][1].replace("(null)", "") or f"slurm-{job.id}.out", stderrs[job.id][1]]
+        own = [
+            posixpath.join(folder, name) for name in names if name not in ("", "N/A", "(null)", "/dev/null")
+        ]
+        paths[job.id] = list(dict.fromkeys(_file_name(path, job, host) for path in own))
+    return paths
 
 
 def _file_name(pattern: str, job: ScheduledJob, host: str) -> str:
@@ -138,6 +151,7 @@ def _file_name(pattern: str, job: ScheduledJob, host: str) -> str:
         "J": job.id,
         "A": array if task else job.id,
         "a": task or "4294967294",
+        "b": task[-1:] or "4",
         "n": "0",
         "t": "0",
     }
@@ -145,7 +159,11 @@ def _file_name(pattern: str, job: ScheduledJob, host: str) -> str:
 
     def expanded(match: re.Match[str]) -> str:
         width, letter = match.groups()
-        return numbers[letter].zfill(int(width or 0)) if letter in numbers else words.get(letter, match[0])
+        return (
+            numbers[letter].zfill(min(10, int(width or 0)))
+            if letter in numbers
+            else words.get(letter, match[0])
+        )
 
     # Slurm 22.05 prints the default name of a plain job for an array's task too.
     if task and pattern.endswith(f"/slurm-{job.id}.out"):

@@ -143,7 +143,6 @@ class DeviceBrief(_message.Message):
     POWER_LIMIT_W_FIELD_NUMBER: _builtins.int
     MEMORY_USED_BYTES_FIELD_NUMBER: _builtins.int
     MEMORY_TOTAL_BYTES_FIELD_NUMBER: _builtins.int
-    IDLE_S_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     kind: Global___DeviceKind.ValueType
     health: _fault_pb2.Health.ValueType
@@ -171,8 +170,6 @@ class DeviceBrief(_message.Message):
     power_limit_w: _builtins.float
     memory_used_bytes: _builtins.float
     memory_total_bytes: _builtins.float
-    idle_s: _builtins.float
-    """How long an accelerator has been under 5% utilization. Unset for the first minutes."""
     @_builtins.property
     def link_losses_ago_s(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """How long ago each loss of the link was, for the newest 32 that count towards `port-flapping`. Losses that
@@ -203,11 +200,10 @@ class DeviceBrief(_message.Message):
         power_limit_w: _builtins.float | None = ...,
         memory_used_bytes: _builtins.float | None = ...,
         memory_total_bytes: _builtins.float | None = ...,
-        idle_s: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz", "_hour_clock_mhz", b"_hour_clock_mhz", "_hour_congestion", b"_hour_congestion", "_hour_errors", b"_hour_errors", "_hour_throttled_percent", b"_hour_throttled_percent", "_idle_s", b"_idle_s", "_memory_total_bytes", b"_memory_total_bytes", "_memory_used_bytes", b"_memory_used_bytes", "_power_limit_w", b"_power_limit_w", "_power_w", b"_power_w", "_rail", b"_rail", "_rate_gbit_per_s", b"_rate_gbit_per_s", "_recent_errors", b"_recent_errors", "_rx_bytes_per_s", b"_rx_bytes_per_s", "_temperature_c", b"_temperature_c", "_tx_bytes_per_s", b"_tx_bytes_per_s", "_utilisation_percent", b"_utilisation_percent", "clock_mhz", b"clock_mhz", "hour_clock_mhz", b"hour_clock_mhz", "hour_congestion", b"hour_congestion", "hour_errors", b"hour_errors", "hour_throttled_percent", b"hour_throttled_percent", "idle_s", b"idle_s", "memory_total_bytes", b"memory_total_bytes", "memory_used_bytes", b"memory_used_bytes", "power_limit_w", b"power_limit_w", "power_w", b"power_w", "rail", b"rail", "rate_gbit_per_s", b"rate_gbit_per_s", "recent_errors", b"recent_errors", "rx_bytes_per_s", b"rx_bytes_per_s", "temperature_c", b"temperature_c", "tx_bytes_per_s", b"tx_bytes_per_s", "utilisation_percent", b"utilisation_percent"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz", "_hour_clock_mhz", b"_hour_clock_mhz", "_hour_congestion", b"_hour_congestion", "_hour_errors", b"_hour_errors", "_hour_throttled_percent", b"_hour_throttled_percent", "_memory_total_bytes", b"_memory_total_bytes", "_memory_used_bytes", b"_memory_used_bytes", "_power_limit_w", b"_power_limit_w", "_power_w", b"_power_w", "_rail", b"_rail", "_rate_gbit_per_s", b"_rate_gbit_per_s", "_recent_errors", b"_recent_errors", "_rx_bytes_per_s", b"_rx_bytes_per_s", "_temperature_c", b"_temperature_c", "_tx_bytes_per_s", b"_tx_bytes_per_s", "_utilisation_percent", b"_utilisation_percent", "clock_mhz", b"clock_mhz", "hour_clock_mhz", b"hour_clock_mhz", "hour_congestion", b"hour_congestion", "hour_errors", b"hour_errors", "hour_throttled_percent", b"hour_throttled_percent", "memory_total_bytes", b"memory_total_bytes", "memory_used_bytes", b"memory_used_bytes", "power_limit_w", b"power_limit_w", "power_w", b"power_w", "rail", b"rail", "rate_gbit_per_s", b"rate_gbit_per_s", "recent_errors", b"recent_errors", "rx_bytes_per_s", b"rx_bytes_per_s", "temperature_c", b"temperature_c", "tx_bytes_per_s", b"tx_bytes_per_s", "utilisation_percent", b"utilisation_percent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz", "_hour_clock_mhz", b"_hour_clock_mhz", "_hour_congestion", b"_hour_congestion", "_hour_errors", b"_hour_errors", "_hour_throttled_percent", b"_hour_throttled_percent", "_idle_s", b"_idle_s", "_memory_total_bytes", b"_memory_total_bytes", "_memory_used_bytes", b"_memory_used_bytes", "_power_limit_w", b"_power_limit_w", "_power_w", b"_power_w", "_rail", b"_rail", "_rate_gbit_per_s", b"_rate_gbit_per_s", "_recent_errors", b"_recent_errors", "_rx_bytes_per_s", b"_rx_bytes_per_s", "_temperature_c", b"_temperature_c", "_tx_bytes_per_s", b"_tx_bytes_per_s", "_utilisation_percent", b"_utilisation_percent", "clock_mhz", b"clock_mhz", "health", b"health", "hour_clock_mhz", b"hour_clock_mhz", "hour_congestion", b"hour_congestion", "hour_errors", b"hour_errors", "hour_throttled_percent", b"hour_throttled_percent", "id", b"id", "idle_s", b"idle_s", "kind", b"kind", "link_losses_ago_s", b"link_losses_ago_s", "memory_total_bytes", b"memory_total_bytes", "memory_used_bytes", b"memory_used_bytes", "note", b"note", "power_limit_w", b"power_limit_w", "power_w", b"power_w", "rail", b"rail", "rate_gbit_per_s", b"rate_gbit_per_s", "recent_errors", b"recent_errors", "rx_bytes_per_s", b"rx_bytes_per_s", "temperature_c", b"temperature_c", "tx_bytes_per_s", b"tx_bytes_per_s", "utilisation_percent", b"utilisation_percent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz", "_hour_clock_mhz", b"_hour_clock_mhz", "_hour_congestion", b"_hour_congestion", "_hour_errors", b"_hour_errors", "_hour_throttled_percent", b"_hour_throttled_percent", "_memory_total_bytes", b"_memory_total_bytes", "_memory_used_bytes", b"_memory_used_bytes", "_power_limit_w", b"_power_limit_w", "_power_w", b"_power_w", "_rail", b"_rail", "_rate_gbit_per_s", b"_rate_gbit_per_s", "_recent_errors", b"_recent_errors", "_rx_bytes_per_s", b"_rx_bytes_per_s", "_temperature_c", b"_temperature_c", "_tx_bytes_per_s", b"_tx_bytes_per_s", "_utilisation_percent", b"_utilisation_percent", "clock_mhz", b"clock_mhz", "health", b"health", "hour_clock_mhz", b"hour_clock_mhz", "hour_congestion", b"hour_congestion", "hour_errors", b"hour_errors", "hour_throttled_percent", b"hour_throttled_percent", "id", b"id", "kind", b"kind", "link_losses_ago_s", b"link_losses_ago_s", "memory_total_bytes", b"memory_total_bytes", "memory_used_bytes", b"memory_used_bytes", "note", b"note", "power_limit_w", b"power_limit_w", "power_w", b"power_w", "rail", b"rail", "rate_gbit_per_s", b"rate_gbit_per_s", "recent_errors", b"recent_errors", "rx_bytes_per_s", b"rx_bytes_per_s", "temperature_c", b"temperature_c", "tx_bytes_per_s", b"tx_bytes_per_s", "utilisation_percent", b"utilisation_percent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__clock_mhz: _TypeAlias = _typing.Literal["clock_mhz"]  # noqa: Y015
     _WhichOneofArgType__clock_mhz: _TypeAlias = _typing.Literal["_clock_mhz", b"_clock_mhz"]  # noqa: Y015
@@ -219,8 +215,6 @@ class DeviceBrief(_message.Message):
     _WhichOneofArgType__hour_errors: _TypeAlias = _typing.Literal["_hour_errors", b"_hour_errors"]  # noqa: Y015
     _WhichOneofReturnType__hour_throttled_percent: _TypeAlias = _typing.Literal["hour_throttled_percent"]  # noqa: Y015
     _WhichOneofArgType__hour_throttled_percent: _TypeAlias = _typing.Literal["_hour_throttled_percent", b"_hour_throttled_percent"]  # noqa: Y015
-    _WhichOneofReturnType__idle_s: _TypeAlias = _typing.Literal["idle_s"]  # noqa: Y015
-    _WhichOneofArgType__idle_s: _TypeAlias = _typing.Literal["_idle_s", b"_idle_s"]  # noqa: Y015
     _WhichOneofReturnType__memory_total_bytes: _TypeAlias = _typing.Literal["memory_total_bytes"]  # noqa: Y015
     _WhichOneofArgType__memory_total_bytes: _TypeAlias = _typing.Literal["_memory_total_bytes", b"_memory_total_bytes"]  # noqa: Y015
     _WhichOneofReturnType__memory_used_bytes: _TypeAlias = _typing.Literal["memory_used_bytes"]  # noqa: Y015
@@ -253,8 +247,6 @@ class DeviceBrief(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__hour_errors) -> _WhichOneofReturnType__hour_errors | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__hour_throttled_percent) -> _WhichOneofReturnType__hour_throttled_percent | None: ...
-    @_typing.overload
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__idle_s) -> _WhichOneofReturnType__idle_s | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__memory_total_bytes) -> _WhichOneofReturnType__memory_total_bytes | None: ...
     @_typing.overload
@@ -487,7 +479,7 @@ class JobProgress(_message.Message):
     STOPPED_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     still_s: _builtins.float
-    """How long its traffic and progress counters have stood still."""
+    """How long its traffic and progress counters have not moved."""
     has_moved: _builtins.bool
     """False until it has been seen to move, as after a restart of the agent."""
     workers: _builtins.int
@@ -495,7 +487,7 @@ class JobProgress(_message.Message):
     is_coupled: _builtins.bool
     """It has had RDMA traffic, or one of its accelerators is busy."""
     stopped: _builtins.int
-    """How many of its processes are stopped."""
+    """How many of its workers are stopped."""
     @_builtins.property
     def accelerators(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The accelerators on which it has a process."""
@@ -530,6 +522,26 @@ class Status(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class IdleSEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     CONNECTION_ID_FIELD_NUMBER: _builtins.int
     SEQUENCE_FIELD_NUMBER: _builtins.int
     SENT_UNIX_S_FIELD_NUMBER: _builtins.int
@@ -552,6 +564,7 @@ class Status(_message.Message):
     CORRECTED_ERRORS_FIELD_NUMBER: _builtins.int
     REGISTRATIONS_FIELD_NUMBER: _builtins.int
     JOB_PROGRESS_FIELD_NUMBER: _builtins.int
+    IDLE_S_FIELD_NUMBER: _builtins.int
     connection_id: _builtins.str
     """As in the presence message. `sequence` rises within one connection."""
     sequence: _builtins.int
@@ -608,6 +621,10 @@ class Status(_message.Message):
     def registrations(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobRegistration]: ...
     @_builtins.property
     def job_progress(self) -> _containers.RepeatedCompositeFieldContainer[Global___JobProgress]: ...
+    @_builtins.property
+    def idle_s(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """By accelerator, how long it has been idle. Only on a node with a job, and only after the first minutes."""
+
     def __init__(
         self,
         *,
@@ -633,10 +650,11 @@ class Status(_message.Message):
         corrected_errors: _abc.Iterable[Global___CorrectedErrors] | None = ...,
         registrations: _abc.Iterable[Global___JobRegistration] | None = ...,
         job_progress: _abc.Iterable[Global___JobProgress] | None = ...,
+        idle_s: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_hour_watched_s", b"_hour_watched_s", "hour_watched_s", b"hour_watched_s", "maintenance", b"maintenance", "pings", b"pings", "traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_hour_watched_s", b"_hour_watched_s", "boot_id", b"boot_id", "connection_id", b"connection_id", "corrected_errors", b"corrected_errors", "dependencies", b"dependencies", "devices", b"devices", "faults", b"faults", "health", b"health", "hour_watched_s", b"hour_watched_s", "job_progress", b"job_progress", "jobs", b"jobs", "last_probes", b"last_probes", "maintenance", b"maintenance", "notices", b"notices", "pings", b"pings", "recoveries", b"recoveries", "registrations", b"registrations", "sent_unix_s", b"sent_unix_s", "sequence", b"sequence", "simulated", b"simulated", "sources", b"sources", "state_id", b"state_id", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_hour_watched_s", b"_hour_watched_s", "boot_id", b"boot_id", "connection_id", b"connection_id", "corrected_errors", b"corrected_errors", "dependencies", b"dependencies", "devices", b"devices", "faults", b"faults", "health", b"health", "hour_watched_s", b"hour_watched_s", "idle_s", b"idle_s", "job_progress", b"job_progress", "jobs", b"jobs", "last_probes", b"last_probes", "maintenance", b"maintenance", "notices", b"notices", "pings", b"pings", "recoveries", b"recoveries", "registrations", b"registrations", "sent_unix_s", b"sent_unix_s", "sequence", b"sequence", "simulated", b"simulated", "sources", b"sources", "state_id", b"state_id", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__hour_watched_s: _TypeAlias = _typing.Literal["hour_watched_s"]  # noqa: Y015
     _WhichOneofArgType__hour_watched_s: _TypeAlias = _typing.Literal["_hour_watched_s", b"_hour_watched_s"]  # noqa: Y015

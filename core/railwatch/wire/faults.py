@@ -1,6 +1,7 @@
 """A fault on the wire: protobuf within a status or a finding, JSON in an alert."""
 
 import json
+import math
 from datetime import UTC, datetime
 from typing import Any
 
@@ -235,6 +236,14 @@ def read_fault(message: pb.Fault, node: str, simulated: bool) -> Fault:
 
 def timestamp(unix_s: float) -> str:
     return datetime.fromtimestamp(unix_s, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def unix_s_of(text: str) -> float:
+    """Infinite if it cannot be read: a fault's times are its node's own word."""
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError):
+        return math.inf
 
 
 def occurrence(fault: Fault) -> str:

@@ -49,6 +49,8 @@ class JobFacts(Struct):
     faults: list[FaultRecord] = []
     # A hostlist of its nodes whose health was unknown at some time in those minutes.
     unwatched: str = ""
+    # How long those minutes are. None if they are its whole run.
+    covered_s: float | None = None
     # Only one from which it has not recovered.
     stall: Stall | None = None
     # From an earlier `job why --record`, without its evidence.

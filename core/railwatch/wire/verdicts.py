@@ -30,7 +30,7 @@ class Confidence(StrEnum):
 
 class JobVerdict(Struct, kw_only=True, frozen=True):
     failure_class: FailureClass = field(name="class")
-    # It quotes no text of the job's own, since everyone who sees the fleet may see it.
+    # It quotes no message of the job's, since everyone who sees the fleet may see it.
     summary: str
     # Those that started the failure.
     ranks: list[int] = []
@@ -53,6 +53,8 @@ class JobVerdict(Struct, kw_only=True, frozen=True):
         names = {"NODE": self.node or "NODE", "JOBID": job_id}
 
         def filled(step: str) -> str:
+            if not self.node:
+                step = step.replace("history NODE", "history --job JOBID")
             return re.sub(r"\b(?:NODE|JOBID)\b", lambda match: names[match[0]], step)
 
         return replace(self, next_step=filled(self.next_step), operator_step=filled(self.operator_step))

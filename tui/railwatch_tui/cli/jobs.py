@@ -1,7 +1,7 @@
 """The options and help of `railwatch job`."""
 
 import re
-from os.path import exists
+from os.path import exists, isdir
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +14,7 @@ from railwatch_tui.cli.options import AsJson, BrokerUrl, ConfigFile, settings_of
 from railwatch_tui.cli.sections import listed_by_task
 
 _SLURM_ID = re.compile(r"[0-9]+(?:[_+][0-9]+)?")
-_FILE_NAME = re.compile(r"/|\.(?:out|err|log|txt|gz)$")
+_FILE_NAME = re.compile(r"/|\.(?:out|err|log|txt|std(?:out|err)|[oe][0-9]+|json|pkl|pickle)\b|\.(?:gz|tgz)$")
 _TASKS = {
     "Running and ended jobs": ("list", "why", "stacks"),
     "Find the straggler in a profile": ("summary", "view", "grid", "compare", "timeline", "strategy"),
@@ -118,10 +118,11 @@ def why(
       railwatch job why 88121 ./logs ~/.cache/torch
     """
     first, *others = targets
-    # A folder is often named for its job, and ./88121 names that.
-    is_id = bool(_SLURM_ID.fullmatch(first)) or not (
-        first == "-" or _FILE_NAME.search(first) or exists(first)
+    # A folder is often named for its job, and ./88121 names that. Without Slurm, a job can be "train.py".
+    is_path = (
+        first == "-" or bool(_FILE_NAME.search(first)) or isdir(first) or (exists(first) and "." not in first)
     )
+    is_id = bool(_SLURM_ID.fullmatch(first)) or not is_path
     if is_id:
         from railwatch_tui.commands import job_why
 

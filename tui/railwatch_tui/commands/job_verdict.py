@@ -7,7 +7,6 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from railwatch.errors import RailwatchError
 from railwatch.jobs.diagnosis import file_verdict, job_files
 from railwatch.jobs.diagnosis.job_files import JobFiles
 from railwatch.util.text import counted
@@ -32,9 +31,7 @@ class FileAnswer(Struct):
 def from_files(paths: Sequence[Path], as_json: bool, *problems: str) -> int:
     files = job_files.read(paths)
     files.problems[:0] = problems
-    if not files.logs and not files.dumps:
-        causes = "; ".join(files.problems[:3]) or "the folder has no files"
-        raise RailwatchError(f"no log and no dump could be read: {causes}")
+    files.require_any()
     verdict = file_verdict.verdict_of(files).filled_in()
     if as_json:
         output.print_json(FileAnswer(verdict, read_of(files)))

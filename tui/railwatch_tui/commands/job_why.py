@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import datetime
+import os
 import shutil
+import stat
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +16,7 @@ from msgspec import Struct
 
 from railwatch.config import Config
 from railwatch.errors import RailwatchError, cause_of
+from railwatch.faults import job_rules
 from railwatch.fleet.annotations import ScheduledJob
 from railwatch.fleet.node import Node
 from railwatch.jobs import locate
@@ -24,9 +27,9 @@ from railwatch.jobs.suspects import RankedDevice
 from railwatch.rpc import monitor_client, operations
 from railwatch.schedulers.base import RUNNING
 from railwatch.util import hostlist
-from railwatch.util.text import clean
+from railwatch.util.text import clean, quoted
 from railwatch.v1 import control_pb2
-from railwatch.wire.faults import timestamp
+from railwatch.wire.faults import timestamp, unix_s_of
 from railwatch.wire.history import JobRecord
 from railwatch.wire.incidents import JobDocument
 from railwatch.wire.job_records import FileVerdict, JobFacts
@@ -36,7 +39,7 @@ from railwatch_tui.commands import job_verdict, output, status
 from railwatch_tui.commands.job_verdict import FilesRead, exit_status, read_of, say
 from railwatch_tui.text.jobs import lines, live
 from railwatch_tui.text.jobs import verdict as text
-from railwatch_tui.text.timeline import unix_s_of, when
+from railwatch_tui.text.timeline import when
 
 if TYPE_CHECKING:
     from railwatch.rpc.agent_client import Stub
@@ -70,18 +73,24 @@ class StacksAnswer(Struct):
 
 
 def why(config: Config, job_id: str, paths: Sequence[Path], record: bool, as_json: bool) -> int:
+    if job_id.removeprefix(job_rules.PREFIX).isdecimal():
+        job_id = job_id.removeprefix(job_rules.PREFIX)
     running: tuple[ScheduledJob, list[Node]] | None = None
     try:
         facts = asyncio.run(monitor_client.job_facts(config, job_id))
     except RailwatchError as no_record:
         if paths:
-            problem = f"no hardware fault could be looked up: {no_record}"
-            return job_verdict.from_files(paths, as_json, problem)
+            return job_verdict.from_files(
+                paths, as_json, f"no hardware fault could be looked up: {no_record}"
+            )
         # The agents know a running job without the monitor.
         try:
             running = locate.running_job(status.look(config, None)[0], job_id)
         except RailwatchError as error:
-            raise RailwatchError(f"{str(error).rstrip('.')}. Nor is it in the history: {no_record}") from None
+            causes = dict.fromkeys((str(error).rstrip("."), f"Its history could not be read: {no_record}"))
+            if not job_id[:1].isdecimal():
+                causes[f"No file or folder is named {quoted(job_id)}"] = None
+            raise RailwatchError(". ".join(causes)) from None
         facts = _unrecorded(*running)
     if facts.job.state == RUNNING and record:
         # Slurm gives a job's last state only after its epilog.
@@ -92,9 +101,7 @@ def why(config: Config, job_id: str, paths: Sequence[Path], record: bool, as_jso
         with contextlib.suppress(RailwatchError):
             running = locate.running_job(snapshot, job_id)
 
-    files, read = _read(facts, paths or [Path(each) for each in facts.job.outputs])
-    if paths and not files:
-        raise RailwatchError(f"no log and no dump could be read: {'; '.join(read.problems[:3])}")
+    files, read = _read(facts, paths)
     if record and files:
         try:
             asyncio.run(monitor_client.record_verdict(config, job_id, files))
@@ -119,7 +126,7 @@ def why(config: Config, job_id: str, paths: Sequence[Path], record: bool, as_jso
         output.print_json(answer)
     else:
         _say(answer, job, running)
-    return output.exit_status(running[1]) if running else exit_status(answer.verdict)
+    return (output.exit_status(running[1]) if running else 0) or exit_status(answer.verdict)
 
 
 def _unrecorded(job: ScheduledJob, nodes: Sequence[Node]) -> JobFacts:
@@ -131,14 +138,38 @@ def _unrecorded(job: ScheduledJob, nodes: Sequence[Node]) -> JobFacts:
     return JobFacts(record, now_unix_s, unwatched=names)
 
 
-def _read(facts: JobFacts, paths: Sequence[Path]) -> tuple[FileVerdict | None, FilesRead]:
-    files = job_files.read(paths)
+def _read(facts: JobFacts, named: Sequence[Path]) -> tuple[FileVerdict | None, FilesRead]:
+    """The files that were named, or else the job's output."""
+    refusals = {
+        Path(each): _why_not_its_output(Path(each), facts.job) for each in facts.job.outputs if not named
+    }
+    files = job_files.read(named or [path for path, cause in refusals.items() if not cause])
+    for path, cause in refusals.items():
+        if cause:
+            files.lose(path, cause)
+    if named:
+        files.require_any()
     if not files.logs and not files.dumps:
         return None, read_of(files)
     printed = log_verdict.first_error_time(files.log)
     zones = (datetime.datetime.now().astimezone().tzinfo or datetime.UTC, datetime.UTC)
     error_unix_s = hardware.error_unix_s(printed, facts, zones) if printed else None
+    if printed and not error_unix_s:
+        files.skip("the first error's time", "not in the job's last 35 minutes, in your time zone or in UTC")
     return FileVerdict(file_verdict.verdict_of(files), error_unix_s), read_of(files)
+
+
+def _why_not_its_output(path: Path, job: JobRecord) -> str:
+    """The job's owner chose the path, and the caller may be root."""
+    try:
+        found = path.stat()
+        if stat.S_ISREG(found.st_mode) and (found.st_uid == os.getuid() != 0 or path.owner() == job.user):
+            return ""
+    except OSError as error:
+        return f"cannot read: {error.strerror}"
+    except KeyError:
+        pass
+    return "not a plain file of the job's user. To read it anyway, name it after the job's ID"
 
 
 def _say(answer: JobAnswer, job: JobRecord, running: tuple[ScheduledJob, list[Node]] | None) -> None:
@@ -148,7 +179,8 @@ def _say(answer: JobAnswer, job: JobRecord, running: tuple[ScheduledJob, list[No
         output.say(f"Job {shown} on {clean(job.nodes, 80)}: {clean(job.state, 20)}{end}")
     if not running or answer.verdict.failure_class is not FailureClass.NONE:
         say(answer.verdict, answer.files, job.id)
-    if running:
+    has_suspects = any(device.reasons for device in answer.devices)
+    if running and (has_suspects or answer.verdict.failure_class is FailureClass.NONE):
         width = shutil.get_terminal_size((110, 24)).columns
         output.say(*map(str, live.heading(*running, answer.devices, width)))
         flagged = [device for device in answer.devices if device.reasons]

@@ -10,6 +10,7 @@ from railwatch.fleet.problems import title_of
 from railwatch.util import units
 from railwatch.util.names import FLEET, natural
 from railwatch.util.text import capitalized, clean
+from railwatch.wire.faults import unix_s_of
 from railwatch.wire.history import (
     ActRecord,
     FaultRecord,
@@ -20,7 +21,7 @@ from railwatch.wire.history import (
     Unseen,
 )
 from railwatch_tui.text.grouping import Timed, places_of
-from railwatch_tui.text.timeline import HistoryRows, TimedRow, ending_of, unix_s_of
+from railwatch_tui.text.timeline import HistoryRows, TimedRow, ending_of
 
 CLEARED = "cleared"
 _LONGEST = 1000

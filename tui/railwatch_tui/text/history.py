@@ -13,11 +13,12 @@ from railwatch.faults.fleet_rules import TEST_PAGE
 from railwatch.util import hostlist, units
 from railwatch.util.names import place_name
 from railwatch.util.text import clean, counted, digits
+from railwatch.wire.faults import unix_s_of
 from railwatch.wire.history import History, LinkErrorsRecord, NodeReadings, SwitchReadings
 from railwatch.wire.history_query import Query
 from railwatch_tui.text.fabric import percent
 from railwatch_tui.text.table import table
-from railwatch_tui.text.timeline import HistoryRows, TimedRow, unix_s_of, when
+from railwatch_tui.text.timeline import HistoryRows, TimedRow, when
 from railwatch_tui.text.wrap import hanging
 
 _Record = TypeVar("_Record")

@@ -4,12 +4,12 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
 from railwatch.faults.parts import Ending
 from railwatch.util import hostlist, units
 from railwatch.util.text import clean, counted
+from railwatch.wire.faults import unix_s_of
 from railwatch.wire.history import (
     ActKind,
     ActRecord,
@@ -49,14 +49,6 @@ class TimedRow(NamedTuple):
     what: str = ""
     outcome: str = ""
     group: Sequence[Timed[Any]] = ()
-
-
-def unix_s_of(text: str) -> float:
-    """Infinite if it cannot be read: a fault's times are its node's own word."""
-    try:
-        return datetime.fromisoformat(text).timestamp()
-    except (ValueError, OverflowError):
-        return math.inf
 
 
 def when(unix_s: float, pattern: str = "%b %d %H:%M:%S %Z") -> str:

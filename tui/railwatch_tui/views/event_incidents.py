@@ -9,9 +9,9 @@ from railwatch.fleet.snapshot import Snapshot
 from railwatch.util import units
 from railwatch.util.names import FLEET, is_name
 from railwatch.util.text import clean
+from railwatch.wire.faults import unix_s_of
 from railwatch.wire.history import FaultRecord, History, IncidentRecord
 from railwatch_tui.text.events import Event, newest_first
-from railwatch_tui.text.timeline import unix_s_of
 from railwatch_tui.widgets.style import DIM, GOOD, WARN, Line
 
 STATE_WIDTH = 13

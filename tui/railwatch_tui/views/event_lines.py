@@ -9,9 +9,10 @@ from railwatch.faults.model import Severity
 from railwatch.util import hostlist, units
 from railwatch.util.text import clean, counted
 from railwatch.util.units import DAY_S, HOUR_S, MINUTE_S
+from railwatch.wire.faults import unix_s_of
 from railwatch.wire.history import ActKind, FaultRecord, History, IncidentRecord, JobRecord, RunRecord
 from railwatch_tui.text.events import CLEARED, NOTABLE_GAP_S, Event, length_s
-from railwatch_tui.text.timeline import job_name, unix_s_of, when
+from railwatch_tui.text.timeline import job_name, when
 from railwatch_tui.views.event_incidents import STATE_WIDTH, incidents_of, is_open, state
 from railwatch_tui.views.feed import FAILED_STATES, glyph_of, place_width_of, placed_line
 from railwatch_tui.widgets import style

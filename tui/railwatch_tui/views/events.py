@@ -7,10 +7,11 @@ from railwatch.util import window
 from railwatch.util.names import place_name
 from railwatch.util.text import capitalized, clean
 from railwatch.util.units import DAY_S, HOUR_S
+from railwatch.wire.faults import unix_s_of
 from railwatch.wire.history import JobRecord
 from railwatch.wire.history_query import Query
 from railwatch_tui.text.events import Event
-from railwatch_tui.text.timeline import job_name, job_state, unix_s_of
+from railwatch_tui.text.timeline import job_name, job_state
 from railwatch_tui.views import feed as feeds
 from railwatch_tui.views import keys
 from railwatch_tui.views.event_lines import Period

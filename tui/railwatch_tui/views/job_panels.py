@@ -9,9 +9,10 @@ from railwatch.jobs.diagnosis import ranks
 from railwatch.jobs.running import RunningJob
 from railwatch.util import hostlist, units
 from railwatch.util.text import clean, counted
+from railwatch.wire.faults import unix_s_of
 from railwatch.wire.history import JobRecord
 from railwatch.wire.verdicts import JobVerdict
-from railwatch_tui.text.timeline import unix_s_of, when
+from railwatch_tui.text.timeline import when
 from railwatch_tui.views import node_columns, problems, spread
 from railwatch_tui.views.feed import fault_glyph
 from railwatch_tui.views.job_table import JobRow, fault_words, state_of
@@ -70,7 +71,7 @@ def _verdict(verdict: JobVerdict, width: int) -> list[Line]:
         f"{verdict.headline} ({verdict.confidence} confidence)", width, BOLD, "Verdict".ljust(_LABEL_WIDTH)
     )
     if verdict.ranks:
-        lines += _fact("Began on", ranks.named(verdict.ranks), width)
+        lines += _fact("Ranks", f"First to fail: {ranks.named(verdict.ranks)}", width)
     lines += _fact("Operator", verdict.operator_step, width) + _fact("User", verdict.next_step, width)
     return lines + [line for each in verdict.evidence for line in _fact("Evidence", each, width)]
 

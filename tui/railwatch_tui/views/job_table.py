@@ -15,10 +15,10 @@ from railwatch.jobs.running import RunningJob, gather, may_hide_accelerators, no
 from railwatch.util import hostlist, units
 from railwatch.util.names import place_name
 from railwatch.util.text import clean
+from railwatch.wire.faults import unix_s_of
 from railwatch.wire.history import FaultRecord, History, JobRecord
 from railwatch.wire.verdicts import FailureClass
 from railwatch_tui.text.jobs.live import accelerator_count
-from railwatch_tui.text.timeline import unix_s_of
 from railwatch_tui.views import problems
 from railwatch_tui.views.aggregate import Aggregate, Work, pieces
 from railwatch_tui.views.feed import FAILED_STATES, EventFeed, fault_glyph, now_of

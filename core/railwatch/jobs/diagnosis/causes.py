@@ -21,6 +21,8 @@ _FIND_THE_RANK = (
 class Strength(IntEnum):
     """Of several causes in one failure, the strongest is taken, and of those the first."""
 
+    # Healthy jobs print it too, so it is taken only if nothing else explains the failure.
+    HINT = -1
     # Another rank's failure can cause it too.
     WEAK = 0
     # It says that a process failed, and not what the deeper cause was.
@@ -40,8 +42,6 @@ class Cause(NamedTuple):
     suspects_node: bool = False
     # False if it happens to a whole node, whose ranks only report it.
     has_ranks: bool = True
-    # False if a job can print it and go on.
-    is_fatal: bool = True
 
     def verdict(self, evidence: list[str], summary: str = "") -> JobVerdict:
         return JobVerdict(
@@ -95,9 +95,8 @@ PORT_DOWN = Cause(
     strength=Strength.PHYSICAL,
     suspects_node=True,
     has_ranks=False,
-    is_fatal=False,
 )
-ADAPTER_FAILED = PORT_DOWN._replace(summary="An RDMA adapter failed", is_fatal=True)
+ADAPTER_FAILED = PORT_DOWN._replace(summary="An RDMA adapter failed")
 NO_ANSWER = Cause(
     Class.NETWORK,
     "RDMA packets got no answer: a link failed, or the peer had already stopped",
@@ -146,6 +145,24 @@ CRASH = _maybe_device(
     "Run the job with PYTHONFAULTHANDLER=1 to see where, and check that its libraries' versions match.",
     Strength.GENERAL,
 )
+DEVICE_UNUSABLE = _maybe_device(
+    Class.UNKNOWN,
+    "A GPU could not be used: it has failed, or another process holds it",
+    _DEVICE_OR_CODE,
+    Strength.SPECIFIC,
+)
+IO_ERROR = _maybe_device(
+    Class.UNKNOWN,
+    "A file could not be read or written because of an error of its storage",
+    RESUBMIT,
+    Strength.SPECIFIC,
+)
+UNKILLABLE = _maybe_device(
+    Class.UNKNOWN,
+    "Processes could not be killed, as when they are stuck in a driver or on a mount",
+    RESUBMIT,
+    Strength.HINT,
+)._replace(has_ranks=False)
 DEVICE_ASSERT = Cause(
     Class.APPLICATION,
     "An assertion in a GPU kernel failed, usually for an index that is out of range",
@@ -165,6 +182,26 @@ EXCEPTION = Cause(
     strength=Strength.GENERAL,
 )
 
+LOGGED_EXCEPTION = EXCEPTION._replace(confidence=Confidence.MEDIUM, strength=Strength.HINT)
+NOT_STARTED = Cause(
+    Class.APPLICATION,
+    "The program did not start: its path or its arguments are wrong",
+    "Fix the command in the job's script.",
+    strength=Strength.GENERAL,
+    has_ranks=False,
+)
+NO_COMMAND = NOT_STARTED._replace(
+    summary="A command in the job's script was not found",
+    confidence=Confidence.MEDIUM,
+    strength=Strength.HINT,
+)
+EXITED = Cause(
+    Class.UNKNOWN,
+    "One rank exited with no traceback, and the others then lost their connections to it",
+    "Read what that rank printed last.",
+    confidence=Confidence.MEDIUM,
+)
+
 DEVICE_MEMORY = Cause(
     Class.MEMORY,
     "An accelerator ran out of memory",
@@ -172,6 +209,8 @@ DEVICE_MEMORY = Cause(
 )
 _ASK_FOR_MEMORY = "Ask for more memory with --mem, or use fewer data loader workers."
 HOST_MEMORY = Cause(Class.MEMORY, "The job ran out of host memory", _ASK_FOR_MEMORY)
+# One task of the node prints it, whichever was killed.
+OOM_KILL = HOST_MEMORY._replace(has_ranks=False)
 KILLED = Cause(
     Class.MEMORY,
     "A process was killed with SIGKILL, which is usually the out-of-memory killer",
@@ -241,6 +280,12 @@ RANK_TABLE = _setup(
     "HCCL's rank table or environment is not valid", "Check RANK_TABLE_FILE and the HCCL_ variables."
 )
 
+NOT_LAUNCHED = _setup(
+    "Slurm could not start a step of the job",
+    "Check that srun asks for no more than the job has. If it does not, tell the operators.",
+    "Read slurmd's log on the node.",
+)._replace(has_ranks=False, strength=Strength.GENERAL)
+
 TIME_LIMIT = _scheduler(
     "The job reached its time limit", "Ask for more time with --time, or resume from the last checkpoint."
 )
@@ -292,10 +337,20 @@ HANG = Cause(
     _CHECK_FABRIC,
     Confidence.LOW,
 )
+TOO_FEW_DUMPS = HANG._replace(
+    summary="The dumps do not show for which rank the others wait",
+    next_step="Give `railwatch job why` the dumps of all ranks, and the job's output.",
+)
+MAYBE_HANDLED = Cause(
+    Class.UNKNOWN,
+    "The log ends with an error, but no line shows that the job failed of it",
+    "See how the job ended: `railwatch job why JOBID`.",
+    confidence=Confidence.LOW,
+)
 UNEXPLAINED = Cause(
     Class.UNKNOWN,
     "The job failed, and no line shows why",
-    "Give `railwatch job why` the output of every node. Run the job again with NCCL_DEBUG=WARN.",
+    "Give `railwatch job why` all of the job's output. With NCCL, run the job again with NCCL_DEBUG=WARN.",
     "Run `railwatch job why JOBID` to see the faults of the job's nodes.",
     Confidence.LOW,
 )

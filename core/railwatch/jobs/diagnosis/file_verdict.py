@@ -8,7 +8,7 @@ from railwatch.wire.verdicts import Confidence, FailureClass, JobVerdict
 
 # Our choice: enough to check the verdict, and few enough to read.
 _MAX_EVIDENCE = 4
-_PARTLY_READ = "The files show no failure, but some could not be read whole"
+_PARTLY_READ = "The files show no failure, but some are missing or could not be read whole"
 
 
 def verdict_of(files: JobFiles) -> JobVerdict:
@@ -24,7 +24,8 @@ def verdict_of(files: JobFiles) -> JobVerdict:
 
 def _combined(logged: JobVerdict, dumped: JobVerdict, has_stated_cause: bool) -> JobVerdict:
     """A log can say why a rank failed. Dumps say more surely which rank the others waited for."""
-    if dumped.failure_class is FailureClass.NONE:
+    is_silent = dumped.failure_class is FailureClass.NONE or not dumped.evidence
+    if is_silent:
         return dumped if logged.failure_class is FailureClass.NONE else logged
     evidence = [*logged.evidence, *dumped.evidence]
     if logged.ranks and logged.ranks == dumped.ranks:

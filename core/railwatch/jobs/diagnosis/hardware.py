@@ -2,7 +2,7 @@
 
 A fault explains a failure only if it is of a kind that stops jobs, and began shortly before the first error.
 Even then a log that states another cause comes first, since the fault may be of a device that the job did not
-use, or may follow from the program's own error.
+use. But a failed device can raise any exception, so one that directly follows its fault does not count.
 """
 
 import datetime
@@ -11,18 +11,18 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from railwatch.faults import fleet_rules, link_rules
+from railwatch.faults import fleet_rules, leads, link_rules
 from railwatch.faults.model import Action, Severity
 from railwatch.fleet.problems import title_of
-from railwatch.jobs.diagnosis import causes
-from railwatch.jobs.diagnosis.causes import Cause
+from railwatch.jobs.diagnosis import causes, endings
+from railwatch.jobs.diagnosis.endings import end_of
 from railwatch.jobs.diagnosis.origins import WallTime
 from railwatch.util import hostlist, units
-from railwatch.util.names import FLEET, is_same_host, place_name
+from railwatch.util.names import FLEET, place_name
 from railwatch.util.text import clean, counted
-from railwatch.wire.faults import timestamp
+from railwatch.wire.faults import unix_s_of
 from railwatch.wire.history import FaultRecord, JobRecord
-from railwatch.wire.job_records import FileVerdict, JobFacts, Stall
+from railwatch.wire.job_records import FileVerdict, JobFacts
 from railwatch.wire.verdicts import Confidence, JobVerdict
 from railwatch.wire.verdicts import FailureClass as Class
 
@@ -58,39 +58,12 @@ _CLASSES = {
     # The driver logs it for every process that is killed while it uses a GPU.
     "xid-45": None,
 }
-# By the scheduler's word for how a job ended.
-_ENDINGS = {
-    "timeout": causes.TIME_LIMIT,
-    "deadline": causes.TIME_LIMIT,
-    "preempted": causes.PREEMPTED,
-    "cancelled": causes.CANCELLED,
-    "requeued": causes.REQUEUED._replace(confidence=Confidence.MEDIUM),
-    "out_of_memory": causes.HOST_MEMORY,
-    "node_fail": causes.NODE_FAILED,
-    "boot_fail": causes.NODE_FAILED,
-    "completed": Cause(Class.NONE, "The job completed", "No action is needed.", "No action is needed."),
-    "running": Cause(
-        Class.NONE,
-        "The job is running, and is not known to be stalled",
-        "No action is needed.",
-        "No action is needed.",
-        Confidence.MEDIUM,
-    ),
-}
-_NO_OUTPUT = Cause(
-    Class.UNKNOWN,
-    "The job failed, and no output that shows why was read",
-    "Run `railwatch job why JOBID PATH` with the job's logs.",
-    causes.NO_ACTION,
-    Confidence.LOW,
-)
-_STALLED = Cause(
-    Class.UNKNOWN,
-    "The job stopped making progress on all of its nodes",
-    "Look at the end of the job's output. If a rank is stopped or stuck, cancel the job and start it again.",
-    "Run `railwatch job stacks JOBID` before the job times out. Do not drain a node without a fault.",
-    Confidence.MEDIUM,
-)
+
+
+class _Moment(NamedTuple):
+    unix_s: float
+    # What happened then. None for the present.
+    event: str | None
 
 
 class _Suspect(NamedTuple):
@@ -98,15 +71,6 @@ class _Suspect(NamedTuple):
     failure_class: Class
     # How long before the failure it began.
     lead_s: float
-
-
-def unix_s_of(time: str) -> float:
-    return datetime.datetime.fromisoformat(time).timestamp()
-
-
-def end_of(job: JobRecord, now_unix_s: float) -> float:
-    end = job.ended or job.last_seen
-    return unix_s_of(end) if end else now_unix_s
 
 
 def error_unix_s(time: WallTime, facts: JobFacts, zones: Sequence[datetime.tzinfo]) -> float | None:
@@ -130,77 +94,24 @@ def error_unix_s(time: WallTime, facts: JobFacts, zones: Sequence[datetime.tzinf
 def verdict_of(facts: JobFacts, files: FileVerdict | None = None) -> JobVerdict:
     """`files` is None if none of the job's files could be read."""
     files = files or facts.recorded
-    job = facts.job
-    nodes = hostlist.nodes(job.nodes)
-    logged = files.verdict if files and files.verdict.failure_class is not Class.NONE else None
-    if logged and logged.node:
-        # A container's or a forged host name is no node of this job.
-        node = next((name for name in nodes if is_same_host(name, logged.node)), None)
-        logged = replace(logged, node=node, device=logged.device if node else None)
-    verdict = _without_faults(facts, logged, nodes)
-    if verdict.failure_class is Class.SCHEDULER or (job.state == "completed" and not logged):
+    nodes = hostlist.nodes(facts.job.nodes)
+    verdict = endings.verdict_of(facts, files.verdict if files else None, nodes)
+    has_completed = facts.job.state == "completed" and verdict.failure_class is Class.NONE
+    if verdict.failure_class is Class.SCHEDULER or has_completed:
         return _with_coverage(verdict, facts, nodes)
-
-    moments = {"" if job.state == "running" else "the job ended": end_of(job, facts.now_unix_s)}
-    if files and files.error_unix_s:
-        moments["the first error"] = files.error_unix_s
-    noticed_unix_s = min(moments.values())
-    if facts.stall:
-        moments["the job stood still"] = facts.stall.since_unix_s
-    moment = min(moments, key=moments.__getitem__)
-    suspects = _suspects(facts, moments[moment], noticed_unix_s)
-    if suspects := [each for each in suspects if _explains(each, verdict, bool(logged))]:
-        return _blame(suspects, verdict, moment)
-    return _with_coverage(verdict, facts, nodes)
-
-
-def _without_faults(facts: JobFacts, logged: JobVerdict | None, nodes: Sequence[str]) -> JobVerdict:
-    """From the files, the stall and the scheduler's word."""
-    state = facts.job.state
-    ending = _ENDINGS.get(state, _NO_OUTPUT)
-    by_scheduler = ending.verdict([])
-    if state == "unknown":
-        by_scheduler = _NO_OUTPUT.verdict([], "The monitor did not see how the job ended")
-    # A script can hide the failure of its last step, and still complete.
-    if state == "completed":
-        return logged or by_scheduler
-    if ending.failure_class in (Class.HARDWARE, Class.MEMORY):
-        agrees = logged and logged.failure_class is ending.failure_class
-        # One process can be killed for its memory in a job that fails of something else.
-        if not (agrees or (logged and logged.ranks and ending is causes.HOST_MEMORY)):
-            return replace(by_scheduler, node=nodes[0] if len(nodes) == 1 else None)
-    if not facts.stall:
-        return logged or by_scheduler
-    stalled = _stalled(facts.stall, end_of(facts.job, facts.now_unix_s), state)
-    if not logged or logged.failure_class is Class.SCHEDULER:
-        return stalled
-    if logged.failure_class is Class.UNKNOWN and not logged.ranks and stalled.node:
-        return replace(stalled, evidence=[*stalled.evidence, *logged.evidence])
-    return replace(logged, evidence=[*logged.evidence, *stalled.evidence])
-
-
-def _stalled(stall: Stall, end_unix_s: float, state: str) -> JobVerdict:
-    period = units.duration(end_unix_s - stall.since_unix_s)
-    summary = f"The job has made no progress for {period}"
-    if state != "running":
-        summary = f"The job had made no progress for {period} when it ended"
-    evidence = [f"no traffic and no progress on any node since {timestamp(stall.since_unix_s)}"]
-    verdict = _STALLED.verdict([*evidence, *map(str, stall.stuck)], summary)
-    if state != "running":
-        verdict = replace(
-            verdict, next_step=causes.HANG.next_step, operator_step=causes.SILENT_RANK.operator_step
-        )
-    if stall.stuck_nodes != 1:
-        return verdict
-    first = stall.stuck[0]
-    devices = {each.device for each in stall.stuck}
-    return replace(
-        verdict,
-        summary=f"{summary}, and process {first.pid} is {first.state}",
-        node=first.node,
-        device=(first.device or None) if len(devices) == 1 else None,
-        suspects_node=True,
+    noticed = _Moment(
+        end_of(facts.job, facts.now_unix_s), None if facts.job.state == "running" else "the job ended"
     )
+    if files and files.error_unix_s and files.error_unix_s < noticed.unix_s:
+        noticed = _Moment(files.error_unix_s, "the first error")
+    failed = noticed
+    if facts.stall and facts.stall.since_unix_s < noticed.unix_s:
+        failed = _Moment(facts.stall.since_unix_s, "the job stalled")
+    shows_failure = files is not None and files.verdict.failure_class is not Class.NONE
+    suspects = _suspects(facts, failed.unix_s, noticed.unix_s)
+    if suspects := [each for each in suspects if _explains(each, verdict, shows_failure)]:
+        return _blame(suspects, verdict, failed)
+    return _with_coverage(verdict, facts, nodes)
 
 
 def class_of(fault: FaultRecord) -> Class | None:
@@ -274,26 +185,38 @@ def _explains(suspect: _Suspect, verdict: JobVerdict, has_files: bool) -> bool:
     return verdict.failure_class is Class.APPLICATION and is_direct and is_there
 
 
-def _blame(suspects: Sequence[_Suspect], without: JobVerdict, moment: str) -> JobVerdict:
+def _blame(suspects: Sequence[_Suspect], without: JobVerdict, failed: _Moment) -> JobVerdict:
     """`without` is the verdict that there would be without the faults."""
-    suspect = suspects[0]
+    same_class = [each for each in suspects if each.failure_class is suspects[0].failure_class]
+    # A dead switch takes its nodes' ports down with it.
+    suspect = next((each for each in same_class if each.fault.code in leads.OF_A_SWITCH), suspects[0])
     fault = suspect.fault
-    node = None if fault.node == FLEET else fault.node
-    evidence = [_line(each.fault) for each in suspects[:_MAX_LISTED]]
+    sharing = {
+        each.fault.node
+        for each in same_class
+        if each.fault.code == fault.code and abs(each.lead_s - suspect.lead_s) <= _DIRECT_S
+    }
+    node = fault.node if len(sharing) == 1 and fault.node != FLEET else None
+    what = title_of(fault.code, fault.summary)
+    if fault.node == FLEET:
+        what = f"{fault.device}: {what}"
+    elif node is None:
+        what = f"{hostlist.brief(sharing, 60)}: {what}"
+    listed = [suspect, *(each for each in suspects if each is not suspect)]
+    evidence = [_line(each.fault) for each in listed[:_MAX_LISTED]]
     if len(fault.jobs) > 1:
         evidence.append(f"other jobs ran on {fault.node} too, so the device may have been theirs")
-    what = title_of(fault.code, fault.summary)
     is_own = suspect.failure_class is Class.APPLICATION
     return JobVerdict(
         failure_class=suspect.failure_class,
-        summary=clean(f"{what if node else f'{fault.device}: {what}'}, {_when(suspect.lead_s, moment)}"),
+        summary=clean(f"{what}, {_when(suspect.lead_s, failed)}"),
         ranks=without.ranks if node and without.node == node else [],
         node=node,
         device=(fault.device or None) if node else None,
         confidence=_confidence(suspect, without),
         evidence=[*evidence, *without.evidence],
         next_step=causes.ILLEGAL_ACCESS.next_step if is_own else causes.RESUBMIT,
-        operator_step=causes.NO_ACTION if is_own else _operator_step(fault),
+        operator_step=causes.NO_ACTION if is_own else _operator_step(fault, node),
         suspects_node=node is not None,
     )
 
@@ -309,9 +232,11 @@ def _confidence(suspect: _Suspect, without: JobVerdict) -> Confidence:
     return Confidence.HIGH if is_certain and has_failed and suspect.lead_s <= _DIRECT_S else Confidence.MEDIUM
 
 
-def _operator_step(fault: FaultRecord) -> str:
+def _operator_step(fault: FaultRecord, node: str | None) -> str:
     if fault.node == FLEET:
         return "Check the link or the switch with `railwatch fabric links`. Do not drain a node for it."
+    if node is None:
+        return "Look for what these nodes share, with `railwatch history --job JOBID`."
     if fault.cleared:
         return "The fault has cleared. `railwatch history NODE` shows whether it recurs."
     if fault.drain:
@@ -319,14 +244,15 @@ def _operator_step(fault: FaultRecord) -> str:
     return "The fault does not call for a drain. `railwatch faults list NODE` has its next step."
 
 
-def _when(lead_s: float, moment: str) -> str:
-    if not moment:
+def _when(lead_s: float, failed: _Moment) -> str:
+    if failed.event is None:
         return units.ago(lead_s)
-    return f"{units.duration(abs(lead_s))} {'before' if lead_s >= 0 else 'after'} {moment}"
+    return f"{units.duration(abs(lead_s))} {'before' if lead_s >= 0 else 'after'} {failed.event}"
 
 
 def _line(fault: FaultRecord) -> str:
-    shown = f": {fault.evidence[0]}" if fault.evidence else ""
+    """On a shared node, the kernel's line may name another user's process."""
+    shown = f": {fault.evidence[0]}" if fault.evidence and len(fault.jobs) <= 1 else ""
     return clean(f"{place_name(fault.node, fault.device)} {fault.code} at {fault.first_seen}{shown}")
 
 
@@ -339,26 +265,19 @@ def _with_coverage(verdict: JobVerdict, facts: JobFacts, nodes: Sequence[str]) -
     ]
     unwatched = hostlist.nodes(facts.unwatched)
     watched = len(nodes) - len(unwatched)
+    period = f"in its last {units.duration(facts.covered_s)}" if facts.covered_s else "while it ran"
     lines = []
     if others:
-        places = (f"{place_name(each.node, each.device)} {each.code}" for each in others[:_MAX_LISTED])
+        places = [f"{place_name(each.node, each.device)} {each.code}" for each in others[:_MAX_LISTED]]
         lines.append(
-            f"{counted(len(others), 'fault')} that nothing links to this verdict: {', '.join(places)}"
+            f"{counted(len(others), 'other fault')}, not linked to this verdict: {', '.join(places)}"
         )
     elif not unwatched:
-        lines.append(f"no hardware fault was seen on its {counted(watched, 'node')}")
+        lines.append(f"no hardware fault was seen on its {counted(watched, 'node')} {period}")
     elif watched:
-        lines.append(f"no hardware fault was seen on {watched:,} of its {len(nodes):,} nodes")
+        lines.append(f"no hardware fault was seen on {watched:,} of its {len(nodes):,} nodes {period}")
     if unwatched:
         lines.append(
-            f"not watched for all of that time, so a fault may have been missed: {hostlist.brief(unwatched)}"
-        )
-    if (
-        (others or unwatched)
-        and verdict.operator_step == causes.NO_ACTION
-        and verdict.failure_class is Class.UNKNOWN
-    ):
-        verdict = replace(
-            verdict, operator_step="Run `railwatch history --job JOBID` to see its nodes' faults."
+            f"not always watched {period}, so a fault may have been missed: {hostlist.brief(unwatched)}"
         )
     return replace(verdict, evidence=[*verdict.evidence, *map(clean, lines)])

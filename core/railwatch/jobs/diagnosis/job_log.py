@@ -10,11 +10,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
-from railwatch.jobs.diagnosis.causes import Cause
+from railwatch.jobs.diagnosis.causes import LOGGED_EXCEPTION, Cause
 from railwatch.jobs.diagnosis.log_scan import Hit, Progress
 from railwatch.jobs.diagnosis.origins import Origin, host_name
 from railwatch.jobs.diagnosis.roster import Roster
-from railwatch.jobs.diagnosis.signatures import ENDINGS, Role
+from railwatch.jobs.diagnosis.signatures import ASCEND, ENDINGS, Role
 from railwatch.util.text import clean
 
 # A rank's buffered output appears when it exits, and so after the error that ended it. Python's buffer
@@ -28,7 +28,6 @@ _SHOWN = 300
 _STATEMENT = re.compile(r"\b(?:raise|except|class|import) +\(?$")
 _OWN_FAILURES = (Role.CAUSE, Role.EXCEPTION, Role.TIMEOUT, Role.NO_ANSWER, Role.SCHEDULER)
 _ENDS = (Role.EXIT, Role.STOPPING, Role.SCHEDULER)
-_JOB_ID = re.compile(r"(?:\*\*\* (?:JOB|STEP) |StepId=)(\d+)")
 
 
 @dataclass(slots=True)
@@ -44,6 +43,8 @@ class Event:
     number: int
     # Whether it is in torchrun's summary, which repeats what the ranks have printed.
     is_repeat: bool = False
+    # Whether it is of an exception that ended its process.
+    is_uncaught: bool = False
 
     @property
     def evidence(self) -> str:
@@ -67,7 +68,6 @@ class JobLog:
         self.failure = Episode()
         # The last error after which the job went on.
         self.survived: Event | None = None
-        self.slurm_ids: set[str] = set()
         self.is_ascend = False
 
     def read(self, items: Iterable[Hit | Progress]) -> None:
@@ -95,6 +95,9 @@ class _FileReader:
         # By process, its tracebacks whose exception has not come yet.
         self._tracebacks: Counter[Origin] = Counter()
         self._ignoring: set[Origin] = set()
+        self._uncaught: set[Origin] = set()
+        # Each stays in its episode as a TRACEBACK only if no known error follows it.
+        self._last_tracebacks: dict[Origin, Event] = {}
         # By srun's task, the process that torchrun's summary is describing.
         self._summaries: dict[int | None, Origin] = {}
 
@@ -105,6 +108,8 @@ class _FileReader:
         if size_bytes > _BUFFERED_BYTES:
             self._drop_earlier()
         self._tracebacks.clear()
+        self._uncaught.clear()
+        self._last_tracebacks.clear()
         self._summaries.clear()
 
     def finish(self) -> Episode:
@@ -113,10 +118,21 @@ class _FileReader:
 
     def _settle(self) -> None:
         """The earlier episode is part of this failure, if this one has only its aftermath."""
-        has_ended = self._earlier.having(*_ENDS) or self._episode.having(*_ENDS, Role.LOST_PEER)
-        if self._earlier.events and has_ended and not self._episode.having(*_OWN_FAILURES):
-            self._earlier.events += self._episode.events[: MAX_EPISODE_LINES - len(self._earlier.events)]
-            self._episode = self._earlier
+        earlier = self._earlier
+        both = Episode([*earlier.events, *self._episode.events], earlier.follows_progress)
+        has_ended = (
+            both.having(*_ENDS)
+            or self._episode.having(Role.LOST_PEER)
+            or any(each.is_uncaught for each in earlier.events)
+        )
+        if (
+            earlier.events
+            and has_ended
+            and not self._episode.having(*_OWN_FAILURES)
+            and not _was_restarted(both)
+        ):
+            del both.events[MAX_EPISODE_LINES:]
+            self._episode = both
             self._earlier = Episode()
         self._drop_earlier()
 
@@ -125,33 +141,61 @@ class _FileReader:
         self._earlier = Episode()
 
     def take(self, hit: Hit) -> None:
-        role = hit.signature.role
         process = _process(hit)
-        self._log.is_ascend |= "RankID:" in hit.text or "NPU " in hit.text
-        self._log.slurm_ids.update(_JOB_ID.findall(hit.text)[:1])
+        self._log.is_ascend |= bool(ASCEND.search(hit.text))
         printer = Origin(hit.origin.rank, hit.origin.local, hit.origin.task)
-        if role is Role.SUMMARY:
-            self._take_summary(hit, process)
-        elif role is Role.EXIT:
-            self._take_exit(hit, process)
-        elif role is Role.IDENTITY:
-            self._take_identity(hit, process)
-        elif role is Role.IGNORED:
-            self._ignoring.add(printer)
-        elif role is Role.TRACEBACK:
-            self._tracebacks[printer] += 1
-            self._roster.add(process)
-            if printer not in self._ignoring:
-                self._add(hit, role, None, process)
-        elif printer in self._ignoring and self._tracebacks[printer]:
+        match hit.signature.role:
+            case Role.HARMLESS:
+                pass
+            case Role.SUMMARY:
+                self._take_summary(hit, process)
+            case Role.EXIT:
+                self._take_exit(hit, process)
+            case Role.IDENTITY:
+                self._take_identity(hit, process)
+            case Role.STOPPING:
+                self._add(hit, Role.STOPPING, None, process)
+            case Role.IGNORED:
+                self._ignoring.add(printer)
+            case Role.OUTERMOST_FRAME:
+                self._uncaught.add(printer)
+                self._mark_uncaught(printer)
+            case Role.TRACEBACK:
+                self._take_traceback(hit, process, printer)
+            case _:
+                self._take_error(hit, process, printer)
+
+    def _take_traceback(self, hit: Hit, process: Origin, printer: Origin) -> None:
+        self._tracebacks[printer] += 1
+        self._roster.add(process)
+        # torch adds this prefix only in its hook for uncaught exceptions.
+        if hit.text[: hit.column].endswith(f"[rank{printer.rank}]: "):
+            self._uncaught.add(printer)
+        if traceback := self._add(hit, Role.TRACEBACK, None, process):
+            self._last_tracebacks[printer] = traceback
+            self._mark_uncaught(printer)
+
+    def _mark_uncaught(self, printer: Origin) -> None:
+        if printer in self._uncaught and printer in self._last_tracebacks:
+            self._last_tracebacks[printer].is_uncaught = True
+
+    def _take_error(self, hit: Hit, process: Origin, printer: Origin) -> None:
+        role, _, cause = hit.signature
+        if role is Role.EXCEPTION and not self._is_raised(hit, printer):
+            return
+        ends_traceback = self._tracebacks[printer] > 0
+        self._tracebacks[printer] -= ends_traceback
+        if traceback := self._last_tracebacks.pop(printer, None):
+            traceback.role = Role.HARMLESS
+        if ends_traceback and printer in self._ignoring:
             self._ignoring.remove(printer)
-            self._tracebacks[printer] -= 1
-        elif role is not Role.EXCEPTION or self._is_raised(hit, printer):
-            self._tracebacks[printer] = max(0, self._tracebacks[printer] - 1)
-            # The process that a launcher stops is not the one that prints the line.
-            if role is not Role.STOPPING:
-                self._roster.add(process)
-            self._add(hit, role, hit.signature.cause, process)
+            return
+        is_uncaught = ends_traceback and printer in self._uncaught
+        if role is Role.EXCEPTION and ends_traceback and not is_uncaught:
+            cause = LOGGED_EXCEPTION
+        self._roster.add(process)
+        if event := self._add(hit, role, cause, process):
+            event.is_uncaught = is_uncaught
 
     def _is_raised(self, hit: Hit, printer: Origin) -> bool:
         """False for an exception's name in a warning, or in a line of source code."""
@@ -186,9 +230,9 @@ class _FileReader:
             self._roster.add(each)
             self._add(hit, Role.EXIT, ENDINGS.get(ending), each)
 
-    def _add(self, hit: Hit, role: Role, cause: Cause | None, process: Origin) -> None:
+    def _add(self, hit: Hit, role: Role, cause: Cause | None, process: Origin) -> Event | None:
         if len(self._episode.events) >= MAX_EPISODE_LINES:
-            return
+            return None
         # With torch's @record, the summary has each rank's traceback, indented.
         described = self._summaries.get(hit.origin.task)
         is_repeat = bool(described and process.rank is None and "  " in hit.text[: hit.column][:12])
@@ -198,6 +242,17 @@ class _FileReader:
         text = clean(("…" if start else "") + hit.text[start:].strip(), _SHOWN)
         event = Event(role, cause, process, hit.fields, text, hit.file, hit.number, is_repeat)
         self._episode.events.append(event)
+        return event
+
+
+def _was_restarted(episode: Episode) -> bool:
+    """torchrun reports a failed rank after each attempt, and prints its summary only after the last."""
+    exits = episode.having(Role.EXIT)
+    return (
+        bool(exits)
+        and all({"code", "local"} <= each.fields.keys() for each in exits)
+        and not episode.having(Role.WRAPPER)
+    )
 
 
 def _process(hit: Hit) -> Origin:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import re2
 
 from railwatch.jobs.diagnosis.origins import Origin, origin_of
-from railwatch.jobs.diagnosis.signatures import JOB_OUTPUT, PROGRESS, SIGNATURES, Role, Signature
+from railwatch.jobs.diagnosis.signatures import JOB_OUTPUT, OWN_LINE, PROGRESS, SIGNATURES, Role, Signature
 from railwatch.util.units import MIB
 
 # Our choice: several lines from each of 16,000 ranks. A flood of one message must not make the rest slow.
@@ -117,7 +117,7 @@ class LogScan:
         self._number += block.count(b"\n", start, end)
         self._gap_bytes += end - start
         if self._gap_progress < _PROGRESS_LINES and end - start > 2:
-            found = islice(_compiled(PROGRESS + ".*").finditer(block, start, end), _PROGRESS_LINES)
+            found = islice(_compiled(PROGRESS).finditer(block, start, end), _PROGRESS_LINES)
             self._gap_progress += sum(1 for _ in found)
         if not self.is_job_output:
             self.is_job_output = bool(self._gap_progress or _compiled(JOB_OUTPUT).search(block, start, end))
@@ -129,6 +129,8 @@ class LogScan:
         self._gap_progress = 0
 
     def _hits(self, line: bytes) -> Iterator[Hit]:
+        if line.startswith(OWN_LINE):
+            return
         for message in _GLUED.split(_COLORS.sub(b"", line)):
             matching = _classifier().Match(message)
             if not matching:
@@ -143,8 +145,9 @@ class LogScan:
             }
             before = message[: match.start()].decode(errors="replace")
             text = message.decode(errors="replace")
-            self.is_job_output |= signature.role is not Role.EXCEPTION
-            yield Hit(signature, fields, *origin_of(before), text, len(before), self.name, self._number)
+            origin, starts_line = origin_of(before)
+            self.is_job_output |= starts_line or signature.role is not Role.EXCEPTION
+            yield Hit(signature, fields, origin, starts_line, text, len(before), self.name, self._number)
 
     def _count(self, signatures: Iterable[Signature]) -> None:
         for signature in signatures:

@@ -4,7 +4,6 @@ In order: a cause that a line states; the rank for which others timed out; packe
 scheduler's ending of the job; and the signal that killed a process. An echo alone names no one.
 """
 
-import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -13,49 +12,60 @@ from railwatch.jobs.diagnosis import causes, ranks, timeouts
 from railwatch.jobs.diagnosis.causes import Cause, Strength
 from railwatch.jobs.diagnosis.job_log import Episode, Event, JobLog
 from railwatch.jobs.diagnosis.origins import Origin, WallTime, time_of
-from railwatch.jobs.diagnosis.signatures import Role
+from railwatch.jobs.diagnosis.signatures import FIRST_COLLECTIVE, WARNING, Role
 from railwatch.util import hostlist
 from railwatch.util.text import clean
 from railwatch.wire.verdicts import Confidence, FailureClass, JobVerdict
 
 _ECHOES = (Role.TIMEOUT, Role.LOST_PEER, Role.NO_ANSWER)
-_FIRST_COLLECTIVE = re.compile(r"SeqNum=1,|localGid fe80:")
+_OF_A_NODE = (
+    causes.NODE_FAILED,
+    causes.PORT_DOWN,
+    causes.ADAPTER_FAILED,
+    causes.NOT_LAUNCHED,
+    causes.UNKILLABLE,
+)
+_HOST_MEMORY = (causes.HOST_MEMORY, causes.OOM_KILL)
 
 
 def verdict_of(log: JobLog) -> JobVerdict:
     failure = log.failure
-    if not any(map(_is_fatal, failure.events)):
-        return causes.NO_FAILURE.verdict([])
     stated = _stated_causes(log)
-    strong = [event for event in stated if event.cause and event.cause.strength > Strength.WEAK]
-    if strong:
+    hints = [event for event in stated if _strength(event) is Strength.HINT]
+    if not any(map(_shows_failure, failure.events)):
+        errors = hints or failure.having(Role.TRACEBACK)
+        return (causes.MAYBE_HANDLED if errors else causes.NO_FAILURE).verdict(_lines(errors))
+    if strong := [event for event in stated if _strength(event) > Strength.WEAK]:
         return _blame(log, strong)
     killed = _killed(log)
     if killed and not _has_before(failure, killed[0], Role.TIMEOUT, Role.SCHEDULER):
         return _blame(log, killed)
-    if stated:
-        return _blame(log, stated)
+    if weak := [event for event in stated if _strength(event) is Strength.WEAK]:
+        return _blame(log, weak)
     if failure.having(Role.NO_ANSWER):
         return _no_answer(log)
     scheduled = failure.having(Role.SCHEDULER)
-    if failure.having(Role.TIMEOUT) and (not scheduled or _has_before(failure, scheduled[0], Role.TIMEOUT)):
+    waits = (Role.TIMEOUT, Role.POSITION)
+    if failure.having(*waits) and (not scheduled or _has_before(failure, scheduled[0], *waits)):
         return placed(timeouts.explain(failure, log.roster), log)
     # Any cancellation of a job that has already failed is only its clean-up.
     if scheduled and not _has_before(failure, scheduled[0], Role.EXIT):
         reasoned = [event for event in scheduled if event.cause is not causes.CANCELLED] or scheduled
         return _blame(log, reasoned)
-    telling = failure.having(Role.WRAPPER, Role.LOST_PEER, Role.EXIT, Role.STOPPING) or failure.events
-    return causes.UNEXPLAINED.verdict([event.evidence for event in telling])
+    if hints:
+        return _blame(log, hints)
+    telling = failure.having(Role.WRAPPER, Role.LOST_PEER, Role.EXIT, Role.STOPPING, Role.TRACEBACK)
+    return _first_to_leave(log) or causes.UNEXPLAINED.verdict(_lines(telling))
 
 
 def states_cause(log: JobLog) -> bool:
     """Whether the verdict is what a line says, and not what the echoes suggest."""
-    return bool(_stated_causes(log) or _killed(log))
+    return any(_strength(event) > Strength.HINT for event in (*_stated_causes(log), *_killed(log)))
 
 
 def first_error_time(log: JobLog) -> WallTime | None:
     """A traceback has no time, so this is of the failure's first line that has one."""
-    times = (time_of(event.text) for event in log.failure.events if _is_fatal(event))
+    times = (time_of(event.text) for event in log.failure.events if _shows_failure(event))
     return next(filter(None, times), None)
 
 
@@ -64,8 +74,20 @@ def placed(verdict: JobVerdict, log: JobLog) -> JobVerdict:
     return _at(verdict, log, [Origin(rank=rank) for rank in verdict.ranks])
 
 
-def _is_fatal(event: Event) -> bool:
-    return event.role is not Role.POSITION and (event.cause is None or event.cause.is_fatal)
+def _strength(event: Event) -> Strength:
+    return event.cause.strength if event.cause else Strength.HINT
+
+
+def _lines(events: Sequence[Event]) -> list[str]:
+    return [event.evidence for event in events]
+
+
+def _shows_failure(event: Event) -> bool:
+    if event.role in (Role.TRACEBACK, Role.HARMLESS):
+        return event.is_uncaught and event.role is Role.TRACEBACK
+    if event.role is Role.LOST_PEER:
+        return not WARNING.search(event.text)
+    return not event.cause or (event.cause is not causes.PORT_DOWN and _strength(event) > Strength.HINT)
 
 
 def _has_before(failure: Episode, event: Event, *roles: Role) -> bool:
@@ -78,6 +100,8 @@ def _stated_causes(log: JobLog) -> list[Event]:
     stated = []
     victims: set[int | None] = set()
     files_in_teardown: set[str] = set()
+    # Once torch puts the rank before uncaught exceptions, any other was caught and logged.
+    has_prefixes = any(event.is_uncaught and event.process.rank is not None for event in log.failure.events)
     for event in log.failure.events:
         rank = log.roster.rank_of(event.process)
         if event.role in (Role.TIMEOUT, Role.SCHEDULER):
@@ -86,11 +110,39 @@ def _stated_causes(log: JobLog) -> list[Event]:
             victims.add(rank)
         if event.role is Role.EXIT and event.cause is causes.HOST_MEMORY:
             stated.append(event)
-        elif event.role in (Role.CAUSE, Role.EXCEPTION) and event.cause:
+        elif event.role in (Role.CAUSE, Role.EXCEPTION):
             is_late = rank in victims or event.file in files_in_teardown
-            if event.cause.strength > Strength.GENERAL or not is_late:
+            was_caught = has_prefixes and event.role is Role.EXCEPTION and event.process.rank is None
+            if _strength(event) > Strength.GENERAL or not (is_late or was_caught):
                 stated.append(event)
+    # A job survives a port that it does not use, or that comes back within RDMA's retries.
+    has_other_cause = any(
+        event.cause is not causes.PORT_DOWN and _strength(event) > Strength.WEAK for event in stated
+    )
+    if has_other_cause or not log.failure.having(Role.NO_ANSWER, Role.TIMEOUT):
+        return [event for event in stated if event.cause is not causes.PORT_DOWN]
     return stated
+
+
+def _first_to_leave(log: JobLog) -> JobVerdict | None:
+    """A rank that raised an exception of a type that is not known, or that called exit."""
+    failure = log.failure
+    first = next(event for event in failure.events if _shows_failure(event))
+    if first.role is Role.TRACEBACK and first.process.rank is not None and failure.having(Role.EXIT):
+        return _with_ranks(causes.LOGGED_EXCEPTION.verdict([first.evidence]), log, [first])
+    victims = {log.roster.rank_of(event.process) for event in failure.having(*_ECHOES)}
+    stopped = {event.fields.get("pid") for event in failure.having(Role.STOPPING)}
+    leaving = [
+        event
+        for event in failure.having(Role.EXIT)
+        if event.process.rank is not None
+        and event.process.rank not in victims
+        and event.fields.get("code", "-").isdecimal()
+        and str(event.process.pid) not in stopped
+    ]
+    if not victims or None in victims or len(leaving) != 1:
+        return None
+    return _with_ranks(causes.EXITED.verdict(_lines(leaving)), log, leaving)
 
 
 def _killed(log: JobLog) -> list[Event]:
@@ -112,7 +164,7 @@ def _killed(log: JobLog) -> list[Event]:
 
 def _blame(log: JobLog, events: Sequence[Event]) -> JobVerdict:
     """The verdict for the first of the strongest causes, with every process that has the same."""
-    first = max(events, key=lambda event: event.cause.strength if event.cause else -1)
+    first = max(events, key=_strength)
     cause = first.cause or causes.UNEXPLAINED
     exception = first.fields.get("exception")
     alike = [event for event in events if _is_alike(event, cause, exception)]
@@ -120,7 +172,7 @@ def _blame(log: JobLog, events: Sequence[Event]) -> JobVerdict:
     verdict = cause.verdict([event.evidence for event in alike], summary)
     if cause.failure_class is FailureClass.SCHEDULER:
         return verdict
-    if cause.strength is Strength.PHYSICAL and not cause.has_ranks:
+    if cause in _OF_A_NODE:
         # Slurm names the failed node in one line, and the step's first node in another.
         processes = [Origin(host=event.process.host) for event in alike if event.process.host]
         nics = {event.fields.get("nic") for event in alike}
@@ -131,10 +183,9 @@ def _blame(log: JobLog, events: Sequence[Event]) -> JobVerdict:
 
 def _is_alike(event: Event, cause: Cause, exception: str | None) -> bool:
     # Several lines can tell of one kill: the kernel's victim, its parent, and the scheduler.
-    if cause.summary == causes.HOST_MEMORY.summary and event.cause is causes.KILLED:
-        return True
-    same_cause = event.cause is not None and event.cause.summary == cause.summary
-    return same_cause and event.fields.get("exception") == exception
+    if cause in _HOST_MEMORY:
+        return event.cause in (*_HOST_MEMORY, causes.KILLED)
+    return event.cause is cause and event.fields.get("exception") == exception
 
 
 def _with_ranks(verdict: JobVerdict, log: JobLog, events: Sequence[Event]) -> JobVerdict:
@@ -146,7 +197,7 @@ def _with_ranks(verdict: JobVerdict, log: JobLog, events: Sequence[Event]) -> Jo
         processes = [alone._replace(device=own_lines[0].process.device)]
         known = {alone.rank} if alone.rank is not None else set()
     if len(known) > 1 and 2 * len(known) > roster.least_size:
-        summary = f"{verdict.summary}, on {ranks.named(known)} alike"
+        summary = f"{verdict.summary}, on {ranks.named(known)}"
         confidence = Confidence.MEDIUM if verdict.suspects_node else verdict.confidence
         verdict = replace(verdict, summary=summary, confidence=confidence, suspects_node=False)
         # All ranks of a job on one node can fail of that node's hardware.
@@ -191,7 +242,7 @@ def _no_answer(log: JobLog) -> JobVerdict:
     failure = log.failure
     events = failure.having(Role.NO_ANSWER)
     evidence = [event.evidence for event in events]
-    if not failure.follows_progress and any(_FIRST_COLLECTIVE.search(each.text) for each in failure.events):
+    if not failure.follows_progress and any(FIRST_COLLECTIVE.search(each.text) for each in failure.events):
         return causes.NEVER_CONNECTED.verdict(evidence)
     peers = {log.roster.host_at(event.fields["peer"]) for event in events if "peer" in event.fields}
     verdict = causes.NO_ANSWER.verdict(evidence)

@@ -23,6 +23,12 @@ class Roster:
         self._members: dict[int, Origin] = {}
         self._communicator_size = 0
         self._has_twin_communicators = False
+        # `complete` works these out.
+        self._tasks_are_ranks = False
+        self._first_ranks: dict[str | None, list[int]] = defaultdict(list)
+        self._tasks_by_rank: dict[int, int] = {}
+        # The job has at least this many ranks.
+        self.least_size = 0
 
     def add(self, process: Origin) -> None:
         if process.task is not None and process.host:
@@ -58,17 +64,20 @@ class Roster:
             self._has_twin_communicators |= (known.host, known.pid) != (process.host, process.pid)
 
     def complete(self) -> None:
-        """Call once all lines have been read."""
-        if not self._has_twin_communicators and self._communicator_size >= self.least_size:
-            for member, process in self._members.items():
-                if process.rank is None and self.rank_of(process) is None:
-                    self.add(process._replace(rank=member))
-
-    @property
-    def least_size(self) -> int:
-        """The job has at least this many ranks."""
+        """Call once all lines have been read, and before any question."""
+        for first, host in self._hosts_by_first_rank.items():
+            self._first_ranks[host].append(first)
+        by_task = self._ranks_by_task
+        self._tasks_by_rank = {rank: task for task, ranks in by_task.items() for rank in ranks}
+        # A task is a rank only if no task is seen to run another rank.
+        is_one_each = bool(by_task) and all(ranks == {task} for task, ranks in by_task.items())
+        self._tasks_are_ranks = is_one_each and not self._hosts_by_first_rank
         last_node = max(self._hosts_by_first_rank, default=0) + self._ranks_on_a_node
-        return max(max(self._ranks, default=-1) + 1, last_node, self._communicator_size)
+        self.least_size = max(max(self._ranks, default=-1) + 1, last_node, self._communicator_size)
+        if not self._has_twin_communicators and self._communicator_size == self.least_size:
+            for member, process in self._members.items():
+                if self.rank_of(process) is None:
+                    self.add(process._replace(rank=member))
 
     def rank_of(self, process: Origin) -> int | None:
         if process.rank is not None:
@@ -80,12 +89,9 @@ class Roster:
                 return ranks.pop()
         host = process.host or self._host_of_task(process)
         if process.local is not None:
-            firsts = [first for first, own in self._hosts_by_first_rank.items() if host and own == host]
+            firsts = self._first_ranks.get(host, []) if host else []
             return firsts[0] + process.local if len(firsts) == 1 else None
-        # A task is a rank only if no task is seen to run another rank.
-        if self._ranks_by_task and all(ranks == {task} for task, ranks in self._ranks_by_task.items()):
-            return None if self._hosts_by_first_rank else process.task
-        return None
+        return process.task if self._tasks_are_ranks else None
 
     def host_of(self, process: Origin) -> str | None:
         if host := process.host or self._host_of_task(process):
@@ -98,8 +104,7 @@ class Roster:
         for first in range(rank, rank - self._ranks_on_a_node, -1):
             if first in self._hosts_by_first_rank:
                 return self._hosts_by_first_rank[first]
-        tasks = (task for task, ranks in self._ranks_by_task.items() if rank in ranks)
-        return self._hosts_by_task.get(next(tasks, -1))
+        return self._hosts_by_task.get(self._tasks_by_rank.get(rank, -1))
 
     def device_of(self, process: Origin) -> int | None:
         rank = self.rank_of(process)

@@ -4,6 +4,7 @@ Each pattern is in the syntax that RE2 and `grep -E` share, apart from \\d and t
 the first signature that it matches, so the specific ones come first.
 """
 
+import re
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -35,6 +36,10 @@ class Role(Enum):
     # Where a rank runs.
     IDENTITY = auto()
     TRACEBACK = auto()
+    # A traceback that reaches this frame is of an exception that nothing caught.
+    OUTERMOST_FRAME = auto()
+    # It matches a signature further down, and healthy jobs print it.
+    HARMLESS = auto()
     # The next exception did not end the process.
     IGNORED = auto()
 
@@ -67,7 +72,7 @@ _DEVICES = [
         r"uncorrectable ECC error encountered",
         r"CUDA_ERROR_ECC_UNCORRECTABLE",
         r"HBM MULTI BIT ECC ERROR",
-        r"UCE ERROR",
+        r"\bUCE ERROR",
     ),
     *_cause(causes.NVLINK, r"uncorrectable NVLink error"),
     *_cause(causes.GPU_LOST, r"GPU is lost", r"GPU has fallen off the bus"),
@@ -90,6 +95,11 @@ _DEVICES = [
         r"(?:CUDA|HIP|NPU|XPU) out of memory(?:.* \(?(?:GPU|NPU) (?P<device>\d+))?",
         r"(?:CUDA error: |HIP error: |(?:Cuda|HIP) failure (?:\d+ )?')out of memory",
         r"CUBLAS_STATUS_ALLOC_FAILED|CUDA_ERROR_OUT_OF_MEMORY|RESOURCE_EXHAUSTED: Out of memory",
+    ),
+    *_cause(
+        causes.DEVICE_UNUSABLE,
+        r"devices?(?:\(s\))? (?:is/)?are busy or unavailable",
+        r"CUDA unknown error - this may be due",
     ),
     *_cause(causes.NO_SUCH_DEVICE, r"invalid device ordinal", r"No (?:CUDA|HIP) GPUs are available"),
     *_cause(
@@ -124,6 +134,7 @@ _LIBRARIES = [
         r"Attempted to connect incompatible devices",
         r"[Cc]onnect to .* (?:failed :|returned) (?:\d+\()?(?:No route to host|Network is unreachable)",
         r"Gloo connectFullMesh failed",
+        r"NCCL WARN Call to ibv_modify_qp failed",
     ),
     *_cause(
         causes.DIVERGED,
@@ -131,11 +142,11 @@ _LIBRARIES = [
         r"op\.preamble\.length <= op\.nbytes",
         r"DDP expects same model across all ranks|params\[\d+\] in this process with sizes",
         r"NCCL WARN .*[Mm]essage truncated : receiv",
-        r"EI0005: ",
+        r"EI0005\)?: ",
     ),
-    *_cause(causes.RANK_TABLE, r"EI000[14]: "),
+    *_cause(causes.RANK_TABLE, r"EI000[14]\)?: "),
     *_cause(
-        causes.PORT_IN_USE, r"EJ0003: ", r"server socket has failed to listen.*[Aa]ddress already in use"
+        causes.PORT_IN_USE, r"EJ0003\)?: ", r"server socket has failed to listen.*[Aa]ddress already in use"
     ),
     *_cause(
         causes.NO_RENDEZVOUS,
@@ -166,6 +177,13 @@ _PROGRAMS = [
         + _HOST
         + ")?",
     ),
+    *_cause(causes.IO_ERROR, r"Error: \[Errno (?:5\] Input/output error|116\] Stale file handle)"),
+    *_cause(
+        causes.NOT_STARTED,
+        r"python[0-9.]*: (?:can't open file|No module named)|execve\(\): ",
+        r": error: (?:unrecognized arguments|the following arguments are required|argument -)",
+    ),
+    *_cause(causes.NO_COMMAND, r": line \d+: .*: command not found"),
     *_cause(causes.PORT_IN_USE, r"Error: .*[Aa]ddress already in use"),
     *_cause(causes.CRASH, r"Fatal Python error: (?:Segmentation fault|Illegal instruction|Floating)"),
 ]
@@ -174,10 +192,16 @@ _PROGRAMS = [
 _SLURM = [
     *_cause(causes.NODE_FAILED, rf"srun: error: Node failure on {_HOST}", r"DUE TO NODE FAILURE"),
     *_cause(
-        causes.HOST_MEMORY._replace(has_ranks=False),
+        causes.OOM_KILL,
         r"Detected \d+ oom[_-]kill event",
         r"Exceeded (?:job|step) memory limit",
     ),
+    *_cause(
+        causes.NOT_LAUNCHED,
+        rf"Task launch for \S+ failed on node {_HOST}",
+        r"srun: error: (?:Application launch failed|Unable to create step for job)",
+    ),
+    *_cause(causes.UNKILLABLE, rf"STEPD TERMINATED ON {_HOST} AT"),
     *_cause(causes.TIME_LIMIT, r"CANCELLED AT \S+ DUE TO TIME LIMIT"),
     *_cause(causes.PREEMPTED, r"CANCELLED AT \S+ DUE TO PREEMPTION"),
     *_cause(causes.REQUEUED, r"CANCELLED AT \S+ DUE TO JOB REQUEUE"),
@@ -199,14 +223,15 @@ _WAITS = [
         r"\[(?P<awaited>0)\].* by key '0'.*(?:Socket Timeout|wait timeout)",
         r"Ranks? (?P<absent>\d[0-9, ]*) failed to pass monitoredBarrier",
         r"Timed out waiting \d+ms for (?:recv|send) operation",
-        r"Application timeout caused pair closure",
+        r"Application timeout caused pair closure|gloo/.*(?:Read|Write) timeout ",
         r"watchdog got stuck for \d+ seconds",
         r"Socket Timeout|wait timeout after \d+ms|Timed out initializing process group",
-        r"EI000[26]: ",
+        r"EI000[26]\)?: |error code(?::| is) ?507048",
     ),
     *_all(
         Role.POSITION,
-        rf"{_GROUP}.*[Ll]ast enqueued (?:NCCL )?work: (?P<enqueued>-?\d+), "
+        rf"{_GROUP} *(?P<signaled>Received a dump signal)?.*"
+        r"[Ll]ast enqueued (?:NCCL )?work: (?P<enqueued>-?\d+), "
         r"last completed (?:NCCL )?work: (?P<completed>-?\d+)",
     ),
     *_all(
@@ -219,6 +244,7 @@ _WAITS = [
         r"remote process exited or there was a network error|Got completion (?:from peer|with error)",
         r"(?:NCCL WARN|pair\.cc|c10d|DistNetworkError|store->get|RuntimeError: Conn).*"
         r"(?:closed by (?:remote )?peer|reset by peer|Broken pipe|[Ff]ailed to recv|likely closed)",
+        r"Error: \[.*gloo/|successfully reached monitoredBarrier",
         r"recvValue failed|RendezvousConnectionError|NCCL communicator was aborted",
     ),
 ]
@@ -230,8 +256,10 @@ _LAUNCHERS = [
         r"failed \(exitcode: (?P<code>-?\d+)\) local_rank: (?P<local>\d+) \(pid: (?P<pid>\d+)\)",
         r"\] exits with return code = (?P<code>-?\d+)",
         r"process (?P<local>\d+) terminated with signal SIG(?P<ending>[A-Z]+)",
-        rf"noticed that process rank (?P<tasks>\d+) with PID \d+ on node {_HOST} exited on signal "
-        r"(?P<signal>\d+)",
+        rf"noticed that process rank (?P<tasks>\d+) with PID \d+ on node {_HOST} exited on"
+        r"(?: signal (?P<signal>\d+))?",
+        r"^signal (?P<signal>\d+) \([A-Za-z ]+\)\.",
+        r"detected that one or more processes exited with non-zero status",
         r": line \d+: +\d+ (?P<ending>Killed|Segmentation fault|Bus error|Aborted|Illegal instruction) ",
     ),
     *_all(
@@ -260,13 +288,15 @@ _LAUNCHERS = [
         r"function error: Hccl|HCCL function error|terminate called after throwing",
         r"DataLoader worker \(pid\(s\) [0-9, ]+\) exited unexpectedly|_queue\.Empty",
         r"Caught \w+ in (?:DataLoader worker process|replica|pin memory thread)",
+        r"MPI_ABORT was invoked|has lost communication with a remote daemon",
         r"Engine(?:Dead|Generate)Error|(?:Engine core|WorkerProc) initialization failed",
         r"Ray(?:Task|Actor)Error|ActorDiedError|Engine process failed to start",
     ),
 ]
 
 _PYTHON = [
-    Signature(Role.IGNORED, r"Exception ignored (?:in|on|while)"),
+    Signature(Role.IGNORED, r"Exception ignored (?:in|on|while)|, in _run_finalizers$"),
+    Signature(Role.OUTERMOST_FRAME, r" in (?:<module>|_run_module_as_main)"),
     Signature(Role.TRACEBACK, r"Traceback \(most recent call last\)"),
     Signature(
         Role.EXCEPTION,
@@ -275,14 +305,25 @@ _PYTHON = [
     ),
 ]
 
-SIGNATURES = (*_DEVICES, *_LIBRARIES, *_PROGRAMS, *_SLURM, *_WAITS, *_LAUNCHERS, *_PYTHON)
+# NCCL tries a connection 34 times.
+_HARMLESS = _all(Role.HARMLESS, r"NCCL INFO .*, retrying \(\d+/\d+\)")
+
+SIGNATURES = (*_HARMLESS, *_DEVICES, *_LIBRARIES, *_PROGRAMS, *_SLURM, *_WAITS, *_LAUNCHERS, *_PYTHON)
 
 # A job that prints such lines is still at work.
 PROGRESS = (
-    r"(?i)\b(?:step|iter|iteration|epoch)[ :=\[]+\d|loss['\"]?[ :=]+\d|Avg (?:prompt|generation) throughput"
+    r"(?i)(?:\b(?:step|iter|iteration|epoch)[ :=\[]+\d|loss['\"]?[ :=]+\d|(?:it/s|s/it)[],]"
+    r"|Avg (?:prompt|generation) throughput)[^\r\n]*"
 )
+# Signs, in a line of a failure, that the job had not yet got through a collective.
+FIRST_COLLECTIVE = re.compile(r"SeqNum=1,|localGid fe80:")
+ASCEND = re.compile(r"RankID:|NPU ")
+# The level in glog's prefix. A rank's store warns whenever rank 0 is the first to exit.
+WARNING = re.compile(r"\[W\d* [\dA-Z]")
+# The epilog begins each line of its verdict with this, so that it is not read as the job's own.
+OWN_LINE = b"railwatch: "
 # A file with neither these, progress nor a signature is not known to be a job's output.
-JOB_OUTPUT = r"NCCL (?:version|INFO)|RCCL version|torch[./]distributed|\[Gloo\]|\[rank\d+\]|srun: |\d+%\|"
+JOB_OUTPUT = r"NCCL (?:version|INFO)|RCCL version|torch/distributed/|\[Gloo\]|\[rank\d+\]|srun: |\d+%\|"
 
 # By signal's name, as srun, the shell and torch.multiprocessing print it. SIGABRT and SIGTERM are echoes.
 ENDINGS = {

@@ -60,7 +60,7 @@ class _Timeouts:
             group = event.fields["group"]
             if (rank := self._rank(event)) is not None:
                 self._positions[group].setdefault(rank, event)
-                if rank in self._waiting and "dump signal" not in event.text:
+                if rank in self._waiting and "signaled" not in event.fields:
                     self._groups.setdefault(rank, group)
 
     def _members_are_ranks(self) -> bool:
@@ -84,12 +84,14 @@ class _Timeouts:
     def named_by_the_waiting(self) -> JobVerdict | None:
         """monitored_barrier lists the absent. And NCCL starts with every rank waiting for rank 0's id."""
         for event in self._timeouts:
-            if absent := [int(rank[:8]) for rank in re.findall(r"\d+", event.fields.get("absent", ""))]:
+            absent = [int(rank[:8]) for rank in re.findall(r"\d+", event.fields.get("absent", ""))]
+            # It counts within its group, and the group's first rank prints it.
+            if absent and self._roster.rank_of(event.process) in (None, 0):
                 summary = f"{capitalized(ranks.named(absent))} did not reach a barrier in time"
                 return replace(causes.STUCK_RANK.verdict([event.evidence], summary), ranks=absent)
         asking = [event for event in self._timeouts if "awaited" in event.fields]
         if asking and self._has_own_numbers and 0 not in self._waiting:
-            summary = "Rank 0 did not reach the first collective before the others timed out"
+            summary = "Rank 0 did not reach the collective before the others timed out"
             return replace(causes.STUCK_RANK.verdict(_one_of_each(asking), summary), ranks=[0])
         return None
 
@@ -133,7 +135,9 @@ class _Timeouts:
         late = sorted(
             rank
             for rank, event in positions.items()
-            if rank not in self._waiting and int(event.fields["enqueued"][:18]) < sequence
+            if rank not in self._waiting
+            and not _has_pending(event)
+            and int(event.fields["enqueued"][:18]) < sequence
         )
         if not late or len(late) > len(positions) - len(late):
             return None
@@ -146,9 +150,10 @@ class _Timeouts:
     def silent(self) -> JobVerdict | None:
         """Only in a log that has the launcher's lines, since a part of a log leaves out healthy ranks too."""
         echoes = self._failure.having(Role.TIMEOUT, Role.LOST_PEER, Role.NO_ANSWER, Role.WRAPPER)
-        heard = {self._rank(event) for event in echoes}
+        pending = filter(_has_pending, self._failure.having(Role.POSITION))
+        heard = {self._rank(event) for event in (*echoes, *pending)}
         # A timeout that names no rank may be the silent one's.
-        if len(self._waiting) < 1 or any(self._rank(event) is None for event in self._timeouts):
+        if not self._waiting or any(self._rank(event) is None for event in self._timeouts):
             return None
         size = max(self._roster.least_size, max(self._waiting) + 1)
         if size - len(heard - {None}) != 1 or size <= _MIN_WAITING or not self._failure.having(Role.EXIT):
@@ -161,7 +166,7 @@ class _Timeouts:
         return replace(causes.SILENT_RANK.verdict(evidence, summary), ranks=[rank])
 
     def unresolved(self) -> JobVerdict:
-        evidence = _one_of_each(self._timeouts)
+        evidence = _one_of_each(self._timeouts or self._failure.having(Role.POSITION))
         calls = {(event.fields.get("sequence"), _call(event)) for event in self._waiting.values()}
         is_everyone = len(self._waiting) >= max(self._roster.least_size, _MIN_WAITING)
         if is_everyone and len(calls) == 1 and (sequence := calls.pop()[0]):
@@ -170,6 +175,10 @@ class _Timeouts:
             )
             return causes.ALL_ENTERED.verdict(evidence, summary)
         return causes.HANG.verdict(evidence)
+
+
+def _has_pending(position: Event) -> bool:
+    return position.fields["enqueued"] != position.fields["completed"]
 
 
 def _call(event: Event) -> str:

@@ -24,10 +24,11 @@ from railwatch.util.text import capitalized, clean
 from railwatch.wire.verdicts import JobVerdict
 
 # No rank can finish one of these before every rank has entered it. A broadcast's root can.
-_NEEDS_ALL = re.compile(r"all_?(?:reduce|gather|to_?all)|reduce_scatter|barrier")
+_NEEDS_ALL = re.compile(r"all_?(?:reduce|gather|to_?all)|reduce_scatter|barrier", re.IGNORECASE)
 _EQUAL_SIZES = ("all_reduce", "broadcast", "_all_gather_base", "_reduce_scatter_base")
 _PEER = re.compile(r"(send|recv) \d{1,7}(?:->|<-)(\d{1,7})")
 _DEFAULT_GROUP = "0"
+_UNRECORDED = "The dumps show no wait, but some calls are not in them, such as Gloo's sends and receives"
 
 
 class _Wait(NamedTuple):
@@ -41,7 +42,9 @@ def explain(dumps: Mapping[int, RankDump], least_size: int = 0) -> JobVerdict:
     if verdict := job.stopped_devices() or job.diverged():
         return verdict
     if not job.waiting:
-        return causes.NO_FAILURE.verdict([], "In the dumps, every collective has finished")
+        if any(dump.has_gaps for dump in dumps.values()):
+            return causes.TOO_FEW_DUMPS.verdict([], _UNRECORDED)
+        return causes.NO_FAILURE.verdict([], f"Every call of {ranks.named(dumps)} has finished")
     return job.idle() or job.missing() or job.blocked()
 
 
@@ -61,6 +64,11 @@ class _Job:
             for call in dump.calls:
                 if not call.is_p2p:
                     self._last[call.group][rank] = call
+        self._p2p_groups = {group for dump in dumps.values() for group in dump.p2p_groups}
+        # The groups in which the same collective has different numbers on different ranks.
+        self._unaligned = {
+            group for dump in dumps.values() if dump.shares_numbers for group in dump.p2p_groups
+        }
         self._members = self._find_members(least_size)
         self.waiting = self._find_waiting()
         self._awaited = self._find_awaited()
@@ -74,23 +82,26 @@ class _Job:
         return members | {name: _numbers(text) for name, text in listed.items() if name and _numbers(text)}
 
     def _find_waiting(self) -> dict[int, list[Call]]:
-        """A dump that is written after Gloo has raised its timeout shows that collective as finished."""
         least = {group: min(call.sequence for call in last.values()) for group, last in self._last.items()}
-        waiting = {}
-        for rank, dump in self._dumps.items():
-            calls = [
-                call
-                for call in dump.calls
-                if not call.is_finished
-                or (
-                    not dump.has_device
-                    and _NEEDS_ALL.search(call.operation)
-                    and call.sequence > least[call.group]
-                )
-            ]
-            if calls:
-                waiting[rank] = calls
-        return waiting
+        # By group, the last collective that every rank has entered, if any rank has left it.
+        passed = {
+            group: least[group]
+            for group, last in self._last.items()
+            if any(call.is_finished and call.sequence == least[group] for call in last.values())
+        }
+
+        def waits_in(call: Call, dump: RankDump) -> bool:
+            if dump.has_device or call.is_p2p:
+                return not call.is_finished
+            # Gloo marks a call finished when it has timed out, and a moment after it has returned.
+            if call.is_finished:
+                return bool(_NEEDS_ALL.search(call.operation)) and call.sequence > least[call.group]
+            return call.sequence != passed.get(call.group)
+
+        waiting = {
+            rank: [call for call in dump.calls if waits_in(call, dump)] for rank, dump in self._dumps.items()
+        }
+        return {rank: calls for rank, calls in waiting.items() if calls}
 
     def _find_awaited(self) -> dict[int, _Wait]:
         """By rank, one of the waits for it."""
@@ -106,18 +117,17 @@ class _Job:
                 ):
                     furthest[call.group] = _Wait(rank, call)
         for group, wait in furthest.items():
+            own = [call for call in self.waiting[wait.rank] if call.group == group and not call.is_p2p]
             for member in self._members.get(group, ()):
-                last = self._last[group].get(member)
-                if last is None or last.sequence < wait.call.sequence:
-                    awaited[member] = self._first_wait_for(member, wait)
+                if call_ahead := next((call for call in own if not self._has_entered(member, call)), None):
+                    awaited[member] = _Wait(wait.rank, call_ahead)
         return awaited
 
-    def _first_wait_for(self, member: int, wait: _Wait) -> _Wait:
-        last = self._last[wait.call.group].get(member)
-        calls = (
-            call for call in self.waiting[wait.rank] if call.group == wait.call.group and not call.is_p2p
-        )
-        return _Wait(wait.rank, next(call for call in calls if last is None or call.sequence > last.sequence))
+    def _has_entered(self, member: int, call: Call) -> bool:
+        last = self._last[call.group].get(member)
+        if last and call.group in self._unaligned:
+            return not last.is_finished
+        return last is not None and last.sequence >= call.sequence
 
     def _peer(self, call: Call) -> int | None:
         """The numbers in "send 0->3" count within the group."""
@@ -126,22 +136,29 @@ class _Job:
         return members[int(match[2])] if match and int(match[2]) < len(members) else None
 
     def stopped_devices(self) -> JobVerdict | None:
-        furthest: dict[str, tuple[int, int]] = {}
+        # By group and number, a rank whose last finished collective that is.
+        finished: dict[str, dict[int, int]] = defaultdict(dict)
         for rank, dump in self._dumps.items():
-            for group, sequence in dump.finished.items():
-                furthest[group] = max(furthest.get(group, (-1, 0)), (sequence, rank))
+            reported = {group: n for group, n in dump.last_completed.items() if group not in self._p2p_groups}
+            for group, sequence in (reported | dump.finished).items():
+                finished[group][sequence] = rank
         evidence = {}
         for rank, calls in self.waiting.items():
             # A later call may only be queued behind the first.
             call = next((call for call in calls if not call.is_p2p), None)
-            if call and self._dumps[rank].has_device and _NEEDS_ALL.search(call.operation):
-                sequence, peer = furthest.get(call.group, (-1, 0))
-                if sequence >= call.sequence:
-                    evidence[rank] = f"rank {rank} has not finished {self._shown(call)}, and rank {peer} has"
+            if not call or call.group in self._unaligned or not _NEEDS_ALL.search(call.operation):
+                continue
+            # No peer can have finished one that this rank has not entered.
+            entered = range(call.sequence, self._last[call.group][rank].sequence + 1)
+            peer = next(
+                (peer for sequence, peer in finished[call.group].items() if sequence in entered), None
+            )
+            if peer is not None and self._dumps[rank].has_device:
+                evidence[rank] = f"rank {rank} has not finished {self._shown(call)}, and rank {peer} has"
         if not evidence or 2 * len(evidence) > len(self._dumps):
             return None
         summary = (
-            f"The GPU work of {ranks.named(evidence)} stopped while their peers went on. "
+            f"The GPU work of {ranks.named(evidence)} stopped while the other ranks went on. "
             "A hardware fault and an error in a kernel can both cause that"
         )
         return replace(causes.DEVICE_STOPPED.verdict(list(evidence.values()), summary), ranks=list(evidence))
@@ -150,7 +167,7 @@ class _Job:
         collectives: dict[tuple[int, str], dict[int, Call]] = defaultdict(dict)
         for rank, dump in self._dumps.items():
             for call in dump.calls:
-                if not call.is_p2p and call.operation != "coalesced":
+                if not call.is_p2p and call.operation != "coalesced" and call.group not in self._unaligned:
                     collectives[call.sequence, call.group][rank] = call
         for _, calls in sorted(collectives.items()):
             shapes = {rank: _shape(call) for rank, call in calls.items()}
@@ -188,7 +205,9 @@ class _Job:
             return None
         evidence = [f"{self._wait_for(rank)}, which has no dump" for rank in missing[:10]]
         if len(missing) >= len(self._dumps):
-            return causes.HANG.verdict(evidence, f"The ranks wait, and {ranks.named(missing)} left no dump")
+            return causes.TOO_FEW_DUMPS.verdict(
+                evidence, f"The ranks wait, and {ranks.named(missing)} left no dump"
+            )
         summary = f"{capitalized(ranks.named(missing))} left no dump, and the others waited"
         return replace(causes.SILENT_RANK.verdict(evidence, summary), ranks=missing)
 
@@ -203,12 +222,18 @@ class _Job:
                 summary = f"A send between {ranks.named((rank, peer))} has its receive, and neither finished"
                 return causes.ALL_ENTERED.verdict([f"rank {rank} waits in {self._shown(call)}"], summary)
         for (group, _), waits in oldest.items():
-            if len(waits) == len(self._members[group]):
+            if len(waits) == len(self._members[group]) > 1:
                 entered = ranks.named(wait.rank for wait in waits)
                 summary = f"All members of a group ({entered}) entered a collective, and none left it"
                 return causes.ALL_ENTERED.verdict([f"{entered}: {self._shown(waits[0].call)}"], summary)
         evidence = [self._wait_for(rank) for rank in list(self._awaited)[:10]]
-        return (causes.DEADLOCK if evidence else causes.HANG).verdict(evidence)
+        # A dump of only the unfinished entries does not show whether its rank has been through a call.
+        if evidence and not any(self._dumps[rank].is_partial for rank in self._awaited):
+            return causes.DEADLOCK.verdict(evidence)
+        waits = [_Wait(rank, calls[0]) for rank, calls in self.waiting.items()]
+        return causes.TOO_FEW_DUMPS.verdict(
+            [f"rank {rank} waits in {self._shown(call)}" for rank, call in waits[:10]]
+        )
 
     def _is_matched(self, rank: int, call: Call, peer: int) -> bool:
         return any(

@@ -16,7 +16,7 @@ TONES = {
     FailureClass.UNKNOWN: "unknown",
     FailureClass.NONE: "good",
 }
-_LABEL_WIDTH = 12
+_LABEL_WIDTH = 15
 _FRAMES_SHOWN = 12
 _MEMBERS_NAMED = 4
 
@@ -28,7 +28,7 @@ def heading(verdict: JobVerdict, width: int) -> list[TonedLine]:
 
 
 def details(verdict: JobVerdict, width: int, job_id: str = "") -> list[TonedLine]:
-    facts = [("started by", ranks.named(verdict.ranks))] if verdict.ranks else []
+    facts = [("first to fail", ranks.named(verdict.ranks))] if verdict.ranks else []
     facts += (("evidence", line) for line in verdict.evidence)
     if verdict.failure_class is not FailureClass.NONE:
         facts.append(("confidence", verdict.confidence))
