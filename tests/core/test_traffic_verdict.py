@@ -10,6 +10,7 @@ from railwatch.traffic.report import common_end
 from railwatch.traffic.results import PortResult
 from railwatch.traffic.verdict import Result, judge
 from railwatch.v1 import probe_pb2 as pb
+from railwatch_tui.text import traffic
 from tests.support.check_reports import RELEASED
 
 (SAVED,) = msgspec.json.decode((RELEASED / "traffic.json").read_bytes(), type=TrafficReport).experiments
@@ -102,3 +103,13 @@ def test_a_probe_names_a_slow_rail_unless_its_cpu_was_the_limit(last, said):
 def test_a_probe_that_was_cut_short_has_no_result():
     assert results.outcome([rail(0, 376)], "stopped") == "ENDED EARLY: stopped"
     assert results.outcome([], None) == "ENDED EARLY: nothing was measured"
+
+
+@pytest.mark.parametrize("failed", [False, True])
+def test_the_slow_flows_port_is_named_once_with_or_without_a_verdict(failed):
+    flows = [flow("a", "b", 40), flow("c", "a", 40), flow("b", "c")]
+    report = msgspec.json.decode((RELEASED / "traffic.json").read_bytes(), type=TrafficReport)
+    report = replace(
+        report, experiments=[replace(experiment(flows), notes=[common_end(flows)])], failed=failed
+    )
+    assert " ".join(traffic.results(report)).count("slow flows start or end at a") == 1

@@ -107,7 +107,8 @@ def sections(report: "TrafficReport") -> Sections:
         return Sections(list(_sweep(measured, report.planned_experiments)), [], [], error)
     experiment = measured[0]
     details = [*_flow_table(experiment), *_node_table(experiment), ""]
-    return Sections(details, list(_summary(experiment)), [] if report.failed else _verdict(experiment), error)
+    summary = list(_summary(experiment, has_verdict=not report.failed))
+    return Sections(details, summary, [] if report.failed else _verdict(experiment), error)
 
 
 def _verdict(experiment: ExperimentResult) -> list[str]:
@@ -193,7 +194,7 @@ def _node_table(experiment: ExperimentResult) -> list[str]:
     return ["", *table(rows, heading=("NODE", "SENT", "RECEIVED", "P50", "P99"))]
 
 
-def _summary(experiment: ExperimentResult) -> Iterator[str]:
+def _summary(experiment: ExperimentResult, has_verdict: bool) -> Iterator[str]:
     flows = _in_order(experiment.flows)
     how = [MEMORIES[experiment.memory]]
     if experiment.engine == "perftest":
@@ -212,7 +213,7 @@ def _summary(experiment: ExperimentResult) -> Iterator[str]:
         )
         yield f"Latency p50 {p50}, p99 {p99}, measured {measured}."
     # The verdict names that port.
-    in_verdict = common_end(experiment.flows)
+    in_verdict = common_end(experiment.flows) if has_verdict else None
     yield from _remarks(experiment, [note for note in experiment.notes if note != in_verdict])
 
 
