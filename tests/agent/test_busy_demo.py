@@ -12,6 +12,7 @@ from railwatch.schedulers.base import RESERVED_S
 from railwatch.schedulers.simulated import Request, SimulatedCluster, Verb
 from railwatch.wire.recent import POINTS
 from railwatch_agent.simulation.__main__ import Simulation
+from railwatch_agent.simulation.accelerators import Gpus
 from railwatch_agent.simulation.control import Control
 from railwatch_agent.simulation.earlier import EarlierRounds
 from railwatch_agent.simulation.injections import Injection
@@ -140,3 +141,12 @@ def test_a_failed_gpu_has_readings_from_before_the_start():
     rounds = EarlierRounds(fabric).of("node17")
     assert len(rounds) == POINTS and rounds[-1].monotonic_s <= time.monotonic()
     assert all(each.readings["gpu3"]["utilisation_percent"] > 70 for each in rounds)
+
+
+def test_one_job_hangs_with_busy_gpus_no_traffic_and_a_stuck_rank():
+    fabric, scheduler = busy()
+    assert jobs_named(scheduler, "distill-8b") == [("node[47-48]", "running")]
+    gpus = Gpus(fabric, "node48")
+    assert (gpus._device(0).values["utilisation_percent"], fabric.port_load("node48", 0)) == (100, 0)
+    (processes,) = gpus.scan_jobs({}).jobs.values()
+    assert [each.state for each in processes].count("D") == 1

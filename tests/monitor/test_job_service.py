@@ -14,12 +14,15 @@ from railwatch.fleet.annotations import ScheduledJob
 from railwatch.jobs.diagnosis import causes, hardware
 from railwatch.schedulers.base import ListedJob
 from railwatch.util import window
+from railwatch.util.names import FLEET
 from railwatch.wire.faults import timestamp
 from railwatch.wire.history_query import Query
 from railwatch.wire.job_records import FileVerdict
 from railwatch_monitor import event_writes
 from railwatch_tui.commands import job_why
 from tests.jobs.test_hardware_join import fault
+from tests.support.nodes import TOPICS, Watched, gpu, say
+from tests.support.recorded import incident
 from tests.support.scheduling import FakeScheduler, monitor_of
 
 USERS = ("u1", "u2", "u3")
@@ -118,3 +121,42 @@ async def test_an_output_is_read_only_if_it_is_a_plain_file_of_the_jobs_user(sit
     if os.getuid() == 0:
         facts.job.user = "u1"
         assert job_why._read(facts, [])[0] is None
+
+
+async def test_a_switchs_fault_is_joined_only_for_the_jobs_behind_it(site):
+    behind, elsewhere = await site.run_job(), await site.run_job(nodes="n3")
+    down = replace(fault("switch-down", 0, FLEET, "leaf1"), first_seen=timestamp(time.time() - 210))
+    event_writes.fault(site.history, down)
+    record = incident("leaf1", "switch-down", "down", 210)
+    event_writes.incident(site.history, record)
+    key = event_writes.incident_key(record.id, record.since)
+    event_writes.add_to_incident(site.history, key, ["n1"], [(FLEET, down.occurrence)])
+    assert hardware.verdict_of(await site.jobs.facts(behind)).headline.startswith("network: leaf1: ")
+    assert (await site.jobs.facts(elsewhere)).faults == []
+
+
+async def test_a_stall_pages_once_for_its_own_job_and_drains_nothing(site):
+    fleet = site._fleet
+    fleet.set_connected(True)
+    scheduler = site.drainer._scheduler
+    for job in ("7", "8"):
+        scheduler.running.append(ListedJob(ScheduledJob(job, "x", "u1"), "n[1-2]", int(time.time()) - 900))
+    await site.drainer.poll()
+    for job, message in site.drainer.jobs.items():
+        fleet.receive(TOPICS.job(job), message, False, 0)
+    for name in ("n1", "n2"):
+        status = Watched().sample(gpu(0)).status()
+        status.job_progress.add(id="7", still_s=400, workers=8)
+        say(fleet, name, "status", status)
+    site.jobs.watch()
+    (page,) = map(site.evaluator.event, site.evaluator.evaluate(None))
+    assert (page.code, page.nodes, page.drain, page.command) == (
+        "job-stalled",
+        "n[1-2]",
+        False,
+        "railwatch job why 7",
+    )
+    assert [job.id for job in page.jobs] == ["7"]
+    site.jobs.watch()
+    await site.drainer.poll()
+    assert site.evaluator.evaluate(None) == [] and not any(each.out for each in scheduler.state.values())

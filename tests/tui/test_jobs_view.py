@@ -3,9 +3,11 @@
 import time
 from dataclasses import replace
 
+import msgspec
 import pytest
 
-from railwatch.faults import check_rules
+from railwatch.faults import check_rules, job_rules
+from railwatch.jobs.diagnosis import causes
 from railwatch.jobs.running import running_jobs
 from railwatch.v1 import fleet_pb2
 from railwatch.wire.history import JobRecord
@@ -234,3 +236,19 @@ async def test_from_a_running_job_to_its_profile_and_on_to_the_slow_ranks_node(
         await tui.press("5")
         await answer("o", "~nowhere")
         await tui.shows("nowhere: cannot read")
+
+
+def test_a_stall_is_its_own_jobs_problem_and_an_ended_job_has_its_verdict():
+    fleet = racks()
+    start(fleet, "9", "node[1-2]")
+    start(fleet, "10", "node2")
+    say_fleet_fault(fleet, job_rules.STALLED, "job-9")
+    snapshot = fleet.snapshot(0, time.time())
+    verdict = msgspec.structs.replace(causes.ECC.verdict(["a line"]), node="node8", device="gpu5", ranks=[61])
+    answer = history(ended_jobs=[ended("5", "node[8-11]", "failed", 900, 600, verdict=verdict)])
+    stalled, sharing, failed = finished(job_rows(snapshot, answer))
+    assert (stalled.state, sharing.state, sharing.problem) == ("stalled", "running", "")
+    assert snapshot.problems[0].impact == "16 GPUs stalled, job 9"
+    assert failed.problem.startswith("hardware: node8/gpu5: Uncorrectable ECC")
+    about = " ".join(text for line in job_panels.about(failed, snapshot, 200, 20, True) for text, _ in line)
+    assert "rank 61" in about and "railwatch history node8" in about

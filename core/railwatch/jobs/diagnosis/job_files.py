@@ -231,9 +231,9 @@ def _read_dumps(paths: Sequence[Path], found: JobFiles) -> None:
             found.dumps[rank] = dump
             sources[rank] = path
     times = [dump.last_call_unix_s for dump in found.dumps.values() if dump.last_call_unix_s]
-    usual_unix_s = statistics.median_high(times or [0])
+    median_unix_s = statistics.median_high(times or [0])
     for rank, dump in list(found.dumps.items()):
-        if 0 < dump.last_call_unix_s < usual_unix_s - dump.timeout_s:
+        if 0 < dump.last_call_unix_s < median_unix_s - dump.timeout_s:
             del found.dumps[rank]
             found.lose(
                 sources[rank],

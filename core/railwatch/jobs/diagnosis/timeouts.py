@@ -108,12 +108,12 @@ class _Timeouts:
                 continue
             if odd is None:
                 return causes.DIVERGED.verdict(_one_of_each(events.values()))
-            usual = next(rank for rank in calls if rank not in odd)
+            expected = next(rank for rank in calls if rank not in odd)
             summary = (
                 f"{capitalized(ranks.named(odd))} called {calls[odd[0]]} as collective {sequence}, "
-                f"and the others called {calls[usual]}"
+                f"and the others called {calls[expected]}"
             )
-            evidence = _one_of_each([events[odd[0]], events[usual]])
+            evidence = _one_of_each([events[odd[0]], events[expected]])
             return replace(causes.DIVERGED.verdict(evidence, summary), ranks=odd)
         return None
 
@@ -151,14 +151,14 @@ class _Timeouts:
         """Only in a log that has the launcher's lines, since a part of a log leaves out healthy ranks too."""
         echoes = self._failure.having(Role.TIMEOUT, Role.LOST_PEER, Role.NO_ANSWER, Role.WRAPPER)
         pending = filter(_has_pending, self._failure.having(Role.POSITION))
-        heard = {self._rank(event) for event in (*echoes, *pending)}
+        reporting = {self._rank(event) for event in (*echoes, *pending)}
         # A timeout that names no rank may be the silent one's.
         if not self._waiting or any(self._rank(event) is None for event in self._timeouts):
             return None
         size = max(self._roster.least_size, max(self._waiting) + 1)
-        if size - len(heard - {None}) != 1 or size <= _MIN_WAITING or not self._failure.having(Role.EXIT):
+        if size - len(reporting - {None}) != 1 or size <= _MIN_WAITING or not self._failure.having(Role.EXIT):
             return None
-        rank = next(rank for rank in range(size) if rank not in heard)
+        rank = next(rank for rank in range(size) if rank not in reporting)
         summary = (
             f"Rank {rank} is the only one of {size:,} that did not time out, so the others waited for it"
         )

@@ -181,9 +181,9 @@ class _Job:
             ]
             if odd is None:
                 return causes.DIVERGED.verdict(evidence)
-            usual = next(shape for rank, shape in shapes.items() if rank not in odd)
+            expected = next(shape for rank, shape in shapes.items() if rank not in odd)
             summary = (
-                f"{capitalized(ranks.named(odd))} called {shapes[odd[0]]} where the others called {usual}"
+                f"{capitalized(ranks.named(odd))} called {shapes[odd[0]]} where the others called {expected}"
             )
             return replace(causes.DIVERGED.verdict(evidence, summary), ranks=odd)
         return None
