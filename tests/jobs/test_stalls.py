@@ -1,5 +1,6 @@
 """From a node's counters to `job-stalled` and `job-idle`."""
 
+import dataclasses
 import os
 import subprocess
 
@@ -28,7 +29,7 @@ HUNG = {
     "faults": 0,
     "loader_cpu": 0,
 }
-HUNG |= {"state": "R", "stale": False, "power_swing_w": 0}
+HUNG |= {"state": "R", "stale": (), "power_swing_w": 0}
 TRAINING = HUNG | {"rdma": 1e10, "memory_busy": 40, "faults": 1000, "power_swing_w": 200}
 
 
@@ -59,7 +60,9 @@ class Machine:
             devices += [
                 Device("eth0", "eth0", Kind.ETHERNET, values={"tx_bytes_total": self.totals["ethernet"]})
             ]
-            views = [DeviceView(each, Health.HEALTHY, "", None, does["stale"]) for each in devices]
+            views = [
+                DeviceView(each, Health.HEALTHY, "", None, each.kind in does["stale"]) for each in devices
+            ]
             processes = [
                 JobProcess(10, 1, "python", does.get("first_state", "R"), self.now_s, self.totals["faults"]),
                 JobProcess(11, 1, "python", does["state"], self.now_s, 0),
@@ -112,7 +115,8 @@ def test_a_hang_is_a_stall_whatever_the_utilization_says(reading):
         {"memory_busy": 30},
         {"faults": 5000},
         {"loader_cpu": 1},
-        {"stale": True},
+        {"stale": (Kind.GPU,)},
+        {"stale": (Kind.RDMA,)},
         {"memory_busy": None, "power_swing_w": 100},
     ],
 )
@@ -147,7 +151,7 @@ def test_progress_is_not_reported_from_a_scan_that_has_hung():
 def test_a_stall_outlasts_silence_and_restarts_and_ends_with_progress_or_the_job():
     ledger = Ledger()
     first = after(HUNG, name="n1")
-    assert faults_of(first, Node("n2")) == []
+    assert faults_of(first, dataclasses.replace(after(HUNG), contact=Contact.SILENT)) == []
     assert faults_of(first, after(HUNG), ledger=ledger)
     assert faults_of(first, Node("n2"), ledger=ledger)
     assert faults_of(first, Machine("n2").run(30, HUNG).node(), ledger=ledger)
