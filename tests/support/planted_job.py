@@ -74,6 +74,9 @@ def main():
     pairs = [[first, first + 1] for first in range(0, dist.get_world_size(), 2)]
     own_pair = [dist.new_group(pair, timeout=datetime.timedelta(seconds=120)) for pair in pairs][rank // 2]
     dist.barrier()
+    # The first dump that has an entry takes seconds. On a busy machine, the job would time out meanwhile.
+    torch._C._distributed_c10d._dump_fr_trace()
+    dist.barrier()
     for group in (dist.group.WORLD, own_pair):
         dist.distributed_c10d._set_pg_timeout(timeout, group)
     threading.Thread(target=dump_when_still, daemon=True).start()

@@ -151,8 +151,9 @@ def test_a_hang_is_noticed_while_it_lasts_and_a_checkpoint_is_not_one(cluster, h
     assert stall["device"] == f"job-{hung}"
     (stopped,) = [
         each.pid
-        for each in psutil.process_iter()
-        if str(cluster.folder) in " ".join(each.cmdline()) and each.status() == "stopped"
+        # Asked for in this way, a process that ends meanwhile is left out.
+        for each in psutil.process_iter(["cmdline", "status"])
+        if each.info["status"] == "stopped" and str(cluster.folder) in " ".join(each.info["cmdline"] or ())
     ]
     assert f"h2: process {stopped} " in stall["evidence"][0] and "is stopped" in stall["evidence"][0]
     verdict = hosts.railwatch("job", "why", hung)[1]["verdict"]
