@@ -23,7 +23,8 @@ def open_switch(open_tui, monkeypatch):
     @contextlib.asynccontextmanager
     async def open_switch(name, topology, report=None, size=(160, 45)):
         async with open_tui(size, None, filled=False) as tui:
-            tui.snapshot = replace(fleet_on(topology, report, jobs=JOBS), job_sizes={"1": 2, "2": 2})
+            job_nodes = {"1": ["n4", "n5"], "2": ["n7", "n8"]}
+            tui.snapshot = replace(fleet_on(topology, report, jobs=JOBS), job_nodes=job_nodes)
             monkeypatch.setattr(tui.viewer, "snapshot", lambda: tui.snapshot)
             await tui.shows("healthy")
             await tui.press("colon", *name, "enter")

@@ -248,7 +248,6 @@ class Fleet:
             monitor_unix_s=None if self._monitor_offset_s is None else now_s + self._monitor_offset_s,
             capacity_cache=self._capacity_cache,
             ranking=self._ranking,
-            job_sizes={job: len(nodes) for job, nodes in self.annotations.jobs.items()},
             job_nodes=self.annotations.jobs.copy(),
             has_roster=self.has_roster,
             monitor_silent=self.monitor_silent(now_s),

@@ -77,8 +77,7 @@ class Snapshot:
     nodes_sharing: Mapping[str, frozenset[str]] = field(default_factory=dict)
     details: dict[str, Detail] = field(default_factory=dict)
     capacity_cache: CapacityCache = field(default_factory=CapacityCache)
-    # By the id of each job that the scheduler runs, how many nodes it has.
-    job_sizes: Mapping[str, int] = field(default_factory=dict)
+    # By the id of each job that the scheduler runs, its nodes.
     job_nodes: Mapping[str, Sequence[str]] = field(default_factory=dict)
     ranking: Ranking = field(default_factory=Ranking)
 
@@ -147,6 +146,10 @@ class Snapshot:
     def jobs_affected_by(self, fault: Fault) -> list[ScheduledJob]:
         names = sorted(self.affected_by(fault).nodes) or [fault.node]
         return concerned(fault, (job for name in names for job in self.node(name).known_jobs))
+
+    @cached_property
+    def job_sizes(self) -> dict[str, int]:
+        return {job_id: len(nodes) for job_id, nodes in self.job_nodes.items()}
 
     @cached_property
     def job_faults(self) -> dict[str, Fault]:
