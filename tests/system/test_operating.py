@@ -123,7 +123,8 @@ def test_a_job_holds_a_uce_through_the_agents_crash_and_a_second_one_drains(clus
     bus.alert(code=UCE, event="changed")
 
     agent.kill()
-    agent.wait()
+    # Its last statuses may still be on their way, and would pass for the next agent's. The will follows them.
+    until(lambda: b'"lost"' in bus.on("nodes/n/presence")[-1].payload, what="the agent's will")
     bus.messages.clear()
     start(cluster, bus, dcmi, faults=windows)
     (fault,) = cluster.json("job", "done", *socket_option, environment={"SLURM_JOB_ID": "j7"})[1]["faults"]
