@@ -186,16 +186,50 @@ class MonitorConfig(_Table):
     schedules: list[ScheduleConfig] = []
 
 
-class SlurmConfig(_Table):
+_PollSeconds = Annotated[float, Meta(ge=0.5, le=600)]
+
+
+class SchedulerConfig(_Table):
+    """The policy for draining, returning and reserving, which is the same under every scheduler."""
+
+    TABLE: ClassVar[str]
+
     enabled: bool = False
     drain: bool = False
     undrain: bool = False
-    leave_shared_to_monitor: bool = False
     most_drained_share: Annotated[float, Meta(gt=0, le=1)] = 0.05
     most_probed_share: Annotated[float, Meta(gt=0, le=1)] = 0.25
-    poll_s: Annotated[float, Meta(ge=0.5, le=600)] = 10.0
+    poll_s: _PollSeconds = 10.0
+
+
+class SlurmConfig(SchedulerConfig, kw_only=True):
+    TABLE = "slurm"
+
+    leave_shared_to_monitor: bool = False
     bin_dir: Path | None = None
     conf: Path | None = None
+
+
+class KubernetesConfig(SchedulerConfig, kw_only=True):
+    TABLE = "kubernetes"
+
+    # A poll reads the monitor's own copy of the nodes and pods, so it can come sooner than Slurm's.
+    poll_s: _PollSeconds = 5.0
+    kubeconfig: Path | None = None
+    node_selector: dict[str, str] = {}
+    # Patterns for the extended resources that are accelerators.
+    accelerator_resources: list[str] = field(
+        default_factory=lambda: [
+            "nvidia.com/*",
+            "amd.com/*",
+            "huawei.com/Ascend*",
+            "huawei.com/npu*",
+            "google.com/tpu",
+        ]
+    )
+    probe_namespace: str = "railwatch-probes"
+    probe_image: str = ""
+    probe_priority_class: str = "railwatch-probe"
 
 
 class Config(_Table):
@@ -211,6 +245,12 @@ class Config(_Table):
     faults: FaultsConfig = field(default_factory=FaultsConfig)
     monitor: MonitorConfig = field(default_factory=MonitorConfig)
     slurm: SlurmConfig = field(default_factory=SlurmConfig)
+    kubernetes: KubernetesConfig = field(default_factory=KubernetesConfig)
+
+    @property
+    def scheduler(self) -> SchedulerConfig:
+        """The table of the scheduler that is in use. With none, Slurm's, which is then not `enabled`."""
+        return self.kubernetes if self.kubernetes.enabled else self.slurm
 
     @property
     def is_default(self) -> bool:
@@ -231,6 +271,7 @@ _TABLES: dict[str, type[_Table]] = {
     "monitor.webhooks": WebhookConfig,
     "monitor.schedules": ScheduleConfig,
     "slurm": SlurmConfig,
+    "kubernetes": KubernetesConfig,
 }
 
 
@@ -361,9 +402,14 @@ def _check(config: Config) -> None:
             check()
         except RailwatchError as error:
             raise _KeyProblem(key, str(error)) from None
-    for key, needed in (("drain", "enabled"), ("undrain", "drain")):
-        if getattr(config.slurm, key) and not getattr(config.slurm, needed):
-            raise _KeyProblem(f"slurm.{key}", f"this setting also needs slurm.{needed} = true")
+    for table in (config.slurm, config.kubernetes):
+        for key, needed in (("drain", "enabled"), ("undrain", "drain")):
+            if getattr(table, key) and not getattr(table, needed):
+                raise _KeyProblem(
+                    f"{table.TABLE}.{key}", f"this setting also needs {table.TABLE}.{needed} = true"
+                )
+    if config.slurm.enabled and config.kubernetes.enabled:
+        raise _KeyProblem("kubernetes.enabled", "slurm.enabled is also true, and a cluster has one scheduler")
     if 0 < monitor.fabric_poll_s < _MIN_FABRIC_POLL_S:
         cause = f"must be 0 (off) or at least {_MIN_FABRIC_POLL_S:g}: each sweep queries every switch port"
         raise _KeyProblem("monitor.fabric_poll_s", cause)

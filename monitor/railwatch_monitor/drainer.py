@@ -237,7 +237,7 @@ class Drainer:
                 squeue_id=job.squeue_id,
                 started_unix_s=started_unix_s or None,
             ).SerializeToString()
-            for job, nodes, started_unix_s, _, state in listed
+            for job, nodes, started_unix_s, _, state, _ in listed
             if state == RUNNING
         }
 

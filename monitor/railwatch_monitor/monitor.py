@@ -82,6 +82,7 @@ class Monitor:
     ) -> None:
         """A replay brings its own `clock`, `sweeper` and `check_runner`."""
         self._config = config
+        self._scheduler_name = scheduler.name if config.scheduler.enabled else ""
         self._broker = Broker(config)
         self._fleet = fleet = new_fleet(config)
         store = Store(state_dir / "monitor.db", _RESERVED_BYTES)
@@ -345,6 +346,7 @@ class Monitor:
             grpc_address=self.listener.address,
             grpc_socket=str(self.listener.socket_path),
             has_slurm=self._config.slurm.enabled,
+            scheduler=self._scheduler_name,
             notices=self._notices(),
             cannot_use_slurm=bool(self.drainer.trouble),
             webhooks=len(self._webhooks),

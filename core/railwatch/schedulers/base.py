@@ -80,6 +80,8 @@ class ListedJob(NamedTuple):
     ended_unix_s: float | None = None
     # Once it has ended, the scheduler's word in lower case.
     state: str = RUNNING
+    # Under Kubernetes, the `namespaced_id` of each pod that is running. An agent knows only those.
+    pods: tuple[str, ...] = ()
 
 
 class Reservation(NamedTuple):

@@ -3,6 +3,7 @@
 import functools
 import re
 import socket
+import zlib
 from collections import Counter
 
 from railwatch.errors import RailwatchError
@@ -39,6 +40,17 @@ def require_name(text: str, what: str) -> str:
             "and start with a letter or digit"
         )
     return text
+
+
+def namespaced_id(namespace: str, name: str) -> str:
+    """The id of a Kubernetes job or pod, such as team-a.llama. A namespace has no dot, so it is unambiguous.
+
+    One that is too long for a name, or has other characters, ends in a checksum of the whole.
+    """
+    whole = f"{namespace}.{name}"
+    if is_name(whole):
+        return whole
+    return f"{re.sub(r'[^A-Za-z0-9._-]', '-', whole[:55])}-{zlib.crc32(whole.encode()):08x}"
 
 
 def place_name(node: str, device: str | None) -> str:

@@ -193,6 +193,7 @@ class Standing(_message.Message):
     CANNOT_USE_SLURM_FIELD_NUMBER: _builtins.int
     SHARED_CAUSES_FIELD_NUMBER: _builtins.int
     NODES_BY_STATE_FIELD_NUMBER: _builtins.int
+    SCHEDULER_FIELD_NUMBER: _builtins.int
     simulated: _builtins.bool
     grpc_address: _builtins.str
     """As in an inventory."""
@@ -203,6 +204,10 @@ class Standing(_message.Message):
     most_drained_share: _builtins.float
     cannot_use_slurm: _builtins.bool
     """The monitor's last call to Slurm failed, and a notice says why. Unset by older monitors."""
+    scheduler: _builtins.str
+    """"Slurm" or "Kubernetes", if has_slurm is set. Every field here that names Slurm is of this scheduler.
+    Empty from older monitors, which have only Slurm.
+    """
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Standing.Node]: ...
     @_builtins.property
@@ -233,10 +238,11 @@ class Standing(_message.Message):
         cannot_use_slurm: _builtins.bool | None = ...,
         shared_causes: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         nodes_by_state: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        scheduler: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cannot_use_slurm", b"_cannot_use_slurm", "cannot_use_slurm", b"cannot_use_slurm"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cannot_use_slurm", b"_cannot_use_slurm", "cannot_use_slurm", b"cannot_use_slurm", "grpc_address", b"grpc_address", "grpc_socket", b"grpc_socket", "has_slurm", b"has_slurm", "most_drained_share", b"most_drained_share", "nodes", b"nodes", "nodes_by_state", b"nodes_by_state", "notices", b"notices", "shared_causes", b"shared_causes", "simulated", b"simulated", "webhooks", b"webhooks"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cannot_use_slurm", b"_cannot_use_slurm", "cannot_use_slurm", b"cannot_use_slurm", "grpc_address", b"grpc_address", "grpc_socket", b"grpc_socket", "has_slurm", b"has_slurm", "most_drained_share", b"most_drained_share", "nodes", b"nodes", "nodes_by_state", b"nodes_by_state", "notices", b"notices", "scheduler", b"scheduler", "shared_causes", b"shared_causes", "simulated", b"simulated", "webhooks", b"webhooks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cannot_use_slurm: _TypeAlias = _typing.Literal["cannot_use_slurm"]  # noqa: Y015
     _WhichOneofArgType__cannot_use_slurm: _TypeAlias = _typing.Literal["_cannot_use_slurm", b"_cannot_use_slurm"]  # noqa: Y015
