@@ -15,7 +15,8 @@ from railwatch.schedulers.base import Reservation
 from railwatch.schedulers.slurm_text import node_state
 from railwatch.util.units import DAY_S
 from railwatch.v1 import fleet_pb2, node_pb2
-from railwatch_tui.commands import slurm as hooks
+from railwatch_tui.commands import drains as drain_commands
+from railwatch_tui.text.schedulers import terms_of
 from tests.support.scheduling import FakeScheduler, xid_fault
 
 NAMES = [f"n{number}" for number in range(16)]
@@ -203,10 +204,10 @@ def test_a_hook_leaves_a_ports_fault_to_the_monitor():
 @pytest.mark.parametrize("simulated", [False, True])
 def test_the_list_of_drains_says_when_it_is_simulated(monkeypatch, capsys, simulated):
     standing = fleet_pb2.Standing(has_slurm=True, simulated=simulated)
-    monkeypatch.setattr(hooks.monitor_client, "find", AsyncMock(return_value=standing))
-    monkeypatch.setattr(hooks.monitor_client, "history", AsyncMock())
-    assert hooks.drains(Config(), as_json=False) == 0
-    assert (hooks.output.SIMULATED in capsys.readouterr().out) == simulated
+    monkeypatch.setattr(drain_commands.monitor_client, "find", AsyncMock(return_value=standing))
+    monkeypatch.setattr(drain_commands.monitor_client, "history", AsyncMock())
+    assert drain_commands.show(Config(), terms_of("Slurm"), as_json=False) == 0
+    assert (drain_commands.output.SIMULATED in capsys.readouterr().out) == simulated
 
 
 def test_probes_get_idle_nodes_up_to_a_limit_and_drained_ones_besides():

@@ -52,10 +52,10 @@ def test_only_a_fall_back_to_sockets_excuses_a_nodes_hardware(on_sockets, error)
 
 def test_a_monitor_that_cannot_use_slurm_old_or_new():
     old = ["it cannot use Slurm: sinfo failed"]
-    assert meanings.cannot_use_slurm(fleet_pb2.Standing(cannot_use_slurm=True))
-    assert meanings.cannot_use_slurm(fleet_pb2.Standing(notices=old))
-    assert not meanings.cannot_use_slurm(fleet_pb2.Standing(notices=old, cannot_use_slurm=False))
-    assert not meanings.cannot_use_slurm(fleet_pb2.Standing(notices=["its heartbeat fails: 500"]))
+    assert meanings.cannot_use_scheduler(fleet_pb2.Standing(cannot_use_slurm=True))
+    assert meanings.cannot_use_scheduler(fleet_pb2.Standing(notices=old))
+    assert not meanings.cannot_use_scheduler(fleet_pb2.Standing(notices=old, cannot_use_slurm=False))
+    assert not meanings.cannot_use_scheduler(fleet_pb2.Standing(notices=["its heartbeat fails: 500"]))
 
 
 def test_a_checks_result_from_a_leader_old_or_new():

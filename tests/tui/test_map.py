@@ -206,7 +206,7 @@ def test_a_card_labels_the_drain_and_says_once_that_a_node_never_reported():
     fleet = Fleet(TOPICS, tree(racks(1)))
     fleet.set_connected(True)
     fleet.give_up_waiting()
-    standing = fleet_pb2.Standing(nodes=[{"name": "node1", "drain": "drained by Railwatch"}])
+    standing = fleet_pb2.Standing(has_slurm=True, nodes=[{"name": "node1", "drain": "drained by Railwatch"}])
     fleet.receive(TOPICS.standing, standing.SerializeToString(), True, 0)
     snapshot = fleet.snapshot(0, 0)
     lines = list(map(text, panel.of_node(snapshot.node("node1"), snapshot, 49, 20).lines))

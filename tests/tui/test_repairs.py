@@ -12,7 +12,7 @@ from railwatch.fleet.node import Contact, Node, read_faults
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.v1 import check_pb2, fleet_pb2
 from railwatch.wire.faults import notice_message
-from railwatch_tui.commands import slurm
+from railwatch_tui.commands import drains
 from railwatch_tui.controls import access
 from railwatch_tui.controls.fault_actions import duration_and_note
 from railwatch_tui.controls.repair_guide import RepairGuide
@@ -41,7 +41,7 @@ def node_of(name="n1", broken=False, out=False, job=False, maintenance=False, co
 def snapshot_of(*nodes, **fields):
     by_name = {node.name: node for node in nodes}
     notable = {node.name: node for node in nodes if node.is_notable}
-    return Snapshot(names=tuple(by_name), nodes=by_name, notable=notable, **{"has_slurm": True} | fields)
+    return Snapshot(names=tuple(by_name), nodes=by_name, notable=notable, **{"scheduler": "Slurm"} | fields)
 
 
 def check(identity="new", **targets):
@@ -73,7 +73,7 @@ NO_STATE = {"scheduler_state": ""}
         ({"out": True, "contact": Contact.STOPPED}, {}, WORKED, " wait for n1 to report"),
         ({"broken": True, "out": True}, {}, WORKED, "M n1 still has xid-79"),
         ({"out": True}, {}, WORKED, "c check"),
-        (NO_STATE, {"has_slurm": False}, WORKED, "c check"),
+        (NO_STATE, {"scheduler": ""}, WORKED, "c check"),
         ({"out": True}, {"runs": (check(),)}, PASSED, " wait for the check"),
         ({"out": True, "name": "n3"}, {"runs": (check(),)}, WORKED, "c check"),
         ({"out": True}, {}, PASSED, "R return n1"),
@@ -274,7 +274,7 @@ def test_the_clear_key_takes_the_fault_that_the_footer_names():
         ("return_to_service", ["n3"], {}, "no Slurm state for n3"),
         ("return_to_service", ["n2"], {}, "Nothing to return"),
         ("drain", ["n1"], {}, "already drained in Slurm: bad fan"),
-        ("drain", ["n2"], {"has_slurm": False}, "no scheduler"),
+        ("drain", ["n2"], {"scheduler": ""}, "no scheduler"),
         ("drain", ["n2"], {"monitor_silent": True}, "monitor is down"),
         ("maintenance", ["_fleet"], {}, "cursor on a node"),
         ("evidence", ["n1", "n2"], {}, "one node at a time"),
@@ -295,9 +295,9 @@ def test_the_demo_repairs_the_link_under_the_cursor():
 
 def test_the_command_asks_before_it_acts_on_several_nodes(sent, capsys):
     with pytest.raises(RailwatchError, match="--yes"):
-        slurm.drain(Config(), "n[1-3]", "test", False, False)
+        drains.drain(Config(), "n[1-3]", "test", False, False)
     assert sent == []
-    assert slurm.drain(Config(), "n[1-3]", "test", True, False) == 1
+    assert drains.drain(Config(), "n[1-3]", "test", True, False) == 1
     assert capsys.readouterr().out == "n[1-2]: drained.\nn3: not drained: no.\n"
 
 
@@ -308,7 +308,7 @@ def test_the_command_lists_the_reasons_that_a_return_of_many_would_erase(sent, c
     monkeypatch.setattr("railwatch.rpc.monitor_client.find", find)
     monkeypatch.setattr("sys.stdin.isatty", lambda: True)
     monkeypatch.setattr("typer.confirm", lambda *_, **__: True)
-    slurm.return_to_service(Config(), "n[1-2]", "", False, False)
+    drains.return_to_service(Config(), "n[1-2]", "", False, False)
     assert capsys.readouterr().err == "n2: down in Slurm: bad PSU\n"
     assert sent == [(["n1", "n2"], "", {"n1": "", "n2": "down in Slurm: bad PSU"})]
 

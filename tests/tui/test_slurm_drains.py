@@ -5,7 +5,8 @@ import pytest
 from railwatch.config import Config
 from railwatch.rpc import monitor_client
 from railwatch.v1 import fleet_pb2
-from railwatch_tui.commands import slurm
+from railwatch_tui.commands import drains
+from railwatch_tui.text.schedulers import terms_of
 
 
 @pytest.mark.parametrize(
@@ -21,5 +22,5 @@ def test_it_claims_no_drains_only_if_slurm_answers(monkeypatch, capsys, cannot_u
 
     monkeypatch.setattr(monitor_client, "find", answer)
     monkeypatch.setattr(monitor_client, "history", answer)
-    assert slurm.drains(Config(), as_json=False) == status
+    assert drains.show(Config(), terms_of("Slurm"), as_json=False) == status
     assert capsys.readouterr().out.strip() == said

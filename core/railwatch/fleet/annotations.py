@@ -1,4 +1,4 @@
-"""What the monitor adds about nodes: Slurm's jobs and drains, and acks that wait for an agent."""
+"""What the monitor adds about nodes: the scheduler's jobs and drains, and acks that wait for an agent."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -10,11 +10,19 @@ from railwatch.util import hostlist
 from railwatch.util.names import is_name
 from railwatch.util.text import clean
 from railwatch.v1 import fleet_pb2
+from railwatch.wire import meanings
 from railwatch.wire.decoding import Malformed, decode, number
 from railwatch.wire.faults import read_notice
 
 # Slurm has about 30 words for a node's state.
 _MAX_STATES = 100
+# Kubernetes' states that keep a node out and that no return through Railwatch ends, each with its next step.
+_STEPS_OUTSIDE_RAILWATCH = {
+    "cordoned": "Railwatch never undoes a cordon. When the work on it is done, run `kubectl uncordon NODE`.",
+    "not-ready": "See why it is not ready with `kubectl describe node NODE`.",
+    "upgrading": "Wait for its upgrade to finish.",
+    "leaving": "It is being removed from the cluster. Once it is gone, run `railwatch retire NODE`.",
+}
 
 
 class ScheduledJob(NamedTuple):
@@ -62,6 +70,11 @@ class Annotations(NamedTuple):
         """It gets no job until someone returns it, so it needs no drain."""
         return bool(self.out) and not self.unreachable
 
+    @property
+    def step_outside_railwatch(self) -> str:
+        """The next step, with NODE for its name, if a return through Railwatch would not end its outage."""
+        return _STEPS_OUTSIDE_RAILWATCH.get(self.scheduler_state, "")
+
 
 class FleetAnnotations:
     """Every node's annotations. Each `set_` method returns the nodes whose annotations may have changed."""
@@ -78,6 +91,10 @@ class FleetAnnotations:
         # By a shared cause's name, the nodes that have its symptoms.
         self._sharing: dict[str, frozenset[str]] = {}
         self._monitor_silent = False
+
+    @property
+    def scheduler(self) -> str:
+        return meanings.scheduler(self.standing)
 
     @property
     def nodes_sharing(self) -> Mapping[str, frozenset[str]]:

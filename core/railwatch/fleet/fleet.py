@@ -258,7 +258,7 @@ class Fleet:
             runs=tuple(run for run, _ in self._runs.values()),
             last_check=self.last_check,
             monitor_notices=tuple(map(clean, self.annotations.standing.notices[:8])),
-            has_slurm=self.annotations.standing.has_slurm,
+            scheduler=self.annotations.scheduler,
             job_starts_unix_s=self.annotations.job_starts_unix_s.copy(),
             shared=tuple(fault for fault in self.monitor_faults.values() if fault.node == FLEET),
             nodes_sharing=self.annotations.nodes_sharing,

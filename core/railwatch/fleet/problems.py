@@ -170,6 +170,8 @@ class Problem:
         if self.effect is Effect.OUT:
             if node.maintenance:
                 return "After the repair, run `railwatch maintenance end NODE`."
+            if step := node.annotations.step_outside_railwatch:
+                return step
             return "When the work on it is done, check the node and return it to service."
         if self.cause:
             return _after_drain(self.cause, node)

@@ -59,8 +59,9 @@ class Snapshot:
     # A monitor has published a roster, and is not reporting now.
     monitor_silent: bool = False
     monitor_notices: tuple[str, ...] = ()
-    # The monitor follows Slurm, and is the only source of which nodes are out of service there.
-    has_slurm: bool = False
+    # The name of the scheduler that the monitor follows, if any. Only the monitor knows which nodes are out
+    # of service there.
+    scheduler: str = ""
     # By a running job's id, when it started, if the scheduler says.
     job_starts_unix_s: Mapping[str, float] = field(default_factory=dict)
     simulated: bool = False

@@ -40,8 +40,8 @@ def running_job(snapshot: "Snapshot", job_id: str) -> "tuple[ScheduledJob, list[
     from railwatch.jobs import suspects
 
     jobs = suspects.running(map(snapshot.node, snapshot.names))
-    # The agents see Slurm's jobs even if the monitor does not follow Slurm.
-    is_listed = snapshot.has_slurm or any(job.id == job_id for job in jobs)
+    # The agents see a scheduler's jobs even if the monitor does not follow it.
+    is_listed = bool(snapshot.scheduler) or any(job.id == job_id for job in jobs)
     if not is_listed and (names := nodes_of_job(job_id, {}, snapshot.nodes)):
         return ScheduledJob(job_id), [snapshot.node(name) for name in snapshot.names if name in names]
     return suspects.find(jobs, job_id)

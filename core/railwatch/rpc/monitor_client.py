@@ -26,6 +26,7 @@ from railwatch.util.text import clean
 from railwatch.util.window import NOW, Window
 from railwatch.v1 import fleet_pb2, monitor_pb2_grpc, node_pb2
 from railwatch.v1 import monitor_pb2 as pb
+from railwatch.wire import meanings
 from railwatch.wire.decoding import Malformed, decode
 from railwatch.wire.history import History
 from railwatch.wire.history_query import Query, query_message
@@ -184,11 +185,11 @@ async def try_webhooks(config: Config) -> dict[str, str]:
 
 @contextlib.asynccontextmanager
 async def reserved(config: Config, run_id: str, nodes: Sequence[str]) -> AsyncIterator[dict[str, str]]:
-    """Keeps Slurm's jobs off these nodes. Gives those that it could not, and why."""
+    """Keeps the scheduler's jobs off these nodes. Gives those that it could not, and why."""
     own = set(hostlist.nodes(os.environ.get("SLURM_JOB_NODELIST", "")))
     wanted = [node for node in nodes if node not in own]
     standing = await find(config) if wanted else None
-    if not (standing and standing.has_slurm):
+    if not (standing and (scheduler := meanings.scheduler(standing))):
         yield {}
         return
 
@@ -206,9 +207,8 @@ async def reserved(config: Config, run_id: str, nodes: Sequence[str]) -> AsyncIt
     try:
         response = await reserve(nodes=wanted)
     except RailwatchError as error:
-        raise RailwatchError(
-            f"cannot reserve the nodes in Slurm: {error}. Inside salloc, no reservation is needed"
-        ) from None
+        way_out = ". Inside salloc, no reservation is needed" if scheduler == meanings.SLURM else ""
+        raise RailwatchError(f"cannot reserve the nodes in {scheduler}: {error}{way_out}") from None
     prolonging = asyncio.create_task(prolong())
     request = pb.UnreserveRequest(run_id=run_id)
     try:

@@ -6,9 +6,14 @@ The words here are those that released versions send, so they stay when today's 
 import re
 from typing import TYPE_CHECKING
 
+from railwatch.util.text import clean
+
 if TYPE_CHECKING:
     from railwatch.v1 import check_pb2, fleet_pb2, probe_pb2
 
+SLURM = "Slurm"
+KUBERNETES = "Kubernetes"
+_LONGEST_SCHEDULER_NAME = 24
 _AFTER_FIRST_WORD = re.compile(r"\W")
 
 
@@ -23,7 +28,14 @@ def has_wrong_data(measurement: "probe_pb2.Measurement") -> bool:
     return measurement.error.endswith(" arrived wrong")
 
 
-def cannot_use_slurm(standing: "fleet_pb2.Standing") -> bool:
+def scheduler(standing: "fleet_pb2.Standing") -> str:
+    """The name of the monitor's scheduler, or nothing if it uses none. Older monitors have only Slurm."""
+    if not standing.has_slurm:
+        return ""
+    return clean(standing.scheduler, _LONGEST_SCHEDULER_NAME) or SLURM
+
+
+def cannot_use_scheduler(standing: "fleet_pb2.Standing") -> bool:
     if standing.HasField("cannot_use_slurm"):
         return standing.cannot_use_slurm
     return any(notice.startswith("it cannot use Slurm") for notice in standing.notices)

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from railwatch import __version__
 from railwatch.errors import RailwatchError
 from railwatch.util.text import clean
-from railwatch_tui.cli import check, fabric, faults, jobs, probe, traffic, trials
+from railwatch_tui.cli import check, fabric, faults, jobs, probe, schedulers, traffic, trials
 from railwatch_tui.cli import cluster as cluster_cli
 from railwatch_tui.cli import report as report_cli
 from railwatch_tui.cli import topology as topology_cli
@@ -32,7 +32,7 @@ _TASKS = {
     "Watch the fleet": ("status", "alerts", "history", "report", "inventory", "topology", "fabric"),
     "Repair a node": ("faults", "scan", "maintenance", "evidence"),
     "Test hardware": ("check", "probe", "traffic"),
-    "Jobs and Slurm": ("job", "slurm"),
+    "Jobs and schedulers": ("job", "slurm", "kubernetes"),
     "Set up a cluster": ("init", "doctor", "revoke", "retire"),
 }
 
@@ -48,7 +48,8 @@ app.add_typer(topology_cli.topology, name="topology")
 app.add_typer(fabric.fabric, name="fabric")
 app.add_typer(traffic.traffic, name="traffic")
 app.add_typer(check.check, name="check")
-app.add_typer(cluster_cli.slurm, name="slurm")
+app.add_typer(schedulers.slurm, name="slurm")
+app.add_typer(schedulers.kubernetes, name="kubernetes")
 app.add_typer(simulate, name="simulate")
 app.command()(trials.up)
 app.command()(trials.demo)

@@ -22,6 +22,7 @@ from railwatch.runtime.tls import client_context, require_subject
 from railwatch.util import hostlist, names
 from railwatch.util.text import clean
 from railwatch.v1 import control_pb2
+from railwatch.wire.meanings import SLURM
 from railwatch_tui.commands import output
 from railwatch_tui.setup import broker_trials, doctor, prolog
 from railwatch_tui.setup.doctor import Grade, Remark
@@ -121,7 +122,7 @@ async def _examine(config: Config, named: list[str], everyone: bool, page: bool)
     if is_reached and not is_refused and not is_node:
         snapshot = await Viewer(config).look(named or None)
     # The demo's Slurm is not this machine's.
-    if (config.slurm.enabled or (snapshot and snapshot.has_slurm)) and not (snapshot and snapshot.simulated):
+    if _uses_slurm(config, snapshot) and not (snapshot and snapshot.simulated):
         found += [(_HERE, remark) for remark in await prolog.examine(config.slurm)]
     if snapshot:
         simulated = snapshot.simulated
@@ -130,7 +131,9 @@ async def _examine(config: Config, named: list[str], everyone: bool, page: bool)
         found += _of_contact(snapshot, listed)
         live = [name for name in listed if snapshot.node(name).live and name != (local and local[0])]
         if live and (named or everyone):
-            monitor_status = await monitor_client.find(config)
+            # An agent's limit is for Slurm's hooks. Under any other scheduler, only the monitor drains.
+            has_hooks = snapshot.scheduler in ("", SLURM)
+            monitor_status = await monitor_client.find(config) if has_hooks else None
             found += await _of_agents(
                 config, live, monitor_status.most_drained_share if monitor_status else 0.0
             )
@@ -138,6 +141,13 @@ async def _examine(config: Config, named: list[str], everyone: bool, page: bool)
         text = "--nodes and --page were skipped: they need a working broker and an operator's config"
         found.append((_HERE, Remark(Grade.UNKNOWN, "nodes", text)))
     return found, simulated
+
+
+def _uses_slurm(config: Config, snapshot: Snapshot | None) -> bool:
+    """The monitor's word counts for more than this config, which may be left from another set-up."""
+    if snapshot and snapshot.scheduler:
+        return snapshot.scheduler == SLURM
+    return config.slurm.enabled
 
 
 def _person_of(config: Config) -> str | None:

@@ -17,6 +17,7 @@ from railwatch.util.text import counted
 from railwatch.wire.faults import fault_json
 from railwatch_tui.commands import output
 from railwatch_tui.text import fabric, faults, status, watched
+from railwatch_tui.text.schedulers import terms_of
 from railwatch_tui.text.tones import TONE_OF, Toned, TonedSpan
 
 
@@ -75,7 +76,7 @@ def run(config: Config, wanted: str | None, as_json: bool) -> int:
             }
         )
     else:
-        output.say(_headline(config, nodes))
+        output.say(_headline(config, snapshot, nodes))
         if wanted is None and (line := fabric.status_line(snapshot)):
             output.say(line)
         output.say(*watched.tally(nodes))
@@ -85,7 +86,7 @@ def run(config: Config, wanted: str | None, as_json: bool) -> int:
     return output.exit_status(nodes)
 
 
-def _headline(config: Config, nodes: list[Node]) -> str:
+def _headline(config: Config, snapshot: Snapshot, nodes: list[Node]) -> str:
     counts = Counter(node.health for node in nodes)
     parts: list[str | TonedSpan] = [f"Cluster {config.cluster}: {counted(len(nodes), 'node')}"]
     for index, (health, words) in enumerate(faults.tally(counts)):
@@ -93,5 +94,5 @@ def _headline(config: Config, nodes: list[Node]) -> str:
     if in_maintenance := sum(bool(node.maintenance) for node in nodes):
         parts.append(f"; {in_maintenance:,} in maintenance")
     if out := sum(bool(node.annotations.out) for node in nodes):
-        parts.append(f"; {out:,} out of service in Slurm")
+        parts.append(f"; {out:,} out of service in {terms_of(snapshot.scheduler).name}")
     return Toned(*parts)

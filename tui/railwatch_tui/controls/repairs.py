@@ -20,6 +20,7 @@ from railwatch_tui.controls.fault_actions import WAITING, duration_and_note
 from railwatch_tui.controls.prompt import Prompt
 from railwatch_tui.controls.repair_guide import RepairGuide, fabric_part
 from railwatch_tui.text.repairs import by_outage, outcomes, repaired
+from railwatch_tui.text.schedulers import Terms, terms_of
 from railwatch_tui.views import keys, repair_steps
 from railwatch_tui.views.keys import Key
 from railwatch_tui.views.page import Page
@@ -27,7 +28,10 @@ from railwatch_tui.views.page import Page
 _MAINTENANCE_TIME = "2h"
 _MOST_LISTED = 4
 _NO_NODE = "Put the cursor on a node first."
-_NO_SCHEDULER = "The monitor uses no scheduler, so drain and return nodes in yours. See slurm.enabled."
+_NO_SCHEDULER = (
+    "The monitor uses no scheduler, so drain and return nodes in yours. "
+    "See slurm.enabled or kubernetes.enabled."
+)
 _NO_CHECK = "this view has seen no check since the repair. To run one, answer n and press c"
 _RETURNED = "returned to service"
 _Details = list[tuple[str, str]]
@@ -40,6 +44,10 @@ class Repairs:
         self._config = config
         self._prompt = prompt
         self._guide = guide
+
+    @property
+    def _terms(self) -> Terms:
+        return terms_of(self._guide.snapshot.scheduler)
 
     def drain(self, page: Page) -> None:
         selected = self._nodes(page, keys.DRAIN, needs_scheduler=True)
@@ -62,9 +70,9 @@ class Repairs:
                 ("Caution", f"No fault on {healthy} calls for a drain." if healthy else ""),
                 ("Reason", stored_words(reason)),
                 ("Jobs", _jobs(nodes)),
-                ("Effect", "No new job starts there. Running jobs continue."),
+                ("Effect", self._terms.drain_effect),
             ]
-            self._confirm(f"Drain {title} in Slurm?", lambda: drain(reason), nodes, details)
+            self._confirm(f"Drain {title} in {self._terms.name}?", lambda: drain(reason), nodes, details)
 
         self._prompt.ask(f"Drain {title}. Reason: ", confirm, _cause(nodes))
 
@@ -72,7 +80,9 @@ class Repairs:
         selected = self._nodes(page, keys.RETURN, needs_scheduler=True)
         out = [node for node in selected if node.annotations.out]
         if not out:
-            raise RailwatchError(f"Nothing to return: Slurm has {_title(selected, page)} in service.")
+            raise RailwatchError(
+                f"Nothing to return: {self._terms.name} has {_title(selected, page)} in service."
+            )
         unfit = {node.name: why for node in out if (why := self._why_unfit(node))}
         stay_out = _sentences([], unfit, _RETURNED)
         nodes = [node for node in out if node.name not in unfit]
@@ -94,12 +104,12 @@ class Repairs:
             ]
             details = [
                 # Every reason, since any of them may be someone else's, and will be erased.
-                *(("In Slurm", line) for line in by_outage(seen_out)),
+                *((f"In {self._terms.label}", line) for line in by_outage(seen_out)),
                 ("Still has", _faults(warnings)),
                 ("Check", self._check_result(names)),
                 ("Left out", stay_out),
                 ("Note", note),
-                ("Effect", "The reason is erased, and Slurm can start jobs there at once."),
+                ("Effect", self._terms.return_effect),
             ]
             self._confirm(f"Return {title} to service?", lambda: resume(note), nodes, details)
 
@@ -197,14 +207,17 @@ class Repairs:
         nodes = [snapshot.node(name) for name in names if name in snapshot.nodes]
         if not nodes:
             raise RailwatchError(_NO_NODE)
-        if needs_scheduler and not snapshot.has_slurm:
+        terms = self._terms
+        if needs_scheduler and not snapshot.scheduler:
             raise RailwatchError(_NO_SCHEDULER)
         if needs_scheduler and snapshot.monitor_silent:
-            raise RailwatchError("The monitor is down, and drains and returns go through it. Use scontrol.")
+            raise RailwatchError(
+                f"The monitor is down, and drains and returns go through it. Use {terms.tool}."
+            )
         if needs_scheduler and not any(node.annotations.scheduler_state for node in nodes):
             raise RailwatchError(
-                f"The monitor gives no Slurm state for {_title(nodes, page)}: Slurm does not answer or has "
-                "no such node, or the monitor needs an upgrade. Use scontrol."
+                f"The monitor gives no {terms.name} state for {_title(nodes, page)}: {terms.name} does not "
+                f"answer or has no such node, or the monitor needs an upgrade. Use {terms.tool}."
             )
         return nodes
 

@@ -14,6 +14,7 @@ from railwatch.topology.fabric import guid_text
 from railwatch.util import hostlist, units
 from railwatch.util.names import FLEET, place_name
 from railwatch.util.text import counted
+from railwatch_tui.text.schedulers import terms_of
 
 _JOBS_NAMED = 4
 _JOBS_LISTED = 8
@@ -85,7 +86,7 @@ def hold_and_ack(fault: Fault, now_unix_s: float) -> list[tuple[str, str]]:
 
 
 def effects(fault: Fault, snapshot: Snapshot, problem: Problem | None = None) -> list[tuple[str, str]]:
-    """The capacity, nodes and jobs that it affects, and its drain in Slurm, each as a title and a line.
+    """The capacity, nodes and jobs that it affects, and its drain, each as a title and a line.
 
     `problem` is the one that it is the cause of, if any.
     """
@@ -94,11 +95,12 @@ def effects(fault: Fault, snapshot: Snapshot, problem: Problem | None = None) ->
     nodes = affects(fault, snapshot)
     if problem and problem.symptoms and not nodes:
         nodes = f"{counted(len(problem.nodes), 'node')}: {brief(problem.nodes)}"
+    drain = (node.annotations.drain or node.annotations.out) if fault.drains else ""
     lines = (
         ("impact", "; ".join(filter(None, impact))),
         ("affects", nodes),
         ("jobs", job_list(problem.jobs if problem else snapshot.jobs_affected_by(fault))),
-        ("slurm", (node.annotations.drain or node.annotations.out) if fault.drains else ""),
+        (terms_of(snapshot.scheduler).label.lower(), drain),
     )
     return [(title, text) for title, text in lines if text]
 
@@ -137,8 +139,10 @@ def monitor_caveats(snapshot: Snapshot) -> list[str]:
     lines = [f"The monitor has a problem: {notice}" for notice in snapshot.monitor_notices]
     if snapshot.monitor_silent:
         lines.insert(0, "The monitor is not reporting, so no one is paged for a fault or a lost node.")
-    if snapshot.monitor_silent and snapshot.has_slurm:
-        lines.append("Without the monitor, nodes that are drained or down in Slurm count as available.")
+    if snapshot.monitor_silent and snapshot.scheduler:
+        lines.append(
+            f"Without the monitor, nodes that are drained or down in {snapshot.scheduler} count as available."
+        )
     return lines
 
 

@@ -87,7 +87,7 @@ def _of_nodes(nodes: Sequence[Node], snapshot: Snapshot, alike: Sequence[Problem
 
 
 def _reason(node: Node, problem: Problem | None) -> str:
-    """Why it is not healthy, the fault for which it should be drained, and its state in Slurm."""
+    """Why it is not healthy, the fault for which it should be drained, and its state in the scheduler."""
     said = []
     if node.health is not Health.HEALTHY and not node.maintenance:
         said.append(node.reason)
@@ -95,7 +95,7 @@ def _reason(node: Node, problem: Problem | None) -> str:
         said.append(describe(cause))
     if problem and problem.cause and node.health is Health.HEALTHY:
         said.append(describe(problem.cause))
-    # With a note of its drain, Slurm's state and reason would only repeat that and the fault.
+    # With a note of its drain, the scheduler's state and reason would only repeat that and the fault.
     said.append(node.annotations.drain or node.annotations.out)
     return "; ".join(dict.fromkeys(filter(None, said)))
 

@@ -12,6 +12,7 @@ from railwatch.readings import SourceState
 from railwatch.util import units
 from railwatch.util.text import capitalized
 from railwatch_tui.text import faults as fault_text
+from railwatch_tui.text.schedulers import terms_of
 from railwatch_tui.widgets import style
 from railwatch_tui.widgets.lines import wrapped
 from railwatch_tui.widgets.style import BAD, BOLD, DIM, PLAIN, UNCERTAIN, WARN, Line
@@ -50,7 +51,7 @@ def caveats(node: Node, snapshot: Snapshot, width: int, with_drain: bool = True)
     if maintenance := fault_text.maintenance(node, snapshot.unix_s):
         lines += wrapped(capitalized(maintenance), width, WARN)
     if with_drain and node.annotations.drain:
-        lines += wrapped(f"Slurm: {node.annotations.drain}", width, WARN)
+        lines += wrapped(f"{terms_of(snapshot.scheduler).label}: {node.annotations.drain}", width, WARN)
     if not node.live:
         why = node.reason
         if node.reported_s is not None:

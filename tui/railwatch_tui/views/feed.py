@@ -33,7 +33,7 @@ _NARROW = 64
 _GLYPHS: dict[str, Span] = {
     **{str(severity): glyph for severity, glyph in style.SEVERITY.items()},
     CLEARED: ("✓", style.GOOD),
-    "drain": style.OUT_IN_SLURM,
+    "drain": style.OUT_OF_SERVICE,
     "return": ("↑", style.GOOD),
     "check": ("c", style.KEY),
     "probe": ("p", style.KEY),

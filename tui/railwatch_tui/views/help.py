@@ -41,7 +41,7 @@ _SYMBOLS = _Panel(
         (style.SEVERITY[Severity.INFO], "An info fault, which needs no action"),
         (style.HELD, "Held: the drain waits for a job to recover"),
         (style.IN_MAINTENANCE, "In maintenance"),
-        (style.OUT_IN_SLURM, "Drained or down in Slurm"),
+        (style.OUT_OF_SERVICE, "Drained, down or cordoned"),
         (style.BEHIND_A_FAULT, "Healthy, but behind a faulty switch or link"),
         (("▁▄█", GOOD), "Load, as a share of the capacity"),
         (("e", WARN), "A rail with errors in the last five minutes"),

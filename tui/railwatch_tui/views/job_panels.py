@@ -12,6 +12,7 @@ from railwatch.util.text import clean, counted
 from railwatch.wire.faults import unix_s_of
 from railwatch.wire.history import JobRecord
 from railwatch.wire.verdicts import JobVerdict
+from railwatch_tui.text.schedulers import terms_of
 from railwatch_tui.text.timeline import when
 from railwatch_tui.views import node_columns, problems, spread
 from railwatch_tui.views.feed import fault_glyph
@@ -27,7 +28,7 @@ _LABEL_WIDTH = 9
 # To write the hostlist of more nodes would delay a key.
 _MOST_NODES_NAMED = 512
 # The panel beside the nodes has the problems in full, and the glyph says enough of a node's health.
-_LEFT_OUT = (node_columns.IMPACT, "problem", "state in Slurm")
+_LEFT_OUT = (node_columns.IMPACT, "problem")
 _LEAST_HISTOGRAM_ROWS = 3
 _MOST_HISTOGRAM_ROWS = 6
 
@@ -85,7 +86,7 @@ def _facts(row: JobRow, snapshot: Snapshot, width: int) -> list[Line]:
     if row.size > len(row.names):
         words.append(f"and {row.size - len(row.names):,} that Railwatch does not know")
     if row.job.partition:
-        words.append(f"in partition {row.job.partition}")
+        words.append(f"{terms_of(snapshot.scheduler).in_partition} {row.job.partition}")
     lines = _fact("On", ", ".join(words), width)
     running = row.running
     if row.record:
@@ -170,6 +171,7 @@ def node_lines(row: JobRow, snapshot: Snapshot, width: int, rows: int) -> list[L
     shape = Shape()
     for node in nodes:
         shape = shape.including(node)
-    fields = [each for each in node_columns.node_fields(snapshot, shape, width) if each.name not in _LEFT_OUT]
+    left_out = (*_LEFT_OUT, node_columns.scheduler_field_name(snapshot))
+    fields = [each for each in node_columns.node_fields(snapshot, shape, width) if each.name not in left_out]
     columns = Columns([field.column for field in fields], width)
     return [columns.heading(), *(row_of(fields, columns, Item(snapshot, node)) for node in nodes)]

@@ -24,9 +24,9 @@ _LEAST_TABLE_ROWS = 10
 # From this width, the job's nodes have a panel of their own.
 _WIDE_COLUMNS = 120
 _SOURCES = (
-    ("Slurm", "Set `enabled = true` under [slurm] in the monitor's config. That gives each job's name, user, "
-     "start and end."),
-    ("Registered", "Without Slurm, run `railwatch job register ID` on each node when a job starts."),
+    ("Scheduler", "Set `enabled = true` under [slurm] or [kubernetes] in the monitor's config. That gives "
+     "each job's name, user, start and end."),
+    ("Registered", "Without one, run `railwatch job register ID` on each node when a job starts."),
     ("Processes", "Failing both, the programs that use a node's accelerators are listed by name."),
 )  # fmt: skip
 _PROFILES = "Press o to open the traces of PyTorch's or Ascend's profiler. That needs no cluster."
@@ -35,9 +35,12 @@ _PROFILES = "Press o to open the traces of PyTorch's or Ascend's profiler. That 
 def _no_jobs(snapshot: Snapshot, width: int) -> list[Line]:
     if not snapshot.names:
         lines = wrapped(describe.nothing_yet(snapshot), width, BOLD)
-    elif snapshot.has_slurm and not snapshot.monitor_silent:
-        lines = wrapped("No job is known to be running.", width, BOLD)
-        lines += wrapped("The monitor follows Slurm, and lists a job at its next poll.", width)
+    elif scheduler := snapshot.scheduler:
+        if snapshot.monitor_silent:
+            why = f"The monitor is not reporting, so the jobs in {scheduler} are unknown."
+        else:
+            why = f"The monitor follows {scheduler}, and lists a job at its next poll."
+        lines = [*wrapped("No job is known to be running.", width, BOLD), *wrapped(why, width)]
     else:
         lines = wrapped("No job is known to be running. Jobs become known in three ways:", width, BOLD)
         for label, words in _SOURCES:

@@ -89,7 +89,7 @@ JUMP = Key(":", "jump", {"colon": "jump"}, Section.MOVING, "Jump to a node or a 
 
 ACK = Key("a", "ack", {"a": "ack"}, Section.REPAIR, "Ack the fault: silence it for a time, with a note")
 CLEAR = Key("x", "clear", {"x": "clear"}, Section.REPAIR, "Clear the fault, after a repair")
-DRAIN = Key("D", "drain", {"D": "repair('drain')"}, Section.REPAIR, "Drain the node in Slurm, with a reason")
+DRAIN = Key("D", "drain", {"D": "repair('drain')"}, Section.REPAIR, "Drain the node, with a reason")
 EVIDENCE = Key(
     "E", "evidence", {"E": "repair('evidence')"}, Section.REPAIR, "Save the node's evidence, for an RMA"
 )

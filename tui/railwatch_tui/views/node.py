@@ -100,7 +100,7 @@ class NodePage(ListPage):
         left = width * 11 // 20 if is_wide else width
         status = node_summary.status_rows(node, snapshot, inside(left))
         if not is_wide:
-            status += map(Row, node_summary.work_lines(node, inside(left)))
+            status += map(Row, node_summary.work_lines(node, snapshot, inside(left)))
         status += node_summary.shared_rows(node, snapshot, inside(left))
         place = "" if is_wide else snapshot.topology.place_text(node.name)
         headline = node_summary.headline(node, inside(left))

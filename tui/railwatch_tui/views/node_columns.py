@@ -164,6 +164,10 @@ def _device_rank(item: Item) -> float:
     return rank - HEALTH_RANK[health] * (len(item.snapshot.problems) + 2)
 
 
+def scheduler_field_name(snapshot: Snapshot) -> str:
+    return f"state in {snapshot.scheduler}"
+
+
 def _scheduler_cell(item: Item) -> Span:
     annotations = item.node.annotations
     if annotations.out:
@@ -250,13 +254,13 @@ def node_fields(snapshot: Snapshot, shape: Shape, width: int, order: str = IMPAC
             IMPACT,
         ),
     ]
-    if snapshot.has_slurm:
+    if snapshot.scheduler:
         fields.append(
             Field(
-                Column("SLURM", 9, spare=1),
+                Column(snapshot.scheduler.upper(), 9, spare=1),
                 lambda item: item.node.annotations.scheduler_state or None,
                 _scheduler_cell,
-                "state in Slurm",
+                scheduler_field_name(snapshot),
             )
         )
     if snapshot.topology.nodes:

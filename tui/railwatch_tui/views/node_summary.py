@@ -16,6 +16,7 @@ from railwatch.util.text import counted
 from railwatch.v1 import node_pb2
 from railwatch.wire import enums
 from railwatch_tui.text import readings
+from railwatch_tui.text.schedulers import terms_of
 from railwatch_tui.views import describe, problems
 from railwatch_tui.views.node_rows import Row, Section
 from railwatch_tui.views.page import Destination
@@ -117,7 +118,7 @@ def headline(node: Node, width: int) -> Line:
     return line
 
 
-def work_lines(node: Node, width: int, label_width: int = _LABEL) -> list[Line]:
+def work_lines(node: Node, snapshot: Snapshot, width: int, label_width: int = _LABEL) -> list[Line]:
     """Its jobs, and what the scheduler says of it."""
     jobs = node.jobs[:_JOBS_SHOWN]
     if len(node.jobs) > _JOBS_SHOWN:
@@ -125,13 +126,14 @@ def work_lines(node: Node, width: int, label_width: int = _LABEL) -> list[Line]:
     lines = list(_labeled([("job" if len(jobs) == 1 else "jobs", ", ".join(jobs))], width, label_width))
     notes = node.annotations
     if said := "; ".join(filter(None, (notes.out or notes.scheduler_state, notes.drain))):
-        lines += wrapped(said, width, WARN if notes.out else PLAIN, cell("Slurm", label_width))
+        label = cell(terms_of(snapshot.scheduler).label, label_width)
+        lines += wrapped(said, width, WARN if notes.out else PLAIN, label)
     return lines
 
 
 def about_lines(node: Node, detail: Detail, snapshot: Snapshot, width: int) -> list[Line]:
     place = _labeled([("place", snapshot.topology.place_text(node.name))], width, _FACT_LABEL)
-    return [*work_lines(node, width, _FACT_LABEL), *place, *_hardware_lines(node, detail, width)]
+    return [*work_lines(node, snapshot, width, _FACT_LABEL), *place, *_hardware_lines(node, detail, width)]
 
 
 def hardware_section(node: Node, detail: Detail, width: int) -> Section:

@@ -133,7 +133,7 @@ class NodeTable(Table[Item]):
         if not self.listing.total:
             sample = map(snapshot.node, self._names(snapshot)[:_SAMPLE])
             shape = functools.reduce(Shape.including, sample, shape)
-        layout = shape, snapshot.has_slurm, id(snapshot.topology), width, self.order
+        layout = shape, snapshot.scheduler, id(snapshot.topology), width, self.order
         if layout == self._layout:
             return
         self._layout = layout

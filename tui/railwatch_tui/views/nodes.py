@@ -8,6 +8,7 @@ from railwatch.faults.model import Fault
 from railwatch.fleet.node import Node
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.util.text import clean, counted
+from railwatch_tui.text.schedulers import terms_of
 from railwatch_tui.views import describe, keys, node_columns, spread
 from railwatch_tui.views.device_table import device_tables
 from railwatch_tui.views.node_columns import Item
@@ -123,7 +124,7 @@ class NodesPage(TablePage):
             return
         self._spread_for = listing, panel.size
         noun = listing.shape.noun if self.table.of_devices else "node"
-        title, lines = distribution(listing, panel.columns, self.below_rows)
+        title, lines = distribution(listing, self.snapshot.scheduler, panel.columns, self.below_rows)
         panel.set_title(f"{counted(len(listing.rows), noun)} by {title}")
         panel.show_all(lines)
 
@@ -163,7 +164,7 @@ def detail(snapshot: Snapshot, node: Node, width: int, rows: int) -> list[Line]:
     elif node.reason:
         lines += wrapped(node.reason, width, PLAIN, "Unknown  " if not node.live else "Problem  ")
     if node.annotations.out:
-        lines += wrapped(node.annotations.out, width, WARN, "Slurm    ")
+        lines += wrapped(node.annotations.out, width, WARN, f"{terms_of(snapshot.scheduler).label:<9}")
     elif node.jobs:
         lines += wrapped(", ".join(node.jobs), width, PLAIN, "Job      ")[:1]
     if problem and (not node.live or rows > _DETAIL_ROWS):
@@ -177,7 +178,7 @@ def detail(snapshot: Snapshot, node: Node, width: int, rows: int) -> list[Line]:
     return lines
 
 
-def distribution(listing: Listing, width: int, rows: int) -> tuple[str, list[Line]]:
+def distribution(listing: Listing, scheduler: str, width: int, rows: int) -> tuple[str, list[Line]]:
     """A title and bars: of the sorted column if that is a number, and otherwise of the states."""
     field = listing.field
     if field and field.column.is_number:
@@ -189,4 +190,5 @@ def distribution(listing: Listing, width: int, rows: int) -> tuple[str, list[Lin
     if not listing.scheduler_states or left < 1:
         return "health", spread.bars(states, width)
     lines = spread.bars([*states, *spread.commonest(listing.scheduler_states, left)], width)
-    return "health", [*lines[: len(states)], [], [("IN SLURM", HEADING)], *lines[len(states) :]]
+    heading = f"in {terms_of(scheduler).name}".upper()
+    return "health", [*lines[: len(states)], [], [(heading, HEADING)], *lines[len(states) :]]

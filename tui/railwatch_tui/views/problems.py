@@ -11,7 +11,7 @@ from railwatch_tui.widgets.style import Span
 
 def glyph(problem: Problem) -> Span:
     if problem.node and problem.effect is Effect.OUT:
-        return style.IN_MAINTENANCE if problem.node.maintenance else style.OUT_IN_SLURM
+        return style.IN_MAINTENANCE if problem.node.maintenance else style.OUT_OF_SERVICE
     if problem.cause is None or (problem.node and problem.effect is Effect.UNKNOWN):
         return style.HEALTH[Health.UNKNOWN]
     return style.fault_glyph(problem.cause)

@@ -53,14 +53,16 @@ def next_key(node: Node, snapshot: Snapshot, progress: Progress) -> Key | None:
     """Its hint names the node. None if the node needs no repair. A wait is a key with no label."""
     name = node.name
     is_out = node.annotations.stays_out
-    # Not while Slurm or the monitor is down, nor with a monitor that is too old to drain on request.
+    # Not while the scheduler or the monitor is down, nor with a monitor too old to drain on request.
     can_drain = bool(node.annotations.scheduler_state)
     if node.drain and can_drain and not is_out:
         return keys.DRAIN.with_hint(f"drain {name}")
     if node.maintenance or node.drain or node.has_ended:
         return _during_work(node, snapshot, progress)
-    # With no scheduler, nothing but this view's own steps shows that a repair is under way.
-    needs_check = is_out or (progress.is_worked_on and not can_drain)
+    is_left_alone = bool(node.annotations.step_outside_railwatch)
+    can_return = is_out and not is_left_alone
+    # With no drain to undo, nothing but this view's own steps shows that a repair is under way.
+    needs_check = can_return or (progress.is_worked_on and (is_left_alone or not can_drain))
     if not needs_check or node.health is Health.UNKNOWN:
         return None
     if node.annotations.jobs:
@@ -68,7 +70,7 @@ def next_key(node: Node, snapshot: Snapshot, progress: Progress) -> Key | None:
     if is_being_checked(name, snapshot):
         return _wait_for(f"the check of {name}")
     if progress.checked and progress.checked.passed:
-        return keys.RETURN.with_hint(f"return {name}") if is_out else None
+        return keys.RETURN.with_hint(f"return {name}") if can_return else None
     return keys.CHECK.with_hint(f"check {name}")
 
 

@@ -10,6 +10,7 @@ from railwatch.fleet.problems import Problem
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.topology import outline
 from railwatch.util.names import natural
+from railwatch_tui.text.schedulers import terms_of
 from railwatch_tui.views import describe, keys
 from railwatch_tui.views.aggregate import Aggregate, Work, pieces
 from railwatch_tui.views.fabric import panel as fabric_panel
@@ -29,10 +30,13 @@ _PANELS = ("fabric", "map", "attention", "panel", "events")
 _MOST_NODES_PLOTTED = 256
 # In a lower panel, a switch's or a link's details could push the next step out of view.
 _TALL_CARD = 12
-_NO_TOPOLOGY = (
-    "No topology is known. Set `topology` in the config to Slurm's topology.conf or to the output of "
-    "`ibnetdiscover`, or set `monitor.fabric_poll_s` to have the monitor discover the fabric."
-)
+
+
+def _no_topology(snapshot: Snapshot) -> str:
+    return (
+        f"No topology is known. {terms_of(snapshot.scheduler).topology_advice}, "
+        "or set `monitor.fabric_poll_s` to have the monitor discover the fabric."
+    )
 
 
 class TopologyPage(Page):
@@ -195,7 +199,7 @@ class TopologyPage(Page):
             why = "No node matches the filter." if snapshot.names else describe.nothing_yet(snapshot)
             return wrapped(why, width)
         if self._map.grouping.kind == outline.BY_NAME:
-            return [[], *wrapped(_NO_TOPOLOGY, width, DIM)]
+            return [[], *wrapped(_no_topology(snapshot), width, DIM)]
         return []
 
     def _paint_nodes(self, names: Sequence[str]) -> None:

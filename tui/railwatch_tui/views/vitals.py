@@ -83,7 +83,7 @@ def _nodes(snapshot: Snapshot, counts: NodeCounts) -> list[_Piece]:
         *((style.HEALTH[health], counts.by_health[health], str(health)) for health in unwell),
         (style.AWAITED, counts.awaited, "waiting"),
         (style.IN_MAINTENANCE, counts.in_maintenance, "in maintenance"),
-        (style.OUT_IN_SLURM, counts.drained, "drained"),
+        (style.OUT_OF_SERVICE, counts.drained, "drained"),
     ):
         if count:
             # "X2" grows into "X 2 unhealthy".

@@ -62,7 +62,7 @@ UNKNOWN = HEALTH[Health.UNKNOWN]
 AWAITED: Span = ("~", DIM)
 HELD: Span = ("h", WARN)
 IN_MAINTENANCE: Span = ("m", DIM)
-OUT_IN_SLURM: Span = ("d", WARN)
+OUT_OF_SERVICE: Span = ("d", WARN)
 BEHIND_A_FAULT: Span = ("s", WARN)
 
 
@@ -114,7 +114,7 @@ def node_glyph(node: Node) -> Span:
     if node.contact is Contact.UNCONFIRMED:
         return AWAITED
     if node.annotations.out and node.health in (Health.HEALTHY, Health.DEGRADED):
-        return OUT_IN_SLURM
+        return OUT_OF_SERVICE
     return HEALTH[Health.DEGRADED if node.monitor_warning else node.health]
 
 

@@ -15,6 +15,7 @@ from railwatch.topology.graph import Group
 from railwatch.util import units
 from railwatch.util.text import counted
 from railwatch_tui.text import faults
+from railwatch_tui.text.schedulers import terms_of
 from railwatch_tui.views import describe as lines_of
 from railwatch_tui.views import problems
 from railwatch_tui.views.device_table import PORTS_TITLE, capacity, device_name, device_tables
@@ -87,10 +88,11 @@ def trouble(node: Node, snapshot: Snapshot, width: int, height: int) -> list[Lin
         lines.append([(f"{glyph} ", color), (text, DIM if fault.severity is Severity.INFO else PLAIN)])
     if len(others) > _OTHER_FAULTS_SHOWN:
         lines.append([(f"  and {counted(len(others) - _OTHER_FAULTS_SHOWN, 'more fault')}", DIM)])
+    scheduler = terms_of(snapshot.scheduler).label.lower()
     if node.annotations.drain:
-        lines += labeled("slurm", node.annotations.drain, width)
+        lines += labeled(scheduler, node.annotations.drain, width)
     elif not (problem and problem.effect is Effect.OUT):
-        lines += labeled("slurm", node.annotations.out, width)
+        lines += labeled(scheduler, node.annotations.out, width)
     # Of a node that has never reported, the caveat would only repeat the headline.
     if problem and problem.effect is Effect.UNKNOWN and node.reported_s is None:
         return lines

@@ -34,7 +34,7 @@ _MEANINGS = {
     style.HEALTH[Health.UNHEALTHY]: "unhealthy",
     style.HEALTH[Health.DEGRADED]: "degraded",
     UNKNOWN: "unknown",
-    style.OUT_IN_SLURM: "drained",
+    style.OUT_OF_SERVICE: "drained",
     style.IN_MAINTENANCE: "maintenance",
 }
 # The legend explains the symbols of the first and the last so many problems.
