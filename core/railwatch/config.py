@@ -192,8 +192,6 @@ _PollSeconds = Annotated[float, Meta(ge=0.5, le=600)]
 class SchedulerConfig(_Table):
     """The policy for draining, returning and reserving, which is the same under every scheduler."""
 
-    TABLE: ClassVar[str]
-
     enabled: bool = False
     drain: bool = False
     undrain: bool = False
@@ -203,16 +201,12 @@ class SchedulerConfig(_Table):
 
 
 class SlurmConfig(SchedulerConfig, kw_only=True):
-    TABLE = "slurm"
-
     leave_shared_to_monitor: bool = False
     bin_dir: Path | None = None
     conf: Path | None = None
 
 
 class KubernetesConfig(SchedulerConfig, kw_only=True):
-    TABLE = "kubernetes"
-
     # A poll reads the monitor's own copy of the nodes and pods, so it can come sooner than Slurm's.
     poll_s: _PollSeconds = 5.0
     kubeconfig: Path | None = None
@@ -220,8 +214,11 @@ class KubernetesConfig(SchedulerConfig, kw_only=True):
     # Patterns for the extended resources that are accelerators.
     accelerator_resources: list[str] = field(
         default_factory=lambda: [
-            "nvidia.com/*",
-            "amd.com/*",
+            "nvidia.com/gpu",
+            "nvidia.com/gpu.*",
+            "nvidia.com/mig-*",
+            "amd.com/gpu",
+            "amd.com/*_nps*",
             "huawei.com/Ascend*",
             "huawei.com/npu*",
             "google.com/tpu",
@@ -402,12 +399,10 @@ def _check(config: Config) -> None:
             check()
         except RailwatchError as error:
             raise _KeyProblem(key, str(error)) from None
-    for table in (config.slurm, config.kubernetes):
+    for name, table in (("slurm", config.slurm), ("kubernetes", config.kubernetes)):
         for key, needed in (("drain", "enabled"), ("undrain", "drain")):
             if getattr(table, key) and not getattr(table, needed):
-                raise _KeyProblem(
-                    f"{table.TABLE}.{key}", f"this setting also needs {table.TABLE}.{needed} = true"
-                )
+                raise _KeyProblem(f"{name}.{key}", f"this setting also needs {name}.{needed} = true")
     if config.slurm.enabled and config.kubernetes.enabled:
         raise _KeyProblem("kubernetes.enabled", "slurm.enabled is also true, and a cluster has one scheduler")
     if 0 < monitor.fabric_poll_s < _MIN_FABRIC_POLL_S:

@@ -1,4 +1,4 @@
-"""Follows the scheduler's jobs and nodes, drains and returns nodes, and reserves them for probes."""
+"""Follows the scheduler's jobs and nodes, and drains and returns nodes."""
 
 import asyncio
 import contextlib
@@ -22,9 +22,9 @@ from railwatch.fleet.node import Contact, Node
 from railwatch.leader.checks.request import request_of
 from railwatch.leader.checks.run import CheckOptions
 from railwatch.runtime.store import Store
-from railwatch.runtime.tasks import first_of, wait_up_to
-from railwatch.schedulers import drain_acts, drains, reservations
-from railwatch.schedulers.base import RUNNING, TAG, NodeState, Scheduler
+from railwatch.runtime.tasks import first_of, for_each, wait_up_to
+from railwatch.schedulers import drain_acts, drains
+from railwatch.schedulers.base import RUNNING, TAG, NodeState, Scheduler, setting
 from railwatch.schedulers.drains import DrainRecord, Obstacle
 from railwatch.schedulers.simulated import SimulatedCluster
 from railwatch.util import hostlist
@@ -38,6 +38,7 @@ from railwatch_monitor.check_runner import CheckRunner
 from railwatch_monitor.evaluator import FleetEvaluator
 from railwatch_monitor.history import HistoryDb
 from railwatch_monitor.job_recorder import JobRecorder
+from railwatch_monitor.reserver import Reserver
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +78,10 @@ class Drainer:
         checks: CheckRunner,
         recorder: ActRecorder,
     ) -> None:
-        self._config = config.slurm
+        self._config = config.scheduler
+        self._table = scheduler.name.lower()
+        self._down_rule = fleet_rules.KUBERNETES_DOWN if config.kubernetes.enabled else fleet_rules.SLURM_DOWN
+        self.reserver = Reserver(config.scheduler, scheduler, evaluator.clock)
         self._scheduler = scheduler
         self._fleet = fleet
         self._evaluator = evaluator
@@ -89,6 +93,8 @@ class Drainer:
         self._quick = request_of(plan.quick(), CheckOptions(baseline=config.monitor.baseline))
         # By id, each running job's message. None until the scheduler has answered.
         self.jobs: dict[str, bytes] | None = None
+        # By running job's id, the ids of its pods. Only Kubernetes has any.
+        self.pods: dict[str, tuple[str, ...]] = {}
         self.states: dict[str, NodeState] = {}
         # By node, what its drain is or would be.
         self.notes: dict[str, str] = {}
@@ -98,8 +104,6 @@ class Drainer:
         # By node, why its last check could not return it, and when to try again.
         self._retries: dict[str, tuple[str, float]] = {}
         self._returnable: list[str] = []
-        # The run that is checking those.
-        self._return_run_id = ""
         self._last_poll = _LastPoll({}, [], [])
         self._acting = asyncio.Lock()
 
@@ -115,43 +119,6 @@ class Drainer:
         for name in self._records.keys() & names:
             del self._records[name]
             self._store_record(name)
-
-    async def reserve(self, run_id: str, wanted: Sequence[str]) -> dict[str, str]:
-        """Returns the nodes that are refused. Only the scheduler keeps a record, which outlives a restart."""
-        async with self._acting:
-            states = await self._scheduler.nodes()
-            free, refused = reservations.admit(
-                wanted,
-                states,
-                await self._scheduler.reservations(),
-                self._config.most_probed_share,
-                self._evaluator.clock.time(),
-                self._scheduler.name,
-                # That run is short, and the waiting job may well be waiting for the node that it returns.
-                may_use_planned=run_id == self._return_run_id,
-            )
-            if free:
-                await self._scheduler.reserve(run_id, free)
-            return refused
-
-    async def prolong(self, run_id: str) -> None:
-        """Gives up the nodes that another reservation is about to take, and keeps the rest."""
-        listed = await self._scheduler.reservations()
-        own = next((each for each in listed if each.run_id == run_id), None)
-        if not own:
-            return
-        booked = reservations.booked(
-            (each for each in listed if each is not own), self._evaluator.clock.time()
-        )
-        kept = [name for name in own.nodes if name not in booked]
-        if kept == own.nodes:
-            await self._scheduler.prolong(run_id)
-        elif kept:
-            await self._scheduler.prolong(run_id, kept)
-
-    async def unreserve(self, run_id: str) -> None:
-        if any(each.run_id == run_id for each in await self._scheduler.reservations()):
-            await self._scheduler.unreserve(run_id)
 
     async def poll(self) -> None:
         """Reads the scheduler once, and drains what is due."""
@@ -206,7 +173,7 @@ class Drainer:
                 self._returnable = []
                 failures += 1
             if failures == 0 or failures >= _FAILURES_TO_ALERT:
-                self._evaluator.set_state(fleet_rules.SLURM_DOWN, "slurm", self.trouble)
+                self._evaluator.set_state(self._down_rule, self._table, self.trouble)
             # An incident brings the next poll forward. But each poll loads the scheduler, so there is a gap.
             gap_s = min(2.0, self._config.poll_s)
             await asyncio.sleep(gap_s)
@@ -228,6 +195,7 @@ class Drainer:
 
     async def _read_jobs(self) -> None:
         listed = await self._job_recorder.follow(self._scheduler, self.states)
+        self.pods = {each.job.id: each.pods for each in listed if each.state == RUNNING and each.pods}
         self.jobs = {
             job.id: fleet_pb2.Job(
                 name=job.name,
@@ -241,8 +209,11 @@ class Drainer:
             if state == RUNNING
         }
 
-    def _faults(self) -> dict[str, Fault]:
-        """Only a node's own incident counts, and only while the node's last status agrees with it."""
+    def faults(self) -> dict[str, Fault]:
+        """By node, the fault that calls for its drain, the oldest first.
+
+        Only a node's own incident counts, and only while the node's last status agrees with it.
+        """
         known = self._evaluator.known
         lost = self._evaluator.lost.severities()
         faults = {}
@@ -275,7 +246,7 @@ class Drainer:
     async def _drain(self) -> None:
         config = self._config
         refusals = []
-        faults = self._faults()
+        faults = self.faults()
         due, over_limit, left, already_out = drains.plan(
             faults, self.states, config.most_drained_share, self._scheduler.name, self.has_simulated_scheduler
         )
@@ -285,12 +256,15 @@ class Drainer:
             if name not in faults
         }
         notes |= {name: why if name in already_out else f"not drained: {why}" for name, why in left.items()}
-        reached = drains.limit_reached(config.most_drained_share, len(self.states))
+        reached = drains.limit_reached(config.most_drained_share, len(self.states), self._scheduler.name)
         notes |= dict.fromkeys(over_limit, f"{'not' if config.drain else 'would not be'} drained: {reached}")
-        for name, reason in due.items():
+
+        async def drain(name: str) -> None:
+            reason = due[name]
             if not config.drain:
-                notes[name] = f"would be drained if slurm.drain were true: {reason.removeprefix(TAG)}"
-                continue
+                key = setting(self._scheduler.name, "drain")
+                notes[name] = f"would be drained if {key} were true: {reason.removeprefix(TAG)}"
+                return
             try:
                 await self._scheduler.drain(name, reason)
             except RailwatchError as error:
@@ -302,11 +276,13 @@ class Drainer:
                 self._last_poll.drained.append(name)
                 act = drain_acts.drained(name, reason, faults[name], acts.MONITOR, self._acts.now_unix_s())
                 self._record_act(name, act, reason)
+
+        await for_each(due, drain, self._scheduler.drains_at_once)
         if self._fleet.connected:
             evidence = ""
             if config.drain and over_limit:
                 evidence = f"not drained: {hostlist.brief(over_limit)}; {reached}"
-            self._evaluator.set_state(fleet_rules.DRAIN_LIMIT, "slurm", evidence)
+            self._evaluator.set_state(fleet_rules.DRAIN_LIMIT, self._table, evidence)
         notes |= self._review_drained()
         self._log_changes(notes)
         self.notes = notes
@@ -364,14 +340,16 @@ class Drainer:
                 if self._evaluator.clock.monotonic() >= retry_s:
                     self._returnable.append(name)
             notes[name] = f"{'being drained' if state.draining else 'drained'} by Railwatch; {why}"
-        self._evaluator.set_stuck(stuck, notes.keys())
+        self._evaluator.set_stuck(stuck, notes.keys(), self._scheduler)
         return notes
 
     def _obstacle(self, record: DrainRecord, node: Node, state: NodeState) -> Obstacle | None:
         if obstacle := record.why_not_return(node, state, self._scheduler.name) or self._other_fault(node):
             return obstacle
         if not self._config.undrain:
-            return Obstacle("automatic return is off (slurm.undrain)", needs_person=True)
+            return Obstacle(
+                f"automatic return is off ({setting(self._scheduler.name, 'undrain')})", needs_person=True
+            )
         return None
 
     def _other_fault(self, node: Node) -> Obstacle | None:
@@ -394,8 +372,9 @@ class Drainer:
     async def _check_and_return(self, names: list[str]) -> None:
         partners = self._partners(names)
         request = replace(self._quick, nodes=[*names, *partners], seed=random.randrange(10_000))
-        self._return_run_id = self._checks.start(request, Actor("the monitor, to return a node"))
-        report = await self._checks.running[self._return_run_id]
+        run_id = self._checks.start(request, Actor("the monitor, to return a node"))
+        self.reserver.return_run_id = run_id
+        report = await self._checks.running[run_id]
         targets = {each.node: each for each in report.targets} if isinstance(report, CheckReport) else {}
         async with self._acting:
             # In the meantime an operator may have taken a node over, or a new fault may have come.
@@ -460,7 +439,7 @@ class Drainer:
         for note, names in list(by_note.items())[:_MAX_NOTES_LOGGED]:
             log.info("%s: %s", hostlist.brief(names), note)
         if len(by_note) > _MAX_NOTES_LOGGED:
-            log.info("the drains of more nodes have changed: see `railwatch slurm drains`")
+            log.info("the drains of more nodes have changed: see `railwatch %s drains`", self._table)
 
     def _store_record(self, name: str) -> None:
         self._outbox.set_fact(f"drains/{name}", self._records.get(name))

@@ -26,6 +26,7 @@ from railwatch.incidents.lost_nodes import LostNodes
 from railwatch.incidents.tracker import Incident, IncidentTracker
 from railwatch.runtime.clock import Clock
 from railwatch.runtime.store import Store
+from railwatch.schedulers.base import Scheduler
 from railwatch.util import hostlist
 from railwatch.util.names import FLEET
 from railwatch.v1 import node_pb2
@@ -171,16 +172,24 @@ class FleetEvaluator:
         finding = Finding(fleet_rules.TEST_PAGE, f"sent by {by}")
         self.ledger.report(FLEET, Subject(subject, subject), finding, self.clock.time(), "", self.simulated)
 
-    def set_stuck(self, stuck: Mapping[str, str], drained: Set[str]) -> None:
+    def set_stuck(self, stuck: Mapping[str, str], drained: Set[str], scheduler: Scheduler) -> None:
         """`stuck` says why each node does not return. Its fault lasts until it is no longer `drained`."""
-        rule = fleet_rules.STILL_DRAINED
+        table = scheduler.name.lower()
         now_unix_s = self.clock.time()
         for name, why in stuck.items():
+            rule = replace(
+                fleet_rules.STILL_DRAINED,
+                summary=f"{fleet_rules.STILL_DRAINED.summary} in {scheduler.name}",
+                next_step=f"See why with `railwatch {table} drains`. "
+                f"If the node is healthy, run `{scheduler.resume_command(name)}`.",
+            )
             self.ledger.report(
-                name, Subject("slurm", "slurm"), Finding(rule, why), now_unix_s, rule.code, self.simulated
+                name, Subject(table, table), Finding(rule, why), now_unix_s, rule.code, self.simulated
             )
         self.ledger.clear_where(
-            lambda entry: entry.fault.code == rule.code and entry.fault.node not in drained,
+            lambda entry: (
+                entry.fault.code == fleet_rules.STILL_DRAINED.code and entry.fault.node not in drained
+            ),
             "the node is no longer drained by Railwatch",
             now_unix_s,
         )

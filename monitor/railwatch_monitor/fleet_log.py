@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Iterable, Sequence, Set
 
-from railwatch.config import Config, SlurmConfig
+from railwatch.config import Config, SchedulerConfig
 from railwatch.fleet.fleet import Fleet
+from railwatch.schedulers.base import setting
 from railwatch.util import hostlist
 from railwatch.util.text import counted
 from railwatch.wire.incidents import IncidentEvent
@@ -14,7 +15,7 @@ log = logging.getLogger(__name__)
 _MAX_INCIDENTS_AT_ONCE = 20
 
 
-def log_config(config: Config, fleet: Fleet, webhooks: Iterable[str]) -> None:
+def log_config(config: Config, fleet: Fleet, webhooks: Iterable[str], scheduler_name: str) -> None:
     """`webhooks` has their names, which hold no secret."""
     own = config.monitor
     topology = "no topology"
@@ -23,7 +24,10 @@ def log_config(config: Config, fleet: Fleet, webhooks: Iterable[str]) -> None:
     expected = f"{counted(len(fleet.expected), 'node')} expected" if fleet.expected else "no node list"
     log.info("broker %s; %s; %s", config.broker.address, expected, topology)
     log.info("webhooks: %s", ", ".join(webhooks) or "none, so incidents go only to the broker")
-    log.info("Slurm: %s", _slurm_mode(config.slurm))
+    if scheduler_name:
+        log.info("%s: %s", scheduler_name, _mode(config.scheduler, scheduler_name))
+    else:
+        log.info("no scheduler: slurm.enabled and kubernetes.enabled are false")
     log.info(
         "heartbeat URL: %s; metrics: %s; background pings: %s; scheduled checks: %d; history: %g days",
         "set" if own.heartbeat_url else "none",
@@ -34,13 +38,13 @@ def log_config(config: Config, fleet: Fleet, webhooks: Iterable[str]) -> None:
     )
 
 
-def _slurm_mode(config: SlurmConfig) -> str:
-    if not config.enabled:
-        return "off (slurm.enabled is false)"
-    drains = "a dry run, which drains no node (slurm.drain is false)"
+def _mode(config: SchedulerConfig, scheduler_name: str) -> str:
+    drains = f"a dry run, which drains no node ({setting(scheduler_name, 'drain')} is false)"
     if config.drain:
         drains = f"drains up to {100 * config.most_drained_share:g}% of its nodes"
-    returns = "resumes repaired nodes" if config.undrain else "resumes no node (slurm.undrain is false)"
+    returns = f"resumes no node ({setting(scheduler_name, 'undrain')} is false)"
+    if config.undrain:
+        returns = "resumes repaired nodes"
     return f"polled every {config.poll_s:g} s; {drains}; {returns}"
 
 

@@ -49,7 +49,7 @@ class JobService:
         drainer: Drainer,
         history: HistoryDb,
     ) -> None:
-        self._scheduler = scheduler if config.slurm.enabled else None
+        self._scheduler = scheduler if config.scheduler.enabled else None
         self._fleet = fleet
         self._evaluator = evaluator
         self._drainer = drainer

@@ -30,7 +30,7 @@ class ManualDrains:
         reason = drains.manual_reason(why, by.name)
 
         async def drain(name: str, state: NodeState) -> None:
-            if state.out and not state.unreachable:
+            if state.needs_no_drain:
                 raise RailwatchError(f"it is already {state.outage(self._scheduler.name)}")
             await self._scheduler.drain(name, reason)
             act = acts.new(ActKind.DRAIN, name, "drained", by, self._acts.now_unix_s(), why)
@@ -49,6 +49,10 @@ class ManualDrains:
             outage = clean(state.outage(self._scheduler.name))
             if seen_out and seen_out.get(name, outage) != outage:
                 raise RailwatchError(f"its state or reason has just changed: it is now {outage}")
+            if state.cordoned:
+                raise RailwatchError(
+                    f"it is cordoned, and Railwatch undoes no cordon: run `kubectl uncordon {name}` first"
+                )
             if obstacle := self._drainer.why_unfit(name):
                 raise RailwatchError(obstacle.text)
             # Slurm would refuse an invalid node too, but only after it had replaced the reason.
@@ -64,7 +68,9 @@ class ManualDrains:
         self, names: Sequence[str], act: Callable[[str, NodeState], Awaitable[None]]
     ) -> dict[str, str]:
         if not self._enabled:
-            raise RailwatchError("no scheduler is in use: set slurm.enabled = true in the monitor's config")
+            raise RailwatchError(
+                "no scheduler is in use: set slurm.enabled or kubernetes.enabled in the monitor's config"
+            )
         refused = {}
         async with self._drainer.acting() as states:
             for name in dict.fromkeys(names):

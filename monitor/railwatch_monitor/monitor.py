@@ -104,7 +104,7 @@ class Monitor:
         self.drainer = Drainer(
             config, scheduler, fleet, self.evaluator, store, self.outbox, self.history, self.checks, self.acts
         )
-        self.manual_drains = ManualDrains(scheduler, self.drainer, self.acts, config.slurm.enabled)
+        self.manual_drains = ManualDrains(scheduler, self.drainer, self.acts, config.scheduler.enabled)
         self.jobs = JobService(config, scheduler, fleet, self.evaluator, self.drainer, self.history)
         self._cron = CheckCron(config.monitor, store, self.outbox, fleet, self.checks)
         self._webhooks = {hook.name: hook for hook in map(Webhook, config.monitor.webhooks)}
@@ -123,12 +123,14 @@ class Monitor:
             simulated,
         )
         self._recorder = Recorder(self.history, fleet, NodeClocks(fleet, clock, self._liveness.is_current))
-        self.events = EventFollower(self.history, self._recorder, fleet, self.evaluator, config.slurm.enabled)
+        self.events = EventFollower(
+            self.history, self._recorder, fleet, self.evaluator, config.scheduler.enabled
+        )
         self.spans = SpanKeeper(
             self.history,
             fleet,
             self.evaluator,
-            lambda: self.drainer.states if config.slurm.enabled else None,
+            lambda: self.drainer.states if config.scheduler.enabled else None,
             self._liveness.is_current,
             clock,
         )
@@ -177,7 +179,7 @@ class Monitor:
         await self.outbox.close()
 
     def log_config(self) -> None:
-        fleet_log.log_config(self._config, self._fleet, self._webhooks)
+        fleet_log.log_config(self._config, self._fleet, self._webhooks, self._scheduler_name)
         log.info("%s", self.listener.describe())
         log.info(
             "monitor.db has %s and %s",
@@ -221,7 +223,7 @@ class Monitor:
             despite_errors(self._miscabling.run, "the search for misplaced cables"),
             handover.run(self._config, self._fleet, self.evaluator.known),
         ]
-        if self._config.slurm.enabled:
+        if self._config.scheduler.enabled:
             loops.append(self.drainer.run())
         await first_of(*loops)
 
@@ -304,7 +306,7 @@ class Monitor:
         return not self._liveness.broker_is_down
 
     def _jobs(self) -> Mapping[str, bytes] | None:
-        return self.drainer.jobs if self._config.slurm.enabled else {}
+        return self.drainer.jobs if self._config.scheduler.enabled else {}
 
     def _notices(self) -> list[str]:
         notices = [*self.outbox.notices, *self.acts.queue.notices]
@@ -323,7 +325,7 @@ class Monitor:
             )
         if self.drainer.trouble:
             # Version 0.1.0 of `railwatch slurm drains` looks for "Slurm", so no other notice may have it.
-            notices.append(f"cannot use Slurm: {self.drainer.trouble}")
+            notices.append(f"cannot use {self._scheduler_name}: {self.drainer.trouble}")
         for name, count in self._notifier.dropped.items():
             if count:
                 notices.append(f"dropped {counted(count, 'incident event')} for {name}")
@@ -345,12 +347,12 @@ class Monitor:
             simulated=self.evaluator.simulated,
             grpc_address=self.listener.address,
             grpc_socket=str(self.listener.socket_path),
-            has_slurm=self._config.slurm.enabled,
+            has_slurm=self._config.scheduler.enabled,
             scheduler=self._scheduler_name,
             notices=self._notices(),
             cannot_use_slurm=bool(self.drainer.trouble),
             webhooks=len(self._webhooks),
-            most_drained_share=self._config.slurm.most_drained_share,
+            most_drained_share=self._config.scheduler.most_drained_share,
             nodes_by_state=_by_state(states),
             shared_causes={
                 name: _hostlist(nodes) for name, nodes in self.evaluator.incidents.sharing.nodes.items()

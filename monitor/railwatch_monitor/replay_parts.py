@@ -24,6 +24,7 @@ class TapedScheduler:
     """A `Scheduler` in memory. It has the tape's jobs, and the drains of the tape and of the monitor."""
 
     name = "Slurm"
+    drains_at_once = 1
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
@@ -90,7 +91,7 @@ class TapedScheduler:
     async def reservations(self) -> list[Reservation]:
         return []
 
-    async def reserve(self, run_id: str, nodes: Sequence[str]) -> None:
+    async def reserve(self, run_id: str, nodes: Sequence[str]) -> dict[str, str]:
         raise RailwatchError("a replay reserves no nodes")
 
     async def prolong(self, run_id: str, only: Sequence[str] = ()) -> None:

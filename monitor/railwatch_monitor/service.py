@@ -213,13 +213,13 @@ class MonitorService(monitor_pb2_grpc.MonitorServiceServicer):
         async with guarded(context):
             run_id = names.require_name(request.run_id, "run")
             if request.prolong:
-                await self._drainer.prolong(run_id)
+                await self._drainer.reserver.prolong(run_id)
                 return pb.ReserveResponse()
-            return pb.ReserveResponse(refused=await self._drainer.reserve(run_id, request.nodes))
+            return pb.ReserveResponse(refused=await self._drainer.reserver.reserve(run_id, request.nodes))
 
     async def Unreserve(self, request: pb.UnreserveRequest, context: Context) -> pb.UnreserveResponse:
         async with guarded(context):
-            await self._drainer.unreserve(names.require_name(request.run_id, "run"))
+            await self._drainer.reserver.unreserve(names.require_name(request.run_id, "run"))
         return pb.UnreserveResponse()
 
     async def DrainNodes(self, request: pb.DrainNodesRequest, context: Context) -> pb.DrainNodesResponse:

@@ -41,10 +41,10 @@ class Rig:
 
     def _start_check(self, request, by):
         async def check():
-            refused = await self.drainer.reserve("check", request.nodes)
+            refused = await self.drainer.reserver.reserve("check", request.nodes)
             self.checked.append([name for name in request.nodes if name not in refused])
             self.during_check()
-            await self.drainer.unreserve("check")
+            await self.drainer.reserver.unreserve("check")
             return report_giving(self.verdict, request.nodes, "untested")
 
         self.monitor.checks.running["check"] = asyncio.create_task(check())
@@ -210,7 +210,7 @@ async def test_with_undrain_off_a_person_is_told_how_to_return_the_node(rig):
     await rig.break_and_reboot("n0")
     await rig.step(15)
     rig.assert_stays_drained(
-        "automatic return is off (slurm.undrain). If the node is healthy, run: fake open n0"
+        "automatic return is off (fake.undrain). If the node is healthy, run: fake open n0"
     )
 
 
@@ -244,12 +244,12 @@ async def test_with_drain_off_nothing_is_drained_and_the_log_says_so_once(rig, c
 
 
 async def test_a_reservation_gives_up_the_nodes_that_another_is_about_to_take(rig):
-    assert await rig.drainer.reserve("run", ["n0", "n1"]) == {}
+    assert await rig.drainer.reserver.reserve("run", ["n0", "n1"]) == {}
     course = Reservation("course", 0, ["n1"])
     rig.scheduler.booked.append(course)
-    await rig.drainer.prolong("run")
+    await rig.drainer.reserver.prolong("run")
     assert [each.nodes for each in rig.scheduler.booked] == [["n0"], ["n1"]]
-    await rig.drainer.unreserve("run")
+    await rig.drainer.reserver.unreserve("run")
     assert rig.scheduler.booked == [course]
 
 
@@ -298,7 +298,7 @@ async def test_a_return_makes_up_its_partners_with_planned_nodes_and_no_other_ru
     await rig.break_and_reboot("n0")
     await rig.step(15)
     assert rig.checked == [["n0", "n7", "n1", "n2"]]
-    assert list(await rig.drainer.reserve("probe", ["n1", "n7"])) == ["n1"]
+    assert list(await rig.drainer.reserver.reserve("probe", ["n1", "n7"])) == ["n1"]
 
 
 async def test_the_monitor_takes_back_a_drain_if_a_hook_took_the_last_room_first(rig):
@@ -307,7 +307,7 @@ async def test_the_monitor_takes_back_a_drain_if_a_hook_took_the_last_room_first
     earlier = drained("railwatch: xid-79", rig.scheduler.state["n0"].reason_unix_s - 1)
     rig.scheduler.state["n5"] = earlier._replace(draining=True, empty=False, can_resume=False)
     await rig.step()
-    note = "not drained: the drain limit of 1 of 8 nodes is reached (slurm.most_drained_share = 0.125)"
+    note = "not drained: the drain limit of 1 of 8 nodes is reached (fake.most_drained_share = 0.125)"
     assert (rig.drained, rig.drainer.notes["n0"]) == (["n5"], note)
     await rig.scheduler.resume("n5")
     await rig.step()

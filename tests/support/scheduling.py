@@ -40,6 +40,7 @@ class FakeScheduler:
     """A `Scheduler` with none of Slurm's words. tests/system/test_slurm_versions.py has the real one."""
 
     name = "Fake"
+    drains_at_once = 1
 
     def __init__(self, names):
         self.state = dict.fromkeys(names, IDLE)
@@ -89,6 +90,7 @@ class FakeScheduler:
 
     async def reserve(self, run_id, nodes):
         self.booked.append(Reservation(f"for {run_id}", 0, list(nodes), run_id))
+        return {}
 
     async def prolong(self, run_id, only=()):
         self.booked = [

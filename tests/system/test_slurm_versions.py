@@ -208,14 +208,14 @@ async def test_a_reservation_leaves_out_only_the_nodes_that_are_booked_or_planne
     book("later", "h2", "now+1hours")
     with pytest.raises(RailwatchError, match="overlaps"):
         await ours.reserve("r", ["h1", "h2"])
-    refused = await drainer.reserve("r", ["h1", "h2", "h3"])
+    refused = await drainer.reserver.reserve("r", ["h1", "h2", "h3"])
     assert list(refused) == ["h1"] and "reservation soon" in refused["h1"]
-    await drainer.prolong("r")
+    await drainer.reserver.prolong("r")
     assert await reserved() == [["h2", "h3"]]
     book("next", "h3", f"now+{reservations.RESERVED_S + 5}seconds")
-    await drainer.prolong("r")
+    await drainer.reserver.prolong("r")
     assert await reserved() == [["h2"]]
-    await drainer.unreserve("r")
+    await drainer.reserver.unreserve("r")
     assert await reserved() == []
 
     for name in ("soon", "later", "next"):
@@ -224,7 +224,7 @@ async def test_a_reservation_leaves_out_only_the_nodes_that_are_booked_or_planne
     wait_for_running(slurm, 1)
     submit(slurm, "-N4", "--time=10")
     until(lambda: slurm.nodes()["h2"][0] == "planned", 60, "backfill's plan")
-    assert "planned" in (await drainer.reserve("r", ["h2"]))["h2"]
+    assert "planned" in (await drainer.reserver.reserve("r", ["h2"]))["h2"]
     admitted = reservations.admit(
         ["h2"], await ours.nodes(), [], 1, time.time(), "Slurm", may_use_planned=True
     )

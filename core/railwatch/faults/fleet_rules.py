@@ -137,7 +137,8 @@ BROKER_DOWN = _shared(
 DRAIN_LIMIT = _shared(
     "drain-limit",
     "More nodes should be drained than the drain limit allows",
-    "Look for a common cause. Then drain the other nodes by hand, or raise slurm.most_drained_share.",
+    "Look for a common cause. Then drain the other nodes by hand, "
+    "or raise most_drained_share in the monitor's config.",
     "no more nodes are waiting to be drained",
 )
 SLURM_DOWN = replace(
@@ -150,16 +151,23 @@ SLURM_DOWN = replace(
     ),
     severity=Severity.WARNING,
 )
+KUBERNETES_DOWN = replace(
+    SLURM_DOWN,
+    code="kubernetes-down",
+    summary="The monitor cannot use Kubernetes",
+    next_step="Run `kubectl get --raw /readyz`, and check the monitor's rights in the API. "
+    "No taint or condition changes until the API server answers.",
+    recovery="the API server answers again",
+)
 
 STILL_DRAINED = Rule(
     "still-drained",
     Severity.WARNING,
     Action.NONE,
-    "The node's fault has cleared, but the node is still drained in Slurm",
-    "See why with `railwatch slurm drains`. "
-    "If the node is healthy, run `scontrol update NodeName=NODE State=RESUME`.",
+    "The node's fault has cleared, but the node is still drained",
+    "The evidence says why. If the node is healthy, return it to service.",
     Clearing.RECOVERY,
-    recovery="the node is resumed, or someone else replaces its Slurm reason",
+    recovery="the node is resumed, or someone else takes over its drain",
 )
 TEST_PAGE = Rule(
     "test-page",
@@ -235,6 +243,7 @@ ALL = (
     BROKER_DOWN,
     DRAIN_LIMIT,
     SLURM_DOWN,
+    KUBERNETES_DOWN,
     STILL_DRAINED,
     TEST_PAGE,
     check_rules.SLOW_SWITCH,

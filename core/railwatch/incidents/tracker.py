@@ -53,7 +53,12 @@ _MAX_FAULTS = 20
 _MAX_JOBS = 50
 # The ledger's key for the faults of shared causes. It is stored.
 _CHECK = "fold"
-_ABOUT_RAILWATCH = (fleet_rules.BROKER_DOWN.code, fleet_rules.FLEET_SILENT.code, fleet_rules.SLURM_DOWN.code)
+_ABOUT_RAILWATCH = (
+    fleet_rules.BROKER_DOWN.code,
+    fleet_rules.FLEET_SILENT.code,
+    fleet_rules.SLURM_DOWN.code,
+    fleet_rules.KUBERNETES_DOWN.code,
+)
 
 
 class Incident(Struct, frozen=True):

@@ -47,6 +47,17 @@ async def all_of_paced(awaitables: Iterable[Awaitable[_T]]) -> list[_T]:
     return await all_of(tasks)
 
 
+async def for_each(items: Iterable[_T], call: Callable[[_T], Awaitable[object]], at_once: int) -> None:
+    """Calls it for the items in order, a few at a time. The first error cancels the rest."""
+    remaining = iter(items)
+
+    async def work() -> None:
+        for item in remaining:
+            await call(item)
+
+    await all_of(work() for _ in range(at_once))
+
+
 async def despite_errors(run: Callable[[], Awaitable[None]], what: str, pause_s: float = 60.0) -> None:
     """Starts a loop again after an error. It is for work that must not take the rest of a service down."""
     while True:

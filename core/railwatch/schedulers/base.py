@@ -15,6 +15,11 @@ CHANGING = "changing"
 RUNNING = "running"
 
 
+def setting(scheduler_name: str, key: str) -> str:
+    """A config key of the policy, for a message. Each scheduler's table has its name."""
+    return f"{scheduler_name.lower()}.{key}"
+
+
 class NodeState(NamedTuple):
     """A node as its scheduler sees it. With no flag set, it is in service and busy."""
 
@@ -39,7 +44,9 @@ class NodeState(NamedTuple):
     down: bool = False
     # It is out only because it does not respond, and may get jobs as soon as it does.
     unreachable: bool = False
-    # It is rebooting, or powering up or down.
+    # Someone keeps jobs off it by a means that is apart from a drain, and that Railwatch never undoes.
+    cordoned: bool = False
+    # It is rebooting, powering up or down, being upgraded or being removed.
     changing: bool = False
     # It is drained, with a reason that begins with TAG.
     ours: bool = False
@@ -57,6 +64,12 @@ class NodeState(NamedTuple):
     @property
     def shown(self) -> str:
         return self.word + self.marks
+
+    @property
+    def needs_no_drain(self) -> bool:
+        """It stays out until someone returns it. A cordon may end at any time, unaware of the fault."""
+        is_only_cordoned = self.cordoned and not self.reason
+        return self.out and not (self.unreachable or is_only_cordoned)
 
     @property
     def has_stale_tag(self) -> bool:
@@ -101,6 +114,10 @@ class Scheduler(Protocol):
     def name(self) -> str:
         """As messages show it, such as "Slurm"."""
 
+    @property
+    def drains_at_once(self) -> int:
+        """How many calls of `drain` may be under way."""
+
     def resume_command(self, node: str) -> str:
         """What a person runs to return a drained node to service."""
 
@@ -110,7 +127,7 @@ class Scheduler(Protocol):
         """All that it knows of, also those that have lately ended, with their nodes that are `listed`."""
 
     async def outputs(self, jobs: Sequence[ScheduledJob]) -> dict[str, list[str]]:
-        """By id, the paths of the files that the jobs write their output to, where it knows them."""
+        """By id, where the jobs write their output, if it knows: paths, or entries of `wire.pod_logs`."""
 
     async def drain(self, node: str, reason: str) -> None:
         """Stops new jobs from starting on the node. Running jobs continue."""
@@ -126,8 +143,8 @@ class Scheduler(Protocol):
 
     async def reservations(self) -> list[Reservation]: ...
 
-    async def reserve(self, run_id: str, nodes: Sequence[str]) -> None:
-        """Keeps jobs off the nodes for RESERVED_S."""
+    async def reserve(self, run_id: str, nodes: Sequence[str]) -> dict[str, str]:
+        """Keeps jobs off the nodes for RESERVED_S. Returns those that it could not get, and why."""
 
     async def prolong(self, run_id: str, only: Sequence[str] = ()) -> None:
         """Renews a run's reservation for RESERVED_S. `only` is the nodes to keep, if not all."""

@@ -8,7 +8,7 @@ from msgspec import Struct
 from railwatch.errors import RailwatchError
 from railwatch.faults.model import Fault, Health
 from railwatch.fleet.node import Node
-from railwatch.schedulers.base import TAG, NodeState
+from railwatch.schedulers.base import TAG, NodeState, setting
 from railwatch.util.text import counted
 from railwatch.util.units import DAY_S
 
@@ -33,9 +33,11 @@ def limit(share: float, nodes: int) -> int:
     return max(1, int(share * nodes + 1e-9))
 
 
-def limit_reached(share: float, nodes: int) -> str:
+def limit_reached(share: float, nodes: int, scheduler_name: str) -> str:
     most = f"{limit(share, nodes):,} of {counted(nodes, 'node')}"
-    return f"the drain limit of {most} is reached (slurm.most_drained_share = {share:g})"
+    return (
+        f"the drain limit of {most} is reached ({setting(scheduler_name, 'most_drained_share')} = {share:g})"
+    )
 
 
 def plan(
@@ -56,11 +58,11 @@ def plan(
             drains.left[name] = f"{scheduler_name} has no node of this name"
         elif state.ours:
             continue
-        elif state.out and not state.unreachable:
+        elif state.needs_no_drain:
             drains.left[name] = f"the node is already out of service: {state.reason}"
             drains.already_out.add(name)
         elif state.changing:
-            drains.left[name] = f"{scheduler_name} is rebooting the node, or powering it up or down"
+            drains.left[name] = f"{scheduler_name} is rebooting, powering, upgrading or removing the node"
         elif len(drains.due) < room:
             drains.due[name] = _reason(fault)
         else:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from railwatch.schedulers.base import RESERVED_S, NodeState, Reservation
+from railwatch.schedulers.base import RESERVED_S, NodeState, Reservation, setting
 
 # The scheduler reads the clock later than we do, by at most the timeouts of the two calls in between.
 _MARGIN_S = 40
@@ -54,9 +54,8 @@ def admit(
                 f"the node is in the {scheduler_name} reservation {bookings[name]}, now or within minutes"
             )
         elif reserved + len(admission.to_reserve) >= limit:
-            admission.refused[name] = (
-                f"tests may reserve only {limit:,} nodes at once (slurm.most_probed_share = {share:g})"
-            )
+            key = setting(scheduler_name, "most_probed_share")
+            admission.refused[name] = f"tests may reserve only {limit:,} nodes at once ({key} = {share:g})"
         else:
             admission.to_reserve.append(name)
     return admission

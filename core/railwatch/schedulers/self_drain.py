@@ -41,7 +41,7 @@ async def drain_within_limit(scheduler: Scheduler, fault: Fault, share: float) -
     node = fault.node
     before = await scheduler.nodes()
     due, over_limit, left, _ = drains.plan({node: fault}, before, share, scheduler.name)
-    reached = drains.limit_reached(share, len(before))
+    reached = drains.limit_reached(share, len(before), scheduler.name)
     if over_limit or left:
         return SelfDrain(False, f"{node} was not drained: {left.get(node, reached)}")
     if not due:

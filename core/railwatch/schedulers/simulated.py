@@ -65,6 +65,7 @@ class SimulatedCluster:
     """A `Scheduler`, which says what each of its methods does. It can also reboot and repair."""
 
     name = "Slurm"
+    drains_at_once = 1
 
     def __init__(self, state_dir: Path) -> None:
         self._state_dir = state_dir
@@ -96,8 +97,9 @@ class SimulatedCluster:
     async def reservations(self) -> list[Reservation]:
         return (await self.ask(Request(Verb.RESERVATIONS))).reservations
 
-    async def reserve(self, run_id: str, nodes: Sequence[str]) -> None:
+    async def reserve(self, run_id: str, nodes: Sequence[str]) -> dict[str, str]:
         await self.ask(Request(Verb.RESERVE, list(nodes), run_id))
+        return {}
 
     async def prolong(self, run_id: str, only: Sequence[str] = ()) -> None:
         await self.reserve(run_id, only)

@@ -35,6 +35,7 @@ class Slurm:
     """Runs sinfo, squeue and scontrol. `Scheduler` says what each method does."""
 
     name = "Slurm"
+    drains_at_once = 1
 
     def __init__(self, config: SlurmConfig, with_reason_users: bool = True) -> None:
         self._with_reason_users = with_reason_users
@@ -86,11 +87,12 @@ class Slurm:
     async def reservations(self) -> list[Reservation]:
         return slurm_text.reservations(await self._run("scontrol", "-o", "show", "reservation"))
 
-    async def reserve(self, run_id: str, nodes: Sequence[str]) -> None:
+    async def reserve(self, run_id: str, nodes: Sequence[str]) -> dict[str, str]:
         where = f"Nodes={hostlist.compress(nodes)}"
         await self._run(
             "scontrol", "create", _named(run_id), "StartTime=now", _RESERVED_UNTIL, "Users=root", where
         )
+        return {}
 
     async def prolong(self, run_id: str, only: Sequence[str] = ()) -> None:
         where = [f"Nodes={hostlist.compress(only)}"] if only else []
