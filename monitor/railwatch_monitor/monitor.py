@@ -7,16 +7,19 @@ stop while the broker is down.
 
 import asyncio
 import functools
+import importlib.util
 import logging
 import time
 from collections.abc import Awaitable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from railwatch.bus.connection import Broker
 from railwatch.bus.outbox import Outbox
 from railwatch.bus.reconnect import keep_connected
 from railwatch.bus.viewer import new_fleet
 from railwatch.config import Config
+from railwatch.errors import RailwatchError
 from railwatch.faults import fleet_rules
 from railwatch.rpc.server import Listener, serving
 from railwatch.rpc.sockets import socket_path
@@ -58,6 +61,9 @@ from railwatch_monitor.service import MonitorService
 from railwatch_monitor.span_keeper import SpanKeeper
 from railwatch_monitor.sweeper import Sweeper
 from railwatch_monitor.webhooks import Heartbeat, Webhook
+
+if TYPE_CHECKING:
+    from railwatch.schedulers.kubernetes.scheduler import Kubernetes
 
 log = logging.getLogger(__name__)
 
@@ -138,6 +144,19 @@ class Monitor:
             fleet, self.evaluator, self._recorder, self.acts, store, self.outbox, self.history
         )
         self._broker_trouble = ""
+        self.kubernetes = None
+        if config.kubernetes.enabled:
+            from railwatch_monitor.kubernetes.duties import KubernetesDuties
+
+            self.kubernetes = KubernetesDuties(
+                config,
+                cast("Kubernetes", scheduler),
+                fleet,
+                self.evaluator,
+                self.drainer,
+                self._liveness,
+                self.acts,
+            )
         self.service = MonitorService(
             self.evaluator,
             self.drainer,
@@ -225,6 +244,8 @@ class Monitor:
         ]
         if self._config.scheduler.enabled:
             loops.append(self.drainer.run())
+        if self.kubernetes:
+            loops.append(self.kubernetes.run())
         await first_of(*loops)
 
     async def _session(self) -> None:
@@ -330,6 +351,8 @@ class Monitor:
             if count:
                 notices.append(f"dropped {counted(count, 'incident event')} for {name}")
         notices += self.fabric.notices
+        if self.kubernetes:
+            notices += self.kubernetes.notices
         if self.listener.trouble:
             notices.append(self.listener.trouble)
         return notices
@@ -362,7 +385,7 @@ class Monitor:
                     name=name,
                     drain=notes.get(name, ""),
                     out=outages.get(name, ""),
-                    unreachable=name in outages and self.drainer.states[name].unreachable,
+                    unreachable=name in outages and not self.drainer.states[name].needs_no_drain,
                     switch_of=switch_of.get(name, {}),
                     acks={key: notice_message(ack) for key, ack in acks.get(name, {}).items()},  # type: ignore[misc]
                 )
@@ -386,6 +409,21 @@ def _hostlist(nodes: frozenset[str]) -> str:
     return hostlist.ordered(nodes)
 
 
+def _scheduler_of(config: Config, simulation_dir: Path | None) -> Scheduler:
+    if simulation_dir:
+        return SimulatedCluster(simulation_dir)
+    if not config.kubernetes.enabled:
+        return Slurm(config.slurm)
+    if not importlib.util.find_spec("lightkube"):
+        raise RailwatchError(
+            "kubernetes.enabled needs lightkube: install Railwatch with its `kubernetes` extra"
+        )
+    from railwatch.schedulers.kubernetes import api
+    from railwatch.schedulers.kubernetes.scheduler import Kubernetes
+
+    return Kubernetes(config.kubernetes, api.connect(config.kubernetes))
+
+
 async def run_monitor(
     config: Config,
     state_dir: Path,
@@ -395,8 +433,7 @@ async def run_monitor(
     simulation_dir: Path | None = None,
 ) -> None:
     with daemon.own_state_dir(state_dir, "monitor") as state_dir:
-        scheduler = SimulatedCluster(simulation_dir) if simulation_dir else Slurm(config.slurm)
-        monitor = Monitor(config, scheduler, state_dir, simulated)
+        monitor = Monitor(config, _scheduler_of(config, simulation_dir), state_dir, simulated)
         add_service = functools.partial(add_MonitorServiceServicer_to_server, monitor.service)
 
         async def stopped() -> None:

@@ -95,7 +95,8 @@ class RetainedTopics:
             for leaf in _TOPICS_OF_A_NODE:
                 await self._remove(self._topics.node(name, leaf))
         self._erased = retired
-        await self._put(self._topics.roster, (len(self._evaluator.lost.seen), retired), self._roster)
+        version = len(self._evaluator.lost.seen), retired, self._fleet.expected
+        await self._put(self._topics.roster, version, self._roster)
 
     async def _update_faults(self) -> None:
         own = (entry.fault for entry in self._evaluator.ledger.entries.values())

@@ -82,7 +82,9 @@ class Fleet:
 
         self._own_topology = topology or Topology()
         self.topology = self._own_topology
-        self.expected = (*expected, *self.topology.nodes)
+        self._published_topology = Topology()
+        self._configured = (*expected, *self.topology.nodes)
+        self.expected = self._configured
         self._roster: tuple[str, ...] | None = None
         self._retired: frozenset[str] = frozenset()
 
@@ -162,8 +164,18 @@ class Fleet:
                 self._put(replace(node, no_broker=not connected))
 
     def set_topology(self, published: Topology) -> None:
+        self._published_topology = published
         self.topology = _overlay(self._own_topology, published)
         self._relist()
+
+    def set_scheduled(self, names: Iterable[str], topology: Topology | None) -> None:
+        """The scheduler's nodes are expected too. Its topology, if any, takes the place of a file's."""
+        self.expected = (*self._configured, *names)
+        if topology is not None:
+            self._own_topology = replace(
+                topology, fabric=self._own_topology.fabric, tpus=self._own_topology.tpus
+            )
+        self.set_topology(self._published_topology)
 
     def watch(self, names: Iterable[str]) -> None:
         """Keep inventory, telemetry and history for these nodes, and for no others."""

@@ -178,6 +178,15 @@ async def set_maintenance(
     return await on_each(config, nodes, call)
 
 
+async def evict(config: Config, nodes: list[str], job: str) -> dict[str, pb.EvictResponse | RailwatchError]:
+    """Stop any probe on the nodes, for a job that is about to start."""
+
+    async def call(_: str, agent: "Stub") -> pb.EvictResponse:
+        return await agent.Evict(pb.EvictRequest(job=job), timeout=CALL_TIMEOUT_S)
+
+    return await on_each(config, nodes, call)
+
+
 async def evidence(config: Config, node: str) -> pb.GetEvidenceResponse:
     async def call(_: str, agent: "Stub") -> pb.GetEvidenceResponse:
         return await agent.GetEvidence(pb.GetEvidenceRequest(node=node), timeout=_SLOW_CALL_S)

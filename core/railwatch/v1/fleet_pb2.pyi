@@ -117,7 +117,7 @@ class Standing(_message.Message):
         while Slurm does not answer.
         """
         unreachable: _builtins.bool
-        """It is out only because it does not respond, so Slurm may give it jobs as soon as it does."""
+        """It is out only because it does not respond or is cordoned, so it may get jobs at any time."""
         @_builtins.property
         def acks(self) -> _containers.MessageMap[_builtins.str, _fault_pb2.Notice]:
             """By fault id: acks that wait for the node's agent."""

@@ -39,7 +39,7 @@ _KNOWN = {
         KUBERNETES,
         label="K8s",
         tool="kubectl",
-        in_partition="in",
+        in_partition="in queue",
         drain_effect="The taint railwatch/drained:NoSchedule keeps new pods off. No pod is evicted.",
         return_effect="Railwatch's taint and reason are removed, so pods can start there at once. "
         "A cordon is never undone: use `kubectl uncordon` for that.",

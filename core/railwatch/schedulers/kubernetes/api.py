@@ -18,6 +18,8 @@ from railwatch.util.text import clean
 # Our choice. Kubernetes' own objective is that 99% of calls for one object take under 1 s, and of lists 30 s.
 TIMEOUT_S = 10.0
 LIST_TIMEOUT_S = 30.0
+# Our choice: well within the share of the server that its default flow control gives a service account.
+CALLS_AT_ONCE = 16
 
 
 class Refused(RailwatchError):
@@ -52,13 +54,20 @@ def connect(config: KubernetesConfig) -> AsyncClient:
 
 
 @contextlib.asynccontextmanager
-async def calling(purpose: str, timeout_s: float | None = TIMEOUT_S) -> AsyncIterator[None]:
-    """Turns every failure of the calls inside into a RailwatchError. `purpose` is such as "list nodes"."""
+async def calling(
+    purpose: str, timeout_s: float | None = TIMEOUT_S, ignoring: HTTPStatus | None = None
+) -> AsyncIterator[None]:
+    """Turns every failure of the calls inside into a RailwatchError. `purpose` is such as "list nodes".
+
+    An answer with the status `ignoring` only ends the block.
+    """
     try:
         async with asyncio.timeout(timeout_s):
             yield
     except ApiError as error:
         code = error.status.code
+        if code and code == ignoring:
+            return
         cause = clean(error.status.message or f"HTTP status {code}", 300)
         if code == HTTPStatus.TOO_MANY_REQUESTS:
             cause = "the API server is throttling requests (HTTP status 429)"

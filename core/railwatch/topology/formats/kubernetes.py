@@ -1,8 +1,11 @@
 """Reads a topology from the node labels in the output of `kubectl get nodes -o json`."""
 
+import functools
 import math
 import re
 from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -43,7 +46,9 @@ _DOMAINS = (
     "topology.k8s.aws/ultraserver-id",
     "topology.k8s.aws/capacity-block-id",
 )
-_GKE = "cloud.google.com/gke-"
+_TPU_SHAPE = "cloud.google.com/gke-tpu-topology"
+_NODE_POOL = "cloud.google.com/gke-nodepool"
+_CHIPS = "cloud.google.com/gke-accelerator-count"
 _DEFAULT_CHIPS_PER_HOST = 4
 _Path = tuple[str, ...]
 
@@ -73,6 +78,22 @@ def parse(document: dict[str, object], path: Path) -> Topology:
         if name in labels:
             raise RailwatchError(f"{path}: the node {name} is listed twice")
         labels[name] = item.metadata.labels
+    topology = of_labels(labels)
+    if not topology.other_nodes:
+        return topology
+    warning = f"{path}: nodes with no topology label: {hostlist.brief(topology.other_nodes)}"
+    return replace(topology, warnings=(warning,))
+
+
+@functools.lru_cache(4096)
+def is_topology_label(key: str) -> bool:
+    """Whether `of_labels` may read it."""
+    is_of_a_fabric = any(pattern.fullmatch(key) for pattern, _ in _FABRICS)
+    return is_of_a_fabric or key in (_ZONE, *_DOMAINS, _TPU_SHAPE, _NODE_POOL, _CHIPS)
+
+
+def of_labels(labels: Mapping[str, dict[str, str]]) -> Topology:
+    """`labels` has each node's, by its name."""
     nodes = hostlist.in_order(labels)
     switches = _switches({node: (labels[node].get(_ZONE, ""), *_fabric_path(labels[node])) for node in nodes})
     blocks = _units({node: _domain_path(labels[node]) for node in nodes})
@@ -86,8 +107,7 @@ def parse(document: dict[str, object], path: Path) -> Topology:
         scheme=Scheme.BLOCK if blocks else scheme,
     )
     bare = tuple(hostlist.in_order(labels.keys() - set(topology.nodes)))
-    warnings = (f"{path}: nodes with no topology label: {hostlist.brief(bare)}",) if bare else ()
-    return Topology(switches, topology.blocks, topology.block_sizes, bare, topology.scheme, warnings=warnings)
+    return Topology(switches, topology.blocks, topology.block_sizes, bare, topology.scheme)
 
 
 def _fabric_path(labels: dict[str, str]) -> _Path:
@@ -110,9 +130,9 @@ def _domain_path(labels: dict[str, str]) -> _Path:
 
 def _slice_path(labels: dict[str, str]) -> _Path:
     """A node pool is one TPU slice, unless a slice has one host: then its nodes share no link."""
-    shape = parse_shape(labels.get(f"{_GKE}tpu-topology", ""))
-    pool = labels.get(f"{_GKE}nodepool")
-    (chips, *_) = parse_shape(labels.get(f"{_GKE}accelerator-count", "")) or (_DEFAULT_CHIPS_PER_HOST,)
+    shape = parse_shape(labels.get(_TPU_SHAPE, ""))
+    pool = labels.get(_NODE_POOL)
+    (chips, *_) = parse_shape(labels.get(_CHIPS, "")) or (_DEFAULT_CHIPS_PER_HOST,)
     return (pool,) if pool and shape and math.prod(shape) > chips else ()
 
 

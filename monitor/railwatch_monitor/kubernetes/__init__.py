@@ -1,0 +1,1 @@
+"""What the monitor does under Kubernetes besides draining. Import it only if the config enables it."""
