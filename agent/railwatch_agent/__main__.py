@@ -37,6 +37,10 @@ def main() -> None:
         node = require_name(arguments.node or settings.agent.node or this_host(), "node")
         state_dir = arguments.state_dir or settings.agent.state_dir or service_state_dir("agent")
         hardware = real_hardware(arguments.root, settings.agent)
+        if settings.kubernetes.enabled:
+            from railwatch_agent.collectors.pods import with_pods
+
+            hardware = with_pods(hardware, arguments.root, settings.kubernetes)
         await run_agent(settings, node, hardware, state_dir, stop, config_path)
 
     daemon.run(NAME, serve)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 from railwatch.node.job_progress import ProcessScan
 from railwatch.node.recent import Readings
-from railwatch.readings import Sample, SourceState
+from railwatch.node.view import PodListing
+from railwatch.readings import Device, Sample, SourceState
 from railwatch.v1 import probe_pb2 as pb
 
 
@@ -123,6 +124,8 @@ class Hardware:
     slurm_job_of: Callable[[int], str] = lambda pid: ""
     # The jobs' processes, given those of registered jobs. It reads files too.
     scan_jobs: Callable[[Mapping[int, str]], ProcessScan] = lambda registered: ProcessScan()
+    # Under Kubernetes, the pods that hold the given accelerators. It waits for the kubelet.
+    list_pods: Callable[[Sequence[Device]], PodListing] | None = None
     # Readings from before the agent started, oldest first, for plots only. Only the simulation has any.
     earlier_rounds: Sequence[EarlierRound] = ()
 

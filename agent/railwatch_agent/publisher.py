@@ -237,4 +237,5 @@ class Publisher:
 
 def _healths(view: NodeView) -> object:
     devices = [(each.device.label, each.health) for each in view.devices]
-    return view.health, view.maintenance, view.jobs, view.sources, devices
+    pods = [(pod.id, pod.devices) for pod in view.kubelet.pods]
+    return view.health, view.maintenance, view.jobs, view.sources, devices, pods

@@ -224,6 +224,8 @@ class KubernetesConfig(SchedulerConfig, kw_only=True):
             "google.com/tpu",
         ]
     )
+    pod_resources_socket: Path = Path("/var/lib/kubelet/pod-resources/kubelet.sock")
+    pod_logs_dir: Path = Path("/var/log/pods")
     probe_namespace: str = "railwatch-probes"
     probe_image: str = ""
     probe_priority_class: str = "railwatch-probe"

@@ -121,6 +121,8 @@ class Device(Struct, omit_defaults=True):
     recovered: list[str] = []
     # GPUs of different nodes that have the same domain reach each other by NVLink.
     nvlink_domain: str = ""
+    # The UUIDs of its MIG devices.
+    partitions: list[str] = []
     trouble: Trouble | None = None
 
 

@@ -17,7 +17,7 @@ from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.faults import fleet_rules, link_rules
 from railwatch.faults.model import Fault, Health, Severity
-from railwatch.fleet.fleet import Fleet
+from railwatch.fleet.fleet import MAX_PODS_OF_A_JOB, Fleet
 from railwatch.fleet.node import Contact, Node
 from railwatch.leader.checks.request import request_of
 from railwatch.leader.checks.run import CheckOptions
@@ -204,8 +204,9 @@ class Drainer:
                 nodes=nodes,
                 squeue_id=job.squeue_id,
                 started_unix_s=started_unix_s or None,
+                pods=pods if len(pods) <= MAX_PODS_OF_A_JOB else (),
             ).SerializeToString()
-            for job, nodes, started_unix_s, _, state, _ in listed
+            for job, nodes, started_unix_s, _, state, pods in listed
             if state == RUNNING
         }
 

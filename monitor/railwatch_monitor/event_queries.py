@@ -55,7 +55,7 @@ def read_fault(db: sqlite3.Connection, text: str, began_unix_s: float) -> FaultR
             given = (record.node, record.device, record.part.serial, record.cleared)
             if db.execute(_WAS_REPLACED, given).fetchone():
                 record.ending = Ending.REPLACED
-        jobs = jobs_on(db, record.node, began_unix_s)
+        jobs = [job for job in jobs_on(db, record.node, began_unix_s) if job.id not in record.bystanders]
         record.jobs = [JobDocument(j.id, j.name, j.user, j.partition, j.squeue_id) for j in jobs]
     return record
 

@@ -28,6 +28,7 @@ _FAULT = f"""
         json = json_set(
             excluded.json, {_OF_THE_WORST},
             '$.first_seen', json_extract(json, '$.first_seen'),
+            '$.bystanders', json(coalesce(json_extract(json, '$.bystanders'), '[]')),
             '$.drain', json(iif(
                 json_extract(json, '$.drain') OR json_extract(excluded.json, '$.drain'), 'true', 'false'
             )),

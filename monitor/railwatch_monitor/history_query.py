@@ -188,7 +188,7 @@ class _Reader:
         rows = self._db.execute(statement, {"job": self._query.job}).fetchall()
         if not rows:
             raise RailwatchError(
-                f"no job {name} is recorded. The monitor records Slurm's jobs and registered jobs, "
+                f"no job {name} is recorded. The monitor records the scheduler's jobs and registered jobs, "
                 "and keeps them for monitor.keep_days"
             )
         jobs = []

@@ -72,8 +72,8 @@ def find(db: sqlite3.Connection, wanted: str) -> JobRecord:
     ]
     if not jobs:
         raise RailwatchError(
-            f"no job {quoted(wanted)} is recorded. The monitor records Slurm's jobs and registered jobs, "
-            "and keeps them for monitor.keep_days"
+            f"no job {quoted(wanted)} is recorded. The monitor records the scheduler's jobs and registered "
+            "jobs, and keeps them for monitor.keep_days"
         )
     job = jobs[0]
     components = [each for each in jobs if each.started == job.started and each.user == job.user]

@@ -13,6 +13,7 @@ from railwatch.errors import RailwatchError
 from railwatch.faults import fleet_rules
 from railwatch.faults.model import SEVERITY_RANK, Change
 from railwatch.fleet.fleet import Fleet
+from railwatch.fleet.job_pods import bystanders
 from railwatch.links.listing import lower_owner, name_of
 from railwatch.links.report import FabricReport
 from railwatch.links.summary import SwitchLoad, switch_loads
@@ -20,7 +21,7 @@ from railwatch.runtime.tasks import wait_up_to
 from railwatch.util import hostlist
 from railwatch.util.text import clean
 from railwatch.v1 import fleet_pb2
-from railwatch.wire.faults import FaultDocument, timestamp
+from railwatch.wire.faults import FaultDocument, timestamp, unix_s_of
 from railwatch.wire.history import FaultRecord, IncidentRecord, RunKind, RunRecord, Untested, VerdictRecord
 from railwatch.wire.incidents import IncidentEvent
 from railwatch_monitor import event_writes
@@ -36,6 +37,8 @@ _LOOK_EVERY_S = 1.0
 _MAX_LINKS_IN_A_PERIOD = 250
 _RETRY_S = 5.0
 _MAX_EVIDENCE_LINES = 8
+# Our choice: well within the five minutes for which an agent lists a pod that has ended.
+_RECENT_FAULT_S = 120.0
 
 
 class _Sample(NamedTuple):
@@ -71,9 +74,18 @@ class Recorder:
             action=fault.action,
             drain=fault.drain,
             ending=(fault.ending or None) if cleared else None,
+            bystanders=self._bystanders(fault),
         )
         is_the_monitors = fault.code in fleet_rules.CODES
         event_writes.fault(self._history, record, 0.0 if is_the_monitors else self.clocks.ahead_s(fault.node))
+
+    def _bystanders(self, fault: FaultDocument) -> list[str]:
+        """A node tells only who holds its accelerators now, which says nothing of an older fault."""
+        node = self._fleet.nodes.get(fault.node)
+        if not node or not node.status.pods:
+            return []
+        age_s = self.now_unix_s() - (unix_s_of(fault.first_seen) - self.clocks.ahead_s(fault.node))
+        return sorted(bystanders([fault.device], node)) if age_s < _RECENT_FAULT_S else []
 
     async def follow_incidents(self, notifier: Notifier) -> None:
         """The history is a destination like any other, so that a crash or a full disk loses no event."""

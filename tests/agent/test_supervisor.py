@@ -115,6 +115,12 @@ async def test_only_a_gpu_that_has_joined_a_cluster_has_an_nvlink_domain(vendor,
     ]
 
 
+async def test_a_gpu_in_mig_mode_lists_its_mig_devices(vendor, nvml):
+    nvml.set(1, mig=1)
+    sample = await vendor("nvidia", nvml).sample()
+    assert [gpu.partitions for gpu in sample.devices[:2]] == [[], [sample.devices[7].info["uuid"]]]
+
+
 async def test_nvml_limits_and_the_fields_of_its_driver(vendor, nvml):
     nvml.set(0, has_margins=1, margin=-1, slowdown_margin=-2, memory_temperature=61, thermal_ns=5)
     nvml.set(0, link_count=12, links_up=12, link_errors=2, ecc_default=1, architecture=10)

@@ -2,7 +2,7 @@
 #include "control.h"
 
 enum {
-    OK = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9,
+    OK = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9,
     TIMEOUT = 10, GPU_IS_LOST = 15, VERSION_MISMATCH = 25, UNKNOWN = 999
 };
 typedef unsigned int u32;
@@ -47,6 +47,9 @@ CALL(GetMaxPcieLinkGeneration, u32 *out) GIVE(out, ROW->max_generation)
 CALL(GetCurrPcieLinkWidth, u32 *out) GIVE(out, ROW->width)
 CALL(GetPcieReplayCounter, u32 *out) GIVE(out, ROW->replays)
 CALL(GetMigMode, u32 *now, u32 *pending) GIVE(now, ROW->mig)
+CALL(GetMaxMigDeviceCount, u32 *out) GIVE(out, 7)
+/* Only the third index has a MIG device. Its handle is that of the eighth GPU, for the sake of a UUID. */
+CALL(GetMigDeviceHandleByIndex, u32 index, intptr_t *out) { *out = 8; return index == 2 ? OK : NOT_FOUND; }
 CALL(GetCurrentClocksThrottleReasons, u64 *out) GIVE(out, ROW->reasons)
 CALL(GetClockInfo, u32 clock, u32 *out) { *out = clock == 2 ? 2619 : 1980; return ROW->mode == ODD_FIELD ? UNKNOWN : OK; }
 CALL(GetUtilizationRates, u32 *out) { out[0] = 10 + INDEX; out[1] = 3; return ROW->mig > 0 ? NOT_SUPPORTED : OK; }

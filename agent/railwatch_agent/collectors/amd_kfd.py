@@ -56,6 +56,12 @@ def is_whole(root: Path) -> bool:
     return bool(nodes) and all(nodes) and all(address in on_bus for address in addresses)
 
 
+def address_of_render_node(root: Path, minor: int, addresses: Collection[str]) -> str:
+    """Of the GPU that /dev/dri/renderD`minor` is, or is a partition of. Empty if KFD does not list it."""
+    nodes = map(_properties, (root / KFD).glob("topology/nodes/*"))
+    return next((_address(node, addresses) for node in nodes if node.get("drm_render_minor") == minor), "")
+
+
 def processes(root: Path, gpus: Mapping[str, Gpu]) -> dict[str, list[Process]]:
     """By address, for the GPUs whose processes can be told. Any program that starts ROCm is listed for every
     GPU, so only memory or a queue shows that it uses one.

@@ -160,15 +160,26 @@ class Collector:
                     self._link_field(seldom, handle, reading, generations, links)
             if self._with_extras:
                 self._extras(seldom, handle)
+            if is_in_mig_mode(gpu) or is_in_mig_mode(seldom):
+                seldom.partitions = self._mig_uuids(seldom, handle)
             self._seldom[gpu.label] = seldom
         seldom = self._seldom[gpu.label]
         gpu.values |= seldom.values
         gpu.failed |= seldom.failed
         gpu.unsupported += seldom.unsupported
+        gpu.partitions = seldom.partitions
         running = self._try(gpu, ("processes",), queries.PROCESSES, handle)
         if running is not None:
             gpu.processes = [process(each.pid, each.usedGpuMemory) for each in running]
             gpu.values["processes"] = len(running)
+
+    def _mig_uuids(self, gpu: Device, handle: object) -> list[str]:
+        """Kubernetes names a MIG device by nothing else. An index with no device gives an error."""
+        count = self._try(gpu, (), (Call("GetMaxMigDeviceCount"),), handle) or 0
+        calls = (Call("GetMigDeviceHandleByIndex", (index,)) for index in range(count))
+        handles = [self._try(gpu, (), (call,), handle) for call in calls]
+        uuids = (self._try(gpu, (), (Call("GetUUID"),), each) for each in handles if each is not None)
+        return list(filter(None, uuids))
 
     def _extras(self, gpu: Device, handle: object) -> None:
         self._query(gpu, handle, queries.EXTRAS)

@@ -64,6 +64,7 @@ _XID = Family("DCGM_FI_DEV_XID_ERRORS", "The GPU's latest Xid since the agent st
 def add(table: SeriesTable, scrape: Scrape, jobs: Mapping[str, Sequence[NamedJob]]) -> None:
     for gpu in (each.device for each in scrape.view.devices if each.source == "nvidia"):
         number = gpu.label.removeprefix("gpu")
+        own = jobs.get(gpu.key, ())
         labels = {
             "gpu": number,
             "UUID": gpu.info.get("uuid", ""),
@@ -75,7 +76,10 @@ def add(table: SeriesTable, scrape: Scrape, jobs: Mapping[str, Sequence[NamedJob
             "Hostname": scrape.node,
             "hostname": scrape.node,
             "DCGM_FI_DRIVER_VERSION": scrape.view.versions.get("nvidia_driver", ""),
-            "hpc_job": joined(job.id for job in jobs.get(gpu.key, ())),
+            "hpc_job": joined(job.id for job in own if not job.pod),
+            "namespace": joined(job.user for job in own if job.pod),
+            "pod": joined(job.pod for job in own),
+            "container": joined(job.container for job in own),
         }
         table.add(labels, ((field.family, field.value(gpu)) for field in FIELDS))
         if xid := scrape.last_events.get(gpu.pci):

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 from railwatch.config import AGENT_METRICS_PORT
-from railwatch.node.device_jobs import jobs_on
+from railwatch.node.device_jobs import jobs_on, memory_of
+from railwatch.node.view import Pod
+from railwatch.readings import Device
 from railwatch.runtime import metrics_server
 from railwatch_agent.metrics import dcgm_names, own_names
 from railwatch_agent.metrics.own_names import NamedJob
@@ -21,6 +23,9 @@ def page(
 ) -> bytes:
     jobs = {}
     for device in (each.device for each in scrape.view.devices):
+        if pods := [pod for pod in scrape.view.kubelet.pods if device.label in pod.devices]:
+            jobs[device.key] = [_as_job(pod, device) for pod in pods]
+            continue
         found = jobs_on(device.processes, scrape.registered.get(device.key, ()), slurm_job_of)
         jobs[device.key] = [NamedJob(job.id, user_of(job.uid), job.memory_bytes) for job in found]
     table = SeriesTable(scrape.simulated)
@@ -28,6 +33,11 @@ def page(
     if with_dcgm:
         dcgm_names.add(table, scrape, jobs)
     return table.text()
+
+
+def _as_job(pod: Pod, device: Device) -> NamedJob:
+    memory_bytes = memory_of([process for process in device.processes if process.pid in pod.pids])
+    return NamedJob(pod.id, pod.namespace, memory_bytes, pod.name, pod.devices[device.label])
 
 
 @contextlib.contextmanager

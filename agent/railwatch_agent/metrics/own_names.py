@@ -62,6 +62,9 @@ class NamedJob(NamedTuple):
     id: str
     user: str
     memory_bytes: int | None
+    # Only of a pod, whose user is its namespace.
+    pod: str = ""
+    container: str = ""
 
 
 def joined(names: Iterable[str]) -> str:
@@ -135,13 +138,17 @@ def _add_device(table: SeriesTable, node: dict[str, str], view: DeviceView, jobs
     if group == "nic" and device.state:
         table.add(place, [(_NIC_UP, ports.is_up(device))])
     readings = list(_readings(group, device.values))
-    owners: Labels = {"job_id": joined(job.id for job in jobs), "user": joined(job.user for job in jobs)}
+    owners: Labels = {
+        "job_id": joined(job.id for job in jobs),
+        "user": joined(job.user for job in jobs),
+        "pod": joined(job.pod for job in jobs),
+    }
     table.add({**place, **owners}, (each for each in readings if not each[0].is_counter))
     # A new label starts a new series, and `increase` would miss the errors that ended a job.
     table.add(place, (each for each in readings if each[0].is_counter))
     for job in jobs:
         values = [(_JOB_SHARE, 1 / len(jobs)), (_JOB_MEMORY, job.memory_bytes)]
-        table.add(place | {"job_id": job.id, "user": job.user}, values)
+        table.add(place | {"job_id": job.id, "user": job.user, "pod": job.pod}, values)
 
 
 def _add_mounts(table: SeriesTable, node: dict[str, str], view: NodeView) -> None:

@@ -44,9 +44,11 @@ class OwnProcesses:
 
 
 def job_on(view: NodeView, own: OwnProcesses) -> str:
-    """Names a job, or a process on an accelerator that is not a probe's; empty if none is seen."""
+    """Names a job, a pod, or a process on an accelerator that is not a probe's; empty if none is seen."""
     if view.jobs:
         return f"job {view.jobs[0]} is registered"
+    for pod in view.kubelet.pods:
+        return f"pod {pod.namespace}/{pod.name} holds {', '.join(pod.devices) or 'an accelerator'}"
     for each in view.devices:
         # Some collectors can count the processes but cannot list them.
         if each.device.values.get("processes") and not each.device.processes:
@@ -59,6 +61,8 @@ def job_on(view: NodeView, own: OwnProcesses) -> str:
 
 def why_unknown(view: NodeView) -> str:
     """Why a job could be running unseen; empty if none could."""
+    if view.kubelet.why_unknown:
+        return f"cannot tell whether the node is idle: {view.kubelet.why_unknown}"
     for source in view.sources:
         if registry.vendor_of(source.name) and source.state in (SourceState.FAILED, SourceState.STALE):
             return f"cannot tell whether the node is idle: {source.name}: {source.detail}"

@@ -64,6 +64,8 @@ class Annotations(NamedTuple):
     scheduler_state: str = ""
     # It is `out` only because it does not respond, and may get jobs as soon as it does.
     unreachable: bool = False
+    # By the id of each of its Kubernetes jobs, the ids of that job's pods on all nodes.
+    pods: Mapping[str, frozenset[str]] = {}
 
     @property
     def stays_out(self) -> bool:
@@ -85,6 +87,7 @@ class FleetAnnotations:
         self.jobs: dict[str, list[str]] = {}
         # By job's id, when it started, if the monitor says.
         self.job_starts_unix_s: dict[str, float] = {}
+        self._pods: dict[str, frozenset[str]] = {}
         self._states: dict[str, str] = {}
         self._jobs_on: dict[str, dict[str, ScheduledJob]] = defaultdict(dict)
         self._from_monitor: dict[str, Annotations] = {}
@@ -104,6 +107,8 @@ class FleetAnnotations:
         jobs = tuple(self._jobs_on.get(node, {}).values())
         causes = tuple(sorted(name for name, nodes in self.nodes_sharing.items() if node in nodes))
         annotations = self._from_monitor.get(node, Annotations())._replace(jobs=jobs, shared_causes=causes)
+        if pods := {job.id: self._pods[job.id] for job in jobs if job.id in self._pods}:
+            annotations = annotations._replace(pods=pods)
         if self._monitor_silent:
             # The broker keeps a dead monitor's last message, and the node may have been resumed since.
             return annotations._replace(out="", switch_of={})
@@ -159,6 +164,9 @@ class FleetAnnotations:
             self._jobs_on[node][identity] = job
         if payload:
             self.jobs[identity] = nodes
+        self._pods.pop(identity, None)
+        if message.pods:
+            self._pods[identity] = frozenset(message.pods)
         self.job_starts_unix_s.pop(identity, None)
         if started_unix_s := number(message, "started_unix_s"):
             self.job_starts_unix_s[identity] = started_unix_s

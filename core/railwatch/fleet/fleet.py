@@ -41,6 +41,8 @@ from railwatch.wire.topics import BROKER_TEST, RUN_REFRESH_S, SILENT_AFTER_S, To
 from railwatch.wire.topology import read_names, read_topology
 
 MAX_MESSAGE_BYTES = 512 << 10
+# As many ids of 64 characters as fit in one message, with room for the job's nodes.
+MAX_PODS_OF_A_JOB = 6000
 MAX_LISTING_BYTES = 16 << 20
 _MAX_MEASUREMENTS = 5000
 _MAX_RUNS = 1000

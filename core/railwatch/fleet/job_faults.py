@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from railwatch.faults import job_rules
 from railwatch.faults.model import Fault
 from railwatch.fleet.annotations import ScheduledJob
+from railwatch.fleet.job_pods import spared_by
 from railwatch.fleet.node import Node
 
 
@@ -17,6 +18,14 @@ def nodes_of_job(
     return frozenset(
         name for name, node in nodes.items() if any(each.id == job_id for each in node.status.job_progress)
     )
+
+
+def without_bystanders(
+    faults: Sequence[Fault], node: Node, jobs: Sequence[ScheduledJob]
+) -> Sequence[ScheduledJob]:
+    """Of a node's jobs, all but those that are known to hold none of the faults' accelerators."""
+    spared = spared_by(faults, node)
+    return [job for job in jobs if job.id not in spared] if spared else jobs
 
 
 def concerned(fault: Fault | None, jobs: Iterable[ScheduledJob]) -> list[ScheduledJob]:

@@ -235,6 +235,9 @@ class Node:
     @property
     def known_jobs(self) -> tuple[ScheduledJob, ...]:
         """The scheduler's jobs on the node, or else those that the node last reported."""
+        if self.annotations.scheduler_state and self.status.pods:
+            # A pod that the monitor has not listed yet must not pass for a job beside its own.
+            return self.annotations.jobs
         return self.annotations.jobs or tuple(ScheduledJob(clean(job, 100)) for job in self.status.jobs)
 
     @property

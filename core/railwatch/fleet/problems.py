@@ -13,7 +13,7 @@ from railwatch.faults import check_rules, job_rules, leads, link_rules
 from railwatch.faults.fleet_rules import NODE_LOST
 from railwatch.faults.model import Fault, Notice
 from railwatch.fleet.annotations import ScheduledJob
-from railwatch.fleet.job_faults import concerned
+from railwatch.fleet.job_faults import concerned, without_bystanders
 from railwatch.fleet.node import Node
 from railwatch.util.names import FLEET, natural, place_name
 from railwatch.util.text import capitalized, counted
@@ -183,8 +183,11 @@ class Problem:
 
     @cached_property
     def jobs(self) -> list[ScheduledJob]:
-        """Those that run on its nodes."""
-        jobs = concerned(self.lead, (job for node in self._known for job in node.current_jobs))
+        """Those that run on its nodes, unless they are known to hold only other accelerators."""
+        hit = (
+            job for node in self._known for job in without_bystanders(self.faults, node, node.current_jobs)
+        )
+        jobs = concerned(self.lead, hit)
         return sorted(jobs, key=lambda job: (natural(job.id), job))
 
     @cached_property

@@ -11,7 +11,7 @@ from railwatch.faults.fleet_rules import CAUSE_CODES, FINDING_CODES
 from railwatch.faults.model import Fault, Health, Severity, worst_first
 from railwatch.fleet.annotations import ScheduledJob
 from railwatch.fleet.availability import CapacityCache, is_awaited, why_out
-from railwatch.fleet.job_faults import concerned, nodes_of_job
+from railwatch.fleet.job_faults import concerned, nodes_of_job, without_bystanders
 from railwatch.fleet.node import Node
 from railwatch.fleet.pings import PingPaths, judge
 from railwatch.fleet.problems import Problem, ProblemKind
@@ -146,7 +146,10 @@ class Snapshot:
 
     def jobs_affected_by(self, fault: Fault) -> list[ScheduledJob]:
         names = sorted(self.affected_by(fault).nodes) or [fault.node]
-        return concerned(fault, (job for name in names for job in self.node(name).known_jobs))
+        nodes = map(self.node, names)
+        return concerned(
+            fault, (job for node in nodes for job in without_bystanders([fault], node, node.known_jobs))
+        )
 
     @cached_property
     def job_sizes(self) -> dict[str, int]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from railwatch.faults import job_rules
 from railwatch.faults.ledger import Ledger
 from railwatch.faults.rules import Finding, Rule
+from railwatch.fleet.job_pods import pods_of, progress_of
 from railwatch.fleet.node import Node
 from railwatch.node.job_progress import IDLE_PERCENT
 from railwatch.util import hostlist, units
@@ -133,7 +134,7 @@ def reported_jobs(nodes: Mapping[str, Node]) -> dict[str, WatchedJob]:
 
 
 def _progress(key: str, node: Node) -> JobProgress | None:
-    return next((each for each in node.status.job_progress if each.id == key), None) if node.live else None
+    return progress_of(key, node) if node.live else None
 
 
 def _idle(key: str, job: WatchedJob, nodes: Sequence[Node], allocated: Mapping[str, int]) -> Finding | None:
@@ -147,13 +148,17 @@ def _idle(key: str, job: WatchedJob, nodes: Sequence[Node], allocated: Mapping[s
         if not idle or not node.live:
             continue
         progress = _progress(key, node)
-        count = len(idle.keys() & set(progress.accelerators)) if progress else 0
+        pods = pods_of(key, node)
+        held = {label for pod in pods for label in pod.accelerators}
+        own = idle.keys() & held.union(progress.accelerators if progress else ())
+        count = len(own)
+        is_exact = bool(pods) and not any(pod.has_unmapped for pod in pods)
         # The scheduler counts a node's accelerators in use, and does not say whose they are.
-        if len(node.annotations.jobs) == 1:
+        if len(node.annotations.jobs) == 1 and not is_exact:
             count = max(count, allocated.get(node.name, 0) - (node.accelerators_and_rails[0] - len(idle)))
         if count > 0:
             counts[node.name] = count
-            periods_s.append(min(idle.values()))
+            periods_s.append(min(idle[label] for label in (own if is_exact else idle)))
     if not counts:
         return None
     idle_s = min(*periods_s, job.age_s or math.inf, units.MAX_NOTICE_S)

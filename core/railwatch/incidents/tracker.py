@@ -26,7 +26,7 @@ from railwatch.faults.ledger import Ledger, fault_id
 from railwatch.faults.model import Change, Fault, Notice, Severity
 from railwatch.faults.rules import Finding, Subject
 from railwatch.fleet.annotations import ScheduledJob
-from railwatch.fleet.job_faults import concerned, nodes_of_job
+from railwatch.fleet.job_faults import concerned, nodes_of_job, without_bystanders
 from railwatch.fleet.switch_faults import affected_by
 from railwatch.incidents import causes
 from railwatch.incidents.causes import FleetMoment
@@ -284,7 +284,11 @@ class IncidentTracker:
             if job_id := job_rules.job_of(lead):
                 beneath = nodes_of_job(job_id, moment.job_nodes, nodes)
             names = tuple(hostlist.in_order(with_symptoms | beneath))
-            jobs = concerned(lead, (job for name in names if name in nodes for job in nodes[name].known_jobs))
+            known = (nodes[name] for name in names if name in nodes)
+            hit = (
+                job for node in known for job in without_bystanders(groups[identity], node, node.known_jobs)
+            )
+            jobs = concerned(lead, hit)
             new = Incident(
                 id=identity,
                 lead=lead,

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from railwatch.faults import job_rules
 from railwatch.faults.model import Fault, Health
 from railwatch.fleet.annotations import ScheduledJob
+from railwatch.fleet.job_pods import spared_by
 from railwatch.fleet.node import Node
 from railwatch.fleet.problems import Problem
 from railwatch.fleet.snapshot import Snapshot
@@ -113,6 +114,8 @@ def gather(snapshot: Snapshot, jobs: dict[ScheduledJob, RunningJob]) -> Iterator
             ranks |= dict.fromkeys(problem.nodes, rank)
         yield
     for node in map(snapshot.node, snapshot.names):
+        node_rank = ranks.get(node.name)
+        spared = set() if node_rank is None else spared_by(snapshot.problems[node_rank].faults, node)
         for job in node.current_jobs:
             if job not in jobs:
                 jobs[job] = RunningJob(
@@ -121,7 +124,7 @@ def gather(snapshot: Snapshot, jobs: dict[ScheduledJob, RunningJob]) -> Iterator
                 jobs[job].fault = snapshot.job_faults.get(job.id)
             running = jobs[job]
             running.add(node)
-            own_rank = own_ranks.get(job.id, ranks.get(node.name))
+            own_rank = own_ranks.get(job.id, None if job.id in spared else node_rank)
             if own_rank is not None and (running.worst_rank is None or own_rank < running.worst_rank):
                 running.worst_rank = own_rank
                 running.worst = snapshot.problems[own_rank]

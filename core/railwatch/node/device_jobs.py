@@ -73,9 +73,9 @@ def jobs_on(
     for job_id in {job_id for job_id, uid in members if job_id and uid not in (None, _ROOT)}:
         members.pop((job_id, None), None)
         members.pop((job_id, _ROOT), None)
-    return [DeviceJob(job_id, uid, _memory_bytes(own)) for (job_id, uid), own in members.items()]
+    return [DeviceJob(job_id, uid, memory_of(own)) for (job_id, uid), own in members.items()]
 
 
-def _memory_bytes(processes: Sequence[Process]) -> int | None:
+def memory_of(processes: Sequence[Process]) -> int | None:
     sizes = [process.memory_bytes for process in processes if process.memory_bytes is not None]
     return sum(sizes) if sizes and len(sizes) == len(processes) else None

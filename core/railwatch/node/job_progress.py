@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from railwatch.node.view import DeviceView
+from railwatch.node.view import DeviceView, Pod
 from railwatch.readings import ACCELERATORS, Device, Kind
 from railwatch.util.text import clean
 from railwatch.v1 import node_pb2 as pb
@@ -52,7 +52,7 @@ class JobProcess(NamedTuple):
 
 
 class ProcessScan(NamedTuple):
-    # By the id of each of Slurm's jobs, or of each registered one.
+    # By the id of each of Slurm's jobs, each pod, or each registered job.
     jobs: Mapping[str, Sequence[JobProcess]] = {}
     # What the node has read from its disks and written to them.
     disk_bytes: int = 0
@@ -96,6 +96,8 @@ class _Accelerator:
     worked_s: float
     # When it was last busy with no reading of its memory's work.
     maybe_worked_s: float = 0.0
+    # When a pod last got it.
+    taken_s: float = 0.0
     power_w: float = 0.0
     memory_bytes: float = 0.0
 
@@ -108,6 +110,8 @@ class ProgressWatch:
         self._accelerators: dict[str, _Accelerator] = {}
         self._bytes: dict[str, float] = {}
         self._scanned_s: float | None = None
+        # Each pod's id with each of its accelerators.
+        self._held: set[tuple[str, str]] = set()
 
     def sampled(self, devices: Sequence[DeviceView], now_s: float) -> None:
         """Call with every round of samples, since an accelerator's readings cover only a moment."""
@@ -117,6 +121,19 @@ class ProgressWatch:
                 known = self._accelerators.get(device.label) or _Accelerator(now_s, now_s)
                 self._accelerators[device.label] = known
                 _follow(known, {} if view.stale else device.values, now_s)
+
+    def held_by(self, pods: Sequence[Pod], now_s: float) -> None:
+        """An old job can get a new pod, which is not to blame for the time before it had its accelerators."""
+        held = {(pod.id, label) for pod in pods for label in pod.devices}
+        for _, label in held - self._held:
+            if known := self._accelerators.get(label):
+                known.taken_s = now_s
+        self._held = held
+
+    def unused_s(self, label: str, now_s: float) -> float:
+        """For how long whoever holds it has left it idle."""
+        known = self._accelerators.get(label)
+        return now_s - max(known.busy_s, known.taken_s) if known else 0.0
 
     def idle_s(self, label: str, now_s: float) -> float:
         known = self._accelerators.get(label)
@@ -194,10 +211,10 @@ class ProgressWatch:
 
 
 def add_to(status: pb.Status, watch: ProgressWatch, now_s: float) -> None:
-    if not watch.jobs or not watch.is_current(now_s):
+    if not (watch.jobs or status.pods) or not watch.is_current(now_s):
         return
     for brief in status.devices:
-        if (idle_s := watch.idle_s(brief.id, now_s)) >= _IDLE_AFTER_S:
+        if (idle_s := watch.unused_s(brief.id, now_s)) >= _IDLE_AFTER_S:
             status.idle_s[brief.id] = idle_s
     for job in sorted(watch.jobs, key=lambda each: -len(each.accelerators))[:_MAX_JOBS]:
         status.job_progress.add(

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 from railwatch import __version__
 from railwatch.devices import registry
 from railwatch.node import pcie
-from railwatch.node.view import DeviceView, NodeView
+from railwatch.node.view import DeviceView, NodeView, Pod
 from railwatch.readings import Kind, Mount, SourceState, is_in_mig_mode
 from railwatch.util.text import clean
 from railwatch.v1 import node_pb2 as pb
@@ -25,6 +25,8 @@ MAX_JOBS = 8
 _MAX_SERVERS = 48
 # Of each file server. An automounter can add one for every user.
 _MAX_POINTS = 8
+# Our choice: eight GPUs with seven MIG devices each, and as many pods that have ended.
+_MAX_PODS = 128
 _UNSUPPORTED = pb.Gap(kind=pb.GAP_KIND_UNSUPPORTED)
 
 _BRIEF_READINGS = (
@@ -101,6 +103,7 @@ def status(view: NodeView, simulated: bool) -> pb.Status:
             recent_errors=None if errors is None else int(errors),
         ),
     )
+    _add_pods(message, view)
     if left_out := Counter(fault.severity for fault in faults[MAX_STATUS_FAULTS:]):
         counts = ", ".join(f"{count} {severity}" for severity, count in left_out.items())
         message.notices.append(
@@ -109,10 +112,28 @@ def status(view: NodeView, simulated: bool) -> pb.Status:
     return message
 
 
+def _add_pods(message: pb.Status, view: NodeView) -> None:
+    kubelet = view.kubelet
+    if kubelet.why_unknown:
+        message.notices.append(
+            f"no probe or check can run, since a pod may be running: {kubelet.why_unknown}"
+        )
+    elif kubelet.notice:
+        message.notices.append(kubelet.notice)
+    # From a part of the list, a job could seem not to hold a device that it holds.
+    if len(kubelet.pods) + len(kubelet.ended) <= _MAX_PODS:
+        message.pods.extend(map(_pod, kubelet.pods))
+        message.ended_pods.extend(map(_pod, kubelet.ended))
+
+
+def _pod(pod: Pod) -> pb.Pod:
+    return pb.Pod(id=pod.id, accelerators=pod.devices, has_unmapped=pod.has_unmapped)
+
+
 def _jobs(view: NodeView) -> list[str]:
-    """The registered jobs. If there are none, the names of the processes on the accelerators."""
-    if view.jobs:
-        return view.jobs[:MAX_JOBS]
+    """The registered jobs, or else the pods, or else the names of the processes on the accelerators."""
+    if ids := view.jobs or [pod.id for pod in view.kubelet.pods]:
+        return ids[:MAX_JOBS]
     names = set()
     for each in view.devices:
         if each.stale or not each.device.values.get("processes"):

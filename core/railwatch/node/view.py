@@ -52,6 +52,32 @@ class Recovery(NamedTuple):
     began_ago_s: float
 
 
+class Pod(NamedTuple):
+    """A Kubernetes pod that holds accelerators."""
+
+    id: str
+    namespace: str
+    name: str
+    # By the label of each accelerator that it holds or has used, the container that was given it, or "".
+    devices: Mapping[str, str] = {}
+    # It holds others too, and which they are is not known.
+    has_unmapped: bool = False
+    # Its processes on the accelerators.
+    pids: frozenset[int] = frozenset()
+
+
+class PodListing(NamedTuple):
+    """Empty outside Kubernetes."""
+
+    pods: Sequence[Pod] = ()
+    # Why a pod could hold an accelerator unseen.
+    why_unknown: str = ""
+    # A lesser problem.
+    notice: str = ""
+    # Those that held an accelerator in the last minutes. A fault can be judged after its pod has died of it.
+    ended: Sequence[Pod] = ()
+
+
 class NodeView(NamedTuple):
     health: Health
     faults: list[Fault]
@@ -68,3 +94,4 @@ class NodeView(NamedTuple):
     registrations: Sequence[Registration] = ()
     corrected_errors: Sequence[DayCount] = ()
     drives: Mapping[str, Part] = {}
+    kubelet: PodListing = PodListing()

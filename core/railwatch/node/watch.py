@@ -22,6 +22,7 @@ from railwatch.node.log_bursts import AwaitingLine, LogBursts
 from railwatch.node.neighbors import Neighbors, StoredNeighbors
 from railwatch.node.nic_log import NicLog
 from railwatch.node.parts import PartFinder
+from railwatch.node.pods import PodMemory
 from railwatch.node.policy import FaultPolicy
 from railwatch.node.settings import NodeSettings
 from railwatch.node.sources import CHASSIS, UNREADABLE_STATES, Sources
@@ -53,6 +54,7 @@ class NodeWatch:
         self._parts = PartFinder(self._sources, expected, ledger)
         self.corrected_errors = CorrectedErrors(StoredErrors())
         self.neighbors = Neighbors(StoredNeighbors())
+        self.pods = PodMemory()
         self._evaluator = DeviceEvaluator(
             settings, self._sources, expected, self._policy, self._bursts, self.neighbors
         )
@@ -265,6 +267,7 @@ class NodeWatch:
             registrations=self.jobs.counting(),
             corrected_errors=self.corrected_errors.recent(now.unix_s),
             drives=self._parts.drives(),
+            kubelet=self.pods.listing(now.monotonic_s, self._settings.stale_after_s),
         )
 
     def _device_views(self, summaries: list[SourceView], log: SourceView, now: Moment) -> list[DeviceView]:

@@ -24,6 +24,8 @@ MONITOR_HOST = "railwatch-monitor.invalid"
 FLEET = "_fleet"
 # It ends a fault code of up to 64 characters. With no dot, that code is a plain key in TOML.
 SITE_CHECK_NAME = r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}"
+# The characters before the checksum in `namespaced_id`.
+KEPT_OF_A_LONG_ID = 55
 # No pattern, and no template without its instance: systemctl would not show one unit for either.
 _UNIT = r"\w[\w:.\\-]{0,120}(@[\w:\\-][\w:.\\-]{0,120})?"
 _MODULE = r"\w[\w-]{0,54}(\.ko)?"
@@ -50,7 +52,7 @@ def namespaced_id(namespace: str, name: str) -> str:
     whole = f"{namespace}.{name}"
     if is_name(whole):
         return whole
-    return f"{re.sub(r'[^A-Za-z0-9._-]', '-', whole[:55])}-{zlib.crc32(whole.encode()):08x}"
+    return f"{re.sub(r'[^A-Za-z0-9._-]', '-', whole[:KEPT_OF_A_LONG_ID])}-{zlib.crc32(whole.encode()):08x}"
 
 
 def place_name(node: str, device: str | None) -> str:

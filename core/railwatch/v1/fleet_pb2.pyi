@@ -263,6 +263,7 @@ class Job(_message.Message):
     NODES_FIELD_NUMBER: _builtins.int
     SQUEUE_ID_FIELD_NUMBER: _builtins.int
     STARTED_UNIX_S_FIELD_NUMBER: _builtins.int
+    PODS_FIELD_NUMBER: _builtins.int
     simulated: _builtins.bool
     name: _builtins.str
     user: _builtins.str
@@ -273,6 +274,10 @@ class Job(_message.Message):
     """As squeue shows an array's task (12_3) or a heterogeneous job's component (12+1). Empty for others."""
     started_unix_s: _builtins.float
     """By Slurm's clock. Unset by older monitors."""
+    @_builtins.property
+    def pods(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Under Kubernetes, the ids of its running pods, as the nodes' statuses have them. Empty if too many."""
+
     def __init__(
         self,
         *,
@@ -283,10 +288,11 @@ class Job(_message.Message):
         nodes: _builtins.str = ...,
         squeue_id: _builtins.str = ...,
         started_unix_s: _builtins.float | None = ...,
+        pods: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_started_unix_s", b"_started_unix_s", "started_unix_s", b"started_unix_s"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_started_unix_s", b"_started_unix_s", "name", b"name", "nodes", b"nodes", "partition", b"partition", "simulated", b"simulated", "squeue_id", b"squeue_id", "started_unix_s", b"started_unix_s", "user", b"user"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_started_unix_s", b"_started_unix_s", "name", b"name", "nodes", b"nodes", "partition", b"partition", "pods", b"pods", "simulated", b"simulated", "squeue_id", b"squeue_id", "started_unix_s", b"started_unix_s", "user", b"user"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__started_unix_s: _TypeAlias = _typing.Literal["started_unix_s"]  # noqa: Y015
     _WhichOneofArgType__started_unix_s: _TypeAlias = _typing.Literal["_started_unix_s", b"_started_unix_s"]  # noqa: Y015

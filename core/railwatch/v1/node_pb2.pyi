@@ -517,6 +517,36 @@ class JobProgress(_message.Message):
 Global___JobProgress: _TypeAlias = JobProgress  # noqa: Y015
 
 @_typing.final
+class Pod(_message.Message):
+    """A Kubernetes pod that holds accelerators of this node."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    ACCELERATORS_FIELD_NUMBER: _builtins.int
+    HAS_UNMAPPED_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """NAMESPACE.NAME, shortened as a job's id is."""
+    has_unmapped: _builtins.bool
+    """It holds others too, and which they are is not known."""
+    @_builtins.property
+    def accelerators(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        accelerators: _abc.Iterable[_builtins.str] | None = ...,
+        has_unmapped: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accelerators", b"accelerators", "has_unmapped", b"has_unmapped", "id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Pod: _TypeAlias = Pod  # noqa: Y015
+
+@_typing.final
 class Status(_message.Message):
     """nodes/<node>/status"""
 
@@ -565,6 +595,8 @@ class Status(_message.Message):
     REGISTRATIONS_FIELD_NUMBER: _builtins.int
     JOB_PROGRESS_FIELD_NUMBER: _builtins.int
     IDLE_S_FIELD_NUMBER: _builtins.int
+    PODS_FIELD_NUMBER: _builtins.int
+    ENDED_PODS_FIELD_NUMBER: _builtins.int
     connection_id: _builtins.str
     """As in the presence message. `sequence` rises within one connection."""
     sequence: _builtins.int
@@ -603,7 +635,7 @@ class Status(_message.Message):
     def maintenance(self) -> _fault_pb2.Notice: ...
     @_builtins.property
     def jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The registered jobs' ids or, if there are none, the names of the processes on its accelerators."""
+        """The registered jobs' ids, or else the pods', or else the names of the processes on its accelerators."""
 
     @_builtins.property
     def pings(self) -> _traffic_pb2.Pings:
@@ -624,6 +656,14 @@ class Status(_message.Message):
     @_builtins.property
     def idle_s(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """By accelerator, how long it has been idle. Only on a node with a job, and only after the first minutes."""
+
+    @_builtins.property
+    def pods(self) -> _containers.RepeatedCompositeFieldContainer[Global___Pod]:
+        """Under Kubernetes, `job_progress` is of these, and not of their jobs. Empty if there are too many."""
+
+    @_builtins.property
+    def ended_pods(self) -> _containers.RepeatedCompositeFieldContainer[Global___Pod]:
+        """Those that held accelerators in the last five minutes."""
 
     def __init__(
         self,
@@ -651,10 +691,12 @@ class Status(_message.Message):
         registrations: _abc.Iterable[Global___JobRegistration] | None = ...,
         job_progress: _abc.Iterable[Global___JobProgress] | None = ...,
         idle_s: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        pods: _abc.Iterable[Global___Pod] | None = ...,
+        ended_pods: _abc.Iterable[Global___Pod] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_hour_watched_s", b"_hour_watched_s", "hour_watched_s", b"hour_watched_s", "maintenance", b"maintenance", "pings", b"pings", "traffic", b"traffic"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_hour_watched_s", b"_hour_watched_s", "boot_id", b"boot_id", "connection_id", b"connection_id", "corrected_errors", b"corrected_errors", "dependencies", b"dependencies", "devices", b"devices", "faults", b"faults", "health", b"health", "hour_watched_s", b"hour_watched_s", "idle_s", b"idle_s", "job_progress", b"job_progress", "jobs", b"jobs", "last_probes", b"last_probes", "maintenance", b"maintenance", "notices", b"notices", "pings", b"pings", "recoveries", b"recoveries", "registrations", b"registrations", "sent_unix_s", b"sent_unix_s", "sequence", b"sequence", "simulated", b"simulated", "sources", b"sources", "state_id", b"state_id", "traffic", b"traffic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_hour_watched_s", b"_hour_watched_s", "boot_id", b"boot_id", "connection_id", b"connection_id", "corrected_errors", b"corrected_errors", "dependencies", b"dependencies", "devices", b"devices", "ended_pods", b"ended_pods", "faults", b"faults", "health", b"health", "hour_watched_s", b"hour_watched_s", "idle_s", b"idle_s", "job_progress", b"job_progress", "jobs", b"jobs", "last_probes", b"last_probes", "maintenance", b"maintenance", "notices", b"notices", "pings", b"pings", "pods", b"pods", "recoveries", b"recoveries", "registrations", b"registrations", "sent_unix_s", b"sent_unix_s", "sequence", b"sequence", "simulated", b"simulated", "sources", b"sources", "state_id", b"state_id", "traffic", b"traffic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__hour_watched_s: _TypeAlias = _typing.Literal["hour_watched_s"]  # noqa: Y015
     _WhichOneofArgType__hour_watched_s: _TypeAlias = _typing.Literal["_hour_watched_s", b"_hour_watched_s"]  # noqa: Y015

@@ -68,8 +68,10 @@ class FaultRecord(Struct):
     drain: bool | None = None
     # An `Ending`. Null while the fault is open, and if its agent does not say.
     ending: str | None = None
-    # Those that were on the node when the fault began.
+    # Those that were on the node when the fault began, but for the bystanders.
     jobs: list[JobDocument] = []
+    # The ids of the jobs on the node that were known to hold only other accelerators.
+    bystanders: list[str] = []
 
     @property
     def occurrence(self) -> str:

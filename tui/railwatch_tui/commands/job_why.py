@@ -18,6 +18,7 @@ from railwatch.config import Config
 from railwatch.errors import RailwatchError, cause_of
 from railwatch.faults import job_rules
 from railwatch.fleet.annotations import ScheduledJob
+from railwatch.fleet.job_pods import pods_of
 from railwatch.fleet.node import Node
 from railwatch.jobs import locate
 from railwatch.jobs import suspects as job_suspects
@@ -199,12 +200,16 @@ def stacks(config: Config, job_id: str, as_json: bool) -> int:
     async def call(name: str, agent: "Stub") -> list[ProcessStack]:
         # A heterogeneous job has another id on each component's nodes.
         ids = [each.id for each in snapshot.node(name).known_jobs if each.squeue_id.startswith(f"{job.id}+")]
-        request = control_pb2.GetStacksRequest(node=name, job=ids[0] if ids else job.id)
-        response = await agent.GetStacks(request, timeout=_STACKS_TIMEOUT_S)
-        try:
-            return msgspec.json.decode(response.json, type=list[ProcessStack])
-        except msgspec.DecodeError:
-            raise RailwatchError("its stacks cannot be read: use the same Railwatch version") from None
+        pods = [pod.id for pod in pods_of(job.id, snapshot.node(name))]
+        found = []
+        for key in pods or ids[:1] or [job.id]:
+            request = control_pb2.GetStacksRequest(node=name, job=key)
+            response = await agent.GetStacks(request, timeout=_STACKS_TIMEOUT_S)
+            try:
+                found += msgspec.json.decode(response.json, type=list[ProcessStack])
+            except msgspec.DecodeError:
+                raise RailwatchError("its stacks cannot be read: use the same Railwatch version") from None
+        return found
 
     answers = asyncio.run(operations.on_each(config, [node.name for node in nodes], call))
     problems = {

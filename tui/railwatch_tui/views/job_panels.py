@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from railwatch.fleet.job_faults import concerned
+from railwatch.fleet.job_pods import spared_by
 from railwatch.fleet.problems import Problem
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.jobs.diagnosis import ranks
@@ -52,6 +53,7 @@ def about(row: JobRow, snapshot: Snapshot, width: int, rows: int, with_spread: b
     names = frozenset(row.names) if row.problem else frozenset()
     own = [each for each in snapshot.problems if not names.isdisjoint(each.nodes)] if names else []
     own = [each for each in own if concerned(each.lead, [row.job])]
+    own = [each for each in own if not (each.node and row.job.id in spared_by(each.faults, each.node))]
     if not own:
         is_known = row.running.reporting_nodes == row.size
         words = "No problem on its nodes." if is_known else "Not all of its nodes have reported."

@@ -147,6 +147,8 @@ def _ended_row(
     end_unix_s = unix_s_of(record.ended or record.last_seen or "")
 
     def was_open(fault: FaultRecord) -> bool:
+        if record.id in fault.bystanders:
+            return False
         skew_s = _SKEW_S if any(each.id == record.id for each in fault.jobs) else 0.0
         began_in_time = unix_s_of(fault.first_seen) <= end_unix_s + skew_s
         return began_in_time and unix_s_of(fault.cleared or "") >= start_unix_s

@@ -130,6 +130,8 @@ def _suspects(facts: JobFacts, failed_unix_s: float, noticed_unix_s: float) -> l
     """
     suspects = []
     for fault in facts.faults:
+        if facts.job.id in fault.bystanders:
+            continue
         failure_class = class_of(fault)
         began_unix_s = unix_s_of(fault.first_seen)
         earliest_unix_s = failed_unix_s - BEFORE_S
