@@ -116,11 +116,11 @@ async def test_an_output_is_read_only_if_it_is_a_plain_file_of_the_jobs_user(sit
     (tmp_path / "out").write_text("KeyError: 1\n")
     os.mkfifo(tmp_path / "pipe")
     facts.job.outputs = [str(tmp_path / name) for name in ("out", "pipe", "")]
-    _, read = job_why._read(facts, [])
+    _, read = job_why._read(Config(), facts, [])
     assert read.logs == 1 and len(read.problems) == 2
     if os.getuid() == 0:
         facts.job.user = "u1"
-        assert job_why._read(facts, [])[0] is None
+        assert job_why._read(Config(), facts, [])[0] is None
 
 
 async def test_a_switchs_fault_is_joined_only_for_the_jobs_behind_it(site):

@@ -55,6 +55,11 @@ def namespaced_id(namespace: str, name: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9._-]', '-', whole[:KEPT_OF_A_LONG_ID])}-{zlib.crc32(whole.encode()):08x}"
 
 
+def typed_job_id(text: str) -> str:
+    """A job's id, which may have been typed as NAMESPACE/NAME."""
+    return namespaced_id(*text.split("/")) if re.fullmatch(r"[a-z0-9-]+/[a-z0-9][\w.-]*", text) else text
+
+
 def place_name(node: str, device: str | None) -> str:
     """Such as node4/gpu1, or node4:/home for a mount point. Either part may be empty."""
     if not device or node in ("", FLEET):

@@ -9,12 +9,15 @@ import typer
 from typer import Argument, Option
 
 from railwatch.errors import RailwatchError
+from railwatch.util.names import is_name, typed_job_id
 from railwatch_tui.cli import profiles
 from railwatch_tui.cli.options import AsJson, BrokerUrl, ConfigFile, settings_of
 from railwatch_tui.cli.sections import listed_by_task
 
 _SLURM_ID = re.compile(r"[0-9]+(?:[_+][0-9]+)?")
-_FILE_NAME = re.compile(r"/|\.(?:out|err|log|txt|std(?:out|err)|[oe][0-9]+|json|pkl|pickle)\b|\.(?:gz|tgz)$")
+_SUFFIXES = r"\.(?:out|err|log|txt|std(?:out|err)|[oe][0-9]+|json|pkl|pickle|t?gz$)"
+_FILE_NAME = re.compile(rf"/|{_SUFFIXES}\b")
+_SUFFIX = re.compile(rf"{_SUFFIXES}(?![\w-])")
 _TASKS = {
     "Running and ended jobs": ("list", "why", "stacks"),
     "Find the straggler in a profile": ("summary", "view", "grid", "compare", "timeline", "strategy"),
@@ -115,6 +118,7 @@ def why(
     Examples:
       railwatch job why 88121
       railwatch job why slurm-88121.out
+      railwatch job why team-a.llama
       railwatch job why 88121 ./logs ~/.cache/torch
     """
     first, *others = targets
@@ -122,7 +126,9 @@ def why(
     is_path = (
         first == "-" or bool(_FILE_NAME.search(first)) or isdir(first) or (exists(first) and "." not in first)
     )
-    is_id = bool(_SLURM_ID.fullmatch(first)) or not is_path
+    # A Kubernetes job can be team-a/llama, or team-a.log-parser.
+    is_namespaced = is_name(typed_job_id(first)) and not _SUFFIX.search(first) and not exists(first)
+    is_id = bool(_SLURM_ID.fullmatch(first)) or is_namespaced or not is_path
     if is_id:
         from railwatch_tui.commands import job_why
 

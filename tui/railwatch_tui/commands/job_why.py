@@ -22,18 +22,23 @@ from railwatch.fleet.job_pods import pods_of
 from railwatch.fleet.node import Node
 from railwatch.jobs import locate
 from railwatch.jobs import suspects as job_suspects
-from railwatch.jobs.diagnosis import file_verdict, hardware, job_files, log_verdict, stack_groups
+from railwatch.jobs.diagnosis import file_verdict, hardware, job_files, log_verdict, pod_output, stack_groups
+from railwatch.jobs.diagnosis.job_files import JobFiles
+from railwatch.jobs.diagnosis.pod_output import PodOutput
 from railwatch.jobs.diagnosis.stack_groups import StackGroup
 from railwatch.jobs.suspects import RankedDevice
 from railwatch.rpc import monitor_client, operations
+from railwatch.schedulers import kubectl_logs
 from railwatch.schedulers.base import RUNNING
 from railwatch.util import hostlist
+from railwatch.util.names import typed_job_id
 from railwatch.util.text import clean, quoted
 from railwatch.v1 import control_pb2
 from railwatch.wire.faults import timestamp, unix_s_of
 from railwatch.wire.history import JobRecord
 from railwatch.wire.incidents import JobDocument
 from railwatch.wire.job_records import FileVerdict, JobFacts
+from railwatch.wire.pod_logs import PodLog, read_entry
 from railwatch.wire.stacks import ProcessStack
 from railwatch.wire.verdicts import FailureClass, JobVerdict
 from railwatch_tui.commands import job_verdict, output, status
@@ -74,6 +79,8 @@ class StacksAnswer(Struct):
 
 
 def why(config: Config, job_id: str, paths: Sequence[Path], record: bool, as_json: bool) -> int:
+    typed = job_id
+    job_id = typed_job_id(typed)
     if job_id.removeprefix(job_rules.PREFIX).isdecimal():
         job_id = job_id.removeprefix(job_rules.PREFIX)
     running: tuple[ScheduledJob, list[Node]] | None = None
@@ -81,6 +88,8 @@ def why(config: Config, job_id: str, paths: Sequence[Path], record: bool, as_jso
         facts = asyncio.run(monitor_client.job_facts(config, job_id))
     except RailwatchError as no_record:
         if paths:
+            # What looked like NAMESPACE/NAME may be a mistyped path, which is then named as missing.
+            paths = [Path(typed), *paths] if "/" in typed else paths
             return job_verdict.from_files(
                 paths, as_json, f"no hardware fault could be looked up: {no_record}"
             )
@@ -90,7 +99,7 @@ def why(config: Config, job_id: str, paths: Sequence[Path], record: bool, as_jso
         except RailwatchError as error:
             causes = dict.fromkeys((str(error).rstrip("."), f"Its history could not be read: {no_record}"))
             if not job_id[:1].isdecimal():
-                causes[f"No file or folder is named {quoted(job_id)}"] = None
+                causes[f"No file or folder is named {quoted(typed)}"] = None
             raise RailwatchError(". ".join(causes)) from None
         facts = _unrecorded(*running)
     if facts.job.state == RUNNING and record:
@@ -102,7 +111,7 @@ def why(config: Config, job_id: str, paths: Sequence[Path], record: bool, as_jso
         with contextlib.suppress(RailwatchError):
             running = locate.running_job(snapshot, job_id)
 
-    files, read = _read(facts, paths)
+    files, read = _read(config, facts, paths)
     if record and files:
         try:
             asyncio.run(monitor_client.record_verdict(config, job_id, files))
@@ -139,25 +148,44 @@ def _unrecorded(job: ScheduledJob, nodes: Sequence[Node]) -> JobFacts:
     return JobFacts(record, now_unix_s, unwatched=names)
 
 
-def _read(facts: JobFacts, named: Sequence[Path]) -> tuple[FileVerdict | None, FilesRead]:
+def _read(config: Config, facts: JobFacts, named: Sequence[Path]) -> tuple[FileVerdict | None, FilesRead]:
     """The files that were named, or else the job's output."""
-    refusals = {
-        Path(each): _why_not_its_output(Path(each), facts.job) for each in facts.job.outputs if not named
-    }
-    files = job_files.read(named or [path for path, cause in refusals.items() if not cause])
-    for path, cause in refusals.items():
-        if cause:
-            files.lose(path, cause)
+    entries = list(filter(None, map(read_entry, facts.job.outputs)))
+    pods = list(map(PodOutput, entries))
     if named:
+        files = job_files.read(named)
         files.require_any()
-    if not files.logs and not files.dumps:
+    elif entries:
+        pods, files = _read_pods(config, entries)
+    else:
+        files = _read_outputs(facts.job)
+    if not files.logs and not files.dumps and not (pods and pods[0].ending):
         return None, read_of(files)
     printed = log_verdict.first_error_time(files.log)
     zones = (datetime.datetime.now().astimezone().tzinfo or datetime.UTC, datetime.UTC)
     error_unix_s = hardware.error_unix_s(printed, facts, zones) if printed else None
     if printed and not error_unix_s:
         files.skip("the first error's time", "not in the job's last 35 minutes, in your time zone or in UTC")
-    return FileVerdict(file_verdict.verdict_of(files), error_unix_s), read_of(files)
+    verdict = pod_output.verdict_of(files, pods, facts.job.state) if pods else file_verdict.verdict_of(files)
+    return FileVerdict(verdict, error_unix_s), read_of(files)
+
+
+def _read_pods(config: Config, entries: Sequence[PodLog]) -> tuple[list[PodOutput], JobFiles]:
+    most = kubectl_logs.MAX_PODS
+    pods = kubectl_logs.read(entries[:most], config.kubernetes.accelerator_resources)
+    files = pod_output.files_of(pods, is_partial=len(entries) > most)
+    if len(entries) > most:
+        files.skip("the pods' logs", f"only {most:,} of {len(entries):,} were read, the failed pods first")
+    return [*pods, *map(PodOutput, entries[most:])], files
+
+
+def _read_outputs(job: JobRecord) -> JobFiles:
+    refusals = {Path(each): _why_not_its_output(Path(each), job) for each in job.outputs}
+    files = job_files.read([path for path, cause in refusals.items() if not cause])
+    for path, cause in refusals.items():
+        if cause:
+            files.lose(path, cause)
+    return files
 
 
 def _why_not_its_output(path: Path, job: JobRecord) -> str:
@@ -195,7 +223,7 @@ def _say(answer: JobAnswer, job: JobRecord, running: tuple[ScheduledJob, list[No
 
 def stacks(config: Config, job_id: str, as_json: bool) -> int:
     snapshot, _ = status.look(config, None)
-    job, nodes = locate.running_job(snapshot, job_id)
+    job, nodes = locate.running_job(snapshot, typed_job_id(job_id))
 
     async def call(name: str, agent: "Stub") -> list[ProcessStack]:
         # A heterogeneous job has another id on each component's nodes.

@@ -207,7 +207,9 @@ DEVICE_MEMORY = Cause(
     "An accelerator ran out of memory",
     "Lower the batch size or the sequence length, or shard the model over more devices.",
 )
-_ASK_FOR_MEMORY = "Ask for more memory with --mem, or use fewer data loader workers."
+_ASK_FOR_MEMORY = (
+    "Ask for more memory, with --mem or in the pod's memory limit, or use fewer data loader workers."
+)
 HOST_MEMORY = Cause(Class.MEMORY, "The job ran out of host memory", _ASK_FOR_MEMORY)
 # One task of the node prints it, whichever was killed.
 OOM_KILL = HOST_MEMORY._replace(has_ranks=False)
@@ -290,6 +292,9 @@ TIME_LIMIT = _scheduler(
     "The job reached its time limit", "Ask for more time with --time, or resume from the last checkpoint."
 )
 PREEMPTED = _scheduler("The job was preempted", "Resume from the last checkpoint.")
+POD_EVICTED = _scheduler(
+    "A pod of the job was evicted", "`kubectl describe pod` says why. Resume from the last checkpoint."
+)
 REQUEUED = _scheduler("The job was requeued", "It starts again by itself.")
 CANCELLED = _scheduler(
     "The job was cancelled, and no error came before that", "`sacct -j JOBID` shows who cancelled it."

@@ -11,6 +11,7 @@ from railwatch.util.names import is_same_host
 from railwatch.wire.faults import timestamp, unix_s_of
 from railwatch.wire.history import JobRecord
 from railwatch.wire.job_records import JobFacts, Stall
+from railwatch.wire.pod_logs import read_entry
 from railwatch.wire.verdicts import Confidence, JobVerdict
 from railwatch.wire.verdicts import FailureClass as Class
 
@@ -32,6 +33,17 @@ _ENDINGS = {
         "No action is needed.",
         Confidence.MEDIUM,
     ),
+}
+# Where Slurm's advice does not fit.
+_POD_ENDINGS = _ENDINGS | {
+    "timeout": causes.TIME_LIMIT._replace(
+        next_step="Raise activeDeadlineSeconds, or resume from the last checkpoint."
+    ),
+    "cancelled": causes.CANCELLED._replace(
+        summary="The job's pods were deleted or evicted",
+        next_step="The API server's audit log shows who removed them.",
+    ),
+    "node_fail": causes.NODE_FAILED._replace(operator_step="Check the node's power, network and kernel log."),
 }
 _NO_OUTPUT = Cause(
     Class.UNKNOWN,
@@ -61,7 +73,8 @@ def verdict_of(facts: JobFacts, from_files: JobVerdict | None, nodes: Sequence[s
         if from_files and from_files.failure_class is not Class.NONE
         else None
     )
-    ending = _ENDINGS.get(state, _NO_OUTPUT)
+    is_of_pods = any(map(read_entry, facts.job.outputs[:1]))
+    ending = (_POD_ENDINGS if is_of_pods else _ENDINGS).get(state, _NO_OUTPUT)
     by_scheduler = ending.verdict([])
     if state == "unknown":
         by_scheduler = _NO_OUTPUT.verdict([], "The monitor did not see how the job ended")

@@ -14,7 +14,7 @@ from io import BufferedReader
 from pathlib import Path
 
 from railwatch.errors import RailwatchError
-from railwatch.jobs.diagnosis import dump_files, job_log, log_scan
+from railwatch.jobs.diagnosis import dump_files, job_log, log_scan, prefixed_log
 from railwatch.jobs.diagnosis.dumps import RankDump
 from railwatch.jobs.diagnosis.job_log import JobLog
 from railwatch.jobs.diagnosis.log_scan import Hit, LogScan, Progress
@@ -62,6 +62,12 @@ class JobFiles:
             causes = "; ".join(self.problems[:3]) or "the folder has no files"
             raise RailwatchError(f"no log and no dump could be read: {causes}")
 
+    def complete_logs(self) -> None:
+        """Call once all logs have been read."""
+        self.log.roster.complete()
+        if len(self.log.failure.events) >= job_log.MAX_EPISODE_LINES:
+            self.lose("the logs", f"only the failure's first {job_log.MAX_EPISODE_LINES:,} lines were used")
+
     def lose(self, name: object, cause: str) -> None:
         self.problems.append(clean(f"{name}: {cause}", 600))
         self.is_incomplete = True
@@ -99,11 +105,9 @@ def read(paths: Sequence[Path]) -> JobFiles:
         if found.logs > logs:
             found.has_launcher_log |= not _ATTEMPT.fullmatch(os.path.abspath(path))
             newest_log_unix_s = max(newest_log_unix_s, changed_unix_s[path])
-    found.log.roster.complete()
     if found.logs and not found.has_launcher_log and not found.log.failure.events:
         found.lose("torchrun's own output is missing", "only that shows a rank that was killed")
-    if len(found.log.failure.events) >= job_log.MAX_EPISODE_LINES:
-        found.lose("the logs", f"only the failure's first {job_log.MAX_EPISODE_LINES:,} lines were used")
+    found.complete_logs()
     _read_dumps(dump_paths, found)
     return found
 
@@ -185,21 +189,35 @@ def _read_log(path: Path, file: BufferedReader, found: JobFiles) -> None:
         leave_out = found.lose if path.suffix else found.skip
         leave_out(path, "not text (is it UTF-16, a tar archive, or compressed by another program than gzip?)")
         return
-    scan = LogScan("stdin" if path == STDIN else clean(str(path), 200))
-    items = scan.read(iter(lambda: source.read1(_BLOCK_BYTES), b""))
-    if attempt := _ATTEMPT.fullmatch(os.path.abspath(path)):
-        items = _of_local_rank(items, int(attempt[3]))
+    name = "stdin" if path == STDIN else clean(str(path), 200)
+    scans: list[LogScan] = []
     try:
-        found.log.read(items)
+        if prefixed_log.PREFIX.search(head):
+            _read_prefixed(name, iter(lambda: source.readline(_BLOCK_BYTES), b""), found.log, scans)
+        else:
+            scans.append(LogScan(name))
+            items = scans[0].read(iter(lambda: source.read1(_BLOCK_BYTES), b""))
+            if attempt := _ATTEMPT.fullmatch(os.path.abspath(path)):
+                items = _of_local_rank(items, int(attempt[3]))
+            found.log.read(items)
     finally:
-        is_known = scan.is_job_output or bool(_SLURM_NAME.match(path.name))
+        is_known = any(scan.is_job_output for scan in scans) or bool(_SLURM_NAME.match(path.name))
         found.logs += is_known
     if not is_known:
         found.skip(path, "no line in it is known from a job's output")
-    if scan.flooded:
-        found.lose(
-            path, f"a message that came more than {log_scan.MAX_LINES_OF_A_KIND:,} times was then ignored"
-        )
+    if any(scan.flooded for scan in scans):
+        found.lose(path, log_scan.flood_problem())
+
+
+def _read_prefixed(name: str, lines: Iterator[bytes], log: JobLog, scans: list[LogScan]) -> None:
+    """Adds to `log` and to `scans`, also if the file breaks off."""
+    containers = prefixed_log.PrefixedLog(name)
+    try:
+        containers.read(lines)
+    finally:
+        for scan, items in containers.finish():
+            scans.append(scan)
+            log.read(items)
 
 
 def _of_local_rank(items: Iterator[Hit | Progress], local: int) -> Iterator[Hit | Progress]:

@@ -69,6 +69,8 @@ class JobLog:
         # The last error after which the job went on.
         self.survived: Event | None = None
         self.is_ascend = False
+        # Some ranks' logs are known to be missing, so a rank's silence shows nothing.
+        self.is_partial = False
 
     def read(self, items: Iterable[Hit | Progress]) -> None:
         """One file's. If reading it fails, what was read so far is kept."""

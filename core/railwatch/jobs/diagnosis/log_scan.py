@@ -50,6 +50,10 @@ class Progress(NamedTuple):
     size_bytes: int
 
 
+def flood_problem() -> str:
+    return f"a message that came more than {MAX_LINES_OF_A_KIND:,} times was then ignored"
+
+
 def _options() -> Any:
     options = re2.Options()
     # Logs are not always valid UTF-8.
@@ -87,19 +91,26 @@ class LogScan:
         self.flooded: set[Signature] = set()
         self._finder = _finder(SIGNATURES)
         self._counts: Counter[str] = Counter()
-        self._number = 1
+        # Of the next line.
+        self.number = 1
+        self._rest = b""
         self._gap_bytes = 0
         self._gap_progress = 0
 
     def read(self, blocks: Iterable[bytes]) -> Iterator[Hit | Progress]:
-        rest = b""
         for block in blocks:
-            block = rest + block
-            end = max(block.rfind(b"\n", -_MAX_REACH_BYTES), block.rfind(b"\r", -_MAX_REACH_BYTES)) + 1
-            end = end or max(0, len(block) - _MAX_REACH_BYTES)
-            rest = block[end:]
-            yield from self._read_block(block[:end])
-        yield from self._read_block(rest)
+            yield from self.feed(block)
+        yield from self.finish()
+
+    def feed(self, block: bytes) -> Iterator[Hit | Progress]:
+        block = self._rest + block
+        end = max(block.rfind(b"\n", -_MAX_REACH_BYTES), block.rfind(b"\r", -_MAX_REACH_BYTES)) + 1
+        end = end or max(0, len(block) - _MAX_REACH_BYTES)
+        self._rest = block[end:]
+        yield from self._read_block(block[:end])
+
+    def finish(self) -> Iterator[Hit | Progress]:
+        yield from self._read_block(self._rest)
         yield from self._end_gap()
 
     def _read_block(self, block: bytes) -> Iterator[Hit | Progress]:
@@ -114,7 +125,7 @@ class LogScan:
         self._skip(block, position, len(block))
 
     def _skip(self, block: bytes, start: int, end: int) -> None:
-        self._number += block.count(b"\n", start, end)
+        self.number += block.count(b"\n", start, end)
         self._gap_bytes += end - start
         if self._gap_progress < _PROGRESS_LINES and end - start > 2:
             found = islice(_compiled(PROGRESS).finditer(block, start, end), _PROGRESS_LINES)
@@ -147,7 +158,7 @@ class LogScan:
             text = message.decode(errors="replace")
             origin, starts_line = origin_of(before)
             self.is_job_output |= starts_line or signature.role is not Role.EXCEPTION
-            yield Hit(signature, fields, origin, starts_line, text, len(before), self.name, self._number)
+            yield Hit(signature, fields, origin, starts_line, text, len(before), self.name, self.number)
 
     def _count(self, signatures: Iterable[Signature]) -> None:
         for signature in signatures:

@@ -47,7 +47,7 @@ def verdict_of(log: JobLog) -> JobVerdict:
     scheduled = failure.having(Role.SCHEDULER)
     waits = (Role.TIMEOUT, Role.POSITION)
     if failure.having(*waits) and (not scheduled or _has_before(failure, scheduled[0], *waits)):
-        return placed(timeouts.explain(failure, log.roster), log)
+        return placed(timeouts.explain(failure, log.roster, log.is_partial), log)
     # Any cancellation of a job that has already failed is only its clean-up.
     if scheduled and not _has_before(failure, scheduled[0], Role.EXIT):
         reasoned = [event for event in scheduled if event.cause is not causes.CANCELLED] or scheduled

@@ -25,13 +25,14 @@ _DEFAULT_GROUP = "0"
 _MIN_WAITING = 2
 
 
-def explain(failure: Episode, roster: Roster) -> JobVerdict:
+def explain(failure: Episode, roster: Roster, is_partial: bool) -> JobVerdict:
+    """`is_partial` says that some ranks' logs are missing."""
     timeouts = _Timeouts(failure, roster)
     return (
-        timeouts.named_by_the_waiting()
+        timeouts.named_by_the_waiting(is_partial)
         or timeouts.diverged()
         or timeouts.behind()
-        or timeouts.silent()
+        or (None if is_partial else timeouts.silent())
         or timeouts.unresolved()
     )
 
@@ -81,7 +82,7 @@ class _Timeouts:
             return int(event.fields["member"][:8])
         return rank
 
-    def named_by_the_waiting(self) -> JobVerdict | None:
+    def named_by_the_waiting(self, is_partial: bool) -> JobVerdict | None:
         """monitored_barrier lists the absent. And NCCL starts with every rank waiting for rank 0's id."""
         for event in self._timeouts:
             absent = [int(rank[:8]) for rank in re.findall(r"\d+", event.fields.get("absent", ""))]
@@ -90,7 +91,7 @@ class _Timeouts:
                 summary = f"{capitalized(ranks.named(absent))} did not reach a barrier in time"
                 return replace(causes.STUCK_RANK.verdict([event.evidence], summary), ranks=absent)
         asking = [event for event in self._timeouts if "awaited" in event.fields]
-        if asking and self._has_own_numbers and 0 not in self._waiting:
+        if asking and self._has_own_numbers and 0 not in self._waiting and not is_partial:
             summary = "Rank 0 did not reach the collective before the others timed out"
             return replace(causes.STUCK_RANK.verdict(_one_of_each(asking), summary), ranks=[0])
         return None
