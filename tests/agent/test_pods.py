@@ -1,5 +1,6 @@
 """From the kubelet's list to the pods that hold accelerators, and to whether the node is idle."""
 
+import asyncio
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,10 +12,15 @@ from railwatch.errors import Busy, RailwatchError
 from railwatch.formats import pod_resources_pb2 as pb
 from railwatch.node.view import Pod, PodListing
 from railwatch.readings import Device, Kind, Process
+from railwatch.runtime.tasks import first_of
 from railwatch_agent.collectors import pods
+from railwatch_agent.job_follower import JobFollower
+from railwatch_agent.probes.idle import why_unknown
 from railwatch_agent.probes.lease import Lease
 from tests.agent.test_metrics import POWER, SHARE, page, series
+from tests.agent.test_state import started
 from tests.support.nodes import Watched, gpu, npu
+from tests.support.waiting import until
 
 UID = "0f4c2a9e-7b1d-4c55-9e0a-3d2f6b8a1c77"
 LLAMA = Pod("team-a.llama-0", "team-a", "llama-0", {"gpu1": "main"})
@@ -214,6 +220,20 @@ def test_a_pod_that_has_ended_is_listed_for_five_minutes():
     for wait_s, ended in ((299, [LLAMA.id]), (2, [])):
         node.wait(wait_s).watch.pods.listed(PodListing(), node.now_s)
         assert ([*node.status().pods], [pod.id for pod in node.status().ended_pods]) == ([], ended)
+
+
+def test_a_status_has_all_of_the_pods_or_none():
+    many = [LLAMA._replace(id=f"a.p{number}") for number in range(129)]
+    assert [len(node_with(PodListing(some)).status().pods) for some in (many[1:], many)] == [128, 0]
+
+
+async def test_an_agent_is_not_idle_until_it_has_asked_the_kubelet(root, tmp_path):
+    async with started(root, tmp_path / "agent.db", list_pods=lambda _: PodListing([LLAMA])) as sampler:
+        follower = JobFollower(sampler)
+        assert "not been listed yet" in why_unknown(sampler.view())
+        has_pod = asyncio.to_thread(until, lambda: sampler.watch.pods.listing(0, 0).pods == [LLAMA])
+        await first_of(follower.run(), has_pod)
+        assert sampler.watch.pods.listing(0, 0) == PodListing([LLAMA], ended=[])
 
 
 def test_metrics_name_the_pod():

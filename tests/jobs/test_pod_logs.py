@@ -142,6 +142,16 @@ def test_a_rank_is_not_blamed_for_a_log_that_was_not_read(job, monkeypatch):
     assert job.why() == ("unknown", [], "") and "only 3 of 4" in job.read.problems[0]
 
 
+def test_nor_is_rank_0_when_the_others_wait_for_its_id(job):
+    job.pod(1, STEPS)
+    for rank in (1, 2):
+        asking = f"[{rank}] is setting up NCCL communicator and retrieving ncclUniqueId from [0]"
+        job.pod(rank + 1, raised(rank, f"RuntimeError: {asking} via c10d by key '0': Socket Timeout"))
+    assert job.why()[1] == [0]
+    (job.folder / "llama-1.main.refused").touch()
+    assert job.why()[1] == []
+
+
 @pytest.mark.parametrize(
     ("status", "state", "wanted", "step"),
     [

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from railwatch.config import Config, KubernetesConfig
 from railwatch.faults.ledger import Ledger
 from railwatch.fleet.annotations import Annotations, ScheduledJob
+from railwatch.fleet.fleet import MAX_MESSAGE_BYTES, MAX_PODS_OF_A_JOB
 from railwatch.fleet.job_pods import bystanders
 from railwatch.fleet.node import Contact, Node
 from railwatch.incidents.stalls import JobWatch, WatchedJob
@@ -91,6 +92,17 @@ def test_a_job_leaves_idle_only_what_its_pods_hold_and_only_since_they_got_it():
     for now_s in (5000, 5060):
         watch.held_by([Pod("a.eval-x", "a", "eval-x", {"gpu0": "main"})], now_s)
     assert watch.unused_s("gpu0", 5060) == 60
+
+
+@pytest.mark.parametrize("count", [MAX_PODS_OF_A_JOB, 2 * MAX_PODS_OF_A_JOB])
+async def test_a_job_of_any_size_fits_in_its_message(tmp_path, count):
+    scheduler = FakeScheduler(["n1"])
+    pods = tuple(f"a.{number:062}" for number in range(count))
+    scheduler.running.append(ListedJob(ScheduledJob("a.big"), "n1", int(time.time()), pods=pods))
+    site = monitor_of(tmp_path, Config(kubernetes=KubernetesConfig(enabled=True)), scheduler)
+    await site.drainer.poll()
+    await site.close()
+    assert len(site.drainer.jobs["a.big"]) < MAX_MESSAGE_BYTES
 
 
 @pytest.mark.parametrize(("age_s", "blamed"), [(5, ["a.llama"]), (600, ["a.eval", "a.llama"])])
