@@ -17,7 +17,7 @@ import psutil
 from bench.terminal import Terminal
 from railwatch import config
 from railwatch.bus.viewer import Viewer
-from railwatch_tui.setup.mosquitto import TUNING
+from railwatch.identity.mosquitto import TUNING
 from tests.support.cluster import Cluster
 from tests.support.waiting import until
 

@@ -16,6 +16,7 @@ from prometheus_client import generate_latest
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.fleet.fleet import MAX_MESSAGE_BYTES, Fleet
+from railwatch.identity import mosquitto
 from railwatch.links.report import FabricReport, LinkState
 from railwatch.links.summary import summarize
 from railwatch.links.sweep import Sweep
@@ -33,7 +34,6 @@ from railwatch_monitor import event_writes, metrics, recorder, retained
 from railwatch_monitor.history import HistoryDb
 from railwatch_monitor.liveness import Liveness
 from railwatch_monitor.recorder import FabricReadings
-from railwatch_tui.setup import mosquitto
 from railwatch_tui.text import history as history_text
 from railwatch_tui.text.fabric import status_line
 from tests.support import needs

@@ -6,7 +6,7 @@ import os
 import re
 import subprocess
 
-from railwatch_tui.setup.mosquitto import INSTALLED_AT
+from railwatch.identity.mosquitto import INSTALLED_AT
 from tests.support import needs
 from tests.support.waiting import until
 

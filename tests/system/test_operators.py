@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from railwatch_tui.setup import mosquitto
+from railwatch.identity import mosquitto
 from tests.support.cluster import free_port
 from tests.support.roots import xid
 from tests.support.waiting import until

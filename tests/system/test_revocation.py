@@ -15,6 +15,7 @@ from railwatch import config
 from railwatch.bus.connection import Broker, BrokerError
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
+from railwatch.identity import mosquitto
 from railwatch.rpc.agent_client import errors_of
 from railwatch.rpc.server import Listener, guarded, serving
 from railwatch.runtime import metrics_server, revoked
@@ -22,7 +23,7 @@ from railwatch.runtime.tls import client_context, credentials
 from railwatch.wire.topics import Topics
 from railwatch_monitor import metrics
 from railwatch_tui.commands import init, revoke
-from railwatch_tui.setup import broker_trials, doctor, mosquitto
+from railwatch_tui.setup import broker_trials, doctor
 from tests.support.cluster import free_port
 from tests.support.waiting import eventually, until
 

@@ -7,9 +7,10 @@ import sys
 import grpc
 import pytest
 
+from railwatch.identity import certificates
+from railwatch.identity.mosquitto import INSTALLED_AT
 from railwatch.v1 import control_pb2, control_pb2_grpc, node_pb2
-from railwatch_tui.setup import certificates, doctor
-from railwatch_tui.setup.mosquitto import INSTALLED_AT
+from railwatch_tui.setup import doctor
 from tests.support import needs
 from tests.support.cluster import ROOT_TOPIC
 from tests.support.roots import xid

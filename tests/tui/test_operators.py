@@ -6,10 +6,11 @@ import pytest
 
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
+from railwatch.identity import certificates
 from railwatch.rpc.agent_client import who_am_i
 from railwatch.util import names
 from railwatch_tui.commands import init, revoke
-from railwatch_tui.setup import certificates, doctor
+from railwatch_tui.setup import doctor
 
 
 def write_all(folder):

@@ -15,6 +15,7 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 OPERATOR = "role:operator"
 MONITOR = "role:monitor"
 VIEWER = "role:viewer"
+BROKER = "role:broker"
 # It starts with a letter, so that it cannot be taken for the number that follows a revocation. With its role
 # and that number, it fits in a subject's 64 bytes.
 _PERSON = re.compile(r"[A-Za-z][A-Za-z0-9._-]{0,31}")

@@ -207,9 +207,10 @@ def init(
       railwatch init --nodes 'node[1-64]' --broker-host head1 --slurm
       railwatch init --operator "$USER"
     """
+    from railwatch.identity import holders
     from railwatch_tui.commands import init
 
-    init.require_persons(persons or [])
+    holders.require_persons(persons or [])
     if not persons or (nodes, broker_host, cluster, topology, slurm) != (None, None, None, None, False):
         if nodes is None or broker_host is None:
             missing = "--nodes" if nodes is None else "--broker-host"

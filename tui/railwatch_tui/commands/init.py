@@ -10,6 +10,8 @@ from railwatch import config
 from railwatch.config import AgentConfig, BrokerConfig, Config, MonitorConfig, SlurmConfig, TlsConfig
 from railwatch.errors import RailwatchError
 from railwatch.files.disk import read_text, write_private
+from railwatch.identity import holders, mosquitto
+from railwatch.identity.certificates import Authority
 from railwatch.runtime.daemon import own_state_dir
 from railwatch.topology.formats import detect
 from railwatch.util import hostlist, names
@@ -17,8 +19,7 @@ from railwatch.util.addresses import BrokerAddress, parse_host_port
 from railwatch.util.text import counted
 from railwatch.wire.topics import Topics
 from railwatch_tui.commands import output
-from railwatch_tui.setup import mosquitto, revocations
-from railwatch_tui.setup.certificates import Authority
+from railwatch_tui.setup import revocations
 from railwatch_tui.setup.toml import config_toml
 from railwatch_tui.text.table import table
 
@@ -82,13 +83,6 @@ def run(given: Config, cluster: str | None, nodes: str, broker_host: str, folder
     return 0
 
 
-def require_persons(persons: list[str]) -> None:
-    for person in persons:
-        names.subject_of_person(person)
-        if person in ("operator", "viewer", "monitor", "broker"):
-            raise RailwatchError(f"--operator: {person} is the name of a role: give a person's name")
-
-
 def add_operators(folder: Path, persons: list[str]) -> None:
     """Gives each person a folder in an existing cluster's. No other certificate is issued or renewed."""
     shared = folder / "operator" / _CONFIG
@@ -122,7 +116,7 @@ def add_operators(folder: Path, persons: list[str]) -> None:
 
 
 def _add_operator(folder: Path, authority: Authority, person: str, own: Config) -> str:
-    home = folder / revocations.PERSONS / person
+    home = folder / holders.PERSONS / person
     home.parent.mkdir(mode=0o700, exist_ok=True)
     home.mkdir(mode=0o700, exist_ok=True)
     subject = names.subject_of_person(person)
@@ -174,12 +168,12 @@ def _write(
 
     slurm_config = SlurmConfig(enabled=slurm)
     authority = Authority(private("ca"), cluster)
-    authority.issue(private("broker"), "role:broker", broker.at.host)
+    authority.issue(private("broker"), names.BROKER, broker.at.host)
     _write_once(folder / "broker/mosquitto.conf", mosquitto.config(broker.at.port))
     _write_once(folder / "broker/acl", mosquitto.acl(Topics(cluster)))
     role(private("operator"), names.OPERATOR)
     for person in sorted(authority.persons()):
-        home = folder / revocations.PERSONS / person
+        home = folder / holders.PERSONS / person
         subject = names.subject_of_person(person)
         # Only --operator gives a revoked person a new key.
         if authority.is_current(home, subject):

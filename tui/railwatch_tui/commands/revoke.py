@@ -1,21 +1,18 @@
 """`railwatch revoke`: revokes the certificates of a node, person or role, and says what to copy where."""
 
-import difflib
 from pathlib import Path
 
 from railwatch import config
 from railwatch.errors import RailwatchError
 from railwatch.files.disk import read_text
+from railwatch.identity import holders, mosquitto
+from railwatch.identity.certificates import Authority
 from railwatch.runtime import revoked
 from railwatch.runtime.daemon import own_state_dir
 from railwatch.util import hostlist, names
-from railwatch.util.text import quoted
 from railwatch.wire.topics import Topics
 from railwatch_tui.commands import output
-from railwatch_tui.setup import mosquitto, revocations
-from railwatch_tui.setup.certificates import Authority
-
-_ROLES = {"operator": names.OPERATOR, "viewer": names.VIEWER, "monitor": names.MONITOR}
+from railwatch_tui.setup import revocations
 
 
 def run(name: str, folder: Path) -> int:
@@ -31,7 +28,7 @@ def run(name: str, folder: Path) -> int:
         try:
             authority = Authority(folder / "ca", settings.cluster)
             nodes = {*hostlist.nodes(settings.nodes), *(path.name for path in folder.glob("nodes/*"))}
-            holder = _holder_named(name, nodes | authority.nodes(), authority.persons())
+            holder = holders.named(name, nodes | authority.nodes(), authority.persons())
             home = folder / _home_of(holder)
             is_new = authority.revoke(holder, home)
             revocations.publish(folder, authority, Topics(settings.cluster))
@@ -45,34 +42,8 @@ def run(name: str, folder: Path) -> int:
 
 def _home_of(holder: str) -> str:
     if person := names.person_of(holder):
-        return f"{revocations.PERSONS}/{person}"
-    return holder.removeprefix("role:") if holder in _ROLES.values() else f"nodes/{holder}"
-
-
-def _holder_named(name: str, nodes: set[str], persons: set[str]) -> str:
-    """Whom the user means. `role:NAME`, `nodes/NAME` and `operators/NAME` say which, if two have the name."""
-    name = name.removesuffix("/")
-    if name in persons and name in nodes:
-        raise RailwatchError(
-            f"{quoted(name)} is both a person and a node: write {revocations.PERSONS}/{name} or nodes/{name}"
-        )
-    if (person := name.removeprefix(f"{revocations.PERSONS}/")) in persons:
-        return names.subject_of_person(person)
-    if name in _ROLES and name in nodes:
-        raise RailwatchError(f"{quoted(name)} is both a role and a node: write role:{name} or nodes/{name}")
-    if name in _ROLES or name in _ROLES.values():
-        return _ROLES.get(name, name)
-    if (node := name.removeprefix("nodes/")) in nodes:
-        return names.require_name(node, "node")
-    if name == "broker":
-        raise RailwatchError(
-            "the broker's certificate cannot be revoked, because clients do not read the CRL: "
-            "to replace it, run `railwatch init` with a new --dir"
-        )
-    hint = "give a node's or a person's name, operator, viewer or monitor"
-    if close := difflib.get_close_matches(name[:100], [*_ROLES, *nodes, *persons], 1):
-        hint = f"did you mean {quoted(close[0])}?"
-    raise RailwatchError(f"no certificate was issued to {quoted(name)}: {hint}")
+        return f"{holders.PERSONS}/{person}"
+    return holder.removeprefix("role:") if holder in holders.ROLES.values() else f"nodes/{holder}"
 
 
 def _say_what_follows(folder: Path, home: Path, holder: str, is_new: bool, broker_host: str) -> None:

@@ -11,7 +11,7 @@ def is_read_only(tls: TlsConfig) -> bool:
     if not tls.cert:
         return False
     # Imported here, so that a view with no certificate starts sooner.
-    from railwatch_tui.setup import certificates
+    from railwatch.identity import certificates
 
     try:
         certificate = certificates.certificate_at(tls.cert)

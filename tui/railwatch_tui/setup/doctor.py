@@ -10,12 +10,12 @@ from cryptography import x509
 from railwatch import __version__
 from railwatch.errors import RailwatchError
 from railwatch.fleet.node import CollectorGap, Contact, Node
+from railwatch.identity import certificates
 from railwatch.links.report import FabricReport
 from railwatch.readings import SourceState
 from railwatch.rpc.agent_client import CertificateRefused
 from railwatch.util.text import clean, counted
 from railwatch.v1 import control_pb2
-from railwatch_tui.setup import certificates
 
 # Our choice: enough notice to renew a certificate and copy it to every node.
 _WARN_DAYS = 60

@@ -6,12 +6,11 @@ import stat
 from pathlib import Path
 
 from railwatch.files.disk import read_text, write_whole
+from railwatch.identity import mosquitto
+from railwatch.identity.certificates import Authority
+from railwatch.identity.holders import PERSONS
 from railwatch.runtime import revoked
 from railwatch.wire.topics import Topics
-from railwatch_tui.setup import mosquitto
-from railwatch_tui.setup.certificates import Authority
-
-PERSONS = "operators"
 
 
 def in_homes(folder: Path, name: str) -> list[Path]:

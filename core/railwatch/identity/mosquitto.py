@@ -26,13 +26,13 @@ set_tcp_nodelay true
 """
 
 
-def config(port: int) -> str:
+def config(port: int, key_folder: str = INSTALLED_AT) -> str:
     return f"""\
-# Written by `railwatch init`, for Mosquitto 2.0 or later. Copy this folder to {INSTALLED_AT}.
+# Written by Railwatch, for Mosquitto 2.0 or later. Copy this folder to {INSTALLED_AT}.
 listener {port}
 cafile {INSTALLED_AT}/ca.crt
-certfile {INSTALLED_AT}/tls.crt
-keyfile {INSTALLED_AT}/tls.key
+certfile {key_folder}/tls.crt
+keyfile {key_folder}/tls.key
 require_certificate true
 use_identity_as_username true
 acl_file {INSTALLED_AT}/acl

@@ -9,9 +9,12 @@ import datetime
 import functools
 import ipaddress
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
@@ -21,7 +24,10 @@ from railwatch.files.disk import read_text, write_private, write_whole
 from railwatch.runtime import revoked
 from railwatch.util import names
 
-# The lifetimes are our choice: nothing renews a certificate until someone runs `railwatch init` again.
+PublicKey = ec.EllipticCurvePublicKey
+
+# The lifetimes are our choice: nothing renews a certificate until someone runs `railwatch init` again, or
+# its pod is replaced.
 _AUTHORITY_DAYS = 20 * 365
 _MEMBER_DAYS = 5 * 365
 _RENEWED_WITHIN_DAYS = 365
@@ -39,7 +45,7 @@ class Authority:
         self._key = _key_at(folder / "ca.key")
         if not path.exists():
             name = _name(f"Railwatch CA for {cluster}"[:64])
-            builder = _builder(name, name, self._key, _AUTHORITY_DAYS, is_authority=True)
+            builder = _builder(name, name, self._key.public_key(), _AUTHORITY_DAYS, is_authority=True)
             path.write_bytes(
                 builder.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
             )
@@ -115,12 +121,12 @@ class Authority:
         write_whole(path, crl.public_bytes(serialization.Encoding.PEM).decode())
 
     def _record(self, certificate: x509.Certificate | None) -> None:
-        if certificate and certificate.serial_number not in self._issued:
+        if certificate and not (path := self._issued_folder / f"{certificate.serial_number:x}").exists():
             self._issued_folder.mkdir(exist_ok=True)
-            write_private(
-                self._issued_folder / f"{certificate.serial_number:x}", f"{subject_of(certificate)}\n"
-            )
-            self._issued[certificate.serial_number] = subject_of(certificate)
+            write_private(path, f"{subject_of(certificate)}\n")
+            # One enrollment must not read the record of every other.
+            if "_issued" in vars(self):
+                self._issued[certificate.serial_number] = subject_of(certificate)
 
     def issue(self, folder: Path, holder: str, serves_as: str | None) -> bool:
         """Write ca.crt, tls.key and tls.crt, or renew tls.crt. Returns whether the holder is new.
@@ -135,26 +141,28 @@ class Authority:
             self.reissued.append(folder)
         is_new = not (folder / "tls.key").exists()
         if not is_new:
-            if (folder / "ca.crt").exists() and held and _is_far_from_expiry(held):
+            if (folder / "ca.crt").exists() and held and is_far_from_expiry(held):
                 return False
             self.renewed.append(folder / "tls.crt")
-        builder = _builder(
-            _name(subject),
-            self._certificate.subject,
-            _key_at(folder / "tls.key"),
-            _MEMBER_DAYS,
-            is_authority=False,
+        certificate = self.certify(
+            holder, public_key_at(folder / "tls.key"), [serves_as] if serves_as else []
         )
+        (folder / "ca.crt").write_text(self.pem)
+        (folder / "tls.crt").write_text(certificate)
+        return is_new and subject == holder
+
+    def certify(self, holder: str, key: PublicKey, hosts: Sequence[str]) -> str:
+        """A certificate with the holder's current subject, as PEM. With `hosts`, it is also a server's."""
+        subject = _name(revoked.current_subject(holder, self.revoked))
+        builder = _builder(subject, self._certificate.subject, key, _MEMBER_DAYS, is_authority=False)
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
-        uses = [ExtendedKeyUsageOID.CLIENT_AUTH, *([ExtendedKeyUsageOID.SERVER_AUTH] if serves_as else [])]
+        uses = [ExtendedKeyUsageOID.CLIENT_AUTH, *([ExtendedKeyUsageOID.SERVER_AUTH] if hosts else [])]
         builder = builder.add_extension(issuer, False).add_extension(x509.ExtendedKeyUsage(uses), False)
-        if serves_as:
-            builder = builder.add_extension(x509.SubjectAlternativeName([_host(serves_as)]), False)
+        if hosts:
+            builder = builder.add_extension(x509.SubjectAlternativeName(map(_host, hosts)), False)
         certificate = builder.sign(self._key, hashes.SHA256())
         self._record(certificate)
-        (folder / "ca.crt").write_text(self.pem)
-        (folder / "tls.crt").write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
-        return is_new and subject == holder
+        return certificate.public_bytes(serialization.Encoding.PEM).decode()
 
     def _may_have_revoked_key(self, held: x509.Certificate | None, subject: str) -> bool:
         """Whether the folder's key may be a revoked one, as after a restore from a backup."""
@@ -175,8 +183,46 @@ def certificate_at(path: Path) -> x509.Certificate | None:
         return None
 
 
-def _is_far_from_expiry(certificate: x509.Certificate) -> bool:
+def is_far_from_expiry(certificate: x509.Certificate) -> bool:
     return (certificate.not_valid_after_utc - datetime.datetime.now(datetime.UTC)).days > _RENEWED_WITHIN_DAYS
+
+
+def is_usable(
+    certificate: x509.Certificate, authority: x509.Certificate, key_path: Path, hosts: Sequence[str]
+) -> bool:
+    """Whether that CA issued it, for that key and at least those hosts, and it has not expired."""
+    try:
+        certificate.verify_directly_issued_by(authority)
+        named = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    except (InvalidSignature, ValueError, TypeError, x509.ExtensionNotFound):
+        return False
+    return (
+        certificate.not_valid_after_utc > datetime.datetime.now(datetime.UTC)
+        and certificate.public_key() == public_key_at(key_path)
+        and all(_host(host) in named for host in hosts)
+    )
+
+
+def request_for(key_path: Path) -> str:
+    """A signing request, as PEM. It has no name, because the authority would not believe one."""
+    builder = x509.CertificateSigningRequestBuilder().subject_name(x509.Name([]))
+    return builder.sign(_key_at(key_path), hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()
+
+
+def key_in_request(pem: bytes) -> PublicKey:
+    """The key that a signing request proves its sender to have. Nothing else in the request is read."""
+    with contextlib.suppress(ValueError, UnsupportedAlgorithm, x509.InvalidVersion):
+        request = x509.load_pem_x509_csr(pem)
+        key = request.public_key()
+        is_p256 = isinstance(key, PublicKey) and isinstance(key.curve, ec.SECP256R1)
+        if is_p256 and request.is_signature_valid:
+            return cast(PublicKey, key)
+    raise RailwatchError("the request must be a PEM certificate signing request, signed by its P-256 key")
+
+
+def public_key_at(path: Path) -> PublicKey:
+    """It makes the key if there is none."""
+    return _key_at(path).public_key()
 
 
 def _key_at(path: Path) -> ec.EllipticCurvePrivateKey:
@@ -205,7 +251,7 @@ def _host(host: str) -> x509.GeneralName:
 
 
 def _builder(
-    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, days: int, is_authority: bool
+    subject: x509.Name, issuer: x509.Name, key: PublicKey, days: int, is_authority: bool
 ) -> x509.CertificateBuilder:
     now = datetime.datetime.now(datetime.UTC)
     usage = x509.KeyUsage(
@@ -223,12 +269,12 @@ def _builder(
         x509.CertificateBuilder()
         .subject_name(subject)
         .issuer_name(issuer)
-        .public_key(key.public_key())
+        .public_key(key)
         .serial_number(x509.random_serial_number())
         # A node's clock may be behind.
         .not_valid_before(now - datetime.timedelta(days=1))
         .not_valid_after(now + datetime.timedelta(days=days))
         .add_extension(x509.BasicConstraints(ca=is_authority, path_length=0 if is_authority else None), True)
         .add_extension(usage, True)
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), False)
     )
