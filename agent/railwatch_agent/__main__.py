@@ -1,6 +1,7 @@
 """The `railwatch-agent` command."""
 
 import asyncio
+import ipaddress
 from pathlib import Path
 
 from railwatch.files.disk import service_state_dir
@@ -15,11 +16,17 @@ def main() -> None:
     parser = daemon.argument_parser(NAME, "Watch this node's accelerators and NICs, and run probes.")
     parser.add_argument("--node", metavar="NAME", help="this node's name (default: the short host name)")
     parser.add_argument(
+        "--ip",
+        type=ipaddress.ip_address,
+        metavar="ADDRESS",
+        help="the IP address at which others reach this node, in place of agent.advertise",
+    )
+    parser.add_argument(
         "--root",
         type=Path,
         default=Path("/"),
         metavar="DIR",
-        help="read sys/, proc/ and dev/kmsg under this folder (default: /)",
+        help="read sys/, proc/ and dev/kmsg under this folder (default: /; in a container, use /proc/1/root)",
     )
     daemon.add_examples(
         parser,
@@ -35,6 +42,8 @@ def main() -> None:
 
         settings, config_path = daemon.load_config(arguments)
         node = require_name(arguments.node or settings.agent.node or this_host(), "node")
+        if arguments.ip:
+            settings.agent.advertise = f"[{arguments.ip}]" if arguments.ip.version == 6 else str(arguments.ip)
         state_dir = arguments.state_dir or settings.agent.state_dir or service_state_dir("agent")
         hardware = real_hardware(arguments.root, settings.agent)
         if settings.kubernetes.enabled:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from railwatch.config import AgentConfig
 from railwatch.readings import Drive, Mount, MountState, Sample, SourceState
 from railwatch_agent.collectors import mount_table
+from railwatch_agent.collectors.container import is_host_of_container
 from railwatch_agent.collectors.drives import Drives
 from railwatch_agent.collectors.mount_call import SHUT_DOWN
 from railwatch_agent.collectors.mount_probes import RETRY_WAIT_S, Probe, Prober, ProcessProbe, ThreadProbe
@@ -38,6 +39,8 @@ class Source(Threaded):
 class Collector:
     def __init__(self, root: Path, config: AgentConfig) -> None:
         self._root = root
+        # A container's own table has none of the host's mounts, so all of fstab would seem to be missing.
+        self._mountinfo = root / "proc" / ("1" if is_host_of_container(root) else "self") / "mountinfo"
         self._configured = config.mounts
         self._interval_s = config.mount_interval_s
         self._local_interval_s = min(_LOCAL_INTERVAL_S, config.mount_interval_s)
@@ -96,7 +99,7 @@ class Collector:
                 probe.kill()
 
     def _read_tables(self) -> None:
-        tables = (_text(self._root / "proc/self/mountinfo"), _text(self._root / "etc/fstab"))
+        tables = (_text(self._mountinfo), _text(self._root / "etc/fstab"))
         if tables == self._tables:
             return
         lines = mount_table.read_mountinfo(tables[0])

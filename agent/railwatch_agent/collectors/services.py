@@ -19,6 +19,7 @@ from railwatch.devices.host.services import READ_EVERY_S
 from railwatch.readings import Sample, Service, ServiceState
 from railwatch.runtime.commands import run_command
 from railwatch.util.text import clean
+from railwatch_agent.collectors.container import is_host_of_container
 from railwatch_agent.collectors.scheduled import Scheduled
 from railwatch_agent.collectors.sysfs import read_once
 
@@ -99,6 +100,8 @@ class Services(Scheduled):
             raise OSError(0, "it is not running here")
         # The loop waits while a program is looked for in PATH, whose /usr/local can be a hung mount.
         words = ["/usr/bin/env", "systemctl", "show", f"--property={_PROPERTIES}", "--", *names]
+        if is_host_of_container(self._root):
+            words = ["/usr/sbin/chroot", str(self._root), *words]
         done = await run_command(words, _TIMEOUT_S)
         shown = [
             {key: value for key, _, value in (line.partition("=") for line in block.splitlines())}
