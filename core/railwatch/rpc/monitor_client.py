@@ -74,6 +74,11 @@ async def call(
     standing = standing or await find(config)
     if not standing:
         raise RailwatchError(f"the cluster '{config.cluster}' has no monitor: start railwatch-monitor")
+    if config.monitor.advertise and standing.grpc_address:
+        # From outside a Kubernetes cluster, the monitor has another address than the one that it publishes.
+        published = parse_host_port(standing.grpc_address, MONITOR_PORT)
+        address = parse_host_port(config.monitor.advertise, published.port)
+        standing = fleet_pb2.Standing(grpc_address=str(address), grpc_socket=standing.grpc_socket)
     async with channel_to(_NAME, MONITOR_HOST, standing, credentials(config.tls)) as channel:
         with errors_of(_NAME, "its gRPC service"):
             return await request(monitor_pb2_grpc.MonitorServiceStub(channel))
