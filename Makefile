@@ -38,10 +38,11 @@ test-hosts: bytecode
 chaos: bytecode
 	RAILWATCH_CHAOS_ROUNDS=23 $(BIN)/pytest --quiet -rP -m hosts tests/chaos -k no_alert $(ARGS)
 
-# For the tests of the Kubernetes launcher.
+# For the tests on Kubernetes. The version is pinned because later kubelets refuse cgroup v1 by default.
 kubernetes:
-	test -x $(KUBERNETES)/bin/helm || micromamba create --quiet --yes --prefix $(KUBERNETES) --channel conda-forge \
-		etcd kubernetes-server kubernetes-client kubernetes-helm
+	$(KUBERNETES)/bin/kubelet --version 2>/dev/null | grep -qF v1.34. || { rm -rf $(KUBERNETES) && \
+		micromamba create --quiet --yes --prefix $(KUBERNETES) --channel conda-forge \
+		etcd kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm; }
 
 # For the test that compares the AMD collector with AMD's own tool.
 rocm-smi:

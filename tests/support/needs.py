@@ -25,10 +25,10 @@ def program(name, path=None):
     )
 
 
-def kubernetes():
+def kubernetes(program="helm"):
     """The folder of its programs."""
     folder = CACHE / "railwatch-kubernetes/bin"
-    return folder if (folder / "helm").exists() else lacking("Kubernetes' programs (`make kubernetes`)")
+    return folder if (folder / program).exists() else lacking("Kubernetes' programs (`make kubernetes`)")
 
 
 def rocm_smi():

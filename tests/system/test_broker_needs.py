@@ -6,9 +6,10 @@ from railwatch import config
 from railwatch.bus.connection import Broker
 from railwatch.config import BrokerConfig, Config
 from railwatch.fleet.fleet import Fleet
+from railwatch.identity import mosquitto
 from railwatch.wire.topics import BROKER_TEST, Topics
 from railwatch_tui.commands import init
-from railwatch_tui.setup import broker_trials, mosquitto
+from railwatch_tui.setup import broker_trials
 from tests.support import brokers
 from tests.support.cluster import ROOT_TOPIC
 from tests.support.scheduling import monitor_of

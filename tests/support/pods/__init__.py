@@ -1,0 +1,1 @@
+"""A one-node Kubernetes that runs real pods, and Railwatch installed on it from the chart."""
