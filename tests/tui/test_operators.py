@@ -6,7 +6,7 @@ import pytest
 
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
-from railwatch.identity import certificates
+from railwatch.identity import certificates, holders
 from railwatch.rpc.agent_client import who_am_i
 from railwatch.util import names
 from railwatch_tui.commands import init, revoke
@@ -33,7 +33,7 @@ def subject(home):
 
 
 def test_adding_a_person_changes_only_the_acl_even_if_other_certificates_are_due(site, monkeypatch):
-    monkeypatch.setattr(certificates, "_is_far_from_expiry", lambda _: False)
+    monkeypatch.setattr(certificates, "is_far_from_expiry", lambda _: False)
     before = contents(site)
     init.add_operators(site, ["op2"])
     after = contents(site)
@@ -44,7 +44,7 @@ def test_adding_a_person_changes_only_the_acl_even_if_other_certificates_are_due
 
 def test_init_renews_a_persons_certificate_and_keeps_the_key(site, monkeypatch):
     before = contents(site / "operators/op1")
-    monkeypatch.setattr(certificates, "_is_far_from_expiry", lambda _: False)
+    monkeypatch.setattr(certificates, "is_far_from_expiry", lambda _: False)
     write_all(site)
     after = contents(site / "operators/op1")
     assert [path for path in before if before[path] != after[path]] == ["tls.crt"]
@@ -75,7 +75,7 @@ def test_a_person_with_a_nodes_name_must_be_told_from_it(site):
 @pytest.mark.parametrize("name", ["", "2", "../x", "a:2", "a b", "a\nuser x", "a" * 33, "viewer", "me@host"])
 def test_a_name_that_is_not_a_persons_is_refused(name):
     with pytest.raises(RailwatchError, match="name"):
-        init.require_persons([name])
+        holders.require_persons([name])
 
 
 def test_a_folder_without_a_cluster_is_left_alone(tmp_path):

@@ -3,6 +3,8 @@
 import contextlib
 import json
 import re
+import shutil
+from pathlib import Path
 
 import yaml
 
@@ -141,7 +143,10 @@ class Installed:
         torch = self._stand_ins / "torch"
         (torch / "bin").mkdir(parents=True)
         (torch / "bin/python").symlink_to("/usr/bin/python3")
-        (torch / "lib").symlink_to(packages.parents[1])
+        own_packages = torch / "lib/python3.11/site-packages"
+        own_packages.mkdir(parents=True)
+        shutil.copy(Path(__file__).with_name("cpu_for_cuda.py"), own_packages)
+        (own_packages / "stand-in.pth").write_text(f"{packages}\nimport cpu_for_cuda\n")
         (torch / "pyvenv.cfg").write_text("home = /usr/bin\n")
         folders = {"stand-ins": self._stand_ins, "libraries": self._libraries, "torch": packages}
         agent = {

@@ -1,0 +1,19 @@
+"""Lets a check pass on the stand-in GPUs: its workers run on the CPU, and Gloo does NCCL's work.
+
+The Python of the agent's workers imports this as it starts.
+"""
+
+import sys
+import types
+
+
+def _choose(torch, info):
+    import torch.distributed as distributed
+
+    real = distributed.init_process_group
+    distributed.init_process_group = lambda backend, **options: real("gloo", **options)
+    distributed.is_nccl_available = lambda: True
+    return None, ["cpu"]
+
+
+sys.modules["accelerators"] = types.SimpleNamespace(choose=_choose)
