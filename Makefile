@@ -76,9 +76,9 @@ examples: $(VENV)/has-package
 
 # Every one is run, even after one has missed its target. The footprint's has no network, since
 # nvitop-exporter looks for a route to find its own address.
-bench: $(VENV)/has-test .venv-peers/has-peers torch
+bench: $(VENV)/has-test .venv-peers/has-peers torch kubernetes
 	unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/python -m bench.agent_footprint'; missed=$$?; \
-	for name in alert_latency topology_load fabric_sweep hot_loop culprits lease_stall job_summary job_why report scale reconnect soak; do \
+	for name in alert_latency topology_load fabric_sweep hot_loop culprits lease_stall job_summary job_why report kubernetes scale reconnect soak; do \
 		$(BIN)/python -m bench.$$name || missed=1; \
 	done; exit $$missed
 

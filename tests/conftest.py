@@ -64,6 +64,17 @@ def cluster(tmp_path):
         assert "Traceback" not in text
 
 
+@pytest.fixture(scope="module")
+def api_server(tmp_path_factory):
+    """With Kubernetes' scheduler. A module's tests share it."""
+    from tests.support.api_server import ApiServer
+
+    with contextlib.closing(Cluster(tmp_path_factory.mktemp("kubernetes"))) as cluster:
+        server = ApiServer(cluster)
+        server.prepare_for_probes()
+        yield server
+
+
 @pytest.fixture
 def webhook():
     with contextlib.closing(Webhook()) as webhook:

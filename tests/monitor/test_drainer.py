@@ -1,101 +1,38 @@
-"""The monitor's drains and returns, with its own fleet and incidents, and a fake scheduler and check."""
+"""The policy for drains and returns. Each test runs in memory, on real Slurm and on real Kubernetes."""
 
-import asyncio
+import contextlib
 
 import pytest
 
-from railwatch.config import Config, SlurmConfig
 from railwatch.errors import RailwatchError
 from railwatch.fleet.annotations import ScheduledJob
-from railwatch.schedulers.base import ListedJob, Reservation
+from railwatch.schedulers.base import ListedJob, setting
 from railwatch.v1 import fault_pb2
 from railwatch.wire.faults import fault_message
-from tests.support.check_reports import report_giving
-from tests.support.nodes import Watched, gpu, say
+from tests.support.drain_rig import DrainRig
 from tests.support.roots import xid
-from tests.support.scheduling import BUSY, IDLE, PLANNED, FakeScheduler, drained, monitor_of, xid_fault
+from tests.support.scheduling import xid_fault
+from tests.support.sites import NAMES, FakeSite, KubernetesSite, SlurmSite
 
-NAMES = [f"n{number}" for number in range(8)]
+_REAL = [pytest.mark.hosts, pytest.mark.waits]
 
 
-class Rig:
-    def __init__(self, folder, monkeypatch):
-        self.scheduler = FakeScheduler(NAMES)
-        self.now_s = 0.0
-        self.verdict = "passed"
-        self.checked = []
-        self.during_check = lambda: None
-        # By node, what changes each status before it is sent.
-        self.edits = {}
-        self.config = SlurmConfig(enabled=True, drain=True, undrain=True, most_drained_share=0.125)
-        self.monitor = monitor_of(folder, Config(slurm=self.config), self.scheduler)
-        self.drainer = self.monitor.drainer
-        self.fleet = self.monitor._fleet
-        monkeypatch.setattr(self.monitor.checks, "start", self._start_check)
-        self.fleet.set_connected(True)
-        self.state_id = "first"
-        self.agents = {}
-        self.connections = dict.fromkeys(NAMES, 0)
-        for name in NAMES:
-            self.boot(name)
-
-    def _start_check(self, request, by):
-        async def check():
-            refused = await self.drainer.reserver.reserve("check", request.nodes)
-            self.checked.append([name for name in request.nodes if name not in refused])
-            self.during_check()
-            await self.drainer.reserver.unreserve("check")
-            return report_giving(self.verdict, request.nodes, "untested")
-
-        self.monitor.checks.running["check"] = asyncio.create_task(check())
-        return "check"
-
-    def boot(self, name):
-        self.connections[name] += 1
-        self.agents[name] = Watched(name=name).sample(gpu(0))
-        say(self.fleet, name, "presence", ("online", f"c{self.connections[name]}"), self.now_s)
-
-    def kill(self, name):
-        del self.agents[name]
-        say(self.fleet, name, "presence", ("lost", f"c{self.connections[name]}"), self.now_s)
-
-    def listen(self, seconds=1):
-        for _ in range(seconds):
-            self.now_s += 1
-            for name, agent in self.agents.items():
-                status = agent.status(f"c{self.connections[name]}", int(self.now_s))
-                status.state_id = self.state_id
-                if name in self.edits:
-                    self.edits[name](status)
-                say(self.fleet, name, "status", status, self.now_s)
-            self.monitor.evaluator.evaluate(self.now_s)
-
-    async def step(self, seconds=1):
-        self.listen(seconds)
-        await self.drainer.poll()
-        await self.drainer.return_due()
-
-    async def break_and_reboot(self, name):
-        self.agents[name].log(xid(79))
-        await self.step()
-        assert self.drained == [name]
-        self.kill(name)
-        self.boot(name)
-
-    def assert_stays_drained(self, why):
-        assert (self.drained, self.checked) == (["n0"], [])
-        assert self.drainer.notes["n0"] == f"drained by Railwatch; {why}"
-
-    @property
-    def drained(self):
-        return [name for name, node in self.scheduler.state.items() if node.ours]
+@pytest.fixture(params=["fake", pytest.param("slurm", marks=_REAL), pytest.param("kubernetes", marks=_REAL)])
+def site(request):
+    if request.param == "slurm":
+        with contextlib.closing(SlurmSite(*map(request.getfixturevalue, ("cluster", "hosts")))) as site:
+            yield site
+    else:
+        yield FakeSite() if request.param == "fake" else KubernetesSite(request.getfixturevalue("api_server"))
 
 
 @pytest.fixture
-async def rig(tmp_path, monkeypatch):
-    rig = Rig(tmp_path, monkeypatch)
-    await rig.step(15)
-    return rig
+async def rig(tmp_path, monkeypatch, site):
+    async with site.running():
+        (tmp_path / "state").mkdir()
+        rig = DrainRig(tmp_path / "state", monkeypatch, site)
+        await rig.step(15)
+        yield rig
 
 
 async def test_a_node_that_died_after_its_fault_is_drained(rig):
@@ -200,29 +137,30 @@ async def test_a_node_whose_fault_is_active_stays_drained(rig):
 
 async def test_a_node_that_the_scheduler_cannot_resume_stays_drained(rig):
     await rig.break_and_reboot("n0")
-    rig.scheduler.state["n0"] = rig.scheduler.state["n0"]._replace(marks="?", can_resume=False)
+    await rig.site.block_resume("n0")
     await rig.step(15)
-    rig.assert_stays_drained("the node cannot resume while its Fake state is closed?")
+    state = rig.states["n0"].shown
+    assert state in ("closed?", "drained*", "cordoned")
+    rig.assert_stays_drained(f"the node cannot resume while its {rig.scheduler.name} state is {state}")
 
 
 async def test_with_undrain_off_a_person_is_told_how_to_return_the_node(rig):
     rig.config.undrain = False
     await rig.break_and_reboot("n0")
     await rig.step(15)
-    rig.assert_stays_drained(
-        "automatic return is off (fake.undrain). If the node is healthy, run: fake open n0"
-    )
+    key, command = setting(rig.scheduler.name, "undrain"), rig.scheduler.resume_command("n0")
+    rig.assert_stays_drained(f"automatic return is off ({key}). If the node is healthy, run: {command}")
 
 
 async def test_a_drain_that_an_operator_takes_over_during_the_check_is_left_alone(rig):
     await rig.break_and_reboot("n0")
-    rig.during_check = lambda: rig.scheduler.state.update(n0=drained("ticket 7"))
+    rig.during_check = lambda: rig.site.take_over("n0", "ticket 7")
     await rig.step(15)
-    assert (len(rig.checked), rig.scheduler.state["n0"]) == (1, drained("ticket 7"))
+    assert (len(rig.checked), rig.states["n0"].out, rig.states["n0"].reason) == (1, True, "ticket 7")
 
 
 async def test_a_fault_that_comes_during_the_check_keeps_the_node_drained(rig):
-    def fail_again():
+    async def fail_again():
         rig.agents["n0"].log(xid(48))
         rig.listen()
 
@@ -244,13 +182,15 @@ async def test_with_drain_off_nothing_is_drained_and_the_log_says_so_once(rig, c
 
 
 async def test_a_reservation_gives_up_the_nodes_that_another_is_about_to_take(rig):
+    async def reserved():
+        return {each.run_id == "run": sorted(each.nodes) for each in await rig.scheduler.reservations()}
+
     assert await rig.drainer.reserver.reserve("run", ["n0", "n1"]) == {}
-    course = Reservation("course", 0, ["n1"])
-    rig.scheduler.booked.append(course)
+    await rig.site.book("n1")
     await rig.drainer.reserver.prolong("run")
-    assert [each.nodes for each in rig.scheduler.booked] == [["n0"], ["n1"]]
+    assert await reserved() == {True: ["n0"], False: ["n1"]}
     await rig.drainer.reserver.unreserve("run")
-    assert rig.scheduler.booked == [course]
+    assert await reserved() == {False: ["n1"]}
 
 
 @pytest.mark.parametrize("verdict", ["failed", "doubtful"])
@@ -271,20 +211,20 @@ async def test_a_hooks_drain_just_after_a_return_is_a_repeat(rig):
     await rig.step()
     assert rig.drainer.notes["n0"] == (
         "drained by Railwatch; this is the node's second drain in 7 days. "
-        "If the node is healthy, run: fake open n0"
+        f"If the node is healthy, run: {rig.scheduler.resume_command('n0')}"
     )
     assert "still-drained" in {entry.fault.code for entry in rig.monitor.evaluator.ledger.entries.values()}
 
 
 async def test_a_node_with_no_idle_neighbor_is_checked_alone_and_returns(rig):
-    rig.scheduler.state |= dict.fromkeys(NAMES[1:], BUSY)
+    await rig.site.start_job(NAMES[1:])
     await rig.break_and_reboot("n0")
     await rig.step(15)
     assert (rig.drained, rig.checked) == ([], [["n0"]])
 
 
 async def test_a_node_that_cannot_be_proved_alone_says_that_it_had_no_partner(rig):
-    rig.scheduler.state |= dict.fromkeys(NAMES[1:], BUSY)
+    await rig.site.start_job(NAMES[1:])
     rig.verdict = "incomplete"
     await rig.break_and_reboot("n0")
     await rig.step(15)
@@ -294,7 +234,7 @@ async def test_a_node_that_cannot_be_proved_alone_says_that_it_had_no_partner(ri
 
 
 async def test_a_return_makes_up_its_partners_with_planned_nodes_and_no_other_run_gets_them(rig):
-    rig.scheduler.state |= dict.fromkeys(NAMES[1:7], PLANNED)
+    await rig.site.plan_job(NAMES[1:7])
     await rig.break_and_reboot("n0")
     await rig.step(15)
     assert rig.checked == [["n0", "n7", "n1", "n2"]]
@@ -302,16 +242,25 @@ async def test_a_return_makes_up_its_partners_with_planned_nodes_and_no_other_ru
 
 
 async def test_the_monitor_takes_back_a_drain_if_a_hook_took_the_last_room_first(rig):
-    rig.agents["n0"].log(xid(79))
-    await rig.step()
-    earlier = drained("railwatch: xid-79", rig.scheduler.state["n0"].reason_unix_s - 1)
-    rig.scheduler.state["n5"] = earlier._replace(draining=True, empty=False, can_resume=False)
-    await rig.step()
-    note = "not drained: the drain limit of 1 of 8 nodes is reached (fake.most_drained_share = 0.125)"
-    assert (rig.drained, rig.drainer.notes["n0"]) == (["n5"], note)
-    await rig.scheduler.resume("n5")
-    await rig.step()
+    drain = rig.scheduler.drain
+
+    async def drain_after_a_hook(name, reason):
+        del rig.scheduler.drain
+        await drain("n0", "railwatch: xid-79")
+        await drain(name, reason)
+
+    rig.scheduler.drain = drain_after_a_hook
+    for name in ("n5", "n0"):
+        rig.agents[name].log(xid(79))
+        await rig.step()
+    key = setting(rig.scheduler.name, "most_drained_share")
+    note = f"not drained: the drain limit of 1 of 8 nodes is reached ({key} = 0.125)"
+    assert (rig.drained, rig.drainer.notes["n5"]) == (["n0"], note)
     rig.agents["n0"].clear()
+    await rig.scheduler.resume("n0")
+    await rig.step()
+    assert rig.drained == ["n5"]
+    rig.agents["n5"].clear()
     await rig.step()
     assert rig.drained == [] and rig.checked
 
@@ -331,35 +280,38 @@ async def test_a_drain_that_a_hook_took_back_does_not_make_the_next_a_repeat(rig
 
 
 async def test_a_tag_that_the_scheduler_has_kept_is_removed_but_not_in_a_dry_run(rig):
-    rig.scheduler.state |= {
-        "n0": IDLE._replace(reason="railwatch: xid-79"),
-        "n1": IDLE._replace(reason="ticket 7"),
-    }
+    await rig.site.leave_reason("n0", "railwatch: xid-79")
+    await rig.site.leave_reason("n1", "ticket 7")
     for rig.config.drain, reason in ((False, "railwatch: xid-79"), (True, "")):
         await rig.step()
-        assert [rig.scheduler.state[name].reason for name in ("n0", "n1")] == [reason, "ticket 7"]
+        assert [rig.states[name].reason for name in ("n0", "n1")] == [reason, "ticket 7"]
 
 
 async def test_anyones_outage_is_published_while_the_scheduler_answers(rig):
-    rig.scheduler.state |= {"n0": drained("bad PSU"), "n1": IDLE._replace(reason="ticket 7")}
+    await rig.site.take_over("n0", "bad PSU")
+    await rig.site.leave_reason("n1", "ticket 7")
     await rig.step()
-    assert {each.name: each.out for each in rig.monitor._standing().nodes} == {
-        "n0": "closed in Fake: bad PSU"
-    }
-    rig.scheduler.broken.add("nodes")
+    outage = f"{rig.states['n0'].word} in {rig.scheduler.name}: bad PSU"
+    assert {each.name: each.out for each in rig.monitor._standing().nodes} == {"n0": outage}
+    rig.make_fail("nodes")
     with pytest.raises(RailwatchError):
-        await rig.step()
+        await rig.drainer.poll()
     assert rig.drainer.outages == {}
 
 
 @pytest.mark.parametrize("broken", ["jobs", "drain"])
 async def test_the_list_of_jobs_and_a_drain_do_not_depend_on_each_other(rig, broken):
-    rig.scheduler.running = [ListedJob(ScheduledJob("11", "llama", "u1", "p", "10_1"), "n0", 5)]
-    rig.scheduler.broken.add(broken)
+    await rig.site.start_job(["n0"])
+    rig.make_fail(broken)
     rig.agents["n0"].log(xid(79))
     with pytest.raises(RailwatchError, match=broken):
         await rig.step()
-    if broken == "jobs":
-        assert rig.drained == ["n0"]
-    else:
-        assert b"10_1" in rig.drainer.jobs["11"]
+    assert (await rig.scheduler.nodes())["n0"].ours == (broken == "jobs")
+    assert [b"llama" in job for job in rig.drainer.jobs.values()] == [True] * (broken == "drain")
+
+
+@pytest.mark.parametrize("site", ["fake"], indirect=True)
+async def test_a_jobs_message_has_the_id_that_squeue_shows(rig):
+    rig.scheduler.running = [ListedJob(ScheduledJob("11", "llama", "u1", "p", "10_1"), "n0", 5)]
+    await rig.step()
+    assert b"10_1" in rig.drainer.jobs["11"]

@@ -9,16 +9,17 @@ from railwatch.schedulers.base import NodeState
 from railwatch.wire.acts import Actor
 from railwatch.wire.faults import notice_message
 from railwatch.wire.history import BySource
-from tests.monitor.test_drainer import NAMES, Rig
+from tests.support.drain_rig import DrainRig
 from tests.support.roots import xid
 from tests.support.scheduling import IDLE, FakeScheduler, drained, monitor_of
+from tests.support.sites import NAMES, FakeSite
 
 ANA = Actor("ana", BySource.CERTIFICATE)
 
 
 @pytest.fixture
 async def rig(tmp_path, monkeypatch):
-    rig = Rig(tmp_path, monkeypatch)
+    rig = DrainRig(tmp_path, monkeypatch, FakeSite())
     rig.manual = rig.monitor.manual_drains
     await rig.step(15)
     return rig
@@ -79,7 +80,7 @@ async def test_a_node_returns_only_once_the_monitor_knows_that_its_fault_has_cle
     assert "has not confirmed" in (await rig.manual.resume(["n0"], "", ANA))["n0"]
     assert rig.drained == ["n0"]
     await rig.step(15)
-    assert (await rig.manual.resume(["n0"], "", ANA), rig.drained) == ({}, [])
+    assert (await rig.manual.resume(["n0"], "", ANA), rig.scheduler.state["n0"]) == ({}, IDLE)
 
 
 async def test_a_node_that_is_unfit_for_jobs_stays_out(rig):

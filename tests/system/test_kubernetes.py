@@ -3,16 +3,12 @@ sets the status of pods. There is no broker.
 """
 
 import json
-import os
 import signal
-import subprocess
 
 import pytest
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
 
 from tests.support import needs
-from tests.support.cluster import free_port
+from tests.support.api_server import ApiServer
 from tests.support.waiting import until
 
 pytestmark = [pytest.mark.hosts, pytest.mark.timeout(300)]
@@ -36,66 +32,19 @@ spec:
 """
 
 
-class Kubernetes:
+class Kubernetes(ApiServer):
     def __init__(self, cluster):
-        self.cluster, folder, programs = cluster, cluster.folder, needs.kubernetes()
-        clients, peers, port = (f"127.0.0.1:{free_port()}" for _ in range(3))
-        urls = {"listen-client-urls": clients, "advertise-client-urls": clients, "listen-peer-urls": peers}
-        cluster.spawn(
-            "etcd", programs / "etcd", "--data-dir=etcd", *(f"--{k}=http://{v}" for k, v in urls.items())
-        )
-        form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        (folder / "key").write_bytes(rsa.generate_private_key(65537, 2048).private_bytes(*form))
-        (folder / "tokens").write_text("secret,admin,1,system:masters\n")
-        options = {
-            "etcd-servers": f"http://{clients}",
-            "bind-address": "127.0.0.1",
-            "advertise-address": "127.0.0.1",
-            "endpoint-reconciler-type": "none",
-            "secure-port": port.partition(":")[2],
-            "cert-dir": "certs",
-            "token-auth-file": "tokens",
-            "service-account-issuer": "test",
-            "service-account-key-file": "key",
-            "service-account-signing-key-file": "key",
-            "service-cluster-ip-range": "192.0.2.0/24",
-        }
-        cluster.spawn("apiserver", programs / "kube-apiserver", *(f"--{k}={v}" for k, v in options.items()))
-        config = {
-            "clusters": [
-                {"name": "c", "cluster": {"server": f"https://{port}", "insecure-skip-tls-verify": True}}
-            ],
-            "users": [{"name": "u", "user": {"token": "secret"}}],
-            "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
-            "current-context": "x",
-        }
-        (folder / "kubeconfig").write_text(json.dumps(config))
-        paths = {
-            "PATH": f"{programs}:{os.environ['PATH']}",
-            "KUBECONFIG": str(folder / "kubeconfig"),
-            "HOME": str(folder),
-        }
-        self.environment = paths | {"NO_PROXY": "127.0.0.1"}
-        until(lambda: self.kubectl("get", "namespace", "default", check=False), 120, "the API server's start")
-        nodes = [
-            {"apiVersion": "v1", "kind": "Node", "metadata": {"name": node, "labels": {LABEL: "pass"}}}
-            for node in ("k1", K2, "k3")
-        ]
-        self.create(*nodes, {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}})
-
-    def create(self, *items):
-        self.kubectl(
-            "create", "-f", "-", input=json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+        super().__init__(cluster)
+        self.create(
+            *(
+                {"kind": "Node", "metadata": {"name": name, "labels": {LABEL: "pass"}}}
+                for name in ("k1", K2, "k3")
+            )
         )
 
     def set_status(self, kind, name, status):
         patch = json.dumps({"status": status})
         self.kubectl("patch", kind, name, "--subresource=status", "--type=merge", "-p", patch)
-
-    def kubectl(self, *words, check=True, **options):
-        return subprocess.run(
-            ["kubectl", *words], env=self.environment, capture_output=True, text=True, check=check, **options
-        ).stdout
 
     def things(self):
         listed = json.loads(self.kubectl("get", "configmaps,jobs,secrets", "-n", "default", "-o", "json"))[
@@ -178,7 +127,7 @@ def test_a_chart_is_installed_with_its_values_and_removed_on_a_cancel(kubernetes
     }
     job = by_node[K2]
     owner = {"apiVersion": "batch/v1", "kind": "Job"} | {key: job["metadata"][key] for key in ("name", "uid")}
-    metadata = {"name": "p", "ownerReferences": [owner]}
+    metadata = {"name": "p", "namespace": "default", "ownerReferences": [owner]}
     kubernetes.create(
         {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": job["spec"]["template"]["spec"]}
     )

@@ -128,7 +128,7 @@ class KubernetesDuties:
                 topology = topology if topology.switches or topology.blocks else Topology()
             self._fleet.set_scheduled(self._listed, topology)
         if self._liveness.is_current(time.monotonic()):
-            self._retire({name for name in self._removed if not self._fleet.node(name).live})
+            await self._retire_removed()
 
     async def follow_upgrades(self) -> None:
         """Maintenance closes the agent's NVML handle, which would keep the driver from being unloaded."""
@@ -182,21 +182,26 @@ class KubernetesDuties:
         pods = self._kubernetes.probe_pods
         await pods.delete(pod.name for pod in pods.expired(time.monotonic()))
 
-    def _retire(self, names: set[str]) -> None:
-        """An autoscaler removes nodes every day, and none of them is lost."""
-        self._removed -= names
-        leaving = hostlist.in_order(names & self._evaluator.lost.seen)
-        if leaving:
-            self._evaluator.retire(leaving, "the monitor, since Kubernetes no longer lists the node")
-            self._drainer.forget(leaving)
-        for name in leaving:
-            self._acts.record_now(ActKind.RETIRE, name, "retired, since Kubernetes no longer lists it")
+    async def _retire_removed(self) -> None:
+        """An autoscaler removes nodes every day, and none of them is lost.
+
+        One that has only left the selector stays, since a node that loses its GPUs can lose their label.
+        """
+        for name in hostlist.in_order(self._removed):
+            if self._fleet.node(name).live:
+                continue
+            is_gone = not await self._kubernetes.has_node(name)
+            self._removed.discard(name)
+            if is_gone and name in self._evaluator.lost.seen:
+                self._evaluator.retire([name], "the monitor, since Kubernetes has removed the node")
+                self._drainer.forget([name])
+                self._acts.record_now(ActKind.RETIRE, name, "retired, since Kubernetes has removed it")
 
     async def _keep(self, what: str, duty: Callable[[], Awaitable[None]], every_s: float) -> None:
         async def repeat() -> None:
             while True:
                 await asyncio.sleep(every_s)
-                if not self._drainer.states:
+                if self._drainer.jobs is None or (self._drainer.trouble and not self._drainer.states):
                     continue
                 try:
                     await duty()
