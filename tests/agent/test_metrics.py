@@ -217,3 +217,4 @@ def test_an_agent_imports_nothing_of_metrics_until_they_are_on():
     modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "railwatch_agent.sampler" in modules
     assert not modules & {"prometheus_client", "http.server", "railwatch_agent.metrics"}
+    assert not modules & {"lightkube", "railwatch_agent.collectors.pods"}

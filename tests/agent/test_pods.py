@@ -51,8 +51,8 @@ def gpus():
 
 @pytest.fixture
 def collector(tmp_path):
-    (tmp_path / f"logs/team-a_llama-0_{UID}").mkdir(parents=True)
-    config = KubernetesConfig(pod_resources_socket=tmp_path / "k.sock", pod_logs_dir=tmp_path / "logs")
+    (tmp_path / f"var/log/pods/team-a_llama-0_{UID}").mkdir(parents=True)
+    config = KubernetesConfig(pod_resources_socket=tmp_path / "k.sock")
     return pods.Collector(tmp_path, config)
 
 
@@ -150,7 +150,7 @@ def test_a_process_is_in_the_pod_that_its_cgroup_names(collector, tmp_path, path
 
 
 def test_a_missing_folder_of_logs_is_a_notice(tmp_path):
-    collector = pods.Collector(tmp_path, KubernetesConfig(pod_logs_dir=tmp_path / "none"))
+    collector = pods.Collector(tmp_path, KubernetesConfig())
     listing = listed(collector, gpus(), given("nvidia.com/gpu", "GPU-a1-0f"))
     assert listing.pods == (LLAMA,) and "stalls cannot be seen" in listing.notice
 

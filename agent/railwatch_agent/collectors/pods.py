@@ -70,6 +70,7 @@ class Collector:
     def __init__(self, root: Path, config: KubernetesConfig) -> None:
         self._root = root
         self._config = config
+        self._logs = root / str(config.pod_logs_dir).lstrip("/")
         # By UID, the id of each pod that holds an accelerator. Another thread reads it.
         self.ids: Mapping[str, str] = {}
         # By pod's id, the keys of the devices on which it has had a process.
@@ -111,7 +112,7 @@ class Collector:
         except OSError as error:
             self.ids = {}
             notice = (
-                f"pods' stalls cannot be seen: cannot list {self._config.pod_logs_dir}, which tells the pod "
+                f"pods' stalls cannot be seen: cannot list {self._logs}, which tells the pod "
                 f"of a process: {error.strerror}"
             )
         pids = self._find_processes(devices) if self.ids else {}
@@ -133,7 +134,7 @@ class Collector:
 
     def _logged_pods(self) -> Iterator[tuple[str, str]]:
         """The kubelet's list has no UIDs, and a process's cgroup has nothing else."""
-        for name in os.listdir(self._config.pod_logs_dir):
+        for name in os.listdir(self._logs):
             if folder := _LOG_FOLDER.fullmatch(name):
                 yield folder[3], namespaced_id(folder[1], folder[2])
 
