@@ -13,11 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
+from railwatch_tui.setup.mosquitto import TUNING
 
 from railwatch.schedulers.kubernetes.objects import CONDITION, TAINT
 from railwatch.wire.presence import Presence, PresenceState
 from railwatch.wire.topics import HEARTBEAT_S
-from railwatch_tui.setup.mosquitto import TUNING
 from tests.support import kubernetes_objects as objects
 from tests.support.api_server import ApiServer
 from tests.support.cluster import ROOT_TOPIC, Cluster

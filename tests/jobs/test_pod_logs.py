@@ -98,6 +98,11 @@ def test_a_restarted_container_is_judged_by_its_previous_run_until_it_makes_prog
     assert job.why(state="running") == ("hardware", [0], "n1")
     job.log("llama-1.main", MANY_STEPS)
     assert job.why(state="running") == ("none", [], "")
+    # Once it has ended again, the kubelet removes the run before.
+    (job.folder / "llama-1.previous.refused").touch()
+    job.outputs.clear()
+    job.pod(1, raised(0, ECC), FAILED, FAILED).why()
+    assert job.read.problems == []
 
 
 def test_an_init_container_counts_only_if_it_failed(job):

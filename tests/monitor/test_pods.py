@@ -15,6 +15,7 @@ from railwatch.fleet.node import Contact, Node
 from railwatch.incidents.stalls import JobWatch, WatchedJob
 from railwatch.jobs.diagnosis import hardware
 from railwatch.jobs.running import running_jobs
+from railwatch.jobs.suspects import suspects
 from railwatch.node.job_progress import ProgressWatch
 from railwatch.node.view import Pod
 from railwatch.schedulers.base import ListedJob
@@ -61,6 +62,12 @@ def test_a_pod_is_a_job_only_without_the_monitor():
     node = node_of(pods={})
     assert node.known_jobs == ()
     assert [job.id for job in Node("n1", Contact.LIVE, node.status).known_jobs] == [*HELD]
+
+
+def test_a_running_jobs_suspects_are_not_its_neighbors_accelerators():
+    for held, wanted in ((HELD, 1), (HELD | {"a.eval-x": ""}, 4)):
+        labels = [each.device for each in suspects([node_of(held)], "a.eval") if each.kind == "gpu"]
+        assert len(labels) == wanted and "gpu2" in labels
 
 
 def job_faults(node):

@@ -15,6 +15,14 @@ def pods_of(job_id: str, node: Node) -> list[Pod]:
     return [pod for pod in node.status.pods if pod.id in ids]
 
 
+def accelerators_of(job_id: str, node: Node) -> set[str] | None:
+    """The labels of those that the job holds on the node. None unless all are known."""
+    pods = pods_of(job_id, node)
+    if not pods or any(pod.has_unmapped for pod in pods):
+        return None
+    return {label for pod in pods for label in pod.accelerators}
+
+
 def progress_of(job_id: str, node: Node) -> JobProgress | None:
     """Of all of the job's pods on the node together. None unless each is reported."""
     ids = {pod.id for pod in pods_of(job_id, node)}

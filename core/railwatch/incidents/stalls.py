@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from railwatch.faults import job_rules
 from railwatch.faults.ledger import Ledger
 from railwatch.faults.rules import Finding, Rule
-from railwatch.fleet.job_pods import pods_of, progress_of
+from railwatch.fleet.job_pods import accelerators_of, progress_of
 from railwatch.fleet.node import Node
 from railwatch.node.job_progress import IDLE_PERCENT
 from railwatch.util import hostlist, units
@@ -148,17 +148,15 @@ def _idle(key: str, job: WatchedJob, nodes: Sequence[Node], allocated: Mapping[s
         if not idle or not node.live:
             continue
         progress = _progress(key, node)
-        pods = pods_of(key, node)
-        held = {label for pod in pods for label in pod.accelerators}
-        own = idle.keys() & held.union(progress.accelerators if progress else ())
+        held = accelerators_of(key, node)
+        own = idle.keys() & (held or set(progress.accelerators if progress else ()))
         count = len(own)
-        is_exact = bool(pods) and not any(pod.has_unmapped for pod in pods)
         # The scheduler counts a node's accelerators in use, and does not say whose they are.
-        if len(node.annotations.jobs) == 1 and not is_exact:
+        if len(node.annotations.jobs) == 1 and not held:
             count = max(count, allocated.get(node.name, 0) - (node.accelerators_and_rails[0] - len(idle)))
         if count > 0:
             counts[node.name] = count
-            periods_s.append(min(idle[label] for label in (own if is_exact else idle)))
+            periods_s.append(min(idle[label] for label in (own if held else idle)))
     if not counts:
         return None
     idle_s = min(*periods_s, job.age_s or math.inf, units.MAX_NOTICE_S)

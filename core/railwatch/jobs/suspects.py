@@ -19,6 +19,7 @@ from msgspec.structs import replace
 from railwatch.errors import RailwatchError
 from railwatch.faults.model import Health, Severity
 from railwatch.fleet.annotations import ScheduledJob
+from railwatch.fleet.job_pods import accelerators_of
 from railwatch.fleet.node import Node
 from railwatch.readings import ACCELERATORS
 from railwatch.util.names import natural
@@ -110,14 +111,15 @@ def find(jobs: Mapping[ScheduledJob, list[Node]], wanted: str) -> tuple[Schedule
     raise RailwatchError(f"Job {clean(wanted, 60) or quoted(wanted)} is not running. {others}.")
 
 
-def suspects(nodes: Sequence[Node]) -> list[RankedDevice]:
+def suspects(nodes: Sequence[Node], job_id: str = "") -> list[RankedDevice]:
     """Every accelerator and rail, and whatever else has a fault, the most likely cause first."""
-    candidates = [each for node in nodes for each in candidates_of(node)]
+    candidates = [each for node in nodes for each in candidates_of(node, job_id)]
     medians = medians_of(candidates)
     return ranked(scored(each, medians) for each in candidates)
 
 
-def candidates_of(node: Node) -> list[DeviceCandidate]:
+def candidates_of(node: Node, job_id: str = "") -> list[DeviceCandidate]:
+    """Leaves out the accelerators that the job is known not to hold."""
     devices = {}
     for brief, message in zip(node.devices, node.status.devices, strict=True):
         if brief.rail is None and brief.kind not in ACCELERATORS:
@@ -137,7 +139,12 @@ def candidates_of(node: Node) -> list[DeviceCandidate]:
         reasons[""].append(Reason(_UNKNOWN_POINTS, f"health unknown: {node.reason}"))
     for name in reasons:
         devices.setdefault(name, RankedDevice(node.name, name or None, None, node.health))
-    return [DeviceCandidate(device, reasons[name]) for name, device in devices.items()]
+    held = accelerators_of(job_id, node)
+    return [
+        DeviceCandidate(device, reasons[name])
+        for name, device in devices.items()
+        if held is None or name in held or device.kind not in ACCELERATORS
+    ]
 
 
 def medians_of(candidates: Iterable[DeviceCandidate]) -> Medians:

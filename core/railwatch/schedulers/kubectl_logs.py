@@ -137,8 +137,8 @@ def _awaits_restart_after_oom(container: _Container) -> bool:
 
 
 def _runs_of(container: _Container) -> Iterator[_Run]:
-    """A container that waits to restart has only its previous run, and one that never started has none."""
-    if container.last_state.terminated:
+    """The kubelet keeps one run that has ended. A container that waits to restart has only its previous."""
+    if container.last_state.terminated and not container.state.terminated:
         yield _Run(container.name, is_previous=True)
     if container.state.running is not None or container.state.terminated:
         yield _Run(container.name, is_previous=False)

@@ -131,7 +131,7 @@ def why(config: Config, job_id: str, paths: Sequence[Path], record: bool, as_jso
         answer.job = JobDocument(**running[0].json())
         answer.nodes = hostlist.compress([node.name for node in running[1]])
         answer.watched_s = round(job_suspects.watched_s(running[1]))
-        answer.devices = job_suspects.suspects(running[1])
+        answer.devices = job_suspects.suspects(running[1], running[0].id)
     if as_json:
         output.print_json(answer)
     else:

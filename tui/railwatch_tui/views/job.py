@@ -45,7 +45,7 @@ class JobPage(PartsPage):
             for node in map(snapshot.node, names):
                 if self._job in node.known_jobs:
                     nodes.append(node)
-                    candidates += suspects.candidates_of(node)
+                    candidates += suspects.candidates_of(node, self._job.id)
             yield
         if not nodes:
             return Parts(text.paragraph(f"Job {self._job.shown_id} is no longer running.", width, "dim")), 0

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from railwatch.faults.model import Health
 from railwatch.fleet.annotations import ScheduledJob
+from railwatch.fleet.job_pods import accelerators_of
 from railwatch.fleet.node import Node
 from railwatch.jobs.running import RunningJob, noun_of
 from railwatch.jobs.suspects import RankedDevice, watched_s
@@ -83,7 +84,8 @@ def heading(
     count = counted(sum(bool(device.kind) for device in devices), "device")
     where = f"{count} on {counted(len(nodes), 'node')}"
     lines = paragraph(f"Job {job}: found {causes} of a slowdown in {period}, among {where}.", width, "bold")
-    if shared := [node.name for node in nodes if len(node.known_jobs) > 1]:
+    shared = [node.name for node in nodes if len(node.known_jobs) > 1 and not accelerators_of(job.id, node)]
+    if shared:
         lines += paragraph(
             f"Other jobs also run on {hostlist.brief(shared)}, so some devices may be theirs.", width, "dim"
         )
