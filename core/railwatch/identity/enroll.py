@@ -105,9 +105,13 @@ def _keep_asking(enrollment: Enrollment) -> None:
             raise
         except RailwatchError as error:
             log.warning("%s (trying again)", error)
-        # At random, so that a fleet does not ask all at once.
-        time.sleep(random.uniform(pause_s / 2, pause_s))
+        _pause(pause_s)
         pause_s = min(2 * pause_s, _MAX_PAUSE_S)
+
+
+def _pause(most_s: float) -> None:
+    """For a random time, so that a fleet does not ask all at once."""
+    time.sleep(random.uniform(most_s / 2, most_s))
 
 
 def _ask(enrollment: Enrollment, timeout_s: float) -> None:
@@ -116,7 +120,7 @@ def _ask(enrollment: Enrollment, timeout_s: float) -> None:
     write_whole(draft, _post(enrollment, certificates.request_for(folder / "tls.key"), timeout_s))
     if not _is_usable(enrollment, draft):
         draft.unlink()
-        raise RailwatchError(f"the authority's certificate is not one for {', '.join(enrollment.hosts)}")
+        raise Refused(f"the authority's certificate is not one for {', '.join(enrollment.hosts)}")
     draft.replace(folder / "tls.crt")
     log.info("%s is a new certificate for %s", folder / "tls.crt", ", ".join(enrollment.hosts))
 

@@ -43,6 +43,9 @@ class Volume:
         """Creates what is missing, and renews the monitor's certificate in its last year."""
         for folder in (self._ca, self._readmitted, self.monitor):
             folder.mkdir(mode=0o700, exist_ok=True)
+        if not self.has_authority:
+            # It would be an earlier CA's.
+            (self.monitor / "tls.key").unlink(missing_ok=True)
         authority = Authority(self._ca, self._cluster)
         authority.issue(self.monitor, names.MONITOR, names.MONITOR_HOST)
         self._tell_monitor(authority)
