@@ -8,6 +8,7 @@ from pathlib import Path
 
 import yaml
 
+from railwatch.identity import certificates
 from tests.support import libraries, needs
 from tests.support.pods import device_plugin, image, node
 from tests.support.roots import Root
@@ -42,13 +43,18 @@ class Installed:
         self._stand_ins = host.folder / "stand-ins"
         # `root.log(xid(79))` writes to the kernel log that the agent reads.
         self.root = Root(self._stand_ins / "root")
+        self.root.link("var/log/pods", "/proc/1/root/var/log/pods")
         self.nvml = libraries.StandIn(built_libraries, "nvml", self._stand_ins / "nvml", device_plugin.GPUS)
         self._values = {}
 
-    def follow(self, heading, block=0, **variables):
-        """Runs one of the guide's blocks, as the user alice on the other host."""
+    def shell(self, script, **variables):
+        """As the user alice, on the other host."""
         words = [f"{name}={value}" for name, value in variables.items()]
-        return self.node.run("env", *words, "bash", "-euo", "pipefail", "-c", blocks_of(heading)[block])
+        return self.node.run("env", *words, "bash", "-euo", "pipefail", "-c", script)
+
+    def follow(self, heading, block=0, **variables):
+        """Runs one of the guide's blocks."""
+        return self.shell(blocks_of(heading)[block], **variables)
 
     def install(self, values):
         # What NVIDIA's GPU operator would have done.
@@ -62,7 +68,7 @@ class Installed:
         self._write_values(values)
         self.follow("3. Install the chart")
         self.follow("4. Get your config")
-        self.until(lambda: self.health() == "healthy", "the node's health")
+        self.wait_until_healthy()
 
     def upgrade(self, values):
         """Adds to the values, and waits for the new pods."""
@@ -84,11 +90,28 @@ class Installed:
         nodes = (self.json("status") or {}).get("nodes", [])
         return next((each["health"] for each in nodes if each["name"] == self.name), None)
 
+    def wait_until_healthy(self):
+        """The broker retains an earlier pod's status, so this first waits for the present pod to connect."""
+        self.until(lambda: "connected to" in self.logs("agent"), "the agent's connection")
+        self.until(lambda: self.health() == "healthy", "the node's health")
+
+    def pods(self, component):
+        """Those of the agent, the monitor or the broker."""
+        return self.get("pods", "-n", NAMESPACE, "-l", f"app.kubernetes.io/component={component}")["items"]
+
     def pod(self, component):
-        """The newest pod of the agent, the monitor or the broker. None if there is none."""
-        pods = self.get("pods", "-n", NAMESPACE, "-l", f"app.kubernetes.io/component={component}")["items"]
-        live = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
-        return max(live, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)
+        """The one that is not being deleted. None if there is none."""
+        return next((pod for pod in self.pods(component) if "deletionTimestamp" not in pod["metadata"]), None)
+
+    def replace_pod(self, component):
+        self.kubectl("delete", "pod", "-n", NAMESPACE, self.pod(component)["metadata"]["name"])
+
+    def trust(self):
+        """The files that the authority has published."""
+        return self.get("configmap", "-n", NAMESPACE, "railwatch-trust").get("data", {})
+
+    def node_certificate(self):
+        return certificates.certificate_at(self.node.root / "var/lib/railwatch-agent/identity/tls.crt")
 
     def logs(self, component, container=None):
         """Empty until the container has started."""

@@ -64,6 +64,7 @@ class Node:
             input=stdin or "",
             capture_output=True,
             text=True,
+            timeout=2 * PATIENCE_S,
         )
         assert done.returncode == 0 or not check, f"{words}: {done.stdout}{done.stderr}"
         return done
