@@ -200,6 +200,17 @@ async def test_a_bad_request_never_reaches_the_api_server(site):
     assert not site.cluster.tokens
 
 
+async def test_a_request_that_is_not_http_logs_no_traceback(site, caplog):
+    context = ssl.create_default_context(cafile=site.ca)
+    reader, writer = await asyncio.open_connection(
+        *site.address, ssl=context, server_hostname=names.MONITOR_HOST
+    )
+    writer.write(b"POST / HTTP/1.1\r\nno header\r\n\r\n")
+    assert b" 400 " in await reader.readline()
+    writer.close()
+    assert "Traceback" not in caplog.text
+
+
 async def test_one_node_cannot_fill_the_volume(site):
     statuses = [(await site.post(pem(request()), "n1"))[0] for _ in range(server.MOST_PER_HOUR + 1)]
     assert statuses == [200] * server.MOST_PER_HOUR + [503]

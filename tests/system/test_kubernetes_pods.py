@@ -42,10 +42,13 @@ def release(_release):
 
 
 def test_the_agent_enrolls_and_reports_and_takes_no_gpu(release):
-    remarks = release.railwatch("doctor", "--nodes", "all")
-    assert f"{release.name}: the agent is responding" in remarks.stdout
-    assert "the monitor is responding" in remarks.stdout
-    assert "PROBLEM" not in remarks.stdout
+    def doctor_is_content():
+        remarks = release.railwatch("doctor", "--nodes", "all").stdout
+        print(remarks)
+        wanted = (f"{release.name}: the agent is responding", "the monitor is responding")
+        return all(words in remarks for words in wanted) and "PROBLEM" not in remarks
+
+    release.until(doctor_is_content, "doctor's approval")
 
     release.start_job("every-gpu", script="echo $NVIDIA_VISIBLE_DEVICES", gpus=device_plugin.GPUS)
     release.job_pod("every-gpu", "Succeeded")
@@ -249,7 +252,7 @@ def test_a_lost_ca_is_replaced_only_when_asked(release):
     release.until(
         lambda: "the monitor's volume has no CA" in release.logs("monitor", "prepare"), "the refusal"
     )
-    assert release.health() == "healthy"
+    release.wait_until_healthy()
 
     release.follow("Replace the CA")
     release.kubectl("rollout", "status", "-n", NAMESPACE, "deployment/railwatch-monitor")

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator
 from http import HTTPStatus
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from railwatch.errors import RailwatchError
 from railwatch.identity import certificates, enroll
@@ -27,6 +28,14 @@ _REVIEWS_AT_ONCE = 8
 MOST_PER_HOUR = 10
 _PUBLISH_EVERY_S = 60.0
 _PUBLISH_RETRY_S = 5.0
+
+
+def _is_our_error(record: logging.LogRecord) -> bool:
+    """aiohttp logs a traceback for each request that is not HTTP, and any pod can send one."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+logging.getLogger("aiohttp.server").addFilter(_is_our_error)
 
 
 class Server:
