@@ -58,8 +58,12 @@ def test_the_agent_enrolls_and_reports_and_takes_no_gpu(release):
 
 def test_the_agent_watches_the_hosts_mounts_and_services(release):
     """The node's /var/log is a mount that the container lacks, and only the node has this systemctl."""
-    systemctl = "printf '#!/bin/sh\\necho ActiveState=failed\\n' > systemctl; chmod +x systemctl"
-    setup = f"mkdir -p /run/systemd/system; mount -t tmpfs stand-in /usr/local/sbin; cd /usr/local/sbin; {systemctl}"
+    setup = """
+        mkdir -p /run/systemd/system
+        mount -t tmpfs stand-in /usr/local/sbin
+        printf '#!/bin/sh\\necho ActiveState=failed\\n' > /usr/local/sbin/systemctl
+        chmod +x /usr/local/sbin/systemctl
+    """
     subprocess.run(release.node.inside("sh", "-ec", setup), check=True)
     command = release.pod("agent")["spec"]["containers"][0]["command"]
     (root,) = [word for word in command if word.startswith("--root=")]

@@ -4,6 +4,7 @@ The Python of the agent's workers imports this as it starts.
 """
 
 import itertools
+import os
 import sys
 import time
 import types
@@ -20,4 +21,6 @@ def _choose(torch, info):
     return None, ["cpu"]
 
 
+# Threads that spin while they wait for each other take far longer on a busy machine.
+os.environ["OMP_NUM_THREADS"] = "1"
 sys.modules["accelerators"] = types.SimpleNamespace(choose=_choose)
