@@ -93,8 +93,6 @@ class Drainer:
         self._quick = request_of(plan.quick(), CheckOptions(baseline=config.monitor.baseline))
         # By id, each running job's message. None until the scheduler has answered.
         self.jobs: dict[str, bytes] | None = None
-        # By running job's id, the ids of its pods. Only Kubernetes has any.
-        self.pods: dict[str, tuple[str, ...]] = {}
         self.states: dict[str, NodeState] = {}
         # By node, what its drain is or would be.
         self.notes: dict[str, str] = {}
@@ -195,7 +193,6 @@ class Drainer:
 
     async def _read_jobs(self) -> None:
         listed = await self._job_recorder.follow(self._scheduler, self.states)
-        self.pods = {each.job.id: each.pods for each in listed if each.state == RUNNING and each.pods}
         self.jobs = {
             job.id: fleet_pb2.Job(
                 name=job.name,

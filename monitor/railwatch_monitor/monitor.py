@@ -30,14 +30,12 @@ from railwatch.runtime.tasks import all_of, despite_errors, first_of
 from railwatch.schedulers.base import Scheduler
 from railwatch.schedulers.simulated import SimulatedCluster
 from railwatch.schedulers.slurm import Slurm
-from railwatch.util import hostlist
 from railwatch.util.text import counted
 from railwatch.util.units import MIB
 from railwatch.v1 import fleet_pb2
 from railwatch.v1.monitor_pb2_grpc import add_MonitorServiceServicer_to_server
-from railwatch.wire.faults import notice_message
 from railwatch.wire.incidents import IncidentEvent
-from railwatch_monitor import fleet_log, handover, metrics
+from railwatch_monitor import fleet_log, handover, metrics, standing
 from railwatch_monitor.acts import ActRecorder
 from railwatch_monitor.check_runner import CheckRunner
 from railwatch_monitor.cron import CheckCron
@@ -359,54 +357,21 @@ class Monitor:
 
     def _standing(self) -> fleet_pb2.Standing:
         """The monitor's own status message."""
-        notes = self.drainer.notes
-        outages = self.drainer.outages
-        acks = {name: record.acks for name, record in self.evaluator.known.nodes.items() if record.acks}
-        switch_of = self.evaluator.incidents.switch_of
-        states = tuple(
-            (name, each.word) for name, each in self.drainer.states.items() if name in self._fleet.nodes
+        message = standing.of_nodes(self._fleet, self.evaluator, self.drainer)
+        message.MergeFrom(
+            fleet_pb2.Standing(
+                simulated=self.evaluator.simulated,
+                grpc_address=self.listener.address,
+                grpc_socket=str(self.listener.socket_path),
+                has_slurm=self._config.scheduler.enabled,
+                scheduler=self._scheduler_name,
+                notices=self._notices(),
+                cannot_use_slurm=bool(self.drainer.trouble),
+                webhooks=len(self._webhooks),
+                most_drained_share=self._config.scheduler.most_drained_share,
+            )
         )
-        return fleet_pb2.Standing(
-            simulated=self.evaluator.simulated,
-            grpc_address=self.listener.address,
-            grpc_socket=str(self.listener.socket_path),
-            has_slurm=self._config.scheduler.enabled,
-            scheduler=self._scheduler_name,
-            notices=self._notices(),
-            cannot_use_slurm=bool(self.drainer.trouble),
-            webhooks=len(self._webhooks),
-            most_drained_share=self._config.scheduler.most_drained_share,
-            nodes_by_state=_by_state(states),
-            shared_causes={
-                name: _hostlist(nodes) for name, nodes in self.evaluator.incidents.sharing.nodes.items()
-            },
-            nodes=[
-                fleet_pb2.Standing.Node(
-                    name=name,
-                    drain=notes.get(name, ""),
-                    out=outages.get(name, ""),
-                    unreachable=name in outages and not self.drainer.states[name].needs_no_drain,
-                    switch_of=switch_of.get(name, {}),
-                    acks={key: notice_message(ack) for key, ack in acks.get(name, {}).items()},  # type: ignore[misc]
-                )
-                for name in sorted({*notes, *acks, *outages, *switch_of})
-            ],
-        )
-
-
-@functools.lru_cache(maxsize=1)
-def _by_state(states: tuple[tuple[str, str], ...]) -> dict[str, str]:
-    """A hostlist for each state, which keeps the monitor's status small however many nodes there are."""
-    nodes: dict[str, list[str]] = {}
-    for name, word in states:
-        nodes.setdefault(word, []).append(name)
-    return {word: hostlist.ordered(names) for word, names in nodes.items()}
-
-
-@functools.lru_cache(maxsize=64)
-def _hostlist(nodes: frozenset[str]) -> str:
-    """Cached, since it can have every node, and the monitor's status is made several times a second."""
-    return hostlist.ordered(nodes)
+        return message
 
 
 def _scheduler_of(config: Config, simulation_dir: Path | None) -> Scheduler:

@@ -127,6 +127,7 @@ def disrupted(reason):
         ({"why": "OOMKilled"}, "out_of_memory"),
         ({"reason": "DeadlineExceeded"}, "timeout"),
         ({"deleted": True}, "cancelled"),
+        ({"deleted": True, "phase": "Running"}, "cancelled"),
         ({"deleted": True, "phase": "Succeeded"}, "cancelled"),
         (disrupted("PreemptionByScheduler"), "preempted"),
         (disrupted("EvictionByEvictionAPI"), "cancelled"),

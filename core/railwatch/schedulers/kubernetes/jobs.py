@@ -24,6 +24,8 @@ from railwatch.wire import pod_logs
 _LISTED_S = 300.0
 # A run that lasts for weeks may replace many pods. Our choice: longer than a job hangs after one has died.
 _ENDED_POD_KEPT_S = HOUR_S
+# The ending of a pod that went while we did not watch.
+_UNKNOWN = "unknown"
 
 
 @dataclass
@@ -71,20 +73,18 @@ class JobTracker:
         run.pods[pod.uid] = pod
         self._changed.add(key)
 
-    def remove(self, uid: str, now_unix_s: float) -> None:
-        """A pod that is deleted by force, or while we do not watch, never shows how it ended."""
+    def remove(self, uid: str, now_unix_s: float, ending: str = CANCELLED) -> None:
+        """`ending` is for a pod that has shown none, as when it is deleted with no grace period."""
         key = self._job_of.pop(uid, "")
         run = self._open.get(key)
         if run and (pod := run.pods.get(uid)):
             if not pod.ending:
-                run.pods[uid] = pod._replace(
-                    ending="unknown", ended_unix_s=max(now_unix_s, pod.started_unix_s)
-                )
+                run.pods[uid] = pod._replace(ending=ending, ended_unix_s=max(now_unix_s, pod.started_unix_s))
             self._changed.add(key)
 
     def keep_only(self, uids: Container[str], now_unix_s: float) -> None:
         for uid in [uid for uid in self._job_of if uid not in uids]:
-            self.remove(uid, now_unix_s)
+            self.remove(uid, now_unix_s, _UNKNOWN)
 
     def settle(self, now_unix_s: float) -> None:
         for key in self._changed:
@@ -156,7 +156,7 @@ def _listed(run: _Run, listed: Container[str]) -> tuple[ListedJob, set[str]]:
 
 
 def _has_failed(pod: Pod) -> bool:
-    return pod.ending not in ("", COMPLETED, CANCELLED, "unknown")
+    return pod.ending not in ("", COMPLETED, CANCELLED, _UNKNOWN)
 
 
 def _ending(pods: list[Pod]) -> str:
@@ -169,8 +169,8 @@ def _ending(pods: list[Pod]) -> str:
     failed = [pod for pod in pods if _has_failed(pod) and pod.ended_unix_s > retried_unix_s]
     if failed:
         return min(failed, key=lambda pod: pod.ended_unix_s).ending
-    if any(pod.ending == "unknown" for pod in pods):
-        return "unknown"
+    if any(pod.ending == _UNKNOWN for pod in pods):
+        return _UNKNOWN
     cancelled = [pod for pod in pods if pod.ending == CANCELLED]
     # A launcher that has completed says more than the workers that were then deleted.
     has_launcher_completed = any(not pod.uses_accelerators for pod in completed)
