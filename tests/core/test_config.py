@@ -127,7 +127,9 @@ def test_the_manual_lists_exactly_the_keys_that_there_are():
     manual = (needs.REPOSITORY / "docs/configuration.md").read_text()
     keys = {
         f"{table}.{key}".lstrip(".")
-        for table, struct in config._TABLES.items()
+        for table, struct in config.reading._TABLES.items()
         for key in struct.__struct_fields__
     }
-    assert set(re.findall(r"^\| `([a-z_.]+)` \|", manual, re.MULTILINE)) == keys - config._TABLES.keys()
+    assert (
+        set(re.findall(r"^\| `([a-z_.]+)` \|", manual, re.MULTILINE)) == keys - config.reading._TABLES.keys()
+    )
