@@ -1,10 +1,13 @@
 """Pods become jobs, and nodes get their states, with no API server."""
 
+import subprocess
+
 import msgspec
 import pytest
 
 from railwatch.config import KubernetesConfig
 from railwatch.schedulers import drains
+from railwatch.schedulers.base import RESERVED_S
 from railwatch.schedulers.kubernetes import placeholders
 from railwatch.schedulers.kubernetes.nodes import NodeStore, Usage, state_of
 from railwatch.schedulers.kubernetes.objects import REASON_ANNOTATION, TAINT, NodeObject, PodObject
@@ -254,3 +257,15 @@ def test_a_late_event_does_not_undo_our_own_write():
     store.put(node(version="10", taints=taint("fault")))
     store.put(node(version="9"))
     assert state_of(store.objects["n1"], Usage()).ours
+
+
+@pytest.mark.parametrize("renewed_after_s", [0, 100])
+def test_a_placeholder_ends_by_itself_three_minutes_after_its_last_renewal(tmp_path, renewed_after_s):
+    """Its own script, in a real shell whose `sleep` only counts."""
+    *shell, script = placeholders.manifest(KubernetesConfig(), "run", "n1", {})["spec"]["containers"][0][
+        "command"
+    ]
+    (tmp_path / "renewed").write_text("0")
+    sleep = f"t=0; sleep() {{ t=$((t + $1)); [ $t != {renewed_after_s} ] || echo 1 > renewed; }}"
+    words = [*shell, f"{sleep}\n{script.replace('/reservation/', '')}echo $t"]
+    assert int(subprocess.check_output(words, cwd=tmp_path, timeout=30)) == renewed_after_s + RESERVED_S

@@ -10,8 +10,11 @@ import sys
 import pytest
 
 from railwatch.identity import certificates
+from railwatch.schedulers.kubernetes.objects import CONDITION, TAINT
+from tests.support.api_server import PROBES
 from tests.support.pods import device_plugin, image, node
 from tests.support.pods.installed import NAMESPACE, blocks_of, installed, print_logs
+from tests.support.roots import xid
 
 pytestmark = [pytest.mark.hosts, pytest.mark.timeout(900)]
 
@@ -180,6 +183,93 @@ def test_a_node_cannot_publish_as_another(release, pod_of_another_node, tmp_path
 
     assert refusal("other") == ""
     assert refusal(release.name) == "Not authorized\n"
+
+
+def marks_of(release):
+    """The values of the node's taints of ours, and the status of our condition."""
+    own = release.get("node", release.name)
+    statuses = {each["type"]: each["status"] for each in own["status"]["conditions"]}
+    taints = [each["value"] for each in own["spec"].get("taints", []) if each["key"] == TAINT]
+    return taints, statuses.get(CONDITION)
+
+
+def wait_for_jobs(release, *ids):
+    def listed():
+        return sorted(job["id"] for job in (release.json("job", "list") or {}).get("jobs", [{"id": "?"}]))
+
+    release.until(lambda: listed() == sorted(ids), f"the jobs {ids}")
+
+
+def test_a_job_preempts_a_probe_and_the_probe_stops_before_the_job_starts(release):
+    def placeholders():
+        return release.get("pods", "-n", PROBES)["items"]
+
+    wait_for_jobs(release)
+    run_id = release.json("check", "run", "burn-in", "--nodes", release.name, "--detach", "--yes")["id"]
+    release.until(
+        lambda: [pod["status"]["phase"] for pod in placeholders()] == ["Running"], "the placeholder"
+    )
+    release.until(lambda: f"run {run_id}: " in release.logs("agent"), "the probe's lease")
+    release.start_job("urgent", gpus=1)
+    release.job_pod("urgent")
+    assert f"run {run_id} has ended on this node: a job has started: it has preempted" in release.logs(
+        "agent"
+    )
+    release.until(lambda: f"check {run_id} has ended" in release.logs("monitor"), "the check's end")
+    assert (placeholders(), marks_of(release)) == ([], ([], "False"))
+    release.end_job("urgent")
+
+
+def test_an_xid_names_its_job_and_taints_the_node_until_it_is_repaired_and_passes_a_check(release):
+    release.until(lambda: marks_of(release) == ([], "False"), "the condition")
+    error = "[rank0]: RuntimeError: CUDA error: uncorrectable ECC error encountered"
+    script = (
+        f"echo $NVIDIA_VISIBLE_DEVICES; until [ -e /tmp/die ]; do sleep 0.2; done; echo '{error}'; exit 1"
+    )
+    release.start_job("llama", gpus=1, script=script)
+    release.start_job("neighbor", gpus=1)
+    pod = release.job_pod("llama")["metadata"]["name"]
+    release.job_pod("neighbor")
+    wait_for_jobs(release, "default.llama", "default.neighbor")
+    index = device_plugin.UUIDS.index(release.until(lambda: release.kubectl("logs", pod).strip()))
+
+    release.root.log(xid(79, bus=0x18 + 0x10 * index))
+    release.until(lambda: marks_of(release) == (["fault"], "True"), "the taint and the condition")
+    named = "Affected jobs: default.llama\n"
+    release.until(lambda: named in release.kubectl("describe", "node", release.name), "the Event")
+    release.kubectl("exec", pod, "--", "touch", "/tmp/die")
+    wait_for_jobs(release, "default.neighbor")
+    release.until(lambda: release.json("job", "why", "default/llama")["state"] == "failed", "the job's end")
+    why = release.json("job", "why", "default/llama")
+    verdict = [why["verdict"][key] for key in ("class", "node", "device", "ranks")]
+    assert (verdict, why["files"]["logs"]) == (["hardware", release.name, f"gpu{index}", [0]], 1)
+
+    # One GPU is free, and the neighbor was not evicted.
+    release.start_job("next", gpus=1)
+    release.until(
+        lambda: "untolerated taint" in json.dumps(release.job_pod("next", "Pending")), "the refusal"
+    )
+    release.job_pod("neighbor")
+
+    release.kubectl("cordon", release.name)
+    release.end_job("neighbor")
+    release.root.empty_log()
+    release.root.write("proc/sys/kernel/random/boot_id", "boot-2\n")
+    release.replace_pod("agent")
+    release.until(
+        lambda: "state is cordoned" in release.railwatch("kubernetes", "drains").stdout, "the repair"
+    )
+    assert (marks_of(release)[0], release.get("node", release.name)["spec"]["unschedulable"]) == (
+        ["fault"],
+        True,
+    )
+
+    release.kubectl("uncordon", release.name)
+    release.job_pod("next")
+    release.until(lambda: marks_of(release) == ([], "False"), "the return")
+    release.until(lambda: "after passing check" in release.railwatch("history").stdout, "the return's record")
+    for name in ("next", "llama"):
+        release.end_job(name)
 
 
 # The tests below restart the services, so they come last.
