@@ -13,10 +13,12 @@ from railwatch.fleet.fleet import Fleet
 from railwatch.fleet.node import Contact, Node
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.rpc import monitor_client
-from railwatch.v1 import fleet_pb2
+from railwatch.v1 import control_pb2, fleet_pb2
 from railwatch.wire import meanings
 from railwatch_tui.cli import schedulers
 from railwatch_tui.commands import doctor, drains, faults, status
+from railwatch_tui.setup import advice
+from railwatch_tui.setup.doctor import of_agent
 from railwatch_tui.text.schedulers import terms_of
 from railwatch_tui.views import jobs, topology
 from railwatch_tui.views.help import help_lines
@@ -132,3 +134,24 @@ def test_drains_names_the_key_to_set_and_then_the_monitors_scheduler(monkeypatch
     standing = fleet_pb2.Standing(has_slurm=True, scheduler="Kubernetes", cannot_use_slurm=True)
     assert drains.show(Config(), terms_of("Slurm"), as_json=False) == 2
     assert "cannot use Kubernetes" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "said", "unsaid"),
+    [
+        ("Kubernetes", "kubectl", "systemctl|journalctl|/etc/|its current unit"),
+        ("Slurm", "systemctl", "kubectl"),
+    ],
+)
+async def test_doctors_advice_fits_how_the_services_were_installed(scheduler, said, unsaid):
+    snapshot = Snapshot(scheduler=scheduler, monitor_silent=True)
+    own = advice.for_scheduler(scheduler)
+    answer = control_pb2.ExamineResponse(lldp_trouble="no lldpcli", libraries={"torch": "not installed"})
+    (of_monitor,) = [remark async for remark in doctor._of_monitor(Config(), snapshot, False, own)]
+    remarks = [
+        of_monitor,
+        *of_agent(answer, 0, 0, own),
+        *dict(doctor._of_contact(snapshot, ["n1"], own)).values(),
+    ]
+    assert said in of_monitor.fix
+    assert not re.search(unsaid, " ".join(remark.fix for remark in remarks))

@@ -27,7 +27,8 @@ NODE_LOST = Rule(
     Severity.WARNING,
     Action.NONE,
     "The node has stopped reporting",
-    "Check the node's power and network. Then run `systemctl status railwatch-agent` on the node.",
+    "Check the node's power and network. Then run `systemctl status railwatch-agent` on the node, "
+    "or on Kubernetes check its agent's pod.",
     Clearing.RECOVERY,
     recovery="the node reports again",
     when="It is critical if the node was running a job, but it never causes a drain.",
@@ -49,7 +50,8 @@ MISCABLED = Rule(
     Severity.WARNING,
     Action.NONE,
     "The port's cable is plugged into the wrong leaf switch",
-    "Move the cable to the switch that the evidence names. If the cable is right, correct Slurm's topology.",
+    "Move the cable to the switch that the evidence names. "
+    "If the cable is right, correct the scheduler's topology.",
     Clearing.RECOVERY,
     recovery="the fabric's cabling agrees with the topology",
     when="The leaf serves another rack's nodes, or another rail. It never causes a drain.",
@@ -155,7 +157,7 @@ KUBERNETES_DOWN = replace(
     SLURM_DOWN,
     code="kubernetes-down",
     summary="The monitor cannot use Kubernetes",
-    next_step="Run `kubectl get --raw /readyz`, and check the monitor's rights in the API. "
+    next_step="Run `kubectl get --raw /readyz`. If that succeeds, check the monitor's RBAC rules. "
     "No taint or condition changes until the API server answers.",
     recovery="the API server answers again",
 )
@@ -165,7 +167,8 @@ STILL_DRAINED = Rule(
     Severity.WARNING,
     Action.NONE,
     "The node's fault has cleared, but the node is still drained",
-    "The evidence says why. If the node is healthy, return it to service.",
+    "See why with `railwatch slurm drains` or `railwatch kubernetes drains`. "
+    "If the node is healthy, return it to service.",
     Clearing.RECOVERY,
     recovery="the node is resumed, or someone else takes over its drain",
 )

@@ -9,7 +9,6 @@ import typer
 from typer import Argument, Option
 
 from railwatch.errors import RailwatchError
-from railwatch.util.names import is_name, typed_job_id
 from railwatch_tui.cli import profiles
 from railwatch_tui.cli.options import AsJson, BrokerUrl, ConfigFile, settings_of
 from railwatch_tui.cli.sections import listed_by_task
@@ -121,6 +120,8 @@ def why(
       railwatch job why team-a.llama
       railwatch job why 88121 ./logs ~/.cache/torch
     """
+    from railwatch.util.names import is_name, typed_job_id
+
     first, *others = targets
     # A folder is often named for its job, and ./88121 names that. Without Slurm, a job can be "train.py".
     is_path = (

@@ -25,6 +25,7 @@ from railwatch.v1 import control_pb2
 from railwatch.wire.meanings import SLURM
 from railwatch_tui.commands import output
 from railwatch_tui.setup import broker_trials, doctor, prolog
+from railwatch_tui.setup.advice import HELM, RENEW, SYSTEMD, Advice, for_scheduler
 from railwatch_tui.setup.doctor import Grade, Remark
 from railwatch_tui.text.tones import Toned
 
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 _EXAMINE_S = 100.0
 # In place of a node's name, for a remark about the host that runs the command.
 _HERE = ""
+# A person's own files are checked before the monitor has said which scheduler it uses.
+_FROM_THE_CHART = "On Kubernetes, get a new config from `railwatch-authority`."
 _TONES = {Grade.OK: "good", Grade.WARNING: "warn", Grade.PROBLEM: "bad", Grade.UNKNOWN: "unknown"}
 # Each remark, with the node that it is about.
 _Found = list[tuple[str, Remark]]
@@ -113,7 +116,7 @@ async def _examine(config: Config, named: list[str], everyone: bool, page: bool)
     found += [(_HERE, remark) async for remark in broker_trials.examine(config, role)]
     is_reached = (Grade.OK, "broker") in (remark[:2] for _, remark in found)
     if local := await operations.local_agent(config):
-        found += await _of_agents(config, [local[0]])
+        found += await _of_agents(config, [local[0]], HELM if config.kubernetes.enabled else SYSTEMD)
     elif is_node:
         fix = "Run doctor as root. If the agent is stopped, run `systemctl enable --now railwatch-agent`."
         found.append((_HERE, Remark(Grade.PROBLEM, "agent", "this node's agent is not responding", fix)))
@@ -126,16 +129,17 @@ async def _examine(config: Config, named: list[str], everyone: bool, page: bool)
         found += [(_HERE, remark) for remark in await prolog.examine(config.slurm)]
     if snapshot:
         simulated = snapshot.simulated
-        found += [(_HERE, remark) async for remark in _of_monitor(config, snapshot, page)]
+        advice = for_scheduler(snapshot.scheduler)
+        found += [(_HERE, remark) async for remark in _of_monitor(config, snapshot, page, advice)]
         listed = named or list(snapshot.names)
-        found += _of_contact(snapshot, listed)
+        found += _of_contact(snapshot, listed, advice)
         live = [name for name in listed if snapshot.node(name).live and name != (local and local[0])]
         if live and (named or everyone):
             # An agent's limit is for Slurm's hooks. Under any other scheduler, only the monitor drains.
             has_hooks = snapshot.scheduler in ("", SLURM)
             monitor_status = await monitor_client.find(config) if has_hooks else None
             found += await _of_agents(
-                config, live, monitor_status.most_drained_share if monitor_status else 0.0
+                config, live, advice, monitor_status.most_drained_share if monitor_status else 0.0
             )
     elif named or everyone or page:
         text = "--nodes and --page were skipped: they need a working broker and an operator's config"
@@ -174,20 +178,24 @@ def _of_files(config: Config) -> Iterator[Remark]:
         fix = "Run `railwatch init` with a new --dir, and copy every folder again."
         yield doctor.of_certificate("authority", read_text(tls.ca), now_unix_s, fix, "the CA certificate")
     if tls.cert:
-        yield doctor.of_certificate("certificate", read_text(tls.cert), now_unix_s)
+        yield doctor.of_certificate(
+            "certificate", read_text(tls.cert), now_unix_s, f"{RENEW} {_FROM_THE_CHART}"
+        )
         try:
             revoked.require_unrevoked(tls, {doctor.subject_of(read_text(tls.cert))})
         except RailwatchError as error:
             person = _person_of(config)
             again = f"`railwatch init --operator {person}`" if person else "`railwatch init` again"
-            fix = f"Run {again} on the host that has ca/, and copy this role's folder here."
+            fix = f"Run {again} on the host that has ca/, and copy this role's folder here. {_FROM_THE_CHART}"
             yield Remark(Grade.PROBLEM, "revocation", str(error), fix)
     secrets = filter(None, (tls.key, config.broker.password_file))
     yield from (doctor.exposed(str(path)) for path in secrets if is_exposed(path))
 
 
-async def _of_monitor(config: Config, snapshot: Snapshot, page: bool) -> AsyncIterator[Remark]:
-    fix = "Check `systemctl status railwatch-monitor`. Without the monitor, no one is paged."
+async def _of_monitor(
+    config: Config, snapshot: Snapshot, page: bool, advice: Advice
+) -> AsyncIterator[Remark]:
+    fix = f"{advice.silent_monitor} Without the monitor, no one is paged."
     monitor_status = None if snapshot.monitor_silent else await monitor_client.find(config)
     if not monitor_status:
         if all(node.contact is Contact.NEVER for node in snapshot.nodes.values()):
@@ -216,21 +224,13 @@ async def _of_monitor(config: Config, snapshot: Snapshot, page: bool) -> AsyncIt
                 yield await broker_trials.of_fabric_topic(config)
             notices = [notice for notice in notices if notice not in fabric.notices]
     for notice in notices:
-        yield Remark(Grade.PROBLEM, "monitor", clean(notice), "Check `journalctl -u railwatch-monitor`.")
+        yield Remark(Grade.PROBLEM, "monitor", clean(notice), advice.monitor_notice)
     if not monitor_status.webhooks:
-        fix = (
-            "Add [[monitor.webhooks]] to the config of railwatch-monitor. `railwatch up` and `demo` "
-            "use no webhooks: to get pages, set up the services as in docs/guides/set-up.md."
-        )
-        yield Remark(
-            Grade.WARNING,
-            "monitor",
-            "the monitor has no webhook, so no one is paged if the broker goes down",
-            fix,
-        )
+        text = "the monitor has no webhook, so no one is paged if the broker goes down"
+        yield Remark(Grade.WARNING, "monitor", text, advice.no_webhook)
 
 
-def _of_contact(snapshot: Snapshot, listed: list[str]) -> Iterator[tuple[str, Remark]]:
+def _of_contact(snapshot: Snapshot, listed: list[str], advice: Advice) -> Iterator[tuple[str, Remark]]:
     for node in map(snapshot.node, listed):
         if node.name_is_shared:
             fix = "Give each node its own nodes/NAME folder from `railwatch init`."
@@ -238,17 +238,17 @@ def _of_contact(snapshot: Snapshot, listed: list[str]) -> Iterator[tuple[str, Re
         elif node.live:
             yield node.name, Remark(Grade.OK, "reporting", "heartbeats are arriving")
         else:
-            fix = "On the node, run `railwatch doctor --config /etc/railwatch/agent/railwatch.toml`."
+            fix = advice.silent_agent
             if node.contact is not Contact.NEVER:
                 fix += " If the node has left the cluster, run `railwatch retire NODE`."
             yield node.name, Remark(Grade.PROBLEM, "reporting", node.reason, fix)
 
 
-async def _of_agents(config: Config, nodes: list[str], drained_share: float = 0.0) -> _Found:
+async def _of_agents(config: Config, nodes: list[str], advice: Advice, drained_share: float = 0.0) -> _Found:
     async def examine(node: str, agent: "Stub") -> list[Remark]:
         answer = await agent.Examine(control_pb2.ExamineRequest(node=node), timeout=_EXAMINE_S)
-        remarks = list(doctor.of_agent(answer, time.time(), drained_share))
-        return [*remarks, *doctor.of_revocations(answer.revoked, refused)]
+        remarks = list(doctor.of_agent(answer, time.time(), drained_share, advice))
+        return [*remarks, *doctor.of_revocations(answer.revoked, refused, advice)]
 
     refused = revoked.subjects(config.tls)
     found: _Found = []

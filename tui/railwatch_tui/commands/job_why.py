@@ -28,7 +28,6 @@ from railwatch.jobs.diagnosis.pod_output import PodOutput
 from railwatch.jobs.diagnosis.stack_groups import StackGroup
 from railwatch.jobs.suspects import RankedDevice
 from railwatch.rpc import monitor_client, operations
-from railwatch.schedulers import kubectl_logs
 from railwatch.schedulers.base import RUNNING
 from railwatch.util import hostlist
 from railwatch.util.names import typed_job_id
@@ -171,6 +170,8 @@ def _read(config: Config, facts: JobFacts, named: Sequence[Path]) -> tuple[FileV
 
 
 def _read_pods(config: Config, entries: Sequence[PodLog]) -> tuple[list[PodOutput], JobFiles]:
+    from railwatch.schedulers import kubectl_logs
+
     most = kubectl_logs.MAX_PODS
     pods = kubectl_logs.read(entries[:most], config.kubernetes.accelerator_resources)
     files = pod_output.files_of(pods, is_partial=len(entries) > most)

@@ -185,7 +185,10 @@ async def examine(config: Config, role: str) -> AsyncIterator[Remark]:
         async with trials.connect("login"):
             pass
     except BrokerError as error:
-        fix = "On the broker's host, check `systemctl status mosquitto`, Mosquitto's log, and the firewall."
+        fix = (
+            "On the broker's host, check `systemctl status mosquitto`, Mosquitto's log, and the firewall. "
+            "On Kubernetes, check the broker's pod, and your `kubectl port-forward` if you use one."
+        )
         if config.tls.cert:
             # A broker ends the connection of a revoked certificate, and may give no reason.
             fix += f" If the log says that this certificate is revoked, {doctor.REISSUE}."

@@ -16,31 +16,24 @@ from railwatch.readings import SourceState
 from railwatch.rpc.agent_client import CertificateRefused
 from railwatch.util.text import clean, counted
 from railwatch.v1 import control_pb2
+from railwatch_tui.setup.advice import RENEW, SYSTEMD, Advice
 
 # Our choice: enough notice to renew a certificate and copy it to every node.
 _WARN_DAYS = 60
 # Holds and acks go by the wall clock, and a run's agents start by it. The limit is our choice.
 _MAX_SKEW_S = 2.0
-_RENEW = (
-    "Run `railwatch init` again on the host that has ca/. "
-    "Then copy the new tls.crt into place, and restart the service that uses it."
+REISSUE = (
+    "run `railwatch init` again on the host that has ca/, and copy this role's new folder here "
+    "(on Kubernetes, get a new config from `railwatch-authority`)"
 )
-REISSUE = "run `railwatch init` again on the host that has ca/, and copy this role's new folder here"
 _SOURCES = {
     "kernel-log": "Run the agent as root, or with CAP_SYSLOG.",
     "unsupported": "Railwatch cannot read these accelerators. A site check can run their vendor's own tool.",
 }
 _PLATFORMS = {"cuda": "CUDA", "rocm": "ROCm"}
-_LIBRARIES = {
-    "torch": "Checks need PyTorch. Set agent.torch_python to the Python that training jobs use.",
-    **{
-        key: f"Do as the message says. Until {name} starts in the agent's sandbox, no check can pass."
-        for key, name in _PLATFORMS.items()
-    },
-    "pyverbs": (
-        "Install python3-pyverbs, or set agent.verbs_python. Without pyverbs, a node with RDMA ports cannot "
-        "run RDMA probes or pass a check, so the monitor cannot return it to service after a drain."
-    ),
+_PLATFORM_FIXES = {
+    key: f"Do as the message says. Until {name} starts in the agent's sandbox, no check can pass."
+    for key, name in _PLATFORMS.items()
 }
 # By source.
 _SITE_FIXES = {
@@ -66,7 +59,7 @@ class Remark(NamedTuple):
 
 
 def of_certificate(
-    about: str, pem: str, now_unix_s: float, fix: str = _RENEW, name: str = "the certificate"
+    about: str, pem: str, now_unix_s: float, fix: str = RENEW, name: str = "the certificate"
 ) -> Remark:
     try:
         certificate = x509.load_pem_x509_certificate(pem.encode())
@@ -88,11 +81,10 @@ def subject_of(pem: str) -> str:
     return clean(certificates.subject_of(x509.load_pem_x509_certificate(pem.encode())), 100)
 
 
-def of_revocations(known_there: Iterable[str], known_here: set[str]) -> Iterator[Remark]:
+def of_revocations(known_there: Iterable[str], known_here: set[str], advice: Advice) -> Iterator[Remark]:
     if lacking := known_here.difference(known_there):
         text = clean(f"the agent still accepts the revoked certificate of {', '.join(sorted(lacking))}")
-        fix = "Copy ca/revoked.txt to the agent's config folder. If it is there already, upgrade the agent."
-        yield Remark(Grade.PROBLEM, "revocation", text, fix)
+        yield Remark(Grade.PROBLEM, "revocation", text, advice.stale_revocations)
 
 
 def for_failed_call(error: RailwatchError, service: str) -> str:
@@ -155,7 +147,7 @@ def _of_site_gap(gap: CollectorGap) -> Remark:
 
 
 def of_agent(
-    answer: control_pb2.ExamineResponse, now_unix_s: float, drained_share: float
+    answer: control_pb2.ExamineResponse, now_unix_s: float, drained_share: float, advice: Advice = SYSTEMD
 ) -> Iterator[Remark]:
     """`drained_share` is the monitor's limit, or zero if that is not known."""
     node = Node("", Contact.LIVE, answer.status)
@@ -176,15 +168,10 @@ def of_agent(
         yield Remark(Grade.PROBLEM, "slurm", text, "Set the same value in both configs.")
     yield of_clock(answer.now_unix_s - now_unix_s)
     if answer.certificate:
-        yield of_certificate("certificate", answer.certificate, now_unix_s)
+        yield of_certificate("certificate", answer.certificate, now_unix_s, advice.agent_certificate)
     yield from map(exposed, answer.exposed_files)
     for notice in node.notices:
-        yield Remark(
-            Grade.WARNING,
-            "agent",
-            notice,
-            "On the node, check `journalctl -u railwatch-agent` and the free disk space.",
-        )
+        yield Remark(Grade.WARNING, "agent", notice, advice.agent_notice)
     unreadable = [gap for gap in node.gaps if gap.state is not SourceState.ABSENT and not node.maintenance]
     yield from (_of_site_gap(gap) for gap in unreadable if gap.source in _SITE_FIXES)
     unreadable = [gap for gap in unreadable if gap.source not in _SITE_FIXES]
@@ -206,18 +193,14 @@ def of_agent(
         yield Remark(Grade.PROBLEM, "drivers", text, fix)
     if answer.lldp_trouble:
         text = f"LLDP does not show this node's switches: {clean(answer.lldp_trouble)}"
-        fix = (
-            "Run lldpd on the node, and turn on LLDP on its switches. "
-            "If lldpcli is refused, restart the agent with its current unit, so that it joins lldpd's groups."
-        )
-        yield Remark(Grade.WARNING, "fabric", text, fix)
+        yield Remark(Grade.WARNING, "fabric", text, advice.no_lldp)
     for library, trouble in sorted(answer.libraries.items()):
         if trouble:
             yield Remark(
                 Grade.WARNING,
                 "workers",
                 f"{clean(library, 20)}: {clean(trouble)}",
-                _LIBRARIES.get(library, ""),
+                advice.libraries.get(library) or _PLATFORM_FIXES.get(library, ""),
             )
         elif library in _PLATFORMS:
             yield Remark(Grade.OK, "workers", f"torch can start {_PLATFORMS[library]}")

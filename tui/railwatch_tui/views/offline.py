@@ -8,18 +8,19 @@ from railwatch_tui.views.page import Page
 from railwatch_tui.widgets.lines import Lines, wrapped
 from railwatch_tui.widgets.style import BAD, BOLD, DIM, KEY, PLAIN, Line
 
-_WITHOUT_A_CLUSTER = (
+_WITHOUT_A_CLUSTER = [
     ("railwatch demo", "Explore a simulated cluster, with faults to find"),
     ("railwatch up", "Watch this machine, with nothing to set up"),
     ("railwatch --config FILE", "Watch a cluster that is already set up"),
     ("railwatch init --help", "Set up a cluster"),
-)
-_WITH_A_CLUSTER = (
+]
+_WITH_A_CLUSTER = [
     ("railwatch doctor", "Test the connection, with the same --config"),
     ("systemctl status mosquitto", "See whether the broker runs, on its host"),
+    ("kubectl get pods -A", "The same, on Kubernetes"),
     ("railwatch scan", "Read this node's health without a broker"),
     ("railwatch demo", "Explore a simulated cluster"),
-)
+]
 
 
 class OfflinePage(Page):

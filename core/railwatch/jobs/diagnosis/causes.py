@@ -224,7 +224,8 @@ KILLED = Cause(
 
 SHARED_MEMORY = _setup(
     "There is too little shared memory",
-    "Give the container a larger /dev/shm, with --shm-size or --ipc=host.",
+    "Give the container a larger /dev/shm, with --shm-size or --ipc=host, "
+    "or in a pod with an emptyDir of `medium: Memory`.",
     "Check the size of /dev/shm, and whether ended jobs have left files there.",
 )
 BUS_ERROR = SHARED_MEMORY._replace(
