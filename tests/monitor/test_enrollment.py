@@ -171,6 +171,12 @@ def test_a_token_that_proves_no_usable_node_is_refused(status, cause):
         grant_for(status, SETTINGS)
 
 
+def test_a_node_that_has_the_brokers_external_name_is_refused():
+    settings = replace(SETTINGS, broker_hosts=["K8s1.example.com."])
+    with pytest.raises(Denied, match="also the broker's name"):
+        grant_for(review("k8s1.example.com"), settings)
+
+
 def test_no_pod_is_the_broker_where_the_site_has_its_own():
     assert grant_for(review(account="rw:broker"), SETTINGS).holder == names.BROKER
     for account in ("rw:broker", "rw:"):

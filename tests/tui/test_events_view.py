@@ -120,10 +120,12 @@ async def test_last_night_the_day_before_and_one_nodes_history(open_tui, monkeyp
         await tui.shows("Who did what", "node4  acked xid-79", "ann", without=["Fell off"])
         await tui.press("tab", "tab", "tab", "[")
         await tui.shows("An earlier 24 hours", "Yesterday's", without=["Fell off"])
-        since_unix_s, until_unix_s = queries[-1].window.bounds_unix_s(time.time())
+        # The present period is still refreshed, so its query may be the last.
+        (earlier, *_) = (each for each in queries if not each.window.until.is_ago)
+        since_unix_s, until_unix_s = earlier.window.bounds_unix_s(time.time())
         assert [round((time.time() - each) / HOUR_S) for each in (since_unix_s, until_unix_s)] == [48, 24]
         await tui.press("]")
         await tui.shows("The last 24 hours", "Fell off", without=["Yesterday's"])
         await tui.press("6", "H")
         await tui.shows("node3: the last 90 days", "Last month's", without=["Fell off"])
-        assert queries[-1].nodes == ["node3"]
+        assert any(each.nodes == ["node3"] for each in queries)

@@ -169,7 +169,7 @@ async def test_the_cursor_follows_a_job_to_its_end_and_enter_opens_its_history(o
         await tui.shows("Job 7 failed", "2 running, and 1 that ended")
         await tui.press("enter")
         await tui.shows("On node1: ended as FAILED")
-        assert queries[-1].job == "7"
+        assert any(each.job == "7" for each in queries)
 
 
 async def test_a_profile_with_no_known_communication_is_no_all_clear(open_tui, tmp_path, monkeypatch):

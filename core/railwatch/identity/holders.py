@@ -14,7 +14,7 @@ def require_persons(persons: list[str]) -> None:
     for person in persons:
         names.subject_of_person(person)
         if person in ("operator", "viewer", "monitor", "broker"):
-            raise RailwatchError(f"--operator: {person} is the name of a role: give a person's name")
+            raise RailwatchError(f"{person} is the name of a role: give a person's name")
 
 
 def named(name: str, nodes: set[str], persons: set[str]) -> str:
@@ -37,7 +37,7 @@ def named(name: str, nodes: set[str], persons: set[str]) -> str:
             "the broker's certificate cannot be revoked, because clients do not read the CRL: "
             "to replace it, run `railwatch init` with a new --dir"
         )
-    hint = "give a node's or a person's name, operator, viewer or monitor"
+    hint = "give the name of a node, a person or a role"
     if close := difflib.get_close_matches(name[:100], [*ROLES, *nodes, *persons], 1):
         hint = f"did you mean {quoted(close[0])}?"
     raise RailwatchError(f"no certificate was issued to {quoted(name)}: {hint}")

@@ -39,10 +39,10 @@ def grant_for(review: TokenReviewStatus | None, settings: Settings) -> Grant:
     nodes = (review.user.extra or {}).get(NODE_NAME, ())
     if len(nodes) != 1:
         raise Denied("the token names no node: it must be a pod's, on Kubernetes 1.30 or later")
-    return Grant(_require_node(nodes[0]), nodes)
+    return Grant(_require_node(nodes[0], settings.broker_hosts), nodes)
 
 
-def _require_node(node: str) -> str:
+def _require_node(node: str, broker_hosts: Sequence[str]) -> str:
     try:
         names.require_name(node, "node")
     except RailwatchError as error:
@@ -51,4 +51,9 @@ def _require_node(node: str) -> str:
     host = node.lower().removesuffix(".")
     if host in (names.MONITOR_HOST, "localhost") or host.endswith(".svc"):
         raise Denied(f"{quoted(node)} is reserved for the monitor or the broker, and cannot be a node's name")
+    if host in (each.lower().removesuffix(".") for each in broker_hosts):
+        raise Denied(
+            f"{quoted(node)} is also the broker's name, so the node could pass for the broker. "
+            "Use an address, or a DNS name that no node has, in external.host or broker.url"
+        )
     return node
