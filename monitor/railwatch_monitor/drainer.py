@@ -318,7 +318,9 @@ class Drainer:
             record = self._records.setdefault(name, DrainRecord(name))
             state = self.states.get(name)
             before = replace(record)
-            record.follow(node, state, self._evaluator.clock.time())
+            # A node that is not listed for a while, as when a label flaps, has not ended its drain.
+            if state:
+                record.follow(node, state, self._evaluator.clock.time())
             if record != before:
                 self._store_record(name)
             if not (state and state.ours):

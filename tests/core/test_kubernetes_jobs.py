@@ -113,6 +113,11 @@ def test_only_a_pod_with_a_node_and_a_device_makes_a_node_busy(pods):
     assert pods.store.usage().keys() == {"n2", "cpu9"}
 
 
+def test_a_limit_of_any_length_can_be_read(pods):
+    pods.start("greedy", "n1", gpus="7" * 5000)
+    assert pods.jobs("nodes") == [("n1",)]
+
+
 def test_a_long_id_is_a_name_and_stays_apart():
     one, other = (namespaced_id("n" * 63, "j" * 200 + end) for end in "ab")
     assert is_name(one) and one != other

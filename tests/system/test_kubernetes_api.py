@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from unittest import mock
 
 import pytest
 
 from railwatch.errors import RailwatchError
 from railwatch.schedulers.base import RESERVED_S
 from railwatch.schedulers.kubernetes import mirror, probe_pods
+from railwatch.schedulers.kubernetes.api import Refused
 from railwatch.schedulers.kubernetes.objects import TAINT
 from railwatch.wire.acts import Actor
 from tests.support import kubernetes_objects as objects
@@ -96,12 +98,56 @@ async def test_lists_come_in_pages_and_a_watch_resumes_without_one(api_server, m
         assert len(requests("limit=3")) == 3
 
 
-async def test_text_that_the_client_cannot_read_in_a_watch_does_not_blind_it(site):
+# Python ends a line at U+0085. And the server writes each < as six characters, which makes over 1 MiB.
+@pytest.mark.parametrize("text", ["next\u0085line", "<" * 200_000], ids=["line break", "large"])
+async def test_no_text_in_a_pod_breaks_the_watch(site, text, caplog):
+    caplog.set_level("INFO", "httpx2")
     pod = objects.pod("odd", "n0")
-    pod["metadata"]["annotations"] = {"note": "next\u0085line"}
+    pod["metadata"]["annotations"] = {"note": text}
     site.server.create(pod)
     await site.start_job(["n1"])
     assert {each.job.id for each in await site.scheduler.jobs({"n0", "n1"})} == {"team.odd", "team.llama"}
+    assert not [line for line in caplog.messages if "/v1/pods?limit=500" in line]
+
+
+async def test_a_watch_does_not_wait_for_a_version_from_before_a_restore_of_etcd(api_server, monkeypatch):
+    monkeypatch.setattr(mirror, "_WATCH_S", 0.7)
+    async with KubernetesSite(api_server).running() as site:
+        await site.scheduler.nodes()
+        site.scheduler.node_store.objects["n0"].metadata.resourceVersion = "999999999"
+        site.scheduler._node_mirror._version = "999999999"
+        await eventually(lambda: site.scheduler._node_mirror._version != "999999999")
+        await site.block_resume("n0")
+
+
+async def test_a_node_that_loses_its_label_during_its_repair_has_still_had_one_drain(
+    site, tmp_path, monkeypatch
+):
+    rig = DrainRig(tmp_path, monkeypatch, site)
+    await rig.step(15)
+    await rig.break_and_reboot("n0")
+    others = {name: state for name, state in rig.states.items() if name != "n0"}
+    with mock.patch.object(site.scheduler, "nodes", return_value=others):
+        await rig.step()
+    await rig.step(15)
+    assert rig.drained == []
+
+
+async def test_nodes_whose_condition_is_refused_do_not_hold_up_the_others(site, tmp_path, monkeypatch):
+    rig = DrainRig(tmp_path, monkeypatch, site)
+    await rig.step(15)
+    written = []
+
+    async def set_condition(node, _):
+        if node != "n7":
+            raise Refused("denied by a webhook", 403)
+        written.append(node)
+
+    monkeypatch.setattr(site.scheduler, "set_condition", set_condition)
+    monkeypatch.setattr(rig.monitor._liveness, "is_current", lambda _: True)
+    with pytest.raises(Refused):
+        await rig.monitor.kubernetes.publish_conditions()
+    assert written == ["n7"]
 
 
 async def test_a_placeholder_takes_all_gpus_and_only_a_job_of_any_priority_preempts_it(site):

@@ -106,6 +106,20 @@ def test_the_topology_follows_the_labels_and_a_node_that_is_removed_is_not_lost(
     assert not site.incidents()
 
 
+def test_a_node_that_loses_its_label_and_then_its_agent_does_not_stay_healthy(cluster, api_server):
+    site = Watched(cluster, api_server, "a")
+    site.has("a", "False")
+
+    def placed():
+        return [name for each in site.last("topology", fleet_pb2.Topology).switches for name in each.nodes]
+
+    until(lambda: "a" in placed())
+    api_server.patch("nodes/a", metadata={"labels": {"gpu": None}})
+    until(lambda: "a" not in placed())
+    site.agents["a"].terminate()
+    site.has("a", "Unknown")
+
+
 def test_a_driver_upgrade_is_maintenance_and_a_persons_maintenance_outlives_it(cluster, api_server, nvml):
     site = Watched(cluster, api_server, environment=nvml.environment, drain=True)
     for name in "ab":

@@ -7,14 +7,17 @@ poll fails, which is then the one incident.
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
+from http import HTTPStatus
+from typing import TypeVar
 
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.fleet.fleet import Fleet
 from railwatch.rpc import operations
 from railwatch.runtime.tasks import despite_errors, first_of, for_each
-from railwatch.schedulers.kubernetes.objects import CONDITION, condition
+from railwatch.schedulers.kubernetes.api import Refused
+from railwatch.schedulers.kubernetes.objects import CONDITION, NodeObject, condition
 from railwatch.schedulers.kubernetes.scheduler import Kubernetes
 from railwatch.topology.formats import kubernetes as labels
 from railwatch.topology.graph import Topology
@@ -30,6 +33,7 @@ from railwatch_monitor.liveness import Liveness
 
 log = logging.getLogger(__name__)
 
+_T = TypeVar("_T")
 _EVERY_S = 1.0
 _RETRY_S = 10.0
 _PREEMPTIONS_EVERY_S = 0.1
@@ -101,7 +105,7 @@ class KubernetesDuties:
             if patch := publications.condition_patch(wanted, present, self._acts.now_unix_s()):
                 patches[name] = patch
         due = sorted(patches, key=lambda name: name not in faults)[:_MAX_WRITES]
-        await for_each(due, lambda name: self._kubernetes.set_condition(name, patches[name]), _WRITES_AT_ONCE)
+        await _write_each(due, lambda name: self._kubernetes.set_condition(name, patches[name]))
 
     async def publish_events(self) -> None:
         events = publications.events_of(self._evaluator.incidents.open.values(), self._drainer.states)
@@ -112,7 +116,7 @@ class KubernetesDuties:
             self._published.add((event.node, event.identity))
 
         due = [event for event in events if (event.node, event.identity) not in self._published]
-        await for_each(due[:_MAX_WRITES], publish, _WRITES_AT_ONCE)
+        await _write_each(due[:_MAX_WRITES], publish)
 
     async def follow_nodes(self) -> None:
         store = self._kubernetes.node_store
@@ -187,15 +191,26 @@ class KubernetesDuties:
 
         One that has only left the selector stays, since a node that loses its GPUs can lose their label.
         """
-        for name in hostlist.in_order(self._removed):
-            if self._fleet.node(name).live:
-                continue
-            is_gone = not await self._kubernetes.has_node(name)
+
+        async def follow(name: str) -> None:
+            node = await self._kubernetes.read_node(name)
+            if node:
+                await self._withdraw_health(node)
             self._removed.discard(name)
-            if is_gone and name in self._evaluator.lost.seen:
+            if not node and name in self._evaluator.lost.seen:
                 self._evaluator.retire([name], "the monitor, since Kubernetes has removed the node")
                 self._drainer.forget([name])
                 self._acts.record_now(ActKind.RETIRE, name, "retired, since Kubernetes has removed it")
+
+        silent = [name for name in hostlist.in_order(self._removed) if not self._fleet.node(name).live]
+        await _write_each(silent, follow)
+
+    async def _withdraw_health(self, node: NodeObject) -> None:
+        """Nothing updates the condition of a node outside the selector, so it must not stay healthy."""
+        present = condition(node.status.conditions, CONDITION)
+        patch = publications.condition_patch(publications.UNKNOWN, present, self._acts.now_unix_s())
+        if patch and present.status == "False":
+            await self._kubernetes.set_condition(node.metadata.name, patch)
 
     async def _keep(self, what: str, duty: Callable[[], Awaitable[None]], every_s: float) -> None:
         async def repeat() -> None:
@@ -214,3 +229,20 @@ class KubernetesDuties:
                     await asyncio.sleep(_RETRY_S)
 
         await despite_errors(repeat, what)
+
+
+async def _write_each(items: Iterable[_T], write: Callable[[_T], Awaitable[None]]) -> None:
+    """An admission policy may refuse some nodes every time, so a refusal is raised only after the rest."""
+    refusals = []
+
+    async def attempt(item: _T) -> None:
+        try:
+            await write(item)
+        except Refused as error:
+            if error.code == HTTPStatus.TOO_MANY_REQUESTS:
+                raise
+            refusals.append(error)
+
+    await for_each(items, attempt, _WRITES_AT_ONCE)
+    if refusals:
+        raise refusals[0]

@@ -13,6 +13,9 @@ from railwatch.schedulers.kubernetes.objects import CONDITION, TAINT, Condition,
 from railwatch.util.text import clean
 from railwatch.wire.faults import timestamp
 
+UNKNOWN = Condition(
+    CONDITION, "Unknown", "HealthUnknown", "Railwatch cannot tell whether the node is healthy"
+)
 _MAX_JOBS_NAMED = 3
 
 
@@ -35,9 +38,7 @@ def condition_of(node: Node, fault: Fault | None, is_broker_down: bool) -> Condi
     if node.contact is Contact.UNCONFIRMED and not is_broker_down:
         return None
     if node.health is Health.UNKNOWN:
-        return Condition(
-            CONDITION, "Unknown", "HealthUnknown", "Railwatch cannot tell whether the node is healthy"
-        )
+        return UNKNOWN
     if node.health is Health.HEALTHY:
         return Condition(CONDITION, "False", "Healthy", "The node is healthy")
     message = f"The node has a fault that calls for no drain now: see `railwatch faults list {node.name}`"

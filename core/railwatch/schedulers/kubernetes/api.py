@@ -5,6 +5,7 @@ import contextlib
 import ssl
 from collections.abc import AsyncIterator
 from http import HTTPStatus
+from typing import Any, cast
 
 import httpx2
 import msgspec
@@ -34,7 +35,7 @@ def connect(config: KubernetesConfig) -> AsyncClient:
     """With no `kubeconfig`, it uses the pod's service account, or else the user's config."""
     try:
         found = KubeConfig.from_file(config.kubeconfig) if config.kubeconfig else KubeConfig.from_env()
-        return AsyncClient(found, timeout=httpx2.Timeout(LIST_TIMEOUT_S), field_manager="railwatch")
+        client = AsyncClient(found, timeout=httpx2.Timeout(LIST_TIMEOUT_S), field_manager="railwatch")
     # lightkube does not check a file's shape before it uses it.
     except (
         ConfigError,
@@ -51,6 +52,25 @@ def connect(config: KubernetesConfig) -> AsyncClient:
             f"cannot get Kubernetes credentials from {source}: {clean(str(error), 200)}. "
             "Set kubernetes.kubeconfig to a file that kubectl accepts"
         ) from None
+    # lightkube has no option for a hook.
+    client._client._client.event_hooks["response"].append(_keep_events_whole)
+    return client
+
+
+async def _keep_events_whole(response: httpx2.Response) -> None:
+    """A watch sends one event a line, with whatever text a user has put in a pod.
+
+    httpx2 would also end a line at U+0085, and refuses one of over 1 MiB. Either would stop the watch.
+    """
+
+    async def lines() -> AsyncIterator[bytes]:
+        unfinished = b""
+        async for chunk in response.aiter_bytes():
+            *whole, unfinished = (unfinished + chunk).split(b"\n")
+            for line in whole:
+                yield line
+
+    cast(Any, response).aiter_lines = lines
 
 
 @contextlib.asynccontextmanager

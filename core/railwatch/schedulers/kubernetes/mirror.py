@@ -64,17 +64,14 @@ class Mirror(Generic[_T]):
     async def _keep_current(self) -> None:
         while True:
             try:
-                if not self._version:
+                if not self._version or await self._has_gone_back():
                     await self._list()
                 await self._watch()
             except RailwatchError as error:
                 self._is_current.clear()
                 self._trouble = str(error)
-                if isinstance(error, api.Refused) and error.code in (
-                    HTTPStatus.GONE,
-                    HTTPStatus.GATEWAY_TIMEOUT,
-                ):
-                    # The server no longer has that version or, after a restore, does not have it yet.
+                if isinstance(error, api.Refused) and error.code == HTTPStatus.GONE:
+                    # The server no longer has that version.
                     self._version = ""
                 await asyncio.sleep(random.uniform(self._pause_s / 2, self._pause_s))
                 self._pause_s = min(2 * self._pause_s, _LONGEST_PAUSE_S)
@@ -85,6 +82,13 @@ class Mirror(Generic[_T]):
                 await self._is_current.wait()
         except TimeoutError:
             raise RailwatchError(self._trouble) from None
+
+    async def _has_gone_back(self) -> bool:
+        """As after a restore of etcd. A watch from a version that is yet to come is silent, with no error."""
+        async with api.calling(f"list {self._plural}"):
+            listing = self._client.list(self._kind, chunk_size=1, namespace=self._selection.get("namespace"))
+            await anext(aiter(listing), None)
+        return int(listing.resourceVersion) < int(self._version)
 
     async def _list(self) -> None:
         """The store changes only once the list is whole. Each page has its own timeout."""
@@ -114,7 +118,7 @@ class Mirror(Generic[_T]):
                     self._store.put(item)
                 self._version = item.metadata.resourceVersion
         except msgspec.DecodeError:
-            # The same event would come again. Any user can cause this: the client splits a line at U+0085.
+            # The same event would come again.
             self._version = ""
             raise
 

@@ -1,5 +1,6 @@
 """What a pod is to Railwatch: which job it belongs to, and how it ended."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ _OWNER_LABELS = (
     ("kueue.x-k8s.io/pod-group-name",),
     ("batch.kubernetes.io/job-name",),
 )
+# A user can write a limit with more digits than `int` accepts.
+_COUNT = re.compile(r"[0-9]{1,6}")
 _QUEUE_LABELS = ("kueue.x-k8s.io/queue-name", "volcano.sh/queue-name")
 # By the reason in a pod's DisruptionTarget condition. A taint or a vanished node may be anyone's doing, so
 # those are plain failures: only a fault of the node makes them the hardware's.
@@ -71,7 +74,7 @@ def read_pod(pod: PodObject, resources: Sequence[str], now_unix_s: float) -> Pod
         uid=metadata.uid,
         node=pod.spec.node_name,
         uses_accelerators=uses_accelerators,
-        accelerators=sum(int(count) for each in held for count in each.values() if count.isdecimal()),
+        accelerators=sum(int(count) for each in held for count in each.values() if _COUNT.fullmatch(count)),
         started_unix_s=started_unix_s,
         ended_unix_s=max(started_unix_s, min(_ended_unix_s(pod) or now_unix_s, now_unix_s))
         if ending

@@ -112,12 +112,11 @@ class Kubernetes:
     async def unreserve(self, run_id: str) -> None:
         await self.probe_pods.unreserve(run_id)
 
-    async def has_node(self, name: str) -> bool:
-        """Whether or not it fits the selector."""
+    async def read_node(self, name: str) -> NodeObject | None:
+        """Whether or not it fits the selector. None if it has been deleted."""
         async with api.calling(f"read the node {name}", ignoring=HTTPStatus.NOT_FOUND):
-            await self._client.get(resources.Node, name)
-            return True
-        return False
+            return await self._client.get(resources.Node, name)
+        return None
 
     async def set_condition(self, node: str, condition: dict[str, str]) -> None:
         """Conditions are merged by their type, so the kubelet's are left as they are."""
