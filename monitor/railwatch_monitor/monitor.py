@@ -35,6 +35,7 @@ from railwatch.util.units import MIB
 from railwatch.v1 import fleet_pb2
 from railwatch.v1.monitor_pb2_grpc import add_MonitorServiceServicer_to_server
 from railwatch.wire.incidents import IncidentEvent
+from railwatch.wire.meanings import KUBERNETES
 from railwatch_monitor import fleet_log, handover, metrics, standing
 from railwatch_monitor.acts import ActRecorder
 from railwatch_monitor.check_runner import CheckRunner
@@ -143,7 +144,7 @@ class Monitor:
         )
         self._broker_trouble = ""
         self.kubernetes = None
-        if config.kubernetes.enabled:
+        if scheduler.name == KUBERNETES:
             from railwatch_monitor.kubernetes.duties import KubernetesDuties
 
             self.kubernetes = KubernetesDuties(

@@ -108,6 +108,10 @@ def test_only_a_pod_with_a_node_and_a_device_makes_a_node_busy(pods):
     pods.start("cron", "n1", {JOB_LABEL: "backup"}, gpus=0)
     pods.start("waiting", "")
     pods.start("claim", "n2", {}, gpus=0, resourceClaims=[{"name": "gpu"}])
+    pods.start("nic", "", {}, gpus=0, resourceClaims=[{"name": "nic"}])
+    pods.documents["nic"]["metadata"]["ownerReferences"] = [{"kind": "DaemonSet"}]
+    pods.documents["nic"]["spec"]["nodeName"] = "n1"
+    pods.store.put(pods.object("nic"))
     pods.start("elsewhere", "cpu9", {})
     assert pods.jobs("nodes") == [("n2",)]
     assert pods.store.usage().keys() == {"n2", "cpu9"}
@@ -250,6 +254,11 @@ def test_a_nodes_state(given, word, is_drained_for_a_fault, can_resume):
     state = state_of(given, Usage())
     due = drains.plan({"n1": xid_fault("n1")}, {"n1": state}, 1, "Kubernetes").due
     assert (state.word, bool(due), state.can_resume) == (word, is_drained_for_a_fault, can_resume)
+
+
+def test_a_node_in_an_upgrade_says_why_it_is_not_tainted():
+    state = state_of(node(upgrade("pod-restart-required")), Usage())
+    assert "upgrading" in drains.plan({"n1": xid_fault("n1")}, {"n1": state}, 1, "Kubernetes").left["n1"]
 
 
 def test_a_taint_by_hand_is_not_ours_whatever_reason_was_left():

@@ -2,6 +2,9 @@
 
 import base64
 import json
+import os
+import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -146,3 +149,36 @@ def test_the_guide_names_every_value():
     for name, value in yaml.safe_load((CHART / "values.yaml").read_text()).items():
         for key in value if isinstance(value, dict) and value else [name]:
             assert any(form in guide for form in (f"`{key}`", f"`{name}.{key}`", f"`{key}.")), key
+
+
+@pytest.mark.parametrize(
+    ("at_start", "later", "restarts"),
+    [
+        # The driver's version, and when the GPU operator validated its toolkit. 0 is not yet.
+        ((None, None), (None, None), False),
+        (("570", None), ("570", None), False),
+        (("570", None), ("580", None), True),
+        ((None, None), ("580", None), True),
+        (("570", 100), (None, 0), False),
+        (("570", 100), ("580", 0), False),
+        (("570", 100), ("580", 200), True),
+        (("570", 0), ("570", 200), True),
+    ],
+)
+def test_the_agent_restarts_only_once_another_driver_is_ready(tmp_path, at_start, later, restarts):
+    def probe(version, ready_unix_s):
+        shutil.rmtree(tmp_path / "host", ignore_errors=True)
+        (tmp_path / "host").mkdir()
+        if version:
+            (tmp_path / "host/version").write_text(version)
+        if ready_unix_s is not None:
+            (tmp_path / "host/validations").mkdir()
+        if ready_unix_s:
+            (path := tmp_path / "host/validations/toolkit-ready").touch()
+            os.utime(path, (ready_unix_s, ready_unix_s))
+        script = re.sub(
+            "/proc/1/root/run/nvidia|/sys/module/nvidia", "host", (CHART / "files/same-driver.sh").read_text()
+        )
+        return subprocess.run(["sh", "-c", script.replace("/tmp/", "")], cwd=tmp_path).returncode
+
+    assert (probe(*at_start), probe(*later)) == (0, restarts)

@@ -59,6 +59,15 @@ async def test_a_drain_that_a_person_has_just_made_or_taken_over_is_left_alone(s
     assert taints(site, "n0") == {TAINT: "mine"}
 
 
+async def test_a_return_does_not_remove_a_takeover_that_came_after_the_poll(site):
+    await site.scheduler.drain("n0", REASON)
+    await site.scheduler.nodes()
+    site.server.kubectl("taint", "node", "n0", "--overwrite", f"{TAINT}=mine:NoSchedule")
+    await eventually(lambda: site.scheduler.node_store.objects["n0"].spec.taints[0].value == "mine")
+    with pytest.raises(RailwatchError, match="has just changed"):
+        await site.scheduler.resume("n0")
+
+
 async def test_anothers_cordon_outlives_a_fault_its_repair_and_a_return_by_hand(site, tmp_path, monkeypatch):
     rig = DrainRig(tmp_path, monkeypatch, site)
     await rig.step(15)

@@ -67,9 +67,9 @@ class NodeState(NamedTuple):
 
     @property
     def needs_no_drain(self) -> bool:
-        """It stays out until someone returns it. A cordon may end at any time, unaware of the fault."""
-        is_only_cordoned = self.cordoned and not self.reason
-        return self.out and not (self.unreachable or is_only_cordoned)
+        """It stays out until someone returns it. A cordon or an upgrade may end at any time."""
+        may_return = self.unreachable or ((self.cordoned or self.changing) and not self.reason)
+        return self.out and not may_return
 
     @property
     def has_stale_tag(self) -> bool:

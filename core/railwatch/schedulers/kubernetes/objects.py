@@ -30,6 +30,10 @@ class Annotations(_Object):
     volcano_group: str = field(name="scheduling.k8s.io/group-name", default="")
 
 
+class Owner(_Object):
+    kind: str = ""
+
+
 class Metadata(_Object):
     name: str
     namespace: str = ""
@@ -38,6 +42,7 @@ class Metadata(_Object):
     resourceVersion: str = "0"
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
+    owner_references: list[Owner] = []
     labels: dict[str, str] = {}
     annotations: Annotations = field(default_factory=Annotations)
 

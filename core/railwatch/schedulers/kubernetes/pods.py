@@ -52,9 +52,11 @@ def read_pod(pod: PodObject, resources: Sequence[str], now_unix_s: float) -> Pod
     metadata = pod.metadata
     owner = _owner(metadata)
     held = [accelerators_in(each.resources.limits, resources) for each in pod.spec.containers]
+    # A daemon's claim is for a NIC or the like, and would keep its node busy for good.
+    is_daemon = any(each.kind == "DaemonSet" for each in metadata.owner_references)
     uses_accelerators = (
         any(held)
-        or bool(pod.spec.resource_claims)
+        or (bool(pod.spec.resource_claims) and not is_daemon)
         or any(accelerators_in(each.resources.limits, resources) for each in pod.spec.init_containers)
     )
     if not pod.spec.node_name or not (owner or uses_accelerators):

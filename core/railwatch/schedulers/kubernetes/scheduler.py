@@ -35,6 +35,7 @@ from railwatch.schedulers.kubernetes.objects import (
 )
 from railwatch.schedulers.kubernetes.pod_store import PodStore
 from railwatch.schedulers.kubernetes.probe_pods import ProbePods
+from railwatch.wire.meanings import KUBERNETES
 
 # A kubelet's update of its node makes ours conflict. As client-go's default.
 _TRIES = 5
@@ -43,13 +44,15 @@ _TRIES = 5
 class Kubernetes:
     """`Scheduler` says what each method does. They answer only while `run` runs."""
 
-    name = "Kubernetes"
+    name = KUBERNETES
     drains_at_once = api.CALLS_AT_ONCE
 
     def __init__(self, config: KubernetesConfig, client: AsyncClient) -> None:
         self._config = config
         self._client = client
         self.node_store = NodeStore()
+        # The nodes as our caller last saw or changed them. The watch may have brought more since.
+        self._shown: dict[str, NodeObject] = {}
         self._pod_store = PodStore(config, time.time)
         self.probe_pods = ProbePods(config, client, self._pod_store)
         self._node_mirror = Mirror[NodeObject](
@@ -69,6 +72,7 @@ class Kubernetes:
             await anext(aiter(self._client.list(resources.Node, chunk_size=1)), None)
         await all_of([self._node_mirror.require_current(), self._pod_mirror.require_current()])
         usage = self._pod_store.usage()
+        self._shown = dict(self.node_store.objects)
         return {
             name: state_of(node, usage.get(name, Usage())) for name, node in self.node_store.objects.items()
         }
@@ -89,7 +93,7 @@ class Kubernetes:
         await self._set_taint(node, lambda present: not present or present.value == FOR_A_FAULT, None, None)
 
     async def resume(self, node: str) -> None:
-        known = own_taint(self._known(node))
+        known = own_taint(self._shown.get(node) or self._known(node))
         await self._set_taint(node, lambda present: present in (None, known), None, None)
 
     async def remove_tag(self, nodes: Sequence[str]) -> None:
@@ -156,7 +160,10 @@ class Kubernetes:
             }
             patch = {"metadata": metadata, "spec": {"taints": taints}}
             async with api.calling(purpose, ignoring=HTTPStatus.CONFLICT):
-                self._note(await self._client.patch(resources.Node, name, patch, patch_type=PatchType.MERGE))
+                self._shown[name] = await self._client.patch(
+                    resources.Node, name, patch, patch_type=PatchType.MERGE
+                )
+                self._note(self._shown[name])
                 return
             async with api.calling(purpose):
                 node = await self._client.get(resources.Node, name)

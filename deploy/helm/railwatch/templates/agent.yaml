@@ -77,6 +77,14 @@ spec:
             tcpSocket: {port: agent}
             periodSeconds: 2
             failureThreshold: 150
+          {{- $sameDriver := list "sh" "-c" (.Files.Get "files/same-driver.sh") | toJson }}
+          lifecycle:
+            postStart: {exec: {command: {{ $sameDriver }}}}
+          livenessProbe:
+            exec: {command: {{ $sameDriver }}}
+            periodSeconds: 15
+            timeoutSeconds: 60
+            failureThreshold: 2
           resources: {{ toJson $agent.resources }}
           securityContext: {privileged: true}
           volumeMounts:
