@@ -165,6 +165,15 @@ def test_a_job_keeps_the_node_of_a_failed_pod_and_ends_by_its_first_failure(pods
     assert pods.store.jobs.outputs(["team.llama", "team.other"]) == {"team.llama": entries}
 
 
+def test_a_failed_pod_that_its_owner_deletes_has_still_failed(pods):
+    pods.start("a", "n1")
+    pods.start("b", "n2")
+    pods.end("a")
+    pods.delete("a")
+    pods.end("b", deleted=True)
+    assert pods.jobs("state") == [("failed",)]
+
+
 def test_a_pod_that_is_replaced_neither_fails_its_job_nor_moves_its_start(pods):
     pods.start("a", "n1")
     pods.now_s += 5

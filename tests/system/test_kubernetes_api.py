@@ -10,12 +10,14 @@ from railwatch.errors import RailwatchError
 from railwatch.schedulers.base import RESERVED_S
 from railwatch.schedulers.kubernetes import mirror, probe_pods
 from railwatch.schedulers.kubernetes.api import Refused
-from railwatch.schedulers.kubernetes.objects import TAINT
+from railwatch.schedulers.kubernetes.objects import CONDITION, TAINT
 from railwatch.wire.acts import Actor
+from railwatch_monitor.liveness import Liveness
 from tests.support import kubernetes_objects as objects
 from tests.support.api_server import PROBES
 from tests.support.drain_rig import DrainRig
 from tests.support.roots import xid
+from tests.support.scheduling import monitor_of
 from tests.support.sites import KubernetesSite
 from tests.support.waiting import eventually
 
@@ -78,6 +80,21 @@ async def test_anothers_cordon_outlives_a_fault_its_repair_and_a_return_by_hand(
     assert (rig.drained, rig.checked) == (["n0"], [])
     await site.scheduler.resume("n0")
     assert site.server.get("nodes/n0")["spec"] == {"unschedulable": True}
+
+
+async def test_a_monitor_that_does_not_see_the_fleet_keeps_a_true_condition(site, tmp_path, monkeypatch):
+    async def statuses():
+        await monitor.kubernetes.publish_conditions()
+        return [site.server.get(f"nodes/{name}")["status"]["conditions"] for name in ("n0", "n1")]
+
+    for name, status in (("n0", "True"), ("n1", "False")):
+        await site.scheduler.set_condition(name, {"type": CONDITION, "status": status})
+    monitor = monitor_of(tmp_path, site.config, site.scheduler)
+    for expected in (["True", "False"], ["True", "Unknown"]):
+        assert [
+            own["status"] for each in await statuses() for own in each if own["type"] == CONDITION
+        ] == expected
+        monkeypatch.setattr(Liveness, "broker_is_down", True)
 
 
 async def test_an_operators_drain_is_not_undone(site, tmp_path, monkeypatch):
