@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from railwatch.config import KubernetesConfig
-from railwatch.schedulers import drains
+from railwatch.schedulers import drain_acts, drains
 from railwatch.schedulers.base import RESERVED_S
 from railwatch.schedulers.kubernetes import placeholders
 from railwatch.schedulers.kubernetes.nodes import NodeStore, Usage, state_of
@@ -268,6 +268,22 @@ def test_a_nodes_state(given, word, is_drained_for_a_fault, can_resume):
 def test_a_node_in_an_upgrade_says_why_it_is_not_tainted():
     state = state_of(node(upgrade("pod-restart-required")), Usage())
     assert "upgrading" in drains.plan({"n1": xid_fault("n1")}, {"n1": state}, 1, "Kubernetes").left["n1"]
+
+
+def test_an_outage_names_each_of_its_causes_and_the_history_tells_a_cordon_from_a_drain():
+    absence = None
+    phrases = []
+    for given in (
+        node(unschedulable=True),
+        node(unschedulable=True, taints=taint("")),
+        node(unschedulable=True),
+    ):
+        absence, act = drain_acts.follow("n1", absence, state_of(given, Usage()), "Kubernetes", START_S, True)
+        phrases.append(act.record.what)
+    assert phrases[0] == "cordoned in Kubernetes"
+    assert phrases[2] == "removed the drain in Kubernetes, but the node is still cordoned"
+    state = state_of(node(ready="False", taints=taint("operator"), reason="fan"), Usage())
+    assert state.outage("Kubernetes") == "not-ready and drained in Kubernetes: fan"
 
 
 def test_a_taint_by_hand_is_not_ours_whatever_reason_was_left():

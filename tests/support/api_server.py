@@ -43,6 +43,7 @@ class ApiServer:
             "secure-port": port.partition(":")[2],
             "cert-dir": "certs",
             "token-auth-file": "tokens",
+            "authorization-mode": "RBAC",
             # With no controller manager, nothing would create a service account or untaint a new node.
             "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
             "service-account-issuer": "test",
@@ -75,6 +76,10 @@ class ApiServer:
             headers={"Authorization": "Bearer admin"},
         )
         self.start()
+        self.kubectl(
+            "create", "clusterrolebinding", "monitor", "--clusterrole=cluster-admin", "--user=monitor"
+        )
+        until(lambda: self.kubectl("auth", "can-i", "list", "pods", "--as=monitor", check=False) == "yes\n")
 
     def start(self):
         options = (f"--{key}={value}" for key, value in self._options.items())

@@ -97,6 +97,12 @@ async def test_a_monitor_that_does_not_see_the_fleet_keeps_a_true_condition(site
         monkeypatch.setattr(Liveness, "broker_is_down", True)
 
 
+async def test_a_drain_by_hand_without_the_right_says_how_to_get_it(site):
+    site.client._client._client.headers["Impersonate-User"] = "nobody"
+    with pytest.raises(RailwatchError, match="Set `drain: true`"):
+        await site.scheduler.drain("n0", "bad fan (ana)")
+
+
 async def test_an_operators_drain_is_not_undone(site, tmp_path, monkeypatch):
     rig = DrainRig(tmp_path, monkeypatch, site)
     assert await rig.monitor.manual_drains.drain(["n1"], "bad fan", Actor("ana")) == {}

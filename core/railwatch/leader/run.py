@@ -12,8 +12,8 @@ from railwatch.checks import results
 from railwatch.config import Config
 from railwatch.errors import RailwatchError
 from railwatch.leader.participants import Participants
+from railwatch.leader.reservation import reserved
 from railwatch.leader.round import ActiveRound
-from railwatch.rpc import monitor_client
 from railwatch.rpc.agent_client import CALL_TIMEOUT_S, NodeError, who_am_i
 from railwatch.runtime.tasks import all_of, first_of, wait_up_to
 from railwatch.runtime.tls import credentials
@@ -55,7 +55,7 @@ class Run:
 
     async def lead(self, config: Config) -> None:
         async def work() -> None:
-            reserving = monitor_client.reserved(config, self.id, [] if self.forced else self.nodes)
+            reserving = reserved(config, self.id, [] if self.forced else self.nodes, self.break_off)
             async with (
                 reserving as self.participants.refused,
                 self.participants.reached(credentials(config.tls)),

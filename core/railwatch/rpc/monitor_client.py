@@ -2,11 +2,10 @@
 
 import asyncio
 import contextlib
-import os
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 import grpc
 import msgspec
@@ -19,14 +18,11 @@ from railwatch.reliability.model import Report
 from railwatch.rpc.agent_client import channel_to, errors_of, who_am_i
 from railwatch.runtime.tasks import wait_up_to
 from railwatch.runtime.tls import credentials
-from railwatch.util import hostlist
 from railwatch.util.addresses import HostPort, parse_host_port
 from railwatch.util.names import MONITOR_HOST
-from railwatch.util.text import clean
 from railwatch.util.window import NOW, Window
 from railwatch.v1 import fleet_pb2, monitor_pb2_grpc, node_pb2
 from railwatch.v1 import monitor_pb2 as pb
-from railwatch.wire import meanings
 from railwatch.wire.decoding import Malformed, decode
 from railwatch.wire.history import History
 from railwatch.wire.history_query import Query, query_message
@@ -45,7 +41,6 @@ TIMEOUT_S = 70.0
 _HISTORY_TIMEOUT_S = 600.0
 # An epilog waits for it, and keeps its node from the next job.
 _JOB_TIMEOUT_S = 12.0
-_PROLONG_S = 30.0
 _RETAINED_WAIT_S = 0.2
 
 
@@ -186,39 +181,3 @@ def _document(text: bytes, shape: type[_T], what: str) -> _T:
 async def try_webhooks(config: Config) -> dict[str, str]:
     request = pb.TryWebhooksRequest(by=who_am_i())
     return dict((await call(config, lambda stub: stub.TryWebhooks(request, timeout=TIMEOUT_S))).refusals)
-
-
-@contextlib.asynccontextmanager
-async def reserved(config: Config, run_id: str, nodes: Sequence[str]) -> AsyncIterator[dict[str, str]]:
-    """Keeps the scheduler's jobs off these nodes. Gives those that it could not, and why."""
-    own = set(hostlist.nodes(os.environ.get("SLURM_JOB_NODELIST", "")))
-    wanted = [node for node in nodes if node not in own]
-    standing = await find(config) if wanted else None
-    if not (standing and (scheduler := meanings.scheduler(standing))):
-        yield {}
-        return
-
-    async def reserve(**fields: Any) -> pb.ReserveResponse:
-        request = pb.ReserveRequest(run_id=run_id, **fields)
-        return await call(config, lambda stub: stub.Reserve(request, timeout=TIMEOUT_S), standing)
-
-    async def prolong() -> None:
-        while True:
-            await asyncio.sleep(_PROLONG_S)
-            # If it runs out, a job that starts still takes its nodes back.
-            with contextlib.suppress(RailwatchError):
-                await reserve(prolong=True)
-
-    try:
-        response = await reserve(nodes=wanted)
-    except RailwatchError as error:
-        way_out = ". Inside salloc, no reservation is needed" if scheduler == meanings.SLURM else ""
-        raise RailwatchError(f"cannot reserve the nodes in {scheduler}: {error}{way_out}") from None
-    prolonging = asyncio.create_task(prolong())
-    request = pb.UnreserveRequest(run_id=run_id)
-    try:
-        yield {node: clean(why) for node, why in response.refused.items()}
-    finally:
-        prolonging.cancel()
-        with contextlib.suppress(RailwatchError):
-            await call(config, lambda stub: stub.Unreserve(request, timeout=10), standing)

@@ -60,6 +60,8 @@ class NodeState(NamedTuple):
     invalid: bool = False
     # How many of its accelerators jobs hold. Zero if the scheduler does not count them.
     allocated_accelerators: int = 0
+    # The scheduler's words for other reasons that keep it out, besides `word`.
+    also: tuple[str, ...] = ()
 
     @property
     def shown(self) -> str:
@@ -79,7 +81,7 @@ class NodeState(NamedTuple):
         """Its state and reason in a line, or nothing if it is in service."""
         if not self.out:
             return ""
-        state = f"{self.word} in {scheduler_name}"
+        state = f"{' and '.join((self.word, *self.also))} in {scheduler_name}"
         return f"{state}: {self.reason}" if self.reason else state
 
 

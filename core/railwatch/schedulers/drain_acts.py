@@ -58,10 +58,15 @@ def follow(
         act = drained(node, state.reason, None, Actor("Railwatch"), unix_s, state.reason_unix_s)
         return Absence(node, state.reason, state.reason_unix_s), _inferred(act)
     by = Actor(state.reason_user or _someone(scheduler), BySource.SCHEDULER)
-    if before:
+    if before and not state.needs_no_drain:
+        phrase = f"removed the drain in {scheduler}, but the node is still {state.word}"
+        act = acts.new(ActKind.OTHER, node, phrase, by, unix_s)
+    elif before:
         act = acts.new(ActKind.OTHER, node, f"changed the reason in {scheduler}", by, unix_s, state.reason)
     else:
         phrase = "drained" if state.empty or state.draining else f"set to {state.word}"
+        if state.cordoned and not state.reason:
+            phrase = "cordoned"
         act = acts.new(ActKind.DRAIN, node, f"{phrase} in {scheduler}", by, unix_s, state.reason)
     return Absence(node, state.reason), act
 

@@ -175,12 +175,10 @@ class KubernetesDuties:
             answers = await operations.evict(
                 self._config, nodes, "it has preempted the probe's placeholder pod"
             )
-            # Where the agent did not answer, the pod keeps its grace, and the agent then sees the job itself.
-            failed = {name: answer for name, answer in answers.items() if isinstance(answer, RailwatchError)}
-            await pods.delete(pod.name for pod in preempted if pod.node not in failed)
             pods.ignore(pod.name for pod in preempted)
-            for answer in failed.values():
-                log.warning("could not stop a preempted probe: %s", answer)
+            for answer in answers.values():
+                if isinstance(answer, RailwatchError):
+                    log.warning("could not stop a preempted probe: %s", answer)
 
     async def remove_placeholders(self) -> None:
         pods = self._kubernetes.probe_pods

@@ -94,18 +94,17 @@ def state_of(node: NodeObject, usage: Usage) -> NodeState:
     is_closed = bool(taint) or is_cordoned
     is_out = is_closed or is_changing or not is_ready
     is_empty = is_closed and not usage.pods and not is_changing
-    words = (
+    outages = (
         (is_leaving, "leaving"),
         (is_upgrading, "upgrading"),
         (not is_ready, "not-ready"),
         (is_cordoned, "cordoned"),
-        (taint and usage.pods, "draining"),
-        (taint, "drained"),
-        (usage.pods, "allocated"),
-        (usage.is_promised, "planned"),
-        (True, "idle"),
+        (taint, "draining" if usage.pods else "drained"),
     )
-    word = next(word for applies, word in words if applies)
+    in_service = "planned" if usage.is_promised else "idle"
+    word, *also = [word for applies, word in outages if applies] or [
+        "allocated" if usage.pods else in_service
+    ]
     return NodeState(
         word,
         reason=_reason(node, taint, is_out),
@@ -123,6 +122,7 @@ def state_of(node: NodeObject, usage: Usage) -> NodeState:
         can_resume=word == "drained",
         responds=is_ready,
         allocated_accelerators=usage.accelerators,
+        also=tuple(also),
     )
 
 

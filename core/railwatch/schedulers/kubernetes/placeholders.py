@@ -14,7 +14,7 @@ from railwatch.schedulers.kubernetes.objects import NODE_ANNOTATION, RUN_ANNOTAT
 from railwatch.util.text import clean
 
 RENEWAL_ANNOTATION = "railwatch/renewed"
-# A preempted pod holds the accelerators for this long, unless the monitor has stopped the probe sooner.
+# A preempted pod holds the accelerators for this long, and the monitor stops the probe meanwhile.
 GRACE_S = 10
 _STEP_S = 5
 # As process 1, the shell ignores SIGTERM, and so uses all of its grace period.

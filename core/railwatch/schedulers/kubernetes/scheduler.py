@@ -64,7 +64,7 @@ class Kubernetes:
         await first_of(self._node_mirror.run(), self._pod_mirror.run())
 
     def resume_command(self, node: str) -> str:
-        return f"kubectl taint node {node} {TAINT}-"
+        return f"railwatch kubernetes return {node}"
 
     async def nodes(self) -> dict[str, NodeState]:
         # A watch is just as silent when the server hangs as when nothing changes.
@@ -87,7 +87,15 @@ class Kubernetes:
     async def drain(self, node: str, reason: str) -> None:
         value = FOR_A_FAULT if reason.startswith(TAG) else BY_AN_OPERATOR
         taint = Taint(TAINT, value, "NoSchedule", datetime.now(UTC).replace(microsecond=0))
-        await self._set_taint(node, lambda present: present is None, taint, reason)
+        try:
+            await self._set_taint(node, lambda present: present is None, taint, reason)
+        except api.Refused as error:
+            if error.code != HTTPStatus.FORBIDDEN or self._config.drain:
+                raise
+            raise RailwatchError(
+                "the monitor has no right to taint nodes. Set `drain: true` in the Helm chart's values, "
+                f"or run `kubectl cordon {node}`"
+            ) from None
 
     async def undrain(self, node: str) -> None:
         await self._set_taint(node, lambda present: not present or present.value == FOR_A_FAULT, None, None)

@@ -32,7 +32,7 @@ numbers and booleans are also TOML's.
 {{- if not (kindIs "map" $merged) }}{{ fail (printf "in config, %s must be a table" $table) }}{{ end }}
 {{- range $key, $value := $keys }}
 {{- if hasKey $merged $key }}
-{{- fail (printf "config must not set %s.%s: the chart sets it from its other values" $table $key) }}
+{{- fail (printf "config must not set %s.%s: the chart sets it from its other values, such as drain and undrain" $table $key) }}
 {{- end }}
 {{- $_ := set $merged $key $value }}
 {{- end }}
