@@ -12,6 +12,7 @@ from railwatch.errors import RailwatchError
 from railwatch.faults import job_rules
 from railwatch.faults.model import Health
 from railwatch.jobs.diagnosis import endings, hardware
+from railwatch.jobs.suspects import MOST_SUGGESTED
 from railwatch.schedulers.base import RUNNING
 from railwatch.util import hostlist
 from railwatch.util.names import FLEET
@@ -61,8 +62,11 @@ def key_of(job: JobRecord) -> str:
     return f"{job.id} {job.started}"
 
 
-def find(db: sqlite3.Connection, wanted: str) -> JobRecord:
-    """Its latest start. The id of a heterogeneous job means all of its components."""
+def find(db: sqlite3.Connection, wanted: str, may_suggest: bool = False) -> JobRecord:
+    """Its latest start. The id of a heterogeneous job means all of its components.
+
+    With `may_suggest`, the error names other jobs, which a node's certificate must not learn of.
+    """
     statement = """
         SELECT json FROM jobs WHERE id = ?1 OR squeue_id = ?1 OR squeue_id BETWEEN ?1 || '+' AND ?1 || '+:'
         ORDER BY began_unix_s DESC, number LIMIT 200
@@ -70,6 +74,10 @@ def find(db: sqlite3.Connection, wanted: str) -> JobRecord:
     jobs = [
         job for (text,) in db.execute(statement, (wanted,)) if (job := event_queries.decode(text, JobRecord))
     ]
+    if not jobs and may_suggest and (namesakes := _namesakes(db, wanted)):
+        raise RailwatchError(
+            f"no job {quoted(wanted)} is recorded. Jobs of that name: {', '.join(namesakes)}"
+        )
     if not jobs:
         raise RailwatchError(
             f"no job {quoted(wanted)} is recorded. The monitor records the scheduler's jobs and registered "
@@ -79,6 +87,15 @@ def find(db: sqlite3.Connection, wanted: str) -> JobRecord:
     components = [each for each in jobs if each.started == job.started and each.user == job.user]
     job.nodes = hostlist.ordered({name for each in components for name in hostlist.nodes(each.nodes)})
     return job
+
+
+def _namesakes(db: sqlite3.Connection, name: str) -> list[str]:
+    """The ids of the latest Kubernetes jobs with this name, in any namespace."""
+    statement = """
+        SELECT id FROM jobs WHERE substr(id, instr(id, '.')) = '.' || ?
+        GROUP BY id ORDER BY max(began_unix_s) DESC LIMIT ?
+    """
+    return [job_id for (job_id,) in db.execute(statement, (name, MOST_SUGGESTED))]
 
 
 def facts_of(db: sqlite3.Connection, job: JobRecord, now_unix_s: float) -> JobFacts:

@@ -131,6 +131,10 @@ def test_the_sites_own_broker_replaces_mosquitto(at, host):
     [
         ({"image": {"repository": ""}}, "set image.repository"),
         ({"agent": {"nodeSelecter": {}}}, "nodeSelecter"),
+        ({"image": {"repository": "registry.example.com:5000/railwatch:0.1.0"}}, "repository"),
+        ({"external": {"brokerPort": 8883}}, "brokerPort"),
+        ({"external": {"monitorPort": 32768}}, "monitorPort"),
+        ({"monitor": {"storage": {"size": "10GB"}}}, "size"),
         ({"drian": True}, "drian"),
         ({"undrain": True}, "undrain also needs drain"),
         ({"broker": {"url": "mqtt://plain"}}, "url"),
@@ -142,6 +146,15 @@ def test_bad_values_are_refused(values, words):
     done = helm_template(values)
     assert done.returncode != 0
     assert words in done.stderr
+
+
+def test_a_registrys_port_a_load_balancers_port_and_a_decimal_size_are_accepted():
+    values = {
+        "image": {"repository": "registry.example.com:5000/railwatch"},
+        "external": {"host": "railwatch.example.com", "type": "LoadBalancer", "brokerPort": 8883},
+        "monitor": {"storage": {"size": "1.5G"}},
+    }
+    assert helm_template(values).returncode == 0
 
 
 def test_the_guide_names_every_value():

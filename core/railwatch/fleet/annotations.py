@@ -66,6 +66,8 @@ class Annotations(NamedTuple):
     unreachable: bool = False
     # By the id of each of its Kubernetes jobs, the ids of that job's pods on all nodes.
     pods: Mapping[str, frozenset[str]] = {}
+    # The scheduler that `out` comes from. Only of a node that the monitor's status lists.
+    scheduler: str = ""
 
     @property
     def stays_out(self) -> bool:
@@ -130,12 +132,14 @@ class FleetAnnotations:
         if standing.nodes_by_state != self.standing.nodes_by_state:
             states = _read_states(standing.nodes_by_state)
         before = self._from_monitor
+        scheduler = meanings.scheduler(standing)
         self._from_monitor = {
             each.name: Annotations(
                 drain=clean(each.drain),
                 acks={key: ack for key in each.acks if (ack := read_notice(each.acks[key]))},
                 out=clean(each.out),
                 unreachable=each.unreachable,
+                scheduler=scheduler,
                 switch_of={key: clean(switch, 255) for key, switch in each.switch_of.items()},
             )
             for each in standing.nodes

@@ -1,6 +1,6 @@
 """Joins a node's pods, which are all that its agent knows, with the jobs that the monitor lists."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from railwatch.faults.model import Fault
 from railwatch.fleet.node import Node
@@ -9,18 +9,27 @@ from railwatch.v1.node_pb2 import JobProgress, Pod
 from railwatch.wire.enums import ACCELERATOR_KINDS
 
 
+def _pod_ids(job_id: str, node: Node) -> Collection[str]:
+    """Without the monitor, a pod is a job of its own."""
+    return node.annotations.pods.get(job_id, (job_id,))
+
+
 def pods_of(job_id: str, node: Node) -> list[Pod]:
-    """Those on the node that hold accelerators. Without the monitor, a pod is a job of its own."""
-    ids = node.annotations.pods.get(job_id, (job_id,))
+    """Those on the node that hold accelerators."""
+    ids = _pod_ids(job_id, node)
     return [pod for pod in node.status.pods if pod.id in ids]
 
 
 def accelerators_of(job_id: str, node: Node) -> set[str] | None:
     """The labels of those that the job holds on the node. None unless all are known."""
-    pods = pods_of(job_id, node)
-    if not pods or any(pod.has_unmapped for pod in pods):
-        return None
-    return {label for pod in pods for label in pod.accelerators}
+    ids = _pod_ids(job_id, node)
+    held: set[str] | None = None
+    for pod_id, labels in node.accelerators_by_pod.items():
+        if pod_id in ids:
+            if labels is None:
+                return None
+            held = {*(held or ()), *labels}
+    return held
 
 
 def progress_of(job_id: str, node: Node) -> JobProgress | None:
@@ -67,7 +76,7 @@ def bystanders(devices: Iterable[str], node: Node) -> set[str]:
         job.id
         for job in node.known_jobs
         if pods_of(job.id, node)
-        and holders.isdisjoint(node.annotations.pods.get(job.id, (job.id,)))
+        and holders.isdisjoint(_pod_ids(job.id, node))
         and not any(key.startswith(f"{job.id}-"[:KEPT_OF_A_LONG_ID]) for key in unlisted)
     }
 

@@ -1,5 +1,6 @@
 """One node, as the fleet knows it. It is never changed, so that a paused screen can keep one."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
@@ -18,6 +19,7 @@ from railwatch.wire import enums
 from railwatch.wire.decoding import Malformed, number
 from railwatch.wire.enums import ACCELERATOR_KINDS
 from railwatch.wire.faults import read_fault, read_notice
+from railwatch.wire.meanings import KUBERNETES
 
 
 class Contact(StrEnum):
@@ -233,6 +235,16 @@ class Node:
         return list(map(str, self.known_jobs if self.live else self.annotations.jobs))
 
     @property
+    def has_pods_to_end(self) -> bool:
+        """It is out of service, and still has pods. Waiting may not do, since a server's pods never end."""
+        return self.annotations.stays_out and self.annotations.scheduler == KUBERNETES and bool(self.jobs)
+
+    @cached_property
+    def accelerators_by_pod(self) -> dict[str, list[str] | None]:
+        """None for a pod whose accelerators are not all known. Cached, since each job on the node asks."""
+        return {pod.id: None if pod.has_unmapped else pod.accelerators[:] for pod in self.status.pods}
+
+    @property
     def known_jobs(self) -> tuple[ScheduledJob, ...]:
         """The scheduler's jobs on the node, or else those that the node last reported."""
         if self.annotations.scheduler_state and self.status.pods:
@@ -255,6 +267,16 @@ class Node:
     def utilisation_percent(self) -> float | None:
         known = self._of_accelerators("utilisation_percent")
         return sum(known) / len(known) if known else None
+
+    def utilization_percent_of(self, labels: Iterable[str]) -> float | None:
+        """The mean of those of these accelerators that report it."""
+        known = [percent for percent in map(self._utilization_by_label.get, labels) if percent is not None]
+        return sum(known) / len(known) if known else None
+
+    @cached_property
+    def _utilization_by_label(self) -> dict[str, float | None]:
+        devices = self.status.devices if self.live else ()
+        return {d.id: number(d, "utilisation_percent") for d in devices if d.kind in ACCELERATOR_KINDS}
 
     @cached_property
     def power_w(self) -> float | None:

@@ -24,6 +24,11 @@ _MOST_NODES_COUNTED = 512
 # As the rules write it in a command.
 _DRAIN_FIRST = re.compile(r"^Drain the node[.,]? (?:and |[Tt]hen )?(.)")
 _ANY_NODE = re.compile(r"\bNODE\b")
+_END_THE_PODS = (
+    "Already out of service, but pods are still running: wait for them to end, or delete them. "
+    "A server's pods never end. `kubectl get pods -A --field-selector spec.nodeName=NODE` lists them. "
+    "`kubectl drain NODE --ignore-daemonsets` evicts them, and cordons the node."
+)
 # For the faults whose summaries are too long for a row of a list.
 _TITLES = {
     NODE_LOST.code: "The node stopped reporting",
@@ -234,6 +239,8 @@ def _after_drain(fault: Fault, node: Node) -> str:
     if not (fault.drains and node.annotations.stays_out):
         return fault.next_step
     rest = _DRAIN_FIRST.sub(lambda match: match[1].upper(), fault.next_step)
+    if node.has_pods_to_end:
+        return f"{_END_THE_PODS} {rest}"
     if node.jobs:
         return f"Already out of service, but a job is still running: wait for it to end. {rest}"
     return f"Already out of service: no drain is needed. {rest}"

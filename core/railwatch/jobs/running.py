@@ -1,23 +1,25 @@
 """What each running job has and uses: the sums over its nodes, and the worst problem on them."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from railwatch.faults import job_rules
-from railwatch.faults.model import Fault, Health
+from railwatch.faults.model import Fault, Health, health_of
 from railwatch.fleet.annotations import ScheduledJob
-from railwatch.fleet.job_pods import spared_by
+from railwatch.fleet.job_pods import accelerators_of, spared_by
 from railwatch.fleet.node import Node
 from railwatch.fleet.problems import Problem
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.util.names import natural
 from railwatch.wire import enums
+from railwatch.wire.meanings import KUBERNETES
 
 
 @dataclass
 class RunningJob:
-    """The sums are over whole nodes, since nothing says which of a shared node's devices a job has."""
+    """The sums are over whole nodes, except where an agent says which accelerators the job's pods hold."""
 
     job: ScheduledJob
     # None unless the scheduler says.
@@ -37,6 +39,10 @@ class RunningJob:
     reporting_nodes: int = 0
     # Those that also run another job.
     shared_nodes: int = 0
+    # Those on which its own accelerators are known.
+    mapped_nodes: int = 0
+    # Those that count as healthier than they are, since other accelerators than its own have the faults.
+    spared_nodes: int = 0
     # Its place in the fleet's problems, and that problem. It may be a switch's or a link's.
     worst_rank: int | None = None
     worst: Problem | None = None
@@ -76,21 +82,56 @@ class RunningJob:
 
     def add(self, node: Node) -> None:
         self.names.append(node.name)
-        self.health[node.health] += 1
+        held = accelerators_of(self.job.id, node) if node.status.pods else None
+        health = node.health if held is None else _health_for(self.job.id, node)
+        self.health[health] += 1
+        self.mapped_nodes += held is not None
+        self.spared_nodes += health is not node.health
         self.reporting_nodes += node.live
         self.shared_nodes += len(node.known_jobs) > 1
         count, _ = node.accelerators_and_rails
-        self.accelerators += count
+        self.accelerators += count if held is None else len(held)
         if count and not self.noun:
             kind = next(each.kind for each in node.status.devices if each.kind in enums.ACCELERATOR_KINDS)
             self.noun = enums.KIND.from_wire[kind].upper()
         if may_hide_accelerators(node):
             self.unlisted_nodes += 1
         if count or may_hide_accelerators(node):
-            percent = node.utilisation_percent
+            percent = node.utilisation_percent if held is None else node.utilization_percent_of(held)
             self.nodes_by_percent[None if percent is None else round(percent)] += 1
         if node.traffic.tx_bytes_per_s is not None:
             self.tx_bytes_per_s = (self.tx_bytes_per_s or 0) + node.traffic.tx_bytes_per_s
+
+
+def _affecting(job_id: str, faults: Iterable[Fault], node: Node) -> tuple[Fault, ...]:
+    return tuple(fault for fault in faults if job_id not in spared_by([fault], node))
+
+
+def _health_for(job_id: str, node: Node) -> Health:
+    """The node's health, without the faults of accelerators that the job does not hold."""
+    if node.health in (Health.HEALTHY, Health.UNKNOWN):
+        return node.health
+    faults = _affecting(job_id, node.faults, node)
+    return node.health if len(faults) == len(node.faults) else health_of(faults)
+
+
+def _problem_for(job_id: str, problem: Problem) -> Problem:
+    """A node's problem, led by a fault that affects the job and not by its neighbor's worse one."""
+    node = problem.node
+    if not (node and node.status.pods and problem.cause):
+        return problem
+    faults = _affecting(job_id, problem.faults, node)
+    if not faults or faults[0] is problem.lead:
+        return problem
+    return replace(problem, faults=faults)
+
+
+def longest_period_s(job_id: str, snapshot: Snapshot) -> float:
+    """The most time that a statement about the job may cover: under Kubernetes, its age."""
+    started_unix_s = snapshot.job_starts_unix_s.get(job_id)
+    if started_unix_s is None or snapshot.scheduler != KUBERNETES:
+        return math.inf
+    return max(0.0, (snapshot.monitor_unix_s or snapshot.unix_s) - started_unix_s)
 
 
 def may_hide_accelerators(node: Node) -> bool:
@@ -127,7 +168,7 @@ def gather(snapshot: Snapshot, jobs: dict[ScheduledJob, RunningJob]) -> Iterator
             own_rank = own_ranks.get(job.id, None if job.id in spared else node_rank)
             if own_rank is not None and (running.worst_rank is None or own_rank < running.worst_rank):
                 running.worst_rank = own_rank
-                running.worst = snapshot.problems[own_rank]
+                running.worst = _problem_for(job.id, snapshot.problems[own_rank])
         yield
 
 

@@ -34,6 +34,8 @@ _MIN_CLOCK_SHORTFALL_PERCENT = 3.0
 _CONGESTED_TIMES_MEDIAN = 3
 _MIN_CONGESTION = 1000
 _MAX_CONGESTION_POINTS = 20
+# Of the ids of jobs that have a name which was typed without its namespace.
+MOST_SUGGESTED = 3
 
 
 class RankedDevice(Struct):
@@ -108,6 +110,8 @@ def find(jobs: Mapping[ScheduledJob, list[Node]], wanted: str) -> tuple[Schedule
             f"job {quoted(wanted)} is an array: name one of its running tasks, such as {listed}"
         )
     others = f"Running jobs include {listed}" if jobs else "No node reports a running job"
+    if namesakes := [job.id for job in jobs if job.id.partition(".")[2] == wanted != ""]:
+        others = f"Give its namespace too, as in {' or '.join(namesakes[:MOST_SUGGESTED])}"
     raise RailwatchError(f"Job {clean(wanted, 60) or quoted(wanted)} is not running. {others}.")
 
 

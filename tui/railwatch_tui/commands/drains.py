@@ -17,6 +17,8 @@ from railwatch_tui.text.repairs import by_outage, outcomes
 from railwatch_tui.text.schedulers import Terms
 from railwatch_tui.text.table import table
 
+_MOST_OUTAGES_LISTED = 20
+
 
 def show(config: Config, expected: Terms, as_json: bool) -> int:
     """`expected` is the scheduler that the user named, for advice if the monitor uses none."""
@@ -34,18 +36,32 @@ def show(config: Config, expected: Terms, as_json: bool) -> int:
         listed = [{"name": name, "drain": words} for name, words in rows]
         output.print_json({"simulated": standing.simulated, "nodes": listed, "notices": notices})
     else:
+        others = {clean(each.name, 64): clean(each.out) for each in standing.nodes if not each.drain}
+        outages = by_outage(others)
         if rows:
             output.say(*table(rows))
         elif meanings.cannot_use_scheduler(standing):
             output.say(f"The drains are unknown, because the monitor cannot use {scheduler}.")
+        elif outages:
+            output.say("Railwatch has drained no node automatically, and no node needs a drain.")
         else:
             output.say("Railwatch has drained no node, and no node needs a drain.")
+        _say_outages(outages)
         output.say(*(f"The monitor has a problem: {notice}" for notice in notices))
         if standing.simulated:
             output.say(output.SIMULATED)
     if rows:
         return 1
     return 2 if meanings.cannot_use_scheduler(standing) else 0
+
+
+def _say_outages(outages: list[str]) -> None:
+    if not outages:
+        return
+    output.say("", "Other nodes that are out of service:")
+    output.say(*(f"  {line}" for line in outages[:_MOST_OUTAGES_LISTED]))
+    if (left := len(outages) - _MOST_OUTAGES_LISTED) > 0:
+        output.say(f"  and nodes with {counted(left, 'other reason')}: see `railwatch status`")
 
 
 def drain(config: Config, wanted: str, reason: str, yes: bool, as_json: bool) -> int:

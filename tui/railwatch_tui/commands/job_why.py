@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import datetime
+import math
 import os
 import shutil
 import stat
@@ -26,12 +27,14 @@ from railwatch.jobs.diagnosis import file_verdict, hardware, job_files, log_verd
 from railwatch.jobs.diagnosis.job_files import JobFiles
 from railwatch.jobs.diagnosis.pod_output import PodOutput
 from railwatch.jobs.diagnosis.stack_groups import StackGroup
+from railwatch.jobs.running import longest_period_s
 from railwatch.jobs.suspects import RankedDevice
 from railwatch.rpc import monitor_client, operations
+from railwatch.rpc.agent_client import NodeRefused
 from railwatch.schedulers.base import RUNNING
 from railwatch.util import hostlist
 from railwatch.util.names import typed_job_id
-from railwatch.util.text import clean, quoted
+from railwatch.util.text import capitalized, clean, quoted
 from railwatch.v1 import control_pb2
 from railwatch.wire.faults import timestamp, unix_s_of
 from railwatch.wire.history import JobRecord
@@ -83,6 +86,7 @@ def why(config: Config, job_id: str, paths: Sequence[Path], record: bool, as_jso
     if job_id.removeprefix(job_rules.PREFIX).isdecimal():
         job_id = job_id.removeprefix(job_rules.PREFIX)
     running: tuple[ScheduledJob, list[Node]] | None = None
+    longest_s = math.inf
     try:
         facts = asyncio.run(monitor_client.job_facts(config, job_id))
     except RailwatchError as no_record:
@@ -94,18 +98,18 @@ def why(config: Config, job_id: str, paths: Sequence[Path], record: bool, as_jso
             )
         # The agents know a running job without the monitor.
         try:
-            running = locate.running_job(status.look(config, None)[0], job_id)
+            snapshot, _ = status.look(config, None)
+            running = locate.running_job(snapshot, job_id)
         except RailwatchError as error:
-            causes = dict.fromkeys((str(error).rstrip("."), f"Its history could not be read: {no_record}"))
-            if not job_id[:1].isdecimal():
-                causes[f"No file or folder is named {quoted(typed)}"] = None
-            raise RailwatchError(". ".join(causes)) from None
+            raise RailwatchError(_not_found(typed, job_id, error, no_record)) from None
+        longest_s = longest_period_s(job_id, snapshot)
         facts = _unrecorded(*running)
     if facts.job.state == RUNNING and record:
         # Slurm gives a job's last state only after its epilog.
         facts.job.state = "failed"
     if facts.job.state == RUNNING and not paths and not running:
         snapshot, _ = status.look(config, None)
+        longest_s = longest_period_s(job_id, snapshot)
         # It may have ended since the monitor's last poll.
         with contextlib.suppress(RailwatchError):
             running = locate.running_job(snapshot, job_id)
@@ -134,8 +138,18 @@ def why(config: Config, job_id: str, paths: Sequence[Path], record: bool, as_jso
     if as_json:
         output.print_json(answer)
     else:
-        _say(answer, job, running)
+        _say(answer, job, running, longest_s)
     return (output.exit_status(running[1]) if running else 0) or exit_status(answer.verdict)
+
+
+def _not_found(typed: str, job_id: str, not_running: RailwatchError, no_record: RailwatchError) -> str:
+    causes = [str(not_running).rstrip("."), f"Its history could not be read: {no_record}"]
+    if not job_id[:1].isdecimal():
+        if isinstance(no_record, NodeRefused):
+            # The monitor did answer.
+            causes[1] = capitalized(no_record.cause)
+        causes.append(f"No file or folder is named {quoted(typed)}")
+    return ". ".join(causes)
 
 
 def _unrecorded(job: ScheduledJob, nodes: Sequence[Node]) -> JobFacts:
@@ -202,7 +216,9 @@ def _why_not_its_output(path: Path, job: JobRecord) -> str:
     return "not a plain file of the job's user. To read it anyway, name it after the job's ID"
 
 
-def _say(answer: JobAnswer, job: JobRecord, running: tuple[ScheduledJob, list[Node]] | None) -> None:
+def _say(
+    answer: JobAnswer, job: JobRecord, running: tuple[ScheduledJob, list[Node]] | None, longest_s: float
+) -> None:
     if not running:
         shown = ScheduledJob(*(clean(each or "", 100) for each in msgspec.structs.astuple(answer.job)))
         end = when(unix_s_of(job.ended), " at %a %b %d %H:%M:%S") if job.ended else ""
@@ -212,7 +228,7 @@ def _say(answer: JobAnswer, job: JobRecord, running: tuple[ScheduledJob, list[No
     has_suspects = any(device.reasons for device in answer.devices)
     if running and (has_suspects or answer.verdict.failure_class is FailureClass.NONE):
         width = shutil.get_terminal_size((110, 24)).columns
-        output.say(*map(str, live.heading(*running, answer.devices, width)))
+        output.say(*map(str, live.heading(*running, answer.devices, width, longest_s)))
         flagged = [device for device in answer.devices if device.reasons]
         if flagged:
             output.say(*map(str, live.suspects(flagged[:_LISTED])))

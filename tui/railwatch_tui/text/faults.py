@@ -30,6 +30,8 @@ def advice(node: Node) -> str:
     """What to do with the node, in a few words; empty if nothing."""
     if draining := [fault for fault in node.faults if fault.drains]:
         then = _AFTER_DRAINING.get(draining[0].action)
+        if node.has_pods_to_end:
+            return f"end its pods, then {then}" if then else "end its pods"
         if node.annotations.stays_out:
             return f"out of service: {then}" if then else "out of service"
         return f"drain, then {then}" if then else "drain"

@@ -51,7 +51,7 @@ def problem_likeness(problem: Problem) -> Hashable:
         problem.effect,
         what,
         problem.priority,
-        node and (node.live, bool(node.annotations.out)),
+        node and (node.live, bool(node.annotations.out), node.has_pods_to_end),
     )
 
 

@@ -15,6 +15,8 @@ class Terms(NamedTuple):
     tool: str = "the scheduler's own commands"
     drain_effect: str = "No new job starts there. Running jobs continue."
     return_effect: str = "The reason is erased, and jobs can start there at once."
+    # What a repair waits for while a node has jobs, after "wait for".
+    end_of_jobs: str = "the job on {node} to end"
     # What comes before a job's `partition`.
     in_partition: str = "in partition"
     # How to give Railwatch a topology, as the start of a sentence.
@@ -40,6 +42,7 @@ _KNOWN = {
         label="K8s",
         tool="kubectl",
         in_partition="in queue",
+        end_of_jobs="{node}'s pods to end, or delete them",
         drain_effect="The taint railwatch/drained:NoSchedule keeps new pods off. No pod is evicted.",
         return_effect="Railwatch's taint and reason are removed, so pods can start there at once. "
         "A cordon is never undone: use `kubectl uncordon` for that.",

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from railwatch.fleet.annotations import ScheduledJob
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.jobs import suspects
+from railwatch.jobs.running import longest_period_s
 from railwatch_tui.text.jobs import lines as text
 from railwatch_tui.text.jobs import live
 from railwatch_tui.views import keys
@@ -59,7 +60,7 @@ class JobPage(PartsPage):
             row for row in devices if not wanted or wanted.matches(row.node, [row.device or "", *row.reasons])
         )
         head, *rows = live.suspects(list(itertools.islice(kept, _MAX_LISTED)))
-        about = live.heading(self._job, nodes, devices, width)
+        about = live.heading(self._job, nodes, devices, width, longest_period_s(self._job.id, snapshot))
         return Parts(about, "Devices, the most likely cause first", [head], rows), len(devices)
 
     def target(self) -> Destination | None:

@@ -57,6 +57,8 @@ def about(row: JobRow, snapshot: Snapshot, width: int, rows: int, with_spread: b
     if not own:
         is_known = row.running.reporting_nodes == row.size
         words = "No problem on its nodes." if is_known else "Not all of its nodes have reported."
+        if is_known and row.running.spared_nodes:
+            words = "Its nodes have faults only on accelerators that it does not hold."
         lines.append([row.glyph, (f" {words}", PLAIN)])
     lines += _problems(own, snapshot, width, rows - len(lines), with_steps=with_spread)
     left = rows - len(lines) - 2
@@ -102,7 +104,8 @@ def _facts(row: JobRow, snapshot: Snapshot, width: int) -> list[Line]:
         lines += _fact("State", f"{why}, so the job may have ended.", width)
     if running.shared_nodes:
         shared = counted(running.shared_nodes, "node")
-        lines += _fact("Shared", f"{shared} with other jobs. The numbers are of whole nodes.", width)
+        whole = "SENT is" if running.mapped_nodes == len(running.names) else "The numbers are"
+        lines += _fact("Shared", f"{shared} with other jobs. {whole} of whole nodes.", width)
     return lines
 
 

@@ -13,6 +13,7 @@ from railwatch.faults.model import Clearing, Health
 from railwatch.fleet.node import Node
 from railwatch.fleet.snapshot import Snapshot
 from railwatch.util import hostlist
+from railwatch_tui.text.schedulers import terms_of
 from railwatch_tui.views import keys
 from railwatch_tui.views.keys import Key
 
@@ -66,7 +67,7 @@ def next_key(node: Node, snapshot: Snapshot, progress: Progress) -> Key | None:
     if not needs_check or node.health is Health.UNKNOWN:
         return None
     if node.annotations.jobs:
-        return _wait_for(f"the job on {name} to end")
+        return _wait_for_jobs(name, snapshot)
     if is_being_checked(name, snapshot):
         return _wait_for(f"the check of {name}")
     if progress.checked and progress.checked.passed:
@@ -81,7 +82,7 @@ def _during_work(node: Node, snapshot: Snapshot, progress: Progress) -> Key | No
             return keys.EVIDENCE.with_hint(f"save {name}'s evidence")
         if node.live and not node.maintenance:
             if node.annotations.out and node.annotations.jobs:
-                return _wait_for(f"the job on {name} to end")
+                return _wait_for_jobs(name, snapshot)
             return keys.MAINTENANCE.with_hint(f"start {name}'s maintenance")
         if snapshot.simulated:
             return keys.REBOOT.with_hint(f"{'reboot' if needs_only_reboot(node) else 'repair'} {name}")
@@ -97,6 +98,10 @@ def _during_work(node: Node, snapshot: Snapshot, progress: Progress) -> Key | No
 
 def _wait_for(what: str) -> Key:
     return Key("", f"wait for {what}", {})
+
+
+def _wait_for_jobs(name: str, snapshot: Snapshot) -> Key:
+    return _wait_for(terms_of(snapshot.scheduler).end_of_jobs.format(node=name))
 
 
 def needs_only_reboot(node: Node) -> bool:

@@ -41,14 +41,14 @@ def listing(running: Sequence[RunningJob], now_unix_s: float) -> list[TonedLine]
         tx_bytes_per_s = each.tx_bytes_per_s
         rows.append(
             [
-                clean(job.shown_id, 24),
+                job.shown_id,
                 clean(job.name, 20),
                 clean(job.user, 12),
                 units.UNKNOWN if age_s is None else units.duration(age_s),
                 accelerator_count(each.accelerators, each.may_have_more),
                 units.whole(each.utilization_percent, "%"),
                 units.UNKNOWN if tx_bytes_per_s is None else units.bit_rate_in_column(tx_bytes_per_s),
-                ", ".join(unwell) or "all healthy",
+                ", ".join(unwell) or ("its part is healthy" if each.spared_nodes else "all healthy"),
                 hostlist.brief(each.names, 40),
                 each.trouble,
             ]
@@ -73,9 +73,9 @@ def accelerator_count(count: int, may_have_more: bool) -> str:
 
 
 def heading(
-    job: ScheduledJob, nodes: Sequence[Node], devices: Sequence[RankedDevice], width: int
+    job: ScheduledJob, nodes: Sequence[Node], devices: Sequence[RankedDevice], width: int, longest_s: float
 ) -> list[TonedLine]:
-    period_s = watched_s(nodes)
+    period_s = min(watched_s(nodes), longest_s)
     period = "the last hour"
     if period_s <= _ABOUT_AN_HOUR_S:
         period = f"the last {units.duration(period_s)}"
