@@ -145,7 +145,7 @@ class JobService:
         now_unix_s = self._history.now_unix_s()
 
         def read(db: sqlite3.Connection) -> JobFacts:
-            job = job_queries.find(db, wanted)
+            job = job_queries.find(db, wanted, may_suggest=not node)
             if node and node not in hostlist.nodes(job.nodes):
                 raise RailwatchError(
                     f"a node's certificate may ask only about its own jobs, and {node} is not in this one"
