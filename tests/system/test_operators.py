@@ -79,7 +79,7 @@ def test_each_act_is_recorded_once_with_who_did_it(cluster):
         done = cluster.railwatch(*words, "--config", site / "viewer/railwatch.toml")
         assert done.returncode == 2 and "needs an operator's certificate" in done.stderr
         done = cluster.railwatch(*words, "--config", site / "operators/op1/railwatch.toml")
-        assert done.returncode == 2 and "set slurm.enabled = true" in done.stderr
+        assert done.returncode == 2 and "no scheduler is in use" in done.stderr
     for home, refusal in (("viewer", "operator's certificate"), ("operator", "never reboots real hardware")):
         done = cluster.railwatch("simulate", "reboot", "n1", "--config", site / home / "railwatch.toml")
         assert done.returncode == 2 and refusal in done.stderr
