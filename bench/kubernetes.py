@@ -13,8 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
-from railwatch_tui.setup.mosquitto import TUNING
 
+from railwatch.identity.mosquitto import TUNING
 from railwatch.schedulers.kubernetes.objects import CONDITION, TAINT
 from railwatch.wire.presence import Presence, PresenceState
 from railwatch.wire.topics import HEARTBEAT_S
