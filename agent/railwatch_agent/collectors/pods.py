@@ -9,7 +9,6 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +19,7 @@ from railwatch.config import KubernetesConfig
 from railwatch.formats import pod_resources_pb2 as pb
 from railwatch.node.view import Pod, PodListing
 from railwatch.readings import Device
-from railwatch.util.names import namespaced_id
+from railwatch.util.names import fits_any, namespaced_id
 from railwatch_agent.collectors import pod_device_ids
 from railwatch_agent.collectors.job_processes import JobProcesses
 from railwatch_agent.hardware import Hardware
@@ -120,16 +119,14 @@ class Collector:
         return PodListing(tuple(pods), notice=notice)
 
     def _allocations(self, pod: pb.Pod) -> Iterator[_Allocation]:
-        def is_accelerator(name: str) -> bool:
-            return any(fnmatchcase(name, pattern) for pattern in self._config.accelerator_resources)
-
+        patterns = self._config.accelerator_resources
         for container in pod.containers:
             for given in container.devices:
-                if is_accelerator(given.resource):
+                if fits_any(given.resource, *patterns):
                     yield from (_Allocation(container.name, given.resource, each) for each in given.ids)
             for device in (device for claim in container.claims for device in claim.devices):
                 # With no driver's name, it may be an accelerator.
-                if device.driver in ("", *pod_device_ids.DRA_DRIVERS) or is_accelerator(device.driver):
+                if device.driver in ("", *pod_device_ids.DRA_DRIVERS) or fits_any(device.driver, *patterns):
                     yield _Allocation(container.name, device.driver, device.name)
 
     def _logged_pods(self) -> Iterator[tuple[str, str]]:

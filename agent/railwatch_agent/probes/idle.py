@@ -47,7 +47,8 @@ def job_on(view: NodeView, own: OwnProcesses) -> str:
     """Names a job, a pod, or a process on an accelerator that is not a probe's; empty if none is seen."""
     if view.jobs:
         return f"job {view.jobs[0]} is registered"
-    for pod in view.kubelet.pods:
+    if view.kubelet.pods:
+        pod = view.kubelet.pods[0]
         return f"pod {pod.namespace}/{pod.name} holds {', '.join(pod.devices) or 'an accelerator'}"
     for each in view.devices:
         # Some collectors can count the processes but cannot list them.

@@ -5,6 +5,7 @@ import re
 import socket
 import zlib
 from collections import Counter
+from fnmatch import fnmatchcase
 
 from railwatch.errors import RailwatchError
 from railwatch.util.text import quoted
@@ -59,6 +60,12 @@ def namespaced_id(namespace: str, name: str) -> str:
 def typed_job_id(text: str) -> str:
     """A job's id, which may have been typed as NAMESPACE/NAME."""
     return namespaced_id(*text.split("/")) if re.fullmatch(r"[a-z0-9-]+/[a-z0-9][\w.-]*", text) else text
+
+
+@functools.lru_cache(1024)
+def fits_any(name: str, *patterns: str) -> bool:
+    """Whether it fits one of these shell patterns. Cached, since every pod names the same few resources."""
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def place_name(node: str, device: str | None) -> str:

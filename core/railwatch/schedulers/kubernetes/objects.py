@@ -6,10 +6,10 @@ value in a field that we do not read cannot fail a whole list.
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from fnmatch import fnmatchcase
-from functools import lru_cache
 
 from msgspec import Struct, field
+
+from railwatch.util.names import fits_any
 
 # Our names in the cluster. Sites' tolerations, alerts and scripts use them, so they never change.
 TAINT = "railwatch/drained"
@@ -139,9 +139,4 @@ def is_older(one: Metadata, other: Metadata) -> bool:
 
 
 def accelerators_in(resources: Mapping[str, str], patterns: Sequence[str]) -> dict[str, str]:
-    return {name: count for name, count in resources.items() if count != "0" and _fits(name, *patterns)}
-
-
-@lru_cache(1024)
-def _fits(resource: str, *patterns: str) -> bool:
-    return any(fnmatchcase(resource, pattern) for pattern in patterns)
+    return {name: count for name, count in resources.items() if count != "0" and fits_any(name, *patterns)}
